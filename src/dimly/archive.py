@@ -1,0 +1,174 @@
+"""The model file: a zip of JSON, `.npy` arrays and text, with a format version. It holds no pickle.
+
+`manifest.json` is a tree in which registered dataclasses, arrays and sparse matrices are tagged
+objects. A stored class's tag and field names are therefore part of the format.
+"""
+
+import io
+import json
+import math
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from dimly import limits
+from dimly.arrays import Array
+from dimly.errors import DimlyError
+from dimly.version import __version__
+
+FORMAT_VERSION = 1
+_LONG_TEXT = 4096
+_classes: dict[str, Any] = {}
+Stored = TypeVar("Stored")
+
+
+def stored(tag: str) -> Callable[[type[Stored]], type[Stored]]:
+    """Let a dataclass be saved. Loading builds no class that is not registered here."""
+
+    def register(cls: type[Stored]) -> type[Stored]:
+        _classes[tag] = cls
+        return cls
+
+    return register
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path that takes the place of `path` only once it has been written whole."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    except OSError as error:
+        raise DimlyError(
+            f"Cannot write {path}: {error.strerror or error}. Check the folder and its space."
+        ) from error
+    finally:
+        if temporary.parent.is_dir():
+            temporary.unlink(missing_ok=True)
+
+
+def write(path: str | os.PathLike[str], content: Any) -> None:
+    members: dict[str, bytes] = {}
+    manifest = {"format": "dimly", "version": FORMAT_VERSION, "written_by": __version__}
+    members["manifest.json"] = json.dumps(manifest | {"content": _encode(content, members)}).encode()
+    limits.check(
+        f"{path}: unpacked bytes",
+        sum(map(len, members.values())),
+        limits.MODEL_FILE_BYTES,
+        "Fit on a sample.",
+    )
+    with replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, data in members.items():
+            # A fixed date gives the same model the same bytes. Floating-point numbers do not compress.
+            method = zipfile.ZIP_STORED if name.endswith(".npy") else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), data, method)
+
+
+def _encode(value: Any, members: dict[str, bytes]) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        buffer, name = io.BytesIO(), f"{len(members)}.npy"
+        np.save(buffer, value, allow_pickle=False)
+        members[name] = buffer.getvalue()
+        return {"array": name}
+    if isinstance(value, str) and len(value) > _LONG_TEXT:
+        name = f"{len(members)}.txt"
+        members[name] = value.encode()
+        return {"text": name}
+    if sparse.issparse(value):
+        matrix = sparse.csr_array(value)
+        return {"sparse": _encode([matrix.data, matrix.indices, matrix.indptr, list(matrix.shape)], members)}
+    if isinstance(value, list):
+        return [_encode(item, members) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": _encode(list(value), members)}
+    if isinstance(value, dict):
+        return {"mapping": [_encode(list(pair), members) for pair in value.items()]}
+    for tag, cls in _classes.items():
+        if type(value) is cls:
+            return {
+                "object": tag,
+                "fields": {f.name: _encode(getattr(value, f.name), members) for f in fields(cls)},
+            }
+    return value
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    with opening(path), zipfile.ZipFile(path) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+        limits.check(
+            f"{path}: unpacked bytes", unpacked, limits.MODEL_FILE_BYTES, "dimly did not write this file."
+        )
+        manifest = json.loads(archive.read("manifest.json"))
+        if manifest["format"] != "dimly":
+            raise ValueError("it is of another format")
+        if manifest["version"] > FORMAT_VERSION:
+            raise DimlyError(
+                f"{path} has format version {manifest['version']}, which is newer than this dimly reads "
+                f"(up to {FORMAT_VERSION}). Upgrade dimly to open it."
+            )
+        return _decode(manifest["content"], archive)
+
+
+@contextmanager
+def opening(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn whatever a damaged file raises into one clear refusal."""
+    try:
+        yield
+    except DimlyError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise DimlyError(
+            f"Cannot read {path}: {error.strerror}. Give the path of a saved model file."
+        ) from error
+    except (
+        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+        *(ValueError, LookupError, TypeError, AttributeError),
+    ) as error:
+        raise DimlyError(
+            f"{path} is damaged, or is not a dimly model ({error}). Copy or fit it again."
+        ) from error
+
+
+def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+    match node:
+        case list():
+            return [_decode(item, archive) for item in node]
+        case {"array": name}:
+            return _array(archive.read(name))
+        case {"text": name}:
+            return archive.read(name).decode()
+        case {"sparse": parts}:
+            data, indices, indptr, shape = _decode(parts, archive)
+            matrix = sparse.csr_array((data, indices, indptr), shape=tuple(shape))
+            matrix.check_format()
+            return matrix
+        case {"tuple": items}:
+            return tuple(_decode(items, archive))
+        case {"mapping": pairs}:
+            return dict(_decode(pairs, archive))
+        case {"object": tag, "fields": values}:
+            return _classes[tag](**{name: _decode(value, archive) for name, value in values.items()})
+        case dict():
+            raise ValueError("it has an entry of an unknown kind")
+    return node
+
+
+def _array(data: bytes) -> Array:
+    buffer = io.BytesIO(data)
+    np.lib.format.read_magic(buffer)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(buffer)
+    if math.prod(shape) * dtype.itemsize > len(data):
+        raise ValueError("an array is shorter than it claims")
+    return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))

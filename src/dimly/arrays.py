@@ -1,0 +1,50 @@
+"""Array types, and the few numerical helpers that every layer uses."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # a two-dimensional array, dense or sparse
+Label: TypeAlias = str | int | bool
+
+TINY = 1e-300
+# The logarithm of an impossible event. It is finite, so that no sum or product of it is NaN.
+NEVER = -1e4
+
+
+def normalise_logs(logs: Array, axis: int = 0) -> tuple[Array, Array]:
+    """The softmax along an axis, and the logarithm of the sum that it was divided by."""
+    top = logs.max(axis=axis, keepdims=True)
+    shares = logs - top
+    # Subnormal numbers slow every later product a hundredfold.
+    np.maximum(shares, -60.0 if shares.dtype == np.float32 else -700.0, out=shares)
+    np.exp(shares, out=shares)
+    total = shares.sum(axis=axis, keepdims=True)
+    shares /= total
+    return shares, np.squeeze(np.log(total) + top, axis=axis)
+
+
+def softmax(scores: Array, axis: int = 0) -> Array:
+    return normalise_logs(scores, axis)[0]
+
+
+def log_softmax(scores: Array, axis: int = 0) -> Array:
+    return np.asarray(scores - np.expand_dims(normalise_logs(scores, axis)[1], axis))
+
+
+def safe_log(values: Array) -> Array:
+    """The logarithm, with `NEVER` for zero."""
+    return np.where(values > 0, np.log(np.maximum(values, TINY)), NEVER)
+
+
+def first(flags: Array) -> int:
+    """The position of the first true flag."""
+    return int(np.argmax(flags))
+
+
+def split_by(keys: Array) -> list[Array]:
+    """The positions of each distinct key, in order of key."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []

@@ -1,0 +1,64 @@
+"""Refusals, warnings, and the phrases that they share."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class DimlyError(ValueError):
+    """A refusal of input. The message names the place and the fix."""
+
+
+class RowError(DimlyError):
+    """A refusal that concerns one row, so that a caller who read a file can name the line instead."""
+
+    def __init__(self, template: str, row: int) -> None:
+        super().__init__(template, int(row))
+        self.template, self.row = template, int(row)
+
+    def at(self, place: str) -> str:
+        return self.template.replace("{row}", place, 1)
+
+    def __str__(self) -> str:
+        return self.at(f"row {self.row}")
+
+
+class DimlyWarning(UserWarning):
+    """Input was accepted, but read in a way that the user should know about."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    import inspect
+
+    package, level, frame = str(Path(__file__).parent), 1, inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, DimlyWarning, stacklevel=level)
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it: no NumPy wrapper, and never very long."""
+    text = repr(value.item() if hasattr(value, "item") and getattr(value, "ndim", 1) == 0 else value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def listed(values: Iterable[object], most: int = 6) -> str:
+    values = list(values)
+    text = ", ".join(shown(value) for value in values[:most])
+    return text if len(values) <= most else f"{text} and {len(values) - most:,} more"
+
+
+def suggestion(wrong: object, known: Iterable[object]) -> str:
+    """A sentence with the nearest known name, or else all of them."""
+    known = list(known)
+    by_text = {str(name).casefold(): name for name in known}
+    nearest = difflib.get_close_matches(str(wrong).casefold(), by_text, n=1, cutoff=0.6)
+    return f"Did you mean {shown(by_text[nearest[0]])}?" if nearest else f"Choose from {listed(known, 12)}."
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise DimlyError(f"{name}={shown(value)} is unknown. {suggestion(value, choices)}")

@@ -1,0 +1,14 @@
+"""The stated limits. Input past one is refused before anything large is allocated."""
+
+from dimly.errors import DimlyError
+
+CLASSES = 2_000
+ROWS_TIMES_CLASSES = 1_000_000_000
+COLUMNS_TIMES_CLASSES = 200_000_000
+ANNOTATOR_TABLE_CELLS = 100_000_000
+MODEL_FILE_BYTES = 4 << 30
+
+
+def check(what: str, size: int, limit: int, fix: str) -> None:
+    if size > limit:
+        raise DimlyError(f"{what}: {size:,} is past the limit of {limit:,}. {fix}")

@@ -1,0 +1,1 @@
+"""Supervision compiled to a function of scores: loss, gradient and curvature out."""

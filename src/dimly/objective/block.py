@@ -1,0 +1,85 @@
+"""A block of rows with the terms that lie wholly within it: small enough to stay in cache."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dimly.arrays import Array, log_softmax, normalise_logs
+from dimly.objective.row_evidence import RowEvidence
+from dimly.objective.term import Placed
+
+
+@dataclass
+class Block:
+    """`likelihood` is the rows' own evidence, which conditions what their groups see."""
+
+    rows: Array
+    likelihood: RowEvidence | None = None
+    entropies: list[RowEvidence] = field(default_factory=list)
+    groups: list[Placed] = field(default_factory=list)
+
+    @property
+    def selector(self) -> Array | slice:
+        """The rows as a slice where they are consecutive, so that indexing makes no copy."""
+        start, stop = int(self.rows[0]), int(self.rows[-1]) + 1
+        return slice(start, stop) if stop - start == len(self.rows) else self.rows
+
+    @property
+    def row_terms(self) -> list[RowEvidence]:
+        return self.entropies if self.likelihood is None else [self.likelihood, *self.entropies]
+
+    def conditioned(self, logp: Array) -> Array:
+        """The log-probabilities given each row's own evidence."""
+        if self.likelihood is None:
+            return logp
+        joint = logp.copy()
+        joint[:, self.likelihood.rows] += self.likelihood.log_evidence
+        return log_softmax(joint)
+
+    def evaluate(
+        self, scores: Array, temperature: float, mean_slope: Array | None = None
+    ) -> tuple[float, Array]:
+        """The weighted loss, and its gradient in the scores (classes by rows).
+
+        `mean_slope` is the derivative, in every row's probabilities, of terms that span all blocks.
+        """
+        eta, log_total = normalise_logs(scores)
+        value, gradient = 0.0, None
+        for term in self.row_terms:
+            losses, part = term.evaluate(scores, eta, log_total, temperature)
+            value, gradient = value + float(losses @ term.weights), term.add_to(gradient, part, eta)
+        if gradient is None:
+            gradient = np.zeros_like(eta)
+        if mean_slope is not None:
+            slope = mean_slope.astype(eta.dtype)
+            gradient += eta * (slope[:, None] - slope @ eta)
+        for conditioned in sorted({placed.term.conditioned for placed in self.groups}):
+            logp = log_softmax(scores.astype(float, copy=False))
+            logp = self.conditioned(logp) if conditioned else logp
+            in_logs = np.zeros_like(logp)
+            for placed in self.groups:
+                if placed.term.conditioned == conditioned:
+                    members = placed.bags.members(logp)
+                    losses, message = placed.term.solve(members, temperature)
+                    value += float(losses @ placed.weights)
+                    placed.bags.add_to(
+                        in_logs, placed.term.gradient(members, *message) * placed.weights[:, None]
+                    )
+            gradient += in_logs - np.exp(np.maximum(logp, -60.0)) * in_logs.sum(axis=0)
+        return value, gradient
+
+    def masses(self) -> tuple[Array, Array]:
+        """For each row, a bound on the weight of its curvature; and its share of the statements' information."""
+        mass, share = np.zeros(len(self.rows)), np.zeros(len(self.rows))
+        for term in self.row_terms:
+            mass[term.rows] += term.weights
+            share[term.rows] += term.weights
+        for placed in self.groups:
+            people, weights = placed.bags.weights, placed.weights[:, None]
+            sizes = people.sum(axis=1, keepdims=True)
+            own = weights * people / (1 if placed.term.counts_members else sizes)
+            placed.bags.add_to(mass[None], own[None])
+            placed.bags.add_to(
+                share[None], (own * (people / sizes if placed.term.counts_members else 1))[None]
+            )
+        return mass, share

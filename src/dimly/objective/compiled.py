@@ -1,0 +1,215 @@
+"""`Objective`: the one seam between supervision and models. Scores in; loss, gradient and curvature out.
+
+Scores and gradients are arrays of classes by rows. The loss is the weighted sum over statements.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from dimly.arrays import TINY, Array, safe_log, softmax, split_by
+from dimly.objective.block import Block
+from dimly.objective.channels import Channels, RowSources, is_row_source, largest_change
+from dimly.objective.group_terms import Family, batches, entropy_families, likelihood_families, set_families
+from dimly.objective.mean_set import MeanInSet
+from dimly.objective.paper_reading import by_loss, class_masks, paper_statements, set_term, with_fit_weights
+from dimly.objective.row_evidence import RowEvidence
+from dimly.objective.term import Bags, Placed
+from dimly.parallel import thread_map
+from dimly.simplex.losses import Log, ProperLoss
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.kinds import Unlabelled
+from dimly.supervision.source import Source
+from dimly.supervision.splitting import first_rows, linked_rows
+
+Principle = Literal["likelihood", "min_entropy"]
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How statements turn into losses.
+
+    Under the likelihood, `unlabelled` sources count only with `entropy`, as the paper reads them.
+    With `upper_bound` they pay their own entropy, which bounds the paper's loss from above.
+    """
+
+    principle: Principle = "likelihood"
+    loss: ProperLoss = Log()  # noqa: RUF009 (immutable)
+    entropy: bool = False
+    upper_bound: bool = False
+
+
+LIKELIHOOD = Reading()
+
+
+def block_size(n_classes: int) -> int:
+    return int(np.clip(100_000 // n_classes, 512, 32_768))
+
+
+class Objective:
+    """Evidence compiled into blocks of rows. It owns the temperature, the channels and the groups' tilts.
+
+    A group lies within one block. A balance spans them all, and so takes two passes: sums, then gradient.
+    """
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        reading: Reading = LIKELIHOOD,
+        channels: Channels | None = None,
+        rows_per_block: int | None = None,
+    ) -> None:
+        self.evidence, self.reading, self.temperature = evidence, reading, 1.0
+        self.n_rows, self.n_classes = evidence.n_rows, len(evidence.classes)
+        paper = reading.principle == "min_entropy"
+        sources = list(self._weighted_sources())
+        self._make_blocks(sources, rows_per_block or block_size(self.n_classes))
+        self.balances: list[tuple[MeanInSet, float]] = []
+        for source in sources:
+            if source.is_balance:
+                loss = next(by_loss(source, reading.loss))[0]
+                self.balances.append((set_term(source, loss, anneals=paper), float(source.weights[0])))
+            elif paper or isinstance(source, Unlabelled):
+                self._place_as_sets(source)
+            elif not is_row_source(source):
+                membership = source.membership(self.n_rows)
+                unit = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])
+                self._place(source, likelihood_families(source, np.diff(membership.indptr), unit))
+        self.row_sources = RowSources(evidence.with_sources([]) if paper else evidence)
+        self._evidence_by_block = list(self._by_block(self.row_sources.rows))
+        self.set_channels(self.row_sources.featureless_channels() if channels is None else channels)
+
+    def _weighted_sources(self) -> Iterator[Source]:
+        paper = self.reading.principle == "min_entropy"
+        for source in paper_statements(self.evidence) if paper else self.evidence.sources:
+            if paper or source.is_balance:
+                source = with_fit_weights(source, self.n_rows)
+            if source.weights.any() and (paper or self.reading.entropy or not isinstance(source, Unlabelled)):
+                yield source
+
+    def _make_blocks(self, sources: list[Source], size: int) -> None:
+        rows = np.flatnonzero(self.evidence.covered(sources))
+        linked = linked_rows(sources, self.n_rows)[rows]
+        sizes = np.bincount(linked)
+        even_size = -(-len(rows) // max(round(len(rows) / size), 1))
+        self.blocks = [
+            Block(rows[part]) for part in split_by(((np.cumsum(sizes) - sizes) // max(even_size, 1))[linked])
+        ]
+        self.rows = rows
+        self._block_of, self._position = np.zeros(self.n_rows, np.int32), np.zeros(self.n_rows, np.int32)
+        for number, block in enumerate(self.blocks):
+            self._block_of[block.rows], self._position[block.rows] = number, np.arange(len(block.rows))
+
+    def _by_block(self, rows: Array) -> Iterator[tuple[Block, Array]]:
+        """Each block that holds some of these rows, with their positions in `rows`."""
+        for part in split_by(self._block_of[rows]):
+            yield self.blocks[self._block_of[rows[part[0]]]], part
+
+    def _place_as_sets(self, source: Source) -> None:
+        masks = class_masks(source)
+        if self.reading.upper_bound and isinstance(source, Unlabelled):
+            self._place(source, entropy_families(source, self.reading.loss))
+        elif (
+            masks is None
+            or source.rows is None
+            or any(loss != Log() for loss, _ in by_loss(source, self.reading.loss))
+        ):
+            self._place(source, set_families(source, self.reading.loss, anneals=True))
+        else:
+            # Under log loss a face of the simplex has a closed form.
+            for block, part in self._by_block(source.rows):
+                logs = None if masks[part].all() else safe_log(masks[part].T).astype(np.float32, order="C")
+                rows = self._position[source.rows[part]]
+                block.entropies.append(RowEvidence(rows, source.weights[part], logs, "cold", len(block.rows)))
+
+    def _place(self, source: Source, families: Iterator[Family]) -> None:
+        membership, weights = source.membership(self.n_rows), source.weights
+        block_of = self._block_of[first_rows(source, self.n_rows)]
+        for statements, build in families:
+            counted = statements[weights[statements] > 0]
+            for batch in batches(counted, block_of, np.diff(membership.indptr), self.n_classes):
+                members = membership[batch]
+                members.indices = self._position[members.indices]
+                placed = Placed(build(batch), Bags(members), weights[batch], str(source.name), batch)
+                self.blocks[block_of[batch[0]]].groups.append(placed)
+
+    def set_channels(self, channels: Channels) -> None:
+        self.channels = channels
+        log_evidence, self.contradicted = self.row_sources.log_evidence(channels)
+        for block, part in self._evidence_by_block:
+            rows, weights = self._position[self.row_sources.rows[part]], self.row_sources.weights[part]
+            block.likelihood = RowEvidence(
+                rows, weights, log_evidence.take(part, axis=1), "hot", len(block.rows)
+            )
+
+    def update_channels(self, scores: Array, steps: int = 3) -> float:
+        """EM steps on the channels, given the scores of `row_sources.rows`. Returns the largest change."""
+        channels, before = self.channels, self.channels
+        for _ in range(steps):
+            channels = self.row_sources.updated(channels, self.row_sources.posterior(channels, scores))
+        self.set_channels(channels)
+        return largest_change(channels, before)
+
+    def evaluate(
+        self, scores_of: Callable[[int], Array], use_gradient: Callable[[int, Array], Result]
+    ) -> tuple[float, list[Result]]:
+        """The loss, block by block: `scores_of` a block's number, then `use_gradient` while its rows are in cache."""
+        numbers, value, mean_slope = range(len(self.blocks)), 0.0, None
+        if self.balances:
+            kept = thread_map(scores_of, numbers)
+            scores_of = kept.__getitem__
+            sums = np.sum(thread_map(lambda scores: softmax(scores).sum(axis=1, dtype=float), kept), axis=0)
+            value, mean_slope = self.balance_loss(sums, self.n_rows)
+
+        def one_block(number: int) -> tuple[float, Result]:
+            loss, gradient = self.blocks[number].evaluate(scores_of(number), self.temperature, mean_slope)
+            return loss, use_gradient(number, gradient)
+
+        results = thread_map(one_block, numbers)
+        return value + sum(loss for loss, _ in results), [result for _, result in results]
+
+    def balance_loss(self, sums: Array, n_rows: float) -> tuple[float, Array]:
+        """The balances' loss from the sum of probabilities over some rows, and its derivative in that sum."""
+        value, slope = 0.0, np.zeros(self.n_classes)
+        for term, weight in self.balances:
+            losses, log_slope, _ = term.of_means(sums[None] / n_rows, self.temperature)
+            value, slope = (
+                value + weight * float(losses[0]),
+                slope + weight * log_slope[0] / np.maximum(sums, TINY),
+            )
+        return value, slope
+
+    def __call__(self, scores: Array) -> tuple[float, Array]:
+        """The loss and its gradient, from the scores of all rows."""
+        gradient = np.zeros_like(scores)
+
+        def store(number: int, part: Array) -> None:
+            gradient[:, self.blocks[number].selector] = part
+
+        return self.evaluate(lambda number: scores.take(self.blocks[number].rows, axis=1), store)[0], gradient
+
+    def curvature(self, scores: Array) -> Array:
+        """A positive stand-in for the diagonal of the Hessian: that of exact labels of the same weight."""
+        eta = softmax(scores)
+        return np.asarray(self.masses[0] * np.maximum(eta * (1 - eta), 1e-6))
+
+    @cached_property
+    def masses(self) -> tuple[Array, Array]:
+        """`Block.masses` for all rows."""
+        mass, share = np.zeros(self.n_rows), np.zeros(self.n_rows)
+        for block in self.blocks:
+            mass[block.rows], share[block.rows] = block.masses()
+        return mass + sum(weight for _, weight in self.balances) / self.n_rows, share
+
+    @property
+    def placed(self) -> list[Placed]:
+        return [placed for block in self.blocks for placed in block.groups]
+
+    @property
+    def has_ambiguous_rows(self) -> bool:
+        """Whether a hot start changes anything."""
+        return any(block.likelihood is not None and not block.likelihood.is_exact for block in self.blocks)

@@ -1,0 +1,83 @@
+"""Exact sums over every labelling of a small group, by a forward-backward recursion on partial counts."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from dimly.arrays import TINY, Array
+from dimly.objective.term import Members, Sums, Term
+
+MAX_ROWS = 256
+
+
+def forward_backward(eta: Array, final: Array, saturating: bool) -> tuple[Array, Array]:
+    """The expectation of `final` at the counts of a random labelling, and its derivative in `eta`.
+
+    `eta` is (slots, columns, groups). Column 0 is not counted, and column j counts along axis j - 1
+    of `final`, whose last axis is the groups. With `saturating`, a count stops at the end of its axis.
+    """
+    axes = [(slice(None),) * axis for axis in range(final.ndim - 1)]
+    moves = [(j, (*lead, slice(None, -1)), (*lead, slice(1, None))) for j, lead in enumerate(axes, start=1)]
+    if saturating:
+        moves += [
+            (j, (*lead, slice(-1, None)), (*lead, slice(-1, None))) for j, lead in enumerate(axes, start=1)
+        ]
+    n_groups = final.shape[-1]
+    backward = [final]
+    for step in eta[::-1]:
+        after = backward[-1]
+        before = after * step[0]
+        for column, source, target in moves:
+            before[source] += after[target] * step[column]
+        backward.append(before)
+    origin = (0,) * (final.ndim - 1)
+    total = backward.pop()[origin]
+    forward, slope = np.zeros_like(final), np.zeros_like(eta)
+    forward[origin] = 1
+    for step, step_slope in zip(eta, slope, strict=True):
+        after, reached = backward.pop(), forward * step[0]
+        step_slope[0] = (forward * after).reshape(-1, n_groups).sum(axis=0)
+        for column, source, target in moves:
+            step_slope[column] += (forward[source] * after[target]).reshape(-1, n_groups).sum(axis=0)
+            reached[target] += forward[source] * step[column]
+        forward = reached
+    return total, slope
+
+
+class LatticeTerm(Term):
+    """A statement whose probability depends only on how many members fall in each of a few columns.
+
+    `columns` gives each group's column for each class, or -1 for a class that it cannot hold.
+    """
+
+    def __init__(self, columns: Array, final: Array, saturating: bool) -> None:
+        self.columns, self.final, self.saturating = columns, final, saturating
+        self._pooling = (columns[:, None, :] == np.arange(final.ndim)[None, :, None]).astype(float)
+
+    def forbidden(self) -> Array:
+        return self.columns < 0
+
+    def _enumerate(self, eta: Array, real: Array) -> tuple[Array, Array]:
+        """Each group's probability, and its members' posterior."""
+        pooled = np.ascontiguousarray(
+            (self._pooling @ eta.transpose(1, 0, 2) * real[:, None]).transpose(2, 1, 0)
+        )
+        pooled[:, 0] += ~real.T
+        total, slope = forward_backward(pooled, self.final, self.saturating)
+        total = np.maximum(total, TINY)
+        by_class = self._pooling.transpose(0, 2, 1) @ slope.transpose(2, 1, 0)
+        return total, by_class.transpose(1, 0, 2) * eta * (real / total[:, None])
+
+    @abstractmethod
+    def _loss_and_posterior(self, members: Members) -> tuple[Array, Array]: ...
+
+    def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
+        losses, posterior = self._loss_and_posterior(members)
+        return losses, (posterior.transpose(1, 0, 2),)
+
+    @staticmethod
+    def gradient(members: Members, *message: Array) -> Array:
+        return -message[0].transpose(1, 0, 2)
+
+    def posterior(self, members: Members) -> Array:
+        return self._loss_and_posterior(members)[1]

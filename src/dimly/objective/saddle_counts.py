@@ -1,0 +1,126 @@
+"""The term for a group's counts, by a saddle point that is linear in the rows.
+
+With `q_i ∝ η_i exp(λ)` and noise s, λ solves `Σ q + s² λ = c`. With `V = diag(Σ q) - QᵀQ`, the loss is
+`λ·c - Σ log(η_i · exp(λ)) - s² |λ|² / 2 + logdet(I + V / max(s², 0.16)) / 2`.
+"""
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.objective.term import Members, Sums, Term
+
+BARRED = -1e30
+# About 1 / 2π: the determinant is then Gaussian for a wide count, and vanishes for a certain one.
+_LEAST_VARIANCE = 0.16
+_MAX_STEPS = 200
+
+
+def _moments(members: Members, tilt: Array) -> Sums:
+    q, log_totals = members.tilted(tilt)
+    weighted = (q * members.weights).transpose(1, 0, 2)
+    spread = -(weighted @ q.transpose(1, 2, 0))
+    # The rows of V sum to zero. The direct diagonal would cancel to noise once q is nearly certain.
+    diagonal = np.einsum("bkk->bk", spread)
+    diagonal[:] = 0
+    diagonal[:] = -spread.sum(axis=2)
+    return np.einsum("bm,bm->b", log_totals, members.weights), weighted.sum(axis=2), spread
+
+
+def _determinant_slope(members: Members, tilt: Array, inverse: Array, through_tilt: Array) -> Array:
+    """The derivative of the determinant's term in each member's logits, before memberships."""
+    q = members.tilted(tilt)[0]
+    slope = np.empty_like(q)
+    np.matmul(-inverse, q.transpose(1, 0, 2), out=slope.transpose(1, 0, 2))
+    slope += (0.5 * np.einsum("bkk->bk", inverse) - through_tilt).T[:, :, None]
+    slope -= np.einsum("kbm,kbm->bm", q, slope)
+    slope *= q
+    return slope
+
+
+def _determinant_slope_in_tilt(members: Members, tilt: Array, inverse: Array) -> Sums:
+    slope = _determinant_slope(members, tilt, inverse, np.zeros_like(tilt))
+    return (np.einsum("kbm,bm->bk", slope, members.weights),)
+
+
+class SaddleCounts(Term):
+    """Counts by group and class, NaN where unreported. It keeps each group's λ as the next call's start."""
+
+    def __init__(self, counts: Array, noise_sd: Array, sizes: Array) -> None:
+        reported, noiseless = ~np.isnan(counts), (noise_sd == 0)[:, None]
+        self.counts, self.variance, self.sizes = np.nan_to_num(counts), noise_sd**2, sizes
+        accounted = noiseless & (self.counts.sum(axis=1) >= sizes * (1 - 1e-9))[:, None]
+        self.barred = noiseless & np.where(reported, self.counts == 0, accounted)
+        self.certain = noise_sd == 0
+        self.free = reported & ~self.barred
+        self._pairs = self.free[:, :, None] & self.free[:, None, :]
+        # Complete noiseless counts fix λ only up to a constant.
+        self._gauge = accounted[:, 0] / np.maximum(self.free.sum(axis=1), 1)
+        self.tilt = np.zeros_like(self.counts)
+        self._unsolved = np.zeros(0, dtype=int)
+
+    @property
+    def full_tilt(self) -> Array:
+        return np.where(self.barred, BARRED, self.tilt)
+
+    def forbidden(self) -> Array:
+        return np.asarray(self.barred)
+
+    def unsolved(self) -> Array:
+        return self._unsolved
+
+    def _dual(self, members: Members, groups: Array, tilt: Array) -> tuple[Array, Array, Array]:
+        """The convex function that λ minimises, its residual, and V."""
+        log_total, expected, spread = members.total(_moments, np.where(self.barred[groups], BARRED, tilt))
+        counts, variance = self.counts[groups], self.variance[groups, None]
+        value = log_total + (tilt * (variance * tilt / 2 - counts)).sum(axis=1)
+        return value, (counts - expected - variance * tilt) * self.free[groups], spread * self._pairs[groups]
+
+    def _system(self, groups: Array, spread: Array, damping: Array) -> Array:
+        matrix = spread + self._gauge[groups, None, None] * self._pairs[groups]
+        ridge = self.variance[groups] + damping + 1e-13 * self.sizes[groups]
+        np.einsum("bkk->bk", matrix)[:] += np.where(self.free[groups], ridge[:, None], 1.0)
+        return np.asarray(matrix)
+
+    def find_tilt(self, members: Members) -> tuple[Array, Array]:
+        """Damped Newton steps. Returns the dual's value and V at the solution."""
+        everyone = np.arange(len(self.counts))
+        value, residual, spread = self._dual(members, everyone, self.tilt)
+        radius, groups, part = np.full(len(everyone), 4.0), everyone, members
+        for _ in range(_MAX_STEPS):
+            worst = np.abs(residual).max(axis=1)
+            self._unsolved = np.flatnonzero(worst > 1e-9 * np.maximum(self.sizes, 1))
+            if not len(self._unsolved):
+                break
+            if len(self._unsolved) < 0.5 * len(groups):
+                groups, part = self._unsolved, members.subset(self._unsolved)
+            system = self._system(groups, spread[groups], worst[groups] / radius[groups])
+            trial = self.tilt[groups] + np.linalg.solve(system, residual[groups, :, None])[..., 0]
+            new_value, new_residual, new_spread = self._dual(part, groups, trial)
+            good = new_value <= value[groups] + 1e-12 * (np.abs(value[groups]) + self.sizes[groups])
+            radius[groups] = np.clip(radius[groups] * np.where(good, 2.0, 0.25), 1e-9, 1e5)
+            moved = groups[good]
+            self.tilt[moved], value[moved] = trial[good], new_value[good]
+            residual[moved], spread[moved] = new_residual[good], new_spread[good]
+        return value, spread
+
+    def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
+        value, spread = self.find_tilt(members)
+        everyone, tilt = np.arange(len(value)), self.full_tilt
+        scale = np.maximum(self.variance, _LEAST_VARIANCE)[:, None, None]
+        widened = np.eye(tilt.shape[1]) + spread / scale
+        inverse = np.linalg.inv(widened) / scale * self._pairs
+        (in_tilt,) = members.total(_determinant_slope_in_tilt, tilt, inverse)
+        system = self._system(everyone, spread, np.zeros(len(value)))
+        through_tilt = np.linalg.solve(system, (in_tilt * self.free)[..., None])[..., 0]
+        return 0.5 * np.linalg.slogdet(widened)[1] - value, (tilt, inverse, through_tilt)
+
+    @staticmethod
+    def gradient(members: Members, *message: Array) -> Array:
+        slope = _determinant_slope(members, *message)
+        slope -= members.tilted(message[0])[0]
+        slope *= members.weights
+        return slope
+
+    def posterior(self, members: Members) -> Array:
+        self.find_tilt(members)
+        return members.tilted(self.full_tilt)[0]

@@ -1,0 +1,51 @@
+"""Threads for work that NumPy does outside the interpreter's lock."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_worker = threading.local()
+
+
+def n_threads() -> int:
+    """The threads that this thread may use: all the process's cores, up to `OMP_NUM_THREADS`."""
+    if getattr(_worker, "busy", False):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(limit) if limit.isdigit() and int(limit) > 0 else 16)
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], worthwhile: bool = True
+) -> list[Result]:
+    """The results in order, so that sums of them do not depend on the number of threads."""
+    items = list(items)
+    threads = min(n_threads(), len(items)) if worthwhile else 1
+    if threads <= 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "busy", True))
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """NumPy's and SciPy's own thread pools fight each other, and ours, over many small products."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield

@@ -1,0 +1,29 @@
+"""Progress on long work goes to the logger "dimly", at level INFO."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+logger = logging.getLogger("dimly")
+
+
+@contextmanager
+def sent_to(handler: logging.Handler) -> Iterator[None]:
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def printed(verbose: bool) -> Iterator[None]:
+    if not verbose:
+        yield
+        return
+    with sent_to(logging.StreamHandler(sys.stderr)):
+        yield

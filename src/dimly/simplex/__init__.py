@@ -1,0 +1,1 @@
+"""Proper losses and allowed sets: the geometry of the probability simplex."""

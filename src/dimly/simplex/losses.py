@@ -1,0 +1,222 @@
+"""Proper losses from convex functions (eqs. 8, 9 and 21). Classes lie along the last axis."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import xlogy
+
+from dimly.arrays import TINY, Array, Label
+from dimly.errors import DimlyError, check_choice, listed, shown
+
+
+def expectation(p: Array, values: Array) -> Array:
+    """The sum of `p * values`, where an infinite value of probability zero counts nothing."""
+    return np.asarray((p * np.where(p > 0, values, 0.0)).sum(axis=-1))
+
+
+class ProperLoss(ABC):
+    """The loss `l(y, q) = B(e_y, q)` of a convex function φ, with B its Bregman divergence (eq. 8).
+
+    Subclass it and write `phi`. Derivatives are then numerical; override `gradient` for speed.
+
+    >>> class Cubic(ProperLoss):
+    ...     def phi(self, p):
+    ...         return (p**3).sum(axis=-1)
+    >>> float(Cubic().entropy([0.5, 0.5]))
+    0.75
+    """
+
+    @abstractmethod
+    def phi(self, p: Array) -> Array:
+        """The convex function, over the last axis. It is also called just off the simplex."""
+
+    def gradient(self, p: Array) -> Array:
+        """∇φ, by five-point differences whose steps are relative, so that they never cross zero."""
+        p = np.maximum(p, 1e-9)
+        result = np.empty_like(p)
+        for k, axis in enumerate(np.eye(p.shape[-1])):
+            step = 2e-3 * p * axis
+            near, far = (
+                self.phi(p + step) - self.phi(p - step),
+                self.phi(p + 2 * step) - self.phi(p - 2 * step),
+            )
+            result[..., k] = (8 * near - far) / (12 * step[..., k])
+        return result
+
+    def at_vertices(self, n_classes: int) -> Array:
+        """φ(e_k) for each class k."""
+        return np.asarray(self.phi(np.eye(n_classes)))
+
+    def by_class(self, q: Array) -> Array:
+        """The loss of predicting q, for each class that might be true."""
+        slope = self.gradient(q)
+        return np.asarray(
+            self.at_vertices(q.shape[-1]) - slope + (expectation(q, slope) - self.phi(q))[..., None]
+        )
+
+    def log_slope(self, p: Array, q: Array) -> Array:
+        """The derivative of `cross_entropy(p, q)` in log q, which is `q * ∇²φ(q) (q - p)`."""
+        q = np.maximum(q, 1e-8)
+        result = np.empty(np.broadcast_shapes(p.shape, q.shape))
+        for k, axis in enumerate(np.eye(q.shape[-1])):
+            step = 1e-3 * q * axis
+            result[..., k] = ((self.gradient(q + step) - self.gradient(q - step)) * (q - p)).sum(
+                axis=-1
+            ) / 2e-3
+        return result
+
+    def entropy(self, p: ArrayLike) -> Array:
+        """The Jensen gap `J(p) = Σ p_k φ(e_k) - φ(p)`: the least expected loss when p is true."""
+        p = np.asarray(p, dtype=float)
+        return np.asarray(p @ self.at_vertices(p.shape[-1]) - self.phi(p))
+
+    def cross_entropy(self, p: ArrayLike, q: ArrayLike) -> Array:
+        """`H(p, q) = J(p) + B(p, q)`: the expected loss of predicting q when p is true (eq. 9)."""
+        return expectation(np.asarray(p, dtype=float), self.by_class(np.asarray(q, dtype=float)))
+
+    def divergence(self, p: ArrayLike, q: ArrayLike) -> Array:
+        """The Bregman divergence `B(p, q)`: the regret of predicting q when p is true."""
+        return np.asarray(self.cross_entropy(p, q) - self.entropy(p))
+
+    def is_uncertainty(self, n_classes: int) -> bool:
+        """Whether the entropy peaks at the centre c: eq. 21, `∇φ(c) = φ(e)` up to a constant."""
+        return bool(np.ptp(self.by_class(np.full(n_classes, 1 / n_classes))) < 1e-7)
+
+    def for_classes(self, classes: Sequence[Label]) -> "ProperLoss":
+        """This loss for arrays whose last axis follows `classes`."""
+        return self
+
+
+@dataclass(frozen=True)
+class Log(ProperLoss):
+    """`φ(p) = Σ p log p`: the loss `-log q_y`, Shannon's entropy and the Kullback–Leibler divergence."""
+
+    def phi(self, p: Array) -> Array:
+        return np.asarray(xlogy(p, p).sum(axis=-1))
+
+    def gradient(self, p: Array) -> Array:
+        return np.asarray(np.log(np.maximum(p, TINY)) + 1)
+
+    def by_class(self, q: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.asarray(-np.log(q))
+
+    def log_slope(self, p: Array, q: Array) -> Array:
+        return np.asarray(q - p)
+
+
+@dataclass(frozen=True)
+class Brier(ProperLoss):
+    """`φ(p) = |p|²`: the loss `|e_y - q|²`, whose entropy is the Gini impurity."""
+
+    def phi(self, p: Array) -> Array:
+        return np.asarray((p * p).sum(axis=-1))
+
+    def gradient(self, p: Array) -> Array:
+        return 2 * p
+
+    def log_slope(self, p: Array, q: Array) -> Array:
+        return np.asarray(2 * q * (q - p))
+
+
+@dataclass(frozen=True)
+class Spherical(ProperLoss):
+    """`φ(p) = |p|`: the loss `1 - q_y / |q|`."""
+
+    def phi(self, p: Array) -> Array:
+        return np.asarray(np.linalg.norm(p, axis=-1))
+
+    def gradient(self, p: Array) -> Array:
+        return np.asarray(p / self.phi(p)[..., None])
+
+    def log_slope(self, p: Array, q: Array) -> Array:
+        unit = self.gradient(q)
+        return np.asarray(unit * (unit * (unit * p).sum(axis=-1, keepdims=True) - p))
+
+
+@dataclass(frozen=True)
+class Tsallis(ProperLoss):
+    """`φ(p) = (Σ p^q - 1) / (q - 1)` for q > 0: log loss at q = 1, and Brier at q = 2."""
+
+    q: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.q < np.inf:
+            raise DimlyError(f"Tsallis(q={shown(self.q)}) is not convex. Give a q above 0.")
+
+    def phi(self, p: Array) -> Array:
+        return Log().phi(p) if self.q == 1 else np.asarray(((p**self.q).sum(axis=-1) - 1) / (self.q - 1))
+
+    def gradient(self, p: Array) -> Array:
+        if self.q == 1:
+            return Log().gradient(p)
+        return np.asarray(self.q / (self.q - 1) * np.maximum(p, TINY) ** (self.q - 1))
+
+    def log_slope(self, p: Array, q: Array) -> Array:
+        return np.asarray(self.q * np.maximum(q, TINY) ** (self.q - 1) * (q - p))
+
+
+@dataclass(frozen=True, eq=False)
+class CostWeighted(ProperLoss):
+    """A proper loss under which an error on class k matters `costs[k]` times as much.
+
+    Cost times loss is not proper, so the costs go into the convex function instead:
+    `φ(p) = -(c·p) J(c∘p / c·p)`, with J the entropy of `base`. `costs` maps each class to a
+    positive number, or lists them in the order of the sorted classes.
+    """
+
+    costs: Mapping[Any, float] | Sequence[float] | Array
+    base: ProperLoss = field(default_factory=Log)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "base", as_loss(self.base))
+        if hasattr(self.costs, "items"):
+            object.__setattr__(self, "costs", dict(self.costs.items()))
+        if self._costs.ndim != 1 or not np.all((self._costs > 0) & np.isfinite(self._costs)):
+            raise DimlyError(f"costs={shown(self.costs)}: give one positive, finite cost for each class.")
+
+    @property
+    def _costs(self) -> Array:
+        return np.array(list(self.costs.values()) if isinstance(self.costs, Mapping) else self.costs, float)
+
+    def _tilted(self, p: Array) -> tuple[Array, Array]:
+        total = p @ self._costs
+        return p * self._costs / total[..., None], total
+
+    def phi(self, p: Array) -> Array:
+        tilted, total = self._tilted(p)
+        return np.asarray(-total * self.base.entropy(tilted))
+
+    def gradient(self, p: Array) -> Array:
+        return -self.by_class(np.maximum(p, TINY))
+
+    def by_class(self, q: Array) -> Array:
+        return np.asarray(self._costs * self.base.by_class(self._tilted(q)[0]))
+
+    def log_slope(self, p: Array, q: Array) -> Array:
+        (p, total), (q, _) = self._tilted(p), self._tilted(q)
+        slope = self.base.log_slope(p, q)
+        return np.asarray(total[..., None] * (slope - q * slope.sum(axis=-1, keepdims=True)))
+
+    def for_classes(self, classes: Sequence[Label]) -> ProperLoss:
+        costs = (
+            self.costs if isinstance(self.costs, Mapping) else dict(zip(classes, self.costs, strict=False))
+        )
+        if len(self.costs) != len(classes) or set(costs) != set(classes):
+            raise DimlyError(f"costs={shown(self.costs)}: give one cost for each of {listed(classes)}.")
+        return CostWeighted({label: costs[label] for label in classes}, self.base)
+
+
+NAMED_LOSSES: dict[str, ProperLoss] = {"log": Log(), "brier": Brier(), "spherical": Spherical()}
+
+
+def as_loss(loss: object) -> ProperLoss:
+    """The loss that a name or an instance stands for."""
+    if isinstance(loss, ProperLoss):
+        return loss
+    check_choice("loss", loss, NAMED_LOSSES)
+    return NAMED_LOSSES[str(loss)]

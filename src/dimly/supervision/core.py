@@ -1,0 +1,105 @@
+"""`Supervision`: sources joined with `+`, in a form that scikit-learn can split."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.errors import DimlyError, shown
+from dimly.supervision.inputs import common_index
+from dimly.supervision.source import Source
+
+
+class _Opaque:
+    """Stands for a row in an array. Integers would let a scorer compare predictions with invented labels."""
+
+    def __repr__(self) -> str:
+        return "<weak supervision>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Supervision:
+    """Everything known about the labels of some rows. Build it with the constructors, and join with `+`.
+
+    `n_rows` is None for a balance alone, which holds for any rows.
+    """
+
+    sources: tuple[Source, ...]
+    n_rows: int | None
+    index: Any = None
+
+    def __add__(self, other: "Supervision") -> "Supervision":
+        if not isinstance(other, Supervision):
+            raise DimlyError(
+                f"Cannot add {type(other).__name__} to supervision. Wrap it in dimly.labels(...)."
+            )
+        if self.n_rows is not None and other.n_rows is not None and self.n_rows != other.n_rows:
+            raise DimlyError(
+                f"{self._where} has {self.n_rows:,} rows, but {other._where} has {other.n_rows:,}. "
+                "Give every source a value for each row of X, with None where it says nothing."
+            )
+        for name in {source.name for source in self.sources} & {source.name for source in other.sources} - {
+            None
+        }:
+            raise DimlyError(f"Two sources are named {shown(name)}. Give each its own name=.")
+        index = common_index(self.index, other.index, f"{self._where} and {other._where}")
+        return Supervision(
+            self.sources + other.sources, other.n_rows if self.n_rows is None else self.n_rows, index
+        )
+
+    def __radd__(self, other: Any) -> "Supervision":
+        """Lets `sum` join a list of sources."""
+        return self if isinstance(other, int) and other == 0 else self + other
+
+    @property
+    def _where(self) -> str:
+        return " + ".join(source.where for source in self.sources)
+
+    def named_sources(self) -> list[Source]:
+        """The sources, each with a name of its own: `labels`, `labels_2` and so on where none was given."""
+        taken, named = {source.name for source in self.sources}, []
+        for source in self.sources:
+            name, count = source.name, 1
+            while name is None or (source.name is None and name in taken):
+                name, count = source.kind if count == 1 else f"{source.kind}_{count}", count + 1
+            taken.add(name)
+            named.append(replace(source, name=name))
+        return named
+
+    def __len__(self) -> int:
+        return self.n_rows or 0
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def __getitem__(self, key: Any) -> "Supervision":
+        """The supervision of some rows, by positions, a mask or a slice. It refuses to cut a group."""
+        if self.n_rows is None:
+            return self
+        try:
+            rows = np.atleast_1d(np.arange(self.n_rows)[key])
+        except IndexError as error:
+            raise DimlyError(
+                f"Cannot select those rows from supervision of {self.n_rows:,} rows: {error}."
+            ) from error
+        sources = tuple(source.take(rows, self.n_rows) for source in self.sources)
+        return Supervision(sources, len(rows), None if self.index is None else self.index[rows])
+
+    def __iter__(self) -> Iterator[object]:
+        return iter(np.asarray(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.full(len(self), _Opaque(), dtype=object)
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{source.where}: {len(source):,} {'rows' if source.groups is None else 'groups'}"
+            if not source.is_balance
+            else source.where
+            for source in self.sources
+        ]
+        size = "" if self.n_rows is None else f"{self.n_rows:,} rows; "
+        return f"Supervision({size}{', '.join(parts)})"

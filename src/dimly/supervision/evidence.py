@@ -1,0 +1,100 @@
+"""`Evidence`: supervision whose rows and classes are settled, ready to be compiled."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dimly import limits
+from dimly.arrays import Array, Label
+from dimly.errors import DimlyError, listed
+from dimly.supervision.classes import sorted_classes
+from dimly.supervision.core import Supervision
+from dimly.supervision.groups import Groups
+from dimly.supervision.kinds import Unlabelled
+from dimly.supervision.of_rows import labels
+from dimly.supervision.source import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Named sources over the same rows, each with a column for every class."""
+
+    n_rows: int
+    classes: tuple[Label, ...]
+    sources: tuple[Source, ...]
+
+    @property
+    def observed(self) -> list[Source]:
+        """The sources whose statements can be held out: all but a balance and unlabelled rows."""
+        return [one for one in self.sources if not (one.is_balance or isinstance(one, Unlabelled))]
+
+    @property
+    def has_balance(self) -> bool:
+        return any(source.is_balance for source in self.sources)
+
+    def covered(self, sources: Iterable[Source] | None = None) -> Array:
+        """Which rows are in a statement of these sources; by default, of the observed ones."""
+        mask = np.zeros(self.n_rows, dtype=bool)
+        for source in self.observed if sources is None else sources:
+            mask[source.membership(self.n_rows).indices] = True
+        return mask
+
+    def with_sources(self, sources: Iterable[Source]) -> "Evidence":
+        return replace(self, sources=tuple(sources))
+
+    def take(self, rows: Array) -> "Evidence":
+        return Evidence(len(rows), self.classes, tuple(one.take(rows, self.n_rows) for one in self.sources))
+
+
+def as_supervision(y: Any) -> Supervision:
+    return y if isinstance(y, Supervision) else labels(y)
+
+
+def classes_of(y: Supervision) -> tuple[Label, ...]:
+    where = " + ".join(source.where for source in y.sources)
+    return sorted_classes((label for source in y.sources for label in source.classes), where)
+
+
+def resolve(y: Supervision, n_rows: int, classes: Sequence[Label] | None = None) -> Evidence:
+    """Settle the rows and classes: the sources' sorted union, or those of a model that is being scored."""
+    if y.n_rows is not None and y.n_rows != n_rows:
+        raise DimlyError(
+            f"X has {n_rows:,} rows, but the supervision has {y.n_rows:,}: inconsistent numbers of samples. "
+            "Give it a value for each row of X, with None where nothing is known."
+        )
+    own = classes_of(y)
+    classes = own if classes is None else tuple(classes)
+    unknown = [label for label in own if label not in classes]
+    if unknown:
+        raise DimlyError(
+            f"The supervision names {listed(unknown)}, but the model's classes are {listed(classes)}. "
+            "Correct the names, or declare every class with classes=[...] before fitting."
+        )
+    if len(classes) < 2:
+        found = f"only one class ({listed(classes)})" if classes else "no class"
+        raise DimlyError(
+            f"The supervision names {found}. Label a second class, or declare it with classes=[...] "
+            "or negative=. With no labels at all, use dimly.WeakClustering."
+        )
+    limits.check("Rows times classes", n_rows * len(classes), limits.ROWS_TIMES_CLASSES, "Fit on a sample.")
+    sources = [source.aligned(classes) for source in y.named_sources()]
+    # An order that depends on content alone makes the result independent of the order of `+`.
+    return Evidence(n_rows, classes, tuple(sorted(sources, key=fingerprint) if len(sources) > 1 else sources))
+
+
+def fingerprint(source: Source) -> tuple[str, str]:
+    """Equal for two sources that say the same, whatever their names."""
+    digest = hashlib.sha256()
+    for field in fields(source):
+        value = getattr(source, field.name)
+        value = value.membership if isinstance(value, Groups) else value
+        for part in (value.data, value.indices, value.indptr) if sparse.issparse(value) else (value,):
+            if isinstance(part, np.ndarray) and part.dtype != object:
+                digest.update(np.ascontiguousarray(part).tobytes())
+            elif isinstance(part, float):
+                digest.update(repr(part).encode())
+    return source.kind, digest.hexdigest()

@@ -1,0 +1,127 @@
+"""Groups of rows, which may overlap and whose rows may stand for many people."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from dimly.arrays import Array, first
+from dimly.errors import DimlyError, shown
+from dimly.supervision.inputs import as_column, id_index, numbers_of, pandas_index
+
+
+class Groups:
+    """A sparse groups-by-rows matrix, and an id for each group.
+
+    A membership of 250 means that the row stands for 250 people of that group.
+
+    >>> Groups([[1, 1, 0], [0, 1, 250]], ["north", "south"]).sizes
+    array([  2., 251.])
+    """
+
+    def __init__(self, membership: Any, ids: Iterable[Any]) -> None:
+        try:
+            self.membership = sparse.csr_array(membership, dtype=float, copy=True)
+        except (TypeError, ValueError) as error:
+            raise DimlyError("Groups: membership must be a groups-by-rows matrix of numbers.") from error
+        self.ids = id_index(ids)
+        if self.membership.ndim != 2 or self.membership.shape[0] != len(self.ids):
+            raise DimlyError(
+                f"Groups: membership has shape {self.membership.shape}, but there are {len(self.ids)} ids. "
+                "Give the matrix a row for each group and a column for each row of X."
+            )
+        if not self.ids.is_unique:
+            repeated = self.ids[first(self.ids.duplicated())]
+            raise DimlyError(f"Groups: the id {shown(repeated)} appears twice. Give each group its own id.")
+        self.membership.sum_duplicates()
+        self.membership.eliminate_zeros()
+        wrong = ~(np.isfinite(self.membership.data) & (self.membership.data > 0))
+        if wrong.any():
+            group = self.ids[np.searchsorted(self.membership.indptr, first(wrong), side="right") - 1]
+            raise DimlyError(
+                f"Groups: group {shown(group)} has a negative or non-finite membership. Use 0 or more."
+            )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"Groups({len(self):,} groups of {self.n_rows:,} rows)"
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.membership.shape[1])
+
+    @property
+    def sizes(self) -> Array:
+        """How many people each group holds."""
+        return np.asarray(self.membership.sum(axis=1))
+
+    @property
+    def row_counts(self) -> Array:
+        return np.diff(self.membership.indptr)
+
+    def select(self, positions: Array) -> "Groups":
+        return Groups(self.membership[positions], self.ids[positions])
+
+    def named(self, ids: Any, where: str) -> "Groups":
+        """The groups with these ids, in that order. Each must have a row."""
+        positions = self.ids.get_indexer(ids)
+        empty = np.append(self.row_counts, 0)[positions] == 0
+        if empty.any():
+            others = f" (nor have {empty.sum() - 1:,} more)" if empty.sum() > 1 else ""
+            example = f" The rows' ids look like {shown(self.ids[0])}." if len(self) else ""
+            raise DimlyError(
+                f"{where}: group {shown(ids[first(empty)])} has no rows{others}. "
+                f"Remove it from the table, or correct its id.{example}"
+            )
+        return self.select(positions)
+
+
+def as_groups(groups: Any, where: str) -> tuple[Groups, Any]:
+    """`Groups` from an id for each row, in order of first appearance; and the input's pandas index."""
+    if isinstance(groups, Groups):
+        return groups, None
+    index = pandas_index(groups)
+    if isinstance(groups, pd.DataFrame) and groups.shape[1] > 1:
+        keys = pd.Series(list(groups.itertuples(index=False, name=None)), dtype=object)
+        groups = keys.mask(groups.isna().any(axis=1).to_numpy())
+    column = as_column(groups, f"{where}: groups")
+    try:
+        codes, ids = pd.factorize(column.mask(column.isin([""])))
+    except TypeError as error:
+        raise DimlyError(
+            f"{where}: give one group id for each row, or dimly.Groups if they overlap."
+        ) from error
+    if ids.dtype.kind == "f" and np.all(ids == np.round(ids)):
+        ids = ids.astype(int)
+    rows = np.flatnonzero(codes >= 0)
+    return Groups(
+        sparse.coo_array((np.ones(len(rows)), (codes[rows], rows)), (len(ids), len(codes))), ids
+    ), index
+
+
+def from_margins(composition: Any) -> tuple[Any, Groups]:
+    """`(X, groups)` from a table of people by district and kind, for when there are no individual rows.
+
+    X has a row for each cell, in row-major order. Its features are the kind, and the district's
+    share of each kind. Each row stands for its cell's people in `groups`.
+    """
+    table = pd.DataFrame(composition)
+    people = numbers_of(table, "from_margins")
+    wrong = ~(people >= 0)
+    if wrong.any():
+        district, kind = np.argwhere(wrong)[0]
+        raise DimlyError(
+            f"from_margins: district {shown(table.index[district])} has {people[district, kind]:g} people "
+            f"of kind {shown(table.columns[kind])}. Give every cell a number, 0 or more."
+        )
+    n_districts, n_kinds = people.shape
+    kinds = [str(kind) for kind in table.columns]
+    shares = people / np.maximum(people.sum(axis=1, keepdims=True), 1e-300)
+    X = pd.DataFrame(np.repeat(shares, n_kinds, axis=0), columns=[f"share_{kind}" for kind in kinds])
+    X.insert(0, "kind", pd.Categorical(kinds * n_districts, categories=kinds))
+    cells = (people.ravel(), np.arange(people.size), np.arange(n_districts + 1) * n_kinds)
+    return X, Groups(sparse.csr_array(cells, shape=(n_districts, people.size)), table.index)

@@ -1,0 +1,306 @@
+"""Constructors for what is known about single rows.
+
+Each takes `name`, `classes`, `weight` and `loss`; the last two are one value, or one for each
+row. `None`, NaN and `""` say nothing.
+"""
+
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from dimly.arrays import Array, Label, first
+from dimly.errors import DimlyError, RowError, listed, shown, suggestion
+from dimly.supervision.classes import Vocabulary, as_label, masks_of, members_of, read_flags
+from dimly.supervision.core import Supervision
+from dimly.supervision.inputs import as_column, by_row, class_columns, numbers_of, pandas_index
+from dimly.supervision.kinds import ClassSets, Positives, Unlabelled, Votes
+from dimly.supervision.options import finish, place
+
+Classes = Iterable[Any] | None
+
+
+def labels(
+    values: Any,
+    *,
+    noise: Any = None,
+    missing: Any = None,
+    name: str | None = None,
+    classes: Classes = None,
+    weight: Any = None,
+    loss: Any = None,
+) -> Supervision:
+    """Each row's class, exact or noisy.
+
+    `noise` is the share of labels that are wrong, a true-by-given table of probabilities, or
+    `"estimate"` to learn that table. `missing` is a further value that marks no label, such as -1.
+
+    >>> labels(["cat", None, "dog"], noise=0.1)
+    Supervision(3 rows; labels: 2 rows)
+    """
+    vocabulary = Vocabulary(place("labels", name), classes, missing)
+    codes, answers = vocabulary.read(as_column(values, vocabulary.where), sets=False)
+    own = vocabulary.classes(label for answer in answers for label in answer)
+    vocabulary.warn_of_marker(own)
+    rows = np.flatnonzero(codes >= 0)
+    source: ClassSets | Votes
+    if noise is None or (isinstance(noise, Real) and noise == 0):
+        source = _class_sets("labels", name, own, codes, masks_of(answers, own))
+    else:
+        own, channel = _read_noise(noise, own, vocabulary)
+        ballots = (np.ones(len(rows)), codes[rows], np.arange(len(rows) + 1))
+        source = Votes(
+            kind="labels",
+            name=name,
+            classes=own,
+            rows=rows,
+            ballots=sparse.csr_array(ballots, shape=(len(rows), len(answers))),
+            ballot_annotator=np.zeros(len(answers), dtype=int),
+            ballot_mask=masks_of(answers, own),
+            annotators=(None,),
+            noise=channel,
+        )
+    return finish(source, len(codes), pandas_index(values), weight, loss)
+
+
+def _read_noise(
+    noise: Any, own: tuple[Label, ...], vocabulary: Vocabulary
+) -> tuple[tuple[Label, ...], float | Array | None]:
+    where = f"{vocabulary.where}: noise"
+    if isinstance(noise, str) and noise == "estimate":
+        return own, None
+    if np.isscalar(noise):
+        if isinstance(noise, Real) and 0 < float(noise) < 1:
+            return own, float(noise)
+        raise DimlyError(
+            f"{where}={shown(noise)}. Give a rate from 0 to 1, a true-by-given table, or 'estimate'."
+        )
+    if isinstance(noise, Mapping):
+        noise = pd.DataFrame(list(noise.values()), index=list(noise)).fillna(0)
+    if not isinstance(noise, pd.DataFrame):
+        order = vocabulary.declared or list(own)
+        if np.shape(np.asarray(noise, dtype=object)) != (len(order), len(order)):
+            raise DimlyError(
+                f"{where} must have a row and a column for each of {listed(order)}. "
+                "If the table has further classes, list them all with classes=[...]."
+            )
+        noise = pd.DataFrame(noise, index=order, columns=order)
+    true = [vocabulary.label(label) for label in noise.index]
+    given, frame = class_columns(noise, vocabulary)
+    if sorted(map(str, true)) != sorted(map(str, given)) or not set(own) <= set(given):
+        raise DimlyError(
+            f"{where} needs one row and one column for each of {listed(dict.fromkeys(own + given))}."
+        )
+    table = numbers_of(frame.set_axis(true).loc[list(given)], where)
+    wrong = ~((table >= 0).all(axis=1) & (np.abs(table.sum(axis=1) - 1) < 0.011))
+    if wrong.any():
+        raise DimlyError(
+            f"{where}: the row of true class {shown(given[first(wrong)])} is not a distribution. "
+            "Rows are true classes and columns are given labels, so each row must sum to 1."
+        )
+    for label in own:
+        if not table[:, given.index(label)].any():
+            raise DimlyError(
+                f"{where} says that the label {shown(label)} is never given. Correct its column."
+            )
+    return given, table / table.sum(axis=1, keepdims=True)
+
+
+def candidates(
+    sets: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
+) -> Supervision:
+    """Each row's class is one of these: collections, `"a|b"` strings, or a Boolean table by class.
+
+    >>> candidates(["cat|lynx", {"dog", "wolf"}, None])
+    Supervision(3 rows; candidates: 2 rows)
+    """
+    own, codes, masks = _read_sets(sets, Vocabulary(place("candidates", name), classes))
+    return finish(
+        _class_sets("candidates", name, own, codes, masks), len(codes), pandas_index(sets), weight, loss
+    )
+
+
+def excluded(
+    sets: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
+) -> Supervision:
+    """Each row's class is none of these. The sets are written as for `candidates`."""
+    own, codes, masks = _read_sets(sets, Vocabulary(place("excluded", name), classes))
+    return finish(
+        _class_sets("excluded", name, own, codes, ~masks), len(codes), pandas_index(sets), weight, loss
+    )
+
+
+def _read_sets(sets: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...], Array, Array]:
+    if not _is_boolean_table(sets):
+        codes, answers = vocabulary.read(as_column(sets, vocabulary.where), sets=True)
+        own = vocabulary.classes(label for answer in answers for label in answer)
+        return own, codes, masks_of(answers, own)
+    own, frame = class_columns(by_row(sets, vocabulary), vocabulary)
+    cells = np.nan_to_num(numbers_of(frame, vocabulary.where))
+    wrong = ~np.isin(cells, (0, 1)).all(axis=1)
+    if wrong.any():
+        raise RowError(
+            f"{vocabulary.where}, {{row}}: a table must hold only true and false, in a column for each class. "
+            "To name classes instead, give a list with a collection for each row.",
+            first(wrong),
+        )
+    return own, np.where(cells.any(axis=1), np.arange(len(cells)), -1), cells == 1
+
+
+def _is_boolean_table(sets: Any) -> bool:
+    if isinstance(sets, pd.DataFrame):
+        return bool(sets.shape[1] > 1 or pd.api.types.is_bool_dtype(sets.dtypes.iloc[0]))
+    if isinstance(sets, list | tuple):
+        lines = all(isinstance(line, list | tuple | np.ndarray) and len(line) > 1 for line in sets)
+        return (
+            bool(sets) and lines and all(isinstance(cell, bool | np.bool_) for line in sets for cell in line)
+        )
+    return getattr(sets, "ndim", 1) == 2
+
+
+def _class_sets(kind: str, name: str | None, own: tuple[Label, ...], codes: Array, masks: Array) -> ClassSets:
+    rows = np.flatnonzero(codes >= 0)
+    return ClassSets(
+        kind=kind,
+        name=name,
+        classes=own,
+        rows=rows,
+        answer=codes[rows],
+        masks=masks,
+        allows_other_classes=kind == "excluded",
+    )
+
+
+def coarse(
+    values: Any,
+    parents: Mapping[Any, Any],
+    *,
+    name: str | None = None,
+    classes: Classes = None,
+    weight: Any = None,
+    loss: Any = None,
+) -> Supervision:
+    """Each row's parent class. `parents` maps each to its children, to any depth; the leaves are the classes.
+
+    >>> coarse(["animal", "feline"], {"animal": ["feline", "dog"], "feline": ["cat", "lynx"]})
+    Supervision(2 rows; coarse: 2 rows)
+    """
+    vocabulary = Vocabulary(place("coarse", name), classes)
+    leaves = _leaves(parents, vocabulary)
+    codes, answers = Vocabulary(vocabulary.where, None).read(as_column(values, vocabulary.where), sets=True)
+    own = vocabulary.classes(leaf for below in leaves.values() for leaf in below)
+    leaves = {label: [label] for label in own} | leaves
+    for code, answer in enumerate(answers):
+        for node in answer:
+            if node not in leaves:
+                problem = f"{shown(node)} is not in parents. {suggestion(node, leaves)}"
+                raise RowError(f"{vocabulary.where}, {{row}}: {problem}", first(codes == code))
+    masks = masks_of([[leaf for node in answer for leaf in leaves[node]] for answer in answers], own)
+    return finish(
+        _class_sets("coarse", name, own, codes, masks), len(codes), pandas_index(values), weight, loss
+    )
+
+
+def _leaves(parents: Any, vocabulary: Vocabulary) -> dict[Label, list[Label]]:
+    """The classes below each parent."""
+    where = vocabulary.where
+    children: dict[Label, list[Label]] = {}
+
+    def register(tree: Any) -> None:
+        for parent, below in tree.items():
+            members = [] if below is None else members_of(below)
+            for member in members if not isinstance(below, Mapping) else [below]:
+                if isinstance(member, Mapping):
+                    register(member)
+            names = [
+                one for member in members for one in (member if isinstance(member, Mapping) else [member])
+            ]
+            children.setdefault(as_label(parent, where), []).extend(as_label(one, where) for one in names)
+
+    def descend(node: Label, path: tuple[Label, ...]) -> list[Label]:
+        if node in path:
+            raise DimlyError(
+                f"{where}: {shown(node)} is its own ancestor. Give parents and classes distinct names."
+            )
+        if not children.get(node):
+            return [vocabulary.label(node)]
+        return [leaf for child in children[node] for leaf in descend(child, (*path, node))]
+
+    if not isinstance(parents, Mapping):
+        raise DimlyError(
+            f"{where}: parents must map each parent to its children, as in {{'pet': ['cat', 'dog']}}."
+        )
+    register(parents)
+    return {node: descend(node, ()) for node in children}
+
+
+def positives(
+    flags: Any,
+    *,
+    positive: Any = True,
+    negative: Any = False,
+    prior: float | None = None,
+    name: str | None = None,
+    classes: Classes = None,
+    weight: Any = None,
+    loss: Any = None,
+) -> Supervision:
+    """A random sample of the positive rows is flagged; the other rows may be of any class.
+
+    `prior` is the share of rows that are positive. Without it or other labels, that share is not
+    determined. `positive` and `negative` name the classes; `negative=None` names only the first.
+    """
+    vocabulary = Vocabulary(place("positives", name), classes)
+    where = vocabulary.where
+    yes, no = outcome_classes(positive, negative, vocabulary)
+    marks = read_flags(as_column(flags, where), where, yes, no)
+    rows = np.flatnonzero(~np.isnan(marks))
+    flagged = marks[rows] == 1
+    if flagged.all() or not flagged.any():
+        raise DimlyError(
+            f"{where}: {flagged.sum()} of {len(rows)} rows are flagged. Mark some True and the rest False."
+        )
+    if prior is not None and not (isinstance(prior, Real) and flagged.mean() - 1e-12 <= prior < 1):
+        raise DimlyError(
+            f"{where}: prior={shown(prior)}, but {flagged.mean():.4g} of the rows are flagged already. "
+            "Give the share of all rows that are positive: at least that, and below 1."
+        )
+    source = Positives(
+        kind="positives",
+        name=name,
+        classes=vocabulary.classes([yes] if no is None else [yes, no]),
+        rows=rows,
+        flagged=flagged,
+        positive=yes,
+        prior=None if prior is None else float(prior),
+        rate=None if prior is None else min(float(flagged.mean() / prior), 1.0),
+    )
+    return finish(source, len(marks), pandas_index(flags), weight, loss)
+
+
+def outcome_classes(positive: Any, negative: Any, vocabulary: Vocabulary) -> tuple[Label, Label | None]:
+    """The classes of a yes-or-no source. Beside a named positive class, the default `False` names none."""
+    yes = vocabulary.label(positive)
+    if negative is None or (negative is False and not isinstance(yes, bool)):
+        return yes, None
+    no = vocabulary.label(negative)
+    if no == yes:
+        raise DimlyError(
+            f"{vocabulary.where}: positive and negative are both {shown(yes)}. Name two classes."
+        )
+    return yes, no
+
+
+def unlabelled(
+    mask: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
+) -> Supervision:
+    """Nothing about these rows' classes; it sets the weight or loss with which their entropy counts."""
+    vocabulary = Vocabulary(place("unlabelled", name), classes)
+    marks = read_flags(as_column(mask, vocabulary.where), vocabulary.where)
+    source = Unlabelled(
+        kind="unlabelled", name=name, classes=vocabulary.classes([]), rows=np.flatnonzero(marks == 1)
+    )
+    return finish(source, len(marks), pandas_index(mask), weight, loss)

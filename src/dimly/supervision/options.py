@@ -1,0 +1,80 @@
+"""The keywords that every constructor takes, and others with one value or one for each statement."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Array, first
+from dimly.errors import DimlyError, shown
+from dimly.simplex.losses import ProperLoss, as_loss
+from dimly.supervision.core import Supervision
+from dimly.supervision.inputs import as_column, by_group, common_index, pandas_index
+from dimly.supervision.source import Source
+
+
+def place(kind: str, name: str | None) -> str:
+    """How messages name a source that is still being built."""
+    if not isinstance(name, str | None):
+        raise DimlyError(f"{kind}: name={shown(name)} must be text.")
+    return Source(kind=kind, name=name).where
+
+
+def finish(
+    source: Source, n_rows: int | None, index: Any, weight: Any, loss: Any, entries: Any = None
+) -> Supervision:
+    """The supervision of one source, with its weights and losses.
+
+    `entries` are the ids of the user's table, where that had lines that say nothing.
+    """
+    for option, value in (("weight", weight), ("loss", loss)):
+        if source.rows is not None and isinstance(value, pd.Series) and len(value) == n_rows:
+            index = common_index(index, pandas_index(value), f"{source.where} and its {option}")
+    if weight is not None:
+        source = replace(source, weight=numbers_for(source, "weight", weight, n_rows, entries))
+    if loss is not None:
+        losses = _for_statements(source, "loss", loss, n_rows, entries)
+        source = replace(source, loss=np.array([as_loss(one) for one in losses], dtype=object))
+    return Supervision((source,), n_rows, index)
+
+
+def numbers_for(
+    source: Source, option: str, value: Any, n_rows: int | None, entries: Any = None, most: float = np.inf
+) -> Array:
+    """A number from 0 to `most` for each statement."""
+    values = _for_statements(source, option, value, n_rows, entries)
+    numbers = np.array(pd.to_numeric(values, errors="coerce"), dtype=float)
+    wrong = ~(np.isfinite(numbers) & (numbers >= 0) & (numbers <= most))
+    if wrong.any():
+        span = "0 or more" if most == np.inf else f"from 0 to {most:g}"
+        raise source.refusal(
+            first(wrong), f"{option} is {shown(values[first(wrong)])}. Give a number, {span}."
+        )
+    return numbers
+
+
+def _for_statements(source: Source, option: str, value: Any, n_rows: int | None, entries: Any) -> Array:
+    where = f"{source.where}: {option}"
+    if isinstance(value, str | ProperLoss) or np.isscalar(value):
+        return np.full(len(source), value, dtype=object if isinstance(value, str | ProperLoss) else None)
+    if source.groups is not None and isinstance(value, Mapping | pd.Series):
+        table = by_group(value, where)
+        positions = table.index.get_indexer(source.groups.ids)
+        if (positions < 0).any():
+            raise source.refusal(first(positions < 0), f"{option} has no value for this group. Add one.")
+        return np.asarray(table.to_numpy()[positions])
+    values: Array = as_column(value, where).to_numpy()
+    if source.rows is not None and len(values) == n_rows:
+        return values[source.rows]
+    if source.groups is not None and entries is not None and len(values) == len(entries):
+        return np.asarray(values[entries.get_indexer(source.groups.ids)])
+    if len(values) != len(source):
+        each = (
+            f"each of the {n_rows:,} rows"
+            if source.rows is not None
+            else f"each of {len(source):,} statements"
+        )
+        raise DimlyError(f"{where} has {len(values):,} values. Give one value, or one for {each}.")
+    return values
