@@ -1,0 +1,199 @@
+"""`WeakClassifier`: one classifier for every degree of supervision."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+
+from dimly import progress
+from dimly.arrays import Array, log_softmax, softmax
+from dimly.errors import DimlyError, check_choice, warn
+from dimly.estimators.base import WeakEstimator, training_table
+from dimly.estimators.learnt import LearntSources
+from dimly.estimators.scoring import accuracy, log_likelihood
+from dimly.fitting import procedure
+from dimly.fitting.recipes import MODELS, Settings
+from dimly.models.encoder import Encoder
+from dimly.objective.presence import log_complement
+from dimly.parallel import single_threaded_blas
+from dimly.simplex.losses import ProperLoss
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import Evidence, as_supervision, resolve
+from dimly.supervision.groups import Groups, as_groups
+from dimly.supervision.inputs import common_index, pandas_index
+
+
+class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
+    """A classifier that learns from whatever is known about the labels.
+
+    It minimises the weighted sum of the statements' losses plus `alpha * |w|² / 2`, on columns
+    that are divided by their range (García-García and Williamson, *Degrees of supervision*).
+
+    Parameters
+    ----------
+    model : "auto", "linear", "kernel", "graph", "laplacian", "mixture" or "trees"
+        "auto" compares several on held-out evidence, and averages them where that is better.
+    principle : "auto", "likelihood" or "min_entropy"
+        How probable the evidence is, or the paper's eq. 24. "auto" is the first under log loss.
+    loss : "log", "brier", "spherical" or a `dimly.losses.ProperLoss`
+    alpha : "auto" or a number
+        The penalty; "auto" chooses it on held-out evidence.
+    random_state : int
+    unlabelled : "auto", "ignore", "anneal" or "entropy"
+        What rows in no statement do under the likelihood. "anneal" gives them the paper's loss, and
+        "entropy" its upper bound. "auto" anneals where the balance or held-out evidence supports it.
+    covariance : "full", "tied", "diagonal", "spherical" or "tied_spherical"
+        For `model="mixture"`.
+    max_iter : int
+        The most iterations at each temperature.
+    verbose : bool
+        Print progress on standard error.
+
+    Attributes
+    ----------
+    classes_ : the sorted classes, which every array's columns follow
+    posterior_ : the training rows' probabilities, given their own evidence too
+    probabilities_ : the training rows' probabilities from the features alone
+    channels_ : by source, a table of how each true class is reported
+    model_, alpha_, principle_, dependence_ : what was chosen
+    converged_, n_iter_, objective_ : how the leading model's fit ended
+    notes_ : the fit's warnings
+
+    Examples
+    --------
+    >>> import dimly
+    >>> y = dimly.candidates(["cat|lynx", "cat", None, "dog|lynx", "dog", None])
+    >>> model = dimly.WeakClassifier().fit([[0], [0.1], [0.2], [5], [5.1], [5.2]], y)
+    >>> model.predict([[0.3], [4.9]]).tolist()
+    ['cat', 'dog']
+    """
+
+    _saved = (*WeakEstimator._saved, "classes_", "posterior_", "notes_", "_learnt")
+
+    def __init__(
+        self,
+        model: str = "auto",
+        principle: str = "auto",
+        loss: str | ProperLoss = "log",
+        alpha: float | str = "auto",
+        random_state: Any = 0,
+        *,
+        unlabelled: str = "auto",
+        covariance: str = "full",
+        max_iter: int = 2000,
+        verbose: bool = False,
+    ) -> None:
+        self.model = model
+        self.principle = principle
+        self.loss = loss
+        self.alpha = alpha
+        self.random_state = random_state
+        self.unlabelled = unlabelled
+        self.covariance = covariance
+        self.max_iter = max_iter
+        self.verbose = verbose
+
+    def _read(self, X: Any, y: Any, adjacency: Any, classes: Any = None) -> tuple[Any, Evidence, Settings]:
+        check_choice("model", self.model, MODELS)
+        check_choice("unlabelled", self.unlabelled, ("auto", "ignore", "anneal", "entropy"))
+        if y is None:
+            raise DimlyError(
+                "fit requires y to be passed, but the target y is None. With no labels, use WeakClustering."
+            )
+        if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected.",
+                DataConversionWarning,
+                stacklevel=3,
+            )
+        supervision = as_supervision(y)
+        table = training_table(X, supervision.n_rows)
+        evidence = resolve(supervision, table.shape[0], classes)
+        common_index(pandas_index(table), supervision.index, "X and y")
+        if not any(source.weights.any() for source in evidence.sources):
+            raise DimlyError("y has no statement with any weight. Label some rows, or use WeakClustering.")
+        losses = {
+            id(loss): loss for source in evidence.sources if source.loss is not None for loss in source.loss
+        }
+        return (
+            table,
+            evidence,
+            self._settings(list(losses.values()), adjacency, evidence.n_rows, self.unlabelled),
+        )
+
+    def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
+        """Learn from `y`, a `Supervision` or plain labels.
+
+        `X` is an array, a sparse matrix, a data frame, or None for no features. `adjacency` is
+        a rows-by-rows matrix of weights, for the graph models to use in place of their own.
+        """
+        table, evidence, settings = self._read(X, y, adjacency)
+        with progress.printed(self.verbose), single_threaded_blas():
+            encoder = Encoder.fit(table)
+            result = procedure.fit(encoder.for_training(table), evidence, settings)
+        self._keep(encoder, result.predictor, result.recipes, settings)
+        self.classes_ = np.array(evidence.classes)
+        self.posterior_, self.probabilities_ = result.posterior.T, softmax(result.scores).T
+        self.converged_, self.n_iter_, self.objective_ = result.converged, max(result.n_iter, 1), result.value
+        self.notes_, self._learnt = result.notes, LearntSources.of(result.evidence, result.channels)
+        for note in result.notes:
+            warn(note)
+        return self
+
+    @property
+    def channels_(self) -> dict[str, Any]:
+        return self._learnt.tables(self.classes_.tolist())
+
+    @property
+    def dependence_(self) -> float:
+        return max(self._learnt.dependences.values(), default=0.0)
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row, from its features alone."""
+        likeliest = self._scores(X).argmax(axis=0)
+        return np.asarray(self.classes_[likeliest])
+
+    def predict_presence(self, X: Any, groups: Any) -> Any:
+        """The probability that each group holds each class: a table by group and class."""
+        scores, groups = self._scores_and_groups(X, groups)
+        log_absent = groups.membership @ log_complement(log_softmax(scores))[0].T
+        exponent = np.maximum(groups.sizes, 1)[:, None] ** -self.dependence_
+        return pd.DataFrame(-np.expm1(log_absent * exponent), groups.ids.rename("group"), self.classes_)
+
+    def predict_shares(self, X: Any, groups: Any) -> Any:
+        """Each group's expected class shares: a table by group and class."""
+        scores, groups = self._scores_and_groups(X, groups)
+        self._check_shares_have_meaning()
+        groups = groups.named(groups.ids, "predict_shares")
+        shares = groups.membership @ softmax(scores).T / groups.sizes[:, None]
+        return pd.DataFrame(shares, groups.ids.rename("group"), self.classes_)
+
+    def _check_shares_have_meaning(self) -> None:
+        if self.dependence_ > 0:
+            raise DimlyError(
+                f"With dependence={self.dependence_:g} the rows' outputs only rank them, so they give no prevalence. "
+                "Use predict_presence, or fit with dependence=0."
+            )
+
+    def _scores_and_groups(self, X: Any, groups: Any) -> tuple[Array, Groups]:
+        groups, index = as_groups(groups, "groups")
+        scores = self._scores(np.zeros((groups.n_rows, 0)) if X is None else X)
+        if scores.shape[1] != groups.n_rows:
+            raise DimlyError(
+                f"X has {scores.shape[1]:,} rows, but groups has {groups.n_rows:,}. Give each row an id."
+            )
+        common_index(pandas_index(X), index, "X and groups")
+        return scores, groups
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy on the labelled rows for plain labels, and `log_likelihood` for a `Supervision`."""
+        if not isinstance(y, Supervision):
+            return accuracy(self, X, y, sample_weight)
+        if sample_weight is not None:
+            raise DimlyError(
+                "sample_weight is for plain labels. Give each source of a Supervision its weight=."
+            )
+        return log_likelihood(self, X, y)

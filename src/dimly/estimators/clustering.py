@@ -1,0 +1,139 @@
+"""`WeakClustering`: the end of the continuum where no row has a label."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from dimly import progress
+from dimly.arrays import Array, softmax
+from dimly.errors import DimlyError, check_choice, shown, warn
+from dimly.estimators.base import WeakEstimator, training_table, whole_number
+from dimly.fitting.clustering import cluster
+from dimly.models.encoder import Encoder
+from dimly.parallel import single_threaded_blas
+from dimly.simplex.losses import ProperLoss
+from dimly.simplex.sets import Box
+from dimly.supervision.evidence import Evidence, resolve
+from dimly.supervision.of_shares import balance
+
+
+class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
+    """Clustering as the easiest classification problem that the data can pose.
+
+    It lowers every row's entropy (eq. 23) under a smooth model, while a heavy balance keeps the
+    clusters' shares near those asked for.
+
+    Parameters
+    ----------
+    n_clusters : int
+    balance : "uniform", shares, bounds or None
+        A share or a pair `(lower, upper)` for each cluster, as a list or as a mapping from 0, 1, ...;
+        or a `Box`. Only a mixture can do without.
+    model : "graph", "linear", "kernel", "laplacian" or "mixture"
+    principle : "auto", "likelihood" or "min_entropy"
+        "min_entropy" anneals all the way to eq. 24; for a mixture it is CML, and the others are ML.
+    n_init : int
+        Restarts, of which the one with the lowest objective is kept.
+    init : array, optional
+        A cluster for each row to start from, instead.
+
+    The other parameters are `WeakClassifier`'s. `labels_` holds the training rows' clusters.
+    """
+
+    _saved = (*WeakEstimator._saved, "labels_")
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        balance: Any = "uniform",
+        model: str = "graph",
+        *,
+        principle: str = "auto",
+        loss: str | ProperLoss = "log",
+        alpha: float | str = "auto",
+        covariance: str = "full",
+        n_init: int = 10,
+        init: Any = None,
+        max_iter: int = 2000,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.balance = balance
+        self.model = model
+        self.principle = principle
+        self.loss = loss
+        self.alpha = alpha
+        self.covariance = covariance
+        self.n_init = n_init
+        self.init = init
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, *, adjacency: Any = None) -> Self:
+        """Cluster the rows of X. With `adjacency`, a rows-by-rows matrix of weights, X may be None."""
+        if isinstance(self.model, str) and self.model == "trees":
+            raise DimlyError(
+                "model='trees' cannot do clustering: with no labels, no split is better. Use 'graph'."
+            )
+        check_choice("model", self.model, ("graph", "linear", "kernel", "laplacian", "mixture"))
+        table = training_table(X, None if adjacency is None else np.shape(adjacency)[0])
+        n_rows, n_clusters = table.shape[0], whole_number("n_clusters", self.n_clusters, 1)
+        if n_rows < max(n_clusters, 2):
+            raise DimlyError(
+                f"X has n_samples={n_rows}, too few for n_clusters={n_clusters}. Ask for fewer clusters."
+            )
+        settings = self._settings([], adjacency, n_rows)
+        evidence, n_init = self._evidence(n_rows, n_clusters), whole_number("n_init", self.n_init, 1)
+        with progress.printed(self.verbose), single_threaded_blas():
+            encoder = Encoder.fit(table)
+            fitter, recipe = cluster(
+                encoder.for_training(table), evidence, settings, n_init, self._start(n_rows)
+            )
+        self._keep(encoder, fitter.predictor(), [recipe], settings)
+        scores = fitter.scores()
+        self.probabilities_, self.labels_ = softmax(scores).T, scores.argmax(axis=0)
+        self.converged_, self.n_iter_, self.objective_ = fitter.converged, max(fitter.n_iter, 1), fitter.value
+        found = len(np.unique(self.labels_))
+        if found < n_clusters:
+            warn(
+                f"Only {found} of the {n_clusters} clusters have rows. Ask for fewer clusters, or lower alpha."
+            )
+        if not self.converged_:
+            warn(f"The clustering has not converged in max_iter={self.max_iter} iterations. Raise max_iter.")
+        return self
+
+    def _evidence(self, n_rows: int, n_clusters: int) -> Evidence:
+        shares, clusters = self.balance, tuple(range(n_clusters))
+        if shares is None:
+            return Evidence(n_rows, clusters, ())
+        if isinstance(shares, str):
+            check_choice("balance", shares, ["uniform"])
+            shares = [1 / n_clusters] * n_clusters
+        elif isinstance(shares, Box):
+            shares = list(zip(shares.lower, shares.upper, strict=True))
+        if not isinstance(shares, Mapping):
+            if not hasattr(shares, "__len__") or len(shares) != n_clusters:
+                raise DimlyError(
+                    f"balance={shown(self.balance)}. Give a share or a pair for each of {n_clusters} clusters."
+                )
+            shares = dict(enumerate(shares))
+        y = balance(shares, classes=clusters)
+        return resolve(y, n_rows) if n_clusters > 1 else Evidence(n_rows, clusters, tuple(y.named_sources()))
+
+    def _start(self, n_rows: int) -> Array | None:
+        if self.init is None:
+            return None
+        start = np.asarray(self.init)
+        if start.shape != (n_rows,) or not np.isin(start, range(self.n_clusters)).all():
+            raise DimlyError(
+                f"init must give each of the {n_rows:,} rows a cluster from 0 to {self.n_clusters - 1}."
+            )
+        return start.astype(int)
+
+    def predict(self, X: Any) -> Array:
+        """The cluster of each row. It does not depend on the other rows that are given with it."""
+        return np.asarray(self._scores(X).argmax(axis=0))

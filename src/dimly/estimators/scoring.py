@@ -1,0 +1,112 @@
+"""Measures of a model against evidence."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from dimly.arrays import Array, first, safe_log
+from dimly.errors import DimlyError, RowError, listed
+from dimly.estimators.base import WeakEstimator
+from dimly.estimators.learnt import LearntSources
+from dimly.objective.compiled import Objective
+from dimly.objective.copies import without_copies
+from dimly.objective.inference import statement_losses
+from dimly.objective.paper_reading import class_masks, mean_information
+from dimly.simplex.losses import ProperLoss, as_loss
+from dimly.supervision.classes import Vocabulary
+from dimly.supervision.evidence import as_supervision, classes_of, resolve
+from dimly.supervision.inputs import as_column, common_index, numbers_of, pandas_index
+
+
+def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> float:
+    """Eq. 24: the mean over statements of `min over p in P of H(p, m)`, with m the bag's mean probabilities.
+
+    The mean is weighted only where weights were given. A row in no statement but a balance counts
+    as a statement that allows everything. Columns follow the sorted classes, or match by name.
+
+    >>> import dimly
+    >>> round(dimly.information([[0.5, 0.3, 0.2]], dimly.candidates(["b|c"], classes=["a", "b", "c"])), 3)
+    1.204
+    """
+    y = as_supervision(y)
+    if np.ndim(probabilities) != 2:
+        raise DimlyError("probabilities must be a table with a row for each row and a column for each class.")
+    table = pd.DataFrame(probabilities)
+    eta, classes = numbers_of(table, "probabilities"), list(classes_of(y))
+    if not isinstance(table.columns, pd.RangeIndex):
+        vocabulary = Vocabulary("probabilities", None)
+        names = [vocabulary.label(name) for name in table.columns]
+        classes = list(vocabulary.classes(names))
+        eta = eta[:, [names.index(label) for label in classes]]
+    elif len(classes) != eta.shape[1]:
+        if any(type(label) is not int or not 0 <= label < eta.shape[1] for label in classes):
+            raise DimlyError(
+                f"probabilities has {eta.shape[1]} columns, but y names the classes {listed(classes)}. "
+                "Declare them all with classes=[...], or name the columns."
+            )
+        classes = list(range(eta.shape[1]))
+    wrong = ~((eta >= 0).all(axis=1) & (np.abs(eta.sum(axis=1) - 1) < 1e-4))
+    if wrong.any():
+        raise RowError(
+            "probabilities, {row}: they must be non-negative and sum to 1. Normalise them.", first(wrong)
+        )
+    common_index(pandas_index(probabilities), y.index, "probabilities and y")
+    return mean_information(eta, resolve(y, len(eta), classes), as_loss(loss))
+
+
+def log_likelihood(model: Any, X: Any, y: Any) -> float:
+    """The mean log-likelihood of the evidence `y`: a score that needs no true label. Higher is better.
+
+    It is usable as `scoring=`, with any classifier or pipeline that has `predict_proba`. All that
+    is said of one row is one statement. Channels stay as they were fitted, a balance is left out, and
+    statements with no likelihood score minus their divergence from the allowed set.
+    """
+    y, last = as_supervision(y), final_estimator(model)
+    X = np.zeros((len(y), 0)) if X is None else X
+    scores = (
+        model._scores(X)
+        if isinstance(model, WeakEstimator)
+        else safe_log(np.asarray(model.predict_proba(X))).T
+    )
+    vocabulary = Vocabulary("the model's classes", None)
+    classes = [vocabulary.label(label) for label in model.classes_]
+    evidence = resolve(y, scores.shape[1], classes)
+    common_index(pandas_index(X), y.index, "X and y")
+    evidence = without_copies(evidence.with_sources(evidence.observed))[0]
+    if not any(source.weights.any() for source in evidence.sources):
+        raise DimlyError(
+            "y has no statement to score. Split with cv=dimly.EvidenceKFold(), which shares them out."
+        )
+    evidence, channels = getattr(last, "_learnt", LearntSources({}, {}, {})).applied_to(evidence)
+    return -statement_losses(Objective(evidence, channels=channels), scores).mean
+
+
+def final_estimator(model: Any) -> Any:
+    """The classifier at the end of a pipeline or a search."""
+    while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
+        model = model[-1] if isinstance(model, Pipeline) else model.best_estimator_
+    return model
+
+
+def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    """Accuracy on the rows that have a label."""
+    supervision, predicted = as_supervision(y), model.predict(X)
+    known = Vocabulary("y and the model", None).classes([*classes_of(supervision), *model.classes_.tolist()])
+    source = resolve(supervision, len(predicted), known).sources[0]
+    common_index(pandas_index(X), supervision.index, "X and y")
+    masks = class_masks(source)
+    if masks is None or not len(source):
+        raise DimlyError(
+            "y has no labelled row to score. Split with cv=dimly.EvidenceKFold(), which shares them out."
+        )
+    weights: Array | None = None
+    if sample_weight is not None:
+        weights = as_column(sample_weight, "sample_weight").to_numpy(dtype=float)
+        if len(weights) != len(predicted):
+            raise DimlyError(
+                f"sample_weight has {len(weights):,} values for {len(predicted):,} rows. Give one each."
+            )
+        weights = weights[source.rows]
+    return float(np.average(np.array(known)[masks.argmax(axis=1)] == predicted[source.rows], weights=weights))

@@ -1,0 +1,78 @@
+"""Cross-validation that keeps groups whole."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import _safe_indexing
+
+from dimly.arrays import Array
+from dimly.errors import DimlyError
+from dimly.estimators.base import training_table, whole_number
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import as_supervision, classes_of
+from dimly.supervision.groups import as_groups
+from dimly.supervision.inputs import common_index, pandas_index
+from dimly.supervision.source import Source
+from dimly.supervision.splitting import deal, linked_rows, strata
+
+
+class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
+    """K folds of rows that never cut a group, and that share each source's statements out evenly.
+
+    Rows that overlapping groups tie together stay together, as do rows with one of scikit-learn's `groups`.
+    """
+
+    def __init__(self, n_splits: int = 5, *, shuffle: bool = True, random_state: int | None = 0) -> None:
+        self.n_splits = whole_number("n_splits", n_splits, 2)
+        self.shuffle, self.random_state = shuffle, random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """The training rows and the test rows of each fold."""
+        if y is None:
+            raise DimlyError("EvidenceKFold splits by the evidence, so it needs y.")
+        y = as_supervision(y)
+        n_rows = len(y) if X is None else X.shape[0] if hasattr(X, "shape") else len(X)
+        ties = [] if groups is None else [Source(kind="groups", groups=as_groups(groups, "EvidenceKFold")[0])]
+        if y.n_rows not in (None, n_rows) or any(tie.membership(n_rows).shape[1] != n_rows for tie in ties):
+            raise DimlyError(
+                f"X has {n_rows:,} rows, but y or groups does not. Give them a value for each row."
+            )
+        linked = linked_rows([*y.sources, *ties], n_rows)
+        stratum = strata(y.sources, linked)
+        if np.count_nonzero(stratum) < self.n_splits:
+            raise DimlyError(
+                f"The evidence falls into only {np.count_nonzero(stratum)} parts that share no group, too few for "
+                f"n_splits={self.n_splits}. Use fewer splits, or alpha='auto', which holds out statements instead."
+            )
+        folds = deal(
+            stratum, self.n_splits, np.random.default_rng(self.random_state) if self.shuffle else None
+        )[linked]
+        for fold in range(self.n_splits):
+            yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+
+
+def cross_val_predict(model: Any, X: Any, y: Any, *, cv: Any = 5) -> Array:
+    """Out-of-fold probabilities, with a column for each class of the whole of `y`, in sorted order.
+
+    `cv` is a number of `EvidenceKFold` folds, a splitter, or pairs of training and test rows.
+    """
+    y = as_supervision(y)
+    table = training_table(X, y.n_rows)
+    common_index(pandas_index(table), y.index, "X and y")
+    y = replace(y, n_rows=table.shape[0]) if y.n_rows is None else y
+    splitter = EvidenceKFold(cv) if isinstance(cv, int) else cv
+    result, times = np.zeros((table.shape[0], len(classes_of(y)))), np.zeros(table.shape[0], dtype=int)
+    for train, test in splitter.split(table, y) if hasattr(splitter, "split") else splitter:
+        part: Supervision = y[train]
+        fitted = clone(model).fit(None if X is None else _safe_indexing(table, train), part)
+        result[test], times[test] = fitted.predict_proba(_safe_indexing(table, test)), times[test] + 1
+    if np.any(times != 1):
+        raise DimlyError("cv must hold every row out exactly once. Use dimly.EvidenceKFold.")
+    return result

@@ -1,0 +1,1 @@
+"""Tables and label exports in, result tables out."""

@@ -1,0 +1,1 @@
+"""Annealing, channel updates, and the choice of model and penalty."""

@@ -1,0 +1,83 @@
+"""Held-out likelihood: the measure that needs no true label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.fitting.recipes import Recipe
+from dimly.objective.channels import Channels
+from dimly.objective.compiled import Objective, Reading
+from dimly.objective.inference import Losses, statement_losses
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.splitting import StatementFolds
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A recipe's held-out scores in each fold that was tried, and the loss of each unit."""
+
+    recipe: Recipe
+    scores: list[Array]
+    losses: Array
+
+    @property
+    def total(self) -> float:
+        return float(self.losses.sum())
+
+
+class HeldOut:
+    """Folds of statements, with frozen channels. Scores are given for each fold's `rows` only."""
+
+    def __init__(
+        self, evidence: Evidence, reading: Reading, channels: Channels, n_folds: int, rng: np.random.Generator
+    ) -> None:
+        self.evidence, self.reading, self.channels = evidence, reading, channels
+        self.folds = StatementFolds(evidence, n_folds, rng)
+        self.n_folds, self.n_units = self.folds.n_folds, self.folds.n_units
+        self._training: dict[int, Objective] = {}
+        self._testing: dict[int, Objective] = {}
+
+    def training(self, fold: int) -> Objective:
+        if fold not in self._training:
+            self._training[fold] = Objective(self.folds.split(fold)[0], self.reading, self.channels)
+        return self._training[fold]
+
+    def testing(self, fold: int) -> Objective:
+        if fold not in self._testing:
+            self._testing[fold] = Objective(self.folds.split(fold)[1], channels=self.channels)
+        return self._testing[fold]
+
+    def rows(self, fold: int) -> Array:
+        return self.testing(fold).rows
+
+    def padded(self, fold: int, scores: Array) -> Array:
+        """The scores in an array for all rows."""
+        full = np.zeros((len(scores), self.evidence.n_rows))
+        full[:, self.rows(fold)] = scores
+        return full
+
+    def losses(self, fold: int, scores: Array) -> Losses:
+        return statement_losses(self.testing(fold), self.padded(fold, scores))
+
+    def unit_losses(self, scores: Sequence[Array]) -> Array:
+        """The weighted loss of each unit, from the scores of the first few folds; 0 in the other folds."""
+        total, unit_of_row = np.zeros(self.n_units), np.zeros(self.evidence.n_rows, dtype=int)
+        for source in self.evidence.observed:
+            if source.rows is not None:
+                unit_of_row[source.rows] = self.folds.unit_of[source.name]
+        for fold, fold_scores in enumerate(scores):
+            losses = self.losses(fold, fold_scores)
+            total += np.bincount(unit_of_row, losses.of_rows * losses.row_weights, minlength=self.n_units)
+            for name, values in losses.of_groups.items():
+                units = self.folds.unit_of[name]
+                units = units[self.folds.fold_of_unit[units] == fold]
+                total += np.bincount(units, values * losses.group_weights[name], minlength=self.n_units)
+        return total
+
+
+def excess(losses: Array, reference: Array) -> tuple[float, float]:
+    """How much larger one model's total loss is than another's, and the standard error of that."""
+    gaps = losses - reference
+    return float(gaps.sum()), float(gaps.std() * np.sqrt(len(gaps)))

@@ -1,0 +1,142 @@
+"""Choosing models and their strengths by the likelihood of held-out statements."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.fitting.blending import blend, rescaled
+from dimly.fitting.heldout import HeldOut, Trial, excess
+from dimly.fitting.recipes import Learners, Recipe, Settings
+from dimly.fitting.training import ROUGH, anneal, bring_in_unlabelled, temperatures, train, unlabelled_rows
+from dimly.models.base import Effort, Fitter
+from dimly.parallel import thread_map
+from dimly.progress import logger
+from dimly.supervision.evidence import Evidence
+
+# A model must keep up with the best on this many folds to be tried on the rest.
+_QUALIFYING_FOLDS = 2
+
+
+class Selection:
+    def __init__(self, learners: Learners, held_out: HeldOut) -> None:
+        self.learners, self.held_out, self.settings = learners, held_out, learners.settings
+        self.effort = Effort(min(self.settings.max_iter, 200), ROUGH)
+        # Threads only get in each other's way on small problems.
+        self._threaded = learners.X.shape[0] * learners.n_classes >= 3000
+        self.trials: list[Trial] = []
+
+    def _walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
+        """Move each fold's fitter on to the recipe's strength. Returns the held-out scores."""
+        learner = self.learners[recipe]
+
+        def step(fold: int) -> Array:
+            objective = self.held_out.training(fold)
+            if fold not in fitters or objective.reading.principle == "min_entropy":
+                fitters[fold] = train(learner, objective, recipe.strength, self.effort)
+            else:
+                anneal(fitters[fold], recipe.strength, temperatures(objective)[-1:], self.effort)
+            fitter = fitters[fold]
+            if recipe.annealed:
+                upper_bound = self.settings.unlabelled == "entropy"
+                fitter = bring_in_unlabelled(learner, fitter, recipe.strength, self.effort, upper_bound)
+            return fitter.scores(self.held_out.rows(fold))
+
+        return thread_map(step, folds, self._threaded)
+
+    def trial(self, recipe: Recipe) -> Trial:
+        scores = self._walk(recipe, {}, range(self.held_out.n_folds))
+        return Trial(recipe, scores, self.held_out.unit_losses(scores))
+
+    def explore(self, recipe: Recipe, rival: Trial | None = None) -> Trial | None:
+        """The best strength along a model's path, or None if it falls clearly behind `rival` early on."""
+        logger.info(f"Trying the {recipe.model} model on held-out evidence")
+        n_folds = self.held_out.n_folds
+        first, rest = range(min(_QUALIFYING_FOLDS, n_folds)), range(min(_QUALIFYING_FOLDS, n_folds), n_folds)
+        early: dict[int, Fitter] = {}
+        path: list[Trial] = []
+        strengths = self.learners.strengths(recipe)
+
+        def extend() -> None:
+            step = replace(recipe, strength=strengths[len(path)])
+            scores = self._walk(step, early, first)
+            path.append(Trial(step, scores, self.held_out.unit_losses(scores)))
+
+        while len(path) < len(strengths) and not self._past_the_best(path):
+            extend()
+        if rival is not None:
+            tried = self.held_out.folds.fold_of_unit < len(first)
+            gap, error = excess(min(path, key=lambda trial: trial.total).losses[tried], rival.losses[tried])
+            if gap > 2.5 * error:
+                return None
+        late: dict[int, Fitter] = {}
+        whole: list[Trial] = []
+        while len(whole) < len(strengths) and not self._past_the_best(whole):
+            if len(whole) == len(path):
+                extend()
+            step = path[len(whole)]
+            scores = step.scores + self._walk(step.recipe, late, rest)
+            whole.append(Trial(step.recipe, scores, self.held_out.unit_losses(scores)))
+        self.trials += whole
+        return smoothest_nearly_best(whole)
+
+    @staticmethod
+    def _past_the_best(path: list[Trial]) -> bool:
+        if len(path) < 3:
+            return False
+        totals = [trial.total for trial in path]
+        best = int(np.argmin(totals))
+        gap, error = excess(path[-1].losses, path[best].losses)
+        levelled = totals[0] - totals[-1] > 1 and 0 <= totals[-2] - totals[-1] < 1e-3 * (
+            totals[0] - totals[-1]
+        )
+        return (best < len(path) - 1 and (gap > error or best < len(path) - 2)) or levelled
+
+    def finalists(self) -> list[Trial]:
+        """The best trial of each model that is in the running."""
+        finalists: list[Trial] = []
+        for recipe in self.learners.candidates(self.held_out.evidence):
+            trial = self.explore(recipe, min(finalists, key=lambda trial: trial.total, default=None))
+            if trial is None:
+                self.learners.release(recipe)
+            else:
+                finalists.append(trial)
+        return finalists
+
+    def with_unlabelled(self, plain: Trial) -> Trial:
+        """The annealed form of a trial, if the balance is known and the evidence does not object, or it favours it."""
+        evidence = self.held_out.evidence
+        if not self.learners[plain.recipe].refits:
+            return plain
+        logger.info(f"Trying the unlabelled rows with the {plain.recipe.model} model")
+        annealed = rescaled(self.held_out, self.trial(replace(plain.recipe, annealed=True)))
+        gap, error = excess(annealed.losses, plain.losses)
+        forced = self.settings.unlabelled != "auto"
+        return annealed if forced or gap < (2 * error if evidence.has_balance else -2 * error) else plain
+
+    def choose(self) -> tuple[list[Recipe], Trial]:
+        """The recipes to fit, heaviest first, and the held-out record of their blend."""
+        finalists = self.finalists()
+        if wants_unlabelled(self.settings, self.held_out.evidence):
+            finalists = [self.with_unlabelled(trial) for trial in finalists]
+        if self.settings.model != "auto" or self.held_out.reading.principle == "min_entropy":
+            best = min(finalists, key=lambda trial: trial.total)
+            return [best.recipe], best
+        return blend(self.held_out, finalists)
+
+
+def wants_unlabelled(settings: Settings, evidence: Evidence) -> bool:
+    """Whether unlabelled rows may be brought in after the fit. The paper's principle has them from the start."""
+    if settings.unlabelled == "ignore" or settings.reading.principle == "min_entropy":
+        return False
+    share = unlabelled_rows(evidence).mean()
+    return bool(share >= 0.2 or (share > 0 and settings.unlabelled != "auto"))
+
+
+def smoothest_nearly_best(path: list[Trial]) -> Trial:
+    best = min(path, key=lambda trial: trial.total)
+    for trial in path:
+        gap, error = excess(trial.losses, best.losses)
+        if gap <= 0.5 * error:
+            return trial
+    return best

@@ -1,0 +1,1 @@
+"""Maps from features to scores. No model knows a kind of supervision."""

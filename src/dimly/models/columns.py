@@ -1,0 +1,228 @@
+"""How each kind of column becomes numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.preprocessing import normalize
+
+from dimly.archive import stored
+from dimly.arrays import Array, Matrix, first
+from dimly.errors import DimlyError, RowError, shown
+
+_MAX_LEVELS, _MAX_TERMS = 10_000, 30_000
+_CHUNK = 1 << 15
+
+
+@stored("numbers")
+@dataclass(frozen=True)
+class Numbers:
+    """Columns divided by their range, so that units do not matter.
+
+    A gap becomes the column's mean. A column with gaps in training also gets a 0-or-1 column that marks them.
+    """
+
+    centre: Array
+    scale: Array
+    gappy: Array
+
+    @classmethod
+    def fit(cls, values: Array) -> "Numbers":
+        low, high = np.fmin.reduce(values, axis=0).astype(float), np.fmax.reduce(values, axis=0).astype(float)
+        span = np.nan_to_num(high / 2 - low / 2) * 2
+        # A range at the level of rounding is noise, which scaling would blow up.
+        varies = span > 1e-13 * np.nan_to_num(np.maximum(np.abs(low), np.abs(high)))
+        scale = np.divide(1, span, out=np.zeros_like(span), where=varies)
+        total, seen, low = np.zeros(values.shape[1]), np.zeros(values.shape[1]), np.nan_to_num(low)
+        for start in range(0, len(values), _CHUNK):
+            chunk = values[start : start + _CHUNK] - low
+            gaps = np.isnan(chunk)
+            chunk[gaps] = 0
+            total, seen = total + chunk.sum(axis=0), seen + len(chunk) - gaps.sum(axis=0)
+        return cls(
+            low + total / np.maximum(seen, 1), scale, np.flatnonzero((seen < len(values)) & (seen > 0))
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.scale) + len(self.gappy)
+
+    def transform(self, values: Array, dtype: Any) -> Array:
+        result = np.empty((len(values), self.width), dtype=dtype)
+        for start in range(0, len(values), _CHUNK // 8):
+            chunk = (values[start : start + _CHUNK // 8] - self.centre) * self.scale
+            gaps, lines = np.isnan(chunk), result[start : start + _CHUNK // 8]
+            chunk[gaps] = 0
+            lines[:, : len(self.scale)], lines[:, len(self.scale) :] = chunk, gaps[:, self.gappy]
+        return result
+
+
+@stored("sparse_numbers")
+@dataclass(frozen=True)
+class SparseNumbers:
+    """The columns of a sparse matrix that vary, divided by their range. They are not centred, so they stay sparse."""
+
+    columns: Array
+    scale: Array
+
+    @classmethod
+    def fit(cls, matrix: Matrix) -> "SparseNumbers":
+        used = np.unique(matrix.indices)
+        by_column = matrix[:, used].tocsc().astype(float)
+        span = (by_column.max(axis=0) - by_column.min(axis=0)).toarray().ravel() if len(used) else np.zeros(0)
+        return cls(used[span > 0], 1 / span[span > 0])
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    def transform(self, matrix: Matrix, dtype: Any) -> Matrix:
+        result = sparse.csr_array(matrix)[:, self.columns].astype(float)
+        result.data *= self.scale[result.indices]
+        return result.astype(dtype)
+
+
+def as_names(column: Any) -> tuple[Array, list[str]]:
+    """A code for each cell, and each code's text. A gap is the empty text, and 3.0 is "3"."""
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError as error:
+        raise DimlyError(
+            f"X, column {shown(column.name)}: a cell holds a collection. Give each cell one value."
+        ) from error
+    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    return np.where(codes < 0, len(values), codes), [*map(str, whole), ""]
+
+
+@stored("category")
+@dataclass(frozen=True)
+class Category:
+    """A 0-or-1 column for each level. A gap is a level of its own; an unseen or very rare level is all zeros."""
+
+    position: int
+    levels: list[str]
+
+    @classmethod
+    def fit(cls, position: int, column: Any) -> "Category":
+        codes, names = as_names(column)
+        counts = pd.Series(np.bincount(codes, minlength=len(names)), index=names).groupby(level=0).sum()
+        common = counts[counts >= (1 if len(counts) <= 50 else 2)].nlargest(_MAX_LEVELS)
+        return cls(position, sorted(common.index))
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    def transform(self, column: Any) -> Matrix:
+        codes, names = as_names(column)
+        level = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(names, dtype=object))[codes]
+        known = np.flatnonzero(level >= 0)
+        return sparse.csr_array((np.ones(len(known)), (known, level[known])), shape=(len(codes), self.width))
+
+
+@stored("date")
+@dataclass(frozen=True)
+class Date:
+    """Time itself, and the position in the year, the week and the day as points on circles."""
+
+    position: int
+    numbers: Numbers
+
+    @staticmethod
+    def _parts(column: Any) -> Array:
+        stamps = pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601")
+        unread = (stamps.isna() & column.notna() & (column.astype(object) != "")).to_numpy()
+        if unread.any():
+            problem = f"{shown(column.iloc[first(unread)])} is not a date. Write it as 2024-01-31."
+            raise RowError(f"X, column {shown(column.name)}, {{row}}: {problem}", first(unread))
+        days = ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(
+            dtype=float, na_value=np.nan
+        )
+        angles = 2 * np.pi * (days[:, None] / [365.2425, 7, 1] % 1)
+        return np.column_stack([days, np.sin(angles), np.cos(angles)])
+
+    @classmethod
+    def fit(cls, position: int, column: Any) -> "Date":
+        numbers = Numbers.fit(cls._parts(column))
+        scale = np.append(numbers.scale[0], np.minimum(numbers.scale[1:], 0.5))
+        return cls(position, Numbers(numbers.centre, scale, numbers.gappy[:1]))
+
+    @property
+    def width(self) -> int:
+        return self.numbers.width
+
+    def transform(self, column: Any) -> Matrix:
+        return self.numbers.transform(self._parts(column), float)
+
+
+@stored("text")
+@dataclass(frozen=True)
+class Text:
+    """TF-IDF of words and pairs of words, with rows of unit length."""
+
+    position: int
+    terms: list[str]
+    idf: Array
+
+    @staticmethod
+    def _counter(vocabulary: list[str] | None = None) -> Any:
+        return CountVectorizer(ngram_range=(1, 2), token_pattern=r"(?u)\b\w+\b", vocabulary=vocabulary)
+
+    @staticmethod
+    def _documents(column: Any) -> list[str]:
+        codes, names = as_names(column)
+        return [names[code] for code in codes]
+
+    @classmethod
+    def fit(cls, position: int, column: Any) -> "Text":
+        counter, documents = cls._counter(), cls._documents(column)
+        documents = documents[:: 1 + len(documents) // 200_000]
+        frequency = np.bincount(counter.fit_transform(documents).indices)
+        terms = counter.get_feature_names_out()
+        # A pair of words that was seen once says nothing that its words do not.
+        worth = np.flatnonzero((frequency > 1) | np.array([" " not in term for term in terms]))
+        kept = np.sort(worth[np.argsort(-frequency[worth], kind="stable")[:_MAX_TERMS]])
+        return cls(position, terms[kept].tolist(), np.log((1 + len(documents)) / (1 + frequency[kept])) + 1)
+
+    @cached_property
+    def _fitted_counter(self) -> Any:
+        return self._counter(self.terms)
+
+    @property
+    def width(self) -> int:
+        return len(self.terms)
+
+    def transform(self, column: Any) -> Matrix:
+        counts = sparse.csr_array(self._fitted_counter.transform(self._documents(column)), dtype=float)
+        counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
+        return normalize(counts)
+
+
+def kind_of(column: Any) -> str:
+    """How a data frame's column is read: "number", "date", "text" or "category"."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "category"
+    if column.dtype.kind == "c":
+        raise DimlyError(
+            f"X, column {shown(column.name)}: Complex data not supported. Split it into two columns."
+        )
+    inferred = pd.api.types.infer_dtype(column)
+    if column.dtype.kind in "biufm" or inferred in (
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "decimal",
+        "boolean",
+    ):
+        return "number"
+    if inferred in ("datetime64", "datetime", "date"):
+        return "date"
+    sample = column.iloc[:: 1 + len(column) // 5000].dropna().astype(str)
+    wordy = (
+        len(sample) > 0 and sample.str.count(r"\w+").mean() >= 2.5 and sample.str.contains(" ").mean() > 0.5
+    )
+    return "text" if wordy and sample.nunique() > min(0.3 * len(sample), 200) else "category"

@@ -1,0 +1,189 @@
+"""The encoder: any table in, a numeric matrix out. It is stored with the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from dimly.archive import stored
+from dimly.arrays import Array, Matrix, first
+from dimly.errors import DimlyError, RowError, listed, shown, warn
+from dimly.models.columns import Category, Date, Numbers, SparseNumbers, Text, kind_of
+
+# Larger matrices are held in float32, which halves their memory and doubles their speed.
+_FLOAT64_CELLS = 1_000_000
+
+
+class CellTypeError(DimlyError, TypeError):
+    """A cell that is no kind of value. scikit-learn expects a `TypeError` for it."""
+
+
+def as_table(X: Any) -> Any:
+    """X as a data frame, a two-dimensional array of numbers, or a sparse matrix."""
+    if isinstance(X, pd.Series):
+        X = X.to_frame()
+    elif hasattr(X, "to_pandas"):
+        X = X.to_pandas()
+    if sparse.issparse(X):
+        X = sparse.csr_array(X)
+    elif not isinstance(X, pd.DataFrame):
+        X = _as_array(X)
+    if X.ndim != 2:
+        raise DimlyError(
+            f"X has shape {X.shape}. Reshape your data to rows by columns, as with X.reshape(-1, 1)."
+        )
+    if not isinstance(X, pd.DataFrame) and X.dtype.kind == "c":
+        raise DimlyError("Complex data not supported. Give X the real and imaginary parts as columns.")
+    if X.shape[0] == 0:
+        raise DimlyError(f"X has no rows (shape={X.shape}). Give it at least one.")
+    if isinstance(X, pd.DataFrame) and not X.columns.is_unique:
+        raise DimlyError(
+            f"X has two columns named {shown(X.columns[first(X.columns.duplicated())])}. Rename one."
+        )
+    return X
+
+
+def _as_array(X: Any) -> Any:
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise DimlyError(
+            "The rows of X differ in length. Give every row a value, or NaN, in each column."
+        ) from error
+    if array.dtype.kind in "biufc" or array.ndim != 2:
+        return array
+    try:
+        return array.astype(float)
+    except ValueError:
+        return pd.DataFrame(np.asarray(X, dtype=object)).infer_objects()
+    except TypeError as error:
+        raise CellTypeError(
+            f"X has a cell that is not a value ({error}). Give each cell a number or text."
+        ) from error
+
+
+@stored("encoder")
+@dataclass(frozen=True)
+class Encoder:
+    """`numbers` reads the columns at `numeric`, and each of `others` reads one more column."""
+
+    n_columns: int
+    names: list[str] | None
+    numeric: Array | None
+    numbers: Numbers | SparseNumbers
+    others: list[Category | Date | Text]
+    is_sparse: bool
+
+    @classmethod
+    def fit(cls, X: Any) -> "Encoder":
+        if sparse.issparse(X):
+            return cls(X.shape[1], None, None, SparseNumbers.fit(_finite_sparse(X)), [], True)
+        if not isinstance(X, pd.DataFrame):
+            return cls(X.shape[1], None, None, Numbers.fit(_finite(X, None)), [], False)
+        kinds = [kind_of(X.iloc[:, j]) for j in range(X.shape[1])]
+        numeric = np.flatnonzero([kind == "number" for kind in kinds])
+        readers: dict[str, Any] = {"category": Category, "date": Date, "text": Text}
+        others = [readers[kind].fit(j, X.iloc[:, j]) for j, kind in enumerate(kinds) if kind != "number"]
+        for j, kind in enumerate(kinds):
+            if _looks_like_an_id(X.iloc[:, j], kind):
+                warn(
+                    f"X, column {shown(X.columns[j])} looks like an id: no two rows share a value. Leave it out."
+                )
+        levels = sum(other.width for other in others)
+        is_sparse = "text" in kinds or levels > 1000 or levels * len(X) > 100_000_000
+        names = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
+        return cls(
+            X.shape[1], names, numeric, Numbers.fit(_numbers_in(X.iloc[:, numeric])), others, is_sparse
+        )
+
+    @property
+    def width(self) -> int:
+        return self.numbers.width + sum(other.width for other in self.others)
+
+    def for_training(self, X: Any) -> Matrix:
+        """The encoded rows, in float32 where they are many."""
+        cells = X.shape[0] * self.width
+        return self.transform(X, np.float32 if cells > _FLOAT64_CELLS else float)
+
+    def transform(self, X: Any, dtype: Any = float) -> Matrix:
+        X = self._in_training_order(X)
+        if sparse.issparse(X) and isinstance(self.numbers, Numbers):
+            X = X.toarray()
+        if self.others and not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame(X)
+        if isinstance(X, pd.DataFrame):
+            values = _numbers_in(X if self.numeric is None else X.iloc[:, self.numeric])
+        else:
+            values = X if sparse.issparse(X) else _finite(X, None)
+        if isinstance(self.numbers, SparseNumbers):
+            values = _finite_sparse(sparse.csr_array(values))
+        parts = [self.numbers.transform(values, dtype)]
+        parts += [other.transform(X.iloc[:, other.position]).astype(dtype) for other in self.others]
+        if len(parts) == 1:
+            return parts[0]
+        if self.is_sparse:
+            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+        return np.hstack([part.toarray() if sparse.issparse(part) else part for part in parts])
+
+    def _in_training_order(self, X: Any) -> Any:
+        if self.n_columns == 0:
+            return np.zeros((X.shape[0], 0))
+        if self.names is not None and isinstance(X, pd.DataFrame):
+            absent = [name for name in self.names if name not in X.columns]
+            if absent:
+                raise DimlyError(
+                    f"X lacks the columns {listed(absent)}, which the model was fitted on. Add them."
+                )
+            return X[self.names]
+        if X.shape[1] != self.n_columns:
+            raise DimlyError(
+                f"X has {X.shape[1]} features, but the model is expecting {self.n_columns} features as input. "
+                "Give it the columns that it was fitted on."
+            )
+        return X
+
+
+def _looks_like_an_id(column: Any, kind: str) -> bool:
+    if len(column) < 30 or not (kind == "category" or column.dtype.kind in "iu") or not column.is_unique:
+        return False
+    return kind == "category" or column.max() - column.min() < 2 * len(column)
+
+
+def _numbers_in(frame: Any) -> Array:
+    odd = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
+    if odd:
+        frame = frame.copy(deep=False)
+    for name in odd:
+        cells = (
+            frame[name].dt.total_seconds() if frame[name].dtype.kind == "m" else frame[name].astype(object)
+        )
+        frame[name] = pd.to_numeric(cells, errors="coerce")
+        unread = (frame[name].isna() & cells.notna() & (cells != "")).to_numpy()
+        if unread.any():
+            problem = f"{shown(cells.iloc[first(unread)])} is not a number, as this column was in training. Correct it."
+            raise RowError(f"X, column {shown(name)}, {{row}}: {problem}", first(unread))
+    single = len(frame.columns) > 0 and all(dtype == np.float32 for dtype in frame.dtypes)
+    return _finite(frame.to_numpy(dtype=np.float32 if single else float, na_value=np.nan), frame.columns)
+
+
+def _finite(values: Array, names: Any) -> Array:
+    if values.dtype.kind == "f" and values.size:
+        extremes = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+        if np.isinf(extremes).any():
+            row, column = np.argwhere(np.isinf(values))[0]
+            place = f"X, column {shown(column if names is None else names[column])}, {{row}}"
+            raise RowError(f"{place}: the value is infinite. Use a finite number, or NaN for a gap.", row)
+    return values
+
+
+def _finite_sparse(matrix: Matrix) -> Matrix:
+    wrong = ~np.isfinite(matrix.data)
+    if wrong.any():
+        row = np.searchsorted(matrix.indptr, first(wrong), side="right") - 1
+        place = f"X, column {matrix.indices[first(wrong)]}, {{row}}"
+        raise RowError(
+            f"{place}: the value is NaN or infinite. A sparse matrix must hold finite numbers.", int(row)
+        )
+    return matrix

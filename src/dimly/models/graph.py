@@ -1,0 +1,101 @@
+"""The graph model: the smoothest eigenvectors of a neighbour graph's Laplacian, as features."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import ArpackNoConvergence, eigsh
+
+from dimly.arrays import Array, Matrix, split_by
+from dimly.models.base import Predictor
+from dimly.models.linear import Linear, LinearLearner, Moments
+from dimly.models.neighbours import Index, NeighbourScores, distinct_rows
+from dimly.progress import logger
+
+# Past this many distinct rows the graph joins a sample, and the others are reached as new rows are.
+MAX_POINTS = 30_000
+
+
+def spectral_features(adjacency: Matrix, n_classes: int, n_vectors: int, rng: np.random.Generator) -> Matrix:
+    """The null vectors and the next `n_vectors`, times `D^(-1/2)`, scaled by `λ_K / (λ + λ_K)`."""
+    degree = np.asarray(adjacency.sum(axis=1))
+    degree[degree == 0] = degree.mean() or 1.0
+    inverse_root = sparse.diags_array(degree**-0.5)
+    normalised = sparse.csr_array(inverse_root @ adjacency @ inverse_root)
+    n_components, component = connected_components(adjacency, directed=False)
+    volume = np.bincount(component, degree)
+    nodes = np.arange(len(degree))
+    columns = [
+        sparse.csc_array((volume[component] ** -0.5, (nodes, component)), shape=(len(nodes), n_components))
+    ]
+    # One component at a time, since the solver silently misses repeated null vectors.
+    found = [
+        (value, members, vector)
+        for members in split_by(component)
+        if len(members) > 1
+        for value, vector in zip(*_smoothest(normalised[members][:, members], n_vectors, rng), strict=True)
+    ]
+    found = sorted(found, key=lambda entry: entry[0])[:n_vectors]
+    for value, members, vector in found:
+        knee = found[min(n_classes, len(found)) - 1][0]
+        data = vector * degree[members] ** -0.5 * knee / (value + knee)
+        columns.append(sparse.csc_array((data, members, [0, len(members)]), shape=(len(nodes), 1)))
+    features = sparse.hstack(columns, format="csr")
+    return features.toarray() if n_components <= 100 else features
+
+
+def _smoothest(normalised: Matrix, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A connected graph's smallest non-zero eigenvalues, and their vectors as rows."""
+    size = normalised.shape[0]
+    if size <= max(4 * count, 400):
+        values, vectors = np.linalg.eigh(normalised.toarray())
+    else:
+        try:
+            values, vectors = eigsh(
+                normalised, count + 1, which="LA", tol=1e-5, v0=rng.normal(size=size), maxiter=300
+            )
+        except ArpackNoConvergence:
+            # The eigenvalues of a long, thin graph crowd together; but such a graph is cheap to factorise.
+            values, vectors = eigsh(normalised.tocsc(), count + 1, sigma=1 + 1e-9, v0=rng.normal(size=size))
+    order = np.argsort(-values)[1 : count + 1]
+    return np.maximum(1 - values[order], 1e-12), vectors[:, order].T
+
+
+class GraphLearner(LinearLearner):
+    """The features have unit mean square norm, once centred."""
+
+    def __init__(
+        self,
+        X: Matrix,
+        n_classes: int,
+        rng: np.random.Generator,
+        adjacency: Matrix = None,
+        detail: float = 1.0,
+    ) -> None:
+        logger.info("Building the graph")
+        to_rows: Matrix = None
+        self.points = X[:]
+        if adjacency is None:
+            firsts, number = distinct_rows(X, rng)
+            sampled = len(firsts) > MAX_POINTS
+            self.points = X[np.sort(rng.permutation(firsts)[:MAX_POINTS]) if sampled else firsts]
+            index = Index(self.points)
+            adjacency = index.adjacency()
+            to_rows = (
+                index.interpolation(X)[0] if sampled else sparse.eye_array(len(firsts), format="csr")[number]
+            )
+        logger.info("Finding the graph's eigenvectors")
+        self.point_features = spectral_features(
+            adjacency, n_classes, round(detail * max(60, 2 * n_classes)), rng
+        )
+        self.point_features = self.point_features.astype(np.float32 if X.shape[0] > 5000 else float)
+        features = (
+            self.point_features
+            if to_rows is None
+            else to_rows.astype(self.point_features.dtype) @ self.point_features
+        )
+        scale = Moments.of(features, whiten=False).total_variance ** -0.5
+        self.point_features = self.point_features * scale
+        super().__init__(features * scale)
+
+    def predictor(self, head: Linear) -> Predictor:
+        return NeighbourScores(self.points, head.scores(self.point_features), transductive=False)

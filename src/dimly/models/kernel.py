@@ -1,0 +1,78 @@
+"""The kernel model: Nyström features of a Gaussian kernel, which are exact when every row is a landmark."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
+
+from dimly.archive import stored
+from dimly.arrays import Array, Matrix
+from dimly.models.base import Predictor
+from dimly.models.linear import Linear, LinearLearner, Moments
+from dimly.parallel import thread_map
+
+
+def n_landmarks(n_rows: int) -> int:
+    """Every row up to 1,000; fewer for so many rows that the features would pass about 2 GB."""
+    return min(n_rows, 1000 if n_rows <= 10_000 else int(np.clip(500_000_000 // n_rows, 64, 500)))
+
+
+@stored("nystrom")
+@dataclass(frozen=True)
+class Nystrom:
+    """`exp(-gamma |x - landmark|²)`, times `projection`."""
+
+    landmarks: Matrix
+    gamma: float
+    projection: Array
+
+    @classmethod
+    def on(cls, landmarks: Matrix, gamma: float) -> "Nystrom":
+        landmarks = landmarks.astype(float)
+        values, vectors = np.linalg.eigh(rbf_kernel(landmarks, gamma=gamma))
+        kept = values > 1e-9 * values[-1]
+        return cls(landmarks, gamma, vectors[:, kept] / np.sqrt(values[kept]))
+
+    def transform(self, X: Matrix, dtype: type = float) -> Array:
+        features: Array = np.empty((X.shape[0], self.projection.shape[1]), dtype=dtype)
+
+        def fill(start: int) -> None:
+            rows = X[start : start + 2048].astype(float)
+            features[start : start + 2048] = (
+                rbf_kernel(rows, self.landmarks, gamma=self.gamma) @ self.projection
+            )
+
+        thread_map(fill, range(0, X.shape[0], 2048))
+        return features
+
+    def followed_by(self, head: Linear) -> "Kernel":
+        return Kernel(
+            Nystrom(self.landmarks, self.gamma, self.projection @ head.coefficients.T), head.intercept
+        )
+
+
+@stored("kernel")
+@dataclass(frozen=True)
+class Kernel(Predictor):
+    expansion: Nystrom
+    intercept: Array
+
+    def scores(self, X: Matrix) -> Array:
+        return np.asarray(self.expansion.transform(X).T + self.intercept[:, None], order="C")
+
+
+def gamma_for(total_variance: float, width: float) -> float:
+    """At width 1, the kernel of two typical rows is 1 / e."""
+    return 1 / (2 * total_variance * width**2)
+
+
+class KernelLearner(LinearLearner):
+    def __init__(self, X: Matrix, width: float, rng: np.random.Generator) -> None:
+        n_rows = X.shape[0]
+        chosen = np.sort(rng.permutation(n_rows)[: n_landmarks(n_rows)])
+        self.map = Nystrom.on(X[chosen], gamma_for(Moments.of(X, whiten=False).total_variance, width))
+        # The features are the landmarks' principal components, so they need no rotation.
+        super().__init__(self.map.transform(X, np.float32 if n_rows > 300 else float), whiten=False)
+
+    def predictor(self, head: Linear) -> Predictor:
+        return self.map.followed_by(head)

@@ -1,0 +1,63 @@
+"""Eq. 25, literally: a free η for each row, with the penalty `alpha Σ w_ij |η_i - η_j|²`."""
+
+import numpy as np
+from scipy.sparse.csgraph import laplacian
+
+from dimly.arrays import Array, Matrix, softmax
+from dimly.models.base import Effort, Fitter, Learner, Predictor
+from dimly.models.graph import GraphLearner
+from dimly.models.lbfgs import minimise
+from dimly.models.neighbours import Index, NeighbourScores
+from dimly.objective.compiled import Objective
+
+
+class LaplacianLearner(Learner):
+    def __init__(self, X: Matrix, graph: GraphLearner, adjacency: Matrix = None) -> None:
+        self.X, self.graph = X[:], graph
+        self.adjacency = Index(self.X).adjacency() if adjacency is None else adjacency
+        self.laplacian = laplacian(self.adjacency).tocsr()
+
+    def path(self) -> list[float]:
+        return [self.default_strength() * 4.0**-step for step in range(-1, 4)]
+
+    def default_strength(self) -> float:
+        return 0.25 / (float(self.laplacian.diagonal().mean()) or 1.0)
+
+    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+        if warm is not None:
+            return LaplacianFitter(self, objective, warm.scores())
+        # Information spreads slowly from row to row; the graph model carries it everywhere at once.
+        guide = self.graph.start(objective, noise=noise)
+        guide.fit(self.graph.default_strength(), Effort(200, 1e-6))
+        return LaplacianFitter(self, objective, guide.scores())
+
+
+class LaplacianFitter(Fitter):
+    def __init__(self, learner: LaplacianLearner, objective: Objective, scores: Array) -> None:
+        self.learner, self.objective, self._scores = learner, objective, scores
+
+    def fit(self, strength: float, effort: Effort) -> None:
+        matrix = self.learner.laplacian
+        scale = 2 / np.sqrt(self.objective.masses[0] + strength * matrix.diagonal() + 1e-9)
+
+        def penalised(x: Array) -> tuple[float, Array]:
+            scores = x * scale
+            loss, gradient = self.objective(scores)
+            eta = softmax(scores)
+            # The sum over ordered pairs is twice ηᵀLη.
+            slope = 4 * strength * (matrix @ eta.T).T
+            gradient += eta * (slope - (eta * slope).sum(axis=0))
+            return loss + float((eta * slope).sum()) / 2, gradient * scale
+
+        # A pure row's scores grow without end, so the last digits would take for ever.
+        solution = minimise(
+            penalised, self._scores / scale, Effort(effort.max_iter, max(effort.tolerance, 1e-6))
+        )
+        self._scores, self.value, self.converged = solution.x * scale, solution.value, solution.converged
+        self.n_iter += solution.n_iter
+
+    def scores(self, rows: Array | None = None) -> Array:
+        return self._scores if rows is None else self._scores.take(rows, axis=1)
+
+    def predictor(self) -> Predictor:
+        return NeighbourScores(self.learner.X, self._scores, transductive=True)

@@ -1,0 +1,221 @@
+"""The linear model, with the penalty `alpha |w|² / 2`. The kernel and graph models are feature maps before it.
+
+With two classes, w is the one vector of log-odds, as in logistic regression.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from dimly import limits
+from dimly.archive import stored
+from dimly.arrays import Array, Matrix
+from dimly.models.base import Effort, Fitter, Learner, Predictor
+from dimly.models.lbfgs import minimise
+from dimly.objective.compiled import Objective
+
+_MAX_WHITENED_COLUMNS = 1024
+_MOMENT_CELLS = 4_000_000
+
+
+@stored("linear")
+@dataclass(frozen=True)
+class Linear(Predictor):
+    coefficients: Array
+    intercept: Array
+
+    def scores(self, X: Matrix) -> Array:
+        return np.asarray(np.ascontiguousarray((X @ self.coefficients.T).T) + self.intercept[:, None])
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The columns' means, and their variances along the axes of `rotation` (None: the columns themselves)."""
+
+    mean: Array
+    variance: Array
+    rotation: Array | None
+
+    @classmethod
+    def of(cls, X: Matrix, whiten: bool = True) -> "Moments":
+        if sparse.issparse(X):
+            mean = np.asarray(X.mean(axis=0), dtype=float)
+            return cls(mean, np.maximum(np.asarray(X.multiply(X).mean(axis=0)) - mean**2, 0), None)
+        stride = max(1, X.shape[0] // max(_MOMENT_CELLS // max(X.shape[1], 1), 2000))
+        sample = np.asarray(X[::stride], dtype=float)
+        mean = sample.mean(axis=0)
+        sample = sample - mean
+        if whiten and X.shape[1] <= _MAX_WHITENED_COLUMNS:
+            return cls.of_covariance(mean, sample.T @ sample / len(sample))
+        return cls(mean, np.einsum("ij,ij->j", sample, sample) / len(sample), None)
+
+    @classmethod
+    def of_covariance(cls, mean: Array, covariance: Array) -> "Moments":
+        variance, rotation = np.linalg.eigh(covariance)
+        return cls(mean, np.maximum(variance, 0), rotation)
+
+    @property
+    def total_variance(self) -> float:
+        return float(self.variance.sum()) or 1.0
+
+
+class Coordinates:
+    """Coordinates in which the penalised objective bends about equally in every direction.
+
+    `weights` are the coefficients, with the score at the mean row as their last column.
+    """
+
+    def __init__(
+        self, moments: Moments, n_classes: int, alpha: float, mass: float, information: float
+    ) -> None:
+        self.moments = moments
+        # Two columns of scores are ±w / 2, so their squares sum to half of |w|².
+        self.alpha = alpha * (2 if n_classes == 2 else 1)
+        bend = 0.5 / n_classes
+        curvature = np.append(bend * information * moments.variance + self.alpha, bend * mass)
+        self.scale = 1 / np.sqrt(np.maximum(curvature, 1e-12 * curvature.max() + 1e-30))
+
+    def _rotated(self, weights: Array, inverse: bool = False) -> Array:
+        rotation = self.moments.rotation
+        if rotation is None:
+            return weights
+        return np.column_stack([weights[:, :-1] @ (rotation.T if inverse else rotation), weights[:, -1]])
+
+    def of(self, weights: Array) -> Array:
+        return np.asarray(self._rotated(weights) / self.scale)
+
+    def weights(self, x: Array) -> Array:
+        return self._rotated(x * self.scale.astype(x.dtype), inverse=True)
+
+    def penalised(
+        self, weights: Array, loss: float, in_coefficients: Array, in_intercept: Array
+    ) -> tuple[float, Array]:
+        """The objective and its gradient in these coordinates, from the loss and its gradient in a `Linear`."""
+        coefficients = weights[:, :-1]
+        gradient = self.alpha * weights
+        gradient[:, :-1] += in_coefficients
+        gradient[:, :-1] -= np.outer(
+            in_intercept.astype(weights.dtype), self.moments.mean.astype(weights.dtype)
+        )
+        gradient[:, -1] = in_intercept
+        penalty = 0.5 * self.alpha * float(np.einsum("kd,kd->k", coefficients, coefficients).sum(dtype=float))
+        return loss + penalty, self._rotated(gradient) * self.scale.astype(weights.dtype)
+
+
+def as_linear(weights: Array, moments: Moments) -> Linear:
+    coefficients = np.ascontiguousarray(weights[:, :-1])
+    return Linear(coefficients, weights[:, -1] - coefficients @ moments.mean.astype(weights.dtype))
+
+
+class BlockedRows:
+    """The rows that an objective concerns, laid out in its blocks."""
+
+    def __init__(self, X: Matrix, objective: Objective) -> None:
+        self.objective, self.dtype = objective, X.dtype
+        if sparse.issparse(X):
+            # A dense gradient for each block of a wide matrix would cost more than the products.
+            self._sparse = X[np.concatenate([block.rows for block in objective.blocks] or [objective.rows])]
+            self._ends = np.cumsum([0] + [len(block.rows) for block in objective.blocks])
+        else:
+            self._sparse, self._dense = None, [X[block.selector] for block in objective.blocks]
+
+    def loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
+        """The loss, and its gradients in the coefficients and in the intercept."""
+        coefficients, intercept = (
+            model.coefficients.astype(self.dtype, copy=False),
+            model.intercept.astype(self.dtype),
+        )
+        if not self.objective.blocks:
+            return 0.0, np.zeros_like(coefficients), np.zeros_like(intercept)
+        if self._sparse is not None:
+            scores, ends = Linear(coefficients, intercept).scores(self._sparse), self._ends
+            loss, parts = self.objective.evaluate(
+                lambda i: scores[:, ends[i] : ends[i + 1]].copy(), lambda _, g: g.T
+            )
+            gradient = np.ascontiguousarray(np.concatenate(parts))
+            return loss, (self._sparse.T @ gradient).T, gradient.sum(axis=0, dtype=float)
+
+        def scores_of(block: int) -> Array:
+            scores = coefficients @ self._dense[block].T
+            scores += intercept[:, None]
+            return np.asarray(scores)
+
+        loss, sums = self.objective.evaluate(scores_of, lambda i, g: (g @ self._dense[i], g.sum(axis=1)))
+        return (
+            loss,
+            np.sum([s[0] for s in sums], axis=0, dtype=float),
+            np.sum([s[1] for s in sums], axis=0, dtype=float),
+        )
+
+
+class LinearLearner(Learner):
+    """Strengths are values of alpha, in proportion to the features' total variance."""
+
+    def __init__(self, X: Matrix, whiten: bool = True) -> None:
+        self.X, self.moments = X, Moments.of(X, whiten)
+
+    def path(self) -> list[float]:
+        return [self.moments.total_variance * 4.0**-step for step in range(-1, 10)]
+
+    def default_strength(self) -> float:
+        return 0.1 * self.moments.total_variance
+
+    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+        n_columns = self.X.shape[1]
+        limits.check(
+            "Columns times classes",
+            n_columns * objective.n_classes,
+            limits.COLUMNS_TIMES_CLASSES,
+            "Drop columns.",
+        )
+        # Wide problems are bound by the optimiser's own memory traffic.
+        dtype = (
+            np.float32 if n_columns * objective.n_classes > 100_000 and self.X.dtype == np.float32 else float
+        )
+        weights = np.zeros((objective.n_classes, n_columns + 1), dtype=dtype)
+        if isinstance(warm, LinearFitter):
+            weights = warm.weights
+        elif noise is not None:
+            centred = noise - noise.mean(axis=1, keepdims=True)
+            weights[:, :-1] = (self.X[:].T @ centred.T).T
+            weights *= noise.std() / max(as_linear(weights, self.moments).scores(self.X[:]).std(), 1e-30)
+        return LinearFitter(self, objective, weights)
+
+    def predictor(self, head: Linear) -> Predictor:
+        """The predictor for encoded rows. A feature map puts itself in front here."""
+        return head
+
+
+class LinearFitter(Fitter):
+    def __init__(self, learner: LinearLearner, objective: Objective, weights: Array) -> None:
+        self.learner, self.objective, self.weights = learner, objective, weights
+        self._rows = BlockedRows(learner.X, objective)
+
+    def fit(self, strength: float, effort: Effort) -> None:
+        moments, (mass, share) = self.learner.moments, self.objective.masses
+        coordinates = Coordinates(moments, self.objective.n_classes, strength, mass.sum(), share.sum())
+
+        def penalised(x: Array) -> tuple[float, Array]:
+            weights = coordinates.weights(x)
+            return coordinates.penalised(weights, *self._rows.loss_and_gradient(as_linear(weights, moments)))
+
+        if self._rows.dtype == np.float32:
+            effort = Effort(effort.max_iter, max(effort.tolerance, 1e-7))
+        solution = minimise(penalised, coordinates.of(self.weights).astype(self.weights.dtype), effort)
+        self.weights, self.value, self.converged = (
+            coordinates.weights(solution.x),
+            solution.value,
+            solution.converged,
+        )
+        self.n_iter += solution.n_iter
+
+    def scores(self, rows: Array | None = None) -> Array:
+        X, head = self.learner.X, as_linear(self.weights, self.learner.moments)
+        head = Linear(head.coefficients.astype(X.dtype), head.intercept)
+        rows = np.arange(X.shape[0]) if rows is None else rows
+        parts = np.array_split(rows, 1 if sparse.issparse(X) else 1 + len(rows) * X.shape[1] // 1_000_000)
+        return np.concatenate([head.scores(X[part]) for part in parts], axis=1, dtype=float)
+
+    def predictor(self) -> Predictor:
+        return self.learner.predictor(as_linear(self.weights, self.learner.moments))

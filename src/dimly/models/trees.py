@@ -1,0 +1,142 @@
+"""Gradient-boosted trees: LightGBM, fed the objective's gradient. The strength is the number of rounds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dimly.archive import stored
+from dimly.arrays import Array, Matrix
+from dimly.models.base import Effort, Fitter, Learner, Predictor
+from dimly.objective.compiled import Objective
+from dimly.parallel import n_threads
+
+DEFAULT_ALPHA = 1.0
+_ROUNDS = (10, 20, 35, 60, 100, 160, 250, 400, 640, 1000)
+
+
+def _for_lightgbm(X: Matrix) -> Matrix:
+    return sparse.csr_matrix(X) if sparse.issparse(X) else np.asarray(X[:], dtype=np.float32)
+
+
+def _as_scores(raw: Array, intercept: Array) -> Array:
+    """With two classes, one tree a round gives the log-odds."""
+    return np.asarray(
+        (np.array([-raw / 2, raw / 2]) if raw.ndim == 1 else raw.T) + intercept[:, None], order="C"
+    )
+
+
+@stored("trees")
+@dataclass(frozen=True)
+class Trees(Predictor):
+    text: str
+    intercept: Array
+
+    @cached_property
+    def _booster(self) -> Any:
+        import lightgbm
+
+        return lightgbm.Booster(model_str=self.text)
+
+    def scores(self, X: Matrix) -> Array:
+        return _as_scores(
+            self._booster.predict(_for_lightgbm(X), raw_score=True, verbosity=-1), self.intercept
+        )
+
+
+class TreeLearner(Learner):
+    """`alpha` is the L2 penalty on the leaves."""
+
+    refits = False
+
+    def __init__(self, X: Matrix, alpha: float | None, seed: int) -> None:
+        self.X, self.alpha, self.seed = _for_lightgbm(X), DEFAULT_ALPHA if alpha is None else alpha, seed
+
+    def path(self) -> list[float]:
+        return list(_ROUNDS)
+
+    def default_strength(self) -> float:
+        return 60
+
+    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+        return TreeFitter(self, objective)
+
+
+class TreeFitter(Fitter):
+    def __init__(self, learner: TreeLearner, objective: Objective) -> None:
+        import lightgbm
+
+        self.learner, self.objective = learner, objective
+        self._rows = objective.rows if len(objective.rows) else np.arange(objective.n_rows)
+        parameters = {
+            "objective": "none",
+            "num_class": 1 if objective.n_classes == 2 else objective.n_classes,
+            "learning_rate": 0.1,
+            "num_leaves": 12,
+            "lambda_l2": learner.alpha,
+            "max_delta_step": 3.0,
+            "min_data_in_leaf": int(np.clip(len(self._rows) // 20, 1, 20)),
+            "min_data_in_bin": 1,
+            "min_sum_hessian_in_leaf": 1e-6,
+            "feature_fraction_bynode": 0.5 if learner.X.shape[1] > 4 else 1.0,
+            "max_bin": 255 if len(self._rows) > 5000 else 31,
+            "feature_pre_filter": False,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": n_threads(),
+            "seed": learner.seed,
+            "verbosity": -1,
+        }
+        data = lightgbm.Dataset(learner.X[self._rows], label=np.zeros(len(self._rows)), params=parameters)
+        self._booster = lightgbm.Booster(parameters, data)
+        self._intercept, self._stiffness = np.zeros(objective.n_classes), 1.0
+        self._last: tuple[Array, Array] | None = None
+
+    def fit(self, strength: float, effort: Effort) -> None:
+        wanted = round(strength * effort.share) - self.n_iter
+        self._last = None
+        # LightGBM keeps its verbosity for each thread, and this may be a new one.
+        self._booster.reset_parameter({"verbosity": -1, "num_threads": n_threads()})
+        for _ in range(min(wanted, effort.max_iter)):
+            self._booster.update(fobj=self._gradient_and_hessian)
+            self.n_iter += 1
+        self.converged = wanted <= effort.max_iter
+
+    def _gradient_and_hessian(self, raw: Array, _: Any) -> tuple[Array, Array]:
+        scores = np.zeros((self.objective.n_classes, self.objective.n_rows))
+        # A large bag pins the intercept far harder than anything else. Left to the trees, it oscillates.
+        for _ in range(10):
+            scores[:, self._rows] = _as_scores(raw, self._intercept)
+            self.value, gradient = self.objective(scores)
+            hessian = self.objective.curvature(scores) + 1e-12
+            shift = gradient.sum(axis=1) / hessian.sum(axis=1) * (1 - 1 / len(scores))
+            self._intercept = self._intercept - np.clip(shift, -1, 1)
+            if np.abs(shift).max() < 0.05 * self._stiffness**0.5:
+                break
+        scores, gradient, hessian = (part[:, self._rows] for part in (scores, gradient, hessian))
+        gradient -= hessian * (gradient.sum(axis=1) / hessian.sum(axis=1))[:, None]
+        self._track_stiffness(scores, gradient, hessian)
+        hessian *= self._stiffness
+        return (gradient[1], hessian[1]) if raw.ndim == 1 else (gradient.T, hessian.T)
+
+    def _track_stiffness(self, scores: Array, gradient: Array, hessian: Array) -> None:
+        """The stand-in Hessian is that of exact labels. Weak ones bend less, by a factor that the last round shows."""
+        if self._last is not None:
+            step = scores - self._last[0]
+            step -= ((step * hessian).sum(axis=1) / hessian.sum(axis=1))[:, None]
+            expected = float((step * step * hessian).sum()) * (2 if len(scores) == 2 else 1)
+            if expected > 0:
+                ratio = float((step * (gradient - self._last[1])).sum()) / expected
+                self._stiffness = float(np.clip(ratio, max(0.7 * self._stiffness, 1e-3), 1.0))
+        self._last = scores, gradient
+
+    def scores(self, rows: Array | None = None) -> Array:
+        X = self.learner.X if rows is None else self.learner.X[rows]
+        return _as_scores(
+            self._booster.predict(X, raw_score=True, verbosity=-1, num_threads=n_threads()), self._intercept
+        )
+
+    def predictor(self) -> Predictor:
+        return Trees(self._booster.model_to_string(), self._intercept)
