@@ -25,7 +25,7 @@ _HOMES = {
     "supervision.of_shares": ["allowed", "balance", "intervals", "soft"],
     "supervision.of_votes": ["votes"],
 }
-_MODULES = ["losses"]
+_MODULES = ["files", "losses"]
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 
 if TYPE_CHECKING:
@@ -68,4 +68,4 @@ else:
         return getattr(import_module(f"dimly.{_HOME_OF[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted([*__all__, "losses", "__version__"])
+        return sorted([*__all__, *_MODULES, "__version__"])

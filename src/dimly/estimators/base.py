@@ -30,9 +30,11 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
     _encoder: Encoder
     _predictor: Predictor
     _recipes: list[Recipe]
+    # The command line notes here which columns identify a row, for `dimly predict`.
+    _id_columns: tuple[str, ...] = ()
     # The attributes that a model file holds.
     _saved: tuple[str, ...] = (
-        *("_encoder", "_predictor", "_recipes"),
+        *("_encoder", "_predictor", "_recipes", "_id_columns"),
         *("model_", "alpha_", "principle_", "converged_", "n_iter_", "objective_", "probabilities_"),
     )
 

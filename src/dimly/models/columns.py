@@ -181,6 +181,8 @@ class Text:
     def fit(cls, position: int, column: Any) -> "Text":
         counter, documents = cls._counter(), cls._documents(column)
         documents = documents[:: 1 + len(documents) // 200_000]
+        if not any(map(counter.build_analyzer(), documents)):
+            return cls(position, [], np.zeros(0))
         frequency = np.bincount(counter.fit_transform(documents).indices)
         terms = counter.get_feature_names_out()
         # A pair of words that was seen once says nothing that its words do not.
@@ -197,6 +199,8 @@ class Text:
         return len(self.terms)
 
     def transform(self, column: Any) -> Matrix:
+        if not self.terms:
+            return sparse.csr_array((len(column), 0))
         counts = sparse.csr_array(self._fitted_counter.transform(self._documents(column)), dtype=float)
         counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
         return normalize(counts)

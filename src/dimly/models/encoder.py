@@ -82,7 +82,10 @@ class Encoder:
             return cls(X.shape[1], None, None, SparseNumbers.fit(_finite_sparse(X)), [], True)
         if not isinstance(X, pd.DataFrame):
             return cls(X.shape[1], None, None, Numbers.fit(_finite(X, None)), [], False)
-        kinds = [kind_of(X.iloc[:, j]) for j in range(X.shape[1])]
+        kinds = [
+            "text" if name in X.attrs.get("text", ()) else kind_of(X.iloc[:, j])
+            for j, name in enumerate(X.columns)
+        ]
         numeric = np.flatnonzero([kind == "number" for kind in kinds])
         readers: dict[str, Any] = {"category": Category, "date": Date, "text": Text}
         others = [readers[kind].fit(j, X.iloc[:, j]) for j, kind in enumerate(kinds) if kind != "number"]
@@ -101,6 +104,12 @@ class Encoder:
     @property
     def width(self) -> int:
         return self.numbers.width + sum(other.width for other in self.others)
+
+    @property
+    def kinds(self) -> list[str]:
+        """How each column is read."""
+        others = {other.position: type(other).__name__.lower() for other in self.others}
+        return [others.get(position, "number") for position in range(self.n_columns)]
 
     def for_training(self, X: Any) -> Matrix:
         """The encoded rows, in float32 where they are many."""

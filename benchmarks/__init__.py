@@ -1,0 +1,1 @@
+"""Measurements of dimly beside its peers. Nothing here is imported by the package."""

@@ -1,0 +1,23 @@
+"""One method on one case, timed, in a process of its own."""
+
+import contextlib
+import io
+import logging
+import time
+import warnings
+
+
+def run(job, folder, repeats):
+    protocol, method, case = job
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    start = time.perf_counter()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            measures = protocol(method, folder, case, repeats)
+    except ImportError as error:
+        print(f"skipped {method}: {error}", flush=True)
+        return None
+    measures["seconds"] = time.perf_counter() - start
+    print(case, method, {name: round(float(value), 4) for name, value in measures.items()}, flush=True)
+    return measures

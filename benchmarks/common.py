@@ -1,0 +1,85 @@
+"""Data, folds, plain baselines, and the tables in the docs."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def read(folder, name):
+    path = Path(folder) / f"{name}.parquet"
+    return pd.read_parquet(path) if path.exists() else pd.read_csv(path.with_suffix(".csv"))
+
+
+def features(table):
+    return table.filter(regex=r"^x\d+$").to_numpy(dtype=float)
+
+
+def folds_of(n_units):
+    return np.random.default_rng(0).permutation(n_units) % 5
+
+
+def labelled(folder, name):
+    """X and the true classes, as numbers."""
+    if name in ("digits", "breast_cancer"):
+        return (load_digits if name == "digits" else load_breast_cancer)(return_X_y=True)
+    table = read(folder, name)
+    X = table.drop(columns=["truth", "split"]) if name == "adult" else features(table)
+    return X, pd.factorize(table["truth"], sort=True)[0]
+
+
+def train_and_test(folder, name):
+    """`adult` has its own split; of the others, the first fold is the test set."""
+    X, truth = labelled(folder, name)
+    test = (
+        (read(folder, name)["split"] != "train").to_numpy() if name == "adult" else folds_of(len(truth)) == 0
+    )
+    return X[~test], truth[~test], X[test], truth[test]
+
+
+def standardised(train, *others):
+    """Numeric matrices for the peers, which take no categories."""
+    scaler = StandardScaler()
+    if isinstance(train, pd.DataFrame):
+        scaler = make_column_transformer(
+            (scaler, make_column_selector(dtype_include="number")),
+            remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        )
+    return [scaler.fit_transform(train), *(scaler.transform(other) for other in others)]
+
+
+def logistic():
+    return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+
+
+def flipped(truth, rate, rng, neighbour=False):
+    """Simulated noise: a wrong class at random, or always the next one. With two classes, that hits only class 1."""
+    n_classes = truth.max() + 1
+    wrong = (truth + (1 if neighbour else rng.integers(1, n_classes, len(truth)))) % n_classes
+    exposed = truth == 1 if neighbour and n_classes == 2 else True
+    return np.where((rng.random(len(truth)) < rate) & exposed, wrong, truth)
+
+
+def tally(groups, truth):
+    return pd.crosstab(pd.Series(groups, name="group"), truth)
+
+
+def markdown(header, lines):
+    return "\n".join(
+        "| " + " | ".join(map(str, line)) + " |" for line in [header, ["---"] * len(header), *lines]
+    )
+
+
+def publish(page, name, text):
+    """Put `text` between the page's `<!-- name -->` markers."""
+    path = DOCS / page
+    pattern = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
+    path.write_text(pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", path.read_text()))

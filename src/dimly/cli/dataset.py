@@ -1,0 +1,245 @@
+"""The rows of a run: where they come from, which columns are features, and how other files join them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from dimly.arrays import Array, first
+from dimly.cli.job import Job, Spec, names_in
+from dimly.errors import DimlyError, RowError, listed, shown
+from dimly.files import Export, Table, read_table, read_tallies, read_votes
+from dimly.supervision.groups import Groups, from_margins
+
+
+class Dataset:
+    """The main table, and a record of how every file and column was understood.
+
+    Without DATA the rows are the items of an export, or the cells of a table of people (`margins`).
+    """
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.ids = job, list(job.id)
+        self.roles: dict[str, str] = {}
+        self.files: list[Table] = []
+        self.people: Array | None = None
+        self._exports: dict[int, Export] = {}
+        if job.data and job.margins:
+            raise DimlyError("Give DATA or --margins, not both: margins stand in for individual rows.")
+        if job.data:
+            self.table = self.read(job.data)
+        elif job.margins:
+            self.table = self._cells_of_margins(job.margins)
+        else:
+            self.table = self._items_of_exports()
+        # A specimen in two pools is listed twice. `listed` keeps both lines, and `row_of` is their one row.
+        self.listed, self.row_of = self.table, np.arange(len(self.table))
+        self._settle_ids()
+        for name in job.ignore:
+            self.claim(name, "ignored")
+
+    def read(self, name: str, spec: Spec | None = None) -> Table:
+        table = read_table(name, self.job.options(spec))
+        self.files.append(table)
+        return table
+
+    def export(self, spec: Spec) -> Export:
+        if id(spec) not in self._exports:
+            known = self.ids or (self.table.names if self.job.data else [])
+            keywords = {
+                key: spec[key] for key in ("format", "item", "annotator", "label", "missing") if key in spec
+            }
+            self._exports[id(spec)] = read_votes(
+                spec["file"], self.job.options(spec), known_columns=known, **keywords
+            )
+            self.files.append(self._exports[id(spec)].items)
+        return self._exports[id(spec)]
+
+    def _items_of_exports(self) -> Table:
+        exports = [
+            self.export(spec) for spec in self.job.source if spec["kind"] == "votes" and "file" in spec
+        ]
+        if not exports:
+            raise DimlyError(
+                "There are no rows. Give DATA; or --votes FILE alone, or --margins FILE with --counts."
+            )
+        table, self.ids = exports[0].items, list(exports[0].key)
+        for export in exports[1:]:
+            new = export.items.take(
+                np.flatnonzero(~pd.Index(export.ids).isin(table.keys(self.ids) if self.ids else export.ids))
+            )
+            table = _stacked(table, new, dict(zip(self.ids, export.key, strict=False)))
+        for name in table.names:
+            # An address or a file name tells nothing of its item.
+            if (
+                name not in (*self.ids, *self.job.columns)
+                and table.kind(name) == "category"
+                and len(set(table.text(name))) == len(table)
+            ):
+                self.roles[name] = "ignored, since no two items share a value"
+        return table
+
+    def _cells_of_margins(self, name: str) -> Table:
+        people = self.read(name)
+        spec = next((spec for spec in self.job.source if spec["kind"] in ("counts", "proportions")), None)
+        if spec is None:
+            raise DimlyError(
+                "--margins needs each district's outcomes too. Add --counts FILE or --proportions FILE."
+            )
+        outcomes = read_table(spec["file"], self.job.options(spec))
+        key = self.ids or shared_columns(people, outcomes, spec)
+        tallies = read_tallies(people, key, reserved=self.job.ignore)
+        X, _ = from_margins(tallies.values)
+        self.people = tallies.values.to_numpy().ravel()
+        table = tallies.table.take(np.repeat(tallies.rows, tallies.values.shape[1]))
+        columns = {column: table.column(column) for column in (*key, *self.job.ignore)}
+        columns |= {"kind": pa.array(X["kind"].astype(str), pa.string())} | {
+            c: pa.array(X[c]) for c in X.columns[1:]
+        }
+        self.ids, self.roles["kind"] = [*key, "kind"], "category"
+        return replace(table, columns=columns)
+
+    def _settle_ids(self) -> None:
+        table = self.table
+        if not self.ids and self.job.data:
+            named = [name for name in table.names if name.lower() == "id"]
+            self.ids = [
+                name for name in named if pd.Series(table.keys([name])).dropna().nunique() == len(table)
+            ][:1]
+        if table.names[:1] == ["column_1"] and self.job.read.get("header") != 0 and self.job.data:
+            self.roles["column_1"] = "ignored, since it has no name and is probably a row number"
+        for name in self.ids:
+            self.roles.setdefault(name, "id")
+        if not self.ids:
+            return
+        keys = table.keys(self.ids)
+        if pd.isna(keys).any():
+            raise table.refusal(first(pd.isna(keys)), self.ids[-1], "is an empty id. Give every row one.")
+        repeated = pd.Series(keys).duplicated().to_numpy()
+        if repeated.any() and not all(
+            spec["kind"] in ("presence", "balance") for spec in self.job.source or [{"kind": ""}]
+        ):
+            raise table.refusal(
+                first(repeated), self.ids[-1], "is a repeated id. Give each row its own, or add another --id."
+            )
+        if repeated.any():
+            self.table, self.row_of = table.take(np.flatnonzero(~repeated)), pd.factorize(keys)[0]
+            table.notes.append(f"{repeated.sum():,} row(s) repeat an id: one specimen in several pools")
+
+    def claim(self, name: str, role: str) -> str:
+        """Mark a column as no feature."""
+        self.table.column(name)
+        self.roles.setdefault(name, role)
+        return name
+
+    def feature_kinds(self) -> dict[str, str]:
+        for name in self.job.columns:
+            self.table.column(name)
+        free = [name for name in self.table.names if self.roles.get(name, "category") == "category"]
+        kinds = {
+            name: self.job.columns.get(name) or self.roles.get(name) or self.table.kind(name) for name in free
+        }
+        for name in kinds if self.listed is not self.table else ():
+            differs = self.listed.text(name) != self.table.text(name)[self.row_of]
+            if differs.any():
+                raise self.listed.refusal(
+                    first(differs),
+                    name,
+                    "differs from the same id's earlier row. Correct it, or --ignore it.",
+                )
+        return kinds
+
+    def groups(self, key: Sequence[str], several: bool = False) -> Groups:
+        """The groups that these columns name. With `several`, a cell may list more than one, as in "A|B"."""
+        ids = pd.Series(self.listed.keys(key), dtype=object).dropna()
+        if several:
+            ids = ids.str.split("|").explode().str.strip()
+        pairs = pd.DataFrame({"group": ids.to_numpy(), "row": self.row_of[ids.index]}).drop_duplicates()
+        codes, names = pd.factorize(pairs["group"])
+        rows = pairs["row"].to_numpy()
+        people = np.ones(len(rows)) if self.people is None else self.people[rows]
+        return Groups(sparse.csr_array((people, (codes, rows)), shape=(len(names), len(self.table))), names)
+
+    def matched(self, ids: Any, known: Any, other: Table, what: str) -> Array:
+        """Which of another file's ids are known. The rest are counted and shown, and refused unless skipped."""
+        ids, known = pd.Index(ids, dtype=object), pd.Index(known, dtype=object)
+        found, absent = ids.isin(known), known[~known.isin(ids)]
+        if not found.all():
+            problem = f"{(~found).sum():,} of its {len(ids):,} {what} match no row of {self.table.path}: {listed(ids[~found])}"
+            if not (self.job.skip_unmatched and found.any()):
+                raise DimlyError(
+                    f"{other.path}: {problem}. {_near_miss(ids[~found], known)}Correct them, or pass --skip-unmatched."
+                )
+            other.notes.append(f"left out: {problem}")
+        other.notes.append(
+            f"joined {found.sum():,} {what}"
+            + f"; it says nothing of {len(absent):,} more: {listed(absent, 3)}" * bool(len(absent))
+        )
+        return np.asarray(found)
+
+    def id_frame(self) -> Any:
+        return id_frame(self.table, self.ids)
+
+
+def id_frame(table: Table, ids: Sequence[str]) -> Any:
+    """The columns that identify each output row."""
+    return pd.DataFrame({name: table.text(name) for name in ids} if ids else {"row": np.arange(len(table))})
+
+
+def shared_columns(table: Table, other: Table, spec: Spec) -> list[str]:
+    key = names_in(spec.get("group")) or [name for name in other.names if name in table.names]
+    if not key:
+        raise DimlyError(
+            f"{other.path} shares no column with {table.path}, so nothing joins them. "
+            f"Give its group column ({shown(other.names[0])}?) the name that it has there."
+        )
+    return key
+
+
+def _near_miss(unmatched: Any, known: Any) -> str:
+    def loosely(text: str) -> str:
+        return " ".join(word.lstrip("0") for word in text.casefold().split())
+
+    by_loose = {loosely(one): one for one in known}
+    for one in unmatched[:100]:
+        if loosely(one) in by_loose:
+            return f"Is {shown(one)} meant for {shown(by_loose[loosely(one)])}? Ids are text: case and leading zeros count. "
+    return ""
+
+
+def _stacked(table: Table, more: Table, renamed: dict[str, str]) -> Table:
+    def column(name: str) -> Any:
+        other = renamed.get(name, name)
+        return pa.array(
+            [*table.text(name), *(more.text(other) if other in more.columns else [None] * len(more))],
+            pa.string(),
+        )
+
+    def locate(row: int) -> str:
+        return table.locate(row) if row < len(table) else f"and {more.path}, {more.locate(row - len(table))}"
+
+    return replace(
+        table,
+        columns={name: column(name) for name in table.names},
+        n_rows=len(table) + len(more),
+        locate=locate,
+    )
+
+
+@contextmanager
+def placed_in(table: Table, path: Path | None = None) -> Iterator[None]:
+    """Make a refusal name its file, and a row's line."""
+    try:
+        yield
+    except RowError as error:
+        raise DimlyError(f"{table.path}: {error.at(table.locate(error.row)).removeprefix('X, ')}") from error
+    except DimlyError as error:
+        if str(path or table.path) in str(error) or str(table.path) in str(error):
+            raise
+        raise DimlyError(f"{path or table.path}: {error}") from error

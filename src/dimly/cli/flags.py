@@ -1,0 +1,123 @@
+"""From the flags of `dimly fit` to a job."""
+
+from typing import Any
+
+from dimly.cli.job import Job, Spec
+from dimly.errors import DimlyError, shown
+
+READ_FLAGS = ("encoding", "separator", "decimal", "dates", "header", "sheet", "totals_row")
+# Each of these flags sets one key in every source of these kinds.
+_SOURCE_FLAGS = {
+    "missing": ("missing", ("labels", "votes")),
+    "answer": ("label", ("votes",)),
+    "noise_sd": ("noise_sd", ("counts",)),
+    "sample": ("totals", ("counts",)),
+    "rest": ("rest", ("counts", "proportions")),
+    "size": ("size", ("presence",)),
+    "positive": ("positive", ("presence", "positives")),
+    "sensitivity": ("sensitivity", ("presence",)),
+    "specificity": ("specificity", ("presence",)),
+    "dependence": ("dependence", ("presence",)),
+    "prior": ("prior", ("positives",)),
+}
+
+
+def read_flags(flags: dict[str, Any]) -> Spec:
+    return {key: flags[key] for key in READ_FLAGS if flags.get(key) is not None}
+
+
+def with_flags(job: Job, flags: dict[str, Any]) -> Job:
+    """The job with the flags' settings on top of its own, and their sources after its own."""
+    for key in ("data", "margins", "seed", "diagnose", "skip_unmatched"):
+        if flags.get(key) is not None:
+            setattr(job, key, flags[key])
+    job.id = list(flags["id"]) or job.id
+    job.ignore += flags["ignore"]
+    job.by += flags.get("by", ())
+    job.read |= read_flags(flags)
+    job.model |= {key: number_or_word(flags[key]) for key in ("model", "alpha") if flags.get(key) is not None}
+    job.columns |= {name: kind for kind in ("category", "text") for name in flags[kind]}
+    job.rename |= dict(_pair(text, "--rename Cat=cat") for text in flags.get("rename", ()))
+    if "label" in flags:
+        job.source += _sources(flags)
+        _set_source_keys(job.source, flags)
+    return job
+
+
+def _sources(flags: dict[str, Any]) -> list[Spec]:
+    sources: list[Spec] = [{"kind": "labels", "column": name} for name in flags["label"]]
+    sources += [{"kind": "labels", "column": name, "noise": "estimate"} for name in flags["noisy_label"]]
+    sources += [
+        {"kind": kind, "column": name}
+        for kind in ("candidates", "excluded", "positives")
+        for name in flags[kind]
+    ]
+    sources += [
+        {"kind": kind, "file": name} for kind in ("votes", "proportions", "counts") for name in flags[kind]
+    ]
+    results, groups = flags["presence"], flags["group"]
+    if len(groups) > len(results) > 1 or (results and not groups and not flags["size"]):
+        raise DimlyError(
+            "Give each --presence COL a --group COL; or --size COL, where each row is a whole pool."
+        )
+    for i, name in enumerate(results):
+        # One result may have a key of several columns. A result past the last --group is a test of single rows.
+        key = list(groups) if len(results) == 1 else list(groups[i : i + 1])
+        sources.append({"kind": "presence", "column": name} | ({"group": key} if key else {}))
+    if groups and not results:
+        tallies = [spec for spec in sources if spec["kind"] in ("counts", "proportions")]
+        if not tallies:
+            raise DimlyError(
+                "--group goes with --presence COL, --counts FILE or --proportions FILE. Add one."
+            )
+        for spec in tallies:
+            spec["group"] = list(groups)
+    return sources + [{"kind": "balance", "shares": shares_in(text)} for text in flags["balance"]]
+
+
+def _set_source_keys(sources: list[Spec], flags: dict[str, Any]) -> None:
+    for flag, (key, kinds) in _SOURCE_FLAGS.items():
+        targets = [spec for spec in sources if spec["kind"] in kinds]
+        if flags[flag] is not None and not targets:
+            raise DimlyError(
+                f"--{flag.replace('_', '-')} applies to {' and '.join(kinds)}, and there are none. Remove it."
+            )
+        for spec in targets if flags[flag] is not None else ():
+            spec[key] = number_or_word(flags[flag]) if flag == "dependence" else flags[flag]
+    for spec in sources if flags["classes"] else ():
+        spec["classes"] = [label.strip() for label in flags["classes"].split(",")]
+
+
+def _pair(text: str, example: str) -> tuple[str, str]:
+    # A class such as "<=50K" holds an equals sign of its own.
+    key, equals, value = text.rpartition("=")
+    if not (key.strip() and equals):
+        raise DimlyError(f"{shown(text)} is not a name and a value. Write it as in {example}.")
+    return key.strip(), value.strip()
+
+
+def number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def share_in(text: str) -> Any:
+    """`0.3`, `30%`, or the bounds `0.2:0.4`."""
+    try:
+        bounds = [
+            float(part.strip().removesuffix("%")) / (100 if "%" in text else 1) for part in text.split(":")
+        ]
+    except ValueError as error:
+        raise DimlyError(
+            f"--balance: {shown(text)} is not a share. Write 0.3, 30%, or the bounds 0.2:0.4."
+        ) from error
+    return bounds[0] if len(bounds) == 1 else bounds
+
+
+def shares_in(text: str) -> Spec:
+    pairs = [_pair(part, "--balance a=0.3,b=0.7") for part in text.split(",")]
+    if len(dict(pairs)) < len(pairs):
+        raise DimlyError(f"--balance {text} names a class twice. Give each one share.")
+    return {label: share_in(share) for label, share in pairs}

@@ -1,0 +1,190 @@
+"""The commands and their flags. The numerical libraries are imported only once a command runs."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dimly.errors import DimlyError
+from dimly.version import __version__
+
+Command = Callable[..., None]
+_PATH = click.Path(path_type=Path)
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def _columns(flag: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, multiple=True, metavar="COL", help=help)
+
+
+def _files(flag: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, multiple=True, metavar="FILE", help=help)
+
+
+_reading = _together(
+    click.option("--encoding", help="The text encoding, where it is not UTF-8 or cp1252."),
+    click.option("--separator", metavar="CHAR", help="DATA's separator, or 'tab'."),
+    click.option("--decimal", metavar="[.|,]", help="The decimal mark, where 1,234 is ambiguous."),
+    click.option("--dates", metavar="[dmy|mdy]", help="The order of dates, where 01/02/2024 is ambiguous."),
+    click.option("--header", type=int, metavar="LINE", help="The line of DATA's header; 0 for none."),
+    click.option("--sheet", help="DATA's sheet, in a workbook with several."),
+    click.option("--totals-row/--no-totals-row", default=None, help="Whether DATA's last row is a total."),
+)
+_features = _together(
+    _columns("--id", "A column that identifies the rows."),
+    _columns("--ignore", "A column that is no feature."),
+    _columns("--category", "A feature to read as categories."),
+    _columns("--text", "A feature to read as free text."),
+)
+_tuning = _together(
+    click.option("--alpha", metavar="X", help="The penalty; by default, chosen for you."),
+    click.option("--seed", type=click.IntRange(0), metavar="N", help="The random seed; by default 0."),
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="dimly")
+def commands() -> None:
+    """Learn a classifier from any mix of imperfect labels. To see it work, run: dimly demo"""
+
+
+@commands.command()
+@click.option(
+    "--out", type=_PATH, default="dimly-demo", show_default=True, metavar="DIR", help="Where to write."
+)
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the simulation.")
+def demo(out: Path, seed: int) -> None:
+    """Learn digits from four simulated weak sources."""
+    from dimly.cli.demo import demo
+
+    demo(out, seed)
+
+
+@commands.command()
+@click.argument("data", required=False)
+@click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where to write the results.")
+@click.option(
+    "--job", type=_PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option."
+)
+@_columns("--label", "Exact labels; an empty cell says nothing.")
+@_columns("--noisy-label", "Labels with errors, whose rate is learnt.")
+@_columns("--candidates", "Sets such as cat|lynx: the class is one of these.")
+@_columns("--excluded", "Sets: the class is none of these.")
+@_columns("--positives", "Flags on a random sample of the positive rows.")
+@_files("--votes", "Annotators' or rules' votes: long, wide, or a labelling tool's export.")
+@_files("--proportions", "Class shares by group.")
+@_files("--counts", "Class counts by group.")
+@_columns("--presence", "Whether the row's bag or pool holds a positive.")
+@_columns("--group", "The bag or pool, for --presence.")
+@click.option("--balance", multiple=True, metavar="a=0.3,b=0.7", help="The population's class shares.")
+@click.option("--margins", metavar="FILE", help="People by district and kind, in place of DATA.")
+@_features
+@click.option(
+    "--model", metavar="M", help="auto (the default), linear, kernel, graph, laplacian, mixture or trees."
+)
+@_tuning
+@click.option("--classes", metavar="a,b,c", help="Every class; any other label is then an error.")
+@click.option("--missing", metavar="VALUE", help="A label or vote that says nothing, such as -1.")
+@click.option(
+    "--rename", multiple=True, metavar="OLD=NEW", help="Merge one spelling of a class into another."
+)
+@click.option("--answer", metavar="COL", help="Which of an export's questions to read.")
+@click.option("--noise-sd", type=float, metavar="X", help="The deviation of noise that was added to counts.")
+@click.option("--sample", is_flag=True, default=None, help="DATA's rows are only a sample of those counted.")
+@click.option("--rest", metavar="CLASS", help="The class of those whom the counts leave out.")
+@click.option("--size", metavar="COL", help="People in each pool, where DATA has a row for each pool.")
+@click.option("--positive", metavar="VALUE", help="The positive result, where it is not yes, true or 1.")
+@click.option("--sensitivity", type=float, metavar="X", help="The chance that a test finds a positive pool.")
+@click.option("--specificity", type=float, metavar="X", help="The chance that a test clears a negative pool.")
+@click.option(
+    "--dependence", metavar="X", help="0 for pooled tests, up to 1 for bags of near copies, or auto."
+)
+@click.option(
+    "--prior", type=float, metavar="X", help="The share of rows that are positive, for --positives."
+)
+@click.option(
+    "--skip-unmatched", is_flag=True, default=None, help="Go on without votes or groups that join no row."
+)
+@_reading
+def fit(out: Path, job: Path | None, **flags: Any) -> None:
+    """Learn from DATA and whatever is known of its labels.
+
+    DATA is CSV, TSV, Parquet, Excel or JSON Lines. Flags that name a column or a file may be repeated and mixed.
+    """
+    from dimly.cli import runs
+    from dimly.cli.flags import with_flags
+    from dimly.cli.job import Job, read_job
+
+    runs.fit(with_flags(Job() if job is None else read_job(job), flags), out, job)
+
+
+@commands.command()
+@click.argument("data")
+@click.option(
+    "-k", "--clusters", type=click.IntRange(2), required=True, metavar="N", help="How many clusters."
+)
+@click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where to write the results.")
+@click.option(
+    "--balance", "shares", metavar="0.3,0.7", help="Each cluster's share, or bounds such as 0.1:0.5 for all."
+)
+@_features
+@click.option("--model", metavar="M", help="graph (the default), linear, kernel, laplacian or mixture.")
+@_tuning
+@_reading
+def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
+    """Group the rows of DATA, with no labels at all."""
+    from dimly.cli import runs
+    from dimly.cli.flags import share_in, with_flags
+    from dimly.cli.job import Job
+
+    balance = [] if shares in (None, "uniform") else [share_in(part) for part in str(shares).split(",")]
+    runs.cluster(
+        with_flags(Job(), flags),
+        clusters,
+        (balance * clusters if len(balance) == 1 else balance) or "uniform",
+        out,
+    )
+
+
+@commands.command()
+@click.argument("model", type=_PATH)
+@click.argument("data", type=_PATH)
+@click.option(
+    "--out", type=_PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv or .parquet."
+)
+@_columns("--id", "A column that identifies the rows; by default, as in the fit.")
+@_reading
+def predict(model: Path, data: Path, out: Path, **flags: Any) -> None:
+    """Predict the rows of DATA with a saved MODEL."""
+    from dimly.cli import runs
+    from dimly.cli.flags import read_flags
+    from dimly.files import ReadOptions
+
+    runs.predict(model, data, out, list(flags["id"]), ReadOptions(**read_flags(flags)))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Bad input ends with one message on standard error, and status 2."""
+    try:
+        commands.main(arguments, "dimly", standalone_mode=False)
+    except DimlyError as error:
+        from dimly.cli.printing import for_terminal
+
+        click.echo(f"dimly: {for_terminal(error)}", err=True)
+        sys.exit(2)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except click.Abort:
+        click.echo("dimly: interrupted; no result was written.", err=True)
+        sys.exit(130)

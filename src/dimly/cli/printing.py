@@ -1,0 +1,95 @@
+"""What the commands print: progress, warnings, and how the files were understood."""
+
+import logging
+import re
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dimly import progress
+from dimly.errors import DimlyWarning
+
+# The library's messages name Python's keywords. These are the flags that do the same.
+_FLAGS = {
+    "missing=-1": "--missing -1",
+    "classes=[...]": "--classes a,b,c",
+    "noise_sd=": "--noise-sd",
+    "totals=": "--sample",
+    "add the class that is left out": "name with --rest the class that is left out",
+    "sensitivity=": "--sensitivity",
+    "specificity=": "--specificity",
+    "noise=,": "--noisy-label,",
+    "noise= on labels": "--noisy-label",
+    "Leave it out": "Leave it out with --ignore",
+    "dimly.WeakClustering": "dimly cluster",
+    "WeakClustering": "dimly cluster",
+    "X, column": "Column",
+}
+
+
+def for_terminal(message: object) -> str:
+    """The message in the command line's words, without control characters from users' text."""
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message))
+    for keyword, flag in _FLAGS.items():
+        text = text.replace(keyword, flag)
+    return text
+
+
+def say(message: str = "", style: str | None = None) -> None:
+    Console(highlight=False).print(Text(for_terminal(message), style or ""), soft_wrap=True)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="bold")
+    for name in header:
+        table.add_column(Text(for_terminal(name)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(for_terminal(cell)) for cell in row))
+    console = Console(highlight=False)
+    console.print(table, width=console.width if console.is_terminal else None)
+
+
+class _Progress(logging.Handler):
+    """A spinner on a terminal. Elsewhere plain lines, and only once the work has proved long."""
+
+    def __init__(self, status: Any) -> None:
+        super().__init__()
+        self.status, self.start = status, time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.status is not None:
+            self.status.update(Text(for_terminal(record.getMessage())))
+        elif (elapsed := time.monotonic() - self.start) > 3:
+            say(f"  [{elapsed:.0f} s] {record.getMessage()}")
+
+
+@contextmanager
+def working(title: str) -> Iterator[None]:
+    console = Console()
+    if not console.is_terminal:
+        with progress.sent_to(_Progress(None)):
+            yield
+        return
+    with console.status(Text(title)) as status, progress.sent_to(_Progress(status)):
+        yield
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """A list that receives the library's warnings, each once, as they are raised."""
+    found: list[str] = []
+
+    def keep(message: Any, category: type, *details: Any) -> None:
+        if issubclass(category, DimlyWarning) and for_terminal(message) not in found:
+            found.append(for_terminal(message))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", DimlyWarning)
+        warnings.showwarning = keep  # type: ignore[assignment]
+        yield found

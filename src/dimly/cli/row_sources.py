@@ -1,0 +1,227 @@
+"""A job's sources about single rows, built from its files. Every class is text here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Array, first
+from dimly.cli.dataset import Dataset
+from dimly.cli.job import Spec, loss_in
+from dimly.errors import DimlyError, listed, shown
+from dimly.files import Export, Table
+from dimly.files.readers import as_text
+from dimly.supervision import of_rows, of_shares, of_votes
+from dimly.supervision.core import Supervision
+
+_YES_AND_NO = (
+    *(("true", "false"), ("yes", "no"), ("y", "n"), ("1", "0"), ("positive", "negative"), ("pos", "neg")),
+    *(("+", "-"), ("1", "-1"), ("t", "f"), ("detected", "not detected"), ("present", "absent")),
+)
+
+
+def in_text(value: Any) -> Any:
+    """A job's class names, however nested, as the text that they have in a file."""
+    if isinstance(value, dict):
+        return {key: in_text(inner) for key, inner in value.items()}
+    return [in_text(inner) for inner in value] if isinstance(value, list) else as_text(value)
+
+
+def common(
+    dataset: Dataset, spec: Spec, name: str | None, lookup: Callable[[str, bool], Any] | None = None
+) -> Spec:
+    """The keywords that every constructor takes. A weight may name a column, and a loss `{column = ...}`."""
+
+    def from_data(column: str, numeric: bool) -> Any:
+        dataset.claim(column, "weights" if numeric else "losses")
+        return dataset.table.numbers(column) if numeric else dataset.table.text(column)
+
+    lookup, weight, loss = lookup or from_data, spec.get("weight"), spec.get("loss")
+    if isinstance(loss, dict) and list(loss) == ["column"]:
+        loss = lookup(loss["column"], False)
+    elif loss is not None:
+        loss = loss_in(loss)
+    return {
+        "name": spec.get("name", name),
+        "classes": in_text(spec["classes"]) if "classes" in spec else None,
+        "weight": lookup(weight, True) if isinstance(weight, str) else weight,
+        "loss": loss,
+    }
+
+
+def renamed(dataset: Dataset, values: Any) -> Array:
+    """Class names, or "a|b" sets of them, under the job's `[rename]`."""
+    if not dataset.job.rename:
+        return np.asarray(values, dtype=object)
+    codes, distinct = pd.factorize(np.asarray(values, dtype=object))
+    changed = [
+        "|".join(dataset.job.rename.get(part.strip(), part.strip()) for part in value.split("|"))
+        for value in distinct
+    ]
+    return np.array([*changed, None], dtype=object)[codes]
+
+
+def _cells(dataset: Dataset, name: str, role: str) -> Array:
+    return renamed(dataset, dataset.table.keys([dataset.claim(name, role)]))
+
+
+def columns_by_class(columns: Any) -> dict[str, str]:
+    """A list names columns after their classes; a table maps each class to its column."""
+    return {
+        str(label): str(name)
+        for label, name in (
+            columns.items() if isinstance(columns, dict) else zip(columns, columns, strict=True)
+        )
+    }
+
+
+def outcomes(table: Table, name: str, spec: Spec) -> tuple[Array, str, str]:
+    """A yes-or-no column as 1, 0 and NaN, and its two classes as the file spells them."""
+    values = pd.Series(table.keys([name]), dtype=object)
+    spelt = {value.lower(): value for value in reversed(values.dropna().unique())}
+    if "positive" in spec and as_text(spec["positive"]).lower() in spelt:
+        yes = as_text(spec["positive"]).lower()
+        usual = dict(_YES_AND_NO[::-1]).get(yes, f"not {yes}")
+        no = (
+            as_text(spec["negative"]).lower()
+            if "negative" in spec
+            else next((one for one in spelt if one != yes), usual)
+        )
+    else:
+        yes, no = max(_YES_AND_NO, key=lambda pair: values.str.lower().isin(pair).sum())
+    flags = values.str.lower().map({yes: 1.0, no: 0.0}).to_numpy(dtype=float)
+    unread = np.isnan(flags) & values.notna().to_numpy()
+    if unread.any():
+        fix = "Name the positive result with --positive, and leave the cell empty where there is no result."
+        raise table.refusal(first(unread), name, f"is neither {shown(yes)} nor {shown(no)}. {fix}")
+    return (
+        flags,
+        as_text(spec.get("positive", spelt.get(yes, yes))),
+        as_text(spec.get("negative", spelt.get(no, no))),
+    )
+
+
+def labels(dataset: Dataset, spec: Spec) -> Supervision:
+    column, missing = spec["column"], in_text(spec["missing"]) if "missing" in spec else None
+    values = _cells(dataset, column, "noisy labels" if spec.get("noise") else "exact labels")
+    is_set = pd.Series(values, dtype=object).str.contains("|", regex=False, na=False).to_numpy(dtype=bool)
+    if is_set.any() and "classes" not in spec:
+        raise dataset.table.refusal(
+            first(is_set), column, "names several classes. Read the column with --candidates."
+        )
+    return of_rows.labels(values, noise=spec.get("noise"), missing=missing, **common(dataset, spec, column))
+
+
+def class_sets(dataset: Dataset, spec: Spec) -> Supervision:
+    kind = spec["kind"]
+    build = of_rows.candidates if kind == "candidates" else of_rows.excluded
+    if "column" in spec:
+        return build(_cells(dataset, spec["column"], kind), **common(dataset, spec, spec["column"]))
+    columns = columns_by_class(spec["columns"]).items()
+    table = pd.DataFrame(
+        {label: outcomes(dataset.table, dataset.claim(name, kind), {})[0] == 1 for label, name in columns}
+    )
+    return build(table, **common(dataset, spec, None))
+
+
+def coarse(dataset: Dataset, spec: Spec) -> Supervision:
+    values = _cells(dataset, spec["column"], "coarse labels")
+    return of_rows.coarse(values, in_text(spec["parents"]), **common(dataset, spec, spec["column"]))
+
+
+def positives(dataset: Dataset, spec: Spec) -> Supervision:
+    column = dataset.claim(spec["column"], "flags on some positives")
+    flags, yes, no = outcomes(dataset.table, column, spec)
+    if not (flags == 0).any():
+        # Where only the flagged rows are filled in, the others are the unflagged ones.
+        flags = np.nan_to_num(flags)
+    return of_rows.positives(
+        flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column)
+    )
+
+
+def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) -> Any:
+    pairs = columns_by_class(columns).items()
+    values = {
+        label: table.numbers(dataset.claim(name, role) if table is dataset.table else name)
+        for label, name in pairs
+    }
+    return pd.DataFrame(values, index=pd.RangeIndex(len(table)))
+
+
+def soft(dataset: Dataset, spec: Spec) -> Supervision:
+    table = numbers_by_class(dataset, dataset.table, spec["columns"], "soft labels")
+    return of_shares.soft(table, **common(dataset, spec, None))
+
+
+def unlabelled(dataset: Dataset, spec: Spec) -> Supervision:
+    if "column" not in spec:
+        return of_rows.unlabelled(np.ones(len(dataset.table), dtype=bool), **common(dataset, spec, None))
+    flags = outcomes(dataset.table, dataset.claim(spec["column"], "marks unlabelled rows"), {})[0]
+    return of_rows.unlabelled(flags, **common(dataset, spec, spec["column"]))
+
+
+def balance(dataset: Dataset, spec: Spec) -> Supervision:
+    return of_shares.balance(spec["shares"], **common(dataset, spec, None))
+
+
+def votes(dataset: Dataset, spec: Spec) -> Supervision:
+    if "file" not in spec:
+        table = pd.DataFrame(
+            {str(name): _cells(dataset, str(name), "votes") for name in spec["columns"]}, dtype=object
+        )
+        missing = in_text(spec["missing"]) if "missing" in spec else None
+        return of_votes.votes(table, missing=missing, **common(dataset, spec, None))
+    export = dataset.export(spec)
+    ids, index = _items_and_rows(dataset, export)
+    known = export.ids[dataset.matched(ids, index, export.items, "items")]
+    cast = export.votes[export.votes["item"].isin(known)]
+    item_of = dict(zip(export.ids, ids, strict=True))
+    cast = cast.assign(item=cast["item"].map(item_of), label=renamed(dataset, cast["label"]))
+    keywords = common(dataset, spec, export.items.path.stem)
+    y = of_votes.votes(cast, item="item", annotator="annotator", label="label", index=index, **keywords)
+    if export.gold:
+        gold = {item_of[item]: answer for item, answer in export.gold.items()}
+        export.notes.append(f"{len(gold):,} known answer(s) are exact labels")
+        answers = renamed(dataset, [gold.get(item) for item in index])
+        y += of_rows.labels(answers, name=f"{keywords['name']} gold", classes=keywords["classes"])
+    return y
+
+
+def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
+    """The export's items and the data's rows, as ids of one kind."""
+    table, positions = dataset.table, np.arange(len(dataset.table)).astype(str).astype(object)
+    if export.key and all(name in table.names for name in export.key) and dataset.ids in ([], export.key):
+        key = export.key
+    elif export.key and len(dataset.ids) == len(export.key):
+        key = dataset.ids
+    elif export.key == ["row"]:
+        return export.ids, positions
+    elif export.key:
+        raise DimlyError(
+            f"{export.items.path} names its items in {listed(export.key)}. Name the same in {table.path} with --id."
+        )
+    else:
+        # pandas writes a matrix's column numbers as its first line.
+        first_line = export.votes[export.votes["item"] == "0"]["label"].tolist()
+        numbered = first_line == [str(j) for j in range(len(first_line))]
+        if len(export.ids) != len(table):
+            hint = "Remove its first line if that only numbers the columns, or give" if numbered else "Give"
+            raise DimlyError(
+                f"{export.items.path} has {len(export.ids):,} rows and no ids, but {table.path} has {len(table):,}. "
+                f"{hint} both files an id column."
+            )
+        return export.ids, positions
+    for name in key:
+        dataset.claim(name, "id")
+    index = table.keys(key)
+    repeated = pd.Series(index).duplicated().to_numpy() | pd.isna(index)
+    if repeated.any():
+        raise table.refusal(
+            first(repeated),
+            key[-1],
+            "is empty or repeated, so votes cannot join on it. Name the ids with --id.",
+        )
+    dataset.ids = list(key)
+    return export.ids, index

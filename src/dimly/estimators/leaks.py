@@ -1,0 +1,55 @@
+"""Columns that give the label away. A model that leans on one is useless on rows that lack the answer."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.errors import shown, warn
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.kinds import ClassSets
+
+_LEAST_ROWS, _SAMPLE = 30, 5000
+
+
+def warn_of_leaks(X: Any, evidence: Evidence) -> None:
+    if not isinstance(X, pd.DataFrame) or len(X) < _LEAST_ROWS:
+        return
+    names = {
+        label.casefold()
+        for label in evidence.classes
+        if isinstance(label, str) and not label.lstrip("-").isdigit()
+    }
+    names -= {"yes", "no", "true", "false"}
+    for j, name in enumerate(X.columns):
+        column = X.iloc[:, j]
+        values = (
+            column.iloc[:: 1 + len(X) // _SAMPLE].dropna().astype(str).str.casefold()
+            if column.dtype.kind not in "biufM"
+            else ()
+        )
+        holds_classes = len(set(values)) > 1 and np.mean([value in names for value in values]) > 0.95
+        if holds_classes or any(
+            _determines(column, source) for source in evidence.sources if isinstance(source, ClassSets)
+        ):
+            warn(
+                f"X, column {shown(name)} gives the label away. Leave it out, unless new rows will have it too."
+            )
+
+
+def _determines(column: Any, source: ClassSets) -> bool:
+    """Whether the column and the exact labels are the same thing under other names."""
+    step = 1 + len(source) // _SAMPLE
+    masks = source.masks[source.answer[::step]]
+    exact = masks.sum(axis=1) == 1
+    if exact.sum() < _LEAST_ROWS:
+        return False
+    labels, values = masks[exact].argmax(axis=1), column.iloc[np.asarray(source.rows)[::step][exact]]
+    codes = pd.factorize(
+        values if values.dtype.kind in "biufM" else values.astype(str), use_na_sentinel=False
+    )[0]
+    n_labels, n_values = len(set(labels)), codes.max() + 1
+    return bool(
+        1 < n_labels <= n_values <= min(2 * n_labels, len(labels) / 5)
+        and len(set(zip(codes, labels, strict=True))) == n_values
+    )

@@ -1,0 +1,34 @@
+"""The options that settle an ambiguous file."""
+
+from dataclasses import dataclass
+
+from dimly.errors import DimlyError, check_choice, shown
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None leaves a choice to the reader.
+
+    `header` is the line that holds the column names, or 0 for none. `dates` is "dmy" or "mdy".
+    `totals_row` says whether a last row that is named as a total is one.
+    """
+
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    header: int | None = None
+    sheet: str | None = None
+    totals_row: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise DimlyError(f"separator={shown(self.separator)}. Give one character, or 'tab'.")
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, (".", ","))
+        if self.dates is not None:
+            check_choice("dates", self.dates, ("dmy", "mdy"))
+        if self.header is not None and self.header < 0:
+            raise DimlyError(f"header={self.header}. Give the header's line number, or 0 for none.")

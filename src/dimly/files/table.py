@@ -1,0 +1,210 @@
+"""`Table`: a file's cells, still as text, and the ways to read a column.
+
+Inference on reading would merge the ids `007` and `7`, and lose classes named `NA` or `None`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dimly.arrays import Array, first
+from dimly.errors import DimlyError, shown, suggestion
+from dimly.files import cells
+from dimly.files.options import ReadOptions
+from dimly.models.columns import kind_of
+
+KINDS = ("number", "category", "date", "text")
+_SAMPLE = 2000
+
+
+@dataclass
+class Table:
+    """`columns` are Arrow arrays: text, or typed where the file stores types. `locate` names a row's place."""
+
+    path: Path
+    columns: dict[str, Any]
+    n_rows: int
+    locate: Callable[[int], str]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns)
+
+    def column(self, name: str) -> Any:
+        if name not in self.columns:
+            raise DimlyError(f"{self.path} has no column {shown(name)}. {suggestion(name, self.columns)}")
+        return self.columns[name]
+
+    def refusal(self, row: int, name: str, problem: str) -> DimlyError:
+        value = shown(self.column(name)[int(row)].as_py() or "")
+        return DimlyError(f"{self.path}, {self.locate(row)}, column {shown(name)}: {value} {problem}")
+
+    def take(self, rows: Array) -> "Table":
+        columns = {name: column.take(pa.array(rows, pa.int64())) for name, column in self.columns.items()}
+        return replace(
+            self, columns=columns, n_rows=len(rows), locate=lambda row: self.locate(int(rows[row]))
+        )
+
+    def text(self, name: str) -> Array:
+        """The cells as strings, with None where they are empty."""
+        column = self.column(name)
+        if pa.types.is_floating(column.type):
+            whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
+            digits = pc.cast(pc.cast(column, pa.int64(), safe=False), pa.string())
+            column = pc.if_else(whole, digits, pc.cast(column, pa.string()))
+        return np.asarray(pc.cast(column, pa.string()).to_numpy(zero_copy_only=False), dtype=object)
+
+    def keys(self, names: Sequence[str]) -> Array:
+        """An id for each row from one or more columns, or None. `7.0` is `7`, as programs write ids with gaps."""
+        parts = [
+            pd.Series(self.text(name), dtype="str").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+            for name in names
+        ]
+        if len(parts) > 1:
+            # Escaped, so that ("a / b", "c") and ("a", "b / c") stay apart.
+            parts = [part.str.replace("/", "//") for part in parts]
+        joined = parts[0].str.cat(parts[1:], sep=" / ") if len(parts) > 1 else parts[0]
+        present = np.all([cells.as_flags(pc.is_valid(self.column(name))) for name in names], axis=0)
+        return np.where(present, joined.to_numpy(dtype=object), np.array(None))
+
+    @cached_property
+    def _proven_marks(self) -> set[str]:
+        samples = [column[:_SAMPLE] for column in self.columns.values() if pa.types.is_string(column.type)]
+        sample = (
+            pa.chunked_array(samples, pa.string())
+            if not samples
+            else pa.concat_arrays([_whole(s) for s in samples])
+        )
+        return {mark for mark in ".," if cells.proves(sample, mark)}
+
+    def _parsed(self, name: str, column: Any, strict: bool = True) -> Array:
+        """The numbers, with NaN for whatever is not one."""
+        decimal, marks = self.options.decimal, self._proven_marks
+        if decimal is None and len(marks) == 1:
+            decimal = next(iter(marks))
+        elif decimal is None and not marks and self.options.separator in (",", None):
+            decimal = "."
+        if decimal == "." or (decimal is None and self.options.separator != ";" and "," not in marks):
+            plain = cells.plain_numbers(column)
+            if plain is not None:
+                return plain
+        if self.options.decimal is not None:
+            return cells.written_numbers(column, self.options.decimal)
+        readings = {mark: cells.written_numbers(column, mark) for mark in ".,"}
+        unread = {mark: np.isnan(numbers).sum() for mark, numbers in readings.items()}
+        if unread["."] != unread[","]:
+            return readings[min(unread, key=unread.__getitem__)]
+        differ = np.nan_to_num(readings["."]) != np.nan_to_num(readings[","])
+        if decimal is None and differ.any() and strict:
+            problem = "may have a decimal mark or a thousands mark. Settle it with --decimal . or --decimal ,"
+            raise self.refusal(first(differ), name, problem)
+        return readings[decimal or "."]
+
+    def numbers(
+        self, name: str, fix: str = "Correct it, or leave the cell empty.", skip: Array | None = None
+    ) -> Array:
+        """The cells as numbers, with NaN for a gap and for the rows in `skip`."""
+        column = self.column(name)
+        if _is_numeric(column.type):
+            return cells.as_floats(column)
+        column = pc.cast(column, pa.string())
+        if _is_boolean(column[:_SAMPLE]) and _is_boolean(column):
+            return np.where(
+                cells.is_gap(column), np.nan, cells.as_flags(pc.equal(pc.utf8_lower(column), "true"))
+            )
+        numbers = self._parsed(name, column)
+        unread = np.isnan(numbers) if skip is None else np.isnan(numbers) & ~skip
+        if unread.sum() > column.null_count or skip is not None:
+            unread &= ~cells.is_gap(column)
+            if unread.any():
+                raise self.refusal(first(unread), name, f"is not a number. {fix}")
+        return numbers
+
+    def dates(self, name: str) -> Any:
+        column = self.column(name)
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            return pd.to_datetime(column.to_pandas(), utc=True)
+        gaps = cells.is_gap(pc.cast(column, pa.string()))
+        codes, distinct = pd.factorize(np.where(gaps, np.array(None), self.text(name)))
+        values = [str(value) for value in distinct]
+        day_first = self.options.dates == "dmy" if self.options.dates else cells.day_comes_first(values)
+        if day_first is None:
+            problem = "may begin with the day or with the month. Settle it with --dates dmy or --dates mdy."
+            raise self.refusal(first(~gaps), name, problem)
+        stamps = cells.written_dates(values, day_first).mask(
+            ~cells.looks_like_dates(pa.array(values, pa.string()))
+        )
+        stamps = stamps.reindex(codes).reset_index(drop=True)
+        unread = stamps.isna().to_numpy() & ~gaps
+        if unread.any():
+            raise self.refusal(
+                first(unread), name, f"is not a date. Correct it, or pass --category {shown(name)}."
+            )
+        return stamps
+
+    def kind(self, name: str) -> str:
+        """How a column reads as a feature, judged by most of its cells. A stray cell is then an error."""
+        column = self.column(name)
+        if not pa.types.is_string(column.type):
+            dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+            return "number" if _is_numeric(column.type) else "date" if dated else "category"
+        sample = pc.drop_null(column)
+        sample = _whole(sample.take(pa.array(np.arange(0, len(sample), 1 + len(sample) // _SAMPLE))))
+        sample = sample.filter(pa.array(~cells.is_gap(sample)))
+        if len(sample) == 0 or _is_boolean(sample):
+            return "number" if len(sample) or column.null_count == len(column) else "category"
+        if cells.looks_like_dates(sample).mean() > 0.7:
+            return "date"
+        if np.mean(~np.isnan(self._parsed(name, sample, strict=False))) > 0.7:
+            return "category" if cells.is_code(sample) else "number"
+        return kind_of(pd.Series(self.text(name), dtype=object))
+
+    def features(self, kinds: dict[str, str]) -> Any:
+        """A data frame whose types make the encoder read each column as `kinds` says."""
+        columns = {}
+        for name, kind in kinds.items():
+            if kind == "number":
+                columns[name] = self.numbers(name, f"Correct it, or pass --category {shown(name)}.")
+            elif kind == "date":
+                columns[name] = self.dates(name)
+            else:
+                text = pd.Series(self.text(name), dtype=object)
+                columns[name] = text.astype("category") if kind == "category" else text
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(len(self)), copy=False)
+        frame.attrs["text"] = [name for name, kind in kinds.items() if kind == "text"]
+        return frame
+
+    def to_frame(self, text: Sequence[str] = ()) -> Any:
+        """Every column as the type that it seems to be. Those in `text`, such as ids and labels, stay text."""
+        kinds = {name: "text" if name in text else self.kind(name) for name in [*self.columns, *text]}
+        frame = self.features(kinds)
+        frame.attrs.clear()
+        return frame
+
+
+def _whole(column: Any) -> Any:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _is_numeric(kind: Any) -> bool:
+    return any(
+        test(kind)
+        for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    )
+
+
+def _is_boolean(column: Any) -> bool:
+    words = cells.as_flags(pc.is_in(pc.utf8_lower(column), pa.array(["true", "false"])))
+    return bool(words.any() and (words | cells.is_gap(column)).all())

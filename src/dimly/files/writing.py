@@ -1,0 +1,95 @@
+"""Writing results: whole or not at all, never over an input, and with users' text kept as text."""
+
+import os
+import re
+import secrets
+import shutil
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dimly.errors import DimlyError
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+def as_inert(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula, with an apostrophe in front."""
+    is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
+    return f"'{value}" if is_formula else value
+
+
+def write_table(frame: Any, path: Path, suffix: str = ".csv") -> None:
+    """CSV, or the format of `suffix`: .tsv or .parquet."""
+    if suffix.lower() == ".parquet":
+        frame.to_parquet(path, index=False)
+        return
+    frame = frame.rename(columns=as_inert)
+    for name in frame.columns:
+        if not pd.api.types.is_numeric_dtype(frame[name]):
+            frame[name] = frame[name].astype(object).map(as_inert)
+    separator = "\t" if suffix.lower() == ".tsv" else ","
+    frame.to_csv(path, index=False, sep=separator, float_format="%.8g", lineterminator="\n")
+
+
+def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    inputs = [path for path in inputs if path.exists()]
+    for output in outputs:
+        if output.is_dir():
+            raise DimlyError(f"{output} is a folder, where a file must be written. Choose another --out.")
+        if output.exists() and any(output.samefile(path) for path in inputs):
+            raise DimlyError(f"{output} is an input, and would be overwritten. Choose another --out.")
+
+
+@contextmanager
+def staged_folder(folder: Path, owned: Iterable[str]) -> Iterator[Path]:
+    """A scratch folder whose files replace the `owned` ones in `folder`, together, once all are written."""
+    home = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not home.is_dir():
+        raise DimlyError(f"{home} is a file, but --out must be a folder. Choose another.")
+    stage = home / f".dimly-{secrets.token_hex(4)}"
+    try:
+        (stage / "new").mkdir(parents=True)
+        yield stage / "new"
+        with _uninterrupted():
+            _swap(stage, folder, list(owned))
+    except OSError as error:
+        raise DimlyError(
+            f"Cannot write to {folder}: {error.strerror or error}. Check the folder and its space."
+        ) from error
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _swap(stage: Path, folder: Path, owned: list[str]) -> None:
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(stage / "new", folder)
+        return
+    moves = [(folder / name, stage / f"old-{name}") for name in owned if (folder / name).exists()]
+    moves += [(path, folder / path.name) for path in sorted((stage / "new").iterdir())]
+    for done, (source, target) in enumerate(moves):
+        try:
+            os.replace(source, target)
+        except OSError:
+            for before, after in reversed(moves[:done]):
+                os.replace(after, before)
+            raise
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
