@@ -19,5 +19,5 @@ def run(job, folder, repeats):
         print(f"skipped {method}: {error}", flush=True)
         return None
     measures["seconds"] = time.perf_counter() - start
-    print(case, method, {name: round(float(value), 4) for name, value in measures.items()}, flush=True)
+    print(case, method, *(f"| {name} {value:.3f}" for name, value in measures.items()), flush=True)
     return measures

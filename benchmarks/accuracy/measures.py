@@ -41,4 +41,8 @@ def matched_accuracy(clusters, truth):
 
 def averaged(results):
     results = list(results)
-    return {name: float(np.mean([result[name] for result in results])) for name in results[0]}
+    return {
+        name: float(np.mean([result[name] for result in results]))
+        for name in results[0]
+        if all(name in result for result in results)
+    }

@@ -12,6 +12,7 @@ from dimly import progress
 from dimly.arrays import Array, log_softmax, softmax
 from dimly.errors import DimlyError, check_choice, warn
 from dimly.estimators.base import WeakEstimator, training_table
+from dimly.estimators.confounding import without_confounded
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.learnt import LearntSources
 from dimly.estimators.scoring import accuracy, log_likelihood
@@ -134,7 +135,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         table, evidence, settings = self._read(X, y, adjacency)
         warn_of_leaks(table, evidence)
         with progress.printed(self.verbose), single_threaded_blas():
-            encoder = Encoder.fit(table)
+            encoder = without_confounded(Encoder.fit(table), table, evidence)
             result = procedure.fit(encoder.for_training(table), evidence, settings)
         self._keep(encoder, result.predictor, result.recipes, settings)
         self.classes_ = np.array(evidence.classes)

@@ -1,42 +1,77 @@
-"""Combining and rescaling models' scores on held-out evidence."""
+"""Rescaling and averaging models' scores, on held-out evidence."""
 
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
+from dimly.arrays import Array, softmax
 from dimly.fitting.heldout import HeldOut, Trial
 from dimly.fitting.recipes import Recipe
 
-_BLEND_STEPS = 4
+_LEAST_SCALE, _MOST_SCALE = 0.03, 3.0
+_LEAST_SHARE = 0.1
 
 
-def rescaled(held_out: HeldOut, trial: Trial) -> Trial:
-    """The trial with its scores divided by the best held-out temperature, since annealing inflates confidence."""
+def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: float = 1.0) -> Trial:
+    """The trial at the scale of scores that held-out evidence likes best.
 
-    def at(log_scale: float) -> Trial:
-        scale = float(np.exp(log_scale))
-        scores = [scale * part for part in trial.scores]
-        return Trial(replace(trial.recipe, weight=scale), scores, held_out.unit_losses(scores))
+    A weak penalty or annealing often ranks rows best but is overconfident. A scale sets the confidence apart.
+    """
+    tried: dict[float, Trial] = {}
 
-    found = minimize_scalar(lambda x: at(x).total + x**2, bounds=(-3, 0.5), options={"xatol": 0.03})
-    return at(found.x)
+    def cost(x: float) -> float:
+        if x not in tried:
+            scaled = [np.exp(x) * part for part in scores]
+            tried[x] = Trial(replace(recipe, weight=float(np.exp(x))), scaled, held_out.unit_losses(scaled))
+        return tried[x].total + 0.5 * x * x
+
+    step, lowest, highest = 0.25, np.log(_LEAST_SCALE), np.log(_MOST_SCALE)
+    x = step * round(np.log(guess) / step)
+    for move in (-step, step):
+        while lowest <= x + move <= highest and cost(x + move) < cost(x):
+            x += move
+    bend = cost(x - step) - 2 * cost(x) + cost(x + step)
+    vertex = x + float(
+        np.clip(step * (cost(x - step) - cost(x + step)) / (2 * max(bend, 1e-9)), -step / 2, step / 2)
+    )
+    return tried[min((x, vertex), key=cost)]
 
 
-def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
-    """An average of scores, built greedily from the best model. Coarse weights cannot overfit few statements."""
-    best = current = min(trials, key=lambda trial: trial.total)
-    shares = best_shares = np.array([trial is best for trial in trials], dtype=float)
-    for step in range(2, _BLEND_STEPS + 1 if len(trials) > 1 else 0):
-        options = []
-        for trial in trials:
-            scores = [old + (new - old) / step for old, new in zip(current.scores, trial.scores, strict=True)]
-            options.append(Trial(current.recipe, scores, held_out.unit_losses(scores)))
-        pick = int(np.argmin([option.total for option in options]))
-        current, shares = options[pick], shares + (np.eye(len(trials))[pick] - shares) / step
-        if current.total < best.total - 0.5:
-            best, best_shares = current, shares
-    order = sorted(np.flatnonzero(best_shares), key=lambda i: (-round(best_shares[i], 6), trials[i].total))
-    return [
-        replace(trials[i].recipe, weight=float(trials[i].recipe.weight * best_shares[i])) for i in order
-    ], best
+def blend(held_out: HeldOut, trials: list[Trial], rng: np.random.Generator) -> tuple[list[Recipe], Trial]:
+    """An average of scores: the recipes with their weights, heaviest first, and its held-out record.
+
+    Each model starts with its chance of being the best, so that those which the evidence cannot tell
+    apart are averaged. A share then grows only while that clearly helps.
+    """
+
+    def mixed(shares: Array) -> Trial:
+        scores = [
+            np.tensordot(shares, parts, axes=1)
+            for parts in zip(*(trial.scores for trial in trials), strict=True)
+        ]
+        return Trial(trials[0].recipe, scores, held_out.unit_losses(scores))
+
+    def without_slivers(shares: Array) -> Array:
+        shares = shares * (shares >= min(_LEAST_SHARE, shares.max()))
+        return np.asarray(shares / shares.sum())
+
+    gaps = np.array([trial.losses - trials[0].losses for trial in trials])
+    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(gaps, bias=True)) * gaps.shape[1])
+    totals = gaps.sum(axis=1)[:, None] + vectors * np.sqrt(np.maximum(values, 0)) @ rng.normal(
+        size=(len(trials), 500)
+    )
+    shares = without_slivers(softmax(-totals).mean(axis=1))
+    best = mixed(shares)
+    for _ in range(3 if len(trials) > 1 else 0):
+        moves = [without_slivers(0.75 * shares + 0.25 * corner) for corner in np.eye(len(trials))]
+        moved, option = min(((move, mixed(move)) for move in moves), key=lambda pair: pair[1].total)
+        if option.total > best.total - 1:
+            break
+        shares, best = moved, option
+    best = rescaled(held_out, best.recipe, best.scores)
+    order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    recipes = [
+        replace(trials[i].recipe, weight=float(trials[i].recipe.weight * shares[i] * best.recipe.weight))
+        for i in order
+    ]
+    return recipes, best

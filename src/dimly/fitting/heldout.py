@@ -58,6 +58,16 @@ class HeldOut:
         full[:, self.rows(fold)] = scores
         return full
 
+    def pooled(self, scores: Sequence[Array]) -> Array:
+        """Out-of-fold scores for all rows: from the fold that holds out the row's own evidence, or else its group's."""
+        full = np.zeros((len(scores[0]), self.evidence.n_rows))
+        for fold, part in enumerate(scores):
+            full[:, self.rows(fold)] = part
+        for fold, part in enumerate(scores):
+            own = self.testing(fold).row_sources.rows
+            full[:, own] = part[:, np.searchsorted(self.rows(fold), own)]
+        return full
+
     def losses(self, fold: int, scores: Array) -> Losses:
         return statement_losses(self.testing(fold), self.padded(fold, scores))
 

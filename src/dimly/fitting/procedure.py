@@ -1,28 +1,30 @@
 """The whole fit, from encoded rows and evidence to a predictor and a posterior."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from dimly.arrays import Array, Matrix
 from dimly.errors import listed, shown
+from dimly.fitting.choice import SELECTION_ROWS, choose
 from dimly.fitting.heldout import HeldOut, Trial
 from dimly.fitting.recipes import Learners, Recipe, Settings
-from dimly.fitting.selection import Selection, wants_unlabelled
-from dimly.fitting.training import FINE, ROUGH, best_of_restarts, bring_in_unlabelled, learn_channels, train
+from dimly.fitting.training import (
+    FINE,
+    ROUGH,
+    best_of_restarts,
+    bring_in_unlabelled,
+    learn_channels,
+    relaxed,
+)
 from dimly.models.base import Blend, Effort, Fitter
-from dimly.objective.channels import Channels, is_learnt
+from dimly.objective.channels import Channels
 from dimly.objective.compiled import Objective
 from dimly.objective.copies import without_copies
 from dimly.objective.inference import posterior, refuse_contradictions
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import Counts, Positives, Presence, Votes
-from dimly.supervision.splitting import linked_rows
-
-# The budget of "auto" is counted in work and not in seconds, so that the same seed gives the same choice.
-SELECTION_ROWS, SELECTION_CELLS = 40_000, 1_000_000
-DEPENDENCES = (0.0, 0.5, 1.0)
+from dimly.supervision.kinds import Positives, Votes
 
 
 @dataclass
@@ -54,12 +56,19 @@ def fit(X: Matrix, evidence: Evidence, settings: Settings) -> Fit:
     if not paper:
         refuse_contradictions(likelihood)
         notes += assumptions(evidence)
-    settled, channels, recipes, held_out = _choose(learners, evidence, likelihood.channels)
-    if settled is not evidence:
-        evidence, likelihood = settled, Objective(settled, channels=channels)
-    likelihood.set_channels(channels)
+    choice = choose(learners, evidence, likelihood.channels)
+    recipes, channels = choice.recipes, choice.channels
+    if choice.evidence is not evidence:
+        evidence, likelihood = choice.evidence, Objective(choice.evidence, channels=channels)
+    elif channels is not likelihood.channels:
+        likelihood.set_channels(channels)
     objective = Objective(evidence, settings.reading, channels) if paper else likelihood
-    fitters = [_final_fit(learners, recipe, objective, leads=i == 0) for i, recipe in enumerate(recipes)]
+    fitters = [
+        final_fit(learners, recipe, objective, refines_channels=i == 0 and choice.calibrated is None)
+        for i, recipe in enumerate(recipes)
+    ]
+    if choice.calibrated is not None:
+        likelihood.set_channels(choice.calibrated)
     predictor = Blend([recipe.weight for recipe in recipes], [fitter.predictor() for fitter in fitters])
     scores = np.asarray(
         sum(recipe.weight * fitter.scores() for recipe, fitter in zip(recipes, fitters, strict=True))
@@ -91,96 +100,11 @@ def fit(X: Matrix, evidence: Evidence, settings: Settings) -> Fit:
         converged,
         n_iter,
         notes,
-        held_out,
+        choice.held_out,
     )
 
 
-def _choose(
-    learners: Learners, evidence: Evidence, channels: Channels
-) -> tuple[Evidence, Channels, list[Recipe], tuple[HeldOut, Trial] | None]:
-    """The evidence with every dependence settled, the channels to start from, and the recipes to fit."""
-    settings, rows = learners.settings, selection_sample(evidence, learners.settings)
-    whole, whole_learners = evidence, learners
-    if rows is not None:
-        evidence, learners = evidence.take(rows), Learners(learners.X[rows], learners.n_classes, settings)
-    unsettled = any(isinstance(source, Presence) and source.dependence is None for source in evidence.sources)
-    candidates = learners.candidates(evidence)
-    bare = learners.is_featureless and settings.adjacency is None
-    open_choice = len(candidates) > 1 or (not bare and len(learners.strengths(candidates[0])) > 1)
-    open_choice |= settings.unlabelled == "auto" and wants_unlabelled(settings, evidence) and not bare
-    if not bare and (open_choice or unsettled or not learners[candidates[0]].refits):
-        channels = _pilot_channels(learners, evidence, channels)
-    if not (has_enough_statements(evidence) and (open_choice or unsettled)):
-        annealed = (
-            wants_unlabelled(settings, whole)
-            and not bare
-            and (whole.has_balance or settings.unlabelled != "auto")
-        )
-        recipe = whole_learners.default(whole)
-        recipe = replace(recipe, annealed=annealed and whole_learners[recipe].refits)
-        return with_dependence(whole, 0.0) if unsettled else whole, channels, [recipe], None
-
-    def selection_for(evidence: Evidence) -> Selection:
-        n_folds = 5 if evidence.covered().sum() <= 5000 else 3
-        return Selection(learners, HeldOut(evidence, settings.reading, channels, n_folds, settings.rng(3)))
-
-    if unsettled:
-        trials = [
-            selection_for(with_dependence(evidence, value)).explore(candidates[0]) for value in DEPENDENCES
-        ]
-        dependence = DEPENDENCES[int(np.argmin([trial.total if trial else np.inf for trial in trials]))]
-        evidence, whole = with_dependence(evidence, dependence), with_dependence(whole, dependence)
-    selection = selection_for(evidence)
-    recipes, record = selection.choose()
-    return whole, channels, recipes, (selection.held_out, record) if rows is None else None
-
-
-def has_enough_statements(evidence: Evidence) -> bool:
-    """Whether held-out statements can tell models apart. A count tells of every class, and a label of one."""
-    n_classes, sources = len(evidence.classes), evidence.observed
-    statements = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
-    statements += evidence.covered(source for source in sources if source.groups is None).sum()
-    worth = statements + sum(
-        len(source) * (n_classes - 2) for source in sources if isinstance(source, Counts)
-    )
-    return bool(statements >= 16 and worth >= max(24, 4 * n_classes))
-
-
-def selection_sample(evidence: Evidence, settings: Settings) -> Array | None:
-    """Whole groups of rows within the budget, rows with evidence first. None where no sample is needed or possible."""
-    budget = min(SELECTION_ROWS, max(SELECTION_CELLS // len(evidence.classes), 2000))
-    if evidence.n_rows <= budget or settings.adjacency is not None:
-        return None
-    linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()
-    sizes, informative = np.bincount(linked), np.bincount(linked, covered) > 0
-    order, chosen = settings.rng(4).permutation(len(sizes)), np.zeros(len(sizes), dtype=bool)
-    for kind, room in ((True, budget - min((~covered).sum(), budget // 2)), (False, budget)):
-        units = order[informative[order] == kind]
-        fitting = np.cumsum(sizes[units]) <= room - sizes[chosen].sum()
-        chosen[units[fitting | (kind & (np.arange(len(units)) < 40))]] = True
-    return None if chosen.all() else np.flatnonzero(chosen[linked])
-
-
-def with_dependence(evidence: Evidence, dependence: float) -> Evidence:
-    return evidence.with_sources(
-        replace(one, dependence=dependence) if isinstance(one, Presence) and one.dependence is None else one
-        for one in evidence.sources
-    )
-
-
-def _pilot_channels(learners: Learners, evidence: Evidence, channels: Channels) -> Channels:
-    """Channels learnt with the default model, to be frozen while models are compared."""
-    if not any(is_learnt(source) for source in evidence.sources):
-        return channels
-    logger.info("Learning the sources' reliability")
-    learner, effort = learners[Recipe("linear")], Effort(min(learners.settings.max_iter, 200), ROUGH)
-    fitter = train(learner, Objective(evidence, channels=channels), learner.default_strength() / 4, effort)
-    learn_channels(fitter, learner.default_strength() / 4, effort)
-    return fitter.objective.channels
-
-
-def _final_fit(learners: Learners, recipe: Recipe, objective: Objective, leads: bool) -> Fitter:
-    """The leading model also refines the channels, which the others then share."""
+def final_fit(learners: Learners, recipe: Recipe, objective: Objective, refines_channels: bool) -> Fitter:
     logger.info(f"Fitting the {recipe.model} model")
     learner, settings = learners[recipe], learners.settings
     effort = Effort(settings.max_iter, FINE)
@@ -188,7 +112,13 @@ def _final_fit(learners: Learners, recipe: Recipe, objective: Objective, leads: 
     few_bags = all(source.groups is not None for source in sources) and sum(map(len, sources)) < 50
     restarts = 3 if few_bags and objective.n_rows <= SELECTION_ROWS and not learners.is_featureless else 0
     fitter = best_of_restarts(learner, objective, recipe.strength, effort, restarts, settings.rng(5))
-    if leads and learner.refits:
+    if (
+        learner.refits
+        and objective.n_rows <= SELECTION_ROWS
+        and not (objective.is_convex or learners.is_featureless)
+    ):
+        fitter = min(fitter, relaxed(learner, objective, recipe.strength, effort), key=lambda one: one.value)
+    if refines_channels and learner.refits:
         learn_channels(fitter, recipe.strength, effort)
     if recipe.annealed:
         logger.info("Bringing in the unlabelled rows")

@@ -80,9 +80,6 @@ class Learners:
             self._built[key] = self._build(recipe)
         return self._built[key]
 
-    def release(self, recipe: Recipe) -> None:
-        self._built.pop((recipe.model, recipe.size), None)
-
     def _build(self, recipe: Recipe) -> Learner:
         X, settings = self.X, self.settings
         match recipe.model:
@@ -127,6 +124,8 @@ class Learners:
         if self.settings.model != "auto" or self.is_featureless or self.settings.adjacency is not None:
             return [Recipe(self.default(evidence).model)]
         recipes, covered = [Recipe("linear")], int(evidence.covered().sum())
+        if self._linear_is_saturated():
+            return recipes
         wide = sparse.issparse(self.X) and self.X.shape[1] > 1000
         if not wide:
             recipes += [Recipe("kernel", width) for width in KERNEL_WIDTHS]
@@ -135,6 +134,13 @@ class Learners:
         if self._suits_a_graph(evidence):
             recipes.append(Recipe("graph"))
         return recipes
+
+    def _linear_is_saturated(self) -> bool:
+        """Whether there are so few kinds of row that a linear model can give each its own probabilities."""
+        if sparse.issparse(self.X) or self.X.shape[1] > 100:
+            return False
+        kinds = np.unique(self.X[:: 1 + self.X.shape[0] // 20_000], axis=0)
+        return bool(len(kinds) <= min(self.X.shape[0] / 5, 101) and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1)
 
     def _suits_a_graph(self, evidence: Evidence) -> bool:
         return evidence.n_rows >= 200 and evidence.covered().mean() < 0.5

@@ -24,7 +24,13 @@ class Selection:
         self.effort = Effort(min(self.settings.max_iter, 200), ROUGH)
         # Threads only get in each other's way on small problems.
         self._threaded = learners.X.shape[0] * learners.n_classes >= 3000
-        self.trials: list[Trial] = []
+        # A model that the user names is fitted as it is; only "auto" may change its confidence.
+        self.rescales = (self.settings.model, self.settings.alpha, held_out.reading.principle) == (
+            "auto",
+            None,
+            "likelihood",
+        )
+        self._explored: dict[Recipe, Trial | None] = {}
 
     def _walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
         """Move each fold's fitter on to the recipe's strength. Returns the held-out scores."""
@@ -44,11 +50,15 @@ class Selection:
 
         return thread_map(step, folds, self._threaded)
 
-    def trial(self, recipe: Recipe) -> Trial:
-        scores = self._walk(recipe, {}, range(self.held_out.n_folds))
+    def held_out_scores(self, recipe: Recipe) -> list[Array]:
+        return self._walk(recipe, {}, range(self.held_out.n_folds))
+
+    def _judged(self, recipe: Recipe, scores: list[Array], path: list[Trial]) -> Trial:
+        if self.rescales or recipe.annealed:
+            return rescaled(self.held_out, recipe, scores, path[-1].recipe.weight if path else 1.0)
         return Trial(recipe, scores, self.held_out.unit_losses(scores))
 
-    def explore(self, recipe: Recipe, rival: Trial | None = None) -> Trial | None:
+    def _explore(self, recipe: Recipe, rival: Trial | None) -> Trial | None:
         """The best strength along a model's path, or None if it falls clearly behind `rival` early on."""
         logger.info(f"Trying the {recipe.model} model on held-out evidence")
         n_folds = self.held_out.n_folds
@@ -60,7 +70,7 @@ class Selection:
         def extend() -> None:
             step = replace(recipe, strength=strengths[len(path)])
             scores = self._walk(step, early, first)
-            path.append(Trial(step, scores, self.held_out.unit_losses(scores)))
+            path.append(self._judged(step, scores, path))
 
         while len(path) < len(strengths) and not self._past_the_best(path):
             extend()
@@ -75,33 +85,35 @@ class Selection:
             if len(whole) == len(path):
                 extend()
             step = path[len(whole)]
-            scores = step.scores + self._walk(step.recipe, late, rest)
-            whole.append(Trial(step.recipe, scores, self.held_out.unit_losses(scores)))
-        self.trials += whole
-        return smoothest_nearly_best(whole)
+            scores = [part / step.recipe.weight for part in step.scores] + self._walk(step.recipe, late, rest)
+            whole.append(self._judged(step.recipe, scores, [*whole, step]))
+        return smoothest_nearly_best(whole, 0.1 if self.rescales else 0.5)
 
     @staticmethod
     def _past_the_best(path: list[Trial]) -> bool:
-        if len(path) < 3:
+        if len(path) < 4:
             return False
         totals = [trial.total for trial in path]
         best = int(np.argmin(totals))
         gap, error = excess(path[-1].losses, path[best].losses)
-        levelled = totals[0] - totals[-1] > 1 and 0 <= totals[-2] - totals[-1] < 1e-3 * (
-            totals[0] - totals[-1]
-        )
-        return (best < len(path) - 1 and (gap > error or best < len(path) - 2)) or levelled
+        spanned = max(totals) - totals[best]
+        levelled = spanned > 5 and abs(totals[-2] - totals[-1]) < 0.01 * spanned
+        return (best < len(path) - 1 and gap > error) or best < len(path) - 3 or levelled
 
-    def finalists(self) -> list[Trial]:
-        """The best trial of each model that is in the running."""
+    def finalists(self, most: int | None = None) -> list[Trial]:
+        """The best trial of each model that is in the running, among the simplest `most`."""
         finalists: list[Trial] = []
-        for recipe in self.learners.candidates(self.held_out.evidence):
-            trial = self.explore(recipe, min(finalists, key=lambda trial: trial.total, default=None))
-            if trial is None:
-                self.learners.release(recipe)
-            else:
-                finalists.append(trial)
+        for recipe in self.learners.candidates(self.held_out.evidence)[:most]:
+            if recipe not in self._explored:
+                self._explored[recipe] = self._explore(
+                    recipe, min(finalists, key=lambda one: one.total, default=None)
+                )
+            trial = self._explored[recipe]
+            finalists += [] if trial is None else [trial]
         return finalists
+
+    def pilot(self, n_models: int) -> Trial:
+        return min(self.finalists(n_models), key=lambda trial: trial.total)
 
     def with_unlabelled(self, plain: Trial) -> Trial:
         """The annealed form of a trial, if the balance is known and the evidence does not object, or it favours it."""
@@ -109,7 +121,8 @@ class Selection:
         if not self.learners[plain.recipe].refits:
             return plain
         logger.info(f"Trying the unlabelled rows with the {plain.recipe.model} model")
-        annealed = rescaled(self.held_out, self.trial(replace(plain.recipe, annealed=True)))
+        recipe = replace(plain.recipe, annealed=True)
+        annealed = self._judged(recipe, self.held_out_scores(recipe), [])
         gap, error = excess(annealed.losses, plain.losses)
         forced = self.settings.unlabelled != "auto"
         return annealed if forced or gap < (2 * error if evidence.has_balance else -2 * error) else plain
@@ -118,11 +131,18 @@ class Selection:
         """The recipes to fit, heaviest first, and the held-out record of their blend."""
         finalists = self.finalists()
         if wants_unlabelled(self.settings, self.held_out.evidence):
-            finalists = [self.with_unlabelled(trial) for trial in finalists]
-        if self.settings.model != "auto" or self.held_out.reading.principle == "min_entropy":
+            leaders = sorted(finalists, key=lambda trial: trial.total)[:2]
+            finalists = [
+                self.with_unlabelled(trial)
+                if trial.recipe.model == "graph" or any(trial is one for one in leaders)
+                else trial
+                for trial in finalists
+                if self.settings.unlabelled == "auto" or any(trial is one for one in leaders)
+            ]
+        if not self.rescales:
             best = min(finalists, key=lambda trial: trial.total)
             return [best.recipe], best
-        return blend(self.held_out, finalists)
+        return blend(self.held_out, finalists, self.settings.rng(7))
 
 
 def wants_unlabelled(settings: Settings, evidence: Evidence) -> bool:
@@ -133,10 +153,10 @@ def wants_unlabelled(settings: Settings, evidence: Evidence) -> bool:
     return bool(share >= 0.2 or (share > 0 and settings.unlabelled != "auto"))
 
 
-def smoothest_nearly_best(path: list[Trial]) -> Trial:
+def smoothest_nearly_best(path: list[Trial], standard_errors: float) -> Trial:
     best = min(path, key=lambda trial: trial.total)
     for trial in path:
         gap, error = excess(trial.losses, best.losses)
-        if gap <= 0.5 * error:
+        if gap <= standard_errors * error:
             return trial
     return best

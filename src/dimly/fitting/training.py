@@ -40,6 +40,17 @@ def train(
     return anneal(learner.start(objective, noise=noise), strength, schedule, effort)
 
 
+def relaxed(learner: Learner, objective: Objective, strength: float, effort: Effort) -> Fitter:
+    """A fit that starts very smooth, where there are few local minima, and follows the path down to `strength`."""
+    stronger = [value for value in learner.path() if value > 1.5 * strength]
+    rough = Effort(min(effort.max_iter, 200), ROUGH)
+    fitter = train(learner, objective, stronger[0] if stronger else strength, rough)
+    for value in stronger[1:]:
+        fitter.fit(value, rough)
+    fitter.fit(strength, effort)
+    return fitter
+
+
 def learn_channels(fitter: Fitter, strength: float, effort: Effort) -> None:
     """Alternate between the channels and the model, until the objective stops falling."""
     objective, best = fitter.objective, np.inf

@@ -210,6 +210,11 @@ class Objective:
         return [placed for block in self.blocks for placed in block.groups]
 
     @property
+    def is_convex(self) -> bool:
+        """Whether every statement is an exact label, so that the start does not matter."""
+        return not (self.has_ambiguous_rows or any(block.groups or block.entropies for block in self.blocks))
+
+    @property
     def has_ambiguous_rows(self) -> bool:
         """Whether a hot start changes anything."""
         return any(block.likelihood is not None and not block.likelihood.is_exact for block in self.blocks)

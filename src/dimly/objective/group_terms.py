@@ -66,7 +66,10 @@ def _count_families(source: Counts, unit: Array) -> Iterator[Family]:
         yield np.arange(len(source)), lambda i: Survey(count_box(source.select(i)), asked[i], offset[i])
         return
     exact = unit & (source.noise_sd == 0) & is_small(counts, sizes)
-    yield np.flatnonzero(~exact), lambda i: SaddleCounts(counts[i], source.noise_sd[i], sizes[i])
+    yield (
+        np.flatnonzero(~exact),
+        lambda i: SaddleCounts(counts[i], source.noise_sd[i], sizes[i], source.spread > 0),
+    )
     small = np.flatnonzero(exact)
     if len(small):
         for alike in split_by(

@@ -13,17 +13,22 @@ BARRED = -1e30
 # About 1 / 2π: the determinant is then Gaussian for a wide count, and vanishes for a certain one.
 _LEAST_VARIANCE = 0.16
 _MAX_STEPS = 200
+# The variance of a row's own random effect, relative to its group's.
+_OWN_EFFECT = 3.0
 
 
 def _moments(members: Members, tilt: Array) -> Sums:
     q, log_totals = members.tilted(tilt)
     weighted = (q * members.weights).transpose(1, 0, 2)
+    expected = weighted.sum(axis=2)
+    if members.pliancy is not None:
+        weighted, log_totals = weighted * members.pliancy[:, None], log_totals / members.pliancy
     spread = -(weighted @ q.transpose(1, 2, 0))
     # The rows of V sum to zero. The direct diagonal would cancel to noise once q is nearly certain.
     diagonal = np.einsum("bkk->bk", spread)
     diagonal[:] = 0
     diagonal[:] = -spread.sum(axis=2)
-    return np.einsum("bm,bm->b", log_totals, members.weights), weighted.sum(axis=2), spread
+    return np.einsum("bm,bm->b", log_totals, members.weights), expected, spread
 
 
 def _determinant_slope(members: Members, tilt: Array, inverse: Array, through_tilt: Array) -> Array:
@@ -45,7 +50,8 @@ def _determinant_slope_in_tilt(members: Members, tilt: Array, inverse: Array) ->
 class SaddleCounts(Term):
     """Counts by group and class, NaN where unreported. It keeps each group's λ as the next call's start."""
 
-    def __init__(self, counts: Array, noise_sd: Array, sizes: Array) -> None:
+    def __init__(self, counts: Array, noise_sd: Array, sizes: Array, overdispersed: bool = False) -> None:
+        self.overdispersed = overdispersed
         reported, noiseless = ~np.isnan(counts), (noise_sd == 0)[:, None]
         self.counts, self.variance, self.sizes = np.nan_to_num(counts), noise_sd**2, sizes
         accounted = noiseless & (self.counts.sum(axis=1) >= sizes * (1 - 1e-9))[:, None]
@@ -122,5 +128,10 @@ class SaddleCounts(Term):
         return slope
 
     def posterior(self, members: Members) -> Array:
+        if self.overdispersed:
+            # Real groups stray as a whole, and each row's people by themselves too. A row that holds
+            # most of the group then explains more of a surprising total than a small one does.
+            pliancy = 1 + _OWN_EFFECT * members.weights / self.sizes[:, None]
+            members = Members(members.logp, members.weights, pliancy / pliancy.max(axis=1, keepdims=True))
         self.find_tilt(members)
         return members.tilted(self.full_tilt)[0]

@@ -21,11 +21,12 @@ class Members:
     """The members of a batch of groups: log-probabilities (classes, groups, slots), and memberships.
 
     A slot that pads a smaller group has membership 0. Terms reach members only through `total`, so
-    the same term serves a group whose members lie in several places.
+    the same term serves a group whose members lie in several places. `pliancy` is the share of its
+    group's tilt that each member takes, where that is not all of it.
     """
 
-    def __init__(self, logp: Array, weights: Array) -> None:
-        self.logp, self.weights = logp, weights
+    def __init__(self, logp: Array, weights: Array, pliancy: Array | None = None) -> None:
+        self.logp, self.weights, self.pliancy = logp, weights, pliancy
         self._last_tilt: tuple[Array, tuple[Array, Array]] | None = None
 
     def total(self, function: Callable[..., Sums], *by_group: Array) -> Sums:
@@ -33,7 +34,9 @@ class Members:
         return function(self, *by_group)
 
     def subset(self, groups: Array) -> "Members":
-        return Members(self.logp[:, groups], self.weights[groups])
+        return Members(
+            self.logp[:, groups], self.weights[groups], None if self.pliancy is None else self.pliancy[groups]
+        )
 
     @cached_property
     def probabilities(self) -> Array:
@@ -42,7 +45,8 @@ class Members:
     def tilted(self, tilt: Array) -> tuple[Array, Array]:
         """`q ∝ η exp(tilt)`, and the logarithm of each member's normaliser."""
         if self._last_tilt is None or not np.array_equal(self._last_tilt[0], tilt):
-            self._last_tilt = tilt.copy(), normalise_logs(self.logp + tilt.T[:, :, None])
+            by_member = tilt.T[:, :, None] if self.pliancy is None else tilt.T[:, :, None] * self.pliancy
+            self._last_tilt = tilt.copy(), normalise_logs(self.logp + by_member)
         return self._last_tilt[1]
 
 

@@ -112,6 +112,8 @@ class Counts(Source):
     counts: Array
     noise_sd: Array
     sample_size: Array | None = None
+    # The correlation between members that a fit has found, beyond what their features explain.
+    spread: float = 0.0
 
     per_statement = ("counts", "noise_sd", "sample_size")
 
