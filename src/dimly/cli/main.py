@@ -113,6 +113,9 @@ def demo(out: Path, seed: int) -> None:
     "--prior", type=float, metavar="X", help="The share of rows that are positive, for --positives."
 )
 @click.option(
+    "--diagnose/--no-diagnose", default=None, help="Whether to judge the result and write the report."
+)
+@click.option(
     "--skip-unmatched", is_flag=True, default=None, help="Go on without votes or groups that join no row."
 )
 @_reading

@@ -134,7 +134,7 @@ def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Arra
                     f"  column {shown(names[reader.position])}: {listed(unseen)} were unseen or rare in training, and say nothing"
                 )
     with working("Predicting"), placed_in(table):
-        return np.asarray(model.predict_proba(X))
+        return np.asarray(model._probabilities(X))
 
 
 def by_class(prefix: str, classes: Array, values: Array) -> Any:

@@ -107,7 +107,7 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
             raise DimlyError(
                 "X is None, so there are no rows to predict. The training rows are in posterior_."
             )
-        table = as_table(X)
+        table = self._encoder.in_training_order(as_table(X), type(self).__name__)
         return self._encoder.transform(
             table, np.float32 if table.shape[0] * self._encoder.width > 2e7 else float
         )
@@ -116,8 +116,7 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
         encoded = self._encoded(X)
         return self._predictor.scores(encoded).astype(float, copy=False)
 
-    def predict_proba(self, X: Any) -> Array:
-        """Probabilities by row and class, from the features alone."""
+    def _probabilities(self, X: Any) -> Array:
         return np.ascontiguousarray(softmax(self._scores(X)).T)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -111,8 +111,9 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
                 DataConversionWarning,
                 stacklevel=3,
             )
+        table = None if X is None else training_table(X, None)
         supervision = as_supervision(y)
-        table = training_table(X, supervision.n_rows)
+        table = training_table(None, supervision.n_rows) if table is None else table
         evidence = resolve(supervision, table.shape[0], classes)
         common_index(pandas_index(table), supervision.index, "X and y")
         if not any(source.weights.any() for source in evidence.sources):
@@ -153,6 +154,10 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
     @property
     def dependence_(self) -> float:
         return max(self._learnt.dependences.values(), default=0.0)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Probabilities by row and class, from the features alone."""
+        return self._probabilities(X)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, from its features alone."""

@@ -134,6 +134,10 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
             )
         return start.astype(int)
 
+    def predict_membership(self, X: Any) -> Array:
+        """Probabilities by row and cluster."""
+        return self._probabilities(X)
+
     def predict(self, X: Any) -> Array:
         """The cluster of each row. It does not depend on the other rows that are given with it."""
         return np.asarray(self._scores(X).argmax(axis=0))

@@ -12,13 +12,13 @@ from dimly.fitting.selection import Selection, wants_unlabelled
 from dimly.objective.channels import Channels, is_learnt, largest_change
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import Counts, Presence
+from dimly.supervision.kinds import Counts, Presence, Votes
 from dimly.supervision.splitting import linked_rows
 
 # The budget of "auto" is counted in work and not in seconds, so that the same seed gives the same choice.
 SELECTION_ROWS, SELECTION_CELLS = 40_000, 1_000_000
 DEPENDENCES = (0.0, 0.5, 1.0)
-_RELIABILITY_ROUNDS = 6
+_RELIABILITY_ROUNDS = 4
 
 
 @dataclass
@@ -80,25 +80,41 @@ def choose(learners: Learners, evidence: Evidence, channels: Channels) -> Choice
             sample, evidence = with_spreads(sample, spreads), with_spreads(evidence, spreads)
             selection = selection_for(sample, channels)
     learns = likelihood and not bare and any(map(is_learnt, sample.sources))
+    lone = learns and not has_second_opinions(sample)
     if learns:
         logger.info("Learning the sources' reliability")
+        selection = selection_for(sample, selection.joint_channels())
+    if lone:
         pilot = selection.pilot(2)
         scores = pilot.scores
         for _ in range(_RELIABILITY_ROUNDS):
-            channels, before = calibrated_channels(selection.held_out, scores, shift=True)[0], channels
-            selection = selection_for(sample, channels)
-            if largest_change(channels, before) < 0.03:
+            before = selection.held_out.channels
+            selection = selection_for(sample, calibrated_channels(selection.held_out, scores, shift=True)[0])
+            if largest_change(selection.held_out.channels, before) < 0.03:
                 break
             scores = selection.held_out_scores(pilot.recipe)
     recipes, record = selection.choose()
+    held_out = selection.held_out
     choice = Choice(
-        evidence, recipes, channels, held_out=(selection.held_out, record) if rows is None else None
+        evidence, recipes, held_out.channels, held_out=(held_out, record) if rows is None else None
     )
-    if learns and selection.rescales and rows is None:
-        choice.calibrated, scale = calibrated_channels(selection.held_out, record.scores, shift=False)
+    if lone and selection.rescales:
+        choice.calibrated, scale = calibrated_channels(held_out, record.scores, shift=False)
         choice.recipes = [replace(recipe, weight=recipe.weight * scale) for recipe in recipes]
-        choice.held_out = selection.held_out, replace(record, scores=[scale * part for part in record.scores])
+        if rows is None:
+            choice.held_out = held_out, replace(record, scores=[scale * part for part in record.scores])
+    elif learns and selection.rescales:
+        choice.calibrated = held_out.channels
     return choice
+
+
+def has_second_opinions(evidence: Evidence) -> bool:
+    """Whether most rows with a vote have another, so that agreement shows how reliable each voter is."""
+    opinions = np.zeros(evidence.n_rows)
+    for source in evidence.sources:
+        if isinstance(source, Votes):
+            opinions[source.rows] += source.ballots.sum(axis=1)
+    return bool(np.count_nonzero(opinions > 1) > 0.5 * np.count_nonzero(opinions))
 
 
 def has_enough_statements(evidence: Evidence) -> bool:

@@ -81,7 +81,12 @@ def fit(X: Matrix, evidence: Evidence, settings: Settings) -> Fit:
     del fitters, learners
     logger.info("Finding the posterior")
     likelihood.temperature = 1.0
-    given = posterior(likelihood, scores)
+    prior = scores
+    if choice.calibrated is not None and choice.held_out is not None:
+        # A flexible model has partly memorised a row's votes, which its posterior would then count twice.
+        prior, voted = scores.copy(), likelihood.row_sources.rows
+        prior[:, voted] = choice.held_out[0].pooled(choice.held_out[1].scores)[:, voted]
+    given = posterior(likelihood, prior)
     if not converged:
         notes.append(
             f"The fit has not converged in max_iter={settings.max_iter} iterations. Raise max_iter, or alpha."

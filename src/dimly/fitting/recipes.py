@@ -140,7 +140,10 @@ class Learners:
         if sparse.issparse(self.X) or self.X.shape[1] > 100:
             return False
         kinds = np.unique(self.X[:: 1 + self.X.shape[0] // 20_000], axis=0)
-        return bool(len(kinds) <= min(self.X.shape[0] / 5, 101) and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1)
+        return bool(
+            len(kinds) <= min(self.X.shape[0] / 5, 101)
+            and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1
+        )
 
     def _suits_a_graph(self, evidence: Evidence) -> bool:
         return evidence.n_rows >= 200 and evidence.covered().mean() < 0.5

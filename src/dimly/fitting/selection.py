@@ -8,8 +8,18 @@ from dimly.arrays import Array
 from dimly.fitting.blending import blend, rescaled
 from dimly.fitting.heldout import HeldOut, Trial, excess
 from dimly.fitting.recipes import Learners, Recipe, Settings
-from dimly.fitting.training import ROUGH, anneal, bring_in_unlabelled, temperatures, train, unlabelled_rows
+from dimly.fitting.training import (
+    ROUGH,
+    anneal,
+    bring_in_unlabelled,
+    learn_channels,
+    temperatures,
+    train,
+    unlabelled_rows,
+)
 from dimly.models.base import Effort, Fitter
+from dimly.objective.channels import Channels
+from dimly.objective.compiled import Objective
 from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
@@ -96,8 +106,9 @@ class Selection:
         totals = [trial.total for trial in path]
         best = int(np.argmin(totals))
         gap, error = excess(path[-1].losses, path[best].losses)
+        last_gain, last_error = excess(path[-2].losses, path[-1].losses)
         spanned = max(totals) - totals[best]
-        levelled = spanned > 5 and abs(totals[-2] - totals[-1]) < 0.01 * spanned
+        levelled = spanned > 5 and abs(last_gain) < max(0.01 * spanned, min(0.03 * spanned, last_error))
         return (best < len(path) - 1 and gap > error) or best < len(path) - 3 or levelled
 
     def finalists(self, most: int | None = None) -> list[Trial]:
@@ -114,6 +125,15 @@ class Selection:
 
     def pilot(self, n_models: int) -> Trial:
         return min(self.finalists(n_models), key=lambda trial: trial.total)
+
+    def joint_channels(self) -> Channels:
+        """Channels learnt by EM together with the simplest model, which has the least room to memorise noise."""
+        recipe = self.pilot(1).recipe
+        objective = Objective(self.held_out.evidence, channels=self.held_out.channels)
+        if self.learners[recipe].refits:
+            fitter = train(self.learners[recipe], objective, recipe.strength, self.effort)
+            learn_channels(fitter, recipe.strength, self.effort)
+        return objective.channels
 
     def with_unlabelled(self, plain: Trial) -> Trial:
         """The annealed form of a trial, if the balance is known and the evidence does not object, or it favours it."""

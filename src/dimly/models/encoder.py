@@ -117,7 +117,7 @@ class Encoder:
         return self.transform(X, np.float32 if cells > _FLOAT64_CELLS else float)
 
     def transform(self, X: Any, dtype: Any = float) -> Matrix:
-        X = self._in_training_order(X)
+        X = self.in_training_order(X)
         if sparse.issparse(X) and isinstance(self.numbers, Numbers):
             X = X.toarray()
         if self.others and not isinstance(X, pd.DataFrame):
@@ -136,7 +136,7 @@ class Encoder:
             return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
         return np.hstack([part.toarray() if sparse.issparse(part) else part for part in parts])
 
-    def _in_training_order(self, X: Any) -> Any:
+    def in_training_order(self, X: Any, owner: str = "the model") -> Any:
         if self.n_columns == 0:
             return np.zeros((X.shape[0], 0))
         if self.names is not None and isinstance(X, pd.DataFrame):
@@ -148,7 +148,7 @@ class Encoder:
             return X[self.names]
         if X.shape[1] != self.n_columns:
             raise DimlyError(
-                f"X has {X.shape[1]} features, but the model is expecting {self.n_columns} features as input. "
+                f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns} features as input. "
                 "Give it the columns that it was fitted on."
             )
         return X

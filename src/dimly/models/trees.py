@@ -14,7 +14,7 @@ from dimly.objective.compiled import Objective
 from dimly.parallel import n_threads
 
 DEFAULT_ALPHA = 1.0
-_ROUNDS = (10, 20, 35, 60, 100, 160, 250, 400, 640, 1000)
+_ROUNDS = (10, 20, 40, 70, 120, 200, 330, 550)
 
 
 def _for_lightgbm(X: Matrix) -> Matrix:
@@ -70,18 +70,20 @@ class TreeFitter(Fitter):
 
         self.learner, self.objective = learner, objective
         self._rows = objective.rows if len(objective.rows) else np.arange(objective.n_rows)
+        few_rows = len(self._rows) <= 5000
         parameters = {
             "objective": "none",
             "num_class": 1 if objective.n_classes == 2 else objective.n_classes,
-            "learning_rate": 0.1,
-            "num_leaves": 12,
+            "learning_rate": 0.15 if few_rows else 0.1,
+            "num_leaves": 8 if few_rows else 12,
             "lambda_l2": learner.alpha,
             "max_delta_step": 3.0,
             "min_data_in_leaf": int(np.clip(len(self._rows) // 20, 1, 20)),
             "min_data_in_bin": 1,
             "min_sum_hessian_in_leaf": 1e-6,
-            "feature_fraction_bynode": 0.5 if learner.X.shape[1] > 4 else 1.0,
-            "max_bin": 255 if len(self._rows) > 5000 else 31,
+            "feature_fraction": float(np.clip(20 / learner.X.shape[1], 0.2 if few_rows else 0.7, 1)),
+            "feature_fraction_bynode": 0.7 if learner.X.shape[1] > 4 else 1.0,
+            "max_bin": 31 if few_rows else 255,
             "feature_pre_filter": False,
             "deterministic": True,
             "force_col_wise": True,

@@ -12,8 +12,8 @@ Channels = dict[str, Array]
 
 ASSUMED_ACCURACY = 0.8
 # Priors, as numbers of votes: pooled toward the assumed accuracy, each annotator toward the pool,
-# and each cell of an annotator's table toward their own accuracy.
-_POOL_PRIOR, _ANNOTATOR_PRIOR, _CELL_PRIOR = 10.0, 2.0, 0.5
+# and each row of an annotator's table toward their own accuracy.
+_POOL_PRIOR, _ANNOTATOR_PRIOR, _TABLE_PRIOR = 10.0, 2.0, 2.0
 
 
 def is_row_source(source: Source) -> bool:
@@ -91,7 +91,7 @@ def _updated_tables(source: Votes, posterior: Array, tables: Array) -> Array:
     prior *= np.sqrt(
         (counts.sum(axis=0) + even) / ((counts.sum(axis=2, keepdims=True) * prior).sum(axis=0) + even)
     )
-    counts += max(2.0, _CELL_PRIOR * n_classes) * prior / prior.sum(axis=2, keepdims=True)
+    counts += _TABLE_PRIOR * prior / prior.sum(axis=2, keepdims=True)
     # A rule that only ever gives one answer would learn that every class gives it, and so say nothing.
     used = np.bincount(source.ballots.indices, minlength=len(source.ballot_annotator)) > 0
     one_sided = np.bincount(source.ballot_annotator[used], minlength=len(tables)) == 1

@@ -1,0 +1,305 @@
+"""The commands, end to end."""
+
+import errno
+import inspect
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, flip, tally
+
+import dimly
+from dimly.cli import job, runs
+from dimly.cli.main import main
+
+X, TRUTH = blobs(90)
+NAMES = np.array(["NA", "None", "=cat"])
+QUICK = " --model linear --alpha 0.05"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, rows = np.random.default_rng(0), np.arange(90)
+    data = pd.DataFrame({"id": [f"{i:03}" for i in rows], "x": X[:, 0], "y": X[:, 1]})
+    data.to_csv("new.csv", index=False)
+    data = data.assign(
+        gold=np.where(rows < 30, NAMES[TRUTH], ""),
+        noisy=NAMES[flip(TRUTH, 0.1, rng)],
+        maybe=[f"{NAMES[k]}|{rng.choice(NAMES)}" for k in TRUTH],
+        never=NAMES[flip(TRUTH, 1, rng)],
+        bag=[f"{i // 3:02}" for i in rows],
+        found=np.where(tally(rows // 3, TRUTH)[2].to_numpy()[rows // 3] > 0, "Positive", "Negative"),
+    )
+    data.to_csv("data.csv", index=False)
+    counts = tally(data["bag"].to_numpy(), NAMES[TRUTH]).rename_axis("bag")
+    counts.assign(n=3).to_csv("counts.csv")
+    (100 * counts / 3).round(1).to_csv("shares.csv")
+    votes = [
+        (data["id"][i], who, label) for who in "pqr" for i, label in enumerate(NAMES[flip(TRUTH, 0.2, rng)])
+    ]
+    pd.DataFrame(votes, columns=["task", "worker", "label"]).to_csv("votes.csv", index=False)
+
+
+def only(*columns):
+    others = {"gold", "noisy", "maybe", "never", "bag", "found"} - set(columns)
+    return "fit data.csv --out out" + "".join(f" --ignore {name}" for name in sorted(others)) + QUICK
+
+
+def run(command):
+    main(command.split())
+
+
+def table(path="out/predictions.csv"):
+    return pd.read_csv(path, dtype={"id": str}, keep_default_na=False)
+
+
+def refused(command, capsys):
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        run(command)
+    assert stop.value.code == 2
+    return capsys.readouterr().err
+
+
+FLAGS = {
+    "gold": "--label gold",
+    "noisy": "--noisy-label noisy",
+    "maybe": "--candidates maybe",
+    "never": "--excluded never",
+    "": "--votes votes.csv --balance NA=0.33,None=33%",
+    "bag": "--counts counts.csv --proportions shares.csv",
+}
+
+
+@pytest.mark.parametrize("column", FLAGS)
+def test_each_flag_learns_and_its_job_repeats_the_run(column):
+    run(f"{only(column)} {FLAGS[column]}")
+    result = table()
+    assert list(result)[:2] == ["id", "label"] and result["id"][7] == "007"
+    assert np.mean(result["label"].str.lstrip("'") == NAMES[TRUTH]) >= 0.9
+    assert json.loads(Path("out/summary.json").read_text())["features"] == {"x": "number", "y": "number"}
+    run("fit --job out/job.toml --out elsewhere/again")
+    assert Path("elsewhere/again/predictions.csv").read_bytes() == Path("out/predictions.csv").read_bytes()
+    run("fit --job out/job.toml --out out")
+
+
+def test_predict_takes_reordered_columns_and_formulas_stay_text():
+    run(only("gold") + " --label gold")
+    table("new.csv")[["y", "id", "x"]].to_parquet("new.parquet")
+    run("predict out/model.dimly new.parquet --out new_out.csv")
+    predicted = table("new_out.csv")
+    assert list(predicted) == ["id", "label", "p_=cat", "p_NA", "p_None"] and "'=cat" in set(
+        predicted["label"]
+    )
+    np.testing.assert_allclose(predicted.filter(like="p_"), table().filter(regex="^p_"), atol=1e-7)
+
+
+def test_presence_names_its_classes_as_the_file_does():
+    run(only("bag", "found") + " --presence found --group bag")
+    assert np.mean((table()["label"] == "Positive") == (TRUTH == 2)) > 0.95
+
+
+def test_cluster_and_predict():
+    run("cluster new.csv -k 3 --out out --balance 0.2:0.5")
+    run("predict out/model.dimly new.csv --out again.csv")
+    assert table()["label"].equals(table("again.csv")["label"])
+    assert (tally(table()["label"], TRUTH) > 0).to_numpy().sum() == 3
+
+
+def test_votes_alone_need_no_data():
+    run("fit --votes votes.csv --out out")
+    assert np.mean(table()["label"].str.lstrip("'") == NAMES[TRUTH]) > 0.8
+
+
+def prevalence():
+    return table().filter(regex="^p_(1|pos)").iloc[0, 0]
+
+
+def test_pools_by_person_by_pool_and_with_a_specimen_in_two():
+    pd.DataFrame({"gnum": np.arange(50) // 5, "groupres": (np.arange(50) < 10) * 1}).to_csv(
+        "people.csv", index=False
+    )
+    run("fit people.csv --presence groupres --group gnum --out out")
+    assert prevalence() == pytest.approx(0.0436, abs=1e-4)
+    pd.DataFrame({"NumInPool": 5, "Result": (np.arange(10) < 2) * 1}).to_csv("pools.csv", index=False)
+    run("fit pools.csv --presence Result --size NumInPool --out out")
+    assert prevalence() == pytest.approx(0.0436, abs=1e-4)
+    Path("two.csv").write_text(
+        "who,pool,result,retest\na,1,pos,\nb,1,pos,\nb,2,neg,\nc,2,neg,\nd,3,pos,neg\ne,3,pos,\n"
+    )
+    run("fit two.csv --id who --presence result --group pool --presence retest --out out")
+    assert table()["label"].tolist() == ["pos", "neg", "neg", "neg", "pos"]
+
+
+def test_returns_as_shares_beside_a_total_with_people_who_did_not_vote():
+    young = np.linspace(100, 900, 12)
+    pd.DataFrame({"p": range(12), "young": young, "old": 1000 - young}).to_csv("people.csv", index=False)
+    a, b = 0.4 * young + 0.2 * (1000 - young), 0.1 * young + 0.6 * (1000 - young)
+    pd.DataFrame({"p": range(12), "A": a / (a + b), "B": b / (a + b), "Total.Votes": a + b}).to_csv(
+        "r.csv", index=False
+    )
+    run("fit --margins people.csv --proportions r.csv --out out")
+    rates = table().groupby("kind")[["posterior_A", "posterior_B", "posterior_not counted"]].mean()
+    np.testing.assert_allclose(rates, [[0.2, 0.6, 0.2], [0.4, 0.1, 0.5]], atol=0.02)
+
+
+def test_a_noisy_overlapping_report_with_suppressed_and_absent_cells(capsys):
+    rng = np.random.default_rng(0)
+    users = pd.DataFrame(
+        {
+            "device": rng.choice(["phone", "desk", "tv"], 900, p=[0.6, 0.38, 0.02]),
+            "age": rng.choice(list("abc"), 900),
+        }
+    )
+    clicked = pd.Series(rng.random(900) < np.where(users["device"] == "phone", 0.5, 0.1))
+    users.to_csv("users.csv", index=False)
+    lines = [
+        f"{feature},{value},{len(part) + rng.normal(0, 2):.0f},{'<5' if value == 'tv' else round(part.sum() + rng.normal(0, 2))}"
+        for feature in users
+        for value, part in clicked.groupby(users[feature])
+        if value != "c"
+    ]
+    Path("report.csv").write_text("feature,value,count,clicks\n" + "\n".join(lines))
+    run("fit users.csv --counts report.csv --noise-sd 2 --out out")
+    assert "suppressed" in capsys.readouterr().out
+    rates = table()["p_clicks"].groupby(users["device"]).mean()
+    assert abs(rates["phone"] - 0.5) < 0.06 and abs(rates["desk"] - 0.1) < 0.06 and rates["tv"] < 0.35
+    assert table()["p_clicks"][users["age"] == "c"].mean() > 0.2
+
+
+EVERY_KIND = """
+data = "wide.csv"
+ignore = ["noisy", "found"]
+model = {model = "linear", alpha = 0.05, principle = "min_entropy", loss = {tsallis = 1.5}, max_iter = 20}
+source = [
+  {kind = "labels", column = "gold", noise = 0.1, missing = "?", weight = "w", loss = {column = "rule"}, name = "g"},
+  {kind = "candidates", column = "maybe", loss = {costs = {NA = 1, None = 2, "=cat" = 1}}},
+  {kind = "excluded", columns = {NA = "not_na"}},
+  {kind = "coarse", column = "never", parents = {any = ["None", "=cat"]}, weight = 0},
+  {kind = "votes", file = "votes.csv", format = "long", item = "task", annotator = "worker", label = "label"},
+  {kind = "positives", column = "flag", positive = "=cat", negative = "NA", prior = 0.34},
+  {kind = "soft", columns = {NA = "chance"}},
+  {kind = "intervals", lower = {NA = "chance"}},
+  {kind = "intervals", file = "bounds.csv", upper = {NA = "most"}},
+  {kind = "proportions", file = "shares.csv", sample_size = 10},
+  {kind = "counts", file = "counts.csv", noise_sd = 0.5, totals = "n"},
+  {kind = "presence", columns = {"=cat" = "has_cat"}, group = "bag", sensitivity = 0.9, dependence = 0.1},
+  {kind = "balance", shares = {NA = [0.2, 0.5]}},
+  {kind = "unlabelled", weight = 0.1},
+  {kind = "allowed", group = "bag", classes = ["NA", "None", "=cat"], sets = {00 = {lower = [0, 0, 0], upper = [1, 1, 1]}}},
+]
+"""
+
+
+def test_a_job_reaches_every_constructor():
+    data = table("data.csv").astype({"bag": str}).assign(bag=lambda frame: frame["bag"].str.zfill(2))
+    more = {"w": 2, "rule": "brier", "not_na": TRUTH > 0, "flag": (TRUTH == 2) & (np.arange(90) % 2 == 0)}
+    data.assign(**more, chance=0.8 * (TRUTH == 0), has_cat=data["found"]).replace(
+        {"never": {"NA": ""}}
+    ).to_csv("wide.csv", index=False)
+    Path("bounds.csv").write_text("bag,most\n01,1\n")
+    Path("job.toml").write_text(EVERY_KIND)
+    run("fit --job job.toml --out out --no-diagnose")
+    assert np.mean(table()["label"].str.lstrip("'") == NAMES[TRUTH]) > 0.95
+
+
+@pytest.mark.parametrize("kind", job.SOURCES)
+def test_the_job_file_has_every_keyword(kind):
+    keywords = {
+        name
+        for name, p in inspect.signature(getattr(dimly, kind)).parameters.items()
+        if p.kind == p.KEYWORD_ONLY
+    }
+    # The layout of the files settles these.
+    assert keywords - {"index", "per_row", "groups"} <= set(job.SOURCES[kind]) | set(job._COMMON)
+
+
+@pytest.mark.parametrize(
+    ("setup", "flags", "message"),
+    [
+        ({}, "--label gould", "data.csv has no column 'gould'. Did you mean 'gold'?"),
+        ({}, "", "Nothing says what the labels are"),
+        ({}, "--label gold --classes NA,None", "data.csv: labels 'gold', line"),
+        ({}, "--label maybe", "--candidates"),
+        ({}, "--label gold --label never", "line 2 contradict"),
+        ({}, "--label gold --model liner", "Did you mean 'linear'?"),
+        ({}, "--label gold --id bag", "line 3, column 'bag': '00' is a repeated id"),
+        ({}, "--counts count.csv", "Did you mean 'counts.csv'?"),
+        (
+            {"c.csv": "bag,NA,None\n1,2,1\n02,1,2\n"},
+            "--counts c.csv",
+            "1 of its 2 groups match no row of data.csv: '1'. Is '1' meant for '01'?",
+        ),
+        (
+            {"c.csv": "bag,NA,None\n01,8,6\n"},
+            "--counts c.csv",
+            "c.csv: counts 'c', group '01': the counts sum to 14",
+        ),
+        ({"c.csv": "sack,NA\n01,1\n"}, "--counts c.csv", "shares no column"),
+        (
+            {"j.toml": "[[source]]\nkind='labels'\ncolumn='gold'\nnoize=0.1"},
+            "--job j.toml",
+            "source 1: the key 'noize' is unknown. Did you mean 'noise'?",
+        ),
+        ({"j.toml": "seed = 'x'"}, "--job j.toml", "Give a whole number"),
+        ({"j.toml": "seed ="}, "--job j.toml", "not valid TOML"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(setup, flags, message, capsys):
+    for name, content in setup.items():
+        Path(name).write_text(content)
+    before = sorted(Path().iterdir())
+    error = refused(f"{only()} {flags}", capsys)
+    assert message in error and error.count("\n") == 1 and sorted(Path().iterdir()) == before
+
+
+def test_unmatched_votes_are_counted_and_spellings_are_reported(capsys):
+    Path("v.csv").write_text("task,worker,label\n001,p,Cat\n002,p,cat\n003,p,dog\n999,p,dog\n")
+    run(only() + " --votes v.csv --skip-unmatched")
+    output = capsys.readouterr().out
+    assert "1 of its 4 items match no row of data.csv: '999'" in output and "differ only in case" in output
+    run(only() + " --votes v.csv --skip-unmatched --rename Cat=cat")
+    assert set(table()["label"]) <= {"cat", "dog"}
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_an_interruption_or_a_full_disk_leaves_the_last_results(failure, monkeypatch):
+    run(only("gold") + " --label gold")
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr(runs, "_write_summary", fail)
+    with pytest.raises(SystemExit):
+        run(only("maybe") + " --candidates maybe")
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+def test_an_input_is_never_overwritten(capsys):
+    run(only("gold") + " --label gold")
+    assert "is an input" in refused("predict out/model.dimly new.csv --out ./new.csv", capsys)
+    assert "is an input" in refused("fit out/predictions.csv --label label --out out", capsys)
+    assert "is an input" in refused("fit --job out/job.toml --seed 5 --out out", capsys)
+    assert "not a dimly model" in refused("predict new.csv new.csv --out p.csv", capsys)
+
+
+def test_help_imports_no_numerical_library():
+    code = "import sys, dimly.cli.main as m; m.main(['fit', '--help']); sys.exit('numpy' in sys.modules)"
+    assert (
+        "--candidates"
+        in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    )
+
+
+def test_in_the_demo_all_sources_together_beat_each_alone(capsys):
+    run("demo --out demo")
+    lines = capsys.readouterr().out.split("Test accuracy")[1].strip().splitlines()[:6]
+    *alone, together, _ = (float(line.split()[-1]) for line in lines)
+    assert together >= 0.92 and together > max(alone)
+    assert Path("demo/counts.csv").exists() and Path("demo/result/model.dimly").exists()
