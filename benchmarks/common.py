@@ -39,9 +39,7 @@ def labelled(folder, name):
 def train_and_test(folder, name):
     """`adult` has its own split; of the others, the first fold is the test set."""
     X, truth = labelled(folder, name)
-    test = (
-        (read(folder, name)["split"] != "train").to_numpy() if name == "adult" else folds_of(len(truth)) == 0
-    )
+    test = (read(folder, name)["split"] != "train").to_numpy() if name == "adult" else folds_of(len(truth)) == 0
     return X[~test], truth[~test], X[test], truth[test]
 
 
@@ -73,9 +71,7 @@ def tally(groups, truth):
 
 
 def markdown(header, lines):
-    return "\n".join(
-        "| " + " | ".join(map(str, line)) + " |" for line in [header, ["---"] * len(header), *lines]
-    )
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in [header, ["---"] * len(header), *lines])
 
 
 def publish(page, name, text):

@@ -79,8 +79,7 @@ def every_kind(truth, seed=0):
         "estimated_noise": dimly.labels(flip(truth, 0.1, rng), noise="estimate"),
         "candidates": dimly.candidates([{k, rng.integers(3)} for k in truth]),
         "excluded": dimly.excluded([{k} for k in flip(truth, 1, rng)]),
-        "coarse": dimly.coarse(np.where(truth < 2, "low", "high"), {"low": [0, 1], "high": [2]})
-        + dimly.labels(few),
+        "coarse": dimly.coarse(np.where(truth < 2, "low", "high"), {"low": [0, 1], "high": [2]}) + dimly.labels(few),
         "votes": dimly.votes(np.column_stack([flip(truth, rate, rng) for rate in (0.1, 0.2, 0.3)])),
         "set_votes": dimly.votes({"a": [{k, rng.integers(3)} for k in truth], "b": flip(truth, 0.2, rng)}),
         "positives": dimly.positives((truth == 2) & (np.arange(n) % 3 > 0), positive=2, prior=1 / 3) + others,

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, flip, tally
 
 import dimly
 from dimly.cli import job, runs
 from dimly.cli.main import main
+
+from helpers import blobs, flip, tally
 
 X, TRUTH = blobs(90)
 NAMES = np.array(["NA", "None", "=cat"])
@@ -39,9 +40,7 @@ def files(tmp_path, monkeypatch):
     counts = tally(data["bag"].to_numpy(), NAMES[TRUTH]).rename_axis("bag")
     counts.assign(n=3).to_csv("counts.csv")
     (100 * counts / 3).round(1).to_csv("shares.csv")
-    votes = [
-        (data["id"][i], who, label) for who in "pqr" for i, label in enumerate(NAMES[flip(TRUTH, 0.2, rng)])
-    ]
+    votes = [(data["id"][i], who, label) for who in "pqr" for i, label in enumerate(NAMES[flip(TRUTH, 0.2, rng)])]
     pd.DataFrame(votes, columns=["task", "worker", "label"]).to_csv("votes.csv", index=False)
 
 
@@ -93,9 +92,7 @@ def test_predict_takes_reordered_columns_and_formulas_stay_text():
     table("new.csv")[["y", "id", "x"]].to_parquet("new.parquet")
     run("predict out/model.dimly new.parquet --out new_out.csv")
     predicted = table("new_out.csv")
-    assert list(predicted) == ["id", "label", "p_=cat", "p_NA", "p_None"] and "'=cat" in set(
-        predicted["label"]
-    )
+    assert list(predicted) == ["id", "label", "p_=cat", "p_NA", "p_None"] and "'=cat" in set(predicted["label"])
     np.testing.assert_allclose(predicted.filter(like="p_"), table().filter(regex="^p_"), atol=1e-7)
 
 
@@ -121,9 +118,7 @@ def prevalence():
 
 
 def test_pools_by_person_by_pool_and_with_a_specimen_in_two():
-    pd.DataFrame({"gnum": np.arange(50) // 5, "groupres": (np.arange(50) < 10) * 1}).to_csv(
-        "people.csv", index=False
-    )
+    pd.DataFrame({"gnum": np.arange(50) // 5, "groupres": (np.arange(50) < 10) * 1}).to_csv("people.csv", index=False)
     run("fit people.csv --presence groupres --group gnum --out out")
     assert prevalence() == pytest.approx(0.0436, abs=1e-4)
     pd.DataFrame({"NumInPool": 5, "Result": (np.arange(10) < 2) * 1}).to_csv("pools.csv", index=False)
@@ -151,10 +146,7 @@ def test_returns_as_shares_beside_a_total_with_people_who_did_not_vote():
 def test_a_noisy_overlapping_report_with_suppressed_and_absent_cells(capsys):
     rng = np.random.default_rng(0)
     users = pd.DataFrame(
-        {
-            "device": rng.choice(["phone", "desk", "tv"], 900, p=[0.6, 0.38, 0.02]),
-            "age": rng.choice(list("abc"), 900),
-        }
+        {"device": rng.choice(["phone", "desk", "tv"], 900, p=[0.6, 0.38, 0.02]), "age": rng.choice(list("abc"), 900)}
     )
     clicked = pd.Series(rng.random(900) < np.where(users["device"] == "phone", 0.5, 0.1))
     users.to_csv("users.csv", index=False)
@@ -199,9 +191,9 @@ source = [
 def test_a_job_reaches_every_constructor():
     data = table("data.csv").astype({"bag": str}).assign(bag=lambda frame: frame["bag"].str.zfill(2))
     more = {"w": 2, "rule": "brier", "not_na": TRUTH > 0, "flag": (TRUTH == 2) & (np.arange(90) % 2 == 0)}
-    data.assign(**more, chance=0.8 * (TRUTH == 0), has_cat=data["found"]).replace(
-        {"never": {"NA": ""}}
-    ).to_csv("wide.csv", index=False)
+    data.assign(**more, chance=0.8 * (TRUTH == 0), has_cat=data["found"]).replace({"never": {"NA": ""}}).to_csv(
+        "wide.csv", index=False
+    )
     Path("bounds.csv").write_text("bag,most\n01,1\n")
     Path("job.toml").write_text(EVERY_KIND)
     run("fit --job job.toml --out out --no-diagnose")
@@ -211,9 +203,7 @@ def test_a_job_reaches_every_constructor():
 @pytest.mark.parametrize("kind", job.SOURCES)
 def test_the_job_file_has_every_keyword(kind):
     keywords = {
-        name
-        for name, p in inspect.signature(getattr(dimly, kind)).parameters.items()
-        if p.kind == p.KEYWORD_ONLY
+        name for name, p in inspect.signature(getattr(dimly, kind)).parameters.items() if p.kind == p.KEYWORD_ONLY
     }
     # The layout of the files settles these.
     assert keywords - {"index", "per_row", "groups"} <= set(job.SOURCES[kind]) | set(job._COMMON)
@@ -235,11 +225,7 @@ def test_the_job_file_has_every_keyword(kind):
             "--counts c.csv",
             "1 of its 2 groups match no row of data.csv: '1'. Is '1' meant for '01'?",
         ),
-        (
-            {"c.csv": "bag,NA,None\n01,8,6\n"},
-            "--counts c.csv",
-            "c.csv: counts 'c', group '01': the counts sum to 14",
-        ),
+        ({"c.csv": "bag,NA,None\n01,8,6\n"}, "--counts c.csv", "c.csv: counts 'c', group '01': the counts sum to 14"),
         ({"c.csv": "sack,NA\n01,1\n"}, "--counts c.csv", "shares no column"),
         (
             {"j.toml": "[[source]]\nkind='labels'\ncolumn='gold'\nnoize=0.1"},

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, every_kind, tally
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -14,6 +13,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dimly
 from dimly import WeakClassifier, WeakClustering
+
+from helpers import blobs, every_kind, tally
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 X, TRUTH = blobs(spread=1.5)
@@ -39,9 +40,7 @@ def test_exact_labels_give_logistic_regression(n_classes, principle):
 @pytest.mark.parametrize("model", ["auto", "kernel", "graph", "mixture"])
 def test_units_do_not_matter(model):
     other = X * [1e6, 1e-4] + [1e7, -3]
-    one, two = (
-        WeakClassifier(model).fit(rows, SOURCES["candidates"]).predict_proba(rows) for rows in (X, other)
-    )
+    one, two = (WeakClassifier(model).fit(rows, SOURCES["candidates"]).predict_proba(rows) for rows in (X, other))
     np.testing.assert_allclose(one, two, atol=2e-3)
 
 
@@ -54,9 +53,7 @@ def test_the_order_of_sources_does_not_matter_and_a_seed_repeats():
 @pytest.mark.parametrize("model", ["linear", "kernel", "graph"])
 def test_sparse_and_dense_agree(model):
     rows = X * (X > 0) + np.random.default_rng(0).random(X.shape) * [1, 0]
-    one, two = (
-        WeakClassifier(model, alpha=0.1).fit(form(rows), TRUTH) for form in (np.array, sparse.csc_matrix)
-    )
+    one, two = (WeakClassifier(model, alpha=0.1).fit(form(rows), TRUTH) for form in (np.array, sparse.csc_matrix))
     np.testing.assert_allclose(one.predict_proba(rows), two.predict_proba(sparse.coo_array(rows)), atol=1e-3)
 
 
@@ -75,17 +72,14 @@ def frame():
             "amount": np.where(rng.random(120) < 0.2, np.nan, X[:, 0]),
             "count": pd.array([None, *TRUTH[1:] + rng.integers(5, size=119)], dtype="Int64"),
             "colour": np.where(rng.random(120) < 0.7, np.array(["red", "NA", None])[TRUTH], "blue"),
-            "when": pd.Timestamp("2024-01-01")
-            + pd.to_timedelta(100 * TRUTH + rng.integers(150, size=120), "D"),
+            "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(100 * TRUTH + rng.integers(150, size=120), "D"),
             "note": [f"{words[k]} ticket {i}" for i, k in enumerate(TRUTH)],
             "empty": np.nan,
         }
     )
 
 
-@pytest.mark.parametrize(
-    "columns", [["amount", "count", "empty"], ["colour"], ["when"], ["note"], list(frame())]
-)
+@pytest.mark.parametrize("columns", [["amount", "count", "empty"], ["colour"], ["when"], ["note"], list(frame())])
 def test_every_kind_of_column_is_learnt_from(columns, tmp_path):
     table = frame()[columns]
     model = WeakClassifier("linear").fit(table, TRUTH)
@@ -118,24 +112,16 @@ def test_ids_and_leaks_are_pointed_out(column, message):
 def test_pipelines_and_searches_take_supervision(scoring):
     y = SOURCES["small_counts"] + SOURCES["votes"] + dimly.balance({0: 1 / 3})
     pipeline = make_pipeline(StandardScaler(), WeakClassifier("linear"))
-    search = GridSearchCV(
-        pipeline, {"weakclassifier__alpha": [0.1, 1e4]}, cv=dimly.EvidenceKFold(3), scoring=scoring
-    )
+    search = GridSearchCV(pipeline, {"weakclassifier__alpha": [0.1, 1e4]}, cv=dimly.EvidenceKFold(3), scoring=scoring)
     assert search.fit(X, y).best_params_ == {"weakclassifier__alpha": 0.1}
-    assert np.isfinite(
-        cross_val_score(WeakClassifier("linear"), X, SOURCES["candidates"], cv=3, scoring=scoring)
-    ).all()
+    assert np.isfinite(cross_val_score(WeakClassifier("linear"), X, SOURCES["candidates"], cv=3, scoring=scoring)).all()
 
 
 def test_a_plain_splitter_cannot_cut_groups_and_accuracy_cannot_be_invented():
     with pytest.raises(dimly.DimlyError, match="EvidenceKFold"):
-        cross_val_score(
-            WeakClassifier(), X, SOURCES["small_counts"], cv=KFold(3, shuffle=True, random_state=0)
-        )
+        cross_val_score(WeakClassifier(), X, SOURCES["small_counts"], cv=KFold(3, shuffle=True, random_state=0))
     with pytest.raises((ValueError, TypeError)):
-        cross_val_score(
-            WeakClassifier("linear"), X, SOURCES["candidates"], scoring="accuracy", error_score="raise"
-        )
+        cross_val_score(WeakClassifier("linear"), X, SOURCES["candidates"], scoring="accuracy", error_score="raise")
 
 
 def test_folds_keep_overlapping_groups_whole():

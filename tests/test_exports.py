@@ -44,11 +44,7 @@ def test_label_studio_json(export):
     ]
     found = export("tasks.json", tasks)
     assert cast(found) == [("10", "3", "cat"), ("10", "four@example.org", "cat|dog")]
-    assert found.gold == {"11": "dog"} and found.items.text("text").tolist() == [
-        "it purrs",
-        "it barks",
-        "it waits",
-    ]
+    assert found.gold == {"11": "dog"} and found.items.text("text").tolist() == ["it purrs", "it barks", "it waits"]
     assert dimly.WeakClassifier().fit(None, found.supervision()).posterior_[1].tolist() == [0, 1]
 
 
@@ -80,10 +76,7 @@ def test_mechanical_turk_has_no_feature_but_its_inputs(export):
 
 
 def test_crowd_kit_keeps_ids_and_classes_as_text(export):
-    assert cast(export("v.csv", "task,worker,label\n007,a,NA\n7,a,None\n")) == [
-        ("007", "a", "NA"),
-        ("7", "a", "None"),
-    ]
+    assert cast(export("v.csv", "task,worker,label\n007,a,NA\n7,a,None\n")) == [("007", "a", "NA"), ("7", "a", "None")]
 
 
 @pytest.mark.parametrize(("missing", "labels"), [(-1, "001"), (0, "-11"), ("", "-1001")])
@@ -115,8 +108,7 @@ def test_long_returns_add_modes_and_count_totals_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content",
-    ["g,A,B,everyone\nx,1,2,3\ny,4,1,5\nz,0,9,9\n", "g,A,B,Total.Votes\nx,0.4,0.6,3\ny,0.5,0.5,5\nz,0,1,9\n"],
+    "content", ["g,A,B,everyone\nx,1,2,3\ny,4,1,5\nz,0,9,9\n", "g,A,B,Total.Votes\nx,0.4,0.6,3\ny,0.5,0.5,5\nz,0,1,9\n"]
 )
 def test_a_total_column_is_no_class(tmp_path, content):
     found = tallies(tmp_path, content, ["g"])

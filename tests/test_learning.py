@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TWO_BLOBS, blobs, flip, tally
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV, KFold
 
 import dimly
 from dimly import DimlyWarning, WeakClassifier
+
+from helpers import TWO_BLOBS, blobs, flip, tally
 
 
 def test_a_marker_says_nothing_once_named():
@@ -42,9 +43,7 @@ def test_the_graph_gives_an_island_the_prior_and_the_laplacian_refuses_new_rows(
 def test_scoring_skips_unlabelled_rows():
     X, truth = blobs(100, 2)
     y = np.where(np.isin(np.arange(100), np.argsort(truth, kind="stable")[40:60]), truth, np.nan)
-    search = GridSearchCV(
-        WeakClassifier("linear"), {"alpha": [0.01, 0.1]}, cv=KFold(3, shuffle=True, random_state=0)
-    )
+    search = GridSearchCV(WeakClassifier("linear"), {"alpha": [0.01, 0.1]}, cv=KFold(3, shuffle=True, random_state=0))
     assert search.fit(X, y).best_score_ == 1
 
 
@@ -60,9 +59,7 @@ def test_a_class_missing_from_a_fold_keeps_its_column():
     for train, _ in dimly.EvidenceKFold(3).split(X, y):
         assert WeakClassifier().fit(X[train], y[train]).classes_.tolist() == list("abcd")
     probabilities = dimly.cross_val_predict(WeakClassifier(), X, y, cv=3)
-    assert (
-        probabilities.shape == (21, 4) and probabilities[:20].argmax(axis=1).tolist() == [0] * 10 + [1] * 10
-    )
+    assert probabilities.shape == (21, 4) and probabilities[:20].argmax(axis=1).tolist() == [0] * 10 + [1] * 10
 
 
 def test_an_idle_annotator_has_no_table():
@@ -83,9 +80,7 @@ def test_unanimous_rows_keep_their_label(seed):
     rng = np.random.default_rng(seed)
     truth = rng.integers(2, size=30)
     votes = np.column_stack([flip(truth, 0.1, rng) for _ in range(3)])
-    model = WeakClassifier(random_state=seed).fit(
-        rng.normal(size=(30, 2)) if seed % 2 else None, dimly.votes(votes)
-    )
+    model = WeakClassifier(random_state=seed).fit(rng.normal(size=(30, 2)) if seed % 2 else None, dimly.votes(votes))
     unanimous = np.ptp(votes, axis=1) == 0
     assert (model.posterior_.argmax(axis=1) == votes[:, 0])[unanimous].all()
 
@@ -145,15 +140,11 @@ def test_one_iteration_is_not_converged():
 
 def test_a_negative_noisy_count_is_not_clipped():
     def rate(count):
-        y = dimly.counts(
-            [0] * 100 + [1] * 100, {0: {"a": count}, 1: {"a": 20}}, noise_sd=9, classes=["a", "b"]
-        )
+        y = dimly.counts([0] * 100 + [1] * 100, {0: {"a": count}, 1: {"a": 20}}, noise_sd=9, classes=["a", "b"])
         return WeakClassifier().fit(None, y).probabilities_[0, 0]
 
     assert 0 < rate(-2) < rate(0) - 0.005
-    alone = WeakClassifier().fit(
-        None, dimly.counts([0] * 100, {0: {"a": -2}}, noise_sd=9, classes=["a", "b"])
-    )
+    alone = WeakClassifier().fit(None, dimly.counts([0] * 100, {0: {"a": -2}}, noise_sd=9, classes=["a", "b"]))
     assert 0 <= alone.posterior_[0, 0] < 0.02
 
 
@@ -183,9 +174,7 @@ def test_districts_that_vary_more_than_their_people_explain():
 def test_an_estimated_noise_table_is_near_the_true_one():
     X, truth = blobs(1500)
     with pytest.warns(DimlyWarning, match="assumed"):
-        model = WeakClassifier().fit(
-            X, dimly.labels(flip(truth, 0.3, np.random.default_rng(0)), noise="estimate")
-        )
+        model = WeakClassifier().fit(X, dimly.labels(flip(truth, 0.3, np.random.default_rng(0)), noise="estimate"))
     np.testing.assert_allclose(np.diag(model.channels_["labels"]), 0.7, atol=0.05)
     assert model.probabilities_[np.arange(1500), truth].mean() > 0.95
 
@@ -194,15 +183,11 @@ def test_dependent_bags_give_no_prevalence():
     X, truth = blobs(300, 2, spread=2)
     bags = np.argsort(np.argsort(truth + np.arange(300) / 600)) // 10
     copies = X[np.unique(bags, return_index=True)[1]][bags]
-    model = WeakClassifier("linear").fit(
-        copies, dimly.presence(bags, tally(bags, truth)[1] > 0, dependence=1)
-    )
+    model = WeakClassifier("linear").fit(copies, dimly.presence(bags, tally(bags, truth)[1] > 0, dependence=1))
     with pytest.raises(dimly.DimlyError, match="no prevalence"):
         model.predict_shares(copies, bags)
     first = np.unique(bags, return_index=True)[1]
-    np.testing.assert_allclose(
-        model.predict_presence(copies, bags).sort_index(), model.predict_proba(copies[first])
-    )
+    np.testing.assert_allclose(model.predict_presence(copies, bags).sort_index(), model.predict_proba(copies[first]))
 
 
 @pytest.mark.parametrize("copies", [False, True])
@@ -210,9 +195,7 @@ def test_dependence_is_chosen_on_held_out_bags(copies):
     rng = np.random.default_rng(0)
     bags = np.repeat(np.arange(300), rng.choice([1, 12], 300))
     X = rng.normal(size=(len(bags), 1))[bags if copies else slice(None)]
-    positive = (
-        rng.random(len(bags))[bags if copies else slice(None)] < 1 / (1 + np.exp(2 - 2 * X[:, 0]))
-    ).astype(int)
+    positive = (rng.random(len(bags))[bags if copies else slice(None)] < 1 / (1 + np.exp(2 - 2 * X[:, 0]))).astype(int)
     y = dimly.presence(bags, tally(bags, positive)[1] > 0, dependence="auto")
     assert WeakClassifier("linear").fit(X, y).dependence_ == copies
 

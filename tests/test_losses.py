@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from helpers import Exponential, all_losses
 from scipy import stats
 
 import dimly
 from dimly.losses import Brier, CostWeighted, Log, ProperLoss, Spherical, Tsallis
+
+from helpers import Exponential, all_losses
 
 P, Q = np.random.default_rng(0).dirichlet(np.ones(4), size=(2, 50))
 every_loss = pytest.mark.parametrize("loss", all_losses(4), ids=lambda loss: type(loss).__name__)

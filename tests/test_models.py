@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from helpers import KINDS, all_losses, blobs, every_kind, objective_of, tally
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -19,6 +18,8 @@ from dimly import DimlyError, WeakClassifier, WeakClustering
 from dimly.models import graph
 from dimly.models.base import Effort
 from dimly.models.kernel import KernelLearner
+
+from helpers import KINDS, all_losses, blobs, every_kind, objective_of, tally
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 X, TRUTH = blobs()
@@ -42,10 +43,7 @@ def test_minimum_entropy_learns_from_every_kind(kind):
 
 @pytest.mark.parametrize("model", ALPHAS)
 def test_every_model_takes_the_papers_principle(model):
-    assert (
-        WeakClassifier(model, loss="brier", alpha=ALPHAS[model]).fit(X, SOURCES["candidates"]).score(X, TRUTH)
-        > 0.9
-    )
+    assert WeakClassifier(model, loss="brier", alpha=ALPHAS[model]).fit(X, SOURCES["candidates"]).score(X, TRUTH) > 0.9
 
 
 @pytest.mark.parametrize("loss", all_losses(3), ids=lambda loss: type(loss).__name__)
@@ -53,9 +51,7 @@ def test_a_fit_ends_at_eq_24_under_every_loss(loss):
     y = SOURCES["candidates"]
     model = WeakClassifier("linear", "min_entropy", loss, alpha=0.05).fit(X, y)
     penalty = 0.05 * (model._predictor.members[0].coefficients ** 2).sum() / 2
-    assert model.objective_ == pytest.approx(
-        120 * dimly.information(model.predict_proba(X), y, loss) + penalty
-    )
+    assert model.objective_ == pytest.approx(120 * dimly.information(model.predict_proba(X), y, loss) + penalty)
     assert model.score(X, TRUTH) > 0.9
 
 
@@ -96,9 +92,7 @@ def test_classification_spectral_clustering_is_the_slides_formula():
     )
     eta = model.probabilities_
     balance = 5 * 160 * -np.log(eta.mean(axis=0)).mean()
-    assert model.objective_ == pytest.approx(
-        -np.log(eta.max(axis=1)).sum() + balance + 0.5 * eq_25(eta, adjacency)
-    )
+    assert model.objective_ == pytest.approx(-np.log(eta.max(axis=1)).sum() + balance + 0.5 * eq_25(eta, adjacency))
     assert adjusted_rand_score(truth, model.labels_) == 1
 
 
@@ -152,9 +146,9 @@ def test_a_graph_of_a_sample_reaches_every_row(monkeypatch):
 def test_ml_agrees_with_gaussian_mixture_from_the_same_start(ours, theirs):
     rows = MinMaxScaler().fit_transform(blobs(300, spread=1.1)[0])
     start = KMeans(3, n_init=1, random_state=0).fit_predict(rows)
-    other = GaussianMixture(
-        3, covariance_type=theirs, reg_covar=1e-6, tol=1e-12, max_iter=5000, random_state=0
-    ).fit(rows)
+    other = GaussianMixture(3, covariance_type=theirs, reg_covar=1e-6, tol=1e-12, max_iter=5000, random_state=0).fit(
+        rows
+    )
     model = WeakClustering(3, None, "mixture", covariance=ours, alpha=1e-6, init=start).fit(rows)
     np.testing.assert_allclose(model.probabilities_, other.predict_proba(rows), atol=5e-3)
     assert model.objective_ == pytest.approx(-300 * other.score(rows), abs=1e-3)
@@ -197,9 +191,7 @@ def test_clusters_follow_a_given_or_bounded_balance(balance):
 def test_unlabelled_rows_move_the_boundary_into_the_gap(rule):
     rows = np.concatenate([np.linspace(0, 7, 70), np.linspace(9, 10, 70)])[:, None]
     y = dimly.labels([0] + [None] * 138 + [1]) + dimly.unlabelled(np.arange(140) % 139 > 0, weight=1)
-    plain, annealed = (
-        WeakClassifier("linear", alpha=0.01, unlabelled=one).fit(rows, y) for one in ("ignore", rule)
-    )
+    plain, annealed = (WeakClassifier("linear", alpha=0.01, unlabelled=one).fit(rows, y) for one in ("ignore", rule))
     assert annealed.score(rows, np.arange(140) // 70) == 1 > plain.score(rows, np.arange(140) // 70)
 
 

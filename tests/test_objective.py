@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KINDS, all_losses, blobs, every_kind, objective_of, tally
 from scipy import stats
 from scipy.special import softmax
 
 import dimly
 from dimly.objective.inference import posterior
+
+from helpers import KINDS, all_losses, blobs, every_kind, objective_of, tally
 
 TRUTH = blobs(24)[1]
 SOURCES = every_kind(TRUTH)
@@ -49,9 +50,7 @@ def test_gradient_under_every_loss(loss, T, upper_bound):
 @pytest.mark.parametrize("principle", ["likelihood", "min_entropy"])
 def test_blocks_do_not_change_the_result(kind, principle):
     scores = np.random.default_rng(1).normal(size=(3, 24))
-    whole, split = (
-        objective_of(SOURCES[kind], rows_per_block=size, principle=principle)(scores) for size in (99, 5)
-    )
+    whole, split = (objective_of(SOURCES[kind], rows_per_block=size, principle=principle)(scores) for size in (99, 5))
     assert whole[0] == pytest.approx(split[0])
     np.testing.assert_allclose(whole[1], split[1], atol=1e-6)
 
@@ -61,10 +60,7 @@ def test_blocks_do_not_change_the_result(kind, principle):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_extreme_scores_stay_finite(kind, principle, dtype):
     objective = objective_of(SOURCES[kind], principle=principle)
-    for scores in (
-        np.random.default_rng(2).choice([-300, 300], size=(3, 24)),
-        np.tile([[300], [-300], [-300]], 24),
-    ):
+    for scores in (np.random.default_rng(2).choice([-300, 300], size=(3, 24)), np.tile([[300], [-300], [-300]], 24)):
         loss, gradient = objective(scores.astype(dtype))
         assert np.isfinite(loss) and np.isfinite(gradient).all()
         np.testing.assert_allclose(posterior(objective, scores).sum(axis=0), 1)
@@ -114,9 +110,7 @@ CASES = {
         lambda z: (z[GROUPS == 0] == 1).sum() == 1 and 2 not in z[GROUPS == 1],
     ),
     "counts and rows": (
-        COUNTS
-        + dimly.candidates([{0, 1}, None, {2}, None, None, None])
-        + dimly.labels([None] * 5 + [0], noise=0.2),
+        COUNTS + dimly.candidates([{0, 1}, None, {2}, None, None, None]) + dimly.labels([None] * 5 + [0], noise=0.2),
         lambda z: has_counts(z) * (z[0] < 2) * (z[2] == 2) * (0.8 if z[5] == 0 else 0.1),
     ),
     "presence": (
@@ -174,9 +168,7 @@ def test_a_membership_is_that_many_identical_rows():
     scores, people = np.random.default_rng(6).normal(size=(2, 3)), [200, 90, 310]
     table = {"g": {"a": 250, "b": 350}}
     cells = objective_of(dimly.counts(dimly.Groups([people], ["g"]), table))(scores)[0]
-    assert cells == pytest.approx(
-        objective_of(dimly.counts(["g"] * 600, table))(np.repeat(scores, people, axis=1))[0]
-    )
+    assert cells == pytest.approx(objective_of(dimly.counts(["g"] * 600, table))(np.repeat(scores, people, axis=1))[0])
 
 
 def test_a_survey_is_multinomial():

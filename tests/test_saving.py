@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Exponential, blobs, every_kind
 
 import dimly
 from dimly import archive
 from dimly.losses import CostWeighted, Tsallis
+
+from helpers import Exponential, blobs, every_kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 X, TRUTH = blobs(60)
@@ -31,11 +32,7 @@ def test_a_model_comes_back_whole(model, tmp_path):
     pd.testing.assert_frame_equal(loaded.channels_["votes"], saved.channels_["votes"])
     loaded.save(tmp_path / "two")
     assert (tmp_path / "one").read_bytes() == (tmp_path / "two").read_bytes()
-    assert {Path(name).suffix for name in zipfile.ZipFile(tmp_path / "one").namelist()} <= {
-        ".json",
-        ".npy",
-        ".txt",
-    }
+    assert {Path(name).suffix for name in zipfile.ZipFile(tmp_path / "one").namelist()} <= {".json", ".npy", ".txt"}
 
 
 @pytest.mark.parametrize("loss", [Tsallis(1.5), CostWeighted({0: 1, 1: 2, 2: 3}), Exponential()])
@@ -71,9 +68,7 @@ def rewrite(path, change):
         (lambda manifest, _: manifest["content"]["mapping"].pop(), "damaged"),
         (lambda _, members: members.pop("0.npy"), "damaged"),
         (
-            lambda _, members: members.update(
-                {"0.npy": members["0.npy"].replace(b"(2,), }      ", b"(99999999,),}")}
-            ),
+            lambda _, members: members.update({"0.npy": members["0.npy"].replace(b"(2,), }      ", b"(99999999,),}")}),
             "damaged",
         ),
     ],

@@ -3,29 +3,24 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import all_losses
 from scipy.optimize import linprog, minimize
 
 import dimly
 from dimly.losses import Brier, Log
+
+from helpers import all_losses
 
 every_loss = pytest.mark.parametrize("loss", all_losses(4), ids=lambda loss: type(loss).__name__)
 
 
 def random_box(rng):
     inside = rng.dirichlet(np.ones(4))
-    return dimly.Box(
-        inside * rng.random(4) * (rng.random(4) < 0.6), np.minimum(inside + 0.5 * rng.random(4), 1)
-    )
+    return dimly.Box(inside * rng.random(4) * (rng.random(4) < 0.6), np.minimum(inside + 0.5 * rng.random(4), 1))
 
 
 def random_set(rng):
     kind = rng.integers(3)
-    return (
-        random_box(rng)
-        if kind == 0
-        else dimly.Points(rng.dirichlet(np.ones(4), rng.integers(1, 5)), kind == 1)
-    )
+    return random_box(rng) if kind == 0 else dimly.Points(rng.dirichlet(np.ones(4), rng.integers(1, 5)), kind == 1)
 
 
 def as_polytope(allowed):
@@ -79,9 +74,7 @@ def test_a_set_and_its_hull_differ_only_above_zero_temperature():
     for hull in (False, True):
         np.testing.assert_allclose(dimly.Points(ends, hull).argmin(m, Log(), 0), [1, 0, 0])
     np.testing.assert_allclose(dimly.Points(ends).argmin(m, Log(), 1), [1, 0, 0])
-    np.testing.assert_allclose(
-        dimly.Points(ends, hull=True).argmin(m, Log(), 1), [0.625, 0.375, 0], atol=1e-6
-    )
+    np.testing.assert_allclose(dimly.Points(ends, hull=True).argmin(m, Log(), 1), [0.625, 0.375, 0], atol=1e-6)
 
 
 ETA = np.array([[0.7, 0.2, 0.1], [0.1, 0.6, 0.3], [0.25, 0.25, 0.5]])
@@ -100,10 +93,7 @@ MEAN = ETA.mean(axis=0)
         (dimly.votes([["b", "c"], ["a", "a"], [None, "c"]]), [0.2, 0.1, 0.5]),
         (dimly.labels(list("bbb"), noise=0.25, **ABC), [0.2**0.75 * 0.7**0.25, 0.6, 0.25**0.75 * 0.5**0.25]),
         (dimly.presence(GROUP, {"g": True}, positive="c", **ABC), [MEAN[2] ** (1 / 3) * MEAN[0] ** (2 / 3)]),
-        (
-            dimly.proportions(GROUP, {"g": {"a": 1 / 3, "c": 2 / 3}}, **ABC),
-            [MEAN[0] ** (1 / 3) * MEAN[2] ** (2 / 3)],
-        ),
+        (dimly.proportions(GROUP, {"g": {"a": 1 / 3, "c": 2 / 3}}, **ABC), [MEAN[0] ** (1 / 3) * MEAN[2] ** (2 / 3)]),
         (dimly.balance({"a": 0.5, "b": 0, "c": 0.5}), [0.7, 0.6, 0.5, (MEAN[0] * MEAN[2]) ** 0.5]),
     ],
 )
@@ -129,11 +119,7 @@ def test_a_set_of_the_users_own_kind_sees_its_own_class_order():
 
 @pytest.mark.parametrize(
     "build",
-    [
-        lambda: dimly.Box([0.6, 0.6], [1, 1]),
-        lambda: dimly.Box([0.5, 0], [0.4, 1]),
-        lambda: dimly.Points([[0.5, 0.6]]),
-    ],
+    [lambda: dimly.Box([0.6, 0.6], [1, 1]), lambda: dimly.Box([0.5, 0], [0.4, 1]), lambda: dimly.Points([[0.5, 0.6]])],
 )
 def test_empty_sets_are_refused(build):
     with pytest.raises(dimly.DimlyError):

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TWO_BLOBS, objective_of
 
 import dimly
 from dimly import DimlyError, DimlyWarning
 from dimly.supervision.evidence import classes_of, resolve
+
+from helpers import TWO_BLOBS, objective_of
 
 GH = list("ggghhh")
 
@@ -23,28 +24,13 @@ def series(values, index):
 REFUSALS = {
     "lengths": (lambda: dimly.labels(["a", "b"]) + dimly.labels(["a"]), "2 rows.*has 1"),
     "length of X": (lambda: fit(["a", "b"]), "X has 6 rows.*has 2"),
-    "indexes": (
-        lambda: dimly.labels(series([0, 1], [5, 6])) + dimly.labels(series([0, 1], [6, 5])),
-        "pandas indexes",
-    ),
-    "index of X": (
-        lambda: fit(series([0, 1] * 3, range(1, 7)), pd.DataFrame(TWO_BLOBS)),
-        "X and y.*pandas indexes",
-    ),
+    "indexes": (lambda: dimly.labels(series([0, 1], [5, 6])) + dimly.labels(series([0, 1], [6, 5])), "pandas indexes"),
+    "index of X": (lambda: fit(series([0, 1] * 3, range(1, 7)), pd.DataFrame(TWO_BLOBS)), "X and y.*pandas indexes"),
     "marker": (lambda: dimly.labels(["cat", None, np.nan, "dog", "", -1]), "missing=-1"),
-    "mixed types": (
-        lambda: fit(dimly.labels([0, 1] * 3) + dimly.candidates(["0|1"] * 6)),
-        r"mix.*classes=\[",
-    ),
-    "Booleans and numbers": (
-        lambda: fit(dimly.labels([0, 1] * 3) + dimly.presence(GH, {"g": True})),
-        "positive=",
-    ),
+    "mixed types": (lambda: fit(dimly.labels([0, 1] * 3) + dimly.candidates(["0|1"] * 6)), r"mix.*classes=\["),
+    "Booleans and numbers": (lambda: fit(dimly.labels([0, 1] * 3) + dimly.presence(GH, {"g": True})), "positive="),
     "continuous": (lambda: dimly.labels([0.5, 1]), "continuous"),
-    "unknown class": (
-        lambda: dimly.labels(["cat", "dgo"], classes=["cat", "dog"]),
-        "row 1.*Did you mean 'dog'",
-    ),
+    "unknown class": (lambda: dimly.labels(["cat", "dgo"], classes=["cat", "dog"]), "row 1.*Did you mean 'dog'"),
     "one class": (lambda: fit(["a"] * 6), "only one class"),
     "no labels": (lambda: fit([None] * 6), "no class"),
     "too many classes": (lambda: dimly.labels(np.arange(3000)), "limit of 2,000"),
@@ -54,18 +40,10 @@ REFUSALS = {
     "weights": (lambda: dimly.labels([0, 1], weight=[1, 1, 1]), "3 values"),
     "loss": (lambda: dimly.labels([0, 1], loss="briar"), "Did you mean 'brier'"),
     "names": (lambda: dimly.labels([0], name="a") + dimly.labels([1], name="a"), "named 'a'"),
-    "all excluded": (
-        lambda: fit(dimly.excluded([None, "a|b", "a|b|c", None, None, None])),
-        "row 2.*every class",
-    ),
-    "contradiction": (
-        lambda: fit(dimly.labels(list("aaabbb")) + dimly.candidates(list("aabbbb"))),
-        "row 2 contradict",
-    ),
+    "all excluded": (lambda: fit(dimly.excluded([None, "a|b", "a|b|c", None, None, None])), "row 2.*every class"),
+    "contradiction": (lambda: fit(dimly.labels(list("aaabbb")) + dimly.candidates(list("aabbbb"))), "row 2 contradict"),
     "impossible counts": (
-        lambda: fit(
-            dimly.labels(["a", "a", None, None, None, None]) + dimly.counts(GH, {"g": {"a": 1, "b": 2}})
-        ),
+        lambda: fit(dimly.labels(["a", "a", None, None, None, None]) + dimly.counts(GH, {"g": {"a": 1, "b": 2}})),
         "group 'g'.*impossible",
     ),
     "impossible candidates": (
@@ -74,8 +52,7 @@ REFUSALS = {
     ),
     "impossible large group": (
         lambda: fit(
-            dimly.labels(["a"] * 300 + [None] * 300) + dimly.counts([7] * 600, {7: {"a": 290, "b": 310}}),
-            None,
+            dimly.labels(["a"] * 300 + [None] * 300) + dimly.counts([7] * 600, {7: {"a": 290, "b": 310}}), None
         ),
         "group 7.*impossible",
     ),
@@ -92,10 +69,7 @@ REFUSALS = {
     "row numbers": (lambda: dimly.counts([0, 0, 1], pd.DataFrame({"a": [1, 1], "b": [1, 0]})), "set_index"),
     "shares": (lambda: fit(dimly.proportions(GH, {"h": {"a": 0.8, "b": 0.6}})), "group 'h'.*1.4"),
     "shares fall short": (lambda: fit(dimly.proportions(GH, {"h": {"a": 0.5, "b": 0.4}})), "group 'h'.*0.9"),
-    "totals": (
-        lambda: fit(dimly.counts(["g"] * 10, {"g": {"a": 8, "b": 6}}), None),
-        "group 'g'.*14.*10.*totals=",
-    ),
+    "totals": (lambda: fit(dimly.counts(["g"] * 10, {"g": {"a": 8, "b": 6}}), None), "group 'g'.*14.*10.*totals="),
     "0 from 0": (lambda: dimly.counts(GH, {"z": {"a": 0, "b": 0}}), "'z' has no rows.*Remove"),
     "negative count": (lambda: dimly.counts(GH, {"g": {"a": -1}}), "group 'g'.*noise_sd="),
     "text in a table": (lambda: dimly.counts(GH, {"g": {"a": "many"}}), "'many' at 'g' in column 'a'"),
@@ -105,9 +79,7 @@ REFUSALS = {
     "cycle": (lambda: dimly.coarse(["a"], {"a": ["b"], "b": ["a"]}), "own ancestor"),
     "prior": (lambda: dimly.positives([True, False], prior=0.2), "flagged already"),
     "unknown item": (
-        lambda: dimly.votes(
-            {"i": [1, 9], "a": [0, 0], "l": [0, 1]}, item="i", annotator="a", label="l", index=[1]
-        ),
+        lambda: dimly.votes({"i": [1, 9], "a": [0, 0], "l": [0, 1]}, item="i", annotator="a", label="l", index=[1]),
         "item 9",
     ),
     "set of another width": (
@@ -166,11 +138,7 @@ def test_rounded_percentages_are_noted():
 
 
 def test_classes_are_the_sorted_union_with_whole_floats_as_integers():
-    y = (
-        dimly.labels([2.0, np.nan])
-        + dimly.candidates(["10|2", None], classes=[2, 10])
-        + dimly.balance({1: 0.2})
-    )
+    y = dimly.labels([2.0, np.nan]) + dimly.candidates(["10|2", None], classes=[2, 10]) + dimly.balance({1: 0.2})
     assert classes_of(y) == (1, 2, 10) and {type(label) for label in classes_of(y)} == {int}
 
 
@@ -188,11 +156,7 @@ def test_supervision_keeps_no_link_to_its_inputs():
 
 
 def test_slices_keep_classes_whole_groups_and_the_balance():
-    y = (
-        dimly.labels(list("abcabc"))
-        + dimly.counts(GH, {"g": {"a": 1}, "h": {"b": 1}})
-        + dimly.balance({"a": 0.3})
-    )
+    y = dimly.labels(list("abcabc")) + dimly.counts(GH, {"g": {"a": 1}, "h": {"b": 1}}) + dimly.balance({"a": 0.3})
     part = y[np.array([5, 3, 4]), ...]
     assert part.shape == (3,) and [len(source) for source in part.sources] == [3, 1, 1]
     assert list(part.sources[1].groups.ids) == ["h"]

@@ -34,13 +34,7 @@ def written(separator=",", decimal=".", thousands="", percent=False, day="%Y-%m-
     writer.writerow([pad + name + pad for name in CLEAN])
     for row in CLEAN.itertuples():
         share = number(100 * row.share) + " %" if percent else str(row.share).replace(".", decimal)
-        cells = [
-            row.id,
-            row.town,
-            number(row.amount),
-            share,
-            "" if pd.isna(row.day) else row.day.strftime(day),
-        ]
+        cells = [row.id, row.town, number(row.amount), share, "" if pd.isna(row.day) else row.day.strftime(day)]
         writer.writerow([pad + cell + pad for cell in cells])
     return buffer.getvalue()
 
@@ -103,9 +97,7 @@ def test_parquet_excel_and_json_lines(tmp_path):
 def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         for name in ("first", "second"):
-            pd.DataFrame({name: [1, 2], "day": datetime.date(2024, 1, 1)}).to_excel(
-                book, sheet_name=name, index=False
-            )
+            pd.DataFrame({name: [1, 2], "day": datetime.date(2024, 1, 1)}).to_excel(book, sheet_name=name, index=False)
     with pytest.raises(DimlyError, match="--sheet"):
         read_table(tmp_path / "t.xlsx")
     assert read_table(tmp_path / "t.xlsx", ReadOptions(sheet="second")).names == ["second", "day"]
@@ -182,21 +174,15 @@ def test_random_tables_in_random_dialects_read_back_equal(
     writer = csv.writer(buffer, delimiter=separator, lineterminator=end, quoting=quoting)
     writer.writerow(["id", "word", "amount"])
     for i, (word, cents, gap) in enumerate(rows):
-        writer.writerow(
-            [f"{i:03}", word, "" if gap else f"{cents / 100:,.2f}".translate({46: marks[0], 44: marks[1]})]
-        )
+        writer.writerow([f"{i:03}", word, "" if gap else f"{cents / 100:,.2f}".translate({46: marks[0], 44: marks[1]})])
     table = read(tmp_path_factory.mktemp("dialect"), (title + buffer.getvalue()).encode(encoding))
     assert table.text("id").tolist() == [f"{i:03}" for i in range(len(rows))]
     assert table.text("word").tolist() == [word for word, _, _ in rows]
-    np.testing.assert_array_equal(
-        table.numbers("amount"), [np.nan if gap else cents / 100 for _, cents, gap in rows]
-    )
+    np.testing.assert_array_equal(table.numbers("amount"), [np.nan if gap else cents / 100 for _, cents, gap in rows])
 
 
 @given(rows)
 def test_random_json_lines_read_back_equal(tmp_path_factory, rows):
     content = "\n".join(json.dumps({"word": word, "amount": cents / 100}) for word, cents, _ in rows)
     table = read(tmp_path_factory.mktemp("json"), content, "t.jsonl")
-    assert list(zip(table.text("word"), table.numbers("amount"), strict=True)) == [
-        (w, c / 100) for w, c, _ in rows
-    ]
+    assert list(zip(table.text("word"), table.numbers("amount"), strict=True)) == [(w, c / 100) for w, c, _ in rows]

@@ -13,19 +13,7 @@ from benchmarks.accuracy.measures import averaged
 from benchmarks.accuracy.rows import ROWS
 from benchmarks.common import markdown, publish
 
-HEADER = [
-    "Setting",
-    "Set",
-    "Measure",
-    "dimly",
-    "Best peer",
-    "Ceiling",
-    "Must",
-    "Aim",
-    "Log loss",
-    "ECE",
-    "Seconds",
-]
+HEADER = ["Setting", "Set", "Measure", "dimly", "Best peer", "Ceiling", "Must", "Aim", "Log loss", "ECE", "Seconds"]
 
 
 def job_of(row, method, case):
@@ -80,15 +68,11 @@ def main():
     parser.add_argument("--only", default="", help="a pattern for the setting and set; leaves the docs alone")
     parser.add_argument("--methods", default="", help="a pattern for the methods to run")
     parser.add_argument("--repeats", type=int, default=12, help="the most folds, splits or seeds")
-    parser.add_argument(
-        "--resume", type=Path, help="a file that keeps finished results, so that a run can go on"
-    )
+    parser.add_argument("--resume", type=Path, help="a file that keeps finished results, so that a run can go on")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     rows = [
-        row
-        for row in ROWS
-        if (row.quick or not options.quick) and re.search(options.only, f"{row.setting} {row.name}")
+        row for row in ROWS if (row.quick or not options.quick) and re.search(options.only, f"{row.setting} {row.name}")
     ]
     jobs = dict.fromkeys(
         job_of(row, method, case)
@@ -103,9 +87,7 @@ def main():
     with ProcessPoolExecutor(options.jobs, mp_context=get_context("spawn")) as pool:
         repeats = 2 if options.quick else options.repeats
         futures = {
-            name_of(job): pool.submit(run, job, options.data, repeats)
-            for job in jobs
-            if not results.get(name_of(job))
+            name_of(job): pool.submit(run, job, options.data, repeats) for job in jobs if not results.get(name_of(job))
         }
         for name, future in futures.items():
             results[name] = future.result()
@@ -114,9 +96,7 @@ def main():
     if not re.search(options.methods, "dimly"):
         return
     ahead, lines = zip(*(line_of(row, results) for row in rows), strict=True)
-    text = (
-        f"{markdown(HEADER, lines)}\n\ndimly is ahead of the best peer on {sum(ahead)} of {len(rows)} rows."
-    )
+    text = f"{markdown(HEADER, lines)}\n\ndimly is ahead of the best peer on {sum(ahead)} of {len(rows)} rows."
     print(text)
     if not (options.quick or options.only or options.methods or options.repeats < 12):
         publish("benchmarks.md", "accuracy", text)

@@ -15,9 +15,7 @@ def by_class(model, X, classes):
 def calibration_error(probabilities, truth):
     """The expected gap between confidence and accuracy, over 15 bins of equal width."""
     confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
-    return np.abs(np.bincount(np.minimum(confidence * 15, 14).astype(int), confidence - right)).sum() / len(
-        truth
-    )
+    return np.abs(np.bincount(np.minimum(confidence * 15, 14).astype(int), confidence - right)).sum() / len(truth)
 
 
 def of_probabilities(probabilities, truth):

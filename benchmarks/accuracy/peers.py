@@ -34,9 +34,7 @@ def miles(X, bags, positive, new_X, new_bags):
         return np.array([similarity[ids == bag].max(axis=0) for bag in np.unique(ids)])
 
     labels = [positive[bags == bag][0] for bag in np.unique(bags)]
-    model = LogisticRegression(l1_ratio=1, C=10, solver="liblinear", random_state=0).fit(
-        embedded(X, bags), labels
-    )
+    model = LogisticRegression(l1_ratio=1, C=10, solver="liblinear", random_state=0).fit(embedded(X, bags), labels)
     return model.predict_proba(embedded(new_X, new_bags))[:, 1]
 
 

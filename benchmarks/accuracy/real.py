@@ -13,16 +13,7 @@ from sklearn.semi_supervised import SelfTrainingClassifier
 import dimly
 from benchmarks.accuracy import peers
 from benchmarks.accuracy.measures import averaged, by_class, matched_accuracy, of_probabilities
-from benchmarks.common import (
-    features,
-    folds_of,
-    labelled,
-    logistic,
-    read,
-    standardised,
-    tally,
-    train_and_test,
-)
+from benchmarks.common import features, folds_of, labelled, logistic, read, standardised, tally, train_and_test
 
 
 def candidate_labels(method, folder, name, repeats):
@@ -35,9 +26,7 @@ def candidate_labels(method, folder, name, repeats):
         if method == "naive logistic":
             members = pd.Series(sets[~test]).str.split("|").explode()
             weights = 1 / members.groupby(level=0).transform("size").to_numpy(dtype=float)
-            model = logistic().fit(
-                X[~test][members.index], members, logisticregression__sample_weight=weights
-            )
+            model = logistic().fit(X[~test][members.index], members, logisticregression__sample_weight=weights)
         else:
             y = dimly.candidates(sets[~test]) if method == "dimly" else classes[truth[~test]]
             model = dimly.WeakClassifier().fit(X[~test], y)
@@ -49,11 +38,7 @@ def candidate_labels(method, folder, name, repeats):
 def bags(method, folder, name, repeats):
     """Out-of-fold scores, pooled: of rows where their truth is known, and otherwise of bags."""
     table = read(folder, name)
-    X, bag, positive = (
-        features(table),
-        pd.factorize(table["bag"])[0],
-        (table["bag_label"] == "positive").to_numpy(),
-    )
+    X, bag, positive = (features(table), pd.factorize(table["bag"])[0], (table["bag_label"] == "positive").to_numpy())
     folds, of_rows = folds_of(bag.max() + 1)[bag], "truth" in table
     truth = (table["truth"] == "positive").to_numpy() if of_rows else positive
     scores, answers = [], []
@@ -136,9 +121,7 @@ def two_margins(method, folder, name, repeats):
         rates = peers.goodman(people.to_numpy(dtype=float), outcomes.to_numpy(dtype=float))
     else:
         totals = people.sum(axis=1)
-        first = peers.goodman_projected(
-            (people["first"] / totals).to_numpy(), (outcomes["yes"] / totals).to_numpy()
-        )
+        first = peers.goodman_projected((people["first"] / totals).to_numpy(), (outcomes["yes"] / totals).to_numpy())
         rates = np.broadcast_to(first[:, None, None], truth.shape)
     errors = np.abs(rates - truth)
     if name == "eco_senc":
@@ -173,9 +156,7 @@ def few_labels(method, folder, name_and_count, repeats):
         if method.startswith("graphlearning"):
             solver = graphlearning.ssl.poisson_mbo if "MBO" in method else graphlearning.ssl.laplace
             return {
-                "error": np.mean(
-                    (solver(graph, class_priors=shares).fit_predict(rows, truth[rows]) != truth)[~known]
-                )
+                "error": np.mean((solver(graph, class_priors=shares).fit_predict(rows, truth[rows]) != truth)[~known])
             }
         (scaled,) = standardised(X)
         model = LogisticRegression(max_iter=1000)
@@ -198,6 +179,4 @@ def clustering(method, folder, name, repeats):
     if method == "ceiling":
         X, truth, test_X, test_truth = train_and_test(folder, name)
         return {"accuracy": dimly.WeakClassifier().fit(X, truth).score(test_X, test_truth)}
-    return averaged(
-        matched_accuracy(methods[method](seed).fit_predict(X), truth) for seed in range(min(5, repeats))
-    )
+    return averaged(matched_accuracy(methods[method](seed).fit_predict(X), truth) for seed in range(min(5, repeats)))

@@ -36,9 +36,7 @@ def _rows():
             quick=name == "lost",
         )
     five = ("musk1", "musk2", "elephant", "fox", "tiger")
-    yield Row(
-        "Bags", "mean of five sets", real.bags, five, "AUC", ("MILES", "naive logistic"), 0.87, 0.91, False
-    )
+    yield Row("Bags", "mean of five sets", real.bags, five, "AUC", ("MILES", "naive logistic"), 0.87, 0.91, False)
     yield Row(
         "Bags, rows scored",
         "brown_creeper",
@@ -52,45 +50,17 @@ def _rows():
     )
     crowd = ("crowd-kit DawidSkene", "crowd-kit OneCoinDawidSkene", "crowd-kit MajorityVote")
     four = ("bluebirds", "rte", "dog", "web")
-    yield Row(
-        "Votes alone", "mean of four sets", real.votes, four, "label accuracy", crowd, 0.87, 0.89, False, True
-    )
+    yield Row("Votes alone", "mean of four sets", real.votes, four, "label accuracy", crowd, 0.87, 0.89, False, True)
     for name, musts, aims in [("music", (0.81, 0.68), (0.85, 0.73)), ("labelme", (0.83, 0.77), (0.87, 0.82))]:
         for measure, must, aim in zip(("label accuracy", "accuracy"), musts, aims, strict=True):
-            yield Row(
-                "Votes and features",
-                name,
-                real.votes,
-                (name,),
-                measure,
-                crowd,
-                must,
-                aim,
-                quick=name == "music",
-            )
+            yield Row("Votes and features", name, real.votes, (name,), measure, crowd, must, aim, quick=name == "music")
     for size, must, aim in [(8, 0.91, 0.925), (64, 0.89, 0.91), (512, 0.83, 0.88)]:
         yield Row(
-            "Proportions",
-            f"adult, bags of {size}",
-            real.proportions,
-            (size,),
-            "AUC",
-            ("mean matching",),
-            must,
-            aim,
+            "Proportions", f"adult, bags of {size}", real.proportions, (size,), "AUC", ("mean matching",), must, aim
         )
     for name, must, aim in [("eco_census", 0.065, 0.05), ("eco_reg", 0.13, 0.08), ("eco_senc", None, None)]:
         yield Row(
-            "Two margins",
-            name,
-            real.two_margins,
-            (name,),
-            "error",
-            ("Goodman, projected",),
-            must,
-            aim,
-            False,
-            True,
+            "Two margins", name, real.two_margins, (name,), "error", ("Goodman, projected",), must, aim, False, True
         )
     graph = ("graphlearning Poisson MBO", "graphlearning Laplace", "self-training", "logistic")
     for name, count, must, aim in [
@@ -129,9 +99,7 @@ def _rows():
         for rate in (0.2, 0.4):
             for by_class in (False, True):
                 title = f"{name}, {rate:.0%} {'by class' if by_class else 'uniform'}"
-                yield Row(
-                    "Label noise", title, simulated.label_noise, ((name, rate, by_class),), "accuracy", like
-                )
+                yield Row("Label noise", title, simulated.label_noise, ((name, rate, by_class),), "accuracy", like)
     for name in ("breast_cancer", "pendigits", "adult"):
         for prior in (True, False):
             title = f"{name}, {'with' if prior else 'no'} prior"

@@ -19,15 +19,11 @@ def label_noise(method, folder, setting, repeats):
 
         X, test_X = standardised(X, test_X)
         like = (
-            HistGradientBoostingClassifier(random_state=0)
-            if "trees" in method
-            else LogisticRegression(max_iter=1000)
+            HistGradientBoostingClassifier(random_state=0) if "trees" in method else LogisticRegression(max_iter=1000)
         )
         model = CleanLearning(like, seed=0, find_label_issues_kwargs={"n_jobs": 1}).fit(X, noisy)
     else:
-        model = dimly.WeakClassifier().fit(
-            X, dimly.labels(noisy, noise="estimate") if method == "dimly" else truth
-        )
+        model = dimly.WeakClassifier().fit(X, dimly.labels(noisy, noise="estimate") if method == "dimly" else truth)
     return of_probabilities(model.predict_proba(test_X), test_truth)
 
 
@@ -42,9 +38,7 @@ def positives_only(method, folder, setting, repeats):
         X, test_X = standardised(X, test_X)
         chance = peers.elkan_noto(X, flagged, test_X, prior)
         return of_probabilities(np.column_stack([1 - chance, chance]), test_truth)
-    model = dimly.WeakClassifier().fit(
-        X, dimly.positives(flagged, prior=prior) if method == "dimly" else truth
-    )
+    model = dimly.WeakClassifier().fit(X, dimly.positives(flagged, prior=prior) if method == "dimly" else truth)
     return of_probabilities(model.predict_proba(test_X), test_truth)
 
 

@@ -12,11 +12,14 @@ from dimly.errors import DimlyWarning as DimlyWarning
 from dimly.version import __version__ as __version__
 
 _HOMES = {
+    "diagnosis.diagnosis": ["Diagnosis", "diagnose"],
+    "diagnosis.evaluation": ["evaluate"],
     "estimators.classifier": ["WeakClassifier"],
     "estimators.clustering": ["WeakClustering"],
     "estimators.persistence": ["load"],
     "estimators.scoring": ["information", "log_likelihood"],
     "estimators.validation": ["EvidenceKFold", "cross_val_predict"],
+    "report.page": ["write_report"],
     "simplex.sets": ["AllowedSet", "Box", "Points"],
     "supervision.core": ["Supervision"],
     "supervision.groups": ["Groups", "from_margins"],
@@ -30,6 +33,9 @@ _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 
 if TYPE_CHECKING:
     from dimly import losses as losses
+    from dimly.diagnosis.diagnosis import Diagnosis as Diagnosis
+    from dimly.diagnosis.diagnosis import diagnose as diagnose
+    from dimly.diagnosis.evaluation import evaluate as evaluate
     from dimly.estimators.classifier import WeakClassifier as WeakClassifier
     from dimly.estimators.clustering import WeakClustering as WeakClustering
     from dimly.estimators.persistence import load as load
@@ -37,6 +43,7 @@ if TYPE_CHECKING:
     from dimly.estimators.scoring import log_likelihood as log_likelihood
     from dimly.estimators.validation import EvidenceKFold as EvidenceKFold
     from dimly.estimators.validation import cross_val_predict as cross_val_predict
+    from dimly.report.page import write_report as write_report
     from dimly.simplex.sets import AllowedSet as AllowedSet
     from dimly.simplex.sets import Box as Box
     from dimly.simplex.sets import Points as Points

@@ -49,9 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         os.replace(temporary, path)
     except OSError as error:
-        raise DimlyError(
-            f"Cannot write {path}: {error.strerror or error}. Check the folder and its space."
-        ) from error
+        raise DimlyError(f"Cannot write {path}: {error.strerror or error}. Check the folder and its space.") from error
     finally:
         if temporary.parent.is_dir():
             temporary.unlink(missing_ok=True)
@@ -62,10 +60,7 @@ def write(path: str | os.PathLike[str], content: Any) -> None:
     manifest = {"format": "dimly", "version": FORMAT_VERSION, "written_by": __version__}
     members["manifest.json"] = json.dumps(manifest | {"content": _encode(content, members)}).encode()
     limits.check(
-        f"{path}: unpacked bytes",
-        sum(map(len, members.values())),
-        limits.MODEL_FILE_BYTES,
-        "Fit on a sample.",
+        f"{path}: unpacked bytes", sum(map(len, members.values())), limits.MODEL_FILE_BYTES, "Fit on a sample."
     )
     with replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, data in members.items():
@@ -97,19 +92,14 @@ def _encode(value: Any, members: dict[str, bytes]) -> Any:
         return {"mapping": [_encode(list(pair), members) for pair in value.items()]}
     for tag, cls in _classes.items():
         if type(value) is cls:
-            return {
-                "object": tag,
-                "fields": {f.name: _encode(getattr(value, f.name), members) for f in fields(cls)},
-            }
+            return {"object": tag, "fields": {f.name: _encode(getattr(value, f.name), members) for f in fields(cls)}}
     return value
 
 
 def read(path: str | os.PathLike[str]) -> Any:
     with opening(path), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
-        limits.check(
-            f"{path}: unpacked bytes", unpacked, limits.MODEL_FILE_BYTES, "dimly did not write this file."
-        )
+        limits.check(f"{path}: unpacked bytes", unpacked, limits.MODEL_FILE_BYTES, "dimly did not write this file.")
         manifest = json.loads(archive.read("manifest.json"))
         if manifest["format"] != "dimly":
             raise ValueError("it is of another format")
@@ -129,16 +119,12 @@ def opening(path: str | os.PathLike[str]) -> Iterator[None]:
     except DimlyError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise DimlyError(
-            f"Cannot read {path}: {error.strerror}. Give the path of a saved model file."
-        ) from error
+        raise DimlyError(f"Cannot read {path}: {error.strerror}. Give the path of a saved model file.") from error
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
         *(ValueError, LookupError, TypeError, AttributeError),
     ) as error:
-        raise DimlyError(
-            f"{path} is damaged, or is not a dimly model ({error}). Copy or fit it again."
-        ) from error
+        raise DimlyError(f"{path} is damaged, or is not a dimly model ({error}). Copy or fit it again.") from error
 
 
 def _decode(node: Any, archive: zipfile.ZipFile) -> Any:

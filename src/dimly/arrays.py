@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a two-dimensional array, dense or sparse
@@ -39,7 +39,7 @@ def safe_log(values: Array) -> Array:
     return np.where(values > 0, np.log(np.maximum(values, TINY)), NEVER)
 
 
-def first(flags: Array) -> int:
+def first(flags: ArrayLike) -> int:
     """The position of the first true flag."""
     return int(np.argmax(flags))
 

@@ -24,9 +24,7 @@ def n_threads() -> int:
     return min(cores, int(limit) if limit.isdigit() and int(limit) > 0 else 16)
 
 
-def thread_map(
-    function: Callable[[Item], Result], items: Iterable[Item], worthwhile: bool = True
-) -> list[Result]:
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item], worthwhile: bool = True) -> list[Result]:
     """The results in order, so that sums of them do not depend on the number of threads."""
     items = list(items)
     threads = min(n_threads(), len(items)) if worthwhile else 1

@@ -40,7 +40,8 @@ def supervision_of(dataset: Dataset, check: bool = True) -> Supervision:
             "Nothing says what the labels are. Add --label COL, --votes FILE, --counts FILE or another source "
             "(see dimly fit --help); with no labels at all, use dimly cluster."
         )
-    parts, taken = [], set()
+    parts: list[Supervision] = []
+    taken: set[str | None] = set()
     for spec in dataset.job.source:
         with placed_in(dataset.table, _file_of(spec)):
             part = _BUILDERS[spec["kind"]](dataset, spec)
@@ -69,9 +70,7 @@ def _warn_of_odd_classes(classes: list[str]) -> None:
     for label in classes:
         spellings["".join(label.casefold().split())].append(label)
         if label.lower() in GAPS:
-            warn(
-                f"{shown(label)} is read as a class. If it marks a row with no label, pass --missing {shown(label)}."
-            )
+            warn(f"{shown(label)} is read as a class. If it marks a row with no label, pass --missing {shown(label)}.")
     for alike in spellings.values():
         if len(alike) > 1:
             warn(
@@ -103,9 +102,5 @@ def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> 
     if y is not None:
         say(f"{len(classes_of(y)):,} classes: {listed(classes_of(y), 12)}", "bold")
         for source in y.named_sources():
-            size = (
-                ""
-                if source.is_balance
-                else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
-            )
+            size = "" if source.is_balance else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
             say(f"  {source.where}{size}")

@@ -52,23 +52,15 @@ class Dataset:
     def export(self, spec: Spec) -> Export:
         if id(spec) not in self._exports:
             known = self.ids or (self.table.names if self.job.data else [])
-            keywords = {
-                key: spec[key] for key in ("format", "item", "annotator", "label", "missing") if key in spec
-            }
-            self._exports[id(spec)] = read_votes(
-                spec["file"], self.job.options(spec), known_columns=known, **keywords
-            )
+            keywords = {key: spec[key] for key in ("format", "item", "annotator", "label", "missing") if key in spec}
+            self._exports[id(spec)] = read_votes(spec["file"], self.job.options(spec), known_columns=known, **keywords)
             self.files.append(self._exports[id(spec)].items)
         return self._exports[id(spec)]
 
     def _items_of_exports(self) -> Table:
-        exports = [
-            self.export(spec) for spec in self.job.source if spec["kind"] == "votes" and "file" in spec
-        ]
+        exports = [self.export(spec) for spec in self.job.source if spec["kind"] == "votes" and "file" in spec]
         if not exports:
-            raise DimlyError(
-                "There are no rows. Give DATA; or --votes FILE alone, or --margins FILE with --counts."
-            )
+            raise DimlyError("There are no rows. Give DATA; or --votes FILE alone, or --margins FILE with --counts.")
         table, self.ids = exports[0].items, list(exports[0].key)
         for export in exports[1:]:
             new = export.items.take(
@@ -89,9 +81,7 @@ class Dataset:
         people = self.read(name)
         spec = next((spec for spec in self.job.source if spec["kind"] in ("counts", "proportions")), None)
         if spec is None:
-            raise DimlyError(
-                "--margins needs each district's outcomes too. Add --counts FILE or --proportions FILE."
-            )
+            raise DimlyError("--margins needs each district's outcomes too. Add --counts FILE or --proportions FILE.")
         outcomes = read_table(spec["file"], self.job.options(spec))
         key = self.ids or shared_columns(people, outcomes, spec)
         tallies = read_tallies(people, key, reserved=self.job.ignore)
@@ -99,9 +89,7 @@ class Dataset:
         self.people = tallies.values.to_numpy().ravel()
         table = tallies.table.take(np.repeat(tallies.rows, tallies.values.shape[1]))
         columns = {column: table.column(column) for column in (*key, *self.job.ignore)}
-        columns |= {"kind": pa.array(X["kind"].astype(str), pa.string())} | {
-            c: pa.array(X[c]) for c in X.columns[1:]
-        }
+        columns |= {"kind": pa.array(X["kind"].astype(str), pa.string())} | {c: pa.array(X[c]) for c in X.columns[1:]}
         self.ids, self.roles["kind"] = [*key, "kind"], "category"
         return replace(table, columns=columns)
 
@@ -109,9 +97,7 @@ class Dataset:
         table = self.table
         if not self.ids and self.job.data:
             named = [name for name in table.names if name.lower() == "id"]
-            self.ids = [
-                name for name in named if pd.Series(table.keys([name])).dropna().nunique() == len(table)
-            ][:1]
+            self.ids = [name for name in named if pd.Series(table.keys([name])).dropna().nunique() == len(table)][:1]
         if table.names[:1] == ["column_1"] and self.job.read.get("header") != 0 and self.job.data:
             self.roles["column_1"] = "ignored, since it has no name and is probably a row number"
         for name in self.ids:
@@ -142,16 +128,12 @@ class Dataset:
         for name in self.job.columns:
             self.table.column(name)
         free = [name for name in self.table.names if self.roles.get(name, "category") == "category"]
-        kinds = {
-            name: self.job.columns.get(name) or self.roles.get(name) or self.table.kind(name) for name in free
-        }
+        kinds = {name: self.job.columns.get(name) or self.roles.get(name) or self.table.kind(name) for name in free}
         for name in kinds if self.listed is not self.table else ():
             differs = self.listed.text(name) != self.table.text(name)[self.row_of]
             if differs.any():
                 raise self.listed.refusal(
-                    first(differs),
-                    name,
-                    "differs from the same id's earlier row. Correct it, or --ignore it.",
+                    first(differs), name, "differs from the same id's earlier row. Correct it, or --ignore it."
                 )
         return kinds
 
@@ -217,18 +199,14 @@ def _stacked(table: Table, more: Table, renamed: dict[str, str]) -> Table:
     def column(name: str) -> Any:
         other = renamed.get(name, name)
         return pa.array(
-            [*table.text(name), *(more.text(other) if other in more.columns else [None] * len(more))],
-            pa.string(),
+            [*table.text(name), *(more.text(other) if other in more.columns else [None] * len(more))], pa.string()
         )
 
     def locate(row: int) -> str:
         return table.locate(row) if row < len(table) else f"and {more.path}, {more.locate(row - len(table))}"
 
     return replace(
-        table,
-        columns={name: column(name) for name in table.names},
-        n_rows=len(table) + len(more),
-        locate=locate,
+        table, columns={name: column(name) for name in table.names}, n_rows=len(table) + len(more), locate=locate
     )
 
 

@@ -38,11 +38,7 @@ def simulate(seed: int) -> tuple[Any, Any, Any, Any]:
     order = rng.permutation(len(digits))
     images = pd.DataFrame(pixels[order].astype(int)).add_prefix("pixel_")
     images.insert(0, "id", [f"d{i:04}" for i in order])
-    test, train, truth = (
-        images[:N_TEST].assign(digit=digits[order][:N_TEST]),
-        images[N_TEST:],
-        digits[order][N_TEST:],
-    )
+    test, train, truth = (images[:N_TEST].assign(digit=digits[order][:N_TEST]), images[N_TEST:], digits[order][N_TEST:])
     label, half, maybe, bag = np.full((4, len(truth)), "", dtype=object)
     exact = np.unique(truth, return_index=True)[1]
     label[exact] = truth[exact]
@@ -61,21 +57,15 @@ def simulate(seed: int) -> tuple[Any, Any, Any, Any]:
 
 def demo(out: Path, seed: int) -> None:
     train, counts, test, truth = simulate(seed)
-    ours = (out / "README.txt").is_file() and (out / "README.txt").read_bytes().startswith(
-        _README[:24].encode()
-    )
+    ours = (out / "README.txt").is_file() and (out / "README.txt").read_bytes().startswith(_README[:24].encode())
     clashes = [name for name in FILES if (out / name).exists()]
     if clashes and not ours:
         raise DimlyError(f"{out / clashes[0]} exists, and the demo did not write it. Choose another --out.")
     with staged_folder(out, FILES) as stage:
         for name, frame in zip(FILES, (train, counts, test), strict=False):
             write_table(frame, stage / name)
-        sources = [
-            spec | ({"file": str(out / spec["file"])} if "file" in spec else {}) for spec in SOURCES.values()
-        ]
-        (stage / "job.toml").write_text(
-            Job(str(out / "digits.csv"), id=["id"], source=sources).as_toml(out), "utf-8"
-        )
+        sources = [spec | ({"file": str(out / spec["file"])} if "file" in spec else {}) for spec in SOURCES.values()]
+        (stage / "job.toml").write_text(Job(str(out / "digits.csv"), id=["id"], source=sources).as_toml(out), "utf-8")
         (stage / "README.txt").write_text(_README, "utf-8")
     say(f"Simulated four weak sources on {len(train):,} handwritten digits, and wrote them to {out}.")
     say(f"\n$ dimly fit --job {out / 'job.toml'} --out {out / 'result'}", "bold")
@@ -99,6 +89,4 @@ def demo(out: Path, seed: int) -> None:
         ["Supervision", "Test accuracy"],
         [(title, f"{model.score(held_out, held_out['digit']):.3f}") for title, model in results],
     )
-    say(
-        f"\nNext: dimly predict {out / 'result' / 'model.dimly'} {out / 'test.csv'} --out {out / 'predicted.csv'}"
-    )
+    say(f"\nNext: dimly predict {out / 'result' / 'model.dimly'} {out / 'test.csv'} --out {out / 'predicted.csv'}")

@@ -48,18 +48,12 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
     sources: list[Spec] = [{"kind": "labels", "column": name} for name in flags["label"]]
     sources += [{"kind": "labels", "column": name, "noise": "estimate"} for name in flags["noisy_label"]]
     sources += [
-        {"kind": kind, "column": name}
-        for kind in ("candidates", "excluded", "positives")
-        for name in flags[kind]
+        {"kind": kind, "column": name} for kind in ("candidates", "excluded", "positives") for name in flags[kind]
     ]
-    sources += [
-        {"kind": kind, "file": name} for kind in ("votes", "proportions", "counts") for name in flags[kind]
-    ]
+    sources += [{"kind": kind, "file": name} for kind in ("votes", "proportions", "counts") for name in flags[kind]]
     results, groups = flags["presence"], flags["group"]
     if len(groups) > len(results) > 1 or (results and not groups and not flags["size"]):
-        raise DimlyError(
-            "Give each --presence COL a --group COL; or --size COL, where each row is a whole pool."
-        )
+        raise DimlyError("Give each --presence COL a --group COL; or --size COL, where each row is a whole pool.")
     for i, name in enumerate(results):
         # One result may have a key of several columns. A result past the last --group is a test of single rows.
         key = list(groups) if len(results) == 1 else list(groups[i : i + 1])
@@ -67,9 +61,7 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
     if groups and not results:
         tallies = [spec for spec in sources if spec["kind"] in ("counts", "proportions")]
         if not tallies:
-            raise DimlyError(
-                "--group goes with --presence COL, --counts FILE or --proportions FILE. Add one."
-            )
+            raise DimlyError("--group goes with --presence COL, --counts FILE or --proportions FILE. Add one.")
         for spec in tallies:
             spec["group"] = list(groups)
     return sources + [{"kind": "balance", "shares": shares_in(text)} for text in flags["balance"]]
@@ -106,13 +98,9 @@ def number_or_word(text: str) -> float | str:
 def share_in(text: str) -> Any:
     """`0.3`, `30%`, or the bounds `0.2:0.4`."""
     try:
-        bounds = [
-            float(part.strip().removesuffix("%")) / (100 if "%" in text else 1) for part in text.split(":")
-        ]
+        bounds = [float(part.strip().removesuffix("%")) / (100 if "%" in text else 1) for part in text.split(":")]
     except ValueError as error:
-        raise DimlyError(
-            f"--balance: {shown(text)} is not a share. Write 0.3, 30%, or the bounds 0.2:0.4."
-        ) from error
+        raise DimlyError(f"--balance: {shown(text)} is not a share. Write 0.3, 30%, or the bounds 0.2:0.4.") from error
     return bounds[0] if len(bounds) == 1 else bounds
 
 

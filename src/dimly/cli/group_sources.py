@@ -32,8 +32,7 @@ def _lookup(table: Table, ids: Any, rows: Any = slice(None)) -> Callable[[str, b
 
     def column(name: str, numeric: bool) -> Any:
         values = pd.Series(
-            (table.numbers(name) if numeric else table.text(name))[rows],
-            pd.Index(ids, name="group", dtype=object),
+            (table.numbers(name) if numeric else table.text(name))[rows], pd.Index(ids, name="group", dtype=object)
         )
         return values[values.index.notna() & ~values.index.duplicated()]
 
@@ -41,11 +40,7 @@ def _lookup(table: Table, ids: Any, rows: Any = slice(None)) -> Callable[[str, b
 
 
 def _options(spec: Spec, keys: tuple[str, ...], lookup: Callable[[str, bool], Any]) -> Spec:
-    return {
-        key: lookup(spec[key], True) if isinstance(spec[key], str) else spec[key]
-        for key in keys
-        if key in spec
-    }
+    return {key: lookup(spec[key], True) if isinstance(spec[key], str) else spec[key] for key in keys if key in spec}
 
 
 def _feature_groups(dataset: Dataset, table: Table, key: list[str]) -> Groups:
@@ -67,14 +62,8 @@ def tallies(dataset: Dataset, spec: Spec) -> Supervision:
     else:
         key = shared_columns(dataset.table, table, spec)
         groups = _claimed_groups(dataset, key)
-    reserved = [
-        spec[option] for option in _BY_GROUP if isinstance(spec.get(option), str) and option != "totals"
-    ]
-    layout = {
-        option: spec[option]
-        for option in ("columns", "total", "class_column", "value_column")
-        if option in spec
-    }
+    reserved = [spec[option] for option in _BY_GROUP if isinstance(spec.get(option), str) and option != "totals"]
+    layout = {option: spec[option] for option in ("columns", "total", "class_column", "value_column") if option in spec}
     if isinstance(spec.get("totals"), str):
         layout.setdefault("total", spec["totals"])
     found = read_tallies(table, key, reserved=reserved, **layout)
@@ -91,9 +80,7 @@ def tallies(dataset: Dataset, spec: Spec) -> Supervision:
     kept = kept & ~nobody
     found.values, found.below, sizes = found.values[kept], found.below[kept], sizes[kept]
     found.total = None if found.total is None else found.total[kept]
-    if spec["kind"] == "proportions" and (
-        dataset.people is None or found.total is None or "sample_size" in spec
-    ):
+    if spec["kind"] == "proportions" and (dataset.people is None or found.total is None or "sample_size" in spec):
         shares = found.values
         if rest := _rest(spec, found):
             shares = shares.assign(**{rest: np.nan})
@@ -127,9 +114,7 @@ def _counts(
             raise DimlyError(
                 f"{spec['file']}: a group's total is unknown, so it cannot be a sample. Add a total column."
             )
-        sizes = options["totals"] = (
-            given if isinstance(totals, bool | str) else pd.Series(totals, counts.index)
-        )
+        sizes = options["totals"] = given if isinstance(totals, bool | str) else pd.Series(totals, counts.index)
     rest, exact = _rest(spec, found), "noise_sd" not in spec
     short = bool((summed < 0.98 * sizes - 0.5 * counts.shape[1]).any()) and exact
     if rest is None and short and dataset.people is not None:
@@ -165,9 +150,7 @@ def _counts(
 
 def intervals(dataset: Dataset, spec: Spec) -> Supervision:
     table = dataset.read(spec["file"], spec) if "file" in spec else dataset.table
-    lower, upper = (
-        numbers_by_class(dataset, table, spec.get(side, {}), "bounds") for side in ("lower", "upper")
-    )
+    lower, upper = (numbers_by_class(dataset, table, spec.get(side, {}), "bounds") for side in ("lower", "upper"))
     lower, upper = lower.align(upper)
     if "file" not in spec and "group" not in spec:
         return of_shares.intervals(lower, upper, **common(dataset, spec, None))
@@ -177,9 +160,7 @@ def intervals(dataset: Dataset, spec: Spec) -> Supervision:
     groups, ids = _claimed_groups(dataset, key), pd.Index(table.keys(key), name="group", dtype=object)
     kept = dataset.matched(ids.fillna(""), groups.ids, table, "groups")
     keywords = common(dataset, spec, table.path.stem, _lookup(table, ids))
-    return of_shares.intervals(
-        lower.set_axis(ids)[kept], upper.set_axis(ids)[kept], groups=groups, **keywords
-    )
+    return of_shares.intervals(lower.set_axis(ids)[kept], upper.set_axis(ids)[kept], groups=groups, **keywords)
 
 
 def presence(dataset: Dataset, spec: Spec) -> Supervision:
@@ -219,17 +200,13 @@ def presence(dataset: Dataset, spec: Spec) -> Supervision:
     clash = (by_pool.transform("nunique") > 1).any(axis=1).to_numpy()
     if clash.any():
         raise table.refusal(
-            first(clash),
-            (key or dataset.ids)[-1],
-            "has two different results. Put a retest in a column of its own.",
+            first(clash), (key or dataset.ids)[-1], "has two different results. Put a retest in a column of its own."
         )
     found = by_pool.first().rename_axis("group")
     if "file" in spec:
         found = found[dataset.matched(found.index, groups.ids, table, "pools")]
     lookup = _lookup(table, ids)
-    options = _options(spec, ("sensitivity", "specificity"), lookup) | {
-        "dependence": spec.get("dependence", 0)
-    }
+    options = _options(spec, ("sensitivity", "specificity"), lookup) | {"dependence": spec.get("dependence", 0)}
     keywords = common(dataset, spec, spec.get("column"), lookup)
     return of_groups.presence(groups, found.iloc[:, 0] if names else found, **names, **options, **keywords)
 
@@ -239,13 +216,9 @@ def allowed(dataset: Dataset, spec: Spec) -> Supervision:
     for group, shape in spec["sets"].items():
         keys = set(shape) if isinstance(shape, dict) else set()
         if keys != {"lower", "upper"} and keys - {"hull"} != {"points"}:
-            raise DimlyError(
-                f"allowed, group {shown(group)}: give lower and upper, or points and perhaps hull."
-            )
+            raise DimlyError(f"allowed, group {shown(group)}: give lower and upper, or points and perhaps hull.")
         sets[group] = Points(**shape) if "points" in shape else Box(**shape)
     key = names_in(spec["group"])
     lookup = _lookup(dataset.table, dataset.table.keys(key))
-    keywords = common(
-        dataset, spec, None, lambda name, numeric: lookup(dataset.claim(name, "options"), numeric)
-    )
+    keywords = common(dataset, spec, None, lambda name, numeric: lookup(dataset.claim(name, "options"), numeric))
     return of_shares.allowed(_claimed_groups(dataset, key), sets, **keywords)

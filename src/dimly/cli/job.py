@@ -52,13 +52,7 @@ _READ: Keys = dict.fromkeys(("encoding", "separator", "decimal", "dates", "sheet
 _READ |= {"header": (int,), "totals_row": _FLAG}
 _MODEL: Keys = dict.fromkeys(("model", "principle", "unlabelled", "covariance"), _TEXT)
 _MODEL |= {"loss": (str, dict), "alpha": _NUMBER_OR_COLUMN, "max_iter": (int,)}
-_COMMON: Keys = {
-    "kind": _TEXT,
-    "name": _TEXT,
-    "classes": (list,),
-    "weight": _NUMBER_OR_COLUMN,
-    "loss": (str, dict),
-}
+_COMMON: Keys = {"kind": _TEXT, "name": _TEXT, "classes": (list,), "weight": _NUMBER_OR_COLUMN, "loss": (str, dict)}
 _FILE: Keys = {"file": _TEXT, "read": _TABLE}
 _TALLIES: Keys = _FILE | {
     "group": _NAMES,
@@ -74,14 +68,7 @@ SOURCES: dict[str, Keys] = {
     "excluded": {"column": _TEXT, "columns": _BY_CLASS},
     "coarse": {"column": _TEXT, "parents": _TABLE},
     "votes": _FILE
-    | {
-        "format": _TEXT,
-        "item": _NAMES,
-        "annotator": _TEXT,
-        "label": _TEXT,
-        "missing": _VALUE,
-        "columns": (list,),
-    },
+    | {"format": _TEXT, "item": _NAMES, "annotator": _TEXT, "label": _TEXT, "missing": _VALUE, "columns": (list,)},
     "positives": _OUTCOME | {"prior": _NUMBER},
     "soft": {"columns": _BY_CLASS},
     "intervals": _FILE | {"lower": _TABLE, "upper": _TABLE, "group": _NAMES},
@@ -96,7 +83,7 @@ SOURCES: dict[str, Keys] = {
     "allowed": {"group": _NAMES, "sets": _TABLE},
 }
 # Each source needs one key from each of these groups.
-_REQUIRED = {
+_REQUIRED: dict[str, list[tuple[str, ...]]] = {
     **{kind: [("column",)] for kind in ("labels", "positives")},
     **{kind: [("column", "columns")] for kind in ("candidates", "excluded", "presence")},
     **{kind: [("file",)] for kind in ("proportions", "counts")},
@@ -129,11 +116,7 @@ class Job:
 
     @property
     def inputs(self) -> list[Path]:
-        return [
-            Path(name)
-            for name in (self.data, self.margins, *(spec.get("file") for spec in self.source))
-            if name
-        ]
+        return [Path(name) for name in (self.data, self.margins, *(spec.get("file") for spec in self.source)) if name]
 
     def options(self, spec: Spec | None = None) -> ReadOptions:
         """How to read the data, or a source's file. Only the conventions of writing carry over to those."""
@@ -160,10 +143,7 @@ def _relative(name: str, folder: Path) -> str:
 
 def _with_paths(content: Spec, change: Any) -> Spec:
     content = content | {key: change(content[key]) for key in ("data", "margins") if key in content}
-    sources = [
-        spec | ({"file": change(spec["file"])} if "file" in spec else {})
-        for spec in content.get("source", [])
-    ]
+    sources = [spec | ({"file": change(spec["file"])} if "file" in spec else {}) for spec in content.get("source", [])]
     return content | {"source": sources}
 
 
@@ -188,9 +168,7 @@ def read_job(path: Path) -> Job:
         _check(spec.get("read", {}), _READ, f"{where}, read")
         for keys in _REQUIRED.get(spec["kind"], []):
             if not any(spec.get(key) for key in keys):
-                raise DimlyError(
-                    f"{where}: {spec['kind']} needs the key {' or '.join(map(shown, keys))}. Add it."
-                )
+                raise DimlyError(f"{where}: {spec['kind']} needs the key {' or '.join(map(shown, keys))}. Add it.")
     content |= {key: names_in(content[key]) for key in ("id", "ignore", "by") if key in content}
     return Job(**_with_paths(content, lambda name: _relative(str(path.parent / name), Path.cwd())))
 
@@ -200,9 +178,7 @@ def _check(table: Spec, keys: Keys, where: str) -> None:
         if key not in keys:
             raise DimlyError(f"{where}: the key {shown(key)} is unknown. {suggestion(key, keys)}")
         if type(value) not in keys[key]:
-            kinds = " or ".join(
-                _TYPE_NAMES[kind] for kind in keys[key] if kind is not int or float not in keys[key]
-            )
+            kinds = " or ".join(_TYPE_NAMES[kind] for kind in keys[key] if kind is not int or float not in keys[key])
             raise DimlyError(f"{where}: {key} = {shown(value)}. Give {kinds}.")
 
 

@@ -59,9 +59,7 @@ def commands() -> None:
 
 
 @commands.command()
-@click.option(
-    "--out", type=_PATH, default="dimly-demo", show_default=True, metavar="DIR", help="Where to write."
-)
+@click.option("--out", type=_PATH, default="dimly-demo", show_default=True, metavar="DIR", help="Where to write.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the simulation.")
 def demo(out: Path, seed: int) -> None:
     """Learn digits from four simulated weak sources."""
@@ -73,9 +71,7 @@ def demo(out: Path, seed: int) -> None:
 @commands.command()
 @click.argument("data", required=False)
 @click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where to write the results.")
-@click.option(
-    "--job", type=_PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option."
-)
+@click.option("--job", type=_PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option.")
 @_columns("--label", "Exact labels; an empty cell says nothing.")
 @_columns("--noisy-label", "Labels with errors, whose rate is learnt.")
 @_columns("--candidates", "Sets such as cat|lynx: the class is one of these.")
@@ -89,15 +85,11 @@ def demo(out: Path, seed: int) -> None:
 @click.option("--balance", multiple=True, metavar="a=0.3,b=0.7", help="The population's class shares.")
 @click.option("--margins", metavar="FILE", help="People by district and kind, in place of DATA.")
 @_features
-@click.option(
-    "--model", metavar="M", help="auto (the default), linear, kernel, graph, laplacian, mixture or trees."
-)
+@click.option("--model", metavar="M", help="auto (the default), linear, kernel, graph, laplacian, mixture or trees.")
 @_tuning
 @click.option("--classes", metavar="a,b,c", help="Every class; any other label is then an error.")
 @click.option("--missing", metavar="VALUE", help="A label or vote that says nothing, such as -1.")
-@click.option(
-    "--rename", multiple=True, metavar="OLD=NEW", help="Merge one spelling of a class into another."
-)
+@click.option("--rename", multiple=True, metavar="OLD=NEW", help="Merge one spelling of a class into another.")
 @click.option("--answer", metavar="COL", help="Which of an export's questions to read.")
 @click.option("--noise-sd", type=float, metavar="X", help="The deviation of noise that was added to counts.")
 @click.option("--sample", is_flag=True, default=None, help="DATA's rows are only a sample of those counted.")
@@ -106,18 +98,11 @@ def demo(out: Path, seed: int) -> None:
 @click.option("--positive", metavar="VALUE", help="The positive result, where it is not yes, true or 1.")
 @click.option("--sensitivity", type=float, metavar="X", help="The chance that a test finds a positive pool.")
 @click.option("--specificity", type=float, metavar="X", help="The chance that a test clears a negative pool.")
-@click.option(
-    "--dependence", metavar="X", help="0 for pooled tests, up to 1 for bags of near copies, or auto."
-)
-@click.option(
-    "--prior", type=float, metavar="X", help="The share of rows that are positive, for --positives."
-)
-@click.option(
-    "--diagnose/--no-diagnose", default=None, help="Whether to judge the result and write the report."
-)
-@click.option(
-    "--skip-unmatched", is_flag=True, default=None, help="Go on without votes or groups that join no row."
-)
+@click.option("--dependence", metavar="X", help="0 for pooled tests, up to 1 for bags of near copies, or auto.")
+@click.option("--prior", type=float, metavar="X", help="The share of rows that are positive, for --positives.")
+@_columns("--by", "Also give class shares for each value of this column.")
+@click.option("--diagnose/--no-diagnose", default=None, help="Whether to judge the result and write the report.")
+@click.option("--skip-unmatched", is_flag=True, default=None, help="Go on without votes or groups that join no row.")
 @_reading
 def fit(out: Path, job: Path | None, **flags: Any) -> None:
     """Learn from DATA and whatever is known of its labels.
@@ -133,13 +118,9 @@ def fit(out: Path, job: Path | None, **flags: Any) -> None:
 
 @commands.command()
 @click.argument("data")
-@click.option(
-    "-k", "--clusters", type=click.IntRange(2), required=True, metavar="N", help="How many clusters."
-)
+@click.option("-k", "--clusters", type=click.IntRange(2), required=True, metavar="N", help="How many clusters.")
 @click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where to write the results.")
-@click.option(
-    "--balance", "shares", metavar="0.3,0.7", help="Each cluster's share, or bounds such as 0.1:0.5 for all."
-)
+@click.option("--balance", "shares", metavar="0.3,0.7", help="Each cluster's share, or bounds such as 0.1:0.5 for all.")
 @_features
 @click.option("--model", metavar="M", help="graph (the default), linear, kernel, laplacian or mixture.")
 @_tuning
@@ -152,19 +133,14 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 
     balance = [] if shares in (None, "uniform") else [share_in(part) for part in str(shares).split(",")]
     runs.cluster(
-        with_flags(Job(), flags),
-        clusters,
-        (balance * clusters if len(balance) == 1 else balance) or "uniform",
-        out,
+        with_flags(Job(), flags), clusters, (balance * clusters if len(balance) == 1 else balance) or "uniform", out
     )
 
 
 @commands.command()
 @click.argument("model", type=_PATH)
 @click.argument("data", type=_PATH)
-@click.option(
-    "--out", type=_PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv or .parquet."
-)
+@click.option("--out", type=_PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")
 @_columns("--id", "A column that identifies the rows; by default, as in the fit.")
 @_reading
 def predict(model: Path, data: Path, out: Path, **flags: Any) -> None:
@@ -174,6 +150,22 @@ def predict(model: Path, data: Path, out: Path, **flags: Any) -> None:
     from dimly.files import ReadOptions
 
     runs.predict(model, data, out, list(flags["id"]), ReadOptions(**read_flags(flags)))
+
+
+@commands.command()
+@click.argument("model", type=_PATH)
+@click.argument("data", type=_PATH)
+@click.option("--label", required=True, metavar="COL", help="The true labels; rows with an empty cell are skipped.")
+@click.option("--out", type=_PATH, metavar="FILE", help="Also write the figures, as JSON.")
+@_columns("--id", "A column that identifies the rows; by default, as in the fit.")
+@_reading
+def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
+    """Measure a saved MODEL against true labels in DATA."""
+    from dimly.cli import runs
+    from dimly.cli.flags import read_flags
+    from dimly.files import ReadOptions
+
+    runs.evaluate(model, data, label, out, list(flags["id"]), ReadOptions(**read_flags(flags)))
 
 
 def main(arguments: list[str] | None = None) -> None:

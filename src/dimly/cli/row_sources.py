@@ -28,9 +28,7 @@ def in_text(value: Any) -> Any:
     return [in_text(inner) for inner in value] if isinstance(value, list) else as_text(value)
 
 
-def common(
-    dataset: Dataset, spec: Spec, name: str | None, lookup: Callable[[str, bool], Any] | None = None
-) -> Spec:
+def common(dataset: Dataset, spec: Spec, name: str | None, lookup: Callable[[str, bool], Any] | None = None) -> Spec:
     """The keywords that every constructor takes. A weight may name a column, and a loss `{column = ...}`."""
 
     def from_data(column: str, numeric: bool) -> Any:
@@ -56,10 +54,9 @@ def renamed(dataset: Dataset, values: Any) -> Array:
         return np.asarray(values, dtype=object)
     codes, distinct = pd.factorize(np.asarray(values, dtype=object))
     changed = [
-        "|".join(dataset.job.rename.get(part.strip(), part.strip()) for part in value.split("|"))
-        for value in distinct
+        "|".join(dataset.job.rename.get(part.strip(), part.strip()) for part in value.split("|")) for value in distinct
     ]
-    return np.array([*changed, None], dtype=object)[codes]
+    return np.array([*changed, None], dtype=object).take(np.asarray(codes))
 
 
 def _cells(dataset: Dataset, name: str, role: str) -> Array:
@@ -70,9 +67,7 @@ def columns_by_class(columns: Any) -> dict[str, str]:
     """A list names columns after their classes; a table maps each class to its column."""
     return {
         str(label): str(name)
-        for label, name in (
-            columns.items() if isinstance(columns, dict) else zip(columns, columns, strict=True)
-        )
+        for label, name in (columns.items() if isinstance(columns, dict) else zip(columns, columns, strict=True))
     }
 
 
@@ -95,11 +90,7 @@ def outcomes(table: Table, name: str, spec: Spec) -> tuple[Array, str, str]:
     if unread.any():
         fix = "Name the positive result with --positive, and leave the cell empty where there is no result."
         raise table.refusal(first(unread), name, f"is neither {shown(yes)} nor {shown(no)}. {fix}")
-    return (
-        flags,
-        as_text(spec.get("positive", spelt.get(yes, yes))),
-        as_text(spec.get("negative", spelt.get(no, no))),
-    )
+    return (flags, as_text(spec.get("positive", spelt.get(yes, yes))), as_text(spec.get("negative", spelt.get(no, no))))
 
 
 def labels(dataset: Dataset, spec: Spec) -> Supervision:
@@ -107,9 +98,7 @@ def labels(dataset: Dataset, spec: Spec) -> Supervision:
     values = _cells(dataset, column, "noisy labels" if spec.get("noise") else "exact labels")
     is_set = pd.Series(values, dtype=object).str.contains("|", regex=False, na=False).to_numpy(dtype=bool)
     if is_set.any() and "classes" not in spec:
-        raise dataset.table.refusal(
-            first(is_set), column, "names several classes. Read the column with --candidates."
-        )
+        raise dataset.table.refusal(first(is_set), column, "names several classes. Read the column with --candidates.")
     return of_rows.labels(values, noise=spec.get("noise"), missing=missing, **common(dataset, spec, column))
 
 
@@ -136,16 +125,13 @@ def positives(dataset: Dataset, spec: Spec) -> Supervision:
     if not (flags == 0).any():
         # Where only the flagged rows are filled in, the others are the unflagged ones.
         flags = np.nan_to_num(flags)
-    return of_rows.positives(
-        flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column)
-    )
+    return of_rows.positives(flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column))
 
 
 def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) -> Any:
     pairs = columns_by_class(columns).items()
     values = {
-        label: table.numbers(dataset.claim(name, role) if table is dataset.table else name)
-        for label, name in pairs
+        label: table.numbers(dataset.claim(name, role) if table is dataset.table else name) for label, name in pairs
     }
     return pd.DataFrame(values, index=pd.RangeIndex(len(table)))
 
@@ -168,9 +154,7 @@ def balance(dataset: Dataset, spec: Spec) -> Supervision:
 
 def votes(dataset: Dataset, spec: Spec) -> Supervision:
     if "file" not in spec:
-        table = pd.DataFrame(
-            {str(name): _cells(dataset, str(name), "votes") for name in spec["columns"]}, dtype=object
-        )
+        table = pd.DataFrame({str(name): _cells(dataset, str(name), "votes") for name in spec["columns"]}, dtype=object)
         missing = in_text(spec["missing"]) if "missing" in spec else None
         return of_votes.votes(table, missing=missing, **common(dataset, spec, None))
     export = dataset.export(spec)
@@ -219,9 +203,7 @@ def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
     repeated = pd.Series(index).duplicated().to_numpy() | pd.isna(index)
     if repeated.any():
         raise table.refusal(
-            first(repeated),
-            key[-1],
-            "is empty or repeated, so votes cannot join on it. Name the ids with --id.",
+            first(repeated), key[-1], "is empty or repeated, so votes cannot join on it. Name the ids with --id."
         )
     dataset.ids = list(key)
     return export.ids, index

@@ -1,4 +1,4 @@
-"""What `fit`, `cluster` and `predict` do, once their arguments are read."""
+"""What `fit`, `cluster`, `predict` and `evaluate` do, once their arguments are read."""
 
 import json
 from dataclasses import replace
@@ -10,10 +10,13 @@ import pandas as pd
 
 from dimly.archive import replacing
 from dimly.arrays import Array
+from dimly.cli import judging
 from dimly.cli.assembly import describe, features_of, supervision_of
 from dimly.cli.dataset import Dataset, id_frame, placed_in
 from dimly.cli.job import Job, loss_in, read_job
-from dimly.cli.printing import collected_warnings, say, working
+from dimly.cli.printing import collected_warnings, for_terminal, say, working
+from dimly.diagnosis.diagnosis import diagnose
+from dimly.diagnosis.evaluation import of_probabilities
 from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
@@ -21,6 +24,8 @@ from dimly.estimators.persistence import load
 from dimly.files import ReadOptions, Table, read_table
 from dimly.files.writing import check_not_inputs, staged_folder, write_table
 from dimly.models.columns import Category
+from dimly.report.page import write_report
+from dimly.supervision.of_rows import labels
 from dimly.version import __version__
 
 OUTPUTS = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
@@ -33,21 +38,20 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
             dataset = Dataset(job)
             y = supervision_of(dataset)
             X, kinds = features_of(dataset)
+            for name in job.by:
+                dataset.table.column(name)
         repeat = replace(job, columns=kinds).as_toml(out)
         if job_file is not None and job_file.resolve() == (out / "job.toml").resolve():
             repeat = _unchanged_job(job_file, job, out)
         if not quiet:
             describe(dataset, kinds, y)
-        parameters = job.model | {"loss": loss_in(job.model.get("loss", "log"))}
+        parameters: dict[str, Any] = job.model | {"loss": loss_in(job.model.get("loss", "log"))}
         model = WeakClassifier(random_state=job.seed, **parameters)
         with working("Fitting"), placed_in(dataset.table):
             model.fit(X, y)
         model._id_columns = tuple(dataset.ids)
         classes = model.classes_
-        frames = [
-            by_class("p", classes, model.probabilities_),
-            by_class("posterior", classes, model.posterior_),
-        ]
+        frames = [by_class("p", classes, model.probabilities_), by_class("posterior", classes, model.posterior_)]
         write_table(
             with_ids(dataset.id_frame(), "label", classes[model.posterior_.argmax(axis=1)], frames),
             stage / "predictions.csv",
@@ -55,10 +59,16 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
         model.save(stage / "model.dimly")
         (stage / "job.toml").write_text(repeat, encoding="utf-8")
         summary = _summary(model, dataset, kinds, warnings) | {"classes": classes.tolist()}
+        if job.diagnose:
+            with working("Judging the result"), placed_in(dataset.table):
+                diagnosis = diagnose(model, X, y)
+                summary |= judging.write_diagnosis(diagnosis, dataset, stage)
         _write_summary(summary, stage)
         written = [name for name in OUTPUTS if (stage / name).exists()]
     if not quiet:
-        _conclude(model, warnings)
+        _conclude(model, [one for one in warnings if not job.diagnose or one not in map(for_terminal, model.notes_)])
+        if job.diagnose:
+            judging.print_diagnosis(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
     return model
 
@@ -87,9 +97,13 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
         write_table(with_ids(dataset.id_frame(), "label", model.labels_, frames), stage / "predictions.csv")
         model.save(stage / "model.dimly")
         sizes = np.bincount(model.labels_, minlength=n_clusters).tolist()
-        _write_summary(_summary(model, dataset, kinds, warnings) | {"cluster_sizes": sizes}, stage)
+        diagnosis = diagnose(model, X)
+        write_report(diagnosis, stage / "report.html")
+        summary = _summary(model, dataset, kinds, warnings)
+        _write_summary(summary | {"cluster_sizes": sizes, "verdict": diagnosis.verdict}, stage)
         written = [name for name in OUTPUTS if (stage / name).exists()]
     _conclude(model, warnings)
+    judging.print_verdict(diagnosis.judgement, [])
     say(f"Cluster sizes: {', '.join(f'{size:,}' for size in sizes)}")
     say(f"Wrote {', '.join(written)} to {out}", "bold")
 
@@ -101,14 +115,27 @@ def predict(model_file: Path, data: Path, out: Path, ids: list[str], options: Re
     probabilities = probabilities_for(model, table, ids)
     classes = getattr(model, "classes_", np.arange(probabilities.shape[1]))
     frame = with_ids(
-        id_frame(table, ids),
-        "label",
-        classes[probabilities.argmax(axis=1)],
-        [by_class("p", classes, probabilities)],
+        id_frame(table, ids), "label", classes[probabilities.argmax(axis=1)], [by_class("p", classes, probabilities)]
     )
     with replacing(out) as temporary:
         write_table(frame, temporary, out.suffix)
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
+
+
+def evaluate(model_file: Path, data: Path, column: str, out: Path | None, ids: list[str], options: ReadOptions) -> None:
+    check_not_inputs([] if out is None else [out], [model_file, data])
+    model, table = load(model_file), read_table(data, options)
+    if not isinstance(model, WeakClassifier):
+        raise DimlyError(f"{model_file} is a clustering, whose clusters have no names. Use dimly predict, and compare.")
+    truth, classes = table.keys([column]), model.classes_.tolist()
+    probabilities = probabilities_for(model, table, [column, *ids, *model._id_columns])
+    with placed_in(table):
+        result = of_probabilities(probabilities, classes, labels(truth, name=column, classes=classes))
+    judging.print_evaluation(result)
+    if out is not None:
+        tables = {"calibration": judging.records(result.calibration), "confusion": result.confusion.to_numpy().tolist()}
+        with replacing(out) as temporary:
+            temporary.write_text(json.dumps(vars(result) | tables | {"classes": classes}, indent=2) + "\n", "utf-8")
 
 
 def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Array:
@@ -116,9 +143,7 @@ def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Arra
     encoder = model._encoder
     say(f"Read {table.path}: {'; '.join(table.notes)}")
     if encoder.n_columns == 0:
-        raise DimlyError(
-            "This model has no features, so it cannot predict new rows. Its own are in predictions.csv."
-        )
+        raise DimlyError("This model has no features, so it cannot predict new rows. Its own are in predictions.csv.")
     names = encoder.names or [name for name in table.names if name not in not_features]
     if len(names) != encoder.n_columns:
         raise DimlyError(
@@ -143,9 +168,7 @@ def by_class(prefix: str, classes: Array, values: Array) -> Any:
 
 def with_ids(ids: Any, name: str, values: Array, frames: list[Any]) -> Any:
     results = pd.concat([pd.DataFrame({name: values}), *frames], axis=1)
-    return pd.concat(
-        [ids.rename(columns=lambda one: f"{one}_id" if one in results.columns else one), results], axis=1
-    )
+    return pd.concat([ids.rename(columns=lambda one: f"{one}_id" if one in results.columns else one), results], axis=1)
 
 
 def _summary(model: Any, dataset: Dataset, kinds: dict[str, str], warnings: list[str]) -> dict[str, Any]:

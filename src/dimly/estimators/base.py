@@ -60,9 +60,7 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("The model was fitted without column names.")
         return np.array(self._encoder.names, dtype=object)
 
-    def _settings(
-        self, losses: list[ProperLoss], adjacency: Any, n_rows: int, unlabelled: str = "auto"
-    ) -> Settings:
+    def _settings(self, losses: list[ProperLoss], adjacency: Any, n_rows: int, unlabelled: str = "auto") -> Settings:
         """The checked parameters. `losses` are those that statements bring with them."""
         check_choice("principle", self.principle, ("auto", "likelihood", "min_entropy"))
         check_choice("covariance", self.covariance, COVARIANCES)
@@ -89,28 +87,18 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
             adjacency=None if adjacency is None else checked_adjacency(adjacency, n_rows),
         )
 
-    def _keep(
-        self, encoder: Encoder, predictor: Predictor, recipes: list[Recipe], settings: Settings
-    ) -> None:
+    def _keep(self, encoder: Encoder, predictor: Predictor, recipes: list[Recipe], settings: Settings) -> None:
         self._encoder, self._predictor, self._recipes = encoder, predictor, recipes
-        self.model_, self.alpha_, self.principle_ = (
-            recipes[0].model,
-            recipes[0].strength,
-            settings.reading.principle,
-        )
+        self.model_, self.alpha_, self.principle_ = (recipes[0].model, recipes[0].strength, settings.reading.principle)
         if self.model_ == "trees":
             self.alpha_ = DEFAULT_ALPHA if settings.alpha is None else settings.alpha
 
     def _encoded(self, X: Any) -> Matrix:
         self._check_fitted()
         if X is None:
-            raise DimlyError(
-                "X is None, so there are no rows to predict. The training rows are in posterior_."
-            )
+            raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
         table = self._encoder.in_training_order(as_table(X), type(self).__name__)
-        return self._encoder.transform(
-            table, np.float32 if table.shape[0] * self._encoder.width > 2e7 else float
-        )
+        return self._encoder.transform(table, np.float32 if table.shape[0] * self._encoder.width > 2e7 else float)
 
     def _scores(self, X: Any) -> Array:
         encoded = self._encoded(X)
@@ -140,11 +128,7 @@ def _storable(value: Any) -> Any:
         base = _storable(value.base)
         return base if isinstance(base, str) else value
     if isinstance(value, ProperLoss):
-        return (
-            value
-            if type(value).__module__ == ProperLoss.__module__
-            else f"{type(value).__name__} (not saved)"
-        )
+        return value if type(value).__module__ == ProperLoss.__module__ else f"{type(value).__name__} (not saved)"
     if isinstance(value, Box):
         return list(zip(value.lower, value.upper, strict=True))
     if hasattr(value, "to_dict"):

@@ -17,6 +17,7 @@ from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.learnt import LearntSources
 from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.fitting import procedure
+from dimly.fitting.heldout import FoldScores
 from dimly.fitting.recipes import MODELS, Settings
 from dimly.models.encoder import Encoder
 from dimly.objective.presence import log_complement
@@ -73,6 +74,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
     ['cat', 'dog']
     """
 
+    _folds: FoldScores | None = None
     _saved = (*WeakEstimator._saved, "classes_", "posterior_", "notes_", "_learnt")
 
     def __init__(
@@ -107,9 +109,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
             )
         if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
             warnings.warn(
-                "A column-vector y was passed when a 1d array was expected.",
-                DataConversionWarning,
-                stacklevel=3,
+                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
             )
         table = None if X is None else training_table(X, None)
         supervision = as_supervision(y)
@@ -118,14 +118,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         common_index(pandas_index(table), supervision.index, "X and y")
         if not any(source.weights.any() for source in evidence.sources):
             raise DimlyError("y has no statement with any weight. Label some rows, or use WeakClustering.")
-        losses = {
-            id(loss): loss for source in evidence.sources if source.loss is not None for loss in source.loss
-        }
-        return (
-            table,
-            evidence,
-            self._settings(list(losses.values()), adjacency, evidence.n_rows, self.unlabelled),
-        )
+        losses = {id(loss): loss for source in evidence.sources if source.loss is not None for loss in source.loss}
+        return (table, evidence, self._settings(list(losses.values()), adjacency, evidence.n_rows, self.unlabelled))
 
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
         """Learn from `y`, a `Supervision` or plain labels.
@@ -143,6 +137,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         self.posterior_, self.probabilities_ = result.posterior.T, softmax(result.scores).T
         self.converged_, self.n_iter_, self.objective_ = result.converged, max(result.n_iter, 1), result.value
         self.notes_, self._learnt = result.notes, LearntSources.of(result.evidence, result.channels)
+        # Only this object keeps the folds' scores, for `diagnose`. A model file does not.
+        self._folds = None if result.held_out is None else FoldScores.of(*result.held_out, settings.seed)
         for note in result.notes:
             warn(note)
         return self
@@ -190,9 +186,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         groups, index = as_groups(groups, "groups")
         scores = self._scores(np.zeros((groups.n_rows, 0)) if X is None else X)
         if scores.shape[1] != groups.n_rows:
-            raise DimlyError(
-                f"X has {scores.shape[1]:,} rows, but groups has {groups.n_rows:,}. Give each row an id."
-            )
+            raise DimlyError(f"X has {scores.shape[1]:,} rows, but groups has {groups.n_rows:,}. Give each row an id.")
         common_index(pandas_index(X), index, "X and groups")
         return scores, groups
 
@@ -201,7 +195,5 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         if not isinstance(y, Supervision):
             return accuracy(self, X, y, sample_weight)
         if sample_weight is not None:
-            raise DimlyError(
-                "sample_weight is for plain labels. Give each source of a Supervision its weight=."
-            )
+            raise DimlyError("sample_weight is for plain labels. Give each source of a Supervision its weight=.")
         return log_likelihood(self, X, y)

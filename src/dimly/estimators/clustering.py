@@ -76,32 +76,24 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, *, adjacency: Any = None) -> Self:
         """Cluster the rows of X. With `adjacency`, a rows-by-rows matrix of weights, X may be None."""
         if isinstance(self.model, str) and self.model == "trees":
-            raise DimlyError(
-                "model='trees' cannot do clustering: with no labels, no split is better. Use 'graph'."
-            )
+            raise DimlyError("model='trees' cannot do clustering: with no labels, no split is better. Use 'graph'.")
         check_choice("model", self.model, ("graph", "linear", "kernel", "laplacian", "mixture"))
         table = training_table(X, None if adjacency is None else np.shape(adjacency)[0])
         n_rows, n_clusters = table.shape[0], whole_number("n_clusters", self.n_clusters, 1)
         if n_rows < max(n_clusters, 2):
-            raise DimlyError(
-                f"X has n_samples={n_rows}, too few for n_clusters={n_clusters}. Ask for fewer clusters."
-            )
+            raise DimlyError(f"X has n_samples={n_rows}, too few for n_clusters={n_clusters}. Ask for fewer clusters.")
         settings = self._settings([], adjacency, n_rows)
         evidence, n_init = self._evidence(n_rows, n_clusters), whole_number("n_init", self.n_init, 1)
         with progress.printed(self.verbose), single_threaded_blas():
             encoder = Encoder.fit(table)
-            fitter, recipe = cluster(
-                encoder.for_training(table), evidence, settings, n_init, self._start(n_rows)
-            )
+            fitter, recipe = cluster(encoder.for_training(table), evidence, settings, n_init, self._start(n_rows))
         self._keep(encoder, fitter.predictor(), [recipe], settings)
         scores = fitter.scores()
         self.probabilities_, self.labels_ = softmax(scores).T, scores.argmax(axis=0)
         self.converged_, self.n_iter_, self.objective_ = fitter.converged, max(fitter.n_iter, 1), fitter.value
         found = len(np.unique(self.labels_))
         if found < n_clusters:
-            warn(
-                f"Only {found} of the {n_clusters} clusters have rows. Ask for fewer clusters, or lower alpha."
-            )
+            warn(f"Only {found} of the {n_clusters} clusters have rows. Ask for fewer clusters, or lower alpha.")
         if not self.converged_:
             warn(f"The clustering has not converged in max_iter={self.max_iter} iterations. Raise max_iter.")
         return self
@@ -129,9 +121,7 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
             return None
         start = np.asarray(self.init)
         if start.shape != (n_rows,) or not np.isin(start, range(self.n_clusters)).all():
-            raise DimlyError(
-                f"init must give each of the {n_rows:,} rows a cluster from 0 to {self.n_clusters - 1}."
-            )
+            raise DimlyError(f"init must give each of the {n_rows:,} rows a cluster from 0 to {self.n_clusters - 1}.")
         return start.astype(int)
 
     def predict_membership(self, X: Any) -> Array:

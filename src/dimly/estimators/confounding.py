@@ -32,9 +32,7 @@ def without_confounded(encoder: Encoder, table: Any, evidence: Evidence) -> Enco
         means.append(pooling @ X)
         varies |= (pooling @ X**2 - means[-1] ** 2).max(axis=0) > 1e-10
     repeats = _explained(np.vstack(means), varies)[: len(encoder.numbers.scale)]
-    return replace(
-        encoder, numbers=replace(encoder.numbers, scale=np.where(repeats, 0, encoder.numbers.scale))
-    )
+    return replace(encoder, numbers=replace(encoder.numbers, scale=np.where(repeats, 0, encoder.numbers.scale)))
 
 
 def _explained(means: Array, varies: Array) -> Array:
@@ -43,7 +41,5 @@ def _explained(means: Array, varies: Array) -> Array:
     if varies.any() and not varies.all():
         fitted, _, rank, _ = np.linalg.lstsq(means[:, varies], means[:, ~varies], rcond=1e-8)
         residual = means[:, ~varies] - means[:, varies] @ fitted
-        explained[~varies] = (residual.var(axis=0) < 1e-3 * means[:, ~varies].var(axis=0)) & (
-            len(means) > rank + 2
-        )
+        explained[~varies] = (residual.var(axis=0) < 1e-3 * means[:, ~varies].var(axis=0)) & (len(means) > rank + 2)
     return explained

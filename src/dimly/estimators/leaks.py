@@ -16,9 +16,7 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
     if not isinstance(X, pd.DataFrame) or len(X) < _LEAST_ROWS:
         return
     names = {
-        label.casefold()
-        for label in evidence.classes
-        if isinstance(label, str) and not label.lstrip("-").isdigit()
+        label.casefold() for label in evidence.classes if isinstance(label, str) and not label.lstrip("-").isdigit()
     }
     names -= {"yes", "no", "true", "false"}
     for j, name in enumerate(X.columns):
@@ -32,9 +30,7 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
         if holds_classes or any(
             _determines(column, source) for source in evidence.sources if isinstance(source, ClassSets)
         ):
-            warn(
-                f"X, column {shown(name)} gives the label away. Leave it out, unless new rows will have it too."
-            )
+            warn(f"X, column {shown(name)} gives the label away. Leave it out, unless new rows will have it too.")
 
 
 def _determines(column: Any, source: ClassSets) -> bool:
@@ -45,9 +41,7 @@ def _determines(column: Any, source: ClassSets) -> bool:
     if exact.sum() < _LEAST_ROWS:
         return False
     labels, values = masks[exact].argmax(axis=1), column.iloc[np.asarray(source.rows)[::step][exact]]
-    codes = pd.factorize(
-        values if values.dtype.kind in "biufM" else values.astype(str), use_na_sentinel=False
-    )[0]
+    codes = pd.factorize(values if values.dtype.kind in "biufM" else values.astype(str), use_na_sentinel=False)[0]
     n_labels, n_values = len(set(labels)), codes.max() + 1
     return bool(
         1 < n_labels <= n_values <= min(2 * n_labels, len(labels) / 5)

@@ -11,33 +11,33 @@ from dimly.archive import stored
 from dimly.arrays import Array, Label
 from dimly.objective.channels import Channels, RowSources, channel_of, is_learnt
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import Positives, Presence, Votes
+from dimly.supervision.kinds import Counts, Positives, Presence, Votes
 
 
 @stored("learnt_sources")
 @dataclass(frozen=True)
 class LearntSources:
-    """By source: annotators and their tables; the positive class and its chance of a flag; a bag's dependence."""
+    """By source: annotators' tables; the positive class and its chance of a flag; dependence; spread."""
 
     votes: dict[str, tuple[list[Any], Array]]
     flags: dict[str, tuple[Label, float]]
     dependences: dict[str, float]
+    spreads: dict[str, float]
 
     @classmethod
     def of(cls, evidence: Evidence, channels: Channels) -> "LearntSources":
-        learnt = cls({}, {}, {})
+        learnt = cls({}, {}, {}, {})
         for source in evidence.sources:
             name = str(source.name)
             if isinstance(source, Votes) and len(source):
                 active = np.unique(source.ballot_annotator[source.ballots.indices])
-                learnt.votes[name] = (
-                    [source.annotators[i] for i in active],
-                    channel_of(source, channels)[active],
-                )
+                learnt.votes[name] = ([source.annotators[i] for i in active], channel_of(source, channels)[active])
             elif isinstance(source, Positives):
                 learnt.flags[name] = source.positive, float(channel_of(source, channels)[0])
             elif isinstance(source, Presence):
                 learnt.dependences[name] = source.dependence or 0.0
+            elif isinstance(source, Counts) and source.spread:
+                learnt.spreads[name] = source.spread
         return learnt
 
     def tables(self, classes: Sequence[Label]) -> dict[str, Any]:

@@ -49,9 +49,7 @@ def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> f
         classes = list(range(eta.shape[1]))
     wrong = ~((eta >= 0).all(axis=1) & (np.abs(eta.sum(axis=1) - 1) < 1e-4))
     if wrong.any():
-        raise RowError(
-            "probabilities, {row}: they must be non-negative and sum to 1. Normalise them.", first(wrong)
-        )
+        raise RowError("probabilities, {row}: they must be non-negative and sum to 1. Normalise them.", first(wrong))
     common_index(pandas_index(probabilities), y.index, "probabilities and y")
     return mean_information(eta, resolve(y, len(eta), classes), as_loss(loss))
 
@@ -65,21 +63,15 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     """
     y, last = as_supervision(y), final_estimator(model)
     X = np.zeros((len(y), 0)) if X is None else X
-    scores = (
-        model._scores(X)
-        if isinstance(model, WeakEstimator)
-        else safe_log(np.asarray(model.predict_proba(X))).T
-    )
+    scores = model._scores(X) if isinstance(model, WeakEstimator) else safe_log(np.asarray(model.predict_proba(X))).T
     vocabulary = Vocabulary("the model's classes", None)
     classes = [vocabulary.label(label) for label in model.classes_]
     evidence = resolve(y, scores.shape[1], classes)
     common_index(pandas_index(X), y.index, "X and y")
     evidence = without_copies(evidence.with_sources(evidence.observed))[0]
     if not any(source.weights.any() for source in evidence.sources):
-        raise DimlyError(
-            "y has no statement to score. Split with cv=dimly.EvidenceKFold(), which shares them out."
-        )
-    evidence, channels = getattr(last, "_learnt", LearntSources({}, {}, {})).applied_to(evidence)
+        raise DimlyError("y has no statement to score. Split with cv=dimly.EvidenceKFold(), which shares them out.")
+    evidence, channels = getattr(last, "_learnt", LearntSources({}, {}, {}, {})).applied_to(evidence)
     return -statement_losses(Objective(evidence, channels=channels), scores).mean
 
 
@@ -98,15 +90,11 @@ def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     common_index(pandas_index(X), supervision.index, "X and y")
     masks = class_masks(source)
     if masks is None or not len(source):
-        raise DimlyError(
-            "y has no labelled row to score. Split with cv=dimly.EvidenceKFold(), which shares them out."
-        )
+        raise DimlyError("y has no labelled row to score. Split with cv=dimly.EvidenceKFold(), which shares them out.")
     weights: Array | None = None
     if sample_weight is not None:
         weights = as_column(sample_weight, "sample_weight").to_numpy(dtype=float)
         if len(weights) != len(predicted):
-            raise DimlyError(
-                f"sample_weight has {len(weights):,} values for {len(predicted):,} rows. Give one each."
-            )
+            raise DimlyError(f"sample_weight has {len(weights):,} values for {len(predicted):,} rows. Give one each.")
         weights = weights[source.rows]
     return float(np.average(np.array(known)[masks.argmax(axis=1)] == predicted[source.rows], weights=weights))

@@ -41,9 +41,7 @@ class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
         n_rows = len(y) if X is None else X.shape[0] if hasattr(X, "shape") else len(X)
         ties = [] if groups is None else [Source(kind="groups", groups=as_groups(groups, "EvidenceKFold")[0])]
         if y.n_rows not in (None, n_rows) or any(tie.membership(n_rows).shape[1] != n_rows for tie in ties):
-            raise DimlyError(
-                f"X has {n_rows:,} rows, but y or groups does not. Give them a value for each row."
-            )
+            raise DimlyError(f"X has {n_rows:,} rows, but y or groups does not. Give them a value for each row.")
         linked = linked_rows([*y.sources, *ties], n_rows)
         stratum = strata(y.sources, linked)
         if np.count_nonzero(stratum) < self.n_splits:
@@ -51,9 +49,7 @@ class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
                 f"The evidence falls into only {np.count_nonzero(stratum)} parts that share no group, too few for "
                 f"n_splits={self.n_splits}. Use fewer splits, or alpha='auto', which holds out statements instead."
             )
-        folds = deal(
-            stratum, self.n_splits, np.random.default_rng(self.random_state) if self.shuffle else None
-        )[linked]
+        folds = deal(stratum, self.n_splits, np.random.default_rng(self.random_state) if self.shuffle else None)[linked]
         for fold in range(self.n_splits):
             yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
 

@@ -10,24 +10,7 @@ import pyarrow.compute as pc
 
 from dimly.arrays import Array
 
-GAPS = [
-    "na",
-    "n/a",
-    "nan",
-    "null",
-    "none",
-    "nil",
-    "<na>",
-    "#n/a",
-    "nat",
-    "missing",
-    "?",
-    "-",
-    "--",
-    "–",
-    "—",
-    ".",
-]
+GAPS = ["na", "n/a", "nan", "null", "none", "nil", "<na>", "#n/a", "nat", "missing", "?", "-", "--", "–", "—", "."]
 _SPACES = r"[ \x{00a0}\x{202f}\x{2009}'’]"
 _CURRENCY = rf"{_SPACES}*[$€£¥₹]{_SPACES}*"
 # Only one reading of the decimal mark fits these.
@@ -105,9 +88,7 @@ def day_comes_first(values: list[str]) -> bool | None:
 def written_dates(values: list[str], day_first: bool) -> Any:
     """Time stamps in UTC; NaT for a value that is not a date in this order."""
     swapped = r"\3/\1/" if day_first else r"\1/\3/"
-    text = pd.Series(values, dtype=object).str.replace(
-        r"^(\d{1,2})([-/.])(\d{1,2})[-/.]", swapped, regex=True
-    )
+    text = pd.Series(values, dtype=object).str.replace(r"^(\d{1,2})([-/.])(\d{1,2})[-/.]", swapped, regex=True)
     # The parser would silently swap a month of 13 with its day.
     text = text.mask(text.str.match(r"(1[3-9]|[2-9]\d)/"))
     stamps = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")

@@ -33,26 +33,16 @@ def as_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
     marked = next((name for mark, name in _BOMS if raw.startswith(mark)), None)
     for name in [encoding or marked] if encoding or marked else ["utf-8", "cp1252"]:
         try:
-            data = (
-                raw
-                if name == "utf-8" and raw.isascii()
-                else raw.decode(str(name)).removeprefix("\ufeff").encode()
-            )
+            data = raw if name == "utf-8" and raw.isascii() else raw.decode(str(name)).removeprefix("\ufeff").encode()
         except LookupError as error:
-            raise DimlyError(
-                f"{path}: the encoding {shown(name)} is unknown. Try utf-8, utf-16 or latin-1."
-            ) from error
+            raise DimlyError(f"{path}: the encoding {shown(name)} is unknown. Try utf-8, utf-16 or latin-1.") from error
         except UnicodeError as error:
             line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
             continue
         if b"\0" in data:
-            raise DimlyError(
-                f"{path} is not text, or is in an encoding with no mark. Try --encoding utf-16-le."
-            )
+            raise DimlyError(f"{path} is not text, or is in an encoding with no mark. Try --encoding utf-16-le.")
         return data, str(name)
-    raise DimlyError(
-        f"{path}, line {line}: this is not {name} text. Name the file's encoding with --encoding."
-    )
+    raise DimlyError(f"{path}, line {line}: this is not {name} text. Name the file's encoding with --encoding.")
 
 
 def records(data: bytes, separator: str, where: object, strict: bool = True) -> Iterator[Record]:
@@ -69,9 +59,7 @@ def records(data: bytes, separator: str, where: object, strict: bool = True) -> 
             start = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
-            problem = (
-                f"a cell is past the limit of {limits.CELL_CHARACTERS:,} characters. Is a quote left open?"
-            )
+            problem = f"a cell is past the limit of {limits.CELL_CHARACTERS:,} characters. Is a quote left open?"
         else:
             problem = 'a quote is left open, or text follows it. Write a quote inside a quoted cell as "".'
         raise DimlyError(f"{where}, line {start}: {problem}") from error
@@ -89,11 +77,7 @@ def find_separator(data: bytes, where: object) -> str:
         return declared[1].decode()
     best, best_score = ",", (0.0, 0)
     for separator in ",\t;|":
-        sample = [
-            cells
-            for _, cells in islice(records(data, separator, where, strict=False), SAMPLE_RECORDS)
-            if cells
-        ]
+        sample = [cells for _, cells in islice(records(data, separator, where, strict=False), SAMPLE_RECORDS) if cells]
         widths = Counter(len(cells) for cells in sample if len(cells) > 1)
         if not widths:
             continue

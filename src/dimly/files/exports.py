@@ -89,9 +89,7 @@ def read_votes(
     key = [item] if isinstance(item, str) else list(item or ())
     if format == "wide":
         return _wide(
-            table,
-            key or [name for name in table.names if name in known_columns or name.lower() in _ITEM],
-            missing,
+            table, key or [name for name in table.names if name in known_columns or name.lower() in _ITEM], missing
         )
     fields, gold_column, answers = _columns(table, format, key, annotator, label, known_columns)
     key, annotator, label = fields.key, fields.annotator, fields.label
@@ -111,11 +109,7 @@ def read_votes(
             if format == "toloka"
             else np.where(table.text(gold_column) == "true", answers, np.array(None))
         )
-        gold = {
-            one: answer
-            for one, answer in zip(ids, known, strict=True)
-            if answer is not None and "|" not in answer
-        }
+        gold = {one: answer for one, answer in zip(ids, known, strict=True) if answer is not None and "|" not in answer}
         if format != "toloka":
             kept &= np.array([answer is None or "|" in answer for answer in known])
     cast = cast[kept]
@@ -131,12 +125,7 @@ def read_votes(
     items = table.take(firsts)
     items = replace(items, columns={new: items.columns[old] for old, new in fields.inputs.items()})
     return Export(
-        format,
-        cast[~again].reset_index(drop=True),
-        ids[firsts],
-        items,
-        [fields.inputs[name] for name in key],
-        gold,
+        format, cast[~again].reset_index(drop=True), ids[firsts], items, [fields.inputs[name] for name in key], gold
     )
 
 
@@ -155,18 +144,14 @@ def _table(path: Path, options: ReadOptions, label: str | None) -> Table:
     except NoHeader:
         table = read_table(path, replace(options, header=0), keep_empty_rows=True)
         table.notes.append("no header: each column is an annotator or a rule")
-    filled = np.any(
-        [column.is_valid().to_numpy(zero_copy_only=False) for column in table.columns.values()], axis=0
-    )
+    filled = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in table.columns.values()], axis=0)
     # Only a matrix that matches by position has a use for its empty rows.
     positional = _format_of(table, None) == "wide" and not any(name.lower() in _ITEM for name in table.names)
     return table if positional or filled.all() else read_table(path, options)
 
 
 def _named(table: Table, choices: Sequence[str]) -> str | None:
-    return next(
-        (name for choice in choices for name in table.names if name.lower().replace(" ", "_") == choice), None
-    )
+    return next((name for choice in choices for name in table.names if name.lower().replace(" ", "_") == choice), None)
 
 
 def _format_of(table: Table, annotator: str | None) -> str:
@@ -178,12 +163,8 @@ def _format_of(table: Table, annotator: str | None) -> str:
         return "label-studio"
     if annotator is None and not _named(table, _ANNOTATOR):
         return "wide"
-    quoted = (
-        value for name in table.names for value in table.text(name)[:200] if value and value.startswith("{")
-    )
-    return (
-        "label-studio" if any('"choices"' in value or '"taxonomy"' in value for value in quoted) else "long"
-    )
+    quoted = (value for name in table.names for value in table.text(name)[:200] if value and value.startswith("{"))
+    return "label-studio" if any('"choices"' in value or '"taxonomy"' in value for value in quoted) else "long"
 
 
 @dataclass(frozen=True)
@@ -212,19 +193,11 @@ def _columns(
             or ([task] if task in table.names else list(inputs))
         )
         annotator = annotator or ("ASSIGNMENT:worker_id" if format == "toloka" else "WorkerId")
-        gold = "GOLDEN:" + label.removeprefix(answered)
+        gold: str | None = "GOLDEN:" + label.removeprefix(answered)
         inputs = {name: name.removeprefix("ASSIGNMENT:") for name in key} | inputs
-        return (
-            _Fields(key, annotator, label, inputs),
-            gold if gold in table.names else None,
-            table.keys([label]),
-        )
+        return (_Fields(key, annotator, label, inputs), gold if gold in table.names else None, table.keys([label]))
     annotator = annotator or _named(table, _ANNOTATOR) or "annotator"
-    key = (
-        key
-        or [name for name in table.names if name in known and name != annotator]
-        or [_named(table, _ITEM) or ""]
-    )
+    key = key or [name for name in table.names if name in known and name != annotator] or [_named(table, _ITEM) or ""]
     others = [name for name in table.names if name not in (*key, annotator)]
     if format == "long":
         label = label or _named(table, _LABEL) or _one_of(table, others, None, "")
@@ -247,9 +220,7 @@ def _one_of(table: Table, names: list[str], wanted: str | None, prefix: str) -> 
     if wanted is not None:
         chosen = wanted if wanted in names else prefix + wanted
         if chosen not in names:
-            raise DimlyError(
-                f"{table.path} has no answers named {shown(wanted)}. {suggestion(chosen, names)}"
-            )
+            raise DimlyError(f"{table.path} has no answers named {shown(wanted)}. {suggestion(chosen, names)}")
         return chosen
     if len(names) != 1:
         raise DimlyError(
@@ -267,9 +238,7 @@ def _accepted(table: Table, format: str) -> Array:
     unknown = ~status.isin(_KEPT | _DISCARDED).to_numpy()
     if unknown.any():
         raise table.refusal(
-            first(unknown),
-            name,
-            f"is not a known status. Use one of {listed(sorted(_KEPT | _DISCARDED), 7)}.",
+            first(unknown), name, f"is not a known status. Use one of {listed(sorted(_KEPT | _DISCARDED), 7)}."
         )
     for word, count in status[status.isin(_DISCARDED)].value_counts().items():
         table.notes.append(f"left out as {word}: {count:,} answer(s)")
@@ -288,9 +257,7 @@ def _wide(table: Table, key: list[str], missing: Any) -> Export:
             key[0],
             "is empty or repeated. With a row for each vote, name the annotators' column 'worker' or 'annotator'.",
         )
-    cast = pd.DataFrame(
-        {name: table.keys([name]) for name in voters}, index=pd.Index(ids, name="item"), dtype=object
-    )
+    cast = pd.DataFrame({name: table.keys([name]) for name in voters}, index=pd.Index(ids, name="item"), dtype=object)
     seen = set(pd.unique(cast.to_numpy().ravel()))
     if (
         missing is None

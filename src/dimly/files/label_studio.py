@@ -35,8 +35,7 @@ def table_of_tasks(
         try:
             # A field of the user's may share a name with one of Label Studio's.
             fields = {
-                f"data.{name}" if name in BOOKKEEPING else name: value
-                for name, value in task.get("data", {}).items()
+                f"data.{name}" if name in BOOKKEEPING else name: value for name, value in task.get("data", {}).items()
             }
             for annotation in task.get("annotations") or task.get("completions") or [{}]:
                 who = annotation.get("completed_by", "unknown")
@@ -62,13 +61,9 @@ def table_of_tasks(
     if control is None and len(found) > 1:
         raise DimlyError(f"{path}: which of {listed(found)} holds the answers? Name it with --answer.")
     if control is not None and control not in found.values():
-        raise DimlyError(
-            f"{path} has no answers named {shown(control)}. {suggestion(control, found.values())}"
-        )
+        raise DimlyError(f"{path} has no answers named {shown(control)}. {suggestion(control, found.values())}")
     unwanted = set(found.values()) - {control} if control else set()
-    rows = [
-        (place, {name: value for name, value in row.items() if name not in unwanted}) for place, row in rows
-    ]
+    rows = [(place, {name: value for name, value in row.items() if name not in unwanted}) for place, row in rows]
     return table_of_objects(path, rows, options)
 
 
@@ -79,9 +74,7 @@ def is_task_field(table: Table, name: str, key: Sequence[str]) -> bool:
 
 def controls(table: Table, names: Sequence[str], key: Sequence[str]) -> list[str]:
     """The columns that may hold the answers, by the surest sign that any of them shows."""
-    marked = [
-        name for name in names if any(_structure(value) is not None for value in pd.unique(table.text(name)))
-    ]
+    marked = [name for name in names if any(_structure(value) is not None for value in pd.unique(table.text(name)))]
     varied = [name for name in names if not is_task_field(table, name, key)]
     return marked or varied or [name for name in names if len(pd.unique(table.text(name))) < 0.5 * len(table)]
 
@@ -93,7 +86,7 @@ def _structure(cell: Any) -> list[tuple[str, ...]] | None:
     try:
         value = json.loads(cell)
         parts = value if isinstance(value, list) else [value]
-        paths = [(str(choice),) for part in parts for choice in part.get("choices", [])]
+        paths: list[tuple[str, ...]] = [(str(choice),) for part in parts for choice in part.get("choices", [])]
         paths += [tuple(map(str, path)) for part in parts for path in part.get("taxonomy", []) if path]
         return paths if any("choices" in part or "taxonomy" in part for part in parts) else None
     except (ValueError, AttributeError, TypeError, RecursionError):
@@ -109,8 +102,5 @@ def answers(table: Table, name: str) -> Array:
     leaves = sorted(every - parents)
     endings = [leaf[-1] for leaf in leaves]
     names = {leaf: leaf[-1] if endings.count(leaf[-1]) == 1 else " > ".join(leaf) for leaf in leaves}
-    sets = [
-        [names[leaf] for leaf in leaves if any(leaf[: len(path)] == path for path in answer)]
-        for answer in paths
-    ]
-    return np.array([*("|".join(members) or None for members in sets), None], dtype=object)[codes]
+    sets = [[names[leaf] for leaf in leaves if any(leaf[: len(path)] == path for path in answer)] for answer in paths]
+    return np.array([*("|".join(members) or None for members in sets), None], dtype=object).take(np.asarray(codes))

@@ -33,13 +33,9 @@ def find_header(sample: Sequence[Record], path: Path, options: ReadOptions) -> t
     fullest = max(map(_filled, sample), default=0)
     if not fullest:
         raise DimlyError(f"{path} is empty. Give a table with a header and at least one row.")
-    limits.check(
-        f"{path}: columns", max(len(record[1]) for record in sample), limits.TABLE_COLUMNS, "Use Python."
-    )
+    limits.check(f"{path}: columns", max(len(record[1]) for record in sample), limits.TABLE_COLUMNS, "Use Python.")
     if options.header == 0:
-        return 0, [
-            f"column_{j + 1}" for j in range(len(next(record for record in sample if _filled(record))[1]))
-        ]
+        return 0, [f"column_{j + 1}" for j in range(len(next(record for record in sample if _filled(record))[1]))]
     if options.header is not None:
         found = next((record for record in sample if record[0] == options.header and _filled(record)), None)
         if found is None:
@@ -88,9 +84,7 @@ def columns_of(
         else:
             if remarks:
                 line, row = remarks[0]
-                raise DimlyError(
-                    f"{path}, {unit} {line}: {shown(row[0])} stands alone among the rows. Remove it."
-                )
+                raise DimlyError(f"{path}, {unit} {line}: {shown(row[0])} stands alone among the rows. Remove it.")
             after_gap = bool(TOTAL.fullmatch(row[0].strip()))
             if any(cell.strip() for cell in row[width:]) or len(row) < width:
                 raise DimlyError(
@@ -100,9 +94,7 @@ def columns_of(
         rows.append(row[:width])
         lines.append(line)
     notes += [f"{unit} {line} is a remark below the table: {shown(row[0])}" for line, row in remarks]
-    return [
-        pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [[]] * width)
-    ], lines
+    return [pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [[]] * width)], lines
 
 
 def trimmed(column: Any) -> Any:
@@ -130,10 +122,7 @@ def tidy(
         if pa.types.is_string(column.type):
             longest = pc.max(pc.utf8_length(column)).as_py() or 0
             limits.check(
-                f"{path}, column {shown(name)}: a cell's characters",
-                longest,
-                limits.CELL_CHARACTERS,
-                "Cut it.",
+                f"{path}, column {shown(name)}: a cell's characters", longest, limits.CELL_CHARACTERS, "Cut it."
             )
             column = trimmed(column)
         if name in named:
@@ -150,9 +139,7 @@ def tidy(
     empty &= not keep_empty_rows
     for rows, what in ((empty, "empty"), (header_again, "the header again")):
         if rows.any():
-            notes.append(
-                f"left out as {what}: {rows.sum():,} row(s), the first on {locate(int(rows.argmax()))}"
-            )
+            notes.append(f"left out as {what}: {rows.sum():,} row(s), the first on {locate(int(rows.argmax()))}")
     if (empty | header_again).any():
         table = table.take(np.flatnonzero(~(empty | header_again)))
     if not len(table):
@@ -163,9 +150,7 @@ def tidy(
 def _without_totals(table: Table) -> Table:
     last = len(table) - 1
     values = {name: column[last].as_py() for name, column in table.columns.items() if column[last].is_valid}
-    name = next(
-        (name for name, value in values.items() if isinstance(value, str) and TOTAL.fullmatch(value)), None
-    )
+    name = next((name for name, value in values.items() if isinstance(value, str) and TOTAL.fullmatch(value)), None)
     if not last or table.options.totals_row is False or (name is None and not table.options.totals_row):
         return table
     body = table.take(np.arange(last))
@@ -176,9 +161,7 @@ def _without_totals(table: Table) -> Table:
         sums = [table.numbers(other) for other in numeric]
         adds_up = any(np.isclose(np.nansum(column[:-1]), column[-1], rtol=0.01) for column in sums)
         if not adds_up and len(values) > 1:
-            problem = (
-                "may be a totals row, but does not add up. Settle it with --totals-row or --no-totals-row."
-            )
+            problem = "may be a totals row, but does not add up. Settle it with --totals-row or --no-totals-row."
             raise table.refusal(last, name, problem)
     table.notes.append(f"left out as a totals row: {table.locate(last)}")
     return body

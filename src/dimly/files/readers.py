@@ -63,10 +63,7 @@ def _delimited(path: Path, data: bytes, encoding: str, options: ReadOptions, kee
     options = replace(options, separator=separator)
     limits.check(f"{path}: lines", data.count(b"\n"), limits.TABLE_ROWS, "Fit on a sample.")
     sample = list(
-        islice(
-            delimited.records(data, separator, path, strict=False),
-            delimited.SAMPLE_RECORDS + (options.header or 0),
-        )
+        islice(delimited.records(data, separator, path, strict=False), delimited.SAMPLE_RECORDS + (options.header or 0))
     )
     if sample and sample[0][1][:1] and sample[0][1][0].startswith("sep="):
         sample = sample[1:]
@@ -77,20 +74,14 @@ def _delimited(path: Path, data: bytes, encoding: str, options: ReadOptions, kee
         and all(len(cells) < len(names) for line, cells in sample if line > header)
     ):
         names = names[:-1]
-    notes = [
-        f"{encoding.removesuffix('-sig')} text, separated by {_SEPARATOR_NAMES.get(separator, shown(separator))}"
-    ]
+    notes = [f"{encoding.removesuffix('-sig')} text, separated by {_SEPARATOR_NAMES.get(separator, shown(separator))}"]
     notes += [f"the header is on line {header}"] * (header > 1)
     body = (record for record in delimited.records(data, separator, path) if record[0] > header)
     start = next((line for line, _ in sample if line > header), header + 1)
-    columns = (
-        delimited.regular_columns(data, separator, start, len(names)) if len(data) > _ARROW_BYTES else None
-    )
+    columns = delimited.regular_columns(data, separator, start, len(names)) if len(data) > _ARROW_BYTES else None
     if columns is None:
         columns, lines = layout.columns_of(body, len(names), path, notes, "line")
-        return layout.tidy(
-            path, names, columns, lambda row: f"line {lines[row]}", options, notes, keep_empty_rows
-        )
+        return layout.tidy(path, names, columns, lambda row: f"line {lines[row]}", options, notes, keep_empty_rows)
 
     def locate(row: int) -> str:
         again = delimited.records(delimited.as_utf8(path, options.encoding)[0], separator, path, strict=False)
@@ -107,18 +98,14 @@ def _parquet(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Table:
             limits.check(f"{path}: cells", rows * width, limits.TABLE_CELLS, "Fit on a sample.")
             table = file.read()
     except (pa.ArrowException, OSError) as error:
-        raise DimlyError(
-            f"{path} is damaged, or is not a Parquet file ({error}). Export it again."
-        ) from error
+        raise DimlyError(f"{path} is damaged, or is not a Parquet file ({error}). Export it again.") from error
     return table_of_arrow(path, table, options, keep_empty_rows)
 
 
 def table_of_arrow(path: Path, table: Any, options: ReadOptions, keep_empty_rows: bool = False) -> Table:
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
     columns = [_plain(table[name]) for name in names]
-    return layout.tidy(
-        path, names, columns, lambda row: f"row {row + 1}", options, ["Parquet"], keep_empty_rows
-    )
+    return layout.tidy(path, names, columns, lambda row: f"row {row + 1}", options, ["Parquet"], keep_empty_rows)
 
 
 def _plain(column: Any) -> Any:
@@ -139,9 +126,7 @@ def _plain(column: Any) -> Any:
         pa.types.is_decimal,
     )
     return (
-        column
-        if any(test(column.type) for test in kept)
-        else pa.array(map(as_text, column.to_pylist()), pa.string())
+        column if any(test(column.type) for test in kept) else pa.array(map(as_text, column.to_pylist()), pa.string())
     )
 
 
@@ -165,9 +150,7 @@ def _workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Table:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 unpacked = sum(member.file_size for member in archive.infolist())
-            limits.check(
-                f"{path}: unpacked bytes", unpacked, limits.TABLE_BYTES // 4, "Save it as CSV or Parquet."
-            )
+            limits.check(f"{path}: unpacked bytes", unpacked, limits.TABLE_BYTES // 4, "Save it as CSV or Parquet.")
         with path.open("rb") as file:
             workbook = python_calamine.CalamineWorkbook.from_filelike(file)
         if options.sheet is not None and options.sheet not in workbook.sheet_names:
@@ -175,14 +158,10 @@ def _workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Table:
                 f"{path} has no sheet {shown(options.sheet)}. {suggestion(options.sheet, workbook.sheet_names)}"
             )
         sheets = {
-            name: workbook.get_sheet_by_name(name)
-            for name in workbook.sheet_names
-            if options.sheet in (None, name)
+            name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names if options.sheet in (None, name)
         }
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
-        raise DimlyError(
-            f"{path} is damaged, or is not an Excel workbook ({error}). Save it again."
-        ) from error
+        raise DimlyError(f"{path} is damaged, or is not an Excel workbook ({error}). Save it again.") from error
     filled = [name for name, sheet in sheets.items() if sheet.height > 1] or list(sheets)[:1]
     if len(filled) != 1:
         raise DimlyError(f"{path} has tables on the sheets {listed(filled)}. Choose one with --sheet.")
@@ -192,9 +171,7 @@ def _workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Table:
     records = [(line, [as_text(cell) for cell in row]) for line, row in enumerate(rows, start=top)]
     header, names = layout.find_header(records[: delimited.SAMPLE_RECORDS], path, options)
     notes = [f"sheet {shown(filled[0])}"] + [f"the header is in row {header}"] * (header > 1)
-    columns, lines = layout.columns_of(
-        (one for one in records if one[0] > header), len(names), path, notes, "row"
-    )
+    columns, lines = layout.columns_of((one for one in records if one[0] > header), len(names), path, notes, "row")
     columns = [_typed([rows[line - top][j] for line in lines], column) for j, column in enumerate(columns)]
     return layout.tidy(path, names, columns, lambda row: f"row {lines[row]}", options, notes, keep_empty_rows)
 
@@ -205,9 +182,7 @@ def _typed(values: Sequence[Any], text: Any) -> Any:
         type(value) in (int, float) or value in ("", None) for value in values
     ):
         return pa.array(
-            [None if value in ("", None) else float(value) for value in values],
-            pa.float64(),
-            from_pandas=True,
+            [None if value in ("", None) else float(value) for value in values], pa.float64(), from_pandas=True
         )
     return text
 
@@ -225,9 +200,7 @@ def json_objects(path: Path, data: bytes) -> list[tuple[str, dict[str, Any]]]:
             ) from error
         if value is not None:
             found += (
-                [(f"entry {i + 1}", one) for i, one in enumerate(value)]
-                if is_list
-                else [(f"line {number}", value)]
+                [(f"entry {i + 1}", one) for i, one in enumerate(value)] if is_list else [(f"line {number}", value)]
             )
     for place, value in found:
         if not isinstance(value, dict):
@@ -236,10 +209,7 @@ def json_objects(path: Path, data: bytes) -> list[tuple[str, dict[str, Any]]]:
 
 
 def table_of_objects(
-    path: Path,
-    objects: Iterable[tuple[str, dict[str, Any]]],
-    options: ReadOptions,
-    keep_empty_rows: bool = False,
+    path: Path, objects: Iterable[tuple[str, dict[str, Any]]], options: ReadOptions, keep_empty_rows: bool = False
 ) -> Table:
     objects = list(objects)
     names = list(dict.fromkeys(name for _, row in objects for name in row))

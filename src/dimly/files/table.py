@@ -53,9 +53,7 @@ class Table:
 
     def take(self, rows: Array) -> "Table":
         columns = {name: column.take(pa.array(rows, pa.int64())) for name, column in self.columns.items()}
-        return replace(
-            self, columns=columns, n_rows=len(rows), locate=lambda row: self.locate(int(rows[row]))
-        )
+        return replace(self, columns=columns, n_rows=len(rows), locate=lambda row: self.locate(int(rows[row])))
 
     def text(self, name: str) -> Array:
         """The cells as strings, with None where they are empty."""
@@ -69,8 +67,7 @@ class Table:
     def keys(self, names: Sequence[str]) -> Array:
         """An id for each row from one or more columns, or None. `7.0` is `7`, as programs write ids with gaps."""
         parts = [
-            pd.Series(self.text(name), dtype="str").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-            for name in names
+            pd.Series(self.text(name), dtype="str").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True) for name in names
         ]
         if len(parts) > 1:
             # Escaped, so that ("a / b", "c") and ("a", "b / c") stay apart.
@@ -83,9 +80,7 @@ class Table:
     def _proven_marks(self) -> set[str]:
         samples = [column[:_SAMPLE] for column in self.columns.values() if pa.types.is_string(column.type)]
         sample = (
-            pa.chunked_array(samples, pa.string())
-            if not samples
-            else pa.concat_arrays([_whole(s) for s in samples])
+            pa.chunked_array(samples, pa.string()) if not samples else pa.concat_arrays([_whole(s) for s in samples])
         )
         return {mark for mark in ".," if cells.proves(sample, mark)}
 
@@ -112,18 +107,14 @@ class Table:
             raise self.refusal(first(differ), name, problem)
         return readings[decimal or "."]
 
-    def numbers(
-        self, name: str, fix: str = "Correct it, or leave the cell empty.", skip: Array | None = None
-    ) -> Array:
+    def numbers(self, name: str, fix: str = "Correct it, or leave the cell empty.", skip: Array | None = None) -> Array:
         """The cells as numbers, with NaN for a gap and for the rows in `skip`."""
         column = self.column(name)
         if _is_numeric(column.type):
             return cells.as_floats(column)
         column = pc.cast(column, pa.string())
         if _is_boolean(column[:_SAMPLE]) and _is_boolean(column):
-            return np.where(
-                cells.is_gap(column), np.nan, cells.as_flags(pc.equal(pc.utf8_lower(column), "true"))
-            )
+            return np.where(cells.is_gap(column), np.nan, cells.as_flags(pc.equal(pc.utf8_lower(column), "true")))
         numbers = self._parsed(name, column)
         unread = np.isnan(numbers) if skip is None else np.isnan(numbers) & ~skip
         if unread.sum() > column.null_count or skip is not None:
@@ -143,15 +134,11 @@ class Table:
         if day_first is None:
             problem = "may begin with the day or with the month. Settle it with --dates dmy or --dates mdy."
             raise self.refusal(first(~gaps), name, problem)
-        stamps = cells.written_dates(values, day_first).mask(
-            ~cells.looks_like_dates(pa.array(values, pa.string()))
-        )
+        stamps = cells.written_dates(values, day_first).mask(~cells.looks_like_dates(pa.array(values, pa.string())))
         stamps = stamps.reindex(codes).reset_index(drop=True)
         unread = stamps.isna().to_numpy() & ~gaps
         if unread.any():
-            raise self.refusal(
-                first(unread), name, f"is not a date. Correct it, or pass --category {shown(name)}."
-            )
+            raise self.refusal(first(unread), name, f"is not a date. Correct it, or pass --category {shown(name)}.")
         return stamps
 
     def kind(self, name: str) -> str:
@@ -200,8 +187,7 @@ def _whole(column: Any) -> Any:
 
 def _is_numeric(kind: Any) -> bool:
     return any(
-        test(kind)
-        for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
     )
 
 

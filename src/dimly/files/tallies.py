@@ -73,17 +73,12 @@ def read_tallies(
             first(repeated), key[-1], "is a group that appears twice. Keep one row, or set class_column=."
         )
     if not (columns or numeric):
-        raise DimlyError(
-            f"{table.path} has no numeric column beside {listed(key)}. Give it one for each class."
-        )
+        raise DimlyError(f"{table.path} has no numeric column beside {listed(key)}. Give it one for each class.")
     cells = {
-        name: _suppressible(table, name)
-        for name in dict.fromkeys([*(columns or numeric), *([total] if total else [])])
+        name: _suppressible(table, name) for name in dict.fromkeys([*(columns or numeric), *([total] if total else [])])
     }
     index = pd.Index(ids, name="group", dtype=object)
-    values, below = (
-        pd.DataFrame({name: pair[side] for name, pair in cells.items()}, index) for side in (0, 1)
-    )
+    values, below = (pd.DataFrame({name: pair[side] for name, pair in cells.items()}, index) for side in (0, 1))
     total = total or (None if columns else _total_column(values, table))
     classes = [name for name in values.columns if name != total]
     unused = [name for name in others if name not in cells]
@@ -92,9 +87,7 @@ def read_tallies(
         + f"; their total in {shown(total)}" * bool(total)
         + f"; not used: {listed(unused)}" * bool(unused)
     )
-    return Tallies(
-        values[classes], below[classes], values[total] if total else None, table, np.arange(len(table))
-    )
+    return Tallies(values[classes], below[classes], values[total] if total else None, table, np.arange(len(table)))
 
 
 def _is_total(table: Table, names: Sequence[str]) -> Array:
@@ -133,13 +126,9 @@ def _total_column(values: Any, table: Table) -> str | None:
         rest = values.drop(columns=name)
         known = rest.notna().all(axis=1) & values[name].notna()
         own, summed, several = values[name][known], rest[known].sum(axis=1), rest.shape[1] > 1 and known.any()
-        beside_shares = (
-            several and own.max() > 1.5 and any(np.allclose(summed, whole, rtol=0.02) for whole in (1, 100))
-        )
+        beside_shares = several and own.max() > 1.5 and any(np.allclose(summed, whole, rtol=0.02) for whole in (1, 100))
         is_sum = several and np.allclose(own, summed, rtol=1e-3, atol=1e-9)
-        if _TOTAL_NAME.fullmatch(name) or (
-            (is_sum or beside_shares) and (known.sum() > 2 or rest.shape[1] > 2)
-        ):
+        if _TOTAL_NAME.fullmatch(name) or ((is_sum or beside_shares) and (known.sum() > 2 or rest.shape[1] > 2)):
             found.append(name)
     named = [name for name in found if _TOTAL_NAME.fullmatch(name)] or found
     if len(named) > 1:
@@ -150,12 +139,7 @@ def _total_column(values: Any, table: Table) -> str | None:
 
 
 def _long(
-    table: Table,
-    ids: Array,
-    class_column: str,
-    value_column: str | None,
-    numeric: list[str],
-    words: list[str],
+    table: Table, ids: Array, class_column: str, value_column: str | None, numeric: list[str], words: list[str]
 ) -> Tallies:
     numeric = [name for name in numeric if name != class_column]
     value_column = value_column or next(
@@ -169,9 +153,7 @@ def _long(
     value, below = _suppressible(table, value_column)
     classes, details = table.keys([class_column]), [name for name in words if name != class_column]
     if pd.isna(classes).any():
-        raise table.refusal(
-            first(pd.isna(classes)), class_column, "names no class. Fill it in, or remove the row."
-        )
+        raise table.refusal(first(pd.isna(classes)), class_column, "names no class. Fill it in, or remove the row.")
     lines = pd.DataFrame(
         {"group": ids, "class": classes, "value": value, "below": below, "sum": _is_total(table, details)}
     )
@@ -189,9 +171,7 @@ def _long(
         table.notes.append(
             f"{len(table) - len(lines):,} row(s) are totals of others, or parts of a total, and count once"
         )
-    lines = lines.assign(
-        open=lines["value"].isna(), most=lines["value"].fillna(lines["below"]).fillna(np.inf)
-    )
+    lines = lines.assign(open=lines["value"].isna(), most=lines["value"].fillna(lines["below"]).fillna(np.inf))
     sums = lines.groupby(["group", "class"])[["value", "open", "most"]].sum()
     rows = np.flatnonzero(~pd.Series(ids).duplicated())
     values, bounds, lines_open = (

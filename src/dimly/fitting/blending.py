@@ -31,9 +31,7 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: floa
         while lowest <= x + move <= highest and cost(x + move) < cost(x):
             x += move
     bend = cost(x - step) - 2 * cost(x) + cost(x + step)
-    vertex = x + float(
-        np.clip(step * (cost(x - step) - cost(x + step)) / (2 * max(bend, 1e-9)), -step / 2, step / 2)
-    )
+    vertex = x + float(np.clip(step * (cost(x - step) - cost(x + step)) / (2 * max(bend, 1e-9)), -step / 2, step / 2))
     return tried[min((x, vertex), key=cost)]
 
 
@@ -46,8 +44,7 @@ def blend(held_out: HeldOut, trials: list[Trial], rng: np.random.Generator) -> t
 
     def mixed(shares: Array) -> Trial:
         scores = [
-            np.tensordot(shares, parts, axes=1)
-            for parts in zip(*(trial.scores for trial in trials), strict=True)
+            np.tensordot(shares, parts, axes=1) for parts in zip(*(trial.scores for trial in trials), strict=True)
         ]
         return Trial(trials[0].recipe, scores, held_out.unit_losses(scores))
 
@@ -57,9 +54,7 @@ def blend(held_out: HeldOut, trials: list[Trial], rng: np.random.Generator) -> t
 
     gaps = np.array([trial.losses - trials[0].losses for trial in trials])
     values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(gaps, bias=True)) * gaps.shape[1])
-    totals = gaps.sum(axis=1)[:, None] + vectors * np.sqrt(np.maximum(values, 0)) @ rng.normal(
-        size=(len(trials), 500)
-    )
+    totals = gaps.sum(axis=1)[:, None] + vectors * np.sqrt(np.maximum(values, 0)) @ rng.normal(size=(len(trials), 500))
     shares = without_slivers(softmax(-totals).mean(axis=1))
     best = mixed(shares)
     for _ in range(3 if len(trials) > 1 else 0):
@@ -71,7 +66,6 @@ def blend(held_out: HeldOut, trials: list[Trial], rng: np.random.Generator) -> t
     best = rescaled(held_out, best.recipe, best.scores)
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     recipes = [
-        replace(trials[i].recipe, weight=float(trials[i].recipe.weight * shares[i] * best.recipe.weight))
-        for i in order
+        replace(trials[i].recipe, weight=float(trials[i].recipe.weight * shares[i] * best.recipe.weight)) for i in order
     ]
     return recipes, best

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dimly.arrays import Array, softmax
-from dimly.fitting.heldout import HeldOut, Trial
+from dimly.fitting.heldout import HeldOut, Trial, fold_count
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.reliability import calibrated_channels, group_spread, with_spreads
 from dimly.fitting.selection import Selection, wants_unlabelled
@@ -32,7 +32,7 @@ class Choice:
     recipes: list[Recipe]
     channels: Channels
     calibrated: Channels | None = None
-    held_out: tuple[HeldOut, Trial] | None = None
+    held_out: tuple[HeldOut, Trial, fold_count] | None = None
 
 
 def choose(learners: Learners, evidence: Evidence, channels: Channels) -> Choice:
@@ -44,35 +44,24 @@ def choose(learners: Learners, evidence: Evidence, channels: Channels) -> Choice
     nothing_open = bare or (fixed and not (unlabelled and settings.unlabelled == "auto"))
     if not has_enough_statements(evidence) or (nothing_open and not unsettled):
         recipe = learners.default(evidence)
-        annealed = (
-            unlabelled and (evidence.has_balance or settings.unlabelled != "auto") and learners[recipe].refits
-        )
+        annealed = unlabelled and (evidence.has_balance or settings.unlabelled != "auto") and learners[recipe].refits
         return Choice(
-            with_dependence(evidence, 0.0) if unsettled else evidence,
-            [replace(recipe, annealed=annealed)],
-            channels,
+            with_dependence(evidence, 0.0) if unsettled else evidence, [replace(recipe, annealed=annealed)], channels
         )
     rows = selection_sample(evidence, settings)
     sample = evidence if rows is None else evidence.take(rows)
     learners = learners if rows is None else Learners(learners.X[rows], learners.n_classes, settings)
 
     def selection_for(evidence: Evidence, channels: Channels) -> Selection:
-        n_folds = 5 if evidence.covered().sum() <= 5000 else 3
-        return Selection(learners, HeldOut(evidence, settings.reading, channels, n_folds, settings.rng(3)))
+        return Selection(learners, HeldOut(evidence, settings.reading, channels, fold_count(evidence), settings.rng(3)))
 
     if unsettled:
         logger.info("Choosing the bags' dependence")
-        totals = [
-            selection_for(with_dependence(sample, value), channels).pilot(1).total for value in DEPENDENCES
-        ]
-        sample, evidence = (
-            with_dependence(one, DEPENDENCES[int(np.argmin(totals))]) for one in (sample, evidence)
-        )
+        totals = [selection_for(with_dependence(sample, value), channels).pilot(1).total for value in DEPENDENCES]
+        sample, evidence = (with_dependence(one, DEPENDENCES[int(np.argmin(totals))]) for one in (sample, evidence))
     selection = selection_for(sample, channels)
     likelihood = settings.reading.principle == "likelihood"
-    tallies = [
-        source for source in sample.sources if isinstance(source, Counts) and source.sizes.max(initial=0) > 8
-    ]
+    tallies = [source for source in sample.sources if isinstance(source, Counts) and source.sizes.max(initial=0) > 8]
     if tallies and likelihood and settings.alpha is None:
         eta = softmax(selection.held_out.pooled(selection.pilot(1).scores))
         spreads = {str(source.name): group_spread(source, eta) for source in tallies}
@@ -95,9 +84,7 @@ def choose(learners: Learners, evidence: Evidence, channels: Channels) -> Choice
             scores = selection.held_out_scores(pilot.recipe)
     recipes, record = selection.choose()
     held_out = selection.held_out
-    choice = Choice(
-        evidence, recipes, held_out.channels, held_out=(held_out, record) if rows is None else None
-    )
+    choice = Choice(evidence, recipes, held_out.channels, held_out=(held_out, record) if rows is None else None)
     if lone and selection.rescales:
         choice.calibrated, scale = calibrated_channels(held_out, record.scores, shift=False)
         choice.recipes = [replace(recipe, weight=recipe.weight * scale) for recipe in recipes]
@@ -122,15 +109,13 @@ def has_enough_statements(evidence: Evidence) -> bool:
     n_classes, sources = len(evidence.classes), evidence.observed
     statements = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
     statements += evidence.covered(source for source in sources if source.groups is None).sum()
-    worth = statements + sum(
-        len(source) * (n_classes - 2) for source in sources if isinstance(source, Counts)
-    )
+    worth = statements + sum(len(source) * (n_classes - 2) for source in sources if isinstance(source, Counts))
     return bool(statements >= 16 and worth >= max(24, 4 * n_classes))
 
 
-def selection_sample(evidence: Evidence, settings: Settings) -> Array | None:
+def selection_sample(evidence: Evidence, settings: Settings, most: int = SELECTION_ROWS) -> Array | None:
     """Whole groups of rows within the budget, rows with evidence first. None where no sample is needed or possible."""
-    budget = min(SELECTION_ROWS, max(SELECTION_CELLS // len(evidence.classes), 2000))
+    budget = min(most, max(SELECTION_CELLS // len(evidence.classes), 2000))
     if evidence.n_rows <= budget or settings.adjacency is not None:
         return None
     linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()

@@ -29,9 +29,7 @@ def cluster(
     """The restart with the lowest objective. `evidence` holds only the balance, if there is one."""
     n_rows, n_clusters, model = evidence.n_rows, len(evidence.classes), settings.model
     if model != "mixture" and not evidence.has_balance:
-        raise DimlyError(
-            f"model={model!r} with balance=None would put every row in one cluster. Give a balance."
-        )
+        raise DimlyError(f"model={model!r} with balance=None would put every row in one cluster. Give a balance.")
     learners = Learners(X, n_clusters, settings)
     learner = learners[Recipe(model)]
     strength = settings.alpha if settings.alpha is not None else learner.default_strength()
@@ -41,7 +39,7 @@ def cluster(
     by_entropy = model != "mixture" or settings.reading.principle == "min_entropy"
     sources = [replace(source, weight=np.array([BALANCE_WEIGHT * n_rows])) for source in evidence.sources]
     sources.append(Unlabelled(kind="unlabelled", name="", classes=evidence.classes, rows=np.arange(n_rows)))
-    schedule = (*COOLING, 0.0) if settings.reading.principle == "min_entropy" else COOLING
+    schedule: tuple[float, ...] = (*COOLING, 0.0) if settings.reading.principle == "min_entropy" else COOLING
     if model == "mixture":
         schedule = (0.0,) if by_entropy else (1.0,)
 

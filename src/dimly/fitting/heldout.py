@@ -10,7 +10,7 @@ from dimly.fitting.recipes import Recipe
 from dimly.objective.channels import Channels
 from dimly.objective.compiled import Objective, Reading
 from dimly.objective.inference import Losses, statement_losses
-from dimly.supervision.evidence import Evidence
+from dimly.supervision.evidence import Evidence, fingerprint
 from dimly.supervision.splitting import StatementFolds
 
 
@@ -73,18 +73,40 @@ class HeldOut:
 
     def unit_losses(self, scores: Sequence[Array]) -> Array:
         """The weighted loss of each unit, from the scores of the first few folds; 0 in the other folds."""
-        total, unit_of_row = np.zeros(self.n_units), np.zeros(self.evidence.n_rows, dtype=int)
+        total = np.zeros(self.n_units)
+        for fold, fold_scores in enumerate(scores):
+            total += self.by_unit(self.losses(fold, fold_scores), fold)
+        return total
+
+    def by_unit(self, losses: Losses, fold: int | None = None) -> Array:
+        """Each unit's weighted loss, from the losses of one fold's statements or of all."""
+        unit_of_row = np.zeros(self.evidence.n_rows, dtype=int)
         for source in self.evidence.observed:
             if source.rows is not None:
                 unit_of_row[source.rows] = self.folds.unit_of[source.name]
-        for fold, fold_scores in enumerate(scores):
-            losses = self.losses(fold, fold_scores)
-            total += np.bincount(unit_of_row, losses.of_rows * losses.row_weights, minlength=self.n_units)
-            for name, values in losses.of_groups.items():
-                units = self.folds.unit_of[name]
-                units = units[self.folds.fold_of_unit[units] == fold]
-                total += np.bincount(units, values * losses.group_weights[name], minlength=self.n_units)
+        total = np.bincount(unit_of_row, losses.of_rows * losses.row_weights, minlength=self.n_units)
+        for name, values in losses.of_groups.items():
+            units = self.folds.unit_of[name]
+            units = units if fold is None else units[self.folds.fold_of_unit[units] == fold]
+            total += np.bincount(units, values * losses.group_weights[name], minlength=self.n_units)
         return total
+
+
+@dataclass(frozen=True)
+class FoldScores:
+    """Held-out scores, with what is needed to deal the same folds again."""
+
+    scores: list[Array]
+    seed: int
+    fingerprints: list[tuple[str, str]]
+
+    @classmethod
+    def of(cls, held_out: HeldOut, trial: Trial, seed: int) -> "FoldScores":
+        return cls(trial.scores, seed, [fingerprint(source) for source in held_out.evidence.sources])
+
+
+def fold_count(evidence: Evidence) -> int:
+    return 5 if evidence.covered().sum() <= 5000 else 3
 
 
 def excess(losses: Array, reference: Array) -> tuple[float, float]:

@@ -9,14 +9,7 @@ from dimly.errors import listed, shown
 from dimly.fitting.choice import SELECTION_ROWS, choose
 from dimly.fitting.heldout import HeldOut, Trial
 from dimly.fitting.recipes import Learners, Recipe, Settings
-from dimly.fitting.training import (
-    FINE,
-    ROUGH,
-    best_of_restarts,
-    bring_in_unlabelled,
-    learn_channels,
-    relaxed,
-)
+from dimly.fitting.training import FINE, ROUGH, best_of_restarts, bring_in_unlabelled, learn_channels, relaxed
 from dimly.models.base import Blend, Effort, Fitter
 from dimly.objective.channels import Channels
 from dimly.objective.compiled import Objective
@@ -70,14 +63,8 @@ def fit(X: Matrix, evidence: Evidence, settings: Settings) -> Fit:
     if choice.calibrated is not None:
         likelihood.set_channels(choice.calibrated)
     predictor = Blend([recipe.weight for recipe in recipes], [fitter.predictor() for fitter in fitters])
-    scores = np.asarray(
-        sum(recipe.weight * fitter.scores() for recipe, fitter in zip(recipes, fitters, strict=True))
-    )
-    value, n_iter, converged = (
-        fitters[0].value,
-        fitters[0].n_iter,
-        all(fitter.converged for fitter in fitters),
-    )
+    scores = np.asarray(sum(recipe.weight * fitter.scores() for recipe, fitter in zip(recipes, fitters, strict=True)))
+    value, n_iter, converged = (fitters[0].value, fitters[0].n_iter, all(fitter.converged for fitter in fitters))
     del fitters, learners
     logger.info("Finding the posterior")
     likelihood.temperature = 1.0
@@ -88,9 +75,7 @@ def fit(X: Matrix, evidence: Evidence, settings: Settings) -> Fit:
         prior[:, voted] = choice.held_out[0].pooled(choice.held_out[1].scores)[:, voted]
     given = posterior(likelihood, prior)
     if not converged:
-        notes.append(
-            f"The fit has not converged in max_iter={settings.max_iter} iterations. Raise max_iter, or alpha."
-        )
+        notes.append(f"The fit has not converged in max_iter={settings.max_iter} iterations. Raise max_iter, or alpha.")
     unsolved = _unsolved_groups(likelihood)
     notes += unsolved
     converged = converged and not unsolved
@@ -117,20 +102,14 @@ def final_fit(learners: Learners, recipe: Recipe, objective: Objective, refines_
     few_bags = all(source.groups is not None for source in sources) and sum(map(len, sources)) < 50
     restarts = 3 if few_bags and objective.n_rows <= SELECTION_ROWS and not learners.is_featureless else 0
     fitter = best_of_restarts(learner, objective, recipe.strength, effort, restarts, settings.rng(5))
-    if (
-        learner.refits
-        and objective.n_rows <= SELECTION_ROWS
-        and not (objective.is_convex or learners.is_featureless)
-    ):
+    if learner.refits and objective.n_rows <= SELECTION_ROWS and not (objective.is_convex or learners.is_featureless):
         fitter = min(fitter, relaxed(learner, objective, recipe.strength, effort), key=lambda one: one.value)
     if refines_channels and learner.refits:
         learn_channels(fitter, recipe.strength, effort)
     if recipe.annealed:
         logger.info("Bringing in the unlabelled rows")
         effort = Effort(settings.max_iter, ROUGH / 100)
-        fitter = bring_in_unlabelled(
-            learner, fitter, recipe.strength, effort, settings.unlabelled == "entropy"
-        )
+        fitter = bring_in_unlabelled(learner, fitter, recipe.strength, effort, settings.unlabelled == "entropy")
     return fitter
 
 
@@ -156,13 +135,8 @@ def _unsolved_groups(objective: Objective) -> list[str]:
     notes = []
     for source in objective.evidence.sources:
         stuck = [
-            i
-            for one in objective.placed
-            if one.source == source.name
-            for i in one.statements[one.term.unsolved()]
+            i for one in objective.placed if one.source == source.name for i in one.statements[one.term.unsolved()]
         ]
         if stuck and source.groups is not None:
-            notes.append(
-                f"{source.where}: the counts of {listed(source.groups.ids[stuck])} have not converged."
-            )
+            notes.append(f"{source.where}: the counts of {listed(source.groups.ids[stuck])} have not converged.")
     return notes

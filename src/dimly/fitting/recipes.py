@@ -63,9 +63,7 @@ class Learners:
         self.is_featureless = X.shape[1] == 0 or not np.any(self._linear().moments.variance)
         model, has_graph = settings.model, settings.adjacency is not None
         if has_graph and model not in ("auto", "graph", "laplacian"):
-            raise DimlyError(
-                f"model={model!r} cannot use an adjacency matrix. Use model='graph' or 'laplacian'."
-            )
+            raise DimlyError(f"model={model!r} cannot use an adjacency matrix. Use model='graph' or 'laplacian'.")
         if X.shape[1] == 0 and not has_graph and model not in ("auto", "linear"):
             raise DimlyError(f"model={model!r} needs features, but X has none. Give X, or use model='auto'.")
 
@@ -113,9 +111,7 @@ class Learners:
             model = "graph" if self._suits_a_graph(evidence) else "linear"
         recipe = Recipe(model)
         strengths = self.strengths(recipe)
-        return replace(
-            recipe, strength=strengths[0] if len(strengths) == 1 else self[recipe].default_strength()
-        )
+        return replace(recipe, strength=strengths[0] if len(strengths) == 1 else self[recipe].default_strength())
 
     def candidates(self, evidence: Evidence) -> list[Recipe]:
         """The models worth comparing, simplest first. `"auto"` leaves out those that would break its budget."""
@@ -141,8 +137,7 @@ class Learners:
             return False
         kinds = np.unique(self.X[:: 1 + self.X.shape[0] // 20_000], axis=0)
         return bool(
-            len(kinds) <= min(self.X.shape[0] / 5, 101)
-            and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1
+            len(kinds) <= min(self.X.shape[0] / 5, 101) and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1
         )
 
     def _suits_a_graph(self, evidence: Evidence) -> bool:

@@ -53,10 +53,7 @@ def group_spread(source: Counts, eta: Array) -> float:
         mean = membership @ eta.T / source.sizes[:, None]
         variance = (mean * (1 - mean) + 1e-3) * (source.sizes**2 / people)[:, None]
     noise = source.noise_sd[:, None] ** 2
-    squares, signal = (
-        (source.counts - membership @ eta.T) ** 2 / (variance + noise),
-        variance / (variance + noise),
-    )
+    squares, signal = ((source.counts - membership @ eta.T) ** 2 / (variance + noise), variance / (variance + noise))
     pearson, reach = np.nanmean(squares, axis=1), (people - 1) * signal.mean(axis=1)
     if len(source) < 8 or np.median(pearson) < 3:
         return 0.0
@@ -70,13 +67,9 @@ def with_spreads(evidence: Evidence, spreads: dict[str, float]) -> Evidence:
 
     def weighed(source: Counts, spread: float) -> Counts:
         people = source.sizes if source.sample_size is None else source.sample_size
-        return replace(
-            source, spread=spread, weight=source.weights / (1 + spread * np.maximum(people - 1, 0))
-        )
+        return replace(source, spread=spread, weight=source.weights / (1 + spread * np.maximum(people - 1, 0)))
 
     return evidence.with_sources(
-        weighed(one, spreads[str(one.name)])
-        if isinstance(one, Counts) and spreads.get(str(one.name))
-        else one
+        weighed(one, spreads[str(one.name)]) if isinstance(one, Counts) and spreads.get(str(one.name)) else one
         for one in evidence.sources
     )

@@ -116,9 +116,7 @@ class Selection:
         finalists: list[Trial] = []
         for recipe in self.learners.candidates(self.held_out.evidence)[:most]:
             if recipe not in self._explored:
-                self._explored[recipe] = self._explore(
-                    recipe, min(finalists, key=lambda one: one.total, default=None)
-                )
+                self._explored[recipe] = self._explore(recipe, min(finalists, key=lambda one: one.total, default=None))
             trial = self._explored[recipe]
             finalists += [] if trial is None else [trial]
         return finalists

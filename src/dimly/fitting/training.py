@@ -66,19 +66,12 @@ def learn_channels(fitter: Fitter, strength: float, effort: Effort) -> None:
 
 
 def best_of_restarts(
-    learner: Learner,
-    objective: Objective,
-    strength: float,
-    effort: Effort,
-    restarts: int,
-    rng: np.random.Generator,
+    learner: Learner, objective: Objective, strength: float, effort: Effort, restarts: int, rng: np.random.Generator
 ) -> Fitter:
     """The plain start and some random ones; the one with the lowest objective wins."""
     best = train(learner, objective, strength, effort)
     for _ in range(restarts if learner.refits else 0):
-        other = train(
-            learner, objective, strength, effort, rng.normal(size=(objective.n_classes, objective.n_rows))
-        )
+        other = train(learner, objective, strength, effort, rng.normal(size=(objective.n_classes, objective.n_rows)))
         if other.value < best.value - 1e-4 * abs(best.value):
             best = other
     return best
@@ -94,14 +87,9 @@ def with_unlabelled(evidence: Evidence) -> Evidence:
     """The evidence with a weight for each unlabelled row's entropy, and a balance heavy enough to hold them."""
     weight = float(np.clip(np.sqrt(sum(len(source) for source in evidence.observed)) / 60, 0.05, 1.0))
     silent = np.flatnonzero(~evidence.covered(source for source in evidence.sources if not source.is_balance))
+    sources = [*evidence.sources, Unlabelled(kind="unlabelled", name="", classes=evidence.classes, rows=silent)]
     sources = [
-        *evidence.sources,
-        Unlabelled(kind="unlabelled", name="", classes=evidence.classes, rows=silent),
-    ]
-    sources = [
-        replace(one, weight=np.full(len(one), weight))
-        if isinstance(one, Unlabelled) and one.weight is None
-        else one
+        replace(one, weight=np.full(len(one), weight)) if isinstance(one, Unlabelled) and one.weight is None else one
         for one in sources
     ]
     total = sum(one.weights.sum() for one in sources if isinstance(one, Unlabelled))
@@ -111,9 +99,7 @@ def with_unlabelled(evidence: Evidence) -> Evidence:
     )
 
 
-def bring_in_unlabelled(
-    learner: Learner, fitter: Fitter, strength: float, effort: Effort, upper_bound: bool
-) -> Fitter:
+def bring_in_unlabelled(learner: Learner, fitter: Fitter, strength: float, effort: Effort, upper_bound: bool) -> Fitter:
     """Go on from a fit to the evidence alone, lowering the entropy of the unlabelled rows by annealing."""
     before = fitter.objective
     reading = replace(before.reading, entropy=True, upper_bound=upper_bound)

@@ -26,9 +26,7 @@ class Blend(Predictor):
     members: list[Predictor]
 
     def scores(self, X: Matrix) -> Array:
-        return np.asarray(
-            sum(w * member.scores(X) for w, member in zip(self.weights, self.members, strict=True))
-        )
+        return np.asarray(sum(w * member.scores(X) for w, member in zip(self.weights, self.members, strict=True)))
 
 
 @dataclass(frozen=True)

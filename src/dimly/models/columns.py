@@ -43,9 +43,7 @@ class Numbers:
             gaps = np.isnan(chunk)
             chunk[gaps] = 0
             total, seen = total + chunk.sum(axis=0), seen + len(chunk) - gaps.sum(axis=0)
-        return cls(
-            low + total / np.maximum(seen, 1), scale, np.flatnonzero((seen < len(values)) & (seen > 0))
-        )
+        return cls(low + total / np.maximum(seen, 1), scale, np.flatnonzero((seen < len(values)) & (seen > 0)))
 
     @property
     def width(self) -> int:
@@ -139,9 +137,7 @@ class Date:
         if unread.any():
             problem = f"{shown(column.iloc[first(unread)])} is not a date. Write it as 2024-01-31."
             raise RowError(f"X, column {shown(column.name)}, {{row}}: {problem}", first(unread))
-        days = ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(
-            dtype=float, na_value=np.nan
-        )
+        days = ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
         angles = 2 * np.pi * (days[:, None] / [365.2425, 7, 1] % 1)
         return np.column_stack([days, np.sin(angles), np.cos(angles)])
 
@@ -211,22 +207,12 @@ def kind_of(column: Any) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if column.dtype.kind == "c":
-        raise DimlyError(
-            f"X, column {shown(column.name)}: Complex data not supported. Split it into two columns."
-        )
+        raise DimlyError(f"X, column {shown(column.name)}: Complex data not supported. Split it into two columns.")
     inferred = pd.api.types.infer_dtype(column)
-    if column.dtype.kind in "biufm" or inferred in (
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "decimal",
-        "boolean",
-    ):
+    if column.dtype.kind in "biufm" or inferred in ("integer", "floating", "mixed-integer-float", "decimal", "boolean"):
         return "number"
     if inferred in ("datetime64", "datetime", "date"):
         return "date"
     sample = column.iloc[:: 1 + len(column) // 5000].dropna().astype(str)
-    wordy = (
-        len(sample) > 0 and sample.str.count(r"\w+").mean() >= 2.5 and sample.str.contains(" ").mean() > 0.5
-    )
+    wordy = len(sample) > 0 and sample.str.count(r"\w+").mean() >= 2.5 and sample.str.contains(" ").mean() > 0.5
     return "text" if wordy and sample.nunique() > min(0.3 * len(sample), 200) else "category"

@@ -31,17 +31,13 @@ def as_table(X: Any) -> Any:
     elif not isinstance(X, pd.DataFrame):
         X = _as_array(X)
     if X.ndim != 2:
-        raise DimlyError(
-            f"X has shape {X.shape}. Reshape your data to rows by columns, as with X.reshape(-1, 1)."
-        )
+        raise DimlyError(f"X has shape {X.shape}. Reshape your data to rows by columns, as with X.reshape(-1, 1).")
     if not isinstance(X, pd.DataFrame) and X.dtype.kind == "c":
         raise DimlyError("Complex data not supported. Give X the real and imaginary parts as columns.")
     if X.shape[0] == 0:
         raise DimlyError(f"X has no rows (shape={X.shape}). Give it at least one.")
     if isinstance(X, pd.DataFrame) and not X.columns.is_unique:
-        raise DimlyError(
-            f"X has two columns named {shown(X.columns[first(X.columns.duplicated())])}. Rename one."
-        )
+        raise DimlyError(f"X has two columns named {shown(X.columns[first(X.columns.duplicated())])}. Rename one.")
     return X
 
 
@@ -49,9 +45,7 @@ def _as_array(X: Any) -> Any:
     try:
         array = np.asarray(X)
     except ValueError as error:
-        raise DimlyError(
-            "The rows of X differ in length. Give every row a value, or NaN, in each column."
-        ) from error
+        raise DimlyError("The rows of X differ in length. Give every row a value, or NaN, in each column.") from error
     if array.dtype.kind in "biufc" or array.ndim != 2:
         return array
     try:
@@ -59,9 +53,7 @@ def _as_array(X: Any) -> Any:
     except ValueError:
         return pd.DataFrame(np.asarray(X, dtype=object)).infer_objects()
     except TypeError as error:
-        raise CellTypeError(
-            f"X has a cell that is not a value ({error}). Give each cell a number or text."
-        ) from error
+        raise CellTypeError(f"X has a cell that is not a value ({error}). Give each cell a number or text.") from error
 
 
 @stored("encoder")
@@ -83,23 +75,18 @@ class Encoder:
         if not isinstance(X, pd.DataFrame):
             return cls(X.shape[1], None, None, Numbers.fit(_finite(X, None)), [], False)
         kinds = [
-            "text" if name in X.attrs.get("text", ()) else kind_of(X.iloc[:, j])
-            for j, name in enumerate(X.columns)
+            "text" if name in X.attrs.get("text", ()) else kind_of(X.iloc[:, j]) for j, name in enumerate(X.columns)
         ]
         numeric = np.flatnonzero([kind == "number" for kind in kinds])
         readers: dict[str, Any] = {"category": Category, "date": Date, "text": Text}
         others = [readers[kind].fit(j, X.iloc[:, j]) for j, kind in enumerate(kinds) if kind != "number"]
         for j, kind in enumerate(kinds):
             if _looks_like_an_id(X.iloc[:, j], kind):
-                warn(
-                    f"X, column {shown(X.columns[j])} looks like an id: no two rows share a value. Leave it out."
-                )
+                warn(f"X, column {shown(X.columns[j])} looks like an id: no two rows share a value. Leave it out.")
         levels = sum(other.width for other in others)
         is_sparse = "text" in kinds or levels > 1000 or levels * len(X) > 100_000_000
         names = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
-        return cls(
-            X.shape[1], names, numeric, Numbers.fit(_numbers_in(X.iloc[:, numeric])), others, is_sparse
-        )
+        return cls(X.shape[1], names, numeric, Numbers.fit(_numbers_in(X.iloc[:, numeric])), others, is_sparse)
 
     @property
     def width(self) -> int:
@@ -128,7 +115,7 @@ class Encoder:
             values = X if sparse.issparse(X) else _finite(X, None)
         if isinstance(self.numbers, SparseNumbers):
             values = _finite_sparse(sparse.csr_array(values))
-        parts = [self.numbers.transform(values, dtype)]
+        parts: list[Matrix] = [self.numbers.transform(values, dtype)]
         parts += [other.transform(X.iloc[:, other.position]).astype(dtype) for other in self.others]
         if len(parts) == 1:
             return parts[0]
@@ -142,9 +129,7 @@ class Encoder:
         if self.names is not None and isinstance(X, pd.DataFrame):
             absent = [name for name in self.names if name not in X.columns]
             if absent:
-                raise DimlyError(
-                    f"X lacks the columns {listed(absent)}, which the model was fitted on. Add them."
-                )
+                raise DimlyError(f"X lacks the columns {listed(absent)}, which the model was fitted on. Add them.")
             return X[self.names]
         if X.shape[1] != self.n_columns:
             raise DimlyError(
@@ -165,9 +150,7 @@ def _numbers_in(frame: Any) -> Array:
     if odd:
         frame = frame.copy(deep=False)
     for name in odd:
-        cells = (
-            frame[name].dt.total_seconds() if frame[name].dtype.kind == "m" else frame[name].astype(object)
-        )
+        cells = frame[name].dt.total_seconds() if frame[name].dtype.kind == "m" else frame[name].astype(object)
         frame[name] = pd.to_numeric(cells, errors="coerce")
         unread = (frame[name].isna() & cells.notna() & (cells != "")).to_numpy()
         if unread.any():
@@ -192,7 +175,5 @@ def _finite_sparse(matrix: Matrix) -> Matrix:
     if wrong.any():
         row = np.searchsorted(matrix.indptr, first(wrong), side="right") - 1
         place = f"X, column {matrix.indices[first(wrong)]}, {{row}}"
-        raise RowError(
-            f"{place}: the value is NaN or infinite. A sparse matrix must hold finite numbers.", int(row)
-        )
+        raise RowError(f"{place}: the value is NaN or infinite. A sparse matrix must hold finite numbers.", int(row))
     return matrix

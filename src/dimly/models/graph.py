@@ -24,9 +24,7 @@ def spectral_features(adjacency: Matrix, n_classes: int, n_vectors: int, rng: np
     n_components, component = connected_components(adjacency, directed=False)
     volume = np.bincount(component, degree)
     nodes = np.arange(len(degree))
-    columns = [
-        sparse.csc_array((volume[component] ** -0.5, (nodes, component)), shape=(len(nodes), n_components))
-    ]
+    columns = [sparse.csc_array((volume[component] ** -0.5, (nodes, component)), shape=(len(nodes), n_components))]
     # One component at a time, since the solver silently misses repeated null vectors.
     found = [
         (value, members, vector)
@@ -50,9 +48,7 @@ def _smoothest(normalised: Matrix, count: int, rng: np.random.Generator) -> tupl
         values, vectors = np.linalg.eigh(normalised.toarray())
     else:
         try:
-            values, vectors = eigsh(
-                normalised, count + 1, which="LA", tol=1e-5, v0=rng.normal(size=size), maxiter=300
-            )
+            values, vectors = eigsh(normalised, count + 1, which="LA", tol=1e-5, v0=rng.normal(size=size), maxiter=300)
         except ArpackNoConvergence:
             # The eigenvalues of a long, thin graph crowd together; but such a graph is cheap to factorise.
             values, vectors = eigsh(normalised.tocsc(), count + 1, sigma=1 + 1e-9, v0=rng.normal(size=size))
@@ -64,12 +60,7 @@ class GraphLearner(LinearLearner):
     """The features have unit mean square norm, once centred."""
 
     def __init__(
-        self,
-        X: Matrix,
-        n_classes: int,
-        rng: np.random.Generator,
-        adjacency: Matrix = None,
-        detail: float = 1.0,
+        self, X: Matrix, n_classes: int, rng: np.random.Generator, adjacency: Matrix = None, detail: float = 1.0
     ) -> None:
         logger.info("Building the graph")
         to_rows: Matrix = None
@@ -80,18 +71,12 @@ class GraphLearner(LinearLearner):
             self.points = X[np.sort(rng.permutation(firsts)[:MAX_POINTS]) if sampled else firsts]
             index = Index(self.points)
             adjacency = index.adjacency()
-            to_rows = (
-                index.interpolation(X)[0] if sampled else sparse.eye_array(len(firsts), format="csr")[number]
-            )
+            to_rows = index.interpolation(X)[0] if sampled else sparse.eye_array(len(firsts), format="csr")[number]
         logger.info("Finding the graph's eigenvectors")
-        self.point_features = spectral_features(
-            adjacency, n_classes, round(detail * max(60, 2 * n_classes)), rng
-        )
+        self.point_features = spectral_features(adjacency, n_classes, round(detail * max(60, 2 * n_classes)), rng)
         self.point_features = self.point_features.astype(np.float32 if X.shape[0] > 5000 else float)
         features = (
-            self.point_features
-            if to_rows is None
-            else to_rows.astype(self.point_features.dtype) @ self.point_features
+            self.point_features if to_rows is None else to_rows.astype(self.point_features.dtype) @ self.point_features
         )
         scale = Moments.of(features, whiten=False).total_variance ** -0.5
         self.point_features = self.point_features * scale

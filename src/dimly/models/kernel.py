@@ -38,17 +38,13 @@ class Nystrom:
 
         def fill(start: int) -> None:
             rows = X[start : start + 2048].astype(float)
-            features[start : start + 2048] = (
-                rbf_kernel(rows, self.landmarks, gamma=self.gamma) @ self.projection
-            )
+            features[start : start + 2048] = rbf_kernel(rows, self.landmarks, gamma=self.gamma) @ self.projection
 
         thread_map(fill, range(0, X.shape[0], 2048))
         return features
 
     def followed_by(self, head: Linear) -> "Kernel":
-        return Kernel(
-            Nystrom(self.landmarks, self.gamma, self.projection @ head.coefficients.T), head.intercept
-        )
+        return Kernel(Nystrom(self.landmarks, self.gamma, self.projection @ head.coefficients.T), head.intercept)
 
 
 @stored("kernel")

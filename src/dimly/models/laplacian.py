@@ -50,9 +50,7 @@ class LaplacianFitter(Fitter):
             return loss + float((eta * slope).sum()) / 2, gradient * scale
 
         # A pure row's scores grow without end, so the last digits would take for ever.
-        solution = minimise(
-            penalised, self._scores / scale, Effort(effort.max_iter, max(effort.tolerance, 1e-6))
-        )
+        solution = minimise(penalised, self._scores / scale, Effort(effort.max_iter, max(effort.tolerance, 1e-6)))
         self._scores, self.value, self.converged = solution.x * scale, solution.value, solution.converged
         self.n_iter += solution.n_iter
 

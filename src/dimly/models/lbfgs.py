@@ -25,9 +25,7 @@ class Solution:
     n_iter: int
 
 
-def minimise(
-    function: Function, x: Array, effort: Effort, on_step: Callable[[Array], None] | None = None
-) -> Solution:
+def minimise(function: Function, x: Array, effort: Effort, on_step: Callable[[Array], None] | None = None) -> Solution:
     """Stop once two steps in a row gain less than `tolerance` times the value, or nothing can be gained."""
     value, gradient = function(x)
     history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
@@ -85,8 +83,6 @@ def _line_search(
         elif found is not None or -length * slope < 0.1 * negligible:
             break
         else:
-            parabola = (
-                -slope * length / (2 * (new_value - value - length * slope)) if np.isfinite(new_value) else 0
-            )
+            parabola = -slope * length / (2 * (new_value - value - length * slope)) if np.isfinite(new_value) else 0
             length, shrunk = length * min(max(parabola, 0.1), 0.5), True
     return found

@@ -66,9 +66,7 @@ class Coordinates:
     `weights` are the coefficients, with the score at the mean row as their last column.
     """
 
-    def __init__(
-        self, moments: Moments, n_classes: int, alpha: float, mass: float, information: float
-    ) -> None:
+    def __init__(self, moments: Moments, n_classes: int, alpha: float, mass: float, information: float) -> None:
         self.moments = moments
         # Two columns of scores are ±w / 2, so their squares sum to half of |w|².
         self.alpha = alpha * (2 if n_classes == 2 else 1)
@@ -95,9 +93,7 @@ class Coordinates:
         coefficients = weights[:, :-1]
         gradient = self.alpha * weights
         gradient[:, :-1] += in_coefficients
-        gradient[:, :-1] -= np.outer(
-            in_intercept.astype(weights.dtype), self.moments.mean.astype(weights.dtype)
-        )
+        gradient[:, :-1] -= np.outer(in_intercept.astype(weights.dtype), self.moments.mean.astype(weights.dtype))
         gradient[:, -1] = in_intercept
         penalty = 0.5 * self.alpha * float(np.einsum("kd,kd->k", coefficients, coefficients).sum(dtype=float))
         return loss + penalty, self._rotated(gradient) * self.scale.astype(weights.dtype)
@@ -130,9 +126,7 @@ class BlockedRows:
             return 0.0, np.zeros_like(coefficients), np.zeros_like(intercept)
         if self._sparse is not None:
             scores, ends = Linear(coefficients, intercept).scores(self._sparse), self._ends
-            loss, parts = self.objective.evaluate(
-                lambda i: scores[:, ends[i] : ends[i + 1]].copy(), lambda _, g: g.T
-            )
+            loss, parts = self.objective.evaluate(lambda i: scores[:, ends[i] : ends[i + 1]].copy(), lambda _, g: g.T)
             gradient = np.ascontiguousarray(np.concatenate(parts))
             return loss, (self._sparse.T @ gradient).T, gradient.sum(axis=0, dtype=float)
 
@@ -164,15 +158,10 @@ class LinearLearner(Learner):
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
         n_columns = self.X.shape[1]
         limits.check(
-            "Columns times classes",
-            n_columns * objective.n_classes,
-            limits.COLUMNS_TIMES_CLASSES,
-            "Drop columns.",
+            "Columns times classes", n_columns * objective.n_classes, limits.COLUMNS_TIMES_CLASSES, "Drop columns."
         )
         # Wide problems are bound by the optimiser's own memory traffic.
-        dtype = (
-            np.float32 if n_columns * objective.n_classes > 100_000 and self.X.dtype == np.float32 else float
-        )
+        dtype = np.float32 if n_columns * objective.n_classes > 100_000 and self.X.dtype == np.float32 else float
         weights = np.zeros((objective.n_classes, n_columns + 1), dtype=dtype)
         if isinstance(warm, LinearFitter):
             weights = warm.weights
@@ -203,11 +192,7 @@ class LinearFitter(Fitter):
         if self._rows.dtype == np.float32:
             effort = Effort(effort.max_iter, max(effort.tolerance, 1e-7))
         solution = minimise(penalised, coordinates.of(self.weights).astype(self.weights.dtype), effort)
-        self.weights, self.value, self.converged = (
-            coordinates.weights(solution.x),
-            solution.value,
-            solution.converged,
-        )
+        self.weights, self.value, self.converged = (coordinates.weights(solution.x), solution.value, solution.converged)
         self.n_iter += solution.n_iter
 
     def scores(self, rows: Array | None = None) -> Array:

@@ -52,7 +52,7 @@ class MixtureLearner(Learner):
             what = f"covariance={covariance!r}: classes times columns squared"
             limits.check(what, n_classes * X.shape[1] ** 2, 50_000_000, "Use covariance='diagonal'.")
         self.X, self.covariance, self.guide = np.asarray(X[:], dtype=float), covariance, LinearLearner(X)
-        self.variance = self.guide.moments.total_variance / X.shape[1]
+        self.variance: float = self.guide.moments.total_variance / X.shape[1]
 
     def path(self) -> list[float]:
         return [self.variance * 5.0**-step for step in range(7)]
@@ -76,17 +76,13 @@ class MixtureLearner(Learner):
         means, shares, spreads = responsibilities @ self.X / mass[:, None], mass / mass.sum(), []
         for weights, mean in zip(responsibilities / mass[:, None], means, strict=True):
             gaps = self.X - mean
-            spreads.append(
-                (gaps.T * weights) @ gaps if self.covariance in ("full", "tied") else weights @ gaps**2
-            )
+            spreads.append((gaps.T * weights) @ gaps if self.covariance in ("full", "tied") else weights @ gaps**2)
         covariances = np.array(spreads)
         if self.covariance.endswith("spherical"):
             covariances[:] = covariances.mean(axis=1, keepdims=True)
         if self.covariance.startswith("tied"):
             covariances[:] = np.tensordot(shares, covariances, axes=1)
-        covariances += max(floor, 1e-10 * self.variance) * (
-            np.eye(means.shape[1]) if covariances.ndim == 3 else 1
-        )
+        covariances += max(floor, 1e-10 * self.variance) * (np.eye(means.shape[1]) if covariances.ndim == 3 else 1)
         return Mixture(np.full(len(mass), 1 / len(mass)) if equal_weights else shares, means, covariances)
 
 

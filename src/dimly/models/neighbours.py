@@ -60,10 +60,7 @@ class Index:
         count = neighbour_count(n_points)
         numbers, squares = self.nearest(self.points, count + 1)
         others = np.argsort(numbers == np.arange(n_points)[:, None], axis=1, kind="stable")[:, :count]
-        numbers, squares = (
-            np.take_along_axis(numbers, others, axis=1),
-            np.take_along_axis(squares, others, axis=1),
-        )
+        numbers, squares = (np.take_along_axis(numbers, others, axis=1), np.take_along_axis(squares, others, axis=1))
         directed = _as_matrix(numbers, _affinities(squares), n_points)
         return (directed + directed.T) / 2
 
@@ -91,22 +88,14 @@ def checked_adjacency(adjacency: Any, n_rows: int) -> Matrix:
     try:
         matrix = sparse.coo_array(adjacency, dtype=float)
     except (TypeError, ValueError) as error:
-        raise DimlyError(
-            "adjacency must be a square matrix of numbers, with a row for each row of X."
-        ) from error
+        raise DimlyError("adjacency must be a square matrix of numbers, with a row for each row of X.") from error
     if matrix.shape != (n_rows, n_rows):
-        raise DimlyError(
-            f"adjacency has shape {matrix.shape}, but there are {n_rows:,} rows. Make it rows by rows."
-        )
+        raise DimlyError(f"adjacency has shape {matrix.shape}, but there are {n_rows:,} rows. Make it rows by rows.")
     wrong = ~(np.isfinite(matrix.data) & (matrix.data >= 0))
     if wrong.any():
-        raise RowError(
-            "adjacency, {row}: a weight is negative or not finite. Use 0 or more.", matrix.row[first(wrong)]
-        )
+        raise RowError("adjacency, {row}: a weight is negative or not finite. Use 0 or more.", matrix.row[first(wrong)])
     edges = (matrix.row != matrix.col) & (matrix.data > 0)
-    matrix = sparse.csr_array(
-        (matrix.data[edges], (matrix.row[edges], matrix.col[edges])), shape=matrix.shape
-    )
+    matrix = sparse.csr_array((matrix.data[edges], (matrix.row[edges], matrix.col[edges])), shape=matrix.shape)
     return (matrix + matrix.T) / 2
 
 

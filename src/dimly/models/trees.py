@@ -21,11 +21,9 @@ def _for_lightgbm(X: Matrix) -> Matrix:
     return sparse.csr_matrix(X) if sparse.issparse(X) else np.asarray(X[:], dtype=np.float32)
 
 
-def _as_scores(raw: Array, intercept: Array) -> Array:
+def _as_scores(raw: Any, intercept: Array) -> Array:
     """With two classes, one tree a round gives the log-odds."""
-    return np.asarray(
-        (np.array([-raw / 2, raw / 2]) if raw.ndim == 1 else raw.T) + intercept[:, None], order="C"
-    )
+    return np.asarray((np.array([-raw / 2, raw / 2]) if raw.ndim == 1 else raw.T) + intercept[:, None], order="C")
 
 
 @stored("trees")
@@ -41,9 +39,7 @@ class Trees(Predictor):
         return lightgbm.Booster(model_str=self.text)
 
     def scores(self, X: Matrix) -> Array:
-        return _as_scores(
-            self._booster.predict(_for_lightgbm(X), raw_score=True, verbosity=-1), self.intercept
-        )
+        return _as_scores(self._booster.predict(_for_lightgbm(X), raw_score=True, verbosity=-1), self.intercept)
 
 
 class TreeLearner(Learner):

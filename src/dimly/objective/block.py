@@ -36,9 +36,7 @@ class Block:
         joint[:, self.likelihood.rows] += self.likelihood.log_evidence
         return log_softmax(joint)
 
-    def evaluate(
-        self, scores: Array, temperature: float, mean_slope: Array | None = None
-    ) -> tuple[float, Array]:
+    def evaluate(self, scores: Array, temperature: float, mean_slope: Array | None = None) -> tuple[float, Array]:
         """The weighted loss, and its gradient in the scores (classes by rows).
 
         `mean_slope` is the derivative, in every row's probabilities, of terms that span all blocks.
@@ -62,9 +60,7 @@ class Block:
                     members = placed.bags.members(logp)
                     losses, message = placed.term.solve(members, temperature)
                     value += float(losses @ placed.weights)
-                    placed.bags.add_to(
-                        in_logs, placed.term.gradient(members, *message) * placed.weights[:, None]
-                    )
+                    placed.bags.add_to(in_logs, placed.term.gradient(members, *message) * placed.weights[:, None])
             gradient += in_logs - np.exp(np.maximum(logp, -60.0)) * in_logs.sum(axis=0)
         return value, gradient
 
@@ -79,7 +75,5 @@ class Block:
             sizes = people.sum(axis=1, keepdims=True)
             own = weights * people / (1 if placed.term.counts_members else sizes)
             placed.bags.add_to(mass[None], own[None])
-            placed.bags.add_to(
-                share[None], (own * (people / sizes if placed.term.counts_members else 1))[None]
-            )
+            placed.bags.add_to(share[None], (own * (people / sizes if placed.term.counts_members else 1))[None])
         return mass, share

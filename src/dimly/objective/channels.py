@@ -57,9 +57,7 @@ def log_likelihoods(source: Source, channels: Channels) -> Array:
     if isinstance(source, Votes):
         return np.asarray(source.ballots @ safe_log(ballot_likelihoods(source, channel_of(source, channels))))
     assert isinstance(source, Positives)
-    flagging = channel_of(source, channels)[0] * np.array(
-        [label == source.positive for label in source.classes]
-    )
+    flagging = channel_of(source, channels)[0] * np.array([label == source.positive for label in source.classes])
     return safe_log(np.where(source.flagged[:, None], flagging, 1 - flagging))
 
 
@@ -88,9 +86,7 @@ def _updated_tables(source: Votes, posterior: Array, tables: Array) -> Array:
     prior = symmetric_tables(_shrunk_accuracies(counts), n_classes)
     # Annotators tend to confuse the same classes, so each one's prior leans toward the crowd's errors.
     even = 2 * n_classes * prior.mean(axis=0)
-    prior *= np.sqrt(
-        (counts.sum(axis=0) + even) / ((counts.sum(axis=2, keepdims=True) * prior).sum(axis=0) + even)
-    )
+    prior *= np.sqrt((counts.sum(axis=0) + even) / ((counts.sum(axis=2, keepdims=True) * prior).sum(axis=0) + even))
     counts += _TABLE_PRIOR * prior / prior.sum(axis=2, keepdims=True)
     # A rule that only ever gives one answer would learn that every class gives it, and so say nothing.
     used = np.bincount(source.ballots.indices, minlength=len(source.ballot_annotator)) > 0
@@ -158,9 +154,7 @@ class RowSources:
         for source, place in zip(self.sources, self.places, strict=True):
             if isinstance(source, Votes) and is_learnt(source):
                 accuracy = _shrunk_accuracies(confusion_counts(source, tally[place], None))
-                channels[str(source.name)] = symmetric_tables(
-                    np.maximum(accuracy, 1 / self.n_classes), self.n_classes
-                )
+                channels[str(source.name)] = symmetric_tables(np.maximum(accuracy, 1 / self.n_classes), self.n_classes)
             elif isinstance(source, Positives) and is_learnt(source):
                 channels[str(source.name)] = np.array([(1 + source.flagged.sum() / max(len(source), 1)) / 2])
         return channels
@@ -195,6 +189,4 @@ class RowSources:
 
 
 def largest_change(channels: Channels, before: Channels) -> float:
-    return max(
-        (float(np.abs(channels[name] - before[name]).max(initial=0)) for name in channels), default=0.0
-    )
+    return max((float(np.abs(channels[name] - before[name]).max(initial=0)) for name in channels), default=0.0)

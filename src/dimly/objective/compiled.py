@@ -114,9 +114,7 @@ class Objective:
         if self.reading.upper_bound and isinstance(source, Unlabelled):
             self._place(source, entropy_families(source, self.reading.loss))
         elif (
-            masks is None
-            or source.rows is None
-            or any(loss != Log() for loss, _ in by_loss(source, self.reading.loss))
+            masks is None or source.rows is None or any(loss != Log() for loss, _ in by_loss(source, self.reading.loss))
         ):
             self._place(source, set_families(source, self.reading.loss, anneals=True))
         else:
@@ -142,9 +140,7 @@ class Objective:
         log_evidence, self.contradicted = self.row_sources.log_evidence(channels)
         for block, part in self._evidence_by_block:
             rows, weights = self._position[self.row_sources.rows[part]], self.row_sources.weights[part]
-            block.likelihood = RowEvidence(
-                rows, weights, log_evidence.take(part, axis=1), "hot", len(block.rows)
-            )
+            block.likelihood = RowEvidence(rows, weights, log_evidence.take(part, axis=1), "hot", len(block.rows))
 
     def update_channels(self, scores: Array, steps: int = 3) -> float:
         """EM steps on the channels, given the scores of `row_sources.rows`. Returns the largest change."""
@@ -177,10 +173,7 @@ class Objective:
         value, slope = 0.0, np.zeros(self.n_classes)
         for term, weight in self.balances:
             losses, log_slope, _ = term.of_means(sums[None] / n_rows, self.temperature)
-            value, slope = (
-                value + weight * float(losses[0]),
-                slope + weight * log_slope[0] / np.maximum(sums, TINY),
-            )
+            value, slope = (value + weight * float(losses[0]), slope + weight * log_slope[0] / np.maximum(sums, TINY))
         return value, slope
 
     def __call__(self, scores: Array) -> tuple[float, Array]:

@@ -57,13 +57,9 @@ def without_copies(evidence: Evidence) -> tuple[Evidence, list[tuple[str, str, s
     if not originals:
         return evidence, []
     thinned = {}
-    for source, votes, drop in zip(
-        sources, cast, np.split(repeated, np.cumsum([c.nnz for c in cast])), strict=False
-    ):
+    for source, votes, drop in zip(sources, cast, np.split(repeated, np.cumsum([c.nnz for c in cast])), strict=False):
         ballots = sparse.csr_array((votes.data[~drop], (votes.row[~drop], votes.col[~drop])), votes.shape)
-        thinned[source.name] = replace(source, ballots=ballots).select(
-            np.flatnonzero(np.diff(ballots.indptr))
-        )
+        thinned[source.name] = replace(source, ballots=ballots).select(np.flatnonzero(np.diff(ballots.indptr)))
     copies = [
         (str(voters[one][0].name), voter_name(*voters[one]), voter_name(*voters[other]))
         for one, other in originals.items()

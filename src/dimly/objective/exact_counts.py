@@ -53,7 +53,5 @@ class ExactCounts(LatticeTerm):
             total, posterior = self._enumerate(eta, members.weights > 0)
             if total.min() > 1e-200:
                 break
-        untilt = (self._saddle.tilt * self._saddle.counts).sum(axis=1) - (log_totals * members.weights).sum(
-            axis=1
-        )
+        untilt = (self._saddle.tilt * self._saddle.counts).sum(axis=1) - (log_totals * members.weights).sum(axis=1)
         return untilt - np.log(total), posterior

@@ -66,24 +66,16 @@ def _count_families(source: Counts, unit: Array) -> Iterator[Family]:
         yield np.arange(len(source)), lambda i: Survey(count_box(source.select(i)), asked[i], offset[i])
         return
     exact = unit & (source.noise_sd == 0) & is_small(counts, sizes)
-    yield (
-        np.flatnonzero(~exact),
-        lambda i: SaddleCounts(counts[i], source.noise_sd[i], sizes[i], source.spread > 0),
-    )
+    yield (np.flatnonzero(~exact), lambda i: SaddleCounts(counts[i], source.noise_sd[i], sizes[i], source.spread > 0))
     small = np.flatnonzero(exact)
     if len(small):
-        for alike in split_by(
-            np.unique(lattice_shapes(counts[small], sizes[small]), axis=0, return_inverse=True)[1]
-        ):
+        for alike in split_by(np.unique(lattice_shapes(counts[small], sizes[small]), axis=0, return_inverse=True)[1]):
             yield small[alike], lambda i: ExactCounts(counts[i], sizes[i])
 
 
 def _presence_families(source: Presence, row_counts: Array, unit: Array) -> Iterator[Family]:
     absent, present = result_likelihoods(source.found, source.sensitivity, source.specificity)
-    exponent, uncertain = (
-        np.maximum(source.sizes, 1) ** -(source.dependence or 0.0),
-        n_uncertain(absent, present),
-    )
+    exponent, uncertain = (np.maximum(source.sizes, 1) ** -(source.dependence or 0.0), n_uncertain(absent, present))
     several = (~np.isnan(source.found)).sum(axis=1) > 1
     joint = several & unit & (exponent == 1) & (row_counts <= MAX_ROWS) & (uncertain <= MAX_JOINT_CLASSES)
     yield np.flatnonzero(~joint), lambda i: IndependentPresence(absent[i], present[i], exponent[i])

@@ -37,9 +37,7 @@ def _group_tilts(block: Block, logp: Array) -> Array:
         joint, total = logp + total, np.zeros_like(logp)
         for placed, message in zip(block.groups, messages, strict=True):
             cavity = log_softmax(joint.take(placed.bags.rows, axis=1) - message)
-            tilt = safe_log(placed.term.posterior(Members(cavity, placed.bags.weights))) - np.maximum(
-                cavity, -690.0
-            )
+            tilt = safe_log(placed.term.posterior(Members(cavity, placed.bags.weights))) - np.maximum(cavity, -690.0)
             tilt -= tilt.max(axis=0)
             # Groups that all answer at once would overshoot together, so each goes only part of the way.
             message += (np.maximum(tilt, -1e3) - message) / degree[0, placed.bags.rows].clip(1)
@@ -60,12 +58,13 @@ class Losses:
     group_weights: dict[str, Array]
 
     @property
+    def weight(self) -> float:
+        return float(self.row_weights.sum() + sum(weights.sum() for weights in self.group_weights.values()))
+
+    @property
     def mean(self) -> float:
-        total = self.of_rows @ self.row_weights + sum(
-            self.of_groups[s] @ w for s, w in self.group_weights.items()
-        )
-        weight = self.row_weights.sum() + sum(weights.sum() for weights in self.group_weights.values())
-        return float(total / weight) if weight else 0.0
+        total = self.of_rows @ self.row_weights + sum(self.of_groups[s] @ w for s, w in self.group_weights.items())
+        return float(total / self.weight) if self.weight else 0.0
 
 
 def statement_losses(objective: Objective, scores: Array) -> Losses:

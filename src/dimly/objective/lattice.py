@@ -19,9 +19,7 @@ def forward_backward(eta: Array, final: Array, saturating: bool) -> tuple[Array,
     axes = [(slice(None),) * axis for axis in range(final.ndim - 1)]
     moves = [(j, (*lead, slice(None, -1)), (*lead, slice(1, None))) for j, lead in enumerate(axes, start=1)]
     if saturating:
-        moves += [
-            (j, (*lead, slice(-1, None)), (*lead, slice(-1, None))) for j, lead in enumerate(axes, start=1)
-        ]
+        moves += [(j, (*lead, slice(-1, None)), (*lead, slice(-1, None))) for j, lead in enumerate(axes, start=1)]
     n_groups = final.shape[-1]
     backward = [final]
     for step in eta[::-1]:
@@ -59,9 +57,7 @@ class LatticeTerm(Term):
 
     def _enumerate(self, eta: Array, real: Array) -> tuple[Array, Array]:
         """Each group's probability, and its members' posterior."""
-        pooled = np.ascontiguousarray(
-            (self._pooling @ eta.transpose(1, 0, 2) * real[:, None]).transpose(2, 1, 0)
-        )
+        pooled = np.ascontiguousarray((self._pooling @ eta.transpose(1, 0, 2) * real[:, None]).transpose(2, 1, 0))
         pooled[:, 0] += ~real.T
         total, slope = forward_backward(pooled, self.final, self.saturating)
         total = np.maximum(total, TINY)

@@ -23,9 +23,7 @@ class MeanInSet(Term):
     counts_members = False
     certain = False
 
-    def __init__(
-        self, sets: SetBatch, loss: ProperLoss, *, anneals: bool, order: Array | None = None
-    ) -> None:
+    def __init__(self, sets: SetBatch, loss: ProperLoss, *, anneals: bool, order: Array | None = None) -> None:
         self.sets, self.loss, self.anneals = sets, loss, anneals
         self.order: Array | slice = slice(None) if order is None else order
 

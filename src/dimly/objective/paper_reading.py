@@ -50,9 +50,7 @@ def class_masks(source: Source) -> Array | None:
             masks = source.ballots @ source.ballot_mask.astype(float) > 0
             return np.asarray(masks | ~masks.any(axis=1, keepdims=True))
         case Positives():
-            return np.asarray(
-                ~source.flagged[:, None] | [label == source.positive for label in source.classes]
-            )
+            return np.asarray(~source.flagged[:, None] | [label == source.positive for label in source.classes])
         case Unlabelled():
             return np.ones((len(source), len(source.classes)), dtype=bool)
     return None
@@ -131,8 +129,6 @@ def mean_information(eta: Array, evidence: Evidence, default: ProperLoss) -> flo
                 continue
             membership, term = part.membership(len(eta)), set_term(part, loss, anneals=True)
             means = (membership @ eta / membership.sum(axis=1)[:, None])[:, term.order]
-            total += float(
-                part.weights @ term.loss.cross_entropy(term.sets.argmin(means, term.loss, 0.0), means)
-            )
+            total += float(part.weights @ term.loss.cross_entropy(term.sets.argmin(means, term.loss, 0.0), means))
             weight += float(part.weights.sum())
     return total / weight if weight else 0.0

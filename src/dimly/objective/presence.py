@@ -47,9 +47,7 @@ class IndependentPresence(Term):
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
         log_absent = members.total(_log_absence)[0] * self.exponent
         log_result = self._log_result(log_absent, self._if_absent, self._if_present)
-        slope = np.exp(self._if_present + log_absent - log_result) - np.exp(
-            self._if_absent + log_absent - log_result
-        )
+        slope = np.exp(self._if_present + log_absent - log_result) - np.exp(self._if_absent + log_absent - log_result)
         return -(log_result * self._tested).sum(axis=1), (slope * self.exponent,)
 
     @staticmethod
@@ -81,9 +79,7 @@ class JointPresence(LatticeTerm):
         columns = np.where(if_present == 0, -1, np.cumsum(tracked, axis=1) * tracked)
         final = np.where(columns < 0, if_absent, 1.0).prod(axis=1)
         for column in range(1, columns.max() + 1):
-            outcomes = [
-                np.where(columns == column, chance, 1.0).prod(axis=1) for chance in (if_absent, if_present)
-            ]
+            outcomes = [np.where(columns == column, chance, 1.0).prod(axis=1) for chance in (if_absent, if_present)]
             final = final[..., None, :] * np.array(outcomes)
         super().__init__(columns, final, saturating=True)
 

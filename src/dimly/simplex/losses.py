@@ -40,10 +40,7 @@ class ProperLoss(ABC):
         result = np.empty_like(p)
         for k, axis in enumerate(np.eye(p.shape[-1])):
             step = 2e-3 * p * axis
-            near, far = (
-                self.phi(p + step) - self.phi(p - step),
-                self.phi(p + 2 * step) - self.phi(p - 2 * step),
-            )
+            near, far = (self.phi(p + step) - self.phi(p - step), self.phi(p + 2 * step) - self.phi(p - 2 * step))
             result[..., k] = (8 * near - far) / (12 * step[..., k])
         return result
 
@@ -54,9 +51,7 @@ class ProperLoss(ABC):
     def by_class(self, q: Array) -> Array:
         """The loss of predicting q, for each class that might be true."""
         slope = self.gradient(q)
-        return np.asarray(
-            self.at_vertices(q.shape[-1]) - slope + (expectation(q, slope) - self.phi(q))[..., None]
-        )
+        return np.asarray(self.at_vertices(q.shape[-1]) - slope + (expectation(q, slope) - self.phi(q))[..., None])
 
     def log_slope(self, p: Array, q: Array) -> Array:
         """The derivative of `cross_entropy(p, q)` in log q, which is `q * ∇²φ(q) (q - p)`."""
@@ -64,9 +59,7 @@ class ProperLoss(ABC):
         result = np.empty(np.broadcast_shapes(p.shape, q.shape))
         for k, axis in enumerate(np.eye(q.shape[-1])):
             step = 1e-3 * q * axis
-            result[..., k] = ((self.gradient(q + step) - self.gradient(q - step)) * (q - p)).sum(
-                axis=-1
-            ) / 2e-3
+            result[..., k] = ((self.gradient(q + step) - self.gradient(q - step)) * (q - p)).sum(axis=-1) / 2e-3
         return result
 
     def entropy(self, p: ArrayLike) -> Array:
@@ -203,9 +196,7 @@ class CostWeighted(ProperLoss):
         return np.asarray(total[..., None] * (slope - q * slope.sum(axis=-1, keepdims=True)))
 
     def for_classes(self, classes: Sequence[Label]) -> ProperLoss:
-        costs = (
-            self.costs if isinstance(self.costs, Mapping) else dict(zip(classes, self.costs, strict=False))
-        )
+        costs = self.costs if isinstance(self.costs, Mapping) else dict(zip(classes, self.costs, strict=False))
         if len(self.costs) != len(classes) or set(costs) != set(classes):
             raise DimlyError(f"costs={shown(self.costs)}: give one cost for each of {listed(classes)}.")
         return CostWeighted({label: costs[label] for label in classes}, self.base)

@@ -53,11 +53,7 @@ def _fix_bounds(spread: Callable[[Array, Array], Array], lower: Array, upper: Ar
 
 
 def minimise_convex(
-    value_and_gradient: Callable[[Array, Array], tuple[Array, Array]],
-    lower: Array,
-    upper: Array,
-    *,
-    steep: bool,
+    value_and_gradient: Callable[[Array, Array], tuple[Array, Array]], lower: Array, upper: Array, *, steep: bool
 ) -> Array:
     """Projected gradient descent with Barzilai–Borwein steps.
 
@@ -89,8 +85,5 @@ def minimise_convex(
         bend = ((trial - here) * (new_gradient - gradient)).sum(axis=-1)
         step = np.where(better, np.minimum(distance / np.maximum(bend, 1e-30), 10 * step), step / 4)
         p[active[better]] = trial[better]
-        value, gradient = (
-            np.where(better, new_value, value),
-            np.where(better[:, None], new_gradient, gradient),
-        )
+        value, gradient = (np.where(better, new_value, value), np.where(better[:, None], new_gradient, gradient))
     return p

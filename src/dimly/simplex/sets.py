@@ -46,9 +46,7 @@ class Box(SetBatch):
         except (TypeError, ValueError) as error:
             raise DimlyError("Box needs two lists of numbers, each with one bound for each class.") from error
         if low.ndim == 0 or not np.all((low >= -SLACK) & (low <= high + SLACK) & (high <= 1 + SLACK)):
-            raise DimlyError(
-                f"Box({shown(lower)}, {shown(upper)}): each class needs 0 <= lower <= upper <= 1."
-            )
+            raise DimlyError(f"Box({shown(lower)}, {shown(upper)}): each class needs 0 <= lower <= upper <= 1.")
         if np.any(low.sum(axis=-1) > 1 + SLACK) or np.any(high.sum(axis=-1) < 1 - SLACK):
             raise DimlyError(
                 f"Box({shown(lower)}, {shown(upper)}) holds no distribution. "
@@ -65,8 +63,7 @@ class Box(SetBatch):
     def argmin(self, m: Array, loss: ProperLoss, T: float) -> Array:
         shape = np.broadcast_shapes(np.shape(m), self.lower.shape)
         m, lower, upper = (
-            np.broadcast_to(part, shape).reshape(-1, shape[-1]).astype(float)
-            for part in (m, self.lower, self.upper)
+            np.broadcast_to(part, shape).reshape(-1, shape[-1]).astype(float) for part in (m, self.lower, self.upper)
         )
         if np.array_equal(lower, upper):
             return lower.reshape(shape)
@@ -162,7 +159,5 @@ def _linear_part(m: Array, loss: ProperLoss, T: float) -> Array:
 def _is_steep(loss: ProperLoss, n_classes: int) -> bool:
     """Whether φ bends far more near the boundary than in the middle."""
     shares = np.array([1e-4, 2e-4, 0.3, 0.3 + 1e-4])[:, None]
-    slope = loss.gradient(
-        np.hstack([shares, np.repeat((1 - shares) / (n_classes - 1), n_classes - 1, axis=1)])
-    )
+    slope = loss.gradient(np.hstack([shares, np.repeat((1 - shares) / (n_classes - 1), n_classes - 1, axis=1)]))
     return bool(slope[1, 0] - slope[0, 0] > 100 * (slope[3, 0] - slope[2, 0]))

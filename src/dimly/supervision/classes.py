@@ -1,5 +1,6 @@
 """Class names: reading them from values, and resolving the sources' union."""
 
+import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -25,7 +26,7 @@ def as_label(value: Any, where: str) -> Label:
     if isinstance(value, str):
         return str(value)
     if isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer()):
-        return int(value)  # type: ignore[arg-type]
+        return math.floor(value)
     if isinstance(value, Real):
         raise DimlyError(
             f"{where}: Unknown label type: {shown(value)} is continuous, not a class. "
@@ -49,9 +50,7 @@ def sorted_classes(labels: Iterable[Label], where: str) -> tuple[Label, ...]:
         elif bool in examples:
             fix = "Convert them to one type; presence and positives take class names as positive= and negative=."
         raise DimlyError(f"{where}: the classes mix {found}. {fix}")
-    limits.check(
-        f"{where}: classes", len(typed), limits.CLASSES, "Is this a column of ids or of measurements?"
-    )
+    limits.check(f"{where}: classes", len(typed), limits.CLASSES, "Is this a column of ids or of measurements?")
     return tuple(sorted(label for _, label in typed))
 
 
@@ -78,9 +77,7 @@ class Vocabulary:
         if self.declared is None:
             return label
         if str(label) not in self._by_text:
-            fix = (
-                "If it marks no label, pass missing=-1." if label == -1 else suggestion(label, self.declared)
-            )
+            fix = "If it marks no label, pass missing=-1." if label == -1 else suggestion(label, self.declared)
             problem = f"{shown(label)} is not one of the declared classes. {fix}"
             if row is None:
                 raise DimlyError(f"{self.where}: {problem}")
@@ -97,9 +94,7 @@ class Vocabulary:
         """
         codes, distinct = _factorise(values)
         if not sets:
-            limits.check(
-                f"{self.where}: classes", len(distinct) - 1, limits.CLASSES, "Is this a column of ids?"
-            )
+            limits.check(f"{self.where}: classes", len(distinct) - 1, limits.CLASSES, "Is this a column of ids?")
         starts = np.zeros(len(distinct) + 1, dtype=int)
         starts[codes[::-1]] = np.arange(len(codes))[::-1]
         answers = []
@@ -154,9 +149,7 @@ def widen(table: Array, own: Sequence[Label], classes: Sequence[Label], fill: fl
     return wide
 
 
-def read_flags(
-    values: Any, where: str, positive: Label | None = True, negative: Label | None = False
-) -> Array:
+def read_flags(values: Any, where: str, positive: Label | None = True, negative: Label | None = False) -> Array:
     """1 for yes, 0 for no and NaN for nothing, from Booleans, 0 and 1, or the two classes' names."""
     codes, distinct = _factorise(values)
     meanings: dict[Any, float] = {True: 1.0, False: 0.0}

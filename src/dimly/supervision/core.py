@@ -32,22 +32,16 @@ class Supervision:
 
     def __add__(self, other: "Supervision") -> "Supervision":
         if not isinstance(other, Supervision):
-            raise DimlyError(
-                f"Cannot add {type(other).__name__} to supervision. Wrap it in dimly.labels(...)."
-            )
+            raise DimlyError(f"Cannot add {type(other).__name__} to supervision. Wrap it in dimly.labels(...).")
         if self.n_rows is not None and other.n_rows is not None and self.n_rows != other.n_rows:
             raise DimlyError(
                 f"{self._where} has {self.n_rows:,} rows, but {other._where} has {other.n_rows:,}. "
                 "Give every source a value for each row of X, with None where it says nothing."
             )
-        for name in {source.name for source in self.sources} & {source.name for source in other.sources} - {
-            None
-        }:
+        for name in {source.name for source in self.sources} & {source.name for source in other.sources} - {None}:
             raise DimlyError(f"Two sources are named {shown(name)}. Give each its own name=.")
         index = common_index(self.index, other.index, f"{self._where} and {other._where}")
-        return Supervision(
-            self.sources + other.sources, other.n_rows if self.n_rows is None else self.n_rows, index
-        )
+        return Supervision(self.sources + other.sources, other.n_rows if self.n_rows is None else self.n_rows, index)
 
     def __radd__(self, other: Any) -> "Supervision":
         """Lets `sum` join a list of sources."""
@@ -82,9 +76,7 @@ class Supervision:
         try:
             rows = np.atleast_1d(np.arange(self.n_rows)[key])
         except IndexError as error:
-            raise DimlyError(
-                f"Cannot select those rows from supervision of {self.n_rows:,} rows: {error}."
-            ) from error
+            raise DimlyError(f"Cannot select those rows from supervision of {self.n_rows:,} rows: {error}.") from error
         sources = tuple(source.take(rows, self.n_rows) for source in self.sources)
         return Supervision(sources, len(rows), None if self.index is None else self.index[rows])
 

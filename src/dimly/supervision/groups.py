@@ -40,9 +40,7 @@ class Groups:
         wrong = ~(np.isfinite(self.membership.data) & (self.membership.data > 0))
         if wrong.any():
             group = self.ids[np.searchsorted(self.membership.indptr, first(wrong), side="right") - 1]
-            raise DimlyError(
-                f"Groups: group {shown(group)} has a negative or non-finite membership. Use 0 or more."
-            )
+            raise DimlyError(f"Groups: group {shown(group)} has a negative or non-finite membership. Use 0 or more.")
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -61,7 +59,7 @@ class Groups:
 
     @property
     def row_counts(self) -> Array:
-        return np.diff(self.membership.indptr)
+        return np.asarray(np.diff(self.membership.indptr))
 
     def select(self, positions: Array) -> "Groups":
         return Groups(self.membership[positions], self.ids[positions])
@@ -92,15 +90,11 @@ def as_groups(groups: Any, where: str) -> tuple[Groups, Any]:
     try:
         codes, ids = pd.factorize(column.mask(column.isin([""])))
     except TypeError as error:
-        raise DimlyError(
-            f"{where}: give one group id for each row, or dimly.Groups if they overlap."
-        ) from error
+        raise DimlyError(f"{where}: give one group id for each row, or dimly.Groups if they overlap.") from error
     if ids.dtype.kind == "f" and np.all(ids == np.round(ids)):
         ids = ids.astype(int)
     rows = np.flatnonzero(codes >= 0)
-    return Groups(
-        sparse.coo_array((np.ones(len(rows)), (codes[rows], rows)), (len(ids), len(codes))), ids
-    ), index
+    return Groups(sparse.coo_array((np.ones(len(rows)), (codes[rows], rows)), (len(ids), len(codes))), ids), index
 
 
 def from_margins(composition: Any) -> tuple[Any, Groups]:

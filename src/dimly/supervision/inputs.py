@@ -48,9 +48,7 @@ def as_column(values: Any, where: str) -> Any:
         array = np.asarray(values)
         if array.ndim == 1 or array.shape[1:] == (1,):
             return pd.Series(array.ravel(), dtype=object if array.dtype.kind in "OU" else None)
-    elif isinstance(values, Iterable) and not (
-        isinstance(values, str | Mapping | set) or sparse.issparse(values)
-    ):
+    elif isinstance(values, Iterable) and not (isinstance(values, str | Mapping | set) or sparse.issparse(values)):
         return pd.Series(list(values), dtype=object)
     kind = f"a table of shape {values.shape}" if hasattr(values, "shape") else shown(values)
     raise DimlyError(f"{where}: got {kind}. Give one value for each row, as a list, an array or a series.")
@@ -94,9 +92,7 @@ def by_group(table: Any, where: str) -> Any:
     if isinstance(table, Mapping):
         values = list(table.values())
         nested = any(isinstance(value, Mapping | pd.Series) for value in values)
-        table = (pd.DataFrame(values) if nested else pd.Series(values, dtype=object)).set_axis(
-            id_index(table)
-        )
+        table = (pd.DataFrame(values) if nested else pd.Series(values, dtype=object)).set_axis(id_index(table))
     elif not isinstance(table, pd.Series | pd.DataFrame):
         raise DimlyError(f"{where}: give a data frame, series or mapping that is indexed by group id.")
     elif isinstance(table.index, pd.RangeIndex) and table.index.name is None and table.index.start == 0:
@@ -106,9 +102,7 @@ def by_group(table: Any, where: str) -> Any:
         )
     if not table.index.is_unique:
         repeated = table.index[first(table.index.duplicated())]
-        raise DimlyError(
-            f"{where}: group {shown(repeated)} appears twice in the table. Keep one entry for it."
-        )
+        raise DimlyError(f"{where}: group {shown(repeated)} appears twice in the table. Keep one entry for it.")
     return table.set_axis(id_index(table.index))
 
 
@@ -116,16 +110,12 @@ def class_columns(table: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...]
     """The source's classes, and the table with exactly those columns in that order."""
     if not isinstance(table, pd.DataFrame):
         if table.name is None:
-            raise DimlyError(
-                f"{vocabulary.where}: give a table with a column for each class, named after it."
-            )
+            raise DimlyError(f"{vocabulary.where}: give a table with a column for each class, named after it.")
         table = table.to_frame()
     names = [vocabulary.label(name) for name in table.columns]
     classes = vocabulary.classes(names)
     if len(set(names)) < len(names):
-        raise DimlyError(
-            f"{vocabulary.where}: the columns {listed(names)} name a class twice. Keep one of each."
-        )
+        raise DimlyError(f"{vocabulary.where}: the columns {listed(names)} name a class twice. Keep one of each.")
     return classes, table.set_axis(pd.Index(names, dtype=object), axis=1).reindex(columns=list(classes))
 
 

@@ -26,7 +26,7 @@ class ClassSets(Source):
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         masks = widen(self.masks, self.classes, classes, self.allows_other_classes)
-        empty = ~masks.any(axis=1)[self.answer]
+        empty = masks.sum(axis=1)[self.answer] == 0
         if empty.any():
             raise self.refusal(
                 first(empty),
@@ -61,17 +61,13 @@ class Votes(Source):
         )
         if isinstance(self.noise, np.ndarray) and self.classes != tuple(classes):
             absent = [label for label in classes if label not in self.classes]
-            raise DimlyError(
-                f"{self.where}: the noise table lacks {listed(absent)}. Give it a row for each class."
-            )
+            raise DimlyError(f"{self.where}: the noise table lacks {listed(absent)}. Give it a row for each class.")
         if isinstance(self.noise, float) and self.noise >= 1 - 1 / len(classes):
             raise DimlyError(
                 f"{self.where}: with {len(classes)} classes, labels with noise={self.noise:g} are no better than "
                 "chance. Give the share of labels that are wrong, or a true-by-given table."
             )
-        return replace(
-            self, classes=tuple(classes), ballot_mask=widen(self.ballot_mask, self.classes, classes, 0)
-        )
+        return replace(self, classes=tuple(classes), ballot_mask=widen(self.ballot_mask, self.classes, classes, 0))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -169,14 +165,11 @@ class Presence(Source):
         found = widen(self.found, self.classes, classes, np.nan)
         crowded = ((found == 1).sum(axis=1) > np.ceil(self.sizes - 1e-9)) & (self.specificity == 1)
         if crowded.any():
-            raise self.refusal(
-                first(crowded), "it has fewer rows than classes found. Correct it, or set specificity=."
-            )
+            raise self.refusal(first(crowded), "it has fewer rows than classes found. Correct it, or set specificity=.")
         nothing = (found == 0).all(axis=1) & (self.sensitivity == 1)
         if nothing.any():
             raise self.refusal(
-                first(nothing),
-                "no class at all was found in it. Declare a background class with classes=[...].",
+                first(nothing), "no class at all was found in it. Declare a background class with classes=[...]."
             )
         return replace(self, classes=tuple(classes), found=found)
 
@@ -193,9 +186,7 @@ class Allowed(Source):
     def aligned(self, classes: Sequence[Label]) -> Self:
         absent = [label for label in classes if label not in self.order]
         if absent:
-            raise DimlyError(
-                f"{self.where}: its sets lack {listed(absent)}. Give them, and classes=, every class."
-            )
+            raise DimlyError(f"{self.where}: its sets lack {listed(absent)}. Give them, and classes=, every class.")
         return replace(self, classes=tuple(classes))
 
 
@@ -212,9 +203,7 @@ def _within_simplex(source: Source, lower: Array, upper: Array) -> tuple[Array, 
     if wrong.any():
         i = first(wrong)
         if least[i] > 1:
-            raise source.refusal(
-                i, f"the shares sum to {least[i]:.4g}, more than 1. Give fractions of the whole."
-            )
+            raise source.refusal(i, f"the shares sum to {least[i]:.4g}, more than 1. Give fractions of the whole.")
         raise source.refusal(
             i,
             f"the shares sum to {most[i]:.4g}, less than 1. "

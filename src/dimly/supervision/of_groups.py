@@ -74,38 +74,28 @@ def counts(
     source = replace(source, noise_sd=numbers_for(source, "noise_sd", noise_sd, n_rows, entries))
     negative = (source.counts < 0).any(axis=1) & (source.noise_sd == 0)
     if negative.any():
-        raise source.refusal(
-            first(negative), "a count is negative. Correct it, or pass noise_sd= if noise was added."
-        )
+        raise source.refusal(first(negative), "a count is negative. Correct it, or pass noise_sd= if noise was added.")
     if totals is not None and source.groups is not None:
         scale = _positive(source, "totals", totals, entries) / source.sizes
-        source = replace(
-            source, groups=Groups(source.groups.membership.multiply(scale[:, None]), source.groups.ids)
-        )
+        source = replace(source, groups=Groups(source.groups.membership.multiply(scale[:, None]), source.groups.ids))
     return finish(source, n_rows, index, weight, loss, entries)
 
 
-def _tallies(
-    kind: str, groups: Any, table: Any, name: str | None, classes: Classes
-) -> tuple[Counts, int, Any, Any]:
+def _tallies(kind: str, groups: Any, table: Any, name: str | None, classes: Classes) -> tuple[Counts, int, Any, Any]:
     vocabulary = Vocabulary(place(kind, name), classes)
     every, index = as_groups(groups, vocabulary.where)
     own, frame = class_columns(by_group(table, vocabulary.where), vocabulary)
     cells = numbers_of(frame, vocabulary.where)
     said = ~np.isnan(cells).all(axis=1)
     named = every.named(frame.index[said], vocabulary.where)
-    source = Counts(
-        kind=kind, name=name, classes=own, groups=named, counts=cells[said], noise_sd=np.zeros(len(named))
-    )
+    source = Counts(kind=kind, name=name, classes=own, groups=named, counts=cells[said], noise_sd=np.zeros(len(named)))
     return source, every.n_rows, index, frame.index
 
 
 def _positive(source: Counts, option: str, value: Any, entries: Any) -> Array:
     numbers = numbers_for(source, option, value, None, entries)
     if not numbers.all():
-        raise source.refusal(
-            first(numbers == 0), f"{option} is 0. Remove a group in which nobody was counted."
-        )
+        raise source.refusal(first(numbers == 0), f"{option} is 0. Remove a group in which nobody was counted.")
     return numbers
 
 
@@ -171,9 +161,7 @@ def presence(
         specificity=numbers_for(source, "specificity", specificity, None, entries, most=1),
     )
     if np.any(source.sensitivity + source.specificity <= 1):
-        raise DimlyError(
-            f"{where}: such a test is no better than chance. Sensitivity plus specificity must exceed 1."
-        )
+        raise DimlyError(f"{where}: such a test is no better than chance. Sensitivity plus specificity must exceed 1.")
     return finish(source, every.n_rows, index, weight, loss, entries)
 
 

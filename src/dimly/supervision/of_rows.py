@@ -75,9 +75,7 @@ def _read_noise(
     if np.isscalar(noise):
         if isinstance(noise, Real) and 0 < float(noise) < 1:
             return own, float(noise)
-        raise DimlyError(
-            f"{where}={shown(noise)}. Give a rate from 0 to 1, a true-by-given table, or 'estimate'."
-        )
+        raise DimlyError(f"{where}={shown(noise)}. Give a rate from 0 to 1, a true-by-given table, or 'estimate'.")
     if isinstance(noise, Mapping):
         noise = pd.DataFrame(list(noise.values()), index=list(noise)).fillna(0)
     if not isinstance(noise, pd.DataFrame):
@@ -91,9 +89,7 @@ def _read_noise(
     true = [vocabulary.label(label) for label in noise.index]
     given, frame = class_columns(noise, vocabulary)
     if sorted(map(str, true)) != sorted(map(str, given)) or not set(own) <= set(given):
-        raise DimlyError(
-            f"{where} needs one row and one column for each of {listed(dict.fromkeys(own + given))}."
-        )
+        raise DimlyError(f"{where} needs one row and one column for each of {listed(dict.fromkeys(own + given))}.")
     table = numbers_of(frame.set_axis(true).loc[list(given)], where)
     wrong = ~((table >= 0).all(axis=1) & (np.abs(table.sum(axis=1) - 1) < 0.011))
     if wrong.any():
@@ -103,9 +99,7 @@ def _read_noise(
         )
     for label in own:
         if not table[:, given.index(label)].any():
-            raise DimlyError(
-                f"{where} says that the label {shown(label)} is never given. Correct its column."
-            )
+            raise DimlyError(f"{where} says that the label {shown(label)} is never given. Correct its column.")
     return given, table / table.sum(axis=1, keepdims=True)
 
 
@@ -118,9 +112,7 @@ def candidates(
     Supervision(3 rows; candidates: 2 rows)
     """
     own, codes, masks = _read_sets(sets, Vocabulary(place("candidates", name), classes))
-    return finish(
-        _class_sets("candidates", name, own, codes, masks), len(codes), pandas_index(sets), weight, loss
-    )
+    return finish(_class_sets("candidates", name, own, codes, masks), len(codes), pandas_index(sets), weight, loss)
 
 
 def excluded(
@@ -128,9 +120,7 @@ def excluded(
 ) -> Supervision:
     """Each row's class is none of these. The sets are written as for `candidates`."""
     own, codes, masks = _read_sets(sets, Vocabulary(place("excluded", name), classes))
-    return finish(
-        _class_sets("excluded", name, own, codes, ~masks), len(codes), pandas_index(sets), weight, loss
-    )
+    return finish(_class_sets("excluded", name, own, codes, ~masks), len(codes), pandas_index(sets), weight, loss)
 
 
 def _read_sets(sets: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...], Array, Array]:
@@ -155,9 +145,7 @@ def _is_boolean_table(sets: Any) -> bool:
         return bool(sets.shape[1] > 1 or pd.api.types.is_bool_dtype(sets.dtypes.iloc[0]))
     if isinstance(sets, list | tuple):
         lines = all(isinstance(line, list | tuple | np.ndarray) and len(line) > 1 for line in sets)
-        return (
-            bool(sets) and lines and all(isinstance(cell, bool | np.bool_) for line in sets for cell in line)
-        )
+        return bool(sets) and lines and all(isinstance(cell, bool | np.bool_) for line in sets for cell in line)
     return getattr(sets, "ndim", 1) == 2
 
 
@@ -199,9 +187,7 @@ def coarse(
                 problem = f"{shown(node)} is not in parents. {suggestion(node, leaves)}"
                 raise RowError(f"{vocabulary.where}, {{row}}: {problem}", first(codes == code))
     masks = masks_of([[leaf for node in answer for leaf in leaves[node]] for answer in answers], own)
-    return finish(
-        _class_sets("coarse", name, own, codes, masks), len(codes), pandas_index(values), weight, loss
-    )
+    return finish(_class_sets("coarse", name, own, codes, masks), len(codes), pandas_index(values), weight, loss)
 
 
 def _leaves(parents: Any, vocabulary: Vocabulary) -> dict[Label, list[Label]]:
@@ -215,24 +201,18 @@ def _leaves(parents: Any, vocabulary: Vocabulary) -> dict[Label, list[Label]]:
             for member in members if not isinstance(below, Mapping) else [below]:
                 if isinstance(member, Mapping):
                     register(member)
-            names = [
-                one for member in members for one in (member if isinstance(member, Mapping) else [member])
-            ]
+            names = [one for member in members for one in (member if isinstance(member, Mapping) else [member])]
             children.setdefault(as_label(parent, where), []).extend(as_label(one, where) for one in names)
 
     def descend(node: Label, path: tuple[Label, ...]) -> list[Label]:
         if node in path:
-            raise DimlyError(
-                f"{where}: {shown(node)} is its own ancestor. Give parents and classes distinct names."
-            )
+            raise DimlyError(f"{where}: {shown(node)} is its own ancestor. Give parents and classes distinct names.")
         if not children.get(node):
             return [vocabulary.label(node)]
         return [leaf for child in children[node] for leaf in descend(child, (*path, node))]
 
     if not isinstance(parents, Mapping):
-        raise DimlyError(
-            f"{where}: parents must map each parent to its children, as in {{'pet': ['cat', 'dog']}}."
-        )
+        raise DimlyError(f"{where}: parents must map each parent to its children, as in {{'pet': ['cat', 'dog']}}.")
     register(parents)
     return {node: descend(node, ()) for node in children}
 
@@ -288,9 +268,7 @@ def outcome_classes(positive: Any, negative: Any, vocabulary: Vocabulary) -> tup
         return yes, None
     no = vocabulary.label(negative)
     if no == yes:
-        raise DimlyError(
-            f"{vocabulary.where}: positive and negative are both {shown(yes)}. Name two classes."
-        )
+        raise DimlyError(f"{vocabulary.where}: positive and negative are both {shown(yes)}. Name two classes.")
     return yes, no
 
 
@@ -300,7 +278,5 @@ def unlabelled(
     """Nothing about these rows' classes; it sets the weight or loss with which their entropy counts."""
     vocabulary = Vocabulary(place("unlabelled", name), classes)
     marks = read_flags(as_column(mask, vocabulary.where), vocabulary.where)
-    source = Unlabelled(
-        kind="unlabelled", name=name, classes=vocabulary.classes([]), rows=np.flatnonzero(marks == 1)
-    )
+    source = Unlabelled(kind="unlabelled", name=name, classes=vocabulary.classes([]), rows=np.flatnonzero(marks == 1))
     return finish(source, len(marks), pandas_index(mask), weight, loss)

@@ -63,14 +63,10 @@ def intervals(
         for table in (lower, upper)
     )
     if len(low) != len(high) or (groups is not None and not low.index.isin(high.index).all()):
-        raise DimlyError(
-            f"{where}: lower and upper must have the same {'rows' if groups is None else 'groups'}."
-        )
+        raise DimlyError(f"{where}: lower and upper must have the same {'rows' if groups is None else 'groups'}.")
     own = vocabulary.classes(low_classes + high_classes)
     least = widen(numbers_of(low, where), low_classes, own, np.nan)
-    most = widen(
-        numbers_of(high if groups is None else high.reindex(low.index), where), high_classes, own, np.nan
-    )
+    most = widen(numbers_of(high if groups is None else high.reindex(low.index), where), high_classes, own, np.nan)
     said = np.flatnonzero(~(np.isnan(least) & np.isnan(most)).all(axis=1))
     if groups is None:
         index = common_index(pandas_index(lower), pandas_index(upper), f"{where}: lower and upper")
@@ -96,9 +92,7 @@ def balance(
     vocabulary = Vocabulary(place("balance", name), classes)
     where = vocabulary.where
     if not isinstance(shares, Mapping | pd.Series) or len(shares) == 0:
-        raise DimlyError(
-            f"{where}: give a mapping from each class to its share, as in {{'a': 0.3, 'b': 0.7}}."
-        )
+        raise DimlyError(f"{where}: give a mapping from each class to its share, as in {{'a': 0.3, 'b': 0.7}}.")
     spans = {label: share if np.ndim(share) == 1 else (share, share) for label, share in shares.items()}
     if any(len(span) != 2 for span in spans.values()):
         raise DimlyError(f"{where}: give each class one share, or a pair (lower, upper).")
@@ -128,9 +122,7 @@ def allowed(
     vocabulary = Vocabulary(place("allowed", name), classes)
     where, order = vocabulary.where, tuple(vocabulary.declared or ())
     if not isinstance(sets, Mapping | pd.Series) or not order:
-        raise DimlyError(
-            f"{where}: give a mapping from each group to its set, and classes=[...] for their axes."
-        )
+        raise DimlyError(f"{where}: give a mapping from each group to its set, and classes=[...] for their axes.")
     every, index = as_groups(groups, where)
     ids = id_index(sets.keys())
     source = Allowed(
@@ -143,20 +135,10 @@ def allowed(
     )
     for i, one in enumerate(source.sets):
         if not isinstance(one, AllowedSet):
-            raise source.refusal(
-                i, f"{shown(one)} is not a set. Give a Box, Points or a subclass of AllowedSet."
-            )
-        shape = (
-            one.lower.shape
-            if isinstance(one, Box)
-            else one.points.shape[1:]
-            if isinstance(one, Points)
-            else None
-        )
+            raise source.refusal(i, f"{shown(one)} is not a set. Give a Box, Points or a subclass of AllowedSet.")
+        shape = one.lower.shape if isinstance(one, Box) else one.points.shape[1:] if isinstance(one, Points) else None
         if shape not in (None, (len(order),)):
-            raise source.refusal(
-                i, f"the set has shape {shape}. Give it one axis for each of {listed(order)}."
-            )
+            raise source.refusal(i, f"the set has shape {shape}. Give it one axis for each of {listed(order)}.")
     return finish(source, every.n_rows, index, weight, loss)
 
 

@@ -43,19 +43,13 @@ def votes(
         plain = isinstance(table, list | tuple | dict)
         frame = pd.DataFrame(table, dtype=object) if plain else pd.DataFrame(table)
     except (TypeError, ValueError) as error:
-        raise DimlyError(
-            f"{vocabulary.where}: give a table with a column for each annotator ({error})."
-        ) from error
+        raise DimlyError(f"{vocabulary.where}: give a table with a column for each annotator ({error}).") from error
     if item is None and annotator is None and label is None:
         if index is not None:
-            raise DimlyError(
-                f"{vocabulary.where}: index= belongs to the long form. Name item=, annotator= and label=."
-            )
+            raise DimlyError(f"{vocabulary.where}: index= belongs to the long form. Name item=, annotator= and label=.")
         n_rows, row_index, names = len(frame), pandas_index(table), list(frame.columns)
         if len(set(names)) < len(names):
-            raise DimlyError(
-                f"{vocabulary.where}: two columns have one name. Give each annotator one column."
-            )
+            raise DimlyError(f"{vocabulary.where}: two columns have one name. Give each annotator one column.")
         cells = frame.to_numpy(dtype=None if frame.dtypes.nunique() == 1 else object)
         rows, voters = np.nonzero(pd.notna(cells))
         values = pd.Series(cells[rows, voters], dtype=object if cells.dtype == object else None)
@@ -88,23 +82,15 @@ def _long_form(
     """Each vote's row and annotator, the annotators' names, and the items in row order."""
     for keyword, column in (("item", item), ("annotator", annotator), ("label", label)):
         if column is None:
-            raise DimlyError(
-                f"{where}: the long form needs item=, annotator= and label=. Name {keyword}= too."
-            )
+            raise DimlyError(f"{where}: the long form needs item=, annotator= and label=. Name {keyword}= too.")
         if column not in frame.columns:
-            raise DimlyError(
-                f"{where}: there is no column {shown(column)}. {suggestion(column, frame.columns)}"
-            )
+            raise DimlyError(f"{where}: there is no column {shown(column)}. {suggestion(column, frame.columns)}")
         if keyword != "label" and frame[column].isna().any():
             line = frame.index[first(frame[column].isna().to_numpy())]
-            raise DimlyError(
-                f"{where}: vote {shown(line)} has no {keyword}. Fill it in, or remove that vote."
-            )
+            raise DimlyError(f"{where}: vote {shown(line)} has no {keyword}. Fill it in, or remove that vote.")
     items = id_index(pd.factorize(frame[item], sort=True)[1] if index is None else index)
     if not items.is_unique:
-        raise DimlyError(
-            f"{where}: index lists {shown(items[first(items.duplicated())])} twice. List each item once."
-        )
+        raise DimlyError(f"{where}: index lists {shown(items[first(items.duplicated())])} twice. List each item once.")
     rows = items.get_indexer(frame[item])
     if (rows < 0).any():
         raise DimlyError(

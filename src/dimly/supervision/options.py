@@ -22,9 +22,7 @@ def place(kind: str, name: str | None) -> str:
     return Source(kind=kind, name=name).where
 
 
-def finish(
-    source: Source, n_rows: int | None, index: Any, weight: Any, loss: Any, entries: Any = None
-) -> Supervision:
+def finish(source: Source, n_rows: int | None, index: Any, weight: Any, loss: Any, entries: Any = None) -> Supervision:
     """The supervision of one source, with its weights and losses.
 
     `entries` are the ids of the user's table, where that had lines that say nothing.
@@ -49,9 +47,7 @@ def numbers_for(
     wrong = ~(np.isfinite(numbers) & (numbers >= 0) & (numbers <= most))
     if wrong.any():
         span = "0 or more" if most == np.inf else f"from 0 to {most:g}"
-        raise source.refusal(
-            first(wrong), f"{option} is {shown(values[first(wrong)])}. Give a number, {span}."
-        )
+        raise source.refusal(first(wrong), f"{option} is {shown(values[first(wrong)])}. Give a number, {span}.")
     return numbers
 
 
@@ -71,10 +67,6 @@ def _for_statements(source: Source, option: str, value: Any, n_rows: int | None,
     if source.groups is not None and entries is not None and len(values) == len(entries):
         return np.asarray(values[entries.get_indexer(source.groups.ids)])
     if len(values) != len(source):
-        each = (
-            f"each of the {n_rows:,} rows"
-            if source.rows is not None
-            else f"each of {len(source):,} statements"
-        )
+        each = f"each of the {n_rows:,} rows" if source.rows is not None else f"each of {len(source):,} statements"
         raise DimlyError(f"{where} has {len(values):,} values. Give one value, or one for {each}.")
     return values

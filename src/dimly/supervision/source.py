@@ -55,9 +55,7 @@ class Source:
             return self.groups.membership
         if self.rows is None:
             return sparse.csr_array((np.ones(n_rows), np.arange(n_rows), [0, n_rows]), shape=(1, n_rows))
-        return sparse.csr_array(
-            (np.ones(len(self)), self.rows, np.arange(len(self) + 1)), (len(self), n_rows)
-        )
+        return sparse.csr_array((np.ones(len(self)), self.rows, np.arange(len(self) + 1)), (len(self), n_rows))
 
     def refusal(self, statement: int, problem: str) -> DimlyError:
         """An error that names this source, and the statement's row or group."""

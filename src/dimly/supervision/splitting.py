@@ -14,9 +14,7 @@ from dimly.supervision.source import Source
 
 def linked_rows(sources: Iterable[Source], n_rows: int) -> Array:
     """A number for each row, shared by rows that groups tie together, in order of first appearance."""
-    memberships = [
-        source.groups.membership for source in sources if source.groups is not None and len(source)
-    ]
+    memberships = [source.groups.membership for source in sources if source.groups is not None and len(source)]
     if not memberships:
         return np.arange(n_rows)
     members = sparse.vstack(memberships, format="csr")
@@ -89,9 +87,7 @@ class StatementFolds:
             # Two sources about the very same group must be held out together.
             members = source.groups.membership
             keys = [rows.astype(int).tobytes() for rows in np.split(members.indices, members.indptr[1:-1])]
-            units.append(
-                np.array([numbers.setdefault(key, n_rows + len(numbers)) for key in keys[: len(source)]], int)
-            )
+            units.append(np.array([numbers.setdefault(key, n_rows + len(numbers)) for key in keys[: len(source)]], int))
         return units, np.array(stratum + [-1] * len(numbers))
 
     def split(self, fold: int) -> tuple[Evidence, Evidence]:

@@ -1,0 +1,89 @@
+"""Annotators and rules: how much each said, and how often it was right."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from dimly.arrays import Array
+from dimly.diagnosis.study import Study
+from dimly.objective.channels import confusion_counts
+from dimly.objective.copies import voter_name
+from dimly.supervision.kinds import Votes
+
+COLUMNS = [
+    "source",
+    "annotator",
+    "count",
+    "coverage",
+    "accuracy",
+    "lower",
+    "upper",
+    "majority_accuracy",
+    "agreement",
+    "copy_of",
+]
+
+
+def tally(source: Votes) -> Array:
+    """Votes by statement and class. A set is shared among its members."""
+    return np.asarray(source.ballots @ (source.ballot_mask / source.ballot_mask.sum(axis=1, keepdims=True).clip(1)))
+
+
+def majority(source: Votes) -> Array:
+    """Which classes have the most votes, by statement."""
+    votes = tally(source)
+    return np.asarray(votes >= votes.max(axis=1, keepdims=True) - 1e-9)
+
+
+def annotator_table(study: Study) -> Any:
+    """`accuracy` is the expected share of right votes. `majority_accuracy` is the majority's, on the same rows."""
+    parts, originals = [], {copy: original for _, copy, original in study.copies}
+    for source in study.given.sources:
+        if not isinstance(source, Votes):
+            continue
+        posterior, winners = study.posterior[:, source.rows].T, majority(source)
+        winners = winners / winners.sum(axis=1, keepdims=True)
+        cast = source.ballots.tocoo()
+        voter, masks = source.ballot_annotator[cast.col], source.ballot_mask[cast.col]
+
+        def total(
+            values: Any, voter: Array = voter, weights: Array = cast.data, n: int = len(source.annotators)
+        ) -> Array:
+            return np.bincount(voter, weights * values, minlength=n)
+
+        count, right = total(1.0), np.einsum("vk,vk->v", posterior[cast.row], masks).clip(0, 1)
+        some = np.where(count > 0, count, np.nan)
+        accuracy = total(right) / some
+        # Votes whose truth is itself in doubt tell less, by the share of the variance that is hidden.
+        hidden = total(right * (1 - right)) / some / np.maximum(accuracy * (1 - accuracy), 1e-9)
+        effective = some * np.clip(1 - hidden, 0.02, 1)
+        lower, upper = stats.beta.ppf([[0.025], [0.975]], accuracy * effective + 0.5, (1 - accuracy) * effective + 0.5)
+        values = [
+            source.name,
+            [source.name if name is None else name for name in source.annotators],
+            count.astype(int),
+            np.minimum(count / study.n_rows, 1),
+            accuracy,
+            np.minimum(lower, accuracy),
+            np.maximum(upper, accuracy),
+            total((posterior * winners).sum(axis=1)[cast.row]) / some,
+            total(np.einsum("vk,vk->v", winners[cast.row], masks)) / some,
+            [originals.get(voter_name(source, i), "") for i in range(len(count))],
+        ]
+        parts.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
+    table = pd.concat(parts) if parts else pd.DataFrame(columns=COLUMNS)
+    return table.sort_values("accuracy", kind="stable", ignore_index=True)
+
+
+def confusion_tables(study: Study) -> dict[tuple[str, Any], Any]:
+    """By source and annotator, the expected number of votes for each true and given class."""
+    true, given, tables = pd.Index(study.classes, name="true"), pd.Index(study.classes, name="given"), {}
+    for source in study.given.sources:
+        if isinstance(source, Votes):
+            for name, counts in zip(
+                source.annotators, confusion_counts(source, study.posterior[:, source.rows].T, None), strict=True
+            ):
+                tables[str(source.name), source.name if name is None else name] = pd.DataFrame(counts, true, given)
+    return tables

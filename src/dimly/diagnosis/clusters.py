@@ -1,0 +1,72 @@
+"""The diagnosis of a clustering."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.decomposition import PCA
+from sklearn.metrics import silhouette_score
+from sklearn.neighbors import NearestNeighbors
+
+from dimly.diagnosis.verdict import UNDETERMINED, Verdict
+from dimly.estimators.base import training_table
+from dimly.estimators.clustering import WeakClustering
+
+_SAMPLE = 1500
+
+
+class ClusterDiagnosis:
+    """`verdict`; `clusters`, with each one's size and mean confidence; and `map`, a sample on two principal axes."""
+
+    def __init__(self, model: WeakClustering, X: Any) -> None:
+        model._check_fitted()
+        table = training_table(X, len(model.labels_))
+        probabilities = model.probabilities_ if X is None else model.predict_membership(table)
+        labels, n_clusters = probabilities.argmax(axis=1), probabilities.shape[1]
+        sizes = np.bincount(labels, minlength=n_clusters)
+        confidence = np.bincount(labels, probabilities.max(axis=1), minlength=n_clusters) / np.maximum(sizes, 1)
+        self.clusters = pd.DataFrame(
+            {"cluster": range(n_clusters), "rows": sizes, "share": sizes / len(labels), "confidence": confidence}
+        )
+        rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:_SAMPLE])
+        points = model._encoder.transform(table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows])
+        self.map = pd.DataFrame({"row": rows, "cluster": labels[rows], "x": 0.0, "y": 0.0})
+        findings, status, headline = (
+            [],
+            "good",
+            "The clusters are well apart: few rows have a close neighbour in another.",
+        )
+        if min(points.shape) > 2:
+            self.map[["x", "y"]] = PCA(2, svd_solver="arpack", random_state=0).fit_transform(points)
+        elif points.shape[1]:
+            self.map[["x", "y"][: points.shape[1]]] = points.toarray() if hasattr(points, "toarray") else points
+        if points.shape[1] and 1 < len(set(labels[rows])) < len(rows):
+            neighbours = (
+                NearestNeighbors(n_neighbors=min(5, sizes[sizes > 0].min(), len(rows) - 1)).fit(points).kneighbors()[1]
+            )
+            mixed = float(np.mean(labels[rows][neighbours] != labels[rows][:, None]))
+            findings.append(f"{mixed:.1%} of rows' nearest neighbours lie in another cluster.")
+            findings.append(f"The silhouette is {silhouette_score(points, labels[rows]):.2f}, on a scale from -1 to 1.")
+            headline = f"The clusters are compact: {1 - mixed:.0%} of rows' nearest neighbours share their cluster."
+            if mixed > 0.1:
+                status, headline = (
+                    "caution",
+                    "Take care: the clusters overlap, so their boundaries are somewhat arbitrary.",
+                )
+        else:
+            status, headline = "caution", "Take care: without features, or with one cluster, nothing can be checked."
+        if not model.converged_:
+            status, headline = "bad", "Do not trust this result: the fit has not converged."
+        findings.append(f"What each cluster means is {UNDETERMINED}: there are none. Label a few rows of each.")
+        assumptions = [
+            f"there are {n_clusters} clusters" + ("." if model.balance is None else ", of about the sizes asked for.")
+        ]
+        self.judgement = Verdict(status, headline, findings, assumptions)
+        self.verdict = str(self.judgement)
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{escape(self.verdict)}</pre>{self.clusters.to_html(index=False)}'

@@ -1,0 +1,155 @@
+"""`diagnose`: whether to trust a model, from the evidence alone."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from html import escape
+from typing import Any, TypeVar
+
+from sklearn.pipeline import Pipeline
+
+from dimly.diagnosis import annotators, calibration, queries, suspects, verdict, worth
+from dimly.diagnosis.clusters import ClusterDiagnosis
+from dimly.diagnosis.shares import Shares
+from dimly.diagnosis.study import Study
+from dimly.errors import DimlyError, shown, suggestion
+from dimly.estimators.base import whole_number
+from dimly.estimators.classifier import WeakClassifier
+from dimly.estimators.clustering import WeakClustering
+from dimly.parallel import single_threaded_blas
+
+Result = TypeVar("Result")
+
+
+class Diagnosis:
+    """The verdict on a fitted classifier. Each table is worked out when it is first read.
+
+    Attributes
+    ----------
+    verdict : str
+        In plain words. `judgement` has its parts, and `score` the held-out figures.
+    sources : what the others' held-out score loses without each source, and flags for harm and copies
+    annotators : each annotator's or rule's count, coverage and accuracy, beside the majority vote
+    suspects : every statement, worst first, with the given value, a suggestion and the reason
+    next : the rows to label, or pools to retest, that would help most within `budget`
+    calibration, group_shares : predicted against observed evidence, out of fold
+    """
+
+    def __init__(self, study: Study, budget: int) -> None:
+        self._study, self.budget = study, budget
+        self.score = self._worked_out(verdict.held_out_score)
+        self.judgement = verdict.judge(study, self.score)
+        self.verdict = str(self.judgement)
+
+    def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        with single_threaded_blas():
+            return function(self._study, *arguments)
+
+    @cached_property
+    def sources(self) -> Any:
+        return self._worked_out(worth.source_table)
+
+    @cached_property
+    def annotators(self) -> Any:
+        return self._worked_out(annotators.annotator_table)
+
+    @cached_property
+    def suspects(self) -> Any:
+        return self._worked_out(suspects.suspect_table)
+
+    @cached_property
+    def next(self) -> Any:
+        return self._worked_out(queries.next_table, self.budget)
+
+    @cached_property
+    def calibration(self) -> Any:
+        return self._worked_out(calibration.evidence_calibration)
+
+    @cached_property
+    def group_shares(self) -> Any:
+        return self._worked_out(calibration.group_shares)
+
+    @cached_property
+    def _confusions(self) -> dict[tuple[str, Any], Any]:
+        return self._worked_out(annotators.confusion_tables)
+
+    def confusion(self, annotator: Any, source: str | None = None) -> Any:
+        """An annotator's expected number of votes for each true and given class."""
+        found = [
+            table for (name, one), table in self._confusions.items() if one == annotator and source in (None, name)
+        ]
+        if len(found) != 1:
+            fix = "Name its source=." if found else suggestion(annotator, (one for _, one in self._confusions))
+            raise DimlyError(f"{len(found)} annotators are named {shown(annotator)}. {fix}")
+        return found[0]
+
+    @property
+    def has_shares(self) -> bool:
+        """Whether overall shares have a meaning, and the classes are few enough to give them intervals."""
+        return not self._study.model.dependence_ and len(self._study.classes) <= 100
+
+    @cached_property
+    def _overall(self) -> Shares:
+        return self._worked_out(Shares, None)
+
+    def shares(self, by: Any = None) -> Any:
+        """Class shares with 95% intervals: overall, or `by` a column of X or a value for each row.
+
+        `share` is the mean of the model's probabilities. `adjusted` lets each group depart from the
+        model as its own evidence asks; the interval is built round it.
+        With exact counts, `bound_lower` and `bound_upper` hold with no assumption at all.
+        """
+        return (self._overall if by is None else self._worked_out(Shares, by)).table()
+
+    def difference(self, by: Any, one: Any, other: Any) -> Any:
+        """Each class's adjusted share in the group `one`, less that in `other`, with a 95% interval."""
+        return self._worked_out(Shares, by).difference(one, other)
+
+    def summary(self) -> dict[str, Any]:
+        """The verdict and the held-out score, as plain values."""
+        return {
+            "verdict": self.verdict,
+            **asdict(self.judgement),
+            "held_out": None if self.score is None else asdict(self.score),
+        }
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def _repr_html_(self) -> str:
+        tables = {
+            "Sources": self.sources,
+            "Annotators": self.annotators,
+            "Suspects": self.suspects,
+            "Label next": self.next,
+        }
+        parts = [
+            f"<h4>{title}</h4>{table.head(8).to_html(index=False, na_rep='', float_format='{:.3f}'.format)}"
+            for title, table in tables.items()
+            if len(table)
+        ]
+        return f'<pre style="white-space: pre-wrap">{escape(self.verdict)}</pre>{"".join(parts)}'
+
+
+def diagnose(model: Any, X: Any, y: Any = None, *, budget: int = 100, adjacency: Any = None) -> Any:
+    """Judge a fitted model by the rows and the evidence that it was fitted on. No true label is needed.
+
+    Returns a `Diagnosis`; for a clustering, its verdict, sizes and map. `budget` is the number of
+    labels or tests that `.next` may ask for.
+
+    >>> import dimly
+    >>> X, y = [[0], [0.1], [5], [5.1]], dimly.coarse(["pet", "pet", "fox", "fox"], {"pet": ["cat", "dog"], "fox": []})
+    >>> "not determined" in dimly.diagnose(dimly.WeakClassifier().fit(X, y), X, y).verdict
+    True
+    """
+    while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
+        if isinstance(model, Pipeline):
+            X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
+        else:
+            model = model.best_estimator_
+    if isinstance(model, WeakClustering):
+        return ClusterDiagnosis(model, X)
+    if not isinstance(model, WeakClassifier):
+        raise DimlyError(f"diagnose needs a fitted WeakClassifier or WeakClustering, not {type(model).__name__}.")
+    with single_threaded_blas():
+        return Diagnosis(Study(model, X, y, adjacency), whole_number("budget", budget, 1))

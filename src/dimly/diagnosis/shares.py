@@ -1,0 +1,217 @@
+"""Class shares with 95% intervals, overall or by any column, and the difference between two groups."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, stats
+from scipy.special import expit, logit
+
+from dimly import limits
+from dimly.arrays import Array, log_softmax
+from dimly.diagnosis.study import Study
+from dimly.diagnosis.uncertainty import Offsets
+from dimly.diagnosis.verdict import open_prevalence, twin_classes
+from dimly.errors import DimlyError, shown, suggestion
+from dimly.objective.presence import log_complement
+from dimly.supervision.inputs import as_column, common_index, pandas_index
+from dimly.supervision.kinds import Counts, Presence
+from dimly.supervision.source import Source
+
+# With fewer positive or negative pools than this, their spread says too little.
+_FEW_POOLS = 8
+
+
+class Shares:
+    """Arrays are classes by parts of the population."""
+
+    def __init__(self, study: Study, by: Any) -> None:
+        study.model._check_shares_have_meaning()
+        self.study, (part, self.names) = study, _parts(study, by)
+        what = "Groups times classes, for shares with intervals"
+        limits.check(
+            what, len(self.names) * (len(study.classes) - 1), limits.SHARE_CELLS, "Use fewer groups, or predict_shares."
+        )
+        self.offsets = offsets = Offsets(study, part, _people(study))
+        self.share, self.adjusted = offsets.shares(study.scores), offsets.shares(offsets.scores(offsets.estimate))
+        self.covariance = np.eye(self.share.size)
+        self.lower, self.upper = np.zeros_like(self.share), np.ones_like(self.share)
+        if study.held_out.n_units:
+            self._from_covariance()
+            if all(self._part_of_each(source) is not None for source in study.evidence.observed):
+                self._at_the_edges()
+                self._exact_for_few_pools()
+        self._widen_where_undetermined()
+        self.lower, self.upper = np.minimum(self.lower, self.adjusted), np.maximum(self.upper, self.adjusted)
+        self._below, self._above = self.adjusted - self.lower, self.upper - self.adjusted
+        # The model's own share is shrunk a little, and should not fall outside for that alone. Far off, it is
+        # the model that cannot see the column, and the interval stands.
+        near = (np.abs(self.share - self.adjusted) < self.upper - self.lower) | (by is None)
+        self.lower = np.where(near, np.minimum(self.lower, self.share), self.lower)
+        self.upper = np.where(near, np.maximum(self.upper, self.share), self.upper)
+        self.bounds = self._bounds()
+        if self.bounds is not None and by is not None:
+            least, most = self.bounds
+            binding = most - least > 1e-9
+            self.lower, self.upper = (
+                np.where(binding, np.clip(side, least, most), side) for side in (self.lower, self.upper)
+            )
+
+    def _from_covariance(self) -> None:
+        modelled, observed = self.offsets.covariances()
+        quantile = stats.t.ppf(0.975, max(self.study.held_out.n_units - len(self.offsets.estimate) + 1, 4))
+        self.covariance = modelled + observed
+        width = np.maximum(1.96 * np.sqrt(np.diag(modelled)), quantile * np.sqrt(np.diag(observed))).reshape(
+            self.share.shape
+        )
+        centre = self.adjusted.clip(1e-9, 1 - 1e-9)
+        self._logit_width = width / (centre * (1 - centre))
+        self.lower, self.upper = expit(logit(centre) - self._logit_width), expit(logit(centre) + self._logit_width)
+
+    def _part_of_each(self, source: Source) -> Array | None:
+        """Each statement's part; None if one spans parts, whose shares can then trade off against each other."""
+        membership = source.membership(self.study.n_rows)
+        parts = self.offsets.part[membership.indices]
+        leading = parts[membership.indptr[:-1]]
+        return leading if np.array_equal(parts, np.repeat(leading, np.diff(membership.indptr))) else None
+
+    def _share_where(self, part: int, k: int, rising: Callable[[Array], float]) -> float:
+        """The share at which a rising function of the scores crosses zero, as one class is raised in one part."""
+        ends = [rising(self.offsets.shifted(part, k, amount)) for amount in (-30, 30)]
+        if ends[0] >= 0 or ends[1] <= 0:
+            return float(ends[1] <= 0)
+        amount = optimize.brentq(lambda a: rising(self.offsets.shifted(part, k, a)), -30, 30, xtol=1e-4)
+        return float(self.offsets.shares(self.offsets.shifted(part, k, amount))[k, part])
+
+    def _at_the_edges(self) -> None:
+        """Near a share of 0 or 1 curvature says nothing, so the likelihood itself is followed."""
+        objective = self.offsets.objective
+        lowest = objective(self.offsets.scores(self.offsets.estimate))[0]
+        edge = (np.minimum(self.adjusted, 1 - self.adjusted) < 0.05) & (self._logit_width > 3)
+        for k, part in np.argwhere(edge):
+            rare, now = self.adjusted[k, part] < 0.5, self.adjusted[k, part]
+
+            def rising(scores: Array, k: int = k, part: int = part, rare: bool = rare, now: float = now) -> float:
+                outward = (self.offsets.shares(scores)[k, part] > now) == rare
+                return (objective(scores)[0] - lowest - 3.0 if outward else -3.0) * (1 if rare else -1)
+
+            limit = self._share_where(part, k, rising)
+            self.lower[k, part], self.upper[k, part] = (0, limit) if rare else (limit, 1)
+
+    def _exact_for_few_pools(self) -> None:
+        """Clopper and Pearson's interval for the share of positive pools, carried over to the share of positive rows."""
+        sources = self.study.evidence.observed
+        if len(sources) != 1 or not isinstance(source := sources[0], Presence) or len(self.study.classes) != 2:
+            return
+        membership, k = source.membership(self.study.n_rows), int(np.argmin(np.isnan(source.found).sum(axis=0)))
+        for part in range(len(self.names)):
+            pools = np.flatnonzero((self._part_of_each(source) == part) & ~np.isnan(source.found[:, k]))
+            hits = int(source.found[pools, k].sum())
+            if not len(pools) or min(hits, len(pools) - hits) >= _FEW_POOLS:
+                continue
+            interval = stats.binomtest(hits, len(pools)).proportion_ci()
+            for side, other, chance in (
+                (self.lower, self.upper, interval.low),
+                (self.upper, self.lower, interval.high),
+            ):
+
+                def rising(scores: Array, pools: Array = pools, chance: float = chance) -> float:
+                    absent = np.exp(membership[pools] @ log_complement(log_softmax(scores))[0][k])
+                    return float(
+                        np.mean((1 - absent) * source.sensitivity[pools] + absent * (1 - source.specificity[pools]))
+                        - chance
+                    )
+
+                side[k, part] = chance if chance in (0, 1) else self._share_where(part, k, rising)
+                other[1 - k, part] = 1 - side[k, part]
+
+    def _widen_where_undetermined(self) -> None:
+        classes, evidence = self.study.classes, self.study.evidence
+        for twins in (
+            twin_classes(evidence) if not any(isinstance(source, Counts) for source in evidence.sources) else ()
+        ):
+            rows = [classes.index(label) for label in twins]
+            self.lower[rows], self.upper[rows] = 0, np.minimum(self.upper[rows].sum(axis=0), 1)
+        if open_prevalence(evidence) is not None:
+            self.lower[:], self.upper[:] = 0, 1
+
+    def _bounds(self) -> tuple[Array, Array] | None:
+        """What exact counts of separate groups allow, with no assumption (Duncan and Davis's bounds)."""
+        offsets, found = self.offsets, []
+        for source in self.study.evidence.observed:
+            if not isinstance(source, Counts) or source.noise_sd.any() or source.sample_size is not None:
+                continue
+            membership = source.membership(self.study.n_rows)
+            if not len(source) or np.bincount(membership.indices).max() > 1:
+                continue
+            inside = np.column_stack([membership @ (offsets.part == part) for part in range(offsets.n_parts)])
+            whole = np.maximum(np.bincount(offsets.part, offsets.people), 1e-300)
+            spare = (source.sizes - np.nansum(source.counts, axis=1))[:, None]
+            fewest, most = np.nan_to_num(source.counts), np.where(np.isnan(source.counts), spare, source.counts)
+            least = np.maximum(fewest[:, :, None] - (source.sizes[:, None] - inside)[:, None], 0).sum(axis=0)
+            found.append(
+                (
+                    least / whole,
+                    1 - (inside[:, None] - np.minimum(most[:, :, None], inside[:, None])).sum(axis=0) / whole,
+                )
+            )
+        if not found:
+            return None
+        return np.max([low for low, _ in found], axis=0).clip(0, 1), np.min([high for _, high in found], axis=0).clip(
+            0, 1
+        )
+
+    def table(self) -> Any:
+        columns = {"share": self.share, "lower": self.lower, "upper": self.upper, "adjusted": self.adjusted}
+        columns |= {} if self.bounds is None else dict(zip(("bound_lower", "bound_upper"), self.bounds, strict=True))
+        index = pd.MultiIndex.from_product([self.names, self.study.classes], names=["group", "class"])
+        return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index).reset_index()
+
+    def difference(self, one: Any, other: Any) -> Any:
+        """Each class's share in `one` less that in `other`. The two intervals' own widths are combined."""
+        for name in (one, other):
+            if name not in self.names:
+                raise DimlyError(f"There is no group {shown(name)}. {suggestion(name, self.names)}")
+        a, b = self.names.index(one), self.names.index(other)
+        cells = np.arange(self.share.size).reshape(self.share.shape)
+        deviation = np.sqrt(np.diag(self.covariance)) + 1e-300
+        correlation = self.covariance[cells[:, a], cells[:, b]] / deviation[cells[:, a]] / deviation[cells[:, b]]
+        below, above = self._below, self._above
+        down, up = (
+            np.sqrt(np.maximum(x**2 + y**2 - 2 * correlation * x * y, 0))
+            for x, y in ((below[:, a], above[:, b]), (above[:, a], below[:, b]))
+        )
+        gap = self.adjusted[:, a] - self.adjusted[:, b]
+        return pd.DataFrame(
+            {
+                "class": self.study.classes,
+                "difference": gap,
+                "lower": (gap - down).clip(-1),
+                "upper": (gap + up).clip(max=1),
+            }
+        )
+
+
+def _parts(study: Study, by: Any) -> tuple[Array, list[Any]]:
+    if by is None:
+        return np.zeros(study.n_rows, dtype=int), ["all"]
+    if isinstance(by, str):
+        columns = list(getattr(study.table, "columns", ()))
+        if by not in columns:
+            fix = suggestion(by, columns) if columns else "Give a value for each row instead."
+            raise DimlyError(f"X has no column {shown(by)}. {fix}")
+        by = study.table[by]
+    common_index(study.index, pandas_index(by), "X and by")
+    column = as_column(by, "by")
+    if len(column) != study.n_rows:
+        raise DimlyError(f"by has {len(column):,} values for {study.n_rows:,} rows. Give one for each row.")
+    part, names = pd.factorize(column, sort=True)
+    return np.where(part < 0, len(names), part), [*names.tolist(), *["(missing)"] * bool((part < 0).any())]
+
+
+def _people(study: Study) -> Array:
+    """How many people each row stands for: 1, unless memberships say otherwise."""
+    memberships = [one.groups.membership for one in study.evidence.observed if one.groups is not None and len(one)]
+    weighted = [membership.max(axis=0).toarray().ravel() for membership in memberships if np.any(membership.data != 1)]
+    return np.asarray(np.max(weighted, axis=0)) if weighted else np.ones(study.n_rows)

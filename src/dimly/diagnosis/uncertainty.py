@@ -1,0 +1,111 @@
+"""How firmly the evidence fixes class shares.
+
+The out-of-fold scores get an offset for each part of the population and each class, and one common
+scale. These few numbers are fitted with no penalty to speak of, which removes the model's shrinkage.
+Their covariance comes from the spread of whole statements, with learnt channels profiled out.
+"""
+
+import numpy as np
+
+from dimly.arrays import Array, log_softmax, softmax
+from dimly.diagnosis.study import Study
+from dimly.models.base import Effort
+from dimly.models.lbfgs import minimise
+from dimly.objective.channels import largest_change
+from dimly.objective.compiled import Objective
+from dimly.objective.inference import statement_losses
+
+# The inverse variances of very weak priors, on an offset and on the scale.
+_OFFSET_PRIOR, _SCALE_PRIOR = 1e-3, 1.0
+_STEP = 0.03
+
+
+class Offsets:
+    """`part` numbers each row's part of the population, and `people` is how many each row stands for."""
+
+    def __init__(self, study: Study, part: Array, people: Array) -> None:
+        self.study, self.part, self.people = study, part, people
+        self.n_parts, self.n_classes = int(part.max()) + 1, len(study.classes)
+        self.objective = Objective(study.objective.evidence, channels=study.channels)
+        self._base = np.maximum(log_softmax(study.out_of_fold if study.has_features else study.scores), -12.0)
+        self._pattern = self._base - (self._sums(self._base) / np.bincount(part))[:, part]
+        self._prior = np.append(np.full(self.n_parts * (self.n_classes - 1), _OFFSET_PRIOR), _SCALE_PRIOR)
+        self.estimate = self._fitted()
+
+    def _sums(self, values: Array) -> Array:
+        return np.array([np.bincount(self.part, line, minlength=self.n_parts) for line in values])
+
+    def scores(self, x: Array) -> Array:
+        offsets = np.vstack([np.zeros(self.n_parts), x[:-1].reshape(-1, self.n_parts)])
+        return np.asarray(self._base + x[-1] * self._pattern + offsets[:, self.part])
+
+    def shifted(self, part: int, k: int, amount: float) -> Array:
+        """The fitted scores, with one class raised in one part."""
+        scores = self.scores(self.estimate)
+        scores[k, self.part == part] += amount
+        return scores
+
+    def shares(self, scores: Array) -> Array:
+        """By class and part."""
+        return np.asarray(self._sums(softmax(scores) * self.people) / np.maximum(self._sums(self.people[None]), 1e-300))
+
+    def _value_and_gradient(self, x: Array) -> tuple[float, Array]:
+        loss, gradient = self.objective(self.scores(x))
+        slope = np.append(self._sums(gradient[1:]), np.vdot(gradient, self._pattern))
+        return loss + float(self._prior @ x**2) / 2, slope + self._prior * x
+
+    def _profile_channels(self, x: Array, steps: int) -> None:
+        sources, channels = self.objective.row_sources, self.objective.channels
+        if sources.has_learnt_channels:
+            scores = self.scores(x)[:, sources.rows]
+            for _ in range(steps):
+                channels, before = sources.updated(channels, sources.posterior(channels, scores)), channels
+                if largest_change(channels, before) < 1e-5:
+                    break
+            self.objective.set_channels(channels)
+
+    def _fitted(self) -> Array:
+        mass = np.bincount(self.part, self.objective.masses[0], minlength=self.n_parts)
+        scale = (0.1 * np.append(np.tile(mass, self.n_classes - 1), mass.sum()) + 1) ** -0.5
+        x = np.zeros(len(scale))
+
+        def scaled(z: Array) -> tuple[float, Array]:
+            value, gradient = self._value_and_gradient(z * scale)
+            return value, gradient * scale
+
+        for _ in range(8 if self.objective.row_sources.has_learnt_channels else 1):
+            self._profile_channels(x, 10)
+            x = minimise(scaled, x / scale, Effort(200, 1e-9)).x * scale
+        self._profile_channels(x, 60)
+        return x
+
+    def covariances(self) -> tuple[Array, Array]:
+        """Two covariances of the shares (flattened by class and part): the model's own, and the statements' spread."""
+        x, channels, held_out = self.estimate, self.objective.channels, self.study.held_out
+        hessian, influence, jacobian = [], [], []
+        for step in _STEP * np.eye(len(x)):
+            sides = []
+            for moved in (x + step, x - step):
+                self._profile_channels(moved, 60)
+                scores = self.scores(moved)
+                losses = held_out.by_unit(statement_losses(self.objective, scores))
+                sides.append((self._value_and_gradient(moved)[1], losses, self.shares(scores).ravel()))
+                if self.objective.channels is not channels:
+                    self.objective.set_channels(channels)
+            for slopes, up, down in zip((hessian, influence, jacobian), *sides, strict=True):
+                slopes.append((up - down) / (2 * _STEP))
+        values, vectors = np.linalg.eigh((np.array(hessian) + np.array(hessian).T) / 2)
+        inverse = vectors / np.maximum(values, _OFFSET_PRIOR) @ vectors.T
+        through, units = np.array(jacobian).T @ inverse, np.array(influence)
+        spread = through @ (units - units.mean(axis=1, keepdims=True))
+        small_sample = held_out.n_units / max(held_out.n_units - len(x) + 1, 1)
+        overlap = self._overlap()
+        return overlap * through @ np.array(jacobian), overlap * small_sample * spread @ spread.T
+
+    def _overlap(self) -> float:
+        """How many units a row is in. Units that share rows are not independent, and count it that many times."""
+        folds, n_rows = self.study.held_out.folds, self.study.n_rows
+        groups = [source for source in self.study.evidence.observed if source.groups is not None]
+        pairs = [folds.unit_of[s.name][m.row] * n_rows + m.col for s in groups for m in [s.membership(n_rows).tocoo()]]
+        distinct = np.unique(np.concatenate(pairs)) if pairs else np.zeros(1, dtype=int)
+        return len(distinct) / max(len(np.unique(distinct % n_rows)), 1) or 1.0

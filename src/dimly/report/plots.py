@@ -1,0 +1,95 @@
+"""The report's plots, as inline SVG that is narrow enough for a phone."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+BLUE, RED, GREY = "#2563a8", "#c23b22", "#8a8f98"
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "dimly",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "legend.frameon": False,
+}
+MAX_POINTS = 600
+
+
+def _svg(draw: Callable[[Any], None], height: float = 3.2) -> str:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # The browser draws the text, so a glyph that matplotlib's own font lacks does not matter.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure, buffer = Figure(figsize=(4.4, height), layout="constrained"), io.StringIO()
+        draw(figure.subplots())
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return buffer.getvalue()[buffer.getvalue().index("<svg") :]
+
+
+def _short(name: object) -> str:
+    text = "".join(character if character.isprintable() else " " for character in str(name))
+    return text if len(text) <= 22 else text[:21] + "…"
+
+
+def intervals(
+    names: Sequence[object], middle: Any, lower: Any, upper: Any, label: str, marks: Any = None, alarming: Any = None
+) -> str:
+    """A dot with its interval for each name; `marks` adds the majority vote's accuracy."""
+
+    def draw(axes: Any) -> None:
+        places = np.arange(len(names))[::-1]
+        colours = np.where(np.zeros(len(names), dtype=bool) if alarming is None else alarming, RED, BLUE)
+        axes.hlines(places, lower, upper, colors=colours, alpha=0.45, linewidth=3)
+        axes.scatter(middle, places, c=colours, zorder=3, s=22)
+        if marks is not None:
+            axes.scatter(marks, places, marker="|", c="black", s=50, label="the majority vote, on the same rows")
+            axes.figure.legend(loc="outside upper right")
+        if alarming is not None:
+            axes.axvline(0, color=GREY, linewidth=1)
+        axes.set_yticks(places, [_short(name) for name in names])
+        axes.set(xlabel=label, ylim=(-0.7, len(names) - 0.3))
+        axes.locator_params(axis="x", nbins=5)
+
+    return _svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
+
+
+def against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str, str], joined: bool) -> str:
+    def draw(axes: Any) -> None:
+        sample, handles, names = table.iloc[:: 1 + len(table) // MAX_POINTS | 1], [], []
+        for name, part in sample.groupby(series, sort=False):
+            handles += axes.plot(
+                part[x], part[y], "o-" if joined else "o", markersize=3.5, alpha=0.9 if joined else 0.6
+            )
+            names.append(_short(name))
+        ends = [sample[[x, y]].min(axis=None), sample[[x, y]].max(axis=None)]
+        axes.plot(ends, ends, color=GREY, linewidth=1, zorder=0)
+        axes.set(xlabel=labels[0], ylabel=labels[1])
+        if len(names) <= 10:
+            axes.legend(handles, names, fontsize=8, ncols=1 + len(names) // 6, handletextpad=0.3, columnspacing=0.6)
+
+    return _svg(draw)
+
+
+def cluster_sizes(clusters: Any) -> str:
+    def draw(axes: Any) -> None:
+        axes.bar(clusters["cluster"], clusters["rows"], color=[f"C{k % 10}" for k in clusters["cluster"]])
+        axes.set(xlabel="cluster", ylabel="rows", xticks=clusters["cluster"][:: 1 + len(clusters) // 20])
+
+    return _svg(draw, 2.4)
+
+
+def cluster_map(points: Any) -> str:
+    def draw(axes: Any) -> None:
+        for cluster, part in points.groupby("cluster"):
+            axes.plot(part["x"], part["y"], ".", color=f"C{cluster % 10}", markersize=3)
+            axes.annotate(str(cluster), (part["x"].median(), part["y"].median()), weight="bold", ha="center")
+        axes.set(xticks=[], yticks=[])
+
+    return _svg(draw, 3.8)
