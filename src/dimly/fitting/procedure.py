@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from dimly.arrays import Array, Matrix
 from dimly.errors import listed, shown
 from dimly.fitting.choice import SELECTION_ROWS, choose
@@ -63,7 +61,9 @@ def fit(X: Matrix, evidence: Evidence, settings: Settings) -> Fit:
     if choice.calibrated is not None:
         likelihood.set_channels(choice.calibrated)
     predictor = Blend([recipe.weight for recipe in recipes], [fitter.predictor() for fitter in fitters])
-    scores = np.asarray(sum(recipe.weight * fitter.scores() for recipe, fitter in zip(recipes, fitters, strict=True)))
+    scores = recipes[0].weight * fitters[0].scores()
+    for recipe, fitter in zip(recipes[1:], fitters[1:], strict=True):
+        scores += recipe.weight * fitter.scores()
     value, n_iter, converged = (fitters[0].value, fitters[0].n_iter, all(fitter.converged for fitter in fitters))
     del fitters, learners
     logger.info("Finding the posterior")

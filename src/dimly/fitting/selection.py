@@ -82,13 +82,20 @@ class Selection:
             scores = self._walk(step, early, first)
             path.append(self._judged(step, scores, path))
 
+        def is_outclassed(patience: float) -> bool:
+            """Whether the rival leads clearly, even if the last gain were to come `patience` times more."""
+            if rival is None:
+                return False
+            tried, best = self.held_out.folds.fold_of_unit < len(first), min(path, key=lambda trial: trial.total)
+            gap, error = excess(best.losses[tried], rival.losses[tried])
+            return gap > 2.5 * error + (patience and patience * max(path[-2].total - path[-1].total, 0))
+
         while len(path) < len(strengths) and not self._past_the_best(path):
             extend()
-        if rival is not None:
-            tried = self.held_out.folds.fold_of_unit < len(first)
-            gap, error = excess(min(path, key=lambda trial: trial.total).losses[tried], rival.losses[tried])
-            if gap > 2.5 * error:
+            if recipe.model == "trees" and len(path) >= 3 and is_outclassed(patience=1.5):
                 return None
+        if is_outclassed(patience=0):
+            return None
         late: dict[int, Fitter] = {}
         whole: list[Trial] = []
         while len(whole) < len(strengths) and not self._past_the_best(whole):
@@ -115,6 +122,8 @@ class Selection:
         """The best trial of each model that is in the running, among the simplest `most`."""
         finalists: list[Trial] = []
         for recipe in self.learners.candidates(self.held_out.evidence)[:most]:
+            if recipe.model == "kernel" and self._explored.get(Recipe("kernel"), True) is None:
+                continue
             if recipe not in self._explored:
                 self._explored[recipe] = self._explore(recipe, min(finalists, key=lambda one: one.total, default=None))
             trial = self._explored[recipe]

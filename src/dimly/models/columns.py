@@ -15,7 +15,7 @@ from dimly.arrays import Array, Matrix, first
 from dimly.errors import DimlyError, RowError, shown
 
 _MAX_LEVELS, _MAX_TERMS = 10_000, 30_000
-_CHUNK = 1 << 15
+_CHUNK = 1 << 11
 
 
 @stored("numbers")
@@ -40,9 +40,10 @@ class Numbers:
         total, seen, low = np.zeros(values.shape[1]), np.zeros(values.shape[1]), np.nan_to_num(low)
         for start in range(0, len(values), _CHUNK):
             chunk = values[start : start + _CHUNK] - low
-            gaps = np.isnan(chunk)
-            chunk[gaps] = 0
-            total, seen = total + chunk.sum(axis=0), seen + len(chunk) - gaps.sum(axis=0)
+            sums, gaps = chunk.sum(axis=0), 0
+            if np.isnan(sums).any():
+                sums, gaps = np.nansum(chunk, axis=0), np.isnan(chunk).sum(axis=0)
+            total, seen = total + sums, seen + len(chunk) - gaps
         return cls(low + total / np.maximum(seen, 1), scale, np.flatnonzero((seen < len(values)) & (seen > 0)))
 
     @property
@@ -51,12 +52,33 @@ class Numbers:
 
     def transform(self, values: Array, dtype: Any) -> Array:
         result = np.empty((len(values), self.width), dtype=dtype)
-        for start in range(0, len(values), _CHUNK // 8):
-            chunk = (values[start : start + _CHUNK // 8] - self.centre) * self.scale
-            gaps, lines = np.isnan(chunk), result[start : start + _CHUNK // 8]
+        for start in range(0, len(values), _CHUNK):
+            chunk = (values[start : start + _CHUNK] - self.centre) * self.scale
+            gaps, lines = np.isnan(chunk), result[start : start + _CHUNK]
             chunk[gaps] = 0
             lines[:, : len(self.scale)], lines[:, len(self.scale) :] = chunk, gaps[:, self.gappy]
         return result
+
+
+class ScaledView:
+    """A large float32 matrix, encoded only as its rows are read, so that a fit needs no second copy of it."""
+
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, raw: Array, numbers: Numbers) -> None:
+        self.raw, self.numbers, self.shape = raw, numbers, raw.shape
+
+    @classmethod
+    def suits(cls, raw: Any, numbers: Numbers) -> bool:
+        """Products with the raw columns must not lose float32's digits to a large offset or scale."""
+        plain = isinstance(raw, np.ndarray) and raw.dtype == np.float32 and raw.flags.c_contiguous
+        tame = np.all(np.abs(numbers.centre) * numbers.scale < 10) and np.all(
+            (numbers.scale > 1e-15) & (numbers.scale < 1e15)
+        )
+        return bool(plain and tame and not len(numbers.gappy))
+
+    def __getitem__(self, rows: Any) -> Array:
+        return self.numbers.transform(self.raw[rows], np.float32)
 
 
 @stored("sparse_numbers")

@@ -10,7 +10,7 @@ from scipy import sparse
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
 from dimly.errors import DimlyError, RowError, listed, shown, warn
-from dimly.models.columns import Category, Date, Numbers, SparseNumbers, Text, kind_of
+from dimly.models.columns import Category, Date, Numbers, ScaledView, SparseNumbers, Text, kind_of
 
 # Larger matrices are held in float32, which halves their memory and doubles their speed.
 _FLOAT64_CELLS = 1_000_000
@@ -101,6 +101,8 @@ class Encoder:
     def for_training(self, X: Any) -> Matrix:
         """The encoded rows, in float32 where they are many."""
         cells = X.shape[0] * self.width
+        if cells > 10 * _FLOAT64_CELLS and isinstance(self.numbers, Numbers) and ScaledView.suits(X, self.numbers):
+            return ScaledView(X, self.numbers)
         return self.transform(X, np.float32 if cells > _FLOAT64_CELLS else float)
 
     def transform(self, X: Any, dtype: Any = float) -> Matrix:

@@ -12,6 +12,7 @@ from dimly import limits
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.models.base import Effort, Fitter, Learner, Predictor
+from dimly.models.columns import Numbers, ScaledView
 from dimly.models.lbfgs import minimise
 from dimly.objective.compiled import Objective
 
@@ -27,6 +28,11 @@ class Linear(Predictor):
 
     def scores(self, X: Matrix) -> Array:
         return np.asarray(np.ascontiguousarray((X @ self.coefficients.T).T) + self.intercept[:, None])
+
+    def on_raw(self, numbers: Numbers) -> "Linear":
+        """The same function, of the columns before they were centred and scaled."""
+        coefficients = self.coefficients * numbers.scale
+        return Linear(coefficients, self.intercept - coefficients @ numbers.centre)
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,8 @@ class BlockedRows:
 
     def __init__(self, X: Matrix, objective: Objective) -> None:
         self.objective, self.dtype = objective, X.dtype
+        self._numbers = X.numbers if isinstance(X, ScaledView) else None
+        X = X.raw if isinstance(X, ScaledView) else X
         if sparse.issparse(X):
             # A dense gradient for each block of a wide matrix would cost more than the products.
             self._sparse = X[np.concatenate([block.rows for block in objective.blocks] or [objective.rows])]
@@ -118,6 +126,12 @@ class BlockedRows:
 
     def loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
         """The loss, and its gradients in the coefficients and in the intercept."""
+        if self._numbers is None:
+            return self._on_stored_rows(model)
+        loss, in_raw, in_intercept = self._on_stored_rows(model.on_raw(self._numbers))
+        return loss, (in_raw - np.outer(in_intercept, self._numbers.centre)) * self._numbers.scale, in_intercept
+
+    def _on_stored_rows(self, model: Linear) -> tuple[float, Array, Array]:
         coefficients, intercept = (
             model.coefficients.astype(self.dtype, copy=False),
             model.intercept.astype(self.dtype),
@@ -197,10 +211,14 @@ class LinearFitter(Fitter):
 
     def scores(self, rows: Array | None = None) -> Array:
         X, head = self.learner.X, as_linear(self.weights, self.learner.moments)
+        if isinstance(X, ScaledView):
+            X, head = X.raw, head.on_raw(X.numbers)
         head = Linear(head.coefficients.astype(X.dtype), head.intercept)
-        rows = np.arange(X.shape[0]) if rows is None else rows
-        parts = np.array_split(rows, 1 if sparse.issparse(X) else 1 + len(rows) * X.shape[1] // 1_000_000)
-        return np.concatenate([head.scores(X[part]) for part in parts], axis=1, dtype=float)
+        scores = np.empty((len(self.weights), X.shape[0] if rows is None else len(rows)))
+        step = scores.shape[1] + 1 if sparse.issparse(X) else 1 + 1_000_000 // (X.shape[1] + len(scores))
+        for part in (slice(start, start + step) for start in range(0, scores.shape[1], step)):
+            scores[:, part] = head.scores(X[part if rows is None else rows[part]])
+        return scores
 
     def predictor(self) -> Predictor:
         return self.learner.predictor(as_linear(self.weights, self.learner.moments))

@@ -14,14 +14,14 @@ from dimly.parallel import thread_map
 
 def posterior(objective: Objective, scores: Array) -> Array:
     """Each row's class probabilities (classes by rows), given all the statements that it is in."""
-    result = softmax(scores.astype(float))
+    result = softmax(scores.astype(float, copy=False))
 
     def fill(block: Block) -> None:
         logp = block.conditioned(log_softmax(scores[:, block.selector].astype(float)))
-        result[:, block.selector] = softmax(logp + _group_tilts(block, logp))
+        belief = softmax(logp + _group_tilts(block, logp) if block.groups else logp)
+        result[:, block.selector] = np.where(belief < 1e-250, 0, belief)
 
     thread_map(fill, objective.blocks)
-    result[result < 1e-250] = 0
     return result
 
 
