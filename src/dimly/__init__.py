@@ -28,7 +28,7 @@ _HOMES = {
     "supervision.of_shares": ["allowed", "balance", "intervals", "soft"],
     "supervision.of_votes": ["votes"],
 }
-_MODULES = ["files", "losses"]
+_MODULES = ["distributed", "files", "losses", "torch"]
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 
 if TYPE_CHECKING:
@@ -75,4 +75,4 @@ else:
         return getattr(import_module(f"dimly.{_HOME_OF[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted([*__all__, *_MODULES, "__version__"])
+        return sorted([*__all__, "files", "losses", "__version__"])

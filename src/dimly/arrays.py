@@ -14,6 +14,26 @@ TINY = 1e-300
 NEVER = -1e4
 
 
+def namespace(array: Any) -> Any:
+    """NumPy, or its counterpart for a tensor. Code that goes through it runs on the tensor's own device."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def like(values: Any, array: Any) -> Any:
+    """Numbers as an array of the same library, device and type as another."""
+    return namespace(array).asarray(values, dtype=array.dtype, device=array.device)
+
+
+def at_least(array: Any, least: float) -> Any:
+    if isinstance(array, np.ndarray | np.generic):
+        return np.maximum(array, least)
+    return array.clamp(min=max(least, namespace(array).finfo(array.dtype).tiny) if least > 0 else least)
+
+
 def normalise_logs(logs: Array, axis: int = 0) -> tuple[Array, Array]:
     """The softmax along an axis, and the logarithm of the sum that it was divided by."""
     top = logs.max(axis=axis, keepdims=True)
@@ -36,7 +56,9 @@ def log_softmax(scores: Array, axis: int = 0) -> Array:
 
 def safe_log(values: Array) -> Array:
     """The logarithm, with `NEVER` for zero."""
-    return np.where(values > 0, np.log(np.maximum(values, TINY)), NEVER)
+    xp = namespace(values)
+    logs: Array = xp.where(values > 0, xp.log(at_least(values, TINY)), NEVER)
+    return logs
 
 
 def first(flags: ArrayLike) -> int:

@@ -58,6 +58,10 @@ def suggestion(wrong: object, known: Iterable[object]) -> str:
     return f"Did you mean {shown(by_text[nearest[0]])}?" if nearest else f"Choose from {listed(known, 12)}."
 
 
+def needs_extra(module: str, extra: str) -> ImportError:
+    return ImportError(f"dimly.{module} needs the extra '{extra}'. In dimly's folder, run: pip install '.[{extra}]'")
+
+
 def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:

@@ -43,6 +43,17 @@ def _libraries() -> Any:
 
 
 @contextmanager
+def single_threaded() -> Iterator[None]:
+    """For work that something else already spreads over the cores."""
+    busy, _worker.busy = getattr(_worker, "busy", False), True
+    try:
+        with single_threaded_blas():
+            yield
+    finally:
+        _worker.busy = busy
+
+
+@contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """NumPy's and SciPy's own thread pools fight each other, and ours, over many small products."""
     with _libraries().limit(limits=1, user_api="blas"):

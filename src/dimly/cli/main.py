@@ -46,6 +46,13 @@ _features = _together(
     _columns("--category", "A feature to read as categories."),
     _columns("--text", "A feature to read as free text."),
 )
+_scheduler = click.option(
+    "--scheduler",
+    metavar="[ADDRESS]",
+    is_flag=False,
+    flag_value="",
+    help="Dask's address, where DATA is a folder of Parquet files; by default a local cluster.",
+)
 _tuning = _together(
     click.option("--alpha", metavar="X", help="The penalty; by default, chosen for you."),
     click.option("--seed", type=click.IntRange(0), metavar="N", help="The random seed; by default 0."),
@@ -103,8 +110,10 @@ def demo(out: Path, seed: int) -> None:
 @_columns("--by", "Also give class shares for each value of this column.")
 @click.option("--diagnose/--no-diagnose", default=None, help="Whether to judge the result and write the report.")
 @click.option("--skip-unmatched", is_flag=True, default=None, help="Go on without votes or groups that join no row.")
+@_scheduler
+@click.option("--checkpoint", type=_PATH, metavar="FILE", help="Lets an interrupted fit on a folder go on.")
 @_reading
-def fit(out: Path, job: Path | None, **flags: Any) -> None:
+def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | None, **flags: Any) -> None:
     """Learn from DATA and whatever is known of its labels.
 
     DATA is CSV, TSV, Parquet, Excel or JSON Lines. Flags that name a column or a file may be repeated and mixed.
@@ -113,7 +122,13 @@ def fit(out: Path, job: Path | None, **flags: Any) -> None:
     from dimly.cli.flags import with_flags
     from dimly.cli.job import Job, read_job
 
-    runs.fit(with_flags(Job() if job is None else read_job(job), flags), out, job)
+    wanted = with_flags(Job() if job is None else read_job(job), flags)
+    if scheduler is not None or checkpoint is not None or (wanted.data and Path(wanted.data).is_dir()):
+        from dimly.cli import partitioned
+
+        partitioned.fit(wanted, out, scheduler or None, checkpoint)
+    else:
+        runs.fit(wanted, out, job)
 
 
 @commands.command()
@@ -142,14 +157,20 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 @click.argument("data", type=_PATH)
 @click.option("--out", type=_PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")
 @_columns("--id", "A column that identifies the rows; by default, as in the fit.")
+@_scheduler
 @_reading
-def predict(model: Path, data: Path, out: Path, **flags: Any) -> None:
+def predict(model: Path, data: Path, out: Path, scheduler: str | None, **flags: Any) -> None:
     """Predict the rows of DATA with a saved MODEL."""
     from dimly.cli import runs
     from dimly.cli.flags import read_flags
     from dimly.files import ReadOptions
 
-    runs.predict(model, data, out, list(flags["id"]), ReadOptions(**read_flags(flags)))
+    if scheduler is not None or data.is_dir():
+        from dimly.cli import partitioned
+
+        partitioned.predict(model, data, out, list(flags["id"]), scheduler or None)
+    else:
+        runs.predict(model, data, out, list(flags["id"]), ReadOptions(**read_flags(flags)))
 
 
 @commands.command()

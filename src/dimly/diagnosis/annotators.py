@@ -8,7 +8,7 @@ from scipy import stats
 
 from dimly.arrays import Array
 from dimly.diagnosis.study import Study
-from dimly.objective.channels import confusion_counts
+from dimly.objective.channels import confusion_counts, tally
 from dimly.objective.copies import voter_name
 from dimly.supervision.kinds import Votes
 
@@ -24,11 +24,6 @@ COLUMNS = [
     "agreement",
     "copy_of",
 ]
-
-
-def tally(source: Votes) -> Array:
-    """Votes by statement and class. A set is shared among its members."""
-    return np.asarray(source.ballots @ (source.ballot_mask / source.ballot_mask.sum(axis=1, keepdims=True).clip(1)))
 
 
 def majority(source: Votes) -> Array:

@@ -12,10 +12,10 @@ from dimly.fitting.heldout import HeldOut, fold_count
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import with_spreads
 from dimly.fitting.selection import Selection
-from dimly.objective.channels import RowSources
 from dimly.objective.compiled import LIKELIHOOD, Objective
 from dimly.objective.copies import without_copies
 from dimly.objective.inference import posterior
+from dimly.objective.row_sources import RowSources
 from dimly.progress import logger
 from dimly.supervision.evidence import fingerprint
 from dimly.supervision.inputs import pandas_index

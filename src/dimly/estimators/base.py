@@ -1,6 +1,8 @@
 """What the estimators share: checks of their parameters, encoding, and scores for new rows."""
 
 import os
+from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,9 +19,10 @@ from dimly.models.encoder import Encoder, as_table
 from dimly.models.mixture import COVARIANCES
 from dimly.models.neighbours import checked_adjacency
 from dimly.models.trees import DEFAULT_ALPHA
-from dimly.objective.compiled import Reading
-from dimly.simplex.losses import NAMED_LOSSES, CostWeighted, Log, ProperLoss, Tsallis, as_loss
+from dimly.objective.compiled import reading_for
+from dimly.simplex.losses import NAMED_LOSSES, CostWeighted, ProperLoss, Tsallis
 from dimly.simplex.sets import Box
+from dimly.supervision.source import Source
 
 
 class NotFitted(DimlyError, NotFittedError):  # type: ignore[misc]
@@ -60,25 +63,16 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("The model was fitted without column names.")
         return np.array(self._encoder.names, dtype=object)
 
-    def _settings(self, losses: list[ProperLoss], adjacency: Any, n_rows: int, unlabelled: str = "auto") -> Settings:
-        """The checked parameters. `losses` are those that statements bring with them."""
-        check_choice("principle", self.principle, ("auto", "likelihood", "min_entropy"))
+    def _settings(self, sources: Iterable[Source], adjacency: Any, n_rows: int, unlabelled: str = "auto") -> Settings:
+        """The checked parameters."""
         check_choice("covariance", self.covariance, COVARIANCES)
-        loss = as_loss(self.loss)
-        other = next((one for one in (loss, *losses) if one != Log()), None)
-        if other is not None and self.principle == "likelihood":
-            raise DimlyError(
-                f"principle='likelihood' is for log loss only, not {type(other).__name__}. Use principle='min_entropy'."
-            )
+        reading = reading_for(self.principle, self.loss, sources)
         automatic = isinstance(self.alpha, str) and self.alpha == "auto"
         if not automatic and not (isinstance(self.alpha, Real) and 0 <= float(self.alpha) < np.inf):
             raise DimlyError(f"alpha={shown(self.alpha)}. Give a number, 0 or more, or 'auto'.")
-        paper = other is not None or self.principle == "min_entropy"
         return Settings(
             model=self.model,
-            reading=Reading(
-                "min_entropy" if paper else "likelihood", loss, upper_bound=paper and unlabelled == "entropy"
-            ),
+            reading=replace(reading, upper_bound=reading.principle == "min_entropy" and unlabelled == "entropy"),
             alpha=None if automatic else float(self.alpha),
             unlabelled=unlabelled,
             covariance=self.covariance,
@@ -128,7 +122,7 @@ def _storable(value: Any) -> Any:
         base = _storable(value.base)
         return base if isinstance(base, str) else value
     if isinstance(value, ProperLoss):
-        return value if type(value).__module__ == ProperLoss.__module__ else f"{type(value).__name__} (not saved)"
+        return value if value.is_built_in else f"{type(value).__name__} (not saved)"
     if isinstance(value, Box):
         return list(zip(value.lower, value.upper, strict=True))
     if hasattr(value, "to_dict"):

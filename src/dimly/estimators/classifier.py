@@ -118,8 +118,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         common_index(pandas_index(table), supervision.index, "X and y")
         if not any(source.weights.any() for source in evidence.sources):
             raise DimlyError("y has no statement with any weight. Label some rows, or use WeakClustering.")
-        losses = {id(loss): loss for source in evidence.sources if source.loss is not None for loss in source.loss}
-        return (table, evidence, self._settings(list(losses.values()), adjacency, evidence.n_rows, self.unlabelled))
+        return table, evidence, self._settings(evidence.sources, adjacency, evidence.n_rows, self.unlabelled)
 
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
         """Learn from `y`, a `Supervision` or plain labels.

@@ -9,7 +9,8 @@ import pandas as pd
 
 from dimly.archive import stored
 from dimly.arrays import Array, Label
-from dimly.objective.channels import Channels, RowSources, channel_of, is_learnt
+from dimly.objective.channels import Channels, channel_of, is_learnt
+from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.kinds import Counts, Positives, Presence, Votes
 
@@ -25,12 +26,16 @@ class LearntSources:
     spreads: dict[str, float]
 
     @classmethod
-    def of(cls, evidence: Evidence, channels: Channels) -> "LearntSources":
+    def of(cls, evidence: Evidence, channels: Channels, every_annotator: bool = False) -> "LearntSources":
         learnt = cls({}, {}, {}, {})
         for source in evidence.sources:
             name = str(source.name)
-            if isinstance(source, Votes) and len(source):
-                active = np.unique(source.ballot_annotator[source.ballots.indices])
+            if isinstance(source, Votes) and (len(source) or every_annotator):
+                active = (
+                    np.arange(len(source.annotators))
+                    if every_annotator
+                    else np.unique(source.ballot_annotator[source.ballots.indices])
+                )
                 learnt.votes[name] = ([source.annotators[i] for i in active], channel_of(source, channels)[active])
             elif isinstance(source, Positives):
                 learnt.flags[name] = source.positive, float(channel_of(source, channels)[0])

@@ -8,7 +8,7 @@ from dimly.fitting.choice import SELECTION_ROWS, choose
 from dimly.fitting.heldout import HeldOut, Trial
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.training import FINE, ROUGH, best_of_restarts, bring_in_unlabelled, learn_channels, relaxed
-from dimly.models.base import Blend, Effort, Fitter
+from dimly.models.base import Blend, Effort, Fitter, Learner
 from dimly.objective.channels import Channels
 from dimly.objective.compiled import Objective
 from dimly.objective.copies import without_copies
@@ -102,8 +102,8 @@ def final_fit(learners: Learners, recipe: Recipe, objective: Objective, refines_
     few_bags = all(source.groups is not None for source in sources) and sum(map(len, sources)) < 50
     restarts = 3 if few_bags and objective.n_rows <= SELECTION_ROWS and not learners.is_featureless else 0
     fitter = best_of_restarts(learner, objective, recipe.strength, effort, restarts, settings.rng(5))
-    if learner.refits and objective.n_rows <= SELECTION_ROWS and not (objective.is_convex or learners.is_featureless):
-        fitter = min(fitter, relaxed(learner, objective, recipe.strength, effort), key=lambda one: one.value)
+    if not learners.is_featureless:
+        fitter = smooth_start_if_better(fitter, learner, recipe.strength, effort)
     if refines_channels and learner.refits:
         learn_channels(fitter, recipe.strength, effort)
     if recipe.annealed:
@@ -111,6 +111,15 @@ def final_fit(learners: Learners, recipe: Recipe, objective: Objective, refines_
         effort = Effort(settings.max_iter, ROUGH / 100)
         fitter = bring_in_unlabelled(learner, fitter, recipe.strength, effort, settings.unlabelled == "entropy")
     return fitter
+
+
+def smooth_start_if_better(fitter: Fitter, learner: Learner, strength: float, effort: Effort) -> Fitter:
+    """A second try at an objective with local minima. With very many rows they are rare, and it is not worth the time."""
+    objective = fitter.objective
+    if not learner.refits or objective.is_convex or objective.n_rows > SELECTION_ROWS:
+        return fitter
+    other = relaxed(learner, objective, strength, effort)
+    return other if other.value < fitter.value - 1e-6 * abs(fitter.value) else fitter
 
 
 def assumptions(evidence: Evidence) -> list[str]:

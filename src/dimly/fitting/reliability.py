@@ -6,7 +6,8 @@ import numpy as np
 
 from dimly.arrays import Array, log_softmax, normalise_logs
 from dimly.fitting.heldout import HeldOut
-from dimly.objective.channels import Channels, RowSources
+from dimly.objective.channels import Channels
+from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.kinds import Counts
 

@@ -54,10 +54,10 @@ def relaxed(learner: Learner, objective: Objective, strength: float, effort: Eff
 def learn_channels(fitter: Fitter, strength: float, effort: Effort) -> None:
     """Alternate between the channels and the model, until the objective stops falling."""
     objective, best = fitter.objective, np.inf
-    if not objective.row_sources.has_learnt_channels:
+    if not objective.learns_channels:
         return
     for _ in range(min(_MAX_EM_ROUNDS, effort.max_iter)):
-        change = objective.update_channels(fitter.scores(objective.row_sources.rows))
+        change = fitter.update_channels()
         fitter.fit(strength, Effort(min(effort.max_iter, 10), ROUGH / 10))
         if change < 2e-3 or abs(best - fitter.value) < ROUGH * abs(fitter.value):
             break

@@ -54,6 +54,12 @@ class Fitter(ABC):
     def scores(self, rows: Array | None = None) -> Array:
         """The scores of some or all of the training rows."""
 
+    def update_channels(self) -> float:
+        """Improve the objective's channels at the current scores. Returns the largest change."""
+        sources = self.objective.row_sources
+        scores = self.scores(sources.rows)
+        return self.objective.update_channels(lambda channels: sources.expect(channels, scores)[0])
+
     @abstractmethod
     def predictor(self) -> Predictor: ...
 

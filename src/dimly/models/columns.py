@@ -30,21 +30,30 @@ class Numbers:
     scale: Array
     gappy: Array
 
+    @staticmethod
+    def summary(values: Array) -> Array:
+        """Each column's least and greatest value, its sum, and how many values it has."""
+        total, seen = np.zeros(values.shape[1]), np.zeros(values.shape[1])
+        for start in range(0, len(values), _CHUNK):
+            chunk = values[start : start + _CHUNK]
+            sums, gaps = chunk.sum(axis=0, dtype=float), 0
+            if np.isnan(sums).any():
+                sums, gaps = np.nansum(chunk, axis=0, dtype=float), np.isnan(chunk).sum(axis=0)
+            total, seen = total + sums, seen + len(chunk) - gaps
+        return np.array([np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0), total, seen], dtype=float)
+
+    @classmethod
+    def of_summaries(cls, summaries: list[Array], n_rows: int) -> "Numbers":
+        lows, highs, totals, counts = np.stack(summaries, axis=1)
+        low, high, seen = np.nan_to_num(np.fmin.reduce(lows)), np.nan_to_num(np.fmax.reduce(highs)), counts.sum(axis=0)
+        # A range at the level of rounding is noise, which scaling would blow up.
+        varies = high - low > 1e-13 * np.maximum(np.abs(low), np.abs(high))
+        scale = np.divide(1, high - low, out=np.zeros_like(low), where=varies)
+        return cls(totals.sum(axis=0) / np.maximum(seen, 1), scale, np.flatnonzero((seen < n_rows) & (seen > 0)))
+
     @classmethod
     def fit(cls, values: Array) -> "Numbers":
-        low, high = np.fmin.reduce(values, axis=0).astype(float), np.fmax.reduce(values, axis=0).astype(float)
-        span = np.nan_to_num(high / 2 - low / 2) * 2
-        # A range at the level of rounding is noise, which scaling would blow up.
-        varies = span > 1e-13 * np.nan_to_num(np.maximum(np.abs(low), np.abs(high)))
-        scale = np.divide(1, span, out=np.zeros_like(span), where=varies)
-        total, seen, low = np.zeros(values.shape[1]), np.zeros(values.shape[1]), np.nan_to_num(low)
-        for start in range(0, len(values), _CHUNK):
-            chunk = values[start : start + _CHUNK] - low
-            sums, gaps = chunk.sum(axis=0), 0
-            if np.isnan(sums).any():
-                sums, gaps = np.nansum(chunk, axis=0), np.isnan(chunk).sum(axis=0)
-            total, seen = total + sums, seen + len(chunk) - gaps
-        return cls(low + total / np.maximum(seen, 1), scale, np.flatnonzero((seen < len(values)) & (seen > 0)))
+        return cls.of_summaries([cls.summary(values)], len(values))
 
     @property
     def width(self) -> int:
@@ -126,10 +135,18 @@ class Category:
     position: int
     levels: list[str]
 
+    @staticmethod
+    def summary(column: Any) -> Any:
+        codes, names = as_names(column)
+        return pd.Series(np.bincount(codes, minlength=len(names)), index=names)
+
     @classmethod
     def fit(cls, position: int, column: Any) -> "Category":
-        codes, names = as_names(column)
-        counts = pd.Series(np.bincount(codes, minlength=len(names)), index=names).groupby(level=0).sum()
+        return cls.of_summaries(position, [cls.summary(column)])
+
+    @classmethod
+    def of_summaries(cls, position: int, summaries: list[Any]) -> "Category":
+        counts = pd.concat(summaries).groupby(level=0).sum()
         common = counts[counts >= (1 if len(counts) <= 50 else 2)].nlargest(_MAX_LEVELS)
         return cls(position, sorted(common.index))
 

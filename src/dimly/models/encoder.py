@@ -13,7 +13,7 @@ from dimly.errors import DimlyError, RowError, listed, shown, warn
 from dimly.models.columns import Category, Date, Numbers, ScaledView, SparseNumbers, Text, kind_of
 
 # Larger matrices are held in float32, which halves their memory and doubles their speed.
-_FLOAT64_CELLS = 1_000_000
+FLOAT64_CELLS = 1_000_000
 
 
 class CellTypeError(DimlyError, TypeError):
@@ -86,7 +86,7 @@ class Encoder:
         levels = sum(other.width for other in others)
         is_sparse = "text" in kinds or levels > 1000 or levels * len(X) > 100_000_000
         names = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
-        return cls(X.shape[1], names, numeric, Numbers.fit(_numbers_in(X.iloc[:, numeric])), others, is_sparse)
+        return cls(X.shape[1], names, numeric, Numbers.fit(numbers_in(X.iloc[:, numeric])), others, is_sparse)
 
     @property
     def width(self) -> int:
@@ -101,9 +101,9 @@ class Encoder:
     def for_training(self, X: Any) -> Matrix:
         """The encoded rows, in float32 where they are many."""
         cells = X.shape[0] * self.width
-        if cells > 10 * _FLOAT64_CELLS and isinstance(self.numbers, Numbers) and ScaledView.suits(X, self.numbers):
+        if cells > 10 * FLOAT64_CELLS and isinstance(self.numbers, Numbers) and ScaledView.suits(X, self.numbers):
             return ScaledView(X, self.numbers)
-        return self.transform(X, np.float32 if cells > _FLOAT64_CELLS else float)
+        return self.transform(X, np.float32 if cells > FLOAT64_CELLS else float)
 
     def transform(self, X: Any, dtype: Any = float) -> Matrix:
         X = self.in_training_order(X)
@@ -112,7 +112,7 @@ class Encoder:
         if self.others and not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(X)
         if isinstance(X, pd.DataFrame):
-            values = _numbers_in(X if self.numeric is None else X.iloc[:, self.numeric])
+            values = numbers_in(X if self.numeric is None else X.iloc[:, self.numeric])
         else:
             values = X if sparse.issparse(X) else _finite(X, None)
         if isinstance(self.numbers, SparseNumbers):
@@ -147,7 +147,7 @@ def _looks_like_an_id(column: Any, kind: str) -> bool:
     return kind == "category" or column.max() - column.min() < 2 * len(column)
 
 
-def _numbers_in(frame: Any) -> Array:
+def numbers_in(frame: Any) -> Array:
     odd = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
     if odd:
         frame = frame.copy(deep=False)

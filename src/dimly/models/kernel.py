@@ -17,6 +17,10 @@ def n_landmarks(n_rows: int) -> int:
     return min(n_rows, 1000 if n_rows <= 10_000 else int(np.clip(500_000_000 // n_rows, 64, 500)))
 
 
+def landmark_rows(n_rows: int, count: int, rng: np.random.Generator) -> Array:
+    return np.sort(rng.choice(n_rows, count, replace=False))
+
+
 @stored("nystrom")
 @dataclass(frozen=True)
 class Nystrom:
@@ -65,7 +69,7 @@ def gamma_for(total_variance: float, width: float) -> float:
 class KernelLearner(LinearLearner):
     def __init__(self, X: Matrix, width: float, rng: np.random.Generator) -> None:
         n_rows = X.shape[0]
-        chosen = np.sort(rng.permutation(n_rows)[: n_landmarks(n_rows)])
+        chosen = landmark_rows(n_rows, n_landmarks(n_rows), rng)
         self.map = Nystrom.on(X[chosen], gamma_for(Moments.of(X, whiten=False).total_variance, width))
         # The features are the landmarks' principal components, so they need no rotation.
         super().__init__(self.map.transform(X, np.float32 if n_rows > 300 else float), whiten=False)

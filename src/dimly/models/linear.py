@@ -4,6 +4,7 @@ With two classes, w is the one vector of log-odds, as in logistic regression.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +16,7 @@ from dimly.models.base import Effort, Fitter, Learner, Predictor
 from dimly.models.columns import Numbers, ScaledView
 from dimly.models.lbfgs import minimise
 from dimly.objective.compiled import Objective
+from dimly.progress import logger
 
 _MAX_WHITENED_COLUMNS = 1024
 _MOMENT_CELLS = 4_000_000
@@ -161,7 +163,7 @@ class LinearLearner(Learner):
     """Strengths are values of alpha, in proportion to the features' total variance."""
 
     def __init__(self, X: Matrix, whiten: bool = True) -> None:
-        self.X, self.moments = X, Moments.of(X, whiten)
+        self.X, self.dtype, self.moments = X, X.dtype, Moments.of(X, whiten)
 
     def path(self) -> list[float]:
         return [self.moments.total_variance * 4.0**-step for step in range(-1, 10)]
@@ -191,23 +193,40 @@ class LinearLearner(Learner):
 
 
 class LinearFitter(Fitter):
+    reports_steps = False
+
     def __init__(self, learner: LinearLearner, objective: Objective, weights: Array) -> None:
         self.learner, self.objective, self.weights = learner, objective, weights
-        self._rows = BlockedRows(learner.X, objective)
+
+    @cached_property
+    def _rows(self) -> BlockedRows:
+        return BlockedRows(self.learner.X, self.objective)
+
+    def _loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
+        return self._rows.loss_and_gradient(model)
+
+    def _on_step(self, weights: Array) -> None:
+        """Called with the weights after each iteration of a long fit."""
+        logger.info(f"Fitting {self.objective.n_rows:,} rows: iteration {self.n_iter:,}")
 
     def fit(self, strength: float, effort: Effort) -> None:
-        moments, (mass, share) = self.learner.moments, self.objective.masses
-        coordinates = Coordinates(moments, self.objective.n_classes, strength, mass.sum(), share.sum())
+        moments = self.learner.moments
+        coordinates = Coordinates(moments, self.objective.n_classes, strength, *self.objective.total_masses)
 
         def penalised(x: Array) -> tuple[float, Array]:
             weights = coordinates.weights(x)
-            return coordinates.penalised(weights, *self._rows.loss_and_gradient(as_linear(weights, moments)))
+            return coordinates.penalised(weights, *self._loss_and_gradient(as_linear(weights, moments)))
 
-        if self._rows.dtype == np.float32:
+        if self.learner.dtype == np.float32:
             effort = Effort(effort.max_iter, max(effort.tolerance, 1e-7))
-        solution = minimise(penalised, coordinates.of(self.weights).astype(self.weights.dtype), effort)
+
+        def on_step(x: Array) -> None:
+            self.n_iter += 1
+            if self.reports_steps or (self.objective.n_rows > 200_000 and self.n_iter % 10 == 0):
+                self._on_step(coordinates.weights(x))
+
+        solution = minimise(penalised, coordinates.of(self.weights).astype(self.weights.dtype), effort, on_step)
         self.weights, self.value, self.converged = (coordinates.weights(solution.x), solution.value, solution.converged)
-        self.n_iter += solution.n_iter
 
     def scores(self, rows: Array | None = None) -> Array:
         X, head = self.learner.X, as_linear(self.weights, self.learner.moments)

@@ -9,6 +9,11 @@ from dimly.objective.row_evidence import RowEvidence
 from dimly.objective.term import Placed
 
 
+def through_softmax(in_logs: Array, logp: Array) -> Array:
+    """A gradient in log-probabilities, as a gradient in the scores."""
+    return np.asarray(in_logs - np.exp(np.maximum(logp, -60.0)) * in_logs.sum(axis=0))
+
+
 @dataclass
 class Block:
     """`likelihood` is the rows' own evidence, which conditions what their groups see."""
@@ -61,7 +66,7 @@ class Block:
                     losses, message = placed.term.solve(members, temperature)
                     value += float(losses @ placed.weights)
                     placed.bags.add_to(in_logs, placed.term.gradient(members, *message) * placed.weights[:, None])
-            gradient += in_logs - np.exp(np.maximum(logp, -60.0)) * in_logs.sum(axis=0)
+            gradient += through_softmax(in_logs, logp)
         return value, gradient
 
     def masses(self) -> tuple[Array, Array]:

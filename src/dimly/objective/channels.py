@@ -1,14 +1,18 @@
 """Channels: how a row's true class turns into what a source reports. Unknown ones are learnt by EM."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from dimly.arrays import NEVER, Array, normalise_logs, safe_log
-from dimly.supervision.evidence import Evidence
+from dimly.arrays import Array, safe_log
 from dimly.supervision.kinds import ClassSets, Positives, Votes
 from dimly.supervision.source import Source
 
 # By source: true-by-given tables for each annotator, or for positives the chance of being flagged.
 Channels = dict[str, Array]
+# By source, the sums over rows that an M step needs: expected votes by annotator, true and given
+# class; or the flagged rows and the expected positives.
+Statistics = dict[str, Array]
 
 ASSUMED_ACCURACY = 0.8
 # Priors, as numbers of votes: pooled toward the assumed accuracy, each annotator toward the pool,
@@ -61,6 +65,11 @@ def log_likelihoods(source: Source, channels: Channels) -> Array:
     return safe_log(np.where(source.flagged[:, None], flagging, 1 - flagging))
 
 
+def tally(source: Votes) -> Array:
+    """Votes by statement and class. A set is shared among its members."""
+    return np.asarray(source.ballots @ (source.ballot_mask / source.ballot_mask.sum(axis=1, keepdims=True).clip(1)))
+
+
 def confusion_counts(source: Votes, posterior: Array, tables: Array | None) -> Array:
     """Expected votes by annotator, true class and given class. A set is shared as `tables` expect."""
     mass = source.ballots.T @ posterior
@@ -80,112 +89,52 @@ def _shrunk_accuracies(counts: Array) -> Array:
     return np.asarray((right + _ANNOTATOR_PRIOR * pooled) / (cast + _ANNOTATOR_PRIOR))
 
 
-def _updated_tables(source: Votes, posterior: Array, tables: Array) -> Array:
-    counts = confusion_counts(source, posterior * source.weights[:, None], tables)
-    n_classes = len(source.classes)
+def first_channels(statistics: Statistics) -> Channels:
+    """Channels from statistics of the majority vote: one accuracy for each annotator."""
+    channels: Channels = {}
+    for name, counts in statistics.items():
+        if counts.ndim == 3:
+            n_classes = counts.shape[1]
+            channels[name] = symmetric_tables(np.maximum(_shrunk_accuracies(counts), 1 / n_classes), n_classes)
+        else:
+            channels[name] = np.array([(1 + counts[0] / max(counts[1], 1)) / 2])
+    return channels
+
+
+def updated_channels(channels: Channels, statistics: Statistics) -> Channels:
+    """One M step."""
+    return channels | {
+        name: _updated_tables(counts, channels[name]) if counts.ndim == 3 else (counts[:1] + 0.5) / (counts[1] + 1)
+        for name, counts in statistics.items()
+    }
+
+
+def _updated_tables(counts: Array, tables: Array) -> Array:
+    n_classes = counts.shape[1]
     prior = symmetric_tables(_shrunk_accuracies(counts), n_classes)
     # Annotators tend to confuse the same classes, so each one's prior leans toward the crowd's errors.
     even = 2 * n_classes * prior.mean(axis=0)
     prior *= np.sqrt((counts.sum(axis=0) + even) / ((counts.sum(axis=2, keepdims=True) * prior).sum(axis=0) + even))
-    counts += _TABLE_PRIOR * prior / prior.sum(axis=2, keepdims=True)
+    smoothed = counts + _TABLE_PRIOR * prior / prior.sum(axis=2, keepdims=True)
     # A rule that only ever gives one answer would learn that every class gives it, and so say nothing.
-    used = np.bincount(source.ballots.indices, minlength=len(source.ballot_annotator)) > 0
-    one_sided = np.bincount(source.ballot_annotator[used], minlength=len(tables)) == 1
-    return np.where(one_sided[:, None, None], tables, counts / counts.sum(axis=2, keepdims=True))
+    one_sided = np.count_nonzero(counts.sum(axis=1), axis=1) == 1
+    return np.where(one_sided[:, None, None], tables, smoothed / smoothed.sum(axis=2, keepdims=True))
 
 
-class RowSources:
-    """All that is said of single rows, multiplied into one likelihood for each row.
+def agreement_channels(
+    first: Statistics, expect: Callable[[Channels, Array], tuple[Statistics, Array]], n_classes: int, n_voters: int
+) -> Channels:
+    """The channels that the sources' agreement alone suggests (Dawid and Skene's estimate).
 
-    A row weighs as much as its heaviest statement, and a lighter one is tempered in proportion.
+    `expect` is the E step: statistics and class totals, from channels and log-probabilities.
     """
-
-    def __init__(self, evidence: Evidence) -> None:
-        self.n_classes = len(evidence.classes)
-        self.sources = [
-            source if source.weights.all() else source.select(np.flatnonzero(source.weights))
-            for source in evidence.sources
-            if is_row_source(source)
-        ]
-        heaviest = np.zeros(evidence.n_rows)
-        for source in self.sources:
-            heaviest[source.rows] = np.maximum(heaviest[source.rows], source.weights)
-        self.rows = np.flatnonzero(heaviest)
-        self.weights = heaviest[self.rows]
-        position = np.cumsum(heaviest > 0) - 1
-        self.places = [position[source.rows] for source in self.sources]
-        self.has_learnt_channels = any(is_learnt(source) and len(source) for source in self.sources)
-
-    def log_evidence(self, channels: Channels) -> tuple[Array, Array]:
-        """Log-likelihoods by class and row, and whether each row's statements contradict each other."""
-        exact = all(isinstance(source, ClassSets) for source in self.sources)
-        total = np.zeros((self.n_classes, len(self.rows)), dtype=np.float32 if exact else float)
-        breaches = np.zeros(total.shape, dtype=np.int16)
-        for source, place in zip(self.sources, self.places, strict=True):
-            logs = log_likelihoods(source, channels).T
-            where = slice(None) if len(place) == len(self.rows) and np.all(np.diff(place) == 1) else place
-            if not (isinstance(source, Votes) and source.noise is None):
-                impossible = logs < NEVER / 2
-                breaches[:, where] += impossible
-                logs = np.where(impossible, 0, logs)
-            if source.weight is not None or np.any(self.weights != 1):
-                logs = logs * (source.weights / self.weights[place])
-            total[:, where] += logs
-        fewest = breaches.min(axis=0, initial=len(self.sources))
-        allowed = breaches == fewest
-        floor = np.where(allowed, total, -np.inf).max(axis=0) + NEVER
-        return np.where(allowed, total, floor.astype(total.dtype)), fewest > 0
-
-    def first_channels(self) -> Channels:
-        """Channels from the majority vote, softened so that a lone source is not taken for perfect."""
-        channels: Channels = {}
-        if not any(is_learnt(source) for source in self.sources):
-            return channels
-        tally = np.full((len(self.rows), self.n_classes), 0.5 / self.n_classes)
-        for source, place in zip(self.sources, self.places, strict=True):
-            if isinstance(source, Votes):
-                tally[place] += source.ballots @ (
-                    source.ballot_mask / source.ballot_mask.sum(axis=1, keepdims=True).clip(1)
-                )
-        for source, place in zip(self.sources, self.places, strict=True):
-            if isinstance(source, ClassSets):
-                tally[place] *= source.masks[source.answer] + 1e-9
-        tally /= tally.sum(axis=1, keepdims=True)
-        for source, place in zip(self.sources, self.places, strict=True):
-            if isinstance(source, Votes) and is_learnt(source):
-                accuracy = _shrunk_accuracies(confusion_counts(source, tally[place], None))
-                channels[str(source.name)] = symmetric_tables(np.maximum(accuracy, 1 / self.n_classes), self.n_classes)
-            elif isinstance(source, Positives) and is_learnt(source):
-                channels[str(source.name)] = np.array([(1 + source.flagged.sum() / max(len(source), 1)) / 2])
-        return channels
-
-    def posterior(self, channels: Channels, logp: Array) -> Array:
-        """Class probabilities by row, from log-probabilities by class and row."""
-        return normalise_logs(logp + self.log_evidence(channels)[0])[0].T
-
-    def updated(self, channels: Channels, posterior: Array) -> Channels:
-        """One M step."""
-        channels = dict(channels)
-        for source, place in zip(self.sources, self.places, strict=True):
-            name = str(source.name)
-            if isinstance(source, Votes) and is_learnt(source):
-                channels[name] = _updated_tables(source, posterior[place], channels[name])
-            elif isinstance(source, Positives) and is_learnt(source):
-                expected = source.weights @ posterior[place, source.classes.index(source.positive)]
-                channels[name] = np.array([(source.weights @ source.flagged + 0.5) / (expected + 1)])
-        return channels
-
-    def featureless_channels(self) -> Channels:
-        """The channels that the sources' agreement alone suggests (Dawid and Skene's estimate)."""
-        channels, shares = self.first_channels(), np.full(self.n_classes, 1 / self.n_classes)
-        voters = sum(len(source.annotators) if isinstance(source, Votes) else 1 for source in self.sources)
-        for _ in range(100 if self.has_learnt_channels and voters > 1 else 0):
-            posterior = self.posterior(channels, np.log(shares)[:, None])
-            shares = (self.weights @ posterior + 1) / (self.weights.sum() + self.n_classes)
-            channels, before = self.updated(channels, posterior), channels
-            if largest_change(channels, before) < 1e-3:
-                break
-        return channels
+    channels, totals = first_channels(first), np.zeros(n_classes)
+    for _ in range(100 if channels and n_voters > 1 else 0):
+        statistics, totals = expect(channels, np.log(totals + 1)[:, None])
+        channels, before = updated_channels(channels, statistics), channels
+        if largest_change(channels, before) < 1e-3:
+            break
+    return channels
 
 
 def largest_change(channels: Channels, before: Channels) -> float:

@@ -3,7 +3,7 @@
 Scores and gradients are arrays of classes by rows. The loss is the weighted sum over statements.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeVar
@@ -11,15 +11,17 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from dimly.arrays import TINY, Array, safe_log, softmax, split_by
+from dimly.errors import DimlyError, check_choice
 from dimly.objective.block import Block
-from dimly.objective.channels import Channels, RowSources, is_row_source, largest_change
+from dimly.objective.channels import Channels, Statistics, is_row_source, largest_change, updated_channels
 from dimly.objective.group_terms import Family, batches, entropy_families, likelihood_families, set_families
 from dimly.objective.mean_set import MeanInSet
 from dimly.objective.paper_reading import by_loss, class_masks, paper_statements, set_term, with_fit_weights
 from dimly.objective.row_evidence import RowEvidence
+from dimly.objective.row_sources import RowSources
 from dimly.objective.term import Bags, Placed
 from dimly.parallel import thread_map
-from dimly.simplex.losses import Log, ProperLoss
+from dimly.simplex.losses import Log, ProperLoss, as_loss
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.kinds import Unlabelled
 from dimly.supervision.source import Source
@@ -44,6 +46,19 @@ class Reading:
 
 
 LIKELIHOOD = Reading()
+
+
+def reading_for(principle: str, loss: str | ProperLoss, sources: Iterable[Source]) -> Reading:
+    """`"auto"` is the likelihood while every loss is log loss, the statements' own included."""
+    check_choice("principle", principle, ("auto", "likelihood", "min_entropy"))
+    default = as_loss(loss)
+    losses = [default, *(one for source in sources for one, _ in by_loss(source, default))]
+    other = next((one for one in losses if one != Log()), None)
+    if other is not None and principle == "likelihood":
+        raise DimlyError(
+            f"principle='likelihood' is for log loss only, not {type(other).__name__}. Use principle='min_entropy'."
+        )
+    return Reading("min_entropy" if other is not None or principle == "min_entropy" else "likelihood", default)
 
 
 def block_size(n_classes: int) -> int:
@@ -142,11 +157,15 @@ class Objective:
             rows, weights = self._position[self.row_sources.rows[part]], self.row_sources.weights[part]
             block.likelihood = RowEvidence(rows, weights, log_evidence.take(part, axis=1), "hot", len(block.rows))
 
-    def update_channels(self, scores: Array, steps: int = 3) -> float:
-        """EM steps on the channels, given the scores of `row_sources.rows`. Returns the largest change."""
+    @property
+    def learns_channels(self) -> bool:
+        return self.row_sources.has_learnt_channels
+
+    def update_channels(self, statistics: Callable[[Channels], Statistics], steps: int = 3) -> float:
+        """EM steps on the channels, with the model held still. Returns the largest change."""
         channels, before = self.channels, self.channels
         for _ in range(steps):
-            channels = self.row_sources.updated(channels, self.row_sources.posterior(channels, scores))
+            channels = updated_channels(channels, statistics(channels))
         self.set_channels(channels)
         return largest_change(channels, before)
 
@@ -197,6 +216,10 @@ class Objective:
         for block in self.blocks:
             mass[block.rows], share[block.rows] = block.masses()
         return mass + sum(weight for _, weight in self.balances) / self.n_rows, share
+
+    @property
+    def total_masses(self) -> tuple[float, float]:
+        return float(self.masses[0].sum()), float(self.masses[1].sum())
 
     @property
     def placed(self) -> list[Placed]:

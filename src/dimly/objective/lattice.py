@@ -68,7 +68,7 @@ class LatticeTerm(Term):
     def _loss_and_posterior(self, members: Members) -> tuple[Array, Array]: ...
 
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
-        losses, posterior = self._loss_and_posterior(members)
+        losses, posterior = self._loss_and_posterior(members.gathered())
         return losses, (posterior.transpose(1, 0, 2),)
 
     @staticmethod

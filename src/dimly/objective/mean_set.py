@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dimly.arrays import TINY, Array, safe_log
+from dimly.arrays import TINY, Array, at_least, like, safe_log
 from dimly.objective.term import Members, Sums, Term
 from dimly.simplex.losses import Log, ProperLoss
-from dimly.simplex.sets import Box, SetBatch
+from dimly.simplex.sets import Box, Points, SetBatch
 
 
 def member_sums(members: Members) -> Sums:
@@ -27,15 +27,19 @@ class MeanInSet(Term):
         self.sets, self.loss, self.anneals = sets, loss, anneals
         self.order: Array | slice = slice(None) if order is None else order
 
+    @property
+    def takes_tensors(self) -> bool:
+        """A loss or a set of the user's own is written for NumPy."""
+        return self.loss.is_built_in and isinstance(self.sets, Box | Points)
+
     def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
         """The losses, their derivatives in the logarithms of the means, and the minimisers."""
         T = min(temperature, 1.0) if self.anneals else 1.0
-        m = np.maximum(means[:, self.order], TINY if isinstance(self.loss, Log) else 1e-30)
+        m = at_least(means[:, self.order], TINY if isinstance(self.loss, Log) else 1e-30)
         p = self.sets.argmin(m, self.loss, T)
         losses = self.loss.cross_entropy(p, m) - (T * self.loss.entropy(p) if T else 0)
-        slope, best = np.empty_like(m), np.empty_like(m)
-        slope[:, self.order], best[:, self.order] = self.loss.log_slope(p, m), p
-        return losses, slope, best
+        back = self.order if isinstance(self.order, slice) else np.argsort(self.order)
+        return losses, self.loss.log_slope(p, m)[:, back], p[:, back]
 
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
         sums, sizes = members.total(member_sums)
@@ -78,7 +82,8 @@ class Survey(MeanInSet):
 
     def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
         losses, slope, best = super().of_means(means, temperature)
-        return losses * self.sample_size + self.offset, slope * self.sample_size[:, None], best
+        asked = like(self.sample_size, means)
+        return losses * asked + like(self.offset, means), slope * asked[:, None], best
 
     def posterior(self, members: Members) -> Array:
         # A survey says as much about a member as it is likely to have reached them.
@@ -93,5 +98,5 @@ class OwnEntropy(MeanInSet):
         super().__init__(Box([0, 0], [1, 1]), loss, anneals=True)
 
     def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
-        m, strength = np.maximum(means, 1e-30), 1 - min(temperature, 1.0)
+        m, strength = at_least(means, 1e-30), 1 - min(temperature, 1.0)
         return strength * self.loss.entropy(m), strength * m * self.loss.by_class(m), m

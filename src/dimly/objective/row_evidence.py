@@ -32,11 +32,14 @@ class RowEvidence:
     def is_exact(self) -> bool:
         return self._labels is not None
 
+    def own_temperature(self, temperature: float) -> float:
+        return max(temperature, 1.0) if self.annealing == "hot" else min(temperature, 1.0)
+
     def evaluate(self, scores: Array, eta: Array, log_total: Array, temperature: float) -> tuple[Array, Array]:
         """Each row's loss, and the weighted gradient in its scores. All three arrays cover the whole block."""
         if not self._whole_block:
             scores, eta, log_total = (scores.take(self.rows, axis=1), eta.take(self.rows, axis=1), log_total[self.rows])
-        T = max(temperature, 1.0) if self.annealing == "hot" else min(temperature, 1.0)
+        T = self.own_temperature(temperature)
         joint = scores
         if self._labels is None and self.log_evidence is not None:
             joint = np.add(scores, self.log_evidence, dtype=scores.dtype)

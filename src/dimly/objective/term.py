@@ -33,6 +33,10 @@ class Members:
         """Each group's sums, from `function(members, *by_group)`. Groups lie along every first axis."""
         return function(self, *by_group)
 
+    def gathered(self) -> "Members":
+        """The members themselves, in one place. Only terms for small groups ask for this."""
+        return self
+
     def subset(self, groups: Array) -> "Members":
         return Members(
             self.logp[:, groups], self.weights[groups], None if self.pliancy is None else self.pliancy[groups]
@@ -89,9 +93,13 @@ class Term(ABC):
 class Bags:
     """A batch of groups of like size, padded to one width. `rows` are positions within a block."""
 
-    def __init__(self, membership: Any) -> None:
+    def __init__(self, membership: Any, first_slots: Array | None = None, width: int | None = None) -> None:
+        """`first_slots` and `width` leave room for members that lie elsewhere."""
         counts = np.diff(membership.indptr)
-        self.real = np.arange(counts.max()) < counts[:, None]
+        slots = (
+            np.arange(width or counts.max()) - (np.zeros_like(counts) if first_slots is None else first_slots)[:, None]
+        )
+        self.real = (slots >= 0) & (slots < counts[:, None])
         self.rows = np.zeros(self.real.shape, dtype=np.intp)
         self.weights = np.zeros(self.real.shape)
         self.rows[self.real], self.weights[self.real] = membership.indices, membership.data

@@ -1,4 +1,7 @@
-"""Proper losses from convex functions (eqs. 8, 9 and 21). Classes lie along the last axis."""
+"""Proper losses from convex functions (eqs. 8, 9 and 21). Classes lie along the last axis.
+
+The built-in losses take tensors as well as arrays.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -7,15 +10,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import xlogy
 
-from dimly.arrays import TINY, Array, Label
+from dimly.arrays import TINY, Array, Label, at_least, like, namespace, safe_log
 from dimly.errors import DimlyError, check_choice, listed, shown
 
 
-def expectation(p: Array, values: Array) -> Array:
+def _floats(values: Any) -> Any:
+    """An array of floats; a tensor stays as it is."""
+    return values if hasattr(values, "is_floating_point") else np.asarray(values, dtype=float)
+
+
+def expectation(p: Array, values: Array) -> Any:
     """The sum of `p * values`, where an infinite value of probability zero counts nothing."""
-    return np.asarray((p * np.where(p > 0, values, 0.0)).sum(axis=-1))
+    return (p * namespace(p).where(p > 0, values, 0.0)).sum(axis=-1)
 
 
 class ProperLoss(ABC):
@@ -31,12 +38,12 @@ class ProperLoss(ABC):
     """
 
     @abstractmethod
-    def phi(self, p: Array) -> Array:
+    def phi(self, p: Array) -> Any:
         """The convex function, over the last axis. It is also called just off the simplex."""
 
-    def gradient(self, p: Array) -> Array:
+    def gradient(self, p: Array) -> Any:
         """∇φ, by five-point differences whose steps are relative, so that they never cross zero."""
-        p = np.maximum(p, 1e-9)
+        p = at_least(p, 1e-9)
         result = np.empty_like(p)
         for k, axis in enumerate(np.eye(p.shape[-1])):
             step = 2e-3 * p * axis
@@ -44,40 +51,44 @@ class ProperLoss(ABC):
             result[..., k] = (8 * near - far) / (12 * step[..., k])
         return result
 
-    def at_vertices(self, n_classes: int) -> Array:
+    def at_vertices(self, n_classes: int) -> Any:
         """φ(e_k) for each class k."""
-        return np.asarray(self.phi(np.eye(n_classes)))
+        return self.phi(np.eye(n_classes))
 
-    def by_class(self, q: Array) -> Array:
+    def by_class(self, q: Array) -> Any:
         """The loss of predicting q, for each class that might be true."""
         slope = self.gradient(q)
-        return np.asarray(self.at_vertices(q.shape[-1]) - slope + (expectation(q, slope) - self.phi(q))[..., None])
+        return like(self.at_vertices(q.shape[-1]), q) - slope + (expectation(q, slope) - self.phi(q))[..., None]
 
-    def log_slope(self, p: Array, q: Array) -> Array:
+    def log_slope(self, p: Array, q: Array) -> Any:
         """The derivative of `cross_entropy(p, q)` in log q, which is `q * ∇²φ(q) (q - p)`."""
-        q = np.maximum(q, 1e-8)
+        q = at_least(q, 1e-8)
         result = np.empty(np.broadcast_shapes(p.shape, q.shape))
         for k, axis in enumerate(np.eye(q.shape[-1])):
             step = 1e-3 * q * axis
             result[..., k] = ((self.gradient(q + step) - self.gradient(q - step)) * (q - p)).sum(axis=-1) / 2e-3
         return result
 
-    def entropy(self, p: ArrayLike) -> Array:
+    def entropy(self, p: ArrayLike) -> Any:
         """The Jensen gap `J(p) = Σ p_k φ(e_k) - φ(p)`: the least expected loss when p is true."""
-        p = np.asarray(p, dtype=float)
-        return np.asarray(p @ self.at_vertices(p.shape[-1]) - self.phi(p))
+        shares = _floats(p)
+        return shares @ like(self.at_vertices(shares.shape[-1]), shares) - self.phi(shares)
 
-    def cross_entropy(self, p: ArrayLike, q: ArrayLike) -> Array:
+    def cross_entropy(self, p: ArrayLike, q: ArrayLike) -> Any:
         """`H(p, q) = J(p) + B(p, q)`: the expected loss of predicting q when p is true (eq. 9)."""
-        return expectation(np.asarray(p, dtype=float), self.by_class(np.asarray(q, dtype=float)))
+        return expectation(_floats(p), self.by_class(_floats(q)))
 
-    def divergence(self, p: ArrayLike, q: ArrayLike) -> Array:
+    def divergence(self, p: ArrayLike, q: ArrayLike) -> Any:
         """The Bregman divergence `B(p, q)`: the regret of predicting q when p is true."""
-        return np.asarray(self.cross_entropy(p, q) - self.entropy(p))
+        return self.cross_entropy(p, q) - self.entropy(p)
 
     def is_uncertainty(self, n_classes: int) -> bool:
         """Whether the entropy peaks at the centre c: eq. 21, `∇φ(c) = φ(e)` up to a constant."""
         return bool(np.ptp(self.by_class(np.full(n_classes, 1 / n_classes))) < 1e-7)
+
+    @property
+    def is_built_in(self) -> bool:
+        return type(self).__module__ == __name__ and getattr(self, "base", Log).__module__ == __name__
 
     def for_classes(self, classes: Sequence[Label]) -> "ProperLoss":
         """This loss for arrays whose last axis follows `classes`."""
@@ -88,47 +99,47 @@ class ProperLoss(ABC):
 class Log(ProperLoss):
     """`φ(p) = Σ p log p`: the loss `-log q_y`, Shannon's entropy and the Kullback–Leibler divergence."""
 
-    def phi(self, p: Array) -> Array:
-        return np.asarray(xlogy(p, p).sum(axis=-1))
+    def phi(self, p: Array) -> Any:
+        return (p * safe_log(p)).sum(axis=-1)
 
-    def gradient(self, p: Array) -> Array:
-        return np.asarray(np.log(np.maximum(p, TINY)) + 1)
+    def gradient(self, p: Array) -> Any:
+        return namespace(p).log(at_least(p, TINY)) + 1
 
-    def by_class(self, q: Array) -> Array:
+    def by_class(self, q: Array) -> Any:
         with np.errstate(divide="ignore"):
-            return np.asarray(-np.log(q))
+            return -namespace(q).log(q)
 
-    def log_slope(self, p: Array, q: Array) -> Array:
-        return np.asarray(q - p)
+    def log_slope(self, p: Array, q: Array) -> Any:
+        return q - p
 
 
 @dataclass(frozen=True)
 class Brier(ProperLoss):
     """`φ(p) = |p|²`: the loss `|e_y - q|²`, whose entropy is the Gini impurity."""
 
-    def phi(self, p: Array) -> Array:
-        return np.asarray((p * p).sum(axis=-1))
+    def phi(self, p: Array) -> Any:
+        return (p * p).sum(axis=-1)
 
-    def gradient(self, p: Array) -> Array:
+    def gradient(self, p: Array) -> Any:
         return 2 * p
 
-    def log_slope(self, p: Array, q: Array) -> Array:
-        return np.asarray(2 * q * (q - p))
+    def log_slope(self, p: Array, q: Array) -> Any:
+        return 2 * q * (q - p)
 
 
 @dataclass(frozen=True)
 class Spherical(ProperLoss):
     """`φ(p) = |p|`: the loss `1 - q_y / |q|`."""
 
-    def phi(self, p: Array) -> Array:
-        return np.asarray(np.linalg.norm(p, axis=-1))
+    def phi(self, p: Array) -> Any:
+        return (p * p).sum(axis=-1) ** 0.5
 
-    def gradient(self, p: Array) -> Array:
-        return np.asarray(p / self.phi(p)[..., None])
+    def gradient(self, p: Array) -> Any:
+        return p / self.phi(p)[..., None]
 
-    def log_slope(self, p: Array, q: Array) -> Array:
+    def log_slope(self, p: Array, q: Array) -> Any:
         unit = self.gradient(q)
-        return np.asarray(unit * (unit * (unit * p).sum(axis=-1, keepdims=True) - p))
+        return unit * (unit * (unit * p).sum(axis=-1, keepdims=True) - p)
 
 
 @dataclass(frozen=True)
@@ -141,16 +152,16 @@ class Tsallis(ProperLoss):
         if not 0 < self.q < np.inf:
             raise DimlyError(f"Tsallis(q={shown(self.q)}) is not convex. Give a q above 0.")
 
-    def phi(self, p: Array) -> Array:
-        return Log().phi(p) if self.q == 1 else np.asarray(((p**self.q).sum(axis=-1) - 1) / (self.q - 1))
+    def phi(self, p: Array) -> Any:
+        return Log().phi(p) if self.q == 1 else ((p**self.q).sum(axis=-1) - 1) / (self.q - 1)
 
-    def gradient(self, p: Array) -> Array:
+    def gradient(self, p: Array) -> Any:
         if self.q == 1:
             return Log().gradient(p)
-        return np.asarray(self.q / (self.q - 1) * np.maximum(p, TINY) ** (self.q - 1))
+        return self.q / (self.q - 1) * at_least(p, TINY) ** (self.q - 1)
 
-    def log_slope(self, p: Array, q: Array) -> Array:
-        return np.asarray(self.q * np.maximum(q, TINY) ** (self.q - 1) * (q - p))
+    def log_slope(self, p: Array, q: Array) -> Any:
+        return self.q * at_least(q, TINY) ** (self.q - 1) * (q - p)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,27 +184,28 @@ class CostWeighted(ProperLoss):
             raise DimlyError(f"costs={shown(self.costs)}: give one positive, finite cost for each class.")
 
     @property
-    def _costs(self) -> Array:
+    def _costs(self) -> Any:
         return np.array(list(self.costs.values()) if isinstance(self.costs, Mapping) else self.costs, float)
 
     def _tilted(self, p: Array) -> tuple[Array, Array]:
-        total = p @ self._costs
-        return p * self._costs / total[..., None], total
+        costs = like(self._costs, p)
+        total = p @ costs
+        return p * costs / total[..., None], total
 
-    def phi(self, p: Array) -> Array:
+    def phi(self, p: Array) -> Any:
         tilted, total = self._tilted(p)
-        return np.asarray(-total * self.base.entropy(tilted))
+        return -total * self.base.entropy(tilted)
 
-    def gradient(self, p: Array) -> Array:
-        return -self.by_class(np.maximum(p, TINY))
+    def gradient(self, p: Array) -> Any:
+        return -self.by_class(at_least(p, TINY))
 
-    def by_class(self, q: Array) -> Array:
-        return np.asarray(self._costs * self.base.by_class(self._tilted(q)[0]))
+    def by_class(self, q: Array) -> Any:
+        return like(self._costs, q) * self.base.by_class(self._tilted(q)[0])
 
-    def log_slope(self, p: Array, q: Array) -> Array:
+    def log_slope(self, p: Array, q: Array) -> Any:
         (p, total), (q, _) = self._tilted(p), self._tilted(q)
         slope = self.base.log_slope(p, q)
-        return np.asarray(total[..., None] * (slope - q * slope.sum(axis=-1, keepdims=True)))
+        return total[..., None] * (slope - q * slope.sum(axis=-1, keepdims=True))
 
     def for_classes(self, classes: Sequence[Label]) -> ProperLoss:
         costs = self.costs if isinstance(self.costs, Mapping) else dict(zip(classes, self.costs, strict=False))

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dimly.arrays import Array, safe_log
+from dimly.arrays import Array, like, namespace, safe_log
 from dimly.errors import DimlyError, shown
 from dimly.simplex.losses import Log, ProperLoss
 from dimly.simplex.projection import cheapest, minimise_convex, project_logs
@@ -60,13 +61,14 @@ class Box(SetBatch):
     def take(self, statements: Array) -> "Box":
         return Box(self.lower[statements], self.upper[statements])
 
-    def argmin(self, m: Array, loss: ProperLoss, T: float) -> Array:
-        shape = np.broadcast_shapes(np.shape(m), self.lower.shape)
+    def argmin(self, m: Any, loss: ProperLoss, T: float) -> Any:
+        m = np.asarray(m, dtype=float) if isinstance(m, list | tuple) else m
+        xp, shape = namespace(m), np.broadcast_shapes(m.shape, self.lower.shape)
         m, lower, upper = (
-            np.broadcast_to(part, shape).reshape(-1, shape[-1]).astype(float) for part in (m, self.lower, self.upper)
+            xp.broadcast_to(like(part, m), shape).reshape(-1, shape[-1]) for part in (m, self.lower, self.upper)
         )
-        if np.array_equal(lower, upper):
-            return lower.reshape(shape)
+        if np.array_equal(self.lower, self.upper):
+            return lower.reshape(shape) + 0
         if T == 0:
             return cheapest(loss.by_class(m), lower, upper).reshape(shape)
         if isinstance(loss, Log):
@@ -97,24 +99,24 @@ class Points(SetBatch):
     def take(self, statements: Array) -> "Points":
         return Points(self.points[statements], self.hull)
 
-    def argmin(self, m: Array, loss: ProperLoss, T: float) -> Array:
-        shape = np.broadcast_shapes(np.shape(m), self.points[..., 0, :].shape)
+    def argmin(self, m: Any, loss: ProperLoss, T: float) -> Any:
+        m = np.asarray(m, dtype=float) if isinstance(m, list | tuple) else m
+        xp, shape = namespace(m), np.broadcast_shapes(m.shape, self.points[..., 0, :].shape)
         count, width = self.points.shape[-2:]
-        points = np.broadcast_to(self.points, (*shape[:-1], count, width)).reshape(-1, count, width)
-        m = np.broadcast_to(m, shape).reshape(-1, width).astype(float)
+        points = xp.broadcast_to(like(self.points, m), (*shape[:-1], count, width)).reshape(-1, count, width)
+        m = xp.broadcast_to(m, shape).reshape(-1, width)
         if T == 0 or not self.hull:
             values = loss.cross_entropy(points, m[:, None]) - T * loss.entropy(points)
-            return np.asarray(points[np.arange(len(m)), values.argmin(axis=1)].reshape(shape))
+            return points[xp.arange(len(m), device=m.device), values.argmin(1)].reshape(shape)
         costs = _linear_part(m, loss, T)
 
-        def annealed(problems: Array, mixture: Array) -> tuple[Array, Array]:
-            p = np.einsum("bj,bjk->bk", mixture, points[problems])
-            slope = np.einsum("bk,bjk->bj", costs[problems] + loss.gradient(p), points[problems])
+        def annealed(problems: Any, mixture: Any) -> tuple[Any, Any]:
+            p = (mixture[:, :, None] * points[problems]).sum(axis=1)
+            slope = ((costs[problems] + loss.gradient(p))[:, None] * points[problems]).sum(axis=2)
             return (p * costs[problems]).sum(axis=-1) + loss.phi(p), slope
 
-        steep = _is_steep(loss, width) and not points.all()
-        mixture = minimise_convex(annealed, np.zeros((len(m), count)), np.ones((len(m), count)), steep=steep)
-        return np.asarray(np.einsum("bj,bjk->bk", mixture, points).reshape(shape))
+        steep, none = _is_steep(loss, width) and not self.points.all(), xp.zeros_like(points[:, :, 0])
+        return (minimise_convex(annealed, none, none + 1, steep=steep)[:, :, None] * points).sum(axis=1).reshape(shape)
 
 
 class _OneByOne(SetBatch):
@@ -151,9 +153,9 @@ def stack(sets: Sequence[AllowedSet]) -> SetBatch:
     return _OneByOne(sets)
 
 
-def _linear_part(m: Array, loss: ProperLoss, T: float) -> Array:
+def _linear_part(m: Array, loss: ProperLoss, T: float) -> Any:
     """The c for which `H(p, m) - T J(p) = T (c·p + φ(p))`."""
-    return np.asarray(np.minimum(loss.by_class(m), 1e30) / T - loss.at_vertices(m.shape[-1]))
+    return loss.by_class(m).clip(None, 1e30) / T - like(loss.at_vertices(m.shape[-1]), m)
 
 
 def _is_steep(loss: ProperLoss, n_classes: int) -> bool:

@@ -1,0 +1,14 @@
+"""The same objective over a folder of Parquet files, on a Dask cluster. Only parameters and sums travel."""
+
+from dimly.errors import needs_extra
+
+try:
+    import distributed as _distributed  # noqa: F401
+except ImportError as error:
+    raise needs_extra("distributed", "dask") from error
+
+from dimly.distributed.cluster import local_cluster
+from dimly.distributed.driver import fit, predict
+from dimly.distributed.layout import GroupSource
+
+__all__ = ["GroupSource", "fit", "local_cluster", "predict"]

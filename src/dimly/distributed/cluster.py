@@ -1,0 +1,56 @@
+"""Clusters, and tasks for each partition."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distributed import Client, LocalCluster
+
+from dimly.errors import DimlyError
+from dimly.parallel import n_threads, single_threaded
+
+
+def local_cluster(n_workers: int | None = None, memory_limit: str = "auto") -> Any:
+    """A cluster of processes that listens on this machine's loopback only. Dask's defaults reach further."""
+    return LocalCluster(
+        n_workers=n_workers or n_threads(),
+        threads_per_worker=1,
+        memory_limit=memory_limit,
+        host="127.0.0.1",
+        protocol="tcp://",
+        processes=True,
+        scheduler_port=0,
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.ERROR,
+    )
+
+
+@contextmanager
+def connected(scheduler: Any) -> Iterator[Any]:
+    """A client: the one given, one for an address or a cluster, or with None one for a new local cluster."""
+    if isinstance(scheduler, Client):
+        yield scheduler
+    elif scheduler is None:
+        with local_cluster() as cluster, Client(cluster, set_as_default=False) as client:
+            yield client
+    else:
+        try:
+            client = Client(scheduler, timeout=15, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise DimlyError(f"Cannot reach the scheduler {scheduler} ({error}). Check that it is running.") from error
+        with client:
+            yield client
+
+
+def _task(function: Callable[..., Any], *arguments: Any) -> Any:
+    # Dask already gives each core a task.
+    with single_threaded():
+        return function(*arguments)
+
+
+def run_all(client: Any, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
+    """The results in order. A task holds no state that it cannot rebuild, so a lost worker costs only time."""
+    futures = [client.submit(_task, function, *arguments, pure=False) for arguments in calls]
+    return list(client.gather(futures))

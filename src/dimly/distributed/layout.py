@@ -1,0 +1,175 @@
+"""What a folder holds, found in one pass: its columns' ranges, its classes, and where each group lies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from dimly.arrays import Array, Label
+from dimly.distributed.cluster import run_all
+from dimly.errors import DimlyError, listed, shown, suggestion
+from dimly.models.columns import Category, Numbers, kind_of
+from dimly.models.encoder import Encoder, numbers_in
+from dimly.supervision.classes import read_flags, sorted_classes
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import as_supervision, classes_of
+from dimly.supervision.groups import Groups, as_groups
+from dimly.supervision.source import Source
+
+
+@dataclass(frozen=True)
+class GroupSource:
+    """`build(groups, table, **keywords)`, such as `dimly.counts`, for the groups that `column` names.
+
+    For `dimly.presence`, `table` may be the name of a column that repeats each group's result.
+    """
+
+    build: Callable[..., Supervision]
+    column: str
+    table: Any
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How a worker turns a file into features and evidence. It is small, and travels with each partition."""
+
+    read: Callable[[Path], Any]
+    features: list[str]
+    rows: Callable[[Any], Any] | None
+
+    def frame(self, path: Path, columns: Sequence[str] = ()) -> Any:
+        frame = self.read(path).reset_index(drop=True)
+        for name in (*self.features, *columns):
+            if name not in frame.columns:
+                raise DimlyError(f"there is no column {shown(name)}. {suggestion(name, frame.columns)}")
+        return frame
+
+    def row_evidence(self, frame: Any) -> Supervision:
+        y = Supervision((), len(frame)) if self.rows is None else as_supervision(self.rows(frame))
+        for source in y.sources:
+            if source.rows is None or getattr(source, "prior", None) is not None:
+                raise DimlyError(f"{source.where} concerns more than one row. Give it in groups= or balance=.")
+        return y
+
+
+def in_file(path: Path, work: Callable[[], Any]) -> Any:
+    """Make a refusal name its file."""
+    try:
+        return work()
+    except DimlyError as error:
+        raise DimlyError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+
+
+@dataclass
+class Survey:
+    """One partition's summary. `members` counts its rows in each group, and `results` their positive and negative ones."""
+
+    n_rows: int
+    kinds: list[str]
+    numbers: Array
+    levels: list[Any]
+    classes: tuple[Label, ...]
+    voters: list[tuple[Any, ...]]
+    members: list[Any]
+    results: list[Any]
+
+
+def survey(path: Path, reader: Reader, groups: Sequence[GroupSource]) -> Survey:
+    def work() -> Survey:
+        frame = reader.frame(
+            path, [name for one in groups for name in (one.column, one.table) if isinstance(name, str)]
+        )
+        kinds = [kind_of(frame[name]) for name in reader.features]
+        by_kind = {
+            kind: [name for name, own in zip(reader.features, kinds, strict=True) if own == kind] for kind in kinds
+        }
+        if set(kinds) - {"number", "category"}:
+            odd = by_kind.get("text") or by_kind["date"]
+            raise DimlyError(f"a partitioned fit takes numbers and categories, but not {listed(odd)}. Encode it first.")
+        y, members, results = reader.row_evidence(frame), [], []
+        for source in groups:
+            found = as_groups(frame[source.column], source.column)[0]
+            members.append(pd.Series(found.row_counts, found.ids))
+            flags = np.zeros(len(frame))
+            if isinstance(source.table, str):
+                flags = read_flags(
+                    frame[source.table],
+                    source.table,
+                    source.keywords.get("positive", True),
+                    source.keywords.get("negative", False),
+                )
+            results.append(pd.DataFrame({value: found.membership @ (flags == value) for value in (1, 0)}, found.ids))
+        return Survey(
+            len(frame),
+            kinds,
+            Numbers.summary(numbers_in(frame[by_kind.get("number", [])])),
+            [Category.summary(frame[name]) for name in by_kind.get("category", [])],
+            classes_of(y),
+            [(source.name, *getattr(source, "annotators", ())) for source in y.named_sources()],
+            members,
+            results,
+        )
+
+    result: Survey = in_file(path, work)
+    return result
+
+
+class Layout:
+    """`sources` are the group sources, in which one stand-in row has each group's whole membership."""
+
+    def __init__(
+        self, client: Any, files: list[Path], reader: Reader, groups: Sequence[GroupSource], balance: Supervision | None
+    ) -> None:
+        slim = [replace(one, table=one.table if isinstance(one.table, str) else None) for one in groups]
+        surveys: list[Survey] = run_all(client, survey, ((path, reader, slim) for path in files))
+        for path, one in zip(files, surveys, strict=True):
+            if (one.kinds, one.voters) != (surveys[0].kinds, surveys[0].voters):
+                raise DimlyError(
+                    f"{path} differs from {files[0]} in its columns' types or its voters. Write them alike."
+                )
+        self.sizes = np.array([one.n_rows for one in surveys])
+        self.n_rows, kinds = int(self.sizes.sum()), np.array(surveys[0].kinds)
+        categories: list[Any] = [
+            Category.of_summaries(int(position), [one.levels[j] for one in surveys])
+            for j, position in enumerate(np.flatnonzero(kinds == "category"))
+        ]
+        numbers = Numbers.of_summaries([one.numbers for one in surveys], self.n_rows)
+        self.encoder = Encoder(
+            len(kinds), reader.features, np.flatnonzero(kinds == "number"), numbers, categories, False
+        )
+        self.width = self.encoder.width
+        self.members = [[one.members[j] for one in surveys] for j in range(len(groups))]
+        parts = [
+            self._stand_in(source, self.members[j], [one.results[j] for one in surveys])
+            for j, source in enumerate(groups)
+        ]
+        sources = [source for y in parts + ([] if balance is None else [balance]) for source in y.sources]
+        labels = [label for one in (*surveys, *sources) for label in one.classes]
+        self.classes = sorted_classes(labels, "the files")
+        if len(self.classes) < 2:
+            raise DimlyError(
+                "The files name fewer than two classes. Check the label columns, or declare classes=[...]."
+            )
+        self.sources: list[Source] = [
+            replace(source, name=source.name or f"{source.kind} {j + 1}").aligned(self.classes)
+            for j, source in enumerate(sources)
+        ]
+
+    @staticmethod
+    def _stand_in(source: GroupSource, members: list[Any], results: list[Any]) -> Supervision:
+        sizes, table = pd.concat(members).groupby(level=0).sum(), source.table
+        if isinstance(table, str):
+            seen = pd.concat(results).groupby(level=0).sum() > 0
+            if seen.all(axis=1).any():
+                raise DimlyError(
+                    f"group {shown(seen.all(axis=1).idxmax())} repeats different results in {shown(table)}. Give it one."
+                )
+            table = seen[1][seen.any(axis=1)].rename_axis("group")
+        return source.build(
+            Groups(sparse.diags_array(sizes.to_numpy(dtype=float)), sizes.index), table, **source.keywords
+        )

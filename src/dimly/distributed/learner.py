@@ -1,0 +1,76 @@
+"""The linear model over partitions, with checkpoints."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dimly import archive
+from dimly.arrays import Array
+from dimly.distributed.objective import PartitionedObjective
+from dimly.errors import DimlyError
+from dimly.models.base import Effort, Fitter, Predictor
+from dimly.models.kernel import Nystrom
+from dimly.models.linear import Linear, LinearFitter, LinearLearner, Moments, as_linear
+from dimly.objective.compiled import Objective
+
+
+class Checkpoint:
+    """The result of every stage so far, and the latest weights of the one under way.
+
+    A fit is a fixed sequence of stages, so a new run replays the finished ones and goes on from there.
+    """
+
+    def __init__(self, path: Path | None, identity: str) -> None:
+        self.path, self.identity, self.position = path, identity, 0
+        self.finished: list[tuple[Array, float, bool, int]] = []
+        self.latest: Array | None = None
+        if path is not None and path.exists():
+            content = archive.read(path)
+            if not isinstance(content, dict) or content.get("checkpoint") != identity:
+                raise DimlyError(f"{path} is not a checkpoint of these files and settings. Delete it, or name another.")
+            self.finished, self.latest = content["finished"], content["latest"]
+
+    def save(self, latest: Array | None) -> None:
+        self.latest = latest
+        if self.path is not None:
+            archive.write(self.path, {"checkpoint": self.identity, "finished": self.finished, "latest": latest})
+
+
+class PartitionedLearner(LinearLearner):
+    def __init__(self, moments: Moments, dtype: type, feature_map: Nystrom | None, checkpoint: Checkpoint) -> None:
+        self.moments, self.dtype, self.feature_map, self.checkpoint = moments, dtype, feature_map, checkpoint
+
+    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+        return PartitionedFitter(self, objective, np.zeros((objective.n_classes, len(self.moments.mean) + 1)))
+
+    def predictor(self, head: Linear) -> Predictor:
+        return head if self.feature_map is None else self.feature_map.followed_by(head)
+
+
+class PartitionedFitter(LinearFitter):
+    learner: PartitionedLearner
+    objective: PartitionedObjective
+    reports_steps = True
+
+    def _loss_and_gradient(self, model: Linear) -> Any:
+        return self.objective.loss_and_gradient(model)
+
+    def _on_step(self, weights: Array) -> None:
+        self.learner.checkpoint.save(weights)
+        super()._on_step(weights)
+
+    def update_channels(self) -> float:
+        model = as_linear(self.weights, self.learner.moments)
+        return self.objective.update_channels(lambda channels: self.objective.expect(channels, model)[0])
+
+    def fit(self, strength: float, effort: Effort) -> None:
+        checkpoint = self.learner.checkpoint
+        if checkpoint.position < len(checkpoint.finished):
+            self.weights, self.value, self.converged, self.n_iter = checkpoint.finished[checkpoint.position]
+        else:
+            self.weights = self.weights if checkpoint.latest is None else checkpoint.latest
+            super().fit(strength, effort)
+            checkpoint.finished.append((self.weights, self.value, self.converged, self.n_iter))
+            checkpoint.save(None)
+        checkpoint.position += 1

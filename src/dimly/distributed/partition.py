@@ -1,0 +1,215 @@
+"""What a worker does with one file. Every function here is a task, and returns only sums."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from distributed import get_worker
+from scipy import sparse
+
+from dimly.arrays import Array, Label, log_softmax
+from dimly.distributed.layout import Reader, in_file
+from dimly.models.encoder import Encoder
+from dimly.models.kernel import Nystrom
+from dimly.models.linear import BlockedRows, Linear
+from dimly.objective.block import through_softmax
+from dimly.objective.channels import Channels, Statistics, first_channels
+from dimly.objective.compiled import Objective, Reading
+from dimly.objective.inference import refuse_contradictions
+from dimly.objective.row_sources import RowSources
+from dimly.objective.term import Bags, Members, Sums
+from dimly.supervision.evidence import Evidence, resolve
+from dimly.supervision.groups import Groups, as_groups
+from dimly.supervision.source import Source
+
+
+@dataclass(frozen=True)
+class Share:
+    """A partition's part in a batch of groups that span partitions. Without a `column`, the group is every row."""
+
+    column: str | None
+    ids: Any
+    people: Array
+    conditioned: bool
+    first_slots: Array | None = None
+    width: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is needed to build a partition again. `whole` are the group sources' statements that lie within it."""
+
+    key: str
+    path: Path
+    reader: Reader
+    encoder: Encoder
+    dtype: type
+    classes: tuple[Label, ...]
+    reading: Reading
+    whole: list[tuple[str, Source]]
+    shares: dict[int, Share]
+    feature_map: Nystrom | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """What changes between iterations."""
+
+    model: Linear
+    temperature: float
+    channels: Channels
+
+
+class Partition:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, frame = plan, plan.reader.frame(plan.path)
+        self.X = plan.encoder.transform(frame, plan.dtype)
+        if plan.feature_map is not None:
+            self.X = plan.feature_map.transform(self.X, plan.dtype)
+        columns = {column for column, _ in plan.whole} | {share.column for share in plan.shares.values()}
+        groups = {column: as_groups(frame[column], column)[0] for column in columns if column is not None}
+        sources = list(resolve(plan.reader.row_evidence(frame), len(frame), plan.classes).sources)
+        for column, source in plan.whole:
+            assert source.groups is not None
+            real = groups[column].named(source.groups.ids, source.where)
+            sources.append(
+                replace(source, groups=Groups(real.membership.multiply((source.sizes / real.sizes)[:, None]), real.ids))
+            )
+        self.evidence, self.shares = Evidence(len(frame), plan.classes, tuple(sources)), {}
+        for batch, share in plan.shares.items():
+            membership = (
+                np.ones((1, len(frame)))
+                if share.column is None
+                else groups[share.column].named(share.ids, "").membership
+            )
+            membership = sparse.csr_array(sparse.csr_array(membership).multiply(share.people[:, None]))
+            rows, membership.indices = np.unique(membership.indices, return_inverse=True)
+            self.shares[batch] = rows, Bags(membership, share.first_slots, share.width)
+        self._objective: Objective | None = None
+        self._log_evidence: Array | None = None
+
+    def objective(self, channels: Channels, temperature: float = 1.0) -> Objective:
+        if self._objective is None:
+            self._objective = Objective(self.evidence, self.plan.reading, channels)
+        elif any(not np.array_equal(table, self._objective.channels[name]) for name, table in channels.items()):
+            self._objective.set_channels(channels)
+            self._log_evidence = None
+        self._objective.temperature = temperature
+        return self._objective
+
+    @cached_property
+    def rows(self) -> BlockedRows:
+        assert self._objective is not None
+        return BlockedRows(self.X, self._objective)
+
+    def scores(self, model: Linear, rows: Array) -> Array:
+        return Linear(model.coefficients.astype(self.X.dtype), model.intercept).scores(self.X[rows]).astype(float)
+
+    def logp(self, state: State, batch: int) -> Array:
+        rows, objective = self.shares[batch][0], self.objective(state.channels, state.temperature)
+        scores = self.scores(state.model, rows)
+        if self.plan.shares[batch].conditioned and len(objective.row_sources.rows):
+            if self._log_evidence is None:
+                self._log_evidence = np.zeros((len(scores), len(self.X)))
+                self._log_evidence[:, objective.row_sources.rows] = objective.row_sources.log_evidence(state.channels)[
+                    0
+                ]
+            scores += self._log_evidence[:, rows]
+        return log_softmax(scores)
+
+
+_cache: dict[str, Partition] = {}
+_lock = threading.Lock()
+
+
+def loaded(plan: Plan) -> Partition:
+    """The partition, kept while a quarter of the worker's memory has room, and otherwise read again each time.
+
+    Every iteration visits every partition, so evicting one for another would never gain a hit.
+    """
+    partition = _cache.get(plan.key)
+    if partition is None:
+        partition = in_file(plan.path, lambda: Partition(plan))
+        with _lock:
+            used = sum(
+                one.X.nbytes + 100 * len(one.X) * len(plan.classes) ** 0.5 for one in (*_cache.values(), partition)
+            )
+            if used < 0.25 * (get_worker().memory_manager.memory_limit or np.inf):
+                _cache[plan.key] = partition
+    return partition
+
+
+def forget(prefix: str) -> None:
+    for key in [key for key in _cache if key.startswith(prefix)]:
+        _cache.pop(key, None)
+
+
+def moments(plan: Plan) -> tuple[Array, Array]:
+    parts = [part.astype(float) for X in [loaded(plan).X] for part in np.array_split(X, 1 + X.size // 2_000_000)]
+    return np.sum([part.sum(axis=0) for part in parts], axis=0), np.sum([part.T @ part for part in parts], axis=0)
+
+
+def encoded_rows(plan: Plan, rows: Array) -> Array:
+    return np.asarray(loaded(plan).X[rows])
+
+
+@dataclass(frozen=True)
+class Traits:
+    statistics: Statistics
+    n_voters: int
+    masses: tuple[float, float]
+    has_ambiguous_rows: bool
+    is_convex: bool
+    evidence: Evidence
+
+
+def traits(plan: Plan) -> Traits:
+    """What the driver must know of the evidence. `evidence` keeps each source's description, and no statement."""
+    partition = loaded(plan)
+    sources = RowSources(partition.evidence)
+    statistics = sources.first_statistics()
+    objective = partition.objective(first_channels(statistics))
+    in_file(plan.path, lambda: refuse_contradictions(objective))
+    empty = partition.evidence.with_sources(source.select(np.zeros(0, dtype=int)) for source in sources.sources)
+    return Traits(
+        statistics, sources.n_voters, objective.total_masses, objective.has_ambiguous_rows, objective.is_convex, empty
+    )
+
+
+def expect(plan: Plan, channels: Channels, model: Linear) -> tuple[Statistics, Array]:
+    partition = loaded(plan)
+    sources = partition.objective(channels).row_sources
+    return sources.expect(channels, partition.scores(model, sources.rows))
+
+
+def member_sums(
+    plan: Plan, state: State, batch: int, groups: Array, function: Callable[..., Sums], *by_group: Array
+) -> Sums:
+    partition = loaded(plan)
+    return function(partition.shares[batch][1].members(partition.logp(state, batch)).subset(groups), *by_group)
+
+
+def in_slots(members: Members) -> Sums:
+    """The members of small groups, each in its own slot, so that the partitions' arrays add up to the groups."""
+    return (members.logp * (members.weights > 0)).transpose(1, 0, 2), members.weights
+
+
+def loss_and_gradient(
+    plan: Plan, state: State, messages: dict[int, tuple[Callable[..., Array], Array, Sums]]
+) -> tuple[float, Array, Array]:
+    """The loss of the statements within the partition, and its rows' share of the whole gradient."""
+    partition = loaded(plan)
+    partition.objective(state.channels, state.temperature)
+    loss, in_coefficients, in_intercept = partition.rows.loss_and_gradient(state.model)
+    for batch, (gradient_of, weights, message) in messages.items():
+        (rows, bags), logp = partition.shares[batch], partition.logp(state, batch)
+        in_logs = np.zeros_like(logp)
+        bags.add_to(in_logs, gradient_of(bags.members(logp), *message) * weights[:, None])
+        gradient = through_softmax(in_logs, logp)
+        in_coefficients = in_coefficients + gradient.astype(partition.X.dtype) @ partition.X[rows]
+        in_intercept = in_intercept + gradient.sum(axis=1)
+    return loss, in_coefficients, in_intercept

@@ -1,0 +1,14 @@
+"""The objective as a PyTorch loss, for any network."""
+
+from dimly.errors import needs_extra
+
+try:
+    import array_api_compat as _array_api_compat  # noqa: F401
+    import torch as _torch  # noqa: F401
+except ImportError as error:
+    raise needs_extra("torch", "torch") from error
+
+from dimly.torch.loss import WeakLoss
+from dimly.torch.sampler import GroupSampler
+
+__all__ = ["GroupSampler", "WeakLoss"]

@@ -1,0 +1,142 @@
+"""The partitioned fit against the local one, on a real cluster that listens on loopback only."""
+
+import logging
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dimly
+from dimly import progress
+from dimly.cli.main import main
+
+from helpers import blobs, flip, tally
+
+Client = pytest.importorskip("distributed").Client
+from dimly.distributed import GroupSource, fit, local_cluster, predict  # noqa: E402
+
+pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")]
+FEATURES = ["x", "z", "colour"]
+
+
+def simulated():
+    (X, truth), rng, rows = blobs(900, spread=2), np.random.default_rng(0), np.arange(900)
+    colour = np.array(list("rgb"))[flip(truth, 0.5, rng)]
+    frame = pd.DataFrame({"x": X[:, 0], "z": np.where(rows % 50 == 0, np.nan, X[:, 1]), "colour": colour})
+    frame = frame.assign(**{name: flip(truth, rate, rng) for name, rate in zip("pqr", (0.1, 0.3, 0.4), strict=True)})
+    frame = frame.assign(label=np.where(rows % 4 == 0, truth, np.nan), small=(rows + 3) // 7, pool=(rows + 1) // 3)
+    frame = frame.assign(large=np.argsort(np.argsort(X[:, 0] + 3 * rng.normal(size=900))) // 15 % 12)
+    return frame.assign(found=pd.Series(truth == 2).groupby(frame["pool"]).transform("any")), truth
+
+
+FRAME, TRUTH = simulated()
+SMALL, LARGE = (tally(FRAME[name], TRUTH) for name in ("small", "large"))
+CASES = {
+    "rows": (lambda frame: dimly.labels(frame["label"]), []),
+    "votes": (lambda frame: dimly.votes(frame[list("pqr")]), []),
+    "small counts": (None, [GroupSource(dimly.counts, "small", SMALL)]),
+    "large counts and rows": (lambda frame: dimly.labels(frame["label"]), [GroupSource(dimly.counts, "large", LARGE)]),
+    "presence": (None, [GroupSource(dimly.presence, "pool", "found", {"sensitivity": 0.9})]),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parts")
+    for number, rows in enumerate(np.split(np.arange(900), [200, 650])):
+        FRAME.iloc[rows].to_parquet(folder / f"part-{number}.parquet")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        assert all("://127.0.0.1:" in address for address in [client.scheduler.address, *client.nthreads()])
+        yield client
+
+
+def difference(case, folder, client, model="linear", balance=None, **keywords):
+    rows, groups = CASES[case]
+    parts = [rows(FRAME)] if rows else []
+    for one in groups:
+        table, more = (FRAME[one.table], {"per_row": True}) if isinstance(one.table, str) else (one.table, {})
+        parts.append(one.build(FRAME[one.column], table, **one.keywords, **more))
+    local = dimly.WeakClassifier(model, alpha=0.5, unlabelled="ignore").fit(
+        FRAME[FEATURES], sum(parts + [balance] * bool(balance is not None))
+    )
+    spread = dimly.WeakClassifier(model, alpha=0.5)
+    fit(spread, folder, features=FEATURES, rows=rows, groups=groups, balance=balance, scheduler=client, **keywords)
+    assert spread.converged_ and list(spread.channels_) == list(local.channels_)
+    return np.abs(spread.predict_proba(FRAME) - local.predict_proba(FRAME)).max()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_partitioned_fit_equals_the_local_one(case, folder, client):
+    assert difference(case, folder, client) < 1e-4
+
+
+def test_a_balance_and_the_kernel_model(folder, client, monkeypatch):
+    assert difference("rows", folder, client, balance=dimly.balance({0: 0.5})) < 1e-4
+    monkeypatch.setattr("dimly.fitting.recipes.KERNEL_WIDTHS", (1.0,))
+    assert difference("rows", folder, client, "kernel") < 2e-3
+
+
+class AtIteration(logging.Handler):
+    def __init__(self, count, action):
+        super().__init__()
+        self.count, self.action, self.seen = count, action, 0
+
+    def emit(self, record):
+        self.seen += "iteration" in record.getMessage()
+        if self.seen == self.count and "iteration" in record.getMessage():
+            self.action()
+
+
+@pytest.mark.parametrize("case", ["votes", "small counts"])
+def test_a_worker_is_killed_mid_fit(case, folder, client):
+    client.wait_for_workers(2)
+    victim = min(client.run(os.getpid).values())
+    with progress.sent_to(AtIteration(4, lambda: os.kill(victim, signal.SIGKILL))):
+        assert difference(case, folder, client) < 1e-4
+    assert victim not in client.run(os.getpid).values()
+
+
+def test_an_interrupted_fit_resumes_from_its_checkpoint(folder, client, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    checkpoint, whole, resumed = tmp_path / "checkpoint", AtIteration(-1, None), AtIteration(-1, None)
+    with progress.sent_to(whole):
+        difference("presence", folder, client)
+    with progress.sent_to(AtIteration(whole.seen - 3, interrupt)), pytest.raises(KeyboardInterrupt):
+        difference("presence", folder, client, checkpoint=checkpoint)
+    with pytest.raises(dimly.DimlyError, match="not a checkpoint of these"):
+        difference("rows", folder, client, checkpoint=checkpoint)
+    with progress.sent_to(resumed):
+        assert difference("presence", folder, client, checkpoint=checkpoint) < 1e-4
+    assert resumed.seen < whole.seen / 2 and not checkpoint.exists()
+
+
+def test_predictions_and_the_command_line(folder, client, tmp_path):
+    SMALL.rename_axis("small").to_csv(tmp_path / "counts.csv")
+    ignored = " ".join(f"--ignore {name}" for name in (*"pqr", "large", "pool", "found"))
+    flags = f"--label label --counts {tmp_path}/counts.csv {ignored} --scheduler {client.scheduler.address}"
+    main(f"fit {folder} --out {tmp_path}/out {flags}".split())
+    main(
+        f"predict {tmp_path}/out/model.dimly {folder} --out {tmp_path}/one --scheduler {client.scheduler.address}".split()
+    )
+    model = dimly.load(tmp_path / "out/model.dimly")
+    assert predict(model, folder, tmp_path / "two", keep=["small"], scheduler=client) == 900
+    for name in ("one", "two"):
+        np.testing.assert_allclose(pd.read_parquet(tmp_path / name).filter(like="p_"), model.predict_proba(FRAME))
+    assert model.score(FRAME, TRUTH.astype(str)) > 0.7
+
+
+def test_what_cannot_be_partitioned_is_refused(folder, client):
+    rows = CASES["rows"][0]
+    with pytest.raises(dimly.DimlyError, match=r"trees.*partitions"):
+        fit(dimly.WeakClassifier("trees"), folder, features=FEATURES, rows=rows, scheduler=client)
+    with pytest.raises(dimly.DimlyError, match=r"part-0.parquet.*Did you mean 'colour'"):
+        fit(dimly.WeakClassifier(), folder, features=["color"], rows=rows, scheduler=client)

@@ -1,0 +1,109 @@
+"""`WeakLoss` against the estimator's objective."""
+
+import numpy as np
+import pytest
+
+import dimly
+
+from helpers import KINDS, all_losses, blobs, every_kind, flip, objective_of, tally
+
+torch = pytest.importorskip("torch")
+from dimly.torch import GroupSampler, WeakLoss  # noqa: E402
+
+TRUTH = blobs(24)[1]
+SOURCES, ROWS = every_kind(TRUTH), np.arange(24)
+SCORES = np.random.default_rng(0).normal(size=(24, 3))
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+def value_and_gradient(loss, rows=ROWS, dtype=torch.float64, device="cpu"):
+    logits = torch.tensor(SCORES[rows], dtype=dtype, device=device, requires_grad=True)
+    value = loss(logits, torch.tensor(rows))
+    value.backward()
+    return value.item(), logits.grad.double().cpu().numpy()
+
+
+def assert_matches(y, T, device="cpu", **reading):
+    loss, objective = WeakLoss(y, reduction="sum", **reading), objective_of(y, **reading)
+    loss.temperature = objective.temperature = T
+    order = np.random.default_rng(1).permutation(24)
+    (value, gradient), (expected, slope) = value_and_gradient(loss, order, device=device), objective(SCORES.T.copy())
+    assert value == pytest.approx(expected, abs=1e-6)
+    np.testing.assert_allclose(gradient, slope.T[order], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("principle", "T"), [("likelihood", 1.5), ("min_entropy", 0.5), ("min_entropy", 0)])
+@pytest.mark.parametrize("device", DEVICES)
+def test_values_and_gradients_match_the_estimators(kind, principle, T, device):
+    assert_matches(SOURCES[kind], T, device, principle=principle)
+
+
+@pytest.mark.parametrize("loss", all_losses(3), ids=lambda loss: type(loss).__name__)
+def test_every_loss_matches(loss):
+    assert_matches(SOURCES["balance"] + SOURCES["allowed"], 0.5, principle="min_entropy", loss=loss)
+
+
+@pytest.mark.parametrize("kind", ["votes", "mixed", "presence", "intervals", "balance"])
+def test_gradcheck(kind):
+    loss = WeakLoss(SOURCES[kind])
+    assert torch.autograd.gradcheck(lambda logits: loss(logits, ROWS), torch.tensor(SCORES, requires_grad=True))
+
+
+def test_the_mean_is_the_usual_cross_entropy():
+    logits = torch.tensor(SCORES)
+    assert WeakLoss(TRUTH)(logits, ROWS).item() == pytest.approx(
+        torch.nn.functional.cross_entropy(logits, torch.tensor(TRUTH)).item()
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("device", DEVICES)
+def test_half_precision(dtype, device):
+    loss = WeakLoss(SOURCES["mixed"] + SOURCES["intervals"])
+    half, full = value_and_gradient(loss, dtype=dtype, device=device), value_and_gradient(loss)
+    assert half[0] == pytest.approx(full[0], rel=0.02)
+    np.testing.assert_allclose(half[1], full[1], atol=2e-3)
+
+
+@pytest.mark.parametrize("principle", ["likelihood", "min_entropy"])
+def test_row_evidence_and_means_never_leave_the_device(principle):
+    """A tensor on the meta device has no values, so any copy to the host would raise."""
+    y = sum(SOURCES[kind] for kind in ("votes", "candidates", "intervals", "group_intervals", "survey", "balance"))
+    logits = torch.zeros(24, 3, device="meta", requires_grad=True)
+    WeakLoss(y, principle=principle)(logits, ROWS).backward()
+    assert logits.grad.device.type == "meta"
+
+
+def test_batches_keep_groups_whole_and_add_up_to_the_objective():
+    y = SOURCES["small_counts"] + SOURCES["votes"] + SOURCES["presence_table"]
+    loss, sampler = WeakLoss(y, reduction="sum"), GroupSampler(y, 10)
+    count, batches = len(sampler), list(sampler)
+    assert len(batches) == count and sorted(np.concatenate(batches)) == list(ROWS) and batches != list(sampler)
+    assert sum(value_and_gradient(loss, np.array(rows))[0] for rows in batches) == pytest.approx(
+        value_and_gradient(loss)[0]
+    )
+    with pytest.raises(dimly.DimlyError, match="GroupSampler"):
+        value_and_gradient(loss, ROWS[:7])
+
+
+@pytest.mark.parametrize("kind", ["large groups", "votes"])
+def test_training_learns_the_classes_and_the_channels(kind):
+    (X, truth), rng = blobs(900), np.random.default_rng(0)
+    groups = np.where(rng.random(900) < 0.6, truth, rng.integers(3, size=900))
+    votes = dimly.votes({"good": flip(truth, 0.1, rng), "poor": flip(truth, 0.5, rng)})
+    y = votes if kind == "votes" else dimly.counts(groups, tally(groups, truth)) + dimly.balance({0: 1 / 3})
+    torch.manual_seed(0)
+    network, loss, sampler = torch.nn.Linear(2, 3), WeakLoss(y), GroupSampler(y, 100)
+    optimiser, X = torch.optim.Adam(network.parameters(), 0.1), torch.tensor(X, dtype=torch.float32)
+    for epoch in range(12):
+        for rows in sampler:
+            optimiser.zero_grad()
+            loss(network(X[rows]), rows).backward()
+            optimiser.step()
+        loss.end_epoch((epoch + 1) / 12)
+    assert np.mean(network(X).argmax(dim=1).numpy() == truth) > 0.97 and loss.temperature == 1
+    if kind == "votes":
+        restored = WeakLoss(y)
+        restored.load_state_dict(loss.state_dict())
+        np.testing.assert_allclose(np.diag(restored.channels_["votes"].loc["poor"]), 0.5, atol=0.08)
