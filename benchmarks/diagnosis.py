@@ -149,7 +149,10 @@ def cost(folder):
     model = dimly.WeakClassifier().fit(X, y)
     middle = time.perf_counter()
     assert len(dimly.diagnose(model, X, y).suspects)
-    return f"On `adult` in bags of 64, the verdict and the suspects cost {(time.perf_counter() - middle) / (middle - start):.0%} of the fit."
+    return (
+        "On `adult` in bags of 64, the verdict and the suspects cost "
+        f"{(time.perf_counter() - middle) / (middle - start):.0%} of the fit."
+    )
 
 
 if __name__ == "__main__":

@@ -142,7 +142,10 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, np.mean(model.pr
         lambda: subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     )
     peak, accuracy = map(float, done.stdout.split())
-    return f"The graph model on 200,000 × 15 with 1% labelled takes {seconds:.0f} s, and the process peaks at {peak:.2f} GB (accuracy {accuracy:.3f})."
+    return (
+        f"The graph model on 200,000 × 15 with 1% labelled takes {seconds:.0f} s, and the process peaks at "
+        f"{peak:.2f} GB (accuracy {accuracy:.3f})."
+    )
 
 
 def reading():

@@ -151,7 +151,8 @@ def test_a_noisy_overlapping_report_with_suppressed_and_absent_cells(capsys):
     clicked = pd.Series(rng.random(900) < np.where(users["device"] == "phone", 0.5, 0.1))
     users.to_csv("users.csv", index=False)
     lines = [
-        f"{feature},{value},{len(part) + rng.normal(0, 2):.0f},{'<5' if value == 'tv' else round(part.sum() + rng.normal(0, 2))}"
+        f"{feature},{value},{len(part) + rng.normal(0, 2):.0f},"
+        + ("<5" if value == "tv" else f"{part.sum() + rng.normal(0, 2):.0f}")
         for feature in users
         for value, part in clicked.groupby(users[feature])
         if value != "c"
@@ -183,7 +184,7 @@ source = [
   {kind = "presence", columns = {"=cat" = "has_cat"}, group = "bag", sensitivity = 0.9, dependence = 0.1},
   {kind = "balance", shares = {NA = [0.2, 0.5]}},
   {kind = "unlabelled", weight = 0.1},
-  {kind = "allowed", group = "bag", classes = ["NA", "None", "=cat"], sets = {00 = {lower = [0, 0, 0], upper = [1, 1, 1]}}},
+  {kind = "allowed", group = "bag", classes = ["NA", "None", "=cat"], sets.00 = {points = [[0.3, 0.3, 0.4]]}},
 ]
 """
 

@@ -121,12 +121,11 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(folder, client, tmp_path
 
 def test_predictions_and_the_command_line(folder, client, tmp_path):
     SMALL.rename_axis("small").to_csv(tmp_path / "counts.csv")
+    scheduler = f"--scheduler {client.scheduler.address}"
     ignored = " ".join(f"--ignore {name}" for name in (*"pqr", "large", "pool", "found"))
-    flags = f"--label label --counts {tmp_path}/counts.csv {ignored} --scheduler {client.scheduler.address}"
+    flags = f"--label label --counts {tmp_path}/counts.csv {ignored} {scheduler}"
     main(f"fit {folder} --out {tmp_path}/out {flags}".split())
-    main(
-        f"predict {tmp_path}/out/model.dimly {folder} --out {tmp_path}/one --scheduler {client.scheduler.address}".split()
-    )
+    main(f"predict {tmp_path}/out/model.dimly {folder} --out {tmp_path}/one {scheduler}".split())
     model = dimly.load(tmp_path / "out/model.dimly")
     assert predict(model, folder, tmp_path / "two", keep=["small"], scheduler=client) == 900
     for name in ("one", "two"):

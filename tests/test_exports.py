@@ -49,7 +49,8 @@ def test_label_studio_json(export):
 
 
 def test_label_studio_csv_mixes_plain_and_json_cells(export):
-    content = 'id,annotator,annotation_id,lead_time,text,topic\n1,1,1,2.5,hello,cat\n1,2,2,9,hello,"{""choices"": [""cat"", ""dog""]}"\n'
+    content = "id,annotator,annotation_id,lead_time,text,topic\n1,1,1,2.5,hello,cat\n"
+    content += '1,2,2,9,hello,"{""choices"": [""cat"", ""dog""]}"\n'
     found = export("tasks.csv", content)
     assert cast(found) == [("1", "1", "cat"), ("1", "2", "cat|dog")] and found.items.names == ["id", "text"]
 
@@ -65,7 +66,8 @@ def test_toloka_leaves_out_rejected_work_and_keeps_a_workers_last_answer(export)
     assert found.items.names == ["task_id", "text"] and "left out as rejected: 1 answer(s)" in found.notes
 
 
-TURK = "HITId,WorkerId,AssignmentStatus,WorkTimeInSeconds,Input.url,Answer.topic,Answer.comment\nh,A,Approved,5,u,cat,\nh,B,Rejected,1,u,dog,hi\n"
+TURK = "HITId,WorkerId,AssignmentStatus,WorkTimeInSeconds,Input.url,Answer.topic,Answer.comment\n"
+TURK += "h,A,Approved,5,u,cat,\nh,B,Rejected,1,u,dog,hi\n"
 
 
 def test_mechanical_turk_has_no_feature_but_its_inputs(export):

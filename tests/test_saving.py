@@ -102,7 +102,10 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(path, monkeypatch):
 @pytest.mark.parametrize("version", range(1, archive.FORMAT_VERSION + 1))
 def test_files_of_every_format_version_still_predict_the_same(version):
     folder = KEPT / f"version_{version}"
-    rows, expected = pd.read_csv(folder / "rows.csv"), json.loads((folder / "predictions.json").read_text())
+    rows, expected = (
+        pd.read_csv(folder / "rows.csv", parse_dates=["day"]),
+        json.loads((folder / "predictions.json").read_text()),
+    )
     assert len(expected) >= 7
     for name, probabilities in expected.items():
         model = dimly.load(folder / f"{name}.dimly")

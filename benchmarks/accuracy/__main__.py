@@ -14,6 +14,8 @@ from benchmarks.accuracy.rows import ROWS
 from benchmarks.common import markdown, publish
 
 HEADER = ["Setting", "Set", "Measure", "dimly", "Best peer", "Ceiling", "Must", "Aim", "Log loss", "ECE", "Seconds"]
+HEADLINE = ("lost", "mean of five sets", "mean of four sets", "labelme", "adult, bags of 64", "eco_census", "eco_reg")
+HEADLINE += ("digits, 10 labels", "digits, 40% uniform")
 
 
 def job_of(row, method, case):
@@ -100,6 +102,8 @@ def main():
     print(text)
     if not (options.quick or options.only or options.methods or options.repeats < 12):
         publish("benchmarks.md", "accuracy", text)
+        headline = [line[:5] for line in lines if line[1] in HEADLINE]
+        publish("../README.md", "headline", f"{markdown(HEADER[:5], headline)}\n\n{text.splitlines()[-1]}")
 
 
 if __name__ == "__main__":

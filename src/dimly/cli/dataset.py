@@ -153,7 +153,10 @@ class Dataset:
         ids, known = pd.Index(ids, dtype=object), pd.Index(known, dtype=object)
         found, absent = ids.isin(known), known[~known.isin(ids)]
         if not found.all():
-            problem = f"{(~found).sum():,} of its {len(ids):,} {what} match no row of {self.table.path}: {listed(ids[~found])}"
+            problem = (
+                f"{(~found).sum():,} of its {len(ids):,} {what} match no row of "
+                f"{self.table.path}: {listed(ids[~found])}"
+            )
             if not (self.job.skip_unmatched and found.any()):
                 raise DimlyError(
                     f"{other.path}: {problem}. {_near_miss(ids[~found], known)}Correct them, or pass --skip-unmatched."
@@ -191,7 +194,10 @@ def _near_miss(unmatched: Any, known: Any) -> str:
     by_loose = {loosely(one): one for one in known}
     for one in unmatched[:100]:
         if loosely(one) in by_loose:
-            return f"Is {shown(one)} meant for {shown(by_loose[loosely(one)])}? Ids are text: case and leading zeros count. "
+            return (
+                f"Is {shown(one)} meant for {shown(by_loose[loosely(one)])}? Ids are text: "
+                "case and leading zeros count. "
+            )
     return ""
 
 

@@ -95,7 +95,8 @@ def print_diagnosis(diagnosis: Diagnosis, summary: dict[str, Any]) -> None:
 def print_evaluation(result: Evaluation) -> None:
     say(f"{result.n_rows:,} labelled rows", "bold")
     say(
-        f"  accuracy           {result.accuracy:.3f}  (95% interval {result.interval[0]:.3f} to {result.interval[1]:.3f})"
+        f"  accuracy           {result.accuracy:.3f}  (95% interval {result.interval[0]:.3f} "
+        f"to {result.interval[1]:.3f})"
     )
     say(f"  log loss           {result.log_loss:.3f}")
     say(f"  calibration error  {result.calibration_error:.3f}\n")

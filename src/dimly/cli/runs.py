@@ -156,7 +156,8 @@ def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Arra
             unseen = sorted(set(X[names[reader.position]].dropna()) - set(reader.levels))
             if unseen:
                 say(
-                    f"  column {shown(names[reader.position])}: {listed(unseen)} were unseen or rare in training, and say nothing"
+                    f"  column {shown(names[reader.position])}: {listed(unseen)} were unseen or rare "
+                    "in training, and say nothing"
                 )
     with working("Predicting"), placed_in(table):
         return np.asarray(model._probabilities(X))

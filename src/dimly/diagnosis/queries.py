@@ -16,7 +16,10 @@ COLUMNS = ["action", "row", "group", "source", "cost", "uncertainty", "likeliest
 
 
 def next_table(study: Study, budget: int) -> Any:
-    """`cost` is the labels or tests that an action takes. `uncertainty` is 1 less the gap between the top two classes."""
+    """`cost` is the labels or tests that an action takes.
+
+    `uncertainty` is 1 less the gap between the top two classes.
+    """
     belief = posterior(study.objective, study.scores)
     second, top = np.partition(belief, -2, axis=0)[-2:]
     doubt = np.where(top < 1, np.maximum(1 - top + second, 1e-12), 0)
@@ -68,4 +71,4 @@ def _diverse(study: Study, doubt: Array, count: int) -> Array:
         pick = int(np.argmax(np.where(available, open_doubt * np.sqrt(nearness @ open_doubt), -1)))
         open_doubt, available[pick] = open_doubt * (1 - np.sqrt(nearness[pick])), False
         chosen.append(pick)
-    return pool[np.array(chosen, dtype=int)]
+    return np.asarray(pool[np.array(chosen, dtype=int)])

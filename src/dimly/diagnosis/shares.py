@@ -100,7 +100,7 @@ class Shares:
             self.lower[k, part], self.upper[k, part] = (0, limit) if rare else (limit, 1)
 
     def _exact_for_few_pools(self) -> None:
-        """Clopper and Pearson's interval for the share of positive pools, carried over to the share of positive rows."""
+        """Clopper and Pearson's interval for the share of positive pools, carried over to that of rows."""
         sources = self.study.evidence.observed
         if len(sources) != 1 or not isinstance(source := sources[0], Presence) or len(self.study.classes) != 2:
             return

@@ -52,7 +52,7 @@ def _named_sets(masks: Array, classes: Sequence[Label]) -> Array:
     if len(several):
         packed = np.packbits(masks[several], axis=1)
         _, examples, kind = np.unique(np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel(), True, True)
-        texts = ["|".join(str(classes[k]) for k in np.flatnonzero(masks[several[i]])) for i in examples]
+        texts = ["|".join(str(classes[int(k)]) for k in np.flatnonzero(masks[several[i]])) for i in examples]
         names[several] = np.array(texts, dtype=object)[kind]
     return np.asarray(names)
 
@@ -76,14 +76,11 @@ def _judge_rows(study: Study, source: Source) -> Judged:
         ]
         return odds, _named_sets(given, classes), np.array(classes, dtype=object)[logp.argmax(axis=1)], reason
     given = np.asarray(class_masks(source))
-    logs = study.out_of_fold[:, rows].T.copy()
+    logs = study.out_of_fold.T.copy()
     for other in study.row_sources.sources:
-        if other.name != source.name and isinstance(other, Votes):
-            place = np.searchsorted(np.sort(rows), other.rows).clip(max=len(rows) - 1)
-            place = np.argsort(rows)[place]
-            shared = rows[place] == other.rows
-            logs[place[shared]] += log_likelihoods(other, study.channels)[shared]
-    logp = log_softmax(logs, axis=1)
+        if isinstance(other, Votes):
+            logs[other.rows] += log_likelihoods(other, study.channels)
+    logp = log_softmax(logs[rows], axis=1)
     inside = given.sum(axis=1)
     odds = (
         _BLUNDER

@@ -82,7 +82,9 @@ class Offsets:
     def covariances(self) -> tuple[Array, Array]:
         """Two covariances of the shares (flattened by class and part): the model's own, and the statements' spread."""
         x, channels, held_out = self.estimate, self.objective.channels, self.study.held_out
-        hessian, influence, jacobian = [], [], []
+        hessian: list[Array] = []
+        influence: list[Array] = []
+        jacobian: list[Array] = []
         for step in _STEP * np.eye(len(x)):
             sides = []
             for moved in (x + step, x - step):

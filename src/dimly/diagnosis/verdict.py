@@ -187,7 +187,8 @@ def judge(study: Study, score: HeldOutScore | None) -> Verdict:
     ]
     findings += [note for note in model.notes_ if "is assumed" in note]
     findings += [
-        f"The groups of {shown(name)} vary more than independent people would, so each counts as at most {1 / spread:,.0f} people."
+        f"The groups of {shown(name)} vary more than independent people would, so each counts as "
+        f"at most {1 / spread:,.0f} people."
         for name, spread in model._learnt.spreads.items()
     ]
     status = "bad" if problems else "caution" if undetermined or (has_features and not is_better) else "good"

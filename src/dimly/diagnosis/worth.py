@@ -25,7 +25,8 @@ _SAMPLE_ROWS = 10_000
 
 def source_table(study: Study) -> Any:
     """`worth` is in log-likelihood for each of the other statements; NaN where there is no other source."""
-    worths, lines, seen = _worths(study), [], {}
+    worths, lines = _worths(study), []
+    seen: dict[tuple[str, str], str | None] = {}
     for source in study.given.sources:
         worth, error = worths.get(str(source.name), (np.nan, np.nan))
         flags = ["harms"] * bool(worth < -2 * error and worth < -1e-3)
@@ -80,7 +81,7 @@ def _worths(study: Study) -> dict[str, tuple[float, float]]:
 
     folds, worths = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= 500), {}
     for name in names:
-        lacking, having, weight = (np.sum([fold[name][part] for fold in folds], axis=0) for part in range(3))
+        lacking, having, weight = (np.sum(parts, axis=0) for parts in zip(*(fold[name] for fold in folds), strict=True))
         if weight:
             gain, error = excess(lacking, having)
             worths[name] = gain / float(weight), error / float(weight)

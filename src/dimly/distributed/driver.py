@@ -195,7 +195,10 @@ def predict(
     scheduler: Any = None,
     read: Callable[[Path], Any] = pd.read_parquet,
 ) -> int:
-    """Write a Parquet file in `out` for each in `folder`: the columns in `keep`, `label` and `p_CLASS`. Returns the rows."""
+    """Write a Parquet file in `out` for each in `folder`: the columns in `keep`, `label` and `p_CLASS`.
+
+    Returns the rows.
+    """
     model._check_fitted()
     files, source, target = partition_files(folder), Path(folder).resolve(), Path(out).resolve()
     if target.is_relative_to(source) or source.is_relative_to(target):

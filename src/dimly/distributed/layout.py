@@ -67,7 +67,10 @@ def in_file(path: Path, work: Callable[[], Any]) -> Any:
 
 @dataclass
 class Survey:
-    """One partition's summary. `members` counts its rows in each group, and `results` their positive and negative ones."""
+    """One partition's summary.
+
+    `members` counts its rows in each group, and `results` their positive and negative ones.
+    """
 
     n_rows: int
     kinds: list[str]
@@ -149,7 +152,9 @@ class Layout:
             for j, source in enumerate(groups)
         ]
         sources = [source for y in parts + ([] if balance is None else [balance]) for source in y.sources]
-        labels = [label for one in (*surveys, *sources) for label in one.classes]
+        labels = [label for one in surveys for label in one.classes] + [
+            label for one in sources for label in one.classes
+        ]
         self.classes = sorted_classes(labels, "the files")
         if len(self.classes) < 2:
             raise DimlyError(
@@ -167,7 +172,8 @@ class Layout:
             seen = pd.concat(results).groupby(level=0).sum() > 0
             if seen.all(axis=1).any():
                 raise DimlyError(
-                    f"group {shown(seen.all(axis=1).idxmax())} repeats different results in {shown(table)}. Give it one."
+                    f"group {shown(seen.all(axis=1).idxmax())} repeats different results in "
+                    f"{shown(table)}. Give it one."
                 )
             table = seen[1][seen.any(axis=1)].rename_axis("group")
         return source.build(

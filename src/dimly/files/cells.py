@@ -15,7 +15,10 @@ _SPACES = r"[ \x{00a0}\x{202f}\x{2009}'’]"
 _CURRENCY = rf"{_SPACES}*[$€£¥₹]{_SPACES}*"
 # Only one reading of the decimal mark fits these.
 _PROOF = {
-    mark: rf"^[^\d.,]*(0\{mark}\d+|\d+\{mark}(\d{{1,2}}|\d{{4,}})|\d{{4,}}\{mark}\d+|[\d\{other}]+\{other}\d{{3}}\{mark}\d+)[^\d.,]*$"
+    mark: (
+        rf"^[^\d.,]*(0\{mark}\d+|\d+\{mark}(\d{{1,2}}|\d{{4,}})|\d{{4,}}\{mark}\d+|"
+        rf"[\d\{other}]+\{other}\d{{3}}\{mark}\d+)[^\d.,]*$"
+    )
     for mark, other in (".,", ",.")
 }
 

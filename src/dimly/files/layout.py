@@ -15,6 +15,7 @@ from dimly.files import cells
 from dimly.files.delimited import Record
 from dimly.files.options import ReadOptions
 from dimly.files.table import Table
+from dimly.parallel import thread_map
 
 TOTAL = re.compile(r"((grand|sub|county|state)[ -]?)?(totals?|sum)( votes)?:?", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
@@ -97,11 +98,17 @@ def columns_of(
     return [pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [[]] * width)], lines
 
 
-def trimmed(column: Any) -> Any:
+def _trimmed(column: Any, where: str) -> Any:
     """Text without spaces round it, and null where nothing is left."""
+    if not pa.types.is_string(column.type):
+        return column
     column = pc.utf8_trim_whitespace(column)
-    empty = pc.equal(pc.binary_length(column), 0)
-    return pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
+    sizes = pc.binary_length(column)
+    extremes = pc.min_max(sizes).as_py()
+    if (extremes["max"] or 0) > limits.CELL_CHARACTERS:
+        longest = pc.max(pc.utf8_length(column)).as_py()
+        limits.check(f"{where}: a cell's characters", longest, limits.CELL_CHARACTERS, "Shorten it.")
+    return pc.if_else(pc.equal(sizes, 0), None, column) if extremes["min"] == 0 else column
 
 
 def tidy(
@@ -117,14 +124,10 @@ def tidy(
     n_rows, named = len(columns[0]) if columns else 0, {}
     limits.check(f"{path}: rows", n_rows, limits.TABLE_ROWS, "Fit on a sample.")
     limits.check(f"{path}: columns", len(names), limits.TABLE_COLUMNS, "Use Python, with a sparse matrix.")
+    pairs = zip(names, columns, strict=True)
+    columns = thread_map(lambda pair: _trimmed(pair[1], f"{path}, column {shown(pair[0])}"), pairs, n_rows > 10_000)
     for j, (name, column) in enumerate(zip(names, columns, strict=True)):
         name = " ".join(name.split())
-        if pa.types.is_string(column.type):
-            longest = pc.max(pc.utf8_length(column)).as_py() or 0
-            limits.check(
-                f"{path}, column {shown(name)}: a cell's characters", longest, limits.CELL_CHARACTERS, "Cut it."
-            )
-            column = trimmed(column)
         if name in named:
             raise DimlyError(f"{path} has two columns named {shown(name)}. Rename one.")
         if name or column.null_count < n_rows:

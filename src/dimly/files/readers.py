@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -61,7 +62,10 @@ def is_json(path: Path) -> bool:
 def _delimited(path: Path, data: bytes, encoding: str, options: ReadOptions, keep_empty_rows: bool) -> Table:
     separator = options.separator or delimited.find_separator(data, path)
     options = replace(options, separator=separator)
-    limits.check(f"{path}: lines", data.count(b"\n"), limits.TABLE_ROWS, "Fit on a sample.")
+    # A line needs a character and its end, so most files need not be counted.
+    if len(data) > 2 * limits.TABLE_ROWS:
+        ends = int(sum(np.count_nonzero(part == 10) for part in np.array_split(np.frombuffer(data, np.uint8), 256)))
+        limits.check(f"{path}: lines", ends, limits.TABLE_ROWS, "Fit on a sample.")
     sample = list(
         islice(delimited.records(data, separator, path, strict=False), delimited.SAMPLE_RECORDS + (options.header or 0))
     )

@@ -19,6 +19,7 @@ from dimly.errors import DimlyError, shown, suggestion
 from dimly.files import cells
 from dimly.files.options import ReadOptions
 from dimly.models.columns import kind_of
+from dimly.parallel import thread_map
 
 KINDS = ("number", "category", "date", "text")
 _SAMPLE = 2000
@@ -160,15 +161,16 @@ class Table:
 
     def features(self, kinds: dict[str, str]) -> Any:
         """A data frame whose types make the encoder read each column as `kinds` says."""
-        columns = {}
-        for name, kind in kinds.items():
-            if kind == "number":
-                columns[name] = self.numbers(name, f"Correct it, or pass --category {shown(name)}.")
-            elif kind == "date":
-                columns[name] = self.dates(name)
-            else:
-                text = pd.Series(self.text(name), dtype=object)
-                columns[name] = text.astype("category") if kind == "category" else text
+
+        def read(name: str) -> Any:
+            if kinds[name] == "number":
+                return self.numbers(name, f"Correct it, or pass --category {shown(name)}.")
+            if kinds[name] == "date":
+                return self.dates(name)
+            text = pd.Series(self.text(name), dtype=object)
+            return text.astype("category") if kinds[name] == "category" else text
+
+        columns = dict(zip(kinds, thread_map(read, kinds, len(self) > 10_000), strict=True))
         frame = pd.DataFrame(columns, index=pd.RangeIndex(len(self)), copy=False)
         frame.attrs["text"] = [name for name, kind in kinds.items() if kind == "text"]
         return frame

@@ -32,7 +32,7 @@ class Choice:
     recipes: list[Recipe]
     channels: Channels
     calibrated: Channels | None = None
-    held_out: tuple[HeldOut, Trial, fold_count] | None = None
+    held_out: tuple[HeldOut, Trial] | None = None
 
 
 def choose(learners: Learners, evidence: Evidence, channels: Channels) -> Choice:

@@ -114,7 +114,10 @@ def final_fit(learners: Learners, recipe: Recipe, objective: Objective, refines_
 
 
 def smooth_start_if_better(fitter: Fitter, learner: Learner, strength: float, effort: Effort) -> Fitter:
-    """A second try at an objective with local minima. With very many rows they are rare, and it is not worth the time."""
+    """A second try at an objective with local minima.
+
+    With very many rows they are rare, and it is not worth the time.
+    """
     objective = fitter.objective
     if not learner.refits or objective.is_convex or objective.n_rows > SELECTION_ROWS:
         return fitter

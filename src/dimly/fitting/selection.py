@@ -106,9 +106,10 @@ class Selection:
             whole.append(self._judged(step.recipe, scores, [*whole, step]))
         return smoothest_nearly_best(whole, 0.1 if self.rescales else 0.5)
 
-    @staticmethod
-    def _past_the_best(path: list[Trial]) -> bool:
-        if len(path) < 4:
+    def _past_the_best(self, path: list[Trial]) -> bool:
+        # With few statements the path is noisy and a step is cheap, so a linear model walks most of it.
+        few = self.held_out.n_units <= 200 and len(self.held_out.rows(0)) <= 500
+        if len(path) < 4 or (few and path[0].recipe.model == "linear" and len(path) < 7):
             return False
         totals = [trial.total for trial in path]
         best = int(np.argmin(totals))

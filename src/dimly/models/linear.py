@@ -231,7 +231,7 @@ class LinearFitter(Fitter):
     def scores(self, rows: Array | None = None) -> Array:
         X, head = self.learner.X, as_linear(self.weights, self.learner.moments)
         if isinstance(X, ScaledView):
-            X, head = X.raw, head.on_raw(X.numbers)
+            head, X = head.on_raw(X.numbers), X.raw
         head = Linear(head.coefficients.astype(X.dtype), head.intercept)
         scores = np.empty((len(self.weights), X.shape[0] if rows is None else len(rows)))
         step = scores.shape[1] + 1 if sparse.issparse(X) else 1 + 1_000_000 // (X.shape[1] + len(scores))

@@ -45,7 +45,10 @@ def write_report(
     shares: Mapping[str, Any] | None = None,
     row_names: Any = None,
 ) -> None:
-    """Write the page. `shares` adds tables from `diagnosis.shares(by)` under their titles; `row_names` replace positions."""
+    """Write the page.
+
+    `shares` adds tables from `diagnosis.shares(by)` under their titles; `row_names` replace positions.
+    """
     if not isinstance(diagnosis, Diagnosis | ClusterDiagnosis):
         raise DimlyError("write_report takes what dimly.diagnose returns. Call that first.")
     body = (
@@ -58,7 +61,8 @@ def write_report(
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<title>dimly report</title><style>{_STYLE}</style></head>\n<body>{body}"
-        f"<footer>Written by dimly {__version__}, without using any label that the model was not given.</footer></body></html>\n"
+        f"<footer>Written by dimly {__version__}, without using any label that the model was not "
+        "given.</footer></body></html>\n"
     )
     with replacing(Path(path)) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
@@ -70,7 +74,10 @@ def _verdict(verdict: Verdict, more: list[str]) -> str:
         for lines in (verdict.findings + more, verdict.assumptions)
     )
     assumed = f"<p class='note'>It assumes that:</p><ul class='note'>{assumptions}</ul>" if assumptions else ""
-    return f"<section class='verdict {verdict.status}'><h1>{escape(verdict.headline)}</h1><ul>{findings}</ul>{assumed}</section>"
+    return (
+        f"<section class='verdict {verdict.status}'><h1>{escape(verdict.headline)}</h1><ul>"
+        f"{findings}</ul>{assumed}</section>"
+    )
 
 
 def _cell(value: Any) -> str:

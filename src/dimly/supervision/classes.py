@@ -1,9 +1,8 @@
 """Class names: reading them from values, and resolving the sources' union."""
 
-import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -26,7 +25,7 @@ def as_label(value: Any, where: str) -> Label:
     if isinstance(value, str):
         return str(value)
     if isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer()):
-        return math.floor(value)
+        return int(cast(float, value))
     if isinstance(value, Real):
         raise DimlyError(
             f"{where}: Unknown label type: {shown(value)} is continuous, not a class. "

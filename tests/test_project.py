@@ -1,0 +1,144 @@
+"""The project's own rules: imports run one way, the docs run, and the extras are optional."""
+
+import ast
+import doctest
+import importlib
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from dimly.cli.main import main
+
+pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
+ROOT = Path(__file__).parent.parent
+PACKAGE, PAGES = ROOT / "src" / "dimly", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LAYERS = ["__main__", "cli", "report", "files", "diagnosis", "torch", "distributed", "estimators", "fitting", "models"]
+LAYERS += [
+    "objective",
+    "supervision",
+    "losses",
+    "simplex",
+    "archive",
+    "limits",
+    "errors",
+    "arrays",
+    "parallel",
+    "progress",
+    "version",
+]
+MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
+
+
+def imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [f"{prefix}{alias.name}".split(".") for alias in node.names]
+            yield from (name[1] if len(name) > 1 else "cli" for name in names if name[0] == "dimly")
+
+
+def test_imports_run_one_way():
+    for path in MODULES:
+        own = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        assert all(LAYERS.index(layer) >= own for layer in imported_layers(path)), path
+
+
+@pytest.mark.parametrize("path", [path for path in MODULES if ">>>" in path.read_text()], ids=lambda path: path.stem)
+def test_docstring_examples(path):
+    module = importlib.import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
+    results = doctest.testmod(module)
+    assert results.attempted and not results.failed
+
+
+def run_page(page, folder, monkeypatch):
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    (folder / "out").mkdir()
+    monkeypatch.chdir(folder)
+    ran = 0
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(code, {})
+            ran += 1
+        for words in (
+            shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines() if language == "sh"
+        ):
+            if words[0] == "dimly" and words[1] != "demo":
+                main(words[1:])
+                ran += 1
+    return ran
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.stem
+)
+def test_the_docs_examples_run(page, tmp_path, monkeypatch):
+    assert run_page(page, tmp_path, monkeypatch)
+
+
+def test_the_tickets_tutorial(tmp_path, monkeypatch, capsys):
+    run_page(ROOT / "docs/tutorial-tickets.md", tmp_path, monkeypatch)
+    output, summary = capsys.readouterr().out, pd.read_json("out/tickets/summary.json", typ="series")
+    assert "has learnt" in output and float(re.search(r"accuracy +([\d.]+)", output)[1]) > 0.9
+    assert summary["annotators"][0]["annotator"] == "w5" and summary["annotators"][0]["lower"] < 0.4
+
+
+def test_the_districts_tutorial(tmp_path, monkeypatch):
+    run_page(ROOT / "docs/tutorial-districts.md", tmp_path, monkeypatch)
+    shares = pd.DataFrame(pd.read_json("out/districts/summary.json", typ="series")["shares_by"]["kind"])
+    assert shares["adjusted"].tolist() == pytest.approx([0.5, 0.25, 0.25, 0.15, 0.45, 0.4], abs=0.03)
+
+
+def test_the_pools_tutorial(tmp_path, monkeypatch):
+    run_page(ROOT / "docs/tutorial-pools.md", tmp_path, monkeypatch)
+    symptoms = pd.read_csv("examples/pools/specimens.csv")["symptoms"]
+    risk = pd.read_csv("out/pools/predictions.csv")["p_positive"].groupby(symptoms).mean()
+    assert risk["yes"] > 3 * risk["no"]
+
+
+@pytest.mark.parametrize("name", ["spectral_clustering", "laplacian_proportions"])
+def test_the_slides_examples(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert float(capsys.readouterr().out.split()[-1]) > 0.95
+
+
+def test_the_docs_name_only_files_and_tests_that_exist():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("*.py"))
+    for page in PAGES:
+        text = page.read_text()
+        assert all((page.parent / target).exists() for target in re.findall(r"\]\(([\w./-]+)[)#]", text)), page
+        assert all(
+            (ROOT / name).exists() or (PACKAGE / name).exists() for name in re.findall(r"`(\w+/[\w/]+\.py)`", text)
+        )
+        assert all(f"def {name}(" in tests for name in re.findall(r"`(test_\w+)`", text)), page
+
+
+def test_it_fits_with_neither_extra_and_names_the_one_that_is_needed(tmp_path):
+    code = """
+import sys
+
+class Absent:
+    def find_spec(self, name, *rest):
+        if name.split(".")[0] in ("torch", "dask", "distributed", "array_api_compat"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Absent())
+import dimly
+print(dimly.WeakClassifier().fit([[0], [1]], ["a", "b"]).predict([[1]]))
+for name in ("torch", "distributed"):
+    try:
+        getattr(dimly, name)
+    except ImportError as error:
+        print(error)
+from dimly.cli.main import main
+main(["fit", ".", "--label", "y", "--out", "out"])
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert all(text in done.stdout for text in ("['b']", "[torch]", "[dask]"))
+    assert done.returncode == 2 and "[dask]" in done.stderr
