@@ -96,6 +96,13 @@ def test_predict_takes_reordered_columns_and_formulas_stay_text():
     np.testing.assert_allclose(predicted.filter(like="p_"), table().filter(regex="^p_"), atol=1e-7)
 
 
+def test_evaluate_takes_the_fits_spellings():
+    run(only("gold") + " --label gold --missing NA --rename None=dog")
+    run("evaluate out/model.dimly data.csv --label gold --missing NA --rename None=dog --out score.json")
+    score = json.loads(Path("score.json").read_text())
+    assert score["classes"] == ["=cat", "dog"] and score["accuracy"] == 1 and score["n_rows"] == (TRUTH[:30] > 0).sum()
+
+
 def test_presence_names_its_classes_as_the_file_does():
     run(only("bag", "found") + " --presence found --group bag")
     assert np.mean((table()["label"] == "Positive") == (TRUTH == 2)) > 0.95
@@ -226,7 +233,11 @@ def test_the_job_file_has_every_keyword(kind):
             "--counts c.csv",
             "1 of its 2 groups match no row of data.csv: '1'. Is '1' meant for '01'?",
         ),
-        ({"c.csv": "bag,NA,None\n01,8,6\n"}, "--counts c.csv", "c.csv: counts 'c', group '01': the counts sum to 14"),
+        (
+            {"c.csv": "bag,NA,None\n01,8,6\n"},
+            "--counts c.csv",
+            "c.csv: counts 'c', group '01': the counts of 'NA', 'None' sum to 14",
+        ),
         ({"c.csv": "sack,NA\n01,1\n"}, "--counts c.csv", "shares no column"),
         (
             {"j.toml": "[[source]]\nkind='labels'\ncolumn='gold'\nnoize=0.1"},

@@ -57,6 +57,11 @@ def test_what_the_labels_leave_open_is_named(y, subject):
     assert f"{subject} is not determined by these labels" in diagnosed(X, y).verdict
 
 
+def test_nothing_is_learnt_from_pools_that_are_all_negative():
+    pools = np.arange(240) // 10
+    assert "has learnt" not in diagnosed(X, dimly.presence(pools, pools < 0, per_row=True)).verdict
+
+
 def test_the_fits_own_folds_are_reused(monkeypatch, tmp_path):
     y = dimly.labels(flip(TRUTH, 0.2, np.random.default_rng(0)), noise=0.2)
     model = dimly.WeakClassifier("linear").fit(X, y)

@@ -88,6 +88,28 @@ def test_a_matrix_of_integers_must_say_what_abstains(export, missing, labels):
     assert "".join(sorted(export("L.csv", "0,-1\n1,0\n", missing=missing).votes["label"])) == labels
 
 
+def test_a_tasks_own_id_joins_before_its_number(export):
+    tasks = [{"id": 1, "data": {"id": "007"}, "annotations": [annotation(3, {"choices": ["cat"]})]}]
+    assert cast(export("tasks.json", tasks, known_columns=["id"])) == [("007", "3", "cat")]
+
+
+def test_mechanical_turks_radio_buttons(export):
+    assert cast(export("b.csv", "HITId,WorkerId,Answer.cat.on,Answer.dog.on\nh,A,false,true\n")) == [("h", "A", "dog")]
+
+
+def test_a_wide_file_takes_only_votes_as_annotators(export):
+    assert cast(export("v.csv", ",p\n0,cat\n1,dog\n")) == [("0", "p", "cat"), ("1", "p", "dog")]
+    assert cast(export("v.csv", "id,label\nx,cat\n")) == [("x", "label", "cat")]
+    with pytest.raises(DimlyError, match="'notes' holds other values"):
+        export("v.csv", "id,p,q,notes\nx,cat,cat,hard\ny,dog,dog,blurry\n")
+
+
+@pytest.mark.parametrize("form", ["%d", "%.18e"])
+def test_a_matrix_as_numpy_saves_it(tmp_path, form):
+    np.savetxt(tmp_path / "L.txt", [[0, -1], [1, 1]], form)
+    assert sorted(read_votes(tmp_path / "L.txt", missing=-1).votes["label"]) == ["0", "1", "1"]
+
+
 def tallies(tmp_path, content, key):
     (tmp_path / "t.csv").write_text(content)
     return read_tallies(read_table(tmp_path / "t.csv"), key)

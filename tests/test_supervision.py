@@ -88,6 +88,14 @@ REFUSALS = {
     ),
     "membership": (lambda: dimly.Groups([[1, -1]], ["g"]), "group 'g'"),
     "infinite feature": (lambda: fit([0, 1], pd.DataFrame({"age": [1, np.inf]})), "'age', row 1.*infinite"),
+    "long votes in another order": (
+        lambda: fit(
+            dimly.votes({"i": [1, 0], "a": 0, "l": [0, 1]}, item="i", annotator="a", label="l"),
+            pd.DataFrame([1, 2], [1, 0]),
+        ),
+        "index=X.index",
+    ),
+    "long votes as wide": (lambda: dimly.votes({"task": ["t"], "worker": ["w"], "label": ["a"]}), "item="),
     "cut group": (lambda: dimly.presence(GH, {"g": True})[:2], "group 'g'.*EvidenceKFold"),
 }
 
@@ -146,6 +154,23 @@ def test_minus_one_is_a_class_with_a_warning_where_it_looks_like_a_marker(recwar
     assert classes_of(dimly.labels([-1, 1])) == (-1, 1) and not recwarn
     with pytest.warns(DimlyWarning, match="missing=-1"):
         assert classes_of(dimly.labels([-1, 0, 1])) == (-1, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"), [("A", "case or spacing"), ("nan", "missing='nan'"), ("a,b", r"a\|b"), ("['a', 'b']", r"a\|b")]
+)
+def test_accidental_classes_are_pointed_out(odd, message):
+    with pytest.warns(DimlyWarning, match=message):
+        fit(dimly.candidates([*"aabbb", odd]))
+
+
+def test_other_natural_spellings():
+    assert same_objective(dimly.candidates([[1, 0, 0], [0, 1, 1]]), dimly.candidates([{0}, {1, 2}]))
+    assert same_objective(dimly.labels(np.ma.array([0, 9, 1], mask=[0, 1, 0])), dimly.labels([0, None, 1]))
+    assert same_objective(
+        dimly.positives([None, True, None], prior=0.5), dimly.positives([False, True, False], prior=0.5)
+    )
+    assert same_objective(dimly.intervals([[0.8, 0]], None), dimly.intervals([[0.8, 0]], [[1, 1]]))
 
 
 def test_supervision_keeps_no_link_to_its_inputs():

@@ -10,8 +10,7 @@ from dimly.cli import group_sources, row_sources
 from dimly.cli.dataset import Dataset, placed_in
 from dimly.cli.job import Spec
 from dimly.cli.printing import say
-from dimly.errors import DimlyError, listed, shown, warn
-from dimly.files.cells import GAPS
+from dimly.errors import DimlyError, listed, shown, suggestion
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of
 
@@ -33,8 +32,8 @@ _BUILDERS: dict[str, Callable[[Dataset, Spec], Supervision]] = {
 }
 
 
-def supervision_of(dataset: Dataset, check: bool = True) -> Supervision:
-    """All the job's sources. `check` also refuses, by its file, a source that does not fit the others' classes."""
+def supervision_of(dataset: Dataset) -> Supervision:
+    """All the job's sources. One that does not fit the others' classes is refused by its file."""
     if not dataset.job.source:
         raise DimlyError(
             "Nothing says what the labels are. Add --label COL, --votes FILE, --counts FILE or another source "
@@ -43,6 +42,10 @@ def supervision_of(dataset: Dataset, check: bool = True) -> Supervision:
     parts: list[Supervision] = []
     taken: set[str | None] = set()
     for spec in dataset.job.source:
+        if dataset.job.source.count(spec) > 1:
+            raise DimlyError(
+                f"The {spec['kind']} {shown(spec.get('column', spec.get('file', '')))} are given twice. Give them once."
+            )
         with placed_in(dataset.table, _file_of(spec)):
             part = _BUILDERS[spec["kind"]](dataset, spec)
         if "name" not in spec and any(source.name in taken for source in part.sources if source.name):
@@ -55,28 +58,16 @@ def supervision_of(dataset: Dataset, check: bool = True) -> Supervision:
     classes = classes_of(y)
     for spec, part in zip(dataset.job.source, parts, strict=True):
         with placed_in(dataset.table, _file_of(spec)):
-            for source in part.sources if check and len(classes) > 1 else ():
+            for source in part.sources if len(classes) > 1 else ():
                 source.aligned(classes)
-    _warn_of_odd_classes([str(label) for label in classes])
+    for old, new in dataset.job.rename.items():
+        if old not in dataset.renamed:
+            raise DimlyError(f"--rename {old}={new} matches no label. {suggestion(old, classes)}")
     return y
 
 
 def _file_of(spec: Spec) -> Path | None:
     return Path(spec["file"]) if "file" in spec else None
-
-
-def _warn_of_odd_classes(classes: list[str]) -> None:
-    spellings = defaultdict(list)
-    for label in classes:
-        spellings["".join(label.casefold().split())].append(label)
-        if label.lower() in GAPS:
-            warn(f"{shown(label)} is read as a class. If it marks a row with no label, pass --missing {shown(label)}.")
-    for alike in spellings.values():
-        if len(alike) > 1:
-            warn(
-                f"The classes {listed(alike)} differ only in case or spacing, and are kept apart. "
-                f"To merge them, pass --rename {shown(f'{alike[0]}={alike[1]}')}."
-            )
 
 
 def features_of(dataset: Dataset) -> tuple[Any, dict[str, str]]:

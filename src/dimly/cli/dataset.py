@@ -28,6 +28,7 @@ class Dataset:
         self.job, self.ids = job, list(job.id)
         self.roles: dict[str, str] = {}
         self.files: list[Table] = []
+        self.renamed: set[str] = set()
         self.people: Array | None = None
         self._exports: dict[int, Export] = {}
         if job.data and job.margins:

@@ -8,7 +8,7 @@ from dimly.errors import DimlyError, shown
 READ_FLAGS = ("encoding", "separator", "decimal", "dates", "header", "sheet", "totals_row")
 # Each of these flags sets one key in every source of these kinds.
 _SOURCE_FLAGS = {
-    "missing": ("missing", ("labels", "votes")),
+    "missing": ("missing", ("labels", "votes", "candidates", "excluded", "presence", "positives")),
     "answer": ("label", ("votes",)),
     "noise_sd": ("noise_sd", ("counts",)),
     "sample": ("totals", ("counts",)),
@@ -26,6 +26,10 @@ def read_flags(flags: dict[str, Any]) -> Spec:
     return {key: flags[key] for key in READ_FLAGS if flags.get(key) is not None}
 
 
+def renames_in(flags: dict[str, Any]) -> dict[str, str]:
+    return dict(_pair(text, "--rename Cat=cat") for text in flags.get("rename", ()))
+
+
 def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     """The job with the flags' settings on top of its own, and their sources after its own."""
     for key in ("data", "margins", "seed", "diagnose", "skip_unmatched"):
@@ -37,7 +41,7 @@ def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     job.read |= read_flags(flags)
     job.model |= {key: number_or_word(flags[key]) for key in ("model", "alpha") if flags.get(key) is not None}
     job.columns |= {name: kind for kind in ("category", "text") for name in flags[kind]}
-    job.rename |= dict(_pair(text, "--rename Cat=cat") for text in flags.get("rename", ()))
+    job.rename |= renames_in(flags)
     if "label" in flags:
         job.source += _sources(flags)
         _set_source_keys(job.source, flags)
@@ -72,7 +76,7 @@ def _set_source_keys(sources: list[Spec], flags: dict[str, Any]) -> None:
         targets = [spec for spec in sources if spec["kind"] in kinds]
         if flags[flag] is not None and not targets:
             raise DimlyError(
-                f"--{flag.replace('_', '-')} applies to {' and '.join(kinds)}, and there are none. Remove it."
+                f"--{flag.replace('_', '-')} applies to {', '.join(kinds)}, and there are none. Remove it."
             )
         for spec in targets if flags[flag] is not None else ():
             spec[key] = number_or_word(flags[flag]) if flag == "dependence" else flags[flag]

@@ -61,11 +61,11 @@ _TALLIES: Keys = _FILE | {
     "class_column": _TEXT,
     "value_column": _TEXT,
 }
-_OUTCOME: Keys = {"column": _TEXT, "positive": _VALUE, "negative": _VALUE}
+_OUTCOME: Keys = {"column": _TEXT, "positive": _VALUE, "negative": _VALUE, "missing": _VALUE}
 SOURCES: dict[str, Keys] = {
     "labels": {"column": _TEXT, "noise": (int, float, str, list, dict), "missing": _VALUE},
-    "candidates": {"column": _TEXT, "columns": _BY_CLASS},
-    "excluded": {"column": _TEXT, "columns": _BY_CLASS},
+    "candidates": {"column": _TEXT, "columns": _BY_CLASS, "missing": _VALUE},
+    "excluded": {"column": _TEXT, "columns": _BY_CLASS, "missing": _VALUE},
     "coarse": {"column": _TEXT, "parents": _TABLE},
     "votes": _FILE
     | {"format": _TEXT, "item": _NAMES, "annotator": _TEXT, "label": _TEXT, "missing": _VALUE, "columns": (list,)},
@@ -175,6 +175,8 @@ def read_job(path: Path) -> Job:
 
 def _check(table: Spec, keys: Keys, where: str) -> None:
     for key, value in table.items():
+        if key not in keys and key in _JOB:
+            raise DimlyError(f"{where}: the key {shown(key)} belongs at the top. Move it above the first table.")
         if key not in keys:
             raise DimlyError(f"{where}: the key {shown(key)} is unknown. {suggestion(key, keys)}")
         if type(value) not in keys[key]:

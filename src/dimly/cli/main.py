@@ -1,5 +1,6 @@
 """The commands and their flags. The numerical libraries are imported only once a command runs."""
 
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -53,6 +54,10 @@ _scheduler = click.option(
     flag_value="",
     help="Dask's address, where DATA is a folder of Parquet files; by default a local cluster.",
 )
+_spelling = _together(
+    click.option("--missing", metavar="VALUE", help="A label or vote that says nothing, such as -1."),
+    click.option("--rename", multiple=True, metavar="OLD=NEW", help="Merge one spelling of a class into another."),
+)
 _tuning = _together(
     click.option("--alpha", metavar="X", help="The penalty; by default, chosen for you."),
     click.option("--seed", type=click.IntRange(0), metavar="N", help="The random seed; by default 0."),
@@ -95,8 +100,7 @@ def demo(out: Path, seed: int) -> None:
 @click.option("--model", metavar="M", help="auto (the default), linear, kernel, graph, laplacian, mixture or trees.")
 @_tuning
 @click.option("--classes", metavar="a,b,c", help="Every class; any other label is then an error.")
-@click.option("--missing", metavar="VALUE", help="A label or vote that says nothing, such as -1.")
-@click.option("--rename", multiple=True, metavar="OLD=NEW", help="Merge one spelling of a class into another.")
+@_spelling
 @click.option("--answer", metavar="COL", help="Which of an export's questions to read.")
 @click.option("--noise-sd", type=float, metavar="X", help="The deviation of noise that was added to counts.")
 @click.option("--sample", is_flag=True, default=None, help="DATA's rows are only a sample of those counted.")
@@ -179,18 +183,23 @@ def predict(model: Path, data: Path, out: Path, scheduler: str | None, **flags: 
 @click.option("--label", required=True, metavar="COL", help="The true labels; rows with an empty cell are skipped.")
 @click.option("--out", type=_PATH, metavar="FILE", help="Also write the figures, as JSON.")
 @_columns("--id", "A column that identifies the rows; by default, as in the fit.")
+@_spelling
 @_reading
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
     """Measure a saved MODEL against true labels in DATA."""
     from dimly.cli import runs
-    from dimly.cli.flags import read_flags
-    from dimly.files import ReadOptions
+    from dimly.cli.flags import read_flags, renames_in
+    from dimly.cli.job import Job
 
-    runs.evaluate(model, data, label, out, list(flags["id"]), ReadOptions(**read_flags(flags)))
+    job = Job(id=list(flags["id"]), read=read_flags(flags), rename=renames_in(flags))
+    runs.evaluate(model, data, label, out, job, flags["missing"])
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Bad input ends with one message on standard error, and status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks a character of the user's text must not end the run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         commands.main(arguments, "dimly", standalone_mode=False)
     except DimlyError as error:

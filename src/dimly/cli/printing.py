@@ -17,7 +17,8 @@ from dimly.errors import DimlyWarning
 
 # The library's messages name Python's keywords. These are the flags that do the same.
 _FLAGS = {
-    "missing=-1": "--missing -1",
+    "pass missing=": "pass --missing ",
+    "and are kept apart.": "and are kept apart. To merge them, pass --rename OLD=NEW.",
     "classes=[...]": "--classes a,b,c",
     "noise_sd=": "--noise-sd",
     "totals=": "--sample",
@@ -37,7 +38,7 @@ def for_terminal(message: object) -> str:
     """The message in the command line's words, without control characters from users' text."""
     text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message))
     for keyword, flag in _FLAGS.items():
-        text = text.replace(keyword, flag)
+        text = text if flag in text and keyword in flag else text.replace(keyword, flag)
     return text
 
 

@@ -53,6 +53,7 @@ def renamed(dataset: Dataset, values: Any) -> Array:
     if not dataset.job.rename:
         return np.asarray(values, dtype=object)
     codes, distinct = pd.factorize(np.asarray(values, dtype=object))
+    dataset.renamed |= {part.strip() for value in distinct for part in value.split("|")}
     changed = [
         "|".join(dataset.job.rename.get(part.strip(), part.strip()) for part in value.split("|")) for value in distinct
     ]
@@ -71,24 +72,30 @@ def columns_by_class(columns: Any) -> dict[str, str]:
     }
 
 
+def without_marker(values: Array, spec: Spec) -> Array:
+    return np.where(values == as_text(spec["missing"]), np.array(None), values) if "missing" in spec else values
+
+
 def outcomes(table: Table, name: str, spec: Spec) -> tuple[Array, str, str]:
     """A yes-or-no column as 1, 0 and NaN, and its two classes as the file spells them."""
-    values = pd.Series(table.keys([name]), dtype=object)
-    spelt = {value.lower(): value for value in reversed(values.dropna().unique())}
+    values = pd.Series(without_marker(table.keys([name]), spec), dtype=object)
+    spelt = {value.lower(): value for value in values.value_counts().index[::-1]}
     if "positive" in spec and as_text(spec["positive"]).lower() in spelt:
         yes = as_text(spec["positive"]).lower()
         usual = dict(_YES_AND_NO[::-1]).get(yes, f"not {yes}")
         no = (
             as_text(spec["negative"]).lower()
             if "negative" in spec
-            else next((one for one in spelt if one != yes), usual)
+            else usual
+            if usual in spelt
+            else next((one for one in reversed(spelt) if one != yes), usual)
         )
     else:
         yes, no = max(_YES_AND_NO, key=lambda pair: values.str.lower().isin(pair).sum())
     flags = values.str.lower().map({yes: 1.0, no: 0.0}).to_numpy(dtype=float)
     unread = np.isnan(flags) & values.notna().to_numpy()
     if unread.any():
-        fix = "Name the positive result with --positive, and leave the cell empty where there is no result."
+        fix = "Name the positive result with --positive, or a mark for no result with --missing."
         raise table.refusal(first(unread), name, f"is neither {shown(yes)} nor {shown(no)}. {fix}")
     return (flags, as_text(spec.get("positive", spelt.get(yes, yes))), as_text(spec.get("negative", spelt.get(no, no))))
 
@@ -106,7 +113,9 @@ def class_sets(dataset: Dataset, spec: Spec) -> Supervision:
     kind = spec["kind"]
     build = of_rows.candidates if kind == "candidates" else of_rows.excluded
     if "column" in spec:
-        return build(_cells(dataset, spec["column"], kind), **common(dataset, spec, spec["column"]))
+        return build(
+            without_marker(_cells(dataset, spec["column"], kind), spec), **common(dataset, spec, spec["column"])
+        )
     columns = columns_by_class(spec["columns"]).items()
     table = pd.DataFrame(
         {label: outcomes(dataset.table, dataset.claim(name, kind), {})[0] == 1 for label, name in columns}
@@ -122,13 +131,14 @@ def coarse(dataset: Dataset, spec: Spec) -> Supervision:
 def positives(dataset: Dataset, spec: Spec) -> Supervision:
     column = dataset.claim(spec["column"], "flags on some positives")
     flags, yes, no = outcomes(dataset.table, column, spec)
-    if not (flags == 0).any():
-        # Where only the flagged rows are filled in, the others are the unflagged ones.
-        flags = np.nan_to_num(flags)
     return of_rows.positives(flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column))
 
 
 def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) -> Any:
+    if isinstance(columns, dict) and not all(isinstance(name, str) for name in columns.values()):
+        raise DimlyError(
+            f"{role}: {shown(columns)} must map each class to a column. For everyone's shares, use balance."
+        )
     pairs = columns_by_class(columns).items()
     values = {
         label: table.numbers(dataset.claim(name, role) if table is dataset.table else name) for label, name in pairs

@@ -49,6 +49,9 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
         model = WeakClassifier(random_state=job.seed, **parameters)
         with working("Fitting"), placed_in(dataset.table):
             model.fit(X, y)
+        unused = model._encoder.unused
+        if unused and not quiet:
+            say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
         model._id_columns = tuple(dataset.ids)
         classes = model.classes_
         frames = [by_class("p", classes, model.probabilities_), by_class("posterior", classes, model.posterior_)]
@@ -122,15 +125,15 @@ def predict(model_file: Path, data: Path, out: Path, ids: list[str], options: Re
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
 
 
-def evaluate(model_file: Path, data: Path, column: str, out: Path | None, ids: list[str], options: ReadOptions) -> None:
+def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: Job, missing: str | None) -> None:
     check_not_inputs([] if out is None else [out], [model_file, data])
-    model, table = load(model_file), read_table(data, options)
+    model, table, ids = load(model_file), read_table(data, job.options()), job.id
     if not isinstance(model, WeakClassifier):
         raise DimlyError(f"{model_file} is a clustering, whose clusters have no names. Use dimly predict, and compare.")
-    truth, classes = table.keys([column]), model.classes_.tolist()
+    truth, classes = [job.rename.get(label, label) for label in table.keys([column])], model.classes_.tolist()
     probabilities = probabilities_for(model, table, [column, *ids, *model._id_columns])
     with placed_in(table):
-        result = of_probabilities(probabilities, classes, labels(truth, name=column, classes=classes))
+        result = of_probabilities(probabilities, classes, labels(truth, missing=missing, name=column, classes=classes))
     judging.print_evaluation(result)
     if out is not None:
         tables = {"calibration": judging.records(result.calibration), "confusion": result.confusion.to_numpy().tolist()}
@@ -150,7 +153,7 @@ def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Arra
             f"{table.path} has {len(names)} feature columns, but the model was fitted on {encoder.n_columns} without "
             "names. Give it those in the same order, and name any id column with --id."
         )
-    X = table.features(dict(zip(names, encoder.kinds, strict=True)))
+    X = table.features(dict(zip(names, encoder.kinds, strict=True)), settled=True)
     for reader in encoder.others:
         if isinstance(reader, Category):
             unseen = sorted(set(X[names[reader.position]].dropna()) - set(reader.levels))

@@ -81,9 +81,11 @@ class Study:
         held_out = self.held_out
         if held_out.reading != LIKELIHOOD:
             held_out = HeldOut(self.evidence, LIKELIHOOD, self.channels, held_out.n_folds, self.settings.rng(3))
-        scores = Selection(learners, held_out).held_out_scores(Recipe("linear", strength=1.0))
-        # A class that a fold happens to lack must not make the shares look worse than they are.
-        return [np.maximum(part - part.max(axis=0), -np.log(2 * self.n_rows)) for part in scores]
+        return Selection(learners, held_out).held_out_scores(Recipe("linear", strength=1.0))
+
+    def fair(self, scores: Array) -> Array:
+        """Scores with a floor, for comparing fits. A class that a fold happens to lack must not decide between them."""
+        return np.asarray(np.maximum(scores - scores.max(axis=0), -np.log(2 * self.n_rows * len(scores))))
 
     @cached_property
     def out_of_fold(self) -> Array:

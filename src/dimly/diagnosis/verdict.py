@@ -57,7 +57,9 @@ def held_out_score(study: Study) -> HeldOutScore | None:
     if not study.can_hold_out:
         return None
     held_out = study.held_out
-    ours, plain = held_out.unit_losses(study.fold_scores), held_out.unit_losses(study.featureless_scores)
+    ours, plain = (
+        held_out.unit_losses(list(map(study.fair, scores))) for scores in (study.fold_scores, study.featureless_scores)
+    )
     weight = study.row_sources.weights.sum() + sum(placed.weights.sum() for placed in study.objective.placed)
     error, gain_error = excess(ours, 0 * ours)[1], excess(ours, plain)[1]
     correction = np.sqrt(len(ours) / (len(ours) - 1)) / weight

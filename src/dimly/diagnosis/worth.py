@@ -59,7 +59,7 @@ def _worths(study: Study) -> dict[str, tuple[float, float]]:
     def finished(fitter: Fitter) -> Array:
         if recipe.annealed and fitter.objective.evidence.observed:
             fitter = bring_in_unlabelled(learner, fitter, recipe.strength, effort, settings.unlabelled == "entropy")
-        return recipe.weight * fitter.scores()
+        return study.fair(recipe.weight * fitter.scores())
 
     def one_fold(fold: int) -> dict[str, tuple[Array, Array, float]]:
         training, testing = held_out.folds.split(fold)

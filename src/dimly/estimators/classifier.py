@@ -23,6 +23,7 @@ from dimly.models.encoder import Encoder
 from dimly.objective.presence import log_complement
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
+from dimly.supervision.classes import odd_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, as_supervision, resolve
 from dimly.supervision.groups import Groups, as_groups
@@ -127,6 +128,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         a rows-by-rows matrix of weights, for the graph models to use in place of their own.
         """
         table, evidence, settings = self._read(X, y, adjacency)
+        for remark in odd_classes(evidence.classes):
+            warn(remark)
         warn_of_leaks(table, evidence)
         with progress.printed(self.verbose), single_threaded_blas():
             encoder = without_confounded(Encoder.fit(table), table, evidence)

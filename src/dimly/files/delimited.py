@@ -75,6 +75,12 @@ def find_separator(data: bytes, where: object) -> str:
     declared = re.match(rb'"?sep=(.)"?[\r\n]', data)
     if declared:
         return declared[1].decode()
+    if all(
+        re.fullmatch(rb" *(-?[\d.]+(e[+-]\d+)? +)+-?[\d.]+(e[+-]\d+)? *", line)
+        for line in data[: 1 << 16].splitlines()[:2] or [b""]
+    ):
+        # A bare matrix, as NumPy saves one.
+        return " "
     best, best_score = ",", (0.0, 0)
     for separator in ",\t;|":
         sample = [cells for _, cells in islice(records(data, separator, where, strict=False), SAMPLE_RECORDS) if cells]

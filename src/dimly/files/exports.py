@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dimly.arrays import Array, first
 from dimly.errors import DimlyError, check_choice, listed, shown, suggestion
@@ -184,6 +185,10 @@ def _columns(
     if format in ("toloka", "mturk"):
         asked, answered = ("INPUT:", "OUTPUT:") if format == "toloka" else ("Input.", "Answer.")
         inputs = {name: name.removeprefix(asked) for name in table.names if name.startswith(asked)}
+        options = [name for name in table.names if name.startswith(answered) and name.endswith(".on")]
+        if label is None and len(options) > 1:
+            label = "Answer.*.on"
+            table.columns[label] = _ticked(table, options)
         label = _one_of(table, [name for name in table.names if name.startswith(answered)], label, answered)
         task = "ASSIGNMENT:task_id" if format == "toloka" else "HITId"
         key = [name if name in table.names else asked + name for name in key]
@@ -197,6 +202,9 @@ def _columns(
         inputs = {name: name.removeprefix("ASSIGNMENT:") for name in key} | inputs
         return (_Fields(key, annotator, label, inputs), gold if gold in table.names else None, table.keys([label]))
     annotator = annotator or _named(table, _ANNOTATOR) or "annotator"
+    if not key and "id" in known and "data.id" in table.names:
+        # The user's own id, and not Label Studio's number for the task.
+        key = ["data.id"]
     key = key or [name for name in table.names if name in known and name != annotator] or [_named(table, _ITEM) or ""]
     others = [name for name in table.names if name not in (*key, annotator)]
     if format == "long":
@@ -214,6 +222,13 @@ def _columns(
     answers = label_studio.answers(table, label)
     gold = "ground_truth" if "ground_truth" in table.names else None
     return _Fields(key, annotator, label, {name: name for name in (*key, *steady)}), gold, answers
+
+
+def _ticked(table: Table, options: list[str]) -> Any:
+    """Mechanical Turk's radio buttons, a true-or-false column each, as one column of answers."""
+    names = np.array([name.removeprefix("Answer.").removesuffix(".on") for name in options])
+    ticks = np.column_stack([table.numbers(name) == 1 for name in options])
+    return pa.array(["|".join(names[line]) or None for line in ticks], pa.string())
 
 
 def _one_of(table: Table, names: list[str], wanted: str | None, prefix: str) -> str:
@@ -247,6 +262,9 @@ def _accepted(table: Table, format: str) -> Array:
 
 def _wide(table: Table, key: list[str], missing: Any) -> Export:
     voters = [name for name in table.names if name not in key]
+    if voters[:1] == ["column_1"] and table.options.header != 0:
+        table.notes.append("left out: the first column, which has no name and is probably a row number")
+        voters = voters[1:]
     if not voters:
         raise DimlyError(f"{table.path} has no column of votes. Give it one for each annotator.")
     ids = table.keys(key) if key else np.arange(len(table)).astype(str).astype(object)
@@ -268,7 +286,15 @@ def _wide(table: Table, key: list[str], missing: Any) -> Export:
             f"{table.path} is a matrix of whole numbers, in which -1 (Snorkel) or 0 (older tools) may mean no vote. "
             "Say which with --missing -1 or --missing 0, or pass --missing '' if every value is a class."
         )
-    cast = cast.reset_index().melt("item", var_name="annotator", value_name="label").dropna()
+    for name in voters if len(voters) > 1 else ():
+        own, others = set(cast[name].dropna()), set(pd.unique(cast.drop(columns=name).to_numpy().ravel()))
+        if len(own) > 1 and len(own & others) < 0.25 * len(own) and not any("|" in value for value in own):
+            raise DimlyError(
+                f"{table.path}: each column is read as an annotator, but {shown(name)} holds "
+                "other values than the rest "
+                f"({listed(sorted(own), 3)}). Remove what is not a vote, or name the annotators' column 'worker'."
+            )
+    cast = cast.stack().dropna().rename_axis(["item", "annotator"]).reset_index(name="label")
     table.notes.append(
         f"wide layout: {len(voters):,} annotators, items {'in ' + listed(key) if key else 'by position'}"
     )

@@ -23,7 +23,7 @@ from dimly.files.table import Table
 
 # Smaller files go through Python's own reader, which knows every record's line.
 _ARROW_BYTES = 1 << 21
-_SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
 def read_table(
@@ -36,6 +36,8 @@ def read_table(
         return _parquet(path, options, keep_empty_rows)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _workbook(path, options, keep_empty_rows)
+    if start.startswith((b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):
+        raise DimlyError(f"{path} is compressed. Unpack it first.")
     data, encoding = delimited.as_utf8(path, options.encoding)
     if is_json(path):
         return table_of_objects(path, json_objects(path, data), options, keep_empty_rows)

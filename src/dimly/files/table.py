@@ -68,7 +68,8 @@ class Table:
     def keys(self, names: Sequence[str]) -> Array:
         """An id for each row from one or more columns, or None. `7.0` is `7`, as programs write ids with gaps."""
         parts = [
-            pd.Series(self.text(name), dtype="str").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True) for name in names
+            pd.Series(self.text(name), dtype="str").str.replace(r"^(-?\d+)\.0(0*e\+00)?$", r"\1", regex=True)
+            for name in names
         ]
         if len(parts) > 1:
             # Escaped, so that ("a / b", "c") and ("a", "b / c") stay apart.
@@ -159,12 +160,14 @@ class Table:
             return "category" if cells.is_code(sample) else "number"
         return kind_of(pd.Series(self.text(name), dtype=object))
 
-    def features(self, kinds: dict[str, str]) -> Any:
-        """A data frame whose types make the encoder read each column as `kinds` says."""
+    def features(self, kinds: dict[str, str], settled: bool = False) -> Any:
+        """A data frame that the encoder will read as `kinds` says, which a model may have `settled`."""
 
         def read(name: str) -> Any:
             if kinds[name] == "number":
-                return self.numbers(name, f"Correct it, or pass --category {shown(name)}.")
+                return self.numbers(
+                    name, "Correct it." if settled else f"Correct it, or pass --category {shown(name)}."
+                )
             if kinds[name] == "date":
                 return self.dates(name)
             text = pd.Series(self.text(name), dtype=object)

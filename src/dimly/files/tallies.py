@@ -14,6 +14,7 @@ from dimly.files.layout import TOTAL
 from dimly.files.table import Table
 
 _TOTAL_NAME = re.compile(r"(.*[ ._-])?totals?([ ._-].*)?|n|size|count|people|population|sum", re.IGNORECASE)
+_NO_TALLIES = ("year", "month", "week", "day", "column_1")
 _CLASS_NAMES = ("candidate", "class", "label", "choice", "party", "category", "outcome", "kind")
 _VALUE_NAMES = ("votes", "count", "share", "people", "n", "value")
 
@@ -60,7 +61,7 @@ def read_tallies(
         )
         table, ids = table.take(np.flatnonzero(~subtotal)), ids[~subtotal]
     others = [name for name in table.names if name not in (*key, *reserved)]
-    numeric = [name for name in others if _holds_tallies(table, name)]
+    numeric = [name for name in others if _holds_tallies(table, name) and name.lower() not in _NO_TALLIES]
     repeated = pd.Series(ids).duplicated().to_numpy()
     named = next((name for choice in _CLASS_NAMES for name in others if name.lower() == choice), None)
     words = [name for name in others if name not in numeric]

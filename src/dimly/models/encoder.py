@@ -98,6 +98,16 @@ class Encoder:
         others = {other.position: type(other).__name__.lower() for other in self.others}
         return [others.get(position, "number") for position in range(self.n_columns)]
 
+    @property
+    def unused(self) -> list[str]:
+        """The named numeric columns that have no effect."""
+        if self.names is None or self.numeric is None or not isinstance(self.numbers, Numbers):
+            return []
+        return [
+            self.names[j]
+            for j in np.delete(self.numeric, np.union1d(np.flatnonzero(self.numbers.scale), self.numbers.gappy))
+        ]
+
     def for_training(self, X: Any) -> Matrix:
         """The encoded rows, in float32 where they are many."""
         cells = X.shape[0] * self.width

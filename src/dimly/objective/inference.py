@@ -130,6 +130,7 @@ def _no_class_left(objective: Objective, row: int) -> RowError:
             parts.append(f"{shown(source.name)}{where}")
     return RowError(
         f"The statements about {{row}} contradict each other: no class satisfies {' and '.join(parts)}. "
-        "Correct one of them, or allow for error with noise=, votes, noise_sd= or sensitivity=.",
+        f"The classes are {listed(objective.evidence.classes, 8)}. Correct a statement or a name, or allow for error "
+        "with noise=, votes, noise_sd= or sensitivity=.",
         row,
     )

@@ -221,5 +221,7 @@ def as_loss(loss: object) -> ProperLoss:
     """The loss that a name or an instance stands for."""
     if isinstance(loss, ProperLoss):
         return loss
+    if isinstance(loss, type) and issubclass(loss, ProperLoss):
+        raise DimlyError(f"loss={loss.__name__} is a class. Give an instance: {loss.__name__}().")
     check_choice("loss", loss, NAMED_LOSSES)
     return NAMED_LOSSES[str(loss)]

@@ -1,5 +1,7 @@
 """Class names: reading them from values, and resolving the sources' union."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, cast
@@ -108,6 +110,23 @@ class Vocabulary:
         names = {str(label) for label in classes}
         if self.declared is None and "-1" in names and names - {"-1", "1"}:
             warn(f"{self.where}: -1 is read as a class. If it marks a row with no label, pass missing=-1.")
+
+
+def odd_classes(classes: Sequence[Label]) -> list[str]:
+    """Remarks on classes that look like accidents."""
+    names = [label for label in classes if isinstance(label, str)]
+    spellings, remarks = defaultdict(list), []
+    for name in names:
+        spellings["".join(name.casefold().split())].append(name)
+        parts = [part for part in re.split(r"[\[\]{}()'\"]*\s*(?:[,;]|^|$)\s*[\[\]{}()'\"]*", name) if part]
+        if name.lower() in ("nan", "none", "null", "na", "n/a", "<na>", "?", "-"):
+            remarks.append(f"{shown(name)} is read as a class. If it marks a row with no label, pass missing={name!r}.")
+        elif name.startswith(("['", '["')) or (len(parts) > 1 and (set(parts) <= set(names) or ", " not in name)):
+            remarks.append(f"{shown(name)} is read as one class. If it is a set of them, write {'|'.join(parts)}.")
+    alike = [found for found in spellings.values() if len(found) > 1]
+    return [
+        f"The classes {listed(found)} differ only in case or spacing, and are kept apart." for found in alike
+    ] + remarks[:5]
 
 
 def members_of(value: Any) -> list[Any]:

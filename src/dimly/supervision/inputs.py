@@ -11,6 +11,9 @@ from dimly.arrays import Array, Label, first
 from dimly.errors import DimlyError, listed, shown, warn
 from dimly.supervision.classes import Vocabulary, is_missing
 
+# Names the index of long votes that were given none. It only guards against the same items in another order.
+SORTED_ITEMS = "sorted items"
+
 
 def pandas_index(values: Any) -> Any:
     return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
@@ -20,6 +23,10 @@ def common_index(one: Any, other: Any, what: str) -> Any:
     """The pandas index that two inputs share. Rows match by position, so two different ones are a mistake."""
     if one is None or other is None:
         return other if one is None else one
+    if SORTED_ITEMS in (one.name, other.name):
+        if not one.equals(other) and len(one) == len(other) and one.isin(other).all():
+            raise DimlyError(f"{what} list the same items in different orders. Pass index=X.index to dimly.votes.")
+        return other if one.name == SORTED_ITEMS else one
     if len(one) == len(other) and not one.equals(other):
         row = next((i for i, (a, b) in enumerate(zip(one, other, strict=True)) if a != b), 0)
         raise DimlyError(
@@ -44,6 +51,8 @@ def as_column(values: Any, where: str) -> Any:
         return values.iloc[:, 0]
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)
+    if isinstance(values, np.ma.MaskedArray):
+        return as_column(np.where(np.ma.getmaskarray(values), np.array(None), values.data), where)
     if hasattr(values, "__array__") and not sparse.issparse(values):
         array = np.asarray(values)
         if array.ndim == 1 or array.shape[1:] == (1,):
@@ -73,6 +82,8 @@ def by_row(table: Any, vocabulary: Vocabulary) -> Any:
     """A data frame with a row for each row of X. A plain array's columns follow the declared classes."""
     if isinstance(table, pd.DataFrame):
         return table
+    if isinstance(table, pd.Series) and table.name is None and vocabulary.declared is None:
+        raise DimlyError(f"{vocabulary.where}: give a table with a column for each class, named after it.")
     try:
         frame = pd.DataFrame(table.toarray() if sparse.issparse(table) else table)
     except (TypeError, ValueError) as error:

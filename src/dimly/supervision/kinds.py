@@ -133,10 +133,11 @@ class Counts(Source):
         slack = slack + 8 * self.noise_sd * np.sqrt(counts.shape[1])
         wrong = (totals > sizes + slack) | (complete & (totals < sizes - slack))
         if wrong.any():
-            i = first(wrong)
+            i, reported = first(wrong), self.classes
             raise self.refusal(
                 i,
-                f"the counts sum to {totals[i]:.10g}, but the group has {sizes[i]:.10g} rows or people. "
+                f"the counts of {listed(reported)} sum to {totals[i]:.10g}, but the group has "
+                f"{sizes[i]:.10g} rows or people. "
                 "Pass totals= if the rows are only a sample of those counted, noise_sd= if the counts are "
                 "noisy, or add the class that is left out (such as those who did not vote).",
             )

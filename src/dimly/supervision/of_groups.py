@@ -68,14 +68,17 @@ def counts(
 ) -> Supervision:
     """Each group's class counts, to which Gaussian noise of `noise_sd` may have been added.
 
-    `totals` gives how many were counted in each group, where the rows are only a sample of them.
+    `totals` gives how many were counted in each group, where the rows are only a sample of them;
+    True takes each group's sum.
     """
     source, n_rows, index, entries = _tallies("counts", groups, table, name, classes)
     source = replace(source, noise_sd=numbers_for(source, "noise_sd", noise_sd, n_rows, entries))
     negative = (source.counts < 0).any(axis=1) & (source.noise_sd == 0)
     if negative.any():
         raise source.refusal(first(negative), "a count is negative. Correct it, or pass noise_sd= if noise was added.")
-    if totals is not None and source.groups is not None:
+    if totals is True:
+        totals = source.counts.sum(axis=1)
+    if totals is not None and totals is not False and source.groups is not None:
         scale = _positive(source, "totals", totals, entries) / source.sizes
         source = replace(source, groups=Groups(source.groups.membership.multiply(scale[:, None]), source.groups.ids))
     return finish(source, n_rows, index, weight, loss, entries)

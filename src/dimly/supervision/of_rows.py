@@ -145,7 +145,11 @@ def _is_boolean_table(sets: Any) -> bool:
         return bool(sets.shape[1] > 1 or pd.api.types.is_bool_dtype(sets.dtypes.iloc[0]))
     if isinstance(sets, list | tuple):
         lines = all(isinstance(line, list | tuple | np.ndarray) and len(line) > 1 for line in sets)
-        return bool(sets) and lines and all(isinstance(cell, bool | np.bool_) for line in sets for cell in line)
+        if not (sets and lines and len({len(line) for line in sets}) == 1):
+            return False
+        # A set of classes names none twice, so three or more zeros and ones can only be a table.
+        kinds = (bool, np.bool_, int, np.integer) if len(sets[0]) > 2 else (bool, np.bool_)
+        return all(isinstance(cell, kinds) and cell in (0, 1) for line in sets for cell in line)
     return getattr(sets, "ndim", 1) == 2
 
 
@@ -237,6 +241,8 @@ def positives(
     where = vocabulary.where
     yes, no = outcome_classes(positive, negative, vocabulary)
     marks = read_flags(as_column(flags, where), where, yes, no)
+    # Where only the flagged rows are filled in, the others are the unflagged ones.
+    marks = marks if (marks == 0).any() else np.nan_to_num(marks)
     rows = np.flatnonzero(~np.isnan(marks))
     flagged = marks[rows] == 1
     if flagged.all() or not flagged.any():

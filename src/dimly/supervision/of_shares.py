@@ -55,9 +55,13 @@ def intervals(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Bounds on each row's probabilities or, with `groups`, on each group's shares. An empty cell is no bound."""
+    """Bounds on each row's probabilities or, with `groups`, on each group's shares. None or NaN is no bound."""
     vocabulary = Vocabulary(place("intervals", name), classes)
     where = vocabulary.where
+    if lower is None or upper is None:
+        given = upper if lower is None else lower
+        unbounded = (by_row(given, vocabulary) if groups is None else by_group(given, where)) * np.nan
+        lower, upper = (unbounded, upper) if lower is None else (lower, unbounded)
     (low_classes, low), (high_classes, high) = (
         class_columns(by_row(table, vocabulary) if groups is None else by_group(table, where), vocabulary)
         for table in (lower, upper)

@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, listed, shown, suggestion
 from dimly.supervision.classes import Vocabulary, masks_of
 from dimly.supervision.core import Supervision
-from dimly.supervision.inputs import id_index, pandas_index
+from dimly.supervision.inputs import SORTED_ITEMS, id_index, pandas_index
 from dimly.supervision.kinds import Votes
 from dimly.supervision.of_rows import Classes
 from dimly.supervision.options import finish, place
@@ -50,12 +50,18 @@ def votes(
         n_rows, row_index, names = len(frame), pandas_index(table), list(frame.columns)
         if len(set(names)) < len(names):
             raise DimlyError(f"{vocabulary.where}: two columns have one name. Give each annotator one column.")
+        if any(str(column).lower() in ("task", "item", "worker", "annotator") for column in names):
+            raise DimlyError(
+                f"{vocabulary.where}: the columns {listed(names)} look like the long form, but each would be read as "
+                "an annotator. Name item=, annotator= and label=, or make the items the table's index."
+            )
         cells = frame.to_numpy(dtype=None if frame.dtypes.nunique() == 1 else object)
         rows, voters = np.nonzero(pd.notna(cells))
         values = pd.Series(cells[rows, voters], dtype=object if cells.dtype == object else None)
     else:
         rows, voters, names, items = _long_form(frame, item, annotator, label, index, vocabulary.where)
-        n_rows, row_index, values = len(items), pandas_index(index), frame[label]
+        n_rows, values = len(items), frame[label]
+        row_index = items.rename(SORTED_ITEMS) if index is None else pandas_index(index)
     codes, answers = vocabulary.read(values, sets=True, rows=rows)
     own = vocabulary.classes(member for answer in answers for member in answer)
     vocabulary.warn_of_marker(own)
