@@ -69,16 +69,16 @@ def districts(rng):
 
 
 def pools(rng):
-    site, age = np.repeat(["north", "south"], 250), rng.integers(18, 70, 500)
-    symptoms = rng.random(500) < 0.15
-    infected = rng.random(500) < expit(-3.8 + 2.6 * symptoms + 1.0 * (site == "south"))
-    positive = rng.random(100) < np.where(infected.reshape(-1, 5).any(axis=1), 0.95, 0.01)
+    site, age = np.repeat(["north", "south"], 750), rng.integers(18, 70, 1500)
+    symptoms = rng.random(1500) < 0.15
+    infected = rng.random(1500) < expit(-4.2 + 3.0 * symptoms + 1.0 * (site == "south"))
+    positive = rng.random(300) < np.where(infected.reshape(-1, 5).any(axis=1), 0.95, 0.01)
     table = {
-        "specimen": [f"S{i:03}" for i in range(500)],
+        "specimen": [f"S{i:04}" for i in range(1500)],
         "site": site,
         "age": age,
         "symptoms": np.where(symptoms, "yes", "no"),
-        "pool": np.arange(500) // 5 + 1,
+        "pool": np.arange(1500) // 5 + 1,
         "result": np.repeat(np.where(positive, "positive", "negative"), 5),
     }
     save(table, "pools/specimens.csv")

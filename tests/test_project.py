@@ -99,7 +99,7 @@ def test_the_pools_tutorial(tmp_path, monkeypatch):
     run_page(ROOT / "docs/tutorial-pools.md", tmp_path, monkeypatch)
     symptoms = pd.read_csv("examples/pools/specimens.csv")["symptoms"]
     risk = pd.read_csv("out/pools/predictions.csv")["p_positive"].groupby(symptoms).mean()
-    assert risk["yes"] > 1.5 * risk["no"]
+    assert risk["yes"] > 3 * risk["no"] and "has learnt" in Path("out/pools/summary.json").read_text()
 
 
 @pytest.mark.parametrize("name", ["spectral_clustering", "laplacian_proportions"])

@@ -57,16 +57,17 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 class _Progress(logging.Handler):
-    """A spinner on a terminal. Elsewhere plain lines, and only once the work has proved long."""
+    """A spinner on a terminal. Elsewhere plain lines, now and then, once the work has proved long."""
 
     def __init__(self, status: Any) -> None:
         super().__init__()
-        self.status, self.start = status, time.monotonic()
+        self.status, self.start, self.quiet_until = status, time.monotonic(), 3.0
 
     def emit(self, record: logging.LogRecord) -> None:
         if self.status is not None:
             self.status.update(Text(for_terminal(record.getMessage())))
-        elif (elapsed := time.monotonic() - self.start) > 3:
+        elif (elapsed := time.monotonic() - self.start) > self.quiet_until:
+            self.quiet_until = elapsed + 2
             say(f"  [{elapsed:.0f} s] {record.getMessage()}")
 
 

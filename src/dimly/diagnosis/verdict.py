@@ -92,7 +92,7 @@ def _by_class(source: Source) -> list[Array]:
             return [source.found]
         case Bounds() if source.rows is not None and np.any((source.lower == source.upper) & (source.lower > 0)):
             # Equal soft labels do say that two classes are equally likely.
-            return [identity * (source.lower > 0).any(axis=0) + (source.lower > 0).any(axis=0), source.upper]
+            return [(identity + 1) * (source.lower > 0).any(axis=0), source.upper]
         case Bounds():
             return [source.lower, source.upper]
     return [identity] if isinstance(source, Allowed) else []
@@ -183,6 +183,7 @@ def judge(study: Study, score: HeldOutScore | None) -> Verdict:
         findings.append(f"Held-out evidence has log-likelihood {score.model:.3f} ± {score.error:.3f} a statement.")
     if has_features and enough and not is_better:
         problems.append("the model is no better than the class shares")
+        findings.append("That concerns single rows. The class shares and their intervals do not need the features.")
     undetermined = _undetermined(study, is_better)
     findings += undetermined + [
         f"{copy} repeats {original}, so the two are counted once." for _, copy, original in study.copies
@@ -196,7 +197,7 @@ def judge(study: Study, score: HeldOutScore | None) -> Verdict:
     status = "bad" if problems else "caution" if undetermined or (has_features and not is_better) else "good"
     problems += [f"{'the result' if problems else 'part of the result'} is {UNDETERMINED}"] * bool(undetermined)
     if problems:
-        headline = f"{'Do not trust this result' if status == 'bad' else 'Take care'}: {', and '.join(problems)}."
+        headline = f"{'Do not trust these predictions' if status == 'bad' else 'Take care'}: {', and '.join(problems)}."
     elif not has_features:
         headline = "There are no features: each row's label rests on its own evidence and on the class shares."
     elif is_better:

@@ -35,11 +35,8 @@ class Selection:
         # Threads only get in each other's way on small problems.
         self._threaded = learners.X.shape[0] * learners.n_classes >= 3000
         # A model that the user names is fitted as it is; only "auto" may change its confidence.
-        self.rescales = (self.settings.model, self.settings.alpha, held_out.reading.principle) == (
-            "auto",
-            None,
-            "likelihood",
-        )
+        automatic = self.settings.model == "auto" and self.settings.alpha is None
+        self.rescales = automatic and held_out.reading.principle == "likelihood"
         self._explored: dict[Recipe, Trial | None] = {}
 
     def _walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
