@@ -196,7 +196,9 @@ def judge(study: Study, score: HeldOutScore | None) -> Verdict:
     ]
     status = "bad" if problems else "caution" if undetermined or (has_features and not is_better) else "good"
     problems += [f"{'the result' if problems else 'part of the result'} is {UNDETERMINED}"] * bool(undetermined)
-    if problems:
+    if status == "caution" and is_better:
+        headline = f"Take care: the model has learnt from the features, but {problems[0]}."
+    elif problems:
         headline = f"{'Do not trust these predictions' if status == 'bad' else 'Take care'}: {', and '.join(problems)}."
     elif not has_features:
         headline = "There are no features: each row's label rests on its own evidence and on the class shares."
