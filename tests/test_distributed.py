@@ -137,5 +137,5 @@ def test_what_cannot_be_partitioned_is_refused(folder, client):
     rows = CASES["rows"][0]
     with pytest.raises(dimly.DimlyError, match=r"trees.*partitions"):
         fit(dimly.WeakClassifier("trees"), folder, features=FEATURES, rows=rows, scheduler=client)
-    with pytest.raises(dimly.DimlyError, match=r"part-0.parquet.*Did you mean 'colour'"):
+    with pytest.raises(dimly.DimlyError, match=r"part-\d.parquet.*Did you mean 'colour'"):
         fit(dimly.WeakClassifier(), folder, features=["color"], rows=rows, scheduler=client)

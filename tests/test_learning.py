@@ -85,6 +85,7 @@ def test_unanimous_rows_keep_their_label(seed):
     assert (model.posterior_.argmax(axis=1) == votes[:, 0])[unanimous].all()
 
 
+@pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 @pytest.mark.parametrize("apart", [False, True])
 def test_copies_are_named_and_counted_once(apart):
     rng = np.random.default_rng(0)

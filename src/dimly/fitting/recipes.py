@@ -108,7 +108,7 @@ class Learners:
         elif self.is_featureless:
             model = "linear"
         elif model == "auto":
-            model = "graph" if self._suits_a_graph(evidence) else "linear"
+            model = "graph" if self._suits_a_graph(evidence, unlabelled=0.5) else "linear"
         recipe = Recipe(model)
         strengths = self.strengths(recipe)
         return replace(recipe, strength=strengths[0] if len(strengths) == 1 else self[recipe].default_strength())
@@ -127,7 +127,7 @@ class Learners:
             recipes += [Recipe("kernel", width) for width in KERNEL_WIDTHS]
         if not wide and covered >= 200 and self.n_classes <= 30 and self.X.shape[1] * self.n_classes <= 5000:
             recipes.append(Recipe("trees"))
-        if self._suits_a_graph(evidence):
+        if self._suits_a_graph(evidence, unlabelled=0.2):
             recipes.append(Recipe("graph"))
         return recipes
 
@@ -140,5 +140,5 @@ class Learners:
             len(kinds) <= min(self.X.shape[0] / 5, 101) and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1
         )
 
-    def _suits_a_graph(self, evidence: Evidence) -> bool:
-        return evidence.n_rows >= 200 and evidence.covered().mean() < 0.5
+    def _suits_a_graph(self, evidence: Evidence, unlabelled: float) -> bool:
+        return evidence.n_rows >= 200 and 1 - evidence.covered().mean() > unlabelled
