@@ -13,7 +13,7 @@ import dimly
 from benchmarks.common import publish
 from dimly.distributed import fit, local_cluster, objective
 
-N_FILES, ROWS, COLUMNS, CLASSES, WORKER_BYTES = 80, 125_000, 50, 10, 450_000_000
+N_FILES, ROWS, COLUMNS, CLASSES, WORKER_BYTES = 100, 125_000, 50, 10, 600_000_000
 FEATURES = [f"x{j}" for j in range(COLUMNS)]
 
 

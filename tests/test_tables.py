@@ -143,6 +143,13 @@ def test_a_broken_file_names_its_line(tmp_path, monkeypatch, content, message, a
         read(tmp_path, content).to_frame()
 
 
+def test_numbers_that_were_parsed_for_speed_keep_their_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(readers, "_ARROW_BYTES", 0)
+    table = read(tmp_path, "code,x\n1.1,0.5\n\n1.10,\n2.0,7\n").take(np.array([1, 0]))
+    assert table.text("code").tolist() == ["1.10", "1.1"]
+    np.testing.assert_array_equal(table.numbers("x"), [np.nan, 0.5])
+
+
 def test_one_column_of_sets_is_not_split_at_its_bars(tmp_path):
     assert read(tmp_path, "maybe\ncat|lynx\ndog|wolf\n").text("maybe").tolist() == ["cat|lynx", "dog|wolf"]
 

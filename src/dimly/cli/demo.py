@@ -17,7 +17,7 @@ from dimly.files import read_table
 from dimly.files.writing import staged_folder, write_table
 
 PARENTS = {"low": ["0", "1", "2", "3", "4"], "high": ["5", "6", "7", "8", "9"]}
-N_TEST, N_COARSE, N_CANDIDATES, N_BAGS, BAG_SIZE = 450, 150, 30, 3, 200
+N_TEST, N_COARSE, N_CANDIDATES, N_BAGS, BAG_SIZE = 600, 100, 30, 3, 120
 SOURCES: dict[str, Spec] = {
     "1 exact label a class": {"kind": "labels", "column": "label"},
     f"{N_COARSE} coarse labels (low or high)": {"kind": "coarse", "column": "half", "parents": PARENTS},

@@ -79,7 +79,7 @@ def _worths(study: Study) -> dict[str, tuple[float, float]]:
             results[name] = held_out.by_unit(both[0], fold), held_out.by_unit(both[1], fold), both[0].weight
         return results
 
-    folds, worths = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= 500), {}
+    folds, worths = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= 3000), {}
     for name in names:
         lacking, having, weight = (np.sum(parts, axis=0) for parts in zip(*(fold[name] for fold in folds), strict=True))
         if weight:

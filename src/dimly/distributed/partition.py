@@ -1,6 +1,5 @@
 """What a worker does with one file. Every function here is a task, and returns only sums."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -123,23 +122,20 @@ class Partition:
 
 
 _cache: dict[str, Partition] = {}
-_lock = threading.Lock()
 
 
 def loaded(plan: Plan) -> Partition:
-    """The partition, kept while a quarter of the worker's memory has room, and otherwise read again each time.
+    """The partition, kept while the worker uses under half its memory, and otherwise read again each time.
 
     Every iteration visits every partition, so evicting one for another would never gain a hit.
     """
     partition = _cache.get(plan.key)
     if partition is None:
         partition = in_file(plan.path, lambda: Partition(plan))
-        with _lock:
-            used = sum(
-                one.X.nbytes + 100 * len(one.X) * len(plan.classes) ** 0.5 for one in (*_cache.values(), partition)
-            )
-            if used < 0.25 * (get_worker().memory_manager.memory_limit or np.inf):
-                _cache[plan.key] = partition
+        worker = get_worker()
+        # Dask pauses a worker at 80% of its limit, and cannot spill what is kept here.
+        if worker.monitor.get_process_memory() < 0.5 * (worker.memory_manager.memory_limit or np.inf):
+            _cache[plan.key] = partition
     return partition
 
 

@@ -5,7 +5,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -96,19 +96,30 @@ def find_separator(data: bytes, where: object) -> str:
     return best
 
 
-def regular_columns(data: bytes, separator: str, first_line: int, width: int) -> list[Any] | None:
+def plainly_numeric(sample: Sequence[list[str]], width: int) -> list[bool]:
+    """Which columns of a comma-separated sample hold only numbers as programs write them."""
+    if any(len(cells) != width or any(re.fullmatch(r"[-\d.]+,\d+ ?%?", cell) for cell in cells) for cells in sample):
+        return [False] * width
+    plain = re.compile(r"(-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?)?")
+    return [any(column) and all(map(plain.fullmatch, column)) for column in zip(*sample, strict=True)] or [
+        False
+    ] * width
+
+
+def regular_columns(data: bytes, separator: str, first_line: int, numeric: Sequence[bool]) -> list[Any] | None:
     """The columns from `first_line` on, at Arrow's speed; None for a file that is not perfectly regular."""
     if b'"' in data and (
         data.count(b'"') % 2 or b'" ' + separator.encode() in data or separator.encode() + b' "' in data
     ):
         return None
-    names = [str(j) for j in range(width)]
+    names = [str(j) for j in range(len(numeric))]
+    types = {name: pa.float64() if number else pa.string() for name, number in zip(names, numeric, strict=True)}
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(skip_rows=first_line - 1, column_names=names, block_size=1 << 23),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], check_utf8=False),
         )
     except (pa.ArrowException, ValueError):
         return None

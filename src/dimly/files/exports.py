@@ -141,14 +141,14 @@ def _table(path: Path, options: ReadOptions, label: str | None) -> Table:
         if any("annotations" in task or "completions" in task for _, task in objects):
             return label_studio.table_of_tasks(path, objects, options, label)
     try:
-        table = read_table(path, options, keep_empty_rows=True)
+        table = read_table(path, options, keep_empty_rows=True, all_text=True)
     except NoHeader:
-        table = read_table(path, replace(options, header=0), keep_empty_rows=True)
+        table = read_table(path, replace(options, header=0), keep_empty_rows=True, all_text=True)
         table.notes.append("no header: each column is an annotator or a rule")
     filled = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in table.columns.values()], axis=0)
     # Only a matrix that matches by position has a use for its empty rows.
     positional = _format_of(table, None) == "wide" and not any(name.lower() in _ITEM for name in table.names)
-    return table if positional or filled.all() else read_table(path, options)
+    return table if positional or filled.all() else read_table(path, options, all_text=True)
 
 
 def _named(table: Table, choices: Sequence[str]) -> str | None:

@@ -6,6 +6,7 @@ import os
 import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,16 @@ _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars",
 
 
 def read_table(
-    path: str | os.PathLike[str], options: ReadOptions | None = None, *, keep_empty_rows: bool = False
+    path: str | os.PathLike[str],
+    options: ReadOptions | None = None,
+    *,
+    keep_empty_rows: bool = False,
+    all_text: bool = False,
 ) -> Table:
-    """A file's table. Its format is told by its first bytes and its ending; `.notes` says how it was read."""
+    """A file's table. Its format is told by its first bytes and its ending; `.notes` says how it was read.
+
+    `all_text` saves a second pass where most columns of a large file are ids or labels.
+    """
     path, options = Path(path), options or ReadOptions()
     start = first_bytes(path)
     if start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
@@ -41,7 +49,7 @@ def read_table(
     data, encoding = delimited.as_utf8(path, options.encoding)
     if is_json(path):
         return table_of_objects(path, json_objects(path, data), options, keep_empty_rows)
-    return _delimited(path, data, encoding, options, keep_empty_rows)
+    return _delimited(path, data, encoding, options, keep_empty_rows, all_text)
 
 
 def first_bytes(path: Path) -> bytes:
@@ -61,11 +69,13 @@ def is_json(path: Path) -> bool:
     return path.suffix.lower() in (".json", ".jsonl", ".ndjson")
 
 
-def _delimited(path: Path, data: bytes, encoding: str, options: ReadOptions, keep_empty_rows: bool) -> Table:
+def _delimited(
+    path: Path, data: bytes, encoding: str, options: ReadOptions, keep_empty_rows: bool, all_text: bool
+) -> Table:
     separator = options.separator or delimited.find_separator(data, path)
     options = replace(options, separator=separator)
-    # A line needs a character and its end, so most files need not be counted.
-    if len(data) > 2 * limits.TABLE_ROWS:
+    # Only a file whose first lines are short enough to threaten the limit is counted now.
+    if len(data) > 2 * limits.TABLE_ROWS and data.count(b"\n", 0, 1 << 20) * 2 * len(data) > limits.TABLE_ROWS << 20:
         ends = int(sum(np.count_nonzero(part == 10) for part in np.array_split(np.frombuffer(data, np.uint8), 256)))
         limits.check(f"{path}: lines", ends, limits.TABLE_ROWS, "Fit on a sample.")
     sample = list(
@@ -84,7 +94,18 @@ def _delimited(path: Path, data: bytes, encoding: str, options: ReadOptions, kee
     notes += [f"the header is on line {header}"] * (header > 1)
     body = (record for record in delimited.records(data, separator, path) if record[0] > header)
     start = next((line for line, _ in sample if line > header), header + 1)
-    columns = delimited.regular_columns(data, separator, start, len(names)) if len(data) > _ARROW_BYTES else None
+    columns, numeric = None, [False] * len(names)
+    if len(data) > _ARROW_BYTES:
+        if separator == "," and options.decimal != "," and not all_text:
+            guess = delimited.plainly_numeric([cells for line, cells in sample if line > header and cells], len(names))
+            # Whole numbers may be ids or labels, whose text would have to be read again.
+            numeric = [
+                number and any("." in cells[j] for line, cells in sample if line > header and cells)
+                for j, number in enumerate(guess)
+            ]
+        columns = delimited.regular_columns(data, separator, start, numeric)
+        if columns is None and any(numeric):
+            columns = delimited.regular_columns(data, separator, start, numeric := [False] * len(names))
     if columns is None:
         columns, lines = layout.columns_of(body, len(names), path, notes, "line")
         return layout.tidy(path, names, columns, lambda row: f"line {lines[row]}", options, notes, keep_empty_rows)
@@ -93,7 +114,10 @@ def _delimited(path: Path, data: bytes, encoding: str, options: ReadOptions, kee
         again = delimited.records(delimited.as_utf8(path, options.encoding)[0], separator, path, strict=False)
         return f"line {next(islice((line for line, cells in again if line > header and cells), row, None))}"
 
-    return layout.tidy(path, names, columns, locate, options, notes, keep_empty_rows)
+    table = layout.tidy(path, names, columns, locate, options, notes, keep_empty_rows)
+    if any(numeric):
+        table.as_written = cache(lambda: read_table(path, options, keep_empty_rows=keep_empty_rows, all_text=True))
+    return table
 
 
 def _parquet(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Table:

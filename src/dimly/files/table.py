@@ -5,7 +5,7 @@ Inference on reading would merge the ids `007` and `7`, and lose classes named `
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ class Table:
     locate: Callable[[int], str]
     options: ReadOptions = field(default_factory=ReadOptions)
     notes: list[str] = field(default_factory=list)
+    # Where numbers were parsed at once for speed: the same table as text, read again if some column needs it.
+    as_written: Callable[[], "Table"] | None = None
 
     def __len__(self) -> int:
         return self.n_rows
@@ -54,11 +56,20 @@ class Table:
 
     def take(self, rows: Array) -> "Table":
         columns = {name: column.take(pa.array(rows, pa.int64())) for name, column in self.columns.items()}
-        return replace(self, columns=columns, n_rows=len(rows), locate=lambda row: self.locate(int(rows[row])))
+        again = self.as_written
+        return replace(
+            self,
+            columns=columns,
+            n_rows=len(rows),
+            locate=lambda row: self.locate(int(rows[row])),
+            as_written=again and cache(lambda: again().take(rows)),
+        )
 
     def text(self, name: str) -> Array:
         """The cells as strings, with None where they are empty."""
         column = self.column(name)
+        if pa.types.is_floating(column.type) and self.as_written is not None:
+            column = self.as_written().columns.get(name, column)
         if pa.types.is_floating(column.type):
             whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
             digits = pc.cast(pc.cast(column, pa.int64(), safe=False), pa.string())

@@ -32,8 +32,9 @@ class Selection:
     def __init__(self, learners: Learners, held_out: HeldOut) -> None:
         self.learners, self.held_out, self.settings = learners, held_out, learners.settings
         self.effort = Effort(min(self.settings.max_iter, 200), ROUGH)
-        # Threads only get in each other's way on small problems.
-        self._threaded = learners.X.shape[0] * learners.n_classes >= 3000
+        # Threads only get in each other's way on small problems, above all with groups' many small steps.
+        has_groups = any(source.groups is not None for source in held_out.evidence.sources)
+        self._threaded = learners.X.shape[0] * learners.n_classes >= (20_000 if has_groups else 3000)
         # A model that the user names is fitted as it is; only "auto" may change its confidence.
         automatic = self.settings.model == "auto" and self.settings.alpha is None
         self.rescales = automatic and held_out.reading.principle == "likelihood"
