@@ -32,11 +32,7 @@ class ClusterDiagnosis:
         rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:_SAMPLE])
         points = model._encoder.transform(table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows])
         self.map = pd.DataFrame({"row": rows, "cluster": labels[rows], "x": 0.0, "y": 0.0})
-        findings, status, headline = (
-            [],
-            "good",
-            "The clusters are well apart: few rows have a close neighbour in another.",
-        )
+        findings, status = [], "good"
         if min(points.shape) > 2:
             self.map[["x", "y"]] = PCA(2, svd_solver="arpack", random_state=0).fit_transform(points)
         elif points.shape[1]:

@@ -9,7 +9,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError
 from dimly.fitting.recipes import Learners, Recipe, Settings
-from dimly.fitting.training import ROUGH, anneal
+from dimly.fitting.training import BALANCE_WEIGHT, COOLING, ROUGH, anneal
 from dimly.models.base import Effort, Fitter
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
@@ -17,10 +17,6 @@ from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.kinds import Unlabelled
-
-COOLING = (0.9, 0.8, 0.6, 0.3)
-# The balance's weight, relative to all the rows together. Without it, one cluster takes everything.
-BALANCE_WEIGHT = 5.0
 
 
 def cluster(
@@ -39,7 +35,8 @@ def cluster(
     by_entropy = model != "mixture" or settings.reading.principle == "min_entropy"
     sources = [replace(source, weight=np.array([BALANCE_WEIGHT * n_rows])) for source in evidence.sources]
     sources.append(Unlabelled(kind="unlabelled", name="", classes=evidence.classes, rows=np.arange(n_rows)))
-    schedule: tuple[float, ...] = (*COOLING, 0.0) if settings.reading.principle == "min_entropy" else COOLING
+    # At T = 1 an unlabelled row costs nothing, so there is nothing to fit there.
+    schedule: tuple[float, ...] = COOLING[1:] if settings.reading.principle == "min_entropy" else COOLING[1:-1]
     if model == "mixture":
         schedule = (0.0,) if by_entropy else (1.0,)
 

@@ -13,6 +13,8 @@ from dimly.supervision.kinds import Unlabelled
 # From a cold start, both objectives lock in their first guess.
 HOT_START = (2.0, 1.5, 1.2, 1.0)
 COOLING = (1.0, 0.9, 0.8, 0.6, 0.3, 0.0)
+# The balance's weight, relative to all unlabelled rows together. Without it, one class takes them all.
+BALANCE_WEIGHT = 5.0
 ROUGH, FINE = 3e-5, 1e-10
 _MAX_EM_ROUNDS = 40
 
@@ -94,7 +96,7 @@ def with_unlabelled(evidence: Evidence) -> Evidence:
     ]
     total = sum(one.weights.sum() for one in sources if isinstance(one, Unlabelled))
     return evidence.with_sources(
-        replace(one, weight=np.array([5.0 * total])) if one.is_balance and one.weight is None else one
+        replace(one, weight=np.array([BALANCE_WEIGHT * total])) if one.is_balance and one.weight is None else one
         for one in sources
     )
 
