@@ -109,7 +109,7 @@ def test_the_slides_examples(name, capsys):
 
 
 def test_the_docs_name_only_files_and_tests_that_exist():
-    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("*.py"))
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
     for page in PAGES:
         text = page.read_text()
         assert all((page.parent / target).exists() for target in re.findall(r"\]\(([\w./-]+)[)#]", text)), page

@@ -14,7 +14,7 @@ from dimly.cli.main import main
 
 from helpers import blobs, flip, tally
 
-Client = pytest.importorskip("distributed").Client
+Client = pytest.importorskip("dask.distributed", exc_type=ImportError).Client
 from dimly.distributed import GroupSource, fit, local_cluster, predict  # noqa: E402
 
 pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")]

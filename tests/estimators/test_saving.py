@@ -17,7 +17,7 @@ from helpers import Exponential, blobs, every_kind
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 X, TRUTH = blobs(60)
 SOURCES = every_kind(TRUTH)
-KEPT = Path(__file__).parent / "models"
+KEPT = Path(__file__).parent.parent / "models"
 
 
 @pytest.mark.parametrize("model", ["auto", "linear", "kernel", "graph", "laplacian", "mixture", "trees"])

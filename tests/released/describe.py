@@ -1,0 +1,59 @@
+"""The public interface as data. Run this file at a release, to keep that release's interface beside it."""
+
+import dataclasses
+import inspect
+import json
+import sys
+from pathlib import Path
+
+import dimly
+from dimly.cli.main import commands
+
+MODULES = ("dimly", "dimly.losses", "dimly.files", "dimly.torch", "dimly.distributed")
+
+
+def parameters(function):
+    """Each parameter's name, whether it may be given by position, and its default."""
+    return [
+        [name, one.kind != one.KEYWORD_ONLY, None if one.default is one.empty else repr(one.default).split(" at 0x")[0]]
+        for name, one in inspect.signature(function).parameters.items()
+        if name != "self"
+    ]
+
+
+def members(cls):
+    """The public members that dimly's own classes define."""
+    own = [base for base in cls.__mro__ if base.__module__.startswith("dimly")]
+    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    return sorted({name for base in own for name in vars(base) if not name.startswith(("_", "set_"))} - set(fields))
+
+
+def names():
+    found = {}
+    for path in MODULES:
+        module = dimly if path == "dimly" else getattr(dimly, path.removeprefix("dimly."))
+        for name in module.__all__:
+            value = getattr(module, name)
+            is_error = inspect.isclass(value) and issubclass(value, BaseException)
+            found[f"{path}.{name}"] = [] if is_error else parameters(value)
+            for member in members(value) if inspect.isclass(value) else ():
+                method = getattr(value, member)
+                found[f"{path}.{name}.{member}"] = parameters(method) if inspect.isfunction(method) else []
+    return found
+
+
+def flags():
+    return {
+        name: sorted(flag for one in command.params for flag in (*one.opts, *one.secondary_opts))
+        for name, command in commands.commands.items()
+    }
+
+
+def lines(content):
+    return "{\n" + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()) + "\n}\n"
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / sys.argv[1]
+    (folder / "names.json").write_text(lines(names()))
+    (folder / "flags.json").write_text(lines(flags()))
