@@ -21,6 +21,8 @@ ROOT = Path(__file__).parent.parent
 PACKAGE, PAGES = ROOT / "src" / "dimly", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = ["__main__", "cli", "report", "files", "diagnosis", "torch", "distributed", "estimators", "fitting", "models"]
 LAYERS += [
+    "features",
+    "kinds",
     "objective",
     "supervision",
     "losses",

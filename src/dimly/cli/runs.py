@@ -21,9 +21,9 @@ from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.persistence import load
+from dimly.features.columns import Category
 from dimly.files import ReadOptions, Table, read_table
 from dimly.files.writing import check_not_inputs, staged_folder, write_table
-from dimly.models.columns import Category
 from dimly.report.page import write_report
 from dimly.supervision.of_rows import labels
 from dimly.version import __version__

@@ -23,12 +23,12 @@ from dimly.distributed.partition import Plan
 from dimly.errors import DimlyError, shown, suggestion, warn
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.learnt import LearntSources
+from dimly.features.encoder import FLOAT64_CELLS
 from dimly.fitting.choice import choose
 from dimly.fitting.procedure import smooth_start_if_better
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.training import FINE, learn_channels, train
 from dimly.models.base import Blend, Effort
-from dimly.models.encoder import FLOAT64_CELLS
 from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
 from dimly.models.linear import Moments
 from dimly.objective.compiled import LIKELIHOOD

@@ -12,8 +12,8 @@ from scipy import sparse
 from dimly.arrays import Array, Label
 from dimly.distributed.cluster import run_all
 from dimly.errors import DimlyError, listed, shown, suggestion
-from dimly.models.columns import Category, Numbers, kind_of
-from dimly.models.encoder import Encoder, numbers_in
+from dimly.features.columns import Category, Numbers, kind_of
+from dimly.features.encoder import Encoder, numbers_in
 from dimly.supervision.classes import read_flags, sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import as_supervision, classes_of

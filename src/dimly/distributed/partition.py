@@ -12,7 +12,7 @@ from scipy import sparse
 
 from dimly.arrays import Array, Label, log_softmax
 from dimly.distributed.layout import Reader, in_file
-from dimly.models.encoder import Encoder
+from dimly.features.encoder import Encoder
 from dimly.models.kernel import Nystrom
 from dimly.models.linear import BlockedRows, Linear
 from dimly.objective.block import through_softmax

@@ -13,9 +13,9 @@ from sklearn.exceptions import NotFittedError
 from dimly import archive
 from dimly.arrays import Array, Matrix, softmax
 from dimly.errors import DimlyError, check_choice, shown
+from dimly.features.encoder import Encoder, as_table
 from dimly.fitting.recipes import Recipe, Settings
 from dimly.models.base import Predictor
-from dimly.models.encoder import Encoder, as_table
 from dimly.models.mixture import COVARIANCES
 from dimly.models.neighbours import checked_adjacency
 from dimly.models.trees import DEFAULT_ALPHA

@@ -16,10 +16,10 @@ from dimly.estimators.confounding import without_confounded
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.learnt import LearntSources
 from dimly.estimators.scoring import accuracy, log_likelihood
+from dimly.features.encoder import Encoder
 from dimly.fitting import procedure
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.recipes import MODELS, Settings
-from dimly.models.encoder import Encoder
 from dimly.objective.presence import log_complement
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss

@@ -10,8 +10,8 @@ from dimly import progress
 from dimly.arrays import Array, softmax
 from dimly.errors import DimlyError, check_choice, shown, warn
 from dimly.estimators.base import WeakEstimator, training_table, whole_number
+from dimly.features.encoder import Encoder
 from dimly.fitting.clustering import cluster
-from dimly.models.encoder import Encoder
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
 from dimly.simplex.sets import Box

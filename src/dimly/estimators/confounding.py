@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.models.columns import Numbers
-from dimly.models.encoder import Encoder
+from dimly.features.columns import Numbers
+from dimly.features.encoder import Encoder
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.kinds import Counts
 

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 
 from dimly.arrays import Array, first
 from dimly.errors import DimlyError, shown, suggestion
+from dimly.features.columns import kind_of
 from dimly.files import cells
 from dimly.files.options import ReadOptions
-from dimly.models.columns import kind_of
 from dimly.parallel import thread_map
 
 KINDS = ("number", "category", "date", "text")

@@ -12,8 +12,8 @@ from scipy import sparse
 from dimly import limits
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
+from dimly.features.columns import Numbers, ScaledView
 from dimly.models.base import Effort, Fitter, Learner, Predictor
-from dimly.models.columns import Numbers, ScaledView
 from dimly.models.lbfgs import minimise
 from dimly.objective.compiled import Objective
 from dimly.progress import logger

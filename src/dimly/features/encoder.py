@@ -10,7 +10,8 @@ from scipy import sparse
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
 from dimly.errors import DimlyError, RowError, listed, shown, warn
-from dimly.models.columns import Category, Date, Numbers, ScaledView, SparseNumbers, Text, kind_of
+from dimly.features.columns import Category, Date, Numbers, ScaledView, SparseNumbers, kind_of
+from dimly.features.text import Text
 
 # Larger matrices are held in float32, which halves their memory and doubles their speed.
 FLOAT64_CELLS = 1_000_000

@@ -1,20 +1,17 @@
 """How each kind of column becomes numbers."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import normalize
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
 from dimly.errors import DimlyError, RowError, shown
 
-_MAX_LEVELS, _MAX_TERMS = 10_000, 30_000
+_MAX_LEVELS = 10_000
 _CHUNK = 1 << 11
 
 
@@ -192,53 +189,6 @@ class Date:
 
     def transform(self, column: Any) -> Matrix:
         return self.numbers.transform(self._parts(column), float)
-
-
-@stored("text")
-@dataclass(frozen=True)
-class Text:
-    """TF-IDF of words and pairs of words, with rows of unit length."""
-
-    position: int
-    terms: list[str]
-    idf: Array
-
-    @staticmethod
-    def _counter(vocabulary: list[str] | None = None) -> Any:
-        return CountVectorizer(ngram_range=(1, 2), token_pattern=r"(?u)\b\w+\b", vocabulary=vocabulary)
-
-    @staticmethod
-    def _documents(column: Any) -> list[str]:
-        codes, names = as_names(column)
-        return [names[code] for code in codes]
-
-    @classmethod
-    def fit(cls, position: int, column: Any) -> "Text":
-        counter, documents = cls._counter(), cls._documents(column)
-        documents = documents[:: 1 + len(documents) // 200_000]
-        if not any(map(counter.build_analyzer(), documents)):
-            return cls(position, [], np.zeros(0))
-        frequency = np.bincount(counter.fit_transform(documents).indices)
-        terms = counter.get_feature_names_out()
-        # A pair of words that was seen once says nothing that its words do not.
-        worth = np.flatnonzero((frequency > 1) | np.array([" " not in term for term in terms]))
-        kept = np.sort(worth[np.argsort(-frequency[worth], kind="stable")[:_MAX_TERMS]])
-        return cls(position, terms[kept].tolist(), np.log((1 + len(documents)) / (1 + frequency[kept])) + 1)
-
-    @cached_property
-    def _fitted_counter(self) -> Any:
-        return self._counter(self.terms)
-
-    @property
-    def width(self) -> int:
-        return len(self.terms)
-
-    def transform(self, column: Any) -> Matrix:
-        if not self.terms:
-            return sparse.csr_array((len(column), 0))
-        counts = sparse.csr_array(self._fitted_counter.transform(self._documents(column)), dtype=float)
-        counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
-        return normalize(counts)
 
 
 def kind_of(column: Any) -> str:
