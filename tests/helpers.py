@@ -6,7 +6,7 @@ from scipy import sparse
 
 import dimly
 from dimly.losses import Brier, CostWeighted, Log, ProperLoss, Spherical, Tsallis
-from dimly.objective.compiled import Objective, Reading
+from dimly.objective.compiled import Criterion, Objective
 from dimly.supervision.evidence import resolve
 
 TWO_BLOBS = np.array([[0], [0.1], [0.2], [5], [5.1], [5.2]])
@@ -52,7 +52,7 @@ def tally(groups, truth):
 
 
 def objective_of(y, n_rows=None, rows_per_block=None, **reading):
-    return Objective(resolve(y, n_rows or len(y)), Reading(**reading), rows_per_block=rows_per_block)
+    return Objective(resolve(y, n_rows or len(y)), Criterion(**reading), rows_per_block=rows_per_block)
 
 
 def every_kind(truth, seed=0):

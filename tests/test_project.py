@@ -19,22 +19,9 @@ from dimly.cli.main import main
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 ROOT = Path(__file__).parent.parent
 PACKAGE, PAGES = ROOT / "src" / "dimly", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["__main__", "cli", "report", "files", "diagnosis", "torch", "distributed", "estimators", "fitting", "models"]
-LAYERS += [
-    "features",
-    "kinds",
-    "objective",
-    "supervision",
-    "losses",
-    "simplex",
-    "archive",
-    "limits",
-    "errors",
-    "arrays",
-    "parallel",
-    "progress",
-    "version",
-]
+LAYERS = ["__main__", "cli", "jobs", "report", "files", "diagnosis", "torch", "distributed", "estimators", "fitting"]
+LAYERS += ["models", "features", "kinds", "objective", "supervision", "losses", "simplex", "findings", "archive"]
+LAYERS += ["limits", "errors", "arrays", "parallel", "progress", "version"]
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 
 
@@ -50,6 +37,36 @@ def test_imports_run_one_way():
     for path in MODULES:
         own = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
         assert all(LAYERS.index(layer) >= own for layer in imported_layers(path)), path
+
+
+def nodes_outside(*packages):
+    paths = [path for path in MODULES if path.relative_to(PACKAGE).parts[0] not in packages]
+    return [(path.name, node) for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def test_few_places_switch_on_the_kind_of_a_source():
+    kinds = [
+        node.name
+        for path in MODULES
+        for node in ast.parse(path.read_text()).body
+        if path.parent.name == "kinds" and isinstance(node, ast.ClassDef)
+    ]
+    switch = re.compile(
+        rf"isinstance\(.*\b({'|'.join(kinds)})\b|({'|'.join(kinds)})\(|\S*(\.kind|\['kind'\]) (==|!=|in|not in) ['(]"
+    )
+    tests = [
+        (name, ast.unparse(node))
+        for name, node in nodes_outside("kinds", "supervision")
+        if isinstance(node, ast.Compare | ast.MatchClass)
+        or (isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance")
+    ]
+    found = [(name, text) for name, text in tests if switch.match(text) and "dtype" not in text]
+    assert 0 < len(found) <= 10, found
+
+
+def test_only_the_estimators_read_a_models_private_attributes():
+    read = [ast.unparse(node) for _, node in nodes_outside("estimators") if isinstance(node, ast.Attribute)]
+    assert not [text for text in read if re.search(r"model\._[a-z]", text)]
 
 
 @pytest.mark.parametrize("path", [path for path in MODULES if ">>>" in path.read_text()], ids=lambda path: path.stem)

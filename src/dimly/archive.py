@@ -25,7 +25,9 @@ from dimly.arrays import Array
 from dimly.errors import DimlyError
 from dimly.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The metadata of a field that a file leaves out.
+UNSAVED = {"unsaved": True}
 _LONG_TEXT = 4096
 _classes: dict[str, Any] = {}
 Stored = TypeVar("Stored")
@@ -92,7 +94,8 @@ def _encode(value: Any, members: dict[str, bytes]) -> Any:
         return {"mapping": [_encode(list(pair), members) for pair in value.items()]}
     for tag, cls in _classes.items():
         if type(value) is cls:
-            return {"object": tag, "fields": {f.name: _encode(getattr(value, f.name), members) for f in fields(cls)}}
+            names = [one.name for one in fields(cls) if one.metadata != UNSAVED]
+            return {"object": tag, "fields": {name: _encode(getattr(value, name), members) for name in names}}
     return value
 
 

@@ -1,9 +1,12 @@
 """Array types, and the few numerical helpers that every layer uses."""
 
+import hashlib
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a two-dimensional array, dense or sparse
@@ -12,6 +15,8 @@ Label: TypeAlias = str | int | bool
 TINY = 1e-300
 # The logarithm of an impossible event. It is finite, so that no sum or product of it is NaN.
 NEVER = -1e4
+# A tilt that no evidence can outweigh.
+BARRED = -1e30
 
 
 def namespace(array: Any) -> Any:
@@ -70,3 +75,20 @@ def split_by(keys: Array) -> list[Array]:
     """The positions of each distinct key, in order of key."""
     order = np.argsort(keys, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+
+def log_mass(logp: Array, masks: Array) -> Array:
+    """The logarithm of each row's probability within its mask."""
+    return np.asarray(np.logaddexp.reduce(np.where(masks, logp, -1e5), axis=1))
+
+
+def digest(values: Iterable[Any]) -> str:
+    """A hash of the numbers among the values: arrays, sparse matrices and floats."""
+    total = hashlib.sha256()
+    for value in values:
+        for part in (value.data, value.indices, value.indptr) if sparse.issparse(value) else (value,):
+            if isinstance(part, np.ndarray) and part.dtype != object:
+                total.update(np.ascontiguousarray(part).tobytes())
+            elif isinstance(part, float):
+                total.update(repr(part).encode())
+    return total.hexdigest()

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dimly
-from dimly.fitting.selection import Selection
+from dimly.fitting.crossvalidation import CrossValidation
 
 from helpers import KINDS, TWO_BLOBS, blobs, every_kind, flip, tally
 
@@ -67,10 +67,8 @@ def test_the_fits_own_folds_are_reused(monkeypatch, tmp_path):
     model = dimly.WeakClassifier("linear").fit(X, y)
     model.save(tmp_path / "model")
     refitted = dimly.diagnose(dimly.load(tmp_path / "model"), X, y).score
-    widths, original = [], Selection.held_out_scores
-    monkeypatch.setattr(
-        Selection, "held_out_scores", lambda s, r: widths.append(s.learners.X.shape[1]) or original(s, r)
-    )
+    widths, original = [], CrossValidation.scores
+    monkeypatch.setattr(CrossValidation, "scores", lambda s, r: widths.append(s.learners.X.shape[1]) or original(s, r))
     assert dimly.diagnose(model, X, y).score.model == pytest.approx(refitted.model, abs=0.01)
     assert widths == [0]
 

@@ -79,7 +79,7 @@ def test_the_partitioned_fit_equals_the_local_one(case, folder, client):
 
 def test_a_balance_and_the_kernel_model(folder, client, monkeypatch):
     assert difference("rows", folder, client, balance=dimly.balance({0: 0.5})) < 1e-4
-    monkeypatch.setattr("dimly.fitting.recipes.KERNEL_WIDTHS", (1.0,))
+    monkeypatch.setattr("dimly.fitting.policy.KERNEL_WIDTHS", (1.0,))
     assert difference("rows", folder, client, "kernel") < 2e-3
 
 

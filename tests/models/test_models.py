@@ -50,7 +50,7 @@ def test_every_model_takes_the_papers_principle(model):
 def test_a_fit_ends_at_eq_24_under_every_loss(loss):
     y = SOURCES["candidates"]
     model = WeakClassifier("linear", "min_entropy", loss, alpha=0.05).fit(X, y)
-    penalty = 0.05 * (model._predictor.members[0].coefficients ** 2).sum() / 2
+    penalty = 0.05 * (model.state_.predictor.members[0].coefficients ** 2).sum() / 2
     assert model.objective_ == pytest.approx(120 * dimly.information(model.predict_proba(X), y, loss) + penalty)
     assert model.score(X, TRUTH) > 0.9
 

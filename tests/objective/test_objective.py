@@ -33,7 +33,7 @@ def assert_gradient(objective, tolerance=2e-6):
 )
 def test_gradient_matches_finite_differences(kind, principle, T):
     objective = objective_of(SOURCES[kind], principle=principle)
-    objective.temperature = T
+    objective = objective.at(T)
     assert_gradient(objective, 1e-4 if kind == "allowed" else 2e-6)
 
 
@@ -42,7 +42,7 @@ def test_gradient_matches_finite_differences(kind, principle, T):
 def test_gradient_under_every_loss(loss, T, upper_bound):
     y = SOURCES["balance"] + SOURCES["group_intervals"] + dimly.unlabelled(TRUTH >= 0)
     objective = objective_of(y, principle="min_entropy", loss=loss, upper_bound=upper_bound)
-    objective.temperature = T
+    objective = objective.at(T)
     assert_gradient(objective, 1e-4)
 
 
@@ -71,7 +71,7 @@ def test_the_fitted_objective_at_zero_temperature_is_eq_24(kind):
     y = SOURCES[kind]
     scores = np.random.default_rng(3).normal(size=(3, 24))
     objective = objective_of(y, principle="min_entropy")
-    objective.temperature = 0
+    objective = objective.at(0)
     weights = [(source, source.sizes * (24 if source.is_balance else 1)) for source in y.sources]
     weighted = replace(y, sources=tuple(replace(source, weight=weight) for source, weight in weights))
     mean = objective(scores)[0] / objective.masses[0].sum()
@@ -190,4 +190,4 @@ def test_two_thousand_votes_on_a_row_and_a_bag_of_100_000_stay_finite():
     objective = objective_of(y)
     loss, gradient = objective(rng.choice([-300.0, 300.0], size=(2, 100_000)))
     assert np.isfinite(loss) and np.isfinite(gradient).all()
-    assert not any(len(placed.term.unsolved()) for placed in objective.placed)
+    assert not any(len(placed.term.unsolved()) for placed in objective.batches)

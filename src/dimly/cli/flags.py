@@ -22,7 +22,7 @@ _SOURCE_FLAGS = {
 }
 
 
-def read_flags(flags: dict[str, Any]) -> Spec:
+def reading_flags(flags: dict[str, Any]) -> Spec:
     return {key: flags[key] for key in READ_FLAGS if flags.get(key) is not None}
 
 
@@ -38,7 +38,7 @@ def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     job.id = list(flags["id"]) or job.id
     job.ignore += flags["ignore"]
     job.by += flags.get("by", ())
-    job.read |= read_flags(flags)
+    job.read |= reading_flags(flags)
     job.model |= {key: number_or_word(flags[key]) for key in ("model", "alpha") if flags.get(key) is not None}
     job.columns |= {name: kind for kind in ("category", "text") for name in flags[kind]}
     job.rename |= renames_in(flags)

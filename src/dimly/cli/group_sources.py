@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+import dimly
 from dimly.arrays import first
 from dimly.cli.dataset import Dataset, shared_columns
 from dimly.cli.job import Spec, names_in
@@ -15,7 +16,6 @@ from dimly.cli.row_sources import columns_by_class, common, numbers_by_class, ou
 from dimly.errors import DimlyError, shown
 from dimly.files import Table, Tallies, read_tallies
 from dimly.simplex.sets import AllowedSet, Box, Points
-from dimly.supervision import of_groups, of_shares
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
 
@@ -84,7 +84,7 @@ def tallies(dataset: Dataset, spec: Spec) -> Supervision:
         shares = found.values
         if rest := _rest(spec, found):
             shares = shares.assign(**{rest: np.nan})
-        return of_groups.proportions(groups, shares, **_options(spec, ("sample_size",), lookup), **keywords)
+        return dimly.proportions(groups, shares, **_options(spec, ("sample_size",), lookup), **keywords)
     if spec["kind"] == "proportions":
         whole = 100 if found.values.sum(axis=1).max() > 50 else 1
         found.values = found.values.mul(found.total / whole, axis=0)
@@ -137,14 +137,14 @@ def _counts(
             f"{spec['file']} counts many people in each row of {dataset.table.path}. "
             "If that file is people by district and kind, pass it as --margins and not as DATA."
         )
-    y = of_groups.counts(groups, counts, **options, **keywords)
+    y = dimly.counts(groups, counts, **options, **keywords)
     suppressed = found.below.notna().any(axis=1)
     if suppressed.any():
         notes.append(f"{found.below.count().sum():,} suppressed cell(s), such as <5, are upper bounds")
         slack = 2 * np.max(options.get("noise_sd", 0))
         upper = (found.below + slack).div(sizes, axis=0).clip(upper=1)[suppressed]
         keywords |= {"name": f"{keywords['name']} suppressed", "weight": sizes[suppressed]}
-        y += of_shares.intervals(upper * np.nan, upper, groups=groups, **keywords)
+        y += dimly.intervals(upper * np.nan, upper, groups=groups, **keywords)
     return y
 
 
@@ -153,14 +153,14 @@ def intervals(dataset: Dataset, spec: Spec) -> Supervision:
     lower, upper = (numbers_by_class(dataset, table, spec.get(side, {}), "bounds") for side in ("lower", "upper"))
     lower, upper = lower.align(upper)
     if "file" not in spec and "group" not in spec:
-        return of_shares.intervals(lower, upper, **common(dataset, spec, None))
+        return dimly.intervals(lower, upper, **common(dataset, spec, None))
     if "file" not in spec:
         raise DimlyError("intervals: bounds on groups need a file with a row for each group. Add file=.")
     key = shared_columns(dataset.table, table, spec)
     groups, ids = _claimed_groups(dataset, key), pd.Index(table.keys(key), name="group", dtype=object)
     kept = dataset.matched(ids.fillna(""), groups.ids, table, "groups")
     keywords = common(dataset, spec, table.path.stem, _lookup(table, ids))
-    return of_shares.intervals(lower.set_axis(ids)[kept], upper.set_axis(ids)[kept], groups=groups, **keywords)
+    return dimly.intervals(lower.set_axis(ids)[kept], upper.set_axis(ids)[kept], groups=groups, **keywords)
 
 
 def presence(dataset: Dataset, spec: Spec) -> Supervision:
@@ -208,7 +208,7 @@ def presence(dataset: Dataset, spec: Spec) -> Supervision:
     lookup = _lookup(table, ids)
     options = _options(spec, ("sensitivity", "specificity"), lookup) | {"dependence": spec.get("dependence", 0)}
     keywords = common(dataset, spec, spec.get("column"), lookup)
-    return of_groups.presence(groups, found.iloc[:, 0] if names else found, **names, **options, **keywords)
+    return dimly.presence(groups, found.iloc[:, 0] if names else found, **names, **options, **keywords)
 
 
 def allowed(dataset: Dataset, spec: Spec) -> Supervision:
@@ -221,4 +221,4 @@ def allowed(dataset: Dataset, spec: Spec) -> Supervision:
     key = names_in(spec["group"])
     lookup = _lookup(dataset.table, dataset.table.keys(key))
     keywords = common(dataset, spec, None, lambda name, numeric: lookup(dataset.claim(name, "options"), numeric))
-    return of_shares.allowed(_claimed_groups(dataset, key), sets, **keywords)
+    return dimly.allowed(_claimed_groups(dataset, key), sets, **keywords)

@@ -166,7 +166,7 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 def predict(model: Path, data: Path, out: Path, scheduler: str | None, **flags: Any) -> None:
     """Predict the rows of DATA with a saved MODEL."""
     from dimly.cli import runs
-    from dimly.cli.flags import read_flags
+    from dimly.cli.flags import reading_flags
     from dimly.files import ReadOptions
 
     if scheduler is not None or data.is_dir():
@@ -174,7 +174,7 @@ def predict(model: Path, data: Path, out: Path, scheduler: str | None, **flags: 
 
         partitioned.predict(model, data, out, list(flags["id"]), scheduler or None)
     else:
-        runs.predict(model, data, out, list(flags["id"]), ReadOptions(**read_flags(flags)))
+        runs.predict(model, data, out, list(flags["id"]), ReadOptions(**reading_flags(flags)))
 
 
 @commands.command()
@@ -188,10 +188,10 @@ def predict(model: Path, data: Path, out: Path, scheduler: str | None, **flags: 
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
     """Measure a saved MODEL against true labels in DATA."""
     from dimly.cli import runs
-    from dimly.cli.flags import read_flags, renames_in
+    from dimly.cli.flags import reading_flags, renames_in
     from dimly.cli.job import Job
 
-    job = Job(id=list(flags["id"]), read=read_flags(flags), rename=renames_in(flags))
+    job = Job(id=list(flags["id"]), read=reading_flags(flags), rename=renames_in(flags))
     runs.evaluate(model, data, label, out, job, flags["missing"])
 
 

@@ -1,7 +1,7 @@
 """`dimly fit` and `dimly predict` on a folder of Parquet files."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -126,7 +126,7 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
                 checkpoint=checkpoint,
                 read=_FileReader(kinds, text),
             )
-        model._id_columns = tuple(job.id)
+        model.state_ = replace(model.state_, id_columns=tuple(job.id))
         model.save(stage / "model.dimly")
         (stage / "job.toml").write_text(job.as_toml(out), "utf-8")
         summary = {
@@ -142,10 +142,10 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
 
 def predict(model_file: Path, folder: Path, out: Path, ids: list[str], scheduler: str | None) -> None:
     model = dimly.load(model_file)
-    if not isinstance(model, dimly.WeakClassifier) or not model._encoder.names:
+    if not isinstance(model, dimly.WeakClassifier) or not model.state_.encoder.names:
         raise DimlyError(f"{model_file} is not a classifier with named features. Predict one file at a time.")
-    ids = ids or list(model._id_columns)
-    reader = _FileReader(dict(zip(model._encoder.names, model._encoder.kinds, strict=True)), ids)
+    ids = ids or list(model.state_.id_columns)
+    reader = _FileReader(dict(zip(model.state_.encoder.names, model.state_.encoder.kinds, strict=True)), ids)
     with working("Predicting"):
         count = distributed.predict(model, folder, out, keep=ids, scheduler=scheduler, read=reader)
     say(f"Wrote {count:,} predictions to {out}", "bold")

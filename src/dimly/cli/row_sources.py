@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import dimly
 from dimly.arrays import Array, first
 from dimly.cli.dataset import Dataset
 from dimly.cli.job import Spec, loss_in
 from dimly.errors import DimlyError, listed, shown
 from dimly.files import Export, Table
 from dimly.files.readers import as_text
-from dimly.supervision import of_rows, of_shares, of_votes
 from dimly.supervision.core import Supervision
 
 _YES_AND_NO = (
@@ -106,12 +106,12 @@ def labels(dataset: Dataset, spec: Spec) -> Supervision:
     is_set = pd.Series(values, dtype=object).str.contains("|", regex=False, na=False).to_numpy(dtype=bool)
     if is_set.any() and "classes" not in spec:
         raise dataset.table.refusal(first(is_set), column, "names several classes. Read the column with --candidates.")
-    return of_rows.labels(values, noise=spec.get("noise"), missing=missing, **common(dataset, spec, column))
+    return dimly.labels(values, noise=spec.get("noise"), missing=missing, **common(dataset, spec, column))
 
 
 def class_sets(dataset: Dataset, spec: Spec) -> Supervision:
     kind = spec["kind"]
-    build = of_rows.candidates if kind == "candidates" else of_rows.excluded
+    build = dimly.candidates if kind == "candidates" else dimly.excluded
     if "column" in spec:
         return build(
             without_marker(_cells(dataset, spec["column"], kind), spec), **common(dataset, spec, spec["column"])
@@ -125,13 +125,13 @@ def class_sets(dataset: Dataset, spec: Spec) -> Supervision:
 
 def coarse(dataset: Dataset, spec: Spec) -> Supervision:
     values = _cells(dataset, spec["column"], "coarse labels")
-    return of_rows.coarse(values, in_text(spec["parents"]), **common(dataset, spec, spec["column"]))
+    return dimly.coarse(values, in_text(spec["parents"]), **common(dataset, spec, spec["column"]))
 
 
 def positives(dataset: Dataset, spec: Spec) -> Supervision:
     column = dataset.claim(spec["column"], "flags on some positives")
     flags, yes, no = outcomes(dataset.table, column, spec)
-    return of_rows.positives(flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column))
+    return dimly.positives(flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column))
 
 
 def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) -> Any:
@@ -148,25 +148,25 @@ def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) ->
 
 def soft(dataset: Dataset, spec: Spec) -> Supervision:
     table = numbers_by_class(dataset, dataset.table, spec["columns"], "soft labels")
-    return of_shares.soft(table, **common(dataset, spec, None))
+    return dimly.soft(table, **common(dataset, spec, None))
 
 
 def unlabelled(dataset: Dataset, spec: Spec) -> Supervision:
     if "column" not in spec:
-        return of_rows.unlabelled(np.ones(len(dataset.table), dtype=bool), **common(dataset, spec, None))
+        return dimly.unlabelled(np.ones(len(dataset.table), dtype=bool), **common(dataset, spec, None))
     flags = outcomes(dataset.table, dataset.claim(spec["column"], "marks unlabelled rows"), {})[0]
-    return of_rows.unlabelled(flags, **common(dataset, spec, spec["column"]))
+    return dimly.unlabelled(flags, **common(dataset, spec, spec["column"]))
 
 
 def balance(dataset: Dataset, spec: Spec) -> Supervision:
-    return of_shares.balance(spec["shares"], **common(dataset, spec, None))
+    return dimly.balance(spec["shares"], **common(dataset, spec, None))
 
 
 def votes(dataset: Dataset, spec: Spec) -> Supervision:
     if "file" not in spec:
         table = pd.DataFrame({str(name): _cells(dataset, str(name), "votes") for name in spec["columns"]}, dtype=object)
         missing = in_text(spec["missing"]) if "missing" in spec else None
-        return of_votes.votes(table, missing=missing, **common(dataset, spec, None))
+        return dimly.votes(table, missing=missing, **common(dataset, spec, None))
     export = dataset.export(spec)
     ids, index = _items_and_rows(dataset, export)
     known = export.ids[dataset.matched(ids, index, export.items, "items")]
@@ -174,12 +174,12 @@ def votes(dataset: Dataset, spec: Spec) -> Supervision:
     item_of = dict(zip(export.ids, ids, strict=True))
     cast = cast.assign(item=cast["item"].map(item_of), label=renamed(dataset, cast["label"]))
     keywords = common(dataset, spec, export.items.path.stem)
-    y = of_votes.votes(cast, item="item", annotator="annotator", label="label", index=index, **keywords)
+    y = dimly.votes(cast, item="item", annotator="annotator", label="label", index=index, **keywords)
     if export.gold:
         gold = {item_of[item]: answer for item, answer in export.gold.items()}
         export.notes.append(f"{len(gold):,} known answer(s) are exact labels")
         answers = renamed(dataset, [gold.get(item) for item in index])
-        y += of_rows.labels(answers, name=f"{keywords['name']} gold", classes=keywords["classes"])
+        y += dimly.labels(answers, name=f"{keywords['name']} gold", classes=keywords["classes"])
     return y
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.archive import replacing
-from dimly.arrays import Array
+from dimly.arrays import Array, softmax
 from dimly.cli import judging
 from dimly.cli.assembly import describe, features_of, supervision_of
 from dimly.cli.dataset import Dataset, id_frame, placed_in
@@ -24,8 +24,8 @@ from dimly.estimators.persistence import load
 from dimly.features.columns import Category
 from dimly.files import ReadOptions, Table, read_table
 from dimly.files.writing import check_not_inputs, staged_folder, write_table
+from dimly.kinds.labels import labels
 from dimly.report.page import write_report
-from dimly.supervision.of_rows import labels
 from dimly.version import __version__
 
 OUTPUTS = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
@@ -49,10 +49,10 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
         model = WeakClassifier(random_state=job.seed, **parameters)
         with working("Fitting"), placed_in(dataset.table):
             model.fit(X, y)
-        unused = model._encoder.unused
+        unused = model.state_.encoder.unused
         if unused and not quiet:
             say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
-        model._id_columns = tuple(dataset.ids)
+        model.state_ = replace(model.state_, id_columns=tuple(dataset.ids))
         classes = model.classes_
         frames = [by_class("p", classes, model.probabilities_), by_class("posterior", classes, model.posterior_)]
         write_table(
@@ -95,7 +95,7 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
         model = WeakClustering(n_clusters, balance, random_state=job.seed, **job.model)
         with working("Clustering"), placed_in(dataset.table):
             model.fit(X)
-        model._id_columns = tuple(dataset.ids)
+        model.state_ = replace(model.state_, id_columns=tuple(dataset.ids))
         frames = [by_class("p", np.arange(n_clusters), model.probabilities_)]
         write_table(with_ids(dataset.id_frame(), "label", model.labels_, frames), stage / "predictions.csv")
         model.save(stage / "model.dimly")
@@ -114,7 +114,7 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
 def predict(model_file: Path, data: Path, out: Path, ids: list[str], options: ReadOptions) -> None:
     check_not_inputs([out], [model_file, data])
     model, table = load(model_file), read_table(data, options)
-    ids = ids or [name for name in model._id_columns if name in table.names]
+    ids = ids or [name for name in model.state_.id_columns if name in table.names]
     probabilities = probabilities_for(model, table, ids)
     classes = getattr(model, "classes_", np.arange(probabilities.shape[1]))
     frame = with_ids(
@@ -131,7 +131,7 @@ def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: J
     if not isinstance(model, WeakClassifier):
         raise DimlyError(f"{model_file} is a clustering, whose clusters have no names. Use dimly predict, and compare.")
     truth, classes = [job.rename.get(label, label) for label in table.keys([column])], model.classes_.tolist()
-    probabilities = probabilities_for(model, table, [column, *ids, *model._id_columns])
+    probabilities = probabilities_for(model, table, [column, *ids, *model.state_.id_columns])
     with placed_in(table):
         result = of_probabilities(probabilities, classes, labels(truth, missing=missing, name=column, classes=classes))
     judging.print_evaluation(result)
@@ -143,7 +143,7 @@ def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: J
 
 def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Array:
     """The model's probabilities for a file's rows, with each column read as it was in training."""
-    encoder = model._encoder
+    encoder = model.state_.encoder
     say(f"Read {table.path}: {'; '.join(table.notes)}")
     if encoder.n_columns == 0:
         raise DimlyError("This model has no features, so it cannot predict new rows. Its own are in predictions.csv.")
@@ -163,7 +163,7 @@ def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Arra
                     "in training, and say nothing"
                 )
     with working("Predicting"), placed_in(table):
-        return np.asarray(model._probabilities(X))
+        return softmax(model.state_.scores(X)).T
 
 
 def by_class(prefix: str, classes: Array, values: Array) -> Any:
@@ -180,7 +180,7 @@ def _summary(model: Any, dataset: Dataset, kinds: dict[str, str], warnings: list
         "version": __version__,
         "rows": len(dataset.table),
         "model": model.model_,
-        "blend": [{"model": recipe.model, "weight": recipe.weight} for recipe in model._recipes],
+        "blend": [{"model": recipe.model, "weight": recipe.weight} for recipe in model.state_.recipes],
         "alpha": model.alpha_,
         "principle": model.principle_,
         "converged": bool(model.converged_),
@@ -199,7 +199,7 @@ def _write_summary(summary: dict[str, Any], stage: Path) -> None:
 def _conclude(model: Any, warnings: list[str]) -> None:
     for warning in warnings:
         say(f"Warning: {warning}", "yellow")
-    others = list(dict.fromkeys(recipe.model for recipe in model._recipes if recipe.model != model.model_))
+    others = list(dict.fromkeys(recipe.model for recipe in model.state_.recipes if recipe.model != model.model_))
     blended = f", averaged with {' and '.join(others)}" if others else ""
     if model.n_features_in_:
         say(f"Model: {model.model_} with alpha {model.alpha_:.3g}{blended}", "bold")

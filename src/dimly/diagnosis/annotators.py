@@ -7,38 +7,22 @@ import pandas as pd
 from scipy import stats
 
 from dimly.arrays import Array
-from dimly.diagnosis.study import Study
-from dimly.objective.channels import confusion_counts, tally
-from dimly.objective.copies import voter_name
-from dimly.supervision.kinds import Votes
+from dimly.diagnosis.audit import Audit
+from dimly.kinds.votes import Votes
 
-COLUMNS = [
-    "source",
-    "annotator",
-    "count",
-    "coverage",
-    "accuracy",
-    "lower",
-    "upper",
-    "majority_accuracy",
-    "agreement",
-    "copy_of",
-]
+COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper"]
+COLUMNS += ["majority_accuracy", "agreement", "copy_of"]
 
 
-def majority(source: Votes) -> Array:
-    """Which classes have the most votes, by statement."""
-    votes = tally(source)
-    return np.asarray(votes >= votes.max(axis=1, keepdims=True) - 1e-9)
+def _voted(audit: Audit) -> list[Votes]:
+    return [source for source in audit.given.sources if isinstance(source, Votes)]
 
 
-def annotator_table(study: Study) -> Any:
+def annotator_table(audit: Audit) -> Any:
     """`accuracy` is the expected share of right votes. `majority_accuracy` is the majority's, on the same rows."""
-    parts, originals = [], {copy: original for _, copy, original in study.copies}
-    for source in study.given.sources:
-        if not isinstance(source, Votes):
-            continue
-        posterior, winners = study.posterior[:, source.rows].T, majority(source)
+    parts, originals = [], {copy: original for _, copy, original in audit.copies}
+    for source in _voted(audit):
+        posterior, winners = audit.posterior[:, source.rows].T, source.majority()
         winners = winners / winners.sum(axis=1, keepdims=True)
         cast = source.ballots.tocoo()
         voter, masks = source.ballot_annotator[cast.col], source.ballot_mask[cast.col]
@@ -59,26 +43,23 @@ def annotator_table(study: Study) -> Any:
             source.name,
             [source.name if name is None else name for name in source.annotators],
             count.astype(int),
-            np.minimum(count / study.n_rows, 1),
+            np.minimum(count / audit.n_rows, 1),
             accuracy,
             np.minimum(lower, accuracy),
             np.maximum(upper, accuracy),
             total((posterior * winners).sum(axis=1)[cast.row]) / some,
             total(np.einsum("vk,vk->v", winners[cast.row], masks)) / some,
-            [originals.get(voter_name(source, i), "") for i in range(len(count))],
+            [originals.get(source.voter_name(i), "") for i in range(len(count))],
         ]
         parts.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
     table = pd.concat(parts) if parts else pd.DataFrame(columns=COLUMNS)
     return table.sort_values("accuracy", kind="stable", ignore_index=True)
 
 
-def confusion_tables(study: Study) -> dict[tuple[str, Any], Any]:
+def confusion_tables(audit: Audit) -> dict[tuple[str, Any], Any]:
     """By source and annotator, the expected number of votes for each true and given class."""
-    true, given, tables = pd.Index(study.classes, name="true"), pd.Index(study.classes, name="given"), {}
-    for source in study.given.sources:
-        if isinstance(source, Votes):
-            for name, counts in zip(
-                source.annotators, confusion_counts(source, study.posterior[:, source.rows].T, None), strict=True
-            ):
-                tables[str(source.name), source.name if name is None else name] = pd.DataFrame(counts, true, given)
+    true, given, tables = pd.Index(audit.classes, name="true"), pd.Index(audit.classes, name="given"), {}
+    for source in _voted(audit):
+        for name, counts in zip(source.voters, source.confusion_counts(audit.posterior[:, source.rows].T), strict=True):
+            tables[str(source.name), source.name if name is None else name] = pd.DataFrame(counts, true, given)
     return tables

@@ -9,9 +9,10 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import NearestNeighbors
 
-from dimly.diagnosis.verdict import UNDETERMINED, Verdict
+from dimly.diagnosis.verdict import Verdict
 from dimly.estimators.base import training_table
 from dimly.estimators.clustering import WeakClustering
+from dimly.findings import UNDETERMINED
 
 _SAMPLE = 1500
 
@@ -20,7 +21,6 @@ class ClusterDiagnosis:
     """`verdict`; `clusters`, with each one's size and mean confidence; and `map`, a sample on two principal axes."""
 
     def __init__(self, model: WeakClustering, X: Any) -> None:
-        model._check_fitted()
         table = training_table(X, len(model.labels_))
         probabilities = model.probabilities_ if X is None else model.predict_membership(table)
         labels, n_clusters = probabilities.argmax(axis=1), probabilities.shape[1]
@@ -30,7 +30,7 @@ class ClusterDiagnosis:
             {"cluster": range(n_clusters), "rows": sizes, "share": sizes / len(labels), "confidence": confidence}
         )
         rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:_SAMPLE])
-        points = model._encoder.transform(table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows])
+        points = model.state_.encoder.transform(table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows])
         self.map = pd.DataFrame({"row": rows, "cluster": labels[rows], "x": 0.0, "y": 0.0})
         findings, status = [], "good"
         if min(points.shape) > 2:

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from typing import Any, TypeVar
 
-from sklearn.pipeline import Pipeline
-
 from dimly.diagnosis import annotators, calibration, queries, suspects, verdict, worth
+from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.shares import Shares
-from dimly.diagnosis.study import Study
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimators.base import whole_number
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
+from dimly.estimators.scoring import unwrapped
 from dimly.parallel import single_threaded_blas
 
 Result = TypeVar("Result")
@@ -35,15 +34,15 @@ class Diagnosis:
     calibration, group_shares : predicted against observed evidence, out of fold
     """
 
-    def __init__(self, study: Study, budget: int) -> None:
-        self._study, self.budget = study, budget
+    def __init__(self, study: Audit, budget: int) -> None:
+        self._audit, self.budget = study, budget
         self.score = self._worked_out(verdict.held_out_score)
         self.judgement = verdict.judge(study, self.score)
         self.verdict = str(self.judgement)
 
     def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:
         with single_threaded_blas():
-            return function(self._study, *arguments)
+            return function(self._audit, *arguments)
 
     @cached_property
     def sources(self) -> Any:
@@ -55,7 +54,7 @@ class Diagnosis:
 
     @cached_property
     def suspects(self) -> Any:
-        return self._worked_out(suspects.suspect_table)
+        return self._worked_out(partial(suspects.suspect_table, self._audit.evidence))
 
     @cached_property
     def next(self) -> Any:
@@ -86,7 +85,7 @@ class Diagnosis:
     @property
     def has_shares(self) -> bool:
         """Whether overall shares have a meaning, and the classes are few enough to give them intervals."""
-        return not self._study.model.dependence_ and len(self._study.classes) <= 100
+        return not self._audit.state.dependence and len(self._audit.classes) <= 100
 
     @cached_property
     def _overall(self) -> Shares:
@@ -142,14 +141,10 @@ def diagnose(model: Any, X: Any, y: Any = None, *, budget: int = 100, adjacency:
     >>> "not determined" in dimly.diagnose(dimly.WeakClassifier().fit(X, y), X, y).verdict
     True
     """
-    while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
-        if isinstance(model, Pipeline):
-            X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
-        else:
-            model = model.best_estimator_
+    model, X = unwrapped(model, X)
     if isinstance(model, WeakClustering):
         return ClusterDiagnosis(model, X)
     if not isinstance(model, WeakClassifier):
         raise DimlyError(f"diagnose needs a fitted WeakClassifier or WeakClustering, not {type(model).__name__}.")
     with single_threaded_blas():
-        return Diagnosis(Study(model, X, y, adjacency), whole_number("budget", budget, 1))
+        return Diagnosis(Audit(model, X, y, adjacency), whole_number("budget", budget, 1))

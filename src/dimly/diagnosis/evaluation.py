@@ -10,9 +10,9 @@ from scipy import stats
 from dimly.arrays import Array
 from dimly.diagnosis.calibration import reliability
 from dimly.errors import DimlyError
-from dimly.supervision.evidence import as_supervision, resolve
+from dimly.kinds.labels import Labels, as_supervision
+from dimly.supervision.evidence import resolve
 from dimly.supervision.inputs import common_index, pandas_index
-from dimly.supervision.kinds import ClassSets
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def evaluate(model: Any, X: Any, y: Any) -> Evaluation:
 
 def of_probabilities(probabilities: Array, classes: list[Any], y: Any) -> Evaluation:
     source, *others = resolve(as_supervision(y), len(probabilities), classes).sources
-    if others or not isinstance(source, ClassSets) or source.kind != "labels" or not len(source):
+    if others or not isinstance(source, Labels) or not len(source):
         raise DimlyError("Evaluation needs true labels for some rows. For weak ones, use diagnose or log_likelihood.")
     truth, probabilities = source.masks.argmax(axis=1)[source.answer], probabilities[source.rows]
     right = probabilities.argmax(axis=1) == truth

@@ -7,63 +7,54 @@ import pandas as pd
 from sklearn.metrics.pairwise import euclidean_distances
 
 from dimly.arrays import Array
-from dimly.diagnosis.study import Study
+from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.verdict import twin_classes
+from dimly.fitting.policy import Stream
+from dimly.kinds.presence import Presence
 from dimly.objective.inference import posterior
-from dimly.supervision.kinds import Presence
 
 COLUMNS = ["action", "row", "group", "source", "cost", "uncertainty", "likeliest"]
 
 
-def next_table(study: Study, budget: int) -> Any:
+def next_table(audit: Audit, budget: int) -> Any:
     """`cost` is the labels or tests that an action takes.
 
     `uncertainty` is 1 less the gap between the top two classes.
     """
-    belief = posterior(study.objective, study.scores)
+    belief = posterior(audit.objective, audit.scores)
     second, top = np.partition(belief, -2, axis=0)[-2:]
     doubt = np.where(top < 1, np.maximum(1 - top + second, 1e-12), 0)
     # The model's confidence between classes that nothing tells apart is arbitrary.
-    for twins in twin_classes(study.evidence):
-        doubt = np.maximum(doubt, belief[[study.classes.index(label) for label in twins]].sum(axis=0))
-    labels, lines = np.array(study.classes, dtype=object), []
-    for source in study.evidence.sources:
+    for twins in twin_classes(audit.evidence):
+        doubt = np.maximum(doubt, belief[[audit.classes.index(label) for label in twins]].sum(axis=0))
+    labels, lines = np.array(audit.classes, dtype=object), []
+    for source in audit.evidence.sources:
         if isinstance(source, Presence) and source.groups is not None and not source.dependence:
             membership = source.groups.membership
             mean = membership @ doubt / source.sizes
             for i in np.flatnonzero((source.found == 1).any(axis=1) & (mean > 0) & (source.sizes > 1)):
-                found = labels[np.argmax(source.found[i] == 1)]
-                lines.append(
-                    (
-                        "retest each member",
-                        None,
-                        source.groups.ids[i],
-                        source.name,
-                        round(source.sizes[i]),
-                        mean[i],
-                        found,
-                    )
-                )
+                found, pool = labels[np.argmax(source.found[i] == 1)], source.groups.ids[i]
+                lines.append(("retest each member", None, pool, source.name, round(source.sizes[i]), mean[i], found))
     pools = pd.DataFrame(lines, columns=COLUMNS).sort_values("uncertainty", ascending=False, kind="stable")
     pools = pools[pools["cost"].cumsum() <= budget]
-    for source in study.evidence.sources:
+    for source in audit.evidence.sources:
         if source.groups is not None:
             chosen = source.groups.ids.isin(pools["group"][pools["source"] == source.name])
             doubt[source.groups.membership[np.flatnonzero(chosen)].indices] = 0
-    rows = _diverse(study, doubt, budget - int(pools["cost"].sum()))
+    rows = _diverse(audit, doubt, budget - int(pools["cost"].sum()))
     values = ("label the row", rows, None, None, 1, doubt[rows], labels[belief[:, rows].argmax(axis=0)])
     singles = pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
     table = pd.concat([pools, singles], ignore_index=True) if len(pools) else singles
     return table.astype({"row": "Int64"})
 
 
-def _diverse(study: Study, doubt: Array, count: int) -> Array:
+def _diverse(audit: Audit, doubt: Array, count: int) -> Array:
     """Greedily, the row whose label would settle the most doubt among the rows near it."""
-    shuffled = study.settings.rng(9).permutation(len(doubt))
+    shuffled = audit.settings.rng(Stream.QUERIES).permutation(len(doubt))
     pool = shuffled[np.argsort(-doubt[shuffled], kind="stable")[: min(np.count_nonzero(doubt), 2000)]]
-    if study.encoded.shape[1] == 0 or len(pool) < 12 or count > len(pool):
+    if audit.encoded.shape[1] == 0 or len(pool) < 12 or count > len(pool):
         return np.argsort(-doubt, kind="stable")[: min(count, np.count_nonzero(doubt))]
-    squares = euclidean_distances(study.encoded[pool], squared=True)
+    squares = euclidean_distances(audit.encoded[pool], squared=True)
     reach = np.median(np.partition(squares, 10, axis=1)[:, 10]) + 1e-12
     nearness, open_doubt, chosen = np.exp(-squares / reach), doubt[pool] ** 2, []
     available = np.ones(len(pool), dtype=bool)

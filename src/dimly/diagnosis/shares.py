@@ -10,13 +10,14 @@ from scipy.special import expit, logit
 
 from dimly import limits
 from dimly.arrays import Array, log_softmax
-from dimly.diagnosis.study import Study
+from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.uncertainty import Offsets
-from dimly.diagnosis.verdict import open_prevalence, twin_classes
+from dimly.diagnosis.verdict import twin_classes
 from dimly.errors import DimlyError, shown, suggestion
-from dimly.objective.presence import log_complement
+from dimly.kinds.counts import Counts
+from dimly.kinds.presence import Presence
+from dimly.kinds.presence_terms import log_complement
 from dimly.supervision.inputs import as_column, common_index, pandas_index
-from dimly.supervision.kinds import Counts, Presence
 from dimly.supervision.source import Source
 
 # With fewer positive or negative pools than this, their spread says too little.
@@ -26,20 +27,21 @@ _FEW_POOLS = 8
 class Shares:
     """Arrays are classes by parts of the population."""
 
-    def __init__(self, study: Study, by: Any) -> None:
-        study.model._check_shares_have_meaning()
-        self.study, (part, self.names) = study, _parts(study, by)
+    def __init__(self, audit: Audit, by: Any) -> None:
+        audit.state.check_shares_have_meaning()
+        self.audit, (part, self.names) = audit, _parts(audit, by)
+        self._counts = [source for source in audit.evidence.sources if isinstance(source, Counts)]
         what = "Groups times classes, for shares with intervals"
         limits.check(
-            what, len(self.names) * (len(study.classes) - 1), limits.SHARE_CELLS, "Use fewer groups, or predict_shares."
+            what, len(self.names) * (len(audit.classes) - 1), limits.SHARE_CELLS, "Use fewer groups, or predict_shares."
         )
-        self.offsets = offsets = Offsets(study, part, _people(study))
-        self.share, self.adjusted = offsets.shares(study.scores), offsets.shares(offsets.scores(offsets.estimate))
+        self.offsets = offsets = Offsets(audit, part, _people(audit))
+        self.share, self.adjusted = offsets.shares(audit.scores), offsets.shares(offsets.scores(offsets.estimate))
         self.covariance = np.eye(self.share.size)
         self.lower, self.upper = np.zeros_like(self.share), np.ones_like(self.share)
-        if study.held_out.n_units:
+        if audit.held_out.n_units:
             self._from_covariance()
-            if all(self._part_of_each(source) is not None for source in study.evidence.observed):
+            if all(self._part_of_each(source) is not None for source in audit.evidence.observed):
                 self._at_the_edges()
                 self._exact_for_few_pools()
         self._widen_where_undetermined()
@@ -60,7 +62,7 @@ class Shares:
 
     def _from_covariance(self) -> None:
         modelled, observed = self.offsets.covariances()
-        quantile = stats.t.ppf(0.975, max(self.study.held_out.n_units - len(self.offsets.estimate) + 1, 4))
+        quantile = stats.t.ppf(0.975, max(self.audit.held_out.n_units - len(self.offsets.estimate) + 1, 4))
         self.covariance = modelled + observed
         width = np.maximum(1.96 * np.sqrt(np.diag(modelled)), quantile * np.sqrt(np.diag(observed))).reshape(
             self.share.shape
@@ -71,7 +73,7 @@ class Shares:
 
     def _part_of_each(self, source: Source) -> Array | None:
         """Each statement's part; None if one spans parts, whose shares can then trade off against each other."""
-        membership = source.membership(self.study.n_rows)
+        membership = source.membership(self.audit.n_rows)
         parts = self.offsets.part[membership.indices]
         leading = parts[membership.indptr[:-1]]
         return leading if np.array_equal(parts, np.repeat(leading, np.diff(membership.indptr))) else None
@@ -101,10 +103,10 @@ class Shares:
 
     def _exact_for_few_pools(self) -> None:
         """Clopper and Pearson's interval for the share of positive pools, carried over to that of rows."""
-        sources = self.study.evidence.observed
-        if len(sources) != 1 or not isinstance(source := sources[0], Presence) or len(self.study.classes) != 2:
+        sources = self.audit.evidence.observed
+        if len(sources) != 1 or not isinstance(source := sources[0], Presence) or len(self.audit.classes) != 2:
             return
-        membership, k = source.membership(self.study.n_rows), int(np.argmin(np.isnan(source.found).sum(axis=0)))
+        membership, k = source.membership(self.audit.n_rows), int(np.argmin(np.isnan(source.found).sum(axis=0)))
         for part in range(len(self.names)):
             pools = np.flatnonzero((self._part_of_each(source) == part) & ~np.isnan(source.found[:, k]))
             hits = int(source.found[pools, k].sum())
@@ -117,32 +119,27 @@ class Shares:
             ):
 
                 def rising(scores: Array, pools: Array = pools, chance: float = chance) -> float:
-                    absent = np.exp(membership[pools] @ log_complement(log_softmax(scores))[0][k])
-                    return float(
-                        np.mean((1 - absent) * source.sensitivity[pools] + absent * (1 - source.specificity[pools]))
-                        - chance
-                    )
+                    log_absent = membership @ log_complement(log_softmax(scores))[0].T
+                    return float(source.chance_of_finding(log_absent)[pools, k].mean() - chance)
 
                 side[k, part] = chance if chance in (0, 1) else self._share_where(part, k, rising)
                 other[1 - k, part] = 1 - side[k, part]
 
     def _widen_where_undetermined(self) -> None:
-        classes, evidence = self.study.classes, self.study.evidence
-        for twins in (
-            twin_classes(evidence) if not any(isinstance(source, Counts) for source in evidence.sources) else ()
-        ):
+        classes, evidence = self.audit.classes, self.audit.evidence
+        for twins in () if self._counts else twin_classes(evidence):
             rows = [classes.index(label) for label in twins]
             self.lower[rows], self.upper[rows] = 0, np.minimum(self.upper[rows].sum(axis=0), 1)
-        if open_prevalence(evidence) is not None:
+        if any(finding.code == "no_prior" for finding in evidence.findings()):
             self.lower[:], self.upper[:] = 0, 1
 
     def _bounds(self) -> tuple[Array, Array] | None:
         """What exact counts of separate groups allow, with no assumption (Duncan and Davis's bounds)."""
         offsets, found = self.offsets, []
-        for source in self.study.evidence.observed:
-            if not isinstance(source, Counts) or source.noise_sd.any() or source.sample_size is not None:
+        for source in self._counts:
+            if source.noise_sd.any() or source.sample_size is not None:
                 continue
-            membership = source.membership(self.study.n_rows)
+            membership = source.membership(self.audit.n_rows)
             if not len(source) or np.bincount(membership.indices).max() > 1:
                 continue
             inside = np.column_stack([membership @ (offsets.part == part) for part in range(offsets.n_parts)])
@@ -150,22 +147,17 @@ class Shares:
             spare = (source.sizes - np.nansum(source.counts, axis=1))[:, None]
             fewest, most = np.nan_to_num(source.counts), np.where(np.isnan(source.counts), spare, source.counts)
             least = np.maximum(fewest[:, :, None] - (source.sizes[:, None] - inside)[:, None], 0).sum(axis=0)
-            found.append(
-                (
-                    least / whole,
-                    1 - (inside[:, None] - np.minimum(most[:, :, None], inside[:, None])).sum(axis=0) / whole,
-                )
-            )
+            outside = (inside[:, None] - np.minimum(most[:, :, None], inside[:, None])).sum(axis=0)
+            found.append((least / whole, 1 - outside / whole))
         if not found:
             return None
-        return np.max([low for low, _ in found], axis=0).clip(0, 1), np.min([high for _, high in found], axis=0).clip(
-            0, 1
-        )
+        lows, highs = zip(*found, strict=True)
+        return np.max(lows, axis=0).clip(0, 1), np.min(highs, axis=0).clip(0, 1)
 
     def table(self) -> Any:
         columns = {"share": self.share, "lower": self.lower, "upper": self.upper, "adjusted": self.adjusted}
         columns |= {} if self.bounds is None else dict(zip(("bound_lower", "bound_upper"), self.bounds, strict=True))
-        index = pd.MultiIndex.from_product([self.names, self.study.classes], names=["group", "class"])
+        index = pd.MultiIndex.from_product([self.names, self.audit.classes], names=["group", "class"])
         return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index).reset_index()
 
     def difference(self, one: Any, other: Any) -> Any:
@@ -183,35 +175,29 @@ class Shares:
             for x, y in ((below[:, a], above[:, b]), (above[:, a], below[:, b]))
         )
         gap = self.adjusted[:, a] - self.adjusted[:, b]
-        return pd.DataFrame(
-            {
-                "class": self.study.classes,
-                "difference": gap,
-                "lower": (gap - down).clip(-1),
-                "upper": (gap + up).clip(max=1),
-            }
-        )
+        lower, upper = (gap - down).clip(-1), (gap + up).clip(max=1)
+        return pd.DataFrame({"class": self.audit.classes, "difference": gap, "lower": lower, "upper": upper})
 
 
-def _parts(study: Study, by: Any) -> tuple[Array, list[Any]]:
+def _parts(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
     if by is None:
-        return np.zeros(study.n_rows, dtype=int), ["all"]
+        return np.zeros(audit.n_rows, dtype=int), ["all"]
     if isinstance(by, str):
-        columns = list(getattr(study.table, "columns", ()))
+        columns = list(getattr(audit.table, "columns", ()))
         if by not in columns:
             fix = suggestion(by, columns) if columns else "Give a value for each row instead."
             raise DimlyError(f"X has no column {shown(by)}. {fix}")
-        by = study.table[by]
-    common_index(study.index, pandas_index(by), "X and by")
+        by = audit.table[by]
+    common_index(audit.index, pandas_index(by), "X and by")
     column = as_column(by, "by")
-    if len(column) != study.n_rows:
-        raise DimlyError(f"by has {len(column):,} values for {study.n_rows:,} rows. Give one for each row.")
+    if len(column) != audit.n_rows:
+        raise DimlyError(f"by has {len(column):,} values for {audit.n_rows:,} rows. Give one for each row.")
     part, names = pd.factorize(column, sort=True)
     return np.where(part < 0, len(names), part), [*names.tolist(), *["(missing)"] * bool((part < 0).any())]
 
 
-def _people(study: Study) -> Array:
+def _people(audit: Audit) -> Array:
     """How many people each row stands for: 1, unless memberships say otherwise."""
-    memberships = [one.groups.membership for one in study.evidence.observed if one.groups is not None and len(one)]
+    memberships = [one.groups.membership for one in audit.evidence.observed if one.groups is not None and len(one)]
     weighted = [membership.max(axis=0).toarray().ravel() for membership in memberships if np.any(membership.data != 1)]
-    return np.asarray(np.max(weighted, axis=0)) if weighted else np.ones(study.n_rows)
+    return np.asarray(np.max(weighted, axis=0)) if weighted else np.ones(audit.n_rows)

@@ -8,11 +8,9 @@ Their covariance comes from the spread of whole statements, with learnt channels
 import numpy as np
 
 from dimly.arrays import Array, log_softmax, softmax
-from dimly.diagnosis.study import Study
+from dimly.diagnosis.audit import Audit
 from dimly.models.base import Effort
 from dimly.models.lbfgs import minimise
-from dimly.objective.channels import largest_change
-from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
 
 # The inverse variances of very weak priors, on an offset and on the scale.
@@ -23,11 +21,11 @@ _STEP = 0.03
 class Offsets:
     """`part` numbers each row's part of the population, and `people` is how many each row stands for."""
 
-    def __init__(self, study: Study, part: Array, people: Array) -> None:
-        self.study, self.part, self.people = study, part, people
-        self.n_parts, self.n_classes = int(part.max()) + 1, len(study.classes)
-        self.objective = Objective(study.objective.evidence, channels=study.channels)
-        self._base = np.maximum(log_softmax(study.out_of_fold if study.has_features else study.scores), -12.0)
+    def __init__(self, audit: Audit, part: Array, people: Array) -> None:
+        self.audit, self.part, self.people = audit, part, people
+        self.n_parts, self.n_classes = int(part.max()) + 1, len(audit.classes)
+        self.objective = audit.objective
+        self._base = np.maximum(log_softmax(audit.out_of_fold if audit.has_features else audit.scores), -12.0)
         self._pattern = self._base - (self._sums(self._base) / np.bincount(part))[:, part]
         self._prior = np.append(np.full(self.n_parts * (self.n_classes - 1), _OFFSET_PRIOR), _SCALE_PRIOR)
         self.estimate = self._fitted()
@@ -57,12 +55,8 @@ class Offsets:
     def _profile_channels(self, x: Array, steps: int) -> None:
         sources, channels = self.objective.row_sources, self.objective.channels
         if sources.has_learnt_channels:
-            scores = self.scores(x)[:, sources.rows]
-            for _ in range(steps):
-                channels, before = sources.updated(channels, sources.posterior(channels, scores)), channels
-                if largest_change(channels, before) < 1e-5:
-                    break
-            self.objective.set_channels(channels)
+            channels = sources.improved(channels, self.scores(x)[:, sources.rows], steps, 1e-5)
+            self.objective = self.objective.with_channels(channels)
 
     def _fitted(self) -> Array:
         mass = np.bincount(self.part, self.objective.masses[0], minlength=self.n_parts)
@@ -81,7 +75,7 @@ class Offsets:
 
     def covariances(self) -> tuple[Array, Array]:
         """Two covariances of the shares (flattened by class and part): the model's own, and the statements' spread."""
-        x, channels, held_out = self.estimate, self.objective.channels, self.study.held_out
+        x, fitted, held_out = self.estimate, self.objective, self.audit.held_out
         hessian: list[Array] = []
         influence: list[Array] = []
         jacobian: list[Array] = []
@@ -92,8 +86,7 @@ class Offsets:
                 scores = self.scores(moved)
                 losses = held_out.by_unit(statement_losses(self.objective, scores))
                 sides.append((self._value_and_gradient(moved)[1], losses, self.shares(scores).ravel()))
-                if self.objective.channels is not channels:
-                    self.objective.set_channels(channels)
+                self.objective = fitted
             for slopes, up, down in zip((hessian, influence, jacobian), *sides, strict=True):
                 slopes.append((up - down) / (2 * _STEP))
         values, vectors = np.linalg.eigh((np.array(hessian) + np.array(hessian).T) / 2)
@@ -106,8 +99,8 @@ class Offsets:
 
     def _overlap(self) -> float:
         """How many units a row is in. Units that share rows are not independent, and count it that many times."""
-        folds, n_rows = self.study.held_out.folds, self.study.n_rows
-        groups = [source for source in self.study.evidence.observed if source.groups is not None]
+        folds, n_rows = self.audit.held_out.folds, self.audit.n_rows
+        groups = [source for source in self.audit.evidence.observed if source.groups is not None]
         pairs = [folds.unit_of[s.name][m.row] * n_rows + m.col for s in groups for m in [s.membership(n_rows).tocoo()]]
         distinct = np.unique(np.concatenate(pairs)) if pairs else np.zeros(1, dtype=int)
         return len(distinct) / max(len(np.unique(distinct % n_rows)), 1) or 1.0

@@ -14,9 +14,10 @@ from dimly.distributed.cluster import run_all
 from dimly.errors import DimlyError, listed, shown, suggestion
 from dimly.features.columns import Category, Numbers, kind_of
 from dimly.features.encoder import Encoder, numbers_in
+from dimly.kinds.labels import as_supervision
 from dimly.supervision.classes import read_flags, sorted_classes
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import as_supervision, classes_of
+from dimly.supervision.evidence import classes_of
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.source import Source
 
@@ -52,7 +53,7 @@ class Reader:
     def row_evidence(self, frame: Any) -> Supervision:
         y = Supervision((), len(frame)) if self.rows is None else as_supervision(self.rows(frame))
         for source in y.sources:
-            if source.rows is None or getattr(source, "prior", None) is not None:
+            if source.rows is None or source.implied(len(frame)):
                 raise DimlyError(f"{source.where} concerns more than one row. Give it in groups= or balance=.")
         return y
 
@@ -113,7 +114,7 @@ def survey(path: Path, reader: Reader, groups: Sequence[GroupSource]) -> Survey:
             Numbers.summary(numbers_in(frame[by_kind.get("number", [])])),
             [Category.summary(frame[name]) for name in by_kind.get("category", [])],
             classes_of(y),
-            [(source.name, *getattr(source, "annotators", ())) for source in y.named_sources()],
+            [(source.name, *source.voters) for source in y.named_sources()],
             members,
             results,
         )
@@ -146,6 +147,7 @@ class Layout:
             len(kinds), reader.features, np.flatnonzero(kinds == "number"), numbers, categories, False
         )
         self.width = self.encoder.width
+        self.columns = [source.column for source in groups]
         self.members = [[one.members[j] for one in surveys] for j in range(len(groups))]
         parts = [
             self._stand_in(source, self.members[j], [one.results[j] for one in surveys])

@@ -13,6 +13,7 @@ from dimly.models.base import Effort, Fitter, Predictor
 from dimly.models.kernel import Nystrom
 from dimly.models.linear import Linear, LinearFitter, LinearLearner, Moments, as_linear
 from dimly.objective.compiled import Objective
+from dimly.supervision.source import Channels
 
 
 class Checkpoint:
@@ -60,17 +61,17 @@ class PartitionedFitter(LinearFitter):
         self.learner.checkpoint.save(weights)
         super()._on_step(weights)
 
-    def update_channels(self) -> float:
+    def improved_channels(self, steps: int) -> Channels:
         model = as_linear(self.weights, self.learner.moments)
-        return self.objective.update_channels(lambda channels: self.objective.expect(channels, model)[0])
+        return self.objective.row_sources.improved(self.objective.channels, model, steps)
 
-    def fit(self, strength: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: Effort) -> None:
         checkpoint = self.learner.checkpoint
         if checkpoint.position < len(checkpoint.finished):
             self.weights, self.value, self.converged, self.n_iter = checkpoint.finished[checkpoint.position]
         else:
             self.weights = self.weights if checkpoint.latest is None else checkpoint.latest
-            super().fit(strength, effort)
+            super().fit(penalty, effort)
             checkpoint.finished.append((self.weights, self.value, self.converged, self.n_iter))
             checkpoint.save(None)
         checkpoint.position += 1

@@ -1,6 +1,6 @@
 """The objective over partitions. Groups that span them are solved here, by the usual terms, from sums."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,14 @@ from dimly.arrays import Array
 from dimly.distributed import partition
 from dimly.distributed.cluster import run_all
 from dimly.distributed.layout import Layout
-from dimly.distributed.partition import Share, State, Traits
+from dimly.distributed.partition import Outline, Share, Step
 from dimly.models.linear import Linear
-from dimly.objective.channels import Channels, Statistics, agreement_channels
+from dimly.objective.batches import batches
 from dimly.objective.compiled import LIKELIHOOD, Objective
-from dimly.objective.group_terms import batches, likelihood_families
-from dimly.objective.lattice import LatticeTerm
-from dimly.objective.term import Members, Sums, Term
-from dimly.supervision.source import Source
+from dimly.objective.paper_reading import likelihood_families
+from dimly.objective.row_sources import RowSources
+from dimly.supervision.source import Channels, Source, Statistics
+from dimly.supervision.term import Members, Sums, Term
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Spanning:
 class Placement:
     """Each group's statement goes to the one partition that holds it whole, or else stays with the driver."""
 
-    def __init__(self, layout: Layout, columns: Sequence[str]) -> None:
+    def __init__(self, layout: Layout) -> None:
         self.whole: list[list[tuple[str, Source]]] = [[] for _ in layout.sizes]
         self.shares: list[dict[int, Share]] = [{} for _ in layout.sizes]
         self.spanning: list[Spanning] = []
-        for column, source, members in zip(columns, layout.sources, layout.members, strict=False):
+        for column, source, members in zip(layout.columns, layout.sources, layout.members, strict=False):
             self._place(column, source, members)
-        for source in layout.sources[len(columns) :]:
+        for source in layout.sources[len(layout.columns) :]:
             for _, build in likelihood_families(source, np.ones(1), np.ones(1, dtype=bool)):
                 term, everyone = build(np.zeros(1, dtype=int)), np.array([float(layout.n_rows)])
                 for shares in self.shares:
@@ -71,11 +71,7 @@ class Placement:
                     here = counts.reindex(batch, fill_value=0).to_numpy()
                     if here.any():
                         present[number] = groups = np.flatnonzero(here)
-                        slots = (
-                            (filled[groups], int(row_counts[batch].max()))
-                            if isinstance(term, LatticeTerm)
-                            else (None, None)
-                        )
+                        slots = (filled[groups], int(row_counts[batch].max())) if term.gathers else (None, None)
                         self.shares[number][len(self.spanning)] = Share(
                             column, ids[batch[groups]], people[batch[groups]], term.conditioned, *slots
                         )
@@ -86,27 +82,19 @@ class Placement:
 class _SpreadMembers(Members):
     """Members that lie in several partitions."""
 
-    def __init__(self, objective: "PartitionedObjective", state: State, batch: int, groups: Array) -> None:
-        self.objective, self.state, self.batch, self.groups = objective, state, batch, groups
+    def __init__(self, objective: "PartitionedObjective", step: Step, batch: int, groups: Array) -> None:
+        self.objective, self.step, self.batch, self.groups = objective, step, batch, groups
 
     def subset(self, groups: Array) -> Members:
-        return _SpreadMembers(self.objective, self.state, self.batch, self.groups[groups])
+        return _SpreadMembers(self.objective, self.step, self.batch, self.groups[groups])
 
     def total(self, function: Callable[..., Sums], *by_group: Array) -> Sums:
         calls, places = [], []
         for number, present in self.objective.spanning[self.batch].present.items():
             _, mine, theirs = np.intersect1d(self.groups, present, assume_unique=True, return_indices=True)
             if len(mine):
-                calls.append(
-                    (
-                        self.objective.plans[number],
-                        self.state,
-                        self.batch,
-                        theirs,
-                        function,
-                        *(one[mine] for one in by_group),
-                    )
-                )
+                own = (one[mine] for one in by_group)
+                calls.append((self.objective.plans[number], self.step, self.batch, theirs, function, *own))
                 places.append(mine)
         parts = run_all(self.objective.client, partition.member_sums, calls)
         totals = tuple(np.zeros((len(self.groups), *sums.shape[1:])) for sums in parts[0])
@@ -120,76 +108,69 @@ class _SpreadMembers(Members):
         return Members(np.ascontiguousarray(logp.transpose(1, 0, 2)), weights)
 
 
+class _SpreadRowSources(RowSources):
+    """EM from the partitions' sums. A linear model stands for the rows' log-probabilities."""
+
+    def __init__(self, objective: "PartitionedObjective", width: int) -> None:
+        super().__init__(objective.evidence)
+        self.objective, self.width, self.has_learnt_channels = objective, width, bool(self._learnt)
+
+    def first_statistics(self) -> Statistics:
+        return _summed(one.statistics for one in self.objective.outlines)
+
+    def expect(self, channels: Channels, logp: Array | Linear) -> tuple[Statistics, Array]:
+        model = logp if isinstance(logp, Linear) else Linear(np.zeros((len(logp), self.width)), logp[:, 0])
+        parts = self.objective.each(partition.expect, channels, model)
+        return _summed(statistics for statistics, _ in parts), np.sum([totals for _, totals in parts], axis=0)
+
+
 class PartitionedObjective(Objective):
     """It offers what the training schedule and the linear model ask of an objective; its blocks live on the workers."""
 
     def __init__(self, client: Any, plans: list[Any], layout: Layout, spanning: list[Spanning], width: int) -> None:
         self.client, self.plans, self.spanning = client, plans, spanning
-        self.n_rows, self.n_classes, self.reading, self.temperature = (
-            layout.n_rows,
-            len(layout.classes),
-            LIKELIHOOD,
-            1.0,
-        )
-        self.traits: list[Traits] = self.each(partition.traits)
-        self.evidence = self.traits[0].evidence
-        no_features = np.zeros((self.n_classes, width))
-        self.channels = agreement_channels(
-            _summed(one.statistics for one in self.traits),
-            lambda channels, logp: self.expect(channels, Linear(no_features, logp[:, 0])),
-            self.n_classes,
-            self.traits[0].n_voters,
-        )
+        self.n_rows, self.n_classes = layout.n_rows, len(layout.classes)
+        self.criterion, self.temperature = LIKELIHOOD, 1.0
+        self.outlines: list[Outline] = self.each(partition.outline)
+        self.evidence = self.outlines[0].evidence
+        self.row_sources = _SpreadRowSources(self, width)
+        self.channels = self.row_sources.featureless_channels()
 
     def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return run_all(self.client, function, ((plan, *arguments) for plan in self.plans))
 
-    def expect(self, channels: Channels, model: Linear) -> tuple[Statistics, Array]:
-        parts = self.each(partition.expect, channels, model)
-        return _summed(statistics for statistics, _ in parts), np.sum([totals for _, totals in parts], axis=0)
-
-    def set_channels(self, channels: Channels) -> None:
+    def _read_rows(self, channels: Channels) -> None:
         self.channels = channels
 
     @property
-    def learns_channels(self) -> bool:
-        return bool(self.channels)
-
-    @property
     def has_ambiguous_rows(self) -> bool:
-        return any(one.has_ambiguous_rows for one in self.traits)
+        return any(one.has_ambiguous_rows for one in self.outlines)
 
     @property
     def is_convex(self) -> bool:
-        return all(one.is_convex for one in self.traits) and not self.spanning
+        return all(one.is_convex for one in self.outlines) and not self.spanning
 
     @property
     def total_masses(self) -> tuple[float, float]:
-        mass, share = np.sum([one.masses for one in self.traits], axis=0)
+        mass, share = np.sum([one.masses for one in self.outlines], axis=0)
         mass += sum(
             one.weights @ (one.sizes if one.term.counts_members else np.ones(len(one.sizes))) for one in self.spanning
         )
         return float(mass), float(share + sum(one.weights.sum() for one in self.spanning if len(one.sizes) > 1))
 
     def loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
-        state, loss = State(model, self.temperature, self.channels), 0.0
+        step, loss = Step(model, self.temperature, self.channels), 0.0
         messages: list[dict[int, Any]] = [{} for _ in self.plans]
         for batch, one in enumerate(self.spanning):
             losses, message = one.term.solve(
-                _SpreadMembers(self, state, batch, np.arange(len(one.weights))), self.temperature
+                _SpreadMembers(self, step, batch, np.arange(len(one.weights))), self.temperature
             )
             loss += float(losses @ one.weights)
             for number, groups in one.present.items():
-                messages[number][batch] = (
-                    type(one.term).gradient,
-                    one.weights[groups],
-                    tuple(part[groups] for part in message),
-                )
-        parts = run_all(
-            self.client,
-            partition.loss_and_gradient,
-            ((plan, state, own) for plan, own in zip(self.plans, messages, strict=True)),
-        )
+                own = tuple(part[groups] for part in message)
+                messages[number][batch] = type(one.term).gradient, one.weights[groups], own
+        calls = ((plan, step, own) for plan, own in zip(self.plans, messages, strict=True))
+        parts = run_all(self.client, partition.loss_and_gradient, calls)
         within, in_coefficients, in_intercept = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
         return loss + float(within), in_coefficients, in_intercept
 

@@ -13,17 +13,19 @@ from scipy import sparse
 from dimly.arrays import Array, Label, log_softmax
 from dimly.distributed.layout import Reader, in_file
 from dimly.features.encoder import Encoder
+from dimly.fitting.recipes import Learners, Recipe, Settings
+from dimly.fitting.search import search
 from dimly.models.kernel import Nystrom
 from dimly.models.linear import BlockedRows, Linear
+from dimly.objective.batches import Bags
 from dimly.objective.block import through_softmax
-from dimly.objective.channels import Channels, Statistics, first_channels
-from dimly.objective.compiled import Objective, Reading
+from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
 from dimly.objective.row_sources import RowSources
-from dimly.objective.term import Bags, Members, Sums
 from dimly.supervision.evidence import Evidence, resolve
 from dimly.supervision.groups import Groups, as_groups
-from dimly.supervision.source import Source
+from dimly.supervision.source import Channels, Source, Statistics
+from dimly.supervision.term import Members, Sums
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,13 @@ class Plan:
     encoder: Encoder
     dtype: type
     classes: tuple[Label, ...]
-    reading: Reading
     whole: list[tuple[str, Source]]
     shares: dict[int, Share]
     feature_map: Nystrom | None = None
 
 
 @dataclass(frozen=True)
-class State:
+class Step:
     """What changes between iterations."""
 
     model: Linear
@@ -93,12 +94,10 @@ class Partition:
 
     def objective(self, channels: Channels, temperature: float = 1.0) -> Objective:
         if self._objective is None:
-            self._objective = Objective(self.evidence, self.plan.reading, channels)
+            self._objective = Objective(self.evidence, channels=channels)
         elif any(not np.array_equal(table, self._objective.channels[name]) for name, table in channels.items()):
-            self._objective.set_channels(channels)
-            self._log_evidence = None
-        self._objective.temperature = temperature
-        return self._objective
+            self._objective, self._log_evidence = self._objective.with_channels(channels), None
+        return self._objective.at(temperature)
 
     @cached_property
     def rows(self) -> BlockedRows:
@@ -108,15 +107,13 @@ class Partition:
     def scores(self, model: Linear, rows: Array) -> Array:
         return Linear(model.coefficients.astype(self.X.dtype), model.intercept).scores(self.X[rows]).astype(float)
 
-    def logp(self, state: State, batch: int) -> Array:
-        rows, objective = self.shares[batch][0], self.objective(state.channels, state.temperature)
-        scores = self.scores(state.model, rows)
-        if self.plan.shares[batch].conditioned and len(objective.row_sources.rows):
+    def logp(self, step: Step, batch: int) -> Array:
+        rows, sources = self.shares[batch][0], self.objective(step.channels).row_sources
+        scores = self.scores(step.model, rows)
+        if self.plan.shares[batch].conditioned and len(sources.rows):
             if self._log_evidence is None:
                 self._log_evidence = np.zeros((len(scores), len(self.X)))
-                self._log_evidence[:, objective.row_sources.rows] = objective.row_sources.log_evidence(state.channels)[
-                    0
-                ]
+                self._log_evidence[:, sources.rows] = sources.log_evidence(step.channels)[0]
             scores += self._log_evidence[:, rows]
         return log_softmax(scores)
 
@@ -153,27 +150,32 @@ def encoded_rows(plan: Plan, rows: Array) -> Array:
     return np.asarray(loaded(plan).X[rows])
 
 
+def best_recipes(plan: Plan, settings: Settings) -> list[Recipe]:
+    """What the statements within one partition favour."""
+    X, evidence = loaded(plan).X, loaded(plan).evidence
+    return search(
+        Learners(X, len(plan.classes), settings), evidence, RowSources(evidence).featureless_channels()
+    ).recipes
+
+
 @dataclass(frozen=True)
-class Traits:
+class Outline:
     statistics: Statistics
-    n_voters: int
     masses: tuple[float, float]
     has_ambiguous_rows: bool
     is_convex: bool
     evidence: Evidence
 
 
-def traits(plan: Plan) -> Traits:
+def outline(plan: Plan) -> Outline:
     """What the driver must know of the evidence. `evidence` keeps each source's description, and no statement."""
     partition = loaded(plan)
     sources = RowSources(partition.evidence)
     statistics = sources.first_statistics()
-    objective = partition.objective(first_channels(statistics))
+    objective = partition.objective(sources.updated({}, statistics))
     in_file(plan.path, lambda: refuse_contradictions(objective))
     empty = partition.evidence.with_sources(source.select(np.zeros(0, dtype=int)) for source in sources.sources)
-    return Traits(
-        statistics, sources.n_voters, objective.total_masses, objective.has_ambiguous_rows, objective.is_convex, empty
-    )
+    return Outline(statistics, objective.total_masses, objective.has_ambiguous_rows, objective.is_convex, empty)
 
 
 def expect(plan: Plan, channels: Channels, model: Linear) -> tuple[Statistics, Array]:
@@ -183,10 +185,10 @@ def expect(plan: Plan, channels: Channels, model: Linear) -> tuple[Statistics, A
 
 
 def member_sums(
-    plan: Plan, state: State, batch: int, groups: Array, function: Callable[..., Sums], *by_group: Array
+    plan: Plan, step: Step, batch: int, groups: Array, function: Callable[..., Sums], *by_group: Array
 ) -> Sums:
     partition = loaded(plan)
-    return function(partition.shares[batch][1].members(partition.logp(state, batch)).subset(groups), *by_group)
+    return function(partition.shares[batch][1].members(partition.logp(step, batch)).subset(groups), *by_group)
 
 
 def in_slots(members: Members) -> Sums:
@@ -195,14 +197,14 @@ def in_slots(members: Members) -> Sums:
 
 
 def loss_and_gradient(
-    plan: Plan, state: State, messages: dict[int, tuple[Callable[..., Array], Array, Sums]]
+    plan: Plan, step: Step, messages: dict[int, tuple[Callable[..., Array], Array, Sums]]
 ) -> tuple[float, Array, Array]:
     """The loss of the statements within the partition, and its rows' share of the whole gradient."""
     partition = loaded(plan)
-    partition.objective(state.channels, state.temperature)
-    loss, in_coefficients, in_intercept = partition.rows.loss_and_gradient(state.model)
+    objective = partition.objective(step.channels, step.temperature)
+    loss, in_coefficients, in_intercept = partition.rows.loss_and_gradient(objective, step.model)
     for batch, (gradient_of, weights, message) in messages.items():
-        (rows, bags), logp = partition.shares[batch], partition.logp(state, batch)
+        (rows, bags), logp = partition.shares[batch], partition.logp(step, batch)
         in_logs = np.zeros_like(logp)
         bags.add_to(in_logs, gradient_of(bags.members(logp), *message) * weights[:, None])
         gradient = through_softmax(in_logs, logp)

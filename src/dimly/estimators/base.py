@@ -11,15 +11,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from dimly import archive
-from dimly.arrays import Array, Matrix, softmax
+from dimly.arrays import Array, softmax
 from dimly.errors import DimlyError, check_choice, shown
-from dimly.features.encoder import Encoder, as_table
-from dimly.fitting.recipes import Recipe, Settings
-from dimly.models.base import Predictor
+from dimly.features.encoder import as_table
+from dimly.fitting.recipes import Settings
+from dimly.fitting.state import FitState
 from dimly.models.mixture import COVARIANCES
 from dimly.models.neighbours import checked_adjacency
-from dimly.models.trees import DEFAULT_ALPHA
-from dimly.objective.compiled import reading_for
+from dimly.objective.compiled import criterion_for
 from dimly.simplex.losses import NAMED_LOSSES, CostWeighted, ProperLoss, Tsallis
 from dimly.simplex.sets import Box
 from dimly.supervision.source import Source
@@ -29,17 +28,16 @@ class NotFitted(DimlyError, NotFittedError):  # type: ignore[misc]
     """A refusal that scikit-learn also recognises."""
 
 
+def view_of(name: str) -> Any:
+    return property(lambda model: getattr(state_of(model), name))
+
+
 class WeakEstimator(BaseEstimator):  # type: ignore[misc]
-    _encoder: Encoder
-    _predictor: Predictor
-    _recipes: list[Recipe]
-    # The command line notes here which columns identify a row, for `dimly predict`.
-    _id_columns: tuple[str, ...] = ()
-    # The attributes that a model file holds.
-    _saved: tuple[str, ...] = (
-        *("_encoder", "_predictor", "_recipes", "_id_columns"),
-        *("model_", "alpha_", "principle_", "converged_", "n_iter_", "objective_", "probabilities_"),
-    )
+    """`state_` is all that the fit found, and the other fitted attributes are views of it."""
+
+    state_: FitState
+    alpha_, principle_, probabilities_ = map(view_of, ("alpha", "principle", "probabilities"))
+    converged_, n_iter_, objective_ = map(view_of, ("converged", "n_iter", "objective"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -47,67 +45,60 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
+        return hasattr(self, "state_")
 
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+    @property
+    def model_(self) -> str:
+        return state_of(self).recipes[0].model
 
     @property
     def n_features_in_(self) -> int:
-        return self._encoder.n_columns
+        return self.state_.encoder.n_columns
 
     @property
     def feature_names_in_(self) -> Array:
-        if not self._encoder.names:
+        if not self.state_.encoder.names:
             raise AttributeError("The model was fitted without column names.")
-        return np.array(self._encoder.names, dtype=object)
-
-    def _settings(self, sources: Iterable[Source], adjacency: Any, n_rows: int, unlabelled: str = "auto") -> Settings:
-        """The checked parameters."""
-        check_choice("covariance", self.covariance, COVARIANCES)
-        reading = reading_for(self.principle, self.loss, sources)
-        automatic = isinstance(self.alpha, str) and self.alpha == "auto"
-        if not automatic and not (isinstance(self.alpha, Real) and 0 <= float(self.alpha) < np.inf):
-            raise DimlyError(f"alpha={shown(self.alpha)}. Give a number, 0 or more, or 'auto'.")
-        return Settings(
-            model=self.model,
-            reading=replace(reading, upper_bound=reading.principle == "min_entropy" and unlabelled == "entropy"),
-            alpha=None if automatic else float(self.alpha),
-            unlabelled=unlabelled,
-            covariance=self.covariance,
-            max_iter=whole_number("max_iter", self.max_iter, 1),
-            seed=_seed(self.random_state),
-            adjacency=None if adjacency is None else checked_adjacency(adjacency, n_rows),
-        )
-
-    def _keep(self, encoder: Encoder, predictor: Predictor, recipes: list[Recipe], settings: Settings) -> None:
-        self._encoder, self._predictor, self._recipes = encoder, predictor, recipes
-        self.model_, self.alpha_, self.principle_ = (recipes[0].model, recipes[0].strength, settings.reading.principle)
-        if self.model_ == "trees":
-            self.alpha_ = DEFAULT_ALPHA if settings.alpha is None else settings.alpha
-
-    def _encoded(self, X: Any) -> Matrix:
-        self._check_fitted()
-        if X is None:
-            raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
-        table = self._encoder.in_training_order(as_table(X), type(self).__name__)
-        return self._encoder.transform(table, np.float32 if table.shape[0] * self._encoder.width > 2e7 else float)
+        return np.array(self.state_.encoder.names, dtype=object)
 
     def _scores(self, X: Any) -> Array:
-        encoded = self._encoded(X)
-        return self._predictor.scores(encoded).astype(float, copy=False)
+        return state_of(self).scores(X, type(self).__name__)
 
     def _probabilities(self, X: Any) -> Array:
         return np.ascontiguousarray(softmax(self._scores(X)).T)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `dimly.load` opens. It holds no pickle."""
-        self._check_fitted()
         parameters = {name: _storable(value) for name, value in self.get_params().items()}
-        state = {name: getattr(self, name) for name in self._saved}
         kind = next(cls for cls in type(self).__mro__ if WeakEstimator in cls.__bases__).__name__
-        archive.write(path, {"estimator": kind, "parameters": parameters, "state": state})
+        archive.write(path, {"estimator": kind, "parameters": parameters, "state": state_of(self)})
+
+
+def state_of(model: WeakEstimator) -> FitState:
+    if not model.__sklearn_is_fitted__():
+        raise NotFitted(f"This {type(model).__name__} is not fitted yet. Call fit first.")
+    return model.state_
+
+
+def settings_of(
+    model: WeakEstimator, sources: Iterable[Source], adjacency: Any, n_rows: int, unlabelled: str = "auto"
+) -> Settings:
+    """The checked parameters."""
+    check_choice("covariance", model.covariance, COVARIANCES)
+    criterion = criterion_for(model.principle, model.loss, sources)
+    automatic = isinstance(model.alpha, str) and model.alpha == "auto"
+    if not automatic and not (isinstance(model.alpha, Real) and 0 <= float(model.alpha) < np.inf):
+        raise DimlyError(f"alpha={shown(model.alpha)}. Give a number, 0 or more, or 'auto'.")
+    return Settings(
+        model=model.model,
+        criterion=replace(criterion, upper_bound=criterion.is_paper and unlabelled == "entropy"),
+        alpha=None if automatic else float(model.alpha),
+        unlabelled=unlabelled,
+        covariance=model.covariance,
+        max_iter=whole_number("max_iter", model.max_iter, 1),
+        seed=_seed(model.random_state),
+        adjacency=None if adjacency is None else checked_adjacency(adjacency, n_rows),
+    )
 
 
 archive.stored("tsallis")(Tsallis)

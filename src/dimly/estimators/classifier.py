@@ -11,21 +11,22 @@ from sklearn.exceptions import DataConversionWarning
 from dimly import progress
 from dimly.arrays import Array, log_softmax, softmax
 from dimly.errors import DimlyError, check_choice, warn
-from dimly.estimators.base import WeakEstimator, training_table
+from dimly.estimators.base import WeakEstimator, settings_of, state_of, training_table, view_of
 from dimly.estimators.confounding import without_confounded
 from dimly.estimators.leaks import warn_of_leaks
-from dimly.estimators.learnt import LearntSources
 from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.features.encoder import Encoder
 from dimly.fitting import procedure
-from dimly.fitting.heldout import FoldScores
-from dimly.fitting.recipes import MODELS, Settings
-from dimly.objective.presence import log_complement
+from dimly.fitting.learnt import channel_tables
+from dimly.fitting.problem import Problem
+from dimly.fitting.recipes import LEARNERS, Settings
+from dimly.kinds.labels import as_supervision
+from dimly.kinds.presence_terms import log_complement
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
 from dimly.supervision.classes import odd_classes
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, as_supervision, resolve
+from dimly.supervision.evidence import Evidence, resolve
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.inputs import common_index, pandas_index
 
@@ -65,6 +66,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
     model_, alpha_, principle_, dependence_ : what was chosen
     converged_, n_iter_, objective_ : how the leading model's fit ended
     notes_ : the fit's warnings
+    state_ : all of these, and the fit's findings, as one record
 
     Examples
     --------
@@ -75,8 +77,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
     ['cat', 'dog']
     """
 
-    _folds: FoldScores | None = None
-    _saved = (*WeakEstimator._saved, "classes_", "posterior_", "notes_", "_learnt")
+    posterior_, notes_, dependence_ = map(view_of, ("posterior", "notes", "dependence"))
 
     def __init__(
         self,
@@ -101,57 +102,30 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         self.max_iter = max_iter
         self.verbose = verbose
 
-    def _read(self, X: Any, y: Any, adjacency: Any, classes: Any = None) -> tuple[Any, Evidence, Settings]:
-        check_choice("model", self.model, MODELS)
-        check_choice("unlabelled", self.unlabelled, ("auto", "ignore", "anneal", "entropy"))
-        if y is None:
-            raise DimlyError(
-                "fit requires y to be passed, but the target y is None. With no labels, use WeakClustering."
-            )
-        if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
-            warnings.warn(
-                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
-            )
-        table = None if X is None else training_table(X, None)
-        supervision = as_supervision(y)
-        table = training_table(None, supervision.n_rows) if table is None else table
-        evidence = resolve(supervision, table.shape[0], classes)
-        common_index(pandas_index(table), supervision.index, "X and y")
-        if not any(source.weights.any() for source in evidence.sources):
-            raise DimlyError("y has no statement with any weight. Label some rows, or use WeakClustering.")
-        return table, evidence, self._settings(evidence.sources, adjacency, evidence.n_rows, self.unlabelled)
-
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
         """Learn from `y`, a `Supervision` or plain labels.
 
         `X` is an array, a sparse matrix, a data frame, or None for no features. `adjacency` is
         a rows-by-rows matrix of weights, for the graph models to use in place of their own.
         """
-        table, evidence, settings = self._read(X, y, adjacency)
+        table, evidence, settings = read_inputs(self, X, y, adjacency)
         for remark in odd_classes(evidence.classes):
             warn(remark)
         warn_of_leaks(table, evidence)
         with progress.printed(self.verbose), single_threaded_blas():
             encoder = without_confounded(Encoder.fit(table), table, evidence)
-            result = procedure.fit(encoder.for_training(table), evidence, settings)
-        self._keep(encoder, result.predictor, result.recipes, settings)
-        self.classes_ = np.array(evidence.classes)
-        self.posterior_, self.probabilities_ = result.posterior.T, softmax(result.scores).T
-        self.converged_, self.n_iter_, self.objective_ = result.converged, max(result.n_iter, 1), result.value
-        self.notes_, self._learnt = result.notes, LearntSources.of(result.evidence, result.channels)
-        # Only this object keeps the folds' scores, for `diagnose`. A model file does not.
-        self._folds = None if result.held_out is None else FoldScores.of(*result.held_out, settings.seed)
-        for note in result.notes:
+            self.state_ = procedure.fit(Problem(encoder, table, evidence, settings))
+        for note in self.notes_:
             warn(note)
         return self
 
     @property
-    def channels_(self) -> dict[str, Any]:
-        return self._learnt.tables(self.classes_.tolist())
+    def classes_(self) -> Array:
+        return np.array(state_of(self).classes)
 
     @property
-    def dependence_(self) -> float:
-        return max(self._learnt.dependences.values(), default=0.0)
+    def channels_(self) -> dict[str, Any]:
+        return channel_tables(state_of(self).sources, self.state_.classes)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities by row and class, from the features alone."""
@@ -172,17 +146,10 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
     def predict_shares(self, X: Any, groups: Any) -> Any:
         """Each group's expected class shares: a table by group and class."""
         scores, groups = self._scores_and_groups(X, groups)
-        self._check_shares_have_meaning()
+        self.state_.check_shares_have_meaning()
         groups = groups.named(groups.ids, "predict_shares")
         shares = groups.membership @ softmax(scores).T / groups.sizes[:, None]
         return pd.DataFrame(shares, groups.ids.rename("group"), self.classes_)
-
-    def _check_shares_have_meaning(self) -> None:
-        if self.dependence_ > 0:
-            raise DimlyError(
-                f"With dependence={self.dependence_:g} the rows' outputs only rank them, so they give no prevalence. "
-                "Use predict_presence, or fit with dependence=0."
-            )
 
     def _scores_and_groups(self, X: Any, groups: Any) -> tuple[Array, Groups]:
         groups, index = as_groups(groups, "groups")
@@ -199,3 +166,22 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         if sample_weight is not None:
             raise DimlyError("sample_weight is for plain labels. Give each source of a Supervision its weight=.")
         return log_likelihood(self, X, y)
+
+
+def read_inputs(
+    model: WeakClassifier, X: Any, y: Any, adjacency: Any, classes: Any = None
+) -> tuple[Any, Evidence, Settings]:
+    check_choice("model", model.model, ("auto", *LEARNERS))
+    check_choice("unlabelled", model.unlabelled, ("auto", "ignore", "anneal", "entropy"))
+    if y is None:
+        raise DimlyError("fit requires y to be passed, but the target y is None. With no labels, use WeakClustering.")
+    if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
+        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
+    table = None if X is None else training_table(X, None)
+    supervision = as_supervision(y)
+    table = training_table(None, supervision.n_rows) if table is None else table
+    evidence = resolve(supervision, table.shape[0], classes)
+    common_index(pandas_index(table), supervision.index, "X and y")
+    if not any(source.weights.any() for source in evidence.sources):
+        raise DimlyError("y has no statement with any weight. Label some rows, or use WeakClustering.")
+    return table, evidence, settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)

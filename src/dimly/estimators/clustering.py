@@ -7,16 +7,15 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from dimly import progress
-from dimly.arrays import Array, softmax
+from dimly.arrays import Array
 from dimly.errors import DimlyError, check_choice, shown, warn
-from dimly.estimators.base import WeakEstimator, training_table, whole_number
-from dimly.features.encoder import Encoder
+from dimly.estimators.base import WeakEstimator, settings_of, training_table, whole_number
 from dimly.fitting.clustering import cluster
+from dimly.kinds.bounds import balance
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
 from dimly.simplex.sets import Box
 from dimly.supervision.evidence import Evidence, resolve
-from dimly.supervision.of_shares import balance
 
 
 class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
@@ -41,8 +40,6 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
 
     The other parameters are `WeakClassifier`'s. `labels_` holds the training rows' clusters.
     """
-
-    _saved = (*WeakEstimator._saved, "labels_")
 
     def __init__(
         self,
@@ -82,21 +79,20 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         n_rows, n_clusters = table.shape[0], whole_number("n_clusters", self.n_clusters, 1)
         if n_rows < max(n_clusters, 2):
             raise DimlyError(f"X has n_samples={n_rows}, too few for n_clusters={n_clusters}. Ask for fewer clusters.")
-        settings = self._settings([], adjacency, n_rows)
+        settings = settings_of(self, [], adjacency, n_rows)
         evidence, n_init = self._evidence(n_rows, n_clusters), whole_number("n_init", self.n_init, 1)
         with progress.printed(self.verbose), single_threaded_blas():
-            encoder = Encoder.fit(table)
-            fitter, recipe = cluster(encoder.for_training(table), evidence, settings, n_init, self._start(n_rows))
-        self._keep(encoder, fitter.predictor(), [recipe], settings)
-        scores = fitter.scores()
-        self.probabilities_, self.labels_ = softmax(scores).T, scores.argmax(axis=0)
-        self.converged_, self.n_iter_, self.objective_ = fitter.converged, max(fitter.n_iter, 1), fitter.value
+            self.state_ = cluster(table, evidence, settings, n_init, self._start(n_rows))
         found = len(np.unique(self.labels_))
         if found < n_clusters:
             warn(f"Only {found} of the {n_clusters} clusters have rows. Ask for fewer clusters, or lower alpha.")
         if not self.converged_:
             warn(f"The clustering has not converged in max_iter={self.max_iter} iterations. Raise max_iter.")
         return self
+
+    @property
+    def labels_(self) -> Array:
+        return np.asarray(self.probabilities_.argmax(axis=1))
 
     def _evidence(self, n_rows: int, n_clusters: int) -> Evidence:
         shares, clusters = self.balance, tuple(range(n_clusters))

@@ -8,8 +8,8 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.features.columns import Numbers
 from dimly.features.encoder import Encoder
+from dimly.kinds.counts import Counts
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import Counts
 
 _MAX_CELLS = 20_000_000
 

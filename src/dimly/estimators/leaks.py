@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dimly.arrays import Array
 from dimly.errors import shown, warn
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import ClassSets
+from dimly.supervision.source import Source
 
 _LEAST_ROWS, _SAMPLE = 30, 5000
 
@@ -19,6 +20,7 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
         label.casefold() for label in evidence.classes if isinstance(label, str) and not label.lstrip("-").isdigit()
     }
     names -= {"yes", "no", "true", "false"}
+    known = [pair for source in evidence.sources if (pair := _exact_labels(source)) is not None]
     for j, name in enumerate(X.columns):
         column = X.iloc[:, j]
         values = (
@@ -27,20 +29,19 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
             else ()
         )
         holds_classes = len(set(values)) > 1 and np.mean([value in names for value in values]) > 0.95
-        if holds_classes or any(
-            _determines(column, source) for source in evidence.sources if isinstance(source, ClassSets)
-        ):
+        if holds_classes or any(_determines(column.iloc[rows], labels) for rows, labels in known):
             warn(f"X, column {shown(name)} gives the label away. Leave it out, unless new rows will have it too.")
 
 
-def _determines(column: Any, source: ClassSets) -> bool:
-    """Whether the column and the exact labels are the same thing under other names."""
-    step = 1 + len(source) // _SAMPLE
-    masks = source.masks[source.answer[::step]]
-    exact = masks.sum(axis=1) == 1
-    if exact.sum() < _LEAST_ROWS:
-        return False
-    labels, values = masks[exact].argmax(axis=1), column.iloc[np.asarray(source.rows)[::step][exact]]
+def _exact_labels(source: Source) -> tuple[Array, Array] | None:
+    sample = source.select(np.arange(0, len(source), 1 + len(source) // _SAMPLE))
+    if (masks := sample.certain_masks()) is None or (exact := masks.sum(axis=1) == 1).sum() < _LEAST_ROWS:
+        return None
+    return np.asarray(sample.rows)[exact], masks[exact].argmax(axis=1)
+
+
+def _determines(values: Any, labels: Array) -> bool:
+    """Whether a column and the exact labels are the same thing under other names."""
     codes = pd.factorize(values if values.dtype.kind in "biufM" else values.astype(str), use_na_sentinel=False)[0]
     n_labels, n_values = len(set(labels)), codes.max() + 1
     return bool(

@@ -9,14 +9,15 @@ from sklearn.pipeline import Pipeline
 from dimly.arrays import Array, first, safe_log
 from dimly.errors import DimlyError, RowError, listed
 from dimly.estimators.base import WeakEstimator
-from dimly.estimators.learnt import LearntSources
+from dimly.fitting.learnt import recall
+from dimly.kinds.copies import without_copies
+from dimly.kinds.labels import as_supervision
 from dimly.objective.compiled import Objective
-from dimly.objective.copies import without_copies
 from dimly.objective.inference import statement_losses
-from dimly.objective.paper_reading import class_masks, mean_information
+from dimly.objective.paper_reading import mean_information
 from dimly.simplex.losses import ProperLoss, as_loss
 from dimly.supervision.classes import Vocabulary
-from dimly.supervision.evidence import as_supervision, classes_of, resolve
+from dimly.supervision.evidence import classes_of, resolve
 from dimly.supervision.inputs import as_column, common_index, numbers_of, pandas_index
 
 
@@ -61,7 +62,7 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     is said of one row is one statement. Channels stay as they were fitted, a balance is left out, and
     statements with no likelihood score minus their divergence from the allowed set.
     """
-    y, last = as_supervision(y), final_estimator(model)
+    y, last = as_supervision(y), unwrapped(model)[0]
     X = np.zeros((len(y), 0)) if X is None else X
     scores = model._scores(X) if isinstance(model, WeakEstimator) else safe_log(np.asarray(model.predict_proba(X))).T
     vocabulary = Vocabulary("the model's classes", None)
@@ -71,15 +72,19 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     evidence = without_copies(evidence.with_sources(evidence.observed))[0]
     if not any(source.weights.any() for source in evidence.sources):
         raise DimlyError("y has no statement to score. Split with cv=dimly.EvidenceKFold(), which shares them out.")
-    evidence, channels = getattr(last, "_learnt", LearntSources({}, {}, {}, {})).applied_to(evidence)
+    known, channels = recall(last.state_.sources if isinstance(last, WeakEstimator) else {}, evidence)
+    # The weights stay as given, so that two models' scores can be compared.
+    evidence = known.with_sources(
+        new if new.weight is old.weight else old for old, new in zip(evidence.sources, known.sources, strict=True)
+    )
     return -statement_losses(Objective(evidence, channels=channels), scores).mean
 
 
-def final_estimator(model: Any) -> Any:
-    """The classifier at the end of a pipeline or a search."""
-    while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
-        model = model[-1] if isinstance(model, Pipeline) else model.best_estimator_
-    return model
+def unwrapped(model: Any, X: Any = None) -> tuple[Any, Any]:
+    """The estimator at the end of a pipeline or a search, and X as it reaches it."""
+    if isinstance(model, Pipeline):
+        return unwrapped(model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X))
+    return unwrapped(model.best_estimator_, X) if hasattr(model, "best_estimator_") else (model, X)
 
 
 def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
@@ -88,7 +93,7 @@ def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     known = Vocabulary("y and the model", None).classes([*classes_of(supervision), *model.classes_.tolist()])
     source = resolve(supervision, len(predicted), known).sources[0]
     common_index(pandas_index(X), supervision.index, "X and y")
-    masks = class_masks(source)
+    masks = source.class_masks()
     if masks is None or not len(source):
         raise DimlyError("y has no labelled row to score. Split with cv=dimly.EvidenceKFold(), which shares them out.")
     weights: Array | None = None

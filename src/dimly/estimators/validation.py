@@ -12,8 +12,9 @@ from sklearn.utils import _safe_indexing
 from dimly.arrays import Array
 from dimly.errors import DimlyError
 from dimly.estimators.base import training_table, whole_number
+from dimly.kinds.labels import as_supervision
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import as_supervision, classes_of
+from dimly.supervision.evidence import classes_of
 from dimly.supervision.groups import as_groups
 from dimly.supervision.inputs import common_index, pandas_index
 from dimly.supervision.source import Source

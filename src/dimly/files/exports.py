@@ -18,9 +18,9 @@ from dimly.files.layout import NoHeader
 from dimly.files.options import ReadOptions
 from dimly.files.readers import first_bytes, is_json, json_objects, read_table
 from dimly.files.table import Table
+from dimly.kinds.labels import labels
+from dimly.kinds.votes import votes
 from dimly.supervision.core import Supervision
-from dimly.supervision.of_rows import labels
-from dimly.supervision.of_votes import votes
 
 FORMATS = ("label-studio", "toloka", "mturk", "long", "wide")
 _ITEM = ("task", "task_id", "item", "item_id", "id", "row", "question", "example")

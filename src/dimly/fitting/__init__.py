@@ -1,1 +1,1 @@
-"""Annealing, channel updates, and the choice of model and penalty."""
+"""From encoded rows and evidence to a `FitState`. Start at `procedure.py`."""

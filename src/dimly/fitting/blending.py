@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from dimly.arrays import Array, softmax
+from dimly.fitting import policy
 from dimly.fitting.heldout import HeldOut, Trial
 from dimly.fitting.recipes import Recipe
-
-_LEAST_SCALE, _MOST_SCALE = 0.03, 3.0
-_LEAST_SHARE = 0.1
 
 
 def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: float = 1.0) -> Trial:
@@ -25,7 +23,7 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: floa
             tried[x] = Trial(replace(recipe, weight=float(np.exp(x))), scaled, held_out.unit_losses(scaled))
         return tried[x].total + 0.5 * x * x
 
-    step, lowest, highest = 0.25, np.log(_LEAST_SCALE), np.log(_MOST_SCALE)
+    step, lowest, highest = policy.SCALE_STEP, np.log(policy.LEAST_SCALE), np.log(policy.MOST_SCALE)
     x = step * round(np.log(guess) / step)
     for move in (-step, step):
         while lowest <= x + move <= highest and cost(x + move) < cost(x):
@@ -49,16 +47,17 @@ def blend(held_out: HeldOut, trials: list[Trial], rng: np.random.Generator) -> t
         return Trial(trials[0].recipe, scores, held_out.unit_losses(scores))
 
     def without_slivers(shares: Array) -> Array:
-        shares = shares * (shares >= min(_LEAST_SHARE, shares.max()))
+        shares = shares * (shares >= min(policy.LEAST_SHARE, shares.max()))
         return np.asarray(shares / shares.sum())
 
     gaps = np.array([trial.losses - trials[0].losses for trial in trials])
     values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(gaps, bias=True)) * gaps.shape[1])
-    totals = gaps.sum(axis=1)[:, None] + vectors * np.sqrt(np.maximum(values, 0)) @ rng.normal(size=(len(trials), 500))
+    draws = rng.normal(size=(len(trials), policy.BLEND_DRAWS))
+    totals = gaps.sum(axis=1)[:, None] + vectors * np.sqrt(np.maximum(values, 0)) @ draws
     shares = without_slivers(softmax(-totals).mean(axis=1))
     best = mixed(shares)
-    for _ in range(3 if len(trials) > 1 else 0):
-        moves = [without_slivers(0.75 * shares + 0.25 * corner) for corner in np.eye(len(trials))]
+    for _ in range(policy.SHARE_STEPS if len(trials) > 1 else 0):
+        moves = [without_slivers(shares + policy.SHARE_STEP * (corner - shares)) for corner in np.eye(len(trials))]
         moved, option = min(((move, mixed(move)) for move in moves), key=lambda pair: pair[1].total)
         if option.total > best.total - 1:
             break

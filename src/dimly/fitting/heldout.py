@@ -1,16 +1,18 @@
 """Held-out likelihood: the measure that needs no true label."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting.recipes import Recipe
-from dimly.objective.channels import Channels
-from dimly.objective.compiled import Objective, Reading
+from dimly.fitting import policy
+from dimly.fitting.policy import Stream
+from dimly.fitting.recipes import Recipe, Settings
+from dimly.objective.compiled import Criterion, Objective
 from dimly.objective.inference import Losses, statement_losses
 from dimly.supervision.evidence import Evidence, fingerprint
+from dimly.supervision.source import Channels
 from dimly.supervision.splitting import StatementFolds
 
 
@@ -27,21 +29,31 @@ class Trial:
         return float(self.losses.sum())
 
 
+def best_of(trials: Iterable[Trial]) -> Trial:
+    return min(trials, key=lambda trial: trial.total)
+
+
 class HeldOut:
     """Folds of statements, with frozen channels. Scores are given for each fold's `rows` only."""
 
     def __init__(
-        self, evidence: Evidence, reading: Reading, channels: Channels, n_folds: int, rng: np.random.Generator
+        self, evidence: Evidence, criterion: Criterion, channels: Channels, n_folds: int, rng: np.random.Generator
     ) -> None:
-        self.evidence, self.reading, self.channels = evidence, reading, channels
+        self.evidence, self.criterion, self.channels = evidence, criterion, channels
         self.folds = StatementFolds(evidence, n_folds, rng)
         self.n_folds, self.n_units = self.folds.n_folds, self.folds.n_units
         self._training: dict[int, Objective] = {}
         self._testing: dict[int, Objective] = {}
 
+    @classmethod
+    def dealt(cls, evidence: Evidence, channels: Channels, settings: Settings) -> "HeldOut":
+        """The fit's own folds, which the same evidence and seed deal again."""
+        n_folds = 5 if evidence.covered().sum() <= policy.FIVE_FOLD_ROWS else 3
+        return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS))
+
     def training(self, fold: int) -> Objective:
         if fold not in self._training:
-            self._training[fold] = Objective(self.folds.split(fold)[0], self.reading, self.channels)
+            self._training[fold] = Objective(self.folds.split(fold)[0], self.criterion, self.channels)
         return self._training[fold]
 
     def testing(self, fold: int) -> Objective:
@@ -94,19 +106,15 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class FoldScores:
-    """Held-out scores, with what is needed to deal the same folds again."""
+    """Held-out scores by fold and `pooled`, with the fingerprints of the sources whose folds they are."""
 
     scores: list[Array]
-    seed: int
+    pooled: Array
     fingerprints: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, held_out: HeldOut, trial: Trial, seed: int) -> "FoldScores":
-        return cls(trial.scores, seed, [fingerprint(source) for source in held_out.evidence.sources])
-
-
-def fold_count(evidence: Evidence) -> int:
-    return 5 if evidence.covered().sum() <= 5000 else 3
+    def of(cls, held_out: HeldOut, scores: list[Array]) -> "FoldScores":
+        return cls(scores, held_out.pooled(scores), list(map(fingerprint, held_out.evidence.sources)))
 
 
 def excess(losses: Array, reference: Array) -> tuple[float, float]:

@@ -1,21 +1,88 @@
-"""How far the sources can be trusted: channels, and the spread of real groups, from held-out scores."""
+"""What held-out evidence shows of the sources: their facts, and their channels."""
 
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from dimly.arrays import Array, log_softmax, normalise_logs
+from dimly.arrays import Array, log_softmax, normalise_logs, softmax
+from dimly.errors import listed
+from dimly.fitting import policy
+from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import HeldOut
-from dimly.objective.channels import Channels
-from dimly.objective.row_sources import RowSources
+from dimly.fitting.training import learn_channels, train
+from dimly.objective.compiled import Objective
+from dimly.objective.row_sources import RowSources, largest_change
+from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import Counts
-
-_SCALES = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0)
-_EM_STEPS = 15
+from dimly.supervision.source import Channels, Facts
 
 
-def calibrated_channels(held_out: HeldOut, scores: list[Array], shift: bool) -> tuple[Channels, float]:
+def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, dict[str, Facts]]:
+    """Choose among each source's readings, and then let it measure itself against the simplest model."""
+    choices = {str(source.name): source.choices() for source in validation.evidence.sources if source.choices()}
+    chosen: dict[str, Facts] = {}
+    if choices:
+        logger.info(f"Choosing how to read {listed(choices)}")
+        options = [
+            {name: own[i % len(own)] for name, own in choices.items()} for i in range(max(map(len, choices.values())))
+        ]
+        validation, chosen = min(
+            ((validation.having(one), one) for one in options), key=lambda pair: pair[0].pilot().total
+        )
+    if validation.settings.criterion.is_paper or validation.settings.alpha is not None:
+        return validation, chosen
+    probabilities = cache(lambda: softmax(validation.held_out.pooled(validation.pilot().scores)))
+    measured = {str(one.name): facts for one in validation.evidence.sources if (facts := one.measured(probabilities))}
+    return validation.having(measured) if measured else validation, chosen | measured
+
+
+def _learns_channels(validation: CrossValidation) -> bool:
+    return bool(validation.channels) and not (
+        validation.settings.criterion.is_paper or validation.learners.has_only_shares
+    )
+
+
+def _is_lone(evidence: Evidence) -> bool:
+    """Whether most rows with a vote have no other, so that agreement cannot show how reliable a voter is."""
+    opinions = np.zeros(evidence.n_rows)
+    for source in evidence.sources:
+        if (tally := source.tally()) is not None:
+            opinions[source.rows] += tally.sum(axis=1).round(6)
+    return bool(2 * np.count_nonzero(opinions > 1) <= np.count_nonzero(opinions))
+
+
+def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
+    """EM together with the simplest model, which has the least room to memorise noise."""
+    if not _learns_channels(validation):
+        return validation
+    logger.info("Learning the sources' reliability")
+    recipe, effort = validation.pilot().recipe, validation.settings.rough
+    if recipe.traits.refits:
+        objective = Objective(validation.evidence, channels=validation.channels)
+        fitter = train(validation.learners[recipe], objective, recipe.penalty, effort)
+        validation = validation.with_channels(learn_channels(fitter, recipe.penalty, effort).objective.channels)
+    if _is_lone(validation.evidence):
+        pilot = validation.pilot(2)
+        for turn in range(policy.LONE_ROUNDS):
+            before, scores = validation.channels, validation.scores(pilot.recipe) if turn else pilot.scores
+            validation = validation.with_channels(_sharpened(validation.held_out, scores, shift=True)[0])
+            if largest_change(validation.channels, before) < policy.LONE_SETTLED:
+                break
+    return validation
+
+
+def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels | None, float]:
+    """The channels that go with the chosen scores, if the final fit is not to learn them; and the scores' scale."""
+    if not (_learns_channels(validation) and validation.settings.may_rescale):
+        return None, 1.0
+    return (
+        _sharpened(validation.held_out, scores, shift=False)
+        if _is_lone(validation.evidence)
+        else (validation.channels, 1.0)
+    )
+
+
+def _sharpened(held_out: HeldOut, scores: list[Array], shift: bool) -> tuple[Channels, float]:
     """The channels and the scale of scores that together explain held-out evidence best.
 
     A penalised model is unsure of itself, and in its own fit passes that off as the truth of noisy
@@ -26,51 +93,17 @@ def calibrated_channels(held_out: HeldOut, scores: list[Array], shift: bool) -> 
     pooled = held_out.pooled(scores)[:, sources.rows]
     channels, offset = held_out.channels, np.zeros((len(pooled), 1))
     best = (-np.inf, channels, 1.0)
-    for scale in _SCALES:
-        for _ in range(_EM_STEPS):
+    for scale in policy.SHARPENINGS:
+        for _ in range(policy.SHARPENING_STEPS):
             logp = log_softmax(scale * (pooled + offset))
             posterior = sources.posterior(channels, logp)
-            channels = sources.updated(channels, posterior)
+            channels = sources.updated(channels, sources.statistics(channels, posterior))
             if shift:
                 eta, excess = np.exp(logp), sources.weights @ (posterior - np.exp(logp).T)
                 offset += np.clip(excess / (1 + (eta * (1 - eta)) @ sources.weights), -1, 1)[:, None] / scale
         logp = log_softmax(scale * (pooled + offset))
         value = float(normalise_logs(logp + sources.log_evidence(channels)[0])[1] @ sources.weights)
-        if value < best[0] - 3:
+        if value < best[0] - policy.SHARPENING_NATS:
             break
         best = max(best, (value, channels, scale), key=lambda entry: entry[0])
     return best[1], best[2]
-
-
-def group_spread(source: Counts, eta: Array) -> float:
-    """The correlation between two members of a group that `eta` (classes by rows) leaves unexplained.
-
-    It is 0 unless the counts clearly vary more than those of independent people would.
-    """
-    membership = source.membership(eta.shape[1])
-    people = source.sizes if source.sample_size is None else source.sample_size
-    variance = membership @ (eta * (1 - eta)).T + 0.16
-    if source.sample_size is not None:
-        mean = membership @ eta.T / source.sizes[:, None]
-        variance = (mean * (1 - mean) + 1e-3) * (source.sizes**2 / people)[:, None]
-    noise = source.noise_sd[:, None] ** 2
-    squares, signal = ((source.counts - membership @ eta.T) ** 2 / (variance + noise), variance / (variance + noise))
-    pearson, reach = np.nanmean(squares, axis=1), (people - 1) * signal.mean(axis=1)
-    if len(source) < 8 or np.median(pearson) < 3:
-        return 0.0
-    trials = np.geomspace(1e-7, 1, 141)
-    inflation = 1 + trials[:, None] * np.maximum(reach, 0)
-    return float(trials[np.argmin((pearson / inflation + np.log(inflation)).sum(axis=1))])
-
-
-def with_spreads(evidence: Evidence, spreads: dict[str, float]) -> Evidence:
-    """Each group weighed by the number of independent people that it is worth."""
-
-    def weighed(source: Counts, spread: float) -> Counts:
-        people = source.sizes if source.sample_size is None else source.sample_size
-        return replace(source, spread=spread, weight=source.weights / (1 + spread * np.maximum(people - 1, 0)))
-
-    return evidence.with_sources(
-        weighed(one, spreads[str(one.name)]) if isinstance(one, Counts) and spreads.get(str(one.name)) else one
-        for one in evidence.sources
-    )

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.objective.compiled import Objective
+from dimly.supervision.source import Channels
 
 
 class Predictor(ABC):
@@ -47,36 +49,53 @@ class Fitter(ABC):
     n_iter = 0
 
     @abstractmethod
-    def fit(self, strength: float, effort: Effort) -> None:
-        """Go on from the current parameters, at the objective's current temperature and channels."""
+    def fit(self, penalty: float, effort: Effort) -> None:
+        """Go on from the current parameters. Between calls, `objective` may get another temperature or channels."""
 
     @abstractmethod
     def scores(self, rows: Array | None = None) -> Array:
         """The scores of some or all of the training rows."""
 
-    def update_channels(self) -> float:
-        """Improve the objective's channels at the current scores. Returns the largest change."""
+    def improved_channels(self, steps: int) -> Channels:
+        """EM steps on the objective's channels, at the current scores."""
         sources = self.objective.row_sources
-        scores = self.scores(sources.rows)
-        return self.objective.update_channels(lambda channels: sources.expect(channels, scores)[0])
+        return sources.improved(self.objective.channels, self.scores(sources.rows), steps)
 
     @abstractmethod
     def predictor(self) -> Predictor: ...
 
 
-class Learner(ABC):
-    """A family of models over one matrix of rows. Its `strength` is its one knob for smoothness."""
+@dataclass(frozen=True)
+class Traits:
+    """What the search and the verdict need to know of a family of models."""
 
-    # Whether a fit can be repeated from where it ended, as EM and annealing do. Boosting cannot.
-    refits = True
+    # A fit can be repeated from where it ended, as EM and annealing do. Boosting cannot.
+    refits: bool = True
+    # A step along the path costs next to nothing where the rows are few.
+    is_cheap: bool = False
+    # It is smooth along the rows' neighbour graph, so unlabelled rows shape it.
+    uses_graph: bool = False
+
+
+class Learner(ABC):
+    """A family of models over one matrix of rows. The penalty is its one knob for smoothness."""
+
+    traits: ClassVar[Traits] = Traits()
 
     @abstractmethod
     def path(self) -> list[float]:
-        """The strengths worth trying, smoothest first."""
+        """The penalties worth trying, smoothest first."""
 
     @abstractmethod
-    def default_strength(self) -> float:
-        """The strength for when there are too few statements to choose one."""
+    def default_penalty(self) -> float:
+        """For when there are too few statements to choose one."""
+
+    def penalties(self, alpha: float | None) -> list[float]:
+        """What the user's `alpha` leaves to try."""
+        return self.path() if alpha is None else [alpha]
+
+    def alpha_at(self, penalty: float) -> float:
+        return penalty
 
     @abstractmethod
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:

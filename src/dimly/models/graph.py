@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 
 from dimly.arrays import Array, Matrix, split_by
-from dimly.models.base import Predictor
+from dimly.models.base import Predictor, Traits
 from dimly.models.linear import Linear, LinearLearner, Moments
 from dimly.models.neighbours import Index, NeighbourScores, distinct_rows
 from dimly.progress import logger
@@ -58,6 +58,8 @@ def _smoothest(normalised: Matrix, count: int, rng: np.random.Generator) -> tupl
 
 class GraphLearner(LinearLearner):
     """The features have unit mean square norm, once centred."""
+
+    traits = Traits(uses_graph=True)
 
     def __init__(
         self, X: Matrix, n_classes: int, rng: np.random.Generator, adjacency: Matrix = None, detail: float = 1.0

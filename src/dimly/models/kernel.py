@@ -7,7 +7,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
-from dimly.models.base import Predictor
+from dimly.models.base import Predictor, Traits
 from dimly.models.linear import Linear, LinearLearner, Moments
 from dimly.parallel import thread_map
 
@@ -67,6 +67,8 @@ def gamma_for(total_variance: float, width: float) -> float:
 
 
 class KernelLearner(LinearLearner):
+    traits = Traits()
+
     def __init__(self, X: Matrix, width: float, rng: np.random.Generator) -> None:
         n_rows = X.shape[0]
         chosen = landmark_rows(n_rows, n_landmarks(n_rows), rng)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse.csgraph import laplacian
 
 from dimly.arrays import Array, Matrix, softmax
-from dimly.models.base import Effort, Fitter, Learner, Predictor
+from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
 from dimly.models.graph import GraphLearner
 from dimly.models.lbfgs import minimise
 from dimly.models.neighbours import Index, NeighbourScores
@@ -12,15 +12,17 @@ from dimly.objective.compiled import Objective
 
 
 class LaplacianLearner(Learner):
+    traits = Traits(uses_graph=True)
+
     def __init__(self, X: Matrix, graph: GraphLearner, adjacency: Matrix = None) -> None:
         self.X, self.graph = X[:], graph
         self.adjacency = Index(self.X).adjacency() if adjacency is None else adjacency
         self.laplacian = laplacian(self.adjacency).tocsr()
 
     def path(self) -> list[float]:
-        return [self.default_strength() * 4.0**-step for step in range(-1, 4)]
+        return [self.default_penalty() * 4.0**-step for step in range(-1, 4)]
 
-    def default_strength(self) -> float:
+    def default_penalty(self) -> float:
         return 0.25 / (float(self.laplacian.diagonal().mean()) or 1.0)
 
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
@@ -28,7 +30,7 @@ class LaplacianLearner(Learner):
             return LaplacianFitter(self, objective, warm.scores())
         # Information spreads slowly from row to row; the graph model carries it everywhere at once.
         guide = self.graph.start(objective, noise=noise)
-        guide.fit(self.graph.default_strength(), Effort(200, 1e-6))
+        guide.fit(self.graph.default_penalty(), Effort(200, 1e-6))
         return LaplacianFitter(self, objective, guide.scores())
 
 
@@ -36,16 +38,16 @@ class LaplacianFitter(Fitter):
     def __init__(self, learner: LaplacianLearner, objective: Objective, scores: Array) -> None:
         self.learner, self.objective, self._scores = learner, objective, scores
 
-    def fit(self, strength: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: Effort) -> None:
         matrix = self.learner.laplacian
-        scale = 2 / np.sqrt(self.objective.masses[0] + strength * matrix.diagonal() + 1e-9)
+        scale = 2 / np.sqrt(self.objective.masses[0] + penalty * matrix.diagonal() + 1e-9)
 
         def penalised(x: Array) -> tuple[float, Array]:
             scores = x * scale
             loss, gradient = self.objective(scores)
             eta = softmax(scores)
             # The sum over ordered pairs is twice ηᵀLη.
-            slope = 4 * strength * (matrix @ eta.T).T
+            slope = 4 * penalty * (matrix @ eta.T).T
             gradient += eta * (slope - (eta * slope).sum(axis=0))
             return loss + float((eta * slope).sum()) / 2, gradient * scale
 

@@ -13,7 +13,7 @@ from dimly import limits
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.features.columns import Numbers, ScaledView
-from dimly.models.base import Effort, Fitter, Learner, Predictor
+from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
 from dimly.models.lbfgs import minimise
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
@@ -116,7 +116,7 @@ class BlockedRows:
     """The rows that an objective concerns, laid out in its blocks."""
 
     def __init__(self, X: Matrix, objective: Objective) -> None:
-        self.objective, self.dtype = objective, X.dtype
+        self.dtype = X.dtype
         self._numbers = X.numbers if isinstance(X, ScaledView) else None
         X = X.raw if isinstance(X, ScaledView) else X
         if sparse.issparse(X):
@@ -126,23 +126,20 @@ class BlockedRows:
         else:
             self._sparse, self._dense = None, [X[block.selector] for block in objective.blocks]
 
-    def loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
+    def loss_and_gradient(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
         """The loss, and its gradients in the coefficients and in the intercept."""
         if self._numbers is None:
-            return self._on_stored_rows(model)
-        loss, in_raw, in_intercept = self._on_stored_rows(model.on_raw(self._numbers))
+            return self._on_stored_rows(objective, model)
+        loss, in_raw, in_intercept = self._on_stored_rows(objective, model.on_raw(self._numbers))
         return loss, (in_raw - np.outer(in_intercept, self._numbers.centre)) * self._numbers.scale, in_intercept
 
-    def _on_stored_rows(self, model: Linear) -> tuple[float, Array, Array]:
-        coefficients, intercept = (
-            model.coefficients.astype(self.dtype, copy=False),
-            model.intercept.astype(self.dtype),
-        )
-        if not self.objective.blocks:
+    def _on_stored_rows(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
+        coefficients, intercept = model.coefficients.astype(self.dtype, copy=False), model.intercept.astype(self.dtype)
+        if not objective.blocks:
             return 0.0, np.zeros_like(coefficients), np.zeros_like(intercept)
         if self._sparse is not None:
             scores, ends = Linear(coefficients, intercept).scores(self._sparse), self._ends
-            loss, parts = self.objective.evaluate(lambda i: scores[:, ends[i] : ends[i + 1]].copy(), lambda _, g: g.T)
+            loss, parts = objective.evaluate(lambda i: scores[:, ends[i] : ends[i + 1]].copy(), lambda _, g: g.T)
             gradient = np.ascontiguousarray(np.concatenate(parts))
             return loss, (self._sparse.T @ gradient).T, gradient.sum(axis=0, dtype=float)
 
@@ -151,16 +148,15 @@ class BlockedRows:
             scores += intercept[:, None]
             return np.asarray(scores)
 
-        loss, sums = self.objective.evaluate(scores_of, lambda i, g: (g @ self._dense[i], g.sum(axis=1)))
-        return (
-            loss,
-            np.sum([s[0] for s in sums], axis=0, dtype=float),
-            np.sum([s[1] for s in sums], axis=0, dtype=float),
-        )
+        loss, sums = objective.evaluate(scores_of, lambda i, g: (g @ self._dense[i], g.sum(axis=1)))
+        in_coefficients, in_intercept = (np.sum(parts, axis=0, dtype=float) for parts in zip(*sums, strict=True))
+        return loss, in_coefficients, in_intercept
 
 
 class LinearLearner(Learner):
-    """Strengths are values of alpha, in proportion to the features' total variance."""
+    """The penalty is alpha, in proportion to the features' total variance."""
+
+    traits = Traits(is_cheap=True)
 
     def __init__(self, X: Matrix, whiten: bool = True) -> None:
         self.X, self.dtype, self.moments = X, X.dtype, Moments.of(X, whiten)
@@ -168,7 +164,7 @@ class LinearLearner(Learner):
     def path(self) -> list[float]:
         return [self.moments.total_variance * 4.0**-step for step in range(-1, 10)]
 
-    def default_strength(self) -> float:
+    def default_penalty(self) -> float:
         return 0.1 * self.moments.total_variance
 
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
@@ -203,15 +199,15 @@ class LinearFitter(Fitter):
         return BlockedRows(self.learner.X, self.objective)
 
     def _loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
-        return self._rows.loss_and_gradient(model)
+        return self._rows.loss_and_gradient(self.objective, model)
 
     def _on_step(self, weights: Array) -> None:
         """Called with the weights after each iteration of a long fit."""
         logger.info(f"Fitting {self.objective.n_rows:,} rows: iteration {self.n_iter:,}")
 
-    def fit(self, strength: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: Effort) -> None:
         moments = self.learner.moments
-        coordinates = Coordinates(moments, self.objective.n_classes, strength, *self.objective.total_masses)
+        coordinates = Coordinates(moments, self.objective.n_classes, penalty, *self.objective.total_masses)
 
         def penalised(x: Array) -> tuple[float, Array]:
             weights = coordinates.weights(x)

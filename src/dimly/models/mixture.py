@@ -40,7 +40,7 @@ class Mixture(Predictor):
 
 
 class MixtureLearner(Learner):
-    """The strength is added to every variance, which keeps a component from collapsing onto a point."""
+    """The penalty is added to every variance, which keeps a component from collapsing onto a point."""
 
     def __init__(self, X: Matrix, covariance: str, n_classes: int) -> None:
         if sparse.issparse(X):
@@ -57,7 +57,7 @@ class MixtureLearner(Learner):
     def path(self) -> list[float]:
         return [self.variance * 5.0**-step for step in range(7)]
 
-    def default_strength(self) -> float:
+    def default_penalty(self) -> float:
         return 0.01 * self.variance
 
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
@@ -66,7 +66,7 @@ class MixtureLearner(Learner):
         if noise is not None:
             return MixtureFitter(self, objective, np.eye(len(noise))[:, noise.argmax(axis=0)])
         guide = self.guide.start(objective)
-        guide.fit(self.guide.default_strength(), Effort(200, 1e-6))
+        guide.fit(self.guide.default_penalty(), Effort(200, 1e-6))
         return MixtureFitter(self, objective, _targets(objective, guide.scores())[1])
 
     def estimate(self, responsibilities: Array, floor: float, equal_weights: bool) -> Mixture:
@@ -96,13 +96,13 @@ class MixtureFitter(Fitter):
     def __init__(self, learner: MixtureLearner, objective: Objective, responsibilities: Array) -> None:
         self.learner, self.objective, self.responsibilities = learner, objective, responsibilities
 
-    def fit(self, strength: float, effort: Effort) -> None:
-        equal_weights = self.objective.reading.principle == "min_entropy"
+    def fit(self, penalty: float, effort: Effort) -> None:
+        equal_weights = self.objective.criterion.is_paper
         self.value, self.converged, step, targets = np.inf, False, 1.0, self.responsibilities
         for _ in range(effort.max_iter):
             self.n_iter += 1
             trial = self.responsibilities + step * (targets - self.responsibilities)
-            mixture = self.learner.estimate(trial, strength, equal_weights)
+            mixture = self.learner.estimate(trial, penalty, equal_weights)
             value, new_targets = _targets(self.objective, mixture.scores(self.learner.X))
             gain = self.value - value
             if gain >= 0:

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees: LightGBM, fed the objective's gradient. The strength is the number of rounds."""
+"""Gradient-boosted trees: LightGBM, fed the objective's gradient. The penalty is 1 over the number of rounds."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +9,10 @@ from scipy import sparse
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
-from dimly.models.base import Effort, Fitter, Learner, Predictor
+from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
 from dimly.objective.compiled import Objective
 from dimly.parallel import n_threads
 
-DEFAULT_ALPHA = 1.0
 _ROUNDS = (10, 20, 40, 70, 120, 200, 330, 550)
 
 
@@ -45,16 +44,22 @@ class Trees(Predictor):
 class TreeLearner(Learner):
     """`alpha` is the L2 penalty on the leaves."""
 
-    refits = False
+    traits = Traits(refits=False)
 
     def __init__(self, X: Matrix, alpha: float | None, seed: int) -> None:
-        self.X, self.alpha, self.seed = _for_lightgbm(X), DEFAULT_ALPHA if alpha is None else alpha, seed
+        self.X, self.alpha, self.seed = _for_lightgbm(X), 1.0 if alpha is None else alpha, seed
 
     def path(self) -> list[float]:
-        return list(_ROUNDS)
+        return [1 / rounds for rounds in _ROUNDS]
 
-    def default_strength(self) -> float:
-        return 60
+    def default_penalty(self) -> float:
+        return 1 / 60
+
+    def penalties(self, alpha: float | None) -> list[float]:
+        return self.path()
+
+    def alpha_at(self, penalty: float) -> float:
+        return self.alpha
 
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
         return TreeFitter(self, objective)
@@ -92,8 +97,8 @@ class TreeFitter(Fitter):
         self._intercept, self._stiffness = np.zeros(objective.n_classes), 1.0
         self._last: tuple[Array, Array] | None = None
 
-    def fit(self, strength: float, effort: Effort) -> None:
-        wanted = round(strength * effort.share) - self.n_iter
+    def fit(self, penalty: float, effort: Effort) -> None:
+        wanted = round(round(1 / penalty) * effort.share) - self.n_iter
         self._last = None
         # LightGBM keeps its verbosity for each thread, and this may be a new one.
         self._booster.reset_parameter({"verbosity": -1, "num_threads": n_threads()})

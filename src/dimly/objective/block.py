@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dimly.arrays import Array, log_softmax, normalise_logs
+from dimly.objective.batches import GroupBatch
 from dimly.objective.row_evidence import RowEvidence
-from dimly.objective.term import Placed
 
 
 def through_softmax(in_logs: Array, logp: Array) -> Array:
@@ -21,7 +21,7 @@ class Block:
     rows: Array
     likelihood: RowEvidence | None = None
     entropies: list[RowEvidence] = field(default_factory=list)
-    groups: list[Placed] = field(default_factory=list)
+    groups: list[GroupBatch] = field(default_factory=list)
 
     @property
     def selector(self) -> Array | slice:
@@ -56,16 +56,16 @@ class Block:
         if mean_slope is not None:
             slope = mean_slope.astype(eta.dtype)
             gradient += eta * (slope[:, None] - slope @ eta)
-        for conditioned in sorted({placed.term.conditioned for placed in self.groups}):
+        for conditioned in sorted({batch.term.conditioned for batch in self.groups}):
             logp = log_softmax(scores.astype(float, copy=False))
             logp = self.conditioned(logp) if conditioned else logp
             in_logs = np.zeros_like(logp)
-            for placed in self.groups:
-                if placed.term.conditioned == conditioned:
-                    members = placed.bags.members(logp)
-                    losses, message = placed.term.solve(members, temperature)
-                    value += float(losses @ placed.weights)
-                    placed.bags.add_to(in_logs, placed.term.gradient(members, *message) * placed.weights[:, None])
+            for batch in self.groups:
+                if batch.term.conditioned == conditioned:
+                    members = batch.bags.members(logp)
+                    losses, message = batch.term.solve(members, temperature)
+                    value += float(losses @ batch.weights)
+                    batch.bags.add_to(in_logs, batch.term.gradient(members, *message) * batch.weights[:, None])
             gradient += through_softmax(in_logs, logp)
         return value, gradient
 
@@ -75,10 +75,10 @@ class Block:
         for term in self.row_terms:
             mass[term.rows] += term.weights
             share[term.rows] += term.weights
-        for placed in self.groups:
-            people, weights = placed.bags.weights, placed.weights[:, None]
+        for batch in self.groups:
+            people, weights = batch.bags.weights, batch.weights[:, None]
             sizes = people.sum(axis=1, keepdims=True)
-            own = weights * people / (1 if placed.term.counts_members else sizes)
-            placed.bags.add_to(mass[None], own[None])
-            placed.bags.add_to(share[None], (own * (people / sizes if placed.term.counts_members else 1))[None])
+            own = weights * people / (1 if batch.term.counts_members else sizes)
+            batch.bags.add_to(mass[None], own[None])
+            batch.bags.add_to(share[None], (own * (people / sizes if batch.term.counts_members else 1))[None])
         return mass, share

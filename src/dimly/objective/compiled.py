@@ -4,35 +4,41 @@ Scores and gradients are arrays of classes by rows. The loss is the weighted sum
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 
 from dimly.arrays import TINY, Array, safe_log, softmax, split_by
 from dimly.errors import DimlyError, check_choice
+from dimly.objective.batches import Bags, GroupBatch, batches
 from dimly.objective.block import Block
-from dimly.objective.channels import Channels, Statistics, is_row_source, largest_change, updated_channels
-from dimly.objective.group_terms import Family, batches, entropy_families, likelihood_families, set_families
 from dimly.objective.mean_set import MeanInSet
-from dimly.objective.paper_reading import by_loss, class_masks, paper_statements, set_term, with_fit_weights
+from dimly.objective.paper_reading import (
+    by_loss,
+    likelihood_families,
+    paper_statements,
+    set_families,
+    set_term,
+    with_fit_weights,
+)
 from dimly.objective.row_evidence import RowEvidence
 from dimly.objective.row_sources import RowSources
-from dimly.objective.term import Bags, Placed
 from dimly.parallel import thread_map
 from dimly.simplex.losses import Log, ProperLoss, as_loss
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import Unlabelled
-from dimly.supervision.source import Source
-from dimly.supervision.splitting import first_rows, linked_rows
+from dimly.supervision.source import Channels, Source
+from dimly.supervision.splitting import linked_rows
+from dimly.supervision.term import Family
 
 Principle = Literal["likelihood", "min_entropy"]
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Reading:
+class Criterion:
     """How statements turn into losses.
 
     Under the likelihood, `unlabelled` sources count only with `entropy`, as the paper reads them.
@@ -44,11 +50,15 @@ class Reading:
     entropy: bool = False
     upper_bound: bool = False
 
+    @property
+    def is_paper(self) -> bool:
+        return self.principle == "min_entropy"
 
-LIKELIHOOD = Reading()
+
+LIKELIHOOD = Criterion()
 
 
-def reading_for(principle: str, loss: str | ProperLoss, sources: Iterable[Source]) -> Reading:
+def criterion_for(principle: str, loss: str | ProperLoss, sources: Iterable[Source]) -> Criterion:
     """`"auto"` is the likelihood while every loss is log loss, the statements' own included."""
     check_choice("principle", principle, ("auto", "likelihood", "min_entropy"))
     default = as_loss(loss)
@@ -58,7 +68,7 @@ def reading_for(principle: str, loss: str | ProperLoss, sources: Iterable[Source
         raise DimlyError(
             f"principle='likelihood' is for log loss only, not {type(other).__name__}. Use principle='min_entropy'."
         )
-    return Reading("min_entropy" if other is not None or principle == "min_entropy" else "likelihood", default)
+    return Criterion("min_entropy" if other is not None or principle == "min_entropy" else "likelihood", default)
 
 
 def block_size(n_classes: int) -> int:
@@ -66,7 +76,7 @@ def block_size(n_classes: int) -> int:
 
 
 class Objective:
-    """Evidence compiled into blocks of rows. It owns the temperature, the channels and the groups' tilts.
+    """Evidence compiled into blocks of rows. It is a value: `at` and `with_channels` give another.
 
     A group lies within one block. A balance spans them all, and so takes two passes: sums, then gradient.
     """
@@ -74,36 +84,36 @@ class Objective:
     def __init__(
         self,
         evidence: Evidence,
-        reading: Reading = LIKELIHOOD,
+        criterion: Criterion = LIKELIHOOD,
         channels: Channels | None = None,
         rows_per_block: int | None = None,
     ) -> None:
-        self.evidence, self.reading, self.temperature = evidence, reading, 1.0
+        self.evidence, self.criterion, self.temperature = evidence, criterion, 1.0
         self.n_rows, self.n_classes = evidence.n_rows, len(evidence.classes)
-        paper = reading.principle == "min_entropy"
+        paper = criterion.is_paper
         sources = list(self._weighted_sources())
         self._make_blocks(sources, rows_per_block or block_size(self.n_classes))
         self.balances: list[tuple[MeanInSet, float]] = []
         for source in sources:
             if source.is_balance:
-                loss = next(by_loss(source, reading.loss))[0]
+                loss = next(by_loss(source, criterion.loss))[0]
                 self.balances.append((set_term(source, loss, anneals=paper), float(source.weights[0])))
-            elif paper or isinstance(source, Unlabelled):
+            elif paper or not source.says_something:
                 self._place_as_sets(source)
-            elif not is_row_source(source):
+            elif not source.has_row_likelihood:
                 membership = source.membership(self.n_rows)
                 unit = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])
                 self._place(source, likelihood_families(source, np.diff(membership.indptr), unit))
         self.row_sources = RowSources(evidence.with_sources([]) if paper else evidence)
         self._evidence_by_block = list(self._by_block(self.row_sources.rows))
-        self.set_channels(self.row_sources.featureless_channels() if channels is None else channels)
+        self._read_rows(self.row_sources.featureless_channels() if channels is None else channels)
 
     def _weighted_sources(self) -> Iterator[Source]:
-        paper = self.reading.principle == "min_entropy"
+        paper = self.criterion.is_paper
         for source in paper_statements(self.evidence) if paper else self.evidence.sources:
             if paper or source.is_balance:
                 source = with_fit_weights(source, self.n_rows)
-            if source.weights.any() and (paper or self.reading.entropy or not isinstance(source, Unlabelled)):
+            if source.weights.any() and (paper or self.criterion.entropy or source.says_something):
                 yield source
 
     def _make_blocks(self, sources: list[Source], size: int) -> None:
@@ -119,55 +129,53 @@ class Objective:
         for number, block in enumerate(self.blocks):
             self._block_of[block.rows], self._position[block.rows] = number, np.arange(len(block.rows))
 
-    def _by_block(self, rows: Array) -> Iterator[tuple[Block, Array]]:
-        """Each block that holds some of these rows, with their positions in `rows`."""
+    def _by_block(self, rows: Array) -> Iterator[tuple[int, Array]]:
+        """The number of each block that holds some of these rows, with their positions in `rows`."""
         for part in split_by(self._block_of[rows]):
-            yield self.blocks[self._block_of[rows[part[0]]]], part
+            yield self._block_of[rows[part[0]]], part
 
     def _place_as_sets(self, source: Source) -> None:
-        masks = class_masks(source)
-        if self.reading.upper_bound and isinstance(source, Unlabelled):
-            self._place(source, entropy_families(source, self.reading.loss))
-        elif (
-            masks is None or source.rows is None or any(loss != Log() for loss, _ in by_loss(source, self.reading.loss))
-        ):
-            self._place(source, set_families(source, self.reading.loss, anneals=True))
+        masks, upper_bound = source.class_masks(), self.criterion.upper_bound and not source.says_something
+        is_log = all(loss == Log() for loss, _ in by_loss(source, self.criterion.loss))
+        if upper_bound or masks is None or source.rows is None or not is_log:
+            self._place(source, set_families(source, self.criterion.loss, anneals=True, upper_bound=upper_bound))
         else:
             # Under log loss a face of the simplex has a closed form.
-            for block, part in self._by_block(source.rows):
+            for number, part in self._by_block(source.rows):
                 logs = None if masks[part].all() else safe_log(masks[part].T).astype(np.float32, order="C")
-                rows = self._position[source.rows[part]]
+                block, rows = self.blocks[number], self._position[source.rows[part]]
                 block.entropies.append(RowEvidence(rows, source.weights[part], logs, "cold", len(block.rows)))
 
-    def _place(self, source: Source, families: Iterator[Family]) -> None:
+    def _place(self, source: Source, families: Iterable[Family]) -> None:
         membership, weights = source.membership(self.n_rows), source.weights
-        block_of = self._block_of[first_rows(source, self.n_rows)]
+        block_of = self._block_of[source.first_rows(self.n_rows)]
         for statements, build in families:
             counted = statements[weights[statements] > 0]
             for batch in batches(counted, block_of, np.diff(membership.indptr), self.n_classes):
                 members = membership[batch]
                 members.indices = self._position[members.indices]
-                placed = Placed(build(batch), Bags(members), weights[batch], str(source.name), batch)
-                self.blocks[block_of[batch[0]]].groups.append(placed)
+                groups = self.blocks[block_of[batch[0]]].groups
+                groups.append(GroupBatch(build(batch), Bags(members), weights[batch], str(source.name), batch))
 
-    def set_channels(self, channels: Channels) -> None:
-        self.channels = channels
+    def _read_rows(self, channels: Channels) -> None:
+        self.channels, self.blocks = channels, list(self.blocks)
         log_evidence, self.contradicted = self.row_sources.log_evidence(channels)
-        for block, part in self._evidence_by_block:
+        for number, part in self._evidence_by_block:
             rows, weights = self._position[self.row_sources.rows[part]], self.row_sources.weights[part]
-            block.likelihood = RowEvidence(rows, weights, log_evidence.take(part, axis=1), "hot", len(block.rows))
+            term = RowEvidence(rows, weights, log_evidence.take(part, axis=1), "hot", len(self.blocks[number].rows))
+            self.blocks[number] = replace(self.blocks[number], likelihood=term)
 
-    @property
-    def learns_channels(self) -> bool:
-        return self.row_sources.has_learnt_channels
+    def with_channels(self, channels: Channels) -> Self:
+        if channels is self.channels:
+            return self
+        other = copy(self)
+        other._read_rows(channels)
+        return other
 
-    def update_channels(self, statistics: Callable[[Channels], Statistics], steps: int = 3) -> float:
-        """EM steps on the channels, with the model held still. Returns the largest change."""
-        channels, before = self.channels, self.channels
-        for _ in range(steps):
-            channels = updated_channels(channels, statistics(channels))
-        self.set_channels(channels)
-        return largest_change(channels, before)
+    def at(self, temperature: float) -> Self:
+        other = copy(self)
+        other.temperature = temperature
+        return other
 
     def evaluate(
         self, scores_of: Callable[[int], Array], use_gradient: Callable[[int, Array], Result]
@@ -222,8 +230,8 @@ class Objective:
         return float(self.masses[0].sum()), float(self.masses[1].sum())
 
     @property
-    def placed(self) -> list[Placed]:
-        return [placed for block in self.blocks for placed in block.groups]
+    def batches(self) -> list[GroupBatch]:
+        return [batch for block in self.blocks for batch in block.groups]
 
     @property
     def is_convex(self) -> bool:

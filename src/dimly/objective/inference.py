@@ -8,8 +8,8 @@ from dimly.arrays import NEVER, Array, first, log_softmax, normalise_logs, safe_
 from dimly.errors import RowError, listed, shown
 from dimly.objective.block import Block
 from dimly.objective.compiled import Objective
-from dimly.objective.term import Members
 from dimly.parallel import thread_map
+from dimly.supervision.term import Members
 
 
 def posterior(objective: Objective, scores: Array) -> Array:
@@ -28,20 +28,20 @@ def posterior(objective: Objective, scores: Array) -> Array:
 def _group_tilts(block: Block, logp: Array) -> Array:
     """The sum of the groups' log-tilts on each row. Overlapping groups pass theirs back and forth."""
     degree = np.zeros((1, logp.shape[1]))
-    for placed in block.groups:
-        placed.bags.add_to(degree, placed.bags.real[None].astype(float))
+    for batch in block.groups:
+        batch.bags.add_to(degree, batch.bags.real[None].astype(float))
     overlap = degree.max() > 1
-    messages = [np.zeros((len(logp), *placed.bags.rows.shape)) for placed in block.groups]
+    messages = [np.zeros((len(logp), *batch.bags.rows.shape)) for batch in block.groups]
     total, belief = np.zeros_like(logp), softmax(logp)
     for _ in range(100 if overlap else 1):
         joint, total = logp + total, np.zeros_like(logp)
-        for placed, message in zip(block.groups, messages, strict=True):
-            cavity = log_softmax(joint.take(placed.bags.rows, axis=1) - message)
-            tilt = safe_log(placed.term.posterior(Members(cavity, placed.bags.weights))) - np.maximum(cavity, -690.0)
+        for batch, message in zip(block.groups, messages, strict=True):
+            cavity = log_softmax(joint.take(batch.bags.rows, axis=1) - message)
+            tilt = safe_log(batch.term.posterior(Members(cavity, batch.bags.weights))) - np.maximum(cavity, -690.0)
             tilt -= tilt.max(axis=0)
             # Groups that all answer at once would overshoot together, so each goes only part of the way.
-            message += (np.maximum(tilt, -1e3) - message) / degree[0, placed.bags.rows].clip(1)
-            placed.bags.add_to(total, message)
+            message += (np.maximum(tilt, -1e3) - message) / degree[0, batch.bags.rows].clip(1)
+            batch.bags.add_to(total, message)
         belief, before = softmax(logp + total), belief
         if np.abs(belief - before).max() < 1e-6:
             break
@@ -71,7 +71,7 @@ def statement_losses(objective: Objective, scores: Array) -> Losses:
     """The negative log-likelihoods, at T = 1."""
     of_rows, row_weights = np.zeros(objective.n_rows), np.zeros(objective.n_rows)
     sizes = {str(source.name): len(source) for source in objective.evidence.sources}
-    names = dict.fromkeys(placed.source for placed in objective.placed)
+    names = dict.fromkeys(batch.source for batch in objective.batches)
     of_groups, group_weights = ({name: np.zeros(sizes[name]) for name in names} for _ in range(2))
     for block in objective.blocks:
         logp = log_softmax(scores[:, block.selector].astype(float))
@@ -80,10 +80,10 @@ def statement_losses(objective: Objective, scores: Array) -> Losses:
             of_rows[rows] = -normalise_logs(logp[:, term.rows] + term.log_evidence)[1]
             row_weights[rows] = term.weights
         given = block.conditioned(logp) if block.groups else logp
-        for placed in block.groups:
-            members = placed.bags.members(given if placed.term.conditioned else logp)
-            of_groups[placed.source][placed.statements] = placed.term.solve(members, 1.0)[0]
-            group_weights[placed.source][placed.statements] = placed.weights
+        for batch in block.groups:
+            members = batch.bags.members(given if batch.term.conditioned else logp)
+            of_groups[batch.source][batch.statements] = batch.term.solve(members, 1.0)[0]
+            group_weights[batch.source][batch.statements] = batch.weights
     return Losses(of_rows, row_weights, of_groups, group_weights)
 
 
@@ -97,25 +97,23 @@ def refuse_contradictions(objective: Objective) -> None:
             continue
         own = block.conditioned(np.zeros((objective.n_classes, len(block.rows)))) < NEVER * 0.99
         barred = own.astype(float)
-        for placed in block.groups:
-            if (forbidden := placed.term.forbidden()) is not None:
-                placed.bags.add_to(barred, forbidden.T[:, :, None] * placed.bags.real.astype(float))
+        for batch in block.groups:
+            if (forbidden := batch.term.forbidden()) is not None:
+                batch.bags.add_to(barred, forbidden.T[:, :, None] * batch.bags.real.astype(float))
         if barred.all(axis=0).any():
             raise _no_class_left(objective, block.rows[first(barred.all(axis=0))])
         # A statement that can be met puts no weight on what is ruled out, however slight its chance.
         logp = log_softmax(np.where(barred > 0, -60.0, 0.0))
-        for placed in block.groups:
-            ruled_out = (barred > 0).take(placed.bags.rows, axis=1) & placed.bags.real
-            if not np.any(ruled_out.any(axis=(0, 2)) & placed.term.certain):
+        for batch in block.groups:
+            ruled_out = (barred > 0).take(batch.bags.rows, axis=1) & batch.bags.real
+            if not np.any(ruled_out.any(axis=(0, 2)) & batch.term.certain):
                 continue
-            breach = (placed.term.posterior(placed.bags.members(logp)) * ruled_out * placed.bags.weights).sum(
-                axis=(0, 2)
-            )
-            impossible = (breach > 0.01) & placed.term.certain
+            breach = (batch.term.posterior(batch.bags.members(logp)) * ruled_out * batch.bags.weights).sum(axis=(0, 2))
+            impossible = (breach > 0.01) & batch.term.certain
             if impossible.any():
-                source = next(source for source in evidence.sources if source.name == placed.source)
+                source = next(source for source in evidence.sources if source.name == batch.source)
                 raise source.refusal(
-                    placed.statements[first(impossible)],
+                    batch.statements[first(impossible)],
                     "it is impossible, given what other statements say of its rows. Correct one of them, or "
                     "allow for error: noise= on labels, noise_sd= on counts, sensitivity= and specificity= on tests.",
                 )

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from dimly.arrays import TINY, Array
-from dimly.objective.term import Members, Sums, Term
+from dimly.supervision.term import Members, Sums, Term
 
 MAX_ROWS = 256
 
@@ -47,6 +47,8 @@ class LatticeTerm(Term):
 
     `columns` gives each group's column for each class, or -1 for a class that it cannot hold.
     """
+
+    gathers = True
 
     def __init__(self, columns: Array, final: Array, saturating: bool) -> None:
         self.columns, self.final, self.saturating = columns, final, saturating

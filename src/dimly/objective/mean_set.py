@@ -3,9 +3,9 @@
 import numpy as np
 
 from dimly.arrays import TINY, Array, at_least, like, safe_log
-from dimly.objective.term import Members, Sums, Term
 from dimly.simplex.losses import Log, ProperLoss
 from dimly.simplex.sets import Box, Points, SetBatch
+from dimly.supervision.term import Members, Sums, Term
 
 
 def member_sums(members: Members) -> Sums:

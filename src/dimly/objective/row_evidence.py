@@ -19,9 +19,6 @@ class RowEvidence:
         self.rows, self.weights, self.annealing = rows, weights, annealing
         self._whole_block = len(rows) == block_size and bool(np.all(np.diff(rows) == 1))
         self._unit_weights = bool(np.all(weights == 1))
-        self.set_evidence(log_evidence)
-
-    def set_evidence(self, log_evidence: Array | None) -> None:
         self.log_evidence, self._labels = log_evidence, None
         if log_evidence is not None and np.count_nonzero(log_evidence > NEVER / 2) == len(self.rows):
             labels = log_evidence.argmax(axis=0)

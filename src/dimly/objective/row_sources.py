@@ -1,21 +1,15 @@
-"""All that is said of single rows, and the E step for its channels."""
+"""All that is said of single rows, and EM for the channels that turn a true class into a report."""
+
+from typing import Any
 
 import numpy as np
 
 from dimly.arrays import NEVER, Array, normalise_logs
-from dimly.objective.channels import (
-    Channels,
-    Statistics,
-    agreement_channels,
-    confusion_counts,
-    is_learnt,
-    is_row_source,
-    log_likelihoods,
-    tally,
-    updated_channels,
-)
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import ClassSets, Positives, Votes
+from dimly.supervision.source import Channels, Statistics
+
+# EM without features stops after this many steps, or once no probability moves this much.
+_MAX_STEPS, _SETTLED = 100, 1e-3
 
 
 class RowSources:
@@ -29,7 +23,7 @@ class RowSources:
         self.sources = [
             source if source.weights.all() else source.select(np.flatnonzero(source.weights))
             for source in evidence.sources
-            if is_row_source(source)
+            if source.has_row_likelihood
         ]
         heaviest = np.zeros(evidence.n_rows)
         for source in self.sources:
@@ -37,18 +31,19 @@ class RowSources:
         self.rows = np.flatnonzero(heaviest)
         self.weights = heaviest[self.rows]
         position = np.cumsum(heaviest > 0) - 1
-        self.places = [position[source.rows] for source in self.sources]
-        self.has_learnt_channels = any(is_learnt(source) and len(source) for source in self.sources)
+        self._placed = [(source, position[source.rows]) for source in self.sources]
+        self._learnt = {str(source.name): (source, place) for source, place in self._placed if source.is_learnt}
+        self.has_learnt_channels = any(len(source) for source, _ in self._learnt.values())
 
     def log_evidence(self, channels: Channels) -> tuple[Array, Array]:
         """Log-likelihoods by class and row, and whether each row's statements contradict each other."""
-        exact = all(isinstance(source, ClassSets) for source in self.sources)
-        total = np.zeros((self.n_classes, len(self.rows)), dtype=np.float32 if exact else float)
+        total = np.zeros((self.n_classes, len(self.rows)), dtype=np.float32)
         breaches = np.zeros(total.shape, dtype=np.int16)
-        for source, place in zip(self.sources, self.places, strict=True):
-            logs = log_likelihoods(source, channels).T
+        for source, place in self._placed:
+            logs = source.log_likelihoods(channels.get(str(source.name))).T
+            total = total.astype(np.result_type(total, logs), copy=False)
             where = slice(None) if len(place) == len(self.rows) and np.all(np.diff(place) == 1) else place
-            if not (isinstance(source, Votes) and source.noise is None):
+            if source.can_contradict:
                 impossible = logs < NEVER / 2
                 breaches[:, where] += impossible
                 logs = np.where(impossible, 0, logs)
@@ -64,42 +59,51 @@ class RowSources:
         """Class probabilities by row, from log-probabilities by class and row."""
         return normalise_logs(logp + self.log_evidence(channels)[0])[0].T
 
-    def statistics(self, channels: Channels | None, posterior: Array) -> Statistics:
-        statistics: Statistics = {}
-        for source, place in zip(self.sources, self.places, strict=True):
-            name = str(source.name)
-            if isinstance(source, Votes) and is_learnt(source):
-                tables = None if channels is None else channels[name]
-                statistics[name] = confusion_counts(source, posterior[place] * source.weights[:, None], tables)
-            elif isinstance(source, Positives) and is_learnt(source):
-                positive = 1 if channels is None else posterior[place, source.classes.index(source.positive)]
-                statistics[name] = np.array([source.weights @ source.flagged, np.sum(source.weights * positive)])
-        return statistics
+    def statistics(self, channels: Channels, posterior: Array) -> Statistics:
+        return {name: one.statistics(channels.get(name), posterior[at]) for name, (one, at) in self._learnt.items()}
 
     def first_statistics(self) -> Statistics:
         """From the majority vote, softened so that a lone source is not taken for perfect."""
-        if not any(map(is_learnt, self.sources)):
+        if not self._learnt:
             return {}
         votes = np.full((len(self.rows), self.n_classes), 0.5 / self.n_classes)
-        for source, place in zip(self.sources, self.places, strict=True):
-            if isinstance(source, Votes):
-                votes[place] += tally(source)
-        for source, place in zip(self.sources, self.places, strict=True):
-            if isinstance(source, ClassSets):
-                votes[place] *= source.masks[source.answer] + 1e-9
-        return self.statistics(None, votes / votes.sum(axis=1, keepdims=True))
+        for source, place in self._placed:
+            if (tally := source.tally()) is not None:
+                votes[place] += tally
+        for source, place in self._placed:
+            if (masks := source.certain_masks()) is not None:
+                votes[place] *= masks + 1e-9
+        return self.statistics({}, votes / votes.sum(axis=1, keepdims=True))
 
     def expect(self, channels: Channels, logp: Array) -> tuple[Statistics, Array]:
         """The E step: statistics, and each class's expected weight."""
         posterior = self.posterior(channels, logp)
         return self.statistics(channels, posterior), self.weights @ posterior
 
-    def updated(self, channels: Channels, posterior: Array) -> Channels:
-        return updated_channels(channels, self.statistics(channels, posterior))
+    def updated(self, channels: Channels, statistics: Statistics) -> Channels:
+        """The M step."""
+        return channels | {
+            name: one.updated(channels.get(name), statistics[name]) for name, (one, _) in self._learnt.items()
+        }
 
-    @property
-    def n_voters(self) -> int:
-        return sum(len(source.annotators) if isinstance(source, Votes) else 1 for source in self.sources)
+    def improved(self, channels: Channels, logp: Any, steps: int, tolerance: float = 0.0) -> Channels:
+        """EM steps with the rows' log-probabilities held still."""
+        for _ in range(steps):
+            channels, before = self.updated(channels, self.expect(channels, logp)[0]), channels
+            if largest_change(channels, before) < tolerance:
+                break
+        return channels
 
     def featureless_channels(self) -> Channels:
-        return agreement_channels(self.first_statistics(), self.expect, self.n_classes, self.n_voters)
+        """The channels that the sources' agreement alone suggests (Dawid and Skene's estimate)."""
+        channels, totals = self.updated({}, self.first_statistics()), np.zeros(self.n_classes)
+        for _ in range(_MAX_STEPS if channels and sum(len(source.voters) for source in self.sources) > 1 else 0):
+            statistics, totals = self.expect(channels, np.log(totals + 1)[:, None])
+            channels, before = self.updated(channels, statistics), channels
+            if largest_change(channels, before) < _SETTLED:
+                break
+        return channels
+
+
+def largest_change(channels: Channels, before: Channels) -> float:
+    return max((float(np.abs(channels[name] - before[name]).max(initial=0)) for name in channels), default=0.0)

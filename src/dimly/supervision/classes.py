@@ -13,6 +13,7 @@ from dimly import limits
 from dimly.arrays import Array, Label, first
 from dimly.errors import DimlyError, RowError, listed, shown, suggestion, warn
 
+Classes = Iterable[Any] | None
 _TYPE_NAMES = {str: "text", int: "numbers", bool: "Booleans"}
 
 
@@ -185,3 +186,26 @@ def read_flags(values: Any, where: str, positive: Label | None = True, negative:
                 )
             flags[code] = meanings[value]
     return flags[codes]
+
+
+def outcome_classes(positive: Any, negative: Any, vocabulary: Vocabulary) -> tuple[Label, Label | None]:
+    """The classes of a yes-or-no source. Beside a named positive class, the default `False` names none."""
+    yes = vocabulary.label(positive)
+    if negative is None or (negative is False and not isinstance(yes, bool)):
+        return yes, None
+    no = vocabulary.label(negative)
+    if no == yes:
+        raise DimlyError(f"{vocabulary.where}: positive and negative are both {shown(yes)}. Name two classes.")
+    return yes, no
+
+
+def named_sets(masks: Array, classes: Sequence[Label]) -> Array:
+    """A class, or "a|b" for several."""
+    names = np.array(classes, dtype=object)[masks.argmax(axis=1)]
+    several = np.flatnonzero(masks.sum(axis=1) > 1)
+    if len(several):
+        packed = np.packbits(masks[several], axis=1)
+        _, examples, kind = np.unique(np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel(), True, True)
+        texts = ["|".join(str(classes[int(k)]) for k in np.flatnonzero(masks[several[i]])) for i in examples]
+        names[several] = np.array(texts, dtype=object)[kind]
+    return np.asarray(names)

@@ -1,22 +1,18 @@
 """`Evidence`: supervision whose rows and classes are settled, ready to be compiled."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from dimly import limits
-from dimly.arrays import Array, Label
+from dimly.arrays import Array, Label, digest
 from dimly.errors import DimlyError, listed
+from dimly.findings import Finding
 from dimly.supervision.classes import sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
-from dimly.supervision.kinds import Unlabelled
-from dimly.supervision.of_rows import labels
-from dimly.supervision.source import Source
+from dimly.supervision.source import Facts, Source, Unlabelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +26,7 @@ class Evidence:
     @property
     def observed(self) -> list[Source]:
         """The sources whose statements can be held out: all but a balance and unlabelled rows."""
-        return [one for one in self.sources if not (one.is_balance or isinstance(one, Unlabelled))]
+        return [one for one in self.sources if one.says_something and not one.is_balance]
 
     @property
     def has_balance(self) -> bool:
@@ -43,15 +39,24 @@ class Evidence:
             mask[source.membership(self.n_rows).indices] = True
         return mask
 
+    def silent_rows(self) -> Unlabelled:
+        """The rows that no source names."""
+        named = self.covered(source for source in self.sources if not source.is_balance)
+        return Unlabelled(name="", classes=self.classes, rows=np.flatnonzero(~named))
+
+    def findings(self) -> list[Finding]:
+        observed, sources = [one for one in self.observed if len(one)], filter(len, self.sources)
+        return [finding for source in sources for finding in source.findings(observed, self.has_balance)]
+
+    def having(self, facts: Mapping[str, Facts]) -> "Evidence":
+        """Each source with the numbers under its name."""
+        return self.with_sources(source.having(facts.get(str(source.name), {})) for source in self.sources)
+
     def with_sources(self, sources: Iterable[Source]) -> "Evidence":
         return replace(self, sources=tuple(sources))
 
     def take(self, rows: Array) -> "Evidence":
         return Evidence(len(rows), self.classes, tuple(one.take(rows, self.n_rows) for one in self.sources))
-
-
-def as_supervision(y: Any) -> Supervision:
-    return y if isinstance(y, Supervision) else labels(y)
 
 
 def classes_of(y: Supervision) -> tuple[Label, ...]:
@@ -88,13 +93,5 @@ def resolve(y: Supervision, n_rows: int, classes: Sequence[Label] | None = None)
 
 def fingerprint(source: Source) -> tuple[str, str]:
     """Equal for two sources that say the same, whatever their names."""
-    digest = hashlib.sha256()
-    for field in fields(source):
-        value = getattr(source, field.name)
-        value = value.membership if isinstance(value, Groups) else value
-        for part in (value.data, value.indices, value.indptr) if sparse.issparse(value) else (value,):
-            if isinstance(part, np.ndarray) and part.dtype != object:
-                digest.update(np.ascontiguousarray(part).tobytes())
-            elif isinstance(part, float):
-                digest.update(repr(part).encode())
-    return source.kind, digest.hexdigest()
+    values = (getattr(source, field.name) for field in fields(source))
+    return source.kind, digest(value.membership if isinstance(value, Groups) else value for value in values)

@@ -13,13 +13,14 @@ from dimly.simplex.losses import ProperLoss, as_loss
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, by_group, common_index, pandas_index
 from dimly.supervision.source import Source
+from dimly.supervision.statements import Statements
 
 
 def place(kind: str, name: str | None) -> str:
     """How messages name a source that is still being built."""
     if not isinstance(name, str | None):
         raise DimlyError(f"{kind}: name={shown(name)} must be text.")
-    return Source(kind=kind, name=name).where
+    return Statements(kind=kind, name=name).where
 
 
 def finish(source: Source, n_rows: int | None, index: Any, weight: Any, loss: Any, entries: Any = None) -> Supervision:

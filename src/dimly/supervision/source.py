@@ -1,104 +1,207 @@
-"""The common part of every source of supervision: its statements, and the rows that each concerns."""
+"""`Source`: all that the rest of dimly may ask of a kind of evidence.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+A kind overrides what applies to it. The least is `class_masks` or `allowed_sets`, the paper's reading.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
-from scipy import sparse
 
-from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, RowError, shown
+from dimly.archive import stored
+from dimly.arrays import Array, Label, safe_log
+from dimly.findings import Finding
+from dimly.simplex.sets import Box, SetBatch
 from dimly.supervision.groups import Groups
+from dimly.supervision.statements import Statements
+from dimly.supervision.term import Family
+
+# By source, what a fit learns of its reliability; and the sums over rows from which it is learnt.
+Channels = dict[str, Array]
+Statistics = dict[str, Array]
+# A source's numbers that held-out evidence settles, by name.
+Facts = dict[str, float]
+
+
+@stored("learnt")
+@dataclass(frozen=True)
+class Learnt:
+    """What a fit found out about a source. `tables` are voters by true class by `reports` (None: the classes)."""
+
+    numbers: Facts = field(default_factory=dict)
+    voters: list[Any] = field(default_factory=list)
+    tables: Array | None = None
+    reports: list[str] | None = None
+
+
+class Beliefs(Protocol):
+    """What a diagnosis believes of the rows, as classes by rows. Out of fold, no statement judges itself."""
+
+    channels: Channels
+
+    @property
+    def out_of_fold(self) -> Array: ...
+
+    @property
+    def posterior(self) -> Array: ...
+
+    def sums(self, source: "Source", function: Callable[[Array], Array], conditioned: bool = True) -> Array:
+        """For each statement, the sum over its rows of a function of their out-of-fold log-probabilities."""
+
+    def doubts(self, source: "Source") -> "Suspicion":
+        """The suspicion that follows from a source's allowed sets alone."""
+
+
+class Suspicion(NamedTuple):
+    """For each statement, the log-odds that it is wrong, and three columns of words."""
+
+    odds: Array
+    given: Any
+    suggestion: Any
+    reason: Any
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Source:
-    """Statements of one kind. Each concerns one of `rows` or one of `groups`; a balance has neither."""
+class Source(Statements):
+    """A `channel` is the source's own learnt parameters, or None where it has none."""
 
-    kind: str
-    name: str | None = None
-    classes: tuple[Label, ...] = ()
-    rows: Array | None = None
-    groups: Groups | None = None
-    weight: Array | None = None
-    loss: Array | None = None
+    # Whether `log_likelihoods` reads the statements. Otherwise `terms` does.
+    has_row_likelihood: ClassVar[bool] = False
+    # Whether the statements are seen, and so can be held out.
+    says_something: ClassVar[bool] = True
 
-    # The subclass's fields that have an entry for each statement.
-    per_statement: ClassVar[tuple[str, ...]] = ()
+    # The paper's reading
 
-    def __len__(self) -> int:
-        if self.rows is not None:
-            return len(self.rows)
-        return 1 if self.groups is None else len(self.groups)
+    def class_masks(self) -> Array | None:
+        """The classes that each row may have, where the allowed sets are faces of the simplex."""
+        return None
+
+    def allowed_sets(self) -> SetBatch:
+        masks = np.asarray(self.class_masks())
+        return Box(masks & (masks.sum(axis=1, keepdims=True) == 1), masks)
+
+    def set_axes(self) -> tuple[Label, ...]:
+        """The classes in the order of the allowed sets' axes."""
+        return self.classes
+
+    def implied(self, n_rows: int) -> list["Source"]:
+        """What the source says of all its rows together."""
+        return []
+
+    # The likelihood
+
+    def log_likelihoods(self, channel: Any) -> Array:
+        """The log-likelihood of each statement about a row, under each class."""
+        return safe_log(np.asarray(self.class_masks()))
+
+    def terms(self, row_counts: Array, unit: Array) -> Iterable[Family] | None:
+        """None stands for the distance to the allowed sets. `unit` marks the groups whose memberships are all 1."""
+        return None
+
+    def on_sample(self, sample: Groups) -> Self:
+        """The statements for a sample of each group's rows, which stands for the group and weighs its share."""
+        share = sample.sizes / self.sizes
+        scaled = Groups(sample.membership.multiply(1 / share[:, None]), sample.ids)
+        return replace(self, groups=scaled, weight=self.weights * share)
+
+    def certain_masks(self) -> Array | None:
+        """The classes that each row may have, where the source vouches for that and says nothing more."""
+        return None
+
+    def tally(self) -> Array | None:
+        """Fallible answers, by statement and class."""
+        return None
+
+    # The channel, which EM learns
 
     @property
-    def where(self) -> str:
-        return self.kind if self.name in (None, self.kind) else f"{self.kind} {shown(self.name)}"
+    def is_learnt(self) -> bool:
+        return False
 
     @property
-    def is_balance(self) -> bool:
-        return self.rows is None and self.groups is None
+    def can_contradict(self) -> bool:
+        """Whether a likelihood of zero rules a class out."""
+        return True
 
     @property
-    def weights(self) -> Array:
-        return np.ones(len(self)) if self.weight is None else self.weight
+    def voters(self) -> tuple[Any, ...]:
+        return (None,)
 
-    @property
-    def sizes(self) -> Array:
-        """How many people each statement concerns."""
-        return np.ones(len(self)) if self.groups is None else self.groups.sizes
+    def statistics(self, channel: Any, posterior: Array) -> Array:
+        """Sums over the statements, given their rows' class probabilities. The first call has no channel."""
+        return np.zeros(0)
 
-    def membership(self, n_rows: int) -> Any:
-        """The sparse matrix of statements by rows."""
-        if self.groups is not None:
-            return self.groups.membership
-        if self.rows is None:
-            return sparse.csr_array((np.ones(n_rows), np.arange(n_rows), [0, n_rows]), shape=(1, n_rows))
-        return sparse.csr_array((np.ones(len(self)), self.rows, np.arange(len(self) + 1)), (len(self), n_rows))
+    def updated(self, channel: Any, statistics: Array) -> Array:
+        """The channel that the statistics favour. The first call has no channel."""
+        return statistics
 
-    def refusal(self, statement: int, problem: str) -> DimlyError:
-        """An error that names this source, and the statement's row or group."""
-        if self.rows is not None:
-            return RowError(f"{self.where}, {{row}}: {problem}", self.rows[statement])
-        if self.groups is not None:
-            return DimlyError(f"{self.where}, group {shown(self.groups.ids[statement])}: {problem}")
-        return DimlyError(f"{self.where}: {problem}")
+    def learnt(self, channel: Any) -> Learnt:
+        """What a model keeps of this source."""
+        return Learnt(tables=channel)
 
-    def aligned(self, classes: Sequence[Label]) -> Self:
-        """This source with a column for each of all the sources' classes, after the checks that need them."""
-        return replace(self, classes=tuple(classes))
+    def recalled(self, learnt: Learnt) -> Array | None:
+        """The channel for new statements from a source that a model knows."""
+        return learnt.tables
 
-    def select(self, statements: Array) -> Self:
-        """Only these statements, about the same rows."""
-        changes = {
-            name: value[statements]
-            for name in ("rows", "weight", "loss", *self.per_statement)
-            if (value := getattr(self, name)) is not None
-        }
-        if self.groups is not None:
-            changes["groups"] = self.groups.select(statements)
-        return replace(self, **changes)
+    # What held-out evidence settles
 
-    def take(self, rows: Array, n_rows: int) -> Self:
-        """The statements about these rows, which are renumbered from 0. It refuses to cut a group."""
-        if self.rows is not None:
-            statement = np.full(n_rows, -1)
-            statement[self.rows] = np.arange(len(self))
-            kept = np.flatnonzero(statement[rows] >= 0)
-            return replace(self.select(statement[rows[kept]]), rows=kept)
-        if self.groups is None:
-            return self
-        times = np.bincount(rows, minlength=n_rows)
-        pattern = self.groups.membership.sign()
-        inside = pattern @ (times > 0).astype(float) > 0
-        cut = inside & (pattern @ (times != 1).astype(float) > 0)
-        if cut.any():
-            raise self.refusal(
-                first(cut),
-                "this selection of rows cuts the group, or repeats some of its rows. "
-                "Split with cv=dimly.EvidenceKFold(), which keeps groups whole.",
-            )
-        kept = np.flatnonzero(inside)
-        groups = Groups(self.groups.membership[kept][:, rows], self.groups.ids[kept])
-        return replace(self.select(kept), groups=groups)
+    def choices(self) -> list[Facts]:
+        """The readings to choose among, the default first."""
+        return []
+
+    def measured(self, probabilities: Callable[[], Array]) -> Facts:
+        """What the rows' out-of-fold probabilities, which are costly to find, show of the source."""
+        return {}
+
+    def having(self, numbers: Facts) -> Self:
+        """The source with numbers that were chosen or measured."""
+        return self
+
+    def strata(self) -> Array | int:
+        """A small number for each statement, which folds share out evenly."""
+        return 0
+
+    def labels_each(self) -> int:
+        """How many labels a statement is worth, for telling models apart."""
+        return 1
+
+    # Findings
+
+    def findings(self, observed: Sequence["Source"], has_balance: bool) -> Iterable[Finding]:
+        """What the source assumes, and what it leaves open. `observed` includes it."""
+        return []
+
+    def assumes(self, text: str) -> Finding:
+        return Finding(f"assumes_{self.kind}", text, self.name, "assumption")
+
+    def by_class(self) -> list[Array]:
+        """Tables with a column for each class. Classes whose columns are equal cannot be told apart."""
+        masks = self.class_masks()
+        return [np.arange(len(self.classes))[None] if masks is None else masks]
+
+    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+        """How far the rest of the evidence disbelieves each statement."""
+        return beliefs.doubts(self)
+
+    def events(self, beliefs: Beliefs) -> tuple[Array, Array] | None:
+        """Out-of-fold chances of things that the source might have reported, and whether it did."""
+        return None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unlabelled(Source):
+    """Rows of which nothing is said, with their own weight or loss."""
+
+    kind: str = "unlabelled"
+    says_something = False
+
+    def class_masks(self) -> Array:
+        return np.ones((len(self), len(self.classes)), dtype=bool)
+
+    def by_class(self) -> list[Array]:
+        return []
+
+
+# A statement that claims to be certain is taken for a blunder one time in twenty, before the model has its say.
+BLUNDER_ODDS = float(np.log(1 / 19))

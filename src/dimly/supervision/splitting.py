@@ -8,7 +8,6 @@ from scipy.sparse.csgraph import connected_components
 
 from dimly.arrays import Array
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import ClassSets
 from dimly.supervision.source import Source
 
 
@@ -23,26 +22,12 @@ def linked_rows(sources: Iterable[Source], n_rows: int) -> Array:
     return np.asarray(connected_components(links, directed=False)[1])
 
 
-def first_rows(source: Source, n_rows: int) -> Array:
-    """One row of each statement."""
-    if source.rows is not None:
-        return source.rows
-    membership = source.membership(n_rows)
-    return np.asarray(membership.indices[membership.indptr[:-1]])
-
-
 def strata(sources: Iterable[Source], units: Array) -> Array:
     """For each unit of rows, a number shared by units with like evidence, which folds should share out evenly."""
     stratum = np.zeros(units.max(initial=-1) + 1, dtype=int)
     for number, source in enumerate(sources, start=1):
-        if source.is_balance or not len(source):
-            continue
-        detail = np.zeros(len(source), dtype=int)
-        if isinstance(source, ClassSets):
-            detail = source.masks.argmax(axis=1)[source.answer]
-        elif (outcome := getattr(source, "found", getattr(source, "flagged", None))) is not None:
-            detail = (outcome.reshape(len(source), -1) == 1).any(axis=1).astype(int)
-        stratum[units[first_rows(source, len(units))]] = number * 10_000 + detail
+        if len(source) and not source.is_balance:
+            stratum[units[source.first_rows(len(units))]] = number * 10_000 + source.strata()
     return stratum
 
 
@@ -64,7 +49,7 @@ class StatementFolds:
     def __init__(self, evidence: Evidence, n_folds: int, rng: np.random.Generator) -> None:
         self.evidence, sources, n_rows = evidence, evidence.observed, evidence.n_rows
         linked = linked_rows(sources, n_rows)
-        units = [linked[first_rows(source, n_rows)] for source in sources]
+        units = [linked[source.first_rows(n_rows)] for source in sources]
         stratum = strata(sources, linked)
         sizes = np.bincount(np.concatenate([np.zeros(0, dtype=int), *units]), minlength=1)
         if np.count_nonzero(sizes) < 10 * n_folds or sizes.max() > 0.1 * sizes.sum():
@@ -82,7 +67,7 @@ class StatementFolds:
         units = []
         for source in sources:
             if source.groups is None:
-                units.append(first_rows(source, n_rows))
+                units.append(source.first_rows(n_rows))
                 continue
             # Two sources about the very same group must be held out together.
             members = source.groups.membership

@@ -9,7 +9,6 @@ from scipy import sparse
 from dimly.arrays import Array, first
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.groups import Groups
-from dimly.supervision.kinds import Counts
 from dimly.supervision.source import Source
 
 
@@ -45,14 +44,4 @@ class BatchEvidence:
             raise whole.refusal(
                 first(avoidable), "this batch cuts the group. Draw batches with dimly.torch.GroupSampler."
             )
-        return _estimated(whole, inside) if cut.any() else replace(whole, groups=inside)
-
-
-def _estimated(whole: Source, inside: Groups) -> Source:
-    """The rows at hand stand for their whole group, whose statement weighs the share of it that they are."""
-    share = inside.sizes / whole.sizes
-    if isinstance(whole, Counts) and whole.sample_size is None:
-        # Scaling the counts down instead keeps their information in step with the rows that carry it.
-        return replace(whole, groups=inside, counts=whole.counts * share[:, None], noise_sd=whole.noise_sd * share**0.5)
-    scaled = Groups(inside.membership.multiply(1 / share[:, None]), inside.ids)
-    return replace(whole, groups=scaled, weight=whole.weights * share)
+        return whole.on_sample(inside) if cut.any() else replace(whole, groups=inside)

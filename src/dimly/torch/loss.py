@@ -12,19 +12,20 @@ from torch import Tensor
 
 from dimly.arrays import Array, like
 from dimly.errors import DimlyError, check_choice
-from dimly.estimators.learnt import LearntSources
-from dimly.fitting.training import COOLING, HOT_START
-from dimly.objective.channels import Channels
-from dimly.objective.compiled import Objective, reading_for
-from dimly.objective.copies import without_copies
+from dimly.fitting import policy
+from dimly.fitting.learnt import channel_tables, learnt_from
+from dimly.kinds.copies import without_copies
+from dimly.kinds.labels import as_supervision
+from dimly.objective.batches import GroupBatch
+from dimly.objective.compiled import Objective, criterion_for
 from dimly.objective.inference import refuse_contradictions
 from dimly.objective.mean_set import MeanInSet
 from dimly.objective.paper_reading import with_fit_weights
 from dimly.objective.row_evidence import RowEvidence
-from dimly.objective.term import Members, Placed
 from dimly.simplex.losses import ProperLoss
-from dimly.supervision.evidence import as_supervision, resolve
-from dimly.supervision.kinds import Presence
+from dimly.supervision.evidence import resolve
+from dimly.supervision.source import Channels
+from dimly.supervision.term import Members
 from dimly.torch.batches import BatchEvidence
 
 
@@ -51,15 +52,17 @@ class WeakLoss(torch.nn.Module):
             raise DimlyError("A balance alone does not say how many rows there are. Add dimly.unlabelled(mask).")
         evidence = resolve(y, y.n_rows)
         for source in evidence.sources:
-            if isinstance(source, Presence) and source.dependence is None:
-                raise DimlyError(f"{source.where}: dependence='auto' needs WeakClassifier's folds. Give a number.")
-        self.reading = reading_for(principle, loss, evidence.sources)
-        if self.reading.principle == "likelihood":
+            if source.choices():
+                raise DimlyError(
+                    f"{source.where}: {min(source.choices()[0])}='auto' needs WeakClassifier's folds. Give a number."
+                )
+        self.criterion = criterion_for(principle, loss, evidence.sources)
+        if not self.criterion.is_paper:
             evidence = without_copies(evidence)[0]
         else:
             evidence = evidence.with_sources(with_fit_weights(source, evidence.n_rows) for source in evidence.sources)
-        self._whole = Objective(evidence, self.reading)
-        if self.reading.principle == "likelihood":
+        self._whole = Objective(evidence, self.criterion)
+        if not self.criterion.is_paper:
             refuse_contradictions(self._whole)
         self._batches, self._channels = BatchEvidence(evidence), self._whole.channels
         self._seen: Tensor | None = None
@@ -68,11 +71,11 @@ class WeakLoss(torch.nn.Module):
     def forward(self, logits: Tensor, row_indices: Any) -> Tensor:
         rows = self._checked(logits, row_indices)
         logp = torch.log_softmax(logits if logits.dtype == torch.float64 else logits.float(), dim=1).T
-        if self.training and self._whole.learns_channels:
+        if self.training and self._whole.row_sources.has_learnt_channels:
             if self._seen is None or self._seen.device != logp.device:
                 self._seen = torch.zeros((len(logp), self._whole.n_rows), device=logp.device)
             self._seen[:, rows] = logp.detach().float()
-        objective = Objective(self._batches.of(rows), self.reading, self._channels, rows_per_block=len(rows))
+        objective = Objective(self._batches.of(rows), self.criterion, self._channels, rows_per_block=len(rows))
         total, weight = logp.sum() * 0, 0.0
         for block in objective.blocks:
             own = given = logp[:, block.rows]
@@ -82,9 +85,9 @@ class WeakLoss(torch.nn.Module):
                 evidence = np.zeros(own.shape)
                 evidence[:, block.likelihood.rows] = block.likelihood.log_evidence
                 given = torch.log_softmax(own + like(evidence, own), dim=0)
-            for placed in block.groups:
-                total = total + self._of_groups(placed, given if placed.term.conditioned else own)
-                weight += placed.weights.sum()
+            for batch in block.groups:
+                total = total + self._of_groups(batch, given if batch.term.conditioned else own)
+                weight += batch.weights.sum()
         for balance, heaviness in objective.balances:
             total = (
                 total + heaviness * self._of_means(balance, (torch.logsumexp(logp, dim=1) - np.log(len(rows)))[None])[0]
@@ -109,16 +112,16 @@ class WeakLoss(torch.nn.Module):
         losses = -joint.amax(dim=0) if T == 0 else -T * torch.logsumexp(joint / T, dim=0)
         return torch.dot(losses, like(term.weights, losses))
 
-    def _of_groups(self, placed: Placed, logp: Tensor) -> Tensor:
-        members, people = logp[:, placed.bags.rows], placed.bags.weights
-        if isinstance(placed.term, MeanInSet):
+    def _of_groups(self, batch: GroupBatch, logp: Tensor) -> Tensor:
+        members, people = logp[:, batch.bags.rows], batch.bags.weights
+        if isinstance(batch.term, MeanInSet):
             shares = like(people / people.sum(axis=1, keepdims=True), logp).log()
-            losses = self._of_means(placed.term, torch.logsumexp(members + shares, dim=2).T)
+            losses = self._of_means(batch.term, torch.logsumexp(members + shares, dim=2).T)
         else:
             on_host = Members(members.detach().cpu().double().numpy(), people)
-            values, message = placed.term.solve(on_host, self.temperature)
-            losses = _with_slope(values, members, placed.term.gradient(on_host, *message), dims=(0, 2))
-        return torch.dot(losses, like(placed.weights, losses))
+            values, message = batch.term.solve(on_host, self.temperature)
+            losses = _with_slope(values, members, batch.term.gradient(on_host, *message), dims=(0, 2))
+        return torch.dot(losses, like(batch.weights, losses))
 
     def _of_means(self, term: MeanInSet, log_means: Tensor) -> Tensor:
         # Apple's devices have no float64.
@@ -133,21 +136,17 @@ class WeakLoss(torch.nn.Module):
         if self._seen is not None:
             sources = self._whole.row_sources
             logp = self._seen.cpu().numpy()[:, sources.rows]
-            for _ in range(3):
-                self._channels = sources.updated(self._channels, sources.posterior(self._channels, logp))
+            self._channels = sources.improved(self._channels, logp, policy.EM_STEPS)
 
     def anneal(self, progress: float) -> None:
         """Set the temperature: the estimator's schedule, spread over the first half of training."""
-        schedule = COOLING if self.reading.principle == "min_entropy" else HOT_START
+        schedule = policy.COOLING if self.criterion.is_paper else policy.HOT_START
         self.temperature = float(np.interp(progress, np.linspace(0, 0.5, len(schedule)), schedule))
 
     @property
     def channels_(self) -> dict[str, Any]:
-        return (
-            LearntSources.of(self._whole.evidence, self._channels).tables(self.classes_.tolist())
-            if self._channels
-            else {}
-        )
+        evidence = self._whole.evidence
+        return channel_tables(learnt_from(evidence, self._channels), evidence.classes) if self._channels else {}
 
     def get_extra_state(self) -> dict[str, Any]:
         return {

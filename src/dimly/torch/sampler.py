@@ -9,8 +9,8 @@ from torch.utils.data import Sampler
 from dimly.arrays import split_by
 from dimly.errors import DimlyError
 from dimly.estimators.base import whole_number
-from dimly.supervision.evidence import as_supervision
-from dimly.supervision.splitting import first_rows, linked_rows
+from dimly.kinds.labels import as_supervision
+from dimly.supervision.splitting import linked_rows
 
 
 class GroupSampler(Sampler[list[int]]):
@@ -28,7 +28,7 @@ class GroupSampler(Sampler[list[int]]):
         whole = np.bincount(linked) <= self.batch_size
         for source in y.sources:
             if source.groups is not None:
-                whole[linked[first_rows(source, y.n_rows)[source.groups.row_counts <= self.batch_size]]] = True
+                whole[linked[source.first_rows(y.n_rows)[source.groups.row_counts <= self.batch_size]]] = True
         self._units, self._whole = split_by(linked), whole
         self.shuffle, self._rng = shuffle, np.random.default_rng(seed)
         self._batches = self._deal()

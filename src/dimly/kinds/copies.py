@@ -1,24 +1,32 @@
 """Sources that repeat each other. Counted apart, copies would outvote independent sources."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from dimly.errors import shown
+from dimly.findings import Finding
+from dimly.kinds.votes import Votes
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.kinds import Votes
 
 MIN_SHARED_ROWS = 30
 
 
-def voter_name(source: Votes, annotator: int) -> str:
-    name = source.annotators[annotator]
-    return shown(source.name) if name is None else f"{shown(name)} of {shown(source.name)}"
+class Copy(NamedTuple):
+    source: str
+    voter: str
+    original: str
+
+    @property
+    def finding(self) -> Finding:
+        return Finding(
+            "copy", f"{self.voter} repeats {self.original}, so the two are counted once.", self.source, warns=True
+        )
 
 
-def without_copies(evidence: Evidence) -> tuple[Evidence, list[tuple[str, str, str]]]:
-    """The evidence with repeated votes counted once, and each copy's source, its name and its original's name.
+def without_copies(evidence: Evidence) -> tuple[Evidence, list[Copy]]:
+    """The evidence with repeated votes counted once, and the copies.
 
     A copy agrees with its original wherever both vote: on at least 30 rows, and nine tenths of its own.
     """
@@ -61,7 +69,7 @@ def without_copies(evidence: Evidence) -> tuple[Evidence, list[tuple[str, str, s
         ballots = sparse.csr_array((votes.data[~drop], (votes.row[~drop], votes.col[~drop])), votes.shape)
         thinned[source.name] = replace(source, ballots=ballots).select(np.flatnonzero(np.diff(ballots.indptr)))
     copies = [
-        (str(voters[one][0].name), voter_name(*voters[one]), voter_name(*voters[other]))
+        Copy(str(voters[one][0].name), Votes.voter_name(*voters[one]), Votes.voter_name(*voters[other]))
         for one, other in originals.items()
     ]
     return evidence.with_sources(thinned.get(source.name, source) for source in evidence.sources), copies

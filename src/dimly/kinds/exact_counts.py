@@ -3,9 +3,9 @@
 import numpy as np
 
 from dimly.arrays import Array
+from dimly.kinds.saddle_counts import SaddleCounts
 from dimly.objective.lattice import MAX_ROWS, LatticeTerm
-from dimly.objective.saddle_counts import SaddleCounts
-from dimly.objective.term import Members
+from dimly.supervision.term import Members
 
 
 def _tallies(counts: Array, sizes: Array) -> Array:

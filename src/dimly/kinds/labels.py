@@ -1,26 +1,76 @@
-"""Constructors for what is known about single rows.
+"""Exact labels, and sets of classes: candidates, exclusions and coarse labels."""
 
-Each takes `name`, `classes`, `weight` and `loss`; the last two are one value, or one for each
-row. `None`, NaN and `""` say nothing.
-"""
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dimly.arrays import Array, Label, first
+from dimly.arrays import Array, Label, first, safe_log, softmax
 from dimly.errors import DimlyError, RowError, listed, shown, suggestion
-from dimly.supervision.classes import Vocabulary, as_label, masks_of, members_of, read_flags
+from dimly.findings import Finding
+from dimly.kinds.votes import Votes
+from dimly.supervision.classes import Classes, Vocabulary, as_label, masks_of, members_of, read_flags, widen
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, by_row, class_columns, numbers_of, pandas_index
-from dimly.supervision.kinds import ClassSets, Positives, Unlabelled, Votes
 from dimly.supervision.options import finish, place
+from dimly.supervision.source import Beliefs, Source, Unlabelled
 
-Classes = Iterable[Any] | None
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassSets(Source):
+    """Each row's class is among `masks[answer]`: exact, candidate, excluded and coarse labels."""
+
+    answer: Array
+    masks: Array
+    allows_other_classes: bool = False
+
+    per_statement = ("answer",)
+    has_row_likelihood = True
+
+    def aligned(self, classes: Sequence[Label]) -> Self:
+        masks = widen(self.masks, self.classes, classes, self.allows_other_classes)
+        empty = masks.sum(axis=1)[self.answer] == 0
+        if empty.any():
+            raise self.refusal(
+                first(empty),
+                f"it rules out every class ({listed(classes)}). "
+                "Correct it, or declare the class that remains with classes=[...].",
+            )
+        return replace(self, classes=tuple(classes), masks=masks)
+
+    def class_masks(self) -> Array:
+        return np.asarray(self.masks[self.answer])
+
+    def certain_masks(self) -> Array:
+        return self.class_masks()
+
+    def log_likelihoods(self, channel: None) -> Array:
+        return np.asarray(safe_log(self.masks).astype(np.float32)[self.answer])
+
+    def strata(self) -> Array:
+        return np.asarray(self.masks.argmax(axis=1)[self.answer])
+
+    def by_class(self) -> list[Array]:
+        return [self.masks[np.unique(self.answer[self.weights > 0])]]
+
+    def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
+        name = shown(self.name)
+        yield self.assumes(f"the sets in {name} never rule out the true class, and favour none of their members.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Labels(ClassSets):
+    """Sets of one class each."""
+
+    def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
+        yield self.assumes(f"the labels in {shown(self.name)} are right.")
+
+    def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
+        return softmax(beliefs.out_of_fold[:, self.rows]).T.ravel(), self.class_masks().ravel()
 
 
 def labels(
@@ -64,6 +114,10 @@ def labels(
             noise=channel,
         )
     return finish(source, len(codes), pandas_index(values), weight, loss)
+
+
+def as_supervision(y: Any) -> Supervision:
+    return y if isinstance(y, Supervision) else labels(y)
 
 
 def _read_noise(
@@ -155,7 +209,7 @@ def _is_boolean_table(sets: Any) -> bool:
 
 def _class_sets(kind: str, name: str | None, own: tuple[Label, ...], codes: Array, masks: Array) -> ClassSets:
     rows = np.flatnonzero(codes >= 0)
-    return ClassSets(
+    return (Labels if kind == "labels" else ClassSets)(
         kind=kind,
         name=name,
         classes=own,
@@ -221,68 +275,11 @@ def _leaves(parents: Any, vocabulary: Vocabulary) -> dict[Label, list[Label]]:
     return {node: descend(node, ()) for node in children}
 
 
-def positives(
-    flags: Any,
-    *,
-    positive: Any = True,
-    negative: Any = False,
-    prior: float | None = None,
-    name: str | None = None,
-    classes: Classes = None,
-    weight: Any = None,
-    loss: Any = None,
-) -> Supervision:
-    """A random sample of the positive rows is flagged; the other rows may be of any class.
-
-    `prior` is the share of rows that are positive. Without it or other labels, that share is not
-    determined. `positive` and `negative` name the classes; `negative=None` names only the first.
-    """
-    vocabulary = Vocabulary(place("positives", name), classes)
-    where = vocabulary.where
-    yes, no = outcome_classes(positive, negative, vocabulary)
-    marks = read_flags(as_column(flags, where), where, yes, no)
-    # Where only the flagged rows are filled in, the others are the unflagged ones.
-    marks = marks if (marks == 0).any() else np.nan_to_num(marks)
-    rows = np.flatnonzero(~np.isnan(marks))
-    flagged = marks[rows] == 1
-    if flagged.all() or not flagged.any():
-        raise DimlyError(
-            f"{where}: {flagged.sum()} of {len(rows)} rows are flagged. Mark some True and the rest False."
-        )
-    if prior is not None and not (isinstance(prior, Real) and flagged.mean() - 1e-12 <= prior < 1):
-        raise DimlyError(
-            f"{where}: prior={shown(prior)}, but {flagged.mean():.4g} of the rows are flagged already. "
-            "Give the share of all rows that are positive: at least that, and below 1."
-        )
-    source = Positives(
-        kind="positives",
-        name=name,
-        classes=vocabulary.classes([yes] if no is None else [yes, no]),
-        rows=rows,
-        flagged=flagged,
-        positive=yes,
-        prior=None if prior is None else float(prior),
-        rate=None if prior is None else min(float(flagged.mean() / prior), 1.0),
-    )
-    return finish(source, len(marks), pandas_index(flags), weight, loss)
-
-
-def outcome_classes(positive: Any, negative: Any, vocabulary: Vocabulary) -> tuple[Label, Label | None]:
-    """The classes of a yes-or-no source. Beside a named positive class, the default `False` names none."""
-    yes = vocabulary.label(positive)
-    if negative is None or (negative is False and not isinstance(yes, bool)):
-        return yes, None
-    no = vocabulary.label(negative)
-    if no == yes:
-        raise DimlyError(f"{vocabulary.where}: positive and negative are both {shown(yes)}. Name two classes.")
-    return yes, no
-
-
 def unlabelled(
     mask: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
 ) -> Supervision:
     """Nothing about these rows' classes; it sets the weight or loss with which their entropy counts."""
     vocabulary = Vocabulary(place("unlabelled", name), classes)
     marks = read_flags(as_column(mask, vocabulary.where), vocabulary.where)
-    source = Unlabelled(kind="unlabelled", name=name, classes=vocabulary.classes([]), rows=np.flatnonzero(marks == 1))
+    source = Unlabelled(name=name, classes=vocabulary.classes([]), rows=np.flatnonzero(marks == 1))
     return finish(source, len(marks), pandas_index(mask), weight, loss)

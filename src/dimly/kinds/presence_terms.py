@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from dimly.arrays import NEVER, TINY, Array, normalise_logs, softmax
+from dimly.arrays import BARRED, NEVER, TINY, Array, normalise_logs, softmax
 from dimly.objective.lattice import LatticeTerm
-from dimly.objective.saddle_counts import BARRED
-from dimly.objective.term import Members, Sums, Term
+from dimly.supervision.term import Members, Sums, Term
 
 MAX_JOINT_CLASSES = 6
 

@@ -6,12 +6,11 @@ With `q_i ∝ η_i exp(λ)` and noise s, λ solves `Σ q + s² λ = c`. With `V 
 
 import numpy as np
 
-from dimly.arrays import Array
-from dimly.objective.term import Members, Sums, Term
+from dimly.arrays import BARRED, Array
+from dimly.supervision.term import Members, Sums, Term
 
-BARRED = -1e30
 # About 1 / 2π: the determinant is then Gaussian for a wide count, and vanishes for a certain one.
-_LEAST_VARIANCE = 0.16
+LEAST_VARIANCE = 0.16
 _MAX_STEPS = 200
 # The variance of a row's own random effect, relative to its group's.
 _OWN_EFFECT = 3.0
@@ -112,7 +111,7 @@ class SaddleCounts(Term):
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
         value, spread = self.find_tilt(members)
         everyone, tilt = np.arange(len(value)), self.full_tilt
-        scale = np.maximum(self.variance, _LEAST_VARIANCE)[:, None, None]
+        scale = np.maximum(self.variance, LEAST_VARIANCE)[:, None, None]
         widened = np.eye(tilt.shape[1]) + spread / scale
         inverse = np.linalg.inv(widened) / scale * self._pairs
         (in_tilt,) = members.total(_determinant_slope_in_tilt, tilt, inverse)

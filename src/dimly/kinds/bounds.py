@@ -1,15 +1,18 @@
-"""Constructors that bound probabilities or shares, and so have no likelihood."""
+"""Bounds on probabilities or shares. They have no likelihood, so both principles read their allowed sets."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, first
-from dimly.errors import DimlyError, listed, shown
-from dimly.simplex.sets import AllowedSet, Box, Points
-from dimly.supervision.classes import Vocabulary, widen
+from dimly.arrays import Array, Label, first
+from dimly.errors import DimlyError, listed, shown, warn
+from dimly.findings import Finding
+from dimly.simplex.sets import AllowedSet, Box, Points, SetBatch, stack
+from dimly.supervision.classes import Classes, Vocabulary, widen
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import as_groups
 from dimly.supervision.inputs import (
@@ -21,11 +24,69 @@ from dimly.supervision.inputs import (
     id_index,
     numbers_of,
     pandas_index,
+    rounding_tolerance,
 )
-from dimly.supervision.kinds import Allowed, Bounds
-from dimly.supervision.of_rows import Classes
 from dimly.supervision.options import finish, place
-from dimly.supervision.source import Source
+from dimly.supervision.source import Beliefs, Source, Suspicion
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bounds(Source):
+    """Bounds on the mean probabilities of a row, a group or everyone: soft labels, intervals and balance.
+
+    An unreported bound is NaN until the source is aligned.
+    """
+
+    lower: Array
+    upper: Array
+
+    per_statement = ("lower", "upper")
+
+    def aligned(self, classes: Sequence[Label]) -> Self:
+        lower = np.nan_to_num(widen(self.lower, self.classes, classes, np.nan), nan=0.0)
+        upper = np.nan_to_num(widen(self.upper, self.classes, classes, np.nan), nan=1.0)
+        lower, upper = within_simplex(self, lower, upper)
+        return replace(self, classes=tuple(classes), lower=lower, upper=upper)
+
+    def allowed_sets(self) -> SetBatch:
+        return Box(self.lower, self.upper)
+
+    def by_class(self) -> list[Array]:
+        if self.rows is not None and np.any((self.lower == self.upper) & (self.lower > 0)):
+            # Equal soft labels do say that two classes are equally likely.
+            return [(super().by_class()[0] + 1) * (self.lower > 0).any(axis=0), self.upper]
+        return [self.lower, self.upper]
+
+    def findings(self, observed: Sequence[Source], has_balance: bool) -> list[Finding]:
+        return [self.assumes(f"the shares in {shown(self.name)} hold for these rows.")] * self.is_balance
+
+    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+        doubts = beliefs.doubts(self)
+        if self.kind != "soft":
+            return doubts
+        return doubts._replace(given=[re.sub(r"at (least|most) (?=[\d.]+$)", "", text) for text in doubts.given])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Allowed(Source):
+    """The paper's general form. Each of `sets` lists its classes as `order` does."""
+
+    sets: Array
+    order: tuple[Label, ...]
+
+    per_statement = ("sets",)
+
+    def aligned(self, classes: Sequence[Label]) -> Self:
+        absent = [label for label in classes if label not in self.order]
+        if absent:
+            raise DimlyError(f"{self.where}: its sets lack {listed(absent)}. Give them, and classes=, every class.")
+        return replace(self, classes=tuple(classes))
+
+    def allowed_sets(self) -> SetBatch:
+        return stack(list(self.sets))
+
+    def set_axes(self) -> tuple[Label, ...]:
+        return self.order
 
 
 def soft(
@@ -163,3 +224,29 @@ def check_shares(source: Source, lower: Array, upper: Array) -> None:
         i = first(crossed.any(axis=1))
         label = source.classes[first(crossed[i])]
         raise source.refusal(i, f"the lower bound of {shown(label)} is above its upper bound. Swap them.")
+
+
+def within_simplex(source: Source, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Bounds that hold a distribution. A total that is off by more than rounding is refused."""
+    least, most = lower.sum(axis=1), upper.sum(axis=1)
+    tolerance = rounding_tolerance(lower.shape[1])
+    wrong = (least > 1 + tolerance) | (most < 1 - tolerance)
+    if wrong.any():
+        i = first(wrong)
+        if least[i] > 1:
+            raise source.refusal(i, f"the shares sum to {least[i]:.4g}, more than 1. Give fractions of the whole.")
+        raise source.refusal(
+            i,
+            f"the shares sum to {most[i]:.4g}, less than 1. "
+            "Correct them, or declare the class that has the rest with classes=[...].",
+        )
+    total = np.where(least > 1, least, np.minimum(most, 1))[:, None]
+    if np.any(np.abs(total - 1) > 1e-4):
+        warn(f"{source.where}: shares that miss a total of 1 by rounding are scaled to match it.")
+    return lower / total, np.minimum(np.where(upper == 1, 1, upper / total), 1)
+
+
+def feasible_box(lower: Array, upper: Array) -> Box:
+    """The box, widened just enough where noisy reports leave it no distribution."""
+    missing = np.maximum(1 - upper.sum(axis=1, keepdims=True), 0)
+    return Box(lower / np.maximum(lower.sum(axis=1, keepdims=True), 1), upper + missing / upper.shape[1])

@@ -1,4 +1,4 @@
-"""What a term of the objective is, and the layout of the groups that it sees.
+"""`Term`: the loss of statements about groups.
 
 Inside the objective, classes lie along the first axis: sums over a few classes are then sums of
 long contiguous rows, which is several times faster.
@@ -6,9 +6,7 @@ long contiguous rows, which is several times faster.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -67,6 +65,8 @@ class Term(ABC):
     counts_members = True
     # Which groups' statements admit no error, and so can be contradicted.
     certain: Array | bool = True
+    # Whether it needs its members in one place, and not only sums over them.
+    gathers = False
 
     @abstractmethod
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
@@ -90,42 +90,5 @@ class Term(ABC):
         return np.zeros(0, dtype=int)
 
 
-class Bags:
-    """A batch of groups of like size, padded to one width. `rows` are positions within a block."""
-
-    def __init__(self, membership: Any, first_slots: Array | None = None, width: int | None = None) -> None:
-        """`first_slots` and `width` leave room for members that lie elsewhere."""
-        counts = np.diff(membership.indptr)
-        slots = (
-            np.arange(width or counts.max()) - (np.zeros_like(counts) if first_slots is None else first_slots)[:, None]
-        )
-        self.real = (slots >= 0) & (slots < counts[:, None])
-        self.rows = np.zeros(self.real.shape, dtype=np.intp)
-        self.weights = np.zeros(self.real.shape)
-        self.rows[self.real], self.weights[self.real] = membership.indices, membership.data
-        self._targets = membership.indices.astype(np.intp)
-        self._padded = not self.real.all()
-        self._overlap = np.bincount(self._targets).max() > 1
-
-    def members(self, logp: Array) -> Members:
-        return Members(np.take(logp, self.rows, axis=1), self.weights)
-
-    def add_to(self, by_row: Array, by_slot: Array) -> None:
-        """Add each member's values to its row's."""
-        values = by_slot[:, self.real] if self._padded else by_slot.reshape(len(by_slot), -1)
-        for row_values, member_values in zip(by_row, values, strict=True):
-            if self._overlap:
-                row_values += np.bincount(self._targets, member_values, minlength=len(row_values))
-            else:
-                row_values[self._targets] += member_values
-
-
-@dataclass
-class Placed:
-    """A term with its groups, their weights, and the statements of the source that they are."""
-
-    term: Term
-    bags: Bags
-    weights: Array
-    source: str
-    statements: Array
+# Statements of one family share a kind of term, which the function builds for any subset of them.
+Family = tuple[Array, Callable[[Array], Term]]

@@ -1,0 +1,26 @@
+from . import distributed as distributed, files as files, losses as losses, torch as torch
+from .diagnosis.diagnosis import Diagnosis as Diagnosis, diagnose as diagnose
+from .diagnosis.evaluation import evaluate as evaluate
+from .errors import DimlyError as DimlyError, DimlyWarning as DimlyWarning
+from .estimators.classifier import WeakClassifier as WeakClassifier
+from .estimators.clustering import WeakClustering as WeakClustering
+from .estimators.persistence import load as load
+from .estimators.scoring import information as information, log_likelihood as log_likelihood
+from .estimators.validation import EvidenceKFold as EvidenceKFold, cross_val_predict as cross_val_predict
+from .kinds.bounds import allowed as allowed, balance as balance, intervals as intervals, soft as soft
+from .kinds.counts import counts as counts, proportions as proportions
+from .kinds.labels import (
+    candidates as candidates,
+    coarse as coarse,
+    excluded as excluded,
+    labels as labels,
+    unlabelled as unlabelled,
+)
+from .kinds.positives import positives as positives
+from .kinds.presence import presence as presence
+from .kinds.votes import votes as votes
+from .report.page import write_report as write_report
+from .simplex.sets import AllowedSet as AllowedSet, Box as Box, Points as Points
+from .supervision.core import Supervision as Supervision
+from .supervision.groups import Groups as Groups, from_margins as from_margins
+from .version import __version__ as __version__

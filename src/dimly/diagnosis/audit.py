@@ -1,0 +1,127 @@
+"""What every part of a diagnosis rests on: the evidence, and scores for statements that a fit has not seen."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dimly.arrays import Array, Matrix, log_softmax, safe_log
+from dimly.diagnosis.suspects import doubts_of_means, doubts_of_sets
+from dimly.estimators.base import state_of
+from dimly.estimators.classifier import WeakClassifier, read_inputs
+from dimly.fitting.crossvalidation import CrossValidation
+from dimly.fitting.heldout import HeldOut
+from dimly.fitting.learnt import recall
+from dimly.fitting.recipes import Learners, Recipe
+from dimly.kinds.copies import without_copies
+from dimly.objective.compiled import LIKELIHOOD, Objective
+from dimly.objective.inference import posterior
+from dimly.progress import logger
+from dimly.supervision.evidence import fingerprint
+from dimly.supervision.inputs import pandas_index
+from dimly.supervision.source import Source, Suspicion
+
+
+class Audit:
+    """A fit beside its evidence. Scores are classes by rows. `given` is the evidence with its copies still in."""
+
+    scores: Array
+
+    def __init__(self, model: WeakClassifier, X: Any, y: Any, adjacency: Any) -> None:
+        self.state = state = state_of(model)
+        self.classes = list(state.classes)
+        self.table, self.given, settings = read_inputs(model, X, y, adjacency, self.classes)
+        self.index, self.n_rows = pandas_index(self.table), self.given.n_rows
+        evidence, self.copies = without_copies(self.given)
+        self.evidence, self.channels = recall(state.sources, evidence)
+        transductive = model.model_ == "laplacian" or adjacency is not None or X is None
+        own_rows = transductive and self.n_rows == len(state.probabilities)
+        scores = safe_log(state.probabilities.T) if own_rows else state.scores(self.table)
+        self.scores = np.maximum(scores - scores.max(axis=0), -300)
+        self.settings = settings if state.seed is None else replace(settings, seed=state.seed)
+        self.held_out = HeldOut.dealt(self.evidence, self.channels, self.settings)
+        self.can_hold_out = self.held_out.n_units >= 2
+
+    @cached_property
+    def encoded(self) -> Matrix:
+        return self.state.encoder.for_training(self.table)
+
+    @cached_property
+    def learners(self) -> Learners:
+        return Learners(self.encoded, len(self.classes), self.settings)
+
+    @property
+    def has_features(self) -> bool:
+        return self.settings.adjacency is not None or bool(np.ptp(self.scores, axis=1).max() > 0)
+
+    @cached_property
+    def fold_scores(self) -> list[Array]:
+        """The folds that the fit already made, or else the fitted recipes again on each fold."""
+        kept = self.state.folds_for(self.encoded)
+        if kept is not None and kept.fingerprints == list(map(fingerprint, self.evidence.sources)):
+            return kept.scores
+        logger.info("Fitting on folds of the evidence")
+        validation = CrossValidation(self.learners, self.evidence, self.channels)
+        recipes = [self.leading_recipe] if self.n_rows > 100_000 else self.state.recipes
+        by_recipe = [[recipe.weight * part for part in validation.scores(recipe)] for recipe in recipes]
+        return [np.sum(parts, axis=0) for parts in zip(*by_recipe, strict=True)]
+
+    @property
+    def leading_recipe(self) -> Recipe:
+        """It stands for the whole blend, where that would cost too much."""
+        return replace(self.state.recipes[0], weight=sum(recipe.weight for recipe in self.state.recipes))
+
+    @cached_property
+    def featureless_scores(self) -> list[Array]:
+        """Each fold's scores from the class shares alone."""
+        settings = replace(self.settings, model="linear", criterion=LIKELIHOOD, adjacency=None)
+        learners = Learners(np.zeros((self.n_rows, 0)), len(self.classes), settings)
+        return CrossValidation(learners, self.evidence, self.channels).scores(Recipe("linear", penalty=1.0))
+
+    def fair(self, scores: Array) -> Array:
+        """Scores with a floor, for comparing fits. A class that a fold happens to lack must not decide between them."""
+        return np.asarray(np.maximum(scores - scores.max(axis=0), -np.log(2 * self.n_rows * len(scores))))
+
+    @cached_property
+    def out_of_fold(self) -> Array:
+        """Scores for all rows that their own evidence has had no part in."""
+        if not self.can_hold_out:
+            return self.scores
+        return np.where(self.evidence.covered(), self.held_out.pooled(self.fold_scores), self.scores)
+
+    @cached_property
+    def log_evidence(self) -> Array:
+        """The log-likelihood of all that is said of each row by itself."""
+        total = np.zeros_like(self.scores)
+        total[:, self.objective.row_sources.rows] = self.objective.row_sources.log_evidence(self.channels)[0]
+        return total
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The likelihood of the observed statements."""
+        return Objective(self.evidence.with_sources(self.evidence.observed), channels=self.channels)
+
+    @cached_property
+    def posterior(self) -> Array:
+        """Class probabilities given out-of-fold scores and all the evidence."""
+        return posterior(self.objective, self.out_of_fold)
+
+    def sums(self, source: Source, function: Callable[[Array], Array], conditioned: bool = True) -> Array:
+        total, held_out = np.zeros((len(source), len(self.classes))), self.held_out
+        folds = held_out.folds.fold_of_unit[held_out.folds.unit_of[source.name]]
+        for fold in np.unique(folds):
+            scores = held_out.padded(fold, self.fold_scores[fold]) if self.can_hold_out else self.scores
+            values = function(log_softmax(scores + conditioned * self.log_evidence))
+            total[folds == fold] = source.membership(self.n_rows)[np.flatnonzero(folds == fold)] @ values.T
+        return total
+
+    def doubts(self, source: Source) -> Suspicion:
+        if source.class_masks() is None or source.rows is None:
+            return doubts_of_means(source, self.sums(source, np.exp, conditioned=False) / source.sizes[:, None])
+        logs = self.out_of_fold.T.copy()
+        for other in self.objective.row_sources.sources:
+            if other.tally() is not None and other.name != source.name:
+                logs[other.rows] += other.log_likelihoods(self.channels.get(str(other.name)))
+        return doubts_of_sets(source, log_softmax(logs[source.rows], axis=1))

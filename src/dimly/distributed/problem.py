@@ -1,0 +1,114 @@
+"""The steps of a fit, carried out on the workers."""
+
+import hashlib
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dimly import limits
+from dimly.arrays import Array
+from dimly.distributed import partition
+from dimly.distributed.cluster import run_all
+from dimly.distributed.layout import Layout, Reader
+from dimly.distributed.learner import Checkpoint, PartitionedLearner
+from dimly.distributed.objective import PartitionedObjective, Placement
+from dimly.distributed.partition import Plan
+from dimly.errors import DimlyError
+from dimly.features.encoder import FLOAT64_CELLS
+from dimly.findings import Finding
+from dimly.fitting.policy import Stream
+from dimly.fitting.problem import Problem
+from dimly.fitting.recipes import Recipe, Settings
+from dimly.fitting.search import SearchResult
+from dimly.models.base import Fitter, Learner
+from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
+from dimly.models.linear import Moments
+from dimly.objective.compiled import Objective
+from dimly.progress import logger
+from dimly.supervision.evidence import fingerprint
+from dimly.supervision.source import Channels
+
+
+class PartitionedProblem(Problem):
+    restarts, has_features = 0, True
+
+    def __init__(
+        self,
+        client: Any,
+        run: str,
+        files: list[Path],
+        reader: Reader,
+        layout: Layout,
+        settings: Settings,
+        checkpoint: Any,
+    ) -> None:
+        for choice in (choice for source in layout.sources for choice in source.choices()):
+            raise DimlyError(
+                f"{min(choice)}='auto' cannot be chosen on partitions. Choose it on a sample, and give the number."
+            )
+        limits.check("Encoded columns of a partitioned fit", layout.width, limits.PARTITIONED_COLUMNS, "Drop columns.")
+        self.client, self.run, self.files, self.layout, self.placement = client, run, files, layout, Placement(layout)
+        self.encoder, self.classes, self.checkpoint = layout.encoder, layout.classes, checkpoint and Path(checkpoint)
+        self.settings = replace(settings, model=settings.model.replace("auto", "linear"), unlabelled="ignore")
+        self.dtype = np.float32 if layout.n_rows * layout.width > FLOAT64_CELLS else float
+        parts = zip(files, self.placement.whole, self.placement.shares, strict=True)
+        plans = [
+            Plan(f"{run}-{i}", path, reader, self.encoder, self.dtype, self.classes, whole, shares)
+            for i, (path, whole, shares) in enumerate(parts)
+        ]
+        # As tasks' results, plans stay on the workers, and are made again if one dies.
+        self.plans = [client.submit(replace, plan, pure=False) for plan in plans]
+        self.moments = self._moments()
+        self.feature_map: Nystrom | None = None
+
+    def _moments(self) -> Moments:
+        parts = run_all(self.client, partition.moments, ((plan,) for plan in self.plans))
+        sums, products = (np.sum(part, axis=0) / self.layout.n_rows for part in zip(*parts, strict=True))
+        return Moments.of_covariance(sums, products - np.outer(sums, sums))
+
+    def search(self) -> SearchResult:
+        if self.settings.alpha is not None:
+            return SearchResult([Recipe(self.settings.model, penalty=self.settings.alpha)], {})
+        logger.info("Choosing alpha on the largest file")
+        largest = self.plans[int(self.layout.sizes.argmax())]
+        return SearchResult(run_all(self.client, partition.best_recipes, [(largest, self.settings)])[0], {})
+
+    def objective(self, found: SearchResult) -> Objective:
+        if found.recipes[0].model == "kernel":
+            self._map_features(found.recipes[0].size)
+        objective = PartitionedObjective(
+            self.client, self.plans, self.layout, self.placement.spanning, len(self.moments.mean)
+        )
+        self.evidence = objective.evidence.with_sources([*objective.evidence.sources, *self.layout.sources])
+        stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
+        facts = stamps, self.encoder.names, self.classes, found.recipes, self.settings.seed, objective.total_masses
+        identity = hashlib.sha256(repr([facts, *map(fingerprint, self.layout.sources)]).encode()).hexdigest()
+        self._learner = PartitionedLearner(
+            self.moments, self.dtype, self.feature_map, Checkpoint(self.checkpoint, identity)
+        )
+        return objective
+
+    def _map_features(self, width: float) -> None:
+        n_rows, ends = self.layout.n_rows, np.cumsum(self.layout.sizes)
+        chosen = landmark_rows(n_rows, n_landmarks(min(n_rows, 1_000_000)), self.settings.rng(Stream.KERNEL))
+        rows = [chosen[(start <= chosen) & (chosen < end)] - start for start, end in pairwise([0, *ends])]
+        landmarks = np.vstack(run_all(self.client, partition.encoded_rows, zip(self.plans, rows, strict=True)))
+        self.feature_map = Nystrom.on(landmarks, gamma_for(self.moments.total_variance, width))
+        self.client.run(partition.forget, self.run, on_error="ignore")
+        self.plans = [
+            self.client.submit(replace, plan, feature_map=self.feature_map, pure=False) for plan in self.plans
+        ]
+        self.moments = self._moments()
+
+    def learner(self, recipe: Recipe) -> Learner:
+        return self._learner
+
+    def beliefs(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> tuple[Array, Array]:
+        """The rows stay on the workers."""
+        return np.zeros((0, len(self.classes))), np.zeros((0, len(self.classes)))
+
+    def findings(self) -> list[Finding]:
+        return []

@@ -1,0 +1,107 @@
+"""What the search may try: which models, on which rows, and whether it is worth running at all."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from dimly.arrays import Array, Matrix
+from dimly.fitting import policy
+from dimly.fitting.policy import Stream
+from dimly.fitting.recipes import Learners, Recipe, Settings
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.splitting import linked_rows
+
+
+def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
+    """The recipe for when nothing is compared."""
+    recipe, settings = Recipe(_default_model(learners, evidence)), learners.settings
+    penalties = learners[recipe].penalties(settings.alpha)
+    anneals = wants_unlabelled(learners, evidence) and (evidence.has_balance or settings.unlabelled != "auto")
+    penalty = penalties[0] if len(penalties) == 1 else learners[recipe].default_penalty()
+    return replace(recipe, penalty=penalty, annealed=anneals and recipe.traits.refits)
+
+
+def _default_model(learners: Learners, evidence: Evidence) -> str:
+    if learners.has_only_shares:
+        return "linear"
+    if learners.settings.model != "auto":
+        return learners.settings.model
+    has_graph = learners.settings.adjacency is not None
+    return "graph" if has_graph or _suits_a_graph(evidence, policy.MOSTLY_UNLABELLED) else "linear"
+
+
+def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
+    """The models worth comparing, simplest first. `"auto"` leaves out those that would break its budget."""
+    X, n_classes, settings = learners.X, learners.n_classes, learners.settings
+    kernels = [Recipe("kernel", width) for width in policy.KERNEL_WIDTHS]
+    if settings.model == "kernel" and not learners.is_featureless:
+        return kernels
+    if settings.model != "auto" or learners.is_featureless or settings.adjacency is not None:
+        return [Recipe(_default_model(learners, evidence))]
+    recipes = [Recipe("linear")]
+    if _linear_is_saturated(X):
+        return recipes
+    if not (sparse.issparse(X) and X.shape[1] > policy.WIDE_COLUMNS):
+        affordable = n_classes <= policy.TREE_CLASSES and X.shape[1] * n_classes <= policy.TREE_CELLS
+        recipes += kernels + [Recipe("trees")] * bool(
+            affordable and evidence.covered().sum() >= policy.LEAST_FLEXIBLE_ROWS
+        )
+    return recipes + [Recipe("graph")] * _suits_a_graph(evidence, policy.SOME_UNLABELLED)
+
+
+def _linear_is_saturated(X: Matrix) -> bool:
+    """Whether there are so few kinds of row that a linear model can give each its own probabilities."""
+    if sparse.issparse(X) or X.shape[1] > 100:
+        return False
+    kinds = np.unique(X[:: 1 + X.shape[0] // 20_000], axis=0)
+    return bool(len(kinds) <= min(X.shape[0] / 5, 101) and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1)
+
+
+def _suits_a_graph(evidence: Evidence, unlabelled: float) -> bool:
+    return bool(evidence.n_rows >= policy.LEAST_FLEXIBLE_ROWS and 1 - evidence.covered().mean() > unlabelled)
+
+
+def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
+    """Whether unlabelled rows may be brought in after the fit. The paper's principle has them from the start."""
+    settings = learners.settings
+    if settings.unlabelled == "ignore" or settings.criterion.is_paper or learners.has_only_shares:
+        return False
+    share = np.mean(~evidence.covered() | evidence.covered(one for one in evidence.sources if not one.says_something))
+    return bool(share >= policy.SOME_UNLABELLED or (share > 0 and settings.unlabelled != "auto"))
+
+
+def has_open_choices(learners: Learners, evidence: Evidence) -> bool:
+    if any(source.choices() for source in evidence.sources):
+        return True
+    if learners.has_only_shares:
+        return False
+    settings, recipes = learners.settings, candidate_recipes(learners, evidence)
+    if settings.alpha is None or settings.model == "auto" or len(recipes) > 1:
+        return True
+    may_anneal = settings.unlabelled == "auto" and wants_unlabelled(learners, evidence)
+    return may_anneal or len(learners[recipes[0]].penalties(settings.alpha)) > 1
+
+
+def has_enough_statements(evidence: Evidence) -> bool:
+    sources = evidence.observed
+    statements = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
+    statements += evidence.covered(source for source in sources if source.groups is None).sum()
+    worth = statements + sum(len(source) * (source.labels_each() - 1) for source in sources)
+    needed = max(policy.LEAST_LABELS, policy.LEAST_LABELS_A_CLASS * len(evidence.classes))
+    return bool(statements >= policy.LEAST_STATEMENTS and worth >= needed)
+
+
+def search_sample(evidence: Evidence, settings: Settings, most: int = policy.SEARCH_ROWS) -> Array | None:
+    """Whole groups of rows within the budget, rows with evidence first. None where no sample is needed or possible."""
+    budget = min(most, max(policy.SEARCH_CELLS // len(evidence.classes), policy.LEAST_SEARCH_ROWS))
+    if evidence.n_rows <= budget or settings.adjacency is not None:
+        return None
+    linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()
+    sizes, informative = np.bincount(linked), np.bincount(linked, covered) > 0
+    order, chosen = settings.rng(Stream.SAMPLE).permutation(len(sizes)), np.zeros(len(sizes), dtype=bool)
+    for kind, room in ((True, budget - min((~covered).sum(), budget // 2)), (False, budget)):
+        units = order[informative[order] == kind]
+        fitting = np.cumsum(sizes[units]) <= room - sizes[chosen].sum()
+        chosen[units[fitting | (kind & (np.arange(len(units)) < policy.LEAST_SEARCH_UNITS))]] = True
+    return None if chosen.all() else np.flatnonzero(chosen[linked])

@@ -1,0 +1,40 @@
+"""What a fit learnt about its sources, kept by name so that new evidence from them can be read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Label
+from dimly.objective.row_sources import RowSources
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.source import Channels, Learnt
+
+
+def learnt_from(evidence: Evidence, channels: Channels) -> dict[str, Learnt]:
+    return {str(source.name): source.learnt(channels.get(str(source.name))) for source in evidence.sources}
+
+
+def recall(learnt: Mapping[str, Learnt], evidence: Evidence) -> tuple[Evidence, Channels]:
+    """New evidence with its sources' facts, and frozen channels. A new source gets its own estimate."""
+    evidence = evidence.having({name: one.numbers for name, one in learnt.items()})
+    found = {
+        str(one.name): one.recalled(learnt.get(str(one.name), Learnt())) for one in evidence.sources if one.is_learnt
+    }
+    channels = {name: channel for name, channel in found.items() if channel is not None}
+    return evidence, channels if len(channels) == len(found) else RowSources(evidence).featureless_channels() | channels
+
+
+def channel_tables(learnt: Mapping[str, Learnt], classes: Sequence[Label]) -> dict[str, Any]:
+    """A true-by-given data frame for each source. That of votes is indexed by annotator and true class."""
+    true, tables = pd.Index(classes, name="true"), {}
+    for name, one in learnt.items():
+        if one.tables is not None and one.voters:
+            index = (
+                true
+                if one.voters == [None]
+                else pd.MultiIndex.from_product([one.voters, true], names=["annotator", "true"])
+            )
+            tables[name] = pd.DataFrame(np.vstack(list(one.tables)), index, one.reports or true.rename("given"))
+    return tables

@@ -1,0 +1,61 @@
+"""The constants that steer a fit, each with its reason. Budgets count work and not seconds, so that a seed repeats."""
+
+from enum import IntEnum
+
+
+class Stream(IntEnum):
+    """A random stream for each purpose, so that one choice does not disturb another's draws."""
+
+    KERNEL, GRAPH, FOLDS, SAMPLE, RESTARTS, CLUSTERING, BLEND, WORTH, QUERIES = range(1, 10)
+
+
+# Temperatures. From a cold start, both principles lock in their first guess.
+HOT_START = (2.0, 1.5, 1.2, 1.0)
+COOLING = (1.0, 0.9, 0.8, 0.6, 0.3, 0.0)
+# Relative gains at which a fit stops: rough ranks models, and fine gives the same result from any start.
+ROUGH, FINE, ROUGH_ITERATIONS = 3e-5, 1e-10, 200
+# Entropy is almost flat near zero weights, and a rough fit would stop there.
+ENTROPY_TOLERANCE = ROUGH / 100
+# The balance's weight, relative to all unlabelled rows together. Without it, one class takes them all.
+BALANCE_WEIGHT = 5.0
+# Unlabelled rows weigh more as the statements grow, up to 1 at this many, since few statements are easily drowned.
+FULL_ENTROPY_STATEMENTS, LEAST_ENTROPY_WEIGHT = 3600, 0.05
+# Under this share of unlabelled rows, they cannot move a boundary. Past the other, a graph is the best guess.
+SOME_UNLABELLED, MOSTLY_UNLABELLED = 0.2, 0.5
+# So few groups leave local minima that are worth some random starts.
+FEW_GROUPS, RESTARTS = 50, 3
+# EM alternates short steps of channels and model, until no probability moves by EM_SETTLED.
+EM_ROUNDS, EM_STEPS, EM_ITERATIONS, EM_SETTLED = 40, 3, 10, 2e-3
+
+# The search sees at most this many rows, and rows times classes: more would not change the ranking.
+SEARCH_ROWS, SEARCH_CELLS, LEAST_SEARCH_ROWS, LEAST_SEARCH_UNITS = 40_000, 1_000_000, 2000, 40
+# With fewer statements, labels, or labels a class, held-out evidence cannot tell models apart.
+LEAST_STATEMENTS, LEAST_LABELS, LEAST_LABELS_A_CLASS = 16, 24, 4
+# Past this many rows with evidence, three folds are as steady as five.
+FIVE_FOLD_ROWS = 5000
+# Threads get in each other's way under these rows times classes; groups take many small steps.
+THREADED_CELLS, THREADED_GROUP_CELLS = 3000, 20_000
+# Trees and graphs need rows; trees grow one for each class; and on wide sparse rows the linear model wins.
+LEAST_FLEXIBLE_ROWS, TREE_CLASSES, TREE_CELLS, WIDE_COLUMNS = 200, 30, 5000, 1000
+KERNEL_WIDTHS = (1.0, 0.5)
+# A model must be within these standard errors of the best on the first folds, to be tried on the rest.
+QUALIFYING_FOLDS, OUTCLASSED_ERRORS = 2, 2.5
+# Boosting is dropped on the way, once even this many more of its last gain would not catch up.
+BOOSTING_PATIENCE, LEAST_BOOSTING_STEPS = 1.5, 3
+# A path is noisy at first, above all with few units and rows, where a cheap model walks most of it.
+LEAST_STEPS, LEAST_CHEAP_STEPS, FEW_UNITS, FEW_FOLD_ROWS = 4, 7, 200, 500
+# It ends this many steps past its best, or once a step gains only such a share of a span of some nats.
+STEPS_PAST_BEST, LEVEL_SHARES, LEAST_SPAN = 3, (0.01, 0.03), 5
+# The smoothest penalty within these standard errors of the best wins. A rescaled model needs less caution.
+NEARLY_BEST, NEARLY_BEST_RESCALED = 0.5, 0.1
+# The standard errors that make a difference clear.
+CLEAR_ERRORS = 2
+
+# Scores are rescaled within these limits, on a grid of logarithms.
+LEAST_SCALE, MOST_SCALE, SCALE_STEP = 0.03, 3.0, 0.25
+# A model with less of a blend is not worth its fit. A share grows by a step while that gains a nat.
+LEAST_SHARE, SHARE_STEP, SHARE_STEPS, BLEND_DRAWS = 0.1, 0.25, 3, 500
+# A lone source's channel is found on ever sharper scores, until they are some nats past the best.
+SHARPENINGS, SHARPENING_STEPS, SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0), 15, 3
+# The folds are then fitted again under it, until it settles.
+LONE_ROUNDS, LONE_SETTLED = 4, 0.03

@@ -1,0 +1,84 @@
+"""`Problem`: the rows and evidence of one fit, held in memory. A fit on partitions overrides how each step is done."""
+
+from typing import Any
+
+from dimly.arrays import Array, softmax
+from dimly.errors import listed
+from dimly.features.encoder import Encoder
+from dimly.findings import NOT_CONVERGED, Finding
+from dimly.fitting import policy
+from dimly.fitting.recipes import Learners, Recipe, Settings
+from dimly.fitting.search import SearchResult, search
+from dimly.fitting.state import digest_of
+from dimly.kinds.copies import without_copies
+from dimly.models.base import Fitter, Learner
+from dimly.objective.compiled import Objective
+from dimly.objective.inference import posterior, refuse_contradictions
+from dimly.progress import logger
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.source import Channels
+
+
+class Problem:
+    def __init__(self, encoder: Encoder, table: Any, evidence: Evidence, settings: Settings) -> None:
+        logger.info("Reading the evidence")
+        self.encoder, self.settings, self.classes = encoder, settings, evidence.classes
+        self.learners = Learners(encoder.for_training(table), len(evidence.classes), settings)
+        self.evidence, self.copies = (evidence, []) if settings.criterion.is_paper else without_copies(evidence)
+        self.likelihood = Objective(self.evidence)
+        if not settings.criterion.is_paper:
+            refuse_contradictions(self.likelihood)
+
+    def search(self) -> SearchResult:
+        return search(self.learners, self.evidence, self.likelihood.channels)
+
+    def objective(self, found: SearchResult) -> Objective:
+        """What the final fit minimises, now that the sources' facts are settled."""
+        evidence = self.evidence.having(found.facts)
+        if evidence.sources != self.evidence.sources:
+            self.evidence, self.likelihood = evidence, Objective(evidence, channels=found.channels)
+        if self.settings.criterion.is_paper:
+            return Objective(evidence, self.settings.criterion, found.channels)
+        return self.likelihood.with_channels(found.channels)
+
+    def learner(self, recipe: Recipe) -> Learner:
+        return self.learners[recipe]
+
+    @property
+    def restarts(self) -> int:
+        sources = self.evidence.observed
+        few_groups = all(source.groups is not None for source in sources) and sum(map(len, sources)) < policy.FEW_GROUPS
+        return policy.RESTARTS if few_groups else 0
+
+    @property
+    def has_features(self) -> bool:
+        return not self.learners.is_featureless
+
+    def beliefs(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> tuple[Array, Array]:
+        """The training rows' probabilities and posterior. It uses the fitters up, to make room."""
+        scores = found.recipes[0].weight * fitters.pop(0).scores()
+        for recipe in found.recipes[1:]:
+            scores += recipe.weight * fitters.pop(0).scores()
+        self.learners.forget()
+        logger.info("Finding the posterior")
+        prior, voted = scores, self.likelihood.row_sources.rows
+        if found.calibrated is not None and found.folds is not None:
+            # A flexible model has partly memorised a row's votes, which its posterior would then count twice.
+            prior = scores.copy()
+            prior[:, voted] = found.folds.pooled[:, voted]
+        given = posterior(self.likelihood.with_channels(channels), prior)
+        return softmax(scores).T, given.T
+
+    def findings(self) -> list[Finding]:
+        found = [copy.finding for copy in self.copies]
+        found += [one for one in self.evidence.findings() if not (one.warns and self.settings.criterion.is_paper)]
+        for source in self.evidence.sources:
+            batches = [batch for batch in self.likelihood.batches if batch.source == source.name]
+            stuck = [i for batch in batches for i in batch.statements[batch.term.unsolved()]]
+            if stuck and source.groups is not None:
+                text = f"{source.where}: the counts of {listed(source.groups.ids[stuck])} have not converged."
+                found.append(Finding(NOT_CONVERGED, text, source.name, warns=True))
+        return found
+
+    def digest(self) -> str:
+        return digest_of(self.learners.X)

@@ -1,0 +1,72 @@
+"""`FitState`: all that a fit found. The estimators, diagnosis, saving and Dask share it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dimly.archive import UNSAVED, stored
+from dimly.arrays import Array, Label, Matrix, digest
+from dimly.errors import DimlyError
+from dimly.features.encoder import Encoder, as_table
+from dimly.findings import Finding
+from dimly.fitting.heldout import FoldScores
+from dimly.fitting.recipes import Recipe
+from dimly.models.base import Predictor
+from dimly.supervision.source import Learnt
+
+
+@stored("fit_state")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitState:
+    """`probabilities` and `posterior` are the training rows', by row and class. `objective` is the leading model's."""
+
+    encoder: Encoder
+    predictor: Predictor
+    recipes: list[Recipe]
+    principle: str
+    alpha: float
+    classes: tuple[Label, ...]
+    probabilities: Array
+    posterior: Array
+    converged: bool
+    n_iter: int
+    objective: float
+    sources: dict[str, Learnt] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    # The columns that identify a row, for `dimly predict`.
+    id_columns: tuple[str, ...] = ()
+    # What lets a diagnosis reuse the fit's folds: their seed, their scores, and a digest of the encoded rows.
+    seed: int | None = field(default=None, metadata=UNSAVED)
+    folds: FoldScores | None = field(default=None, metadata=UNSAVED)
+    digest: str = field(default="", metadata=UNSAVED)
+
+    @property
+    def notes(self) -> list[str]:
+        return [finding.text for finding in self.findings if finding.warns]
+
+    @property
+    def dependence(self) -> float:
+        return max((learnt.numbers.get("dependence", 0.0) for learnt in self.sources.values()), default=0.0)
+
+    def scores(self, X: Any, owner: str = "the model") -> Array:
+        """Classes by rows, from the features alone."""
+        if X is None:
+            raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
+        table = self.encoder.in_training_order(as_table(X), owner)
+        encoded = self.encoder.transform(table, np.float32 if table.shape[0] * self.encoder.width > 2e7 else float)
+        return self.predictor.scores(encoded).astype(float, copy=False)
+
+    def folds_for(self, encoded: Matrix) -> FoldScores | None:
+        return self.folds if self.folds is not None and self.digest == digest_of(encoded) else None
+
+    def check_shares_have_meaning(self) -> None:
+        if self.dependence > 0:
+            raise DimlyError(
+                f"With dependence={self.dependence:g} the rows' outputs only rank them, so they give no prevalence. "
+                "Use predict_presence, or fit with dependence=0."
+            )
+
+
+def digest_of(encoded: Matrix) -> str:
+    return digest([getattr(encoded, "raw", encoded)])

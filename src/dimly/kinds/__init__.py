@@ -1,0 +1,1 @@
+"""One file for each kind of evidence: its constructors, likelihood, parameters, paper reading and findings."""
