@@ -12,8 +12,9 @@ import pandas as pd
 import pytest
 
 import dimly
-from dimly.cli import job, runs
+from dimly.cli import runs
 from dimly.cli.main import main
+from dimly.jobs.schema import SOURCES
 
 from helpers import blobs, flip, tally
 
@@ -208,13 +209,13 @@ def test_a_job_reaches_every_constructor():
     assert np.mean(table()["label"].str.lstrip("'") == NAMES[TRUTH]) > 0.95
 
 
-@pytest.mark.parametrize("kind", job.SOURCES)
+@pytest.mark.parametrize("kind", SOURCES)
 def test_the_job_file_has_every_keyword(kind):
     keywords = {
         name for name, p in inspect.signature(getattr(dimly, kind)).parameters.items() if p.kind == p.KEYWORD_ONLY
     }
     # The layout of the files settles these.
-    assert keywords - {"index", "per_row", "groups"} <= set(job.SOURCES[kind]) | set(job._COMMON)
+    assert keywords - {"index", "per_row", "groups"} <= set(SOURCES[kind].model_fields)
 
 
 @pytest.mark.parametrize(
@@ -273,7 +274,7 @@ def test_an_interruption_or_a_full_disk_leaves_the_last_results(failure, monkeyp
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr(runs, "_write_summary", fail)
+    monkeypatch.setattr(runs, "write_summary", fail)
     with pytest.raises(SystemExit):
         run(only("maybe") + " --candidates maybe")
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before

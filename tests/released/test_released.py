@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import dimly
-from dimly.cli.job import read_job
 from dimly.cli.main import main
+from dimly.jobs.job import read_job
 
 import describe
 

@@ -10,11 +10,12 @@ import pandas as pd
 from sklearn.datasets import load_digits
 
 from dimly.cli import runs
-from dimly.cli.job import Job, Spec, read_job
 from dimly.cli.printing import say, show_table
 from dimly.errors import DimlyError
 from dimly.files import read_table
 from dimly.files.writing import staged_folder, write_table
+from dimly.jobs.job import Job, read_job
+from dimly.jobs.schema import Spec
 
 PARENTS = {"low": ["0", "1", "2", "3", "4"], "high": ["5", "6", "7", "8", "9"]}
 N_TEST, N_COARSE, N_CANDIDATES, N_BAGS, BAG_SIZE = 600, 100, 30, 3, 120

@@ -2,24 +2,15 @@
 
 from typing import Any
 
-from dimly.cli.job import Job, Spec
 from dimly.errors import DimlyError, shown
+from dimly.jobs.job import Job
+from dimly.jobs.schema import SOURCES, Spec, takes
 
 READ_FLAGS = ("encoding", "separator", "decimal", "dates", "header", "sheet", "totals_row")
-# Each of these flags sets one key in every source of these kinds.
-_SOURCE_FLAGS = {
-    "missing": ("missing", ("labels", "votes", "candidates", "excluded", "presence", "positives")),
-    "answer": ("label", ("votes",)),
-    "noise_sd": ("noise_sd", ("counts",)),
-    "sample": ("totals", ("counts",)),
-    "rest": ("rest", ("counts", "proportions")),
-    "size": ("size", ("presence",)),
-    "positive": ("positive", ("presence", "positives")),
-    "sensitivity": ("sensitivity", ("presence",)),
-    "specificity": ("specificity", ("presence",)),
-    "dependence": ("dependence", ("presence",)),
-    "prior": ("prior", ("positives",)),
-}
+# Each of these flags sets one key in every source that takes it.
+_SOURCE_FLAGS = {"answer": "label", "sample": "totals"}
+_SOURCE_FLAGS |= {key: key for key in ("missing", "noise_sd", "rest", "size", "positive", "prior")}
+_SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence")}
 
 
 def reading_flags(flags: dict[str, Any]) -> Spec:
@@ -63,7 +54,7 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
         key = list(groups) if len(results) == 1 else list(groups[i : i + 1])
         sources.append({"kind": "presence", "column": name} | ({"group": key} if key else {}))
     if groups and not results:
-        tallies = [spec for spec in sources if spec["kind"] in ("counts", "proportions")]
+        tallies = [spec for spec in sources if takes(spec, "total")]
         if not tallies:
             raise DimlyError("--group goes with --presence COL, --counts FILE or --proportions FILE. Add one.")
         for spec in tallies:
@@ -72,8 +63,9 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
 
 
 def _set_source_keys(sources: list[Spec], flags: dict[str, Any]) -> None:
-    for flag, (key, kinds) in _SOURCE_FLAGS.items():
-        targets = [spec for spec in sources if spec["kind"] in kinds]
+    for flag, key in _SOURCE_FLAGS.items():
+        kinds = [kind for kind in SOURCES if takes({"kind": kind}, key)]
+        targets = [spec for spec in sources if takes(spec, key)]
         if flags[flag] is not None and not targets:
             raise DimlyError(
                 f"--{flag.replace('_', '-')} applies to {', '.join(kinds)}, and there are none. Remove it."

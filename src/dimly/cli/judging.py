@@ -1,62 +1,16 @@
 """The diagnosis of a run, and `dimly evaluate`: what they write and print."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from dimly.cli.dataset import Dataset
 from dimly.cli.printing import say, show_table
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.evaluation import Evaluation
 from dimly.diagnosis.verdict import Verdict
-from dimly.files.writing import write_table
-from dimly.progress import logger
-from dimly.report.page import source_flags, write_report
+from dimly.report.page import source_flags
 
-MAX_REVIEW_LINES = 100_000
 _COLOURS = {"good": "bold green", "caution": "bold yellow", "bad": "bold red"}
-
-
-def records(table: Any) -> Any:
-    """A table as JSON values, with null for a gap."""
-    return json.loads(table.to_json(orient="records", double_precision=6))
-
-
-def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict[str, Any]:
-    """Write `review.csv` and `report.html`, and return what `summary.json` should hold."""
-    ids = dataset.id_frame() if dataset.ids else None
-
-    def with_ids(table: Any) -> Any:
-        if ids is None:
-            return table
-        named = ids.reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index)
-        return pd.concat([named.rename(columns=lambda name: f"{name}_id" if name in table else name), table], axis=1)
-
-    shares = {}
-    if diagnosis.has_shares or dataset.job.by:
-        logger.info("Finding class shares and their intervals")
-        by = dataset.job.by or (["kind"] if dataset.job.margins else [])
-        shares = {name: diagnosis.shares(dataset.table.keys([name])) for name in by}
-    write_table(with_ids(diagnosis.suspects.head(MAX_REVIEW_LINES)), stage / "review.csv")
-    summary = diagnosis.summary() | {
-        "sources": records(diagnosis.sources),
-        "annotators": records(diagnosis.annotators),
-        "shares": records(diagnosis.shares()) if diagnosis.has_shares else None,
-        "shares_by": {name: records(table) for name, table in shares.items()},
-        "next": records(with_ids(diagnosis.next)),
-    }
-    logger.info("Writing the report")
-    titled = {f"Shares by {name}": table for name, table in shares.items()}
-    write_report(
-        diagnosis,
-        stage / "report.html",
-        shares=titled,
-        row_names=dataset.table.keys(dataset.ids) if dataset.ids else None,
-    )
-    return summary
 
 
 def print_verdict(verdict: Verdict, more: list[str]) -> None:

@@ -124,7 +124,7 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
     """
     from dimly.cli import runs
     from dimly.cli.flags import with_flags
-    from dimly.cli.job import Job, read_job
+    from dimly.jobs.job import Job, read_job
 
     wanted = with_flags(Job() if job is None else read_job(job), flags)
     if scheduler is not None or checkpoint is not None or (wanted.data and Path(wanted.data).is_dir()):
@@ -148,7 +148,7 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
     """Group the rows of DATA, with no labels at all."""
     from dimly.cli import runs
     from dimly.cli.flags import share_in, with_flags
-    from dimly.cli.job import Job
+    from dimly.jobs.job import Job
 
     balance = [] if shares in (None, "uniform") else [share_in(part) for part in str(shares).split(",")]
     runs.cluster(
@@ -189,7 +189,7 @@ def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any
     """Measure a saved MODEL against true labels in DATA."""
     from dimly.cli import runs
     from dimly.cli.flags import reading_flags, renames_in
-    from dimly.cli.job import Job
+    from dimly.jobs.job import Job
 
     job = Job(id=list(flags["id"]), read=reading_flags(flags), rename=renames_in(flags))
     runs.evaluate(model, data, label, out, job, flags["missing"])

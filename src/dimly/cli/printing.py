@@ -2,13 +2,13 @@
 
 import logging
 import re
-import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -56,29 +56,27 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     console.print(table, width=console.width if console.is_terminal else None)
 
 
-class _Progress(logging.Handler):
-    """A spinner on a terminal. Elsewhere plain lines, now and then, once the work has proved long."""
+class _Steps(logging.Handler):
+    """A bar on a terminal, filled by records with `done` and `total`. Elsewhere plain lines, once the work is long."""
 
-    def __init__(self, status: Any) -> None:
+    def __init__(self, bar: Progress, title: str) -> None:
         super().__init__()
-        self.status, self.start, self.quiet_until = status, time.monotonic(), 3.0
+        self.bar, self.task, self.quiet_until = bar, bar.add_task(title, total=None), 3.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self.status is not None:
-            self.status.update(Text(for_terminal(record.getMessage())))
-        elif (elapsed := time.monotonic() - self.start) > self.quiet_until:
+        task = self.bar.tasks[0]
+        task.description, task.completed = for_terminal(record.getMessage()), getattr(record, "done", 0)
+        task.total = getattr(record, "total", None)
+        if self.bar.disable and (elapsed := task.elapsed or 0) > self.quiet_until:
             self.quiet_until = elapsed + 2
             say(f"  [{elapsed:.0f} s] {record.getMessage()}")
 
 
 @contextmanager
 def working(title: str) -> Iterator[None]:
-    console = Console()
-    if not console.is_terminal:
-        with progress.sent_to(_Progress(None)):
-            yield
-        return
-    with console.status(Text(title)) as status, progress.sent_to(_Progress(status)):
+    columns, console = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)), Console()
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with nullcontext() if bar.disable else bar, progress.sent_to(_Steps(bar, title)):
         yield
 
 

@@ -1,19 +1,16 @@
 """What `fit`, `cluster`, `predict` and `evaluate` do, once their arguments are read."""
 
 import json
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dimly.archive import replacing
 from dimly.arrays import Array, softmax
 from dimly.cli import judging
-from dimly.cli.assembly import describe, features_of, supervision_of
-from dimly.cli.dataset import Dataset, id_frame, placed_in
-from dimly.cli.job import Job, loss_in, read_job
 from dimly.cli.printing import collected_warnings, for_terminal, say, working
 from dimly.diagnosis.diagnosis import diagnose
 from dimly.diagnosis.evaluation import of_probabilities
@@ -24,11 +21,14 @@ from dimly.estimators.persistence import load
 from dimly.features.columns import Category
 from dimly.files import ReadOptions, Table, read_table
 from dimly.files.writing import check_not_inputs, staged_folder, write_table
+from dimly.jobs.assembly import features_of, supervision_of
+from dimly.jobs.dataset import Dataset, id_frame, placed_in
+from dimly.jobs.job import Job, read_job
+from dimly.jobs.outputs import OUTPUTS, predictions, records, write_diagnosis, write_fit, write_summary
 from dimly.kinds.labels import labels
 from dimly.report.page import write_report
-from dimly.version import __version__
-
-OUTPUTS = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import classes_of
 
 
 def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) -> WeakClassifier:
@@ -45,31 +45,19 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
             repeat = _unchanged_job(job_file, job, out)
         if not quiet:
             describe(dataset, kinds, y)
-        parameters: dict[str, Any] = job.model | {"loss": loss_in(job.model.get("loss", "log"))}
-        model = WeakClassifier(random_state=job.seed, **parameters)
         with working("Fitting"), placed_in(dataset.table):
-            model.fit(X, y)
-        unused = model.state_.encoder.unused
-        if unused and not quiet:
+            model = job.classifier().fit(X, y)
+        if (unused := model.state_.encoder.unused) and not quiet:
             say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
-        model.state_ = replace(model.state_, id_columns=tuple(dataset.ids))
-        classes = model.classes_
-        frames = [by_class("p", classes, model.probabilities_), by_class("posterior", classes, model.posterior_)]
-        write_table(
-            with_ids(dataset.id_frame(), "label", classes[model.posterior_.argmax(axis=1)], frames),
-            stage / "predictions.csv",
-        )
-        model.save(stage / "model.dimly")
         (stage / "job.toml").write_text(repeat, encoding="utf-8")
-        summary = _summary(model, dataset, kinds, warnings) | {"classes": classes.tolist()}
+        summary = write_fit(model, dataset, kinds, stage) | {"warnings": warnings}
         if job.diagnose:
             with working("Judging the result"), placed_in(dataset.table):
                 diagnosis = diagnose(model, X, y)
-                summary |= judging.write_diagnosis(diagnosis, dataset, stage)
-        _write_summary(summary, stage)
-        written = [name for name in OUTPUTS if (stage / name).exists()]
+                summary |= write_diagnosis(diagnosis, dataset, stage)
+        written = write_summary(summary, stage)
     if not quiet:
-        _conclude(model, [one for one in warnings if not job.diagnose or one not in map(for_terminal, model.notes_)])
+        conclude(model, [one for one in warnings if not job.diagnose or one not in map(for_terminal, model.notes_)])
         if job.diagnose:
             judging.print_diagnosis(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
@@ -95,17 +83,12 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
         model = WeakClustering(n_clusters, balance, random_state=job.seed, **job.model)
         with working("Clustering"), placed_in(dataset.table):
             model.fit(X)
-        model.state_ = replace(model.state_, id_columns=tuple(dataset.ids))
-        frames = [by_class("p", np.arange(n_clusters), model.probabilities_)]
-        write_table(with_ids(dataset.id_frame(), "label", model.labels_, frames), stage / "predictions.csv")
-        model.save(stage / "model.dimly")
         sizes = np.bincount(model.labels_, minlength=n_clusters).tolist()
         diagnosis = diagnose(model, X)
         write_report(diagnosis, stage / "report.html")
-        summary = _summary(model, dataset, kinds, warnings)
-        _write_summary(summary | {"cluster_sizes": sizes, "verdict": diagnosis.verdict}, stage)
-        written = [name for name in OUTPUTS if (stage / name).exists()]
-    _conclude(model, warnings)
+        summary = write_fit(model, dataset, kinds, stage) | {"warnings": warnings, "cluster_sizes": sizes}
+        written = write_summary(summary | {"verdict": diagnosis.verdict}, stage)
+    conclude(model, warnings)
     judging.print_verdict(diagnosis.judgement, [])
     say(f"Cluster sizes: {', '.join(f'{size:,}' for size in sizes)}")
     say(f"Wrote {', '.join(written)} to {out}", "bold")
@@ -115,11 +98,7 @@ def predict(model_file: Path, data: Path, out: Path, ids: list[str], options: Re
     check_not_inputs([out], [model_file, data])
     model, table = load(model_file), read_table(data, options)
     ids = ids or [name for name in model.state_.id_columns if name in table.names]
-    probabilities = probabilities_for(model, table, ids)
-    classes = getattr(model, "classes_", np.arange(probabilities.shape[1]))
-    frame = with_ids(
-        id_frame(table, ids), "label", classes[probabilities.argmax(axis=1)], [by_class("p", classes, probabilities)]
-    )
+    frame = predictions(id_frame(table, ids), model.state_.classes, p=probabilities_for(model, table, ids))
     with replacing(out) as temporary:
         write_table(frame, temporary, out.suffix)
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
@@ -136,7 +115,7 @@ def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: J
         result = of_probabilities(probabilities, classes, labels(truth, missing=missing, name=column, classes=classes))
     judging.print_evaluation(result)
     if out is not None:
-        tables = {"calibration": judging.records(result.calibration), "confusion": result.confusion.to_numpy().tolist()}
+        tables = {"calibration": records(result.calibration), "confusion": result.confusion.to_numpy().tolist()}
         with replacing(out) as temporary:
             temporary.write_text(json.dumps(vars(result) | tables | {"classes": classes}, indent=2) + "\n", "utf-8")
 
@@ -166,40 +145,31 @@ def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Arra
         return softmax(model.state_.scores(X)).T
 
 
-def by_class(prefix: str, classes: Array, values: Array) -> Any:
-    return pd.DataFrame(values, columns=[f"{prefix}_{label}" for label in classes])
-
-
-def with_ids(ids: Any, name: str, values: Array, frames: list[Any]) -> Any:
-    results = pd.concat([pd.DataFrame({name: values}), *frames], axis=1)
-    return pd.concat([ids.rename(columns=lambda one: f"{one}_id" if one in results.columns else one), results], axis=1)
-
-
-def _summary(model: Any, dataset: Dataset, kinds: dict[str, str], warnings: list[str]) -> dict[str, Any]:
-    return {
-        "version": __version__,
-        "rows": len(dataset.table),
-        "model": model.model_,
-        "blend": [{"model": recipe.model, "weight": recipe.weight} for recipe in model.state_.recipes],
-        "alpha": model.alpha_,
-        "principle": model.principle_,
-        "converged": bool(model.converged_),
-        "features": kinds,
-        "files": {str(table.path): table.notes for table in dataset.files},
-        "warnings": warnings,
-    }
-
-
-def _write_summary(summary: dict[str, Any], stage: Path) -> None:
-    (stage / "summary.json").write_text(
-        json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n", "utf-8"
-    )
-
-
-def _conclude(model: Any, warnings: list[str]) -> None:
+def conclude(model: Any, warnings: list[str]) -> None:
     for warning in warnings:
         say(f"Warning: {warning}", "yellow")
     others = list(dict.fromkeys(recipe.model for recipe in model.state_.recipes if recipe.model != model.model_))
     blended = f", averaged with {' and '.join(others)}" if others else ""
     if model.n_features_in_:
         say(f"Model: {model.model_} with alpha {model.alpha_:.3g}{blended}", "bold")
+
+
+def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> None:
+    """Print how each file and column was understood."""
+    for table in dataset.files:
+        say(f"Read {table.path}", "bold")
+        for note in table.notes:
+            say(f"  {note}")
+    say(f"{len(dataset.table):,} rows", "bold")
+    columns = defaultdict(list)
+    for name in dataset.table.names:
+        columns[f"features ({kinds[name]})" if name in kinds else dataset.roles[name]].append(name)
+    for role, names in columns.items():
+        say(f"  {role}: {listed(names, 8)}")
+    if not kinds:
+        say("  no features")
+    if y is not None:
+        say(f"{len(classes_of(y)):,} classes: {listed(classes_of(y), 12)}", "bold")
+        for source in y.named_sources():
+            size = "" if source.is_balance else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
+            say(f"  {source.where}{size}")

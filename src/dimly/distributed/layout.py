@@ -147,13 +147,15 @@ class Layout:
             len(kinds), reader.features, np.flatnonzero(kinds == "number"), numbers, categories, False
         )
         self.width = self.encoder.width
-        self.columns = [source.column for source in groups]
-        self.members = [[one.members[j] for one in surveys] for j in range(len(groups))]
-        parts = [
-            self._stand_in(source, self.members[j], [one.results[j] for one in surveys])
-            for j, source in enumerate(groups)
-        ]
-        sources = [source for y in parts + ([] if balance is None else [balance]) for source in y.sources]
+        # A group source may build several sources, which share its column.
+        sources, self.columns, self.members = [], [], []
+        for j, given in enumerate(groups):
+            members = [one.members[j] for one in surveys]
+            for source in self._stand_in(given, members, [one.results[j] for one in surveys]).sources:
+                sources.append(source)
+                self.columns.append(given.column)
+                self.members.append(members)
+        sources += [] if balance is None else balance.sources
         labels = [label for one in surveys for label in one.classes] + [
             label for one in sources for label in one.classes
         ]

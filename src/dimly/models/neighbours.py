@@ -44,7 +44,9 @@ class Index:
         numbers, squares = np.empty((X.shape[0], count), dtype=np.intp), np.empty((X.shape[0], count))
         for start in range(0, X.shape[0], _CHUNK):
             if X.shape[0] > _CHUNK:
-                logger.info(f"Finding neighbours: {start:,} of {X.shape[0]:,} rows")
+                logger.info(
+                    f"Finding neighbours: {start:,} of {X.shape[0]:,} rows", extra={"done": start, "total": X.shape[0]}
+                )
             rows, part = X[start : start + _CHUNK].astype(float), slice(start, start + _CHUNK)
             numbers[part] = self._search.kneighbors(rows, count, return_distance=False)
             # The search's own distances are too rough to tell an exact match.

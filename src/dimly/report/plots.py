@@ -38,7 +38,7 @@ def _short(name: object) -> str:
     return text if len(text) <= 22 else text[:21] + "…"
 
 
-def intervals(
+def _intervals(
     names: Sequence[object], middle: Any, lower: Any, upper: Any, label: str, marks: Any = None, alarming: Any = None
 ) -> str:
     """A dot with its interval for each name; `marks` adds the majority vote's accuracy."""
@@ -60,7 +60,7 @@ def intervals(
     return _svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
 
 
-def against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str, str], joined: bool) -> str:
+def _against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str, str], joined: bool) -> str:
     def draw(axes: Any) -> None:
         sample, handles, names = table.iloc[:: 1 + len(table) // MAX_POINTS | 1], [], []
         for name, part in sample.groupby(series, sort=False):
@@ -75,6 +75,33 @@ def against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str,
             axes.legend(handles, names, fontsize=8, ncols=1 + len(names) // 6, handletextpad=0.3, columnspacing=0.6)
 
     return _svg(draw)
+
+
+def worth(sources: Any) -> str | None:
+    top = sources.dropna(subset="worth").head(30)
+    middle, margin, harms = top["worth"], 2 * top["error"], top["flag"].str.startswith("harms")
+    label = "worth, in log-likelihood"
+    return _intervals(top["source"], middle, middle - margin, middle + margin, label, None, harms) if len(top) else None
+
+
+def voters(table: Any) -> str:
+    accuracy = table["accuracy"], table["lower"], table["upper"]
+    return _intervals(table["annotator"], *accuracy, "estimated accuracy", table["majority_accuracy"])
+
+
+def shares(table: Any) -> str:
+    top = table.head(30)
+    names = top["class"] if table["group"].nunique() == 1 else top["group"].map("{}: ".format) + top["class"].map(str)
+    return _intervals(names, top["adjusted"], top["lower"], top["upper"], "share, with its 95% interval")
+
+
+def group_shares(table: Any) -> str:
+    return _against_diagonal(table, "class", "predicted", "reported", ("predicted share", "reported share"), False)
+
+
+def calibration(table: Any) -> str:
+    labels = "predicted chance of an answer", "observed frequency"
+    return _against_diagonal(table, "source", "predicted", "observed", labels, True)
 
 
 def cluster_sizes(clusters: Any) -> str:

@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-import dimly
 from dimly.arrays import first
-from dimly.cli.dataset import Dataset, shared_columns
-from dimly.cli.job import Spec, names_in
-from dimly.cli.row_sources import columns_by_class, common, numbers_by_class, outcomes, renamed
 from dimly.errors import DimlyError, shown
 from dimly.files import Table, Tallies, read_tallies
+from dimly.jobs.dataset import Dataset, shared_columns
+from dimly.jobs.job import names_in
+from dimly.jobs.row_sources import columns_by_class, common, numbers_by_class, outcomes, renamed
+from dimly.jobs.schema import Spec, takes
+from dimly.kinds.bounds import allowed, intervals
+from dimly.kinds.counts import counts, proportions
+from dimly.kinds.presence import presence
 from dimly.simplex.sets import AllowedSet, Box, Points
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
@@ -54,7 +57,7 @@ def _feature_groups(dataset: Dataset, table: Table, key: list[str]) -> Groups:
     return Groups(sparse.vstack(memberships) if memberships else np.zeros((0, len(dataset.table))), ids)
 
 
-def tallies(dataset: Dataset, spec: Spec) -> Supervision:
+def read_totals(dataset: Dataset, spec: Spec) -> Supervision:
     table = dataset.read(spec["file"], spec)
     key = [name for word in ("feature", "value") for name in table.names if name.lower() == word]
     if len(key) == 2 and "group" not in spec and key[0] not in dataset.table.names:
@@ -80,20 +83,21 @@ def tallies(dataset: Dataset, spec: Spec) -> Supervision:
     kept = kept & ~nobody
     found.values, found.below, sizes = found.values[kept], found.below[kept], sizes[kept]
     found.total = None if found.total is None else found.total[kept]
-    if spec["kind"] == "proportions" and (dataset.people is None or found.total is None or "sample_size" in spec):
+    are_shares = takes(spec, "sample_size")
+    if are_shares and (dataset.people is None or found.total is None or "sample_size" in spec):
         shares = found.values
-        if rest := _rest(spec, found):
+        if rest := _rest(dataset, spec, found):
             shares = shares.assign(**{rest: np.nan})
-        return dimly.proportions(groups, shares, **_options(spec, ("sample_size",), lookup), **keywords)
-    if spec["kind"] == "proportions":
+        return proportions(groups, shares, **_options(spec, ("sample_size",), lookup), **keywords)
+    if are_shares:
         whole = 100 if found.values.sum(axis=1).max() > 50 else 1
         found.values = found.values.mul(found.total / whole, axis=0)
     return _counts(dataset, spec, found, groups, sizes, lookup, keywords)
 
 
-def _rest(spec: Spec, found: Tallies) -> str | None:
+def _rest(dataset: Dataset, spec: Spec, found: Tallies) -> str | None:
     """The name of the class that the file leaves out, where it gives only one."""
-    single = found.values.shape[1] == 1 and "classes" not in spec
+    single = found.values.shape[1] == 1 and "classes" not in spec and dataset.names_the_rest
     return str(spec["rest"]) if "rest" in spec else f"not {found.values.columns[0]}" if single else None
 
 
@@ -106,64 +110,64 @@ def _counts(
     lookup: Callable[[str, bool], Any],
     keywords: Spec,
 ) -> Supervision:
-    counts, options, notes = found.values, _options(spec, ("noise_sd",), lookup), found.table.notes
-    summed, totals = counts.sum(axis=1), spec.get("totals", False)
+    table, options, notes = found.values, _options(spec, ("noise_sd",), lookup), found.table.notes
+    summed, totals = table.sum(axis=1), spec.get("totals", False)
     if totals is not False:
         given = summed if found.total is None else found.total
-        if totals is True and (given.isna().any() or (found.total is None and counts.isna().any(axis=None))):
+        if totals is True and (given.isna().any() or (found.total is None and table.isna().any(axis=None))):
             raise DimlyError(
                 f"{spec['file']}: a group's total is unknown, so it cannot be a sample. Add a total column."
             )
-        sizes = options["totals"] = given if isinstance(totals, bool | str) else pd.Series(totals, counts.index)
-    rest, exact = _rest(spec, found), "noise_sd" not in spec
-    short = bool((summed < 0.98 * sizes - 0.5 * counts.shape[1]).any()) and exact
+        sizes = options["totals"] = given if isinstance(totals, bool | str) else pd.Series(totals, table.index)
+    rest, exact = _rest(dataset, spec, found), "noise_sd" not in spec
+    short = bool((summed < 0.98 * sizes - 0.5 * table.shape[1]).any()) and exact
     if rest is None and short and dataset.people is not None:
         rest = NOT_COUNTED
     elif (
         rest is None
         and short
         and found.total is not None
-        and (counts.notna().all(axis=1) & (summed < found.total - 0.5)).any()
+        and (table.notna().all(axis=1) & (summed < found.total - 0.5)).any()
     ):
         rest = "other"
     if rest is not None:
         notes.append(f"those in no reported class are the class {shown(rest)}")
         # In long election returns a candidate with no row has no votes. Elsewhere, absent is not zero.
         if dataset.people is not None and found.absent is not None:
-            counts = counts.mask(found.absent.loc[counts.index].to_numpy(), 0)
-        counts = counts.assign(**{rest: np.nan})
+            table = table.mask(found.absent.loc[table.index].to_numpy(), 0)
+        table = table.assign(**{rest: np.nan})
     if dataset.people is None and totals is False and exact and (sizes == 1).all() and (summed > 1.5).any():
         raise DimlyError(
             f"{spec['file']} counts many people in each row of {dataset.table.path}. "
             "If that file is people by district and kind, pass it as --margins and not as DATA."
         )
-    y = dimly.counts(groups, counts, **options, **keywords)
+    y = counts(groups, table, **options, **keywords)
     suppressed = found.below.notna().any(axis=1)
     if suppressed.any():
         notes.append(f"{found.below.count().sum():,} suppressed cell(s), such as <5, are upper bounds")
         slack = 2 * np.max(options.get("noise_sd", 0))
         upper = (found.below + slack).div(sizes, axis=0).clip(upper=1)[suppressed]
         keywords |= {"name": f"{keywords['name']} suppressed", "weight": sizes[suppressed]}
-        y += dimly.intervals(upper * np.nan, upper, groups=groups, **keywords)
+        y += intervals(upper * np.nan, upper, groups=groups, **keywords)
     return y
 
 
-def intervals(dataset: Dataset, spec: Spec) -> Supervision:
+def read_intervals(dataset: Dataset, spec: Spec) -> Supervision:
     table = dataset.read(spec["file"], spec) if "file" in spec else dataset.table
     lower, upper = (numbers_by_class(dataset, table, spec.get(side, {}), "bounds") for side in ("lower", "upper"))
     lower, upper = lower.align(upper)
     if "file" not in spec and "group" not in spec:
-        return dimly.intervals(lower, upper, **common(dataset, spec, None))
+        return intervals(lower, upper, **common(dataset, spec, None))
     if "file" not in spec:
         raise DimlyError("intervals: bounds on groups need a file with a row for each group. Add file=.")
     key = shared_columns(dataset.table, table, spec)
     groups, ids = _claimed_groups(dataset, key), pd.Index(table.keys(key), name="group", dtype=object)
     kept = dataset.matched(ids.fillna(""), groups.ids, table, "groups")
     keywords = common(dataset, spec, table.path.stem, _lookup(table, ids))
-    return dimly.intervals(lower.set_axis(ids)[kept], upper.set_axis(ids)[kept], groups=groups, **keywords)
+    return intervals(lower.set_axis(ids)[kept], upper.set_axis(ids)[kept], groups=groups, **keywords)
 
 
-def presence(dataset: Dataset, spec: Spec) -> Supervision:
+def read_presence(dataset: Dataset, spec: Spec) -> Supervision:
     """Results on each person's row, on each pool's row (with its `size`), or in a file of their own."""
     key, table = names_in(spec.get("group")), dataset.listed
     if "file" in spec:
@@ -208,10 +212,10 @@ def presence(dataset: Dataset, spec: Spec) -> Supervision:
     lookup = _lookup(table, ids)
     options = _options(spec, ("sensitivity", "specificity"), lookup) | {"dependence": spec.get("dependence", 0)}
     keywords = common(dataset, spec, spec.get("column"), lookup)
-    return dimly.presence(groups, found.iloc[:, 0] if names else found, **names, **options, **keywords)
+    return presence(groups, found.iloc[:, 0] if names else found, **names, **options, **keywords)
 
 
-def allowed(dataset: Dataset, spec: Spec) -> Supervision:
+def read_allowed(dataset: Dataset, spec: Spec) -> Supervision:
     sets: dict[str, AllowedSet] = {}
     for group, shape in spec["sets"].items():
         keys = set(shape) if isinstance(shape, dict) else set()
@@ -221,4 +225,4 @@ def allowed(dataset: Dataset, spec: Spec) -> Supervision:
     key = names_in(spec["group"])
     lookup = _lookup(dataset.table, dataset.table.keys(key))
     keywords = common(dataset, spec, None, lambda name, numeric: lookup(dataset.claim(name, "options"), numeric))
-    return dimly.allowed(_claimed_groups(dataset, key), sets, **keywords)
+    return allowed(_claimed_groups(dataset, key), sets, **keywords)

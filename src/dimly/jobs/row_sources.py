@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import dimly
 from dimly.arrays import Array, first
-from dimly.cli.dataset import Dataset
-from dimly.cli.job import Spec, loss_in
 from dimly.errors import DimlyError, listed, shown
 from dimly.files import Export, Table
 from dimly.files.readers import as_text
+from dimly.jobs.dataset import Dataset
+from dimly.jobs.job import loss_in
+from dimly.jobs.schema import Spec
+from dimly.kinds.bounds import balance, soft
+from dimly.kinds.labels import candidates, coarse, excluded, labels, unlabelled
+from dimly.kinds.positives import positives
+from dimly.kinds.votes import votes
 from dimly.supervision.core import Supervision
 
 _YES_AND_NO = (
@@ -100,18 +104,18 @@ def outcomes(table: Table, name: str, spec: Spec) -> tuple[Array, str, str]:
     return (flags, as_text(spec.get("positive", spelt.get(yes, yes))), as_text(spec.get("negative", spelt.get(no, no))))
 
 
-def labels(dataset: Dataset, spec: Spec) -> Supervision:
+def read_labels(dataset: Dataset, spec: Spec) -> Supervision:
     column, missing = spec["column"], in_text(spec["missing"]) if "missing" in spec else None
     values = _cells(dataset, column, "noisy labels" if spec.get("noise") else "exact labels")
     is_set = pd.Series(values, dtype=object).str.contains("|", regex=False, na=False).to_numpy(dtype=bool)
     if is_set.any() and "classes" not in spec:
         raise dataset.table.refusal(first(is_set), column, "names several classes. Read the column with --candidates.")
-    return dimly.labels(values, noise=spec.get("noise"), missing=missing, **common(dataset, spec, column))
+    return labels(values, noise=spec.get("noise"), missing=missing, **common(dataset, spec, column))
 
 
-def class_sets(dataset: Dataset, spec: Spec) -> Supervision:
+def read_class_sets(dataset: Dataset, spec: Spec) -> Supervision:
     kind = spec["kind"]
-    build = dimly.candidates if kind == "candidates" else dimly.excluded
+    build = {"candidates": candidates, "excluded": excluded}[kind]
     if "column" in spec:
         return build(
             without_marker(_cells(dataset, spec["column"], kind), spec), **common(dataset, spec, spec["column"])
@@ -123,15 +127,15 @@ def class_sets(dataset: Dataset, spec: Spec) -> Supervision:
     return build(table, **common(dataset, spec, None))
 
 
-def coarse(dataset: Dataset, spec: Spec) -> Supervision:
+def read_coarse(dataset: Dataset, spec: Spec) -> Supervision:
     values = _cells(dataset, spec["column"], "coarse labels")
-    return dimly.coarse(values, in_text(spec["parents"]), **common(dataset, spec, spec["column"]))
+    return coarse(values, in_text(spec["parents"]), **common(dataset, spec, spec["column"]))
 
 
-def positives(dataset: Dataset, spec: Spec) -> Supervision:
+def read_positives(dataset: Dataset, spec: Spec) -> Supervision:
     column = dataset.claim(spec["column"], "flags on some positives")
     flags, yes, no = outcomes(dataset.table, column, spec)
-    return dimly.positives(flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column))
+    return positives(flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column))
 
 
 def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) -> Any:
@@ -146,27 +150,27 @@ def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) ->
     return pd.DataFrame(values, index=pd.RangeIndex(len(table)))
 
 
-def soft(dataset: Dataset, spec: Spec) -> Supervision:
+def read_soft(dataset: Dataset, spec: Spec) -> Supervision:
     table = numbers_by_class(dataset, dataset.table, spec["columns"], "soft labels")
-    return dimly.soft(table, **common(dataset, spec, None))
+    return soft(table, **common(dataset, spec, None))
 
 
-def unlabelled(dataset: Dataset, spec: Spec) -> Supervision:
+def read_unlabelled(dataset: Dataset, spec: Spec) -> Supervision:
     if "column" not in spec:
-        return dimly.unlabelled(np.ones(len(dataset.table), dtype=bool), **common(dataset, spec, None))
+        return unlabelled(np.ones(len(dataset.table), dtype=bool), **common(dataset, spec, None))
     flags = outcomes(dataset.table, dataset.claim(spec["column"], "marks unlabelled rows"), {})[0]
-    return dimly.unlabelled(flags, **common(dataset, spec, spec["column"]))
+    return unlabelled(flags, **common(dataset, spec, spec["column"]))
 
 
-def balance(dataset: Dataset, spec: Spec) -> Supervision:
-    return dimly.balance(spec["shares"], **common(dataset, spec, None))
+def read_balance(dataset: Dataset, spec: Spec) -> Supervision:
+    return balance(spec["shares"], **common(dataset, spec, None))
 
 
-def votes(dataset: Dataset, spec: Spec) -> Supervision:
+def read_votes(dataset: Dataset, spec: Spec) -> Supervision:
     if "file" not in spec:
         table = pd.DataFrame({str(name): _cells(dataset, str(name), "votes") for name in spec["columns"]}, dtype=object)
         missing = in_text(spec["missing"]) if "missing" in spec else None
-        return dimly.votes(table, missing=missing, **common(dataset, spec, None))
+        return votes(table, missing=missing, **common(dataset, spec, None))
     export = dataset.export(spec)
     ids, index = _items_and_rows(dataset, export)
     known = export.ids[dataset.matched(ids, index, export.items, "items")]
@@ -174,12 +178,12 @@ def votes(dataset: Dataset, spec: Spec) -> Supervision:
     item_of = dict(zip(export.ids, ids, strict=True))
     cast = cast.assign(item=cast["item"].map(item_of), label=renamed(dataset, cast["label"]))
     keywords = common(dataset, spec, export.items.path.stem)
-    y = dimly.votes(cast, item="item", annotator="annotator", label="label", index=index, **keywords)
+    y = votes(cast, item="item", annotator="annotator", label="label", index=index, **keywords)
     if export.gold:
         gold = {item_of[item]: answer for item, answer in export.gold.items()}
         export.notes.append(f"{len(gold):,} known answer(s) are exact labels")
         answers = renamed(dataset, [gold.get(item) for item in index])
-        y += dimly.labels(answers, name=f"{keywords['name']} gold", classes=keywords["classes"])
+        y += labels(answers, name=f"{keywords['name']} gold", classes=keywords["classes"])
     return y
 
 

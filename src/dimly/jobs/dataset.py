@@ -12,9 +12,10 @@ import pyarrow as pa
 from scipy import sparse
 
 from dimly.arrays import Array, first
-from dimly.cli.job import Job, Spec, names_in
 from dimly.errors import DimlyError, RowError, listed, shown
 from dimly.files import Export, Table, read_table, read_tallies, read_votes
+from dimly.jobs.job import Job, names_in
+from dimly.jobs.schema import SOURCES, Spec, takes
 from dimly.supervision.groups import Groups, from_margins
 
 
@@ -24,7 +25,12 @@ class Dataset:
     Without DATA the rows are the items of an export, or the cells of a table of people (`margins`).
     """
 
-    def __init__(self, job: Job) -> None:
+    # Whether totals of one class imply a class of the rest.
+    names_the_rest = True
+    # On a folder of files, the groups that were found in them all.
+    known_groups: Groups | None = None
+
+    def __init__(self, job: Job, table: Table | None = None) -> None:
         self.job, self.ids = job, list(job.id)
         self.roles: dict[str, str] = {}
         self.files: list[Table] = []
@@ -33,7 +39,9 @@ class Dataset:
         self._exports: dict[int, Export] = {}
         if job.data and job.margins:
             raise DimlyError("Give DATA or --margins, not both: margins stand in for individual rows.")
-        if job.data:
+        if table is not None:
+            self.table = table
+        elif job.data:
             self.table = self.read(job.data)
         elif job.margins:
             self.table = self._cells_of_margins(job.margins)
@@ -59,7 +67,7 @@ class Dataset:
         return self._exports[id(spec)]
 
     def _items_of_exports(self) -> Table:
-        exports = [self.export(spec) for spec in self.job.source if spec["kind"] == "votes" and "file" in spec]
+        exports = [self.export(spec) for spec in self.job.source if takes(spec, "annotator") and "file" in spec]
         if not exports:
             raise DimlyError("There are no rows. Give DATA; or --votes FILE alone, or --margins FILE with --counts.")
         table, self.ids = exports[0].items, list(exports[0].key)
@@ -80,7 +88,7 @@ class Dataset:
 
     def _cells_of_margins(self, name: str) -> Table:
         people = self.read(name)
-        spec = next((spec for spec in self.job.source if spec["kind"] in ("counts", "proportions")), None)
+        spec = next((spec for spec in self.job.source if takes(spec, "total")), None)
         if spec is None:
             raise DimlyError("--margins needs each district's outcomes too. Add --counts FILE or --proportions FILE.")
         outcomes = read_table(spec["file"], self.job.options(spec))
@@ -109,8 +117,8 @@ class Dataset:
         if pd.isna(keys).any():
             raise table.refusal(first(pd.isna(keys)), self.ids[-1], "is an empty id. Give every row one.")
         repeated = pd.Series(keys).duplicated().to_numpy()
-        if repeated.any() and not all(
-            spec["kind"] in ("presence", "balance") for spec in self.job.source or [{"kind": ""}]
+        if repeated.any() and not min(
+            (SOURCES[spec["kind"]].allows_repeats for spec in self.job.source), default=False
         ):
             raise table.refusal(
                 first(repeated), self.ids[-1], "is a repeated id. Give each row its own, or add another --id."
@@ -140,6 +148,8 @@ class Dataset:
 
     def groups(self, key: Sequence[str], several: bool = False) -> Groups:
         """The groups that these columns name. With `several`, a cell may list more than one, as in "A|B"."""
+        if self.known_groups is not None:
+            return self.known_groups
         ids = pd.Series(self.listed.keys(key), dtype=object).dropna()
         if several:
             ids = ids.str.split("|").explode().str.strip()

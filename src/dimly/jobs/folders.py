@@ -1,0 +1,102 @@
+"""A job on a folder of Parquet files. Its sources are built as for one file: on each, or on a row for each group."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from dimly.errors import DimlyError, shown
+from dimly.files.options import ReadOptions
+from dimly.files.readers import read_table
+from dimly.files.table import Table
+from dimly.jobs.assembly import sources_of
+from dimly.jobs.dataset import Dataset, shared_columns
+from dimly.jobs.job import Job, names_in
+from dimly.jobs.row_sources import outcomes
+from dimly.jobs.schema import Spec, takes
+from dimly.supervision.core import Supervision
+from dimly.supervision.groups import Groups
+
+try:
+    from dimly import distributed
+    from dimly.distributed.driver import partition_files
+except ImportError as error:
+    raise DimlyError(str(error).replace("dimly.distributed", "A folder of Parquet files")) from error
+
+
+@dataclass(frozen=True)
+class FileReader:
+    """Features as the kinds that the first file showed, and the columns in `text` as text."""
+
+    kinds: dict[str, str]
+    text: list[str]
+
+    def __call__(self, path: Path) -> Any:
+        table = read_table(path, ReadOptions(totals_row=False), keep_empty_rows=True)
+        return table.features(self.kinds).assign(
+            **{name: pd.Series(table.keys([name]), dtype=object) for name in self.text}
+        )
+
+
+def _dataset(job: Job, specs: list[Spec], columns: Mapping[str, Any], groups: Groups | None = None) -> Dataset:
+    arrays = {name: pa.array(values, pa.string(), from_pandas=True) for name, values in columns.items()}
+    table = Table(Path(str(job.data)), arrays, max(map(len, arrays.values()), default=0), "row {}".format)
+    dataset = Dataset(replace(job, source=specs, id=[], ignore=[]), table)
+    dataset.known_groups, dataset.names_the_rest = groups, len(job.source) == 1
+    return dataset
+
+
+def _evidence(job: Job, specs: list[Spec], names: list[str], frame: Any) -> Any:
+    return sum(sources_of(_dataset(job, specs, {name: frame[name] for name in names})))
+
+
+def _of_groups(job: Job, spec: Spec, groups: Groups, found: Any, **spelt: str) -> Supervision:
+    columns = {spec["group"][0]: groups.ids}
+    if found is not None:
+        columns[spec["column"]] = found.map({True: spelt["positive"], False: spelt["negative"]}).reindex(groups.ids)
+    return sources_of(_dataset(job, [spec | spelt], columns, groups))[0]
+
+
+def _group_source(job: Job, spec: Spec, first: Table) -> distributed.GroupSource:
+    key, spelt = names_in(spec.get("group")), {}
+    if "file" in spec:
+        key = shared_columns(first, read_table(spec["file"], job.options(spec)), spec)
+    elif "column" in spec:
+        _, spelt["positive"], spelt["negative"] = outcomes(first, spec["column"], spec)
+    if len(key) != 1:
+        raise DimlyError(
+            f"{spec['kind']} on a folder needs exactly one group column, but has {shown(key)}. Name it with --group."
+        )
+    return distributed.GroupSource(
+        partial(_of_groups, job, spec | {"group": key}), key[0], spec["column"] if spelt else None, spelt
+    )
+
+
+def fit_arguments(job: Job) -> Spec:
+    """The keywords of `dimly.distributed.fit`. The first file shows what each column is."""
+    first = read_table(partition_files(str(job.data))[0], ReadOptions(totals_row=False))
+    job.id = job.id or [name for name in first.names if name.lower() == "id"]
+    dataset = Dataset(replace(job, id=[], ignore=job.id + job.ignore), first)
+    of_groups = [spec for spec in job.source if takes(spec, "group")]
+    balances = [spec for spec in job.source if takes(spec, "shares")]
+    of_rows = [spec for spec in job.source if spec not in of_groups + balances]
+    for spec in (spec for spec in of_rows if "file" in spec):
+        raise DimlyError(f"{spec['file']} cannot be joined to a folder. Make its {spec['kind']} columns of the files.")
+    dataset.job, dataset.roles, ignored = replace(dataset.job, source=of_rows), {}, dataset.roles
+    sources_of(dataset)
+    names = list(dataset.roles)
+    dataset.roles |= ignored
+    groups = [_group_source(job, spec, first) for spec in of_groups]
+    text = [dataset.claim(name, "groups") for one in groups for name in (one.column, one.table) if name is not None]
+    kinds = dataset.feature_kinds()
+    return {
+        "features": list(kinds),
+        "rows": partial(_evidence, job, of_rows, names) if of_rows else None,
+        "groups": groups,
+        "balance": _evidence(job, balances, [], None) if balances else None,
+        "read": FileReader(kinds, names + text),
+    }

@@ -1,0 +1,109 @@
+"""The job file: everything that a run needs, as TOML."""
+
+import os
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from dimly.errors import DimlyError, check_choice
+from dimly.estimators.classifier import WeakClassifier
+from dimly.files.delimited import as_utf8
+from dimly.files.options import ReadOptions
+from dimly.files.readers import first_bytes
+from dimly.files.table import KINDS
+from dimly.jobs.schema import SOURCES, JobKeys, LossKeys, ModelKeys, ReadKeys, Spec
+from dimly.simplex.losses import CostWeighted, ProperLoss, Tsallis, as_loss
+
+
+@dataclass
+class Job:
+    """Paths are relative to the working folder here, and to the job file's own folder in the file."""
+
+    data: str | None = None
+    margins: str | None = None
+    id: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    by: list[str] = field(default_factory=list)
+    seed: int = 0
+    diagnose: bool = True
+    skip_unmatched: bool = False
+    rename: dict[str, str] = field(default_factory=dict)
+    read: Spec = field(default_factory=dict)
+    model: Spec = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
+    source: list[Spec] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [Path(name) for name in (self.data, self.margins, *(spec.get("file") for spec in self.source)) if name]
+
+    def classifier(self) -> WeakClassifier:
+        parameters: Spec = self.model | {"loss": loss_in(self.model.get("loss", "log"))}
+        return WeakClassifier(random_state=self.seed, **parameters)
+
+    def options(self, spec: Spec | None = None) -> ReadOptions:
+        """How to read the data, or a source's file. Only the conventions of writing carry over to those."""
+        if spec is None:
+            return ReadOptions(**self.read)
+        shared = {
+            key: value
+            for key, value in self.read.items()
+            if key in ("encoding", "decimal", "dates") or not (self.data or self.margins)
+        }
+        return ReadOptions(**shared | spec.get("read", {}))
+
+    def as_toml(self, folder: Path) -> str:
+        content = {key: value for key, value in vars(self).items() if value not in (None, [], {})}
+        return tomli_w.dumps(_with_paths(content, lambda name: Path(_relative(name, folder)).as_posix()))
+
+
+def _relative(name: str, folder: Path) -> str:
+    try:
+        return os.path.relpath(Path(name).resolve(), folder.resolve())
+    except ValueError:
+        return str(Path(name).resolve())
+
+
+def _with_paths(content: Spec, change: Any) -> Spec:
+    content = content | {key: change(content[key]) for key in ("data", "margins") if key in content}
+    sources = [spec | ({"file": change(spec["file"])} if "file" in spec else {}) for spec in content.get("source", [])]
+    return content | {"source": sources}
+
+
+def read_job(path: Path) -> Job:
+    first_bytes(path)
+    try:
+        content = tomllib.loads(as_utf8(path, None)[0].decode())
+    except tomllib.TOMLDecodeError as error:
+        raise DimlyError(f"{path} is not valid TOML: {error}. Correct it there.") from error
+    JobKeys.check(content, str(path))
+    ReadKeys.check(content.get("read", {}), f"{path}, [read]")
+    ModelKeys.check(content.get("model", {}), f"{path}, [model]")
+    for name, kind in content.get("columns", {}).items():
+        check_choice(f"{path}, [columns]: {name}", kind, KINDS)
+    for number, spec in enumerate(content.get("source", []), start=1):
+        where = f"{path}, source {number}"
+        if not isinstance(spec, dict):
+            raise DimlyError(f"{where} is not a table. Begin each source with [[source]].")
+        check_choice(f"{where}: kind", spec.get("kind"), SOURCES)
+        SOURCES[spec["kind"]].check(spec, where)
+        ReadKeys.check(spec.get("read", {}), f"{where}, read")
+    content |= {key: names_in(content[key]) for key in ("id", "ignore", "by") if key in content}
+    return Job(**_with_paths(content, lambda name: _relative(str(path.parent / name), Path.cwd())))
+
+
+def names_in(value: Any) -> list[str]:
+    return [] if value is None else [value] if isinstance(value, str) else [str(name) for name in value]
+
+
+def loss_in(value: Any) -> ProperLoss:
+    """A loss from its name, `{tsallis = q}`, or `{costs = {...}, base = ...}`."""
+    if not isinstance(value, dict):
+        return as_loss(value)
+    LossKeys.check(value, "loss")
+    if "costs" in value:
+        return CostWeighted(value["costs"], loss_in(value.get("base", "log")))
+    return Tsallis(value.get("tsallis", 1))

@@ -1,0 +1,105 @@
+"""The files that a run writes."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Array, Label
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.estimators.base import WeakEstimator
+from dimly.files.writing import write_table
+from dimly.jobs.dataset import Dataset
+from dimly.progress import logger
+from dimly.report.page import write_report
+from dimly.version import __version__
+
+OUTPUTS = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
+MAX_REVIEW_LINES = 100_000
+
+
+def predictions(ids: Any, classes: Sequence[Label], **tables: Array) -> Any:
+    """The ids, the last table's likeliest class, and each table's columns as NAME_CLASS."""
+    labels = pd.DataFrame({"label": np.array(classes)[[*tables.values()][-1].argmax(axis=1)]})
+    frames = [pd.DataFrame(table, columns=[f"{name}_{label}" for label in classes]) for name, table in tables.items()]
+    return _beside(ids, pd.concat([labels, *frames], axis=1))
+
+
+def _beside(ids: Any, table: Any) -> Any:
+    return pd.concat([ids.rename(columns=lambda name: f"{name}_id" if name in table else name), table], axis=1)
+
+
+def write_model(model: WeakEstimator, ids: Sequence[str], kinds: dict[str, str], stage: Path) -> dict[str, Any]:
+    """Write `model.dimly`, and return what `summary.json` should say of it."""
+    model.state_ = replace(model.state_, id_columns=tuple(ids))
+    model.save(stage / "model.dimly")
+    return {
+        "version": __version__,
+        "model": model.model_,
+        "blend": [{"model": recipe.model, "weight": recipe.weight} for recipe in model.state_.recipes],
+        "alpha": model.alpha_,
+        "principle": model.principle_,
+        "converged": bool(model.converged_),
+        "classes": model.state_.classes,
+        "features": kinds,
+    }
+
+
+def write_fit(model: WeakEstimator, dataset: Dataset, kinds: dict[str, str], stage: Path) -> dict[str, Any]:
+    """`write_model`, and `predictions.csv`."""
+    state = model.state_
+    tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
+    write_table(predictions(dataset.id_frame(), state.classes, **tables), stage / "predictions.csv")
+    files = {str(table.path): table.notes for table in dataset.files}
+    return write_model(model, dataset.ids, kinds, stage) | {"rows": len(dataset.table), "files": files}
+
+
+def write_summary(summary: dict[str, Any], stage: Path) -> list[str]:
+    """The last file. Returns the names of all."""
+    (stage / "summary.json").write_text(
+        json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n", "utf-8"
+    )
+    return [name for name in OUTPUTS if (stage / name).exists()]
+
+
+def records(table: Any) -> Any:
+    """A table as JSON values, with null for a gap."""
+    return json.loads(table.to_json(orient="records", double_precision=6))
+
+
+def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict[str, Any]:
+    """Write `review.csv` and `report.html`, and return what `summary.json` should hold."""
+    ids = dataset.id_frame() if dataset.ids else None
+
+    def with_ids(table: Any) -> Any:
+        if ids is None:
+            return table
+        named = ids.reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index)
+        return _beside(named, table)
+
+    shares = {}
+    if diagnosis.has_shares or dataset.job.by:
+        logger.info("Finding class shares and their intervals")
+        by = dataset.job.by or (["kind"] if dataset.job.margins else [])
+        shares = {name: diagnosis.shares(dataset.table.keys([name])) for name in by}
+    write_table(with_ids(diagnosis.suspects.head(MAX_REVIEW_LINES)), stage / "review.csv")
+    summary = diagnosis.summary() | {
+        "sources": records(diagnosis.sources),
+        "annotators": records(diagnosis.annotators),
+        "shares": records(diagnosis.shares()) if diagnosis.has_shares else None,
+        "shares_by": {name: records(table) for name, table in shares.items()},
+        "next": records(with_ids(diagnosis.next)),
+    }
+    logger.info("Writing the report")
+    titled = {f"Shares by {name}": table for name, table in shares.items()}
+    write_report(
+        diagnosis,
+        stage / "report.html",
+        shares=titled,
+        row_names=dataset.table.keys(dataset.ids) if dataset.ids else None,
+    )
+    return summary
