@@ -15,6 +15,9 @@ from sklearn.preprocessing import MinMaxScaler
 
 import dimly
 from dimly import DimlyError, WeakClassifier, WeakClustering
+from dimly.estimators.classifier import read_inputs
+from dimly.fitting.crossvalidation import CrossValidation
+from dimly.fitting.recipes import Learners, Recipe
 from dimly.models import graph
 from dimly.models.base import Effort
 from dimly.models.kernel import KernelLearner
@@ -210,3 +213,11 @@ def test_unlabelled_rows_move_the_boundary_into_the_gap(rule):
 def test_pairs_that_cannot_work_are_refused_by_name(attempt, message):
     with pytest.raises(DimlyError, match=message):
         attempt()
+
+
+def test_held_out_trees_get_all_their_rounds():
+    X, truth = blobs(60, spread=2)
+    _, evidence, settings = read_inputs(dimly.WeakClassifier("trees"), X, truth, None)
+    validation = CrossValidation(Learners(X, 3, settings), evidence, {})
+    fewer, more = (validation.scores(Recipe("trees", penalty=1 / rounds))[0] for rounds in (200, 330))
+    assert np.abs(more - fewer).max() > 0.01

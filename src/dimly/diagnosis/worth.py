@@ -48,7 +48,8 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float]]:
     rows = search_sample(evidence, settings, _SAMPLE_ROWS)
     evidence, learners = evidence if rows is None else evidence.take(rows), audit.learners.on_rows(rows)
     held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH))
-    recipe, learner, effort = audit.leading_recipe, learners[audit.leading_recipe], settings.rough
+    recipe = audit.leading_recipe
+    learner, effort = learners[recipe], settings.rough(recipe)
 
     def without(name: str, part: Evidence) -> Evidence:
         return part.with_sources(source for source in part.sources if source.name != name)

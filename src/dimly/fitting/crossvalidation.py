@@ -59,7 +59,7 @@ class CrossValidation:
 
     def _walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
         """Move each fold's fitter on to the recipe's penalty. Returns the held-out scores."""
-        learner, effort = self.learners[recipe], self.settings.rough
+        learner, effort = self.learners[recipe], self.settings.rough(recipe)
 
         def step(fold: int) -> Array:
             if fold not in fitters or self.settings.criterion.is_paper:

@@ -42,9 +42,11 @@ class Settings:
     def rng(self, purpose: Stream) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])
 
-    @property
-    def rough(self) -> Effort:
-        return Effort(min(self.max_iter, policy.ROUGH_ITERATIONS), policy.ROUGH)
+    def rough(self, recipe: "Recipe") -> Effort:
+        """Enough to rank models. Boosting's rounds are the model itself, so they are not cut short."""
+        return Effort(
+            min(self.max_iter, policy.ROUGH_ITERATIONS) if recipe.traits.refits else self.max_iter, policy.ROUGH
+        )
 
     @property
     def may_rescale(self) -> bool:

@@ -56,7 +56,8 @@ def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
     if not _learns_channels(validation):
         return validation
     logger.info("Learning the sources' reliability")
-    recipe, effort = validation.pilot().recipe, validation.settings.rough
+    recipe = validation.pilot().recipe
+    effort = validation.settings.rough(recipe)
     if recipe.traits.refits:
         objective = Objective(validation.evidence, channels=validation.channels)
         fitter = train(validation.learners[recipe], objective, recipe.penalty, effort)
