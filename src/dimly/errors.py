@@ -2,8 +2,42 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
+
+_voice = SimpleNamespace(on_command_line=False)
+
+
+def worded(in_python: str, on_command_line: str) -> str:
+    """A message's name for an option. It is chosen as the message is made, so users' text is never rewritten."""
+    return on_command_line if _voice.on_command_line else in_python
+
+
+def option(keyword: str, value: object = "", flag: str = "") -> str:
+    return worded(f"{keyword}={value}", f"--{flag or keyword.replace('_', '-')} {value}".strip())
+
+
+def classes_option() -> str:
+    return worded("classes=[...]", "--classes a,b,c")
+
+
+def column_of_x(name: object) -> str:
+    return f"{worded('X, column', 'column')} {shown(name)}"
+
+
+def is_on_command_line() -> bool:
+    return bool(_voice.on_command_line)
+
+
+@contextmanager
+def command_line_words(wanted: bool = True) -> Iterator[None]:
+    before, _voice.on_command_line = _voice.on_command_line, wanted
+    try:
+        yield
+    finally:
+        _voice.on_command_line = before
 
 
 class DimlyError(ValueError):

@@ -302,3 +302,12 @@ def test_in_the_demo_all_sources_together_beat_each_alone(capsys):
     *alone, together, _ = (float(line.split()[-1]) for line in lines)
     assert together >= 0.92 and together > max(alone)
     assert Path("demo/counts.csv").exists() and Path("demo/result/model.dimly").exists()
+
+
+def test_messages_name_flags_and_leave_users_cells_alone(capsys):
+    Path("odd.csv").write_text("x,y\n0,totals=3\n1,noise_sd=\n2,-1\n")
+    run("fit odd.csv --label y --out out --no-diagnose")
+    output = capsys.readouterr().out
+    assert "'noise_sd=', 'totals=3'" in output and "pass --missing -1" in output
+    with pytest.warns(dimly.DimlyWarning, match="pass missing=-1"):
+        dimly.labels([0, -1])

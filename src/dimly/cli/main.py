@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dimly.errors import DimlyError
+from dimly.errors import DimlyError, command_line_words
 from dimly.version import __version__
 
 Command = Callable[..., None]
@@ -201,7 +201,8 @@ def main(arguments: list[str] | None = None) -> None:
         # A terminal that lacks a character of the user's text must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        commands.main(arguments, "dimly", standalone_mode=False)
+        with command_line_words():
+            commands.main(arguments, "dimly", standalone_mode=False)
     except DimlyError as error:
         from dimly.cli.printing import for_terminal
 

@@ -15,31 +15,10 @@ from rich.text import Text
 from dimly import progress
 from dimly.errors import DimlyWarning
 
-# The library's messages name Python's keywords. These are the flags that do the same.
-_FLAGS = {
-    "pass missing=": "pass --missing ",
-    "and are kept apart.": "and are kept apart. To merge them, pass --rename OLD=NEW.",
-    "classes=[...]": "--classes a,b,c",
-    "noise_sd=": "--noise-sd",
-    "totals=": "--sample",
-    "add the class that is left out": "name with --rest the class that is left out",
-    "sensitivity=": "--sensitivity",
-    "specificity=": "--specificity",
-    "noise=,": "--noisy-label,",
-    "noise= on labels": "--noisy-label",
-    "Leave it out": "Leave it out with --ignore",
-    "dimly.WeakClustering": "dimly cluster",
-    "WeakClustering": "dimly cluster",
-    "X, column": "Column",
-}
-
 
 def for_terminal(message: object) -> str:
-    """The message in the command line's words, without control characters from users' text."""
-    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message))
-    for keyword, flag in _FLAGS.items():
-        text = text if flag in text and keyword in flag else text.replace(keyword, flag)
-    return text
+    """Without control characters, which users' text could carry."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message))
 
 
 def say(message: str = "", style: str | None = None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed import Client, LocalCluster
 
-from dimly.errors import DimlyError
+from dimly.errors import DimlyError, command_line_words, is_on_command_line
 from dimly.parallel import n_threads, single_threaded
 
 
@@ -44,13 +44,13 @@ def connected(scheduler: Any) -> Iterator[Any]:
             yield client
 
 
-def _task(function: Callable[..., Any], *arguments: Any) -> Any:
+def _task(on_command_line: bool, function: Callable[..., Any], *arguments: Any) -> Any:
     # Dask already gives each core a task.
-    with single_threaded():
+    with single_threaded(), command_line_words(on_command_line):
         return function(*arguments)
 
 
 def run_all(client: Any, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
     """The results in order. A task holds no state that it cannot rebuild, so a lost worker costs only time."""
-    futures = [client.submit(_task, function, *arguments, pure=False) for arguments in calls]
+    futures = [client.submit(_task, is_on_command_line(), function, *arguments, pure=False) for arguments in calls]
     return list(client.gather(futures))

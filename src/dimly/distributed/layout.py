@@ -11,7 +11,7 @@ from scipy import sparse
 
 from dimly.arrays import Array, Label
 from dimly.distributed.cluster import run_all
-from dimly.errors import DimlyError, listed, shown, suggestion
+from dimly.errors import DimlyError, classes_option, listed, shown, suggestion
 from dimly.features.columns import Category, Numbers, kind_of
 from dimly.features.encoder import Encoder, numbers_in
 from dimly.kinds.labels import as_supervision
@@ -162,7 +162,7 @@ class Layout:
         self.classes = sorted_classes(labels, "the files")
         if len(self.classes) < 2:
             raise DimlyError(
-                "The files name fewer than two classes. Check the label columns, or declare classes=[...]."
+                f"The files name fewer than two classes. Check the label columns, or declare {classes_option()}."
             )
         self.sources: list[Source] = [
             replace(source, name=source.name or f"{source.kind} {j + 1}").aligned(self.classes)

@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from dimly import progress
 from dimly.arrays import Array, log_softmax, softmax
-from dimly.errors import DimlyError, check_choice, warn
+from dimly.errors import DimlyError, check_choice, warn, worded
 from dimly.estimators.base import WeakEstimator, settings_of, state_of, training_table, view_of
 from dimly.estimators.confounding import without_confounded
 from dimly.estimators.leaks import warn_of_leaks
@@ -183,5 +183,7 @@ def read_inputs(
     evidence = resolve(supervision, table.shape[0], classes)
     common_index(pandas_index(table), supervision.index, "X and y")
     if not any(source.weights.any() for source in evidence.sources):
-        raise DimlyError("y has no statement with any weight. Label some rows, or use WeakClustering.")
+        raise DimlyError(
+            f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
+        )
     return table, evidence, settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.errors import shown, warn
+from dimly.errors import column_of_x, warn, worded
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Source
 
@@ -30,7 +30,10 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
         )
         holds_classes = len(set(values)) > 1 and np.mean([value in names for value in values]) > 0.95
         if holds_classes or any(_determines(column.iloc[rows], labels) for rows, labels in known):
-            warn(f"X, column {shown(name)} gives the label away. Leave it out, unless new rows will have it too.")
+            warn(
+                f"{column_of_x(name)} gives the label away. Leave it out{worded('', ' with --ignore')}, unless new "
+                "rows will have it too."
+            )
 
 
 def _exact_labels(source: Source) -> tuple[Array, Array] | None:

@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from dimly.arrays import Array, first, safe_log
-from dimly.errors import DimlyError, RowError, listed
+from dimly.errors import DimlyError, RowError, classes_option, listed
 from dimly.estimators.base import WeakEstimator
 from dimly.fitting.learnt import recall
 from dimly.kinds.copies import without_copies
@@ -45,7 +45,7 @@ def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> f
         if any(type(label) is not int or not 0 <= label < eta.shape[1] for label in classes):
             raise DimlyError(
                 f"probabilities has {eta.shape[1]} columns, but y names the classes {listed(classes)}. "
-                "Declare them all with classes=[...], or name the columns."
+                f"Declare them all with {classes_option()}, or name the columns."
             )
         classes = list(range(eta.shape[1]))
     wrong = ~((eta >= 0).all(axis=1) & (np.abs(eta.sum(axis=1) - 1) < 1e-4))

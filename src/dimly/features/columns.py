@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
-from dimly.errors import DimlyError, RowError, shown
+from dimly.errors import DimlyError, RowError, column_of_x, shown
 
 _MAX_LEVELS = 10_000
 _CHUNK = 1 << 11
@@ -117,9 +117,7 @@ def as_names(column: Any) -> tuple[Array, list[str]]:
     try:
         codes, values = pd.factorize(column)
     except TypeError as error:
-        raise DimlyError(
-            f"X, column {shown(column.name)}: a cell holds a collection. Give each cell one value."
-        ) from error
+        raise DimlyError(f"{column_of_x(column.name)}: a cell holds a collection. Give each cell one value.") from error
     whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
     return np.where(codes < 0, len(values), codes), [*map(str, whole), ""]
 
@@ -172,7 +170,7 @@ class Date:
         unread = (stamps.isna() & column.notna() & (column.astype(object) != "")).to_numpy()
         if unread.any():
             problem = f"{shown(column.iloc[first(unread)])} is not a date. Write it as 2024-01-31."
-            raise RowError(f"X, column {shown(column.name)}, {{row}}: {problem}", first(unread))
+            raise RowError(f"{column_of_x(column.name)}, {{row}}: {problem}", first(unread))
         days = ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
         angles = 2 * np.pi * (days[:, None] / [365.2425, 7, 1] % 1)
         return np.column_stack([days, np.sin(angles), np.cos(angles)])
@@ -196,7 +194,7 @@ def kind_of(column: Any) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if column.dtype.kind == "c":
-        raise DimlyError(f"X, column {shown(column.name)}: Complex data not supported. Split it into two columns.")
+        raise DimlyError(f"{column_of_x(column.name)}: Complex data not supported. Split it into two columns.")
     inferred = pd.api.types.infer_dtype(column)
     if column.dtype.kind in "biufm" or inferred in ("integer", "floating", "mixed-integer-float", "decimal", "boolean"):
         return "number"

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
-from dimly.errors import DimlyError, RowError, listed, shown, warn
+from dimly.errors import DimlyError, RowError, column_of_x, listed, shown, warn, worded
 from dimly.features.columns import Category, Date, Numbers, ScaledView, SparseNumbers, kind_of
 from dimly.features.text import Text
 
@@ -83,7 +83,10 @@ class Encoder:
         others = [readers[kind].fit(j, X.iloc[:, j]) for j, kind in enumerate(kinds) if kind != "number"]
         for j, kind in enumerate(kinds):
             if _looks_like_an_id(X.iloc[:, j], kind):
-                warn(f"X, column {shown(X.columns[j])} looks like an id: no two rows share a value. Leave it out.")
+                warn(
+                    f"{column_of_x(X.columns[j])} looks like an id: no two rows share a value. Leave it "
+                    f"out{worded('', ' with --ignore')}."
+                )
         levels = sum(other.width for other in others)
         is_sparse = "text" in kinds or levels > 1000 or levels * len(X) > 100_000_000
         names = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
@@ -168,7 +171,7 @@ def numbers_in(frame: Any) -> Array:
         unread = (frame[name].isna() & cells.notna() & (cells != "")).to_numpy()
         if unread.any():
             problem = f"{shown(cells.iloc[first(unread)])} is not a number, as this column was in training. Correct it."
-            raise RowError(f"X, column {shown(name)}, {{row}}: {problem}", first(unread))
+            raise RowError(f"{column_of_x(name)}, {{row}}: {problem}", first(unread))
     single = len(frame.columns) > 0 and all(dtype == np.float32 for dtype in frame.dtypes)
     return _finite(frame.to_numpy(dtype=np.float32 if single else float, na_value=np.nan), frame.columns)
 
@@ -178,7 +181,7 @@ def _finite(values: Array, names: Any) -> Array:
         extremes = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         if np.isinf(extremes).any():
             row, column = np.argwhere(np.isinf(values))[0]
-            place = f"X, column {shown(column if names is None else names[column])}, {{row}}"
+            place = f"{column_of_x(column if names is None else names[column])}, {{row}}"
             raise RowError(f"{place}: the value is infinite. Use a finite number, or NaN for a gap.", row)
     return values
 
@@ -187,6 +190,6 @@ def _finite_sparse(matrix: Matrix) -> Matrix:
     wrong = ~np.isfinite(matrix.data)
     if wrong.any():
         row = np.searchsorted(matrix.indptr, first(wrong), side="right") - 1
-        place = f"X, column {matrix.indices[first(wrong)]}, {{row}}"
+        place = f"{column_of_x(matrix.indices[first(wrong)])}, {{row}}"
         raise RowError(f"{place}: the value is NaN or infinite. A sparse matrix must hold finite numbers.", int(row))
     return matrix

@@ -233,7 +233,7 @@ def placed_in(table: Table, path: Path | None = None) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        raise DimlyError(f"{table.path}: {error.at(table.locate(error.row)).removeprefix('X, ')}") from error
+        raise DimlyError(f"{table.path}: {error.at(table.locate(error.row))}") from error
     except DimlyError as error:
         if str(path or table.path) in str(error) or str(table.path) in str(error):
             raise

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, listed, shown, warn
+from dimly.errors import DimlyError, classes_option, listed, shown, warn
 from dimly.findings import Finding
 from dimly.simplex.sets import AllowedSet, Box, Points, SetBatch, stack
 from dimly.supervision.classes import Classes, Vocabulary, widen
@@ -187,7 +187,7 @@ def allowed(
     vocabulary = Vocabulary(place("allowed", name), classes)
     where, order = vocabulary.where, tuple(vocabulary.declared or ())
     if not isinstance(sets, Mapping | pd.Series) or not order:
-        raise DimlyError(f"{where}: give a mapping from each group to its set, and classes=[...] for their axes.")
+        raise DimlyError(f"{where}: give a mapping from each group to its set, and {classes_option()} for their axes.")
     every, index = as_groups(groups, where)
     ids = id_index(sets.keys())
     source = Allowed(
@@ -238,7 +238,7 @@ def within_simplex(source: Source, lower: Array, upper: Array) -> tuple[Array, A
         raise source.refusal(
             i,
             f"the shares sum to {most[i]:.4g}, less than 1. "
-            "Correct them, or declare the class that has the rest with classes=[...].",
+            f"Correct them, or declare the class that has the rest with {classes_option()}.",
         )
     total = np.where(least > 1, least, np.minimum(most, 1))[:, None]
     if np.any(np.abs(total - 1) > 1e-4):

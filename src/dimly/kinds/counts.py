@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from dimly.arrays import Array, Label, first, split_by
-from dimly.errors import listed, shown, warn
+from dimly.errors import listed, option, shown, warn, worded
 from dimly.findings import Finding
 from dimly.kinds.bounds import check_shares, feasible_box, within_simplex
 from dimly.kinds.exact_counts import ExactCounts, is_small, lattice_shapes
@@ -66,8 +66,10 @@ class Counts(Source):
                 i,
                 f"the counts of {listed(reported)} sum to {totals[i]:.10g}, but the group has "
                 f"{sizes[i]:.10g} rows or people. "
-                "Pass totals= if the rows are only a sample of those counted, noise_sd= if the counts are "
-                "noisy, or add the class that is left out (such as those who did not vote).",
+                f"Pass {option('totals', flag='sample')} if the rows are only a sample of those counted, "
+                f"{option('noise_sd')} if the counts are "
+                f"noisy, or {worded('add', 'name with --rest')} the class that is left out (such as those who did not "
+                "vote).",
             )
         rounded = (self.noise_sd == 0) & (complete | (totals > sizes))
         scale = np.divide(sizes, totals, out=np.ones(len(self)), where=rounded)
@@ -223,7 +225,9 @@ def counts(
     source = replace(source, noise_sd=numbers_for(source, "noise_sd", noise_sd, n_rows, entries))
     negative = (source.counts < 0).any(axis=1) & (source.noise_sd == 0)
     if negative.any():
-        raise source.refusal(first(negative), "a count is negative. Correct it, or pass noise_sd= if noise was added.")
+        raise source.refusal(
+            first(negative), f"a count is negative. Correct it, or pass {option('noise_sd')} if noise was added."
+        )
     if totals is True:
         totals = source.counts.sum(axis=1)
     if totals is not None and totals is not False and source.groups is not None:

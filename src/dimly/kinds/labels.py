@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.arrays import Array, Label, first, safe_log, softmax
-from dimly.errors import DimlyError, RowError, listed, shown, suggestion
+from dimly.errors import DimlyError, RowError, classes_option, listed, shown, suggestion
 from dimly.findings import Finding
 from dimly.kinds.votes import Votes
 from dimly.supervision.classes import Classes, Vocabulary, as_label, masks_of, members_of, read_flags, widen
@@ -38,7 +38,7 @@ class ClassSets(Source):
             raise self.refusal(
                 first(empty),
                 f"it rules out every class ({listed(classes)}). "
-                "Correct it, or declare the class that remains with classes=[...].",
+                f"Correct it, or declare the class that remains with {classes_option()}.",
             )
         return replace(self, classes=tuple(classes), masks=masks)
 
@@ -137,7 +137,7 @@ def _read_noise(
         if np.shape(np.asarray(noise, dtype=object)) != (len(order), len(order)):
             raise DimlyError(
                 f"{where} must have a row and a column for each of {listed(order)}. "
-                "If the table has further classes, list them all with classes=[...]."
+                f"If the table has further classes, list them all with {classes_option()}."
             )
         noise = pd.DataFrame(noise, index=order, columns=order)
     true = [vocabulary.label(label) for label in noise.index]

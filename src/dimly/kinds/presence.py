@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import logit
 
 from dimly.arrays import Array, Label, first, split_by
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, classes_option, option, shown
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.bounds import feasible_box
 from dimly.kinds.presence_terms import (
@@ -53,11 +53,13 @@ class Presence(Source):
         found = widen(self.found, self.classes, classes, np.nan)
         crowded = ((found == 1).sum(axis=1) > np.ceil(self.sizes - 1e-9)) & (self.specificity == 1)
         if crowded.any():
-            raise self.refusal(first(crowded), "it has fewer rows than classes found. Correct it, or set specificity=.")
+            raise self.refusal(
+                first(crowded), f"it has fewer rows than classes found. Correct it, or set {option('specificity')}."
+            )
         nothing = (found == 0).all(axis=1) & (self.sensitivity == 1)
         if nothing.any():
             raise self.refusal(
-                first(nothing), "no class at all was found in it. Declare a background class with classes=[...]."
+                first(nothing), f"no class at all was found in it. Declare a background class with {classes_option()}."
             )
         return replace(self, classes=tuple(classes), found=found)
 

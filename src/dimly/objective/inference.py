@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dimly.arrays import NEVER, Array, first, log_softmax, normalise_logs, safe_log, softmax
-from dimly.errors import RowError, listed, shown
+from dimly.errors import RowError, listed, option, shown, worded
 from dimly.objective.block import Block
 from dimly.objective.compiled import Objective
 from dimly.parallel import thread_map
@@ -115,7 +115,8 @@ def refuse_contradictions(objective: Objective) -> None:
                 raise source.refusal(
                     batch.statements[first(impossible)],
                     "it is impossible, given what other statements say of its rows. Correct one of them, or "
-                    "allow for error: noise= on labels, noise_sd= on counts, sensitivity= and specificity= on tests.",
+                    f"allow for error: {worded('noise= on labels', '--noisy-label')}, {option('noise_sd')} on counts, "
+                    f"{option('sensitivity')} and {option('specificity')} on tests.",
                 )
 
 
@@ -129,6 +130,6 @@ def _no_class_left(objective: Objective, row: int) -> RowError:
     return RowError(
         f"The statements about {{row}} contradict each other: no class satisfies {' and '.join(parts)}. "
         f"The classes are {listed(objective.evidence.classes, 8)}. Correct a statement or a name, or allow for error "
-        "with noise=, votes, noise_sd= or sensitivity=.",
+        f"with {option('noise', flag='noisy-label')}, votes, {option('noise_sd')} or {option('sensitivity')}.",
         row,
     )

@@ -11,7 +11,7 @@ import pandas as pd
 
 from dimly import limits
 from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, RowError, listed, shown, suggestion, warn
+from dimly.errors import DimlyError, RowError, classes_option, listed, option, shown, suggestion, warn, worded
 
 Classes = Iterable[Any] | None
 _TYPE_NAMES = {str: "text", int: "numbers", bool: "Booleans"}
@@ -46,9 +46,9 @@ def sorted_classes(labels: Iterable[Label], where: str) -> tuple[Label, ...]:
     examples = dict(reversed(typed))
     if len(examples) > 1:
         found = " and ".join(f"{_TYPE_NAMES[kind]} ({shown(label)})" for kind, label in examples.items())
-        fix = "Convert them to one type, or pass the same classes=[...] to each source."
+        fix = f"Convert them to one type, or pass the same {classes_option()} to each source."
         if (int, -1) in typed:
-            fix = "If -1 marks a row with no label, pass missing=-1. Otherwise convert them to one type."
+            fix = f"If -1 marks a row with no label, pass {option('missing', -1)}. Otherwise convert them to one type."
         elif bool in examples:
             fix = "Convert them to one type; presence and positives take class names as positive= and negative=."
         raise DimlyError(f"{where}: the classes mix {found}. {fix}")
@@ -79,7 +79,11 @@ class Vocabulary:
         if self.declared is None:
             return label
         if str(label) not in self._by_text:
-            fix = "If it marks no label, pass missing=-1." if label == -1 else suggestion(label, self.declared)
+            fix = (
+                f"If it marks no label, pass {option('missing', -1)}."
+                if label == -1
+                else suggestion(label, self.declared)
+            )
             problem = f"{shown(label)} is not one of the declared classes. {fix}"
             if row is None:
                 raise DimlyError(f"{self.where}: {problem}")
@@ -110,7 +114,7 @@ class Vocabulary:
     def warn_of_marker(self, classes: Sequence[Label]) -> None:
         names = {str(label) for label in classes}
         if self.declared is None and "-1" in names and names - {"-1", "1"}:
-            warn(f"{self.where}: -1 is read as a class. If it marks a row with no label, pass missing=-1.")
+            warn(f"{self.where}: -1 is read as a class. If it marks a row with no label, pass {option('missing', -1)}.")
 
 
 def odd_classes(classes: Sequence[Label]) -> list[str]:
@@ -121,12 +125,17 @@ def odd_classes(classes: Sequence[Label]) -> list[str]:
         spellings["".join(name.casefold().split())].append(name)
         parts = [part for part in re.split(r"[\[\]{}()'\"]*\s*(?:[,;]|^|$)\s*[\[\]{}()'\"]*", name) if part]
         if name.lower() in ("nan", "none", "null", "na", "n/a", "<na>", "?", "-"):
-            remarks.append(f"{shown(name)} is read as a class. If it marks a row with no label, pass missing={name!r}.")
+            remarks.append(
+                f"{shown(name)} is read as a class. If it marks a row with no label, pass "
+                f"{option('missing', repr(name))}."
+            )
         elif name.startswith(("['", '["')) or (len(parts) > 1 and (set(parts) <= set(names) or ", " not in name)):
             remarks.append(f"{shown(name)} is read as one class. If it is a set of them, write {'|'.join(parts)}.")
     alike = [found for found in spellings.values() if len(found) > 1]
     return [
-        f"The classes {listed(found)} differ only in case or spacing, and are kept apart." for found in alike
+        f"The classes {listed(found)} differ only in case or spacing, and are kept "
+        f"apart.{worded('', ' To merge them, pass --rename OLD=NEW.')}"
+        for found in alike
     ] + remarks[:5]
 
 

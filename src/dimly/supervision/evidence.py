@@ -7,7 +7,7 @@ import numpy as np
 
 from dimly import limits
 from dimly.arrays import Array, Label, digest
-from dimly.errors import DimlyError, listed
+from dimly.errors import DimlyError, classes_option, listed, worded
 from dimly.findings import Finding
 from dimly.supervision.classes import sorted_classes
 from dimly.supervision.core import Supervision
@@ -77,13 +77,13 @@ def resolve(y: Supervision, n_rows: int, classes: Sequence[Label] | None = None)
     if unknown:
         raise DimlyError(
             f"The supervision names {listed(unknown)}, but the model's classes are {listed(classes)}. "
-            "Correct the names, or declare every class with classes=[...] before fitting."
+            f"Correct the names, or declare every class with {classes_option()} before fitting."
         )
     if len(classes) < 2:
         found = f"only one class ({listed(classes)})" if classes else "no class"
         raise DimlyError(
-            f"The supervision names {found}. Label a second class, or declare it with classes=[...] "
-            "or negative=. With no labels at all, use dimly.WeakClustering."
+            f"The supervision names {found}. Label a second class, or declare it with {classes_option()} "
+            f"or negative=. With no labels at all, use {worded('dimly.WeakClustering', 'dimly cluster')}."
         )
     limits.check("Rows times classes", n_rows * len(classes), limits.ROWS_TIMES_CLASSES, "Fit on a sample.")
     sources = [source.aligned(classes) for source in y.named_sources()]
