@@ -139,3 +139,14 @@ def test_what_cannot_be_partitioned_is_refused(folder, client):
         fit(dimly.WeakClassifier("trees"), folder, features=FEATURES, rows=rows, scheduler=client)
     with pytest.raises(dimly.DimlyError, match=r"part-\d.parquet.*Did you mean 'colour'"):
         fit(dimly.WeakClassifier(), folder, features=["color"], rows=rows, scheduler=client)
+
+
+def test_copies_and_assumptions_are_found_as_in_a_local_fit(folder, client):
+    for rows in (
+        lambda frame: dimly.votes(frame[list("pqr")].assign(again=frame["q"])),
+        lambda frame: dimly.votes(frame[["p"]]),
+    ):
+        local = dimly.WeakClassifier("linear", alpha=0.5).fit(FRAME[FEATURES], rows(FRAME))
+        spread = fit(dimly.WeakClassifier("linear", alpha=0.5), folder, features=FEATURES, rows=rows, scheduler=client)
+        assert spread.notes_ and spread.state_.findings == local.state_.findings
+        np.testing.assert_allclose(spread.predict_proba(FRAME), local.predict_proba(FRAME), atol=1e-4)

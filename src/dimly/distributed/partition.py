@@ -1,7 +1,7 @@
 """What a worker does with one file. Every function here is a task, and returns only sums."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,13 @@ import numpy as np
 from distributed import get_worker
 from scipy import sparse
 
-from dimly.arrays import Array, Label, log_softmax
+from dimly.arrays import Array, Label, Matrix, log_softmax
 from dimly.distributed.layout import Reader, in_file
 from dimly.features.encoder import Encoder
+from dimly.findings import Finding
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import search
+from dimly.kinds.copies import Voter, overlaps, thinned
 from dimly.models.kernel import Nystrom
 from dimly.models.linear import BlockedRows, Linear
 from dimly.objective.batches import Bags
@@ -53,6 +55,7 @@ class Plan:
     whole: list[tuple[str, Source]]
     shares: dict[int, Share]
     feature_map: Nystrom | None = None
+    originals: dict[Voter, Voter] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Partition:
             sources.append(
                 replace(source, groups=Groups(real.membership.multiply((source.sizes / real.sizes)[:, None]), real.ids))
             )
-        self.evidence, self.shares = Evidence(len(frame), plan.classes, tuple(sources)), {}
+        self.evidence, self.shares = thinned(Evidence(len(frame), plan.classes, tuple(sources)), plan.originals)[0], {}
         for batch, share in plan.shares.items():
             membership = (
                 np.ones((1, len(frame)))
@@ -148,6 +151,24 @@ def moments(plan: Plan) -> tuple[Array, Array]:
 
 def encoded_rows(plan: Plan, rows: Array) -> Array:
     return np.asarray(loaded(plan).X[rows])
+
+
+def voters_overlaps(plan: Plan) -> tuple[Evidence, tuple[Array, Matrix, Matrix]]:
+    """The row sources by name, without their statements; and `overlaps` in that order."""
+    evidence = loaded(plan).evidence
+    sources = sorted((one for one in evidence.sources if one.rows is not None), key=lambda one: str(one.name))
+    return evidence.with_sources(one.select(np.zeros(0, dtype=int)) for one in sources), overlaps(sources)
+
+
+def findings(plan: Plan, others: list[Source]) -> list[Finding]:
+    """Those of the row sources, beside `others`: the sources about groups."""
+    evidence = loaded(plan).evidence
+    own = [source for source in evidence.sources if source.rows is not None]
+    return [
+        one
+        for one in evidence.with_sources(own + others).findings()
+        if any(one.source == source.name for source in own)
+    ]
 
 
 def best_recipes(plan: Plan, settings: Settings) -> list[Recipe]:

@@ -1,6 +1,7 @@
 """The steps of a fit, carried out on the workers."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,7 @@ from dimly.fitting.policy import Stream
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import Recipe, Settings
 from dimly.fitting.search import SearchResult
+from dimly.kinds.copies import originals_of, thinned
 from dimly.models.base import Fitter, Learner
 from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
 from dimly.models.linear import Moments
@@ -60,12 +62,24 @@ class PartitionedProblem(Problem):
             for i, (path, whole, shares) in enumerate(parts)
         ]
         # As tasks' results, plans stay on the workers, and are made again if one dies.
-        self.plans = [client.submit(replace, plan, pure=False) for plan in plans]
+        self.plans: list[Any] = [client.submit(replace, plan, pure=False) for plan in plans]
         self.moments = self._moments()
         self.feature_map: Nystrom | None = None
+        sources, parts = zip(*self._each(partition.voters_overlaps), strict=True)
+        originals = originals_of(sources[0].sources, *(sum(sums[1:], sums[0]) for sums in zip(*parts, strict=True)))
+        self.copies = thinned(sources[0], originals)[1]
+        if originals:
+            self._revise(originals=originals)
+
+    def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return run_all(self.client, function, ((plan, *arguments) for plan in self.plans))
+
+    def _revise(self, **changes: Any) -> None:
+        self.client.run(partition.forget, self.run, on_error="ignore")
+        self.plans = [self.client.submit(replace, plan, **changes, pure=False) for plan in self.plans]
 
     def _moments(self) -> Moments:
-        parts = run_all(self.client, partition.moments, ((plan,) for plan in self.plans))
+        parts = self._each(partition.moments)
         sums, products = (np.sum(part, axis=0) / self.layout.n_rows for part in zip(*parts, strict=True))
         return Moments.of_covariance(sums, products - np.outer(sums, sums))
 
@@ -97,10 +111,7 @@ class PartitionedProblem(Problem):
         rows = [chosen[(start <= chosen) & (chosen < end)] - start for start, end in pairwise([0, *ends])]
         landmarks = np.vstack(run_all(self.client, partition.encoded_rows, zip(self.plans, rows, strict=True)))
         self.feature_map = Nystrom.on(landmarks, gamma_for(self.moments.total_variance, width))
-        self.client.run(partition.forget, self.run, on_error="ignore")
-        self.plans = [
-            self.client.submit(replace, plan, feature_map=self.feature_map, pure=False) for plan in self.plans
-        ]
+        self._revise(feature_map=self.feature_map)
         self.moments = self._moments()
 
     def learner(self, recipe: Recipe) -> Learner:
@@ -111,4 +122,11 @@ class PartitionedProblem(Problem):
         return np.zeros((0, len(self.classes))), np.zeros((0, len(self.classes)))
 
     def findings(self) -> list[Finding]:
-        return []
+        """A row source's warning stands where no file that has the source is free of it."""
+        others = [one if one.is_balance else one.select(np.arange(min(len(one), 1))) for one in self.layout.sources]
+        parts = self._each(partition.findings, others)
+        found = [copy.finding for copy in self.copies]
+        for one in dict.fromkeys(finding for part in parts for finding in part):
+            if all(one in part for part in parts if any(other.source == one.source for other in part)):
+                found.append(one)
+        return found + self.evidence.findings()

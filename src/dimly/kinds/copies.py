@@ -1,14 +1,17 @@
 """Sources that repeat each other. Counted apart, copies would outvote independent sources."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from dimly.arrays import Array, Matrix
 from dimly.findings import Finding
 from dimly.kinds.votes import Votes
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.source import Source
 
 MIN_SHARED_ROWS = 30
 
@@ -25,51 +28,71 @@ class Copy(NamedTuple):
         )
 
 
-def without_copies(evidence: Evidence) -> tuple[Evidence, list[Copy]]:
-    """The evidence with repeated votes counted once, and the copies.
+# A source's name and the number of one of its voters.
+Voter = tuple[str, int]
 
-    A copy agrees with its original wherever both vote: on at least 30 rows, and nine tenths of its own.
-    """
-    sources = [source for source in evidence.sources if isinstance(source, Votes)]
-    voters = [(source, annotator) for source in sources for annotator in range(len(source.annotators))]
-    if len(voters) < 2:
-        return evidence, []
-    starts = np.cumsum([0] + [len(source.annotators) for source in sources])
-    answers = np.unique(np.vstack([source.ballot_mask for source in sources]), axis=0, return_inverse=True)[1]
-    answers_of = np.split(answers, np.cumsum([len(source.ballot_mask) for source in sources]))
-    cast = [source.ballots.tocoo() for source in sources]
-    voter = np.concatenate(
-        [s.ballot_annotator[c.col] + start for s, c, start in zip(sources, cast, starts, strict=False)]
-    )
-    row = np.concatenate([np.asarray(s.rows)[c.row] for s, c in zip(sources, cast, strict=True)])
-    answer = np.concatenate([codes[c.col] for codes, c in zip(answers_of, cast, strict=False)])
-    volume = np.bincount(voter, minlength=len(voters))
-    busy = volume[voter] >= MIN_SHARED_ROWS
-    if not busy.any():
-        return evidence, []
-    said = np.unique(row * (answer.max() + 1) + answer, return_inverse=True)[1]
-    on_rows, on_answers = (
-        sparse.csr_array((np.ones(busy.sum()), (voter[busy], column[busy])), (len(voters), column.max() + 1))
-        for column in (row, said)
-    )
-    agree = (on_answers @ on_answers.T).tocoo()
-    copy, original = agree.row, agree.col
+
+class _Cast:
+    """Every vote, with its voter's number among all sources', its row, and a code for its row and answer."""
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self.sources = [source for source in sources if isinstance(source, Votes)]
+        self.voters = [(str(source.name), i) for source in self.sources for i in range(len(source.voters))]
+        self.cells = [source.ballots.tocoo() for source in self.sources]
+        codes: dict[bytes, int] = {}
+        parts, start = [np.zeros((3, 0), dtype=int)], 0
+        for source, cells in zip(self.sources, self.cells, strict=True):
+            answers = np.array([codes.setdefault(mask.tobytes(), len(codes)) for mask in source.ballot_mask], dtype=int)
+            parts.append(
+                np.array(
+                    [start + source.ballot_annotator[cells.col], np.asarray(source.rows)[cells.row], answers[cells.col]]
+                )
+            )
+            start += len(source.voters)
+        self.voter, self.row, answer = np.hstack(parts)
+        self.said = np.unique(self.row * len(codes) + answer, return_inverse=True)[1]
+
+    def by(self, column: Array) -> Matrix:
+        shape = len(self.voters), column.max(initial=0) + 1
+        return sparse.csr_array((np.ones(len(column)), (self.voter, column)), shape)
+
+
+def overlaps(sources: Iterable[Source]) -> tuple[Array, Matrix, Matrix]:
+    """Each voter's votes; and for each pair, the rows where both vote, and agree. They add up over partitions."""
+    cast = _Cast(sources)
+    on_rows, on_answers = cast.by(cast.row), cast.by(cast.said)
+    return on_rows.sum(axis=1), on_rows @ on_rows.T, on_answers @ on_answers.T
+
+
+def originals_of(sources: Iterable[Source], volume: Array, shared: Matrix, agree: Matrix) -> dict[Voter, Voter]:
+    """A copy agrees with its original wherever both vote: on at least 30 rows, and nine tenths of its own."""
+    voters, pairs = _Cast(sources).voters, agree.tocoo()
+    copy, original = pairs.row, pairs.col
     senior = (volume[original] > volume[copy]) | ((volume[original] == volume[copy]) & (original < copy))
-    close = senior & (agree.data >= np.maximum(MIN_SHARED_ROWS, 0.9 * volume[copy]))
-    originals: dict[int, int] = {}
-    repeated = np.zeros(len(voter), dtype=bool)
-    for one, other, agreed in sorted(zip(copy[close], original[close], agree.data[close], strict=True)):
-        if one not in originals and on_rows[[one]].multiply(on_rows[[other]]).sum() == agreed:
-            originals[one] = other
-            repeated |= (voter == one) & np.isin(row, on_rows[[other]].indices)
+    close = senior & (pairs.data >= np.maximum(MIN_SHARED_ROWS, 0.9 * volume[copy]))
+    found = sorted(zip(copy[close], original[close], pairs.data[close], strict=True), reverse=True)
+    return dict(
+        sorted({voters[one]: voters[other] for one, other, agreed in found if shared[one, other] == agreed}.items())
+    )
+
+
+def thinned(evidence: Evidence, originals: dict[Voter, Voter]) -> tuple[Evidence, list[Copy]]:
+    """The evidence without each copy's votes on its original's rows, and the copies by name."""
     if not originals:
         return evidence, []
-    thinned = {}
-    for source, votes, drop in zip(sources, cast, np.split(repeated, np.cumsum([c.nnz for c in cast])), strict=False):
-        ballots = sparse.csr_array((votes.data[~drop], (votes.row[~drop], votes.col[~drop])), votes.shape)
-        thinned[source.name] = replace(source, ballots=ballots).select(np.flatnonzero(np.diff(ballots.indptr)))
-    copies = [
-        Copy(str(voters[one][0].name), Votes.voter_name(*voters[one]), Votes.voter_name(*voters[other]))
-        for one, other in originals.items()
-    ]
-    return evidence.with_sources(thinned.get(source.name, source) for source in evidence.sources), copies
+    cast = _Cast(evidence.sources)
+    repeated = np.zeros(len(cast.voter), dtype=bool)
+    for one, other in (map(cast.voters.index, pair) for pair in originals.items()):
+        repeated |= (cast.voter == one) & np.isin(cast.row, cast.row[cast.voter == other])
+    kept, names = {}, {}
+    drops = np.split(repeated, np.cumsum([cells.nnz for cells in cast.cells]))
+    for source, cells, drop in zip(cast.sources, cast.cells, drops, strict=False):
+        ballots = sparse.csr_array((cells.data[~drop], (cells.row[~drop], cells.col[~drop])), cells.shape)
+        kept[source.name] = replace(source, ballots=ballots).select(np.flatnonzero(np.diff(ballots.indptr)))
+        names |= {(source.name, i): source.voter_name(i) for i in range(len(source.voters))}
+    copies = [Copy(one[0], names[one], names[other]) for one, other in originals.items()]
+    return evidence.with_sources(kept.get(source.name, source) for source in evidence.sources), copies
+
+
+def without_copies(evidence: Evidence) -> tuple[Evidence, list[Copy]]:
+    return thinned(evidence, originals_of(evidence.sources, *overlaps(evidence.sources)))
