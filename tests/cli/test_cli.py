@@ -311,3 +311,16 @@ def test_messages_name_flags_and_leave_users_cells_alone(capsys):
     assert "'noise_sd=', 'totals=3'" in output and "pass --missing -1" in output
     with pytest.warns(dimly.DimlyWarning, match="pass missing=-1"):
         dimly.labels([0, -1])
+
+
+def test_predict_joins_new_votes_with_or_without_features(capsys):
+    lines = "".join(f"{i:03},{worker},{'ab'[i % 2]}\n" for i in range(1, 20) for worker in "pq")
+    Path("v.csv").write_text("id,worker,label\n" + lines)
+    Path("later.csv").write_text("id,worker,label\n001,p,a\n001,z,a\n002,q,b\n")
+    for fit, data in ((only(), "data.csv"), ("fit --out out", "")):
+        run(f"{fit} --votes v.csv --no-diagnose --model linear")
+        run(f"predict out/model.dimly {data} --votes later.csv --out p.csv")
+        found = pd.read_csv("p.csv", dtype={"id": str}).set_index("id")
+        assert list(found) == ["label", "p_a", "p_b", "posterior_a", "posterior_b"]
+        assert found.loc[["001", "002"], "label"].tolist() == ["a", "b"]
+    assert "no rows" in refused("predict out/model.dimly --out p.csv", capsys)

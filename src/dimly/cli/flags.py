@@ -1,5 +1,6 @@
 """From the flags of `dimly fit` to a job."""
 
+from collections import defaultdict
 from typing import Any
 
 from dimly.errors import DimlyError, shown
@@ -13,29 +14,22 @@ _SOURCE_FLAGS |= {key: key for key in ("missing", "noise_sd", "rest", "size", "p
 _SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence")}
 
 
-def reading_flags(flags: dict[str, Any]) -> Spec:
-    return {key: flags[key] for key in READ_FLAGS if flags.get(key) is not None}
-
-
-def renames_in(flags: dict[str, Any]) -> dict[str, str]:
-    return dict(_pair(text, "--rename Cat=cat") for text in flags.get("rename", ()))
-
-
 def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     """The job with the flags' settings on top of its own, and their sources after its own."""
+    # A command may lack a flag that is repeated elsewhere.
+    flags = defaultdict(tuple, flags)
     for key in ("data", "margins", "seed", "diagnose", "skip_unmatched"):
         if flags.get(key) is not None:
             setattr(job, key, flags[key])
     job.id = list(flags["id"]) or job.id
     job.ignore += flags["ignore"]
-    job.by += flags.get("by", ())
-    job.read |= reading_flags(flags)
+    job.by += flags["by"]
+    job.read |= {key: flags[key] for key in READ_FLAGS if flags.get(key) is not None}
     job.model |= {key: number_or_word(flags[key]) for key in ("model", "alpha") if flags.get(key) is not None}
     job.columns |= {name: kind for kind in ("category", "text") for name in flags[kind]}
-    job.rename |= renames_in(flags)
-    if "label" in flags:
-        job.source += _sources(flags)
-        _set_source_keys(job.source, flags)
+    job.rename |= dict(_pair(text, "--rename Cat=cat") for text in flags["rename"])
+    job.source += _sources(flags)
+    _set_source_keys(job.source, flags)
     return job
 
 
@@ -47,7 +41,7 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
     ]
     sources += [{"kind": kind, "file": name} for kind in ("votes", "proportions", "counts") for name in flags[kind]]
     results, groups = flags["presence"], flags["group"]
-    if len(groups) > len(results) > 1 or (results and not groups and not flags["size"]):
+    if len(groups) > len(results) > 1 or (results and not groups and not flags.get("size")):
         raise DimlyError("Give each --presence COL a --group COL; or --size COL, where each row is a whole pool.")
     for i, name in enumerate(results):
         # One result may have a key of several columns. A result past the last --group is a test of single rows.
@@ -66,11 +60,11 @@ def _set_source_keys(sources: list[Spec], flags: dict[str, Any]) -> None:
     for flag, key in _SOURCE_FLAGS.items():
         kinds = [kind for kind in SOURCES if takes({"kind": kind}, key)]
         targets = [spec for spec in sources if takes(spec, key)]
-        if flags[flag] is not None and not targets:
+        if flags.get(flag) is not None and not targets:
             raise DimlyError(
                 f"--{flag.replace('_', '-')} applies to {', '.join(kinds)}, and there are none. Remove it."
             )
-        for spec in targets if flags[flag] is not None else ():
+        for spec in targets if flags.get(flag) is not None else ():
             spec[key] = number_or_word(flags[flag]) if flag == "dependence" else flags[flag]
     for spec in sources if flags["classes"] else ():
         spec["classes"] = [label.strip() for label in flags["classes"].split(",")]

@@ -158,23 +158,28 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 
 @commands.command()
 @click.argument("model", type=_PATH)
-@click.argument("data", type=_PATH)
+@click.argument("data", required=False)
 @click.option("--out", type=_PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")
 @_columns("--id", "A column that identifies the rows; by default, as in the fit.")
+@_files("--votes", "Votes on these rows, to combine with their features.")
+@click.option("--answer", metavar="COL", help="Which of an export's questions to read.")
+@_spelling
+@click.option("--skip-unmatched", is_flag=True, default=None, help="Go on without votes that join no row.")
 @_scheduler
 @_reading
-def predict(model: Path, data: Path, out: Path, scheduler: str | None, **flags: Any) -> None:
-    """Predict the rows of DATA with a saved MODEL."""
+def predict(model: Path, out: Path, scheduler: str | None, **flags: Any) -> None:
+    """Predict the rows of DATA with a saved MODEL. A model without features needs only --votes."""
     from dimly.cli import runs
-    from dimly.cli.flags import reading_flags
-    from dimly.files import ReadOptions
+    from dimly.cli.flags import with_flags
+    from dimly.jobs.job import Job
 
-    if scheduler is not None or data.is_dir():
+    job = with_flags(Job(), flags)
+    if scheduler is not None or (job.data and Path(job.data).is_dir()):
         from dimly.cli import partitioned
 
-        partitioned.predict(model, data, out, list(flags["id"]), scheduler or None)
+        partitioned.predict(model, job, out, scheduler or None)
     else:
-        runs.predict(model, data, out, list(flags["id"]), ReadOptions(**reading_flags(flags)))
+        runs.predict(model, job, out)
 
 
 @commands.command()
@@ -188,11 +193,11 @@ def predict(model: Path, data: Path, out: Path, scheduler: str | None, **flags: 
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
     """Measure a saved MODEL against true labels in DATA."""
     from dimly.cli import runs
-    from dimly.cli.flags import reading_flags, renames_in
+    from dimly.cli.flags import with_flags
     from dimly.jobs.job import Job
 
-    job = Job(id=list(flags["id"]), read=reading_flags(flags), rename=renames_in(flags))
-    runs.evaluate(model, data, label, out, job, flags["missing"])
+    missing = flags.pop("missing")
+    runs.evaluate(model, data, label, out, with_flags(Job(), flags), missing)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -27,12 +27,14 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
     say(f"Wrote {', '.join(written)} to {out}. For predictions, run dimly predict on the folder.")
 
 
-def predict(model_file: Path, folder: Path, out: Path, ids: list[str], scheduler: str | None) -> None:
+def predict(model_file: Path, job: Job, out: Path, scheduler: str | None) -> None:
+    if job.source:
+        raise DimlyError("Votes cannot be joined to a folder. Predict one file at a time.")
     model = dimly.load(model_file)
     if not isinstance(model, dimly.WeakClassifier) or not model.state_.encoder.names:
         raise DimlyError(f"{model_file} is not a classifier with named features. Predict one file at a time.")
-    ids = ids or list(model.state_.id_columns)
+    ids = job.id or list(model.state_.id_columns)
     reader = FileReader(dict(zip(model.state_.encoder.names, model.state_.encoder.kinds, strict=True)), ids)
     with working("Predicting"):
-        count = dimly.distributed.predict(model, folder, out, keep=ids, scheduler=scheduler, read=reader)
+        count = dimly.distributed.predict(model, str(job.data), out, keep=ids, scheduler=scheduler, read=reader)
     say(f"Wrote {count:,} predictions to {out}", "bold")

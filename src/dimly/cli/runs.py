@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dimly.archive import replacing
-from dimly.arrays import Array, softmax
+from dimly.arrays import Array, safe_log, softmax
 from dimly.cli import judging
 from dimly.cli.printing import collected_warnings, for_terminal, say, working
 from dimly.diagnosis.diagnosis import diagnose
@@ -19,8 +19,9 @@ from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.persistence import load
 from dimly.features.columns import Category
-from dimly.files import ReadOptions, Table, read_table
+from dimly.files import Table, read_table
 from dimly.files.writing import check_not_inputs, staged_folder, write_table
+from dimly.fitting.learnt import posterior_of
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.dataset import Dataset, id_frame, placed_in
 from dimly.jobs.job import Job, read_job
@@ -28,7 +29,7 @@ from dimly.jobs.outputs import OUTPUTS, predictions, records, write_diagnosis, w
 from dimly.kinds.labels import labels
 from dimly.report.page import write_report
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import classes_of
+from dimly.supervision.evidence import classes_of, resolve
 
 
 def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) -> WeakClassifier:
@@ -94,14 +95,37 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
     say(f"Wrote {', '.join(written)} to {out}", "bold")
 
 
-def predict(model_file: Path, data: Path, out: Path, ids: list[str], options: ReadOptions) -> None:
-    check_not_inputs([out], [model_file, data])
-    model, table = load(model_file), read_table(data, options)
-    ids = ids or [name for name in model.state_.id_columns if name in table.names]
-    frame = predictions(id_frame(table, ids), model.state_.classes, p=probabilities_for(model, table, ids))
+def predict(model_file: Path, job: Job, out: Path) -> None:
+    check_not_inputs([out], [model_file, *job.inputs])
+    model = load(model_file)
+    state, table = model.state_, read_table(job.data, job.options()) if job.data else None
+    job.id = job.id or [name for name in state.id_columns if table is not None and name in table.names]
+    if job.source:
+        frame = _with_evidence(model, Dataset(job, table))
+    elif table is None:
+        raise DimlyError("There are no rows to predict. Give DATA after the model.")
+    else:
+        frame = predictions(id_frame(table, job.id), state.classes, p=probabilities_for(model, table, job.id))
     with replacing(out) as temporary:
         write_table(frame, temporary, out.suffix)
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
+
+
+def _with_evidence(model: Any, dataset: Dataset) -> Any:
+    state, table = model.state_, dataset.table
+    if not isinstance(model, WeakClassifier):
+        raise DimlyError("This model is a clustering, which votes cannot name. Leave them out.")
+    with collected_warnings() as warnings, placed_in(table):
+        # In files, classes are text.
+        evidence = resolve(supervision_of(dataset), len(table), list(map(str, state.classes)))
+        if state.encoder.n_columns:
+            p = probabilities_for(model, table, list(dataset.roles))
+        else:
+            p = model.predict_proba(np.zeros((len(table), 0)))
+        given = posterior_of(state.sources, evidence, safe_log(p.T))
+    for line in [f"{one.path}: {note}" for one in dataset.files for note in one.notes] + warnings:
+        say(f"  {line}")
+    return predictions(dataset.id_frame(), state.classes, p=p, posterior=given)
 
 
 def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: Job, missing: str | None) -> None:
@@ -125,7 +149,7 @@ def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Arra
     encoder = model.state_.encoder
     say(f"Read {table.path}: {'; '.join(table.notes)}")
     if encoder.n_columns == 0:
-        raise DimlyError("This model has no features, so it cannot predict new rows. Its own are in predictions.csv.")
+        raise DimlyError("This model has no features, so new rows need --votes. Its own are in predictions.csv.")
     names = encoder.names or [name for name in table.names if name not in not_features]
     if len(names) != encoder.n_columns:
         raise DimlyError(

@@ -17,7 +17,7 @@ from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.features.encoder import Encoder
 from dimly.fitting import procedure
-from dimly.fitting.learnt import channel_tables
+from dimly.fitting.learnt import channel_tables, posterior_of
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import LEARNERS, Settings
 from dimly.kinds.labels import as_supervision
@@ -135,6 +135,19 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         """The likeliest class of each row, from its features alone."""
         likeliest = self._scores(X).argmax(axis=0)
         return np.asarray(self.classes_[likeliest])
+
+    def predict_posterior(self, X: Any, y: Any) -> Array:
+        """Probabilities by row and class, from the features and from what `y` says of these rows.
+
+        Each source is as reliable as the fit found it. A voter who was never seen is as reliable as the
+        average of their pool. `X` is None for a model without features.
+        """
+        y = as_supervision(y)
+        scores = self._scores(
+            training_table(None, y.n_rows) if X is None and not state_of(self).encoder.n_columns else X
+        )
+        common_index(pandas_index(X), y.index, "X and y")
+        return posterior_of(self.state_.sources, resolve(y, scores.shape[1], self.state_.classes), scores)
 
     def predict_presence(self, X: Any, groups: Any) -> Any:
         """The probability that each group holds each class: a table by group and class."""
