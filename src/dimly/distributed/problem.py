@@ -56,10 +56,10 @@ class PartitionedProblem(Problem):
         self.encoder, self.classes, self.checkpoint = layout.encoder, layout.classes, checkpoint and Path(checkpoint)
         self.settings = replace(settings, model=settings.model.replace("auto", "linear"), unlabelled="ignore")
         self.dtype = np.float32 if layout.n_rows * layout.width > FLOAT64_CELLS else float
-        parts = zip(files, self.placement.whole, self.placement.shares, strict=True)
+        files_parts = zip(files, self.placement.whole, self.placement.shares, strict=True)
         plans = [
             Plan(f"{run}-{i}", path, reader, self.encoder, self.dtype, self.classes, whole, shares)
-            for i, (path, whole, shares) in enumerate(parts)
+            for i, (path, whole, shares) in enumerate(files_parts)
         ]
         # As tasks' results, plans stay on the workers, and are made again if one dies.
         self.plans: list[Any] = [client.submit(replace, plan, pure=False) for plan in plans]

@@ -20,6 +20,7 @@ from dimly.fitting import procedure
 from dimly.fitting.learnt import channel_tables, posterior_of
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import LEARNERS, Settings
+from dimly.fitting.warm import can_resume
 from dimly.kinds.labels import as_supervision
 from dimly.kinds.presence_terms import log_complement
 from dimly.parallel import single_threaded_blas
@@ -56,6 +57,9 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         The most iterations at each temperature.
     verbose : bool
         Print progress on standard error.
+    warm_start : bool
+        The next fit keeps the models and penalties and starts from the last solution. It searches
+        afresh only if the columns, the classes, `model`, `alpha` or the principle have changed.
 
     Attributes
     ----------
@@ -91,6 +95,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         covariance: str = "full",
         max_iter: int = 2000,
         verbose: bool = False,
+        warm_start: bool = False,
     ) -> None:
         self.model = model
         self.principle = principle
@@ -101,6 +106,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         self.covariance = covariance
         self.max_iter = max_iter
         self.verbose = verbose
+        self.warm_start = warm_start
 
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
         """Learn from `y`, a `Supervision` or plain labels.
@@ -113,8 +119,11 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
             warn(remark)
         warn_of_leaks(table, evidence)
         with progress.printed(self.verbose), single_threaded_blas():
-            encoder = without_confounded(Encoder.fit(table), table, evidence)
-            self.state_ = procedure.fit(Problem(encoder, table, evidence, settings))
+            warm = (
+                self.warm_start and self.__sklearn_is_fitted__() and can_resume(self.state_, table, evidence, settings)
+            )
+            encoder = self.state_.encoder if warm else without_confounded(Encoder.fit(table), table, evidence)
+            self.state_ = procedure.fit(Problem(encoder, table, evidence, settings), self.state_ if warm else None)
         for note in self.notes_:
             warn(note)
         return self

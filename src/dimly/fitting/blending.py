@@ -1,6 +1,8 @@
 """Rescaling and averaging models' scores, on held-out evidence."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -15,14 +17,14 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: floa
 
     A weak penalty or annealing often ranks rows best but is overconfident. A scale sets the confidence apart.
     """
-    tried: dict[float, Trial] = {}
+    scale = best_scale(lambda scale: held_out.unit_losses([scale * part for part in scores]).sum(), guess)
+    scaled = [scale * part for part in scores]
+    return Trial(replace(recipe, weight=scale), scaled, held_out.unit_losses(scaled))
 
-    def cost(x: float) -> float:
-        if x not in tried:
-            scaled = [np.exp(x) * part for part in scores]
-            tried[x] = Trial(replace(recipe, weight=float(np.exp(x))), scaled, held_out.unit_losses(scaled))
-        return tried[x].total + 0.5 * x * x
 
+def best_scale(loss: Callable[[float], float], guess: float = 1.0) -> float:
+    """Under a standard normal prior on its logarithm: a walk on a grid, and then a parabola."""
+    cost = cache(lambda x: loss(np.exp(x)) + 0.5 * x * x)
     step, lowest, highest = policy.SCALE_STEP, np.log(policy.LEAST_SCALE), np.log(policy.MOST_SCALE)
     x = step * round(np.log(guess) / step)
     for move in (-step, step):
@@ -30,7 +32,7 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: floa
             x += move
     bend = cost(x - step) - 2 * cost(x) + cost(x + step)
     vertex = x + float(np.clip(step * (cost(x - step) - cost(x + step)) / (2 * max(bend, 1e-9)), -step / 2, step / 2))
-    return tried[min((x, vertex), key=cost)]
+    return float(np.exp(min((x, vertex), key=cost)))
 
 
 def blend(held_out: HeldOut, trials: list[Trial], rng: np.random.Generator) -> tuple[list[Recipe], Trial]:

@@ -14,6 +14,8 @@ HOT_START = (2.0, 1.5, 1.2, 1.0)
 COOLING = (1.0, 0.9, 0.8, 0.6, 0.3, 0.0)
 # Relative gains at which a fit stops: rough ranks models, and fine gives the same result from any start.
 ROUGH, FINE, ROUGH_ITERATIONS = 3e-5, 1e-10, 200
+# A warm refit starts near its end, and is there to be quick.
+WARM = 1e-6
 # Entropy is almost flat near zero weights, and a rough fit would stop there.
 ENTROPY_TOLERANCE = ROUGH / 100
 # The balance's weight, relative to all unlabelled rows together. Without it, one class takes them all.

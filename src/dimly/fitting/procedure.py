@@ -1,5 +1,8 @@
 """The whole fit, local or partitioned."""
 
+from dataclasses import replace
+from itertools import zip_longest
+
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting import policy
 from dimly.fitting.learnt import learnt_from
@@ -7,20 +10,21 @@ from dimly.fitting.policy import Stream
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.state import FitState
-from dimly.fitting.training import learn_channels, other_starts, train, with_unlabelled_rows
-from dimly.models.base import Blend, Effort, Fitter
+from dimly.fitting.training import learn_channels, other_starts, temperatures, train, with_unlabelled_rows
+from dimly.fitting.warm import resumed
+from dimly.models.base import Blend, Effort, Fitter, Predictor
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
 
 
-def fit(problem: Problem) -> FitState:
-    settings, found = problem.settings, problem.search()
+def fit(problem: Problem, last: FitState | None = None) -> FitState:
+    settings, found = problem.settings, problem.search() if last is None else resumed(problem, last)
     objective = problem.objective(found)
     fitters: list[Fitter] = []
-    for recipe in found.recipes:
+    for recipe, start in zip_longest(found.recipes, found.starts):
         # The leading model refines the channels, unless held-out evidence has. The others take them from it.
         fitters.append(
-            _final_fit(problem, recipe, objective, refines_channels=not fitters and found.calibrated is None)
+            _final_fit(problem, recipe, objective, start, refines_channels=not fitters and found.calibrated is None)
         )
         objective = objective.with_channels(fitters[0].objective.channels)
     channels = found.calibrated or objective.channels
@@ -52,16 +56,25 @@ def fit(problem: Problem) -> FitState:
     )
 
 
-def _final_fit(problem: Problem, recipe: Recipe, objective: Objective, refines_channels: bool) -> Fitter:
+def _final_fit(
+    problem: Problem, recipe: Recipe, objective: Objective, start: Predictor | None, refines_channels: bool
+) -> Fitter:
     logger.info(f"Fitting the {recipe.model} model")
     learner, settings = problem.learner(recipe), problem.settings
     effort = Effort(settings.max_iter, policy.FINE)
-    fitter = train(learner, objective, recipe.penalty, effort)
-    if not recipe.traits.refits:
-        return fitter
-    # With very many rows local minima are rare, and not worth the time.
-    if problem.has_features and not objective.is_convex and objective.n_rows <= policy.SEARCH_ROWS:
-        fitter = other_starts(learner, fitter, recipe.penalty, effort, problem.restarts, settings.rng(Stream.RESTARTS))
+    last_stage = objective.at(temperatures(objective)[-1])
+    fitter = None if start is None else learner.resume(last_stage, start, problem.learners.X)
+    if fitter is not None:
+        fitter.fit(recipe.penalty, effort := replace(effort, tolerance=policy.WARM))
+    else:
+        fitter = train(learner, objective, recipe.penalty, effort)
+        if not recipe.traits.refits:
+            return fitter
+        # With very many rows local minima are rare, and not worth the time.
+        if problem.has_features and not objective.is_convex and objective.n_rows <= policy.SEARCH_ROWS:
+            fitter = other_starts(
+                learner, fitter, recipe.penalty, effort, problem.restarts, settings.rng(Stream.RESTARTS)
+            )
     if refines_channels:
         learn_channels(fitter, recipe.penalty, effort)
     if recipe.annealed:

@@ -1,5 +1,6 @@
 """The search: everything that held-out evidence settles before the final fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from dimly.fitting import policy
@@ -16,6 +17,7 @@ from dimly.fitting.heldout import FoldScores, Trial, best_of, excess
 from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
+from dimly.models.base import Predictor
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels, Facts
@@ -25,7 +27,7 @@ from dimly.supervision.source import Channels, Facts
 class SearchResult:
     """`channels` are those to fit with. `calibrated` are those for the posterior, or None to learn them in the fit.
 
-    `folds` are kept where they covered every statement.
+    `folds` are kept where they covered every statement. `starts` are the last fit's models, in a warm refit.
     """
 
     recipes: list[Recipe]
@@ -33,6 +35,7 @@ class SearchResult:
     facts: dict[str, Facts] = field(default_factory=dict)
     calibrated: Channels | None = None
     folds: FoldScores | None = None
+    starts: Sequence[Predictor] = ()
 
 
 def search(learners: Learners, evidence: Evidence, channels: Channels) -> SearchResult:

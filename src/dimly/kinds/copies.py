@@ -84,7 +84,8 @@ def thinned(evidence: Evidence, originals: dict[Voter, Voter]) -> tuple[Evidence
     repeated = np.zeros(len(cast.voter), dtype=bool)
     for one, other in (map(cast.voters.index, pair) for pair in originals.items()):
         repeated |= (cast.voter == one) & np.isin(cast.row, cast.row[cast.voter == other])
-    kept, names = {}, {}
+    kept = {}
+    names: dict[object, str] = {}
     drops = np.split(repeated, np.cumsum([cells.nnz for cells in cast.cells]))
     for source, cells, drop in zip(cast.sources, cast.cells, drops, strict=False):
         ballots = sparse.csr_array((cells.data[~drop], (cells.row[~drop], cells.col[~drop])), cells.shape)

@@ -100,3 +100,7 @@ class Learner(ABC):
     @abstractmethod
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
         """A fitter that starts from scratch, from another of this learner's, or near the scores `noise`."""
+
+    def resume(self, objective: Objective, last: Predictor, X: Matrix) -> Fitter | None:
+        """A fitter that starts from an earlier fit's predictor, where this family can. `X` are the encoded rows."""
+        return None

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from sklearn.linear_model import Ridge
 
 from dimly import limits
 from dimly.archive import stored
@@ -182,6 +183,17 @@ class LinearLearner(Learner):
             weights[:, :-1] = (self.X[:].T @ centred.T).T
             weights *= noise.std() / max(as_linear(weights, self.moments).scores(self.X[:]).std(), 1e-30)
         return LinearFitter(self, objective, weights)
+
+    def resume(self, objective: Objective, last: Predictor, X: Matrix) -> Fitter:
+        if not isinstance(last, Linear):
+            # Behind a feature map, the head is found again from the scores.
+            ridge = Ridge(1e-6 * self.moments.total_variance).fit(self.X.astype(float), last.scores(X[:]).T)
+            last = Linear(ridge.coef_, ridge.intercept_)
+        return LinearFitter(
+            self,
+            objective,
+            np.column_stack([last.coefficients, last.scores(self.moments.mean[None])]).astype(last.coefficients.dtype),
+        )
 
     def predictor(self, head: Linear) -> Predictor:
         """The predictor for encoded rows. A feature map puts itself in front here."""
