@@ -15,7 +15,7 @@ from dimly.arrays import Array, first
 from dimly.errors import DimlyError, RowError, listed, shown
 from dimly.files import Export, Table, read_table, read_tallies, read_votes
 from dimly.jobs.job import Job, names_in
-from dimly.jobs.schema import SOURCES, Spec, takes
+from dimly.jobs.schema import Spec, takes
 from dimly.supervision.groups import Groups, from_margins
 
 
@@ -117,9 +117,8 @@ class Dataset:
         if pd.isna(keys).any():
             raise table.refusal(first(pd.isna(keys)), self.ids[-1], "is an empty id. Give every row one.")
         repeated = pd.Series(keys).duplicated().to_numpy()
-        if repeated.any() and not min(
-            (SOURCES[spec["kind"]].allows_repeats for spec in self.job.source), default=False
-        ):
+        pooled = {takes(spec, "sensitivity") or takes(spec, "shares") for spec in self.job.source} == {True}
+        if repeated.any() and not pooled:
             raise table.refusal(
                 first(repeated), self.ids[-1], "is a repeated id. Give each row its own, or add another --id."
             )

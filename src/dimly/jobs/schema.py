@@ -2,16 +2,16 @@
 
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from dimly.errors import DimlyError, shown, suggestion
 
 Spec = dict[str, Any]
 List = list[Any]
-Names = str | List | None
-ByClass = List | Spec | None
-Value = str | int | bool | None
-NumberOrColumn = float | str | None
+Names = str | List
+ByClass = List | Spec
+Value = str | int | bool
+NumberOrColumn = float | str
 _TYPE_NAMES = {
     "string": "text",
     "int": "a whole number",
@@ -53,172 +53,50 @@ class Keys(BaseModel):
                 raise DimlyError(f"{where}: {table['kind']} needs the key {' or '.join(map(shown, keys))}. Add it.")
 
 
-class JobKeys(Keys):
-    data: str = ""
-    margins: str = ""
-    id: Names = None
-    ignore: Names = None
-    by: Names = None
-    seed: int = 0
-    diagnose: bool = True
-    skip_unmatched: bool = False
-    rename: dict[str, str] | None = None
-    read: Spec | None = None
-    model: Spec | None = None
-    columns: Spec | None = None
-    source: List | None = None
+def _keys(*needs: str, **types: Any) -> type[Keys]:
+    fields: Spec = {key: (kind, None) for key, kind in types.items()}
+    model = create_model("Keys", __base__=Keys, **fields)
+    model.needs = needs
+    return model
 
 
-class ReadKeys(Keys):
-    encoding: str = ""
-    separator: str = ""
-    decimal: str = ""
-    dates: str = ""
-    sheet: str = ""
-    header: int = 0
-    totals_row: bool = False
+def _source(*needs: str, **types: Any) -> type[Keys]:
+    return _keys(*needs, kind=str, name=str, classes=List, weight=NumberOrColumn, loss=str | Spec, **types)
 
 
-class ModelKeys(Keys):
-    model: str = ""
-    principle: str = ""
-    unlabelled: str = ""
-    covariance: str = ""
-    loss: str | Spec = ""
-    alpha: float | str = ""
-    max_iter: int = 0
+_FILE: Spec = {"file": str, "read": Spec}
+_OUTCOME: Spec = {"column": str, "positive": Value, "negative": Value, "missing": Value}
+_TALLY = (
+    _FILE | {"group": Names, "columns": List} | dict.fromkeys(("total", "class_column", "value_column", "rest"), str)
+)
+_TEST: Spec = dict.fromkeys(("sensitivity", "specificity", "dependence"), NumberOrColumn)
+_ROWS: Spec = {"data": str, "margins": str, "id": Names, "ignore": Names, "by": Names, "skip_unmatched": bool}
 
-
-class LossKeys(Keys):
-    tsallis: float = 1
-    costs: dict[str, float] | None = None
-    base: str | Spec = ""
-
-
-class SourceKeys(Keys):
-    # Whether it can do with an id that is listed twice: one specimen in several pools.
-    allows_repeats: ClassVar[bool] = False
-    kind: str
-    name: str = ""
-    classes: List | None = None
-    weight: NumberOrColumn = None
-    loss: str | Spec = ""
-
-
-class InFile(SourceKeys):
-    file: str = ""
-    read: Spec | None = None
-
-
-class InColumn(SourceKeys):
-    column: str = ""
-
-
-class LabelKeys(InColumn):
-    needs = ("column",)
-    noise: float | str | List | Spec = ""
-    missing: Value = None
-
-
-class SetKeys(InColumn):
-    needs = ("column columns",)
-    columns: ByClass = None
-    missing: Value = None
-
-
-class CoarseKeys(InColumn):
-    needs = ("column", "parents")
-    parents: Spec | None = None
-
-
-class VoteKeys(InFile):
-    needs = ("file columns",)
-    format: str = ""
-    item: Names = None
-    annotator: str = ""
-    label: str = ""
-    missing: Value = None
-    columns: List | None = None
-
-
-class OutcomeKeys(InColumn):
-    positive: Value = None
-    negative: Value = None
-    missing: Value = None
-
-
-class PositiveKeys(OutcomeKeys):
-    needs = ("column",)
-    prior: float = 0
-
-
-class SoftKeys(SourceKeys):
-    needs = ("columns",)
-    columns: ByClass = None
-
-
-class IntervalKeys(InFile):
-    needs = ("lower upper",)
-    lower: Spec | None = None
-    upper: Spec | None = None
-    group: Names = None
-
-
-class TallyKeys(InFile):
-    needs = ("file",)
-    group: Names = None
-    columns: List | None = None
-    total: str = ""
-    class_column: str = ""
-    value_column: str = ""
-    rest: str = ""
-
-
-class ProportionKeys(TallyKeys):
-    sample_size: NumberOrColumn = None
-
-
-class CountKeys(TallyKeys):
-    noise_sd: NumberOrColumn = None
-    totals: bool | NumberOrColumn = None
-
-
-class PresenceKeys(InFile, OutcomeKeys):
-    needs, allows_repeats = ("column columns",), True
-    group: Names = None
-    size: str = ""
-    columns: ByClass = None
-    sensitivity: NumberOrColumn = None
-    specificity: NumberOrColumn = None
-    dependence: NumberOrColumn = None
-
-
-class BalanceKeys(SourceKeys):
-    needs, allows_repeats = ("shares",), True
-    shares: Spec | None = None
-
-
-class AllowedKeys(SourceKeys):
-    needs = ("group", "sets", "classes")
-    group: Names = None
-    sets: Spec | None = None
-
-
-SOURCES: dict[str, type[SourceKeys]] = {
-    "labels": LabelKeys,
-    "candidates": SetKeys,
-    "excluded": SetKeys,
-    "coarse": CoarseKeys,
-    "votes": VoteKeys,
-    "positives": PositiveKeys,
-    "soft": SoftKeys,
-    "intervals": IntervalKeys,
-    "proportions": ProportionKeys,
-    "counts": CountKeys,
-    "presence": PresenceKeys,
-    "balance": BalanceKeys,
-    "unlabelled": InColumn,
-    "allowed": AllowedKeys,
+JobKeys = _keys(
+    **_ROWS, seed=int, diagnose=bool, rename=dict[str, str], read=Spec, model=Spec, columns=Spec, source=List
+)
+ReadKeys = _keys(encoding=str, separator=str, decimal=str, dates=str, sheet=str, header=int, totals_row=bool)
+ModelKeys = _keys(
+    model=str, principle=str, unlabelled=str, covariance=str, loss=str | Spec, alpha=float | str, max_iter=int
+)
+LossKeys = _keys(tsallis=float, costs=dict[str, float], base=str | Spec)
+SOURCES = {
+    "labels": _source("column", column=str, noise=float | str | List | Spec, missing=Value),
+    "candidates": _source("column columns", column=str, columns=ByClass, missing=Value),
+    "excluded": _source("column columns", column=str, columns=ByClass, missing=Value),
+    "coarse": _source("column", "parents", column=str, parents=Spec),
+    "votes": _source(
+        "file columns", **_FILE, format=str, item=Names, annotator=str, label=str, missing=Value, columns=List
+    ),
+    "positives": _source("column", **_OUTCOME, prior=float),
+    "soft": _source("columns", columns=ByClass),
+    "intervals": _source("lower upper", **_FILE, lower=Spec, upper=Spec, group=Names),
+    "proportions": _source("file", **_TALLY, sample_size=NumberOrColumn),
+    "counts": _source("file", **_TALLY, noise_sd=NumberOrColumn, totals=bool | NumberOrColumn),
+    "presence": _source("column columns", **_FILE, **_OUTCOME, **_TEST, group=Names, size=str, columns=ByClass),
+    "balance": _source("shares", shares=Spec),
+    "unlabelled": _source(column=str),
+    "allowed": _source("group", "sets", "classes", group=Names, sets=Spec),
 }
 
 

@@ -67,9 +67,8 @@ class Counts(Source):
                 f"the counts of {listed(reported)} sum to {totals[i]:.10g}, but the group has "
                 f"{sizes[i]:.10g} rows or people. "
                 f"Pass {option('totals', flag='sample')} if the rows are only a sample of those counted, "
-                f"{option('noise_sd')} if the counts are "
-                f"noisy, or {worded('add', 'name with --rest')} the class that is left out (such as those who did not "
-                "vote).",
+                f"{option('noise_sd')} if the counts are noisy, or {worded('add', 'name with --rest')} "
+                "the class that is left out (such as those who did not vote).",
             )
         rounded = (self.noise_sd == 0) & (complete | (totals > sizes))
         scale = np.divide(sizes, totals, out=np.ones(len(self)), where=rounded)
