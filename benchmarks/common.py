@@ -1,6 +1,10 @@
 """Data, folds, plain baselines, and the tables in the docs."""
 
+import argparse
+import os
 import re
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +14,8 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import dimly
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -79,3 +85,37 @@ def publish(page, name, text):
     path = DOCS / page
     pattern = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
     path.write_text(pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", path.read_text()))
+
+
+def fifty_labels(truth, seed, count=50):
+    chosen = np.random.default_rng(seed).choice(len(truth), count, replace=False)
+    return dimly.labels(np.where(np.isin(np.arange(len(truth)), chosen), truth, None))
+
+
+def votes_by_class(table, classes):
+    return np.column_stack([(table == label).fillna(False).sum(axis=1) for label in classes])
+
+
+def credit(scores, classes, truth):
+    """Whether each row's likeliest class is right. A tie gets its expected credit."""
+    best = scores >= scores.max(axis=1, keepdims=True) - 1e-9
+    return (best * (np.asarray(classes) == truth[:, None])).sum(axis=1) / best.sum(axis=1)
+
+
+def run_table(name, cell, sets, methods):
+    """A line for each method and a column for each set, from `cell(folder, set, method)`. A whole run is published."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", help="the folder of data sets")
+    parser.add_argument("--only", default="", help="a pattern for the methods to run; leaves the docs alone")
+    options, lines = parser.parse_args(), []
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        chosen = [method for method in methods if re.search(options.only, method)]
+        for method, cells in [
+            (method, [pool.submit(cell, options.data, one, method) for one in sets]) for method in chosen
+        ]:
+            values = [one.result() for one in cells]
+            lines.append([method, *(f"{value:.3f}" for value in (*values, np.mean(values)))])
+            print(*lines[-1][1:], method, flush=True)
+    if not options.only:
+        publish("benchmarks.md", name, markdown(["", *sets, "Mean"], lines))

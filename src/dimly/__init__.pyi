@@ -7,8 +7,10 @@ from .estimators.clustering import WeakClustering as WeakClustering
 from .estimators.persistence import load as load
 from .estimators.scoring import information as information, log_likelihood as log_likelihood
 from .estimators.validation import EvidenceKFold as EvidenceKFold, cross_val_predict as cross_val_predict
+from .kinds.ballots import votes as votes
 from .kinds.bounds import allowed as allowed, balance as balance, intervals as intervals, soft as soft
 from .kinds.counts import counts as counts, proportions as proportions
+from .kinds.keywords import keywords as keywords
 from .kinds.labels import (
     candidates as candidates,
     coarse as coarse,
@@ -18,7 +20,7 @@ from .kinds.labels import (
 )
 from .kinds.positives import positives as positives
 from .kinds.presence import presence as presence
-from .kinds.votes import votes as votes
+from .kinds.rules import rules as rules
 from .report.page import write_report as write_report
 from .simplex.sets import AllowedSet as AllowedSet, Box as Box, Points as Points
 from .supervision.core import Supervision as Supervision

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dimly.archive import replacing
 from dimly.arrays import Array, safe_log, softmax
@@ -21,7 +22,8 @@ from dimly.estimators.persistence import load
 from dimly.features.columns import Category
 from dimly.files import Table, read_table
 from dimly.files.writing import check_not_inputs, staged_folder, write_table
-from dimly.fitting.learnt import posterior_of
+from dimly.fitting.new_rows import posterior_of
+from dimly.fitting.state import FitState
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.dataset import Dataset, id_frame, placed_in
 from dimly.jobs.job import Job, read_job
@@ -122,7 +124,7 @@ def _with_evidence(model: Any, dataset: Dataset) -> Any:
             p = probabilities_for(model, table, list(dataset.roles))
         else:
             p = model.predict_proba(np.zeros((len(table), 0)))
-        given = posterior_of(state.sources, evidence, safe_log(p.T))
+        given = posterior_of(state, evidence, safe_log(p.T), texts_for(state, table))
     for line in [f"{one.path}: {note}" for one in dataset.files for note in one.notes] + warnings:
         say(f"  {line}")
     return predictions(dataset.id_frame(), state.classes, p=p, posterior=given)
@@ -197,3 +199,12 @@ def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> 
         for source in y.named_sources():
             size = "" if source.is_balance else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
             say(f"  {source.where}{size}")
+
+
+def texts_for(state: FitState, table: Table) -> Any:
+    """The columns in which the model's keywords are matched."""
+    names = [name for learnt in state.sources.values() for name in learnt.numbers.get("columns", ())]
+    return pd.DataFrame(
+        {name: table.text(name) for name in names or state.encoder.names or () if names or name in table.names},
+        dtype=object,
+    )

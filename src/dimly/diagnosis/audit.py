@@ -13,11 +13,11 @@ from dimly.estimators.base import state_of
 from dimly.estimators.classifier import WeakClassifier, read_inputs
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import HeldOut
+from dimly.fitting.judge import posterior_given
 from dimly.fitting.learnt import recall
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.kinds.copies import without_copies
 from dimly.objective.compiled import LIKELIHOOD, Objective
-from dimly.objective.inference import posterior
 from dimly.progress import logger
 from dimly.supervision.evidence import fingerprint
 from dimly.supervision.inputs import pandas_index
@@ -34,8 +34,8 @@ class Audit:
         self.classes = list(state.classes)
         self.table, self.given, settings = read_inputs(model, X, y, adjacency, self.classes)
         self.index, self.n_rows = pandas_index(self.table), self.given.n_rows
-        evidence, self.copies = without_copies(self.given)
-        self.evidence, self.channels = recall(state.sources, evidence)
+        self.copies = without_copies(self.given)[1]
+        self.evidence, self.channels = recall(state.sources, self.given)
         transductive = model.model_ == "laplacian" or adjacency is not None or X is None
         own_rows = transductive and self.n_rows == len(state.probabilities)
         scores = safe_log(state.probabilities.T) if own_rows else state.scores(self.table)
@@ -65,8 +65,8 @@ class Audit:
         logger.info("Fitting on folds of the evidence")
         validation = CrossValidation(self.learners, self.evidence, self.channels)
         recipes = [self.leading_recipe] if self.n_rows > 100_000 else self.state.recipes
-        by_recipe = [[recipe.weight * part for part in validation.scores(recipe)] for recipe in recipes]
-        return [np.sum(parts, axis=0) for parts in zip(*by_recipe, strict=True)]
+        bias = getattr(self.state.predictor, "bias", None)
+        return [part if bias is None else part + bias[:, None] for part in validation.blended_scores(recipes)]
 
     @property
     def leading_recipe(self) -> Recipe:
@@ -101,12 +101,15 @@ class Audit:
     @cached_property
     def objective(self) -> Objective:
         """The likelihood of the observed statements."""
-        return Objective(self.evidence.with_sources(self.evidence.observed), channels=self.channels)
+        return Objective(self.evidence.for_judging(), channels=self.channels)
 
     @cached_property
     def posterior(self) -> Array:
         """Class probabilities given out-of-fold scores and all the evidence."""
-        return posterior(self.objective, self.out_of_fold)
+        return self.posterior_from(self.out_of_fold)
+
+    def posterior_from(self, scores: Array) -> Array:
+        return posterior_given(self.evidence, self.channels, scores, self.state.judgement, self.objective)
 
     def sums(self, source: Source, function: Callable[[Array], Array], conditioned: bool = True) -> Array:
         total, held_out = np.zeros((len(source), len(self.classes))), self.held_out

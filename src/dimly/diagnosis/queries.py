@@ -11,7 +11,6 @@ from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.verdict import twin_classes
 from dimly.fitting.policy import Stream
 from dimly.kinds.presence import Presence
-from dimly.objective.inference import posterior
 
 COLUMNS = ["action", "row", "group", "source", "cost", "uncertainty", "likeliest"]
 
@@ -21,7 +20,7 @@ def next_table(audit: Audit, budget: int) -> Any:
 
     `uncertainty` is 1 less the gap between the top two classes.
     """
-    belief = posterior(audit.objective, audit.scores)
+    belief = audit.posterior_from(audit.scores)
     second, top = np.partition(belief, -2, axis=0)[-2:]
     doubt = np.where(top < 1, np.maximum(1 - top + second, 1e-12), 0)
     # The model's confidence between classes that nothing tells apart is arbitrary.

@@ -130,7 +130,7 @@ class Shares:
         for twins in () if self._counts else twin_classes(evidence):
             rows = [classes.index(label) for label in twins]
             self.lower[rows], self.upper[rows] = 0, np.minimum(self.upper[rows].sum(axis=0), 1)
-        if any(finding.code == "no_prior" for finding in evidence.findings()):
+        if any(finding.code in ("no_prior", "shares_of_rules") for finding in evidence.findings()):
             self.lower[:], self.upper[:] = 0, 1
 
     def _bounds(self) -> tuple[Array, Array] | None:

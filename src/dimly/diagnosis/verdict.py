@@ -13,6 +13,7 @@ from dimly.diagnosis.audit import Audit
 from dimly.errors import listed
 from dimly.findings import UNDETERMINED, Finding
 from dimly.fitting.heldout import excess
+from dimly.objective.inference import statement_losses
 from dimly.supervision.evidence import Evidence
 
 
@@ -58,7 +59,7 @@ def held_out_score(audit: Audit) -> HeldOutScore | None:
     ours, plain = (
         held_out.unit_losses(list(map(audit.fair, scores))) for scores in (audit.fold_scores, audit.featureless_scores)
     )
-    weight = audit.objective.row_sources.weights.sum() + sum(batch.weights.sum() for batch in audit.objective.batches)
+    weight = statement_losses(audit.objective, audit.scores).weight or 1.0
     error, gain_error = excess(ours, 0 * ours)[1], excess(ours, plain)[1]
     correction = np.sqrt(len(ours) / (len(ours) - 1)) / weight
     return HeldOutScore(
@@ -123,6 +124,7 @@ def judge(audit: Audit, score: HeldOutScore | None) -> Verdict:
         findings.append("That concerns single rows. The class shares and their intervals do not need the features.")
     undetermined = _undetermined(audit, is_better)
     remarks = [one for one in audit.evidence.findings() if not (one.warns and audit.settings.criterion.is_paper)]
+    remarks += [one for one in state.findings if one.code in ("vanished", "exact_only")]
     findings += undetermined + _said([copy.finding for copy in audit.copies] + remarks, "remark")
     status = "bad" if problems else "caution" if undetermined or (has_features and not is_better) else "good"
     problems += [f"{'the result' if problems else 'part of the result'} is {UNDETERMINED}"] * bool(undetermined)

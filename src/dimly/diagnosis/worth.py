@@ -1,5 +1,6 @@
 """Each source's worth: what the other sources' held-out score loses without it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,9 @@ def source_table(audit: Audit) -> Any:
     seen: dict[tuple[str, str], str | None] = {}
     for source in audit.given.sources:
         worth, error = worths.get(str(source.name), (np.nan, np.nan))
-        flags = ["harms"] * bool(worth < -2 * error and worth < -1e-3)
+        # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
+        blameless = source.is_exact and sum(one.is_exact for one in audit.given.sources) == 1
+        flags = ["harms"] * bool(worth < -2 * error and worth < -1e-3 and not blameless)
         flags += [f"{copy} is a copy of {original}" for name, copy, original in audit.copies if name == source.name]
         original = seen.setdefault(fingerprint(source), source.name)
         if original != source.name and len(source) >= 30 and not any("copy" in flag for flag in flags):
@@ -48,7 +51,7 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float]]:
     rows = search_sample(evidence, settings, _SAMPLE_ROWS)
     evidence, learners = evidence if rows is None else evidence.take(rows), audit.learners.on_rows(rows)
     held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH))
-    recipe = audit.leading_recipe
+    recipe = replace(audit.leading_recipe, exact_only=False)
     learner, effort = learners[recipe], settings.rough(recipe)
 
     def without(name: str, part: Evidence) -> Evidence:
@@ -72,7 +75,7 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float]]:
                     learner.start(objective, warm=whole), recipe.penalty, temperatures(objective)[-1:], effort
                 )
                 fitter = warm if warm.value < fitter.value - 1 else fitter
-            others = Objective(without(name, testing), channels=audit.channels)
+            others = Objective(without(name, testing).for_judging(), channels=audit.channels)
             both = [statement_losses(others, scores) for scores in (finished(fitter), with_all)]
             results[name] = held_out.by_unit(both[0], fold), held_out.by_unit(both[1], fold), both[0].weight
         return results

@@ -195,7 +195,9 @@ def outline(plan: Plan) -> Outline:
     statistics = sources.first_statistics()
     objective = partition.objective(sources.updated({}, statistics))
     in_file(plan.path, lambda: refuse_contradictions(objective))
-    empty = partition.evidence.with_sources(source.select(np.zeros(0, dtype=int)) for source in sources.sources)
+    empty = partition.evidence.with_sources(
+        source.select(np.zeros(0, dtype=int)) for source in partition.evidence.sources if source.rows is not None
+    )
     return Outline(statistics, objective.total_masses, objective.has_ambiguous_rows, objective.is_convex, empty)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from dimly import limits
-from dimly.arrays import Array
 from dimly.distributed import partition
 from dimly.distributed.cluster import run_all
 from dimly.distributed.layout import Layout, Reader
@@ -21,7 +20,7 @@ from dimly.errors import DimlyError
 from dimly.features.encoder import FLOAT64_CELLS
 from dimly.findings import Finding
 from dimly.fitting.policy import Stream
-from dimly.fitting.problem import Problem
+from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe, Settings
 from dimly.fitting.search import SearchResult
 from dimly.kinds.copies import originals_of, thinned
@@ -117,9 +116,9 @@ class PartitionedProblem(Problem):
     def learner(self, recipe: Recipe) -> Learner:
         return self._learner
 
-    def beliefs(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> tuple[Array, Array]:
+    def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
         """The rows stay on the workers."""
-        return np.zeros((0, len(self.classes))), np.zeros((0, len(self.classes)))
+        return Outcome(*np.zeros((2, 0, len(self.classes))))
 
     def findings(self) -> list[Finding]:
         """A row source's warning stands where no file that has the source is free of it."""

@@ -17,7 +17,8 @@ from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.features.encoder import Encoder
 from dimly.fitting import procedure
-from dimly.fitting.learnt import channel_tables, posterior_of
+from dimly.fitting.learnt import channel_tables
+from dimly.fitting.new_rows import posterior_of
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import LEARNERS, Settings
 from dimly.fitting.warm import can_resume
@@ -145,18 +146,19 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         likeliest = self._scores(X).argmax(axis=0)
         return np.asarray(self.classes_[likeliest])
 
-    def predict_posterior(self, X: Any, y: Any) -> Array:
+    def predict_posterior(self, X: Any, y: Any = None) -> Array:
         """Probabilities by row and class, from the features and from what `y` says of these rows.
 
         Each source is as reliable as the fit found it. A voter who was never seen is as reliable as the
-        average of their pool. `X` is None for a model without features.
+        average of their pool. `X` is None for a model without features. The fit's keywords are matched again,
+        so with those `y` may be left out.
         """
-        y = as_supervision(y)
+        y = Supervision((), None) if y is None else as_supervision(y)
         scores = self._scores(
             training_table(None, y.n_rows) if X is None and not state_of(self).encoder.n_columns else X
         )
         common_index(pandas_index(X), y.index, "X and y")
-        return posterior_of(self.state_.sources, resolve(y, scores.shape[1], self.state_.classes), scores)
+        return posterior_of(self.state_, resolve(y, scores.shape[1], self.state_.classes), scores, X)
 
     def predict_presence(self, X: Any, groups: Any) -> Any:
         """The probability that each group holds each class: a table by group and class."""

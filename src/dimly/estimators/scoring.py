@@ -10,7 +10,7 @@ from dimly.arrays import Array, first, safe_log
 from dimly.errors import DimlyError, RowError, classes_option, listed
 from dimly.estimators.base import WeakEstimator
 from dimly.fitting.learnt import recall
-from dimly.kinds.copies import without_copies
+from dimly.kinds.appraisal import appraised
 from dimly.kinds.labels import as_supervision
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
@@ -69,13 +69,16 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     classes = [vocabulary.label(label) for label in model.classes_]
     evidence = resolve(y, scores.shape[1], classes)
     common_index(pandas_index(X), y.index, "X and y")
-    evidence = without_copies(evidence.with_sources(evidence.observed))[0]
+    evidence = evidence.with_sources(evidence.observed)
     if not any(source.weights.any() for source in evidence.sources):
         raise DimlyError("y has no statement to score. Split with cv=dimly.EvidenceKFold(), which shares them out.")
-    known, channels = recall(last.state_.sources if isinstance(last, WeakEstimator) else {}, evidence)
+    known, channels = (
+        recall(last.state_.sources, evidence) if isinstance(last, WeakEstimator) else recall({}, appraised(evidence)[0])
+    )
     # The weights stay as given, so that two models' scores can be compared.
     evidence = known.with_sources(
-        new if new.weight is old.weight else old for old, new in zip(evidence.sources, known.sources, strict=True)
+        new if new.groups is None or new.weight is old.weight else old
+        for old, new in zip(evidence.sources, known.sources, strict=True)
     )
     return -statement_losses(Objective(evidence, channels=channels), scores).mean
 

@@ -18,8 +18,8 @@ from dimly.files.layout import NoHeader
 from dimly.files.options import ReadOptions
 from dimly.files.readers import first_bytes, is_json, json_objects, read_table
 from dimly.files.table import Table
+from dimly.kinds.ballots import votes
 from dimly.kinds.labels import labels
-from dimly.kinds.votes import votes
 from dimly.supervision.core import Supervision
 
 FORMATS = ("label-studio", "toloka", "mturk", "long", "wide")

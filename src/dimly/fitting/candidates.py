@@ -7,6 +7,7 @@ from scipy import sparse
 
 from dimly.arrays import Array, Matrix
 from dimly.fitting import policy
+from dimly.fitting.judge import judging_rows
 from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.supervision.evidence import Evidence
@@ -16,10 +17,22 @@ from dimly.supervision.splitting import linked_rows
 def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
     """The recipe for when nothing is compared."""
     recipe, settings = Recipe(_default_model(learners, evidence)), learners.settings
-    penalties = learners[recipe].penalties(settings.alpha)
+    penalties = penalties_for(learners, recipe, evidence)
     anneals = wants_unlabelled(learners, evidence) and (evidence.has_balance or settings.unlabelled != "auto")
     penalty = penalties[0] if len(penalties) == 1 else learners[recipe].default_penalty()
     return replace(recipe, penalty=penalty, annealed=anneals and recipe.traits.refits)
+
+
+def has_only_rules(evidence: Evidence) -> bool:
+    """Whether rules are the only weak sources."""
+    weak = [source.gives_targets for source in evidence.observed if not source.is_exact]
+    return bool(weak) and all(weak)
+
+
+def penalties_for(learners: Learners, recipe: Recipe, evidence: Evidence) -> list[float]:
+    if has_only_rules(evidence) and learners.settings.alpha is None:
+        return [learners[recipe].default_penalty() * (policy.RULES_PENALTY if recipe.traits.refits else 1)]
+    return learners[recipe].penalties(learners.settings.alpha)
 
 
 def _default_model(learners: Learners, evidence: Evidence) -> str:
@@ -28,7 +41,8 @@ def _default_model(learners: Learners, evidence: Evidence) -> str:
     if learners.settings.model != "auto":
         return learners.settings.model
     has_graph = learners.settings.adjacency is not None
-    return "graph" if has_graph or _suits_a_graph(evidence, policy.MOSTLY_UNLABELLED) else "linear"
+    has_few_labels = _suits_a_graph(evidence, policy.MOSTLY_UNLABELLED) and not has_only_rules(evidence)
+    return "graph" if has_graph or has_few_labels else "linear"
 
 
 def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
@@ -40,7 +54,7 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     if settings.model != "auto" or learners.is_featureless or settings.adjacency is not None:
         return [Recipe(_default_model(learners, evidence))]
     recipes = [Recipe("linear")]
-    if _linear_is_saturated(X):
+    if has_only_rules(evidence) or _linear_is_saturated(X):
         return recipes
     if not (sparse.issparse(X) and X.shape[1] > policy.WIDE_COLUMNS):
         affordable = n_classes <= policy.TREE_CLASSES and X.shape[1] * n_classes <= policy.TREE_CELLS
@@ -66,6 +80,8 @@ def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
     """Whether unlabelled rows may be brought in after the fit. The paper's principle has them from the start."""
     settings = learners.settings
     if settings.unlabelled == "ignore" or settings.criterion.is_paper or learners.has_only_shares:
+        return False
+    if has_only_rules(evidence) and settings.unlabelled == "auto":
         return False
     share = np.mean(~evidence.covered() | evidence.covered(one for one in evidence.sources if not one.says_something))
     return bool(share >= policy.SOME_UNLABELLED or (share > 0 and settings.unlabelled != "auto"))
@@ -100,6 +116,10 @@ def search_sample(evidence: Evidence, settings: Settings, most: int = policy.SEA
     linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()
     sizes, informative = np.bincount(linked), np.bincount(linked, covered) > 0
     order, chosen = settings.rng(Stream.SAMPLE).permutation(len(sizes)), np.zeros(len(sizes), dtype=bool)
+    if not all(source.is_exact for source in evidence.observed):
+        # Exact labels judge the rest, so they go first.
+        judging = np.isin(order, linked[judging_rows(evidence.exact_labels())])
+        order = order[np.argsort(~judging, kind="stable")]
     for kind, room in ((True, budget - min((~covered).sum(), budget // 2)), (False, budget)):
         units = order[informative[order] == kind]
         fitting = np.cumsum(sizes[units]) <= room - sizes[chosen].sum()

@@ -1,5 +1,6 @@
 """Fitting models on folds of the evidence, and finding each one's best penalty."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dimly.arrays import Array, first
 from dimly.fitting import policy
 from dimly.fitting.blending import rescaled
-from dimly.fitting.candidates import candidate_recipes
+from dimly.fitting.candidates import candidate_recipes, has_only_rules, penalties_for
 from dimly.fitting.heldout import HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.training import train, with_unlabelled_rows
@@ -52,8 +53,12 @@ class CrossValidation:
     def scores(self, recipe: Recipe) -> list[Array]:
         return self._walk(recipe, {}, range(self.held_out.n_folds))
 
+    def blended_scores(self, recipes: Sequence[Recipe]) -> list[Array]:
+        by_recipe = [[recipe.weight * part for part in self.scores(recipe)] for recipe in recipes]
+        return [np.sum(parts, axis=0) for parts in zip(*by_recipe, strict=True)]
+
     def judged(self, recipe: Recipe, scores: list[Array], guess: float = 1.0) -> Trial:
-        if self.settings.may_rescale or recipe.annealed:
+        if self.settings.may_rescale or recipe.annealed or (self.settings.may_judge and has_only_rules(self.evidence)):
             return rescaled(self.held_out, recipe, scores, guess)
         return Trial(recipe, scores, self.held_out.unit_losses(scores))
 
@@ -63,7 +68,7 @@ class CrossValidation:
 
         def step(fold: int) -> Array:
             if fold not in fitters or self.settings.criterion.is_paper:
-                fitters[fold] = train(learner, self.held_out.training(fold), recipe.penalty, effort)
+                fitters[fold] = train(learner, self.held_out.training(fold, recipe.exact_only), recipe.penalty, effort)
             else:
                 fitters[fold].fit(recipe.penalty, effort)
             return with_unlabelled_rows(self.learners, recipe, fitters[fold], effort).scores(self.held_out.rows(fold))
@@ -73,7 +78,7 @@ class CrossValidation:
     def _explore(self, recipe: Recipe, rival: Trial | None) -> Trial | None:
         """The best penalty along a model's path, or None if it falls clearly behind `rival` on the first folds."""
         logger.info(f"Trying the {recipe.model} model on held-out evidence")
-        folds, penalties = range(self.held_out.n_folds), self.learners[recipe].penalties(self.settings.alpha)
+        folds, penalties = range(self.held_out.n_folds), penalties_for(self.learners, recipe, self.evidence)
         fitters: dict[int, Fitter] = {}
         early: list[Trial] = []
         whole: list[Trial] = []

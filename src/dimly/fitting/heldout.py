@@ -1,7 +1,7 @@
 """Held-out likelihood: the measure that needs no true label."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -42,8 +42,13 @@ class HeldOut:
         self.evidence, self.criterion, self.channels = evidence, criterion, channels
         self.folds = StatementFolds(evidence, n_folds, rng)
         self.n_folds, self.n_units = self.folds.n_folds, self.folds.n_units
-        self._training: dict[int, Objective] = {}
+        self._training: dict[tuple[int, bool], Objective] = {}
         self._testing: dict[int, Objective] = {}
+        self._held = [self.folds.split(fold)[1] for fold in range(self.n_folds)]
+        self._rows = [np.flatnonzero(part.covered()) for part in self._held]
+
+    def rows(self, fold: int) -> Array:
+        return self._rows[fold]
 
     @classmethod
     def dealt(cls, evidence: Evidence, channels: Channels, settings: Settings) -> "HeldOut":
@@ -51,18 +56,18 @@ class HeldOut:
         n_folds = 5 if evidence.covered().sum() <= policy.FIVE_FOLD_ROWS else 3
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS))
 
-    def training(self, fold: int) -> Objective:
-        if fold not in self._training:
-            self._training[fold] = Objective(self.folds.split(fold)[0], self.criterion, self.channels)
-        return self._training[fold]
+    def training(self, fold: int, exact_only: bool = False) -> Objective:
+        if (fold, exact_only) not in self._training:
+            part = self.folds.split(fold)[0]
+            self._training[fold, exact_only] = Objective(
+                part.only_exact() if exact_only else part, self.criterion, self.channels
+            )
+        return self._training[fold, exact_only]
 
     def testing(self, fold: int) -> Objective:
         if fold not in self._testing:
-            self._testing[fold] = Objective(self.folds.split(fold)[1], channels=self.channels)
+            self._testing[fold] = Objective(self._held[fold].for_judging(), channels=self.channels)
         return self._testing[fold]
-
-    def rows(self, fold: int) -> Array:
-        return self.testing(fold).rows
 
     def padded(self, fold: int, scores: Array) -> Array:
         """The scores in an array for all rows."""
@@ -76,7 +81,9 @@ class HeldOut:
         for fold, part in enumerate(scores):
             full[:, self.rows(fold)] = part
         for fold, part in enumerate(scores):
-            own = self.testing(fold).row_sources.rows
+            own = np.flatnonzero(
+                self._held[fold].covered(one for one in self._held[fold].sources if one.rows is not None)
+            )
             full[:, own] = part[:, np.searchsorted(self.rows(fold), own)]
         return full
 
@@ -106,15 +113,31 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class FoldScores:
-    """Held-out scores by fold and `pooled`, with the fingerprints of the sources whose folds they are."""
+    """`pooled` are out-of-fold scores of `rows`. Those by fold are kept with their sources' fingerprints."""
 
-    scores: list[Array]
+    rows: Array
     pooled: Array
-    fingerprints: list[tuple[str, str]]
+    scores: list[Array] = field(default_factory=list)
+    fingerprints: list[tuple[str, str]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, held_out: HeldOut, scores: list[Array]) -> "FoldScores":
-        return cls(scores, held_out.pooled(scores), list(map(fingerprint, held_out.evidence.sources)))
+    def of(cls, held_out: HeldOut, scores: list[Array], sample: Array | None) -> "FoldScores":
+        rows = np.flatnonzero(held_out.evidence.covered())
+        pooled = held_out.pooled(scores)[:, rows]
+        if sample is not None:
+            return cls(sample[rows], pooled)
+        return cls(rows, pooled, scores, list(map(fingerprint, held_out.evidence.sources)))
+
+    def shifted(self, shift: Array) -> "FoldScores":
+        return replace(
+            self, pooled=self.pooled + shift[:, None], scores=[part + shift[:, None] for part in self.scores]
+        )
+
+    def over(self, scores: Array, wanted: Array) -> Array:
+        """The scores, with the out-of-fold ones in their place on the wanted rows."""
+        scores, kept = scores.copy(), wanted[self.rows]
+        scores[:, self.rows[kept]] = self.pooled[:, kept]
+        return scores
 
 
 def excess(losses: Array, reference: Array) -> tuple[float, float]:

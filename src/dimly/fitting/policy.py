@@ -61,3 +61,20 @@ LEAST_SHARE, SHARE_STEP, SHARE_STEPS, BLEND_DRAWS = 0.1, 0.25, 3, 500
 SHARPENINGS, SHARPENING_STEPS, SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0), 15, 3
 # The folds are then fitted again under it, until it settles.
 LONE_ROUNDS, LONE_SETTLED = 4, 0.03
+
+# Held-out rules cannot choose a penalty, and a weak one only memorises their keywords: this times the default.
+RULES_PENALTY = 10.0
+# A balance sets the shares of predicted classes, so scores are sharpened to this spread while they are shifted.
+BALANCE_SHARPNESS, BALANCE_STEPS = 10.0, 200
+# Fewer exact labels cannot judge, and more would only cost time.
+LEAST_JUDGES, MOST_JUDGES, JUDGE_FOLDS = 8, 5000, 5
+# Precisions of the judge's priors. Some dozens of labels can move a model's weight or a source's, but hardly a voter's.
+MODEL_PRECISION, MODEL_BIAS_PRECISION, USUAL_PRECISION, VOTE_BIAS_PRECISION, VOTER_TIES = (
+    1.0,
+    1.0,
+    1.0,
+    3.0,
+    (20.0, 2.0),
+)
+# A model with less weight from the judge is not worth its fit.
+LEAST_JUDGED_WEIGHT = 0.02

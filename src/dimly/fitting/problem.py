@@ -1,22 +1,37 @@
 """`Problem`: the rows and evidence of one fit, held in memory. A fit on partitions overrides how each step is done."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from dimly.arrays import Array, softmax
 from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting import policy
+from dimly.fitting.candidates import has_only_rules
+from dimly.fitting.heldout import FoldScores
+from dimly.fitting.judge import Judgement, balancing_shift, can_judge, judged, posterior_given
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import digest_of
-from dimly.kinds.copies import without_copies
+from dimly.kinds.appraisal import appraised
 from dimly.models.base import Fitter, Learner
 from dimly.objective.compiled import Objective
-from dimly.objective.inference import posterior, refuse_contradictions
+from dimly.objective.inference import refuse_contradictions
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels
+
+
+class Outcome(NamedTuple):
+    """The training rows' probabilities and posterior, by row and class, and the last things that they settled."""
+
+    probabilities: Array
+    posterior: Array
+    bias: Array | None = None
+    judgement: Judgement = Judgement()
+    folds: FoldScores | None = None
 
 
 class Problem:
@@ -24,7 +39,7 @@ class Problem:
         logger.info("Reading the evidence")
         self.encoder, self.settings, self.classes = encoder, settings, evidence.classes
         self.learners = Learners(encoder.for_training(table), len(evidence.classes), settings)
-        self.evidence, self.copies = (evidence, []) if settings.criterion.is_paper else without_copies(evidence)
+        self.evidence, self.copies = appraised(evidence, settings.criterion.is_paper)
         self.likelihood = Objective(self.evidence)
         if not settings.criterion.is_paper:
             refuse_contradictions(self.likelihood)
@@ -54,20 +69,31 @@ class Problem:
     def has_features(self) -> bool:
         return not self.learners.is_featureless
 
-    def beliefs(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> tuple[Array, Array]:
-        """The training rows' probabilities and posterior. It uses the fitters up, to make room."""
+    def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
+        """It uses the fitters up, to make room."""
+        evidence, bias, folds = self.evidence, found.bias, found.folds
         scores = found.recipes[0].weight * fitters.pop(0).scores()
         for recipe in found.recipes[1:]:
             scores += recipe.weight * fitters.pop(0).scores()
+        scores += 0 if bias is None else bias[:, None]
         self.learners.forget()
         logger.info("Finding the posterior")
-        prior, voted = scores, self.likelihood.row_sources.rows
-        if found.calibrated is not None and found.folds is not None:
+        prior, known = scores, evidence.exact_labels()
+        answered = evidence.covered(one for one in evidence.sources if one.gives_targets or one.has_row_likelihood)
+        is_held_out = found.calibrated is not None or found.bias is not None or has_only_rules(evidence)
+        if is_held_out and folds is not None:
             # A flexible model has partly memorised a row's votes, which its posterior would then count twice.
-            prior = scores.copy()
-            prior[:, voted] = found.folds.pooled[:, voted]
-        given = posterior(self.likelihood.with_channels(channels), prior)
-        return softmax(scores).T, given.T
+            prior = folds.over(scores, answered | (known >= 0))
+        if evidence.has_balance and any(source.gives_targets for source in evidence.sources):
+            shift = balancing_shift(scores, evidence)
+            scores, prior, bias = scores + shift[:, None], prior + shift[:, None], shift + (0 if bias is None else bias)
+            folds = folds and folds.shifted(shift)
+        judgement = Judgement()
+        if self.settings.may_judge and ((is_held_out and folds is not None) or not self.has_features):
+            unseen = known if folds is None else np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
+            judgement = judged(evidence, channels, prior, unseen) if can_judge(unseen) else judgement
+        given = posterior_given(evidence, channels, prior, judgement, self.likelihood)
+        return Outcome(softmax(scores).T, given.T, bias, judgement, folds)
 
     def findings(self) -> list[Finding]:
         found = [copy.finding for copy in self.copies]

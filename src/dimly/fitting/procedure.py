@@ -3,18 +3,23 @@
 from dataclasses import replace
 from itertools import zip_longest
 
+import numpy as np
+
+from dimly.errors import listed
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting import policy
 from dimly.fitting.learnt import learnt_from
 from dimly.fitting.policy import Stream
-from dimly.fitting.problem import Problem
+from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe
+from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
 from dimly.fitting.training import learn_channels, other_starts, temperatures, train, with_unlabelled_rows
 from dimly.fitting.warm import resumed
 from dimly.models.base import Blend, Effort, Fitter, Predictor
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
+from dimly.supervision.evidence import Evidence
 
 
 def fit(problem: Problem, last: FitState | None = None) -> FitState:
@@ -22,36 +27,37 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
     objective = problem.objective(found)
     fitters: list[Fitter] = []
     for recipe, start in zip_longest(found.recipes, found.starts):
+        own = Objective(problem.evidence.only_exact(), settings.criterion) if recipe.exact_only else objective
         # The leading model refines the channels, unless held-out evidence has. The others take them from it.
         fitters.append(
-            _final_fit(problem, recipe, objective, start, refines_channels=not fitters and found.calibrated is None)
+            _final_fit(problem, recipe, own, start, refines_channels=not fitters and found.calibrated is None)
         )
-        objective = objective.with_channels(fitters[0].objective.channels)
-    channels = found.calibrated or objective.channels
-    predictor = Blend([recipe.weight for recipe in found.recipes], [fitter.predictor() for fitter in fitters])
+        objective = objective.with_channels(fitters[0].objective.channels or objective.channels)
+    channels, members = found.calibrated or objective.channels, [fitter.predictor() for fitter in fitters]
     alpha = problem.learner(found.recipes[0]).alpha_at(found.recipes[0].penalty)
     value, n_iter, converged = fitters[0].value, fitters[0].n_iter, all(fitter.converged for fitter in fitters)
-    probabilities, given = problem.beliefs(found, fitters, channels)
-    findings = problem.findings()
+    outcome = problem.outcome(found, fitters, channels)
+    findings = problem.findings() + _vanished(problem.evidence, outcome, problem.has_features) + _overruled(found)
     if not converged:
         text = f"The fit has not converged in max_iter={settings.max_iter} iterations. Raise max_iter, or alpha."
         findings.append(Finding(NOT_CONVERGED, text, warns=True))
     return FitState(
         encoder=problem.encoder,
-        predictor=predictor,
+        predictor=Blend([recipe.weight for recipe in found.recipes], members, outcome.bias),
         recipes=found.recipes,
         principle=settings.criterion.principle,
         alpha=alpha,
         classes=problem.classes,
-        probabilities=probabilities,
-        posterior=given,
+        probabilities=outcome.probabilities,
+        posterior=outcome.posterior,
         converged=all(finding.code != NOT_CONVERGED for finding in findings),
         n_iter=max(n_iter, 1),
         objective=value,
         sources=learnt_from(problem.evidence, channels),
         findings=findings,
+        judgement=outcome.judgement,
         seed=settings.seed,
-        folds=found.folds,
+        folds=outcome.folds,
         digest="" if found.folds is None else problem.digest(),
     )
 
@@ -83,3 +89,30 @@ def _final_fit(
             problem.learners, recipe, fitter, Effort(settings.max_iter, policy.ENTROPY_TOLERANCE)
         )
     return fitter
+
+
+def _vanished(evidence: Evidence, outcome: Outcome, has_features: bool) -> list[Finding]:
+    """The classes that some row's votes or label name, and that the result never gives."""
+    tallies = [tally for source in evidence.sources if (tally := source.tally()) is not None]
+    if not (tallies and len(outcome.posterior)):
+        return []
+    named = np.bincount(evidence.exact_labels() + 1, minlength=len(evidence.classes) + 1)[1:]
+    named = named + sum((tally > 0.5 * tally.sum(axis=1, keepdims=True)).sum(axis=0) for tally in tallies)
+    findings: list[Finding] = []
+    for what, table, least in (
+        ("labelled", outcome.posterior, 1),
+        ("predicted", outcome.probabilities, 0.02 * named.sum()),
+    ):
+        gone = np.setdiff1d(np.flatnonzero(named >= least), table.argmax(axis=1))
+        if len(gone) and not findings and (has_features or what == "labelled"):
+            text = (
+                f"No row is {what} as {listed(evidence.classes[k] for k in gone)}, although the evidence names it. "
+                "Add exact labels of it, or give the balance."
+            )
+            findings.append(Finding("vanished", text, warns=True))
+    return findings
+
+
+def _overruled(found: SearchResult) -> list[Finding]:
+    text = "The weak sources do not help to predict the exact labels, so the model rests on the exact labels alone."
+    return [Finding("exact_only", text)] * found.recipes[0].exact_only

@@ -53,6 +53,11 @@ class Settings:
         """A model that the user names is fitted as it is; only "auto" may change its confidence."""
         return self.model == "auto" and self.alpha is None and not self.criterion.is_paper
 
+    @property
+    def may_judge(self) -> bool:
+        """With an `alpha` of the user's own, the fit is the stated objective and no more."""
+        return self.alpha is None and not self.criterion.is_paper
+
 
 @stored("model_recipe")
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class Recipe:
 
     `size` is a kernel's width, or a graph's number of eigenvectors relative to the usual.
     `annealed` brings in the unlabelled rows. `weight` is its share of the final scores.
+    With `exact_only` it is fitted to the exact labels, and to no weak source.
     """
 
     model: str
@@ -68,6 +74,7 @@ class Recipe:
     penalty: float = 0.0
     annealed: bool = False
     weight: float = 1.0
+    exact_only: bool = False
 
     @property
     def traits(self) -> Traits:

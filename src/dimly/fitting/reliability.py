@@ -29,7 +29,7 @@ def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, di
         validation, chosen = min(
             ((validation.having(one), one) for one in options), key=lambda pair: pair[0].pilot().total
         )
-    if validation.settings.criterion.is_paper or validation.settings.alpha is not None:
+    if not validation.settings.may_judge:
         return validation, chosen
     probabilities = cache(lambda: softmax(validation.held_out.pooled(validation.pilot().scores)))
     measured = {str(one.name): facts for one in validation.evidence.sources if (facts := one.measured(probabilities))}
@@ -52,35 +52,40 @@ def _is_lone(evidence: Evidence) -> bool:
 
 
 def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
-    """EM together with the simplest model, which has the least room to memorise noise."""
+    """Where voters overlap, their tables are learnt beside held-out scores, since a model memorises its own votes.
+
+    A lone voter has only the model to go by, so there EM starts with the simplest one.
+    """
     if not _learns_channels(validation):
         return validation
     logger.info("Learning the sources' reliability")
-    recipe = validation.pilot().recipe
+    recipe, sources = validation.pilot().recipe, RowSources(validation.evidence)
+    if not _is_lone(validation.evidence):
+        unseen = validation.held_out.pooled(validation.pilot().scores)[:, sources.rows]
+        return validation.with_channels(
+            sources.improved(validation.channels, unseen, policy.EM_ROUNDS, policy.EM_SETTLED)
+        )
     effort = validation.settings.rough(recipe)
     if recipe.traits.refits:
         objective = Objective(validation.evidence, channels=validation.channels)
         fitter = train(validation.learners[recipe], objective, recipe.penalty, effort)
         validation = validation.with_channels(learn_channels(fitter, recipe.penalty, effort).objective.channels)
-    if _is_lone(validation.evidence):
-        pilot = validation.pilot(2)
-        for turn in range(policy.LONE_ROUNDS):
-            before, scores = validation.channels, validation.scores(pilot.recipe) if turn else pilot.scores
-            validation = validation.with_channels(_sharpened(validation.held_out, scores, shift=True)[0])
-            if largest_change(validation.channels, before) < policy.LONE_SETTLED:
-                break
+    pilot = validation.pilot(2)
+    for turn in range(policy.LONE_ROUNDS):
+        before, scores = validation.channels, validation.scores(pilot.recipe) if turn else pilot.scores
+        validation = validation.with_channels(_sharpened(validation.held_out, scores, shift=True)[0])
+        if largest_change(validation.channels, before) < policy.LONE_SETTLED:
+            break
     return validation
 
 
 def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels | None, float]:
     """The channels that go with the chosen scores, if the final fit is not to learn them; and the scores' scale."""
-    if not (_learns_channels(validation) and validation.settings.may_rescale):
+    if not (_learns_channels(validation) and validation.settings.may_judge):
         return None, 1.0
-    return (
-        _sharpened(validation.held_out, scores, shift=False)
-        if _is_lone(validation.evidence)
-        else (validation.channels, 1.0)
-    )
+    if not _is_lone(validation.evidence):
+        return validation.channels, 1.0
+    return _sharpened(validation.held_out, scores, shift=False) if validation.settings.may_rescale else (None, 1.0)
 
 
 def _sharpened(held_out: HeldOut, scores: list[Array], shift: bool) -> tuple[Channels, float]:

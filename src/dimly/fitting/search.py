@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from dimly.arrays import Array
 from dimly.fitting import policy
 from dimly.fitting.blending import blend
 from dimly.fitting.candidates import (
@@ -14,6 +15,7 @@ from dimly.fitting.candidates import (
 )
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import FoldScores, Trial, best_of, excess
+from dimly.fitting.judge import can_judge, judging_rows, stacked
 from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
@@ -27,7 +29,7 @@ from dimly.supervision.source import Channels, Facts
 class SearchResult:
     """`channels` are those to fit with. `calibrated` are those for the posterior, or None to learn them in the fit.
 
-    `folds` are kept where they covered every statement. `starts` are the last fit's models, in a warm refit.
+    `starts` are the last fit's models, in a warm refit.
     """
 
     recipes: list[Recipe]
@@ -35,6 +37,7 @@ class SearchResult:
     facts: dict[str, Facts] = field(default_factory=dict)
     calibrated: Channels | None = None
     folds: FoldScores | None = None
+    bias: Array | None = None
     starts: Sequence[Predictor] = ()
 
 
@@ -53,9 +56,35 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
         record = best_of(finalists)
         recipes = [record.recipe]
     calibrated, scale = posterior_channels(validation, record.scores)
-    folds = FoldScores.of(validation.held_out, [scale * part for part in record.scores]) if rows is None else None
     recipes = [replace(recipe, weight=recipe.weight * scale) for recipe in recipes]
-    return SearchResult(recipes, validation.channels, facts, calibrated, folds)
+    recipes, scores, bias = _beside_the_exact_labels(validation, recipes, [scale * part for part in record.scores])
+    return SearchResult(
+        recipes, validation.channels, facts, calibrated, FoldScores.of(validation.held_out, scores, rows), bias
+    )
+
+
+def _beside_the_exact_labels(
+    validation: CrossValidation, recipes: list[Recipe], scores: list[Array]
+) -> tuple[list[Recipe], list[Array], Array | None]:
+    """The exact labels' own model joins the blend, and they choose how much of each to keep, and a bias."""
+    evidence, settings, known = validation.evidence, validation.settings, validation.evidence.exact_labels()
+    if not (settings.may_judge and can_judge(known)) or all(source.is_exact for source in evidence.observed):
+        return recipes, scores, None
+    logger.info("Trying the exact labels alone")
+    alone = [
+        replace(recipe, exact_only=True) for recipe in search(validation.learners, evidence.only_exact(), {}).recipes
+    ]
+    rivals, rows = [scores, validation.blended_scores(alone)], judging_rows(known)
+    weights, bias = stacked([validation.held_out.pooled(one)[:, rows] for one in rivals], known[rows])
+    weights *= weights >= min(policy.LEAST_JUDGED_WEIGHT, weights.max())
+    kept = [
+        replace(one, weight=float(one.weight * weight))
+        for weight, own in zip(weights, (recipes, alone), strict=True)
+        if weight
+        for one in own
+    ]
+    scores = [weights[0] * one + weights[1] * other + bias[:, None] for one, other in zip(*rivals, strict=True)]
+    return kept or [replace(recipes[0], weight=0.0)], scores, bias
 
 
 def _with_unlabelled_rows_tried(validation: CrossValidation) -> list[Trial]:

@@ -11,6 +11,7 @@ from dimly.errors import DimlyError
 from dimly.features.encoder import Encoder, as_table
 from dimly.findings import Finding
 from dimly.fitting.heldout import FoldScores
+from dimly.fitting.judge import Judgement
 from dimly.fitting.recipes import Recipe
 from dimly.models.base import Predictor
 from dimly.supervision.source import Learnt
@@ -34,6 +35,7 @@ class FitState:
     objective: float
     sources: dict[str, Learnt] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    judgement: Judgement = field(default_factory=Judgement)
     # The columns that identify a row, for `dimly predict`.
     id_columns: tuple[str, ...] = ()
     # What lets a diagnosis reuse the fit's folds: their seed, their scores, and a digest of the encoded rows.

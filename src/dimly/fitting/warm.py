@@ -7,9 +7,9 @@ import numpy as np
 
 from dimly.arrays import safe_log
 from dimly.fitting import policy
-from dimly.fitting.blending import best_scale
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.learnt import recall
+from dimly.fitting.judge import can_judge, judging_rows, stacked
+from dimly.fitting.learnt import learnt_from, recall
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import Settings
 from dimly.fitting.search import SearchResult
@@ -34,22 +34,33 @@ def can_resume(last: FitState, table: Any, evidence: Evidence, settings: Setting
 
 
 def resumed(problem: Problem, last: FitState) -> SearchResult:
-    evidence, channels = recall(last.sources, problem.evidence)
-    facts = {name: learnt.numbers for name, learnt in last.sources.items()}
+    # The voters have just been appraised afresh. What took held-out scores to measure is kept.
+    fresh = learnt_from(problem.evidence, problem.likelihood.channels)
+    facts = {
+        name: last.sources[name].numbers | one.numbers if one.voters else last.sources[name].numbers
+        for name, one in fresh.items()
+        if name in last.sources
+    }
+    evidence, channels = recall(
+        {name: replace(last.sources[name], numbers=own) for name, own in facts.items()}, problem.evidence
+    )
     if problem.settings.adjacency is not None or last.recipes[0].model == "laplacian":
         # These models have no scores but those of their own rows.
         return SearchResult(last.recipes, channels, facts)
     assert isinstance(last.predictor, Blend)
-    found = SearchResult(last.recipes, channels, facts, starts=last.predictor.members)
-    if (folds := last.folds_for(problem.learners.X)) is None or not problem.settings.may_rescale:
+    found = SearchResult(last.recipes, channels, facts, bias=last.predictor.bias, starts=last.predictor.members)
+    if (folds := last.folds_for(problem.learners.X)) is None or not problem.settings.may_judge:
         return found
     # The last folds never saw a row's own evidence, old or new, so they can still judge it.
-    unseen = np.where(folds.pooled.any(axis=0), folds.pooled, safe_log(last.probabilities.T))
-    objective = Objective(evidence.with_sources(evidence.observed), channels=channels)
+    unseen = folds.over(safe_log(last.probabilities.T), np.ones(evidence.n_rows, dtype=bool))
+    objective = Objective(evidence.for_judging(), channels=channels)
     sources = objective.row_sources
     channels = sources.improved(channels, unseen[:, sources.rows], policy.SHARPENING_STEPS, policy.EM_SETTLED)
-    objective = objective.with_channels(channels)
-    scale = best_scale(lambda scale: objective(scale * unseen)[0])
-    recipes = [replace(recipe, weight=recipe.weight * scale) for recipe in last.recipes]
-    folds = FoldScores([], scale * unseen * evidence.covered(), [])
-    return replace(found, recipes=recipes, channels=channels, calibrated=channels or None, folds=folds)
+    known, rows = evidence.exact_labels(), np.flatnonzero(evidence.covered())
+    scale, shift = 1.0, np.zeros(len(unseen))
+    if can_judge(known):
+        (scale,), shift = stacked([unseen[:, judging_rows(known)]], known[judging_rows(known)])
+    recipes = [replace(recipe, weight=float(recipe.weight * scale)) for recipe in last.recipes]
+    bias = shift if found.bias is None else scale * found.bias + shift
+    folds = FoldScores(rows, scale * unseen[:, rows] + shift[:, None])
+    return replace(found, recipes=recipes, channels=channels, calibrated=channels or None, folds=folds, bias=bias)

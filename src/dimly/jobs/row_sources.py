@@ -13,10 +13,10 @@ from dimly.files.readers import as_text
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.job import loss_in
 from dimly.jobs.schema import Spec
+from dimly.kinds.ballots import votes
 from dimly.kinds.bounds import balance, soft
 from dimly.kinds.labels import candidates, coarse, excluded, labels, unlabelled
 from dimly.kinds.positives import positives
-from dimly.kinds.votes import votes
 from dimly.supervision.core import Supervision
 
 _YES_AND_NO = (

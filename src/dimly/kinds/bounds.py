@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from dimly.arrays import Array, Label, first
 from dimly.errors import DimlyError, classes_option, listed, shown, warn
@@ -27,7 +28,7 @@ from dimly.supervision.inputs import (
     rounding_tolerance,
 )
 from dimly.supervision.options import finish, place
-from dimly.supervision.source import Beliefs, Source, Suspicion
+from dimly.supervision.source import Beliefs, Opinions, Source, Suspicion
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +51,18 @@ class Bounds(Source):
 
     def allowed_sets(self) -> SetBatch:
         return Box(self.lower, self.upper)
+
+    def opinions(self, channel: None) -> Opinions | None:
+        if self.kind != "soft":
+            return None
+        shares = (
+            self.lower
+            + (self.upper > self.lower)
+            * ((1 - self.lower.sum(axis=1)) / (self.upper > self.lower).sum(axis=1).clip(1))[:, None]
+        )
+        return Opinions(
+            sparse.eye_array(len(self), format="csr"), np.zeros(len(self), dtype=int), np.log(shares + 1e-3), shares
+        )
 
     def by_class(self) -> list[Array]:
         if self.rows is not None and np.any((self.lower == self.upper) & (self.lower > 0)):

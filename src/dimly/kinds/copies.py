@@ -65,11 +65,19 @@ def overlaps(sources: Iterable[Source]) -> tuple[Array, Matrix, Matrix]:
 
 
 def originals_of(sources: Iterable[Source], volume: Array, shared: Matrix, agree: Matrix) -> dict[Voter, Voter]:
-    """A copy agrees with its original wherever both vote: on at least 30 rows, and nine tenths of its own."""
-    voters, pairs = _Cast(sources).voters, agree.tocoo()
+    """A copy agrees with its original wherever both vote: on at least 30 rows, and nine tenths of its own.
+
+    Two rules with one answer cannot disagree, so they are copies only if they fire on the very same rows.
+    """
+    cast, pairs = _Cast(sources), agree.tocoo()
+    voters, one_sided = (
+        cast.voters,
+        np.concatenate([np.zeros(0, dtype=bool), *(one.one_sided() for one in cast.sources)]),
+    )
     copy, original = pairs.row, pairs.col
     senior = (volume[original] > volume[copy]) | ((volume[original] == volume[copy]) & (original < copy))
     close = senior & (pairs.data >= np.maximum(MIN_SHARED_ROWS, 0.9 * volume[copy]))
+    close &= ~one_sided[copy] | (pairs.data == volume[original])
     found = sorted(zip(copy[close], original[close], pairs.data[close], strict=True), reverse=True)
     return dict(
         sorted({voters[one]: voters[other] for one, other, agreed in found if shared[one, other] == agreed}.items())
@@ -91,6 +99,12 @@ def thinned(evidence: Evidence, originals: dict[Voter, Voter]) -> tuple[Evidence
         ballots = sparse.csr_array((cells.data[~drop], (cells.row[~drop], cells.col[~drop])), cells.shape)
         kept[source.name] = replace(source, ballots=ballots).select(np.flatnonzero(np.diff(ballots.indptr)))
         names |= {(source.name, i): source.voter_name(i) for i in range(len(source.voters))}
+    by_name = {source.name: source.voters for source in cast.sources}
+    for name, source in kept.items():
+        own = [
+            (source.voters[i], (other, by_name[other][j])) for (one, i), (other, j) in originals.items() if one == name
+        ]
+        kept[name] = source.having({"copies": own} if own else {})
     copies = [Copy(one[0], names[one], names[other]) for one, other in originals.items()]
     return evidence.with_sources(kept.get(source.name, source) for source in evidence.sources), copies
 

@@ -66,6 +66,8 @@ class ClassSets(Source):
 class Labels(ClassSets):
     """Sets of one class each."""
 
+    is_exact = True
+
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         yield self.assumes(f"the labels in {shown(self.name)} are right.")
 

@@ -1,23 +1,19 @@
 """Answers that may be wrong: annotators' votes, and noisy labels. Each voter has a true-by-given table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 from dimly import limits
-from dimly.arrays import TINY, Array, Label, first, log_mass, safe_log, softmax
-from dimly.errors import DimlyError, listed, shown, suggestion
-from dimly.findings import Finding
+from dimly.arrays import TINY, Array, Label, log_mass, safe_log, softmax, split_by
+from dimly.errors import DimlyError, listed, shown
+from dimly.findings import UNDETERMINED, Finding
 from dimly.simplex.sets import Box, SetBatch
-from dimly.supervision.classes import Classes, Vocabulary, masks_of, named_sets, widen
-from dimly.supervision.core import Supervision
-from dimly.supervision.inputs import SORTED_ITEMS, id_index, pandas_index
-from dimly.supervision.options import finish, place
-from dimly.supervision.source import Beliefs, Learnt, Source, Suspicion
+from dimly.supervision.classes import named_sets, widen
+from dimly.supervision.source import Beliefs, Facts, Learnt, Opinions, Source, Suspicion
 
 ASSUMED_ACCURACY = 0.8
 # Priors, as numbers of votes: pooled toward the assumed accuracy, each annotator toward the pool,
@@ -31,6 +27,8 @@ class Votes(Source):
 
     A ballot is one annotator giving one answer. `ballots` counts them: a sparse matrix of
     statements by ballots. `noise` is a known flip rate or true-by-given table, or None to learn it.
+    `facts` may hold each voter's `trust` and their confidence's `curves`, which scale their log-likelihoods; an
+    `anchor`, the share of the majority in what their tables are learnt from; and `families`, `camps` and `copies`.
     """
 
     ballots: Any
@@ -38,6 +36,8 @@ class Votes(Source):
     ballot_mask: Array
     annotators: tuple[Any, ...]
     noise: float | Array | None = None
+    ballot_confidence: Array | None = None
+    facts: Facts = field(default_factory=dict)
 
     per_statement = ("ballots",)
     has_row_likelihood = True
@@ -109,10 +109,44 @@ class Votes(Source):
         np.add.at(likelihoods, ballot, tables[self.ballot_annotator[ballot], :, given])
         return likelihoods
 
+    def having(self, numbers: Facts) -> Self:
+        return replace(self, facts=self.facts | numbers) if numbers else self
+
+    @cached_property
+    def trust(self) -> Array:
+        """How much each ballot counts. A voter who was never seen is trusted as the others are on average."""
+        known = self.facts.get("trust", {})
+        average = np.mean(list(known.values())) if known else 1.0
+        trust = np.array([known.get(voter, average) for voter in self.annotators])[self.ballot_annotator]
+        for ballots in split_by(self.ballot_annotator) if self.ballot_confidence is not None else ():
+            if curve := self.facts.get("curves", {}).get(self.annotators[self.ballot_annotator[ballots[0]]]):
+                trust[ballots] *= np.nan_to_num(np.interp(np.asarray(self.ballot_confidence)[ballots], *curve), nan=1.0)
+        return np.asarray(trust)
+
+    def ballot_logs(self, channel: Any) -> Array:
+        return np.asarray(safe_log(self._ballot_likelihoods(self._tables(channel))) * self.trust[:, None])
+
     def log_likelihoods(self, channel: Any) -> Array:
-        return np.asarray(self.ballots @ safe_log(self._ballot_likelihoods(self._tables(channel))))
+        return np.asarray(self.ballots @ self.ballot_logs(channel))
+
+    def opinions(self, channel: Any) -> Opinions | None:
+        """A noise that the user has stated is not up for judgement."""
+        votes = self.ballot_mask * self.trust[:, None]
+        return (
+            Opinions(self.ballots, self.ballot_annotator, self.ballot_logs(channel), votes)
+            if self.noise is None
+            else None
+        )
+
+    def one_sided(self) -> Array:
+        """Which voters only ever give one answer."""
+        answers = np.unique(np.column_stack([self.ballot_annotator, np.packbits(self.ballot_mask, axis=1)]), axis=0)
+        return np.asarray(np.bincount(answers[:, 0], minlength=len(self.annotators)) == 1)
 
     def statistics(self, channel: Any, posterior: Array) -> Array:
+        if anchor := self.facts.get("anchor"):
+            votes = self.ballots @ (self.ballot_mask * self.trust[:, None]) + TINY
+            posterior = (1 - anchor) * posterior + anchor * votes / votes.sum(axis=1, keepdims=True)
         return self.confusion_counts(posterior * self.weights[:, None], channel)
 
     def confusion_counts(self, posterior: Array, tables: Array | None = None) -> Array:
@@ -135,7 +169,9 @@ class Votes(Source):
     def learnt(self, channel: Any) -> Learnt:
         # A source on a cluster leaves its statements with the workers, so its idle voters are unknown.
         active = np.unique(self.ballot_annotator[self.ballots.indices if len(self) else slice(None)])
-        return Learnt({}, [self.annotators[i] for i in active], self._tables(channel)[active] if len(active) else None)
+        return Learnt(
+            self.facts, [self.annotators[i] for i in active], self._tables(channel)[active] if len(active) else None
+        )
 
     def recalled(self, learnt: Learnt) -> Array | None:
         """A voter who was never seen gets the average table."""
@@ -159,9 +195,33 @@ class Votes(Source):
                 "above chance, and only the features can correct it. Add some exact labels to measure it."
             )
             yield Finding("accuracy_assumed", text, self.name, warns=True)
-        yield self.assumes(
-            f"each voter in {name} errs independently of the others and of the features, and most beat chance."
-        )
+        yield from self._shared_errors(any(source.is_exact for source in observed))
+
+    def _shared_errors(self, is_judged: bool) -> Iterator[Finding]:
+        name = shown(self.name)
+        for family in self.facts.get("families", ()):
+            text = (
+                f"In {name}, the voters {listed(family, 12)} are a family: they share errors, so each counts for less."
+            )
+            yield Finding("family", text, self.name)
+        if not is_judged and (camps := self.facts.get("camps")):
+            text = (
+                f"The voters of {name} fall into two camps: the labels follow {listed(camps[0], 12)}, against "
+                f"{listed(camps[1], 12)}. Which camp is right is {UNDETERMINED}. Add some exact labels."
+            )
+            yield Finding("camps", text, self.name, "undetermined", warns=True)
+        elif not is_judged and self.facts.get("share_errors"):
+            text = (
+                f"The voters of {name} agree more than independent ones would, so the confidence is an upper limit, "
+                f"and the accuracy is {UNDETERMINED}. Add some exact labels."
+            )
+            yield Finding("shared_errors", text, self.name, "undetermined")
+        if not (is_judged or self.facts.get("share_errors")):
+            yield self.assumes(
+                f"each voter in {name} errs independently of the others and of the features, and most beat chance."
+            )
+        else:
+            yield self.assumes(f"most voters in {name} beat chance.")
 
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
         given, logp = self.majority(), safe_log(beliefs.posterior[:, self.rows].T)
@@ -205,94 +265,3 @@ def _updated_tables(counts: Array, tables: Array) -> Array:
     # A rule that only ever gives one answer would learn that every class gives it, and so say nothing.
     one_sided = np.count_nonzero(counts.sum(axis=1), axis=1) == 1
     return np.where(one_sided[:, None, None], tables, smoothed / smoothed.sum(axis=2, keepdims=True))
-
-
-def votes(
-    table: Any,
-    *,
-    item: Any = None,
-    annotator: Any = None,
-    label: Any = None,
-    index: Any = None,
-    missing: Any = None,
-    name: str | None = None,
-    classes: Classes = None,
-    weight: Any = None,
-    loss: Any = None,
-) -> Supervision:
-    """Answers from annotators or rules, whose reliability is learnt. A vote may be a set, such as `"a|b"`.
-
-    The table has a row for each row of X and a column for each annotator. Naming the columns `item`,
-    `annotator` and `label` selects the long form, with a line for each vote; `index` then lists the
-    items in the order of X's rows (by default, the sorted items). `missing` marks an abstention.
-
-    >>> votes({"a": ["cat", "dog", None], "b": ["cat", "cat|dog", None]})
-    Supervision(3 rows; votes: 2 rows)
-    """
-    vocabulary = Vocabulary(place("votes", name), classes, missing)
-    try:
-        plain = isinstance(table, list | tuple | dict)
-        frame = pd.DataFrame(table, dtype=object) if plain else pd.DataFrame(table)
-    except (TypeError, ValueError) as error:
-        raise DimlyError(f"{vocabulary.where}: give a table with a column for each annotator ({error}).") from error
-    if item is None and annotator is None and label is None:
-        if index is not None:
-            raise DimlyError(f"{vocabulary.where}: index= belongs to the long form. Name item=, annotator= and label=.")
-        n_rows, row_index, names = len(frame), pandas_index(table), list(frame.columns)
-        if len(set(names)) < len(names):
-            raise DimlyError(f"{vocabulary.where}: two columns have one name. Give each annotator one column.")
-        if any(str(column).lower() in ("task", "item", "worker", "annotator") for column in names):
-            raise DimlyError(
-                f"{vocabulary.where}: the columns {listed(names)} look like the long form, but each would be read as "
-                "an annotator. Name item=, annotator= and label=, or make the items the table's index."
-            )
-        cells = frame.to_numpy(dtype=None if frame.dtypes.nunique() == 1 else object)
-        rows, voters = np.nonzero(pd.notna(cells))
-        values = pd.Series(cells[rows, voters], dtype=object if cells.dtype == object else None)
-    else:
-        rows, voters, names, items = _long_form(frame, item, annotator, label, index, vocabulary.where)
-        n_rows, values = len(items), frame[label]
-        row_index = items.rename(SORTED_ITEMS) if index is None else pandas_index(index)
-    codes, answers = vocabulary.read(values, sets=True, rows=rows)
-    own = vocabulary.classes(member for answer in answers for member in answer)
-    vocabulary.warn_of_marker(own)
-    cast = codes >= 0
-    voted, statement = np.unique(rows[cast], return_inverse=True)
-    width = max(len(answers), 1)
-    kinds, ballot = np.unique(voters[cast] * width + codes[cast], return_inverse=True)
-    source = Votes(
-        kind="votes",
-        name=name,
-        classes=own,
-        rows=voted,
-        ballots=sparse.csr_array((np.ones(len(ballot)), (statement, ballot)), shape=(len(voted), len(kinds))),
-        ballot_annotator=kinds // width,
-        ballot_mask=masks_of(answers, own)[kinds % width],
-        annotators=tuple(one if isinstance(one, str | int) else str(one) for one in names),
-    )
-    return finish(source, n_rows, row_index, weight, loss)
-
-
-def _long_form(
-    frame: Any, item: Any, annotator: Any, label: Any, index: Any, where: str
-) -> tuple[Array, Array, list[Any], Any]:
-    """Each vote's row and annotator, the annotators' names, and the items in row order."""
-    for keyword, column in (("item", item), ("annotator", annotator), ("label", label)):
-        if column is None:
-            raise DimlyError(f"{where}: the long form needs item=, annotator= and label=. Name {keyword}= too.")
-        if column not in frame.columns:
-            raise DimlyError(f"{where}: there is no column {shown(column)}. {suggestion(column, frame.columns)}")
-        if keyword != "label" and frame[column].isna().any():
-            line = frame.index[first(frame[column].isna().to_numpy())]
-            raise DimlyError(f"{where}: vote {shown(line)} has no {keyword}. Fill it in, or remove that vote.")
-    items = id_index(pd.factorize(frame[item], sort=True)[1] if index is None else index)
-    if not items.is_unique:
-        raise DimlyError(f"{where}: index lists {shown(items[first(items.duplicated())])} twice. List each item once.")
-    rows = items.get_indexer(frame[item])
-    if (rows < 0).any():
-        raise DimlyError(
-            f"{where}: item {shown(frame[item].iloc[first(rows < 0)])} has votes but is not in index "
-            f"({(rows < 0).sum():,} such votes). Add its row, or remove its votes."
-        )
-    voters, names = pd.factorize(frame[annotator], sort=True)
-    return rows, voters, names.tolist(), items

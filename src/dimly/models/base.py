@@ -26,9 +26,11 @@ class Blend(Predictor):
 
     weights: list[float]
     members: list[Predictor]
+    bias: Array | None = None
 
     def scores(self, X: Matrix) -> Array:
-        return np.asarray(sum(w * member.scores(X) for w, member in zip(self.weights, self.members, strict=True)))
+        total = sum(w * member.scores(X) for w, member in zip(self.weights, self.members, strict=True))
+        return np.asarray(total if self.bias is None else total + self.bias[:, None])
 
 
 @dataclass(frozen=True)

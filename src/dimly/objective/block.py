@@ -7,6 +7,7 @@ import numpy as np
 from dimly.arrays import Array, log_softmax, normalise_logs
 from dimly.objective.batches import GroupBatch
 from dimly.objective.row_evidence import RowEvidence
+from dimly.objective.targets import RowTargets
 
 
 def through_softmax(in_logs: Array, logp: Array) -> Array:
@@ -22,6 +23,7 @@ class Block:
     likelihood: RowEvidence | None = None
     entropies: list[RowEvidence] = field(default_factory=list)
     groups: list[GroupBatch] = field(default_factory=list)
+    targets: RowTargets | None = None
 
     @property
     def selector(self) -> Array | slice:
@@ -48,6 +50,9 @@ class Block:
         """
         eta, log_total = normalise_logs(scores)
         value, gradient = 0.0, None
+        if self.targets is not None:
+            losses, gradient = self.targets.evaluate(scores, eta, log_total)
+            value = float(losses.sum())
         for term in self.row_terms:
             losses, part = term.evaluate(scores, eta, log_total, temperature)
             value, gradient = value + float(losses @ term.weights), term.add_to(gradient, part, eta)
@@ -71,7 +76,7 @@ class Block:
 
     def masses(self) -> tuple[Array, Array]:
         """For each row, a bound on the weight of its curvature; and its share of the statements' information."""
-        mass, share = np.zeros(len(self.rows)), np.zeros(len(self.rows))
+        mass, share = np.zeros((2, len(self.rows))) + (0 if self.targets is None else self.targets.weights)
         for term in self.row_terms:
             mass[term.rows] += term.weights
             share[term.rows] += term.weights

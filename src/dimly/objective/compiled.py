@@ -26,6 +26,7 @@ from dimly.objective.paper_reading import (
 )
 from dimly.objective.row_evidence import RowEvidence
 from dimly.objective.row_sources import RowSources
+from dimly.objective.targets import RowTargets, soft_targets
 from dimly.parallel import thread_map
 from dimly.simplex.losses import Log, ProperLoss, as_loss
 from dimly.supervision.evidence import Evidence
@@ -87,6 +88,7 @@ class Objective:
         criterion: Criterion = LIKELIHOOD,
         channels: Channels | None = None,
         rows_per_block: int | None = None,
+        targets: Array | None = None,
     ) -> None:
         self.evidence, self.criterion, self.temperature = evidence, criterion, 1.0
         self.n_rows, self.n_classes = evidence.n_rows, len(evidence.classes)
@@ -100,10 +102,13 @@ class Objective:
                 self.balances.append((set_term(source, loss, anneals=paper), float(source.weights[0])))
             elif paper or not source.says_something:
                 self._place_as_sets(source)
-            elif not source.has_row_likelihood:
+            elif not (source.has_row_likelihood or source.gives_targets):
                 membership = source.membership(self.n_rows)
                 unit = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])
                 self._place(source, likelihood_families(source, np.diff(membership.indptr), unit))
+        targets = soft_targets(evidence) if targets is None and not paper else targets
+        for block in self.blocks:
+            block.targets = None if targets is None else RowTargets(targets[block.rows])
         self.row_sources = RowSources(evidence.with_sources([]) if paper else evidence)
         self._evidence_by_block = list(self._by_block(self.row_sources.rows))
         self._read_rows(self.row_sources.featureless_channels() if channels is None else channels)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimly.arrays import NEVER, Array, first, log_softmax, normalise_logs, safe_log, softmax
+from dimly.arrays import NEVER, TINY, Array, first, log_softmax, normalise_logs, safe_log, softmax
 from dimly.errors import RowError, listed, option, shown, worded
 from dimly.objective.block import Block
 from dimly.objective.compiled import Objective
@@ -79,6 +79,10 @@ def statement_losses(objective: Objective, scores: Array) -> Losses:
             rows = block.rows[term.rows]
             of_rows[rows] = -normalise_logs(logp[:, term.rows] + term.log_evidence)[1]
             row_weights[rows] = term.weights
+        if block.targets is not None:
+            total = of_rows[block.rows] * row_weights[block.rows] - np.einsum("kn,kn->n", block.targets.targets, logp)
+            row_weights[block.rows] += block.targets.weights
+            of_rows[block.rows] = total / np.maximum(row_weights[block.rows], TINY)
         given = block.conditioned(logp) if block.groups else logp
         for batch in block.groups:
             members = batch.bags.members(given if batch.term.conditioned else logp)

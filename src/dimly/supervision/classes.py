@@ -74,6 +74,11 @@ class Vocabulary:
             marker is not None and (value == marker or str(value) == str(marker)) for marker in self.markers
         )
 
+    def accepts(self, value: Any) -> bool:
+        """Whether a value says nothing, or names only declared classes."""
+        members = (int(one) if isinstance(one, float) and one.is_integer() else one for one in members_of(value))
+        return all(self.says_nothing(one) or str(one) in self._by_text for one in members)
+
     def label(self, value: Any, row: int | None = None) -> Label:
         label = as_label(value, self.where)
         if self.declared is None:
@@ -98,7 +103,7 @@ class Vocabulary:
 
         `rows` gives the row of each value, for messages, where that is not its position.
         """
-        codes, distinct = _factorise(values)
+        codes, distinct = factorise(values)
         if not sets:
             limits.check(f"{self.where}: classes", len(distinct) - 1, limits.CLASSES, "Is this a column of ids?")
         starts = np.zeros(len(distinct) + 1, dtype=int)
@@ -146,7 +151,7 @@ def members_of(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) else [value]
 
 
-def _factorise(values: Any) -> tuple[Array, list[Any]]:
+def factorise(values: Any) -> tuple[Array, list[Any]]:
     if values.dtype != object or not pd.api.types.infer_dtype(values).startswith(("mixed", "unknown")):
         codes, distinct = pd.factorize(values)
         return codes, list(distinct)
@@ -179,7 +184,7 @@ def widen(table: Array, own: Sequence[Label], classes: Sequence[Label], fill: fl
 
 def read_flags(values: Any, where: str, positive: Label | None = True, negative: Label | None = False) -> Array:
     """1 for yes, 0 for no and NaN for nothing, from Booleans, 0 and 1, or the two classes' names."""
-    codes, distinct = _factorise(values)
+    codes, distinct = factorise(values)
     meanings: dict[Any, float] = {True: 1.0, False: 0.0}
     if values.dtype != bool:
         meanings |= {negative: 0.0, positive: 1.0}

@@ -39,6 +39,22 @@ class Evidence:
             mask[source.membership(self.n_rows).indices] = True
         return mask
 
+    def exact_labels(self) -> Array:
+        """The number of each row's class where it is known, and otherwise -1."""
+        known = np.full(self.n_rows, -1)
+        for source in self.sources:
+            if source.is_exact:
+                counted = source.weights > 0
+                known[np.asarray(source.rows)[counted]] = np.asarray(source.strata())[counted]
+        return known
+
+    def only_exact(self) -> "Evidence":
+        return self.with_sources(one for one in self.sources if one.is_exact or one not in self.observed)
+
+    def for_judging(self) -> "Evidence":
+        """The statements that test a model. Rules reward it for memorising their keywords, so they come last."""
+        return self.with_sources([one for one in self.observed if not one.gives_targets] or self.observed)
+
     def silent_rows(self) -> Unlabelled:
         """The rows that no source names."""
         named = self.covered(source for source in self.sources if not source.is_balance)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from dimly.archive import stored
-from dimly.arrays import Array, Label, safe_log
+from dimly.arrays import Array, Label, Matrix, safe_log
 from dimly.findings import Finding
 from dimly.simplex.sets import Box, SetBatch
 from dimly.supervision.groups import Groups
@@ -20,8 +20,8 @@ from dimly.supervision.term import Family
 # By source, what a fit learns of its reliability; and the sums over rows from which it is learnt.
 Channels = dict[str, Array]
 Statistics = dict[str, Array]
-# A source's numbers that held-out evidence settles, by name.
-Facts = dict[str, float]
+# What is settled about a source before the final fit, by name. A model file must be able to hold the values.
+Facts = dict[str, Any]
 
 
 @stored("learnt")
@@ -53,6 +53,15 @@ class Beliefs(Protocol):
         """The suspicion that follows from a source's allowed sets alone."""
 
 
+class Opinions(NamedTuple):
+    """Fallible answers. `ballots` counts them by statement; each has a voter, log-likelihoods, and a plain vote."""
+
+    ballots: Matrix
+    voter: Array
+    logs: Array
+    votes: Array
+
+
 class Suspicion(NamedTuple):
     """For each statement, the log-odds that it is wrong, and three columns of words."""
 
@@ -70,6 +79,10 @@ class Source(Statements):
     has_row_likelihood: ClassVar[bool] = False
     # Whether the statements are seen, and so can be held out.
     says_something: ClassVar[bool] = True
+    # Whether the statements are true labels, which may judge other sources.
+    is_exact: ClassVar[bool] = False
+    # Whether a model learns from `leanings`, because the statements have no likelihood that it could trust.
+    gives_targets: ClassVar[bool] = False
 
     # The paper's reading
 
@@ -111,6 +124,14 @@ class Source(Statements):
 
     def tally(self) -> Array | None:
         """Fallible answers, by statement and class."""
+        return None
+
+    def leanings(self, known: Array) -> Array:
+        """Evidence in nats, by statement and class. `known` has each row's exact label, or -1."""
+        return np.zeros((len(self), len(self.classes)))
+
+    def opinions(self, channel: Any) -> Opinions | None:
+        """The answers whose weight exact labels may choose."""
         return None
 
     # The channel, which EM learns

@@ -14,7 +14,7 @@ from dimly.arrays import Array, like
 from dimly.errors import DimlyError, check_choice
 from dimly.fitting import policy
 from dimly.fitting.learnt import channel_tables, learnt_from
-from dimly.kinds.copies import without_copies
+from dimly.kinds.appraisal import appraised
 from dimly.kinds.labels import as_supervision
 from dimly.objective.batches import GroupBatch
 from dimly.objective.compiled import Objective, criterion_for
@@ -22,6 +22,7 @@ from dimly.objective.inference import refuse_contradictions
 from dimly.objective.mean_set import MeanInSet
 from dimly.objective.paper_reading import with_fit_weights
 from dimly.objective.row_evidence import RowEvidence
+from dimly.objective.targets import soft_targets
 from dimly.simplex.losses import ProperLoss
 from dimly.supervision.evidence import resolve
 from dimly.supervision.source import Channels
@@ -57,9 +58,10 @@ class WeakLoss(torch.nn.Module):
                     f"{source.where}: {min(source.choices()[0])}='auto' needs WeakClassifier's folds. Give a number."
                 )
         self.criterion = criterion_for(principle, loss, evidence.sources)
-        if not self.criterion.is_paper:
-            evidence = without_copies(evidence)[0]
-        else:
+        evidence = appraised(evidence, self.criterion.is_paper)[0]
+        # Classes get equal weight over all the rows, and not within each batch.
+        self._targets = None if self.criterion.is_paper else soft_targets(evidence)
+        if self.criterion.is_paper:
             evidence = evidence.with_sources(with_fit_weights(source, evidence.n_rows) for source in evidence.sources)
         self._whole = Objective(evidence, self.criterion)
         if not self.criterion.is_paper:
@@ -75,10 +77,16 @@ class WeakLoss(torch.nn.Module):
             if self._seen is None or self._seen.device != logp.device:
                 self._seen = torch.zeros((len(logp), self._whole.n_rows), device=logp.device)
             self._seen[:, rows] = logp.detach().float()
-        objective = Objective(self._batches.of(rows), self.criterion, self._channels, rows_per_block=len(rows))
+        targets = None if self._targets is None else self._targets[rows]
+        objective = Objective(self._batches.of(rows), self.criterion, self._channels, len(rows), targets)
         total, weight = logp.sum() * 0, 0.0
         for block in objective.blocks:
             own = given = logp[:, block.rows]
+            if block.targets is not None:
+                total, weight = (
+                    total - (like(block.targets.targets, own) * own).sum(),
+                    weight + block.targets.weights.sum(),
+                )
             for term in block.row_terms:
                 total, weight = total + self._of_rows(term, own), weight + term.weights.sum()
             if block.likelihood is not None and block.groups:

@@ -1,0 +1,114 @@
+"""What the voters show of themselves before any model is fitted: rules, copies, families, and their confidence."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from dimly.arrays import Array, softmax, split_by
+from dimly.kinds.copies import Copy, thinned, without_copies
+from dimly.kinds.families import family_facts
+from dimly.kinds.rules import Rules, looks_like_rules
+from dimly.kinds.votes import Votes
+from dimly.objective.row_sources import RowSources
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.source import Facts, Source
+
+# A voter's confidences are split into this many levels. Each level's accuracy is shrunk as by some votes.
+_LEVELS, _LEVEL_PRIOR, _LEVEL_ROUNDS = 3, 20.0, 3
+
+
+def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[Copy]]:
+    """The evidence with each source's facts. The paper's principle counts no votes, so it needs only the rules."""
+    evidence = with_rules(evidence)
+    if paper:
+        return evidence, []
+    evidence, copies = without_copies(evidence)
+    for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in _voted(evidence)) else 0):
+        belief = _agreed(evidence)
+        scored = [one for one in _voted(evidence) if one.ballot_confidence is not None]
+        evidence = evidence.having({str(one.name): {"curves": _curves(one, belief[one.rows])} for one in scored})
+    if panels := [one for one in _voted(evidence) if one.is_learnt and len(one.voters) > 2 and len(one)]:
+        belief, known = _agreed(evidence), evidence.exact_labels()
+        evidence = evidence.having(
+            {str(one.name): family_facts(one, belief[one.rows], known[one.rows]) for one in panels}
+        )
+    return evidence, copies
+
+
+def _voted(evidence: Evidence) -> list[Votes]:
+    return [source for source in evidence.sources if isinstance(source, Votes)]
+
+
+def with_rules(evidence: Evidence) -> Evidence:
+    """Votes that look like rules are read as rules, and the silence of all rules speaks for the classes with none."""
+    voted = _voted(evidence)
+    facts: dict[str, Facts] = {
+        str(one.name): {"weights": {}} for one in voted if one.is_learnt and looks_like_rules(one, evidence.n_rows)
+    }
+    first_rules = next((one for one in voted if one.gives_targets or one.name in facts), None)
+    if first_rules is not None and len(first_rules):
+        named = np.any([one.ballot_mask.any(axis=0) for one in voted], axis=0)
+        ruleless = [str(label) for label, has_votes in zip(evidence.classes, named, strict=True) if not has_votes]
+        facts[str(first_rules.name)] = facts.get(str(first_rules.name), {}) | {"silence": ruleless}
+    return as_read(evidence, facts)
+
+
+def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
+    """The evidence as these facts have it, whether they are its own or those that a model has kept."""
+    evidence = evidence.having(facts)
+    silent = np.flatnonzero(~evidence.covered(_voted(evidence)))
+
+    def read(source: Source) -> Source:
+        if not (isinstance(source, Votes) and "weights" in source.facts):
+            return source
+        rules = source if isinstance(source, Rules) else Rules.of(source, evidence.n_rows)
+        if not (rules.facts.get("silence") and len(silent)):
+            return rules
+        return Rules.of(rules.with_silence(silent), evidence.n_rows)
+
+    evidence = evidence.with_sources(map(read, evidence.sources))
+    numbers = {
+        (str(one.name), voter): (str(one.name), i) for one in _voted(evidence) for i, voter in enumerate(one.voters)
+    }
+    pairs = [
+        ((str(one.name), copy), original) for one in _voted(evidence) for copy, original in one.facts.get("copies", ())
+    ]
+    return thinned(
+        evidence, {numbers[one]: numbers[other] for one, other in pairs if one in numbers and other in numbers}
+    )[0]
+
+
+def _agreed(evidence: Evidence) -> Array:
+    """Each row's class probabilities from the answers alone."""
+    sources, scores = RowSources(evidence), np.zeros((evidence.n_rows, len(evidence.classes)))
+    for source in _voted(evidence):
+        scores[source.rows] += source.log_likelihoods(None) if source.gives_targets else 0
+    channels = sources.featureless_channels()
+    shares = np.log(sources.expect(channels, np.zeros((scores.shape[1], 1)))[1] + 1)
+    scores[sources.rows] += sources.log_evidence(channels)[0].T + shares
+    return softmax(scores, axis=1)
+
+
+def _curves(source: Votes, belief: Array) -> dict[Any, tuple[list[float], list[float]]]:
+    """For each voter, scores and how much a vote with each is worth, beside their average vote.
+
+    Only the order of a voter's scores matters, so an overconfident one does no harm.
+    """
+    cast, scores = source.ballots.sum(axis=0), np.asarray(source.ballot_confidence)
+    right, curves = ((source.ballots.T @ belief) * source.ballot_mask).sum(axis=1), {}
+    scored = np.flatnonzero(~np.isnan(scores) & (cast > 0))
+    for ballots in (scored[part] for part in split_by(source.ballot_annotator[scored])):
+        edges = np.quantile(
+            scores[ballots], np.arange(1, _LEVELS) / _LEVELS, weights=cast[ballots], method="inverted_cdf"
+        )
+        level = np.unique(np.searchsorted(edges, scores[ballots]), return_inverse=True)[1]
+        votes, hits, total = (np.bincount(level, one[ballots]) for one in (cast, right, cast * scores))
+        overall = (hits.sum() + 1) / (votes.sum() + 2)
+        odds = logit(np.append((hits + _LEVEL_PRIOR * overall) / (votes + _LEVEL_PRIOR), overall)) + np.log(
+            len(source.classes) - 1
+        )
+        worth = np.clip(1 + (odds[:-1] - odds[-1]) / max(odds[-1], 0.5), 0, 2)
+        curves[source.voters[source.ballot_annotator[ballots[0]]]] = (total / votes).tolist(), worth.tolist()
+    return curves

@@ -1,0 +1,100 @@
+"""Voters who share errors: they agree more often than their tables and the rows' classes explain."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from dimly.arrays import TINY, Array, Matrix, split_by
+from dimly.kinds.votes import Votes
+from dimly.supervision.source import Facts
+
+# A pair needs this many rows in common, and an excess of this many standard errors.
+_LEAST_SHARED, _CLEAR = 20, 3.0
+# Of the disagreements that independent voters would have, a family avoids at least this share.
+_FAMILY = 0.5
+# Once the votes lose this share of their weight, independence is plainly false.
+_DEPENDENT = 0.05
+# Pairs of votes on a row, times classes, beyond which a sample of rows is enough.
+_MOST_WORK = 50_000_000
+
+
+def excess_agreement(source: Votes, posterior: Array) -> tuple[Matrix, Matrix]:
+    """For each pair, the rows that they share; and where it is clear, the share of disagreements that they avoid."""
+    n_classes, n_voters = len(source.classes), len(source.voters)
+    step = 1 + int((np.diff(source.ballots.indptr) ** 2.0).sum() * n_classes) // _MOST_WORK
+    source, posterior = source.select(np.arange(0, len(source), step)), posterior[::step]
+    tables = source.confusion_counts(posterior) + TINY
+    tables /= tables.sum(axis=2, keepdims=True)
+    cast = source.ballots.tocoo()
+    single = (source.ballot_mask.sum(axis=1) == 1)[cast.col]
+    voter, row, answer = (
+        source.ballot_annotator[cast.col][single],
+        cast.row[single],
+        source.ballot_mask.argmax(axis=1)[cast.col][single],
+    )
+    on_rows, on_answers = (
+        sparse.csr_array((np.ones(len(row)), (voter, column)), (n_voters, len(source) * n_classes))
+        for column in (row, row.astype(int) * n_classes + answer)
+    )
+    on_rows = on_rows[:, : len(source)]
+    pairs = (on_rows @ on_rows.T).tocoo()
+    kept = (pairs.data >= _LEAST_SHARED) & (pairs.row != pairs.col)
+    one, other, shared, shape = pairs.row[kept], pairs.col[kept], pairs.data[kept], pairs.shape
+    if not len(one):
+        return sparse.csr_array(shape), sparse.csr_array(shape)
+    expected = sum(
+        (sparse.csr_array(on_rows * posterior[:, k]) @ on_rows.T).tocsr()[one, other]
+        * (tables[one, k] * tables[other, k]).sum(axis=1)
+        for k in range(n_classes)
+    )
+    excess = (on_answers @ on_answers.T).tocsr()[one, other] - expected
+    clear = excess > _CLEAR * np.sqrt(np.maximum(expected * (1 - expected / shared), 1))
+    avoided = np.minimum(clear * excess / np.maximum(shared - expected, TINY), 1)
+    return sparse.csr_array((shared, (one, other)), shape), sparse.csr_array((avoided, (one, other)), shape)
+
+
+def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
+    """A voter counts for 1 over the number of voters who, in effect, cast the same vote.
+
+    Agreement alone cannot tell a family from the truth that it follows, so exact labels decide where a pair has some.
+    """
+    shared, avoided = excess_agreement(source, posterior)
+    hidden = 1 - np.average(_trust(source, shared, avoided), weights=_volume(source))
+    labelled = np.flatnonzero(known >= 0)
+    if len(labelled) >= _LEAST_SHARED:
+        tested, proven = excess_agreement(source.select(labelled), np.eye(len(source.classes))[known[labelled]])
+        kin = proven * (proven >= _FAMILY)
+        avoided = (avoided - avoided * (tested > 0) + avoided * (proven > 0)).maximum(kin)
+    if not avoided.count_nonzero():
+        return {}
+    names, groups = np.array(source.voters, dtype=object), split_by(connected_components(avoided >= _FAMILY)[1])
+    families = [group for group in groups if len(group) > 1]
+    return {
+        "trust": dict(zip(source.voters, _trust(source, shared, avoided).tolist(), strict=True)),
+        # The more is shared, the more the tables drift toward whatever the voters have in common.
+        "anchor": float(min(2 * hidden, 1)),
+        "share_errors": bool(hidden > _DEPENDENT),
+        "families": [names[family].tolist() for family in families],
+        "camps": [names[camp].tolist() for camp in _camps(source, posterior, families)],
+    }
+
+
+def _volume(source: Votes) -> Array:
+    return np.bincount(source.ballot_annotator, source.ballots.sum(axis=0), len(source.voters))
+
+
+def _trust(source: Votes, shared: Matrix, avoided: Matrix) -> Array:
+    """A partner counts in proportion to the rows in common. The busiest pair stands for a voter's own rows."""
+    scale = np.maximum(shared.max(axis=1).toarray().ravel(), _volume(source) * shared.max() / _volume(source).max())
+    return np.asarray(1 / (1 + (avoided * shared).sum(axis=1) / np.maximum(scale, 1)))
+
+
+def _camps(source: Votes, posterior: Array, families: list[Array]) -> list[Array]:
+    """The voters whom the labels follow, and a sizeable family that they overrule on a quarter of its votes."""
+    volume = _volume(source)
+    right = np.einsum("akk->a", source.confusion_counts(posterior)) / np.maximum(volume, 1)
+    for family in sorted(families, key=lambda family: -volume[family].sum()):
+        others = np.setdiff1d(np.flatnonzero(right > right[family].max() + 0.15), family)
+        if volume[family].sum() > 0.1 * volume.sum() and right[family].mean() < 0.75 and len(others):
+            return [others, family]
+    return []

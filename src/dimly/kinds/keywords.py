@@ -1,0 +1,93 @@
+"""Rules from phrases that a text may hold."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Label
+from dimly.errors import DimlyError, listed, shown, warn
+from dimly.kinds.ballots import Cells, ballots_of
+from dimly.kinds.rules import Rules
+from dimly.kinds.votes import Votes
+from dimly.supervision.classes import Classes, Vocabulary, is_missing
+from dimly.supervision.core import Supervision
+from dimly.supervision.inputs import as_column, pandas_index
+from dimly.supervision.options import finish, place
+
+# Scripts without spaces have no marked words, so each of their characters is one.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+
+
+def _tokens(text: Any) -> tuple[str, ...]:
+    return tuple(_TOKEN.findall(unicodedata.normalize("NFKC", str(text)).casefold().replace("’", "'")))
+
+
+def keywords(
+    texts: Any, phrases: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
+) -> Supervision:
+    """A rule for each phrase of each class, which fires on the texts that hold it as whole words, in any case.
+
+    `texts` is a column, or a data frame of several. `phrases` maps each class to its phrases, or is a table with
+    the columns `class` and `phrase`. The model keeps them, for the posterior of new rows.
+
+    >>> keywords(["Win a PRIZE", "a prizefight", "see you"], {"spam": ["prize"], "ham": ["see you"]})
+    Supervision(3 rows; keywords: 2 rows)
+    """
+    # A class with no phrase is still a class.
+    declared = list(phrases) if classes is None and isinstance(phrases, Mapping) else classes
+    vocabulary = Vocabulary(place("keywords", name), declared)
+    frame = texts if isinstance(texts, pd.DataFrame) else as_column(texts, vocabulary.where).to_frame()
+    source = matches(frame, _pairs(phrases, vocabulary), vocabulary)
+    idle = np.setdiff1d(np.arange(len(source.voters)), source.ballot_annotator)
+    if len(idle):
+        warn(f"{vocabulary.where}: no text holds {listed(source.voters[i] for i in idle)}. Phrases match whole words.")
+    return finish(replace(source, name=name), len(frame), pandas_index(texts), weight, loss)
+
+
+def _pairs(phrases: Any, vocabulary: Vocabulary) -> list[tuple[Label, str]]:
+    if isinstance(phrases, pd.DataFrame) and {"class", "phrase"} <= set(phrases.columns):
+        pairs = list(zip(phrases["class"], phrases["phrase"], strict=True))
+    elif isinstance(phrases, Mapping | pd.Series) and len(phrases):
+        pairs = [
+            (label, one)
+            for label, own in phrases.items()
+            for one in ([own] if np.isscalar(own) or own is None else own)
+        ]
+    else:
+        raise DimlyError(f"{vocabulary.where}: map each class to its phrases, as in {{'spam': ['free', 'win']}}.")
+    distinct: dict[Any, tuple[Label, str]] = {}
+    for label, phrase in pairs:
+        if is_missing(label) or is_missing(phrase) or not _tokens(phrase):
+            raise DimlyError(
+                f"{vocabulary.where}: the class {shown(label)} has the phrase {shown(phrase)}. Fill in both."
+            )
+        distinct.setdefault((label, _tokens(phrase)), (vocabulary.label(label), str(phrase).strip()))
+    return list(distinct.values())
+
+
+def matches(frame: Any, pairs: Sequence[tuple[Label, str]], vocabulary: Vocabulary) -> Rules:
+    by_first_word = defaultdict(list)
+    for number, (_, phrase) in enumerate(pairs):
+        by_first_word[_tokens(phrase)[0]].append((_tokens(phrase), number))
+    found = {
+        (row, number)
+        for _, column in frame.items()
+        for row, text in enumerate(column)
+        for words in [() if is_missing(text) else _tokens(text)]
+        for start, word in enumerate(words)
+        for phrase, number in by_first_word.get(word, ())
+        if words[start : start + len(phrase)] == phrase
+    }
+    rows, voters = np.array(sorted(found), dtype=int).reshape(-1, 2).T
+    answers = pd.Series([pairs[number][0] for number in voters], dtype=object)
+    cells = Cells(rows, voters, answers, [f"{label}: {phrase}" for label, phrase in pairs], len(frame))
+    facts = {"phrases": list(pairs), "columns": [name for name in frame.columns if isinstance(name, str)]}
+    ballots = ballots_of(cells, Vocabulary(vocabulary.where, vocabulary.classes(label for label, _ in pairs)))
+    return Rules.of(Votes(kind="keywords", facts=facts, **ballots), len(frame))

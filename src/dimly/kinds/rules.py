@@ -1,0 +1,189 @@
+"""Rules: each fires where its author happened to look, so its silence and its volume say little.
+
+An answer weighs `-log(share of the rows on which that rule gives it)`: narrow rules are the precise ones.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+from scipy.special import expit, logit
+
+from dimly.arrays import TINY, Array, safe_log
+from dimly.errors import listed, shown, worded
+from dimly.findings import UNDETERMINED, Finding
+from dimly.kinds.ballots import ballots_of, wide_cells
+from dimly.kinds.votes import Votes, symmetric_tables
+from dimly.supervision.classes import Classes, Vocabulary, named_sets
+from dimly.supervision.core import Supervision
+from dimly.supervision.options import finish, place
+from dimly.supervision.source import Beliefs, Facts, Source
+
+SILENCE = "(no rule fired)"
+# A rule's precision on the exact labels is shrunk, as by this many, toward what its weight claims, up to a limit.
+_PRECISION_PRIOR, _MOST_CLAIMED = 4.0, 0.9
+# In standard deviations of the model's scores, a real rule's rows stand out by about 1, and a random rule's by 0.
+_REAL, _RANDOM, _REAL_ODDS = stats.norm(1, 0.6), stats.norm(0, 0.05), 9.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rules(Votes):
+    """`facts["weights"]` has the weight of each rule's each answer."""
+
+    has_row_likelihood, gives_targets = False, True
+
+    @classmethod
+    def of(cls, source: Votes, n_rows: int) -> "Rules":
+        rules = cls(**{one.name: getattr(source, one.name) for one in fields(source)})
+        fired = pd.Series(rules.ballots.sum(axis=0)).groupby(pd.Series(rules._answers, dtype=object), sort=False).sum()
+        weights = {key: float(-np.log(min(count / n_rows, 1))) for key, count in fired.items() if count}
+        return rules.having({"weights": weights | source.facts.get("weights", {})})
+
+    @property
+    def _answers(self) -> list[tuple[Any, str]]:
+        names = named_sets(self.ballot_mask, self.classes) if len(self.ballot_mask) else np.zeros(0)
+        return [(self.annotators[voter], str(name)) for voter, name in zip(self.ballot_annotator, names, strict=True)]
+
+    @cached_property
+    def ballot_weights(self) -> Array:
+        known = self.facts["weights"]
+        typical = np.median(list(known.values()) or 0)
+        return np.asarray(self.trust * [known.get(answer, typical) for answer in self._answers])
+
+    @property
+    def is_learnt(self) -> bool:
+        return False
+
+    def ballot_logs(self, channel: Any) -> Array:
+        return np.asarray(self.ballot_mask * self.ballot_weights[:, None])
+
+    def _tables(self, channel: Any) -> Array:
+        """As voters' tables: each rule is right as often as its weight claims."""
+        fired, voter, n_rules = self.ballots.sum(axis=0) + TINY, self.ballot_annotator, len(self.annotators)
+        mean = np.bincount(voter, fired * self.ballot_weights, n_rules) / np.maximum(
+            np.bincount(voter, fired, n_rules), TINY
+        )
+        return symmetric_tables(expit(mean - np.log(len(self.classes) - 1)), len(self.classes))
+
+    def class_masks(self) -> Array:
+        logs = self.log_likelihoods(None)
+        return np.asarray(logs >= logs.max(axis=1, keepdims=True) - 1e-9)
+
+    def leanings(self, known: Array) -> Array:
+        """Exact labels move a rule's weight with its precision, down to zero at chance."""
+        labels = known[self.rows]
+        cast, n_classes = self.ballots[np.flatnonzero(labels >= 0)].tocoo(), len(self.classes)
+        hits = self.ballot_mask[cast.col, labels[labels >= 0][cast.row]]
+        right, tried = (np.bincount(cast.col, cast.data * one, len(self.ballot_mask)) for one in (hits, 1))
+        shares = (np.bincount(known[known >= 0], minlength=n_classes) + 1) / (np.count_nonzero(known >= 0) + n_classes)
+        chance = logit(np.clip(self.ballot_mask @ shares, 1e-6, 1 - 1e-6))
+        claimed = np.clip(logit(_MOST_CLAIMED) - chance, 1.0, None).clip(max=self.ballot_weights + 1e-6)
+        precision = (right + _PRECISION_PRIOR * expit(chance + claimed)) / (tried + _PRECISION_PRIOR)
+        weights = self.ballot_weights * np.maximum(logit(precision) - chance, 0) / claimed
+        return np.asarray(self.ballots @ (self.ballot_mask * (weights / self.ballot_mask.sum(axis=1).clip(1))[:, None]))
+
+    def measured(self, probabilities: Callable[[], Array]) -> Facts:
+        """A rule whose rows the features cannot tell from any others is probably random.
+
+        Features can only refute: a model that predicts a keyword rule has memorised it, right or wrong.
+        """
+        logp = safe_log(probabilities()[:, self.rows]).T
+        standard = (logp - logp.mean(axis=0)) / (logp.std(axis=0) + 1e-9)
+        by_ballot = ((self.ballots.T @ standard) * self.ballot_mask).sum(axis=1) / self.ballot_mask.sum(axis=1).clip(1)
+        total, fired = (
+            np.bincount(self.ballot_annotator, one, len(self.voters)) for one in (by_ballot, self.ballots.sum(axis=0))
+        )
+        spread = (fired * np.maximum(1 - fired / len(self), 0) + 1e-9) ** -0.5
+        effect = total * spread**2
+        real, random = (stats.norm.logpdf(effect, one.mean(), np.hypot(one.std(), spread)) for one in (_REAL, _RANDOM))
+        belief = expit(real - random + np.log(_REAL_ODDS))
+        # Features that predict no rule at all say nothing of any one.
+        if belief @ fired < 0.25 * fired.sum():
+            return {}
+        return {"trust": dict(zip(self.voters, np.minimum(belief * (1 + 1 / _REAL_ODDS), 1).tolist(), strict=True))}
+
+    def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
+        name = shown(self.name)
+        if self.kind == "votes":
+            text = (
+                f"Most columns of {name} only ever give one answer, so they are read as rules. Say so with "
+                f"{worded('dimly.rules', '--rules or --rule')}."
+            )
+            yield Finding("read_as_rules", text, self.name, warns=True)
+        if random := [rule for rule, trust in self.facts.get("trust", {}).items() if trust < 0.1]:
+            text = (
+                f"In {name}, {listed(random)} fire on rows that have nothing in common, and count for next to nothing."
+            )
+            yield Finding("random_rules", text, self.name)
+        if ruleless := self.facts.get("silence"):
+            text = (
+                f"No rule votes for {listed(ruleless)}, so a row where no rule fires leans that way. Add rules for it."
+            )
+            yield Finding("class_without_rule", text, self.name, warns=True)
+        if not has_balance and all(source.gives_targets for source in observed):
+            text = (
+                f"The class shares are {UNDETERMINED}: rules cover what their author thought of, so the classes are "
+                "taken as equal. Give the balance, or label some rows at random."
+            )
+            yield Finding("shares_of_rules", text, self.name, "undetermined")
+        yield self.assumes(f"the rules in {name} are mostly right, and a narrow one more often than a broad one.")
+
+    def events(self, beliefs: Beliefs) -> None:  # type: ignore[override]
+        return None
+
+    def with_silence(self, rows: Array) -> "Rules":
+        """One more rule, which votes for the classes that have none on the rows where none fired."""
+        silent = sparse.csr_array(np.ones((len(rows), 1)))
+        return replace(
+            self,
+            rows=np.concatenate([np.asarray(self.rows), rows]),
+            ballots=sparse.block_diag([self.ballots, silent], format="csr"),
+            ballot_annotator=np.append(self.ballot_annotator, len(self.annotators)),
+            ballot_mask=np.vstack([self.ballot_mask, [str(one) in self.facts["silence"] for one in self.classes]]),
+            ballot_confidence=None if self.ballot_confidence is None else np.append(self.ballot_confidence, np.nan),
+            annotators=(*self.annotators, SILENCE),
+            weight=None if self.weight is None else np.append(self.weight, np.full(len(rows), self.weight.mean())),
+            loss=None if self.loss is None else np.append(self.loss, self.loss[:1].repeat(len(rows))),
+        )
+
+
+def looks_like_rules(source: Votes, n_rows: int) -> bool:
+    """Whether each class's votes come mostly from busy voters who abstain and otherwise only ever give one answer.
+
+    A crowd's spammer is one voter among many, and its rare class comes from voters who also give the common one.
+    """
+    cast = source.ballots.sum(axis=0)
+    volume = np.bincount(source.ballot_annotator, cast, len(source.voters))
+    rule_like = (source.one_sided() & (volume < n_rows))[source.ballot_annotator]
+    if source.voters == (None,) or not (cast @ rule_like):
+        return False
+    by_class, voters = cast @ source.ballot_mask, volume > 0
+    share = ((cast * rule_like) @ source.ballot_mask)[by_class > 0] / by_class[by_class > 0]
+    busy = cast @ (rule_like & (volume[source.ballot_annotator] >= 4)) > 0.5 * (cast @ rule_like)
+    return bool(share.mean() > 0.6 and busy and source.one_sided()[voters].mean() >= 0.5)
+
+
+def rules(
+    table: Any,
+    *,
+    missing: Any = None,
+    name: str | None = None,
+    classes: Classes = None,
+    weight: Any = None,
+    loss: Any = None,
+) -> Supervision:
+    """A column for each rule, with its answer where it fired and a gap, or `missing`, where it did not.
+
+    A rule may give one answer, several, or a set such as `"a|b"`. The table may be a sparse matrix.
+
+    >>> rules({"free": ["spam", None, None], "thanks": [None, "ham", None]})
+    Supervision(3 rows; rules: 2 rows)
+    """
+    vocabulary = Vocabulary(place("rules", name), classes, missing)
+    cells = wide_cells(table, vocabulary)
+    source = Rules.of(Votes(kind="rules", name=name, **ballots_of(cells, vocabulary)), cells.n_rows)
+    return finish(source, cells.n_rows, cells.index, weight, loss)
