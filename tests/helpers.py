@@ -82,6 +82,7 @@ def every_kind(truth, seed=0):
         "coarse": dimly.coarse(np.where(truth < 2, "low", "high"), {"low": [0, 1], "high": [2]}) + dimly.labels(few),
         "votes": dimly.votes(np.column_stack([flip(truth, rate, rng) for rate in (0.1, 0.2, 0.3)])),
         "set_votes": dimly.votes({"a": [{k, rng.integers(3)} for k in truth], "b": flip(truth, 0.2, rng)}),
+        "rules": dimly.rules({k: np.where((truth == k) & (np.arange(n) % 5 > k), k, None) for k in classes}),
         "positives": dimly.positives((truth == 2) & (np.arange(n) % 3 > 0), positive=2, prior=1 / 3) + others,
         "soft": dimly.soft(0.7 * onehot + 0.1),
         "intervals": dimly.intervals(0.6 * onehot, 0.3 + 0.7 * onehot),

@@ -324,3 +324,32 @@ def test_predict_joins_new_votes_with_or_without_features(capsys):
         assert list(found) == ["label", "p_a", "p_b", "posterior_a", "posterior_b"]
         assert found.loc[["001", "002"], "label"].tolist() == ["a", "b"]
     assert "no rows" in refused("predict out/model.dimly --out p.csv", capsys)
+
+
+def test_rules_keywords_and_voters_need_no_job_file(capsys):
+    kinds = np.array(["cat", "dog"])[np.arange(90) % 2]
+    rows = pd.DataFrame({"id": range(90), "note": [f"the {kind} sat on mat {i}" for i, kind in enumerate(kinds)]})
+    rows["r_cat"], rows["r_dog"] = (
+        np.where((kinds == kind) & (rows["id"] % 3 == 0), kind, "") for kind in ("cat", "dog")
+    )
+    rows = rows.assign(
+        m_a=np.where(rows["id"] % 7, kinds, "cat"),
+        m_b=np.where(rows["id"] % 9, kinds, "Unable to tell."),
+        p_b=rows["id"] / 90,
+        p_a=0.5,
+    )
+    rows.to_csv("t.csv", index=False)
+    Path("k.csv").write_text("Class,Phrase\ncat,Cat\ndog,dog sat\n")
+    answers = "--rule r_* --vote m_* --confidence p_* --unknown abstain"
+    run(f"fit t.csv --keywords k.csv {answers} --classes cat,dog --out out")
+    output = capsys.readouterr().out
+    assert "10 of 180 answers name no class" in output and "features (text): 'note'" in output
+    assert set(table("out/rules.csv")["rule"]) == {"r_cat", "r_dog", "cat: Cat", "dog: dog sat"}
+    assert max(dimly.load("out/model.dimly").state_.sources["votes"].numbers["curves"]["m_b"][0]) > 0.7
+    run("fit --job out/job.toml --out again --no-diagnose")
+    assert table("again/predictions.csv").equals(table())
+    rows[["id", "r_cat", "r_dog"]].to_csv("r.csv", index=False)
+    for flags in ("", answers, "--rules r.csv"):
+        run(f"predict out/model.dimly t.csv {flags} --out p.csv")
+        assert (table("p.csv")["label"] == kinds).all() and "posterior_cat" in table("p.csv")
+    assert "no column 'z_*'" in refused("fit t.csv --rule z_* --out out", capsys)

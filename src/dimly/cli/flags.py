@@ -11,13 +11,13 @@ READ_FLAGS = ("encoding", "separator", "decimal", "dates", "header", "sheet", "t
 # Each of these flags sets one key in every source that takes it.
 _SOURCE_FLAGS = {"answer": "label", "sample": "totals"}
 _SOURCE_FLAGS |= {key: key for key in ("missing", "noise_sd", "rest", "size", "positive", "prior")}
-_SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence")}
+_SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence", "unknown", "confidence")}
 
 
 def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     """The job with the flags' settings on top of its own, and their sources after its own."""
     # A command may lack a flag that is repeated elsewhere.
-    flags = defaultdict(tuple, flags)
+    flags = defaultdict(tuple, flags | {"confidence": list(flags.get("confidence", ())) or None})
     for key in ("data", "margins", "seed", "diagnose", "skip_unmatched"):
         if flags.get(key) is not None:
             setattr(job, key, flags[key])
@@ -39,7 +39,12 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
     sources += [
         {"kind": kind, "column": name} for kind in ("candidates", "excluded", "positives") for name in flags[kind]
     ]
-    sources += [{"kind": kind, "file": name} for kind in ("votes", "proportions", "counts") for name in flags[kind]]
+    sources += [
+        {"kind": kind, "file": name}
+        for kind in ("votes", "rules", "keywords", "proportions", "counts")
+        for name in flags[kind]
+    ]
+    sources += [{"kind": f"{flag}s", "columns": list(flags[flag])} for flag in ("vote", "rule") if flags[flag]]
     results, groups = flags["presence"], flags["group"]
     if len(groups) > len(results) > 1 or (results and not groups and not flags.get("size")):
         raise DimlyError("Give each --presence COL a --group COL; or --size COL, where each row is a whole pool.")

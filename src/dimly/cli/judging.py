@@ -24,6 +24,20 @@ def print_verdict(verdict: Verdict, more: list[str]) -> None:
 
 def print_diagnosis(diagnosis: Diagnosis, summary: dict[str, Any]) -> None:
     print_verdict(diagnosis.judgement, source_flags(diagnosis))
+    if len(rules := diagnosis.rules):
+        say(f"\nNo rule covers {len(diagnosis.uncovered):,} rows. The busiest rules, of {len(rules):,} in rules.csv:")
+        lines = [
+            (
+                one.rule,
+                f"{one.coverage:.1%}",
+                f"{one.conflicts:.0%}",
+                f"{one.exact_precision:.0%} of {one.exact_rows}" if one.exact_rows else "",
+            )
+            for one in rules[rules["fires"] > 0].nlargest(8, "fires").itertuples()
+        ]
+        show_table(["Rule", "Coverage", "Conflicts", "Right on exact labels" * bool(rules["exact_rows"].any())], lines)
+    for one in diagnosis.sources.dropna(subset="krippendorff_alpha").itertuples():
+        say(f"  The voters of {one.source!r} agree with a Krippendorff's alpha of {one.krippendorff_alpha:.2f}.")
     worths = diagnosis.sources.dropna(subset="worth")
     if len(worths):
         say()

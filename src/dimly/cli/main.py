@@ -58,6 +58,15 @@ _spelling = _together(
     click.option("--missing", metavar="VALUE", help="A label or vote that says nothing, such as -1."),
     click.option("--rename", multiple=True, metavar="OLD=NEW", help="Merge one spelling of a class into another."),
 )
+_answers = _together(
+    _files("--votes", "Annotators' or language models' votes: long, wide, or a labelling tool's export."),
+    _columns("--vote", "A voter's column in DATA, or a pattern such as 'llm_*'."),
+    _columns("--confidence", "Each vote's own score: columns of DATA, or one of a long file of votes."),
+    click.option("--unknown", type=click.Choice(["error", "abstain"]), help="What an answer outside --classes means."),
+    click.option("--answer", metavar="COL", help="Which of an export's questions to read."),
+    _files("--rules", "A column for each rule, empty where it did not fire."),
+    _columns("--rule", "A rule's column in DATA, or a pattern such as 'rule_*'."),
+)
 _tuning = _together(
     click.option("--alpha", metavar="X", help="The penalty; by default, chosen for you."),
     click.option("--seed", type=click.IntRange(0), metavar="N", help="The random seed; by default 0."),
@@ -89,7 +98,8 @@ def demo(out: Path, seed: int) -> None:
 @_columns("--candidates", "Sets such as cat|lynx: the class is one of these.")
 @_columns("--excluded", "Sets: the class is none of these.")
 @_columns("--positives", "Flags on a random sample of the positive rows.")
-@_files("--votes", "Annotators' or rules' votes: long, wide, or a labelling tool's export.")
+@_answers
+@_files("--keywords", "Phrases to find in the text, under the header class,phrase.")
 @_files("--proportions", "Class shares by group.")
 @_files("--counts", "Class counts by group.")
 @_columns("--presence", "Whether the row's bag or pool holds a positive.")
@@ -101,7 +111,6 @@ def demo(out: Path, seed: int) -> None:
 @_tuning
 @click.option("--classes", metavar="a,b,c", help="Every class; any other label is then an error.")
 @_spelling
-@click.option("--answer", metavar="COL", help="Which of an export's questions to read.")
 @click.option("--noise-sd", type=float, metavar="X", help="The deviation of noise that was added to counts.")
 @click.option("--sample", is_flag=True, default=None, help="DATA's rows are only a sample of those counted.")
 @click.option("--rest", metavar="CLASS", help="The class of those whom the counts leave out.")
@@ -161,14 +170,13 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 @click.argument("data", required=False)
 @click.option("--out", type=_PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")
 @_columns("--id", "A column that identifies the rows; by default, as in the fit.")
-@_files("--votes", "Votes on these rows, to combine with their features.")
-@click.option("--answer", metavar="COL", help="Which of an export's questions to read.")
+@_answers
 @_spelling
 @click.option("--skip-unmatched", is_flag=True, default=None, help="Go on without votes that join no row.")
 @_scheduler
 @_reading
 def predict(model: Path, out: Path, scheduler: str | None, **flags: Any) -> None:
-    """Predict the rows of DATA with a saved MODEL. A model without features needs only --votes."""
+    """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior."""
     from dimly.cli import runs
     from dimly.cli.flags import with_flags
     from dimly.jobs.job import Job

@@ -29,7 +29,7 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
 
 def predict(model_file: Path, job: Job, out: Path, scheduler: str | None) -> None:
     if job.source:
-        raise DimlyError("Votes cannot be joined to a folder. Predict one file at a time.")
+        raise DimlyError("Votes and rules cannot be joined to a folder. Predict one file at a time.")
     model = dimly.load(model_file)
     if not isinstance(model, dimly.WeakClassifier) or not model.state_.encoder.names:
         raise DimlyError(f"{model_file} is not a classifier with named features. Predict one file at a time.")

@@ -31,7 +31,7 @@ from dimly.jobs.outputs import OUTPUTS, predictions, records, write_diagnosis, w
 from dimly.kinds.labels import labels
 from dimly.report.page import write_report
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import classes_of, resolve
+from dimly.supervision.evidence import Evidence, classes_of, resolve
 
 
 def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) -> WeakClassifier:
@@ -107,7 +107,12 @@ def predict(model_file: Path, job: Job, out: Path) -> None:
     elif table is None:
         raise DimlyError("There are no rows to predict. Give DATA after the model.")
     else:
-        frame = predictions(id_frame(table, job.id), state.classes, p=probabilities_for(model, table, job.id))
+        frame = predictions(id_frame(table, job.id), state.classes, p=(p := probabilities_for(model, table, job.id)))
+        if any("phrases" in learnt.numbers for learnt in state.sources.values()):
+            given = posterior_of(state, Evidence(len(table), state.classes, ()), safe_log(p.T), texts_for(state, table))
+            frame = predictions(id_frame(table, job.id), state.classes, p=p, posterior=given).assign(
+                label=frame["label"]
+            )
     with replacing(out) as temporary:
         write_table(frame, temporary, out.suffix)
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
@@ -117,9 +122,11 @@ def _with_evidence(model: Any, dataset: Dataset) -> Any:
     state, table = model.state_, dataset.table
     if not isinstance(model, WeakClassifier):
         raise DimlyError("This model is a clustering, which votes cannot name. Leave them out.")
+    # In files, classes are text.
+    classes = list(map(str, state.classes))
+    dataset.job.source = [spec | {"classes": classes} for spec in dataset.job.source]
     with collected_warnings() as warnings, placed_in(table):
-        # In files, classes are text.
-        evidence = resolve(supervision_of(dataset), len(table), list(map(str, state.classes)))
+        evidence = resolve(supervision_of(dataset), len(table), classes)
         if state.encoder.n_columns:
             p = probabilities_for(model, table, list(dataset.roles))
         else:

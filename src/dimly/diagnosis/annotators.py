@@ -8,23 +8,21 @@ from scipy import stats
 
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
-from dimly.kinds.votes import Votes
+from dimly.kinds.appraisal import voted
+from dimly.supervision.source import Learnt, Source
 
 COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper"]
-COLUMNS += ["majority_accuracy", "agreement", "copy_of"]
-
-
-def _voted(audit: Audit) -> list[Votes]:
-    return [source for source in audit.given.sources if isinstance(source, Votes)]
+COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family"]
 
 
 def annotator_table(audit: Audit) -> Any:
     """`accuracy` is the expected share of right votes. `majority_accuracy` is the majority's, on the same rows."""
     parts, originals = [], {copy: original for _, copy, original in audit.copies}
-    for source in _voted(audit):
+    for source in voted(audit.given):
         posterior, winners = audit.posterior[:, source.rows].T, source.majority()
         winners = winners / winners.sum(axis=1, keepdims=True)
-        cast = source.ballots.tocoo()
+        cast, facts = source.ballots.tocoo(), audit.state.sources.get(str(source.name), Learnt()).numbers
+        family = {name: number for number, kin in enumerate(facts.get("families", ()), start=1) for name in kin}
         voter, masks = source.ballot_annotator[cast.col], source.ballot_mask[cast.col]
 
         def total(
@@ -50,16 +48,28 @@ def annotator_table(audit: Audit) -> Any:
             total((posterior * winners).sum(axis=1)[cast.row]) / some,
             total(np.einsum("vk,vk->v", winners[cast.row], masks)) / some,
             [originals.get(source.voter_name(i), "") for i in range(len(count))],
+            [family.get(name) for name in source.annotators],
         ]
         parts.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
     table = pd.concat(parts) if parts else pd.DataFrame(columns=COLUMNS)
-    return table.sort_values("accuracy", kind="stable", ignore_index=True)
+    return table.astype({"family": "Int64"}).sort_values("accuracy", kind="stable", ignore_index=True)
 
 
 def confusion_tables(audit: Audit) -> dict[tuple[str, Any], Any]:
     """By source and annotator, the expected number of votes for each true and given class."""
     true, given, tables = pd.Index(audit.classes, name="true"), pd.Index(audit.classes, name="given"), {}
-    for source in _voted(audit):
+    for source in voted(audit.given):
         for name, counts in zip(source.voters, source.confusion_counts(audit.posterior[:, source.rows].T), strict=True):
             tables[str(source.name), source.name if name is None else name] = pd.DataFrame(counts, true, given)
     return tables
+
+
+def krippendorff_alpha(source: Source) -> float:
+    """Agreement beyond chance, for unordered classes: 1 is perfect and 0 is chance. NaN where no row has two votes."""
+    tally = source.tally()
+    if tally is None or not len(tally := tally[tally.sum(axis=1) > 1.5]):
+        return np.nan
+    by_row, by_class = tally.sum(axis=1), tally.sum(axis=0)
+    observed = ((by_row**2 - (tally**2).sum(axis=1)) / (by_row - 1)).sum()
+    expected = (by_class.sum() ** 2 - by_class @ by_class) / (by_class.sum() - 1)
+    return float(1 - observed / expected) if expected > 0 else np.nan

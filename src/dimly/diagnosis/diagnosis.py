@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from html import escape
 from typing import Any, TypeVar
 
-from dimly.diagnosis import annotators, calibration, queries, suspects, verdict, worth
+from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.shares import Shares
@@ -27,8 +27,10 @@ class Diagnosis:
     ----------
     verdict : str
         In plain words. `judgement` has its parts, and `score` the held-out figures.
-    sources : what the others' held-out score loses without each source, and flags for harm and copies
+    sources : what the others' held-out score loses without each source, flags, and voters' Krippendorff's alpha
     annotators : each annotator's or rule's count, coverage and accuracy, beside the majority vote
+    rules : each rule's coverage, overlap, conflicts and precision, estimated and on the exact labels
+    uncovered : the rows where no rule fires
     suspects : every statement, worst first, with the given value, a suggestion and the reason
     next : the rows to label, or pools to retest, that would help most within `budget`
     calibration, group_shares : predicted against observed evidence, out of fold
@@ -51,6 +53,14 @@ class Diagnosis:
     @cached_property
     def annotators(self) -> Any:
         return self._worked_out(annotators.annotator_table)
+
+    @cached_property
+    def rules(self) -> Any:
+        return self._worked_out(rules.rule_table)
+
+    @cached_property
+    def uncovered(self) -> Any:
+        return self._worked_out(rules.uncovered_table)
 
     @cached_property
     def suspects(self) -> Any:
@@ -118,6 +128,7 @@ class Diagnosis:
     def _repr_html_(self) -> str:
         tables = {
             "Sources": self.sources,
+            "Rules": self.rules,
             "Annotators": self.annotators,
             "Suspects": self.suspects,
             "Label next": self.next,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
+from dimly.diagnosis.annotators import krippendorff_alpha
 from dimly.diagnosis.audit import Audit
 from dimly.fitting import policy
 from dimly.fitting.candidates import search_sample
@@ -36,9 +37,12 @@ def source_table(audit: Audit) -> Any:
         original = seen.setdefault(fingerprint(source), source.name)
         if original != source.name and len(source) >= 30 and not any("copy" in flag for flag in flags):
             flags.append(f"a copy of {original!r}")
+        alpha = np.nan if source.gives_targets else krippendorff_alpha(source)
         rows = int(audit.given.covered([source]).sum())
-        lines.append((source.name, source.kind, len(source), rows, worth, error, "; ".join(flags)))
-    table = pd.DataFrame(lines, columns=["source", "kind", "statements", "rows", "worth", "error", "flag"])
+        lines.append((source.name, source.kind, len(source), rows, worth, error, "; ".join(flags), alpha))
+    table = pd.DataFrame(
+        lines, columns=["source", "kind", "statements", "rows", "worth", "error", "flag", "krippendorff_alpha"]
+    )
     return table.sort_values("worth", ascending=False, kind="stable", ignore_index=True)
 
 

@@ -52,7 +52,7 @@ class PartitionedLearner(LinearLearner):
 class PartitionedFitter(LinearFitter):
     learner: PartitionedLearner
     objective: PartitionedObjective
-    reports_steps = True
+    reports_steps, _columns = True, None
 
     def _loss_and_gradient(self, model: Linear) -> Any:
         return self.objective.loss_and_gradient(model)

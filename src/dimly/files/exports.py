@@ -1,6 +1,7 @@
 """Votes as labelling tools export them: Label Studio, Toloka, Mechanical Turk, crowd-kit and Snorkel."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -62,7 +63,14 @@ class Export:
 
     def supervision(self) -> Supervision:
         """The votes, and any known answers as exact labels, with a row for each of `ids`."""
-        y = votes(self.votes, item="item", annotator="annotator", label="label", index=self.ids)
+        y = votes(
+            self.votes,
+            item="item",
+            annotator="annotator",
+            label="label",
+            index=self.ids,
+            confidence=self.votes.get("confidence"),
+        )
         return y + labels([self.gold.get(item) for item in self.ids], name="gold") if self.gold else y
 
 
@@ -76,11 +84,13 @@ def read_votes(
     label: str | None = None,
     missing: Any = None,
     known_columns: Sequence[str] = (),
+    confidence: str | None = None,
 ) -> Export:
     """An export's votes. Its layout is told by its columns, unless `format` or the columns are named.
 
     `missing` marks an abstention; a matrix of whole numbers must be given one, or "" for none.
     `known_columns` are the id columns of the table that the votes will be joined to.
+    `confidence` names the column with each vote's score, in a file with a line for each vote.
     """
     path, options = Path(path), options or ReadOptions()
     if format is not None:
@@ -88,6 +98,13 @@ def read_votes(
     table = _table(path, options, label)
     format = format or _format_of(table, annotator)
     key = [item] if isinstance(item, str) else list(item or ())
+    if format == "wide" and confidence is not None:
+        raise DimlyError(
+            f"{path} has a column for each voter. For confidences give it a line for each vote, or make the votes "
+            "columns of DATA."
+        )
+    scores = {} if confidence is None else {"confidence": table.numbers(confidence)}
+    table = replace(table, columns={name: cells for name, cells in table.columns.items() if name != confidence})
     if format == "wide":
         return _wide(
             table, key or [name for name in table.names if name in known_columns or name.lower() in _ITEM], missing
@@ -97,7 +114,9 @@ def read_votes(
     ids = table.keys(key)
     if pd.isna(ids).any():
         raise table.refusal(first(pd.isna(ids)), key[0], "names no item. Fill it in, or remove the row.")
-    cast = pd.DataFrame({"item": ids, "annotator": table.keys([annotator]), "label": answers}, dtype=object)
+    cast = pd.DataFrame({"item": ids, "annotator": table.keys([annotator]), "label": answers}, dtype=object).assign(
+        **scores
+    )
     kept = _accepted(table, format) & cast["label"].notna().to_numpy() & (answers != _marker(missing))
     if cast["annotator"][kept].isna().any():
         raise table.refusal(
@@ -286,9 +305,13 @@ def _wide(table: Table, key: list[str], missing: Any) -> Export:
             f"{table.path} is a matrix of whole numbers, in which -1 (Snorkel) or 0 (older tools) may mean no vote. "
             "Say which with --missing -1 or --missing 0, or pass --missing '' if every value is a class."
         )
-    for name in voters if len(voters) > 1 else ():
-        own, others = set(cast[name].dropna()), set(pd.unique(cast.drop(columns=name).to_numpy().ravel()))
-        if len(own) > 1 and len(own & others) < 0.25 * len(own) and not any("|" in value for value in own):
+    answers = {name: set(cast[name].dropna()) for name in voters}
+    givers = Counter(answer for own in answers.values() for answer in own)
+    for name, own in answers.items() if len(voters) > 1 else ():
+        others = {answer for answer in own if givers[answer] > 1}
+        # A language model's many one-off replies do not hide that most of its answers are the others' too.
+        is_odd = cast[name].dropna().isin(others).mean() < 0.5
+        if is_odd and len(own) > 1 and len(others) < 0.25 * len(own) and not any("|" in value for value in own):
             raise DimlyError(
                 f"{table.path}: each column is read as an annotator, but {shown(name)} holds "
                 "other values than the rest "

@@ -53,6 +53,15 @@ class CrossValidation:
     def scores(self, recipe: Recipe) -> list[Array]:
         return self._walk(recipe, {}, range(self.held_out.n_folds))
 
+    def unseen_scores(self, trial: Trial) -> Array:
+        """Out of fold, for all rows. Those without evidence take the first fold's model."""
+        scores, silent = self.held_out.pooled(trial.scores), np.flatnonzero(~self.evidence.covered())
+        if len(silent):
+            fitters: dict[int, Fitter] = {}
+            self._walk(trial.recipe, fitters, range(1))
+            scores[:, silent] = trial.recipe.weight * fitters[0].scores(silent)
+        return scores
+
     def blended_scores(self, recipes: Sequence[Recipe]) -> list[Array]:
         by_recipe = [[recipe.weight * part for part in self.scores(recipe)] for recipe in recipes]
         return [np.sum(parts, axis=0) for parts in zip(*by_recipe, strict=True)]

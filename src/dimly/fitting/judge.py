@@ -35,6 +35,10 @@ class Judgement:
     weights: dict[str, dict[Any, list[float]]] = field(default_factory=dict)
     usual: dict[str, list[float]] = field(default_factory=dict)
 
+    def of_voters(self, source: Source) -> Array:
+        own, usual = self.weights.get(str(source.name), {}), self.usual.get(str(source.name), [1.0, 0.0])
+        return np.array([own.get(voter, usual) for voter in source.voters]).reshape(-1, 2)
+
 
 def can_judge(known: Array) -> bool:
     return bool(np.count_nonzero(known >= 0) >= policy.LEAST_JUDGES and len(np.unique(known[known >= 0])) > 1)
@@ -164,10 +168,9 @@ def posterior_given(
         if judgement.bias is not None:
             scores[:, answered] = judgement.scale * scores[:, answered] + judgement.bias[:, None]
     for source in weighed:
-        name, opinions = str(source.name), source.opinions(channels.get(str(source.name)))
+        opinions = source.opinions(channels.get(str(source.name)))
         assert opinions is not None
-        own, usual = judgement.weights.get(name, {}), judgement.usual.get(name, [1.0, 0.0])
-        weights = np.array([own.get(voter, usual) for voter in source.voters]).reshape(-1, 2)[opinions.voter]
+        weights = judgement.of_voters(source)[opinions.voter]
         by_ballot = weights[:, :1] * opinions.logs + weights[:, 1:] * opinions.votes
         scores[:, source.rows] += (_tempered(source, opinions, source) @ by_ballot).T
     if weighed or objective is None:

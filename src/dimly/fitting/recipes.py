@@ -1,6 +1,8 @@
 """What the user asked for, and the learner for each model."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -100,6 +102,12 @@ class Learners:
 
     def on_rows(self, rows: Array | None) -> "Learners":
         return self if rows is None else Learners(self.X[rows], self.n_classes, self.settings)
+
+    def under(self, **changes: Any) -> "Learners":
+        """The same learners, with other settings for the search."""
+        other = copy(self)
+        other.settings = replace(self.settings, **changes)
+        return other
 
     def forget(self) -> None:
         self._built.clear()

@@ -31,7 +31,7 @@ def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, di
         )
     if not validation.settings.may_judge:
         return validation, chosen
-    probabilities = cache(lambda: softmax(validation.held_out.pooled(validation.pilot().scores)))
+    probabilities = cache(lambda: softmax(validation.unseen_scores(validation.pilot())))
     measured = {str(one.name): facts for one in validation.evidence.sources if (facts := one.measured(probabilities))}
     return validation.having(measured) if measured else validation, chosen | measured
 

@@ -71,9 +71,9 @@ def _beside_the_exact_labels(
     if not (settings.may_judge and can_judge(known)) or all(source.is_exact for source in evidence.observed):
         return recipes, scores, None
     logger.info("Trying the exact labels alone")
-    alone = [
-        replace(recipe, exact_only=True) for recipe in search(validation.learners, evidence.only_exact(), {}).recipes
-    ]
+    # Without a balance, annealing seldom wins, and would be most of the work.
+    learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
+    alone = [replace(recipe, exact_only=True) for recipe in search(learners, evidence.only_exact(), {}).recipes]
     rivals, rows = [scores, validation.blended_scores(alone)], judging_rows(known)
     weights, bias = stacked([validation.held_out.pooled(one)[:, rows] for one in rivals], known[rows])
     weights *= weights >= min(policy.LEAST_JUDGED_WEIGHT, weights.max())

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from dimly.errors import DimlyError, shown, suggestion
-from dimly.jobs import group_sources, row_sources
+from dimly.jobs import answer_sources, group_sources, row_sources
 from dimly.jobs.dataset import Dataset, placed_in
-from dimly.jobs.schema import Spec
+from dimly.jobs.schema import Spec, takes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of
 
@@ -17,7 +17,9 @@ _BUILDERS: dict[str, Callable[[Dataset, Spec], Supervision]] = {
     "candidates": row_sources.read_class_sets,
     "excluded": row_sources.read_class_sets,
     "coarse": row_sources.read_coarse,
-    "votes": row_sources.read_votes,
+    "votes": answer_sources.read_answers,
+    "rules": answer_sources.read_answers,
+    "keywords": answer_sources.read_keywords,
     "positives": row_sources.read_positives,
     "soft": row_sources.read_soft,
     "unlabelled": row_sources.read_unlabelled,
@@ -51,9 +53,10 @@ def supervision_of(dataset: Dataset) -> Supervision:
 
 
 def sources_of(dataset: Dataset) -> list[Supervision]:
-    parts: list[Supervision] = []
+    parts: dict[int, Supervision] = {}
     taken: set[str | None] = set()
-    for spec in dataset.job.source:
+    # Keywords read the columns of text that no other source has claimed, so they come last.
+    for number, spec in sorted(enumerate(dataset.job.source), key=lambda pair: takes(pair[1], "phrases")):
         if dataset.job.source.count(spec) > 1:
             raise DimlyError(
                 f"The {spec['kind']} {shown(spec.get('column', spec.get('file', '')))} are given twice. Give them once."
@@ -61,12 +64,10 @@ def sources_of(dataset: Dataset) -> list[Supervision]:
         with placed_in(dataset.table, _file_of(spec)):
             part = _BUILDERS[spec["kind"]](dataset, spec)
         if "name" not in spec and any(source.name in taken for source in part.sources if source.name):
-            part = replace(
-                part, sources=tuple(replace(one, name=f"{one.name}_{len(parts) + 1}") for one in part.sources)
-            )
+            part = replace(part, sources=tuple(replace(one, name=f"{one.name}_{number + 1}") for one in part.sources))
         taken |= {source.name for source in part.sources}
-        parts.append(part)
-    return parts
+        parts[number] = part
+    return [parts[number] for number in sorted(parts)]
 
 
 def _file_of(spec: Spec) -> Path | None:

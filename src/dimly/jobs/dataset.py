@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,10 @@ class Dataset:
     def export(self, spec: Spec) -> Export:
         if id(spec) not in self._exports:
             known = self.ids or (self.table.names if self.job.data else [])
-            keywords = {key: spec[key] for key in ("format", "item", "annotator", "label", "missing") if key in spec}
+            keywords: Spec = {
+                key: spec[key] for key in ("format", "item", "annotator", "label", "missing") if key in spec
+            }
+            keywords["confidence"] = next(iter(names_in(spec.get("confidence"))), None)
             self._exports[id(spec)] = read_votes(spec["file"], self.job.options(spec), known_columns=known, **keywords)
             self.files.append(self._exports[id(spec)].items)
         return self._exports[id(spec)]
@@ -131,6 +135,17 @@ class Dataset:
         self.table.column(name)
         self.roles.setdefault(name, role)
         return name
+
+    def matching(self, patterns: Any) -> list[str]:
+        """The columns with these names, or that match patterns such as `s_*`."""
+        names: list[str] = []
+        for pattern in names_in(patterns):
+            found = (
+                [] if pattern in self.table.names else [name for name in self.table.names if fnmatchcase(name, pattern)]
+            )
+            self.table.column(found[0] if found else pattern)
+            names += found or [pattern]
+        return list(dict.fromkeys(names))
 
     def feature_kinds(self) -> dict[str, str]:
         for name in self.job.columns:

@@ -18,7 +18,8 @@ from dimly.progress import logger
 from dimly.report.page import write_report
 from dimly.version import __version__
 
-OUTPUTS = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
+OUTPUTS: tuple[str, ...] = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
+OUTPUTS += ("rules.csv", "uncovered.csv")
 MAX_REVIEW_LINES = 100_000
 
 
@@ -72,7 +73,7 @@ def records(table: Any) -> Any:
 
 
 def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict[str, Any]:
-    """Write `review.csv` and `report.html`, and return what `summary.json` should hold."""
+    """Write the tables and `report.html`, and return what `summary.json` should hold."""
     ids = dataset.id_frame() if dataset.ids else None
 
     def with_ids(table: Any) -> Any:
@@ -87,7 +88,17 @@ def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict
         by = dataset.job.by or (["kind"] if dataset.job.margins else [])
         shares = {name: diagnosis.shares(dataset.table.keys([name])) for name in by}
     write_table(with_ids(diagnosis.suspects.head(MAX_REVIEW_LINES)), stage / "review.csv")
+    if len(diagnosis.rules):
+        write_table(diagnosis.rules, stage / "rules.csv")
+        rows = diagnosis.uncovered.head(MAX_REVIEW_LINES)
+        texts = {
+            name: dataset.table.text(name)[rows["row"]]
+            for name, kind in dataset.feature_kinds().items()
+            if kind == "text"
+        }
+        write_table(pd.concat([with_ids(rows), pd.DataFrame(texts, dtype=object)], axis=1), stage / "uncovered.csv")
     summary = diagnosis.summary() | {
+        "rules": records(diagnosis.rules),
         "sources": records(diagnosis.sources),
         "annotators": records(diagnosis.annotators),
         "shares": records(diagnosis.shares()) if diagnosis.has_shares else None,

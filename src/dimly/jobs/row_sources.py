@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, listed, shown
-from dimly.files import Export, Table
+from dimly.errors import DimlyError, shown
+from dimly.files import Table
 from dimly.files.readers import as_text
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.job import loss_in
 from dimly.jobs.schema import Spec
-from dimly.kinds.ballots import votes
 from dimly.kinds.bounds import balance, soft
 from dimly.kinds.labels import candidates, coarse, excluded, labels, unlabelled
 from dimly.kinds.positives import positives
@@ -64,7 +63,7 @@ def renamed(dataset: Dataset, values: Any) -> Array:
     return np.array([*changed, None], dtype=object).take(np.asarray(codes))
 
 
-def _cells(dataset: Dataset, name: str, role: str) -> Array:
+def cells_of(dataset: Dataset, name: str, role: str) -> Array:
     return renamed(dataset, dataset.table.keys([dataset.claim(name, role)]))
 
 
@@ -106,7 +105,7 @@ def outcomes(table: Table, name: str, spec: Spec) -> tuple[Array, str, str]:
 
 def read_labels(dataset: Dataset, spec: Spec) -> Supervision:
     column, missing = spec["column"], in_text(spec["missing"]) if "missing" in spec else None
-    values = _cells(dataset, column, "noisy labels" if spec.get("noise") else "exact labels")
+    values = cells_of(dataset, column, "noisy labels" if spec.get("noise") else "exact labels")
     is_set = pd.Series(values, dtype=object).str.contains("|", regex=False, na=False).to_numpy(dtype=bool)
     if is_set.any() and "classes" not in spec:
         raise dataset.table.refusal(first(is_set), column, "names several classes. Read the column with --candidates.")
@@ -118,7 +117,7 @@ def read_class_sets(dataset: Dataset, spec: Spec) -> Supervision:
     build = {"candidates": candidates, "excluded": excluded}[kind]
     if "column" in spec:
         return build(
-            without_marker(_cells(dataset, spec["column"], kind), spec), **common(dataset, spec, spec["column"])
+            without_marker(cells_of(dataset, spec["column"], kind), spec), **common(dataset, spec, spec["column"])
         )
     columns = columns_by_class(spec["columns"]).items()
     table = pd.DataFrame(
@@ -128,7 +127,7 @@ def read_class_sets(dataset: Dataset, spec: Spec) -> Supervision:
 
 
 def read_coarse(dataset: Dataset, spec: Spec) -> Supervision:
-    values = _cells(dataset, spec["column"], "coarse labels")
+    values = cells_of(dataset, spec["column"], "coarse labels")
     return coarse(values, in_text(spec["parents"]), **common(dataset, spec, spec["column"]))
 
 
@@ -164,60 +163,3 @@ def read_unlabelled(dataset: Dataset, spec: Spec) -> Supervision:
 
 def read_balance(dataset: Dataset, spec: Spec) -> Supervision:
     return balance(spec["shares"], **common(dataset, spec, None))
-
-
-def read_votes(dataset: Dataset, spec: Spec) -> Supervision:
-    if "file" not in spec:
-        table = pd.DataFrame({str(name): _cells(dataset, str(name), "votes") for name in spec["columns"]}, dtype=object)
-        missing = in_text(spec["missing"]) if "missing" in spec else None
-        return votes(table, missing=missing, **common(dataset, spec, None))
-    export = dataset.export(spec)
-    ids, index = _items_and_rows(dataset, export)
-    known = export.ids[dataset.matched(ids, index, export.items, "items")]
-    cast = export.votes[export.votes["item"].isin(known)]
-    item_of = dict(zip(export.ids, ids, strict=True))
-    cast = cast.assign(item=cast["item"].map(item_of), label=renamed(dataset, cast["label"]))
-    keywords = common(dataset, spec, export.items.path.stem)
-    y = votes(cast, item="item", annotator="annotator", label="label", index=index, **keywords)
-    if export.gold:
-        gold = {item_of[item]: answer for item, answer in export.gold.items()}
-        export.notes.append(f"{len(gold):,} known answer(s) are exact labels")
-        answers = renamed(dataset, [gold.get(item) for item in index])
-        y += labels(answers, name=f"{keywords['name']} gold", classes=keywords["classes"])
-    return y
-
-
-def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
-    """The export's items and the data's rows, as ids of one kind."""
-    table, positions = dataset.table, np.arange(len(dataset.table)).astype(str).astype(object)
-    if export.key and all(name in table.names for name in export.key) and dataset.ids in ([], export.key):
-        key = export.key
-    elif export.key and len(dataset.ids) == len(export.key):
-        key = dataset.ids
-    elif export.key == ["row"]:
-        return export.ids, positions
-    elif export.key:
-        raise DimlyError(
-            f"{export.items.path} names its items in {listed(export.key)}. Name the same in {table.path} with --id."
-        )
-    else:
-        # pandas writes a matrix's column numbers as its first line.
-        first_line = export.votes[export.votes["item"] == "0"]["label"].tolist()
-        numbered = first_line == [str(j) for j in range(len(first_line))]
-        if len(export.ids) != len(table):
-            hint = "Remove its first line if that only numbers the columns, or give" if numbered else "Give"
-            raise DimlyError(
-                f"{export.items.path} has {len(export.ids):,} rows and no ids, but {table.path} has {len(table):,}. "
-                f"{hint} both files an id column."
-            )
-        return export.ids, positions
-    for name in key:
-        dataset.claim(name, "id")
-    index = table.keys(key)
-    repeated = pd.Series(index).duplicated().to_numpy() | pd.isna(index)
-    if repeated.any():
-        raise table.refusal(
-            first(repeated), key[-1], "is empty or repeated, so votes cannot join on it. Name the ids with --id."
-        )
-    dataset.ids = list(key)
-    return export.ids, index

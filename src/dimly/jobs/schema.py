@@ -69,6 +69,7 @@ _OUTCOME: Spec = {"column": str, "positive": Value, "negative": Value, "missing"
 _TALLY = (
     _FILE | {"group": Names, "columns": List} | dict.fromkeys(("total", "class_column", "value_column", "rest"), str)
 )
+_ANSWERS = _FILE | {"format": str, "item": Names, "annotator": str, "label": str, "missing": Value, "columns": Names}
 _TEST: Spec = dict.fromkeys(("sensitivity", "specificity", "dependence"), NumberOrColumn)
 _ROWS: Spec = {"data": str, "margins": str, "id": Names, "ignore": Names, "by": Names, "skip_unmatched": bool}
 
@@ -85,9 +86,9 @@ SOURCES = {
     "candidates": _source("column columns", column=str, columns=ByClass, missing=Value),
     "excluded": _source("column columns", column=str, columns=ByClass, missing=Value),
     "coarse": _source("column", "parents", column=str, parents=Spec),
-    "votes": _source(
-        "file columns", **_FILE, format=str, item=Names, annotator=str, label=str, missing=Value, columns=List
-    ),
+    "votes": _source("file columns", **_ANSWERS, confidence=Names, unknown=str),
+    "rules": _source("file columns", **_ANSWERS),
+    "keywords": _source("file phrases", **_FILE, phrases=Spec, column=Names),
     "positives": _source("column", **_OUTCOME, prior=float),
     "soft": _source("columns", columns=ByClass),
     "intervals": _source("lower upper", **_FILE, lower=Spec, upper=Spec, group=Names),

@@ -25,11 +25,11 @@ def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[C
     if paper:
         return evidence, []
     evidence, copies = without_copies(evidence)
-    for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in _voted(evidence)) else 0):
+    for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in voted(evidence)) else 0):
         belief = _agreed(evidence)
-        scored = [one for one in _voted(evidence) if one.ballot_confidence is not None]
+        scored = [one for one in voted(evidence) if one.ballot_confidence is not None]
         evidence = evidence.having({str(one.name): {"curves": _curves(one, belief[one.rows])} for one in scored})
-    if panels := [one for one in _voted(evidence) if one.is_learnt and len(one.voters) > 2 and len(one)]:
+    if panels := [one for one in voted(evidence) if one.is_learnt and len(one.voters) > 2 and len(one)]:
         belief, known = _agreed(evidence), evidence.exact_labels()
         evidence = evidence.having(
             {str(one.name): family_facts(one, belief[one.rows], known[one.rows]) for one in panels}
@@ -37,19 +37,19 @@ def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[C
     return evidence, copies
 
 
-def _voted(evidence: Evidence) -> list[Votes]:
+def voted(evidence: Evidence) -> list[Votes]:
     return [source for source in evidence.sources if isinstance(source, Votes)]
 
 
 def with_rules(evidence: Evidence) -> Evidence:
     """Votes that look like rules are read as rules, and the silence of all rules speaks for the classes with none."""
-    voted = _voted(evidence)
+    sources = voted(evidence)
     facts: dict[str, Facts] = {
-        str(one.name): {"weights": {}} for one in voted if one.is_learnt and looks_like_rules(one, evidence.n_rows)
+        str(one.name): {"weights": {}} for one in sources if one.is_learnt and looks_like_rules(one, evidence.n_rows)
     }
-    first_rules = next((one for one in voted if one.gives_targets or one.name in facts), None)
+    first_rules = next((one for one in sources if one.gives_targets or one.name in facts), None)
     if first_rules is not None and len(first_rules):
-        named = np.any([one.ballot_mask.any(axis=0) for one in voted], axis=0)
+        named = np.any([one.ballot_mask.any(axis=0) for one in sources], axis=0)
         ruleless = [str(label) for label, has_votes in zip(evidence.classes, named, strict=True) if not has_votes]
         facts[str(first_rules.name)] = facts.get(str(first_rules.name), {}) | {"silence": ruleless}
     return as_read(evidence, facts)
@@ -58,7 +58,7 @@ def with_rules(evidence: Evidence) -> Evidence:
 def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
     """The evidence as these facts have it, whether they are its own or those that a model has kept."""
     evidence = evidence.having(facts)
-    silent = np.flatnonzero(~evidence.covered(_voted(evidence)))
+    silent = np.flatnonzero(~evidence.covered(voted(evidence)))
 
     def read(source: Source) -> Source:
         if not (isinstance(source, Votes) and "weights" in source.facts):
@@ -70,10 +70,10 @@ def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
 
     evidence = evidence.with_sources(map(read, evidence.sources))
     numbers = {
-        (str(one.name), voter): (str(one.name), i) for one in _voted(evidence) for i, voter in enumerate(one.voters)
+        (str(one.name), voter): (str(one.name), i) for one in voted(evidence) for i, voter in enumerate(one.voters)
     }
     pairs = [
-        ((str(one.name), copy), original) for one in _voted(evidence) for copy, original in one.facts.get("copies", ())
+        ((str(one.name), copy), original) for one in voted(evidence) for copy, original in one.facts.get("copies", ())
     ]
     return thinned(
         evidence, {numbers[one]: numbers[other] for one, other in pairs if one in numbers and other in numbers}
@@ -83,7 +83,7 @@ def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
 def _agreed(evidence: Evidence) -> Array:
     """Each row's class probabilities from the answers alone."""
     sources, scores = RowSources(evidence), np.zeros((evidence.n_rows, len(evidence.classes)))
-    for source in _voted(evidence):
+    for source in voted(evidence):
         scores[source.rows] += source.log_likelihoods(None) if source.gives_targets else 0
     channels = sources.featureless_channels()
     shares = np.log(sources.expect(channels, np.zeros((scores.shape[1], 1)))[1] + 1)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, check_choice, classes_option, listed, option, shown, suggestion, warn, worded
+from dimly.errors import DimlyError, check_choice, classes_option, listed, shown, suggestion, warn, worded
 from dimly.kinds.votes import Votes
 from dimly.supervision.classes import Classes, Vocabulary, factorise, masks_of
 from dimly.supervision.core import Supervision
@@ -62,6 +62,7 @@ def votes(
     """
     vocabulary = Vocabulary(place("votes", name), classes, missing)
     where = vocabulary.where
+    vocabulary.other_fix = f" To drop such answers, pass {_abstain()}."
     check_choice(f"{where}: unknown", unknown, ("error", "abstain"))
     if item is None and annotator is None and label is None:
         if index is not None:
@@ -191,6 +192,10 @@ def _long_cells(frame: Any, item: Any, annotator: Any, label: Any, confidence: A
     return Cells(rows, voters, frame[label], names.tolist(), len(items), row_index, confidence)
 
 
+def _abstain() -> str:
+    return worded("unknown='abstain'", "--unknown abstain")
+
+
 def _without_strays(cells: Cells, vocabulary: Vocabulary, unknown: str) -> Cells:
     """Drop or report the answers that name no class: those outside the declared ones, or else those that look so."""
     codes, distinct = factorise(cells.values)
@@ -204,7 +209,7 @@ def _without_strays(cells: Cells, vocabulary: Vocabulary, unknown: str) -> Cells
     found = f"{counts[stray].sum():,} of {counts.sum():,} answers"
     examples = listed(distinct[i] for i in np.argsort(-counts, kind="stable") if stray[i])
     if unknown == "error":
-        fix = f"If they are none, pass {classes_option()} and {option('unknown', worded(repr('abstain'), 'abstain'))}."
+        fix = f"If they are none, pass {classes_option()} and {_abstain()}."
         warn(f"{vocabulary.where}: {found} look like no class, but are read as classes: {examples}. {fix}")
         return cells
     warn(f"{vocabulary.where}: {found} name no class, and abstain: {examples}.")

@@ -10,8 +10,9 @@ from dimly.supervision.source import Facts
 
 # A pair needs this many rows in common, and an excess of this many standard errors.
 _LEAST_SHARED, _CLEAR = 20, 3.0
-# Of the disagreements that independent voters would have, a family avoids at least this share.
-_FAMILY = 0.5
+# Of the disagreements that independent voters would have, a family avoids at least the first share. A few exact
+# labels make almost any two language models look related, so they alone discount a pair only from the second.
+_FAMILY, _CLOSE_FAMILY = 0.3, 0.5
 # Once the votes lose this share of their weight, independence is plainly false.
 _DEPENDENT = 0.05
 # Pairs of votes on a row, times classes, beyond which a sample of rows is enough.
@@ -60,15 +61,16 @@ def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
     """
     shared, avoided = excess_agreement(source, posterior)
     hidden = 1 - np.average(_trust(source, shared, avoided), weights=_volume(source))
+    related, volume = avoided, _volume(source)
     labelled = np.flatnonzero(known >= 0)
     if len(labelled) >= _LEAST_SHARED:
         tested, proven = excess_agreement(source.select(labelled), np.eye(len(source.classes))[known[labelled]])
-        kin = proven * (proven >= _FAMILY)
-        avoided = (avoided - avoided * (tested > 0) + avoided * (proven > 0)).maximum(kin)
-    if not avoided.count_nonzero():
+        avoided = avoided - avoided * (tested > 0) + avoided * (proven > 0)
+        avoided, related = avoided.maximum(proven * (proven >= _CLOSE_FAMILY)), avoided.maximum(proven)
+    if not related.count_nonzero():
         return {}
-    names, groups = np.array(source.voters, dtype=object), split_by(connected_components(avoided >= _FAMILY)[1])
-    families = [group for group in groups if len(group) > 1]
+    names, groups = np.array(source.voters, dtype=object), split_by(connected_components(related >= _FAMILY)[1])
+    families = [group for group in groups if len(group) > 1 and volume[group].sum() > _DEPENDENT * volume.sum()]
     return {
         "trust": dict(zip(source.voters, _trust(source, shared, avoided).tolist(), strict=True)),
         # The more is shared, the more the tables drift toward whatever the voters have in common.

@@ -24,6 +24,8 @@ from dimly.supervision.options import finish, place
 from dimly.supervision.source import Beliefs, Facts, Source
 
 SILENCE = "(no rule fired)"
+# A voter with fewer votes gives one answer by chance. With two classes, one of rules alone makes a share of a half.
+_LEAST_FIRED, _MOSTLY = 4, 0.6
 # A rule's precision on the exact labels is shrunk, as by this many, toward what its weight claims, up to a limit.
 _PRECISION_PRIOR, _MOST_CLAIMED = 4.0, 0.9
 # In standard deviations of the model's scores, a real rule's rows stand out by about 1, and a random rule's by 0.
@@ -91,14 +93,16 @@ class Rules(Votes):
 
         Features can only refute: a model that predicts a keyword rule has memorised it, right or wrong.
         """
-        logp = safe_log(probabilities()[:, self.rows]).T
+        logp = safe_log(probabilities()).T
         standard = (logp - logp.mean(axis=0)) / (logp.std(axis=0) + 1e-9)
-        by_ballot = ((self.ballots.T @ standard) * self.ballot_mask).sum(axis=1) / self.ballot_mask.sum(axis=1).clip(1)
+        by_ballot = ((self.ballots.T @ standard[self.rows]) * self.ballot_mask).sum(axis=1) / self.ballot_mask.sum(
+            axis=1
+        ).clip(1)
         total, fired = (
             np.bincount(self.ballot_annotator, one, len(self.voters)) for one in (by_ballot, self.ballots.sum(axis=0))
         )
-        spread = (fired * np.maximum(1 - fired / len(self), 0) + 1e-9) ** -0.5
-        effect = total * spread**2
+        spread = (fired * np.maximum(1 - fired / len(logp), 0) + 1e-9) ** -0.5
+        effect = np.maximum(total * spread**2, 0)
         real, random = (stats.norm.logpdf(effect, one.mean(), np.hypot(one.std(), spread)) for one in (_REAL, _RANDOM))
         belief = expit(real - random + np.log(_REAL_ODDS))
         # Features that predict no rule at all say nothing of any one.
@@ -161,10 +165,10 @@ def looks_like_rules(source: Votes, n_rows: int) -> bool:
     rule_like = (source.one_sided() & (volume < n_rows))[source.ballot_annotator]
     if source.voters == (None,) or not (cast @ rule_like):
         return False
-    by_class, voters = cast @ source.ballot_mask, volume > 0
-    share = ((cast * rule_like) @ source.ballot_mask)[by_class > 0] / by_class[by_class > 0]
-    busy = cast @ (rule_like & (volume[source.ballot_annotator] >= 4)) > 0.5 * (cast @ rule_like)
-    return bool(share.mean() > 0.6 and busy and source.one_sided()[voters].mean() >= 0.5)
+    # By votes, and by voters.
+    shares = [((one * rule_like) @ source.ballot_mask, one @ source.ballot_mask) for one in (cast, 1.0 * (cast > 0))]
+    busy = cast @ (rule_like & (volume[source.ballot_annotator] >= _LEAST_FIRED)) > 0.5 * (cast @ rule_like)
+    return bool(busy and all(np.mean(part[whole > 0] / whole[whole > 0]) > _MOSTLY for part, whole in shares))
 
 
 def rules(
@@ -187,3 +191,10 @@ def rules(
     cells = wide_cells(table, vocabulary)
     source = Rules.of(Votes(kind="rules", name=name, **ballots_of(cells, vocabulary)), cells.n_rows)
     return finish(source, cells.n_rows, cells.index, weight, loss)
+
+
+def as_rules(y: Supervision) -> Supervision:
+    """Votes that were read in the long form, as rules."""
+    return replace(
+        y, sources=tuple(Rules.of(replace(one, kind="rules"), len(y)) for one in y.sources if isinstance(one, Votes))
+    )

@@ -113,8 +113,17 @@ def as_linear(weights: Array, moments: Moments) -> Linear:
     return Linear(coefficients, weights[:, -1] - coefficients @ moments.mean.astype(weights.dtype))
 
 
+def as_weights(model: Linear, moments: Moments) -> Array:
+    return np.column_stack([model.coefficients, model.scores(moments.mean[None])]).astype(model.coefficients.dtype)
+
+
 class BlockedRows:
-    """The rows that an objective concerns, laid out in its blocks."""
+    """The rows that an objective concerns, laid out in its blocks.
+
+    A few rows of text use few of the words. Then only those `columns` are kept, since the others' weights are 0.
+    """
+
+    columns: Array | None = None
 
     def __init__(self, X: Matrix, objective: Objective) -> None:
         self.dtype = X.dtype
@@ -123,6 +132,8 @@ class BlockedRows:
         if sparse.issparse(X):
             # A dense gradient for each block of a wide matrix would cost more than the products.
             self._sparse = X[np.concatenate([block.rows for block in objective.blocks] or [objective.rows])]
+            if len(used := np.unique(self._sparse.indices)) < 0.5 * X.shape[1]:
+                self.columns, self._sparse = used, self._sparse[:, used]
             self._ends = np.cumsum([0] + [len(block.rows) for block in objective.blocks])
         else:
             self._sparse, self._dense = None, [X[block.selector] for block in objective.blocks]
@@ -189,11 +200,7 @@ class LinearLearner(Learner):
             # Behind a feature map, the head is found again from the scores.
             ridge = Ridge(1e-6 * self.moments.total_variance).fit(self.X.astype(float), last.scores(X[:]).T)
             last = Linear(ridge.coef_, ridge.intercept_)
-        return LinearFitter(
-            self,
-            objective,
-            np.column_stack([last.coefficients, last.scores(self.moments.mean[None])]).astype(last.coefficients.dtype),
-        )
+        return LinearFitter(self, objective, as_weights(last, self.moments))
 
     def predictor(self, head: Linear) -> Predictor:
         """The predictor for encoded rows. A feature map puts itself in front here."""
@@ -210,6 +217,10 @@ class LinearFitter(Fitter):
     def _rows(self) -> BlockedRows:
         return BlockedRows(self.learner.X, self.objective)
 
+    @property
+    def _columns(self) -> Array | None:
+        return self._rows.columns
+
     def _loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
         return self._rows.loss_and_gradient(self.objective, model)
 
@@ -218,7 +229,10 @@ class LinearFitter(Fitter):
         logger.info(f"Fitting {self.objective.n_rows:,} rows: iteration {self.n_iter:,}")
 
     def fit(self, penalty: float, effort: Effort) -> None:
-        moments = self.learner.moments
+        moments, start, columns = self.learner.moments, self.weights, self._columns
+        if columns is not None:
+            moments, whole = Moments(moments.mean[columns], moments.variance[columns], None), as_linear(start, moments)
+            start = as_weights(Linear(whole.coefficients[:, columns], whole.intercept), moments)
         coordinates = Coordinates(moments, self.objective.n_classes, penalty, *self.objective.total_masses)
 
         def penalised(x: Array) -> tuple[float, Array]:
@@ -233,8 +247,12 @@ class LinearFitter(Fitter):
             if self.reports_steps or (self.objective.n_rows > 200_000 and self.n_iter % 10 == 0):
                 self._on_step(coordinates.weights(x))
 
-        solution = minimise(penalised, coordinates.of(self.weights).astype(self.weights.dtype), effort, on_step)
+        solution = minimise(penalised, coordinates.of(start).astype(self.weights.dtype), effort, on_step)
         self.weights, self.value, self.converged = (coordinates.weights(solution.x), solution.value, solution.converged)
+        if columns is not None:
+            part, whole = as_linear(self.weights, moments), Linear(0 * whole.coefficients, whole.intercept)
+            whole.coefficients[:, columns] = part.coefficients
+            self.weights = as_weights(Linear(whole.coefficients, part.intercept), self.learner.moments)
 
     def scores(self, rows: Array | None = None) -> Array:
         X, head = self.learner.X, as_linear(self.weights, self.learner.moments)

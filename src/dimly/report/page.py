@@ -38,6 +38,7 @@ def write_report(
         page = templates.get_template("clusters.html").render(flags=[])
     else:
         voters = diagnosis.annotators.dropna(subset="accuracy")
+        voters = voters[~voters["source"].isin(diagnosis.rules["source"])]
         page = templates.get_template("classifier.html").render(
             flags=source_flags(diagnosis),
             voters=voters.sort_values("count", ascending=False, kind="stable")[:20].sort_index(),

@@ -60,7 +60,7 @@ class Vocabulary:
     """Reads one source's class names, against the classes that it declares, if any."""
 
     def __init__(self, where: str, declared: Iterable[Any] | None, missing: Any = None) -> None:
-        self.where = where
+        self.where, self.other_fix = where, ""
         self.markers = list(missing) if isinstance(missing, list | tuple | set) else [missing]
         if isinstance(declared, str) or not isinstance(declared, Iterable | None):
             raise DimlyError(f"{where}: classes={shown(declared)} must be a list of class names.")
@@ -84,11 +84,8 @@ class Vocabulary:
         if self.declared is None:
             return label
         if str(label) not in self._by_text:
-            fix = (
-                f"If it marks no label, pass {option('missing', -1)}."
-                if label == -1
-                else suggestion(label, self.declared)
-            )
+            fix = suggestion(label, self.declared) + self.other_fix
+            fix = f"If it marks no label, pass {option('missing', -1)}." if str(label) == "-1" else fix
             problem = f"{shown(label)} is not one of the declared classes. {fix}"
             if row is None:
                 raise DimlyError(f"{self.where}: {problem}")
