@@ -75,7 +75,7 @@ def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
         "trust": dict(zip(source.voters, _trust(source, shared, avoided).tolist(), strict=True)),
         # The more is shared, the more the tables drift toward whatever the voters have in common.
         "anchor": float(min(2 * hidden, 1)),
-        "share_errors": bool(hidden > _DEPENDENT),
+        "shared": float(hidden) if hidden > _DEPENDENT else 0.0,
         "families": [names[family].tolist() for family in families],
         "camps": [names[camp].tolist() for camp in _camps(source, posterior, families)],
     }

@@ -133,7 +133,7 @@ class Rules(Votes):
                 f"The class shares are {UNDETERMINED}: rules cover what their author thought of, so the classes are "
                 "taken as equal. Give the balance, or label some rows at random."
             )
-            yield Finding("shares_of_rules", text, self.name, "undetermined")
+            yield Finding("shares_of_rules", text, self.name)
         yield self.assumes(f"the rules in {name} are mostly right, and a narrow one more often than a broad one.")
 
     def events(self, beliefs: Beliefs) -> None:  # type: ignore[override]

@@ -19,6 +19,8 @@ ASSUMED_ACCURACY = 0.8
 # Priors, as numbers of votes: pooled toward the assumed accuracy, each annotator toward the pool,
 # and each row of an annotator's table toward their own accuracy.
 _POOL_PRIOR, _ANNOTATOR_PRIOR, _TABLE_PRIOR = 10.0, 2.0, 2.0
+# Once voters have lost this share of their weight to each other, their tables cannot be trusted.
+_MOSTLY_SHARED = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -210,13 +212,15 @@ class Votes(Source):
                 f"{listed(camps[1], 12)}. Which camp is right is {UNDETERMINED}. Add some exact labels."
             )
             yield Finding("camps", text, self.name, "undetermined", warns=True)
-        elif not is_judged and self.facts.get("share_errors"):
+        elif not is_judged and self.facts.get("shared"):
             text = (
                 f"The voters of {name} agree more than independent ones would, so the confidence is an upper limit, "
                 f"and the accuracy is {UNDETERMINED}. Add some exact labels."
             )
-            yield Finding("shared_errors", text, self.name, "undetermined")
-        if not (is_judged or self.facts.get("share_errors")):
+            yield Finding(
+                "shared_errors", text, self.name, "undetermined" if self.facts["shared"] > _MOSTLY_SHARED else "remark"
+            )
+        if not (is_judged or self.facts.get("shared")):
             yield self.assumes(
                 f"each voter in {name} errs independently of the others and of the features, and most beat chance."
             )
