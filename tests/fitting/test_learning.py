@@ -113,7 +113,7 @@ def test_rules_that_give_only_one_answer_still_teach():
     X, truth = blobs(200, 2)
     rng = np.random.default_rng(0)
     rules = {f"says {k}": np.where((truth == k) & (rng.random(200) < 0.2 + 0.5 * k), k, None) for k in (0, 1)}
-    with pytest.warns(DimlyWarning, match="assumed"):
+    with pytest.warns(DimlyWarning, match="read as rules"):
         assert WeakClassifier("linear").fit(X, dimly.votes(rules)).score(X, truth) > 0.97
 
 

@@ -59,7 +59,7 @@ class Audit:
     @cached_property
     def fold_scores(self) -> list[Array]:
         """The folds that the fit already made, or else the fitted recipes again on each fold."""
-        kept = self.state.folds_for(self.encoded)
+        kept = self.state.folds if self.state.is_of(self.table) else None
         if kept is not None and kept.fingerprints == list(map(fingerprint, self.evidence.sources)):
             return kept.scores
         logger.info("Fitting on folds of the evidence")

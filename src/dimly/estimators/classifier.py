@@ -1,6 +1,7 @@
 """`WeakClassifier`: one classifier for every degree of supervision."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -120,11 +121,11 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
             warn(remark)
         warn_of_leaks(table, evidence)
         with progress.printed(self.verbose), single_threaded_blas():
-            warm = (
-                self.warm_start and self.__sklearn_is_fitted__() and can_resume(self.state_, table, evidence, settings)
-            )
-            encoder = self.state_.encoder if warm else without_confounded(Encoder.fit(table), table, evidence)
-            self.state_ = procedure.fit(Problem(encoder, table, evidence, settings), self.state_ if warm else None)
+            last = getattr(self, "state_", None) if self.warm_start else None
+            last = last if last is not None and can_resume(last, table, evidence, settings) else None
+            encoder = without_confounded(Encoder.fit(table), table, evidence) if last is None else last.encoder
+            problem = Problem(encoder, table, evidence, settings, last)
+            self.state_ = replace(procedure.fit(problem, last), encoded=problem.learners.X if self.warm_start else None)
         for note in self.notes_:
             warn(note)
         return self

@@ -89,7 +89,7 @@ def judged(evidence: Evidence, channels: Channels, scores: Array, known: Array) 
     # Each source has two runs of weights. A run's first is the usual one, to which its voters' are tied.
     sizes = np.repeat([len(source.voters) + 1 for source in sources], 2)
     mean = np.append(1.0, np.repeat([1.0, 0.0] * len(sources), sizes))
-    tie = _best_tie(design, known[rows], mean, sizes)
+    tie = _best_tie(design, known[rows], mean, sizes) if len(rows) >= policy.LEAST_TIE_JUDGES else policy.VOTER_TIES[0]
     x, bias = _fitted(design, known[rows], mean, _precision(sizes, tie), policy.VOTE_BIAS_PRECISION)
     runs, found = np.split(x[1:], np.cumsum(sizes)[:-1]), Judgement(float(x[0]), bias)
     for source, on_logs, on_votes in zip(sources, runs[::2], runs[1::2], strict=True):

@@ -76,5 +76,7 @@ MODEL_PRECISION, MODEL_BIAS_PRECISION, USUAL_PRECISION, VOTE_BIAS_PRECISION, VOT
     3.0,
     (20.0, 2.0),
 )
+# Fewer could not show that voters should be told apart.
+LEAST_TIE_JUDGES = 40
 # A model with less weight from the judge is not worth its fit.
 LEAST_JUDGED_WEIGHT = 0.02

@@ -14,7 +14,7 @@ from dimly.fitting.heldout import FoldScores
 from dimly.fitting.judge import Judgement, balancing_shift, can_judge, judged, posterior_given
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
-from dimly.fitting.state import digest_of
+from dimly.fitting.state import FitState, digest_of
 from dimly.kinds.appraisal import appraised
 from dimly.models.base import Fitter, Learner
 from dimly.objective.compiled import Objective
@@ -35,10 +35,14 @@ class Outcome(NamedTuple):
 
 
 class Problem:
-    def __init__(self, encoder: Encoder, table: Any, evidence: Evidence, settings: Settings) -> None:
+    def __init__(
+        self, encoder: Encoder, table: Any, evidence: Evidence, settings: Settings, last: FitState | None = None
+    ) -> None:
         logger.info("Reading the evidence")
         self.encoder, self.settings, self.classes = encoder, settings, evidence.classes
-        self.learners = Learners(encoder.for_training(table), len(evidence.classes), settings)
+        self.table, self.has_same_rows = table, last is not None and last.is_of(table)
+        kept = last.encoded if last is not None and self.has_same_rows else None
+        self.learners = Learners(encoder.for_training(table) if kept is None else kept, len(evidence.classes), settings)
         self.evidence, self.copies = appraised(evidence, settings.criterion.is_paper)
         self.likelihood = Objective(self.evidence)
         if not settings.criterion.is_paper:
@@ -107,4 +111,4 @@ class Problem:
         return found
 
     def digest(self) -> str:
-        return digest_of(self.learners.X)
+        return digest_of(self.encoder.in_training_order(self.table))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dimly.archive import UNSAVED, stored
 from dimly.arrays import Array, Label, Matrix, digest
@@ -38,10 +39,12 @@ class FitState:
     judgement: Judgement = field(default_factory=Judgement)
     # The columns that identify a row, for `dimly predict`.
     id_columns: tuple[str, ...] = ()
-    # What lets a diagnosis reuse the fit's folds: their seed, their scores, and a digest of the encoded rows.
+    # What lets a diagnosis reuse the fit's folds: their seed, their scores, and a digest of the rows.
     seed: int | None = field(default=None, metadata=UNSAVED)
     folds: FoldScores | None = field(default=None, metadata=UNSAVED)
     digest: str = field(default="", metadata=UNSAVED)
+    # With `warm_start`, the encoded rows too: reading text again would be most of a refit.
+    encoded: Matrix = field(default=None, metadata=UNSAVED)
 
     @property
     def notes(self) -> list[str]:
@@ -59,8 +62,9 @@ class FitState:
         encoded = self.encoder.transform(table, np.float32 if table.shape[0] * self.encoder.width > 2e7 else float)
         return self.predictor.scores(encoded).astype(float, copy=False)
 
-    def folds_for(self, encoded: Matrix) -> FoldScores | None:
-        return self.folds if self.folds is not None and self.digest == digest_of(encoded) else None
+    def is_of(self, table: Any) -> bool:
+        """Whether these are the very rows that it was fitted on."""
+        return bool(self.digest) and self.digest == digest_of(self.encoder.in_training_order(table))
 
     def check_shares_have_meaning(self) -> None:
         if self.dependence > 0:
@@ -70,5 +74,9 @@ class FitState:
             )
 
 
-def digest_of(encoded: Matrix) -> str:
-    return digest([getattr(encoded, "raw", encoded)])
+def digest_of(table: Any) -> str:
+    if not isinstance(table, pd.DataFrame):
+        return digest([table])
+    return digest(
+        pd.util.hash_pandas_object(column, index=False, categorize=False).to_numpy() for _, column in table.items()
+    )

@@ -49,7 +49,7 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
         return SearchResult(last.recipes, channels, facts)
     assert isinstance(last.predictor, Blend)
     found = SearchResult(last.recipes, channels, facts, bias=last.predictor.bias, starts=last.predictor.members)
-    if (folds := last.folds_for(problem.learners.X)) is None or not problem.settings.may_judge:
+    if (folds := last.folds) is None or not problem.has_same_rows or not problem.settings.may_judge:
         return found
     # The last folds never saw a row's own evidence, old or new, so they can still judge it.
     unseen = folds.over(safe_log(last.probabilities.T), np.ones(evidence.n_rows, dtype=bool))

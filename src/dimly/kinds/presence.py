@@ -80,7 +80,7 @@ class Presence(Source):
         return [{"dependence": value} for value in DEPENDENCES if self.dependence is None]
 
     def having(self, numbers: Facts) -> Self:
-        return replace(self, dependence=numbers.get("dependence", 0.0)) if self.dependence is None else self
+        return replace(self, dependence=numbers.get("dependence")) if self.dependence is None else self
 
     def learnt(self, channel: None) -> Learnt:
         return Learnt({"dependence": self.dependence or 0.0})

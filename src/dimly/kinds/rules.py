@@ -29,7 +29,8 @@ _LEAST_FIRED, _MOSTLY = 4, 0.6
 # A rule's precision on the exact labels is shrunk, as by this many, toward what its weight claims, up to a limit.
 _PRECISION_PRIOR, _MOST_CLAIMED = 4.0, 0.9
 # In standard deviations of the model's scores, a real rule's rows stand out by about 1, and a random rule's by 0.
-_REAL, _RANDOM, _REAL_ODDS = stats.norm(1, 0.6), stats.norm(0, 0.05), 9.0
+_REAL, _RANDOM, _REAL_ODDS = stats.norm(1, 0.6), stats.norm(0, 0.08), 6.0
+_REFUTED = 0.01
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,7 +77,10 @@ class Rules(Votes):
         return np.asarray(logs >= logs.max(axis=1, keepdims=True) - 1e-9)
 
     def leanings(self, known: Array) -> Array:
-        """Exact labels move a rule's weight with its precision, down to zero at chance."""
+        """Exact labels move a rule's weight with its precision, down to zero.
+
+        A broad rule claims little, so chance alone would swing its weight widely: no claim counts as under two nats.
+        """
         labels = known[self.rows]
         cast, n_classes = self.ballots[np.flatnonzero(labels >= 0)].tocoo(), len(self.classes)
         hits = self.ballot_mask[cast.col, labels[labels >= 0][cast.row]]
@@ -85,7 +89,9 @@ class Rules(Votes):
         chance = logit(np.clip(self.ballot_mask @ shares, 1e-6, 1 - 1e-6))
         claimed = np.clip(logit(_MOST_CLAIMED) - chance, 1.0, None).clip(max=self.ballot_weights + 1e-6)
         precision = (right + _PRECISION_PRIOR * expit(chance + claimed)) / (tried + _PRECISION_PRIOR)
-        weights = self.ballot_weights * np.maximum(logit(precision) - chance, 0) / claimed
+        weights = self.ballot_weights * np.clip(
+            1 + (logit(precision) - chance - claimed) / np.maximum(claimed, 2), 0, 1.5
+        )
         return np.asarray(self.ballots @ (self.ballot_mask * (weights / self.ballot_mask.sum(axis=1).clip(1))[:, None]))
 
     def measured(self, probabilities: Callable[[], Array]) -> Facts:
@@ -104,11 +110,11 @@ class Rules(Votes):
         spread = (fired * np.maximum(1 - fired / len(logp), 0) + 1e-9) ** -0.5
         effect = np.maximum(total * spread**2, 0)
         real, random = (stats.norm.logpdf(effect, one.mean(), np.hypot(one.std(), spread)) for one in (_REAL, _RANDOM))
-        belief = expit(real - random + np.log(_REAL_ODDS))
+        is_real = real - random + np.log(_REAL_ODDS) > 0
         # Features that predict no rule at all say nothing of any one.
-        if belief @ fired < 0.25 * fired.sum():
+        if is_real @ fired < 0.25 * fired.sum():
             return {}
-        return {"trust": dict(zip(self.voters, np.minimum(belief * (1 + 1 / _REAL_ODDS), 1).tolist(), strict=True))}
+        return {"trust": dict(zip(self.voters, np.where(is_real, 1.0, _REFUTED).tolist(), strict=True))}
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         name = shown(self.name)
@@ -118,7 +124,7 @@ class Rules(Votes):
                 f"{worded('dimly.rules', '--rules or --rule')}."
             )
             yield Finding("read_as_rules", text, self.name, warns=True)
-        if random := [rule for rule, trust in self.facts.get("trust", {}).items() if trust < 0.1]:
+        if random := [rule for rule, trust in self.facts.get("trust", {}).items() if trust == _REFUTED]:
             text = (
                 f"In {name}, {listed(random)} fire on rows that have nothing in common, and count for next to nothing."
             )
