@@ -1,6 +1,6 @@
 """Does the diagnosis tell the truth? Run it with `python -m benchmarks.diagnosis DATA [PART]...`.
 
-Weak labels are simulated, except the votes of `music` and `labelme` and the margins of the `eco_` sets.
+Weak labels are simulated, except the votes of `music` and `labelme`.
 """
 
 import sys
@@ -15,7 +15,6 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_predict
 
 import dimly
-from benchmarks.accuracy.real import margins_of
 from benchmarks.common import features, flipped, labelled, logistic, markdown, publish, read, tally, train_and_test
 
 RUNS = 300
@@ -49,19 +48,8 @@ def coverage(folder):
             line = dimly.diagnose(dimly.WeakClassifier("linear", alpha=0.1).fit(X, y), X, y).shares().iloc[1]
             hits.append(line["lower"] <= share <= line["upper"])
             widths.append(line["upper"] - line["lower"])
-        lines.append([f"{kind}, simulated", f"{np.mean(hits):.1%} of {RUNS} runs", f"{np.mean(widths):.3f}", "–"])
-    for name in ("eco_census", "eco_reg", "eco_senc"):
-        people, outcomes, rates = margins_of(folder, name)
-        X, groups = dimly.from_margins(people)
-        y = dimly.counts(groups, outcomes)
-        table = dimly.diagnose(dimly.WeakClassifier().fit(X, y), X, y).shares("kind")
-        true = (rates * people.to_numpy()[:, :, None]).sum(axis=0) / people.sum().to_numpy()[:, None]
-        table["true"] = true.ravel()
-        table = table[table["class"] != "no"]
-        inside, bounded = (table["true"].between(table[f"{p}lower"], table[f"{p}upper"]).sum() for p in ("", "bound_"))
-        width = (table["upper"] - table["lower"]).mean()
-        lines.append([name, f"{inside} of {len(table)} rates", f"{width:.3f}", f"{bounded} of {len(table)}"])
-    return markdown(["Evidence", "Covered", "Mean width", "Within the bounds"], lines)
+        lines.append([f"{kind}, simulated", f"{np.mean(hits):.1%} of {RUNS} runs", f"{np.mean(widths):.3f}"])
+    return markdown(["Evidence", "Covered", "Mean width"], lines)
 
 
 def suspects(folder):

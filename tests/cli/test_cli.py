@@ -353,3 +353,13 @@ def test_rules_keywords_and_voters_need_no_job_file(capsys):
         run(f"predict out/model.dimly t.csv {flags} --out p.csv")
         assert (table("p.csv")["label"] == kinds).all() and "posterior_cat" in table("p.csv")
     assert "no column 'z_*'" in refused("fit t.csv --rule z_* --out out", capsys)
+
+
+def test_unsure_predictions_are_left_blank_and_picked_labels_measure_nothing(capsys):
+    run(only("gold") + " --picked-label gold")
+    assert "Accuracy is unknown" in capsys.readouterr().out
+    run("predict out/model.dimly new.csv --out p.csv --min-confidence 0.995")
+    found = table("p.csv")
+    assert ((found["label"] == "") == (found.filter(like="p_").max(axis=1) < 0.995)).all() and 0 < (
+        found["label"] == ""
+    ).sum() < 90

@@ -17,11 +17,12 @@ HOSTILE = "<img src=x onerror=alert(1)></svg><script>$\\frac$</script>"
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 PROBE = """<iframe src="report.html" style="width: 360px; height: 700px; border: 0" onload="
   const page = this.contentDocument, count = (what) => page.querySelectorAll(what).length;
+  page.querySelectorAll('details').forEach((folded) => folded.open = true);
   document.body.textContent = JSON.stringify({
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     active: count('script, img, link, iframe'),
     plots: [...page.querySelectorAll('svg')].map((plot) => plot.getBoundingClientRect().width),
-    first: page.body.firstElementChild.innerText,
+    first: page.querySelector('.verdict').innerText,
     text: page.body.innerText})"></iframe>"""
 
 
@@ -51,5 +52,5 @@ def test_on_a_phone_the_verdict_comes_first_and_users_text_stays_text(tmp_path):
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     seen = json.loads(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1].replace("&lt;", "<").replace("&gt;", ">"))
     assert seen["overflow"] == 0 and seen["active"] == 0 and HOSTILE in seen["text"]
-    assert seen["first"].startswith("The model has learnt")
-    assert len(seen["plots"]) == 5 and all(280 < width <= 360 for width in seen["plots"])
+    assert seen["first"].startswith("NOT CONFIRMED") and "The model has learnt" in seen["first"]
+    assert len(seen["plots"]) == 4 and all(280 < width <= 360 for width in seen["plots"])

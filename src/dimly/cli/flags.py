@@ -35,6 +35,7 @@ def with_flags(job: Job, flags: dict[str, Any]) -> Job:
 
 def _sources(flags: dict[str, Any]) -> list[Spec]:
     sources: list[Spec] = [{"kind": "labels", "column": name} for name in flags["label"]]
+    sources += [{"kind": "labels", "column": name, "representative": False} for name in flags["picked_label"]]
     sources += [{"kind": "labels", "column": name, "noise": "estimate"} for name in flags["noisy_label"]]
     sources += [
         {"kind": kind, "column": name} for kind in ("candidates", "excluded", "positives") for name in flags[kind]

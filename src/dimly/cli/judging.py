@@ -1,73 +1,69 @@
-"""The diagnosis of a run, and `dimly evaluate`: what they write and print."""
+"""What a diagnosis and an evaluation print."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dimly.cli.printing import say, show_table
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.evaluation import Evaluation
 from dimly.diagnosis.verdict import Verdict
 from dimly.report.page import source_flags
+from dimly.report.tables import acceptance_lines, class_lines, share_lines
 
-_COLOURS = {"good": "bold green", "caution": "bold yellow", "bad": "bold red"}
+_STYLES = {"green": "bold green", "grey": "bold", "amber": "bold yellow", "red": "bold red"}
+_FINDINGS, _LINES = 4, 12
 
 
 def print_verdict(verdict: Verdict, more: list[str]) -> None:
+    """In ten lines at most."""
     say()
-    say(verdict.headline, _COLOURS[verdict.status])
-    for line in verdict.findings + more:
+    for line in verdict.accuracy:
+        say(line, _STYLES[verdict.colour])
+    say(verdict.headline, _STYLES[verdict.colour] if verdict.status != "good" or not verdict.accuracy else None)
+    findings = more + verdict.plain_findings
+    for line in findings[:_FINDINGS]:
         say(f"  {line}")
-    for line in verdict.assumptions:
-        say(f"  It assumes that {line}", "dim")
+    for line in verdict.advice:
+        say(line)
+    rest = f"{len(findings) - _FINDINGS} more finding(s), " * (len(findings) > _FINDINGS)
+    say(f"report.html has {rest}the details, and the {len(verdict.assumptions)} thing(s) that this assumes.", "dim")
 
 
 def print_diagnosis(diagnosis: Diagnosis, summary: dict[str, Any]) -> None:
     print_verdict(diagnosis.judgement, source_flags(diagnosis))
-    if len(rules := diagnosis.rules):
-        say(f"\nNo rule covers {len(diagnosis.uncovered):,} rows. The busiest rules, of {len(rules):,} in rules.csv:")
-        lines = [
-            (
-                one.rule,
-                f"{one.coverage:.1%}",
-                f"{one.conflicts:.0%}",
-                f"{one.exact_precision:.0%} of {one.exact_rows}" if one.exact_rows else "",
-            )
-            for one in rules[rules["fires"] > 0].nlargest(8, "fires").itertuples()
-        ]
-        show_table(["Rule", "Coverage", "Conflicts", "Right on exact labels" * bool(rules["exact_rows"].any())], lines)
-    for one in diagnosis.sources.dropna(subset="krippendorff_alpha").itertuples():
-        say(f"  The voters of {one.source!r} agree with a Krippendorff's alpha of {one.krippendorff_alpha:.2f}.")
-    worths = diagnosis.sources.dropna(subset="worth")
-    if len(worths):
-        say()
-        show_table(
-            ["Source", "Worth to the others"],
-            [(one.source, f"{one.worth:+.3f} ± {one.error:.3f}") for one in worths.itertuples()],
+    for one in diagnosis.acceptance.query("of == 'labels' and rows > 0").tail(1).itertuples():
+        say(
+            f"About {one.share:.0%} of the labels can go unchecked at {one.target:.0%} accuracy: those at least "
+            f"{one.min_confidence:g} sure."
         )
-    tables = summary["shares_by"] or (
-        {"Rows": summary["shares"]} if summary["shares"] and len(summary["shares"]) <= 4 else {}
-    )
-    for name, lines in tables.items():
+    # Shares are the answer where they were asked for, or where the evidence is about groups.
+    is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.suspects["row"].isna().all()
+    for name, lines in (summary["shares_by"] or ({"Rows": summary["shares"]} if is_wanted else {})).items():
         say()
-        cells = [
-            (one["group"], one["class"], f"{one['adjusted']:.2%}", f"{one['lower']:.2%} to {one['upper']:.2%}")
-            for one in lines
-        ]
-        show_table([name, "Class", "Share", "95% interval"], cells[:24])
-        if len(cells) > 24:
-            say(f"  and {len(cells) - 24:,} more, in summary.json")
-    say()
+        show_frame(share_lines(pd.DataFrame(lines)).rename(columns={"Group": name}), 2 * _LINES, "in summary.json")
+
+
+def show_frame(frame: Any, most: int, where: str) -> None:
+    show_table(list(frame.columns), frame.head(most).to_numpy())
+    if len(frame) > most:
+        say(f"  and {len(frame) - most:,} more, {where}")
 
 
 def print_evaluation(result: Evaluation) -> None:
     say(f"{result.n_rows:,} labelled rows", "bold")
     say(
-        f"  accuracy           {result.accuracy:.3f}  (95% interval {result.interval[0]:.3f} "
-        f"to {result.interval[1]:.3f})"
+        f"  accuracy           {result.accuracy:.3f}  (95% interval {result.interval[0]:.3f} to "
+        f"{result.interval[1]:.3f})"
     )
     say(f"  log loss           {result.log_loss:.3f}")
     say(f"  calibration error  {result.calibration_error:.3f}\n")
+    say("By class, weakest first", "bold")
+    show_frame(class_lines(result.by_class), _LINES, "which --out FILE writes")
+    say("\nWhat can go unchecked, with dimly predict --min-confidence", "bold")
+    show_frame(acceptance_lines(result.acceptance), _LINES, "")
+    say("\nCalibration", "bold")
     bins = [(f"{line.predicted:.2f}", f"{line.observed:.2f}", line[3]) for line in result.calibration.itertuples()]
     show_table(["Confidence", "Accuracy", "Rows"], bins)
     confusion = result.confusion

@@ -93,7 +93,8 @@ def demo(out: Path, seed: int) -> None:
 @click.argument("data", required=False)
 @click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where to write the results.")
 @click.option("--job", type=_PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option.")
-@_columns("--label", "Exact labels; an empty cell says nothing.")
+@_columns("--label", "Exact labels on random rows; an empty cell says nothing.")
+@_columns("--picked-label", "Exact labels on rows that were picked, and so cannot measure accuracy.")
 @_columns("--noisy-label", "Labels with errors, whose rate is learnt.")
 @_columns("--candidates", "Sets such as cat|lynx: the class is one of these.")
 @_columns("--excluded", "Sets: the class is none of these.")
@@ -170,12 +171,15 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 @click.argument("data", required=False)
 @click.option("--out", type=_PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")
 @_columns("--id", "A column that identifies the rows; by default, as in the fit.")
+@click.option(
+    "--min-confidence", type=click.FloatRange(0, 1), default=0, metavar="P", help="Leave less sure labels blank."
+)
 @_answers
 @_spelling
 @click.option("--skip-unmatched", is_flag=True, default=None, help="Go on without votes that join no row.")
 @_scheduler
 @_reading
-def predict(model: Path, out: Path, scheduler: str | None, **flags: Any) -> None:
+def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None, **flags: Any) -> None:
     """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior."""
     from dimly.cli import runs
     from dimly.cli.flags import with_flags
@@ -185,9 +189,9 @@ def predict(model: Path, out: Path, scheduler: str | None, **flags: Any) -> None
     if scheduler is not None or (job.data and Path(job.data).is_dir()):
         from dimly.cli import partitioned
 
-        partitioned.predict(model, job, out, scheduler or None)
+        partitioned.predict(model, job, out, min_confidence, scheduler or None)
     else:
-        runs.predict(model, job, out)
+        runs.predict(model, job, out, min_confidence)
 
 
 @commands.command()

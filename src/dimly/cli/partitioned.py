@@ -27,7 +27,7 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
     say(f"Wrote {', '.join(written)} to {out}. For predictions, run dimly predict on the folder.")
 
 
-def predict(model_file: Path, job: Job, out: Path, scheduler: str | None) -> None:
+def predict(model_file: Path, job: Job, out: Path, min_confidence: float, scheduler: str | None) -> None:
     if job.source:
         raise DimlyError("Votes and rules cannot be joined to a folder. Predict one file at a time.")
     model = dimly.load(model_file)
@@ -36,5 +36,7 @@ def predict(model_file: Path, job: Job, out: Path, scheduler: str | None) -> Non
     ids = job.id or list(model.state_.id_columns)
     reader = FileReader(dict(zip(model.state_.encoder.names, model.state_.encoder.kinds, strict=True)), ids)
     with working("Predicting"):
-        count = dimly.distributed.predict(model, str(job.data), out, keep=ids, scheduler=scheduler, read=reader)
+        count = dimly.distributed.predict(
+            model, str(job.data), out, keep=ids, min_confidence=min_confidence, scheduler=scheduler, read=reader
+        )
     say(f"Wrote {count:,} predictions to {out}", "bold")

@@ -60,7 +60,10 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
                 summary |= write_diagnosis(diagnosis, dataset, stage)
         written = write_summary(summary, stage)
     if not quiet:
-        conclude(model, [one for one in warnings if not job.diagnose or one not in map(for_terminal, model.notes_)])
+        conclude(
+            model,
+            [one for one in warnings if not job.diagnose or one not in map(for_terminal, diagnosis.judgement.findings)],
+        )
         if job.diagnose:
             judging.print_diagnosis(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
@@ -97,7 +100,7 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
     say(f"Wrote {', '.join(written)} to {out}", "bold")
 
 
-def predict(model_file: Path, job: Job, out: Path) -> None:
+def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> None:
     check_not_inputs([out], [model_file, *job.inputs])
     model = load(model_file)
     state, table = model.state_, read_table(job.data, job.options()) if job.data else None
@@ -113,6 +116,13 @@ def predict(model_file: Path, job: Job, out: Path) -> None:
             frame = predictions(id_frame(table, job.id), state.classes, p=p, posterior=given).assign(
                 label=frame["label"]
             )
+    if min_confidence:
+        sure = (
+            frame[[f"{'posterior' if job.source else 'p'}_{label}" for label in state.classes]].max(axis=1)
+            >= min_confidence
+        )
+        frame["label"] = frame["label"].convert_dtypes().where(sure)
+        say(f"  {(~sure).sum():,} of {len(sure):,} labels are less sure than {min_confidence:g}, and are left blank")
     with replacing(out) as temporary:
         write_table(frame, temporary, out.suffix)
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
@@ -148,7 +158,8 @@ def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: J
         result = of_probabilities(probabilities, classes, labels(truth, missing=missing, name=column, classes=classes))
     judging.print_evaluation(result)
     if out is not None:
-        tables = {"calibration": records(result.calibration), "confusion": result.confusion.to_numpy().tolist()}
+        tables = {name: records(getattr(result, name)) for name in ("calibration", "by_class", "acceptance")}
+        tables["confusion"] = result.confusion.to_numpy().tolist()
         with replacing(out) as temporary:
             temporary.write_text(json.dumps(vars(result) | tables | {"classes": classes}, indent=2) + "\n", "utf-8")
 

@@ -3,25 +3,38 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from dimly.arrays import Array, Matrix, log_softmax, safe_log
+from dimly.arrays import Array, Matrix, log_softmax, safe_log, softmax
 from dimly.diagnosis.suspects import doubts_of_means, doubts_of_sets
 from dimly.estimators.base import state_of
 from dimly.estimators.classifier import WeakClassifier, read_inputs
+from dimly.fitting import policy
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import HeldOut
-from dimly.fitting.judge import posterior_given
+from dimly.fitting.judge import can_judge, judged, posterior_given, stacked_without_peeking
 from dimly.fitting.learnt import recall
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.kinds.copies import without_copies
 from dimly.objective.compiled import LIKELIHOOD, Objective
+from dimly.objective.row_sources import RowSources
 from dimly.progress import logger
-from dimly.supervision.evidence import fingerprint
+from dimly.supervision.evidence import Evidence, fingerprint
 from dimly.supervision.inputs import pandas_index
-from dimly.supervision.source import Source, Suspicion
+from dimly.supervision.source import Channels, Source, Suspicion
+
+
+class Checks(NamedTuple):
+    """Rows with their true classes, and their probabilities with and without their weak evidence."""
+
+    rows: Array
+    truth: Array
+    labels: Array
+    predictions: Array
 
 
 class Audit:
@@ -41,7 +54,7 @@ class Audit:
         scores = safe_log(state.probabilities.T) if own_rows else state.scores(self.table)
         self.scores = np.maximum(scores - scores.max(axis=0), -300)
         self.settings = settings if state.seed is None else replace(settings, seed=state.seed)
-        self.held_out = HeldOut.dealt(self.evidence, self.channels, self.settings)
+        self.held_out = HeldOut.dealt(self.evidence, self.channels, self.learners)
         self.can_hold_out = self.held_out.n_units >= 2
 
     @cached_property
@@ -65,8 +78,11 @@ class Audit:
         logger.info("Fitting on folds of the evidence")
         validation = CrossValidation(self.learners, self.evidence, self.channels)
         recipes = [self.leading_recipe] if self.n_rows > 100_000 else self.state.recipes
+        rivals = [validation.blended_scores(list(own)) for _, own in groupby(recipes, lambda one: one.exact_only)]
+        if self.state.baseline and can_judge(self.evidence.exact_labels()) and not self.evidence.has_balance:
+            return stacked_without_peeking(self.held_out, rivals)
         bias = getattr(self.state.predictor, "bias", None)
-        return [part if bias is None else part + bias[:, None] for part in validation.blended_scores(recipes)]
+        return [np.sum(parts, axis=0) + (0 if bias is None else bias[:, None]) for parts in zip(*rivals, strict=True)]
 
     @property
     def leading_recipe(self) -> Recipe:
@@ -78,6 +94,7 @@ class Audit:
         """Each fold's scores from the class shares alone."""
         settings = replace(self.settings, model="linear", criterion=LIKELIHOOD, adjacency=None)
         learners = Learners(np.zeros((self.n_rows, 0)), len(self.classes), settings)
+        learners.twins = self.learners.twins
         return CrossValidation(learners, self.evidence, self.channels).scores(Recipe("linear", penalty=1.0))
 
     def fair(self, scores: Array) -> Array:
@@ -110,6 +127,43 @@ class Audit:
 
     def posterior_from(self, scores: Array) -> Array:
         return posterior_given(self.evidence, self.channels, scores, self.state.judgement, self.objective)
+
+    @cached_property
+    def checks(self) -> Checks:
+        """What the fit would have said of the randomly labelled rows, had it not known their labels."""
+        known, scores = self.evidence.exact_labels(random_only=True), self.out_of_fold
+        rows = np.flatnonzero((known >= 0) & self.can_hold_out)
+        predictions = softmax(scores[:, rows])
+        labels, has_weak_sources = predictions.copy(), not all(source.is_exact for source in self.evidence.observed)
+        for fold in range(min(policy.JUDGE_FOLDS, len(rows)) * has_weak_sources):
+            part = slice(fold, None, policy.JUDGE_FOLDS)
+            rest, judgement = self.evidence.without_labels_of(rows[part]), self.state.judgement
+            channels = self.channels_from(rest)
+            judgement = judged(rest, channels, scores, rest.exact_labels()) if judgement.usual else judgement
+            labels[:, part] = posterior_given(rest, channels, scores, judgement)[:, rows[part]]
+        return Checks(rows, known[rows], labels.T, predictions.T)
+
+    def channels_from(self, part: Evidence) -> Channels:
+        """The channels, learnt again from only a part of the evidence."""
+        sources = RowSources(part)
+        return sources.improved(self.channels, self.out_of_fold[:, sources.rows], policy.EM_STEPS * bool(self.channels))
+
+    @cached_property
+    def people(self) -> Array:
+        """How many people each row stands for: 1, unless memberships say otherwise."""
+        memberships = [one.groups.membership for one in self.evidence.observed if one.groups is not None and len(one)]
+        weighted = [
+            membership.max(axis=0).toarray().ravel() for membership in memberships if np.any(membership.data != 1)
+        ]
+        return np.asarray(np.max(weighted, axis=0)) if weighted else np.ones(self.n_rows)
+
+    def texts(self, rows: Any) -> list[str | None]:
+        """The rows' own words, where X has free text. A gap in `rows` stays one."""
+        columns = [j for j, kind in enumerate(self.state.encoder.kinds) if kind == "text"]
+        if not columns:
+            return [None] * len(rows)
+        cells = pd.DataFrame(self.state.encoder.in_training_order(self.table)).iloc[:, columns].to_numpy(dtype=object)
+        return [None if pd.isna(row) else " | ".join(map(str, cells[row][pd.notna(cells[row])])) for row in rows]
 
     def sums(self, source: Source, function: Callable[[Array], Array], conditioned: bool = True) -> Array:
         total, held_out = np.zeros((len(source), len(self.classes))), self.held_out

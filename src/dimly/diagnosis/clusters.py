@@ -58,7 +58,9 @@ class ClusterDiagnosis:
         assumptions = [
             f"there are {n_clusters} clusters" + ("." if model.balance is None else ", of about the sizes asked for.")
         ]
-        self.judgement = Verdict(status, headline, findings, assumptions)
+        self.judgement = Verdict(
+            status, headline, findings, assumptions, colour={"good": "grey", "caution": "amber", "bad": "red"}[status]
+        )
         self.verdict = str(self.judgement)
 
     def __repr__(self) -> str:

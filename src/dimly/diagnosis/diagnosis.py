@@ -1,14 +1,21 @@
 """`diagnose`: whether to trust a model, from the evidence alone."""
 
+import json
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property, partial
 from html import escape
 from typing import Any, TypeVar
 
+import numpy as np
+import pandas as pd
+
 from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
+from dimly.diagnosis.accuracy import acceptance_table, accuracy_table, class_table, of_both
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.clusters import ClusterDiagnosis
+from dimly.diagnosis.drivers import driver_table
+from dimly.diagnosis.score import held_out_score
 from dimly.diagnosis.shares import Shares
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimators.base import whole_number
@@ -27,6 +34,9 @@ class Diagnosis:
     ----------
     verdict : str
         In plain words. `judgement` has its parts, and `score` the held-out figures.
+    accuracy : of the "labels", the "predictions" and the baselines, with 95% intervals, from random exact labels
+    by_class, acceptance : precision and recall; how many rows can be accepted unchecked at 90%, 95% and 99%
+    drivers : the words and columns that go with each class
     sources : what the others' held-out score loses without each source, flags, and voters' Krippendorff's alpha
     annotators : each annotator's or rule's count, coverage and accuracy, beside the majority vote
     rules : each rule's coverage, overlap, conflicts and precision, estimated and on the exact labels
@@ -38,13 +48,33 @@ class Diagnosis:
 
     def __init__(self, study: Audit, budget: int) -> None:
         self._audit, self.budget = study, budget
-        self.score = self._worked_out(verdict.held_out_score)
-        self.judgement = verdict.judge(study, self.score)
+        self.score = self._worked_out(held_out_score)
+        self.accuracy = self._worked_out(accuracy_table)
+        self.judgement = self._worked_out(verdict.judge, self.score, self.accuracy)
         self.verdict = str(self.judgement)
 
     def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:
         with single_threaded_blas():
             return function(self._audit, *arguments)
+
+    @cached_property
+    def by_class(self) -> Any:
+        return of_both(
+            self._audit, lambda checked, _: class_table(checked, self._audit.checks.truth, self._audit.classes)
+        )
+
+    @cached_property
+    def acceptance(self) -> Any:
+        return of_both(self._audit, lambda checked, every: acceptance_table(checked, self._audit.checks.truth, every))
+
+    @cached_property
+    def drivers(self) -> Any:
+        return self._worked_out(driver_table)
+
+    def with_text(self, table: Any) -> Any:
+        """A table that names rows, with each row's own text where X has any."""
+        texts = self._audit.texts(table["row"].tolist())
+        return table.assign(text=texts) if any(texts) else table
 
     @cached_property
     def sources(self) -> Any:
@@ -104,11 +134,31 @@ class Diagnosis:
     def shares(self, by: Any = None) -> Any:
         """Class shares with 95% intervals: overall, or `by` a column of X or a value for each row.
 
-        `share` is the mean of the model's probabilities. `adjusted` lets each group depart from the
-        model as its own evidence asks; the interval is built round it.
+        `share` is the mean of the model's probabilities. `adjusted` is the estimate, corrected by random
+        exact labels or by the group's own evidence; the interval is built round it.
         With exact counts, `bound_lower` and `bound_upper` hold with no assumption at all.
         """
         return (self._overall if by is None else self._worked_out(Shares, by)).table()
+
+    def districts(self, by: Any) -> Any:
+        """With exact totals: each district's own shares for each value of `by`, and their bounds. Else it is empty."""
+        shares = self._worked_out(Shares, by)
+        return shares.districts[0].table(self._audit.posterior, shares.names) if shares.districts else pd.DataFrame()
+
+    @property
+    def overview(self) -> dict[str, Any]:
+        """What was fitted, on what."""
+        audit = self._audit
+        sources = [(one.name, one.kind, int(audit.given.covered([one]).sum())) for one in audit.given.observed]
+        has_people, recipes = bool(np.any(audit.people != 1)), audit.state.recipes
+        return {
+            "rows": audit.n_rows,
+            "classes": audit.classes,
+            "sources": sources,
+            "columns": audit.state.encoder.n_columns,
+            "recipes": recipes,
+            "has_people": has_people,
+        }
 
     def difference(self, by: Any, one: Any, other: Any) -> Any:
         """Each class's adjusted share in the group `one`, less that in `other`, with a 95% interval."""
@@ -119,6 +169,8 @@ class Diagnosis:
         return {
             "verdict": self.verdict,
             **asdict(self.judgement),
+            "accuracy_in_words": self.judgement.accuracy,
+            "accuracy": json.loads(self.accuracy.to_json(orient="index")),
             "held_out": None if self.score is None else asdict(self.score),
         }
 
@@ -127,6 +179,7 @@ class Diagnosis:
 
     def _repr_html_(self) -> str:
         tables = {
+            "Accuracy": self.accuracy.dropna().reset_index(names="of"),
             "Sources": self.sources,
             "Rules": self.rules,
             "Annotators": self.annotators,

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from dimly.arrays import Array
+from dimly.diagnosis.accuracy import acceptance_table, class_table
 from dimly.diagnosis.calibration import reliability
 from dimly.errors import DimlyError
 from dimly.kinds.labels import Labels, as_supervision
@@ -26,10 +27,12 @@ class Evaluation:
     calibration_error: float
     calibration: Any
     confusion: Any
+    by_class: Any
+    acceptance: Any
 
 
 def evaluate(model: Any, X: Any, y: Any) -> Evaluation:
-    """Accuracy, log loss, calibration and confusion, on the rows that have a label in `y`."""
+    """Accuracy, log loss, calibration, confusion, precision and recall, on the rows that have a label in `y`."""
     y = as_supervision(y)
     common_index(pandas_index(X), y.index, "X and y")
     return of_probabilities(model.predict_proba(X), model.classes_.tolist(), y)
@@ -52,4 +55,6 @@ def of_probabilities(probabilities: Array, classes: list[Any], y: Any) -> Evalua
         calibration_error=float(np.average((bins["predicted"] - bins["observed"]).abs(), weights=bins["count"])),
         calibration=bins,
         confusion=pd.DataFrame(confusion, pd.Index(classes, name="true"), pd.Index(classes, name="predicted")),
+        by_class=class_table(probabilities, truth, classes),
+        acceptance=acceptance_table(probabilities, truth, probabilities.max(axis=1)),
     )

@@ -40,6 +40,8 @@ def next_table(audit: Audit, budget: int) -> Any:
         if source.groups is not None:
             chosen = source.groups.ids.isin(pools["group"][pools["source"] == source.name])
             doubt[source.groups.membership[np.flatnonzero(chosen)].indices] = 0
+    # A row that stands for many people has no one label to ask for.
+    doubt[audit.people != 1] = 0
     rows = _diverse(audit, doubt, budget - int(pools["cost"].sum()))
     values = ("label the row", rows, None, None, 1, doubt[rows], labels[belief[:, rows].argmax(axis=0)])
     singles = pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))

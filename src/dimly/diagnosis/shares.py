@@ -9,11 +9,14 @@ from scipy import optimize, stats
 from scipy.special import expit, logit
 
 from dimly import limits
-from dimly.arrays import Array, log_softmax
+from dimly.arrays import TINY, Array, log_softmax, softmax
+from dimly.diagnosis.accuracy import wilson
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.districts import Districts
 from dimly.diagnosis.uncertainty import Offsets
 from dimly.diagnosis.verdict import twin_classes
 from dimly.errors import DimlyError, shown, suggestion
+from dimly.fitting.policy import Stream
 from dimly.kinds.counts import Counts
 from dimly.kinds.presence import Presence
 from dimly.kinds.presence_terms import log_complement
@@ -22,6 +25,8 @@ from dimly.supervision.source import Source
 
 # With fewer positive or negative pools than this, their spread says too little.
 _FEW_POOLS = 8
+# With fewer random labels, they alone would leave the shares almost open.
+_LEAST_CHECKED = 20
 
 
 class Shares:
@@ -35,30 +40,90 @@ class Shares:
         limits.check(
             what, len(self.names) * (len(audit.classes) - 1), limits.SHARE_CELLS, "Use fewer groups, or predict_shares."
         )
-        self.offsets = offsets = Offsets(audit, part, _people(audit))
-        self.share, self.adjusted = offsets.shares(audit.scores), offsets.shares(offsets.scores(offsets.estimate))
+        self.part, evidence = part, audit.evidence
+        self.districts = [
+            Districts(one, part, audit.people) for one in self._counts if Districts.suits(one, audit.n_rows)
+        ]
+        self.bounds = None
+        if self.districts:
+            lows, highs = zip(*(one.bounds() for one in self.districts), strict=True)
+            self.bounds = np.max(lows, axis=0), np.min(highs, axis=0)
+        self.share = self.adjusted = self._means(softmax(audit.scores))
         self.covariance = np.eye(self.share.size)
         self.lower, self.upper = np.zeros_like(self.share), np.ones_like(self.share)
-        if audit.held_out.n_units:
-            self._from_covariance()
-            if all(self._part_of_each(source) is not None for source in audit.evidence.observed):
-                self._at_the_edges()
-                self._exact_for_few_pools()
-        self._widen_where_undetermined()
+        weak, n_checked = [one for one in evidence.observed if not one.is_exact], len(audit.checks.rows)
+        census = self.districts[0] if self.districts and self.districts[0].cover_everyone else None
+        self.rests_on_totals = (
+            census is not None
+            and by is not None
+            and len(evidence.observed) == 1
+            and self._part_of_each(census.source) is None
+        )
+        if census is not None and self.rests_on_totals:
+            self.lower, self.upper = census.ranges(audit.settings.rng(Stream.SAMPLE))
+        elif weak and n_checked >= (1 if all(one.gives_targets for one in weak) else _LEAST_CHECKED):
+            self._from_exact_labels()
+        else:
+            self._from_the_model()
+        if census is not None and self.bounds is not None:
+            # The posterior agrees with every district's totals.
+            self.adjusted = np.clip(self._means(audit.posterior), *self.bounds)
         self.lower, self.upper = np.minimum(self.lower, self.adjusted), np.maximum(self.upper, self.adjusted)
-        self._below, self._above = self.adjusted - self.lower, self.upper - self.adjusted
-        # The model's own share is shrunk a little, and should not fall outside for that alone. Far off, it is
-        # the model that cannot see the column, and the interval stands.
-        near = (np.abs(self.share - self.adjusted) < self.upper - self.lower) | (by is None)
-        self.lower = np.where(near, np.minimum(self.lower, self.share), self.lower)
-        self.upper = np.where(near, np.maximum(self.upper, self.share), self.upper)
-        self.bounds = self._bounds()
         if self.bounds is not None and by is not None:
             least, most = self.bounds
             binding = most - least > 1e-9
             self.lower, self.upper = (
                 np.where(binding, np.clip(side, least, most), side) for side in (self.lower, self.upper)
             )
+        self._below, self._above = self.adjusted - self.lower, self.upper - self.adjusted
+        # The model's own share is shrunk a little, and should not fall outside for that alone. Far off, it is
+        # the model that is wrong, and the interval stands.
+        near = (np.abs(self.share - self.adjusted) < self.upper - self.lower) & (self.bounds is None)
+        near |= by is None and not n_checked
+        self.lower = np.where(near, np.minimum(self.lower, self.share), self.lower)
+        self.upper = np.where(near, np.maximum(self.upper, self.share), self.upper)
+
+    def _means(self, values: Array) -> Array:
+        sums = np.array([np.bincount(self.part, line * self.audit.people) for line in values])
+        return np.asarray(sums / np.maximum(np.bincount(self.part, self.audit.people), TINY))
+
+    def _from_exact_labels(self) -> None:
+        """The mean posterior, corrected by its errors on the random labels, so that no weak source need be right.
+
+        This is prediction-powered inference (Angelopoulos and others, 2023). The interval is Wilson's, for the
+        number of labels that would be as precise.
+        """
+        checks, beliefs = self.audit.checks, self.audit.posterior.copy()
+        beliefs[:, checks.rows] = checks.labels.T
+        self.adjusted = self._means(beliefs)
+        for part in np.unique(self.part[checks.rows]):
+            own = self.part[checks.rows] == part
+            truth, belief, n = np.eye(len(beliefs))[checks.truth[own]], checks.labels[own], own.sum()
+            centred, outside = belief - belief.mean(axis=0), 1 - n / np.sum(self.part == part)
+            trust = np.clip((centred * truth).sum(axis=0) / ((centred**2).sum(axis=0) + 1), 0, 1)
+            residuals = truth - trust * belief
+            share = np.clip(trust * self.adjusted[:, part] + residuals.mean(axis=0), 0, 1)
+            # One more label that the posterior gets wrong keeps a lucky sample from claiming too much.
+            variance = (residuals.var(axis=0) * n + trust**2) / max(n - 2, 1)
+            variance = outside * variance + (1 - outside) * share * (1 - share)
+            worth = n * np.maximum(share * (1 - share) / np.maximum(variance, TINY), 1)
+            self.adjusted[:, part] = share / (share.sum() or 1)
+            self.lower[:, part], self.upper[:, part] = wilson(share * worth, worth)
+
+    def _from_the_model(self) -> None:
+        # Rules and picked labels say nothing of the shares.
+        evidence = self.audit.evidence
+        telling = [one for one in evidence.observed if not one.gives_targets and one.is_exact == one.is_random_sample]
+        if not telling:
+            return
+        self.offsets = Offsets(self.audit, evidence.with_sources(telling), self.part)
+        self.adjusted = self.offsets.shares(self.offsets.scores(self.offsets.estimate))
+        if self.audit.held_out.n_units:
+            self._from_covariance()
+            if all(self._part_of_each(source) is not None for source in telling):
+                self._at_the_edges()
+                self._exact_for_few_pools()
+        self._widen_where_undetermined()
 
     def _from_covariance(self) -> None:
         modelled, observed = self.offsets.covariances()
@@ -74,7 +139,7 @@ class Shares:
     def _part_of_each(self, source: Source) -> Array | None:
         """Each statement's part; None if one spans parts, whose shares can then trade off against each other."""
         membership = source.membership(self.audit.n_rows)
-        parts = self.offsets.part[membership.indices]
+        parts = self.part[membership.indices]
         leading = parts[membership.indptr[:-1]]
         return leading if np.array_equal(parts, np.repeat(leading, np.diff(membership.indptr))) else None
 
@@ -130,29 +195,8 @@ class Shares:
         for twins in () if self._counts else twin_classes(evidence):
             rows = [classes.index(label) for label in twins]
             self.lower[rows], self.upper[rows] = 0, np.minimum(self.upper[rows].sum(axis=0), 1)
-        if any(finding.code in ("no_prior", "shares_of_rules") for finding in evidence.findings()):
+        if any(finding.code == "no_prior" for finding in evidence.findings()):
             self.lower[:], self.upper[:] = 0, 1
-
-    def _bounds(self) -> tuple[Array, Array] | None:
-        """What exact counts of separate groups allow, with no assumption (Duncan and Davis's bounds)."""
-        offsets, found = self.offsets, []
-        for source in self._counts:
-            if source.noise_sd.any() or source.sample_size is not None:
-                continue
-            membership = source.membership(self.audit.n_rows)
-            if not len(source) or np.bincount(membership.indices).max() > 1:
-                continue
-            inside = np.column_stack([membership @ (offsets.part == part) for part in range(offsets.n_parts)])
-            whole = np.maximum(np.bincount(offsets.part, offsets.people), 1e-300)
-            spare = (source.sizes - np.nansum(source.counts, axis=1))[:, None]
-            fewest, most = np.nan_to_num(source.counts), np.where(np.isnan(source.counts), spare, source.counts)
-            least = np.maximum(fewest[:, :, None] - (source.sizes[:, None] - inside)[:, None], 0).sum(axis=0)
-            outside = (inside[:, None] - np.minimum(most[:, :, None], inside[:, None])).sum(axis=0)
-            found.append((least / whole, 1 - outside / whole))
-        if not found:
-            return None
-        lows, highs = zip(*found, strict=True)
-        return np.max(lows, axis=0).clip(0, 1), np.min(highs, axis=0).clip(0, 1)
 
     def table(self) -> Any:
         columns = {"share": self.share, "lower": self.lower, "upper": self.upper, "adjusted": self.adjusted}
@@ -194,10 +238,3 @@ def _parts(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
         raise DimlyError(f"by has {len(column):,} values for {audit.n_rows:,} rows. Give one for each row.")
     part, names = pd.factorize(column, sort=True)
     return np.where(part < 0, len(names), part), [*names.tolist(), *["(missing)"] * bool((part < 0).any())]
-
-
-def _people(audit: Audit) -> Array:
-    """How many people each row stands for: 1, unless memberships say otherwise."""
-    memberships = [one.groups.membership for one in audit.evidence.observed if one.groups is not None and len(one)]
-    weighted = [membership.max(axis=0).toarray().ravel() for membership in memberships if np.any(membership.data != 1)]
-    return np.asarray(np.max(weighted, axis=0)) if weighted else np.ones(audit.n_rows)

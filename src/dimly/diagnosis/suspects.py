@@ -22,7 +22,7 @@ def suspect_table(evidence: Evidence, beliefs: Beliefs) -> Any:
         odds, given, suggestion, reason = source.suspicion(beliefs)
         rows = pd.array([None] * len(source) if source.rows is None else source.rows, dtype="Int64")
         groups = pd.Series([None] * len(source) if source.groups is None else list(source.groups.ids), dtype=object)
-        reason = np.where(odds < logit(0.2), np.array("it fits the rest of the evidence", dtype=object), reason)
+        reason = np.where(odds < logit(0.2), np.array("there is no reason to doubt it", dtype=object), reason)
         given, suggestion = (pd.Series(values, dtype=object) for values in (given, suggestion))
         parts.append(
             pd.DataFrame(dict(zip(COLUMNS, (source.name, rows, groups, given, suggestion, odds, reason), strict=True)))

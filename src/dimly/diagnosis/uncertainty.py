@@ -11,7 +11,9 @@ from dimly.arrays import Array, log_softmax, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.models.base import Effort
 from dimly.models.lbfgs import minimise
+from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
+from dimly.supervision.evidence import Evidence
 
 # The inverse variances of very weak priors, on an offset and on the scale.
 _OFFSET_PRIOR, _SCALE_PRIOR = 1e-3, 1.0
@@ -19,12 +21,12 @@ _STEP = 0.03
 
 
 class Offsets:
-    """`part` numbers each row's part of the population, and `people` is how many each row stands for."""
+    """`part` numbers each row's part of the population."""
 
-    def __init__(self, audit: Audit, part: Array, people: Array) -> None:
-        self.audit, self.part, self.people = audit, part, people
+    def __init__(self, audit: Audit, evidence: Evidence, part: Array) -> None:
+        self.audit, self.part, self.people = audit, part, audit.people
         self.n_parts, self.n_classes = int(part.max()) + 1, len(audit.classes)
-        self.objective = audit.objective
+        self.objective = Objective(evidence, channels=audit.channels)
         self._base = np.maximum(log_softmax(audit.out_of_fold if audit.has_features else audit.scores), -12.0)
         self._pattern = self._base - (self._sums(self._base) / np.bincount(part))[:, part]
         self._prior = np.append(np.full(self.n_parts * (self.n_classes - 1), _OFFSET_PRIOR), _SCALE_PRIOR)

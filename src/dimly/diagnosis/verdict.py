@@ -3,72 +3,19 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from dimly.arrays import Label
+from dimly.diagnosis.accuracy import EXACT_ALONE, MAJORITY
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.contradictions import repeated_rows, wrong_balance
+from dimly.diagnosis.score import HeldOutScore
 from dimly.errors import listed
 from dimly.findings import UNDETERMINED, Finding
-from dimly.fitting.heldout import excess
-from dimly.objective.inference import statement_losses
 from dimly.supervision.evidence import Evidence
-
-
-@dataclass(frozen=True)
-class HeldOutScore:
-    """Mean log-likelihoods of held-out statements, and standard errors. Higher is better."""
-
-    model: float
-    error: float
-    without_features: float
-    gain_error: float
-    n_units: int
-
-    @property
-    def gain(self) -> float:
-        return self.model - self.without_features
-
-    @property
-    def is_better(self) -> bool:
-        return bool(self.gain > stats.t.ppf(0.975, self.n_units - 1) * self.gain_error and self.gain > 1e-4)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """`status` is "good", "caution" or "bad"."""
-
-    status: str
-    headline: str
-    findings: list[str]
-    assumptions: list[str]
-
-    def __str__(self) -> str:
-        lines = [self.headline, *(f"- {line}" for line in self.findings)]
-        return "\n".join(
-            lines + (["It assumes that:", *(f"- {line}" for line in self.assumptions)] if self.assumptions else [])
-        )
-
-
-def held_out_score(audit: Audit) -> HeldOutScore | None:
-    if not audit.can_hold_out:
-        return None
-    held_out = audit.held_out
-    ours, plain = (
-        held_out.unit_losses(list(map(audit.fair, scores))) for scores in (audit.fold_scores, audit.featureless_scores)
-    )
-    weight = statement_losses(audit.objective, audit.scores).weight or 1.0
-    error, gain_error = excess(ours, 0 * ours)[1], excess(ours, plain)[1]
-    correction = np.sqrt(len(ours) / (len(ours) - 1)) / weight
-    return HeldOutScore(
-        float(-ours.sum() / weight),
-        float(error * correction),
-        float(-plain.sum() / weight),
-        float(gain_error * correction),
-        len(ours),
-    )
 
 
 def twin_classes(evidence: Evidence) -> list[list[Label]]:
@@ -100,49 +47,155 @@ def _undetermined(audit: Audit, is_better: bool) -> list[str]:
     return found
 
 
-def judge(audit: Audit, score: HeldOutScore | None) -> Verdict:
-    state, findings, problems = audit.state, [], []
-    has_features, is_better = (
-        state.encoder.n_columns > 0 or audit.settings.adjacency is not None,
-        score is not None and score.is_better,
-    )
-    enough = score is not None and score.n_units >= max(
-        8, 2 * len(audit.classes) * all(s.groups is None for s in audit.evidence.observed)
-    )
+# Fewer statements cannot check a model, and fewer random labels cannot confirm a result.
+_LEAST_UNITS, _LEAST_CHECKED = 8, 30
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`status` is "good", "caution" or "bad". `colour` is "green" only where exact labels confirm a good result.
+
+    Otherwise it is "grey", "amber" or "red". `figures` is the finding that is for experts.
+    """
+
+    status: str
+    headline: str
+    findings: list[str]
+    assumptions: list[str]
+    accuracy: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    colour: str = "grey"
+    figures: str = ""
+
+    @property
+    def plain_findings(self) -> list[str]:
+        return [line for line in self.findings if line != self.figures]
+
+    def __str__(self) -> str:
+        lines = [self.headline, *self.accuracy, *(f"- {line}" for line in self.findings), *self.advice]
+        return "\n".join(
+            lines + ["It assumes that:"] * bool(self.assumptions) + [f"- {line}" for line in self.assumptions]
+        )
+
+
+def judge(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
+    state, findings, failures, doubts = audit.state, [], [], []
+    has_features = state.encoder.n_columns > 0 or audit.settings.adjacency is not None
+    is_better = score is not None and score.is_better
+    of_rows = all(source.groups is None for source in audit.evidence.observed)
+    enough = score is not None and score.n_units >= max(_LEAST_UNITS, 2 * len(audit.classes) * of_rows)
     if not state.converged:
-        problems.append("the fit has not converged")
+        failures.append("the fit has not converged")
         findings.append("The fit has not converged, so nothing below is final. Raise max_iter, or alpha.")
-    if score is not None and has_features:
-        findings.append(
-            f"Held-out evidence has log-likelihood {score.model:.3f} ± {score.error:.3f} a statement, against "
-            f"{score.without_features:.3f} without features: a gain of {score.gain:.3f} ± {score.gain_error:.3f}."
-        )
-    elif score is not None:
-        findings.append(f"Held-out evidence has log-likelihood {score.model:.3f} ± {score.error:.3f} a statement.")
     if has_features and enough and not is_better:
-        problems.append("the model is no better than the class shares")
+        failures.append("the model is no better than the class shares")
         findings.append("That concerns single rows. The class shares and their intervals do not need the features.")
-    undetermined = _undetermined(audit, is_better)
+    if contradictions := wrong_balance(audit):
+        doubts.append("the stated balance contradicts the other evidence")
+    if undetermined := _undetermined(audit, is_better):
+        doubts.append(f"{'the result' if failures else 'part of the result'} is {UNDETERMINED}")
+    guess, labels = (
+        np.bincount(audit.checks.truth, minlength=1).max() / max(len(audit.checks.rows), 1),
+        accuracy.loc["labels"],
+    )
+    if labels["n"] >= _LEAST_CHECKED and labels["accuracy"] <= guess < 1 and not (has_features or failures):
+        doubts.append("the labels are right no more often than the commonest class is")
+    if MAJORITY in accuracy.index and labels["upper"] < accuracy.loc[MAJORITY, "accuracy"]:
+        doubts.append("the majority vote is more accurate")
+    if not enough and (of_rows or has_features) and not (failures or doubts):
+        doubts.append("there are too few statements to check the model. Label more rows")
     remarks = [one for one in audit.evidence.findings() if not (one.warns and audit.settings.criterion.is_paper)]
-    remarks += [one for one in state.findings if one.code in ("vanished", "exact_only")]
-    findings += undetermined + _said([copy.finding for copy in audit.copies] + remarks, "remark")
-    status = "bad" if problems else "caution" if undetermined or (has_features and not is_better) else "good"
-    problems += [f"{'the result' if problems else 'part of the result'} is {UNDETERMINED}"] * bool(undetermined)
-    if status == "caution" and is_better:
-        headline = f"Take care: the model has learnt from the features, but {problems[0]}."
-    elif problems:
-        headline = f"{'Do not trust these predictions' if status == 'bad' else 'Take care'}: {', and '.join(problems)}."
-    elif not has_features:
-        headline = "There are no features: each row's label rests on its own evidence and on the class shares."
-    elif is_better:
-        headline = (
-            "The model has learnt from the features: it predicts held-out evidence better than the class shares do."
-        )
-    else:
-        headline = "Take care: there are too few statements to check the model. Label more rows."
+    remarks += [one for one in state.findings if one.code in ("vanished", "exact_only", "outliers")] + repeated_rows(
+        audit
+    )
+    figures = _figures(score, has_features)
+    findings += (
+        _said(contradictions, "remark")
+        + undetermined
+        + _said([copy.finding for copy in audit.copies] + remarks, "remark")
+    )
+    status = "bad" if failures else "caution" if doubts else "good"
+    is_confirmed = labels["n"] >= _LEAST_CHECKED and labels["lower"] > guess
+    colour = {"bad": "red", "caution": "amber", "good": "green" if is_confirmed else "grey"}[status]
+    headline = _headline(failures, doubts, has_features, is_better and enough)
+    assumptions, sentences = (
+        _assumptions(audit, remarks, has_features),
+        _accuracy_sentences(audit, accuracy, has_features),
+    )
+    return Verdict(
+        status, headline, findings + [figures] * bool(figures), assumptions, sentences, _advice(audit), colour, figures
+    )
+
+
+def _headline(failures: list[str], doubts: list[str], has_features: bool, has_learnt: bool) -> str:
+    if failures:
+        return f"Do not trust these predictions: {', and '.join(failures + doubts)}."
+    if doubts:
+        return f"Take care: {'the model has learnt from the features, but ' * has_learnt}{', and '.join(doubts)}."
+    if not has_features:
+        return "There are no features: each row's label rests on its own evidence and on the class shares."
+    return "The model has learnt from the features: it predicts held-out evidence better than the class shares do."
+
+
+def _figures(score: HeldOutScore | None, has_features: bool) -> str:
+    if score is None:
+        return ""
+    gain = (
+        f", against {score.without_features:.3f} without features: a gain of {score.gain:.3f} ± {score.gain_error:.3f}"
+    )
+    return (
+        f"Held-out evidence has log-likelihood {score.model:.3f} ± {score.error:.3f} a statement{gain * has_features}."
+    )
+
+
+def _assumptions(audit: Audit, remarks: list[Finding], has_features: bool) -> list[str]:
     assumptions = _said(remarks, "assumption")
-    if any(recipe.annealed or recipe.traits.uses_graph for recipe in state.recipes):
+    if any(recipe.annealed or recipe.traits.uses_graph for recipe in audit.state.recipes):
         assumptions.append("classes meet where rows are sparse, so that unlabelled rows can place the boundaries.")
     if has_features and audit.evidence.covered().mean() < 0.9:
         assumptions.append("rows with evidence are like those without.")
-    return Verdict(status, headline, findings, assumptions)
+    return assumptions
+
+
+def _accuracy_sentences(audit: Audit, table: Any, has_features: bool) -> list[str]:
+    if np.any(audit.people != 1):
+        return ["Totals cannot show how accurate a rate is. The bounds hold in any case, and the rest is assumed."]
+    if not table.loc["labels", "n"]:
+        return ["Accuracy is unknown, since no random rows have exact labels. Take the confidence as an upper limit."]
+    about = {
+        name: f"about {one.accuracy:.0%} right ({one.lower:.0%} to {one.upper:.0%})" for name, one in table.iterrows()
+    }
+    if len(table) == 2:
+        return [
+            f"Predictions are {about['predictions']}, measured on {table['n'].iloc[0]:,} labels that were held out."
+        ]
+    sentences = [f"Labels are {about['labels']}."]
+    if MAJORITY in table.index:
+        sentences[0] += f" The majority vote gets {table.loc[MAJORITY, 'accuracy']:.0%}."
+    alone = (
+        f" From the exact labels alone they would get {table.loc[EXACT_ALONE, 'accuracy']:.0%}."
+        if EXACT_ALONE in table.index
+        else ""
+    )
+    return sentences + [f"Predictions for new rows are {about['predictions']}.{alone}"] * has_features
+
+
+def _advice(audit: Audit) -> list[str]:
+    """A random sample measures accuracy to within 1 / sqrt(n), at worst."""
+    checked, unchecked = len(audit.checks.rows), np.count_nonzero(audit.evidence.exact_labels() < 0)
+    if np.any(audit.people != 1):
+        return ["Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."]
+    steps = [
+        (wanted - checked, 100 / np.sqrt(wanted))
+        for wanted in (100, 400)
+        if 0.2 * wanted < wanted - checked <= unchecked / 2
+    ]
+    if not steps and not checked and unchecked >= 60:
+        steps = [(30, 100 / np.sqrt(30))]
+    if not steps:
+        return []
+    parts = [
+        f"{count:,} {'more ' * bool(checked)}rows at random to know the accuracy within {points:.0f} points"
+        for count, points in steps[:1]
+    ]
+    return [f"Next: label {', or '.join(parts + [f'{count:,} for {points:.0f}' for count, points in steps[1:]])}."]

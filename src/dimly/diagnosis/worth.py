@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
+from dimly.diagnosis.accuracy import credit
 from dimly.diagnosis.annotators import krippendorff_alpha
 from dimly.diagnosis.audit import Audit
 from dimly.fitting import policy
 from dimly.fitting.candidates import search_sample
 from dimly.fitting.heldout import HeldOut, excess
+from dimly.fitting.judge import posterior_given
 from dimly.fitting.policy import Stream
 from dimly.fitting.training import anneal, temperatures, train, with_unlabelled_rows
 from dimly.models.base import Fitter
@@ -25,11 +27,14 @@ _SAMPLE_ROWS = 10_000
 
 
 def source_table(audit: Audit) -> Any:
-    """`worth` is in log-likelihood for each of the other statements; NaN where there is no other source."""
+    """`worth` is in log-likelihood for each of the other statements; NaN where there is no other source.
+
+    `points` is what the labels' accuracy loses without the source, where random exact labels can measure that.
+    """
     worths, lines = _worths(audit), []
     seen: dict[tuple[str, str], str | None] = {}
     for source in audit.given.sources:
-        worth, error = worths.get(str(source.name), (np.nan, np.nan))
+        worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
         # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
         blameless = source.is_exact and sum(one.is_exact for one in audit.given.sources) == 1
         flags = ["harms"] * bool(worth < -2 * error and worth < -1e-3 and not blameless)
@@ -39,14 +44,15 @@ def source_table(audit: Audit) -> Any:
             flags.append(f"a copy of {original!r}")
         alpha = np.nan if source.gives_targets else krippendorff_alpha(source)
         rows = int(audit.given.covered([source]).sum())
-        lines.append((source.name, source.kind, len(source), rows, worth, error, "; ".join(flags), alpha))
+        lines.append((source.name, source.kind, len(source), rows, worth, error, "; ".join(flags), alpha, points))
     table = pd.DataFrame(
-        lines, columns=["source", "kind", "statements", "rows", "worth", "error", "flag", "krippendorff_alpha"]
+        lines,
+        columns=["source", "kind", "statements", "rows", "worth", "error", "flag", "krippendorff_alpha", "points"],
     )
     return table.sort_values("worth", ascending=False, kind="stable", ignore_index=True)
 
 
-def _worths(audit: Audit) -> dict[str, tuple[float, float]]:
+def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
     evidence, settings = audit.evidence, audit.settings
     names = [str(source.name) for source in evidence.sources if len(source) and source.says_something]
     if len(names) < 2 or not audit.can_hold_out:
@@ -54,7 +60,7 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float]]:
     logger.info("Measuring each source's worth")
     rows = search_sample(evidence, settings, _SAMPLE_ROWS)
     evidence, learners = evidence if rows is None else evidence.take(rows), audit.learners.on_rows(rows)
-    held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH))
+    held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH), learners.twins)
     recipe = replace(audit.leading_recipe, exact_only=False)
     learner, effort = learners[recipe], settings.rough(recipe)
 
@@ -66,7 +72,19 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float]]:
             fitter = with_unlabelled_rows(learners, recipe, fitter, effort)
         return audit.fair(recipe.weight * fitter.scores())
 
-    def one_fold(fold: int) -> dict[str, tuple[Array, Array, float]]:
+    def n_right(testing: Evidence, scores: Array, left_out: str = "") -> float:
+        """How many of the fold's random labels the scores and the weak evidence get right."""
+        rows = np.flatnonzero(testing.exact_labels(random_only=True) >= 0)
+        if not len(rows):
+            return 0.0
+        weak = without(left_out, testing.without_labels_of(rows))
+        return float(
+            credit(posterior_given(weak, audit.channels, scores, audit.state.judgement)[:, rows].T, known[rows]).sum()
+        )
+
+    known = evidence.exact_labels(random_only=True)
+
+    def one_fold(fold: int) -> dict[str, tuple[Array, Array, float, float]]:
         training, testing = held_out.folds.split(fold)
         whole = train(learner, held_out.training(fold), recipe.penalty, effort)
         with_all, results = finished(whole), {}
@@ -80,14 +98,22 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float]]:
                 )
                 fitter = warm if warm.value < fitter.value - 1 else fitter
             others = Objective(without(name, testing).for_judging(), channels=audit.channels)
-            both = [statement_losses(others, scores) for scores in (finished(fitter), with_all)]
-            results[name] = held_out.by_unit(both[0], fold), held_out.by_unit(both[1], fold), both[0].weight
+            lacking = finished(fitter)
+            both = [statement_losses(others, scores) for scores in (lacking, with_all)]
+            gained = n_right(testing, with_all) - n_right(testing, lacking, name)
+            results[name] = held_out.by_unit(both[0], fold), held_out.by_unit(both[1], fold), both[0].weight, gained
         return results
 
     folds, worths = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= policy.THREADED_CELLS), {}
     for name in names:
-        lacking, having, weight = (np.sum(parts, axis=0) for parts in zip(*(fold[name] for fold in folds), strict=True))
+        lacking, having, weight, gained = (
+            np.sum(parts, axis=0) for parts in zip(*(fold[name] for fold in folds), strict=True)
+        )
         if weight:
             gain, error = excess(lacking, having)
-            worths[name] = gain / float(weight), error / float(weight)
+            worths[name] = (
+                gain / float(weight),
+                error / float(weight),
+                100 * float(gained) / (np.sum(known >= 0) or np.nan),
+            )
     return worths

@@ -87,29 +87,35 @@ def predict(
     out: Folder,
     *,
     keep: Sequence[str] = (),
+    min_confidence: float = 0.0,
     scheduler: Any = None,
     read: Callable[[Path], Any] = pd.read_parquet,
 ) -> int:
     """Write a Parquet file in `out` for each in `folder`: the columns in `keep`, `label` and `p_CLASS`.
 
-    Returns the rows.
+    A label that is less sure than `min_confidence` is left empty. Returns the rows.
     """
     state_of(model)
     files, source, target = partition_files(folder), Path(folder).resolve(), Path(out).resolve()
     if target.is_relative_to(source) or source.is_relative_to(target):
         raise DimlyError(f"{out} overlaps the input folder {folder}. Write the predictions elsewhere.")
     with connected(scheduler) as client:
-        calls = ((model, path, target / path.relative_to(source), list(keep), read) for path in files)
+        calls = ((model, path, target / path.relative_to(source), list(keep), min_confidence, read) for path in files)
         return int(sum(run_all(client, _predict_file, calls)))
 
 
-def _predict_file(model: WeakClassifier, path: Path, target: Path, keep: list[str], read: Callable[[Path], Any]) -> int:
+def _predict_file(
+    model: WeakClassifier, path: Path, target: Path, keep: list[str], least: float, read: Callable[[Path], Any]
+) -> int:
     frame = read(path).reset_index(drop=True)
     for name in keep:
         if name not in frame.columns:
             raise DimlyError(f"{path} has no column {shown(name)}. {suggestion(name, frame.columns)}")
     probabilities = in_file(path, lambda: model.predict_proba(frame))
     result = frame[keep].assign(label=model.classes_[probabilities.argmax(axis=1)])
+    result["label"] = (
+        result["label"].convert_dtypes().where(probabilities.max(axis=1) >= least) if least else result["label"]
+    )
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as temporary:
         result.join(pd.DataFrame(probabilities, columns=model.classes_).add_prefix("p_")).to_parquet(

@@ -26,7 +26,8 @@ def without_confounded(encoder: Encoder, table: Any, evidence: Evidence) -> Enco
         return encoder
     if not isinstance(encoder.numbers, Numbers) or evidence.n_rows * encoder.width > _MAX_CELLS:
         return encoder
-    X, means, varies = encoder.transform(table), [], np.zeros(encoder.width, dtype=bool)
+    plain = replace(encoder, numbers=replace(encoder.numbers, limits=None))
+    X, means, varies = plain.transform(table), [], np.zeros(encoder.width, dtype=bool)
     for source in sources:
         pooling = source.membership(evidence.n_rows) / source.sizes[:, None]
         means.append(pooling @ X)

@@ -1,6 +1,6 @@
 """How each kind of column becomes numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from dimly.errors import DimlyError, RowError, column_of_x, shown
 
 _MAX_LEVELS = 10_000
 _CHUNK = 1 << 11
+# An outlier lies this many interquartile ranges beyond the quartiles. It matters once it widens the range this much.
+_FENCE, _SQUEEZE, _LEAST_ROWS, _SAMPLE = 5.0, 5.0, 12, 20_000
 
 
 @stored("numbers")
@@ -21,11 +23,14 @@ class Numbers:
     """Columns divided by their range, so that units do not matter.
 
     A gap becomes the column's mean. A column with gaps in training also gets a 0-or-1 column that marks them.
+    Outliers do not count toward the range: `limits` has the other values' least and greatest, beyond which a value
+    is drawn in.
     """
 
     centre: Array
     scale: Array
     gappy: Array
+    limits: Array | None = None
 
     @staticmethod
     def summary(values: Array) -> Array:
@@ -50,7 +55,14 @@ class Numbers:
 
     @classmethod
     def fit(cls, values: Array) -> "Numbers":
-        return cls.of_summaries([cls.summary(values)], len(values))
+        summary = cls.summary(values)
+        limits, numbers = _inlier_limits(values, summary[0], summary[1]), cls.of_summaries([summary], len(values))
+        if limits is None:
+            return numbers
+        wild = np.flatnonzero(np.isfinite(limits[0]))
+        numbers.centre[wild] = np.nanmean(np.clip(values[:, wild], *limits[:, wild]), axis=0, dtype=float)
+        numbers.scale[wild] = 1 / (limits[1, wild] - limits[0, wild])
+        return replace(numbers, limits=limits)
 
     @property
     def width(self) -> int:
@@ -60,10 +72,36 @@ class Numbers:
         result = np.empty((len(values), self.width), dtype=dtype)
         for start in range(0, len(values), _CHUNK):
             chunk = (values[start : start + _CHUNK] - self.centre) * self.scale
+            if self.limits is not None:
+                inside = np.clip(chunk, *((self.limits - self.centre) * np.where(self.scale > 0, self.scale, 1)))
+                beyond = np.log1p(np.abs(chunk - inside))
+                # The order of the values is kept, within half a range.
+                chunk = inside + np.sign(chunk - inside) * beyond / (1 + 2 * beyond)
             gaps, lines = np.isnan(chunk), result[start : start + _CHUNK]
             chunk[gaps] = 0
             lines[:, : len(self.scale)], lines[:, len(self.scale) :] = chunk, gaps[:, self.gappy]
         return result
+
+
+def _inlier_limits(values: Array, lows: Array, highs: Array) -> Array | None:
+    """For each column that a few far values would squeeze, the least and greatest of the others. Else infinite."""
+    sample = values[:: 1 + len(values) // _SAMPLE].astype(float)
+    limits = np.repeat([[-np.inf], [np.inf]], values.shape[1], axis=1)
+    if len(values) < _LEAST_ROWS or not values.shape[1]:
+        return None
+    ordered, last = np.sort(sample, axis=0), np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
+    quartiles, tails = (
+        np.take_along_axis(ordered, np.array([trim, last - trim]), axis=0)
+        for trim in (last // 4, np.minimum(1 + last // 100, last // 2))
+    )
+    # In a column that is mostly one value, the quartiles say nothing.
+    low, high = np.where(quartiles[1] > quartiles[0], quartiles, tails)
+    for j in np.flatnonzero((high > low) & (highs - lows > _SQUEEZE * (high - low))):
+        reach = _FENCE * (high[j] - low[j])
+        inliers = sample[:, j][(low[j] - reach <= sample[:, j]) & (sample[:, j] <= high[j] + reach)]
+        if highs[j] - lows[j] > _SQUEEZE * np.ptp(inliers):
+            limits[:, j] = inliers.min(), inliers.max()
+    return limits if np.isfinite(limits).any() else None
 
 
 class ScaledView:
@@ -81,7 +119,7 @@ class ScaledView:
         tame = np.all(np.abs(numbers.centre) * numbers.scale < 10) and np.all(
             (numbers.scale > 1e-15) & (numbers.scale < 1e15)
         )
-        return bool(plain and tame and not len(numbers.gappy))
+        return bool(plain and tame and not len(numbers.gappy) and numbers.limits is None)
 
     def __getitem__(self, rows: Any) -> Array:
         return self.numbers.transform(self.raw[rows], np.float32)
@@ -149,6 +187,9 @@ class Category:
     def width(self) -> int:
         return len(self.levels)
 
+    def feature_names(self, column: str) -> list[str]:
+        return [f"{column} is {level or 'empty'}" for level in self.levels]
+
     def transform(self, column: Any) -> Matrix:
         codes, names = as_names(column)
         level = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(names, dtype=object))[codes]
@@ -179,11 +220,15 @@ class Date:
     def fit(cls, position: int, column: Any) -> "Date":
         numbers = Numbers.fit(cls._parts(column))
         scale = np.append(numbers.scale[0], np.minimum(numbers.scale[1:], 0.5))
-        return cls(position, Numbers(numbers.centre, scale, numbers.gappy[:1]))
+        return cls(position, replace(numbers, scale=scale, gappy=numbers.gappy[:1]))
 
     @property
     def width(self) -> int:
         return self.numbers.width
+
+    def feature_names(self, column: str) -> list[str]:
+        cycles = [f"{column}, in the {cycle}" for cycle in ("year", "week", "day")]
+        return [column, *cycles, *cycles, f"{column} is empty"][: self.width]
 
     def transform(self, column: Any) -> Matrix:
         return self.numbers.transform(self._parts(column), float)

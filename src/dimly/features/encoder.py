@@ -12,6 +12,7 @@ from dimly.arrays import Array, Matrix, first
 from dimly.errors import DimlyError, RowError, column_of_x, listed, shown, warn, worded
 from dimly.features.columns import Category, Date, Numbers, ScaledView, SparseNumbers, kind_of
 from dimly.features.text import Text
+from dimly.findings import Finding
 
 # Larger matrices are held in float32, which halves their memory and doubles their speed.
 FLOAT64_CELLS = 1_000_000
@@ -111,6 +112,28 @@ class Encoder:
             self.names[j]
             for j in np.delete(self.numeric, np.union1d(np.flatnonzero(self.numbers.scale), self.numbers.gappy))
         ]
+
+    @property
+    def feature_names(self) -> list[str]:
+        """Words for each encoded column."""
+        names = self.names or [f"column {j}" for j in range(self.n_columns)]
+        numeric = names if self.numeric is None else [names[j] for j in self.numeric]
+        if isinstance(self.numbers, SparseNumbers):
+            return [numeric[j] for j in self.numbers.columns]
+        own = [*numeric, *(f"{numeric[j]} is empty" for j in self.numbers.gappy)]
+        return own + [name for other in self.others for name in other.feature_names(names[other.position])]
+
+    def findings(self) -> list[Finding]:
+        limits = getattr(self.numbers, "limits", None)
+        if limits is None or not len(wild := np.flatnonzero(np.isfinite(limits[0]) & (self.numbers.scale > 0))):
+            return []
+        names = [self.feature_names[j] for j in wild[:6]] + [""] * (len(wild) - 6)
+        span = f" ({limits[0, wild[0]]:g} to {limits[1, wild[0]]:g})" * (len(wild) == 1)
+        text = (
+            f"A few values of {listed(names)} lie very far from the rest{span}, and are drawn in. If they mark a gap, "
+            "leave them empty."
+        )
+        return [Finding("outliers", text, warns=True)]
 
     def for_training(self, X: Any) -> Matrix:
         """The encoded rows, in float32 where they are many."""

@@ -47,6 +47,9 @@ class Text:
     def width(self) -> int:
         return len(self.terms)
 
+    def feature_names(self, column: str) -> list[str]:
+        return [f"“{term}”" for term in self.terms]
+
     def transform(self, column: Any) -> Matrix:
         if not self.terms:
             return sparse.csr_array((len(column), 0))

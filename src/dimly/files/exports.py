@@ -71,7 +71,11 @@ class Export:
             index=self.ids,
             confidence=self.votes.get("confidence"),
         )
-        return y + labels([self.gold.get(item) for item in self.ids], name="gold") if self.gold else y
+        return (
+            y + labels([self.gold.get(item) for item in self.ids], name="gold", representative=False)
+            if self.gold
+            else y
+        )
 
 
 def read_votes(

@@ -22,7 +22,7 @@ from dimly.supervision.source import Channels, Facts
 class CrossValidation:
     def __init__(self, learners: Learners, evidence: Evidence, channels: Channels) -> None:
         self.learners, self.evidence, self.channels, self.settings = learners, evidence, channels, learners.settings
-        self.held_out = HeldOut.dealt(evidence, channels, self.settings)
+        self.held_out = HeldOut.dealt(evidence, channels, learners)
         has_groups = any(source.groups is not None for source in evidence.sources)
         least = policy.THREADED_GROUP_CELLS if has_groups else policy.THREADED_CELLS
         self._threaded = evidence.n_rows * learners.n_classes >= least
@@ -49,6 +49,11 @@ class CrossValidation:
 
     def pilot(self, n_models: int = 1) -> Trial:
         return best_of(self.finalists(n_models))
+
+    def best_of_model(self, recipe: Recipe) -> Trial:
+        trial = self._explore(Recipe(recipe.model, recipe.size), None)
+        assert trial is not None
+        return trial
 
     def scores(self, recipe: Recipe) -> list[Array]:
         return self._walk(recipe, {}, range(self.held_out.n_folds))

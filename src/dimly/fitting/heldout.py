@@ -8,7 +8,7 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.fitting import policy
 from dimly.fitting.policy import Stream
-from dimly.fitting.recipes import Recipe, Settings
+from dimly.fitting.recipes import Learners, Recipe
 from dimly.objective.compiled import Criterion, Objective
 from dimly.objective.inference import Losses, statement_losses
 from dimly.supervision.evidence import Evidence, fingerprint
@@ -37,10 +37,16 @@ class HeldOut:
     """Folds of statements, with frozen channels. Scores are given for each fold's `rows` only."""
 
     def __init__(
-        self, evidence: Evidence, criterion: Criterion, channels: Channels, n_folds: int, rng: np.random.Generator
+        self,
+        evidence: Evidence,
+        criterion: Criterion,
+        channels: Channels,
+        n_folds: int,
+        rng: np.random.Generator,
+        twins: Array | None,
     ) -> None:
         self.evidence, self.criterion, self.channels = evidence, criterion, channels
-        self.folds = StatementFolds(evidence, n_folds, rng)
+        self.folds = StatementFolds(evidence, n_folds, rng, twins)
         self.n_folds, self.n_units = self.folds.n_folds, self.folds.n_units
         self._training: dict[tuple[int, bool], Objective] = {}
         self._testing: dict[int, Objective] = {}
@@ -50,11 +56,17 @@ class HeldOut:
     def rows(self, fold: int) -> Array:
         return self._rows[fold]
 
+    def own_rows(self, fold: int) -> Array:
+        """The rows whose own statements the fold holds out, beside those that are only in its groups."""
+        held = self._held[fold]
+        return np.flatnonzero(held.covered(one for one in held.sources if one.rows is not None))
+
     @classmethod
-    def dealt(cls, evidence: Evidence, channels: Channels, settings: Settings) -> "HeldOut":
+    def dealt(cls, evidence: Evidence, channels: Channels, learners: Learners) -> "HeldOut":
         """The fit's own folds, which the same evidence and seed deal again."""
         n_folds = 5 if evidence.covered().sum() <= policy.FIVE_FOLD_ROWS else 3
-        return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS))
+        settings = learners.settings
+        return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.twins)
 
     def training(self, fold: int, exact_only: bool = False) -> Objective:
         if (fold, exact_only) not in self._training:
@@ -81,9 +93,7 @@ class HeldOut:
         for fold, part in enumerate(scores):
             full[:, self.rows(fold)] = part
         for fold, part in enumerate(scores):
-            own = np.flatnonzero(
-                self._held[fold].covered(one for one in self._held[fold].sources if one.rows is not None)
-            )
+            own = self.own_rows(fold)
             full[:, own] = part[:, np.searchsorted(self.rows(fold), own)]
         return full
 

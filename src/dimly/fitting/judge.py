@@ -11,7 +11,7 @@ from scipy import optimize, sparse
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, log_softmax, safe_log, softmax
 from dimly.fitting import policy
-from dimly.fitting.heldout import excess
+from dimly.fitting.heldout import HeldOut, excess
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import posterior
 from dimly.objective.paper_reading import set_term
@@ -71,10 +71,29 @@ def _fitted(
     return x[:-n_classes], x[-n_classes:]
 
 
-def stacked(scores: Sequence[Array], labels: Array) -> tuple[Array, Array]:
-    """A weight for each model's held-out scores, and a bias. The first model is the presumed one."""
-    design, mean = np.column_stack([part.T.ravel() for part in scores]), np.eye(len(scores))[0]
-    return _fitted(design, labels, mean, policy.MODEL_PRECISION * np.eye(len(scores)), policy.MODEL_BIAS_PRECISION)
+def stacked(scores: Sequence[Array], evidence: Evidence, rows: Array) -> tuple[Array, Array]:
+    """A weight for each model's held-out scores, and a bias, from these rows' labels. The first model is presumed."""
+    design, mean = np.column_stack([part[:, rows].T.ravel() for part in scores]), np.eye(len(scores))[0]
+    precision = policy.MODEL_PRECISION * np.eye(len(scores))
+    return _fitted(
+        design, evidence.exact_labels()[rows], mean, precision, _bias_precision(evidence, policy.MODEL_BIAS_PRECISION)
+    )
+
+
+def stacked_without_peeking(held_out: HeldOut, rivals: Sequence[list[Array]]) -> list[Array]:
+    """Each fold's scores, under the weights and the bias that the other folds' labels choose."""
+    pooled, rows, result = [held_out.pooled(one) for one in rivals], judging_rows(held_out.evidence.exact_labels()), []
+    for fold, parts in enumerate(zip(*rivals, strict=True)):
+        others = np.setdiff1d(rows, held_out.own_rows(fold))
+        weights, bias = (
+            stacked(pooled, held_out.evidence, others) if len(others) else (np.eye(len(parts))[0], np.zeros(1))
+        )
+        result.append(np.tensordot(weights, parts, axes=1) + bias[:, None])
+    return result
+
+
+def _bias_precision(evidence: Evidence, usual: float) -> float:
+    return usual if evidence.labels_show_shares else policy.PICKED_BIAS_PRECISION
 
 
 def judged(evidence: Evidence, channels: Channels, scores: Array, known: Array) -> Judgement:
@@ -90,7 +109,9 @@ def judged(evidence: Evidence, channels: Channels, scores: Array, known: Array) 
     sizes = np.repeat([len(source.voters) + 1 for source in sources], 2)
     mean = np.append(1.0, np.repeat([1.0, 0.0] * len(sources), sizes))
     tie = _best_tie(design, known[rows], mean, sizes) if len(rows) >= policy.LEAST_TIE_JUDGES else policy.VOTER_TIES[0]
-    x, bias = _fitted(design, known[rows], mean, _precision(sizes, tie), policy.VOTE_BIAS_PRECISION)
+    x, bias = _fitted(
+        design, known[rows], mean, _precision(sizes, tie), _bias_precision(evidence, policy.VOTE_BIAS_PRECISION)
+    )
     runs, found = np.split(x[1:], np.cumsum(sizes)[:-1]), Judgement(float(x[0]), bias)
     for source, on_logs, on_votes in zip(sources, runs[::2], runs[1::2], strict=True):
         usual, *own = np.column_stack([on_logs, on_votes]).tolist()

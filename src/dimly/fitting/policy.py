@@ -61,6 +61,10 @@ LEAST_SHARE, SHARE_STEP, SHARE_STEPS, BLEND_DRAWS = 0.1, 0.25, 3, 500
 SHARPENINGS, SHARPENING_STEPS, SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0), 15, 3
 # The folds are then fitted again under it, until it settles.
 LONE_ROUNDS, LONE_SETTLED = 4, 0.03
+# Noise and doubt look alike, so these shares of that channel's errors are tried first.
+LESS_NOISE = (0.05, 0.5)
+# Identical rows share a fold, unless they are so common that they are kinds of row and no repeats.
+LEAST_DISTINCT, LEAST_DISTINCT_SHARE, MOST_REPEATS_SHARE = 30, 0.1, 0.05
 
 # Held-out rules cannot choose a penalty, and a weak one only memorises their keywords: this times the default.
 RULES_PENALTY = 10.0
@@ -76,6 +80,8 @@ MODEL_PRECISION, MODEL_BIAS_PRECISION, USUAL_PRECISION, VOTE_BIAS_PRECISION, VOT
     3.0,
     (20.0, 2.0),
 )
+# Labels on picked rows say little of the classes' shares.
+PICKED_BIAS_PRECISION = 30.0
 # Fewer could not show that voters should be told apart.
 LEAST_TIE_JUDGES = 40
 # A model with less weight from the judge is not worth its fit.

@@ -37,7 +37,12 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
     alpha = problem.learner(found.recipes[0]).alpha_at(found.recipes[0].penalty)
     value, n_iter, converged = fitters[0].value, fitters[0].n_iter, all(fitter.converged for fitter in fitters)
     outcome = problem.outcome(found, fitters, channels)
-    findings = problem.findings() + _vanished(problem.evidence, outcome, problem.has_features) + _overruled(found)
+    findings = (
+        problem.encoder.findings()
+        + problem.findings()
+        + _vanished(problem.evidence, outcome, problem.has_features)
+        + _overruled(found)
+    )
     if not converged:
         text = f"The fit has not converged in max_iter={settings.max_iter} iterations. Raise max_iter, or alpha."
         findings.append(Finding(NOT_CONVERGED, text, warns=True))
@@ -56,6 +61,7 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         sources=learnt_from(problem.evidence, channels),
         findings=findings,
         judgement=outcome.judgement,
+        baseline=found.baseline,
         seed=settings.seed,
         folds=outcome.folds,
         digest="" if found.folds is None else problem.digest(),

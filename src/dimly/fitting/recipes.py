@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from dimly.models.kernel import KernelLearner
 from dimly.models.laplacian import LaplacianLearner
 from dimly.models.linear import LinearLearner, Moments
 from dimly.models.mixture import MixtureLearner
+from dimly.models.neighbours import distinct_rows
 from dimly.models.trees import TreeLearner
 from dimly.objective.compiled import Criterion
 
@@ -99,6 +101,17 @@ class Learners:
     @property
     def has_only_shares(self) -> bool:
         return self.is_featureless and self.settings.adjacency is None
+
+    @cached_property
+    def twins(self) -> Array | None:
+        """For each row the first that is identical, which would give its answer away. None where no row repeats."""
+        if self.is_featureless:
+            return None
+        firsts, number = distinct_rows(getattr(self.X, "raw", self.X), self.settings.rng(Stream.GRAPH))
+        if not max(policy.LEAST_DISTINCT, policy.LEAST_DISTINCT_SHARE * len(number)) <= len(firsts) < len(number):
+            return None
+        is_a_kind = np.bincount(number)[number] > max(policy.MOST_REPEATS_SHARE * len(number), 2)
+        return np.where(is_a_kind, np.arange(len(number)), firsts[number])
 
     def on_rows(self, rows: Array | None) -> "Learners":
         return self if rows is None else Learners(self.X[rows], self.n_classes, self.settings)

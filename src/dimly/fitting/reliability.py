@@ -8,7 +8,8 @@ from dimly.arrays import Array, log_softmax, normalise_logs, softmax
 from dimly.errors import listed
 from dimly.fitting import policy
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import HeldOut
+from dimly.fitting.heldout import HeldOut, excess
+from dimly.fitting.recipes import Recipe
 from dimly.fitting.training import learn_channels, train
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import RowSources, largest_change
@@ -65,6 +66,10 @@ def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
         return validation.with_channels(
             sources.improved(validation.channels, unseen, policy.EM_ROUNDS, policy.EM_SETTLED)
         )
+    return _with_least_noise(_with_likeliest_noise(validation, recipe))
+
+
+def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossValidation:
     effort = validation.settings.rough(recipe)
     if recipe.traits.refits:
         objective = Objective(validation.evidence, channels=validation.channels)
@@ -79,13 +84,39 @@ def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
     return validation
 
 
+def _with_least_noise(likeliest: CrossValidation) -> CrossValidation:
+    """The least noise that held-out evidence cannot tell from the likeliest. More would overrule good labels."""
+    best, channels = likeliest.pilot(2), likeliest.channels
+    for share in policy.LESS_NOISE:
+        sources = {str(source.name): source for source in likeliest.evidence.sources}
+        milder = {name: sources[name].with_less_noise(channel, share) for name, channel in channels.items()}
+        if not largest_change(milder, channels):
+            break
+        validation = likeliest.with_channels(milder)
+        trial = validation.best_of_model(best.recipe)
+        if not _is_clearly_better(best.losses, trial.losses, channels, milder):
+            return validation
+    return likeliest
+
+
+def _is_clearly_better(losses: Array, rival: Array, channels: Channels, before: Channels) -> bool:
+    """The channels were learnt on these statements, and so pay for each probability that they moved."""
+    gap, error = excess(rival, losses)
+    moved = sum(np.count_nonzero(np.abs(channels[name] - before[name]) > policy.LONE_SETTLED) for name in channels)
+    return bool(gap > policy.CLEAR_ERRORS * error + moved / 4)
+
+
 def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels | None, float]:
     """The channels that go with the chosen scores, if the final fit is not to learn them; and the scores' scale."""
     if not (_learns_channels(validation) and validation.settings.may_judge):
         return None, 1.0
     if not _is_lone(validation.evidence):
         return validation.channels, 1.0
-    return _sharpened(validation.held_out, scores, shift=False) if validation.settings.may_rescale else (None, 1.0)
+    channels, scale = _sharpened(validation.held_out, scores, shift=False)
+    losses = validation.with_channels(channels).held_out.unit_losses([scale * part for part in scores])
+    if _is_clearly_better(losses, validation.held_out.unit_losses(scores), channels, validation.channels):
+        return channels, scale if validation.settings.may_rescale else 1.0
+    return validation.channels, 1.0
 
 
 def _sharpened(held_out: HeldOut, scores: list[Array], shift: bool) -> tuple[Channels, float]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from dimly.arrays import Array
 from dimly.fitting import policy
 from dimly.fitting.blending import blend
@@ -15,7 +17,7 @@ from dimly.fitting.candidates import (
 )
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import FoldScores, Trial, best_of, excess
-from dimly.fitting.judge import can_judge, judging_rows, stacked
+from dimly.fitting.judge import can_judge, judging_rows, stacked, stacked_without_peeking
 from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
@@ -29,7 +31,7 @@ from dimly.supervision.source import Channels, Facts
 class SearchResult:
     """`channels` are those to fit with. `calibrated` are those for the posterior, or None to learn them in the fit.
 
-    `starts` are the last fit's models, in a warm refit.
+    `baseline` is the exact labels' own model. `starts` are the last fit's models, in a warm refit.
     """
 
     recipes: list[Recipe]
@@ -38,6 +40,7 @@ class SearchResult:
     calibrated: Channels | None = None
     folds: FoldScores | None = None
     bias: Array | None = None
+    baseline: list[Recipe] = field(default_factory=list)
     starts: Sequence[Predictor] = ()
 
 
@@ -57,34 +60,34 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
         recipes = [record.recipe]
     calibrated, scale = posterior_channels(validation, record.scores)
     recipes = [replace(recipe, weight=recipe.weight * scale) for recipe in recipes]
-    recipes, scores, bias = _beside_the_exact_labels(validation, recipes, [scale * part for part in record.scores])
-    return SearchResult(
-        recipes, validation.channels, facts, calibrated, FoldScores.of(validation.held_out, scores, rows), bias
+    scores = [scale * part for part in record.scores]
+    found = SearchResult(
+        recipes, validation.channels, facts, calibrated, FoldScores.of(validation.held_out, scores, rows)
     )
+    return _beside_the_exact_labels(validation, found, scores, rows)
 
 
 def _beside_the_exact_labels(
-    validation: CrossValidation, recipes: list[Recipe], scores: list[Array]
-) -> tuple[list[Recipe], list[Array], Array | None]:
+    validation: CrossValidation, found: SearchResult, scores: list[Array], sample: Array | None
+) -> SearchResult:
     """The exact labels' own model joins the blend, and they choose how much of each to keep, and a bias."""
-    evidence, settings, known = validation.evidence, validation.settings, validation.evidence.exact_labels()
-    if not (settings.may_judge and can_judge(known)) or all(source.is_exact for source in evidence.observed):
-        return recipes, scores, None
+    evidence, held_out, known = validation.evidence, validation.held_out, validation.evidence.exact_labels()
+    if not (validation.settings.may_judge and can_judge(known)) or all(one.is_exact for one in evidence.observed):
+        return found
     logger.info("Trying the exact labels alone")
     # Without a balance, annealing seldom wins, and would be most of the work.
     learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
     alone = [replace(recipe, exact_only=True) for recipe in search(learners, evidence.only_exact(), {}).recipes]
-    rivals, rows = [scores, validation.blended_scores(alone)], judging_rows(known)
-    weights, bias = stacked([validation.held_out.pooled(one)[:, rows] for one in rivals], known[rows])
+    rivals = [scores, validation.blended_scores(alone)]
+    weights, bias = stacked([held_out.pooled(one) for one in rivals], evidence, judging_rows(known))
     weights *= weights >= min(policy.LEAST_JUDGED_WEIGHT, weights.max())
-    kept = [
-        replace(one, weight=float(one.weight * weight))
-        for weight, own in zip(weights, (recipes, alone), strict=True)
-        if weight
-        for one in own
-    ]
-    scores = [weights[0] * one + weights[1] * other + bias[:, None] for one, other in zip(*rivals, strict=True)]
-    return kept or [replace(recipes[0], weight=0.0)], scores, bias
+    weighed = [(one, float(weight)) for weight, own in zip(weights, (found.recipes, alone), strict=True) for one in own]
+    recipes = [replace(one, weight=one.weight * weight) for one, weight in weighed if weight]
+    folds = FoldScores.of(
+        held_out, [np.tensordot(weights, parts, axes=1) + bias[:, None] for parts in zip(*rivals, strict=True)], sample
+    )
+    folds = replace(folds, scores=stacked_without_peeking(held_out, rivals) if sample is None else [])
+    return replace(found, recipes=recipes or [replace(alone[0], weight=0.0)], folds=folds, bias=bias, baseline=alone)
 
 
 def _with_unlabelled_rows_tried(validation: CrossValidation) -> list[Trial]:

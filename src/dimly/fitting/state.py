@@ -37,6 +37,8 @@ class FitState:
     sources: dict[str, Learnt] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     judgement: Judgement = field(default_factory=Judgement)
+    # The exact labels' own model, where weak sources stand beside them.
+    baseline: list[Recipe] = field(default_factory=list)
     # The columns that identify a row, for `dimly predict`.
     id_columns: tuple[str, ...] = ()
     # What lets a diagnosis reuse the fit's folds: their seed, their scores, and a digest of the rows.

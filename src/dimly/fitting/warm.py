@@ -48,7 +48,9 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
         # These models have no scores but those of their own rows.
         return SearchResult(last.recipes, channels, facts)
     assert isinstance(last.predictor, Blend)
-    found = SearchResult(last.recipes, channels, facts, bias=last.predictor.bias, starts=last.predictor.members)
+    found = SearchResult(
+        last.recipes, channels, facts, bias=last.predictor.bias, baseline=last.baseline, starts=last.predictor.members
+    )
     if (folds := last.folds) is None or not problem.has_same_rows or not problem.settings.may_judge:
         return found
     # The last folds never saw a row's own evidence, old or new, so they can still judge it.
@@ -59,7 +61,7 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
     known, rows = evidence.exact_labels(), np.flatnonzero(evidence.covered())
     scale, shift = 1.0, np.zeros(len(unseen))
     if can_judge(known):
-        (scale,), shift = stacked([unseen[:, judging_rows(known)]], known[judging_rows(known)])
+        (scale,), shift = stacked([unseen], evidence, judging_rows(known))
     recipes = [replace(recipe, weight=float(recipe.weight * scale)) for recipe in last.recipes]
     bias = shift if found.bias is None else scale * found.bias + shift
     folds = FoldScores(rows, scale * unseen[:, rows] + shift[:, None])

@@ -79,7 +79,7 @@ def _of_export(dataset: Dataset, spec: Spec, options: Spec) -> Supervision:
         gold = {item_of[item]: answer for item, answer in export.gold.items()}
         export.notes.append(f"{len(gold):,} known answer(s) are exact labels")
         answers = renamed(dataset, [gold.get(item) for item in index])
-        y += labels(answers, name=f"{shared['name']} gold", classes=shared["classes"])
+        y += labels(answers, name=f"{shared['name']} gold", classes=shared["classes"], representative=False)
     return y
 
 

@@ -19,7 +19,7 @@ from dimly.report.page import write_report
 from dimly.version import __version__
 
 OUTPUTS: tuple[str, ...] = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
-OUTPUTS += ("rules.csv", "uncovered.csv")
+OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv")
 MAX_REVIEW_LINES = 100_000
 
 
@@ -87,17 +87,16 @@ def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict
         logger.info("Finding class shares and their intervals")
         by = dataset.job.by or (["kind"] if dataset.job.margins else [])
         shares = {name: diagnosis.shares(dataset.table.keys([name])) for name in by}
-    write_table(with_ids(diagnosis.suspects.head(MAX_REVIEW_LINES)), stage / "review.csv")
+    write_table(with_ids(diagnosis.with_text(diagnosis.suspects.head(MAX_REVIEW_LINES))), stage / "review.csv")
     if len(diagnosis.rules):
         write_table(diagnosis.rules, stage / "rules.csv")
-        rows = diagnosis.uncovered.head(MAX_REVIEW_LINES)
-        texts = {
-            name: dataset.table.text(name)[rows["row"]]
-            for name, kind in dataset.feature_kinds().items()
-            if kind == "text"
-        }
-        write_table(pd.concat([with_ids(rows), pd.DataFrame(texts, dtype=object)], axis=1), stage / "uncovered.csv")
+        write_table(with_ids(diagnosis.with_text(diagnosis.uncovered.head(MAX_REVIEW_LINES))), stage / "uncovered.csv")
+    districts = diagnosis.districts(dataset.table.keys(["kind"])) if dataset.job.margins else pd.DataFrame()
+    if len(districts):
+        write_table(districts, stage / "districts.csv")
     summary = diagnosis.summary() | {
+        "by_class": records(diagnosis.by_class),
+        "acceptance": records(diagnosis.acceptance),
         "rules": records(diagnosis.rules),
         "sources": records(diagnosis.sources),
         "annotators": records(diagnosis.annotators),
@@ -110,6 +109,8 @@ def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict
     write_report(
         diagnosis,
         stage / "report.html",
+        title=Path(dataset.table.path).name,
+        districts=districts,
         shares=titled,
         row_names=dataset.table.keys(dataset.ids) if dataset.ids else None,
     )

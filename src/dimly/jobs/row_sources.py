@@ -109,7 +109,8 @@ def read_labels(dataset: Dataset, spec: Spec) -> Supervision:
     is_set = pd.Series(values, dtype=object).str.contains("|", regex=False, na=False).to_numpy(dtype=bool)
     if is_set.any() and "classes" not in spec:
         raise dataset.table.refusal(first(is_set), column, "names several classes. Read the column with --candidates.")
-    return labels(values, noise=spec.get("noise"), missing=missing, **common(dataset, spec, column))
+    options = {key: spec[key] for key in ("noise", "representative") if key in spec}
+    return labels(values, missing=missing, **options, **common(dataset, spec, column))
 
 
 def read_class_sets(dataset: Dataset, spec: Spec) -> Supervision:

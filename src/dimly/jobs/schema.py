@@ -82,7 +82,7 @@ ModelKeys = _keys(
 )
 LossKeys = _keys(tsallis=float, costs=dict[str, float], base=str | Spec)
 SOURCES = {
-    "labels": _source("column", column=str, noise=float | str | List | Spec, missing=Value),
+    "labels": _source("column", column=str, noise=float | str | List | Spec, representative=bool, missing=Value),
     "candidates": _source("column columns", column=str, columns=ByClass, missing=Value),
     "excluded": _source("column columns", column=str, columns=ByClass, missing=Value),
     "coarse": _source("column", "parents", column=str, parents=Spec),

@@ -168,6 +168,9 @@ class Counts(Source):
             for table in (self.counts, mean)
         )
         reasons = [f"{np.sqrt(z):.1f} standard deviations from what its rows suggest" for z in squares[worst]]
+        # Where rows stand for many people, a total far from the model shows a district unlike the others, and no error.
+        if self.groups is not None and np.any(self.groups.membership.data != 1) and self.sample_size is None:
+            odds = BLUNDER_ODDS - 1 / (1 + squares[worst])
         return Suspicion(odds, given, expected, reasons)
 
 

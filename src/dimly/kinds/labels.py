@@ -66,10 +66,17 @@ class ClassSets(Source):
 class Labels(ClassSets):
     """Sets of one class each."""
 
+    representative: bool = True
+
     is_exact = True
 
+    @property
+    def is_random_sample(self) -> bool:
+        return self.representative
+
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
-        yield self.assumes(f"the labels in {shown(self.name)} are right.")
+        sample = ", and their rows are a random sample" * self.representative
+        yield self.assumes(f"the labels in {shown(self.name)} are right{sample}.")
 
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
         return softmax(beliefs.out_of_fold[:, self.rows]).T.ravel(), self.class_masks().ravel()
@@ -80,6 +87,7 @@ def labels(
     *,
     noise: Any = None,
     missing: Any = None,
+    representative: bool = True,
     name: str | None = None,
     classes: Classes = None,
     weight: Any = None,
@@ -89,6 +97,7 @@ def labels(
 
     `noise` is the share of labels that are wrong, a true-by-given table of probabilities, or
     `"estimate"` to learn that table. `missing` is a further value that marks no label, such as -1.
+    Exact labels measure accuracy and shares, unless `representative=False` says that their rows were picked.
 
     >>> labels(["cat", None, "dog"], noise=0.1)
     Supervision(3 rows; labels: 2 rows)
@@ -100,7 +109,16 @@ def labels(
     rows = np.flatnonzero(codes >= 0)
     source: ClassSets | Votes
     if noise is None or (isinstance(noise, Real) and noise == 0):
-        source = _class_sets("labels", name, own, codes, masks_of(answers, own))
+        masks = masks_of(answers, own)
+        source = Labels(
+            kind="labels",
+            name=name,
+            classes=own,
+            rows=rows,
+            answer=codes[rows],
+            masks=masks,
+            representative=bool(representative),
+        )
     else:
         own, channel = _read_noise(noise, own, vocabulary)
         ballots = (np.ones(len(rows)), codes[rows], np.arange(len(rows) + 1))
@@ -211,7 +229,7 @@ def _is_boolean_table(sets: Any) -> bool:
 
 def _class_sets(kind: str, name: str | None, own: tuple[Label, ...], codes: Array, masks: Array) -> ClassSets:
     rows = np.flatnonzero(codes >= 0)
-    return (Labels if kind == "labels" else ClassSets)(
+    return ClassSets(
         kind=kind,
         name=name,
         classes=own,

@@ -168,6 +168,9 @@ class Votes(Source):
             )
         return _updated_tables(statistics, channel)
 
+    def with_less_noise(self, channel: Array, share: float) -> Array:
+        return np.asarray(share * channel + (1 - share) * np.eye(len(self.classes)))
+
     def learnt(self, channel: Any) -> Learnt:
         # A source on a cluster leaves its statements with the workers, so its idle voters are unknown.
         active = np.unique(self.ballot_annotator[self.ballots.indices if len(self) else slice(None)])

@@ -12,10 +12,10 @@ from dimly.archive import replacing
 from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.errors import DimlyError
-from dimly.report import plots
+from dimly.report import plots, tables
 from dimly.version import __version__
 
-_LINES = 15
+_LINES = 10
 
 
 def write_report(
@@ -24,16 +24,25 @@ def write_report(
     *,
     shares: Mapping[str, Any] | None = None,
     row_names: Any = None,
+    title: str | None = None,
+    districts: Any = None,
 ) -> None:
     """Write the page.
 
     `shares` adds tables from `diagnosis.shares(by)` under their titles; `row_names` replace positions.
+    `title` names the data, and `districts` is a table from `diagnosis.districts(by)`.
     """
     if not isinstance(diagnosis, Diagnosis | ClusterDiagnosis):
         raise DimlyError("write_report takes what dimly.diagnose returns. Call that first.")
     templates = jinja2.Environment(loader=jinja2.PackageLoader("dimly.report"), autoescape=True, trim_blocks=True)
     templates.filters |= {"cell": _cell, "filled": _filled}
-    templates.globals |= {"diagnosis": diagnosis, "plots": plots, "version": __version__}
+    templates.globals |= {
+        "diagnosis": diagnosis,
+        "plots": plots,
+        "tables": tables,
+        "title": f"dimly report on {title}" if title else "dimly report",
+        "version": __version__,
+    }
     if isinstance(diagnosis, ClusterDiagnosis):
         page = templates.get_template("clusters.html").render(flags=[])
     else:
@@ -41,10 +50,11 @@ def write_report(
         voters = voters[~voters["source"].isin(diagnosis.rules["source"])]
         page = templates.get_template("classifier.html").render(
             flags=source_flags(diagnosis),
-            voters=voters.sort_values("count", ascending=False, kind="stable")[:20].sort_index(),
-            shares=({"Class shares": diagnosis.shares()} if diagnosis.has_shares else {}) | dict(shares or {}),
-            suspects=_named(diagnosis.suspects, row_names),
-            next=_named(diagnosis.next, row_names),
+            voters=voters,
+            districts=districts,
+            shares=dict(shares or {}) | ({"Class shares": diagnosis.shares()} if diagnosis.has_shares else {}),
+            suspects=_named(diagnosis, diagnosis.suspects.query("doubt >= 0.3"), row_names),
+            next=_named(diagnosis, diagnosis.next, row_names),
         )
     with replacing(Path(path)) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
@@ -52,7 +62,7 @@ def write_report(
 
 def _cell(value: Any) -> str:
     text = "" if pd.isna(value) is True else f"{value:.3f}" if isinstance(value, float) else str(value)
-    return text if len(text) <= 90 else text[:89] + "…"
+    return text if len(text) <= 200 else text[:199] + "…"
 
 
 def _filled(frame: Any) -> Any:
@@ -60,8 +70,8 @@ def _filled(frame: Any) -> Any:
     return frame.loc[:, (frame.notna() & (frame != "")).any()]
 
 
-def _named(table: Any, row_names: Any) -> Any:
-    top = table.head(_LINES).astype({"row": object})
+def _named(diagnosis: Diagnosis, table: Any, row_names: Any) -> Any:
+    top = diagnosis.with_text(table.head(_LINES)).astype({"row": object})
     return (
         top if row_names is None else top.assign(row=[None if pd.isna(row) else row_names[row] for row in top["row"]])
     )

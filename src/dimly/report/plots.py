@@ -1,6 +1,7 @@
 """The report's plots, as inline SVG that is narrow enough for a phone."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 BLUE, RED, GREY = "#2563a8", "#c23b22", "#8a8f98"
 _STYLE: Any = {
@@ -29,13 +31,19 @@ def _svg(draw: Callable[[Any], None], height: float = 3.2) -> str:
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         figure, buffer = Figure(figsize=(4.4, height), layout="constrained"), io.StringIO()
         draw(figure.subplots())
-        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return buffer.getvalue()[buffer.getvalue().index("<svg") :]
+        figure.savefig(
+            buffer, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    # The page's own colours, so that a plot follows it into dark mode.
+    svg = buffer.getvalue()[buffer.getvalue().index("<svg") :]
+    return re.sub(
+        rf'(?<=: )({BLUE}|#000000)(?=[;"])', lambda found: "var(--accent)" if found[0] == BLUE else "currentColor", svg
+    )
 
 
 def _short(name: object) -> str:
     text = "".join(character if character.isprintable() else " " for character in str(name))
-    return text if len(text) <= 22 else text[:21] + "…"
+    return text if len(text) <= 26 else text[:25] + "…"
 
 
 def _intervals(
@@ -56,6 +64,8 @@ def _intervals(
         axes.set_yticks(places, [_short(name) for name in names])
         axes.set(xlabel=label, ylim=(-0.7, len(names) - 0.3))
         axes.locator_params(axis="x", nbins=5)
+        if alarming is None:
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
 
     return _svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
 
@@ -84,6 +94,10 @@ def worth(sources: Any) -> str | None:
     return _intervals(top["source"], middle, middle - margin, middle + margin, label, None, harms) if len(top) else None
 
 
+def accuracy(table: Any) -> str:
+    return _intervals(table.index, table["accuracy"], table["lower"], table["upper"], "accuracy, with its 95% interval")
+
+
 def voters(table: Any) -> str:
     accuracy = table["accuracy"], table["lower"], table["upper"]
     return _intervals(table["annotator"], *accuracy, "estimated accuracy", table["majority_accuracy"])
@@ -92,7 +106,7 @@ def voters(table: Any) -> str:
 def shares(table: Any) -> str:
     top = table.head(30)
     names = top["class"] if table["group"].nunique() == 1 else top["group"].map("{}: ".format) + top["class"].map(str)
-    return _intervals(names, top["adjusted"], top["lower"], top["upper"], "share, with its 95% interval")
+    return _intervals(names, top["adjusted"], top["lower"], top["upper"], "share, with its 95% range")
 
 
 def group_shares(table: Any) -> str:

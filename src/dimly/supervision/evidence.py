@@ -39,17 +39,28 @@ class Evidence:
             mask[source.membership(self.n_rows).indices] = True
         return mask
 
-    def exact_labels(self) -> Array:
+    def exact_labels(self, random_only: bool = False) -> Array:
         """The number of each row's class where it is known, and otherwise -1."""
         known = np.full(self.n_rows, -1)
         for source in self.sources:
-            if source.is_exact:
+            if source.is_random_sample if random_only else source.is_exact:
                 counted = source.weights > 0
                 known[np.asarray(source.rows)[counted]] = np.asarray(source.strata())[counted]
         return known
 
     def only_exact(self) -> "Evidence":
         return self.with_sources(one for one in self.sources if one.is_exact or one not in self.observed)
+
+    def without_labels_of(self, rows: Array) -> "Evidence":
+        return self.with_sources(
+            one.select(np.flatnonzero(~np.isin(np.asarray(one.rows), rows))) if one.is_exact else one
+            for one in self.sources
+        )
+
+    @property
+    def labels_show_shares(self) -> bool:
+        """Whether most exact labels are a random sample, so that they may set a bias for each class."""
+        return bool(2 * np.sum(self.exact_labels(random_only=True) >= 0) >= np.sum(self.exact_labels() >= 0))
 
     def for_judging(self) -> "Evidence":
         """The statements that test a model. Rules reward it for memorising their keywords, so they come last."""

@@ -84,6 +84,11 @@ class Source(Statements):
     # Whether a model learns from `leanings`, because the statements have no likelihood that it could trust.
     gives_targets: ClassVar[bool] = False
 
+    @property
+    def is_random_sample(self) -> bool:
+        """Whether these are exact labels on rows drawn at random, which may measure accuracy and shares."""
+        return False
+
     # The paper's reading
 
     def class_masks(self) -> Array | None:
@@ -156,6 +161,10 @@ class Source(Statements):
     def updated(self, channel: Any, statistics: Array) -> Array:
         """The channel that the statistics favour. The first call has no channel."""
         return statistics
+
+    def with_less_noise(self, channel: Array, share: float) -> Array:
+        """The channel with only this share of its errors."""
+        return channel
 
     def learnt(self, channel: Any) -> Learnt:
         """What a model keeps of this source."""

@@ -1,0 +1,30 @@
+"""What goes with each class: the words and columns that stand out on the rows that the model gives it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import softmax
+from dimly.diagnosis.audit import Audit
+from dimly.models.linear import Moments
+
+_SAMPLE, _EACH = 20_000, 8
+
+
+def driver_table(audit: Audit) -> Any:
+    """`strength` is the correlation with the class's probability. It describes the model, and shows no cause."""
+    rows = np.arange(0, audit.n_rows, 1 + audit.n_rows // _SAMPLE)
+    X, names, lines = audit.encoded[rows], audit.state.encoder.feature_names, []
+    spread = np.sqrt(Moments.of(X, whiten=False).variance) if X.shape[1] else np.zeros(0)
+    # A word's absence, or a word in two rows, explains nothing to a reader.
+    is_word = np.array([name.startswith("“") for name in names], dtype=bool)
+    usable = (
+        np.array(list(map(bool, names)), dtype=bool) & (spread > 0) & (np.asarray((X != 0).sum(axis=0)).ravel() > 2)
+    )
+    for label, eta in zip(audit.classes, softmax(audit.scores[:, rows]), strict=True):
+        correlation = (X.T @ (eta - eta.mean())) / np.maximum(len(rows) * spread * eta.std(), 1e-12)
+        size = np.where(is_word, correlation, np.abs(correlation)) * usable
+        top = np.argsort(-size, kind="stable")[:_EACH]
+        lines += [(label, names[j], float(correlation[j])) for j in top if size[j] > 0.1]
+    return pd.DataFrame(lines, columns=["class", "feature", "strength"])

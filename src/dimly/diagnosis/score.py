@@ -1,0 +1,62 @@
+"""The likelihood of held-out statements, beside that of a model without features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from dimly.arrays import Array
+from dimly.diagnosis.audit import Audit
+from dimly.fitting.heldout import excess
+from dimly.objective.inference import statement_losses
+
+# Stricter than the usual 0.975, since the model was chosen among several on these statements.
+_LEVEL = 0.995
+
+
+@dataclass(frozen=True)
+class HeldOutScore:
+    """Mean log-likelihoods of held-out statements, and standard errors. Higher is better."""
+
+    model: float
+    error: float
+    without_features: float
+    gain_error: float
+    n_units: int
+
+    @property
+    def gain(self) -> float:
+        return self.model - self.without_features
+
+    @property
+    def is_better(self) -> bool:
+        return bool(self.gain > stats.t.ppf(_LEVEL, self.n_units - 1) * self.gain_error and self.gain > 1e-4)
+
+
+def held_out_score(audit: Audit) -> HeldOutScore | None:
+    """Each fold is judged under channels, and at a confidence, that the other folds chose."""
+    if not audit.can_hold_out:
+        return None
+    held_out, folds = audit.held_out, range(audit.held_out.n_folds)
+    judges = [
+        held_out.testing(fold).with_channels(audit.channels_from(held_out.folds.split(fold)[0])) for fold in folds
+    ]
+
+    def losses(fold: int, scores: Array) -> Array:
+        return held_out.by_unit(statement_losses(judges[fold], held_out.padded(fold, audit.fair(scores))), fold)
+
+    plain = [losses(fold, audit.featureless_scores[fold]) for fold in folds]
+    tried = np.array([[losses(fold, scale * audit.fold_scores[fold]) for fold in folds] for scale in _scales(audit)])
+    totals = tried.sum(axis=2)
+    ours = sum(tried[np.argmin(totals.sum(axis=1) - totals[:, fold]), fold] for fold in folds)
+    ours, baseline = np.asarray(ours), np.sum(plain, axis=0)
+    weight = statement_losses(audit.objective, audit.scores).weight or 1.0
+    correction = np.sqrt(len(ours) / (len(ours) - 1)) / weight
+    error, gain_error = (float(excess(ours, other)[1] * correction) for other in (0 * ours, baseline))
+    return HeldOutScore(float(-ours.sum() / weight), error, float(-baseline.sum() / weight), gain_error, len(ours))
+
+
+def _scales(audit: Audit) -> tuple[float, ...]:
+    """Multiples of the scores to choose among again, where the fit chose their scale on these same folds."""
+    was_rescaled = abs(sum(recipe.weight for recipe in audit.state.recipes) - 1) > 1e-9
+    return (1.0, 0.5, 0.7, 1.4) if was_rescaled and not audit.state.baseline else (1.0,)

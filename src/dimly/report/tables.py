@@ -1,0 +1,136 @@
+"""A diagnosis's tables in a reader's words, for the page and the terminal alike."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def percent(values: Any, digits: int = 0) -> list[str]:
+    return ["" if pd.isna(value) else f"{value:.{digits}%}" for value in values]
+
+
+def _span(lower: Any, upper: Any, digits: int = 0) -> list[str]:
+    return [
+        f"{low} to {high}" * bool(low) for low, high in zip(percent(lower, digits), percent(upper, digits), strict=True)
+    ]
+
+
+def accuracy_lines(table: Any, has_features: bool) -> Any:
+    names = {"labels": "dimly's labels", "predictions": "dimly, from features alone"}
+    table = table if has_features else table.drop(["predictions", "exact labels alone"], errors="ignore")
+    table = table.drop("labels") if len(table) == 2 and "predictions" in table.index else table
+    return table.set_axis([names.get(name, f"The {name}") for name in table.index]).dropna()
+
+
+def class_lines(table: Any) -> Any:
+    table = table[(table["n"] > 0) | (table["given"] > 0)]
+    table = table.iloc[np.argsort(table[["precision", "recall"]].min(axis=1).to_numpy(), kind="stable")]
+    columns = {"Precision": percent(table["precision"]), "Recall": percent(table["recall"]), "Checked rows": table["n"]}
+    return pd.DataFrame({"Class": table["class"]} | columns)
+
+
+def acceptance_lines(table: Any) -> Any:
+    return pd.DataFrame(
+        {
+            "For accuracy": percent(table["target"]),
+            "Accept": [
+                f"{one.rows:,} rows ({one.share:.0%})" if one.rows else "none can be vouched for"
+                for one in table.itertuples()
+            ],
+            "From confidence": ["" if pd.isna(value) else f"{value:g}" for value in table["min_confidence"]],
+            "Checked": [
+                f"{one.accuracy:.0%} right of {one.n:,}, at least {one.lower:.0%}" if one.rows else ""
+                for one in table.itertuples()
+            ],
+        }
+    )
+
+
+def share_lines(table: Any) -> Any:
+    """Bounds come first where they say something, since they need no assumption."""
+    columns = {"Group": table["group"], "Class": table["class"]}
+    if "bound_lower" in table and (table["bound_upper"] - table["bound_lower"]).max() < 1e-9:
+        return pd.DataFrame(columns | {"Counted share": percent(table["bound_lower"], 2)})
+    if "bound_lower" in table:
+        columns["Certainly within"] = _span(table["bound_lower"], table["bound_upper"], 1)
+    return pd.DataFrame(
+        columns
+        | {
+            "95% range": _span(table["lower"], table["upper"], 2 - ("bound_lower" in table)),
+            "Estimate": percent(table["adjusted"], 2 - ("bound_lower" in table)),
+        }
+    )
+
+
+def district_lines(table: Any) -> Any:
+    names = {
+        "District": table["district"],
+        "Group": table["group"],
+        "Class": table["class"],
+        "People": table["people"].round().astype(int),
+    }
+    return pd.DataFrame(
+        names
+        | {"Certainly within": _span(table["bound_lower"], table["bound_upper"]), "Estimate": percent(table["share"])}
+    )
+
+
+def rule_lines(table: Any) -> Any:
+    table = table.sort_values("fires", ascending=False, kind="stable")
+    shares = {name.capitalize(): percent(table[name]) for name in ("overlap", "conflicts")}
+    checked = [f"{one.exact_precision:.0%} of {one.exact_rows}" if one.exact_rows else "" for one in table.itertuples()]
+    return pd.DataFrame(
+        {"Rule": table["rule"], "Says": table["answer"], "Covers": percent(table["coverage"], 1)}
+        | shares
+        | {"Right, estimated": percent(table["precision"]), "Right, checked": checked}
+    )
+
+
+def voter_lines(table: Any) -> Any:
+    columns = {"Voter": table["annotator"], "Votes": table["count"], "Right, estimated": percent(table["accuracy"])}
+    return pd.DataFrame(columns | {"Family": table["family"], "Copy of": table["copy_of"]})
+
+
+def source_lines(table: Any) -> Any:
+    points = ["" if pd.isna(value) else f"{value:+.0f} points" for value in table["points"]]
+    agreement = table["krippendorff_alpha"].round(2)
+    return pd.DataFrame(
+        {
+            "Source": table["source"],
+            "Kind": table["kind"],
+            "Rows": table["rows"],
+            "Adds to accuracy": points,
+            "Agreement": agreement,
+            "Note": table["flag"],
+        }
+    )
+
+
+def driver_lines(table: Any) -> Any:
+    words = table["feature"].where(
+        table["feature"].str.startswith("“"), np.where(table["strength"] > 0, "↑ ", "↓ ") + table["feature"]
+    )
+    return words.groupby(table["class"], sort=False).agg(", ".join).rename_axis("Class").reset_index(name="Goes with")
+
+
+def suspect_lines(table: Any) -> Any:
+    columns = {"Row": table["row"], "Group": table["group"], "Text": table.get("text"), "Given": table["given"]}
+    return pd.DataFrame(
+        columns
+        | {
+            "Likelier": table["suggestion"],
+            "Doubt": percent(table["doubt"]),
+            "Source": table["source"] if table["source"].nunique() > 1 else None,
+        }
+    )
+
+
+def next_lines(table: Any) -> Any:
+    columns = {
+        "Row": table["row"],
+        "Pool to retest": table["group"],
+        "Text": table.get("text"),
+        "Best guess": table["likeliest"],
+    }
+    return pd.DataFrame(columns | {"Tests": table["cost"].where(table["group"].notna()).astype("Int64")})
