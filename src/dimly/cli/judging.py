@@ -13,7 +13,7 @@ from dimly.report.page import source_flags
 from dimly.report.tables import acceptance_lines, class_lines, share_lines
 
 _STYLES = {"green": "bold green", "grey": "bold", "amber": "bold yellow", "red": "bold red"}
-_FINDINGS, _LINES = 4, 12
+_FINDINGS, _LINES = 3, 12
 
 
 def print_verdict(verdict: Verdict, more: list[str]) -> None:
@@ -27,8 +27,11 @@ def print_verdict(verdict: Verdict, more: list[str]) -> None:
         say(f"  {line}")
     for line in verdict.advice:
         say(line)
-    rest = f"{len(findings) - _FINDINGS} more finding(s), " * (len(findings) > _FINDINGS)
-    say(f"report.html has {rest}the details, and the {len(verdict.assumptions)} thing(s) that this assumes.", "dim")
+    if verdict.assumptions:
+        say(f"It assumes that {verdict.assumptions[0]}", "dim")
+    rest = max(len(findings) - _FINDINGS, 0) + len(verdict.assumptions[1:])
+    if rest:
+        say(f"report.html has {rest} more finding{'s' * (rest > 1)} or assumption{'s' * (rest > 1)}.", "dim")
 
 
 def print_diagnosis(diagnosis: Diagnosis, summary: dict[str, Any]) -> None:

@@ -57,7 +57,7 @@ def wrong_balance(audit: Audit) -> list[Finding]:
 def repeated_rows(audit: Audit) -> list[Finding]:
     findings, twins = [], audit.learners.twins
     is_first = np.ones(audit.n_rows, dtype=bool) if twins is None else twins == np.arange(audit.n_rows)
-    if np.mean(~is_first) >= 0.01:
+    if np.mean(~is_first) >= 0.01 and any(source.rows is not None for source in audit.evidence.observed):
         text = f"{np.sum(~is_first):,} rows repeat an earlier row's features. Identical rows are held out together."
         findings.append(Finding("repeats", text))
     encoder, rows = audit.state.encoder, np.flatnonzero(is_first)

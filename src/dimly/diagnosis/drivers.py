@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from dimly.arrays import softmax
 from dimly.diagnosis.audit import Audit
@@ -17,10 +18,12 @@ def driver_table(audit: Audit) -> Any:
     rows = np.arange(0, audit.n_rows, 1 + audit.n_rows // _SAMPLE)
     X, names, lines = audit.encoded[rows], audit.state.encoder.feature_names, []
     spread = np.sqrt(Moments.of(X, whiten=False).variance) if X.shape[1] else np.zeros(0)
-    # A word's absence, or a word in two rows, explains nothing to a reader.
-    is_word = np.array([name.startswith("“") for name in names], dtype=bool)
+    # A word's absence, a word like "the", or a word in two rows explains nothing to a reader.
+    is_word = np.array([name.startswith("“") or " is " in name for name in names], dtype=bool)
     usable = (
-        np.array(list(map(bool, names)), dtype=bool) & (spread > 0) & (np.asarray((X != 0).sum(axis=0)).ravel() > 2)
+        np.array([not set(name.strip("“”").split()) <= ENGLISH_STOP_WORDS for name in names], dtype=bool)
+        & (spread > 0)
+        & (np.asarray((X != 0).sum(axis=0)).ravel() > 2)
     )
     for label, eta in zip(audit.classes, softmax(audit.scores[:, rows]), strict=True):
         correlation = (X.T @ (eta - eta.mean())) / np.maximum(len(rows) * spread * eta.std(), 1e-12)

@@ -185,6 +185,8 @@ def _advice(audit: Audit) -> list[str]:
     checked, unchecked = len(audit.checks.rows), np.count_nonzero(audit.evidence.exact_labels() < 0)
     if np.any(audit.people != 1):
         return ["Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."]
+    if any(source.groups is not None and source.events(audit) is not None for source in audit.evidence.observed):
+        return ["Next: to find the positive rows, test the members of positive groups, least certain first."]
     steps = [
         (wanted - checked, 100 / np.sqrt(wanted))
         for wanted in (100, 400)

@@ -64,7 +64,7 @@ LONE_ROUNDS, LONE_SETTLED = 4, 0.03
 # Noise and doubt look alike, so these shares of that channel's errors are tried first.
 LESS_NOISE = (0.05, 0.5)
 # Identical rows share a fold, unless they are so common that they are kinds of row and no repeats.
-LEAST_DISTINCT, LEAST_DISTINCT_SHARE, MOST_REPEATS_SHARE = 30, 0.1, 0.05
+LEAST_DISTINCT, LEAST_DISTINCT_SHARE, MOST_REPEATS_SHARE = 30, 0.19, 0.05
 
 # Held-out rules cannot choose a penalty, and a weak one only memorises their keywords: this times the default.
 RULES_PENALTY = 10.0

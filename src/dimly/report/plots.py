@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 BLUE, RED, GREY = "#2563a8", "#c23b22", "#8a8f98"
 _STYLE: Any = {
@@ -65,7 +65,7 @@ def _intervals(
         axes.set(xlabel=label, ylim=(-0.7, len(names) - 0.3))
         axes.locator_params(axis="x", nbins=5)
         if alarming is None:
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
 
     return _svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
 

@@ -39,10 +39,7 @@ def acceptance_lines(table: Any) -> Any:
                 for one in table.itertuples()
             ],
             "From confidence": ["" if pd.isna(value) else f"{value:g}" for value in table["min_confidence"]],
-            "Checked": [
-                f"{one.accuracy:.0%} right of {one.n:,}, at least {one.lower:.0%}" if one.rows else ""
-                for one in table.itertuples()
-            ],
+            "Right, checked": [f"{one.accuracy:.0%} of {one.n:,}" if one.rows else "" for one in table.itertuples()],
         }
     )
 
@@ -109,7 +106,7 @@ def source_lines(table: Any) -> Any:
 
 def driver_lines(table: Any) -> Any:
     words = table["feature"].where(
-        table["feature"].str.startswith("“"), np.where(table["strength"] > 0, "↑ ", "↓ ") + table["feature"]
+        table["feature"].str.contains("^“| is "), np.where(table["strength"] > 0, "↑ ", "↓ ") + table["feature"]
     )
     return words.groupby(table["class"], sort=False).agg(", ".join).rename_axis("Class").reset_index(name="Goes with")
 
