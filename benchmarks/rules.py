@@ -30,8 +30,10 @@ class RuleSet:
         truth = self.test["truth"].to_numpy(str)
         return f1_score(truth, predicted, pos_label="spam") if self.name == "sms" else np.mean(truth == predicted)
 
-    def dimly(self, y):
-        return self.of_predictions(dimly.WeakClassifier().fit(self.X, y).predict(self.X_test))
+    def dimly(self, y, embed=False):
+        return self.of_predictions(
+            dimly.WeakClassifier(embed=embed and "text" in self.X).fit(self.X, y).predict(self.X_test)
+        )
 
     def logistic(self, probabilities):
         """Class-balanced logistic regression on the rows where the labels are not tied."""
@@ -46,6 +48,9 @@ class RuleSet:
         return self.of_predictions(
             LogisticRegression(class_weight="balanced", max_iter=1000).fit(X[clear], labels[clear]).predict(X_test)
         )
+
+    def balance(self):
+        return dimly.balance(pd.Series(self.truth).value_counts(normalize=True))
 
     def majority(self):
         return votes_by_class(self.fired, self.classes)
@@ -72,8 +77,8 @@ class RuleSet:
         return dimly.labels(np.where(rank < 4, self.truth, None))
 
 
-def averaged(one, supervision):
-    return np.mean([one.dimly(supervision(seed)) for seed in SEEDS])
+def averaged(one, supervision, embed=False):
+    return np.mean([one.dimly(supervision(seed), embed) for seed in SEEDS])
 
 
 METHODS = {
@@ -83,9 +88,7 @@ METHODS = {
     "Model: majority, then logistic regression": lambda one: one.logistic(one.majority()),
     "Model: Snorkel, then logistic regression": lambda one: one.logistic(one.snorkel()),
     "Model: **dimly**": lambda one: one.dimly(one.rules),
-    "**dimly**, with the true balance": lambda one: one.dimly(
-        one.rules + dimly.balance(pd.Series(one.truth).value_counts(normalize=True))
-    ),
+    "**dimly**, with the true balance": lambda one: one.dimly(one.rules + one.balance()),
     "**dimly**, with 50 exact labels": lambda one: averaged(
         one, lambda seed: one.rules + fifty_labels(one.truth, seed)
     ),
@@ -95,6 +98,11 @@ METHODS = {
     "four exact labels a class, alone": lambda one: averaged(one, one.four_a_class),
     "four exact labels a class, and the rules": lambda one: averaged(
         one, lambda seed: one.rules + one.four_a_class(seed)
+    ),
+    "With `embed`: **dimly**": lambda one: one.dimly(one.rules, True),
+    "With `embed` and the true balance": lambda one: one.dimly(one.rules + one.balance(), True),
+    "With `embed` and 50 exact labels": lambda one: averaged(
+        one, lambda seed: one.rules + fifty_labels(one.truth, seed), True
     ),
 }
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 ROOT = Path(__file__).parent.parent
 PACKAGE, PAGES = ROOT / "src" / "dimly", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = ["__main__", "cli", "jobs", "report", "files", "diagnosis", "torch", "distributed", "estimators", "fitting"]
-LAYERS += ["models", "features", "kinds", "objective", "supervision", "losses", "simplex", "findings", "archive"]
+LAYERS += ["models", "kinds", "features", "objective", "supervision", "losses", "simplex", "findings", "archive"]
 LAYERS += ["limits", "errors", "arrays", "parallel", "progress", "version"]
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 

@@ -10,6 +10,7 @@ from .estimators.validation import EvidenceKFold as EvidenceKFold, cross_val_pre
 from .kinds.ballots import votes as votes
 from .kinds.bounds import allowed as allowed, balance as balance, intervals as intervals, soft as soft
 from .kinds.counts import counts as counts, proportions as proportions
+from .kinds.descriptions import descriptions as descriptions
 from .kinds.keywords import keywords as keywords
 from .kinds.labels import (
     candidates as candidates,

@@ -7,6 +7,7 @@ from scipy import stats
 from sklearn.metrics import precision_recall_fscore_support
 
 import dimly
+from dimly.diagnosis.accuracy import wilson
 from dimly.supervision.evidence import resolve
 from dimly.supervision.splitting import StatementFolds
 
@@ -130,8 +131,7 @@ def test_accuracy_is_measured_on_random_labels_only():
     ) == {200}
     for name, result in (("labels", model.posterior_), ("predictions", model.probabilities_)):
         assert found.loc[name, "lower"] < np.mean(result.argmax(axis=1)[200:] == truth[200:]) < found.loc[name, "upper"]
-    wilson = stats.binomtest(round(200 * found.loc["labels", "accuracy"]), 200).proportion_ci(method="wilson")
-    assert tuple(found.loc["labels", ["lower", "upper"]]) == pytest.approx(wilson)
+    assert wilson(170, 200) == pytest.approx(stats.binomtest(170, 200).proportion_ci(method="wilson"))
     assert diagnosis.judgement.colour == "green" and "Labels are about" in diagnosis.verdict
     picked = diagnosed(X, dimly.votes(table) + some(truth, 200, representative=False))
     assert (

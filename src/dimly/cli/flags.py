@@ -26,6 +26,11 @@ def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     job.by += flags["by"]
     job.read |= {key: flags[key] for key in READ_FLAGS if flags.get(key) is not None}
     job.model |= {key: number_or_word(flags[key]) for key in ("model", "alpha") if flags.get(key) is not None}
+    job.model |= {
+        key: value
+        for key, value in (("embed", flags["embed_model"] or flags["embed"]), ("images", list(flags["image"])))
+        if value
+    }
     job.columns |= {name: kind for kind in ("category", "text") for name in flags[kind]}
     job.rename |= dict(_pair(text, "--rename Cat=cat") for text in flags["rename"])
     job.source += _sources(flags)
@@ -46,6 +51,7 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
         for name in flags[kind]
     ]
     sources += [{"kind": f"{flag}s", "columns": list(flags[flag])} for flag in ("vote", "rule") if flags[flag]]
+    sources += [{"kind": "descriptions", "file": name} for name in flags["describe"]]
     results, groups = flags["presence"], flags["group"]
     if len(groups) > len(results) > 1 or (results and not groups and not flags.get("size")):
         raise DimlyError("Give each --presence COL a --group COL; or --size COL, where each row is a whole pool.")

@@ -46,6 +46,9 @@ _features = _together(
     _columns("--ignore", "A column that is no feature."),
     _columns("--category", "A feature to read as categories."),
     _columns("--text", "A feature to read as free text."),
+    click.option("--embed", is_flag=True, default=None, help="Also read text with a pretrained model (23 MB, once)."),
+    click.option("--embed-model", metavar="NAME", help="Another pretrained model: its name on the hub, or a folder."),
+    _columns("--image", "A column of images or their paths. DATA may also be a folder of images."),
 )
 _scheduler = click.option(
     "--scheduler",
@@ -101,6 +104,7 @@ def demo(out: Path, seed: int) -> None:
 @_columns("--positives", "Flags on a random sample of the positive rows.")
 @_answers
 @_files("--keywords", "Phrases to find in the text, under the header class,phrase.")
+@_files("--describe", "A sentence for each class, under the header class,description. It needs --embed.")
 @_files("--proportions", "Class shares by group.")
 @_files("--counts", "Class counts by group.")
 @_columns("--presence", "Whether the row's bag or pool holds a positive.")
@@ -137,7 +141,8 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
     from dimly.jobs.job import Job, read_job
 
     wanted = with_flags(Job() if job is None else read_job(job), flags)
-    if scheduler is not None or checkpoint is not None or (wanted.data and Path(wanted.data).is_dir()):
+    wanted.settle_image_folder(is_labelled=True)
+    if scheduler is not None or checkpoint is not None or wanted.is_partitioned:
         from dimly.cli import partitioned
 
         partitioned.fit(wanted, out, scheduler or None, checkpoint)
@@ -186,7 +191,7 @@ def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None
     from dimly.jobs.job import Job
 
     job = with_flags(Job(), flags)
-    if scheduler is not None or (job.data and Path(job.data).is_dir()):
+    if scheduler is not None or job.is_partitioned:
         from dimly.cli import partitioned
 
         partitioned.predict(model, job, out, min_confidence, scheduler or None)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -43,9 +43,9 @@ class _Steps(logging.Handler):
         self.bar, self.task, self.quiet_until = bar, bar.add_task(title, total=None), 3.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        task = self.bar.tasks[0]
-        task.description, task.completed = for_terminal(record.getMessage()), getattr(record, "done", 0)
+        task, done = self.bar.tasks[0], getattr(record, "done", 0)
         task.total = getattr(record, "total", None)
+        self.bar.update(self.task, description=for_terminal(record.getMessage()), completed=done)
         if self.bar.disable and (elapsed := task.elapsed or 0) > self.quiet_until:
             self.quiet_until = elapsed + 2
             say(f"  [{elapsed:.0f} s] {record.getMessage()}")
@@ -53,7 +53,7 @@ class _Steps(logging.Handler):
 
 @contextmanager
 def working(title: str) -> Iterator[None]:
-    columns, console = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)), Console()
+    columns, console = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)), Console()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     with nullcontext() if bar.disable else bar, progress.sent_to(_Steps(bar, title)):
         yield

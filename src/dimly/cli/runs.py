@@ -20,7 +20,7 @@ from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.persistence import load
 from dimly.features.columns import Category
-from dimly.files import Table, read_table
+from dimly.files import Table
 from dimly.files.writing import check_not_inputs, staged_folder, write_table
 from dimly.fitting.new_rows import posterior_of
 from dimly.fitting.state import FitState
@@ -78,6 +78,7 @@ def _unchanged_job(job_file: Path, job: Job, out: Path) -> str:
 
 
 def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
+    job.settle_image_folder(is_labelled=False)
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
     with collected_warnings() as warnings, staged_folder(out, OUTPUTS) as stage:
         with working("Reading"):
@@ -86,7 +87,7 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
         if X is None:
             raise DimlyError(f"{job.data} has no feature to cluster by. Ignore fewer columns.")
         describe(dataset, kinds, None)
-        model = WeakClustering(n_clusters, balance, random_state=job.seed, **job.model)
+        model = WeakClustering(n_clusters, balance, **job.parameters)
         with working("Clustering"), placed_in(dataset.table):
             model.fit(X)
         sizes = np.bincount(model.labels_, minlength=n_clusters).tolist()
@@ -103,7 +104,7 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
 def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> None:
     check_not_inputs([out], [model_file, *job.inputs])
     model = load(model_file)
-    state, table = model.state_, read_table(job.data, job.options()) if job.data else None
+    state, table = model.state_, job.table(job.data) if job.data else None
     job.id = job.id or [name for name in state.id_columns if table is not None and name in table.names]
     if job.source:
         frame = _with_evidence(model, Dataset(job, table))
@@ -149,7 +150,7 @@ def _with_evidence(model: Any, dataset: Dataset) -> Any:
 
 def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: Job, missing: str | None) -> None:
     check_not_inputs([] if out is None else [out], [model_file, data])
-    model, table, ids = load(model_file), read_table(data, job.options()), job.id
+    model, table, ids = load(model_file), job.table(str(data)), job.id
     if not isinstance(model, WeakClassifier):
         raise DimlyError(f"{model_file} is a clustering, whose clusters have no names. Use dimly predict, and compare.")
     truth, classes = [job.rename.get(label, label) for label in table.keys([column])], model.classes_.tolist()
@@ -212,10 +213,19 @@ def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> 
         say(f"  {role}: {listed(names, 8)}")
     if not kinds:
         say("  no features")
+    if "text" in kinds.values() and not dataset.job.model.get("embed"):
+        say(
+            "  Text is read as words. --embed adds their meaning, from a 23 MB model: it helps most with few labels.",
+            "dim",
+        )
     if y is not None:
         say(f"{len(classes_of(y)):,} classes: {listed(classes_of(y), 12)}", "bold")
         for source in y.named_sources():
-            size = "" if source.is_balance else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
+            size = (
+                ""
+                if source.is_balance or (source.gives_targets and not len(source))
+                else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
+            )
             say(f"  {source.where}{size}")
 
 

@@ -45,7 +45,10 @@ def accuracy_table(audit: Audit) -> Any:
         scores = CrossValidation(audit.learners, evidence, audit.channels).blended_scores(recipes)
         results[EXACT_ALONE] = audit.held_out.pooled(scores)[:, checks.rows].T
     right, n = np.array([credit(one, checks.truth).sum() for one in results.values()]), len(checks.rows)
-    lower, upper = wilson(right, n)
+    # The other rows' own accuracy varies by chance too, which matters where they are few.
+    others = np.count_nonzero(evidence.exact_labels() < 0)
+    worth = others / (n + others) if others > 2 * n else 1.0
+    lower, upper = wilson(right * worth, n * worth)
     return pd.DataFrame({"accuracy": right / (n or np.nan), "lower": lower, "upper": upper, "n": n}, list(results))
 
 

@@ -20,6 +20,7 @@ from dimly.fitting.judge import can_judge, judged, posterior_given, stacked_with
 from dimly.fitting.learnt import recall
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.kinds.copies import without_copies
+from dimly.kinds.descriptions import with_descriptions
 from dimly.objective.compiled import LIKELIHOOD, Objective
 from dimly.objective.row_sources import RowSources
 from dimly.progress import logger
@@ -47,6 +48,7 @@ class Audit:
         self.classes = list(state.classes)
         self.table, self.given, settings = read_inputs(model, X, y, adjacency, self.classes)
         self.index, self.n_rows = pandas_index(self.table), self.given.n_rows
+        self.given = with_descriptions(self.given, state.encoder, self.encoded)
         self.copies = without_copies(self.given)[1]
         self.evidence, self.channels = recall(state.sources, self.given)
         transductive = model.model_ == "laplacian" or adjacency is not None or X is None
@@ -63,7 +65,7 @@ class Audit:
 
     @cached_property
     def learners(self) -> Learners:
-        return Learners(self.encoded, len(self.classes), self.settings)
+        return Learners(self.encoded, len(self.classes), self.settings, self.state.encoder.views)
 
     @property
     def has_features(self) -> bool:

@@ -1,24 +1,31 @@
 """The diagnosis of a clustering."""
 
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
-from sklearn.metrics import silhouette_score
+from sklearn.metrics import euclidean_distances, silhouette_score
 from sklearn.neighbors import NearestNeighbors
 
+from dimly.arrays import Array, Matrix, split_by
+from dimly.diagnosis.drivers import driver_table
 from dimly.diagnosis.verdict import Verdict
 from dimly.estimators.base import training_table
 from dimly.estimators.clustering import WeakClustering
+from dimly.features.encoder import Encoder
 from dimly.findings import UNDETERMINED
 
 _SAMPLE = 1500
 
 
 class ClusterDiagnosis:
-    """`verdict`; `clusters`, with each one's size and mean confidence; and `map`, a sample on two principal axes."""
+    """`verdict`; `clusters`, with each one's size and mean confidence; and `map`, a sample on two principal axes.
+
+    `drivers` are the words and columns that go with each cluster, and `typical` the rows nearest to its centre.
+    """
 
     def __init__(self, model: WeakClustering, X: Any) -> None:
         table = training_table(X, len(model.labels_))
@@ -30,8 +37,13 @@ class ClusterDiagnosis:
             {"cluster": range(n_clusters), "rows": sizes, "share": sizes / len(labels), "confidence": confidence}
         )
         rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:_SAMPLE])
-        points = model.state_.encoder.transform(table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows])
+        encoder = model.state_.encoder
+        points = encoder.transform(table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows])
         self.map = pd.DataFrame({"row": rows, "cluster": labels[rows], "x": 0.0, "y": 0.0})
+        self.drivers = driver_table(encoder, points, range(n_clusters), probabilities[rows])
+        if "vectors" in encoder.views:
+            points = points[:, encoder.views["vectors"]].toarray()
+        self.typical = _typical(encoder, table, points, rows, labels[rows])
         findings, status = [], "good"
         if min(points.shape) > 2:
             self.map[["x", "y"]] = PCA(2, svd_solver="arpack", random_state=0).fit_transform(points)
@@ -68,3 +80,14 @@ class ClusterDiagnosis:
 
     def _repr_html_(self) -> str:
         return f'<pre style="white-space: pre-wrap">{escape(self.verdict)}</pre>{self.clusters.to_html(index=False)}'
+
+
+def _typical(encoder: Encoder, table: Any, points: Matrix, rows: Array, labels: Array) -> Any:
+    lines, columns = [], [j for j, kind in enumerate(encoder.kinds) if kind in ("text", "image")]
+    for members in split_by(labels) if points.shape[1] else ():
+        centre = np.asarray(points[members].mean(axis=0)).reshape(1, -1)
+        for i in members[np.argsort(euclidean_distances(points[members], centre)[:, 0], kind="stable")[:3]]:
+            cells = pd.DataFrame(encoder.in_training_order(table)).iloc[rows[i], columns] if columns else ()
+            names = (cell.get("path") if isinstance(cell, dict) else cell for cell in cells)
+            lines.append((labels[i], rows[i], " | ".join(str(name) for name in names if isinstance(name, str | Path))))
+    return pd.DataFrame(lines, columns=["cluster", "row", "text"])

@@ -7,6 +7,7 @@ from sklearn.preprocessing import normalize
 from dimly.arrays import softmax
 from dimly.diagnosis.audit import Audit
 from dimly.errors import listed, shown, worded
+from dimly.features.text import Text
 from dimly.findings import Finding
 from dimly.fitting import policy
 from dimly.fitting.training import train
@@ -63,11 +64,7 @@ def repeated_rows(audit: Audit) -> list[Finding]:
     encoder, rows = audit.state.encoder, np.flatnonzero(is_first)
     if "text" in encoder.kinds:
         sample = rows[:: 1 + len(rows) // _SAMPLE]
-        words = normalize(
-            sparse.csr_array(audit.encoded[sample])[
-                :, np.flatnonzero([name.startswith("“") for name in encoder.feature_names])
-            ]
-        )
+        words = normalize(sparse.csr_array(audit.encoded[sample])[:, np.flatnonzero(encoder.columns_of(Text))])
         near = np.count_nonzero(np.diff(sparse.tril((words @ words.T) >= _NEAR, -1, "csr").indptr))
         if near >= 0.01 * len(sample):
             text = (

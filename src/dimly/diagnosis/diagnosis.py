@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from dimly.arrays import softmax
 from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
 from dimly.diagnosis.accuracy import acceptance_table, accuracy_table, class_table, of_both
 from dimly.diagnosis.audit import Audit
@@ -69,7 +70,8 @@ class Diagnosis:
 
     @cached_property
     def drivers(self) -> Any:
-        return self._worked_out(driver_table)
+        audit = self._audit
+        return driver_table(audit.state.encoder, audit.encoded, audit.classes, softmax(audit.scores).T)
 
     def with_text(self, table: Any) -> Any:
         """A table that names rows, with each row's own text where X has any."""

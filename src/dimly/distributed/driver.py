@@ -63,6 +63,8 @@ def fit(
             f"model={settings.model!r} with principle={settings.criterion.principle!r} cannot be fitted on partitions. "
             "Use model='linear' or 'kernel', under log loss and the likelihood."
         )
+    if model.embed or model.images:
+        raise DimlyError("A partitioned fit takes no pretrained model. Fit one file, or add the vectors as columns.")
     if not features or (rows is None and not groups):
         raise DimlyError("A partitioned fit needs features=, and evidence in rows= or groups=.")
     reader, run = Reader(read, list(features), rows), secrets.token_hex(8)

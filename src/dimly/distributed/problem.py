@@ -24,7 +24,7 @@ from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe, Settings
 from dimly.fitting.search import SearchResult
 from dimly.kinds.copies import originals_of, thinned
-from dimly.models.base import Fitter, Learner
+from dimly.models.base import Fitter, Learner, Predictor
 from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
 from dimly.models.linear import Moments
 from dimly.objective.compiled import Objective
@@ -112,6 +112,9 @@ class PartitionedProblem(Problem):
         self.feature_map = Nystrom.on(landmarks, gamma_for(self.moments.total_variance, width))
         self._revise(feature_map=self.feature_map)
         self.moments = self._moments()
+
+    def predictor(self, recipe: Recipe, fitter: Fitter) -> Predictor:
+        return fitter.predictor()
 
     def learner(self, recipe: Recipe) -> Learner:
         return self._learner

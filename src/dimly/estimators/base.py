@@ -1,7 +1,7 @@
 """What the estimators share: checks of their parameters, encoding, and scores for new rows."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -13,7 +13,10 @@ from sklearn.exceptions import NotFittedError
 from dimly import archive
 from dimly.arrays import Array, softmax
 from dimly.errors import DimlyError, check_choice, shown
-from dimly.features.encoder import as_table
+from dimly.features.columns import kind_of
+from dimly.features.encoder import Encoder, as_table
+from dimly.features.image_models import DEFAULT_IMAGE_MODEL
+from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting.recipes import Settings
 from dimly.fitting.state import FitState
 from dimly.models.mixture import COVARIANCES
@@ -114,6 +117,10 @@ def _storable(value: Any) -> Any:
         return base if isinstance(base, str) else value
     if isinstance(value, ProperLoss):
         return value if value.is_built_in else f"{type(value).__name__} (not saved)"
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, dict):
+        return {key: _storable(inner) for key, inner in value.items()}
     if isinstance(value, Box):
         return list(zip(value.lower, value.upper, strict=True))
     if hasattr(value, "to_dict"):
@@ -147,3 +154,19 @@ def training_table(X: Any, n_rows: int | None) -> Any:
             f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. Pass X=None for no features."
         )
     return table
+
+
+def encoder_for(model: WeakEstimator, table: Any) -> Encoder:
+    """Beside images and no text, `embed` names the images' model."""
+    embed, images = model.embed, model.images
+    if not isinstance(embed, bool | str | os.PathLike | None):
+        raise DimlyError(f"embed={shown(embed)}. Give True, a model's name on the hub, or a folder.")
+    named = None if isinstance(embed, bool) or not embed else os.fspath(embed)
+    columns = [] if images is None else [images] if np.isscalar(images) else list(images)
+    others = [name for name in getattr(table, "columns", ()) if columns and name not in columns]
+    has_text = not columns or any(
+        name in table.attrs.get("text", ()) or kind_of(table[name]) == "text" for name in others
+    )
+    models = dict.fromkeys(columns, DEFAULT_IMAGE_MODEL if has_text or named is None else named)
+    models |= {name: os.fspath(one) for name, one in images.items()} if isinstance(images, Mapping) else {}
+    return Encoder.fit(table, (named or DEFAULT_TEXT_MODEL) if embed and has_text else None, models)

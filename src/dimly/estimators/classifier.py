@@ -12,11 +12,10 @@ from sklearn.exceptions import DataConversionWarning
 from dimly import progress
 from dimly.arrays import Array, log_softmax, softmax
 from dimly.errors import DimlyError, check_choice, warn, worded
-from dimly.estimators.base import WeakEstimator, settings_of, state_of, training_table, view_of
+from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, state_of, training_table, view_of
 from dimly.estimators.confounding import without_confounded
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.scoring import accuracy, log_likelihood
-from dimly.features.encoder import Encoder
 from dimly.fitting import procedure
 from dimly.fitting.learnt import channel_tables
 from dimly.fitting.new_rows import posterior_of
@@ -59,6 +58,9 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         The most iterations at each temperature.
     verbose : bool
         Print progress on standard error.
+    embed : True, or a model's name on the hub or its folder
+        Also read text with a pretrained model. True downloads all-MiniLM-L6-v2 once (23 MB).
+    images : the columns that hold images, or a mapping from each to its model
     warm_start : bool
         The next fit keeps the models and penalties and starts from the last solution. It searches
         afresh only if the columns, the classes, `model`, `alpha` or the principle have changed.
@@ -98,6 +100,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         max_iter: int = 2000,
         verbose: bool = False,
         warm_start: bool = False,
+        embed: Any = None,
+        images: Any = None,
     ) -> None:
         self.model = model
         self.principle = principle
@@ -109,6 +113,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         self.max_iter = max_iter
         self.verbose = verbose
         self.warm_start = warm_start
+        self.embed = embed
+        self.images = images
 
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
         """Learn from `y`, a `Supervision` or plain labels.
@@ -123,7 +129,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         with progress.printed(self.verbose), single_threaded_blas():
             last = getattr(self, "state_", None) if self.warm_start else None
             last = last if last is not None and can_resume(last, table, evidence, settings) else None
-            encoder = without_confounded(Encoder.fit(table), table, evidence) if last is None else last.encoder
+            encoder = without_confounded(encoder_for(self, table), table, evidence) if last is None else last.encoder
             problem = Problem(encoder, table, evidence, settings, last)
             self.state_ = replace(procedure.fit(problem, last), encoded=problem.learners.X if self.warm_start else None)
         for note in self.notes_:
@@ -207,7 +213,7 @@ def read_inputs(
     table = training_table(None, supervision.n_rows) if table is None else table
     evidence = resolve(supervision, table.shape[0], classes)
     common_index(pandas_index(table), supervision.index, "X and y")
-    if not any(source.weights.any() for source in evidence.sources):
+    if not any(source.weights.any() or source.gives_targets for source in evidence.sources):
         raise DimlyError(
             f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
         )

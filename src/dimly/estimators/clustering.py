@@ -9,7 +9,7 @@ from sklearn.base import ClusterMixin
 from dimly import progress
 from dimly.arrays import Array
 from dimly.errors import DimlyError, check_choice, shown, warn
-from dimly.estimators.base import WeakEstimator, settings_of, training_table, whole_number
+from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, training_table, whole_number
 from dimly.fitting.clustering import cluster
 from dimly.kinds.bounds import balance
 from dimly.parallel import single_threaded_blas
@@ -56,6 +56,8 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         max_iter: int = 2000,
         random_state: Any = 0,
         verbose: bool = False,
+        embed: Any = None,
+        images: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.balance = balance
@@ -69,6 +71,8 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
+        self.embed = embed
+        self.images = images
 
     def fit(self, X: Any, y: Any = None, *, adjacency: Any = None) -> Self:
         """Cluster the rows of X. With `adjacency`, a rows-by-rows matrix of weights, X may be None."""
@@ -82,7 +86,7 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         settings = settings_of(self, [], adjacency, n_rows)
         evidence, n_init = self._evidence(n_rows, n_clusters), whole_number("n_init", self.n_init, 1)
         with progress.printed(self.verbose), single_threaded_blas():
-            self.state_ = cluster(table, evidence, settings, n_init, self._start(n_rows))
+            self.state_ = cluster(encoder_for(self, table), table, evidence, settings, n_init, self._start(n_rows))
         found = len(np.unique(self.labels_))
         if found < n_clusters:
             warn(f"Only {found} of the {n_clusters} clusters have rows. Ask for fewer clusters, or lower alpha.")

@@ -24,7 +24,11 @@ def without_confounded(encoder: Encoder, table: Any, evidence: Evidence) -> Enco
     sources = [source for source in evidence.observed if len(source)]
     if not sources or not all(isinstance(source, Counts) for source in sources) or encoder.is_sparse:
         return encoder
-    if not isinstance(encoder.numbers, Numbers) or evidence.n_rows * encoder.width > _MAX_CELLS:
+    if (
+        not isinstance(encoder.numbers, Numbers)
+        or not len(encoder.numbers.scale)
+        or evidence.n_rows * encoder.width > _MAX_CELLS
+    ):
         return encoder
     plain = replace(encoder, numbers=replace(encoder.numbers, limits=None))
     X, means, varies = plain.transform(table), [], np.zeros(encoder.width, dtype=bool)

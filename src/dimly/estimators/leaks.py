@@ -7,6 +7,7 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.errors import column_of_x, warn, worded
+from dimly.features.columns import holds_lists
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Source
 
@@ -22,7 +23,8 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
     names -= {"yes", "no", "true", "false"}
     known = [pair for source in evidence.sources if (pair := _exact_labels(source)) is not None]
     for j, name in enumerate(X.columns):
-        column = X.iloc[:, j]
+        if holds_lists(column := X.iloc[:, j]):
+            continue
         values = (
             column.iloc[:: 1 + len(X) // _SAMPLE].dropna().astype(str).str.casefold()
             if column.dtype.kind not in "biufM"

@@ -1,6 +1,7 @@
 """How each kind of column becomes numbers."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from dimly.errors import DimlyError, RowError, column_of_x, shown
 
 _MAX_LEVELS = 10_000
 _CHUNK = 1 << 11
+# Scripts without spaces mark no words, so each of their characters is one, and pairs make up for the rest.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+WORD = rf"[^\W{UNSPACED}]+|[{UNSPACED}]"
 # An outlier lies this many interquartile ranges beyond the quartiles. It matters once it widens the range this much.
 _FENCE, _SQUEEZE, _LEAST_ROWS, _SAMPLE = 5.0, 5.0, 12, 20_000
 
@@ -235,7 +239,7 @@ class Date:
 
 
 def kind_of(column: Any) -> str:
-    """How a data frame's column is read: "number", "date", "text" or "category"."""
+    """How a data frame's column is read: "number", "date", "vector", "text" or "category"."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if column.dtype.kind == "c":
@@ -245,6 +249,20 @@ def kind_of(column: Any) -> str:
         return "number"
     if inferred in ("datetime64", "datetime", "date"):
         return "date"
-    sample = column.iloc[:: 1 + len(column) // 5000].dropna().astype(str)
-    wordy = len(sample) > 0 and sample.str.count(r"\w+").mean() >= 2.5 and sample.str.contains(" ").mean() > 0.5
+    sample = column.iloc[:: 1 + len(column) // 5000].dropna()
+    if holds_lists(column):
+        return "vector"
+    sample = sample.astype(str).astype(object)
+    spaced, unspaced = sample.str.contains(" "), sample.str.count(f"[{UNSPACED}]") >= 6
+    wordy = len(sample) > 0 and sample.str.count(WORD).mean() >= 2.5 and (spaced | unspaced).mean() > 0.5
     return "text" if wordy and sample.nunique() > min(0.3 * len(sample), 200) else "category"
+
+
+def holds_lists(column: Any) -> bool:
+    """Whether the cells are lists of numbers, judging by the first."""
+    if column.dtype.kind != "O":
+        return False
+    cell = next(
+        (cell for cell in column if cell is not None and cell is not pd.NA and not isinstance(cell, float)), None
+    )
+    return isinstance(cell, list | tuple | np.ndarray) and len(cell) > 0 and isinstance(cell[0], Real)

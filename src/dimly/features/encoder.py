@@ -1,5 +1,6 @@
 """The encoder: any table in, a numeric matrix out. It is stored with the model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,10 @@ from scipy import sparse
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
-from dimly.errors import DimlyError, RowError, column_of_x, listed, shown, warn, worded
+from dimly.errors import DimlyError, RowError, column_of_x, listed, shown, suggestion, warn, worded
 from dimly.features.columns import Category, Date, Numbers, ScaledView, SparseNumbers, kind_of
 from dimly.features.text import Text
+from dimly.features.vectors import Image, TextVector, Vector
 from dimly.findings import Finding
 
 # Larger matrices are held in float32, which halves their memory and doubles their speed.
@@ -61,34 +63,46 @@ def _as_array(X: Any) -> Any:
 @stored("encoder")
 @dataclass(frozen=True)
 class Encoder:
-    """`numbers` reads the columns at `numeric`, and each of `others` reads one more column."""
+    """`numbers` reads the columns at `numeric`, and each of `others` reads one more column, or the same text again."""
 
     n_columns: int
     names: list[str] | None
     numeric: Array | None
     numbers: Numbers | SparseNumbers
-    others: list[Category | Date | Text]
+    others: list[Category | Date | Text | Vector | TextVector | Image]
     is_sparse: bool
 
     @classmethod
-    def fit(cls, X: Any) -> "Encoder":
+    def fit(cls, X: Any, embed: str | None = None, images: Mapping[Any, str] | None = None) -> "Encoder":
+        """`embed` names the model for text, and `images` the model for each column of images."""
+        images = images or {}
+        for name in (name for name in images if name not in getattr(X, "columns", ())):
+            raise DimlyError(
+                f"X has no column {shown(name)} of images. {suggestion(name, getattr(X, 'columns', ['a data frame']))}"
+            )
+        kinds = [
+            "image" if name in images else "text" if name in X.attrs.get("text", ()) else kind_of(X.iloc[:, j])
+            for j, name in enumerate(getattr(X, "columns", ()))
+        ]
+        if embed and "text" not in kinds:
+            fix = worded("Give X a column of texts, or list it in X.attrs['text'].", "Name one with --text.")
+            raise DimlyError(f"There is no column of free text for the pretrained model to read. {fix}")
         if sparse.issparse(X):
             return cls(X.shape[1], None, None, SparseNumbers.fit(_finite_sparse(X)), [], True)
         if not isinstance(X, pd.DataFrame):
             return cls(X.shape[1], None, None, Numbers.fit(_finite(X, None)), [], False)
-        kinds = [
-            "text" if name in X.attrs.get("text", ()) else kind_of(X.iloc[:, j]) for j, name in enumerate(X.columns)
-        ]
         numeric = np.flatnonzero([kind == "number" for kind in kinds])
-        readers: dict[str, Any] = {"category": Category, "date": Date, "text": Text}
-        others = [readers[kind].fit(j, X.iloc[:, j]) for j, kind in enumerate(kinds) if kind != "number"]
+        readers: dict[str, Any] = {"category": Category, "date": Date, "text": Text, "vector": Vector}
+        others = [readers[kind].fit(j, X.iloc[:, j]) for j, kind in enumerate(kinds) if kind in readers]
+        levels = sum(other.width for other in others if isinstance(other, Category))
+        others += [Image.fit(X.columns.get_loc(name), X[name], model) for name, model in images.items()]
+        others += [TextVector.fit(j, embed) for j, kind in enumerate(kinds) if embed and kind == "text"]
         for j, kind in enumerate(kinds):
             if _looks_like_an_id(X.iloc[:, j], kind):
                 warn(
                     f"{column_of_x(X.columns[j])} looks like an id: no two rows share a value. Leave it "
                     f"out{worded('', ' with --ignore')}."
                 )
-        levels = sum(other.width for other in others)
         is_sparse = "text" in kinds or levels > 1000 or levels * len(X) > 100_000_000
         names = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
         return cls(X.shape[1], names, numeric, Numbers.fit(numbers_in(X.iloc[:, numeric])), others, is_sparse)
@@ -100,8 +114,23 @@ class Encoder:
     @property
     def kinds(self) -> list[str]:
         """How each column is read."""
-        others = {other.position: type(other).__name__.lower() for other in self.others}
+        others = {other.position: type(other).__name__.lower() for other in self.others[::-1]}
         return [others.get(position, "number") for position in range(self.n_columns)]
+
+    def columns_of(self, *readers: type) -> Array:
+        """Which of the encoded columns these kinds of reader fill."""
+        chosen = [False, *(isinstance(other, readers) for other in self.others)]
+        return np.repeat(chosen, [self.numbers.width, *(other.width for other in self.others)])
+
+    @property
+    def views(self) -> dict[str, Array]:
+        """Where a text is read both ways, the columns without one way or the other."""
+        words, vectors = self.columns_of(Text), self.columns_of(TextVector)
+        return (
+            {"vectors": np.flatnonzero(~words), "words": np.flatnonzero(~vectors)}
+            if vectors.any() and words.any()
+            else {}
+        )
 
     @property
     def unused(self) -> list[str]:

@@ -9,16 +9,16 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
-from dimly.features.columns import as_names
+from dimly.features.columns import WORD, as_names
 
 _MAX_TERMS, _MAX_DOCUMENTS = 30_000, 200_000
 
 
-def _tfidf(vocabulary: list[str] | None = None) -> Any:
-    return TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"(?u)\b\w+\b", sublinear_tf=True, vocabulary=vocabulary)
+def _tfidf(word: str, vocabulary: list[str] | None = None) -> Any:
+    return TfidfVectorizer(ngram_range=(1, 2), token_pattern=word, sublinear_tf=True, vocabulary=vocabulary)
 
 
-def _documents(column: Any) -> list[str]:
+def documents(column: Any) -> list[str]:
     codes, names = as_names(column)
     return [names[code] for code in codes]
 
@@ -31,17 +31,19 @@ class Text:
     position: int
     terms: list[str]
     idf: Array
+    # What a word is. Older models keep their own.
+    word: str = r"\w+"
 
     @classmethod
     def fit(cls, position: int, column: Any) -> "Text":
-        tfidf, documents = _tfidf(), _documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
-        if not any(map(tfidf.build_analyzer(), documents)):
+        tfidf, texts = _tfidf(WORD), documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
+        if not any(map(tfidf.build_analyzer(), texts)):
             return cls(position, [], np.zeros(0))
-        frequency, terms = np.bincount(tfidf.fit_transform(documents).indices), tfidf.get_feature_names_out()
+        frequency, terms = np.bincount(tfidf.fit_transform(texts).indices), tfidf.get_feature_names_out()
         # A pair of words that was seen once says nothing that its words do not.
         worth = np.flatnonzero((frequency > 1) | np.array([" " not in term for term in terms]))
         kept = np.sort(worth[np.argsort(-frequency[worth], kind="stable")[:_MAX_TERMS]])
-        return cls(position, terms[kept].tolist(), tfidf.idf_[kept])
+        return cls(position, terms[kept].tolist(), tfidf.idf_[kept], WORD)
 
     @property
     def width(self) -> int:
@@ -53,6 +55,6 @@ class Text:
     def transform(self, column: Any) -> Matrix:
         if not self.terms:
             return sparse.csr_array((len(column), 0))
-        tfidf = _tfidf(self.terms)
+        tfidf = _tfidf(self.word, self.terms)
         tfidf.idf_ = self.idf
-        return sparse.csr_array(tfidf.transform(_documents(column)))
+        return sparse.csr_array(tfidf.transform(documents(column)))

@@ -20,7 +20,7 @@ from dimly import limits
 from dimly.errors import DimlyError, listed, shown, suggestion
 from dimly.files import delimited, layout
 from dimly.files.options import ReadOptions
-from dimly.files.table import Table
+from dimly.files.table import Table, is_image_type, is_vector_type
 
 # Smaller files go through Python's own reader, which knows every record's line.
 _ARROW_BYTES = 1 << 21
@@ -139,7 +139,7 @@ def table_of_arrow(path: Path, table: Any, options: ReadOptions, keep_empty_rows
 
 
 def _plain(column: Any) -> Any:
-    """The column as text, numbers, Booleans or times, with null for NaN."""
+    """The column as text, numbers, Booleans, times, vectors or images, with null for NaN."""
     if pa.types.is_dictionary(column.type):
         column = pc.cast(column, column.type.value_type)
     if pa.types.is_floating(column.type):
@@ -147,6 +147,8 @@ def _plain(column: Any) -> Any:
         return pc.if_else(pc.is_nan(column), None, column)
     if pa.types.is_large_string(column.type) or pa.types.is_null(column.type):
         return pc.cast(column, pa.string())
+    if is_vector_type(column.type) or is_image_type(column.type):
+        return column
     kept = (
         pa.types.is_string,
         pa.types.is_integer,

@@ -3,6 +3,8 @@
 Inference on reading would merge the ids `007` and `7`, and lose classes named `NA` or `None`.
 """
 
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -21,8 +23,9 @@ from dimly.files import cells
 from dimly.files.options import ReadOptions
 from dimly.parallel import thread_map
 
-KINDS = ("number", "category", "date", "text")
+KINDS = ("number", "category", "date", "text", "vector", "image")
 _SAMPLE = 2000
+_LIST = r"^(\[[-+\d.eE\s]+(,[-+\d.eE\s]+)+\]|[-+\d.eE]+(\|[-+\d.eE]+)+)$"
 
 
 @dataclass
@@ -68,6 +71,10 @@ class Table:
     def text(self, name: str) -> Array:
         """The cells as strings, with None where they are empty."""
         column = self.column(name)
+        if is_vector_type(column.type):
+            column = pc.binary_join(pc.cast(column, pa.list_(pa.string())), "|")
+        elif is_image_type(column.type):
+            column = pa.array([cell and cell.get("path") for cell in column.to_pylist()], pa.string())
         if pa.types.is_floating(column.type) and self.as_written is not None:
             column = self.as_written().columns.get(name, column)
         if pa.types.is_floating(column.type):
@@ -157,6 +164,12 @@ class Table:
     def kind(self, name: str) -> str:
         """How a column reads as a feature, judged by most of its cells. A stray cell is then an error."""
         column = self.column(name)
+        if is_vector_type(column.type) or (pa.types.is_string(column.type) and _spells_lists(column[:_SAMPLE])):
+            return "vector"
+        if is_image_type(column.type):
+            raise DimlyError(
+                f"{self.path}: the column {shown(name)} holds images. Name it with --image, or --ignore it."
+            )
         if not pa.types.is_string(column.type):
             dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
             return "number" if _is_numeric(column.type) else "date" if dated else "category"
@@ -181,6 +194,8 @@ class Table:
                 )
             if kinds[name] == "date":
                 return self.dates(name)
+            if kinds[name] in ("vector", "image"):
+                return pd.Series(self._vectors(name) if kinds[name] == "vector" else self._images(name), dtype=object)
             text = pd.Series(self.text(name), dtype=object)
             return text.astype("category") if kinds[name] == "category" else text
 
@@ -188,6 +203,24 @@ class Table:
         frame = pd.DataFrame(columns, index=pd.RangeIndex(len(self)), copy=False)
         frame.attrs["text"] = [name for name, kind in kinds.items() if kind == "text"]
         return frame
+
+    def _vectors(self, name: str) -> list[Any]:
+        if is_vector_type(self.column(name).type):
+            return list(self.column(name).to_numpy(zero_copy_only=False))
+        return [
+            cell and pd.to_numeric(re.split("[,|]", cell.strip("[] ")), errors="coerce") for cell in self.text(name)
+        ]
+
+    def _images(self, name: str) -> list[Any]:
+        """A path is relative to the table's own folder, or else to the working one."""
+        folder = self.path if self.path.is_dir() else self.path.parent
+
+        def placed(cell: Any) -> Any:
+            if isinstance(cell, dict) and not cell.get("bytes"):
+                cell = cell.get("path")
+            return str(folder / cell) if isinstance(cell, str) and os.path.exists(folder / cell) else cell
+
+        return list(map(placed, self.column(name).to_pylist()))
 
     def to_frame(self, text: Sequence[str] = ()) -> Any:
         """Every column as the type that it seems to be. Those in `text`, such as ids and labels, stay text."""
@@ -199,6 +232,27 @@ class Table:
 
 def _whole(column: Any) -> Any:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def is_vector_type(kind: Any) -> bool:
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return bool(is_list and pa.types.is_floating(kind.value_type))
+
+
+def is_image_type(kind: Any) -> bool:
+    """Hugging Face's `{bytes, path}`."""
+    return bool(pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0)
+
+
+def _spells_lists(column: Any) -> bool:
+    """Equally many numbers in each cell, as "[0.1, -2]" or "0.1|-2". A few whole ones are a set of classes."""
+    cells = pc.drop_null(column)
+    if not len(cells) or pc.mean(pc.match_substring_regex(cells, _LIST)).as_py() < 0.7:
+        return False
+    lengths = pc.count_substring_regex(cells, "[,|]").to_numpy()
+    return bool(
+        np.mean(lengths == lengths[0]) > 0.9 and (lengths[0] >= 7 or pc.any(pc.match_substring(cells, ".")).as_py())
+    )
 
 
 def _is_numeric(kind: Any) -> bool:

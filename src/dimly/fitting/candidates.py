@@ -16,7 +16,7 @@ from dimly.supervision.splitting import linked_rows
 
 def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
     """The recipe for when nothing is compared."""
-    recipe, settings = Recipe(_default_model(learners, evidence)), learners.settings
+    recipe, settings = _on_its_view(learners, _default_model(learners, evidence)), learners.settings
     penalties = penalties_for(learners, recipe, evidence)
     anneals = wants_unlabelled(learners, evidence) and (evidence.has_balance or settings.unlabelled != "auto")
     penalty = penalties[0] if len(penalties) == 1 else learners[recipe].default_penalty()
@@ -35,6 +35,11 @@ def penalties_for(learners: Learners, recipe: Recipe, evidence: Evidence) -> lis
     return learners[recipe].penalties(learners.settings.alpha)
 
 
+def _on_its_view(learners: Learners, model: str) -> Recipe:
+    """Distances between texts are better by their vectors than by their words."""
+    return Recipe(model, view="vectors" if learners.views and model != "linear" else "")
+
+
 def _default_model(learners: Learners, evidence: Evidence) -> str:
     if learners.has_only_shares:
         return "linear"
@@ -48,20 +53,23 @@ def _default_model(learners: Learners, evidence: Evidence) -> str:
 def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     """The models worth comparing, simplest first. `"auto"` leaves out those that would break its budget."""
     X, n_classes, settings = learners.X, learners.n_classes, learners.settings
-    kernels = [Recipe("kernel", width) for width in policy.KERNEL_WIDTHS]
+    kernels = [replace(_on_its_view(learners, "kernel"), size=width) for width in policy.KERNEL_WIDTHS]
     if settings.model == "kernel" and not learners.is_featureless:
         return kernels
     if settings.model != "auto" or learners.is_featureless or settings.adjacency is not None:
-        return [Recipe(_default_model(learners, evidence))]
+        return [_on_its_view(learners, _default_model(learners, evidence))]
     recipes = [Recipe("linear")]
     if has_only_rules(evidence) or _linear_is_saturated(X):
         return recipes
+    graph = [_on_its_view(learners, "graph")] * _suits_a_graph(evidence, policy.SOME_UNLABELLED)
+    if learners.views:
+        return [Recipe("linear", view=view) for view in ("vectors", "", "words")] + kernels[:1] + graph
     if not (sparse.issparse(X) and X.shape[1] > policy.WIDE_COLUMNS):
         affordable = n_classes <= policy.TREE_CLASSES and X.shape[1] * n_classes <= policy.TREE_CELLS
         recipes += kernels + [Recipe("trees")] * bool(
             affordable and evidence.covered().sum() >= policy.LEAST_FLEXIBLE_ROWS
         )
-    return recipes + [Recipe("graph")] * _suits_a_graph(evidence, policy.SOME_UNLABELLED)
+    return recipes + graph
 
 
 def _linear_is_saturated(X: Matrix) -> bool:

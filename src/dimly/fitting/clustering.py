@@ -23,14 +23,16 @@ from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 
 
-def cluster(table: Any, evidence: Evidence, settings: Settings, n_init: int, init: Array | None) -> FitState:
+def cluster(
+    encoder: Encoder, table: Any, evidence: Evidence, settings: Settings, n_init: int, init: Array | None
+) -> FitState:
     """The restart with the lowest objective. `evidence` holds only the balance, if there is one."""
     n_rows, n_clusters, model = evidence.n_rows, len(evidence.classes), settings.model
     if model != "mixture" and not evidence.has_balance:
         raise DimlyError(f"model={model!r} with balance=None would put every row in one cluster. Give a balance.")
-    encoder = Encoder.fit(table)
-    X = encoder.for_training(table)
-    learner = Learners(X, n_clusters, settings)[Recipe(model)]
+    learners = Learners(encoder.for_training(table), n_clusters, settings, encoder.views)
+    recipe = Recipe(model, annealed=True, view="vectors" if encoder.views else "")
+    X, learner = learners.rows_for(recipe), learners[recipe]
     penalty = settings.alpha if settings.alpha is not None else learner.default_penalty()
     if settings.alpha is None and isinstance(learner, LinearLearner):
         penalty = learner.moments.total_variance * n_rows / 2000
@@ -64,8 +66,8 @@ def cluster(table: Any, evidence: Evidence, settings: Settings, n_init: int, ini
     probabilities = softmax(best.scores()).T
     return FitState(
         encoder=encoder,
-        predictor=best.predictor(),
-        recipes=[Recipe(model, penalty=penalty, annealed=True)],
+        predictor=learners.predictor(recipe, best),
+        recipes=[replace(recipe, penalty=penalty)],
         principle=settings.criterion.principle,
         alpha=penalty,
         classes=evidence.classes,

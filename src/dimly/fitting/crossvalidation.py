@@ -39,10 +39,10 @@ class CrossValidation:
         finalists: list[Trial] = []
         dropped = set()
         for recipe in candidate_recipes(self.learners, self.evidence)[:most]:
-            if recipe.model not in dropped and recipe not in self._explored:
+            if (recipe.model, recipe.view) not in dropped and recipe not in self._explored:
                 self._explored[recipe] = self._explore(recipe, best_of(finalists) if finalists else None)
             if (trial := self._explored.get(recipe)) is None:
-                dropped.add(recipe.model)
+                dropped.add((recipe.model, recipe.view))
             else:
                 finalists.append(trial)
         return finalists
@@ -51,7 +51,7 @@ class CrossValidation:
         return best_of(self.finalists(n_models))
 
     def best_of_model(self, recipe: Recipe) -> Trial:
-        trial = self._explore(Recipe(recipe.model, recipe.size), None)
+        trial = self._explore(Recipe(recipe.model, recipe.size, view=recipe.view), None)
         assert trial is not None
         return trial
 

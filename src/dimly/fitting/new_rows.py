@@ -24,7 +24,7 @@ def posterior_of(state: FitState, evidence: Evidence, scores: Array, X: Any) -> 
     """By row and class. A source that the fit knew by another name is recognised by its voters."""
     pools = [name for name, one in state.sources.items() if one.voters not in ([], [None])]
     sources: list[Source] = []
-    for source in evidence.observed:
+    for source in filter(len, evidence.observed):
         free = [name for name in pools if all(name != one.name for one in (*evidence.sources, *sources))]
         common = {name: len(set(source.voters).intersection(state.sources[name].voters)) for name in free}
         alike = [

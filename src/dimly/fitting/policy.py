@@ -39,6 +39,8 @@ FIVE_FOLD_ROWS = 5000
 THREADED_CELLS, THREADED_GROUP_CELLS = 3000, 20_000
 # Trees and graphs need rows; trees grow one for each class; and on wide sparse rows the linear model wins.
 LEAST_FLEXIBLE_ROWS, TREE_CLASSES, TREE_CELLS, WIDE_COLUMNS = 200, 30, 5000, 1000
+# Vectors beside more columns than this stay sparse, for memory.
+DENSE_COLUMNS = 4096
 KERNEL_WIDTHS = (1.0, 0.5)
 # A model must be within these standard errors of the best on the first folds, to be tried on the rest.
 QUALIFYING_FOLDS, OUTCLASSED_ERRORS = 2, 2.5

@@ -16,7 +16,8 @@ from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
 from dimly.kinds.appraisal import appraised
-from dimly.models.base import Fitter, Learner
+from dimly.kinds.descriptions import with_descriptions
+from dimly.models.base import Fitter, Learner, Predictor
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
 from dimly.progress import logger
@@ -42,7 +43,10 @@ class Problem:
         self.encoder, self.settings, self.classes = encoder, settings, evidence.classes
         self.table, self.has_same_rows = table, last is not None and last.is_of(table)
         kept = last.encoded if last is not None and self.has_same_rows else None
-        self.learners = Learners(encoder.for_training(table) if kept is None else kept, len(evidence.classes), settings)
+        self.learners = Learners(
+            encoder.for_training(table) if kept is None else kept, len(evidence.classes), settings, encoder.views
+        )
+        evidence = with_descriptions(evidence, encoder, self.learners.X)
         self.evidence, self.copies = appraised(evidence, settings.criterion.is_paper)
         self.likelihood = Objective(self.evidence)
         if not settings.criterion.is_paper:
@@ -59,6 +63,9 @@ class Problem:
         if self.settings.criterion.is_paper:
             return Objective(evidence, self.settings.criterion, found.channels)
         return self.likelihood.with_channels(found.channels)
+
+    def predictor(self, recipe: Recipe, fitter: Fitter) -> Predictor:
+        return self.learners.predictor(recipe, fitter)
 
     def learner(self, recipe: Recipe) -> Learner:
         return self.learners[recipe]

@@ -33,7 +33,7 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
             _final_fit(problem, recipe, own, start, refines_channels=not fitters and found.calibrated is None)
         )
         objective = objective.with_channels(fitters[0].objective.channels or objective.channels)
-    channels, members = found.calibrated or objective.channels, [fitter.predictor() for fitter in fitters]
+    channels, members = found.calibrated or objective.channels, list(map(problem.predictor, found.recipes, fitters))
     alpha = problem.learner(found.recipes[0]).alpha_at(found.recipes[0].penalty)
     value, n_iter, converged = fitters[0].value, fitters[0].n_iter, all(fitter.converged for fitter in fitters)
     outcome = problem.outcome(found, fitters, channels)
@@ -75,7 +75,11 @@ def _final_fit(
     learner, settings = problem.learner(recipe), problem.settings
     effort = Effort(settings.max_iter, policy.FINE)
     last_stage = objective.at(temperatures(objective)[-1])
-    fitter = None if start is None else learner.resume(last_stage, start, problem.learners.X)
+    fitter = (
+        None
+        if start is None
+        else learner.resume(last_stage, getattr(start, "inner", start), problem.learners.rows_for(recipe))
+    )
     if fitter is not None:
         fitter.fit(recipe.penalty, effort := replace(effort, tolerance=policy.WARM))
     else:

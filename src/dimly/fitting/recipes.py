@@ -1,5 +1,6 @@
 """What the user asked for, and the learner for each model."""
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError
 from dimly.fitting import policy
 from dimly.fitting.policy import Stream
-from dimly.models.base import Effort, Learner, Traits
+from dimly.models.base import Effort, Fitter, Learner, OnColumns, Predictor, Traits
 from dimly.models.graph import GraphLearner
 from dimly.models.kernel import KernelLearner
 from dimly.models.laplacian import LaplacianLearner
@@ -70,7 +71,7 @@ class Recipe:
 
     `size` is a kernel's width, or a graph's number of eigenvectors relative to the usual.
     `annealed` brings in the unlabelled rows. `weight` is its share of the final scores.
-    With `exact_only` it is fitted to the exact labels, and to no weak source.
+    With `exact_only` it is fitted to the exact labels, and to no weak source. A `view` is some of the columns.
     """
 
     model: str
@@ -79,6 +80,7 @@ class Recipe:
     annealed: bool = False
     weight: float = 1.0
     exact_only: bool = False
+    view: str = ""
 
     @property
     def traits(self) -> Traits:
@@ -88,9 +90,10 @@ class Recipe:
 class Learners:
     """Builds the learner for a recipe once, since feature maps are costly."""
 
-    def __init__(self, X: Matrix, n_classes: int, settings: Settings) -> None:
+    def __init__(self, X: Matrix, n_classes: int, settings: Settings, views: Mapping[str, Array] | None = None) -> None:
+        self.views = views or {}
         self.X, self.n_classes, self.settings = X, n_classes, settings
-        self._built: dict[tuple[str, float], Learner] = {}
+        self._built: dict[tuple[str, float, str], Learner] = {}
         self.is_featureless = X.shape[1] == 0 or not np.any(Moments.of(X, whiten=False).variance)
         model, has_graph = settings.model, settings.adjacency is not None
         if has_graph and model != "auto" and not Recipe(model).traits.uses_graph:
@@ -114,7 +117,7 @@ class Learners:
         return np.where(is_a_kind, np.arange(len(number)), firsts[number])
 
     def on_rows(self, rows: Array | None) -> "Learners":
-        return self if rows is None else Learners(self.X[rows], self.n_classes, self.settings)
+        return self if rows is None else Learners(self.X[rows], self.n_classes, self.settings, self.views)
 
     def under(self, **changes: Any) -> "Learners":
         """The same learners, with other settings for the search."""
@@ -122,24 +125,36 @@ class Learners:
         other.settings = replace(self.settings, **changes)
         return other
 
+    def rows_for(self, recipe: Recipe) -> Matrix:
+        part = self.X[:, self.views[recipe.view]] if recipe.view else self.X
+        return part.toarray() if self._is_dense(recipe) else part
+
+    def _is_dense(self, recipe: Recipe) -> bool:
+        """Vectors without their words are far faster as a dense matrix."""
+        return recipe.view == "vectors" and len(self.views["vectors"]) <= policy.DENSE_COLUMNS
+
+    def predictor(self, recipe: Recipe, fitter: Fitter) -> Predictor:
+        inner = fitter.predictor()
+        return OnColumns(self.views[recipe.view], inner, self._is_dense(recipe)) if recipe.view else inner
+
     def forget(self) -> None:
         self._built.clear()
 
     def __getitem__(self, recipe: Recipe) -> Learner:
-        key = recipe.model, recipe.size
+        key = recipe.model, recipe.size, recipe.view
         if key not in self._built:
             self._built[key] = self._build(recipe)
         return self._built[key]
 
     def _build(self, recipe: Recipe) -> Learner:
-        X, settings = self.X, self.settings
+        X, settings = self.rows_for(recipe), self.settings
         match recipe.model:
             case "kernel":
                 return KernelLearner(X, recipe.size, settings.rng(Stream.KERNEL))
             case "graph":
                 return GraphLearner(X, self.n_classes, settings.rng(Stream.GRAPH), settings.adjacency, recipe.size)
             case "laplacian":
-                graph = self[Recipe("graph")]
+                graph = self[Recipe("graph", view=recipe.view)]
                 assert isinstance(graph, GraphLearner)
                 return LaplacianLearner(X, graph, settings.adjacency)
             case "mixture":

@@ -9,7 +9,9 @@ import pandas as pd
 from dimly.archive import UNSAVED, stored
 from dimly.arrays import Array, Label, Matrix, digest
 from dimly.errors import DimlyError
+from dimly.features.columns import holds_lists
 from dimly.features.encoder import Encoder, as_table
+from dimly.features.vectors import stacked_cells
 from dimly.findings import Finding
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.judge import Judgement
@@ -80,5 +82,8 @@ def digest_of(table: Any) -> str:
     if not isinstance(table, pd.DataFrame):
         return digest([table])
     return digest(
-        pd.util.hash_pandas_object(column, index=False, categorize=False).to_numpy() for _, column in table.items()
+        stacked_cells(column)
+        if holds_lists(column)
+        else pd.util.hash_pandas_object(column, index=False, categorize=False).to_numpy()
+        for _, column in table.items()
     )

@@ -1,4 +1,4 @@
-"""A job's votes, rules and keywords."""
+"""A job's votes, rules, keywords and descriptions."""
 
 import re
 from typing import Any
@@ -15,6 +15,7 @@ from dimly.jobs.job import names_in
 from dimly.jobs.row_sources import cells_of, common, in_text, renamed
 from dimly.jobs.schema import Spec, takes
 from dimly.kinds.ballots import votes
+from dimly.kinds.descriptions import descriptions
 from dimly.kinds.keywords import keywords
 from dimly.kinds.labels import labels
 from dimly.kinds.rules import as_rules, rules
@@ -83,22 +84,32 @@ def _of_export(dataset: Dataset, spec: Spec, options: Spec) -> Supervision:
     return y
 
 
+def _by_class(dataset: Dataset, spec: Spec, what: str) -> Any:
+    """A file with the header `class,WHAT`."""
+    table = read_table(spec["file"], dataset.job.options(spec), all_text=True)
+    dataset.files.append(table)
+    columns = {name.casefold(): name for name in table.names}
+    if not {"class", what} <= set(columns):
+        raise DimlyError(f"{table.path} has the columns {listed(table.names)}. Give it the header class,{what}.")
+    frame = pd.DataFrame(
+        {"class": renamed(dataset, table.keys([columns["class"]])), what: table.text(columns[what])}, dtype=object
+    )
+    for name in (name for name in frame if frame[name].isna().any()):
+        raise table.refusal(first(frame[name].isna()), columns[name], "is empty. Fill it in, or remove the line.")
+    return frame
+
+
+def read_descriptions(dataset: Dataset, spec: Spec) -> Supervision:
+    """A class's several lines make one description."""
+    lines = _by_class(dataset, spec, "description") if "file" in spec else None
+    sentences = spec["sentences"] if lines is None else lines.groupby("class")["description"].agg(" ".join)
+    return descriptions(
+        sentences, **{key: value for key, value in common(dataset, spec, None).items() if key != "loss"}
+    )
+
+
 def read_keywords(dataset: Dataset, spec: Spec) -> Supervision:
-    phrases: Any = spec.get("phrases")
-    if "file" in spec:
-        table = read_table(spec["file"], dataset.job.options(spec), all_text=True)
-        dataset.files.append(table)
-        columns = {name.casefold(): name for name in table.names}
-        if not {"class", "phrase"} <= set(columns):
-            raise DimlyError(f"{table.path} has the columns {listed(table.names)}. Give it the header class,phrase.")
-        phrases = pd.DataFrame(
-            {"class": renamed(dataset, table.keys([columns["class"]])), "phrase": table.text(columns["phrase"])},
-            dtype=object,
-        )
-        for column in (name for name in phrases if phrases[name].isna().any()):
-            raise table.refusal(
-                first(phrases[column].isna()), columns[column], "is empty. Fill it in, or remove the line."
-            )
+    phrases = _by_class(dataset, spec, "phrase") if "file" in spec else spec["phrases"]
     names = names_in(spec.get("column")) or [name for name, kind in dataset.feature_kinds().items() if kind == "text"]
     if not names:
         raise DimlyError(f"{dataset.table.path} has no column of free text for the keywords. Name it with --text.")

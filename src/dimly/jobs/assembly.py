@@ -20,6 +20,7 @@ _BUILDERS: dict[str, Callable[[Dataset, Spec], Supervision]] = {
     "votes": answer_sources.read_answers,
     "rules": answer_sources.read_answers,
     "keywords": answer_sources.read_keywords,
+    "descriptions": answer_sources.read_descriptions,
     "positives": row_sources.read_positives,
     "soft": row_sources.read_soft,
     "unlabelled": row_sources.read_unlabelled,

@@ -55,7 +55,7 @@ class Dataset:
             self.claim(name, "ignored")
 
     def read(self, name: str, spec: Spec | None = None) -> Table:
-        table = read_table(name, self.job.options(spec))
+        table = self.job.table(name, spec)
         self.files.append(table)
         return table
 
@@ -148,10 +148,11 @@ class Dataset:
         return list(dict.fromkeys(names))
 
     def feature_kinds(self) -> dict[str, str]:
-        for name in self.job.columns:
+        for name in (*self.job.columns, *self.job.images):
             self.table.column(name)
         free = [name for name in self.table.names if self.roles.get(name, "category") == "category"]
-        kinds = {name: self.job.columns.get(name) or self.roles.get(name) or self.table.kind(name) for name in free}
+        given = self.job.columns | dict.fromkeys(self.job.images, "image")
+        kinds = {name: given.get(name) or self.roles.get(name) or self.table.kind(name) for name in free}
         for name in kinds if self.listed is not self.table else ():
             differs = self.listed.text(name) != self.table.text(name)[self.row_of]
             if differs.any():

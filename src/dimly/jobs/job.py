@@ -11,9 +11,10 @@ import tomli_w
 from dimly.errors import DimlyError, check_choice
 from dimly.estimators.classifier import WeakClassifier
 from dimly.files.delimited import as_utf8
+from dimly.files.image_folder import image_table, is_image_folder
 from dimly.files.options import ReadOptions
-from dimly.files.readers import first_bytes
-from dimly.files.table import KINDS
+from dimly.files.readers import first_bytes, read_table
+from dimly.files.table import KINDS, Table
 from dimly.jobs.schema import SOURCES, JobKeys, LossKeys, ModelKeys, ReadKeys, Spec
 from dimly.simplex.losses import CostWeighted, ProperLoss, Tsallis, as_loss
 
@@ -41,8 +42,31 @@ class Job:
         return [Path(name) for name in (self.data, self.margins, *(spec.get("file") for spec in self.source)) if name]
 
     def classifier(self) -> WeakClassifier:
-        parameters: Spec = self.model | {"loss": loss_in(self.model.get("loss", "log"))}
-        return WeakClassifier(random_state=self.seed, **parameters)
+        parameters: Spec = self.parameters | {"loss": loss_in(self.model.get("loss", "log"))}
+        return WeakClassifier(**parameters)
+
+    @property
+    def parameters(self) -> Spec:
+        return self.model | {"random_state": self.seed}
+
+    @property
+    def images(self) -> list[str]:
+        images = self.model.get("images")
+        return names_in(list(images) if isinstance(images, dict) else images)
+
+    @property
+    def is_partitioned(self) -> bool:
+        return bool(self.data) and Path(str(self.data)).is_dir() and not is_image_folder(self.data)
+
+    def settle_image_folder(self, is_labelled: bool) -> None:
+        if is_image_folder(self.data):
+            self.id, self.model = self.id or ["file"], {"images": ["image"]} | self.model
+            if is_labelled and all(spec.get("column") != "folder" for spec in self.source):
+                self.source.append({"kind": "labels", "column": "folder"})
+            self.ignore += ["folder"] * (not is_labelled)
+
+    def table(self, name: str, spec: Spec | None = None) -> Table:
+        return image_table(Path(name)) if is_image_folder(name) else read_table(name, self.options(spec))
 
     def options(self, spec: Spec | None = None) -> ReadOptions:
         """How to read the data, or a source's file. Only the conventions of writing carry over to those."""
@@ -70,6 +94,9 @@ def _relative(name: str, folder: Path) -> str:
 def _with_paths(content: Spec, change: Any) -> Spec:
     content = content | {key: change(content[key]) for key in ("data", "margins") if key in content}
     sources = [spec | ({"file": change(spec["file"])} if "file" in spec else {}) for spec in content.get("source", [])]
+    model = content.get("model", {})
+    if isinstance(embed := model.get("embed"), str) and any(Path(one).is_dir() for one in (embed, change(embed))):
+        content["model"] = model | {"embed": change(embed)}
     return content | {"source": sources}
 
 
@@ -91,6 +118,8 @@ def read_job(path: Path) -> Job:
         check_choice(f"{where}: kind", spec.get("kind"), SOURCES)
         SOURCES[spec["kind"]].check(spec, where)
         ReadKeys.check(spec.get("read", {}), f"{where}, read")
+    if images := [name for name, kind in content.get("columns", {}).items() if kind == "image"]:
+        content["model"] = {"images": images} | content.get("model", {})
     content |= {key: names_in(content[key]) for key in ("id", "ignore", "by") if key in content}
     return Job(**_with_paths(content, lambda name: _relative(str(path.parent / name), Path.cwd())))
 

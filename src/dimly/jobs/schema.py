@@ -78,7 +78,15 @@ JobKeys = _keys(
 )
 ReadKeys = _keys(encoding=str, separator=str, decimal=str, dates=str, sheet=str, header=int, totals_row=bool)
 ModelKeys = _keys(
-    model=str, principle=str, unlabelled=str, covariance=str, loss=str | Spec, alpha=float | str, max_iter=int
+    model=str,
+    principle=str,
+    unlabelled=str,
+    covariance=str,
+    loss=str | Spec,
+    alpha=float | str,
+    max_iter=int,
+    embed=bool | str,
+    images=Names | Spec,
 )
 LossKeys = _keys(tsallis=float, costs=dict[str, float], base=str | Spec)
 SOURCES = {
@@ -89,6 +97,7 @@ SOURCES = {
     "votes": _source("file columns", **_ANSWERS, confidence=Names, unknown=str),
     "rules": _source("file columns", **_ANSWERS),
     "keywords": _source("file phrases", **_FILE, phrases=Spec, column=Names),
+    "descriptions": _source("file sentences", **_FILE, sentences=Spec),
     "positives": _source("column", **_OUTCOME, prior=float),
     "soft": _source("columns", columns=ByClass),
     "intervals": _source("lower upper", **_FILE, lower=Spec, upper=Spec, group=Names),

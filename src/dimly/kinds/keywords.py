@@ -12,6 +12,7 @@ import pandas as pd
 
 from dimly.arrays import Label
 from dimly.errors import DimlyError, listed, shown, warn
+from dimly.features.columns import UNSPACED
 from dimly.kinds.ballots import Cells, ballots_of
 from dimly.kinds.rules import Rules
 from dimly.kinds.votes import Votes
@@ -20,9 +21,7 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, pandas_index
 from dimly.supervision.options import finish, place
 
-# Scripts without spaces have no marked words, so each of their characters is one.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+_TOKEN = re.compile(rf"[^\W{UNSPACED}]+|\S")
 
 
 def _tokens(text: Any) -> tuple[str, ...]:

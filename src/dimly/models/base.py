@@ -33,6 +33,17 @@ class Blend(Predictor):
         return np.asarray(total if self.bias is None else total + self.bias[:, None])
 
 
+@stored("on_columns")
+@dataclass(frozen=True)
+class OnColumns(Predictor):
+    columns: Array
+    inner: Predictor
+    is_dense: bool
+
+    def scores(self, X: Matrix) -> Array:
+        return self.inner.scores(X[:, self.columns].toarray() if self.is_dense else X[:, self.columns])
+
+
 @dataclass(frozen=True)
 class Effort:
     """When a stage of a fit may stop. `share` is how much of the whole fit will then be done."""

@@ -87,11 +87,10 @@ class Supervision:
         return np.full(len(self), _Opaque(), dtype=object)
 
     def __repr__(self) -> str:
-        parts = [
-            f"{source.where}: {len(source):,} {'rows' if source.groups is None else 'groups'}"
-            if not source.is_balance
-            else source.where
-            for source in self.sources
+        sizes = [
+            (one.where, f": {len(one):,} {'rows' if one.groups is None else 'groups'}", one.is_balance)
+            for one in self.sources
         ]
+        parts = [where + size * (self.n_rows is not None and not is_balance) for where, size, is_balance in sizes]
         size = "" if self.n_rows is None else f"{self.n_rows:,} rows; "
         return f"Supervision({size}{', '.join(parts)})"

@@ -1,0 +1,107 @@
+"""Finding a pretrained model's files, and remembering what it made of each text or image."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import platformdirs
+from sklearn.preprocessing import normalize
+
+from dimly.arrays import Array
+from dimly.errors import DimlyError, shown, warn
+from dimly.progress import logger
+
+_CHUNK = 256
+
+
+class Backend(Protocol):
+    """`fingerprint` identifies the weights. A vector never depends on the items that come with it."""
+
+    fingerprint: str
+
+    def __call__(self, items: Sequence[Any]) -> Array: ...
+
+
+@contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise DimlyError(
+            f"{what} needs the extra '{extra}' ({error}). In dimly's folder, run: pip install '.[{extra}]'"
+        ) from error
+
+
+def model_folder(name: str, files: Sequence[str], weights: str) -> Path:
+    """A local folder, or else the hub's model: from its cache if that has the `weights`, without asking the network."""
+    if Path(name).is_dir():
+        return Path(name)
+    with needing("text", "A model from the hub"):
+        from huggingface_hub import model_info, snapshot_download
+    with suppress(OSError, ValueError):
+        if any(
+            (folder := Path(snapshot_download(name, allow_patterns=list(files), local_files_only=True))).glob(weights)
+        ):
+            return folder
+    try:
+        # One quick question first, since a download would retry for minutes.
+        model_info(name, timeout=5)
+        logger.info(f"Downloading {name}")
+        return Path(snapshot_download(name, allow_patterns=list(files)))
+    except Exception as error:  # The hub's client raises its HTTP library's own errors.
+        reason = str(error).strip().splitlines()[:1]
+        raise DimlyError(
+            f"The model {shown(name)} is no folder, is not cached, and cannot be downloaded "
+            f"({''.join(reason)[:120]}). Check the name and the network, or give a folder with the model's files."
+        ) from error
+
+
+def fingerprint_of(name: str, files: Iterable[Path]) -> str:
+    digests = []
+    for path in sorted(files):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").digest())
+    if not digests:
+        raise DimlyError(
+            f"The model {shown(name)} has no weights as ONNX or safetensors. dimly opens no pickle; convert them."
+        )
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
+
+
+@contextmanager
+def _store() -> Iterator[Any]:
+    """The cache on disk. Where it cannot be written, one in memory."""
+    folder = Path(os.environ.get("DIMLY_CACHE") or platformdirs.user_cache_dir("dimly"))
+    table = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (connection := sqlite3.connect(folder / "vectors.sqlite", timeout=60)).execute(table)
+    except (OSError, sqlite3.Error) as error:
+        warn(f"Vectors cannot be cached in {folder} ({error}). Set DIMLY_CACHE to a folder that can be written.")
+        (connection := sqlite3.connect(":memory:")).execute(table)
+    with closing(connection):
+        yield connection
+
+
+def vectors_of(backend: Backend, items: Sequence[Any], contents: Iterable[bytes], what: str) -> Array:
+    """A vector for each item. Those that are new are stored as they come, so an interrupted run loses little."""
+    keys = [hashlib.sha256(backend.fingerprint.encode() + content).digest() for content in contents]
+    item_of = dict(zip(keys, items, strict=True))
+    with _store() as store:
+        found = {
+            key: row[0] for key in item_of for row in store.execute("SELECT vector FROM vectors WHERE key = ?", [key])
+        }
+        new = [key for key in item_of if key not in found]
+        for start in range(0, len(new), _CHUNK):
+            logger.info(f"Reading {what}: {start:,} of {len(new):,}", extra={"done": start, "total": len(new)})
+            chunk = new[start : start + _CHUNK]
+            vectors = normalize(backend([item_of[key] for key in chunk])).astype(np.float32)
+            found |= (made := {key: vector.tobytes() for key, vector in zip(chunk, vectors, strict=True)})
+            with store:
+                store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", made.items())
+    return np.frombuffer(b"".join(found[key] for key in keys), np.float32).reshape(len(keys), -1)

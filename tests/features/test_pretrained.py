@@ -1,0 +1,199 @@
+"""Vectors, pretrained encoders and descriptions. The models are tiny and made here, apart from the real default."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dimly
+from dimly.cli.main import main
+from dimly.features.text_models import DEFAULT_TEXT_MODEL, OnnxText, text_model
+
+from helpers import blobs
+
+pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
+TOPICS = {"pets": ["cat", "dog", "puppy", "kitten"], "food": ["soup", "bread", "rice", "cake"]}
+WORDS = ["[UNK]", "the", "a", "about", *TOPICS["pets"], *TOPICS["food"]]
+RNG = np.random.default_rng(0)
+TRUTH = np.array(list(TOPICS))[np.arange(60) % 2]
+TEXTS = pd.DataFrame(
+    {"note": [f"about the {RNG.choice(TOPICS[topic][:3])} number {i}" for i, topic in enumerate(TRUTH)]}
+)
+UNSEEN = pd.DataFrame({"note": ["a kitten", "a cake"]})
+
+
+def tokenizer():
+    tokenizers = pytest.importorskip("tokenizers")
+    made = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[UNK]"))
+    made.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    return made
+
+
+def write_model(folder, seed):
+    """Words of one topic have nearly the same vector."""
+    onnx, _ = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    table = np.repeat(np.diag([0.2, 1, 1]), 4, axis=0) + np.random.default_rng(seed).normal(0, 0.02, (12, 3))
+    make = onnx.helper
+    graph = make.make_graph(
+        [make.make_node("Gather", ["table", "input_ids"], ["states"])],
+        "tiny",
+        [make.make_tensor_value_info("input_ids", onnx.TensorProto.INT64, [1, None])],
+        [make.make_tensor_value_info("states", onnx.TensorProto.FLOAT, [1, None, 3])],
+        [onnx.numpy_helper.from_array(table.astype(np.float32), "table")],
+    )
+    folder.mkdir(exist_ok=True)
+    onnx.save(make.make_model(graph, ir_version=9, opset_imports=[make.make_opsetid("", 17)]), folder / "model.onnx")
+    tokenizer().save(str(folder / "tokenizer.json"))
+    text_model.cache_clear()
+    return folder
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    return write_model(tmp_path / "tiny", 0)
+
+
+def test_vectors_carry_meaning_to_unseen_words_and_other_weights_are_refused(tiny, tmp_path):
+    model = dimly.WeakClassifier(embed=tiny).fit(TEXTS, TRUTH)
+    model.save(tmp_path / "model")
+    loaded = dimly.load(tmp_path / "model")
+    assert loaded.predict(UNSEEN).tolist() == ["pets", "food"] and loaded.predict_proba(UNSEEN).max(axis=1).min() > 0.8
+    np.testing.assert_allclose(loaded.predict_proba(TEXTS[:1]), model.probabilities_[:1], atol=1e-6)
+    assert "has learnt" in dimly.diagnose(loaded, TEXTS, TRUTH).verdict
+    assert loaded.set_params(warm_start=True).fit(TEXTS, TRUTH).score(TEXTS, TRUTH) == 1
+    write_model(tiny, 1)
+    with pytest.raises(dimly.DimlyError, match="not those that this model was fitted with"):
+        loaded.predict(UNSEEN)
+
+
+def test_nothing_is_read_twice_and_a_long_text_is_not_cut(tiny, monkeypatch):
+    model = dimly.WeakClassifier("linear", alpha=0.1, embed=tiny).fit(TEXTS, TRUTH)
+    long = pd.DataFrame({"note": ["the " * 300 + f"{word} " * 300 for word in ("kitten", "cake")]})
+    assert model.predict(long).tolist() == ["pets", "food"]
+    monkeypatch.setattr(OnnxText, "_one", None)
+    assert model.score(TEXTS, TRUTH) == 1
+
+
+def test_descriptions_teach_alone_and_exact_labels_overrule_wrong_ones(tiny):
+    right, wrong = ({"pets": one, "food": other} for one, other in (("a kitten", "a cake"), ("a cake", "a kitten")))
+    model = dimly.WeakClassifier(embed=tiny).fit(TEXTS, y := dimly.descriptions(right))
+    assert model.score(TEXTS, TRUTH) == 1 and len(dimly.diagnose(model, TEXTS, y).suspects) == 60
+    y = dimly.descriptions(wrong) + dimly.labels(np.where(np.arange(60) < 20, TRUTH, None))
+    model = dimly.WeakClassifier(embed=tiny).fit(TEXTS, y)
+    assert (model.classes_[model.posterior_.argmax(axis=1)] == TRUTH).all()
+    with pytest.raises(dimly.DimlyError, match="embed=True"):
+        dimly.WeakClassifier().fit(TEXTS, y)
+
+
+def test_the_command_line_describes_clusters_and_predicts(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    TEXTS.to_csv("t.csv", index=False)
+    Path("d.csv").write_text("class,description\npets,a kitten\nfood,a cake\n")
+    for command in (
+        "fit t.csv --describe d.csv --embed-model tiny --out out",
+        "fit --job out/job.toml --out again --no-diagnose",
+        "predict again/model.dimly t.csv --out p.csv",
+        "cluster t.csv -k 2 --embed-model tiny --out groups",
+    ):
+        main(command.split())
+    assert (pd.read_csv("p.csv")["label"] == TRUTH).all() and "--embed adds" not in capsys.readouterr().out
+    assert pd.crosstab(pd.read_csv("groups/predictions.csv")["label"], TRUTH).max().sum() == 60
+    assert "“soup”" in Path("groups/report.html").read_text() and "about the" in Path("groups/report.html").read_text()
+
+
+def test_any_transformer_in_a_folder_is_read_whole(tmp_path):
+    transformers, _ = pytest.importorskip("transformers"), pytest.importorskip("sentence_transformers")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    transformers.BertModel(transformers.BertConfig(vocab_size=12, max_position_embeddings=16, **sizes)).save_pretrained(
+        tmp_path
+    )
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer(), pad_token="[UNK]").save_pretrained(tmp_path)
+    encode = text_model(str(tmp_path))
+    vectors = encode(["the " * 40 + "cat", "the " * 40 + "soup", "cat"])
+    assert np.abs(vectors[0] - vectors[1]).max() > 1e-3
+    np.testing.assert_allclose(encode(["cat"])[0], vectors[2], atol=1e-4)
+
+
+def test_images_from_a_folder_paths_and_parquet(tmp_path, monkeypatch, capsys):
+    transformers, Image = pytest.importorskip("transformers"), pytest.importorskip("PIL.Image")
+    monkeypatch.chdir(tmp_path)
+    transformers.set_seed(0)
+    transformers.Dinov2Model(
+        transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    ).save_pretrained("eyes")
+    names = [f"{'red' if i % 2 else 'blue'}/{i}.png" for i in range(12)] + ["loose.png"]
+    for i, name in enumerate(names):
+        Path("photos", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (9, 7), (200 + i, 0, 0) if i % 2 else (0, 0, 200 + i)).save(f"photos/{name}")
+    main(["fit", "photos", "--embed-model", "eyes", "--out", "out"])
+    assert pd.read_csv("out/predictions.csv").set_index("file")["label"]["loose.png"] == "blue"
+    pd.DataFrame({"image": names}).to_csv("photos/list.csv", index=False)
+    pd.DataFrame({"image": [{"bytes": Path("photos", name).read_bytes(), "path": None} for name in names]}).to_parquet(
+        "i.parquet"
+    )
+    for data in ("photos/list.csv", "i.parquet"):
+        main(["predict", "out/model.dimly", data, "--out", "p.csv"])
+        assert pd.read_csv("p.csv")["label"].tolist() == ["blue", "red"] * 6 + ["blue"]
+    Path("photos/red/cut.png").write_bytes(Path("photos/loose.png").read_bytes()[:45])
+    with pytest.raises(SystemExit):
+        main(["predict", "out/model.dimly", "photos", "--out", "p.csv"])
+    assert "cut.png' is broken" in capsys.readouterr().err
+    monkeypatch.setattr(dimly.limits, "IMAGE_PIXELS", 50)
+    with pytest.raises(dimly.DimlyError, match="limit of 50 pixels"):
+        dimly.WeakClassifier(images={"image": "eyes"}).fit(
+            pd.DataFrame({"image": [f"photos/{one}" for one in names[:2]]}), [0, 1]
+        )
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_a_column_of_lists_is_one_block(suffix, tmp_path):
+    X, truth = blobs(60)
+    frame = pd.DataFrame({"v": [None, *X[1:].tolist()], "colour": list("rg") * 30})
+    direct = dimly.WeakClassifier("linear", alpha=0.1).fit(frame, truth)
+    assert direct.score(frame[1:], truth[1:]) > 0.95
+    path, rows = tmp_path / f"rows.{suffix}", frame.assign(y=truth)
+    rows.to_parquet(path) if suffix == "parquet" else path.write_text(
+        "\n".join(map(json.dumps, rows.to_dict("records")))
+    )
+    main(f"fit {path} --label y --model linear --alpha 0.1 --out {tmp_path}/out".split())
+    np.testing.assert_allclose(
+        pd.read_csv(tmp_path / "out/predictions.csv").filter(regex="^p_"), direct.probabilities_, atol=1e-5
+    )
+    with pytest.raises(dimly.DimlyError, match="row 0: give a list of 2 finite"):
+        direct.predict(pd.DataFrame({"v": [[1.0]], "colour": ["r"]}))
+
+
+def test_chinese_is_text_and_its_characters_are_words():
+    X = pd.DataFrame(
+        {
+            "t": [
+                f"{start}{word}{end}"
+                for start in ("我想要一个", "请问怎么办")
+                for end in "吗呢啊吧"
+                for word in ("退款", "快递")
+            ]
+        }
+    )
+    model = dimly.WeakClassifier().fit(X, ["refund", "parcel"] * 8)
+    assert model.predict(pd.DataFrame({"t": ["退款在哪里", "快递没有到"]})).tolist() == ["refund", "parcel"]
+
+
+def test_the_real_default_model():
+    try:
+        text_model(DEFAULT_TEXT_MODEL)
+    except dimly.DimlyError as error:
+        pytest.skip(str(error))
+    X = pd.DataFrame(
+        {
+            "t": [
+                "my dog barks all night",
+                "the striker scored twice",
+                "we adopted a kitten",
+                "they lost the final match",
+            ]
+        }
+    )
+    model = dimly.WeakClassifier(embed=True).fit(X, dimly.descriptions({"pets": "pets", "sport": "sport"}))
+    assert model.predict(X).tolist() == ["pets", "sport"] * 2
