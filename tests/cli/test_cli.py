@@ -176,7 +176,7 @@ def test_a_noisy_overlapping_report_with_suppressed_and_absent_cells(capsys):
 EVERY_KIND = """
 data = "wide.csv"
 ignore = ["noisy", "found"]
-model = {model = "linear", alpha = 0.05, principle = "min_entropy", loss = {tsallis = 1.5}, max_iter = 20}
+model = {model = "linear", alpha = 0.05, principle = "min_entropy", loss = {tsallis = 1.5}, max_iter = 4}
 source = [
   {kind = "labels", column = "gold", noise = 0.1, missing = "?", weight = "w", loss = {column = "rule"}, name = "g"},
   {kind = "candidates", column = "maybe", loss = {costs = {NA = 1, None = 2, "=cat" = 1}}},

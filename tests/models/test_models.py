@@ -28,12 +28,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 X, TRUTH = blobs()
 SOURCES = every_kind(TRUTH)
 ALPHAS = {"linear": 0.02, "kernel": 0.05, "graph": 0.1, "laplacian": 0.5, "mixture": 1e-4, "trees": 1.0}
+# Long boosting adds only time here.
+ROUNDS = {"trees": {"max_iter": 20}}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("model", ALPHAS)
 def test_every_model_learns_from_every_kind(model, kind):
-    fitted = WeakClassifier(model, alpha=ALPHAS[model]).fit(X, SOURCES[kind])
+    fitted = WeakClassifier(model, alpha=ALPHAS[model], **ROUNDS.get(model, {})).fit(X, SOURCES[kind])
     assert fitted.score(X, TRUTH) > 0.85
     np.testing.assert_allclose(fitted.predict_proba(X), fitted.probabilities_, atol=1e-6)
     np.testing.assert_allclose(fitted.posterior_.sum(axis=1), 1)
@@ -46,7 +48,8 @@ def test_minimum_entropy_learns_from_every_kind(kind):
 
 @pytest.mark.parametrize("model", ALPHAS)
 def test_every_model_takes_the_papers_principle(model):
-    assert WeakClassifier(model, loss="brier", alpha=ALPHAS[model]).fit(X, SOURCES["candidates"]).score(X, TRUTH) > 0.9
+    fitted = WeakClassifier(model, loss="brier", alpha=ALPHAS[model], **ROUNDS.get(model, {}))
+    assert fitted.fit(X, SOURCES["candidates"]).score(X, TRUTH) > 0.9
 
 
 @pytest.mark.parametrize("loss", all_losses(3), ids=lambda loss: type(loss).__name__)

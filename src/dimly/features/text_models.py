@@ -42,7 +42,7 @@ class OnnxText:
             json.dumps(json.loads(words.read_bytes()) | {"truncation": None, "padding": None})
         )
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads, options.enable_mem_pattern = 1, False
         providers = [
             one
             for one in ("CUDAExecutionProvider", "CPUExecutionProvider")

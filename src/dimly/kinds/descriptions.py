@@ -23,9 +23,9 @@ from dimly.supervision.source import Opinions, Source
 
 # Each class's centre moves this often to the texts that it wins. Topics soon outweigh finer things such as tone, so
 # the centre keeps a share of its sentence.
-_ROUNDS, _ANCHOR = 3, 0.5
+_ROUNDS, _ANCHOR = 5, 0.3
 # The log-odds that one standard deviation of similarity is worth.
-_SHARPNESS = 3.0
+_SHARPNESS = 5.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
