@@ -5,8 +5,8 @@ import pandas as pd
 from scipy import sparse
 
 import dimly
-from dimly.losses import Brier, CostWeighted, Log, ProperLoss, Spherical, Tsallis
 from dimly.objective.compiled import Criterion, Objective
+from dimly.simplex.losses import Brier, CostWeighted, Log, ProperLoss, Spherical, Tsallis
 from dimly.supervision.evidence import resolve
 
 TWO_BLOBS = np.array([[0], [0.1], [0.2], [5], [5.1], [5.2]])

@@ -162,3 +162,13 @@ def test_precision_recall_and_what_can_go_unchecked():
     right, sure = model.predict(X[2000:]) == truth[2000:], model.predict_proba(X[2000:]).max(axis=1)
     for line in result.acceptance.itertuples():
         assert line.rows and right[sure >= line.min_confidence].mean() == pytest.approx(line.target, abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_weak_category_does_not_overrule_good_labels(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(2, size=800)
+    X = np.column_stack([flip(truth, 0.3, rng), rng.normal(size=(800, 4 * (seed % 2)))])
+    model = dimly.WeakClassifier().fit(X, dimly.labels(flip(truth, 0.05, rng), noise="estimate"))
+    assert np.mean(model.posterior_.argmax(axis=1) == truth) > 0.92

@@ -10,7 +10,7 @@ import pytest
 
 import dimly
 from dimly import archive
-from dimly.losses import CostWeighted, Tsallis
+from dimly.simplex.losses import CostWeighted, Tsallis
 
 from helpers import Exponential, blobs, every_kind
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import dimly
 from dimly.archive import FORMAT_VERSION
-from dimly.losses import CostWeighted, Tsallis
+from dimly.simplex.losses import CostWeighted, Tsallis
 
 folder = Path(__file__).parent / f"version_{FORMAT_VERSION}"
 folder.mkdir()

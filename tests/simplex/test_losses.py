@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import dimly
-from dimly.losses import Brier, CostWeighted, Log, ProperLoss, Spherical, Tsallis
+from dimly.simplex.losses import Brier, CostWeighted, Log, ProperLoss, Spherical, Tsallis
 
 from helpers import Exponential, all_losses
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import linprog, minimize
 
 import dimly
-from dimly.losses import Brier, Log
+from dimly.simplex.losses import Brier, Log
 
 from helpers import all_losses
 

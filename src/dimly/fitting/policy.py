@@ -65,6 +65,8 @@ SHARPENINGS, SHARPENING_STEPS, SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4,
 LONE_ROUNDS, LONE_SETTLED = 4, 0.03
 # Noise and doubt look alike, so these shares of that channel's errors are tried first.
 LESS_NOISE = (0.05, 0.5)
+# Overlapping classes have over a quarter of their rows within half the median margin. Under this share they lie apart.
+NEAR_BOUNDARY, APART_NATS, CONTINUOUS_VALUES = 0.2, 2.0, 10
 # Identical rows share a fold, unless they are so common that they are kinds of row and no repeats.
 LEAST_DISTINCT, LEAST_DISTINCT_SHARE, MOST_REPEATS_SHARE = 30, 0.19, 0.05
 

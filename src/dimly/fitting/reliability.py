@@ -3,8 +3,9 @@
 from functools import cache
 
 import numpy as np
+from scipy import sparse
 
-from dimly.arrays import Array, log_softmax, normalise_logs, softmax
+from dimly.arrays import Array, Matrix, log_softmax, normalise_logs, softmax, split_by
 from dimly.errors import listed
 from dimly.fitting import policy
 from dimly.fitting.crossvalidation import CrossValidation
@@ -85,8 +86,12 @@ def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossV
 
 
 def _with_least_noise(likeliest: CrossValidation) -> CrossValidation:
-    """The least noise that held-out evidence cannot tell from the likeliest. More would overrule good labels."""
+    """The least noise that held-out evidence cannot tell from the likeliest. More would overrule good labels.
+
+    Classes that lie apart leave no room for doubt, so there the likeliest noise need only be somewhat better.
+    """
     best, channels = likeliest.pilot(2), likeliest.channels
+    lie_apart = _are_continuous(likeliest.learners.X) and _lie_apart(np.hstack(best.scores))
     for share in policy.LESS_NOISE:
         sources = {str(source.name): source for source in likeliest.evidence.sources}
         milder = {name: sources[name].with_less_noise(channel, share) for name, channel in channels.items()}
@@ -94,9 +99,26 @@ def _with_least_noise(likeliest: CrossValidation) -> CrossValidation:
             break
         validation = likeliest.with_channels(milder)
         trial = validation.best_of_model(best.recipe)
-        if not _is_clearly_better(best.losses, trial.losses, channels, milder):
+        is_favoured = lie_apart and trial.total - best.total > policy.APART_NATS
+        if not (is_favoured or _is_clearly_better(best.losses, trial.losses, channels, milder)):
             return validation
     return likeliest
+
+
+def _are_continuous(X: Matrix) -> bool:
+    """Categories lie apart by their nature, whatever the classes do."""
+    if sparse.issparse(X):
+        return False
+    steps = np.count_nonzero(np.diff(np.sort(X[:: 1 + X.shape[0] // 1000], axis=0), axis=0), axis=0)
+    return bool(np.all((steps == 0) | (steps >= policy.CONTINUOUS_VALUES)))
+
+
+def _lie_apart(scores: Array) -> bool:
+    """Whether every class has few rows near its boundary. Where classes overlap, rows are densest there."""
+    second, top = np.partition(scores, -2, axis=0)[-2:]
+    margins = [(top - second)[rows] for rows in split_by(scores.argmax(axis=0))]
+    near = np.mean([np.mean(own < np.median(own) / 2) for own in margins])
+    return bool(len(margins) == len(scores) and near < policy.NEAR_BOUNDARY)
 
 
 def _is_clearly_better(losses: Array, rival: Array, channels: Channels, before: Channels) -> bool:
