@@ -1,10 +1,15 @@
 """Small data, and one simulated source of every kind."""
 
+import shlex
+import shutil
+
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import sparse
 
 import dimly
+from dimly.cli.main import main
 from dimly.objective.compiled import Criterion, Objective
 from dimly.simplex.losses import Brier, CostWeighted, Log, ProperLoss, Spherical, Tsallis
 from dimly.supervision.evidence import resolve
@@ -118,3 +123,46 @@ def every_kind(truth, seed=0):
 
 
 KINDS = list(every_kind(blobs(24)[1]))
+
+
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+TOPICS = {
+    "billing": "refund invoice charge card",
+    "delivery": "courier parcel late box",
+    "login": "password reset lock code",
+}
+
+
+def tickets(n_rows=150, seed=0):
+    """Simulated texts with ids that a spreadsheet would mangle, and their topics."""
+    rng = np.random.default_rng(seed)
+    truth = rng.choice(list(TOPICS), n_rows)
+    filler = ["please", "help", "with", "my", "the", "today", "again", "still", "order", "account"]
+    texts = [" ".join([*rng.choice(TOPICS[one].split(), 2), *rng.choice(filler, 4)]) for one in truth]
+    return pd.DataFrame({"id": [f"{i:04}" for i in range(n_rows)], "text": texts}), truth
+
+
+def write_tickets(folder, n_rows=150):
+    """`rows.csv` and `keywords.csv`. Returns each id's topic."""
+    rows, truth = tickets(n_rows)
+    rows.to_csv(folder / "rows.csv", index=False)
+    (folder / "keywords.csv").write_text(
+        "class,phrase\nbilling,refund\ndelivery,courier\nlogin,password\nlogin,today\n"
+    )
+    return dict(zip(rows["id"], truth, strict=True))
+
+
+def run(command):
+    main(shlex.split(command))
+
+
+def refused(command, capsys):
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        run(command)
+    assert stop.value.code == 2
+    return capsys.readouterr().err
+
+
+def read_text_table(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)

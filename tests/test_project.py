@@ -19,8 +19,19 @@ from dimly.cli.main import main
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 ROOT = Path(__file__).parent.parent
 PACKAGE, PAGES = ROOT / "src" / "dimly", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["__main__", "cli", "jobs", "report", "files", "diagnosis", "torch", "distributed", "estimators", "fitting"]
-LAYERS += ["models", "kinds", "features", "objective", "supervision", "losses", "simplex", "findings", "archive"]
+LAYERS = ["__main__", "cli", "review", "jobs", "report", "files", "diagnosis", "torch", "distributed", "estimators"]
+LAYERS += [
+    "fitting",
+    "models",
+    "kinds",
+    "features",
+    "objective",
+    "supervision",
+    "losses",
+    "simplex",
+    "findings",
+    "archive",
+]
 LAYERS += ["limits", "errors", "arrays", "parallel", "progress", "version"]
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 
@@ -88,7 +99,7 @@ def run_page(page, folder, monkeypatch):
         for words in (
             shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines() if language == "sh"
         ):
-            if words[0] == "dimly" and words[1] != "demo":
+            if words[0] == "dimly" and words[1] not in ("demo", "review"):
                 main(words[1:])
                 ran += 1
     return ran

@@ -13,10 +13,9 @@ import pytest
 
 import dimly
 from dimly.cli import runs
-from dimly.cli.main import main
 from dimly.jobs.schema import SOURCES
 
-from helpers import blobs, flip, tally
+from helpers import blobs, flip, refused, run, tally
 
 X, TRUTH = blobs(90)
 NAMES = np.array(["NA", "None", "=cat"])
@@ -50,20 +49,8 @@ def only(*columns):
     return "fit data.csv --out out" + "".join(f" --ignore {name}" for name in sorted(others)) + QUICK
 
 
-def run(command):
-    main(command.split())
-
-
 def table(path="out/predictions.csv"):
     return pd.read_csv(path, dtype={"id": str}, keep_default_na=False)
-
-
-def refused(command, capsys):
-    capsys.readouterr()
-    with pytest.raises(SystemExit) as stop:
-        run(command)
-    assert stop.value.code == 2
-    return capsys.readouterr().err
 
 
 FLAGS = {

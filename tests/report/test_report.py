@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -11,10 +10,9 @@ import pytest
 
 import dimly
 
-from helpers import blobs, flip, tally
+from helpers import BROWSER, blobs, flip, tally
 
 HOSTILE = "<img src=x onerror=alert(1)></svg><script>$\\frac$</script>"
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 PROBE = """<iframe src="report.html" style="width: 360px; height: 700px; border: 0" onload="
   const page = this.contentDocument, count = (what) => page.querySelectorAll(what).length;
   page.querySelectorAll('details').forEach((folded) => folded.open = true);

@@ -1,6 +1,7 @@
 """From the flags of `dimly fit` to a job."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from dimly.errors import DimlyError, shown
@@ -24,6 +25,8 @@ def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     job.id = list(flags["id"]) or job.id
     job.ignore += flags["ignore"]
     job.by += flags["by"]
+    job.answers += flags["answers"]
+    _check_answer_flags(flags)
     job.read |= {key: flags[key] for key in READ_FLAGS if flags.get(key) is not None}
     job.model |= {key: number_or_word(flags[key]) for key in ("model", "alpha") if flags.get(key) is not None}
     job.model |= {
@@ -36,6 +39,17 @@ def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     job.source += _sources(flags)
     _set_source_keys(job.source, flags)
     return job
+
+
+def _check_answer_flags(flags: dict[str, Any]) -> None:
+    if (name := flags.get("answer")) and Path(name).is_file():
+        raise DimlyError(f"--answer picks an export's question. For a file of answers, write --answers {name}.")
+    for name in flags["answers"]:
+        if not (Path(name).exists() or Path(name).suffix):
+            raise DimlyError(
+                f"--answers takes a file, such as to_label.csv, and there is no {shown(name)}. To pick an export's "
+                f"question, write --answer {name}."
+            )
 
 
 def _sources(flags: dict[str, Any]) -> list[Spec]:
@@ -73,9 +87,8 @@ def _set_source_keys(sources: list[Spec], flags: dict[str, Any]) -> None:
         kinds = [kind for kind in SOURCES if takes({"kind": kind}, key)]
         targets = [spec for spec in sources if takes(spec, key)]
         if flags.get(flag) is not None and not targets:
-            raise DimlyError(
-                f"--{flag.replace('_', '-')} applies to {', '.join(kinds)}, and there are none. Remove it."
-            )
+            fix = "For a file of answers, write --answers." if flag == "answer" else "Remove it."
+            raise DimlyError(f"--{flag.replace('_', '-')} applies to {', '.join(kinds)}, and there are none. {fix}")
         for spec in targets if flags.get(flag) is not None else ():
             spec[key] = number_or_word(flags[flag]) if flag == "dependence" else flags[flag]
     for spec in sources if flags["classes"] else ():

@@ -10,7 +10,7 @@ from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.evaluation import Evaluation
 from dimly.diagnosis.verdict import Verdict
 from dimly.report.page import source_flags
-from dimly.report.tables import acceptance_lines, class_lines, share_lines
+from dimly.report.tables import acceptance_lines, class_lines, share_lines, spare_voters
 
 _STYLES = {"green": "bold green", "grey": "bold", "amber": "bold yellow", "red": "bold red"}
 _FINDINGS, _LINES = 3, 12
@@ -41,6 +41,8 @@ def print_diagnosis(diagnosis: Diagnosis, summary: dict[str, Any]) -> None:
             f"About {one.share:.0%} of the labels can go unchecked at {one.target:.0%} accuracy: those at least "
             f"{one.min_confidence:g} sure."
         )
+    if spare := spare_voters(diagnosis.annotators):
+        say(spare)
     # Shares are the answer where they were asked for, or where the evidence is about groups.
     is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.suspects["row"].isna().all()
     for name, lines in (summary["shares_by"] or ({"Rows": summary["shares"]} if is_wanted else {})).items():

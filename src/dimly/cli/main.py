@@ -98,6 +98,7 @@ def demo(out: Path, seed: int) -> None:
 @click.option("--job", type=_PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option.")
 @_columns("--label", "Exact labels on random rows; an empty cell says nothing.")
 @_columns("--picked-label", "Exact labels on rows that were picked, and so cannot measure accuracy.")
+@_files("--answers", "A to_label.csv that has been filled in, in whole or in part.")
 @_columns("--noisy-label", "Labels with errors, whose rate is learnt.")
 @_columns("--candidates", "Sets such as cat|lynx: the class is one of these.")
 @_columns("--excluded", "Sets: the class is none of these.")
@@ -148,6 +149,17 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
         partitioned.fit(wanted, out, scheduler or None, checkpoint)
     else:
         runs.fit(wanted, out, job)
+
+
+@commands.command()
+@click.argument("folder", type=_PATH, metavar="DIR")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, any free port.")
+@click.option("--browser/--no-browser", default=None, help="Whether to open the page; by default, from a terminal.")
+def review(folder: Path, port: int, browser: bool | None) -> None:
+    """Check the rows of a finished fit in the browser, and watch its accuracy."""
+    from dimly.cli import reviewing
+
+    reviewing.review(folder, port, sys.stdout.isatty() if browser is None else browser)
 
 
 @commands.command()

@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +25,10 @@ from dimly.fitting.new_rows import posterior_of
 from dimly.fitting.state import FitState
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.dataset import Dataset, id_frame, placed_in
-from dimly.jobs.job import Job, read_job
-from dimly.jobs.outputs import OUTPUTS, predictions, records, write_diagnosis, write_fit, write_summary
+from dimly.jobs.inputs import Inputs
+from dimly.jobs.job import Job
+from dimly.jobs.outputs import OUTPUTS, predictions, records, repeating_job, write_diagnosis, write_fit, write_summary
+from dimly.jobs.sheet import SHEET, close_round, sheet_of
 from dimly.kinds.labels import labels
 from dimly.report.page import write_report
 from dimly.supervision.core import Supervision
@@ -36,45 +37,36 @@ from dimly.supervision.evidence import Evidence, classes_of, resolve
 
 def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) -> WeakClassifier:
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
-    with collected_warnings() as warnings, staged_folder(out, OUTPUTS) as stage:
-        with working("Reading"):
-            dataset = Dataset(job)
-            y = supervision_of(dataset)
-            X, kinds = features_of(dataset)
-            for name in job.by:
-                dataset.table.column(name)
-        repeat = replace(job, columns=kinds).as_toml(out)
-        if job_file is not None and job_file.resolve() == (out / "job.toml").resolve():
-            repeat = _unchanged_job(job_file, job, out)
-        if not quiet:
-            describe(dataset, kinds, y)
-        with working("Fitting"), placed_in(dataset.table):
-            model = job.classifier().fit(X, y)
-        if (unused := model.state_.encoder.unused) and not quiet:
-            say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
-        (stage / "job.toml").write_text(repeat, encoding="utf-8")
-        summary = write_fit(model, dataset, kinds, stage) | {"warnings": warnings}
-        if job.diagnose:
+    with collected_warnings() as warnings:
+        with staged_folder(out, OUTPUTS) as stage:
+            job.add_kept_keywords(out)
+            with working("Reading"):
+                inputs = Inputs(job, out)
+                dataset, X, y = inputs.dataset, inputs.X, inputs.with_answers(inputs.answers)
+            (stage / "job.toml").write_text(repeating_job(inputs, out, job_file), encoding="utf-8")
+            if not quiet:
+                describe(dataset, inputs.kinds, y)
+            with working("Fitting"), placed_in(dataset.table):
+                model = job.classifier().fit(X, y)
+            if (unused := model.state_.encoder.unused) and not quiet:
+                say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
+            summary, diagnosis = write_fit(model, dataset, inputs.kinds, stage) | {"warnings": warnings}, None
             with working("Judging the result"), placed_in(dataset.table):
-                diagnosis = diagnose(model, X, y)
-                summary |= write_diagnosis(diagnosis, dataset, stage)
-        written = write_summary(summary, stage)
+                if job.diagnose:
+                    diagnosis = diagnose(model, X, y)
+                    summary |= write_diagnosis(diagnosis, dataset, stage)
+                sheet = sheet_of(inputs, model.state_, y, None if diagnosis is None else diagnosis.encoded)
+            written = write_summary(summary, stage)
+        written += close_round(out, inputs, sheet)
     if not quiet:
-        conclude(
-            model,
-            [one for one in warnings if not job.diagnose or one not in map(for_terminal, diagnosis.judgement.findings)],
-        )
-        if job.diagnose:
+        said = [] if diagnosis is None else list(map(for_terminal, diagnosis.judgement.findings))
+        conclude(model, [one for one in warnings if one not in said])
+        if diagnosis is not None:
             judging.print_diagnosis(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
+        if len(sheet) > 1 and SHEET in written:
+            say(f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}.")
     return model
-
-
-def _unchanged_job(job_file: Path, job: Job, out: Path) -> str:
-    """The job file is both an input and an output here, so it may only stay as it is."""
-    if read_job(job_file).as_toml(out) != job.as_toml(out):
-        raise DimlyError(f"{job_file} is an input, and these flags would overwrite it. Choose another --out.")
-    return job_file.read_bytes().decode()
 
 
 def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:

@@ -49,7 +49,18 @@ def accuracy_table(audit: Audit) -> Any:
     others = np.count_nonzero(evidence.exact_labels() < 0)
     worth = others / (n + others) if others > 2 * n else 1.0
     lower, upper = wilson(right * worth, n * worth)
-    return pd.DataFrame({"accuracy": right / (n or np.nan), "lower": lower, "upper": upper, "n": n}, list(results))
+    table = pd.DataFrame({"accuracy": right / (n or np.nan), "lower": lower, "upper": upper}, list(results))
+    table.loc["labels"] = (table.loc["labels"] + _share_corrected(audit)).clip(upper=1)
+    return table.assign(n=n)
+
+
+def _share_corrected(audit: Audit) -> float:
+    """The share of all rows that only a picked label has put right. The random rows show what would be without."""
+    picked = np.setdiff1d(np.flatnonzero(audit.evidence.exact_labels() >= 0), audit.checks.rows)
+    if not (len(picked) and len(audit.checks.rows)):
+        return 0.0
+    checks = audit.withheld(picked)
+    return float(np.sum(1 - credit(checks.labels, checks.truth)) / audit.n_rows)
 
 
 def class_table(probabilities: Array, truth: Array, classes: Sequence[Label]) -> Any:

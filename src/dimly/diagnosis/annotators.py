@@ -8,16 +8,21 @@ from scipy import stats
 
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.dispensable import dispensable
 from dimly.kinds.appraisal import voted
 from dimly.supervision.source import Learnt, Source
 
 COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper"]
-COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family"]
+COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family", "share_of_votes", "can_drop"]
 
 
 def annotator_table(audit: Audit) -> Any:
-    """`accuracy` is the expected share of right votes. `majority_accuracy` is the majority's, on the same rows."""
+    """`accuracy` is the expected share of right votes. `majority_accuracy` is the majority's, on the same rows.
+
+    Those marked `can_drop` could all be dropped together at no loss.
+    """
     parts, originals = [], {copy: original for _, copy, original in audit.copies}
+    spare, n_votes = dispensable(audit), sum(source.ballots.sum() for source in voted(audit.given))
     for source in voted(audit.given):
         posterior, winners = audit.posterior[:, source.rows].T, source.majority()
         winners = winners / winners.sum(axis=1, keepdims=True)
@@ -49,10 +54,12 @@ def annotator_table(audit: Audit) -> Any:
             total(np.einsum("vk,vk->v", winners[cast.row], masks)) / some,
             [originals.get(source.voter_name(i), "") for i in range(len(count))],
             [family.get(name) for name in source.annotators],
+            count / max(n_votes, 1),
+            [(source.name, name) in spare for name in source.annotators],
         ]
         parts.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
     table = pd.concat(parts) if parts else pd.DataFrame(columns=COLUMNS)
-    return table.astype({"family": "Int64"}).sort_values("accuracy", kind="stable", ignore_index=True)
+    return table.astype({"family": "Int64", "can_drop": bool}).sort_values("accuracy", kind="stable", ignore_index=True)
 
 
 def confusion_tables(audit: Audit) -> dict[tuple[str, Any], Any]:

@@ -133,9 +133,10 @@ class Audit:
     @cached_property
     def checks(self) -> Checks:
         """What the fit would have said of the randomly labelled rows, had it not known their labels."""
-        known, scores = self.evidence.exact_labels(random_only=True), self.out_of_fold
-        rows = np.flatnonzero((known >= 0) & self.can_hold_out)
-        predictions = softmax(scores[:, rows])
+        return self.withheld(np.flatnonzero((self.evidence.exact_labels(random_only=True) >= 0) & self.can_hold_out))
+
+    def withheld(self, rows: Array) -> Checks:
+        scores, predictions = self.out_of_fold, softmax(self.out_of_fold[:, rows])
         labels, has_weak_sources = predictions.copy(), not all(source.is_exact for source in self.evidence.observed)
         for fold in range(min(policy.JUDGE_FOLDS, len(rows)) * has_weak_sources):
             part = slice(fold, None, policy.JUDGE_FOLDS)
@@ -143,7 +144,7 @@ class Audit:
             channels = self.channels_from(rest)
             judgement = judged(rest, channels, scores, rest.exact_labels()) if judgement.usual else judgement
             labels[:, part] = posterior_given(rest, channels, scores, judgement)[:, rows[part]]
-        return Checks(rows, known[rows], labels.T, predictions.T)
+        return Checks(rows, self.evidence.exact_labels()[rows], labels.T, predictions.T)
 
     def channels_from(self, part: Evidence) -> Channels:
         """The channels, learnt again from only a part of the evidence."""

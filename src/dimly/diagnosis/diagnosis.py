@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import softmax
+from dimly.arrays import Matrix, softmax
 from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
 from dimly.diagnosis.accuracy import acceptance_table, accuracy_table, class_table, of_both
 from dimly.diagnosis.audit import Audit
@@ -57,6 +57,11 @@ class Diagnosis:
     def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:
         with single_threaded_blas():
             return function(self._audit, *arguments)
+
+    @property
+    def encoded(self) -> Matrix:
+        """The rows as the model reads them."""
+        return self._audit.encoded
 
     @cached_property
     def by_class(self) -> Any:

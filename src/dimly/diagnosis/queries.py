@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics.pairwise import euclidean_distances
 
-from dimly.arrays import Array
+from dimly.arrays import Array, Matrix
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.verdict import twin_classes
 from dimly.fitting.policy import Stream
 from dimly.kinds.presence import Presence
+from dimly.supervision.evidence import Evidence
 
 COLUMNS = ["action", "row", "group", "source", "cost", "uncertainty", "likeliest"]
 
@@ -21,11 +22,7 @@ def next_table(audit: Audit, budget: int) -> Any:
     `uncertainty` is 1 less the gap between the top two classes.
     """
     belief = audit.posterior_from(audit.scores)
-    second, top = np.partition(belief, -2, axis=0)[-2:]
-    doubt = np.where(top < 1, np.maximum(1 - top + second, 1e-12), 0)
-    # The model's confidence between classes that nothing tells apart is arbitrary.
-    for twins in twin_classes(audit.evidence):
-        doubt = np.maximum(doubt, belief[[audit.classes.index(label) for label in twins]].sum(axis=0))
+    doubt = doubt_of(belief, audit.evidence)
     labels, lines = np.array(audit.classes, dtype=object), []
     for source in audit.evidence.sources:
         if isinstance(source, Presence) and source.groups is not None and not source.dependence:
@@ -42,20 +39,29 @@ def next_table(audit: Audit, budget: int) -> Any:
             doubt[source.groups.membership[np.flatnonzero(chosen)].indices] = 0
     # A row that stands for many people has no one label to ask for.
     doubt[audit.people != 1] = 0
-    rows = _diverse(audit, doubt, budget - int(pools["cost"].sum()))
+    rows = most_telling(doubt, audit.encoded, budget - int(pools["cost"].sum()), audit.settings.rng(Stream.QUERIES))
     values = ("label the row", rows, None, None, 1, doubt[rows], labels[belief[:, rows].argmax(axis=0)])
     singles = pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
     table = pd.concat([pools, singles], ignore_index=True) if len(pools) else singles
     return table.astype({"row": "Int64"})
 
 
-def _diverse(audit: Audit, doubt: Array, count: int) -> Array:
+def doubt_of(belief: Array, evidence: Evidence) -> Array:
+    second, top = np.partition(belief, -2, axis=0)[-2:]
+    doubt = np.where(top < 1, np.maximum(1 - top + second, 1e-12), 0)
+    # The model's confidence between classes that nothing tells apart is arbitrary.
+    for twins in twin_classes(evidence):
+        doubt = np.maximum(doubt, belief[[evidence.classes.index(label) for label in twins]].sum(axis=0))
+    return doubt
+
+
+def most_telling(doubt: Array, encoded: Matrix, count: int, rng: np.random.Generator) -> Array:
     """Greedily, the row whose label would settle the most doubt among the rows near it."""
-    shuffled = audit.settings.rng(Stream.QUERIES).permutation(len(doubt))
+    shuffled = rng.permutation(len(doubt))
     pool = shuffled[np.argsort(-doubt[shuffled], kind="stable")[: min(np.count_nonzero(doubt), 2000)]]
-    if audit.encoded.shape[1] == 0 or len(pool) < 12 or count > len(pool):
+    if encoded.shape[1] == 0 or len(pool) < 12 or count > len(pool):
         return np.argsort(-doubt, kind="stable")[: min(count, np.count_nonzero(doubt))]
-    squares = euclidean_distances(audit.encoded[pool], squared=True)
+    squares = euclidean_distances(encoded[pool], squared=True)
     reach = np.median(np.partition(squares, 10, axis=1)[:, 10]) + 1e-12
     nearness, open_doubt, chosen = np.exp(-squares / reach), doubt[pool] ** 2, []
     available = np.ones(len(pool), dtype=bool)

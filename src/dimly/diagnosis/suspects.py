@@ -17,12 +17,17 @@ COLUMNS = ["source", "row", "group", "given", "suggestion", "doubt", "reason"]
 
 
 def suspect_table(evidence: Evidence, beliefs: Beliefs) -> Any:
-    parts = []
+    """Rows that have been checked come last."""
+    parts, checked = [], evidence.exact_labels() >= 0
+    answered = evidence.covered(source for source in evidence.sources if source.is_final)
     for source in filter(len, evidence.observed):
         odds, given, suggestion, reason = source.suspicion(beliefs)
         rows = pd.array([None] * len(source) if source.rows is None else source.rows, dtype="Int64")
         groups = pd.Series([None] * len(source) if source.groups is None else list(source.groups.ids), dtype=object)
         reason = np.where(odds < logit(0.2), np.array("there is no reason to doubt it", dtype=object), reason)
+        if source.rows is not None:
+            settled = (answered if source.is_exact else checked)[source.rows]
+            odds, reason = np.where(settled, -np.inf, odds), np.where(settled, "the row has been checked", reason)
         given, suggestion = (pd.Series(values, dtype=object) for values in (given, suggestion))
         parts.append(
             pd.DataFrame(dict(zip(COLUMNS, (source.name, rows, groups, given, suggestion, odds, reason), strict=True)))

@@ -36,7 +36,7 @@ def source_table(audit: Audit) -> Any:
     for source in audit.given.sources:
         worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
         # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
-        blameless = source.is_exact and sum(one.is_exact for one in audit.given.sources) == 1
+        blameless = source.is_final or (source.is_exact and sum(one.is_exact for one in audit.given.sources) == 1)
         flags = ["harms"] * bool(worth < -2 * error and worth < -1e-3 and not blameless)
         flags += [f"{copy} is a copy of {original}" for name, copy, original in audit.copies if name == source.name]
         original = seen.setdefault(fingerprint(source), source.name)

@@ -78,6 +78,14 @@ class Picture(NamedTuple):
                 ImageOps.exif_transpose(image).convert("RGB").resize((side, side), Image.Resampling.BICUBIC)
             )
 
+    def thumbnail(self, side: int) -> bytes:
+        from PIL import ImageOps
+
+        with self.opened() as image:
+            image.thumbnail((side, side))
+            ImageOps.exif_transpose(image).convert("RGB").save(buffer := io.BytesIO(), "JPEG", quality=92)
+        return buffer.getvalue()
+
 
 def side_for(pictures: Sequence[Picture]) -> int:
     """Small images gain nothing from the usual 224 pixels, and half as many are four times as fast."""

@@ -25,6 +25,10 @@ class NoHeader(DimlyError):
     """The first line holds only numbers."""
 
 
+class NoRows(DimlyError):
+    """There is only a header."""
+
+
 def _filled(record: Record) -> int:
     return sum(bool(cell.strip()) for cell in record[1])
 
@@ -146,7 +150,7 @@ def tidy(
     if (empty | header_again).any():
         table = table.take(np.flatnonzero(~(empty | header_again)))
     if not len(table):
-        raise DimlyError(f"{path} has no rows below its header. Check the file, or --header.")
+        raise NoRows(f"{path} has no rows below its header. Check the file, or --header.")
     return _without_totals(table)
 
 

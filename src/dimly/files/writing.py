@@ -1,5 +1,7 @@
 """Writing results: whole or not at all, never over an input, and with users' text kept as text."""
 
+import csv
+import io
 import os
 import re
 import secrets
@@ -13,6 +15,7 @@ from typing import Any
 
 import pandas as pd
 
+from dimly.archive import replacing
 from dimly.errors import DimlyError
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -23,6 +26,10 @@ def as_inert(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula, with an apostrophe in front."""
     is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
     return f"'{value}" if is_formula else value
+
+
+def from_inert(text: str) -> str:
+    return text[1:] if as_inert(text[1:]) == text else text
 
 
 def write_table(frame: Any, path: Path, suffix: str = ".csv") -> None:
@@ -93,3 +100,13 @@ def _uninterrupted() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+def write_durably(path: Path, lines: Iterable[Iterable[Any]]) -> None:
+    """A small CSV that is on the disk, whole, when this returns. It has a mark where Excel would need one."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(as_inert, line) for line in lines)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig", "replace"))
+        file.flush()
+        os.fsync(file.fileno())

@@ -10,6 +10,7 @@ from dimly.arrays import Array, first
 from dimly.errors import DimlyError, listed
 from dimly.files.exports import Export
 from dimly.files.readers import read_table
+from dimly.files.writing import from_inert
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.job import names_in
 from dimly.jobs.row_sources import cells_of, common, in_text, renamed
@@ -22,7 +23,7 @@ from dimly.kinds.rules import as_rules, rules
 from dimly.supervision.core import Supervision
 
 
-def read_answers(dataset: Dataset, spec: Spec) -> Supervision:
+def read_votes_or_rules(dataset: Dataset, spec: Spec) -> Supervision:
     """Votes or rules: columns of DATA, or a file of their own."""
     options = {key: spec[key] for key in ("unknown",) if key in spec}
     if "file" in spec:
@@ -91,12 +92,12 @@ def _by_class(dataset: Dataset, spec: Spec, what: str) -> Any:
     columns = {name.casefold(): name for name in table.names}
     if not {"class", what} <= set(columns):
         raise DimlyError(f"{table.path} has the columns {listed(table.names)}. Give it the header class,{what}.")
-    frame = pd.DataFrame(
-        {"class": renamed(dataset, table.keys([columns["class"]])), what: table.text(columns[what])}, dtype=object
+    frame = pd.DataFrame({"class": table.keys([columns["class"]]), what: table.text(columns[what])}, dtype=object).map(
+        from_inert, na_action="ignore"
     )
     for name in (name for name in frame if frame[name].isna().any()):
         raise table.refusal(first(frame[name].isna()), columns[name], "is empty. Fill it in, or remove the line.")
-    return frame
+    return frame.assign(**{"class": renamed(dataset, frame["class"])})
 
 
 def read_descriptions(dataset: Dataset, spec: Spec) -> Supervision:

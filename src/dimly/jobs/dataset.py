@@ -19,6 +19,8 @@ from dimly.jobs.job import Job, names_in
 from dimly.jobs.schema import Spec, takes
 from dimly.supervision.groups import Groups, from_margins
 
+UNSHARED = "ignored, since no two items share a value"
+
 
 class Dataset:
     """The main table, and a record of how every file and column was understood.
@@ -87,7 +89,7 @@ class Dataset:
                 and table.kind(name) == "category"
                 and len(set(table.text(name))) == len(table)
             ):
-                self.roles[name] = "ignored, since no two items share a value"
+                self.roles[name] = UNSHARED
         return table
 
     def _cells_of_margins(self, name: str) -> Table:

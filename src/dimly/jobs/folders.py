@@ -78,6 +78,8 @@ def _group_source(job: Job, spec: Spec, first: Table) -> distributed.GroupSource
 
 def fit_arguments(job: Job) -> Spec:
     """The keywords of `dimly.distributed.fit`. The first file shows what each column is."""
+    if job.answers:
+        raise DimlyError("Answers cannot be joined to a folder. Make them a column of the files, and pass --label.")
     first = read_table(partition_files(str(job.data))[0], ReadOptions(totals_row=False))
     job.id = job.id or [name for name in first.names if name.lower() == "id"]
     dataset = Dataset(replace(job, id=[], ignore=job.id + job.ignore), first)

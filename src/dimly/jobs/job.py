@@ -18,6 +18,8 @@ from dimly.files.table import KINDS, Table
 from dimly.jobs.schema import SOURCES, JobKeys, LossKeys, ModelKeys, ReadKeys, Spec
 from dimly.simplex.losses import CostWeighted, ProperLoss, Tsallis, as_loss
 
+KEPT_KEYWORDS = "kept_keywords.csv"
+
 
 @dataclass
 class Job:
@@ -28,6 +30,7 @@ class Job:
     id: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
     by: list[str] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
     seed: int = 0
     diagnose: bool = True
     skip_unmatched: bool = False
@@ -39,7 +42,14 @@ class Job:
 
     @property
     def inputs(self) -> list[Path]:
-        return [Path(name) for name in (self.data, self.margins, *(spec.get("file") for spec in self.source)) if name]
+        files = (self.data, self.margins, *self.answers, *(spec.get("file") for spec in self.source))
+        return [Path(name) for name in files if name]
+
+    def add_kept_keywords(self, folder: Path) -> None:
+        """Those that were kept in a review of this folder."""
+        path = folder / KEPT_KEYWORDS
+        if path.exists() and path.resolve() not in [one.resolve() for one in self.inputs]:
+            self.source.append({"kind": "keywords", "file": str(path)})
 
     def classifier(self) -> WeakClassifier:
         parameters: Spec = self.parameters | {"loss": loss_in(self.model.get("loss", "log"))}
@@ -94,6 +104,7 @@ def _relative(name: str, folder: Path) -> str:
 def _with_paths(content: Spec, change: Any) -> Spec:
     content = content | {key: change(content[key]) for key in ("data", "margins") if key in content}
     sources = [spec | ({"file": change(spec["file"])} if "file" in spec else {}) for spec in content.get("source", [])]
+    content |= {"answers": list(map(change, content["answers"]))} if "answers" in content else {}
     model = content.get("model", {})
     if isinstance(embed := model.get("embed"), str) and any(Path(one).is_dir() for one in (embed, change(embed))):
         content["model"] = model | {"embed": change(embed)}
@@ -120,7 +131,7 @@ def read_job(path: Path) -> Job:
         ReadKeys.check(spec.get("read", {}), f"{where}, read")
     if images := [name for name, kind in content.get("columns", {}).items() if kind == "image"]:
         content["model"] = {"images": images} | content.get("model", {})
-    content |= {key: names_in(content[key]) for key in ("id", "ignore", "by") if key in content}
+    content |= {key: names_in(content[key]) for key in ("id", "ignore", "by", "answers") if key in content}
     return Job(**_with_paths(content, lambda name: _relative(str(path.parent / name), Path.cwd())))
 
 

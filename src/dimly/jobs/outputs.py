@@ -11,15 +11,19 @@ import pandas as pd
 
 from dimly.arrays import Array, Label
 from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.errors import DimlyError
 from dimly.estimators.base import WeakEstimator
 from dimly.files.writing import write_table
+from dimly.jobs.answers import ANSWERS
 from dimly.jobs.dataset import Dataset
+from dimly.jobs.inputs import Inputs
+from dimly.jobs.job import KEPT_KEYWORDS, read_job
 from dimly.progress import logger
 from dimly.report.page import write_report
 from dimly.version import __version__
 
 OUTPUTS: tuple[str, ...] = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
-OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv")
+OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv")
 MAX_REVIEW_LINES = 100_000
 
 
@@ -88,6 +92,8 @@ def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict
         by = dataset.job.by or (["kind"] if dataset.job.margins else [])
         shares = {name: diagnosis.shares(dataset.table.keys([name])) for name in by}
     write_table(with_ids(diagnosis.with_text(diagnosis.suspects.head(MAX_REVIEW_LINES))), stage / "review.csv")
+    if len(diagnosis.annotators):
+        write_table(diagnosis.annotators, stage / "annotators.csv")
     if len(diagnosis.rules):
         write_table(diagnosis.rules, stage / "rules.csv")
         write_table(with_ids(diagnosis.with_text(diagnosis.uncovered.head(MAX_REVIEW_LINES))), stage / "uncovered.csv")
@@ -115,3 +121,23 @@ def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict
         row_names=dataset.table.keys(dataset.ids) if dataset.ids else None,
     )
     return summary
+
+
+def repeating_job(inputs: Inputs, out: Path, job_file: Path | None) -> str:
+    """The text of `job.toml`. It names the gathered answers, and not the files that they came in."""
+    has_answers = bool(inputs.answers or inputs.job.answers)
+    job = replace(inputs.job, answers=[str(inputs.book.path)] * has_answers)
+    if job_file is None or job_file.resolve() != (out / "job.toml").resolve():
+        return replace(job, columns=inputs.kinds).as_toml(out)
+    # The file is both an input and an output here, so it may only gain what a review has gathered.
+    own, text = read_job(job_file), job_file.read_bytes().decode("utf-8-sig")
+    text = f'answers = ["{ANSWERS}"]\n' * (has_answers and not own.answers) + text
+    n_sources = len(own.source)
+    own.add_kept_keywords(out)
+    if replace(own, answers=job.answers).as_toml(out) != job.as_toml(out):
+        raise DimlyError(f"{job_file} is an input, and these flags would overwrite it. Choose another --out.")
+    if len(own.source) == n_sources:
+        return text
+    kept = f'\n[[source]]\nkind = "keywords"\nfile = "{KEPT_KEYWORDS}"\n'
+    # TOML cannot add to a list that is written inline.
+    return text + kept if "[[source]]" in text else replace(job, columns=inputs.kinds).as_toml(out)

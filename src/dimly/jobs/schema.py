@@ -74,7 +74,15 @@ _TEST: Spec = dict.fromkeys(("sensitivity", "specificity", "dependence"), Number
 _ROWS: Spec = {"data": str, "margins": str, "id": Names, "ignore": Names, "by": Names, "skip_unmatched": bool}
 
 JobKeys = _keys(
-    **_ROWS, seed=int, diagnose=bool, rename=dict[str, str], read=Spec, model=Spec, columns=Spec, source=List
+    **_ROWS,
+    answers=Names,
+    seed=int,
+    diagnose=bool,
+    rename=dict[str, str],
+    read=Spec,
+    model=Spec,
+    columns=Spec,
+    source=List,
 )
 ReadKeys = _keys(encoding=str, separator=str, decimal=str, dates=str, sheet=str, header=int, totals_row=bool)
 ModelKeys = _keys(

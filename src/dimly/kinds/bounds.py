@@ -70,6 +70,9 @@ class Bounds(Source):
             return [(super().by_class()[0] + 1) * (self.lower > 0).any(axis=0), self.upper]
         return [self.lower, self.upper]
 
+    def in_words(self) -> list[str]:
+        return [f"{self.classes[int(line.argmax())]}: {line.max():.0%}" for line in self.lower]
+
     def findings(self, observed: Sequence[Source], has_balance: bool) -> list[Finding]:
         return [self.assumes(f"the shares in {shown(self.name)} hold for these rows.")] * self.is_balance
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Label
+from dimly.arrays import Array, Label
 from dimly.errors import DimlyError, listed, shown, warn
 from dimly.features.columns import UNSPACED
 from dimly.kinds.ballots import Cells, ballots_of
@@ -26,6 +26,18 @@ _TOKEN = re.compile(rf"[^\W{UNSPACED}]+|\S")
 
 def _tokens(text: Any) -> tuple[str, ...]:
     return tuple(_TOKEN.findall(unicodedata.normalize("NFKC", str(text)).casefold().replace("’", "'")))
+
+
+class PhraseFinder:
+    """Texts that are split into words once, so that any phrase is found at once."""
+
+    def __init__(self, frame: Any) -> None:
+        lines = frame.fillna("").itertuples(index=False)
+        self._texts = ["\n".join(f" {' '.join(_tokens(text))} " for text in line) for line in lines]
+
+    def rows_with(self, phrase: str) -> Array:
+        words = f" {' '.join(_tokens(phrase))} "
+        return np.flatnonzero([words in text for text in self._texts] if words.strip() else [])
 
 
 def keywords(

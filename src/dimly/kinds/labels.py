@@ -82,6 +82,18 @@ class Labels(ClassSets):
         return softmax(beliefs.out_of_fold[:, self.rows]).T.ravel(), self.class_masks().ravel()
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Answers(Labels):
+    """Exact labels that were given in review."""
+
+    is_final = True
+
+
+def reviewed(values: Array, name: str, representative: bool) -> Supervision:
+    (source,) = labels(values, name=name, representative=representative).sources
+    return Supervision((Answers(**vars(replace(source, kind="answers"))),), len(values))
+
+
 def labels(
     values: Any,
     *,

@@ -79,6 +79,9 @@ class Positives(Source):
     def strata(self) -> Array:
         return self.flagged
 
+    def in_words(self) -> list[str]:
+        return [str(self.positive) if flag else "" for flag in self.flagged]
+
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         if not has_balance and all(isinstance(one, Positives) and one.prior is None for one in observed):
             text = (

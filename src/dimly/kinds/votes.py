@@ -189,6 +189,16 @@ class Votes(Source):
         named = self.ballot_mask[np.unique(self.ballots.indices)]
         return super().by_class() if isinstance(self.noise, np.ndarray) else [named]
 
+    def in_words(self) -> list[str]:
+        answers = named_sets(self.ballot_mask, self.classes)
+        voters = [self.annotators[i] for i in self.ballot_annotator]
+        said = [
+            str(answer if voter is None else voter if str(voter).startswith(f"{answer}: ") else f"{voter}: {answer}")
+            for voter, answer in zip(voters, answers, strict=True)
+        ]
+        ballots = np.split(self.ballots.indices, self.ballots.indptr[1:-1])[: len(self)]
+        return ["; ".join(said[i] for i in own) for own in ballots]
+
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         name = shown(self.name)
         if not self.is_learnt:

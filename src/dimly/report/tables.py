@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dimly.errors import listed
+
 
 def percent(values: Any, digits: int = 0) -> list[str]:
     return ["" if pd.isna(value) else f"{value:.{digits}%}" for value in values]
@@ -87,6 +89,12 @@ def rule_lines(table: Any) -> Any:
 def voter_lines(table: Any) -> Any:
     columns = {"Voter": table["annotator"], "Votes": table["count"], "Right, estimated": percent(table["accuracy"])}
     return pd.DataFrame(columns | {"Family": table["family"], "Copy of": table["copy_of"]})
+
+
+def spare_voters(table: Any) -> str:
+    spare = table[table["can_drop"]].sort_values("count", ascending=False, kind="stable")
+    names, share = listed(spare["annotator"], 4), spare["share_of_votes"].sum()
+    return f"{names} could be dropped at no loss: {share:.0%} of the votes." if len(spare) else ""
 
 
 def source_lines(table: Any) -> Any:

@@ -59,8 +59,12 @@ class Evidence:
 
     @property
     def labels_show_shares(self) -> bool:
-        """Whether most exact labels are a random sample, so that they may set a bias for each class."""
-        return bool(2 * np.sum(self.exact_labels(random_only=True) >= 0) >= np.sum(self.exact_labels() >= 0))
+        """Whether most exact labels are on rows that were chosen blind to their class: at random, or by a review.
+
+        Only then may they set a bias for each class.
+        """
+        blind = self.covered(one for one in self.sources if one.is_random_sample or one.is_final)
+        return bool(2 * blind.sum() >= np.sum(self.exact_labels() >= 0))
 
     def for_judging(self) -> "Evidence":
         """The statements that test a model. Rules reward it for memorising their keywords, so they come last."""

@@ -13,6 +13,7 @@ from dimly.archive import stored
 from dimly.arrays import Array, Label, Matrix, safe_log
 from dimly.findings import Finding
 from dimly.simplex.sets import Box, SetBatch
+from dimly.supervision.classes import named_sets
 from dimly.supervision.groups import Groups
 from dimly.supervision.statements import Statements
 from dimly.supervision.term import Family
@@ -83,6 +84,8 @@ class Source(Statements):
     is_exact: ClassVar[bool] = False
     # Whether a model learns from `leanings`, because the statements have no likelihood that it could trust.
     gives_targets: ClassVar[bool] = False
+    # Whether they are a reviewer's last word on the rows, which is not doubted again.
+    is_final: ClassVar[bool] = False
 
     @property
     def is_random_sample(self) -> bool:
@@ -209,6 +212,11 @@ class Source(Statements):
         """Tables with a column for each class. Classes whose columns are equal cannot be told apart."""
         masks = self.class_masks()
         return [np.arange(len(self.classes))[None] if masks is None else masks]
+
+    def in_words(self) -> Sequence[str]:
+        """What each statement about a row says, for someone who checks that row."""
+        masks = self.class_masks()
+        return [""] * len(self) if masks is None else list(map(str, named_sets(masks, self.classes)))
 
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
         """How far the rest of the evidence disbelieves each statement."""

@@ -1,0 +1,29 @@
+"""`dimly review`: serve the page until the user finishes or stops."""
+
+from __future__ import annotations
+
+import webbrowser
+from contextlib import closing
+from pathlib import Path
+
+from dimly.cli import runs
+from dimly.cli.printing import collected_warnings, say, working
+from dimly.jobs.job import read_job
+from dimly.review.desk import Desk
+from dimly.review.server import serving
+
+
+def review(folder: Path, port: int, opens_browser: bool) -> None:
+    with working("Reading"), collected_warnings() as warnings:
+        desk = Desk(folder)
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow")
+    with closing(desk), collected_warnings(), serving(desk, port) as address:
+        say(f"Review at {address}", "bold")
+        say(f"Each answer is saved in {desk.book.path} at once. Finish on the page to refit, or stop with Ctrl+C.")
+        if opens_browser:
+            webbrowser.open(address)
+        try:
+            desk.wait_and_finish(lambda: runs.fit(read_job(folder / "job.toml"), folder, folder / "job.toml"))
+        except KeyboardInterrupt:
+            say(f"\nStopped. The answers are kept, and the next fit or review of {folder} takes them in.")

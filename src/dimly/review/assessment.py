@@ -1,0 +1,131 @@
+"""What a refit tells the page. It is worked out in a process of its own, so that the page never waits."""
+
+from __future__ import annotations
+
+import json
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from dimly.arrays import Array
+from dimly.diagnosis.accuracy import wilson
+from dimly.diagnosis.asking import picks, random_share
+from dimly.diagnosis.diagnosis import diagnose
+from dimly.errors import DimlyError, command_line_words
+from dimly.estimators.base import training_table
+from dimly.estimators.classifier import WeakClassifier
+from dimly.jobs.sheet import reasons
+from dimly.parallel import single_threaded
+from dimly.report import tables
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import Evidence, resolve
+
+_QUEUE, _ROUND = 300, 100
+# The models are searched for afresh from this many exact labels, and then whenever they have doubled.
+_FIRST_SEARCH = 20
+
+
+class Assessment(NamedTuple):
+    """The rows to ask about, with a suggestion and a reason for each. `figures` follow once they are known."""
+
+    hints: dict[int, tuple[str, str]]
+    figures: dict[str, Any] | None = None
+    error: str = ""
+
+
+def work(pipe: Any, model: WeakClassifier, X: Any) -> None:
+    """For each y from the pipe, send its assessments, and then None."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    warnings.simplefilter("ignore")
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
+    if hasattr(os, "nice"):
+        os.nice(10)
+    rounds = _Rounds(model, X)
+    with command_line_words(), single_threaded(), suppress(EOFError, BrokenPipeError):
+        while True:
+            try:
+                for assessment in rounds.after(pipe.recv()):
+                    pipe.send(assessment)
+            except DimlyError as error:
+                pipe.send(Assessment({}, error=str(error)))
+            pipe.send(None)
+
+
+def _end_with_the_server() -> None:
+    if (server := multiprocessing.parent_process()) is not None:
+        server.join()
+        os._exit(0)
+
+
+class _Rounds:
+    def __init__(self, model: WeakClassifier, X: Any) -> None:
+        self.model, self.X, self.searched_with, self.is_first = model.set_params(warm_start=True), X, 0, True
+
+    def after(self, y: Supervision) -> Iterator[Assessment]:
+        evidence, was_first, self.is_first = resolve(y, len(y)), self.is_first, False
+        n_exact = int(np.sum(evidence.exact_labels() >= 0))
+        if was_first:
+            self.searched_with = n_exact - sum(len(one) for one in evidence.sources if one.is_final)
+            with suppress(DimlyError):
+                yield self._hints(self.model.predict_posterior(self.X, y), evidence)
+                if self.searched_with == n_exact:
+                    yield self._with_figures(self.model.predict_posterior(self.X, y), evidence, y)
+                    return
+        if not was_first and n_exact >= max(2 * self.searched_with, _FIRST_SEARCH):
+            self.model, self.searched_with = clone(self.model), n_exact
+        yield self._with_figures(self.model.fit(self.X, y).posterior_, evidence, y)
+
+    def _hints(self, posterior: Array, evidence: Evidence) -> Assessment:
+        state = self.model.state_
+        encoded = state.encoded
+        encoded = state.encoder.for_training(training_table(self.X, len(posterior))) if encoded is None else encoded
+        rows = picks(state, posterior, evidence, encoded, _QUEUE)
+        likeliest = [str(state.classes[k]) for k in posterior[rows].argmax(axis=1)]
+        return Assessment(
+            dict(zip(rows.tolist(), zip(likeliest, reasons(posterior, evidence, rows), strict=True), strict=True))
+        )
+
+    def _with_figures(self, posterior: Array, evidence: Evidence, y: Supervision) -> Assessment:
+        assessment, diagnosis = self._hints(posterior, evidence), diagnose(self.model, self.X, y)
+        measured = diagnosis.accuracy.dropna()
+        voters = diagnosis.annotators[~diagnosis.annotators["source"].isin(diagnosis.rules["source"])]
+        figures = {
+            "accuracy": json.loads(measured.to_json(orient="index")),
+            "outlook": _outlook(diagnosis.accuracy.loc["labels"], posterior, evidence, list(assessment.hints)),
+            "rules": _lines(tables.rule_lines(diagnosis.rules)),
+            "voters": _lines(tables.voter_lines(voters)),
+            "spare": tables.spare_voters(diagnosis.annotators),
+        }
+        return assessment._replace(figures=figures)
+
+
+def _lines(frame: Any) -> list[list[str]]:
+    frame = frame.astype(object).where(frame.notna(), "").astype(str)
+    frame = frame.loc[:, (frame != "").any()]
+    return [list(frame.columns), *frame.to_numpy().tolist()] if len(frame) else []
+
+
+def _outlook(measured: Any, posterior: Array, evidence: Evidence, picked: list[int]) -> dict[str, float]:
+    """What another round should bring: the wrong labels that it meets, and a narrower interval."""
+    wrong, n = 1 - posterior.max(axis=1), int(measured["n"])
+    unchecked = wrong[evidence.exact_labels() < 0]
+    count = min(_ROUND, len(unchecked))
+    n_random = round(count * random_share(n))
+    corrected = wrong[picked[: count - n_random]].sum() + n_random * unchecked.sum() / max(len(unchecked), 1)
+    # A few labels say little of the accuracy itself, so it is drawn toward a half.
+    accuracy = (np.nan_to_num(measured["accuracy"]) * n + 2) / (n + 4)
+    lower, upper = wilson(accuracy * (n + n_random), max(n + n_random, 1))
+    return {
+        "answers": count,
+        "corrected": round(float(corrected)),
+        "gain": float(corrected / len(wrong)),
+        "margin": float(upper - lower) / 2,
+    }

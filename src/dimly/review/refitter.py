@@ -1,0 +1,63 @@
+"""Keeps an assessment up to date in the background."""
+
+from __future__ import annotations
+
+import multiprocessing
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from dimly.errors import DimlyError
+from dimly.estimators.classifier import WeakClassifier
+from dimly.review.assessment import Assessment, work
+from dimly.supervision.core import Supervision
+
+# Another program may add answers too, so the files are looked at this often, in seconds.
+_GLANCE = 0.3
+
+
+class Refitter:
+    """Whenever `stamp()` has changed, the model is fitted again to `evidence()`."""
+
+    def __init__(
+        self, model: WeakClassifier, X: Any, stamp: Callable[[], Any], evidence: Callable[[], Supervision]
+    ) -> None:
+        self.latest, self.has_rows = Assessment({}), threading.Event()
+        self._stamp, self._evidence, self._fitted, self._stopped = stamp, evidence, object(), threading.Event()
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=work, args=(theirs, model, X), daemon=True)
+        self._process.start()
+        theirs.close()
+        threading.Thread(target=self._keep_up, daemon=True).start()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._process.is_alive() and self._stamp() != self._fitted
+
+    def _keep_up(self) -> None:
+        try:
+            while not self._stopped.wait(0 if self.is_behind else _GLANCE):
+                if (stamp := self._stamp()) != self._fitted:
+                    self._refit()
+                    self._fitted = stamp
+        except (EOFError, OSError):
+            self._take(Assessment({}, error="The background refit has stopped. Answers are still saved."))
+
+    def _refit(self) -> None:
+        try:
+            self._pipe.send(self._evidence())
+        except DimlyError as error:
+            self._take(Assessment({}, error=str(error)))
+            return
+        while (assessment := self._pipe.recv()) is not None:
+            self._take(assessment)
+
+    def _take(self, new: Assessment) -> None:
+        self.latest = Assessment(new.hints or self.latest.hints, new.figures or self.latest.figures, new.error)
+        self.has_rows.set()
+
+    def close(self) -> None:
+        self._stopped.set()
+        self._process.terminate()
+        self._process.join()

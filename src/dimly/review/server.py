@@ -1,0 +1,136 @@
+"""The page's server. It listens on 127.0.0.1 only, and answers only the holder of its token."""
+
+import hmac
+import logging
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import flask
+import jinja2
+from pydantic import BaseModel, ValidationError
+from waitress.server import create_server
+
+from dimly.errors import DimlyError
+from dimly.review.desk import Clash, Desk
+
+_HOST = "127.0.0.1"
+
+
+class _Answer(BaseModel, strict=True):
+    row: int
+    answer: str | None
+    before: str | None = None
+    random: bool = False
+
+
+class _Keyword(BaseModel, strict=True):
+    label: str
+    phrase: str
+
+
+def _guarded(token: str) -> flask.Flask:
+    app = flask.Flask("dimly.review", static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = 1 << 16
+    app.jinja_loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in ("dimly.review", "dimly.report")])
+
+    @app.before_request
+    def check() -> None:
+        request, flask.g.nonce = flask.request, secrets.token_urlsafe()
+        host = request.headers.get("Host", "")
+        # Any port will do, so that the page can be reached through an SSH tunnel.
+        is_local = re.fullmatch(rf"({re.escape(_HOST)}|localhost)(:\d+)?", host)
+        is_own = request.headers.get("Origin", f"http://{host}") == f"http://{host}"
+        if not (is_local and is_own and hmac.compare_digest(request.args.get("token", "").encode(), token.encode())):
+            flask.abort(403, "Open the whole address that dimly review printed. It changes with each start.")
+
+    @app.after_request
+    def confine(response: flask.Response) -> flask.Response:
+        own = f"'nonce-{flask.g.nonce}'"
+        response.headers.update(
+            {
+                "Content-Security-Policy": f"default-src 'none'; script-src {own}; style-src {own}; "
+                "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+                "Cache-Control": "no-store",
+                "Referrer-Policy": "same-origin",
+                "X-Content-Type-Options": "nosniff",
+            }
+        )
+        return response
+
+    app.register_error_handler(Clash, lambda error: ({"error": str(error)}, 409))
+    app.register_error_handler(DimlyError, lambda error: ({"error": str(error)}, 400))
+    app.register_error_handler(
+        ValidationError, lambda _: ({"error": "The request is not one that the page makes."}, 400)
+    )
+    app.register_error_handler(OSError, lambda error: ({"error": f"It could not be saved: {error.strerror}."}, 500))
+    return app
+
+
+def create_app(desk: Desk, token: str) -> flask.Flask:
+    app = _guarded(token)
+
+    def existing(row: int) -> int:
+        return row if 0 <= row < desk.evidence.n_rows else flask.abort(404)
+
+    @app.get("/")
+    def page() -> str:
+        setup = {"classes": desk.evidence.classes, "rows": desk.evidence.n_rows, "hasText": desk.texts is not None}
+        return flask.render_template("review.html", title=desk.ids.table.path.name, setup=setup)
+
+    @app.get("/status")
+    def status() -> dict[str, Any]:
+        return desk.status()
+
+    @app.get("/next")
+    def next_question() -> dict[str, Any]:
+        return {"question": desk.next_question(), "status": desk.status()}
+
+    @app.post("/answer")
+    def answer() -> dict[str, Any]:
+        given = _Answer.model_validate_json(flask.request.get_data())
+        desk.answer(existing(given.row), given.answer, given.before, given.random)
+        return next_question()
+
+    @app.get("/answers")
+    def answers() -> dict[str, Any]:
+        return {"answers": desk.answers()}
+
+    @app.post("/preview")
+    def preview() -> dict[str, Any]:
+        return desk.preview(**dict(_Keyword.model_validate_json(flask.request.get_data())))
+
+    @app.post("/keep")
+    def keep() -> dict[str, Any]:
+        desk.keep(**dict(_Keyword.model_validate_json(flask.request.get_data())))
+        return desk.status()
+
+    @app.get("/image/<int:row>")
+    def image(row: int) -> flask.Response:
+        return flask.Response(desk.image(existing(row), flask.request.args.get("column", "")), mimetype="image/jpeg")
+
+    @app.post("/finish")
+    def finish() -> dict[str, Any]:
+        desk.finish()
+        return desk.status()
+
+    return app
+
+
+@contextmanager
+def serving(desk: Desk, port: int) -> Iterator[str]:
+    """The page's address, token included."""
+    token = secrets.token_urlsafe(24)
+    try:
+        server: Any = create_server(create_app(desk, token), host=_HOST, port=port)
+    except OSError as error:
+        raise DimlyError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port, or none.") from error
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    threading.Thread(target=server.run, daemon=True).start()
+    try:
+        yield f"http://{_HOST}:{server.effective_port}/?token={token}"
+    finally:
+        server.trigger.pull_trigger(server.close)

@@ -1,0 +1,149 @@
+"""The review page, in a real browser, against the real server."""
+
+import http.client
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from helpers import BROWSER, read_text_table, run, write_tickets
+
+pytestmark = [
+    pytest.mark.skipif(BROWSER is None and not os.environ.get("CI"), reason="needs Chromium"),
+    pytest.mark.xdist_group("browser"),
+]
+HOSTILE = "<img src=x onerror=alert(1)>"
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=BROWSER, args=flags)
+
+
+@pytest.fixture
+def truth(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth, rows = write_tickets(tmp_path), read_text_table("rows.csv")
+    rows.assign(text=rows["text"] + f" {HOSTILE}").to_csv("rows.csv", index=False)
+    run("fit rows.csv --keywords keywords.csv --model linear --out out")
+    return truth
+
+
+@contextmanager
+def served():
+    """The page's address. The server is killed without warning."""
+    with subprocess.Popen(
+        [sys.executable, "-u", "-m", "dimly", "review", "out"], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            yield next(found[0] for line in server.stdout if (found := re.search(r"http://\S+", line)))
+        finally:
+            server.kill()
+
+
+def opened(browser, address):
+    page = browser.new_page()
+    page.goto(address)
+    expect(page.locator("#about")).to_contain_text("Row")
+    return page
+
+
+def row_on(page):
+    return page.locator("#about").text_content().split()[1]
+
+
+def press(page, key):
+    """Returns the row that was showing."""
+    row = row_on(page)
+    page.keyboard.press(key)
+    expect(page.locator("#about")).not_to_contain_text(row)
+    return row
+
+
+def answer(page, truth):
+    return press(page, str(1 + sorted(set(truth.values())).index(truth[row_on(page)])))
+
+
+def saved():
+    return read_text_table("out/answers.csv").set_index("id")["answer"].to_dict()
+
+
+def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
+    with served() as address:
+        page = opened(browser, address)
+        expect(page.locator("#fields")).to_contain_text(HOSTILE)
+        assert page.locator("#fields img").count() == 0
+        first = press(page, "1")
+        assert saved() == {first: "billing"}
+        press(page, "u")
+        assert row_on(page) == first and saved() == {}
+        page.keyboard.type("/deli")
+        press(page, "Enter")
+        skipped = press(page, "s")
+        assert saved() == {first: "delivery", skipped: ""}
+        while "random" not in page.locator("#about").text_content():
+            answer(page, truth)
+        assert page.locator("#classes .chosen, #hints .pair").count() == 0
+        for _ in range(20):
+            answer(page, truth)
+        expect(page.locator("#accuracy")).to_contain_text("% to")
+        expect(page.locator("#outlook")).to_contain_text("Another 100 answers")
+        fetched = page.evaluate("performance.getEntriesByType('resource').map((one) => one.name)")
+        assert fetched and all(name.startswith(address.split("?")[0]) for name in fetched)
+        before = saved()
+    expect(page.locator("#problem")).to_contain_text("The server has stopped")
+
+    with served() as address:
+        page = opened(browser, address)
+        assert row_on(page) not in before and saved() == before
+        page.click("[data-view=answers]")
+        choice = page.get_by_label(f"Answer for row {first}")
+        expect(choice).to_have_value("delivery")
+        with page.expect_response(re.compile("/answers")):
+            choice.select_option("login")
+        assert saved() == before | {first: "login"}
+        page.click("[data-view=sources]")
+        page.select_option("#meaning", "delivery")
+        page.fill("#phrase", "Parcel")
+        covered = read_text_table("rows.csv")["text"].str.contains("parcel").sum()
+        expect(page.locator("#preview")).to_contain_text(f"It covers {covered} rows")
+        page.click("#keep")
+        expect(page.locator("#tables")).to_contain_text("delivery: Parcel")
+        page.click("#finish")
+        expect(page.locator("#result")).to_contain_text("Labels are about")
+    run("fit --job out/job.toml --out again")
+    assert read_text_table("again/predictions.csv").equals(read_text_table("out/predictions.csv"))
+    assert "delivery: Parcel" in set(read_text_table("again/rules.csv")["rule"])
+
+
+def test_a_second_tab_loses_nothing_and_strangers_are_refused(browser, truth):
+    with served() as address:
+        one, other = opened(browser, address), opened(browser, address)
+        row = press(one, "1")
+        assert press(other, "2") == row and saved() == {row: "billing"}
+        expect(other.locator("#problem")).to_contain_text("Another tab")
+
+        parts = urlsplit(address)
+        assert parts.hostname == "127.0.0.1"
+
+        def status(path, body=None, **headers):
+            connection = http.client.HTTPConnection("127.0.0.1", parts.port)
+            connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+            return connection.getresponse().status
+
+        vote, token = {"row": 0, "answer": "login"}, f"?{parts.query}"
+        assert status("/next" + token) == 200
+        assert status("/next") == status("/next?token=x") == status("/next" + token, Host="example.test") == 403
+        assert status("/answer" + token, vote, Origin="http://example.test") == 403
+        assert status("/../job.toml" + token) == status("/answer" + token, vote | {"row": -1}) == 404
+        assert status(f"/image/0{token}&column=text") == status("/answer" + token, vote | {"answer": "x"}) == 400
+        assert saved() == {row: "billing"}
