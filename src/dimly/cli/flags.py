@@ -36,6 +36,7 @@ def with_flags(job: Job, flags: dict[str, Any]) -> Job:
     }
     job.columns |= {name: kind for kind in ("category", "text") for name in flags[kind]}
     job.rename |= dict(_pair(text, "--rename Cat=cat") for text in flags["rename"])
+    job.where |= dict(_pair(text, "--where office=Mayor", str.partition) for text in flags["where"])
     job.source += _sources(flags)
     _set_source_keys(job.source, flags)
     return job
@@ -95,9 +96,9 @@ def _set_source_keys(sources: list[Spec], flags: dict[str, Any]) -> None:
         spec["classes"] = [label.strip() for label in flags["classes"].split(",")]
 
 
-def _pair(text: str, example: str) -> tuple[str, str]:
+def _pair(text: str, example: str, split: Any = str.rpartition) -> tuple[str, str]:
     # A class such as "<=50K" holds an equals sign of its own.
-    key, equals, value = text.rpartition("=")
+    key, equals, value = split(text, "=")
     if not (key.strip() and equals):
         raise DimlyError(f"{shown(text)} is not a name and a value. Write it as in {example}.")
     return key.strip(), value.strip()

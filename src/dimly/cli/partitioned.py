@@ -5,6 +5,7 @@ from pathlib import Path
 import dimly
 from dimly.cli.printing import collected_warnings, say, working
 from dimly.cli.runs import conclude
+from dimly.distributed.folder import partition_files, path_columns
 from dimly.errors import DimlyError, listed
 from dimly.files.writing import check_not_inputs, staged_folder
 from dimly.jobs.folders import FileReader, fit_arguments
@@ -16,7 +17,7 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
     with collected_warnings() as warnings, staged_folder(out, OUTPUTS) as stage:
         model, arguments = job.classifier(), fit_arguments(job)
-        say(f"Features: {listed(arguments['features'], 8)}. Evidence: {listed(arguments['read'].text)}.")
+        _describe(job, arguments["read"])
         with working("Fitting"):
             dimly.distributed.fit(model, str(job.data), scheduler=scheduler, checkpoint=checkpoint, **arguments)
         (stage / "job.toml").write_text(job.as_toml(out), "utf-8")
@@ -27,6 +28,21 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
     say(f"Wrote {', '.join(written)} to {out}. For predictions, run dimly predict on the folder.")
 
 
+def inspect(job: Job) -> None:
+    _describe(job, fit_arguments(job)["read"])
+    say("Nothing was fitted or written.", "dim")
+
+
+def _describe(job: Job, reader: FileReader) -> None:
+    say(
+        f"Read {job.data}: {len(partition_files(str(job.data))):,} Parquet files, of which the first shows the columns",
+        "bold",
+    )
+    for kind in dict.fromkeys(reader.kinds.values()):
+        say(f"  features ({kind}): {listed((name for name, own in reader.kinds.items() if own == kind), 8)}")
+    say(f"  evidence: {listed(reader.text)}")
+
+
 def predict(model_file: Path, job: Job, out: Path, min_confidence: float, scheduler: str | None) -> None:
     if job.source:
         raise DimlyError("Votes and rules cannot be joined to a folder. Predict one file at a time.")
@@ -34,7 +50,9 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float, schedu
     if not isinstance(model, dimly.WeakClassifier) or not model.state_.encoder.names:
         raise DimlyError(f"{model_file} is not a classifier with named features. Predict one file at a time.")
     ids = job.id or list(model.state_.id_columns)
-    reader = FileReader(dict(zip(model.state_.encoder.names, model.state_.encoder.kinds, strict=True)), ids)
+    reader = FileReader(
+        dict(zip(model.state_.encoder.names, model.state_.encoder.kinds, strict=True)), ids, path_columns(str(job.data))
+    )
     with working("Predicting"):
         count = dimly.distributed.predict(
             model, str(job.data), out, keep=ids, min_confidence=min_confidence, scheduler=scheduler, read=reader

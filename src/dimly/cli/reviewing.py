@@ -1,7 +1,5 @@
 """`dimly review`: serve the page until the user finishes or stops."""
 
-from __future__ import annotations
-
 import webbrowser
 from contextlib import closing
 from pathlib import Path

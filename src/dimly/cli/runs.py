@@ -1,8 +1,10 @@
 """What `fit`, `cluster`, `predict` and `evaluate` do, once their arguments are read."""
 
 import json
-from collections import defaultdict
+import unicodedata
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,16 +13,18 @@ import pandas as pd
 from dimly.archive import replacing
 from dimly.arrays import Array, safe_log, softmax
 from dimly.cli import judging
+from dimly.cli.describing import describe, describe_columns
 from dimly.cli.printing import collected_warnings, for_terminal, say, working
 from dimly.diagnosis.diagnosis import diagnose
 from dimly.diagnosis.evaluation import of_probabilities
-from dimly.errors import DimlyError, listed, shown
+from dimly.errors import DimlyError, listed, shown, warn
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
+from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.persistence import load
 from dimly.features.columns import Category
 from dimly.files import Table
-from dimly.files.writing import check_not_inputs, staged_folder, write_table
+from dimly.files.writing import check_not_inputs, check_table_name, staged_folder, write_table
 from dimly.fitting.new_rows import posterior_of
 from dimly.fitting.state import FitState
 from dimly.jobs.assembly import features_of, supervision_of
@@ -31,7 +35,7 @@ from dimly.jobs.outputs import OUTPUTS, predictions, records, repeating_job, wri
 from dimly.jobs.sheet import SHEET, close_round, sheet_of
 from dimly.kinds.labels import labels
 from dimly.report.page import write_report
-from dimly.supervision.core import Supervision
+from dimly.supervision.classes import odd_classes
 from dimly.supervision.evidence import Evidence, classes_of, resolve
 
 
@@ -52,10 +56,14 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
                 say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
             summary, diagnosis = write_fit(model, dataset, inputs.kinds, stage) | {"warnings": warnings}, None
             with working("Judging the result"), placed_in(dataset.table):
-                if job.diagnose:
-                    diagnosis = diagnose(model, X, y)
-                    summary |= write_diagnosis(diagnosis, dataset, stage)
-                sheet = sheet_of(inputs, model.state_, y, None if diagnosis is None else diagnosis.encoded)
+                sheet = []
+                try:
+                    if job.diagnose:
+                        judged = diagnose(model, X, y)
+                        summary, diagnosis = summary | write_diagnosis(judged, dataset, stage), judged
+                    sheet = sheet_of(inputs, model.state_, y, None if diagnosis is None else diagnosis.encoded)
+                except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
+                    warn(f"The fit is saved, but it could not be judged: {error}")
             written = write_summary(summary, stage)
         written += close_round(out, inputs, sheet)
     if not quiet:
@@ -67,6 +75,24 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
         if len(sheet) > 1 and SHEET in written:
             say(f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}.")
     return model
+
+
+def inspect(job: Job, out: Path | None) -> None:
+    with collected_warnings() as warnings, TemporaryDirectory() as empty:
+        job.add_kept_keywords(out or Path(empty))
+        with working("Reading"):
+            inputs = Inputs(job, out or Path(empty), may_lack_labels=True)
+            y = inputs.with_answers(inputs.answers)
+        describe(inputs.dataset, inputs.kinds, y if y.sources else None)
+        describe_columns(inputs.dataset, inputs.kinds, inputs.X)
+        for remark in odd_classes(classes_of(y)):
+            warn(remark)
+        if y.sources:
+            with placed_in(inputs.dataset.table):
+                warn_of_leaks(inputs.X, resolve(y, len(inputs.dataset.table)))
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow")
+    say("Nothing was fitted or written.", "dim")
 
 
 def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
@@ -95,8 +121,9 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
 
 def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> None:
     check_not_inputs([out], [model_file, *job.inputs])
+    check_table_name(out)
     model = load(model_file)
-    state, table = model.state_, job.table(job.data) if job.data else None
+    state, table = model.state_, _new_rows(model.state_, job, job.data) if job.data else None
     job.id = job.id or [name for name in state.id_columns if table is not None and name in table.names]
     if job.source:
         frame = _with_evidence(model, Dataset(job, table))
@@ -121,6 +148,17 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
 
 
+def _new_rows(state: FitState, job: Job, name: str) -> Table:
+    """Where the file leaves a number or a date ambiguous, it is read as the model's own file was."""
+    with collected_warnings() as warnings:
+        table = job.table(name).spelt_as([*(state.encoder.names or ()), *state.id_columns])
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow")
+    if absent := [column for column in job.where if column not in table.names and not job.source]:
+        table.column(absent[0])
+    return replace(table, conventions=dict(state.conventions))
+
+
 def _with_evidence(model: Any, dataset: Dataset) -> Any:
     state, table = model.state_, dataset.table
     if not isinstance(model, WeakClassifier):
@@ -142,10 +180,14 @@ def _with_evidence(model: Any, dataset: Dataset) -> Any:
 
 def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: Job, missing: str | None) -> None:
     check_not_inputs([] if out is None else [out], [model_file, data])
-    model, table, ids = load(model_file), job.table(str(data)), job.id
+    model = load(model_file)
+    table, ids = _new_rows(model.state_, job, str(data)).spelt_as([column]), job.id
     if not isinstance(model, WeakClassifier):
         raise DimlyError(f"{model_file} is a clustering, whose clusters have no names. Use dimly predict, and compare.")
-    truth, classes = [job.rename.get(label, label) for label in table.keys([column])], model.classes_.tolist()
+    classes = model.classes_.tolist()
+    spelt = {unicodedata.normalize(form, str(label)): label for form in ("NFD", "NFC") for label in classes}
+    truth = [job.rename.get(label, label) for label in table.labels(column, [*spelt, *job.rename])]
+    truth = [label if label in classes else spelt.get(label, label) for label in truth]
     probabilities = probabilities_for(model, table, [column, *ids, *model.state_.id_columns])
     with placed_in(table):
         result = of_probabilities(probabilities, classes, labels(truth, missing=missing, name=column, classes=classes))
@@ -189,36 +231,6 @@ def conclude(model: Any, warnings: list[str]) -> None:
     blended = f", averaged with {' and '.join(others)}" if others else ""
     if model.n_features_in_:
         say(f"Model: {model.model_} with alpha {model.alpha_:.3g}{blended}", "bold")
-
-
-def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> None:
-    """Print how each file and column was understood."""
-    for table in dataset.files:
-        say(f"Read {table.path}", "bold")
-        for note in table.notes:
-            say(f"  {note}")
-    say(f"{len(dataset.table):,} rows", "bold")
-    columns = defaultdict(list)
-    for name in dataset.table.names:
-        columns[f"features ({kinds[name]})" if name in kinds else dataset.roles[name]].append(name)
-    for role, names in columns.items():
-        say(f"  {role}: {listed(names, 8)}")
-    if not kinds:
-        say("  no features")
-    if "text" in kinds.values() and not dataset.job.model.get("embed"):
-        say(
-            "  Text is read as words. --embed adds their meaning, from a 23 MB model: it helps most with few labels.",
-            "dim",
-        )
-    if y is not None:
-        say(f"{len(classes_of(y)):,} classes: {listed(classes_of(y), 12)}", "bold")
-        for source in y.named_sources():
-            size = (
-                ""
-                if source.is_balance or (source.gives_targets and not len(source))
-                else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
-            )
-            say(f"  {source.where}{size}")
 
 
 def texts_for(state: FitState, table: Table) -> Any:

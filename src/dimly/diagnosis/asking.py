@@ -1,7 +1,5 @@
 """Which rows to ask a person about. Picked rows improve the result, and random rows measure it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

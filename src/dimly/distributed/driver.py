@@ -1,17 +1,16 @@
 """Fitting and predicting over a folder of Parquet files."""
 
-import os
 import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow.parquet
 
 from dimly.archive import replacing
 from dimly.distributed import partition
 from dimly.distributed.cluster import connected, run_all
+from dimly.distributed.folder import Folder, partition_files, reader_for
 from dimly.distributed.layout import GroupSource, Layout, Reader, in_file
 from dimly.distributed.problem import PartitionedProblem
 from dimly.errors import DimlyError, shown, suggestion, warn
@@ -22,21 +21,6 @@ from dimly.objective.compiled import LIKELIHOOD
 from dimly.parallel import single_threaded_blas
 from dimly.progress import logger
 from dimly.supervision.core import Supervision
-
-Folder = str | os.PathLike[str]
-
-
-def partition_files(folder: Folder) -> list[Path]:
-    """The folder's Parquet files that have rows, in order of name."""
-    files = []
-    for path in sorted(Path(folder).resolve().rglob("*.parquet")):
-        try:
-            files += [path] * (path.is_file() and pyarrow.parquet.read_metadata(path).num_rows > 0)
-        except (OSError, ValueError) as error:
-            raise DimlyError(f"{path} is damaged, or is not a Parquet file ({error}). Export it again.") from error
-    if not files:
-        raise DimlyError(f"{folder} holds no .parquet file with rows. Give a folder of them.")
-    return files
 
 
 def fit(
@@ -67,7 +51,7 @@ def fit(
         raise DimlyError("A partitioned fit takes no pretrained model. Fit one file, or add the vectors as columns.")
     if not features or (rows is None and not groups):
         raise DimlyError("A partitioned fit needs features=, and evidence in rows= or groups=.")
-    reader, run = Reader(read, list(features), rows), secrets.token_hex(8)
+    reader, run = Reader(reader_for(folder, read), list(features), rows), secrets.token_hex(8)
     with connected(scheduler) as client, single_threaded_blas():
         logger.info(f"Surveying {len(files):,} files")
         layout = Layout(client, files, reader, groups, balance)
@@ -101,6 +85,7 @@ def predict(
     files, source, target = partition_files(folder), Path(folder).resolve(), Path(out).resolve()
     if target.is_relative_to(source) or source.is_relative_to(target):
         raise DimlyError(f"{out} overlaps the input folder {folder}. Write the predictions elsewhere.")
+    read = reader_for(folder, read)
     with connected(scheduler) as client:
         calls = ((model, path, target / path.relative_to(source), list(keep), min_confidence, read) for path in files)
         return int(sum(run_all(client, _predict_file, calls)))

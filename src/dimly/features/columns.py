@@ -216,7 +216,10 @@ class Date:
         if unread.any():
             problem = f"{shown(column.iloc[first(unread)])} is not a date. Write it as 2024-01-31."
             raise RowError(f"{column_of_x(column.name)}, {{row}}: {problem}", first(unread))
-        days = ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
+        # Nanoseconds would overflow on a date such as 9999-12-31.
+        days = (stamps.dt.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(
+            1, "D"
+        )
         angles = 2 * np.pi * (days[:, None] / [365.2425, 7, 1] % 1)
         return np.column_stack([days, np.sin(angles), np.cos(angles)])
 

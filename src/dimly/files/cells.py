@@ -1,6 +1,9 @@
 """Numbers and dates, from text as people write it. Columns are Arrow arrays of text."""
 
+import datetime
+import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,8 @@ import pyarrow.compute as pc
 from dimly.arrays import Array
 
 GAPS = ["na", "n/a", "nan", "null", "none", "nil", "<na>", "#n/a", "nat", "missing", "?", "-", "--", "–", "—", "."]
+# These are gaps among numbers, but may be values of their own among categories.
+UNKNOWNS = ["unknown", "unk", "not known", "not available", "n.a."]
 _SPACES = r"[ \x{00a0}\x{202f}\x{2009}'’]"
 _CURRENCY = rf"{_SPACES}*[$€£¥₹]{_SPACES}*"
 # Only one reading of the decimal mark fits these.
@@ -31,8 +36,8 @@ def as_floats(values: Any) -> Array:
     return np.asarray(pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False), dtype=float)
 
 
-def is_gap(column: Any) -> Array:
-    return as_flags(pc.or_kleene(pc.is_null(column), pc.is_in(pc.utf8_lower(column), pa.array(GAPS))))
+def is_gap(column: Any, words: Sequence[str] = GAPS) -> Array:
+    return as_flags(pc.or_kleene(pc.is_null(column), pc.is_in(pc.utf8_lower(column), pa.array(words))))
 
 
 def proves(column: Any, mark: str) -> bool:
@@ -88,6 +93,11 @@ def day_comes_first(values: list[str]) -> bool | None:
     return False if not parts or any(int(second) > 12 for _, _, second in parts) else None
 
 
+def has_ordered_dates(values: list[str]) -> bool:
+    """Whether the order of day and month matters to any of them."""
+    return any(re.match(_NUMERIC, value) for value in values)
+
+
 def written_dates(values: list[str], day_first: bool) -> Any:
     """Time stamps in UTC; NaT for a value that is not a date in this order."""
     swapped = r"\3/\1/" if day_first else r"\1/\3/"
@@ -99,3 +109,29 @@ def written_dates(values: list[str], day_first: bool) -> Any:
     if rest.any():
         stamps[rest] = pd.to_datetime(text[rest], format="mixed", errors="coerce", utc=True).dt.as_unit("us")
     return stamps
+
+
+def as_text(value: Any) -> str:
+    """A typed cell as it would be written in a text file. A list becomes "a|b"."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return str(int(value))
+    if isinstance(value, list):
+        return "|".join(map(as_text, value))
+    if isinstance(value, datetime.timedelta):
+        return as_text(value.total_seconds())
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return json.dumps(value, default=str) if isinstance(value, dict | bool) else str(value)
+
+
+def typed(values: Sequence[Any], text: Any) -> Any:
+    """A column of true numbers stays one, whatever the decimal mark of the file's text."""
+    if any(type(value) is float for value in values) and all(
+        type(value) in (int, float) or value in ("", None) for value in values
+    ):
+        return pa.array(
+            [None if value in ("", None) else float(value) for value in values], pa.float64(), from_pandas=True
+        )
+    return text

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from dimly import limits
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, shown, warn
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 _BOMS = (
@@ -41,6 +41,12 @@ def as_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
             continue
         if b"\0" in data:
             raise DimlyError(f"{path} is not text, or is in an encoding with no mark. Try --encoding utf-16-le.")
+        if name == "cp1252" and not encoding:
+            word = next(re.finditer(rb"[A-Za-z]{0,20}[\x80-\xff][\w\x80-\xff]*", data))[0].decode()
+            warn(
+                f"{path} is not UTF-8, and is read as cp1252, with words such as {shown(word)}. If that is wrong, pass "
+                "--encoding."
+            )
         return data, str(name)
     raise DimlyError(f"{path}, line {line}: this is not {name} text. Name the file's encoding with --encoding.")
 

@@ -67,10 +67,11 @@ def find_header(sample: Sequence[Record], path: Path, options: ReadOptions) -> t
 
 
 def columns_of(
-    body: Iterable[Record], width: int, path: Path, notes: list[str], unit: str
+    body: Iterable[Record], names: Sequence[str], path: Path, notes: list[str], unit: str
 ) -> tuple[list[Any], list[int]]:
     """The records' columns, and each row's line. A record of another width is refused."""
     rows, lines, after_gap, remarks = [], [], False, []
+    width, n_optional = len(names), _n_optional(names)
     for record in body:
         line, row = record
         if not _filled(record):
@@ -91,6 +92,7 @@ def columns_of(
                 line, row = remarks[0]
                 raise DimlyError(f"{path}, {unit} {line}: {shown(row[0])} stands alone among the rows. Remove it.")
             after_gap = bool(TOTAL.fullmatch(row[0].strip()))
+            row = row + [""] * (width - len(row)) if len(row) >= width - n_optional else row
             if any(cell.strip() for cell in row[width:]) or len(row) < width:
                 raise DimlyError(
                     f"{path}, {unit} {line} has {len(row)} cells, but the header has {width}. Give every row a cell "
@@ -100,6 +102,13 @@ def columns_of(
         lines.append(line)
     notes += [f"{unit} {line} is a remark below the table: {shown(row[0])}" for line, row in remarks]
     return [pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [[]] * width)], lines
+
+
+def _n_optional(names: Sequence[str]) -> int:
+    """Mechanical Turk leaves out a row's last cells: the two that are for the requester, and empty answers."""
+    if [name.strip() for name in names if name.strip()][-2:] != ["Approve", "Reject"]:
+        return 0
+    return sum(name.strip() in ("Approve", "Reject", "") or name.strip().startswith("Answer.") for name in names)
 
 
 def _trimmed(column: Any, where: str) -> Any:
@@ -151,7 +160,8 @@ def tidy(
         table = table.take(np.flatnonzero(~(empty | header_again)))
     if not len(table):
         raise NoRows(f"{path} has no rows below its header. Check the file, or --header.")
-    return _without_totals(table)
+    table = _without_totals(table.spelt_as(options.where))
+    return table.take(table.rows_where(options.where)) if options.where else table
 
 
 def _without_totals(table: Table) -> Table:

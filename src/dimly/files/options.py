@@ -1,6 +1,6 @@
 """The options that settle an ambiguous file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dimly.errors import DimlyError, check_choice, shown
 
@@ -10,7 +10,8 @@ class ReadOptions:
     """None leaves a choice to the reader.
 
     `header` is the line that holds the column names, or 0 for none. `dates` is "dmy" or "mdy".
-    `totals_row` says whether a last row that is named as a total is one.
+    `totals_row` says whether a last row that is named as a total is one. `where` keeps only the rows with these
+    values, in those of its columns that the file has.
     """
 
     encoding: str | None = None
@@ -20,6 +21,7 @@ class ReadOptions:
     header: int | None = None
     sheet: str | None = None
     totals_row: bool | None = None
+    where: dict[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", "\\t"):

@@ -1,10 +1,7 @@
 """Reading CSV, TSV, Parquet, Excel and JSON Lines into a `Table`."""
 
-import datetime
 import json
 import os
-import zipfile
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -17,10 +14,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from dimly import limits
-from dimly.errors import DimlyError, listed, shown, suggestion
+from dimly.errors import DimlyError, shown, suggestion
 from dimly.files import delimited, layout
+from dimly.files.cells import as_text
 from dimly.files.options import ReadOptions
+from dimly.files.records import json_objects, table_of_objects
 from dimly.files.table import Table, is_image_type, is_vector_type
+from dimly.files.workbooks import read_workbook
 
 # Smaller files go through Python's own reader, which knows every record's line.
 _ARROW_BYTES = 1 << 21
@@ -40,10 +40,10 @@ def read_table(
     """
     path, options = Path(path), options or ReadOptions()
     start = first_bytes(path)
-    if start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-        return _parquet(path, options, keep_empty_rows)
+    if is_parquet(path):
+        return table_of_arrow(path, read_parquet(path), options, keep_empty_rows)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _workbook(path, options, keep_empty_rows)
+        return read_workbook(path, options, keep_empty_rows)
     if start.startswith((b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):
         raise DimlyError(f"{path} is compressed. Unpack it first.")
     data, encoding = delimited.as_utf8(path, options.encoding)
@@ -66,7 +66,7 @@ def first_bytes(path: Path) -> bytes:
 
 
 def is_json(path: Path) -> bool:
-    return path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    return path.suffix.lower() in (".json", ".jsonl", ".ndjson", ".manifest")
 
 
 def _delimited(
@@ -107,7 +107,7 @@ def _delimited(
         if columns is None and any(numeric):
             columns = delimited.regular_columns(data, separator, start, numeric := [False] * len(names))
     if columns is None:
-        columns, lines = layout.columns_of(body, len(names), path, notes, "line")
+        columns, lines = layout.columns_of(body, names, path, notes, "line")
         return layout.tidy(path, names, columns, lambda row: f"line {lines[row]}", options, notes, keep_empty_rows)
 
     def locate(row: int) -> str:
@@ -120,28 +120,44 @@ def _delimited(
     return table
 
 
-def _parquet(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Table:
+def is_parquet(path: Path) -> bool:
+    return first_bytes(path).startswith(b"PAR1") or path.suffix.lower() == ".parquet"
+
+
+def read_parquet(path: Path) -> Any:
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             rows, width = file.metadata.num_rows, file.metadata.num_columns
             limits.check(f"{path}: rows", rows, limits.TABLE_ROWS, "Fit on a sample.")
             limits.check(f"{path}: cells", rows * width, limits.TABLE_CELLS, "Fit on a sample.")
-            table = file.read()
+            return file.read()
     except (pa.ArrowException, OSError) as error:
         raise DimlyError(f"{path} is damaged, or is not a Parquet file ({error}). Export it again.") from error
-    return table_of_arrow(path, table, options, keep_empty_rows)
 
 
 def table_of_arrow(path: Path, table: Any, options: ReadOptions, keep_empty_rows: bool = False) -> Table:
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
     columns = [_plain(table[name]) for name in names]
-    return layout.tidy(path, names, columns, lambda row: f"row {row + 1}", options, ["Parquet"], keep_empty_rows)
+    found = layout.tidy(path, names, columns, lambda row: f"row {row + 1}", options, ["Parquet"], keep_empty_rows)
+    return replace(found, class_names={name: own for name, own in _class_names(table).items() if name in found.columns})
+
+
+def _class_names(table: Any) -> dict[str, list[str]]:
+    """Those of Hugging Face's `ClassLabel` columns, and of its lists of them."""
+    try:
+        features = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"]
+        inner = {name: one[0] if isinstance(one, list) else one.get("feature", one) for name, one in features.items()}
+        return {name: list(map(str, one["names"])) for name, one in inner.items() if one.get("_type") == "ClassLabel"}
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return {}
 
 
 def _plain(column: Any) -> Any:
     """The column as text, numbers, Booleans, times, vectors or images, with null for NaN."""
     if pa.types.is_dictionary(column.type):
         column = pc.cast(column, column.type.value_type)
+    if pa.types.is_duration(column.type):
+        return pa.array(column.to_pandas().dt.total_seconds(), from_pandas=True)
     if pa.types.is_floating(column.type):
         column = pc.cast(column, pa.float32()) if column.type == pa.float16() else column
         return pc.if_else(pc.is_nan(column), None, column)
@@ -160,96 +176,3 @@ def _plain(column: Any) -> Any:
     return (
         column if any(test(column.type) for test in kept) else pa.array(map(as_text, column.to_pylist()), pa.string())
     )
-
-
-def as_text(value: Any) -> str:
-    """A typed cell as it would be written in a text file. A list becomes "a|b"."""
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
-        return str(int(value))
-    if isinstance(value, list):
-        return "|".join(map(as_text, value))
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    return json.dumps(value, default=str) if isinstance(value, dict | bool) else str(value)
-
-
-def _workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Table:
-    import python_calamine
-
-    try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                unpacked = sum(member.file_size for member in archive.infolist())
-            limits.check(f"{path}: unpacked bytes", unpacked, limits.TABLE_BYTES // 4, "Save it as CSV or Parquet.")
-        with path.open("rb") as file:
-            workbook = python_calamine.CalamineWorkbook.from_filelike(file)
-        if options.sheet is not None and options.sheet not in workbook.sheet_names:
-            raise DimlyError(
-                f"{path} has no sheet {shown(options.sheet)}. {suggestion(options.sheet, workbook.sheet_names)}"
-            )
-        sheets = {
-            name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names if options.sheet in (None, name)
-        }
-    except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
-        raise DimlyError(f"{path} is damaged, or is not an Excel workbook ({error}). Save it again.") from error
-    filled = [name for name, sheet in sheets.items() if sheet.height > 1] or list(sheets)[:1]
-    if len(filled) != 1:
-        raise DimlyError(f"{path} has tables on the sheets {listed(filled)}. Choose one with --sheet.")
-    sheet = sheets[filled[0]]
-    top = (sheet.start or (0, 0))[0] + 1
-    rows = sheet.to_python()
-    records = [(line, [as_text(cell) for cell in row]) for line, row in enumerate(rows, start=top)]
-    header, names = layout.find_header(records[: delimited.SAMPLE_RECORDS], path, options)
-    notes = [f"sheet {shown(filled[0])}"] + [f"the header is in row {header}"] * (header > 1)
-    columns, lines = layout.columns_of((one for one in records if one[0] > header), len(names), path, notes, "row")
-    columns = [_typed([rows[line - top][j] for line in lines], column) for j, column in enumerate(columns)]
-    return layout.tidy(path, names, columns, lambda row: f"row {lines[row]}", options, notes, keep_empty_rows)
-
-
-def _typed(values: Sequence[Any], text: Any) -> Any:
-    """A column of true numbers stays one, whatever the decimal mark of the file's text."""
-    if any(type(value) is float for value in values) and all(
-        type(value) in (int, float) or value in ("", None) for value in values
-    ):
-        return pa.array(
-            [None if value in ("", None) else float(value) for value in values], pa.float64(), from_pandas=True
-        )
-    return text
-
-
-def json_objects(path: Path, data: bytes) -> list[tuple[str, dict[str, Any]]]:
-    """Each object of a JSON list, or of JSON Lines, with its place."""
-    is_list, found = data.lstrip()[:1] == b"[", []
-    for number, line in enumerate([data] if is_list else data.splitlines(), start=1):
-        try:
-            value = json.loads(line) if line.strip() else None
-        except (ValueError, RecursionError) as error:
-            place = getattr(error, "lineno", 1) if is_list else number
-            raise DimlyError(
-                f"{path}, line {place} is not valid JSON. Give a list, or an object on each line."
-            ) from error
-        if value is not None:
-            found += (
-                [(f"entry {i + 1}", one) for i, one in enumerate(value)] if is_list else [(f"line {number}", value)]
-            )
-    for place, value in found:
-        if not isinstance(value, dict):
-            raise DimlyError(f'{path}, {place} is not an object. Write each row as {{"column": value, ...}}.')
-    return found
-
-
-def table_of_objects(
-    path: Path, objects: Iterable[tuple[str, dict[str, Any]]], options: ReadOptions, keep_empty_rows: bool = False
-) -> Table:
-    objects = list(objects)
-    names = list(dict.fromkeys(name for _, row in objects for name in row))
-    limits.check(f"{path}: columns", len(names), limits.TABLE_COLUMNS, "Use Python, with a sparse matrix.")
-    limits.check(f"{path}: cells", len(names) * len(objects), limits.TABLE_CELLS, "Fit on a sample.")
-    columns = []
-    for name in names:
-        values = [row.get(name) for _, row in objects]
-        text = [as_text(value).encode(errors="replace").decode() for value in values]
-        columns.append(_typed(values, pa.array(text, pa.string())))
-    return layout.tidy(path, names, columns, lambda row: objects[row][0], options, ["JSON"], keep_empty_rows)

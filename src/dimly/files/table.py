@@ -5,7 +5,9 @@ Inference on reading would merge the ids `007` and `7`, and lose classes named `
 
 import os
 import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, listed, shown, suggestion
 from dimly.features.columns import kind_of
 from dimly.files import cells
 from dimly.files.options import ReadOptions
@@ -40,6 +42,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
     # Where numbers were parsed at once for speed: the same table as text, read again if some column needs it.
     as_written: Callable[[], "Table"] | None = None
+    # By column, the names that Hugging Face stores for its class numbers.
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    # The decimal mark and the order of dates: as a model remembers them, and then as this file shows them.
+    conventions: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.n_rows
@@ -66,6 +72,49 @@ class Table:
             n_rows=len(rows),
             locate=lambda row: self.locate(int(rows[row])),
             as_written=again and cache(lambda: again().take(rows)),
+        )
+
+    def spelt_as(self, names: Iterable[str]) -> "Table":
+        """The table with these names for the columns that differ from them only in case, where just one does."""
+        names, alike = dict.fromkeys(names), defaultdict(list)
+        for own in self.columns:
+            alike[own.casefold()].append(own)
+        new = {one[0]: name for name in names if len(one := alike[name.casefold()]) == 1 and one[0] not in names}
+        if not new:
+            return self
+        self.notes += [f"the column {shown(own)} is read as {shown(name)}" for own, name in new.items()]
+        again = self.as_written
+        return replace(
+            self,
+            columns={new.get(own, own): column for own, column in self.columns.items()},
+            class_names={new.get(own, own): labels for own, labels in self.class_names.items()},
+            as_written=again and cache(lambda: again().spelt_as(names)),
+        )
+
+    def rows_where(self, where: Mapping[str, str]) -> Array:
+        kept = np.ones(len(self), dtype=bool)
+        for name in (name for name in where if name in self.columns):
+            values = pd.Series(self.keys([name]), dtype=object).fillna("")
+            matches = (
+                values == where[name] if where[name] in set(values) else values.str.casefold() == where[name].casefold()
+            )
+            if not (kept & matches).any():
+                fix = suggestion(where[name], values[kept].unique())
+                raise DimlyError(f"{self.path} has no row where {shown(name)} is {shown(where[name])}. {fix}")
+            kept &= matches.to_numpy()
+            self.notes.append(f"kept the {kept.sum():,} row(s) where {shown(name)} is {shown(where[name])}")
+        return np.flatnonzero(kept)
+
+    def labels(self, name: str, known: Collection[str] = ()) -> Array:
+        """A column of classes. Numbers with stored names become those, unless the `known` classes are the numbers."""
+        values, names = self.keys([name]), self.class_names.get(name)
+        if names is None or (set(known) & set(values) and not set(known) & set(names)):
+            return values
+        by_number = {"-1": None} | {str(k): label for k, label in enumerate(names)}
+        codes, distinct = pd.factorize(values)
+        sets = [[by_number.get(part, part) for part in value.split("|")] for value in distinct]
+        return np.array([*("|".join(filter(None, own)) or None for own in sets), None], dtype=object).take(
+            np.asarray(codes)
         )
 
     def text(self, name: str) -> Array:
@@ -107,9 +156,12 @@ class Table:
     def _parsed(self, name: str, column: Any, strict: bool = True) -> Array:
         """The numbers, with NaN for whatever is not one."""
         decimal, marks = self.options.decimal, self._proven_marks
-        if decimal is None and len(marks) == 1:
-            decimal = next(iter(marks))
-        elif decimal is None and not marks and self.options.separator in (",", None):
+        decimal = decimal or (
+            next(iter(marks)) if len(marks) == 1 else None if marks else self.conventions.get("decimal")
+        )
+        if decimal is not None:
+            self.conventions["decimal"] = decimal
+        elif not marks and self.options.separator in (",", None):
             decimal = "."
         if decimal == "." or (decimal is None and self.options.separator != ";" and "," not in marks):
             plain = cells.plain_numbers(column)
@@ -138,7 +190,7 @@ class Table:
         numbers = self._parsed(name, column)
         unread = np.isnan(numbers) if skip is None else np.isnan(numbers) & ~skip
         if unread.sum() > column.null_count or skip is not None:
-            unread &= ~cells.is_gap(column)
+            unread &= ~cells.is_gap(column, cells.GAPS + cells.UNKNOWNS)
             if unread.any():
                 raise self.refusal(first(unread), name, f"is not a number. {fix}")
         return numbers
@@ -151,6 +203,10 @@ class Table:
         codes, distinct = pd.factorize(np.where(gaps, np.array(None), self.text(name)))
         values = [str(value) for value in distinct]
         day_first = self.options.dates == "dmy" if self.options.dates else cells.day_comes_first(values)
+        if day_first is None and "dates" in self.conventions:
+            day_first = self.conventions["dates"] == "dmy"
+        if day_first is not None and cells.has_ordered_dates(values):
+            self.conventions["dates"] = "dmy" if day_first else "mdy"
         if day_first is None:
             problem = "may begin with the day or with the month. Settle it with --dates dmy or --dates mdy."
             raise self.refusal(first(~gaps), name, problem)
@@ -180,7 +236,10 @@ class Table:
             return "number" if len(sample) or column.null_count == len(column) else "category"
         if cells.looks_like_dates(sample).mean() > 0.7:
             return "date"
-        if np.mean(~np.isnan(self._parsed(name, sample, strict=False))) > 0.7:
+        is_number = ~np.isnan(self._parsed(name, sample, strict=False))
+        numbers, words = (pc.count_distinct(sample.filter(pa.array(own))).as_py() for own in (is_number, ~is_number))
+        # Measurements differ from each other, however often one word stands in for them. Codes repeat.
+        if is_number.mean() > 0.7 or (words <= 2 and numbers >= max(4, min(20, is_number.sum() / 2), 2 * words)):
             return "category" if cells.is_code(sample) else "number"
         return kind_of(pd.Series(self.text(name), dtype=object))
 
@@ -225,7 +284,7 @@ class Table:
     def to_frame(self, text: Sequence[str] = ()) -> Any:
         """Every column as the type that it seems to be. Those in `text`, such as ids and labels, stay text."""
         kinds = {name: "text" if name in text else self.kind(name) for name in [*self.columns, *text]}
-        frame = self.features(kinds)
+        frame = self.features(kinds).assign(**{name: self.labels(name) for name in self.class_names})
         frame.attrs.clear()
         return frame
 
@@ -264,3 +323,15 @@ def _is_numeric(kind: Any) -> bool:
 def _is_boolean(column: Any) -> bool:
     words = cells.as_flags(pc.is_in(pc.utf8_lower(column), pa.array(["true", "false"])))
     return bool(words.any() and (words | cells.is_gap(column)).all())
+
+
+QUESTION_NAMES = ("office", "race", "contest", "election", "question")
+
+
+def which_value(table: Table, name: str) -> DimlyError:
+    """The refusal of a file that holds several races or questions."""
+    values = pd.Series(table.keys([name])).dropna().unique()
+    return DimlyError(
+        f"{table.path}: which {shown(name)} is it, of {listed(values, 12)}? "
+        f"Pick one, as in --where {shlex.quote(f'{name}={values[0]}')}."
+    )

@@ -11,11 +11,14 @@ import pandas as pd
 from dimly.arrays import Array, first
 from dimly.errors import DimlyError, listed, shown
 from dimly.files.layout import TOTAL
-from dimly.files.table import Table
+from dimly.files.table import QUESTION_NAMES, Table, which_value
 
 _TOTAL_NAME = re.compile(r"(.*[ ._-])?totals?([ ._-].*)?|n|size|count|people|population|sum", re.IGNORECASE)
 _NO_TALLIES = ("year", "month", "week", "day", "column_1")
 _CLASS_NAMES = ("candidate", "class", "label", "choice", "party", "category", "outcome", "kind")
+_TURNOUT = re.compile(
+    r"(total )?(registered voters|ballots cast|straight (party|ticket))( - \w+| blank)?", re.IGNORECASE
+)
 _VALUE_NAMES = ("votes", "count", "share", "people", "n", "value")
 
 
@@ -49,6 +52,7 @@ def read_tallies(
     With a row for each group and class (the long form), `class_column` names the classes. Rows that
     differ in further columns, such as the mode of voting, are added up.
     """
+    table, reserved = _of_one_race(table, key, class_column), (*reserved, *table.options.where)
     ids = table.keys(key)
     subtotal = _is_total(table, key)
     if (pd.isna(ids) & ~subtotal).any():
@@ -89,6 +93,27 @@ def read_tallies(
         + f"; not used: {listed(unused)}" * bool(unused)
     )
     return Tallies(values[classes], below[classes], values[total] if total else None, table, np.arange(len(table)))
+
+
+def _of_one_race(table: Table, key: Sequence[str], class_column: str | None) -> Table:
+    """Long election returns without their turnout rows. Several races are refused, since they would be added up."""
+    names = [name for name in table.names if name not in key]
+    races = [name for name in names if name.lower() in QUESTION_NAMES and name != class_column]
+    if not pd.Series(table.keys(key)).dropna().duplicated().any():
+        return table
+    turnout = np.zeros(len(table), dtype=bool)
+    for name in races + [name for name in names if name.lower() in _CLASS_NAMES[:1]]:
+        turnout |= pd.Series(table.text(name), dtype="str").str.fullmatch(_TURNOUT, na=False).to_numpy(dtype=bool)
+    if turnout.any() and not turnout.all():
+        table.notes.append(
+            f"left out as turnout: {turnout.sum():,} row(s), the first on {table.locate(first(turnout))}"
+        )
+        table = table.take(np.flatnonzero(~turnout))
+    has_classes = class_column is not None or any(name.lower() in _CLASS_NAMES for name in names)
+    for name in races * has_classes:
+        if pd.Series(table.keys([name])).nunique() > 1:
+            raise which_value(table, name)
+    return table
 
 
 def _is_total(table: Table, names: Sequence[str]) -> Array:

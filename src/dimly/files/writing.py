@@ -32,6 +32,11 @@ def from_inert(text: str) -> str:
     return text[1:] if as_inert(text[1:]) == text else text
 
 
+def check_table_name(path: Path) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".xlsm", ".ods", ".json", ".jsonl", ".gz", ".zip"):
+        raise DimlyError(f"dimly writes no {path.suffix} files. End --out in .csv, .tsv or .parquet.")
+
+
 def write_table(frame: Any, path: Path, suffix: str = ".csv") -> None:
     """CSV, or the format of `suffix`: .tsv or .parquet."""
     if suffix.lower() == ".parquet":
@@ -67,6 +72,8 @@ def staged_folder(folder: Path, owned: Iterable[str]) -> Iterator[Path]:
         with _uninterrupted():
             _swap(stage, folder, list(owned))
     except OSError as error:
+        if error.errno is None:
+            raise
         raise DimlyError(
             f"Cannot write to {folder}: {error.strerror or error}. Check the folder and its space."
         ) from error
@@ -95,11 +102,12 @@ def _uninterrupted() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def write_durably(path: Path, lines: Iterable[Iterable[Any]]) -> None:

@@ -6,10 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from dimly.arrays import Array, Matrix
+from dimly.errors import warn
 from dimly.fitting import policy
 from dimly.fitting.judge import judging_rows
 from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import Learners, Recipe, Settings
+from dimly.models.trees import why_no_trees
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.splitting import linked_rows
 
@@ -66,9 +68,12 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
         return [Recipe("linear", view=view) for view in ("vectors", "", "words")] + kernels[:1] + graph
     if not (sparse.issparse(X) and X.shape[1] > policy.WIDE_COLUMNS):
         affordable = n_classes <= policy.TREE_CLASSES and X.shape[1] * n_classes <= policy.TREE_CELLS
-        recipes += kernels + [Recipe("trees")] * bool(
-            affordable and evidence.covered().sum() >= policy.LEAST_FLEXIBLE_ROWS
-        )
+        recipes += kernels
+        if affordable and evidence.covered().sum() >= policy.LEAST_FLEXIBLE_ROWS:
+            if problem := why_no_trees():
+                warn(problem)
+            else:
+                recipes.append(Recipe("trees"))
     return recipes + graph
 
 

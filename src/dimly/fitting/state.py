@@ -43,6 +43,8 @@ class FitState:
     baseline: list[Recipe] = field(default_factory=list)
     # The columns that identify a row, for `dimly predict`.
     id_columns: tuple[str, ...] = ()
+    # The decimal mark and the order of dates in the file that it was fitted on.
+    conventions: dict[str, str] = field(default_factory=dict)
     # What lets a diagnosis reuse the fit's folds: their seed, their scores, and a digest of the rows.
     seed: int | None = field(default=None, metadata=UNSAVED)
     folds: FoldScores | None = field(default=None, metadata=UNSAVED)

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, listed
-from dimly.files.exports import Export
+from dimly.errors import DimlyError, listed, shown
+from dimly.files.exports.replies import as_classes
 from dimly.files.readers import read_table
 from dimly.files.writing import from_inert
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.job import names_in
+from dimly.jobs.joins import items_and_rows
 from dimly.jobs.row_sources import cells_of, common, in_text, renamed
 from dimly.jobs.schema import Spec, takes
 from dimly.kinds.ballots import votes
@@ -30,6 +31,8 @@ def read_votes_or_rules(dataset: Dataset, spec: Spec) -> Supervision:
         return _of_export(dataset, spec, options)
     names = dataset.matching(spec["columns"])
     table = pd.DataFrame({name: cells_of(dataset, name, spec["kind"]) for name in names}, dtype=object)
+    if "classes" in spec:
+        table = table.apply(lambda cells: _as_declared(cells, in_text(spec["classes"])))
     if "confidence" in spec:
         scores = dataset.matching(spec["confidence"])
         pairs = zip(_voters_of(scores, names), scores, strict=True)
@@ -40,6 +43,10 @@ def read_votes_or_rules(dataset: Dataset, spec: Spec) -> Supervision:
     build: Any = votes if takes(spec, "unknown") else rules
     y: Supervision = build(table, **options, **common(dataset, spec, None))
     return y
+
+
+def _as_declared(answers: Any, classes: list[str]) -> Array:
+    return np.where(answers.isin(classes), answers, as_classes(answers, classes))
 
 
 def _voters_of(scores: list[str], voters: list[str]) -> list[str]:
@@ -67,22 +74,55 @@ def _voters_of(scores: list[str], voters: list[str]) -> list[str]:
 
 
 def _of_export(dataset: Dataset, spec: Spec, options: Spec) -> Supervision:
-    export = dataset.export(spec)
-    ids, index = _items_and_rows(dataset, export)
-    known = export.ids[dataset.matched(ids, index, export.items, "items")]
-    cast = export.votes[export.votes["item"].isin(known)]
-    item_of = dict(zip(export.ids, ids, strict=True))
-    cast = cast.assign(item=cast["item"].map(item_of), label=renamed(dataset, cast["label"]))
-    shared = common(dataset, spec, export.items.path.stem)
+    """Files that are one voter each make one source, which stands where the first of them does."""
+    specs = _read_together(dataset, spec)
+    if spec is not specs[0]:
+        return Supervision((), len(dataset.table))
+    exports = [dataset.export(one) for one in specs]
+    shared = common(dataset, spec, exports[0].items.path.stem if len(specs) == 1 else None)
+    n_rows, casts, gold = len(dataset.table), [], dict[int, str]()
+    stems = [export.items.path.stem for export in exports]
+    for export, stem in zip(exports, stems, strict=True):
+        ids, own = items_and_rows(dataset, export)
+        row_of = pd.Series(pd.Index(own).get_indexer(ids), export.ids)[dataset.matched(ids, own, export.items, "items")]
+        cast = export.votes[export.votes["item"].isin(row_of.index)]
+        cast = cast.assign(item=cast["item"].map(row_of), label=renamed(dataset, cast["label"]))
+        casts.append(cast.assign(annotator=str(export.items.path)) if stems.count(stem) > 1 else cast)
+        gold |= {row_of[item]: answer for item, answer in export.gold.items() if item in row_of}
+    cast, traits = pd.concat(casts, ignore_index=True), exports[0].traits
+    if traits.has_replies:
+        cast["label"] = _replies_as_classes(cast["label"], shared["classes"] or dataset.classes, "classes" in spec)
+    elif "classes" in spec:
+        cast["label"] = _as_declared(cast["label"], shared["classes"])
     options |= {"confidence": "confidence"} if "confidence" in cast else {}
-    y = votes(cast, item="item", annotator="annotator", label="label", index=index, **options, **shared)
-    y = y if takes(spec, "unknown") else as_rules(y)
-    if export.gold:
-        gold = {item_of[item]: answer for item, answer in export.gold.items()}
-        export.notes.append(f"{len(gold):,} known answer(s) are exact labels")
-        answers = renamed(dataset, [gold.get(item) for item in index])
+    y = votes(cast, item="item", annotator="annotator", label="label", index=range(n_rows), **options, **shared)
+    y = y if takes(spec, "unknown") and not traits.has_rules else as_rules(y)
+    if gold:
+        exports[0].notes.append(f"{len(gold):,} known answer(s) are exact labels")
+        answers = renamed(dataset, [gold.get(row) for row in range(n_rows)])
         y += labels(answers, name=f"{shared['name']} gold", classes=shared["classes"], representative=False)
     return y
+
+
+def _read_together(dataset: Dataset, spec: Spec) -> list[Spec]:
+    def traits(one: Spec) -> tuple[bool, bool]:
+        return dataset.export(one).traits.is_one_voter, dataset.export(one).traits.has_replies
+
+    alike = [one for one in dataset.job.source if "file" in one and one | {"file": ""} == spec | {"file": ""}]
+    return [one for one in alike if traits(one) == traits(spec)] if traits(spec)[0] else [spec]
+
+
+def _replies_as_classes(replies: Any, classes: list[str], are_declared: bool) -> Array:
+    """A class that nothing else names keeps its commonest spelling."""
+    found = as_classes(replies, [*classes, *replies.value_counts().index])
+    distinct = pd.Series(found, dtype=object).drop_duplicates()
+    if not are_declared and len(distinct) > max(len(found) / 2, 2) and distinct.str.count(" ").median() >= 3:
+        raise DimlyError(
+            f"The replies are sentences, such as {shown(found[0])}, and not classes. Ask the model for the class "
+            "alone, "
+            "or for JSON whose field --answer names; or pass --classes a,b,c and --unknown abstain."
+        )
+    return found
 
 
 def _by_class(dataset: Dataset, spec: Spec, what: str) -> Any:
@@ -116,39 +156,3 @@ def read_keywords(dataset: Dataset, spec: Spec) -> Supervision:
         raise DimlyError(f"{dataset.table.path} has no column of free text for the keywords. Name it with --text.")
     texts = pd.DataFrame({name: dataset.table.text(name) for name in names}, dtype=object)
     return keywords(texts, phrases, **common(dataset, spec, None))
-
-
-def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
-    """The export's items and the data's rows, as ids of one kind."""
-    table, positions = dataset.table, np.arange(len(dataset.table)).astype(str).astype(object)
-    if export.key and all(name in table.names for name in export.key) and dataset.ids in ([], export.key):
-        key = export.key
-    elif export.key and len(dataset.ids) == len(export.key):
-        key = dataset.ids
-    elif export.key == ["row"]:
-        return export.ids, positions
-    elif export.key:
-        raise DimlyError(
-            f"{export.items.path} names its items in {listed(export.key)}. Name the same in {table.path} with --id."
-        )
-    else:
-        # pandas writes a matrix's column numbers as its first line.
-        first_line = export.votes[export.votes["item"] == "0"]["label"].tolist()
-        numbered = first_line == [str(j) for j in range(len(first_line))]
-        if len(export.ids) != len(table):
-            hint = "Remove its first line if that only numbers the columns, or give" if numbered else "Give"
-            raise DimlyError(
-                f"{export.items.path} has {len(export.ids):,} rows and no ids, but {table.path} has {len(table):,}. "
-                f"{hint} both files an id column."
-            )
-        return export.ids, positions
-    for name in key:
-        dataset.claim(name, "id")
-    index = table.keys(key)
-    repeated = pd.Series(index).duplicated().to_numpy() | pd.isna(index)
-    if repeated.any():
-        raise table.refusal(
-            first(repeated), key[-1], "is empty or repeated, so votes cannot join on it. Name the ids with --id."
-        )
-    dataset.ids = list(key)
-    return export.ids, index

@@ -1,7 +1,5 @@
 """Files of answers: reading one as a spreadsheet saves it, and gathering them in a result's folder."""
 
-from __future__ import annotations
-
 import codecs
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

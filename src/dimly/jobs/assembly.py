@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dimly.errors import DimlyError, shown, suggestion
+from dimly.files.exports.tools import recognised
 from dimly.jobs import answer_sources, group_sources, row_sources
 from dimly.jobs.dataset import Dataset, placed_in
 from dimly.jobs.schema import Spec, takes
@@ -36,6 +37,10 @@ _BUILDERS: dict[str, Callable[[Dataset, Spec], Supervision]] = {
 def supervision_of(dataset: Dataset) -> Supervision:
     """All the job's sources. One that does not fit the others' classes is refused by its file."""
     if not dataset.job.source:
+        if tool := recognised(dataset.table.names):
+            raise DimlyError(
+                f"{dataset.table.path} is an export from {tool.FORMAT}. Give it as --votes, and not as DATA."
+            )
         raise DimlyError(
             "Nothing says what the labels are. Add --label COL, --votes FILE, --counts FILE or another source "
             "(see dimly fit --help); with no labels at all, use dimly cluster."
@@ -56,8 +61,7 @@ def supervision_of(dataset: Dataset) -> Supervision:
 def sources_of(dataset: Dataset) -> list[Supervision]:
     parts: dict[int, Supervision] = {}
     taken: set[str | None] = set()
-    # Keywords read the columns of text that no other source has claimed, so they come last.
-    for number, spec in sorted(enumerate(dataset.job.source), key=lambda pair: takes(pair[1], "phrases")):
+    for number, spec in sorted(enumerate(dataset.job.source), key=lambda pair: _turn(dataset, pair[1])):
         if dataset.job.source.count(spec) > 1:
             raise DimlyError(
                 f"The {spec['kind']} {shown(spec.get('column', spec.get('file', '')))} are given twice. Give them once."
@@ -68,7 +72,14 @@ def sources_of(dataset: Dataset) -> list[Supervision]:
             part = replace(part, sources=tuple(replace(one, name=f"{one.name}_{number + 1}") for one in part.sources))
         taken |= {source.name for source in part.sources}
         parts[number] = part
+        dataset.classes += map(str, classes_of(part))
     return [parts[number] for number in sorted(parts)]
+
+
+def _turn(dataset: Dataset, spec: Spec) -> int:
+    """Keywords read the text that no other source has claimed. Replies take their spelling from all the others."""
+    is_export = takes(spec, "annotator") and "file" in spec
+    return 2 if is_export and dataset.export(spec).traits.has_replies else takes(spec, "phrases")
 
 
 def _file_of(spec: Spec) -> Path | None:
@@ -78,4 +89,5 @@ def _file_of(spec: Spec) -> Path | None:
 def features_of(dataset: Dataset) -> tuple[Any, dict[str, str]]:
     """X, which is None without features, and how each of its columns is read."""
     kinds = dataset.feature_kinds()
+    dataset.check_where()
     return dataset.table.features(kinds) if kinds else None, kinds

@@ -13,8 +13,10 @@ import pyarrow as pa
 from scipy import sparse
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, RowError, listed, shown
-from dimly.files import Export, Table, read_table, read_tallies, read_votes
+from dimly.errors import DimlyError, RowError, listed, shown, suggestion
+from dimly.files import Export, Table, read_tallies, read_votes
+from dimly.files.exports.opened import ITEM_NAMES
+from dimly.files.exports.tools import is_void, recognised
 from dimly.jobs.job import Job, names_in
 from dimly.jobs.schema import Spec, takes
 from dimly.supervision.groups import Groups, from_margins
@@ -39,6 +41,9 @@ class Dataset:
         self.files: list[Table] = []
         self.renamed: set[str] = set()
         self.people: Array | None = None
+        # The classes that the sources have named so far, and the ids that are an item's content and so features too.
+        self.classes: list[str] = []
+        self.content: set[str] = set()
         self._exports: dict[int, Export] = {}
         if job.data and job.margins:
             raise DimlyError("Give DATA or --margins, not both: margins stand in for individual rows.")
@@ -55,9 +60,13 @@ class Dataset:
         self._settle_ids()
         for name in job.ignore:
             self.claim(name, "ignored")
+        for name in set(job.where) & set(self.table.names):
+            self.claim(name, "picks the rows")
 
     def read(self, name: str, spec: Spec | None = None) -> Table:
         table = self.job.table(name, spec)
+        if spec is not None and not set(table.names) & set(self.table.names):
+            table = table.spelt_as(self.table.names)
         self.files.append(table)
         return table
 
@@ -82,10 +91,13 @@ class Dataset:
                 np.flatnonzero(~pd.Index(export.ids).isin(table.keys(self.ids) if self.ids else export.ids))
             )
             table = _stacked(table, new, dict(zip(self.ids, export.key, strict=False)))
+        if exports[0].traits.is_keyed_by_content:
+            self.content = {name for name in self.ids if name.lower() not in ITEM_NAMES}
         for name in table.names:
             # An address or a file name tells nothing of its item.
             if (
-                name not in (*self.ids, *self.job.columns)
+                (name not in self.ids or name in self.content)
+                and name not in self.job.columns
                 and table.kind(name) == "category"
                 and len(set(table.text(name))) == len(table)
             ):
@@ -97,7 +109,8 @@ class Dataset:
         spec = next((spec for spec in self.job.source if takes(spec, "total")), None)
         if spec is None:
             raise DimlyError("--margins needs each district's outcomes too. Add --counts FILE or --proportions FILE.")
-        outcomes = read_table(spec["file"], self.job.options(spec))
+        outcomes = self.job.table(spec["file"], spec)
+        outcomes = outcomes if set(outcomes.names) & set(people.names) else outcomes.spelt_as(people.names)
         key = self.ids or shared_columns(people, outcomes, spec)
         tallies = read_tallies(people, key, reserved=self.job.ignore)
         X, _ = from_margins(tallies.values)
@@ -115,7 +128,7 @@ class Dataset:
             self.ids = [name for name in named if pd.Series(table.keys([name])).dropna().nunique() == len(table)][:1]
         if table.names[:1] == ["column_1"] and self.job.read.get("header") != 0 and self.job.data:
             self.roles["column_1"] = "ignored, since it has no name and is probably a row number"
-        for name in self.ids:
+        for name in set(self.ids) - self.content:
             self.roles.setdefault(name, "id")
         if not self.ids:
             return
@@ -152,6 +165,7 @@ class Dataset:
     def feature_kinds(self) -> dict[str, str]:
         for name in (*self.job.columns, *self.job.images):
             self.table.column(name)
+        self._set_bookkeeping_aside()
         free = [name for name in self.table.names if self.roles.get(name, "category") == "category"]
         given = self.job.columns | dict.fromkeys(self.job.images, "image")
         kinds = {name: given.get(name) or self.roles.get(name) or self.table.kind(name) for name in free}
@@ -162,6 +176,26 @@ class Dataset:
                     first(differs), name, "differs from the same id's earlier row. Correct it, or --ignore it."
                 )
         return kinds
+
+    def _set_bookkeeping_aside(self) -> None:
+        """Where DATA is itself a tool's export."""
+        if not self.job.data or (tool := recognised(self.table.names)) is None:
+            return
+        own = [name for name in tool.bookkeeping(self.table.names) if name in self.table.names]
+        for name in (name for name in own if name not in self.job.columns):
+            self.claim(name, f"ignored, as {tool.FORMAT} bookkeeping")
+        for name in own if self.job.source else ():
+            if is_void(self.table, name):
+                raise DimlyError(
+                    f"{self.table.path} is an export from {tool.FORMAT}, and {shown(name)} marks answers that do not "
+                    "count. Give it as --votes, and not as DATA."
+                )
+
+    def check_where(self) -> None:
+        for name in self.job.where:
+            if not any(f"where {shown(name)} is" in note for table in self.files for note in table.notes):
+                known = (column for table in self.files for column in table.names)
+                raise DimlyError(f"--where: no file has the column {shown(name)}. {suggestion(name, known)}")
 
     def groups(self, key: Sequence[str], several: bool = False) -> Groups:
         """The groups that these columns name. With `several`, a cell may list more than one, as in "A|B"."""
@@ -206,7 +240,9 @@ def id_frame(table: Table, ids: Sequence[str]) -> Any:
 
 
 def shared_columns(table: Table, other: Table, spec: Spec) -> list[str]:
-    key = names_in(spec.get("group")) or [name for name in other.names if name in table.names]
+    key = names_in(spec.get("group")) or [
+        name for name in other.names if name in table.names and name not in other.options.where
+    ]
     if not key:
         raise DimlyError(
             f"{other.path} shares no column with {table.path}, so nothing joins them. "

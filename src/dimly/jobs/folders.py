@@ -23,7 +23,7 @@ from dimly.supervision.groups import Groups
 
 try:
     from dimly import distributed
-    from dimly.distributed.driver import partition_files
+    from dimly.distributed.folder import path_columns
 except ImportError as error:
     raise DimlyError(str(error).replace("dimly.distributed", "A folder of Parquet files")) from error
 
@@ -34,12 +34,22 @@ class FileReader:
 
     kinds: dict[str, str]
     text: list[str]
+    by_path: dict[Path, dict[str, Any]]
 
     def __call__(self, path: Path) -> Any:
-        table = read_table(path, ReadOptions(totals_row=False), keep_empty_rows=True)
+        table = _table_of(path, self.by_path[path]).spelt_as([*self.kinds, *self.text])
         return table.features(self.kinds).assign(
-            **{name: pd.Series(table.keys([name]), dtype=object) for name in self.text}
+            **{name: pd.Series(table.labels(name), dtype=object) for name in self.text}
         )
+
+
+def _table_of(path: Path, from_folders: dict[str, Any]) -> Table:
+    table = read_table(path, ReadOptions(totals_row=False), keep_empty_rows=True)
+    more = {
+        name: pa.repeat(pa.scalar(value, None if value is not None else pa.string()), len(table))
+        for name, value in from_folders.items()
+    }
+    return replace(table, columns=table.columns | more)
 
 
 def _dataset(job: Job, specs: list[Spec], columns: Mapping[str, Any], groups: Groups | None = None) -> Dataset:
@@ -80,7 +90,10 @@ def fit_arguments(job: Job) -> Spec:
     """The keywords of `dimly.distributed.fit`. The first file shows what each column is."""
     if job.answers:
         raise DimlyError("Answers cannot be joined to a folder. Make them a column of the files, and pass --label.")
-    first = read_table(partition_files(str(job.data))[0], ReadOptions(totals_row=False))
+    if job.where:
+        raise DimlyError("--where cannot pick rows from a folder. Give the subfolder, or the files, that you want.")
+    by_path = path_columns(str(job.data))
+    first = _table_of(*next(iter(by_path.items())))
     job.id = job.id or [name for name in first.names if name.lower() == "id"]
     dataset = Dataset(replace(job, id=[], ignore=job.id + job.ignore), first)
     of_groups = [spec for spec in job.source if takes(spec, "group")]
@@ -100,5 +113,5 @@ def fit_arguments(job: Job) -> Spec:
         "rows": partial(_evidence, job, of_rows, names) if of_rows else None,
         "groups": groups,
         "balance": _evidence(job, balances, [], None) if balances else None,
-        "read": FileReader(kinds, names + text),
+        "read": FileReader(kinds, names + text, by_path),
     }

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
+import pandas as pd
 
+from dimly import limits
 from dimly.arrays import Array
 from dimly.diagnosis.asking import drawn_so_far
 from dimly.errors import listed, warn
@@ -23,14 +25,19 @@ from dimly.supervision.source import Source
 class Inputs:
     """`sources` are the job's own. `answers` are those of the result's folder and of the job's files together."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
+    def __init__(self, job: Job, folder: Path, may_lack_labels: bool = False) -> None:
         self.job, self.dataset = job, Dataset(job)
         has_answers = bool(job.answers) or (folder / ANSWERS).exists()
         n_rows = len(self.dataset.table)
-        self.sources = supervision_of(self.dataset) if job.source or not has_answers else Supervision((), n_rows)
+        is_bare = not job.source and (has_answers or may_lack_labels)
+        self.sources = Supervision((), n_rows) if is_bare else supervision_of(self.dataset)
         self.X, self.kinds = features_of(self.dataset)
         for name in job.by:
-            self.dataset.table.column(name)
+            parts = pd.Series(self.dataset.table.keys([name])).nunique(dropna=False)
+            cells = parts * (len(classes_of(self.sources)) - 1) * job.diagnose
+            limits.check(
+                f"--by {name}: groups times classes", cells, limits.SHARE_CELLS, "Use a column with fewer values."
+            )
         self.ids = RowIds(self.dataset)
         self.book, self.brought = Book(folder, self.ids, job), cast(Answered, {})
         for path in map(Path, job.answers):

@@ -10,6 +10,7 @@ import tomli_w
 
 from dimly.errors import DimlyError, check_choice
 from dimly.estimators.classifier import WeakClassifier
+from dimly.files.cells import as_text
 from dimly.files.delimited import as_utf8
 from dimly.files.image_folder import image_table, is_image_folder
 from dimly.files.options import ReadOptions
@@ -19,6 +20,7 @@ from dimly.jobs.schema import SOURCES, JobKeys, LossKeys, ModelKeys, ReadKeys, S
 from dimly.simplex.losses import CostWeighted, ProperLoss, Tsallis, as_loss
 
 KEPT_KEYWORDS = "kept_keywords.csv"
+_COLUMN_KEYS = ("column", "columns", "group", "size", "weight", "confidence", "total", "class_column", "value_column")
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Job:
     diagnose: bool = True
     skip_unmatched: bool = False
     rename: dict[str, str] = field(default_factory=dict)
+    where: Spec = field(default_factory=dict)
     read: Spec = field(default_factory=dict)
     model: Spec = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
@@ -76,18 +79,35 @@ class Job:
             self.ignore += ["folder"] * (not is_labelled)
 
     def table(self, name: str, spec: Spec | None = None) -> Table:
-        return image_table(Path(name)) if is_image_folder(name) else read_table(name, self.options(spec))
+        table = image_table(Path(name)) if is_image_folder(name) else read_table(name, self.options(spec))
+        return table.spelt_as(self._columns_named(spec))
+
+    def _columns_named(self, spec: Spec | None) -> list[str]:
+        """Those that the job expects in a source's file, or in DATA."""
+        names = [] if spec else [*self.id, *self.ignore, *self.by, *self.columns, *self.images]
+        for one in [spec] if spec else self.source:
+            for key in _COLUMN_KEYS if spec or "file" not in one else ("group",):
+                value = one.get(key)
+                names += names_in(
+                    list(value.values())
+                    if isinstance(value, dict)
+                    else value
+                    if isinstance(value, str | list)
+                    else None
+                )
+        return names
 
     def options(self, spec: Spec | None = None) -> ReadOptions:
         """How to read the data, or a source's file. Only the conventions of writing carry over to those."""
+        where = {name: as_text(value) for name, value in self.where.items()}
         if spec is None:
-            return ReadOptions(**self.read)
+            return ReadOptions(**self.read, where=where)
         shared = {
             key: value
             for key, value in self.read.items()
             if key in ("encoding", "decimal", "dates") or not (self.data or self.margins)
         }
-        return ReadOptions(**shared | spec.get("read", {}))
+        return ReadOptions(**shared | spec.get("read", {}), where=where)
 
     def as_toml(self, folder: Path) -> str:
         content = {key: value for key, value in vars(self).items() if value not in (None, [], {})}

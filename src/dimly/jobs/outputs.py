@@ -56,7 +56,7 @@ def write_model(model: WeakEstimator, ids: Sequence[str], kinds: dict[str, str],
 
 def write_fit(model: WeakEstimator, dataset: Dataset, kinds: dict[str, str], stage: Path) -> dict[str, Any]:
     """`write_model`, and `predictions.csv`."""
-    state = model.state_
+    model.state_ = state = replace(model.state_, conventions=dataset.table.conventions)
     tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
     write_table(predictions(dataset.id_frame(), state.classes, **tables), stage / "predictions.csv")
     files = {str(table.path): table.notes for table in dataset.files}

@@ -1,7 +1,5 @@
 """How a file of answers names a row: by its ids, or else by its position and a key to its content."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import unicodedata

@@ -1,5 +1,6 @@
 """A job's sources about single rows, built from its files. Every class is text here."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from dimly.arrays import Array, first
 from dimly.errors import DimlyError, shown
 from dimly.files import Table
-from dimly.files.readers import as_text
+from dimly.files.cells import as_text
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.job import loss_in
 from dimly.jobs.schema import Spec
@@ -28,7 +29,9 @@ def in_text(value: Any) -> Any:
     """A job's class names, however nested, as the text that they have in a file."""
     if isinstance(value, dict):
         return {key: in_text(inner) for key, inner in value.items()}
-    return [in_text(inner) for inner in value] if isinstance(value, list) else as_text(value)
+    return (
+        [in_text(inner) for inner in value] if isinstance(value, list) else unicodedata.normalize("NFC", as_text(value))
+    )
 
 
 def common(dataset: Dataset, spec: Spec, name: str | None, lookup: Callable[[str, bool], Any] | None = None) -> Spec:
@@ -52,19 +55,22 @@ def common(dataset: Dataset, spec: Spec, name: str | None, lookup: Callable[[str
 
 
 def renamed(dataset: Dataset, values: Any) -> Array:
-    """Class names, or "a|b" sets of them, under the job's `[rename]`."""
-    if not dataset.job.rename:
-        return np.asarray(values, dtype=object)
+    """Class names, or "a|b" sets of them, in one Unicode form and under the job's `[rename]`."""
     codes, distinct = pd.factorize(np.asarray(values, dtype=object))
-    dataset.renamed |= {part.strip() for value in distinct for part in value.split("|")}
-    changed = [
-        "|".join(dataset.job.rename.get(part.strip(), part.strip()) for part in value.split("|")) for value in distinct
-    ]
-    return np.array([*changed, None], dtype=object).take(np.asarray(codes))
+    names = [unicodedata.normalize("NFC", value) for value in distinct]
+    if rename := {unicodedata.normalize("NFC", old): new for old, new in dataset.job.rename.items()}:
+        dataset.renamed |= {part.strip() for value in (*distinct, *names) for part in value.split("|")}
+        names = ["|".join(rename.get(part.strip(), part.strip()) for part in name.split("|")) for name in names]
+    return np.array([*names, None], dtype=object).take(np.asarray(codes))
 
 
 def cells_of(dataset: Dataset, name: str, role: str) -> Array:
-    return renamed(dataset, dataset.table.keys([dataset.claim(name, role)]))
+    job = dataset.job
+    known = [
+        *job.rename,
+        *(as_text(label) for spec in job.source for key in ("classes", "shares") for label in spec.get(key, ())),
+    ]
+    return renamed(dataset, dataset.table.labels(dataset.claim(name, role), known))
 
 
 def columns_by_class(columns: Any) -> dict[str, str]:

@@ -79,6 +79,7 @@ JobKeys = _keys(
     seed=int,
     diagnose=bool,
     rename=dict[str, str],
+    where=dict[str, Value],
     read=Spec,
     model=Spec,
     columns=Spec,

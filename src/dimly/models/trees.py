@@ -9,11 +9,31 @@ from scipy import sparse
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
+from dimly.errors import DimlyError
 from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
 from dimly.objective.compiled import Objective
 from dimly.parallel import n_threads
 
 _ROUNDS = (10, 20, 40, 70, 120, 200, 330, 550)
+
+
+def lightgbm_or_refusal() -> Any:
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise DimlyError(
+            "LightGBM cannot be loaded, so there are no trees. It needs OpenMP: run 'brew install libomp' on a Mac, "
+            f"or install libgomp on Linux. ({str(error).splitlines()[0][:100]})"
+        ) from error
+    return lightgbm
+
+
+def why_no_trees() -> str:
+    try:
+        lightgbm_or_refusal()
+    except DimlyError as error:
+        return str(error)
+    return ""
 
 
 def _for_lightgbm(X: Matrix) -> Matrix:
@@ -33,9 +53,7 @@ class Trees(Predictor):
 
     @cached_property
     def _booster(self) -> Any:
-        import lightgbm
-
-        return lightgbm.Booster(model_str=self.text)
+        return lightgbm_or_refusal().Booster(model_str=self.text)
 
     def scores(self, X: Matrix) -> Array:
         return _as_scores(self._booster.predict(_for_lightgbm(X), raw_score=True, verbosity=-1), self.intercept)
@@ -67,9 +85,7 @@ class TreeLearner(Learner):
 
 class TreeFitter(Fitter):
     def __init__(self, learner: TreeLearner, objective: Objective) -> None:
-        import lightgbm
-
-        self.learner, self.objective = learner, objective
+        self.learner, self.objective, lightgbm = learner, objective, lightgbm_or_refusal()
         self._rows = objective.rows if len(objective.rows) else np.arange(objective.n_rows)
         few_rows = len(self._rows) <= 5000
         parameters = {

@@ -1,7 +1,5 @@
 """What a refit tells the page. It is worked out in a process of its own, so that the page never waits."""
 
-from __future__ import annotations
-
 import json
 import multiprocessing
 import os

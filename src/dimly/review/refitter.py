@@ -1,7 +1,5 @@
 """Keeps an assessment up to date in the background."""
 
-from __future__ import annotations
-
 import multiprocessing
 import threading
 from collections.abc import Callable

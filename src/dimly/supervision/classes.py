@@ -1,6 +1,7 @@
 """Class names: reading them from values, and resolving the sources' union."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
@@ -124,7 +125,7 @@ def odd_classes(classes: Sequence[Label]) -> list[str]:
     names = [label for label in classes if isinstance(label, str)]
     spellings, remarks = defaultdict(list), []
     for name in names:
-        spellings["".join(name.casefold().split())].append(name)
+        spellings["".join(unicodedata.normalize("NFC", name).casefold().split())].append(name)
         parts = [part for part in re.split(r"[\[\]{}()'\"]*\s*(?:[,;]|^|$)\s*[\[\]{}()'\"]*", name) if part]
         if name.lower() in ("nan", "none", "null", "na", "n/a", "<na>", "?", "-"):
             remarks.append(

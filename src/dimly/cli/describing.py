@@ -1,0 +1,68 @@
+"""How each file, column and source was understood."""
+
+from collections import defaultdict
+from typing import Any
+
+import pandas as pd
+
+from dimly.arrays import first
+from dimly.cli.printing import say, show_table
+from dimly.errors import listed, shown
+from dimly.jobs.dataset import Dataset
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import classes_of
+
+_COLUMNS = 40
+
+
+def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> None:
+    """Print how each file and column was understood."""
+    for table in dataset.files:
+        say(f"Read {table.path}", "bold")
+        for note in table.notes:
+            say(f"  {note}")
+    say(f"{len(dataset.table):,} rows", "bold")
+    columns = defaultdict(list)
+    for name in dataset.table.names:
+        columns[f"features ({kinds[name]})" if name in kinds else dataset.roles[name]].append(name)
+    for role, names in columns.items():
+        say(f"  {role}: {listed(names, 8)}")
+    if not kinds:
+        say("  no features")
+    if "text" in kinds.values() and not dataset.job.model.get("embed"):
+        say(
+            "  Text is read as words. --embed adds their meaning, from a 23 MB model: it helps most with few labels.",
+            "dim",
+        )
+    if y is not None:
+        say(f"{len(classes_of(y)):,} classes: {listed(classes_of(y), 12)}", "bold")
+        for source in y.named_sources():
+            size = (
+                ""
+                if source.is_balance or (source.gives_targets and not len(source))
+                else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
+            )
+            voters = f", from {listed(source.voters, 4)}" * (None not in source.voters)
+            say(f"  {source.where}{size}{voters}")
+
+
+def describe_columns(dataset: Dataset, kinds: dict[str, str], X: Any) -> None:
+    """Each column's first cell, beside what was made of it."""
+    table, lines = dataset.table, []
+    for name in table.names[:_COLUMNS]:
+        gaps = pd.isna(cells := table.text(name))
+        read = X[name] if kinds.get(name) in ("number", "date") else None
+        row = first(~gaps if read is None else read.notna())
+        value = (
+            ""
+            if read is None
+            else f"{read[row]:g}"
+            if kinds[name] == "number"
+            else str(read[row]).removesuffix("+00:00")
+        )
+        n_gaps = gaps.sum() if read is None else read.isna().sum()
+        lines.append((name, kinds.get(name) or dataset.roles[name], f"{n_gaps:,}", shown(cells[row] or ""), value))
+    say()
+    show_table(["Column", "Read as", "Gaps", "For example", "Which is"], lines)
+    if len(table.names) > _COLUMNS:
+        say(f"  and {len(table.names) - _COLUMNS:,} more")

@@ -1,0 +1,182 @@
+"""The flags that several commands share, in the sections of their help."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+PATH = click.Path(path_type=Path)
+
+
+class Sectioned(click.Command):
+    """A command whose help has its flags under headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections[getattr(parameter, "section", "Help")].append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=26)
+
+
+def together(*options: Decorator) -> Decorator:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def section(title: str, *options: Decorator) -> Decorator:
+    def apply(command: Command) -> Command:
+        before = len(getattr(command, "__click_params__", ()))
+        for parameter in together(*options)(command).__click_params__[before:]:  # type: ignore[attr-defined]
+            parameter.section = title
+        return command
+
+    return apply
+
+
+def columns(flag: str, help: str) -> Decorator:
+    return click.option(flag, multiple=True, metavar="COL", help=help)
+
+
+def files(flag: str, help: str) -> Decorator:
+    return click.option(flag, multiple=True, metavar="FILE", help=help)
+
+
+def switch(flag: str, help: str) -> Decorator:
+    return click.option(flag, is_flag=True, default=None, help=help)
+
+
+def number(flag: str, help: str) -> Decorator:
+    return click.option(flag, type=float, metavar="X", help=help)
+
+
+ids = columns("--id", "A column that identifies the rows.")
+embed = switch("--embed", "Also read text with a pretrained model (23 MB, once).")
+votes = files("--votes", "Annotators' or language models' votes: long, wide, or a tool's export.")
+skip_unmatched = switch("--skip-unmatched", "Go on without votes or groups that join no row.")
+reading = together(
+    click.option(
+        "--where", multiple=True, metavar="COL=VALUE", help="Keep only these rows, in each file that has COL."
+    ),
+    click.option("--encoding", help="The text encoding, where it is not UTF-8 or cp1252."),
+    click.option("--separator", metavar="CHAR", help="DATA's separator, or 'tab'."),
+    click.option("--decimal", metavar="[.|,]", help="The decimal mark, where 1,234 is ambiguous."),
+    click.option("--dates", metavar="[dmy|mdy]", help="The order of dates, where 01/02/2024 is ambiguous."),
+    click.option("--header", type=int, metavar="LINE", help="The line of DATA's header; 0 for none."),
+    click.option("--sheet", help="DATA's sheet, in a workbook with several."),
+    click.option("--totals-row/--no-totals-row", default=None, help="Whether DATA's last row is a total."),
+)
+features = together(
+    columns("--ignore", "A column that is no feature."),
+    columns("--category", "A feature to read as categories."),
+    columns("--text", "A feature to read as free text."),
+    columns("--image", "A column of images or their paths. DATA may also be a folder of images."),
+    click.option("--embed-model", metavar="NAME", help="Another pretrained model: its name on the hub, or a folder."),
+)
+scheduler = click.option(
+    "--scheduler",
+    metavar="[ADDRESS]",
+    is_flag=False,
+    flag_value="",
+    help="Dask's address, where DATA is a folder of Parquet files; by default a local cluster.",
+)
+spelling = together(
+    click.option("--missing", metavar="VALUE", help="A label or vote that says nothing, such as -1."),
+    click.option("--rename", multiple=True, metavar="OLD=NEW", help="Merge one spelling of a class into another."),
+)
+voters = together(
+    columns("--vote", "A voter's column in DATA, or a pattern such as 'llm_*'."),
+    columns("--confidence", "Each vote's own score: columns of DATA, or one of a long file of votes."),
+    click.option("--unknown", type=click.Choice(["error", "abstain"]), help="What an answer outside --classes means."),
+    click.option("--answer", metavar="NAME", help="Which of an export's questions, or a JSON reply's fields, to read."),
+    files("--rules", "A column for each rule, empty where it did not fire."),
+    columns("--rule", "A rule's column in DATA, or a pattern such as 'rule_*'."),
+)
+tuning = together(
+    click.option("--alpha", metavar="X", help="The penalty; by default, chosen for you."),
+    click.option("--seed", type=click.IntRange(0), metavar="N", help="The random seed; by default 0."),
+)
+
+
+def fit_options(needs_out: bool) -> Decorator:
+    return together(
+        click.argument("data", required=False),
+        section(
+            "Common",
+            click.option("--out", type=PATH, required=needs_out, metavar="DIR", help="The folder of results."),
+            ids,
+            columns("--label", "Exact labels on random rows; an empty cell says nothing."),
+            files("--keywords", "Phrases to find in the text, under the header class,phrase."),
+            votes,
+            files("--answers", "A to_label.csv that has been filled in, in whole or in part."),
+            click.option("--balance", multiple=True, metavar="a=0.3,b=0.7", help="The population's class shares."),
+            embed,
+            click.option(
+                "--job", type=PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option."
+            ),
+        ),
+        section(
+            "Voters and rules",
+            voters,
+            files("--describe", "A sentence for each class, under the header class,description. It needs --embed."),
+        ),
+        section(
+            "Other labels",
+            columns("--picked-label", "Exact labels on rows that were picked, and so cannot measure accuracy."),
+            columns("--noisy-label", "Labels with errors, whose rate is learnt."),
+            columns("--candidates", "Sets such as cat|lynx: the class is one of these."),
+            columns("--excluded", "Sets: the class is none of these."),
+            columns("--positives", "Flags on a random sample of the positive rows."),
+            number("--prior", "The share of rows that are positive, for --positives."),
+        ),
+        section(
+            "Classes",
+            click.option("--classes", metavar="a,b,c", help="Every class; any other label is then an error."),
+            spelling,
+        ),
+        section(
+            "Totals by group",
+            files("--counts", "Class counts by group."),
+            files("--proportions", "Class shares by group."),
+            click.option("--margins", metavar="FILE", help="People by district and kind, in place of DATA."),
+            number("--noise-sd", "The deviation of noise that was added to counts."),
+            switch("--sample", "DATA's rows are only a sample of those counted."),
+            click.option("--rest", metavar="CLASS", help="The class of those whom the counts leave out."),
+        ),
+        section(
+            "Bags and pooled tests",
+            columns("--presence", "Whether the row's bag or pool holds a positive."),
+            columns("--group", "The bag or pool, for --presence."),
+            click.option("--size", metavar="COL", help="People in each pool, where DATA has a row for each pool."),
+            click.option("--positive", metavar="VALUE", help="The positive result, where it is not yes, true or 1."),
+            number("--sensitivity", "The chance that a test finds a positive pool."),
+            number("--specificity", "The chance that a test clears a negative pool."),
+            click.option(
+                "--dependence", metavar="X", help="0 for pooled tests, up to 1 for bags of near copies, or auto."
+            ),
+        ),
+        section("Features", features),
+        section(
+            "The fit",
+            click.option(
+                "--model", metavar="M", help="auto (the default), linear, kernel, graph, laplacian, mixture or trees."
+            ),
+            tuning,
+            columns("--by", "Also give class shares for each value of this column."),
+            click.option(
+                "--diagnose/--no-diagnose", default=None, help="Whether to judge the result and write the report."
+            ),
+            scheduler,
+            click.option("--checkpoint", type=PATH, metavar="FILE", help="Lets an interrupted fit on a folder go on."),
+        ),
+        section("Reading files", reading, skip_unmatched),
+    )

@@ -1,0 +1,54 @@
+"""A folder of Parquet files, as `pyarrow.dataset` reads it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow.dataset
+import pyarrow.parquet
+
+from dimly.errors import DimlyError
+
+Folder = str | os.PathLike[str]
+
+
+def partition_files(folder: Folder) -> list[Path]:
+    """The files that have rows, in order of name. Names that begin with `_` or `.` are a writer's own."""
+    files, root = [], Path(folder).resolve()
+    for path in sorted(root.rglob("*.parquet")):
+        if path.is_file() and not any(part.startswith(("_", ".")) for part in path.relative_to(root).parts):
+            try:
+                files += [path] * (pyarrow.parquet.read_metadata(path).num_rows > 0)
+            except (OSError, ValueError) as error:
+                raise DimlyError(f"{path} is damaged, or is not a Parquet file ({error}). Export it again.") from error
+    if not files:
+        raise DimlyError(f"{folder} holds no .parquet file with rows. Give a folder of them.")
+    return files
+
+
+def path_columns(folder: Folder) -> dict[Path, dict[str, Any]]:
+    """For each file, the columns that its folders' names give, as in `shop=a/`."""
+    paths, root = list(map(str, partition_files(folder))), str(Path(folder).resolve())
+    try:
+        parts = pyarrow.dataset.dataset(
+            paths, format="parquet", partitioning="hive", partition_base_dir=root
+        ).get_fragments()
+        return {Path(part.path): pyarrow.dataset.get_partition_keys(part.partition_expression) for part in parts}
+    except ValueError as error:
+        raise DimlyError(f"The folders' names in {folder} do not agree with the files' columns ({error}).") from error
+
+
+@dataclass(frozen=True)
+class _FrameReader:
+    columns: dict[Path, dict[str, Any]]
+
+    def __call__(self, path: Path) -> Any:
+        return pyarrow.parquet.ParquetFile(path).read().to_pandas().assign(**self.columns[path])
+
+
+def reader_for(folder: Folder, read: Callable[[Path], Any]) -> Callable[[Path], Any]:
+    """The default reader also gets the columns in the folders' names."""
+    return _FrameReader(path_columns(folder)) if read is pd.read_parquet else read

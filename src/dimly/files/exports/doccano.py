@@ -1,0 +1,35 @@
+"""doccano's exports of classification projects: a file for each annotator."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from dimly.errors import DimlyError
+from dimly.files.exports.export import Export, ExportTraits, Lines
+from dimly.files.exports.opened import Opened
+from dimly.files.readers import is_json
+
+_CONTENT = ("text", "data", "filename")
+_BOOKKEEPING = ("label", "Comments", "annotation_approver")
+
+
+def suits(names: Sequence[str]) -> bool:
+    return {"id", "label"} <= set(names) and any(name in names for name in _CONTENT)
+
+
+def read(file: Opened) -> Export:
+    table = file.table
+    for place, record in file.objects:
+        if isinstance(spans := record.get("label"), list) and any(isinstance(one, list | dict) for one in spans):
+            raise DimlyError(f"{file.path}, {place} has labels on parts of the item. dimly reads only classification.")
+    answers = pd.Series(table.keys(["label"]), dtype=object)
+    if not is_json(file.path):
+        # A CSV joins several labels with "#", which may also end one, as in "C#".
+        answers = answers.str.replace(r"#(?=[^#])", "|", regex=True)
+    fields = {name: name for name in table.names if name not in (*_BOOKKEEPING, file.confidence)}
+    key = file.item or [name for name in fields if name in file.known] or ["id"]
+    voter = np.full(len(table), file.path.stem, dtype=object)
+    traits = ExportTraits(is_one_voter=True)
+    lines = Lines(table, key, fields, voter, answers.to_numpy(), confidence=file.scores, traits=traits)
+    return lines.as_export("doccano", file.missing, "label")

@@ -1,0 +1,17 @@
+"""What Toloka and Mechanical Turk share: a task's inputs have a prefix, and the task may lack an id."""
+
+from dimly.arrays import Array
+from dimly.files.exports.export import ExportTraits, Lines
+from dimly.files.exports.opened import Opened
+
+
+def task_lines(file: Opened, prefix: str, task: str, worker: str, status: str, answers: Array) -> Lines:
+    table = file.table
+    inputs = {name: name.removeprefix(prefix) for name in table.names if name.startswith(prefix)}
+    key = [name if name in table.names else prefix + name for name in file.item]
+    key = key or [name for name, plain in inputs.items() if plain in file.known] or [task] * (task in table.names)
+    traits = ExportTraits(is_keyed_by_content=not key)
+    key = key or [name for name in inputs if not table.column(name).null_count] or list(inputs) or [task]
+    fields = {name: name.removeprefix("ASSIGNMENT:") for name in key} | inputs
+    workers = table.keys([file.annotator or worker])
+    return Lines(table, key, fields, workers, answers, file.rejections(status), confidence=file.scores, traits=traits)

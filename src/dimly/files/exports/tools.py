@@ -1,0 +1,92 @@
+"""The tools whose exports are read, and `read_votes`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from dimly.errors import check_choice
+from dimly.files.exports import (
+    anthropic,
+    argilla,
+    doccano,
+    label_studio,
+    long,
+    mturk,
+    openai,
+    prodigy,
+    sagemaker,
+    toloka,
+    wide,
+    wrench,
+)
+from dimly.files.exports.export import Export
+from dimly.files.exports.opened import Opened, named
+from dimly.files.options import ReadOptions
+from dimly.files.readers import first_bytes
+from dimly.files.table import Table
+
+
+class Tool(Protocol):
+    """A module of this package."""
+
+    FORMAT: str
+
+    def bookkeeping(self, names: Sequence[str]) -> list[str]:
+        """The tool's own columns among these. There are none unless the file is this tool's."""
+
+    def read(self, file: Opened) -> Export: ...
+
+
+_TOOLS: tuple[Tool, ...] = (toloka, mturk, label_studio, openai, anthropic, argilla, prodigy, sagemaker, wrench)
+# These layouts have no mark of their own, so they are tried last.
+_PLAIN = {"long": long.read, "doccano": doccano.read, "wide": wide.read}
+_READERS = {tool.FORMAT: tool.read for tool in _TOOLS} | _PLAIN
+FORMATS = tuple(_READERS)
+
+
+def recognised(names: Sequence[str]) -> Tool | None:
+    return next((tool for tool in _TOOLS if tool.bookkeeping(names)), None)
+
+
+def read_votes(
+    path: str | os.PathLike[str],
+    options: ReadOptions | None = None,
+    *,
+    format: str | None = None,
+    item: Sequence[str] | str | None = None,
+    annotator: str | None = None,
+    label: str | None = None,
+    missing: Any = None,
+    known_columns: Sequence[str] = (),
+    confidence: str | None = None,
+) -> Export:
+    """An export's votes. Its layout is told by its columns, unless `format` or the columns are named.
+
+    `label` names the question, or the field of a language model's JSON reply.
+    `missing` marks an abstention; a matrix of whole numbers must be given one, or "" for none.
+    `known_columns` are the id columns of the table that the votes will be joined to.
+    `confidence` names the column with each vote's score, in a file with a line for each vote.
+    """
+    if format is not None:
+        check_choice("format", format, FORMATS)
+    first_bytes(Path(path))
+    key = [item] if isinstance(item, str) else list(item or ())
+    file = Opened(Path(path), options or ReadOptions(), key, annotator, label, missing, list(known_columns), confidence)
+    return _READERS[format or _format_of(file)](file)
+
+
+def _format_of(file: Opened) -> str:
+    if tool := recognised(file.names):
+        return tool.FORMAT
+    if file.annotator is None and not named(file.names, long.ANNOTATOR_NAMES):
+        return "doccano" if doccano.suits(file.names) else "wide"
+    return label_studio.FORMAT if label_studio.has_choices(file.table) else "long"
+
+
+def is_void(table: Table, column: str) -> bool:
+    """Whether a column of a tool's bookkeeping marks some answers as rejected."""
+    is_status = column in ("answer", "AssignmentStatus", "ASSIGNMENT:status")
+    return is_status and any(
+        str(value).lower() in ("reject", "rejected", "ignore") for value in set(table.text(column))
+    )

@@ -1,0 +1,74 @@
+"""A column for each voter or rule, as Snorkel has them."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import first
+from dimly.errors import DimlyError, listed, shown
+from dimly.files.exports.export import Export, marker, refuse_nested
+from dimly.files.exports.opened import ITEM_NAMES, Opened, named
+from dimly.files.table import Table
+
+
+def read(file: Opened) -> Export:
+    if file.confidence is not None:
+        raise DimlyError(
+            f"{file.path} has a column for each voter. For confidences give it a line for each vote, or make the votes "
+            "columns of DATA."
+        )
+    table, missing = file.table if named(file.names, ITEM_NAMES) else file.whole_table, file.missing
+    names = [name for name in table.names if name not in file.options.where]
+    key = file.item or [name for name in names if name in file.known or name.lower() in ITEM_NAMES]
+    voters = [name for name in names if name not in key]
+    for name in voters:
+        refuse_nested(table, table.text(name), name)
+    if voters[:1] == ["column_1"] and table.options.header != 0:
+        table.notes.append("left out: the first column, which has no name and is probably a row number")
+        voters = voters[1:]
+    if not voters:
+        raise DimlyError(f"{table.path} has no column of votes. Give it one for each annotator.")
+    ids = table.keys(key) if key else np.arange(len(table)).astype(str).astype(object)
+    repeated = pd.Series(ids).duplicated().to_numpy() | pd.isna(ids)
+    if repeated.any():
+        raise table.refusal(
+            first(repeated),
+            key[0],
+            "is empty or repeated. With a row for each vote, name the annotators' column 'worker' or 'annotator'.",
+        )
+    cast = pd.DataFrame({name: table.keys([name]) for name in voters}, index=pd.Index(ids, name="item"), dtype=object)
+    seen = set(pd.unique(cast.to_numpy().ravel()))
+    if (
+        missing is None
+        and seen & {"-1", "0"}
+        and all(isinstance(value, str) and value.lstrip("-").isdigit() for value in seen)
+    ):
+        raise DimlyError(
+            f"{table.path} is a matrix of whole numbers, in which -1 (Snorkel) or 0 (older tools) may mean no vote. "
+            "Say which with --missing -1 or --missing 0, or pass --missing '' if every value is a class."
+        )
+    _refuse_other_columns(table, cast)
+    cast = cast.stack().dropna().rename_axis(["item", "annotator"]).reset_index(name="label")
+    table.notes.append(
+        f"wide layout: {len(voters):,} annotators, items {'in ' + listed(key) if key else 'by position'}"
+    )
+    items = replace(table, columns={name: table.columns[name] for name in key})
+    return Export("wide", cast[cast["label"] != marker(missing)].reset_index(drop=True), ids, items, key)
+
+
+def _refuse_other_columns(table: Table, cast: Any) -> None:
+    answers = {name: set(cast[name].dropna()) for name in cast}
+    givers = Counter(answer for own in answers.values() for answer in own)
+    for name, own in answers.items() if len(answers) > 1 else ():
+        others = {answer for answer in own if givers[answer] > 1}
+        # A language model's many one-off replies do not hide that most of its answers are the others' too.
+        is_odd = cast[name].dropna().isin(others).mean() < 0.5
+        if is_odd and len(own) > 1 and len(others) < 0.25 * len(own) and not any("|" in value for value in own):
+            raise DimlyError(
+                f"{table.path}: each column is read as an annotator, but {shown(name)} holds "
+                "other values than the rest "
+                f"({listed(sorted(own), 3)}). Remove what is not a vote, or name the annotators' column 'worker'."
+            )

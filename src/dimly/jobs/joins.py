@@ -1,0 +1,95 @@
+"""Joining an export's items to the rows of DATA."""
+
+import html
+import re
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Array, first
+from dimly.errors import DimlyError, listed, shown
+from dimly.files.exports.export import Export
+from dimly.files.table import Table
+from dimly.jobs.dataset import Dataset
+from dimly.jobs.row_ids import as_typed
+
+# Under this share of differing cells, and with none that is another row's, they are taken for edits.
+_EDITED = 0.05
+
+
+def items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
+    """The export's items and the data's rows, as ids of one kind."""
+    table, positions = dataset.table, np.arange(len(dataset.table)).astype(str).astype(object)
+    if export.key and all(name in table.names for name in export.key) and dataset.ids in ([], export.key):
+        key = export.key
+    elif export.traits.is_keyed_by_content and (holder := _column_holding(table, export)):
+        key = [holder]
+    elif export.key and len(dataset.ids) == len(export.key):
+        key = dataset.ids
+    elif export.key == ["row"]:
+        return export.ids, positions
+    elif export.key:
+        raise DimlyError(
+            f"{export.items.path} names its items in {listed(export.key)}. Name the same in {table.path} with --id."
+        )
+    else:
+        # pandas writes a matrix's column numbers as its first line.
+        first_line = export.votes[export.votes["item"] == "0"]["label"].tolist()
+        numbered = first_line == [str(j) for j in range(len(first_line))]
+        if len(export.ids) != len(table):
+            hint = "Remove its first line if that only numbers the columns, or give" if numbered else "Give"
+            raise DimlyError(
+                f"{export.items.path} has {len(export.ids):,} rows and no ids, but {table.path} has {len(table):,}. "
+                f"{hint} both files an id column."
+            )
+        return export.ids, positions
+    # Text that two files join on is still the rows' content.
+    for name in key:
+        if name not in dataset.content and table.kind(name) != "text":
+            dataset.claim(name, "id")
+    index = table.keys(key)
+    repeated = pd.Series(index).duplicated().to_numpy() | pd.isna(index)
+    if repeated.any():
+        raise table.refusal(
+            first(repeated), key[-1], "is empty or repeated, so votes cannot join on it. Name the ids with --id."
+        )
+    dataset.ids = dataset.ids or list(key)
+    if dataset.job.data:
+        _check_shared_columns(dataset, export, pd.Index(index).get_indexer(export.ids))
+    return export.ids, index
+
+
+def _column_holding(table: Table, export: Export) -> str | None:
+    return next((name for name in table.names if pd.Index(export.ids).isin(table.keys([name])).mean() > 0.5), None)
+
+
+def _check_shared_columns(dataset: Dataset, export: Export, rows: Array) -> None:
+    """A tool's own numbers may meet DATA's ids by chance. Then the columns that both files have disagree."""
+    table, items = dataset.table, export.items
+    for name in (
+        name for name in items.names if name in table.names and name not in (*export.key, *dataset.job.ignore)
+    ):
+        ours, theirs = _comparable(table, name), _comparable(items, name)
+        differs = (rows >= 0) & (theirs != "") & (ours[rows] != "") & (ours[rows] != theirs)
+        if not differs.any():
+            continue
+        only_once = pd.Series(ours).drop_duplicates(keep=False)
+        if differs.mean() < _EDITED and not only_once.isin(theirs[differs]).any():
+            items.notes.append(
+                f"{differs.sum():,} cell(s) of {shown(name)} differ from those of {table.path}, which count"
+            )
+            continue
+        item = first(differs)
+        raise DimlyError(
+            f"{items.path} and {table.path} disagree on {shown(name)} for {differs.sum():,} item(s): item "
+            f"{shown(export.ids[item])} has {shown(items.text(name)[item])} in one, and "
+            f"{shown(table.text(name)[rows[item]])} in the other. Their ids may mean different things. Join on another "
+            f"column with item= in a job file, leave DATA out, or pass --ignore {name} if the ids are right."
+        )
+
+
+def _comparable(table: Table, name: str) -> Array:
+    """Tools escape text, wrap it and write numbers in their own way."""
+    return np.array(
+        [re.sub(r"\W+", "", as_typed(html.unescape(cell or ""))) for cell in table.text(name)], dtype=object
+    )
