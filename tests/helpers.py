@@ -166,3 +166,19 @@ def refused(command, capsys):
 
 def read_text_table(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def tagged(n_rows=150):
+    """Simulated texts with any number of topics, as a 0/1 table and as "a|b"."""
+    rng = np.random.default_rng(0)
+    truth = rng.random((n_rows, 3)) < 0.35
+    words = [
+        [word for topic in np.array(list(TOPICS))[line] for word in rng.choice(TOPICS[topic].split(), 3)]
+        for line in truth
+    ]
+    texts = [" ".join([*own, *rng.choice(["please", "help", "me", "now", "again", "today"], 4)]) for own in words]
+    return pd.DataFrame({"id": [f"t{i}" for i in range(n_rows)], "text": texts}), truth, as_sets(truth)
+
+
+def as_sets(table):
+    return np.array(["|".join(np.array(list(TOPICS))[line]) or "none" for line in table], dtype=object)

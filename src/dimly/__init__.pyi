@@ -1,9 +1,11 @@
 from . import distributed as distributed, files as files, losses as losses, torch as torch
-from .diagnosis.diagnosis import Diagnosis as Diagnosis, diagnose as diagnose
+from .diagnosis.diagnose import diagnose as diagnose
+from .diagnosis.diagnosis import Diagnosis as Diagnosis
 from .diagnosis.evaluation import evaluate as evaluate
 from .errors import DimlyError as DimlyError, DimlyWarning as DimlyWarning
 from .estimators.classifier import WeakClassifier as WeakClassifier
 from .estimators.clustering import WeakClustering as WeakClustering
+from .estimators.multilabel import WeakMultiLabelClassifier as WeakMultiLabelClassifier
 from .estimators.persistence import load as load
 from .estimators.scoring import information as information, log_likelihood as log_likelihood
 from .estimators.validation import EvidenceKFold as EvidenceKFold, cross_val_predict as cross_val_predict
@@ -19,6 +21,7 @@ from .kinds.labels import (
     labels as labels,
     unlabelled as unlabelled,
 )
+from .kinds.pairs import pairs as pairs
 from .kinds.positives import positives as positives
 from .kinds.presence import presence as presence
 from .kinds.rules import rules as rules

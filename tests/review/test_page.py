@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from helpers import BROWSER, read_text_table, run, write_tickets
+from helpers import BROWSER, read_text_table, run, tagged, write_tickets
 
 pytestmark = [
     pytest.mark.skipif(BROWSER is None and not os.environ.get("CI"), reason="needs Chromium"),
@@ -147,3 +147,17 @@ def test_a_second_tab_loses_nothing_and_strangers_are_refused(browser, truth):
         assert status("/../job.toml" + token) == status("/answer" + token, vote | {"row": -1}) == 404
         assert status(f"/image/0{token}&column=text") == status("/answer" + token, vote | {"answer": "x"}) == 400
         assert saved() == {row: "billing"}
+
+
+def test_several_labels_are_ticked_and_then_saved(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows, _, sets = tagged(60)
+    rows.assign(vote=sets).to_csv("rows.csv", index=False)
+    run("fit rows.csv --vote vote --multi-label --empty none --model linear --alpha 1 --no-diagnose --out out")
+    with served() as address:
+        page = opened(browser, address)
+        page.keyboard.type("4312")
+        page.keyboard.type("2")
+        both = press(page, "Enter")
+        page.keyboard.press("4")
+        assert {both: "billing|login", press(page, "Enter"): "none"} == saved()

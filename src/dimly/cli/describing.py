@@ -9,6 +9,7 @@ from dimly.arrays import first
 from dimly.cli.printing import say, show_table
 from dimly.errors import listed, shown
 from dimly.jobs.dataset import Dataset
+from dimly.kinds.by_label import all_labels
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of
 
@@ -35,12 +36,13 @@ def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> 
             "dim",
         )
     if y is not None:
-        say(f"{len(classes_of(y)):,} classes: {listed(classes_of(y), 12)}", "bold")
+        job = dataset.job
+        classes = all_labels(y, job.empty) if job.is_multi_label else job.order or classes_of(y)
+        say(f"{len(classes):,} {'labels' if job.is_multi_label else 'classes'}: {listed(classes, 12)}", "bold")
         for source in y.named_sources():
-            size = (
-                ""
-                if source.is_balance or (source.gives_targets and not len(source))
-                else f": {len(source):,} {'rows' if source.groups is None else 'groups'}"
+            unit = "rows" if source.groups is None else "groups" if source.ties_rows else "pairs"
+            size = f": {len(source):,} {unit}" * (
+                not source.is_balance and bool(len(source) or not source.gives_targets)
             )
             voters = f", from {listed(source.voters, 4)}" * (None not in source.voters)
             say(f"  {source.where}{size}{voters}")

@@ -10,7 +10,7 @@ from dimly.jobs.schema import SOURCES, Spec, takes
 
 READ_FLAGS = ("encoding", "separator", "decimal", "dates", "header", "sheet", "totals_row")
 # Each of these flags sets one key in every source that takes it.
-_SOURCE_FLAGS = {"answer": "label", "sample": "totals"}
+_SOURCE_FLAGS = {"answer": "label", "sample": "totals", "pair_error": "error"}
 _SOURCE_FLAGS |= {key: key for key in ("missing", "noise_sd", "rest", "size", "positive", "prior")}
 _SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence", "unknown", "confidence")}
 
@@ -34,6 +34,8 @@ def with_flags(job: Job, flags: dict[str, Any]) -> Job:
         for key, value in (("embed", flags["embed_model"] or flags["embed"]), ("images", list(flags["image"])))
         if value
     }
+    job.model |= {key: flags[key] for key in ("effort", "multi_label", "empty") if flags.get(key) is not None}
+    job.model |= {"order": [label.strip() for label in flags["order"].split(",")]} if flags["order"] else {}
     job.columns |= {name: kind for kind in ("category", "text") for name in flags[kind]}
     job.rename |= dict(_pair(text, "--rename Cat=cat") for text in flags["rename"])
     job.where |= dict(_pair(text, "--where office=Mayor", str.partition) for text in flags["where"])
@@ -62,7 +64,7 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
     ]
     sources += [
         {"kind": kind, "file": name}
-        for kind in ("votes", "rules", "keywords", "proportions", "counts")
+        for kind in ("votes", "rules", "keywords", "proportions", "counts", "pairs")
         for name in flags[kind]
     ]
     sources += [{"kind": f"{flag}s", "columns": list(flags[flag])} for flag in ("vote", "rule") if flags[flag]]

@@ -8,9 +8,10 @@ import pandas as pd
 from dimly.cli.printing import say, show_table
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.evaluation import Evaluation
+from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.diagnosis.verdict import Verdict
 from dimly.report.page import source_flags
-from dimly.report.tables import acceptance_lines, class_lines, share_lines, spare_voters
+from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines, spare_voters
 
 _STYLES = {"green": "bold green", "grey": "bold", "amber": "bold yellow", "red": "bold red"}
 _FINDINGS, _LINES = 3, 12
@@ -34,7 +35,12 @@ def print_verdict(verdict: Verdict, more: list[str]) -> None:
         say(f"report.html has {rest} more finding{'s' * (rest > 1)} or assumption{'s' * (rest > 1)}.", "dim")
 
 
-def print_diagnosis(diagnosis: Diagnosis, summary: dict[str, Any]) -> None:
+def print_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[str, Any]) -> None:
+    if isinstance(diagnosis, MultiLabelDiagnosis):
+        print_verdict(diagnosis.judgement, [])
+        lines = label_lines(diagnosis.by_label)
+        show_frame(lines.loc[:, (lines != "").any()], _LINES, "in summary.json")
+        return
     print_verdict(diagnosis.judgement, source_flags(diagnosis))
     for one in diagnosis.acceptance.query("of == 'labels' and rows > 0").tail(1).itertuples():
         say(
@@ -62,6 +68,8 @@ def print_evaluation(result: Evaluation) -> None:
         f"  accuracy           {result.accuracy:.3f}  (95% interval {result.interval[0]:.3f} to "
         f"{result.interval[1]:.3f})"
     )
+    if result.mean_absolute_error is not None:
+        say(f"  mean abs. error    {result.mean_absolute_error:.3f}")
     say(f"  log loss           {result.log_loss:.3f}")
     say(f"  calibration error  {result.calibration_error:.3f}\n")
     say("By class, weakest first", "bold")

@@ -93,6 +93,7 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
 @click.option("-k", "--clusters", type=click.IntRange(2), required=True, metavar="N", help="How many clusters.")
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="Where to write the results.")
 @click.option("--balance", "shares", metavar="0.3,0.7", help="Each cluster's share, or bounds such as 0.1:0.5 for all.")
+@options.pairs
 @options.ids
 @options.embed
 @options.features
@@ -100,7 +101,7 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
 @options.tuning
 @options.reading
 def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
-    """Group the rows of DATA, with no labels at all."""
+    """Group the rows of DATA, with no labels at all, or with pairs."""
     from dimly.cli import runs
     from dimly.cli.flags import share_in, with_flags
     from dimly.jobs.job import Job
@@ -127,7 +128,7 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 @options.reading
 def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None, **flags: Any) -> None:
     """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior."""
-    from dimly.cli import runs
+    from dimly.cli import applying
     from dimly.cli.flags import with_flags
     from dimly.jobs.job import Job
 
@@ -137,7 +138,7 @@ def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None
 
         partitioned.predict(model, job, out, min_confidence, scheduler or None)
     else:
-        runs.predict(model, job, out, min_confidence)
+        applying.predict(model, job, out, min_confidence)
 
 
 @commands.command()
@@ -150,12 +151,12 @@ def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None
 @options.reading
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
     """Measure a saved MODEL against true labels in DATA."""
-    from dimly.cli import runs
+    from dimly.cli import applying
     from dimly.cli.flags import with_flags
     from dimly.jobs.job import Job
 
     missing = flags.pop("missing")
-    runs.evaluate(model, data, label, out, with_flags(Job(), flags), missing)
+    applying.evaluate(model, data, label, out, with_flags(Job(), flags), missing)
 
 
 @contextmanager

@@ -63,6 +63,10 @@ ids = columns("--id", "A column that identifies the rows.")
 embed = switch("--embed", "Also read text with a pretrained model (23 MB, once).")
 votes = files("--votes", "Annotators' or language models' votes: long, wide, or a tool's export.")
 skip_unmatched = switch("--skip-unmatched", "Go on without votes or groups that join no row.")
+pairs = together(
+    files("--pairs", "Rows with the same class or different ones, under the header id_a,id_b,same."),
+    number("--pair-error", "The share of the pairs that are wrong."),
+)
 reading = together(
     click.option(
         "--where", multiple=True, metavar="COL=VALUE", help="Keep only these rows, in each file that has COL."
@@ -137,10 +141,14 @@ def fit_options(needs_out: bool) -> Decorator:
             columns("--excluded", "Sets: the class is none of these."),
             columns("--positives", "Flags on a random sample of the positive rows."),
             number("--prior", "The share of rows that are positive, for --positives."),
+            pairs,
         ),
         section(
             "Classes",
             click.option("--classes", metavar="a,b,c", help="Every class; any other label is then an error."),
+            click.option("--order", metavar="a,b,c", help="The classes are ordered, from lowest to highest."),
+            switch("--multi-label", "A row has any number of labels, and a|b means both."),
+            click.option("--empty", metavar="VALUE", help="With --multi-label, the answer for no label at all."),
             spelling,
         ),
         section(
@@ -170,6 +178,7 @@ def fit_options(needs_out: bool) -> Decorator:
             click.option(
                 "--model", metavar="M", help="auto (the default), linear, kernel, graph, laplacian, mixture or trees."
             ),
+            click.option("--effort", type=click.Choice(["quick", "normal", "thorough"]), help="How much auto tries."),
             tuning,
             columns("--by", "Also give class shares for each value of this column."),
             click.option(

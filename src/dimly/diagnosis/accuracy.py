@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from dimly.arrays import Array, Label, first, softmax
+from dimly.arrays import TINY, Array, Label, first, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.fitting.crossvalidation import CrossValidation
+from dimly.supervision.order import Scale
 
 TARGETS = (0.9, 0.95, 0.99)
 MAJORITY, EXACT_ALONE = "majority vote", "exact labels alone"
@@ -44,6 +45,15 @@ def accuracy_table(audit: Audit) -> Any:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]
         scores = CrossValidation(audit.learners, evidence, audit.channels).blended_scores(recipes)
         results[EXACT_ALONE] = audit.held_out.pooled(scores)[:, checks.rows].T
+    errors = {}
+    if evidence.order:
+        scale = Scale(evidence.classes, evidence.order)
+        results = {name: softmax(one, axis=1) if name == EXACT_ALONE else one for name, one in results.items()}
+        errors = {"mae": [scale.error(one + TINY, checks.truth) for one in results.values()]}
+        medians = {
+            name: np.eye(len(scale.ranks))[scale.median(one)] for name, one in results.items() if name != MAJORITY
+        }
+        results |= medians
     right, n = np.array([credit(one, checks.truth).sum() for one in results.values()]), len(checks.rows)
     # The other rows' own accuracy varies by chance too, which matters where they are few.
     others = np.count_nonzero(evidence.exact_labels() < 0)
@@ -51,7 +61,7 @@ def accuracy_table(audit: Audit) -> Any:
     lower, upper = wilson(right * worth, n * worth)
     table = pd.DataFrame({"accuracy": right / (n or np.nan), "lower": lower, "upper": upper}, list(results))
     table.loc["labels"] = (table.loc["labels"] + _share_corrected(audit)).clip(upper=1)
-    return table.assign(n=n)
+    return table.assign(n=n, **errors)
 
 
 def _share_corrected(audit: Audit) -> float:

@@ -9,8 +9,10 @@ import pandas as pd
 
 from dimly.arrays import Array, Matrix
 from dimly.diagnosis.queries import doubt_of, most_telling
+from dimly.fitting.multilabel import MultiLabelState
 from dimly.fitting.policy import Stream
 from dimly.fitting.state import FitState
+from dimly.kinds.appraisal import voted
 from dimly.supervision.evidence import Evidence
 
 RANDOM_SHARE = 0.3
@@ -22,8 +24,25 @@ _MOSTLY_ANSWERED, _UNMARKED_RUN = 0.8, 10
 
 def picks(state: FitState, posterior: Array, evidence: Evidence, encoded: Matrix, count: int) -> Array:
     """The rows without an exact label whose answers should help most. `posterior` is by row and class."""
-    doubt = np.maximum(doubt_of(posterior.T, evidence), 1e-12) * (evidence.exact_labels() < 0)
+    doubt = (
+        1 - state.confidence_in(posterior) if isinstance(state, MultiLabelState) else doubt_of(posterior.T, evidence)
+    )
+    doubt = np.maximum(doubt, 1e-12) * (evidence.exact_labels() < 0)
     return most_telling(doubt, encoded, count, np.random.default_rng([state.seed or 0, Stream.QUERIES]))
+
+
+def reasons(state: FitState, posterior: Array, evidence: Evidence, rows: Array) -> list[str]:
+    """Why each row was picked."""
+    if isinstance(state, MultiLabelState):
+        return [f"least sure of {state.classes[k]}" for k in np.abs(posterior[rows] - 0.5).argmin(axis=1)]
+    tallies = [one.membership(evidence.n_rows).T.tocsr()[rows] @ one.tally() for one in voted(evidence)]
+    tally, covered = sum(tallies, np.zeros_like(posterior[rows])), evidence.covered()[rows]
+    cases = {
+        "no source covers it": ~covered,
+        "the sources disagree": np.count_nonzero(tally, axis=1) > 1,
+        "the model doubts the sources": tally.any(axis=1) & (tally.argmax(axis=1) != posterior[rows].argmax(axis=1)),
+    }
+    return list(np.select(list(cases.values()), list(cases), "the evidence is weak").tolist())
 
 
 def random_order(ids: Array) -> Array:

@@ -19,6 +19,7 @@ from dimly.fitting.heldout import HeldOut
 from dimly.fitting.judge import can_judge, judged, posterior_given, stacked_without_peeking
 from dimly.fitting.learnt import recall
 from dimly.fitting.recipes import Learners, Recipe
+from dimly.kinds.appraisal import is_one_label_of_several
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
 from dimly.objective.compiled import LIKELIHOOD, Objective
@@ -43,25 +44,27 @@ class Audit:
 
     scores: Array
 
-    def __init__(self, model: WeakClassifier, X: Any, y: Any, adjacency: Any) -> None:
+    def __init__(self, model: WeakClassifier, X: Any, y: Any, adjacency: Any, encoded: Matrix = None) -> None:
         self.state = state = state_of(model)
         self.classes = list(state.classes)
         self.table, self.given, settings = read_inputs(model, X, y, adjacency, self.classes)
         self.index, self.n_rows = pandas_index(self.table), self.given.n_rows
+        encoded = state.encoded if state.encoded is not None and state.is_of(self.table) else encoded
+        self.encoded = state.encoder.for_training(self.table) if encoded is None else encoded
         self.given = with_descriptions(self.given, state.encoder, self.encoded)
-        self.copies = without_copies(self.given)[1]
+        self.copies = [] if is_one_label_of_several(self.given) else without_copies(self.given)[1]
         self.evidence, self.channels = recall(state.sources, self.given)
         transductive = model.model_ == "laplacian" or adjacency is not None or X is None
         own_rows = transductive and self.n_rows == len(state.probabilities)
-        scores = safe_log(state.probabilities.T) if own_rows else state.scores(self.table)
+        scores = (
+            safe_log(state.probabilities.T)
+            if own_rows
+            else state.scores(X if state.takes_rows_as_given else self.table)
+        )
         self.scores = np.maximum(scores - scores.max(axis=0), -300)
         self.settings = settings if state.seed is None else replace(settings, seed=state.seed)
         self.held_out = HeldOut.dealt(self.evidence, self.channels, self.learners)
         self.can_hold_out = self.held_out.n_units >= 2
-
-    @cached_property
-    def encoded(self) -> Matrix:
-        return self.state.encoder.for_training(self.table)
 
     @cached_property
     def learners(self) -> Learners:
@@ -94,7 +97,7 @@ class Audit:
     @cached_property
     def featureless_scores(self) -> list[Array]:
         """Each fold's scores from the class shares alone."""
-        settings = replace(self.settings, model="linear", criterion=LIKELIHOOD, adjacency=None)
+        settings = replace(self.settings, model="linear", criterion=LIKELIHOOD, adjacency=None, given=None)
         learners = Learners(np.zeros((self.n_rows, 0)), len(self.classes), settings)
         learners.twins = self.learners.twins
         return CrossValidation(learners, self.evidence, self.channels).scores(Recipe("linear", penalty=1.0))

@@ -30,7 +30,10 @@ class ClusterDiagnosis:
     def __init__(self, model: WeakClustering, X: Any) -> None:
         table = training_table(X, len(model.labels_))
         probabilities = model.probabilities_ if X is None else model.predict_membership(table)
-        labels, n_clusters = probabilities.argmax(axis=1), probabilities.shape[1]
+        is_own = probabilities.shape == model.probabilities_.shape and np.allclose(
+            probabilities, model.probabilities_, atol=1e-3
+        )
+        labels, n_clusters = model.labels_ if is_own else probabilities.argmax(axis=1), probabilities.shape[1]
         sizes = np.bincount(labels, minlength=n_clusters)
         confidence = np.bincount(labels, probabilities.max(axis=1), minlength=n_clusters) / np.maximum(sizes, 1)
         self.clusters = pd.DataFrame(

@@ -26,7 +26,7 @@ _NEAR, _SAMPLE = 0.9, 3000
 def wrong_balance(audit: Audit) -> list[Finding]:
     """The stated shares, against those that the other evidence shows without them and without the features."""
     evidence = audit.given
-    telling = [one for one in audit.evidence.observed if not one.gives_targets and one.is_exact == one.is_random_sample]
+    telling = audit.evidence.showing_shares
     checked = [one for one in telling if one.is_random_sample and len(one) >= 20]
     alone = evidence.with_sources(checked or telling)
     if not (evidence.has_balance and alone.observed) or any(

@@ -1,4 +1,4 @@
-"""`diagnose`: whether to trust a model, from the evidence alone."""
+"""`Diagnosis`: the verdict on a classifier, and its tables."""
 
 import json
 from collections.abc import Callable
@@ -14,15 +14,10 @@ from dimly.arrays import Matrix, softmax
 from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
 from dimly.diagnosis.accuracy import acceptance_table, accuracy_table, class_table, of_both
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.drivers import driver_table
 from dimly.diagnosis.score import held_out_score
 from dimly.diagnosis.shares import Shares
 from dimly.errors import DimlyError, shown, suggestion
-from dimly.estimators.base import whole_number
-from dimly.estimators.classifier import WeakClassifier
-from dimly.estimators.clustering import WeakClustering
-from dimly.estimators.scoring import unwrapped
 from dimly.parallel import single_threaded_blas
 
 Result = TypeVar("Result")
@@ -199,23 +194,3 @@ class Diagnosis:
             if len(table)
         ]
         return f'<pre style="white-space: pre-wrap">{escape(self.verdict)}</pre>{"".join(parts)}'
-
-
-def diagnose(model: Any, X: Any, y: Any = None, *, budget: int = 100, adjacency: Any = None) -> Any:
-    """Judge a fitted model by the rows and the evidence that it was fitted on. No true label is needed.
-
-    Returns a `Diagnosis`; for a clustering, its verdict, sizes and map. `budget` is the number of
-    labels or tests that `.next` may ask for.
-
-    >>> import dimly
-    >>> X, y = [[0], [0.1], [5], [5.1]], dimly.coarse(["pet", "pet", "fox", "fox"], {"pet": ["cat", "dog"], "fox": []})
-    >>> "not determined" in dimly.diagnose(dimly.WeakClassifier().fit(X, y), X, y).verdict
-    True
-    """
-    model, X = unwrapped(model, X)
-    if isinstance(model, WeakClustering):
-        return ClusterDiagnosis(model, X)
-    if not isinstance(model, WeakClassifier):
-        raise DimlyError(f"diagnose needs a fitted WeakClassifier or WeakClustering, not {type(model).__name__}.")
-    with single_threaded_blas():
-        return Diagnosis(Audit(model, X, y, adjacency), whole_number("budget", budget, 1))

@@ -1,5 +1,6 @@
 """Measures against true labels, for a user who has some."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,13 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from dimly.arrays import Array
+from dimly.arrays import Array, Label
 from dimly.diagnosis.accuracy import acceptance_table, class_table
 from dimly.diagnosis.calibration import reliability
 from dimly.errors import DimlyError
+from dimly.estimators.multilabel import WeakMultiLabelClassifier
+from dimly.estimators.scoring import unwrapped
 from dimly.kinds.labels import Labels, as_supervision
 from dimly.supervision.evidence import resolve
 from dimly.supervision.inputs import common_index, pandas_index
+from dimly.supervision.order import Scale
 
 
 @dataclass(frozen=True)
@@ -29,23 +33,34 @@ class Evaluation:
     confusion: Any
     by_class: Any
     acceptance: Any
+    mean_absolute_error: float | None = None
 
 
-def evaluate(model: Any, X: Any, y: Any) -> Evaluation:
-    """Accuracy, log loss, calibration, confusion, precision and recall, on the rows that have a label in `y`."""
+def evaluate(model: Any, X: Any, y: Any) -> Any:
+    """Accuracy, log loss, calibration, confusion, precision and recall, on the rows that have a label in `y`.
+
+    It returns an `Evaluation`; or, for several labels a row, a table with a line for each label.
+    """
+    if isinstance(last := unwrapped(model)[0], WeakMultiLabelClassifier):
+        return of_labels(last, model.predict_proba(X), y)
     y = as_supervision(y)
     common_index(pandas_index(X), y.index, "X and y")
-    return of_probabilities(model.predict_proba(X), model.classes_.tolist(), y)
+    order = getattr(getattr(unwrapped(model)[0], "state_", None), "order", ())
+    return of_probabilities(model.predict_proba(X), model.classes_.tolist(), y, order)
 
 
-def of_probabilities(probabilities: Array, classes: list[Any], y: Any) -> Evaluation:
+def of_probabilities(probabilities: Array, classes: list[Any], y: Any, order: Sequence[Label] = ()) -> Evaluation:
     source, *others = resolve(as_supervision(y), len(probabilities), classes).sources
     if others or not isinstance(source, Labels) or not len(source):
         raise DimlyError("Evaluation needs true labels for some rows. For weak ones, use diagnose or log_likelihood.")
     truth, probabilities = source.masks.argmax(axis=1)[source.answer], probabilities[source.rows]
-    right = probabilities.argmax(axis=1) == truth
-    bins, confusion = reliability(probabilities.max(axis=1), right), np.zeros((len(classes), len(classes)), dtype=int)
-    np.add.at(confusion, (truth, probabilities.argmax(axis=1)), 1)
+    given = Scale(classes, order).median(probabilities) if order else probabilities.argmax(axis=1)
+    right = given == truth
+    bins, confusion = (
+        reliability(probabilities[np.arange(len(given)), given], right),
+        np.zeros((len(classes), len(classes)), dtype=int),
+    )
+    np.add.at(confusion, (truth, given), 1)
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     return Evaluation(
         n_rows=len(truth),
@@ -57,4 +72,15 @@ def of_probabilities(probabilities: Array, classes: list[Any], y: Any) -> Evalua
         confusion=pd.DataFrame(confusion, pd.Index(classes, name="true"), pd.Index(classes, name="predicted")),
         by_class=class_table(probabilities, truth, classes),
         acceptance=acceptance_table(probabilities, truth, probabilities.max(axis=1)),
+        mean_absolute_error=Scale(classes, order).error(probabilities, truth) if order else None,
+    )
+
+
+def of_labels(model: WeakMultiLabelClassifier, probabilities: Array, y: Any) -> Any:
+    (labels, parts), lines = model.split(y, model.state_.classes), []
+    for chance, part in zip(probabilities.T, parts, strict=True):
+        one = of_probabilities(np.column_stack([1 - chance, chance]), [False, True], part)
+        lines.append((one.accuracy, *one.interval, one.n_rows, *one.by_class.loc[1, ["precision", "recall"]]))
+    return pd.DataFrame(
+        lines, pd.Index(labels, name="label"), ["accuracy", "lower", "upper", "n", "precision", "recall"]
     )

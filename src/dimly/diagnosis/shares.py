@@ -111,9 +111,8 @@ class Shares:
             self.lower[:, part], self.upper[:, part] = wilson(share * worth, worth)
 
     def _from_the_model(self) -> None:
-        # Rules and picked labels say nothing of the shares.
         evidence = self.audit.evidence
-        telling = [one for one in evidence.observed if not one.gives_targets and one.is_exact == one.is_random_sample]
+        telling = evidence.showing_shares
         if not telling:
             return
         self.offsets = Offsets(self.audit, evidence.with_sources(telling), self.part)

@@ -120,7 +120,7 @@ def judge(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
     headline = _headline(failures, doubts, has_features, is_better and enough)
     assumptions, sentences = (
         _assumptions(audit, remarks, has_features),
-        _accuracy_sentences(audit, accuracy, has_features),
+        _accuracy_sentences(audit, accuracy, has_features) + _error_sentences(accuracy),
     )
     return Verdict(
         status, headline, findings + [figures] * bool(figures), assumptions, sentences, _advice(audit), colour, figures
@@ -178,6 +178,13 @@ def _accuracy_sentences(audit: Audit, table: Any, has_features: bool) -> list[st
         else ""
     )
     return sentences + [f"Predictions for new rows are {about['predictions']}.{alone}"] * has_features
+
+
+def _error_sentences(table: Any) -> list[str]:
+    if "mae" not in table or not table.loc["labels", "n"]:
+        return []
+    median = f" The median vote's is {table.loc[MAJORITY, 'mae']:.2f}." if MAJORITY in table.index else ""
+    return [f"The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}.{median}"]
 
 
 def _advice(audit: Audit) -> list[str]:

@@ -47,6 +47,8 @@ def fit(
             f"model={settings.model!r} with principle={settings.criterion.principle!r} cannot be fitted on partitions. "
             "Use model='linear' or 'kernel', under log loss and the likelihood."
         )
+    if model.order is not None:
+        raise DimlyError("A partitioned fit takes no order of classes. Leave it out, or fit one file.")
     if model.embed or model.images:
         raise DimlyError("A partitioned fit takes no pretrained model. Fit one file, or add the vectors as columns.")
     if not features or (rows is None and not groups):
@@ -99,7 +101,7 @@ def _predict_file(
         if name not in frame.columns:
             raise DimlyError(f"{path} has no column {shown(name)}. {suggestion(name, frame.columns)}")
     probabilities = in_file(path, lambda: model.predict_proba(frame))
-    result = frame[keep].assign(label=model.classes_[probabilities.argmax(axis=1)])
+    result = frame[keep].assign(label=model.state_.labels_of(probabilities))
     result["label"] = (
         result["label"].convert_dtypes().where(probabilities.max(axis=1) >= least) if least else result["label"]
     )

@@ -7,17 +7,18 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from dimly import archive
-from dimly.arrays import Array, softmax
+from dimly.arrays import Array
 from dimly.errors import DimlyError, check_choice, shown
 from dimly.features.columns import kind_of
 from dimly.features.encoder import Encoder, as_table
 from dimly.features.image_models import DEFAULT_IMAGE_MODEL
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
-from dimly.fitting.recipes import Settings
+from dimly.fitting.recipes import OWN, Settings
 from dimly.fitting.state import FitState
 from dimly.models.mixture import COVARIANCES
 from dimly.models.neighbours import checked_adjacency
@@ -68,11 +69,16 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
         return state_of(self).scores(X, type(self).__name__)
 
     def _probabilities(self, X: Any) -> Array:
-        return np.ascontiguousarray(softmax(self._scores(X)).T)
+        return state_of(self).probabilities_of(X, type(self).__name__)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `dimly.load` opens. It holds no pickle."""
-        parameters = {name: _storable(value) for name, value in self.get_params().items()}
+        if not isinstance(self.model, str):
+            raise DimlyError(
+                f"A model file holds no code, so it cannot hold a {type(self.model).__name__}. Save the whole "
+                "estimator with joblib.dump or skops.io.dump, or fit one of dimly's own models."
+            )
+        parameters = {name: _storable(value) for name, value in self.get_params(deep=False).items()}
         kind = next(cls for cls in type(self).__mro__ if WeakEstimator in cls.__bases__).__name__
         archive.write(path, {"estimator": kind, "parameters": parameters, "state": state_of(self)})
 
@@ -93,7 +99,8 @@ def settings_of(
     if not automatic and not (isinstance(model.alpha, Real) and 0 <= float(model.alpha) < np.inf):
         raise DimlyError(f"alpha={shown(model.alpha)}. Give a number, 0 or more, or 'auto'.")
     return Settings(
-        model=model.model,
+        model=model.model if isinstance(model.model, str) else OWN,
+        estimator=None if isinstance(model.model, str) else model.model,
         criterion=replace(criterion, upper_bound=criterion.is_paper and unlabelled == "entropy"),
         alpha=None if automatic else float(model.alpha),
         unlabelled=unlabelled,
@@ -123,8 +130,10 @@ def _storable(value: Any) -> Any:
         return {key: _storable(inner) for key, inner in value.items()}
     if isinstance(value, Box):
         return list(zip(value.lower, value.upper, strict=True))
-    if hasattr(value, "to_dict"):
-        return value.to_numpy()
+    if isinstance(value, range):
+        return list(value)
+    if hasattr(value, "to_dict") or isinstance(value, pd.Index):
+        return value.tolist() if value.ndim == 1 else value.to_numpy()
     return None if isinstance(value, np.random.Generator | np.random.RandomState) else value
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
+from sklearn.pipeline import Pipeline
 
 from dimly import progress
 from dimly.arrays import Array, log_softmax, softmax
@@ -19,18 +20,21 @@ from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.fitting import procedure
 from dimly.fitting.learnt import channel_tables
 from dimly.fitting.new_rows import posterior_of
+from dimly.fitting.policy import EFFORTS
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import LEARNERS, Settings
 from dimly.fitting.warm import can_resume
 from dimly.kinds.labels import as_supervision
 from dimly.kinds.presence_terms import log_complement
+from dimly.models.own import check_estimator_suits
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
 from dimly.supervision.classes import odd_classes
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, resolve
+from dimly.supervision.evidence import Evidence, classes_of, resolve
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.inputs import common_index, pandas_index
+from dimly.supervision.order import Scale, checked_order
 
 
 class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
@@ -41,8 +45,9 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    model : "auto", "linear", "kernel", "graph", "laplacian", "mixture" or "trees"
-        "auto" compares several on held-out evidence, and averages them where that is better.
+    model : "auto", "linear", "kernel", "graph", "laplacian", "mixture", "trees" or a scikit-learn classifier
+        "auto" compares several on held-out evidence, and averages them where that is better. A classifier
+        needs `sample_weight` and `predict_proba`. It gets the encoded features, and a pipeline gets X as given.
     principle : "auto", "likelihood" or "min_entropy"
         How probable the evidence is, or the paper's eq. 24. "auto" is the first under log loss.
     loss : "log", "brier", "spherical" or a `dimly.losses.ProperLoss`
@@ -61,6 +66,9 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
     embed : True, or a model's name on the hub or its folder
         Also read text with a pretrained model. True downloads all-MiniLM-L6-v2 once (23 MB).
     images : the columns that hold images, or a mapping from each to its model
+    order : the classes from lowest to highest, where they are ordered
+    effort : "quick", "normal" or "thorough"
+        How much "auto" tries. It is counted in work and not in seconds, so that a seed repeats.
     warm_start : bool
         The next fit keeps the models and penalties and starts from the last solution. It searches
         afresh only if the columns, the classes, `model`, `alpha` or the principle have changed.
@@ -102,6 +110,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         warm_start: bool = False,
         embed: Any = None,
         images: Any = None,
+        order: Any = None,
+        effort: str = "normal",
     ) -> None:
         self.model = model
         self.principle = principle
@@ -115,6 +125,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         self.warm_start = warm_start
         self.embed = embed
         self.images = images
+        self.order = order
+        self.effort = effort
 
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
         """Learn from `y`, a `Supervision` or plain labels.
@@ -149,9 +161,15 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         return self._probabilities(X)
 
     def predict(self, X: Any) -> Array:
-        """The likeliest class of each row, from its features alone."""
-        likeliest = self._scores(X).argmax(axis=0)
-        return np.asarray(self.classes_[likeliest])
+        """The likeliest class of each row, from its features alone. Of ordered classes it is the median."""
+        probabilities = self._probabilities(X)
+        return self.state_.labels_of(probabilities)
+
+    def predict_expected(self, X: Any) -> Array:
+        """Each row's expected value, of ordered classes: in their own units if they are numbers, else from 1 up."""
+        if not state_of(self).order:
+            raise DimlyError("Only ordered classes have an expected value. Fit with order=[lowest, ..., highest].")
+        return np.asarray(self._probabilities(X) @ Scale(self.state_.classes, self.state_.order).values)
 
     def predict_posterior(self, X: Any, y: Any = None) -> Array:
         """Probabilities by row and class, from the features and from what `y` says of these rows.
@@ -202,19 +220,39 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
 def read_inputs(
     model: WeakClassifier, X: Any, y: Any, adjacency: Any, classes: Any = None
 ) -> tuple[Any, Evidence, Settings]:
-    check_choice("model", model.model, ("auto", *LEARNERS))
+    if isinstance(model.model, str):
+        check_choice("model", model.model, ("auto", *LEARNERS))
+    else:
+        check_estimator_suits(model.model)
+    check_choice("effort", model.effort, EFFORTS)
     check_choice("unlabelled", model.unlabelled, ("auto", "ignore", "anneal", "entropy"))
     if y is None:
         raise DimlyError("fit requires y to be passed, but the target y is None. With no labels, use WeakClustering.")
     if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
         warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
-    table = None if X is None else training_table(X, None)
+    given = X if isinstance(model.model, Pipeline) else None
+    table = None if X is None else training_table(X if given is None else _as_seen_by_dimly(X), None)
     supervision = as_supervision(y)
     table = training_table(None, supervision.n_rows) if table is None else table
-    evidence = resolve(supervision, table.shape[0], classes)
+    if model.order is None:
+        evidence = resolve(supervision, table.shape[0], classes)
+    else:
+        order = checked_order(model.order, classes or classes_of(supervision))
+        evidence = resolve(supervision, table.shape[0], sorted(order)).ordered(order)
     common_index(pandas_index(table), supervision.index, "X and y")
     if not any(source.weights.any() or source.gives_targets for source in evidence.sources):
         raise DimlyError(
             f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
         )
-    return table, evidence, settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)
+    settings = settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)
+    return table, evidence, replace(settings, given=given, effort=EFFORTS[model.effort])
+
+
+def _as_seen_by_dimly(X: Any) -> Any:
+    """A pipeline may take rows that are no table. Texts can still be shown; other things are only numbered."""
+    if len(getattr(X, "shape", ())) == 2 or (
+        np.ndim(next(iter(X), "")) == 1 and len({np.shape(row) for row in X}) == 1
+    ):
+        return X
+    are_texts = all(isinstance(row, str) for row in X)
+    return pd.DataFrame({"x": list(X) if are_texts else np.arange(len(X), dtype=float)}, pandas_index(X))

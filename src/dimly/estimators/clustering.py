@@ -1,6 +1,7 @@
 """`WeakClustering`: the end of the continuum where no row has a label."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,15 @@ from sklearn.base import ClusterMixin
 
 from dimly import progress
 from dimly.arrays import Array
-from dimly.errors import DimlyError, check_choice, shown, warn
-from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, training_table, whole_number
+from dimly.errors import DimlyError, check_choice, listed, shown, warn
+from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, state_of, training_table, whole_number
 from dimly.fitting.clustering import cluster
 from dimly.kinds.bounds import balance
+from dimly.kinds.pairs import refuse_broken_chains
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
 from dimly.simplex.sets import Box
+from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, resolve
 
 
@@ -29,7 +32,7 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
     n_clusters : int
     balance : "uniform", shares, bounds or None
         A share or a pair `(lower, upper)` for each cluster, as a list or as a mapping from 0, 1, ...;
-        or a `Box`. Only a mixture can do without.
+        or a `Box`. Bounds hold exactly in `labels_`, and shares are aimed at. Only a mixture can do without.
     model : "graph", "linear", "kernel", "laplacian" or "mixture"
     principle : "auto", "likelihood" or "min_entropy"
         "min_entropy" anneals all the way to eq. 24; for a mixture it is CML, and the others are ML.
@@ -75,7 +78,10 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         self.images = images
 
     def fit(self, X: Any, y: Any = None, *, adjacency: Any = None) -> Self:
-        """Cluster the rows of X. With `adjacency`, a rows-by-rows matrix of weights, X may be None."""
+        """Cluster the rows of X. `y` may be `dimly.pairs`, and labels are ignored.
+
+        With `adjacency`, a rows-by-rows matrix of weights, X may be None.
+        """
         if isinstance(self.model, str) and self.model == "trees":
             raise DimlyError("model='trees' cannot do clustering: with no labels, no split is better. Use 'graph'.")
         check_choice("model", self.model, ("graph", "linear", "kernel", "laplacian", "mixture"))
@@ -84,9 +90,11 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         if n_rows < max(n_clusters, 2):
             raise DimlyError(f"X has n_samples={n_rows}, too few for n_clusters={n_clusters}. Ask for fewer clusters.")
         settings = settings_of(self, [], adjacency, n_rows)
-        evidence, n_init = self._evidence(n_rows, n_clusters), whole_number("n_init", self.n_init, 1)
+        evidence, n_init = self._evidence(n_rows, n_clusters, y), whole_number("n_init", self.n_init, 1)
         with progress.printed(self.verbose), single_threaded_blas():
-            self.state_ = cluster(encoder_for(self, table), table, evidence, settings, n_init, self._start(n_rows))
+            self.state_ = cluster(
+                encoder_for(self, table), table, evidence, settings, n_init, self._start(n_rows), self._bounds(evidence)
+            )
         found = len(np.unique(self.labels_))
         if found < n_clusters:
             warn(f"Only {found} of the {n_clusters} clusters have rows. Ask for fewer clusters, or lower alpha.")
@@ -94,11 +102,45 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
             warn(f"The clustering has not converged in max_iter={self.max_iter} iterations. Raise max_iter.")
         return self
 
+    def fit_predict(self, X: Any, y: Any = None, *, adjacency: Any = None) -> Array:
+        """`labels_`, after `fit`."""
+        return self.fit(X, y, adjacency=adjacency).labels_
+
     @property
     def labels_(self) -> Array:
-        return np.asarray(self.probabilities_.argmax(axis=1))
+        state = state_of(self)
+        return np.asarray((state.posterior if len(state.posterior) else state.probabilities).argmax(axis=1))
 
-    def _evidence(self, n_rows: int, n_clusters: int) -> Evidence:
+    def _evidence(self, n_rows: int, n_clusters: int, y: Any) -> Evidence:
+        evidence = self._balance(n_rows, n_clusters)
+        if not isinstance(y, Supervision) or n_clusters == 1:
+            return evidence
+        if others := [source.where for source in y.sources if source.ties_rows]:
+            warn(
+                f"A clustering learns only from pairs, and ignores {listed(others)}. To use them, fit a WeakClassifier."
+            )
+        y = replace(y, sources=tuple(replace(source, classes=()) for source in y.sources if not source.ties_rows))
+        linked = resolve(y, n_rows, evidence.classes).sources if y.sources else ()
+        refuse_broken_chains(linked, np.full(n_rows, -1))
+        return evidence.with_sources([*evidence.sources, *linked])
+
+    def _bounds(self, evidence: Evidence) -> Array | None:
+        """Those that were given as bounds. Shares are only aimed at."""
+        if isinstance(self.balance, str | None) or len(evidence.classes) == 1:
+            return None
+        box = evidence.sources[0].allowed_sets()
+        assert isinstance(box, Box)
+        given: Any = (
+            self.balance
+            if isinstance(self.balance, Mapping)
+            else {}
+            if isinstance(self.balance, Box)
+            else dict(enumerate(self.balance))
+        )
+        is_bound = np.array([np.ndim(given.get(k, given.get(str(k), (0, 1)))) == 1 for k in evidence.classes])
+        return np.where(is_bound, [box.lower[0], box.upper[0]], [[0], [1]]) if is_bound.any() else None
+
+    def _balance(self, n_rows: int, n_clusters: int) -> Evidence:
         shares, clusters = self.balance, tuple(range(n_clusters))
         if shares is None:
             return Evidence(n_rows, clusters, ())

@@ -9,13 +9,14 @@ import numpy as np
 from dimly import archive
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
+from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.findings import Finding
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.state import FitState
 from dimly.kinds.positives import flag_table
 from dimly.supervision.source import Learnt
 
-_ESTIMATORS = {"WeakClassifier": WeakClassifier, "WeakClustering": WeakClustering}
+_ESTIMATORS = {one.__name__: one for one in (WeakClassifier, WeakClustering, WeakMultiLabelClassifier)}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

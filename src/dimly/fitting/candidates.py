@@ -8,9 +8,9 @@ from scipy import sparse
 from dimly.arrays import Array, Matrix
 from dimly.errors import warn
 from dimly.fitting import policy
-from dimly.fitting.judge import judging_rows
+from dimly.fitting.judge import can_judge, judging_rows
 from dimly.fitting.policy import Stream
-from dimly.fitting.recipes import Learners, Recipe, Settings
+from dimly.fitting.recipes import OWN, Learners, Recipe, Settings
 from dimly.models.trees import why_no_trees
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.splitting import linked_rows
@@ -39,7 +39,7 @@ def penalties_for(learners: Learners, recipe: Recipe, evidence: Evidence) -> lis
 
 def _on_its_view(learners: Learners, model: str) -> Recipe:
     """Distances between texts are better by their vectors than by their words."""
-    return Recipe(model, view="vectors" if learners.views and model != "linear" else "")
+    return Recipe(model, view="vectors" if learners.views and model not in ("linear", OWN) else "")
 
 
 def _default_model(learners: Learners, evidence: Evidence) -> str:
@@ -92,7 +92,12 @@ def _suits_a_graph(evidence: Evidence, unlabelled: float) -> bool:
 def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
     """Whether unlabelled rows may be brought in after the fit. The paper's principle has them from the start."""
     settings = learners.settings
-    if settings.unlabelled == "ignore" or settings.criterion.is_paper or learners.has_only_shares:
+    if (
+        settings.unlabelled == "ignore"
+        or settings.criterion.is_paper
+        or learners.has_only_shares
+        or settings.model == OWN
+    ):
         return False
     if has_only_rules(evidence) and settings.unlabelled == "auto":
         return False
@@ -106,6 +111,8 @@ def has_open_choices(learners: Learners, evidence: Evidence) -> bool:
     if learners.has_only_shares:
         return False
     settings, recipes = learners.settings, candidate_recipes(learners, evidence)
+    if recipes[0].traits.memorises:
+        return can_judge(evidence.exact_labels()) and not all(source.is_exact for source in evidence.observed)
     if settings.alpha is None or settings.model == "auto" or len(recipes) > 1:
         return True
     may_anneal = settings.unlabelled == "auto" and wants_unlabelled(learners, evidence)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import pairwise_distances_argmin
 
-from dimly.arrays import Array, softmax
+from dimly.arrays import Array, safe_log, softmax
 from dimly.errors import DimlyError
 from dimly.features.encoder import Encoder
 from dimly.fitting import policy
@@ -18,15 +18,22 @@ from dimly.fitting.training import anneal
 from dimly.models.base import Effort, Fitter
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
+from dimly.objective.inference import posterior
 from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 
 
 def cluster(
-    encoder: Encoder, table: Any, evidence: Evidence, settings: Settings, n_init: int, init: Array | None
+    encoder: Encoder,
+    table: Any,
+    evidence: Evidence,
+    settings: Settings,
+    n_init: int,
+    init: Array | None,
+    bounds: Array | None,
 ) -> FitState:
-    """The restart with the lowest objective. `evidence` holds only the balance, if there is one."""
+    """The restart with the lowest objective. `evidence` holds any balance and pairs."""
     n_rows, n_clusters, model = evidence.n_rows, len(evidence.classes), settings.model
     if model != "mixture" and not evidence.has_balance:
         raise DimlyError(f"model={model!r} with balance=None would put every row in one cluster. Give a balance.")
@@ -38,8 +45,16 @@ def cluster(
         penalty = learner.moments.total_variance * n_rows / 2000
     # A mixture's own likelihood forms its clusters. Other models need the rows' entropy for that.
     by_entropy = model != "mixture" or settings.criterion.is_paper
-    sources = [replace(source, weight=np.array([policy.BALANCE_WEIGHT * n_rows])) for source in evidence.sources]
-    sources.append(evidence.silent_rows())
+    sources = [
+        replace(
+            one,
+            weight=np.array([policy.BALANCE_WEIGHT * n_rows])
+            if one.is_balance
+            else _pair_weight(evidence) * one.weights,
+        )
+        for one in evidence.sources
+    ]
+    sources.append(evidence.with_sources([]).silent_rows())
     # At T = 1 an unlabelled row costs nothing, so there is nothing to fit there.
     schedule: tuple[float, ...] = policy.COOLING[1:] if settings.criterion.is_paper else policy.COOLING[1:-1]
     if model == "mixture":
@@ -64,6 +79,12 @@ def cluster(
     fitters = thread_map(restart, range(n_init if init is None else 1), n_rows * n_clusters >= policy.THREADED_CELLS)
     best = min(fitters, key=lambda fitter: fitter.value)
     probabilities = softmax(best.scores()).T
+    given = (
+        posterior(Objective(evidence.with_sources(evidence.observed)), best.scores()).T
+        if evidence.observed
+        else probabilities
+    )
+    given = given if bounds is None else within_bounds(given, *bounds)
     return FitState(
         encoder=encoder,
         predictor=learners.predictor(recipe, best),
@@ -72,8 +93,33 @@ def cluster(
         alpha=penalty,
         classes=evidence.classes,
         probabilities=probabilities,
-        posterior=probabilities[:0],
+        posterior=probabilities[:0] if given is probabilities else given,
         converged=best.converged,
         n_iter=max(best.n_iter, 1),
         objective=best.value,
     )
+
+
+def _pair_weight(evidence: Evidence) -> float:
+    """A few pairs would be drowned by the rows' entropy."""
+    return float(
+        np.clip(policy.PAIRS_SHARE * evidence.n_rows / sum(map(len, evidence.observed)), 1, policy.MOST_PAIR_WEIGHT)
+    )
+
+
+def within_bounds(probabilities: Array, lower: Array, upper: Array) -> Array:
+    """The least sure rows are moved, for certain, until each cluster's share lies within its bounds."""
+    n_rows, n_clusters = probabilities.shape
+    least, most = np.ceil(lower * n_rows - 1e-6), np.floor(upper * n_rows + 1e-6)
+    if np.any(least > most) or not least.sum() <= n_rows <= most.sum():
+        # No whole numbers of rows meet the bounds, so the nearest do.
+        least, most = np.floor(lower * n_rows + 1e-6), np.ceil(upper * n_rows - 1e-6)
+    logp, labels = safe_log(probabilities), probabilities.argmax(axis=1)
+    sizes, start = np.bincount(labels, minlength=n_clusters), labels.copy()
+    for limit in (most, least):
+        rows, clusters = np.nonzero((sizes > limit)[labels][:, None] & (sizes < limit))
+        for i in np.argsort(logp[rows, labels[rows]] - logp[rows, clusters], kind="stable"):
+            row, new, old = rows[i], clusters[i], labels[rows[i]]
+            if sizes[old] > limit[old] and sizes[new] < limit[new]:
+                labels[row], sizes[old], sizes[new] = new, sizes[old] - 1, sizes[new] + 1
+    return np.where((labels == start)[:, None], probabilities, np.eye(n_clusters)[labels])

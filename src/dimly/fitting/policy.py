@@ -1,6 +1,7 @@
 """The constants that steer a fit, each with its reason. Budgets count work and not seconds, so that a seed repeats."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 
 class Stream(IntEnum):
@@ -90,3 +91,14 @@ PICKED_BIAS_PRECISION = 30.0
 LEAST_TIE_JUDGES = 40
 # A model with less weight from the judge is not worth its fit.
 LEAST_JUDGED_WEIGHT = 0.02
+# In a clustering, the pairs together weigh this many times the rows, but none more than the second number of them.
+PAIRS_SHARE, MOST_PAIR_WEIGHT = 1.0, 50.0
+
+
+class Budget(NamedTuple):
+    """How much `model="auto"` tries."""
+
+    folds: int = 5
+
+
+EFFORTS = {"quick": Budget(), "normal": Budget(), "thorough": Budget()}

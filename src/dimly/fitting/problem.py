@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dimly.arrays import Array, softmax
+from dimly.arrays import Array, Matrix, softmax
 from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
@@ -37,12 +37,18 @@ class Outcome(NamedTuple):
 
 class Problem:
     def __init__(
-        self, encoder: Encoder, table: Any, evidence: Evidence, settings: Settings, last: FitState | None = None
+        self,
+        encoder: Encoder,
+        table: Any,
+        evidence: Evidence,
+        settings: Settings,
+        last: FitState | None = None,
+        encoded: Matrix = None,
     ) -> None:
         logger.info("Reading the evidence")
         self.encoder, self.settings, self.classes = encoder, settings, evidence.classes
         self.table, self.has_same_rows = table, last is not None and last.is_of(table)
-        kept = last.encoded if last is not None and self.has_same_rows else None
+        kept = last.encoded if last is not None and self.has_same_rows else encoded
         self.learners = Learners(
             encoder.for_training(table) if kept is None else kept, len(evidence.classes), settings, encoder.views
         )
@@ -78,18 +84,21 @@ class Problem:
 
     @property
     def has_features(self) -> bool:
-        return not self.learners.is_featureless
+        return not self.learners.is_featureless or self.settings.given is not None
 
     def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
         """It uses the fitters up, to make room."""
         evidence, bias, folds = self.evidence, found.bias, found.folds
+        unseen = None
+        if found.recipes[0].traits.memorises and folds is None:
+            unseen = fitters[0].unseen_scores()
         scores = found.recipes[0].weight * fitters.pop(0).scores()
         for recipe in found.recipes[1:]:
             scores += recipe.weight * fitters.pop(0).scores()
         scores += 0 if bias is None else bias[:, None]
         self.learners.forget()
         logger.info("Finding the posterior")
-        prior, known = scores, evidence.exact_labels()
+        prior, known = scores if unseen is None else unseen, evidence.exact_labels()
         answered = evidence.covered(one for one in evidence.sources if one.gives_targets or one.has_row_likelihood)
         is_held_out = found.calibrated is not None or found.bias is not None or has_only_rules(evidence)
         if is_held_out and folds is not None:
@@ -101,8 +110,8 @@ class Problem:
             folds = folds and folds.shifted(shift)
         judgement = Judgement()
         if self.settings.may_judge and ((is_held_out and folds is not None) or not self.has_features):
-            unseen = known if folds is None else np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
-            judgement = judged(evidence, channels, prior, unseen) if can_judge(unseen) else judgement
+            judges = known if folds is None else np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
+            judgement = judged(evidence, channels, prior, judges) if can_judge(judges) else judgement
         given = posterior_given(evidence, channels, prior, judgement, self.likelihood)
         return Outcome(softmax(scores).T, given.T, bias, judgement, folds)
 

@@ -63,6 +63,8 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         judgement=outcome.judgement,
         baseline=found.baseline,
         seed=settings.seed,
+        takes_rows_as_given=settings.given is not None,
+        order=problem.evidence.order,
         folds=outcome.folds,
         digest="" if found.folds is None else problem.digest(),
     )

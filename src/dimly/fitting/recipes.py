@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.utils import _safe_indexing
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError
 from dimly.fitting import policy
-from dimly.fitting.policy import Stream
+from dimly.fitting.policy import EFFORTS, Budget, Stream
 from dimly.models.base import Effort, Fitter, Learner, OnColumns, Predictor, Traits
 from dimly.models.graph import GraphLearner
 from dimly.models.kernel import KernelLearner
@@ -20,6 +21,7 @@ from dimly.models.laplacian import LaplacianLearner
 from dimly.models.linear import LinearLearner, Moments
 from dimly.models.mixture import MixtureLearner
 from dimly.models.neighbours import distinct_rows
+from dimly.models.own import OwnLearner
 from dimly.models.trees import TreeLearner
 from dimly.objective.compiled import Criterion
 
@@ -31,6 +33,7 @@ LEARNERS: dict[str, type[Learner]] = {
     "mixture": MixtureLearner,
     "trees": TreeLearner,
 }
+OWN = "own"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class Settings:
     max_iter: int
     seed: int
     adjacency: Matrix = None
+    # The user's own classifier; and X as it was given, where that is a pipeline.
+    estimator: Any = None
+    given: Any = None
+    effort: Budget = EFFORTS["normal"]
 
     def rng(self, purpose: Stream) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])
@@ -84,7 +91,7 @@ class Recipe:
 
     @property
     def traits(self) -> Traits:
-        return LEARNERS[self.model].traits
+        return (OwnLearner if self.model == OWN else LEARNERS[self.model]).traits
 
 
 class Learners:
@@ -103,7 +110,7 @@ class Learners:
 
     @property
     def has_only_shares(self) -> bool:
-        return self.is_featureless and self.settings.adjacency is None
+        return self.is_featureless and self.settings.adjacency is None and self.settings.given is None
 
     @cached_property
     def twins(self) -> Array | None:
@@ -117,7 +124,10 @@ class Learners:
         return np.where(is_a_kind, np.arange(len(number)), firsts[number])
 
     def on_rows(self, rows: Array | None) -> "Learners":
-        return self if rows is None else Learners(self.X[rows], self.n_classes, self.settings, self.views)
+        if rows is None:
+            return self
+        given = None if self.settings.given is None else _safe_indexing(self.settings.given, rows)
+        return Learners(self.X[rows], self.n_classes, replace(self.settings, given=given), self.views)
 
     def under(self, **changes: Any) -> "Learners":
         """The same learners, with other settings for the search."""
@@ -161,4 +171,7 @@ class Learners:
                 return MixtureLearner(X, settings.covariance, self.n_classes)
             case "trees":
                 return TreeLearner(X, settings.alpha, settings.seed % 2**31)
+            case "own":
+                own = X[:] if settings.given is None else settings.given
+                return OwnLearner(settings.estimator, own, LinearLearner(X), self.twins, settings.seed % 2**31)
         return LinearLearner(X)

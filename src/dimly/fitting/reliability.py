@@ -10,7 +10,7 @@ from dimly.errors import listed
 from dimly.fitting import policy
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import HeldOut, excess
-from dimly.fitting.recipes import Recipe
+from dimly.fitting.recipes import OWN, Recipe
 from dimly.fitting.training import learn_channels, train
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import RowSources, largest_change
@@ -39,8 +39,10 @@ def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, di
 
 
 def _learns_channels(validation: CrossValidation) -> bool:
+    """The user's own model learns them between its own rounds."""
+    settings = validation.settings
     return bool(validation.channels) and not (
-        validation.settings.criterion.is_paper or validation.learners.has_only_shares
+        settings.criterion.is_paper or validation.learners.has_only_shares or settings.model == OWN
     )
 
 

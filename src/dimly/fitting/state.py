@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.archive import UNSAVED, stored
-from dimly.arrays import Array, Label, Matrix, digest
+from dimly.arrays import Array, Label, Matrix, digest, softmax
 from dimly.errors import DimlyError
 from dimly.features.columns import holds_lists
 from dimly.features.encoder import Encoder, as_table
@@ -17,6 +17,7 @@ from dimly.fitting.heldout import FoldScores
 from dimly.fitting.judge import Judgement
 from dimly.fitting.recipes import Recipe
 from dimly.models.base import Predictor
+from dimly.supervision.order import Scale
 from dimly.supervision.source import Learnt
 
 
@@ -41,6 +42,8 @@ class FitState:
     judgement: Judgement = field(default_factory=Judgement)
     # The exact labels' own model, where weak sources stand beside them.
     baseline: list[Recipe] = field(default_factory=list)
+    # The classes from lowest to highest, where they are ordered.
+    order: tuple[Label, ...] = ()
     # The columns that identify a row, for `dimly predict`.
     id_columns: tuple[str, ...] = ()
     # The decimal mark and the order of dates in the file that it was fitted on.
@@ -49,6 +52,7 @@ class FitState:
     seed: int | None = field(default=None, metadata=UNSAVED)
     folds: FoldScores | None = field(default=None, metadata=UNSAVED)
     digest: str = field(default="", metadata=UNSAVED)
+    takes_rows_as_given: bool = field(default=False, metadata=UNSAVED)
     # With `warm_start`, the encoded rows too: reading text again would be most of a refit.
     encoded: Matrix = field(default=None, metadata=UNSAVED)
 
@@ -64,9 +68,25 @@ class FitState:
         """Classes by rows, from the features alone."""
         if X is None:
             raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
-        table = self.encoder.in_training_order(as_table(X), owner)
-        encoded = self.encoder.transform(table, np.float32 if table.shape[0] * self.encoder.width > 2e7 else float)
-        return self.predictor.scores(encoded).astype(float, copy=False)
+        if not self.takes_rows_as_given:
+            table = self.encoder.in_training_order(as_table(X), owner)
+            X = self.encoder.transform(table, np.float32 if table.shape[0] * self.encoder.width > 2e7 else float)
+        return self._scores_of(X).astype(float, copy=False)
+
+    def _scores_of(self, encoded: Matrix) -> Array:
+        return self.predictor.scores(encoded)
+
+    def probabilities_of(self, X: Any, owner: str = "the model") -> Array:
+        return np.ascontiguousarray(softmax(self.scores(X, owner)).T)
+
+    def labels_of(self, probabilities: Array) -> Array:
+        """Each row's likeliest class; or, of ordered classes, its median, which errs by the fewest steps."""
+        chosen = Scale(self.classes, self.order).median(probabilities) if self.order else probabilities.argmax(axis=1)
+        return np.asarray(np.array(self.classes)[chosen])
+
+    def confidence_in(self, probabilities: Array) -> Array:
+        """The probability of each row's label."""
+        return np.asarray(probabilities[self.labels_of(probabilities)[:, None] == np.array(self.classes)])
 
     def is_of(self, table: Any) -> bool:
         """Whether these are the very rows that it was fitted on."""

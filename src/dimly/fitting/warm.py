@@ -28,7 +28,7 @@ def can_resume(last: FitState, table: Any, evidence: Evidence, settings: Setting
     return bool(
         same_columns
         and same_model
-        and evidence.classes == last.classes
+        and (evidence.classes, evidence.order) == (last.classes, last.order)
         and settings.criterion.principle == last.principle
     )
 

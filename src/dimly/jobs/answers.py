@@ -72,11 +72,14 @@ def _labels(table: Table, column: str, job: Job, classes: Sequence[str] | None) 
         spellings[as_typed(label)].append(label)
     for line, cell in enumerate(table.keys([column])):
         label = "" if cell is None else job.rename.get(cell, from_inert(cell))
-        alike = [label] if not (label and classes) or label in classes else spellings[as_typed(label)]
-        if len(alike) != 1:
-            fix = f"{suggestion(label, classes or ())} For a new class, list them all with --classes."
-            raise table.refusal(line, column, f"is not a class. {fix}")
-        yield alike[0]
+        found = []
+        for part in label.split("|") if job.is_multi_label else [label]:
+            alike = [part] if not (part and classes) or part in classes else spellings[as_typed(part)]
+            if len(alike) != 1:
+                fix = f"{suggestion(part, classes or ())} For a new class, list them all with --classes."
+                raise table.refusal(line, column, f"is not a class. {fix}")
+            found += alike
+        yield job.as_one_set("|".join(found)) if job.is_multi_label and label else found[0]
 
 
 def _places(

@@ -25,6 +25,7 @@ _BUILDERS: dict[str, Callable[[Dataset, Spec], Supervision]] = {
     "positives": row_sources.read_positives,
     "soft": row_sources.read_soft,
     "unlabelled": row_sources.read_unlabelled,
+    "pairs": row_sources.read_pairs,
     "balance": row_sources.read_balance,
     "intervals": group_sources.read_intervals,
     "proportions": group_sources.read_totals,

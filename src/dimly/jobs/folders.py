@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dimly.errors import DimlyError, shown
+from dimly.features.encoder import Encoder
 from dimly.files.options import ReadOptions
 from dimly.files.readers import read_table
 from dimly.files.table import Table
@@ -90,6 +91,8 @@ def fit_arguments(job: Job) -> Spec:
     """The keywords of `dimly.distributed.fit`. The first file shows what each column is."""
     if job.answers:
         raise DimlyError("Answers cannot be joined to a folder. Make them a column of the files, and pass --label.")
+    if job.is_multi_label or any(takes(spec, "error") for spec in job.source):
+        raise DimlyError("Pairs and --multi-label need the rows in one file, and not in a folder.")
     if job.where:
         raise DimlyError("--where cannot pick rows from a folder. Give the subfolder, or the files, that you want.")
     by_path = path_columns(str(job.data))
@@ -115,3 +118,7 @@ def fit_arguments(job: Job) -> Spec:
         "balance": _evidence(job, balances, [], None) if balances else None,
         "read": FileReader(kinds, names + text, by_path),
     }
+
+
+def reader_for_model(encoder: Encoder, ids: list[str], folder: str) -> FileReader:
+    return FileReader(dict(zip(encoder.names or (), encoder.kinds, strict=True)), ids, path_columns(folder))

@@ -10,12 +10,13 @@ import pandas as pd
 from dimly import limits
 from dimly.arrays import Array
 from dimly.diagnosis.asking import drawn_so_far
-from dimly.errors import listed, warn
+from dimly.errors import DimlyError, listed, warn
 from dimly.jobs.answers import ANSWERS, Answered, Book, merged, read_answers
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.job import Job
 from dimly.jobs.row_ids import RowIds
+from dimly.kinds.by_label import labels_in
 from dimly.kinds.labels import reviewed
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of, resolve
@@ -32,6 +33,10 @@ class Inputs:
         is_bare = not job.source and (has_answers or may_lack_labels)
         self.sources = Supervision((), n_rows) if is_bare else supervision_of(self.dataset)
         self.X, self.kinds = features_of(self.dataset)
+        if job.by and job.is_multi_label:
+            raise DimlyError(
+                "--by gives shares of one class a row, so it does not go with --multi-label. Leave it out."
+            )
         for name in job.by:
             parts = pd.Series(self.dataset.table.keys([name])).nunique(dropna=False)
             cells = parts * (len(classes_of(self.sources)) - 1) * job.diagnose
@@ -48,7 +53,7 @@ class Inputs:
 
     def _bring(self, path: Path) -> None:
         is_gathered = path.name == ANSWERS and (path.parent / "model.dimly").exists()
-        classes = self.classes_with(self.book.read()) if self.job.source and not is_gathered else None
+        classes = self.choices_with(self.book.read()) if self.job.source and not is_gathered else None
         found = read_answers(path, self.ids, self.job, classes, is_gathered)
         if not found and not is_gathered:
             warn(f"{path} has no answer filled in. Was it saved?")
@@ -69,6 +74,13 @@ class Inputs:
         given = {one.label for one in answers.values() if one.label and one.row >= 0}
         return sorted(given.union(map(str, classes_of(self.sources))))
 
+    def choices_with(self, answers: Answered) -> list[str]:
+        """What an answer may be; or, of several labels a row, be made of."""
+        classes = self.classes_with(answers)
+        if not self.job.is_multi_label:
+            return self.job.order or classes
+        return [*sorted({str(label) for name in classes for label in labels_in(name, self.job.empty)}), self.job.empty]
+
     def with_answers(self, answers: Answered) -> Supervision:
         """The job's sources, and the answers as exact labels: those on random rows apart from the rest."""
         n_rows, classes = len(self.dataset.table), self.classes_with(answers)
@@ -81,7 +93,11 @@ class Inputs:
         own = resolve(self.sources, n_rows, classes)
         known, was_random = np.where(given < 0, own.exact_labels(), given), own.exact_labels(random_only=True) >= 0
         is_random = drawn_so_far(self.ids.order, seen | (known >= 0), marked) & ~was_random | (was_random & seen)
-        y = replace(self.sources, sources=tuple(_overruled(one, given, classes) for one in self.sources.sources))
+        kept = (
+            one if self.job.is_multi_label and not one.is_exact else _overruled(one, given, classes)
+            for one in self.sources.sources
+        )
+        y = replace(self.sources, sources=tuple(kept))
         names = np.array([*classes, None], dtype=object)
         for name, labels in (
             ("answers", np.where(is_random, -1, given)),

@@ -10,6 +10,7 @@ import tomli_w
 
 from dimly.errors import DimlyError, check_choice
 from dimly.estimators.classifier import WeakClassifier
+from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.files.cells import as_text
 from dimly.files.delimited import as_utf8
 from dimly.files.image_folder import image_table, is_image_folder
@@ -17,6 +18,7 @@ from dimly.files.options import ReadOptions
 from dimly.files.readers import first_bytes, read_table
 from dimly.files.table import KINDS, Table
 from dimly.jobs.schema import SOURCES, JobKeys, LossKeys, ModelKeys, ReadKeys, Spec
+from dimly.kinds.by_label import NO_LABEL, labels_in
 from dimly.simplex.losses import CostWeighted, ProperLoss, Tsallis, as_loss
 
 KEPT_KEYWORDS = "kept_keywords.csv"
@@ -54,9 +56,33 @@ class Job:
         if path.exists() and path.resolve() not in [one.resolve() for one in self.inputs]:
             self.source.append({"kind": "keywords", "file": str(path)})
 
-    def classifier(self) -> WeakClassifier:
-        parameters: Spec = self.parameters | {"loss": loss_in(self.model.get("loss", "log"))}
+    def classifier(self) -> WeakClassifier | WeakMultiLabelClassifier:
+        parameters = {key: value for key, value in self.parameters.items() if key != "multi_label"}
+        if self.is_multi_label:
+            for key in sorted(set(parameters) - set(WeakMultiLabelClassifier().get_params())):
+                raise DimlyError(f"{key} does not go with --multi-label. Leave one of them out.")
+            parameters["empty"] = self.empty
+            return WeakMultiLabelClassifier(**parameters)
+        if "empty" in parameters:
+            raise DimlyError("--empty names the answer for no label at all, so it needs --multi-label.")
+        parameters |= {"loss": loss_in(self.model.get("loss", "log")), "order": self.order}
         return WeakClassifier(**parameters)
+
+    @property
+    def is_multi_label(self) -> bool:
+        return bool(self.model.get("multi_label"))
+
+    @property
+    def empty(self) -> str:
+        return as_text(self.model.get("empty", NO_LABEL))
+
+    @property
+    def order(self) -> list[str] | None:
+        return list(map(as_text, self.model["order"])) if "order" in self.model else None
+
+    def as_one_set(self, answer: str) -> str:
+        """Several labels in one spelling, so that "b|a" is "a|b"."""
+        return "|".join(sorted(set(map(str, labels_in(answer, self.empty))) - {""})) or self.empty
 
     @property
     def parameters(self) -> Spec:

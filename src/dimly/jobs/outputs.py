@@ -6,20 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, Label
+from dimly.arrays import Array
 from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.errors import DimlyError
 from dimly.estimators.base import WeakEstimator
 from dimly.files.writing import write_table
+from dimly.fitting.state import FitState
 from dimly.jobs.answers import ANSWERS
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import KEPT_KEYWORDS, read_job
 from dimly.progress import logger
 from dimly.report.page import write_report
+from dimly.supervision.order import Scale
 from dimly.version import __version__
 
 OUTPUTS: tuple[str, ...] = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
@@ -27,10 +29,15 @@ OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv")
 MAX_REVIEW_LINES = 100_000
 
 
-def predictions(ids: Any, classes: Sequence[Label], **tables: Array) -> Any:
-    """The ids, the last table's likeliest class, and each table's columns as NAME_CLASS."""
-    labels = pd.DataFrame({"label": np.array(classes)[[*tables.values()][-1].argmax(axis=1)]})
-    frames = [pd.DataFrame(table, columns=[f"{name}_{label}" for label in classes]) for name, table in tables.items()]
+def predictions(ids: Any, state: FitState, **tables: Array) -> Any:
+    """The ids, the last table's label and any expected value, and each table's columns as NAME_CLASS."""
+    last = [*tables.values()][-1]
+    labels = pd.DataFrame({"label": state.labels_of(last)})
+    if state.order:
+        labels["expected"] = last @ Scale(state.classes, state.order).values
+    frames = [
+        pd.DataFrame(table, columns=[f"{name}_{label}" for label in state.classes]) for name, table in tables.items()
+    ]
     return _beside(ids, pd.concat([labels, *frames], axis=1))
 
 
@@ -58,7 +65,7 @@ def write_fit(model: WeakEstimator, dataset: Dataset, kinds: dict[str, str], sta
     """`write_model`, and `predictions.csv`."""
     model.state_ = state = replace(model.state_, conventions=dataset.table.conventions)
     tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
-    write_table(predictions(dataset.id_frame(), state.classes, **tables), stage / "predictions.csv")
+    write_table(predictions(dataset.id_frame(), state, **tables), stage / "predictions.csv")
     files = {str(table.path): table.notes for table in dataset.files}
     return write_model(model, dataset.ids, kinds, stage) | {"rows": len(dataset.table), "files": files}
 
@@ -76,51 +83,41 @@ def records(table: Any) -> Any:
     return json.loads(table.to_json(orient="records", double_precision=6))
 
 
-def write_diagnosis(diagnosis: Diagnosis, dataset: Dataset, stage: Path) -> dict[str, Any]:
+def write_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset, stage: Path) -> dict[str, Any]:
     """Write the tables and `report.html`, and return what `summary.json` should hold."""
-    ids = dataset.id_frame() if dataset.ids else None
-
-    def with_ids(table: Any) -> Any:
-        if ids is None:
-            return table
-        named = ids.reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index)
-        return _beside(named, table)
-
-    shares = {}
-    if diagnosis.has_shares or dataset.job.by:
+    summary = diagnosis.summary() | {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
+    tables, extras = {"annotators.csv": diagnosis.annotators, "rules.csv": diagnosis.rules}, dict[str, Any]()
+    suspects = diagnosis.suspects.head(MAX_REVIEW_LINES)
+    if isinstance(diagnosis, Diagnosis):
         logger.info("Finding class shares and their intervals")
         by = dataset.job.by or (["kind"] if dataset.job.margins else [])
-        shares = {name: diagnosis.shares(dataset.table.keys([name])) for name in by}
-    write_table(with_ids(diagnosis.with_text(diagnosis.suspects.head(MAX_REVIEW_LINES))), stage / "review.csv")
-    if len(diagnosis.annotators):
-        write_table(diagnosis.annotators, stage / "annotators.csv")
-    if len(diagnosis.rules):
-        write_table(diagnosis.rules, stage / "rules.csv")
-        write_table(with_ids(diagnosis.with_text(diagnosis.uncovered.head(MAX_REVIEW_LINES))), stage / "uncovered.csv")
-    districts = diagnosis.districts(dataset.table.keys(["kind"])) if dataset.job.margins else pd.DataFrame()
-    if len(districts):
-        write_table(districts, stage / "districts.csv")
-    summary = diagnosis.summary() | {
-        "by_class": records(diagnosis.by_class),
-        "acceptance": records(diagnosis.acceptance),
-        "rules": records(diagnosis.rules),
-        "sources": records(diagnosis.sources),
-        "annotators": records(diagnosis.annotators),
-        "shares": records(diagnosis.shares()) if diagnosis.has_shares else None,
-        "shares_by": {name: records(table) for name, table in shares.items()},
-        "next": records(with_ids(diagnosis.next)),
-    }
+        shares = {
+            name: diagnosis.shares(dataset.table.keys([name])) for name in by if diagnosis.has_shares or dataset.job.by
+        }
+        districts = diagnosis.districts(dataset.table.keys(["kind"])) if dataset.job.margins else pd.DataFrame()
+        suspects, uncovered = map(diagnosis.with_text, (suspects, diagnosis.uncovered.head(MAX_REVIEW_LINES)))
+        if len(diagnosis.rules):
+            write_table(_with_ids(uncovered, dataset), stage / "uncovered.csv")
+        tables["districts.csv"] = districts
+        extras = {"districts": districts, "shares": {f"Shares by {name}": table for name, table in shares.items()}}
+        summary |= {name: records(getattr(diagnosis, name)) for name in ("by_class", "acceptance", "sources")} | {
+            "shares": records(diagnosis.shares()) if diagnosis.has_shares else None,
+            "shares_by": {name: records(table) for name, table in shares.items()},
+            "next": records(_with_ids(diagnosis.next, dataset)),
+        }
+    write_table(_with_ids(suspects, dataset), stage / "review.csv")
+    for name in (name for name in tables if len(tables[name])):
+        write_table(tables[name], stage / name)
     logger.info("Writing the report")
-    titled = {f"Shares by {name}": table for name, table in shares.items()}
-    write_report(
-        diagnosis,
-        stage / "report.html",
-        title=Path(dataset.table.path).name,
-        districts=districts,
-        shares=titled,
-        row_names=dataset.table.keys(dataset.ids) if dataset.ids else None,
-    )
+    row_names = dataset.table.keys(dataset.ids) if dataset.ids else None
+    write_report(diagnosis, stage / "report.html", title=dataset.table.path.name, row_names=row_names, **extras)
     return summary
+
+
+def _with_ids(table: Any, dataset: Dataset) -> Any:
+    if not dataset.ids:
+        return table
+    return _beside(dataset.id_frame().reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index), table)
 
 
 def repeating_job(inputs: Inputs, out: Path, job_file: Path | None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, listed, shown
 from dimly.files import Table
 from dimly.files.cells import as_text
 from dimly.jobs.dataset import Dataset
@@ -16,12 +16,14 @@ from dimly.jobs.job import loss_in
 from dimly.jobs.schema import Spec
 from dimly.kinds.bounds import balance, soft
 from dimly.kinds.labels import candidates, coarse, excluded, labels, unlabelled
+from dimly.kinds.pairs import pairs
 from dimly.kinds.positives import positives
 from dimly.supervision.core import Supervision
 
 _YES_AND_NO = (
     *(("true", "false"), ("yes", "no"), ("y", "n"), ("1", "0"), ("positive", "negative"), ("pos", "neg")),
     *(("+", "-"), ("1", "-1"), ("t", "f"), ("detected", "not detected"), ("present", "absent")),
+    ("same", "different"),
 )
 
 
@@ -48,10 +50,17 @@ def common(dataset: Dataset, spec: Spec, name: str | None, lookup: Callable[[str
         loss = loss_in(loss)
     return {
         "name": spec.get("name", name),
-        "classes": in_text(spec["classes"]) if "classes" in spec else None,
+        "classes": _declared(dataset, spec),
         "weight": lookup(weight, True) if isinstance(weight, str) else weight,
         "loss": loss,
     }
+
+
+def _declared(dataset: Dataset, spec: Spec) -> list[str] | None:
+    if "classes" not in spec:
+        return dataset.job.order
+    classes: list[str] = in_text(spec["classes"])
+    return list(dict.fromkeys(classes + [dataset.job.empty] * dataset.job.is_multi_label))
 
 
 def renamed(dataset: Dataset, values: Any) -> Array:
@@ -61,6 +70,7 @@ def renamed(dataset: Dataset, values: Any) -> Array:
     if rename := {unicodedata.normalize("NFC", old): new for old, new in dataset.job.rename.items()}:
         dataset.renamed |= {part.strip() for value in (*distinct, *names) for part in value.split("|")}
         names = ["|".join(rename.get(part.strip(), part.strip()) for part in name.split("|")) for name in names]
+    names = list(map(dataset.job.as_one_set, names)) if dataset.job.is_multi_label else names
     return np.array([*names, None], dtype=object).take(np.asarray(codes))
 
 
@@ -113,10 +123,13 @@ def read_labels(dataset: Dataset, spec: Spec) -> Supervision:
     column, missing = spec["column"], in_text(spec["missing"]) if "missing" in spec else None
     values = cells_of(dataset, column, "noisy labels" if spec.get("noise") else "exact labels")
     is_set = pd.Series(values, dtype=object).str.contains("|", regex=False, na=False).to_numpy(dtype=bool)
-    if is_set.any() and "classes" not in spec:
-        raise dataset.table.refusal(first(is_set), column, "names several classes. Read the column with --candidates.")
-    options = {key: spec[key] for key in ("noise", "representative") if key in spec}
-    return labels(values, missing=missing, **options, **common(dataset, spec, column))
+    options = {key: spec[key] for key in ("noise", "representative") if key in spec} | common(dataset, spec, column)
+    if dataset.job.is_multi_label and (declared := options["classes"]):
+        options["classes"] = declared + [one for one in set(values[is_set]) if set(one.split("|")) <= set(declared)]
+    elif is_set.any() and "classes" not in spec and not dataset.job.is_multi_label:
+        fix = "Pass --multi-label if the row has them all, or read the column with --candidates if it has one of them."
+        raise dataset.table.refusal(first(is_set), column, f"names several classes. {fix}")
+    return labels(values, missing=missing, **options)
 
 
 def read_class_sets(dataset: Dataset, spec: Spec) -> Supervision:
@@ -141,6 +154,9 @@ def read_coarse(dataset: Dataset, spec: Spec) -> Supervision:
 def read_positives(dataset: Dataset, spec: Spec) -> Supervision:
     column = dataset.claim(spec["column"], "flags on some positives")
     flags, yes, no = outcomes(dataset.table, column, spec)
+    if dataset.job.is_multi_label:
+        # A column of yes and no is named after its label.
+        yes, no = column if yes.lower() in dict(_YES_AND_NO) else yes, dataset.job.empty
     return positives(flags, positive=yes, negative=no, prior=spec.get("prior"), **common(dataset, spec, column))
 
 
@@ -149,9 +165,9 @@ def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) ->
         raise DimlyError(
             f"{role}: {shown(columns)} must map each class to a column. For everyone's shares, use balance."
         )
-    pairs = columns_by_class(columns).items()
     values = {
-        label: table.numbers(dataset.claim(name, role) if table is dataset.table else name) for label, name in pairs
+        label: table.numbers(dataset.claim(name, role) if table is dataset.table else name)
+        for label, name in columns_by_class(columns).items()
     }
     return pd.DataFrame(values, index=pd.RangeIndex(len(table)))
 
@@ -166,6 +182,26 @@ def read_unlabelled(dataset: Dataset, spec: Spec) -> Supervision:
         return unlabelled(np.ones(len(dataset.table), dtype=bool), **common(dataset, spec, None))
     flags = outcomes(dataset.table, dataset.claim(spec["column"], "marks unlabelled rows"), {})[0]
     return unlabelled(flags, **common(dataset, spec, spec["column"]))
+
+
+def read_pairs(dataset: Dataset, spec: Spec) -> Supervision:
+    """A file with the header `id_a,id_b,same`. Where DATA has no ids, they are positions from 0."""
+    table = dataset.read(spec["file"], spec).spelt_as(("id_a", "id_b", "same"))
+    if not {"id_a", "id_b", "same"} <= set(table.names):
+        raise DimlyError(f"{table.path} has the columns {listed(table.names)}. Give it the header id_a,id_b,same.")
+    ids = pd.Index(
+        dataset.table.keys(dataset.ids) if dataset.ids else np.arange(len(dataset.table)).astype(str), dtype=object
+    )
+    same, ends = outcomes(table, "same", {})[0], [table.keys([name]) for name in ("id_a", "id_b")]
+    for name, gaps in zip(("id_a", "id_b", "same"), map(pd.isna, (*ends, same)), strict=True):
+        if gaps.any():
+            raise table.refusal(first(gaps), name, "is empty. Fill it in, or remove the line.")
+    dataset.matched(pd.unique(np.concatenate(ends)), ids, table, "ids")
+    rows = np.column_stack([ids.get_indexer(end) for end in ends])
+    together, apart = (rows[(rows >= 0).all(axis=1) & (same == flag)] for flag in (1, 0))
+    return pairs(
+        together, apart, n_rows=len(ids), error=spec.get("error", 0), row_names=ids, **common(dataset, spec, None)
+    )
 
 
 def read_balance(dataset: Dataset, spec: Spec) -> Supervision:

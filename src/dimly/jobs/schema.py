@@ -95,6 +95,10 @@ ModelKeys = _keys(
     alpha=float | str,
     max_iter=int,
     embed=bool | str,
+    effort=str,
+    order=List,
+    multi_label=bool,
+    empty=Value,
     images=Names | Spec,
 )
 LossKeys = _keys(tsallis=float, costs=dict[str, float], base=str | Spec)
@@ -113,6 +117,7 @@ SOURCES = {
     "proportions": _source("file", **_TALLY, sample_size=NumberOrColumn),
     "counts": _source("file", **_TALLY, noise_sd=NumberOrColumn, totals=bool | NumberOrColumn),
     "presence": _source("column columns", **_FILE, **_OUTCOME, **_TEST, group=Names, size=str, columns=ByClass),
+    "pairs": _source("file", **_FILE, error=float),
     "balance": _source("shares", shares=Spec),
     "unlabelled": _source(column=str),
     "allowed": _source("group", "sets", "classes", group=Names, sets=Spec),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import Array, Matrix
-from dimly.diagnosis.asking import picks, questions, random_share
+from dimly.diagnosis.asking import picks, questions, random_share, reasons
 from dimly.errors import DimlyError, warn
 from dimly.estimators.base import training_table
 from dimly.files.writing import write_durably
@@ -16,7 +16,6 @@ from dimly.fitting.state import FitState
 from dimly.jobs.answers import ANSWERS, RANDOM, Answered, merged, read_answers
 from dimly.jobs.dataset import UNSHARED
 from dimly.jobs.inputs import Inputs
-from dimly.kinds.appraisal import voted
 from dimly.kinds.descriptions import with_descriptions
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, resolve
@@ -46,18 +45,6 @@ def what_was_said(evidence: Evidence, rows: Array) -> dict[str, list[str]]:
     return said
 
 
-def reasons(posterior: Array, evidence: Evidence, rows: Array) -> list[str]:
-    """Why each row was picked."""
-    tallies = [one.membership(evidence.n_rows).T.tocsr()[rows] @ one.tally() for one in voted(evidence)]
-    tally, covered = sum(tallies, np.zeros_like(posterior[rows])), evidence.covered()[rows]
-    cases = {
-        "no source covers it": ~covered,
-        "the sources disagree": np.count_nonzero(tally, axis=1) > 1,
-        "the model doubts the sources": tally.any(axis=1) & (tally.argmax(axis=1) != posterior[rows].argmax(axis=1)),
-    }
-    return list(np.select(list(cases.values()), list(cases), "the evidence is weak").tolist())
-
-
 def rows_done(evidence: Evidence, answers: Answered) -> Array:
     done = evidence.exact_labels() >= 0
     done[[one.row for one in answers.values() if one.row >= 0]] = True
@@ -66,7 +53,7 @@ def rows_done(evidence: Evidence, answers: Answered) -> Array:
 
 def sheet_of(inputs: Inputs, state: FitState, y: Supervision, encoded: Matrix | None) -> list[tuple[str, ...]]:
     """The lines, header first. A random row shows no votes and no suggestion, which could sway the measurement."""
-    evidence = resolve(y, len(state.posterior), state.classes)
+    evidence = resolve(y, len(state.posterior))
     if inputs.dataset.people is not None or all(source.rows is None for source in evidence.observed):
         return []
     encoded = state.encoder.for_training(training_table(inputs.X, len(y))) if encoded is None else encoded
@@ -84,8 +71,8 @@ def sheet_of(inputs: Inputs, state: FitState, y: Supervision, encoded: Matrix | 
         return [instead if is_random else str(cell) for cell, is_random in zip(cells, asked.values(), strict=True)]
 
     last = {
-        "suggestion": unless_random(state.classes[k] for k in state.posterior[rows].argmax(axis=1)),
-        "why": unless_random(reasons(state.posterior, evidence, rows), RANDOM),
+        "suggestion": unless_random(state.labels_of(state.posterior[rows])),
+        "why": unless_random(reasons(state, state.posterior, evidence, rows), RANDOM),
         "answer": [""] * len(rows),
         "key": list(map(ids.key, rows)) if ids.has_ids else ids.content_keys(rows),
     }
@@ -102,7 +89,7 @@ def holds_new_answers(path: Path, inputs: Inputs) -> bool:
     """Whether overwriting a sheet could lose someone's work. One that cannot be read might."""
     try:
         gathered = inputs.book.read()
-        found = read_answers(path, inputs.ids, inputs.job, inputs.classes_with(gathered)) if path.exists() else {}
+        found = read_answers(path, inputs.ids, inputs.job, inputs.choices_with(gathered)) if path.exists() else {}
     except DimlyError:
         return True
     return any(key not in gathered or gathered[key].label != one.label for key, one in found.items())

@@ -9,6 +9,7 @@ from scipy.special import logit
 from dimly.arrays import Array, softmax, split_by
 from dimly.kinds.copies import Copy, thinned, without_copies
 from dimly.kinds.families import family_facts
+from dimly.kinds.pairs import refuse_broken_chains
 from dimly.kinds.rules import Rules, looks_like_rules
 from dimly.kinds.votes import Votes
 from dimly.objective.row_sources import RowSources
@@ -24,13 +25,16 @@ def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[C
     evidence = with_rules(evidence)
     if paper:
         return evidence, []
-    evidence, copies = without_copies(evidence)
+    refuse_broken_chains(evidence.sources, evidence.exact_labels())
+    is_one_of_several = is_one_label_of_several(evidence)
+    evidence, copies = (evidence, []) if is_one_of_several else without_copies(evidence)
     for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in voted(evidence)) else 0):
-        belief = _agreed(evidence)
+        belief = agreed(evidence)
         scored = [one for one in voted(evidence) if one.ballot_confidence is not None]
         evidence = evidence.having({str(one.name): {"curves": _curves(one, belief[one.rows])} for one in scored})
-    if panels := [one for one in voted(evidence) if one.is_learnt and len(one.voters) > 2 and len(one)]:
-        belief, known = _agreed(evidence), evidence.exact_labels()
+    panels = [one for one in voted(evidence) if one.is_learnt and len(one.voters) > 2 and len(one)]
+    if panels and not is_one_of_several:
+        belief, known = agreed(evidence), evidence.exact_labels()
         evidence = evidence.having(
             {str(one.name): family_facts(one, belief[one.rows], known[one.rows]) for one in panels}
         )
@@ -41,11 +45,18 @@ def voted(evidence: Evidence) -> list[Votes]:
     return [source for source in evidence.sources if isinstance(source, Votes)]
 
 
+def is_one_label_of_several(evidence: Evidence) -> bool:
+    """Then nearly all votes say "absent", which would make copies and families of everyone."""
+    return any("borrowed" in one.facts for one in voted(evidence))
+
+
 def with_rules(evidence: Evidence) -> Evidence:
     """Votes that look like rules are read as rules, and the silence of all rules speaks for the classes with none."""
     sources = voted(evidence)
     facts: dict[str, Facts] = {
-        str(one.name): {"weights": {}} for one in sources if one.is_learnt and looks_like_rules(one, evidence.n_rows)
+        str(one.name): {"weights": {}}
+        for one in sources
+        if one.is_learnt and "borrowed" not in one.facts and looks_like_rules(one, evidence.n_rows)
     }
     first_rules = next((one for one in sources if one.gives_targets or one.name in facts), None)
     if first_rules is not None and len(first_rules):
@@ -80,7 +91,7 @@ def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
     )[0]
 
 
-def _agreed(evidence: Evidence) -> Array:
+def agreed(evidence: Evidence) -> Array:
     """Each row's class probabilities from the answers alone."""
     sources, scores = RowSources(evidence), np.zeros((evidence.n_rows, len(evidence.classes)))
     for source in voted(evidence):

@@ -17,7 +17,8 @@ from dimly.arrays import TINY, Array, safe_log
 from dimly.errors import listed, shown, worded
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.ballots import ballots_of, wide_cells
-from dimly.kinds.votes import Votes, symmetric_tables
+from dimly.kinds.voter_tables import symmetric_tables
+from dimly.kinds.votes import Votes
 from dimly.supervision.classes import Classes, Vocabulary, named_sets
 from dimly.supervision.core import Supervision
 from dimly.supervision.options import finish, place

@@ -11,14 +11,11 @@ from dimly import limits
 from dimly.arrays import TINY, Array, Label, log_mass, safe_log, softmax, split_by
 from dimly.errors import DimlyError, listed, shown
 from dimly.findings import UNDETERMINED, Finding
+from dimly.kinds.voter_tables import borrowing_tables, shrunk_accuracies, step_tables, symmetric_tables, updated_tables
 from dimly.simplex.sets import Box, SetBatch
 from dimly.supervision.classes import named_sets, widen
 from dimly.supervision.source import Beliefs, Facts, Learnt, Opinions, Source, Suspicion
 
-ASSUMED_ACCURACY = 0.8
-# Priors, as numbers of votes: pooled toward the assumed accuracy, each annotator toward the pool,
-# and each row of an annotator's table toward their own accuracy.
-_POOL_PRIOR, _ANNOTATOR_PRIOR, _TABLE_PRIOR = 10.0, 2.0, 2.0
 # Once voters have lost this share of their weight to each other, their tables cannot be trusted.
 _MOSTLY_SHARED = 0.25
 
@@ -31,6 +28,7 @@ class Votes(Source):
     statements by ballots. `noise` is a known flip rate or true-by-given table, or None to learn it.
     `facts` may hold each voter's `trust` and their confidence's `curves`, which scale their log-likelihoods; an
     `anchor`, the share of the majority in what their tables are learnt from; and `families`, `camps` and `copies`.
+    `ranks` orders the classes, and `borrowed` has each voter's counts over all of several labels.
     """
 
     ballots: Any
@@ -162,11 +160,15 @@ class Votes(Source):
         return counts
 
     def updated(self, channel: Any, statistics: Array) -> Array:
-        if channel is None:
-            return symmetric_tables(
-                np.maximum(_shrunk_accuracies(statistics), 1 / len(self.classes)), len(self.classes)
+        if "ranks" in self.facts:
+            return step_tables(statistics, np.array(self.facts["ranks"]))
+        if borrowed := self.facts.get("borrowed"):
+            return borrowing_tables(
+                statistics, np.array([borrowed.get(voter, [[0, 0], [0, 0]]) for voter in self.annotators])
             )
-        return _updated_tables(statistics, channel)
+        if channel is None:
+            return symmetric_tables(np.maximum(shrunk_accuracies(statistics), 1 / len(self.classes)), len(self.classes))
+        return updated_tables(statistics, channel)
 
     def with_less_noise(self, channel: Array, share: float) -> Array:
         return np.asarray(share * channel + (1 - share) * np.eye(len(self.classes)))
@@ -258,27 +260,3 @@ class Votes(Source):
         return np.einsum("vk,vkg->vg", eta[cast.row[single]], tables).ravel(), self.ballot_mask[
             cast.col[single]
         ].ravel()
-
-
-def symmetric_tables(accuracy: Array, n_classes: int) -> Array:
-    """Tables whose errors are spread evenly over the wrong classes."""
-    accuracy, right = accuracy[:, None, None], np.eye(n_classes)
-    return np.asarray(accuracy * right + (1 - accuracy) / (n_classes - 1) * (1 - right))
-
-
-def _shrunk_accuracies(counts: Array) -> Array:
-    right, cast = np.einsum("akk->a", counts), counts.sum(axis=(1, 2))
-    pooled = (right.sum() + _POOL_PRIOR * ASSUMED_ACCURACY) / (cast.sum() + _POOL_PRIOR)
-    return np.asarray((right + _ANNOTATOR_PRIOR * pooled) / (cast + _ANNOTATOR_PRIOR))
-
-
-def _updated_tables(counts: Array, tables: Array) -> Array:
-    n_classes = counts.shape[1]
-    prior = symmetric_tables(_shrunk_accuracies(counts), n_classes)
-    # Annotators tend to confuse the same classes, so each one's prior leans toward the crowd's errors.
-    even = 2 * n_classes * prior.mean(axis=0)
-    prior *= np.sqrt((counts.sum(axis=0) + even) / ((counts.sum(axis=2, keepdims=True) * prior).sum(axis=0) + even))
-    smoothed = counts + _TABLE_PRIOR * prior / prior.sum(axis=2, keepdims=True)
-    # A rule that only ever gives one answer would learn that every class gives it, and so say nothing.
-    one_sided = np.count_nonzero(counts.sum(axis=1), axis=1) == 1
-    return np.where(one_sided[:, None, None], tables, smoothed / smoothed.sum(axis=2, keepdims=True))

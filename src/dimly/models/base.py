@@ -69,6 +69,10 @@ class Fitter(ABC):
     def scores(self, rows: Array | None = None) -> Array:
         """The scores of some or all of the training rows."""
 
+    def unseen_scores(self) -> Array:
+        """Those of all the training rows, out of fold where the model memorises."""
+        return self.scores()
+
     def improved_channels(self, steps: int) -> Channels:
         """EM steps on the objective's channels, at the current scores."""
         sources = self.objective.row_sources
@@ -88,6 +92,8 @@ class Traits:
     is_cheap: bool = False
     # It is smooth along the rows' neighbour graph, so unlabelled rows shape it.
     uses_graph: bool = False
+    # Its scores for the training rows repeat their evidence, and each fit is costly.
+    memorises: bool = False
 
 
 class Learner(ABC):

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.fft import dct
 from sklearn.linear_model import Ridge
 
 from dimly import limits
@@ -18,6 +19,8 @@ from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
 from dimly.models.lbfgs import minimise
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.order import Scale
 
 _MAX_WHITENED_COLUMNS = 1024
 _MOMENT_CELLS = 4_000_000
@@ -75,16 +78,21 @@ class Coordinates:
     `weights` are the coefficients, with the score at the mean row as their last column.
     """
 
-    def __init__(self, moments: Moments, n_classes: int, alpha: float, mass: float, information: float) -> None:
-        self.moments = moments
+    def __init__(self, moments: Moments, evidence: Evidence, alpha: float, mass: float, information: float) -> None:
+        self.moments, n_classes = moments, len(evidence.classes)
+        self._waves, roughness = _waves(evidence)
         # Two columns of scores are ±w / 2, so their squares sum to half of |w|².
-        self.alpha = alpha * (2 if n_classes == 2 else 1)
+        self.alpha = alpha * (2 if n_classes == 2 else 1) * roughness
         bend = 0.5 / n_classes
-        curvature = np.append(bend * information * moments.variance + self.alpha, bend * mass)
+        curvature = np.hstack(
+            [bend * information * moments.variance + self.alpha, np.full_like(roughness, bend * mass)]
+        )
         self.scale = 1 / np.sqrt(np.maximum(curvature, 1e-12 * curvature.max() + 1e-30))
 
     def _rotated(self, weights: Array, inverse: bool = False) -> Array:
         rotation = self.moments.rotation
+        if self._waves is not None:
+            weights = (self._waves.T if inverse else self._waves).astype(weights.dtype) @ weights
         if rotation is None:
             return weights
         return np.column_stack([weights[:, :-1] @ (rotation.T if inverse else rotation), weights[:, -1]])
@@ -99,13 +107,24 @@ class Coordinates:
         self, weights: Array, loss: float, in_coefficients: Array, in_intercept: Array
     ) -> tuple[float, Array]:
         """The objective and its gradient in these coordinates, from the loss and its gradient in a `Linear`."""
-        coefficients = weights[:, :-1]
-        gradient = self.alpha * weights
+        if self._waves is None:
+            gradient = self.alpha.item() * weights
+        else:
+            gradient = (self._waves.T @ (self.alpha * self._waves)).astype(weights.dtype) @ weights
+        penalty = 0.5 * float(np.einsum("kd,kd->k", weights[:, :-1], gradient[:, :-1]).sum(dtype=float))
         gradient[:, :-1] += in_coefficients
         gradient[:, :-1] -= np.outer(in_intercept.astype(weights.dtype), self.moments.mean.astype(weights.dtype))
         gradient[:, -1] = in_intercept
-        penalty = 0.5 * self.alpha * float(np.einsum("kd,kd->k", coefficients, coefficients).sum(dtype=float))
         return loss + penalty, self._rotated(gradient) * self.scale.astype(weights.dtype)
+
+
+def _waves(evidence: Evidence) -> tuple[Array | None, Array]:
+    """Cosines along ordered classes, and each one's share of the penalty. Neighbours' weights are drawn together."""
+    if not evidence.order:
+        return None, np.ones((1, 1))
+    ranks, n_classes = Scale(evidence.classes, evidence.order).ranks, len(evidence.classes)
+    roughness = np.maximum(np.arange(n_classes), 1.0) ** 3
+    return dct(np.eye(n_classes), norm="ortho", axis=0)[:, ranks], (roughness * np.mean(1 / roughness[1:]))[:, None]
 
 
 def as_linear(weights: Array, moments: Moments) -> Linear:
@@ -233,7 +252,7 @@ class LinearFitter(Fitter):
         if columns is not None:
             moments, whole = Moments(moments.mean[columns], moments.variance[columns], None), as_linear(start, moments)
             start = as_weights(Linear(whole.coefficients[:, columns], whole.intercept), moments)
-        coordinates = Coordinates(moments, self.objective.n_classes, penalty, *self.objective.total_masses)
+        coordinates = Coordinates(moments, self.objective.evidence, penalty, *self.objective.total_masses)
 
         def penalised(x: Array) -> tuple[float, Array]:
             weights = coordinates.weights(x)

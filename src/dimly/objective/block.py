@@ -24,6 +24,7 @@ class Block:
     entropies: list[RowEvidence] = field(default_factory=list)
     groups: list[GroupBatch] = field(default_factory=list)
     targets: RowTargets | None = None
+    of_guests: bool = False
 
     @property
     def selector(self) -> Array | slice:
@@ -33,7 +34,7 @@ class Block:
 
     @property
     def row_terms(self) -> list[RowEvidence]:
-        return self.entropies if self.likelihood is None else [self.likelihood, *self.entropies]
+        return self.entropies if self.likelihood is None or self.of_guests else [self.likelihood, *self.entropies]
 
     def conditioned(self, logp: Array) -> Array:
         """The log-probabilities given each row's own evidence."""
@@ -58,7 +59,7 @@ class Block:
             value, gradient = value + float(losses @ term.weights), term.add_to(gradient, part, eta)
         if gradient is None:
             gradient = np.zeros_like(eta)
-        if mean_slope is not None:
+        if mean_slope is not None and not self.of_guests:
             slope = mean_slope.astype(eta.dtype)
             gradient += eta * (slope[:, None] - slope @ eta)
         for conditioned in sorted({batch.term.conditioned for batch in self.groups}):

@@ -80,6 +80,7 @@ class Objective:
     """Evidence compiled into blocks of rows. It is a value: `at` and `with_channels` give another.
 
     A group lies within one block. A balance spans them all, and so takes two passes: sums, then gradient.
+    Pairs whose chains outgrow a block get blocks of their own, whose rows are guests from the others.
     """
 
     def __init__(
@@ -94,7 +95,8 @@ class Objective:
         self.n_rows, self.n_classes = evidence.n_rows, len(evidence.classes)
         paper = criterion.is_paper
         sources = list(self._weighted_sources())
-        self._make_blocks(sources, rows_per_block or block_size(self.n_classes))
+        self._size = rows_per_block or block_size(self.n_classes)
+        self._make_blocks(sources, self._size)
         self.balances: list[tuple[MeanInSet, float]] = []
         for source in sources:
             if source.is_balance:
@@ -108,9 +110,10 @@ class Objective:
                 self._place(source, likelihood_families(source, np.diff(membership.indptr), unit))
         targets = soft_targets(evidence) if targets is None and not paper else targets
         for block in self.blocks:
-            block.targets = None if targets is None else RowTargets(targets[block.rows])
+            block.targets = None if targets is None or block.of_guests else RowTargets(targets[block.rows])
         self.row_sources = RowSources(evidence.with_sources([]) if paper else evidence)
         self._evidence_by_block = list(self._by_block(self.row_sources.rows))
+        self.has_guests = any(block.of_guests for block in self.blocks)
         self._read_rows(self.row_sources.featureless_channels() if channels is None else channels)
 
     def _weighted_sources(self) -> Iterator[Source]:
@@ -123,7 +126,9 @@ class Objective:
 
     def _make_blocks(self, sources: list[Source], size: int) -> None:
         rows = np.flatnonzero(self.evidence.covered(sources))
-        linked = linked_rows(sources, self.n_rows)[rows]
+        linked = linked_rows(sources, self.n_rows, by_pairs=True)[rows]
+        self._chains_fit = all(one.ties_rows for one in sources) or np.bincount(linked).max() <= size
+        linked = linked if self._chains_fit else linked_rows(sources, self.n_rows)[rows]
         sizes = np.bincount(linked)
         even_size = -(-len(rows) // max(round(len(rows) / size), 1))
         self.blocks = [
@@ -153,13 +158,21 @@ class Objective:
 
     def _place(self, source: Source, families: Iterable[Family]) -> None:
         membership, weights = source.membership(self.n_rows), source.weights
-        block_of = self._block_of[source.first_rows(self.n_rows)]
+        block_of, has_guests = (
+            self._block_of[source.first_rows(self.n_rows)],
+            not (source.ties_rows or self._chains_fit),
+        )
+        block_of = 2 * np.arange(len(source), dtype=np.int32) // np.int32(self._size) if has_guests else block_of
         for statements, build in families:
             counted = statements[weights[statements] > 0]
             for batch in batches(counted, block_of, np.diff(membership.indptr), self.n_classes):
                 members = membership[batch]
-                members.indices = self._position[members.indices]
-                groups = self.blocks[block_of[batch[0]]].groups
+                if has_guests:
+                    rows, members.indices = np.unique(members.indices, return_inverse=True)
+                    self.blocks.append(Block(rows, of_guests=True))
+                else:
+                    members.indices = self._position[members.indices]
+                groups = self.blocks[-1 if has_guests else block_of[batch[0]]].groups
                 groups.append(GroupBatch(build(batch), Bags(members), weights[batch], str(source.name), batch))
 
     def _read_rows(self, channels: Channels) -> None:
@@ -169,6 +182,12 @@ class Objective:
             rows, weights = self._position[self.row_sources.rows[part]], self.row_sources.weights[part]
             term = RowEvidence(rows, weights, log_evidence.take(part, axis=1), "hot", len(self.blocks[number].rows))
             self.blocks[number] = replace(self.blocks[number], likelihood=term)
+        for number, block in enumerate(self.blocks if self.has_guests else ()):
+            if block.of_guests:
+                # A guest's own evidence conditions its pairs here, and is paid for at home.
+                _, own, part = np.intersect1d(block.rows, self.row_sources.rows, True, return_indices=True)
+                term = RowEvidence(own, np.zeros(len(own)), log_evidence.take(part, axis=1), "hot", len(block.rows))
+                self.blocks[number] = replace(block, likelihood=term if len(own) else None)
 
     def with_channels(self, channels: Channels) -> Self:
         if channels is self.channels:
@@ -190,7 +209,8 @@ class Objective:
         if self.balances:
             kept = thread_map(scores_of, numbers)
             scores_of = kept.__getitem__
-            sums = np.sum(thread_map(lambda scores: softmax(scores).sum(axis=1, dtype=float), kept), axis=0)
+            at_home = [scores for scores, block in zip(kept, self.blocks, strict=True) if not block.of_guests]
+            sums = np.sum(thread_map(lambda scores: softmax(scores).sum(axis=1, dtype=float), at_home), axis=0)
             value, mean_slope = self.balance_loss(sums, self.n_rows)
 
         def one_block(number: int) -> tuple[float, Result]:
@@ -212,10 +232,10 @@ class Objective:
         """The loss and its gradient, from the scores of all rows."""
         gradient = np.zeros_like(scores)
 
-        def store(number: int, part: Array) -> None:
-            gradient[:, self.blocks[number].selector] = part
-
-        return self.evaluate(lambda number: scores.take(self.blocks[number].rows, axis=1), store)[0], gradient
+        value, parts = self.evaluate(lambda number: scores.take(self.blocks[number].rows, axis=1), lambda _, part: part)
+        for block, part in zip(self.blocks, parts, strict=True):
+            gradient[:, block.selector] += part
+        return value, gradient
 
     def curvature(self, scores: Array) -> Array:
         """A positive stand-in for the diagonal of the Hessian: that of exact labels of the same weight."""
@@ -225,9 +245,9 @@ class Objective:
     @cached_property
     def masses(self) -> tuple[Array, Array]:
         """`Block.masses` for all rows."""
-        mass, share = np.zeros(self.n_rows), np.zeros(self.n_rows)
+        mass, share = both = np.zeros((2, self.n_rows))
         for block in self.blocks:
-            mass[block.rows], share[block.rows] = block.masses()
+            both[:, block.rows] += block.masses()
         return mass + sum(weight for _, weight in self.balances) / self.n_rows, share
 
     @property

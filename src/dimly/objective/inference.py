@@ -15,6 +15,9 @@ from dimly.supervision.term import Members
 def posterior(objective: Objective, scores: Array) -> Array:
     """Each row's class probabilities (classes by rows), given all the statements that it is in."""
     result = softmax(scores.astype(float, copy=False))
+    if objective.has_guests:
+        # Tilts must pass along whole chains.
+        objective = Objective(objective.evidence, objective.criterion, objective.channels, objective.n_rows)
 
     def fill(block: Block) -> None:
         logp = block.conditioned(log_softmax(scores[:, block.selector].astype(float)))
@@ -75,7 +78,7 @@ def statement_losses(objective: Objective, scores: Array) -> Losses:
     of_groups, group_weights = ({name: np.zeros(sizes[name]) for name in names} for _ in range(2))
     for block in objective.blocks:
         logp = log_softmax(scores[:, block.selector].astype(float))
-        if (term := block.likelihood) is not None:
+        if (term := block.likelihood) is not None and not block.of_guests:
             rows = block.rows[term.rows]
             of_rows[rows] = -normalise_logs(logp[:, term.rows] + term.log_evidence)[1]
             row_weights[rows] = term.weights

@@ -11,6 +11,7 @@ import pandas as pd
 from dimly.archive import replacing
 from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.errors import DimlyError
 from dimly.report import plots, tables
 from dimly.version import __version__
@@ -19,7 +20,7 @@ _LINES = 10
 
 
 def write_report(
-    diagnosis: Diagnosis | ClusterDiagnosis,
+    diagnosis: Diagnosis | MultiLabelDiagnosis | ClusterDiagnosis,
     path: str | os.PathLike[str],
     *,
     shares: Mapping[str, Any] | None = None,
@@ -32,7 +33,7 @@ def write_report(
     `shares` adds tables from `diagnosis.shares(by)` under their titles; `row_names` replace positions.
     `title` names the data, and `districts` is a table from `diagnosis.districts(by)`.
     """
-    if not isinstance(diagnosis, Diagnosis | ClusterDiagnosis):
+    if not isinstance(diagnosis, Diagnosis | MultiLabelDiagnosis | ClusterDiagnosis):
         raise DimlyError("write_report takes what dimly.diagnose returns. Call that first.")
     templates = jinja2.Environment(loader=jinja2.PackageLoader("dimly.report"), autoescape=True, trim_blocks=True)
     templates.filters |= {"cell": _cell, "filled": _filled}
@@ -45,16 +46,19 @@ def write_report(
     }
     if isinstance(diagnosis, ClusterDiagnosis):
         page = templates.get_template("clusters.html").render(flags=[])
+    elif isinstance(diagnosis, MultiLabelDiagnosis):
+        suspects = _named(diagnosis.suspects.head(_LINES), row_names)
+        page = templates.get_template("labels.html").render(
+            flags=[], voters=tables.voters_of(diagnosis), suspects=suspects
+        )
     else:
-        voters = diagnosis.annotators.dropna(subset="accuracy")
-        voters = voters[~voters["source"].isin(diagnosis.rules["source"])]
         page = templates.get_template("classifier.html").render(
             flags=source_flags(diagnosis),
-            voters=voters,
+            voters=tables.voters_of(diagnosis),
             districts=districts,
             shares=dict(shares or {}) | ({"Class shares": diagnosis.shares()} if diagnosis.has_shares else {}),
-            suspects=_named(diagnosis, diagnosis.suspects.query("doubt >= 0.3"), row_names),
-            next=_named(diagnosis, diagnosis.next, row_names),
+            suspects=_named(diagnosis.with_text(diagnosis.suspects.query("doubt >= 0.3").head(_LINES)), row_names),
+            next=_named(diagnosis.with_text(diagnosis.next.head(_LINES)), row_names),
         )
     with replacing(Path(path)) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
@@ -70,8 +74,8 @@ def _filled(frame: Any) -> Any:
     return frame.loc[:, (frame.notna() & (frame != "")).any()]
 
 
-def _named(diagnosis: Diagnosis, table: Any, row_names: Any) -> Any:
-    top = diagnosis.with_text(table.head(_LINES)).astype({"row": object})
+def _named(table: Any, row_names: Any) -> Any:
+    top = table.astype({"row": object})
     return (
         top if row_names is None else top.assign(row=[None if pd.isna(row) else row_names[row] for row in top["row"]])
     )

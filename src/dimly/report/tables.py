@@ -22,7 +22,7 @@ def accuracy_lines(table: Any, has_features: bool) -> Any:
     names = {"labels": "dimly's labels", "predictions": "dimly, from features alone"}
     table = table if has_features else table.drop(["predictions", "exact labels alone"], errors="ignore")
     table = table.drop("labels") if len(table) == 2 and "predictions" in table.index else table
-    return table.set_axis([names.get(name, f"The {name}") for name in table.index]).dropna()
+    return table.set_axis([names.get(name, f"The {name}") for name in table.index]).dropna(subset="accuracy")
 
 
 def class_lines(table: Any) -> Any:
@@ -86,6 +86,12 @@ def rule_lines(table: Any) -> Any:
     )
 
 
+def voters_of(diagnosis: Any) -> Any:
+    """The annotators who have voted, without the rules."""
+    voters = diagnosis.annotators.dropna(subset="accuracy")
+    return voters[~voters["source"].isin(diagnosis.rules["source"])]
+
+
 def voter_lines(table: Any) -> Any:
     columns = {"Voter": table["annotator"], "Votes": table["count"], "Right, estimated": percent(table["accuracy"])}
     return pd.DataFrame(columns | {"Family": table["family"], "Copy of": table["copy_of"]})
@@ -120,7 +126,13 @@ def driver_lines(table: Any) -> Any:
 
 
 def suspect_lines(table: Any) -> Any:
-    columns = {"Row": table["row"], "Group": table["group"], "Text": table.get("text"), "Given": table["given"]}
+    columns = {
+        "Row": table["row"],
+        "Group": table["group"],
+        "Text": table.get("text"),
+        "Label": table.get("label"),
+        "Given": table["given"],
+    }
     return pd.DataFrame(
         columns
         | {
@@ -139,3 +151,11 @@ def next_lines(table: Any) -> Any:
         "Best guess": table["likeliest"],
     }
     return pd.DataFrame(columns | {"Tests": table["cost"].where(table["group"].notna()).astype("Int64")})
+
+
+def label_lines(table: Any) -> Any:
+    columns = {"Label": table.index, "On rows": percent(table["share"]) if "share" in table else None}
+    columns |= {"Right": percent(table["accuracy"]), "95% range": _span(table["lower"], table["upper"])}
+    return pd.DataFrame(columns | {name.capitalize(): percent(table[name]) for name in ("precision", "recall")}).dropna(
+        axis=1
+    )

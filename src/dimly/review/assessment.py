@@ -15,12 +15,10 @@ from sklearn.base import clone
 
 from dimly.arrays import Array
 from dimly.diagnosis.accuracy import wilson
-from dimly.diagnosis.asking import picks, random_share
-from dimly.diagnosis.diagnosis import diagnose
+from dimly.diagnosis.asking import picks, random_share, reasons
+from dimly.diagnosis.diagnose import diagnose
 from dimly.errors import DimlyError, command_line_words
 from dimly.estimators.base import training_table
-from dimly.estimators.classifier import WeakClassifier
-from dimly.jobs.sheet import reasons
 from dimly.parallel import single_threaded
 from dimly.report import tables
 from dimly.supervision.core import Supervision
@@ -39,7 +37,7 @@ class Assessment(NamedTuple):
     error: str = ""
 
 
-def work(pipe: Any, model: WeakClassifier, X: Any) -> None:
+def work(pipe: Any, model: Any, X: Any) -> None:
     """For each y from the pipe, send its assessments, and then None."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
@@ -64,7 +62,7 @@ def _end_with_the_server() -> None:
 
 
 class _Rounds:
-    def __init__(self, model: WeakClassifier, X: Any) -> None:
+    def __init__(self, model: Any, X: Any) -> None:
         self.model, self.X, self.searched_with, self.is_first = model.set_params(warm_start=True), X, 0, True
 
     def after(self, y: Supervision) -> Iterator[Assessment]:
@@ -86,20 +84,22 @@ class _Rounds:
         encoded = state.encoded
         encoded = state.encoder.for_training(training_table(self.X, len(posterior))) if encoded is None else encoded
         rows = picks(state, posterior, evidence, encoded, _QUEUE)
-        likeliest = [str(state.classes[k]) for k in posterior[rows].argmax(axis=1)]
+        likeliest = map(str, state.labels_of(posterior[rows]))
         return Assessment(
-            dict(zip(rows.tolist(), zip(likeliest, reasons(posterior, evidence, rows), strict=True), strict=True))
+            dict(
+                zip(rows.tolist(), zip(likeliest, reasons(state, posterior, evidence, rows), strict=True), strict=True)
+            )
         )
 
     def _with_figures(self, posterior: Array, evidence: Evidence, y: Supervision) -> Assessment:
         assessment, diagnosis = self._hints(posterior, evidence), diagnose(self.model, self.X, y)
-        measured = diagnosis.accuracy.dropna()
-        voters = diagnosis.annotators[~diagnosis.annotators["source"].isin(diagnosis.rules["source"])]
+        measured = diagnosis.accuracy.dropna(subset="accuracy")
+        wrong = 1 - self.model.state_.confidence_in(posterior)
         figures = {
             "accuracy": json.loads(measured.to_json(orient="index")),
-            "outlook": _outlook(diagnosis.accuracy.loc["labels"], posterior, evidence, list(assessment.hints)),
+            "outlook": _outlook(diagnosis.accuracy.loc["labels"], wrong, evidence, list(assessment.hints)),
             "rules": _lines(tables.rule_lines(diagnosis.rules)),
-            "voters": _lines(tables.voter_lines(voters)),
+            "voters": _lines(tables.voter_lines(tables.voters_of(diagnosis))),
             "spare": tables.spare_voters(diagnosis.annotators),
         }
         return assessment._replace(figures=figures)
@@ -111,10 +111,9 @@ def _lines(frame: Any) -> list[list[str]]:
     return [list(frame.columns), *frame.to_numpy().tolist()] if len(frame) else []
 
 
-def _outlook(measured: Any, posterior: Array, evidence: Evidence, picked: list[int]) -> dict[str, float]:
+def _outlook(measured: Any, wrong: Array, evidence: Evidence, picked: list[int]) -> dict[str, float]:
     """What another round should bring: the wrong labels that it meets, and a narrower interval."""
-    wrong, n = 1 - posterior.max(axis=1), int(measured["n"])
-    unchecked = wrong[evidence.exact_labels() < 0]
+    n, unchecked = int(measured["n"]), wrong[evidence.exact_labels() < 0]
     count = min(_ROUND, len(unchecked))
     n_random = round(count * random_share(n))
     corrected = wrong[picked[: count - n_random]].sum() + n_random * unchecked.sum() / max(len(unchecked), 1)

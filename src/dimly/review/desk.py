@@ -47,7 +47,8 @@ class Desk:
         self.book, self.ids = self.inputs.book, self.inputs.ids
         self._lock, self._finishing, self._delivered = threading.RLock(), threading.Event(), threading.Event()
         self.evidence, self.outcome, self._n_kept = self._own_evidence(), cast(dict[str, Any], {}), 0
-        model = self.job.classifier()
+        self.choices = self.inputs.choices_with(self.book.read())
+        model: Any = self.job.classifier()
         model.state_ = load(folder / "model.dimly").state_
         self.refitter = Refitter(model, self.inputs.X, lambda: (self.book.stamp, self._n_kept), self._supervision)
         texts = [name for name, kind in self.inputs.kinds.items() if kind == "text"]
@@ -95,8 +96,11 @@ class Desk:
 
     def answer(self, row: int, label: str | None, before: str | None, is_random: bool) -> None:
         """`label` is empty for a skip, and None to take an answer back. `before` is what the page took it to be."""
-        if label and label not in self.evidence.classes:
-            raise DimlyError(f"{shown(label)} is not a class. {suggestion(label, self.evidence.classes)}")
+        for part in self._parts(label or ""):
+            if part not in self.choices:
+                raise DimlyError(f"{shown(part)} is not a class. {suggestion(part, self.choices)}")
+        if self.job.is_multi_label:
+            label, before = (one and self.job.as_one_set(one) for one in (label, before))
         key = self.ids.key(row)
         with self._lock, self.book.changing() as answers:
             if self._finishing.is_set():
@@ -108,6 +112,9 @@ class Desk:
             answers.pop(key, None)
             if label is not None:
                 answers[key] = Answer(row, self.ids.cells(row), label, earlier.is_random if earlier else is_random)
+
+    def _parts(self, answer: str) -> list[str]:
+        return [] if not answer else answer.split("|") if self.job.is_multi_label else [answer]
 
     def answers(self) -> list[dict[str, Any]]:
         """Newest first."""
@@ -131,18 +138,19 @@ class Desk:
         known = np.array([*self.evidence.classes, ""], dtype=object)[self.evidence.exact_labels()]
         for one in (one for one in self.book.read().values() if one.label and one.row >= 0):
             known[one.row] = one.label
-        shown_rows = rows[np.argsort(np.isin(known[rows], ["", label]), kind="stable")[:_EXAMPLES]]
+        right = np.array([label in self._parts(answer) for answer in known[rows]], dtype=bool)
+        shown_rows = rows[np.argsort(right | (known[rows] == ""), kind="stable")[:_EXAMPLES]]
         return {
             "rows": len(rows),
             "share": len(rows) / len(known),
             "new": int(np.sum(~self.evidence.covered()[rows])),
             "checked": int(np.sum(known[rows] != "")),
-            "right": int(np.sum(known[rows] == label)),
+            "right": int(right.sum()),
             "examples": [list(pair) for pair in zip(self._summaries(shown_rows), known[shown_rows], strict=True)],
         }
 
     def keep(self, label: str, phrase: str) -> None:
-        if label not in self.evidence.classes or not self.preview(label, phrase)["rows"]:
+        if label not in self.choices or not self.preview(label, phrase)["rows"]:
             raise DimlyError(f"Choose a class, and a phrase that some text holds. None holds {shown(phrase)}.")
         with self._lock, self.book.lock:
             path = self.folder / KEPT_KEYWORDS

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from dimly.errors import DimlyError
-from dimly.estimators.classifier import WeakClassifier
 from dimly.review.assessment import Assessment, work
 from dimly.supervision.core import Supervision
 
@@ -17,9 +16,7 @@ _GLANCE = 0.3
 class Refitter:
     """Whenever `stamp()` has changed, the model is fitted again to `evidence()`."""
 
-    def __init__(
-        self, model: WeakClassifier, X: Any, stamp: Callable[[], Any], evidence: Callable[[], Supervision]
-    ) -> None:
+    def __init__(self, model: Any, X: Any, stamp: Callable[[], Any], evidence: Callable[[], Supervision]) -> None:
         self.latest, self.has_rows = Assessment({}), threading.Event()
         self._stamp, self._evidence, self._fitted, self._stopped = stamp, evidence, object(), threading.Event()
         context = multiprocessing.get_context("spawn")

@@ -78,7 +78,11 @@ def create_app(desk: Desk, token: str) -> flask.Flask:
 
     @app.get("/")
     def page() -> str:
-        setup = {"classes": desk.evidence.classes, "rows": desk.evidence.n_rows, "hasText": desk.texts is not None}
+        setup = {
+            "classes": desk.choices,
+            "hasText": desk.texts is not None,
+            "empty": desk.job.is_multi_label and desk.job.empty,
+        }
         return flask.render_template("review.html", title=desk.ids.table.path.name, setup=setup)
 
     @app.get("/status")

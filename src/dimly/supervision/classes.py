@@ -13,6 +13,7 @@ import pandas as pd
 from dimly import limits
 from dimly.arrays import Array, Label, first
 from dimly.errors import DimlyError, RowError, classes_option, listed, option, shown, suggestion, warn, worded
+from dimly.supervision.order import within_bound
 
 Classes = Iterable[Any] | None
 _TYPE_NAMES = {str: "text", int: "numbers", bool: "Booleans"}
@@ -75,9 +76,12 @@ class Vocabulary:
             marker is not None and (value == marker or str(value) == str(marker)) for marker in self.markers
         )
 
+    def _members(self, value: Any) -> list[Any]:
+        return within_bound(value, self.declared or ()) or members_of(value)
+
     def accepts(self, value: Any) -> bool:
         """Whether a value says nothing, or names only declared classes."""
-        members = (int(one) if isinstance(one, float) and one.is_integer() else one for one in members_of(value))
+        members = (int(one) if isinstance(one, float) and one.is_integer() else one for one in self._members(value))
         return all(self.says_nothing(one) or str(one) in self._by_text for one in members)
 
     def label(self, value: Any, row: int | None = None) -> Label:
@@ -109,7 +113,7 @@ class Vocabulary:
         answers = []
         for value, start in zip(distinct, starts, strict=False):
             row = int(start if rows is None else rows[start])
-            members = members_of(value) if sets else [value]
+            members = self._members(value) if sets else [value]
             answers.append([self.label(member, row) for member in members if not self.says_nothing(member)])
         silent = np.array([not answer for answer in answers] + [True])
         return np.where(silent[codes], -1, codes), answers

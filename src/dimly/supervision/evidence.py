@@ -22,6 +22,11 @@ class Evidence:
     n_rows: int
     classes: tuple[Label, ...]
     sources: tuple[Source, ...]
+    order: tuple[Label, ...] = ()
+
+    def ordered(self, order: tuple[Label, ...]) -> "Evidence":
+        ranks = [order.index(label) for label in self.classes]
+        return replace(self.with_sources(source.having({"ranks": ranks}) for source in self.sources), order=order)
 
     @property
     def observed(self) -> list[Source]:
@@ -66,6 +71,15 @@ class Evidence:
         blind = self.covered(one for one in self.sources if one.is_random_sample or one.is_final)
         return bool(2 * blind.sum() >= np.sum(self.exact_labels() >= 0))
 
+    @property
+    def showing_shares(self) -> list[Source]:
+        """Rules, pairs and picked labels say nothing of the classes' shares."""
+        return [
+            one
+            for one in self.observed
+            if one.shows_shares and not one.gives_targets and one.is_exact == one.is_random_sample
+        ]
+
     def for_judging(self) -> "Evidence":
         """The statements that test a model. Rules reward it for memorising their keywords, so they come last."""
         return self.with_sources([one for one in self.observed if not one.gives_targets] or self.observed)
@@ -87,7 +101,7 @@ class Evidence:
         return replace(self, sources=tuple(sources))
 
     def take(self, rows: Array) -> "Evidence":
-        return Evidence(len(rows), self.classes, tuple(one.take(rows, self.n_rows) for one in self.sources))
+        return replace(self, n_rows=len(rows), sources=tuple(one.take(rows, self.n_rows) for one in self.sources))
 
 
 def classes_of(y: Supervision) -> tuple[Label, ...]:

@@ -87,6 +87,9 @@ class Source(Statements):
     # Whether they are a reviewer's last word on the rows, which is not doubted again.
     is_final: ClassVar[bool] = False
 
+    # Whether the statements, as they were collected, can show how common each class is.
+    shows_shares: ClassVar[bool] = True
+
     @property
     def is_random_sample(self) -> bool:
         """Whether these are exact labels on rows drawn at random, which may measure accuracy and shares."""

@@ -26,6 +26,8 @@ class Statements:
 
     # The subclass's fields that have an entry for each statement.
     per_statement: ClassVar[tuple[str, ...]] = ()
+    # Whether a split must keep each group whole. Pairs form long chains, so a split drops those that it cuts.
+    ties_rows: ClassVar[bool] = True
 
     def __len__(self) -> int:
         if self.rows is not None:
@@ -98,12 +100,12 @@ class Statements:
         pattern = self.groups.membership.sign()
         inside = pattern @ (times > 0).astype(float) > 0
         cut = inside & (pattern @ (times != 1).astype(float) > 0)
-        if cut.any():
+        if cut.any() and self.ties_rows:
             raise self.refusal(
                 first(cut),
                 "this selection of rows cuts the group, or repeats some of its rows. "
                 "Split with cv=dimly.EvidenceKFold(), which keeps groups whole.",
             )
-        kept = np.flatnonzero(inside)
+        kept = np.flatnonzero(inside & ~cut)
         groups = Groups(self.groups.membership[kept][:, rows], self.groups.ids[kept])
         return replace(self.select(kept), groups=groups)

@@ -7,7 +7,8 @@ const percent = (share) => Math.round(100 * share) + "%";
 const counted = (n, word) => `${n.toLocaleString("en")} ${word}${n === 1 ? "" : "s"}`;
 const MOST_LINES = 200;
 const steps = [];
-let question = null, view = "rows", isBusy = false, isOver = false, given = [], shownTables = "";
+// With several labels a row, `setup.empty` is the answer for none, and keys tick labels until Enter saves them.
+let ticked = new Set(), question = null, view = "rows", isBusy = false, isOver = false, given = [], shownTables = "";
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -65,6 +66,8 @@ async function change(work) {
 function showQuestion(next) {
   question = next;
   $("search").value = "";
+  ticked = new Set(setup.empty ? (question?.suggestion ?? "").split("|").filter((label) => label && label !== setup.empty) : []);
+  $("confirm").hidden = !(question && setup.empty);
   $("controls").hidden = $("skip").hidden = !question;
   $("about").textContent = !question ? "Done" : `Row ${question.id} · ${question.random ? "drawn at random" : question.why || "picked"}`;
   $("fields").replaceChildren(...(question ? question.fields.map(field) : ["Every row has an answer. Finish, to refit."]).filter(Boolean));
@@ -88,14 +91,25 @@ function matching() {
   return wanted ? found.sort((a, b) => rank(a) - rank(b)) : [...found.filter(first), ...found.filter((label) => !first(label))];
 }
 
-const proposed = () => ($("search").value.trim() ? matching()[0] : question?.suggestion);
+const proposed = () => ($("search").value.trim() ? matching()[0] : !setup.empty && question?.suggestion);
+
+const confirmTicked = () => answer([...ticked].join("|") || setup.empty);
+
+function choose(label) {
+  if (!setup.empty) return answer(label);
+  if (label === setup.empty) ticked.clear();
+  else if (!ticked.delete(label)) ticked.add(label);
+  $("search").value = "";
+  document.activeElement.blur();
+  showClasses();
+}
 
 function showClasses() {
   const isSearching = Boolean($("search").value), offer = proposed();
   $("classes").replaceChildren(...matching().slice(0, MOST_LINES).map((label, i) => element("button",
-    { className: label === offer ? "chosen" : "", onclick: () => answer(label) },
+    { className: label === offer || ticked.has(label) ? "chosen" : "", onclick: () => choose(label) },
     ...(i < 9 && !isSearching ? [element("kbd", {}, i + 1)] : []),
-    ...(label === offer ? [element("kbd", {}, "Enter")] : []), label)));
+    ...(label === offer ? [element("kbd", {}, "Enter")] : []), (ticked.has(label) ? "✓ " : "") + label)));
 }
 
 function answer(label) {
@@ -125,13 +139,13 @@ document.addEventListener("keydown", (event) => {
   if (view !== "rows" || isOver || event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
   const key = event.key.toLowerCase(), isTyping = event.target === $("search");
   if (key === "enter" && event.target.tagName === "BUTTON") return;
-  if (key === "enter") proposed() && answer(proposed());
+  if (key === "enter") proposed() ? choose(proposed()) : setup.empty && !isTyping && confirmTicked();
   else if (key === "escape") { $("search").value = ""; $("search").blur(); showClasses(); }
   else if (isTyping) return;
   else if (key === "/") $("search").focus();
   else if (key === "s") answer("");
   else if (key === "u") undo();
-  else if (/^[1-9]$/.test(key) && matching()[key - 1]) answer(matching()[key - 1]);
+  else if (/^[1-9]$/.test(key) && matching()[key - 1]) choose(matching()[key - 1]);
   else return;
   event.preventDefault();
 });
@@ -209,7 +223,8 @@ function showAnswers() {
     await refresh();
   });
   const line = (one) => {
-    const choice = element("select", { ariaLabel: `Answer for row ${one.id}`, onchange: () => correct(one, choice.value) }, ...options([...setup.classes, ""]));
+    const properties = { ariaLabel: `Answer for row ${one.id}`, onchange: () => correct(one, choice.value) };
+    const choice = setup.empty ? element("input", properties) : element("select", properties, ...options([...setup.classes, ""]));
     choice.value = one.answer;
     return [one.id, one.text, choice, one.random ? "random" : "picked", element("button", { onclick: () => correct(one, null) }, "Remove")];
   };
@@ -254,6 +269,7 @@ $("search").oninput = showClasses;
 $("filter").oninput = showAnswers;
 $("phrase").oninput = $("meaning").onchange = () => preview().catch((error) => complain(error.message));
 $("keyword").onsubmit = keep;
+$("confirm").onclick = confirmTicked;
 $("skip").onclick = () => answer("");
 $("undo").onclick = () => { $("undo").blur(); undo(); };
 $("finish").onclick = () => change(async () => showStatus(await call("finish", {})));

@@ -1,0 +1,48 @@
+"""`diagnose`: whether to trust a model, from the evidence alone."""
+
+from typing import Any
+
+from dimly.arrays import Label
+from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.clusters import ClusterDiagnosis
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.multilabel import MultiLabelDiagnosis
+from dimly.errors import DimlyError
+from dimly.estimators.base import state_of, whole_number
+from dimly.estimators.classifier import WeakClassifier
+from dimly.estimators.clustering import WeakClustering
+from dimly.estimators.multilabel import WeakMultiLabelClassifier
+from dimly.estimators.scoring import unwrapped
+from dimly.parallel import single_threaded_blas
+
+
+def diagnose(model: Any, X: Any, y: Any = None, *, budget: int = 100, adjacency: Any = None) -> Any:
+    """Judge a fitted model by the rows and the evidence that it was fitted on. No true label is needed.
+
+    Returns a `Diagnosis`; for several labels a row, one for each; for a clustering, its verdict, sizes and map.
+    `budget` is the number of
+    labels or tests that `.next` may ask for.
+
+    >>> import dimly
+    >>> X, y = [[0], [0.1], [5], [5.1]], dimly.coarse(["pet", "pet", "fox", "fox"], {"pet": ["cat", "dog"], "fox": []})
+    >>> "not determined" in dimly.diagnose(dimly.WeakClassifier().fit(X, y), X, y).verdict
+    True
+    """
+    model, X = unwrapped(model, X)
+    if isinstance(model, WeakClustering):
+        return ClusterDiagnosis(model, X)
+    if isinstance(model, WeakMultiLabelClassifier):
+        with single_threaded_blas():
+            return MultiLabelDiagnosis(_audits(model, X, y), whole_number("budget", budget, 1))
+    if not isinstance(model, WeakClassifier):
+        raise DimlyError(f"diagnose needs a fitted WeakClassifier or WeakClustering, not {type(model).__name__}.")
+    with single_threaded_blas():
+        return Diagnosis(Audit(model, X, y, adjacency), whole_number("budget", budget, 1))
+
+
+def _audits(model: WeakMultiLabelClassifier, X: Any, y: Any) -> dict[Label, Audit]:
+    labels, parts = model.split(y, state_of(model).classes)
+    audits: dict[Label, Audit] = {}
+    for label, one, part in zip(labels, model.estimators_, parts, strict=True):
+        audits[label] = Audit(one, X, part, None, audits[labels[0]].encoded if audits else None)
+    return audits

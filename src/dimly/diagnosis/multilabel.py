@@ -1,0 +1,157 @@
+"""The diagnosis of several labels a row."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from dimly.arrays import Label, Matrix
+from dimly.diagnosis.accuracy import class_table, credit, wilson
+from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.verdict import Verdict
+from dimly.errors import listed, shown
+from dimly.kinds.rules import SILENCE
+
+_STATUSES = ("good", "caution", "bad")
+
+
+class MultiLabelDiagnosis:
+    """`labels` has each label's own `Diagnosis`.
+
+    Attributes
+    ----------
+    verdict : in plain words, with its parts in `judgement`
+    accuracy : how often all of a row's "labels", or its "predictions", are right, from random exact labels
+    by_label : each label's share, accuracy with its 95% interval, precision, recall and status
+    annotators, rules, suspects, drivers : the labels' tables together
+    """
+
+    def __init__(self, audits: dict[Label, Audit], budget: int) -> None:
+        self._audits, self.labels = audits, {label: Diagnosis(audit, budget) for label, audit in audits.items()}
+        self.by_label = pd.DataFrame([self._line(label) for label in audits], pd.Index(audits, name="label"))
+        self.accuracy = pd.DataFrame({name: self._whole_rows(name) for name in ("labels", "predictions")}).T.astype(
+            {"n": int}
+        )
+        self.judgement = self._judged()
+        self.verdict = str(self.judgement)
+
+    def _line(self, label: Label) -> dict[str, Any]:
+        one, checks = self.labels[label], self._audits[label].checks
+        present = class_table(checks.labels, checks.truth, [False, True]).reindex([1]).iloc[0]
+        measured = one.accuracy.loc["labels"]
+        return {
+            "share": self._audits[label].posterior[1].mean(),
+            **measured[["accuracy", "lower", "upper"]],
+            "n": int(measured["n"]),
+            **present[["precision", "recall"]],
+            "status": one.judgement.status,
+        }
+
+    def _whole_rows(self, name: str) -> dict[str, float]:
+        checks = [audit.checks for audit in self._audits.values()]
+        right = (
+            pd.concat([pd.Series(credit(getattr(one, name), one.truth), one.rows) for one in checks])
+            .groupby(level=0)
+            .prod()
+        )
+        lower, upper = wilson(right.sum(), len(right))
+        return {"accuracy": right.mean(), "lower": float(lower), "upper": float(upper), "n": len(right)}
+
+    def _judged(self) -> Verdict:
+        verdicts = {label: one.judgement for label, one in self.labels.items()}
+        worst = max(verdicts.values(), key=lambda one: _STATUSES.index(one.status))
+        concerned = [label for label, one in verdicts.items() if one.headline == worst.headline]
+        headline = worst.headline + f" This concerns {listed(concerned)}." * (len(concerned) < len(verdicts))
+        whole, weakest = self.accuracy.loc["labels"], self.by_label["accuracy"].fillna(1).idxmin()
+        sentences = worst.accuracy
+        if whole["n"]:
+            sentences = [
+                f"All of a row's labels are right on about {whole['accuracy']:.0%} of the rows ({whole['lower']:.0%} "
+                f"to {whole['upper']:.0%}).",
+                f"The weakest label is {shown(weakest)}, which is about {self.by_label['accuracy'][weakest]:.0%} "
+                "right.",
+            ]
+        said: dict[str, list[Label]] = defaultdict(list)
+        for label, one in verdicts.items():
+            for line in one.plain_findings:
+                said[line].append(label)
+        findings = [f"For {listed(own)}: " * (len(own) < len(verdicts)) + line for line, own in said.items()]
+        assumptions = list(dict.fromkeys(line for one in verdicts.values() for line in one.assumptions))
+        is_confirmed = whole["n"] and any(one.colour == "green" for one in verdicts.values()) and worst.status == "good"
+        return Verdict(
+            worst.status,
+            headline,
+            findings,
+            assumptions,
+            sentences,
+            worst.advice,
+            "green" if is_confirmed else worst.colour,
+        )
+
+    @property
+    def encoded(self) -> Matrix:
+        return next(iter(self.labels.values())).encoded
+
+    def _together(self, table_of: Callable[[Diagnosis], Any]) -> Any:
+        tables = {label: table_of(one) for label, one in self.labels.items()}
+        return pd.concat(tables, names=["label"]).reset_index("label").reset_index(drop=True)
+
+    @cached_property
+    def annotators(self) -> Any:
+        """`accuracy` is of a voter's yes or no on one label, averaged over the labels."""
+        table = self._together(lambda one: one.annotators).drop(columns="label")
+        how = dict.fromkeys(table.columns[2:], "mean") | {
+            "count": "max",
+            "copy_of": "first",
+            "family": "first",
+            "can_drop": "all",
+        }
+        return (
+            table.groupby(["source", "annotator"], sort=False)
+            .agg(how)
+            .reset_index()
+            .sort_values("accuracy", ignore_index=True)
+        )
+
+    @cached_property
+    def rules(self) -> Any:
+        table = self._together(lambda one: one.rules)
+        table = table[table["rule"] != SILENCE]
+        return table.assign(
+            answer=[
+                label if yes is True else f"not {label}"
+                for label, yes in zip(table["label"], table["answer"], strict=True)
+            ]
+        )
+
+    @cached_property
+    def suspects(self) -> Any:
+        """`given` and `suggestion` say whether the row has the `label`."""
+        table = self._together(lambda one: one.with_text(one.suspects.query("doubt >= 0.3")))
+        return table.sort_values("doubt", ascending=False, kind="stable", ignore_index=True)
+
+    @cached_property
+    def drivers(self) -> Any:
+        table = self._together(lambda one: one.drivers[one.drivers["class"].astype(bool)])
+        return table.assign(**{"class": table["label"]})
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            **asdict(self.judgement),
+            "accuracy_in_words": self.judgement.accuracy,
+            "accuracy": json.loads(self.accuracy.to_json(orient="index")),
+            "by_label": json.loads(self.by_label.to_json(orient="index")),
+        }
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{escape(self.verdict)}</pre>{self.by_label.to_html(na_rep="")}'

@@ -1,0 +1,213 @@
+"""`WeakMultiLabelClassifier`: any number of labels a row."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import ClassifierMixin, MultiOutputMixin
+from sklearn.pipeline import Pipeline
+
+from dimly import progress
+from dimly.arrays import Array, Label, first
+from dimly.errors import DimlyError, RowError, shown, warn
+from dimly.estimators.base import WeakEstimator, encoder_for, state_of, training_table, view_of
+from dimly.estimators.classifier import WeakClassifier, read_inputs
+from dimly.fitting import procedure
+from dimly.fitting.multilabel import MultiLabelState
+from dimly.fitting.problem import Problem
+from dimly.fitting.warm import can_resume
+from dimly.kinds.by_label import NO_LABEL, all_labels, by_label
+from dimly.kinds.labels import as_supervision, labels as exact_labels
+from dimly.parallel import single_threaded_blas
+from dimly.progress import logger
+from dimly.supervision.classes import Vocabulary, is_missing, masks_of
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import resolve
+from dimly.supervision.inputs import as_column, class_columns, numbers_of, pandas_index
+
+
+class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator):  # type: ignore[misc]
+    """A yes-or-no model for each label, on features that are encoded once. A voter's reliability is shared among them.
+
+    `"a|b"` means both labels. An exact label or a vote lists all of its row's labels, so the others are absent.
+    A rule, or a flag from `positives`, speaks only of its own label. A gap says nothing.
+
+    Parameters
+    ----------
+    empty : the answer that means "no label at all", such as "none"
+
+    The others are `WeakClassifier`'s.
+
+    Attributes
+    ----------
+    classes_ : the sorted labels, which every table's columns follow
+    posterior_, probabilities_ : each training row's chance of each label, with and without its own evidence
+
+    Examples
+    --------
+    >>> X = [[0, 0], [0, 5], [5, 0], [5, 5]] * 3
+    >>> model = WeakMultiLabelClassifier(empty="none").fit(X, ["none", "tall", "wide", "tall|wide"] * 3)
+    >>> model.predict([[5, 4], [0, 4]]).tolist()
+    [[1, 1], [1, 0]]
+    """
+
+    state_: MultiLabelState
+    posterior_, notes_ = map(view_of, ("posterior", "notes"))
+
+    def __init__(
+        self,
+        empty: Any = None,
+        *,
+        model: Any = "auto",
+        alpha: float | str = "auto",
+        effort: str = "normal",
+        max_iter: int = 2000,
+        random_state: Any = 0,
+        verbose: bool = False,
+        warm_start: bool = False,
+        embed: Any = None,
+        images: Any = None,
+    ) -> None:
+        self.empty = empty
+        self.model = model
+        self.alpha = alpha
+        self.effort = effort
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.embed = embed
+        self.images = images
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label, tags.target_tags.single_output = True, False
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from a `Supervision`, from each row's labels, or from a 0/1 table in which NaN says nothing."""
+        if X is not None and not isinstance(self.model, Pipeline):
+            X = training_table(X, None)
+        labels, parts = self.split(y)
+        previous = (
+            self.state_ if self.warm_start and hasattr(self, "state_") and self.state_.classes == labels else None
+        )
+        encoder, encoded, states = None, None, []
+        with progress.printed(self.verbose), single_threaded_blas():
+            for j, (label, part) in enumerate(zip(labels, parts, strict=True)):
+                logger.info(f"Fitting the label {shown(label)}", extra={"done": j, "total": len(labels)})
+                if not part.sources:
+                    raise DimlyError(
+                        f"No source speaks of the label {shown(label)}. Add evidence on it, or leave it out."
+                    )
+                table, evidence, settings = read_inputs(self._one_label(), X, part, None, (False, True))
+                last = previous and previous.part(j)
+                last = last if last is not None and can_resume(last, table, evidence, settings) else None
+                encoder = encoder or (encoder_for(self, table) if last is None else last.encoder)
+                problem = Problem(encoder, table, evidence, settings, last, encoded)
+                encoded = problem.learners.X
+                states.append(replace(procedure.fit(problem, last), encoded=encoded if self.warm_start else None))
+        self.state_ = MultiLabelState.of(states, labels, self.empty)
+        for note in self.notes_:
+            warn(note)
+        return self
+
+    def _one_label(self) -> WeakClassifier:
+        return WeakClassifier(**{name: value for name, value in self.get_params(deep=False).items() if name != "empty"})
+
+    @property
+    def estimators_(self) -> list[WeakClassifier]:
+        """A fitted yes-or-no classifier for each label."""
+        models = [self._one_label() for _ in state_of(self).classes]
+        for j, model in enumerate(models):
+            model.state_ = self.state_.part(j)
+        return models
+
+    @property
+    def classes_(self) -> Array:
+        return np.array(state_of(self).classes)
+
+    def split(self, y: Any, labels: Sequence[Label] | None = None) -> tuple[tuple[Label, ...], list[Supervision]]:
+        """The labels, and for each the yes-or-no supervision that its classifier takes."""
+        if y is None:
+            raise DimlyError("fit requires y to be passed, but the target y is None. Give each row's labels.")
+        if isinstance(y, Supervision):
+            labels = all_labels(y, self.empty) if labels is None else tuple(labels)
+            parts = by_label(y, labels, self.empty)
+        else:
+            table = _as_table(y, self.empty, labels)
+            labels = tuple(table.columns.tolist())
+            parts = [
+                exact_labels(column.map({0: False, 1: True}), classes=[False, True]) for _, column in table.items()
+            ]
+            parts = [replace(part, index=pandas_index(y)) for part in parts]
+        if not labels:
+            raise DimlyError("y names no label. Give some rows their labels.")
+        return labels, parts
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each row's chance of each label, from the features alone."""
+        return self._probabilities(X)
+
+    def predict(self, X: Any) -> Array:
+        """A 0/1 table of rows by labels."""
+        return (self._probabilities(X) > 0.5).astype(int)
+
+    def predict_posterior(self, X: Any, y: Any = None) -> Array:
+        """Each row's chance of each label, given also what the `Supervision` y says of these rows."""
+        y = Supervision((), None) if y is None else as_supervision(y)
+        rows = training_table(None, y.n_rows) if X is None and not state_of(self).encoder.n_columns else X
+        probabilities = self._probabilities(rows)
+        return self.state_.posterior_of(y, probabilities, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the labelled rows whose labels are all right."""
+        parts = self.split(y, state_of(self).classes)[1]
+        predicted = self.predict(X)
+        known = np.column_stack([resolve(part, len(predicted), (False, True)).exact_labels() for part in parts])
+        if not (labelled := (known >= 0).any(axis=1)).any():
+            raise DimlyError("y has no exact label to score. For weak ones, use dimly.diagnose.")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
+        return float(np.average(((predicted == known) | (known < 0)).all(axis=1)[labelled], weights=weights))
+
+
+def _as_table(y: Any, empty: Any, labels: Sequence[Label] | None) -> Any:
+    """A column for each label, with 1, 0 or NaN."""
+    y = (
+        y.toarray()
+        if sparse.issparse(y)
+        else np.asarray(y)
+        if hasattr(y, "__array__") and not hasattr(y, "ndim")
+        else y
+    )
+    is_table = getattr(y, "ndim", 1) == 2 and (y.shape[1] > 1 or pd.DataFrame(y).fillna(0).isin([0, 1]).all(axis=None))
+    if is_table or _is_matrix(y):
+        table = pd.DataFrame(y)
+        if labels is not None and isinstance(table.columns, pd.RangeIndex) and len(labels) == table.shape[1]:
+            table.columns = list(labels)
+        own, table = class_columns(table, Vocabulary("y", labels))
+        cells = numbers_of(table, "y")
+        if (wrong := ~(np.isin(cells, (0, 1)) | np.isnan(cells))).any():
+            raise RowError(
+                "y, {row}: Unknown label type. A table of labels must hold 0, 1 or NaN.", first(wrong.any(axis=1))
+            )
+        return pd.DataFrame(cells, columns=pd.Index(own, dtype=object))
+    vocabulary, column = Vocabulary("y", labels, [empty, NO_LABEL]), as_column(y, "y")
+    codes, answers = vocabulary.read(column, sets=True)
+    own = vocabulary.classes(label for answer in answers for label in answer)
+    cells = np.vstack([masks_of(answers, own), np.zeros(len(own))])[codes]
+    cells[[is_missing(one) for one in column]] = np.nan
+    return pd.DataFrame(cells, columns=pd.Index(own, dtype=object))
+
+
+def _is_matrix(y: Any) -> bool:
+    """Equally long lists of zeros, ones and gaps."""
+    lines = list(y) if isinstance(y, list | tuple) else []
+    if not lines or not all(
+        isinstance(line, list | tuple | np.ndarray) and len(line) == len(lines[0]) > 1 for line in lines
+    ):
+        return False
+    return all(is_missing(cell) or cell in (0, 1) for line in lines for cell in line)

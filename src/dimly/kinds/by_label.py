@@ -1,0 +1,124 @@
+"""Evidence about several labels a row, as one yes-or-no problem for each label.
+
+An exact label or a vote lists all that its row has, so the other labels are absent. A rule or a flag speaks only of
+the label that it names.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dimly.arrays import Array, Label, first
+from dimly.errors import DimlyError, listed
+from dimly.kinds.appraisal import agreed, voted
+from dimly.kinds.copies import without_copies
+from dimly.kinds.labels import Labels
+from dimly.kinds.positives import Positives
+from dimly.kinds.rules import Rules, looks_like_rules
+from dimly.kinds.votes import Votes
+from dimly.supervision.classes import masks_of, members_of, sorted_classes
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.source import Facts, Source
+
+# Always means "no label", so that an answer can say so where `empty` names nothing.
+NO_LABEL = "(none)"
+_YES_OR_NO = (False, True)
+_SHARING_ROUNDS = 4
+
+
+def labels_in(name: Label, empty: Any) -> list[Label]:
+    return [one for one in members_of(name) if str(one) not in (NO_LABEL, str(empty) if empty is not None else "")]
+
+
+def _own_labels(source: Source, empty: Any) -> list[Label]:
+    if isinstance(source, Positives):
+        return [source.name or "positive"] if source.positive is True else [source.positive]
+    return [label for name in source.classes for label in labels_in(name, empty)]
+
+
+def all_labels(y: Supervision, empty: Any) -> tuple[Label, ...]:
+    for source in (one for one in y.sources if not isinstance(one, Labels | Votes | Positives)):
+        raise DimlyError(
+            f"{source.where} cannot speak of several labels a row. Give exact labels, votes, rules or positives."
+        )
+    return sorted_classes((label for source in y.sources for label in _own_labels(source, empty)), "the labels")
+
+
+def by_label(y: Supervision, labels: Sequence[Label], empty: Any) -> list[Supervision]:
+    """For each label, the sources that speak of it, with the classes False and True."""
+    if unknown := [label for label in all_labels(y, empty) if label not in labels]:
+        raise DimlyError(
+            f"The supervision names {listed(unknown)}, but the labels are {listed(labels)}. Correct the names."
+        )
+    parts: list[list[Source]] = [[] for _ in labels]
+    for source in y.named_sources():
+        if isinstance(source, Positives):
+            parts[list(labels).index(_own_labels(source, empty)[0])].append(
+                replace(source, classes=_YES_OR_NO, positive=True)
+            )
+            continue
+        holds = masks_of([labels_in(name, empty) for name in source.classes], labels)
+        if isinstance(source, Votes):
+            own = _of_votes(source, holds, labels, len(y))
+        else:
+            assert isinstance(source, Labels)
+            own = [replace(source, classes=_YES_OR_NO, masks=_either(has)) for has in (source.masks @ holds).T]
+        for part, one in zip(parts, own, strict=True):
+            part += [one] * bool(len(one))
+    return [replace(y, sources=tuple(part)) for part in parts]
+
+
+def _either(has: Array) -> Array:
+    return np.column_stack([~has, has])
+
+
+def _of_votes(source: Votes, holds: Array, labels: Sequence[Label], n_rows: int) -> list[Source]:
+    named = source.ballot_mask @ holds
+    if source.gives_targets or (source.is_learnt and looks_like_rules(source, n_rows)):
+        return [
+            _rules_for(source, label, has, named.sum(axis=1) == 0, n_rows)
+            for label, has in zip(labels, named.T, strict=True)
+        ]
+    if isinstance(source.noise, np.ndarray):
+        raise DimlyError(f"{source.where}: a table of noise does not suit several labels a row. Give a rate.")
+    (source,) = voted(without_copies(Evidence(n_rows, source.classes, (source,)))[0])
+    return list(
+        _sharing_reliability([replace(source, classes=_YES_OR_NO, ballot_mask=_either(has)) for has in named.T], n_rows)
+    )
+
+
+def _rules_for(source: Votes, label: Label, has: Array, is_empty: Array, n_rows: int) -> Source:
+    kept = np.flatnonzero(has | is_empty)
+    voters, annotator = np.unique(source.ballot_annotator[kept], return_inverse=True)
+    facts: Facts = {}
+    if "phrases" in source.facts:
+        own = [(bool(has[kept][first(annotator == i)]), source.facts["phrases"][j][1]) for i, j in enumerate(voters)]
+        facts = {"phrases": own, "columns": source.facts["columns"]}
+    one = replace(
+        source,
+        kind="rules" if source.kind == "votes" else source.kind,
+        classes=_YES_OR_NO,
+        ballots=source.ballots[:, kept],
+        ballot_annotator=annotator,
+        ballot_mask=_either(has[kept]),
+        ballot_confidence=None,
+        annotators=tuple(source.annotators[j] for j in voters),
+        facts=facts,
+    )
+    return Rules.of(one.select(np.flatnonzero(np.diff(one.ballots.indptr))), n_rows)
+
+
+def _sharing_reliability(parts: list[Votes], n_rows: int) -> list[Votes]:
+    """Each voter's counts over all labels, beginning with those against the share of the votes."""
+    if not parts[0].is_learnt:
+        return parts
+    beliefs = [one.tally() / one.tally().sum(axis=1, keepdims=True) for one in parts]
+    for turn in range(_SHARING_ROUNDS):
+        if turn:
+            beliefs = [agreed(Evidence(n_rows, _YES_OR_NO, (one,)))[one.rows] for one in parts]
+        counts = np.sum([one.confusion_counts(belief) for one, belief in zip(parts, beliefs, strict=True)], axis=0)
+        parts = [one.having({"borrowed": dict(zip(one.voters, counts.tolist(), strict=True))}) for one in parts]
+    return parts
