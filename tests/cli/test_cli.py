@@ -202,7 +202,7 @@ def test_the_job_file_has_every_keyword(kind):
         name for name, p in inspect.signature(getattr(dimly, kind)).parameters.items() if p.kind == p.KEYWORD_ONLY
     }
     # The layout of the files settles these.
-    assert keywords - {"index", "per_row", "groups"} <= set(SOURCES[kind].model_fields)
+    assert keywords - {"index", "per_row", "groups", "n_rows", "row_names"} <= set(SOURCES[kind].model_fields)
 
 
 @pytest.mark.parametrize(

@@ -62,14 +62,14 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
     evidence, learners = evidence if rows is None else evidence.take(rows), audit.learners.on_rows(rows)
     held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH), learners.twins)
     recipe = replace(audit.leading_recipe, exact_only=False)
-    learner, effort = learners[recipe], settings.rough(recipe)
+    learner, effort = learners[recipe].sketch(settings.effort.sketch), settings.rough(recipe)
 
     def without(name: str, part: Evidence) -> Evidence:
         return part.with_sources(source for source in part.sources if source.name != name)
 
     def finished(fitter: Fitter) -> Array:
         if fitter.objective.evidence.observed:
-            fitter = with_unlabelled_rows(learners, recipe, fitter, effort)
+            fitter = with_unlabelled_rows(learner, recipe, settings, fitter, effort)
         return audit.fair(recipe.weight * fitter.scores())
 
     def n_right(testing: Evidence, scores: Array, left_out: str = "") -> float:

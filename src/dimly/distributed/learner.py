@@ -11,7 +11,8 @@ from dimly.distributed.objective import PartitionedObjective
 from dimly.errors import DimlyError
 from dimly.models.base import Effort, Fitter, Predictor
 from dimly.models.kernel import Nystrom
-from dimly.models.linear import Linear, LinearFitter, LinearLearner, Moments, as_linear
+from dimly.models.linear import LinearFitter, LinearLearner, Moments, as_linear
+from dimly.models.products import Linear
 from dimly.objective.compiled import Objective
 from dimly.supervision.source import Channels
 
@@ -56,6 +57,9 @@ class PartitionedFitter(LinearFitter):
 
     def _loss_and_gradient(self, model: Linear) -> Any:
         return self.objective.loss_and_gradient(model)
+
+    def _bend(self) -> float:
+        return 0.5 / self.objective.n_classes
 
     def _on_step(self, weights: Array) -> None:
         self.learner.checkpoint.save(weights)

@@ -12,7 +12,7 @@ from dimly.distributed import partition
 from dimly.distributed.cluster import run_all
 from dimly.distributed.layout import Layout
 from dimly.distributed.partition import Outline, Share, Step
-from dimly.models.linear import Linear
+from dimly.models.products import Linear
 from dimly.objective.batches import batches
 from dimly.objective.compiled import LIKELIHOOD, Objective
 from dimly.objective.paper_reading import likelihood_families

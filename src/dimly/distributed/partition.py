@@ -18,7 +18,7 @@ from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import search
 from dimly.kinds.copies import Voter, overlaps, thinned
 from dimly.models.kernel import Nystrom
-from dimly.models.linear import BlockedRows, Linear
+from dimly.models.products import BlockedRows, Linear
 from dimly.objective.batches import Bags
 from dimly.objective.block import through_softmax
 from dimly.objective.compiled import Objective

@@ -17,9 +17,9 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: floa
 
     A weak penalty or annealing often ranks rows best but is overconfident. A scale sets the confidence apart.
     """
-    scale = best_scale(lambda scale: held_out.unit_losses([scale * part for part in scores]).sum(), guess)
-    scaled = [scale * part for part in scores]
-    return Trial(replace(recipe, weight=scale), scaled, held_out.unit_losses(scaled))
+    losses = cache(lambda scale: held_out.unit_losses([scale * part for part in scores]))
+    scale = best_scale(lambda scale: losses(scale).sum(), guess)
+    return Trial(replace(recipe, weight=scale), [scale * part for part in scores], losses(scale))
 
 
 def best_scale(loss: Callable[[float], float], guess: float = 1.0) -> float:

@@ -34,7 +34,7 @@ def has_only_rules(evidence: Evidence) -> bool:
 def penalties_for(learners: Learners, recipe: Recipe, evidence: Evidence) -> list[float]:
     if has_only_rules(evidence) and learners.settings.alpha is None:
         return [learners[recipe].default_penalty() * (policy.RULES_PENALTY if recipe.traits.refits else 1)]
-    return learners[recipe].penalties(learners.settings.alpha)
+    return learners[recipe].penalties(learners.settings.alpha)[:: learners.settings.effort.stride]
 
 
 def _on_its_view(learners: Learners, model: str) -> Recipe:
@@ -55,7 +55,7 @@ def _default_model(learners: Learners, evidence: Evidence) -> str:
 def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     """The models worth comparing, simplest first. `"auto"` leaves out those that would break its budget."""
     X, n_classes, settings = learners.X, learners.n_classes, learners.settings
-    kernels = [replace(_on_its_view(learners, "kernel"), size=width) for width in policy.KERNEL_WIDTHS]
+    kernels = [replace(_on_its_view(learners, "kernel"), size=width) for width in settings.effort.kernel_widths]
     if settings.model == "kernel" and not learners.is_featureless:
         return kernels
     if settings.model != "auto" or learners.is_featureless or settings.adjacency is not None:
@@ -128,9 +128,11 @@ def has_enough_statements(evidence: Evidence) -> bool:
     return bool(statements >= policy.LEAST_STATEMENTS and worth >= needed)
 
 
-def search_sample(evidence: Evidence, settings: Settings, most: int = policy.SEARCH_ROWS) -> Array | None:
+def search_sample(evidence: Evidence, settings: Settings, most: int | None = None) -> Array | None:
     """Whole groups of rows within the budget, rows with evidence first. None where no sample is needed or possible."""
-    budget = min(most, max(policy.SEARCH_CELLS // len(evidence.classes), policy.LEAST_SEARCH_ROWS))
+    budget = min(
+        most or settings.effort.rows, max(policy.SEARCH_CELLS // len(evidence.classes), policy.LEAST_SEARCH_ROWS)
+    )
     if evidence.n_rows <= budget or settings.adjacency is not None:
         return None
     linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()

@@ -1,6 +1,7 @@
 """Clustering: the same objective, with every row unlabelled."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,10 +61,10 @@ def cluster(
     if model == "mixture":
         schedule = (0.0,) if by_entropy else (1.0,)
 
+    objective = Objective(evidence.with_sources(sources), replace(settings.criterion, entropy=by_entropy))
+
     def restart(number: int) -> Fitter:
-        logger.info(f"Clustering: start {number + 1} of {n_init if init is None else 1}")
         rng = np.random.default_rng([settings.seed, Stream.CLUSTERING, number])
-        objective = Objective(evidence.with_sources(sources), replace(settings.criterion, entropy=by_entropy))
         if init is not None:
             noise = 3.0 * np.eye(n_clusters)[:, init]
         elif model == "mixture":
@@ -71,13 +72,18 @@ def cluster(
             noise = np.eye(n_clusters)[:, pairwise_distances_argmin(X[:], centres)]
         else:
             noise = 0.05 * rng.normal(size=(n_clusters, n_rows))
-        fitter = learner.start(objective.at(schedule[0]), noise=noise)
-        for temperature in schedule:
-            anneal(fitter, penalty, (temperature,), Effort(settings.max_iter, policy.ENTROPY_TOLERANCE))
-        return fitter
+        return learner.start(objective.at(schedule[0]), noise=noise)
 
-    fitters = thread_map(restart, range(n_init if init is None else 1), n_rows * n_clusters >= policy.THREADED_CELLS)
-    best = min(fitters, key=lambda fitter: fitter.value)
+    is_large = n_rows * n_clusters >= policy.THREADED_CELLS
+    fitters = [restart(number) for number in range(n_init if init is None else 1)]
+    for stage, temperature in enumerate(schedule, start=1):
+        logger.info(f"Clustering: step {stage} of {len(schedule)}")
+        # The clusters form at the first temperature. After that, only the best starts go on.
+        is_rough = 1 < stage < len(schedule)
+        effort = Effort(settings.max_iter, policy.ROUGH if is_rough else policy.ENTROPY_TOLERANCE)
+        thread_map(partial(anneal, penalty=penalty, schedule=(temperature,), effort=effort), fitters, is_large)
+        fitters = sorted(fitters, key=lambda fitter: fitter.value)[: 1 + len(fitters) // 3]
+    best = fitters[0]
     probabilities = softmax(best.scores()).T
     given = (
         posterior(Objective(evidence.with_sources(evidence.observed)), best.scores()).T

@@ -1,11 +1,12 @@
 """Fitting models on folds of the evidence, and finding each one's best penalty."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from dimly.arrays import Array, first
+from dimly.arrays import Array
 from dimly.fitting import policy
 from dimly.fitting.blending import rescaled
 from dimly.fitting.candidates import candidate_recipes, has_only_rules, penalties_for
@@ -18,21 +19,43 @@ from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels, Facts
 
+# A model's place in `CrossValidation.starts`.
+Family = tuple[str, float, str, bool]
+
+
+def _family(recipe: Recipe) -> Family:
+    return recipe.model, recipe.size, recipe.view, recipe.exact_only
+
 
 class CrossValidation:
-    def __init__(self, learners: Learners, evidence: Evidence, channels: Channels) -> None:
+    """`starts` has each model's best penalty so far, and each fold's fitter there.
+
+    They outlast a change of channels or facts, since the folds stay the same. No fold starts from another's fit.
+    """
+
+    def __init__(
+        self,
+        learners: Learners,
+        evidence: Evidence,
+        channels: Channels,
+        starts: dict[Family, tuple[float, dict[int, Fitter]]] | None = None,
+    ) -> None:
         self.learners, self.evidence, self.channels, self.settings = learners, evidence, channels, learners.settings
-        self.held_out = HeldOut.dealt(evidence, channels, learners)
+        self.held_out, self.starts = HeldOut.dealt(evidence, channels, learners), dict(starts or {})
         has_groups = any(source.groups is not None for source in evidence.sources)
         least = policy.THREADED_GROUP_CELLS if has_groups else policy.THREADED_CELLS
         self._threaded = evidence.n_rows * learners.n_classes >= least
         self._explored: dict[Recipe, Trial | None] = {}
+        self._folds = range(self.held_out.n_folds)
+        self._racing = self._folds[
+            : 1 if self.held_out.n_units >= self.settings.effort.racing_units * len(self._folds) else 2
+        ]
 
     def having(self, facts: dict[str, Facts]) -> "CrossValidation":
-        return CrossValidation(self.learners, self.evidence.having(facts), self.channels)
+        return CrossValidation(self.learners, self.evidence.having(facts), self.channels, self.starts)
 
     def with_channels(self, channels: Channels) -> "CrossValidation":
-        return CrossValidation(self.learners, self.evidence, channels)
+        return CrossValidation(self.learners, self.evidence, channels, self.starts)
 
     def finalists(self, most: int | None = None) -> list[Trial]:
         """The best trial of each model that is in the running, among the simplest `most`."""
@@ -55,15 +78,19 @@ class CrossValidation:
         assert trial is not None
         return trial
 
+    def start_for(self, recipe: Recipe) -> Fitter | None:
+        """A fold's fitter, from which a fit on all the evidence can go on."""
+        return self.starts.get(_family(recipe), (0, {}))[1].get(0)
+
     def scores(self, recipe: Recipe) -> list[Array]:
-        return self._walk(recipe, {}, range(self.held_out.n_folds))
+        return self.walk(recipe, {}, self._folds)
 
     def unseen_scores(self, trial: Trial) -> Array:
         """Out of fold, for all rows. Those without evidence take the first fold's model."""
         scores, silent = self.held_out.pooled(trial.scores), np.flatnonzero(~self.evidence.covered())
         if len(silent):
             fitters: dict[int, Fitter] = {}
-            self._walk(trial.recipe, fitters, range(1))
+            self.walk(trial.recipe, fitters, range(1))
             scores[:, silent] = trial.recipe.weight * fitters[0].scores(silent)
         return scores
 
@@ -76,64 +103,115 @@ class CrossValidation:
             return rescaled(self.held_out, recipe, scores, guess)
         return Trial(recipe, scores, self.held_out.unit_losses(scores))
 
-    def _walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
+    def walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
         """Move each fold's fitter on to the recipe's penalty. Returns the held-out scores."""
-        learner, effort = self.learners[recipe], self.settings.rough(recipe)
+        learner, effort = self.learners[recipe].sketch(self.settings.effort.sketch), self.settings.rough(recipe)
+        starts = self.starts.get(_family(recipe), (0, {}))[1]
 
         def step(fold: int) -> Array:
+            objective = self.held_out.training(fold, recipe.exact_only)
+            if fold not in fitters and fold in starts:
+                fitters[fold] = learner.start(objective, warm=starts[fold])
             if fold not in fitters or self.settings.criterion.is_paper:
-                fitters[fold] = train(learner, self.held_out.training(fold, recipe.exact_only), recipe.penalty, effort)
+                fitters[fold] = train(learner, objective, recipe.penalty, effort)
             else:
                 fitters[fold].fit(recipe.penalty, effort)
-            return with_unlabelled_rows(self.learners, recipe, fitters[fold], effort).scores(self.held_out.rows(fold))
+            return with_unlabelled_rows(learner, recipe, self.settings, fitters[fold], effort).scores(
+                self.held_out.rows(fold)
+            )
 
         return thread_map(step, folds, self._threaded)
 
     def _explore(self, recipe: Recipe, rival: Trial | None) -> Trial | None:
         """The best penalty along a model's path, or None if it falls clearly behind `rival` on the first folds."""
         logger.info(f"Trying the {recipe.model} model on held-out evidence")
-        folds, penalties = range(self.held_out.n_folds), penalties_for(self.learners, recipe, self.evidence)
-        fitters: dict[int, Fitter] = {}
-        early: list[Trial] = []
-        whole: list[Trial] = []
-
-        def extend() -> None:
-            step = replace(recipe, penalty=penalties[len(early)])
-            scores = self._walk(step, fitters, folds[: policy.QUALIFYING_FOLDS])
-            early.append(self.judged(step, scores, early[-1].recipe.weight if early else 1.0))
-
-        while len(early) < len(penalties) and not self._is_past_the_best(early):
-            extend()
-            if not recipe.traits.refits and len(early) >= policy.LEAST_BOOSTING_STEPS:
-                hope = policy.BOOSTING_PATIENCE * max(early[-2].total - early[-1].total, 0)
-                if self._is_outclassed(best_of(early), rival, hope):
+        path = _Path(self, recipe)
+        while path.can_go_on and not self._is_past_the_best(path.early, path.has_been_walked):
+            path.extend(self._racing)
+            if not recipe.traits.refits and len(path.early) >= policy.LEAST_BOOSTING_STEPS:
+                hope = policy.BOOSTING_PATIENCE * max(path.early[-2].total - path.early[-1].total, 0)
+                if self._is_outclassed(best_of(path.early), rival, hope):
                     return None
-        if self._is_outclassed(best_of(early), rival):
+        if self._is_outclassed(best_of(path.early), rival):
             return None
-        while len(whole) < len(penalties) and not self._is_past_the_best(whole):
-            if len(whole) == len(early):
-                extend()
-            step, scores = early[len(whole)].recipe, early[len(whole)].scores
-            scores = [part / step.weight for part in scores] + self._walk(step, fitters, folds[len(scores) :])
-            whole.append(self.judged(step, scores, step.weight))
-        errors = policy.NEARLY_BEST_RESCALED if self.settings.may_rescale else policy.NEARLY_BEST
-        gaps = [excess(trial.losses, best_of(whole).losses) for trial in whole]
-        return whole[first([gap <= errors * error for gap, error in gaps])]
+        # The other folds try only the steps that the first could not tell from the best.
+        close = self._close_to_the_best(path.early, 1.0) if len(self._racing) > 1 else [self._chosen(path.early)]
+        whole = [path.completed(step, self._folds) for step in range(close[0], close[-1] + 1)]
+        while len(whole) > 1 and best_of(whole) is whole[-1] and not self._is_past_the_best(whole, True):
+            if (step := close[0] + len(whole)) == len(path.early):
+                if not path.can_go_on:
+                    break
+                path.extend(self._racing)
+            whole.append(path.completed(step, self._folds))
+        chosen = self._chosen(whole)
+        if recipe.traits.refits and not self.settings.criterion.is_paper:
+            self.starts[_family(recipe)] = whole[chosen].recipe.penalty, path.fitters_at[close[0] + chosen]
+        return whole[chosen]
+
+    def _close_to_the_best(self, path: list[Trial], errors: float) -> list[int]:
+        gaps = [excess(trial.losses, best_of(path).losses) for trial in path]
+        return [step for step, (gap, error) in enumerate(gaps) if gap <= errors * error]
+
+    def _chosen(self, path: list[Trial]) -> int:
+        return self._close_to_the_best(
+            path, policy.NEARLY_BEST_RESCALED if self.settings.may_rescale else policy.NEARLY_BEST
+        )[0]
 
     def _is_outclassed(self, trial: Trial, rival: Trial | None, hope: float = 0.0) -> bool:
-        tried = self.held_out.folds.fold_of_unit < policy.QUALIFYING_FOLDS
+        tried = self.held_out.folds.fold_of_unit < len(self._racing)
         gap, error = excess(trial.losses[tried], (rival or trial).losses[tried])
-        return gap > policy.OUTCLASSED_ERRORS * error + hope
+        return gap > self.settings.effort.outclassed * error + hope
 
-    def _is_past_the_best(self, path: list[Trial]) -> bool:
+    def _is_past_the_best(self, path: list[Trial], began_near_it: bool) -> bool:
         few = self.held_out.n_units <= policy.FEW_UNITS and len(self.held_out.rows(0)) <= policy.FEW_FOLD_ROWS
-        if len(path) < (
-            policy.LEAST_CHEAP_STEPS if few and path and path[0].recipe.traits.is_cheap else policy.LEAST_STEPS
-        ):
+        least = policy.LEAST_CHEAP_STEPS if few and path and path[0].recipe.traits.is_cheap else policy.LEAST_STEPS
+        if len(path) < (2 if began_near_it else max(least // self.settings.effort.stride, 2)):
             return False
         totals = [trial.total for trial in path]
         best, span = int(np.argmin(totals)), np.ptp(totals)
         gap, error = excess(path[-1].losses, path[best].losses)
         gain, gain_error = excess(path[-2].losses, path[-1].losses)
         levelled = span > policy.LEAST_SPAN and abs(gain) < np.clip(gain_error, *span * np.array(policy.LEVEL_SHARES))
-        return bool(gap > error or best < len(path) - policy.STEPS_PAST_BEST or levelled)
+        return bool(
+            gap > error
+            or best < len(path) - policy.STEPS_PAST_BEST
+            or levelled
+            or (began_near_it and gain < gain_error / 2)
+        )
+
+
+class _Path:
+    """One model's fitters on their way down its penalties. `early` has a trial on the first folds for each step."""
+
+    def __init__(self, validation: CrossValidation, recipe: Recipe) -> None:
+        self.validation, self.recipe = validation, recipe
+        self.penalties = penalties_for(validation.learners, recipe, validation.evidence)
+        self.has_been_walked = _family(recipe) in validation.starts
+        if self.has_been_walked:
+            self.penalties = self.penalties[max(self.penalties.index(validation.starts[_family(recipe)][0]) - 1, 0) :]
+        self.early: list[Trial] = []
+        self.fitters_at: dict[int, dict[int, Fitter]] = defaultdict(dict)
+        self._fitters: dict[int, Fitter] = {}
+
+    @property
+    def can_go_on(self) -> bool:
+        return len(self.early) < len(self.penalties)
+
+    def _walk(self, step: int, folds: range) -> list[Array]:
+        scores = self.validation.walk(replace(self.recipe, penalty=self.penalties[step]), self._fitters, folds)
+        self.fitters_at[step] |= {fold: self._fitters[fold].snapshot() for fold in folds}
+        return scores
+
+    def extend(self, folds: range) -> None:
+        step, guess = len(self.early), self.early[-1].recipe.weight if self.early else 1.0
+        self.early.append(
+            self.validation.judged(replace(self.recipe, penalty=self.penalties[step]), self._walk(step, folds), guess)
+        )
+
+    def completed(self, step: int, folds: range) -> Trial:
+        """The step's trial on all folds. A stronger penalty comes first, which avoids poor minima."""
+        early, rest = self.early[step], folds[len(self.early[step].scores) :]
+        if step and rest and rest[0] not in self._fitters and self.recipe.traits.refits and not self.has_been_walked:
+            self._walk(max(step - 2, 0), rest)
+        scores = [part / early.recipe.weight for part in early.scores] + self._walk(step, rest)
+        return self.validation.judged(early.recipe, scores, early.recipe.weight)

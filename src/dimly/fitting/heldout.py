@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting import policy
 from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.objective.compiled import Criterion, Objective
@@ -64,8 +63,8 @@ class HeldOut:
     @classmethod
     def dealt(cls, evidence: Evidence, channels: Channels, learners: Learners) -> "HeldOut":
         """The fit's own folds, which the same evidence and seed deal again."""
-        n_folds = 5 if evidence.covered().sum() <= policy.FIVE_FOLD_ROWS else 3
         settings = learners.settings
+        n_folds = 5 if evidence.covered().sum() <= settings.effort.five_fold_rows else 3
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.twins)
 
     def training(self, fold: int, exact_only: bool = False) -> Objective:

@@ -205,7 +205,7 @@ def balancing_shift(scores: Array, evidence: Evidence) -> Array:
     """The bias that gives the predicted classes the stated shares. Rules leave the shares open, so nothing is lost."""
     shift, spread = np.zeros(len(scores)), scores.std(axis=1).mean()
     sharpness = policy.BALANCE_SHARPNESS / spread if spread > 1e-9 else 1.0
-    sample = scores[:, :: 1 + scores.shape[1] // policy.SEARCH_ROWS]
+    sample = scores[:, :: 1 + scores.shape[1] // policy.MANY_ROWS]
     for term in (set_term(source, Log(), anneals=False) for source in evidence.sources if source.is_balance):
         for _ in range(policy.BALANCE_STEPS):
             shares = softmax(sharpness * (sample + shift[:, None])).mean(axis=1) + 1e-9

@@ -30,21 +30,18 @@ FEW_GROUPS, RESTARTS = 50, 3
 # EM alternates short steps of channels and model, until no probability moves by EM_SETTLED.
 EM_ROUNDS, EM_STEPS, EM_ITERATIONS, EM_SETTLED = 40, 3, 10, 2e-3
 
-# The search sees at most this many rows, and rows times classes: more would not change the ranking.
-SEARCH_ROWS, SEARCH_CELLS, LEAST_SEARCH_ROWS, LEAST_SEARCH_UNITS = 40_000, 1_000_000, 2000, 40
+# Past this many rows local minima are rare. The search sees at most this many rows times classes.
+MANY_ROWS, SEARCH_CELLS, LEAST_SEARCH_ROWS, LEAST_SEARCH_UNITS = 40_000, 1_000_000, 2000, 40
 # With fewer statements, labels, or labels a class, held-out evidence cannot tell models apart.
 LEAST_STATEMENTS, LEAST_LABELS, LEAST_LABELS_A_CLASS = 16, 24, 4
-# Past this many rows with evidence, three folds are as steady as five.
-FIVE_FOLD_ROWS = 5000
 # Threads get in each other's way under these rows times classes; groups take many small steps.
 THREADED_CELLS, THREADED_GROUP_CELLS = 3000, 20_000
 # Trees and graphs need rows; trees grow one for each class; and on wide sparse rows the linear model wins.
 LEAST_FLEXIBLE_ROWS, TREE_CLASSES, TREE_CELLS, WIDE_COLUMNS = 200, 30, 5000, 1000
 # Vectors beside more columns than this stay sparse, for memory.
 DENSE_COLUMNS = 4096
-KERNEL_WIDTHS = (1.0, 0.5)
-# A model must be within these standard errors of the best on the first folds, to be tried on the rest.
-QUALIFYING_FOLDS, OUTCLASSED_ERRORS = 2, 2.5
+# A noisier channel must be better by this many standard errors.
+NOISE_ERRORS = 2.5
 # Boosting is dropped on the way, once even this many more of its last gain would not catch up.
 BOOSTING_PATIENCE, LEAST_BOOSTING_STEPS = 1.5, 3
 # A path is noisy at first, above all with few units and rows, where a cheap model walks most of it.
@@ -96,9 +93,32 @@ PAIRS_SHARE, MOST_PAIR_WEIGHT = 1.0, 50.0
 
 
 class Budget(NamedTuple):
-    """How much `model="auto"` tries."""
+    """How much the search tries."""
 
-    folds: int = 5
+    # It sees at most this many rows: more would hardly change the ranking.
+    rows: int
+    # Up to this many rows with evidence there are five folds, and beyond it three are as steady.
+    five_fold_rows: int
+    # Models are compared on as few folds as hold this many units, but on no more than two.
+    racing_units: int
+    # The relative gains at which a fit stops: while models are ranked, and at the end.
+    rough: float
+    fine: float
+    kernel_widths: tuple[float, ...]
+    # A kernel's landmarks, and the principal components of them that the search uses.
+    landmarks: int
+    sketch: int
+    # Boosting takes this many times fewer and larger steps.
+    haste: float
+    # A model is dropped once it is this many standard errors behind the best.
+    outclassed: float
+    graph_points: int
+    # The penalty falls by 4 to this power at each step.
+    stride: int = 1
 
 
-EFFORTS = {"quick": Budget(), "normal": Budget(), "thorough": Budget()}
+EFFORTS = {
+    "quick": Budget(6000, 0, 300, 1e-3, 1e-4, (0.7,), 400, 150, 3.0, 0.0, 3000, 2),
+    "normal": Budget(40_000, 500, 1000, 1e-4, 3e-6, (1.0, 0.5), 1000, 250, 1.6, 1.5, 12_000),
+    "thorough": Budget(100_000, 5000, 10**9, 3e-5, 1e-8, (1.0, 0.5, 0.3), 1000, 1000, 1.0, 2.5, 30_000),
+}

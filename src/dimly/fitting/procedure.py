@@ -14,7 +14,15 @@ from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
-from dimly.fitting.training import learn_channels, other_starts, temperatures, train, with_unlabelled_rows
+from dimly.fitting.training import (
+    anneal,
+    from_random_starts,
+    from_smooth_start,
+    learn_channels,
+    temperatures,
+    train,
+    with_unlabelled_rows,
+)
 from dimly.fitting.warm import resumed
 from dimly.models.base import Blend, Effort, Fitter, Predictor
 from dimly.objective.compiled import Objective
@@ -71,35 +79,41 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
 
 
 def _final_fit(
-    problem: Problem, recipe: Recipe, objective: Objective, start: Predictor | None, refines_channels: bool
+    problem: Problem, recipe: Recipe, objective: Objective, start: Predictor | Fitter | None, refines_channels: bool
 ) -> Fitter:
     logger.info(f"Fitting the {recipe.model} model")
     learner, settings = problem.learner(recipe), problem.settings
-    effort = Effort(settings.max_iter, policy.FINE)
-    last_stage = objective.at(temperatures(objective)[-1])
-    fitter = (
-        None
-        if start is None
-        else learner.resume(last_stage, getattr(start, "inner", start), problem.learners.rows_for(recipe))
-    )
+    # A penalty that the user gives asks for its exact minimum. One that was only chosen deserves no such precision.
+    effort = Effort(settings.max_iter, settings.effort.fine if settings.alpha is None else policy.FINE)
+    fitter, last_stage = None, objective.at(temperatures(objective)[-1])
+    if isinstance(start, Fitter):
+        # A fold may have lost a rare class for good, so its fit is warmed through again.
+        fitter = anneal(
+            learner.start(objective, warm=start), recipe.penalty, temperatures(objective)[:-1], settings.rough(recipe)
+        )
+        fitter.objective = last_stage
+    elif start is not None:
+        fitter = learner.resume(last_stage, getattr(start, "inner", start), problem.learners.rows_for(recipe))
+        effort = replace(effort, tolerance=max(effort.tolerance, policy.WARM))
+    # With very many rows local minima are rare, and not worth the time.
+    has_local_minima = problem.has_features and not objective.is_convex and objective.n_rows <= policy.MANY_ROWS
     if fitter is not None:
-        fitter.fit(recipe.penalty, effort := replace(effort, tolerance=policy.WARM))
+        fitter.fit(recipe.penalty, effort)
     else:
         fitter = train(learner, objective, recipe.penalty, effort)
         if not recipe.traits.refits:
             return fitter
-        # With very many rows local minima are rare, and not worth the time.
-        if problem.has_features and not objective.is_convex and objective.n_rows <= policy.SEARCH_ROWS:
-            fitter = other_starts(
-                learner, fitter, recipe.penalty, effort, problem.restarts, settings.rng(Stream.RESTARTS)
-            )
+        fitter = from_smooth_start(learner, fitter, recipe.penalty, effort) if has_local_minima else fitter
+    if has_local_minima:
+        fitter = from_random_starts(
+            learner, fitter, recipe.penalty, effort, problem.restarts, settings.rng(Stream.RESTARTS)
+        )
     if refines_channels:
         learn_channels(fitter, recipe.penalty, effort)
     if recipe.annealed:
         logger.info("Bringing in the unlabelled rows")
-        fitter = with_unlabelled_rows(
-            problem.learners, recipe, fitter, Effort(settings.max_iter, policy.ENTROPY_TOLERANCE)
-        )
+        effort = replace(effort, tolerance=max(effort.tolerance, policy.ENTROPY_TOLERANCE))
+        fitter = with_unlabelled_rows(learner, recipe, settings, fitter, effort)
     return fitter
 
 

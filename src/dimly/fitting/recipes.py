@@ -57,7 +57,7 @@ class Settings:
     def rough(self, recipe: "Recipe") -> Effort:
         """Enough to rank models. Boosting's rounds are the model itself, so they are not cut short."""
         return Effort(
-            min(self.max_iter, policy.ROUGH_ITERATIONS) if recipe.traits.refits else self.max_iter, policy.ROUGH
+            min(self.max_iter, policy.ROUGH_ITERATIONS) if recipe.traits.refits else self.max_iter, self.effort.rough
         )
 
     @property
@@ -160,9 +160,16 @@ class Learners:
         X, settings = self.rows_for(recipe), self.settings
         match recipe.model:
             case "kernel":
-                return KernelLearner(X, recipe.size, settings.rng(Stream.KERNEL))
+                return KernelLearner(X, recipe.size, settings.effort.landmarks, settings.rng(Stream.KERNEL))
             case "graph":
-                return GraphLearner(X, self.n_classes, settings.rng(Stream.GRAPH), settings.adjacency, recipe.size)
+                return GraphLearner(
+                    X,
+                    self.n_classes,
+                    settings.rng(Stream.GRAPH),
+                    settings.adjacency,
+                    recipe.size,
+                    settings.effort.graph_points,
+                )
             case "laplacian":
                 graph = self[Recipe("graph", view=recipe.view)]
                 assert isinstance(graph, GraphLearner)
@@ -170,7 +177,7 @@ class Learners:
             case "mixture":
                 return MixtureLearner(X, settings.covariance, self.n_classes)
             case "trees":
-                return TreeLearner(X, settings.alpha, settings.seed % 2**31)
+                return TreeLearner(X, settings.alpha, settings.seed % 2**31, settings.effort.haste)
             case "own":
                 own = X[:] if settings.given is None else settings.given
                 return OwnLearner(settings.estimator, own, LinearLearner(X), self.twins, settings.seed % 2**31)

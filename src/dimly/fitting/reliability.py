@@ -127,7 +127,7 @@ def _is_clearly_better(losses: Array, rival: Array, channels: Channels, before: 
     """The channels were learnt on these statements, and so pay for each probability that they moved."""
     gap, error = excess(rival, losses)
     moved = sum(np.count_nonzero(np.abs(channels[name] - before[name]) > policy.LONE_SETTLED) for name in channels)
-    return bool(gap > policy.OUTCLASSED_ERRORS * error + moved / 2)
+    return bool(gap > policy.NOISE_ERRORS * error + moved / 2)
 
 
 def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels | None, float]:

@@ -21,7 +21,7 @@ from dimly.fitting.judge import can_judge, judging_rows, stacked, stacked_withou
 from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
-from dimly.models.base import Predictor
+from dimly.models.base import Fitter, Predictor
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels, Facts
@@ -31,7 +31,7 @@ from dimly.supervision.source import Channels, Facts
 class SearchResult:
     """`channels` are those to fit with. `calibrated` are those for the posterior, or None to learn them in the fit.
 
-    `baseline` is the exact labels' own model. `starts` are the last fit's models, in a warm refit.
+    `baseline` is the exact labels' own model. `starts` are a fold's fitters, or in a warm refit the last models.
     """
 
     recipes: list[Recipe]
@@ -41,7 +41,7 @@ class SearchResult:
     folds: FoldScores | None = None
     bias: Array | None = None
     baseline: list[Recipe] = field(default_factory=list)
-    starts: Sequence[Predictor] = ()
+    starts: Sequence[Predictor | Fitter | None] = ()
 
 
 def search(learners: Learners, evidence: Evidence, channels: Channels) -> SearchResult:
@@ -64,7 +64,10 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
     found = SearchResult(
         recipes, validation.channels, facts, calibrated, FoldScores.of(validation.held_out, scores, rows)
     )
-    return _beside_the_exact_labels(validation, found, scores, rows)
+    found = _beside_the_exact_labels(validation, found, scores, rows)
+    # A sample has its own feature maps, so there only the fold's model carries over.
+    starts = [validation.start_for(recipe) for recipe in found.recipes]
+    return replace(found, starts=[one if rows is None or one is None else one.predictor() for one in starts])
 
 
 def _beside_the_exact_labels(

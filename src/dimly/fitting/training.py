@@ -6,7 +6,7 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.fitting import policy
-from dimly.fitting.recipes import Learners, Recipe
+from dimly.fitting.recipes import Recipe, Settings
 from dimly.models.base import Effort, Fitter, Learner
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import largest_change
@@ -36,16 +36,20 @@ def train(learner: Learner, objective: Objective, penalty: float, effort: Effort
     return anneal(learner.start(objective.at(schedule[0]), noise=noise), penalty, schedule, effort)
 
 
-def other_starts(
-    learner: Learner, best: Fitter, penalty: float, effort: Effort, restarts: int, rng: np.random.Generator
+def from_random_starts(
+    learner: Learner, best: Fitter, penalty: float, effort: Effort, count: int, rng: np.random.Generator
 ) -> Fitter:
-    """The lowest minimum that random starts find, or a very smooth start that follows the path down."""
     objective = best.objective
-    for _ in range(restarts):
+    for _ in range(count):
         other = train(learner, objective, penalty, effort, rng.normal(size=(objective.n_classes, objective.n_rows)))
         best = other if other.value < best.value - 1e-4 * abs(best.value) else best
+    return best
+
+
+def from_smooth_start(learner: Learner, best: Fitter, penalty: float, effort: Effort) -> Fitter:
+    """The lower of this minimum, and that which a very smooth start finds by following the path down."""
     stronger = [value for value in learner.path() if value > 1.5 * penalty] or [penalty]
-    other = train(learner, objective, stronger[0], _rough(effort))
+    other = train(learner, best.objective, stronger[0], _rough(effort))
     for value in stronger[1:]:
         other.fit(value, _rough(effort))
     other.fit(penalty, effort)
@@ -67,14 +71,16 @@ def learn_channels(fitter: Fitter, penalty: float, effort: Effort) -> Fitter:
     return fitter
 
 
-def with_unlabelled_rows(learners: Learners, recipe: Recipe, fitter: Fitter, effort: Effort) -> Fitter:
+def with_unlabelled_rows(
+    learner: Learner, recipe: Recipe, settings: Settings, fitter: Fitter, effort: Effort
+) -> Fitter:
     """For an annealed recipe, go on from a fit to the evidence alone by lowering the unlabelled rows' entropy."""
     if not recipe.annealed:
         return fitter
     before = fitter.objective
-    criterion = replace(before.criterion, entropy=True, upper_bound=learners.settings.unlabelled == "entropy")
+    criterion = replace(before.criterion, entropy=True, upper_bound=settings.unlabelled == "entropy")
     objective = Objective(_with_entropy_weights(before.evidence), criterion, before.channels)
-    return anneal(learners[recipe].start(objective, warm=fitter), recipe.penalty, policy.COOLING[:-1], effort)
+    return anneal(learner.start(objective, warm=fitter), recipe.penalty, policy.COOLING[:-1], effort)
 
 
 def _with_entropy_weights(evidence: Evidence) -> Evidence:

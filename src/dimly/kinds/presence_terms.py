@@ -19,6 +19,8 @@ def result_likelihoods(found: Array, sensitivity: Array, specificity: Array) -> 
 def log_complement(logp: Array) -> tuple[Array, Array, Array]:
     """`log(1 - η)`; where η is above a half; and there, the other classes' shares of the rest."""
     likely = logp > np.log(0.5) + 1e-6
+    if len(logp) == 2:
+        return logp[::-1], likely, ~likely
     others, log_rest = normalise_logs(np.where(likely, BARRED, logp))
     return np.where(likely, log_rest, np.log1p(-np.exp(np.clip(logp, -690.0, -0.69)))), likely, others
 
@@ -51,8 +53,10 @@ class IndependentPresence(Term):
 
     @staticmethod
     def gradient(members: Members, *message: Array) -> Array:
-        _, likely, others = log_complement(members.logp)
         slope = message[0].T[:, :, None]
+        if len(slope) == 2:
+            return np.asarray(slope[::-1] * members.weights)
+        _, likely, others = log_complement(members.logp)
         # Near η = 1 the derivative goes through the other classes, where nothing cancels.
         eta = np.where(likely, 0.0, members.probabilities)
         return np.asarray((others * (slope * likely).sum(axis=0) - slope * eta / (1 - eta)) * members.weights)

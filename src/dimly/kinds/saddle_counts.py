@@ -93,7 +93,7 @@ class SaddleCounts(Term):
         radius, groups, part = np.full(len(everyone), 4.0), everyone, members
         for _ in range(_MAX_STEPS):
             worst = np.abs(residual).max(axis=1)
-            self._unsolved = np.flatnonzero(worst > 1e-9 * np.maximum(self.sizes, 1))
+            self._unsolved = np.flatnonzero(worst > 1e-8 * np.maximum(self.sizes, 1))
             if not len(self._unsolved):
                 break
             if len(self._unsolved) < 0.5 * len(groups):

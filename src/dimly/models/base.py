@@ -1,6 +1,7 @@
 """What every model provides. Scores are arrays of classes by rows, and softmax makes them probabilities."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -69,6 +70,10 @@ class Fitter(ABC):
     def scores(self, rows: Array | None = None) -> Array:
         """The scores of some or all of the training rows."""
 
+    def snapshot(self) -> "Fitter":
+        """Its parameters as they are now, for another fit to start from."""
+        return copy(self)
+
     def unseen_scores(self) -> Array:
         """Those of all the training rows, out of fold where the model memorises."""
         return self.scores()
@@ -119,6 +124,10 @@ class Learner(ABC):
     @abstractmethod
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
         """A fitter that starts from scratch, from another of this learner's, or near the scores `noise`."""
+
+    def sketch(self, width: int) -> "Learner":
+        """A cheaper likeness for the search, from whose fitters this learner can start."""
+        return self
 
     def resume(self, objective: Objective, last: Predictor, X: Matrix) -> Fitter | None:
         """A fitter that starts from an earlier fit's predictor, where this family can. `X` are the encoded rows."""

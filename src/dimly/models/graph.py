@@ -7,12 +7,10 @@ from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 
 from dimly.arrays import Array, Matrix, split_by
 from dimly.models.base import Predictor, Traits
-from dimly.models.linear import Linear, LinearLearner, Moments
+from dimly.models.linear import LinearLearner, Moments
 from dimly.models.neighbours import Index, NeighbourScores, distinct_rows
+from dimly.models.products import Linear
 from dimly.progress import logger
-
-# Past this many distinct rows the graph joins a sample, and the others are reached as new rows are.
-MAX_POINTS = 30_000
 
 
 def spectral_features(adjacency: Matrix, n_classes: int, n_vectors: int, rng: np.random.Generator) -> Matrix:
@@ -48,7 +46,17 @@ def _smoothest(normalised: Matrix, count: int, rng: np.random.Generator) -> tupl
         values, vectors = np.linalg.eigh(normalised.toarray())
     else:
         try:
-            values, vectors = eigsh(normalised, count + 1, which="LA", tol=1e-5, v0=rng.normal(size=size), maxiter=300)
+            values, vectors = eigsh(
+                normalised.astype(np.float32),
+                count + 1,
+                which="LA",
+                tol=1e-4,
+                v0=rng.normal(size=size).astype(np.float32),
+                maxiter=300,
+            )
+            # Single precision finds the vectors well enough, but not the eigenvalues' distance from 1.
+            vectors = vectors / np.linalg.norm(vectors.astype(float), axis=0)
+            values = np.einsum("ij,ij->j", vectors, normalised @ vectors)
         except ArpackNoConvergence:
             # The eigenvalues of a long, thin graph crowd together; but such a graph is cheap to factorise.
             values, vectors = eigsh(normalised.tocsc(), count + 1, sigma=1 + 1e-9, v0=rng.normal(size=size))
@@ -62,15 +70,22 @@ class GraphLearner(LinearLearner):
     traits = Traits(uses_graph=True)
 
     def __init__(
-        self, X: Matrix, n_classes: int, rng: np.random.Generator, adjacency: Matrix = None, detail: float = 1.0
+        self,
+        X: Matrix,
+        n_classes: int,
+        rng: np.random.Generator,
+        adjacency: Matrix = None,
+        detail: float = 1.0,
+        most_points: int = 30_000,
     ) -> None:
+        """Past `most_points` distinct rows the graph joins a sample, and the others are reached as new rows are."""
         logger.info("Building the graph")
         to_rows: Matrix = None
         self.points = X[:]
         if adjacency is None:
             firsts, number = distinct_rows(X, rng)
-            sampled = len(firsts) > MAX_POINTS
-            self.points = X[np.sort(rng.permutation(firsts)[:MAX_POINTS]) if sampled else firsts]
+            sampled = len(firsts) > most_points
+            self.points = X[np.sort(rng.permutation(firsts)[:most_points]) if sampled else firsts]
             index = Index(self.points)
             adjacency = index.adjacency()
             to_rows = index.interpolation(X)[0] if sampled else sparse.eye_array(len(firsts), format="csr")[number]

@@ -1,15 +1,21 @@
 """The kernel model: Nyström features of a Gaussian kernel, which are exact when every row is a landmark."""
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.models.base import Predictor, Traits
-from dimly.models.linear import Linear, LinearLearner, Moments
+from dimly.models.linear import LinearLearner, Moments
+from dimly.models.products import Linear
 from dimly.parallel import thread_map
+
+_CHUNK = 512
 
 
 def n_landmarks(n_rows: int) -> int:
@@ -31,20 +37,27 @@ class Nystrom:
     projection: Array
 
     @classmethod
-    def on(cls, landmarks: Matrix, gamma: float) -> "Nystrom":
+    def on(cls, landmarks: Matrix, gamma: float, dtype: type = float) -> "Nystrom":
         landmarks = landmarks.astype(float)
-        values, vectors = np.linalg.eigh(rbf_kernel(landmarks, gamma=gamma))
-        kept = values > 1e-9 * values[-1]
-        return cls(landmarks, gamma, vectors[:, kept] / np.sqrt(values[kept]))
+        values, vectors = linalg.eigh(rbf_kernel(landmarks, gamma=gamma).astype(dtype), driver="evd")
+        kept = values > (1e-9 if dtype is float else 3e-7) * values[-1]
+        return cls(landmarks, gamma, (vectors[:, kept] / np.sqrt(values[kept]))[:, ::-1].astype(float))
 
     def transform(self, X: Matrix, dtype: type = float) -> Array:
         features: Array = np.empty((X.shape[0], self.projection.shape[1]), dtype=dtype)
 
-        def fill(start: int) -> None:
-            rows = X[start : start + 2048].astype(float)
-            features[start : start + 2048] = rbf_kernel(rows, self.landmarks, gamma=self.gamma) @ self.projection
+        landmarks, projection = self.landmarks.astype(dtype), self.projection.astype(dtype)
+        lengths = row_norms(landmarks, squared=True)
 
-        thread_map(fill, range(0, X.shape[0], 2048))
+        def fill(start: int) -> None:
+            rows = X[start : start + _CHUNK].astype(dtype)
+            kernel = safe_sparse_dot(rows * (2 * self.gamma), landmarks.T, dense_output=True)
+            kernel -= self.gamma * lengths
+            kernel -= self.gamma * row_norms(rows, squared=True)[:, None]
+            # Subnormal numbers would slow the product a hundredfold.
+            features[start : start + _CHUNK] = np.exp(np.clip(kernel, -60, 0, out=kernel), out=kernel) @ projection
+
+        thread_map(fill, range(0, X.shape[0], _CHUNK))
         return features
 
     def followed_by(self, head: Linear) -> "Kernel":
@@ -69,12 +82,19 @@ def gamma_for(total_variance: float, width: float) -> float:
 class KernelLearner(LinearLearner):
     traits = Traits()
 
-    def __init__(self, X: Matrix, width: float, rng: np.random.Generator) -> None:
+    def __init__(self, X: Matrix, width: float, most_landmarks: int, rng: np.random.Generator) -> None:
         n_rows = X.shape[0]
-        chosen = landmark_rows(n_rows, n_landmarks(n_rows), rng)
-        self.map = Nystrom.on(X[chosen], gamma_for(Moments.of(X, whiten=False).total_variance, width))
+        chosen = landmark_rows(n_rows, min(n_landmarks(n_rows), most_landmarks), rng)
+        dtype = np.float32 if n_rows > 300 else float
+        self.map = Nystrom.on(X[chosen], gamma_for(Moments.of(X, whiten=False).total_variance, width), dtype)
         # The features are the landmarks' principal components, so they need no rotation.
-        super().__init__(self.map.transform(X, np.float32 if n_rows > 300 else float), whiten=False)
+        super().__init__(self.map.transform(X, dtype), whiten=False)
+
+    def sketch(self, width: int) -> "KernelLearner":
+        """Where every row is a landmark the kernel is exact and cheap, and its small components matter."""
+        other = copy(self)
+        other.width = width if self.X.shape[0] > self.map.landmarks.shape[0] else None
+        return other
 
     def predictor(self, head: Linear) -> Predictor:
         return self.map.followed_by(head)

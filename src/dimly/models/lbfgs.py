@@ -4,7 +4,6 @@ SciPy's works in float64 only and costs more than the objective itself on wide p
 treats the rounding noise of float32 blocks as a failure.
 """
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,27 +24,71 @@ class Solution:
     n_iter: int
 
 
+class _History:
+    """The last steps and their changes of gradient, in the compact form of Byrd, Nocedal and Schnabel (1994)."""
+
+    def __init__(self, like: Array) -> None:
+        self._pairs = np.empty((_MEMORY, 2, like.size), dtype=like.dtype)
+        # Each step's and each change's product with each change.
+        self._products, self._slots = np.zeros((2, _MEMORY, _MEMORY)), list[int]()
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def _against(self, vector: Array) -> Array:
+        return (
+            np.asarray(self._pairs[: len(self)].reshape(2 * len(self), -1) @ vector.ravel(), dtype=float)
+            .reshape(-1, 2)
+            .T
+        )
+
+    def add(self, step: Array, change: Array) -> None:
+        self._slots.append(slot := len(self) if len(self) < _MEMORY else self._slots.pop(0))
+        self._pairs[slot, 0], self._pairs[slot, 1] = step.ravel(), change.ravel()
+        self._products[:, : len(self), slot] = products = self._against(self._pairs[slot, 1])
+        # A step's product with an older change is not needed, which makes that table triangular in order of age.
+        self._products[:, slot, : len(self)] = products[0] * (np.arange(len(self)) == slot), products[1]
+
+    def direction(self, gradient: Array) -> Array:
+        if not self._slots:
+            return -gradient
+        n, last = len(self), self._slots[-1]
+        (bends, squares), (along_steps, along_changes) = (
+            self._products[:, :n, :n],
+            self._against(gradient.astype(self._pairs.dtype, copy=False)),
+        )
+        inverse, scale = np.linalg.inv(bends), bends[last, last] / squares[last, last]
+        first = inverse @ along_steps
+        second = (bends.diagonal() * first + scale * (squares @ first - along_changes)) @ inverse
+        amounts = np.column_stack([-second, scale * first]).astype(self._pairs.dtype).ravel()
+        return np.asarray(
+            (amounts @ self._pairs[:n].reshape(2 * n, -1)).reshape(gradient.shape) - float(scale) * gradient
+        )
+
+
 def minimise(function: Function, x: Array, effort: Effort, on_step: Callable[[Array], None] | None = None) -> Solution:
     """Stop once two steps in a row gain less than `tolerance` times the value, or nothing can be gained."""
     value, gradient = function(x)
-    history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
-    small_steps = 0
+    history, small_steps = _History(x), 0
     for iteration in range(effort.max_iter):
-        direction = _direction(gradient, history)
+        direction = history.direction(gradient)
         slope, negligible = float(np.vdot(gradient, direction)), effort.tolerance * max(abs(value), 1e-2)
+        if history and not slope < 0:
+            history = _History(x)
+            continue
         if -slope <= 1e-3 * negligible:
             return Solution(x, value, True, iteration)
         found = _line_search(function, x, value, slope, direction, negligible)
         if found is None:
             if not history:
                 return Solution(x, value, bool(np.isfinite(value)), iteration)
-            history.clear()
+            history = _History(x)
             continue
         step, new_value, new_gradient = found
         change = new_gradient - gradient
         bend = float(np.vdot(step, change))
         if bend > 1e-10 * float(np.vdot(change, change)):
-            history.append((step, change, bend))
+            history.add(step, change)
         small_steps = small_steps + 1 if value - new_value <= negligible else 0
         x, value, gradient = x + step, new_value, new_gradient
         if on_step is not None:
@@ -53,18 +96,6 @@ def minimise(function: Function, x: Array, effort: Effort, on_step: Callable[[Ar
         if small_steps == 2:
             return Solution(x, value, True, iteration + 1)
     return Solution(x, value, False, effort.max_iter)
-
-
-def _direction(gradient: Array, history: deque[tuple[Array, Array, float]]) -> Array:
-    direction, amounts = -gradient, []
-    for step, change, bend in reversed(history):
-        amounts.append(float(np.vdot(step, direction)) / bend)
-        direction -= amounts[-1] * change
-    if history:
-        direction *= history[-1][2] / float(np.vdot(history[-1][1], history[-1][1]))
-    for (step, change, bend), amount in zip(history, reversed(amounts), strict=True):
-        direction += (amount - float(np.vdot(change, direction)) / bend) * step
-    return direction
 
 
 def _line_search(

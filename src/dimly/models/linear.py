@@ -12,11 +12,11 @@ from scipy.fft import dct
 from sklearn.linear_model import Ridge
 
 from dimly import limits
-from dimly.archive import stored
-from dimly.arrays import Array, Matrix
-from dimly.features.columns import Numbers, ScaledView
+from dimly.arrays import Array, Matrix, softmax
+from dimly.features.columns import ScaledView
 from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
 from dimly.models.lbfgs import minimise
+from dimly.models.products import BlockedRows, Linear
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
@@ -24,21 +24,7 @@ from dimly.supervision.order import Scale
 
 _MAX_WHITENED_COLUMNS = 1024
 _MOMENT_CELLS = 4_000_000
-
-
-@stored("linear")
-@dataclass(frozen=True)
-class Linear(Predictor):
-    coefficients: Array
-    intercept: Array
-
-    def scores(self, X: Matrix) -> Array:
-        return np.asarray(np.ascontiguousarray((X @ self.coefficients.T).T) + self.intercept[:, None])
-
-    def on_raw(self, numbers: Numbers) -> "Linear":
-        """The same function, of the columns before they were centred and scaled."""
-        coefficients = self.coefficients * numbers.scale
-        return Linear(coefficients, self.intercept - coefficients @ numbers.centre)
+_BEND_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -78,12 +64,13 @@ class Coordinates:
     `weights` are the coefficients, with the score at the mean row as their last column.
     """
 
-    def __init__(self, moments: Moments, evidence: Evidence, alpha: float, mass: float, information: float) -> None:
+    def __init__(
+        self, moments: Moments, evidence: Evidence, alpha: float, mass: float, information: float, bend: float
+    ) -> None:
         self.moments, n_classes = moments, len(evidence.classes)
         self._waves, roughness = _waves(evidence)
         # Two columns of scores are ±w / 2, so their squares sum to half of |w|².
         self.alpha = alpha * (2 if n_classes == 2 else 1) * roughness
-        bend = 0.5 / n_classes
         curvature = np.hstack(
             [bend * information * moments.variance + self.alpha, np.full_like(roughness, bend * mass)]
         )
@@ -136,58 +123,12 @@ def as_weights(model: Linear, moments: Moments) -> Array:
     return np.column_stack([model.coefficients, model.scores(moments.mean[None])]).astype(model.coefficients.dtype)
 
 
-class BlockedRows:
-    """The rows that an objective concerns, laid out in its blocks.
-
-    A few rows of text use few of the words. Then only those `columns` are kept, since the others' weights are 0.
-    """
-
-    columns: Array | None = None
-
-    def __init__(self, X: Matrix, objective: Objective) -> None:
-        self.dtype = X.dtype
-        self._numbers = X.numbers if isinstance(X, ScaledView) else None
-        X = X.raw if isinstance(X, ScaledView) else X
-        if sparse.issparse(X):
-            # A dense gradient for each block of a wide matrix would cost more than the products.
-            self._sparse = X[np.concatenate([block.rows for block in objective.blocks] or [objective.rows])]
-            if len(used := np.unique(self._sparse.indices)) < 0.5 * X.shape[1]:
-                self.columns, self._sparse = used, self._sparse[:, used]
-            self._ends = np.cumsum([0] + [len(block.rows) for block in objective.blocks])
-        else:
-            self._sparse, self._dense = None, [X[block.selector] for block in objective.blocks]
-
-    def loss_and_gradient(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
-        """The loss, and its gradients in the coefficients and in the intercept."""
-        if self._numbers is None:
-            return self._on_stored_rows(objective, model)
-        loss, in_raw, in_intercept = self._on_stored_rows(objective, model.on_raw(self._numbers))
-        return loss, (in_raw - np.outer(in_intercept, self._numbers.centre)) * self._numbers.scale, in_intercept
-
-    def _on_stored_rows(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
-        coefficients, intercept = model.coefficients.astype(self.dtype, copy=False), model.intercept.astype(self.dtype)
-        if not objective.blocks:
-            return 0.0, np.zeros_like(coefficients), np.zeros_like(intercept)
-        if self._sparse is not None:
-            scores, ends = Linear(coefficients, intercept).scores(self._sparse), self._ends
-            loss, parts = objective.evaluate(lambda i: scores[:, ends[i] : ends[i + 1]].copy(), lambda _, g: g.T)
-            gradient = np.ascontiguousarray(np.concatenate(parts))
-            return loss, (self._sparse.T @ gradient).T, gradient.sum(axis=0, dtype=float)
-
-        def scores_of(block: int) -> Array:
-            scores = coefficients @ self._dense[block].T
-            scores += intercept[:, None]
-            return np.asarray(scores)
-
-        loss, sums = objective.evaluate(scores_of, lambda i, g: (g @ self._dense[i], g.sum(axis=1)))
-        in_coefficients, in_intercept = (np.sum(parts, axis=0, dtype=float) for parts in zip(*sums, strict=True))
-        return loss, in_coefficients, in_intercept
-
-
 class LinearLearner(Learner):
     """The penalty is alpha, in proportion to the features' total variance."""
 
     traits = Traits(is_cheap=True)
+    # How many of the columns a fit uses, where that is not all.
+    width: int | None = None
 
     def __init__(self, X: Matrix, whiten: bool = True) -> None:
         self.X, self.dtype, self.moments = X, X.dtype, Moments.of(X, whiten)
@@ -204,7 +145,7 @@ class LinearLearner(Learner):
             "Columns times classes", n_columns * objective.n_classes, limits.COLUMNS_TIMES_CLASSES, "Drop columns."
         )
         # Wide problems are bound by the optimiser's own memory traffic.
-        dtype = np.float32 if n_columns * objective.n_classes > 100_000 and self.X.dtype == np.float32 else float
+        dtype = np.float32 if n_columns * objective.n_classes > 2_000 and self.X.dtype == np.float32 else float
         weights = np.zeros((objective.n_classes, n_columns + 1), dtype=dtype)
         if isinstance(warm, LinearFitter):
             weights = warm.weights
@@ -234,7 +175,7 @@ class LinearFitter(Fitter):
 
     @cached_property
     def _rows(self) -> BlockedRows:
-        return BlockedRows(self.learner.X, self.objective)
+        return BlockedRows(self.learner.X, self.objective, self.learner.width)
 
     @property
     def _columns(self) -> Array | None:
@@ -242,6 +183,17 @@ class LinearFitter(Fitter):
 
     def _loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
         return self._rows.loss_and_gradient(self.objective, model)
+
+    def snapshot(self) -> Fitter:
+        return LinearFitter(self.learner, self.objective, self.weights)
+
+    def _bend(self) -> float:
+        """A row's curvature in one class's score, which falls as the model grows sure."""
+        rows, most = self.objective.rows, 0.5 / self.objective.n_classes
+        if not len(rows) or not self.weights.any():
+            return most
+        eta = softmax(self.scores(rows[:: 1 + len(rows) // _BEND_ROWS]))
+        return float(np.clip(np.mean(eta * (1 - eta)), most / 100, most))
 
     def _on_step(self, weights: Array) -> None:
         """Called with the weights after each iteration of a long fit."""
@@ -252,7 +204,7 @@ class LinearFitter(Fitter):
         if columns is not None:
             moments, whole = Moments(moments.mean[columns], moments.variance[columns], None), as_linear(start, moments)
             start = as_weights(Linear(whole.coefficients[:, columns], whole.intercept), moments)
-        coordinates = Coordinates(moments, self.objective.evidence, penalty, *self.objective.total_masses)
+        coordinates = Coordinates(moments, self.objective.evidence, penalty, *self.objective.total_masses, self._bend())
 
         def penalised(x: Array) -> tuple[float, Array]:
             weights = coordinates.weights(x)

@@ -60,15 +60,16 @@ class Trees(Predictor):
 
 
 class TreeLearner(Learner):
-    """`alpha` is the L2 penalty on the leaves."""
+    """`alpha` is the L2 penalty on the leaves. With `haste`, the rounds are so many times fewer and larger."""
 
     traits = Traits(refits=False)
 
-    def __init__(self, X: Matrix, alpha: float | None, seed: int) -> None:
+    def __init__(self, X: Matrix, alpha: float | None, seed: int, haste: float = 1.0) -> None:
+        self.haste = haste
         self.X, self.alpha, self.seed = _for_lightgbm(X), 1.0 if alpha is None else alpha, seed
 
     def path(self) -> list[float]:
-        return [1 / rounds for rounds in _ROUNDS]
+        return [1 / round(rounds / self.haste) for rounds in _ROUNDS]
 
     def default_penalty(self) -> float:
         return 1 / 60
@@ -91,7 +92,7 @@ class TreeFitter(Fitter):
         parameters = {
             "objective": "none",
             "num_class": 1 if objective.n_classes == 2 else objective.n_classes,
-            "learning_rate": 0.15 if few_rows else 0.1,
+            "learning_rate": (0.15 if few_rows else 0.1) * learner.haste,
             "num_leaves": 8 if few_rows else 12,
             "lambda_l2": learner.alpha,
             "max_delta_step": 3.0,
@@ -112,6 +113,7 @@ class TreeFitter(Fitter):
         self._booster = lightgbm.Booster(parameters, data)
         self._intercept, self._stiffness = np.zeros(objective.n_classes), 1.0
         self._last: tuple[Array, Array] | None = None
+        self._predicted: tuple[Array | None, int, Any] = None, 0, 0.0
 
     def fit(self, penalty: float, effort: Effort) -> None:
         wanted = round(round(1 / penalty) * effort.share) - self.n_iter
@@ -152,10 +154,14 @@ class TreeFitter(Fitter):
         self._last = scores, gradient
 
     def scores(self, rows: Array | None = None) -> Array:
-        X = self.learner.X if rows is None else self.learner.X[rows]
-        return _as_scores(
-            self._booster.predict(X, raw_score=True, verbosity=-1, num_threads=n_threads()), self._intercept
-        )
+        """The search asks for the same rows after each stretch of rounds, so only the new trees are read."""
+        asked, done, raw = self._predicted
+        done, raw = (done, raw) if asked is rows else (0, 0.0)
+        if done < (now := self._booster.current_iteration()) or not done:
+            X = self.learner.X if rows is None else self.learner.X[rows]
+            raw = raw + self._booster.predict(X, done, raw_score=True, verbosity=-1, num_threads=n_threads())
+        self._predicted = rows, now, raw
+        return _as_scores(raw, self._intercept)
 
     def predictor(self) -> Predictor:
         return Trees(self._booster.model_to_string(), self._intercept)

@@ -28,20 +28,17 @@ class Bags:
         self.weights = np.zeros(self.real.shape)
         self.rows[self.real], self.weights[self.real] = membership.indices, membership.data
         self._targets = membership.indices.astype(np.intp)
-        self._padded = not self.real.all()
-        self._overlap = np.bincount(self._targets).max() > 1
+        self._slots = None if self.real.all() else np.flatnonzero(self.real)
 
     def members(self, logp: Array) -> Members:
         return Members(np.take(logp, self.rows, axis=1), self.weights)
 
     def add_to(self, by_row: Array, by_slot: Array) -> None:
         """Add each member's values to its row's."""
-        values = by_slot[:, self.real] if self._padded else by_slot.reshape(len(by_slot), -1)
+        values = by_slot.reshape(len(by_slot), -1)
+        values = values if self._slots is None else values.take(self._slots, axis=1)
         for row_values, member_values in zip(by_row, values, strict=True):
-            if self._overlap:
-                row_values += np.bincount(self._targets, member_values, minlength=len(row_values))
-            else:
-                row_values[self._targets] += member_values
+            np.add.at(row_values, self._targets, member_values)
 
 
 @dataclass

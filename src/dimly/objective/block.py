@@ -49,13 +49,14 @@ class Block:
 
         `mean_slope` is the derivative, in every row's probabilities, of terms that span all blocks.
         """
-        eta, log_total = normalise_logs(scores)
+        exact = scores.astype(float, copy=False) if self.groups else scores
+        eta, log_total = normalise_logs(exact)
         value, gradient = 0.0, None
         if self.targets is not None:
-            losses, gradient = self.targets.evaluate(scores, eta, log_total)
+            losses, gradient = self.targets.evaluate(exact, eta, log_total)
             value = float(losses.sum())
         for term in self.row_terms:
-            losses, part = term.evaluate(scores, eta, log_total, temperature)
+            losses, part = term.evaluate(exact, eta, log_total, temperature)
             value, gradient = value + float(losses @ term.weights), term.add_to(gradient, part, eta)
         if gradient is None:
             gradient = np.zeros_like(eta)
@@ -63,8 +64,8 @@ class Block:
             slope = mean_slope.astype(eta.dtype)
             gradient += eta * (slope[:, None] - slope @ eta)
         for conditioned in sorted({batch.term.conditioned for batch in self.groups}):
-            logp = log_softmax(scores.astype(float, copy=False))
-            logp = self.conditioned(logp) if conditioned else logp
+            is_plain = not conditioned or self.likelihood is None
+            logp = exact - log_total if is_plain else self.conditioned(exact)
             in_logs = np.zeros_like(logp)
             for batch in self.groups:
                 if batch.term.conditioned == conditioned:
@@ -72,8 +73,8 @@ class Block:
                     losses, message = batch.term.solve(members, temperature)
                     value += float(losses @ batch.weights)
                     batch.bags.add_to(in_logs, batch.term.gradient(members, *message) * batch.weights[:, None])
-            gradient += through_softmax(in_logs, logp)
-        return value, gradient
+            gradient += in_logs - eta * in_logs.sum(axis=0) if is_plain else through_softmax(in_logs, logp)
+        return value, gradient.astype(scores.dtype, copy=False)
 
     def masses(self) -> tuple[Array, Array]:
         """For each row, a bound on the weight of its curvature; and its share of the statements' information."""

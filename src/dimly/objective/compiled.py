@@ -80,7 +80,7 @@ class Objective:
     """Evidence compiled into blocks of rows. It is a value: `at` and `with_channels` give another.
 
     A group lies within one block. A balance spans them all, and so takes two passes: sums, then gradient.
-    Pairs whose chains outgrow a block get blocks of their own, whose rows are guests from the others.
+    Pairs would chain all rows together, so they get blocks of their own, whose rows are guests from the others.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class Objective:
         self.n_rows, self.n_classes = evidence.n_rows, len(evidence.classes)
         paper = criterion.is_paper
         sources = list(self._weighted_sources())
-        self._size = rows_per_block or block_size(self.n_classes)
+        self._size, self._is_whole = rows_per_block or block_size(self.n_classes), rows_per_block == self.n_rows
         self._make_blocks(sources, self._size)
         self.balances: list[tuple[MeanInSet, float]] = []
         for source in sources:
@@ -126,9 +126,7 @@ class Objective:
 
     def _make_blocks(self, sources: list[Source], size: int) -> None:
         rows = np.flatnonzero(self.evidence.covered(sources))
-        linked = linked_rows(sources, self.n_rows, by_pairs=True)[rows]
-        self._chains_fit = all(one.ties_rows for one in sources) or np.bincount(linked).max() <= size
-        linked = linked if self._chains_fit else linked_rows(sources, self.n_rows)[rows]
+        linked = linked_rows(sources, self.n_rows)[rows]
         sizes = np.bincount(linked)
         even_size = -(-len(rows) // max(round(len(rows) / size), 1))
         self.blocks = [
@@ -160,7 +158,7 @@ class Objective:
         membership, weights = source.membership(self.n_rows), source.weights
         block_of, has_guests = (
             self._block_of[source.first_rows(self.n_rows)],
-            not (source.ties_rows or self._chains_fit),
+            not (source.ties_rows or self._is_whole),
         )
         block_of = 2 * np.arange(len(source), dtype=np.int32) // np.int32(self._size) if has_guests else block_of
         for statements, build in families:

@@ -11,12 +11,12 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Source
 
 
-def linked_rows(sources: Iterable[Source], n_rows: int, twins: Array | None = None, by_pairs: bool = False) -> Array:
+def linked_rows(sources: Iterable[Source], n_rows: int, twins: Array | None = None) -> Array:
     """A number for each row, shared by rows that groups tie together, in order of first appearance.
 
     `twins` ties each row to one more.
     """
-    tying = [source for source in sources if len(source) and (source.ties_rows or by_pairs)]
+    tying = [source for source in sources if len(source) and source.ties_rows]
     memberships = [source.groups.membership for source in tying if source.groups is not None]
     if twins is not None:
         pairs = np.column_stack([np.arange(n_rows), twins]).ravel()
