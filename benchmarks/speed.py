@@ -22,10 +22,12 @@ from dimly.files import read_table
 ALPHA = 1.0
 
 
-def simulated(n_rows, n_columns=50, n_classes=10):
+def simulated(n_rows, n_columns=50, n_classes=10, correlation=0.9):
     """Columns already span 0 to 1, so that both tools solve the very same problem."""
     rng = np.random.default_rng(0)
-    mixing = np.linalg.cholesky(0.9 ** np.abs(np.subtract.outer(*[np.arange(n_columns)] * 2))).T.astype(np.float32)
+    mixing = np.linalg.cholesky(correlation ** np.abs(np.subtract.outer(*[np.arange(n_columns)] * 2))).T.astype(
+        np.float32
+    )
     X = rng.standard_normal((n_rows, n_columns), dtype=np.float32) @ mixing
     weights = 0.4 * rng.standard_normal((n_columns, n_classes), dtype=np.float32)
     truth = (X @ weights + rng.gumbel(size=(n_rows, n_classes))).argmax(axis=1)

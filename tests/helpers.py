@@ -76,6 +76,8 @@ def every_kind(truth, seed=0):
     others = dimly.candidates([{0} if k == 0 else None for k in truth]) + dimly.candidates(
         [{1} if k == 1 and i % 2 else None for i, k in enumerate(truth)], classes=classes
     )
+    ends = np.column_stack([np.arange(n - 1), np.arange(1, n)])
+    agree = np.diff(truth) == 0
     table = [[0.8, 0.2, 0], [0.1, 0.8, 0.1], [0, 0.2, 0.8]]
     return {
         "labels": dimly.labels(few, weight=rng.uniform(0.5, 2, n)),
@@ -104,6 +106,7 @@ def every_kind(truth, seed=0):
         "presence_table": dimly.presence(pairs, tally(pairs, truth) > 0, sensitivity=0.95),
         "presence": dimly.presence(pairs, tally(pairs, truth)[2] > 0, positive=2, specificity=0.99) + others,
         "dependent_presence": dimly.presence(pairs, tally(pairs, truth) > 0, dependence=0.5),
+        "pairs": dimly.labels(few) + dimly.pairs(ends[agree], ends[~agree], n_rows=n, error=0.05),
         "balance": dimly.labels(few) + dimly.balance({0: 1 / 3, 1: (0.3, 0.4)}),
         "unlabelled": dimly.labels(few) + dimly.unlabelled(pd.isna(few), weight=0.1),
         "allowed": dimly.allowed(

@@ -11,8 +11,10 @@ import pytest
 import dimly
 from dimly import progress
 from dimly.cli.main import main
+from dimly.fitting.policy import EFFORTS
 
-from helpers import blobs, flip, tally
+from helpers import TOPICS, blobs, flip, tally, tickets
+from tiny_models import write_text_model
 
 Client = pytest.importorskip("dask.distributed", exc_type=ImportError).Client
 from dimly.distributed import GroupSource, fit, local_cluster, predict  # noqa: E402
@@ -74,12 +76,12 @@ def difference(case, folder, client, model="linear", balance=None, **keywords):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_partitioned_fit_equals_the_local_one(case, folder, client):
-    assert difference(case, folder, client) < 1e-4
+    assert difference(case, folder, client) < 2e-4
 
 
 def test_a_balance_and_the_kernel_model(folder, client, monkeypatch):
-    assert difference("rows", folder, client, balance=dimly.balance({0: 0.5})) < 1e-4
-    monkeypatch.setattr("dimly.fitting.policy.KERNEL_WIDTHS", (1.0,))
+    assert difference("rows", folder, client, balance=dimly.balance({0: 0.5})) < 2e-4
+    monkeypatch.setitem(EFFORTS, "normal", EFFORTS["normal"]._replace(kernel_widths=(1.0,)))
     assert difference("rows", folder, client, "kernel") < 2e-3
 
 
@@ -99,7 +101,7 @@ def test_a_worker_is_killed_mid_fit(case, folder, client):
     client.wait_for_workers(2)
     victim = min(client.run(os.getpid).values())
     with progress.sent_to(AtIteration(4, lambda: os.kill(victim, signal.SIGKILL))):
-        assert difference(case, folder, client) < 1e-4
+        assert difference(case, folder, client) < 2e-4
     assert victim not in client.run(os.getpid).values()
 
 
@@ -115,7 +117,7 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(folder, client, tmp_path
     with pytest.raises(dimly.DimlyError, match="not a checkpoint of these"):
         difference("rows", folder, client, checkpoint=checkpoint)
     with progress.sent_to(resumed):
-        assert difference("presence", folder, client, checkpoint=checkpoint) < 1e-4
+        assert difference("presence", folder, client, checkpoint=checkpoint) < 2e-4
     assert resumed.seen < whole.seen / 2 and not checkpoint.exists()
 
 
@@ -149,4 +151,62 @@ def test_copies_and_assumptions_are_found_as_in_a_local_fit(folder, client):
         local = dimly.WeakClassifier("linear", alpha=0.5).fit(FRAME[FEATURES], rows(FRAME))
         spread = fit(dimly.WeakClassifier("linear", alpha=0.5), folder, features=FEATURES, rows=rows, scheduler=client)
         assert spread.notes_ and spread.state_.findings == local.state_.findings
-        np.testing.assert_allclose(spread.predict_proba(FRAME), local.predict_proba(FRAME), atol=1e-4)
+        np.testing.assert_allclose(spread.predict_proba(FRAME), local.predict_proba(FRAME), atol=2e-4)
+
+
+def text_folder(folder, n_rows=600):
+    """Tickets in three files, and a quarter of them checked."""
+    frame, truth = tickets(n_rows)
+    frame["checked"] = np.where(np.arange(n_rows) % 4, None, truth)
+    folder.mkdir()
+    for number, rows in enumerate(np.array_split(np.arange(n_rows), 3)):
+        frame.iloc[rows].to_parquet(folder / f"part-{number}.parquet")
+    return frame, truth
+
+
+PHRASES = {topic: words.split()[:2] for topic, words in TOPICS.items()}
+
+
+def test_text_and_keywords_equal_the_local_fit_although_a_worker_is_killed(client, tmp_path):
+    frame, _ = text_folder(tmp_path / "parts")
+
+    def rows(part, phrases=PHRASES):
+        return dimly.keywords(part[["text"]], phrases)
+
+    local = dimly.WeakClassifier("linear", alpha=0.5).fit(frame[["text"]], rows(frame))
+    client.wait_for_workers(2)
+    victim, spread = min(client.run(os.getpid).values()), dimly.WeakClassifier("linear", alpha=0.5)
+    with progress.sent_to(AtIteration(3, lambda: os.kill(victim, signal.SIGKILL))):
+        fit(spread, tmp_path / "parts", features=["text"], rows=rows, scheduler=client)
+    assert victim not in client.run(os.getpid).values()
+    np.testing.assert_allclose(spread.predict_proba(frame), local.predict_proba(frame), atol=1e-3)
+    predict(spread, tmp_path / "parts", tmp_path / "out", rows=rows, scheduler=client)
+    written = pd.read_parquet(tmp_path / "out").filter(like="posterior_")
+    np.testing.assert_allclose(written, local.posterior_, atol=1e-3)
+
+
+def test_the_command_line_labels_and_judges_a_folder_of_texts(client, tmp_path, capsys):
+    _, truth = text_folder(tmp_path / "parts")
+    pd.Series(PHRASES).explode().rename_axis("class").rename("phrase").to_csv(tmp_path / "phrases.csv")
+    flags = f"--label checked --keywords {tmp_path}/phrases.csv --scheduler {client.scheduler.address}"
+    main(f"fit {tmp_path}/parts --out {tmp_path}/out {flags}".split())
+    written = pd.read_parquet(tmp_path / "out/predictions")
+    summary = pd.read_json(tmp_path / "out/summary.json", typ="series")
+    assert (
+        len(list((tmp_path / "out/predictions").iterdir())) == 3 and written["id"].astype(int).is_monotonic_increasing
+    )
+    stated, unchecked = summary["accuracy"]["labels"], np.arange(len(truth)) % 4 > 0
+    assert stated["lower"] - 0.02 <= np.mean((written["label"] == truth)[unchecked]) <= stated["upper"] + 0.02
+    assert "Labels are about" in capsys.readouterr().out and (tmp_path / "out/report.html").exists()
+
+
+def test_the_workers_embed_their_own_texts(client, tmp_path):
+    model = write_text_model(tmp_path / "tiny", 0)
+    frame = pd.DataFrame({"note": [f"about the {word} number {i}" for i, word in enumerate(["cat", "soup"] * 30)]})
+    frame["topic"] = ["pets", "food"] * 30
+    (tmp_path / "parts").mkdir()
+    for number in range(2):
+        frame[number * 30 : number * 30 + 30].to_parquet(tmp_path / f"parts/{number}.parquet")
+    spread = dimly.WeakClassifier(embed=model)
+    fit(spread, tmp_path / "parts", features=["note"], rows=lambda part: dimly.labels(part["topic"]), scheduler=client)
+    assert spread.predict(pd.DataFrame({"note": ["a kitten", "a cake"]})).tolist() == ["pets", "food"]

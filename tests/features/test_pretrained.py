@@ -12,10 +12,9 @@ from dimly.cli.main import main
 from dimly.features.text_models import DEFAULT_TEXT_MODEL, OnnxText, text_model
 
 from helpers import blobs
+from tiny_models import TOPICS, tokenizer, write_text_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
-TOPICS = {"pets": ["cat", "dog", "puppy", "kitten"], "food": ["soup", "bread", "rice", "cake"]}
-WORDS = ["[UNK]", "the", "a", "about", *TOPICS["pets"], *TOPICS["food"]]
 RNG = np.random.default_rng(0)
 TRUTH = np.array(list(TOPICS))[np.arange(60) % 2]
 TEXTS = pd.DataFrame(
@@ -24,35 +23,9 @@ TEXTS = pd.DataFrame(
 UNSEEN = pd.DataFrame({"note": ["a kitten", "a cake"]})
 
 
-def tokenizer():
-    tokenizers = pytest.importorskip("tokenizers")
-    made = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[UNK]"))
-    made.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    return made
-
-
-def write_model(folder, seed):
-    """Words of one topic have nearly the same vector."""
-    onnx, _ = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    table = np.repeat(np.diag([0.2, 1, 1]), 4, axis=0) + np.random.default_rng(seed).normal(0, 0.02, (12, 3))
-    make = onnx.helper
-    graph = make.make_graph(
-        [make.make_node("Gather", ["table", "input_ids"], ["states"])],
-        "tiny",
-        [make.make_tensor_value_info("input_ids", onnx.TensorProto.INT64, [1, None])],
-        [make.make_tensor_value_info("states", onnx.TensorProto.FLOAT, [1, None, 3])],
-        [onnx.numpy_helper.from_array(table.astype(np.float32), "table")],
-    )
-    folder.mkdir(exist_ok=True)
-    onnx.save(make.make_model(graph, ir_version=9, opset_imports=[make.make_opsetid("", 17)]), folder / "model.onnx")
-    tokenizer().save(str(folder / "tokenizer.json"))
-    text_model.cache_clear()
-    return folder
-
-
 @pytest.fixture
 def tiny(tmp_path):
-    return write_model(tmp_path / "tiny", 0)
+    return write_text_model(tmp_path / "tiny", 0)
 
 
 def test_vectors_carry_meaning_to_unseen_words_and_other_weights_are_refused(tiny, tmp_path):
@@ -63,7 +36,7 @@ def test_vectors_carry_meaning_to_unseen_words_and_other_weights_are_refused(tin
     np.testing.assert_allclose(loaded.predict_proba(TEXTS[:1]), model.probabilities_[:1], atol=1e-6)
     assert "has learnt" in dimly.diagnose(loaded, TEXTS, TRUTH).verdict
     assert loaded.set_params(warm_start=True).fit(TEXTS, TRUTH).score(TEXTS, TRUTH) == 1
-    write_model(tiny, 1)
+    write_text_model(tiny, 1)
     with pytest.raises(dimly.DimlyError, match="not those that this model was fitted with"):
         loaded.predict(UNSEEN)
 

@@ -17,6 +17,7 @@ import dimly
 from dimly import DimlyError, WeakClassifier, WeakClustering
 from dimly.estimators.classifier import read_inputs
 from dimly.fitting.crossvalidation import CrossValidation
+from dimly.fitting.policy import EFFORTS
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.models import graph
 from dimly.models.base import Effort
@@ -64,7 +65,7 @@ def test_a_fit_ends_at_eq_24_under_every_loss(loss):
 def test_the_kernel_model_is_kernel_logistic_regression():
     rows, truth = blobs(40, 2, spread=2)
     rows = MinMaxScaler().fit_transform(rows)
-    learner = KernelLearner(rows, 1.0, np.random.default_rng(0))
+    learner = KernelLearner(rows, 1.0, 1000, np.random.default_rng(0))
     gram = rbf_kernel(rows, gamma=1 / (2 * rows.var(axis=0).sum()))
     np.testing.assert_allclose(learner.X @ learner.X.T, gram, atol=1e-6)
 
@@ -139,7 +140,7 @@ def test_graphs_survive_odd_data(model, rows, truth):
 
 
 def test_a_graph_of_a_sample_reaches_every_row(monkeypatch):
-    monkeypatch.setattr(graph, "MAX_POINTS", 300)
+    monkeypatch.setitem(EFFORTS, "normal", EFFORTS["normal"]._replace(graph_points=300))
     rows, truth = make_moons(2000, noise=0.05, random_state=0)
     model = WeakClassifier("graph").fit(rows, np.where(np.arange(2000) < 12, truth, None))
     assert model.score(rows, truth) > 0.98

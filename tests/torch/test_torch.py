@@ -66,13 +66,17 @@ def test_half_precision(dtype, device):
     np.testing.assert_allclose(half[1], full[1], atol=2e-3)
 
 
-@pytest.mark.parametrize("principle", ["likelihood", "min_entropy"])
-def test_row_evidence_and_means_never_leave_the_device(principle):
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "allowed"])
+def test_the_terms_on_a_device_match_and_never_leave_it(kind, monkeypatch):
     """A tensor on the meta device has no values, so any copy to the host would raise."""
-    y = sum(SOURCES[kind] for kind in ("votes", "candidates", "intervals", "group_intervals", "survey", "balance"))
-    logits = torch.zeros(24, 3, device="meta", requires_grad=True)
-    WeakLoss(y, principle=principle)(logits, ROWS).backward()
-    assert logits.grad.device.type == "meta"
+    monkeypatch.setattr("dimly.torch.terms._NEWTON_STEPS", 2)
+    for principle in ("likelihood", "min_entropy")[: 1 + (kind != "pairs")]:
+        logits = torch.zeros(24, 3, device="meta", requires_grad=True)
+        WeakLoss(SOURCES[kind], principle=principle)(logits, ROWS).backward()
+        assert logits.grad.device.type == "meta"
+    monkeypatch.undo()
+    monkeypatch.setattr("dimly.torch.terms.HOST_DEVICES", ())
+    assert_matches(SOURCES[kind], 1.0)
 
 
 def test_batches_keep_groups_whole_and_add_up_to_the_objective():
@@ -107,3 +111,58 @@ def test_training_learns_the_classes_and_the_channels(kind):
         restored = WeakLoss(y)
         restored.load_state_dict(loss.state_dict())
         np.testing.assert_allclose(np.diag(restored.channels_["votes"].loc["poor"]), 0.5, atol=0.08)
+
+
+def test_an_overflow_or_a_first_call_for_inference_leaves_no_trace():
+    loss = WeakLoss(SOURCES["votes"])
+    with torch.inference_mode():
+        loss(torch.tensor(SCORES), ROWS)
+    broken = torch.tensor(SCORES, dtype=torch.float16)
+    broken[3, 0] = torch.inf
+    loss(broken, ROWS)
+    loss.end_epoch()
+    value, gradient = value_and_gradient(loss)
+    assert np.isfinite(loss.channels_["votes"].to_numpy()).all() and value < 10 and np.abs(gradient).max() > 1e-3
+
+
+def test_uneven_bags_give_the_same_number_of_batches_and_ranks_share_them():
+    bags = np.repeat(np.arange(60), np.random.default_rng(0).integers(1, 20, 60))
+    y = dimly.presence(bags, bags % 2 == 0, per_row=True)
+    sampler = GroupSampler(y, 32)
+    epochs = [list(sampler) for _ in range(20)]
+    assert {len(one) for one in epochs} == {len(sampler)} and max(len(rows) for one in epochs for rows in one) <= 32
+    assert len({frozenset(map(frozenset, one)) for one in epochs}) == 20
+    shares = [list(GroupSampler(y, 32, rank=rank, world_size=2)) for rank in range(2)]
+    assert len(shares[0]) == len(shares[1]) and len(set(np.concatenate(shares[0] + shares[1]))) == len(bags)
+    assert sum(rows in shares[1] for rows in shares[0]) <= 1
+
+
+def test_batches_keep_most_of_a_chain_of_pairs():
+    ends = np.random.default_rng(0).permutation(200)
+    batches = list(GroupSampler(dimly.pairs(np.column_stack([ends[:-1], ends[1:]]), n_rows=200), 20))
+    batch_of = {row: number for number, rows in enumerate(batches) for row in rows}
+    assert max(map(len, batches)) <= 20 and np.mean(np.diff([batch_of[row] for row in ends]) == 0) > 0.9
+
+
+def test_ranks_pool_their_rows_so_that_the_channels_agree(monkeypatch):
+    """Two ranks, with the sum between them done by hand."""
+    ranks, alone, logits = (
+        [WeakLoss(SOURCES["votes"]) for _ in range(2)],
+        WeakLoss(SOURCES["votes"]),
+        torch.tensor(SCORES),
+    )
+    alone(logits, ROWS), alone.end_epoch()
+    sent = []
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    for turn in ("record", "deliver"):
+        monkeypatch.setattr(
+            torch.distributed,
+            "all_reduce",
+            (lambda own: (sent.append(own.clone()), own.zero_()))
+            if turn == "record"
+            else lambda own: own.copy_(sum(sent)),
+        )
+        for rank, loss in enumerate(ranks):
+            loss(logits[rank::2], ROWS[rank::2]), loss.end_epoch()
+    for loss in ranks:
+        np.testing.assert_allclose(loss.channels_["votes"], alone.channels_["votes"])

@@ -1,32 +1,70 @@
 """`dimly fit` and `dimly predict` on a folder of Parquet files."""
 
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import dimly
+from dimly.cli.judging import print_verdict
 from dimly.cli.printing import collected_warnings, say, working
 from dimly.cli.runs import conclude
-from dimly.errors import DimlyError, listed
+from dimly.errors import DimlyError, listed, warn
 from dimly.estimators.classifier import WeakClassifier
 from dimly.files.writing import check_not_inputs, staged_folder
-from dimly.jobs.folders import FileReader, fit_arguments, reader_for_model
+from dimly.jobs.folders import FileReader, connected, fit_arguments, reader_for_model
 from dimly.jobs.job import Job
 from dimly.jobs.outputs import OUTPUTS, write_model, write_summary
+from dimly.report.page import source_flags
+from dimly.supervision.core import Supervision
+
+_PREDICTIONS = "predictions"
 
 
 def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> None:
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
-    with collected_warnings() as warnings, staged_folder(out, OUTPUTS) as stage:
+    folder, diagnosis = str(job.data), None
+    with collected_warnings() as warnings, staged_folder(out, (*OUTPUTS, _PREDICTIONS)) as stage:
         arguments, model = fit_arguments(job), cast(WeakClassifier, job.classifier())
         _describe(job, arguments["read"])
-        with working("Fitting"):
-            dimly.distributed.fit(model, str(job.data), scheduler=scheduler, checkpoint=checkpoint, **arguments)
-        (stage / "job.toml").write_text(job.as_toml(out), "utf-8")
-        written = write_summary(
-            write_model(model, job.id, arguments["read"].kinds, stage) | {"warnings": warnings}, stage
-        )
+        with connected(scheduler) as client:
+            with working("Fitting"):
+                dimly.distributed.fit(model, folder, scheduler=client, checkpoint=checkpoint, **arguments)
+            (stage / "job.toml").write_text(job.as_toml(out), "utf-8")
+            summary = write_model(model, job.id, arguments["read"].kinds, stage) | {"warnings": warnings}
+            shared = {"rows": arguments["rows"], "read": arguments["read"], "scheduler": client}
+            try:
+                with working("Writing each row's label"):
+                    summary["rows"] = dimly.distributed.predict(
+                        model, folder, stage / _PREDICTIONS, keep=job.id, **shared
+                    )
+            except DimlyError as error:
+                warn(f"The fit is saved, but not its rows' labels: {error}")
+            if job.diagnose and arguments["rows"] is not None:
+                with working("Judging the result on a sample"):
+                    X, y = dimly.distributed.sample(folder, features=arguments["features"], seed=job.seed, **shared)
+                    diagnosis = _judged(
+                        model,
+                        X,
+                        y if arguments["balance"] is None else y + arguments["balance"],
+                        Path(folder).name,
+                        stage,
+                    )
+                summary |= {} if diagnosis is None else diagnosis.summary() | {"sample_rows": len(X)}
+        written = [f"{_PREDICTIONS}/"] * (stage / _PREDICTIONS).exists() + write_summary(summary, stage)
     conclude(model, warnings)
-    say(f"Wrote {', '.join(written)} to {out}. For predictions, run dimly predict on the folder.")
+    if diagnosis is not None:
+        say(f"Judged on a sample of {summary['sample_rows']:,} rows.")
+        print_verdict(diagnosis.judgement, source_flags(diagnosis))
+    say(f"Wrote {', '.join(written)} to {out}", "bold")
+
+
+def _judged(model: WeakClassifier, X: Any, y: Supervision, name: str, stage: Path) -> Any:
+    try:
+        diagnosis = dimly.diagnose(model, X, y)
+        dimly.write_report(diagnosis, stage / "report.html", title=f"a sample of {name}")
+    except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
+        warn(f"The fit is saved, but it could not be judged: {error}")
+        return None
+    return diagnosis
 
 
 def inspect(job: Job) -> None:
@@ -38,7 +76,7 @@ def _describe(job: Job, reader: FileReader) -> None:
     say(f"Read {job.data}: {len(reader.by_path):,} Parquet files, of which the first shows the columns", "bold")
     for kind in dict.fromkeys(reader.kinds.values()):
         say(f"  features ({kind}): {listed((name for name, own in reader.kinds.items() if own == kind), 8)}")
-    say(f"  evidence: {listed(reader.text)}")
+    say(f"  ids and evidence: {listed(reader.text)}")
 
 
 def predict(model_file: Path, job: Job, out: Path, min_confidence: float, scheduler: str | None) -> None:

@@ -8,7 +8,7 @@ except ImportError as error:
     raise needs_extra("distributed", "dask") from error
 
 from dimly.distributed.cluster import local_cluster
-from dimly.distributed.driver import fit, predict
+from dimly.distributed.driver import fit, predict, sample
 from dimly.distributed.layout import GroupSource
 
-__all__ = ["GroupSource", "fit", "local_cluster", "predict"]
+__all__ = ["GroupSource", "fit", "local_cluster", "predict", "sample"]

@@ -1,13 +1,14 @@
 """Clusters, and tasks for each partition."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from distributed import Client, LocalCluster
 
-from dimly.errors import DimlyError, command_line_words, is_on_command_line
+from dimly.errors import DimlyError, DimlyWarning, command_line_words, is_on_command_line
 from dimly.parallel import n_threads, single_threaded
 
 
@@ -46,7 +47,9 @@ def connected(scheduler: Any) -> Iterator[Any]:
 
 def _task(on_command_line: bool, function: Callable[..., Any], *arguments: Any) -> Any:
     # Dask already gives each core a task.
-    with single_threaded(), command_line_words(on_command_line):
+    with single_threaded(), command_line_words(on_command_line), warnings.catch_warnings():
+        # What one file lacks is no news. The driver's sample gives the warnings.
+        warnings.simplefilter("ignore", DimlyWarning)
         return function(*arguments)
 
 

@@ -1,26 +1,36 @@
 """Fitting and predicting over a folder of Parquet files."""
 
+import os
 import secrets
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from dimly.archive import replacing
+from dimly.arrays import safe_log
 from dimly.distributed import partition
 from dimly.distributed.cluster import connected, run_all
 from dimly.distributed.folder import Folder, partition_files, reader_for
 from dimly.distributed.layout import GroupSource, Layout, Reader, in_file
 from dimly.distributed.problem import PartitionedProblem
-from dimly.errors import DimlyError, shown, suggestion, warn
+from dimly.distributed.sampling import sampled
+from dimly.errors import DimlyError, check_choice, shown, suggestion, warn
 from dimly.estimators.base import settings_of, state_of
 from dimly.estimators.classifier import WeakClassifier
+from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting import procedure
+from dimly.fitting.new_rows import posterior_of
+from dimly.fitting.policy import EFFORTS
+from dimly.fitting.problem import Problem
+from dimly.kinds.labels import as_supervision
 from dimly.objective.compiled import LIKELIHOOD
 from dimly.parallel import single_threaded_blas
 from dimly.progress import logger
 from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import resolve
 
 
 def fit(
@@ -47,19 +57,28 @@ def fit(
             f"model={settings.model!r} with principle={settings.criterion.principle!r} cannot be fitted on partitions. "
             "Use model='linear' or 'kernel', under log loss and the likelihood."
         )
+    check_choice("effort", model.effort, EFFORTS)
     if model.order is not None:
         raise DimlyError("A partitioned fit takes no order of classes. Leave it out, or fit one file.")
-    if model.embed or model.images:
-        raise DimlyError("A partitioned fit takes no pretrained model. Fit one file, or add the vectors as columns.")
+    if model.images:
+        raise DimlyError("A partitioned fit takes no images. Fit one file, or add their vectors as columns.")
     if not features or (rows is None and not groups):
         raise DimlyError("A partitioned fit needs features=, and evidence in rows= or groups=.")
     reader, run = Reader(reader_for(folder, read), list(features), rows), secrets.token_hex(8)
     with connected(scheduler) as client, single_threaded_blas():
         logger.info(f"Surveying {len(files):,} files")
-        layout = Layout(client, files, reader, groups, balance)
+        embed = DEFAULT_TEXT_MODEL if model.embed is True else os.fspath(model.embed) if model.embed else None
+        layout, on_sample = Layout(client, files, reader, groups, balance, embed), None
+        settings = replace(settings, model=settings.model.replace("auto", "linear"), unlabelled="ignore")
+        settings = replace(settings, effort=EFFORTS[model.effort])
+        if rows is not None:
+            X, y = sampled(client, files, reader, settings.seed)
+            on_sample = Problem(
+                layout.encoder, X, resolve(y if balance is None else y + balance, len(X), layout.classes), settings
+            )
         try:
-            problem = PartitionedProblem(client, run, files, reader, layout, settings, checkpoint)
-            model.state_ = procedure.fit(problem)
+            problem = PartitionedProblem(client, run, files, reader, layout, settings, checkpoint, on_sample)
+            model.state_ = problem.judged(procedure.fit(problem))
         finally:
             client.run(partition.forget, run, on_error="ignore")
     for note in model.notes_:
@@ -69,18 +88,34 @@ def fit(
     return model
 
 
+def sample(
+    folder: Folder,
+    *,
+    features: Sequence[str],
+    rows: Callable[[Any], Any],
+    scheduler: Any = None,
+    read: Callable[[Path], Any] = pd.read_parquet,
+    seed: int = 0,
+) -> tuple[Any, Supervision]:
+    """`X` and `y` for `dimly.diagnose`: about 20,000 random rows, and up to as many more that have exact labels."""
+    with connected(scheduler) as client:
+        return sampled(client, partition_files(folder), Reader(reader_for(folder, read), list(features), rows), seed)
+
+
 def predict(
     model: WeakClassifier,
     folder: Folder,
     out: Folder,
     *,
     keep: Sequence[str] = (),
+    rows: Callable[[Any], Any] | None = None,
     min_confidence: float = 0.0,
     scheduler: Any = None,
     read: Callable[[Path], Any] = pd.read_parquet,
 ) -> int:
     """Write a Parquet file in `out` for each in `folder`: the columns in `keep`, `label` and `p_CLASS`.
 
+    With `rows`, as in `fit`, each row's own evidence adds `posterior_CLASS`, and `label` follows that.
     A label that is less sure than `min_confidence` is left empty. Returns the rows.
     """
     state_of(model)
@@ -89,25 +124,35 @@ def predict(
         raise DimlyError(f"{out} overlaps the input folder {folder}. Write the predictions elsewhere.")
     read = reader_for(folder, read)
     with connected(scheduler) as client:
-        calls = ((model, path, target / path.relative_to(source), list(keep), min_confidence, read) for path in files)
+        calls = (
+            (model, path, target / path.relative_to(source), list(keep), min_confidence, read, rows) for path in files
+        )
         return int(sum(run_all(client, _predict_file, calls)))
 
 
 def _predict_file(
-    model: WeakClassifier, path: Path, target: Path, keep: list[str], least: float, read: Callable[[Path], Any]
+    model: WeakClassifier,
+    path: Path,
+    target: Path,
+    keep: list[str],
+    least: float,
+    read: Callable[[Path], Any],
+    rows: Callable[[Any], Any] | None,
 ) -> int:
     frame = read(path).reset_index(drop=True)
     for name in keep:
         if name not in frame.columns:
             raise DimlyError(f"{path} has no column {shown(name)}. {suggestion(name, frame.columns)}")
-    probabilities = in_file(path, lambda: model.predict_proba(frame))
+    tables = {"p_": (probabilities := in_file(path, lambda: model.predict_proba(frame)))}
+    if rows is not None:
+        evidence = in_file(path, lambda: resolve(as_supervision(rows(frame)), len(frame), model.state_.classes))
+        tables["posterior_"] = probabilities = posterior_of(model.state_, evidence, safe_log(probabilities.T), frame)
     result = frame[keep].assign(label=model.state_.labels_of(probabilities))
     result["label"] = (
         result["label"].convert_dtypes().where(probabilities.max(axis=1) >= least) if least else result["label"]
     )
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as temporary:
-        result.join(pd.DataFrame(probabilities, columns=model.classes_).add_prefix("p_")).to_parquet(
-            temporary, index=False
-        )
+        columns = (pd.DataFrame(table, columns=model.classes_).add_prefix(prefix) for prefix, table in tables.items())
+        pd.concat([result, *columns], axis=1).to_parquet(temporary, index=False)
     return len(frame)

@@ -14,12 +14,17 @@ from dimly.distributed.cluster import run_all
 from dimly.errors import DimlyError, classes_option, listed, shown, suggestion
 from dimly.features.columns import Category, Numbers, kind_of
 from dimly.features.encoder import Encoder, numbers_in
+from dimly.features.text import Text
+from dimly.features.vectors import TextVector
 from dimly.kinds.labels import as_supervision
 from dimly.supervision.classes import read_flags, sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.source import Source
+
+# The words are counted on about this many texts, from all the files.
+_VOCABULARY_TEXTS = 200_000
 
 
 @dataclass(frozen=True)
@@ -77,24 +82,30 @@ class Survey:
     kinds: list[str]
     numbers: Array
     levels: list[Any]
+    texts: list[Any]
     classes: tuple[Label, ...]
     voters: list[tuple[Any, ...]]
     members: list[Any]
     results: list[Any]
 
+    @property
+    def is_number(self) -> list[bool]:
+        return [kind == "number" for kind in self.kinds]
 
-def survey(path: Path, reader: Reader, groups: Sequence[GroupSource]) -> Survey:
+
+def survey(path: Path, reader: Reader, groups: Sequence[GroupSource], n_texts: int) -> Survey:
     def work() -> Survey:
         frame = reader.frame(
             path, [name for one in groups for name in (one.column, one.table) if isinstance(name, str)]
         )
-        kinds = [kind_of(frame[name]) for name in reader.features]
-        by_kind = {
-            kind: [name for name, own in zip(reader.features, kinds, strict=True) if own == kind] for kind in kinds
+        kinds = {
+            name: "text" if name in frame.attrs.get("text", ()) else kind_of(frame[name]) for name in reader.features
         }
-        if set(kinds) - {"number", "category"}:
-            odd = by_kind.get("text") or by_kind["date"]
-            raise DimlyError(f"a partitioned fit takes numbers and categories, but not {listed(odd)}. Encode it first.")
+        if odd := [name for name, kind in kinds.items() if kind not in ("number", "category", "text")]:
+            raise DimlyError(
+                f"a partitioned fit takes numbers, categories and text, but not {listed(odd)}. Encode it first."
+            )
+        words = [name for name, kind in kinds.items() if kind != "number"]
         y, members, results = reader.row_evidence(frame), [], []
         for source in groups:
             found = as_groups(frame[source.column], source.column)[0]
@@ -110,9 +121,13 @@ def survey(path: Path, reader: Reader, groups: Sequence[GroupSource]) -> Survey:
             results.append(pd.DataFrame({value: found.membership @ (flags == value) for value in (1, 0)}, found.ids))
         return Survey(
             len(frame),
-            kinds,
-            Numbers.summary(numbers_in(frame[by_kind.get("number", [])])),
-            [Category.summary(frame[name]) for name in by_kind.get("category", [])],
+            list(kinds.values()),
+            Numbers.summary(numbers_in(frame[[name for name in kinds if name not in words]])),
+            [None if kinds[name] == "text" else Category.summary(frame[name]) for name in words],
+            [
+                frame[name].iloc[:: 1 + len(frame) // n_texts].astype(object) if kinds[name] == "text" else None
+                for name in words
+            ],
             classes_of(y),
             [(source.name, *source.voters) for source in y.named_sources()],
             members,
@@ -127,25 +142,25 @@ class Layout:
     """`sources` are the group sources, in which one stand-in row has each group's whole membership."""
 
     def __init__(
-        self, client: Any, files: list[Path], reader: Reader, groups: Sequence[GroupSource], balance: Supervision | None
+        self,
+        client: Any,
+        files: list[Path],
+        reader: Reader,
+        groups: Sequence[GroupSource],
+        balance: Supervision | None,
+        embed: str | None,
     ) -> None:
         slim = [replace(one, table=one.table if isinstance(one.table, str) else None) for one in groups]
-        surveys: list[Survey] = run_all(client, survey, ((path, reader, slim) for path in files))
+        surveys: list[Survey] = run_all(
+            client, survey, ((path, reader, slim, 1 + _VOCABULARY_TEXTS // len(files)) for path in files)
+        )
         for path, one in zip(files, surveys, strict=True):
-            if (one.kinds, one.voters) != (surveys[0].kinds, surveys[0].voters):
+            if (one.is_number, one.voters) != (surveys[0].is_number, surveys[0].voters):
                 raise DimlyError(
                     f"{path} differs from {files[0]} in its columns' types or its voters. Write them alike."
                 )
         self.sizes = np.array([one.n_rows for one in surveys])
-        self.n_rows, kinds = int(self.sizes.sum()), np.array(surveys[0].kinds)
-        categories: list[Any] = [
-            Category.of_summaries(int(position), [one.levels[j] for one in surveys])
-            for j, position in enumerate(np.flatnonzero(kinds == "category"))
-        ]
-        numbers = Numbers.of_summaries([one.numbers for one in surveys], self.n_rows)
-        self.encoder = Encoder(
-            len(kinds), reader.features, np.flatnonzero(kinds == "number"), numbers, categories, False
-        )
+        self.n_rows, self.encoder = int(self.sizes.sum()), _encoder(surveys, reader.features, embed)
         self.width = self.encoder.width
         # A group source may build several sources, which share its column.
         sources, self.columns, self.members = [], [], []
@@ -183,3 +198,20 @@ class Layout:
         return source.build(
             Groups(sparse.diags_array(sizes.to_numpy(dtype=float)), sizes.index), table, **source.keywords
         )
+
+
+def _encoder(surveys: list[Survey], names: list[str], embed: str | None) -> Encoder:
+    """A column is text if any file shows it to be."""
+    is_number, others = np.array(surveys[0].is_number), list[Any]()
+    for j, position in enumerate(np.flatnonzero(~is_number).tolist()):
+        if any(one.texts[j] is not None for one in surveys):
+            texts = [pd.Series(one.levels[j].index) if one.texts[j] is None else one.texts[j] for one in surveys]
+            others.append(Text.fit(position, pd.concat(texts, ignore_index=True)))
+        else:
+            others.append(Category.of_summaries(position, [one.levels[j] for one in surveys]))
+    positions = [one.position for one in others if isinstance(one, Text)]
+    if embed and not positions:
+        raise DimlyError("There is no column of free text for the pretrained model to read.")
+    others += [TextVector.fit(position, embed) for position in positions if embed]
+    numbers = Numbers.of_summaries([one.numbers for one in surveys], sum(one.n_rows for one in surveys))
+    return Encoder(len(names), names, np.flatnonzero(is_number), numbers, others, bool(positions))

@@ -142,6 +142,9 @@ class PartitionedObjective(Objective):
     def _read_rows(self, channels: Channels) -> None:
         self.channels = channels
 
+    def sampled(self) -> None:
+        return None
+
     @property
     def has_ambiguous_rows(self) -> bool:
         return any(one.has_ambiguous_rows for one in self.outlines)

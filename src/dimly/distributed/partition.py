@@ -16,6 +16,7 @@ from dimly.features.encoder import Encoder
 from dimly.findings import Finding
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import search
+from dimly.kinds.appraisal import as_read
 from dimly.kinds.copies import Voter, overlaps, thinned
 from dimly.models.kernel import Nystrom
 from dimly.models.products import BlockedRows, Linear
@@ -24,9 +25,10 @@ from dimly.objective.block import through_softmax
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
 from dimly.objective.row_sources import RowSources
+from dimly.objective.targets import soft_targets, uneven_targets
 from dimly.supervision.evidence import Evidence, resolve
 from dimly.supervision.groups import Groups, as_groups
-from dimly.supervision.source import Channels, Source, Statistics
+from dimly.supervision.source import Channels, Facts, Source, Statistics
 from dimly.supervision.term import Members, Sums
 
 
@@ -56,6 +58,8 @@ class Plan:
     shares: dict[int, Share]
     feature_map: Nystrom | None = None
     originals: dict[Voter, Voter] = field(default_factory=dict)
+    facts: dict[str, Facts] = field(default_factory=dict)
+    target_totals: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,7 @@ class Partition:
                 replace(source, groups=Groups(real.membership.multiply((source.sizes / real.sizes)[:, None]), real.ids))
             )
         self.evidence, self.shares = thinned(Evidence(len(frame), plan.classes, tuple(sources)), plan.originals)[0], {}
+        self.evidence = as_read(self.evidence, plan.facts)
         for batch, share in plan.shares.items():
             membership = (
                 np.ones((1, len(frame)))
@@ -97,7 +102,9 @@ class Partition:
 
     def objective(self, channels: Channels, temperature: float = 1.0) -> Objective:
         if self._objective is None:
-            self._objective = Objective(self.evidence, channels=channels)
+            self._objective = Objective(
+                self.evidence, channels=channels, targets=soft_targets(self.evidence, self.plan.target_totals)
+            )
         elif any(not np.array_equal(table, self._objective.channels[name]) for name, table in channels.items()):
             self._objective, self._log_evidence = self._objective.with_channels(channels), None
         return self._objective.at(temperature)
@@ -115,7 +122,7 @@ class Partition:
         scores = self.scores(step.model, rows)
         if self.plan.shares[batch].conditioned and len(sources.rows):
             if self._log_evidence is None:
-                self._log_evidence = np.zeros((len(scores), len(self.X)))
+                self._log_evidence = np.zeros((len(scores), self.X.shape[0]))
                 self._log_evidence[:, sources.rows] = sources.log_evidence(step.channels)[0]
             scores += self._log_evidence[:, rows]
         return log_softmax(scores)
@@ -145,8 +152,16 @@ def forget(prefix: str) -> None:
 
 
 def moments(plan: Plan) -> tuple[Array, Array]:
-    parts = [part.astype(float) for X in [loaded(plan).X] for part in np.array_split(X, 1 + X.size // 2_000_000)]
+    """The columns' sums, and those of their products; or, of sparse columns, only of their squares."""
+    if sparse.issparse(X := loaded(plan).X):
+        return X.sum(axis=0, dtype=float), X.multiply(X).sum(axis=0, dtype=float)
+    parts = [part.astype(float) for part in np.array_split(X, 1 + X.size // 2_000_000)]
     return np.sum([part.sum(axis=0) for part in parts], axis=0), np.sum([part.T @ part for part in parts], axis=0)
+
+
+def target_totals(plan: Plan) -> Array:
+    targets = uneven_targets(loaded(plan).evidence)
+    return np.zeros(len(plan.classes)) if targets is None else np.asarray(targets.sum(axis=0))
 
 
 def encoded_rows(plan: Plan, rows: Array) -> Array:
@@ -225,7 +240,12 @@ def loss_and_gradient(
     """The loss of the statements within the partition, and its rows' share of the whole gradient."""
     partition = loaded(plan)
     objective = partition.objective(step.channels, step.temperature)
-    loss, in_coefficients, in_intercept = partition.rows.loss_and_gradient(objective, step.model)
+    used, in_coefficients = (
+        slice(None) if partition.rows.columns is None else partition.rows.columns,
+        np.zeros(step.model.coefficients.shape),
+    )
+    own = Linear(step.model.coefficients[:, used], step.model.intercept)
+    loss, in_coefficients[:, used], in_intercept = partition.rows.loss_and_gradient(objective, own)
     for batch, (gradient_of, weights, message) in messages.items():
         (rows, bags), logp = partition.shares[batch], partition.logp(step, batch)
         in_logs = np.zeros_like(logp)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,12 +19,15 @@ from dimly.distributed.partition import Plan
 from dimly.errors import DimlyError
 from dimly.features.encoder import FLOAT64_CELLS
 from dimly.findings import Finding
+from dimly.fitting import procedure
+from dimly.fitting.learnt import learnt_from
 from dimly.fitting.policy import Stream
 from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe, Settings
 from dimly.fitting.search import SearchResult
+from dimly.fitting.state import FitState
 from dimly.kinds.copies import originals_of, thinned
-from dimly.models.base import Fitter, Learner, Predictor
+from dimly.models.base import Blend, Fitter, Learner, Predictor
 from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
 from dimly.models.linear import Moments
 from dimly.objective.compiled import Objective
@@ -45,15 +48,23 @@ class PartitionedProblem(Problem):
         layout: Layout,
         settings: Settings,
         checkpoint: Any,
+        sample: Problem | None,
     ) -> None:
+        """`sample` settles how the sources are read and weighed, where they all concern single rows."""
         for choice in (choice for source in layout.sources for choice in source.choices()):
             raise DimlyError(
                 f"{min(choice)}='auto' cannot be chosen on partitions. Choose it on a sample, and give the number."
             )
-        limits.check("Encoded columns of a partitioned fit", layout.width, limits.PARTITIONED_COLUMNS, "Drop columns.")
+        if not layout.encoder.is_sparse:
+            limits.check(
+                "Encoded columns of a partitioned fit", layout.width, limits.PARTITIONED_COLUMNS, "Drop columns."
+            )
+        elif settings.model == "kernel":
+            raise DimlyError("On partitions, text needs model='linear'. Use that, or 'auto'.")
+        self.sample, self.pilot = sample, cast(FitState | None, None)
         self.client, self.run, self.files, self.layout, self.placement = client, run, files, layout, Placement(layout)
         self.encoder, self.classes, self.checkpoint = layout.encoder, layout.classes, checkpoint and Path(checkpoint)
-        self.settings = replace(settings, model=settings.model.replace("auto", "linear"), unlabelled="ignore")
+        self.settings = settings
         self.dtype = np.float32 if layout.n_rows * layout.width > FLOAT64_CELLS else float
         files_parts = zip(files, self.placement.whole, self.placement.shares, strict=True)
         plans = [
@@ -80,14 +91,49 @@ class PartitionedProblem(Problem):
     def _moments(self) -> Moments:
         parts = self._each(partition.moments)
         sums, products = (np.sum(part, axis=0) / self.layout.n_rows for part in zip(*parts, strict=True))
+        if products.ndim == 1:
+            return Moments(sums, np.maximum(products - sums**2, 0), None)
         return Moments.of_covariance(sums, products - np.outer(sums, sums))
 
     def search(self) -> SearchResult:
+        if self.sample is not None:
+            self._read_as_the_sample_is(self.sample)
         if self.settings.alpha is not None:
             return SearchResult([Recipe(self.settings.model, penalty=self.settings.alpha)], {})
+        if self.pilot is not None:
+            weak = [one for one in self.pilot.recipes if not one.exact_only]
+            return SearchResult(weak or [replace(self.pilot.recipes[0], exact_only=False, weight=0.0)], {})
         logger.info("Choosing alpha on the largest file")
         largest = self.plans[int(self.layout.sizes.argmax())]
         return SearchResult(run_all(self.client, partition.best_recipes, [(largest, self.settings)])[0], {})
+
+    def _read_as_the_sample_is(self, sample: Problem) -> None:
+        if self.settings.alpha is None and not self.layout.columns:
+            logger.info("Fitting a sample")
+            self.pilot = procedure.fit(sample)
+        learnt = learnt_from(sample.evidence, sample.likelihood.channels)
+        # Copies were found on all the rows.
+        facts = {
+            name: {key: value for key, value in one.numbers.items() if key != "copies"} for name, one in learnt.items()
+        }
+        if any(facts.values()):
+            self._revise(facts=facts)
+        if any(source.gives_targets for source in sample.evidence.sources):
+            self._revise(target_totals=np.sum(self._each(partition.target_totals), axis=0))
+
+    def judged(self, state: FitState) -> FitState:
+        """With what the sample's exact labels chose: their own model, a bias, and the voters' weights."""
+        if (pilot := self.pilot) is None:
+            return state
+        assert isinstance(pilot.predictor, Blend) and isinstance(state.predictor, Blend)
+        own = [
+            (recipe, member)
+            for recipe, member in zip(pilot.recipes, pilot.predictor.members, strict=True)
+            if recipe.exact_only
+        ]
+        recipes, members = state.recipes + [one for one, _ in own], state.predictor.members + [one for _, one in own]
+        predictor = Blend([recipe.weight for recipe in recipes], members, pilot.predictor.bias)
+        return replace(state, recipes=recipes, predictor=predictor, judgement=pilot.judgement, baseline=pilot.baseline)
 
     def objective(self, found: SearchResult) -> Objective:
         if found.recipes[0].model == "kernel":

@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from dimly.arrays import Array, softmax
+from dimly.arrays import TINY, Array
 from dimly.fitting import policy
-from dimly.fitting.heldout import HeldOut, Trial
+from dimly.fitting.heldout import HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Recipe
 
 
@@ -35,12 +35,17 @@ def best_scale(loss: Callable[[float], float], guess: float = 1.0) -> float:
     return float(np.exp(min((x, vertex), key=cost)))
 
 
-def blend(held_out: HeldOut, trials: list[Trial], rng: np.random.Generator) -> tuple[list[Recipe], Trial]:
+def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
     """An average of scores: the recipes with their weights, heaviest first, and its held-out record.
 
-    Each model starts with its chance of being the best, so that those which the evidence cannot tell
-    apart are averaged. A share then grows only while that clearly helps.
+    A model's share falls with the standard errors by which it trails the best, so that those which the evidence
+    cannot tell apart are averaged. A share then grows only while that clearly helps.
     """
+
+    gaps = [excess(trial.losses, best_of(trials).losses) for trial in trials]
+    behind = np.array([gap / max(error, TINY) for gap, error in gaps]).clip(max=100)
+    trials = [trial for trial, errors in zip(trials, behind, strict=True) if errors <= policy.HOPELESS_ERRORS]
+    kin = [sum(other.recipe.model == one.recipe.model for other in trials) for one in trials]
 
     def mixed(shares: Array) -> Trial:
         scores = [
@@ -52,11 +57,8 @@ def blend(held_out: HeldOut, trials: list[Trial], rng: np.random.Generator) -> t
         shares = shares * (shares >= min(policy.LEAST_SHARE, shares.max()))
         return np.asarray(shares / shares.sum())
 
-    gaps = np.array([trial.losses - trials[0].losses for trial in trials])
-    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(gaps, bias=True)) * gaps.shape[1])
-    draws = rng.normal(size=(len(trials), policy.BLEND_DRAWS))
-    totals = gaps.sum(axis=1)[:, None] + vectors * np.sqrt(np.maximum(values, 0)) @ draws
-    shares = without_slivers(softmax(-totals).mean(axis=1))
+    shares = np.exp(-((behind[behind <= policy.HOPELESS_ERRORS] / policy.BLEND_ERRORS) ** 2) / 2) / kin
+    shares = without_slivers(shares / shares.sum())
     best = mixed(shares)
     for _ in range(policy.SHARE_STEPS if len(trials) > 1 else 0):
         moves = [without_slivers(shares + policy.SHARE_STEP * (corner - shares)) for corner in np.eye(len(trials))]

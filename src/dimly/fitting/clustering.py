@@ -75,14 +75,15 @@ def cluster(
         return learner.start(objective.at(schedule[0]), noise=noise)
 
     is_large = n_rows * n_clusters >= policy.THREADED_CELLS
+    # Under fixed shares the clusters form at the first temperature, so only the best starts need go on.
+    is_hurried = is_large and bounds is None
     fitters = [restart(number) for number in range(n_init if init is None else 1)]
     for stage, temperature in enumerate(schedule, start=1):
         logger.info(f"Clustering: step {stage} of {len(schedule)}")
-        # The clusters form at the first temperature. After that, only the best starts go on.
-        is_rough = 1 < stage < len(schedule)
+        is_rough = is_hurried and 1 < stage < len(schedule)
         effort = Effort(settings.max_iter, policy.ROUGH if is_rough else policy.ENTROPY_TOLERANCE)
         thread_map(partial(anneal, penalty=penalty, schedule=(temperature,), effort=effort), fitters, is_large)
-        fitters = sorted(fitters, key=lambda fitter: fitter.value)[: 1 + len(fitters) // 3]
+        fitters = sorted(fitters, key=lambda fitter: fitter.value)[: 1 + len(fitters) // 3 if is_hurried else None]
     best = fitters[0]
     probabilities = softmax(best.scores()).T
     given = (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 class Stream(IntEnum):
     """A random stream for each purpose, so that one choice does not disturb another's draws."""
 
-    KERNEL, GRAPH, FOLDS, SAMPLE, RESTARTS, CLUSTERING, BLEND, WORTH, QUERIES = range(1, 10)
+    KERNEL, GRAPH, FOLDS, SAMPLE, RESTARTS, CLUSTERING, WORTH, QUERIES = 1, 2, 3, 4, 5, 6, 8, 9
 
 
 # Temperatures. From a cold start, both principles lock in their first guess.
@@ -56,7 +56,11 @@ CLEAR_ERRORS = 2
 # Scores are rescaled within these limits, on a grid of logarithms.
 LEAST_SCALE, MOST_SCALE, SCALE_STEP = 0.03, 3.0, 0.25
 # A model with less of a blend is not worth its fit. A share grows by a step while that gains a nat.
-LEAST_SHARE, SHARE_STEP, SHARE_STEPS, BLEND_DRAWS = 0.1, 0.25, 3, 500
+LEAST_SHARE, SHARE_STEP, SHARE_STEPS = 0.1, 0.25, 3
+# Held-out likelihood is only a guide to accuracy. A share fades over these standard errors, and ends at those.
+BLEND_ERRORS, HOPELESS_ERRORS = 2.0, 5.0
+# With fewer rows a class, a fold may lose one for good, so the final fit does not start from a fold's.
+WARM_ROWS_A_CLASS = 100
 # A lone source's channel is found on ever sharper scores, until they are some nats past the best.
 SHARPENINGS, SHARPENING_STEPS, SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0), 15, 3
 # The folds are then fitted again under it, until it settles.
@@ -119,6 +123,6 @@ class Budget(NamedTuple):
 
 EFFORTS = {
     "quick": Budget(6000, 0, 300, 1e-3, 1e-4, (0.7,), 400, 150, 3.0, 0.0, 3000, 2),
-    "normal": Budget(40_000, 500, 1000, 1e-4, 3e-6, (1.0, 0.5), 1000, 250, 1.6, 1.5, 12_000),
+    "normal": Budget(40_000, 500, 1000, 1e-4, 3e-6, (1.0, 0.5), 1000, 250, 1.6, 2.5, 12_000),
     "thorough": Budget(100_000, 5000, 10**9, 3e-5, 1e-8, (1.0, 0.5, 0.3), 1000, 1000, 1.0, 2.5, 30_000),
 }

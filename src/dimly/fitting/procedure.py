@@ -86,8 +86,13 @@ def _final_fit(
     # A penalty that the user gives asks for its exact minimum. One that was only chosen deserves no such precision.
     effort = Effort(settings.max_iter, settings.effort.fine if settings.alpha is None else policy.FINE)
     fitter, last_stage = None, objective.at(temperatures(objective)[-1])
+    if (
+        isinstance(start, Fitter)
+        and objective.has_ambiguous_rows
+        and len(objective.rows) < policy.WARM_ROWS_A_CLASS * objective.n_classes
+    ):
+        start = None
     if isinstance(start, Fitter):
-        # A fold may have lost a rare class for good, so its fit is warmed through again.
         fitter = anneal(
             learner.start(objective, warm=start), recipe.penalty, temperatures(objective)[:-1], settings.rough(recipe)
         )

@@ -28,9 +28,11 @@ def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, di
         options = [
             {name: own[i % len(own)] for name, own in choices.items()} for i in range(max(map(len, choices.values())))
         ]
-        validation, chosen = min(
-            ((validation.having(one), one) for one in options), key=lambda pair: pair[0].pilot().total
-        )
+        readings = [validation.having(one) for one in options]
+        # The default stands unless another is better by a standard error.
+        gaps = [sum(excess(one.pilot().losses, readings[0].pilot().losses)) for one in readings]
+        best = min((i for i, gap in enumerate(gaps) if gap <= 0), key=lambda i: readings[i].pilot().total)
+        validation, chosen = readings[best], options[best]
     if not validation.settings.may_judge:
         return validation, chosen
     probabilities = cache(lambda: softmax(validation.unseen_scores(validation.pilot())))

@@ -18,7 +18,6 @@ from dimly.fitting.candidates import (
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import FoldScores, Trial, best_of, excess
 from dimly.fitting.judge import can_judge, judging_rows, stacked, stacked_without_peeking
-from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
 from dimly.models.base import Fitter, Predictor
@@ -54,7 +53,7 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
     validation = with_channels_learnt(validation)
     finalists = _with_unlabelled_rows_tried(validation)
     if settings.may_rescale:
-        recipes, record = blend(validation.held_out, finalists, settings.rng(Stream.BLEND))
+        recipes, record = blend(validation.held_out, finalists)
     else:
         record = best_of(finalists)
         recipes = [record.recipe]

@@ -149,10 +149,15 @@ def read_descriptions(dataset: Dataset, spec: Spec) -> Supervision:
     )
 
 
-def read_keywords(dataset: Dataset, spec: Spec) -> Supervision:
+def phrases_and_columns(dataset: Dataset, spec: Spec) -> tuple[Any, list[str]]:
     phrases = _by_class(dataset, spec, "phrase") if "file" in spec else spec["phrases"]
     names = names_in(spec.get("column")) or [name for name, kind in dataset.feature_kinds().items() if kind == "text"]
     if not names:
         raise DimlyError(f"{dataset.table.path} has no column of free text for the keywords. Name it with --text.")
+    return phrases, names
+
+
+def read_keywords(dataset: Dataset, spec: Spec) -> Supervision:
+    phrases, names = phrases_and_columns(dataset, spec)
     texts = pd.DataFrame({name: dataset.table.text(name) for name in names}, dtype=object)
     return keywords(texts, phrases, **common(dataset, spec, None))

@@ -14,6 +14,7 @@ from dimly.features.encoder import Encoder
 from dimly.files.options import ReadOptions
 from dimly.files.readers import read_table
 from dimly.files.table import Table
+from dimly.jobs.answer_sources import phrases_and_columns
 from dimly.jobs.assembly import sources_of
 from dimly.jobs.dataset import Dataset, shared_columns
 from dimly.jobs.job import Job, names_in
@@ -24,6 +25,7 @@ from dimly.supervision.groups import Groups
 
 try:
     from dimly import distributed
+    from dimly.distributed.cluster import connected as connected
     from dimly.distributed.folder import path_columns
 except ImportError as error:
     raise DimlyError(str(error).replace("dimly.distributed", "A folder of Parquet files")) from error
@@ -39,9 +41,10 @@ class FileReader:
 
     def __call__(self, path: Path) -> Any:
         table = _table_of(path, self.by_path[path]).spelt_as([*self.kinds, *self.text])
-        return table.features(self.kinds).assign(
-            **{name: pd.Series(table.labels(name), dtype=object) for name in self.text}
-        )
+        more = {
+            name: pd.Series(table.labels(name), dtype=object) for name in self.text if self.kinds.get(name) != "text"
+        }
+        return table.features(self.kinds).assign(**more)
 
 
 def _table_of(path: Path, from_folders: dict[str, Any]) -> Table:
@@ -102,12 +105,24 @@ def fit_arguments(job: Job) -> Spec:
     of_groups = [spec for spec in job.source if takes(spec, "group")]
     balances = [spec for spec in job.source if takes(spec, "shares")]
     of_rows = [spec for spec in job.source if spec not in of_groups + balances]
-    for spec in (spec for spec in of_rows if "file" in spec):
-        raise DimlyError(f"{spec['file']} cannot be joined to a folder. Make its {spec['kind']} columns of the files.")
+    searches, of_rows = (
+        [spec for spec in of_rows if takes(spec, "phrases")],
+        [spec for spec in of_rows if not takes(spec, "phrases")],
+    )
+    for spec in (spec for spec in of_rows if "file" in spec or takes(spec, "sentences")):
+        raise DimlyError(f"The {spec['kind']} cannot be joined to a folder. Make them columns of the files.")
     dataset.job, dataset.roles, ignored = replace(dataset.job, source=of_rows), {}, dataset.roles
     sources_of(dataset)
     names = list(dataset.roles)
     dataset.roles |= ignored
+    # The workers may not see the file of keywords, so its phrases travel with them.
+    for spec in searches:
+        phrases, columns = phrases_and_columns(dataset, spec)
+        phrases = phrases.groupby("class")["phrase"].agg(list).to_dict() if "file" in spec else phrases
+        of_rows.append(
+            {key: spec[key] for key in spec if key not in ("file", "read")} | {"phrases": phrases, "column": columns}
+        )
+        names += [name for name in columns if name not in names]
     groups = [_group_source(job, spec, first) for spec in of_groups]
     text = [dataset.claim(name, "groups") for one in groups for name in (one.column, one.table) if name is not None]
     kinds = dataset.feature_kinds()
@@ -116,7 +131,7 @@ def fit_arguments(job: Job) -> Spec:
         "rows": partial(_evidence, job, of_rows, names) if of_rows else None,
         "groups": groups,
         "balance": _evidence(job, balances, [], None) if balances else None,
-        "read": FileReader(kinds, names + text, by_path),
+        "read": FileReader(kinds, list(dict.fromkeys(job.id + names + text)), by_path),
     }
 
 

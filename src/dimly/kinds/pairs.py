@@ -30,14 +30,14 @@ class PairTerm(Term):
     gathers = True
 
     def __init__(self, if_same: Array, if_different: Array) -> None:
-        self._logs = [safe_log(chance)[:, None] for chance in (if_same, if_different)]
+        self.logs = [safe_log(chance)[:, None] for chance in (if_same, if_different)]
         self.certain = (if_same == 0) | (if_different == 0)
 
     def _joint(self, members: Members) -> tuple[Array, Array]:
         """Each member's posterior, and the report's log-probability."""
         other = members.logp[:, :, ::-1]
         return normalise_logs(
-            members.logp + np.logaddexp(self._logs[0] + other, self._logs[1] + log_complement(other)[0])
+            members.logp + np.logaddexp(self.logs[0] + other, self.logs[1] + log_complement(other)[0])
         )
 
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:

@@ -34,11 +34,11 @@ class IndependentPresence(Term):
 
     def __init__(self, if_absent: Array, if_present: Array, exponent: Array) -> None:
         with np.errstate(divide="ignore"):
-            self._if_absent, self._if_present = np.log(if_absent), np.log(if_present)
-        self._tested, self.exponent = if_absent != if_present, exponent[:, None]
+            self.if_absent, self.if_present = np.log(if_absent), np.log(if_present)
+        self.tested, self.exponent = if_absent != if_present, exponent[:, None]
 
     def forbidden(self) -> Array:
-        return np.asarray(np.isneginf(self._if_present))
+        return np.asarray(np.isneginf(self.if_present))
 
     @staticmethod
     def _log_result(log_absent: Array, if_absent: Array, if_present: Array) -> Array:
@@ -47,9 +47,9 @@ class IndependentPresence(Term):
 
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
         log_absent = members.total(_log_absence)[0] * self.exponent
-        log_result = self._log_result(log_absent, self._if_absent, self._if_present)
-        slope = np.exp(self._if_present + log_absent - log_result) - np.exp(self._if_absent + log_absent - log_result)
-        return -(log_result * self._tested).sum(axis=1), (slope * self.exponent,)
+        log_result = self._log_result(log_absent, self.if_absent, self.if_present)
+        slope = np.exp(self.if_present + log_absent - log_result) - np.exp(self.if_absent + log_absent - log_result)
+        return -(log_result * self.tested).sum(axis=1), (slope * self.exponent,)
 
     @staticmethod
     def gradient(members: Members, *message: Array) -> Array:
@@ -64,7 +64,7 @@ class IndependentPresence(Term):
     def posterior(self, members: Members) -> Array:
         own = log_complement(members.logp)[0]
         log_absent = (own * members.weights).sum(axis=2, keepdims=True) - own * np.minimum(members.weights, 1)
-        if_absent, if_present = self._if_absent.T[:, :, None], self._if_present.T[:, :, None]
+        if_absent, if_present = self.if_absent.T[:, :, None], self.if_present.T[:, :, None]
         if_not = self._log_result(log_absent * self.exponent, if_absent, if_present)
         return softmax(members.logp + np.where(np.isneginf(if_present), 3 * NEVER, if_present - if_not))
 

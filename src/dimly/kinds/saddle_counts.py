@@ -59,7 +59,7 @@ class SaddleCounts(Term):
         self.free = reported & ~self.barred
         self._pairs = self.free[:, :, None] & self.free[:, None, :]
         # Complete noiseless counts fix λ only up to a constant.
-        self._gauge = accounted[:, 0] / np.maximum(self.free.sum(axis=1), 1)
+        self.gauge = accounted[:, 0] / np.maximum(self.free.sum(axis=1), 1)
         self.tilt = np.zeros_like(self.counts)
         self._unsolved = np.zeros(0, dtype=int)
 
@@ -81,7 +81,7 @@ class SaddleCounts(Term):
         return value, (counts - expected - variance * tilt) * self.free[groups], spread * self._pairs[groups]
 
     def _system(self, groups: Array, spread: Array, damping: Array) -> Array:
-        matrix = spread + self._gauge[groups, None, None] * self._pairs[groups]
+        matrix = spread + self.gauge[groups, None, None] * self._pairs[groups]
         ridge = self.variance[groups] + damping + 1e-13 * self.sizes[groups]
         np.einsum("bkk->bk", matrix)[:] += np.where(self.free[groups], ridge[:, None], 1.0)
         return np.asarray(matrix)
@@ -90,7 +90,7 @@ class SaddleCounts(Term):
         """Damped Newton steps. Returns the dual's value and V at the solution."""
         everyone = np.arange(len(self.counts))
         value, residual, spread = self._dual(members, everyone, self.tilt)
-        radius, groups, part = np.full(len(everyone), 4.0), everyone, members
+        radius, groups, part = np.full(len(everyone), 8.0), everyone, members
         for _ in range(_MAX_STEPS):
             worst = np.abs(residual).max(axis=1)
             self._unsolved = np.flatnonzero(worst > 1e-8 * np.maximum(self.sizes, 1))

@@ -46,7 +46,8 @@ class Nystrom:
     def transform(self, X: Matrix, dtype: type = float) -> Array:
         features: Array = np.empty((X.shape[0], self.projection.shape[1]), dtype=dtype)
 
-        landmarks, projection = self.landmarks.astype(dtype), self.projection.astype(dtype)
+        projection: Array = self.projection.astype(dtype)
+        landmarks = self.landmarks.astype(dtype)
         lengths = row_norms(landmarks, squared=True)
 
         def fill(start: int) -> None:
@@ -86,7 +87,11 @@ class KernelLearner(LinearLearner):
         n_rows = X.shape[0]
         chosen = landmark_rows(n_rows, min(n_landmarks(n_rows), most_landmarks), rng)
         dtype = np.float32 if n_rows > 300 else float
-        self.map = Nystrom.on(X[chosen], gamma_for(Moments.of(X, whiten=False).total_variance, width), dtype)
+        self.map = Nystrom.on(
+            X[chosen],
+            gamma_for(Moments.of(X, whiten=False).total_variance, width),
+            float if len(chosen) == n_rows else dtype,
+        )
         # The features are the landmarks' principal components, so they need no rotation.
         super().__init__(self.map.transform(X, dtype), whiten=False)
 

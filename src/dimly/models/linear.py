@@ -25,6 +25,7 @@ from dimly.supervision.order import Scale
 _MAX_WHITENED_COLUMNS = 1024
 _MOMENT_CELLS = 4_000_000
 _BEND_ROWS = 200
+_PILOT_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -200,6 +201,10 @@ class LinearFitter(Fitter):
         logger.info(f"Fitting {self.objective.n_rows:,} rows: iteration {self.n_iter:,}")
 
     def fit(self, penalty: float, effort: Effort) -> None:
+        if not self.weights.any() and (sample := self.objective.sampled()) is not None:
+            pilot = LinearFitter(self.learner, sample, self.weights)
+            pilot.fit(penalty * len(sample.rows) / len(self.objective.rows), Effort(effort.max_iter, _PILOT_TOLERANCE))
+            self.weights = pilot.weights
         moments, start, columns = self.learner.moments, self.weights, self._columns
         if columns is not None:
             moments, whole = Moments(moments.mean[columns], moments.variance[columns], None), as_linear(start, moments)

@@ -36,6 +36,8 @@ from dimly.supervision.term import Family
 
 Principle = Literal["likelihood", "min_entropy"]
 Result = TypeVar("Result")
+# From this many blocks, a fit to one in so many saves more steps than it costs.
+_MANY_BLOCKS, _SAMPLED_BLOCKS = 24, 8
 
 
 @dataclass(frozen=True)
@@ -98,16 +100,17 @@ class Objective:
         self._size, self._is_whole = rows_per_block or block_size(self.n_classes), rows_per_block == self.n_rows
         self._make_blocks(sources, self._size)
         self.balances: list[tuple[MeanInSet, float]] = []
+        # The sources whose statements became terms on groups.
+        self.grouped: list[Source] = []
         for source in sources:
             if source.is_balance:
                 loss = next(by_loss(source, criterion.loss))[0]
                 self.balances.append((set_term(source, loss, anneals=paper), float(source.weights[0])))
-            elif paper or not source.says_something:
-                self._place_as_sets(source)
-            elif not (source.has_row_likelihood or source.gives_targets):
-                membership = source.membership(self.n_rows)
-                unit = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])
-                self._place(source, likelihood_families(source, np.diff(membership.indptr), unit))
+            elif self._has_closed_form(source):
+                self._place_as_faces(source)
+            elif paper or not (source.has_row_likelihood or source.gives_targets):
+                self.grouped.append(source)
+                self._place(source, self.families(source))
         targets = soft_targets(evidence) if targets is None and not paper else targets
         for block in self.blocks:
             block.targets = None if targets is None or block.of_guests else RowTargets(targets[block.rows])
@@ -142,17 +145,32 @@ class Objective:
         for part in split_by(self._block_of[rows]):
             yield self._block_of[rows[part[0]]], part
 
-    def _place_as_sets(self, source: Source) -> None:
-        masks, upper_bound = source.class_masks(), self.criterion.upper_bound and not source.says_something
+    def _is_read_as_sets(self, source: Source) -> bool:
+        return self.criterion.is_paper or not source.says_something
+
+    def _has_closed_form(self, source: Source) -> bool:
+        """Under log loss, a face of the simplex has one."""
+        if not self._is_read_as_sets(source) or (self.criterion.upper_bound and not source.says_something):
+            return False
         is_log = all(loss == Log() for loss, _ in by_loss(source, self.criterion.loss))
-        if upper_bound or masks is None or source.rows is None or not is_log:
-            self._place(source, set_families(source, self.criterion.loss, anneals=True, upper_bound=upper_bound))
-        else:
-            # Under log loss a face of the simplex has a closed form.
-            for number, part in self._by_block(source.rows):
-                logs = None if masks[part].all() else safe_log(masks[part].T).astype(np.float32, order="C")
-                block, rows = self.blocks[number], self._position[source.rows[part]]
-                block.entropies.append(RowEvidence(rows, source.weights[part], logs, "cold", len(block.rows)))
+        return is_log and source.rows is not None and source.class_masks() is not None
+
+    def _place_as_faces(self, source: Source) -> None:
+        masks, own = np.asarray(source.class_masks()), np.asarray(source.rows)
+        for number, part in self._by_block(own):
+            logs = None if masks[part].all() else safe_log(masks[part].T).astype(np.float32, order="C")
+            block = self.blocks[number]
+            block.entropies.append(
+                RowEvidence(self._position[own[part]], source.weights[part], logs, "cold", len(block.rows))
+            )
+
+    def families(self, source: Source) -> Iterable[Family]:
+        if self._is_read_as_sets(source):
+            upper_bound = self.criterion.upper_bound and not source.says_something
+            return set_families(source, self.criterion.loss, anneals=True, upper_bound=upper_bound)
+        membership = source.membership(self.n_rows)
+        unit = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])
+        return likelihood_families(source, np.diff(membership.indptr), unit)
 
     def _place(self, source: Source, families: Iterable[Family]) -> None:
         membership, weights = source.membership(self.n_rows), source.weights
@@ -197,6 +215,16 @@ class Objective:
     def at(self, temperature: float) -> Self:
         other = copy(self)
         other.temperature = temperature
+        return other
+
+    def sampled(self) -> Self | None:
+        """Some of the blocks, where there are many and no term spans them. It serves only to find a start."""
+        if len(self.blocks) < _MANY_BLOCKS or self.balances or self.has_guests:
+            return None
+        other = copy(self)
+        other.blocks = self.blocks[::_SAMPLED_BLOCKS]
+        other.rows = np.concatenate([block.rows for block in other.blocks])
+        vars(other).pop("masses", None)
         return other
 
     def evaluate(

@@ -52,18 +52,18 @@ class LatticeTerm(Term):
 
     def __init__(self, columns: Array, final: Array, saturating: bool) -> None:
         self.columns, self.final, self.saturating = columns, final, saturating
-        self._pooling = (columns[:, None, :] == np.arange(final.ndim)[None, :, None]).astype(float)
+        self.pooling = (columns[:, None, :] == np.arange(final.ndim)[None, :, None]).astype(float)
 
     def forbidden(self) -> Array:
         return self.columns < 0
 
     def _enumerate(self, eta: Array, real: Array) -> tuple[Array, Array]:
         """Each group's probability, and its members' posterior."""
-        pooled = np.ascontiguousarray((self._pooling @ eta.transpose(1, 0, 2) * real[:, None]).transpose(2, 1, 0))
+        pooled = np.ascontiguousarray((self.pooling @ eta.transpose(1, 0, 2) * real[:, None]).transpose(2, 1, 0))
         pooled[:, 0] += ~real.T
         total, slope = forward_backward(pooled, self.final, self.saturating)
         total = np.maximum(total, TINY)
-        by_class = self._pooling.transpose(0, 2, 1) @ slope.transpose(2, 1, 0)
+        by_class = self.pooling.transpose(0, 2, 1) @ slope.transpose(2, 1, 0)
         return total, by_class.transpose(1, 0, 2) * eta * (real / total[:, None])
 
     @abstractmethod

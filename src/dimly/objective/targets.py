@@ -15,8 +15,16 @@ _FULL_EVIDENCE = 2.0
 _MOST_BOOST = 100.0
 
 
-def soft_targets(evidence: Evidence) -> Array | None:
-    """Weights by row and class. A row with an exact label needs none."""
+def soft_targets(evidence: Evidence, totals: Array | None = None) -> Array | None:
+    """Weights by row and class. Where these rows are a part, `totals` sum `uneven_targets` over all."""
+    if (targets := uneven_targets(evidence)) is None:
+        return None
+    totals = targets.sum(axis=0) if totals is None else totals
+    return np.asarray(targets * np.minimum(totals.mean() / np.maximum(totals, TINY), _MOST_BOOST))
+
+
+def uneven_targets(evidence: Evidence) -> Array | None:
+    """A row with an exact label needs none."""
     sources = [source for source in evidence.sources if source.gives_targets]
     if not sources:
         return None
@@ -26,9 +34,9 @@ def soft_targets(evidence: Evidence) -> Array | None:
         nats[source.rows] += source.leanings(known) * source.weights[:, None]
         heaviest[source.rows] = np.maximum(heaviest[source.rows], source.weights)
     total = nats.sum(axis=1)
-    targets = nats * (np.minimum(heaviest, total / _FULL_EVIDENCE) * (known < 0) / np.maximum(total, TINY))[:, None]
-    by_class = targets.sum(axis=0)
-    return np.asarray(targets * np.minimum(by_class.mean() / np.maximum(by_class, TINY), _MOST_BOOST))
+    return np.asarray(
+        nats * (np.minimum(heaviest, total / _FULL_EVIDENCE) * (known < 0) / np.maximum(total, TINY))[:, None]
+    )
 
 
 class RowTargets:

@@ -13,6 +13,7 @@ import numpy as np
 from dimly.arrays import Array, normalise_logs
 
 Sums = tuple[Array, ...]
+_LEAST_TOTAL = 1e-30
 
 
 class Members:
@@ -47,9 +48,19 @@ class Members:
     def tilted(self, tilt: Array) -> tuple[Array, Array]:
         """`q ∝ η exp(tilt)`, and the logarithm of each member's normaliser."""
         if self._last_tilt is None or not np.array_equal(self._last_tilt[0], tilt):
-            by_member = tilt.T[:, :, None] if self.pliancy is None else tilt.T[:, :, None] * self.pliancy
-            self._last_tilt = tilt.copy(), normalise_logs(self.logp + by_member)
+            self._last_tilt = tilt.copy(), self._tilted(tilt.T[:, :, None])
         return self._last_tilt[1]
+
+    def _tilted(self, tilt: Array) -> tuple[Array, Array]:
+        if self.pliancy is not None:
+            return normalise_logs(self.logp + tilt * self.pliancy)
+        # A product spares an exponential for each member, where it does not underflow.
+        top = tilt.max(axis=0)
+        q = self.probabilities * np.exp(tilt - top)
+        if (total := q.sum(axis=0)).min(initial=1) < _LEAST_TOTAL:
+            return normalise_logs(self.logp + tilt)
+        q *= 1 / total
+        return q, np.log(total) + top
 
 
 class Term(ABC):

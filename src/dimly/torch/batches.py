@@ -1,47 +1,84 @@
-"""The evidence about one batch of rows, at a cost that does not grow with the other rows."""
+"""A source's statements about one batch of rows, at a cost that does not grow with the other rows."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from dimly.arrays import Array, first
-from dimly.supervision.evidence import Evidence
+from dimly.objective.compiled import Objective
 from dimly.supervision.groups import Groups
 from dimly.supervision.source import Source
+from dimly.supervision.term import Term
 
 
-class BatchEvidence:
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        self._by_row = [sparse.csr_array(source.membership(evidence.n_rows).T) for source in evidence.sources]
+class Bagged(NamedTuple):
+    """A term, with its groups' members as positions in the batch. A slot that pads a group has no people."""
 
-    def of(self, rows: Array) -> Evidence:
-        parts = zip(self.evidence.sources, self._by_row, strict=True)
-        return Evidence(
-            len(rows), self.evidence.classes, tuple(self._part(source, by_row[rows], rows) for source, by_row in parts)
-        )
+    term: Term
+    positions: Array
+    people: Array
+    weights: Array
 
-    def _part(self, source: Source, by_row: Any, rows: Array) -> Source:
-        if source.is_balance:
-            return (
-                source
-                if source.weight is None
-                else replace(source, weight=source.weight * len(rows) / self.evidence.n_rows)
-            )
-        if source.rows is not None:
-            return replace(source.select(by_row.indices), rows=np.flatnonzero(np.diff(by_row.indptr)))
-        statements, number = np.unique(by_row.indices, return_inverse=True)
-        whole = source.select(statements)
-        assert whole.groups is not None
-        inside = Groups(
-            sparse.csr_array((by_row.data, number, by_row.indptr), (len(rows), len(statements))).T, whole.groups.ids
-        )
-        cut = inside.row_counts != whole.groups.row_counts
-        avoidable = cut & (whole.groups.row_counts <= len(rows))
-        if avoidable.any():
+
+class GroupedSource:
+    def __init__(self, source: Source, objective: Objective) -> None:
+        self.source, self.objective = source, objective
+        membership = source.membership(objective.n_rows)
+        self._by_row, self._row_counts = sparse.csr_array(membership.T), np.diff(membership.indptr)
+        self._family, self._builders = self._families(source)
+        self._weights = source.weights
+
+    def _families(self, source: Source) -> tuple[Array, list[Callable[[Array], Term]]]:
+        family, builders = np.zeros(len(source), dtype=int), []
+        for number, (statements, build) in enumerate(self.objective.families(source)):
+            family[statements] = number
+            builders.append(build)
+        return family, builders
+
+    def on(self, rows: Array) -> Iterator[Bagged]:
+        statements, positions, people = self._members(rows)
+        if not len(statements):
+            return
+        cut = np.count_nonzero(people, axis=1) != self._row_counts[statements]
+        family, builders, weights = self._family[statements], self._builders, self._weights[statements]
+        if not self.source.ties_rows:
+            weights = weights * ~cut
+        elif cut.any():
+            sample = self._sample(statements, cut, rows[positions], people, len(rows))
+            people = people * (sample.sizes / people.sum(axis=1))[:, None]
+            statements, (family, builders), weights = np.arange(len(sample)), self._families(sample), sample.weights
+        for number in np.unique(family[weights > 0]):
+            own = np.flatnonzero((family == number) & (weights > 0))
+            width = np.count_nonzero(people[own].any(axis=0))
+            yield Bagged(builders[number](statements[own]), positions[own, :width], people[own, :width], weights[own])
+
+    def _members(self, rows: Array) -> tuple[Array, Array, Array]:
+        """The statements that these rows are in, and by statement and slot, their positions and memberships."""
+        starts = self._by_row.indptr[rows]
+        counts = self._by_row.indptr[rows + 1] - starts
+        position = np.repeat(np.arange(len(rows)), counts)
+        entries = np.arange(len(position)) + (starts + counts - np.cumsum(counts))[position]
+        statement, people = self._by_row.indices[entries], self._by_row.data[entries]
+        if self.source.groups is None or not len(entries):
+            return statement, position[:, None], people[:, None]
+        order = np.argsort(statement, kind="stable")
+        is_first = np.append(True, np.diff(statement[order]) != 0)
+        line, firsts = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
+        slot = np.arange(len(order)) - firsts[line]
+        shape = len(firsts), slot.max() + 1
+        positions, memberships = np.zeros(shape, dtype=int), np.zeros(shape)
+        positions[line, slot], memberships[line, slot] = position[order], people[order]
+        return statement[order[firsts]], positions, memberships
+
+    def _sample(self, statements: Array, cut: Array, rows: Array, people: Array, batch_size: int) -> Source:
+        """Where a group is larger than the batch, its rows here stand for it."""
+        whole, line = self.source.select(statements), np.nonzero(people)[0]
+        if (avoidable := cut & (self._row_counts[statements] <= batch_size)).any():
             raise whole.refusal(
                 first(avoidable), "this batch cuts the group. Draw batches with dimly.torch.GroupSampler."
             )
-        return whole.on_sample(inside) if cut.any() else replace(whole, groups=inside)
+        assert whole.groups is not None
+        inside = sparse.csr_array((people[people > 0], (line, rows[people > 0])), (len(whole), self.objective.n_rows))
+        return whole.on_sample(Groups(inside, whole.groups.ids))

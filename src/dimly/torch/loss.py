@@ -1,9 +1,9 @@
 """`WeakLoss`: the estimator's objective, for a batch of logits.
 
-Each batch is compiled by the estimator's own `Objective`. Row evidence and terms on a mean then run
-on the logits' device. Counts and presence solve their small inner problems on the host.
+The evidence is compiled once. What is said of single rows lies in buffers on the logits' device.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,15 @@ from dimly.fitting import policy
 from dimly.fitting.learnt import channel_tables, learnt_from
 from dimly.kinds.appraisal import appraised
 from dimly.kinds.labels import as_supervision
-from dimly.objective.batches import GroupBatch
 from dimly.objective.compiled import Objective, criterion_for
 from dimly.objective.inference import refuse_contradictions
-from dimly.objective.mean_set import MeanInSet
 from dimly.objective.paper_reading import with_fit_weights
-from dimly.objective.row_evidence import RowEvidence
-from dimly.objective.targets import soft_targets
+from dimly.objective.row_evidence import Annealing
 from dimly.simplex.losses import ProperLoss
 from dimly.supervision.evidence import resolve
 from dimly.supervision.source import Channels
-from dimly.supervision.term import Members
-from dimly.torch.batches import BatchEvidence
+from dimly.torch.batches import GroupedSource
+from dimly.torch.terms import group_losses, mean_losses
 
 
 class WeakLoss(torch.nn.Module):
@@ -42,6 +39,12 @@ class WeakLoss(torch.nn.Module):
     >>> round(loss(torch.zeros(2, 3), [0, 1]).item(), 3)
     0.752
     """
+
+    # By row. Each layer of `evidence` and `weights` is one term on single rows.
+    evidence: Tensor
+    weights: Tensor
+    targets: Tensor | None
+    total_weights: Tensor
 
     def __init__(
         self, y: Any, *, principle: str = "auto", loss: str | ProperLoss = "log", reduction: str = "mean"
@@ -59,92 +62,109 @@ class WeakLoss(torch.nn.Module):
                 )
         self.criterion = criterion_for(principle, loss, evidence.sources)
         evidence = appraised(evidence, self.criterion.is_paper)[0]
-        # Classes get equal weight over all the rows, and not within each batch.
-        self._targets = None if self.criterion.is_paper else soft_targets(evidence)
         if self.criterion.is_paper:
             evidence = evidence.with_sources(with_fit_weights(source, evidence.n_rows) for source in evidence.sources)
         self._whole = Objective(evidence, self.criterion)
         if not self.criterion.is_paper:
             refuse_contradictions(self._whole)
-        self._batches, self._channels = BatchEvidence(evidence), self._whole.channels
+        self._grouped = [GroupedSource(source, self._whole) for source in self._whole.grouped]
         self._seen: Tensor | None = None
+        self._learns, self._layers = self._whole.row_sources.has_learnt_channels, list[Annealing]()
+        for name in ("evidence", "weights", "targets", "total_weights"):
+            self.register_buffer(name, None, persistent=False)
+        self._fill_buffers(torch.device("cpu"), torch.float32)
         self.classes_, self.reduction, self.temperature = np.array(evidence.classes), reduction, 1.0
 
-    def forward(self, logits: Tensor, row_indices: Any) -> Tensor:
-        rows = self._checked(logits, row_indices)
-        logp = torch.log_softmax(logits if logits.dtype == torch.float64 else logits.float(), dim=1).T
-        if self.training and self._whole.row_sources.has_learnt_channels:
-            if self._seen is None or self._seen.device != logp.device:
-                self._seen = torch.zeros((len(logp), self._whole.n_rows), device=logp.device)
-            self._seen[:, rows] = logp.detach().float()
-        targets = None if self._targets is None else self._targets[rows]
-        objective = Objective(self._batches.of(rows), self.criterion, self._channels, len(rows), targets)
-        total, weight = logp.sum() * 0, 0.0
-        for block in objective.blocks:
-            own = given = logp[:, block.rows]
-            if block.targets is not None:
-                total, weight = (
-                    total - (like(block.targets.targets, own) * own).sum(),
-                    weight + block.targets.weights.sum(),
-                )
-            for term in block.row_terms:
-                total, weight = total + self._of_rows(term, own), weight + term.weights.sum()
-            if block.likelihood is not None and block.groups:
-                evidence = np.zeros(own.shape)
-                evidence[:, block.likelihood.rows] = block.likelihood.log_evidence
-                given = torch.log_softmax(own + like(evidence, own), dim=0)
-            for batch in block.groups:
-                total = total + self._of_groups(batch, given if batch.term.conditioned else own)
-                weight += batch.weights.sum()
-        for balance, heaviness in objective.balances:
-            total = (
-                total + heaviness * self._of_means(balance, (torch.logsumexp(logp, dim=1) - np.log(len(rows)))[None])[0]
+    def _fill_buffers(self, device: torch.device, dtype: torch.dtype) -> None:
+        self._layers, evidence, weights, targets = _by_row(self._whole)
+        total = weights.sum(axis=0) + (0 if targets is None else targets.sum(axis=1))
+        # Tensors that are made in inference mode could never be trained with.
+        with torch.inference_mode(False):
+            self.evidence, self.weights, self.total_weights = (
+                torch.tensor(one, dtype=dtype, device=device) for one in (evidence, weights, total)
             )
-        return total / float(weight or len(rows)) if self.reduction == "mean" else total
+            self.targets = None if targets is None else torch.tensor(targets, dtype=dtype, device=device)
+            if self._learns and (self._seen is None or self._seen.device != device or self._seen.dtype != dtype):
+                self._seen = torch.zeros(self._whole.n_rows, self._whole.n_classes, dtype=dtype, device=device)
 
-    def _checked(self, logits: Tensor, row_indices: Any) -> Array:
-        rows = np.asarray(row_indices.tolist() if isinstance(row_indices, Tensor) else row_indices)
+    def forward(self, logits: Tensor, row_indices: Any) -> Tensor:
+        logp = torch.log_softmax(logits if logits.dtype == torch.float64 else logits.float(), dim=-1)
+        rows = self._checked(logits, row_indices)
+        if (self.weights.device, self.weights.dtype) != (logp.device, logp.dtype) or (
+            self._seen is not None and self._seen.device != logp.device
+        ):
+            self._fill_buffers(logp.device, logp.dtype)
+        index, parts, given = rows.to(logp.device), [], logp
+        if self.training and self._seen is not None:
+            self._seen.index_copy_(0, index, logp.detach().to(self._seen.dtype))
+        if self.targets is not None:
+            parts.append(-(self.targets.index_select(0, index) * logp).sum())
+        for layer, annealing in enumerate(self._layers):
+            joint = logp + self.evidence[layer].index_select(0, index)
+            T = max(self.temperature, 1) if annealing == "hot" else min(self.temperature, 1)
+            logs = (
+                joint.amax(dim=1) if T == 0 else joint.logsumexp(dim=1) if T == 1 else T * (joint / T).logsumexp(dim=1)
+            )
+            parts.append(-torch.dot(logs, self.weights[layer].index_select(0, index)))
+            given = joint.log_softmax(dim=1) if annealing == "hot" and self._grouped else given
+        weight = self.total_weights.index_select(0, index).sum()
+        for bagged in (one for source in self._grouped for one in source.on(rows.cpu().numpy())):
+            positions = torch.from_numpy(bagged.positions).to(logp.device)
+            members = (
+                (given if bagged.term.conditioned else logp)
+                .T.index_select(1, positions.ravel())
+                .view(-1, *positions.shape)
+            )
+            losses = group_losses(bagged.term, members, bagged.people, self.temperature)
+            parts.append(torch.dot(losses, like(bagged.weights, losses)))
+            weight = weight + float(bagged.weights.sum())
+        for balance, heaviness in self._whole.balances:
+            log_means = (logp.logsumexp(dim=0) - np.log(len(rows)))[None]
+            parts.append(
+                heaviness * len(rows) / self._whole.n_rows * mean_losses(balance, log_means, self.temperature)[0]
+            )
+        total = sum(parts[1:], parts[0]) if parts else logp.sum() * 0
+        return total / torch.where(weight > 0, weight, len(rows)) if self.reduction == "mean" else total
+
+    def _checked(self, logits: Tensor, row_indices: Any) -> Tensor:
+        """Positions that lie on another device are not read back to be checked."""
+        rows = row_indices if isinstance(row_indices, Tensor) else np.asarray(row_indices)
         if rows.ndim != 1 or not len(rows) or tuple(logits.shape) != (len(rows), len(self.classes_)):
             raise DimlyError(
-                f"logits has shape {tuple(logits.shape)}, for {rows.size} rows and {len(self.classes_)} classes. "
+                f"logits has shape {tuple(logits.shape)}, for {math.prod(rows.shape)} rows and {len(self.classes_)} "
+                "classes. "
                 "Give a row of logits for each index, and a column for each class."
             )
-        if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= self._whole.n_rows:
+        if isinstance(rows, Tensor) and rows.device.type != "cpu":
+            return rows.long()
+        known = np.asarray(rows)
+        if known.dtype.kind not in "iu" or known.min() < 0 or known.max() >= self._whole.n_rows:
             raise DimlyError(f"row_indices must be positions in y, from 0 to {self._whole.n_rows - 1:,}.")
-        return rows
-
-    def _of_rows(self, term: RowEvidence, logp: Tensor) -> Tensor:
-        joint, T = logp[:, term.rows], term.own_temperature(self.temperature)
-        if term.log_evidence is not None:
-            joint = joint + like(term.log_evidence, joint)
-        losses = -joint.amax(dim=0) if T == 0 else -T * torch.logsumexp(joint / T, dim=0)
-        return torch.dot(losses, like(term.weights, losses))
-
-    def _of_groups(self, batch: GroupBatch, logp: Tensor) -> Tensor:
-        members, people = logp[:, batch.bags.rows], batch.bags.weights
-        if isinstance(batch.term, MeanInSet):
-            shares = like(people / people.sum(axis=1, keepdims=True), logp).log()
-            losses = self._of_means(batch.term, torch.logsumexp(members + shares, dim=2).T)
-        else:
-            on_host = Members(members.detach().cpu().double().numpy(), people)
-            values, message = batch.term.solve(on_host, self.temperature)
-            losses = _with_slope(values, members, batch.term.gradient(on_host, *message), dims=(0, 2))
-        return torch.dot(losses, like(batch.weights, losses))
-
-    def _of_means(self, term: MeanInSet, log_means: Tensor) -> Tensor:
-        # Apple's devices have no float64.
-        means: Any = (log_means.detach() if log_means.device.type == "mps" else log_means.detach().double()).exp()
-        values, slope, _ = term.of_means(means if term.takes_tensors else means.cpu().numpy(), self.temperature)
-        return _with_slope(values, log_means, slope, dims=(1,))
+        return torch.from_numpy(np.array(known, dtype=np.int64))
 
     def end_epoch(self, progress: float | None = None) -> None:
         """Learn the channels from the logits seen last. `progress`, from 0 to 1, also moves the temperature."""
         if progress is not None:
             self.anneal(progress)
-        if self._seen is not None:
-            sources = self._whole.row_sources
-            logp = self._seen.cpu().numpy()[:, sources.rows]
-            self._channels = sources.improved(self._channels, logp, policy.EM_STEPS)
+        if self._seen is None or not (seen := self._seen_by_all(self._seen)).any():
+            return
+        sources = self._whole.row_sources
+        self._use(sources.improved(self._whole.channels, seen[sources.rows].T, policy.EM_STEPS))
+
+    def _seen_by_all(self, own: Tensor) -> Array:
+        """A row whose logits overflowed says nothing. Under `DistributedDataParallel`, the ranks pool their rows."""
+        seen = torch.where(own.isnan().any(dim=1, keepdim=True), 0, own.clamp(min=-100))
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            both = torch.cat([seen, seen.any(dim=1, keepdim=True)], dim=1)
+            torch.distributed.all_reduce(both)
+            seen = both[:, :-1] / both[:, -1:].clamp(min=1)
+            # Another rank may have a row next time.
+            own.zero_()
+        return seen.cpu().numpy()
+
+    def _use(self, channels: Channels) -> None:
+        self._whole = self._whole.with_channels(channels)
+        self._fill_buffers(self.weights.device, self.weights.dtype)
 
     def anneal(self, progress: float) -> None:
         """Set the temperature: the estimator's schedule, spread over the first half of training."""
@@ -154,20 +174,42 @@ class WeakLoss(torch.nn.Module):
     @property
     def channels_(self) -> dict[str, Any]:
         evidence = self._whole.evidence
-        return channel_tables(learnt_from(evidence, self._channels), evidence.classes) if self._channels else {}
+        return (
+            channel_tables(learnt_from(evidence, self._whole.channels), evidence.classes)
+            if self._whole.channels
+            else {}
+        )
 
     def get_extra_state(self) -> dict[str, Any]:
         return {
             "temperature": self.temperature,
-            "channels": {name: torch.tensor(table) for name, table in self._channels.items()},
+            "channels": {name: torch.tensor(table) for name, table in self._whole.channels.items()},
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         channels: Channels = {name: table.cpu().numpy() for name, table in state["channels"].items()}
-        self.temperature, self._channels = state["temperature"], channels
+        self.temperature = state["temperature"]
+        self._use(channels)
 
 
-def _with_slope(values: Any, inputs: Tensor, slope: Any, dims: tuple[int, ...]) -> Tensor:
-    """`values`, whose gradient in `inputs` autograd will take to be `slope`."""
-    result: Tensor = like(values, inputs) + ((inputs - inputs.detach()) * like(slope, inputs)).sum(dim=dims)
-    return result
+def _by_row(objective: Objective) -> tuple[list[Annealing], Array, Array, Array | None]:
+    """The blocks' terms on single rows, in as few layers as hold them all; and any soft targets."""
+    shape, targets = (objective.n_rows, objective.n_classes), None
+    layers: list[tuple[Annealing, Array, Array]] = []
+    for block in objective.blocks:
+        if block.targets is not None:
+            targets = np.zeros(shape) if targets is None else targets
+            targets[block.rows] = block.targets.targets.T
+        for term in block.row_terms:
+            rows = block.rows[term.rows]
+            free = [layer for layer in layers if layer[0] == term.annealing and not layer[2][rows].any()]
+            layers += [] if free else [(term.annealing, np.zeros(shape), np.zeros(shape[0]))]
+            _, evidence, weights = (free or layers)[-1]
+            evidence[rows], weights[rows] = 0 if term.log_evidence is None else term.log_evidence.T, term.weights
+    stacked = np.array([layer[1] for layer in layers]).reshape(-1, *shape)
+    return (
+        [layer[0] for layer in layers],
+        stacked,
+        np.array([layer[2] for layer in layers]).reshape(-1, shape[0]),
+        targets,
+    )
