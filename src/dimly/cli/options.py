@@ -106,6 +106,7 @@ voters = together(
     columns("--rule", "A rule's column in DATA, or a pattern such as 'rule_*'."),
 )
 tuning = together(
+    click.option("--effort", type=click.Choice(["quick", "normal", "thorough"]), help="How much the fit tries."),
     click.option("--alpha", metavar="X", help="The penalty; by default, chosen for you."),
     click.option("--seed", type=click.IntRange(0), metavar="N", help="The random seed; by default 0."),
 )
@@ -178,7 +179,6 @@ def fit_options(needs_out: bool) -> Decorator:
             click.option(
                 "--model", metavar="M", help="auto (the default), linear, kernel, graph, laplacian, mixture or trees."
             ),
-            click.option("--effort", type=click.Choice(["quick", "normal", "thorough"]), help="How much auto tries."),
             tuning,
             columns("--by", "Also give class shares for each value of this column."),
             click.option(

@@ -17,13 +17,12 @@ from dimly.distributed.folder import Folder, partition_files, reader_for
 from dimly.distributed.layout import GroupSource, Layout, Reader, in_file
 from dimly.distributed.problem import PartitionedProblem
 from dimly.distributed.sampling import sampled
-from dimly.errors import DimlyError, check_choice, shown, suggestion, warn
+from dimly.errors import DimlyError, shown, suggestion, warn
 from dimly.estimators.base import settings_of, state_of
 from dimly.estimators.classifier import WeakClassifier
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting import procedure
 from dimly.fitting.new_rows import posterior_of
-from dimly.fitting.policy import EFFORTS
 from dimly.fitting.problem import Problem
 from dimly.kinds.labels import as_supervision
 from dimly.objective.compiled import LIKELIHOOD
@@ -57,7 +56,6 @@ def fit(
             f"model={settings.model!r} with principle={settings.criterion.principle!r} cannot be fitted on partitions. "
             "Use model='linear' or 'kernel', under log loss and the likelihood."
         )
-    check_choice("effort", model.effort, EFFORTS)
     if model.order is not None:
         raise DimlyError("A partitioned fit takes no order of classes. Leave it out, or fit one file.")
     if model.images:
@@ -70,7 +68,6 @@ def fit(
         embed = DEFAULT_TEXT_MODEL if model.embed is True else os.fspath(model.embed) if model.embed else None
         layout, on_sample = Layout(client, files, reader, groups, balance, embed), None
         settings = replace(settings, model=settings.model.replace("auto", "linear"), unlabelled="ignore")
-        settings = replace(settings, effort=EFFORTS[model.effort])
         if rows is not None:
             X, y = sampled(client, files, reader, settings.seed)
             on_sample = Problem(

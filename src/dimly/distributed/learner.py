@@ -61,6 +61,9 @@ class PartitionedFitter(LinearFitter):
     def _bend(self) -> float:
         return 0.5 / self.objective.n_classes
 
+    def _drift(self, moments: Moments) -> None:
+        return None
+
     def _on_step(self, weights: Array) -> None:
         self.learner.checkpoint.save(weights)
         super()._on_step(weights)

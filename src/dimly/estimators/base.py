@@ -18,6 +18,7 @@ from dimly.features.columns import kind_of
 from dimly.features.encoder import Encoder, as_table
 from dimly.features.image_models import DEFAULT_IMAGE_MODEL
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
+from dimly.fitting.policy import EFFORTS
 from dimly.fitting.recipes import OWN, Settings
 from dimly.fitting.state import FitState
 from dimly.models.mixture import COVARIANCES
@@ -94,6 +95,7 @@ def settings_of(
 ) -> Settings:
     """The checked parameters."""
     check_choice("covariance", model.covariance, COVARIANCES)
+    check_choice("effort", model.effort, EFFORTS)
     criterion = criterion_for(model.principle, model.loss, sources)
     automatic = isinstance(model.alpha, str) and model.alpha == "auto"
     if not automatic and not (isinstance(model.alpha, Real) and 0 <= float(model.alpha) < np.inf):
@@ -108,6 +110,7 @@ def settings_of(
         max_iter=whole_number("max_iter", model.max_iter, 1),
         seed=_seed(model.random_state),
         adjacency=None if adjacency is None else checked_adjacency(adjacency, n_rows),
+        effort=EFFORTS[model.effort],
     )
 
 

@@ -20,7 +20,6 @@ from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.fitting import procedure
 from dimly.fitting.learnt import channel_tables
 from dimly.fitting.new_rows import posterior_of
-from dimly.fitting.policy import EFFORTS
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import LEARNERS, Settings
 from dimly.fitting.warm import can_resume
@@ -224,7 +223,6 @@ def read_inputs(
         check_choice("model", model.model, ("auto", *LEARNERS))
     else:
         check_estimator_suits(model.model)
-    check_choice("effort", model.effort, EFFORTS)
     check_choice("unlabelled", model.unlabelled, ("auto", "ignore", "anneal", "entropy"))
     if y is None:
         raise DimlyError("fit requires y to be passed, but the target y is None. With no labels, use WeakClustering.")
@@ -245,7 +243,7 @@ def read_inputs(
             f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
         )
     settings = settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)
-    return table, evidence, replace(settings, given=given, effort=EFFORTS[model.effort])
+    return table, evidence, replace(settings, given=given)
 
 
 def _as_seen_by_dimly(X: Any) -> Any:

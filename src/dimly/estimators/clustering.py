@@ -61,6 +61,7 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         verbose: bool = False,
         embed: Any = None,
         images: Any = None,
+        effort: str = "normal",
     ) -> None:
         self.n_clusters = n_clusters
         self.balance = balance
@@ -76,6 +77,7 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         self.verbose = verbose
         self.embed = embed
         self.images = images
+        self.effort = effort
 
     def fit(self, X: Any, y: Any = None, *, adjacency: Any = None) -> Self:
         """Cluster the rows of X. `y` may be `dimly.pairs`, and labels are ignored.

@@ -77,7 +77,7 @@ def cluster(
     is_large = n_rows * n_clusters >= policy.THREADED_CELLS
     # Under fixed shares the clusters form at the first temperature, so only the best starts need go on.
     is_hurried = is_large and bounds is None
-    fitters = [restart(number) for number in range(n_init if init is None else 1)]
+    fitters = [restart(number) for number in range(min(n_init, settings.effort.starts) if init is None else 1)]
     for stage, temperature in enumerate(schedule, start=1):
         logger.info(f"Clustering: step {stage} of {len(schedule)}")
         is_rough = is_hurried and 1 < stage < len(schedule)

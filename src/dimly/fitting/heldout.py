@@ -64,7 +64,8 @@ class HeldOut:
     def dealt(cls, evidence: Evidence, channels: Channels, learners: Learners) -> "HeldOut":
         """The fit's own folds, which the same evidence and seed deal again."""
         settings = learners.settings
-        n_folds = 5 if evidence.covered().sum() <= settings.effort.five_fold_rows else 3
+        fewer = settings.effort.fewer_folds if all(one.groups is None for one in evidence.sources) else 3
+        n_folds = 5 if evidence.covered().sum() <= settings.effort.five_fold_rows else fewer
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.twins)
 
     def training(self, fold: int, exact_only: bool = False) -> Objective:

@@ -63,8 +63,8 @@ BLEND_ERRORS, HOPELESS_ERRORS = 2.0, 5.0
 WARM_ROWS_A_CLASS = 100
 # A lone source's channel is found on ever sharper scores, until they are some nats past the best.
 SHARPENINGS, SHARPENING_STEPS, SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0), 15, 3
-# The folds are then fitted again under it, until it settles.
-LONE_ROUNDS, LONE_SETTLED = 4, 0.03
+# The folds are then fitted again under it, until no probability moves this much.
+LONE_SETTLED = 0.03
 # Noise and doubt look alike, so these shares of that channel's errors are tried first.
 LESS_NOISE = (0.05, 0.5)
 # Overlapping classes have over a quarter of their rows within half the median margin. Under this share they lie apart.
@@ -97,32 +97,65 @@ PAIRS_SHARE, MOST_PAIR_WEIGHT = 1.0, 50.0
 
 
 class Budget(NamedTuple):
-    """How much the search tries."""
+    """How much the search tries. The defaults are the normal effort."""
 
     # It sees at most this many rows: more would hardly change the ranking.
-    rows: int
-    # Up to this many rows with evidence there are five folds, and beyond it three are as steady.
-    five_fold_rows: int
+    rows: int = 40_000
+    # Up to this many rows with evidence there are five folds, and beyond it fewer are as steady. Groups get three.
+    five_fold_rows: int = 500
+    fewer_folds: int = 3
     # Models are compared on as few folds as hold this many units, but on no more than two.
-    racing_units: int
+    racing_units: int = 1000
     # The relative gains at which a fit stops: while models are ranked, and at the end.
-    rough: float
-    fine: float
-    kernel_widths: tuple[float, ...]
+    rough: float = 1e-4
+    fine: float = 3e-6
+    kernel_widths: tuple[float, ...] = (1.0, 0.5)
     # A kernel's landmarks, and the principal components of them that the search uses.
-    landmarks: int
-    sketch: int
-    # Boosting takes this many times fewer and larger steps.
-    haste: float
+    landmarks: int = 1000
+    sketch: int = 250
+    # Boosting takes this many times fewer and larger steps, and goes as far as this many rounds of small ones.
+    haste: float = 1.6
+    rounds: int = 550
     # A model is dropped once it is this many standard errors behind the best.
-    outclassed: float
-    graph_points: int
+    outclassed: float = 2.5
+    graph_points: int = 12_000
     # The penalty falls by 4 to this power at each step.
     stride: int = 1
+    # How often the folds are fitted again under a lone source's channel.
+    lone_rounds: int = 4
+    # A clustering makes no more starts than this.
+    starts: int = 10**6
 
 
 EFFORTS = {
-    "quick": Budget(6000, 0, 300, 1e-3, 1e-4, (0.7,), 400, 150, 3.0, 0.0, 3000, 2),
-    "normal": Budget(40_000, 500, 1000, 1e-4, 3e-6, (1.0, 0.5), 1000, 250, 1.6, 2.5, 12_000),
-    "thorough": Budget(100_000, 5000, 10**9, 3e-5, 1e-8, (1.0, 0.5, 0.3), 1000, 1000, 1.0, 2.5, 30_000),
+    "quick": Budget(
+        rows=5000,
+        five_fold_rows=0,
+        fewer_folds=2,
+        racing_units=200,
+        rough=2e-3,
+        fine=2e-4,
+        kernel_widths=(0.7,),
+        landmarks=300,
+        sketch=100,
+        haste=4.0,
+        rounds=120,
+        outclassed=0.0,
+        graph_points=2000,
+        stride=2,
+        lone_rounds=2,
+        starts=3,
+    ),
+    "normal": Budget(),
+    "thorough": Budget(
+        rows=100_000,
+        five_fold_rows=5000,
+        racing_units=10**9,
+        rough=3e-5,
+        fine=1e-8,
+        kernel_widths=(1.0, 0.5, 0.3),
+        sketch=1000,
+        haste=1.0,
+        graph_points=30_000,
+    ),
 }

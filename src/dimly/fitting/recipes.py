@@ -177,7 +177,9 @@ class Learners:
             case "mixture":
                 return MixtureLearner(X, settings.covariance, self.n_classes)
             case "trees":
-                return TreeLearner(X, settings.alpha, settings.seed % 2**31, settings.effort.haste)
+                return TreeLearner(
+                    X, settings.alpha, settings.seed % 2**31, settings.effort.haste, settings.effort.rounds
+                )
             case "own":
                 own = X[:] if settings.given is None else settings.given
                 return OwnLearner(settings.estimator, own, LinearLearner(X), self.twins, settings.seed % 2**31)

@@ -81,7 +81,7 @@ def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossV
         fitter = train(validation.learners[recipe], objective, recipe.penalty, effort)
         validation = validation.with_channels(learn_channels(fitter, recipe.penalty, effort).objective.channels)
     pilot = validation.pilot(2)
-    for turn in range(policy.LONE_ROUNDS):
+    for turn in range(validation.settings.effort.lone_rounds):
         before, scores = validation.channels, validation.scores(pilot.recipe) if turn else pilot.scores
         validation = validation.with_channels(_sharpened(validation.held_out, scores, shift=True)[0])
         if largest_change(validation.channels, before) < policy.LONE_SETTLED:

@@ -24,7 +24,7 @@ from dimly.supervision.order import Scale
 
 _MAX_WHITENED_COLUMNS = 1024
 _MOMENT_CELLS = 4_000_000
-_BEND_ROWS = 200
+_BEND_ROWS, _DRIFT_ROWS, _DRIFT_CELLS = 200, 3000, 100_000
 _PILOT_TOLERANCE = 1e-4
 
 
@@ -62,13 +62,21 @@ class Moments:
 class Coordinates:
     """Coordinates in which the penalised objective bends about equally in every direction.
 
-    `weights` are the coefficients, with the score at the mean row as their last column.
+    `weights` are the coefficients, with the score at the mean row as their last column. With `drift`, that score
+    moves with the coefficients so that the class shares stay as they are.
     """
 
     def __init__(
-        self, moments: Moments, evidence: Evidence, alpha: float, mass: float, information: float, bend: float
+        self,
+        moments: Moments,
+        evidence: Evidence,
+        alpha: float,
+        mass: float,
+        information: float,
+        bend: float,
+        drift: Array | None,
     ) -> None:
-        self.moments, n_classes = moments, len(evidence.classes)
+        self.moments, self._drift, n_classes = moments, drift, len(evidence.classes)
         self._waves, roughness = _waves(evidence)
         # Two columns of scores are ±w / 2, so their squares sum to half of |w|².
         self.alpha = alpha * (2 if n_classes == 2 else 1) * roughness
@@ -86,10 +94,16 @@ class Coordinates:
         return np.column_stack([weights[:, :-1] @ (rotation.T if inverse else rotation), weights[:, -1]])
 
     def of(self, weights: Array) -> Array:
-        return np.asarray(self._rotated(weights) / self.scale)
+        return np.asarray(self._rotated(self._drifted(weights, 1)) / self.scale)
+
+    def _drifted(self, weights: Array, sign: int) -> Array:
+        if self._drift is None:
+            return weights
+        shift = np.tensordot(self._drift, weights[:, :-1], axes=2).astype(weights.dtype)
+        return np.column_stack([weights[:, :-1], weights[:, -1] + sign * shift])
 
     def weights(self, x: Array) -> Array:
-        return self._rotated(x * self.scale.astype(x.dtype), inverse=True)
+        return self._drifted(self._rotated(x * self.scale.astype(x.dtype), inverse=True), -1)
 
     def penalised(
         self, weights: Array, loss: float, in_coefficients: Array, in_intercept: Array
@@ -103,6 +117,8 @@ class Coordinates:
         gradient[:, :-1] += in_coefficients
         gradient[:, :-1] -= np.outer(in_intercept.astype(weights.dtype), self.moments.mean.astype(weights.dtype))
         gradient[:, -1] = in_intercept
+        if self._drift is not None:
+            gradient[:, :-1] -= np.tensordot(in_intercept, self._drift, axes=1)
         return loss + penalty, self._rotated(gradient) * self.scale.astype(weights.dtype)
 
 
@@ -196,6 +212,28 @@ class LinearFitter(Fitter):
         eta = softmax(self.scores(rows[:: 1 + len(rows) // _BEND_ROWS]))
         return float(np.clip(np.mean(eta * (1 - eta)), most / 100, most))
 
+    def _drift(self, moments: Moments) -> Array | None:
+        """For each coefficient, the change of intercepts that would move the class shares as much.
+
+        Large groups pin those shares far harder than anything else, and would otherwise set the length of every step.
+        """
+        (mass, information), rows, X = self.objective.total_masses, self.objective.rows, self.learner.X
+        n_classes, width = len(self.weights), len(moments.mean)
+        if (
+            mass < 4 * information
+            or not self.weights.any()
+            or sparse.issparse(X)
+            or n_classes**2 * width > _DRIFT_CELLS
+        ):
+            return None
+        rows = rows[:: 1 + len(rows) // _DRIFT_ROWS]
+        eta = softmax(self.scores(rows))
+        bends = (np.eye(n_classes)[:, :, None] - eta) * (eta * self.objective.masses[0][rows])[:, None]
+        pull = bends.reshape(-1, len(rows)) @ (X[rows][:, :width] - moments.mean)
+        total = bends.sum(axis=2)
+        total += (1e-4 * total.trace() + 1e-12) * np.eye(n_classes)
+        return np.linalg.solve(total, pull.reshape(n_classes, -1)).reshape(n_classes, n_classes, width)
+
     def _on_step(self, weights: Array) -> None:
         """Called with the weights after each iteration of a long fit."""
         logger.info(f"Fitting {self.objective.n_rows:,} rows: iteration {self.n_iter:,}")
@@ -209,7 +247,9 @@ class LinearFitter(Fitter):
         if columns is not None:
             moments, whole = Moments(moments.mean[columns], moments.variance[columns], None), as_linear(start, moments)
             start = as_weights(Linear(whole.coefficients[:, columns], whole.intercept), moments)
-        coordinates = Coordinates(moments, self.objective.evidence, penalty, *self.objective.total_masses, self._bend())
+        coordinates = Coordinates(
+            moments, self.objective.evidence, penalty, *self.objective.total_masses, self._bend(), self._drift(moments)
+        )
 
         def penalised(x: Array) -> tuple[float, Array]:
             weights = coordinates.weights(x)

@@ -64,12 +64,14 @@ class TreeLearner(Learner):
 
     traits = Traits(refits=False)
 
-    def __init__(self, X: Matrix, alpha: float | None, seed: int, haste: float = 1.0) -> None:
-        self.haste = haste
+    def __init__(
+        self, X: Matrix, alpha: float | None, seed: int, haste: float = 1.0, most_rounds: int = _ROUNDS[-1]
+    ) -> None:
+        self.haste, self.most_rounds = haste, most_rounds
         self.X, self.alpha, self.seed = _for_lightgbm(X), 1.0 if alpha is None else alpha, seed
 
     def path(self) -> list[float]:
-        return [1 / round(rounds / self.haste) for rounds in _ROUNDS]
+        return [1 / round(rounds / self.haste) for rounds in _ROUNDS if rounds <= self.most_rounds]
 
     def default_penalty(self) -> float:
         return 1 / 60
