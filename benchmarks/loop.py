@@ -14,7 +14,7 @@ from dimly.diagnosis import asking
 from dimly.kinds.labels import reviewed
 from dimly.supervision.evidence import resolve
 
-SETS, SEEDS, ROUNDS, ROUND = [*rules.SETS, "music"], range(2), 2, 100
+SETS, SEEDS, ROUNDS, ROUND = [*rules.SETS, "music"], range(2), 4, 50
 HEADER = ["Set", "Labels right at first", "Gain from random answers", "Gain from the loop", "The interval covers"]
 
 
@@ -72,6 +72,10 @@ if __name__ == "__main__":
     means = {name: np.mean([measured(sys.argv[1], name, seed) for seed in SEEDS], axis=0) for name in SETS}
     means["Mean"] = np.mean(list(means.values()), axis=0)
     lines = [[name, *(f"{value:.3f}" for value in one[:3]), f"{one[3]:.0%}"] for name, one in means.items()]
-    text = f"{markdown(HEADER, lines)}\n\nThe loop gains {means['Mean'][2] / means['Mean'][1]:.1f} times as much."
+    ratios = [loop / random for _, random, loop, _ in means.values()]
+    text = (
+        f"{markdown(HEADER, lines)}\n\nThe loop's mean gain is {ratios[-1]:.2f} times that of random answers. "
+        f"Set by set it is {np.mean(ratios[:-1]):.2f} times on average."
+    )
     print(text)
     publish("review.md", "loop", text)

@@ -42,14 +42,6 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
-def peak_bytes(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
 def sources_for(truth, bag_size=50):
     rng, n_classes = np.random.default_rng(1), truth.max() + 1
     bags = rng.permutation(len(truth)) // bag_size
@@ -67,22 +59,26 @@ def linear(X, y):
 
 
 def million():
-    X, truth = simulated(1_000_000)
-    peer_time, peer = timed(lambda: LogisticRegression(C=1 / ALPHA, max_iter=1000).fit(X, truth))
-    loss = -np.log(peer.predict_proba(X)[np.arange(len(X)), truth]).sum(dtype=float) + ALPHA * (peer.coef_**2).sum() / 2
-    lines = [["scikit-learn's `LogisticRegression`", f"{peer_time:.1f}", 1, peer.n_iter_[0], f"{loss:,.0f}", "–"]]
-    sources = sources_for(truth)
-    for name, y in sources.items():
-        seconds, model = timed(lambda y=y: linear(X, y))
-        outputs = model.posterior_.nbytes + model.probabilities_.nbytes
-        memory = 1 + (peak_bytes(lambda y=y: linear(X, y)) - outputs) / X.nbytes
-        objective = f"{model.objective_:,.0f}" if name == "exact labels" else "–"
-        lines.append([name, f"{seconds:.1f}", f"{peer_time / seconds:.1f}", model.n_iter_, objective, f"{memory:.2f}"])
+    """scikit-learn's iterations grow with the columns' correlation, and with their distance from zero."""
+    lines = []
+    for title, correlation, is_centred in (
+        ("independent, centred", 0, True),
+        ("correlated 0.5, centred", 0.5, True),
+        ("correlated 0.9, from 0 to 1", 0.9, False),
+    ):
+        X, truth = simulated(1_000_000, correlation=correlation)
+        X -= is_centred * X.mean(axis=0)
+        peer_time, peer = timed(lambda X=X, truth=truth: LogisticRegression(C=1 / ALPHA, max_iter=1000).fit(X, truth))
+        fits = [timed(lambda X=X, y=y: linear(X, y))[0] for y in sources_for(truth).values()]
+        lines.append(
+            [
+                title,
+                f"{peer_time:.1f} s, {peer.n_iter_[0]} iterations",
+                *(f"{one:.1f} s ({peer_time / one:.1f}×)" for one in fits),
+            ]
+        )
         print(lines[-1], flush=True)
-    weights, steps = np.ones((10, 50), dtype=np.float32), lines[1][3]
-    seconds = timed(lambda: [(weights @ block.T) @ block for _ in range(steps) for block in np.split(X, 100)])[0]
-    lines.append(["the two matrix products alone", f"{seconds:.1f}", f"{peer_time / seconds:.1f}", steps, "–", "–"])
-    return markdown(["Fit", "Seconds", "Times as fast", "Iterations", "Objective", "Peak less outputs, in X"], lines)
+    return markdown(["Columns", "scikit-learn, exact labels", *sources_for(truth[:100])], lines)
 
 
 def auto():

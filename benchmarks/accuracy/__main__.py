@@ -14,8 +14,6 @@ from benchmarks.accuracy.rows import ROWS
 from benchmarks.common import markdown, publish
 
 HEADER = ["Setting", "Set", "Measure", "dimly", "Best peer", "Ceiling", "Log loss", "ECE", "Seconds"]
-HEADLINE = ("lost", "mean of five sets", "mean of four sets", "labelme", "adult, bags of 64", "eco_census", "eco_reg")
-HEADLINE += ("digits, 10 labels", "digits, 40% uniform")
 
 
 def job_of(row, method, case):
@@ -67,6 +65,7 @@ def main():
     parser.add_argument("--only", default="", help="a pattern for the setting and set; leaves the docs alone")
     parser.add_argument("--methods", default="", help="a pattern for the methods to run")
     parser.add_argument("--repeats", type=int, default=12, help="the most folds, splits or seeds")
+    parser.add_argument("--effort", help="another effort for dimly; leaves the docs alone")
     parser.add_argument("--resume", type=Path, help="a file that keeps finished results, so that a run can go on")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
@@ -86,7 +85,9 @@ def main():
     with ProcessPoolExecutor(options.jobs, mp_context=get_context("spawn")) as pool:
         repeats = 2 if options.quick else options.repeats
         futures = {
-            name_of(job): pool.submit(run, job, options.data, repeats) for job in jobs if not results.get(name_of(job))
+            name_of(job): pool.submit(run, job, options.data, repeats, options.effort)
+            for job in jobs
+            if not results.get(name_of(job))
         }
         for name, future in futures.items():
             results[name] = future.result()
@@ -97,10 +98,8 @@ def main():
     ahead, lines = zip(*(line_of(row, results) for row in rows), strict=True)
     text = f"{markdown(HEADER, lines)}\n\ndimly is ahead of the best peer on {sum(ahead)} of {len(rows)} rows."
     print(text)
-    if not (options.quick or options.only or options.methods or options.repeats < 12):
+    if not (options.quick or options.only or options.methods or options.effort or options.repeats < 12):
         publish("benchmarks.md", "accuracy", text)
-        headline = [line[:5] for line in lines if line[1] in HEADLINE]
-        publish("../README.md", "headline", f"{markdown(HEADER[:5], headline)}\n\n{text.splitlines()[-1]}")
 
 
 if __name__ == "__main__":

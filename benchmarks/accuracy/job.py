@@ -5,10 +5,15 @@ import io
 import logging
 import time
 import warnings
+from functools import partial
+
+import dimly
 
 
-def run(job, folder, repeats):
+def run(job, folder, repeats, effort=None):
     protocol, method, case = job
+    for name in ("WeakClassifier", "WeakClustering") if effort else ():
+        setattr(dimly, name, partial(getattr(dimly, name), effort=effort))
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     start = time.perf_counter()

@@ -57,6 +57,9 @@ class CrossValidation:
     def with_channels(self, channels: Channels) -> "CrossValidation":
         return CrossValidation(self.learners, self.evidence, channels, self.starts)
 
+    def starting_from(self, other: "CrossValidation") -> "CrossValidation":
+        return CrossValidation(self.learners, self.evidence, self.channels, other.starts)
+
     def finalists(self, most: int | None = None) -> list[Trial]:
         """The best trial of each model that is in the running, among the simplest `most`."""
         finalists: list[Trial] = []

@@ -28,16 +28,26 @@ def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, di
         options = [
             {name: own[i % len(own)] for name, own in choices.items()} for i in range(max(map(len, choices.values())))
         ]
-        readings = [validation.having(one) for one in options]
-        # The default stands unless another is better by a standard error.
-        gaps = [sum(excess(one.pilot().losses, readings[0].pilot().losses)) for one in readings]
-        best = min((i for i, gap in enumerate(gaps) if gap <= 0), key=lambda i: readings[i].pilot().total)
-        validation, chosen = readings[best], options[best]
+        validation, chosen = _best_reading(validation, options)
     if not validation.settings.may_judge:
         return validation, chosen
     probabilities = cache(lambda: softmax(validation.unseen_scores(validation.pilot())))
     measured = {str(one.name): facts for one in validation.evidence.sources if (facts := one.measured(probabilities))}
     return validation.having(measured) if measured else validation, chosen | measured
+
+
+def _best_reading(
+    validation: CrossValidation, options: list[dict[str, Facts]]
+) -> tuple[CrossValidation, dict[str, Facts]]:
+    """The first stands unless another is better by a standard error."""
+    default, *others = readings = [validation.having(one) for one in options]
+    rival = min(others, key=lambda one: one.pilot().total)
+    if rival.pilot().total < default.pilot().total:
+        # The rival may only have found a better minimum, so the default gets to start from there too.
+        default = min(default, default.starting_from(rival), key=lambda one: one.pilot().total)
+    if sum(excess(rival.pilot().losses, default.pilot().losses)) < 0:
+        return rival, options[readings.index(rival)]
+    return default, options[0]
 
 
 def _learns_channels(validation: CrossValidation) -> bool:

@@ -16,7 +16,7 @@ from dimly.fitting.candidates import (
     wants_unlabelled,
 )
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import FoldScores, Trial, best_of, excess
+from dimly.fitting.heldout import FoldScores, HeldOut, Trial, best_of, excess
 from dimly.fitting.judge import can_judge, judging_rows, stacked, stacked_without_peeking
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
@@ -58,7 +58,7 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
         record = best_of(finalists)
         recipes = [record.recipe]
     calibrated, scale = posterior_channels(validation, record.scores)
-    recipes = [replace(recipe, weight=recipe.weight * scale) for recipe in recipes]
+    recipes = [_for_all_the_evidence(replace(one, weight=one.weight * scale), validation.held_out) for one in recipes]
     scores = [scale * part for part in record.scores]
     found = SearchResult(
         recipes, validation.channels, facts, calibrated, FoldScores.of(validation.held_out, scores, rows)
@@ -67,6 +67,13 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
     # A sample has its own feature maps, so there only the fold's model carries over.
     starts = [validation.start_for(recipe) for recipe in found.recipes]
     return replace(found, starts=[one if rows is None or one is None else one.predictor() for one in starts])
+
+
+def _for_all_the_evidence(recipe: Recipe, held_out: HeldOut) -> Recipe:
+    """Where statements are few, those that a fold lacked can bear more rounds of boosting."""
+    if recipe.traits.refits or held_out.n_units > policy.FEW_UNITS:
+        return recipe
+    return replace(recipe, penalty=recipe.penalty * (1 - 1 / held_out.n_folds))
 
 
 def _beside_the_exact_labels(

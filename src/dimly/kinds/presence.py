@@ -31,8 +31,8 @@ from dimly.supervision.options import finish, numbers_for, place
 from dimly.supervision.source import BLUNDER_ODDS, Beliefs, Facts, Learnt, Source, Suspicion
 from dimly.supervision.term import Family
 
-# From independent rows to near copies.
-DEPENDENCES = (0.0, 0.5, 1.0)
+# From independent rows at 0 to near copies at 1. The middle is first, since it is never far wrong.
+DEPENDENCES = (0.5, 0.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
