@@ -18,7 +18,8 @@ FEATURES = [f"x{j}" for j in range(COLUMNS)]
 
 
 def partition(number):
-    rng, weights = np.random.default_rng(number), 0.2 * np.random.default_rng(10**6).normal(size=(COLUMNS, CLASSES))
+    rng = np.random.default_rng(number)
+    weights = 0.2 * np.random.default_rng(10**6).normal(size=(COLUMNS, CLASSES))
     X = rng.standard_normal((ROWS, COLUMNS), dtype=np.float32)
     return pd.DataFrame(X, columns=FEATURES).assign(
         label=(X @ weights + rng.gumbel(size=(ROWS, CLASSES))).argmax(axis=1)

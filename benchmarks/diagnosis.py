@@ -60,7 +60,8 @@ def suspects(folder):
         if name in ("music", "labelme"):
             table, votes = read(folder, name), read(folder, f"{name}.votes")
             counts = pd.crosstab(votes["row"], votes["label"])
-            X, truth = features(table)[: len(counts)], np.searchsorted(counts.columns, table["truth"][: len(counts)])
+            X = features(table)[: len(counts)]
+            truth = np.searchsorted(counts.columns, table["truth"][: len(counts)])
             given = counts.to_numpy().argmax(axis=1)
             y = dimly.votes(votes, item="row", annotator="annotator", label="label")
         else:

@@ -38,7 +38,9 @@ WORTHLESS = {
 
 def worthless_fit(kind, repeats, seed):
     rng = np.random.default_rng([seed, repeats, list(WORTHLESS).index(kind)])
-    X, truth, bags = rng.normal(size=(N_ROWS, 6)), rng.integers(2 + seed % 2, size=N_ROWS), np.arange(N_ROWS) // 4
+    X = rng.normal(size=(N_ROWS, 6))
+    truth = rng.integers(2 + seed % 2, size=N_ROWS)
+    bags = np.arange(N_ROWS) // 4
     if repeats:
         X[-N_ROWS // 10 :], truth[-N_ROWS // 10 :] = X[: N_ROWS // 10], truth[: N_ROWS // 10]
     y = WORTHLESS[kind](truth, bags, rng)
@@ -58,7 +60,8 @@ def worthless(pool, folder):
 def noisy_fit(signal, rate, seed):
     rng = np.random.default_rng(seed)
     truth = rng.integers(3, size=500)
-    X, given = signal * np.eye(3, 5)[truth] + rng.normal(size=(500, 5)), flipped(truth, rate, rng)
+    X = signal * np.eye(3, 5)[truth] + rng.normal(size=(500, 5))
+    given = flipped(truth, rate, rng)
     model = dimly.WeakClassifier().fit(X, dimly.labels(given, noise="estimate"))
     return [np.mean(labels == truth) for labels in (model.predict(X), given, model.posterior_.argmax(axis=1))]
 
@@ -80,14 +83,10 @@ def intervals_of(folder, name, seed):
         table, truth = judges.panel(folder, name)
         X, weak = None, dimly.votes(table)
     exact = fifty_labels(truth, seed, 100)
-    model, rest = (
-        dimly.WeakClassifier().fit(X, weak + exact),
-        np.setdiff1d(np.arange(len(truth)), exact.sources[0].rows),
-    )
-    diagnosis, results = (
-        dimly.diagnose(model, X, weak + exact),
-        {"labels": model.posterior_, "predictions": model.probabilities_},
-    )
+    model = dimly.WeakClassifier().fit(X, weak + exact)
+    rest = np.setdiff1d(np.arange(len(truth)), exact.sources[0].rows)
+    diagnosis = dimly.diagnose(model, X, weak + exact)
+    results = {"labels": model.posterior_, "predictions": model.probabilities_}
     lines = [
         (
             of,

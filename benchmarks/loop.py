@@ -22,7 +22,8 @@ def loaded(folder, name):
     if name in rules.SETS:
         one = rules.RuleSet(folder, name)
         return one.X, one.rules, one.truth
-    table, columns = read(folder, name)[:700], {"item": "row", "annotator": "annotator", "label": "label"}
+    table = read(folder, name)[:700]
+    columns = {"item": "row", "annotator": "annotator", "label": "label"}
     return features(table), dimly.votes(read(folder, f"{name}.votes"), index=range(700), **columns), table["truth"]
 
 
@@ -44,7 +45,8 @@ class Loop:
 
     def ask(self, count, random_share):
         state = self.model.state_
-        evidence, encoded = resolve(self.y, len(self.truth)), state.encoder.for_training(self.X)
+        evidence = resolve(self.y, len(self.truth))
+        encoded = state.encoder.for_training(self.X)
         picked = asking.picks(state, state.posterior, evidence, encoded, count)
         for row, is_random in islice(asking.questions(picked, self.order, self.answered, random_share), count):
             self.answered[row], self.marked[row] = True, is_random

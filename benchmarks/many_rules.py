@@ -16,14 +16,13 @@ N_RULES, N_CLASSES = 1000, 5
 def measured(n_rows, votes_a_row):
     """Each rule gives one class, and four of its votes in five are right."""
     rng = np.random.default_rng(0)
-    truth, rows = rng.integers(N_CLASSES, size=n_rows), rng.integers(n_rows, size=n_rows * votes_a_row)
+    truth = rng.integers(N_CLASSES, size=n_rows)
+    rows = rng.integers(n_rows, size=n_rows * votes_a_row)
     said = np.where(rng.random(len(rows)) < 0.75, truth[rows], rng.integers(N_CLASSES, size=len(rows)))
     rule = said + N_CLASSES * rng.integers(N_RULES // N_CLASSES, size=len(rows))
     rows, rule = np.divmod(np.unique(rows * N_RULES + rule), N_RULES)
-    table, X = (
-        sparse.coo_array((rule % N_CLASSES, (rows, rule))),
-        np.eye(N_CLASSES, 20)[truth] + rng.normal(size=(n_rows, 20)),
-    )
+    table = sparse.coo_array((rule % N_CLASSES, (rows, rule)))
+    X = np.eye(N_CLASSES, 20)[truth] + rng.normal(size=(n_rows, 20))
 
     def fit():
         return dimly.WeakClassifier().fit(X, dimly.rules(table) + fifty_labels(truth, 0))

@@ -39,10 +39,12 @@ class RuleSet:
         """Class-balanced logistic regression on the rows where the labels are not tied."""
         if "text" in self.X:
             reader = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
-            X, X_test = reader.fit_transform(self.X["text"]), reader.transform(self.X_test["text"])
+            X = reader.fit_transform(self.X["text"])
+            X_test = reader.transform(self.X_test["text"])
         else:
             reader = StandardScaler()
-            X, X_test = reader.fit_transform(features(self.train)), reader.transform(features(self.test))
+            X = reader.fit_transform(features(self.train))
+            X_test = reader.transform(features(self.test))
         clear = self.covered & ((probabilities == probabilities.max(axis=1, keepdims=True)).sum(axis=1) == 1)
         labels = self.classes[probabilities.argmax(axis=1)]
         return self.of_predictions(

@@ -154,7 +154,8 @@ def reading():
         for n_rows in (100_000, 1_000_000):
             path = Path(folder) / "table.csv"
             pyarrow.csv.write_csv(pyarrow.Table.from_pandas(pd.DataFrame(simulated(n_rows)[0]).add_prefix("x")), path)
-            ours, theirs = timed(lambda p=path: read_table(p).to_frame())[0], timed(lambda p=path: pd.read_csv(p))[0]
+            ours = timed(lambda p=path: read_table(p).to_frame())[0]
+            theirs = timed(lambda p=path: pd.read_csv(p))[0]
             lines.append([f"{n_rows:,} × 50", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"])
     return markdown(["CSV", "dimly, seconds", "`pandas.read_csv`", "Ratio"], lines)
 

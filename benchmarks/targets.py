@@ -16,7 +16,9 @@ from benchmarks.common import features, folds_of, labelled, markdown, publish, r
 
 def own_model(folder):
     table, found = read(folder, "lost"), []
-    X, sets, truth = features(table), table["candidates"].to_numpy(), table["truth"].to_numpy(str)
+    X = features(table)
+    sets = table["candidates"].to_numpy()
+    truth = table["truth"].to_numpy(str)
     for test in (folds_of(len(table)) == k for k in range(5)):
         members = pd.Series(sets[~test]).str.split("|").explode()
         weights = 1 / members.groupby(level=0).transform("size").to_numpy(dtype=float)
@@ -37,7 +39,8 @@ def cop_kmeans(X, ends, same, seed, n_clusters=10):
     """Wagstaff and others (2001), in this project's own code: the best of ten starts."""
     results = []
     for rng in np.random.default_rng(seed).spawn(10):
-        centres, before = kmeans_plusplus(X, n_clusters, random_state=rng.integers(2**31))[0], None
+        centres = kmeans_plusplus(X, n_clusters, random_state=rng.integers(2**31))[0]
+        before = None
         for _ in range(30):
             distances = pairwise_distances(X, centres) ** 2
             labels, placed = distances.argmin(axis=1), np.zeros(len(X), dtype=bool)
@@ -82,7 +85,8 @@ def ordered(folder):
     for name in ("ordinal_movies", "judges_stars", "judges_relevance"):
         table = read(folder, name)
         votes = table.filter(regex="^s_").dropna(how="all").astype(float)
-        truth, order = table["truth"].astype(int)[votes.index], np.unique(table["truth"].astype(int))
+        truth = table["truth"].astype(int)[votes.index]
+        order = np.unique(table["truth"].astype(int))
         model = dimly.WeakClassifier(order=order).fit(None, dimly.votes(votes))
         ours, median = (
             np.abs(one - truth).mean()
@@ -95,7 +99,8 @@ def several_labels(folder):
     for name in ("multi_affect", "multi_medical"):
         table = read(folder, name)
         votes = table.filter(regex="^s_")
-        model, found = dimly.WeakMultiLabelClassifier(empty="none").fit(None, dimly.votes(votes)), []
+        model = dimly.WeakMultiLabelClassifier(empty="none").fit(None, dimly.votes(votes))
+        found = []
         for label, chance in zip(model.classes_, model.posterior_.T, strict=True):
 
             def names_it(cell, label=label):

@@ -21,7 +21,8 @@ with tempfile.TemporaryDirectory() as folder:
     train[["text", "truth"]].to_csv(f"{folder}/train.csv", index=False)
     start = time.perf_counter()
     main(["fit", f"{folder}/train.csv", "--label", "truth", "--out", f"{folder}/out"])
-    seconds, ours = time.perf_counter() - start, dimly.load(f"{folder}/out/model.dimly").score(test, test["truth"])
+    seconds = time.perf_counter() - start
+    ours = dimly.load(f"{folder}/out/model.dimly").score(test, test["truth"])
 peers = [
     make_pipeline(TfidfVectorizer(ngram_range=(1, n), sublinear_tf=True), LogisticRegression(C=30, max_iter=300))
     .fit(train["text"], train["truth"])

@@ -38,7 +38,9 @@ def candidate_labels(method, folder, name, repeats):
 def bags(method, folder, name, repeats):
     """Out-of-fold scores, pooled: of rows where their truth is known, and otherwise of bags."""
     table = read(folder, name)
-    X, bag, positive = (features(table), pd.factorize(table["bag"])[0], (table["bag_label"] == "positive").to_numpy())
+    X = features(table)
+    bag = pd.factorize(table["bag"])[0]
+    positive = (table["bag_label"] == "positive").to_numpy()
     folds, of_rows = folds_of(bag.max() + 1)[bag], "truth" in table
     truth = (table["truth"] == "positive").to_numpy() if of_rows else positive
     scores, answers = [], []

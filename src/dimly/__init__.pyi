@@ -11,16 +11,11 @@ from .estimators.scoring import information as information, log_likelihood as lo
 from .estimators.validation import EvidenceKFold as EvidenceKFold, cross_val_predict as cross_val_predict
 from .kinds.ballots import votes as votes
 from .kinds.bounds import allowed as allowed, balance as balance, intervals as intervals, soft as soft
+from .kinds.class_sets import candidates as candidates, coarse as coarse, excluded as excluded
 from .kinds.counts import counts as counts, proportions as proportions
 from .kinds.descriptions import descriptions as descriptions
 from .kinds.keywords import keywords as keywords
-from .kinds.labels import (
-    candidates as candidates,
-    coarse as coarse,
-    excluded as excluded,
-    labels as labels,
-    unlabelled as unlabelled,
-)
+from .kinds.labels import labels as labels, unlabelled as unlabelled
 from .kinds.pairs import pairs as pairs
 from .kinds.positives import positives as positives
 from .kinds.presence import presence as presence

@@ -41,7 +41,17 @@ def command_line_words(wanted: bool = True) -> Iterator[None]:
 
 
 class DimlyError(ValueError):
-    """A refusal of input. The message names the place and the fix."""
+    """A refusal of input. It is a `ValueError`, whose message names the place and the fix.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> try:
+    ...     dimly.labels(["Cat"], classes=["cat", "dog"])
+    ... except dimly.DimlyError as error:
+    ...     print(error)
+    labels, row 0: 'Cat' is not one of the declared classes. Did you mean 'cat'?
+    """
 
 
 class RowError(DimlyError):
@@ -59,7 +69,15 @@ class RowError(DimlyError):
 
 
 class DimlyWarning(UserWarning):
-    """Input was accepted, but read in a way that the user should know about."""
+    """Input was accepted, but read in a way that the user should know about.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=dimly.DimlyWarning):
+    ...     y = dimly.labels([0, 1, -1])
+    """
 
 
 def warn(message: str) -> None:

@@ -3,6 +3,7 @@
 import errno
 import inspect
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -285,10 +286,17 @@ def test_help_imports_no_numerical_library():
 
 def test_in_the_demo_all_sources_together_beat_each_alone(capsys):
     run("demo --out demo")
-    lines = capsys.readouterr().out.split("Test accuracy")[1].strip().splitlines()[:6]
+    output = capsys.readouterr().out
+    lines = output.split("Test accuracy")[1].strip().splitlines()[:6]
     *alone, together, _ = (float(line.split()[-1]) for line in lines)
     assert together >= 0.92 and together > max(alone)
     assert Path("demo/counts.csv").exists() and Path("demo/result/model.dimly").exists()
+    lower, upper = map(int, re.search(r"Labels are about \d+% right \((\d+)% to (\d+)%", output).groups())
+    ours, theirs = map(
+        int, re.search(r"labels are (\d+)% right, and the language model's were (\d+)%", output).groups()
+    )
+    assert lower <= ours <= upper and ours > theirs + 5
+    assert output.endswith("dimly review demo/tickets\n") and Path("demo/tickets/report.html").exists()
 
 
 def test_messages_name_flags_and_leave_users_cells_alone(capsys):

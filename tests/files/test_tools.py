@@ -248,3 +248,23 @@ def test_a_damaged_export_gives_a_result_or_a_refusal(tool, data):
         assert len(export.supervision()) == len(export.items) == len(export.ids)
     except DimlyError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+@pytest.mark.parametrize("tool", ["toloka", "mturk", "doccano", "label-studio"])
+def test_a_tables_headers_may_change_case(tool, case):
+    table = pd.DataFrame(RECORDS["doccano" if tool == "label-studio" else tool])
+    table = table.assign(label=TONES).drop(columns="Comments") if "label" in table else table
+    table = table.assign(annotator=1, annotation_id=range(6), lead_time=range(6)) if tool == "label-studio" else table
+    table.rename(columns=case).to_csv("export.csv", index=False)
+    assert read_votes("export.csv").format == tool
+    labels, features = fitted("--votes export.csv")
+    assert labels == TONES and features == {case("text"): "text"}
+
+
+def test_replies_join_an_id_column_in_another_case():
+    pd.read_csv("rows.csv").rename(columns=str.upper).to_csv("rows.csv", index=False)
+    assert fitted(f"rows.csv --votes {write_lines(Path('model.jsonl'), RECORDS['openai'])}") == (
+        TONES,
+        {"TEXT": "text"},
+    )

@@ -51,7 +51,8 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
         if _keyword_columns(state) is not None:
             tables["posterior"] = _posterior(state, Supervision((), len(table)), tables["p"], table)
     # A model's own keywords add the posterior, but the label stays that of the features.
-    frame, decisive = predictions(ids, state, **tables), tables["posterior" if job.source else "p"]
+    frame = predictions(ids, state, **tables)
+    decisive = tables["posterior" if job.source else "p"]
     frame["label"] = state.labels_of(decisive)
     if min_confidence:
         sure = state.confidence_in(decisive) >= min_confidence

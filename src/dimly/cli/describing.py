@@ -1,6 +1,7 @@
 """How each file, column and source was understood."""
 
 from collections import defaultdict
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -55,16 +56,14 @@ def describe_columns(dataset: Dataset, kinds: dict[str, str], X: Any) -> None:
         gaps = pd.isna(cells := table.text(name))
         read = X[name] if kinds.get(name) in ("number", "date") else None
         row = first(~gaps if read is None else read.notna())
-        value = (
-            ""
-            if read is None
-            else f"{read[row]:g}"
-            if kinds[name] == "number"
-            else str(read[row]).removesuffix("+00:00")
-        )
+        value = "" if read is None else _as_read(read[row])
         n_gaps = gaps.sum() if read is None else read.isna().sum()
         lines.append((name, kinds.get(name) or dataset.roles[name], f"{n_gaps:,}", shown(cells[row] or ""), value))
     say()
     show_table(["Column", "Read as", "Gaps", "For example", "Which is"], lines)
     if len(table.names) > _COLUMNS:
         say(f"  and {len(table.names) - _COLUMNS:,} more")
+
+
+def _as_read(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, Real) else str(value).removesuffix("+00:00")

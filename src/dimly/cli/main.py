@@ -27,8 +27,8 @@ def commands() -> None:
 @click.option("--out", type=PATH, default="dimly-demo", show_default=True, metavar="DIR", help="Where to write.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the simulation.")
 def demo(out: Path, seed: int) -> None:
-    """Learn digits from four simulated weak sources."""
-    from dimly.cli.demo import demo
+    """See it work on simulated jobs, with no download."""
+    from dimly.cli.demo.tour import demo
 
     demo(out, seed)
 

@@ -53,7 +53,8 @@ class _Steps(logging.Handler):
 
 @contextmanager
 def working(title: str) -> Iterator[None]:
-    columns, console = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)), Console()
+    columns = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False))
+    console = Console()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     with nullcontext() if bar.disable else bar, progress.sent_to(_Steps(bar, title)):
         yield

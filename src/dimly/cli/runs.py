@@ -40,13 +40,15 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
                 model = job.classifier().fit(X, y)
             if (unused := model.state_.encoder.unused) and not quiet:
                 say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
-            summary, diagnosis = write_fit(model, dataset, inputs.kinds, stage) | {"warnings": warnings}, None
+            summary = write_fit(model, dataset, inputs.kinds, stage) | {"warnings": warnings}
+            diagnosis = None
             with working("Judging the result"), placed_in(dataset.table):
                 sheet = []
                 try:
                     if job.diagnose:
                         judged = diagnose(model, X, y)
-                        summary, diagnosis = summary | write_diagnosis(judged, dataset, stage), judged
+                        summary = summary | write_diagnosis(judged, dataset, stage)
+                        diagnosis = judged
                     sheet = sheet_of(inputs, model.state_, y, None if diagnosis is None else diagnosis.encoded)
                 except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
                     warn(f"The fit is saved, but it could not be judged: {error}")

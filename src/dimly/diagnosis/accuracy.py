@@ -20,10 +20,8 @@ MAJORITY, EXACT_ALONE = "majority vote", "exact labels alone"
 def wilson(right: Any, n: Any) -> tuple[Any, Any]:
     """Wilson's 95% interval for a share. The counts need not be whole."""
     z, n = stats.norm.ppf(0.975), np.where(np.asarray(n) > 0, n, np.nan)
-    centre, spread = (
-        (right + z**2 / 2) / (n + z**2),
-        z * np.sqrt(np.maximum(right * (n - right) / n, 0) + z**2 / 4) / (n + z**2),
-    )
+    centre = (right + z**2 / 2) / (n + z**2)
+    spread = z * np.sqrt(np.maximum(right * (n - right) / n, 0) + z**2 / 4) / (n + z**2)
     return np.clip(centre - spread, 0, 1), np.clip(centre + spread, 0, 1)
 
 
@@ -54,7 +52,8 @@ def accuracy_table(audit: Audit) -> Any:
             name: np.eye(len(scale.ranks))[scale.median(one)] for name, one in results.items() if name != MAJORITY
         }
         results |= medians
-    right, n = np.array([credit(one, checks.truth).sum() for one in results.values()]), len(checks.rows)
+    right = np.array([credit(one, checks.truth).sum() for one in results.values()])
+    n = len(checks.rows)
     # The other rows' own accuracy varies by chance too, which matters where they are few.
     others = np.count_nonzero(evidence.exact_labels() < 0)
     worth = others / (n + others) if others > 2 * n else 1.0

@@ -22,11 +22,13 @@ def annotator_table(audit: Audit) -> Any:
     Those marked `can_drop` could all be dropped together at no loss.
     """
     parts, originals = [], {copy: original for _, copy, original in audit.copies}
-    spare, n_votes = dispensable(audit), sum(source.ballots.sum() for source in voted(audit.given))
+    spare = dispensable(audit)
+    n_votes = sum(source.ballots.sum() for source in voted(audit.given))
     for source in voted(audit.given):
         posterior, winners = audit.posterior[:, source.rows].T, source.majority()
         winners = winners / winners.sum(axis=1, keepdims=True)
-        cast, facts = source.ballots.tocoo(), audit.state.sources.get(str(source.name), Learnt()).numbers
+        cast = source.ballots.tocoo()
+        facts = audit.state.sources.get(str(source.name), Learnt()).numbers
         family = {name: number for number, kin in enumerate(facts.get("families", ()), start=1) for name in kin}
         voter, masks = source.ballot_annotator[cast.col], source.ballot_mask[cast.col]
 
@@ -64,7 +66,9 @@ def annotator_table(audit: Audit) -> Any:
 
 def confusion_tables(audit: Audit) -> dict[tuple[str, Any], Any]:
     """By source and annotator, the expected number of votes for each true and given class."""
-    true, given, tables = pd.Index(audit.classes, name="true"), pd.Index(audit.classes, name="given"), {}
+    true = pd.Index(audit.classes, name="true")
+    given = pd.Index(audit.classes, name="given")
+    tables = {}
     for source in voted(audit.given):
         for name, counts in zip(source.voters, source.confusion_counts(audit.posterior[:, source.rows].T), strict=True):
             tables[str(source.name), source.name if name is None else name] = pd.DataFrame(counts, true, given)

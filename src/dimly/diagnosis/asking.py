@@ -53,7 +53,8 @@ def random_order(ids: Array) -> Array:
 def drawn_so_far(order: Array, answered: Array, marked: Array) -> Array:
     """The rows that are a random sample: those `marked` so, and those whose turn came after they had been picked."""
     share = np.cumsum(answered[order]) / np.arange(1, len(order) + 1)
-    end, run = np.flatnonzero(marked[order] & (share >= _MOSTLY_ANSWERED)).max(initial=-1) + 1, np.sum(share == 1)
+    end = np.flatnonzero(marked[order] & (share >= _MOSTLY_ANSWERED)).max(initial=-1) + 1
+    run = np.sum(share == 1)
     drawn = marked.copy()
     # A short run past the last random row holds only picked rows, which would bias the sample.
     drawn[order[: run if run >= min(end + _UNMARKED_RUN, len(order)) else end]] = True

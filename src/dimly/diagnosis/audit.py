@@ -140,7 +140,8 @@ class Audit:
 
     def withheld(self, rows: Array) -> Checks:
         scores, predictions = self.out_of_fold, softmax(self.out_of_fold[:, rows])
-        labels, has_weak_sources = predictions.copy(), not all(source.is_exact for source in self.evidence.observed)
+        labels = predictions.copy()
+        has_weak_sources = not all(source.is_exact for source in self.evidence.observed)
         for fold in range(min(policy.JUDGE_FOLDS, len(rows)) * has_weak_sources):
             part = slice(fold, None, policy.JUDGE_FOLDS)
             rest, judgement = self.evidence.without_labels_of(rows[part]), self.state.judgement

@@ -33,7 +33,8 @@ class ClusterDiagnosis:
         is_own = probabilities.shape == model.probabilities_.shape and np.allclose(
             probabilities, model.probabilities_, atol=1e-3
         )
-        labels, n_clusters = model.labels_ if is_own else probabilities.argmax(axis=1), probabilities.shape[1]
+        labels = model.labels_ if is_own else probabilities.argmax(axis=1)
+        n_clusters = probabilities.shape[1]
         sizes = np.bincount(labels, minlength=n_clusters)
         confidence = np.bincount(labels, probabilities.max(axis=1), minlength=n_clusters) / np.maximum(sizes, 1)
         self.clusters = pd.DataFrame(
@@ -61,10 +62,8 @@ class ClusterDiagnosis:
             findings.append(f"The silhouette is {silhouette_score(points, labels[rows]):.2f}, on a scale from -1 to 1.")
             headline = f"The clusters are compact: {1 - mixed:.0%} of rows' nearest neighbours share their cluster."
             if mixed > 0.1:
-                status, headline = (
-                    "caution",
-                    "Take care: the clusters overlap, so their boundaries are somewhat arbitrary.",
-                )
+                status = "caution"
+                headline = "Take care: the clusters overlap, so their boundaries are somewhat arbitrary."
         else:
             status, headline = "caution", "Take care: without features, or with one cluster, nothing can be checked."
         if not model.converged_:
@@ -86,7 +85,8 @@ class ClusterDiagnosis:
 
 
 def _typical(encoder: Encoder, table: Any, points: Matrix, rows: Array, labels: Array) -> Any:
-    lines, columns = [], [j for j, kind in enumerate(encoder.kinds) if kind in ("text", "image")]
+    lines = []
+    columns = [j for j, kind in enumerate(encoder.kinds) if kind in ("text", "image")]
     for members in split_by(labels) if points.shape[1] else ():
         centre = np.asarray(points[members].mean(axis=0)).reshape(1, -1)
         for i in members[np.argsort(euclidean_distances(points[members], centre)[:, 0], kind="stable")[:3]]:

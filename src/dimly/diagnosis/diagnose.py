@@ -19,10 +19,17 @@ from dimly.parallel import single_threaded_blas
 def diagnose(model: Any, X: Any, y: Any = None, *, budget: int = 100, adjacency: Any = None) -> Any:
     """Judge a fitted model by the rows and the evidence that it was fitted on. No true label is needed.
 
-    Returns a `Diagnosis`; for several labels a row, one for each; for a clustering, its verdict, sizes and map.
-    `budget` is the number of
-    labels or tests that `.next` may ask for.
+    It returns a `Diagnosis`. For several labels a row, `.labels` has one for each, and `.by_label` sums them up.
+    For a clustering it has `verdict`, `clusters`, `typical`, `drivers` and `map`.
 
+    Parameters
+    ----------
+    model : A fitted estimator of dimly's, or a pipeline or search that ends in one.
+    X, y, adjacency : What was given to `fit`.
+    budget : The number of labels or tests that `.next` may ask for.
+
+    Examples
+    --------
     >>> import dimly
     >>> X, y = [[0], [0.1], [5], [5.1]], dimly.coarse(["pet", "pet", "fox", "fox"], {"pet": ["cat", "dog"], "fox": []})
     >>> "not determined" in dimly.diagnose(dimly.WeakClassifier().fit(X, y), X, y).verdict

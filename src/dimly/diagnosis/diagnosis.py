@@ -24,26 +24,34 @@ Result = TypeVar("Result")
 
 
 class Diagnosis:
-    """The verdict on a fitted classifier. Each table is worked out when it is first read.
+    """What `diagnose` returns: the verdict on a fitted classifier. Each table is worked out when it is first read.
 
     Attributes
     ----------
-    verdict : str
-        In plain words. `judgement` has its parts, and `score` the held-out figures.
-    accuracy : of the "labels", the "predictions" and the baselines, with 95% intervals, from random exact labels
-    by_class, acceptance : precision and recall; how many rows can be accepted unchecked at 90%, 95% and 99%
-    drivers : the words and columns that go with each class
-    sources : what the others' held-out score loses without each source, flags, and voters' Krippendorff's alpha
-    annotators : each annotator's or rule's count, coverage and accuracy, beside the majority vote
-    rules : each rule's coverage, overlap, conflicts and precision, estimated and on the exact labels
-    uncovered : the rows where no rule fires
-    suspects : every statement, worst first, with the given value, a suggestion and the reason
-    next : the rows to label, or pools to retest, that would help most within `budget`
-    calibration, group_shares : predicted against observed evidence, out of fold
+    verdict : In plain words. `judgement` has its parts, and `score` the held-out figures.
+    accuracy : Of the "labels", the "predictions" and the baselines, with 95% intervals, from random exact labels.
+    by_class : Precision and recall.
+    acceptance : How many rows can be accepted unchecked at 90%, 95% and 99% accuracy.
+    drivers : The words and columns that go with each class.
+    sources : What the others' held-out score loses without each source, flags, and Krippendorff's alpha.
+    annotators : Each voter's count, coverage and accuracy, beside the majority vote.
+    rules : Each rule's coverage, overlap, conflicts and precision.
+    uncovered : The rows where no rule fires.
+    suspects : Every statement, worst first, with the given value, a suggestion and the reason.
+    next : The rows to label, or pools to retest, that would help most.
+    calibration, group_shares : Predicted against observed evidence, out of fold.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> X, y = [[0], [0.1], [5], [5.1]], ["cat", "cat", "dog", "dog"]
+    >>> model = dimly.WeakClassifier().fit(X, y)
+    >>> dimly.diagnose(model, X, y).accuracy.index.tolist()
+    ['labels', 'predictions']
     """
 
-    def __init__(self, study: Audit, budget: int) -> None:
-        self._audit, self.budget = study, budget
+    def __init__(self, audit: Audit, budget: int) -> None:
+        self._audit, self.budget = audit, budget
         self.score = self._worked_out(held_out_score)
         self.accuracy = self._worked_out(accuracy_table)
         self.judgement = self._worked_out(verdict.judge, self.score, self.accuracy)

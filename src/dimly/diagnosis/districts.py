@@ -20,7 +20,8 @@ class Districts:
         self.source, self.part, self.membership = source, part, source.membership(len(part))
         self.inside = np.column_stack([self.membership @ (part == one) for one in range(part.max() + 1)])
         self.whole = np.maximum(np.bincount(part, people), TINY)
-        unreported, spare = np.isnan(source.counts), (source.sizes - np.nansum(source.counts, axis=1))[:, None]
+        unreported = np.isnan(source.counts)
+        spare = (source.sizes - np.nansum(source.counts, axis=1))[:, None]
         self.totals = np.where(unreported & (unreported.sum(axis=1, keepdims=True) == 1), spare, source.counts)
         others = source.sizes[:, None] - self.inside
         self.least = np.maximum(np.nan_to_num(self.totals)[:, :, None] - others[:, None], 0)
@@ -78,7 +79,8 @@ def _linear_context_range(x: Array, t: Array, people: Array, rng: np.random.Gene
     slope, and that is confined by both rates lying between 0 and 1 (Jiang, King, Schmaltz and Tanner, "Ecological
     regression with partial identification", 2020). Resampling the districts adds the 95% sampling error.
     """
-    design, ends = np.vander(x, 3, increasing=True), np.clip([x.min(), x.max()], 1e-6, 1 - 1e-6)
+    design = np.vander(x, 3, increasing=True)
+    ends = np.clip([x.min(), x.max()], 1e-6, 1 - 1e-6)
     weights, found = people / people.sum(), []
     for draw in rng.exponential(size=(_DRAWS, len(x))):
         level, slope, bend = np.linalg.lstsq((design.T * draw) @ design, (design.T * draw) @ t)[0]

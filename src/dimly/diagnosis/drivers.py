@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from dimly.arrays import Array, Label, Matrix
 from dimly.features.encoder import Encoder
-from dimly.models.linear import Moments
+from dimly.models.coordinates import Moments
 
 _SAMPLE, _EACH = 20_000, 8
 

@@ -37,9 +37,24 @@ class Evaluation:
 
 
 def evaluate(model: Any, X: Any, y: Any) -> Any:
-    """Accuracy, log loss, calibration, confusion, precision and recall, on the rows that have a label in `y`.
+    """Measure a model against true labels.
 
-    It returns an `Evaluation`; or, for several labels a row, a table with a line for each label.
+    The result has `accuracy` with its `interval`, `log_loss`, `calibration_error`, and the tables `calibration`,
+    `confusion`, `by_class` and `acceptance`. Ordered classes add `mean_absolute_error`. For several labels a row it
+    is a table with a line for each label.
+
+    Parameters
+    ----------
+    model : Any fitted classifier that has `predict_proba`.
+    X, y : Rows and their true labels. Rows without one are skipped.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> X, y = [[0], [0.1], [5], [5.1]], ["cat", "cat", "dog", "dog"]
+    >>> model = dimly.WeakClassifier().fit(X, y)
+    >>> dimly.evaluate(model, [[1], [4]], ["cat", "dog"]).accuracy
+    1.0
     """
     if isinstance(last := unwrapped(model)[0], WeakMultiLabelClassifier):
         return of_labels(last, model.predict_proba(X), y)
@@ -53,13 +68,12 @@ def of_probabilities(probabilities: Array, classes: list[Any], y: Any, order: Se
     source, *others = resolve(as_supervision(y), len(probabilities), classes).sources
     if others or not isinstance(source, Labels) or not len(source):
         raise DimlyError("Evaluation needs true labels for some rows. For weak ones, use diagnose or log_likelihood.")
-    truth, probabilities = source.masks.argmax(axis=1)[source.answer], probabilities[source.rows]
+    truth = source.masks.argmax(axis=1)[source.answer]
+    probabilities = probabilities[source.rows]
     given = Scale(classes, order).median(probabilities) if order else probabilities.argmax(axis=1)
     right = given == truth
-    bins, confusion = (
-        reliability(probabilities[np.arange(len(given)), given], right),
-        np.zeros((len(classes), len(classes)), dtype=int),
-    )
+    bins = reliability(probabilities[np.arange(len(given)), given], right)
+    confusion = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(confusion, (truth, given), 1)
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     return Evaluation(

@@ -33,7 +33,8 @@ class MultiLabelDiagnosis:
     """
 
     def __init__(self, audits: dict[Label, Audit], budget: int) -> None:
-        self._audits, self.labels = audits, {label: Diagnosis(audit, budget) for label, audit in audits.items()}
+        self._audits = audits
+        self.labels = {label: Diagnosis(audit, budget) for label, audit in audits.items()}
         self.by_label = pd.DataFrame([self._line(label) for label in audits], pd.Index(audits, name="label"))
         self.accuracy = pd.DataFrame({name: self._whole_rows(name) for name in ("labels", "predictions")}).T.astype(
             {"n": int}
@@ -68,7 +69,8 @@ class MultiLabelDiagnosis:
         worst = max(verdicts.values(), key=lambda one: _STATUSES.index(one.status))
         concerned = [label for label, one in verdicts.items() if one.headline == worst.headline]
         headline = worst.headline + f" This concerns {listed(concerned)}." * (len(concerned) < len(verdicts))
-        whole, weakest = self.accuracy.loc["labels"], self.by_label["accuracy"].fillna(1).idxmin()
+        whole = self.accuracy.loc["labels"]
+        weakest = self.by_label["accuracy"].fillna(1).idxmin()
         sentences = worst.accuracy
         if whole["n"]:
             sentences = [

@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from dimly.arrays import Array, Matrix
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.verdict import twin_classes
+from dimly.diagnosis.twins import twin_classes
 from dimly.fitting.policy import Stream
 from dimly.kinds.presence import Presence
 from dimly.supervision.evidence import Evidence

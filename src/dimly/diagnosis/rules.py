@@ -22,7 +22,8 @@ def rule_table(audit: Audit) -> Any:
     `precision` is estimated from out-of-fold scores and all the evidence. `exact_precision` is measured, on the
     `exact_rows` that have an exact label. `weight` is what a vote adds to its class's log-odds.
     """
-    sources, known = [one for one in voted(audit.evidence) if one.gives_targets], audit.evidence.exact_labels()
+    sources = [one for one in voted(audit.evidence) if one.gives_targets]
+    known = audit.evidence.exact_labels()
     firing, by_class = np.zeros(audit.n_rows), np.zeros((audit.n_rows, len(audit.classes)))
     for source in sources:
         fired = source.ballots * _written(source)
@@ -32,11 +33,9 @@ def rule_table(audit: Audit) -> Any:
     for source in sources:
         cast, opinions = source.ballots.tocoo(), source.opinions(None)
         assert opinions is not None
-        row, masks, rule = (
-            np.asarray(source.rows)[cast.row],
-            source.ballot_mask[cast.col],
-            source.ballot_annotator[cast.col],
-        )
+        row = np.asarray(source.rows)[cast.row]
+        masks = source.ballot_mask[cast.col]
+        rule = source.ballot_annotator[cast.col]
         judged = audit.state.judgement.of_voters(source)[rule]
         votes = pd.DataFrame(
             {

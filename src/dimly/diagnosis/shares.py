@@ -13,8 +13,8 @@ from dimly.arrays import TINY, Array, log_softmax, softmax
 from dimly.diagnosis.accuracy import wilson
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.districts import Districts
+from dimly.diagnosis.twins import twin_classes
 from dimly.diagnosis.uncertainty import Offsets
-from dimly.diagnosis.verdict import twin_classes
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.fitting.policy import Stream
 from dimly.kinds.counts import Counts
@@ -51,7 +51,8 @@ class Shares:
         self.share = self.adjusted = self._means(softmax(audit.scores))
         self.covariance = np.eye(self.share.size)
         self.lower, self.upper = np.zeros_like(self.share), np.ones_like(self.share)
-        weak, n_checked = [one for one in evidence.observed if not one.is_exact], len(audit.checks.rows)
+        weak = [one for one in evidence.observed if not one.is_exact]
+        n_checked = len(audit.checks.rows)
         census = self.districts[0] if self.districts and self.districts[0].cover_everyone else None
         self.rests_on_totals = (
             census is not None
@@ -98,7 +99,9 @@ class Shares:
         self.adjusted = self._means(beliefs)
         for part in np.unique(self.part[checks.rows]):
             own = self.part[checks.rows] == part
-            truth, belief, n = np.eye(len(beliefs))[checks.truth[own]], checks.labels[own], own.sum()
+            truth = np.eye(len(beliefs))[checks.truth[own]]
+            belief = checks.labels[own]
+            n = own.sum()
             centred, outside = belief - belief.mean(axis=0), 1 - n / np.sum(self.part == part)
             trust = np.clip((centred * truth).sum(axis=0) / ((centred**2).sum(axis=0) + 1), 0, 1)
             residuals = truth - trust * belief
@@ -170,7 +173,8 @@ class Shares:
         sources = self.audit.evidence.observed
         if len(sources) != 1 or not isinstance(source := sources[0], Presence) or len(self.audit.classes) != 2:
             return
-        membership, k = source.membership(self.audit.n_rows), int(np.argmin(np.isnan(source.found).sum(axis=0)))
+        membership = source.membership(self.audit.n_rows)
+        k = int(np.argmin(np.isnan(source.found).sum(axis=0)))
         for part in range(len(self.names)):
             pools = np.flatnonzero((self._part_of_each(source) == part) & ~np.isnan(source.found[:, k]))
             hits = int(source.found[pools, k].sum())

@@ -27,7 +27,8 @@ def suspect_table(evidence: Evidence, beliefs: Beliefs) -> Any:
         reason = np.where(odds < logit(0.2), np.array("there is no reason to doubt it", dtype=object), reason)
         if source.rows is not None:
             settled = (answered if source.is_exact else checked)[source.rows]
-            odds, reason = np.where(settled, -np.inf, odds), np.where(settled, "the row has been checked", reason)
+            odds = np.where(settled, -np.inf, odds)
+            reason = np.where(settled, "the row has been checked", reason)
         given, suggestion = (pd.Series(values, dtype=object) for values in (given, suggestion))
         parts.append(
             pd.DataFrame(dict(zip(COLUMNS, (source.name, rows, groups, given, suggestion, odds, reason), strict=True)))

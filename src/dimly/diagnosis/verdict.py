@@ -1,30 +1,18 @@
 """The verdict, in plain words."""
 
-import hashlib
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from dimly.arrays import Label
 from dimly.diagnosis.accuracy import EXACT_ALONE, MAJORITY
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.contradictions import repeated_rows, wrong_balance
 from dimly.diagnosis.score import HeldOutScore
+from dimly.diagnosis.twins import twin_classes
 from dimly.errors import listed
 from dimly.findings import UNDETERMINED, Finding
-from dimly.supervision.evidence import Evidence
-
-
-def twin_classes(evidence: Evidence) -> list[list[Label]]:
-    """Classes of which every statement says the same, so that swapping them would fit exactly as well."""
-    tables, twins = [table for source in evidence.sources for table in source.by_class()], defaultdict(list)
-    for k, label in enumerate(evidence.classes):
-        columns = b"".join(np.nan_to_num(table[:, k].astype(float), nan=-1e300).tobytes() for table in tables)
-        twins[hashlib.sha256(columns).digest()].append(label)
-    return [labels for labels in twins.values() if len(labels) > 1]
 
 
 def _said(findings: Iterable[Finding], role: str) -> list[str]:
@@ -94,10 +82,8 @@ def judge(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
         doubts.append("the stated balance contradicts the other evidence")
     if undetermined := _undetermined(audit, is_better):
         doubts.append(f"{'the result' if failures else 'part of the result'} is {UNDETERMINED}")
-    guess, labels = (
-        np.bincount(audit.checks.truth, minlength=1).max() / max(len(audit.checks.rows), 1),
-        accuracy.loc["labels"],
-    )
+    guess = np.bincount(audit.checks.truth, minlength=1).max() / max(len(audit.checks.rows), 1)
+    labels = accuracy.loc["labels"]
     if labels["n"] >= _LEAST_CHECKED and labels["accuracy"] <= guess < 1 and not (has_features or failures):
         doubts.append("the labels are right no more often than the commonest class is")
     if MAJORITY in accuracy.index and labels["upper"] < accuracy.loc[MAJORITY, "accuracy"]:
@@ -118,10 +104,8 @@ def judge(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
     is_confirmed = labels["n"] >= _LEAST_CHECKED and labels["lower"] > guess
     colour = {"bad": "red", "caution": "amber", "good": "green" if is_confirmed else "grey"}[status]
     headline = _headline(failures, doubts, has_features, is_better and enough)
-    assumptions, sentences = (
-        _assumptions(audit, remarks, has_features),
-        _accuracy_sentences(audit, accuracy, has_features) + _error_sentences(accuracy),
-    )
+    assumptions = _assumptions(audit, remarks, has_features)
+    sentences = _accuracy_sentences(audit, accuracy, has_features) + _error_sentences(accuracy)
     return Verdict(
         status, headline, findings + [figures] * bool(figures), assumptions, sentences, _advice(audit), colour, figures
     )
@@ -189,7 +173,8 @@ def _error_sentences(table: Any) -> list[str]:
 
 def _advice(audit: Audit) -> list[str]:
     """A random sample measures accuracy to within 1 / sqrt(n), at worst."""
-    checked, unchecked = len(audit.checks.rows), np.count_nonzero(audit.evidence.exact_labels() < 0)
+    checked = len(audit.checks.rows)
+    unchecked = np.count_nonzero(audit.evidence.exact_labels() < 0)
     if np.any(audit.people != 1):
         return ["Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."]
     if any(source.groups is not None and source.events(audit) is not None for source in audit.evidence.observed):

@@ -37,7 +37,8 @@ def source_table(audit: Audit) -> Any:
         worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
         # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
         blameless = source.is_final or (source.is_exact and sum(one.is_exact for one in audit.given.sources) == 1)
-        flags = ["harms"] * bool(worth < -2 * error and worth < -1e-3 and not blameless)
+        # Rules can lower the others' likelihood while they raise the accuracy, which is what counts.
+        flags = ["harms"] * bool(worth < -2 * error and worth < -1e-3 and not (blameless or points > 0))
         flags += [f"{copy} is a copy of {original}" for name, copy, original in audit.copies if name == source.name]
         original = seen.setdefault(fingerprint(source), source.name)
         if original != source.name and len(source) >= 30 and not any("copy" in flag for flag in flags):
@@ -59,7 +60,8 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
         return {}
     logger.info("Measuring each source's worth")
     rows = search_sample(evidence, settings, _SAMPLE_ROWS)
-    evidence, learners = evidence if rows is None else evidence.take(rows), audit.learners.on_rows(rows)
+    evidence = evidence if rows is None else evidence.take(rows)
+    learners = audit.learners.on_rows(rows)
     held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH), learners.twins)
     recipe = replace(audit.leading_recipe, exact_only=False)
     learner, effort = learners[recipe].sketch(settings.effort.sketch), settings.rough(recipe)
@@ -104,7 +106,8 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
             results[name] = held_out.by_unit(both[0], fold), held_out.by_unit(both[1], fold), both[0].weight, gained
         return results
 
-    folds, worths = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= policy.THREADED_CELLS), {}
+    folds = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= policy.THREADED_CELLS)
+    worths = {}
     for name in names:
         lacking, having, weight, gained = (
             np.sum(parts, axis=0) for parts in zip(*(fold[name] for fold in folds), strict=True)

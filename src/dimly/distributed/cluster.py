@@ -13,7 +13,13 @@ from dimly.parallel import n_threads, single_threaded
 
 
 def local_cluster(n_workers: int | None = None, memory_limit: str = "auto") -> Any:
-    """A cluster of processes that listens on this machine's loopback only. Dask's defaults reach further."""
+    """A cluster of processes that listens on 127.0.0.1 only. Dask's own defaults reach further. `fit` has an example.
+
+    Parameters
+    ----------
+    n_workers : By default, one for each core.
+    memory_limit : For each worker, such as "2GB".
+    """
     return LocalCluster(
         n_workers=n_workers or n_threads(),
         threads_per_worker=1,

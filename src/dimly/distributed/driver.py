@@ -44,11 +44,31 @@ def fit(
     checkpoint: Folder | None = None,
     read: Callable[[Path], Any] = pd.read_parquet,
 ) -> WeakClassifier:
-    """Fit a linear or kernel `model` on files that every worker can read, and return it.
+    """Fit a model on a folder of Parquet files that every worker can read, and return it.
 
-    `rows` turns one file's data frame into supervision about its single rows. Groups may span
-    files. `scheduler` is a client, a cluster or an address; None starts a local cluster. With
-    `checkpoint`, a fit that was interrupted goes on from that file, which is removed on success.
+    Parameters
+    ----------
+    model : A `WeakClassifier` that is "linear", "kernel" or "auto".
+    folder : The files.
+    features : The columns to learn from.
+    rows : Turns one file's data frame into supervision about its single rows.
+    groups : A `GroupSource` for each source about groups, which may span files.
+    balance : The population's shares, from `dimly.balance`.
+    scheduler : A client, a cluster or an address. None starts a local cluster.
+    checkpoint : A file from which an interrupted fit goes on. It is removed on success.
+    read : Turns one file's path into a data frame.
+
+    Examples
+    --------
+    >>> import dimly, pandas, tempfile
+    >>> from dimly.distributed import fit, local_cluster, predict, sample
+    >>> with tempfile.TemporaryDirectory() as parts, tempfile.TemporaryDirectory() as out, local_cluster(1) as cluster:
+    ...     pandas.DataFrame({"x": [0, 1, 8, 9], "y": list("aabb")}).to_parquet(f"{parts}/0.parquet")
+    ...     job = {"features": ["x"], "rows": lambda frame: dimly.labels(frame["y"]), "scheduler": cluster}
+    ...     model = fit(dimly.WeakClassifier(), parts, **job)
+    ...     X, y = sample(parts, **job)
+    ...     print(predict(model, parts, out, scheduler=cluster), model.score(X, list("aabb")))
+    4 1.0
     """
     settings, files = settings_of(model, [], None, 0), partition_files(folder)
     if settings.model not in ("auto", "linear", "kernel") or settings.criterion != LIKELIHOOD:
@@ -94,7 +114,13 @@ def sample(
     read: Callable[[Path], Any] = pd.read_parquet,
     seed: int = 0,
 ) -> tuple[Any, Supervision]:
-    """`X` and `y` for `dimly.diagnose`: about 20,000 random rows, and up to as many more that have exact labels."""
+    """`X` and `y` for `dimly.diagnose`: about 20,000 random rows, and up to as many more that have exact labels.
+
+    Parameters
+    ----------
+    folder, features, rows, scheduler, read : As for `fit`, which has an example.
+    seed : The sample's seed.
+    """
     with connected(scheduler) as client:
         return sampled(client, partition_files(folder), Reader(reader_for(folder, read), list(features), rows), seed)
 
@@ -110,13 +136,21 @@ def predict(
     scheduler: Any = None,
     read: Callable[[Path], Any] = pd.read_parquet,
 ) -> int:
-    """Write a Parquet file in `out` for each in `folder`: the columns in `keep`, `label` and `p_CLASS`.
+    """Write a Parquet file with `label` and `p_CLASS` for each file of a folder, and return the number of rows.
 
-    With `rows`, as in `fit`, each row's own evidence adds `posterior_CLASS`, and `label` follows that.
-    A label that is less sure than `min_confidence` is left empty. Returns the rows.
+    Parameters
+    ----------
+    model : A fitted `WeakClassifier`.
+    out : The folder to write.
+    keep : Columns to copy, such as the ids.
+    rows : As for `fit`. Each row's own evidence then adds `posterior_CLASS`, and `label` follows that.
+    min_confidence : A label that is less sure is left empty.
+    folder, scheduler, read : As for `fit`, which has an example.
     """
     state_of(model)
-    files, source, target = partition_files(folder), Path(folder).resolve(), Path(out).resolve()
+    files = partition_files(folder)
+    source = Path(folder).resolve()
+    target = Path(out).resolve()
     if target.is_relative_to(source) or source.is_relative_to(target):
         raise DimlyError(f"{out} overlaps the input folder {folder}. Write the predictions elsewhere.")
     read = reader_for(folder, read)

@@ -29,9 +29,19 @@ _VOCABULARY_TEXTS = 200_000
 
 @dataclass(frozen=True)
 class GroupSource:
-    """`build(groups, table, **keywords)`, such as `dimly.counts`, for the groups that `column` names.
+    """A source about groups whose rows may lie in several files: `build(groups, table, **keywords)`.
 
-    For `dimly.presence`, `table` may be the name of a column that repeats each group's result.
+    Parameters
+    ----------
+    build : A source's function, such as `dimly.counts`.
+    column : The column that names each row's group.
+    table : What is known of the groups. For `dimly.presence` it may name a column that repeats each group's result.
+    keywords : Further keywords for `build`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> pools = dimly.distributed.GroupSource(dimly.presence, "pool", "result", {"sensitivity": 0.95})
     """
 
     build: Callable[..., Supervision]
@@ -160,7 +170,8 @@ class Layout:
                     f"{path} differs from {files[0]} in its columns' types or its voters. Write them alike."
                 )
         self.sizes = np.array([one.n_rows for one in surveys])
-        self.n_rows, self.encoder = int(self.sizes.sum()), _encoder(surveys, reader.features, embed)
+        self.n_rows = int(self.sizes.sum())
+        self.encoder = _encoder(surveys, reader.features, embed)
         self.width = self.encoder.width
         # A group source may build several sources, which share its column.
         sources, self.columns, self.members = [], [], []

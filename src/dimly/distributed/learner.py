@@ -10,8 +10,9 @@ from dimly.arrays import Array
 from dimly.distributed.objective import PartitionedObjective
 from dimly.errors import DimlyError
 from dimly.models.base import Effort, Fitter, Predictor
+from dimly.models.coordinates import Moments, as_linear
 from dimly.models.kernel import Nystrom
-from dimly.models.linear import LinearFitter, LinearLearner, Moments, as_linear
+from dimly.models.linear import LinearFitter, LinearLearner
 from dimly.models.products import Linear
 from dimly.objective.compiled import Objective
 from dimly.supervision.source import Channels

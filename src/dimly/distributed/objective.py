@@ -42,7 +42,8 @@ class Placement:
             self._place(column, source, members)
         for source in layout.sources[len(layout.columns) :]:
             for _, build in likelihood_families(source, np.ones(1), np.ones(1, dtype=bool)):
-                term, everyone = build(np.zeros(1, dtype=int)), np.array([float(layout.n_rows)])
+                term = build(np.zeros(1, dtype=int))
+                everyone = np.array([float(layout.n_rows)])
                 for shares in self.shares:
                     shares[len(self.spanning)] = Share(None, None, np.ones(1), term.conditioned)
                 present = dict.fromkeys(range(len(layout.sizes)), np.zeros(1, dtype=int))

@@ -86,7 +86,8 @@ class Partition:
             sources.append(
                 replace(source, groups=Groups(real.membership.multiply((source.sizes / real.sizes)[:, None]), real.ids))
             )
-        self.evidence, self.shares = thinned(Evidence(len(frame), plan.classes, tuple(sources)), plan.originals)[0], {}
+        self.evidence = thinned(Evidence(len(frame), plan.classes, tuple(sources)), plan.originals)[0]
+        self.shares = {}
         self.evidence = as_read(self.evidence, plan.facts)
         for batch, share in plan.shares.items():
             membership = (
@@ -240,10 +241,8 @@ def loss_and_gradient(
     """The loss of the statements within the partition, and its rows' share of the whole gradient."""
     partition = loaded(plan)
     objective = partition.objective(step.channels, step.temperature)
-    used, in_coefficients = (
-        slice(None) if partition.rows.columns is None else partition.rows.columns,
-        np.zeros(step.model.coefficients.shape),
-    )
+    used = slice(None) if partition.rows.columns is None else partition.rows.columns
+    in_coefficients = np.zeros(step.model.coefficients.shape)
     own = Linear(step.model.coefficients[:, used], step.model.intercept)
     loss, in_coefficients[:, used], in_intercept = partition.rows.loss_and_gradient(objective, own)
     for batch, (gradient_of, weights, message) in messages.items():

@@ -28,8 +28,8 @@ from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
 from dimly.kinds.copies import originals_of, thinned
 from dimly.models.base import Blend, Fitter, Learner, Predictor
+from dimly.models.coordinates import Moments
 from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
-from dimly.models.linear import Moments
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
 from dimly.supervision.evidence import fingerprint
@@ -51,9 +51,9 @@ class PartitionedProblem(Problem):
         sample: Problem | None,
     ) -> None:
         """`sample` settles how the sources are read and weighed, where they all concern single rows."""
-        for choice in (choice for source in layout.sources for choice in source.choices()):
+        if choices := [choice for source in layout.sources for choice in source.choices()]:
             raise DimlyError(
-                f"{min(choice)}='auto' cannot be chosen on partitions. Choose it on a sample, and give the number."
+                f"{min(choices[0])}='auto' cannot be chosen on partitions. Choose it on a sample, and give the number."
             )
         if not layout.encoder.is_sparse:
             limits.check(
@@ -62,8 +62,14 @@ class PartitionedProblem(Problem):
         elif settings.model == "kernel":
             raise DimlyError("On partitions, text needs model='linear'. Use that, or 'auto'.")
         self.sample, self.pilot = sample, cast(FitState | None, None)
-        self.client, self.run, self.files, self.layout, self.placement = client, run, files, layout, Placement(layout)
-        self.encoder, self.classes, self.checkpoint = layout.encoder, layout.classes, checkpoint and Path(checkpoint)
+        self.client = client
+        self.run = run
+        self.files = files
+        self.layout = layout
+        self.placement = Placement(layout)
+        self.encoder = layout.encoder
+        self.classes = layout.classes
+        self.checkpoint = checkpoint and Path(checkpoint)
         self.settings = settings
         self.dtype = np.float32 if layout.n_rows * layout.width > FLOAT64_CELLS else float
         files_parts = zip(files, self.placement.whole, self.placement.shares, strict=True)
@@ -131,7 +137,8 @@ class PartitionedProblem(Problem):
             for recipe, member in zip(pilot.recipes, pilot.predictor.members, strict=True)
             if recipe.exact_only
         ]
-        recipes, members = state.recipes + [one for one, _ in own], state.predictor.members + [one for _, one in own]
+        recipes = state.recipes + [one for one, _ in own]
+        members = state.predictor.members + [one for _, one in own]
         predictor = Blend([recipe.weight for recipe in recipes], members, pilot.predictor.bias)
         return replace(state, recipes=recipes, predictor=predictor, judgement=pilot.judgement, baseline=pilot.baseline)
 

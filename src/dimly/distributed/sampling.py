@@ -25,7 +25,8 @@ def sampled(client: Any, files: list[Path], reader: Reader, seed: int) -> tuple[
 
 def _sample_of(path: Path, reader: Reader, share: float, seed: list[int]) -> Any:
     frame = in_file(path, lambda: reader.frame(path))
-    y, draws = in_file(path, lambda: reader.row_evidence(frame)), np.random.default_rng(seed).random(len(frame))
+    y = in_file(path, lambda: reader.row_evidence(frame))
+    draws = np.random.default_rng(seed).random(len(frame))
     is_exact = np.zeros(len(frame), dtype=bool)
     for source in (one for one in y.sources if one.is_exact):
         is_exact[source.rows] = True

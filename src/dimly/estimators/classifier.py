@@ -39,49 +39,42 @@ from dimly.supervision.order import Scale, checked_order
 class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
     """A classifier that learns from whatever is known about the labels.
 
-    It minimises the weighted sum of the statements' losses plus `alpha * |w|² / 2`, on columns
-    that are divided by their range (García-García and Williamson, *Degrees of supervision*).
+    It minimises the weighted sum of the statements' losses plus `alpha * |w|² / 2`, on columns that are divided by
+    their range (García-García and Williamson, *Degrees of supervision*).
 
     Parameters
     ----------
-    model : "auto", "linear", "kernel", "graph", "laplacian", "mixture", "trees" or a scikit-learn classifier
-        "auto" compares several on held-out evidence, and averages them where that is better. A classifier
-        needs `sample_weight` and `predict_proba`. It gets the encoded features, and a pipeline gets X as given.
-    principle : "auto", "likelihood" or "min_entropy"
-        How probable the evidence is, or the paper's eq. 24. "auto" is the first under log loss.
-    loss : "log", "brier", "spherical" or a `dimly.losses.ProperLoss`
-    alpha : "auto" or a number
-        The penalty; "auto" chooses it on held-out evidence.
-    random_state : int
-    unlabelled : "auto", "ignore", "anneal" or "entropy"
-        What rows in no statement do under the likelihood. "anneal" gives them the paper's loss, and
-        "entropy" its upper bound. "auto" anneals where the balance or held-out evidence supports it.
-    covariance : "full", "tied", "diagonal", "spherical" or "tied_spherical"
-        For `model="mixture"`.
-    max_iter : int
-        The most iterations at each temperature.
-    verbose : bool
-        Print progress on standard error.
-    embed : True, or a model's name on the hub or its folder
-        Also read text with a pretrained model. True downloads all-MiniLM-L6-v2 once (23 MB).
-    images : the columns that hold images, or a mapping from each to its model
-    order : the classes from lowest to highest, where they are ordered
-    effort : "quick", "normal" or "thorough"
-        How much "auto" tries. It is counted in work and not in seconds, so that a seed repeats.
-    warm_start : bool
-        The next fit keeps the models and penalties and starts from the last solution. It searches
-        afresh only if the columns, the classes, `model`, `alpha` or the principle have changed.
+    model : "auto" compares several models on held-out evidence, and averages the best. Or "linear", "kernel",
+        "graph", "laplacian", "mixture", "trees", or a scikit-learn classifier that has `sample_weight` and
+        `predict_proba`.
+    principle : "likelihood" makes the evidence probable, and "min_entropy" is the paper's eq. 24. "auto" is the
+        first under log loss.
+    loss : "log", "brier", "spherical", or a loss from `dimly.losses`.
+    alpha : The penalty. "auto" chooses it on held-out evidence.
+    random_state : The seed.
+    unlabelled : What rows in no statement do: "ignore" them, "anneal" them under the paper's loss, or lower their
+        "entropy". "auto" anneals where the balance or held-out evidence supports it.
+    covariance : For a mixture: "full", "tied", "diagonal", "spherical" or "tied_spherical".
+    max_iter : The most iterations at each temperature.
+    verbose : Whether to print progress on standard error.
+    warm_start : Whether the next fit keeps the models and penalties, and starts from the last solution.
+    embed : True, or a model's name on the hub or its folder, to read text by its meaning too. True downloads
+        all-MiniLM-L6-v2 once (23 MB).
+    images : The columns that hold images, or a mapping from each to its model.
+    order : The classes from lowest to highest, where they are ordered.
+    effort : "quick", "normal" or "thorough": how much the search tries. It counts work and not seconds, so that a
+        seed repeats.
 
     Attributes
     ----------
-    classes_ : the sorted classes, which every array's columns follow
-    posterior_ : the training rows' probabilities, given their own evidence too
-    probabilities_ : the training rows' probabilities from the features alone
-    channels_ : by source, a table of how each true class is reported
-    model_, alpha_, principle_, dependence_ : what was chosen
-    converged_, n_iter_, objective_ : how the leading model's fit ended
-    notes_ : the fit's warnings
-    state_ : all of these, and the fit's findings, as one record
+    classes_ : The sorted classes, which every array's columns follow.
+    posterior_ : The training rows' probabilities, given their own evidence too.
+    probabilities_ : The training rows' probabilities from the features alone.
+    channels_ : By source, a table of how each true class is reported.
+    model_, alpha_, principle_, dependence_ : What was chosen.
+    converged_, n_iter_, objective_ : How the leading model's fit ended.
+    notes_ : The fit's warnings.
+    state_ : All of these, and the fit's findings, as one record.
 
     Examples
     --------

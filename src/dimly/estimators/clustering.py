@@ -24,24 +24,32 @@ from dimly.supervision.evidence import Evidence, resolve
 class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
     """Clustering as the easiest classification problem that the data can pose.
 
-    It lowers every row's entropy (eq. 23) under a smooth model, while a heavy balance keeps the
-    clusters' shares near those asked for.
+    It lowers every row's entropy (eq. 23) under a smooth model, while a heavy balance keeps the clusters' shares
+    near those asked for.
 
     Parameters
     ----------
-    n_clusters : int
-    balance : "uniform", shares, bounds or None
-        A share or a pair `(lower, upper)` for each cluster, as a list or as a mapping from 0, 1, ...;
-        or a `Box`. Bounds hold exactly in `labels_`, and shares are aimed at. Only a mixture can do without.
-    model : "graph", "linear", "kernel", "laplacian" or "mixture"
-    principle : "auto", "likelihood" or "min_entropy"
-        "min_entropy" anneals all the way to eq. 24; for a mixture it is CML, and the others are ML.
-    n_init : int
-        Restarts, of which the one with the lowest objective is kept.
-    init : array, optional
-        A cluster for each row to start from, instead.
+    n_clusters : How many clusters.
+    balance : "uniform"; or a share or a pair `(lower, upper)` for each cluster, as a list, a mapping or a `Box`.
+        Bounds hold exactly in `labels_`, and shares are aimed at. Only a mixture can do with None.
+    model : "graph", "linear", "kernel", "laplacian" or "mixture".
+    principle : "min_entropy" anneals all the way to eq. 24. For a mixture that is classification maximum
+        likelihood.
+    n_init : Starts, of which the one with the lowest objective is kept. A quick effort makes at most three.
+    init : A cluster for each row to start from, instead.
+    loss, alpha, covariance, max_iter, random_state, verbose, embed, images, effort : As for `WeakClassifier`.
 
-    The other parameters are `WeakClassifier`'s. `labels_` holds the training rows' clusters.
+    Attributes
+    ----------
+    labels_ : The training rows' clusters.
+    probabilities_ : Their probabilities, by row and cluster.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> labels = dimly.WeakClustering(2).fit_predict([[0], [0.1], [0.2], [5], [5.1], [5.2]])
+    >>> (labels == labels[0]).tolist()
+    [True, True, True, False, False, False]
     """
 
     def __init__(
@@ -92,7 +100,8 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
         if n_rows < max(n_clusters, 2):
             raise DimlyError(f"X has n_samples={n_rows}, too few for n_clusters={n_clusters}. Ask for fewer clusters.")
         settings = settings_of(self, [], adjacency, n_rows)
-        evidence, n_init = self._evidence(n_rows, n_clusters, y), whole_number("n_init", self.n_init, 1)
+        evidence = self._evidence(n_rows, n_clusters, y)
+        n_init = whole_number("n_init", self.n_init, 1)
         with progress.printed(self.verbose), single_threaded_blas():
             self.state_ = cluster(
                 encoder_for(self, table), table, evidence, settings, n_init, self._start(n_rows), self._bounds(evidence)
@@ -132,13 +141,8 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
             return None
         box = evidence.sources[0].allowed_sets()
         assert isinstance(box, Box)
-        given: Any = (
-            self.balance
-            if isinstance(self.balance, Mapping)
-            else {}
-            if isinstance(self.balance, Box)
-            else dict(enumerate(self.balance))
-        )
+        given: Any = {} if isinstance(self.balance, Box) else self.balance
+        given = given if isinstance(given, Mapping) else dict(enumerate(given))
         is_bound = np.array([np.ndim(given.get(k, given.get(str(k), (0, 1)))) == 1 for k in evidence.classes])
         return np.where(is_bound, [box.lower[0], box.upper[0]], [[0], [1]]) if is_bound.any() else None
 

@@ -30,26 +30,27 @@ from dimly.supervision.inputs import as_column, class_columns, numbers_of, panda
 
 
 class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator):  # type: ignore[misc]
-    """A yes-or-no model for each label, on features that are encoded once. A voter's reliability is shared among them.
+    """Any number of labels a row: a yes-or-no model for each, with each voter's reliability shared among them.
 
-    `"a|b"` means both labels. An exact label or a vote lists all of its row's labels, so the others are absent.
-    A rule, or a flag from `positives`, speaks only of its own label. A gap says nothing.
+    "a|b" means both labels. An exact label or a vote lists all of its row's labels, so the others are absent. A
+    rule, or a flag from `positives`, speaks only of its own label. A gap says nothing.
 
     Parameters
     ----------
-    empty : the answer that means "no label at all", such as "none"
-
-    The others are `WeakClassifier`'s.
+    empty : The answer that means no label at all, such as "none".
+    model, alpha, effort, max_iter, random_state, verbose, warm_start, embed, images : As for `WeakClassifier`.
 
     Attributes
     ----------
-    classes_ : the sorted labels, which every table's columns follow
-    posterior_, probabilities_ : each training row's chance of each label, with and without its own evidence
+    classes_ : The sorted labels, which every table's columns follow.
+    posterior_, probabilities_ : Each training row's chance of each label, with and without its own evidence.
+    estimators_ : A fitted yes-or-no classifier for each label.
 
     Examples
     --------
+    >>> import dimly
     >>> X = [[0, 0], [0, 5], [5, 0], [5, 5]] * 3
-    >>> model = WeakMultiLabelClassifier(empty="none").fit(X, ["none", "tall", "wide", "tall|wide"] * 3)
+    >>> model = dimly.WeakMultiLabelClassifier(empty="none").fit(X, ["none", "tall", "wide", "tall|wide"] * 3)
     >>> model.predict([[5, 4], [0, 4]]).tolist()
     [[1, 1], [1, 0]]
     """
@@ -176,13 +177,10 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator)
 
 def _as_table(y: Any, empty: Any, labels: Sequence[Label] | None) -> Any:
     """A column for each label, with 1, 0 or NaN."""
-    y = (
-        y.toarray()
-        if sparse.issparse(y)
-        else np.asarray(y)
-        if hasattr(y, "__array__") and not hasattr(y, "ndim")
-        else y
-    )
+    if sparse.issparse(y):
+        y = y.toarray()
+    elif hasattr(y, "__array__") and not hasattr(y, "ndim"):
+        y = np.asarray(y)
     is_table = getattr(y, "ndim", 1) == 2 and (y.shape[1] > 1 or pd.DataFrame(y).fillna(0).isin([0, 1]).all(axis=None))
     if is_table or _is_matrix(y):
         table = pd.DataFrame(y)

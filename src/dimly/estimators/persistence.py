@@ -20,7 +20,23 @@ _ESTIMATORS = {one.__name__: one for one in (WeakClassifier, WeakClustering, Wea
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The model that `save` wrote. Opening a file runs no code from it."""
+    """The model that `save` wrote. Opening a file runs no code from it.
+
+    Parameters
+    ----------
+    path : The model's file.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> import tempfile
+    >>> X, y = [[0], [0.1], [5], [5.1]], ["cat", "cat", "dog", "dog"]
+    >>> model = dimly.WeakClassifier().fit(X, y)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model.save(f"{folder}/pets.dimly")
+    ...     print(dimly.load(f"{folder}/pets.dimly").predict([[4]]))
+    ['dog']
+    """
     content = archive.read(path)
     with archive.opening(path):
         model = _ESTIMATORS[content["estimator"]](**content["parameters"])

@@ -22,11 +22,19 @@ from dimly.supervision.inputs import as_column, common_index, numbers_of, pandas
 
 
 def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> float:
-    """Eq. 24: the mean over statements of `min over p in P of H(p, m)`, with m the bag's mean probabilities.
+    """The paper's eq. 24: the mean over statements of `min over p in P of H(p, m)`, with m the bag's mean.
 
-    The mean is weighted only where weights were given. A row in no statement but a balance counts
-    as a statement that allows everything. Columns follow the sorted classes, or match by name.
+    The mean is weighted only where weights were given. A row in no statement but a balance counts as a statement
+    that allows everything.
 
+    Parameters
+    ----------
+    probabilities : By row and class. Columns follow the sorted classes, or match by name.
+    y : A `Supervision`, or plain labels.
+    loss : A loss or its name.
+
+    Examples
+    --------
     >>> import dimly
     >>> round(dimly.information([[0.5, 0.3, 0.2]], dimly.candidates(["b|c"], classes=["a", "b", "c"])), 3)
     1.204
@@ -56,11 +64,23 @@ def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> f
 
 
 def log_likelihood(model: Any, X: Any, y: Any) -> float:
-    """The mean log-likelihood of the evidence `y`: a score that needs no true label. Higher is better.
+    """The mean log-likelihood of some evidence: a score that needs no true label, for `scoring=`. Higher is better.
 
-    It is usable as `scoring=`, with any classifier or pipeline that has `predict_proba`. All that
-    is said of one row is one statement. Channels stay as they were fitted, a balance is left out, and
+    All that is said of one row is one statement. Channels stay as they were fitted, a balance is left out, and
     statements with no likelihood score minus their divergence from the allowed set.
+
+    Parameters
+    ----------
+    model : Any fitted classifier or pipeline that has `predict_proba`.
+    X, y : Rows, and their `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> X, y = [[0], [0.1], [5], [5.1]], ["cat", "cat", "dog", "dog"]
+    >>> model = dimly.WeakClassifier().fit(X, y)
+    >>> dimly.log_likelihood(model, [[0]], dimly.excluded(["dog"])) > -0.1
+    True
     """
     y, last = as_supervision(y), unwrapped(model)[0]
     X = np.zeros((len(y), 0)) if X is None else X

@@ -22,9 +22,20 @@ from dimly.supervision.splitting import deal, linked_rows, strata
 
 
 class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
-    """K folds of rows that never cut a group, and that share each source's statements out evenly.
+    """Folds of rows that never cut a group, and that share each source's statements out evenly.
 
     Rows that overlapping groups tie together stay together, as do rows with one of scikit-learn's `groups`.
+
+    Parameters
+    ----------
+    n_splits, shuffle, random_state : As for scikit-learn's `KFold`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> y = dimly.presence([1, 1, 2, 2], {1: True, 2: False})
+    >>> [test.tolist() for _, test in dimly.EvidenceKFold(2, shuffle=False).split(None, y)]
+    [[2, 3], [0, 1]]
     """
 
     def __init__(self, n_splits: int = 5, *, shuffle: bool = True, random_state: int | None = 0) -> None:
@@ -58,18 +69,30 @@ class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
 def cross_val_predict(model: Any, X: Any, y: Any, *, cv: Any = 5) -> Array:
     """Out-of-fold probabilities, with a column for each class of the whole of `y`, in sorted order.
 
-    `cv` is a number of `EvidenceKFold` folds, a splitter, or pairs of training and test rows.
+    Parameters
+    ----------
+    model : The classifier, which is fitted anew on each fold.
+    X, y : Rows, and their `Supervision` or plain labels.
+    cv : A number of `EvidenceKFold` folds, a splitter, or pairs of training and test rows.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.cross_val_predict(dimly.WeakClassifier(), [[0], [1], [8], [9]], list("aabb"), cv=2).argmax(axis=1)
+    array([0, 0, 1, 1])
     """
     y = as_supervision(y)
     table = training_table(X, y.n_rows)
     common_index(pandas_index(table), y.index, "X and y")
     y = replace(y, n_rows=table.shape[0]) if y.n_rows is None else y
     splitter = EvidenceKFold(cv) if isinstance(cv, int) else cv
-    result, times = np.zeros((table.shape[0], len(classes_of(y)))), np.zeros(table.shape[0], dtype=int)
+    result = np.zeros((table.shape[0], len(classes_of(y))))
+    times = np.zeros(table.shape[0], dtype=int)
     for train, test in splitter.split(table, y) if hasattr(splitter, "split") else splitter:
         part: Supervision = y[train]
         fitted = clone(model).fit(None if X is None else _safe_indexing(table, train), part)
-        result[test], times[test] = fitted.predict_proba(_safe_indexing(table, test)), times[test] + 1
+        result[test] = fitted.predict_proba(_safe_indexing(table, test))
+        times[test] = times[test] + 1
     if np.any(times != 1):
         raise DimlyError("cv must hold every row out exactly once. Use dimly.EvidenceKFold.")
     return result

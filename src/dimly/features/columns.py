@@ -51,7 +51,9 @@ class Numbers:
     @classmethod
     def of_summaries(cls, summaries: list[Array], n_rows: int) -> "Numbers":
         lows, highs, totals, counts = np.stack(summaries, axis=1)
-        low, high, seen = np.nan_to_num(np.fmin.reduce(lows)), np.nan_to_num(np.fmax.reduce(highs)), counts.sum(axis=0)
+        low = np.nan_to_num(np.fmin.reduce(lows))
+        high = np.nan_to_num(np.fmax.reduce(highs))
+        seen = counts.sum(axis=0)
         # A range at the level of rounding is noise, which scaling would blow up.
         varies = high - low > 1e-13 * np.maximum(np.abs(low), np.abs(high))
         scale = np.divide(1, high - low, out=np.zeros_like(low), where=varies)
@@ -60,7 +62,8 @@ class Numbers:
     @classmethod
     def fit(cls, values: Array) -> "Numbers":
         summary = cls.summary(values)
-        limits, numbers = _inlier_limits(values, summary[0], summary[1]), cls.of_summaries([summary], len(values))
+        limits = _inlier_limits(values, summary[0], summary[1])
+        numbers = cls.of_summaries([summary], len(values))
         if limits is None:
             return numbers
         wild = np.flatnonzero(np.isfinite(limits[0]))

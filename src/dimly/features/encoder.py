@@ -76,9 +76,10 @@ class Encoder:
     def fit(cls, X: Any, embed: str | None = None, images: Mapping[Any, str] | None = None) -> "Encoder":
         """`embed` names the model for text, and `images` the model for each column of images."""
         images = images or {}
-        for name in (name for name in images if name not in getattr(X, "columns", ())):
+        if absent := [name for name in images if name not in getattr(X, "columns", ())]:
             raise DimlyError(
-                f"X has no column {shown(name)} of images. {suggestion(name, getattr(X, 'columns', ['a data frame']))}"
+                f"X has no column {shown(absent[0])} of images. "
+                f"{suggestion(absent[0], getattr(X, 'columns', ['a data frame']))}"
             )
         kinds = [
             "image" if name in images else "text" if name in X.attrs.get("text", ()) else kind_of(X.iloc[:, j])

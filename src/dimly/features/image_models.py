@@ -109,7 +109,8 @@ class ImageModel:
             folder, trust_remote_code=False, use_safetensors=True, local_files_only=True
         )
         self._device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        self._model, settings = model.to(self._device).eval(), folder / "preprocessor_config.json"
+        self._model = model.to(self._device).eval()
+        settings = folder / "preprocessor_config.json"
         colours = json.loads(settings.read_bytes()) if settings.is_file() else {}
         self._mean, self._spread = (
             np.float32(255) * np.array(colours.get(key, 0.5), np.float32) for key in ("image_mean", "image_std")

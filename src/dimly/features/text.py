@@ -39,7 +39,8 @@ class Text:
         tfidf, texts = _tfidf(WORD), documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
         if not any(map(tfidf.build_analyzer(), texts)):
             return cls(position, [], np.zeros(0))
-        frequency, terms = np.bincount(tfidf.fit_transform(texts).indices), tfidf.get_feature_names_out()
+        frequency = np.bincount(tfidf.fit_transform(texts).indices)
+        terms = tfidf.get_feature_names_out()
         # A pair of words that was seen once says nothing that its words do not.
         worth = np.flatnonzero((frequency > 1) | np.array([" " not in term for term in terms]))
         kept = np.sort(worth[np.argsort(-frequency[worth], kind="stable")[:_MAX_TERMS]])

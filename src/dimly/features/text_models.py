@@ -34,7 +34,8 @@ class OnnxText:
             import onnxruntime
             from tokenizers import Tokenizer
         folder = model_folder(name, [_ONNX[0], "tokenizer.json"], _ONNX[0])
-        weights, words = next(folder / file for file in _ONNX if (folder / file).is_file()), folder / "tokenizer.json"
+        weights = next(folder / file for file in _ONNX if (folder / file).is_file())
+        words = folder / "tokenizer.json"
         if not words.is_file():
             raise DimlyError(f"The model {shown(name)} has no tokenizer.json. Copy it beside the weights.")
         self.fingerprint = fingerprint_of(name, [weights, words])

@@ -128,7 +128,8 @@ class Image(_Pretrained):
         return cls(position, backend(pictures[:1]).shape[1], model, backend.fingerprint, side)
 
     def transform(self, column: Any) -> Matrix:
-        pictures, backend = self._pictures(column), self._checked(ImageModel(self.model, self.side))
+        pictures = self._pictures(column)
+        backend = self._checked(ImageModel(self.model, self.side))
         contents = (picture.content() for picture in pictures)
         return self._spread_out(
             len(column), [one.row for one in pictures], lambda: vectors_of(backend, pictures, contents, "images")

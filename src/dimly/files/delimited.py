@@ -58,7 +58,8 @@ def records(data: bytes, separator: str, where: object, strict: bool = True) -> 
     padded = re.compile(rf'" +(?={re.escape(separator)}|[\r\n]|$)')
     if separator != " ":
         lines = (_unpadded(line, padded) if '" ' in line else line for line in lines)
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 1
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    start = 1
     try:
         for cells in reader:
             yield start, cells

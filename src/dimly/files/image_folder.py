@@ -22,10 +22,8 @@ def is_image_folder(name: str | Path | None) -> bool:
 
 def image_table(folder: Path) -> Table:
     paths = sorted(_images_in(folder))
-    names, labels = (
-        [path.as_posix() for path in paths],
-        [path.parts[0] if len(path.parts) > 1 else None for path in paths],
-    )
+    names = [path.as_posix() for path in paths]
+    labels = [path.parts[0] if len(path.parts) > 1 else None for path in paths]
     columns = {"file": names, "image": names, "folder": labels}
     arrays = {name: pa.array(values, pa.string()) for name, values in columns.items()}
     return Table(folder, arrays, len(paths), names.__getitem__, notes=[f"{len(paths):,} images"])

@@ -7,11 +7,17 @@ from dimly.errors import DimlyError, check_choice, shown
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """None leaves a choice to the reader.
+    """What settles an ambiguous file. None leaves a choice to the reader. `read_table` has an example.
 
-    `header` is the line that holds the column names, or 0 for none. `dates` is "dmy" or "mdy".
-    `totals_row` says whether a last row that is named as a total is one. `where` keeps only the rows with these
-    values, in those of its columns that the file has.
+    Parameters
+    ----------
+    encoding, separator : Of a text file.
+    decimal : "." or ",".
+    dates : "dmy" or "mdy".
+    header : The line that holds the columns' names, or 0 for none.
+    sheet : The sheet of a workbook.
+    totals_row : Whether a last row that is named as a total is one.
+    where : Only the rows with these values are kept, in those of its columns that the file has.
     """
 
     encoding: str | None = None

@@ -34,9 +34,23 @@ def read_table(
     keep_empty_rows: bool = False,
     all_text: bool = False,
 ) -> Table:
-    """A file's table. Its format is told by its first bytes and its ending; `.notes` says how it was read.
+    """A file's `Table`. Its format is told by its first bytes and its ending.
 
-    `all_text` saves a second pass where most columns of a large file are ids or labels.
+    Parameters
+    ----------
+    path : A CSV, TSV, Parquet, Excel or JSON Lines file.
+    options : `ReadOptions`, where the file is ambiguous.
+    keep_empty_rows : Whether a row of empty cells counts.
+    all_text : It saves a second pass where most columns of a large file are ids or labels.
+
+    Examples
+    --------
+    >>> import dimly.files, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "rows.csv")).write_text("id;price\\n007;1,5\\n008;2,25\\n")
+    ...     table = dimly.files.read_table(path, dimly.files.ReadOptions(decimal=","))
+    >>> table.to_frame(text=["id"]).to_numpy().tolist()
+    [['007', 1.5], ['008', 2.25]]
     """
     path, options = Path(path), options or ReadOptions()
     start = first_bytes(path)

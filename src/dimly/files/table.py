@@ -32,7 +32,14 @@ _LIST = r"^(\[[-+\d.eE\s]+(,[-+\d.eE\s]+)+\]|[-+\d.eE]+(\|[-+\d.eE]+)+)$"
 
 @dataclass
 class Table:
-    """`columns` are Arrow arrays: text, or typed where the file stores types. `locate` names a row's place."""
+    """What `read_table` returns, which has an example.
+
+    Attributes
+    ----------
+    columns : By name, Arrow arrays: text, or typed where the file stores types.
+    notes : How the file was read.
+    locate : Names a row's place in the file.
+    """
 
     path: Path
     columns: dict[str, Any]

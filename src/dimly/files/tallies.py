@@ -24,9 +24,15 @@ _VALUE_NAMES = ("votes", "count", "share", "people", "n", "value")
 
 @dataclass
 class Tallies:
-    """Tables by group and class. A suppressed cell, such as `<5`, is NaN in `values` and has its bound in `below`.
+    """What `read_tallies` returns, which has an example: tables by group and class.
 
-    `rows` is each group's first row in `table`. In the long form, `absent` marks the cells that had no row.
+    Attributes
+    ----------
+    values : The tallies. A suppressed cell, such as `<5`, is NaN.
+    below : The bounds of the suppressed cells.
+    total : Each group's total, where the file gives one.
+    rows : Each group's first row in `table`.
+    absent : In the long form, the cells that had no row.
     """
 
     values: Any
@@ -47,10 +53,27 @@ def read_tallies(
     value_column: str | None = None,
     reserved: Sequence[str] = (),
 ) -> Tallies:
-    """A table's tallies for each value of `key`. Its other numeric columns are classes, except their total.
+    """A table's `Tallies` for each group. Its numeric columns are classes, except their total.
 
-    With a row for each group and class (the long form), `class_column` names the classes. Rows that
-    differ in further columns, such as the mode of voting, are added up.
+    In the long form there is a row for each group and class. Rows that differ in further columns, such as the mode
+    of voting, are added up.
+
+    Parameters
+    ----------
+    table : What `read_table` returned.
+    key : The columns that name a group.
+    columns, total : The columns of the classes and of their total, to skip the guess.
+    class_column, value_column : The same in the long form.
+    reserved : Columns that are no class.
+
+    Examples
+    --------
+    >>> import dimly.files, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "rows.csv")).write_text("ward,yes,no\\nnorth,6,4\\nsouth,3,9\\n")
+    ...     tallies = dimly.files.read_tallies(dimly.files.read_table(path), ["ward"])
+    >>> tallies.values["yes"].tolist()
+    [6.0, 3.0]
     """
     table, reserved = _of_one_race(table, key, class_column), (*reserved, *table.options.where)
     ids = table.keys(key)
@@ -151,7 +174,9 @@ def _total_column(values: Any, table: Table) -> str | None:
     for name in values.columns:
         rest = values.drop(columns=name)
         known = rest.notna().all(axis=1) & values[name].notna()
-        own, summed, several = values[name][known], rest[known].sum(axis=1), rest.shape[1] > 1 and known.any()
+        own = values[name][known]
+        summed = rest[known].sum(axis=1)
+        several = rest.shape[1] > 1 and known.any()
         beside_shares = several and own.max() > 1.5 and any(np.allclose(summed, whole, rtol=0.02) for whole in (1, 100))
         is_sum = several and np.allclose(own, summed, rtol=1e-3, atol=1e-9)
         if _TOTAL_NAME.fullmatch(name) or ((is_sum or beside_shares) and (known.sum() > 2 or rest.shape[1] > 2)):
@@ -177,7 +202,8 @@ def _long(
         )
     value_column = value_column or numeric[0]
     value, below = _suppressible(table, value_column)
-    classes, details = table.keys([class_column]), [name for name in words if name != class_column]
+    classes = table.keys([class_column])
+    details = [name for name in words if name != class_column]
     if pd.isna(classes).any():
         raise table.refusal(first(pd.isna(classes)), class_column, "names no class. Fill it in, or remove the row.")
     lines = pd.DataFrame(

@@ -25,7 +25,9 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: floa
 def best_scale(loss: Callable[[float], float], guess: float = 1.0) -> float:
     """Under a standard normal prior on its logarithm: a walk on a grid, and then a parabola."""
     cost = cache(lambda x: loss(np.exp(x)) + 0.5 * x * x)
-    step, lowest, highest = policy.SCALE_STEP, np.log(policy.LEAST_SCALE), np.log(policy.MOST_SCALE)
+    step = policy.SCALE_STEP
+    lowest = np.log(policy.LEAST_SCALE)
+    highest = np.log(policy.MOST_SCALE)
     x = step * round(np.log(guess) / step)
     for move in (-step, step):
         while lowest <= x + move <= highest and cost(x + move) < cost(x):

@@ -18,7 +18,8 @@ from dimly.supervision.splitting import linked_rows
 
 def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
     """The recipe for when nothing is compared."""
-    recipe, settings = _on_its_view(learners, _default_model(learners, evidence)), learners.settings
+    recipe = _on_its_view(learners, _default_model(learners, evidence))
+    settings = learners.settings
     penalties = penalties_for(learners, recipe, evidence)
     anneals = wants_unlabelled(learners, evidence) and (evidence.has_balance or settings.unlabelled != "auto")
     penalty = penalties[0] if len(penalties) == 1 else learners[recipe].default_penalty()
@@ -137,7 +138,8 @@ def search_sample(evidence: Evidence, settings: Settings, most: int | None = Non
         return None
     linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()
     sizes, informative = np.bincount(linked), np.bincount(linked, covered) > 0
-    order, chosen = settings.rng(Stream.SAMPLE).permutation(len(sizes)), np.zeros(len(sizes), dtype=bool)
+    order = settings.rng(Stream.SAMPLE).permutation(len(sizes))
+    chosen = np.zeros(len(sizes), dtype=bool)
     if not all(source.is_exact for source in evidence.observed):
         # Exact labels judge the rest, so they go first.
         judging = np.isin(order, linked[judging_rows(evidence.exact_labels())])

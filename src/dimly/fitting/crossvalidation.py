@@ -41,7 +41,8 @@ class CrossValidation:
         starts: dict[Family, tuple[float, dict[int, Fitter]]] | None = None,
     ) -> None:
         self.learners, self.evidence, self.channels, self.settings = learners, evidence, channels, learners.settings
-        self.held_out, self.starts = HeldOut.dealt(evidence, channels, learners), dict(starts or {})
+        self.held_out = HeldOut.dealt(evidence, channels, learners)
+        self.starts = dict(starts or {})
         has_groups = any(source.groups is not None for source in evidence.sources)
         least = policy.THREADED_GROUP_CELLS if has_groups else policy.THREADED_CELLS
         self._threaded = evidence.n_rows * learners.n_classes >= least
@@ -90,7 +91,8 @@ class CrossValidation:
 
     def unseen_scores(self, trial: Trial) -> Array:
         """Out of fold, for all rows. Those without evidence take the first fold's model."""
-        scores, silent = self.held_out.pooled(trial.scores), np.flatnonzero(~self.evidence.covered())
+        scores = self.held_out.pooled(trial.scores)
+        silent = np.flatnonzero(~self.evidence.covered())
         if len(silent):
             fitters: dict[int, Fitter] = {}
             self.walk(trial.recipe, fitters, range(1))
@@ -108,7 +110,8 @@ class CrossValidation:
 
     def walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
         """Move each fold's fitter on to the recipe's penalty. Returns the held-out scores."""
-        learner, effort = self.learners[recipe].sketch(self.settings.effort.sketch), self.settings.rough(recipe)
+        learner = self.learners[recipe].sketch(self.settings.effort.sketch)
+        effort = self.settings.rough(recipe)
         starts = self.starts.get(_family(recipe), (0, {}))[1]
 
         def step(fold: int) -> Array:

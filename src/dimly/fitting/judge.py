@@ -9,14 +9,12 @@ import numpy as np
 from scipy import optimize, sparse
 
 from dimly.archive import stored
-from dimly.arrays import Array, Matrix, log_softmax, safe_log, softmax
+from dimly.arrays import Array, Matrix, log_softmax
 from dimly.fitting import policy
 from dimly.fitting.heldout import HeldOut, excess
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import posterior
-from dimly.objective.paper_reading import set_term
 from dimly.objective.row_sources import RowSources
-from dimly.simplex.losses import Log
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels, Opinions, Source
 
@@ -36,7 +34,8 @@ class Judgement:
     usual: dict[str, list[float]] = field(default_factory=dict)
 
     def of_voters(self, source: Source) -> Array:
-        own, usual = self.weights.get(str(source.name), {}), self.usual.get(str(source.name), [1.0, 0.0])
+        own = self.weights.get(str(source.name), {})
+        usual = self.usual.get(str(source.name), [1.0, 0.0])
         return np.array([own.get(voter, usual) for voter in source.voters]).reshape(-1, 2)
 
 
@@ -62,7 +61,8 @@ def _fitted(
     def penalised(x: Array) -> tuple[float, Array]:
         weights, bias = x[:-n_classes], x[-n_classes:]
         logp = log_softmax((design @ weights).reshape(truth.shape) + bias, axis=1)
-        slope, pull = np.exp(logp) - truth, np.append(precision @ (weights - mean), bias_precision * bias)
+        slope = np.exp(logp) - truth
+        pull = np.append(precision @ (weights - mean), bias_precision * bias)
         value = (x - np.append(mean, 0 * bias)) @ pull / 2 - (logp * truth).sum()
         return value, np.append(design.T @ slope.ravel(), slope.sum(axis=0)) + pull
 
@@ -73,7 +73,8 @@ def _fitted(
 
 def stacked(scores: Sequence[Array], evidence: Evidence, rows: Array) -> tuple[Array, Array]:
     """A weight for each model's held-out scores, and a bias, from these rows' labels. The first model is presumed."""
-    design, mean = np.column_stack([part[:, rows].T.ravel() for part in scores]), np.eye(len(scores))[0]
+    design = np.column_stack([part[:, rows].T.ravel() for part in scores])
+    mean = np.eye(len(scores))[0]
     precision = policy.MODEL_PRECISION * np.eye(len(scores))
     return _fitted(
         design, evidence.exact_labels()[rows], mean, precision, _bias_precision(evidence, policy.MODEL_BIAS_PRECISION)
@@ -82,7 +83,9 @@ def stacked(scores: Sequence[Array], evidence: Evidence, rows: Array) -> tuple[A
 
 def stacked_without_peeking(held_out: HeldOut, rivals: Sequence[list[Array]]) -> list[Array]:
     """Each fold's scores, under the weights and the bias that the other folds' labels choose."""
-    pooled, rows, result = [held_out.pooled(one) for one in rivals], judging_rows(held_out.evidence.exact_labels()), []
+    pooled = [held_out.pooled(one) for one in rivals]
+    rows = judging_rows(held_out.evidence.exact_labels())
+    result = []
     for fold, parts in enumerate(zip(*rivals, strict=True)):
         others = np.setdiff1d(rows, held_out.own_rows(fold))
         weights, bias = (
@@ -115,10 +118,8 @@ def judged(evidence: Evidence, channels: Channels, scores: Array, known: Array) 
     runs, found = np.split(x[1:], np.cumsum(sizes)[:-1]), Judgement(float(x[0]), bias)
     for source, on_logs, on_votes in zip(sources, runs[::2], runs[1::2], strict=True):
         usual, *own = np.column_stack([on_logs, on_votes]).tolist()
-        found.usual[str(source.name)], found.weights[str(source.name)] = (
-            usual,
-            dict(zip(source.voters, own, strict=True)),
-        )
+        found.usual[str(source.name)] = usual
+        found.weights[str(source.name)] = dict(zip(source.voters, own, strict=True))
     return found
 
 
@@ -131,7 +132,8 @@ def _precision(sizes: Array, tie: float) -> Matrix:
 
 def _best_tie(design: Matrix, labels: Array, mean: Array, sizes: Array) -> float:
     """Voters are taken to be alike, unless labels that were held out clearly favour telling them apart."""
-    n_classes, fold = design.shape[0] // len(labels), np.arange(len(labels)) % policy.JUDGE_FOLDS
+    n_classes = design.shape[0] // len(labels)
+    fold = np.arange(len(labels)) % policy.JUDGE_FOLDS
     losses = np.zeros((len(policy.VOTER_TIES), len(labels)))
     for (i, tie), held in product(enumerate(policy.VOTER_TIES), range(policy.JUDGE_FOLDS)):
         seen = fold != held
@@ -199,15 +201,3 @@ def posterior_given(
             evidence.with_sources(one for one in evidence.observed if one not in weighed), channels=channels
         )
     return posterior(objective.with_channels(channels), scores)
-
-
-def balancing_shift(scores: Array, evidence: Evidence) -> Array:
-    """The bias that gives the predicted classes the stated shares. Rules leave the shares open, so nothing is lost."""
-    shift, spread = np.zeros(len(scores)), scores.std(axis=1).mean()
-    sharpness = policy.BALANCE_SHARPNESS / spread if spread > 1e-9 else 1.0
-    sample = scores[:, :: 1 + scores.shape[1] // policy.MANY_ROWS]
-    for term in (set_term(source, Log(), anneals=False) for source in evidence.sources if source.is_balance):
-        for _ in range(policy.BALANCE_STEPS):
-            shares = softmax(sharpness * (sample + shift[:, None])).mean(axis=1) + 1e-9
-            shift += np.clip(safe_log(term.of_means(shares[None], 1.0)[2][0] / shares), -1, 1) * 0.7 / sharpness
-    return shift

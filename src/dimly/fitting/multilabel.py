@@ -69,7 +69,8 @@ class MultiLabelState(FitState):
 
     def labels_of(self, probabilities: Array) -> Array:
         """Such as "a|b"."""
-        names, present = np.array(list(map(str, self.classes)), dtype=object), probabilities > 0.5
+        names = np.array(list(map(str, self.classes)), dtype=object)
+        present = probabilities > 0.5
         return np.array(
             ["|".join(names[line]) or str(NO_LABEL if self.empty is None else self.empty) for line in present],
             dtype=object,

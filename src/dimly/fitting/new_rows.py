@@ -48,10 +48,8 @@ def posterior_of(state: FitState, evidence: Evidence, scores: Array, X: Any) -> 
 
 def _texts(state: FitState, X: Any, source: str) -> Any:
     """The columns that the keywords were matched in: by name, or else the model's columns of text."""
-    frame, named = (
-        pd.DataFrame(None if X is None or sparse.issparse(X) else X),
-        state.sources[source].numbers["columns"],
-    )
+    frame = pd.DataFrame(None if X is None or sparse.issparse(X) else X)
+    named = state.sources[source].numbers["columns"]
     if named and set(named) <= set(frame.columns):
         return frame[named]
     texts = [j for j, kind in enumerate(state.encoder.kinds) if kind == "text"]

@@ -73,19 +73,14 @@ NEAR_BOUNDARY, APART_NATS, CONTINUOUS_VALUES = 0.2, 2.0, 10
 LEAST_DISTINCT, LEAST_DISTINCT_SHARE, MOST_REPEATS_SHARE = 30, 0.19, 0.05
 
 # Held-out rules cannot choose a penalty, and a weak one only memorises their keywords: this times the default.
-RULES_PENALTY = 10.0
+RULES_PENALTY = 16.0
 # A balance sets the shares of predicted classes, so scores are sharpened to this spread while they are shifted.
 BALANCE_SHARPNESS, BALANCE_STEPS = 10.0, 200
 # Fewer exact labels cannot judge, and more would only cost time.
 LEAST_JUDGES, MOST_JUDGES, JUDGE_FOLDS = 8, 5000, 5
 # Precisions of the judge's priors. Some dozens of labels can move a model's weight or a source's, but hardly a voter's.
-MODEL_PRECISION, MODEL_BIAS_PRECISION, USUAL_PRECISION, VOTE_BIAS_PRECISION, VOTER_TIES = (
-    1.0,
-    1.0,
-    1.0,
-    3.0,
-    (20.0, 2.0),
-)
+MODEL_PRECISION, MODEL_BIAS_PRECISION = 1.0, 1.0
+USUAL_PRECISION, VOTE_BIAS_PRECISION, VOTER_TIES = 1.0, 3.0, (20.0, 2.0)
 # Labels on picked rows say little of the classes' shares.
 PICKED_BIAS_PRECISION = 30.0
 # Fewer could not show that voters should be told apart.

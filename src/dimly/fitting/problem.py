@@ -9,9 +9,10 @@ from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting import policy
+from dimly.fitting.balancing import balancing_shift
 from dimly.fitting.candidates import has_only_rules
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.judge import Judgement, balancing_shift, can_judge, judged, posterior_given
+from dimly.fitting.judge import Judgement, can_judge, judged, posterior_given
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
@@ -65,7 +66,8 @@ class Problem:
         """What the final fit minimises, now that the sources' facts are settled."""
         evidence = self.evidence.having(found.facts)
         if evidence.sources != self.evidence.sources:
-            self.evidence, self.likelihood = evidence, Objective(evidence, channels=found.channels)
+            self.evidence = evidence
+            self.likelihood = Objective(evidence, channels=found.channels)
         if self.settings.criterion.is_paper:
             return Objective(evidence, self.settings.criterion, found.channels)
         return self.likelihood.with_channels(found.channels)
@@ -106,7 +108,9 @@ class Problem:
             prior = folds.over(scores, answered | (known >= 0))
         if evidence.has_balance and any(source.gives_targets for source in evidence.sources):
             shift = balancing_shift(scores, evidence)
-            scores, prior, bias = scores + shift[:, None], prior + shift[:, None], shift + (0 if bias is None else bias)
+            scores = scores + shift[:, None]
+            prior = prior + shift[:, None]
+            bias = shift + (0 if bias is None else bias)
             folds = folds and folds.shifted(shift)
         judgement = Judgement()
         if self.settings.may_judge and ((is_held_out and folds is not None) or not self.has_features):

@@ -31,7 +31,8 @@ from dimly.supervision.evidence import Evidence
 
 
 def fit(problem: Problem, last: FitState | None = None) -> FitState:
-    settings, found = problem.settings, problem.search() if last is None else resumed(problem, last)
+    settings = problem.settings
+    found = problem.search() if last is None else resumed(problem, last)
     objective = problem.objective(found)
     fitters: list[Fitter] = []
     for recipe, start in zip_longest(found.recipes, found.starts):
@@ -41,9 +42,12 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
             _final_fit(problem, recipe, own, start, refines_channels=not fitters and found.calibrated is None)
         )
         objective = objective.with_channels(fitters[0].objective.channels or objective.channels)
-    channels, members = found.calibrated or objective.channels, list(map(problem.predictor, found.recipes, fitters))
+    channels = found.calibrated or objective.channels
+    members = list(map(problem.predictor, found.recipes, fitters))
     alpha = problem.learner(found.recipes[0]).alpha_at(found.recipes[0].penalty)
-    value, n_iter, converged = fitters[0].value, fitters[0].n_iter, all(fitter.converged for fitter in fitters)
+    value = fitters[0].value
+    n_iter = fitters[0].n_iter
+    converged = all(fitter.converged for fitter in fitters)
     outcome = problem.outcome(found, fitters, channels)
     findings = (
         problem.encoder.findings()

@@ -15,10 +15,11 @@ from dimly.errors import DimlyError
 from dimly.fitting import policy
 from dimly.fitting.policy import EFFORTS, Budget, Stream
 from dimly.models.base import Effort, Fitter, Learner, OnColumns, Predictor, Traits
+from dimly.models.coordinates import Moments
 from dimly.models.graph import GraphLearner
 from dimly.models.kernel import KernelLearner
 from dimly.models.laplacian import LaplacianLearner
-from dimly.models.linear import LinearLearner, Moments
+from dimly.models.linear import LinearLearner
 from dimly.models.mixture import MixtureLearner
 from dimly.models.neighbours import distinct_rows
 from dimly.models.own import OwnLearner

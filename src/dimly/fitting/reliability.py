@@ -92,7 +92,8 @@ def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossV
         validation = validation.with_channels(learn_channels(fitter, recipe.penalty, effort).objective.channels)
     pilot = validation.pilot(2)
     for turn in range(validation.settings.effort.lone_rounds):
-        before, scores = validation.channels, validation.scores(pilot.recipe) if turn else pilot.scores
+        before = validation.channels
+        scores = validation.scores(pilot.recipe) if turn else pilot.scores
         validation = validation.with_channels(_sharpened(validation.held_out, scores, shift=True)[0])
         if largest_change(validation.channels, before) < policy.LONE_SETTLED:
             break
@@ -172,8 +173,8 @@ def _sharpened(held_out: HeldOut, scores: list[Array], shift: bool) -> tuple[Cha
             posterior = sources.posterior(channels, logp)
             channels = sources.updated(channels, sources.statistics(channels, posterior))
             if shift:
-                eta, excess = np.exp(logp), sources.weights @ (posterior - np.exp(logp).T)
-                offset += np.clip(excess / (1 + (eta * (1 - eta)) @ sources.weights), -1, 1)[:, None] / scale
+                eta, surplus = np.exp(logp), sources.weights @ (posterior - np.exp(logp).T)
+                offset += np.clip(surplus / (1 + (eta * (1 - eta)) @ sources.weights), -1, 1)[:, None] / scale
         logp = log_softmax(scale * (pooled + offset))
         value = float(normalise_logs(logp + sources.log_evidence(channels)[0])[1] @ sources.weights)
         if value < best[0] - policy.SHARPENING_NATS:

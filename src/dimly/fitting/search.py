@@ -80,7 +80,9 @@ def _beside_the_exact_labels(
     validation: CrossValidation, found: SearchResult, scores: list[Array], sample: Array | None
 ) -> SearchResult:
     """The exact labels' own model joins the blend, and they choose how much of each to keep, and a bias."""
-    evidence, held_out, known = validation.evidence, validation.held_out, validation.evidence.exact_labels()
+    evidence = validation.evidence
+    held_out = validation.held_out
+    known = validation.evidence.exact_labels()
     if not (validation.settings.may_judge and can_judge(known)) or all(one.is_exact for one in evidence.observed):
         return found
     logger.info("Trying the exact labels alone")

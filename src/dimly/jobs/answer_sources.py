@@ -135,8 +135,9 @@ def _by_class(dataset: Dataset, spec: Spec, what: str) -> Any:
     frame = pd.DataFrame({"class": table.keys([columns["class"]]), what: table.text(columns[what])}, dtype=object).map(
         from_inert, na_action="ignore"
     )
-    for name in (name for name in frame if frame[name].isna().any()):
-        raise table.refusal(first(frame[name].isna()), columns[name], "is empty. Fill it in, or remove the line.")
+    for name, cells in frame.items():
+        if cells.isna().any():
+            raise table.refusal(first(cells.isna()), columns[name], "is empty. Fill it in, or remove the line.")
     return frame.assign(**{"class": renamed(dataset, frame["class"])})
 
 

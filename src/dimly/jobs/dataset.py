@@ -142,7 +142,8 @@ class Dataset:
                 first(repeated), self.ids[-1], "is a repeated id. Give each row its own, or add another --id."
             )
         if repeated.any():
-            self.table, self.row_of = table.take(np.flatnonzero(~repeated)), pd.factorize(keys)[0]
+            self.table = table.take(np.flatnonzero(~repeated))
+            self.row_of = pd.factorize(keys)[0]
             table.notes.append(f"{repeated.sum():,} row(s) repeat an id: one specimen in several pools")
 
     def claim(self, name: str, role: str) -> str:

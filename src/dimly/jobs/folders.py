@@ -105,12 +105,10 @@ def fit_arguments(job: Job) -> Spec:
     of_groups = [spec for spec in job.source if takes(spec, "group")]
     balances = [spec for spec in job.source if takes(spec, "shares")]
     of_rows = [spec for spec in job.source if spec not in of_groups + balances]
-    searches, of_rows = (
-        [spec for spec in of_rows if takes(spec, "phrases")],
-        [spec for spec in of_rows if not takes(spec, "phrases")],
-    )
-    for spec in (spec for spec in of_rows if "file" in spec or takes(spec, "sentences")):
-        raise DimlyError(f"The {spec['kind']} cannot be joined to a folder. Make them columns of the files.")
+    searches = [spec for spec in of_rows if takes(spec, "phrases")]
+    of_rows = [spec for spec in of_rows if not takes(spec, "phrases")]
+    if apart := [spec["kind"] for spec in of_rows if "file" in spec or takes(spec, "sentences")]:
+        raise DimlyError(f"The {apart[0]} cannot be joined to a folder. Make them columns of the files.")
     dataset.job, dataset.roles, ignored = replace(dataset.job, source=of_rows), {}, dataset.roles
     sources_of(dataset)
     names = list(dataset.roles)

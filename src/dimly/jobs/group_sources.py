@@ -110,7 +110,9 @@ def _counts(
     lookup: Callable[[str, bool], Any],
     keywords: Spec,
 ) -> Supervision:
-    table, options, notes = found.values, _options(spec, ("noise_sd",), lookup), found.table.notes
+    table = found.values
+    options = _options(spec, ("noise_sd",), lookup)
+    notes = found.table.notes
     summed, totals = table.sum(axis=1), spec.get("totals", False)
     if totals is not False:
         given = summed if found.total is None else found.total
@@ -161,7 +163,8 @@ def read_intervals(dataset: Dataset, spec: Spec) -> Supervision:
     if "file" not in spec:
         raise DimlyError("intervals: bounds on groups need a file with a row for each group. Add file=.")
     key = shared_columns(dataset.table, table, spec)
-    groups, ids = _claimed_groups(dataset, key), pd.Index(table.keys(key), name="group", dtype=object)
+    groups = _claimed_groups(dataset, key)
+    ids = pd.Index(table.keys(key), name="group", dtype=object)
     kept = dataset.matched(ids.fillna(""), groups.ids, table, "groups")
     keywords = common(dataset, spec, table.path.stem, _lookup(table, ids))
     return intervals(lower.set_axis(ids)[kept], upper.set_axis(ids)[kept], groups=groups, **keywords)

@@ -91,7 +91,8 @@ class Inputs:
         if not np.any(given >= 0):
             return self.sources
         own = resolve(self.sources, n_rows, classes)
-        known, was_random = np.where(given < 0, own.exact_labels(), given), own.exact_labels(random_only=True) >= 0
+        known = np.where(given < 0, own.exact_labels(), given)
+        was_random = own.exact_labels(random_only=True) >= 0
         is_random = drawn_so_far(self.ids.order, seen | (known >= 0), marked) & ~was_random | (was_random & seen)
         kept = (
             one if self.job.is_multi_label and not one.is_exact else _overruled(one, given, classes)

@@ -59,8 +59,8 @@ class Job:
     def classifier(self) -> WeakClassifier | WeakMultiLabelClassifier:
         parameters = {key: value for key, value in self.parameters.items() if key != "multi_label"}
         if self.is_multi_label:
-            for key in sorted(set(parameters) - set(WeakMultiLabelClassifier().get_params())):
-                raise DimlyError(f"{key} does not go with --multi-label. Leave one of them out.")
+            if unsuited := set(parameters) - set(WeakMultiLabelClassifier().get_params()):
+                raise DimlyError(f"{min(unsuited)} does not go with --multi-label. Leave one of them out.")
             parameters["empty"] = self.empty
             return WeakMultiLabelClassifier(**parameters)
         if "empty" in parameters:
@@ -113,14 +113,8 @@ class Job:
         names = [] if spec else [*self.id, *self.ignore, *self.by, *self.columns, *self.images]
         for one in [spec] if spec else self.source:
             for key in _COLUMN_KEYS if spec or "file" not in one else ("group",):
-                value = one.get(key)
-                names += names_in(
-                    list(value.values())
-                    if isinstance(value, dict)
-                    else value
-                    if isinstance(value, str | list)
-                    else None
-                )
+                value = list(one[key].values()) if isinstance(one.get(key), dict) else one.get(key)
+                names += names_in(value) if isinstance(value, str | list) else []
         return names
 
     def options(self, spec: Spec | None = None) -> ReadOptions:

@@ -20,8 +20,10 @@ _EDITED = 0.05
 def items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
     """The export's items and the data's rows, as ids of one kind."""
     table, positions = dataset.table, np.arange(len(dataset.table)).astype(str).astype(object)
-    if export.key and all(name in table.names for name in export.key) and dataset.ids in ([], export.key):
-        key = export.key
+    spelt = {name.casefold(): name for name in table.names} | {name: name for name in table.names}
+    alike = [spelt.get(name) or spelt.get(name.casefold(), "") for name in export.key]
+    if alike and all(alike) and dataset.ids in ([], alike):
+        key = alike
     elif export.traits.is_keyed_by_content and (holder := _column_holding(table, export)):
         key = [holder]
     elif export.key and len(dataset.ids) == len(export.key):

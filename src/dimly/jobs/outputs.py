@@ -86,7 +86,8 @@ def records(table: Any) -> Any:
 def write_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset, stage: Path) -> dict[str, Any]:
     """Write the tables and `report.html`, and return what `summary.json` should hold."""
     summary = diagnosis.summary() | {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
-    tables, extras = {"annotators.csv": diagnosis.annotators, "rules.csv": diagnosis.rules}, dict[str, Any]()
+    tables = {"annotators.csv": diagnosis.annotators, "rules.csv": diagnosis.rules}
+    extras = dict[str, Any]()
     suspects = diagnosis.suspects.head(MAX_REVIEW_LINES)
     if isinstance(diagnosis, Diagnosis):
         logger.info("Finding class shares and their intervals")

@@ -15,7 +15,8 @@ from dimly.jobs.dataset import Dataset
 from dimly.jobs.job import loss_in
 from dimly.jobs.schema import Spec
 from dimly.kinds.bounds import balance, soft
-from dimly.kinds.labels import candidates, coarse, excluded, labels, unlabelled
+from dimly.kinds.class_sets import candidates, coarse, excluded
+from dimly.kinds.labels import labels, unlabelled
 from dimly.kinds.pairs import pairs
 from dimly.kinds.positives import positives
 from dimly.supervision.core import Supervision
@@ -102,13 +103,8 @@ def outcomes(table: Table, name: str, spec: Spec) -> tuple[Array, str, str]:
     if "positive" in spec and as_text(spec["positive"]).lower() in spelt:
         yes = as_text(spec["positive"]).lower()
         usual = dict(_YES_AND_NO[::-1]).get(yes, f"not {yes}")
-        no = (
-            as_text(spec["negative"]).lower()
-            if "negative" in spec
-            else usual
-            if usual in spelt
-            else next((one for one in reversed(spelt) if one != yes), usual)
-        )
+        other = usual if usual in spelt else next((one for one in reversed(spelt) if one != yes), usual)
+        no = as_text(spec["negative"]).lower() if "negative" in spec else other
     else:
         yes, no = max(_YES_AND_NO, key=lambda pair: values.str.lower().isin(pair).sum())
     flags = values.str.lower().map({yes: 1.0, no: 0.0}).to_numpy(dtype=float)
@@ -192,7 +188,8 @@ def read_pairs(dataset: Dataset, spec: Spec) -> Supervision:
     ids = pd.Index(
         dataset.table.keys(dataset.ids) if dataset.ids else np.arange(len(dataset.table)).astype(str), dtype=object
     )
-    same, ends = outcomes(table, "same", {})[0], [table.keys([name]) for name in ("id_a", "id_b")]
+    same = outcomes(table, "same", {})[0]
+    ends = [table.keys([name]) for name in ("id_a", "id_b")]
     for name, gaps in zip(("id_a", "id_b", "same"), map(pd.isna, (*ends, same)), strict=True):
         if gaps.any():
             raise table.refusal(first(gaps), name, "is empty. Fill it in, or remove the line.")

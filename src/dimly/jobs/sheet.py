@@ -59,10 +59,8 @@ def sheet_of(inputs: Inputs, state: FitState, y: Supervision, encoded: Matrix | 
     encoded = state.encoder.for_training(training_table(inputs.X, len(y))) if encoded is None else encoded
     evidence = with_descriptions(evidence, state.encoder, encoded)
     n_skipped = sum(not one.label for one in inputs.answers.values())
-    done, share = (
-        rows_done(evidence, inputs.answers),
-        random_share(np.sum(evidence.exact_labels(random_only=True) >= 0)),
-    )
+    done = rows_done(evidence, inputs.answers)
+    share = random_share(np.sum(evidence.exact_labels(random_only=True) >= 0))
     picked = picks(state, state.posterior, evidence, encoded, SHEET_ROWS + n_skipped)
     asked = dict(islice(questions(picked, inputs.ids.order, done, share), SHEET_ROWS))
     rows, ids = np.array(list(asked), dtype=int), inputs.ids

@@ -48,16 +48,23 @@ def votes(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Answers from annotators or language models, whose reliability is learnt. A vote may be a set, such as `"a|b"`.
+    """Answers from annotators or language models, whose reliability is learnt. A vote may be a set, such as "a|b".
 
-    The table has a row for each row of X and a column for each voter. Naming the columns `item`,
-    `annotator` and `label` selects the long form, with a line for each vote; `index` then lists the
-    items in the order of X's rows (by default, the sorted items). `missing` marks an abstention.
+    Parameters
+    ----------
+    table : A row for each row of X, and a column for each voter. It may be sparse.
+    item, annotator, label : Naming these columns selects the long form, with a line for each vote.
+    index : In the long form, the items in the order of X's rows. By default they are sorted.
+    missing : A further value that marks no vote, such as -1.
+    confidence : Each vote's own score, higher where it is surer: a table like the first, or a column of the long
+        form.
+    unknown : "error" or "abstain": what an answer outside `classes` means.
+    name, classes, weight, loss : As for every source: see `Supervision`.
 
-    `confidence` has each vote's own score, higher where it is surer: a table like the first, or a column of
-    the long form. With `unknown="abstain"`, answers outside `classes` are counted and dropped.
-
-    >>> votes({"a": ["cat", "dog", None], "b": ["cat", "cat|dog", None]})
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.votes({"a": ["cat", "dog", None], "b": ["cat", "cat|dog", None]})
     Supervision(3 rows; votes: 2 rows)
     """
     vocabulary = Vocabulary(place("votes", name), classes, missing)
@@ -135,10 +142,8 @@ def wide_cells(table: Any, vocabulary: Vocabulary) -> Cells:
     values = np.concatenate(
         [column.iloc[rows].to_numpy(dtype) for column, rows in zip(columns, filled, strict=True)] or [[]]
     )
-    rows, voters = (
-        np.concatenate(filled or [np.zeros(0, dtype=int)]),
-        np.repeat(np.arange(len(names)), list(map(len, filled))),
-    )
+    rows = np.concatenate(filled or [np.zeros(0, dtype=int)])
+    voters = np.repeat(np.arange(len(names)), list(map(len, filled)))
     order = np.argsort(rows, kind="stable")
     values = pd.Series(values[order], dtype=object if values.dtype == object else None)
     return Cells(rows[order], voters[order], values, names, len(frame), pandas_index(table))

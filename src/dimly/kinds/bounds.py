@@ -108,9 +108,17 @@ class Allowed(Source):
 def soft(
     table: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
 ) -> Supervision:
-    """Each row's class probabilities, in a column for each class. Unreported classes share the remainder.
+    """Each row's class probabilities.
 
-    >>> soft([[0.7, 0.3], [0.1, 0.9]], classes=["cat", "dog"])
+    Parameters
+    ----------
+    table : A column for each class. Unreported classes share the remainder.
+    name, classes, weight, loss : As for every source: see `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.soft([[0.7, 0.3], [0.1, 0.9]], classes=["cat", "dog"])
     Supervision(2 rows; soft: 2 rows)
     """
     vocabulary = Vocabulary(place("soft", name), classes)
@@ -132,7 +140,20 @@ def intervals(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Bounds on each row's probabilities or, with `groups`, on each group's shares. None or NaN is no bound."""
+    """Bounds on each row's probabilities, or on each group's shares.
+
+    Parameters
+    ----------
+    lower, upper : Tables with a column for each class. None or NaN is no bound.
+    groups : A group id for each row, or `Groups`. The tables are then indexed by group id.
+    name, classes, weight, loss : As for every source: see `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.intervals([[0.6, 0], [0, 0.9]], None, classes=["cat", "dog"])
+    Supervision(2 rows; intervals: 2 rows)
+    """
     vocabulary = Vocabulary(place("intervals", name), classes)
     where = vocabulary.where
     if lower is None or upper is None:
@@ -165,9 +186,17 @@ def intervals(
 def balance(
     shares: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
 ) -> Supervision:
-    """The population's class shares: a mapping from each class to its share, or to `(lower, upper)`.
+    """The population's class shares.
 
-    >>> balance({"cat": 0.3, "dog": 0.7})
+    Parameters
+    ----------
+    shares : A mapping from each class to its share, or to `(lower, upper)`. They are never counts.
+    name, classes, weight, loss : As for every source: see `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.balance({"cat": 0.3, "dog": 0.7})
     Supervision(balance)
     """
     vocabulary = Vocabulary(place("balance", name), classes)
@@ -195,9 +224,19 @@ def allowed(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """The paper's general form: each group's mean probabilities lie in a set, whose axes follow `classes`.
+    """The paper's general form: each group's mean probabilities lie in a set.
 
-    >>> allowed(["g", "g"], {"g": Box([0.2, 0], [0.6, 1])}, classes=["cat", "dog"])
+    Parameters
+    ----------
+    groups : A group id for each row, or `Groups`.
+    sets : A mapping from each group to a `Box`, `Points` or your own `AllowedSet`.
+    classes : The classes, in the order of the sets' axes.
+    name, weight, loss : As for every source: see `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.allowed(["g", "g"], {"g": dimly.Box([0.2, 0], [0.6, 1])}, classes=["cat", "dog"])
     Supervision(2 rows; allowed: 1 groups)
     """
     vocabulary = Vocabulary(place("allowed", name), classes)

@@ -40,9 +40,9 @@ def _own_labels(source: Source, empty: Any) -> list[Label]:
 
 
 def all_labels(y: Supervision, empty: Any) -> tuple[Label, ...]:
-    for source in (one for one in y.sources if not isinstance(one, Labels | Votes | Positives)):
+    if others := [one for one in y.sources if not isinstance(one, Labels | Votes | Positives)]:
         raise DimlyError(
-            f"{source.where} cannot speak of several labels a row. Give exact labels, votes, rules or positives."
+            f"{others[0].where} cannot speak of several labels a row. Give exact labels, votes, rules or positives."
         )
     return sorted_classes((label for source in y.sources for label in _own_labels(source, empty)), "the labels")
 

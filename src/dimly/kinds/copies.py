@@ -70,10 +70,8 @@ def originals_of(sources: Iterable[Source], volume: Array, shared: Matrix, agree
     Two rules with one answer cannot disagree, so they are copies only if they fire on the very same rows.
     """
     cast, pairs = _Cast(sources), agree.tocoo()
-    voters, one_sided = (
-        cast.voters,
-        np.concatenate([np.zeros(0, dtype=bool), *(one.one_sided() for one in cast.sources)]),
-    )
+    voters = cast.voters
+    one_sided = np.concatenate([np.zeros(0, dtype=bool), *(one.one_sided() for one in cast.sources)])
     copy, original = pairs.row, pairs.col
     senior = (volume[original] > volume[copy]) | ((volume[original] == volume[copy]) & (original < copy))
     close = senior & (pairs.data >= np.maximum(MIN_SHARED_ROWS, 0.9 * volume[copy]))

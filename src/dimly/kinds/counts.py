@@ -54,7 +54,9 @@ class Counts(Source):
         return replace(self, classes=tuple(classes), counts=counts)
 
     def _matched_to_sizes(self, counts: Array) -> Array:
-        sizes, totals, complete = self.sizes, np.nansum(counts, axis=1), ~np.isnan(counts).any(axis=1)
+        sizes = self.sizes
+        totals = np.nansum(counts, axis=1)
+        complete = ~np.isnan(counts).any(axis=1)
         # Whole counts of whole people have no rounding to forgive.
         whole = (np.nan_to_num(counts) % 1 == 0).all(axis=1) & (np.abs(sizes - np.round(sizes)) < 1e-6)
         slack = np.where(whole, 1e-6, np.minimum(0.5 * counts.shape[1], 0.02 * sizes))
@@ -84,7 +86,8 @@ class Counts(Source):
     def allowed_sets(self) -> Box:
         """The reported shares, give or take two standard deviations of any noise."""
         shares, slack = self.counts / self.sizes[:, None], (2 * self.noise_sd / self.sizes)[:, None]
-        lower, upper = np.nan_to_num(shares - slack, nan=0.0), np.nan_to_num(shares + slack, nan=1.0)
+        lower = np.nan_to_num(shares - slack, nan=0.0)
+        upper = np.nan_to_num(shares + slack, nan=1.0)
         return feasible_box(np.clip(lower, 0, 1), np.clip(upper, 0, 1))
 
     def terms(self, row_counts: Array, unit: Array) -> Iterator[Family]:
@@ -193,9 +196,19 @@ def proportions(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Each group's class shares: exact, or from a survey of `sample_size` of its people.
+    """Each group's class shares.
 
-    >>> proportions(["n", "n", "s"], {"n": {"yes": 0.5, "no": 0.5}, "s": {"yes": 1, "no": 0}})
+    Parameters
+    ----------
+    groups : A group id for each row, or `Groups`.
+    table : Indexed by group id, with a column for each class. An empty cell is unreported.
+    sample_size : How many people were asked, where the shares come from a survey.
+    name, classes, weight, loss : As for every source: see `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.proportions(["n", "n", "s"], {"n": {"yes": 0.5, "no": 0.5}, "s": {"yes": 1, "no": 0}})
     Supervision(3 rows; proportions: 2 groups)
     """
     source, n_rows, index, entries = _tallies("proportions", groups, table, name, classes)
@@ -218,10 +231,22 @@ def counts(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Each group's class counts, to which Gaussian noise of `noise_sd` may have been added.
+    """Each group's class counts.
 
-    `totals` gives how many were counted in each group, where the rows are only a sample of them;
-    True takes each group's sum.
+    Parameters
+    ----------
+    groups : A group id for each row, or `Groups`.
+    table : Indexed by group id, with a column for each class. An empty cell is unreported.
+    noise_sd : The deviation of Gaussian noise that was added to the counts.
+    totals : How many were counted in each group, where the rows are only a sample of them. True takes each group's
+        sum.
+    name, classes, weight, loss : As for every source: see `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.counts(["n", "n", "s"], {"n": {"yes": 1, "no": 1}, "s": {"yes": 1, "no": 0}})
+    Supervision(3 rows; counts: 2 groups)
     """
     source, n_rows, index, entries = _tallies("counts", groups, table, name, classes)
     source = replace(source, noise_sd=numbers_for(source, "noise_sd", noise_sd, n_rows, entries))

@@ -68,14 +68,22 @@ def descriptions(
 ) -> Supervision:
     """A name or a sentence for each class. It needs no labelled row, but a model with `embed=`.
 
-    >>> descriptions({"sport": "a report of a game", "money": "news of companies and markets"})
+    Parameters
+    ----------
+    mapping : From each class to its sentence.
+    name, classes, weight : As for every source: see `Supervision`. The weight is one number.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.descriptions({"sport": "a report of a game", "money": "news of companies and markets"})
     Supervision(descriptions)
     """
     vocabulary = Vocabulary(place("descriptions", name), classes)
     if not isinstance(mapping, Mapping | pd.Series) or not len(mapping):
         raise DimlyError(f"{vocabulary.where}: map each class to a sentence, as in {{'sport': 'a report of a game'}}.")
-    for label in (label for label, text in mapping.items() if not (isinstance(text, str) and text.strip())):
-        raise DimlyError(f"{vocabulary.where}: the class {shown(label)} has no sentence. Give it one, or its name.")
+    if blank := [label for label, text in mapping.items() if not (isinstance(text, str) and text.strip())]:
+        raise DimlyError(f"{vocabulary.where}: the class {shown(blank[0])} has no sentence. Give it one, or its name.")
     if not (weight is None or (isinstance(weight, Real) and 0 <= float(weight) < np.inf)):
         raise DimlyError(f"{vocabulary.where}: weight is {shown(weight)}. Give one number, 0 or more.")
     sentences = {vocabulary.label(label): text for label, text in mapping.items()}

@@ -28,11 +28,9 @@ def excess_agreement(source: Votes, posterior: Array) -> tuple[Matrix, Matrix]:
     tables /= tables.sum(axis=2, keepdims=True)
     cast = source.ballots.tocoo()
     single = (source.ballot_mask.sum(axis=1) == 1)[cast.col]
-    voter, row, answer = (
-        source.ballot_annotator[cast.col][single],
-        cast.row[single],
-        source.ballot_mask.argmax(axis=1)[cast.col][single],
-    )
+    voter = source.ballot_annotator[cast.col][single]
+    row = cast.row[single]
+    answer = source.ballot_mask.argmax(axis=1)[cast.col][single]
     on_rows, on_answers = (
         sparse.csr_array((np.ones(len(row)), (voter, column)), (n_voters, len(source) * n_classes))
         for column in (row, row.astype(int) * n_classes + answer)
@@ -69,7 +67,8 @@ def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
         avoided, related = avoided.maximum(proven * (proven >= _CLOSE_FAMILY)), avoided.maximum(proven)
     if not related.count_nonzero():
         return {}
-    names, groups = np.array(source.voters, dtype=object), split_by(connected_components(related >= _FAMILY)[1])
+    names = np.array(source.voters, dtype=object)
+    groups = split_by(connected_components(related >= _FAMILY)[1])
     families = [group for group in groups if len(group) > 1 and volume[group].sum() > _DEPENDENT * volume.sum()]
     return {
         "trust": dict(zip(source.voters, _trust(source, shared, avoided).tolist(), strict=True)),

@@ -45,10 +45,18 @@ def keywords(
 ) -> Supervision:
     """A rule for each phrase of each class, which fires on the texts that hold it as whole words, in any case.
 
-    `texts` is a column, or a data frame of several. `phrases` maps each class to its phrases, or is a table with
-    the columns `class` and `phrase`. The model keeps them, for the posterior of new rows.
+    The model keeps the phrases, for the posterior of new rows.
 
-    >>> keywords(["Win a PRIZE", "a prizefight", "see you"], {"spam": ["prize"], "ham": ["see you"]})
+    Parameters
+    ----------
+    texts : A column of texts, or a data frame of several.
+    phrases : A mapping from each class to its phrases, or a table with the columns `class` and `phrase`.
+    name, classes, weight, loss : As for every source: see `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.keywords(["Win a PRIZE", "a prizefight", "see you"], {"spam": ["prize"], "ham": ["see you"]})
     Supervision(3 rows; keywords: 2 rows)
     """
     # A class with no phrase is still a class.

@@ -69,7 +69,8 @@ class Pairs(Source):
 
     def allowed_sets(self) -> SetBatch:
         """The pair's mean is one class; or no class has more than half of it."""
-        corners, halves = Points(np.eye(len(self.classes))), Box(np.zeros(len(self.classes)), 0.5)
+        corners = Points(np.eye(len(self.classes)))
+        halves = Box(np.zeros(len(self.classes)), 0.5)
         return stack([corners if same else halves for same in self.same])
 
     def terms(self, row_counts: Array, unit: Array) -> Iterator[Family]:
@@ -108,11 +109,20 @@ def pairs(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Pairs of row positions whose classes are the `same`, or `different`. They serve clustering too.
+    """Pairs of rows that have the same class, or different ones. They serve clustering too.
 
-    `error` is the share of pairs that are wrong. `row_names` stand for the positions in messages.
+    Parameters
+    ----------
+    same, different : Lists of pairs of row positions.
+    n_rows : The number of rows in X.
+    error : The share of the pairs that are wrong.
+    row_names : Names that stand for the positions in messages.
+    name, classes, weight, loss : As for every source: see `Supervision`.
 
-    >>> pairs(same=[(0, 1)], different=[(1, 2), (0, 3)], n_rows=4)
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.pairs(same=[(0, 1)], different=[(1, 2), (0, 3)], n_rows=4)
     Supervision(4 rows; pairs: 3 groups)
     """
     vocabulary = Vocabulary(place("pairs", name), classes)
@@ -168,7 +178,8 @@ def refuse_broken_chains(sources: Iterable[Source], known: Array) -> None:
     ]
     if not certain:
         return
-    ends, same = np.vstack([one.ends for one in certain]), np.concatenate([one.same for one in certain])
+    ends = np.vstack([one.ends for one in certain])
+    same = np.concatenate([one.same for one in certain])
     names = np.concatenate([one.groups.ids for one in certain if one.groups is not None])
     links = sparse.csr_array((np.ones(same.sum()), tuple(ends[same].T)), (len(known), len(known)))
     chain = connected_components(links, directed=False)[1]
@@ -179,10 +190,8 @@ def refuse_broken_chains(sources: Iterable[Source], known: Array) -> None:
     if not (broken := chain[apart[:, 0]] == chain[apart[:, 1]]).any():
         return
     start, row = apart[i := first(broken)]
-    before, name_of = (
-        shortest_path(links, directed=False, unweighted=True, indices=start, return_predecessors=True)[1],
-        dict(zip(map(frozenset, ends[same].tolist()), names[same], strict=True)),
-    )
+    before = shortest_path(links, directed=False, unweighted=True, indices=start, return_predecessors=True)[1]
+    name_of = dict(zip(map(frozenset, ends[same].tolist()), names[same], strict=True))
     path = []
     while row != start:
         path.append(name_of[frozenset((row, row := before[row]))])

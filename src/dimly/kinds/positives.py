@@ -116,10 +116,20 @@ def positives(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """A random sample of the positive rows is flagged; the other rows may be of any class.
+    """A random sample of the positive rows is flagged. The other rows may be of any class.
 
-    `prior` is the share of rows that are positive. Without it or other labels, that share is not
-    determined. `positive` and `negative` name the classes; `negative=None` names only the first.
+    Parameters
+    ----------
+    flags : True or False for each row. If none is False, the gaps are the unflagged rows.
+    positive, negative : The two classes' names. `negative=None` names only the first.
+    prior : The share of rows that are positive. Without it or other labels, that share is not determined.
+    name, classes, weight, loss : As for every source: see `Supervision`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.positives([True, False, False, False], prior=0.5)
+    Supervision(4 rows; positives: 4 rows)
     """
     vocabulary = Vocabulary(place("positives", name), classes)
     where = vocabulary.where

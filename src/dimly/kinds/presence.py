@@ -69,7 +69,8 @@ class Presence(Source):
 
     def terms(self, row_counts: Array, unit: Array) -> Iterator[Family]:
         absent, present = result_likelihoods(self.found, self.sensitivity, self.specificity)
-        exponent, uncertain = (np.maximum(self.sizes, 1) ** -(self.dependence or 0.0), n_uncertain(absent, present))
+        exponent = np.maximum(self.sizes, 1) ** -(self.dependence or 0.0)
+        uncertain = n_uncertain(absent, present)
         several = (~np.isnan(self.found)).sum(axis=1) > 1
         joint = several & unit & (exponent == 1) & (row_counts <= MAX_ROWS) & (uncertain <= MAX_JOINT_CLASSES)
         yield np.flatnonzero(~joint), lambda i: IndependentPresence(absent[i], present[i], exponent[i])
@@ -143,14 +144,23 @@ def presence(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Whether each group holds a positive row: multiple-instance bags, and pooled tests.
+    """Whether each group holds a positive row: pooled tests, and the bags of multiple-instance learning.
 
-    `found` is a Boolean mapping or series by group, or a table by group and class; with `per_row`
-    it is repeated on each row instead. A bag of n rows lacks a class with probability
-    `prod(1 - η) ** (n ** -dependence)`: 0 is right for pooled tests, 1 suits bags of near copies,
-    and `"auto"` chooses on held-out bags.
+    Parameters
+    ----------
+    groups : A group id for each row, or `Groups`.
+    found : A Boolean mapping or series by group, or a table by group and class.
+    per_row : Whether `found` repeats the group's result on each row instead.
+    positive, negative : The two classes' names.
+    sensitivity, specificity : The chance that a test finds a positive group, and that it clears a negative one.
+    dependence : 0 for pooled tests, up to 1 for bags of near copies, or "auto" to choose on held-out bags. A bag of
+        n rows lacks a class with probability `prod(1 - η) ** (n ** -dependence)`.
+    name, classes, weight, loss : As for every source: see `Supervision`.
 
-    >>> presence([1, 1, 2, 2], {1: True, 2: False})
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.presence([1, 1, 2, 2], {1: True, 2: False})
     Supervision(4 rows; presence: 2 groups)
     """
     vocabulary = Vocabulary(place("presence", name), classes)

@@ -67,7 +67,9 @@ class Rules(Votes):
 
     def _tables(self, channel: Any) -> Array:
         """As voters' tables: each rule is right as often as its weight claims."""
-        fired, voter, n_rules = self.ballots.sum(axis=0) + TINY, self.ballot_annotator, len(self.annotators)
+        fired = self.ballots.sum(axis=0) + TINY
+        voter = self.ballot_annotator
+        n_rules = len(self.annotators)
         mean = np.bincount(voter, fired * self.ballot_weights, n_rules) / np.maximum(
             np.bincount(voter, fired, n_rules), TINY
         )
@@ -187,11 +189,18 @@ def rules(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """A column for each rule, with its answer where it fired and a gap, or `missing`, where it did not.
+    """Rules that fire on some rows, and are silent on the rest. A rule may give one answer, several, or a set.
 
-    A rule may give one answer, several, or a set such as `"a|b"`. The table may be a sparse matrix.
+    Parameters
+    ----------
+    table : A column for each rule, with its answer where it fired and a gap where it did not. It may be sparse.
+    missing : A further value for a rule that did not fire, such as -1.
+    name, classes, weight, loss : As for every source: see `Supervision`.
 
-    >>> rules({"free": ["spam", None, None], "thanks": [None, "ham", None]})
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.rules({"free": ["spam", None, None], "thanks": [None, "ham", None]})
     Supervision(3 rows; rules: 2 rows)
     """
     vocabulary = Vocabulary(place("rules", name), classes, missing)

@@ -152,7 +152,8 @@ class Votes(Source):
     def confusion_counts(self, posterior: Array, tables: Array | None = None) -> Array:
         """Expected votes by annotator, true class and given class. A set is shared as `tables` expect."""
         ballot, given = np.nonzero(self.ballot_mask)
-        annotator, share = self.ballot_annotator[ballot], 1 / self.ballot_mask.sum(axis=1)[ballot, None]
+        annotator = self.ballot_annotator[ballot]
+        share = 1 / self.ballot_mask.sum(axis=1)[ballot, None]
         if tables is not None:
             share = tables[annotator, :, given] / np.maximum(self._ballot_likelihoods(tables)[ballot], TINY)
         counts = np.zeros((len(self.annotators), len(self.classes), len(self.classes)))
@@ -184,7 +185,8 @@ class Votes(Source):
         """A voter who was never seen gets the average table."""
         if learnt.tables is None:
             return None
-        known, average = dict(zip(learnt.voters, learnt.tables, strict=True)), learnt.tables.mean(axis=0)
+        known = dict(zip(learnt.voters, learnt.tables, strict=True))
+        average = learnt.tables.mean(axis=0)
         return np.array([known.get(one, average) for one in self.annotators])
 
     def by_class(self) -> list[Array]:

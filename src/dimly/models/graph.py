@@ -7,7 +7,8 @@ from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 
 from dimly.arrays import Array, Matrix, split_by
 from dimly.models.base import Predictor, Traits
-from dimly.models.linear import LinearLearner, Moments
+from dimly.models.coordinates import Moments
+from dimly.models.linear import LinearLearner
 from dimly.models.neighbours import Index, NeighbourScores, distinct_rows
 from dimly.models.products import Linear
 from dimly.progress import logger

@@ -11,7 +11,8 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.models.base import Predictor, Traits
-from dimly.models.linear import LinearLearner, Moments
+from dimly.models.coordinates import Moments
+from dimly.models.linear import LinearLearner
 from dimly.models.products import Linear
 from dimly.parallel import thread_map
 

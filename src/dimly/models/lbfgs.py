@@ -53,10 +53,8 @@ class _History:
         if not self._slots:
             return -gradient
         n, last = len(self), self._slots[-1]
-        (bends, squares), (along_steps, along_changes) = (
-            self._products[:, :n, :n],
-            self._against(gradient.astype(self._pairs.dtype, copy=False)),
-        )
+        (bends, squares) = self._products[:, :n, :n]
+        (along_steps, along_changes) = self._against(gradient.astype(self._pairs.dtype, copy=False))
         inverse, scale = np.linalg.inv(bends), bends[last, last] / squares[last, last]
         first = inverse @ along_steps
         second = (bends.diagonal() * first + scale * (squares @ first - along_changes)) @ inverse
@@ -72,7 +70,8 @@ def minimise(function: Function, x: Array, effort: Effort, on_step: Callable[[Ar
     history, small_steps = _History(x), 0
     for iteration in range(effort.max_iter):
         direction = history.direction(gradient)
-        slope, negligible = float(np.vdot(gradient, direction)), effort.tolerance * max(abs(value), 1e-2)
+        slope = float(np.vdot(gradient, direction))
+        negligible = effort.tolerance * max(abs(value), 1e-2)
         if history and not slope < 0:
             history = _History(x)
             continue

@@ -51,7 +51,9 @@ class MixtureLearner(Learner):
         if covariance in ("full", "tied"):
             what = f"covariance={covariance!r}: classes times columns squared"
             limits.check(what, n_classes * X.shape[1] ** 2, 50_000_000, "Use covariance='diagonal'.")
-        self.X, self.covariance, self.guide = np.asarray(X[:], dtype=float), covariance, LinearLearner(X)
+        self.X = np.asarray(X[:], dtype=float)
+        self.covariance = covariance
+        self.guide = LinearLearner(X)
         self.variance: float = self.guide.moments.total_variance / X.shape[1]
 
     def path(self) -> list[float]:
@@ -73,7 +75,9 @@ class MixtureLearner(Learner):
         """The M step."""
         responsibilities = responsibilities + 1e-12
         mass = responsibilities.sum(axis=1)
-        means, shares, spreads = responsibilities @ self.X / mass[:, None], mass / mass.sum(), []
+        means = responsibilities @ self.X / mass[:, None]
+        shares = mass / mass.sum()
+        spreads = []
         for weights, mean in zip(responsibilities / mass[:, None], means, strict=True):
             gaps = self.X - mean
             spreads.append((gaps.T * weights) @ gaps if self.covariance in ("full", "tied") else weights @ gaps**2)

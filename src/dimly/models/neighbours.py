@@ -41,7 +41,8 @@ class Index:
 
     def nearest(self, X: Matrix, count: int) -> tuple[Array, Array]:
         """The numbers of each row's nearest points, and their squared distances, nearest first."""
-        numbers, squares = np.empty((X.shape[0], count), dtype=np.intp), np.empty((X.shape[0], count))
+        numbers = np.empty((X.shape[0], count), dtype=np.intp)
+        squares = np.empty((X.shape[0], count))
         for start in range(0, X.shape[0], _CHUNK):
             if X.shape[0] > _CHUNK:
                 logger.info(
@@ -62,7 +63,8 @@ class Index:
         count = neighbour_count(n_points)
         numbers, squares = self.nearest(self.points, count + 1)
         others = np.argsort(numbers == np.arange(n_points)[:, None], axis=1, kind="stable")[:, :count]
-        numbers, squares = (np.take_along_axis(numbers, others, axis=1), np.take_along_axis(squares, others, axis=1))
+        numbers = np.take_along_axis(numbers, others, axis=1)
+        squares = np.take_along_axis(squares, others, axis=1)
         directed = _as_matrix(numbers, _affinities(squares), n_points)
         return (directed + directed.T) / 2
 

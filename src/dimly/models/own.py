@@ -79,7 +79,9 @@ class _Pupil:
         row, k = np.nonzero((targets > _LEAST_SHARE * targets.max(axis=0)).T)
         if len(columns := np.unique(k)) < 2:
             return Own(None, columns, len(classes))
-        estimator, (rows, copies), names = clone(self.estimator), np.unique(row, return_inverse=True), np.array(classes)
+        estimator = clone(self.estimator)
+        (rows, copies) = np.unique(row, return_inverse=True)
+        names = np.array(classes)
         last, X = estimator, _accepted(self.rows(rows))
         while isinstance(last, Pipeline):
             for _, step in last.steps[:-1]:
@@ -109,11 +111,10 @@ class OwnLearner(Learner):
         unseeded = [
             name for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
         ]
-        self.own, self.guide = _Pupil(clone(estimator).set_params(**dict.fromkeys(unseeded, seed)), X), guide
-        self.helper, n_rows = (
-            _Pupil(LogisticRegression(C=1 / guide.default_penalty(), tol=1e-3, max_iter=300), guide.X[:]),
-            guide.X.shape[0],
-        )
+        self.own = _Pupil(clone(estimator).set_params(**dict.fromkeys(unseeded, seed)), X)
+        self.guide = guide
+        self.helper = _Pupil(LogisticRegression(C=1 / guide.default_penalty(), tol=1e-3, max_iter=300), guide.X[:])
+        n_rows = guide.X.shape[0]
         self.fold = (np.random.default_rng(seed).permutation(n_rows) % _FOLDS)[slice(None) if twins is None else twins]
 
     def path(self) -> list[float]:

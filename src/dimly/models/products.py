@@ -38,7 +38,8 @@ def _chunks(rows: Array, n_classes: int) -> Array:
 
 
 def _scores(rows: Array, by_column: Array) -> Array:
-    stack, scores = _chunks(rows, by_column.shape[1]), np.empty((by_column.shape[1], len(rows)), rows.dtype)
+    stack = _chunks(rows, by_column.shape[1])
+    scores = np.empty((by_column.shape[1], len(rows)), rows.dtype)
     end = stack.shape[0] * stack.shape[1]
     if end:
         scores[:, :end] = (stack @ by_column).reshape(end, -1).T
@@ -77,7 +78,8 @@ class BlockedRows:
                 self.columns, self._sparse = used, self._sparse[:, used]
             self._ends = np.cumsum([0] + [len(block.rows) for block in objective.blocks])
         else:
-            self._sparse, self._dense = None, [np.ascontiguousarray(X[block.selector]) for block in objective.blocks]
+            self._sparse = None
+            self._dense = [np.ascontiguousarray(X[block.selector]) for block in objective.blocks]
 
     def loss_and_gradient(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
         """The loss, and its gradients in the coefficients and in the intercept."""
@@ -87,7 +89,8 @@ class BlockedRows:
         return loss, (in_raw - np.outer(in_intercept, self._numbers.centre)) * self._numbers.scale, in_intercept
 
     def _on_stored_rows(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
-        coefficients, intercept = model.coefficients.astype(self.dtype, copy=False), model.intercept.astype(self.dtype)
+        coefficients = model.coefficients.astype(self.dtype, copy=False)
+        intercept = model.intercept.astype(self.dtype)
         if not objective.blocks:
             return 0.0, np.zeros_like(coefficients), np.zeros_like(intercept)
         if self._sparse is not None:

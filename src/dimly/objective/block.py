@@ -57,7 +57,8 @@ class Block:
             value = float(losses.sum())
         for term in self.row_terms:
             losses, part = term.evaluate(exact, eta, log_total, temperature)
-            value, gradient = value + float(losses @ term.weights), term.add_to(gradient, part, eta)
+            value = value + float(losses @ term.weights)
+            gradient = term.add_to(gradient, part, eta)
         if gradient is None:
             gradient = np.zeros_like(eta)
         if mean_slope is not None and not self.of_guests:

@@ -138,7 +138,8 @@ class Objective:
         self.rows = rows
         self._block_of, self._position = np.zeros(self.n_rows, np.int32), np.zeros(self.n_rows, np.int32)
         for number, block in enumerate(self.blocks):
-            self._block_of[block.rows], self._position[block.rows] = number, np.arange(len(block.rows))
+            self._block_of[block.rows] = number
+            self._position[block.rows] = np.arange(len(block.rows))
 
     def _by_block(self, rows: Array) -> Iterator[tuple[int, Array]]:
         """The number of each block that holds some of these rows, with their positions in `rows`."""
@@ -174,10 +175,8 @@ class Objective:
 
     def _place(self, source: Source, families: Iterable[Family]) -> None:
         membership, weights = source.membership(self.n_rows), source.weights
-        block_of, has_guests = (
-            self._block_of[source.first_rows(self.n_rows)],
-            not (source.ties_rows or self._is_whole),
-        )
+        block_of = self._block_of[source.first_rows(self.n_rows)]
+        has_guests = not (source.ties_rows or self._is_whole)
         block_of = 2 * np.arange(len(source), dtype=np.int32) // np.int32(self._size) if has_guests else block_of
         for statements, build in families:
             counted = statements[weights[statements] > 0]
@@ -251,7 +250,8 @@ class Objective:
         value, slope = 0.0, np.zeros(self.n_classes)
         for term, weight in self.balances:
             losses, log_slope, _ = term.of_means(sums[None] / n_rows, self.temperature)
-            value, slope = (value + weight * float(losses[0]), slope + weight * log_slope[0] / np.maximum(sums, TINY))
+            value = value + weight * float(losses[0])
+            slope = slope + weight * log_slope[0] / np.maximum(sums, TINY)
         return value, slope
 
     def __call__(self, scores: Array) -> tuple[float, Array]:

@@ -35,7 +35,9 @@ class RowEvidence:
     def evaluate(self, scores: Array, eta: Array, log_total: Array, temperature: float) -> tuple[Array, Array]:
         """Each row's loss, and the weighted gradient in its scores. All three arrays cover the whole block."""
         if not self._whole_block:
-            scores, eta, log_total = (scores.take(self.rows, axis=1), eta.take(self.rows, axis=1), log_total[self.rows])
+            scores = scores.take(self.rows, axis=1)
+            eta = eta.take(self.rows, axis=1)
+            log_total = log_total[self.rows]
         T = self.own_temperature(temperature)
         joint = scores
         if self._labels is None and self.log_evidence is not None:

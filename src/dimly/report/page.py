@@ -28,10 +28,25 @@ def write_report(
     title: str | None = None,
     districts: Any = None,
 ) -> None:
-    """Write the page.
+    """Write a diagnosis as one HTML page that needs no network.
 
-    `shares` adds tables from `diagnosis.shares(by)` under their titles; `row_names` replace positions.
-    `title` names the data, and `districts` is a table from `diagnosis.districts(by)`.
+    Parameters
+    ----------
+    diagnosis : What `diagnose` returned.
+    path : The file to write.
+    shares : Tables from `diagnosis.shares(by)`, under their titles.
+    row_names : Names that stand for the rows' positions.
+    title : The data's name.
+    districts : A table from `diagnosis.districts(by)`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> import tempfile
+    >>> X, y = [[0], [0.1], [5], [5.1]], ["cat", "cat", "dog", "dog"]
+    >>> model = dimly.WeakClassifier().fit(X, y)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     dimly.write_report(dimly.diagnose(model, X, y), f"{folder}/report.html", title="pets")
     """
     if not isinstance(diagnosis, Diagnosis | MultiLabelDiagnosis | ClusterDiagnosis):
         raise DimlyError("write_report takes what dimly.diagnose returns. Call that first.")

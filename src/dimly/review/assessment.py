@@ -63,7 +63,10 @@ def _end_with_the_server() -> None:
 
 class _Rounds:
     def __init__(self, model: Any, X: Any) -> None:
-        self.model, self.X, self.searched_with, self.is_first = model.set_params(warm_start=True), X, 0, True
+        self.model = model.set_params(warm_start=True)
+        self.X = X
+        self.searched_with = 0
+        self.is_first = True
 
     def after(self, y: Supervision) -> Iterator[Assessment]:
         evidence, was_first, self.is_first = resolve(y, len(y)), self.is_first, False
@@ -92,7 +95,8 @@ class _Rounds:
         )
 
     def _with_figures(self, posterior: Array, evidence: Evidence, y: Supervision) -> Assessment:
-        assessment, diagnosis = self._hints(posterior, evidence), diagnose(self.model, self.X, y)
+        assessment = self._hints(posterior, evidence)
+        diagnosis = diagnose(self.model, self.X, y)
         measured = diagnosis.accuracy.dropna(subset="accuracy")
         wrong = 1 - self.model.state_.confidence_in(posterior)
         figures = {

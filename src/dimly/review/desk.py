@@ -45,8 +45,12 @@ class Desk:
         if self.inputs.dataset.people is not None:
             raise DimlyError(f"The rows of {folder} stand for many people each, so they have no label to check.")
         self.book, self.ids = self.inputs.book, self.inputs.ids
-        self._lock, self._finishing, self._delivered = threading.RLock(), threading.Event(), threading.Event()
-        self.evidence, self.outcome, self._n_kept = self._own_evidence(), cast(dict[str, Any], {}), 0
+        self._lock = threading.RLock()
+        self._finishing = threading.Event()
+        self._delivered = threading.Event()
+        self.evidence = self._own_evidence()
+        self.outcome = cast(dict[str, Any], {})
+        self._n_kept = 0
         self.choices = self.inputs.choices_with(self.book.read())
         model: Any = self.job.classifier()
         model.state_ = load(folder / "model.dimly").state_
@@ -63,7 +67,8 @@ class Desk:
         return self.inputs.with_answers(self.book.read())
 
     def status(self) -> dict[str, Any]:
-        answers, latest = [one for one in self.book.read().values() if one.label], self.refitter.latest
+        answers = [one for one in self.book.read().values() if one.label]
+        latest = self.refitter.latest
         if "lines" in self.outcome:
             self._delivered.set()
         return {

@@ -18,7 +18,10 @@ class Refitter:
 
     def __init__(self, model: Any, X: Any, stamp: Callable[[], Any], evidence: Callable[[], Supervision]) -> None:
         self.latest, self.has_rows = Assessment({}), threading.Event()
-        self._stamp, self._evidence, self._fitted, self._stopped = stamp, evidence, object(), threading.Event()
+        self._stamp = stamp
+        self._evidence = evidence
+        self._fitted = object()
+        self._stopped = threading.Event()
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=work, args=(theirs, model, X), daemon=True)

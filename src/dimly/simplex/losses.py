@@ -30,7 +30,10 @@ class ProperLoss(ABC):
 
     Subclass it and write `phi`. Derivatives are then numerical; override `gradient` for speed.
 
-    >>> class Cubic(ProperLoss):
+    Examples
+    --------
+    >>> import dimly
+    >>> class Cubic(dimly.losses.ProperLoss):
     ...     def phi(self, p):
     ...         return (p**3).sum(axis=-1)
     >>> float(Cubic().entropy([0.5, 0.5]))
@@ -47,7 +50,8 @@ class ProperLoss(ABC):
         result = np.empty_like(p)
         for k, axis in enumerate(np.eye(p.shape[-1])):
             step = 2e-3 * p * axis
-            near, far = (self.phi(p + step) - self.phi(p - step), self.phi(p + 2 * step) - self.phi(p - 2 * step))
+            near = self.phi(p + step) - self.phi(p - step)
+            far = self.phi(p + 2 * step) - self.phi(p - 2 * step)
             result[..., k] = (8 * near - far) / (12 * step[..., k])
         return result
 
@@ -97,7 +101,14 @@ class ProperLoss(ABC):
 
 @dataclass(frozen=True)
 class Log(ProperLoss):
-    """`φ(p) = Σ p log p`: the loss `-log q_y`, Shannon's entropy and the Kullback–Leibler divergence."""
+    """`φ(p) = Σ p log p`: the loss `-log q_y`, Shannon's entropy and the Kullback–Leibler divergence.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> round(float(dimly.losses.Log().entropy([0.5, 0.5])), 3)
+    0.693
+    """
 
     def phi(self, p: Array) -> Any:
         return (p * safe_log(p)).sum(axis=-1)
@@ -115,7 +126,14 @@ class Log(ProperLoss):
 
 @dataclass(frozen=True)
 class Brier(ProperLoss):
-    """`φ(p) = |p|²`: the loss `|e_y - q|²`, whose entropy is the Gini impurity."""
+    """`φ(p) = |p|²`: the loss `|e_y - q|²`, whose entropy is the Gini impurity.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> round(float(dimly.losses.Brier().entropy([0.5, 0.5])), 3)
+    0.5
+    """
 
     def phi(self, p: Array) -> Any:
         return (p * p).sum(axis=-1)
@@ -129,7 +147,14 @@ class Brier(ProperLoss):
 
 @dataclass(frozen=True)
 class Spherical(ProperLoss):
-    """`φ(p) = |p|`: the loss `1 - q_y / |q|`."""
+    """`φ(p) = |p|`: the loss `1 - q_y / |q|`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> round(float(dimly.losses.Spherical().entropy([0.5, 0.5])), 3)
+    0.293
+    """
 
     def phi(self, p: Array) -> Any:
         return (p * p).sum(axis=-1) ** 0.5
@@ -144,7 +169,18 @@ class Spherical(ProperLoss):
 
 @dataclass(frozen=True)
 class Tsallis(ProperLoss):
-    """`φ(p) = (Σ p^q - 1) / (q - 1)` for q > 0: log loss at q = 1, and Brier at q = 2."""
+    """`φ(p) = (Σ p^q - 1) / (q - 1)`: log loss at q = 1, and Brier at q = 2.
+
+    Parameters
+    ----------
+    q : A number above 0.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> round(float(dimly.losses.Tsallis(2).entropy([0.5, 0.5])), 3)
+    0.5
+    """
 
     q: float
 
@@ -168,9 +204,19 @@ class Tsallis(ProperLoss):
 class CostWeighted(ProperLoss):
     """A proper loss under which an error on class k matters `costs[k]` times as much.
 
-    Cost times loss is not proper, so the costs go into the convex function instead:
-    `φ(p) = -(c·p) J(c∘p / c·p)`, with J the entropy of `base`. `costs` maps each class to a
-    positive number, or lists them in the order of the sorted classes.
+    Cost times loss is not proper, so the costs go into the convex function instead: `φ(p) = -(c·p) J(c∘p / c·p)`,
+    with J the entropy of `base`.
+
+    Parameters
+    ----------
+    costs : A positive number for each class: a mapping, or a list in the order of the sorted classes.
+    base : The loss to weigh.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> round(float(dimly.losses.CostWeighted([1, 1]).entropy([0.5, 0.5])), 3)
+    0.693
     """
 
     costs: Mapping[Any, float] | Sequence[float] | Array

@@ -95,5 +95,6 @@ def minimise_convex(
         bend = ((trial - here) * (new_gradient - gradient)).sum(axis=-1)
         step = xp.where(better, xp.minimum(distance / at_least(bend, 1e-30), 10 * step), step / 4)
         p[active[better]] = trial[better]
-        value, gradient = xp.where(better, new_value, value), xp.where(better[:, None], new_gradient, gradient)
+        value = xp.where(better, new_value, value)
+        gradient = xp.where(better[:, None], new_gradient, gradient)
     return p

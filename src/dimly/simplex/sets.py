@@ -16,7 +16,17 @@ SLACK = 1e-9
 
 
 class AllowedSet(ABC):
-    """A closed set of distributions. Subclass it and write `argmin`."""
+    """A closed set of class distributions. Subclass it and write `argmin`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> class Even(dimly.AllowedSet):
+    ...     def argmin(self, m, loss, T):
+    ...         return 0 * m + 1 / len(m)
+    >>> dimly.information([[0.5, 0.5]], dimly.allowed(["g"], {"g": Even()}, classes=["a", "b"])) > 0
+    True
+    """
 
     @abstractmethod
     def argmin(self, m: Array, loss: ProperLoss, T: float) -> Array:
@@ -35,9 +45,17 @@ class SetBatch(AllowedSet):
 
 
 class Box(SetBatch):
-    """The distributions with `lower <= p <= upper`, class by class.
+    """The distributions that lie between two bounds, class by class.
 
-    >>> Box([0.2, 0.0], [0.6, 1.0]).argmin(np.array([0.9, 0.1]), Log(), 0.0)
+    Parameters
+    ----------
+    lower, upper : A bound for each class.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> import numpy as np
+    >>> dimly.Box([0.2, 0.0], [0.6, 1.0]).argmin(np.array([0.9, 0.1]), dimly.losses.Log(), 0.0)
     array([0.6, 0.4])
     """
 
@@ -82,7 +100,20 @@ class Box(SetBatch):
 
 
 class Points(SetBatch):
-    """A few distributions, one in each row of `points`; with `hull`, all their mixtures too."""
+    """A few distributions.
+
+    Parameters
+    ----------
+    points : A distribution in each row.
+    hull : Whether all their mixtures are allowed too.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> import numpy as np
+    >>> dimly.Points([[1, 0], [0.5, 0.5]]).argmin(np.array([0.9, 0.1]), dimly.losses.Log(), 0.0)
+    array([1., 0.])
+    """
 
     def __init__(self, points: ArrayLike, hull: bool = False) -> None:
         try:
@@ -115,7 +146,8 @@ class Points(SetBatch):
             slope = ((costs[problems] + loss.gradient(p))[:, None] * points[problems]).sum(axis=2)
             return (p * costs[problems]).sum(axis=-1) + loss.phi(p), slope
 
-        steep, none = _is_steep(loss, width) and not self.points.all(), xp.zeros_like(points[:, :, 0])
+        steep = _is_steep(loss, width) and not self.points.all()
+        none = xp.zeros_like(points[:, :, 0])
         return (minimise_convex(annealed, none, none + 1, steep=steep)[:, :, None] * points).sum(axis=1).reshape(shape)
 
 

@@ -21,9 +21,23 @@ class _Opaque:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Supervision:
-    """Everything known about the labels of some rows. Build it with the constructors, and join with `+`.
+    """Everything that is known of some rows' labels. Build it with the sources' functions, and join them with `+`.
 
-    `n_rows` is None for a balance alone, which holds for any rows.
+    Every source takes four more keywords. `name` is how messages and tables call it. `classes` lists every class,
+    and makes any other value an error. `weight` and `loss` are one value, or one for each row or group.
+
+    Attributes
+    ----------
+    sources : The sources that were joined.
+    n_rows : The number of rows. It is None for a balance alone, which holds for any rows.
+    index : The pandas index that the inputs had, if any.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> y = dimly.labels(["cat", None, None]) + dimly.candidates([None, "cat|dog", "dog"], name="guess")
+    >>> y[1:]
+    Supervision(2 rows; labels: 0 rows, candidates 'guess': 2 rows)
     """
 
     sources: tuple[Source, ...]
@@ -38,8 +52,8 @@ class Supervision:
                 f"{self._where} has {self.n_rows:,} rows, but {other._where} has {other.n_rows:,}. "
                 "Give every source a value for each row of X, with None where it says nothing."
             )
-        for name in {source.name for source in self.sources} & {source.name for source in other.sources} - {None}:
-            raise DimlyError(f"Two sources are named {shown(name)}. Give each its own name=.")
+        if shared := {source.name for source in self.sources} & {source.name for source in other.sources} - {None}:
+            raise DimlyError(f"Two sources are named {shown(shared.pop())}. Give each its own name=.")
         index = common_index(self.index, other.index, f"{self._where} and {other._where}")
         return Supervision(self.sources + other.sources, other.n_rows if self.n_rows is None else self.n_rows, index)
 
@@ -57,7 +71,8 @@ class Supervision:
         for source in self.sources:
             name, count = source.name, 1
             while name is None or (source.name is None and name in taken):
-                name, count = source.kind if count == 1 else f"{source.kind}_{count}", count + 1
+                name = source.kind if count == 1 else f"{source.kind}_{count}"
+                count = count + 1
             taken.add(name)
             named.append(replace(source, name=name))
         return named

@@ -90,7 +90,8 @@ class Evidence:
         return Unlabelled(name="", classes=self.classes, rows=np.flatnonzero(~named))
 
     def findings(self) -> list[Finding]:
-        observed, sources = [one for one in self.observed if len(one)], filter(len, self.sources)
+        observed = [one for one in self.observed if len(one)]
+        sources = filter(len, self.sources)
         return [finding for source in sources for finding in source.findings(observed, self.has_balance)]
 
     def having(self, facts: Mapping[str, Facts]) -> "Evidence":

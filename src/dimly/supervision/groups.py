@@ -13,11 +13,17 @@ from dimly.supervision.inputs import as_column, id_index, numbers_of, pandas_ind
 
 
 class Groups:
-    """A sparse groups-by-rows matrix, and an id for each group.
+    """Groups of rows, which may overlap, and whose rows may stand for many people.
 
-    A membership of 250 means that the row stands for 250 people of that group.
+    Parameters
+    ----------
+    membership : A groups-by-rows matrix. A 250 means that the row stands for 250 people of that group.
+    ids : An id for each group.
 
-    >>> Groups([[1, 1, 0], [0, 1, 250]], ["north", "south"]).sizes
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.Groups([[1, 1, 0], [0, 1, 250]], ["north", "south"]).sizes
     array([  2., 251.])
     """
 
@@ -100,8 +106,18 @@ def as_groups(groups: Any, where: str) -> tuple[Groups, Any]:
 def from_margins(composition: Any) -> tuple[Any, Groups]:
     """`(X, groups)` from a table of people by district and kind, for when there are no individual rows.
 
-    X has a row for each cell, in row-major order. Its features are the kind, and the district's
-    share of each kind. Each row stands for its cell's people in `groups`.
+    X has a row for each cell, in row-major order. Its features are the kind, and the district's share of each kind.
+    Each row stands for its cell's people in `groups`.
+
+    Parameters
+    ----------
+    composition : A row for each district, and a column for each kind of people.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> dimly.from_margins({"renters": {"north": 800, "south": 300}, "owners": {"north": 200, "south": 700}})[1]
+    Groups(2 groups of 4 rows)
     """
     table = pd.DataFrame(composition)
     people = numbers_of(table, "from_margins")

@@ -26,7 +26,8 @@ class GroupedSource:
     def __init__(self, source: Source, objective: Objective) -> None:
         self.source, self.objective = source, objective
         membership = source.membership(objective.n_rows)
-        self._by_row, self._row_counts = sparse.csr_array(membership.T), np.diff(membership.indptr)
+        self._by_row = sparse.csr_array(membership.T)
+        self._row_counts = np.diff(membership.indptr)
         self._family, self._builders = self._families(source)
         self._weights = source.weights
 
@@ -48,7 +49,9 @@ class GroupedSource:
         elif cut.any():
             sample = self._sample(statements, cut, rows[positions], people, len(rows))
             people = people * (sample.sizes / people.sum(axis=1))[:, None]
-            statements, (family, builders), weights = np.arange(len(sample)), self._families(sample), sample.weights
+            statements = np.arange(len(sample))
+            (family, builders) = self._families(sample)
+            weights = sample.weights
         for number in np.unique(family[weights > 0]):
             own = np.flatnonzero((family == number) & (weights > 0))
             width = np.count_nonzero(people[own].any(axis=0))

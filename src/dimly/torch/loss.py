@@ -30,12 +30,19 @@ from dimly.torch.terms import group_losses, mean_losses
 class WeakLoss(torch.nn.Module):
     """`loss(logits, row_indices)` for any supervision. The logits' columns follow `classes_`.
 
-    With `reduction="sum"` it is the estimator's objective without its penalty. `"mean"` divides that
-    by the statements' weight, so that for exact labels it is the usual cross-entropy. Call
-    `end_epoch(progress)` after each epoch, to follow the temperature's schedule and learn the channels.
+    Call `end_epoch(progress)` after each epoch, to follow the temperature's schedule and learn the channels.
 
-    >>> import dimly
-    >>> loss = WeakLoss(dimly.candidates(["a|b", "c"]))
+    Parameters
+    ----------
+    y : The `Supervision` of all the rows.
+    principle, loss : As for `WeakClassifier`.
+    reduction : "sum" is the estimator's objective without its penalty. "mean" divides that by the statements'
+        weight, so that for exact labels it is the usual cross-entropy.
+
+    Examples
+    --------
+    >>> import dimly, torch
+    >>> loss = dimly.torch.WeakLoss(dimly.candidates(["a|b", "c"]))
     >>> round(loss(torch.zeros(2, 3), [0, 1]).item(), 3)
     0.752
     """
@@ -69,11 +76,14 @@ class WeakLoss(torch.nn.Module):
             refuse_contradictions(self._whole)
         self._grouped = [GroupedSource(source, self._whole) for source in self._whole.grouped]
         self._seen: Tensor | None = None
-        self._learns, self._layers = self._whole.row_sources.has_learnt_channels, list[Annealing]()
+        self._learns = self._whole.row_sources.has_learnt_channels
+        self._layers = list[Annealing]()
         for name in ("evidence", "weights", "targets", "total_weights"):
             self.register_buffer(name, None, persistent=False)
         self._fill_buffers(torch.device("cpu"), torch.float32)
-        self.classes_, self.reduction, self.temperature = np.array(evidence.classes), reduction, 1.0
+        self.classes_ = np.array(evidence.classes)
+        self.reduction = reduction
+        self.temperature = 1.0
 
     def _fill_buffers(self, device: torch.device, dtype: torch.dtype) -> None:
         self._layers, evidence, weights, targets = _by_row(self._whole)
@@ -205,7 +215,8 @@ def _by_row(objective: Objective) -> tuple[list[Annealing], Array, Array, Array 
             free = [layer for layer in layers if layer[0] == term.annealing and not layer[2][rows].any()]
             layers += [] if free else [(term.annealing, np.zeros(shape), np.zeros(shape[0]))]
             _, evidence, weights = (free or layers)[-1]
-            evidence[rows], weights[rows] = 0 if term.log_evidence is None else term.log_evidence.T, term.weights
+            evidence[rows] = 0 if term.log_evidence is None else term.log_evidence.T
+            weights[rows] = term.weights
     stacked = np.array([layer[1] for layer in layers]).reshape(-1, *shape)
     return (
         [layer[0] for layer in layers],

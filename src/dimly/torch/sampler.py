@@ -19,10 +19,22 @@ from dimly.supervision.splitting import linked_rows
 class GroupSampler(Sampler[list[int]]):
     """A `batch_sampler` that gives every row once an epoch, and never cuts a group that fits in a batch.
 
-    Rows that overlapping groups tie together stay together, even where that makes a larger batch.
-    Groups larger than `batch_size` are dealt out at random, and `WeakLoss` estimates their loss.
-    Every epoch has the same number of batches. Where `torch.distributed` has been started, each rank gets an equal
-    share of them; `rank` and `world_size` override that.
+    Rows that overlapping groups tie together stay together, even where that makes a larger batch. Groups larger
+    than a batch are dealt out at random, and `WeakLoss` estimates their loss. Every epoch has the same number of
+    batches.
+
+    Parameters
+    ----------
+    y : The `Supervision` of all the rows.
+    batch_size : The rows in a batch.
+    shuffle, seed : Whether each epoch has a new order, and its seed.
+    rank, world_size : This process's share of the batches. By default they are those of `torch.distributed`.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> list(dimly.torch.GroupSampler(dimly.presence([1, 2, 1, 2], {1: True, 2: False}), 2, shuffle=False))
+    [[0, 2], [1, 3]]
     """
 
     def __init__(

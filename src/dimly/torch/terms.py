@@ -78,12 +78,15 @@ def _lattice(term: LatticeTerm, logp: Tensor, people: Tensor) -> Tensor:
     real, final = people > 0, like(term.final, logp)
     pooled = torch.einsum("bck,kbm->mcb", like(term.pooling, logp), logp.exp()) * real.T[:, None]
     pooled = pooled + torch.nn.functional.pad(~real.T[:, None], (0, 0, 0, pooled.shape[1] - 1))
-    reached, log_scale, tiny = torch.zeros_like(final), torch.zeros_like(people[:, 0]), torch.finfo(logp.dtype).tiny
+    reached = torch.zeros_like(final)
+    log_scale = torch.zeros_like(people[:, 0])
+    tiny = torch.finfo(logp.dtype).tiny
     reached[(0,) * (final.ndim - 1)] = 1
     for step in pooled:
         after = reached * step[0]
         for axis, length in enumerate(final.shape[:-1]):
-            before, last = reached.narrow(axis, 0, length - 1), reached.narrow(axis, length - 1, 1)
+            before = reached.narrow(axis, 0, length - 1)
+            last = reached.narrow(axis, length - 1, 1)
             moved = torch.cat([torch.zeros_like(last), before], axis)
             moved = moved + torch.cat([torch.zeros_like(before), last], axis) if term.saturating else moved
             after = after + moved * step[axis + 1]

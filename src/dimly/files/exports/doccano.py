@@ -12,6 +12,7 @@ from dimly.files.readers import is_json
 
 _CONTENT = ("text", "data", "filename")
 _BOOKKEEPING = ("label", "Comments", "annotation_approver")
+SPELLINGS = ("id", *_CONTENT, *_BOOKKEEPING)
 
 
 def suits(names: Sequence[str]) -> bool:

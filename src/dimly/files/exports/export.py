@@ -28,11 +28,16 @@ class ExportTraits:
 
 @dataclass
 class Export:
-    """Votes in long form (`item`, `annotator`, `label`), and a row for each item.
+    """What `read_votes` returns, which has an example.
 
-    `ids` are the items in order of first appearance, and `items` holds their own fields: `key`
-    names those that identify them, and is empty where they match by position. `gold` has the known answers.
-    `traits` says what else the tool's layout shows.
+    Attributes
+    ----------
+    votes : In the long form: `item`, `annotator` and `label`.
+    ids : The items, in order of first appearance.
+    items : A `Table` of their own fields.
+    key : The fields that identify them. It is empty where they match by position.
+    gold : The known answers.
+    traits : What else the tool's layout shows.
     """
 
     format: str

@@ -17,8 +17,10 @@ from dimly.files.records import table_of_objects
 from dimly.files.table import Table
 
 FORMAT = "label-studio"
+WORKER = "annotator"
 _BOOKKEEPING = ["id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history"]
 _BOOKKEEPING += ["was_cancelled", "ground_truth"]
+SPELLINGS = _BOOKKEEPING
 # A result with one of these concerns a span, a box or a polygon, and not the whole task.
 _REGION = {"start", "x", "points", "rle", "sequence", "ranges"}
 # So many tasks with several annotations show which columns are the task's own.
@@ -90,12 +92,11 @@ def _table_of_tasks(file: Opened) -> tuple[Table, str, list[str]]:
         data = {f"data.{name}" if name in _BOOKKEEPING else name: value for name, value in task.data.items()}
         fields |= data
         for one in task.annotations or task.completions or [_Annotation()]:
-            who, choices = (
-                one.completed_by,
-                [part for part in one.result or () if {"choices", "taxonomy"} & set(part.value)],
-            )
+            who = one.completed_by
+            choices = [part for part in one.result or () if {"choices", "taxonomy"} & set(part.value)]
             whole = {part.from_name: part.value for part in choices if not _REGION & set(part.value)}
-            controls, n_regions = controls | dict.fromkeys(whole), n_regions + len(choices) - len(whole)
+            controls = controls | dict.fromkeys(whole)
+            n_regions = n_regions + len(choices) - len(whole)
             own = {
                 "id": task.id,
                 "annotator": who.get("email") or who.get("id") if isinstance(who, dict) else who,

@@ -19,11 +19,13 @@ from dimly.files.records import flattened
 from dimly.files.table import Table
 
 FORMAT = "mturk"
+WORKER = "WorkerId"
 _PACKED = "Answer.taskAnswers"
+SPELLINGS = ("HITId", WORKER, "AssignmentStatus", _PACKED, "Input.", "Answer.")
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
-    is_turk = "HITId" in names and "WorkerId" in names
+    is_turk = "HITId" in names and WORKER in names
     own = re.compile(r"HIT|Worker|WorkTime|Assignment|Answer\.|Approv|Reject|Requester|.*(Time|ApprovalRate)$")
     return [name for name in names if is_turk and own.match(name)]
 
@@ -32,7 +34,7 @@ def read(file: Opened) -> Export:
     answers = {name: file.table.keys([name]) for name in file.table.names if name.startswith("Answer.")}
     if _PACKED in answers:
         answers = _unpacked(file.table, answers.pop(_PACKED)) | answers
-    buttons = {name[len("Answer.") : -len(".on")]: answers[name] for name in answers if name.endswith(".on")}
+    buttons = {name[len("Answer.") : -len(".on")]: answers[name] for name in answers if name.lower().endswith(".on")}
     picked = [name.strip() for name in (file.label or "").split(",")]
     if len(picked) > 1 and set(picked) <= set(buttons):
         label, given = str(file.label), _ticked({name: buttons[name] for name in picked})
@@ -42,9 +44,7 @@ def read(file: Opened) -> Export:
     else:
         answers = _with_named_buttons(answers, file.label)
         given = answers[label := file.question(answers, "Answer.")]
-    return task_lines(file, "Input.", "HITId", "WorkerId", "AssignmentStatus", given).as_export(
-        FORMAT, file.missing, label
-    )
+    return task_lines(file, "Input.", "HITId", WORKER, "AssignmentStatus", given).as_export(FORMAT, file.missing, label)
 
 
 def _unpacked(table: Table, cells: Array) -> dict[str, Array]:

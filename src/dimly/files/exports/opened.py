@@ -93,6 +93,11 @@ class Opened:
         named = [*self.item, self.annotator, self.label, self.confidence, *self.known[: len(self.known) == 1]]
         return table.spelt_as(name for name in named if name)
 
+    def spell_as(self, spellings: Sequence[str]) -> None:
+        if not is_json(self.path):
+            self.table = self.table.spelt_as(respelt(self.table.names, spellings))
+            self.names = self.table.names
+
     def records(self, model: type[Record], tool: str) -> Iterator[tuple[str, Record]]:
         for place, one in self.objects:
             try:
@@ -112,6 +117,8 @@ class Opened:
             if name in names:
                 return name
         plain = [name.removeprefix(prefix) for name in names]
+        if len(alike := [name for name in names if name.lower() == f"{prefix}{self.label}".lower()]) == 1:
+            return alike[0]
         raise DimlyError(f"{self.path} has no answers named {shown(self.label)}. {suggestion(self.label, plain)}")
 
     @property
@@ -159,3 +166,15 @@ class Opened:
 def named(names: Sequence[str], choices: Sequence[str]) -> str | None:
     """The first of the choices that a column is called, in any case."""
     return next((name for choice in choices for name in names if name.lower().replace(" ", "_") == choice), None)
+
+
+def respelt(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
+    """The names in a tool's own case. A spelling that ends in "." or ":" is a prefix."""
+
+    def own(name: str) -> str:
+        for one in spellings:
+            if name.lower() == one.lower() or (one[-1] in ".:" and name.lower().startswith(one.lower())):
+                return one + name[len(one) :]
+        return name
+
+    return list(map(own, names))

@@ -10,6 +10,8 @@ from dimly.files.exports.marketplace import task_lines
 from dimly.files.exports.opened import Opened, named
 
 FORMAT = "toloka"
+WORKER = "ASSIGNMENT:worker_id"
+SPELLINGS = ("ASSIGNMENT:task_id", WORKER, "ASSIGNMENT:status", "ASSIGNMENT:", "INPUT:", "OUTPUT:", "GOLDEN:")
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
@@ -20,9 +22,7 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
 def read(file: Opened) -> Export:
     table = file.table
     label = file.question([name for name in table.names if name.startswith("OUTPUT:")], "OUTPUT:")
-    lines = task_lines(
-        file, "INPUT:", "ASSIGNMENT:task_id", "ASSIGNMENT:worker_id", "ASSIGNMENT:status", table.keys([label])
-    )
+    lines = task_lines(file, "INPUT:", "ASSIGNMENT:task_id", WORKER, "ASSIGNMENT:status", table.keys([label]))
     if (golden := label.replace("OUTPUT:", "GOLDEN:", 1)) in table.names:
         lines = replace(lines, gold=np.array([None if "|" in (one or "") else one for one in table.keys([golden])]))
     if time := named(table.names, ("assignment:submitted", "assignment:started")):

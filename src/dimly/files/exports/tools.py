@@ -21,7 +21,7 @@ from dimly.files.exports import (
     wrench,
 )
 from dimly.files.exports.export import Export
-from dimly.files.exports.opened import Opened, named
+from dimly.files.exports.opened import Opened, named, respelt
 from dimly.files.options import ReadOptions
 from dimly.files.readers import first_bytes
 from dimly.files.table import Table
@@ -61,12 +61,26 @@ def read_votes(
     known_columns: Sequence[str] = (),
     confidence: str | None = None,
 ) -> Export:
-    """An export's votes. Its layout is told by its columns, unless `format` or the columns are named.
+    """An `Export` with a file's votes. Its layout is told by its columns.
 
-    `label` names the question, or the field of a language model's JSON reply.
-    `missing` marks an abstention; a matrix of whole numbers must be given one, or "" for none.
-    `known_columns` are the id columns of the table that the votes will be joined to.
-    `confidence` names the column with each vote's score, in a file with a line for each vote.
+    Parameters
+    ----------
+    path : The file.
+    options : `ReadOptions`, where the file is ambiguous.
+    format : The layout's name, to skip the guess.
+    item, annotator : The columns that name each vote's item and voter.
+    label : The question, or the field of a language model's JSON reply.
+    missing : The mark of an abstention. A matrix of whole numbers must be given one, or "" for none.
+    known_columns : The id columns of the table that the votes will be joined to.
+    confidence : The column with each vote's score, in a file with a line for each vote.
+
+    Examples
+    --------
+    >>> import dimly.files, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "rows.csv")).write_text("task,worker,label\\n1,w1,cat\\n2,w1,dog\\n")
+    ...     print(dimly.files.read_votes(path).supervision())
+    Supervision(2 rows; votes: 2 rows)
     """
     if format is not None:
         check_choice("format", format, FORMATS)
@@ -77,11 +91,24 @@ def read_votes(
 
 
 def _format_of(file: Opened) -> str:
-    if tool := recognised(file.names):
+    if tool := _recognised_in_any_case(file) or recognised(file.names):
         return tool.FORMAT
     if file.annotator is None and not named(file.names, long.ANNOTATOR_NAMES):
-        return "doccano" if doccano.suits(file.names) else "wide"
+        if not doccano.suits(respelt(file.names, doccano.SPELLINGS)):
+            return "wide"
+        file.spell_as(doccano.SPELLINGS)
+        return "doccano"
     return label_studio.FORMAT if label_studio.has_choices(file.table) else "long"
+
+
+def _recognised_in_any_case(file: Opened) -> Tool | None:
+    """These tools write tables, whose headers people retype."""
+    for tool in (toloka, mturk, label_studio):
+        names = respelt(file.names, tool.SPELLINGS)
+        if tool.WORKER in names and tool.bookkeeping(names):
+            file.spell_as(tool.SPELLINGS)
+            return tool
+    return None
 
 
 def is_void(table: Table, column: str) -> bool:

@@ -20,7 +20,8 @@ def read(file: Opened) -> Export:
             f"{file.path} has a column for each voter. For confidences give it a line for each vote, or make the votes "
             "columns of DATA."
         )
-    table, missing = file.table if named(file.names, ITEM_NAMES) else file.whole_table, file.missing
+    table = file.table if named(file.names, ITEM_NAMES) else file.whole_table
+    missing = file.missing
     names = [name for name in table.names if name not in file.options.where]
     key = file.item or [name for name in names if name in file.known or name.lower() in ITEM_NAMES]
     voters = [name for name in names if name not in key]

@@ -26,7 +26,8 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
 
 def read(file: Opened) -> Export:
     """The true labels are there to score a result, so they are used only when asked for."""
-    wants_truth, names = file.label is not None and file.question(["label"]), _class_names(file.path)
+    wants_truth = file.label is not None and file.question(["label"])
+    names = _class_names(file.path)
     lines = []
     for place, item in file.records(_Item, "WRENCH"):
         fired = {f"rule_{j}": names.get(str(k), k) for j, k in enumerate(item.weak_labels) if k != -1}
