@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint docs reference install
 
 demo: $(VENV)/installed
 	$(BIN)/dimly demo
@@ -15,8 +15,13 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-install: $(VENV)/installed
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build --strict
 
+reference: $(VENV)/installed-dev
+	$(BIN)/python docs/write_reference.py
+
+install: $(VENV)/installed
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "dimly needs Python 3.11 or later")'
 	$(PYTHON) -m venv $(VENV)

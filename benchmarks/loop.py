@@ -80,4 +80,4 @@ if __name__ == "__main__":
         f"Set by set it is {np.mean(ratios[:-1]):.2f} times on average."
     )
     print(text)
-    publish("review.md", "loop", text)
+    publish("guide/review.md", "loop", text)

@@ -1,5 +1,6 @@
-"""Write the tutorials' files. Everything in them is simulated: no ticket, person or place is real."""
+"""Write the guides' files. Everything in them is simulated: no ticket, person or place is real."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,22 @@ def tickets(rng):
         for worker in sorted(rng.choice(list(skill), rng.integers(1, 4), replace=False))
     ]
     save(pd.DataFrame(votes, columns=["ticket", "worker", "label"]), "tickets/votes.csv")
+    replies(rows["ticket"][:160], truth[:160], np.random.default_rng(1))
+
+
+def replies(ids, truth, rng):
+    """Two language models' batch results, cut down to the fields that matter."""
+
+    def openai(text):
+        return {"response": {"status_code": 200, "body": {"choices": [{"message": {"content": text}}]}}, "error": None}
+
+    def anthropic(text):
+        return {"result": {"type": "succeeded", "message": {"content": [{"type": "text", "text": text}]}}}
+
+    for name, wrap, skill, style in (("model_a", openai, 0.75, "{}"), ("model_b", anthropic, 0.65, '"{}."')):
+        said = np.where(rng.random(len(ids)) < skill, truth, rng.choice(list(TOPICS), len(ids)))
+        lines = [json.dumps({"custom_id": one} | wrap(style.format(text))) for one, text in zip(ids, said, strict=True)]
+        (HERE / f"tickets/{name}.jsonl").write_text("\n".join(lines) + "\n")
 
 
 def districts(rng):

@@ -1,0 +1,48 @@
+"""Time and memory of reading each tool's export, as it grows tenfold. Run it with `python -m benchmarks.exports`."""
+
+import json
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+from benchmarks.common import markdown, publish
+from dimly.files import read_votes
+from tests.files.samples import RECORDS
+
+SIZES = (6000, 60_000)
+# What tells one of the samples' items from another.
+KEYS = ("id", "custom_id", "_input_hash", "source", "HITId", "INPUT:text", "task")
+
+
+def grown(records, size):
+    for number in range(size):
+        record = records[number % len(records)]
+        key = next(key for key in KEYS if key in record and not (key == "id" and "custom_id" in record))
+        yield record | {key: number if isinstance(record[key], int) else f"{record[key]} {number}"}
+
+
+def measured(path):
+    start = time.perf_counter()
+    read_votes(path)
+    seconds = time.perf_counter() - start
+    tracemalloc.start()
+    read_votes(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak
+
+
+if __name__ == "__main__":
+    lines = []
+    with tempfile.TemporaryDirectory() as folder:
+        for tool, records in RECORDS.items():
+            costs, path = [], Path(folder) / "export.jsonl"
+            for size in SIZES:
+                path.write_text("".join(json.dumps(record) + "\n" for record in grown(records, size)))
+                costs.append(measured(path))
+            (seconds, peak), (more_seconds, more_peak) = costs
+            lines.append([tool, f"{more_seconds:.1f}", f"{more_seconds / seconds:.1f}", f"{more_peak / peak:.1f}"])
+            print(*lines[-1], flush=True)
+    header = ["Export", f"Seconds for {SIZES[1]:,} items", "Times those of a tenth", "Times its memory"]
+    publish("speed.md", "exports", markdown(header, lines))
