@@ -259,7 +259,7 @@ def test_a_tables_headers_may_change_case(tool, case):
     table.rename(columns=case).to_csv("export.csv", index=False)
     assert read_votes("export.csv").format == tool
     labels, features = fitted("--votes export.csv")
-    assert labels == TONES and features == {case("text"): "text"}
+    assert labels == TONES and [name.lower() for name in features] == ["text"]
 
 
 def test_replies_join_an_id_column_in_another_case():

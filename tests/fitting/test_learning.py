@@ -8,8 +8,9 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 import dimly
 from dimly import DimlyWarning, WeakClassifier
+from dimly.objective.compiled import Objective
 
-from helpers import TWO_BLOBS, blobs, flip, tally
+from helpers import TWO_BLOBS, blobs, flip, objective_of, tally
 
 
 def test_a_marker_says_nothing_once_named():
@@ -216,3 +217,34 @@ def test_one_label_a_class_and_the_balance_label_the_digits():
     with_rows, without = (WeakClassifier(unlabelled=rule).fit(X, y) for rule in ("auto", "ignore"))
     assert with_rows.model_ == "graph"
     assert with_rows.score(X, truth) > max(0.88, without.score(X, truth))
+
+
+def test_more_effort_does_more_work_and_each_effort_repeats(monkeypatch):
+    X, truth = load_digits(return_X_y=True, n_class=4)
+    y, steps = dimly.labels(flip(truth, 0.2, np.random.default_rng(0))[:500], noise=0.2), []
+    evaluate = Objective.evaluate
+    monkeypatch.setattr(Objective, "evaluate", lambda *arguments: steps.append(1) or evaluate(*arguments))
+    work = []
+    for effort in ("quick", "normal", "thorough"):
+        steps.clear()
+        model = WeakClassifier(effort=effort).fit(X[:500], y)
+        work.append(len(steps))
+        assert model.score(X[500:], truth[500:]) > 0.85
+    assert 3 * work[0] < work[1] < work[2]
+    once, again = (WeakClassifier(effort="quick").fit(X[:500], y).probabilities_ for _ in range(2))
+    np.testing.assert_array_equal(once, again)
+    with pytest.raises(dimly.DimlyError, match="Did you mean 'quick'"):
+        WeakClassifier(effort="quik").fit(X, truth)
+
+
+@pytest.mark.parametrize("kind", ["labels", "counts"])
+def test_a_start_from_some_blocks_ends_at_the_same_minimum(kind, monkeypatch):
+    X, truth = blobs(2400, spread=2)
+    bags = np.argsort(np.argsort(X[:, 0] + 3 * np.random.default_rng(0).normal(size=2400))) // 40
+    y = dimly.labels(truth) if kind == "labels" else dimly.counts(bags, tally(bags, truth))
+    whole = WeakClassifier("linear", alpha=0.5).fit(X, y)
+    monkeypatch.setattr("dimly.objective.compiled.block_size", lambda n_classes: 80)
+    assert objective_of(y).sampled() is not None
+    np.testing.assert_allclose(
+        WeakClassifier("linear", alpha=0.5).fit(X, y).probabilities_, whole.probabilities_, atol=1e-4
+    )

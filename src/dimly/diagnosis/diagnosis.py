@@ -50,8 +50,8 @@ class Diagnosis:
     ['labels', 'predictions']
     """
 
-    def __init__(self, audit: Audit, budget: int) -> None:
-        self._audit, self.budget = audit, budget
+    def __init__(self, study: Audit, budget: int) -> None:
+        self._audit, self.budget = study, budget
         self.score = self._worked_out(held_out_score)
         self.accuracy = self._worked_out(accuracy_table)
         self.judgement = self._worked_out(verdict.judge, self.score, self.accuracy)

@@ -69,12 +69,13 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
         return [Recipe("linear", view=view) for view in ("vectors", "", "words")] + kernels[:1] + graph
     if not (sparse.issparse(X) and X.shape[1] > policy.WIDE_COLUMNS):
         affordable = n_classes <= policy.TREE_CLASSES and X.shape[1] * n_classes <= policy.TREE_CELLS
-        recipes += kernels
+        recipes += kernels[:1]
         if affordable and evidence.covered().sum() >= policy.LEAST_FLEXIBLE_ROWS:
             if problem := why_no_trees():
                 warn(problem)
             else:
                 recipes.append(Recipe("trees"))
+        return recipes + graph + kernels[1:]
     return recipes + graph
 
 

@@ -64,15 +64,18 @@ class CrossValidation:
     def finalists(self, most: int | None = None) -> list[Trial]:
         """The best trial of each model that is in the running, among the simplest `most`."""
         finalists: list[Trial] = []
-        dropped = set()
         for recipe in candidate_recipes(self.learners, self.evidence)[:most]:
-            if (recipe.model, recipe.view) not in dropped and recipe not in self._explored:
-                self._explored[recipe] = self._explore(recipe, best_of(finalists) if finalists else None)
-            if (trial := self._explored.get(recipe)) is None:
-                dropped.add((recipe.model, recipe.view))
-            else:
+            leader = best_of(finalists) if finalists else None
+            if recipe not in self._explored and self._deserves_a_try(recipe, leader):
+                self._explored[recipe] = self._explore(recipe, leader)
+            if (trial := self._explored.get(recipe)) is not None:
                 finalists.append(trial)
         return finalists
+
+    def _deserves_a_try(self, recipe: Recipe, leader: Trial | None) -> bool:
+        """A model gets another size only while it leads."""
+        is_new = all((one.model, one.view) != (recipe.model, recipe.view) for one in self._explored)
+        return is_new or (leader is not None and leader.recipe.model == recipe.model)
 
     def pilot(self, n_models: int = 1) -> Trial:
         return best_of(self.finalists(n_models))

@@ -51,7 +51,7 @@ def _smoothest(normalised: Matrix, count: int, rng: np.random.Generator) -> tupl
                 normalised.astype(np.float32),
                 count + 1,
                 which="LA",
-                tol=1e-4,
+                tol=1e-3,
                 v0=rng.normal(size=size).astype(np.float32),
                 maxiter=300,
             )
