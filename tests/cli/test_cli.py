@@ -16,7 +16,7 @@ import dimly
 from dimly.cli import runs
 from dimly.jobs.schema import SOURCES
 
-from helpers import blobs, flip, refused, run, tally
+from helpers import blobs, flip, refused, run, tally, tickets
 
 X, TRUTH = blobs(90)
 NAMES = np.array(["NA", "None", "=cat"])
@@ -358,3 +358,15 @@ def test_unsure_predictions_are_left_blank_and_picked_labels_measure_nothing(cap
     assert ((found["label"] == "") == (found.filter(like="p_").max(axis=1) < 0.995)).all() and 0 < (
         found["label"] == ""
     ).sum() < 90
+
+
+def test_a_serial_number_is_named_and_an_empty_text_keeps_its_row(capsys):
+    rows, truth = tickets(60)
+    rows.assign(id=range(1000, 1060), topic=truth).rename(columns={"id": "number"}).to_csv("t.csv", index=False)
+    run("fit t.csv --label topic --out out --no-diagnose" + QUICK)
+    assert "'number' looks like an id" in capsys.readouterr().out
+    run("fit t.csv --id number --label topic --out out --no-diagnose" + QUICK)
+    pd.DataFrame({"text": ["my refund", "", "my parcel"]}).to_csv("texts.csv", index=False)
+    run("predict out/model.dimly texts.csv --out p.csv")
+    assert table("p.csv")["label"][[0, 2]].tolist() == ["billing", "delivery"]
+    assert "which the model was fitted on" in refused("predict out/model.dimly new.csv --out p.csv", capsys)

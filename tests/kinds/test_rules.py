@@ -167,3 +167,10 @@ def test_a_saved_model_keeps_its_keywords_for_the_posterior_alone(tmp_path):
     assert (
         plain[0] == pytest.approx(plain[1]) and given[1] == pytest.approx(plain[1]) and given[0, 0] > plain[0, 0] + 0.1
     )
+
+
+@pytest.mark.filterwarnings("error::dimly.DimlyWarning")
+def test_a_rare_answer_that_sets_also_name_is_no_stray():
+    first = ["a", "b"] * 100
+    y = dimly.votes({"p": first, "q": first, "r": ["c"] * 6 + ["a|c"] * 4 + first[10:]}, unknown="abstain")
+    assert y.sources[0].ballots.sum() == 600

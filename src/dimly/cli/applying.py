@@ -156,6 +156,11 @@ def probabilities_for(model: Any, table: Table, not_features: list[str]) -> Arra
             f"{table.path} has {len(names)} feature columns, but the model was fitted on {encoder.n_columns} without "
             "names. Give it those in the same order, and name any id column with --id."
         )
+    if absent := [name for name in names if name not in table.names]:
+        raise DimlyError(
+            f"{table.path} has no column {listed(absent)}, which the model was fitted on. It has "
+            f"{listed(table.names)}. Rename or add the columns."
+        )
     X = table.features(dict(zip(names, encoder.kinds, strict=True)), settled=True)
     for reader in encoder.others:
         if isinstance(reader, Category):

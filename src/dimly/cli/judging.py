@@ -47,7 +47,7 @@ def print_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[st
             f"About {one.share:.0%} of the labels can go unchecked at {one.target:.0%} accuracy: those at least "
             f"{one.min_confidence:g} sure."
         )
-    if spare := spare_voters(diagnosis.annotators):
+    if (spare := spare_voters(diagnosis.annotators)) and diagnosis.accuracy["n"].any():
         say(spare)
     # Shares are the answer where they were asked for, or where the evidence is about groups.
     is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.suspects["row"].isna().all()

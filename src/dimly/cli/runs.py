@@ -14,6 +14,7 @@ from dimly.errors import DimlyError, listed, warn
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.files.writing import check_not_inputs, staged_folder
+from dimly.jobs.answers import ANSWERS
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.dataset import Dataset, placed_in
 from dimly.jobs.inputs import Inputs
@@ -60,6 +61,8 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
         if diagnosis is not None:
             judging.print_diagnosis(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
+        if ANSWERS in written:
+            say(f"Your {sum(bool(one.label) for one in inputs.answers.values()):,} answers are kept in {ANSWERS}.")
         if len(sheet) > 1 and SHEET in written:
             say(f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}.")
     return model

@@ -107,7 +107,14 @@ def judge(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
     assumptions = _assumptions(audit, remarks, has_features)
     sentences = _accuracy_sentences(audit, accuracy, has_features) + _error_sentences(accuracy)
     return Verdict(
-        status, headline, findings + [figures] * bool(figures), assumptions, sentences, _advice(audit), colour, figures
+        status,
+        headline,
+        findings + [figures] * bool(figures),
+        assumptions,
+        sentences,
+        _advice(audit, labels),
+        colour,
+        figures,
     )
 
 
@@ -171,7 +178,7 @@ def _error_sentences(table: Any) -> list[str]:
     return [f"The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}.{median}"]
 
 
-def _advice(audit: Audit) -> list[str]:
+def _advice(audit: Audit, labels: Any) -> list[str]:
     """A random sample measures accuracy to within 1 / sqrt(n), at worst."""
     checked = len(audit.checks.rows)
     unchecked = np.count_nonzero(audit.evidence.exact_labels() < 0)
@@ -179,10 +186,11 @@ def _advice(audit: Audit) -> list[str]:
         return ["Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."]
     if any(source.groups is not None and source.events(audit) is not None for source in audit.evidence.observed):
         return ["Next: to find the positive rows, test the members of positive groups, least certain first."]
+    margin = max(labels["accuracy"] - labels["lower"], labels["upper"] - labels["accuracy"]) if checked else 1.0
     steps = [
         (wanted - checked, 100 / np.sqrt(wanted))
         for wanted in (100, 400)
-        if 0.2 * wanted < wanted - checked <= unchecked / 2
+        if 0.2 * wanted < wanted - checked <= unchecked / 2 and 1 / np.sqrt(wanted) < margin
     ]
     if not steps and not checked and unchecked >= 60:
         steps = [(30, 100 / np.sqrt(30))]

@@ -102,7 +102,7 @@ class Encoder:
             if _looks_like_an_id(X.iloc[:, j], kind):
                 warn(
                     f"{column_of_x(X.columns[j])} looks like an id: no two rows share a value. Leave it "
-                    f"out{worded('', ' with --ignore')}."
+                    f"out{worded('', ' with --id or --ignore')}."
                 )
         is_sparse = "text" in kinds or levels > 1000 or levels * len(X) > 100_000_000
         names = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
@@ -209,9 +209,12 @@ class Encoder:
 
 
 def _looks_like_an_id(column: Any, kind: str) -> bool:
-    if len(column) < 30 or not (kind == "category" or column.dtype.kind in "iu") or not column.is_unique:
+    if len(column) < 30 or not (kind == "category" or column.dtype.kind in "iuf"):
         return False
-    return kind == "category" or column.max() - column.min() < 2 * len(column)
+    is_serial = kind == "category" or (
+        (column.iloc[:30] % 1 == 0).all() and column.max() - column.min() < 2 * len(column)
+    )
+    return bool(is_serial and column.is_unique)
 
 
 def numbers_in(frame: Any) -> Array:

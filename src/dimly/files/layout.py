@@ -76,7 +76,7 @@ def columns_of(
         line, row = record
         if not _filled(record):
             after_gap = True
-            if len(row) < max(width, 2):
+            if len(row) < width:
                 continue
         elif (
             after_gap
@@ -152,7 +152,8 @@ def tidy(
             empty &= cells.as_flags(pc.is_null(column))
         if header_again.any():
             header_again &= pa.types.is_string(column.type) and cells.as_flags(pc.equal(column, name))
-    empty &= not keep_empty_rows
+    # With one column, an empty cell is a row like any other, and to drop it would shift all that follow.
+    empty &= not keep_empty_rows and len(names) != 1
     for rows, what in ((empty, "empty"), (header_again, "the header again")):
         if rows.any():
             notes.append(f"left out as {what}: {rows.sum():,} row(s), the first on {locate(int(rows.argmax()))}")

@@ -10,7 +10,7 @@ from scipy import sparse
 from dimly.arrays import Array, first
 from dimly.errors import DimlyError, check_choice, classes_option, listed, shown, suggestion, warn, worded
 from dimly.kinds.votes import Votes
-from dimly.supervision.classes import Classes, Vocabulary, factorise, masks_of
+from dimly.supervision.classes import Classes, Vocabulary, factorise, masks_of, members_of
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import SORTED_ITEMS, as_column, common_index, id_index, numbers_of, pandas_index
 from dimly.supervision.options import finish, place
@@ -224,8 +224,10 @@ def _without_strays(cells: Cells, vocabulary: Vocabulary, unknown: str) -> Cells
 def _look_stray(rows: Array, codes: Array, distinct: list[Any], vocabulary: Vocabulary) -> Array:
     """Rare texts that read as a refusal, or that no second voter backs although voters back the other answers."""
     counts = np.bincount(codes, minlength=len(distinct))
+    in_sets = {part for one in distinct if isinstance(one, str) and "|" in one for part in (one, *members_of(one))}
     is_text = np.array(
-        [isinstance(one, str) and "|" not in one and not vocabulary.says_nothing(one) for one in distinct], dtype=bool
+        [isinstance(one, str) and one not in in_sets and not vocabulary.says_nothing(one) for one in distinct],
+        dtype=bool,
     )
     n_common = max(int(np.sum(counts > 0.01 * len(codes))), 1)
     rare: Array = is_text & (counts < min(0.1, 0.5 / n_common) * len(codes))

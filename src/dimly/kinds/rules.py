@@ -140,7 +140,7 @@ class Rules(Votes):
         if not has_balance and all(source.gives_targets for source in observed):
             text = (
                 f"The class shares are {UNDETERMINED}: rules cover what their author thought of, so the classes are "
-                "taken as equal. Give the balance, or label some rows at random."
+                f"taken as equal. Give the {worded('balance', '--balance')}, or label some rows at random."
             )
             yield Finding("shares_of_rules", text, self.name)
         yield self.assumes(f"the rules in {name} are mostly right, and a narrow one more often than a broad one.")
