@@ -1,9 +1,12 @@
 """The review loop, answered from the truth, beside as many random answers: `python -m benchmarks.loop DATA`."""
 
+import os
 import sys
-import warnings
+from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
-from itertools import islice
+from functools import partial
+from itertools import islice, product
+from multiprocessing import get_context
 
 import numpy as np
 
@@ -11,11 +14,13 @@ import dimly
 from benchmarks import rules
 from benchmarks.common import credit, features, markdown, publish, read
 from dimly.diagnosis import asking
+from dimly.jobs.sheet import SHEET_ROWS
 from dimly.kinds.labels import reviewed
+from dimly.review.assessment import is_time_to_search
 from dimly.supervision.evidence import resolve
 
-SETS, SEEDS, ROUNDS, ROUND = [*rules.SETS, "music"], range(2), 4, 50
-HEADER = ["Set", "Labels right at first", "Gain from random answers", "Gain from the loop", "The interval covers"]
+SETS, SEEDS, ANSWERS, BETWEEN_REFITS = [*rules.SETS, "music"], range(3), 200, 10
+HEADER = ["Set", "Labels right at first", "Gain from random answers", "From two sheets", "In the browser"]
 
 
 def loaded(folder, name):
@@ -28,56 +33,87 @@ def loaded(folder, name):
 
 
 class Loop:
-    """Each round asks what `to_label.csv` would, and fits afresh."""
+    """A fit, and the answers so far."""
 
     def __init__(self, X, weak, truth, seed):
         self.X, self.weak, self.truth = X, weak, np.asarray(truth)
         self.order = np.random.default_rng(seed).permutation(len(truth))
         self.answered, self.marked = np.zeros((2, len(truth)), dtype=bool)
+        self.model = dimly.WeakClassifier()
         self.refit()
 
-    def refit(self):
+    def refit(self, warm=False):
         self.y, is_random = self.weak, asking.drawn_so_far(self.order, self.answered, self.marked)
         for name, rows in (("picked", self.answered & ~is_random), ("random", is_random)):
             if rows.any():
                 self.y += reviewed(np.where(rows, self.truth, None), name, name == "random")
-        self.model = dimly.WeakClassifier().fit(self.X, self.y)
+        self.model.set_params(warm_start=warm).fit(self.X, self.y)
 
-    def ask(self, count, random_share):
+    def ask(self, count, random_share=asking.RANDOM_SHARE):
         state = self.model.state_
         evidence = resolve(self.y, len(self.truth))
-        encoded = state.encoder.for_training(self.X)
-        picked = asking.picks(state, state.posterior, evidence, encoded, count)
+        picked = asking.picks(state, state.posterior, evidence, state.encoder.for_training(self.X), count)
         for row, is_random in islice(asking.questions(picked, self.order, self.answered, random_share), count):
             self.answered[row], self.marked[row] = True, is_random
-        self.refit()
 
     @property
     def accuracy(self):
         return credit(self.model.posterior_, self.model.classes_, self.truth).mean()
 
+    @property
+    def is_in_its_interval(self):
+        stated = dimly.diagnose(self.model, self.X, self.y).accuracy.loc["labels"]
+        return stated["lower"] <= self.accuracy <= stated["upper"]
+
+
+def at_random(loop):
+    loop.ask(ANSWERS, random_share=1.0)
+    loop.refit()
+    return loop
+
+
+def by_sheets(loop):
+    for _ in range(ANSWERS // SHEET_ROWS):
+        loop.ask(SHEET_ROWS)
+        loop.refit()
+    return loop
+
+
+def in_the_browser(loop):
+    """Warm refits, with a fresh search whenever the page would make one, and a full fit to finish."""
+    searched_with = 0
+    for answers in range(BETWEEN_REFITS, ANSWERS + 1, BETWEEN_REFITS):
+        loop.ask(BETWEEN_REFITS)
+        if searches := answers == ANSWERS or is_time_to_search(answers, searched_with):
+            searched_with = answers
+        loop.refit(warm=not searches)
+    return loop
+
 
 def measured(folder, name, seed):
-    loop = Loop(*loaded(folder, name), seed)
-    start, control = loop.accuracy, deepcopy(loop)
-    for _ in range(ROUNDS):
-        loop.ask(ROUND, asking.RANDOM_SHARE)
-    control.ask(ROUNDS * ROUND, 1.0)
-    stated = dimly.diagnose(loop.model, loop.X, loop.y).accuracy.loc["labels"]
-    found = start, control.accuracy - start, loop.accuracy - start, stated["lower"] <= loop.accuracy <= stated["upper"]
-    print(name, seed, np.round([*found, stated["lower"], stated["upper"]], 3), flush=True)
+    """The accuracy at first, its three gains, and how often the last two results lie in their intervals."""
+    first = Loop(*loaded(folder, name), seed)
+    ends = [way(deepcopy(first)) for way in (at_random, by_sheets, in_the_browser)]
+    gains = [end.accuracy - first.accuracy for end in ends]
+    found = [first.accuracy, *gains, np.mean([end.is_in_its_interval for end in ends[1:]])]
+    print(name, seed, np.round(found, 3), flush=True)
     return found
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    means = {name: np.mean([measured(sys.argv[1], name, seed) for seed in SEEDS], axis=0) for name in SETS}
-    means["Mean"] = np.mean(list(means.values()), axis=0)
-    lines = [[name, *(f"{value:.3f}" for value in one[:3]), f"{one[3]:.0%}"] for name, one in means.items()]
-    ratios = [loop / random for _, random, loop, _ in means.values()]
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        runs = list(pool.map(partial(measured, sys.argv[1]), *zip(*product(SETS, SEEDS), strict=True)))
+    by_set = np.reshape(runs, (len(SETS), len(SEEDS), -1)).mean(axis=1)
+    _, random, sheets, browser, covered = mean = by_set.mean(axis=0)
+    lines = [
+        [name, *(f"{value:.3f}" for value in one[:-1])]
+        for name, one in zip([*SETS, "Mean"], [*by_set, mean], strict=True)
+    ]
     text = (
-        f"{markdown(HEADER, lines)}\n\nThe loop's mean gain is {ratios[-1]:.2f} times that of random answers. "
-        f"Set by set it is {np.mean(ratios[:-1]):.2f} times on average."
+        f"{markdown(HEADER, lines)}\n\nThe mean gain is {sheets / random:.2f} times that of random answers from the "
+        f"sheets, and {browser / random:.2f} times in the browser. The stated interval holds the labels' true "
+        f"accuracy in {covered:.0%} of those {2 * len(runs)} runs."
     )
     print(text)
     publish("guide/review.md", "loop", text)

@@ -25,7 +25,6 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, resolve
 
 _QUEUE, _ROUND = 300, 100
-# The models are searched for afresh from this many exact labels, and then whenever they have doubled.
 _FIRST_SEARCH = 20
 
 
@@ -35,6 +34,11 @@ class Assessment(NamedTuple):
     hints: dict[int, tuple[str, str]]
     figures: dict[str, Any] | None = None
     error: str = ""
+
+
+def is_time_to_search(n_exact: int, searched_with: int) -> bool:
+    """The models are compared afresh once there are some exact labels, and then whenever those have doubled."""
+    return n_exact >= max(2 * searched_with, _FIRST_SEARCH)
 
 
 def work(pipe: Any, model: Any, X: Any) -> None:
@@ -78,7 +82,7 @@ class _Rounds:
                 if self.searched_with == n_exact:
                     yield self._with_figures(self.model.predict_posterior(self.X, y), evidence, y)
                     return
-        if not was_first and n_exact >= max(2 * self.searched_with, _FIRST_SEARCH):
+        if not was_first and is_time_to_search(n_exact, self.searched_with):
             self.model, self.searched_with = clone(self.model), n_exact
         yield self._with_figures(self.model.fit(self.X, y).posterior_, evidence, y)
 
