@@ -10,7 +10,7 @@ from benchmarks.common import markdown, publish
 from dimly.files import read_votes
 from tests.files.samples import RECORDS
 
-SIZES = (6000, 60_000)
+SIZES = (20_000, 200_000)
 # What tells one of the samples' items from another.
 KEYS = ("id", "custom_id", "_input_hash", "source", "HITId", "INPUT:text", "task")
 

@@ -30,8 +30,10 @@ def seconds(loss, argument):
 lines = []
 for name, y in SOURCES.items():
     loss, batches = WeakLoss(y), [torch.tensor(rows) for rows in GroupSampler(y, 512)]
-    ours = np.median([seconds(loss, rows) for rows in batches * 3])
-    plain = np.median([seconds(torch.nn.functional.cross_entropy, torch.tensor(truth)[rows]) for rows in batches * 3])
+    both = (loss, batches), (torch.nn.functional.cross_entropy, [torch.tensor(truth)[rows] for rows in batches])
+    # Epochs take turns, since the machine's pace drifts.
+    epochs = [[[seconds(function, one) for one in arguments] for function, arguments in both] for _ in range(20)]
+    ours, plain = np.median(epochs, axis=(0, 2))
     lines.append([name, f"{1e6 * ours:,.0f}", f"{ours / plain:.1f}"])
 print(text := markdown(["Evidence, simulated", "Microseconds a step", "Times `cross_entropy`"], lines))
 publish("speed.md", "loss", text)

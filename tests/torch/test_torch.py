@@ -39,6 +39,19 @@ def test_values_and_gradients_match_the_estimators(kind, principle, T, device):
     assert_matches(SOURCES[kind], T, device, principle=principle)
 
 
+@pytest.mark.parametrize("sureness", [1, 10, 100])
+def test_large_bags_match_however_sure_and_wrong_the_logits_are(sureness):
+    rng, bags = np.random.default_rng(0), np.arange(320) // 40
+    counts = tally(bags, rng.choice(8, 320, p=np.arange(1, 9) / 36)).astype(float)
+    counts.iloc[0, :2] = np.nan
+    y, scores = dimly.counts(bags, counts), sureness * rng.normal(size=(320, 8))
+    value = WeakLoss(y, reduction="sum")(logits := torch.tensor(scores, requires_grad=True), np.arange(320))
+    value.backward()
+    expected, slope = objective_of(y)(scores.T.copy())
+    assert value.item() == pytest.approx(expected, rel=1e-6)
+    np.testing.assert_allclose(logits.grad, slope.T, atol=1e-4)
+
+
 @pytest.mark.parametrize("loss", all_losses(3), ids=lambda loss: type(loss).__name__)
 def test_every_loss_matches(loss):
     assert_matches(SOURCES["balance"] + SOURCES["allowed"], 0.5, principle="min_entropy", loss=loss)

@@ -11,7 +11,8 @@ from dimly.supervision.term import Members, Sums, Term
 
 # About 1 / 2π: the determinant is then Gaussian for a wide count, and vanishes for a certain one.
 LEAST_VARIANCE = 0.16
-_MAX_STEPS = 200
+_MAX_STEPS, _SCALINGS = 200, 16
+_LEAST_CHANCE = 1e-12
 # The variance of a row's own random effect, relative to its group's.
 _OWN_EFFECT = 3.0
 
@@ -85,6 +86,16 @@ class SaddleCounts(Term):
         ridge = self.variance[groups] + damping + 1e-13 * self.sizes[groups]
         np.einsum("bkk->bk", matrix)[:] += np.where(self.free[groups], ridge[:, None], 1.0)
         return np.asarray(matrix)
+
+    def start_near(self, members: Members) -> None:
+        """For a term that is solved only once: proportional scaling costs a tenth of the Newton steps that it saves."""
+        p = np.ascontiguousarray(members.probabilities.transpose(1, 0, 2)) + _LEAST_CHANCE
+        factors, counts, people = np.ones_like(self.counts)[:, None], self.counts[:, None], members.weights[:, None]
+        with np.errstate(all="ignore"):
+            for _ in range(_SCALINGS):
+                factors = counts / ((people / (factors @ p)) @ p.transpose(0, 2, 1))
+            # Scaling only solves complete, noiseless counts.
+            self.tilt = np.where(self.free & (self.gauge > 0)[:, None], np.log(factors[:, 0]), 0)
 
     def find_tilt(self, members: Members) -> tuple[Array, Array]:
         """Damped Newton steps. Returns the dual's value and V at the solution."""
