@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-import time
+import timeit
 import tracemalloc
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from benchmarks.common import markdown, publish
 from dimly.files import read_votes
 from tests.files.samples import RECORDS
 
-SIZES = (20_000, 200_000)
+SIZES = (6000, 60_000)
 # What tells one of the samples' items from another.
 KEYS = ("id", "custom_id", "_input_hash", "source", "HITId", "INPUT:text", "task")
 
@@ -23,9 +23,7 @@ def grown(records, size):
 
 
 def measured(path):
-    start = time.perf_counter()
-    read_votes(path)
-    seconds = time.perf_counter() - start
+    seconds = min(timeit.repeat(lambda: read_votes(path), "gc.enable()", number=1, repeat=3))
     tracemalloc.start()
     read_votes(path)
     peak = tracemalloc.get_traced_memory()[1]

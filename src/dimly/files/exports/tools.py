@@ -1,7 +1,9 @@
 """The tools whose exports are read, and `read_votes`."""
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -87,7 +89,20 @@ def read_votes(
     first_bytes(Path(path))
     key = [item] if isinstance(item, str) else list(item or ())
     file = Opened(Path(path), options or ReadOptions(), key, annotator, label, missing, list(known_columns), confidence)
-    return _READERS[format or _format_of(file)](file)
+    with _collector_paused():
+        return _READERS[format or _format_of(file)](file)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsed records hold no cycles, and searching them for some again and again would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _format_of(file: Opened) -> str:
