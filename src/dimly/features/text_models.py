@@ -39,9 +39,9 @@ class OnnxText:
         if not words.is_file():
             raise DimlyError(f"The model {shown(name)} has no tokenizer.json. Copy it beside the weights.")
         self.fingerprint = fingerprint_of(name, [weights, words])
-        self._tokenizer = Tokenizer.from_str(
-            json.dumps(json.loads(words.read_bytes()) | {"truncation": None, "padding": None})
-        )
+        loaded = Tokenizer.from_str(json.dumps(json.loads(words.read_bytes()) | {"truncation": None, "padding": None}))
+        # From tokenizers 1.0, only a compiled one encodes. transformers still needs an earlier release.
+        self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.enable_mem_pattern = 1, False
         providers = [
