@@ -40,13 +40,14 @@ def test_values_and_gradients_match_the_estimators(kind, principle, T, device):
 
 
 @pytest.mark.parametrize("sureness", [1, 10, 100])
-def test_large_bags_match_however_sure_and_wrong_the_logits_are(sureness):
+def test_large_bags_match_newtons_steps_alone_however_sure_and_wrong_the_logits_are(sureness, monkeypatch):
     rng, bags = np.random.default_rng(0), np.arange(320) // 40
     counts = tally(bags, rng.choice(8, 320, p=np.arange(1, 9) / 36)).astype(float)
     counts.iloc[0, :2] = np.nan
     y, scores = dimly.counts(bags, counts), sureness * rng.normal(size=(320, 8))
     value = WeakLoss(y, reduction="sum")(logits := torch.tensor(scores, requires_grad=True), np.arange(320))
     value.backward()
+    monkeypatch.setattr("dimly.supervision.term.Members.is_local", False)
     expected, slope = objective_of(y)(scores.T.copy())
     assert value.item() == pytest.approx(expected, rel=1e-6)
     np.testing.assert_allclose(logits.grad, slope.T, atol=1e-4)

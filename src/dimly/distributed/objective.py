@@ -83,6 +83,8 @@ class Placement:
 class _SpreadMembers(Members):
     """Members that lie in several partitions."""
 
+    is_local = False
+
     def __init__(self, objective: "PartitionedObjective", step: Step, batch: int, groups: Array) -> None:
         self.objective, self.step, self.batch, self.groups = objective, step, batch, groups
 

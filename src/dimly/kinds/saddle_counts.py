@@ -11,8 +11,7 @@ from dimly.supervision.term import Members, Sums, Term
 
 # About 1 / 2π: the determinant is then Gaussian for a wide count, and vanishes for a certain one.
 LEAST_VARIANCE = 0.16
-_MAX_STEPS, _SCALINGS = 200, 16
-_LEAST_CHANCE = 1e-12
+_MAX_STEPS, _COLD_SCALINGS, _WARM_SCALINGS = 200, 16, 8
 # The variance of a row's own random effect, relative to its group's.
 _OWN_EFFECT = 3.0
 
@@ -87,18 +86,21 @@ class SaddleCounts(Term):
         np.einsum("bkk->bk", matrix)[:] += np.where(self.free[groups], ridge[:, None], 1.0)
         return np.asarray(matrix)
 
-    def start_near(self, members: Members) -> None:
-        """For a term that is solved only once: proportional scaling costs a tenth of the Newton steps that it saves."""
-        p = np.ascontiguousarray(members.probabilities.transpose(1, 0, 2)) + _LEAST_CHANCE
-        factors, counts, people = np.ones_like(self.counts)[:, None], self.counts[:, None], members.weights[:, None]
+    def _move_near(self, members: Members) -> None:
+        """Proportional scaling, whose steps cost a tenth of Newton's. It only solves complete, noiseless counts."""
+        if not members.is_local or members.pliancy is not None or not self.gauge.any():
+            return
+        p, counts, people = members.probabilities.transpose(1, 0, 2), self.counts[:, None], members.weights[:, None]
         with np.errstate(all="ignore"):
-            for _ in range(_SCALINGS):
+            factors = np.exp(self.full_tilt)[:, None]
+            for _ in range(_WARM_SCALINGS if self.tilt.any() else _COLD_SCALINGS):
                 factors = counts / ((people / (factors @ p)) @ p.transpose(0, 2, 1))
-            # Scaling only solves complete, noiseless counts.
-            self.tilt = np.where(self.free & (self.gauge > 0)[:, None], np.log(factors[:, 0]), 0)
+            tilt = np.where(self.free, np.log(factors[:, 0]), 0)
+        self.tilt = np.where(((self.gauge > 0) & np.isfinite(tilt).all(axis=1))[:, None], tilt, self.tilt)
 
     def find_tilt(self, members: Members) -> tuple[Array, Array]:
         """Damped Newton steps. Returns the dual's value and V at the solution."""
+        self._move_near(members)
         everyone = np.arange(len(self.counts))
         value, residual, spread = self._dual(members, everyone, self.tilt)
         radius, groups, part = np.full(len(everyone), 8.0), everyone, members

@@ -24,6 +24,8 @@ class Members:
     group's tilt that each member takes, where that is not all of it.
     """
 
+    is_local = True
+
     def __init__(self, logp: Array, weights: Array, pliancy: Array | None = None) -> None:
         self.logp, self.weights, self.pliancy = logp, weights, pliancy
         self._last_tilt: tuple[Array, tuple[Array, Array]] | None = None

@@ -33,8 +33,6 @@ def group_losses(term: Term, members: Tensor, people: Array, temperature: float)
     if on_device is not None and members.device.type not in HOST_DEVICES:
         return on_device(term, _precise(members), like(people, _precise(members.detach()))).to(members.dtype)
     on_host = Members(members.detach().cpu().double().numpy(), people)
-    if isinstance(term, SaddleCounts):
-        term.start_near(on_host)
     values, message = term.solve(on_host, temperature)
     return _with_slope(values, members, term.gradient(on_host, *message), dims=(0, 2))
 
