@@ -92,7 +92,7 @@ def cross_val_predict(model: Any, X: Any, y: Any, *, cv: Any = 5) -> Array:
         part: Supervision = y[train]
         fitted = clone(model).fit(None if X is None else _safe_indexing(table, train), part)
         result[test] = fitted.predict_proba(_safe_indexing(table, test))
-        times[test] = times[test] + 1
+        times[test] += 1
     if np.any(times != 1):
         raise DimlyError("cv must hold every row out exactly once. Use dimly.EvidenceKFold.")
     return result

@@ -67,16 +67,17 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     graph = [_on_its_view(learners, "graph")] * _suits_a_graph(evidence, policy.SOME_UNLABELLED)
     if learners.views:
         return [Recipe("linear", view=view) for view in ("vectors", "", "words")] + kernels[:1] + graph
-    if not (sparse.issparse(X) and X.shape[1] > policy.WIDE_COLUMNS):
-        affordable = n_classes <= policy.TREE_CLASSES and X.shape[1] * n_classes <= policy.TREE_CELLS
-        recipes += kernels[:1]
-        if affordable and evidence.covered().sum() >= policy.LEAST_FLEXIBLE_ROWS:
-            if problem := why_no_trees():
-                warn(problem)
-            else:
-                recipes.append(Recipe("trees"))
-        return recipes + graph + kernels[1:]
-    return recipes + graph
+    if sparse.issparse(X) and X.shape[1] > policy.WIDE_COLUMNS:
+        return recipes + graph
+    recipes += kernels[:1]
+    affordable = n_classes <= policy.TREE_CLASSES and X.shape[1] * n_classes <= policy.TREE_CELLS
+    if affordable and evidence.covered().sum() >= policy.LEAST_FLEXIBLE_ROWS:
+        if problem := why_no_trees():
+            warn(problem)
+        else:
+            recipes.append(Recipe("trees"))
+    # The other widths come last, since they are tried only if the kernel then leads.
+    return recipes + graph + kernels[1:]
 
 
 def _linear_is_saturated(X: Matrix) -> bool:

@@ -53,8 +53,8 @@ class _History:
         if not self._slots:
             return -gradient
         n, last = len(self), self._slots[-1]
-        (bends, squares) = self._products[:, :n, :n]
-        (along_steps, along_changes) = self._against(gradient.astype(self._pairs.dtype, copy=False))
+        bends, squares = self._products[:, :n, :n]
+        along_steps, along_changes = self._against(gradient.astype(self._pairs.dtype, copy=False))
         inverse, scale = np.linalg.inv(bends), bends[last, last] / squares[last, last]
         first = inverse @ along_steps
         second = (bends.diagonal() * first + scale * (squares @ first - along_changes)) @ inverse

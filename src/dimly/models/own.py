@@ -80,7 +80,7 @@ class _Pupil:
         if len(columns := np.unique(k)) < 2:
             return Own(None, columns, len(classes))
         estimator = clone(self.estimator)
-        (rows, copies) = np.unique(row, return_inverse=True)
+        rows, copies = np.unique(row, return_inverse=True)
         names = np.array(classes)
         last, X = estimator, _accepted(self.rows(rows))
         while isinstance(last, Pipeline):

@@ -72,7 +72,7 @@ class Supervision:
             name, count = source.name, 1
             while name is None or (source.name is None and name in taken):
                 name = source.kind if count == 1 else f"{source.kind}_{count}"
-                count = count + 1
+                count += 1
             taken.add(name)
             named.append(replace(source, name=name))
         return named

@@ -19,11 +19,12 @@ _LEAST_TOTAL = 1e-30
 class Members:
     """The members of a batch of groups: log-probabilities (classes, groups, slots), and memberships.
 
-    A slot that pads a smaller group has membership 0. Terms reach members only through `total`, so
+    A slot that pads a smaller group has membership 0. Terms need members only through `total`, so
     the same term serves a group whose members lie in several places. `pliancy` is the share of its
     group's tilt that each member takes, where that is not all of it.
     """
 
+    # Whether the arrays are in this process. If not, only `total` and `gathered` reach them.
     is_local = True
 
     def __init__(self, logp: Array, weights: Array, pliancy: Array | None = None) -> None:

@@ -50,7 +50,7 @@ class GroupedSource:
             sample = self._sample(statements, cut, rows[positions], people, len(rows))
             people = people * (sample.sizes / people.sum(axis=1))[:, None]
             statements = np.arange(len(sample))
-            (family, builders) = self._families(sample)
+            family, builders = self._families(sample)
             weights = sample.weights
         for number in np.unique(family[weights > 0]):
             own = np.flatnonzero((family == number) & (weights > 0))
