@@ -1,18 +1,18 @@
 """Refusals, warnings, and the phrases that they share."""
 
 import difflib
+import re
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from types import SimpleNamespace
 
-_voice = SimpleNamespace(on_command_line=False)
+# Unicode's noncharacters hold a phrase's two wordings apart. `shown` escapes them, so users' text is never rewritten.
+_WORDINGS = re.compile("\ufdd0([^\ufdd1]*)\ufdd1([^\ufdd2]*)\ufdd2")
 
 
 def worded(in_python: str, on_command_line: str) -> str:
-    """A message's name for an option. It is chosen as the message is made, so users' text is never rewritten."""
-    return on_command_line if _voice.on_command_line else in_python
+    """A phrase for an error or a warning, of which Python shows one wording and the command line the other."""
+    return f"\ufdd0{in_python}\ufdd1{on_command_line}\ufdd2"
 
 
 def option(keyword: str, value: object = "", flag: str = "") -> str:
@@ -27,20 +27,20 @@ def column_of_x(name: object) -> str:
     return f"{worded('X, column', 'column')} {shown(name)}"
 
 
-def is_on_command_line() -> bool:
-    return bool(_voice.on_command_line)
+class _Worded(Exception):
+    """`message` has both wordings, for building another message from this one."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(_WORDINGS.sub(r"\1", message))
+        self.message = message
 
 
-@contextmanager
-def command_line_words(wanted: bool = True) -> Iterator[None]:
-    before, _voice.on_command_line = _voice.on_command_line, wanted
-    try:
-        yield
-    finally:
-        _voice.on_command_line = before
+def on_command_line(problem: object) -> str:
+    """An error or a warning, with flags in place of Python's keywords."""
+    return _WORDINGS.sub(r"\2", problem.message) if isinstance(problem, _Worded) else str(problem)
 
 
-class DimlyError(ValueError):
+class DimlyError(_Worded, ValueError):
     """A refusal of input. It is a `ValueError`, whose message names the place and the fix.
 
     Examples
@@ -58,17 +58,17 @@ class RowError(DimlyError):
     """A refusal that concerns one row, so that a caller who read a file can name the line instead."""
 
     def __init__(self, template: str, row: int) -> None:
-        super().__init__(template, int(row))
+        super().__init__(template.replace("{row}", f"row {int(row)}", 1))
         self.template, self.row = template, int(row)
 
     def at(self, place: str) -> str:
         return self.template.replace("{row}", place, 1)
 
-    def __str__(self) -> str:
-        return self.at(f"row {self.row}")
+    def __reduce__(self) -> tuple[type["RowError"], tuple[str, int]]:
+        return type(self), (self.template, self.row)
 
 
-class DimlyWarning(UserWarning):
+class DimlyWarning(_Worded, UserWarning):
     """Input was accepted, but read in a way that the user should know about.
 
     Examples
@@ -87,7 +87,7 @@ def warn(message: str) -> None:
     package, level, frame = str(Path(__file__).parent), 1, inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, DimlyWarning, stacklevel=level)
+    warnings.warn(DimlyWarning(message), stacklevel=level)
 
 
 def shown(value: object) -> str:

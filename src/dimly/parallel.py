@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -15,13 +16,16 @@ Result = TypeVar("Result")
 _worker = threading.local()
 
 
+# It heeds a container's quota too, which takes some file reads.
+_cores: Callable[[], int] = cache(cpu_count)
+
+
 def n_threads() -> int:
     """The threads that this thread may use: all the process's cores, up to `OMP_NUM_THREADS`."""
     if getattr(_worker, "busy", False):
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(limit) if limit.isdigit() and int(limit) > 0 else 16)
+    return min(_cores(), int(limit) if limit.isdigit() and int(limit) > 0 else 16)
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item], worthwhile: bool = True) -> list[Result]:

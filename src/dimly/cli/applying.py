@@ -11,7 +11,7 @@ import pandas as pd
 
 from dimly.archive import replacing
 from dimly.arrays import Array, safe_log
-from dimly.cli import judging
+from dimly.cli import results
 from dimly.cli.printing import collected_warnings, say, working
 from dimly.diagnosis.evaluation import of_labels, of_probabilities
 from dimly.errors import DimlyError, listed, shown
@@ -128,13 +128,13 @@ def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: J
     if isinstance(model, WeakMultiLabelClassifier):
         with placed_in(table):
             by_label = of_labels(model, probabilities, [None if label == missing else label for label in truth])
-        judging.show_frame(label_lines(by_label), len(by_label), "")
+        results.show_frame(label_lines(by_label), len(by_label), "")
         figures = {"by_label": records(by_label.reset_index())}
     else:
         with placed_in(table):
             y = labels(truth, missing=missing, name=column, classes=classes)
             result = of_probabilities(probabilities, classes, y, model.state_.order)
-        judging.print_evaluation(result)
+        results.print_evaluation(result)
         figures = vars(result) | {
             name: records(getattr(result, name)) for name in ("calibration", "by_class", "acceptance")
         }

@@ -43,7 +43,7 @@ def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> 
         for source in y.named_sources():
             unit = "rows" if source.groups is None else "groups" if source.ties_rows else "pairs"
             size = f": {len(source):,} {unit}" * (
-                not source.is_balance and bool(len(source) or not source.gives_targets)
+                not source.is_balance and bool(len(source) or not source.gives_pseudo_labels)
             )
             voters = f", from {listed(source.voters, 4)}" * (None not in source.voters)
             say(f"  {source.where}{size}{voters}")

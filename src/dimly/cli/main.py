@@ -13,7 +13,7 @@ import click
 
 from dimly.cli import options
 from dimly.cli.options import PATH
-from dimly.errors import DimlyError, command_line_words
+from dimly.errors import DimlyError, on_command_line
 from dimly.version import __version__
 
 
@@ -178,12 +178,12 @@ def main(arguments: list[str] | None = None) -> None:
         # A terminal that lacks a character of the user's text must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with command_line_words(), _tidy_when_terminated():
+        with _tidy_when_terminated():
             commands.main(arguments, "dimly", standalone_mode=False)
     except DimlyError as error:
         from dimly.cli.printing import for_terminal
 
-        click.echo(f"dimly: {for_terminal(error)}", err=True)
+        click.echo(f"dimly: {for_terminal(on_command_line(error))}", err=True)
         sys.exit(2)
     except click.ClickException as error:
         error.show()

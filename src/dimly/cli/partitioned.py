@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any, cast
 
 import dimly
-from dimly.cli.judging import print_verdict
 from dimly.cli.printing import collected_warnings, say, working
+from dimly.cli.results import print_verdict
 from dimly.cli.runs import conclude
-from dimly.errors import DimlyError, listed, warn
+from dimly.errors import DimlyError, listed, on_command_line, warn
 from dimly.estimators.classifier import WeakClassifier
 from dimly.files.writing import check_not_inputs, staged_folder
 from dimly.jobs.folders import FileReader, connected, fit_arguments, reader_for_model
@@ -37,11 +37,11 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
                         model, folder, stage / _PREDICTIONS, keep=job.id, **shared
                     )
             except DimlyError as error:
-                warn(f"The fit is saved, but not its rows' labels: {error}")
+                warn(f"The fit is saved, but not its rows' labels: {on_command_line(error)}")
             if job.diagnose and arguments["rows"] is not None:
                 with working("Judging the result on a sample"):
                     X, y = dimly.distributed.sample(folder, features=arguments["features"], seed=job.seed, **shared)
-                    diagnosis = _judged(
+                    diagnosis = _diagnosed(
                         model,
                         X,
                         y if arguments["balance"] is None else y + arguments["balance"],
@@ -57,12 +57,12 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
     say(f"Wrote {', '.join(written)} to {out}", "bold")
 
 
-def _judged(model: WeakClassifier, X: Any, y: Supervision, name: str, stage: Path) -> Any:
+def _diagnosed(model: WeakClassifier, X: Any, y: Supervision, name: str, stage: Path) -> Any:
     try:
         diagnosis = dimly.diagnose(model, X, y)
         dimly.write_report(diagnosis, stage / "report.html", title=f"a sample of {name}")
     except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
-        warn(f"The fit is saved, but it could not be judged: {error}")
+        warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
         return None
     return diagnosis
 

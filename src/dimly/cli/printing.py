@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dimly import progress
-from dimly.errors import DimlyWarning
+from dimly.errors import DimlyWarning, on_command_line
 
 
 def for_terminal(message: object) -> str:
@@ -66,8 +66,8 @@ def collected_warnings() -> Iterator[list[str]]:
     found: list[str] = []
 
     def keep(message: Any, category: type, *details: Any) -> None:
-        if issubclass(category, DimlyWarning) and for_terminal(message) not in found:
-            found.append(for_terminal(message))
+        if issubclass(category, DimlyWarning) and (text := for_terminal(on_command_line(message))) not in found:
+            found.append(text)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", DimlyWarning)

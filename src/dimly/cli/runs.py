@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dimly.cli import judging
+from dimly.cli import results
 from dimly.cli.describing import describe, describe_columns
 from dimly.cli.printing import collected_warnings, for_terminal, say, working
 from dimly.diagnosis.diagnose import diagnose
-from dimly.errors import DimlyError, listed, warn
+from dimly.errors import DimlyError, listed, on_command_line, warn
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.files.writing import check_not_inputs, staged_folder
@@ -52,14 +52,14 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
                         diagnosis = judged
                     sheet = sheet_of(inputs, model.state_, y, None if diagnosis is None else diagnosis.encoded)
                 except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
-                    warn(f"The fit is saved, but it could not be judged: {error}")
+                    warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
             written = write_summary(summary, stage)
         written += close_round(out, inputs, sheet)
     if not quiet:
         said = [] if diagnosis is None else list(map(for_terminal, diagnosis.judgement.findings))
         conclude(model, [one for one in warnings if one not in said])
         if diagnosis is not None:
-            judging.print_diagnosis(diagnosis, summary)
+            results.print_diagnosis(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
         if ANSWERS in written:
             say(f"Your {sum(bool(one.label) for one in inputs.answers.values()):,} answers are kept in {ANSWERS}.")
@@ -106,7 +106,7 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
         summary = write_fit(model, dataset, kinds, stage) | {"warnings": warnings, "cluster_sizes": sizes}
         written = write_summary(summary | {"verdict": diagnosis.verdict}, stage)
     conclude(model, warnings)
-    judging.print_verdict(diagnosis.judgement, [])
+    results.print_verdict(diagnosis.judgement, [])
     say(f"Cluster sizes: {', '.join(f'{size:,}' for size in sizes)}")
     say(f"Wrote {', '.join(written)} to {out}", "bold")
 

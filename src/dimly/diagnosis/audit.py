@@ -16,7 +16,7 @@ from dimly.estimators.classifier import WeakClassifier, read_inputs
 from dimly.fitting import policy
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import HeldOut
-from dimly.fitting.judge import can_judge, judged, posterior_given, stacked_without_peeking
+from dimly.fitting.judge import can_calibrate, judged, posterior_given, stacked_without_peeking
 from dimly.fitting.learnt import recall
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.kinds.appraisal import is_one_label_of_several
@@ -84,7 +84,7 @@ class Audit:
         validation = CrossValidation(self.learners, self.evidence, self.channels)
         recipes = [self.leading_recipe] if self.n_rows > 100_000 else self.state.recipes
         rivals = [validation.blended_scores(list(own)) for _, own in groupby(recipes, lambda one: one.exact_only)]
-        if self.state.baseline and can_judge(self.evidence.exact_labels()) and not self.evidence.has_balance:
+        if self.state.baseline and can_calibrate(self.evidence.exact_labels()) and not self.evidence.has_balance:
             return stacked_without_peeking(self.held_out, rivals)
         bias = getattr(self.state.predictor, "bias", None)
         return [np.sum(parts, axis=0) + (0 if bias is None else bias[:, None]) for parts in zip(*rivals, strict=True)]
@@ -99,7 +99,7 @@ class Audit:
         """Each fold's scores from the class shares alone."""
         settings = replace(self.settings, model="linear", criterion=LIKELIHOOD, adjacency=None, given=None)
         learners = Learners(np.zeros((self.n_rows, 0)), len(self.classes), settings)
-        learners.twins = self.learners.twins
+        learners.duplicates = self.learners.duplicates
         return CrossValidation(learners, self.evidence, self.channels).scores(Recipe("linear", penalty=1.0))
 
     def fair(self, scores: Array) -> Array:
@@ -123,7 +123,7 @@ class Audit:
     @cached_property
     def objective(self) -> Objective:
         """The likelihood of the observed statements."""
-        return Objective(self.evidence.for_judging(), channels=self.channels)
+        return Objective(self.evidence.for_testing(), channels=self.channels)
 
     @cached_property
     def posterior(self) -> Array:
@@ -142,8 +142,8 @@ class Audit:
         scores, predictions = self.out_of_fold, softmax(self.out_of_fold[:, rows])
         labels = predictions.copy()
         has_weak_sources = not all(source.is_exact for source in self.evidence.observed)
-        for fold in range(min(policy.JUDGE_FOLDS, len(rows)) * has_weak_sources):
-            part = slice(fold, None, policy.JUDGE_FOLDS)
+        for fold in range(min(policy.LABEL_FOLDS, len(rows)) * has_weak_sources):
+            part = slice(fold, None, policy.LABEL_FOLDS)
             rest, judgement = self.evidence.without_labels_of(rows[part]), self.state.judgement
             channels = self.channels_from(rest)
             judgement = judged(rest, channels, scores, rest.exact_labels()) if judgement.usual else judgement

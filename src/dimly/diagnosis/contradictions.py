@@ -6,7 +6,7 @@ from sklearn.preprocessing import normalize
 
 from dimly.arrays import softmax
 from dimly.diagnosis.audit import Audit
-from dimly.errors import listed, shown, worded
+from dimly.errors import listed, shown
 from dimly.features.text import Text
 from dimly.findings import Finding
 from dimly.fitting import policy
@@ -47,7 +47,7 @@ def wrong_balance(audit: Audit) -> list[Finding]:
                 "Correct it"
             )
             fix = (
-                f", or say with {worded('representative=False', '--picked-label')} that the labels were picked."
+                ", or say that the labels were picked: --picked-label, or representative=False in Python."
                 if checked
                 else "."
             )
@@ -56,8 +56,8 @@ def wrong_balance(audit: Audit) -> list[Finding]:
 
 
 def repeated_rows(audit: Audit) -> list[Finding]:
-    findings, twins = [], audit.learners.twins
-    is_first = np.ones(audit.n_rows, dtype=bool) if twins is None else twins == np.arange(audit.n_rows)
+    findings, duplicates = [], audit.learners.duplicates
+    is_first = np.ones(audit.n_rows, dtype=bool) if duplicates is None else duplicates == np.arange(audit.n_rows)
     if np.mean(~is_first) >= 0.01 and any(source.rows is not None for source in audit.evidence.observed):
         text = f"{np.sum(~is_first):,} rows repeat an earlier row's features. Identical rows are held out together."
         findings.append(Finding("repeats", text))

@@ -54,7 +54,7 @@ class Diagnosis:
         self._audit, self.budget = study, budget
         self.score = self._worked_out(held_out_score)
         self.accuracy = self._worked_out(accuracy_table)
-        self.judgement = self._worked_out(verdict.judge, self.score, self.accuracy)
+        self.judgement = self._worked_out(verdict.verdict_on, self.score, self.accuracy)
         self.verdict = str(self.judgement)
 
     def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:

@@ -39,7 +39,7 @@ class MultiLabelDiagnosis:
         self.accuracy = pd.DataFrame({name: self._whole_rows(name) for name in ("labels", "predictions")}).T.astype(
             {"n": int}
         )
-        self.judgement = self._judged()
+        self.judgement = self._verdict()
         self.verdict = str(self.judgement)
 
     def _line(self, label: Label) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class MultiLabelDiagnosis:
         lower, upper = wilson(right.sum(), len(right))
         return {"accuracy": right.mean(), "lower": float(lower), "upper": float(upper), "n": len(right)}
 
-    def _judged(self) -> Verdict:
+    def _verdict(self) -> Verdict:
         verdicts = {label: one.judgement for label, one in self.labels.items()}
         worst = max(verdicts.values(), key=lambda one: _STATUSES.index(one.status))
         concerned = [label for label, one in verdicts.items() if one.headline == worst.headline]

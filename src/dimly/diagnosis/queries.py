@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from dimly.arrays import Array, Matrix
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.twins import twin_classes
+from dimly.diagnosis.indistinguishable import indistinguishable_classes
 from dimly.fitting.policy import Stream
 from dimly.kinds.presence import Presence
 from dimly.supervision.evidence import Evidence
@@ -50,8 +50,8 @@ def doubt_of(belief: Array, evidence: Evidence) -> Array:
     second, top = np.partition(belief, -2, axis=0)[-2:]
     doubt = np.where(top < 1, np.maximum(1 - top + second, 1e-12), 0)
     # The model's confidence between classes that nothing tells apart is arbitrary.
-    for twins in twin_classes(evidence):
-        doubt = np.maximum(doubt, belief[[evidence.classes.index(label) for label in twins]].sum(axis=0))
+    for alike in indistinguishable_classes(evidence):
+        doubt = np.maximum(doubt, belief[[evidence.classes.index(label) for label in alike]].sum(axis=0))
     return doubt
 
 

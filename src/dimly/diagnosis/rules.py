@@ -22,7 +22,7 @@ def rule_table(audit: Audit) -> Any:
     `precision` is estimated from out-of-fold scores and all the evidence. `exact_precision` is measured, on the
     `exact_rows` that have an exact label. `weight` is what a vote adds to its class's log-odds.
     """
-    sources = [one for one in voted(audit.evidence) if one.gives_targets]
+    sources = [one for one in voted(audit.evidence) if one.gives_pseudo_labels]
     known = audit.evidence.exact_labels()
     firing, by_class = np.zeros(audit.n_rows), np.zeros((audit.n_rows, len(audit.classes)))
     for source in sources:
@@ -67,7 +67,7 @@ def _written(source: Votes) -> Array:
 
 def uncovered_table(audit: Audit) -> Any:
     """The rows where no rule fires, with the model's guess, least sure first. They show which rules are missing."""
-    sources = [one for one in voted(audit.evidence) if one.gives_targets]
+    sources = [one for one in voted(audit.evidence) if one.gives_pseudo_labels]
     open_rows = np.full(audit.n_rows, bool(sources))
     for source in sources:
         open_rows[np.asarray(source.rows)[source.ballots @ _written(source) > 0]] = False

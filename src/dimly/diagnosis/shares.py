@@ -13,7 +13,7 @@ from dimly.arrays import TINY, Array, log_softmax, softmax
 from dimly.diagnosis.accuracy import wilson
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.districts import Districts
-from dimly.diagnosis.twins import twin_classes
+from dimly.diagnosis.indistinguishable import indistinguishable_classes
 from dimly.diagnosis.uncertainty import Offsets
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.fitting.policy import Stream
@@ -62,7 +62,7 @@ class Shares:
         )
         if census is not None and self.rests_on_totals:
             self.lower, self.upper = census.ranges(audit.settings.rng(Stream.SAMPLE))
-        elif weak and n_checked >= (1 if all(one.gives_targets for one in weak) else _LEAST_CHECKED):
+        elif weak and n_checked >= (1 if all(one.gives_pseudo_labels for one in weak) else _LEAST_CHECKED):
             self._from_exact_labels()
         else:
             self._from_the_model()
@@ -195,8 +195,8 @@ class Shares:
 
     def _widen_where_undetermined(self) -> None:
         classes, evidence = self.audit.classes, self.audit.evidence
-        for twins in () if self._counts else twin_classes(evidence):
-            rows = [classes.index(label) for label in twins]
+        for alike in () if self._counts else indistinguishable_classes(evidence):
+            rows = [classes.index(label) for label in alike]
             self.lower[rows], self.upper[rows] = 0, np.minimum(self.upper[rows].sum(axis=0), 1)
         if any(finding.code == "no_prior" for finding in evidence.findings()):
             self.lower[:], self.upper[:] = 0, 1

@@ -9,8 +9,8 @@ import numpy as np
 from dimly.diagnosis.accuracy import EXACT_ALONE, MAJORITY
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.contradictions import repeated_rows, wrong_balance
+from dimly.diagnosis.indistinguishable import indistinguishable_classes
 from dimly.diagnosis.score import HeldOutScore
-from dimly.diagnosis.twins import twin_classes
 from dimly.errors import listed
 from dimly.findings import UNDETERMINED, Finding
 
@@ -20,10 +20,10 @@ def _said(findings: Iterable[Finding], role: str) -> list[str]:
 
 
 def _undetermined(audit: Audit, is_better: bool) -> list[str]:
-    evidence, twins = audit.evidence, twin_classes(audit.evidence)
+    evidence, alike = audit.evidence, indistinguishable_classes(audit.evidence)
     found = [
         f"Which rows are {listed(labels)} is {UNDETERMINED}: no statement tells them apart. Label a few rows of each."
-        for labels in twins
+        for labels in alike
     ]
     found += _said(evidence.findings(), "undetermined")
     only_groups = all(source.groups is not None for source in evidence.observed)
@@ -66,7 +66,7 @@ class Verdict:
         )
 
 
-def judge(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
+def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
     state, findings, failures, doubts = audit.state, [], [], []
     has_features = state.encoder.n_columns > 0 or audit.settings.adjacency is not None
     is_better = score is not None and score.is_better
@@ -90,7 +90,7 @@ def judge(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
         doubts.append("the majority vote is more accurate")
     if not enough and (of_rows or has_features) and not (failures or doubts):
         doubts.append("there are too few statements to check the model. Label more rows")
-    remarks = [one for one in audit.evidence.findings() if not (one.warns and audit.settings.criterion.is_paper)]
+    remarks = [one for one in audit.evidence.findings() if not (one.warns and audit.settings.criterion.is_min_entropy)]
     remarks += [one for one in state.findings if one.code in ("vanished", "exact_only", "outliers")] + repeated_rows(
         audit
     )

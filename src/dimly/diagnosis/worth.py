@@ -43,7 +43,7 @@ def source_table(audit: Audit) -> Any:
         original = seen.setdefault(fingerprint(source), source.name)
         if original != source.name and len(source) >= 30 and not any("copy" in flag for flag in flags):
             flags.append(f"a copy of {original!r}")
-        alpha = np.nan if source.gives_targets else krippendorff_alpha(source)
+        alpha = np.nan if source.gives_pseudo_labels else krippendorff_alpha(source)
         rows = int(audit.given.covered([source]).sum())
         lines.append((source.name, source.kind, len(source), rows, worth, error, "; ".join(flags), alpha, points))
     table = pd.DataFrame(
@@ -55,14 +55,14 @@ def source_table(audit: Audit) -> Any:
 
 def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
     evidence, settings = audit.evidence, audit.settings
-    names = [str(source.name) for source in evidence.sources if len(source) and source.says_something]
+    names = [str(source.name) for source in evidence.sources if len(source) and source.is_observed]
     if len(names) < 2 or not audit.can_hold_out:
         return {}
     logger.info("Measuring each source's worth")
     rows = search_sample(evidence, settings, _SAMPLE_ROWS)
     evidence = evidence if rows is None else evidence.take(rows)
     learners = audit.learners.on_rows(rows)
-    held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH), learners.twins)
+    held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH), learners.duplicates)
     recipe = replace(audit.leading_recipe, exact_only=False)
     learner, effort = learners[recipe].sketch(settings.effort.sketch), settings.rough(recipe)
 
@@ -99,7 +99,7 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
                     learner.start(objective, warm=whole), recipe.penalty, temperatures(objective)[-1:], effort
                 )
                 fitter = warm if warm.value < fitter.value - 1 else fitter
-            others = Objective(without(name, testing).for_judging(), channels=audit.channels)
+            others = Objective(without(name, testing).for_testing(), channels=audit.channels)
             lacking = finished(fitter)
             both = [statement_losses(others, scores) for scores in (lacking, with_all)]
             gained = n_right(testing, with_all) - n_right(testing, lacking, name)

@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import Client, LocalCluster
 
-from dimly.errors import DimlyError, DimlyWarning, command_line_words, is_on_command_line
+from dimly.errors import DimlyError, DimlyWarning
 from dimly.parallel import n_threads, single_threaded
 
 
@@ -51,9 +51,9 @@ def connected(scheduler: Any) -> Iterator[Any]:
             yield client
 
 
-def _task(on_command_line: bool, function: Callable[..., Any], *arguments: Any) -> Any:
+def _task(function: Callable[..., Any], *arguments: Any) -> Any:
     # Dask already gives each core a task.
-    with single_threaded(), command_line_words(on_command_line), warnings.catch_warnings():
+    with single_threaded(), warnings.catch_warnings():
         # What one file lacks is no news. The driver's sample gives the warnings.
         warnings.simplefilter("ignore", DimlyWarning)
         return function(*arguments)
@@ -61,5 +61,5 @@ def _task(on_command_line: bool, function: Callable[..., Any], *arguments: Any) 
 
 def run_all(client: Any, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
     """The results in order. A task holds no state that it cannot rebuild, so a lost worker costs only time."""
-    futures = [client.submit(_task, is_on_command_line(), function, *arguments, pure=False) for arguments in calls]
+    futures = [client.submit(_task, function, *arguments, pure=False) for arguments in calls]
     return list(client.gather(futures))

@@ -78,7 +78,7 @@ def in_file(path: Path, work: Callable[[], Any]) -> Any:
     try:
         return work()
     except DimlyError as error:
-        raise DimlyError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        raise DimlyError(error.message if str(path) in str(error) else f"{path}: {error.message}") from None
 
 
 @dataclass

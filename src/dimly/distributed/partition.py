@@ -24,8 +24,8 @@ from dimly.objective.batches import Bags
 from dimly.objective.block import through_softmax
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
+from dimly.objective.pseudo_labels import pseudo_labels, unbalanced_pseudo_labels
 from dimly.objective.row_sources import RowSources
-from dimly.objective.targets import soft_targets, uneven_targets
 from dimly.supervision.evidence import Evidence, resolve
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.source import Channels, Facts, Source, Statistics
@@ -104,7 +104,7 @@ class Partition:
     def objective(self, channels: Channels, temperature: float = 1.0) -> Objective:
         if self._objective is None:
             self._objective = Objective(
-                self.evidence, channels=channels, targets=soft_targets(self.evidence, self.plan.target_totals)
+                self.evidence, channels=channels, targets=pseudo_labels(self.evidence, self.plan.target_totals)
             )
         elif any(not np.array_equal(table, self._objective.channels[name]) for name, table in channels.items()):
             self._objective, self._log_evidence = self._objective.with_channels(channels), None
@@ -161,7 +161,7 @@ def moments(plan: Plan) -> tuple[Array, Array]:
 
 
 def target_totals(plan: Plan) -> Array:
-    targets = uneven_targets(loaded(plan).evidence)
+    targets = unbalanced_pseudo_labels(loaded(plan).evidence)
     return np.zeros(len(plan.classes)) if targets is None else np.asarray(targets.sum(axis=0))
 
 

@@ -124,7 +124,7 @@ class PartitionedProblem(Problem):
         }
         if any(facts.values()):
             self._revise(facts=facts)
-        if any(source.gives_targets for source in sample.evidence.sources):
+        if any(source.gives_pseudo_labels for source in sample.evidence.sources):
             self._revise(target_totals=np.sum(self._each(partition.target_totals), axis=0))
 
     def judged(self, state: FitState) -> FitState:

@@ -103,7 +103,7 @@ def settings_of(
     return Settings(
         model=model.model if isinstance(model.model, str) else OWN,
         estimator=None if isinstance(model.model, str) else model.model,
-        criterion=replace(criterion, upper_bound=criterion.is_paper and unlabelled == "entropy"),
+        criterion=replace(criterion, upper_bound=criterion.is_min_entropy and unlabelled == "entropy"),
         alpha=None if automatic else float(model.alpha),
         unlabelled=unlabelled,
         covariance=model.covariance,

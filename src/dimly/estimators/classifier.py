@@ -231,7 +231,7 @@ def read_inputs(
         order = checked_order(model.order, classes or classes_of(supervision))
         evidence = resolve(supervision, table.shape[0], sorted(order)).ordered(order)
     common_index(pandas_index(table), supervision.index, "X and y")
-    if not any(source.weights.any() or source.gives_targets for source in evidence.sources):
+    if not any(source.weights.any() or source.gives_pseudo_labels for source in evidence.sources):
         raise DimlyError(
             f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
         )

@@ -8,7 +8,7 @@ from scipy import sparse
 from dimly.arrays import Array, Matrix
 from dimly.errors import warn
 from dimly.fitting import policy
-from dimly.fitting.judge import can_judge, judging_rows
+from dimly.fitting.judge import calibration_rows, can_calibrate
 from dimly.fitting.policy import Stream
 from dimly.fitting.recipes import OWN, Learners, Recipe, Settings
 from dimly.models.trees import why_no_trees
@@ -28,7 +28,7 @@ def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
 
 def has_only_rules(evidence: Evidence) -> bool:
     """Whether rules are the only weak sources."""
-    weak = [source.gives_targets for source in evidence.observed if not source.is_exact]
+    weak = [source.gives_pseudo_labels for source in evidence.observed if not source.is_exact]
     return bool(weak) and all(weak)
 
 
@@ -97,14 +97,14 @@ def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
     settings = learners.settings
     if (
         settings.unlabelled == "ignore"
-        or settings.criterion.is_paper
+        or settings.criterion.is_min_entropy
         or learners.has_only_shares
         or settings.model == OWN
     ):
         return False
     if has_only_rules(evidence) and settings.unlabelled == "auto":
         return False
-    share = np.mean(~evidence.covered() | evidence.covered(one for one in evidence.sources if not one.says_something))
+    share = np.mean(~evidence.covered() | evidence.covered(one for one in evidence.sources if not one.is_observed))
     return bool(share >= policy.SOME_UNLABELLED or (share > 0 and settings.unlabelled != "auto"))
 
 
@@ -115,7 +115,7 @@ def has_open_choices(learners: Learners, evidence: Evidence) -> bool:
         return False
     settings, recipes = learners.settings, candidate_recipes(learners, evidence)
     if recipes[0].traits.memorises:
-        return can_judge(evidence.exact_labels()) and not all(source.is_exact for source in evidence.observed)
+        return can_calibrate(evidence.exact_labels()) and not all(source.is_exact for source in evidence.observed)
     if settings.alpha is None or settings.model == "auto" or len(recipes) > 1:
         return True
     may_anneal = settings.unlabelled == "auto" and wants_unlabelled(learners, evidence)
@@ -126,9 +126,9 @@ def has_enough_statements(evidence: Evidence) -> bool:
     sources = evidence.observed
     statements = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
     statements += evidence.covered(source for source in sources if source.groups is None).sum()
-    worth = statements + sum(len(source) * (source.labels_each() - 1) for source in sources)
+    n_labels = statements + sum(len(source) * (source.labels_each() - 1) for source in sources)
     needed = max(policy.LEAST_LABELS, policy.LEAST_LABELS_A_CLASS * len(evidence.classes))
-    return bool(statements >= policy.LEAST_STATEMENTS and worth >= needed)
+    return bool(statements >= policy.LEAST_STATEMENTS and n_labels >= needed)
 
 
 def search_sample(evidence: Evidence, settings: Settings, most: int | None = None) -> Array | None:
@@ -143,9 +143,9 @@ def search_sample(evidence: Evidence, settings: Settings, most: int | None = Non
     order = settings.rng(Stream.SAMPLE).permutation(len(sizes))
     chosen = np.zeros(len(sizes), dtype=bool)
     if not all(source.is_exact for source in evidence.observed):
-        # Exact labels judge the rest, so they go first.
-        judging = np.isin(order, linked[judging_rows(evidence.exact_labels())])
-        order = order[np.argsort(~judging, kind="stable")]
+        # Exact labels calibrate the rest, so they go first.
+        calibrating = np.isin(order, linked[calibration_rows(evidence.exact_labels())])
+        order = order[np.argsort(~calibrating, kind="stable")]
     for kind, room in ((True, budget - min((~covered).sum(), budget // 2)), (False, budget)):
         units = order[informative[order] == kind]
         fitting = np.cumsum(sizes[units]) <= room - sizes[chosen].sum()

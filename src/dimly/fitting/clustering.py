@@ -45,7 +45,7 @@ def cluster(
     if settings.alpha is None and isinstance(learner, LinearLearner):
         penalty = learner.moments.total_variance * n_rows / 2000
     # A mixture's own likelihood forms its clusters. Other models need the rows' entropy for that.
-    by_entropy = model != "mixture" or settings.criterion.is_paper
+    by_entropy = model != "mixture" or settings.criterion.is_min_entropy
     sources = [
         replace(
             one,
@@ -57,7 +57,7 @@ def cluster(
     ]
     sources.append(evidence.with_sources([]).silent_rows())
     # At T = 1 an unlabelled row costs nothing, so there is nothing to fit there.
-    schedule: tuple[float, ...] = policy.COOLING[1:] if settings.criterion.is_paper else policy.COOLING[1:-1]
+    schedule: tuple[float, ...] = policy.COOLING[1:] if settings.criterion.is_min_entropy else policy.COOLING[1:-1]
     if model == "mixture":
         schedule = (0.0,) if by_entropy else (1.0,)
 

@@ -106,8 +106,12 @@ class CrossValidation:
         by_recipe = [[recipe.weight * part for part in self.scores(recipe)] for recipe in recipes]
         return [np.sum(parts, axis=0) for parts in zip(*by_recipe, strict=True)]
 
-    def judged(self, recipe: Recipe, scores: list[Array], guess: float = 1.0) -> Trial:
-        if self.settings.may_rescale or recipe.annealed or (self.settings.may_judge and has_only_rules(self.evidence)):
+    def trial(self, recipe: Recipe, scores: list[Array], guess: float = 1.0) -> Trial:
+        if (
+            self.settings.may_rescale
+            or recipe.annealed
+            or (self.settings.may_calibrate and has_only_rules(self.evidence))
+        ):
             return rescaled(self.held_out, recipe, scores, guess)
         return Trial(recipe, scores, self.held_out.unit_losses(scores))
 
@@ -121,7 +125,7 @@ class CrossValidation:
             objective = self.held_out.training(fold, recipe.exact_only)
             if fold not in fitters and fold in starts:
                 fitters[fold] = learner.start(objective, warm=starts[fold])
-            if fold not in fitters or self.settings.criterion.is_paper:
+            if fold not in fitters or self.settings.criterion.is_min_entropy:
                 fitters[fold] = train(learner, objective, recipe.penalty, effort)
             else:
                 fitters[fold].fit(recipe.penalty, effort)
@@ -153,7 +157,7 @@ class CrossValidation:
                 path.extend(self._racing)
             whole.append(path.completed(step, self._folds))
         chosen = self._chosen(whole)
-        if recipe.traits.refits and not self.settings.criterion.is_paper:
+        if recipe.traits.refits and not self.settings.criterion.is_min_entropy:
             self.starts[_family(recipe)] = whole[chosen].recipe.penalty, path.fitters_at[close[0] + chosen]
         return whole[chosen]
 
@@ -214,7 +218,7 @@ class _Path:
     def extend(self, folds: range) -> None:
         step, guess = len(self.early), self.early[-1].recipe.weight if self.early else 1.0
         self.early.append(
-            self.validation.judged(replace(self.recipe, penalty=self.penalties[step]), self._walk(step, folds), guess)
+            self.validation.trial(replace(self.recipe, penalty=self.penalties[step]), self._walk(step, folds), guess)
         )
 
     def completed(self, step: int, folds: range) -> Trial:
@@ -223,4 +227,4 @@ class _Path:
         if step and rest and rest[0] not in self._fitters and self.recipe.traits.refits and not self.has_been_walked:
             self._walk(max(step - 2, 0), rest)
         scores = [part / early.recipe.weight for part in early.scores] + self._walk(step, rest)
-        return self.validation.judged(early.recipe, scores, early.recipe.weight)
+        return self.validation.trial(early.recipe, scores, early.recipe.weight)

@@ -42,10 +42,10 @@ class HeldOut:
         channels: Channels,
         n_folds: int,
         rng: np.random.Generator,
-        twins: Array | None,
+        duplicates: Array | None,
     ) -> None:
         self.evidence, self.criterion, self.channels = evidence, criterion, channels
-        self.folds = StatementFolds(evidence, n_folds, rng, twins)
+        self.folds = StatementFolds(evidence, n_folds, rng, duplicates)
         self.n_folds, self.n_units = self.folds.n_folds, self.folds.n_units
         self._training: dict[tuple[int, bool], Objective] = {}
         self._testing: dict[int, Objective] = {}
@@ -66,7 +66,7 @@ class HeldOut:
         settings = learners.settings
         fewer = settings.effort.fewer_folds if all(one.groups is None for one in evidence.sources) else 3
         n_folds = 5 if evidence.covered().sum() <= settings.effort.five_fold_rows else fewer
-        return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.twins)
+        return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.duplicates)
 
     def training(self, fold: int, exact_only: bool = False) -> Objective:
         if (fold, exact_only) not in self._training:
@@ -78,7 +78,7 @@ class HeldOut:
 
     def testing(self, fold: int) -> Objective:
         if fold not in self._testing:
-            self._testing[fold] = Objective(self._held[fold].for_judging(), channels=self.channels)
+            self._testing[fold] = Objective(self._held[fold].for_testing(), channels=self.channels)
         return self._testing[fold]
 
     def padded(self, fold: int, scores: Array) -> Array:

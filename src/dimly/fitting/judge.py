@@ -39,13 +39,13 @@ class Judgement:
         return np.array([own.get(voter, usual) for voter in source.voters]).reshape(-1, 2)
 
 
-def can_judge(known: Array) -> bool:
-    return bool(np.count_nonzero(known >= 0) >= policy.LEAST_JUDGES and len(np.unique(known[known >= 0])) > 1)
+def can_calibrate(known: Array) -> bool:
+    return bool(np.count_nonzero(known >= 0) >= policy.LEAST_CALIBRATION_ROWS and len(np.unique(known[known >= 0])) > 1)
 
 
-def judging_rows(known: Array) -> Array:
+def calibration_rows(known: Array) -> Array:
     rows = np.flatnonzero(known >= 0)
-    return rows[:: 1 + len(rows) // policy.MOST_JUDGES]
+    return rows[:: 1 + len(rows) // policy.MOST_CALIBRATION_ROWS]
 
 
 def _fitted(
@@ -84,7 +84,7 @@ def stacked(scores: Sequence[Array], evidence: Evidence, rows: Array) -> tuple[A
 def stacked_without_peeking(held_out: HeldOut, rivals: Sequence[list[Array]]) -> list[Array]:
     """Each fold's scores, under the weights and the bias that the other folds' labels choose."""
     pooled = [held_out.pooled(one) for one in rivals]
-    rows = judging_rows(held_out.evidence.exact_labels())
+    rows = calibration_rows(held_out.evidence.exact_labels())
     result = []
     for fold, parts in enumerate(zip(*rivals, strict=True)):
         others = np.setdiff1d(rows, held_out.own_rows(fold))
@@ -102,8 +102,8 @@ def _bias_precision(evidence: Evidence, usual: float) -> float:
 def judged(evidence: Evidence, channels: Channels, scores: Array, known: Array) -> Judgement:
     """The weights under which the voters and the held-out `scores` best predict the `known` labels."""
     sources = [one for one in evidence.sources if one.opinions(channels.get(str(one.name))) is not None]
-    rows = judging_rows(known := np.where(evidence.covered(sources), known, -1))
-    if not can_judge(known):
+    rows = calibration_rows(known := np.where(evidence.covered(sources), known, -1))
+    if not can_calibrate(known):
         return Judgement()
     design = sparse.hstack(
         [scores[:, rows].T.reshape(-1, 1), *_answers(evidence, sources, channels, scores, rows)], "csr"
@@ -111,7 +111,7 @@ def judged(evidence: Evidence, channels: Channels, scores: Array, known: Array) 
     # Each source has two runs of weights. A run's first is the usual one, to which its voters' are tied.
     sizes = np.repeat([len(source.voters) + 1 for source in sources], 2)
     mean = np.append(1.0, np.repeat([1.0, 0.0] * len(sources), sizes))
-    tie = _best_tie(design, known[rows], mean, sizes) if len(rows) >= policy.LEAST_TIE_JUDGES else policy.VOTER_TIES[0]
+    tie = _best_tie(design, known[rows], mean, sizes) if len(rows) >= policy.LEAST_TIE_LABELS else policy.VOTER_TIES[0]
     x, bias = _fitted(
         design, known[rows], mean, _precision(sizes, tie), _bias_precision(evidence, policy.VOTE_BIAS_PRECISION)
     )
@@ -133,9 +133,9 @@ def _precision(sizes: Array, tie: float) -> Matrix:
 def _best_tie(design: Matrix, labels: Array, mean: Array, sizes: Array) -> float:
     """Voters are taken to be alike, unless labels that were held out clearly favour telling them apart."""
     n_classes = design.shape[0] // len(labels)
-    fold = np.arange(len(labels)) % policy.JUDGE_FOLDS
+    fold = np.arange(len(labels)) % policy.LABEL_FOLDS
     losses = np.zeros((len(policy.VOTER_TIES), len(labels)))
-    for (i, tie), held in product(enumerate(policy.VOTER_TIES), range(policy.JUDGE_FOLDS)):
+    for (i, tie), held in product(enumerate(policy.VOTER_TIES), range(policy.LABEL_FOLDS)):
         seen = fold != held
         x, bias = _fitted(
             design[np.repeat(seen, n_classes)], labels[seen], mean, _precision(sizes, tie), policy.VOTE_BIAS_PRECISION
@@ -154,7 +154,7 @@ def _answers(
     """
     learnt, n_classes = RowSources(evidence), len(evidence.classes)
     belief = learnt.posterior(channels, scores[:, learnt.rows])
-    folds = np.array_split(np.arange(len(rows)), policy.JUDGE_FOLDS)
+    folds = np.array_split(np.arange(len(rows)), policy.LABEL_FOLDS)
     unseen = [
         learnt.updated(channels, learnt.statistics(channels, belief * ~np.isin(learnt.rows, rows[fold])[:, None]))
         for fold in folds
@@ -185,7 +185,7 @@ def posterior_given(
     evidence: Evidence, channels: Channels, scores: Array, judgement: Judgement, objective: Objective | None = None
 ) -> Array:
     """Class probabilities by class and row, from the scores and all the evidence, of which `objective` is compiled."""
-    weighed = [one for one in evidence.sources if one.gives_targets or one.name in judgement.usual]
+    weighed = [one for one in evidence.sources if one.gives_pseudo_labels or one.name in judgement.usual]
     if weighed:
         scores, answered = scores.astype(float), evidence.covered(weighed)
         if judgement.bias is not None:

@@ -28,7 +28,9 @@ def posterior_of(state: FitState, evidence: Evidence, scores: Array, X: Any) -> 
         free = [name for name in pools if all(name != one.name for one in (*evidence.sources, *sources))]
         common = {name: len(set(source.voters).intersection(state.sources[name].voters)) for name in free}
         alike = [
-            name for name in free if common[name] or source.gives_targets == ("weights" in state.sources[name].numbers)
+            name
+            for name in free
+            if common[name] or source.gives_pseudo_labels == ("weights" in state.sources[name].numbers)
         ]
         alike = [name for name in alike if common[name] or "phrases" not in state.sources[name].numbers]
         is_new = source.name not in state.sources and None not in source.voters and alike

@@ -77,16 +77,16 @@ RULES_PENALTY = 16.0
 # A balance sets the shares of predicted classes, so scores are sharpened to this spread while they are shifted.
 BALANCE_SHARPNESS, BALANCE_STEPS = 10.0, 200
 # Fewer exact labels cannot judge, and more would only cost time.
-LEAST_JUDGES, MOST_JUDGES, JUDGE_FOLDS = 8, 5000, 5
+LEAST_CALIBRATION_ROWS, MOST_CALIBRATION_ROWS, LABEL_FOLDS = 8, 5000, 5
 # Precisions of the judge's priors. Some dozens of labels can move a model's weight or a source's, but hardly a voter's.
 MODEL_PRECISION, MODEL_BIAS_PRECISION = 1.0, 1.0
 USUAL_PRECISION, VOTE_BIAS_PRECISION, VOTER_TIES = 1.0, 3.0, (20.0, 2.0)
 # Labels on picked rows say little of the classes' shares.
 PICKED_BIAS_PRECISION = 30.0
 # Fewer could not show that voters should be told apart.
-LEAST_TIE_JUDGES = 40
+LEAST_TIE_LABELS = 40
 # A model with less weight from the judge is not worth its fit.
-LEAST_JUDGED_WEIGHT = 0.02
+LEAST_STACKED_WEIGHT = 0.02
 # In a clustering, the pairs together weigh this many times the rows, but none more than the second number of them.
 PAIRS_SHARE, MOST_PAIR_WEIGHT = 1.0, 50.0
 
@@ -109,7 +109,7 @@ class Budget(NamedTuple):
     landmarks: int = 1000
     sketch: int = 250
     # Boosting takes this many times fewer and larger steps, and goes as far as this many rounds of small ones.
-    haste: float = 1.6
+    step_factor: float = 1.6
     rounds: int = 550
     # A model is dropped once it is this many standard errors behind the best.
     outclassed: float = 2.5
@@ -133,7 +133,7 @@ EFFORTS = {
         kernel_widths=(0.7,),
         landmarks=300,
         sketch=100,
-        haste=4.0,
+        step_factor=4.0,
         rounds=120,
         outclassed=0.0,
         graph_points=2000,
@@ -150,7 +150,7 @@ EFFORTS = {
         fine=1e-8,
         kernel_widths=(1.0, 0.5, 0.3),
         sketch=1000,
-        haste=1.0,
+        step_factor=1.0,
         graph_points=30_000,
     ),
 }

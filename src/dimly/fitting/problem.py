@@ -12,7 +12,7 @@ from dimly.fitting import policy
 from dimly.fitting.balancing import balancing_shift
 from dimly.fitting.candidates import has_only_rules
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.judge import Judgement, can_judge, judged, posterior_given
+from dimly.fitting.judge import Judgement, can_calibrate, judged, posterior_given
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
@@ -54,9 +54,9 @@ class Problem:
             encoder.for_training(table) if kept is None else kept, len(evidence.classes), settings, encoder.views
         )
         evidence = with_descriptions(evidence, encoder, self.learners.X)
-        self.evidence, self.copies = appraised(evidence, settings.criterion.is_paper)
+        self.evidence, self.copies = appraised(evidence, settings.criterion.is_min_entropy)
         self.likelihood = Objective(self.evidence)
-        if not settings.criterion.is_paper:
+        if not settings.criterion.is_min_entropy:
             refuse_contradictions(self.likelihood)
 
     def search(self) -> SearchResult:
@@ -68,7 +68,7 @@ class Problem:
         if evidence.sources != self.evidence.sources:
             self.evidence = evidence
             self.likelihood = Objective(evidence, channels=found.channels)
-        if self.settings.criterion.is_paper:
+        if self.settings.criterion.is_min_entropy:
             return Objective(evidence, self.settings.criterion, found.channels)
         return self.likelihood.with_channels(found.channels)
 
@@ -101,27 +101,29 @@ class Problem:
         self.learners.forget()
         logger.info("Finding the posterior")
         prior, known = scores if unseen is None else unseen, evidence.exact_labels()
-        answered = evidence.covered(one for one in evidence.sources if one.gives_targets or one.has_row_likelihood)
+        answered = evidence.covered(
+            one for one in evidence.sources if one.gives_pseudo_labels or one.has_row_likelihood
+        )
         is_held_out = found.calibrated is not None or found.bias is not None or has_only_rules(evidence)
         if is_held_out and folds is not None:
             # A flexible model has partly memorised a row's votes, which its posterior would then count twice.
             prior = folds.over(scores, answered | (known >= 0))
-        if evidence.has_balance and any(source.gives_targets for source in evidence.sources):
+        if evidence.has_balance and any(source.gives_pseudo_labels for source in evidence.sources):
             shift = balancing_shift(scores, evidence)
             scores = scores + shift[:, None]
             prior = prior + shift[:, None]
             bias = shift + (0 if bias is None else bias)
             folds = folds and folds.shifted(shift)
         judgement = Judgement()
-        if self.settings.may_judge and ((is_held_out and folds is not None) or not self.has_features):
+        if self.settings.may_calibrate and ((is_held_out and folds is not None) or not self.has_features):
             judges = known if folds is None else np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
-            judgement = judged(evidence, channels, prior, judges) if can_judge(judges) else judgement
+            judgement = judged(evidence, channels, prior, judges) if can_calibrate(judges) else judgement
         given = posterior_given(evidence, channels, prior, judgement, self.likelihood)
         return Outcome(softmax(scores).T, given.T, bias, judgement, folds)
 
     def findings(self) -> list[Finding]:
         found = [copy.finding for copy in self.copies]
-        found += [one for one in self.evidence.findings() if not (one.warns and self.settings.criterion.is_paper)]
+        found += [one for one in self.evidence.findings() if not (one.warns and self.settings.criterion.is_min_entropy)]
         for source in self.evidence.sources:
             batches = [batch for batch in self.likelihood.batches if batch.source == source.name]
             stuck = [i for batch in batches for i in batch.statements[batch.term.unsolved()]]

@@ -150,4 +150,4 @@ def _vanished(evidence: Evidence, outcome: Outcome, has_features: bool) -> list[
 
 def _overruled(found: SearchResult) -> list[Finding]:
     text = "The weak sources do not help to predict the exact labels, so the model rests on the exact labels alone."
-    return [Finding("exact_only", text)] * found.recipes[0].exact_only
+    return [Finding("exact_only", text)] if found.recipes[0].exact_only else []

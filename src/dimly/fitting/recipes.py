@@ -64,12 +64,12 @@ class Settings:
     @property
     def may_rescale(self) -> bool:
         """A model that the user names is fitted as it is; only "auto" may change its confidence."""
-        return self.model == "auto" and self.alpha is None and not self.criterion.is_paper
+        return self.model == "auto" and self.alpha is None and not self.criterion.is_min_entropy
 
     @property
-    def may_judge(self) -> bool:
+    def may_calibrate(self) -> bool:
         """With an `alpha` of the user's own, the fit is the stated objective and no more."""
-        return self.alpha is None and not self.criterion.is_paper
+        return self.alpha is None and not self.criterion.is_min_entropy
 
 
 @stored("model_recipe")
@@ -114,7 +114,7 @@ class Learners:
         return self.is_featureless and self.settings.adjacency is None and self.settings.given is None
 
     @cached_property
-    def twins(self) -> Array | None:
+    def duplicates(self) -> Array | None:
         """For each row the first that is identical, which would give its answer away. None where no row repeats."""
         if self.is_featureless:
             return None
@@ -179,9 +179,9 @@ class Learners:
                 return MixtureLearner(X, settings.covariance, self.n_classes)
             case "trees":
                 return TreeLearner(
-                    X, settings.alpha, settings.seed % 2**31, settings.effort.haste, settings.effort.rounds
+                    X, settings.alpha, settings.seed % 2**31, settings.effort.step_factor, settings.effort.rounds
                 )
             case "own":
                 own = X[:] if settings.given is None else settings.given
-                return OwnLearner(settings.estimator, own, LinearLearner(X), self.twins, settings.seed % 2**31)
+                return OwnLearner(settings.estimator, own, LinearLearner(X), self.duplicates, settings.seed % 2**31)
         return LinearLearner(X)

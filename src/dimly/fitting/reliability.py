@@ -29,7 +29,7 @@ def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, di
             {name: own[i % len(own)] for name, own in choices.items()} for i in range(max(map(len, choices.values())))
         ]
         validation, chosen = _best_reading(validation, options)
-    if not validation.settings.may_judge:
+    if not validation.settings.may_calibrate:
         return validation, chosen
     probabilities = cache(lambda: softmax(validation.unseen_scores(validation.pilot())))
     measured = {str(one.name): facts for one in validation.evidence.sources if (facts := one.measured(probabilities))}
@@ -54,7 +54,7 @@ def _learns_channels(validation: CrossValidation) -> bool:
     """The user's own model learns them between its own rounds."""
     settings = validation.settings
     return bool(validation.channels) and not (
-        settings.criterion.is_paper or validation.learners.has_only_shares or settings.model == OWN
+        settings.criterion.is_min_entropy or validation.learners.has_only_shares or settings.model == OWN
     )
 
 
@@ -145,7 +145,7 @@ def _is_clearly_better(losses: Array, rival: Array, channels: Channels, before: 
 
 def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels | None, float]:
     """The channels that go with the chosen scores, if the final fit is not to learn them; and the scores' scale."""
-    if not (_learns_channels(validation) and validation.settings.may_judge):
+    if not (_learns_channels(validation) and validation.settings.may_calibrate):
         return None, 1.0
     if not _is_lone(validation.evidence):
         return validation.channels, 1.0

@@ -17,7 +17,7 @@ from dimly.fitting.candidates import (
 )
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import FoldScores, HeldOut, Trial, best_of, excess
-from dimly.fitting.judge import can_judge, judging_rows, stacked, stacked_without_peeking
+from dimly.fitting.judge import calibration_rows, can_calibrate, stacked, stacked_without_peeking
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
 from dimly.models.base import Fitter, Predictor
@@ -83,15 +83,17 @@ def _beside_the_exact_labels(
     evidence = validation.evidence
     held_out = validation.held_out
     known = validation.evidence.exact_labels()
-    if not (validation.settings.may_judge and can_judge(known)) or all(one.is_exact for one in evidence.observed):
+    if not (validation.settings.may_calibrate and can_calibrate(known)) or all(
+        one.is_exact for one in evidence.observed
+    ):
         return found
     logger.info("Trying the exact labels alone")
     # Without a balance, annealing seldom wins, and would be most of the work.
     learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
     alone = [replace(recipe, exact_only=True) for recipe in search(learners, evidence.only_exact(), {}).recipes]
     rivals = [scores, validation.blended_scores(alone)]
-    weights, bias = stacked([held_out.pooled(one) for one in rivals], evidence, judging_rows(known))
-    weights *= weights >= min(policy.LEAST_JUDGED_WEIGHT, weights.max())
+    weights, bias = stacked([held_out.pooled(one) for one in rivals], evidence, calibration_rows(known))
+    weights *= weights >= min(policy.LEAST_STACKED_WEIGHT, weights.max())
     weighed = [(one, float(weight)) for weight, own in zip(weights, (found.recipes, alone), strict=True) for one in own]
     recipes = [replace(one, weight=one.weight * weight) for one, weight in weighed if weight]
     folds = FoldScores.of(
@@ -114,7 +116,7 @@ def _with_unlabelled_rows_tried(validation: CrossValidation) -> list[Trial]:
         if not (recipe.traits.refits and (plain.recipe in leaders or recipe.traits.uses_graph)):
             return plain
         logger.info(f"Trying the unlabelled rows with the {recipe.model} model")
-        annealed = validation.judged(recipe, validation.scores(recipe))
+        annealed = validation.trial(recipe, validation.scores(recipe))
         gap, error = excess(annealed.losses, plain.losses)
         return annealed if forced or gap < margin * error else plain
 

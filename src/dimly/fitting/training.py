@@ -14,7 +14,7 @@ from dimly.supervision.evidence import Evidence
 
 
 def temperatures(objective: Objective) -> tuple[float, ...]:
-    if objective.criterion.is_paper:
+    if objective.criterion.is_min_entropy:
         return policy.COOLING
     return policy.HOT_START if objective.has_ambiguous_rows else (1.0,)
 
@@ -88,10 +88,10 @@ def _with_entropy_weights(evidence: Evidence) -> Evidence:
     strength = np.sqrt(sum(map(len, evidence.observed)) / policy.FULL_ENTROPY_STATEMENTS)
     weight = np.clip(strength, policy.LEAST_ENTROPY_WEIGHT, 1.0)
     sources = [
-        one if one.says_something or one.weight is not None else replace(one, weight=np.full(len(one), weight))
+        one if one.is_observed or one.weight is not None else replace(one, weight=np.full(len(one), weight))
         for one in (*evidence.sources, evidence.silent_rows())
     ]
-    total = sum(one.weights.sum() for one in sources if not one.says_something)
+    total = sum(one.weights.sum() for one in sources if not one.is_observed)
     return evidence.with_sources(
         replace(one, weight=np.array([policy.BALANCE_WEIGHT * total])) if one.is_balance and one.weight is None else one
         for one in sources

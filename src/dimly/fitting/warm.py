@@ -8,7 +8,7 @@ import numpy as np
 from dimly.arrays import safe_log
 from dimly.fitting import policy
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.judge import can_judge, judging_rows, stacked
+from dimly.fitting.judge import calibration_rows, can_calibrate, stacked
 from dimly.fitting.learnt import learnt_from, recall
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import Settings
@@ -51,17 +51,17 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
     found = SearchResult(
         last.recipes, channels, facts, bias=last.predictor.bias, baseline=last.baseline, starts=last.predictor.members
     )
-    if (folds := last.folds) is None or not problem.has_same_rows or not problem.settings.may_judge:
+    if (folds := last.folds) is None or not problem.has_same_rows or not problem.settings.may_calibrate:
         return found
     # The last folds never saw a row's own evidence, old or new, so they can still judge it.
     unseen = folds.over(safe_log(last.probabilities.T), np.ones(evidence.n_rows, dtype=bool))
-    objective = Objective(evidence.for_judging(), channels=channels)
+    objective = Objective(evidence.for_testing(), channels=channels)
     sources = objective.row_sources
     channels = sources.improved(channels, unseen[:, sources.rows], policy.SHARPENING_STEPS, policy.EM_SETTLED)
     known, rows = evidence.exact_labels(), np.flatnonzero(evidence.covered())
     scale, shift = 1.0, np.zeros(len(unseen))
-    if can_judge(known):
-        (scale,), shift = stacked([unseen], evidence, judging_rows(known))
+    if can_calibrate(known):
+        (scale,), shift = stacked([unseen], evidence, calibration_rows(known))
     recipes = [replace(recipe, weight=float(recipe.weight * scale)) for recipe in last.recipes]
     bias = shift if found.bias is None else scale * found.bias + shift
     folds = FoldScores(rows, scale * unseen[:, rows] + shift[:, None])

@@ -291,4 +291,4 @@ def placed_in(table: Table, path: Path | None = None) -> Iterator[None]:
     except DimlyError as error:
         if str(path or table.path) in str(error) or str(table.path) in str(error):
             raise
-        raise DimlyError(f"{path or table.path}: {error}") from error
+        raise DimlyError(f"{path or table.path}: {error.message}") from error

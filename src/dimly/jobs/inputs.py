@@ -112,7 +112,7 @@ class Inputs:
 def _overruled(source: Source, given: Array, classes: list[str]) -> Source:
     """The source without the certain statements that an answer contradicts."""
     masks = source.aligned(classes).class_masks()
-    if source.rows is None or masks is None or source.gives_targets or not source.can_contradict:
+    if source.rows is None or masks is None or source.gives_pseudo_labels or not source.can_contradict:
         return source
     wrong = (given[source.rows] >= 0) & ~masks[np.arange(len(source)), given[source.rows]]
     if wrong.any():

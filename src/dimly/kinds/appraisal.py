@@ -58,7 +58,7 @@ def with_rules(evidence: Evidence) -> Evidence:
         for one in sources
         if one.is_learnt and "borrowed" not in one.facts and looks_like_rules(one, evidence.n_rows)
     }
-    first_rules = next((one for one in sources if one.gives_targets or one.name in facts), None)
+    first_rules = next((one for one in sources if one.gives_pseudo_labels or one.name in facts), None)
     if first_rules is not None and len(first_rules):
         named = np.any([one.ballot_mask.any(axis=0) for one in sources], axis=0)
         ruleless = [str(label) for label, has_votes in zip(evidence.classes, named, strict=True) if not has_votes]
@@ -95,7 +95,7 @@ def agreed(evidence: Evidence) -> Array:
     """Each row's class probabilities from the answers alone."""
     sources, scores = RowSources(evidence), np.zeros((evidence.n_rows, len(evidence.classes)))
     for source in voted(evidence):
-        scores[source.rows] += source.log_likelihoods(None) if source.gives_targets else 0
+        scores[source.rows] += source.log_likelihoods(None) if source.gives_pseudo_labels else 0
     channels = sources.featureless_channels()
     shares = np.log(sources.expect(channels, np.zeros((scores.shape[1], 1)))[1] + 1)
     scores[sources.rows] += sources.log_evidence(channels)[0].T + shares

@@ -74,7 +74,7 @@ class Bounds(Source):
         return [f"{self.classes[int(line.argmax())]}: {line.max():.0%}" for line in self.lower]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> list[Finding]:
-        return [self.assumes(f"the shares in {shown(self.name)} hold for these rows.")] * self.is_balance
+        return [self.assumes(f"the shares in {shown(self.name)} hold for these rows.")] if self.is_balance else []
 
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
         doubts = beliefs.doubts(self)

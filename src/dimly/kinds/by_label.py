@@ -77,7 +77,7 @@ def _either(has: Array) -> Array:
 
 def _of_votes(source: Votes, holds: Array, labels: Sequence[Label], n_rows: int) -> list[Source]:
     named = source.ballot_mask @ holds
-    if source.gives_targets or (source.is_learnt and looks_like_rules(source, n_rows)):
+    if source.gives_pseudo_labels or (source.is_learnt and looks_like_rules(source, n_rows)):
         return [
             _rules_for(source, label, has, named.sum(axis=1) == 0, n_rows)
             for label, has in zip(labels, named.T, strict=True)

@@ -37,7 +37,7 @@ class Descriptions(Source):
     strength: float = 1.0
 
     per_statement = ("logs",)
-    gives_targets = True
+    gives_pseudo_labels = True
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         if absent := [label for label in classes if label not in self.sentences]:
@@ -48,12 +48,12 @@ class Descriptions(Source):
         logs = np.zeros((0, len(self.classes))) if self.logs is None else self.logs
         return np.asarray(logs == logs.max(axis=1, keepdims=True))
 
-    def leanings(self, known: Array) -> Array:
+    def pseudo_label_logits(self, known: Array) -> Array:
         return np.zeros((0, len(self.classes))) if self.logs is None else 2 * np.exp(self.logs)
 
     def opinions(self, channel: None) -> Opinions:
         # The model has learnt the same from the same vectors, so here they count for half.
-        logs, voter = safe_log(self.leanings(np.zeros(0))) / 2, np.zeros(len(self), dtype=int)
+        logs, voter = safe_log(self.pseudo_label_logits(np.zeros(0))) / 2, np.zeros(len(self), dtype=int)
         return Opinions(sparse.eye_array(len(self), format="csr"), voter, logs, self.class_masks() * 1.0)
 
     def by_class(self) -> list[Array]:

@@ -14,7 +14,7 @@ from scipy import sparse, stats
 from scipy.special import expit, logit
 
 from dimly.arrays import TINY, Array, safe_log
-from dimly.errors import listed, shown, worded
+from dimly.errors import listed, shown
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.ballots import ballots_of, wide_cells
 from dimly.kinds.voter_tables import symmetric_tables
@@ -38,7 +38,7 @@ _REFUTED = 0.01
 class Rules(Votes):
     """`facts["weights"]` has the weight of each rule's each answer."""
 
-    has_row_likelihood, gives_targets = False, True
+    has_row_likelihood, gives_pseudo_labels = False, True
 
     @classmethod
     def of(cls, source: Votes, n_rows: int) -> "Rules":
@@ -79,7 +79,7 @@ class Rules(Votes):
         logs = self.log_likelihoods(None)
         return np.asarray(logs >= logs.max(axis=1, keepdims=True) - 1e-9)
 
-    def leanings(self, known: Array) -> Array:
+    def pseudo_label_logits(self, known: Array) -> Array:
         """Exact labels move a rule's weight with its precision, down to zero.
 
         A broad rule claims little, so chance alone would swing its weight widely: no claim counts as under two nats.
@@ -124,7 +124,7 @@ class Rules(Votes):
         if self.kind == "votes":
             text = (
                 f"Most columns of {name} only ever give one answer, so they are read as rules. Say so with "
-                f"{worded('dimly.rules', '--rules or --rule')}."
+                "--rules or --rule, or dimly.rules in Python."
             )
             yield Finding("read_as_rules", text, self.name, warns=True)
         if random := [rule for rule, trust in self.facts.get("trust", {}).items() if trust == _REFUTED]:
@@ -137,10 +137,10 @@ class Rules(Votes):
                 f"No rule votes for {listed(ruleless)}, so a row where no rule fires leans that way. Add rules for it."
             )
             yield Finding("class_without_rule", text, self.name, warns=True)
-        if not has_balance and all(source.gives_targets for source in observed):
+        if not has_balance and all(source.gives_pseudo_labels for source in observed):
             text = (
                 f"The class shares are {UNDETERMINED}: rules cover what their author thought of, so the classes are "
-                f"taken as equal. Give the {worded('balance', '--balance')}, or label some rows at random."
+                f"taken as equal. Give the balance, or label some rows at random."
             )
             yield Finding("shares_of_rules", text, self.name)
         yield self.assumes(f"the rules in {name} are mostly right, and a narrow one more often than a broad one.")

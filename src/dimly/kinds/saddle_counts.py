@@ -20,8 +20,8 @@ def _moments(members: Members, tilt: Array) -> Sums:
     q, log_totals = members.tilted(tilt)
     weighted = (q * members.weights).transpose(1, 0, 2)
     expected = weighted.sum(axis=2)
-    if members.pliancy is not None:
-        weighted, log_totals = weighted * members.pliancy[:, None], log_totals / members.pliancy
+    if members.tilt_share is not None:
+        weighted, log_totals = weighted * members.tilt_share[:, None], log_totals / members.tilt_share
     spread = -(weighted @ q.transpose(1, 2, 0))
     # The rows of V sum to zero. The direct diagonal would cancel to noise once q is nearly certain.
     diagonal = np.einsum("bkk->bk", spread)
@@ -88,7 +88,7 @@ class SaddleCounts(Term):
 
     def _move_near(self, members: Members) -> None:
         """Proportional scaling, whose steps cost a tenth of Newton's. It only solves complete, noiseless counts."""
-        if not members.is_local or members.pliancy is not None or not self.gauge.any():
+        if not members.is_local or members.tilt_share is not None or not self.gauge.any():
             return
         p, counts, people = members.probabilities.transpose(1, 0, 2), self.counts[:, None], members.weights[:, None]
         with np.errstate(all="ignore"):
@@ -143,7 +143,7 @@ class SaddleCounts(Term):
         if self.overdispersed:
             # Real groups stray as a whole, and each row's people by themselves too. A row that holds
             # most of the group then explains more of a surprising total than a small one does.
-            pliancy = 1 + _OWN_EFFECT * members.weights / self.sizes[:, None]
-            members = Members(members.logp, members.weights, pliancy / pliancy.max(axis=1, keepdims=True))
+            tilt_share = 1 + _OWN_EFFECT * members.weights / self.sizes[:, None]
+            members = Members(members.logp, members.weights, tilt_share / tilt_share.max(axis=1, keepdims=True))
         self.find_tilt(members)
         return members.tilted(self.full_tilt)[0]

@@ -216,20 +216,20 @@ class Votes(Source):
             yield Finding("accuracy_assumed", text, self.name, warns=True)
         yield from self._shared_errors(any(source.is_exact for source in observed))
 
-    def _shared_errors(self, is_judged: bool) -> Iterator[Finding]:
+    def _shared_errors(self, has_exact_labels: bool) -> Iterator[Finding]:
         name = shown(self.name)
         for family in self.facts.get("families", ()):
             text = (
                 f"In {name}, the voters {listed(family, 12)} are a family: they share errors, so each counts for less."
             )
             yield Finding("family", text, self.name)
-        if not is_judged and (camps := self.facts.get("camps")):
+        if not has_exact_labels and (camps := self.facts.get("camps")):
             text = (
                 f"The voters of {name} fall into two camps: the labels follow {listed(camps[0], 12)}, against "
                 f"{listed(camps[1], 12)}. Which camp is right is {UNDETERMINED}. Add some exact labels."
             )
             yield Finding("camps", text, self.name, "undetermined", warns=True)
-        elif not is_judged and self.facts.get("shared"):
+        elif not has_exact_labels and self.facts.get("shared"):
             text = (
                 f"The voters of {name} agree more than independent ones would, so the confidence is an upper limit, "
                 f"and the accuracy is {UNDETERMINED}. Add some exact labels."
@@ -237,7 +237,7 @@ class Votes(Source):
             yield Finding(
                 "shared_errors", text, self.name, "undetermined" if self.facts["shared"] > _MOSTLY_SHARED else "remark"
             )
-        if not (is_judged or self.facts.get("shared")):
+        if not (has_exact_labels or self.facts.get("shared")):
             yield self.assumes(
                 f"each voter in {name} errs independently of the others and of the features, and most beat chance."
             )

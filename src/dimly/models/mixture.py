@@ -101,7 +101,7 @@ class MixtureFitter(Fitter):
         self.learner, self.objective, self.responsibilities = learner, objective, responsibilities
 
     def fit(self, penalty: float, effort: Effort) -> None:
-        equal_weights = self.objective.criterion.is_paper
+        equal_weights = self.objective.criterion.is_min_entropy
         self.value, self.converged, step, targets = np.inf, False, 1.0, self.responsibilities
         for _ in range(effort.max_iter):
             self.n_iter += 1

@@ -107,7 +107,7 @@ class OwnLearner(Learner):
 
     traits = Traits(refits=False, memorises=True)
 
-    def __init__(self, estimator: Any, X: Any, guide: LinearLearner, twins: Array | None, seed: int) -> None:
+    def __init__(self, estimator: Any, X: Any, guide: LinearLearner, duplicates: Array | None, seed: int) -> None:
         unseeded = [
             name for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
         ]
@@ -115,7 +115,9 @@ class OwnLearner(Learner):
         self.guide = guide
         self.helper = _Pupil(LogisticRegression(C=1 / guide.default_penalty(), tol=1e-3, max_iter=300), guide.X[:])
         n_rows = guide.X.shape[0]
-        self.fold = (np.random.default_rng(seed).permutation(n_rows) % _FOLDS)[slice(None) if twins is None else twins]
+        self.fold = (np.random.default_rng(seed).permutation(n_rows) % _FOLDS)[
+            slice(None) if duplicates is None else duplicates
+        ]
 
     def path(self) -> list[float]:
         return [0.0]

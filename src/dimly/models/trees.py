@@ -60,18 +60,18 @@ class Trees(Predictor):
 
 
 class TreeLearner(Learner):
-    """`alpha` is the L2 penalty on the leaves. With `haste`, the rounds are so many times fewer and larger."""
+    """`alpha` is the L2 penalty on the leaves. With `step_factor`, the rounds are so many times fewer and larger."""
 
     traits = Traits(refits=False)
 
     def __init__(
-        self, X: Matrix, alpha: float | None, seed: int, haste: float = 1.0, most_rounds: int = _ROUNDS[-1]
+        self, X: Matrix, alpha: float | None, seed: int, step_factor: float = 1.0, most_rounds: int = _ROUNDS[-1]
     ) -> None:
-        self.haste, self.most_rounds = haste, most_rounds
+        self.step_factor, self.most_rounds = step_factor, most_rounds
         self.X, self.alpha, self.seed = _for_lightgbm(X), 1.0 if alpha is None else alpha, seed
 
     def path(self) -> list[float]:
-        return [1 / round(rounds / self.haste) for rounds in _ROUNDS if rounds <= self.most_rounds]
+        return [1 / round(rounds / self.step_factor) for rounds in _ROUNDS if rounds <= self.most_rounds]
 
     def default_penalty(self) -> float:
         return 1 / 60
@@ -94,7 +94,7 @@ class TreeFitter(Fitter):
         parameters = {
             "objective": "none",
             "num_class": 1 if objective.n_classes == 2 else objective.n_classes,
-            "learning_rate": (0.15 if few_rows else 0.1) * learner.haste,
+            "learning_rate": (0.15 if few_rows else 0.1) * learner.step_factor,
             "num_leaves": 8 if few_rows else 12,
             "lambda_l2": learner.alpha,
             "max_delta_step": 3.0,

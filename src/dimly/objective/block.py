@@ -6,8 +6,8 @@ import numpy as np
 
 from dimly.arrays import Array, log_softmax, normalise_logs
 from dimly.objective.batches import GroupBatch
+from dimly.objective.pseudo_labels import RowPseudoLabels
 from dimly.objective.row_evidence import RowEvidence
-from dimly.objective.targets import RowTargets
 
 
 def through_softmax(in_logs: Array, logp: Array) -> Array:
@@ -23,7 +23,7 @@ class Block:
     likelihood: RowEvidence | None = None
     entropies: list[RowEvidence] = field(default_factory=list)
     groups: list[GroupBatch] = field(default_factory=list)
-    targets: RowTargets | None = None
+    targets: RowPseudoLabels | None = None
     of_guests: bool = False
 
     @property

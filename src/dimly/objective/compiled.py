@@ -24,9 +24,9 @@ from dimly.objective.paper_reading import (
     set_term,
     with_fit_weights,
 )
+from dimly.objective.pseudo_labels import RowPseudoLabels, pseudo_labels
 from dimly.objective.row_evidence import RowEvidence
 from dimly.objective.row_sources import RowSources
-from dimly.objective.targets import RowTargets, soft_targets
 from dimly.parallel import thread_map
 from dimly.simplex.losses import Log, ProperLoss, as_loss
 from dimly.supervision.evidence import Evidence
@@ -54,7 +54,7 @@ class Criterion:
     upper_bound: bool = False
 
     @property
-    def is_paper(self) -> bool:
+    def is_min_entropy(self) -> bool:
         return self.principle == "min_entropy"
 
 
@@ -95,7 +95,7 @@ class Objective:
     ) -> None:
         self.evidence, self.criterion, self.temperature = evidence, criterion, 1.0
         self.n_rows, self.n_classes = evidence.n_rows, len(evidence.classes)
-        paper = criterion.is_paper
+        paper = criterion.is_min_entropy
         sources = list(self._weighted_sources())
         self._size, self._is_whole = rows_per_block or block_size(self.n_classes), rows_per_block == self.n_rows
         self._make_blocks(sources, self._size)
@@ -108,23 +108,23 @@ class Objective:
                 self.balances.append((set_term(source, loss, anneals=paper), float(source.weights[0])))
             elif self._has_closed_form(source):
                 self._place_as_faces(source)
-            elif paper or not (source.has_row_likelihood or source.gives_targets):
+            elif paper or not (source.has_row_likelihood or source.gives_pseudo_labels):
                 self.grouped.append(source)
                 self._place(source, self.families(source))
-        targets = soft_targets(evidence) if targets is None and not paper else targets
+        targets = pseudo_labels(evidence) if targets is None and not paper else targets
         for block in self.blocks:
-            block.targets = None if targets is None or block.of_guests else RowTargets(targets[block.rows])
+            block.targets = None if targets is None or block.of_guests else RowPseudoLabels(targets[block.rows])
         self.row_sources = RowSources(evidence.with_sources([]) if paper else evidence)
         self._evidence_by_block = list(self._by_block(self.row_sources.rows))
         self.has_guests = any(block.of_guests for block in self.blocks)
         self._read_rows(self.row_sources.featureless_channels() if channels is None else channels)
 
     def _weighted_sources(self) -> Iterator[Source]:
-        paper = self.criterion.is_paper
+        paper = self.criterion.is_min_entropy
         for source in paper_statements(self.evidence) if paper else self.evidence.sources:
             if paper or source.is_balance:
                 source = with_fit_weights(source, self.n_rows)
-            if source.weights.any() and (paper or self.criterion.entropy or source.says_something):
+            if source.weights.any() and (paper or self.criterion.entropy or source.is_observed):
                 yield source
 
     def _make_blocks(self, sources: list[Source], size: int) -> None:
@@ -147,11 +147,11 @@ class Objective:
             yield self._block_of[rows[part[0]]], part
 
     def _is_read_as_sets(self, source: Source) -> bool:
-        return self.criterion.is_paper or not source.says_something
+        return self.criterion.is_min_entropy or not source.is_observed
 
     def _has_closed_form(self, source: Source) -> bool:
         """Under log loss, a face of the simplex has one."""
-        if not self._is_read_as_sets(source) or (self.criterion.upper_bound and not source.says_something):
+        if not self._is_read_as_sets(source) or (self.criterion.upper_bound and not source.is_observed):
             return False
         is_log = all(loss == Log() for loss, _ in by_loss(source, self.criterion.loss))
         return is_log and source.rows is not None and source.class_masks() is not None
@@ -167,7 +167,7 @@ class Objective:
 
     def families(self, source: Source) -> Iterable[Family]:
         if self._is_read_as_sets(source):
-            upper_bound = self.criterion.upper_bound and not source.says_something
+            upper_bound = self.criterion.upper_bound and not source.is_observed
             return set_families(source, self.criterion.loss, anneals=True, upper_bound=upper_bound)
         membership = source.membership(self.n_rows)
         unit = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])

@@ -17,7 +17,7 @@ from dimly.arrays import Array
 from dimly.diagnosis.accuracy import wilson
 from dimly.diagnosis.asking import picks, random_share, reasons
 from dimly.diagnosis.diagnose import diagnose
-from dimly.errors import DimlyError, command_line_words
+from dimly.errors import DimlyError, on_command_line
 from dimly.estimators.base import training_table
 from dimly.parallel import single_threaded
 from dimly.report import tables
@@ -49,13 +49,13 @@ def work(pipe: Any, model: Any, X: Any) -> None:
     if hasattr(os, "nice"):
         os.nice(10)
     rounds = _Rounds(model, X)
-    with command_line_words(), single_threaded(), suppress(EOFError, BrokenPipeError):
+    with single_threaded(), suppress(EOFError, BrokenPipeError):
         while True:
             try:
                 for assessment in rounds.after(pipe.recv()):
                     pipe.send(assessment)
             except DimlyError as error:
-                pipe.send(Assessment({}, error=str(error)))
+                pipe.send(Assessment({}, error=on_command_line(error)))
             pipe.send(None)
 
 

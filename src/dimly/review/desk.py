@@ -11,7 +11,7 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.diagnosis.asking import questions, random_share
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, on_command_line, shown, suggestion
 from dimly.estimators.persistence import load
 from dimly.features.image_models import Picture
 from dimly.files.readers import read_table
@@ -185,7 +185,7 @@ class Desk:
             try:
                 full_fit()
             except DimlyError as error:
-                self.outcome = {"error": str(error)}
+                self.outcome = {"error": on_command_line(error)}
                 self._finishing.clear()
             else:
                 summary = json.loads((self.folder / "summary.json").read_bytes())

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from dimly.errors import DimlyError
+from dimly.errors import DimlyError, on_command_line
 from dimly.review.assessment import Assessment, work
 from dimly.supervision.core import Supervision
 
@@ -46,7 +46,7 @@ class Refitter:
         try:
             self._pipe.send(self._evidence())
         except DimlyError as error:
-            self._take(Assessment({}, error=str(error)))
+            self._take(Assessment({}, error=on_command_line(error)))
             return
         while (assessment := self._pipe.recv()) is not None:
             self._take(assessment)

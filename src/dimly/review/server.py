@@ -14,7 +14,7 @@ import jinja2
 from pydantic import BaseModel, ValidationError
 from waitress.server import create_server
 
-from dimly.errors import DimlyError
+from dimly.errors import DimlyError, on_command_line
 from dimly.review.desk import Clash, Desk
 
 _HOST = "127.0.0.1"
@@ -61,8 +61,8 @@ def _guarded(token: str) -> flask.Flask:
         )
         return response
 
-    app.register_error_handler(Clash, lambda error: ({"error": str(error)}, 409))
-    app.register_error_handler(DimlyError, lambda error: ({"error": str(error)}, 400))
+    app.register_error_handler(Clash, lambda error: ({"error": on_command_line(error)}, 409))
+    app.register_error_handler(DimlyError, lambda error: ({"error": on_command_line(error)}, 400))
     app.register_error_handler(
         ValidationError, lambda _: ({"error": "The request is not one that the page makes."}, 400)
     )

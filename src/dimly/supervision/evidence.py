@@ -31,7 +31,7 @@ class Evidence:
     @property
     def observed(self) -> list[Source]:
         """The sources whose statements can be held out: all but a balance and unlabelled rows."""
-        return [one for one in self.sources if one.says_something and not one.is_balance]
+        return [one for one in self.sources if one.is_observed and not one.is_balance]
 
     @property
     def has_balance(self) -> bool:
@@ -77,12 +77,12 @@ class Evidence:
         return [
             one
             for one in self.observed
-            if one.shows_shares and not one.gives_targets and one.is_exact == one.is_random_sample
+            if one.shows_shares and not one.gives_pseudo_labels and one.is_exact == one.is_random_sample
         ]
 
-    def for_judging(self) -> "Evidence":
+    def for_testing(self) -> "Evidence":
         """The statements that test a model. Rules reward it for memorising their keywords, so they come last."""
-        return self.with_sources([one for one in self.observed if not one.gives_targets] or self.observed)
+        return self.with_sources([one for one in self.observed if not one.gives_pseudo_labels] or self.observed)
 
     def silent_rows(self) -> Unlabelled:
         """The rows that no source names."""

@@ -79,11 +79,11 @@ class Source(Statements):
     # Whether `log_likelihoods` reads the statements. Otherwise `terms` does.
     has_row_likelihood: ClassVar[bool] = False
     # Whether the statements are seen, and so can be held out.
-    says_something: ClassVar[bool] = True
+    is_observed: ClassVar[bool] = True
     # Whether the statements are true labels, which may judge other sources.
     is_exact: ClassVar[bool] = False
-    # Whether a model learns from `leanings`, because the statements have no likelihood that it could trust.
-    gives_targets: ClassVar[bool] = False
+    # Whether a model learns from `pseudo_label_logits`, because the statements have no likelihood that it could trust.
+    gives_pseudo_labels: ClassVar[bool] = False
     # Whether they are a reviewer's last word on the rows, which is not doubted again.
     is_final: ClassVar[bool] = False
 
@@ -137,7 +137,7 @@ class Source(Statements):
         """Fallible answers, by statement and class."""
         return None
 
-    def leanings(self, known: Array) -> Array:
+    def pseudo_label_logits(self, known: Array) -> Array:
         """Evidence in nats, by statement and class. `known` has each row's exact label, or -1."""
         return np.zeros((len(self), len(self.classes)))
 
@@ -235,7 +235,7 @@ class Unlabelled(Source):
     """Rows of which nothing is said, with their own weight or loss."""
 
     kind: str = "unlabelled"
-    says_something = False
+    is_observed = False
 
     def class_masks(self) -> Array:
         return np.ones((len(self), len(self.classes)), dtype=bool)

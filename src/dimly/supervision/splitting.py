@@ -11,15 +11,15 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Source
 
 
-def linked_rows(sources: Iterable[Source], n_rows: int, twins: Array | None = None) -> Array:
+def linked_rows(sources: Iterable[Source], n_rows: int, duplicates: Array | None = None) -> Array:
     """A number for each row, shared by rows that groups tie together, in order of first appearance.
 
-    `twins` ties each row to one more.
+    `duplicates` ties each row to one more.
     """
     tying = [source for source in sources if len(source) and source.ties_rows]
     memberships = [source.groups.membership for source in tying if source.groups is not None]
-    if twins is not None:
-        pairs = np.column_stack([np.arange(n_rows), twins]).ravel()
+    if duplicates is not None:
+        pairs = np.column_stack([np.arange(n_rows), duplicates]).ravel()
         memberships.append(sparse.csr_array((np.ones(2 * n_rows), pairs, 2 * np.arange(n_rows + 1)), (n_rows, n_rows)))
     if not memberships:
         return np.arange(n_rows)
@@ -50,32 +50,34 @@ class StatementFolds:
     """Folds of statements. Every fold keeps every row, so overlapping groups and graphs work too.
 
     A unit is held out whole. It is all the statements that groups tie together; or, where that
-    leaves too few units, one group or all that is said of one row. `twins` names for each row
+    leaves too few units, one group or all that is said of one row. `duplicates` names for each row
     the first that is identical, and they are held out together.
     """
 
-    def __init__(self, evidence: Evidence, n_folds: int, rng: np.random.Generator, twins: Array | None = None) -> None:
+    def __init__(
+        self, evidence: Evidence, n_folds: int, rng: np.random.Generator, duplicates: Array | None = None
+    ) -> None:
         self.evidence, sources, n_rows = evidence, evidence.observed, evidence.n_rows
-        linked = linked_rows(sources, n_rows, twins)
+        linked = linked_rows(sources, n_rows, duplicates)
         units = [linked[source.first_rows(n_rows)] for source in sources]
         stratum = strata(sources, linked)
         sizes = np.bincount(np.concatenate([np.zeros(0, dtype=int), *units]), minlength=1)
         if np.count_nonzero(sizes) < 10 * n_folds or sizes.max() > 0.1 * sizes.sum():
-            units, stratum = self._separate_units(np.arange(n_rows) if twins is None else twins)
+            units, stratum = self._separate_units(np.arange(n_rows) if duplicates is None else duplicates)
         used, numbers = np.unique(np.concatenate([np.zeros(0, dtype=int), *units]), return_inverse=True)
         pieces = np.split(numbers, np.cumsum([len(source) for source in sources])[:-1])
         self.unit_of = {source.name: piece for source, piece in zip(sources, pieces, strict=False)}
         self.n_units, self.n_folds = len(used), min(n_folds, len(used))
         self.fold_of_unit = deal(stratum[used], max(self.n_folds, 1), rng)
 
-    def _separate_units(self, twins: Array) -> tuple[list[Array], Array]:
+    def _separate_units(self, duplicates: Array) -> tuple[list[Array], Array]:
         sources, n_rows = self.evidence.observed, self.evidence.n_rows
         stratum = list(strata([one for one in sources if one.rows is not None], np.arange(n_rows)))
         numbers: dict[bytes, int] = {}
         units = []
         for source in sources:
             if source.groups is None:
-                units.append(twins[source.first_rows(n_rows)])
+                units.append(duplicates[source.first_rows(n_rows)])
                 continue
             # Two sources about the very same group must be held out together.
             members = source.groups.membership

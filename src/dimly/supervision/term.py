@@ -20,15 +20,15 @@ class Members:
     """The members of a batch of groups: log-probabilities (classes, groups, slots), and memberships.
 
     A slot that pads a smaller group has membership 0. Terms need members only through `total`, so
-    the same term serves a group whose members lie in several places. `pliancy` is the share of its
+    the same term serves a group whose members lie in several places. `tilt_share` is the share of its
     group's tilt that each member takes, where that is not all of it.
     """
 
     # Whether the arrays are in this process. If not, only `total` and `gathered` reach them.
     is_local = True
 
-    def __init__(self, logp: Array, weights: Array, pliancy: Array | None = None) -> None:
-        self.logp, self.weights, self.pliancy = logp, weights, pliancy
+    def __init__(self, logp: Array, weights: Array, tilt_share: Array | None = None) -> None:
+        self.logp, self.weights, self.tilt_share = logp, weights, tilt_share
         self._last_tilt: tuple[Array, tuple[Array, Array]] | None = None
 
     def total(self, function: Callable[..., Sums], *by_group: Array) -> Sums:
@@ -41,7 +41,7 @@ class Members:
 
     def subset(self, groups: Array) -> "Members":
         return Members(
-            self.logp[:, groups], self.weights[groups], None if self.pliancy is None else self.pliancy[groups]
+            self.logp[:, groups], self.weights[groups], None if self.tilt_share is None else self.tilt_share[groups]
         )
 
     @cached_property
@@ -55,8 +55,8 @@ class Members:
         return self._last_tilt[1]
 
     def _tilted(self, tilt: Array) -> tuple[Array, Array]:
-        if self.pliancy is not None:
-            return normalise_logs(self.logp + tilt * self.pliancy)
+        if self.tilt_share is not None:
+            return normalise_logs(self.logp + tilt * self.tilt_share)
         # A product spares an exponential for each member, where it does not underflow.
         top = tilt.max(axis=0)
         q = self.probabilities * np.exp(tilt - top)

@@ -68,11 +68,11 @@ class WeakLoss(torch.nn.Module):
                     f"{source.where}: {min(source.choices()[0])}='auto' needs WeakClassifier's folds. Give a number."
                 )
         self.criterion = criterion_for(principle, loss, evidence.sources)
-        evidence = appraised(evidence, self.criterion.is_paper)[0]
-        if self.criterion.is_paper:
+        evidence = appraised(evidence, self.criterion.is_min_entropy)[0]
+        if self.criterion.is_min_entropy:
             evidence = evidence.with_sources(with_fit_weights(source, evidence.n_rows) for source in evidence.sources)
         self._whole = Objective(evidence, self.criterion)
-        if not self.criterion.is_paper:
+        if not self.criterion.is_min_entropy:
             refuse_contradictions(self._whole)
         self._grouped = [GroupedSource(source, self._whole) for source in self._whole.grouped]
         self._seen: Tensor | None = None
@@ -178,7 +178,7 @@ class WeakLoss(torch.nn.Module):
 
     def anneal(self, progress: float) -> None:
         """Set the temperature: the estimator's schedule, spread over the first half of training."""
-        schedule = policy.COOLING if self.criterion.is_paper else policy.HOT_START
+        schedule = policy.COOLING if self.criterion.is_min_entropy else policy.HOT_START
         self.temperature = float(np.interp(progress, np.linspace(0, 0.5, len(schedule)), schedule))
 
     @property

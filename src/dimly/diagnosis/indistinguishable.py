@@ -9,11 +9,11 @@ from dimly.arrays import Label
 from dimly.supervision.evidence import Evidence
 
 
-def twin_classes(evidence: Evidence) -> list[list[Label]]:
+def indistinguishable_classes(evidence: Evidence) -> list[list[Label]]:
     """Classes of which every statement says the same, so that swapping them would fit exactly as well."""
     tables = [table for source in evidence.sources for table in source.by_class()]
-    twins = defaultdict(list)
+    alike = defaultdict(list)
     for k, label in enumerate(evidence.classes):
         columns = b"".join(np.nan_to_num(table[:, k].astype(float), nan=-1e300).tobytes() for table in tables)
-        twins[hashlib.sha256(columns).digest()].append(label)
-    return [labels for labels in twins.values() if len(labels) > 1]
+        alike[hashlib.sha256(columns).digest()].append(label)
+    return [labels for labels in alike.values() if len(labels) > 1]

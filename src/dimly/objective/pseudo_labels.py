@@ -15,23 +15,23 @@ _FULL_EVIDENCE = 2.0
 _MOST_BOOST = 100.0
 
 
-def soft_targets(evidence: Evidence, totals: Array | None = None) -> Array | None:
-    """Weights by row and class. Where these rows are a part, `totals` sum `uneven_targets` over all."""
-    if (targets := uneven_targets(evidence)) is None:
+def pseudo_labels(evidence: Evidence, totals: Array | None = None) -> Array | None:
+    """Weights by row and class. Where these rows are a part, `totals` sum `unbalanced_pseudo_labels` over all."""
+    if (targets := unbalanced_pseudo_labels(evidence)) is None:
         return None
     totals = targets.sum(axis=0) if totals is None else totals
     return np.asarray(targets * np.minimum(totals.mean() / np.maximum(totals, TINY), _MOST_BOOST))
 
 
-def uneven_targets(evidence: Evidence) -> Array | None:
+def unbalanced_pseudo_labels(evidence: Evidence) -> Array | None:
     """A row with an exact label needs none."""
-    sources = [source for source in evidence.sources if source.gives_targets]
+    sources = [source for source in evidence.sources if source.gives_pseudo_labels]
     if not sources:
         return None
     known, heaviest = evidence.exact_labels(), np.zeros(evidence.n_rows)
     nats = np.zeros((evidence.n_rows, len(evidence.classes)))
     for source in sources:
-        nats[source.rows] += source.leanings(known) * source.weights[:, None]
+        nats[source.rows] += source.pseudo_label_logits(known) * source.weights[:, None]
         heaviest[source.rows] = np.maximum(heaviest[source.rows], source.weights)
     total = nats.sum(axis=1)
     return np.asarray(
@@ -39,7 +39,7 @@ def uneven_targets(evidence: Evidence) -> Array | None:
     )
 
 
-class RowTargets:
+class RowPseudoLabels:
     """Cross-entropy against weights by class, for all the rows of a block."""
 
     def __init__(self, targets: Array) -> None:
