@@ -11,8 +11,8 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.common import publish
 from dimly.cli.main import main
-from dimly.review.desk import Desk
 from dimly.review.server import serving
+from dimly.review.session import ReviewSession
 
 N_ROWS, N_ANSWERS = 20_000, 150
 # The milliseconds from the key to the frame that shows another row.
@@ -35,14 +35,14 @@ def write_texts(folder):
     pd.DataFrame(phrases, columns=["class", "phrase"]).to_csv(folder / "phrases.csv", index=False)
 
 
-def waits(desk, address):
+def waits(session, address):
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(address)
         page.wait_for_function("() => document.querySelector('#fields').textContent")
         for number in range(N_ANSWERS):
             page.wait_for_timeout(150)
-            is_refitting = desk.refitter.is_behind
+            is_refitting = session.refitter.is_behind
             page.evaluate(TIMER)
             page.keyboard.press(str(1 + number % 4))
             yield page.evaluate("() => window.waited"), is_refitting
@@ -52,8 +52,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         write_texts(folder := Path(name))
         main(["fit", f"{folder}/rows.csv", "--keywords", f"{folder}/phrases.csv", "--out", f"{folder}/out"])
-        with closing(Desk(folder / "out")) as desk, serving(desk, 0) as address:
-            times, refitting = np.array(list(waits(desk, address))).T
+        with closing(ReviewSession(folder / "out")) as session, serving(session, 0) as address:
+            times, refitting = np.array(list(waits(session, address))).T
     text = (
         f"On {N_ROWS:,} simulated texts, the next row shows {np.median(times):.0f} ms after the key in the median, and "
         f"within {np.quantile(times, 0.95):.0f} ms for 95% of {N_ANSWERS} answers. A refit was running during "

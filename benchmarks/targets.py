@@ -90,7 +90,7 @@ def ordered(folder):
         model = dimly.WeakClassifier(order=order).fit(None, dimly.votes(votes))
         ours, median = (
             np.abs(one - truth).mean()
-            for one in (model.state_.labels_of(model.posterior_), np.floor(votes.median(axis=1) + 0.5))
+            for one in (model.state_.target.labels(model.posterior_), np.floor(votes.median(axis=1) + 0.5))
         )
         yield "Ordered classes, votes alone", name, "mean absolute error", ours, f"{median:.3f} median vote"
 

@@ -25,11 +25,12 @@ from dimly.arrays import Array
 from dimly.errors import DimlyError
 from dimly.version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The metadata of a field that a file leaves out.
 UNSAVED = {"unsaved": True}
 _LONG_TEXT = 4096
-_classes: dict[str, Any] = {}
+Builders = dict[str, Any]
+_classes: Builders = {}
 Stored = TypeVar("Stored")
 
 
@@ -99,7 +100,8 @@ def _encode(value: Any, members: dict[str, bytes]) -> Any:
     return value
 
 
-def read(path: str | os.PathLike[str]) -> Any:
+def read(path: str | os.PathLike[str], older: Builders | None = None) -> Any:
+    """In a file of an earlier version, `older` builds the objects whose fields have changed."""
     with opening(path), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
         limits.check(f"{path}: unpacked bytes", unpacked, limits.MODEL_FILE_BYTES, "dimly did not write this file.")
@@ -111,7 +113,9 @@ def read(path: str | os.PathLike[str]) -> Any:
                 f"{path} has format version {manifest['version']}, which is newer than this dimly reads "
                 f"(up to {FORMAT_VERSION}). Upgrade dimly to open it."
             )
-        return _decode(manifest["content"], archive)
+        return _decode(
+            manifest["content"], archive, _classes | (older if older and manifest["version"] < FORMAT_VERSION else {})
+        )
 
 
 @contextmanager
@@ -130,25 +134,25 @@ def opening(path: str | os.PathLike[str]) -> Iterator[None]:
         raise DimlyError(f"{path} is damaged, or is not a dimly model ({error}). Copy or fit it again.") from error
 
 
-def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(node: Any, archive: zipfile.ZipFile, builders: Builders) -> Any:
     match node:
         case list():
-            return [_decode(item, archive) for item in node]
+            return [_decode(item, archive, builders) for item in node]
         case {"array": name}:
             return _array(archive.read(name))
         case {"text": name}:
             return archive.read(name).decode()
         case {"sparse": parts}:
-            data, indices, indptr, shape = _decode(parts, archive)
+            data, indices, indptr, shape = _decode(parts, archive, builders)
             matrix = sparse.csr_array((data, indices, indptr), shape=tuple(shape))
             matrix.check_format()
             return matrix
         case {"tuple": items}:
-            return tuple(_decode(items, archive))
+            return tuple(_decode(items, archive, builders))
         case {"mapping": pairs}:
-            return dict(_decode(pairs, archive))
+            return dict(_decode(pairs, archive, builders))
         case {"object": tag, "fields": values}:
-            return _classes[tag](**{name: _decode(value, archive) for name, value in values.items()})
+            return builders[tag](**{name: _decode(value, archive, builders) for name, value in values.items()})
         case dict():
             raise ValueError("it has an entry of an unknown kind")
     return node

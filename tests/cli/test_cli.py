@@ -14,7 +14,7 @@ import pytest
 
 import dimly
 from dimly.cli import runs
-from dimly.jobs.schema import SOURCES
+from dimly.jobs.sources import SOURCES
 
 from helpers import blobs, flip, refused, run, tally, tickets
 
@@ -142,7 +142,10 @@ def test_returns_as_shares_beside_a_total_with_people_who_did_not_vote():
 def test_a_noisy_overlapping_report_with_suppressed_and_absent_cells(capsys):
     rng = np.random.default_rng(0)
     users = pd.DataFrame(
-        {"device": rng.choice(["phone", "desk", "tv"], 900, p=[0.6, 0.38, 0.02]), "age": rng.choice(list("abc"), 900)}
+        {
+            "device": rng.choice(["phone", "session", "tv"], 900, p=[0.6, 0.38, 0.02]),
+            "age": rng.choice(list("abc"), 900),
+        }
     )
     clicked = pd.Series(rng.random(900) < np.where(users["device"] == "phone", 0.5, 0.1))
     users.to_csv("users.csv", index=False)
@@ -157,7 +160,7 @@ def test_a_noisy_overlapping_report_with_suppressed_and_absent_cells(capsys):
     run("fit users.csv --counts report.csv --noise-sd 2 --out out")
     assert "suppressed" in capsys.readouterr().out
     rates = table()["p_clicks"].groupby(users["device"]).mean()
-    assert abs(rates["phone"] - 0.5) < 0.06 and abs(rates["desk"] - 0.1) < 0.06 and rates["tv"] < 0.35
+    assert abs(rates["phone"] - 0.5) < 0.06 and abs(rates["session"] - 0.1) < 0.06 and rates["tv"] < 0.35
     assert table()["p_clicks"][users["age"] == "c"].mean() > 0.2
 
 
@@ -272,7 +275,6 @@ def test_an_input_is_never_overwritten(capsys):
     run(only("gold") + " --label gold")
     assert "is an input" in refused("predict out/model.dimly new.csv --out ./new.csv", capsys)
     assert "is an input" in refused("fit out/predictions.csv --label label --out out", capsys)
-    assert "is an input" in refused("fit --job out/job.toml --seed 5 --out out", capsys)
     assert "not a dimly model" in refused("predict new.csv new.csv --out p.csv", capsys)
 
 

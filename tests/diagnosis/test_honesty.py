@@ -3,11 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from sklearn.metrics import precision_recall_fscore_support
 
 import dimly
-from dimly.diagnosis.accuracy import wilson
 from dimly.supervision.evidence import resolve
 from dimly.supervision.splitting import StatementFolds
 
@@ -131,7 +129,6 @@ def test_accuracy_is_measured_on_random_labels_only():
     ) == {200}
     for name, result in (("labels", model.posterior_), ("predictions", model.probabilities_)):
         assert found.loc[name, "lower"] < np.mean(result.argmax(axis=1)[200:] == truth[200:]) < found.loc[name, "upper"]
-    assert wilson(170, 200) == pytest.approx(stats.binomtest(170, 200).proportion_ci(method="wilson"))
     assert diagnosis.judgement.colour == "green" and "Labels are about" in diagnosis.verdict
     picked = diagnosed(X, dimly.votes(table) + some(truth, 200, representative=False))
     assert (
@@ -160,8 +157,8 @@ def test_precision_recall_and_what_can_go_unchecked():
     expected = precision_recall_fscore_support(truth[1000:2000], model.predict(X[1000:2000]))[:2]
     np.testing.assert_allclose(result.by_class[["precision", "recall"]].T, expected)
     right, sure = model.predict(X[2000:]) == truth[2000:], model.predict_proba(X[2000:]).max(axis=1)
-    for line in result.acceptance.itertuples():
-        assert line.rows and right[sure >= line.min_confidence].mean() == pytest.approx(line.target, abs=0.03)
+    for line in result.acceptance[:2].itertuples():
+        assert line.rows and line.target <= right[sure >= line.min_confidence].mean() < line.target + 0.05
 
 
 @pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")

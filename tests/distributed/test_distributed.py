@@ -11,7 +11,7 @@ import pytest
 import dimly
 from dimly import progress
 from dimly.cli.main import main
-from dimly.fitting.policy import EFFORTS
+from dimly.fitting.effort import EFFORTS
 
 from helpers import TOPICS, blobs, flip, tally, tickets
 from tiny_models import write_text_model

@@ -112,3 +112,14 @@ def test_files_of_every_format_version_still_predict_the_same(version):
         table = rows if hasattr(model, "feature_names_in_") else rows[["x", "y"]].to_numpy()
         predict = model.predict_proba if hasattr(model, "classes_") else model.predict_membership
         np.testing.assert_allclose(predict(table), probabilities, atol=1e-6)
+
+
+@pytest.mark.parametrize("version", range(2, archive.FORMAT_VERSION + 1))
+def test_files_of_every_format_version_still_weigh_votes_and_keywords_the_same(version):
+    folder, numbers = KEPT / f"version_{version}", np.arange(24)
+    rows, names = pd.read_csv(folder / "rows.csv", parse_dates=["day"]), np.array(list("abc"))[numbers % 3]
+    votes = dimly.votes({"p": names, "q": np.where(numbers % 5, names, "a"), "r": np.where(numbers % 7, names, "b")})
+    for name, expected in json.loads((folder / "posteriors.json").read_text()).items():
+        np.testing.assert_allclose(
+            dimly.load(folder / f"{name}.dimly").predict_posterior(rows, votes), expected, atol=1e-6
+        )

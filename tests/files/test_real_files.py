@@ -21,6 +21,7 @@ from dimly.cli import runs
 from dimly.files import read_table
 from dimly.jobs.folders import fit_arguments
 from dimly.jobs.job import Job
+from dimly.jobs.job_file import job_of
 
 from helpers import blobs, read_text_table, refused, run
 
@@ -88,7 +89,7 @@ def test_a_folders_parts_are_columns_and_a_writers_files_are_not_rows():
     for part in ("shop=a", "shop=b", "_temporary/0"):
         Path("rows", part).mkdir(parents=True)
         pd.DataFrame({"x": [1.0, 2], "label": ["u", "v"]}).to_parquet(f"rows/{part}/part.parquet")
-    reader = fit_arguments(Job("rows", source=[{"kind": "labels", "column": "label"}]))["read"]
+    reader = fit_arguments(job_of({"data": "rows", "source": [{"kind": "labels", "column": "label"}]}))["read"]
     assert [reader(path)["shop"][0] for path in reader.by_path] == ["a", "b"] and list(reader.kinds) == ["x", "shop"]
 
 

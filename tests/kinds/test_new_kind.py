@@ -6,20 +6,19 @@ import numpy as np
 import pytest
 
 import dimly
-from dimly.supervision.source import Learnt, Source
+from dimly.supervision.roles import LearntChannel
 
 from helpers import blobs
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Thermometer(Source):
+class Thermometer(LearntChannel):
     """A reading near the number of the row's class, with a variance that is learnt."""
 
     kind: str = "thermometer"
     readings: np.ndarray
 
     per_statement = ("readings",)
-    has_row_likelihood = is_learnt = True
     can_contradict = False
 
     @property
@@ -37,9 +36,6 @@ class Thermometer(Source):
 
     def updated(self, variance, statistics):
         return statistics[:1] / statistics[1]
-
-    def learnt(self, variance):
-        return Learnt(tables=variance)
 
     def findings(self, observed, has_balance):
         return [self.assumes("the thermometer is not biased.")]

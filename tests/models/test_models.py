@@ -17,7 +17,7 @@ import dimly
 from dimly import DimlyError, WeakClassifier, WeakClustering
 from dimly.estimators.classifier import read_inputs
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.policy import EFFORTS
+from dimly.fitting.effort import EFFORTS
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.models import graph
 from dimly.models.base import Effort

@@ -29,9 +29,21 @@ models["sparse"] = dimly.WeakClassifier("kernel", loss=CostWeighted([1, 2, 3], T
     sparse.csr_array(X), truth
 )
 models["clustering"] = dimly.WeakClustering(3).fit(X)
+names = np.array(list("abc"), dtype=object)[truth]
+votes = dimly.votes(
+    {"p": names, "q": np.where(np.arange(24) % 5, names, "a"), "r": np.where(np.arange(24) % 7, names, "b")}
+)
+weak = votes + dimly.keywords(rows["note"], {"a": ["kind 0"], "b": ["kind 1"], "c": ["number 2"]})
+checked = np.where(np.arange(24) < 16, np.where(np.arange(24) % 4, names, "a"), None)
+voted = {
+    "weighed": dimly.WeakClassifier().fit(table, weak + dimly.labels(checked)),
+    "several": dimly.WeakMultiLabelClassifier().fit(table, weak),
+}
+posteriors = {name: model.predict_posterior(table, votes).round(8).tolist() for name, model in voted.items()}
+(folder / "posteriors.json").write_text(json.dumps(posteriors) + "\n")
 predictions = {}
-for name, model in models.items():
+for name, model in (models | voted).items():
     model.save(folder / f"{name}.dimly")
     predict = model.predict_membership if name == "clustering" else model.predict_proba
-    predictions[name] = predict(table if name == "table" else X).round(8).tolist()
+    predictions[name] = predict(table if hasattr(model, "feature_names_in_") else X).round(8).tolist()
 (folder / "predictions.json").write_text(json.dumps(predictions) + "\n")

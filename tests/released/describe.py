@@ -1,8 +1,9 @@
-"""The public interface as data. Run this file at a release, to keep that release's interface beside it."""
+"""What the user docs show, as data. Run this file at a release, to keep that release's interface beside it."""
 
 import dataclasses
 import inspect
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -29,17 +30,17 @@ def members(cls):
 
 
 def names():
-    found = {}
+    found, reference = {}, (Path(__file__).parents[2] / "docs" / "reference" / "python.md").read_text("utf-8")
     for path in MODULES:
         module = dimly if path == "dimly" else getattr(dimly, path.removeprefix("dimly."))
         for name in module.__all__:
             value = getattr(module, name)
             is_error = inspect.isclass(value) and issubclass(value, BaseException)
-            found[f"{path}.{name}"] = [] if is_error else parameters(value)
+            found[f"{path}.{name}"] = parameters(value) if f"{name}(" in reference and not is_error else []
             for member in members(value) if inspect.isclass(value) else ():
                 method = getattr(value, member)
                 found[f"{path}.{name}.{member}"] = parameters(method) if inspect.isfunction(method) else []
-    return found
+    return {name: own for name, own in found.items() if re.search(rf"\b{name.rpartition('.')[2]}\b", reference)}
 
 
 def flags():

@@ -9,7 +9,7 @@ import pytest
 
 import dimly
 from dimly.cli.main import main
-from dimly.jobs.job import read_job
+from dimly.jobs.job_file import read_job
 
 import describe
 

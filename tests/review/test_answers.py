@@ -2,14 +2,12 @@
 
 import json
 import shutil
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dimly
-from dimly.diagnosis import asking
 
 from helpers import blobs, flip, read_text_table, refused, run, write_tickets
 
@@ -62,9 +60,9 @@ def test_a_sheet_as_a_spreadsheet_saves_it(truth):
     sheet.to_csv("saved.csv", index=False, sep=";", encoding="utf-8-sig", lineterminator="\r\n")
     sheet.to_excel("saved.xlsx", index=False)
     for name in ("saved.csv", "saved.xlsx"):
-        Path("out/answers.csv").unlink(missing_ok=True)
         run(f"{QUICK} --answers {name}")
         assert gathered() == expected
+        shutil.rmtree("out")
 
 
 def test_no_fit_loses_an_answer(truth, capsys):
@@ -93,15 +91,15 @@ def test_answers_follow_ids_when_the_data_changes(truth, capsys):
     assert all(labels[key] == answer for key, answer in gathered().items() if key in labels)
 
 
-def test_without_ids_changed_data_is_refused(truth, capsys):
+def test_without_ids_answers_follow_their_content(truth):
     rows = read_text_table("rows.csv")[["text"]]
     rows.to_csv("rows.csv", index=False)
     run(QUICK)
-    read_text_table("out/to_label.csv")[:5].assign(answer="login").to_csv("mine.csv", index=False)
+    (mine := read_text_table("out/to_label.csv")[:5]).assign(answer="login").to_csv("mine.csv", index=False)
     run(QUICK + " --answers mine.csv")
     rows.iloc[::-1].to_csv("rows.csv", index=False)
-    assert "has no ids to follow" in refused(QUICK, capsys)
-    assert len(read_text_table("out/answers.csv")) == 5
+    run(QUICK)
+    assert set(rows["text"][::-1].iloc[read_text_table("out/answers.csv")["row"].astype(int)]) == set(mine["text"])
 
 
 def test_mistakes_are_named(truth, capsys):
@@ -122,17 +120,6 @@ def test_a_released_file_of_answers_opens():
     labels = read_text_table("out/predictions.csv").set_index("id")["label"]
     assert labels[["0003", "0007"]].tolist() == ["login", "billing"] and gathered()["0009"] == ""
     assert "0009" not in set(read_text_table("out/to_label.csv")["id"])
-
-
-def test_random_rows_are_a_fair_sample_although_picked_rows_are_never_asked_again():
-    n_rows, times = 60, np.zeros(60)
-    for seed in range(1500):
-        order, (answered, marked) = np.random.default_rng(seed).permutation(n_rows), np.zeros((2, n_rows), dtype=bool)
-        for row, is_random in islice(asking.questions(np.arange(n_rows), order, answered, 0.3), 30):
-            answered[row], marked[row] = True, is_random
-        times += asking.drawn_so_far(order, answered, marked)
-    # The first rows are always picked, and the last never.
-    assert times[:15].mean() == pytest.approx(times[-15:].mean(), rel=0.07)
 
 
 def test_voters_who_add_nothing_can_be_dropped():

@@ -10,7 +10,6 @@ from dimly.arrays import first
 from dimly.cli.printing import say, show_table
 from dimly.errors import listed, shown
 from dimly.jobs.dataset import Dataset
-from dimly.kinds.by_label import all_labels
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of
 
@@ -31,20 +30,18 @@ def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> 
         say(f"  {role}: {listed(names, 8)}")
     if not kinds:
         say("  no features")
-    if "text" in kinds.values() and not dataset.job.model.get("embed"):
+    if "text" in kinds.values() and not dataset.job.model.embed:
         say(
             "  Text is read as words. --embed adds their meaning, from a 23 MB model: it helps most with few labels.",
             "dim",
         )
     if y is not None:
         job = dataset.job
-        classes = all_labels(y, job.empty) if job.is_multi_label else job.order or classes_of(y)
-        say(f"{len(classes):,} {'labels' if job.is_multi_label else 'classes'}: {listed(classes, 12)}", "bold")
+        classes = job.target.choices(map(str, classes_of(y)))
+        say(f"{len(classes):,} {'answers' if job.model.multi_label else 'classes'}: {listed(classes, 12)}", "bold")
         for source in y.named_sources():
             unit = "rows" if source.groups is None else "groups" if source.ties_rows else "pairs"
-            size = f": {len(source):,} {unit}" * (
-                not source.is_balance and bool(len(source) or not source.gives_pseudo_labels)
-            )
+            size = f": {len(source):,} {unit}" if len(source) and not source.is_balance else ""
             voters = f", from {listed(source.voters, 4)}" * (None not in source.voters)
             say(f"  {source.where}{size}{voters}")
 

@@ -5,43 +5,70 @@ from pathlib import Path
 from typing import Any
 
 from dimly.errors import DimlyError, shown
-from dimly.jobs.job import Job
-from dimly.jobs.schema import SOURCES, Spec, takes
+from dimly.files.image_folder import is_image_folder
+from dimly.jobs.job import Job, ModelKeys
+from dimly.jobs.job_file import job_of, read_job
+from dimly.jobs.keys import ReadKeys, Toml
+from dimly.jobs.sources import SOURCES
 
-READ_FLAGS = ("encoding", "separator", "decimal", "dates", "header", "sheet", "totals_row")
 # Each of these flags sets one key in every source that takes it.
 _SOURCE_FLAGS = {"answer": "label", "sample": "totals", "pair_error": "error"}
 _SOURCE_FLAGS |= {key: key for key in ("missing", "noise_sd", "rest", "size", "positive", "prior")}
 _SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence", "unknown", "confidence")}
 
 
-def with_flags(job: Job, flags: dict[str, Any]) -> Job:
-    """The job with the flags' settings on top of its own, and their sources after its own."""
+def job_from(flags: dict[str, Any], job_file: Path | None = None, folders_are_classes: bool = False) -> Job:
+    """The job file's keys with the flags' on top, and its sources with the flags' after them."""
+    content = (Job() if job_file is None else read_job(job_file)).as_table()
     # A command may lack a flag that is repeated elsewhere.
-    flags = defaultdict(tuple, flags | {"confidence": list(flags.get("confidence", ())) or None})
-    for key in ("data", "margins", "seed", "diagnose", "skip_unmatched"):
-        if flags.get(key) is not None:
-            setattr(job, key, flags[key])
-    job.id = list(flags["id"]) or job.id
-    job.ignore += flags["ignore"]
-    job.by += flags["by"]
-    job.answers += flags["answers"]
+    flags = defaultdict(list, _as_keys(flags))
     _check_answer_flags(flags)
-    job.read |= {key: flags[key] for key in READ_FLAGS if flags.get(key) is not None}
-    job.model |= {key: number_or_word(flags[key]) for key in ("model", "alpha") if flags.get(key) is not None}
-    job.model |= {
-        key: value
-        for key, value in (("embed", flags["embed_model"] or flags["embed"]), ("images", list(flags["image"])))
-        if value
+    for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
+        content[key] = content.get(key, {}) | {name: flags[name] for name in keys.model_fields if _is_set(flags, name)}
+    for key in (key for key in Job.model_fields if _is_set(flags, key) and key != "model"):
+        if key in ("ignore", "by", "answers"):
+            content[key] = list(dict.fromkeys([*content.get(key, ()), *flags[key]]))
+        else:
+            content[key] = content.get(key, {}) | flags[key] if isinstance(flags[key], dict) else flags[key]
+    added = _sources(flags)
+    _set_source_keys([*content["source"], *added], flags)
+    content["source"] += [spec for spec in added if spec not in content["source"]]
+    if is_image_folder(content.get("data")):
+        _settle_image_folder(content, folders_are_classes)
+    return job_of(content, "the flags")
+
+
+def _as_keys(flags: dict[str, Any]) -> Toml:
+    """Each flag's value as the job file would write it."""
+    keys: Toml = defaultdict(
+        list, {name: list(value) if type(value) is tuple else value for name, value in flags.items()}
+    )
+    keys.update({name: number_or_word(keys[name]) for name in ("alpha", "dependence") if _is_set(keys, name)})
+    keys.update({name: [one.strip() for one in keys[name].split(",")] for name in ("order", "classes") if keys[name]})
+    return keys | {
+        "embed": keys["embed_model"] or keys["embed"],
+        "images": keys["image"],
+        "columns": {name: kind for kind in ("category", "text") for name in keys[kind]},
+        "rename": dict(_pair(text, "--rename Cat=cat") for text in keys["rename"]),
+        "where": dict(_pair(text, "--where office=Mayor", str.partition) for text in keys["where"]),
     }
-    job.model |= {key: flags[key] for key in ("effort", "multi_label", "empty") if flags.get(key) is not None}
-    job.model |= {"order": [label.strip() for label in flags["order"].split(",")]} if flags["order"] else {}
-    job.columns |= {name: kind for kind in ("category", "text") for name in flags[kind]}
-    job.rename |= dict(_pair(text, "--rename Cat=cat") for text in flags["rename"])
-    job.where |= dict(_pair(text, "--where office=Mayor", str.partition) for text in flags["where"])
-    job.source += _sources(flags)
-    _set_source_keys(job.source, flags)
-    return job
+
+
+def _is_set(flags: dict[str, Any], name: str) -> bool:
+    return flags.get(name) not in (None, [], {})
+
+
+def _takes(kind: str, key: str) -> bool:
+    return key in SOURCES[kind].model_fields
+
+
+def _settle_image_folder(content: Toml, folders_are_classes: bool) -> None:
+    content.setdefault("id", ["file"])
+    content["model"].setdefault("images", ["image"])
+    if not folders_are_classes:
+        content.setdefault("ignore", []).append("folder")
+    elif all(spec.get("column") != "folder" for spec in content["source"]):
+        content["source"].append({"kind": "labels", "column": "folder"})
 
 
 def _check_answer_flags(flags: dict[str, Any]) -> None:
@@ -55,8 +82,8 @@ def _check_answer_flags(flags: dict[str, Any]) -> None:
             )
 
 
-def _sources(flags: dict[str, Any]) -> list[Spec]:
-    sources: list[Spec] = [{"kind": "labels", "column": name} for name in flags["label"]]
+def _sources(flags: dict[str, Any]) -> list[Toml]:
+    sources: list[Toml] = [{"kind": "labels", "column": name} for name in flags["label"]]
     sources += [{"kind": "labels", "column": name, "representative": False} for name in flags["picked_label"]]
     sources += [{"kind": "labels", "column": name, "noise": "estimate"} for name in flags["noisy_label"]]
     sources += [
@@ -77,7 +104,7 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
         key = list(groups) if len(results) == 1 else list(groups[i : i + 1])
         sources.append({"kind": "presence", "column": name} | ({"group": key} if key else {}))
     if groups and not results:
-        tallies = [spec for spec in sources if takes(spec, "total")]
+        tallies = [spec for spec in sources if _takes(spec["kind"], "total")]
         if not tallies:
             raise DimlyError("--group goes with --presence COL, --counts FILE or --proportions FILE. Add one.")
         for spec in tallies:
@@ -85,17 +112,18 @@ def _sources(flags: dict[str, Any]) -> list[Spec]:
     return sources + [{"kind": "balance", "shares": shares_in(text)} for text in flags["balance"]]
 
 
-def _set_source_keys(sources: list[Spec], flags: dict[str, Any]) -> None:
-    for flag, key in _SOURCE_FLAGS.items():
-        kinds = [kind for kind in SOURCES if takes({"kind": kind}, key)]
-        targets = [spec for spec in sources if takes(spec, key)]
-        if flags.get(flag) is not None and not targets:
+def _set_source_keys(sources: list[Toml], flags: dict[str, Any]) -> None:
+    for flag, key in ((flag, key) for flag, key in _SOURCE_FLAGS.items() if _is_set(flags, flag)):
+        if not (targets := [spec for spec in sources if _takes(spec["kind"], key)]):
+            kinds = ", ".join(kind for kind in SOURCES if _takes(kind, key))
             fix = "For a file of answers, write --answers." if flag == "answer" else "Remove it."
-            raise DimlyError(f"--{flag.replace('_', '-')} applies to {', '.join(kinds)}, and there are none. {fix}")
-        for spec in targets if flags.get(flag) is not None else ():
-            spec[key] = number_or_word(flags[flag]) if flag == "dependence" else flags[flag]
+            raise DimlyError(f"--{flag.replace('_', '-')} applies to {kinds}, and there are none. {fix}")
+        for spec in targets:
+            spec[key] = flags[flag]
     for spec in sources if flags["classes"] else ():
-        spec["classes"] = [label.strip() for label in flags["classes"].split(",")]
+        # An `allowed` source's classes are its sets' axes.
+        if not _takes(spec["kind"], "sets"):
+            spec.pop("classes", None)
 
 
 def _pair(text: str, example: str, split: Any = str.rpartition) -> tuple[str, str]:
@@ -122,7 +150,7 @@ def share_in(text: str) -> Any:
     return bounds[0] if len(bounds) == 1 else bounds
 
 
-def shares_in(text: str) -> Spec:
+def shares_in(text: str) -> Toml:
     pairs = [_pair(part, "--balance a=0.3,b=0.7") for part in text.split(",")]
     if len(dict(pairs)) < len(pairs):
         raise DimlyError(f"--balance {text} names a class twice. Give each one share.")

@@ -46,11 +46,9 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
       dimly fit tickets.csv --votes model_a.jsonl --votes model_b.jsonl --embed --out result
     """
     from dimly.cli import runs
-    from dimly.cli.flags import with_flags
-    from dimly.jobs.job import Job, read_job
+    from dimly.cli.flags import job_from
 
-    wanted = with_flags(Job() if job is None else read_job(job), flags)
-    wanted.settle_image_folder(is_labelled=True)
+    wanted = job_from(flags, job, folders_are_classes=True)
     if scheduler is not None or checkpoint is not None or wanted.is_partitioned:
         from dimly.cli import partitioned
 
@@ -64,11 +62,9 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
 def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     """Show how fit would understand each file, column and join. It takes fit's arguments, and fits nothing."""
     from dimly.cli import runs
-    from dimly.cli.flags import with_flags
-    from dimly.jobs.job import Job, read_job
+    from dimly.cli.flags import job_from
 
-    wanted = with_flags(Job() if job is None else read_job(job), flags)
-    wanted.settle_image_folder(is_labelled=True)
+    wanted = job_from(flags, job, folders_are_classes=True)
     if wanted.is_partitioned:
         from dimly.cli import partitioned
 
@@ -103,13 +99,10 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
 def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
     """Group the rows of DATA, with no labels at all, or with pairs."""
     from dimly.cli import runs
-    from dimly.cli.flags import share_in, with_flags
-    from dimly.jobs.job import Job
+    from dimly.cli.flags import job_from, share_in
 
     balance = [] if shares in (None, "uniform") else [share_in(part) for part in str(shares).split(",")]
-    runs.cluster(
-        with_flags(Job(), flags), clusters, (balance * clusters if len(balance) == 1 else balance) or "uniform", out
-    )
+    runs.cluster(job_from(flags), clusters, (balance * clusters if len(balance) == 1 else balance) or "uniform", out)
 
 
 @commands.command()
@@ -129,10 +122,9 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None, **flags: Any) -> None:
     """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior."""
     from dimly.cli import applying
-    from dimly.cli.flags import with_flags
-    from dimly.jobs.job import Job
+    from dimly.cli.flags import job_from
 
-    job = with_flags(Job(), flags)
+    job = job_from(flags)
     if scheduler is not None or job.is_partitioned:
         from dimly.cli import partitioned
 
@@ -152,11 +144,10 @@ def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
     """Measure a saved MODEL against true labels in DATA."""
     from dimly.cli import applying
-    from dimly.cli.flags import with_flags
-    from dimly.jobs.job import Job
+    from dimly.cli.flags import job_from
 
     missing = flags.pop("missing")
-    applying.evaluate(model, data, label, out, with_flags(Job(), flags), missing)
+    applying.evaluate(model, data, label, out, job_from(flags), missing)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from dimly.estimators.classifier import WeakClassifier
 from dimly.files.writing import check_not_inputs, staged_folder
 from dimly.jobs.folders import FileReader, connected, fit_arguments, reader_for_model
 from dimly.jobs.job import Job
+from dimly.jobs.job_file import as_toml
 from dimly.jobs.outputs import OUTPUTS, write_model, write_summary
 from dimly.report.page import source_flags
 from dimly.supervision.core import Supervision
@@ -28,7 +29,7 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
         with connected(scheduler) as client:
             with working("Fitting"):
                 dimly.distributed.fit(model, folder, scheduler=client, checkpoint=checkpoint, **arguments)
-            (stage / "job.toml").write_text(job.as_toml(out), "utf-8")
+            (stage / "job.toml").write_text(as_toml(job, out), "utf-8")
             summary = write_model(model, job.id, arguments["read"].kinds, stage) | {"warnings": warnings}
             shared = {"rows": arguments["rows"], "read": arguments["read"], "scheduler": client}
             try:
@@ -49,7 +50,8 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
                         stage,
                     )
                 summary |= {} if diagnosis is None else diagnosis.summary() | {"sample_rows": len(X)}
-        written = [f"{_PREDICTIONS}/"] * (stage / _PREDICTIONS).exists() + write_summary(summary, stage)
+        written = [f"{_PREDICTIONS}/"] if (stage / _PREDICTIONS).exists() else []
+        written += write_summary(summary, stage)
     conclude(model, warnings)
     if diagnosis is not None:
         say(f"Judged on a sample of {summary['sample_rows']:,} rows.")

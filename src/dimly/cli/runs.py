@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dimly.checking.folder import ANSWERS
 from dimly.cli import results
 from dimly.cli.describing import describe, describe_columns
 from dimly.cli.printing import collected_warnings, for_terminal, say, working
@@ -13,14 +14,14 @@ from dimly.diagnosis.diagnose import diagnose
 from dimly.errors import DimlyError, listed, on_command_line, warn
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.leaks import warn_of_leaks
-from dimly.files.writing import check_not_inputs, staged_folder
-from dimly.jobs.answers import ANSWERS
+from dimly.files.writing import check_not_inputs, set_aside, staged_folder
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.dataset import Dataset, placed_in
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
-from dimly.jobs.outputs import OUTPUTS, repeating_job, write_diagnosis, write_fit, write_summary
-from dimly.jobs.sheet import SHEET, close_round, sheet_of
+from dimly.jobs.job_file import is_as_written
+from dimly.jobs.outputs import OUTPUTS, job_text, write_diagnosis, write_fit, write_summary
+from dimly.jobs.sheet import SHEET, NextSheet, close_round, has_rows_to_ask
 from dimly.report.page import write_report
 from dimly.supervision.classes import odd_classes
 from dimly.supervision.evidence import classes_of, resolve
@@ -30,11 +31,10 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
     with collected_warnings() as warnings:
         with staged_folder(out, OUTPUTS) as stage:
-            job.add_kept_keywords(out)
             with working("Reading"):
                 inputs = Inputs(job, out)
-                dataset, X, y = inputs.dataset, inputs.X, inputs.with_answers(inputs.answers)
-            (stage / "job.toml").write_text(repeating_job(inputs, out, job_file), encoding="utf-8")
+                dataset, X, y = inputs.dataset, inputs.X, inputs.y
+            (stage / "job.toml").write_bytes(text := job_text(inputs, out, job_file))
             if not quiet:
                 describe(dataset, inputs.kinds, y)
             with working("Fitting"), placed_in(dataset.table):
@@ -42,19 +42,20 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
             if (unused := model.state_.encoder.unused) and not quiet:
                 say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
             summary = write_fit(model, dataset, inputs.kinds, stage) | {"warnings": warnings}
-            diagnosis = None
+            diagnosis = sheet = None
             with working("Judging the result"), placed_in(dataset.table):
-                sheet = []
                 try:
                     if job.diagnose:
-                        judged = diagnose(model, X, y)
-                        summary = summary | write_diagnosis(judged, dataset, stage)
-                        diagnosis = judged
-                    sheet = sheet_of(inputs, model.state_, y, None if diagnosis is None else diagnosis.encoded)
+                        found = diagnose(model, X, y)
+                        summary, diagnosis = summary | write_diagnosis(found, dataset, stage), found
+                    if has_rows_to_ask(inputs):
+                        sheet = NextSheet(inputs, model.state_, diagnosis and diagnosis.encoded)
                 except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
                     warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
             written = write_summary(summary, stage)
-        written += close_round(out, inputs, sheet)
+            if (old := out / "job.toml").exists() and old.read_bytes() != text and not is_as_written(old):
+                warn(f"{old} is written anew. The one with your own comments is now {set_aside(old)}.")
+        written += close_round(inputs, sheet)
     if not quiet:
         said = [] if diagnosis is None else list(map(for_terminal, diagnosis.judgement.findings))
         conclude(model, [one for one in warnings if one not in said])
@@ -62,32 +63,30 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
             results.print_diagnosis(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
         if ANSWERS in written:
-            say(f"Your {sum(bool(one.label) for one in inputs.answers.values()):,} answers are kept in {ANSWERS}.")
-        if len(sheet) > 1 and SHEET in written:
+            say(f"Your {sum(map(bool, inputs.checks.history.labels.values())):,} answers are kept in {ANSWERS}.")
+        if SHEET in written and len(inputs.checks.history.sheets[-1].suggestions):
             say(f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}.")
     return model
 
 
 def inspect(job: Job, out: Path | None) -> None:
     with collected_warnings() as warnings, TemporaryDirectory() as empty:
-        job.add_kept_keywords(out or Path(empty))
         with working("Reading"):
             inputs = Inputs(job, out or Path(empty), may_lack_labels=True)
-            y = inputs.with_answers(inputs.answers)
+            y = inputs.y
         describe(inputs.dataset, inputs.kinds, y if y.sources else None)
         describe_columns(inputs.dataset, inputs.kinds, inputs.X)
         for remark in odd_classes(classes_of(y)):
             warn(remark)
         if y.sources:
             with placed_in(inputs.dataset.table):
-                warn_of_leaks(inputs.X, resolve(y, len(inputs.dataset.table)))
+                warn_of_leaks(inputs.X, resolve(y, len(y)))
     for warning in warnings:
         say(f"Warning: {warning}", "yellow")
     say("Nothing was fitted or written.", "dim")
 
 
 def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
-    job.settle_image_folder(is_labelled=False)
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
     with collected_warnings() as warnings, staged_folder(out, OUTPUTS) as stage:
         with working("Reading"):

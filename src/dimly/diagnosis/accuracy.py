@@ -1,123 +1,125 @@
-"""How accurate a result is, from probabilities for rows whose true class is known."""
+"""Tables of how accurate a result is. Every figure in them comes from `estimation`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from dimly.arrays import TINY, Array, Label, first, softmax
+from dimly.arrays import TINY, Array, softmax
 from dimly.diagnosis.audit import Audit
+from dimly.estimation import Estimate, Sample, Threshold, mean, ratio, threshold
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.supervision.order import Scale
+from dimly.supervision.target import Target
+from dimly.supervision.voted import Voted
 
 TARGETS = (0.9, 0.95, 0.99)
 MAJORITY, EXACT_ALONE = "majority vote", "exact labels alone"
+CLASS_FIGURES = ["precision", "recall", "precision_lower", "precision_upper", "recall_lower", "recall_upper"]
 
 
-def wilson(right: Any, n: Any) -> tuple[Any, Any]:
-    """Wilson's 95% interval for a share. The counts need not be whole."""
-    z, n = stats.norm.ppf(0.975), np.where(np.asarray(n) > 0, n, np.nan)
-    centre = (right + z**2 / 2) / (n + z**2)
-    spread = z * np.sqrt(np.maximum(right * (n - right) / n, 0) + z**2 / 4) / (n + z**2)
-    return np.clip(centre - spread, 0, 1), np.clip(centre + spread, 0, 1)
+@dataclass(frozen=True)
+class Measured:
+    """Probabilities for all rows that no row's own answer has had a part in, and the checked rows' true classes.
+
+    The figures are about new rows, or else about these rows as they are delivered: the checked ones put right.
+    """
+
+    probabilities: Array
+    truth: Array
+    sample: Sample
+    target: Target
+    new_rows: bool
+
+    @classmethod
+    def of(cls, audit: Audit, name: str) -> "Measured":
+        return cls(audit.unchecked(name), audit.checks.truth, audit.sample, audit.target, name != "labels")
+
+    @cached_property
+    def confidence(self) -> Array:
+        return self.target.confidence(self.probabilities)
+
+    @cached_property
+    def right(self) -> Array:
+        return self.target.credit(self.probabilities[self.sample.checked], self.truth)
+
+    def accuracy(self) -> Estimate:
+        return accuracy_of(self.right, self.sample, self.confidence, self.new_rows)
+
+    def by_class(self) -> Any:
+        """`n` checked rows are of the class, and `given` get it."""
+        sample, lines = self.sample, []
+        for k, given in enumerate(self.target.decided(self.probabilities).T if len(self.truth) else ()):
+            is_given, is_of = given[sample.checked], self.truth == k
+            precision = mean(is_of, sample, self.probabilities[:, k], among=given, new_rows=self.new_rows)
+            recall = ratio(is_given & is_of, is_of, sample, new_rows=self.new_rows)
+            if not self.new_rows:
+                removed, added = np.sum(is_given & ~is_of), np.sum(~is_given & is_of)
+                weights, now = sample.weights.rows[sample.answered], max(given.sum() - removed + added, 1)
+                precision = _put_right(precision, given.sum() / now, added / now)
+                hits, cases = weights @ (is_given & is_of), max(weights @ is_of, 1)
+                recall = _put_right(recall, 1 + added / hits, 0) if hits else _put_right(recall, 1, added / cases)
+            limits = precision.lower, precision.upper, recall.lower, recall.upper
+            lines.append((self.target.classes[k], precision.value, recall.value, recall.n, precision.n, *limits))
+        return pd.DataFrame(lines, columns=["class", "precision", "recall", "n", "given", *CLASS_FIGURES[2:]])
+
+    def acceptance(self) -> Any:
+        """For each target accuracy, how many of the unchecked rows can be accepted.
+
+        `lower` is what their accuracy is guaranteed to be, and `accuracy` what the `n` checks among them show.
+        """
+        open_rows, lines = ~self.sample.is_unreached, []
+        open_rows[self.sample.checked] = len(self.sample.checked) == self.sample.n_rows
+        for target in TARGETS if len(self.truth) else ():
+            found = threshold(self.confidence, self.right, self.sample, target)
+            if isinstance(found, Threshold):
+                rows = int(np.sum(open_rows & (self.confidence >= found.confidence)))
+                share = rows / max(int(np.sum(open_rows | self.sample.is_unreached)), 1)
+                lines.append((target, found.confidence, rows, share, found.accuracy, found.lower, found.n))
+            else:
+                lines.append((target, np.nan, 0, 0.0, np.nan, np.nan, 0))
+        return pd.DataFrame(lines, columns=["target", "min_confidence", "rows", "share", "accuracy", "lower", "n"])
 
 
-def credit(scores: Array, truth: Array) -> Array:
-    """Whether each row's likeliest class is right. A tie gets its expected credit."""
-    best = scores >= scores.max(axis=1, keepdims=True) - 1e-12
-    return np.asarray(best[np.arange(len(truth)), truth] / best.sum(axis=1))
+def accuracy_of(right: Array, sample: Sample, confidence: Array | None, new_rows: bool) -> Estimate:
+    found = mean(right, sample, confidence, new_rows=new_rows)
+    return found if new_rows else _put_right(found, 1, np.sum(1 - right) / sample.n_rows)
+
+
+def _put_right(estimate: Estimate, scale: float, gain: float) -> Estimate:
+    """What a share becomes once the checked rows have their true labels."""
+    value, lower, upper = np.minimum(scale * np.array(estimate[:3]) + gain, 1).tolist()
+    return Estimate(value, lower, upper, estimate.n)
 
 
 def accuracy_table(audit: Audit) -> Any:
-    checks, evidence = audit.checks, audit.evidence
-    results = {"labels": checks.labels, "predictions": checks.predictions}
-    tallies = [(source, tally) for source in audit.given.sources if (tally := source.tally()) is not None]
-    if tallies:
-        results[MAJORITY] = np.sum(
-            [one.membership(audit.n_rows).T.tocsr()[checks.rows] @ tally for one, tally in tallies], axis=0
-        )
-    if len(checks.rows) and not all(source.is_exact for source in evidence.observed):
+    checks, sample, target = audit.checks, audit.sample, audit.target
+    estimates = {name: Measured.of(audit, name).accuracy() for name in ("labels", "predictions")}
+    tables = {"labels": checks.labels, "predictions": checks.predictions}
+    if voted := audit.given.of(Voted):
+        tallies = (one.membership(audit.n_rows).T.tocsr()[checks.rows] @ one.tally() for one in voted)
+        tables[MAJORITY] = sum(tallies, np.full(checks.labels.shape, TINY))
+        estimates[MAJORITY] = mean(Target().credit(tables[MAJORITY], checks.truth), sample)
+    if len(checks.rows) and audit.evidence.weak:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]
-        scores = CrossValidation(audit.learners, evidence, audit.channels).blended_scores(recipes)
-        results[EXACT_ALONE] = audit.held_out.pooled(scores)[:, checks.rows].T
-    errors = {}
-    if evidence.order:
-        scale = Scale(evidence.classes, evidence.order)
-        results = {name: softmax(one, axis=1) if name == EXACT_ALONE else one for name, one in results.items()}
-        errors = {"mae": [scale.error(one + TINY, checks.truth) for one in results.values()]}
-        medians = {
-            name: np.eye(len(scale.ranks))[scale.median(one)] for name, one in results.items() if name != MAJORITY
-        }
-        results |= medians
-    right = np.array([credit(one, checks.truth).sum() for one in results.values()])
-    n = len(checks.rows)
-    # The other rows' own accuracy varies by chance too, which matters where they are few.
-    others = np.count_nonzero(evidence.exact_labels() < 0)
-    worth = others / (n + others) if others > 2 * n else 1.0
-    lower, upper = wilson(right * worth, n * worth)
-    table = pd.DataFrame({"accuracy": right / (n or np.nan), "lower": lower, "upper": upper}, list(results))
-    table.loc["labels"] = (table.loc["labels"] + _share_corrected(audit)).clip(upper=1)
-    return table.assign(n=n, **errors)
+        scores = CrossValidation(audit.learners, audit.evidence, audit.channels).blended_scores(recipes)
+        tables[EXACT_ALONE] = softmax(audit.held_out.pooled(scores)[:, checks.rows]).T
+        estimates[EXACT_ALONE] = mean(target.credit(tables[EXACT_ALONE], checks.truth), sample, new_rows=True)
+    table = estimates_table(estimates)
+    weights = sample.weights.rows[sample.answered]
+    for name, one in tables.items():
+        if (errors := target.errors(one, checks.truth)) is not None:
+            table.loc[name, "mae"] = np.average(errors, weights=weights) if len(errors) else np.nan
+    return table
 
 
-def _share_corrected(audit: Audit) -> float:
-    """The share of all rows that only a picked label has put right. The random rows show what would be without."""
-    picked = np.setdiff1d(np.flatnonzero(audit.evidence.exact_labels() >= 0), audit.checks.rows)
-    if not (len(picked) and len(audit.checks.rows)):
-        return 0.0
-    checks = audit.withheld(picked)
-    return float(np.sum(1 - credit(checks.labels, checks.truth)) / audit.n_rows)
+def estimates_table(estimates: dict[Any, Estimate]) -> Any:
+    return pd.DataFrame(estimates.values(), list(estimates)).rename(columns={"value": "accuracy"})
 
 
-def class_table(probabilities: Array, truth: Array, classes: Sequence[Label]) -> Any:
-    """`n` rows are of the class, and `given` get it."""
-    given = probabilities.argmax(axis=1)
-    n, chosen, hits = (np.bincount(one, minlength=len(classes)) for one in (truth, given, truth[given == truth]))
-    precision, recall = (hits / np.where(total > 0, total, np.nan) for total in (chosen, n))
-    table = pd.DataFrame({"class": classes, "precision": precision, "recall": recall, "n": n, "given": chosen})
-    return table[: len(table) * bool(len(truth))]
-
-
-def acceptance_table(probabilities: Array, truth: Array, confidence: Array) -> Any:
-    """For each target accuracy, how many of the rows with this `confidence` can be accepted unchecked.
-
-    They are the surest rows. Both their mean confidence and the checked rows among them must reach the target.
-    `lower` is the 95% limit of the accuracy that those `n` checked rows show.
-    """
-    sure, right, lines = probabilities.max(axis=1), credit(probabilities, truth), []
-    thresholds, ordered = np.unique(np.floor(confidence * 1000) / 1000), np.sort(confidence)
-    rows, order = len(ordered) - np.searchsorted(ordered, thresholds), np.argsort(-sure)
-    mean = np.cumsum(ordered[::-1])[rows.clip(1) - 1] / rows.clip(1)
-    n = np.searchsorted(-sure[order], -thresholds, side="right")
-    hits = np.append(0, np.cumsum(right[order]))[n]
-    for target in TARGETS if len(truth) else ():
-        # Fewer checked rows would not show even one error at the target's rate.
-        reached = (mean >= target) & (hits >= target * n) & (n >= round(1 / (1 - target)))
-        i = first(reached)
-        found = (
-            thresholds[i],
-            rows[i],
-            rows[i] / len(ordered),
-            hits[i] / max(n[i], 1),
-            float(wilson(hits[i], n[i])[0]),
-            n[i],
-        )
-        lines.append((target, *(found if reached.any() else (np.nan, 0, 0.0, np.nan, np.nan, 0))))
-    return pd.DataFrame(lines, columns=["target", "min_confidence", "rows", "share", "accuracy", "lower", "n"])
-
-
-def of_both(audit: Audit, table_of: Callable[[Array, Array], Any]) -> Any:
-    """A table for the labels and one for the predictions, from their checked and all their probabilities."""
-    both = {
-        "labels": (audit.checks.labels, audit.posterior),
-        "predictions": (audit.checks.predictions, softmax(audit.out_of_fold)),
-    }
-    unchecked = audit.evidence.exact_labels() < 0
-    tables = {
-        name: table_of(checked, every.max(axis=0)[unchecked] if unchecked.any() else checked.max(axis=1, initial=0))
-        for name, (checked, every) in both.items()
-    }
+def of_both(audit: Audit, table_of: Callable[[Measured], Any]) -> Any:
+    """A table for the labels and one for the predictions."""
+    tables = {name: table_of(Measured.of(audit, name)) for name in ("labels", "predictions")}
     return pd.concat(tables, names=["of"]).reset_index("of").reset_index(drop=True)

@@ -9,8 +9,9 @@ from scipy import stats
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.dispensable import dispensable
-from dimly.kinds.appraisal import voted
+from dimly.supervision.roles import PseudoLabels
 from dimly.supervision.source import Learnt, Source
+from dimly.supervision.voted import Voted
 
 COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper"]
 COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family", "share_of_votes", "can_drop"]
@@ -23,8 +24,8 @@ def annotator_table(audit: Audit) -> Any:
     """
     parts, originals = [], {copy: original for _, copy, original in audit.copies}
     spare = dispensable(audit)
-    n_votes = sum(source.ballots.sum() for source in voted(audit.given))
-    for source in voted(audit.given):
+    n_votes = sum(source.ballots.sum() for source in audit.given.of(Voted))
+    for source in audit.given.of(Voted):
         posterior, winners = audit.posterior[:, source.rows].T, source.majority()
         winners = winners / winners.sum(axis=1, keepdims=True)
         cast = source.ballots.tocoo()
@@ -69,7 +70,7 @@ def confusion_tables(audit: Audit) -> dict[tuple[str, Any], Any]:
     true = pd.Index(audit.classes, name="true")
     given = pd.Index(audit.classes, name="given")
     tables = {}
-    for source in voted(audit.given):
+    for source in audit.given.of(Voted):
         for name, counts in zip(source.voters, source.confusion_counts(audit.posterior[:, source.rows].T), strict=True):
             tables[str(source.name), source.name if name is None else name] = pd.DataFrame(counts, true, given)
     return tables
@@ -77,8 +78,10 @@ def confusion_tables(audit: Audit) -> dict[tuple[str, Any], Any]:
 
 def krippendorff_alpha(source: Source) -> float:
     """Agreement beyond chance, for unordered classes: 1 is perfect and 0 is chance. NaN where no row has two votes."""
+    if not isinstance(source, Voted) or isinstance(source, PseudoLabels):
+        return np.nan
     tally = source.tally()
-    if tally is None or not len(tally := tally[tally.sum(axis=1) > 1.5]):
+    if not len(tally := tally[tally.sum(axis=1) > 1.5]):
         return np.nan
     by_row, by_class = tally.sum(axis=1), tally.sum(axis=0)
     observed = ((by_row**2 - (tally**2).sum(axis=1)) / (by_row - 1)).sum()

@@ -11,27 +11,32 @@ import pandas as pd
 
 from dimly.arrays import Array, Matrix, log_softmax, safe_log, softmax
 from dimly.diagnosis.suspects import doubts_of_means, doubts_of_sets
+from dimly.estimation import Sample
 from dimly.estimators.base import state_of
 from dimly.estimators.classifier import WeakClassifier, read_inputs
-from dimly.fitting import policy
+from dimly.fitting.blending import stacked_without_peeking
+from dimly.fitting.calibration import LABEL_FOLDS, can_calibrate
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import HeldOut
-from dimly.fitting.judge import can_calibrate, judged, posterior_given, stacked_without_peeking
 from dimly.fitting.learnt import recall
 from dimly.fitting.recipes import Learners, Recipe
+from dimly.fitting.training import EM_STEPS
+from dimly.fitting.vote_weights import posterior_given, weighed_votes
 from dimly.kinds.appraisal import is_one_label_of_several
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
 from dimly.objective.compiled import LIKELIHOOD, Objective
 from dimly.objective.row_sources import RowSources
 from dimly.progress import logger
+from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, fingerprint
 from dimly.supervision.inputs import pandas_index
 from dimly.supervision.source import Channels, Source, Suspicion
+from dimly.supervision.voted import Voted
 
 
 class Checks(NamedTuple):
-    """Rows with their true classes, and their probabilities with and without their weak evidence."""
+    """The checked rows' true classes, and their held-out probabilities with and without their weak evidence."""
 
     rows: Array
     truth: Array
@@ -65,6 +70,11 @@ class Audit:
         self.settings = settings if state.seed is None else replace(settings, seed=state.seed)
         self.held_out = HeldOut.dealt(self.evidence, self.channels, self.learners)
         self.can_hold_out = self.held_out.n_units >= 2
+        sample = (y.sample if isinstance(y, Supervision) else None) or self.evidence.sample
+        self.sample = (
+            sample if self.can_hold_out and sample.measures.any() else Sample.of(sample.rows[:0], 0, sample.n_rows)
+        )
+        self.n_measuring, self.target = int(self.sample.measures.sum()), state.target
 
     @cached_property
     def learners(self) -> Learners:
@@ -82,17 +92,17 @@ class Audit:
             return kept.scores
         logger.info("Fitting on folds of the evidence")
         validation = CrossValidation(self.learners, self.evidence, self.channels)
-        recipes = [self.leading_recipe] if self.n_rows > 100_000 else self.state.recipes
+        recipes = [self.leading_recipe] if self.n_rows > 100_000 else self.state.scaled_recipes
         rivals = [validation.blended_scores(list(own)) for _, own in groupby(recipes, lambda one: one.exact_only)]
         if self.state.baseline and can_calibrate(self.evidence.exact_labels()) and not self.evidence.has_balance:
             return stacked_without_peeking(self.held_out, rivals)
-        bias = getattr(self.state.predictor, "bias", None)
-        return [np.sum(parts, axis=0) + (0 if bias is None else bias[:, None]) for parts in zip(*rivals, strict=True)]
+        shift = replace(self.state.calibration, scale=1.0)
+        return [shift(np.sum(parts, axis=0)) for parts in zip(*rivals, strict=True)]
 
     @property
     def leading_recipe(self) -> Recipe:
         """It stands for the whole blend, where that would cost too much."""
-        return replace(self.state.recipes[0], weight=sum(recipe.weight for recipe in self.state.recipes))
+        return replace(self.state.recipes[0], weight=sum(recipe.weight for recipe in self.state.scaled_recipes))
 
     @cached_property
     def featureless_scores(self) -> list[Array]:
@@ -131,38 +141,47 @@ class Audit:
         return self.posterior_from(self.out_of_fold)
 
     def posterior_from(self, scores: Array) -> Array:
-        return posterior_given(self.evidence, self.channels, scores, self.state.judgement, self.objective)
+        return posterior_given(self.evidence, self.channels, scores, self.state.vote_weights, self.objective)
 
     @cached_property
     def checks(self) -> Checks:
-        """What the fit would have said of the randomly labelled rows, had it not known their labels."""
-        return self.withheld(np.flatnonzero((self.evidence.exact_labels(random_only=True) >= 0) & self.can_hold_out))
-
-    def withheld(self, rows: Array) -> Checks:
+        """What the fit would have said of the checked rows, had it not known their labels."""
+        rows = self.sample.checked
         scores, predictions = self.out_of_fold, softmax(self.out_of_fold[:, rows])
         labels = predictions.copy()
-        has_weak_sources = not all(source.is_exact for source in self.evidence.observed)
-        for fold in range(min(policy.LABEL_FOLDS, len(rows)) * has_weak_sources):
-            part = slice(fold, None, policy.LABEL_FOLDS)
-            rest, judgement = self.evidence.without_labels_of(rows[part]), self.state.judgement
+        for fold in range(min(LABEL_FOLDS, len(rows)) if self.evidence.weak else 0):
+            part = slice(fold, None, LABEL_FOLDS)
+            rest, vote_weights = self.evidence.without_labels_of(rows[part]), self.state.vote_weights
             channels = self.channels_from(rest)
-            judgement = judged(rest, channels, scores, rest.exact_labels()) if judgement.usual else judgement
-            labels[:, part] = posterior_given(rest, channels, scores, judgement)[:, rows[part]]
+            vote_weights = (
+                weighed_votes(rest, channels, scores, rest.exact_labels()) if vote_weights.usual else vote_weights
+            )
+            labels[:, part] = posterior_given(rest, channels, scores, vote_weights)[:, rows[part]]
         return Checks(rows, self.evidence.exact_labels()[rows], labels.T, predictions.T)
+
+    def unchecked(self, of: str) -> Array:
+        """By row and class, the table's "labels" or "predictions" as they would be without each row's exact label."""
+        every = (self.posterior if of == "labels" else softmax(self.out_of_fold)).T[: self.sample.n_rows].copy()
+        every[self.checks.rows] = getattr(self.checks, of)
+        return every
 
     def channels_from(self, part: Evidence) -> Channels:
         """The channels, learnt again from only a part of the evidence."""
         sources = RowSources(part)
-        return sources.improved(self.channels, self.out_of_fold[:, sources.rows], policy.EM_STEPS * bool(self.channels))
+        return sources.improved(self.channels, self.out_of_fold[:, sources.rows], EM_STEPS * bool(self.channels))
 
     @cached_property
     def people(self) -> Array:
-        """How many people each row stands for: 1, unless memberships say otherwise."""
+        """How many people each row stands for: 1, unless memberships say otherwise or it has left the table."""
         memberships = [one.groups.membership for one in self.evidence.observed if one.groups is not None and len(one)]
         weighted = [
             membership.max(axis=0).toarray().ravel() for membership in memberships if np.any(membership.data != 1)
         ]
-        return np.asarray(np.max(weighted, axis=0)) if weighted else np.ones(self.n_rows)
+        return np.asarray(np.max(weighted, axis=0)) if weighted else 1.0 * (np.arange(self.n_rows) < self.sample.n_rows)
+
+    @property
+    def has_people(self) -> bool:
+        return bool(np.any(self.people[: self.sample.n_rows] != 1))
 
     def texts(self, rows: Any) -> list[str | None]:
         """The rows' own words, where X has free text. A gap in `rows` stays one."""
@@ -186,6 +205,6 @@ class Audit:
             return doubts_of_means(source, self.sums(source, np.exp, conditioned=False) / source.sizes[:, None])
         logs = self.out_of_fold.T.copy()
         for other in self.objective.row_sources.sources:
-            if other.tally() is not None and other.name != source.name:
+            if isinstance(other, Voted) and other.name != source.name:
                 logs[other.rows] += other.log_likelihoods(self.channels.get(str(other.name)))
         return doubts_of_sets(source, log_softmax(logs[source.rows], axis=1))

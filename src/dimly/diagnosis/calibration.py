@@ -8,6 +8,7 @@ import pandas as pd
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
 from dimly.kinds.counts import Counts
+from dimly.supervision.roles import Forecastable
 
 _SAMPLE = 20_000
 
@@ -22,9 +23,9 @@ def reliability(predicted: Array, happened: Array, n_bins: int = 10) -> Any:
 def evidence_calibration(audit: Audit) -> Any:
     """For each source that reports single answers, how often they came at the rate that the model expected."""
     tables = []
-    for source in filter(len, audit.evidence.observed):
+    for source in (one for one in audit.evidence.of(Forecastable) if len(one)):
         sample = source if source.rows is None else source.select(np.arange(0, len(source), 1 + len(source) // _SAMPLE))
-        if (events := sample.events(audit)) is not None and len(events[0]):
+        if len((events := sample.events(audit))[0]):
             tables.append(reliability(*events).assign(source=source.name))
     return _joined(tables, ["predicted", "observed", "count", "source"])
 

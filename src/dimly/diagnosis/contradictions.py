@@ -9,13 +9,13 @@ from dimly.diagnosis.audit import Audit
 from dimly.errors import listed, shown
 from dimly.features.text import Text
 from dimly.findings import Finding
-from dimly.fitting import policy
-from dimly.fitting.training import train
+from dimly.fitting.training import ROUGH, train
 from dimly.models.base import Effort
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
 from dimly.objective.paper_reading import set_term
 from dimly.simplex.losses import Log
+from dimly.supervision.roles import Exact
 
 # The nats by which the evidence must reject a balance, and the gap in a share that makes that matter.
 _REJECTED, _GAP = 6.0, 0.1
@@ -27,14 +27,14 @@ def wrong_balance(audit: Audit) -> list[Finding]:
     """The stated shares, against those that the other evidence shows without them and without the features."""
     evidence = audit.given
     telling = audit.evidence.showing_shares
-    checked = [one for one in telling if one.is_random_sample and len(one) >= 20]
+    checked = [one for one in audit.evidence.of(Exact) if one.is_random_sample and len(one) >= 20]
     alone = evidence.with_sources(checked or telling)
     if not (evidence.has_balance and alone.observed) or any(
         one.code in ("no_prior", "dependent_bags") for one in alone.findings()
     ):
         return []
     objective = Objective(alone)
-    fitter = train(LinearLearner(np.zeros((audit.n_rows, 0))), objective, 1.0, Effort(200, policy.ROUGH / 100))
+    fitter = train(LinearLearner(np.zeros((audit.n_rows, 0))), objective, 1.0, Effort(200, ROUGH / 100))
     shares, findings = softmax(fitter.scores(np.zeros(1, dtype=int)))[:, 0], []
     for source in (source for source in evidence.sources if source.is_balance):
         stated = set_term(source, Log(), anneals=False).of_means(shares[None], 1.0)[2][0]

@@ -7,12 +7,11 @@ from functools import cached_property, partial
 from html import escape
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from dimly.arrays import Matrix, softmax
 from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
-from dimly.diagnosis.accuracy import acceptance_table, accuracy_table, class_table, of_both
+from dimly.diagnosis.accuracy import Measured, accuracy_table, of_both
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.drivers import driver_table
 from dimly.diagnosis.score import held_out_score
@@ -30,7 +29,7 @@ class Diagnosis:
     ----------
     verdict : In plain words. `judgement` has its parts, and `score` the held-out figures.
     accuracy : Of the "labels", the "predictions" and the baselines, with 95% intervals, from random exact labels.
-    by_class : Precision and recall.
+    by_class : Precision and recall, with 95% intervals.
     acceptance : How many rows can be accepted unchecked at 90%, 95% and 99% accuracy.
     drivers : The words and columns that go with each class.
     sources : What the others' held-out score loses without each source, flags, and Krippendorff's alpha.
@@ -68,13 +67,11 @@ class Diagnosis:
 
     @cached_property
     def by_class(self) -> Any:
-        return of_both(
-            self._audit, lambda checked, _: class_table(checked, self._audit.checks.truth, self._audit.classes)
-        )
+        return of_both(self._audit, Measured.by_class)
 
     @cached_property
     def acceptance(self) -> Any:
-        return of_both(self._audit, lambda checked, every: acceptance_table(checked, self._audit.checks.truth, every))
+        return of_both(self._audit, Measured.acceptance)
 
     @cached_property
     def drivers(self) -> Any:
@@ -104,7 +101,7 @@ class Diagnosis:
 
     @cached_property
     def suspects(self) -> Any:
-        return self._worked_out(partial(suspects.suspect_table, self._audit.evidence))
+        return self._worked_out(partial(suspects.suspect_table, self._audit.evidence, self._audit.sample.n_rows))
 
     @cached_property
     def next(self) -> Any:
@@ -160,9 +157,9 @@ class Diagnosis:
         """What was fitted, on what."""
         audit = self._audit
         sources = [(one.name, one.kind, int(audit.given.covered([one]).sum())) for one in audit.given.observed]
-        has_people, recipes = bool(np.any(audit.people != 1)), audit.state.recipes
+        has_people, recipes = audit.has_people, audit.state.recipes
         return {
-            "rows": audit.n_rows,
+            "rows": audit.sample.n_rows,
             "classes": audit.classes,
             "sources": sources,
             "columns": audit.state.encoder.n_columns,

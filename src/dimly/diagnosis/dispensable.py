@@ -7,8 +7,8 @@ from scipy import sparse
 
 from dimly.arrays import Array, split_by
 from dimly.diagnosis.audit import Audit
-from dimly.kinds.appraisal import voted
 from dimly.kinds.rules import SILENCE
+from dimly.supervision.voted import Voted
 
 # Right labels that may be lost: for each of a voter's votes, and for each row when all of them are dropped together.
 _LOSS_A_VOTE, _LOSS_A_ROW = 0.005, 0.002
@@ -21,10 +21,10 @@ def dispensable(audit: Audit) -> set[tuple[str, Any]]:
     """
     votes: dict[tuple[str, Any], tuple[Array, Array]] = {}
     total = np.zeros((audit.n_rows, len(audit.classes)))
-    for source in voted(audit.evidence):
+    for source in audit.evidence.of(Voted):
         logs = source.ballot_logs(audit.channels.get(str(source.name)))
-        weights = audit.state.judgement.of_voters(source)[source.ballot_annotator]
-        by_ballot = weights[:, :1] * logs + weights[:, 1:] * source.ballot_mask * source.trust[:, None]
+        weights = audit.state.vote_weights.of_voters(source)[source.ballot_annotator]
+        by_ballot = weights[:, :1] * logs + weights[:, 1:] * source.ballot_mask * source.ballot_weights[:, None]
         total[source.rows] += source.ballots @ by_ballot
         cast = source.ballots.tocoo()
         votes |= {(str(source.name), voter): (cast.row[:0], by_ballot[:0]) for voter in source.voters}

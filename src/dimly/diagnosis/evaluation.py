@@ -1,23 +1,23 @@
 """Measures against true labels, for a user who has some."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from sklearn.metrics import confusion_matrix
 
-from dimly.arrays import Array, Label
-from dimly.diagnosis.accuracy import acceptance_table, class_table
+from dimly.arrays import Array
+from dimly.diagnosis.accuracy import CLASS_FIGURES, Measured
 from dimly.diagnosis.calibration import reliability
 from dimly.errors import DimlyError
+from dimly.estimation import Sample, mean
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.estimators.scoring import unwrapped
 from dimly.kinds.labels import Labels, as_supervision
 from dimly.supervision.evidence import resolve
 from dimly.supervision.inputs import common_index, pandas_index
-from dimly.supervision.order import Scale
+from dimly.supervision.target import Target, one_class
 
 
 @dataclass(frozen=True)
@@ -61,40 +61,40 @@ def evaluate(model: Any, X: Any, y: Any) -> Any:
     y = as_supervision(y)
     common_index(pandas_index(X), y.index, "X and y")
     order = getattr(getattr(unwrapped(model)[0], "state_", None), "order", ())
-    return of_probabilities(model.predict_proba(X), model.classes_.tolist(), y, order)
+    return of_probabilities(model.predict_proba(X), one_class(model.classes_.tolist(), order), y)
 
 
-def of_probabilities(probabilities: Array, classes: list[Any], y: Any, order: Sequence[Label] = ()) -> Evaluation:
+def of_probabilities(probabilities: Array, target: Target, y: Any) -> Evaluation:
+    classes = list(target.classes)
     source, *others = resolve(as_supervision(y), len(probabilities), classes).sources
     if others or not isinstance(source, Labels) or not len(source):
         raise DimlyError("Evaluation needs true labels for some rows. For weak ones, use diagnose or log_likelihood.")
     truth = source.masks.argmax(axis=1)[source.answer]
     probabilities = probabilities[source.rows]
-    given = Scale(classes, order).median(probabilities) if order else probabilities.argmax(axis=1)
-    right = given == truth
-    bins = reliability(probabilities[np.arange(len(given)), given], right)
-    confusion = np.zeros((len(classes), len(classes)), dtype=int)
-    np.add.at(confusion, (truth, given), 1)
-    interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
+    sample = Sample.of(np.arange(len(truth)), 1, len(truth))
+    measured, given = Measured(probabilities, truth, sample, target, True), target.decided(probabilities).argmax(axis=1)
+    accuracy, errors = mean(given == truth, sample, new_rows=True), target.errors(probabilities, truth)
+    bins, confusion = (
+        reliability(measured.confidence, given == truth),
+        confusion_matrix(truth, given, labels=range(len(classes))),
+    )
     return Evaluation(
         n_rows=len(truth),
-        accuracy=float(right.mean()),
-        interval=(float(interval.low), float(interval.high)),
+        accuracy=accuracy.value,
+        interval=(accuracy.lower, accuracy.upper),
         log_loss=float(-np.log(np.maximum(probabilities[np.arange(len(truth)), truth], 1e-15)).mean()),
         calibration_error=float(np.average((bins["predicted"] - bins["observed"]).abs(), weights=bins["count"])),
         calibration=bins,
         confusion=pd.DataFrame(confusion, pd.Index(classes, name="true"), pd.Index(classes, name="predicted")),
-        by_class=class_table(probabilities, truth, classes),
-        acceptance=acceptance_table(probabilities, truth, probabilities.max(axis=1)),
-        mean_absolute_error=Scale(classes, order).error(probabilities, truth) if order else None,
+        by_class=measured.by_class(),
+        acceptance=measured.acceptance(),
+        mean_absolute_error=None if errors is None else float(errors.mean()),
     )
 
 
 def of_labels(model: WeakMultiLabelClassifier, probabilities: Array, y: Any) -> Any:
     (labels, parts), lines = model.split(y, model.state_.classes), []
     for chance, part in zip(probabilities.T, parts, strict=True):
-        one = of_probabilities(np.column_stack([1 - chance, chance]), [False, True], part)
-        lines.append((one.accuracy, *one.interval, one.n_rows, *one.by_class.loc[1, ["precision", "recall"]]))
-    return pd.DataFrame(
-        lines, pd.Index(labels, name="label"), ["accuracy", "lower", "upper", "n", "precision", "recall"]
-    )
+        one = of_probabilities(np.column_stack([1 - chance, chance]), Target((False, True)), part)
+        lines.append((one.accuracy, *one.interval, one.n_rows, *one.by_class.loc[1, CLASS_FIGURES]))
+    return pd.DataFrame(lines, pd.Index(labels, name="label"), ["accuracy", "lower", "upper", "n", *CLASS_FIGURES])

@@ -8,14 +8,16 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dimly.arrays import Label, Matrix
-from dimly.diagnosis.accuracy import class_table, credit, wilson
+from dimly.diagnosis.accuracy import CLASS_FIGURES, Measured, accuracy_of, estimates_table
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.verdict import Verdict
 from dimly.errors import listed, shown
+from dimly.estimation import Estimate
 from dimly.kinds.rules import SILENCE
 
 _STATUSES = ("good", "caution", "bad")
@@ -36,33 +38,31 @@ class MultiLabelDiagnosis:
         self._audits = audits
         self.labels = {label: Diagnosis(audit, budget) for label, audit in audits.items()}
         self.by_label = pd.DataFrame([self._line(label) for label in audits], pd.Index(audits, name="label"))
-        self.accuracy = pd.DataFrame({name: self._whole_rows(name) for name in ("labels", "predictions")}).T.astype(
-            {"n": int}
-        )
+        self.accuracy = estimates_table({name: self._whole_rows(name) for name in ("labels", "predictions")})
         self.judgement = self._verdict()
         self.verdict = str(self.judgement)
 
     def _line(self, label: Label) -> dict[str, Any]:
-        one, checks = self.labels[label], self._audits[label].checks
-        present = class_table(checks.labels, checks.truth, [False, True]).reindex([1]).iloc[0]
+        one = self.labels[label]
+        present = Measured.of(self._audits[label], "labels").by_class().reindex([1]).iloc[0]
         measured = one.accuracy.loc["labels"]
         return {
             "share": self._audits[label].posterior[1].mean(),
             **measured[["accuracy", "lower", "upper"]],
             "n": int(measured["n"]),
-            **present[["precision", "recall"]],
+            **present[CLASS_FIGURES],
             "status": one.judgement.status,
         }
 
-    def _whole_rows(self, name: str) -> dict[str, float]:
-        checks = [audit.checks for audit in self._audits.values()]
-        right = (
-            pd.concat([pd.Series(credit(getattr(one, name), one.truth), one.rows) for one in checks])
-            .groupby(level=0)
-            .prod()
-        )
-        lower, upper = wilson(right.sum(), len(right))
-        return {"accuracy": right.mean(), "lower": float(lower), "upper": float(upper), "n": len(right)}
+    def _whole_rows(self, name: str) -> Estimate:
+        """A label that is not known on a checked row is taken for right."""
+        labels = [Measured.of(audit, name) for audit in self._audits.values()]
+        sample = max((one.sample for one in labels), key=lambda one: len(one.rows))
+        right = np.ones(sample.n_rows)
+        for one in labels:
+            right[one.sample.checked] *= one.right
+        confidence = np.prod([one.confidence for one in labels], axis=0)
+        return accuracy_of(right[sample.checked], sample, confidence, labels[0].new_rows)
 
     def _verdict(self) -> Verdict:
         verdicts = {label: one.judgement for label, one in self.labels.items()}

@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from dimly.arrays import Array, Matrix
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.indistinguishable import indistinguishable_classes
-from dimly.fitting.policy import Stream
+from dimly.fitting.effort import Stream
 from dimly.kinds.presence import Presence
 from dimly.supervision.evidence import Evidence
 

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, softmax
+from dimly.arrays import Array, softmax, split_by
 from dimly.diagnosis.audit import Audit
-from dimly.kinds.appraisal import voted
-from dimly.kinds.rules import SILENCE
-from dimly.kinds.votes import Votes
+from dimly.estimation import mean
+from dimly.kinds.rules import SILENCE, Rules
 from dimly.supervision.classes import named_sets
 
 COLUMNS = ["source", "rule", "answer", "fires", "coverage", "overlap", "conflicts", "precision"]
@@ -20,9 +19,9 @@ def rule_table(audit: Audit) -> Any:
     """`overlap` and `conflicts` are the shares of a rule's rows where another fires too, or gives another class.
 
     `precision` is estimated from out-of-fold scores and all the evidence. `exact_precision` is measured, on the
-    `exact_rows` that have an exact label. `weight` is what a vote adds to its class's log-odds.
+    `exact_rows` that have an exact label, each by its chance. `weight` is what a vote adds to its class's log-odds.
     """
-    sources = [one for one in voted(audit.evidence) if one.gives_pseudo_labels]
+    sources = audit.evidence.of(Rules)
     known = audit.evidence.exact_labels()
     firing, by_class = np.zeros(audit.n_rows), np.zeros((audit.n_rows, len(audit.classes)))
     for source in sources:
@@ -32,23 +31,27 @@ def rule_table(audit: Audit) -> Any:
     parts = []
     for source in sources:
         cast, opinions = source.ballots.tocoo(), source.opinions(None)
-        assert opinions is not None
         row = np.asarray(source.rows)[cast.row]
         masks = source.ballot_mask[cast.col]
         rule = source.ballot_annotator[cast.col]
-        judged = audit.state.judgement.of_voters(source)[rule]
+        chosen = audit.state.vote_weights.of_voters(source)[rule]
         votes = pd.DataFrame(
             {
                 "overlap": firing[row] > 1,
                 "conflicts": (by_class[row] * masks).max(axis=1) < firing[row],
                 "precision": np.einsum("kv,vk->v", audit.posterior[:, row], masks),
                 "exact_precision": np.where(known[row] >= 0, masks[np.arange(len(row)), known[row]], np.nan),
-                "weight": judged[:, 0] * opinions.logs.max(axis=1)[cast.col]
-                + judged[:, 1] * opinions.votes.max(axis=1)[cast.col],
+                "weight": chosen[:, 0] * opinions.logs.max(axis=1)[cast.col]
+                + chosen[:, 1] * opinions.votes.max(axis=1)[cast.col],
             }
         ).groupby(rule)
         every = np.arange(len(source.voters))
         table = votes.mean().assign(fires=votes.size(), exact_rows=votes["exact_precision"].count()).reindex(every)
+        for own in split_by(rule) if audit.n_measuring else ():
+            hits, fired = np.zeros(audit.n_rows), np.zeros(audit.n_rows, dtype=bool)
+            hits[row[own]], fired[row[own]] = masks[own, known[row[own]]], True
+            if (found := mean(hits[audit.sample.checked], audit.sample, among=fired[: audit.sample.n_rows])).n:
+                table.loc[rule[own[0]], "exact_precision"] = found.value
         given = np.zeros((len(every), len(audit.classes)), dtype=bool)
         np.logical_or.at(given, source.ballot_annotator, source.ballot_mask)
         answers = np.where(given.any(axis=1), named_sets(given, audit.classes), np.array(None))
@@ -61,14 +64,14 @@ def rule_table(audit: Audit) -> Any:
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=COLUMNS)
 
 
-def _written(source: Votes) -> Array:
+def _written(source: Rules) -> Array:
     return np.array([voter != SILENCE for voter in source.voters], dtype=bool)[source.ballot_annotator]
 
 
 def uncovered_table(audit: Audit) -> Any:
     """The rows where no rule fires, with the model's guess, least sure first. They show which rules are missing."""
-    sources = [one for one in voted(audit.evidence) if one.gives_pseudo_labels]
-    open_rows = np.full(audit.n_rows, bool(sources))
+    sources = audit.evidence.of(Rules)
+    open_rows = (np.arange(audit.n_rows) < audit.sample.n_rows) & bool(sources)
     for source in sources:
         open_rows[np.asarray(source.rows)[source.ballots @ _written(source) > 0]] = False
     rows = np.flatnonzero(open_rows)

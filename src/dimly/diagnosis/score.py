@@ -58,5 +58,5 @@ def held_out_score(audit: Audit) -> HeldOutScore | None:
 
 def _scales(audit: Audit) -> tuple[float, ...]:
     """Multiples of the scores to choose among again, where the fit chose their scale on these same folds."""
-    was_rescaled = abs(sum(recipe.weight for recipe in audit.state.recipes) - 1) > 1e-9
+    was_rescaled = abs(audit.leading_recipe.weight - 1) > 1e-9
     return (1.0, 0.5, 0.7, 1.4) if was_rescaled and not audit.state.baseline else (1.0,)

@@ -10,13 +10,13 @@ from scipy.special import expit, logit
 
 from dimly import limits
 from dimly.arrays import TINY, Array, log_softmax, softmax
-from dimly.diagnosis.accuracy import wilson
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.districts import Districts
 from dimly.diagnosis.indistinguishable import indistinguishable_classes
 from dimly.diagnosis.uncertainty import Offsets
 from dimly.errors import DimlyError, shown, suggestion
-from dimly.fitting.policy import Stream
+from dimly.estimation import mean
+from dimly.fitting.effort import Stream
 from dimly.kinds.counts import Counts
 from dimly.kinds.presence import Presence
 from dimly.kinds.presence_terms import log_complement
@@ -51,8 +51,7 @@ class Shares:
         self.share = self.adjusted = self._means(softmax(audit.scores))
         self.covariance = np.eye(self.share.size)
         self.lower, self.upper = np.zeros_like(self.share), np.ones_like(self.share)
-        weak = [one for one in evidence.observed if not one.is_exact]
-        n_checked = len(audit.checks.rows)
+        n_checked = audit.n_measuring
         census = self.districts[0] if self.districts and self.districts[0].cover_everyone else None
         self.rests_on_totals = (
             census is not None
@@ -62,7 +61,7 @@ class Shares:
         )
         if census is not None and self.rests_on_totals:
             self.lower, self.upper = census.ranges(audit.settings.rng(Stream.SAMPLE))
-        elif weak and n_checked >= (1 if all(one.gives_pseudo_labels for one in weak) else _LEAST_CHECKED):
+        elif n_checked >= (_LEAST_CHECKED if evidence.weak and not evidence.has_only_rules else 1):
             self._from_exact_labels()
         else:
             self._from_the_model()
@@ -89,29 +88,17 @@ class Shares:
         return np.asarray(sums / np.maximum(np.bincount(self.part, self.audit.people), TINY))
 
     def _from_exact_labels(self) -> None:
-        """The mean posterior, corrected by its errors on the random labels, so that no weak source need be right.
-
-        This is prediction-powered inference (Angelopoulos and others, 2023). The interval is Wilson's, for the
-        number of labels that would be as precise.
-        """
-        checks, beliefs = self.audit.checks, self.audit.posterior.copy()
-        beliefs[:, checks.rows] = checks.labels.T
-        self.adjusted = self._means(beliefs)
-        for part in np.unique(self.part[checks.rows]):
-            own = self.part[checks.rows] == part
-            truth = np.eye(len(beliefs))[checks.truth[own]]
-            belief = checks.labels[own]
-            n = own.sum()
-            centred, outside = belief - belief.mean(axis=0), 1 - n / np.sum(self.part == part)
-            trust = np.clip((centred * truth).sum(axis=0) / ((centred**2).sum(axis=0) + 1), 0, 1)
-            residuals = truth - trust * belief
-            share = np.clip(trust * self.adjusted[:, part] + residuals.mean(axis=0), 0, 1)
-            # One more label that the posterior gets wrong keeps a lucky sample from claiming too much.
-            variance = (residuals.var(axis=0) * n + trust**2) / max(n - 2, 1)
-            variance = outside * variance + (1 - outside) * share * (1 - share)
-            worth = n * np.maximum(share * (1 - share) / np.maximum(variance, TINY), 1)
-            self.adjusted[:, part] = share / (share.sum() or 1)
-            self.lower[:, part], self.upper[:, part] = wilson(share * worth, worth)
+        """The mean posterior, corrected by its errors on the checks, so that no weak source need be right."""
+        audit, beliefs = self.audit, self.audit.unchecked("labels")
+        self.adjusted = self.adjusted.copy()
+        for part in np.unique(self.part[audit.sample.rows[audit.sample.measures]]):
+            among = self.part[: len(beliefs)] == part
+            found = [
+                mean(audit.checks.truth == k, audit.sample, belief, among=among, new_rows=True)
+                for k, belief in enumerate(beliefs.T)
+            ]
+            shares, self.lower[:, part], self.upper[:, part], _ = np.transpose(found)
+            self.adjusted[:, part] = shares / (shares.sum() or 1)
 
     def _from_the_model(self) -> None:
         evidence = self.audit.evidence
@@ -237,7 +224,8 @@ def _parts(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
         by = audit.table[by]
     common_index(audit.index, pandas_index(by), "X and by")
     column = as_column(by, "by")
-    if len(column) != audit.n_rows:
-        raise DimlyError(f"by has {len(column):,} values for {audit.n_rows:,} rows. Give one for each row.")
+    if len(column) != audit.sample.n_rows:
+        raise DimlyError(f"by has {len(column):,} values for {audit.sample.n_rows:,} rows. Give one for each row.")
     part, names = pd.factorize(column, sort=True)
-    return np.where(part < 0, len(names), part), [*names.tolist(), *["(missing)"] * bool((part < 0).any())]
+    part = np.pad(part, (0, audit.n_rows - len(part)), mode="edge")
+    return np.where(part < 0, len(names), part), [*names.tolist(), *(["(missing)"] if (part < 0).any() else [])]

@@ -11,22 +11,23 @@ from dimly.objective.paper_reading import set_term
 from dimly.simplex.losses import Log
 from dimly.supervision.classes import named_sets
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import Exact
 from dimly.supervision.source import BLUNDER_ODDS, Beliefs, Source, Suspicion
 
 COLUMNS = ["source", "row", "group", "given", "suggestion", "doubt", "reason"]
 
 
-def suspect_table(evidence: Evidence, beliefs: Beliefs) -> Any:
-    """Rows that have been checked come last."""
+def suspect_table(evidence: Evidence, n_rows: int, beliefs: Beliefs) -> Any:
+    """Rows that have been checked come last. Those past `n_rows` have left the table."""
     parts, checked = [], evidence.exact_labels() >= 0
-    answered = evidence.covered(source for source in evidence.sources if source.is_final)
+    answered = evidence.covered(source for source in evidence.of(Exact) if source.is_final)
     for source in filter(len, evidence.observed):
         odds, given, suggestion, reason = source.suspicion(beliefs)
         rows = pd.array([None] * len(source) if source.rows is None else source.rows, dtype="Int64")
         groups = pd.Series([None] * len(source) if source.groups is None else list(source.groups.ids), dtype=object)
         reason = np.where(odds < logit(0.2), np.array("there is no reason to doubt it", dtype=object), reason)
         if source.rows is not None:
-            settled = (answered if source.is_exact else checked)[source.rows]
+            settled = (answered if isinstance(source, Exact) else checked)[source.rows]
             odds = np.where(settled, -np.inf, odds)
             reason = np.where(settled, "the row has been checked", reason)
         given, suggestion = (pd.Series(values, dtype=object) for values in (given, suggestion))
@@ -34,7 +35,9 @@ def suspect_table(evidence: Evidence, beliefs: Beliefs) -> Any:
             pd.DataFrame(dict(zip(COLUMNS, (source.name, rows, groups, given, suggestion, odds, reason), strict=True)))
         )
     table = pd.concat(parts) if parts else pd.DataFrame(columns=COLUMNS).astype({"doubt": float})
-    table = table.sort_values("doubt", ascending=False, kind="stable", ignore_index=True)
+    table = table[table["row"].fillna(0) < n_rows].sort_values(
+        "doubt", ascending=False, kind="stable", ignore_index=True
+    )
     return table.assign(doubt=expit(table["doubt"]))
 
 

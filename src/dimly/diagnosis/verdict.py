@@ -1,18 +1,19 @@
 """The verdict, in plain words."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from dimly.diagnosis.accuracy import EXACT_ALONE, MAJORITY
+from dimly.diagnosis.accuracy import EXACT_ALONE, MAJORITY, Measured
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.contradictions import repeated_rows, wrong_balance
 from dimly.diagnosis.indistinguishable import indistinguishable_classes
 from dimly.diagnosis.score import HeldOutScore
 from dimly.errors import listed
 from dimly.findings import UNDETERMINED, Finding
+from dimly.supervision.roles import Forecastable
 
 
 def _said(findings: Iterable[Finding], role: str) -> list[str]:
@@ -61,9 +62,9 @@ class Verdict:
 
     def __str__(self) -> str:
         lines = [self.headline, *self.accuracy, *(f"- {line}" for line in self.findings), *self.advice]
-        return "\n".join(
-            lines + ["It assumes that:"] * bool(self.assumptions) + [f"- {line}" for line in self.assumptions]
-        )
+        if self.assumptions:
+            lines += ["It assumes that:", *(f"- {line}" for line in self.assumptions)]
+        return "\n".join(lines)
 
 
 def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
@@ -82,11 +83,13 @@ def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdi
         doubts.append("the stated balance contradicts the other evidence")
     if undetermined := _undetermined(audit, is_better):
         doubts.append(f"{'the result' if failures else 'part of the result'} is {UNDETERMINED}")
-    guess = np.bincount(audit.checks.truth, minlength=1).max() / max(len(audit.checks.rows), 1)
-    labels = accuracy.loc["labels"]
-    if labels["n"] >= _LEAST_CHECKED and labels["accuracy"] <= guess < 1 and not (has_features or failures):
+    weights = audit.sample.weights.rows[audit.sample.answered]
+    guess = np.bincount(audit.checks.truth, weights, minlength=1).max() / (weights.sum() or 1)
+    # Against the baselines, the labels get no credit for the rows that were checked.
+    labels = replace(Measured.of(audit, "labels"), new_rows=True).accuracy()
+    if labels.n >= _LEAST_CHECKED and labels.value <= guess < 1 and not (has_features or failures):
         doubts.append("the labels are right no more often than the commonest class is")
-    if MAJORITY in accuracy.index and labels["upper"] < accuracy.loc[MAJORITY, "accuracy"]:
+    if MAJORITY in accuracy.index and labels.upper < accuracy.loc[MAJORITY, "accuracy"]:
         doubts.append("the majority vote is more accurate")
     if not enough and (of_rows or has_features) and not (failures or doubts):
         doubts.append("there are too few statements to check the model. Label more rows")
@@ -101,18 +104,18 @@ def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdi
         + _said([copy.finding for copy in audit.copies] + remarks, "remark")
     )
     status = "bad" if failures else "caution" if doubts else "good"
-    is_confirmed = labels["n"] >= _LEAST_CHECKED and labels["lower"] > guess
+    is_confirmed = labels.n >= _LEAST_CHECKED and labels.lower > guess
     colour = {"bad": "red", "caution": "amber", "good": "green" if is_confirmed else "grey"}[status]
     headline = _headline(failures, doubts, has_features, is_better and enough)
     assumptions = _assumptions(audit, remarks, has_features)
-    sentences = _accuracy_sentences(audit, accuracy, has_features) + _error_sentences(accuracy)
+    sentences = _accuracy_sentences(audit, accuracy, has_features) + _error_sentences(accuracy) + _unvouched(audit)
     return Verdict(
         status,
         headline,
-        findings + [figures] * bool(figures),
+        [*findings, figures] if figures else findings,
         assumptions,
         sentences,
-        _advice(audit, labels),
+        _advice(audit, accuracy.loc["labels"]),
         colour,
         figures,
     )
@@ -149,7 +152,7 @@ def _assumptions(audit: Audit, remarks: list[Finding], has_features: bool) -> li
 
 
 def _accuracy_sentences(audit: Audit, table: Any, has_features: bool) -> list[str]:
-    if np.any(audit.people != 1):
+    if audit.has_people:
         return ["Totals cannot show how accurate a rate is. The bounds hold in any case, and the rest is assumed."]
     if not table.loc["labels", "n"]:
         return ["Accuracy is unknown, since no random rows have exact labels. Take the confidence as an upper limit."]
@@ -168,7 +171,17 @@ def _accuracy_sentences(audit: Audit, table: Any, has_features: bool) -> list[st
         if EXACT_ALONE in table.index
         else ""
     )
-    return sentences + [f"Predictions for new rows are {about['predictions']}.{alone}"] * has_features
+    return [*sentences, f"Predictions for new rows are {about['predictions']}.{alone}"] if has_features else sentences
+
+
+def _unvouched(audit: Audit) -> list[str]:
+    sample = audit.sample
+    counts = {
+        "row(s) that came after the last draw": sample.is_unreached.sum(),
+        "row(s) that were skipped or left blank": np.sum(~sample.answered),
+    }
+    parts = [f"{count:,} {what}" for what, count in counts.items() if count and audit.n_measuring]
+    return [f"The interval allows for the worst on {' and '.join(parts)}."] if parts else []
 
 
 def _error_sentences(table: Any) -> list[str]:
@@ -180,11 +193,11 @@ def _error_sentences(table: Any) -> list[str]:
 
 def _advice(audit: Audit, labels: Any) -> list[str]:
     """A random sample measures accuracy to within 1 / sqrt(n), at worst."""
-    checked = len(audit.checks.rows)
+    checked = audit.n_measuring
     unchecked = np.count_nonzero(audit.evidence.exact_labels() < 0)
-    if np.any(audit.people != 1):
+    if audit.has_people:
         return ["Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."]
-    if any(source.groups is not None and source.events(audit) is not None for source in audit.evidence.observed):
+    if any(source.groups is not None for source in audit.evidence.of(Forecastable)):
         return ["Next: to find the positive rows, test the members of positive groups, least certain first."]
     margin = max(labels["accuracy"] - labels["lower"], labels["upper"] - labels["accuracy"]) if checked else 1.0
     steps = [

@@ -7,21 +7,21 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.diagnosis.accuracy import credit
 from dimly.diagnosis.annotators import krippendorff_alpha
 from dimly.diagnosis.audit import Audit
-from dimly.fitting import policy
 from dimly.fitting.candidates import search_sample
+from dimly.fitting.crossvalidation import THREADED_CELLS
+from dimly.fitting.effort import Stream
 from dimly.fitting.heldout import HeldOut, excess
-from dimly.fitting.judge import posterior_given
-from dimly.fitting.policy import Stream
 from dimly.fitting.training import anneal, temperatures, train, with_unlabelled_rows
+from dimly.fitting.vote_weights import posterior_given
 from dimly.models.base import Fitter
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
 from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence, fingerprint
+from dimly.supervision.roles import Exact
 
 _SAMPLE_ROWS = 10_000
 
@@ -36,14 +36,14 @@ def source_table(audit: Audit) -> Any:
     for source in audit.given.sources:
         worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
         # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
-        blameless = source.is_final or (source.is_exact and sum(one.is_exact for one in audit.given.sources) == 1)
+        blameless = isinstance(source, Exact) and (source.is_final or len(audit.given.of(Exact)) == 1)
         # Rules can lower the others' likelihood while they raise the accuracy, which is what counts.
-        flags = ["harms"] * bool(worth < -2 * error and worth < -1e-3 and not (blameless or points > 0))
+        flags = ["harms"] if worth < -2 * error and worth < -1e-3 and not (blameless or points > 0) else []
         flags += [f"{copy} is a copy of {original}" for name, copy, original in audit.copies if name == source.name]
         original = seen.setdefault(fingerprint(source), source.name)
         if original != source.name and len(source) >= 30 and not any("copy" in flag for flag in flags):
             flags.append(f"a copy of {original!r}")
-        alpha = np.nan if source.gives_pseudo_labels else krippendorff_alpha(source)
+        alpha = krippendorff_alpha(source)
         rows = int(audit.given.covered([source]).sum())
         lines.append((source.name, source.kind, len(source), rows, worth, error, "; ".join(flags), alpha, points))
     table = pd.DataFrame(
@@ -75,16 +75,17 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
         return audit.fair(recipe.weight * fitter.scores())
 
     def n_right(testing: Evidence, scores: Array, left_out: str = "") -> float:
-        """How many of the fold's random labels the scores and the weak evidence get right."""
-        rows = np.flatnonzero(testing.exact_labels(random_only=True) >= 0)
+        """How many rows the scores and the weak evidence get right, as the fold's checks show."""
+        rows = np.flatnonzero((testing.exact_labels() >= 0) & (stands_for > 0))
         if not len(rows):
             return 0.0
         weak = without(left_out, testing.without_labels_of(rows))
-        return float(
-            credit(posterior_given(weak, audit.channels, scores, audit.state.judgement)[:, rows].T, known[rows]).sum()
-        )
+        posterior = posterior_given(weak, audit.channels, scores, audit.state.vote_weights)[:, rows].T
+        return float(stands_for[rows] @ audit.target.credit(posterior, known[rows]))
 
-    known = evidence.exact_labels(random_only=True)
+    known, stands_for = evidence.exact_labels(), np.zeros(audit.n_rows)
+    stands_for[audit.sample.checked] = audit.sample.weights.rows[audit.sample.answered]
+    stands_for = stands_for if rows is None else stands_for[rows]
 
     def one_fold(fold: int) -> dict[str, tuple[Array, Array, float, float]]:
         training, testing = held_out.folds.split(fold)
@@ -106,7 +107,7 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
             results[name] = held_out.by_unit(both[0], fold), held_out.by_unit(both[1], fold), both[0].weight, gained
         return results
 
-    folds = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= policy.THREADED_CELLS)
+    folds = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= THREADED_CELLS)
     worths = {}
     for name in names:
         lacking, having, weight, gained = (
@@ -117,6 +118,6 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
             worths[name] = (
                 gain / float(weight),
                 error / float(weight),
-                100 * float(gained) / (np.sum(known >= 0) or np.nan),
+                100 * float(gained) / (stands_for.sum() or np.nan),
             )
     return worths

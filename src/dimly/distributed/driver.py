@@ -10,7 +10,6 @@ from typing import Any
 import pandas as pd
 
 from dimly.archive import replacing
-from dimly.arrays import safe_log
 from dimly.distributed import partition
 from dimly.distributed.cluster import connected, run_all
 from dimly.distributed.folder import Folder, partition_files, reader_for
@@ -22,7 +21,6 @@ from dimly.estimators.base import settings_of, state_of
 from dimly.estimators.classifier import WeakClassifier
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting import procedure
-from dimly.fitting.new_rows import posterior_of
 from dimly.fitting.problem import Problem
 from dimly.kinds.labels import as_supervision
 from dimly.objective.compiled import LIKELIHOOD
@@ -95,7 +93,7 @@ def fit(
             )
         try:
             problem = PartitionedProblem(client, run, files, reader, layout, settings, checkpoint, on_sample)
-            model.state_ = problem.judged(procedure.fit(problem))
+            model.state_ = problem.calibrated(procedure.fit(problem))
         finally:
             client.run(partition.forget, run, on_error="ignore")
     for note in model.notes_:
@@ -176,9 +174,10 @@ def _predict_file(
             raise DimlyError(f"{path} has no column {shown(name)}. {suggestion(name, frame.columns)}")
     tables = {"p_": (probabilities := in_file(path, lambda: model.predict_proba(frame)))}
     if rows is not None:
-        evidence = in_file(path, lambda: resolve(as_supervision(rows(frame)), len(frame), model.state_.classes))
-        tables["posterior_"] = probabilities = posterior_of(model.state_, evidence, safe_log(probabilities.T), frame)
-    result = frame[keep].assign(label=model.state_.labels_of(probabilities))
+        probabilities = tables["posterior_"] = in_file(
+            path, lambda: model.state_.posterior_of(as_supervision(rows(frame)), tables["p_"], frame)
+        )
+    result = frame[keep].assign(label=model.state_.target.labels(probabilities))
     result["label"] = (
         result["label"].convert_dtypes().where(probabilities.max(axis=1) >= least) if least else result["label"]
     )

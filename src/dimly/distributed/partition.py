@@ -14,8 +14,9 @@ from dimly.arrays import Array, Label, Matrix, log_softmax
 from dimly.distributed.layout import Reader, in_file
 from dimly.features.encoder import Encoder
 from dimly.findings import Finding
-from dimly.fitting.recipes import Learners, Recipe, Settings
-from dimly.fitting.search import search
+from dimly.fitting.calibration import Calibration
+from dimly.fitting.recipes import Learners, Settings
+from dimly.fitting.search import SearchResult, search
 from dimly.kinds.appraisal import as_read
 from dimly.kinds.copies import Voter, overlaps, thinned
 from dimly.models.kernel import Nystrom
@@ -187,12 +188,11 @@ def findings(plan: Plan, others: list[Source]) -> list[Finding]:
     ]
 
 
-def best_recipes(plan: Plan, settings: Settings) -> list[Recipe]:
+def best_recipes(plan: Plan, settings: Settings) -> SearchResult:
     """What the statements within one partition favour."""
     X, evidence = loaded(plan).X, loaded(plan).evidence
-    return search(
-        Learners(X, len(plan.classes), settings), evidence, RowSources(evidence).featureless_channels()
-    ).recipes
+    found = search(Learners(X, len(plan.classes), settings), evidence, RowSources(evidence).featureless_channels())
+    return SearchResult(found.recipes, {}, calibration=Calibration(found.calibration.scale))
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from dimly.errors import DimlyError
 from dimly.features.encoder import FLOAT64_CELLS
 from dimly.findings import Finding
 from dimly.fitting import procedure
+from dimly.fitting.effort import Stream
 from dimly.fitting.learnt import learnt_from
-from dimly.fitting.policy import Stream
 from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe, Settings
 from dimly.fitting.search import SearchResult
@@ -33,6 +33,7 @@ from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
 from dimly.supervision.evidence import fingerprint
+from dimly.supervision.roles import PseudoLabels, Tunable
 from dimly.supervision.source import Channels
 
 
@@ -51,7 +52,9 @@ class PartitionedProblem(Problem):
         sample: Problem | None,
     ) -> None:
         """`sample` settles how the sources are read and weighed, where they all concern single rows."""
-        if choices := [choice for source in layout.sources for choice in source.choices()]:
+        if choices := [
+            choice for source in layout.sources if isinstance(source, Tunable) for choice in source.choices()
+        ]:
             raise DimlyError(
                 f"{min(choices[0])}='auto' cannot be chosen on partitions. Choose it on a sample, and give the number."
             )
@@ -111,7 +114,8 @@ class PartitionedProblem(Problem):
             return SearchResult(weak or [replace(self.pilot.recipes[0], exact_only=False, weight=0.0)], {})
         logger.info("Choosing alpha on the largest file")
         largest = self.plans[int(self.layout.sizes.argmax())]
-        return SearchResult(run_all(self.client, partition.best_recipes, [(largest, self.settings)])[0], {})
+        found: SearchResult = run_all(self.client, partition.best_recipes, [(largest, self.settings)])[0]
+        return found
 
     def _read_as_the_sample_is(self, sample: Problem) -> None:
         if self.settings.alpha is None and not self.layout.columns:
@@ -124,10 +128,10 @@ class PartitionedProblem(Problem):
         }
         if any(facts.values()):
             self._revise(facts=facts)
-        if any(source.gives_pseudo_labels for source in sample.evidence.sources):
+        if sample.evidence.of(PseudoLabels):
             self._revise(target_totals=np.sum(self._each(partition.target_totals), axis=0))
 
-    def judged(self, state: FitState) -> FitState:
+    def calibrated(self, state: FitState) -> FitState:
         """With what the sample's exact labels chose: their own model, a bias, and the voters' weights."""
         if (pilot := self.pilot) is None:
             return state
@@ -139,8 +143,15 @@ class PartitionedProblem(Problem):
         ]
         recipes = state.recipes + [one for one, _ in own]
         members = state.predictor.members + [one for _, one in own]
-        predictor = Blend([recipe.weight for recipe in recipes], members, pilot.predictor.bias)
-        return replace(state, recipes=recipes, predictor=predictor, judgement=pilot.judgement, baseline=pilot.baseline)
+        predictor = Blend([recipe.weight for recipe in recipes], members)
+        return replace(
+            state,
+            recipes=recipes,
+            predictor=predictor,
+            calibration=pilot.calibration,
+            vote_weights=pilot.vote_weights,
+            baseline=pilot.baseline,
+        )
 
     def objective(self, found: SearchResult) -> Objective:
         if found.recipes[0].model == "kernel":
@@ -174,7 +185,8 @@ class PartitionedProblem(Problem):
 
     def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
         """The rows stay on the workers."""
-        return Outcome(*np.zeros((2, 0, len(self.classes))))
+        none = np.zeros((0, len(self.classes)))
+        return Outcome(none, none, found.calibration)
 
     def findings(self) -> list[Finding]:
         """A row source's warning stands where no file that has the source is free of it."""

@@ -10,6 +10,7 @@ import pyarrow.parquet
 from dimly.distributed.cluster import run_all
 from dimly.distributed.layout import Reader, in_file
 from dimly.supervision.core import Supervision
+from dimly.supervision.roles import Exact
 
 # Rows with an exact label are all taken, up to as many again, since they judge the rest.
 SAMPLE_ROWS = 20_000
@@ -28,6 +29,6 @@ def _sample_of(path: Path, reader: Reader, share: float, seed: list[int]) -> Any
     y = in_file(path, lambda: reader.row_evidence(frame))
     draws = np.random.default_rng(seed).random(len(frame))
     is_exact = np.zeros(len(frame), dtype=bool)
-    for source in (one for one in y.sources if one.is_exact):
+    for source in (one for one in y.sources if isinstance(one, Exact)):
         is_exact[source.rows] = True
     return frame[draws < np.where(is_exact, share * (1 + len(frame) / max(is_exact.sum(), 1)), share)]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,15 +18,17 @@ from dimly.features.columns import kind_of
 from dimly.features.encoder import Encoder, as_table
 from dimly.features.image_models import DEFAULT_IMAGE_MODEL
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
-from dimly.fitting.policy import EFFORTS
+from dimly.fitting.effort import EFFORTS
 from dimly.fitting.recipes import OWN, Settings
-from dimly.fitting.state import FitState
+from dimly.fitting.state import State
 from dimly.models.mixture import COVARIANCES
 from dimly.models.neighbours import checked_adjacency
 from dimly.objective.compiled import criterion_for
 from dimly.simplex.losses import NAMED_LOSSES, CostWeighted, ProperLoss, Tsallis
 from dimly.simplex.sets import Box
 from dimly.supervision.source import Source
+
+Found = TypeVar("Found", bound=State)
 
 
 class NotFitted(DimlyError, NotFittedError):  # type: ignore[misc]
@@ -37,10 +39,10 @@ def view_of(name: str) -> Any:
     return property(lambda model: getattr(state_of(model), name))
 
 
-class WeakEstimator(BaseEstimator):  # type: ignore[misc]
+class WeakEstimator(BaseEstimator, Generic[Found]):  # type: ignore[misc]
     """`state_` is all that the fit found, and the other fitted attributes are views of it."""
 
-    state_: FitState
+    state_: Found
     alpha_, principle_, probabilities_ = map(view_of, ("alpha", "principle", "probabilities"))
     converged_, n_iter_, objective_ = map(view_of, ("converged", "n_iter", "objective"))
 
@@ -66,9 +68,6 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("The model was fitted without column names.")
         return np.array(self.state_.encoder.names, dtype=object)
 
-    def _scores(self, X: Any) -> Array:
-        return state_of(self).scores(X, type(self).__name__)
-
     def _probabilities(self, X: Any) -> Array:
         return state_of(self).probabilities_of(X, type(self).__name__)
 
@@ -84,14 +83,14 @@ class WeakEstimator(BaseEstimator):  # type: ignore[misc]
         archive.write(path, {"estimator": kind, "parameters": parameters, "state": state_of(self)})
 
 
-def state_of(model: WeakEstimator) -> FitState:
+def state_of(model: WeakEstimator[Found]) -> Found:
     if not model.__sklearn_is_fitted__():
         raise NotFitted(f"This {type(model).__name__} is not fitted yet. Call fit first.")
     return model.state_
 
 
 def settings_of(
-    model: WeakEstimator, sources: Iterable[Source], adjacency: Any, n_rows: int, unlabelled: str = "auto"
+    model: WeakEstimator[Any], sources: Iterable[Source], adjacency: Any, n_rows: int, unlabelled: str = "auto"
 ) -> Settings:
     """The checked parameters."""
     check_choice("covariance", model.covariance, COVARIANCES)
@@ -168,7 +167,7 @@ def training_table(X: Any, n_rows: int | None) -> Any:
     return table
 
 
-def encoder_for(model: WeakEstimator, table: Any) -> Encoder:
+def encoder_for(model: WeakEstimator[Any], table: Any) -> Encoder:
     """Beside images and no text, `embed` names the images' model."""
     embed, images = model.embed, model.images
     if not isinstance(embed, bool | str | os.PathLike | None):

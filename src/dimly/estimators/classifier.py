@@ -19,9 +19,9 @@ from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.fitting import procedure
 from dimly.fitting.learnt import channel_tables
-from dimly.fitting.new_rows import posterior_of
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import LEARNERS, Settings
+from dimly.fitting.state import FitState
 from dimly.fitting.warm import can_resume
 from dimly.kinds.labels import as_supervision
 from dimly.kinds.presence_terms import log_complement
@@ -33,10 +33,12 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, classes_of, resolve
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.inputs import common_index, pandas_index
-from dimly.supervision.order import Scale, checked_order
+from dimly.supervision.order import checked_order
+from dimly.supervision.roles import PseudoLabels
+from dimly.supervision.target import Ordered
 
 
-class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
+class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[misc]
     """A classifier that learns from whatever is known about the labels.
 
     It minimises the weighted sum of the statements' losses plus `alpha * |w|² / 2`, on columns that are divided by
@@ -154,14 +156,13 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, from its features alone. Of ordered classes it is the median."""
-        probabilities = self._probabilities(X)
-        return self.state_.labels_of(probabilities)
+        return state_of(self).target.labels(self._probabilities(X))
 
     def predict_expected(self, X: Any) -> Array:
         """Each row's expected value, of ordered classes: in their own units if they are numbers, else from 1 up."""
-        if not state_of(self).order:
+        if not isinstance(target := state_of(self).target, Ordered):
             raise DimlyError("Only ordered classes have an expected value. Fit with order=[lowest, ..., highest].")
-        return np.asarray(self._probabilities(X) @ Scale(self.state_.classes, self.state_.order).values)
+        return np.asarray(self._probabilities(X) @ target.values)
 
     def predict_posterior(self, X: Any, y: Any = None) -> Array:
         """Probabilities by row and class, from the features and from what `y` says of these rows.
@@ -171,11 +172,11 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
         so with those `y` may be left out.
         """
         y = Supervision((), None) if y is None else as_supervision(y)
-        scores = self._scores(
+        probabilities = self._probabilities(
             training_table(None, y.n_rows) if X is None and not state_of(self).encoder.n_columns else X
         )
         common_index(pandas_index(X), y.index, "X and y")
-        return posterior_of(self.state_, resolve(y, scores.shape[1], self.state_.classes), scores, X)
+        return self.state_.posterior_of(y, probabilities, X)
 
     def predict_presence(self, X: Any, groups: Any) -> Any:
         """The probability that each group holds each class: a table by group and class."""
@@ -194,7 +195,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator):  # type: ignore[misc]
 
     def _scores_and_groups(self, X: Any, groups: Any) -> tuple[Array, Groups]:
         groups, index = as_groups(groups, "groups")
-        scores = self._scores(np.zeros((groups.n_rows, 0)) if X is None else X)
+        scores = state_of(self).scores(np.zeros((groups.n_rows, 0)) if X is None else X, type(self).__name__)
         if scores.shape[1] != groups.n_rows:
             raise DimlyError(f"X has {scores.shape[1]:,} rows, but groups has {groups.n_rows:,}. Give each row an id.")
         common_index(pandas_index(X), index, "X and groups")
@@ -231,7 +232,7 @@ def read_inputs(
         order = checked_order(model.order, classes or classes_of(supervision))
         evidence = resolve(supervision, table.shape[0], sorted(order)).ordered(order)
     common_index(pandas_index(table), supervision.index, "X and y")
-    if not any(source.weights.any() or source.gives_pseudo_labels for source in evidence.sources):
+    if not (any(source.weights.any() for source in evidence.sources) or evidence.of(PseudoLabels)):
         raise DimlyError(
             f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
         )

@@ -12,6 +12,7 @@ from dimly.arrays import Array
 from dimly.errors import DimlyError, check_choice, listed, shown, warn
 from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, state_of, training_table, whole_number
 from dimly.fitting.clustering import cluster
+from dimly.fitting.state import FitState
 from dimly.kinds.bounds import balance
 from dimly.kinds.pairs import refuse_broken_chains
 from dimly.parallel import single_threaded_blas
@@ -21,7 +22,7 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, resolve
 
 
-class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
+class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[misc]
     """Clustering as the easiest classification problem that the data can pose.
 
     It lowers every row's entropy (eq. 23) under a smooth model, while a heavy balance keeps the clusters' shares
@@ -178,4 +179,4 @@ class WeakClustering(ClusterMixin, WeakEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """The cluster of each row. It does not depend on the other rows that are given with it."""
-        return np.asarray(self._scores(X).argmax(axis=0))
+        return np.asarray(self._probabilities(X).argmax(axis=1))

@@ -9,7 +9,7 @@ from dimly.arrays import Array
 from dimly.errors import column_of_x, warn, worded
 from dimly.features.columns import holds_lists
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.source import Source
+from dimly.supervision.roles import RowLikelihood
 
 _LEAST_ROWS, _SAMPLE = 30, 5000
 
@@ -21,7 +21,7 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
         label.casefold() for label in evidence.classes if isinstance(label, str) and not label.lstrip("-").isdigit()
     }
     names -= {"yes", "no", "true", "false"}
-    known = [pair for source in evidence.sources if (pair := _exact_labels(source)) is not None]
+    known = [pair for source in evidence.of(RowLikelihood) if (pair := _exact_labels(source)) is not None]
     for j, name in enumerate(X.columns):
         if holds_lists(column := X.iloc[:, j]):
             continue
@@ -38,7 +38,7 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
             )
 
 
-def _exact_labels(source: Source) -> tuple[Array, Array] | None:
+def _exact_labels(source: RowLikelihood) -> tuple[Array, Array] | None:
     sample = source.select(np.arange(0, len(source), 1 + len(source) // _SAMPLE))
     if (masks := sample.certain_masks()) is None or (exact := masks.sum(axis=1) == 1).sum() < _LEAST_ROWS:
         return None

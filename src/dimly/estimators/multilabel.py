@@ -19,7 +19,7 @@ from dimly.fitting import procedure
 from dimly.fitting.multilabel import MultiLabelState
 from dimly.fitting.problem import Problem
 from dimly.fitting.warm import can_resume
-from dimly.kinds.by_label import NO_LABEL, all_labels, by_label
+from dimly.kinds.by_label import all_labels, by_label
 from dimly.kinds.labels import as_supervision, labels as exact_labels
 from dimly.parallel import single_threaded_blas
 from dimly.progress import logger
@@ -27,9 +27,10 @@ from dimly.supervision.classes import Vocabulary, is_missing, masks_of
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import resolve
 from dimly.supervision.inputs import as_column, class_columns, numbers_of, pandas_index
+from dimly.supervision.target import NO_LABEL, SeveralLabels
 
 
-class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator):  # type: ignore[misc]
+class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[MultiLabelState]):  # type: ignore[misc]
     """Any number of labels a row: a yes-or-no model for each, with each voter's reliability shared among them.
 
     "a|b" means both labels. An exact label or a vote lists all of its row's labels, so the others are absent. A
@@ -55,7 +56,6 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator)
     [[1, 1], [1, 0]]
     """
 
-    state_: MultiLabelState
     posterior_, notes_ = map(view_of, ("posterior", "notes"))
 
     def __init__(
@@ -105,7 +105,7 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator)
                         f"No source speaks of the label {shown(label)}. Add evidence on it, or leave it out."
                     )
                 table, evidence, settings = read_inputs(self._one_label(), X, part, None, (False, True))
-                last = previous and previous.part(j)
+                last = None if previous is None else previous.part(j)
                 last = last if last is not None and can_resume(last, table, evidence, settings) else None
                 encoder = encoder or (encoder_for(self, table) if last is None else last.encoder)
                 problem = Problem(encoder, table, evidence, settings, last, encoded)
@@ -136,8 +136,8 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator)
         if y is None:
             raise DimlyError("fit requires y to be passed, but the target y is None. Give each row's labels.")
         if isinstance(y, Supervision):
-            labels = all_labels(y, self.empty) if labels is None else tuple(labels)
-            parts = by_label(y, labels, self.empty)
+            labels = all_labels(y, SeveralLabels(empty=self.empty)) if labels is None else tuple(labels)
+            parts = by_label(y, SeveralLabels(labels, empty=self.empty))
         else:
             table = _as_table(y, self.empty, labels)
             labels = tuple(table.columns.tolist())
@@ -155,7 +155,7 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator)
 
     def predict(self, X: Any) -> Array:
         """A 0/1 table of rows by labels."""
-        return (self._probabilities(X) > 0.5).astype(int)
+        return state_of(self).target.decided(self._probabilities(X)).astype(int)
 
     def predict_posterior(self, X: Any, y: Any = None) -> Array:
         """Each row's chance of each label, given also what the `Supervision` y says of these rows."""
@@ -167,12 +167,12 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the labelled rows whose labels are all right."""
         parts = self.split(y, state_of(self).classes)[1]
-        predicted = self.predict(X)
+        predicted = self._probabilities(X)
         known = np.column_stack([resolve(part, len(predicted), (False, True)).exact_labels() for part in parts])
         if not (labelled := (known >= 0).any(axis=1)).any():
             raise DimlyError("y has no exact label to score. For weak ones, use dimly.diagnose.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
-        return float(np.average(((predicted == known) | (known < 0)).all(axis=1)[labelled], weights=weights))
+        return float(np.average(self.state_.target.credit(predicted, known)[labelled], weights=weights))
 
 
 def _as_table(y: Any, empty: Any, labels: Sequence[Label] | None) -> Any:

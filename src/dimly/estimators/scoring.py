@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from dimly.arrays import Array, first, safe_log
 from dimly.errors import DimlyError, RowError, classes_option, listed
-from dimly.estimators.base import WeakEstimator
+from dimly.estimators.base import WeakEstimator, state_of
 from dimly.fitting.learnt import recall
 from dimly.kinds.appraisal import appraised
 from dimly.kinds.labels import as_supervision
@@ -84,7 +84,11 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     """
     y, last = as_supervision(y), unwrapped(model)[0]
     X = np.zeros((len(y), 0)) if X is None else X
-    scores = model._scores(X) if isinstance(model, WeakEstimator) else safe_log(np.asarray(model.predict_proba(X))).T
+    scores = (
+        state_of(model).scores(X)
+        if isinstance(model, WeakEstimator)
+        else safe_log(np.asarray(model.predict_proba(X))).T
+    )
     vocabulary = Vocabulary("the model's classes", None)
     classes = [vocabulary.label(label) for label in model.classes_]
     evidence = resolve(y, scores.shape[1], classes)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import os
 import re
 import secrets
@@ -110,11 +111,24 @@ def _uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def write_durably(path: Path, lines: Iterable[Iterable[Any]]) -> None:
-    """A small CSV that is on the disk, whole, when this returns. It has a mark where Excel would need one."""
+def csv_bytes(lines: Iterable[Iterable[Any]]) -> bytes:
+    """A small CSV, with a mark where Excel would need one."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(as_inert, line) for line in lines)
+    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig", "replace")
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """The file is on the disk, whole, when this returns."""
     with replacing(path) as temporary, temporary.open("wb") as file:
-        file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig", "replace"))
+        file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+def set_aside(path: Path) -> Path:
+    """Move a file that a person has worked on into the folder `earlier` beside it, under a name of its own."""
+    folder = path.parent / "earlier"
+    folder.mkdir(exist_ok=True)
+    names = (folder / f"{path.stem}-{number}{path.suffix}" for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))

@@ -1,40 +1,30 @@
 """Rescaling and averaging models' scores, on held-out evidence."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from dimly.arrays import TINY, Array
-from dimly.fitting import policy
+from dimly.fitting.calibration import calibration_rows, to_evidence, to_labels
 from dimly.fitting.heldout import HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Recipe
 
+# A model with less of a blend is not worth its fit. A share grows by a step while that gains a nat.
+_LEAST_SHARE, _SHARE_STEP, _SHARE_STEPS = 0.1, 0.25, 3
+# Held-out likelihood is only a guide to accuracy. A share fades over these standard errors, and ends at those.
+_BLEND_ERRORS, _HOPELESS_ERRORS = 2.0, 5.0
 
-def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array], guess: float = 1.0) -> Trial:
+
+def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array]) -> Trial:
     """The trial at the scale of scores that held-out evidence likes best.
 
     A weak penalty or annealing often ranks rows best but is overconfident. A scale sets the confidence apart.
     """
     losses = cache(lambda scale: held_out.unit_losses([scale * part for part in scores]))
-    scale = best_scale(lambda scale: losses(scale).sum(), guess)
-    return Trial(replace(recipe, weight=scale), [scale * part for part in scores], losses(scale))
-
-
-def best_scale(loss: Callable[[float], float], guess: float = 1.0) -> float:
-    """Under a standard normal prior on its logarithm: a walk on a grid, and then a parabola."""
-    cost = cache(lambda x: loss(np.exp(x)) + 0.5 * x * x)
-    step = policy.SCALE_STEP
-    lowest = np.log(policy.LEAST_SCALE)
-    highest = np.log(policy.MOST_SCALE)
-    x = step * round(np.log(guess) / step)
-    for move in (-step, step):
-        while lowest <= x + move <= highest and cost(x + move) < cost(x):
-            x += move
-    bend = cost(x - step) - 2 * cost(x) + cost(x + step)
-    vertex = x + float(np.clip(step * (cost(x - step) - cost(x + step)) / (2 * max(bend, 1e-9)), -step / 2, step / 2))
-    return float(np.exp(min((x, vertex), key=cost)))
+    calibration = to_evidence(lambda scale: losses(scale).sum())
+    return Trial(replace(recipe, weight=calibration.scale), list(map(calibration, scores)), losses(calibration.scale))
 
 
 def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
@@ -46,7 +36,7 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
 
     gaps = [excess(trial.losses, best_of(trials).losses) for trial in trials]
     behind = np.array([gap / max(error, TINY) for gap, error in gaps]).clip(max=100)
-    trials = [trial for trial, errors in zip(trials, behind, strict=True) if errors <= policy.HOPELESS_ERRORS]
+    trials = [trial for trial, errors in zip(trials, behind, strict=True) if errors <= _HOPELESS_ERRORS]
     kin = [sum(other.recipe.model == one.recipe.model for other in trials) for one in trials]
 
     def mixed(shares: Array) -> Trial:
@@ -56,14 +46,14 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
         return Trial(trials[0].recipe, scores, held_out.unit_losses(scores))
 
     def without_slivers(shares: Array) -> Array:
-        shares = shares * (shares >= min(policy.LEAST_SHARE, shares.max()))
+        shares = shares * (shares >= min(_LEAST_SHARE, shares.max()))
         return np.asarray(shares / shares.sum())
 
-    shares = np.exp(-((behind[behind <= policy.HOPELESS_ERRORS] / policy.BLEND_ERRORS) ** 2) / 2) / kin
+    shares = np.exp(-((behind[behind <= _HOPELESS_ERRORS] / _BLEND_ERRORS) ** 2) / 2) / kin
     shares = without_slivers(shares / shares.sum())
     best = mixed(shares)
-    for _ in range(policy.SHARE_STEPS if len(trials) > 1 else 0):
-        moves = [without_slivers(shares + policy.SHARE_STEP * (corner - shares)) for corner in np.eye(len(trials))]
+    for _ in range(_SHARE_STEPS if len(trials) > 1 else 0):
+        moves = [without_slivers(shares + _SHARE_STEP * (corner - shares)) for corner in np.eye(len(trials))]
         moved, option = min(((move, mixed(move)) for move in moves), key=lambda pair: pair[1].total)
         if option.total > best.total - 1:
             break
@@ -74,3 +64,16 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
         replace(trials[i].recipe, weight=float(trials[i].recipe.weight * shares[i] * best.recipe.weight)) for i in order
     ]
     return recipes, best
+
+
+def stacked_without_peeking(held_out: HeldOut, rivals: Sequence[list[Array]]) -> list[Array]:
+    """Each fold's scores, under the shares and the calibration that the other folds' labels choose."""
+    pooled, rows = [held_out.pooled(one) for one in rivals], calibration_rows(held_out.evidence.exact_labels())
+    result = []
+    for fold, parts in enumerate(zip(*rivals, strict=True)):
+        if len(others := np.setdiff1d(rows, held_out.own_rows(fold))):
+            shares, calibration = to_labels(pooled, held_out.evidence, others)
+            result.append(calibration(np.tensordot(shares, parts, axes=1)))
+        else:
+            result.append(parts[0])
+    return result

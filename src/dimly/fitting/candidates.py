@@ -7,13 +7,24 @@ from scipy import sparse
 
 from dimly.arrays import Array, Matrix
 from dimly.errors import warn
-from dimly.fitting import policy
-from dimly.fitting.judge import calibration_rows, can_calibrate
-from dimly.fitting.policy import Stream
+from dimly.fitting.calibration import calibration_rows, can_calibrate
+from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import OWN, Learners, Recipe, Settings
 from dimly.models.trees import why_no_trees
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import Tunable
 from dimly.supervision.splitting import linked_rows
+
+# Under this share of unlabelled rows, they cannot move a boundary. Past the other, a graph is the best guess.
+_SOME_UNLABELLED, _MOSTLY_UNLABELLED = 0.2, 0.5
+# The search sees at most this many rows times classes, but no fewer rows or held-out units than these.
+_SEARCH_CELLS, _LEAST_SEARCH_ROWS, _LEAST_SEARCH_UNITS = 1_000_000, 2000, 40
+# With fewer statements, labels, or labels a class, held-out evidence cannot tell models apart.
+_LEAST_STATEMENTS, _LEAST_LABELS, _LEAST_LABELS_A_CLASS = 16, 24, 4
+# Trees and graphs need rows; trees grow one for each class; and on wide sparse rows the linear model wins.
+_LEAST_FLEXIBLE_ROWS, _TREE_CLASSES, _TREE_CELLS, _WIDE_COLUMNS = 200, 30, 5000, 1000
+# Held-out rules cannot choose a penalty, and a weak one only memorises their keywords: this times the default.
+_RULES_PENALTY = 16.0
 
 
 def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
@@ -26,15 +37,9 @@ def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
     return replace(recipe, penalty=penalty, annealed=anneals and recipe.traits.refits)
 
 
-def has_only_rules(evidence: Evidence) -> bool:
-    """Whether rules are the only weak sources."""
-    weak = [source.gives_pseudo_labels for source in evidence.observed if not source.is_exact]
-    return bool(weak) and all(weak)
-
-
 def penalties_for(learners: Learners, recipe: Recipe, evidence: Evidence) -> list[float]:
-    if has_only_rules(evidence) and learners.settings.alpha is None:
-        return [learners[recipe].default_penalty() * (policy.RULES_PENALTY if recipe.traits.refits else 1)]
+    if evidence.has_only_rules and learners.settings.alpha is None:
+        return [learners[recipe].default_penalty() * (_RULES_PENALTY if recipe.traits.refits else 1)]
     return learners[recipe].penalties(learners.settings.alpha)[:: learners.settings.effort.stride]
 
 
@@ -49,7 +54,7 @@ def _default_model(learners: Learners, evidence: Evidence) -> str:
     if learners.settings.model != "auto":
         return learners.settings.model
     has_graph = learners.settings.adjacency is not None
-    has_few_labels = _suits_a_graph(evidence, policy.MOSTLY_UNLABELLED) and not has_only_rules(evidence)
+    has_few_labels = _suits_a_graph(evidence, _MOSTLY_UNLABELLED) and not evidence.has_only_rules
     return "graph" if has_graph or has_few_labels else "linear"
 
 
@@ -62,16 +67,16 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     if settings.model != "auto" or learners.is_featureless or settings.adjacency is not None:
         return [_on_its_view(learners, _default_model(learners, evidence))]
     recipes = [Recipe("linear")]
-    if has_only_rules(evidence) or _linear_is_saturated(X):
+    if evidence.has_only_rules or _linear_is_saturated(X):
         return recipes
-    graph = [_on_its_view(learners, "graph")] * _suits_a_graph(evidence, policy.SOME_UNLABELLED)
+    graph = [_on_its_view(learners, "graph")] if _suits_a_graph(evidence, _SOME_UNLABELLED) else []
     if learners.views:
         return [Recipe("linear", view=view) for view in ("vectors", "", "words")] + kernels[:1] + graph
-    if sparse.issparse(X) and X.shape[1] > policy.WIDE_COLUMNS:
+    if sparse.issparse(X) and X.shape[1] > _WIDE_COLUMNS:
         return recipes + graph
     recipes += kernels[:1]
-    affordable = n_classes <= policy.TREE_CLASSES and X.shape[1] * n_classes <= policy.TREE_CELLS
-    if affordable and evidence.covered().sum() >= policy.LEAST_FLEXIBLE_ROWS:
+    affordable = n_classes <= _TREE_CLASSES and X.shape[1] * n_classes <= _TREE_CELLS
+    if affordable and evidence.covered().sum() >= _LEAST_FLEXIBLE_ROWS:
         if problem := why_no_trees():
             warn(problem)
         else:
@@ -89,7 +94,7 @@ def _linear_is_saturated(X: Matrix) -> bool:
 
 
 def _suits_a_graph(evidence: Evidence, unlabelled: float) -> bool:
-    return bool(evidence.n_rows >= policy.LEAST_FLEXIBLE_ROWS and 1 - evidence.covered().mean() > unlabelled)
+    return bool(evidence.n_rows >= _LEAST_FLEXIBLE_ROWS and 1 - evidence.covered().mean() > unlabelled)
 
 
 def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
@@ -102,20 +107,20 @@ def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
         or settings.model == OWN
     ):
         return False
-    if has_only_rules(evidence) and settings.unlabelled == "auto":
+    if evidence.has_only_rules and settings.unlabelled == "auto":
         return False
     share = np.mean(~evidence.covered() | evidence.covered(one for one in evidence.sources if not one.is_observed))
-    return bool(share >= policy.SOME_UNLABELLED or (share > 0 and settings.unlabelled != "auto"))
+    return bool(share >= _SOME_UNLABELLED or (share > 0 and settings.unlabelled != "auto"))
 
 
 def has_open_choices(learners: Learners, evidence: Evidence) -> bool:
-    if any(source.choices() for source in evidence.sources):
+    if any(source.choices() for source in evidence.of(Tunable)):
         return True
     if learners.has_only_shares:
         return False
     settings, recipes = learners.settings, candidate_recipes(learners, evidence)
     if recipes[0].traits.memorises:
-        return can_calibrate(evidence.exact_labels()) and not all(source.is_exact for source in evidence.observed)
+        return can_calibrate(evidence.exact_labels()) and bool(evidence.weak)
     if settings.alpha is None or settings.model == "auto" or len(recipes) > 1:
         return True
     may_anneal = settings.unlabelled == "auto" and wants_unlabelled(learners, evidence)
@@ -127,27 +132,25 @@ def has_enough_statements(evidence: Evidence) -> bool:
     statements = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
     statements += evidence.covered(source for source in sources if source.groups is None).sum()
     n_labels = statements + sum(len(source) * (source.labels_each() - 1) for source in sources)
-    needed = max(policy.LEAST_LABELS, policy.LEAST_LABELS_A_CLASS * len(evidence.classes))
-    return bool(statements >= policy.LEAST_STATEMENTS and n_labels >= needed)
+    needed = max(_LEAST_LABELS, _LEAST_LABELS_A_CLASS * len(evidence.classes))
+    return bool(statements >= _LEAST_STATEMENTS and n_labels >= needed)
 
 
 def search_sample(evidence: Evidence, settings: Settings, most: int | None = None) -> Array | None:
     """Whole groups of rows within the budget, rows with evidence first. None where no sample is needed or possible."""
-    budget = min(
-        most or settings.effort.rows, max(policy.SEARCH_CELLS // len(evidence.classes), policy.LEAST_SEARCH_ROWS)
-    )
+    budget = min(most or settings.effort.rows, max(_SEARCH_CELLS // len(evidence.classes), _LEAST_SEARCH_ROWS))
     if evidence.n_rows <= budget or settings.adjacency is not None:
         return None
     linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()
     sizes, informative = np.bincount(linked), np.bincount(linked, covered) > 0
     order = settings.rng(Stream.SAMPLE).permutation(len(sizes))
     chosen = np.zeros(len(sizes), dtype=bool)
-    if not all(source.is_exact for source in evidence.observed):
+    if evidence.weak:
         # Exact labels calibrate the rest, so they go first.
         calibrating = np.isin(order, linked[calibration_rows(evidence.exact_labels())])
         order = order[np.argsort(~calibrating, kind="stable")]
     for kind, room in ((True, budget - min((~covered).sum(), budget // 2)), (False, budget)):
         units = order[informative[order] == kind]
         fitting = np.cumsum(sizes[units]) <= room - sizes[chosen].sum()
-        chosen[units[fitting | (kind & (np.arange(len(units)) < policy.LEAST_SEARCH_UNITS))]] = True
+        chosen[units[fitting | (kind & (np.arange(len(units)) < _LEAST_SEARCH_UNITS))]] = True
     return None if chosen.all() else np.flatnonzero(chosen[linked])

@@ -11,11 +11,11 @@ from sklearn.metrics import pairwise_distances_argmin
 from dimly.arrays import Array, safe_log, softmax
 from dimly.errors import DimlyError
 from dimly.features.encoder import Encoder
-from dimly.fitting import policy
-from dimly.fitting.policy import Stream
+from dimly.fitting.crossvalidation import THREADED_CELLS
+from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.state import FitState
-from dimly.fitting.training import anneal
+from dimly.fitting.training import BALANCE_WEIGHT, COOLING, ENTROPY_TOLERANCE, ROUGH, anneal
 from dimly.models.base import Effort, Fitter
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
@@ -23,6 +23,9 @@ from dimly.objective.inference import posterior
 from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
+
+# In a clustering, the pairs together weigh this many times the rows, but none more than the second number of them.
+_PAIRS_SHARE, _MOST_PAIR_WEIGHT = 1.0, 50.0
 
 
 def cluster(
@@ -48,16 +51,13 @@ def cluster(
     by_entropy = model != "mixture" or settings.criterion.is_min_entropy
     sources = [
         replace(
-            one,
-            weight=np.array([policy.BALANCE_WEIGHT * n_rows])
-            if one.is_balance
-            else _pair_weight(evidence) * one.weights,
+            one, weight=np.array([BALANCE_WEIGHT * n_rows]) if one.is_balance else _pair_weight(evidence) * one.weights
         )
         for one in evidence.sources
     ]
     sources.append(evidence.with_sources([]).silent_rows())
     # At T = 1 an unlabelled row costs nothing, so there is nothing to fit there.
-    schedule: tuple[float, ...] = policy.COOLING[1:] if settings.criterion.is_min_entropy else policy.COOLING[1:-1]
+    schedule: tuple[float, ...] = COOLING[1:] if settings.criterion.is_min_entropy else COOLING[1:-1]
     if model == "mixture":
         schedule = (0.0,) if by_entropy else (1.0,)
 
@@ -74,14 +74,14 @@ def cluster(
             noise = 0.05 * rng.normal(size=(n_clusters, n_rows))
         return learner.start(objective.at(schedule[0]), noise=noise)
 
-    is_large = n_rows * n_clusters >= policy.THREADED_CELLS
+    is_large = n_rows * n_clusters >= THREADED_CELLS
     # Under fixed shares the clusters form at the first temperature, so only the best starts need go on.
     is_hurried = is_large and bounds is None
     fitters = [restart(number) for number in range(min(n_init, settings.effort.starts) if init is None else 1)]
     for stage, temperature in enumerate(schedule, start=1):
         logger.info(f"Clustering: step {stage} of {len(schedule)}")
         is_rough = is_hurried and 1 < stage < len(schedule)
-        effort = Effort(settings.max_iter, policy.ROUGH if is_rough else policy.ENTROPY_TOLERANCE)
+        effort = Effort(settings.max_iter, ROUGH if is_rough else ENTROPY_TOLERANCE)
         thread_map(partial(anneal, penalty=penalty, schedule=(temperature,), effort=effort), fitters, is_large)
         fitters = sorted(fitters, key=lambda fitter: fitter.value)[: 1 + len(fitters) // 3 if is_hurried else None]
     best = fitters[0]
@@ -109,9 +109,7 @@ def cluster(
 
 def _pair_weight(evidence: Evidence) -> float:
     """A few pairs would be drowned by the rows' entropy."""
-    return float(
-        np.clip(policy.PAIRS_SHARE * evidence.n_rows / sum(map(len, evidence.observed)), 1, policy.MOST_PAIR_WEIGHT)
-    )
+    return float(np.clip(_PAIRS_SHARE * evidence.n_rows / sum(map(len, evidence.observed)), 1, _MOST_PAIR_WEIGHT))
 
 
 def within_bounds(probabilities: Array, lower: Array, upper: Array) -> Array:

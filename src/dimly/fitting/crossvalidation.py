@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting import policy
 from dimly.fitting.blending import rescaled
-from dimly.fitting.candidates import candidate_recipes, has_only_rules, penalties_for
+from dimly.fitting.candidates import candidate_recipes, penalties_for
 from dimly.fitting.heldout import HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.training import train, with_unlabelled_rows
@@ -18,6 +17,17 @@ from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels, Facts
+
+# Threads get in each other's way under these rows times classes; groups take many small steps.
+THREADED_CELLS, _THREADED_GROUP_CELLS = 3000, 20_000
+# Boosting is dropped on the way, once even this many more of its last gain would not catch up.
+_BOOSTING_PATIENCE, _LEAST_BOOSTING_STEPS = 1.5, 3
+# A path is noisy at first, above all with few units and rows, where a cheap model walks most of it.
+_LEAST_STEPS, _LEAST_CHEAP_STEPS, FEW_UNITS, _FEW_FOLD_ROWS = 4, 7, 200, 500
+# It ends this many steps past its best, or once a step gains only such a share of a span of some nats.
+_STEPS_PAST_BEST, _LEVEL_SHARES, _LEAST_SPAN = 3, (0.01, 0.03), 5
+# The smoothest penalty within these standard errors of the best wins. A rescaled model needs less caution.
+_NEARLY_BEST, _NEARLY_BEST_RESCALED = 0.5, 0.1
 
 # A model's place in `CrossValidation.starts`.
 Family = tuple[str, float, str, bool]
@@ -44,7 +54,7 @@ class CrossValidation:
         self.held_out = HeldOut.dealt(evidence, channels, learners)
         self.starts = dict(starts or {})
         has_groups = any(source.groups is not None for source in evidence.sources)
-        least = policy.THREADED_GROUP_CELLS if has_groups else policy.THREADED_CELLS
+        least = _THREADED_GROUP_CELLS if has_groups else THREADED_CELLS
         self._threaded = evidence.n_rows * learners.n_classes >= least
         self._explored: dict[Recipe, Trial | None] = {}
         self._folds = range(self.held_out.n_folds)
@@ -106,13 +116,13 @@ class CrossValidation:
         by_recipe = [[recipe.weight * part for part in self.scores(recipe)] for recipe in recipes]
         return [np.sum(parts, axis=0) for parts in zip(*by_recipe, strict=True)]
 
-    def trial(self, recipe: Recipe, scores: list[Array], guess: float = 1.0) -> Trial:
+    def trial(self, recipe: Recipe, scores: list[Array]) -> Trial:
         if (
             self.settings.may_rescale
             or recipe.annealed
-            or (self.settings.may_calibrate and has_only_rules(self.evidence))
+            or (self.settings.may_calibrate and self.evidence.has_only_rules)
         ):
-            return rescaled(self.held_out, recipe, scores, guess)
+            return rescaled(self.held_out, recipe, scores)
         return Trial(recipe, scores, self.held_out.unit_losses(scores))
 
     def walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
@@ -141,8 +151,8 @@ class CrossValidation:
         path = _Path(self, recipe)
         while path.can_go_on and not self._is_past_the_best(path.early, path.has_been_walked):
             path.extend(self._racing)
-            if not recipe.traits.refits and len(path.early) >= policy.LEAST_BOOSTING_STEPS:
-                hope = policy.BOOSTING_PATIENCE * max(path.early[-2].total - path.early[-1].total, 0)
+            if not recipe.traits.refits and len(path.early) >= _LEAST_BOOSTING_STEPS:
+                hope = _BOOSTING_PATIENCE * max(path.early[-2].total - path.early[-1].total, 0)
                 if self._is_outclassed(best_of(path.early), rival, hope):
                     return None
         if self._is_outclassed(best_of(path.early), rival):
@@ -166,9 +176,7 @@ class CrossValidation:
         return [step for step, (gap, error) in enumerate(gaps) if gap <= errors * error]
 
     def _chosen(self, path: list[Trial]) -> int:
-        return self._close_to_the_best(
-            path, policy.NEARLY_BEST_RESCALED if self.settings.may_rescale else policy.NEARLY_BEST
-        )[0]
+        return self._close_to_the_best(path, _NEARLY_BEST_RESCALED if self.settings.may_rescale else _NEARLY_BEST)[0]
 
     def _is_outclassed(self, trial: Trial, rival: Trial | None, hope: float = 0.0) -> bool:
         tried = self.held_out.folds.fold_of_unit < len(self._racing)
@@ -176,20 +184,17 @@ class CrossValidation:
         return gap > self.settings.effort.outclassed * error + hope
 
     def _is_past_the_best(self, path: list[Trial], began_near_it: bool) -> bool:
-        few = self.held_out.n_units <= policy.FEW_UNITS and len(self.held_out.rows(0)) <= policy.FEW_FOLD_ROWS
-        least = policy.LEAST_CHEAP_STEPS if few and path and path[0].recipe.traits.is_cheap else policy.LEAST_STEPS
+        few = self.held_out.n_units <= FEW_UNITS and len(self.held_out.rows(0)) <= _FEW_FOLD_ROWS
+        least = _LEAST_CHEAP_STEPS if few and path and path[0].recipe.traits.is_cheap else _LEAST_STEPS
         if len(path) < (2 if began_near_it else max(least // self.settings.effort.stride, 2)):
             return False
         totals = [trial.total for trial in path]
         best, span = int(np.argmin(totals)), np.ptp(totals)
         gap, error = excess(path[-1].losses, path[best].losses)
         gain, gain_error = excess(path[-2].losses, path[-1].losses)
-        levelled = span > policy.LEAST_SPAN and abs(gain) < np.clip(gain_error, *span * np.array(policy.LEVEL_SHARES))
+        levelled = span > _LEAST_SPAN and abs(gain) < np.clip(gain_error, *span * np.array(_LEVEL_SHARES))
         return bool(
-            gap > error
-            or best < len(path) - policy.STEPS_PAST_BEST
-            or levelled
-            or (began_near_it and gain < gain_error / 2)
+            gap > error or best < len(path) - _STEPS_PAST_BEST or levelled or (began_near_it and gain < gain_error / 2)
         )
 
 
@@ -216,9 +221,9 @@ class _Path:
         return scores
 
     def extend(self, folds: range) -> None:
-        step, guess = len(self.early), self.early[-1].recipe.weight if self.early else 1.0
+        step = len(self.early)
         self.early.append(
-            self.validation.trial(replace(self.recipe, penalty=self.penalties[step]), self._walk(step, folds), guess)
+            self.validation.trial(replace(self.recipe, penalty=self.penalties[step]), self._walk(step, folds))
         )
 
     def completed(self, step: int, folds: range) -> Trial:
@@ -227,4 +232,4 @@ class _Path:
         if step and rest and rest[0] not in self._fitters and self.recipe.traits.refits and not self.has_been_walked:
             self._walk(max(step - 2, 0), rest)
         scores = [part / early.recipe.weight for part in early.scores] + self._walk(step, rest)
-        return self.validation.trial(early.recipe, scores, early.recipe.weight)
+        return self.validation.trial(early.recipe, scores)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting.policy import Stream
+from dimly.fitting.calibration import Calibration
+from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.objective.compiled import Criterion, Objective
 from dimly.objective.inference import Losses, statement_losses
@@ -138,10 +139,8 @@ class FoldScores:
             return cls(sample[rows], pooled)
         return cls(rows, pooled, scores, list(map(fingerprint, held_out.evidence.sources)))
 
-    def shifted(self, shift: Array) -> "FoldScores":
-        return replace(
-            self, pooled=self.pooled + shift[:, None], scores=[part + shift[:, None] for part in self.scores]
-        )
+    def under(self, calibration: Calibration) -> "FoldScores":
+        return replace(self, pooled=calibration(self.pooled), scores=list(map(calibration, self.scores)))
 
     def over(self, scores: Array, wanted: Array) -> Array:
         """The scores, with the out-of-fold ones in their place on the wanted rows."""

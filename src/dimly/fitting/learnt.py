@@ -10,6 +10,7 @@ from dimly.arrays import Label
 from dimly.kinds.appraisal import as_read
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import LearntChannel
 from dimly.supervision.source import Channels, Learnt
 
 
@@ -20,9 +21,7 @@ def learnt_from(evidence: Evidence, channels: Channels) -> dict[str, Learnt]:
 def recall(learnt: Mapping[str, Learnt], evidence: Evidence) -> tuple[Evidence, Channels]:
     """New evidence with its sources' facts, and frozen channels. A new source gets its own estimate."""
     evidence = as_read(evidence, {name: one.numbers for name, one in learnt.items()})
-    found = {
-        str(one.name): one.recalled(learnt.get(str(one.name), Learnt())) for one in evidence.sources if one.is_learnt
-    }
+    found = {str(one.name): one.recalled(learnt.get(str(one.name), Learnt())) for one in evidence.of(LearntChannel)}
     channels = {name: channel for name, channel in found.items() if channel is not None}
     return evidence, channels if len(channels) == len(found) else RowSources(evidence).featureless_channels() | channels
 

@@ -5,24 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from dimly.archive import stored
-from dimly.arrays import Array, Label, Matrix, safe_log
+from dimly.arrays import Array, Label, softmax
 from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import Finding
-from dimly.fitting.new_rows import posterior_of
-from dimly.fitting.state import FitState
-from dimly.kinds.by_label import NO_LABEL, by_label
-from dimly.models.base import Blend
+from dimly.fitting.state import FitState, State
+from dimly.kinds.by_label import by_label
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import resolve
+from dimly.supervision.target import SeveralLabels
 
 
 @stored("multi_label_state")
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MultiLabelState(FitState):
+class MultiLabelState(State):
     """`classes` are the labels, and each of `parts` is one's yes-or-no fit. The tables hold each label's own chance."""
 
     parts: list[FitState]
@@ -43,7 +40,6 @@ class MultiLabelState(FitState):
         }
         return cls(
             **shared,
-            predictor=Blend([], []),
             classes=labels,
             probabilities=np.column_stack([part.probabilities[:, 1] for part in parts]),
             posterior=np.column_stack([part.posterior[:, 1] for part in parts]),
@@ -60,28 +56,21 @@ class MultiLabelState(FitState):
         """One label's fit. The encoder is kept only once."""
         return replace(self.parts[j], encoder=self.encoder)
 
-    def _scores_of(self, encoded: Matrix) -> Array:
-        """Each label's log-odds."""
-        return np.vstack([np.diff(part.predictor.scores(encoded), axis=0) for part in self.parts])
+    @property
+    def target(self) -> SeveralLabels:
+        return SeveralLabels(self.classes, empty=self.empty)
+
+    @property
+    def keyword_columns(self) -> list[str] | None:
+        found = [names for part in self.parts if (names := part.keyword_columns) is not None]
+        return [name for names in found for name in names] if found else None
 
     def probabilities_of(self, X: Any, owner: str = "the model") -> Array:
-        return np.ascontiguousarray(expit(self.scores(X, owner)).T)
-
-    def labels_of(self, probabilities: Array) -> Array:
-        """Such as "a|b"."""
-        names = np.array(list(map(str, self.classes)), dtype=object)
-        present = probabilities > 0.5
-        return np.array(
-            ["|".join(names[line]) or str(NO_LABEL if self.empty is None else self.empty) for line in present],
-            dtype=object,
-        )
-
-    def confidence_in(self, probabilities: Array) -> Array:
-        return np.asarray(np.maximum(probabilities, 1 - probabilities).prod(axis=1))
+        encoded = self._encoded(X, owner)
+        return np.column_stack([softmax(part.scores_of_encoded(encoded))[1] for part in self.parts])
 
     def posterior_of(self, y: Supervision, probabilities: Array, X: Any) -> Array:
-        columns = []
-        for j, own in enumerate(by_label(y, self.classes, self.empty)):
-            scores = safe_log(np.array([1 - probabilities[:, j], probabilities[:, j]]))
-            columns.append(posterior_of(self.part(j), resolve(own, len(probabilities), (False, True)), scores, X)[:, 1])
-        return np.column_stack(columns)
+        parts = zip(by_label(y, self.target), probabilities.T, strict=True)
+        return np.column_stack(
+            [self.part(j).posterior_of(own, np.column_stack([1 - p, p]), X)[:, 1] for j, (own, p) in enumerate(parts)]
+        )

@@ -8,14 +8,12 @@ from dimly.arrays import Array, Matrix, softmax
 from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
-from dimly.fitting import policy
-from dimly.fitting.balancing import balancing_shift
-from dimly.fitting.candidates import has_only_rules
+from dimly.fitting.calibration import Calibration, can_calibrate, to_balance
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.judge import Judgement, can_calibrate, judged, posterior_given
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
+from dimly.fitting.vote_weights import VoteWeights, posterior_given, weighed_votes
 from dimly.kinds.appraisal import appraised
 from dimly.kinds.descriptions import with_descriptions
 from dimly.models.base import Fitter, Learner, Predictor
@@ -23,7 +21,11 @@ from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import PseudoLabels, RowLikelihood
 from dimly.supervision.source import Channels
+
+# So few groups leave local minima that are worth some random starts.
+_FEW_GROUPS, _RESTARTS = 50, 3
 
 
 class Outcome(NamedTuple):
@@ -31,8 +33,8 @@ class Outcome(NamedTuple):
 
     probabilities: Array
     posterior: Array
-    bias: Array | None = None
-    judgement: Judgement = Judgement()
+    calibration: Calibration = Calibration()
+    vote_weights: VoteWeights = VoteWeights()
     folds: FoldScores | None = None
 
 
@@ -81,8 +83,8 @@ class Problem:
     @property
     def restarts(self) -> int:
         sources = self.evidence.observed
-        few_groups = all(source.groups is not None for source in sources) and sum(map(len, sources)) < policy.FEW_GROUPS
-        return policy.RESTARTS if few_groups else 0
+        few_groups = all(source.groups is not None for source in sources) and sum(map(len, sources)) < _FEW_GROUPS
+        return _RESTARTS if few_groups else 0
 
     @property
     def has_features(self) -> bool:
@@ -90,36 +92,39 @@ class Problem:
 
     def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
         """It uses the fitters up, to make room."""
-        evidence, bias, folds = self.evidence, found.bias, found.folds
+        evidence, calibration, folds = self.evidence, found.calibration, found.folds
         unseen = None
         if found.recipes[0].traits.memorises and folds is None:
             unseen = fitters[0].unseen_scores()
         scores = found.recipes[0].weight * fitters.pop(0).scores()
         for recipe in found.recipes[1:]:
             scores += recipe.weight * fitters.pop(0).scores()
-        scores += 0 if bias is None else bias[:, None]
+        scores = calibration(scores)
         self.learners.forget()
         logger.info("Finding the posterior")
         prior, known = scores if unseen is None else unseen, evidence.exact_labels()
-        answered = evidence.covered(
-            one for one in evidence.sources if one.gives_pseudo_labels or one.has_row_likelihood
-        )
-        is_held_out = found.calibrated is not None or found.bias is not None or has_only_rules(evidence)
+        answered = evidence.covered([*evidence.of(PseudoLabels), *evidence.of(RowLikelihood)])
+        is_held_out = found.posterior_channels is not None or calibration.bias is not None or evidence.has_only_rules
         if is_held_out and folds is not None:
             # A flexible model has partly memorised a row's votes, which its posterior would then count twice.
             prior = folds.over(scores, answered | (known >= 0))
-        if evidence.has_balance and any(source.gives_pseudo_labels for source in evidence.sources):
-            shift = balancing_shift(scores, evidence)
-            scores = scores + shift[:, None]
-            prior = prior + shift[:, None]
-            bias = shift + (0 if bias is None else bias)
-            folds = folds and folds.shifted(shift)
-        judgement = Judgement()
+        if evidence.has_balance and evidence.of(PseudoLabels):
+            # Rules leave the shares open, so nothing is lost.
+            shift = to_balance(scores, evidence)
+            scores, prior, folds = shift(scores), shift(prior), folds and folds.under(shift)
+            calibration = calibration.then(shift)
+        vote_weights = VoteWeights()
         if self.settings.may_calibrate and ((is_held_out and folds is not None) or not self.has_features):
-            judges = known if folds is None else np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
-            judgement = judged(evidence, channels, prior, judges) if can_calibrate(judges) else judgement
-        given = posterior_given(evidence, channels, prior, judgement, self.likelihood)
-        return Outcome(softmax(scores).T, given.T, bias, judgement, folds)
+            held_out_labels = (
+                known if folds is None else np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
+            )
+            vote_weights = (
+                weighed_votes(evidence, channels, prior, held_out_labels)
+                if can_calibrate(held_out_labels)
+                else vote_weights
+            )
+        given = posterior_given(evidence, channels, prior, vote_weights, self.likelihood)
+        return Outcome(softmax(scores).T, given.T, calibration, vote_weights, folds)
 
     def findings(self) -> list[Finding]:
         found = [copy.finding for copy in self.copies]

@@ -7,14 +7,14 @@ import numpy as np
 
 from dimly.errors import listed
 from dimly.findings import NOT_CONVERGED, Finding
-from dimly.fitting import policy
+from dimly.fitting.effort import Stream
 from dimly.fitting.learnt import learnt_from
-from dimly.fitting.policy import Stream
 from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
 from dimly.fitting.training import (
+    ENTROPY_TOLERANCE,
     anneal,
     from_random_starts,
     from_smooth_start,
@@ -28,6 +28,14 @@ from dimly.models.base import Blend, Effort, Fitter, Predictor
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.voted import Voted
+
+# A warm refit starts near its end, and is there to be quick.
+_WARM = 1e-6
+# With fewer rows a class, a fold may lose one for good, so the final fit does not start from a fold's.
+_WARM_ROWS_A_CLASS = 100
+# This relative gain gives the same result from any start. Past this many rows local minima are rare.
+_FINE, _MANY_ROWS = 1e-10, 40_000
 
 
 def fit(problem: Problem, last: FitState | None = None) -> FitState:
@@ -39,10 +47,10 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         own = Objective(problem.evidence.only_exact(), settings.criterion) if recipe.exact_only else objective
         # The leading model refines the channels, unless held-out evidence has. The others take them from it.
         fitters.append(
-            _final_fit(problem, recipe, own, start, refines_channels=not fitters and found.calibrated is None)
+            _final_fit(problem, recipe, own, start, refines_channels=not fitters and found.posterior_channels is None)
         )
         objective = objective.with_channels(fitters[0].objective.channels or objective.channels)
-    channels = found.calibrated or objective.channels
+    channels = found.posterior_channels or objective.channels
     members = list(map(problem.predictor, found.recipes, fitters))
     alpha = problem.learner(found.recipes[0]).alpha_at(found.recipes[0].penalty)
     value = fitters[0].value
@@ -60,7 +68,8 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         findings.append(Finding(NOT_CONVERGED, text, warns=True))
     return FitState(
         encoder=problem.encoder,
-        predictor=Blend([recipe.weight for recipe in found.recipes], members, outcome.bias),
+        predictor=Blend([recipe.weight for recipe in found.recipes], members),
+        calibration=outcome.calibration,
         recipes=found.recipes,
         principle=settings.criterion.principle,
         alpha=alpha,
@@ -72,7 +81,7 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         objective=value,
         sources=learnt_from(problem.evidence, channels),
         findings=findings,
-        judgement=outcome.judgement,
+        vote_weights=outcome.vote_weights,
         baseline=found.baseline,
         seed=settings.seed,
         takes_rows_as_given=settings.given is not None,
@@ -88,12 +97,12 @@ def _final_fit(
     logger.info(f"Fitting the {recipe.model} model")
     learner, settings = problem.learner(recipe), problem.settings
     # A penalty that the user gives asks for its exact minimum. One that was only chosen deserves no such precision.
-    effort = Effort(settings.max_iter, settings.effort.fine if settings.alpha is None else policy.FINE)
+    effort = Effort(settings.max_iter, settings.effort.fine if settings.alpha is None else _FINE)
     fitter, last_stage = None, objective.at(temperatures(objective)[-1])
     if (
         isinstance(start, Fitter)
         and objective.has_ambiguous_rows
-        and len(objective.rows) < policy.WARM_ROWS_A_CLASS * objective.n_classes
+        and len(objective.rows) < _WARM_ROWS_A_CLASS * objective.n_classes
     ):
         start = None
     if isinstance(start, Fitter):
@@ -103,9 +112,9 @@ def _final_fit(
         fitter.objective = last_stage
     elif start is not None:
         fitter = learner.resume(last_stage, getattr(start, "inner", start), problem.learners.rows_for(recipe))
-        effort = replace(effort, tolerance=max(effort.tolerance, policy.WARM))
+        effort = replace(effort, tolerance=max(effort.tolerance, _WARM))
     # With very many rows local minima are rare, and not worth the time.
-    has_local_minima = problem.has_features and not objective.is_convex and objective.n_rows <= policy.MANY_ROWS
+    has_local_minima = problem.has_features and not objective.is_convex and objective.n_rows <= _MANY_ROWS
     if fitter is not None:
         fitter.fit(recipe.penalty, effort)
     else:
@@ -121,14 +130,14 @@ def _final_fit(
         learn_channels(fitter, recipe.penalty, effort)
     if recipe.annealed:
         logger.info("Bringing in the unlabelled rows")
-        effort = replace(effort, tolerance=max(effort.tolerance, policy.ENTROPY_TOLERANCE))
+        effort = replace(effort, tolerance=max(effort.tolerance, ENTROPY_TOLERANCE))
         fitter = with_unlabelled_rows(learner, recipe, settings, fitter, effort)
     return fitter
 
 
 def _vanished(evidence: Evidence, outcome: Outcome, has_features: bool) -> list[Finding]:
     """The classes that some row's votes or label name, and that the result never gives."""
-    tallies = [tally for source in evidence.sources if (tally := source.tally()) is not None]
+    tallies = [source.tally() for source in evidence.of(Voted)]
     if not (tallies and len(outcome.posterior)):
         return []
     named = np.bincount(evidence.exact_labels() + 1, minlength=len(evidence.classes) + 1)[1:]

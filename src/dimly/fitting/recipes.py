@@ -12,8 +12,7 @@ from sklearn.utils import _safe_indexing
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError
-from dimly.fitting import policy
-from dimly.fitting.policy import EFFORTS, Budget, Stream
+from dimly.fitting.effort import EFFORTS, Budget, Stream
 from dimly.models.base import Effort, Fitter, Learner, OnColumns, Predictor, Traits
 from dimly.models.coordinates import Moments
 from dimly.models.graph import GraphLearner
@@ -25,6 +24,13 @@ from dimly.models.neighbours import distinct_rows
 from dimly.models.own import OwnLearner
 from dimly.models.trees import TreeLearner
 from dimly.objective.compiled import Criterion
+
+# Vectors beside more columns than this stay sparse, for memory.
+_DENSE_COLUMNS = 4096
+# Identical rows share a fold, unless they are so common that they are kinds of row and no repeats.
+_LEAST_DISTINCT, _LEAST_DISTINCT_SHARE, _MOST_REPEATS_SHARE = 30, 0.19, 0.05
+# A fit that only has to rank models stops after this many iterations.
+ROUGH_ITERATIONS = 200
 
 LEARNERS: dict[str, type[Learner]] = {
     "linear": LinearLearner,
@@ -58,7 +64,7 @@ class Settings:
     def rough(self, recipe: "Recipe") -> Effort:
         """Enough to rank models. Boosting's rounds are the model itself, so they are not cut short."""
         return Effort(
-            min(self.max_iter, policy.ROUGH_ITERATIONS) if recipe.traits.refits else self.max_iter, self.effort.rough
+            min(self.max_iter, ROUGH_ITERATIONS) if recipe.traits.refits else self.max_iter, self.effort.rough
         )
 
     @property
@@ -119,9 +125,9 @@ class Learners:
         if self.is_featureless:
             return None
         firsts, number = distinct_rows(getattr(self.X, "raw", self.X), self.settings.rng(Stream.GRAPH))
-        if not max(policy.LEAST_DISTINCT, policy.LEAST_DISTINCT_SHARE * len(number)) <= len(firsts) < len(number):
+        if not max(_LEAST_DISTINCT, _LEAST_DISTINCT_SHARE * len(number)) <= len(firsts) < len(number):
             return None
-        is_a_kind = np.bincount(number)[number] > max(policy.MOST_REPEATS_SHARE * len(number), 2)
+        is_a_kind = np.bincount(number)[number] > max(_MOST_REPEATS_SHARE * len(number), 2)
         return np.where(is_a_kind, np.arange(len(number)), firsts[number])
 
     def on_rows(self, rows: Array | None) -> "Learners":
@@ -142,7 +148,7 @@ class Learners:
 
     def _is_dense(self, recipe: Recipe) -> bool:
         """Vectors without their words are far faster as a dense matrix."""
-        return recipe.view == "vectors" and len(self.views["vectors"]) <= policy.DENSE_COLUMNS
+        return recipe.view == "vectors" and len(self.views["vectors"]) <= _DENSE_COLUMNS
 
     def predictor(self, recipe: Recipe, fitter: Fitter) -> Predictor:
         inner = fitter.predictor()

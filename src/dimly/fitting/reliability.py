@@ -5,23 +5,34 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from dimly.arrays import Array, Matrix, log_softmax, normalise_logs, softmax, split_by
+from dimly.arrays import Array, Matrix, softmax, split_by
 from dimly.errors import listed
-from dimly.fitting import policy
+from dimly.fitting.calibration import Calibration, to_noisy_labels
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import HeldOut, excess
+from dimly.fitting.heldout import excess
 from dimly.fitting.recipes import OWN, Recipe
-from dimly.fitting.training import learn_channels, train
+from dimly.fitting.training import EM_ROUNDS, EM_SETTLED, learn_channels, train
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import RowSources, largest_change
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import LearntChannel, Tunable
 from dimly.supervision.source import Channels, Facts
+from dimly.supervision.voted import Voted
+
+# A noisier channel must be better by this many standard errors.
+_NOISE_ERRORS = 2.5
+# The folds are then fitted again under it, until no probability moves this much.
+_LONE_SETTLED = 0.03
+# Noise and doubt look alike, so these shares of that channel's errors are tried first.
+_LESS_NOISE = (0.05, 0.5)
+# Overlapping classes have over a quarter of their rows within half the median margin. Under this share they lie apart.
+_NEAR_BOUNDARY, _APART_NATS, _CONTINUOUS_VALUES = 0.2, 2.0, 10
 
 
 def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, dict[str, Facts]]:
     """Choose among each source's readings, and then let it measure itself against the simplest model."""
-    choices = {str(source.name): source.choices() for source in validation.evidence.sources if source.choices()}
+    choices = {str(source.name): source.choices() for source in validation.evidence.of(Tunable) if source.choices()}
     chosen: dict[str, Facts] = {}
     if choices:
         logger.info(f"Choosing how to read {listed(choices)}")
@@ -32,7 +43,9 @@ def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, di
     if not validation.settings.may_calibrate:
         return validation, chosen
     probabilities = cache(lambda: softmax(validation.unseen_scores(validation.pilot())))
-    measured = {str(one.name): facts for one in validation.evidence.sources if (facts := one.measured(probabilities))}
+    measured = {
+        str(one.name): facts for one in validation.evidence.of(Tunable) if (facts := one.measured(probabilities))
+    }
     return validation.having(measured) if measured else validation, chosen | measured
 
 
@@ -61,9 +74,8 @@ def _learns_channels(validation: CrossValidation) -> bool:
 def _is_lone(evidence: Evidence) -> bool:
     """Whether most rows with a vote have no other, so that agreement cannot show how reliable a voter is."""
     opinions = np.zeros(evidence.n_rows)
-    for source in evidence.sources:
-        if (tally := source.tally()) is not None:
-            opinions[source.rows] += tally.sum(axis=1).round(6)
+    for source in evidence.of(Voted):
+        opinions[source.rows] += source.tally().sum(axis=1).round(6)
     return bool(2 * np.count_nonzero(opinions > 1) <= np.count_nonzero(opinions))
 
 
@@ -78,9 +90,7 @@ def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
     recipe, sources = validation.pilot().recipe, RowSources(validation.evidence)
     if not _is_lone(validation.evidence):
         unseen = validation.held_out.pooled(validation.pilot().scores)[:, sources.rows]
-        return validation.with_channels(
-            sources.improved(validation.channels, unseen, policy.EM_ROUNDS, policy.EM_SETTLED)
-        )
+        return validation.with_channels(sources.improved(validation.channels, unseen, EM_ROUNDS, EM_SETTLED))
     return _with_least_noise(_with_likeliest_noise(validation, recipe))
 
 
@@ -94,8 +104,8 @@ def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossV
     for turn in range(validation.settings.effort.lone_rounds):
         before = validation.channels
         scores = validation.scores(pilot.recipe) if turn else pilot.scores
-        validation = validation.with_channels(_sharpened(validation.held_out, scores, shift=True)[0])
-        if largest_change(validation.channels, before) < policy.LONE_SETTLED:
+        validation = validation.with_channels(_sharpened(validation, scores, shift=True)[0])
+        if largest_change(validation.channels, before) < _LONE_SETTLED:
             break
     return validation
 
@@ -107,14 +117,14 @@ def _with_least_noise(likeliest: CrossValidation) -> CrossValidation:
     """
     best, channels = likeliest.pilot(2), likeliest.channels
     lie_apart = _are_continuous(likeliest.learners.X) and _lie_apart(np.hstack(best.scores))
-    for share in policy.LESS_NOISE:
-        sources = {str(source.name): source for source in likeliest.evidence.sources}
+    for share in _LESS_NOISE:
+        sources = {str(source.name): source for source in likeliest.evidence.of(LearntChannel)}
         milder = {name: sources[name].with_less_noise(channel, share) for name, channel in channels.items()}
         if not largest_change(milder, channels):
             break
         validation = likeliest.with_channels(milder)
         trial = validation.best_of_model(best.recipe)
-        is_favoured = lie_apart and trial.total - best.total > policy.APART_NATS
+        is_favoured = lie_apart and trial.total - best.total > _APART_NATS
         if not (is_favoured or _is_clearly_better(best.losses, trial.losses, channels, milder)):
             return validation
     return likeliest
@@ -125,7 +135,7 @@ def _are_continuous(X: Matrix) -> bool:
     if sparse.issparse(X):
         return False
     steps = np.count_nonzero(np.diff(np.sort(X[:: 1 + X.shape[0] // 1000], axis=0), axis=0), axis=0)
-    return bool(np.all((steps == 0) | (steps >= policy.CONTINUOUS_VALUES)))
+    return bool(np.all((steps == 0) | (steps >= _CONTINUOUS_VALUES)))
 
 
 def _lie_apart(scores: Array) -> bool:
@@ -133,51 +143,27 @@ def _lie_apart(scores: Array) -> bool:
     second, top = np.partition(scores, -2, axis=0)[-2:]
     margins = [(top - second)[rows] for rows in split_by(scores.argmax(axis=0))]
     near = np.mean([np.mean(own < np.median(own) / 2) for own in margins])
-    return bool(len(margins) == len(scores) and near < policy.NEAR_BOUNDARY)
+    return bool(len(margins) == len(scores) and near < _NEAR_BOUNDARY)
 
 
 def _is_clearly_better(losses: Array, rival: Array, channels: Channels, before: Channels) -> bool:
     """The channels were learnt on these statements, and so pay for each probability that they moved."""
     gap, error = excess(rival, losses)
-    moved = sum(np.count_nonzero(np.abs(channels[name] - before[name]) > policy.LONE_SETTLED) for name in channels)
-    return bool(gap > policy.NOISE_ERRORS * error + moved / 2)
+    moved = sum(np.count_nonzero(np.abs(channels[name] - before[name]) > _LONE_SETTLED) for name in channels)
+    return bool(gap > _NOISE_ERRORS * error + moved / 2)
 
 
-def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels | None, float]:
+def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels | None, Calibration]:
     """The channels that go with the chosen scores, if the final fit is not to learn them; and the scores' scale."""
     if not (_learns_channels(validation) and validation.settings.may_calibrate):
-        return None, 1.0
-    if not _is_lone(validation.evidence):
-        return validation.channels, 1.0
-    channels, scale = _sharpened(validation.held_out, scores, shift=False)
-    losses = validation.with_channels(channels).held_out.unit_losses([scale * part for part in scores])
-    if _is_clearly_better(losses, validation.held_out.unit_losses(scores), channels, validation.channels):
-        return channels, scale if validation.settings.may_rescale else 1.0
-    return validation.channels, 1.0
+        return None, Calibration()
+    if _is_lone(validation.evidence):
+        channels, calibration = _sharpened(validation, scores, shift=False)
+        losses = validation.with_channels(channels).held_out.unit_losses(list(map(calibration, scores)))
+        if _is_clearly_better(losses, validation.held_out.unit_losses(scores), channels, validation.channels):
+            return channels, calibration if validation.settings.may_rescale else Calibration()
+    return validation.channels, Calibration()
 
 
-def _sharpened(held_out: HeldOut, scores: list[Array], shift: bool) -> tuple[Channels, float]:
-    """The channels and the scale of scores that together explain held-out evidence best.
-
-    A penalised model is unsure of itself, and in its own fit passes that off as the truth of noisy
-    labels. Held-out scores that are free to sharpen leave the noise to the channel. With `shift` the
-    class shares may move too.
-    """
-    sources = RowSources(held_out.evidence)
-    pooled = held_out.pooled(scores)[:, sources.rows]
-    channels, offset = held_out.channels, np.zeros((len(pooled), 1))
-    best = (-np.inf, channels, 1.0)
-    for scale in policy.SHARPENINGS:
-        for _ in range(policy.SHARPENING_STEPS):
-            logp = log_softmax(scale * (pooled + offset))
-            posterior = sources.posterior(channels, logp)
-            channels = sources.updated(channels, sources.statistics(channels, posterior))
-            if shift:
-                eta, surplus = np.exp(logp), sources.weights @ (posterior - np.exp(logp).T)
-                offset += np.clip(surplus / (1 + (eta * (1 - eta)) @ sources.weights), -1, 1)[:, None] / scale
-        logp = log_softmax(scale * (pooled + offset))
-        value = float(normalise_logs(logp + sources.log_evidence(channels)[0])[1] @ sources.weights)
-        if value < best[0] - policy.SHARPENING_NATS:
-            break
-        best = max(best, (value, channels, scale), key=lambda entry: entry[0])
-    return best[1], best[2]
+def _sharpened(validation: CrossValidation, scores: list[Array], shift: bool) -> tuple[Channels, Calibration]:
+    return to_noisy_labels(validation.evidence, validation.channels, validation.held_out.pooled(scores), shift)

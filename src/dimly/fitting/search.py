@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting import policy
-from dimly.fitting.blending import blend
+from dimly.fitting.blending import blend, stacked_without_peeking
+from dimly.fitting.calibration import Calibration, calibration_rows, can_calibrate, to_labels
 from dimly.fitting.candidates import (
     default_recipe,
     has_enough_statements,
@@ -15,9 +15,8 @@ from dimly.fitting.candidates import (
     search_sample,
     wants_unlabelled,
 )
-from dimly.fitting.crossvalidation import CrossValidation
+from dimly.fitting.crossvalidation import FEW_UNITS, CrossValidation
 from dimly.fitting.heldout import FoldScores, HeldOut, Trial, best_of, excess
-from dimly.fitting.judge import calibration_rows, can_calibrate, stacked, stacked_without_peeking
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
 from dimly.models.base import Fitter, Predictor
@@ -25,10 +24,15 @@ from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels, Facts
 
+# The standard errors that make a difference clear.
+_CLEAR_ERRORS = 2
+# A model with a smaller share from the exact labels is not worth its fit.
+_LEAST_STACKED_WEIGHT = 0.02
+
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`channels` are those to fit with. `calibrated` are those for the posterior, or None to learn them in the fit.
+    """`channels` are those to fit with. `posterior_channels` are for the posterior, or None to learn them in the fit.
 
     `baseline` is the exact labels' own model. `starts` are a fold's fitters, or in a warm refit the last models.
     """
@@ -36,9 +40,9 @@ class SearchResult:
     recipes: list[Recipe]
     channels: Channels
     facts: dict[str, Facts] = field(default_factory=dict)
-    calibrated: Channels | None = None
+    posterior_channels: Channels | None = None
     folds: FoldScores | None = None
-    bias: Array | None = None
+    calibration: Calibration = field(default_factory=Calibration)
     baseline: list[Recipe] = field(default_factory=list)
     starts: Sequence[Predictor | Fitter | None] = ()
 
@@ -57,21 +61,25 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
     else:
         record = best_of(finalists)
         recipes = [record.recipe]
-    calibrated, scale = posterior_channels(validation, record.scores)
-    recipes = [_for_all_the_evidence(replace(one, weight=one.weight * scale), validation.held_out) for one in recipes]
-    scores = [scale * part for part in record.scores]
-    found = SearchResult(
-        recipes, validation.channels, facts, calibrated, FoldScores.of(validation.held_out, scores, rows)
-    )
+    channels_after, sharpening = posterior_channels(validation, record.scores)
+    recipes, calibration = _as_shares([_for_all_the_evidence(one, validation.held_out) for one in recipes])
+    scores = list(map(sharpening, record.scores))
+    folds = FoldScores.of(validation.held_out, scores, rows)
+    found = SearchResult(recipes, validation.channels, facts, channels_after, folds, calibration.then(sharpening))
     found = _beside_the_exact_labels(validation, found, scores, rows)
     # A sample has its own feature maps, so there only the fold's model carries over.
     starts = [validation.start_for(recipe) for recipe in found.recipes]
     return replace(found, starts=[one if rows is None or one is None else one.predictor() for one in starts])
 
 
+def _as_shares(recipes: list[Recipe]) -> tuple[list[Recipe], Calibration]:
+    total = sum(one.weight for one in recipes)
+    return [replace(one, weight=one.weight / total) for one in recipes], Calibration(total)
+
+
 def _for_all_the_evidence(recipe: Recipe, held_out: HeldOut) -> Recipe:
     """Where statements are few, those that a fold lacked can bear more rounds of boosting."""
-    if recipe.traits.refits or held_out.n_units > policy.FEW_UNITS:
+    if recipe.traits.refits or held_out.n_units > FEW_UNITS:
         return recipe
     return replace(recipe, penalty=recipe.penalty * (1 - 1 / held_out.n_folds))
 
@@ -83,24 +91,25 @@ def _beside_the_exact_labels(
     evidence = validation.evidence
     held_out = validation.held_out
     known = validation.evidence.exact_labels()
-    if not (validation.settings.may_calibrate and can_calibrate(known)) or all(
-        one.is_exact for one in evidence.observed
-    ):
+    if not (validation.settings.may_calibrate and can_calibrate(known)) or not evidence.weak:
         return found
     logger.info("Trying the exact labels alone")
     # Without a balance, annealing seldom wins, and would be most of the work.
     learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
-    alone = [replace(recipe, exact_only=True) for recipe in search(learners, evidence.only_exact(), {}).recipes]
+    own = search(learners, evidence.only_exact(), {})
+    alone = [replace(one, exact_only=True, weight=one.weight * own.calibration.scale) for one in own.recipes]
     rivals = [scores, validation.blended_scores(alone)]
-    weights, bias = stacked([held_out.pooled(one) for one in rivals], evidence, calibration_rows(known))
-    weights *= weights >= min(policy.LEAST_STACKED_WEIGHT, weights.max())
-    weighed = [(one, float(weight)) for weight, own in zip(weights, (found.recipes, alone), strict=True) for one in own]
-    recipes = [replace(one, weight=one.weight * weight) for one, weight in weighed if weight]
-    folds = FoldScores.of(
-        held_out, [np.tensordot(weights, parts, axes=1) + bias[:, None] for parts in zip(*rivals, strict=True)], sample
+    shares, calibration = to_labels([held_out.pooled(one) for one in rivals], evidence, calibration_rows(known))
+    shares = shares * (shares >= _LEAST_STACKED_WEIGHT)
+    blend = [replace(one, weight=float(one.weight * found.calibration.scale * shares[0])) for one in found.recipes]
+    blend += [replace(one, weight=float(one.weight * shares[1])) for one in alone]
+    recipes, total = _as_shares([one for one in blend if one.weight])
+    stacked = [calibration(np.tensordot(shares, parts, axes=1)) for parts in zip(*rivals, strict=True)]
+    folds = replace(
+        FoldScores.of(held_out, stacked, sample),
+        scores=stacked_without_peeking(held_out, rivals) if sample is None else [],
     )
-    folds = replace(folds, scores=stacked_without_peeking(held_out, rivals) if sample is None else [])
-    return replace(found, recipes=recipes or [replace(alone[0], weight=0.0)], folds=folds, bias=bias, baseline=alone)
+    return replace(found, recipes=recipes, folds=folds, calibration=total.then(calibration), baseline=alone)
 
 
 def _with_unlabelled_rows_tried(validation: CrossValidation) -> list[Trial]:
@@ -109,7 +118,7 @@ def _with_unlabelled_rows_tried(validation: CrossValidation) -> list[Trial]:
     if not wants_unlabelled(validation.learners, validation.evidence):
         return finalists
     leaders = [trial.recipe for trial in sorted(finalists, key=lambda trial: trial.total)[:2]]
-    margin = policy.CLEAR_ERRORS * (1 if validation.evidence.has_balance else -1)
+    margin = _CLEAR_ERRORS * (1 if validation.evidence.has_balance else -1)
 
     def tried(plain: Trial) -> Trial:
         recipe = replace(plain.recipe, annealed=True)

@@ -1,33 +1,38 @@
-"""`FitState`: all that a fit found. The estimators, diagnosis, saving and Dask share it."""
+"""All that a fit found. The estimators, diagnosis, saving and Dask share it."""
 
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dimly.archive import UNSAVED, stored
-from dimly.arrays import Array, Label, Matrix, digest, softmax
+from dimly.arrays import Array, Label, Matrix, digest, safe_log, softmax
 from dimly.errors import DimlyError
 from dimly.features.columns import holds_lists
 from dimly.features.encoder import Encoder, as_table
 from dimly.features.vectors import stacked_cells
 from dimly.findings import Finding
+from dimly.fitting.calibration import Calibration
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.judge import Judgement
+from dimly.fitting.new_rows import recognised
 from dimly.fitting.recipes import Recipe
+from dimly.fitting.vote_weights import VoteWeights, posterior_given
 from dimly.models.base import Predictor
-from dimly.supervision.order import Scale
+from dimly.objective.compiled import Objective
+from dimly.objective.inference import refuse_contradictions
+from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import classes_of, resolve
 from dimly.supervision.source import Learnt
+from dimly.supervision.target import Target, one_class
 
 
-@stored("fit_state")
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FitState:
-    """`probabilities` and `posterior` are the training rows', by row and class. `objective` is the leading model's."""
+class State(ABC):
+    """What every fitted estimator has. `probabilities` and `posterior` are the training rows', by row and class."""
 
     encoder: Encoder
-    predictor: Predictor
     recipes: list[Recipe]
     principle: str
     alpha: float
@@ -37,56 +42,100 @@ class FitState:
     converged: bool
     n_iter: int
     objective: float
-    sources: dict[str, Learnt] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
-    judgement: Judgement = field(default_factory=Judgement)
-    # The exact labels' own model, where weak sources stand beside them.
-    baseline: list[Recipe] = field(default_factory=list)
-    # The classes from lowest to highest, where they are ordered.
-    order: tuple[Label, ...] = ()
     # The columns that identify a row, for `dimly predict`.
     id_columns: tuple[str, ...] = ()
     # The decimal mark and the order of dates in the file that it was fitted on.
     conventions: dict[str, str] = field(default_factory=dict)
-    # What lets a diagnosis reuse the fit's folds: their seed, their scores, and a digest of the rows.
     seed: int | None = field(default=None, metadata=UNSAVED)
-    folds: FoldScores | None = field(default=None, metadata=UNSAVED)
-    digest: str = field(default="", metadata=UNSAVED)
     takes_rows_as_given: bool = field(default=False, metadata=UNSAVED)
     # With `warm_start`, the encoded rows too: reading text again would be most of a refit.
     encoded: Matrix = field(default=None, metadata=UNSAVED)
 
     @property
+    @abstractmethod
+    def target(self) -> Target: ...
+
+    @property
+    @abstractmethod
+    def keyword_columns(self) -> list[str] | None:
+        """Where the model's keywords are matched; None where it has none."""
+
+    @abstractmethod
+    def probabilities_of(self, X: Any, owner: str = "the model") -> Array:
+        """By row and class, from the features alone."""
+
+    @abstractmethod
+    def posterior_of(self, y: Supervision, probabilities: Array, X: Any) -> Array:
+        """The probabilities of new rows, given also what `y` and the model's own keywords say of them."""
+
+    @property
     def notes(self) -> list[str]:
         return [finding.text for finding in self.findings if finding.warns]
+
+    def _encoded(self, X: Any, owner: str) -> Matrix:
+        if X is None:
+            raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
+        if self.takes_rows_as_given:
+            return X
+        table = self.encoder.in_training_order(as_table(X), owner)
+        return self.encoder.transform(table, np.float32 if table.shape[0] * self.encoder.width > 2e7 else float)
+
+
+@stored("fit_state")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitState(State):
+    """One class a row. `objective` is the leading model's."""
+
+    predictor: Predictor
+    calibration: Calibration = field(default_factory=Calibration)
+    sources: dict[str, Learnt] = field(default_factory=dict)
+    vote_weights: VoteWeights = field(default_factory=VoteWeights)
+    # The exact labels' own model, where weak sources stand beside them.
+    baseline: list[Recipe] = field(default_factory=list)
+    # The classes from lowest to highest, where they are ordered.
+    order: tuple[Label, ...] = ()
+    # What lets a diagnosis reuse the fit's folds: their scores, and a digest of the rows.
+    folds: FoldScores | None = field(default=None, metadata=UNSAVED)
+    digest: str = field(default="", metadata=UNSAVED)
+
+    @property
+    def target(self) -> Target:
+        return one_class(self.classes, self.order)
+
+    @property
+    def keyword_columns(self) -> list[str] | None:
+        found = [one.numbers.get("columns", []) for one in self.sources.values() if "phrases" in one.numbers]
+        return [name for names in found for name in names] if found else None
 
     @property
     def dependence(self) -> float:
         return max((learnt.numbers.get("dependence", 0.0) for learnt in self.sources.values()), default=0.0)
 
+    @property
+    def scaled_recipes(self) -> list[Recipe]:
+        """The recipes with the calibration's scale in their weights."""
+        return [replace(one, weight=one.weight * self.calibration.scale) for one in self.recipes]
+
     def scores(self, X: Any, owner: str = "the model") -> Array:
         """Classes by rows, from the features alone."""
-        if X is None:
-            raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
-        if not self.takes_rows_as_given:
-            table = self.encoder.in_training_order(as_table(X), owner)
-            X = self.encoder.transform(table, np.float32 if table.shape[0] * self.encoder.width > 2e7 else float)
-        return self._scores_of(X).astype(float, copy=False)
+        return self.scores_of_encoded(self._encoded(X, owner))
 
-    def _scores_of(self, encoded: Matrix) -> Array:
-        return self.predictor.scores(encoded)
+    def scores_of_encoded(self, encoded: Matrix) -> Array:
+        return self.calibration(self.predictor.scores(encoded).astype(float, copy=False))
 
     def probabilities_of(self, X: Any, owner: str = "the model") -> Array:
         return np.ascontiguousarray(softmax(self.scores(X, owner)).T)
 
-    def labels_of(self, probabilities: Array) -> Array:
-        """Each row's likeliest class; or, of ordered classes, its median, which errs by the fewest steps."""
-        chosen = Scale(self.classes, self.order).median(probabilities) if self.order else probabilities.argmax(axis=1)
-        return np.asarray(np.array(self.classes)[chosen])
-
-    def confidence_in(self, probabilities: Array) -> Array:
-        """The probability of each row's label."""
-        return np.asarray(probabilities[self.labels_of(probabilities)[:, None] == np.array(self.classes)])
+    def posterior_of(self, y: Supervision, probabilities: Array, X: Any) -> Array:
+        # In files, classes are text.
+        is_text = any(isinstance(label, str) for label in classes_of(y))
+        evidence = resolve(y, len(probabilities), list(map(str, self.classes)) if is_text else self.classes)
+        evidence, channels = recognised(evidence, self.sources, self.classes, self.encoder, X)
+        objective = Objective(evidence, channels=channels)
+        refuse_contradictions(objective)
+        scores = safe_log(probabilities.T)
+        return np.ascontiguousarray(posterior_given(evidence, channels, scores, self.vote_weights, objective).T)
 
     def is_of(self, table: Any) -> bool:
         """Whether these are the very rows that it was fitted on."""

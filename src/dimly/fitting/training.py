@@ -5,22 +5,35 @@ from dataclasses import replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting import policy
-from dimly.fitting.recipes import Recipe, Settings
+from dimly.fitting.recipes import ROUGH_ITERATIONS, Recipe, Settings
 from dimly.models.base import Effort, Fitter, Learner
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import largest_change
 from dimly.supervision.evidence import Evidence
 
+# Temperatures. From a cold start, both principles lock in their first guess.
+HOT_START = (2.0, 1.5, 1.2, 1.0)
+COOLING = (1.0, 0.9, 0.8, 0.6, 0.3, 0.0)
+# Relative gains at which a fit stops, where it only has to rank models or give a start.
+ROUGH = 3e-5
+# Entropy is almost flat near zero weights, and a rough fit would stop there.
+ENTROPY_TOLERANCE = ROUGH / 100
+# The balance's weight, relative to all unlabelled rows together. Without it, one class takes them all.
+BALANCE_WEIGHT = 5.0
+# Unlabelled rows weigh more as the statements grow, up to 1 at this many, since few statements are easily drowned.
+_FULL_ENTROPY_STATEMENTS, _LEAST_ENTROPY_WEIGHT = 3600, 0.05
+# EM alternates short steps of channels and model, until no probability moves by EM_SETTLED.
+EM_ROUNDS, EM_STEPS, _EM_ITERATIONS, EM_SETTLED = 40, 3, 10, 2e-3
+
 
 def temperatures(objective: Objective) -> tuple[float, ...]:
     if objective.criterion.is_min_entropy:
-        return policy.COOLING
-    return policy.HOT_START if objective.has_ambiguous_rows else (1.0,)
+        return COOLING
+    return HOT_START if objective.has_ambiguous_rows else (1.0,)
 
 
 def _rough(effort: Effort, share: float = 1.0) -> Effort:
-    return Effort(min(effort.max_iter, policy.ROUGH_ITERATIONS), max(effort.tolerance, policy.ROUGH), share)
+    return Effort(min(effort.max_iter, ROUGH_ITERATIONS), max(effort.tolerance, ROUGH), share)
 
 
 def anneal(fitter: Fitter, penalty: float, schedule: tuple[float, ...], effort: Effort) -> Fitter:
@@ -60,12 +73,12 @@ def learn_channels(fitter: Fitter, penalty: float, effort: Effort) -> Fitter:
     """Alternate between the channels and the model, until the objective stops falling."""
     if not fitter.objective.row_sources.has_learnt_channels:
         return fitter
-    for turn in range(min(policy.EM_ROUNDS, effort.max_iter)):
+    for turn in range(min(EM_ROUNDS, effort.max_iter)):
         before, value = fitter.objective.channels, fitter.value if turn else np.inf
-        fitter.objective = fitter.objective.with_channels(fitter.improved_channels(policy.EM_STEPS))
-        fitter.fit(penalty, Effort(min(effort.max_iter, policy.EM_ITERATIONS), policy.ROUGH / 10))
-        settled = largest_change(fitter.objective.channels, before) < policy.EM_SETTLED
-        if settled or abs(value - fitter.value) < policy.ROUGH * abs(fitter.value):
+        fitter.objective = fitter.objective.with_channels(fitter.improved_channels(EM_STEPS))
+        fitter.fit(penalty, Effort(min(effort.max_iter, _EM_ITERATIONS), ROUGH / 10))
+        settled = largest_change(fitter.objective.channels, before) < EM_SETTLED
+        if settled or abs(value - fitter.value) < ROUGH * abs(fitter.value):
             break
     fitter.fit(penalty, effort)
     return fitter
@@ -80,19 +93,19 @@ def with_unlabelled_rows(
     before = fitter.objective
     criterion = replace(before.criterion, entropy=True, upper_bound=settings.unlabelled == "entropy")
     objective = Objective(_with_entropy_weights(before.evidence), criterion, before.channels)
-    return anneal(learner.start(objective, warm=fitter), recipe.penalty, policy.COOLING[:-1], effort)
+    return anneal(learner.start(objective, warm=fitter), recipe.penalty, COOLING[:-1], effort)
 
 
 def _with_entropy_weights(evidence: Evidence) -> Evidence:
     """A weight for each unlabelled row, and a balance heavy enough to hold them."""
-    strength = np.sqrt(sum(map(len, evidence.observed)) / policy.FULL_ENTROPY_STATEMENTS)
-    weight = np.clip(strength, policy.LEAST_ENTROPY_WEIGHT, 1.0)
+    strength = np.sqrt(sum(map(len, evidence.observed)) / _FULL_ENTROPY_STATEMENTS)
+    weight = np.clip(strength, _LEAST_ENTROPY_WEIGHT, 1.0)
     sources = [
         one if one.is_observed or one.weight is not None else replace(one, weight=np.full(len(one), weight))
         for one in (*evidence.sources, evidence.silent_rows())
     ]
     total = sum(one.weights.sum() for one in sources if not one.is_observed)
     return evidence.with_sources(
-        replace(one, weight=np.array([policy.BALANCE_WEIGHT * total])) if one.is_balance and one.weight is None else one
+        replace(one, weight=np.array([BALANCE_WEIGHT * total])) if one.is_balance and one.weight is None else one
         for one in sources
     )

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import safe_log
-from dimly.fitting import policy
+from dimly.fitting.calibration import SHARPENING_STEPS, Calibration, calibration_rows, can_calibrate, to_labels
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.judge import calibration_rows, can_calibrate, stacked
 from dimly.fitting.learnt import learnt_from, recall
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import Settings
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
+from dimly.fitting.training import EM_SETTLED
 from dimly.models.base import Blend
 from dimly.objective.compiled import Objective
 from dimly.supervision.evidence import Evidence
@@ -46,10 +46,15 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
     )
     if problem.settings.adjacency is not None or last.recipes[0].model == "laplacian":
         # These models have no scores but those of their own rows.
-        return SearchResult(last.recipes, channels, facts)
+        return SearchResult(last.recipes, channels, facts, calibration=last.calibration)
     assert isinstance(last.predictor, Blend)
     found = SearchResult(
-        last.recipes, channels, facts, bias=last.predictor.bias, baseline=last.baseline, starts=last.predictor.members
+        last.recipes,
+        channels,
+        facts,
+        calibration=last.calibration,
+        baseline=last.baseline,
+        starts=last.predictor.members,
     )
     if (folds := last.folds) is None or not problem.has_same_rows or not problem.settings.may_calibrate:
         return found
@@ -57,12 +62,13 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
     unseen = folds.over(safe_log(last.probabilities.T), np.ones(evidence.n_rows, dtype=bool))
     objective = Objective(evidence.for_testing(), channels=channels)
     sources = objective.row_sources
-    channels = sources.improved(channels, unseen[:, sources.rows], policy.SHARPENING_STEPS, policy.EM_SETTLED)
+    channels = sources.improved(channels, unseen[:, sources.rows], SHARPENING_STEPS, EM_SETTLED)
     known, rows = evidence.exact_labels(), np.flatnonzero(evidence.covered())
-    scale, shift = 1.0, np.zeros(len(unseen))
-    if can_calibrate(known):
-        (scale,), shift = stacked([unseen], evidence, calibration_rows(known))
-    recipes = [replace(recipe, weight=float(recipe.weight * scale)) for recipe in last.recipes]
-    bias = shift if found.bias is None else scale * found.bias + shift
-    folds = FoldScores(rows, scale * unseen[:, rows] + shift[:, None])
-    return replace(found, recipes=recipes, channels=channels, calibrated=channels or None, folds=folds, bias=bias)
+    again = to_labels([unseen], evidence, calibration_rows(known))[1] if can_calibrate(known) else Calibration()
+    return replace(
+        found,
+        channels=channels,
+        posterior_channels=channels or None,
+        folds=FoldScores(rows, again(unseen[:, rows])),
+        calibration=last.calibration.then(again),
+    )

@@ -17,8 +17,8 @@ from dimly.errors import DimlyError, RowError, listed, shown, suggestion
 from dimly.files import Export, Table, read_tallies, read_votes
 from dimly.files.exports.opened import ITEM_NAMES
 from dimly.files.exports.tools import is_void, recognised
-from dimly.jobs.job import Job, names_in
-from dimly.jobs.schema import Spec, takes
+from dimly.jobs.job import Job
+from dimly.jobs.spec import ExportSpec, FileSpec, GroupSpec, TallySpec
 from dimly.supervision.groups import Groups, from_margins
 
 UNSHARED = "ignored, since no two items share a value"
@@ -50,7 +50,7 @@ class Dataset:
         if table is not None:
             self.table = table
         elif job.data:
-            self.table = self.read(job.data)
+            self.table = self._read(job.data)
         elif job.margins:
             self.table = self._cells_of_margins(job.margins)
         else:
@@ -63,26 +63,31 @@ class Dataset:
         for name in set(job.where) & set(self.table.names):
             self.claim(name, "picks the rows")
 
-    def read(self, name: str, spec: Spec | None = None) -> Table:
+    def file_of(self, spec: FileSpec) -> Table:
+        return self._read(str(spec.file), spec)
+
+    def _read(self, name: str, spec: FileSpec | None = None) -> Table:
         table = self.job.table(name, spec)
         if spec is not None and not set(table.names) & set(self.table.names):
             table = table.spelt_as(self.table.names)
         self.files.append(table)
         return table
 
-    def export(self, spec: Spec) -> Export:
+    @property
+    def export_specs(self) -> list[ExportSpec]:
+        return [spec for spec in self.job.source if isinstance(spec, ExportSpec) and spec.file is not None]
+
+    def export(self, spec: ExportSpec) -> Export:
         if id(spec) not in self._exports:
             known = self.ids or (self.table.names if self.job.data else [])
-            keywords: Spec = {
-                key: spec[key] for key in ("format", "item", "annotator", "label", "missing") if key in spec
-            }
-            keywords["confidence"] = next(iter(names_in(spec.get("confidence"))), None)
-            self._exports[id(spec)] = read_votes(spec["file"], self.job.options(spec), known_columns=known, **keywords)
+            self._exports[id(spec)] = read_votes(
+                str(spec.file), self.job.options(spec), known_columns=known, **spec.export_keywords
+            )
             self.files.append(self._exports[id(spec)].items)
         return self._exports[id(spec)]
 
     def _items_of_exports(self) -> Table:
-        exports = [self.export(spec) for spec in self.job.source if takes(spec, "annotator") and "file" in spec]
+        exports = list(map(self.export, self.export_specs))
         if not exports:
             raise DimlyError("There are no rows. Give DATA; or --votes FILE alone, or --margins FILE with --counts.")
         table, self.ids = exports[0].items, list(exports[0].key)
@@ -105,11 +110,11 @@ class Dataset:
         return table
 
     def _cells_of_margins(self, name: str) -> Table:
-        people = self.read(name)
-        spec = next((spec for spec in self.job.source if takes(spec, "total")), None)
+        people = self._read(name)
+        spec = next((spec for spec in self.job.source if isinstance(spec, TallySpec)), None)
         if spec is None:
             raise DimlyError("--margins needs each district's outcomes too. Add --counts FILE or --proportions FILE.")
-        outcomes = self.job.table(spec["file"], spec)
+        outcomes = self.job.table(str(spec.file), spec)
         outcomes = outcomes if set(outcomes.names) & set(people.names) else outcomes.spelt_as(people.names)
         key = self.ids or shared_columns(people, outcomes, spec)
         tallies = read_tallies(people, key, reserved=self.job.ignore)
@@ -126,7 +131,7 @@ class Dataset:
         if not self.ids and self.job.data:
             named = [name for name in table.names if name.lower() == "id"]
             self.ids = [name for name in named if pd.Series(table.keys([name])).dropna().nunique() == len(table)][:1]
-        if table.names[:1] == ["column_1"] and self.job.read.get("header") != 0 and self.job.data:
+        if table.names[:1] == ["column_1"] and self.job.read.header != 0 and self.job.data:
             self.roles["column_1"] = "ignored, since it has no name and is probably a row number"
         for name in set(self.ids) - self.content:
             self.roles.setdefault(name, "id")
@@ -136,7 +141,7 @@ class Dataset:
         if pd.isna(keys).any():
             raise table.refusal(first(pd.isna(keys)), self.ids[-1], "is an empty id. Give every row one.")
         repeated = pd.Series(keys).duplicated().to_numpy()
-        pooled = {takes(spec, "sensitivity") or takes(spec, "shares") for spec in self.job.source} == {True}
+        pooled = {spec.allows_repeated_ids for spec in self.job.source} == {True}
         if repeated.any() and not pooled:
             raise table.refusal(
                 first(repeated), self.ids[-1], "is a repeated id. Give each row its own, or add another --id."
@@ -152,10 +157,10 @@ class Dataset:
         self.roles.setdefault(name, role)
         return name
 
-    def matching(self, patterns: Any) -> list[str]:
+    def matching(self, patterns: list[str]) -> list[str]:
         """The columns with these names, or that match patterns such as `s_*`."""
         names: list[str] = []
-        for pattern in names_in(patterns):
+        for pattern in patterns:
             found = (
                 [] if pattern in self.table.names else [name for name in self.table.names if fnmatchcase(name, pattern)]
             )
@@ -240,10 +245,8 @@ def id_frame(table: Table, ids: Sequence[str]) -> Any:
     return pd.DataFrame({name: table.text(name) for name in ids} if ids else {"row": np.arange(len(table))})
 
 
-def shared_columns(table: Table, other: Table, spec: Spec) -> list[str]:
-    key = names_in(spec.get("group")) or [
-        name for name in other.names if name in table.names and name not in other.options.where
-    ]
+def shared_columns(table: Table, other: Table, spec: GroupSpec) -> list[str]:
+    key = spec.group or [name for name in other.names if name in table.names and name not in other.options.where]
     if not key:
         raise DimlyError(
             f"{other.path} shares no column with {table.path}, so nothing joins them. "

@@ -1,6 +1,6 @@
 """A job on a folder of Parquet files. Its sources are built as for one file: on each, or on a row for each group."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,12 +14,13 @@ from dimly.features.encoder import Encoder
 from dimly.files.options import ReadOptions
 from dimly.files.readers import read_table
 from dimly.files.table import Table
-from dimly.jobs.answer_sources import phrases_and_columns
 from dimly.jobs.assembly import sources_of
 from dimly.jobs.dataset import Dataset, shared_columns
-from dimly.jobs.job import Job, names_in
-from dimly.jobs.row_sources import outcomes
-from dimly.jobs.schema import Spec, takes
+from dimly.jobs.job import Job
+from dimly.jobs.sources.groups import PresenceSpec
+from dimly.jobs.sources.rows import BalanceSpec, PairsSpec
+from dimly.jobs.sources.voters import DescriptionsSpec, KeywordsSpec
+from dimly.jobs.spec import FileSpec, GroupSpec, SourceSpec
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
 
@@ -56,71 +57,67 @@ def _table_of(path: Path, from_folders: dict[str, Any]) -> Table:
     return replace(table, columns=table.columns | more)
 
 
-def _dataset(job: Job, specs: list[Spec], columns: Mapping[str, Any], groups: Groups | None = None) -> Dataset:
+def _dataset(
+    job: Job, specs: Sequence[SourceSpec], columns: Mapping[str, Any], groups: Groups | None = None
+) -> Dataset:
     arrays = {name: pa.array(values, pa.string(), from_pandas=True) for name, values in columns.items()}
     table = Table(Path(str(job.data)), arrays, max(map(len, arrays.values()), default=0), "row {}".format)
-    dataset = Dataset(replace(job, source=specs, id=[], ignore=[]), table)
+    dataset = Dataset(job.with_keys(source=list(specs), id=[], ignore=[]), table)
     dataset.known_groups, dataset.names_the_rest = groups, len(job.source) == 1
     return dataset
 
 
-def _evidence(job: Job, specs: list[Spec], names: list[str], frame: Any) -> Any:
+def _evidence(job: Job, specs: Sequence[SourceSpec], names: list[str], frame: Any) -> Any:
     return sum(sources_of(_dataset(job, specs, {name: frame[name] for name in names})))
 
 
-def _of_groups(job: Job, spec: Spec, groups: Groups, found: Any, **spelt: str) -> Supervision:
-    columns = {spec["group"][0]: groups.ids}
-    if found is not None:
-        columns[spec["column"]] = found.map({True: spelt["positive"], False: spelt["negative"]}).reindex(groups.ids)
-    return sources_of(_dataset(job, [spec | spelt], columns, groups))[0]
+def _of_groups(job: Job, spec: GroupSpec, groups: Groups, found: Any, **spelt: str) -> Supervision:
+    columns = {spec.group[0]: groups.ids}
+    if found is not None and isinstance(spec, PresenceSpec):
+        columns[spec.column] = found.map({True: spelt["positive"], False: spelt["negative"]}).reindex(groups.ids)
+    return sources_of(_dataset(job, [spec.model_copy(update=spelt)], columns, groups))[0]
 
 
-def _group_source(job: Job, spec: Spec, first: Table) -> distributed.GroupSource:
-    key, spelt = names_in(spec.get("group")), {}
-    if "file" in spec:
-        key = shared_columns(first, read_table(spec["file"], job.options(spec)), spec)
-    elif "column" in spec:
-        _, spelt["positive"], spelt["negative"] = outcomes(first, spec["column"], spec)
+def _group_source(job: Job, spec: GroupSpec, first: Table) -> distributed.GroupSource:
+    key, results, spelt = spec.group, None, {}
+    if isinstance(spec, FileSpec) and spec.file is not None:
+        key = shared_columns(first, read_table(spec.file, job.options(spec)), spec)
+    elif isinstance(spec, PresenceSpec) and spec.column:
+        results, (_, spelt["positive"], spelt["negative"]) = spec.column, spec.outcomes(first)
     if len(key) != 1:
         raise DimlyError(
-            f"{spec['kind']} on a folder needs exactly one group column, but has {shown(key)}. Name it with --group."
+            f"{spec.kind} on a folder needs exactly one group column, but has {shown(key)}. Name it with --group."
         )
     return distributed.GroupSource(
-        partial(_of_groups, job, spec | {"group": key}), key[0], spec["column"] if spelt else None, spelt
+        partial(_of_groups, job, spec.model_copy(update={"group": key})), key[0], results, spelt
     )
 
 
-def fit_arguments(job: Job) -> Spec:
+def fit_arguments(job: Job) -> dict[str, Any]:
     """The keywords of `dimly.distributed.fit`. The first file shows what each column is."""
     if job.answers:
         raise DimlyError("Answers cannot be joined to a folder. Make them a column of the files, and pass --label.")
-    if job.is_multi_label or any(takes(spec, "error") for spec in job.source):
+    if job.model.multi_label or any(isinstance(spec, PairsSpec) for spec in job.source):
         raise DimlyError("Pairs and --multi-label need the rows in one file, and not in a folder.")
     if job.where:
         raise DimlyError("--where cannot pick rows from a folder. Give the subfolder, or the files, that you want.")
     by_path = path_columns(str(job.data))
     first = _table_of(*next(iter(by_path.items())))
     job.id = job.id or [name for name in first.names if name.lower() == "id"]
-    dataset = Dataset(replace(job, id=[], ignore=job.id + job.ignore), first)
-    of_groups = [spec for spec in job.source if takes(spec, "group")]
-    balances = [spec for spec in job.source if takes(spec, "shares")]
-    of_rows = [spec for spec in job.source if spec not in of_groups + balances]
-    searches = [spec for spec in of_rows if takes(spec, "phrases")]
-    of_rows = [spec for spec in of_rows if not takes(spec, "phrases")]
-    if apart := [spec["kind"] for spec in of_rows if "file" in spec or takes(spec, "sentences")]:
+    dataset = Dataset(job.with_keys(id=[], ignore=job.id + job.ignore), first)
+    of_groups = [spec for spec in job.source if isinstance(spec, GroupSpec)]
+    balances = [spec for spec in job.source if isinstance(spec, BalanceSpec)]
+    of_rows = [spec for spec in job.source if not isinstance(spec, GroupSpec | BalanceSpec | KeywordsSpec)]
+    if apart := [spec.kind for spec in of_rows if spec.path or isinstance(spec, DescriptionsSpec)]:
         raise DimlyError(f"The {apart[0]} cannot be joined to a folder. Make them columns of the files.")
-    dataset.job, dataset.roles, ignored = replace(dataset.job, source=of_rows), {}, dataset.roles
+    dataset.job, dataset.roles, ignored = dataset.job.with_keys(source=of_rows), {}, dataset.roles
     sources_of(dataset)
     names = list(dataset.roles)
     dataset.roles |= ignored
     # The workers may not see the file of keywords, so its phrases travel with them.
-    for spec in searches:
-        phrases, columns = phrases_and_columns(dataset, spec)
-        phrases = phrases.groupby("class")["phrase"].agg(list).to_dict() if "file" in spec else phrases
-        of_rows.append(
-            {key: spec[key] for key in spec if key not in ("file", "read")} | {"phrases": phrases, "column": columns}
-        )
-        names += [name for name in columns if name not in names]
+    for search in [spec.inline(dataset) for spec in job.source if isinstance(spec, KeywordsSpec)]:
+        of_rows.append(search)
+        names += [name for name in search.column if name not in names]
     groups = [_group_source(job, spec, first) for spec in of_groups]
     text = [dataset.claim(name, "groups") for one in groups for name in (one.column, one.table) if name is not None]
     kinds = dataset.feature_kinds()

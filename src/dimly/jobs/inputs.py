@@ -1,118 +1,207 @@
-"""`Inputs`: the X and y of a job, with the answers that were given in review."""
+"""`Inputs`: the X and y of a job, with the answers and the keywords that its record has."""
 
+import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dimly import limits
 from dimly.arrays import Array
-from dimly.diagnosis.asking import drawn_so_far
+from dimly.checking.answer_files import AnswerFile, Spelling
+from dimly.checking.checks import Checks
+from dimly.checking.events import Copy
+from dimly.checking.folder import ANSWERS, KEPT_KEYWORDS, Folder
+from dimly.checking.history import History
+from dimly.checking.record import RECORD
+from dimly.checking.rows import Rows
 from dimly.errors import DimlyError, listed, warn
-from dimly.jobs.answers import ANSWERS, Answered, Book, merged, read_answers
-from dimly.jobs.assembly import features_of, supervision_of
-from dimly.jobs.dataset import Dataset
+from dimly.estimation import Sample
+from dimly.jobs.assembly import check_renaming, features_of, supervision_of
+from dimly.jobs.dataset import UNSHARED, Dataset
 from dimly.jobs.job import Job
-from dimly.jobs.row_ids import RowIds
-from dimly.kinds.by_label import labels_in
+from dimly.jobs.sources.cells import in_text, renamed
+from dimly.jobs.sources.voters import KeywordsSpec
+from dimly.jobs.spelling import class_meant
 from dimly.kinds.labels import reviewed
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import classes_of, resolve
+from dimly.supervision.evidence import Evidence, classes_of, resolve
+from dimly.supervision.roles import Exact, RowLikelihood
 from dimly.supervision.source import Source
 
 
 class Inputs:
-    """`sources` are the job's own. `answers` are those of the result's folder and of the job's files together."""
+    """It writes nothing: `checks` is a draft of the record of `out`, with all that the job brings taken in.
 
-    def __init__(self, job: Job, folder: Path, may_lack_labels: bool = False) -> None:
+    X has the table's rows, and after them the answered rows that have left it, which still teach.
+    """
+
+    def __init__(self, job: Job, out: Path, may_lack_labels: bool = False) -> None:
+        own = [(out / name).resolve() for name in (RECORD, ANSWERS, KEPT_KEYWORDS)]
+        job = job.with_keys(source=[one for one in job.source if not (one.path and one.path.resolve() in own)])
+        named = [Path(name) for name in (job.record, *job.answers) if name and Path(name).resolve() not in own]
         self.job, self.dataset = job, Dataset(job)
-        has_answers = bool(job.answers) or (folder / ANSWERS).exists()
-        n_rows = len(self.dataset.table)
-        is_bare = not job.source and (has_answers or may_lack_labels)
-        self.sources = Supervision((), n_rows) if is_bare else supervision_of(self.dataset)
-        self.X, self.kinds = features_of(self.dataset)
-        if job.by and job.is_multi_label:
+        is_bare = not job.source and (may_lack_labels or bool(named) or any(path.exists() for path in own))
+        self.sources = Supervision((), len(self.dataset.table)) if is_bare else supervision_of(self.dataset)
+        X, self.kinds = features_of(self.dataset)
+        self._check_groups()
+        self.rows = Rows(self.dataset.table, self.dataset.ids, self._content())
+        self.folder = self._folder(out)
+        self._others = [self._folder(path.parent) for path in named if _is_of_a_folder(path)]
+        encoding = job.read.encoding
+        self.files = [AnswerFile(path, self.rows.columns, encoding) for path in named if not _is_of_a_folder(path)]
+        self._kept: tuple[list[tuple[str, str]], Supervision] = [], self.sources
+        self.checks = self.folder.draft()
+        self.bring(self.checks)
+        self._departed, self.X = self._with_departed(X)
+        self.y = self.supervision(self.checks)
+        check_renaming(self.dataset)
+        for file in (one for one in self.files if not len(one.filled)):
+            warn(f"{file.path} has no answer filled in. Type them into the column 'answer', and save it.")
+
+    def _check_groups(self) -> None:
+        if self.job.by and self.job.model.multi_label:
             raise DimlyError(
                 "--by gives shares of one class a row, so it does not go with --multi-label. Leave it out."
             )
-        for name in job.by:
-            parts = pd.Series(self.dataset.table.keys([name])).nunique(dropna=False)
-            cells = parts * (len(classes_of(self.sources)) - 1) * job.diagnose
+        for name in self.job.by if self.job.diagnose else ():
+            cells = pd.Series(self.dataset.table.keys([name])).nunique(dropna=False) * (
+                len(classes_of(self.sources)) - 1
+            )
             limits.check(
                 f"--by {name}: groups times classes", cells, limits.SHARE_CELLS, "Use a column with fewer values."
             )
-        self.ids = RowIds(self.dataset)
-        self.book, self.brought = Book(folder, self.ids, job), cast(Answered, {})
-        for path in map(Path, job.answers):
-            if path.resolve() != self.book.path.resolve():
-                self._bring(path)
-        self.answers = merged(self.book.read(), self.brought)
-        self._warn_of_strays()
 
-    def _bring(self, path: Path) -> None:
-        is_gathered = path.name == ANSWERS and (path.parent / "model.dimly").exists()
-        classes = self.choices_with(self.book.read()) if self.job.source and not is_gathered else None
-        found = read_answers(path, self.ids, self.job, classes, is_gathered)
-        if not found and not is_gathered:
-            warn(f"{path} has no answer filled in. Was it saved?")
-        before = merged(self.book.read(), self.brought)
-        changed = [one.ids[0] for key, one in found.items() if before.get(key, one).label not in ("", one.label)]
-        if changed:
-            warn(f"{path} changes the earlier answers of {listed(changed)}.")
-        self.brought = merged(self.brought, found)
+    def _content(self) -> list[str]:
+        """The features, texts first. An address or a file name is none, but it is how a person finds the item."""
+        dataset, rank = self.dataset, {"text": 0, "image": 1, "vector": 3}
+        kinds = self.kinds | {name: "address" for name, role in dataset.roles.items() if role == UNSHARED}
+        names = sorted(kinds, key=lambda name: rank.get(kinds[name], 2))
+        return names or self.job.ignore or ([] if dataset.ids else dataset.table.names)
 
-    def _warn_of_strays(self) -> None:
-        if strays := [one.ids[0] for one in self.answers.values() if one.row < 0 and one.label]:
-            warn(
-                f"{len(strays):,} answer(s) match no row of {self.dataset.table.path}: {listed(strays)}. "
-                f"They are not used, and stay in {self.book.path}."
+    def _folder(self, path: Path) -> Folder:
+        return Folder(path, self.rows, partial(self.spelling, folder=path))
+
+    def spelling(self, history: History, is_first: bool = False, folder: Path | None = None) -> Spelling:
+        """A folder's first answers may have classes that only they, and so its last fit, know."""
+        known = self.classes(history)
+        if is_first and folder is not None and (folder / "summary.json").exists():
+            known += map(str, json.loads((folder / "summary.json").read_bytes())["classes"])
+        return partial(class_meant, self.job, known, is_first or not known)
+
+    def bring(self, checks: Checks) -> None:
+        """Take in the other folders' records and the files of answers that the job names."""
+        for other in self._others:
+            if not (other.record.path.exists() or (other.path / "model.dimly").exists()):
+                warn(f"The job names {other.record.path}, which is not there. No answers come from it.")
+            checks.history.add(*(one for one in other.draft().history.events if not isinstance(one, Copy)))
+            checks.follow(checks.history)
+        for file in self.files:
+            spelling = self.spelling(checks.history, not (self.job.source or self.job.classes))
+            lines = [file.spelt(one, spelling) for one in file.lines(checks, file.filled, self.job.skip_unmatched)]
+            file.take_in(checks, lines, file.sheet_of(checks, lines))
+
+    def _with_departed(self, X: Any) -> tuple[list[str], Any]:
+        table, checks = self.dataset.table, self.checks
+        if moved := checks.moved:
+            table.notes.append(
+                f"{len(moved):,} answered row(s) have other ids now. Their answers go with their content"
             )
+        content = {key: checks.history.rows[key].content for key in checks.departed}
+        teaching = [key for key, cells in content.items() if X is not None and self._can_teach(cells)]
+        if teaching:
+            columns = {name: pa.array([content[key][name] for key in teaching], pa.string()) for name in self.kinds}
+            left = replace(
+                table, columns=columns, n_rows=len(teaching), as_written=None, locate=lambda _: "a row that left"
+            )
+            categories = {name: "category" for name, kind in self.kinds.items() if kind == "category"}
+            X = pd.concat([X, left.features(self.kinds)], ignore_index=True).astype(categories)
+            table.notes.append(
+                f"{len(teaching):,} answer(s) match no row any more. They still teach, and measure nothing"
+            )
+        if idle := [checks.ids_of(key)[0] for key in content if key not in set(teaching)]:
+            warn(f"{len(idle):,} answer(s) match no row of {table.path}: {listed(idle)}. They are kept, but not used.")
+        return teaching, X
 
-    def classes_with(self, answers: Answered) -> list[str]:
-        given = {one.label for one in answers.values() if one.label and one.row >= 0}
-        return sorted(given.union(map(str, classes_of(self.sources))))
+    def _can_teach(self, cells: dict[str, str | None]) -> bool:
+        """The record keeps an image's path, and not the image."""
+        folder = self.dataset.table.path if self.dataset.table.path.is_dir() else self.dataset.table.path.parent
+        images = [cells.get(name) for name, kind in self.kinds.items() if kind == "image"]
+        return self.kinds.keys() <= cells.keys() and all(name and (folder / name).is_file() for name in images)
 
-    def choices_with(self, answers: Answered) -> list[str]:
-        """What an answer may be; or, of several labels a row, be made of."""
-        classes = self.classes_with(answers)
-        if not self.job.is_multi_label:
-            return self.job.order or classes
-        return [*sorted({str(label) for name in classes for label in labels_in(name, self.job.empty)}), self.job.empty]
+    def renamed(self, labels: Iterable[str]) -> list[str]:
+        """The record has answers as they were given."""
+        return list(renamed(self.dataset, list(labels)))
 
-    def with_answers(self, answers: Answered) -> Supervision:
-        """The job's sources, and the answers as exact labels: those on random rows apart from the rest."""
-        n_rows, classes = len(self.dataset.table), self.classes_with(answers)
-        given, (seen, marked) = np.full(n_rows, -1), np.zeros((2, n_rows), dtype=bool)
-        for one in (one for one in answers.values() if one.row >= 0):
-            given[one.row] = classes.index(one.label) if one.label else -1
-            seen[one.row], marked[one.row] = True, one.is_random
-        if not np.any(given >= 0):
-            return self.sources
-        own = resolve(self.sources, n_rows, classes)
-        known = np.where(given < 0, own.exact_labels(), given)
-        was_random = own.exact_labels(random_only=True) >= 0
-        is_random = drawn_so_far(self.ids.order, seen | (known >= 0), marked) & ~was_random | (was_random & seen)
-        kept = (
-            one if self.job.is_multi_label and not one.is_exact else _overruled(one, given, classes)
-            for one in self.sources.sources
+    def classes(self, history: History) -> list[str]:
+        given = self.renamed({*filter(None, history.labels.values()), *(label for label, _ in history.keywords)})
+        return sorted({*given, *map(str, classes_of(self.sources)), *in_text(self.job.classes or [])})
+
+    def own_sources(self, history: History) -> Supervision:
+        """The job's sources, and the keywords that were kept."""
+        if history.keywords != self._kept[0]:
+            phrases = defaultdict(list)
+            for label, phrase in history.keywords:
+                phrases[self.renamed([label])[0]].append(phrase)
+            kept = KeywordsSpec(name="kept keywords", phrases=dict(phrases))
+            self._kept = history.keywords, self.sources + kept.build(self.dataset) if phrases else self.sources
+        return self._kept[1]
+
+    def own_evidence(self, history: History) -> Evidence:
+        classes = self.classes(history)
+        if len(classes) < 2:
+            return Evidence(len(self.rows), tuple(classes), ())
+        return resolve(self.own_sources(history), len(self.rows), classes)
+
+    def sample(self, checks: Checks, own: Evidence) -> Sample:
+        return own.sample.then(checks.sample)
+
+    def supervision(self, checks: Checks) -> Supervision:
+        """The sources, and the answers as exact labels: those on random rows apart from the rest."""
+        history, n_rows = checks.history, len(self.rows) + len(self._departed)
+        labels = checks.labels | {
+            len(self.rows) + i: history.label_of(key) or "" for i, key in enumerate(self._departed)
+        }
+        labels = {row: label for row, label in labels.items() if label}
+        if not history.labels:
+            return self.own_sources(history)
+        own = self.own_evidence(history)
+        sample, given = self.sample(checks, own), np.full(n_rows, None, dtype=object)
+        given[list(labels)] = self.renamed(labels.values())
+        numbers = pd.Index(own.classes).get_indexer(given)
+        sources = (
+            one if self.job.model.multi_label and not isinstance(one, Exact) else _overruled(one, numbers, own.classes)
+            for one in self.own_sources(history).sources
         )
-        y = replace(self.sources, sources=tuple(kept))
-        names = np.array([*classes, None], dtype=object)
-        for name, labels in (
-            ("answers", np.where(is_random, -1, given)),
-            ("random answers", np.where(is_random, known, -1)),
-        ):
-            if np.any(labels >= 0):
-                y += reviewed(names[labels], name, representative=name != "answers")
+        y = Supervision(tuple(one.among(n_rows) for one in sources), n_rows, sample=sample)
+        is_drawn = np.isin(np.arange(n_rows), sample.rows[sample.chance > 0])
+        for name, rows in (("answers", ~is_drawn), ("random answers", is_drawn)):
+            if np.any(rows & (numbers >= 0)):
+                y += reviewed(
+                    np.where(rows, given, np.array(None)),
+                    name,
+                    name != "answers",
+                    own.classes if self.job.classes else None,
+                )
         return y
 
 
-def _overruled(source: Source, given: Array, classes: list[str]) -> Source:
+def _is_of_a_folder(path: Path) -> bool:
+    return path.name == RECORD or (
+        path.name == ANSWERS and any((path.parent / one).exists() for one in (RECORD, "model.dimly"))
+    )
+
+
+def _overruled(source: Source, given: Array, classes: tuple[Any, ...]) -> Source:
     """The source without the certain statements that an answer contradicts."""
     masks = source.aligned(classes).class_masks()
-    if source.rows is None or masks is None or source.gives_pseudo_labels or not source.can_contradict:
+    if masks is None or not (isinstance(source, RowLikelihood) and source.can_contradict):
         return source
     wrong = (given[source.rows] >= 0) & ~masks[np.arange(len(source)), given[source.rows]]
     if wrong.any():

@@ -1,189 +1,124 @@
-"""The job file: everything that a run needs, as TOML."""
+"""`Job`: everything that a run needs. Each field here is a key of the job file, and a flag of its name sets it."""
 
-import os
-import tomllib
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
-from dimly.errors import DimlyError, check_choice
+from dimly.errors import DimlyError
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.files.cells import as_text
-from dimly.files.delimited import as_utf8
 from dimly.files.image_folder import image_table, is_image_folder
 from dimly.files.options import ReadOptions
-from dimly.files.readers import first_bytes, read_table
-from dimly.files.table import KINDS, Table
-from dimly.jobs.schema import SOURCES, JobKeys, LossKeys, ModelKeys, ReadKeys, Spec
-from dimly.kinds.by_label import NO_LABEL, labels_in
-from dimly.simplex.losses import CostWeighted, ProperLoss, Tsallis, as_loss
-
-KEPT_KEYWORDS = "kept_keywords.csv"
-_COLUMN_KEYS = ("column", "columns", "group", "size", "weight", "confidence", "total", "class_column", "value_column")
+from dimly.files.readers import read_table
+from dimly.files.table import Table
+from dimly.jobs.keys import Keys, Names, ReadKeys, Toml, Value, loss_in
+from dimly.jobs.spec import FileSpec, SourceSpec
+from dimly.supervision.target import NO_LABEL, SeveralLabels, Target, one_class
 
 
-@dataclass
-class Job:
+class ModelKeys(Keys):
+    """The estimator's parameters, under their own names. None leaves one at its default."""
+
+    model: str | None = None
+    principle: str | None = None
+    unlabelled: str | None = None
+    covariance: str | None = None
+    loss: str | Toml | None = None
+    alpha: float | str | None = None
+    max_iter: int | None = None
+    embed: bool | str | None = None
+    effort: str | None = None
+    images: Names | Toml | None = None
+    order: list[Any] | None = None
+    multi_label: bool = False
+    empty: Value | None = None
+
+
+class Job(Keys):
     """Paths are relative to the working folder here, and to the job file's own folder in the file."""
 
     data: str | None = None
     margins: str | None = None
-    id: list[str] = field(default_factory=list)
-    ignore: list[str] = field(default_factory=list)
-    by: list[str] = field(default_factory=list)
-    answers: list[str] = field(default_factory=list)
+    id: Names = []
+    ignore: Names = []
+    by: Names = []
+    classes: list[Any] | None = None
+    answers: Names = []
+    record: str | None = None
     seed: int = 0
     diagnose: bool = True
     skip_unmatched: bool = False
-    rename: dict[str, str] = field(default_factory=dict)
-    where: Spec = field(default_factory=dict)
-    read: Spec = field(default_factory=dict)
-    model: Spec = field(default_factory=dict)
-    columns: dict[str, str] = field(default_factory=dict)
-    source: list[Spec] = field(default_factory=list)
+    rename: dict[str, str] = {}
+    where: dict[str, Value] = {}
+    read: ReadKeys = ReadKeys()
+    model: ModelKeys = ModelKeys()
+    columns: Toml = {}
+    source: list[SourceSpec] = []
+
+    def model_post_init(self, context: Any) -> None:
+        for spec in self.source:
+            spec.classes = spec.classes or self.classes
+
+    def with_keys(self, **keys: Any) -> "Job":
+        return self.model_copy(update=keys)
+
+    def as_table(self) -> Toml:
+        sources = [
+            {key: value for key, value in spec.as_table().items() if (key, value) != ("classes", self.classes)}
+            for spec in self.source
+        ]
+        return self.model_dump(exclude_defaults=True, exclude={"source"}) | {"source": sources}
 
     @property
     def inputs(self) -> list[Path]:
-        files = (self.data, self.margins, *self.answers, *(spec.get("file") for spec in self.source))
-        return [Path(name) for name in files if name]
-
-    def add_kept_keywords(self, folder: Path) -> None:
-        """Those that were kept in a review of this folder."""
-        path = folder / KEPT_KEYWORDS
-        if path.exists() and path.resolve() not in [one.resolve() for one in self.inputs]:
-            self.source.append({"kind": "keywords", "file": str(path)})
-
-    def classifier(self) -> WeakClassifier | WeakMultiLabelClassifier:
-        parameters = {key: value for key, value in self.parameters.items() if key != "multi_label"}
-        if self.is_multi_label:
-            if unsuited := set(parameters) - set(WeakMultiLabelClassifier().get_params()):
-                raise DimlyError(f"{min(unsuited)} does not go with --multi-label. Leave one of them out.")
-            parameters["empty"] = self.empty
-            return WeakMultiLabelClassifier(**parameters)
-        if "empty" in parameters:
-            raise DimlyError("--empty names the answer for no label at all, so it needs --multi-label.")
-        parameters |= {"loss": loss_in(self.model.get("loss", "log")), "order": self.order}
-        return WeakClassifier(**parameters)
-
-    @property
-    def is_multi_label(self) -> bool:
-        return bool(self.model.get("multi_label"))
-
-    @property
-    def empty(self) -> str:
-        return as_text(self.model.get("empty", NO_LABEL))
+        return [
+            Path(name) for name in (self.data, self.margins, *self.answers, *(one.path for one in self.source)) if name
+        ]
 
     @property
     def order(self) -> list[str] | None:
-        return list(map(as_text, self.model["order"])) if "order" in self.model else None
-
-    def as_one_set(self, answer: str) -> str:
-        """Several labels in one spelling, so that "b|a" is "a|b"."""
-        return "|".join(sorted(set(map(str, labels_in(answer, self.empty))) - {""})) or self.empty
+        return None if self.model.order is None else list(map(as_text, self.model.order))
 
     @property
-    def parameters(self) -> Spec:
-        return self.model | {"random_state": self.seed}
+    def target(self) -> Target:
+        if self.model.multi_label:
+            return SeveralLabels(empty=NO_LABEL if self.model.empty is None else as_text(self.model.empty))
+        return one_class((), self.order or ())
+
+    @property
+    def parameters(self) -> Toml:
+        return self.model.model_dump(exclude_none=True, exclude={"multi_label"}) | {"random_state": self.seed}
+
+    def classifier(self) -> WeakClassifier | WeakMultiLabelClassifier:
+        if isinstance(target := self.target, SeveralLabels):
+            if unsuited := set(self.parameters) - set(WeakMultiLabelClassifier().get_params()):
+                raise DimlyError(f"{min(unsuited)} does not go with --multi-label. Leave one of them out.")
+            return WeakMultiLabelClassifier(**self.parameters | {"empty": target.empty})
+        if self.model.empty is not None:
+            raise DimlyError("--empty names the answer for no label at all, so it needs --multi-label.")
+        parameters: Toml = self.parameters | {"loss": loss_in(self.model.loss or "log"), "order": self.order}
+        return WeakClassifier(**parameters)
 
     @property
     def images(self) -> list[str]:
-        images = self.model.get("images")
-        return names_in(list(images) if isinstance(images, dict) else images)
+        return list(self.model.images or ())
 
     @property
     def is_partitioned(self) -> bool:
         return bool(self.data) and Path(str(self.data)).is_dir() and not is_image_folder(self.data)
 
-    def settle_image_folder(self, is_labelled: bool) -> None:
-        if is_image_folder(self.data):
-            self.id, self.model = self.id or ["file"], {"images": ["image"]} | self.model
-            if is_labelled and all(spec.get("column") != "folder" for spec in self.source):
-                self.source.append({"kind": "labels", "column": "folder"})
-            self.ignore += ["folder"] * (not is_labelled)
-
-    def table(self, name: str, spec: Spec | None = None) -> Table:
+    def table(self, name: str, spec: FileSpec | None = None) -> Table:
+        """DATA, or a source's file, with its columns spelt as the job spells them."""
         table = image_table(Path(name)) if is_image_folder(name) else read_table(name, self.options(spec))
-        return table.spelt_as(self._columns_named(spec))
+        if spec is not None:
+            return table.spelt_as(spec.columns_named(in_own_file=True))
+        named = [name for one in self.source for name in one.columns_named(in_own_file=False)]
+        return table.spelt_as([*self.id, *self.ignore, *self.by, *self.columns, *self.images, *named])
 
-    def _columns_named(self, spec: Spec | None) -> list[str]:
-        """Those that the job expects in a source's file, or in DATA."""
-        names = [] if spec else [*self.id, *self.ignore, *self.by, *self.columns, *self.images]
-        for one in [spec] if spec else self.source:
-            for key in _COLUMN_KEYS if spec or "file" not in one else ("group",):
-                value = list(one[key].values()) if isinstance(one.get(key), dict) else one.get(key)
-                names += names_in(value) if isinstance(value, str | list) else []
-        return names
-
-    def options(self, spec: Spec | None = None) -> ReadOptions:
+    def options(self, spec: FileSpec | None = None) -> ReadOptions:
         """How to read the data, or a source's file. Only the conventions of writing carry over to those."""
+        keys = self.read.as_table()
+        if spec is not None and (self.data or self.margins):
+            keys = {key: value for key, value in keys.items() if key in ("encoding", "decimal", "dates")}
         where = {name: as_text(value) for name, value in self.where.items()}
-        if spec is None:
-            return ReadOptions(**self.read, where=where)
-        shared = {
-            key: value
-            for key, value in self.read.items()
-            if key in ("encoding", "decimal", "dates") or not (self.data or self.margins)
-        }
-        return ReadOptions(**shared | spec.get("read", {}), where=where)
-
-    def as_toml(self, folder: Path) -> str:
-        content = {key: value for key, value in vars(self).items() if value not in (None, [], {})}
-        return tomli_w.dumps(_with_paths(content, lambda name: Path(_relative(name, folder)).as_posix()))
-
-
-def _relative(name: str, folder: Path) -> str:
-    try:
-        return os.path.relpath(Path(name).resolve(), folder.resolve())
-    except ValueError:
-        return str(Path(name).resolve())
-
-
-def _with_paths(content: Spec, change: Any) -> Spec:
-    content = content | {key: change(content[key]) for key in ("data", "margins") if key in content}
-    sources = [spec | ({"file": change(spec["file"])} if "file" in spec else {}) for spec in content.get("source", [])]
-    content |= {"answers": list(map(change, content["answers"]))} if "answers" in content else {}
-    model = content.get("model", {})
-    if isinstance(embed := model.get("embed"), str) and any(Path(one).is_dir() for one in (embed, change(embed))):
-        content["model"] = model | {"embed": change(embed)}
-    return content | {"source": sources}
-
-
-def read_job(path: Path) -> Job:
-    first_bytes(path)
-    try:
-        content = tomllib.loads(as_utf8(path, None)[0].decode())
-    except tomllib.TOMLDecodeError as error:
-        raise DimlyError(f"{path} is not valid TOML: {error}. Correct it there.") from error
-    JobKeys.check(content, str(path))
-    ReadKeys.check(content.get("read", {}), f"{path}, [read]")
-    ModelKeys.check(content.get("model", {}), f"{path}, [model]")
-    for name, kind in content.get("columns", {}).items():
-        check_choice(f"{path}, [columns]: {name}", kind, KINDS)
-    for number, spec in enumerate(content.get("source", []), start=1):
-        where = f"{path}, source {number}"
-        if not isinstance(spec, dict):
-            raise DimlyError(f"{where} is not a table. Begin each source with [[source]].")
-        check_choice(f"{where}: kind", spec.get("kind"), SOURCES)
-        SOURCES[spec["kind"]].check(spec, where)
-        ReadKeys.check(spec.get("read", {}), f"{where}, read")
-    if images := [name for name, kind in content.get("columns", {}).items() if kind == "image"]:
-        content["model"] = {"images": images} | content.get("model", {})
-    content |= {key: names_in(content[key]) for key in ("id", "ignore", "by", "answers") if key in content}
-    return Job(**_with_paths(content, lambda name: _relative(str(path.parent / name), Path.cwd())))
-
-
-def names_in(value: Any) -> list[str]:
-    return [] if value is None else [value] if isinstance(value, str) else [str(name) for name in value]
-
-
-def loss_in(value: Any) -> ProperLoss:
-    """A loss from its name, `{tsallis = q}`, or `{costs = {...}, base = ...}`."""
-    if not isinstance(value, dict):
-        return as_loss(value)
-    LossKeys.check(value, "loss")
-    if "costs" in value:
-        return CostWeighted(value["costs"], loss_in(value.get("base", "log")))
-    return Tsallis(value.get("tsallis", 1))
+        return ReadOptions(**keys | ({} if spec is None else spec.read.as_table()), where=where)

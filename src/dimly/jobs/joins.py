@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, first
+from dimly.checking.rows import as_typed
 from dimly.errors import DimlyError, listed, shown
 from dimly.files.exports.export import Export
 from dimly.files.table import Table
 from dimly.jobs.dataset import Dataset
-from dimly.jobs.row_ids import as_typed
 
 # Under this share of differing cells, and with none that is another row's, they are taken for edits.
 _EDITED = 0.05

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,17 @@ from typing import Any
 import pandas as pd
 
 from dimly.arrays import Array
+from dimly.checking.record import RECORD
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
-from dimly.errors import DimlyError
 from dimly.estimators.base import WeakEstimator
 from dimly.files.writing import write_table
-from dimly.fitting.state import FitState
-from dimly.jobs.answers import ANSWERS
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.inputs import Inputs
-from dimly.jobs.job import KEPT_KEYWORDS, read_job
+from dimly.jobs.job_file import as_toml, is_as_written, read_job
 from dimly.progress import logger
 from dimly.report.page import write_report
-from dimly.supervision.order import Scale
+from dimly.supervision.target import Target
 from dimly.version import __version__
 
 OUTPUTS: tuple[str, ...] = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
@@ -29,23 +28,19 @@ OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv")
 MAX_REVIEW_LINES = 100_000
 
 
-def predictions(ids: Any, state: FitState, **tables: Array) -> Any:
-    """The ids, the last table's label and any expected value, and each table's columns as NAME_CLASS."""
-    last = [*tables.values()][-1]
-    labels = pd.DataFrame({"label": state.labels_of(last)})
-    if state.order:
-        labels["expected"] = last @ Scale(state.classes, state.order).values
+def predictions(ids: Any, target: Target, decisive: Array, tables: dict[str, Array]) -> Any:
+    """The ids, the label that follows from `decisive`, and each table's columns as NAME_CLASS."""
     frames = [
-        pd.DataFrame(table, columns=[f"{name}_{label}" for label in state.classes]) for name, table in tables.items()
+        pd.DataFrame(one, columns=[f"{name}_{label}" for label in target.classes]) for name, one in tables.items()
     ]
-    return _beside(ids, pd.concat([labels, *frames], axis=1))
+    return _beside(ids, pd.concat([pd.DataFrame(target.columns(decisive)), *frames], axis=1))
 
 
 def _beside(ids: Any, table: Any) -> Any:
     return pd.concat([ids.rename(columns=lambda name: f"{name}_id" if name in table else name), table], axis=1)
 
 
-def write_model(model: WeakEstimator, ids: Sequence[str], kinds: dict[str, str], stage: Path) -> dict[str, Any]:
+def write_model(model: WeakEstimator[Any], ids: Sequence[str], kinds: dict[str, str], stage: Path) -> dict[str, Any]:
     """Write `model.dimly`, and return what `summary.json` should say of it."""
     model.state_ = replace(model.state_, id_columns=tuple(ids))
     model.save(stage / "model.dimly")
@@ -61,11 +56,15 @@ def write_model(model: WeakEstimator, ids: Sequence[str], kinds: dict[str, str],
     }
 
 
-def write_fit(model: WeakEstimator, dataset: Dataset, kinds: dict[str, str], stage: Path) -> dict[str, Any]:
-    """`write_model`, and `predictions.csv`."""
-    model.state_ = state = replace(model.state_, conventions=dataset.table.conventions)
+def write_fit(model: WeakEstimator[Any], dataset: Dataset, kinds: dict[str, str], stage: Path) -> dict[str, Any]:
+    """`write_model`, and `predictions.csv`, for the rows that the table has."""
+    model, n_rows = copy(model), len(dataset.table)
+    tables = {name: getattr(model.state_, name)[:n_rows] for name in ("probabilities", "posterior")}
+    model.state_ = state = replace(model.state_, conventions=dataset.table.conventions, **tables)
     tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
-    write_table(predictions(dataset.id_frame(), state, **tables), stage / "predictions.csv")
+    write_table(
+        predictions(dataset.id_frame(), state.target, [*tables.values()][-1], tables), stage / "predictions.csv"
+    )
     files = {str(table.path): table.notes for table in dataset.files}
     return write_model(model, dataset.ids, kinds, stage) | {"rows": len(dataset.table), "files": files}
 
@@ -121,21 +120,11 @@ def _with_ids(table: Any, dataset: Dataset) -> Any:
     return _beside(dataset.id_frame().reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index), table)
 
 
-def repeating_job(inputs: Inputs, out: Path, job_file: Path | None) -> str:
-    """The text of `job.toml`. It names the gathered answers, and not the files that they came in."""
-    has_answers = bool(inputs.answers or inputs.job.answers)
-    job = replace(inputs.job, answers=[str(inputs.book.path)] * has_answers)
-    if job_file is None or job_file.resolve() != (out / "job.toml").resolve():
-        return replace(job, columns=inputs.kinds).as_toml(out)
-    # The file is both an input and an output here, so it may only gain what a review has gathered.
-    own, text = read_job(job_file), job_file.read_bytes().decode("utf-8-sig")
-    text = f'answers = ["{ANSWERS}"]\n' * (has_answers and not own.answers) + text
-    n_sources = len(own.source)
-    own.add_kept_keywords(out)
-    if replace(own, answers=job.answers).as_toml(out) != job.as_toml(out):
-        raise DimlyError(f"{job_file} is an input, and these flags would overwrite it. Choose another --out.")
-    if len(own.source) == n_sources:
-        return text
-    kept = f'\n[[source]]\nkind = "keywords"\nfile = "{KEPT_KEYWORDS}"\n'
-    # TOML cannot add to a list that is written inline.
-    return text + kept if "[[source]]" in text else replace(job, columns=inputs.kinds).as_toml(out)
+def job_text(inputs: Inputs, out: Path, job_file: Path | None) -> bytes:
+    """The new `job.toml`. It names the record, and not the files that the answers came in."""
+    job = inputs.job.with_keys(answers=[], record=str(out / RECORD) if inputs.dataset.people is None else None)
+    if job_file is not None and job_file.resolve() == (out / "job.toml").resolve() and not is_as_written(job_file):
+        as_it_is = read_job(job_file).with_keys(answers=[], record=job.record)
+        if as_toml(as_it_is, out) == as_toml(job, out):
+            return job_file.read_bytes()
+    return as_toml(job.with_keys(columns=inputs.kinds), out).encode()

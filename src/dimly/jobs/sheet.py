@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import Array, Matrix
-from dimly.diagnosis.asking import picks, questions, random_share, reasons
+from dimly.checking.answer_files import AnswerFile
+from dimly.checking.checks import Checks
+from dimly.checking.drawing import design_for, drawn_share, interleaved
+from dimly.checking.events import Round, Sheet, digest_of
+from dimly.checking.folder import ANSWERS
+from dimly.checking.history import History
+from dimly.checking.rows import as_typed
+from dimly.diagnosis.asking import picks, reasons
 from dimly.errors import DimlyError, warn
 from dimly.estimators.base import training_table
-from dimly.files.writing import write_durably
-from dimly.fitting.state import FitState
-from dimly.jobs.answers import ANSWERS, RANDOM, Answered, merged, read_answers
+from dimly.files.writing import csv_bytes, set_aside, write_durably
+from dimly.fitting.state import State
 from dimly.jobs.dataset import UNSHARED
 from dimly.jobs.inputs import Inputs
 from dimly.kinds.descriptions import with_descriptions
-from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, resolve
 
 SHEET, SHEET_ROWS = "to_label.csv", 100
@@ -25,86 +30,124 @@ _MOST_COLUMNS, _MOST_CHARACTERS = 30, 10_000
 
 
 def own_cells(inputs: Inputs, rows: Array) -> dict[str, list[str]]:
-    """The rows' own columns, texts and images first. Vectors would tell a reader nothing."""
-    dataset, kinds = inputs.dataset, inputs.kinds
-    names = sorted(
-        (name for name in kinds if kinds[name] != "vector"), key=lambda name: kinds[name] not in ("text", "image")
-    )
-    # An address or a file name is no feature, but it is how a person finds the item.
-    names += [name for name, role in dataset.roles.items() if role == UNSHARED]
-    part = dataset.table.take(rows)
+    """The rows' own columns, texts and images first. Vectors would tell a reader nothing, and labels too much."""
+    roles, part = inputs.dataset.roles, inputs.dataset.table.take(rows)
+    names = [
+        name
+        for name in inputs.rows.content
+        if inputs.kinds.get(name, "vector") != "vector" or roles.get(name) == UNSHARED
+    ]
     return {name: [(cell or "")[:_MOST_CHARACTERS] for cell in part.text(name)] for name in names[:_MOST_COLUMNS]}
 
 
 def what_was_said(evidence: Evidence, rows: Array) -> dict[str, list[str]]:
     said = {}
-    for source in (one for one in evidence.observed if one.rows is not None and len(one) and not one.is_exact):
+    for source in (one for one in evidence.weak if one.rows is not None and len(one)):
         part = source.take(rows, evidence.n_rows)
         words = dict(zip(np.asarray(part.rows).tolist(), part.in_words(), strict=True))
         said[str(source.name)] = [words.get(i, "") for i in range(len(rows))]
     return said
 
 
-def rows_done(evidence: Evidence, answers: Answered) -> Array:
-    done = evidence.exact_labels() >= 0
-    done[[one.row for one in answers.values() if one.row >= 0]] = True
-    return done
+class NextSheet:
+    """The slow part, picking rows, is done first. Rows are drawn later, while nobody else writes to the record."""
+
+    def __init__(self, inputs: Inputs, state: State, encoded: Matrix | None) -> None:
+        self.inputs, self.state, evidence = inputs, state, resolve(inputs.y, len(state.posterior))
+        encoded = state.encoder.for_training(training_table(inputs.X, evidence.n_rows)) if encoded is None else encoded
+        self.evidence = with_descriptions(evidence, state.encoder, encoded)
+        n_skipped = sum(not label for label in inputs.checks.labels.values())
+        self.picked = picks(state, state.posterior, self.evidence, encoded, SHEET_ROWS + n_skipped).tolist()
+
+    def put_out(self, checks: Checks) -> bytes:
+        """The file's content. The record gains its round and its rows."""
+        sample = self.inputs.sample(checks, self.inputs.own_evidence(checks.history))
+        share, draws, is_open = drawn_share(sample), checks.passed_over, ~np.isin(np.arange(sample.n_rows), sample.rows)
+        picked = [row for row in self.picked if is_open[row]]
+        if (count := max(round(share * SHEET_ROWS), SHEET_ROWS - len(picked)) - len(draws)) > 0:
+            draws |= checks.draw(design_for(sample, count), count, "sheet", self.inputs.job.seed)
+        asked = interleaved((row for row in picked if row not in draws), draws, share)
+        rows = np.array(list(islice(asked, SHEET_ROWS)), dtype=int)
+        columns = self._columns(rows, [draws.get(row) for row in rows.tolist()], keys := checks.keys(rows))
+        data = csv_bytes([columns, *zip(*columns.values(), strict=True)])
+        rounds = {key: draws[row].id for key, row in zip(keys, rows.tolist(), strict=True) if row in draws}
+        checks.history.add(Sheet(digest_of(data), rounds, dict(zip(keys, columns["suggestion"], strict=True))))
+        return data
+
+    def _columns(self, rows: Array, rounds: list[Round | None], keys: list[str]) -> dict[str, list[str]]:
+        """A drawn row shows no votes and no suggestion, which could sway the measurement."""
+        state, ids = self.state, self.inputs.rows
+
+        def if_picked(cells: Iterable[Any]) -> list[str]:
+            return ["" if drawn_in else str(cell) for cell, drawn_in in zip(cells, rounds, strict=True)]
+
+        whys = zip(rounds, reasons(state, state.posterior, self.evidence, rows), strict=True)
+        last = {
+            "suggestion": if_picked(state.target.labels(state.posterior[rows])),
+            "why": [drawn_in.why if drawn_in else reason for drawn_in, reason in whys],
+            "answer": [""] * len(rows),
+            "key": keys,
+        }
+        columns = {name: [ids.cells(row)[j] for row in rows] for j, name in enumerate(ids.columns)}
+        said = {name: if_picked(cells) for name, cells in what_was_said(self.evidence, rows).items()}
+        for name, cells in (*own_cells(self.inputs, rows).items(), *said.items()):
+            while name.casefold() in map(str.casefold, (*columns, *last, "row", "reviewer")):
+                name += " (given)"
+            columns[name] = cells
+        return columns | last
 
 
-def sheet_of(inputs: Inputs, state: FitState, y: Supervision, encoded: Matrix | None) -> list[tuple[str, ...]]:
-    """The lines, header first. A random row shows no votes and no suggestion, which could sway the measurement."""
-    evidence = resolve(y, len(state.posterior))
-    if inputs.dataset.people is not None or all(source.rows is None for source in evidence.observed):
+def has_rows_to_ask(inputs: Inputs) -> bool:
+    return inputs.dataset.people is None and any(source.rows is not None for source in inputs.y.sources)
+
+
+def close_round(inputs: Inputs, sheet: NextSheet | None) -> list[str]:
+    """Record the answers that were brought, and put out the next sheet. Returns the files' names."""
+    if inputs.dataset.people is not None:
         return []
-    encoded = state.encoder.for_training(training_table(inputs.X, len(y))) if encoded is None else encoded
-    evidence = with_descriptions(evidence, state.encoder, encoded)
-    n_skipped = sum(not one.label for one in inputs.answers.values())
-    done = rows_done(evidence, inputs.answers)
-    share = random_share(np.sum(evidence.exact_labels(random_only=True) >= 0))
-    picked = picks(state, state.posterior, evidence, encoded, SHEET_ROWS + n_skipped)
-    asked = dict(islice(questions(picked, inputs.ids.order, done, share), SHEET_ROWS))
-    rows, ids = np.array(list(asked), dtype=int), inputs.ids
-
-    def unless_random(cells: Iterable[Any], instead: str = "") -> list[str]:
-        return [instead if is_random else str(cell) for cell, is_random in zip(cells, asked.values(), strict=True)]
-
-    last = {
-        "suggestion": unless_random(state.labels_of(state.posterior[rows])),
-        "why": unless_random(reasons(state, state.posterior, evidence, rows), RANDOM),
-        "answer": [""] * len(rows),
-        "key": list(map(ids.key, rows)) if ids.has_ids else ids.content_keys(rows),
-    }
-    columns = {name: [ids.cells(row)[j] for row in rows] for j, name in enumerate(ids.columns)}
-    said = {name: unless_random(cells) for name, cells in what_was_said(evidence, rows).items()}
-    for name, cells in (*own_cells(inputs, rows).items(), *said.items()):
-        while name.casefold() in map(str.casefold, (*columns, *last, "row")):
-            name += " (given)"
-        columns[name] = cells
-    return [(*columns, *last), *zip(*columns.values(), *last.values(), strict=True)]
-
-
-def holds_new_answers(path: Path, inputs: Inputs) -> bool:
-    """Whether overwriting a sheet could lose someone's work. One that cannot be read might."""
-    try:
-        gathered = inputs.book.read()
-        found = read_answers(path, inputs.ids, inputs.job, inputs.choices_with(gathered)) if path.exists() else {}
-    except DimlyError:
-        return True
-    return any(key not in gathered or gathered[key].label != one.label for key, one in found.items())
-
-
-def close_round(folder: Path, inputs: Inputs, sheet: list[tuple[str, ...]]) -> list[str]:
-    """Gather the answers that were brought, and then put out the next sheet. Returns the files' names."""
-    path, written = folder / SHEET, []
-    if inputs.job.answers or inputs.answers:
-        with inputs.book.changing() as answers:
-            answers |= merged(answers, inputs.brought)
-        written.append(ANSWERS)
-    if holds_new_answers(path, inputs):
-        warn(f"{path} has answers that were not taken in, so it is left as it is. Take them in with --answers {path}.")
-    elif sheet:
-        write_durably(path, sheet)
-        written.append(SHEET)
-    else:
+    path = inputs.folder.path / SHEET
+    with inputs.folder.changing() as checks:
+        inputs.bring(checks)
+        is_free = _make_room(path, inputs, checks)
+        data = sheet.put_out(checks) if sheet and is_free else None
+    if checks.history.labels != inputs.checks.history.labels:
+        warn("Answers came in while this fit ran. They are kept, and the next fit uses them.")
+    if data is not None:
+        write_durably(path, data)
+    elif is_free:
         path.unlink(missing_ok=True)
-    return written
+    inputs.checks = checks
+    return [name for name, is_written in ((ANSWERS, checks.history.given), (SHEET, data)) if is_written]
+
+
+def _make_room(path: Path, inputs: Inputs, checks: Checks) -> bool:
+    """Whether the next sheet may take the last one's place. One that was changed at all is never overwritten."""
+    if not path.exists() or any(one.digest == digest_of(path.read_bytes()) for one in checks.history.sheets):
+        return True
+    if problem := _work_left_in(path, inputs, Checks(History(checks.history.events), checks.rows)):
+        warn(f"{path} has {problem}")
+        return False
+    set_aside(path)
+    return True
+
+
+def _work_left_in(path: Path, inputs: Inputs, checks: Checks) -> str:
+    not_taken_in = f"answers that were not taken in, so it is left as it is. Take them in with --answers {path}."
+    try:
+        file = AnswerFile(path, checks.rows.columns, inputs.job.read.encoding)
+        spelling = inputs.spelling(checks.history)
+        lines = [file.spelt(one, spelling) for one in file.lines(checks, file.filled, keeps_strays=True)]
+    except DimlyError:
+        return not_taken_in
+    if any(all(one.label != label for one in checks.history.given.get(key, ())) for _, key, label in lines):
+        return not_taken_in
+    written = sheet.suggestions if (sheet := file.sheet_of(checks, lines)) else {}
+    typed = zip(file.keys, file.column("suggestion"), file.labels, strict=True)
+    if count := sum(
+        bool(now) and not label and as_typed(now) != as_typed(written.get(key, now)) for key, now, label in typed
+    ):
+        return (
+            f"{count:,} change(s) in the column 'suggestion', which is not read, so it is left as it is. Move them to "
+            f"the column 'answer', and take them in with --answers {path}."
+        )
+    return ""

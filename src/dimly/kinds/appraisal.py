@@ -15,6 +15,7 @@ from dimly.kinds.votes import Votes
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Facts, Source
+from dimly.supervision.voted import Voted
 
 # A voter's confidences are split into this many levels. Each level's accuracy is shrunk as by some votes.
 _LEVELS, _LEVEL_PRIOR, _LEVEL_ROUNDS = 3, 20.0, 3
@@ -28,11 +29,11 @@ def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[C
     refuse_broken_chains(evidence.sources, evidence.exact_labels())
     is_one_of_several = is_one_label_of_several(evidence)
     evidence, copies = (evidence, []) if is_one_of_several else without_copies(evidence)
-    for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in voted(evidence)) else 0):
+    for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in evidence.of(Voted)) else 0):
         belief = agreed(evidence)
-        scored = [one for one in voted(evidence) if one.ballot_confidence is not None]
+        scored = [one for one in evidence.of(Voted) if one.ballot_confidence is not None]
         evidence = evidence.having({str(one.name): {"curves": _curves(one, belief[one.rows])} for one in scored})
-    panels = [one for one in voted(evidence) if one.is_learnt and len(one.voters) > 2 and len(one)]
+    panels = [one for one in evidence.of(Votes) if len(one.voters) > 2 and len(one)]
     if panels and not is_one_of_several:
         belief, known = agreed(evidence), evidence.exact_labels()
         evidence = evidence.having(
@@ -41,24 +42,20 @@ def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[C
     return evidence, copies
 
 
-def voted(evidence: Evidence) -> list[Votes]:
-    return [source for source in evidence.sources if isinstance(source, Votes)]
-
-
 def is_one_label_of_several(evidence: Evidence) -> bool:
     """Then nearly all votes say "absent", which would make copies and families of everyone."""
-    return any("borrowed" in one.facts for one in voted(evidence))
+    return any(one.borrowed for one in evidence.of(Votes))
 
 
 def with_rules(evidence: Evidence) -> Evidence:
     """Votes that look like rules are read as rules, and the silence of all rules speaks for the classes with none."""
-    sources = voted(evidence)
+    sources = evidence.of(Voted)
     facts: dict[str, Facts] = {
-        str(one.name): {"weights": {}}
-        for one in sources
-        if one.is_learnt and "borrowed" not in one.facts and looks_like_rules(one, evidence.n_rows)
+        str(one.name): {"answer_weights": {}}
+        for one in evidence.of(Votes)
+        if not one.borrowed and looks_like_rules(one, evidence.n_rows)
     }
-    first_rules = next((one for one in sources if one.gives_pseudo_labels or one.name in facts), None)
+    first_rules = next((one for one in sources if isinstance(one, Rules) or one.name in facts), None)
     if first_rules is not None and len(first_rules):
         named = np.any([one.ballot_mask.any(axis=0) for one in sources], axis=0)
         ruleless = [str(label) for label, has_votes in zip(evidence.classes, named, strict=True) if not has_votes]
@@ -68,24 +65,23 @@ def with_rules(evidence: Evidence) -> Evidence:
 
 def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
     """The evidence as these facts have it, whether they are its own or those that a model has kept."""
-    evidence = evidence.having(facts)
-    silent = np.flatnonzero(~evidence.covered(voted(evidence)))
+    silent = np.flatnonzero(~evidence.covered(evidence.of(Voted)))
 
     def read(source: Source) -> Source:
-        if not (isinstance(source, Votes) and "weights" in source.facts):
-            return source
-        rules = source if isinstance(source, Rules) else Rules.of(source, evidence.n_rows)
-        if not (rules.facts.get("silence") and len(silent)):
-            return rules
-        return Rules.of(rules.with_silence(silent), evidence.n_rows)
+        own = facts.get(str(source.name), {})
+        if isinstance(source, Votes) and "answer_weights" in own:
+            source = Rules.of(source, evidence.n_rows).having(own).weighed(evidence.n_rows)
+        else:
+            source = source.having(own)
+        if isinstance(source, Rules) and source.silence and len(silent):
+            return source.with_silence(silent).weighed(evidence.n_rows)
+        return source
 
     evidence = evidence.with_sources(map(read, evidence.sources))
     numbers = {
-        (str(one.name), voter): (str(one.name), i) for one in voted(evidence) for i, voter in enumerate(one.voters)
+        (str(one.name), voter): (str(one.name), i) for one in evidence.of(Voted) for i, voter in enumerate(one.voters)
     }
-    pairs = [
-        ((str(one.name), copy), original) for one in voted(evidence) for copy, original in one.facts.get("copies", ())
-    ]
+    pairs = [((str(one.name), copy), original) for one in evidence.of(Voted) for copy, original in one.copies]
     return thinned(
         evidence, {numbers[one]: numbers[other] for one, other in pairs if one in numbers and other in numbers}
     )[0]
@@ -94,15 +90,15 @@ def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
 def agreed(evidence: Evidence) -> Array:
     """Each row's class probabilities from the answers alone."""
     sources, scores = RowSources(evidence), np.zeros((evidence.n_rows, len(evidence.classes)))
-    for source in voted(evidence):
-        scores[source.rows] += source.log_likelihoods(None) if source.gives_pseudo_labels else 0
+    for source in evidence.of(Rules):
+        scores[source.rows] += source.log_likelihoods(None)
     channels = sources.featureless_channels()
     shares = np.log(sources.expect(channels, np.zeros((scores.shape[1], 1)))[1] + 1)
     scores[sources.rows] += sources.log_evidence(channels)[0].T + shares
     return softmax(scores, axis=1)
 
 
-def _curves(source: Votes, belief: Array) -> dict[Any, tuple[list[float], list[float]]]:
+def _curves(source: Voted, belief: Array) -> dict[Any, tuple[list[float], list[float]]]:
     """For each voter, scores and how much a vote with each is worth, beside their average vote.
 
     Only the order of a voter's scores matters, so an overconfident one does no harm.
@@ -120,6 +116,6 @@ def _curves(source: Votes, belief: Array) -> dict[Any, tuple[list[float], list[f
         odds = logit(np.append((hits + _LEVEL_PRIOR * overall) / (votes + _LEVEL_PRIOR), overall)) + np.log(
             len(source.classes) - 1
         )
-        worth = np.clip(1 + (odds[:-1] - odds[-1]) / max(odds[-1], 0.5), 0, 2)
-        curves[source.voters[source.ballot_annotator[ballots[0]]]] = (total / votes).tolist(), worth.tolist()
+        weights = np.clip(1 + (odds[:-1] - odds[-1]) / max(odds[-1], 0.5), 0, 2)
+        curves[source.voters[source.ballot_annotator[ballots[0]]]] = (total / votes).tolist(), weights.tolist()
     return curves

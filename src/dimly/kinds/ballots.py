@@ -84,7 +84,7 @@ def votes(
 
 
 def ballots_of(cells: Cells, vocabulary: Vocabulary) -> dict[str, Any]:
-    """The fields of a `Votes`."""
+    """The fields of a `Voted`."""
     codes, answers = vocabulary.read(cells.values, sets=True, rows=cells.rows)
     own = vocabulary.classes(member for answer in answers for member in answer)
     vocabulary.warn_of_marker(own)

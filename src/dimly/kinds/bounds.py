@@ -28,7 +28,8 @@ from dimly.supervision.inputs import (
     rounding_tolerance,
 )
 from dimly.supervision.options import finish, place
-from dimly.supervision.source import Beliefs, Opinions, Source, Suspicion
+from dimly.supervision.roles import Fallible, Opinions
+from dimly.supervision.source import Beliefs, Source, Suspicion
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,18 +53,6 @@ class Bounds(Source):
     def allowed_sets(self) -> SetBatch:
         return Box(self.lower, self.upper)
 
-    def opinions(self, channel: None) -> Opinions | None:
-        if self.kind != "soft":
-            return None
-        shares = (
-            self.lower
-            + (self.upper > self.lower)
-            * ((1 - self.lower.sum(axis=1)) / (self.upper > self.lower).sum(axis=1).clip(1))[:, None]
-        )
-        return Opinions(
-            sparse.eye_array(len(self), format="csr"), np.zeros(len(self), dtype=int), np.log(shares + 1e-3), shares
-        )
-
     def by_class(self) -> list[Array]:
         if self.rows is not None and np.any((self.lower == self.upper) & (self.lower > 0)):
             # Equal soft labels do say that two classes are equally likely.
@@ -76,10 +65,20 @@ class Bounds(Source):
     def findings(self, observed: Sequence[Source], has_balance: bool) -> list[Finding]:
         return [self.assumes(f"the shares in {shown(self.name)} hold for these rows.")] if self.is_balance else []
 
+
+class Soft(Bounds, Fallible):
+    def opinions(self, channel: None) -> Opinions:
+        shares = (
+            self.lower
+            + (self.upper > self.lower)
+            * ((1 - self.lower.sum(axis=1)) / (self.upper > self.lower).sum(axis=1).clip(1))[:, None]
+        )
+        return Opinions(
+            sparse.eye_array(len(self), format="csr"), np.zeros(len(self), dtype=int), np.log(shares + 1e-3), shares
+        )
+
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
         doubts = beliefs.doubts(self)
-        if self.kind != "soft":
-            return doubts
         return doubts._replace(given=[re.sub(r"at (least|most) (?=[\d.]+$)", "", text) for text in doubts.given])
 
 
@@ -125,7 +124,7 @@ def soft(
     own, frame = class_columns(by_row(table, vocabulary), vocabulary)
     shares = as_fractions(numbers_of(frame, vocabulary.where), vocabulary.where)
     rows = np.flatnonzero(~np.isnan(shares).all(axis=1))
-    source = Bounds(kind="soft", name=name, classes=own, rows=rows, lower=shares[rows], upper=shares[rows])
+    source = Soft(kind="soft", name=name, classes=own, rows=rows, lower=shares[rows], upper=shares[rows])
     check_shares(source, source.lower, source.upper)
     return finish(source, len(shares), pandas_index(table), weight, loss)
 

@@ -6,68 +6,64 @@ the label that it names.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from dimly.arrays import Array, Label, first
 from dimly.errors import DimlyError, listed
-from dimly.kinds.appraisal import agreed, voted
+from dimly.kinds.appraisal import agreed
 from dimly.kinds.copies import without_copies
 from dimly.kinds.labels import Labels
 from dimly.kinds.positives import Positives
 from dimly.kinds.rules import Rules, looks_like_rules
-from dimly.kinds.votes import Votes
-from dimly.supervision.classes import masks_of, members_of, sorted_classes
+from dimly.kinds.votes import NoisyLabels, Votes
+from dimly.supervision.classes import masks_of, sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Facts, Source
+from dimly.supervision.target import SeveralLabels
+from dimly.supervision.voted import Voted
 
-# Always means "no label", so that an answer can say so where `empty` names nothing.
-NO_LABEL = "(none)"
 _YES_OR_NO = (False, True)
 _SHARING_ROUNDS = 4
 
 
-def labels_in(name: Label, empty: Any) -> list[Label]:
-    return [one for one in members_of(name) if str(one) not in (NO_LABEL, str(empty) if empty is not None else "")]
-
-
-def _own_labels(source: Source, empty: Any) -> list[Label]:
+def _own_labels(source: Source, target: SeveralLabels) -> list[Label]:
     if isinstance(source, Positives):
         return [source.name or "positive"] if source.positive is True else [source.positive]
-    return [label for name in source.classes for label in labels_in(name, empty)]
+    return [label for name in source.classes for label in target.labels_in(name)]
 
 
-def all_labels(y: Supervision, empty: Any) -> tuple[Label, ...]:
-    if others := [one for one in y.sources if not isinstance(one, Labels | Votes | Positives)]:
+def all_labels(y: Supervision, target: SeveralLabels) -> tuple[Label, ...]:
+    if others := [one for one in y.sources if not isinstance(one, Labels | Voted | Positives)]:
         raise DimlyError(
             f"{others[0].where} cannot speak of several labels a row. Give exact labels, votes, rules or positives."
         )
-    return sorted_classes((label for source in y.sources for label in _own_labels(source, empty)), "the labels")
+    return sorted_classes((label for source in y.sources for label in _own_labels(source, target)), "the labels")
 
 
-def by_label(y: Supervision, labels: Sequence[Label], empty: Any) -> list[Supervision]:
+def by_label(y: Supervision, target: SeveralLabels) -> list[Supervision]:
     """For each label, the sources that speak of it, with the classes False and True."""
-    if unknown := [label for label in all_labels(y, empty) if label not in labels]:
+    labels = target.classes
+    if unknown := [label for label in all_labels(y, target) if label not in labels]:
         raise DimlyError(
             f"The supervision names {listed(unknown)}, but the labels are {listed(labels)}. Correct the names."
         )
     parts: list[list[Source]] = [[] for _ in labels]
     for source in y.named_sources():
         if isinstance(source, Positives):
-            parts[list(labels).index(_own_labels(source, empty)[0])].append(
+            parts[list(labels).index(_own_labels(source, target)[0])].append(
                 replace(source, classes=_YES_OR_NO, positive=True)
             )
             continue
-        holds = masks_of([labels_in(name, empty) for name in source.classes], labels)
-        if isinstance(source, Votes):
+        holds = masks_of([target.labels_in(name) for name in source.classes], labels)
+        if isinstance(source, Voted):
             own = _of_votes(source, holds, labels, len(y))
         else:
             assert isinstance(source, Labels)
             own = [replace(source, classes=_YES_OR_NO, masks=_either(has)) for has in (source.masks @ holds).T]
         for part, one in zip(parts, own, strict=True):
-            part += [one] * bool(len(one))
+            part += [one] if len(one) else []
     return [replace(y, sources=tuple(part)) for part in parts]
 
 
@@ -75,28 +71,27 @@ def _either(has: Array) -> Array:
     return np.column_stack([~has, has])
 
 
-def _of_votes(source: Votes, holds: Array, labels: Sequence[Label], n_rows: int) -> list[Source]:
+def _of_votes(source: Voted, holds: Array, labels: Sequence[Label], n_rows: int) -> list[Source]:
     named = source.ballot_mask @ holds
-    if source.gives_pseudo_labels or (source.is_learnt and looks_like_rules(source, n_rows)):
+    if isinstance(source, Rules) or (isinstance(source, Votes) and looks_like_rules(source, n_rows)):
         return [
             _rules_for(source, label, has, named.sum(axis=1) == 0, n_rows)
             for label, has in zip(labels, named.T, strict=True)
         ]
-    if isinstance(source.noise, np.ndarray):
+    if isinstance(source, NoisyLabels) and isinstance(source.noise, np.ndarray):
         raise DimlyError(f"{source.where}: a table of noise does not suit several labels a row. Give a rate.")
-    (source,) = voted(without_copies(Evidence(n_rows, source.classes, (source,)))[0])
-    return list(
-        _sharing_reliability([replace(source, classes=_YES_OR_NO, ballot_mask=_either(has)) for has in named.T], n_rows)
-    )
+    (source,) = without_copies(Evidence(n_rows, source.classes, (source,)))[0].of(Voted)
+    parts = [replace(source, classes=_YES_OR_NO, ballot_mask=_either(has)) for has in named.T]
+    return list(_sharing_reliability(parts, n_rows) if isinstance(source, Votes) else parts)
 
 
-def _rules_for(source: Votes, label: Label, has: Array, is_empty: Array, n_rows: int) -> Source:
+def _rules_for(source: Voted, label: Label, has: Array, is_empty: Array, n_rows: int) -> Source:
     kept = np.flatnonzero(has | is_empty)
     voters, annotator = np.unique(source.ballot_annotator[kept], return_inverse=True)
     facts: Facts = {}
-    if "phrases" in source.facts:
-        own = [(bool(has[kept][first(annotator == i)]), source.facts["phrases"][j][1]) for i, j in enumerate(voters)]
-        facts = {"phrases": own, "columns": source.facts["columns"]}
+    if isinstance(source, Rules) and source.phrases:
+        own = [(bool(has[kept][first(annotator == i)]), source.phrases[j][1]) for i, j in enumerate(voters)]
+        facts = {"phrases": own, "columns": source.columns}
     one = replace(
         source,
         kind="rules" if source.kind == "votes" else source.kind,
@@ -106,15 +101,12 @@ def _rules_for(source: Votes, label: Label, has: Array, is_empty: Array, n_rows:
         ballot_mask=_either(has[kept]),
         ballot_confidence=None,
         annotators=tuple(source.annotators[j] for j in voters),
-        facts=facts,
     )
-    return Rules.of(one.select(np.flatnonzero(np.diff(one.ballots.indptr))), n_rows)
+    return Rules.of(one.select(np.flatnonzero(np.diff(one.ballots.indptr))), n_rows).having(facts)
 
 
-def _sharing_reliability(parts: list[Votes], n_rows: int) -> list[Votes]:
+def _sharing_reliability(parts: list[Voted], n_rows: int) -> list[Voted]:
     """Each voter's counts over all labels, beginning with those against the share of the votes."""
-    if not parts[0].is_learnt:
-        return parts
     beliefs = [one.tally() / one.tally().sum(axis=1, keepdims=True) for one in parts]
     for turn in range(_SHARING_ROUNDS):
         if turn:

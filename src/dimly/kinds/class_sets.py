@@ -14,11 +14,12 @@ from dimly.supervision.classes import Classes, Vocabulary, as_label, masks_of, m
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, by_row, class_columns, numbers_of, pandas_index
 from dimly.supervision.options import finish, place
+from dimly.supervision.roles import RowLikelihood
 from dimly.supervision.source import Source
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ClassSets(Source):
+class ClassSets(RowLikelihood):
     """Each row's class is among `masks[answer]`: exact, candidate, excluded and coarse labels."""
 
     answer: Array
@@ -26,7 +27,6 @@ class ClassSets(Source):
     allows_other_classes: bool = False
 
     per_statement = ("answer",)
-    has_row_likelihood = True
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         masks = widen(self.masks, self.classes, classes, self.allows_other_classes)

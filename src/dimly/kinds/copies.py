@@ -9,9 +9,9 @@ from scipy import sparse
 
 from dimly.arrays import Array, Matrix
 from dimly.findings import Finding
-from dimly.kinds.votes import Votes
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Source
+from dimly.supervision.voted import Voted
 
 MIN_SHARED_ROWS = 30
 
@@ -36,7 +36,7 @@ class _Cast:
     """Every vote, with its voter's number among all sources', its row, and a code for its row and answer."""
 
     def __init__(self, sources: Iterable[Source]) -> None:
-        self.sources = [source for source in sources if isinstance(source, Votes)]
+        self.sources = [source for source in sources if isinstance(source, Voted)]
         self.voters = [(str(source.name), i) for source in self.sources for i in range(len(source.voters))]
         self.cells = [source.ballots.tocoo() for source in self.sources]
         codes: dict[bytes, int] = {}

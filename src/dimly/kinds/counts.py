@@ -20,6 +20,7 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.inputs import as_fractions, by_group, class_columns, numbers_of
 from dimly.supervision.options import finish, numbers_for, place
+from dimly.supervision.roles import Tunable
 from dimly.supervision.source import BLUNDER_ODDS, Beliefs, Facts, Learnt, Source, Suspicion
 from dimly.supervision.term import Family
 
@@ -30,7 +31,7 @@ _OVERDISPERSED = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Counts(Source):
+class Counts(Tunable):
     """Each group's class counts, with NaN for an unreported class. Shares are held as counts too."""
 
     counts: Array

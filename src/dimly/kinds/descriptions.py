@@ -19,7 +19,8 @@ from dimly.supervision.classes import Classes, Vocabulary
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.options import place
-from dimly.supervision.source import Opinions, Source
+from dimly.supervision.roles import Opinions, PseudoLabels
+from dimly.supervision.source import Source
 
 # Each class's centre moves this often to the texts that it wins. Topics soon outweigh finer things such as tone, so
 # the centre keeps a share of its sentence.
@@ -29,7 +30,7 @@ _SHARPNESS = 5.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Descriptions(Source):
+class Descriptions(PseudoLabels):
     """It has no statements until `with_descriptions` has read the texts. `logs` are their log-probabilities."""
 
     sentences: dict[Label, str]
@@ -37,7 +38,6 @@ class Descriptions(Source):
     strength: float = 1.0
 
     per_statement = ("logs",)
-    gives_pseudo_labels = True
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         if absent := [label for label in classes if label not in self.sentences]:

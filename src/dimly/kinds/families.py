@@ -58,7 +58,7 @@ def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
     Agreement alone cannot tell a family from the truth that it follows, so exact labels decide where a pair has some.
     """
     shared, avoided = excess_agreement(source, posterior)
-    hidden = 1 - np.average(_trust(source, shared, avoided), weights=_volume(source))
+    hidden = 1 - np.average(_voter_weights(source, shared, avoided), weights=_volume(source))
     related, volume = avoided, _volume(source)
     labelled = np.flatnonzero(known >= 0)
     if len(labelled) >= _LEAST_SHARED:
@@ -71,7 +71,7 @@ def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
     groups = split_by(connected_components(related >= _FAMILY)[1])
     families = [group for group in groups if len(group) > 1 and volume[group].sum() > _DEPENDENT * volume.sum()]
     return {
-        "trust": dict(zip(source.voters, _trust(source, shared, avoided).tolist(), strict=True)),
+        "voter_weights": dict(zip(source.voters, _voter_weights(source, shared, avoided).tolist(), strict=True)),
         # The more is shared, the more the tables drift toward whatever the voters have in common.
         "anchor": float(min(2 * hidden, 1)),
         "shared": float(hidden) if hidden > _DEPENDENT else 0.0,
@@ -84,7 +84,7 @@ def _volume(source: Votes) -> Array:
     return np.bincount(source.ballot_annotator, source.ballots.sum(axis=0), len(source.voters))
 
 
-def _trust(source: Votes, shared: Matrix, avoided: Matrix) -> Array:
+def _voter_weights(source: Votes, shared: Matrix, avoided: Matrix) -> Array:
     """A partner counts in proportion to the rows in common. The busiest pair stands for a voter's own rows."""
     scale = np.maximum(shared.max(axis=1).toarray().ravel(), _volume(source) * shared.max() / _volume(source).max())
     return np.asarray(1 / (1 + (avoided * shared).sum(axis=1) / np.maximum(scale, 1)))

@@ -15,7 +15,6 @@ from dimly.errors import DimlyError, listed, shown, warn
 from dimly.features.columns import UNSPACED
 from dimly.kinds.ballots import Cells, ballots_of
 from dimly.kinds.rules import Rules
-from dimly.kinds.votes import Votes
 from dimly.supervision.classes import Classes, Vocabulary, is_missing
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, pandas_index
@@ -107,6 +106,6 @@ def matches(frame: Any, pairs: Sequence[tuple[Label, str]], vocabulary: Vocabula
     rows, voters = np.array(sorted(found), dtype=int).reshape(-1, 2).T
     answers = pd.Series([pairs[number][0] for number in voters], dtype=object)
     cells = Cells(rows, voters, answers, [f"{label}: {phrase}" for label, phrase in pairs], len(frame))
-    facts = {"phrases": list(pairs), "columns": [name for name in frame.columns if isinstance(name, str)]}
+    columns = [name for name in frame.columns if isinstance(name, str)]
     ballots = ballots_of(cells, Vocabulary(vocabulary.where, vocabulary.classes(label for label, _ in pairs)))
-    return Rules.of(Votes(kind="keywords", facts=facts, **ballots), len(frame))
+    return Rules(kind="keywords", phrases=list(pairs), columns=columns, **ballots).weighed(len(frame))

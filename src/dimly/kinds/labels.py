@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,44 +14,32 @@ from dimly.arrays import Array, Label, first, softmax
 from dimly.errors import DimlyError, classes_option, listed, shown
 from dimly.findings import Finding
 from dimly.kinds.class_sets import ClassSets
-from dimly.kinds.votes import Votes
+from dimly.kinds.votes import NoisyLabels, Votes
 from dimly.supervision.classes import Classes, Vocabulary, masks_of, read_flags
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, class_columns, numbers_of, pandas_index
 from dimly.supervision.options import finish, place
+from dimly.supervision.roles import Exact, Forecastable
 from dimly.supervision.source import Beliefs, Source, Unlabelled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Labels(ClassSets):
+class Labels(ClassSets, Exact, Forecastable):
     """Sets of one class each."""
 
-    representative: bool = True
-
-    is_exact = True
-
-    @property
-    def is_random_sample(self) -> bool:
-        return self.representative
-
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
-        sample = ", and their rows are a random sample" * self.representative
+        sample = ", and their rows are a random sample" if self.is_random_sample else ""
         yield self.assumes(f"the labels in {shown(self.name)} are right{sample}.")
 
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
         return softmax(beliefs.out_of_fold[:, self.rows]).T.ravel(), self.class_masks().ravel()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Answers(Labels):
+def reviewed(values: Array, name: str, representative: bool, classes: Classes = None) -> Supervision:
     """Exact labels that were given in review."""
-
-    is_final = True
-
-
-def reviewed(values: Array, name: str, representative: bool) -> Supervision:
-    (source,) = labels(values, name=name, representative=representative).sources
-    return Supervision((Answers(**vars(replace(source, kind="answers"))),), len(values))
+    (source,) = labels(values, name=name, representative=representative, classes=classes).sources
+    assert isinstance(source, Labels)
+    return Supervision((replace(source, kind="answers", is_final=True),), len(values))
 
 
 def labels(
@@ -86,7 +75,7 @@ def labels(
     own = vocabulary.classes(label for answer in answers for label in answer)
     vocabulary.warn_of_marker(own)
     rows = np.flatnonzero(codes >= 0)
-    source: ClassSets | Votes
+    source: Source
     if noise is None or (isinstance(noise, Real) and noise == 0):
         masks = masks_of(answers, own)
         source = Labels(
@@ -96,12 +85,13 @@ def labels(
             rows=rows,
             answer=codes[rows],
             masks=masks,
-            representative=bool(representative),
+            is_random_sample=bool(representative),
         )
     else:
         own, channel = _read_noise(noise, own, vocabulary)
         ballots = (np.ones(len(rows)), codes[rows], np.arange(len(rows) + 1))
-        source = Votes(
+        build: Any = Votes if channel is None else partial(NoisyLabels, noise=channel)
+        source = build(
             kind="labels",
             name=name,
             classes=own,
@@ -110,7 +100,6 @@ def labels(
             ballot_annotator=np.zeros(len(answers), dtype=int),
             ballot_mask=masks_of(answers, own),
             annotators=(None,),
-            noise=channel,
         )
     return finish(source, len(codes), pandas_index(values), weight, loss)
 

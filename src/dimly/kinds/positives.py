@@ -17,11 +17,12 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
 from dimly.supervision.inputs import as_column, pandas_index
 from dimly.supervision.options import finish, place
+from dimly.supervision.roles import Forecastable, LearntChannel, RowLikelihood
 from dimly.supervision.source import Beliefs, Learnt, Source, Suspicion
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Positives(Source):
+class Positives(RowLikelihood, Forecastable):
     """`rate` is a positive row's chance of a flag, where a prior fixes it."""
 
     flagged: Array
@@ -30,11 +31,6 @@ class Positives(Source):
     rate: float | None
 
     per_statement = ("flagged",)
-    has_row_likelihood = True
-
-    @property
-    def is_learnt(self) -> bool:
-        return self.rate is None
 
     @property
     def _is_positive(self) -> Array:
@@ -61,20 +57,8 @@ class Positives(Source):
     def log_likelihoods(self, channel: Any) -> Array:
         return safe_log(np.where(self.flagged[:, None], self._flagging(channel), 1 - self._flagging(channel)))
 
-    def statistics(self, channel: Any, posterior: Array) -> Array:
-        """The flagged rows, and the expected positives."""
-        positive = 1 if channel is None else posterior @ self._is_positive
-        return np.array([self.weights @ self.flagged, np.sum(self.weights * positive)])
-
-    def updated(self, channel: Any, statistics: Array) -> Array:
-        flagged, positive = statistics
-        return np.array([(1 + flagged / max(positive, 1)) / 2 if channel is None else (flagged + 0.5) / (positive + 1)])
-
     def learnt(self, channel: Any) -> Learnt:
         return flag_table(self._flagging(channel))
-
-    def recalled(self, learnt: Learnt) -> Array | None:
-        return None if learnt.tables is None else learnt.tables[:, :, 1].max(axis=1)
 
     def strata(self) -> Array:
         return self.flagged
@@ -83,7 +67,7 @@ class Positives(Source):
         return [str(self.positive) if flag else "" for flag in self.flagged]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
-        if not has_balance and all(isinstance(one, Positives) and one.prior is None for one in observed):
+        if not has_balance and all(isinstance(one, PositivesWithoutPrior) for one in observed):
             text = (
                 f"The prevalence of {shown(self.positive)} is {UNDETERMINED}. Give a prior, or label some rows at "
                 "random; until then, trust the ranking and not the probabilities."
@@ -99,6 +83,22 @@ class Positives(Source):
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
         flagging = self._flagging(beliefs.channels.get(str(self.name)))
         return flagging @ softmax(beliefs.out_of_fold[:, self.rows]), self.flagged
+
+
+class PositivesWithoutPrior(Positives, LearntChannel):
+    """The channel is a positive row's chance of a flag."""
+
+    def statistics(self, channel: Any, posterior: Array) -> Array:
+        """The flagged rows, and the expected positives."""
+        positive = 1 if channel is None else posterior @ self._is_positive
+        return np.array([self.weights @ self.flagged, np.sum(self.weights * positive)])
+
+    def updated(self, channel: Any, statistics: Array) -> Array:
+        flagged, positive = statistics
+        return np.array([(1 + flagged / max(positive, 1)) / 2 if channel is None else (flagged + 0.5) / (positive + 1)])
+
+    def recalled(self, learnt: Learnt) -> Array | None:
+        return None if learnt.tables is None else learnt.tables[:, :, 1].max(axis=1)
 
 
 def flag_table(flagging: Array) -> Learnt:
@@ -148,7 +148,7 @@ def positives(
             f"{where}: prior={shown(prior)}, but {flagged.mean():.4g} of the rows are flagged already. "
             "Give the share of all rows that are positive: at least that, and below 1."
         )
-    source = Positives(
+    source = (PositivesWithoutPrior if prior is None else Positives)(
         kind="positives",
         name=name,
         classes=vocabulary.classes([yes] if no is None else [yes, no]),

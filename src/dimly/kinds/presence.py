@@ -28,6 +28,7 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.inputs import as_column, by_group, class_columns, common_index, pandas_index
 from dimly.supervision.options import finish, numbers_for, place
+from dimly.supervision.roles import Forecastable, Tunable
 from dimly.supervision.source import BLUNDER_ODDS, Beliefs, Facts, Learnt, Source, Suspicion
 from dimly.supervision.term import Family
 
@@ -36,7 +37,7 @@ DEPENDENCES = (0.5, 0.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Presence(Source):
+class Presence(Tunable, Forecastable):
     """Whether a test found each class in each group: 1, 0, or NaN where it did not look.
 
     `dependence` is None until it has been chosen on held-out bags.

@@ -4,7 +4,7 @@ An answer weighs `-log(share of the rows on which that rule gives it)`: narrow r
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse, stats
 from scipy.special import expit, logit
 
-from dimly.arrays import TINY, Array, safe_log
+from dimly.arrays import TINY, Array, Label, safe_log
 from dimly.errors import listed, shown
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.ballots import ballots_of, wide_cells
@@ -22,7 +22,9 @@ from dimly.kinds.votes import Votes
 from dimly.supervision.classes import Classes, Vocabulary, named_sets
 from dimly.supervision.core import Supervision
 from dimly.supervision.options import finish, place
-from dimly.supervision.source import Beliefs, Facts, Source
+from dimly.supervision.roles import Opinions, PseudoLabels, Tunable
+from dimly.supervision.source import Facts, Learnt, Source
+from dimly.supervision.voted import FACT, Voted
 
 SILENCE = "(no rule fired)"
 # A voter with fewer votes gives one answer by chance. With two classes, one of rules alone makes a share of a half.
@@ -35,17 +37,24 @@ _REFUTED = 0.01
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rules(Votes):
-    """`facts["weights"]` has the weight of each rule's each answer."""
-
-    has_row_likelihood, gives_pseudo_labels = False, True
+class Rules(Voted, PseudoLabels, Tunable):
+    # By rule and answer, what it adds to its class's score.
+    answer_weights: dict[tuple[Any, str], float] = field(default_factory=dict, metadata=FACT)
+    # The classes that have no rule, and so get the rows where none fired.
+    silence: list[str] = field(default_factory=list, metadata=FACT)
+    # Of keywords: each rule's class and phrase, and the columns that they are matched in.
+    phrases: list[tuple[Label, str]] = field(default_factory=list, metadata=FACT)
+    columns: list[str] = field(default_factory=list, metadata=FACT)
 
     @classmethod
-    def of(cls, source: Votes, n_rows: int) -> "Rules":
-        rules = cls(**{one.name: getattr(source, one.name) for one in fields(source)})
-        fired = pd.Series(rules.ballots.sum(axis=0)).groupby(pd.Series(rules._answers, dtype=object), sort=False).sum()
+    def of(cls, source: Voted, n_rows: int) -> "Rules":
+        return cls(**{one.name: getattr(source, one.name) for one in fields(Voted)}).weighed(n_rows)
+
+    def weighed(self, n_rows: int) -> "Rules":
+        """With a weight for each answer that has none yet."""
+        fired = pd.Series(self.ballots.sum(axis=0)).groupby(pd.Series(self._answers, dtype=object), sort=False).sum()
         weights = {key: float(-np.log(min(count / n_rows, 1))) for key, count in fired.items() if count}
-        return rules.having({"weights": weights | source.facts.get("weights", {})})
+        return replace(self, answer_weights=weights | self.answer_weights)
 
     @property
     def _answers(self) -> list[tuple[Any, str]]:
@@ -53,27 +62,24 @@ class Rules(Votes):
         return [(self.annotators[voter], str(name)) for voter, name in zip(self.ballot_annotator, names, strict=True)]
 
     @cached_property
-    def ballot_weights(self) -> Array:
-        known = self.facts["weights"]
-        typical = np.median(list(known.values()) or 0)
-        return np.asarray(self.trust * [known.get(answer, typical) for answer in self._answers])
+    def _nats(self) -> Array:
+        """What each ballot adds to its class's score."""
+        typical = np.median(list(self.answer_weights.values()) or 0)
+        return np.asarray(self.ballot_weights * [self.answer_weights.get(answer, typical) for answer in self._answers])
 
-    @property
-    def is_learnt(self) -> bool:
-        return False
+    def ballot_logs(self, channel: None) -> Array:
+        return np.asarray(self.ballot_mask * self._nats[:, None])
 
-    def ballot_logs(self, channel: Any) -> Array:
-        return np.asarray(self.ballot_mask * self.ballot_weights[:, None])
+    def opinions(self, channel: None) -> Opinions:
+        votes = self.ballot_mask * self.ballot_weights[:, None]
+        return Opinions(self.ballots, self.ballot_annotator, self.ballot_logs(None), votes)
 
-    def _tables(self, channel: Any) -> Array:
+    def learnt(self, channel: None) -> Learnt:
         """As voters' tables: each rule is right as often as its weight claims."""
-        fired = self.ballots.sum(axis=0) + TINY
-        voter = self.ballot_annotator
-        n_rules = len(self.annotators)
-        mean = np.bincount(voter, fired * self.ballot_weights, n_rules) / np.maximum(
-            np.bincount(voter, fired, n_rules), TINY
-        )
-        return symmetric_tables(expit(mean - np.log(len(self.classes) - 1)), len(self.classes))
+        fired, active = self.ballots.sum(axis=0) + TINY, self.active_voters
+        total, times = (np.bincount(self.ballot_annotator, one)[active] for one in (fired * self._nats, fired))
+        tables = symmetric_tables(expit(total / times - np.log(len(self.classes) - 1)), len(self.classes))
+        return Learnt(self.facts, [self.annotators[i] for i in active], tables if len(active) else None)
 
     def class_masks(self) -> Array:
         logs = self.log_likelihoods(None)
@@ -90,11 +96,9 @@ class Rules(Votes):
         right, tried = (np.bincount(cast.col, cast.data * one, len(self.ballot_mask)) for one in (hits, 1))
         shares = (np.bincount(known[known >= 0], minlength=n_classes) + 1) / (np.count_nonzero(known >= 0) + n_classes)
         chance = logit(np.clip(self.ballot_mask @ shares, 1e-6, 1 - 1e-6))
-        claimed = np.clip(logit(_MOST_CLAIMED) - chance, 1.0, None).clip(max=self.ballot_weights + 1e-6)
+        claimed = np.clip(logit(_MOST_CLAIMED) - chance, 1.0, None).clip(max=self._nats + 1e-6)
         precision = (right + _PRECISION_PRIOR * expit(chance + claimed)) / (tried + _PRECISION_PRIOR)
-        weights = self.ballot_weights * np.clip(
-            1 + (logit(precision) - chance - claimed) / np.maximum(claimed, 2), 0, 1.5
-        )
+        weights = self._nats * np.clip(1 + (logit(precision) - chance - claimed) / np.maximum(claimed, 2), 0, 1.5)
         return np.asarray(self.ballots @ (self.ballot_mask * (weights / self.ballot_mask.sum(axis=1).clip(1))[:, None]))
 
     def measured(self, probabilities: Callable[[], Array]) -> Facts:
@@ -117,7 +121,7 @@ class Rules(Votes):
         # Features that predict no rule at all say nothing of any one.
         if is_real @ fired < 0.25 * fired.sum():
             return {}
-        return {"trust": dict(zip(self.voters, np.where(is_real, 1.0, _REFUTED).tolist(), strict=True))}
+        return {"voter_weights": dict(zip(self.voters, np.where(is_real, 1.0, _REFUTED).tolist(), strict=True))}
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         name = shown(self.name)
@@ -127,26 +131,21 @@ class Rules(Votes):
                 "--rules or --rule, or dimly.rules in Python."
             )
             yield Finding("read_as_rules", text, self.name, warns=True)
-        if random := [rule for rule, trust in self.facts.get("trust", {}).items() if trust == _REFUTED]:
+        if random := [rule for rule, weight in self.voter_weights.items() if weight == _REFUTED]:
             text = (
                 f"In {name}, {listed(random)} fire on rows that have nothing in common, and count for next to nothing."
             )
             yield Finding("random_rules", text, self.name)
-        if ruleless := self.facts.get("silence"):
-            text = (
-                f"No rule votes for {listed(ruleless)}, so a row where no rule fires leans that way. Add rules for it."
-            )
+        if self.silence:
+            text = f"No rule votes for {listed(self.silence)}, so a row where no rule fires leans that way. Add rules."
             yield Finding("class_without_rule", text, self.name, warns=True)
-        if not has_balance and all(source.gives_pseudo_labels for source in observed):
+        if not has_balance and all(isinstance(source, PseudoLabels) for source in observed):
             text = (
                 f"The class shares are {UNDETERMINED}: rules cover what their author thought of, so the classes are "
                 f"taken as equal. Give the balance, or label some rows at random."
             )
             yield Finding("shares_of_rules", text, self.name)
         yield self.assumes(f"the rules in {name} are mostly right, and a narrow one more often than a broad one.")
-
-    def events(self, beliefs: Beliefs) -> None:  # type: ignore[override]
-        return None
 
     def with_silence(self, rows: Array) -> "Rules":
         """One more rule, which votes for the classes that have none on the rows where none fired."""
@@ -156,7 +155,7 @@ class Rules(Votes):
             rows=np.concatenate([np.asarray(self.rows), rows]),
             ballots=sparse.block_diag([self.ballots, silent], format="csr"),
             ballot_annotator=np.append(self.ballot_annotator, len(self.annotators)),
-            ballot_mask=np.vstack([self.ballot_mask, [str(one) in self.facts["silence"] for one in self.classes]]),
+            ballot_mask=np.vstack([self.ballot_mask, [str(one) in self.silence for one in self.classes]]),
             ballot_confidence=None if self.ballot_confidence is None else np.append(self.ballot_confidence, np.nan),
             annotators=(*self.annotators, SILENCE),
             weight=None if self.weight is None else np.append(self.weight, np.full(len(rows), self.weight.mean())),
@@ -205,12 +204,12 @@ def rules(
     """
     vocabulary = Vocabulary(place("rules", name), classes, missing)
     cells = wide_cells(table, vocabulary)
-    source = Rules.of(Votes(kind="rules", name=name, **ballots_of(cells, vocabulary)), cells.n_rows)
+    source = Rules(kind="rules", name=name, **ballots_of(cells, vocabulary)).weighed(cells.n_rows)
     return finish(source, cells.n_rows, cells.index, weight, loss)
 
 
 def as_rules(y: Supervision) -> Supervision:
     """Votes that were read in the long form, as rules."""
     return replace(
-        y, sources=tuple(Rules.of(replace(one, kind="rules"), len(y)) for one in y.sources if isinstance(one, Votes))
+        y, sources=tuple(Rules.of(replace(one, kind="rules"), len(y)) for one in y.sources if isinstance(one, Voted))
     )

@@ -23,15 +23,13 @@ class Predictor(ABC):
 @stored("blend")
 @dataclass(frozen=True)
 class Blend(Predictor):
-    """A weighted sum of scores. The weights need not sum to 1: their total sets the confidence."""
+    """A weighted sum of scores."""
 
     weights: list[float]
     members: list[Predictor]
-    bias: Array | None = None
 
     def scores(self, X: Matrix) -> Array:
-        total = sum(w * member.scores(X) for w, member in zip(self.weights, self.members, strict=True))
-        return np.asarray(total if self.bias is None else total + self.bias[:, None])
+        return np.asarray(sum(w * member.scores(X) for w, member in zip(self.weights, self.members, strict=True)))
 
 
 @stored("on_columns")

@@ -9,7 +9,6 @@ from scipy.fft import dct
 from dimly.arrays import Array, Matrix
 from dimly.models.products import Linear
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.order import Scale
 
 _MAX_WHITENED_COLUMNS = 1024
 _MOMENT_CELLS = 4_000_000
@@ -113,7 +112,7 @@ def _waves(evidence: Evidence) -> tuple[Array | None, Array]:
     """Cosines along ordered classes, and each one's share of the penalty. Neighbours' weights are drawn together."""
     if not evidence.order:
         return None, np.ones((1, 1))
-    ranks, n_classes = Scale(evidence.classes, evidence.order).ranks, len(evidence.classes)
+    ranks, n_classes = [evidence.order.index(label) for label in evidence.classes], len(evidence.classes)
     roughness = np.maximum(np.arange(n_classes), 1.0) ** 3
     return dct(np.eye(n_classes), norm="ortho", axis=0)[:, ranks], (roughness * np.mean(1 / roughness[1:]))[:, None]
 

@@ -191,7 +191,7 @@ class OwnFitter(Fitter):
         return _doubting(self._own.scores(self.learner.own.rows(rows))) if len(rows) else self._belief[:, :0]
 
     def unseen_scores(self) -> Array:
-        if all(source.is_exact for source in self.objective.evidence.observed):
+        if not self.objective.evidence.weak:
             return self.scores()
         return self._belief if self.n_iter else self._out_of_fold(self.learner.own)
 

@@ -30,6 +30,7 @@ from dimly.objective.row_sources import RowSources
 from dimly.parallel import thread_map
 from dimly.simplex.losses import Log, ProperLoss, as_loss
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import PseudoLabels, RowLikelihood
 from dimly.supervision.source import Channels, Source
 from dimly.supervision.splitting import linked_rows
 from dimly.supervision.term import Family
@@ -108,7 +109,7 @@ class Objective:
                 self.balances.append((set_term(source, loss, anneals=paper), float(source.weights[0])))
             elif self._has_closed_form(source):
                 self._place_as_faces(source)
-            elif paper or not (source.has_row_likelihood or source.gives_pseudo_labels):
+            elif paper or not isinstance(source, RowLikelihood | PseudoLabels):
                 self.grouped.append(source)
                 self._place(source, self.families(source))
         targets = pseudo_labels(evidence) if targets is None and not paper else targets

@@ -8,6 +8,7 @@ import numpy as np
 
 from dimly.arrays import TINY, Array
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import PseudoLabels
 
 # A row counts in full from this many nats, so that a rule with no weight teaches nothing.
 _FULL_EVIDENCE = 2.0
@@ -25,7 +26,7 @@ def pseudo_labels(evidence: Evidence, totals: Array | None = None) -> Array | No
 
 def unbalanced_pseudo_labels(evidence: Evidence) -> Array | None:
     """A row with an exact label needs none."""
-    sources = [source for source in evidence.sources if source.gives_pseudo_labels]
+    sources = evidence.of(PseudoLabels)
     if not sources:
         return None
     known, heaviest = evidence.exact_labels(), np.zeros(evidence.n_rows)

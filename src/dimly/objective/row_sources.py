@@ -6,7 +6,9 @@ import numpy as np
 
 from dimly.arrays import NEVER, Array, normalise_logs
 from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import LearntChannel, RowLikelihood
 from dimly.supervision.source import Channels, Statistics
+from dimly.supervision.voted import Voted
 
 # EM without features stops after this many steps, or once no probability moves this much.
 _MAX_STEPS, _SETTLED = 100, 1e-3
@@ -22,8 +24,7 @@ class RowSources:
         self.n_classes = len(evidence.classes)
         self.sources = [
             source if source.weights.all() else source.select(np.flatnonzero(source.weights))
-            for source in evidence.sources
-            if source.has_row_likelihood
+            for source in evidence.of(RowLikelihood)
         ]
         heaviest = np.zeros(evidence.n_rows)
         for source in self.sources:
@@ -32,7 +33,9 @@ class RowSources:
         self.weights = heaviest[self.rows]
         position = np.cumsum(heaviest > 0) - 1
         self._placed = [(source, position[source.rows]) for source in self.sources]
-        self._learnt = {str(source.name): (source, place) for source, place in self._placed if source.is_learnt}
+        self._learnt = {
+            str(source.name): (source, place) for source, place in self._placed if isinstance(source, LearntChannel)
+        }
         self.has_learnt_channels = any(len(source) for source, _ in self._learnt.values())
 
     def log_evidence(self, channels: Channels) -> tuple[Array, Array]:
@@ -68,8 +71,8 @@ class RowSources:
             return {}
         votes = np.full((len(self.rows), self.n_classes), 0.5 / self.n_classes)
         for source, place in self._placed:
-            if (tally := source.tally()) is not None:
-                votes[place] += tally
+            if isinstance(source, Voted):
+                votes[place] += source.tally()
         for source, place in self._placed:
             if (masks := source.certain_masks()) is not None:
                 votes[place] *= masks + 1e-9

@@ -14,15 +14,17 @@ import numpy as np
 from sklearn.base import clone
 
 from dimly.arrays import Array
-from dimly.diagnosis.accuracy import wilson
-from dimly.diagnosis.asking import picks, random_share, reasons
+from dimly.checking.drawing import drawn_share
+from dimly.diagnosis.asking import picks, reasons
 from dimly.diagnosis.diagnose import diagnose
 from dimly.errors import DimlyError, on_command_line
+from dimly.estimation import Sample, binomial
 from dimly.estimators.base import training_table
 from dimly.parallel import single_threaded
 from dimly.report import tables
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, resolve
+from dimly.supervision.roles import Exact
 
 _QUEUE, _ROUND = 300, 100
 _FIRST_SEARCH = 20
@@ -76,7 +78,7 @@ class _Rounds:
         evidence, was_first, self.is_first = resolve(y, len(y)), self.is_first, False
         n_exact = int(np.sum(evidence.exact_labels() >= 0))
         if was_first:
-            self.searched_with = n_exact - sum(len(one) for one in evidence.sources if one.is_final)
+            self.searched_with = n_exact - sum(len(one) for one in evidence.of(Exact) if one.is_final)
             with suppress(DimlyError):
                 yield self._hints(self.model.predict_posterior(self.X, y), evidence)
                 if self.searched_with == n_exact:
@@ -91,7 +93,7 @@ class _Rounds:
         encoded = state.encoded
         encoded = state.encoder.for_training(training_table(self.X, len(posterior))) if encoded is None else encoded
         rows = picks(state, posterior, evidence, encoded, _QUEUE)
-        likeliest = map(str, state.labels_of(posterior[rows]))
+        likeliest = map(str, state.target.labels(posterior[rows]))
         return Assessment(
             dict(
                 zip(rows.tolist(), zip(likeliest, reasons(state, posterior, evidence, rows), strict=True), strict=True)
@@ -102,10 +104,12 @@ class _Rounds:
         assessment = self._hints(posterior, evidence)
         diagnosis = diagnose(self.model, self.X, y)
         measured = diagnosis.accuracy.dropna(subset="accuracy")
-        wrong = 1 - self.model.state_.confidence_in(posterior)
+        wrong = 1 - self.model.state_.target.confidence(posterior)
         figures = {
             "accuracy": json.loads(measured.to_json(orient="index")),
-            "outlook": _outlook(diagnosis.accuracy.loc["labels"], wrong, evidence, list(assessment.hints)),
+            "outlook": _outlook(
+                diagnosis.accuracy.loc["labels"], wrong, y.sample or evidence.sample, list(assessment.hints)
+            ),
             "rules": _lines(tables.rule_lines(diagnosis.rules)),
             "voters": _lines(tables.voter_lines(tables.voters_of(diagnosis))),
             "spare": tables.spare_voters(diagnosis.annotators),
@@ -119,15 +123,15 @@ def _lines(frame: Any) -> list[list[str]]:
     return [list(frame.columns), *frame.to_numpy().tolist()] if len(frame) else []
 
 
-def _outlook(measured: Any, wrong: Array, evidence: Evidence, picked: list[int]) -> dict[str, float]:
+def _outlook(measured: Any, wrong: Array, sample: Sample, picked: list[int]) -> dict[str, float]:
     """What another round should bring: the wrong labels that it meets, and a narrower interval."""
-    n, unchecked = int(measured["n"]), wrong[evidence.exact_labels() < 0]
+    n, unchecked = int(measured["n"]), np.delete(wrong[: sample.n_rows], sample.rows)
     count = min(_ROUND, len(unchecked))
-    n_random = round(count * random_share(n))
+    n_random = round(count * drawn_share(sample))
     corrected = wrong[picked[: count - n_random]].sum() + n_random * unchecked.sum() / max(len(unchecked), 1)
     # A few labels say little of the accuracy itself, so it is drawn toward a half.
     accuracy = (np.nan_to_num(measured["accuracy"]) * n + 2) / (n + 4)
-    lower, upper = wilson(accuracy * (n + n_random), max(n + n_random, 1))
+    _, lower, upper, _ = binomial(accuracy, max(n + n_random, 1))
     return {
         "answers": count,
         "corrected": round(float(corrected)),

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from waitress.server import create_server
 
 from dimly.errors import DimlyError, on_command_line
-from dimly.review.desk import Clash, Desk
+from dimly.review.session import Clash, ReviewSession
 
 _HOST = "127.0.0.1"
 
@@ -70,66 +70,66 @@ def _guarded(token: str) -> flask.Flask:
     return app
 
 
-def create_app(desk: Desk, token: str) -> flask.Flask:
+def create_app(session: ReviewSession, token: str) -> flask.Flask:
     app = _guarded(token)
 
     def existing(row: int) -> int:
-        return row if 0 <= row < desk.evidence.n_rows else flask.abort(404)
+        return row if 0 <= row < session.evidence.n_rows else flask.abort(404)
 
     @app.get("/")
     def page() -> str:
         setup = {
-            "classes": desk.choices,
-            "hasText": desk.texts is not None,
-            "empty": desk.job.is_multi_label and desk.job.empty,
+            "classes": session.choices,
+            "hasText": session.texts is not None,
+            "empty": session.job.model.multi_label and session.choices[-1],
         }
-        return flask.render_template("review.html", title=desk.ids.table.path.name, setup=setup)
+        return flask.render_template("review.html", title=session.inputs.rows.table.path.name, setup=setup)
 
     @app.get("/status")
     def status() -> dict[str, Any]:
-        return desk.status()
+        return session.status()
 
     @app.get("/next")
     def next_question() -> dict[str, Any]:
-        return {"question": desk.next_question(), "status": desk.status()}
+        return {"question": session.next_question(), "status": session.status()}
 
     @app.post("/answer")
     def answer() -> dict[str, Any]:
         given = _Answer.model_validate_json(flask.request.get_data())
-        desk.answer(existing(given.row), given.answer, given.before, given.random)
+        session.answer(existing(given.row), given.answer, given.before, given.random)
         return next_question()
 
     @app.get("/answers")
     def answers() -> dict[str, Any]:
-        return {"answers": desk.answers()}
+        return {"answers": session.answers()}
 
     @app.post("/preview")
     def preview() -> dict[str, Any]:
-        return desk.preview(**dict(_Keyword.model_validate_json(flask.request.get_data())))
+        return session.preview(**dict(_Keyword.model_validate_json(flask.request.get_data())))
 
     @app.post("/keep")
     def keep() -> dict[str, Any]:
-        desk.keep(**dict(_Keyword.model_validate_json(flask.request.get_data())))
-        return desk.status()
+        session.keep(**dict(_Keyword.model_validate_json(flask.request.get_data())))
+        return session.status()
 
     @app.get("/image/<int:row>")
     def image(row: int) -> flask.Response:
-        return flask.Response(desk.image(existing(row), flask.request.args.get("column", "")), mimetype="image/jpeg")
+        return flask.Response(session.image(existing(row), flask.request.args.get("column", "")), mimetype="image/jpeg")
 
     @app.post("/finish")
     def finish() -> dict[str, Any]:
-        desk.finish()
-        return desk.status()
+        session.finish()
+        return session.status()
 
     return app
 
 
 @contextmanager
-def serving(desk: Desk, port: int) -> Iterator[str]:
+def serving(session: ReviewSession, port: int) -> Iterator[str]:
     """The page's address, token included."""
     token = secrets.token_urlsafe(24)
     try:
-        server: Any = create_server(create_app(desk, token), host=_HOST, port=port)
+        server: Any = create_server(create_app(session, token), host=_HOST, port=port)
     except OSError as error:
         raise DimlyError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port, or none.") from error
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)

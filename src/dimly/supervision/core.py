@@ -8,6 +8,7 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.errors import DimlyError, shown
+from dimly.estimation.sample import Sample
 from dimly.supervision.inputs import common_index
 from dimly.supervision.source import Source
 
@@ -43,6 +44,8 @@ class Supervision:
     sources: tuple[Source, ...]
     n_rows: int | None
     index: Any = None
+    # How the exact labels were drawn, where a record says so. Rows past its own have left the table, and only teach.
+    sample: Sample | None = None
 
     def __add__(self, other: "Supervision") -> "Supervision":
         if not isinstance(other, Supervision):
@@ -55,7 +58,8 @@ class Supervision:
         if shared := {source.name for source in self.sources} & {source.name for source in other.sources} - {None}:
             raise DimlyError(f"Two sources are named {shown(shared.pop())}. Give each its own name=.")
         index = common_index(self.index, other.index, f"{self._where} and {other._where}")
-        return Supervision(self.sources + other.sources, other.n_rows if self.n_rows is None else self.n_rows, index)
+        n_rows = other.n_rows if self.n_rows is None else self.n_rows
+        return Supervision(self.sources + other.sources, n_rows, index, self.sample or other.sample)
 
     def __radd__(self, other: Any) -> "Supervision":
         """Lets `sum` join a list of sources."""

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import TypeVar
 
 import numpy as np
 
 from dimly import limits
 from dimly.arrays import Array, Label, digest
 from dimly.errors import DimlyError, classes_option, listed, worded
+from dimly.estimation.sample import Sample
 from dimly.findings import Finding
 from dimly.supervision.classes import sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
+from dimly.supervision.roles import Exact, PseudoLabels
 from dimly.supervision.source import Facts, Source, Unlabelled
+
+Role = TypeVar("Role", bound=Source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +33,22 @@ class Evidence:
         ranks = [order.index(label) for label in self.classes]
         return replace(self.with_sources(source.having({"ranks": ranks}) for source in self.sources), order=order)
 
+    def of(self, role: type[Role]) -> list[Role]:
+        return [source for source in self.sources if isinstance(source, role)]
+
     @property
     def observed(self) -> list[Source]:
         """The sources whose statements can be held out: all but a balance and unlabelled rows."""
         return [one for one in self.sources if one.is_observed and not one.is_balance]
+
+    @property
+    def weak(self) -> list[Source]:
+        return [one for one in self.observed if not isinstance(one, Exact)]
+
+    @property
+    def has_only_rules(self) -> bool:
+        """Whether there are weak sources, and all of them give pseudo-labels."""
+        return 0 < len(self.of(PseudoLabels)) == len(self.weak)
 
     @property
     def has_balance(self) -> bool:
@@ -47,18 +64,25 @@ class Evidence:
     def exact_labels(self, random_only: bool = False) -> Array:
         """The number of each row's class where it is known, and otherwise -1."""
         known = np.full(self.n_rows, -1)
-        for source in self.sources:
-            if source.is_random_sample if random_only else source.is_exact:
+        for source in self.of(Exact):
+            if source.is_random_sample or not random_only:
                 counted = source.weights > 0
                 known[np.asarray(source.rows)[counted]] = np.asarray(source.strata())[counted]
         return known
 
+    @property
+    def sample(self) -> Sample:
+        """The exact labels as one round. Those that are no random sample were known before it."""
+        rows = np.flatnonzero(self.exact_labels() >= 0)
+        is_drawn = self.exact_labels(random_only=True)[rows] >= 0
+        return Sample.of(rows, is_drawn * is_drawn.sum() / max(self.n_rows - np.sum(~is_drawn), 1), self.n_rows)
+
     def only_exact(self) -> "Evidence":
-        return self.with_sources(one for one in self.sources if one.is_exact or one not in self.observed)
+        return self.with_sources(one for one in self.sources if one not in self.weak)
 
     def without_labels_of(self, rows: Array) -> "Evidence":
         return self.with_sources(
-            one.select(np.flatnonzero(~np.isin(np.asarray(one.rows), rows))) if one.is_exact else one
+            one.select(np.flatnonzero(~np.isin(np.asarray(one.rows), rows))) if isinstance(one, Exact) else one
             for one in self.sources
         )
 
@@ -68,21 +92,17 @@ class Evidence:
 
         Only then may they set a bias for each class.
         """
-        blind = self.covered(one for one in self.sources if one.is_random_sample or one.is_final)
+        blind = self.covered(one for one in self.of(Exact) if one.is_random_sample or one.is_final)
         return bool(2 * blind.sum() >= np.sum(self.exact_labels() >= 0))
 
     @property
     def showing_shares(self) -> list[Source]:
         """Rules, pairs and picked labels say nothing of the classes' shares."""
-        return [
-            one
-            for one in self.observed
-            if one.shows_shares and not one.gives_pseudo_labels and one.is_exact == one.is_random_sample
-        ]
+        return [one for one in self.observed if (one.is_random_sample if isinstance(one, Exact) else one.shows_shares)]
 
     def for_testing(self) -> "Evidence":
         """The statements that test a model. Rules reward it for memorising their keywords, so they come last."""
-        return self.with_sources([one for one in self.observed if not one.gives_pseudo_labels] or self.observed)
+        return self.with_sources([one for one in self.observed if not isinstance(one, PseudoLabels)] or self.observed)
 
     def silent_rows(self) -> Unlabelled:
         """The rows that no source names."""

@@ -5,32 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from dimly.arrays import Array, Label
+from dimly.arrays import Label
 from dimly.errors import DimlyError, listed, shown
 
 _BOUND = re.compile(r"(?:(at least|>=|≥)|(at most|<=|≤)|(above|>)|(below|<))\s*(.+)", re.IGNORECASE)
-
-
-class Scale:
-    """`ranks` and `values` follow `classes`. Values are the classes' own numbers, or else count from 1."""
-
-    def __init__(self, classes: Sequence[Label], order: Sequence[Label]) -> None:
-        self.ranks = np.array([list(order).index(label) for label in classes])
-        numbers = pd.to_numeric(pd.Series(list(map(str, classes))), errors="coerce").to_numpy(dtype=float)
-        steps = np.diff(numbers[np.argsort(self.ranks)])
-        self.values: Array = numbers if np.all(steps > 0) or np.all(steps < 0) else self.ranks + 1.0
-
-    def median(self, weights: Array) -> Array:
-        """The number of each row's median class. One that lies between two goes up."""
-        order = np.argsort(self.ranks)
-        below = np.cumsum(weights[:, order], axis=1)
-        return np.asarray(order[np.minimum(np.sum(below <= (0.5 + 1e-9) * below[:, -1:], axis=1), len(order) - 1)])
-
-    def error(self, weights: Array, truth: Array) -> float:
-        """The mean absolute error of the medians."""
-        return float(np.abs(self.values[self.median(weights)] - self.values[truth]).mean()) if len(truth) else np.nan
 
 
 def checked_order(order: Any, classes: Sequence[Label]) -> tuple[Label, ...]:

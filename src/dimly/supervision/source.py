@@ -1,4 +1,4 @@
-"""`Source`: all that the rest of dimly may ask of a kind of evidence.
+"""`Source`: what every kind of evidence can say. What only some can do is in `roles.py`.
 
 A kind overrides what applies to it. The least is `class_masks` or `allowed_sets`, the paper's reading.
 """
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from dimly.archive import stored
-from dimly.arrays import Array, Label, Matrix, safe_log
+from dimly.arrays import Array, Label
 from dimly.findings import Finding
 from dimly.simplex.sets import Box, SetBatch
 from dimly.supervision.classes import named_sets
@@ -54,15 +54,6 @@ class Beliefs(Protocol):
         """The suspicion that follows from a source's allowed sets alone."""
 
 
-class Opinions(NamedTuple):
-    """Fallible answers. `ballots` counts them by statement; each has a voter, log-likelihoods, and a plain vote."""
-
-    ballots: Matrix
-    voter: Array
-    logs: Array
-    votes: Array
-
-
 class Suspicion(NamedTuple):
     """For each statement, the log-odds that it is wrong, and three columns of words."""
 
@@ -74,26 +65,14 @@ class Suspicion(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Source(Statements):
-    """A `channel` is the source's own learnt parameters, or None where it has none."""
-
-    # Whether `log_likelihoods` reads the statements. Otherwise `terms` does.
-    has_row_likelihood: ClassVar[bool] = False
     # Whether the statements are seen, and so can be held out.
     is_observed: ClassVar[bool] = True
-    # Whether the statements are true labels, which may judge other sources.
-    is_exact: ClassVar[bool] = False
-    # Whether a model learns from `pseudo_label_logits`, because the statements have no likelihood that it could trust.
-    gives_pseudo_labels: ClassVar[bool] = False
-    # Whether they are a reviewer's last word on the rows, which is not doubted again.
-    is_final: ClassVar[bool] = False
-
     # Whether the statements, as they were collected, can show how common each class is.
     shows_shares: ClassVar[bool] = True
 
     @property
-    def is_random_sample(self) -> bool:
-        """Whether these are exact labels on rows drawn at random, which may measure accuracy and shares."""
-        return False
+    def voters(self) -> tuple[Any, ...]:
+        return (None,)
 
     # The paper's reading
 
@@ -113,11 +92,7 @@ class Source(Statements):
         """What the source says of all its rows together."""
         return []
 
-    # The likelihood
-
-    def log_likelihoods(self, channel: Any) -> Array:
-        """The log-likelihood of each statement about a row, under each class."""
-        return safe_log(np.asarray(self.class_masks()))
+    # The likelihood of groups
 
     def terms(self, row_counts: Array, unit: Array) -> Iterable[Family] | None:
         """None stands for the distance to the allowed sets. `unit` marks the groups whose memberships are all 1."""
@@ -129,70 +104,15 @@ class Source(Statements):
         scaled = Groups(sample.membership.multiply(1 / share[:, None]), sample.ids)
         return replace(self, groups=scaled, weight=self.weights * share)
 
-    def certain_masks(self) -> Array | None:
-        """The classes that each row may have, where the source vouches for that and says nothing more."""
-        return None
-
-    def tally(self) -> Array | None:
-        """Fallible answers, by statement and class."""
-        return None
-
-    def pseudo_label_logits(self, known: Array) -> Array:
-        """Evidence in nats, by statement and class. `known` has each row's exact label, or -1."""
-        return np.zeros((len(self), len(self.classes)))
-
-    def opinions(self, channel: Any) -> Opinions | None:
-        """The answers whose weight exact labels may choose."""
-        return None
-
-    # The channel, which EM learns
-
-    @property
-    def is_learnt(self) -> bool:
-        return False
-
-    @property
-    def can_contradict(self) -> bool:
-        """Whether a likelihood of zero rules a class out."""
-        return True
-
-    @property
-    def voters(self) -> tuple[Any, ...]:
-        return (None,)
-
-    def statistics(self, channel: Any, posterior: Array) -> Array:
-        """Sums over the statements, given their rows' class probabilities. The first call has no channel."""
-        return np.zeros(0)
-
-    def updated(self, channel: Any, statistics: Array) -> Array:
-        """The channel that the statistics favour. The first call has no channel."""
-        return statistics
-
-    def with_less_noise(self, channel: Array, share: float) -> Array:
-        """The channel with only this share of its errors."""
-        return channel
-
-    def learnt(self, channel: Any) -> Learnt:
-        """What a model keeps of this source."""
-        return Learnt(tables=channel)
-
-    def recalled(self, learnt: Learnt) -> Array | None:
-        """The channel for new statements from a source that a model knows."""
-        return learnt.tables
-
-    # What held-out evidence settles
-
-    def choices(self) -> list[Facts]:
-        """The readings to choose among, the default first."""
-        return []
-
-    def measured(self, probabilities: Callable[[], Array]) -> Facts:
-        """What the rows' out-of-fold probabilities, which are costly to find, show of the source."""
-        return {}
+    # What a fit finds out
 
     def having(self, numbers: Facts) -> Self:
         """The source with numbers that were chosen or measured."""
         return self
+
+    def learnt(self, channel: Any) -> Learnt:
+        """What a model keeps of this source. `channel` is its own learnt parameters, or None."""
+        return Learnt(tables=channel)
 
     def strata(self) -> Array | int:
         """A small number for each statement, which folds share out evenly."""
@@ -224,10 +144,6 @@ class Source(Statements):
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
         """How far the rest of the evidence disbelieves each statement."""
         return beliefs.doubts(self)
-
-    def events(self, beliefs: Beliefs) -> tuple[Array, Array] | None:
-        """Out-of-fold chances of things that the source might have reported, and whether it did."""
-        return None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -87,6 +87,14 @@ class Statements:
             changes["groups"] = self.groups.select(statements)
         return replace(self, **changes)
 
+    def among(self, n_rows: int) -> Self:
+        """The same statements, where further rows follow."""
+        if self.groups is None:
+            return self
+        membership = self.groups.membership.copy()
+        membership.resize((len(self), n_rows))
+        return replace(self, groups=Groups(membership, self.groups.ids))
+
     def take(self, rows: Array, n_rows: int) -> Self:
         """The statements about these rows, which are renumbered from 0. It refuses to cut a group."""
         if self.rows is not None:

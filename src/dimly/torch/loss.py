@@ -12,8 +12,8 @@ from torch import Tensor
 
 from dimly.arrays import Array, like
 from dimly.errors import DimlyError, check_choice
-from dimly.fitting import policy
 from dimly.fitting.learnt import channel_tables, learnt_from
+from dimly.fitting.training import COOLING, EM_STEPS, HOT_START
 from dimly.kinds.appraisal import appraised
 from dimly.kinds.labels import as_supervision
 from dimly.objective.compiled import Objective, criterion_for
@@ -22,6 +22,7 @@ from dimly.objective.paper_reading import with_fit_weights
 from dimly.objective.row_evidence import Annealing
 from dimly.simplex.losses import ProperLoss
 from dimly.supervision.evidence import resolve
+from dimly.supervision.roles import Tunable
 from dimly.supervision.source import Channels
 from dimly.torch.batches import GroupedSource
 from dimly.torch.terms import group_losses, mean_losses
@@ -63,7 +64,7 @@ class WeakLoss(torch.nn.Module):
             raise DimlyError("A balance alone does not say how many rows there are. Add dimly.unlabelled(mask).")
         evidence = resolve(y, y.n_rows)
         for source in evidence.sources:
-            if source.choices():
+            if isinstance(source, Tunable) and source.choices():
                 raise DimlyError(
                     f"{source.where}: {min(source.choices()[0])}='auto' needs WeakClassifier's folds. Give a number."
                 )
@@ -159,7 +160,7 @@ class WeakLoss(torch.nn.Module):
         if self._seen is None or not (seen := self._seen_by_all(self._seen)).any():
             return
         sources = self._whole.row_sources
-        self._use(sources.improved(self._whole.channels, seen[sources.rows].T, policy.EM_STEPS))
+        self._use(sources.improved(self._whole.channels, seen[sources.rows].T, EM_STEPS))
 
     def _seen_by_all(self, own: Tensor) -> Array:
         """A row whose logits overflowed says nothing. Under `DistributedDataParallel`, the ranks pool their rows."""
@@ -178,7 +179,7 @@ class WeakLoss(torch.nn.Module):
 
     def anneal(self, progress: float) -> None:
         """Set the temperature: the estimator's schedule, spread over the first half of training."""
-        schedule = policy.COOLING if self.criterion.is_min_entropy else policy.HOT_START
+        schedule = COOLING if self.criterion.is_min_entropy else HOT_START
         self.temperature = float(np.interp(progress, np.linspace(0, 0.5, len(schedule)), schedule))
 
     @property

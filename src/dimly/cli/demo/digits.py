@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
 
-from dimly.jobs.schema import Spec
+from dimly.jobs.keys import Toml
 
 PARENTS = {"low": ["0", "1", "2", "3", "4"], "high": ["5", "6", "7", "8", "9"]}
 N_TEST, N_COARSE, N_CANDIDATES, N_BAGS, BAG_SIZE = 600, 100, 30, 3, 120
-SOURCES: dict[str, Spec] = {
+SOURCES: dict[str, Toml] = {
     "1 exact label a class": {"kind": "labels", "column": "label"},
     f"{N_COARSE} coarse labels (low or high)": {"kind": "coarse", "column": "half", "parents": PARENTS},
     f"{N_CANDIDATES} sets of 5 candidates": {"kind": "candidates", "column": "maybe"},

@@ -1,6 +1,5 @@
 """What the demo writes, runs and says."""
 
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,8 +10,8 @@ from dimly.cli.printing import say, show_table
 from dimly.errors import DimlyError
 from dimly.files.readers import read_table
 from dimly.files.writing import staged_folder, write_table
-from dimly.jobs.job import Job, read_job
-from dimly.jobs.schema import Spec
+from dimly.jobs.job_file import as_toml, job_of, read_job
+from dimly.jobs.keys import Toml
 
 _TABLES = ("digits.csv", "counts.csv", "test.csv", "tickets.csv", "keywords.csv", "new.csv")
 _FILES = (*_TABLES, "job.toml", "README.txt")
@@ -39,11 +38,11 @@ def write_files(out: Path, seed: int) -> tuple[Any, Any]:
     if (clashes := [name for name in _FILES if (out / name).exists()]) and not is_ours:
         raise DimlyError(f"{out / clashes[0]} exists, and the demo did not write it. Choose another --out.")
     sources = [spec | ({"file": str(out / spec["file"])} if "file" in spec else {}) for spec in digits.SOURCES.values()]
-    job = Job(str(out / "digits.csv"), id=["id"], source=sources, model={"effort": "quick"})
+    job = job_of({"data": str(out / "digits.csv"), "id": "id", "source": sources, "model": {"effort": "quick"}})
     with staged_folder(out, _FILES) as stage:
         for name, frame in zip(_TABLES, (*of_digits, *of_tickets), strict=True):
             write_table(frame, stage / name)
-        (stage / "job.toml").write_text(job.as_toml(out), "utf-8")
+        (stage / "job.toml").write_text(as_toml(job, out), "utf-8")
         (stage / "README.txt").write_text(_README, "utf-8")
     return true_digits, true_topics
 
@@ -52,13 +51,13 @@ def _show_digits(out: Path, truth: Any) -> None:
     say(f"\n1. Sources add up: {len(truth):,} handwritten digits, with four weak sources", "bold")
     say(f"$ dimly fit --job {out / 'job.toml'} --no-diagnose --out {out / 'result'}\n")
     job = read_job(out / "job.toml")
-    alone = replace(job, ignore=["label", "half", "maybe", "bag"], diagnose=False)
+    alone = job.with_keys(ignore=["label", "half", "maybe", "bag"], diagnose=False)
     with TemporaryDirectory() as name:
         scratch = Path(name)
         write_table(read_table(str(job.data)).to_frame(text=["id"]).assign(label=truth), scratch / "full.csv")
-        jobs = {title: replace(alone, source=[spec]) for title, spec in zip(digits.SOURCES, job.source, strict=True)}
-        jobs["all four together"] = together = replace(job, diagnose=False)
-        jobs["every true label"] = replace(alone, data=str(scratch / "full.csv"), source=job.source[:1])
+        jobs = {title: alone.with_keys(source=[spec]) for title, spec in zip(digits.SOURCES, job.source, strict=True)}
+        jobs["all four together"] = together = job.with_keys(diagnose=False)
+        jobs["every true label"] = alone.with_keys(data=str(scratch / "full.csv"), source=job.source[:1])
         models = [runs.fit(one, (out if one is together else scratch) / "result", quiet=True) for one in jobs.values()]
     test = read_table(out / "test.csv").to_frame(text=["id", "digit"])
     scores = (f"{model.score(test, test['digit']):.3f}" for model in models)
@@ -69,9 +68,9 @@ def _show_tickets(out: Path, truth: Any) -> None:
     say(f"\n2. A measured result: {len(truth):,} tickets, with keywords, a model's labels and a few checked", "bold")
     data, keywords, result = out / "tickets.csv", out / "keywords.csv", out / "tickets"
     say(f"$ dimly fit {data} --keywords {keywords} --vote llm --label checked --out {result}\n")
-    sources: list[Spec] = [{"kind": "labels", "column": "checked"}, {"kind": "keywords", "file": str(keywords)}]
-    model = runs.fit(Job(str(data), source=[*sources, {"kind": "votes", "columns": ["llm"]}]), result)
-    ours, theirs = model.state_.labels_of(model.posterior_), read_table(data).text("llm")
+    sources: list[Toml] = [{"kind": "labels", "column": "checked"}, {"kind": "keywords", "file": str(keywords)}]
+    model = runs.fit(job_of({"data": str(data), "source": [*sources, {"kind": "votes", "columns": ["llm"]}]}), result)
+    ours, theirs = model.state_.target.labels(model.posterior_), read_table(data).text("llm")
     say(
         f"\nThe simulation knows the truth: these labels are {(truth == ours).mean():.0%} right, and the language "
         f"model's were {(truth == theirs).mean():.0%}."

@@ -1,6 +1,7 @@
-"""`Desk`: all that the page may see and do, as plain values."""
+"""`ReviewSession`: all that the page may see and do, as plain values."""
 
 import json
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -10,23 +11,22 @@ from typing import Any, cast
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.diagnosis.asking import questions, random_share
+from dimly.checking.checks import Checks
+from dimly.checking.drawing import design_for, drawn_share, is_turn_to_draw
+from dimly.checking.events import PAGE, PICKED, Answer, Keyword, Round
 from dimly.errors import DimlyError, on_command_line, shown, suggestion
 from dimly.estimators.persistence import load
 from dimly.features.image_models import Picture
-from dimly.files.readers import read_table
-from dimly.files.writing import write_durably
-from dimly.jobs.answers import Answer
-from dimly.jobs.assembly import supervision_of
 from dimly.jobs.inputs import Inputs
-from dimly.jobs.job import KEPT_KEYWORDS, read_job
-from dimly.jobs.sheet import own_cells, rows_done, what_was_said
+from dimly.jobs.job_file import read_job
+from dimly.jobs.sheet import own_cells, what_was_said
 from dimly.kinds.keywords import PhraseFinder
 from dimly.review.refitter import Refitter
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, resolve
 
 _EXAMPLES, _THUMBNAIL = 5, 900
+# Rows are drawn so many at a time.
+_ROUND = 10
 # Seconds for which the server stays after a finish, for the page to fetch the result.
 _FAREWELL = 5
 
@@ -35,45 +35,51 @@ class Clash(DimlyError):
     """The row's answer is no longer the one that the page showed."""
 
 
-class Desk:
+class ReviewSession:
     def __init__(self, folder: Path) -> None:
         if not (folder / "job.toml").is_file() or not (folder / "predictions.csv").is_file():
             raise DimlyError(f"{folder} holds no finished fit of a table. Run dimly fit with --out {folder} first.")
-        self.folder, self.job = folder, read_job(folder / "job.toml")
-        self.job.add_kept_keywords(folder)
-        self.inputs = Inputs(self.job, folder)
+        self.inputs = Inputs(read_job(folder / "job.toml"), folder)
+        self.job, self.folder = self.inputs.job, self.inputs.folder
         if self.inputs.dataset.people is not None:
             raise DimlyError(f"The rows of {folder} stand for many people each, so they have no label to check.")
-        self.book, self.ids = self.inputs.book, self.inputs.ids
+        with self.folder.changing() as checks:
+            self.inputs.bring(checks)
         self._lock = threading.RLock()
         self._finishing = threading.Event()
         self._delivered = threading.Event()
-        self.evidence = self._own_evidence()
+        self.evidence = self.inputs.own_evidence(checks.history)
         self.outcome = cast(dict[str, Any], {})
-        self._n_kept = 0
-        self.choices = self.inputs.choices_with(self.book.read())
+        self.choices = self.job.target.choices(self.inputs.classes(checks.history))
         model: Any = self.job.classifier()
         model.state_ = load(folder / "model.dimly").state_
-        self.refitter = Refitter(model, self.inputs.X, lambda: (self.book.stamp, self._n_kept), self._supervision)
+        self.refitter = Refitter(model, self.inputs.X, self._n_lessons, self._supervision)
         texts = [name for name, kind in self.inputs.kinds.items() if kind == "text"]
-        self.texts = self.inputs.X[texts] if texts else None
+        self.texts = self.inputs.X[texts][: len(self.inputs.rows)] if texts else None
         self._finder = None if self.texts is None else PhraseFinder(self.texts)
         self.refitter.has_rows.wait()
 
-    def _own_evidence(self) -> Evidence:
-        return resolve(self.inputs.sources, len(self.ids.table), self.inputs.classes_with(self.book.read()))
+    def _n_lessons(self) -> int:
+        with self._lock:
+            return self.folder.record.read().n_lessons
 
     def _supervision(self) -> Supervision:
-        return self.inputs.with_answers(self.book.read())
+        with self._lock:
+            return self.inputs.supervision(self.folder.read())
+
+    def _labels(self, checks: Checks) -> dict[int, str]:
+        """By row, as the page shows them."""
+        labels = checks.labels
+        return dict(zip(labels, self.inputs.renamed(labels.values()), strict=True))
 
     def status(self) -> dict[str, Any]:
-        answers = [one for one in self.book.read().values() if one.label]
+        with self._lock:
+            n_answered = sum(map(bool, self.folder.record.read().labels.values()))
         latest = self.refitter.latest
         if "lines" in self.outcome:
             self._delivered.set()
         return {
-            "answered": len(answers),
-            "random": sum(one.is_random for one in answers),
+            "answered": n_answered,
             "figures": latest.figures,
             "refitting": self.refitter.is_behind,
             "finishing": self._finishing.is_set(),
@@ -81,18 +87,35 @@ class Desk:
         } | self.outcome
 
     def next_question(self) -> dict[str, Any] | None:
-        answers, hints = self.book.read(), self.refitter.latest.hints
-        n_random = sum(one.is_random for one in answers.values()) + np.sum(self.evidence.exact_labels(True) >= 0)
-        done = rows_done(self.evidence, answers)
-        asked = questions(np.array(list(hints), dtype=int), self.ids.order, done, random_share(n_random), len(answers))
-        return next((self.question(row, is_random) for row, is_random in asked), None)
+        with self._lock:
+            checks = self.folder.read()
+            sample, draws = self.inputs.sample(checks, self.evidence), self._draws(checks)
+            taken = {*sample.rows.tolist(), *draws}
+            picked = next((row for row in self.refitter.latest.hints if row not in taken), None)
+            if picked is not None and not is_turn_to_draw(len(checks.labels), drawn_share(sample)):
+                return self.question(picked, is_random=False)
+            if not draws:
+                with self.folder.changing() as checks:
+                    design = design_for(self.inputs.sample(checks, self.evidence), _ROUND)
+                    draws = checks.draw(design, _ROUND, PAGE, self.job.seed)
+            return next((self.question(row, is_random=True) for row in draws), None)
+
+    def _draws(self, checks: Checks) -> dict[int, Round]:
+        """The drawn rows that wait: those that were passed over, and the rest of the page's own last round."""
+        labels, last = (
+            checks.labels,
+            next((one for one in reversed(checks.history.rounds.values()) if one.asker == PAGE), None),
+        )
+        if last is None or last.frame != checks.rows.frame.id:
+            return checks.passed_over
+        return checks.passed_over | {row: last for key in last.keys if (row := checks.row_of[key]) not in labels}
 
     def question(self, row: int, is_random: bool) -> dict[str, Any]:
         """A random row has no votes and no suggestion, which could sway the measurement."""
         rows, kinds = np.array([row]), self.inputs.kinds
         own = own_cells(self.inputs, rows)
         fields = [{"name": name, "value": cells[0], "kind": kinds.get(name, "other")} for name, cells in own.items()]
-        question = {"row": row, "id": " / ".join(self.ids.cells(row)), "fields": fields, "random": is_random}
+        question = {"row": row, "id": " / ".join(self.inputs.rows.cells(row)), "fields": fields, "random": is_random}
         if is_random:
             return question
         likeliest, why = self.refitter.latest.hints.get(row, ("", ""))
@@ -101,33 +124,39 @@ class Desk:
 
     def answer(self, row: int, label: str | None, before: str | None, is_random: bool) -> None:
         """`label` is empty for a skip, and None to take an answer back. `before` is what the page took it to be."""
-        for part in self._parts(label or ""):
+        target = self.job.target
+        for part in target.parts(label or ""):
             if part not in self.choices:
                 raise DimlyError(f"{shown(part)} is not a class. {suggestion(part, self.choices)}")
-        if self.job.is_multi_label:
-            label, before = (one and self.job.as_one_set(one) for one in (label, before))
-        key = self.ids.key(row)
-        with self._lock, self.book.changing() as answers:
+        label, before = (one and target.spelt(one) for one in (label, before))
+        with self._lock, self.folder.changing() as checks:
             if self._finishing.is_set():
                 raise DimlyError("The review is finishing. Start it again to go on.")
-            earlier = answers.get(key)
-            now = earlier and earlier.label
-            if now and now not in (before, label):
+            if (now := self._labels(checks).get(row)) and now not in (before, label):
                 raise Clash(f"Another tab has answered {shown(now)} for that row. It is kept: change it under Answers.")
-            answers.pop(key, None)
-            if label is not None:
-                answers[key] = Answer(row, self.ids.cells(row), label, earlier.is_random if earlier else is_random)
-
-    def _parts(self, answer: str) -> list[str]:
-        return [] if not answer else answer.split("|") if self.job.is_multi_label else [answer]
+            history, (key,) = checks.history, checks.keys(np.array([row]))
+            own = (one for one in reversed(history.rounds.values()) if one.asker == PAGE and key in one.keys)
+            asked_in = (checks.passed_over.get(row) or next(own, None)) if is_random else None
+            # It is newer than what it corrects, whatever the clocks say.
+            when = max(time.time(), history.latest[key].time + 1e-6 if key in history.latest else 0)
+            reviewer = os.environ.get("USER") or os.environ.get("USERNAME", "")
+            history.add(Answer(key, label, when, reviewer, PAGE, asked_in.id if asked_in else None))
 
     def answers(self) -> list[dict[str, Any]]:
         """Newest first."""
-        found = [one for one in reversed(self.book.read().values()) if one.row >= 0]
-        summaries = self._summaries(np.array([one.row for one in found], dtype=int))
+        with self._lock:
+            labels = self._labels(checks := self.folder.read())
+            rows = np.array(list(labels)[::-1], dtype=int)
+            are_random = [checks.history.why(key) != PICKED for key in checks.keys(rows)]
         return [
-            {"row": one.row, "id": " / ".join(one.ids), "text": text, "answer": one.label, "random": one.is_random}
-            for one, text in zip(found, summaries, strict=True)
+            {
+                "row": row,
+                "id": " / ".join(checks.rows.cells(row)),
+                "text": text,
+                "answer": labels[row],
+                "random": is_random,
+            }
+            for row, text, is_random in zip(rows.tolist(), self._summaries(rows), are_random, strict=True)
         ]
 
     def _summaries(self, rows: Array) -> list[str]:
@@ -141,9 +170,11 @@ class Desk:
             raise DimlyError("These rows have no free text for a keyword to match.")
         rows = self._finder.rows_with(phrase)
         known = np.array([*self.evidence.classes, ""], dtype=object)[self.evidence.exact_labels()]
-        for one in (one for one in self.book.read().values() if one.label and one.row >= 0):
-            known[one.row] = one.label
-        right = np.array([label in self._parts(answer) for answer in known[rows]], dtype=bool)
+        with self._lock:
+            labels = self._labels(self.folder.read())
+        for row, answer in labels.items():
+            known[row] = answer or known[row]
+        right = np.array([label in self.job.target.parts(answer) for answer in known[rows]], dtype=bool)
         shown_rows = rows[np.argsort(right | (known[rows] == ""), kind="stable")[:_EXAMPLES]]
         return {
             "rows": len(rows),
@@ -157,14 +188,10 @@ class Desk:
     def keep(self, label: str, phrase: str) -> None:
         if label not in self.choices or not self.preview(label, phrase)["rows"]:
             raise DimlyError(f"Choose a class, and a phrase that some text holds. None holds {shown(phrase)}.")
-        with self._lock, self.book.lock:
-            path = self.folder / KEPT_KEYWORDS
-            earlier = read_table(path, all_text=True) if path.exists() else None
-            pairs = [] if earlier is None else zip(earlier.text("class"), earlier.text("phrase"), strict=True)
-            write_durably(path, [("class", "phrase"), *dict.fromkeys([*pairs, (label, phrase.strip())])])
-            self.job.add_kept_keywords(self.folder)
-            self.inputs.sources = supervision_of(self.inputs.dataset)
-            self.evidence, self._n_kept = self._own_evidence(), self._n_kept + 1
+        with self._lock:
+            with self.folder.changing() as checks:
+                checks.history.add(Keyword(label, phrase.strip(), True, time.time()))
+            self.evidence = self.inputs.own_evidence(checks.history)
 
     def image(self, row: int, column: str) -> bytes:
         """Drawn anew, so that nothing but an image is ever served."""
@@ -188,8 +215,8 @@ class Desk:
                 self.outcome = {"error": on_command_line(error)}
                 self._finishing.clear()
             else:
-                summary = json.loads((self.folder / "summary.json").read_bytes())
-                self.outcome = {"lines": summary.get("accuracy_in_words", []), "folder": str(self.folder)}
+                summary = json.loads((self.folder.path / "summary.json").read_bytes())
+                self.outcome = {"lines": summary.get("accuracy_in_words", []), "folder": str(self.folder.path)}
         self._delivered.wait(_FAREWELL)
         time.sleep(0.2)
 

@@ -1,0 +1,125 @@
+"""`Checks`: a record's history, laid over today's table. It draws rows, and says what sample the answers make."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.checking.drawing import Design, drawn
+from dimly.checking.events import RANDOM, Round, Row
+from dimly.checking.history import History
+from dimly.checking.rows import Rows, key_of
+from dimly.estimation import Sample
+
+
+class Checks:
+    """`row_of` has today's row for each key, or -1 for a row that has left the table."""
+
+    def __init__(self, history: History, rows: Rows) -> None:
+        self.rows, self.row_of = rows, dict[str, int]()
+        self._key_of: dict[int, str] = {}
+        self.follow(history)
+
+    def follow(self, history: History) -> "Checks":
+        """Go on with a later state of the same record."""
+        self.history, unplaced = history, defaultdict(list)
+        if not self.row_of.keys() <= history.rows.keys():
+            self.row_of, self._key_of = {}, {}
+        for key in [key for key in history.rows if key not in self.row_of]:
+            unplaced[history.rows[key].frame].append(history.rows[key])
+        for frame, known in unplaced.items():
+            for one, row in zip(known, self.rows.placed(known, history.frames[frame]), strict=True):
+                self.row_of[one.key] = row
+                self._key_of.setdefault(row, one.key)
+        return self
+
+    def keys(self, rows: Array) -> list[str]:
+        """Each row's key. One that is new to the record is put in it, with its content."""
+        new = np.array([row for row in dict.fromkeys(rows.tolist()) if row not in self._key_of], dtype=int)
+        for row, key, content in zip(new.tolist(), self.rows.plain_keys(new), self.rows.contents(new), strict=True):
+            while key in self.history.rows:
+                # An earlier row had these ids.
+                key = key_of([key])
+            self.history.add(self.rows.frame, Row(key, list(self.rows.cells(row)), content, self.rows.frame.id, row))
+            self.row_of[key], self._key_of[row] = row, key
+        return [self._key_of[row] for row in rows.tolist()]
+
+    def key_of_stray(self, ids: tuple[str, ...]) -> str:
+        """For ids that the table lacks. Their answer waits for them."""
+        if (key := key_of(ids)) not in self.history.rows:
+            self.history.add(self.rows.frame, Row(key, list(ids), {}, self.rows.frame.id, -1))
+            self.row_of[key] = -1
+        return key
+
+    def ids_of(self, key: str) -> tuple[str, ...]:
+        """Today's; or those that a row had when it left, in as many cells."""
+        if self.row_of[key] >= 0:
+            return self.rows.cells(self.row_of[key])
+        ids, width = self.history.rows[key].ids, len(self.rows.columns)
+        return tuple(ids) if len(ids) == width else (" / ".join(ids), *[""] * (width - 1))
+
+    @property
+    def labels(self) -> dict[int, str]:
+        """By today's row, oldest first. A skip is empty."""
+        return {self.row_of[key]: label for key, label in self.history.labels.items() if self.row_of[key] >= 0}
+
+    @property
+    def departed(self) -> list[str]:
+        """The keys of the answered rows that the table no longer has."""
+        return [key for key, label in self.history.labels.items() if label and self.row_of[key] < 0]
+
+    @property
+    def moved(self) -> list[str]:
+        """The keys of the answered rows that have other ids than they had."""
+        known = self.history.rows
+        return [key for key in self.history.labels if self.row_of[key] >= 0 and [*self.ids_of(key)] != known[key].ids]
+
+    def _draws(self) -> Iterator[tuple[int, Round, int, float]]:
+        """Each row that was drawn and reached, once: with its round's number, its round, and its chance."""
+        seen = {-1}
+        for number, one in enumerate(self.history.rounds.values()):
+            reached = self.history.n_reached(one)
+            for key, chance in zip(one.keys[:reached], one.chances, strict=False):
+                if (row := self.row_of[key]) not in seen and self.rows.were_in(self.history.frames[one.frame])[row]:
+                    seen.add(row)
+                    yield number, one, row, chance * reached / len(one.keys)
+
+    @property
+    def sample(self) -> Sample:
+        history, labels = self.history, self.labels
+        starts = [history.place_of[name] for name in history.rounds]
+        lines = {
+            row: (int(np.searchsorted(starts, history.place_of[history.standing(key)[0].id])), 0.0)
+            for key in history.labels
+            if (row := self.row_of[key]) >= 0
+        }
+        lines |= {row: (number, chance) for number, _, row, chance in self._draws()}
+        frames = list(dict.fromkeys(one.frame for one in history.rounds.values() if history.n_reached(one)))
+        cohort = np.full(len(self.rows), len(frames))
+        for number, frame in reversed(list(enumerate(frames))):
+            cohort[self.rows.were_in(history.frames[frame])] = number
+        rounds, chances = np.reshape(list(lines.values()), (-1, 2)).T
+        answered = np.array([bool(labels.get(row)) for row in lines], dtype=bool)
+        return Sample(np.array(list(lines), dtype=int), rounds.astype(int), chances, answered, cohort)
+
+    @property
+    def passed_over(self) -> dict[int, Round]:
+        """Drawn rows that were left blank. They are asked again, since until then they count as unknown."""
+        labels = self.labels
+        return {row: one for _, one, row, _ in self._draws() if row not in labels}
+
+    def draw(self, design: Design, count: int, asker: str, seed: int) -> dict[int, Round]:
+        """A new round. With no answer in between, the same design and seed draw the same rows."""
+        rng = np.random.default_rng([seed, self.history.n_lessons, *asker.encode()])
+        rows, chances = drawn(design.weights, count, rng)
+        if not len(rows):
+            return {}
+        self.history.add(self.rows.frame)
+        self.history.add(new := Round(self.rows.frame.id, self.keys(rows), chances.tolist(), design.why, asker))
+        return dict.fromkeys(rows.tolist(), new)
+
+    def adopt(self, key: str, n_open: int) -> Round:
+        """A round for a row that was drawn uniformly elsewhere, from the rows that had no answer then."""
+        self.history.add(self.rows.frame, new := Round(self.rows.frame.id, [key], [1 / max(n_open, 1)], RANDOM, "file"))
+        return new

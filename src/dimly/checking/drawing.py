@@ -1,0 +1,70 @@
+"""How rows are drawn. A design gives every open row a weight, and `drawn` turns weights into rows and chances.
+
+The estimates need only those chances, so a new design changes nothing else.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.checking.events import RANDOM
+from dimly.estimation import Sample
+
+DRAWN_SHARE = 0.3
+# Past this many drawn rows, more would hardly narrow the interval.
+_ENOUGH_DRAWN, _LATER_SHARE = 400, 0.1
+
+
+class Design(NamedTuple):
+    """`weights` are 0 for the rows that have been asked. `why` is what the files say of a row that was drawn so."""
+
+    weights: Array
+    why: str
+
+
+def design_for(sample: Sample, count: int) -> Design:
+    """Uniform, except that rows which came late catch up with the share that the others have had drawn."""
+    sizes = np.bincount(sample.cohort)
+    had = np.bincount(sample.cohort[sample.rows], sample.chance > 0, len(sizes))
+    behind = (had.sum() + count) / sample.n_rows - had / np.maximum(sizes, 1)
+    weights = np.maximum(behind, 1e-6)[sample.cohort]
+    weights[sample.rows] = 0
+    return Design(weights, RANDOM)
+
+
+def drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Rows in random order, and their chances: as nearly in proportion to the weights as a chance can be.
+
+    Any first few of them are a sample too, whose chances are smaller in proportion.
+    """
+    rows = rng.permutation(np.flatnonzero(weights))
+    count, chances = min(count, len(rows)), np.zeros(len(rows))
+    while (spare := count - chances.sum()) > 1e-9:
+        is_open = chances < 1
+        chances = np.minimum(chances + is_open * weights[rows] * spare / weights[rows][is_open].sum(), 1)
+    # Evenly spaced points on the shuffled chances, laid end to end.
+    points = rng.random() + np.arange(count)
+    chosen = rng.permutation(np.unique(np.searchsorted(np.cumsum(chances), points).clip(max=len(rows) - 1)))
+    return rows[chosen], chances[chosen]
+
+
+def drawn_share(sample: Sample) -> float:
+    """The share of the questions that measure. The others are picked, and teach more."""
+    return DRAWN_SHARE if sample.measures.sum() < _ENOUGH_DRAWN else _LATER_SHARE
+
+
+def is_turn_to_draw(number: int, share: float) -> bool:
+    """Drawn rows are spread evenly among the picked ones, so that a person may stop anywhere."""
+    return int((number + 1) * share + 1e-9) > int(number * share + 1e-9)
+
+
+def interleaved(picked: Iterable[int], draws: Iterable[int], share: float) -> Iterator[int]:
+    queues = iter(picked), iter(draws)
+    for number in itertools.count():
+        turn = is_turn_to_draw(number, share)
+        if (row := next(itertools.chain(queues[turn], queues[not turn]), None)) is None:
+            return
+        yield row

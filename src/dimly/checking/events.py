@@ -1,0 +1,100 @@
+"""What a record holds. These kinds and their fields are its format: see `record.py` before you change one."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+RANDOM, PICKED, PAGE = "random", "picked", "the page"
+# What the column `why` says of a row that was drawn.
+DRAWN = (RANDOM,)
+
+
+@dataclass(frozen=True)
+class Event:
+    @cached_property
+    def id(self) -> str:
+        """It follows from the content, so that taking the same thing in twice changes nothing."""
+        return hashlib.blake2b(self.as_json().encode("utf-8", "replace"), digest_size=10).hexdigest()
+
+    def as_json(self) -> str:
+        return json.dumps({name: value for name, value in vars(self).items() if name != "id"}, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Frame(Event):
+    """The rows that the table had: for each, a hash of its `id_columns` and one of its `columns`, in base64."""
+
+    id_columns: list[str]
+    columns: list[str]
+    hashes: str
+
+
+@dataclass(frozen=True)
+class Row(Event):
+    """A row that was asked about or answered, as it stood at `position` in a frame. Other events name it by `key`."""
+
+    key: str
+    ids: list[str]
+    content: dict[str, str | None]
+    frame: str
+    position: int
+
+
+@dataclass(frozen=True)
+class Round(Event):
+    """Rows that were drawn from a frame, in the order of their asking, each with its chance of being among them."""
+
+    frame: str
+    keys: list[str]
+    chances: list[float]
+    # The column `why` of its rows, and whether the "page" or a "sheet" asks them.
+    why: str
+    asker: str
+
+
+@dataclass(frozen=True)
+class Answer(Event):
+    """`label` is as it was given: empty for a skip, and None where an answer is taken back."""
+
+    key: str
+    label: str | None
+    time: float
+    reviewer: str
+    # "the page" or a file's name; and the round and the sheet that asked, where one did.
+    origin: str
+    round: str | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Keyword(Event):
+    label: str
+    phrase: str
+    is_kept: bool
+    time: float
+
+
+@dataclass(frozen=True)
+class Sheet(Event):
+    """A sheet as it was written: a digest of its bytes, and by key each drawn row's round and each suggestion."""
+
+    digest: str
+    rounds: dict[str, str]
+    suggestions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Copy(Event):
+    """A file of this folder was written from the events before this one."""
+
+    name: str
+    digest: str
+    time: float
+
+
+KINDS = {kind.__name__.lower(): kind for kind in (Frame, Row, Round, Answer, Keyword, Sheet, Copy)}
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

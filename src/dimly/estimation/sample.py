@@ -1,0 +1,97 @@
+"""`Sample`: all that any figure may know of the checks, and how many rows each check stands for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dimly.arrays import Array, split_by
+
+
+class Weights(NamedTuple):
+    """For each row of a sample: how many rows it stands for, and the variance that its drawing adds to a total."""
+
+    rows: Array
+    variance: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows that were put to a person. A round draws among the rows that no earlier round holds.
+
+    Attributes
+    ----------
+    rows : Their positions.
+    round : The round that drew each. For a picked row, the first round that could not draw it any more.
+    chance : Each one's chance of being drawn in its round; 0 for a row that was picked.
+    answered : False for a skip.
+    cohort : Over all rows, a number that is shared by those that the same rounds could draw.
+    """
+
+    rows: Array
+    round: Array
+    chance: Array
+    answered: Array
+    cohort: Array
+
+    @classmethod
+    def of(cls, rows: Array, chance: Array | float, n_rows: int) -> "Sample":
+        """One round, in which every row was answered."""
+        first = np.zeros(len(rows), dtype=int)
+        return cls(rows, first, first + np.asarray(chance, dtype=float), first == 0, np.zeros(n_rows, dtype=int))
+
+    def then(self, later: "Sample") -> "Sample":
+        """Both samples. A row that is in both keeps its first drawing, or else takes the later one's."""
+        own = (self.chance > 0) | ~np.isin(self.rows, later.rows[later.answered & (later.chance > 0)])
+        new = ~np.isin(later.rows, self.rows[own])
+        pairs = zip(
+            (self.rows, self.round, self.chance, self.answered),
+            (later.rows, later.round + self.round.max(initial=0) + 1, later.chance, later.answered),
+            strict=True,
+        )
+        rows, rounds, chance, answered = (np.append(one[own], other[new]) for one, other in pairs)
+        return Sample(rows, rounds, chance, answered, later.cohort)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.cohort)
+
+    @cached_property
+    def checked(self) -> Array:
+        """The rows that have an answer. Values are given for these, in this order."""
+        return np.asarray(self.rows[self.answered])
+
+    @property
+    def measures(self) -> Array:
+        """Which of the rows were drawn and answered."""
+        return np.asarray(self.answered & (self.chance > 0))
+
+    @cached_property
+    def is_unreached(self) -> Array:
+        """Over all rows: those that are not in the sample, and that no drawn row stands for."""
+        unreached = ~np.isin(self.cohort, self.cohort[self.rows[self.chance > 0]])
+        unreached[self.rows] = False
+        return unreached
+
+    @cached_property
+    def weights(self) -> Weights:
+        """Each round estimates a cohort's total as the rows known before it, plus its own draws over their chances.
+
+        That is unbiased whatever the earlier answers were. The rounds are averaged so that rows that were all drawn
+        uniformly weigh the same (Farquhar, Gal and Rainforth, 2021), and scaled to the cohort's size.
+        """
+        weights, variance, sizes = np.ones(len(self.rows)), np.zeros(len(self.rows)), np.bincount(self.cohort)
+        for own in split_by(self.cohort[self.rows]):
+            size, chance = sizes[self.cohort[self.rows[own[0]]]], self.chance[own]
+            if not (is_drawn := chance > 0).any():
+                continue
+            number = np.unique(self.round[own], return_inverse=True)[1]
+            drawn, left = np.bincount(number, is_drawn), size - np.cumsum(np.bincount(number))
+            share = drawn / np.maximum(left * (left + drawn), 1e-9)
+            share /= share.sum()
+            known = np.cumsum(share[::-1])[::-1][number] - is_drawn * share[number]
+            standing = np.divide(share[number], chance, out=np.zeros(len(own)), where=is_drawn)
+            standing *= (size - known.sum()) / standing.sum()
+            weights[own], variance[own] = known + standing, standing**2 * (1 - chance)
+        return Weights(weights, variance)

@@ -1,0 +1,115 @@
+"""The confidence from which rows can be accepted unchecked, with a guarantee on their accuracy."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from dimly.arrays import Array
+from dimly.estimation.means import filled, weights_of
+from dimly.estimation.sample import Sample
+
+# Thresholds are tried at this many quantiles of the confidence, and written with this many digits.
+_STEPS, _DIGITS = 200, 6
+# A sequence may start wherever the checks have grown by this factor. It goes on at this share of the risk.
+_GROWTH, _ONWARD = 1.4, 0.7
+# Fewer checks say nothing of how more would go.
+_LEAST_TO_PLAN = 10
+
+
+class Threshold(NamedTuple):
+    """The rows that are at least so sure are `accuracy` right on `n` checks, and at least `lower` in truth."""
+
+    confidence: float
+    accuracy: float
+    lower: float
+    n: int
+
+
+class ChecksNeeded(NamedTuple):
+    """About how many more checks of the rows that are at least so sure should do; None where none would."""
+
+    more: int | None = None
+    confidence: float = np.nan
+
+
+def threshold(
+    confidence: Array, right: Array, sample: Sample, target: float, risk: float = 0.05, among: Array | None = None
+) -> Threshold | ChecksNeeded:
+    """The lowest confidence from which the rows are `target` right. The claim is false with at most the chance `risk`.
+
+    A few thresholds share the risk. From the lowest of them that passes, the next are tested until one fails, which
+    costs nothing for their number (Learn then Test: Angelopoulos and others, 2021).
+    A skip counts as wrong, and rows that had no chance are left out.
+
+    Parameters
+    ----------
+    confidence : Of every row, found without its answer.
+    right : Whether each of `sample.checked` is right.
+    among : Which of all the rows may be accepted.
+
+    Examples
+    --------
+    >>> confidence, sample = np.linspace(0, 1, 1001), Sample.of(np.arange(0, 1001, 2), chance=0.5, n_rows=1001)
+    >>> threshold(confidence, confidence[sample.checked] > 0.5, sample, target=0.95).confidence
+    0.49
+    """
+    among = ~sample.is_unreached if among is None else among & ~sample.is_unreached
+    if not np.any(sample.measures & among[sample.rows]):
+        return ChecksNeeded()
+    quantiles = np.quantile(confidence[among], np.linspace(1, 0, _STEPS + 1), method="lower")
+    cuts = np.unique(np.floor(quantiles * 10**_DIGITS + 1e-6) / 10**_DIGITS)[::-1]
+    sure = np.where(among, confidence, -1)[sample.rows]
+    accuracy, size, n = _above(cuts, sure, filled(right, sample, 0), sample, target)
+    starts = _starts(_above(cuts, sure, np.ones(len(sure)), sample, target)[1], target, risk)
+    if (opened := starts[_lower(accuracy, size, risk / len(starts))[starts] >= target]).size:
+        lower = _lower(accuracy, size, _ONWARD * risk if len(starts) > 1 else risk)
+        last = opened[-1] + int(np.argmin(np.append(lower[opened[-1] :] >= target, False))) - 1
+        return Threshold(float(cuts[last]), float(accuracy[last]), float(lower[last]), int(n[last]))
+    some = slice(None, None, -1 - len(cuts) // 20)
+    return _needed(cuts[some], accuracy[some], size[some], target, risk)
+
+
+def _starts(size: Array, target: float, risk: float) -> Array:
+    """The cuts to start from, by the number of checks above each. They do not depend on the answers."""
+    fewest = np.log(risk / 4) / np.log(target)
+    n_steps = int(np.log(max(size.max() / fewest, 1)) / np.log(_GROWTH))
+    return np.unique([np.argmax(size >= min(fewest * _GROWTH**step, size.max())) for step in range(n_steps + 1)])
+
+
+def _above(cuts: Array, sure: Array, right: Array, sample: Sample, target: float) -> tuple[Array, Array, Array]:
+    """For the checks at or above each cut: their accuracy, their effective sample size, and their number.
+
+    The effective size is that of a uniform sample with the same variance, were the accuracy only the target.
+    """
+    order = np.argsort(-sure, kind="stable")
+    (weights, variances), right = (one[order] for one in weights_of(sample, new_rows=True)), right[order]
+    ends = np.searchsorted(-sure[order], -cuts, side="right")
+
+    def totals(values: Array) -> Array:
+        return np.asarray(np.append(0, np.cumsum(values))[ends])
+
+    total = np.maximum(totals(weights), 1e-9)
+    accuracy = totals(weights * right) / total
+    seen = totals(variances * right**2) - 2 * accuracy * totals(variances * right) + accuracy**2 * totals(variances)
+    heaviest = np.append(0, np.maximum.accumulate(variances / np.maximum(weights, 1e-9)))[ends]
+    gap = np.maximum(accuracy - target, 1e-9)
+    variance = target * (seen / total**2 / np.maximum(accuracy, 1e-9) + heaviest / total * gap)
+    n = totals(sample.measures[order])
+    return accuracy, np.where(n > 0, np.minimum(target * (1 - target) / np.maximum(variance, 1e-12), n), 0), n
+
+
+def _lower(accuracy: Array, size: Array, level: float) -> Array:
+    """Clopper and Pearson's one-sided limit."""
+    return np.asarray(np.nan_to_num(betaincinv(accuracy * size, np.maximum(1 - accuracy, 0) * size + 1, level)))
+
+
+def _needed(cuts: Array, accuracy: Array, size: Array, target: float, risk: float) -> ChecksNeeded:
+    """The cut that would pass soonest if further checks went as these have, with half an error more."""
+    hoped = np.minimum(accuracy, (accuracy * size + 0.5 * target) / (size + 0.5))
+    totals = np.geomspace(30, 10_000, 30)[:, None]
+    passes = (_lower(hoped, totals, risk / 4) >= target) & (totals > size) & (size >= _LEAST_TO_PLAN)
+    if not passes.any():
+        return ChecksNeeded()
+    more = np.where(passes, totals - size, np.inf).min(axis=0)
+    return ChecksNeeded(int(np.ceil(more.min() / 10) * 10), float(cuts[np.argmin(more)]))

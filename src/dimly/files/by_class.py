@@ -1,0 +1,24 @@
+"""A table with the header `class,phrase` or `class,description`."""
+
+from typing import Any
+
+import pandas as pd
+
+from dimly.arrays import first
+from dimly.errors import DimlyError, listed
+from dimly.files.table import Table
+from dimly.files.writing import from_inert
+
+
+def read_by_class(table: Table, what: str) -> Any:
+    """A data frame with the columns "class" and `what`."""
+    columns = {name.casefold(): name for name in table.names}
+    if not {"class", what} <= set(columns):
+        raise DimlyError(f"{table.path} has the columns {listed(table.names)}. Give it the header class,{what}.")
+    frame = pd.DataFrame({"class": table.keys([columns["class"]]), what: table.text(columns[what])}, dtype=object).map(
+        from_inert, na_action="ignore"
+    )
+    for name, cells in frame.items():
+        if cells.isna().any():
+            raise table.refusal(first(cells.isna()), columns[name], "is empty. Fill it in, or remove the line.")
+    return frame

@@ -1,0 +1,101 @@
+"""A job as TOML."""
+
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from dimly.checking.folder import KEPT_KEYWORDS
+from dimly.checking.record import RECORD
+from dimly.errors import DimlyError, check_choice, shown
+from dimly.files.delimited import as_utf8
+from dimly.files.readers import first_bytes
+from dimly.files.table import KINDS
+from dimly.jobs.job import Job, ModelKeys
+from dimly.jobs.keys import Keys, ReadKeys, Toml
+from dimly.jobs.sources import SOURCES
+from dimly.jobs.spec import FileSpec, SourceSpec
+
+
+def read_job(path: Path) -> Job:
+    first_bytes(path)
+    try:
+        content = tomllib.loads(as_utf8(path, None)[0].decode())
+    except tomllib.TOMLDecodeError as error:
+        raise DimlyError(f"{path} is not valid TOML: {error}. Correct it there.") from error
+    job = job_of(content, str(path))
+    if job.record is None and path.name == "job.toml" and (path.parent / "model.dimly").exists():
+        # A folder from before there were records. Its kept keywords come in with its answers.
+        job.record, job.source = RECORD, [one for one in job.source if one.path != Path(KEPT_KEYWORDS)]
+    return _with_paths(job, lambda name: _relative(path.parent / name, Path.cwd()))
+
+
+def as_toml(job: Job, folder: Path) -> str:
+    """The text of a job file that lies in `folder`."""
+    return tomli_w.dumps(_with_paths(job, lambda name: Path(_relative(Path(name), folder)).as_posix()).as_table())
+
+
+def job_of(content: Toml, where: str = "the job") -> Job:
+    tables: Toml = {}
+    for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
+        if key in content:
+            tables[key] = _inner(keys, content[key], f"{where}, [{key}]")
+    if isinstance(sources := content.get("source"), list):
+        tables["source"] = [_source(one, f"{where}, source {number}") for number, one in enumerate(sources, start=1)]
+    job = Job.parsed(content | tables, where)
+    for name, kind in job.columns.items():
+        check_choice(f"{where}, [columns]: {name}", kind, KINDS)
+    job.model.images = job.model.images or [name for name, kind in job.columns.items() if kind == "image"] or None
+    return job
+
+
+def _inner(keys: type[Keys], table: Any, where: str) -> Any:
+    if not isinstance(table, dict):
+        raise DimlyError(f"{where} is {shown(table)}. Give a table.")
+    # In TOML, a key that is written below a table's heading belongs to that table.
+    if stray := [key for key in table if key in Job.model_fields and key not in keys.model_fields]:
+        raise DimlyError(f"{where}: the key {shown(stray[0])} belongs at the top. Move it above the first table.")
+    return keys.parsed(table, where)
+
+
+def _source(table: Any, where: str) -> SourceSpec:
+    if not isinstance(table, dict):
+        raise DimlyError(f"{where} is not a table. Begin each source with [[source]].")
+    check_choice(f"{where}: kind", table.get("kind"), SOURCES)
+    read = {"read": _inner(ReadKeys, table["read"], f"{where}, read")} if "read" in table else {}
+    spec: SourceSpec = _inner(SOURCES[table["kind"]], table | read, where)
+    for keys in map(str.split, spec.needs):
+        if not any(map(table.get, keys)):
+            raise DimlyError(f"{where}: {spec.kind} needs the key {' or '.join(map(shown, keys))}. Add it.")
+    return spec
+
+
+def _relative(path: Path, folder: Path) -> str:
+    try:
+        return os.path.relpath(path.resolve(), folder.resolve())
+    except ValueError:
+        return str(path.resolve())
+
+
+def _with_paths(job: Job, change: Callable[[str], str]) -> Job:
+    job = job.model_copy(deep=True)
+    job.data, job.margins, job.record = (name and change(name) for name in (job.data, job.margins, job.record))
+    job.answers = list(map(change, job.answers))
+    for spec in job.source:
+        if isinstance(spec, FileSpec):
+            spec.file = spec.file and change(spec.file)
+    if isinstance(embed := job.model.embed, str) and any(Path(one).is_dir() for one in (embed, change(embed))):
+        job.model.embed = change(embed)
+    return job
+
+
+def is_as_written(path: Path) -> bool:
+    """Whether a job file has no comment or layout of a person's own, which writing it again would lose."""
+    text = path.read_text("utf-8", "replace")
+    try:
+        return tomli_w.dumps(tomllib.loads(text)) == text
+    except tomllib.TOMLDecodeError:
+        return False

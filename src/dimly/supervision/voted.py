@@ -1,0 +1,136 @@
+"""`Voted`: a sparse table of who gave which answer on which row. Votes, noisy labels and rules each read one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from dimly.arrays import TINY, Array, Label, log_mass, safe_log, split_by
+from dimly.errors import shown
+from dimly.supervision.classes import named_sets, widen
+from dimly.supervision.source import Beliefs, Facts, Source, Suspicion
+
+# The metadata of a field that a fit finds out, and that a model keeps under the field's name.
+FACT = {"fact": True}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Voted(Source, ABC):
+    """A statement is all of a row's answers.
+
+    A ballot is one voter giving one answer. `ballots` counts them: a sparse matrix of statements by ballots.
+    """
+
+    ballots: Any
+    ballot_annotator: Array
+    ballot_mask: Array
+    annotators: tuple[Any, ...]
+    ballot_confidence: Array | None = None
+    # By voter, how much they count; and their scores, with how much a vote of each counts.
+    voter_weights: dict[Any, float] = field(default_factory=dict, metadata=FACT)
+    curves: dict[Any, tuple[list[float], list[float]]] = field(default_factory=dict, metadata=FACT)
+    # Each voter who repeats another, with that one's source and name.
+    copies: list[tuple[Any, tuple[str, Any]]] = field(default_factory=list, metadata=FACT)
+
+    per_statement = ("ballots",)
+
+    def aligned(self, classes: Sequence[Label]) -> Self:
+        return replace(self, classes=tuple(classes), ballot_mask=widen(self.ballot_mask, self.classes, classes, 0))
+
+    @property
+    def voters(self) -> tuple[Any, ...]:
+        return self.annotators
+
+    def voter_name(self, annotator: int) -> str:
+        name = self.annotators[annotator]
+        return shown(self.name) if name is None else f"{shown(name)} of {shown(self.name)}"
+
+    @property
+    def facts(self) -> Facts:
+        return {one.name: value for one in fields(self) if one.metadata == FACT and (value := getattr(self, one.name))}
+
+    def having(self, numbers: Facts) -> Self:
+        own = {one.name: numbers[one.name] for one in fields(self) if one.metadata == FACT and one.name in numbers}
+        return replace(self, **own) if own else self
+
+    def tally(self) -> Array:
+        """A set is shared among its members."""
+        return np.asarray(self.ballots @ (self.ballot_mask / self.ballot_mask.sum(axis=1, keepdims=True).clip(1)))
+
+    def majority(self) -> Array:
+        """Which classes have the most votes, by statement."""
+        tally = self.tally()
+        return np.asarray(tally >= tally.max(axis=1, keepdims=True) - 1e-9)
+
+    def one_sided(self) -> Array:
+        """Which voters only ever give one answer."""
+        answers = np.unique(np.column_stack([self.ballot_annotator, np.packbits(self.ballot_mask, axis=1)]), axis=0)
+        return np.asarray(np.bincount(answers[:, 0], minlength=len(self.annotators)) == 1)
+
+    @cached_property
+    def ballot_weights(self) -> Array:
+        """How much each ballot counts. A voter who was never seen counts as the others do on average."""
+        average = np.mean(list(self.voter_weights.values()) or 1.0)
+        weights = np.array([self.voter_weights.get(voter, average) for voter in self.annotators])[self.ballot_annotator]
+        for ballots in split_by(self.ballot_annotator) if self.ballot_confidence is not None else ():
+            if curve := self.curves.get(self.annotators[self.ballot_annotator[ballots[0]]]):
+                scores = np.asarray(self.ballot_confidence)[ballots]
+                weights[ballots] *= np.nan_to_num(np.interp(scores, *curve), nan=1.0)
+        return np.asarray(weights)
+
+    @abstractmethod
+    def ballot_logs(self, channel: Any) -> Array:
+        """What each ballot adds to each class's score."""
+
+    def log_likelihoods(self, channel: Any) -> Array:
+        return np.asarray(self.ballots @ self.ballot_logs(channel))
+
+    def ballot_likelihoods(self, tables: Array) -> Array:
+        """The probability of each ballot under each true class. A set is the event that the answer lies in it."""
+        ballot, given = np.nonzero(self.ballot_mask)
+        likelihoods = np.zeros(self.ballot_mask.shape)
+        np.add.at(likelihoods, ballot, tables[self.ballot_annotator[ballot], :, given])
+        return likelihoods
+
+    def confusion_counts(self, posterior: Array, tables: Array | None = None) -> Array:
+        """Expected votes by annotator, true class and given class. A set is shared as `tables` expect."""
+        ballot, given = np.nonzero(self.ballot_mask)
+        annotator = self.ballot_annotator[ballot]
+        share = 1 / self.ballot_mask.sum(axis=1)[ballot, None]
+        if tables is not None:
+            share = tables[annotator, :, given] / np.maximum(self.ballot_likelihoods(tables)[ballot], TINY)
+        counts = np.zeros((len(self.annotators), len(self.classes), len(self.classes)))
+        np.add.at(counts.transpose(0, 2, 1), (annotator, given), (self.ballots.T @ posterior)[ballot] * share)
+        return counts
+
+    @property
+    def active_voters(self) -> Array:
+        """A source on a cluster leaves its statements with the workers, so there all count as active."""
+        return np.unique(self.ballot_annotator[self.ballots.indices if len(self) else slice(None)])
+
+    def by_class(self) -> list[Array]:
+        return [self.ballot_mask[np.unique(self.ballots.indices)]]
+
+    def in_words(self) -> list[str]:
+        answers = named_sets(self.ballot_mask, self.classes)
+        voters = [self.annotators[i] for i in self.ballot_annotator]
+        said = [
+            str(answer if voter is None else voter if str(voter).startswith(f"{answer}: ") else f"{voter}: {answer}")
+            for voter, answer in zip(voters, answers, strict=True)
+        ]
+        ballots = np.split(self.ballots.indices, self.ballots.indptr[1:-1])[: len(self)]
+        return ["; ".join(said[i] for i in own) for own in ballots]
+
+    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+        given, logp = self.majority(), safe_log(beliefs.posterior[:, self.rows].T)
+        tied, likeliest = given.sum(axis=1) > 1, logp.argmax(axis=1)
+        best = np.eye(len(self.classes), dtype=bool)[np.where(given, logp, -np.inf).argmax(axis=1)]
+        # Whichever way a tie is broken, it is as likely wrong as right on the votes' own word.
+        odds = np.maximum(log_mass(logp, ~best) - log_mass(logp, best), np.where(tied, 0, -np.inf))
+        overruled = "the features and the voters' records favour another class"
+        reasons = np.array(["the evidence is divided", overruled, "the votes are tied"], dtype=object)
+        reason = reasons[np.where(tied, 2, ~given[np.arange(len(self)), likeliest])]
+        return Suspicion(odds, named_sets(given, self.classes), np.array(self.classes, dtype=object)[likeliest], reason)
