@@ -67,8 +67,12 @@ def write(path: str | os.PathLike[str], content: Any) -> None:
     )
     with replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, data in members.items():
-            # A fixed date gives the same model the same bytes. Floating-point numbers do not compress.
-            method = zipfile.ZIP_STORED if name.endswith(".npy") else zipfile.ZIP_DEFLATED
+            # A fixed date gives the same model the same bytes. Weights do not compress, but voters' tables do.
+            method = (
+                zipfile.ZIP_DEFLATED
+                if 2 * len(zlib.compress(start := data[:8192], 1)) < len(start)
+                else zipfile.ZIP_STORED
+            )
             archive.writestr(zipfile.ZipInfo(name), data, method)
 
 

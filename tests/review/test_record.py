@@ -338,3 +338,55 @@ def test_every_confirmed_answer_outlasts_other_writers_and_kills(truth):
     assert len(confirmed) > 16 and all(answers().get(row) in options for row, options in may_be.items())
     assert len([one for one in recorded() if one.origin == "the page"]) >= len(confirmed)
     assert answers().items() <= labels().items()
+
+
+CHANGES = {
+    "a column is dropped": (lambda rows: numbered(rows.drop(columns="size")[1:]), 29),
+    "a column is renamed": (lambda rows: numbered(rows.rename(columns={"text": "body"})[::-1]), 30),
+    "a number is worked out again": (lambda rows: rows.assign(size=rows["size"] + "1"), 30),
+    "every text gains a heading": (lambda rows: rows.assign(text="Subject: a customer's ticket. " + rows["text"]), 30),
+    "the ids go to other rows": (lambda rows: rows.assign(text=tickets(seed=1)[0]["text"] + " new", size=5)[2:], 0),
+    "it is another table": (lambda rows: rows[["id"]].assign(body=tickets(seed=1)[0]["text"] + " new"), 0),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_no_change_of_the_table_puts_an_answer_on_another_row(change):
+    rows, topics = tickets()
+    rows = numbered(rows.assign(size=np.arange(150) * 37 % 101, topic=topics))
+    run(command := QUICK + " --ignore topic")
+    fill(dict(zip(rows["id"], topics, strict=True)), 30)
+    run(command + SHEET)
+    (rows := CHANGES[change][0](rows).reset_index(drop=True)).assign(topic=rows.get("topic", "")).to_csv(
+        "rows.csv", index=False
+    )
+    run(command)
+    placed = inputs().checks.labels
+    assert CHANGES[change][1] <= len(placed) <= CHANGES[change][1] + bool(placed)
+    assert all(rows["topic"][row] == label for row, label in placed.items())
+    run(command + " --stable-ids")
+    assert len(inputs().checks.labels) >= 28
+
+
+def test_a_sheet_without_its_keys_finds_its_rows_by_their_text():
+    rows, topics = tickets()
+    rows = numbered(rows)
+    run(QUICK)
+    fill(dict(zip(rows["id"], topics, strict=True)))
+    read_text_table("out/to_label.csv").drop(columns="key").to_csv("mine.csv", index=False)
+    numbered(rows[1:])
+    run(QUICK + " --answers mine.csv")
+    assert all(topics[row + 1] == label for row, label in inputs().checks.labels.items()) and len(answers()) == 100
+
+
+def test_an_editor_that_stayed_open_undoes_no_correction_and_a_skip_beats_no_answer(truth):
+    run(QUICK)
+    first, second, *_ = given = answer_on(session := page(), truth, 5)
+    stale, other = read_text_table("out/answers.csv"), next(one for one in TOPICS if one != given[first])
+    session.answer(int(first), other, given[first], False)
+    session.answer(int(second), None, given.pop(second), False)
+    stale.to_csv("out/answers.csv", index=False)
+    pd.DataFrame({"id": ["0140"], "answer": "login"}).to_csv("mine.csv", index=False)
+    session.answer(140, "", None, False)
+    run(QUICK + " --answers mine.csv")
+    assert answers() == given | {first: other, "0140": "login"}

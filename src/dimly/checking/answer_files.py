@@ -77,8 +77,9 @@ class AnswerFile:
         has_ids = bool(rows.ids) and all(name.casefold() in self._named for name in rows.columns)
         ids = list(zip(*map(self.column, rows.columns), strict=True))
         places: dict[int, int | str] = {}
+        earlier = self._keys_by_content(checks, ids)
         for number in numbers.tolist():
-            if (key := self.keys[number]) in checks.row_of:
+            if (key := self.keys[number] or earlier.get(number, "")) in checks.row_of:
                 if has_ids and _names_another_row(checks, key, ids[number]):
                     raise self._refusal(
                         number, rows.columns[0], "has another row's key. Correct the id, or empty the key."
@@ -91,6 +92,16 @@ class AnswerFile:
             keys = checks.keys(np.array([row for _, row in present], dtype=int))
             places |= {number: key for (number, _), key in zip(present, keys, strict=True)}
         return [str(places.get(number) or checks.key_of_stray(ids[number])) for number in numbers.tolist()]
+
+    def _keys_by_content(self, checks: Checks, ids: list[tuple[str, ...]]) -> dict[int, str]:
+        """For a sheet that has lost its keys: the lines that show a row as it was before it moved or left."""
+        if all(self.keys) or not checks.rows.content:
+            return {}
+        name, known = checks.rows.content[0], checks.history.rows.values()
+        away = (one for one in known if list(checks.ids_of(one.key)) != one.ids and one.content.get(name))
+        keys = {tuple(map(as_typed, (*one.ids, one.content[name] or ""))): one.key for one in away}
+        lines = (tuple(map(as_typed, (*own, cell))) for own, cell in zip(ids, self.column(name), strict=True))
+        return {number: keys[line] for number, line in enumerate(lines) if line in keys}
 
     def _by_ids(self, checks: Checks, numbers: Array, ids: list[tuple[str, ...]], keeps_strays: bool) -> list[int]:
         rows, found, by_key = checks.rows, [], dict[str, int]()
@@ -149,8 +160,7 @@ class AnswerFile:
         history, changed, outdated = checks.history, list[str](), list[str]()
         n_open, name = len(checks.rows) - len(checks.labels), self.path.name
         for number, key, label in lines:
-            of_files = [one for one in history.given.get(key, ()) if one.origin != PAGE]
-            own = [one for one in of_files if sheet and one.sheet == sheet.id]
+            own = [one for one in history.given.get(key, ()) if sheet and one.sheet == sheet.id]
             if own and own[-1].label == label:
                 continue
             before, asked_in = history.label_of(key), sheet.rounds.get(key) if sheet else None
@@ -158,7 +168,9 @@ class AnswerFile:
                 asked_in = checks.adopt(key, n_open).id
             if before == label and not asked_in:
                 continue
-            when = max(self.time, after, *(np.nextafter(one.time, np.inf).item() for one in of_files))
+            # A skip is no answer, and gives way.
+            beaten = [one for one in history.given.get(key, ()) if one.origin != PAGE or one.label == ""]
+            when = max(self.time, after, *(one.time + 1e-6 for one in beaten))
             history.add(Answer(key, label, when, self.reviewers[number], name, asked_in, sheet.id if sheet else None))
             n_open -= before is None
             if before and before != label:

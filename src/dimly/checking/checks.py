@@ -9,7 +9,7 @@ from dimly.arrays import Array
 from dimly.checking.drawing import Design, drawn
 from dimly.checking.events import RANDOM, Round, Row
 from dimly.checking.history import History
-from dimly.checking.rows import Rows, key_of
+from dimly.checking.rows import Comparison, Rows, key_of
 from dimly.estimation import Sample
 
 
@@ -29,10 +29,14 @@ class Checks:
         for key in [key for key in history.rows if key not in self.row_of]:
             unplaced[history.rows[key].frame].append(history.rows[key])
         for frame, known in unplaced.items():
-            for one, row in zip(known, self.rows.placed(known, history.frames[frame]), strict=True):
+            for one, row in zip(known, self.rows.placed(known, self._compared(frame)), strict=True):
                 self.row_of[one.key] = row
                 self._key_of.setdefault(row, one.key)
         return self
+
+    def _compared(self, frame: str) -> Comparison:
+        known = (one for one in self.history.rows.values() if one.frame == frame)
+        return self.rows.compared(self.history.frames[frame], known)
 
     def keys(self, rows: Array) -> list[str]:
         """Each row's key. One that is new to the record is put in it, with its content."""
@@ -53,16 +57,18 @@ class Checks:
         return key
 
     def ids_of(self, key: str) -> tuple[str, ...]:
-        """Today's; or those that a row had when it left, in as many cells."""
+        """Today's; or those that a row had when it left, marked where they could be taken for another row's."""
         if self.row_of[key] >= 0:
             return self.rows.cells(self.row_of[key])
         ids, width = self.history.rows[key].ids, len(self.rows.columns)
-        return tuple(ids) if len(ids) == width else (" / ".join(ids), *[""] * (width - 1))
+        is_clear = len(ids) == width and self.rows.with_ids(ids) < 0
+        return tuple(ids) if is_clear else (f"{' / '.join(ids)} (earlier)", *[""] * (width - 1))
 
     @property
     def labels(self) -> dict[int, str]:
         """By today's row, oldest first. A skip is empty."""
-        return {self.row_of[key]: label for key, label in self.history.labels.items() if self.row_of[key] >= 0}
+        given = sorted(self.history.labels.items(), key=lambda pair: self.history.latest[pair[0]].time)
+        return {self.row_of[key]: label for key, label in given if self.row_of[key] >= 0}
 
     @property
     def departed(self) -> list[str]:
@@ -81,7 +87,7 @@ class Checks:
         for number, one in enumerate(self.history.rounds.values()):
             reached = self.history.n_reached(one)
             for key, chance in zip(one.keys[:reached], one.chances, strict=False):
-                if (row := self.row_of[key]) not in seen and self.rows.were_in(self.history.frames[one.frame])[row]:
+                if (row := self.row_of[key]) not in seen and self._compared(one.frame).was_there[row]:
                     seen.add(row)
                     yield number, one, row, chance * reached / len(one.keys)
 
@@ -98,7 +104,7 @@ class Checks:
         frames = list(dict.fromkeys(one.frame for one in history.rounds.values() if history.n_reached(one)))
         cohort = np.full(len(self.rows), len(frames))
         for number, frame in reversed(list(enumerate(frames))):
-            cohort[self.rows.were_in(history.frames[frame])] = number
+            cohort[self._compared(frame).was_there] = number
         rounds, chances = np.reshape(list(lines.values()), (-1, 2)).T
         answered = np.array([bool(labels.get(row)) for row in lines], dtype=bool)
         return Sample(np.array(list(lines), dtype=int), rounds.astype(int), chances, answered, cohort)

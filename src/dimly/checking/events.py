@@ -23,7 +23,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Frame(Event):
-    """The rows that the table had: for each, a hash of its `id_columns` and one of its `columns`, in base64."""
+    """The rows that the table had: for each, a hash of its `id_columns` and one for each of `columns`, in base64."""
 
     id_columns: list[str]
     columns: list[str]

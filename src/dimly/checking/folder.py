@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dimly.checking.answer_files import AnswerFile, Spelling
+from dimly.checking.answer_files import AnswerFile, Line, Spelling
 from dimly.checking.checks import Checks
-from dimly.checking.events import Answer, Copy, Keyword, digest_of
+from dimly.checking.events import PAGE, Answer, Copy, Keyword, digest_of
 from dimly.checking.history import History
 from dimly.checking.record import RECORD, Record
 from dimly.checking.rows import Rows
@@ -78,7 +78,9 @@ class Folder:
         if self._was_edited(history, KEPT_KEYWORDS) or not (self.path / KEPT_KEYWORDS).exists():
             self._take_in_keywords(history)
         if self._was_edited(history, ANSWERS):
+            data = (self.path / ANSWERS).read_bytes()
             self._take_in_answers(checks)
+            history.add(Copy(ANSWERS, digest_of(data), time.time()))
 
     def _take_in_keywords(self, history: History) -> None:
         path, copies = self.path / KEPT_KEYWORDS, history.copies[KEPT_KEYWORDS]
@@ -97,19 +99,23 @@ class Folder:
                 raise DimlyError(f"{path}, {table and table.locate(number)}: {label!r} {error.message}") from None
         now = time.time()
         history.add(*(Keyword(*pair, True, now) for pair in pairs if pair not in (*before, *history.keywords)))
-        history.add(*(Keyword(*pair, False, now) for pair in before if pair not in pairs and pair in history.keywords))
-        if not path.exists():
-            history.add(Copy(KEPT_KEYWORDS, "", now))
+        if deleted := [pair for pair in before if pair not in pairs and pair in history.keywords]:
+            history.add(*(Keyword(*pair, False, now) for pair in deleted))
+            warn(f"{path} no longer has the keywords {listed(phrase for _, phrase in deleted)}, so they are not used.")
+        history.add(Copy(KEPT_KEYWORDS, digest_of(path.read_bytes()) if path.exists() else "", now))
 
     def _take_in_answers(self, checks: Checks) -> None:
         history, file = checks.history, AnswerFile(self.path / ANSWERS, self.rows.columns)
-        lines, copies = file.lines(checks, np.arange(len(file.table)), keeps_strays=True), history.copies[ANSWERS]
+        copies = history.copies[ANSWERS]
+        lines = file.lines(checks, np.arange(len(file.table)), keeps_strays=not copies)
         before = _edited_from(history, copies, {one.key for one in lines})
         spelling = self._spelling(history, not copies)
         edits = [file.spelt(one, spelling) for one in lines if one.label != before.label_of(one.key)]
+        edits = [one for one in edits if one.label != before.label_of(one.key)]
+        outdated = [one.key for one in edits if _was_corrected_on_the_page(history, one)]
         # An edit is newer than the answers that its author had before them, whatever the clocks say.
         seen = max((one.time for one in before.latest.values()), default=0.0) + 1e-6
-        file.take_in(checks, [one for one in edits if one.label != before.label_of(one.key)], after=seen)
+        file.take_in(checks, [one for one in edits if one.key not in outdated], after=seen)
         deleted = [
             key
             for key in before.labels.keys() - {one.key for one in lines}
@@ -119,12 +125,15 @@ class Folder:
         if deleted:
             ids = sorted(checks.ids_of(key)[0] for key in deleted)
             warn(f"The answers of {listed(ids)} were deleted from {file.path}, and no longer count.")
-        if newer := [
-            checks.ids_of(key)[0]
-            for key in history.labels
-            if key not in before.labels and key not in file.keys and history.latest[key].origin != ANSWERS
-        ]:
-            warn(f"{file.path} lacks the newest answers, of {listed(newer)}. They are kept: take one back on the page.")
+        outdated += history.labels.keys() - before.labels.keys() - {one.key for one in lines}
+        if outdated:
+            ids = sorted(checks.ids_of(key)[0] for key in outdated)
+            warn(f"{file.path} was behind the record for {listed(ids)}. Their newer answers are kept.")
+
+
+def _was_corrected_on_the_page(history: History, line: Line) -> bool:
+    given = history.given.get(line.key, [])
+    return any(one.label == line.label for one in given) and history.latest[line.key].origin == PAGE
 
 
 def _edited_from(history: History, copies: list[Copy], keys: set[str]) -> History:

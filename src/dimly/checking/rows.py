@@ -22,8 +22,10 @@ from dimly.files.table import Table
 _OWN_COLUMNS = ("suggestion", "why", "answer", "key")
 # A frame hashes no more columns than this, which tell rows apart well enough.
 _HASHED_COLUMNS = 6
-# Running numbers were dealt out afresh once this share of them has other content. An edit keeps this much of a row.
-_REPLACED, _ALIKE = 0.1, 0.8
+# Once this share of the ids has other content, they hold only if that share of the rows is still most like itself.
+_CHANGED, _RECOGNISED = 0.1, 0.75
+# Where ids do not hold, an edit keeps this much of a row.
+_ALIKE = 0.85
 
 
 def as_typed(text: str) -> str:
@@ -40,7 +42,7 @@ def key_of(cells: Iterable[Any]) -> str:
     return "k" + hashlib.blake2b(json.dumps(list(cells)).encode(), digest_size=6).hexdigest()
 
 
-class _Comparison(NamedTuple):
+class Comparison(NamedTuple):
     """An earlier frame beside the table. `now_at` has, for each of its rows, today's row of the same ids, or -1."""
 
     ids_hold: bool
@@ -50,15 +52,20 @@ class _Comparison(NamedTuple):
     has_moved_in: Array
     was_there: Array
 
+    @property
+    def has_own_content(self) -> bool:
+        """Whether content tells most rows apart."""
+        return bool(len(pd.unique(self.contents[:5000])) > len(self.contents[:5000]) / 2)
+
 
 class Rows:
     """`content` names the columns that say what a row is, the most telling first. `columns` are the ids in a file."""
 
-    def __init__(self, table: Table, ids: Sequence[str], content: Sequence[str]) -> None:
-        self.table, self.ids, self.content = table, list(ids), list(content)
+    def __init__(self, table: Table, ids: Sequence[str], content: Sequence[str], ids_are_stable: bool) -> None:
+        self.table, self.ids, self.content, self._ids_are_stable = table, list(ids), list(content), ids_are_stable
         self.columns = [f"{name}_id" if name.lower() in _OWN_COLUMNS else name for name in ids] or ["row"]
         self._cells = self._id_cells(self.ids)
-        self._comparisons: dict[str, _Comparison] = {}
+        self._comparisons: dict[str, Comparison] = {}
 
     def __len__(self) -> int:
         return len(self.table)
@@ -100,76 +107,91 @@ class Rows:
 
     @cached_property
     def frame(self) -> Frame:
-        columns = self.content[:_HASHED_COLUMNS]
-        hashes = np.array([_hashes(self._cells), self._content_hashes(columns)])
+        columns = self.content[:_HASHED_COLUMNS] or ([] if self.ids else [""])
+        hashes = np.array([_hashes(_joined(self._cells)), *map(self._hashes_of, columns)])
         return Frame(self.ids, columns, base64.b64encode(hashes.tobytes()).decode())
 
-    def _content_hashes(self, columns: Sequence[str]) -> Array:
-        rest = "" if self.ids or columns else self._file_digest
-        return _hashes([self.table.text(name) for name in columns] or [np.full(len(self), rest, dtype=object)])
+    def _hashes_of(self, name: str) -> Array:
+        return _hashes(self.table.text(name) if name else np.full(len(self), self._file_digest, dtype=object))
 
-    def were_in(self, frame: Frame) -> Array:
-        """Which of today's rows the frame had."""
-        return self._compared(frame).was_there
-
-    def _compared(self, frame: Frame) -> _Comparison:
+    def compared(self, frame: Frame, known: Iterable[Row]) -> Comparison:
+        """`known` are the rows that were recorded in that frame."""
         if frame.id not in self._comparisons:
-            self._comparisons[frame.id] = self._compare(frame)
+            self._comparisons[frame.id] = self._compare(frame, list(known))
         return self._comparisons[frame.id]
 
-    def _compare(self, frame: Frame) -> _Comparison:
-        ids, contents = np.frombuffer(base64.b64decode(frame.hashes), "<u8").reshape(2, -1)
+    def _compare(self, frame: Frame, known: Sequence[Row]) -> Comparison:
+        ids, *columns = np.frombuffer(base64.b64decode(frame.hashes), "<u8").reshape(len(frame.columns) + 1, -1)
         nothing = np.zeros(len(self), dtype=bool)
         if frame.id == self.frame.id:
-            return _Comparison(True, np.arange(len(self)), contents, contents, nothing, ~nothing)
-        has_ids, has_content = (set(names) <= set(self.table.names) for names in (frame.id_columns, frame.columns))
-        cells = self._id_cells(frame.id_columns if has_ids else self.ids)
-        now_at = _positions(ids, ids_now := _hashes(cells))
-        if not has_content:
-            return _Comparison(True, now_at, contents, np.zeros(len(self), "<u8"), nothing, np.isin(ids_now, ids))
-        now = self._content_hashes(frame.columns)
+            return Comparison(True, np.arange(len(self)), ids, ids, nothing, ~nothing)
+        cells = self._id_cells(frame.id_columns if set(frame.id_columns) <= set(self.table.names) else self.ids)
+        now_at = _positions(ids, ids_now := _hashes(_joined(cells)))
+        pairs = [
+            (old, new)
+            for name, old in zip(frame.columns, columns, strict=True)
+            if (new := self._now(name, old)) is not None
+        ]
+        if self._ids_are_stable or not pairs:
+            ids_hold = self._ids_are_stable or not (frame.columns and _may_be_reused(cells))
+            stand_ins = ids_now if ids_hold else np.zeros_like(ids_now)
+            return Comparison(ids_hold, now_at, ids, stand_ins, nothing, np.isin(stand_ins, ids))
+        then, now = (
+            reduce(lambda total, one: total * np.uint64(1_000_003) + one, side) for side in zip(*pairs, strict=True)
+        )
         # Content that only one row had, and that only one has.
-        went_to = np.where(pd.Series(contents).duplicated(keep=False), -1, _positions(contents, now))
-        has_moved = (went_to >= 0) & (went_to != now_at)
-        changed = (now[now_at] != contents)[now_at >= 0]
+        went_to = np.where(pd.Series(then).duplicated(keep=False), -1, _positions(then, now))
+        has_moved, changed = (went_to >= 0) & (went_to != now_at), (now[now_at] != then) & (now_at >= 0)
         ids_hold = not np.any(has_moved & (now_at >= 0))
-        ids_hold &= not (changed.sum() > _REPLACED * len(changed) and _are_running_numbers(cells))
+        if ids_hold and changed.sum() > _CHANGED * np.sum(now_at >= 0) and _may_be_reused(cells):
+            ids_hold = self._are_edited([one for one in known if one.position >= 0 and changed[one.position]], now_at)
         has_moved_in = np.isin(np.arange(len(self)), went_to[has_moved])
-        was_there = np.isin(ids_now, ids) | has_moved_in if ids_hold else np.isin(now, contents)
-        return _Comparison(ids_hold, now_at, contents, now, has_moved_in, was_there)
+        was_there = np.isin(ids_now, ids) | has_moved_in if ids_hold else np.isin(now, then)
+        return Comparison(ids_hold, now_at, then, now, has_moved_in, was_there)
 
-    def placed(self, known: Sequence[Row], frame: Frame) -> list[int]:
+    def _now(self, name: str, old: Array) -> Array | None:
+        """The hashes of a frame's column today. One that was renamed is known by its values."""
+        if name in self.table.names or not name:
+            return self._hashes_of(name)
+        others = map(self._hashes_of, self.content[:_HASHED_COLUMNS])
+        return next((new for new in others if np.isin(new, old).mean() > 0.5), None)
+
+    def _are_edited(self, known: Sequence[Row], now_at: Array) -> bool:
+        """Whether changed rows are still more like what their ids had than like what another id had."""
+        old = [one.content for one in known[:60]]
+        new = self.contents(now_at[[one.position for one in known[:60]]])
+        own, other = ([_likeness(*pair) for pair in zip(side, new, strict=True)] for side in (old, old[1:] + old[:1]))
+        return len(old) > 4 and bool(np.mean(1 + np.sign(np.subtract(own, other))) / 2 >= _RECOGNISED)
+
+    def placed(self, known: Sequence[Row], then: Comparison) -> list[int]:
         """Today's row for each of some that were recorded in one frame; -1 for one that has left."""
-        then = self._compared(frame)
         at_ids = [self.with_ids(one.ids) if one.position < 0 else int(then.now_at[one.position]) for one in known]
-        found, contents = [-1] * len(known), self.contents(np.maximum(at_ids, 0))
-        for i, (one, row) in enumerate(zip(known, at_ids, strict=True)):
-            if row >= 0 and (then.ids_hold or _likeness(one.content, contents[i], exactly=True)):
-                found[i] = row
-        for i, (one, row) in enumerate(zip(known, at_ids, strict=True)):
-            if found[i] < 0 and one.position >= 0:
+        found = [row if then.ids_hold or one.position < 0 else -1 for one, row in zip(known, at_ids, strict=True)]
+        for i, one in enumerate(known):
+            if found[i] < 0 <= one.position:
                 found[i] = self._with_content(one, then, found)
-            if found[i] < 0 <= row and row not in found and not then.has_moved_in[row]:
-                found[i] = row if _likeness(one.content, contents[i]) >= _ALIKE else -1
+        for i, (one, row, now) in enumerate(zip(known, at_ids, self.contents(np.maximum(at_ids, 0)), strict=True)):
+            is_new = row >= 0 and not then.was_there[row] and row not in found
+            if found[i] < 0 and is_new and _likeness(one.content, now) >= _ALIKE:
+                found[i] = row
         return found
 
-    def _with_content(self, known: Row, then: _Comparison, taken: list[int]) -> int:
-        """Of several rows with that content, only a table that was numbered afresh offers the nearest."""
+    def _with_content(self, known: Row, then: Comparison, taken: list[int]) -> int:
+        """Of several copies of a text the nearest will do. Rows with the same few categories cannot be followed."""
         rows = np.flatnonzero(then.contents_now == then.contents[known.position])
-        if not then.has_moved_in.any() or (then.ids_hold and not then.has_moved_in[rows].any()):
+        is_alone = len(rows) == 1 and np.count_nonzero(then.contents == then.contents[known.position]) == 1
+        if not (is_alone or (then.has_moved_in.any() and then.has_own_content and not then.ids_hold)):
             return -1
         rows = np.setdiff1d(rows, taken)
-        rows = rows[np.argsort(np.abs(rows - known.position), kind="stable")[:20]]
-        same = (row for row, now in zip(rows, self.contents(rows), strict=True) if _likeness(known.content, now, True))
-        return int(next(same, -1))
+        return int(rows[np.argmin(np.abs(rows - known.position))]) if len(rows) else -1
 
 
 def _joined(columns: Iterable[Array]) -> Array:
     return reduce(lambda one, other: one + "\n" + other, (np.where(pd.isna(one), "", one) for one in columns))
 
 
-def _hashes(columns: Iterable[Array]) -> Array:
-    return np.asarray(pd.util.hash_array(_joined(columns), categorize=False), dtype="<u8")
+def _hashes(cells: Array) -> Array:
+    return np.asarray(pd.util.hash_array(_joined([cells]), categorize=False), dtype="<u8")
 
 
 def _positions(wanted: Array, among: Array) -> Array:
@@ -178,17 +200,17 @@ def _positions(wanted: Array, among: Array) -> Array:
     return np.asarray(np.append(once.index, -1)[pd.Index(once).get_indexer(wanted)])
 
 
-def _are_running_numbers(cells: list[Array]) -> bool:
-    """Such as 1 to N, or t0001 and on, which an export may give to other rows next time."""
+def _may_be_reused(cells: list[Array]) -> bool:
+    """Running numbers, such as 1 to N or t5000 and on, which an export may give to other rows next time."""
     numbers = pd.to_numeric(pd.Series(cells[-1]).str.extract(r"^\D*(\d{1,15})$")[0])
-    return bool(numbers.notna().all() and numbers.min() <= 1 and numbers.max() <= len(numbers))
+    return bool(numbers.notna().all() and numbers.max() - numbers.min() < 2 * len(numbers))
 
 
-def _likeness(one: dict[str, str | None], other: dict[str, str | None], exactly: bool = False) -> float:
+def _likeness(one: dict[str, str | None], other: dict[str, str | None]) -> float:
     """From 0 to 1, over the columns that both have. Each counts by its length."""
-    pairs = [(one[name] or "", other[name] or "") for name in one if name in other]
-    if (is_same := all(old == new for old, new in pairs)) or exactly:
-        return float(is_same)
-    pairs = [(old[:2000].casefold(), new[:2000].casefold()) for old, new in pairs]
-    alike = [old == new or (" " in old and SequenceMatcher(None, old, new, False).ratio()) for old, new in pairs]
-    return float(np.average(alike, weights=[len(old) + len(new) for old, new in pairs]))
+    pairs = [
+        ((one[name] or "")[:500].casefold(), (other[name] or "")[:500].casefold()) for name in one if name in other
+    ]
+    lengths = [len(old) + len(new) for old, new in pairs]
+    alike = [old == new or SequenceMatcher(None, old, new, autojunk=False).ratio() for old, new in pairs]
+    return float(np.average(alike, weights=lengths)) if any(lengths) else 0.0

@@ -187,5 +187,10 @@ def fit_options(needs_out: bool) -> Decorator:
             scheduler,
             click.option("--checkpoint", type=PATH, metavar="FILE", help="Lets an interrupted fit on a folder go on."),
         ),
-        section("Reading files", reading, skip_unmatched),
+        section(
+            "Reading files",
+            reading,
+            skip_unmatched,
+            switch("--stable-ids", "Answers follow the ids, however much their rows have changed."),
+        ),
     )

@@ -19,9 +19,10 @@ from dimly.fitting.calibration import LABEL_FOLDS, can_calibrate
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import HeldOut
 from dimly.fitting.learnt import recall
+from dimly.fitting.posterior import delivered, posterior_given
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.training import EM_STEPS
-from dimly.fitting.vote_weights import posterior_given, weighed_votes
+from dimly.fitting.vote_weights import weighed_votes
 from dimly.kinds.appraisal import is_one_label_of_several
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
@@ -78,7 +79,9 @@ class Audit:
 
     @cached_property
     def learners(self) -> Learners:
-        return Learners(self.encoded, len(self.classes), self.settings, self.state.encoder.views)
+        return Learners(
+            self.encoded, len(self.classes), self.settings, self.state.encoder.views, self.state.encoder.reads_items
+        )
 
     @property
     def has_features(self) -> bool:
@@ -156,12 +159,20 @@ class Audit:
             vote_weights = (
                 weighed_votes(rest, channels, scores, rest.exact_labels()) if vote_weights.usual else vote_weights
             )
-            labels[:, part] = posterior_given(rest, channels, scores, vote_weights)[:, rows[part]]
+            posterior = posterior_given(rest, channels, scores, vote_weights)
+            labels[:, part] = self._delivered(posterior, rest)[:, rows[part]]
         return Checks(rows, self.evidence.exact_labels()[rows], labels.T, predictions.T)
+
+    def _delivered(self, posterior: Array, evidence: Evidence) -> Array:
+        return delivered(posterior, evidence, self.out_of_fold, self.state.vote_weights, self.learners.copies)
 
     def unchecked(self, of: str) -> Array:
         """By row and class, the table's "labels" or "predictions" as they would be without each row's exact label."""
-        every = (self.posterior if of == "labels" else softmax(self.out_of_fold)).T[: self.sample.n_rows].copy()
+        every = (
+            (self._delivered(self.posterior, self.evidence) if of == "labels" else softmax(self.out_of_fold))
+            .T[: self.sample.n_rows]
+            .copy()
+        )
         every[self.checks.rows] = getattr(self.checks, of)
         return every
 

@@ -70,23 +70,28 @@ class Verdict:
 def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
     state, findings, failures, doubts = audit.state, [], [], []
     has_features = state.encoder.n_columns > 0 or audit.settings.adjacency is not None
-    is_better = score is not None and score.is_better
+    weights = audit.sample.weights.rows[audit.sample.answered]
+    guess = np.bincount(audit.checks.truth, weights, minlength=1).max() / (weights.sum() or 1)
+    # One confident miss among few labels can sink the likelihood, so the accuracy that they measure counts too.
+    is_measurably_better = bool(accuracy.loc["predictions", "lower"] > guess > 0)
+    is_better = is_measurably_better or (score is not None and score.is_better)
     of_rows = all(source.groups is None for source in audit.evidence.observed)
     enough = score is not None and score.n_units >= max(_LEAST_UNITS, 2 * len(audit.classes) * of_rows)
     if not state.converged:
         failures.append("the fit has not converged")
         findings.append("The fit has not converged, so nothing below is final. Raise max_iter, or alpha.")
-    if has_features and enough and not is_better:
+    # Against the baselines, the labels get no credit for the rows that were checked.
+    labels = replace(Measured.of(audit, "labels"), new_rows=True).accuracy()
+    is_confirmed = labels.n >= _LEAST_CHECKED and labels.lower > guess
+    if has_features and enough and not is_better and is_confirmed:
+        doubts.append("the labels hold up, but for new rows the model is no better than the class shares")
+    elif has_features and enough and not is_better:
         failures.append("the model is no better than the class shares")
         findings.append("That concerns single rows. The class shares and their intervals do not need the features.")
     if contradictions := wrong_balance(audit):
         doubts.append("the stated balance contradicts the other evidence")
     if undetermined := _undetermined(audit, is_better):
         doubts.append(f"{'the result' if failures else 'part of the result'} is {UNDETERMINED}")
-    weights = audit.sample.weights.rows[audit.sample.answered]
-    guess = np.bincount(audit.checks.truth, weights, minlength=1).max() / (weights.sum() or 1)
-    # Against the baselines, the labels get no credit for the rows that were checked.
-    labels = replace(Measured.of(audit, "labels"), new_rows=True).accuracy()
     if labels.n >= _LEAST_CHECKED and labels.value <= guess < 1 and not (has_features or failures):
         doubts.append("the labels are right no more often than the commonest class is")
     if MAJORITY in accuracy.index and labels.upper < accuracy.loc[MAJORITY, "accuracy"]:
@@ -104,7 +109,6 @@ def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdi
         + _said([copy.finding for copy in audit.copies] + remarks, "remark")
     )
     status = "bad" if failures else "caution" if doubts else "good"
-    is_confirmed = labels.n >= _LEAST_CHECKED and labels.lower > guess
     colour = {"bad": "red", "caution": "amber", "good": "green" if is_confirmed else "grey"}[status]
     headline = _headline(failures, doubts, has_features, is_better and enough)
     assumptions = _assumptions(audit, remarks, has_features)
@@ -155,7 +159,7 @@ def _accuracy_sentences(audit: Audit, table: Any, has_features: bool) -> list[st
     if audit.has_people:
         return ["Totals cannot show how accurate a rate is. The bounds hold in any case, and the rest is assumed."]
     if not table.loc["labels", "n"]:
-        return ["Accuracy is unknown, since no random rows have exact labels. Take the confidence as an upper limit."]
+        return ["Accuracy is unknown, since no random rows have exact labels."]
     about = {
         name: f"about {one.accuracy:.0%} right ({one.lower:.0%} to {one.upper:.0%})" for name, one in table.iterrows()
     }

@@ -13,15 +13,15 @@ from dimly.fitting.candidates import search_sample
 from dimly.fitting.crossvalidation import THREADED_CELLS
 from dimly.fitting.effort import Stream
 from dimly.fitting.heldout import HeldOut, excess
+from dimly.fitting.posterior import posterior_given
 from dimly.fitting.training import anneal, temperatures, train, with_unlabelled_rows
-from dimly.fitting.vote_weights import posterior_given
 from dimly.models.base import Fitter
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
 from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence, fingerprint
-from dimly.supervision.roles import Exact
+from dimly.supervision.roles import Exact, Fallible
 
 _SAMPLE_ROWS = 10_000
 
@@ -37,8 +37,10 @@ def source_table(audit: Audit) -> Any:
         worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
         # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
         blameless = isinstance(source, Exact) and (source.is_final or len(audit.given.of(Exact)) == 1)
+        # Fallible sources can show that they disagree, but not which of them is wrong.
+        has_judge = any(not isinstance(one, Fallible) and one.name != source.name for one in audit.evidence.observed)
         # Rules can lower the others' likelihood while they raise the accuracy, which is what counts.
-        flags = ["harms"] if worth < -2 * error and worth < -1e-3 and not (blameless or points > 0) else []
+        flags = ["harms"] if worth < min(-2 * error, -1e-3) and has_judge and not (blameless or points > 0) else []
         flags += [f"{copy} is a copy of {original}" for name, copy, original in audit.copies if name == source.name]
         original = seen.setdefault(fingerprint(source), source.name)
         if original != source.name and len(source) >= 30 and not any("copy" in flag for flag in flags):

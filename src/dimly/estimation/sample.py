@@ -84,7 +84,7 @@ class Sample:
         weights, variance, sizes = np.ones(len(self.rows)), np.zeros(len(self.rows)), np.bincount(self.cohort)
         for own in split_by(self.cohort[self.rows]):
             size, chance = sizes[self.cohort[self.rows[own[0]]]], self.chance[own]
-            if not (is_drawn := chance > 0).any():
+            if not (is_drawn := chance > 0).any() or len(own) == size:
                 continue
             number = np.unique(self.round[own], return_inverse=True)[1]
             drawn, left = np.bincount(number, is_drawn), size - np.cumsum(np.bincount(number))

@@ -16,7 +16,8 @@ _MAX_LEVELS = 10_000
 _CHUNK = 1 << 11
 # Scripts without spaces mark no words, so each of their characters is one, and pairs make up for the rest.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-WORD = rf"[^\W{UNSPACED}]+|[{UNSPACED}]"
+_EMOJI = "\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
+WORD = rf"[^\W{UNSPACED}]+|[{UNSPACED}{_EMOJI}]|[:;]-?[()]"
 # An outlier lies this many interquartile ranges beyond the quartiles. It matters once it widens the range this much.
 _FENCE, _SQUEEZE, _LEAST_ROWS, _SAMPLE = 5.0, 5.0, 12, 20_000
 
@@ -258,10 +259,19 @@ def kind_of(column: Any) -> str:
     sample = column.iloc[:: 1 + len(column) // 5000].dropna()
     if holds_lists(column):
         return "vector"
-    sample = sample.astype(str).astype(object)
-    spaced, unspaced = sample.str.contains(" "), sample.str.count(f"[{UNSPACED}]") >= 6
-    wordy = len(sample) > 0 and sample.str.count(WORD).mean() >= 2.5 and (spaced | unspaced).mean() > 0.5
-    return "text" if wordy and sample.nunique() > min(0.3 * len(sample), 200) else "category"
+    return "text" if len(sample) and _is_free_text(sample.astype(str).astype(object)) else "category"
+
+
+def _is_free_text(cells: Any) -> bool:
+    """Whether the values are too many to learn one by one, and are sentences or else share their words."""
+    times = cells.value_counts()
+    if len(times) <= min(0.3 * len(cells), 200) and (len(times) < 30 or times[times <= 10].sum() < len(cells) / 2):
+        return False
+    has_words = cells.str.contains(f"[ {_EMOJI}]") | (cells.str.count(f"[{UNSPACED}]") >= 6)
+    if cells.str.count(WORD).mean() >= 2.5 and has_words.mean() > 0.5:
+        return True
+    words = times.index.to_series().str.lower().str.findall(WORD).explode().value_counts()
+    return bool(has_words.mean() > 0.25 and words[words >= 3].sum() > words.sum() / 2)
 
 
 def holds_lists(column: Any) -> bool:

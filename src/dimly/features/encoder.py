@@ -118,6 +118,11 @@ class Encoder:
         others = {other.position: type(other).__name__.lower() for other in self.others[::-1]}
         return [others.get(position, "number") for position in range(self.n_columns)]
 
+    @property
+    def reads_items(self) -> bool:
+        """Whether a row is a text, an image or a vector, which no other row has by chance."""
+        return bool({"text", "image", "vector"} & set(self.kinds))
+
     def columns_of(self, *readers: type) -> Array:
         """Which of the encoded columns these kinds of reader fill."""
         chosen = [False, *(isinstance(other, readers) for other in self.others)]

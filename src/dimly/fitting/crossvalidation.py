@@ -30,11 +30,11 @@ _STEPS_PAST_BEST, _LEVEL_SHARES, _LEAST_SPAN = 3, (0.01, 0.03), 5
 _NEARLY_BEST, _NEARLY_BEST_RESCALED = 0.5, 0.1
 
 # A model's place in `CrossValidation.starts`.
-Family = tuple[str, float, str, bool]
+Family = tuple[str, float, str, bool, bool]
 
 
 def _family(recipe: Recipe) -> Family:
-    return recipe.model, recipe.size, recipe.view, recipe.exact_only
+    return recipe.model, recipe.size, recipe.view, recipe.exact_only, recipe.stand_ins
 
 
 class CrossValidation:
@@ -132,7 +132,7 @@ class CrossValidation:
         starts = self.starts.get(_family(recipe), (0, {}))[1]
 
         def step(fold: int) -> Array:
-            objective = self.held_out.training(fold, recipe.exact_only)
+            objective = self.held_out.training(fold, recipe.exact_only, recipe.stand_ins)
             if fold not in fitters and fold in starts:
                 fitters[fold] = learner.start(objective, warm=starts[fold])
             if fold not in fitters or self.settings.criterion.is_min_entropy:

@@ -15,7 +15,8 @@ class Budget(NamedTuple):
 
     # It sees at most this many rows: more would hardly change the ranking.
     rows: int = 40_000
-    # Up to this many rows with evidence there are five folds, and beyond it fewer are as steady. Groups get three.
+    # Up to this many rows with evidence for each 15 classes there are five folds. Beyond it fewer are as steady.
+    # Groups get three.
     five_fold_rows: int = 500
     fewer_folds: int = 3
     # Models are compared on as few folds as hold this many units, but on no more than two.

@@ -9,6 +9,7 @@ from dimly.arrays import Array
 from dimly.fitting.calibration import Calibration
 from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import Learners, Recipe
+from dimly.fitting.stand_ins import exact_evidence
 from dimly.objective.compiled import Criterion, Objective
 from dimly.objective.inference import Losses, statement_losses
 from dimly.supervision.evidence import Evidence, fingerprint
@@ -48,7 +49,7 @@ class HeldOut:
         self.evidence, self.criterion, self.channels = evidence, criterion, channels
         self.folds = StatementFolds(evidence, n_folds, rng, duplicates)
         self.n_folds, self.n_units = self.folds.n_folds, self.folds.n_units
-        self._training: dict[tuple[int, bool], Objective] = {}
+        self._training: dict[tuple[int, bool, bool], Objective] = {}
         self._testing: dict[int, Objective] = {}
         self._held = [self.folds.split(fold)[1] for fold in range(self.n_folds)]
         self._rows = [np.flatnonzero(part.covered()) for part in self._held]
@@ -66,16 +67,16 @@ class HeldOut:
         """The fit's own folds, which the same evidence and seed deal again."""
         settings = learners.settings
         fewer = settings.effort.fewer_folds if all(one.groups is None for one in evidence.sources) else 3
-        n_folds = 5 if evidence.covered().sum() <= settings.effort.five_fold_rows else fewer
+        is_small = evidence.covered().sum() <= settings.effort.five_fold_rows * max(len(evidence.classes) / 15, 1)
+        n_folds = 5 if is_small else fewer
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.duplicates)
 
-    def training(self, fold: int, exact_only: bool = False) -> Objective:
-        if (fold, exact_only) not in self._training:
+    def training(self, fold: int, exact_only: bool = False, stand_ins: bool = False) -> Objective:
+        if (key := (fold, exact_only, stand_ins)) not in self._training:
             part = self.folds.split(fold)[0]
-            self._training[fold, exact_only] = Objective(
-                part.only_exact() if exact_only else part, self.criterion, self.channels
-            )
-        return self._training[fold, exact_only]
+            part = exact_evidence(part, stand_ins) if exact_only else part
+            self._training[key] = Objective(part, self.criterion, self.channels)
+        return self._training[key]
 
     def testing(self, fold: int) -> Objective:
         if fold not in self._testing:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dimly.arrays import Label
 from dimly.kinds.appraisal import as_read
+from dimly.kinds.rules import claimed_tables
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel
@@ -30,11 +31,12 @@ def channel_tables(learnt: Mapping[str, Learnt], classes: Sequence[Label]) -> di
     """A true-by-given data frame for each source. That of votes is indexed by annotator and true class."""
     true, tables = pd.Index(classes, name="true"), {}
     for name, one in learnt.items():
-        if one.tables is not None and one.voters:
+        own = claimed_tables(one, len(classes)) if one.numbers.get("answer_weights") else one.tables
+        if own is not None and one.voters:
             index = (
                 true
                 if one.voters == [None]
                 else pd.MultiIndex.from_product([one.voters, true], names=["annotator", "true"])
             )
-            tables[name] = pd.DataFrame(np.vstack(list(one.tables)), index, one.reports or true.rename("given"))
+            tables[name] = pd.DataFrame(np.vstack(list(own)), index, one.reports or true.rename("given"))
     return tables

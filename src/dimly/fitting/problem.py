@@ -10,10 +10,11 @@ from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting.calibration import Calibration, can_calibrate, to_balance
 from dimly.fitting.heldout import FoldScores
+from dimly.fitting.posterior import delivered, hedging, posterior_given, with_blind_spots
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
-from dimly.fitting.vote_weights import VoteWeights, posterior_given, weighed_votes
+from dimly.fitting.vote_weights import VoteWeights, weighed_votes
 from dimly.kinds.appraisal import appraised
 from dimly.kinds.descriptions import with_descriptions
 from dimly.models.base import Fitter, Learner, Predictor
@@ -53,7 +54,11 @@ class Problem:
         self.table, self.has_same_rows = table, last is not None and last.is_of(table)
         kept = last.encoded if last is not None and self.has_same_rows else encoded
         self.learners = Learners(
-            encoder.for_training(table) if kept is None else kept, len(evidence.classes), settings, encoder.views
+            encoder.for_training(table) if kept is None else kept,
+            len(evidence.classes),
+            settings,
+            encoder.views,
+            encoder.reads_items,
         )
         evidence = with_descriptions(evidence, encoder, self.learners.X)
         self.evidence, self.copies = appraised(evidence, settings.criterion.is_min_entropy)
@@ -123,7 +128,12 @@ class Problem:
                 if can_calibrate(held_out_labels)
                 else vote_weights
             )
+        if self.settings.may_calibrate and self.has_features:
+            vote_weights = with_blind_spots(vote_weights, evidence, prior)
         given = posterior_given(evidence, channels, prior, vote_weights, self.likelihood)
+        if self.settings.may_calibrate:
+            vote_weights = hedging(vote_weights, evidence, prior, given)
+            given = delivered(given, evidence, prior, vote_weights, self.learners.copies)
         return Outcome(softmax(scores).T, given.T, calibration, vote_weights, folds)
 
     def findings(self) -> list[Finding]:

@@ -12,6 +12,7 @@ from dimly.fitting.learnt import learnt_from
 from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.search import SearchResult
+from dimly.fitting.stand_ins import exact_evidence
 from dimly.fitting.state import FitState
 from dimly.fitting.training import (
     ENTROPY_TOLERANCE,
@@ -44,7 +45,9 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
     objective = problem.objective(found)
     fitters: list[Fitter] = []
     for recipe, start in zip_longest(found.recipes, found.starts):
-        own = Objective(problem.evidence.only_exact(), settings.criterion) if recipe.exact_only else objective
+        own = objective
+        if recipe.exact_only:
+            own = Objective(exact_evidence(problem.evidence, recipe.stand_ins), settings.criterion)
         # The leading model refines the channels, unless held-out evidence has. The others take them from it.
         fitters.append(
             _final_fit(problem, recipe, own, start, refines_channels=not fitters and found.posterior_channels is None)

@@ -85,7 +85,8 @@ class Recipe:
 
     `size` is a kernel's width, or a graph's number of eigenvectors relative to the usual.
     `annealed` brings in the unlabelled rows. `weight` is its share of the final scores.
-    With `exact_only` it is fitted to the exact labels, and to no weak source. A `view` is some of the columns.
+    With `exact_only` it is fitted to the exact labels, and to no weak source but for `stand_ins`.
+    A `view` is some of the columns.
     """
 
     model: str
@@ -95,6 +96,7 @@ class Recipe:
     weight: float = 1.0
     exact_only: bool = False
     view: str = ""
+    stand_ins: bool = False
 
     @property
     def traits(self) -> Traits:
@@ -104,8 +106,16 @@ class Recipe:
 class Learners:
     """Builds the learner for a recipe once, since feature maps are costly."""
 
-    def __init__(self, X: Matrix, n_classes: int, settings: Settings, views: Mapping[str, Array] | None = None) -> None:
-        self.views = views or {}
+    def __init__(
+        self,
+        X: Matrix,
+        n_classes: int,
+        settings: Settings,
+        views: Mapping[str, Array] | None = None,
+        are_items: bool = False,
+    ) -> None:
+        """`are_items` says that the rows are texts or images, so that equal ones are copies of one thing."""
+        self.views, self.are_items = views or {}, are_items
         self.X, self.n_classes, self.settings = X, n_classes, settings
         self._built: dict[tuple[str, float, str], Learner] = {}
         self.is_featureless = X.shape[1] == 0 or not np.any(Moments.of(X, whiten=False).variance)
@@ -125,16 +135,25 @@ class Learners:
         if self.is_featureless:
             return None
         firsts, number = distinct_rows(getattr(self.X, "raw", self.X), self.settings.rng(Stream.GRAPH))
-        if not max(_LEAST_DISTINCT, _LEAST_DISTINCT_SHARE * len(number)) <= len(firsts) < len(number):
+        if (
+            not max(_LEAST_DISTINCT, 0 if self.are_items else _LEAST_DISTINCT_SHARE * len(number))
+            <= len(firsts)
+            < len(number)
+        ):
             return None
         is_a_kind = np.bincount(number)[number] > max(_MOST_REPEATS_SHARE * len(number), 2)
         return np.where(is_a_kind, np.arange(len(number)), firsts[number])
+
+    @property
+    def copies(self) -> Array | None:
+        """The duplicates that are presumed to have one class. Equal rows of a few categories are not."""
+        return self.duplicates if self.are_items else None
 
     def on_rows(self, rows: Array | None) -> "Learners":
         if rows is None:
             return self
         given = None if self.settings.given is None else _safe_indexing(self.settings.given, rows)
-        return Learners(self.X[rows], self.n_classes, replace(self.settings, given=given), self.views)
+        return Learners(self.X[rows], self.n_classes, replace(self.settings, given=given), self.views, self.are_items)
 
     def under(self, **changes: Any) -> "Learners":
         """The same learners, with other settings for the search."""

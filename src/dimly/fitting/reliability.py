@@ -15,10 +15,8 @@ from dimly.fitting.training import EM_ROUNDS, EM_SETTLED, learn_channels, train
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import RowSources, largest_change
 from dimly.progress import logger
-from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel, Tunable
 from dimly.supervision.source import Channels, Facts
-from dimly.supervision.voted import Voted
 
 # A noisier channel must be better by this many standard errors.
 _NOISE_ERRORS = 2.5
@@ -26,6 +24,8 @@ _NOISE_ERRORS = 2.5
 _LONE_SETTLED = 0.03
 # Noise and doubt look alike, so these shares of that channel's errors are tried first.
 _LESS_NOISE = (0.05, 0.5)
+# Noise is harmless while a vote still favours its class by such odds, as much noise does among many classes.
+_VOTE_ODDS = 100
 # Overlapping classes have over a quarter of their rows within half the median margin. Under this share they lie apart.
 _NEAR_BOUNDARY, _APART_NATS, _CONTINUOUS_VALUES = 0.2, 2.0, 10
 
@@ -71,14 +71,6 @@ def _learns_channels(validation: CrossValidation) -> bool:
     )
 
 
-def _is_lone(evidence: Evidence) -> bool:
-    """Whether most rows with a vote have no other, so that agreement cannot show how reliable a voter is."""
-    opinions = np.zeros(evidence.n_rows)
-    for source in evidence.of(Voted):
-        opinions[source.rows] += source.tally().sum(axis=1).round(6)
-    return bool(2 * np.count_nonzero(opinions > 1) <= np.count_nonzero(opinions))
-
-
 def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
     """Where voters overlap, their tables are learnt beside held-out scores, since a model memorises its own votes.
 
@@ -88,7 +80,7 @@ def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
         return validation
     logger.info("Learning the sources' reliability")
     recipe, sources = validation.pilot().recipe, RowSources(validation.evidence)
-    if not _is_lone(validation.evidence):
+    if not validation.evidence.has_lone_votes:
         unseen = validation.held_out.pooled(validation.pilot().scores)[:, sources.rows]
         return validation.with_channels(sources.improved(validation.channels, unseen, EM_ROUNDS, EM_SETTLED))
     return _with_least_noise(_with_likeliest_noise(validation, recipe))
@@ -117,7 +109,9 @@ def _with_least_noise(likeliest: CrossValidation) -> CrossValidation:
     """
     best, channels = likeliest.pilot(2), likeliest.channels
     lie_apart = _are_continuous(likeliest.learners.X) and _lie_apart(np.hstack(best.scores))
-    for share in _LESS_NOISE:
+    n_wrong = len(likeliest.evidence.classes) - 1
+    harmless = min(n_wrong / (n_wrong + _VOTE_ODDS) / max(_error_rate(channels), 1e-9), 1.0)
+    for share in sorted({max(share, harmless) for share in _LESS_NOISE}):
         sources = {str(source.name): source for source in likeliest.evidence.of(LearntChannel)}
         milder = {name: sources[name].with_less_noise(channel, share) for name, channel in channels.items()}
         if not largest_change(milder, channels):
@@ -128,6 +122,10 @@ def _with_least_noise(likeliest: CrossValidation) -> CrossValidation:
         if not (is_favoured or _is_clearly_better(best.losses, trial.losses, channels, milder)):
             return validation
     return likeliest
+
+
+def _error_rate(channels: Channels) -> float:
+    return max((1 - np.einsum("akk->ak", one).mean() for one in channels.values() if one.ndim == 3), default=1.0)
 
 
 def _are_continuous(X: Matrix) -> bool:
@@ -157,10 +155,12 @@ def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tupl
     """The channels that go with the chosen scores, if the final fit is not to learn them; and the scores' scale."""
     if not (_learns_channels(validation) and validation.settings.may_calibrate):
         return None, Calibration()
-    if _is_lone(validation.evidence):
+    if validation.evidence.has_lone_votes:
         channels, calibration = _sharpened(validation, scores, shift=False)
         losses = validation.with_channels(channels).held_out.unit_losses(list(map(calibration, scores)))
-        if _is_clearly_better(losses, validation.held_out.unit_losses(scores), channels, validation.channels):
+        before = validation.held_out.unit_losses(scores)
+        is_milder = _error_rate(channels) < _error_rate(validation.channels) and losses.sum() < before.sum()
+        if is_milder or _is_clearly_better(losses, before, channels, validation.channels):
             return channels, calibration if validation.settings.may_rescale else Calibration()
     return validation.channels, Calibration()
 

@@ -19,6 +19,7 @@ from dimly.fitting.crossvalidation import FEW_UNITS, CrossValidation
 from dimly.fitting.heldout import FoldScores, HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
+from dimly.fitting.stand_ins import stand_ins
 from dimly.models.base import Fitter, Predictor
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
@@ -98,11 +99,12 @@ def _beside_the_exact_labels(
     learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
     own = search(learners, evidence.only_exact(), {})
     alone = [replace(one, exact_only=True, weight=one.weight * own.calibration.scale) for one in own.recipes]
-    rivals = [scores, validation.blended_scores(alone)]
+    rival = [replace(one, stand_ins=len(stand_ins(evidence)) > 0) for one in alone]
+    rivals = [scores, validation.blended_scores(rival)]
     shares, calibration = to_labels([held_out.pooled(one) for one in rivals], evidence, calibration_rows(known))
     shares = shares * (shares >= _LEAST_STACKED_WEIGHT)
     blend = [replace(one, weight=float(one.weight * found.calibration.scale * shares[0])) for one in found.recipes]
-    blend += [replace(one, weight=float(one.weight * shares[1])) for one in alone]
+    blend += [replace(one, weight=float(one.weight * shares[1])) for one in rival]
     recipes, total = _as_shares([one for one in blend if one.weight])
     stacked = [calibration(np.tensordot(shares, parts, axes=1)) for parts in zip(*rivals, strict=True)]
     folds = replace(

@@ -17,8 +17,9 @@ from dimly.findings import Finding
 from dimly.fitting.calibration import Calibration
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.new_rows import recognised
+from dimly.fitting.posterior import delivered, posterior_given
 from dimly.fitting.recipes import Recipe
-from dimly.fitting.vote_weights import VoteWeights, posterior_given
+from dimly.fitting.vote_weights import VoteWeights
 from dimly.models.base import Predictor
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
@@ -135,7 +136,8 @@ class FitState(State):
         objective = Objective(evidence, channels=channels)
         refuse_contradictions(objective)
         scores = safe_log(probabilities.T)
-        return np.ascontiguousarray(posterior_given(evidence, channels, scores, self.vote_weights, objective).T)
+        posterior = posterior_given(evidence, channels, scores, self.vote_weights, objective)
+        return np.ascontiguousarray(delivered(posterior, evidence, scores, self.vote_weights).T)
 
     def is_of(self, table: Any) -> bool:
         """Whether these are the very rows that it was fitted on."""

@@ -19,11 +19,9 @@ from dimly.fitting.calibration import (
     logistic_fit,
 )
 from dimly.fitting.heldout import excess
-from dimly.objective.compiled import Objective
-from dimly.objective.inference import posterior
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.roles import Fallible, Opinions, PseudoLabels
+from dimly.supervision.roles import Fallible, Opinions
 from dimly.supervision.source import Channels, Source
 
 # Precisions of the priors. Some dozens of labels can move a source's weight or a bias, but hardly one voter's weight.
@@ -44,6 +42,12 @@ class VoteWeights:
     calibration: Calibration = field(default_factory=Calibration)
     weights: dict[str, dict[Any, list[float]]] = field(default_factory=dict)
     usual: dict[str, list[float]] = field(default_factory=dict)
+    # Errors that no vote shows: see `posterior.hedging`. Where the votes are beside the point, `shares` are the guess.
+    correlation: float = 0.0
+    doubt: float = 0.0
+    shares: Array | None = None
+    # The share of a lone voter's rows of which the features know nothing, however sure they seem.
+    blind: float = 0.0
 
     def of_voters(self, source: Source) -> Array:
         own = self.weights.get(str(source.name), {})
@@ -115,7 +119,7 @@ def _answers(
         for fold, own in zip(folds, unseen, strict=True):
             part = source.take(rows[fold], evidence.n_rows)
             opinions = part.opinions(own.get(str(source.name)))
-            cast = (part.membership(len(fold)).T @ _tempered(part, opinions, source)).tocoo()
+            cast = (part.membership(len(fold)).T @ weighted_ballots(part, opinions, source)).tocoo()
             cells = (
                 (cast.row[:, None] * n_classes + np.arange(n_classes)).ravel(),
                 np.repeat(1 + opinions.voter[cast.col], n_classes),
@@ -126,25 +130,5 @@ def _answers(
         yield from (sparse.vstack(on_logs), sparse.vstack(on_votes))
 
 
-def _tempered(part: Source, opinions: Opinions, whole: Source) -> Matrix:
+def weighted_ballots(part: Source, opinions: Opinions, whole: Source) -> Matrix:
     return sparse.diags_array(part.weights / max(whole.weights.max(initial=0), 1)) @ opinions.ballots
-
-
-def posterior_given(
-    evidence: Evidence, channels: Channels, scores: Array, vote_weights: VoteWeights, objective: Objective | None = None
-) -> Array:
-    """Class probabilities by class and row, from the scores and all the evidence, of which `objective` is compiled."""
-    weighed = [one for one in evidence.of(Fallible) if isinstance(one, PseudoLabels) or one.name in vote_weights.usual]
-    if weighed:
-        scores, answered = scores.astype(float), evidence.covered(weighed)
-        scores[:, answered] = vote_weights.calibration(scores[:, answered])
-    for source in weighed:
-        opinions = source.opinions(channels.get(str(source.name)))
-        weights = vote_weights.of_voters(source)[opinions.voter]
-        by_ballot = weights[:, :1] * opinions.logs + weights[:, 1:] * opinions.votes
-        scores[:, source.rows] += (_tempered(source, opinions, source) @ by_ballot).T
-    if weighed or objective is None:
-        objective = Objective(
-            evidence.with_sources(one for one in evidence.observed if one not in weighed), channels=channels
-        )
-    return posterior(objective.with_channels(channels), scores)

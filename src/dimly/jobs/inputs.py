@@ -51,7 +51,7 @@ class Inputs:
         self.sources = Supervision((), len(self.dataset.table)) if is_bare else supervision_of(self.dataset)
         X, self.kinds = features_of(self.dataset)
         self._check_groups()
-        self.rows = Rows(self.dataset.table, self.dataset.ids, self._content())
+        self.rows = Rows(self.dataset.table, self.dataset.ids, self._content(), job.stable_ids)
         self.folder = self._folder(out)
         self._others = [self._folder(path.parent) for path in named if _is_of_a_folder(path)]
         encoding = job.read.encoding
@@ -112,6 +112,13 @@ class Inputs:
         if moved := checks.moved:
             table.notes.append(
                 f"{len(moved):,} answered row(s) have other ids now. Their answers go with their content"
+            )
+        if replaced := [
+            key for key in checks.departed if self.rows.with_ids(checks.history.rows[key].ids) >= 0 and not moved
+        ]:
+            warn(
+                f"The ids of {len(replaced):,} answer(s) now have other content in {table.path}, so the answers stay "
+                "with what was asked. If those are the same rows after all, pass --stable-ids."
             )
         content = {key: checks.history.rows[key].content for key in checks.departed}
         teaching = [key for key, cells in content.items() if X is not None and self._can_teach(cells)]

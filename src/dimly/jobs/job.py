@@ -40,6 +40,7 @@ class Job(Keys):
     data: str | None = None
     margins: str | None = None
     id: Names = []
+    stable_ids: bool = False
     ignore: Names = []
     by: Names = []
     classes: list[Any] | None = None

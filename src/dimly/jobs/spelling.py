@@ -13,6 +13,8 @@ def class_meant(job: Job, known: Collection[str], may_be_new: bool, typed: str) 
     """Spelt as its class is, but not renamed. Even a class that `may_be_new` is refused if it looks like a slip."""
     choices, found = job.target.choices(known), []
     names = [*choices, *(old for old, new in job.rename.items() if new in choices)]
+    if typed not in names and len(job.target.parts(barred := re.sub("[,;]", "|", typed))) > 1 and "|" not in typed:
+        typed = barred
     for part in job.target.parts(typed):
         alike = [part] if part in names else [name for name in names if as_typed(name) == as_typed(part)]
         if not alike and may_be_new and not _is_a_slip(part, choices):

@@ -31,8 +31,19 @@ def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[C
     evidence, copies = (evidence, []) if is_one_of_several else without_copies(evidence)
     for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in evidence.of(Voted)) else 0):
         belief = agreed(evidence)
-        scored = [one for one in evidence.of(Voted) if one.ballot_confidence is not None]
-        evidence = evidence.having({str(one.name): {"curves": _curves(one, belief[one.rows])} for one in scored})
+        # A vote that stands alone would only confirm itself.
+        has_second = (evidence.n_votes() > 1) | (evidence.exact_labels() >= 0)
+        scored = [
+            (one, np.flatnonzero(has_second[one.rows]))
+            for one in evidence.of(Voted)
+            if one.ballot_confidence is not None
+        ]
+        evidence = evidence.having(
+            {
+                str(one.name): {"curves": _curves(one.select(seconded), belief[np.asarray(one.rows)[seconded]])}
+                for one, seconded in scored
+            }
+        )
     panels = [one for one in evidence.of(Votes) if len(one.voters) > 2 and len(one)]
     if panels and not is_one_of_several:
         belief, known = agreed(evidence), evidence.exact_labels()

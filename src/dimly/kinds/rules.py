@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse, stats
 from scipy.special import expit, logit
 
-from dimly.arrays import TINY, Array, Label, safe_log
+from dimly.arrays import Array, Label, safe_log
 from dimly.errors import listed, shown
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.ballots import ballots_of, wide_cells
@@ -27,8 +27,8 @@ from dimly.supervision.source import Facts, Learnt, Source
 from dimly.supervision.voted import FACT, Voted
 
 SILENCE = "(no rule fired)"
-# A voter with fewer votes gives one answer by chance. With two classes, one of rules alone makes a share of a half.
-_LEAST_FIRED, _MOSTLY = 4, 0.6
+# With two classes, one of rules alone makes a share of a half.
+_MOSTLY = 0.6
 # A rule's precision on the exact labels is shrunk, as by this many, toward what its weight claims, up to a limit.
 _PRECISION_PRIOR, _MOST_CLAIMED = 4.0, 0.9
 # In standard deviations of the model's scores, a real rule's rows stand out by about 1, and a random rule's by 0.
@@ -75,11 +75,7 @@ class Rules(Voted, PseudoLabels, Tunable):
         return Opinions(self.ballots, self.ballot_annotator, self.ballot_logs(None), votes)
 
     def learnt(self, channel: None) -> Learnt:
-        """As voters' tables: each rule is right as often as its weight claims."""
-        fired, active = self.ballots.sum(axis=0) + TINY, self.active_voters
-        total, times = (np.bincount(self.ballot_annotator, one)[active] for one in (fired * self._nats, fired))
-        tables = symmetric_tables(expit(total / times - np.log(len(self.classes) - 1)), len(self.classes))
-        return Learnt(self.facts, [self.annotators[i] for i in active], tables if len(active) else None)
+        return Learnt(self.facts, [self.annotators[i] for i in self.active_voters])
 
     def class_masks(self) -> Array:
         logs = self.log_likelihoods(None)
@@ -163,20 +159,29 @@ class Rules(Voted, PseudoLabels, Tunable):
         )
 
 
-def looks_like_rules(source: Votes, n_rows: int) -> bool:
-    """Whether each class's votes come mostly from busy voters who abstain and otherwise only ever give one answer.
+def claimed_tables(learnt: Learnt, n_classes: int) -> Array:
+    """Rules as voters' tables, which no model stores: each is right as often as its weight claims."""
+    weights = pd.Series(learnt.numbers["answer_weights"]).groupby(level=0).mean().reindex(learnt.voters, fill_value=0)
+    nats = weights.to_numpy() * [learnt.numbers.get("voter_weights", {}).get(rule, 1) for rule in learnt.voters]
+    return symmetric_tables(expit(nats - np.log(n_classes - 1)), n_classes)
 
-    A crowd's spammer is one voter among many, and its rare class comes from voters who also give the common one.
+
+def looks_like_rules(source: Votes, n_rows: int) -> bool:
+    """Whether each class's votes come mostly from voters who abstain, and otherwise only ever give one answer.
+
+    A first vote shows nothing of that. A crowd's spammer is one voter among many, and its rare class comes from
+    voters who also give the common one.
     """
-    cast = source.ballots.sum(axis=0)
-    volume = np.bincount(source.ballot_annotator, cast, len(source.voters))
-    rule_like = (source.one_sided() & (volume < n_rows))[source.ballot_annotator]
-    if source.voters == (None,) or not (cast @ rule_like):
+    cast, voter = source.ballots.sum(axis=0), source.ballot_annotator
+    volume = np.bincount(voter, cast, len(source.voters))
+    rule_like, repeated = (source.one_sided() & (volume < n_rows))[voter], cast * (1 - 1 / np.maximum(volume, 1))[voter]
+    if source.voters == (None,) or not (repeated @ rule_like):
         return False
     # By votes, and by voters.
-    shares = [((one * rule_like) @ source.ballot_mask, one @ source.ballot_mask) for one in (cast, 1.0 * (cast > 0))]
-    busy = cast @ (rule_like & (volume[source.ballot_annotator] >= _LEAST_FIRED)) > 0.5 * (cast @ rule_like)
-    return bool(busy and all(np.mean(part[whole > 0] / whole[whole > 0]) > _MOSTLY for part, whole in shares))
+    shares = [
+        ((one * rule_like) @ source.ballot_mask, one @ source.ballot_mask) for one in (repeated, 1.0 * (repeated > 0))
+    ]
+    return all(np.mean(part[whole > 0] / whole[whole > 0]) > _MOSTLY for part, whole in shares)
 
 
 def rules(

@@ -1,14 +1,22 @@
-"""From expected counts of votes, by voter, true class and given class, to each voter's table."""
+"""From expected counts of votes, by voter, true class and given class, to each voter's table.
+
+The simplest reading is the majority vote: one error rate for all. Each voter's own rate, the crowd's confusions and
+each voter's own follow in turn. A level departs from the one above only as far as the votes favour that.
+"""
 
 import numpy as np
 from scipy import stats
+from scipy.special import gammaln
 
 from dimly.arrays import Array, softmax
 
 ASSUMED_ACCURACY = 0.8
-# Priors, as numbers of votes: pooled toward the assumed accuracy, each annotator toward the pool,
-# and each row of an annotator's table toward their own accuracy.
-_POOL_PRIOR, _ANNOTATOR_PRIOR, _TABLE_PRIOR = 10.0, 2.0, 2.0
+# Priors, as numbers of votes: the pool toward the assumed accuracy, and a voter toward the crowd over several labels.
+_POOL_PRIOR, _CROWD_PRIOR = 10.0, 4.0
+# How firmly a level may keep to the simpler one above it, in votes. The last is for good.
+_FIRMNESS = np.array([1, 4, 16, 64, np.inf])
+# The nats by which the votes must favour leaving the simpler level.
+_CLEAR = 1.0
 # Of ordered classes: the leniencies and spreads, in steps, that a voter may have; and the share of their blunders.
 _LENIENCIES, _SPREADS, _BLUNDERS = np.linspace(-2, 2, 33), np.geomspace(0.3, 3, 16), 0.01
 # Voters' leniencies lie about this far from 0, and their spreads' logarithms this far from the pool's.
@@ -23,22 +31,38 @@ def symmetric_tables(accuracy: Array, n_classes: int) -> Array:
     return np.asarray(accuracy * right + (1 - accuracy) / (n_classes - 1) * (1 - right))
 
 
+def _shrunk(counts: Array, prior: Array) -> Array:
+    """Each voter's shares along the last axis, under the Dirichlet prior round `prior` that makes them likeliest."""
+    totals = counts.sum(axis=-1, keepdims=True)
+    voter, row, column = np.nonzero(counts > 1e-3)
+    seen, expected = counts[voter, row, column], prior[voter, row, column]
+    own = np.bincount(voter * counts.shape[1] + row, seen, totals.size).reshape(totals.shape[:2])
+    fits = [
+        np.bincount(voter, gammaln(firm * expected + seen) - gammaln(firm * expected), len(counts))
+        - (gammaln(firm + own) - gammaln(firm)).sum(axis=1)
+        for firm in _FIRMNESS[:-1]
+    ]
+    logs = np.array([*fits, np.bincount(voter, seen * np.log(expected), len(counts)) + _CLEAR / len(counts)])
+    # A voter with few votes is as firm as the others tend to be.
+    usual = softmax(logs.sum(axis=1) / np.sqrt(len(counts)))[:, None] + 0.05
+    kept = 1 / (1 + totals / _FIRMNESS[np.argmax(logs + np.log(usual), axis=0)][:, None, None])
+    return np.asarray(kept * prior + (1 - kept) * counts / np.maximum(totals, 1e-300))
+
+
 def shrunk_accuracies(counts: Array) -> Array:
     right, cast = np.einsum("akk->a", counts), counts.sum(axis=(1, 2))
     pooled = (right.sum() + _POOL_PRIOR * ASSUMED_ACCURACY) / (cast.sum() + _POOL_PRIOR)
-    return np.asarray((right + _ANNOTATOR_PRIOR * pooled) / (cast + _ANNOTATOR_PRIOR))
+    outcomes = np.column_stack([right, np.maximum(cast - right, 0)])[:, None]
+    return np.asarray(_shrunk(outcomes, np.broadcast_to([pooled, 1 - pooled], outcomes.shape))[:, 0, 0])
 
 
-def updated_tables(counts: Array, tables: Array) -> Array:
-    n_classes = counts.shape[1]
-    prior = symmetric_tables(shrunk_accuracies(counts), n_classes)
-    # Annotators tend to confuse the same classes, so each one's prior leans toward the crowd's errors.
-    even = 2 * n_classes * prior.mean(axis=0)
-    prior *= np.sqrt((counts.sum(axis=0) + even) / ((counts.sum(axis=2, keepdims=True) * prior).sum(axis=0) + even))
-    smoothed = counts + _TABLE_PRIOR * prior / prior.sum(axis=2, keepdims=True)
-    # A rule that only ever gives one answer would learn that every class gives it, and so say nothing.
-    one_sided = np.count_nonzero(counts.sum(axis=1), axis=1) == 1
-    return np.where(one_sided[:, None, None], tables, smoothed / smoothed.sum(axis=2, keepdims=True))
+def updated_tables(counts: Array) -> Array:
+    prior = symmetric_tables(shrunk_accuracies(counts), counts.shape[1])
+    if len(counts) > 1:
+        # Voters tend to confuse the same classes, so each one's prior leans toward the crowd's errors.
+        expected = _normalised(((counts.sum(axis=2, keepdims=True) + 1e-9) * prior).sum(axis=0, keepdims=True))
+        prior = _normalised(prior * np.sqrt(_shrunk(counts.sum(axis=0, keepdims=True), expected) / expected))
+    return _shrunk(counts, prior)
 
 
 def step_tables(counts: Array, ranks: Array) -> Array:
@@ -59,7 +83,7 @@ def step_tables(counts: Array, ranks: Array) -> Array:
 def borrowing_tables(counts: Array, borrowed: Array) -> Array:
     """A voter is as reliable as on all labels, moved as the whole crowd is on this one."""
     crowd = _normalised(borrowed.sum(axis=0) + 1)
-    own = _normalised(borrowed + _TABLE_PRIOR * 2 * crowd)
+    own = _normalised(borrowed + _CROWD_PRIOR * crowd)
     expected = (counts.sum(axis=2, keepdims=True) * own).sum(axis=0)
     prior = _normalised(own * (counts.sum(axis=0) + _BORROWED_PRIOR * crowd) / (expected + _BORROWED_PRIOR * crowd))
     return _normalised(counts + _BORROWED_PRIOR * prior)

@@ -19,6 +19,8 @@ from dimly.supervision.voted import FACT, Voted
 
 # Once voters have lost this share of their weight to each other, their tables cannot be trusted.
 _MOSTLY_SHARED = 0.25
+# The share of honest crowds in which somebody is named for always giving one answer.
+_BY_CHANCE = 0.001
 
 
 class _Tabled(Voted, RowLikelihood, Forecastable):
@@ -125,7 +127,7 @@ class Votes(_Tabled, LearntChannel, Fallible):
             return borrowing_tables(statistics, np.array(borrowed))
         if channel is None:
             return symmetric_tables(np.maximum(shrunk_accuracies(statistics), 1 / len(self.classes)), len(self.classes))
-        return updated_tables(statistics, channel)
+        return updated_tables(statistics)
 
     def with_less_noise(self, channel: Array, share: float) -> Array:
         return np.asarray(share * channel + (1 - share) * np.eye(len(self.classes)))
@@ -146,7 +148,18 @@ class Votes(_Tabled, LearntChannel, Fallible):
                 "above chance, and only the features can correct it. Add some exact labels to measure it."
             )
             yield Finding("accuracy_assumed", text, self.name, warns=True)
+        if constant := self._constant_voters():
+            text = f"In {name}, {listed(constant, 40)} always give the same answer, so they count for little."
+            yield Finding("constant", text, self.name)
         yield from self._shared_errors(any(isinstance(source, Exact) for source in observed))
+
+    def _constant_voters(self) -> list[Any]:
+        """Those with only one answer, more often than chance allows where it is as common as among the rest."""
+        cast, is_one_sided = self.ballots.sum(axis=0), self.one_sided()[self.ballot_annotator]
+        usual = (cast * ~is_one_sided) @ self.ballot_mask + 1
+        chance = np.bincount(self.ballot_annotator, cast * np.log(self.ballot_mask @ usual / usual.sum()))
+        found = np.unique(self.ballot_annotator[is_one_sided])
+        return [self.annotators[i] for i in found if chance[i] < np.log(_BY_CHANCE / len(chance)) and len(chance) > 1]
 
     def _shared_errors(self, has_exact_labels: bool) -> Iterator[Finding]:
         name = shown(self.name)
@@ -163,8 +176,8 @@ class Votes(_Tabled, LearntChannel, Fallible):
             yield Finding("camps", text, self.name, "undetermined", warns=True)
         elif not has_exact_labels and self.shared:
             text = (
-                f"The voters of {name} agree more than independent ones would, so the confidence is an upper limit, "
-                f"and the accuracy is {UNDETERMINED}. Add some exact labels."
+                f"The voters of {name} agree more than independent ones would, "
+                f"so the accuracy is {UNDETERMINED}. Add some exact labels."
             )
             yield Finding(
                 "shared_errors", text, self.name, "undetermined" if self.shared > _MOSTLY_SHARED else "remark"

@@ -16,6 +16,7 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
 from dimly.supervision.roles import Exact, PseudoLabels
 from dimly.supervision.source import Facts, Source, Unlabelled
+from dimly.supervision.voted import Voted
 
 Role = TypeVar("Role", bound=Source)
 
@@ -69,6 +70,18 @@ class Evidence:
                 counted = source.weights > 0
                 known[np.asarray(source.rows)[counted]] = np.asarray(source.strata())[counted]
         return known
+
+    def n_votes(self) -> Array:
+        """How many voters and rules answer for each row."""
+        total = np.zeros(self.n_rows)
+        for source in self.of(Voted):
+            total[source.rows] += source.ballots.sum(axis=1)
+        return total
+
+    @property
+    def has_lone_votes(self) -> bool:
+        """Whether most rows with a vote have no other, so that agreement cannot show how reliable a voter is."""
+        return bool(2 * np.count_nonzero((n_votes := self.n_votes()) > 1) <= np.count_nonzero(n_votes))
 
     @property
     def sample(self) -> Sample:
