@@ -48,7 +48,7 @@ def test_near_copies_of_texts_are_counted():
     rng = np.random.default_rng(0)
     texts = [" ".join(f"w{j}" for j in rng.integers(500, size=40)) for _ in range(60)]
     X = pd.DataFrame({"text": texts + [f"{text} thanks" for text in texts[:12]]})
-    assert "12 of 72 texts nearly repeat" in diagnosed(X, np.arange(72) % 2).verdict
+    assert "12 texts nearly repeat" in diagnosed(X, np.arange(72) % 2).verdict
 
 
 @pytest.mark.parametrize("kind", ["labels", "votes"])
@@ -127,8 +127,8 @@ def test_accuracy_is_measured_on_random_labels_only():
     assert list(found.index) == ["labels", "predictions", "majority vote", "exact labels alone"] and set(
         found["n"]
     ) == {200}
-    for name, result in (("labels", model.posterior_), ("predictions", model.probabilities_)):
-        assert found.loc[name, "lower"] < np.mean(result.argmax(axis=1)[200:] == truth[200:]) < found.loc[name, "upper"]
+    for name, result, first in (("labels", model.posterior_, 0), ("predictions", model.probabilities_, 200)):
+        assert found.loc[name, "lower"] < np.mean((result.argmax(axis=1) == truth)[first:]) < found.loc[name, "upper"]
     assert diagnosis.judgement.colour == "green" and "Labels are about" in diagnosis.verdict
     picked = diagnosed(X, dimly.votes(table) + some(truth, 200, representative=False))
     assert (

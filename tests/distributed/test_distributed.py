@@ -197,7 +197,7 @@ def test_the_command_line_labels_and_judges_a_folder_of_texts(client, tmp_path, 
     )
     stated, unchecked = summary["accuracy"]["labels"], np.arange(len(truth)) % 4 > 0
     assert stated["lower"] - 0.02 <= np.mean((written["label"] == truth)[unchecked]) <= stated["upper"] + 0.02
-    assert "Labels are about" in capsys.readouterr().out and (tmp_path / "out/report.html").exists()
+    assert "Labels are " in capsys.readouterr().out and (tmp_path / "out/report.html").exists()
 
 
 def test_the_workers_embed_their_own_texts(client, tmp_path):

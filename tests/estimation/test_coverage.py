@@ -147,7 +147,7 @@ def test_a_threshold_holds_where_accuracy_hardly_falls_with_confidence(slope):
 
 def test_too_few_checks_say_how_many_more_would_do():
     def found(n):
-        return threshold(CONFIDENCE, np.ones(n), Sample.of(np.arange(n), n / N_ROWS, N_ROWS), 0.95)
+        return threshold(1 - (1 - CONFIDENCE) / 20, np.ones(n), Sample.of(np.arange(n), n / N_ROWS, N_ROWS), 0.95)
 
     assert isinstance(found(30), ChecksNeeded) and isinstance(found(30 + found(30).more), Threshold)
     assert 30 + found(30).more <= 120

@@ -34,16 +34,16 @@ def gathered():
 def test_a_round_measures_accuracy_on_the_random_rows_alone(truth):
     run(FIT)
     sheet = filled(truth)
-    assert list(sheet) == ["id", "text", "keywords", "suggestion", "why", "answer", "key"]
-    is_random = sheet["why"] == "random"
-    assert is_random[:40].sum() == 12 and set(sheet[is_random]["suggestion"]) == set(sheet[is_random]["keywords"]) == {
+    assert list(sheet) == ["id", "text", "keywords", "suggestion", "why", "answer", "key", "chance"]
+    is_random = sheet["why"] == "targeted"
+    assert is_random[:40].sum() == 24 and set(sheet[is_random]["suggestion"]) == set(sheet[is_random]["keywords"]) == {
         ""
     }
     assert sheet[~is_random]["suggestion"].isin(truth.values()).all()
     sheet.to_csv("out/to_label.csv", index=False)
     run(FIT + " --answers out/to_label.csv")
     asked, summary = set(sheet["id"][:40]), json.loads(Path("out/summary.json").read_text())
-    assert gathered() == {key: truth[key] for key in asked} and 12 <= summary["accuracy"]["labels"]["n"] < 30
+    assert gathered() == {key: truth[key] for key in asked} and summary["accuracy"]["labels"]["n"] == 24
     assert not asked & set(read_text_table("out/to_label.csv")["id"])
     assert not asked & set(read_text_table("out/review.csv")["id"][:20])
     labels = read_text_table("out/predictions.csv").set_index("id")["label"]

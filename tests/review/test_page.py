@@ -119,7 +119,7 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
         page.click("#keep")
         expect(page.locator("#tables")).to_contain_text("delivery: Parcel")
         page.click("#finish")
-        expect(page.locator("#result")).to_contain_text("Labels are about")
+        expect(page.locator("#result")).to_contain_text("Labels are ")
     run("fit --job out/job.toml --out again")
     assert read_text_table("again/predictions.csv").equals(read_text_table("out/predictions.csv"))
     assert "delivery: Parcel" in set(read_text_table("again/rules.csv")["rule"])

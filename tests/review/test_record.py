@@ -273,7 +273,10 @@ def test_a_released_folder_migrates_with_its_answers_its_keywords_and_its_open_s
     before, sheet = read_text_table("out/answers.csv"), fill(truth, 20)
     run(f"fit --job out/job.toml --out {out}" + SHEET)
     after = read_text_table(f"{out}/answers.csv")
-    assert after[: len(before)].equals(before) and answers(out) == before.set_index("id")["answer"].to_dict() | sheet
+    assert (
+        after[list(before)][: len(before)].equals(before)
+        and answers(out) == before.set_index("id")["answer"].to_dict() | sheet
+    )
     assert summary(out)["accuracy"]["labels"]["n"] == ((after["why"] == "random") & (after["answer"] != "")).sum() > 12
     assert read_text_table(f"{out}/rules.csv")["rule"].tolist().count("delivery: parcel") == 1
     assert page(out).status()["answered"] == (after["answer"] != "").sum()

@@ -10,12 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.checking.events import RANDOM
-from dimly.estimation import Sample
+from dimly.checking.events import RANDOM, TARGETED
+from dimly.estimation import Sample, Stakes
 
-DRAWN_SHARE = 0.3
-# Past this many drawn rows, more would hardly narrow the interval.
-_ENOUGH_DRAWN, _LATER_SHARE = 400, 0.1
+# The share of the questions that are drawn, until so many have been, and after. Picked rows teach most early on.
+_FIRST_SHARE, _FIRST_DRAWN, _LATER_SHARE = 0.6, 120, 0.9
+# Draws go in these parts to all rows alike, to the doubtful ones, and to those that decide an acceptance.
+_EVEN, _DOUBTFUL, _DECIDING = 2.0, 1.0, 1.5
+# With a focus, these further parts go to the rows that are given the class, and to those that may hide it.
+_GIVEN, _HIDING = 3.0, 2.0
 
 
 class Design(NamedTuple):
@@ -25,14 +28,25 @@ class Design(NamedTuple):
     why: str
 
 
-def design_for(sample: Sample, count: int) -> Design:
-    """Uniform, except that rows which came late catch up with the share that the others have had drawn."""
+def _interest(stakes: Stakes) -> Array:
+    """How much a check of each row would narrow the figures."""
+    confidence, deciding, focus = stakes
+    parts = [(_EVEN, np.ones(len(confidence))), (_DOUBTFUL, np.sqrt((confidence * (1 - confidence)).clip(0)))]
+    parts += [(_DECIDING / len(deciding), rows) for rows in deciding if focus is None]
+    if focus is not None:
+        parts += [(_GIVEN, focus[1]), (_HIDING, np.sqrt(focus[0]) * ~focus[1])]
+    return np.asarray(sum(share * values / values.mean() for share, values in parts if values.any()))
+
+
+def design_for(sample: Sample, count: int, stakes: Stakes | None = None) -> Design:
+    """By what is at stake, except that rows which came late catch up with the others' share of draws."""
     sizes = np.bincount(sample.cohort)
     had = np.bincount(sample.cohort[sample.rows], sample.chance > 0, len(sizes))
     behind = (had.sum() + count) / sample.n_rows - had / np.maximum(sizes, 1)
     weights = np.maximum(behind, 1e-6)[sample.cohort]
+    weights *= 1 if stakes is None else _interest(stakes)[: sample.n_rows]
     weights[sample.rows] = 0
-    return Design(weights, RANDOM)
+    return Design(weights, RANDOM if np.allclose(weights[weights > 0], weights.max(), atol=0) else TARGETED)
 
 
 def drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -53,7 +67,7 @@ def drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, 
 
 def drawn_share(sample: Sample) -> float:
     """The share of the questions that measure. The others are picked, and teach more."""
-    return DRAWN_SHARE if sample.measures.sum() < _ENOUGH_DRAWN else _LATER_SHARE
+    return _FIRST_SHARE if sample.measures.sum() < _FIRST_DRAWN else _LATER_SHARE
 
 
 def is_turn_to_draw(number: int, share: float) -> bool:

@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-RANDOM, PICKED, PAGE = "random", "picked", "the page"
+RANDOM, TARGETED, PICKED, PAGE = "random", "targeted", "picked", "the page"
 # What the column `why` says of a row that was drawn.
-DRAWN = (RANDOM,)
+DRAWN = (RANDOM, TARGETED)
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,9 @@ class Round(Event):
     # The column `why` of its rows, and whether the "page" or a "sheet" asks them.
     why: str
     asker: str
+
+    def chance_of(self, key: str) -> float:
+        return self.chances[self.keys.index(key)]
 
 
 @dataclass(frozen=True)

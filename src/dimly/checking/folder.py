@@ -55,9 +55,12 @@ class Folder:
 
     def _write_copies(self, checks: Checks) -> None:
         history = checks.history
-        answers = [(*checks.ids_of(key), label, history.why(key), key) for key, label in history.labels.items()]
+        answers = [
+            (*checks.ids_of(key), label, history.why(key), key, history.chance(key))
+            for key, label in history.labels.items()
+        ]
         for name, header, lines in (
-            (ANSWERS, (*self.rows.columns, "answer", "why", "key"), answers),
+            (ANSWERS, (*self.rows.columns, "answer", "why", "key", "chance"), answers),
             (KEPT_KEYWORDS, ("class", "phrase"), history.keywords),
         ):
             path, data = self.path / name, csv_bytes([header, *lines])

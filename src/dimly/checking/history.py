@@ -78,6 +78,10 @@ class History:
                 return count
         return 0
 
+    def chance(self, key: str) -> str:
+        """That which the row had in its round, as the files give it."""
+        return next((f"{self.rounds[one.round].chance_of(key):.4g}" for one in self.standing(key) if one.round), "")
+
     def why(self, key: str) -> str:
         return next((self.rounds[one.round].why for one in self.standing(key) if one.round), PICKED)
 

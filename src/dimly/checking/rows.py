@@ -19,7 +19,7 @@ from dimly.arrays import Array
 from dimly.checking.events import Frame, Row, digest_of
 from dimly.files.table import Table
 
-_OWN_COLUMNS = ("suggestion", "why", "answer", "key")
+_OWN_COLUMNS = ("suggestion", "why", "answer", "key", "chance")
 # A frame hashes no more columns than this, which tell rows apart well enough.
 _HASHED_COLUMNS = 6
 # Once this share of the ids has other content, they hold only if that share of the rows is still most like itself.

@@ -11,7 +11,7 @@ from dimly.cli.printing import collected_warnings, say, working
 from dimly.estimators.persistence import load
 from dimly.files.table import Table
 from dimly.files.writing import check_not_inputs, check_table_name, write_table
-from dimly.jobs.applying import evaluated, new_rows, predicted
+from dimly.jobs.applying import check_thresholds, evaluated, new_rows, predicted
 from dimly.jobs.job import Job
 from dimly.jobs.outputs import records
 from dimly.report.tables import label_lines
@@ -20,14 +20,18 @@ from dimly.report.tables import label_lines
 def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> None:
     check_not_inputs([out], [model_file, *job.inputs])
     check_table_name(out)
-    model = load(model_file)
+    check_thresholds((model := load(model_file)).state_, job)
     with collected_warnings() as warnings, working("Predicting"):
         found = predicted(model, job, new_rows(model.state_, job, job.data) if job.data else None)
     _say_how_read(found.files, warnings)
-    if min_confidence:
-        sure = found.confidence >= min_confidence
-        found.frame["label"] = found.frame["label"].convert_dtypes().where(sure)
-        say(f"  {(~sure).sum():,} of {len(sure):,} labels are less sure than {min_confidence:g}, and are left blank")
+    frame, level = found.frame, f"{100 * (job.accuracy or 0):g}%"
+    for is_wanted, is_kept, why in (
+        (min_confidence, frame["confidence"] >= min_confidence, f"are less sure than {min_confidence:g}"),
+        (job.accuracy, frame["accepted"], f"cannot be vouched for as {level} right"),
+    ):
+        if is_wanted:
+            frame["label"] = frame["label"].convert_dtypes().where(is_kept)
+            say(f"  {(~is_kept).sum():,} of {len(frame):,} labels {why}, and are left blank")
     with replacing(out) as temporary:
         write_table(found.frame, temporary, out.suffix)
     say(f"Wrote {len(found.frame):,} predictions to {out}", "bold")

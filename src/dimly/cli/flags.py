@@ -26,7 +26,7 @@ def job_from(flags: dict[str, Any], job_file: Path | None = None, folders_are_cl
     for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
         content[key] = content.get(key, {}) | {name: flags[name] for name in keys.model_fields if _is_set(flags, name)}
     for key in (key for key in Job.model_fields if _is_set(flags, key) and key != "model"):
-        if key in ("ignore", "by", "answers"):
+        if key in ("ignore", "keep", "by", "answers"):
             content[key] = list(dict.fromkeys([*content.get(key, ()), *flags[key]]))
         else:
             content[key] = content.get(key, {}) | flags[key] if isinstance(flags[key], dict) else flags[key]
@@ -46,6 +46,7 @@ def _as_keys(flags: dict[str, Any]) -> Toml:
     keys.update({name: number_or_word(keys[name]) for name in ("alpha", "dependence") if _is_set(keys, name)})
     keys.update({name: [one.strip() for one in keys[name].split(",")] for name in ("order", "classes") if keys[name]})
     return keys | {
+        "accuracy": accuracy_in(keys["accuracy"]) if keys["accuracy"] else None,
         "embed": keys["embed_model"] or keys["embed"],
         "images": keys["image"],
         "columns": {name: kind for kind in ("category", "text") for name in keys[kind]},
@@ -84,6 +85,9 @@ def _check_answer_flags(flags: dict[str, Any]) -> None:
 
 def _sources(flags: dict[str, Any]) -> list[Toml]:
     sources: list[Toml] = [{"kind": "labels", "column": name} for name in flags["label"]]
+    if flags["chance"] and len(sources) != 1:
+        raise DimlyError("--chance goes with one --label COL, whose rows had those chances of being checked.")
+    sources = [spec | {"chance": flags["chance"]} if flags["chance"] else spec for spec in sources]
     sources += [{"kind": "labels", "column": name, "representative": False} for name in flags["picked_label"]]
     sources += [{"kind": "labels", "column": name, "noise": "estimate"} for name in flags["noisy_label"]]
     sources += [
@@ -139,6 +143,16 @@ def number_or_word(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text
+
+
+def accuracy_in(text: str) -> float:
+    try:
+        accuracy = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        accuracy = 0
+    if not 0 < accuracy < 1:
+        raise DimlyError(f"--accuracy {text} is no share above 0 and below 1. Write it as 0.95 or 95%.")
+    return accuracy
 
 
 def share_in(text: str) -> Any:

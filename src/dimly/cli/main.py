@@ -113,6 +113,7 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 @click.option(
     "--min-confidence", type=click.FloatRange(0, 1), default=0, metavar="P", help="Leave less sure labels blank."
 )
+@click.option("--accuracy", metavar="P", help="Leave blank the labels that are not guaranteed to be so accurate.")
 @options.votes
 @options.voters
 @options.spelling

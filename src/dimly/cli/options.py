@@ -130,6 +130,12 @@ def fit_options(needs_out: bool) -> Decorator:
             ),
         ),
         section(
+            "Checks",
+            click.option("--accuracy", metavar="P", help="What the accepted labels must reach; by default 0.95."),
+            click.option("--focus", metavar="CLASS", help="Spend the checks on this class, such as a rare one."),
+            click.option("--chance", metavar="COL", help="Each row's chance of having been checked, for --label."),
+        ),
+        section(
             "Voters and rules",
             voters,
             files("--describe", "A sentence for each class, under the header class,description. It needs --embed."),
@@ -173,7 +179,7 @@ def fit_options(needs_out: bool) -> Decorator:
                 "--dependence", metavar="X", help="0 for pooled tests, up to 1 for bags of near copies, or auto."
             ),
         ),
-        section("Features", features),
+        section("Features", features, columns("--keep", "A feature to keep, though it gives the label away.")),
         section(
             "The fit",
             click.option(

@@ -10,6 +10,7 @@ from dimly.cli.runs import conclude
 from dimly.errors import DimlyError, listed, on_command_line, warn
 from dimly.estimators.classifier import WeakClassifier
 from dimly.files.writing import check_not_inputs, staged_folder
+from dimly.jobs.applying import check_thresholds
 from dimly.jobs.folders import FileReader, connected, fit_arguments, reader_for_model
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml
@@ -22,6 +23,8 @@ _PREDICTIONS = "predictions"
 
 def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> None:
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
+    if job.accuracy or job.focus is not None:
+        raise DimlyError("--accuracy and --focus need checks, which a folder of files has none of. Leave them out.")
     folder, diagnosis = str(job.data), None
     with collected_warnings() as warnings, staged_folder(out, (*OUTPUTS, _PREDICTIONS)) as stage:
         arguments, model = fit_arguments(job), cast(WeakClassifier, job.classifier())
@@ -53,10 +56,10 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
         written = [f"{_PREDICTIONS}/"] if (stage / _PREDICTIONS).exists() else []
         written += write_summary(summary, stage)
     conclude(model, warnings)
+    say(f"Wrote {', '.join(written)} to {out}", "bold")
     if diagnosis is not None:
         say(f"Judged on a sample of {summary['sample_rows']:,} rows.")
         print_verdict(diagnosis.judgement, source_flags(diagnosis))
-    say(f"Wrote {', '.join(written)} to {out}", "bold")
 
 
 def _diagnosed(model: WeakClassifier, X: Any, y: Supervision, name: str, stage: Path) -> Any:
@@ -87,10 +90,18 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float, schedu
     model = dimly.load(model_file)
     if not isinstance(model, dimly.WeakClassifier) or not model.state_.encoder.names:
         raise DimlyError(f"{model_file} is not a classifier with named features. Predict one file at a time.")
+    check_thresholds(model.state_, job)
     ids = job.id or list(model.state_.id_columns)
     reader = reader_for_model(model.state_.encoder, ids, str(job.data))
     with working("Predicting"):
         count = dimly.distributed.predict(
-            model, str(job.data), out, keep=ids, min_confidence=min_confidence, scheduler=scheduler, read=reader
+            model,
+            str(job.data),
+            out,
+            keep=ids,
+            min_confidence=min_confidence,
+            accuracy=job.accuracy,
+            scheduler=scheduler,
+            read=reader,
         )
     say(f"Wrote {count:,} predictions to {out}", "bold")

@@ -1,5 +1,6 @@
 """What a diagnosis and an evaluation print."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,39 +15,37 @@ from dimly.report.page import source_flags
 from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines, spare_voters
 
 _STYLES = {"green": "bold green", "grey": "bold", "amber": "bold yellow", "red": "bold red"}
-_FINDINGS, _LINES = 3, 12
+_ENDING, _FINDINGS, _LINES = 10, 3, 12
 
 
-def print_verdict(verdict: Verdict, more: list[str]) -> None:
-    """In ten lines at most."""
+def print_verdict(verdict: Verdict, more: list[str], last: Sequence[str] = ()) -> None:
+    """In ten lines at most. The findings get the room that is left."""
     say()
     for line in verdict.accuracy:
         say(line, _STYLES[verdict.colour])
     say(verdict.headline, _STYLES[verdict.colour] if verdict.status != "good" or not verdict.accuracy else None)
     findings = more + verdict.plain_findings
-    for line in findings[:_FINDINGS]:
+    room = min(_ENDING - 2 - len(verdict.accuracy) - len(verdict.advice) - len(last), _FINDINGS)
+    for line in findings[:room]:
         say(f"  {line}")
-    for line in verdict.advice:
-        say(line)
-    if verdict.assumptions:
-        say(f"It assumes that {verdict.assumptions[0]}", "dim")
-    rest = max(len(findings) - _FINDINGS, 0) + len(verdict.assumptions[1:])
-    if rest:
+    if rest := len(findings[room:]) + len(verdict.assumptions):
         say(f"report.html has {rest} more finding{'s' * (rest > 1)} or assumption{'s' * (rest > 1)}.", "dim")
+    for line in (*verdict.advice, *last):
+        say(line)
 
 
-def print_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[str, Any]) -> None:
+def print_ending(diagnosis: Diagnosis | MultiLabelDiagnosis | None, last: list[str]) -> None:
+    if diagnosis is not None:
+        print_verdict(diagnosis.judgement, source_flags(diagnosis) if isinstance(diagnosis, Diagnosis) else [], last)
+    elif last:
+        say(*last)
+
+
+def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[str, Any]) -> None:
     if isinstance(diagnosis, MultiLabelDiagnosis):
-        print_verdict(diagnosis.judgement, [])
         lines = label_lines(diagnosis.by_label)
         show_frame(lines.loc[:, (lines != "").any()], _LINES, "in summary.json")
         return
-    print_verdict(diagnosis.judgement, source_flags(diagnosis))
-    for one in diagnosis.acceptance.query("of == 'labels' and rows > 0").tail(1).itertuples():
-        say(
-            f"About {one.share:.0%} of the labels can go unchecked at {one.target:.0%} accuracy: those at least "
-            f"{one.min_confidence:g} sure."
-        )
     if (spare := spare_voters(diagnosis.annotators)) and diagnosis.accuracy["n"].any():
         say(spare)
     # Shares are the answer where they were asked for, or where the evidence is about groups.

@@ -41,18 +41,18 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
                 model = job.classifier().fit(X, y)
             if (unused := model.state_.encoder.unused) and not quiet:
                 say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
-            summary = write_fit(model, dataset, inputs.kinds, stage) | {"warnings": warnings}
-            diagnosis = sheet = None
+            summary, diagnosis, sheet = dict[str, Any](), None, None
             with working("Judging the result"), placed_in(dataset.table):
                 try:
                     if job.diagnose:
-                        found = diagnose(model, X, y)
-                        summary, diagnosis = summary | write_diagnosis(found, dataset, stage), found
+                        found = diagnose(model, X, y, **job.aims)
+                        summary, diagnosis = write_diagnosis(found, dataset, stage), found
                     if has_rows_to_ask(inputs):
-                        sheet = NextSheet(inputs, model.state_, diagnosis and diagnosis.encoded)
+                        sheet = NextSheet(inputs, model.state_, diagnosis)
                 except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
                     warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
-            written = write_summary(summary, stage)
+            fitted = write_fit(model, dataset, inputs.kinds, stage, inputs.is_exact, diagnosis)
+            written = write_summary(summary := fitted | {"warnings": warnings} | summary, stage)
             if (old := out / "job.toml").exists() and old.read_bytes() != text and not is_as_written(old):
                 warn(f"{old} is written anew. The one with your own comments is now {set_aside(old)}.")
         written += close_round(inputs, sheet)
@@ -60,12 +60,14 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
         said = [] if diagnosis is None else list(map(for_terminal, diagnosis.judgement.findings))
         conclude(model, [one for one in warnings if one not in said])
         if diagnosis is not None:
-            results.print_diagnosis(diagnosis, summary)
+            results.print_tables(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
         if ANSWERS in written:
             say(f"Your {sum(map(bool, inputs.checks.history.labels.values())):,} answers are kept in {ANSWERS}.")
-        if SHEET in written and len(inputs.checks.history.sheets[-1].suggestions):
-            say(f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}.")
+        how = f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}."
+        results.print_ending(
+            diagnosis, [how] if SHEET in written and inputs.checks.history.sheets[-1].suggestions else []
+        )
     return model
 
 
@@ -102,7 +104,10 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
         sizes = np.bincount(model.labels_, minlength=n_clusters).tolist()
         diagnosis = diagnose(model, X)
         write_report(diagnosis, stage / "report.html")
-        summary = write_fit(model, dataset, kinds, stage) | {"warnings": warnings, "cluster_sizes": sizes}
+        summary = write_fit(model, dataset, kinds, stage, np.zeros(len(X), dtype=bool)) | {
+            "warnings": warnings,
+            "cluster_sizes": sizes,
+        }
         written = write_summary(summary | {"verdict": diagnosis.verdict}, stage)
     conclude(model, warnings)
     results.print_verdict(diagnosis.judgement, [])

@@ -10,12 +10,10 @@ import pandas as pd
 
 from dimly.arrays import TINY, Array, softmax
 from dimly.diagnosis.audit import Audit
-from dimly.estimation import Estimate, Sample, Threshold, mean, ratio, threshold
-from dimly.fitting.crossvalidation import CrossValidation
+from dimly.estimation import Estimate, Sample, mean, ratio
 from dimly.supervision.target import Target
 from dimly.supervision.voted import Voted
 
-TARGETS = (0.9, 0.95, 0.99)
 MAJORITY, EXACT_ALONE = "majority vote", "exact labels alone"
 CLASS_FIGURES = ["precision", "recall", "precision_lower", "precision_upper", "recall_lower", "recall_upper"]
 
@@ -32,28 +30,39 @@ class Measured:
     sample: Sample
     target: Target
     new_rows: bool
+    # Whether the other rows' probabilities were found as the checked rows' were, and so can narrow the intervals.
+    are_alike: bool = True
 
     @classmethod
     def of(cls, audit: Audit, name: str) -> "Measured":
-        return cls(audit.unchecked(name), audit.checks.truth, audit.sample, audit.target, name != "labels")
+        new_rows = name != "labels"
+        are_alike = not new_rows or audit.near_copies is None or bool(audit.evidence.covered().all())
+        return cls(audit.unchecked(name), audit.checks.truth, audit.sample, audit.target, new_rows, are_alike)
 
     @cached_property
     def confidence(self) -> Array:
         return self.target.confidence(self.probabilities)
 
     @cached_property
+    def given(self) -> Array:
+        """The number of each row's class."""
+        return np.asarray(self.target.decided(self.probabilities).argmax(axis=1))
+
+    @cached_property
     def right(self) -> Array:
         return self.target.credit(self.probabilities[self.sample.checked], self.truth)
 
     def accuracy(self) -> Estimate:
-        return accuracy_of(self.right, self.sample, self.confidence, self.new_rows)
+        return accuracy_of(self.right, self.sample, self.confidence if self.are_alike else None, self.new_rows)
 
     def by_class(self) -> Any:
         """`n` checked rows are of the class, and `given` get it."""
         sample, lines = self.sample, []
         for k, given in enumerate(self.target.decided(self.probabilities).T if len(self.truth) else ()):
             is_given, is_of = given[sample.checked], self.truth == k
-            precision = mean(is_of, sample, self.probabilities[:, k], among=given, new_rows=self.new_rows)
+            precision = mean(
+                is_of, sample, self.probabilities[:, k] * self.are_alike, among=given, new_rows=self.new_rows
+            )
             recall = ratio(is_given & is_of, is_of, sample, new_rows=self.new_rows)
             if not self.new_rows:
                 removed, added = np.sum(is_given & ~is_of), np.sum(~is_given & is_of)
@@ -64,23 +73,6 @@ class Measured:
             limits = precision.lower, precision.upper, recall.lower, recall.upper
             lines.append((self.target.classes[k], precision.value, recall.value, recall.n, precision.n, *limits))
         return pd.DataFrame(lines, columns=["class", "precision", "recall", "n", "given", *CLASS_FIGURES[2:]])
-
-    def acceptance(self) -> Any:
-        """For each target accuracy, how many of the unchecked rows can be accepted.
-
-        `lower` is what their accuracy is guaranteed to be, and `accuracy` what the `n` checks among them show.
-        """
-        open_rows, lines = ~self.sample.is_unreached, []
-        open_rows[self.sample.checked] = len(self.sample.checked) == self.sample.n_rows
-        for target in TARGETS if len(self.truth) else ():
-            found = threshold(self.confidence, self.right, self.sample, target)
-            if isinstance(found, Threshold):
-                rows = int(np.sum(open_rows & (self.confidence >= found.confidence)))
-                share = rows / max(int(np.sum(open_rows | self.sample.is_unreached)), 1)
-                lines.append((target, found.confidence, rows, share, found.accuracy, found.lower, found.n))
-            else:
-                lines.append((target, np.nan, 0, 0.0, np.nan, np.nan, 0))
-        return pd.DataFrame(lines, columns=["target", "min_confidence", "rows", "share", "accuracy", "lower", "n"])
 
 
 def accuracy_of(right: Array, sample: Sample, confidence: Array | None, new_rows: bool) -> Estimate:
@@ -109,8 +101,8 @@ def accuracy_table(audit: Audit) -> Any:
         estimates[MAJORITY] = mean(Target().credit(tables[MAJORITY], checks.truth), sample)
     if len(checks.rows) and audit.evidence.weak:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]
-        scores = CrossValidation(audit.learners, audit.evidence, audit.channels).blended_scores(recipes)
-        tables[EXACT_ALONE] = softmax(audit.held_out.pooled(scores)[:, checks.rows]).T
+        scores = audit.for_new_rows.blended_scores(recipes)
+        tables[EXACT_ALONE] = softmax(audit.for_new_rows.held_out.pooled(scores)[:, checks.rows]).T
         estimates[EXACT_ALONE] = mean(target.credit(tables[EXACT_ALONE], checks.truth), sample, new_rows=True)
     table = estimates_table(estimates)
     weights = sample.weights.rows[sample.answered]

@@ -1,9 +1,13 @@
 """The rows whose answers should improve the result most, and why."""
 
+from typing import Any
+
 import numpy as np
 
 from dimly.arrays import Array, Matrix
+from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.queries import doubt_of, most_telling
+from dimly.estimation import Stakes
 from dimly.fitting.effort import Stream
 from dimly.fitting.multilabel import MultiLabelState
 from dimly.fitting.state import State
@@ -20,6 +24,11 @@ def picks(state: State, posterior: Array, evidence: Evidence, encoded: Matrix, c
     )
     doubt = np.maximum(doubt, 1e-12) * (evidence.exact_labels() < 0)
     return most_telling(doubt, encoded, count, np.random.default_rng([state.seed or 0, Stream.QUERIES]))
+
+
+def stakes_of(state: State, posterior: Array, diagnosis: Any = None) -> Stakes:
+    """What the rows are drawn by."""
+    return diagnosis.stakes if isinstance(diagnosis, Diagnosis) else Stakes(state.target.confidence(posterior))
 
 
 def reasons(state: State, posterior: Array, evidence: Evidence, rows: Array) -> list[str]:

@@ -1,6 +1,7 @@
 """What every part of a diagnosis rests on: the evidence, and scores for statements that a fit has not seen."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -14,6 +15,7 @@ from dimly.diagnosis.suspects import doubts_of_means, doubts_of_sets
 from dimly.estimation import Sample
 from dimly.estimators.base import state_of
 from dimly.estimators.classifier import WeakClassifier, read_inputs
+from dimly.features.text import Text
 from dimly.fitting.blending import stacked_without_peeking
 from dimly.fitting.calibration import LABEL_FOLDS, can_calibrate
 from dimly.fitting.crossvalidation import CrossValidation
@@ -21,11 +23,13 @@ from dimly.fitting.heldout import HeldOut
 from dimly.fitting.learnt import recall
 from dimly.fitting.posterior import delivered, posterior_given
 from dimly.fitting.recipes import Learners, Recipe
+from dimly.fitting.repeats import joined, near_copies
 from dimly.fitting.training import EM_STEPS
 from dimly.fitting.vote_weights import weighed_votes
 from dimly.kinds.appraisal import is_one_label_of_several
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
+from dimly.kinds.labels import Labels
 from dimly.objective.compiled import LIKELIHOOD, Objective
 from dimly.objective.row_sources import RowSources
 from dimly.progress import logger
@@ -34,6 +38,9 @@ from dimly.supervision.evidence import Evidence, fingerprint
 from dimly.supervision.inputs import pandas_index
 from dimly.supervision.source import Channels, Source, Suspicion
 from dimly.supervision.voted import Voted
+
+# Near copies of fewer checked rows than this share hardly move a figure.
+_SOME_COPIES = 0.05
 
 
 class Checks(NamedTuple):
@@ -72,6 +79,8 @@ class Audit:
         self.held_out = HeldOut.dealt(self.evidence, self.channels, self.learners)
         self.can_hold_out = self.held_out.n_units >= 2
         sample = (y.sample if isinstance(y, Supervision) else None) or self.evidence.sample
+        picked = self.evidence.covered(one for one in self.evidence.of(Labels) if one.unlike_the_rest)
+        sample = sample.with_picked(np.flatnonzero(picked))
         self.sample = (
             sample if self.can_hold_out and sample.measures.any() else Sample.of(sample.rows[:0], 0, sample.n_rows)
         )
@@ -79,18 +88,45 @@ class Audit:
 
     @cached_property
     def learners(self) -> Learners:
-        return Learners(
-            self.encoded, len(self.classes), self.settings, self.state.encoder.views, self.state.encoder.reads_items
-        )
+        encoder = self.state.encoder
+        return Learners(self.encoded, len(self.classes), self.settings, encoder.views, encoder.reads_items)
+
+    @cached_property
+    def near_copies(self) -> Array | None:
+        """For each row the first that it repeats, or nearly. None where few checked rows have near copies."""
+        words, checked = np.flatnonzero(self.state.encoder.columns_of(Text)), self.sample.checked
+        if not (len(words) and len(checked)) or (near := near_copies(self.encoded[:, words], checked)) is None:
+            return None
+        has_copies = np.bincount(near)[near[checked]] > 1
+        return joined(self.learners.duplicates, near) if has_copies.mean() >= _SOME_COPIES else None
+
+    @cached_property
+    def for_new_rows(self) -> CrossValidation:
+        """A text's near copies help with the labels of this table, but a new text has none."""
+        learners = copy(self.learners)
+        learners.duplicates = learners.duplicates if self.near_copies is None else self.near_copies
+        return CrossValidation(learners, self.evidence, self.channels)
+
+    @cached_property
+    def as_if_new(self) -> Array:
+        """`out_of_fold`, where a row's near copies have had no part either."""
+        if self.near_copies is None:
+            return self.out_of_fold
+        scores = self.for_new_rows.held_out.pooled(self.for_new_rows.blended_scores(self.state.scaled_recipes))
+        return np.where(self.evidence.covered(), replace(self.state.calibration, scale=1.0)(scores), self.scores)
 
     @property
     def has_features(self) -> bool:
         return self.settings.adjacency is not None or bool(np.ptp(self.scores, axis=1).max() > 0)
 
     @cached_property
+    def _is_of_the_fit(self) -> bool:
+        return len(self.state.posterior) == self.n_rows and self.state.is_of(self.table)
+
+    @cached_property
     def fold_scores(self) -> list[Array]:
         """The folds that the fit already made, or else the fitted recipes again on each fold."""
-        kept = self.state.folds if self.state.is_of(self.table) else None
+        kept = self.state.folds if self._is_of_the_fit else None
         if kept is not None and kept.fingerprints == list(map(fingerprint, self.evidence.sources)):
             return kept.scores
         logger.info("Fitting on folds of the evidence")
@@ -150,8 +186,7 @@ class Audit:
     def checks(self) -> Checks:
         """What the fit would have said of the checked rows, had it not known their labels."""
         rows = self.sample.checked
-        scores, predictions = self.out_of_fold, softmax(self.out_of_fold[:, rows])
-        labels = predictions.copy()
+        scores, labels = self.out_of_fold, softmax(self.out_of_fold[:, rows])
         for fold in range(min(LABEL_FOLDS, len(rows)) if self.evidence.weak else 0):
             part = slice(fold, None, LABEL_FOLDS)
             rest, vote_weights = self.evidence.without_labels_of(rows[part]), self.state.vote_weights
@@ -161,18 +196,20 @@ class Audit:
             )
             posterior = posterior_given(rest, channels, scores, vote_weights)
             labels[:, part] = self._delivered(posterior, rest)[:, rows[part]]
-        return Checks(rows, self.evidence.exact_labels()[rows], labels.T, predictions.T)
+        return Checks(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
 
     def _delivered(self, posterior: Array, evidence: Evidence) -> Array:
         return delivered(posterior, evidence, self.out_of_fold, self.state.vote_weights, self.learners.copies)
 
     def unchecked(self, of: str) -> Array:
         """By row and class, the table's "labels" or "predictions" as they would be without each row's exact label."""
-        every = (
-            (self._delivered(self.posterior, self.evidence) if of == "labels" else softmax(self.out_of_fold))
-            .T[: self.sample.n_rows]
-            .copy()
-        )
+        if of != "labels":
+            every = softmax(self.as_if_new).T
+        elif self._is_of_the_fit:
+            every = self.state.posterior
+        else:
+            every = self._delivered(self.posterior, self.evidence).T
+        every = every[: self.sample.n_rows].copy()
         every[self.checks.rows] = getattr(self.checks, of)
         return every
 

@@ -1,13 +1,10 @@
 """Things in the input that would make a result look better than it is."""
 
 import numpy as np
-from scipy import sparse
-from sklearn.preprocessing import normalize
 
 from dimly.arrays import softmax
 from dimly.diagnosis.audit import Audit
 from dimly.errors import listed, shown
-from dimly.features.text import Text
 from dimly.findings import Finding
 from dimly.fitting.training import ROUGH, train
 from dimly.models.base import Effort
@@ -19,8 +16,6 @@ from dimly.supervision.roles import Exact
 
 # The nats by which the evidence must reject a balance, and the gap in a share that makes that matter.
 _REJECTED, _GAP = 6.0, 0.1
-# Texts with such a cosine are near copies. The search is quadratic, so it is on a sample.
-_NEAR, _SAMPLE = 0.9, 3000
 
 
 def wrong_balance(audit: Audit) -> list[Finding]:
@@ -56,20 +51,14 @@ def wrong_balance(audit: Audit) -> list[Finding]:
 
 
 def repeated_rows(audit: Audit) -> list[Finding]:
-    findings, duplicates = [], audit.learners.duplicates
-    is_first = np.ones(audit.n_rows, dtype=bool) if duplicates is None else duplicates == np.arange(audit.n_rows)
-    if np.mean(~is_first) >= 0.01 and any(source.rows is not None for source in audit.evidence.observed):
-        text = f"{np.sum(~is_first):,} rows repeat an earlier row's features. Identical rows are held out together."
-        findings.append(Finding("repeats", text))
-    encoder, rows = audit.state.encoder, np.flatnonzero(is_first)
-    if "text" in encoder.kinds:
-        sample = rows[:: 1 + len(rows) // _SAMPLE]
-        words = normalize(sparse.csr_array(audit.encoded[sample])[:, np.flatnonzero(encoder.columns_of(Text))])
-        near = np.count_nonzero(np.diff(sparse.tril((words @ words.T) >= _NEAR, -1, "csr").indptr))
-        if near >= 0.01 * len(sample):
-            text = (
-                f"{near:,} of {len(sample):,} texts nearly repeat another, so accuracy on new texts may be lower than "
-                "measured."
-            )
-            findings.append(Finding("near_repeats", text))
-    return findings
+    ties, every = (audit.learners.duplicates, audit.near_copies), np.arange(audit.n_rows)
+    identical, alike = (0 if one is None else np.sum(one != every) for one in ties)
+    found = {
+        "repeats": (identical, "rows repeat an earlier row's features. Identical rows are held out together."),
+        "near_repeats": (
+            alike - identical,
+            "texts nearly repeat a checked one. Predictions are measured without their help.",
+        ),
+    }
+    of_rows = any(source.rows is not None for source in audit.evidence.observed)
+    return [Finding(code, f"{n:,} {text}") for code, (n, text) in found.items() if of_rows and n >= 0.01 * audit.n_rows]

@@ -7,16 +7,19 @@ from functools import cached_property, partial
 from html import escape
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
-from dimly.arrays import Matrix, softmax
+from dimly.arrays import Array, Matrix, softmax
 from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
+from dimly.diagnosis.acceptance import USUAL_TARGET, Acceptance, acceptance_table, thresholds_of
 from dimly.diagnosis.accuracy import Measured, accuracy_table, of_both
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.drivers import driver_table
 from dimly.diagnosis.score import held_out_score
 from dimly.diagnosis.shares import Shares
 from dimly.errors import DimlyError, shown, suggestion
+from dimly.estimation import Stakes
 from dimly.parallel import single_threaded_blas
 
 Result = TypeVar("Result")
@@ -30,7 +33,8 @@ class Diagnosis:
     verdict : In plain words. `judgement` has its parts, and `score` the held-out figures.
     accuracy : Of the "labels", the "predictions" and the baselines, with 95% intervals, from random exact labels.
     by_class : Precision and recall, with 95% intervals.
-    acceptance : How many rows can be accepted unchecked at 90%, 95% and 99% accuracy.
+    acceptance : How many rows can be accepted unchecked at 90%, 95% and 99% accuracy, with 95% confidence.
+    accepted : For each row, whether its label is exact, or can be accepted at the accuracy that was asked for.
     drivers : The words and columns that go with each class.
     sources : What the others' held-out score loses without each source, flags, and Krippendorff's alpha.
     annotators : Each voter's count, coverage and accuracy, beside the majority vote.
@@ -49,11 +53,16 @@ class Diagnosis:
     ['labels', 'predictions']
     """
 
-    def __init__(self, study: Audit, budget: int) -> None:
-        self._audit, self.budget = study, budget
+    def __init__(self, study: Audit, budget: int, target: float = USUAL_TARGET, focus: Any = None) -> None:
+        self._audit, self.budget, self.target = study, budget, target
+        names = list(map(str, study.classes))
+        if focus is not None and str(focus) not in names:
+            raise DimlyError(f"The focus {shown(focus)} is not a class. {suggestion(focus, names)}")
+        self._focus = None if focus is None else names.index(str(focus))
         self.score = self._worked_out(held_out_score)
         self.accuracy = self._worked_out(accuracy_table)
-        self.judgement = self._worked_out(verdict.verdict_on, self.score, self.accuracy)
+        self._accepting = Acceptance(self._worked_out(Measured.of, "labels"), target)
+        self.judgement = self._worked_out(verdict.verdict_on, self.score, self.accuracy, self._accepting, self._focus)
         self.verdict = str(self.judgement)
 
     def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -71,7 +80,25 @@ class Diagnosis:
 
     @cached_property
     def acceptance(self) -> Any:
-        return of_both(self._audit, Measured.acceptance)
+        return of_both(self._audit, partial(acceptance_table, target=self.target))
+
+    @property
+    def accepted(self) -> Array:
+        """For each row, whether its label is exact, or vouched for at the target accuracy."""
+        is_exact = self._audit.evidence.exact_labels()[: self._audit.sample.n_rows] >= 0
+        return np.asarray(is_exact | self._accepting.accepted)
+
+    @property
+    def thresholds(self) -> dict[str, Array]:
+        """What a model keeps, to accept new rows by."""
+        names = ("labels", "predictions") if self._audit.n_measuring else ()
+        return {name: thresholds_of(self._worked_out(Measured.of, name), self.target) for name in names}
+
+    @property
+    def stakes(self) -> Stakes:
+        measured, k = self._accepting.measured, self._focus
+        focus = None if k is None else (measured.probabilities[:, k], measured.given == k)
+        return Stakes(measured.confidence, self._accepting.deciding, focus)
 
     @cached_property
     def drivers(self) -> Any:

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.metrics import confusion_matrix
 
 from dimly.arrays import Array
+from dimly.diagnosis.acceptance import acceptance_table
 from dimly.diagnosis.accuracy import CLASS_FIGURES, Measured
 from dimly.diagnosis.calibration import reliability
 from dimly.errors import DimlyError
@@ -87,7 +88,7 @@ def of_probabilities(probabilities: Array, target: Target, y: Any) -> Evaluation
         calibration=bins,
         confusion=pd.DataFrame(confusion, pd.Index(classes, name="true"), pd.Index(classes, name="predicted")),
         by_class=measured.by_class(),
-        acceptance=measured.acceptance(),
+        acceptance=acceptance_table(measured),
         mean_absolute_error=None if errors is None else float(errors.mean()),
     )
 

@@ -15,6 +15,7 @@ from dimly.arrays import Label, Matrix
 from dimly.diagnosis.accuracy import CLASS_FIGURES, Measured, accuracy_of, estimates_table
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.sentences import how_right
 from dimly.diagnosis.verdict import Verdict
 from dimly.errors import listed, shown
 from dimly.estimation import Estimate
@@ -74,10 +75,8 @@ class MultiLabelDiagnosis:
         sentences = worst.accuracy
         if whole["n"]:
             sentences = [
-                f"All of a row's labels are right on about {whole['accuracy']:.0%} of the rows ({whole['lower']:.0%} "
-                f"to {whole['upper']:.0%}).",
-                f"The weakest label is {shown(weakest)}, which is about {self.by_label['accuracy'][weakest]:.0%} "
-                "right.",
+                f"Rows, with all their labels, are {how_right(whole)}.",
+                f"The weakest label is {shown(weakest)}, which is {how_right(self.by_label.loc[weakest])}.",
             ]
         said: dict[str, list[Label]] = defaultdict(list)
         for label, one in verdicts.items():
@@ -92,7 +91,7 @@ class MultiLabelDiagnosis:
             findings,
             assumptions,
             sentences,
-            worst.advice,
+            [f"Next: check {'more ' * bool(whole['n'])}rows, to measure the accuracy."] * bool(worst.advice),
             "green" if is_confirmed else worst.colour,
         )
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from dimly.diagnosis.accuracy import EXACT_ALONE, MAJORITY, Measured
+from dimly.diagnosis import sentences
+from dimly.diagnosis.acceptance import Acceptance
+from dimly.diagnosis.accuracy import MAJORITY
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.contradictions import repeated_rows, wrong_balance
 from dimly.diagnosis.indistinguishable import indistinguishable_classes
 from dimly.diagnosis.score import HeldOutScore
 from dimly.errors import listed
 from dimly.findings import UNDETERMINED, Finding
-from dimly.supervision.roles import Forecastable
 
 
 def _said(findings: Iterable[Finding], role: str) -> list[str]:
@@ -67,7 +68,9 @@ class Verdict:
         return "\n".join(lines)
 
 
-def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdict:
+def verdict_on(
+    audit: Audit, score: HeldOutScore | None, accuracy: Any, accepting: Acceptance, focus: int | None
+) -> Verdict:
     state, findings, failures, doubts = audit.state, [], [], []
     has_features = state.encoder.n_columns > 0 or audit.settings.adjacency is not None
     weights = audit.sample.weights.rows[audit.sample.answered]
@@ -81,7 +84,7 @@ def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdi
         failures.append("the fit has not converged")
         findings.append("The fit has not converged, so nothing below is final. Raise max_iter, or alpha.")
     # Against the baselines, the labels get no credit for the rows that were checked.
-    labels = replace(Measured.of(audit, "labels"), new_rows=True).accuracy()
+    labels = replace(accepting.measured, new_rows=True).accuracy()
     is_confirmed = labels.n >= _LEAST_CHECKED and labels.lower > guess
     if has_features and enough and not is_better and is_confirmed:
         doubts.append("the labels hold up, but for new rows the model is no better than the class shares")
@@ -99,9 +102,8 @@ def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdi
     if not enough and (of_rows or has_features) and not (failures or doubts):
         doubts.append("there are too few statements to check the model. Label more rows")
     remarks = [one for one in audit.evidence.findings() if not (one.warns and audit.settings.criterion.is_min_entropy)]
-    remarks += [one for one in state.findings if one.code in ("vanished", "exact_only", "outliers")] + repeated_rows(
-        audit
-    )
+    remarks += [one for one in state.findings if one.code in ("vanished", "exact_only", "outliers")]
+    remarks += repeated_rows(audit)
     figures = _figures(score, has_features)
     findings += (
         _said(contradictions, "remark")
@@ -112,14 +114,14 @@ def verdict_on(audit: Audit, score: HeldOutScore | None, accuracy: Any) -> Verdi
     colour = {"bad": "red", "caution": "amber", "good": "green" if is_confirmed else "grey"}[status]
     headline = _headline(failures, doubts, has_features, is_better and enough)
     assumptions = _assumptions(audit, remarks, has_features)
-    sentences = _accuracy_sentences(audit, accuracy, has_features) + _error_sentences(accuracy) + _unvouched(audit)
+    known = sentences.what_is_known(audit, accuracy, has_features, accepting, focus)
     return Verdict(
         status,
         headline,
         [*findings, figures] if figures else findings,
         assumptions,
-        sentences,
-        _advice(audit, accuracy.loc["labels"]),
+        known,
+        sentences.next_step(audit, accuracy.loc["labels"], accepting, focus),
         colour,
         figures,
     )
@@ -153,68 +155,3 @@ def _assumptions(audit: Audit, remarks: list[Finding], has_features: bool) -> li
     if has_features and audit.evidence.covered().mean() < 0.9:
         assumptions.append("rows with evidence are like those without.")
     return assumptions
-
-
-def _accuracy_sentences(audit: Audit, table: Any, has_features: bool) -> list[str]:
-    if audit.has_people:
-        return ["Totals cannot show how accurate a rate is. The bounds hold in any case, and the rest is assumed."]
-    if not table.loc["labels", "n"]:
-        return ["Accuracy is unknown, since no random rows have exact labels."]
-    about = {
-        name: f"about {one.accuracy:.0%} right ({one.lower:.0%} to {one.upper:.0%})" for name, one in table.iterrows()
-    }
-    if len(table) == 2:
-        return [
-            f"Predictions are {about['predictions']}, measured on {table['n'].iloc[0]:,} labels that were held out."
-        ]
-    sentences = [f"Labels are {about['labels']}."]
-    if MAJORITY in table.index:
-        sentences[0] += f" The majority vote gets {table.loc[MAJORITY, 'accuracy']:.0%}."
-    alone = (
-        f" From the exact labels alone they would get {table.loc[EXACT_ALONE, 'accuracy']:.0%}."
-        if EXACT_ALONE in table.index
-        else ""
-    )
-    return [*sentences, f"Predictions for new rows are {about['predictions']}.{alone}"] if has_features else sentences
-
-
-def _unvouched(audit: Audit) -> list[str]:
-    sample = audit.sample
-    counts = {
-        "row(s) that came after the last draw": sample.is_unreached.sum(),
-        "row(s) that were skipped or left blank": np.sum(~sample.answered),
-    }
-    parts = [f"{count:,} {what}" for what, count in counts.items() if count and audit.n_measuring]
-    return [f"The interval allows for the worst on {' and '.join(parts)}."] if parts else []
-
-
-def _error_sentences(table: Any) -> list[str]:
-    if "mae" not in table or not table.loc["labels", "n"]:
-        return []
-    median = f" The median vote's is {table.loc[MAJORITY, 'mae']:.2f}." if MAJORITY in table.index else ""
-    return [f"The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}.{median}"]
-
-
-def _advice(audit: Audit, labels: Any) -> list[str]:
-    """A random sample measures accuracy to within 1 / sqrt(n), at worst."""
-    checked = audit.n_measuring
-    unchecked = np.count_nonzero(audit.evidence.exact_labels() < 0)
-    if audit.has_people:
-        return ["Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."]
-    if any(source.groups is not None for source in audit.evidence.of(Forecastable)):
-        return ["Next: to find the positive rows, test the members of positive groups, least certain first."]
-    margin = max(labels["accuracy"] - labels["lower"], labels["upper"] - labels["accuracy"]) if checked else 1.0
-    steps = [
-        (wanted - checked, 100 / np.sqrt(wanted))
-        for wanted in (100, 400)
-        if 0.2 * wanted < wanted - checked <= unchecked / 2 and 1 / np.sqrt(wanted) < margin
-    ]
-    if not steps and not checked and unchecked >= 60:
-        steps = [(30, 100 / np.sqrt(30))]
-    if not steps:
-        return []
-    parts = [
-        f"{count:,} {'more ' * bool(checked)}rows at random to know the accuracy within {points:.0f} points"
-        for count, points in steps[:1]
-    ]
-    return [f"Next: label {', or '.join(parts + [f'{count:,} for {points:.0f}' for count, points in steps[1:]])}."]

@@ -131,6 +131,7 @@ def predict(
     keep: Sequence[str] = (),
     rows: Callable[[Any], Any] | None = None,
     min_confidence: float = 0.0,
+    accuracy: float | None = None,
     scheduler: Any = None,
     read: Callable[[Path], Any] = pd.read_parquet,
 ) -> int:
@@ -143,6 +144,7 @@ def predict(
     keep : Columns to copy, such as the ids.
     rows : As for `fit`. Each row's own evidence then adds `posterior_CLASS`, and `label` follows that.
     min_confidence : A label that is less sure is left empty.
+    accuracy : So is one that the thresholds from `dimly fit` do not guarantee to be so accurate.
     folder, scheduler, read : As for `fit`, which has an example.
     """
     state_of(model)
@@ -154,7 +156,8 @@ def predict(
     read = reader_for(folder, read)
     with connected(scheduler) as client:
         calls = (
-            (model, path, target / path.relative_to(source), list(keep), min_confidence, read, rows) for path in files
+            (model, path, target / path.relative_to(source), list(keep), min_confidence, accuracy, read, rows)
+            for path in files
         )
         return int(sum(run_all(client, _predict_file, calls)))
 
@@ -165,6 +168,7 @@ def _predict_file(
     target: Path,
     keep: list[str],
     least: float,
+    accuracy: float | None,
     read: Callable[[Path], Any],
     rows: Callable[[Any], Any] | None,
 ) -> int:
@@ -178,11 +182,14 @@ def _predict_file(
             path, lambda: model.state_.posterior_of(as_supervision(rows(frame)), tables["p_"], frame)
         )
     result = frame[keep].assign(label=model.state_.target.labels(probabilities))
-    result["label"] = (
-        result["label"].convert_dtypes().where(probabilities.max(axis=1) >= least) if least else result["label"]
-    )
+    confidence = model.state_.target.confidence(probabilities)
+    accepted = model.state_.accepted(probabilities, "predictions" if rows is None else "labels", accuracy)
+    if least or accuracy:
+        result["label"] = result["label"].convert_dtypes().where((confidence >= least) & (accepted | (not accuracy)))
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as temporary:
         columns = (pd.DataFrame(table, columns=model.classes_).add_prefix(prefix) for prefix, table in tables.items())
-        pd.concat([result, *columns], axis=1).to_parquet(temporary, index=False)
+        pd.concat([result, *columns], axis=1).assign(confidence=confidence, accepted=accepted).to_parquet(
+            temporary, index=False
+        )
     return len(frame)

@@ -1,6 +1,7 @@
 """`Sample`: all that any figure may know of the checks, and how many rows each check stands for."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +15,18 @@ class Weights(NamedTuple):
 
     rows: Array
     variance: Array
+
+
+class Stakes(NamedTuple):
+    """What further checks are for, over all rows.
+
+    `deciding` are masks of the rows that could win an acceptance. `focus` is one class's probability, and whether a
+    row is given that class.
+    """
+
+    confidence: Array
+    deciding: Sequence[Array] = ()
+    focus: tuple[Array, Array] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +64,12 @@ class Sample:
             strict=True,
         )
         rows, rounds, chance, answered = (np.append(one[own], other[new]) for one, other in pairs)
-        return Sample(rows, rounds, chance, answered, later.cohort)
+        cohort = np.unique(self.cohort * (later.cohort.max() + 1) + later.cohort, return_inverse=True)[1]
+        return Sample(rows, rounds, chance, answered, cohort)
+
+    def with_picked(self, rows: Array) -> "Sample":
+        """Where these rows turn out not to have been drawn."""
+        return replace(self, chance=np.where(np.isin(self.rows, rows), 0, self.chance))
 
     @property
     def n_rows(self) -> int:

@@ -13,8 +13,8 @@ from dimly.estimation.sample import Sample
 _STEPS, _DIGITS = 200, 6
 # A sequence may start wherever the checks have grown by this factor. It goes on at this share of the risk.
 _GROWTH, _ONWARD = 1.4, 0.7
-# Fewer checks say nothing of how more would go.
-_LEAST_TO_PLAN = 10
+# In a plan, the confidence counts as so many checks. It hopes for rows that make this share of the errors allowed.
+_PLANNING_PRIOR, _HOPED_ERRORS = 20, 0.8
 
 
 class Threshold(NamedTuple):
@@ -24,13 +24,15 @@ class Threshold(NamedTuple):
     accuracy: float
     lower: float
     n: int
+    # The confidence down to which further checks may take it.
+    hoped: float
 
 
 class ChecksNeeded(NamedTuple):
     """About how many more checks of the rows that are at least so sure should do; None where none would."""
 
     more: int | None = None
-    confidence: float = np.nan
+    hoped: float = np.nan
 
 
 def threshold(
@@ -55,19 +57,25 @@ def threshold(
     0.49
     """
     among = ~sample.is_unreached if among is None else among & ~sample.is_unreached
-    if not np.any(sample.measures & among[sample.rows]):
+    if not among.any():
         return ChecksNeeded()
     quantiles = np.quantile(confidence[among], np.linspace(1, 0, _STEPS + 1), method="lower")
     cuts = np.unique(np.floor(quantiles * 10**_DIGITS + 1e-6) / 10**_DIGITS)[::-1]
     sure = np.where(among, confidence, -1)[sample.rows]
     accuracy, size, n = _above(cuts, sure, filled(right, sample, 0), sample, target)
+    ranked = -np.sort(-confidence[among])
+    n_above = np.maximum(np.searchsorted(-ranked, -cuts, side="right"), 1)
+    expected = (accuracy * size + _PLANNING_PRIOR * np.cumsum(ranked)[n_above - 1] / n_above) / (size + _PLANNING_PRIOR)
+    hoped = cuts[1 - expected <= _HOPED_ERRORS * (1 - target)].min(initial=np.inf)
     starts = _starts(_above(cuts, sure, np.ones(len(sure)), sample, target)[1], target, risk)
     if (opened := starts[_lower(accuracy, size, risk / len(starts))[starts] >= target]).size:
         lower = _lower(accuracy, size, _ONWARD * risk if len(starts) > 1 else risk)
         last = opened[-1] + int(np.argmin(np.append(lower[opened[-1] :] >= target, False))) - 1
-        return Threshold(float(cuts[last]), float(accuracy[last]), float(lower[last]), int(n[last]))
+        return Threshold(
+            float(cuts[last]), float(accuracy[last]), float(lower[last]), int(n[last]), min(hoped, cuts[last])
+        )
     some = slice(None, None, -1 - len(cuts) // 20)
-    return _needed(cuts[some], accuracy[some], size[some], target, risk)
+    return _needed(cuts[some], expected[some], size[some], (n_above - n)[some], hoped, target, risk)
 
 
 def _starts(size: Array, target: float, risk: float) -> Array:
@@ -104,12 +112,15 @@ def _lower(accuracy: Array, size: Array, level: float) -> Array:
     return np.asarray(np.nan_to_num(betaincinv(accuracy * size, np.maximum(1 - accuracy, 0) * size + 1, level)))
 
 
-def _needed(cuts: Array, accuracy: Array, size: Array, target: float, risk: float) -> ChecksNeeded:
-    """The cut that would pass soonest if further checks went as these have, with half an error more."""
-    hoped = np.minimum(accuracy, (accuracy * size + 0.5 * target) / (size + 0.5))
-    totals = np.geomspace(30, 10_000, 30)[:, None]
-    passes = (_lower(hoped, totals, risk / 4) >= target) & (totals > size) & (size >= _LEAST_TO_PLAN)
+def _needed(
+    cuts: Array, expected: Array, size: Array, room: Array, hoped: float, target: float, risk: float
+) -> ChecksNeeded:
+    """The cut that would pass soonest if further checks went as expected, with at most half of its rows checked."""
+    totals = np.geomspace(10, 10_000, 60)[:, None]
+    passes = (_lower(expected, totals, risk / 3) >= target) & (totals > size) & (totals - size < room / 2)
     if not passes.any():
         return ChecksNeeded()
     more = np.where(passes, totals - size, np.inf).min(axis=0)
-    return ChecksNeeded(int(np.ceil(more.min() / 10) * 10), float(cuts[np.argmin(more)]))
+    # Among cuts that take about as long, the lowest accepts most.
+    best = np.argmax(more <= 1.25 * more.min() + 10)
+    return ChecksNeeded(int(np.ceil(more[best] / 10) * 10), float(min(cuts[best], hoped)))

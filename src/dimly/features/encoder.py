@@ -99,7 +99,7 @@ class Encoder:
         others += [Image.fit(X.columns.get_loc(name), X[name], model) for name, model in images.items()]
         others += [TextVector.fit(j, embed) for j, kind in enumerate(kinds) if embed and kind == "text"]
         for j, kind in enumerate(kinds):
-            if _looks_like_an_id(X.iloc[:, j], kind):
+            if len(X) >= 30 and X.iloc[:, j].is_unique if kind == "category" else is_running_number(X.iloc[:, j]):
                 warn(
                     f"{column_of_x(X.columns[j])} looks like an id: no two rows share a value. Leave it "
                     f"out{worded('', ' with --id or --ignore')}."
@@ -213,13 +213,10 @@ class Encoder:
         return X
 
 
-def _looks_like_an_id(column: Any, kind: str) -> bool:
-    if len(column) < 30 or not (kind == "category" or column.dtype.kind in "iuf"):
+def is_running_number(column: Any) -> bool:
+    if len(column) < 30 or column.dtype.kind not in "iuf" or not (column.iloc[:30] % 1 == 0).all():
         return False
-    is_serial = kind == "category" or (
-        (column.iloc[:30] % 1 == 0).all() and column.max() - column.min() < 2 * len(column)
-    )
-    return bool(is_serial and column.is_unique)
+    return bool(column.max() - column.min() < 2 * len(column) and column.is_unique)
 
 
 def numbers_in(frame: Any) -> Array:

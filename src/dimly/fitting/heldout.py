@@ -16,6 +16,9 @@ from dimly.supervision.evidence import Evidence, fingerprint
 from dimly.supervision.source import Channels
 from dimly.supervision.splitting import StatementFolds
 
+# Below so many exact labels a class, a fold that lacks a third of them measures a worse model than is delivered.
+_STILL_LEARNING, _LEAST_TO_MEASURE, _MOST_ROWS = 40, 30, 10_000
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -67,8 +70,11 @@ class HeldOut:
         """The fit's own folds, which the same evidence and seed deal again."""
         settings = learners.settings
         fewer = settings.effort.fewer_folds if all(one.groups is None for one in evidence.sources) else 3
-        is_small = evidence.covered().sum() <= settings.effort.five_fold_rows * max(len(evidence.classes) / 15, 1)
-        n_folds = 5 if is_small else fewer
+        n_rows, n_classes = evidence.covered().sum(), len(evidence.classes)
+        n_folds = 5 if n_rows <= settings.effort.five_fold_rows * max(n_classes / 15, 1) else fewer
+        n_exact = np.sum(evidence.exact_labels() >= 0)
+        if _LEAST_TO_MEASURE <= n_exact <= _STILL_LEARNING * n_classes and n_rows <= _MOST_ROWS:
+            n_folds = 5
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.duplicates)
 
     def training(self, fold: int, exact_only: bool = False, stand_ins: bool = False) -> Objective:

@@ -23,8 +23,8 @@ _DOUBT, _DOUBT_OF_FAMILIES = 0.1, 0.17
 _LEAST_ERROR, _MOST_ERROR = 0.04, 0.24
 # Up to this many rows of each class are presumed to be unlike the others.
 _UNSEEN_ROWS = 1.5
-# These presumptions weigh as much as this many exact labels.
-_PRESUMED_LABELS = 8
+# Half of these presumptions is left at this many exact labels, and a twentieth at four times as many.
+_PRESUMED_LABELS = 10
 # Copies of a text are presumed to have one class this often, once their labels agree by this much beyond chance.
 _SAME_CLASS, _CLEAR_AGREEMENT = 0.95, 0.15
 
@@ -77,7 +77,7 @@ def hedging(vote_weights: VoteWeights, evidence: Evidence, scores: Array, poster
         found = 1 - posterior[given, rows].mean()
         doubt = float(min(max(presumed - found, _LEAST_ERROR) / (1 - shares @ shares), 0.5))
     n_labels = np.sum(evidence.exact_labels() >= 0) if vote_weights.usual else 0
-    left = float(_PRESUMED_LABELS / (_PRESUMED_LABELS + n_labels))
+    left = float(1 / (1 + (n_labels / _PRESUMED_LABELS) ** 2))
     return replace(vote_weights, correlation=left * _CORRELATION, doubt=left * doubt, shares=shares)
 
 

@@ -9,8 +9,10 @@ from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting.calibration import Calibration, can_calibrate, to_balance
+from dimly.fitting.effort import Stream
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.posterior import delivered, hedging, posterior_given, with_blind_spots
+from dimly.fitting.randomness import picked_labels
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
@@ -53,13 +55,9 @@ class Problem:
         self.encoder, self.settings, self.classes = encoder, settings, evidence.classes
         self.table, self.has_same_rows = table, last is not None and last.is_of(table)
         kept = last.encoded if last is not None and self.has_same_rows else encoded
-        self.learners = Learners(
-            encoder.for_training(table) if kept is None else kept,
-            len(evidence.classes),
-            settings,
-            encoder.views,
-            encoder.reads_items,
-        )
+        encoded = encoder.for_training(table) if kept is None else kept
+        self.learners = Learners(encoded, len(evidence.classes), settings, encoder.views, encoder.reads_items)
+        evidence = evidence.having(picked_labels(evidence, self.learners.X, settings.rng(Stream.RANDOMNESS)))
         evidence = with_descriptions(evidence, encoder, self.learners.X)
         self.evidence, self.copies = appraised(evidence, settings.criterion.is_min_entropy)
         self.likelihood = Objective(self.evidence)

@@ -13,6 +13,7 @@ from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError
 from dimly.fitting.effort import EFFORTS, Budget, Stream
+from dimly.fitting.repeats import identical_rows
 from dimly.models.base import Effort, Fitter, Learner, OnColumns, Predictor, Traits
 from dimly.models.coordinates import Moments
 from dimly.models.graph import GraphLearner
@@ -20,15 +21,12 @@ from dimly.models.kernel import KernelLearner
 from dimly.models.laplacian import LaplacianLearner
 from dimly.models.linear import LinearLearner
 from dimly.models.mixture import MixtureLearner
-from dimly.models.neighbours import distinct_rows
 from dimly.models.own import OwnLearner
 from dimly.models.trees import TreeLearner
 from dimly.objective.compiled import Criterion
 
 # Vectors beside more columns than this stay sparse, for memory.
 _DENSE_COLUMNS = 4096
-# Identical rows share a fold, unless they are so common that they are kinds of row and no repeats.
-_LEAST_DISTINCT, _LEAST_DISTINCT_SHARE, _MOST_REPEATS_SHARE = 30, 0.19, 0.05
 # A fit that only has to rank models stops after this many iterations.
 ROUGH_ITERATIONS = 200
 
@@ -131,18 +129,8 @@ class Learners:
 
     @cached_property
     def duplicates(self) -> Array | None:
-        """For each row the first that is identical, which would give its answer away. None where no row repeats."""
-        if self.is_featureless:
-            return None
-        firsts, number = distinct_rows(getattr(self.X, "raw", self.X), self.settings.rng(Stream.GRAPH))
-        if (
-            not max(_LEAST_DISTINCT, 0 if self.are_items else _LEAST_DISTINCT_SHARE * len(number))
-            <= len(firsts)
-            < len(number)
-        ):
-            return None
-        is_a_kind = np.bincount(number)[number] > max(_MOST_REPEATS_SHARE * len(number), 2)
-        return np.where(is_a_kind, np.arange(len(number)), firsts[number])
+        """For each row the first that is held out with it. None where every row is by itself."""
+        return None if self.is_featureless else identical_rows(self.X, self.are_items, self.settings.rng(Stream.GRAPH))
 
     @property
     def copies(self) -> Array | None:

@@ -48,6 +48,9 @@ class State(ABC):
     id_columns: tuple[str, ...] = ()
     # The decimal mark and the order of dates in the file that it was fitted on.
     conventions: dict[str, str] = field(default_factory=dict)
+    # For "labels" and "predictions": lines of a target and each class's least confidence. And the job's own target.
+    thresholds: dict[str, Array] = field(default_factory=dict)
+    accuracy: float = 0.95
     seed: int | None = field(default=None, metadata=UNSAVED)
     takes_rows_as_given: bool = field(default=False, metadata=UNSAVED)
     # With `warm_start`, the encoded rows too: reading text again would be most of a refit.
@@ -73,6 +76,13 @@ class State(ABC):
     @property
     def notes(self) -> list[str]:
         return [finding.text for finding in self.findings if finding.warns]
+
+    def accepted(self, probabilities: Array, of: str, accuracy: float | None = None) -> Array:
+        """Which new rows are vouched for. An accuracy between two that were kept gets the stricter one's thresholds."""
+        lines = [one for one in self.thresholds.get(of, ()) if one[0] >= (accuracy or self.accuracy) - 1e-9]
+        if not lines:
+            return np.zeros(len(probabilities), dtype=bool)
+        return np.asarray(self.target.confidence(probabilities) >= self.target.decided(probabilities) @ lines[0][1:])
 
     def _encoded(self, X: Any, owner: str) -> Matrix:
         if X is None:

@@ -26,10 +26,9 @@ from dimly.supervision.target import Ordered, SeveralLabels
 
 @dataclass(frozen=True)
 class Predictions:
-    """`confidence` is in each row's label. `files` have notes on how they were read."""
+    """`files` have notes on how they were read."""
 
     frame: Any
-    confidence: Array
     files: list[Table]
 
 
@@ -39,6 +38,14 @@ def new_rows(state: State, job: Job, name: str) -> Table:
     if absent := [column for column in job.where if column not in table.names and not job.source]:
         table.column(absent[0])
     return replace(table, conventions=dict(state.conventions))
+
+
+def check_thresholds(state: State, job: Job) -> None:
+    if job.accuracy and not state.thresholds:
+        raise DimlyError(
+            "This model has no thresholds for --accuracy, since dimly fit did not measure it on random checks. "
+            "Check some rows with dimly review, which fits it again."
+        )
 
 
 def predicted(model: Any, job: Job, table: Table | None) -> Predictions:
@@ -65,7 +72,8 @@ def predicted(model: Any, job: Job, table: Table | None) -> Predictions:
             tables["posterior"] = state.posterior_of(y, p, texts)
     # A model's own keywords add the posterior, but the label stays that of the features.
     decisive = tables["posterior" if y.sources else "p"]
-    return Predictions(predictions(ids, state.target, decisive, tables), state.target.confidence(decisive), files)
+    accepted = state.accepted(decisive, "labels" if y.sources else "predictions", job.accuracy)
+    return Predictions(predictions(ids, state.target, decisive, tables, accepted), files)
 
 
 def _read_as_the_model(model: Any, job: Job) -> Job:

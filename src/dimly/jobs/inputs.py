@@ -21,8 +21,9 @@ from dimly.checking.folder import ANSWERS, KEPT_KEYWORDS, Folder
 from dimly.checking.history import History
 from dimly.checking.record import RECORD
 from dimly.checking.rows import Rows
-from dimly.errors import DimlyError, listed, warn
+from dimly.errors import DimlyError, listed, suggestion, warn
 from dimly.estimation import Sample
+from dimly.estimators.leaks import leaks_in
 from dimly.jobs.assembly import check_renaming, features_of, supervision_of
 from dimly.jobs.dataset import UNSHARED, Dataset
 from dimly.jobs.job import Job
@@ -61,6 +62,8 @@ class Inputs:
         self.bring(self.checks)
         self._departed, self.X = self._with_departed(X)
         self.y = self.supervision(self.checks)
+        self._leave_out_leaks()
+        self._check_aims()
         check_renaming(self.dataset)
         for file in (one for one in self.files if not len(one.filled)):
             warn(f"{file.path} has no answer filled in. Type them into the column 'answer', and save it.")
@@ -77,6 +80,32 @@ class Inputs:
             limits.check(
                 f"--by {name}: groups times classes", cells, limits.SHARE_CELLS, "Use a column with fewer values."
             )
+
+    def _check_aims(self) -> None:
+        job, classes = self.job, self.classes(self.checks.history)
+        if job.aims and (job.model.multi_label or not job.diagnose):
+            other = "--multi-label" if job.model.multi_label else "--no-diagnose"
+            raise DimlyError(f"--{min(job.aims)} does not go with {other}. Leave one of them out.")
+        if job.accuracy is not None and not 0 < job.accuracy < 1:
+            raise DimlyError(f"accuracy = {job.accuracy:g} is no share above 0 and below 1. Write it as 0.95.")
+        if (focus := job.aims.get("focus")) not in (None, *classes):
+            raise DimlyError(f"--focus {focus} is not a class. {suggestion(focus, classes)}")
+
+    @property
+    def is_exact(self) -> Array:
+        """Which rows have an exact label."""
+        rows = [np.asarray(one.rows) for one in self.y.sources if isinstance(one, Exact)]
+        return np.isin(np.arange(len(self.rows)), np.concatenate([[], *rows]))
+
+    def _leave_out_leaks(self) -> None:
+        for name in self.job.keep:
+            self.dataset.table.column(name)
+        for name, reason in leaks_in(self.X, self.y.sources).items():
+            if name not in self.job.keep:
+                self.dataset.roles[name] = "left out"
+                del self.kinds[name], self.X[name]
+                warn(f"The column {name!r} {reason}, so it is left out. If new rows have it too, pass --keep {name}.")
+        self.X = self.X if self.kinds else None
 
     def _content(self) -> list[str]:
         """The features, texts first. An address or a file name is none, but it is how a person finds the item."""

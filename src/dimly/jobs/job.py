@@ -42,7 +42,10 @@ class Job(Keys):
     id: Names = []
     stable_ids: bool = False
     ignore: Names = []
+    keep: Names = []
     by: Names = []
+    accuracy: float | None = None
+    focus: Value | None = None
     classes: list[Any] | None = None
     answers: Names = []
     record: str | None = None
@@ -90,6 +93,12 @@ class Job(Keys):
     def parameters(self) -> Toml:
         return self.model.model_dump(exclude_none=True, exclude={"multi_label"}) | {"random_state": self.seed}
 
+    @property
+    def aims(self) -> Toml:
+        """What the checks are for, as `diagnose` takes it."""
+        aims = {"accuracy": self.accuracy, "focus": None if self.focus is None else as_text(self.focus)}
+        return {name: value for name, value in aims.items() if value is not None}
+
     def classifier(self) -> WeakClassifier | WeakMultiLabelClassifier:
         if isinstance(target := self.target, SeveralLabels):
             if unsuited := set(self.parameters) - set(WeakMultiLabelClassifier().get_params()):
@@ -114,7 +123,7 @@ class Job(Keys):
         if spec is not None:
             return table.spelt_as(spec.columns_named(in_own_file=True))
         named = [name for one in self.source for name in one.columns_named(in_own_file=False)]
-        return table.spelt_as([*self.id, *self.ignore, *self.by, *self.columns, *self.images, *named])
+        return table.spelt_as([*self.id, *self.ignore, *self.keep, *self.by, *self.columns, *self.images, *named])
 
     def options(self, spec: FileSpec | None = None) -> ReadOptions:
         """How to read the data, or a source's file. Only the conventions of writing carry over to those."""

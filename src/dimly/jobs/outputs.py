@@ -28,12 +28,13 @@ OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv")
 MAX_REVIEW_LINES = 100_000
 
 
-def predictions(ids: Any, target: Target, decisive: Array, tables: dict[str, Array]) -> Any:
-    """The ids, the label that follows from `decisive`, and each table's columns as NAME_CLASS."""
+def predictions(ids: Any, target: Target, decisive: Array, tables: dict[str, Array], accepted: Array) -> Any:
+    """The ids, the label that follows from `decisive`, each table's columns as NAME_CLASS, and how sure it is."""
     frames = [
         pd.DataFrame(one, columns=[f"{name}_{label}" for label in target.classes]) for name, one in tables.items()
     ]
-    return _beside(ids, pd.concat([pd.DataFrame(target.columns(decisive)), *frames], axis=1))
+    sureness = pd.DataFrame({"confidence": target.confidence(decisive), "accepted": accepted})
+    return _beside(ids, pd.concat([pd.DataFrame(target.columns(decisive)), *frames, sureness], axis=1))
 
 
 def _beside(ids: Any, table: Any) -> Any:
@@ -56,15 +57,24 @@ def write_model(model: WeakEstimator[Any], ids: Sequence[str], kinds: dict[str, 
     }
 
 
-def write_fit(model: WeakEstimator[Any], dataset: Dataset, kinds: dict[str, str], stage: Path) -> dict[str, Any]:
-    """`write_model`, and `predictions.csv`, for the rows that the table has."""
+def write_fit(
+    model: WeakEstimator[Any],
+    dataset: Dataset,
+    kinds: dict[str, str],
+    stage: Path,
+    accepted: Array,
+    diagnosis: Any = None,
+) -> dict[str, Any]:
+    """`write_model`, and `predictions.csv`, for the rows that the table has. A diagnosis may accept more of them."""
     model, n_rows = copy(model), len(dataset.table)
-    tables = {name: getattr(model.state_, name)[:n_rows] for name in ("probabilities", "posterior")}
-    model.state_ = state = replace(model.state_, conventions=dataset.table.conventions, **tables)
+    kept = {name: getattr(model.state_, name)[:n_rows] for name in ("probabilities", "posterior")}
+    if isinstance(diagnosis, Diagnosis):
+        kept |= {"thresholds": diagnosis.thresholds, "accuracy": diagnosis.target}
+        accepted = diagnosis.accepted
+    model.state_ = state = replace(model.state_, conventions=dataset.table.conventions, **kept)
     tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
-    write_table(
-        predictions(dataset.id_frame(), state.target, [*tables.values()][-1], tables), stage / "predictions.csv"
-    )
+    frame = predictions(dataset.id_frame(), state.target, [*tables.values()][-1], tables, accepted[:n_rows])
+    write_table(frame, stage / "predictions.csv")
     files = {str(table.path): table.notes for table in dataset.files}
     return write_model(model, dataset.ids, kinds, stage) | {"rows": len(dataset.table), "files": files}
 

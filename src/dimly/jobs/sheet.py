@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dimly.arrays import Array, Matrix
+from dimly.arrays import Array
 from dimly.checking.answer_files import AnswerFile
 from dimly.checking.checks import Checks
 from dimly.checking.drawing import design_for, drawn_share, interleaved
@@ -15,7 +15,7 @@ from dimly.checking.events import Round, Sheet, digest_of
 from dimly.checking.folder import ANSWERS
 from dimly.checking.history import History
 from dimly.checking.rows import as_typed
-from dimly.diagnosis.asking import picks, reasons
+from dimly.diagnosis.asking import picks, reasons, stakes_of
 from dimly.errors import DimlyError, warn
 from dimly.estimators.base import training_table
 from dimly.files.writing import csv_bytes, set_aside, write_durably
@@ -52,9 +52,11 @@ def what_was_said(evidence: Evidence, rows: Array) -> dict[str, list[str]]:
 class NextSheet:
     """The slow part, picking rows, is done first. Rows are drawn later, while nobody else writes to the record."""
 
-    def __init__(self, inputs: Inputs, state: State, encoded: Matrix | None) -> None:
+    def __init__(self, inputs: Inputs, state: State, diagnosis: Any) -> None:
         self.inputs, self.state, evidence = inputs, state, resolve(inputs.y, len(state.posterior))
-        encoded = state.encoder.for_training(training_table(inputs.X, evidence.n_rows)) if encoded is None else encoded
+        table = training_table(inputs.X, evidence.n_rows)
+        encoded = state.encoder.for_training(table) if diagnosis is None else diagnosis.encoded
+        self.stakes = stakes_of(state, state.posterior, diagnosis)
         self.evidence = with_descriptions(evidence, state.encoder, encoded)
         n_skipped = sum(not label for label in inputs.checks.labels.values())
         self.picked = picks(state, state.posterior, self.evidence, encoded, SHEET_ROWS + n_skipped).tolist()
@@ -65,7 +67,7 @@ class NextSheet:
         share, draws, is_open = drawn_share(sample), checks.passed_over, ~np.isin(np.arange(sample.n_rows), sample.rows)
         picked = [row for row in self.picked if is_open[row]]
         if (count := max(round(share * SHEET_ROWS), SHEET_ROWS - len(picked)) - len(draws)) > 0:
-            draws |= checks.draw(design_for(sample, count), count, "sheet", self.inputs.job.seed)
+            draws |= checks.draw(design_for(sample, count, self.stakes), count, "sheet", self.inputs.job.seed)
         asked = interleaved((row for row in picked if row not in draws), draws, share)
         rows = np.array(list(islice(asked, SHEET_ROWS)), dtype=int)
         columns = self._columns(rows, [draws.get(row) for row in rows.tolist()], keys := checks.keys(rows))
@@ -87,6 +89,7 @@ class NextSheet:
             "why": [drawn_in.why if drawn_in else reason for drawn_in, reason in whys],
             "answer": [""] * len(rows),
             "key": keys,
+            "chance": [f"{one.chance_of(key):.4g}" if one else "" for one, key in zip(rounds, keys, strict=True)],
         }
         columns = {name: [ids.cells(row)[j] for row in rows] for j, name in enumerate(ids.columns)}
         said = {name: if_picked(cells) for name, cells in what_was_said(self.evidence, rows).items()}

@@ -10,7 +10,8 @@ from dimly.supervision.core import Supervision
 if TYPE_CHECKING:
     from dimly.jobs.dataset import Dataset
 
-_COLUMN_KEYS = ("column", "columns", "group", "size", "weight", "confidence", "total", "class_column", "value_column")
+_COLUMN_KEYS: tuple[str, ...] = ("column", "columns", "group", "size", "weight", "chance", "confidence", "total")
+_COLUMN_KEYS += ("class_column", "value_column")
 
 
 class SourceSpec(Keys):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ class ClassSets(RowLikelihood):
     masks: Array
     allows_other_classes: bool = False
 
-    per_statement = ("answer",)
+    per_statement: ClassVar[tuple[str, ...]] = ("answer",)
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         masks = widen(self.masks, self.classes, classes, self.allows_other_classes)

@@ -4,31 +4,53 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from dimly.arrays import Array, Label, first, softmax
-from dimly.errors import DimlyError, classes_option, listed, shown
+from dimly.errors import DimlyError, RowError, classes_option, listed, shown, worded
 from dimly.findings import Finding
 from dimly.kinds.class_sets import ClassSets
 from dimly.kinds.votes import NoisyLabels, Votes
 from dimly.supervision.classes import Classes, Vocabulary, masks_of, read_flags
 from dimly.supervision.core import Supervision
-from dimly.supervision.inputs import as_column, class_columns, numbers_of, pandas_index
+from dimly.supervision.inputs import as_column, class_columns, common_index, numbers_of, pandas_index
 from dimly.supervision.options import finish, place
 from dimly.supervision.roles import Exact, Forecastable
-from dimly.supervision.source import Beliefs, Source, Unlabelled
+from dimly.supervision.source import Beliefs, Facts, Learnt, Source, Unlabelled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Labels(ClassSets, Exact, Forecastable):
-    """Sets of one class each."""
+    """Sets of one class each. `unlike_the_rest` says how a fit found them to be no random sample."""
+
+    unlike_the_rest: str = ""
+
+    per_statement = ("answer", "chance")
+
+    def having(self, numbers: Facts) -> Self:
+        how = numbers.get("unlike_the_rest")
+        return replace(self, is_random_sample=False, unlike_the_rest=how) if how else self
+
+    def learnt(self, channel: Any) -> Learnt:
+        return Learnt({"unlike_the_rest": self.unlike_the_rest} if self.unlike_the_rest else {})
+
+    def take(self, rows: Array, n_rows: int) -> Self:
+        unreached = None if self.unreached is None else np.flatnonzero(np.isin(rows, self.unreached))
+        return replace(super().take(rows, n_rows), unreached=unreached)
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
+        if self.unlike_the_rest:
+            text = (
+                f"The rows of {shown(self.name)} are no random sample: they {self.unlike_the_rest}. So they teach, and "
+                f"measure nothing. If each had a known chance, give it as {worded('chance=', '--chance COL')}."
+            )
+            yield Finding("not_random", text, self.name, warns=True)
         sample = ", and their rows are a random sample" if self.is_random_sample else ""
+        sample = sample if self.chance is None else ", and their rows were drawn with the chances given"
         yield self.assumes(f"the labels in {shown(self.name)} are right{sample}.")
 
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
@@ -48,6 +70,7 @@ def labels(
     noise: Any = None,
     missing: Any = None,
     representative: bool = True,
+    chance: Any = None,
     name: str | None = None,
     classes: Classes = None,
     weight: Any = None,
@@ -61,7 +84,10 @@ def labels(
     noise : The share of labels that are wrong, a true-by-given table of probabilities, or "estimate" to learn that
         table.
     missing : A further value that marks no label, such as -1.
-    representative : Whether the labelled rows are a random sample, and so may measure accuracy and shares.
+    representative : Whether the labelled rows are a random sample, and so may measure accuracy and shares. The fit
+        tests that, and does not measure with rows that differ from the others.
+    chance : For a stratified or targeted sample, each row's chance of having been checked. Rows with 0 are not
+        vouched for.
     name, classes, weight, loss : As for every source: see `Supervision`.
 
     Examples
@@ -76,6 +102,8 @@ def labels(
     vocabulary.warn_of_marker(own)
     rows = np.flatnonzero(codes >= 0)
     source: Source
+    if chance is not None and (noise is not None or not representative):
+        raise DimlyError(f"{vocabulary.where}: chances go only with exact labels on rows that were drawn. Remove them.")
     if noise is None or (isinstance(noise, Real) and noise == 0):
         masks = masks_of(answers, own)
         source = Labels(
@@ -87,6 +115,9 @@ def labels(
             masks=masks,
             is_random_sample=bool(representative),
         )
+        if chance is not None:
+            common_index(pandas_index(values), pandas_index(chance), f"{source.where} and its chance")
+            source = _with_chances(source, chance, len(codes))
     else:
         own, channel = _read_noise(noise, own, vocabulary)
         ballots = (np.ones(len(rows)), codes[rows], np.arange(len(rows) + 1))
@@ -102,6 +133,25 @@ def labels(
             annotators=(None,),
         )
     return finish(source, len(codes), pandas_index(values), weight, loss)
+
+
+def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
+    where = f"{source.where}: chance"
+    given = pd.Series([chance] * n_rows) if np.isscalar(chance) else as_column(chance, where).replace("", None)
+    if len(given) != n_rows:
+        raise DimlyError(f"{where} has {len(given):,} values. Give one for each of the {n_rows:,} rows.")
+    chances = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    is_checked, is_empty = np.isin(np.arange(n_rows), np.asarray(source.rows)), given.isna().to_numpy()
+    problems = {
+        "is missing. A row with a label needs its chance of having been checked": is_checked & is_empty,
+        "is {}. Give a number from 0 to 1: a chance, and not a weight": ~(is_empty | ((chances >= 0) & (chances <= 1))),
+        "is 0, but the row has a label. Correct it, or give such rows as picked labels": is_checked & (chances == 0),
+    }
+    for problem, wrong in problems.items():
+        if wrong.any():
+            value = shown(given.iloc[first(wrong)]).replace("{", "(").replace("}", ")")
+            raise RowError(f"{source.where}, {{row}}: its chance {problem.format(value)}.", first(wrong))
+    return replace(source, is_random_sample=False, chance=chances[source.rows], unreached=np.flatnonzero(chances == 0))
 
 
 def as_supervision(y: Any) -> Supervision:

@@ -28,14 +28,26 @@ def accuracy_lines(table: Any, has_features: bool) -> Any:
 def class_lines(table: Any) -> Any:
     table = table[(table["n"] > 0) | (table["given"] > 0)]
     table = table.iloc[np.argsort(table[["precision", "recall"]].min(axis=1).to_numpy(), kind="stable")]
-    columns = {"Precision": percent(table["precision"]), "Recall": percent(table["recall"]), "Checked rows": table["n"]}
-    return pd.DataFrame({"Class": table["class"]} | columns)
+    return pd.DataFrame({"Class": table["class"]} | _class_figures(table) | {"Checked rows": table["n"]})
+
+
+def _class_figures(table: Any) -> dict[str, list[str]]:
+    """The interval leads, since a rare class's estimate may rest on a row or two."""
+    return {
+        name.capitalize(): [
+            f"{span} (about {value})" * bool(span)
+            for span, value in zip(
+                _span(table[f"{name}_lower"], table[f"{name}_upper"]), percent(table[name]), strict=True
+            )
+        ]
+        for name in ("precision", "recall")
+    }
 
 
 def acceptance_lines(table: Any) -> Any:
     return pd.DataFrame(
         {
-            "For accuracy": percent(table["target"]),
+            "For accuracy": [f"{100 * one:g}%" for one in table["target"]],
             "Accept": [
                 f"{one.rows:,} rows ({one.share:.0%})" if one.rows else "none can be vouched for"
                 for one in table.itertuples()
@@ -156,6 +168,4 @@ def next_lines(table: Any) -> Any:
 def label_lines(table: Any) -> Any:
     columns = {"Label": table.index, "On rows": percent(table["share"]) if "share" in table else None}
     columns |= {"Right": percent(table["accuracy"]), "95% range": _span(table["lower"], table["upper"])}
-    return pd.DataFrame(columns | {name.capitalize(): percent(table[name]) for name in ("precision", "recall")}).dropna(
-        axis=1
-    )
+    return pd.DataFrame(columns | _class_figures(table)).dropna(axis=1)

@@ -15,10 +15,10 @@ from sklearn.base import clone
 
 from dimly.arrays import Array
 from dimly.checking.drawing import drawn_share
-from dimly.diagnosis.asking import picks, reasons
+from dimly.diagnosis.asking import picks, reasons, stakes_of
 from dimly.diagnosis.diagnose import diagnose
 from dimly.errors import DimlyError, on_command_line
-from dimly.estimation import Sample, binomial
+from dimly.estimation import Sample, Stakes, binomial
 from dimly.estimators.base import training_table
 from dimly.parallel import single_threaded
 from dimly.report import tables
@@ -36,6 +36,7 @@ class Assessment(NamedTuple):
     hints: dict[int, tuple[str, str]]
     figures: dict[str, Any] | None = None
     error: str = ""
+    stakes: Stakes | None = None
 
 
 def is_time_to_search(n_exact: int, searched_with: int) -> bool:
@@ -43,14 +44,14 @@ def is_time_to_search(n_exact: int, searched_with: int) -> bool:
     return n_exact >= max(2 * searched_with, _FIRST_SEARCH)
 
 
-def work(pipe: Any, model: Any, X: Any) -> None:
+def work(pipe: Any, model: Any, X: Any, aims: dict[str, Any]) -> None:
     """For each y from the pipe, send its assessments, and then None."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
     threading.Thread(target=_end_with_the_server, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(10)
-    rounds = _Rounds(model, X)
+    rounds = _Rounds(model, X, aims)
     with single_threaded(), suppress(EOFError, BrokenPipeError):
         while True:
             try:
@@ -68,9 +69,9 @@ def _end_with_the_server() -> None:
 
 
 class _Rounds:
-    def __init__(self, model: Any, X: Any) -> None:
+    def __init__(self, model: Any, X: Any, aims: dict[str, Any]) -> None:
         self.model = model.set_params(warm_start=True)
-        self.X = X
+        self.X, self.aims = X, aims
         self.searched_with = 0
         self.is_first = True
 
@@ -94,15 +95,12 @@ class _Rounds:
         encoded = state.encoder.for_training(training_table(self.X, len(posterior))) if encoded is None else encoded
         rows = picks(state, posterior, evidence, encoded, _QUEUE)
         likeliest = map(str, state.target.labels(posterior[rows]))
-        return Assessment(
-            dict(
-                zip(rows.tolist(), zip(likeliest, reasons(state, posterior, evidence, rows), strict=True), strict=True)
-            )
-        )
+        hints = zip(likeliest, reasons(state, posterior, evidence, rows), strict=True)
+        return Assessment(dict(zip(rows.tolist(), hints, strict=True)), stakes=stakes_of(state, posterior))
 
     def _with_figures(self, posterior: Array, evidence: Evidence, y: Supervision) -> Assessment:
         assessment = self._hints(posterior, evidence)
-        diagnosis = diagnose(self.model, self.X, y)
+        diagnosis = diagnose(self.model, self.X, y, **self.aims)
         measured = diagnosis.accuracy.dropna(subset="accuracy")
         wrong = 1 - self.model.state_.target.confidence(posterior)
         figures = {
@@ -110,11 +108,12 @@ class _Rounds:
             "outlook": _outlook(
                 diagnosis.accuracy.loc["labels"], wrong, y.sample or evidence.sample, list(assessment.hints)
             ),
+            "sentences": [one for one in diagnosis.judgement.accuracy if not one.startswith(("Labels", "Predictions"))],
             "rules": _lines(tables.rule_lines(diagnosis.rules)),
             "voters": _lines(tables.voter_lines(tables.voters_of(diagnosis))),
             "spare": tables.spare_voters(diagnosis.annotators),
         }
-        return assessment._replace(figures=figures)
+        return assessment._replace(figures=figures, stakes=stakes_of(self.model.state_, posterior, diagnosis))
 
 
 def _lines(frame: Any) -> list[list[str]]:

@@ -16,7 +16,9 @@ _GLANCE = 0.3
 class Refitter:
     """Whenever `stamp()` has changed, the model is fitted again to `evidence()`."""
 
-    def __init__(self, model: Any, X: Any, stamp: Callable[[], Any], evidence: Callable[[], Supervision]) -> None:
+    def __init__(
+        self, model: Any, X: Any, aims: dict[str, Any], stamp: Callable[[], Any], evidence: Callable[[], Supervision]
+    ) -> None:
         self.latest, self.has_rows = Assessment({}), threading.Event()
         self._stamp = stamp
         self._evidence = evidence
@@ -24,7 +26,7 @@ class Refitter:
         self._stopped = threading.Event()
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=work, args=(theirs, model, X), daemon=True)
+        self._process = context.Process(target=work, args=(theirs, model, X, aims), daemon=True)
         self._process.start()
         theirs.close()
         threading.Thread(target=self._keep_up, daemon=True).start()
@@ -52,7 +54,10 @@ class Refitter:
             self._take(assessment)
 
     def _take(self, new: Assessment) -> None:
-        self.latest = Assessment(new.hints or self.latest.hints, new.figures or self.latest.figures, new.error)
+        last = self.latest
+        self.latest = Assessment(
+            new.hints or last.hints, new.figures or last.figures, new.error, new.stakes or last.stakes
+        )
         self.has_rows.set()
 
     def close(self) -> None:

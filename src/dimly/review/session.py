@@ -53,7 +53,7 @@ class ReviewSession:
         self.choices = self.job.target.choices(self.inputs.classes(checks.history))
         model: Any = self.job.classifier()
         model.state_ = load(folder / "model.dimly").state_
-        self.refitter = Refitter(model, self.inputs.X, self._n_lessons, self._supervision)
+        self.refitter = Refitter(model, self.inputs.X, self.job.aims, self._n_lessons, self._supervision)
         texts = [name for name, kind in self.inputs.kinds.items() if kind == "text"]
         self.texts = self.inputs.X[texts][: len(self.inputs.rows)] if texts else None
         self._finder = None if self.texts is None else PhraseFinder(self.texts)
@@ -96,7 +96,7 @@ class ReviewSession:
                 return self.question(picked, is_random=False)
             if not draws:
                 with self.folder.changing() as checks:
-                    design = design_for(self.inputs.sample(checks, self.evidence), _ROUND)
+                    design = design_for(self.inputs.sample(checks, self.evidence), _ROUND, self.refitter.latest.stakes)
                     draws = checks.draw(design, _ROUND, PAGE, self.job.seed)
             return next((self.question(row, is_random=True) for row in draws), None)
 

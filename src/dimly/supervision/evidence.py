@@ -85,10 +85,13 @@ class Evidence:
 
     @property
     def sample(self) -> Sample:
-        """The exact labels as one round. Those that are no random sample were known before it."""
-        rows = np.flatnonzero(self.exact_labels() >= 0)
-        is_drawn = self.exact_labels(random_only=True)[rows] >= 0
-        return Sample.of(rows, is_drawn * is_drawn.sum() / max(self.n_rows - np.sum(~is_drawn), 1), self.n_rows)
+        """The exact labels as one round. Those that are no sample were known before it."""
+        is_known, is_drawn = self.exact_labels() >= 0, self.exact_labels(random_only=True) >= 0
+        chance = is_drawn * is_drawn.sum() / max(self.n_rows - np.sum(is_known & ~is_drawn), 1)
+        rows, cohort = np.flatnonzero(is_known), np.zeros(self.n_rows, dtype=int)
+        for source in (one for one in self.of(Exact) if one.chance is not None and not is_drawn.any()):
+            chance[source.rows], cohort[source.unreached] = source.chance, 1
+        return replace(Sample.of(rows, chance[rows], self.n_rows), cohort=cohort)
 
     def only_exact(self) -> "Evidence":
         return self.with_sources(one for one in self.sources if one not in self.weak)

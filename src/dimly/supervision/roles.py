@@ -53,6 +53,9 @@ class Exact(Source):
 
     # Whether the rows were drawn with equal chances.
     is_random_sample: bool = True
+    # Each row's chance, where those are known and differ; and the rows that had none.
+    chance: Array | None = None
+    unreached: Array | None = None
     # Whether they are a reviewer's last word on the rows, which is not doubted again.
     is_final: bool = False
 

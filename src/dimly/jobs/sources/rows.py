@@ -36,6 +36,7 @@ class LabelsSpec(SourceSpec):
     column: str = ""
     noise: float | str | ByClass | None = None
     representative: bool = True
+    chance: str | None = None
     missing: Value | None = None
 
     needs = ("column",)
@@ -49,6 +50,8 @@ class LabelsSpec(SourceSpec):
         elif is_set.any() and self.classes is None and not dataset.job.model.multi_label:
             fix = "Pass --multi-label if the row has them all, or read the column with --candidates if it has one."
             raise dataset.table.refusal(first(is_set), self.column, f"names several classes. {fix}")
+        if self.chance is not None:
+            shared["chance"] = dataset.table.numbers(dataset.claim(self.chance, "chances"))
         return labels(
             values, noise=self.noise, missing=in_text(self.missing), representative=self.representative, **shared
         )

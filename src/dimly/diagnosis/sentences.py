@@ -1,0 +1,115 @@
+"""The figures from checks in plain words: what is known, how surely, and the one next step."""
+
+from math import ceil, floor
+from typing import Any
+
+import numpy as np
+
+from dimly.diagnosis.acceptance import Acceptance
+from dimly.diagnosis.accuracy import EXACT_ALONE, MAJORITY
+from dimly.diagnosis.audit import Audit
+from dimly.errors import listed, shown
+from dimly.supervision.roles import Forecastable
+
+# An interval that is wider than this leads its sentence, and the estimate is left out.
+_WIDE = 0.15
+# A round of checks, and the number that gives the accuracy to within five points at worst.
+_ROUND, _ENOUGH = 100, 400
+
+
+def span(lower: float, upper: float) -> str:
+    """Rounded outward, so that the words hold wherever the figures do."""
+    return f"{floor(100 * lower + 1e-9)}% to {ceil(100 * upper - 1e-9)}%"
+
+
+def how_right(one: Any) -> str:
+    if one["lower"] > 1 - 1e-9:
+        return "100% right"
+    if one["upper"] - one["lower"] > _WIDE or one["accuracy"] >= 0.995:
+        return f"{span(one['lower'], one['upper'])} right"
+    return f"about {one['accuracy']:.0%} right ({span(one['lower'], one['upper'])})"
+
+
+def what_is_known(audit: Audit, table: Any, has_features: bool, accepting: Acceptance, focus: int | None) -> list[str]:
+    if audit.has_people:
+        return ["Totals cannot show how accurate a rate is. The bounds hold in any case, and the rest is assumed."]
+    if not audit.n_measuring:
+        return ["Accuracy is unknown, since no random rows have exact labels."]
+    found = [] if focus is None else [_of_the_focus(accepting, focus)]
+    return found + _accuracies(audit, table, has_features) + _unvouched(audit) + _accepted(accepting)
+
+
+def _of_the_focus(accepting: Acceptance, focus: int) -> str:
+    one = accepting.measured.by_class().iloc[focus]
+    precision, recall = (
+        "unknown" if np.isnan(one[name]) else span(one[f"{name}_lower"], one[f"{name}_upper"])
+        for name in ("precision", "recall")
+    )
+    return (
+        f"For {shown(one['class'])}, precision (its labels that are right) is {precision}, and recall (its rows that "
+        f"are found) is {recall}."
+    )
+
+
+def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
+    predictions, n = how_right(table.loc["predictions"]), audit.n_measuring
+    labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
+    if MAJORITY in table.index:
+        labels += f" The majority vote gets {table.loc[MAJORITY, 'accuracy']:.0%}."
+    errors = ""
+    if "mae" in table:
+        errors = f" The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}."
+        errors += f" The median vote's is {table.loc[MAJORITY, 'mae']:.2f}." if MAJORITY in table.index else ""
+    if EXACT_ALONE not in table.index:
+        return [f"Predictions are {predictions}, measured on {n:,} labels that were held out.{errors}"]
+    alone = f"From the exact labels alone they would get {table.loc[EXACT_ALONE, 'accuracy']:.0%}."
+    return [labels + errors, f"Predictions for new rows are {predictions}. {alone}"][: 1 + has_features]
+
+
+def _unvouched(audit: Audit) -> list[str]:
+    counts = {
+        "row(s) that had no chance to be checked": audit.sample.is_unreached.sum(),
+        "row(s) that were skipped or left blank": np.sum(~audit.sample.answered),
+    }
+    parts = [f"{count:,} {what}" for what, count in counts.items() if count]
+    return [f"The interval allows for the worst on {' and '.join(parts)}."] if parts else []
+
+
+def _accepted(accepting: Acceptance) -> list[str]:
+    measured, level, n_open = accepting.measured, f"{100 * accepting.target:g}%", accepting.open_rows.sum()
+    if len(measured.sample.checked) == measured.sample.n_rows or not n_open:
+        return []
+    if not (count := accepting.accepted.sum()):
+        return [f"No unchecked label can yet be accepted as {level} right."]
+    lacking = listed(measured.target.classes[k] for own, _ in accepting.lacking for k in own)
+    each = f", class by class{f'; none of {lacking}' * bool(lacking)}" * accepting.is_by_class
+    return [
+        f"{count:,} of the {n_open:,} unchecked labels are accepted: at least {level} right, at 95% confidence{each}."
+    ]
+
+
+def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | None) -> list[str]:
+    if audit.has_people:
+        return ["Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."]
+    if any(source.groups is not None for source in audit.evidence.of(Forecastable)):
+        return ["Next: to find the positive rows, test the members of positive groups, least certain first."]
+    unchecked, checked = int(np.count_nonzero(audit.evidence.exact_labels() < 0)), audit.n_measuring
+    if not unchecked:
+        return []
+    batch, sample, level = min(_ROUND, unchecked), audit.sample, f"{100 * accepting.target:g}%"
+    more = sum(one.more or 0 for _, one in accepting.lacking)
+    if not checked:
+        return [f"Next: check {batch:,} rows, to measure the accuracy."]
+    if sample.is_unreached.any():
+        return [f"Next: check {batch:,} more rows, so that those which had no chance are measured too."]
+    if focus is not None:
+        return [f"Next: check {batch:,} more rows, to narrow the figures for {shown(audit.classes[focus])}."]
+    if more:
+        return [f"Next: check about {more:,} more rows, to accept the surest labels as {level} right."]
+    if accepting.accepted.any():
+        return ["Next: use the accepted labels, and check the others or leave them out."]
+    if checked < _ENOUGH / 2 and labels["upper"] - labels["lower"] > 0.1:
+        return [f"Next: check {batch:,} more rows, to narrow the interval and improve the labels."]
+    return [
+        f"Next: improve the sources, or ask for less than {level}: no labels look sure enough for checks alone to do."
+    ]
