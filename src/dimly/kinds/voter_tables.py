@@ -14,7 +14,9 @@ ASSUMED_ACCURACY = 0.8
 # Priors, as numbers of votes: the pool toward the assumed accuracy, and a voter toward the crowd over several labels.
 _POOL_PRIOR, _CROWD_PRIOR = 10.0, 4.0
 # How firmly a level may keep to the simpler one above it, in votes. The last is for good.
-_FIRMNESS = np.array([1, 4, 16, 64, np.inf])
+_FIRMNESS = np.array([2, 4, 16, 64, np.inf])
+# Expected counts lean toward the table that they came from. So from this many votes a cell, every level is loose.
+_PLENTY = 10.0
 # The nats by which the votes must favour leaving the simpler level.
 _CLEAR = 1.0
 # Of ordered classes: the leniencies and spreads, in steps, that a voter may have; and the share of their blunders.
@@ -31,7 +33,7 @@ def symmetric_tables(accuracy: Array, n_classes: int) -> Array:
     return np.asarray(accuracy * right + (1 - accuracy) / (n_classes - 1) * (1 - right))
 
 
-def _shrunk(counts: Array, prior: Array) -> Array:
+def _shrunk(counts: Array, prior: Array, firmest: float) -> Array:
     """Each voter's shares along the last axis, under the Dirichlet prior round `prior` that makes them likeliest."""
     totals = counts.sum(axis=-1, keepdims=True)
     voter, row, column = np.nonzero(counts > 1e-3)
@@ -45,15 +47,20 @@ def _shrunk(counts: Array, prior: Array) -> Array:
     logs = np.array([*fits, np.bincount(voter, seen * np.log(expected), len(counts)) + _CLEAR / len(counts)])
     # A voter with few votes is as firm as the others tend to be.
     usual = softmax(logs.sum(axis=1) / np.sqrt(len(counts)))[:, None] + 0.05
-    kept = 1 / (1 + totals / _FIRMNESS[np.argmax(logs + np.log(usual), axis=0)][:, None, None])
+    firmness = np.minimum(_FIRMNESS[np.argmax(logs + np.log(usual), axis=0)], firmest)
+    kept = 1 / (1 + totals / firmness[:, None, None])
     return np.asarray(kept * prior + (1 - kept) * counts / np.maximum(totals, 1e-300))
+
+
+def _firmest(counts: Array) -> float:
+    return float(_FIRMNESS[0] * max(_PLENTY * counts[0].size / max(counts.sum(), 1), 1) ** 3)
 
 
 def shrunk_accuracies(counts: Array) -> Array:
     right, cast = np.einsum("akk->a", counts), counts.sum(axis=(1, 2))
     pooled = (right.sum() + _POOL_PRIOR * ASSUMED_ACCURACY) / (cast.sum() + _POOL_PRIOR)
     outcomes = np.column_stack([right, np.maximum(cast - right, 0)])[:, None]
-    return np.asarray(_shrunk(outcomes, np.broadcast_to([pooled, 1 - pooled], outcomes.shape))[:, 0, 0])
+    return np.asarray(_shrunk(outcomes, np.broadcast_to([pooled, 1 - pooled], outcomes.shape), _firmest(counts))[:, 0, 0])
 
 
 def updated_tables(counts: Array) -> Array:
@@ -61,8 +68,8 @@ def updated_tables(counts: Array) -> Array:
     if len(counts) > 1:
         # Voters tend to confuse the same classes, so each one's prior leans toward the crowd's errors.
         expected = _normalised(((counts.sum(axis=2, keepdims=True) + 1e-9) * prior).sum(axis=0, keepdims=True))
-        prior = _normalised(prior * np.sqrt(_shrunk(counts.sum(axis=0, keepdims=True), expected) / expected))
-    return _shrunk(counts, prior)
+        prior = _normalised(prior * np.sqrt(_shrunk(counts.sum(axis=0, keepdims=True), expected, np.inf) / expected))
+    return _shrunk(counts, prior, _firmest(counts))
 
 
 def step_tables(counts: Array, ranks: Array) -> Array:
