@@ -69,6 +69,10 @@ class User:
                     found += [
                         (kind, line[f"{kind}_lower"], line[f"{kind}_upper"], self.right[rows].mean(), line["class"])
                     ]
+        found += [
+            ("class shares", one["lower"], one["upper"], np.mean(truth == str(one["class"])), "")
+            for one in self.summary["shares"]
+        ]
         if len(self.new):
             one = stated["predictions"]
             found += [("predictions", one["lower"], one["upper"], np.mean(self.predicted() == self.new["truth"]), "")]
@@ -149,9 +153,9 @@ def in_words(table):
         line("The labels' gain from them, over that of 200 random answers", "gain", "{:.2f}", "random gain"),
         *(
             line(f"Intervals that hold: {one}", f"{one} held")
-            for one in ("labels", "predictions", "precision", "recall")
+            for one in ("labels", "predictions", "precision", "recall", "class shares")
         ),
-        *(line(f"All four kinds, for a user who {one}", f"held, {one}") for one in HABITS[2:]),
+        *(line(f"All kinds, for a user who {one}", f"held, {one}") for one in HABITS[2:]),
         line("Accepted rows below the target, for a user who stops at the first offer", "missed at the first offer"),
         *(line(f"The same after four sheets, at {one:.0%}", f"missed {one}") for one in (0.9, 0.95)),
         line("The same for `predict --accuracy`", "new rows missed"),

@@ -13,9 +13,8 @@ import numpy as np
 import pandas as pd
 
 import dimly
-from benchmarks import judges, rules
 from benchmarks.accuracy.real import margins_of
-from benchmarks.common import fifty_labels, flipped, markdown, publish, tally
+from benchmarks.common import flipped, markdown, publish, tally
 
 N_ROWS = 200
 WORTHLESS = {
@@ -74,42 +73,6 @@ def noisy(pool, folder):
     )
 
 
-def intervals_of(folder, name, seed):
-    """Whether each interval holds the truth, and its width: of the accuracies, and of the shares."""
-    if name in rules.SETS:
-        one = rules.RuleSet(folder, name)
-        X, weak, truth = one.X, one.rules, one.truth
-    else:
-        table, truth = judges.panel(folder, name)
-        X, weak = None, dimly.votes(table)
-    exact = fifty_labels(truth, seed, 100)
-    model = dimly.WeakClassifier().fit(X, weak + exact)
-    rest = np.setdiff1d(np.arange(len(truth)), exact.sources[0].rows)
-    diagnosis = dimly.diagnose(model, X, weak + exact)
-    results = {"labels": model.posterior_, "predictions": model.probabilities_}
-    lines = [
-        (
-            of,
-            np.mean(model.classes_[results[of].argmax(axis=1)][rest] == truth[rest]),
-            *diagnosis.accuracy.loc[of, ["lower", "upper"]],
-        )
-        for of in list(results)[: 1 + (X is not None)]
-    ]
-    lines += [
-        ("class shares", np.mean(truth == line["class"]), line["lower"], line["upper"])
-        for _, line in diagnosis.shares().iterrows()
-    ]
-    return [(of, lower <= true <= upper, upper - lower) for of, true, lower, upper in lines]
-
-
-def intervals(pool, folder):
-    cases = [*product(judges.SETS, range(10)), *product(rules.SETS, range(3))]
-    found = pool.map(intervals_of, [folder] * len(cases), *zip(*cases, strict=True))
-    table = pd.DataFrame([line for lines in found for line in lines]).groupby(0, sort=False)
-    lines = [[of, f"{part[1].mean():.0%} of {len(part)}", f"{part[2].mean():.3f}"] for of, part in table]
-    return markdown(["Interval for the", "Holds the truth", "Mean width"], lines)
-
-
 def districts(pool, folder):
     lines = []
     for name in ("eco_census", "eco_reg", "eco_senc"):
@@ -127,7 +90,7 @@ def districts(pool, folder):
 if __name__ == "__main__":
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
-        for part in (districts, noisy, intervals, worthless):
+        for part in (districts, noisy, worthless):
             if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
                 print(text := part(processes, sys.argv[1]), flush=True)
                 publish("trust.md", part.__name__, text)

@@ -60,7 +60,9 @@ def shrunk_accuracies(counts: Array) -> Array:
     right, cast = np.einsum("akk->a", counts), counts.sum(axis=(1, 2))
     pooled = (right.sum() + _POOL_PRIOR * ASSUMED_ACCURACY) / (cast.sum() + _POOL_PRIOR)
     outcomes = np.column_stack([right, np.maximum(cast - right, 0)])[:, None]
-    return np.asarray(_shrunk(outcomes, np.broadcast_to([pooled, 1 - pooled], outcomes.shape), _firmest(counts))[:, 0, 0])
+    return np.asarray(
+        _shrunk(outcomes, np.broadcast_to([pooled, 1 - pooled], outcomes.shape), _firmest(counts))[:, 0, 0]
+    )
 
 
 def updated_tables(counts: Array) -> Array:
