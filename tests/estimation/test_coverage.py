@@ -100,7 +100,7 @@ def test_precision_and_recall_of_a_rare_class_hold_where_its_misses_have_little_
     design = [np.where(given, 25.0, 1)], 100
     precision = trials(lambda one: mean(is_of[one.checked], one, among=given), *design)
     recall = trials(lambda one: ratio((is_of & given)[one.checked], is_of[one.checked], one), *design)
-    assert covers(precision, is_of[given].mean()) >= 0.93 and np.mean(precision[2] - precision[1]) < 0.15
+    assert covers(precision, is_of[given].mean()) >= 0.93 and np.mean(precision[2] - precision[1]) < 0.25
     assert covers(recall, given[is_of].mean()) >= 0.93
 
 
@@ -152,3 +152,9 @@ def test_too_few_checks_say_how_many_more_would_do():
     assert isinstance(found(30), ChecksNeeded) and isinstance(found(30 + found(30).more), Threshold)
     assert 30 + found(30).more <= 120
     assert threshold(CONFIDENCE, np.zeros(99), Sample.of(np.arange(99), 0.05, N_ROWS), 0.95).more is None
+
+
+def test_rows_that_joined_a_group_after_its_checks_are_allowed_for():
+    rows = np.append(np.arange(60), np.arange(100, 2000, 40))
+    sample, among = Sample.of(rows, np.where(rows < 60, 1, 1 / 40), N_ROWS), np.arange(N_ROWS) < 66
+    assert mean(rows < 60, sample, among=among).lower <= 60 / 66

@@ -16,7 +16,7 @@ from dimly.estimation import Sample, Stakes
 # The share of the questions that are drawn, until so many have been, and after. Picked rows teach most early on.
 _FIRST_SHARE, _FIRST_DRAWN, _LATER_SHARE = 0.6, 120, 0.9
 # Draws go in these parts to all rows alike, to the doubtful ones, and to those that decide an acceptance.
-_EVEN, _DOUBTFUL, _DECIDING = 2.0, 1.0, 1.5
+_EVEN, _DOUBTFUL, _DECIDING = 2.0, 1.0, 2.5
 # With a focus, these further parts go to the rows that are given the class, and to those that may hide it.
 _GIVEN, _HIDING = 3.0, 2.0
 

@@ -15,6 +15,8 @@ from dimly.supervision.roles import Forecastable
 _WIDE = 0.15
 # A round of checks, and the number that gives the accuracy to within five points at worst.
 _ROUND, _ENOUGH = 100, 400
+# About half of the answers fall among the rows that decide an acceptance.
+_ANSWERS_A_CHECK = 2
 
 
 def span(lower: float, upper: float) -> str:
@@ -97,7 +99,7 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
     if not unchecked:
         return []
     batch, sample, level = min(_ROUND, unchecked), audit.sample, f"{100 * accepting.target:g}%"
-    more = sum(one.more or 0 for _, one in accepting.lacking)
+    more = min(_ANSWERS_A_CHECK * sum(one.more or 0 for _, one in accepting.lacking), unchecked)
     if not checked:
         return [f"Next: check {batch:,} rows, to measure the accuracy."]
     if sample.is_unreached.any():

@@ -63,8 +63,12 @@ def mean(
     # New rows have other guesses than these.
     spread = predicted[reached].var() / reached.sum() if new_rows and predicted is not None else 0.0
 
+    # Rows that the checks among them do not add up to may have had as little chance as any.
+    unseen = min(max(reached.sum() - weights[inside].sum(), 0), np.max(variances / np.maximum(weights, 1e-9)))
+
     def regressed(skipped: float, rows: Array) -> Estimate:
-        return _regressed(filled(values, sample, skipped)[rows], weights[rows], variances[rows], guesses[rows], spread)
+        known = filled(values, sample, skipped)[rows]
+        return _regressed(known, weights[rows], variances[rows], guesses[rows], spread, unseen)
 
     low = high = middle = regressed(0, inside & sample.answered)
     if np.any(inside & ~sample.answered):
@@ -118,7 +122,9 @@ def weights_of(sample: Sample, new_rows: bool) -> tuple[Array, Array]:
     return weights, np.maximum(weights**2, variances) if new_rows else variances
 
 
-def _regressed(values: Array, weights: Array, variances: Array, guesses: Array, spread: float) -> Estimate:
+def _regressed(
+    values: Array, weights: Array, variances: Array, guesses: Array, spread: float, unseen: float
+) -> Estimate:
     """`guesses` are less their mean over all rows, so their weighted mean shows how the sample strays."""
     total = weights.sum()
     plain, stray = weights @ values / total, weights @ guesses / total
@@ -133,7 +139,10 @@ def _regressed(values: Array, weights: Array, variances: Array, guesses: Array, 
 
     def limit(end: int) -> float:
         worst = np.argmax(heaviness * (room := np.abs(end - fitted)) ** 2)
-        return _limit(end, value, values, values - fitted, own, heaviness[worst], room[worst], slope**2 * spread)
+        heaviest, far = heaviness[worst], room[worst]
+        if unseen / total * (end - value) ** 2 > heaviest * far**2:
+            heaviest, far = unseen / total, abs(end - value)
+        return _limit(end, value, values, values - fitted, own, heaviest, far, slope**2 * spread)
 
     return Estimate(value, limit(0), limit(1))
 

@@ -11,8 +11,10 @@ from dimly.estimation.sample import Sample
 
 # Thresholds are tried at this many quantiles of the confidence, and written with this many digits.
 _STEPS, _DIGITS = 200, 6
-# A sequence may start wherever the checks have grown by this factor. It goes on at this share of the risk.
-_GROWTH, _ONWARD = 1.4, 0.7
+# Sequences start so far from the fewest checks that could pass to all of them, on a log scale.
+_STARTS = (0.15, 0.5, 0.8)
+# A sequence that has started goes on at this share of the risk.
+_ONWARD = 0.7
 # In a plan, the confidence counts as so many checks. It hopes for rows that make this share of the errors allowed.
 _PLANNING_PRIOR, _HOPED_ERRORS = 20, 0.8
 
@@ -80,9 +82,12 @@ def threshold(
 
 def _starts(size: Array, target: float, risk: float) -> Array:
     """The cuts to start from, by the number of checks above each. They do not depend on the answers."""
-    fewest = np.log(risk / 4) / np.log(target)
-    n_steps = int(np.log(max(size.max() / fewest, 1)) / np.log(_GROWTH))
-    return np.unique([np.argmax(size >= min(fewest * _GROWTH**step, size.max())) for step in range(n_steps + 1)])
+    fewest = min(np.log(risk / len(_STARTS)) / np.log(target), size.max())
+    return (
+        np.unique([np.argmax(size >= fewest * (size.max() / fewest) ** step - 1e-9) for step in _STARTS])
+        if fewest
+        else np.zeros(1, dtype=int)
+    )
 
 
 def _above(cuts: Array, sure: Array, right: Array, sample: Sample, target: float) -> tuple[Array, Array, Array]:
@@ -100,7 +105,8 @@ def _above(cuts: Array, sure: Array, right: Array, sample: Sample, target: float
     total = np.maximum(totals(weights), 1e-9)
     accuracy = totals(weights * right) / total
     seen = totals(variances * right**2) - 2 * accuracy * totals(variances * right) + accuracy**2 * totals(variances)
-    heaviest = np.append(0, np.maximum.accumulate(variances / np.maximum(weights, 1e-9)))[ends]
+    # Errors that went unseen are likelier in rows that stand for many, in proportion to that.
+    heaviest = totals(variances**2 / np.maximum(weights, 1e-9)) / np.maximum(totals(variances), 1e-9)
     gap = np.maximum(accuracy - target, 1e-9)
     variance = target * (seen / total**2 / np.maximum(accuracy, 1e-9) + heaviest / total * gap)
     n = totals(sample.measures[order])
