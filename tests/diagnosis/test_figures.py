@@ -206,7 +206,11 @@ def test_a_focus_spends_the_checks_on_a_rare_class(capsys):
     rare, given = summary["by_class"][1], labels["label"] == "b"
     assert rare["precision_lower"] <= truth[given].mean() <= rare["precision_upper"] and rare["given"] > 20
     assert rare["recall_lower"] <= given[truth == 1].mean() <= rare["recall_upper"]
-    assert ending(capsys)[0].startswith("For 'b', precision") and "(about " in Path("out/report.html").read_text()
+    assert (
+        ending(capsys)[0].startswith("For 'b', precision")
+        and f"{rare['recall_lower']:.0%} to " in Path("out/report.html").read_text()
+    )
+    assert "contradicts" not in fit(table, command + " --balance a=0.97,b=0.03")[0]["verdict"]
     assert "not a class" in refused(FIT + " --focus z", capsys)
 
 

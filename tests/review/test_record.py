@@ -393,3 +393,15 @@ def test_an_editor_that_stayed_open_undoes_no_correction_and_a_skip_beats_no_ans
     session.answer(140, "", None, False)
     run(QUICK + " --answers mine.csv")
     assert answers() == given | {first: other, "0140": "login"}
+
+
+def test_a_record_of_the_first_version_opens_whole():
+    shutil.copytree(Path(__file__).parent / "released", ".", dirs_exist_ok=True)
+    Path("out/answers.csv").unlink()
+    shutil.copytree(Path(__file__).parent / "record_1", "out", dirs_exist_ok=True)
+    run("fit --job out/job.toml --out out")
+    assert read_text_table("out/answers.csv").equals(read_text_table("out/expected.csv"))
+    assert (
+        summary("out")["accuracy"]["labels"]["n"]
+        == read_text_table("out/expected.csv").eval("chance != '' and answer != ''").sum()
+    )

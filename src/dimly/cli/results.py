@@ -71,7 +71,7 @@ def print_evaluation(result: Evaluation) -> None:
         say(f"  mean abs. error    {result.mean_absolute_error:.3f}")
     say(f"  log loss           {result.log_loss:.3f}")
     say(f"  calibration error  {result.calibration_error:.3f}\n")
-    say("By class, weakest first", "bold")
+    say("By class, weakest first, with 95% intervals", "bold")
     show_frame(class_lines(result.by_class), _LINES, "which --out FILE writes")
     say("\nWhat can go unchecked, with dimly predict --min-confidence", "bold")
     show_frame(acceptance_lines(result.acceptance), _LINES, "")

@@ -1,5 +1,7 @@
 """Things in the input that would make a result look better than it is."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dimly.arrays import softmax
@@ -22,7 +24,12 @@ def wrong_balance(audit: Audit) -> list[Finding]:
     """The stated shares, against those that the other evidence shows without them and without the features."""
     evidence = audit.given
     telling = audit.evidence.showing_shares
-    checked = [one for one in audit.evidence.of(Exact) if one.is_random_sample and len(one) >= 20]
+    stands_for = np.zeros(audit.n_rows)
+    stands_for[audit.sample.rows] = audit.sample.weights.rows * audit.sample.measures
+    # Weighted by their chances, the checks add up to their effective number.
+    stands_for *= stands_for.sum() / max(stands_for @ stands_for, 1)
+    checked = [replace(one, weight=stands_for[one.rows]) for one in audit.evidence.of(Exact)]
+    checked = [one for one in checked if np.count_nonzero(one.weights) >= 20]
     alone = evidence.with_sources(checked or telling)
     if not (evidence.has_balance and alone.observed) or any(
         one.code in ("no_prior", "dependent_bags") for one in alone.findings()

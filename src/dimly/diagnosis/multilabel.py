@@ -20,6 +20,7 @@ from dimly.diagnosis.verdict import Verdict
 from dimly.errors import listed, shown
 from dimly.estimation import Estimate
 from dimly.kinds.rules import SILENCE
+from dimly.supervision.roles import Exact
 
 _STATUSES = ("good", "caution", "bad")
 
@@ -58,7 +59,12 @@ class MultiLabelDiagnosis:
     def _whole_rows(self, name: str) -> Estimate:
         """A label that is not known on a checked row is taken for right."""
         labels = [Measured.of(audit, name) for audit in self._audits.values()]
-        sample = max((one.sample for one in labels), key=lambda one: len(one.rows))
+        checked = [
+            one.sample for one, audit in zip(labels, self._audits.values(), strict=True) if audit.evidence.of(Exact)
+        ]
+        if not (checked and all(one.measures.any() for one in checked)):
+            return Estimate()
+        sample = max(checked, key=lambda one: len(one.rows))
         right = np.ones(sample.n_rows)
         for one in labels:
             right[one.sample.checked] *= one.right

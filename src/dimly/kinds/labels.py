@@ -50,7 +50,8 @@ class Labels(ClassSets, Exact, Forecastable):
             )
             yield Finding("not_random", text, self.name, warns=True)
         sample = ", and their rows are a random sample" if self.is_random_sample else ""
-        sample = sample if self.chance is None else ", and their rows were drawn with the chances given"
+        if self.chance is not None or (self.is_final and self.is_random_sample):
+            sample = ", and their rows were drawn with known chances"
         yield self.assumes(f"the labels in {shown(self.name)} are right{sample}.")
 
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:

@@ -32,15 +32,9 @@ def class_lines(table: Any) -> Any:
 
 
 def _class_figures(table: Any) -> dict[str, list[str]]:
-    """The interval leads, since a rare class's estimate may rest on a row or two."""
+    """Intervals alone, since a rare class's estimate may rest on a row or two."""
     return {
-        name.capitalize(): [
-            f"{span} (about {value})" * bool(span)
-            for span, value in zip(
-                _span(table[f"{name}_lower"], table[f"{name}_upper"]), percent(table[name]), strict=True
-            )
-        ]
-        for name in ("precision", "recall")
+        name.capitalize(): _span(table[f"{name}_lower"], table[f"{name}_upper"]) for name in ("precision", "recall")
     }
 
 

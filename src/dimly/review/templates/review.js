@@ -164,7 +164,7 @@ function showStatus(status) {
     $("estimate").style.left = percent(labels.accuracy);
   } else $("accuracy").textContent = "Unknown";
   $("basis").textContent = !labels ? "The rows that are drawn at random will measure it."
-    : `Measured on ${counted(labels.n, "random row")}.` + (majority ? ` The majority vote gets ${percent(majority.accuracy)}.` : "");
+    : `Measured on ${counted(labels.n, "drawn row")}.` + (majority ? ` The majority vote gets ${percent(majority.accuracy)}.` : "");
   $("known").textContent = labels ? status.figures.sentences.join(" ") : "";
   $("outlook").textContent = !outlook ? "Working it out…" : !outlook.answers ? "Every row has been checked."
     : `Another ${counted(outlook.answers, "answer")} should correct about ${counted(outlook.corrected, "label")} ` +
