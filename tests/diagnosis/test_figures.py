@@ -138,6 +138,8 @@ def test_a_stratified_sample_measures_with_its_chances():
     summary, labels = fit(without_the_hard, FIT + " --label checked --chance p")
     assert holds(summary["accuracy"]["labels"], np.mean(labels["label"] == named(truth)))
     assert not labels["accepted"][1600:].any()
+    run("predict out/model.dimly rows.csv --accuracy 0.9 --out sure.csv")
+    assert not pd.read_csv("sure.csv")["accepted"].any()
 
 
 @pytest.mark.parametrize(
@@ -156,7 +158,7 @@ def test_a_column_that_gives_the_label_away_is_left_out(leak, capsys):
     truth, is_checked = np.sort(classes_of(600)), np.random.default_rng(1).random(600) < 0.2
     columns = {
         "note": np.where(is_checked, np.char.add("looked it up, and it is surely ", named(truth)), ""),
-        "copy": np.char.add("kind ", named(truth)),
+        "copy": np.char.add("kind ", named(np.where(np.arange(600) == is_checked.argmax(), 1, truth))),
         "number": np.arange(600) + 5000,
     }
     table = table_of(truth, 1.0, 0.6).assign(checked=np.where(is_checked, named(truth), ""), **{leak: columns[leak]})
@@ -164,6 +166,7 @@ def test_a_column_that_gives_the_label_away_is_left_out(leak, capsys):
     assert list(summary["features"]) == ["x", "y"] and f"--keep {leak}" in capsys.readouterr().out
     assert holds(summary["accuracy"]["labels"], np.mean(labels["label"] == named(truth)))
     assert leak in fit(table, f"{command} --keep {leak}")[0]["features"]
+    assert "gives the label away" not in capsys.readouterr().out
     assert leak in fit(table, "fit --job out/job.toml --out out")[0]["features"]
 
 
@@ -264,3 +267,25 @@ def test_ordered_classes_are_measured_by_the_decision_that_is_delivered():
     middle = dimly.diagnose(model, None, y).by_class.iloc[1]
     given = model.state_.target.labels(model.posterior_)
     assert 0.5 < middle["recall_lower"] <= np.mean(given[truth == 1] == 1) <= middle["recall_upper"]
+
+
+def test_chances_must_cover_the_table_and_fit_the_number_of_labels():
+    values, half = np.where(np.arange(800) % 8 < 1, "a", None), np.arange(800) < 400
+    dimly.labels(values, chance=np.where(np.arange(800) % 8 < 1, 0.125, np.nan))
+    for chance, words in (
+        (1, "imply about 800 checked rows, but there are 100"),
+        (np.where(np.arange(800) % 8 < 1, 0.5, np.nan), "imply about 200 rows in all"),
+        (np.where(half | (np.arange(800) % 8 < 1), 0.125, np.nan), "row 401: its chance is missing"),
+    ):
+        with pytest.raises(dimly.DimlyError, match=words):
+            dimly.labels(values, chance=chance)
+
+
+def test_other_rows_that_are_appended_to_a_column_of_labels_are_not_accepted():
+    truth = classes_of(900)
+    table = pd.concat([table_of(truth[:800], 0.2, 0.97), table_of(truth[800:], 0.2, 0.97).eval("x = x + 0.5")])
+    is_checked = (np.random.default_rng(1).random(900) < 0.25) & (np.arange(900) < 800)
+    table = table.assign(id=range(900), checked=np.where(is_checked, named(truth), ""))
+    summary, labels = fit(table, FIT + " --label checked")
+    assert not labels["accepted"][800:].any()
+    assert "no random sample" in summary["verdict"] and "\ufdd0" not in summary["verdict"]

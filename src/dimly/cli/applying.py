@@ -24,14 +24,14 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
     with collected_warnings() as warnings, working("Predicting"):
         found = predicted(model, job, new_rows(model.state_, job, job.data) if job.data else None)
     _say_how_read(found.files, warnings)
-    frame, level = found.frame, f"{100 * (job.accuracy or 0):g}%"
-    for is_wanted, is_kept, why in (
-        (min_confidence, frame["confidence"] >= min_confidence, f"are less sure than {min_confidence:g}"),
-        (job.accuracy, frame["accepted"], f"cannot be vouched for as {level} right"),
-    ):
-        if is_wanted:
-            frame["label"] = frame["label"].convert_dtypes().where(is_kept)
-            say(f"  {(~is_kept).sum():,} of {len(frame):,} labels {why}, and are left blank")
+    frame = found.frame
+    frame["accepted"] &= frame["confidence"] >= min_confidence
+    if min_confidence or job.accuracy:
+        is_kept = frame["accepted"] if job.accuracy else frame["confidence"] >= min_confidence
+        frame["label"] = frame["label"].convert_dtypes().where(is_kept)
+        why = [f"are less sure than {min_confidence:g}"] * bool(min_confidence)
+        why += [f"cannot be vouched for as {100 * job.accuracy:g}% right"] if job.accuracy else []
+        say(f"  {(~is_kept).sum():,} of {len(frame):,} labels {' or '.join(why)}, and are left blank")
     with replacing(out) as temporary:
         write_table(found.frame, temporary, out.suffix)
     say(f"Wrote {len(found.frame):,} predictions to {out}", "bold")

@@ -1,6 +1,6 @@
 """Which labels can go unchecked at a target accuracy, and where further checks would count."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from dimly.estimation import ChecksNeeded, Threshold, threshold
 USUAL_TARGET, SHOWN_TARGETS = 0.95, (0.9, 0.95, 0.99)
 # A model keeps its thresholds for these, and for the job's own target.
 _KEPT_TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, *np.arange(90, 100) / 100, 0.995, 0.999)
-_RISK = 0.05
+_RISK, _FEW_UNREACHED = 0.05, 0.005
 # The commonest class's share is only an estimate, so it counts from this far below the target.
 _SHARE_MARGIN = 0.01
 
@@ -37,6 +37,8 @@ class Acceptance:
         """The classes that share a threshold, and that threshold."""
         measured, every = self.measured, np.arange(len(self.measured.target.classes))
         groups = list(np.unique(measured.given)[:, None]) if self.is_by_class else [every]
+        if measured.new_rows and _has_unknown_rows(measured):
+            return [(every, ChecksNeeded())]
         arguments = measured.confidence, measured.right, measured.sample, self.target, _RISK / len(groups)
         return [(own, threshold(*arguments, among=np.isin(measured.given, own))) for own in groups]
 
@@ -90,6 +92,11 @@ class Acceptance:
         return self.target, least, rows, share, np.average(accuracy, weights=n), lower.min(), int(n.sum())
 
 
+def _has_unknown_rows(measured: Measured) -> bool:
+    """New rows may be like those that had no chance, and nothing would tell."""
+    return bool(measured.sample.is_unreached.mean() > _FEW_UNREACHED)
+
+
 def acceptance_table(measured: Measured, target: float = USUAL_TARGET) -> Any:
     """`lower` is what the accepted rows' accuracy is guaranteed to be, and `accuracy` what their `n` checks show."""
     lines = [Acceptance(measured, one).line() for one in sorted({*SHOWN_TARGETS, target}) if len(measured.truth)]
@@ -97,5 +104,6 @@ def acceptance_table(measured: Measured, target: float = USUAL_TARGET) -> Any:
 
 
 def thresholds_of(measured: Measured, target: float) -> Array:
-    """A line for each target, lowest first: the target, and each class's cut."""
+    """A line for each target, lowest first: the target, and each class's cut. They are for new rows."""
+    measured = replace(measured, new_rows=True)
     return np.array([[one, *Acceptance(measured, one).cuts] for one in sorted({*_KEPT_TARGETS, target})])

@@ -97,7 +97,11 @@ class MultiLabelDiagnosis:
             findings,
             assumptions,
             sentences,
-            [f"Next: check {'more ' * bool(whole['n'])}rows, to measure the accuracy."] * bool(worst.advice),
+            [
+                "Next: check "
+                + ("more rows, to narrow the intervals." if whole["n"] else "rows, to measure the accuracy.")
+            ]
+            * bool(worst.advice),
             "green" if is_confirmed else worst.colour,
         )
 

@@ -56,7 +56,9 @@ def _of_the_focus(accepting: Acceptance, focus: int) -> str:
 def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
     predictions, n = how_right(table.loc["predictions"]), audit.n_measuring
     labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
-    if MAJORITY in table.index:
+    # A baseline's one figure makes no allowance for the worst, and would look better for it.
+    compares = not _unvouched(audit)
+    if MAJORITY in table.index and compares:
         labels += f" The majority vote gets {table.loc[MAJORITY, 'accuracy']:.0%}."
     errors = ""
     if "mae" in table:
@@ -64,8 +66,8 @@ def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
         errors += f" The median vote's is {table.loc[MAJORITY, 'mae']:.2f}." if MAJORITY in table.index else ""
     if EXACT_ALONE not in table.index:
         return [f"Predictions are {predictions}, measured on {n:,} labels that were held out.{errors}"]
-    alone = f"From the exact labels alone they would get {table.loc[EXACT_ALONE, 'accuracy']:.0%}."
-    return [labels + errors, f"Predictions for new rows are {predictions}. {alone}"][: 1 + has_features]
+    alone = f" From the exact labels alone they would get {table.loc[EXACT_ALONE, 'accuracy']:.0%}." * compares
+    return [labels + errors, f"Predictions for new rows are {predictions}.{alone}"][: 1 + has_features]
 
 
 def _unvouched(audit: Audit) -> list[str]:
@@ -109,7 +111,8 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
     if more:
         return [f"Next: check about {more:,} more rows, to accept the surest labels as {level} right."]
     if accepting.accepted.any():
-        return ["Next: use the accepted labels, and check the others or leave them out."]
+        others = ", and check the others or leave them out" * int(accepting.accepted.sum() < unchecked)
+        return [f"Next: use the accepted labels{others}."]
     if checked < _ENOUGH / 2 and labels["upper"] - labels["lower"] > 0.1:
         return [f"Next: check {batch:,} more rows, to narrow the interval and improve the labels."]
     return [

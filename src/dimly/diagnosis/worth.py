@@ -33,12 +33,17 @@ def source_table(audit: Audit) -> Any:
     """
     worths, lines = _worths(audit), []
     seen: dict[tuple[str, str], str | None] = {}
+    # Fallible sources can show that they disagree, but not which of them is wrong. Picked rows show no typical error.
+    judges = [
+        one
+        for one in audit.evidence.observed
+        if not isinstance(one, Fallible if audit.n_measuring else Fallible | Exact)
+    ]
     for source in audit.given.sources:
         worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
         # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
         blameless = isinstance(source, Exact) and (source.is_final or len(audit.given.of(Exact)) == 1)
-        # Fallible sources can show that they disagree, but not which of them is wrong.
-        has_judge = any(not isinstance(one, Fallible) and one.name != source.name for one in audit.evidence.observed)
+        has_judge = any(one.name != source.name for one in judges)
         # Rules can lower the others' likelihood while they raise the accuracy, which is what counts.
         flags = ["harms"] if worth < min(-2 * error, -1e-3) and has_judge and not (blameless or points > 0) else []
         flags += [f"{copy} is a copy of {original}" for name, copy, original in audit.copies if name == source.name]

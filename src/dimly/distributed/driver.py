@@ -184,6 +184,7 @@ def _predict_file(
     result = frame[keep].assign(label=model.state_.target.labels(probabilities))
     confidence = model.state_.target.confidence(probabilities)
     accepted = model.state_.accepted(probabilities, "predictions" if rows is None else "labels", accuracy)
+    accepted &= confidence >= least
     if least or accuracy:
         result["label"] = result["label"].convert_dtypes().where((confidence >= least) & (accepted | (not accuracy)))
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,8 @@ _LEAST_ROWS, _SAMPLE = 20, 5000
 _BY_CHANCE = 1e-5
 # A reviewer's column has one value on this share of the unchecked rows.
 _UNTOUCHED = 0.99
+# A copy of the label may differ from it on this share of the rows.
+_SLIPS = 0.01
 
 
 def leaks_in(X: Any, sources: Iterable[Source]) -> dict[Any, str]:
@@ -31,7 +33,7 @@ def leaks_in(X: Any, sources: Iterable[Source]) -> dict[Any, str]:
         if (masks := source.certain_masks()) is not None and (exact := masks.sum(axis=1) == 1).any():
             rows = np.asarray(source.rows)[exact]
             known[rows] = np.array(source.classes, dtype=object)[masks.argmax(axis=1)[exact]]
-            is_asked[rows] = isinstance(source, Exact) and source.is_final
+            is_asked[rows] = isinstance(source, Exact) and (source.is_final or source.chance is not None)
     labels = pd.factorize(known)[0]
     checked, others = (rows[:: 1 + len(rows) // _SAMPLE] for rows in map(np.flatnonzero, (labels >= 0, labels < 0)))
     found = {}
@@ -59,7 +61,7 @@ def warn_of_leaks(X: Any, evidence: Evidence) -> None:
     }
     names -= {"yes", "no", "true", "false"}
     leaks = leaks_in(X, evidence.sources)
-    for name, column in X.items():
+    for name, column in X.drop(columns=list(X.attrs.get("keep", ()))).items():
         is_text = column.dtype.kind not in "biufM" and not holds_lists(column)
         values = column.iloc[:: 1 + len(X) // _SAMPLE].dropna().astype(str).str.casefold() if is_text else ()
         if name in leaks or (len(set(values)) > 1 and np.mean([value in names for value in values]) > 0.95):
@@ -74,7 +76,7 @@ def _is_only_on_checked_rows(own: Array, rest: Array, is_asked: Array) -> bool:
     if len(rest) < _LEAST_ROWS:
         return False
     usual = np.bincount(rest + 1).argmax() - 1
-    # A review may well have sought out the few rows that have a rare value.
+    # A review or a stratified sample may well have sought out the few rows that have a rare value.
     own = own if usual < 0 else own[~is_asked]
     here, there = np.sum(own != usual), np.sum(rest != usual)
     chance = stats.hypergeom.sf(here - 1, len(own) + len(rest), here + there, len(own))
@@ -84,11 +86,15 @@ def _is_only_on_checked_rows(own: Array, rest: Array, is_asked: Array) -> bool:
 def _determines(codes: Array, labels: Array) -> bool:
     """Whether a column and the exact labels are the same thing under other names."""
     n_labels, n_values = len(set(labels)), len(set(codes))
-    if not 1 < n_labels <= n_values <= 2 * n_labels or len(set(zip(codes, labels, strict=True))) > n_values:
+    if not 1 < n_labels <= n_values <= 2 * n_labels:
+        return False
+    counts = pd.crosstab(codes, labels).to_numpy()
+    slips = len(labels) - counts.max(axis=1).sum()
+    if slips > _SLIPS * len(labels) or len(set(counts.argmax(axis=1))) < n_labels:
         return False
     # The chance that every row but the first of each value would match that one's label.
     shares, repeats = np.bincount(labels)[labels] / len(labels), pd.Series(codes).duplicated().to_numpy()
-    return bool(np.log(shares[repeats]).sum() < np.log(_BY_CHANCE))
+    return bool(np.log(shares[repeats]).sum() < np.log(_BY_CHANCE) - slips * np.log(len(labels)))
 
 
 def _come_in_runs(labels: Array) -> bool:

@@ -34,6 +34,12 @@ def _unlike(source: Labels, own: Array, rest: Array, views: dict[str, Matrix], r
     for name, part in parts.items():
         if _is_uneven(part, is_own.astype(int), rng):
             return f"differ from the other rows in their {name}"
+    ends = np.concatenate([[-1], np.flatnonzero(is_own), [len(rows)]])
+    start = np.diff(ends).argmax()
+    in_gap = (np.arange(len(rows)) > ends[start]) & (np.arange(len(rows)) < ends[start + 1])
+    has_gap = len(ends) * (1 - in_gap.mean()) ** len(own) < _BUNCHED
+    if has_gap and any(_is_uneven(part, in_gap.astype(int), rng) for part in parts.values()):
+        return "leave out a stretch of the table whose rows differ"
     if stats.ks_2samp(own, rest, method="asymp").pvalue > _BUNCHED:
         return ""
     # The top of a shuffled table is as good a sample as any.

@@ -41,6 +41,8 @@ def new_rows(state: State, job: Job, name: str) -> Table:
 
 
 def check_thresholds(state: State, job: Job) -> None:
+    if job.accuracy and isinstance(state.target, SeveralLabels):
+        raise DimlyError("--accuracy needs one class a row. For several labels a row, use --min-confidence.")
     if job.accuracy and not state.thresholds:
         raise DimlyError(
             "This model has no thresholds for --accuracy, since dimly fit did not measure it on random checks. "

@@ -106,6 +106,8 @@ class Inputs:
                 del self.kinds[name], self.X[name]
                 warn(f"The column {name!r} {reason}, so it is left out. If new rows have it too, pass --keep {name}.")
         self.X = self.X if self.kinds else None
+        if self.X is not None:
+            self.X.attrs["keep"] = [name for name in self.job.keep if name in self.kinds]
 
     def _content(self) -> list[str]:
         """The features, texts first. An address or a file name is none, but it is how a person finds the item."""

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.arrays import Array, Label, first, softmax
-from dimly.errors import DimlyError, RowError, classes_option, listed, shown, worded
+from dimly.errors import DimlyError, RowError, classes_option, listed, shown
 from dimly.findings import Finding
 from dimly.kinds.class_sets import ClassSets
 from dimly.kinds.votes import NoisyLabels, Votes
@@ -21,6 +21,9 @@ from dimly.supervision.inputs import as_column, class_columns, common_index, num
 from dimly.supervision.options import finish, place
 from dimly.supervision.roles import Exact, Forecastable
 from dimly.supervision.source import Beliefs, Facts, Learnt, Source, Unlabelled
+
+# Chances may be rounded, and some drawn rows never answered, by this share.
+_SLACK = 0.15
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +49,7 @@ class Labels(ClassSets, Exact, Forecastable):
         if self.unlike_the_rest:
             text = (
                 f"The rows of {shown(self.name)} are no random sample: they {self.unlike_the_rest}. So they teach, and "
-                f"measure nothing. If each had a known chance, give it as {worded('chance=', '--chance COL')}."
+                "measure nothing. If each had a known chance, give it as --chance COL, or chance= in Python."
             )
             yield Finding("not_random", text, self.name, warns=True)
         sample = ", and their rows are a random sample" if self.is_random_sample else ""
@@ -143,8 +146,10 @@ def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
         raise DimlyError(f"{where} has {len(given):,} values. Give one for each of the {n_rows:,} rows.")
     chances = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     is_checked, is_empty = np.isin(np.arange(n_rows), np.asarray(source.rows)), given.isna().to_numpy()
+    # The chances may be given for the checked rows alone.
+    is_needed = is_checked | np.any(~is_checked & ~is_empty)
     problems = {
-        "is missing. A row with a label needs its chance of having been checked": is_checked & is_empty,
+        "is missing. Give the chance that it had of being checked, or 0 if it had none": is_needed & is_empty,
         "is {}. Give a number from 0 to 1: a chance, and not a weight": ~(is_empty | ((chances >= 0) & (chances <= 1))),
         "is 0, but the row has a label. Correct it, or give such rows as picked labels": is_checked & (chances == 0),
     }
@@ -152,6 +157,16 @@ def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
         if wrong.any():
             value = shown(given.iloc[first(wrong)]).replace("{", "(").replace("}", ")")
             raise RowError(f"{source.where}, {{row}}: its chance {problem.format(value)}.", first(wrong))
+    own = chances[is_checked]
+    if is_empty.any():
+        implied, actual, variance, what = np.sum(1 / own), n_rows, np.sum((1 - own) / own**2), "rows in all"
+    else:
+        implied, actual, variance, what = chances.sum(), len(own), chances @ (1 - chances), "checked rows"
+    if abs(implied - actual) > 4 * np.sqrt(variance) + _SLACK * actual + 1:
+        raise DimlyError(
+            f"{source.where}: the chances imply about {implied:,.0f} {what}, but there are {actual:,}. Give every "
+            "row its chance: 0.05 where 20 of 400 rows were checked, and 0 where none could be."
+        )
     return replace(source, is_random_sample=False, chance=chances[source.rows], unreached=np.flatnonzero(chances == 0))
 
 
