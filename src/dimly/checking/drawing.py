@@ -28,11 +28,13 @@ class Design(NamedTuple):
     why: str
 
 
-def _interest(stakes: Stakes) -> Array:
+def _interest(stakes: Stakes, n_measuring: int) -> Array:
     """How much a check of each row would narrow the figures."""
     confidence, deciding, focus = stakes
     parts = [(_EVEN, np.ones(len(confidence))), (_DOUBTFUL, np.sqrt((confidence * (1 - confidence)).clip(0)))]
-    parts += [(_DECIDING / len(deciding), rows) for rows in deciding if focus is None]
+    # The first checks say little of where a threshold will lie, and the accuracy of all rows needs them.
+    share = _DECIDING * min(n_measuring / _FIRST_DRAWN, 1) ** 3
+    parts += [(share / len(deciding), rows) for rows in deciding if focus is None]
     if focus is not None:
         parts += [(_GIVEN, focus[1]), (_HIDING, np.sqrt(focus[0]) * ~focus[1])]
     return np.asarray(sum(share * values / values.mean() for share, values in parts if values.any()))
@@ -44,7 +46,7 @@ def design_for(sample: Sample, count: int, stakes: Stakes | None = None) -> Desi
     had = np.bincount(sample.cohort[sample.rows], sample.chance > 0, len(sizes))
     behind = (had.sum() + count) / sample.n_rows - had / np.maximum(sizes, 1)
     weights = np.maximum(behind, 1e-6)[sample.cohort]
-    weights *= 1 if stakes is None else _interest(stakes)[: sample.n_rows]
+    weights *= 1 if stakes is None else _interest(stakes, int(sample.measures.sum()))[: sample.n_rows]
     weights[sample.rows] = 0
     return Design(weights, RANDOM if np.allclose(weights[weights > 0], weights.max(), atol=0) else TARGETED)
 

@@ -63,8 +63,9 @@ def mean(
     # New rows have other guesses than these.
     spread = predicted[reached].var() / reached.sum() if new_rows and predicted is not None else 0.0
 
-    # Rows that the checks among them do not add up to may have had as little chance as any.
-    unseen = min(max(reached.sum() - weights[inside].sum(), 0), np.max(variances / np.maximum(weights, 1e-9)))
+    # Rows that the checks among them clearly do not add up to may have had as little chance as any.
+    missing = reached.sum() - weights[inside].sum() - _Z * np.sqrt(variances[inside].sum())
+    unseen = min(max(missing, 0), np.max(variances / np.maximum(weights, 1e-9)))
 
     def regressed(skipped: float, rows: Array) -> Estimate:
         known = filled(values, sample, skipped)[rows]
