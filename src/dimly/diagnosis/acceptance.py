@@ -45,13 +45,11 @@ class Acceptance:
     @cached_property
     def cuts(self) -> Array:
         """For each class, the confidence from which a label is accepted. Above 1, none is."""
-        return self._by_class([found.confidence if isinstance(found, Threshold) else 2.0 for _, found in self.parts])
-
-    def _by_class(self, values: list[float]) -> Array:
-        result = np.full(len(self.measured.target.classes), 2.0)
-        for (own, _), value in zip(self.parts, values, strict=True):
-            result[own] = value
-        return result
+        cuts = np.full(len(self.measured.target.classes), 2.0)
+        for own, found in self.parts:
+            if isinstance(found, Threshold):
+                cuts[own] = found.confidence
+        return cuts
 
     @cached_property
     def open_rows(self) -> Array:

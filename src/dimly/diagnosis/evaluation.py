@@ -73,7 +73,8 @@ def of_probabilities(probabilities: Array, target: Target, y: Any) -> Evaluation
     truth = source.masks.argmax(axis=1)[source.answer]
     probabilities = probabilities[source.rows]
     sample = Sample.of(np.arange(len(truth)), 1, len(truth))
-    measured, given = Measured(probabilities, truth, sample, target, True), target.decided(probabilities).argmax(axis=1)
+    measured = Measured(probabilities, truth, sample, target, new_rows=True)
+    given = measured.given
     accuracy, errors = mean(given == truth, sample, new_rows=True), target.errors(probabilities, truth)
     bins, confusion = (
         reliability(measured.confidence, given == truth),
