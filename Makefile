@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests start many interpreters, and each would compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs reference install
 

@@ -13,10 +13,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from joblib import cpu_count
 
 from benchmarks import judges
 from benchmarks.common import markdown, publish, read
+from dimly.checking.drawing import design_for, drawn
 from dimly.cli.main import main
+from dimly.estimation import ChecksNeeded, Sample, Stakes, threshold
 
 SETS = [f"judges_{name}" for name in judges.SETS]
 SETS += [f"rules_{name}" for name in ("youtube", "sms", "trec", "agnews", "imdb")]
@@ -29,7 +32,8 @@ class User:
 
     def __init__(self, table, seed, flags=""):
         table = table.sample(frac=1, random_state=seed).assign(truth=table["truth"].astype(str))
-        is_new = table.get("split", pd.Series(index=table.index)) == "test"
+        # Some sets' test rows come from other sources, so as many are held out at random instead.
+        is_new = np.arange(len(table)) < np.sum(table.get("split") == "test")
         self.table, self.new = (table[rows].reset_index(drop=True) for rows in (~is_new, is_new))
         self.table = self.table.rename_axis("id").reset_index()
         self.truth, self.rng = self.table["truth"].to_numpy(str), np.random.default_rng(seed)
@@ -74,8 +78,11 @@ class User:
             for one in self.summary["shares"]
         ]
         if len(self.new):
-            one = stated["predictions"]
-            found += [("predictions", one["lower"], one["upper"], np.mean(self.predicted() == self.new["truth"]), "")]
+            one, value = stated["predictions"], np.mean(self.predicted() == self.new["truth"])
+            # The held-out rows are only a sample themselves.
+            own = 1.96 * np.sqrt(value * (1 - value) / len(self.new))
+            below, above = (np.hypot(one[end] - one["accuracy"], own) for end in ("lower", "upper"))
+            found += [("predictions", one["accuracy"] - below, one["accuracy"] + above, value, "")]
         return [(kind, high - low, low - 1e-6 <= value <= high + 1e-6, name) for kind, low, high, value, name in found]
 
     def predicted(self, *flags):
@@ -103,6 +110,8 @@ def played(folder, name, seed):
             user.table = user.table.sort_values("truth", kind="stable").assign(id=np.arange(n_rows))
             user.truth = user.table["truth"].to_numpy(str)
         first, offers = user.fit(rows=slice(n_rows * 7 // 10 if habit == "adds rows" else None)), []
+        confidence = user.labels["confidence"].to_numpy()
+        found += [("missed, looking often", looking_often(confidence, user.right, target, user.rng)) for _ in range(5)]
         for sheet in range(1, 5 if n_rows >= 1000 and is_plain else 3):
             now, intervals = user.answer(0.3 * (habit == "skips some")), user.intervals()
             offers.append(user.acceptance(target))
@@ -119,9 +128,27 @@ def played(folder, name, seed):
             found += [("random gain", user.fit("--label", "checked", out="plain", checked=checked) - first)]
             found += [("taken for picked", "no random sample" in str(user.summary["warnings"]))]
     print(
-        name, seed, [(measure, round(float(value), 3)) for measure, value in found if "held" not in measure], flush=True
+        name,
+        seed,
+        [
+            (measure, round(float(value), 3))
+            for measure, value in found
+            if "held" not in measure and "often" not in measure
+        ],
+        flush=True,
     )
     return [(measure, name, float(value)) for measure, value in found]
+
+
+def looking_often(confidence, right, target, rng):
+    """Whether the first offer misses, with a look after every ten of 400 answers. The first fit's labels stay."""
+    sample, found = Sample.of(np.zeros(0, dtype=int), 0, len(right)), ChecksNeeded()
+    while len(sample.rows) < min(400, len(right) / 2) and isinstance(found, ChecksNeeded):
+        stakes = Stakes(confidence, [confidence >= found.hoped] if np.isfinite(found.hoped) else [])
+        sample = sample.then(Sample.of(*drawn(design_for(sample, 10, stakes).weights, 10, rng), len(right)))
+        found = threshold(confidence, right[sample.checked], sample, target)
+    accepted = np.delete(right, sample.rows)[np.delete(confidence, sample.rows) >= getattr(found, "confidence", 2)]
+    return len(accepted) > 0 and accepted.mean() < target
 
 
 def focused(folder, name, seed):
@@ -157,6 +184,7 @@ def in_words(table):
         ),
         *(line(f"All kinds, for a user who {one}", f"held, {one}") for one in HABITS[2:]),
         line("Accepted rows below the target, for a user who stops at the first offer", "missed at the first offer"),
+        line("The same, for one who looks after every ten answers", "missed, looking often"),
         *(line(f"The same after four sheets, at {one:.0%}", f"missed {one}") for one in (0.9, 0.95)),
         line("The same for `predict --accuracy`", "new rows missed"),
         *(
@@ -182,7 +210,7 @@ if __name__ == "__main__":
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
     seeds = range(int((sys.argv[2:] or [8])[0]))
     jobs = [(way, name, seed) for seed in seeds for way, names in ((played, SETS), (focused, RARE)) for name in names]
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+    with ProcessPoolExecutor(cpu_count(), mp_context=get_context("spawn")) as pool:
         lines = [line for run in pool.map(partial(task, Path(sys.argv[1]).resolve()), jobs) for line in run]
     print(text := in_words(pd.DataFrame(lines, columns=["measure", "set", "value"])))
     publish("benchmarks.md", "checks", text)

@@ -145,6 +145,15 @@ def test_a_threshold_holds_where_accuracy_hardly_falls_with_confidence(slope):
     assert np.mean(misses) <= 0.05
 
 
+def test_a_threshold_holds_for_one_who_stops_as_soon_as_it_passes():
+    rng, rank, passed = np.random.default_rng(0), np.linspace(1, 0, N_ROWS), []
+    for _ in range(100):
+        rows, right = rng.permutation(N_ROWS), rng.random(400) < 0.945
+        samples = (Sample.of(rows[:n], n / N_ROWS, N_ROWS) for n in range(80, 401, 10))
+        passed.append(any(isinstance(threshold(rank, right[: len(one.rows)], one, 0.95), Threshold) for one in samples))
+    assert np.mean(passed) <= 0.06
+
+
 def test_too_few_checks_say_how_many_more_would_do():
     def found(n):
         return threshold(1 - (1 - CONFIDENCE) / 20, np.ones(n), Sample.of(np.arange(n), n / N_ROWS, N_ROWS), 0.95)

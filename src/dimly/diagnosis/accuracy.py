@@ -77,12 +77,7 @@ class Measured:
 
 def accuracy_of(right: Array, sample: Sample, confidence: Array | None, new_rows: bool) -> Estimate:
     found = mean(right, sample, confidence, new_rows=new_rows)
-    if new_rows:
-        return found
-    value, lower, upper = np.maximum(
-        _put_right(found, 1, np.sum(1 - right) / sample.n_rows)[:3], len(right) / sample.n_rows
-    )
-    return Estimate(float(value), float(lower), float(upper), found.n)
+    return found if new_rows else _put_right(found, 1, np.sum(1 - right) / sample.n_rows)
 
 
 def _put_right(estimate: Estimate, scale: float, gain: float) -> Estimate:

@@ -76,7 +76,12 @@ def mean(
         low, high = regressed(0, inside), regressed(1, inside)
     share = reached.sum() / among.sum()
     lower, upper = share * low.lower, share * high.upper + 1 - share
-    return Estimate(middle.value, float(min(lower, middle.value)), float(max(upper, middle.value)), n)
+    figures = np.array([middle.value, min(lower, middle.value), max(upper, middle.value)])
+    if not new_rows:
+        # Whatever the weights make of them, the checked rows' own values are certain.
+        own = values[among[sample.checked]]
+        figures = figures.clip(own.sum() / among.sum(), 1 - np.sum(1 - own) / among.sum())
+    return Estimate(float(figures[0]), float(figures[1]), float(figures[2]), n)
 
 
 def ratio(above: Array, below: Array, sample: Sample, *, new_rows: bool = False) -> Estimate:

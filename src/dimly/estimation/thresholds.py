@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betainc, betaincinv, betaln
 
-from dimly.arrays import Array
+from dimly.arrays import Array, safe_log
 from dimly.estimation.means import filled, weights_of
 from dimly.estimation.sample import Sample
 
@@ -42,8 +42,9 @@ def threshold(
 ) -> Threshold | ChecksNeeded:
     """The lowest confidence from which the rows are `target` right. The claim is false with at most the chance `risk`.
 
-    A few thresholds share the risk. From the lowest of them that passes, the next are tested until one fails, which
-    costs nothing for their number (Learn then Test: Angelopoulos and others, 2021).
+    A few thresholds get a test that stays valid however often it is looked at. From the lowest of them that passes,
+    the next are tested until one fails, which costs nothing for their number (Learn then Test: Angelopoulos and
+    others, 2021).
     A skip counts as wrong, and rows that had no chance are left out.
 
     Parameters
@@ -70,7 +71,7 @@ def threshold(
     expected = (accuracy * size + _PLANNING_PRIOR * np.cumsum(ranked)[n_above - 1] / n_above) / (size + _PLANNING_PRIOR)
     hoped = cuts[1 - expected <= _HOPED_ERRORS * (1 - target)].min(initial=np.inf)
     starts = _starts(_above(cuts, sure, np.ones(len(sure)), sample, target)[1], target, risk)
-    if (opened := starts[_lower(accuracy, size, risk / len(starts))[starts] >= target]).size:
+    if (opened := starts[_is_shown(accuracy, size, target, risk)[starts]]).size:
         lower = _lower(accuracy, size, _ONWARD * risk if len(starts) > 1 else risk)
         last = opened[-1] + int(np.argmin(np.append(lower[opened[-1] :] >= target, False))) - 1
         return Threshold(
@@ -113,6 +114,17 @@ def _above(cuts: Array, sure: Array, right: Array, sample: Sample, target: float
     return accuracy, np.where(n > 0, np.minimum(target * (1 - target) / np.maximum(variance, 1e-12), n), 0), n
 
 
+def _is_shown(accuracy: Array, size: Array, target: float, risk: float) -> Array:
+    """Whether the checks are 1 / `risk` times likelier under an accuracy above the target, on average, than at it.
+
+    Such a bet may be looked at after every check (Ville's inequality; Waudby-Smith and Ramdas, 2024).
+    """
+    right, wrong = accuracy * size, np.maximum(1 - accuracy, 0) * size
+    above = betaln(right + 1, wrong + 1) + safe_log(betainc(wrong + 1, right + 1, 1 - target))
+    gain = above - right * np.log(target) - (wrong + 1) * np.log1p(-target)
+    return np.asarray((accuracy > target) & (gain >= -np.log(risk)))
+
+
 def _lower(accuracy: Array, size: Array, level: float) -> Array:
     """Clopper and Pearson's one-sided limit."""
     return np.asarray(np.nan_to_num(betaincinv(accuracy * size, np.maximum(1 - accuracy, 0) * size + 1, level)))
@@ -123,7 +135,7 @@ def _needed(
 ) -> ChecksNeeded:
     """The cut that would pass soonest if further checks went as expected, with at most half of its rows checked."""
     totals = np.geomspace(10, 10_000, 60)[:, None]
-    passes = (_lower(expected, totals, risk / 3) >= target) & (totals > size) & (totals - size < room / 2)
+    passes = _is_shown(expected, totals, target, risk) & (totals > size) & (totals - size < room / 2)
     if not passes.any():
         return ChecksNeeded()
     more = np.where(passes, totals - size, np.inf).min(axis=0)
