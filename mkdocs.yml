@@ -16,6 +16,7 @@ nav:
       - guide/annotators.md
       - guide/totals.md
       - guide/nothing.md
+      - guide/none-of-these.md
       - guide/review.md
       - guide/other-tools.md
   - Topics: [supervision.md, rules.md, files.md, models.md, pretrained.md, targets.md, trust.md, command-line.md, pytorch.md, cluster.md]

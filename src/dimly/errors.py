@@ -2,12 +2,14 @@
 
 import difflib
 import re
+import shlex
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 # Unicode's noncharacters hold a phrase's two wordings apart. `shown` escapes them, so users' text is never rewritten.
 _WORDINGS = re.compile("\ufdd0([^\ufdd1]*)\ufdd1([^\ufdd2]*)\ufdd2")
+_COMMAND = "\ufdd3"
 
 
 def worded(in_python: str, on_command_line: str) -> str:
@@ -35,9 +37,16 @@ class _Worded(Exception):
         self.message = message
 
 
-def on_command_line(problem: object) -> str:
+def command_with(*flags: str) -> str:
+    """The user's own command with further flags, as a shell takes it."""
+    return worded("dimly fit ...", _COMMAND) + f" {shlex.join(flags)}"
+
+
+def on_command_line(problem: object, command: str = "dimly fit ...") -> str:
     """An error or a warning, with flags in place of Python's keywords."""
-    return _WORDINGS.sub(r"\2", problem.message) if isinstance(problem, _Worded) else str(problem)
+    if not isinstance(problem, _Worded):
+        return str(problem)
+    return _WORDINGS.sub(r"\2", problem.message).replace(_COMMAND, command)
 
 
 class DimlyError(_Worded, ValueError):
@@ -102,12 +111,16 @@ def listed(values: Iterable[object], most: int = 6) -> str:
     return text if len(values) <= most else f"{text} and {len(values) - most:,} more"
 
 
+def nearest(wrong: object, known: Iterable[object]) -> list[object]:
+    """The known name that is most like a wrong one, if any is."""
+    by_text = {str(name).casefold(): name for name in known}
+    return [by_text[text] for text in difflib.get_close_matches(str(wrong).casefold(), by_text, n=1, cutoff=0.6)]
+
+
 def suggestion(wrong: object, known: Iterable[object]) -> str:
     """A sentence with the nearest known name, or else all of them."""
-    known = list(known)
-    by_text = {str(name).casefold(): name for name in known}
-    nearest = difflib.get_close_matches(str(wrong).casefold(), by_text, n=1, cutoff=0.6)
-    return f"Did you mean {shown(by_text[nearest[0]])}?" if nearest else f"Choose from {listed(known, 12)}."
+    near = nearest(wrong, known := list(known))
+    return f"Did you mean {shown(near[0])}?" if near else f"Choose from {listed(known, 12)}."
 
 
 def needs_extra(module: str, extra: str) -> ImportError:

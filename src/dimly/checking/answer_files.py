@@ -159,6 +159,7 @@ class AnswerFile:
         """Against an answer on the page the newer counts, and against another file the one that is brought later."""
         history, changed, outdated = checks.history, list[str](), list[str]()
         n_open, name = len(checks.rows) - len(checks.labels), self.path.name
+        asked_again = history.outdated if sheet else ()
         for number, key, label in lines:
             own = [one for one in history.given.get(key, ()) if sheet and one.sheet == sheet.id]
             if own and own[-1].label == label:
@@ -166,7 +167,7 @@ class AnswerFile:
             before, asked_in = history.label_of(key), sheet.rounds.get(key) if sheet else None
             if not asked_in and self.whys[number].startswith(RANDOM) and before is None and checks.row_of[key] >= 0:
                 asked_in = checks.adopt(key, n_open).id
-            if before == label and not asked_in:
+            if before == label and not asked_in and key not in asked_again:
                 continue
             # A skip is no answer, and gives way.
             beaten = [one for one in history.given.get(key, ()) if one.origin != PAGE or one.label == ""]

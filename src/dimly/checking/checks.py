@@ -68,12 +68,21 @@ class Checks:
     def labels(self) -> dict[int, str]:
         """By today's row, oldest first. A skip is empty."""
         given = sorted(self.history.labels.items(), key=lambda pair: self.history.latest[pair[0]].time)
-        return {self.row_of[key]: label for key, label in given if self.row_of[key] >= 0}
+        outdated = self.history.outdated
+        return {self.row_of[key]: label for key, label in given if self.row_of[key] >= 0 and key not in outdated}
+
+    @property
+    def outdated(self) -> list[int]:
+        """The rows whose answers count as not yet given."""
+        return sorted(row for key in self.history.outdated if (row := self.row_of[key]) >= 0)
 
     @property
     def departed(self) -> list[str]:
         """The keys of the answered rows that the table no longer has."""
-        return [key for key, label in self.history.labels.items() if label and self.row_of[key] < 0]
+        outdated = self.history.outdated
+        return [
+            key for key, label in self.history.labels.items() if label and self.row_of[key] < 0 and key not in outdated
+        ]
 
     @property
     def moved(self) -> list[str]:
@@ -98,7 +107,7 @@ class Checks:
         lines = {
             row: (int(np.searchsorted(starts, history.place_of[history.standing(key)[0].id])), 0.0)
             for key in history.labels
-            if (row := self.row_of[key]) >= 0
+            if (row := self.row_of[key]) in labels
         }
         lines |= {row: (number, chance) for number, _, row, chance in self._draws()}
         frames = list(dict.fromkeys(one.frame for one in history.rounds.values() if history.n_reached(one)))

@@ -79,6 +79,16 @@ class Keyword(Event):
 
 
 @dataclass(frozen=True)
+class Classes(Event):
+    """The classes from `time` on. Those `added` could not be chosen before, when one of `others` was the answer."""
+
+    names: list[str]
+    added: list[str]
+    others: list[str]
+    time: float
+
+
+@dataclass(frozen=True)
 class Sheet(Event):
     """A sheet as it was written: a digest of its bytes, and by key each drawn row's round and each suggestion."""
 
@@ -96,7 +106,7 @@ class Copy(Event):
     time: float
 
 
-KINDS = {kind.__name__.lower(): kind for kind in (Frame, Row, Round, Answer, Keyword, Sheet, Copy)}
+KINDS = {kind.__name__.lower(): kind for kind in (Frame, Row, Round, Answer, Keyword, Classes, Sheet, Copy)}
 
 
 def digest_of(data: bytes) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from dimly.checking.events import PICKED, Answer, Copy, Event, Frame, Keyword, Round, Row, Sheet
+from dimly.checking.events import PICKED, Answer, Classes, Copy, Event, Frame, Keyword, Round, Row, Sheet
 
 
 class History:
@@ -16,6 +16,7 @@ class History:
         self.rows: dict[str, Row] = {}
         self.rounds: dict[str, Round] = {}
         self.sheets: list[Sheet] = []
+        self.classes: list[Classes] = []
         self.copies: dict[str, list[Copy]] = defaultdict(list)
         self.given: dict[str, list[Answer]] = defaultdict(list)
         self.latest: dict[str, Answer] = {}
@@ -42,6 +43,8 @@ class History:
                 self.rounds[event.id] = event
             case Sheet():
                 self.sheets.append(event)
+            case Classes():
+                self.classes.append(event)
             case Copy():
                 self.copies[event.name].append(event)
             case Answer():
@@ -57,6 +60,17 @@ class History:
     def labels(self) -> dict[str, str]:
         """By key, oldest first. A skip is empty."""
         return {key: one.label for key, one in self.latest.items() if one.label is not None}
+
+    @property
+    def outdated(self) -> set[str]:
+        """The keys whose answer is "none of these", from before a class was added."""
+        changes = [one for one in self.classes if {*one.added} & {*self.classes[-1].names}]
+        return {
+            key
+            for one in changes
+            for key, old in self.latest.items()
+            if old.label in one.others and old.time < one.time
+        }
 
     def label_of(self, key: str) -> str | None:
         return self.latest[key].label if key in self.latest else None

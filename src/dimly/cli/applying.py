@@ -9,6 +9,7 @@ from dimly.archive import replacing
 from dimly.cli import results
 from dimly.cli.printing import collected_warnings, say, working
 from dimly.estimators.persistence import load
+from dimly.estimators.predictions import with_unsure_blank
 from dimly.files.table import Table
 from dimly.files.writing import check_not_inputs, check_table_name, write_table
 from dimly.jobs.applying import check_thresholds, evaluated, new_rows, predicted
@@ -24,17 +25,17 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
     with collected_warnings() as warnings, working("Predicting"):
         found = predicted(model, job, new_rows(model.state_, job, job.data) if job.data else None)
     _say_how_read(found.files, warnings)
-    frame = found.frame
-    frame["accepted"] &= frame["confidence"] >= min_confidence
+    frame = with_unsure_blank(found.frame, min_confidence, job.accuracy)
+    if count := frame["unfamiliar"].sum():
+        say(f"  {count:,} row(s) are unfamiliar: unlike all that the model learnt from, and so never accepted")
     if min_confidence or job.accuracy:
-        is_kept = frame["accepted"] if job.accuracy else frame["confidence"] >= min_confidence
-        frame["label"] = frame["label"].convert_dtypes().where(is_kept)
         why = [f"are less sure than {min_confidence:g}"] * bool(min_confidence)
         why += [f"cannot be vouched for as {100 * job.accuracy:g}% right"] if job.accuracy else []
-        say(f"  {(~is_kept).sum():,} of {len(frame):,} labels {' or '.join(why)}, and are left blank")
+        why += ["are unfamiliar"] * bool(count)
+        say(f"  {frame['label'].isna().sum():,} of {len(frame):,} labels {' or '.join(why)}, and are left blank")
     with replacing(out) as temporary:
-        write_table(found.frame, temporary, out.suffix)
-    say(f"Wrote {len(found.frame):,} predictions to {out}", "bold")
+        write_table(frame, temporary, out.suffix)
+    say(f"Wrote {len(frame):,} predictions to {out}", "bold")
 
 
 def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: Job, missing: str | None) -> None:

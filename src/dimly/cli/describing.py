@@ -37,7 +37,7 @@ def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> 
         )
     if y is not None:
         job = dataset.job
-        classes = job.target.choices(map(str, classes_of(y)))
+        classes = job.target.choices(map(str, classes_of(y, job.other)))
         say(f"{len(classes):,} {'answers' if job.model.multi_label else 'classes'}: {listed(classes, 12)}", "bold")
         for source in y.named_sources():
             unit = "rows" if source.groups is None else "groups" if source.ties_rows else "pairs"

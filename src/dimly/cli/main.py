@@ -1,6 +1,7 @@
 """The commands and their flags. The numerical libraries are imported only once a command runs."""
 
 import io
+import shlex
 import signal
 import sys
 import threading
@@ -164,6 +165,14 @@ def _tidy_when_terminated() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+def _fit_command(arguments: list[str] | None) -> str:
+    """What was typed; or for a review, the fit of its folder."""
+    name, *rest = sys.argv[1:] if arguments is None else arguments
+    if name == "review" and (folder := next((one for one in rest if Path(one, "job.toml").is_file()), None)):
+        name, rest = "fit", ["--job", str(Path(folder, "job.toml")), "--out", folder]
+    return shlex.join(["dimly", name, *rest])
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Bad input ends with one message on standard error, and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -175,7 +184,7 @@ def main(arguments: list[str] | None = None) -> None:
     except DimlyError as error:
         from dimly.cli.printing import for_terminal
 
-        click.echo(f"dimly: {for_terminal(on_command_line(error))}", err=True)
+        click.echo(f"dimly: {for_terminal(on_command_line(error, _fit_command(arguments)))}", err=True)
         sys.exit(2)
     except click.ClickException as error:
         error.show()

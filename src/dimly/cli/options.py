@@ -154,6 +154,9 @@ def fit_options(needs_out: bool) -> Decorator:
             "Classes",
             click.option("--classes", metavar="a,b,c", help="Every class; any other label is then an error."),
             click.option("--order", metavar="a,b,c", help="The classes are ordered, from lowest to highest."),
+            click.option(
+                "--other", metavar="NAME", help="The class of rows that fit none of the others. It needs no example."
+            ),
             switch("--multi-label", "A row has any number of labels, and a|b means both."),
             click.option("--empty", metavar="VALUE", help="With --multi-label, the answer for no label at all."),
             spelling,

@@ -11,6 +11,7 @@ from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.evaluation import Evaluation
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.diagnosis.verdict import Verdict
+from dimly.errors import shown
 from dimly.report.page import source_flags
 from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines, spare_voters
 
@@ -41,6 +42,20 @@ def print_ending(diagnosis: Diagnosis | MultiLabelDiagnosis | None, last: list[s
         say(*last)
 
 
+def print_strays(summary: dict[str, Any]) -> None:
+    """How many rows fit no class."""
+    found = (
+        [f"{summary['other']['rows']:,} row(s) are labelled {shown(summary['other']['class'])}."]
+        if "other" in summary
+        else []
+    )
+    found += [f"{summary['unfamiliar']:,} row(s) are unfamiliar: unlike all that the model learnt from."] * bool(
+        summary["unfamiliar"]
+    )
+    if found:
+        say(" ".join(found) + " report.html shows what they are." * bool(summary.get("themes")))
+
+
 def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[str, Any]) -> None:
     if isinstance(diagnosis, MultiLabelDiagnosis):
         lines = label_lines(diagnosis.by_label)
@@ -62,7 +77,11 @@ def show_frame(frame: Any, most: int, where: str) -> None:
 
 
 def print_evaluation(result: Evaluation) -> None:
-    say(f"{result.n_rows:,} labelled rows", "bold")
+    say(
+        f"{result.n_rows:,} labelled rows"
+        + f", of which {result.n_unfamiliar:,} are unfamiliar" * bool(result.n_unfamiliar),
+        "bold",
+    )
     say(
         f"  accuracy           {result.accuracy:.3f}  (95% interval {result.interval[0]:.3f} to "
         f"{result.interval[1]:.3f})"

@@ -22,6 +22,7 @@ from dimly.jobs.job import Job
 from dimly.jobs.job_file import is_as_written
 from dimly.jobs.outputs import OUTPUTS, job_text, write_diagnosis, write_fit, write_summary
 from dimly.jobs.sheet import SHEET, NextSheet, close_round, has_rows_to_ask
+from dimly.kinds.descriptions import check_described
 from dimly.report.page import write_report
 from dimly.supervision.classes import odd_classes
 from dimly.supervision.evidence import classes_of, resolve
@@ -51,7 +52,7 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
                         sheet = NextSheet(inputs, model.state_, diagnosis)
                 except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
                     warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
-            fitted = write_fit(model, dataset, inputs.kinds, stage, inputs.is_exact, diagnosis)
+            fitted = write_fit(model, dataset, X, inputs.kinds, stage, inputs.is_exact, diagnosis)
             written = write_summary(summary := fitted | {"warnings": warnings} | summary, stage)
             if (old := out / "job.toml").exists() and old.read_bytes() != text and not is_as_written(old):
                 warn(f"{old} is written anew. The one with your own comments is now {set_aside(old)}.")
@@ -59,6 +60,7 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
     if not quiet:
         said = [] if diagnosis is None else list(map(for_terminal, diagnosis.judgement.findings))
         conclude(model, [one for one in warnings if one not in said])
+        results.print_strays(summary)
         if diagnosis is not None:
             results.print_tables(diagnosis, summary)
         say(f"Wrote {', '.join(written)} to {out}", "bold")
@@ -78,11 +80,12 @@ def inspect(job: Job, out: Path | None) -> None:
             y = inputs.y
         describe(inputs.dataset, inputs.kinds, y if y.sources else None)
         describe_columns(inputs.dataset, inputs.kinds, inputs.X)
-        for remark in odd_classes(classes_of(y)):
+        for remark in odd_classes([one for one in classes_of(y) if one != job.other]):
             warn(remark)
         if y.sources:
             with placed_in(inputs.dataset.table):
-                warn_of_leaks(inputs.X, resolve(y, len(y)))
+                check_described(evidence := resolve(y, len(y), other=job.other))
+                warn_of_leaks(inputs.X, evidence)
     for warning in warnings:
         say(f"Warning: {warning}", "yellow")
     say("Nothing was fitted or written.", "dim")
@@ -104,7 +107,7 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
         sizes = np.bincount(model.labels_, minlength=n_clusters).tolist()
         diagnosis = diagnose(model, X)
         write_report(diagnosis, stage / "report.html")
-        summary = write_fit(model, dataset, kinds, stage, np.zeros(len(X), dtype=bool)) | {
+        summary = write_fit(model, dataset, X, kinds, stage, np.zeros(len(X), dtype=bool)) | {
             "warnings": warnings,
             "cluster_sizes": sizes,
         }

@@ -10,8 +10,9 @@ import pandas as pd
 from dimly.arrays import Array
 from dimly.diagnosis.accuracy import Measured
 from dimly.estimation import ChecksNeeded, Threshold, threshold
+from dimly.fitting.state import USUAL_TARGET
 
-USUAL_TARGET, SHOWN_TARGETS = 0.95, (0.9, 0.95, 0.99)
+SHOWN_TARGETS = (0.9, 0.95, 0.99)
 # A model keeps its thresholds for these, and for the job's own target.
 _KEPT_TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, *np.arange(90, 100) / 100, 0.995, 0.999)
 _RISK, _FEW_UNREACHED = 0.05, 0.005
@@ -40,7 +41,9 @@ class Acceptance:
         if measured.new_rows and _has_unknown_rows(measured):
             return [(every, ChecksNeeded())]
         arguments = measured.confidence, measured.right, measured.sample, self.target, _RISK / len(groups)
-        return [(own, threshold(*arguments, among=np.isin(measured.given, own))) for own in groups]
+        return [
+            (own, threshold(*arguments, among=np.isin(measured.given, own) & measured.is_familiar)) for own in groups
+        ]
 
     @cached_property
     def cuts(self) -> Array:
@@ -60,10 +63,10 @@ class Acceptance:
 
     @cached_property
     def accepted(self) -> Array:
-        """Which open rows are accepted. One that had no chance to be checked never is."""
+        """Which open rows are accepted. One that is unfamiliar, or had no chance to be checked, never is."""
         measured = self.measured
         is_sure = measured.confidence >= self.cuts[measured.given]
-        return np.asarray(is_sure & self.open_rows & ~measured.sample.is_unreached)
+        return np.asarray(is_sure & measured.is_familiar & self.open_rows & ~measured.sample.is_unreached)
 
     @property
     def lacking(self) -> list[tuple[Array, ChecksNeeded]]:

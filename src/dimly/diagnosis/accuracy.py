@@ -32,12 +32,21 @@ class Measured:
     new_rows: bool
     # Whether the other rows' probabilities were found as the checked rows' were, and so can narrow the intervals.
     are_alike: bool = True
+    is_familiar: Array | bool = True
 
     @classmethod
     def of(cls, audit: Audit, name: str) -> "Measured":
         new_rows = name != "labels"
         are_alike = not new_rows or audit.near_copies is None or bool(audit.evidence.covered().all())
-        return cls(audit.unchecked(name), audit.checks.truth, audit.sample, audit.target, new_rows, are_alike)
+        return cls(
+            audit.unchecked(name),
+            audit.checks.truth,
+            audit.sample,
+            audit.target,
+            new_rows,
+            are_alike,
+            ~audit.unfamiliar,
+        )
 
     @cached_property
     def confidence(self) -> Array:

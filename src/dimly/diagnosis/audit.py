@@ -19,6 +19,7 @@ from dimly.features.text import Text
 from dimly.fitting.blending import stacked_without_peeking
 from dimly.fitting.calibration import LABEL_FOLDS, can_calibrate
 from dimly.fitting.crossvalidation import CrossValidation
+from dimly.fitting.gate import GateFit, with_odds
 from dimly.fitting.heldout import HeldOut
 from dimly.fitting.learnt import recall
 from dimly.fitting.posterior import delivered, posterior_given
@@ -112,8 +113,23 @@ class Audit:
         """`out_of_fold`, where a row's near copies have had no part either."""
         if self.near_copies is None:
             return self.out_of_fold
-        scores = self.for_new_rows.held_out.pooled(self.for_new_rows.blended_scores(self.state.scaled_recipes))
-        return np.where(self.evidence.covered(), replace(self.state.calibration, scale=1.0)(scores), self.scores)
+        held_out, shift = self.for_new_rows.held_out, replace(self.state.calibration, scale=1.0)
+        scores = list(map(shift, self.for_new_rows.blended_scores(self.state.scaled_recipes)))
+        return self._pooled(held_out, self._gated(held_out, scores))
+
+    def _pooled(self, held_out: HeldOut, scores: list[Array]) -> Array:
+        return np.where(self.evidence.covered(), held_out.pooled(scores), self.scores)
+
+    def _gated(self, held_out: HeldOut, scores: list[Array]) -> list[Array]:
+        """Each fold's scores, under a gate that the other folds chose."""
+        if (gate := self.state.gate) is None:
+            return scores
+        logits = GateFit(self.state.encoder, self.encoded, held_out, self._pooled(held_out, scores)).unseen_logits
+        return [with_odds(one, gate.other, logits[held_out.rows(fold)]) for fold, one in enumerate(scores)]
+
+    @cached_property
+    def unfamiliar(self) -> Array:
+        return self.state.unfamiliar(self.table)[: self.sample.n_rows]
 
     @property
     def has_features(self) -> bool:
@@ -125,6 +141,9 @@ class Audit:
 
     @cached_property
     def fold_scores(self) -> list[Array]:
+        return self._gated(self.held_out, self._before_the_gate())
+
+    def _before_the_gate(self) -> list[Array]:
         """The folds that the fit already made, or else the fitted recipes again on each fold."""
         kept = self.state.folds if self._is_of_the_fit else None
         if kept is not None and kept.fingerprints == list(map(fingerprint, self.evidence.sources)):
@@ -158,9 +177,7 @@ class Audit:
     @cached_property
     def out_of_fold(self) -> Array:
         """Scores for all rows that their own evidence has had no part in."""
-        if not self.can_hold_out:
-            return self.scores
-        return np.where(self.evidence.covered(), self.held_out.pooled(self.fold_scores), self.scores)
+        return self._pooled(self.held_out, self.fold_scores) if self.can_hold_out else self.scores
 
     @cached_property
     def log_evidence(self) -> Array:

@@ -4,7 +4,6 @@ from numbers import Real
 from typing import Any
 
 from dimly.arrays import Label
-from dimly.diagnosis.acceptance import USUAL_TARGET
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
@@ -15,6 +14,7 @@ from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.estimators.scoring import unwrapped
+from dimly.fitting.state import USUAL_TARGET
 from dimly.parallel import single_threaded_blas
 
 

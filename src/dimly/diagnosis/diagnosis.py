@@ -12,14 +12,16 @@ import pandas as pd
 
 from dimly.arrays import Array, Matrix, softmax
 from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
-from dimly.diagnosis.acceptance import USUAL_TARGET, Acceptance, acceptance_table, thresholds_of
+from dimly.diagnosis.acceptance import Acceptance, acceptance_table, thresholds_of
 from dimly.diagnosis.accuracy import Measured, accuracy_table, of_both
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.drivers import driver_table
 from dimly.diagnosis.score import held_out_score
 from dimly.diagnosis.shares import Shares
+from dimly.diagnosis.themes import theme_table
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimation import Stakes
+from dimly.fitting.state import USUAL_TARGET
 from dimly.parallel import single_threaded_blas
 
 Result = TypeVar("Result")
@@ -36,6 +38,7 @@ class Diagnosis:
     acceptance : How many rows can be accepted unchecked at 90%, 95% and 99% accuracy, with 95% confidence.
     accepted : For each row, whether its label is exact, or can be accepted at the accuracy that was asked for.
     drivers : The words and columns that go with each class.
+    unfamiliar, themes : Which rows are unlike all that was learnt; and what those and the `other` rows are about.
     sources : What the others' held-out score loses without each source, flags, and Krippendorff's alpha.
     annotators : Each voter's count, coverage and accuracy, beside the majority vote.
     rules : Each rule's coverage, overlap, conflicts and precision.
@@ -104,6 +107,17 @@ class Diagnosis:
     def drivers(self) -> Any:
         audit = self._audit
         return driver_table(audit.state.encoder, audit.encoded, audit.classes, softmax(audit.scores).T)
+
+    @property
+    def unfamiliar(self) -> Array:
+        return self._audit.unfamiliar
+
+    @cached_property
+    def themes(self) -> Any:
+        measured, other = self._accepting.measured, self._audit.evidence.other
+        known = self._audit.evidence.exact_labels()[: len(measured.given)]
+        is_stray = (np.where(known >= 0, known, measured.given) == other) | (self.unfamiliar & (known < 0))
+        return self._worked_out(theme_table, is_stray)
 
     def with_text(self, table: Any) -> Any:
         """A table that names rows, with each row's own text where X has any."""
@@ -192,6 +206,7 @@ class Diagnosis:
             "columns": audit.state.encoder.n_columns,
             "recipes": recipes,
             "has_people": has_people,
+            "other": audit.state.other,
         }
 
     def difference(self, by: Any, one: Any, other: Any) -> Any:

@@ -32,3 +32,11 @@ def driver_table(encoder: Encoder, encoded: Matrix, classes: Sequence[Label], pr
         top = np.argsort(-size, kind="stable")[:_EACH]
         lines += [(label, names[j], float(correlation[j])) for j in top if size[j] > 0.1]
     return pd.DataFrame(lines, columns=["class", "feature", "strength"])
+
+
+def in_words(table: Any) -> Any:
+    """A column of numbers gets an arrow, for whether it is high or low."""
+    names = table["feature"].astype(object)
+    return names.where(
+        names.str.contains("^“| is "), np.where(table["strength"] > 0, "↑ ", "↓ ").astype(object) + names
+    )

@@ -13,12 +13,13 @@ from dimly.diagnosis.accuracy import CLASS_FIGURES, Measured
 from dimly.diagnosis.calibration import reliability
 from dimly.errors import DimlyError
 from dimly.estimation import Sample, mean
+from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.estimators.scoring import unwrapped
 from dimly.kinds.labels import Labels, as_supervision
 from dimly.supervision.evidence import resolve
 from dimly.supervision.inputs import common_index, pandas_index
-from dimly.supervision.target import Target, one_class
+from dimly.supervision.target import Target
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,15 @@ class Evaluation:
     by_class: Any
     acceptance: Any
     mean_absolute_error: float | None = None
+    n_unfamiliar: int = 0
 
 
 def evaluate(model: Any, X: Any, y: Any) -> Any:
     """Measure a model against true labels.
 
     The result has `accuracy` with its `interval`, `log_loss`, `calibration_error`, and the tables `calibration`,
-    `confusion`, `by_class` and `acceptance`. Ordered classes add `mean_absolute_error`. For several labels a row it
-    is a table with a line for each label.
+    `confusion`, `by_class` and `acceptance`. `n_unfamiliar` rows are never accepted.
+    Ordered classes add `mean_absolute_error`. For several labels a row it is a table with a line for each label.
 
     Parameters
     ----------
@@ -61,11 +63,12 @@ def evaluate(model: Any, X: Any, y: Any) -> Any:
         return of_labels(last, model.predict_proba(X), y)
     y = as_supervision(y)
     common_index(pandas_index(X), y.index, "X and y")
-    order = getattr(getattr(unwrapped(model)[0], "state_", None), "order", ())
-    return of_probabilities(model.predict_proba(X), one_class(model.classes_.tolist(), order), y)
+    if not isinstance(last, WeakClassifier):
+        return of_probabilities(model.predict_proba(X), Target(tuple(model.classes_.tolist())), y)
+    return of_probabilities(model.predict_proba(X), last.state_.target, y, last.unfamiliar(unwrapped(model, X)[1]))
 
 
-def of_probabilities(probabilities: Array, target: Target, y: Any) -> Evaluation:
+def of_probabilities(probabilities: Array, target: Target, y: Any, unfamiliar: Array | None = None) -> Evaluation:
     classes = list(target.classes)
     source, *others = resolve(as_supervision(y), len(probabilities), classes).sources
     if others or not isinstance(source, Labels) or not len(source):
@@ -73,7 +76,8 @@ def of_probabilities(probabilities: Array, target: Target, y: Any) -> Evaluation
     truth = source.masks.argmax(axis=1)[source.answer]
     probabilities = probabilities[source.rows]
     sample = Sample.of(np.arange(len(truth)), 1, len(truth))
-    measured = Measured(probabilities, truth, sample, target, new_rows=True)
+    is_familiar = np.ones(len(truth), dtype=bool) if unfamiliar is None else ~unfamiliar[source.rows]
+    measured = Measured(probabilities, truth, sample, target, new_rows=True, is_familiar=is_familiar)
     given = measured.given
     accuracy, errors = mean(given == truth, sample, new_rows=True), target.errors(probabilities, truth)
     bins, confusion = (
@@ -91,6 +95,7 @@ def of_probabilities(probabilities: Array, target: Target, y: Any) -> Evaluation
         by_class=measured.by_class(),
         acceptance=acceptance_table(measured),
         mean_absolute_error=None if errors is None else float(errors.mean()),
+        n_unfamiliar=int(np.sum(~is_familiar)),
     )
 
 

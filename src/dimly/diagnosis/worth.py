@@ -22,6 +22,7 @@ from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence, fingerprint
 from dimly.supervision.roles import Exact, Fallible
+from dimly.supervision.source import Source
 
 _SAMPLE_ROWS = 10_000
 
@@ -43,6 +44,9 @@ def source_table(audit: Audit) -> Any:
         worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
         # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
         blameless = isinstance(source, Exact) and (source.is_final or len(audit.given.of(Exact)) == 1)
+        # Without the only source that names a class, that class would be lost.
+        others = [_named_classes(one) for one in audit.given.observed if one.name != source.name]
+        blameless |= bool(np.any(_named_classes(source) & ~np.any(others, axis=0)))
         has_judge = any(one.name != source.name for one in judges)
         # Rules can lower the others' likelihood while they raise the accuracy, which is what counts.
         flags = ["harms"] if worth < min(-2 * error, -1e-3) and has_judge and not (blameless or points > 0) else []
@@ -58,6 +62,11 @@ def source_table(audit: Audit) -> Any:
         columns=["source", "kind", "statements", "rows", "worth", "error", "flag", "krippendorff_alpha", "points"],
     )
     return table.sort_values("worth", ascending=False, kind="stable", ignore_index=True)
+
+
+def _named_classes(source: Source) -> Array:
+    tables = [table.any(axis=0) for table in source.by_class() if table.dtype == bool]
+    return np.asarray(np.any(tables, axis=0) if tables else np.full(len(source.classes), source.is_observed))
 
 
 def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:

@@ -19,6 +19,8 @@ from dimly.distributed.sampling import sampled
 from dimly.errors import DimlyError, shown, suggestion, warn
 from dimly.estimators.base import settings_of, state_of
 from dimly.estimators.classifier import WeakClassifier
+from dimly.estimators.predictions import prediction_table, with_unsure_blank
+from dimly.features.familiarity import Familiarity
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting import procedure
 from dimly.fitting.problem import Problem
@@ -74,8 +76,8 @@ def fit(
             f"model={settings.model!r} with principle={settings.criterion.principle!r} cannot be fitted on partitions. "
             "Use model='linear' or 'kernel', under log loss and the likelihood."
         )
-    if model.order is not None:
-        raise DimlyError("A partitioned fit takes no order of classes. Leave it out, or fit one file.")
+    if model.order is not None or model.other is not None:
+        raise DimlyError("A partitioned fit takes no order of classes, and no `other`. Leave it out, or fit one file.")
     if model.images:
         raise DimlyError("A partitioned fit takes no images. Fit one file, or add their vectors as columns.")
     if not features or (rows is None and not groups):
@@ -94,6 +96,10 @@ def fit(
         try:
             problem = PartitionedProblem(client, run, files, reader, layout, settings, checkpoint, on_sample)
             model.state_ = problem.calibrated(procedure.fit(problem))
+            if on_sample is not None:
+                classes = model.predict_proba(X).argmax(axis=1)
+                familiarity = Familiarity.fit(layout.encoder, X, classes, on_sample.evidence.covered())
+                model.state_ = replace(model.state_, familiarity=familiarity)
         finally:
             client.run(partition.forget, run, on_error="ignore")
     for note in model.notes_:
@@ -176,21 +182,15 @@ def _predict_file(
     for name in keep:
         if name not in frame.columns:
             raise DimlyError(f"{path} has no column {shown(name)}. {suggestion(name, frame.columns)}")
-    tables = {"p_": (probabilities := in_file(path, lambda: model.predict_proba(frame)))}
+    state = model.state_
+    tables = {"p": (decisive := in_file(path, lambda: model.predict_proba(frame)))}
     if rows is not None:
-        probabilities = tables["posterior_"] = in_file(
-            path, lambda: model.state_.posterior_of(as_supervision(rows(frame)), tables["p_"], frame)
+        decisive = tables["posterior"] = in_file(
+            path, lambda: state.posterior_of(as_supervision(rows(frame)), tables["p"], frame)
         )
-    result = frame[keep].assign(label=model.state_.target.labels(probabilities))
-    confidence = model.state_.target.confidence(probabilities)
-    accepted = model.state_.accepted(probabilities, "predictions" if rows is None else "labels", accuracy)
-    accepted &= confidence >= least
-    if least or accuracy:
-        result["label"] = result["label"].convert_dtypes().where((confidence >= least) & (accepted | (not accuracy)))
+    accepted = state.accepted(decisive, "predictions" if rows is None else "labels", accuracy)
+    table = prediction_table(state.target, decisive, tables, accepted, model.unfamiliar(frame))
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as temporary:
-        columns = (pd.DataFrame(table, columns=model.classes_).add_prefix(prefix) for prefix, table in tables.items())
-        pd.concat([result, *columns], axis=1).assign(confidence=confidence, accepted=accepted).to_parquet(
-            temporary, index=False
-        )
+        frame[keep].assign(**with_unsure_blank(table, least, accuracy)).to_parquet(temporary, index=False)
     return len(frame)

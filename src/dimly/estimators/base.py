@@ -71,6 +71,13 @@ class WeakEstimator(BaseEstimator, Generic[Found]):  # type: ignore[misc]
     def _probabilities(self, X: Any) -> Array:
         return state_of(self).probabilities_of(X, type(self).__name__)
 
+    def unfamiliar(self, X: Any) -> Array:
+        """Whether each row is unlike all that the model learnt from, such as an empty text or a far number.
+
+        The model's confidence means nothing there. About one ordinary row in a hundred is marked too.
+        """
+        return state_of(self).unfamiliar(X, type(self).__name__)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `dimly.load` opens. It holds no pickle."""
         if not isinstance(self.model, str):

@@ -11,8 +11,8 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.pipeline import Pipeline
 
 from dimly import progress
-from dimly.arrays import Array, log_softmax, softmax
-from dimly.errors import DimlyError, check_choice, warn, worded
+from dimly.arrays import Array, Label, log_softmax, softmax
+from dimly.errors import DimlyError, check_choice, option, shown, suggestion, warn, worded
 from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, state_of, training_table, view_of
 from dimly.estimators.confounding import without_confounded
 from dimly.estimators.leaks import warn_of_leaks
@@ -23,12 +23,13 @@ from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import LEARNERS, Settings
 from dimly.fitting.state import FitState
 from dimly.fitting.warm import can_resume
+from dimly.kinds.descriptions import check_described
 from dimly.kinds.labels import as_supervision
 from dimly.kinds.presence_terms import log_complement
 from dimly.models.own import check_estimator_suits
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
-from dimly.supervision.classes import odd_classes
+from dimly.supervision.classes import as_label, odd_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, classes_of, resolve
 from dimly.supervision.groups import Groups, as_groups
@@ -64,6 +65,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         all-MiniLM-L6-v2 once (23 MB).
     images : The columns that hold images, or a mapping from each to its model.
     order : The classes from lowest to highest, where they are ordered.
+    other : The class of rows that belong to none of the others. It needs no example, rule or description.
     effort : "quick", "normal" or "thorough": how much the search tries. It counts work and not seconds, so that a
         seed repeats.
 
@@ -106,6 +108,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         images: Any = None,
         order: Any = None,
         effort: str = "normal",
+        other: Any = None,
     ) -> None:
         self.model = model
         self.principle = principle
@@ -121,6 +124,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         self.images = images
         self.order = order
         self.effort = effort
+        self.other = other
 
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
         """Learn from `y`, a `Supervision` or plain labels.
@@ -129,7 +133,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         a rows-by-rows matrix of weights, for the graph models to use in place of their own.
         """
         table, evidence, settings = read_inputs(self, X, y, adjacency)
-        for remark in odd_classes(evidence.classes):
+        for remark in odd_classes([one for one in evidence.classes if one != self.other]):
             warn(remark)
         warn_of_leaks(table, evidence)
         with progress.printed(self.verbose), single_threaded_blas():
@@ -137,7 +141,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
             last = last if last is not None and can_resume(last, table, evidence, settings) else None
             encoder = without_confounded(encoder_for(self, table), table, evidence) if last is None else last.encoder
             problem = Problem(encoder, table, evidence, settings, last)
-            self.state_ = replace(procedure.fit(problem, last), encoded=problem.learners.X if self.warm_start else None)
+            state = procedure.fit(problem, last).knowing(table, problem.evidence.covered())
+            self.state_ = replace(state, encoded=problem.learners.X if self.warm_start else None)
         for note in self.notes_:
             warn(note)
         return self
@@ -157,6 +162,9 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, from its features alone. Of ordered classes it is the median."""
         return state_of(self).target.labels(self._probabilities(X))
+
+    def unfamiliar(self, X: Any) -> Array:
+        return super().unfamiliar(_as_seen_by_dimly(X) if state_of(self).takes_rows_as_given else X)
 
     def predict_expected(self, X: Any) -> Array:
         """Each row's expected value, of ordered classes: in their own units if they are numbers, else from 1 up."""
@@ -227,17 +235,33 @@ def read_inputs(
     supervision = as_supervision(y)
     table = training_table(None, supervision.n_rows) if table is None else table
     if model.order is None:
-        evidence = resolve(supervision, table.shape[0], classes)
+        evidence = resolve(supervision, table.shape[0], classes, _checked_other(model.other, supervision))
+    elif model.other is not None:
+        raise DimlyError(
+            f"A class that is none of the others has no place in an order. Leave out {worded('other=', '--other')}."
+        )
     else:
         order = checked_order(model.order, classes or classes_of(supervision))
         evidence = resolve(supervision, table.shape[0], sorted(order)).ordered(order)
     common_index(pandas_index(table), supervision.index, "X and y")
+    check_described(evidence)
     if not (any(source.weights.any() for source in evidence.sources) or evidence.of(PseudoLabels)):
         raise DimlyError(
             f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
         )
     settings = settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)
     return table, evidence, replace(settings, given=given)
+
+
+def _checked_other(other: Any, y: Supervision) -> Label | None:
+    if other is None:
+        return None
+    label, classes = as_label(other, "other"), classes_of(y)
+    if not str(label).strip():
+        raise DimlyError(f"{option('other')} needs a name for the class, such as 'none'.")
+    if label not in classes and str(label).strip().casefold() in (str(one).strip().casefold() for one in classes):
+        raise DimlyError(f"{option('other', shown(label))} is nearly a class's name. {suggestion(label, classes)}")
+    return label
 
 
 def _as_seen_by_dimly(X: Any) -> Any:

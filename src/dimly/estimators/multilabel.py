@@ -111,7 +111,7 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
                 problem = Problem(encoder, table, evidence, settings, last, encoded)
                 encoded = problem.learners.X
                 states.append(replace(procedure.fit(problem, last), encoded=encoded if self.warm_start else None))
-        self.state_ = MultiLabelState.of(states, labels, self.empty)
+        self.state_ = MultiLabelState.of(states, labels, self.empty).knowing(table, evidence.covered())
         for note in self.notes_:
             warn(note)
         return self

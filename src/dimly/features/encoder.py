@@ -1,7 +1,7 @@
 """The encoder: any table in, a numeric matrix out. It is stored with the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from dimly.findings import Finding
 
 # Larger matrices are held in float32, which halves their memory and doubles their speed.
 FLOAT64_CELLS = 1_000_000
+_VECTORS = (Vector, TextVector, Image)
 
 
 class CellTypeError(DimlyError, TypeError):
@@ -127,6 +128,26 @@ class Encoder:
         """Which of the encoded columns these kinds of reader fill."""
         chosen = [False, *(isinstance(other, readers) for other in self.others)]
         return np.repeat(chosen, [self.numbers.width, *(other.width for other in self.others)])
+
+    @property
+    def n_dense_numbers(self) -> int:
+        return len(self.numbers.scale) if isinstance(self.numbers, Numbers) else 0
+
+    @property
+    def dense_columns(self) -> Array:
+        """Which of the encoded columns are numbers or coordinates, between which distances have a meaning."""
+        is_dense = self.columns_of(*_VECTORS)
+        is_dense[: self.n_dense_numbers] = True
+        return is_dense
+
+    def dense_part(self, X: Any) -> Array:
+        """The `dense_columns` of these rows, without the work of the others. Far values are not drawn in."""
+        own = replace(self, others=[one for one in self.others if isinstance(one, _VECTORS)], is_sparse=False)
+        if not own.dense_columns.any():
+            return np.zeros((X.shape[0], 0))
+        if isinstance(own.numbers, Numbers):
+            own = replace(own, numbers=replace(own.numbers, limits=None))
+        return np.asarray(own.transform(X)[:, own.dense_columns])
 
     @property
     def views(self) -> dict[str, Array]:

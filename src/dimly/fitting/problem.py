@@ -9,8 +9,10 @@ from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting.calibration import Calibration, can_calibrate, to_balance
+from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.effort import Stream
-from dimly.fitting.heldout import FoldScores
+from dimly.fitting.gate import Gate, GateFit, with_odds
+from dimly.fitting.heldout import FoldScores, HeldOut
 from dimly.fitting.posterior import delivered, hedging, posterior_given, with_blind_spots
 from dimly.fitting.randomness import picked_labels
 from dimly.fitting.recipes import Learners, Recipe, Settings
@@ -39,6 +41,7 @@ class Outcome(NamedTuple):
     calibration: Calibration = Calibration()
     vote_weights: VoteWeights = VoteWeights()
     folds: FoldScores | None = None
+    gate: Gate | None = None
 
 
 class Problem:
@@ -103,6 +106,8 @@ class Problem:
         for recipe in found.recipes[1:]:
             scores += recipe.weight * fitters.pop(0).scores()
         scores = calibration(scores)
+        if self._needs_a_gate and folds is None:
+            folds = self._folds_of(found)
         self.learners.forget()
         logger.info("Finding the posterior")
         prior, known = scores if unseen is None else unseen, evidence.exact_labels()
@@ -116,7 +121,12 @@ class Problem:
             shift = to_balance(scores, evidence)
             scores, prior, folds = shift(scores), shift(prior), folds and folds.under(shift)
             calibration = calibration.then(shift)
-        vote_weights = VoteWeights()
+        vote_weights, gate = VoteWeights(), None
+        if self._needs_a_gate:
+            held_out = HeldOut.dealt(evidence, channels, self.learners)
+            unseen = scores if folds is None else folds.over(scores, evidence.covered())
+            fit = GateFit(self.encoder, self.learners.X, held_out, unseen)
+            scores, prior = (gate := fit.gate)(scores, fit.points), with_odds(prior, fit.other, fit.unseen_logits)
         if self.settings.may_calibrate and ((is_held_out and folds is not None) or not self.has_features):
             held_out_labels = (
                 known if folds is None else np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
@@ -132,7 +142,21 @@ class Problem:
         if self.settings.may_calibrate:
             vote_weights = hedging(vote_weights, evidence, prior, given)
             given = delivered(given, evidence, prior, vote_weights, self.learners.copies)
-        return Outcome(softmax(scores).T, given.T, calibration, vote_weights, folds)
+        return Outcome(softmax(scores).T, given.T, calibration, vote_weights, folds, gate)
+
+    @property
+    def _needs_a_gate(self) -> bool:
+        """Without features of dimly's own, `other` is a class like any other."""
+        return self.evidence.other is not None and not self.learners.is_featureless and self.settings.given is None
+
+    def _folds_of(self, found: SearchResult) -> FoldScores | None:
+        """Where nothing had to be searched for."""
+        validation = CrossValidation(self.learners, self.evidence, found.channels)
+        if validation.held_out.n_units < 2:
+            return None
+        return FoldScores.of(validation.held_out, validation.blended_scores(found.recipes), None).under(
+            found.calibration
+        )
 
     def findings(self) -> list[Finding]:
         found = [copy.finding for copy in self.copies]

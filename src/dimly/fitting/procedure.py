@@ -89,8 +89,10 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         seed=settings.seed,
         takes_rows_as_given=settings.given is not None,
         order=problem.evidence.order,
+        other=None if (k := problem.evidence.other) is None else problem.classes[k],
+        gate=outcome.gate,
         folds=outcome.folds,
-        digest="" if found.folds is None else problem.digest(),
+        digest="" if outcome.folds is None else problem.digest(),
     )
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,12 @@ from dimly.arrays import Array, Label, Matrix, digest, safe_log, softmax
 from dimly.errors import DimlyError
 from dimly.features.columns import holds_lists
 from dimly.features.encoder import Encoder, as_table
+from dimly.features.familiarity import Familiarity
 from dimly.features.vectors import stacked_cells
 from dimly.findings import Finding
 from dimly.fitting.calibration import Calibration
+from dimly.fitting.examples import Points
+from dimly.fitting.gate import Gate
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.new_rows import recognised
 from dimly.fitting.posterior import delivered, posterior_given
@@ -27,6 +30,9 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of, resolve
 from dimly.supervision.source import Learnt
 from dimly.supervision.target import Target, one_class
+
+# The accuracy that accepted labels must reach, unless another is asked for.
+USUAL_TARGET = 0.95
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,7 +56,8 @@ class State(ABC):
     conventions: dict[str, str] = field(default_factory=dict)
     # For "labels" and "predictions": lines of a target and each class's least confidence. And the job's own target.
     thresholds: dict[str, Array] = field(default_factory=dict)
-    accuracy: float = 0.95
+    accuracy: float = USUAL_TARGET
+    familiarity: Familiarity = field(default_factory=Familiarity)
     seed: int | None = field(default=None, metadata=UNSAVED)
     takes_rows_as_given: bool = field(default=False, metadata=UNSAVED)
     # With `warm_start`, the encoded rows too: reading text again would be most of a refit.
@@ -77,8 +84,18 @@ class State(ABC):
     def notes(self) -> list[str]:
         return [finding.text for finding in self.findings if finding.warns]
 
+    def knowing(self, table: Any, is_taught: Array) -> Self:
+        """With what the training rows are like."""
+        classes = self.probabilities.argmax(axis=1)
+        return replace(self, familiarity=Familiarity.fit(self.encoder, table, classes, is_taught))
+
+    def unfamiliar(self, X: Any, owner: str = "the model") -> Array:
+        if X is None:
+            raise DimlyError("X is None, so there are no rows to judge. Give X.")
+        return self.familiarity.unfamiliar(self.encoder, self.encoder.in_training_order(as_table(X), owner))
+
     def accepted(self, probabilities: Array, of: str, accuracy: float | None = None) -> Array:
-        """Which new rows are vouched for. An accuracy between two that were kept gets the stricter one's thresholds."""
+        """Which new rows are sure enough. An accuracy between two that were kept gets the stricter one's thresholds."""
         lines = [one for one in self.thresholds.get(of, ()) if one[0] >= (accuracy or self.accuracy) - 1e-9]
         if not lines:
             return np.zeros(len(probabilities), dtype=bool)
@@ -106,7 +123,10 @@ class FitState(State):
     baseline: list[Recipe] = field(default_factory=list)
     # The classes from lowest to highest, where they are ordered.
     order: tuple[Label, ...] = ()
-    # What lets a diagnosis reuse the fit's folds: their scores, and a digest of the rows.
+    # The class of rows that belong to none of the others; and where there are features, what finds those rows.
+    other: Label | None = None
+    gate: Gate | None = None
+    # What lets a diagnosis reuse the fit's folds: their scores before the gate, and a digest of the rows.
     folds: FoldScores | None = field(default=None, metadata=UNSAVED)
     digest: str = field(default="", metadata=UNSAVED)
 
@@ -130,9 +150,11 @@ class FitState(State):
 
     def scores(self, X: Any, owner: str = "the model") -> Array:
         """Classes by rows, from the features alone."""
-        return self.scores_of_encoded(self._encoded(X, owner))
+        scores = self.scores_of_encoded(encoded := self._encoded(X, owner))
+        return scores if self.gate is None else self.gate(scores, Points.of(self.encoder, encoded))
 
     def scores_of_encoded(self, encoded: Matrix) -> Array:
+        """Before the gate."""
         return self.calibration(self.predictor.scores(encoded).astype(float, copy=False))
 
     def probabilities_of(self, X: Any, owner: str = "the model") -> Array:

@@ -59,7 +59,8 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
     if (folds := last.folds) is None or not problem.has_same_rows or not problem.settings.may_calibrate:
         return found
     # The last folds never saw a row's own evidence, old or new, so they can still judge it.
-    unseen = folds.over(safe_log(last.probabilities.T), np.ones(evidence.n_rows, dtype=bool))
+    scores = safe_log(last.probabilities.T) if last.gate is None else last.scores_of_encoded(problem.learners.X[:])
+    unseen = folds.over(scores, np.ones(evidence.n_rows, dtype=bool))
     objective = Objective(evidence.for_testing(), channels=channels)
     sources = objective.row_sources
     channels = sources.improved(channels, unseen[:, sources.rows], SHARPENING_STEPS, EM_SETTLED)

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array
-from dimly.diagnosis.evaluation import of_labels, of_probabilities
+from dimly.diagnosis.evaluation import evaluate
 from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
+from dimly.estimators.predictions import prediction_table
 from dimly.features.columns import Category
 from dimly.files.table import Table
 from dimly.fitting.state import State
 from dimly.jobs.assembly import check_renaming, supervision_of
 from dimly.jobs.dataset import Dataset, id_frame, placed_in
 from dimly.jobs.job import Job
-from dimly.jobs.outputs import predictions
+from dimly.jobs.outputs import beside
 from dimly.kinds.labels import labels
 from dimly.supervision.core import Supervision
 from dimly.supervision.target import Ordered, SeveralLabels
@@ -65,8 +65,9 @@ def predicted(model: Any, job: Job, table: Table | None) -> Predictions:
     else:
         ids, others, y = id_frame(table, job.id), job.id, Supervision((), len(table))
     has_only_votes = y.sources and not state.encoder.n_columns
-    p = state.probabilities_of(np.zeros((len(table), 0))) if has_only_votes else _probabilities(state, table, others)
-    tables = {"p": p}
+    X = np.zeros((len(table), 0)) if has_only_votes else _features(state, table, others)
+    with placed_in(table):
+        tables, unfamiliar = {"p": (p := state.probabilities_of(X))}, state.unfamiliar(X)
     if y.sources or state.keyword_columns is not None:
         names = state.keyword_columns or [name for name in state.encoder.names or () if name in table.names]
         texts = pd.DataFrame({name: table.text(name) for name in names}, dtype=object)
@@ -75,7 +76,8 @@ def predicted(model: Any, job: Job, table: Table | None) -> Predictions:
     # A model's own keywords add the posterior, but the label stays that of the features.
     decisive = tables["posterior" if y.sources else "p"]
     accepted = state.accepted(decisive, "labels" if y.sources else "predictions", job.accuracy)
-    return Predictions(predictions(ids, state.target, decisive, tables, accepted), files)
+    frame = prediction_table(state.target, decisive, tables, accepted & ~unfamiliar, unfamiliar)
+    return Predictions(beside(ids, frame), files)
 
 
 def _read_as_the_model(model: Any, job: Job) -> Job:
@@ -97,16 +99,14 @@ def evaluated(model: Any, job: Job, table: Table, column: str, missing: str | No
     spelt = {unicodedata.normalize(form, str(label)): label for form in ("NFD", "NFC") for label in classes}
     truth = [job.rename.get(label, label) for label in table.labels(column, [*spelt, *job.rename])]
     truth = [label if label in classes else spelt.get(label, label) for label in truth]
-    probabilities = _probabilities(model.state_, table, [column, *job.id, *model.state_.id_columns])
+    X = _features(model.state_, table, [column, *job.id, *model.state_.id_columns])
     with placed_in(table):
         if isinstance(model, WeakMultiLabelClassifier):
-            return of_labels(model, probabilities, [None if label == missing else label for label in truth])
-        return of_probabilities(
-            probabilities, model.state_.target, labels(truth, missing=missing, name=column, classes=classes)
-        )
+            return evaluate(model, X, [None if label == missing else label for label in truth])
+        return evaluate(model, X, labels(truth, missing=missing, name=column, classes=classes))
 
 
-def _probabilities(state: State, table: Table, not_features: list[str]) -> Array:
+def _features(state: State, table: Table, not_features: list[str]) -> Any:
     """Each column is read as it was in training."""
     encoder = state.encoder
     if encoder.n_columns == 0:
@@ -131,5 +131,4 @@ def _probabilities(state: State, table: Table, not_features: list[str]) -> Array
                     f"column {shown(names[reader.position])}: {listed(unseen)} were unseen or rare "
                     "in training, and say nothing"
                 )
-    with placed_in(table):
-        return state.probabilities_of(X)
+    return X

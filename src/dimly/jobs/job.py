@@ -1,5 +1,6 @@
 """`Job`: everything that a run needs. Each field here is a key of the job file, and a flag of its name sets it."""
 
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ class ModelKeys(Keys):
     effort: str | None = None
     images: Names | Toml | None = None
     order: list[Any] | None = None
+    other: Value | None = None
     multi_label: bool = False
     empty: Value | None = None
 
@@ -60,8 +62,12 @@ class Job(Keys):
     source: list[SourceSpec] = []
 
     def model_post_init(self, context: Any) -> None:
+        self.classes = self._with_other(self.classes)
         for spec in self.source:
-            spec.classes = spec.classes or self.classes
+            spec.classes = self._with_other(spec.classes or self.classes)
+
+    def _with_other(self, classes: list[Any] | None) -> list[Any] | None:
+        return [*classes, self.other] if classes and self.other not in (None, *map(as_text, classes)) else classes
 
     def with_keys(self, **keys: Any) -> "Job":
         return self.model_copy(update=keys)
@@ -82,6 +88,10 @@ class Job(Keys):
     @property
     def order(self) -> list[str] | None:
         return None if self.model.order is None else list(map(as_text, self.model.order))
+
+    @property
+    def other(self) -> str | None:
+        return None if self.model.other is None else unicodedata.normalize("NFC", as_text(self.model.other).strip())
 
     @property
     def target(self) -> Target:
@@ -106,7 +116,11 @@ class Job(Keys):
             return WeakMultiLabelClassifier(**self.parameters | {"empty": target.empty})
         if self.model.empty is not None:
             raise DimlyError("--empty names the answer for no label at all, so it needs --multi-label.")
-        parameters: Toml = self.parameters | {"loss": loss_in(self.model.loss or "log"), "order": self.order}
+        parameters: Toml = self.parameters | {
+            "loss": loss_in(self.model.loss or "log"),
+            "order": self.order,
+            "other": self.other,
+        }
         return WeakClassifier(**parameters)
 
     @property

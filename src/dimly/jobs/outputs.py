@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
@@ -14,13 +15,13 @@ from dimly.checking.record import RECORD
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.estimators.base import WeakEstimator
+from dimly.estimators.predictions import prediction_table
 from dimly.files.writing import write_table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job_file import as_toml, is_as_written, read_job
 from dimly.progress import logger
 from dimly.report.page import write_report
-from dimly.supervision.target import Target
 from dimly.version import __version__
 
 OUTPUTS: tuple[str, ...] = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
@@ -28,16 +29,7 @@ OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv")
 MAX_REVIEW_LINES = 100_000
 
 
-def predictions(ids: Any, target: Target, decisive: Array, tables: dict[str, Array], accepted: Array) -> Any:
-    """The ids, the label that follows from `decisive`, each table's columns as NAME_CLASS, and how sure it is."""
-    frames = [
-        pd.DataFrame(one, columns=[f"{name}_{label}" for label in target.classes]) for name, one in tables.items()
-    ]
-    sureness = pd.DataFrame({"confidence": target.confidence(decisive), "accepted": accepted})
-    return _beside(ids, pd.concat([pd.DataFrame(target.columns(decisive)), *frames, sureness], axis=1))
-
-
-def _beside(ids: Any, table: Any) -> Any:
+def beside(ids: Any, table: Any) -> Any:
     return pd.concat([ids.rename(columns=lambda name: f"{name}_id" if name in table else name), table], axis=1)
 
 
@@ -60,6 +52,7 @@ def write_model(model: WeakEstimator[Any], ids: Sequence[str], kinds: dict[str, 
 def write_fit(
     model: WeakEstimator[Any],
     dataset: Dataset,
+    X: Any,
     kinds: dict[str, str],
     stage: Path,
     accepted: Array,
@@ -73,10 +66,17 @@ def write_fit(
         accepted = diagnosis.accepted
     model.state_ = state = replace(model.state_, conventions=dataset.table.conventions, **kept)
     tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
-    frame = predictions(dataset.id_frame(), state.target, [*tables.values()][-1], tables, accepted[:n_rows])
-    write_table(frame, stage / "predictions.csv")
+    if isinstance(diagnosis, Diagnosis):
+        unfamiliar = diagnosis.unfamiliar
+    else:
+        unfamiliar = np.zeros(n_rows, dtype=bool) if X is None else state.unfamiliar(X[:n_rows])
+    frame = prediction_table(state.target, [*tables.values()][-1], tables, accepted[:n_rows], unfamiliar)
+    write_table(beside(dataset.id_frame(), frame), stage / "predictions.csv")
     files = {str(table.path): table.notes for table in dataset.files}
-    return write_model(model, dataset.ids, kinds, stage) | {"rows": len(dataset.table), "files": files}
+    counts: dict[str, Any] = {"rows": n_rows, "unfamiliar": int(unfamiliar.sum())}
+    if model.get_params().get("other") is not None:
+        counts["other"] = {"class": model.other, "rows": int(np.sum(frame["label"] == model.other))}
+    return write_model(model, dataset.ids, kinds, stage) | counts | {"files": files}
 
 
 def write_summary(summary: dict[str, Any], stage: Path) -> list[str]:
@@ -110,7 +110,9 @@ def write_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset
             write_table(_with_ids(uncovered, dataset), stage / "uncovered.csv")
         tables["districts.csv"] = districts
         extras = {"districts": districts, "shares": {f"Shares by {name}": table for name, table in shares.items()}}
-        summary |= {name: records(getattr(diagnosis, name)) for name in ("by_class", "acceptance", "sources")} | {
+        summary |= {
+            name: records(getattr(diagnosis, name)) for name in ("by_class", "acceptance", "sources", "themes")
+        } | {
             "shares": records(diagnosis.shares()) if diagnosis.has_shares else None,
             "shares_by": {name: records(table) for name, table in shares.items()},
             "next": records(_with_ids(diagnosis.next, dataset)),
@@ -127,7 +129,7 @@ def write_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset
 def _with_ids(table: Any, dataset: Dataset) -> Any:
     if not dataset.ids:
         return table
-    return _beside(dataset.id_frame().reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index), table)
+    return beside(dataset.id_frame().reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index), table)
 
 
 def job_text(inputs: Inputs, out: Path, job_file: Path | None) -> bytes:

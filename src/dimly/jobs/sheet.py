@@ -53,7 +53,11 @@ class NextSheet:
     """The slow part, picking rows, is done first. Rows are drawn later, while nobody else writes to the record."""
 
     def __init__(self, inputs: Inputs, state: State, diagnosis: Any) -> None:
-        self.inputs, self.state, evidence = inputs, state, resolve(inputs.y, len(state.posterior))
+        self.inputs, self.state, evidence = (
+            inputs,
+            state,
+            resolve(inputs.y, len(state.posterior), other=inputs.job.other),
+        )
         table = training_table(inputs.X, evidence.n_rows)
         encoded = state.encoder.for_training(table) if diagnosis is None else diagnosis.encoded
         self.stakes = stakes_of(state, state.posterior, diagnosis)

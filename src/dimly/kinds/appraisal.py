@@ -69,6 +69,10 @@ def with_rules(evidence: Evidence) -> Evidence:
     first_rules = next((one for one in sources if isinstance(one, Rules) or one.name in facts), None)
     if first_rules is not None and len(first_rules):
         named = np.any([one.ballot_mask.any(axis=0) for one in sources], axis=0)
+        if evidence.other is not None and len(named) > 2:
+            # Rules leave out many rows of their own classes too, and silence would hide the rows that fit no class.
+            named |= np.isin(np.arange(len(named)), evidence.exact_labels())
+            named[evidence.other] |= np.delete(named, evidence.other).all()
         ruleless = [str(label) for label, has_votes in zip(evidence.classes, named, strict=True) if not has_votes]
         facts[str(first_rules.name)] = facts.get(str(first_rules.name), {}) | {"silence": ruleless}
     return as_read(evidence, facts)

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from dimly.arrays import TINY, Array, Label, Matrix, log_softmax, safe_log
+from dimly.arrays import NEVER, TINY, Array, Label, Matrix, log_softmax, safe_log
 from dimly.errors import DimlyError, listed, shown, worded
 from dimly.features.encoder import Encoder
 from dimly.features.vectors import TextVector
@@ -40,8 +40,6 @@ class Descriptions(PseudoLabels):
     per_statement = ("logs",)
 
     def aligned(self, classes: Sequence[Label]) -> Self:
-        if absent := [label for label in classes if label not in self.sentences]:
-            raise DimlyError(f"{self.where}: there is no sentence for {listed(absent)}. Describe every class.")
         return replace(self, classes=tuple(classes))
 
     def class_masks(self) -> Array:
@@ -54,10 +52,16 @@ class Descriptions(PseudoLabels):
     def opinions(self, channel: None) -> Opinions:
         # The model has learnt the same from the same vectors, so here they count for half.
         logs, voter = safe_log(self.pseudo_label_logits(np.zeros(0))) / 2, np.zeros(len(self), dtype=int)
-        return Opinions(sparse.eye_array(len(self), format="csr"), voter, logs, self.class_masks() * 1.0)
+        # Some sentence is nearest to any text, which says nothing against a class that has none.
+        logs, votes = (np.where(self.is_described, one, one.max(axis=1)[:, None]) for one in (logs, self.class_masks()))
+        return Opinions(sparse.eye_array(len(self), format="csr"), voter, logs, votes * 1.0)
+
+    @property
+    def is_described(self) -> Array:
+        return np.array([label in self.sentences for label in self.classes])
 
     def by_class(self) -> list[Array]:
-        return [np.unique([self.sentences[label] for label in self.classes], return_inverse=True)[1][None]]
+        return [np.unique([self.sentences.get(label, "") for label in self.classes], return_inverse=True)[1][None]]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> list[Finding]:
         return [self.assumes(f"a text is most like the sentence for its own class in {shown(self.name)}.")]
@@ -103,6 +107,13 @@ def descriptions(
     )
 
 
+def check_described(evidence: Evidence) -> None:
+    """Every class needs a sentence, but for `other`."""
+    for source in evidence.of(Descriptions):
+        if absent := [evidence.classes[k] for k in np.flatnonzero(~source.is_described) if k != evidence.other]:
+            raise DimlyError(f"{source.where}: there is no sentence for {listed(absent)}. Describe every class.")
+
+
 def with_descriptions(evidence: Evidence, encoder: Encoder, encoded: Matrix) -> Evidence:
     """The evidence, with a statement from each source of descriptions about each row that has a text."""
 
@@ -113,13 +124,15 @@ def with_descriptions(evidence: Evidence, encoder: Encoder, encoded: Matrix) -> 
                 f"{source.where}: the sentences need a pretrained model of text. Pass "
                 f"{worded('embed=True', '--embed')}."
             )
-        sentences = readers[0].transform(pd.Series([source.sentences[label] for label in source.classes]))
+        sentences = readers[0].transform(
+            pd.Series([source.sentences[one] for one in source.classes if one in source.sentences])
+        )
         blocks = encoded[:, np.flatnonzero(encoder.columns_of(TextVector))].toarray()
         texts = blocks.reshape(len(blocks), len(readers), -1).sum(axis=1)
         rows = np.flatnonzero(texts.any(axis=1))
-        return replace(
-            source, rows=rows, logs=_nearness(texts[rows], sentences), weight=np.full(len(rows), source.strength)
-        )
+        logs = np.full((len(rows), len(source.classes)), NEVER)
+        logs[:, source.is_described] = _nearness(texts[rows], sentences)
+        return replace(source, rows=rows, logs=logs, weight=np.full(len(rows), source.strength))
 
     return evidence.with_sources(read(one) if isinstance(one, Descriptions) else one for one in evidence.sources)
 

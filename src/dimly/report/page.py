@@ -71,6 +71,7 @@ def write_report(
             flags=source_flags(diagnosis),
             voters=tables.voters_of(diagnosis),
             districts=districts,
+            row_names=row_names,
             shares=dict(shares or {}) | ({"Class shares": diagnosis.shares()} if diagnosis.has_shares else {}),
             suspects=_named(diagnosis.with_text(diagnosis.suspects.query("doubt >= 0.3").head(_LINES)), row_names),
             next=_named(diagnosis.with_text(diagnosis.next.head(_LINES)), row_names),

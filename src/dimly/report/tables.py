@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dimly.diagnosis.drivers import in_words
 from dimly.errors import listed
 
 
@@ -125,10 +126,8 @@ def source_lines(table: Any) -> Any:
 
 
 def driver_lines(table: Any) -> Any:
-    words = table["feature"].where(
-        table["feature"].str.contains("^“| is "), np.where(table["strength"] > 0, "↑ ", "↓ ") + table["feature"]
-    )
-    return words.groupby(table["class"], sort=False).agg(", ".join).rename_axis("Class").reset_index(name="Goes with")
+    words = in_words(table).groupby(table["class"], sort=False).agg(", ".join)
+    return words.rename_axis("Class").reset_index(name="Goes with")
 
 
 def suspect_lines(table: Any) -> Any:

@@ -76,7 +76,11 @@ class _Rounds:
         self.is_first = True
 
     def after(self, y: Supervision) -> Iterator[Assessment]:
-        evidence, was_first, self.is_first = resolve(y, len(y)), self.is_first, False
+        evidence, was_first, self.is_first = (
+            resolve(y, len(y), other=getattr(self.model, "other", None)),
+            self.is_first,
+            False,
+        )
         n_exact = int(np.sum(evidence.exact_labels() >= 0))
         if was_first:
             self.searched_with = n_exact - sum(len(one) for one in evidence.of(Exact) if one.is_final)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dimly import limits
 from dimly.arrays import Array, Label, digest
-from dimly.errors import DimlyError, classes_option, listed, worded
+from dimly.errors import DimlyError, classes_option, listed, shown, worded
 from dimly.estimation.sample import Sample
 from dimly.findings import Finding
 from dimly.supervision.classes import sorted_classes
@@ -29,6 +29,8 @@ class Evidence:
     classes: tuple[Label, ...]
     sources: tuple[Source, ...]
     order: tuple[Label, ...] = ()
+    # The number of the class of rows that belong to none of the others.
+    other: int | None = None
 
     def ordered(self, order: tuple[Label, ...]) -> "Evidence":
         ranks = [order.index(label) for label in self.classes]
@@ -141,19 +143,23 @@ class Evidence:
         return replace(self, n_rows=len(rows), sources=tuple(one.take(rows, self.n_rows) for one in self.sources))
 
 
-def classes_of(y: Supervision) -> tuple[Label, ...]:
-    where = " + ".join(source.where for source in y.sources)
-    return sorted_classes((label for source in y.sources for label in source.classes), where)
+def classes_of(y: Supervision, other: Label | None = None) -> tuple[Label, ...]:
+    where, named = " + ".join(source.where for source in y.sources), [one.classes for one in y.sources]
+    if other is not None:
+        where, named = f"{where} and other={shown(other)}", [*named, (other,)]
+    return sorted_classes((label for classes in named for label in classes), where)
 
 
-def resolve(y: Supervision, n_rows: int, classes: Sequence[Label] | None = None) -> Evidence:
+def resolve(
+    y: Supervision, n_rows: int, classes: Sequence[Label] | None = None, other: Label | None = None
+) -> Evidence:
     """Settle the rows and classes: the sources' sorted union, or those of a model that is being scored."""
     if y.n_rows is not None and y.n_rows != n_rows:
         raise DimlyError(
             f"X has {n_rows:,} rows, but the supervision has {y.n_rows:,}: inconsistent numbers of samples. "
             "Give it a value for each row of X, with None where nothing is known."
         )
-    own = classes_of(y)
+    own = classes_of(y, other)
     classes = own if classes is None else tuple(classes)
     unknown = [label for label in own if label not in classes]
     if unknown:
@@ -170,7 +176,8 @@ def resolve(y: Supervision, n_rows: int, classes: Sequence[Label] | None = None)
     limits.check("Rows times classes", n_rows * len(classes), limits.ROWS_TIMES_CLASSES, "Fit on a sample.")
     sources = [source.aligned(classes) for source in y.named_sources()]
     # An order that depends on content alone makes the result independent of the order of `+`.
-    return Evidence(n_rows, classes, tuple(sorted(sources, key=fingerprint) if len(sources) > 1 else sources))
+    sources = sorted(sources, key=fingerprint) if len(sources) > 1 else sources
+    return Evidence(n_rows, classes, tuple(sources), other=None if other is None else classes.index(other))
 
 
 def fingerprint(source: Source) -> tuple[str, str]:
