@@ -41,6 +41,9 @@ def run_command(words):
             text_model(DEFAULT_TEXT_MODEL)
         except dimly.DimlyError:
             pytest.skip("the text model cannot be downloaded")
+    if words[:2] == ["dimly", "label"] and not {"--dry-run", "--batch"} & set(words):
+        # Its endpoint is no server of the tests'.
+        words = [*words, "--dry-run"]
     if words[:2] == ["dimly", "demo"]:
         write_files(Path("dimly-demo"), 0)
     elif words[0] == "dimly" and words[1] != "review":

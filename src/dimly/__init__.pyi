@@ -20,6 +20,9 @@ from .kinds.pairs import pairs as pairs
 from .kinds.positives import positives as positives
 from .kinds.presence import presence as presence
 from .kinds.rules import rules as rules
+from .labelling.chat import ChatModel as ChatModel
+from .labelling.label import label as label
+from .labelling.outcome import Labelling as Labelling
 from .report.page import write_report as write_report
 from .simplex.sets import AllowedSet as AllowedSet, Box as Box, Points as Points
 from .supervision.core import Supervision as Supervision

@@ -89,6 +89,32 @@ class Classes(Event):
 
 
 @dataclass(frozen=True)
+class Voter(Event):
+    """A language model under one prompt. Replies name it by its `id`, so any change makes a new voter."""
+
+    name: str
+    instructions: str
+    classes: list[str]
+    columns: list[str]
+
+
+@dataclass(frozen=True)
+class Asked(Event):
+    """A reply to the text whose digest is `question`. Without a `label`, `failure` says why."""
+
+    voter: str
+    question: str
+    content: str
+    label: str | None
+    confidence: float | None
+    failure: str | None
+    # The tokens that were read and written, and the most that could be written.
+    usage: list[int]
+    most_tokens: int
+    time: float
+
+
+@dataclass(frozen=True)
 class Sheet(Event):
     """A sheet as it was written: a digest of its bytes, and by key each drawn row's round and each suggestion."""
 
@@ -106,7 +132,9 @@ class Copy(Event):
     time: float
 
 
-KINDS = {kind.__name__.lower(): kind for kind in (Frame, Row, Round, Answer, Keyword, Classes, Sheet, Copy)}
+KINDS = {
+    kind.__name__.lower(): kind for kind in (Frame, Row, Round, Answer, Keyword, Classes, Voter, Asked, Sheet, Copy)
+}
 
 
 def digest_of(data: bytes) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from dimly.checking.events import PICKED, Answer, Classes, Copy, Event, Frame, Keyword, Round, Row, Sheet
+from dimly.checking.events import PICKED, Answer, Asked, Classes, Copy, Event, Frame, Keyword, Round, Row, Sheet, Voter
 
 
 class History:
@@ -17,6 +17,9 @@ class History:
         self.rounds: dict[str, Round] = {}
         self.sheets: list[Sheet] = []
         self.classes: list[Classes] = []
+        self.voters: dict[str, Voter] = {}
+        # By voter and question.
+        self.replies: dict[str, dict[str, Asked]] = defaultdict(dict)
         self.copies: dict[str, list[Copy]] = defaultdict(list)
         self.given: dict[str, list[Answer]] = defaultdict(list)
         self.latest: dict[str, Answer] = {}
@@ -45,6 +48,10 @@ class History:
                 self.sheets.append(event)
             case Classes():
                 self.classes.append(event)
+            case Voter():
+                self.voters[event.id] = event
+            case Asked():
+                self.replies[event.voter][event.question] = event
             case Copy():
                 self.copies[event.name].append(event)
             case Answer():

@@ -46,7 +46,7 @@ def _as_keys(flags: dict[str, Any]) -> Toml:
     keys.update({name: number_or_word(keys[name]) for name in ("alpha", "dependence") if _is_set(keys, name)})
     keys.update({name: [one.strip() for one in keys[name].split(",")] for name in ("order", "classes") if keys[name]})
     return keys | {
-        "accuracy": accuracy_in(keys["accuracy"]) if keys["accuracy"] else None,
+        "accuracy": target_in(keys["accuracy"]) if keys["accuracy"] else None,
         "embed": keys["embed_model"] or keys["embed"],
         "images": keys["image"],
         "columns": {name: kind for kind in ("category", "text") for name in keys[kind]},
@@ -145,14 +145,25 @@ def number_or_word(text: str) -> float | str:
         return text
 
 
-def accuracy_in(text: str) -> float:
+def target_in(text: str, flag: str = "--accuracy", may_be_all: bool = False) -> float:
     try:
-        accuracy = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+        share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
     except ValueError:
-        accuracy = 0
-    if not 0 < accuracy < 1:
-        raise DimlyError(f"--accuracy {text} is no share above 0 and below 1. Write it as 0.95 or 95%.")
-    return accuracy
+        share = 0
+    if not (0 < share < 1 or (may_be_all and share == 1)):
+        limit = "up to" if may_be_all else "below"
+        raise DimlyError(f"{flag} {text} is no share above 0 and {limit} 1. Write it as 0.95 or 95%.")
+    return share
+
+
+def price_in(text: str) -> tuple[float, float]:
+    try:
+        read, written = (float(part.strip(" $€£")) for part in text.split(","))
+    except ValueError:
+        raise DimlyError(
+            f"--price {text} is not two prices, of a million tokens in and out. Write it as 0.15,0.6."
+        ) from None
+    return read, written
 
 
 def share_in(text: str) -> Any:

@@ -74,6 +74,41 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
         runs.inspect(wanted, out)
 
 
+@commands.command(cls=options.Sectioned)
+@options.asking
+@options.fit_options(needs_out=True)
+def label(out: Path, job: Path | None, llm: str, endpoint: str | None, **flags: Any) -> None:
+    """Label the texts of DATA with a language model, and ask it about as few as will do.
+
+    It needs --describe FILE, with a line for each class under the header class,description.
+
+    \b
+    Example:
+      dimly label tickets.csv --describe classes.csv --llm NAME --endpoint URL --embed --out result
+    """
+    from dimly.cli import labelling
+    from dimly.cli.flags import job_from, price_in, target_in
+    from dimly.labelling.budget import MAX_REQUESTS, Budget
+    from dimly.labelling.chat import ChatModel
+
+    agreement, max_tokens = target_in(flags["agreement"], "--agreement", may_be_all=True), flags["max_tokens"]
+    usual = sys.maxsize if flags["batch"] else MAX_REQUESTS
+    max_requests = usual if flags["max_requests"] is None else flags["max_requests"]
+    budget = Budget(max_requests, flags["max_cost"], None if flags["price"] is None else price_in(flags["price"]))
+    model = None
+    if endpoint is not None or not (flags["dry_run"] or flags["batch"]):
+        model = ChatModel(
+            llm, endpoint or "", flags["key_variable"], max_tokens, flags["concurrency"], flags["timeout"]
+        )
+    plan = labelling.Plan.of(job_from(flags, job), out, llm, flags["prompt"])
+    if flags["dry_run"]:
+        labelling.dry_run(plan, budget, max_tokens, model.host if model else None)
+    elif flags["batch"]:
+        labelling.write_batch(plan, flags["batch"], out, budget, max_tokens)
+    elif model is not None:
+        labelling.label(plan, model, out, job, budget, agreement)
+
+
 @commands.command()
 @click.argument("folder", type=PATH, metavar="DIR")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, any free port.")

@@ -112,6 +112,51 @@ tuning = together(
 )
 
 
+asking = section(
+    "The language model",
+    click.option("--llm", required=True, metavar="NAME", help="The model's name on its server."),
+    click.option("--endpoint", metavar="URL", help="An OpenAI-compatible address. There is no default."),
+    click.option(
+        "--agreement",
+        default="0.95",
+        metavar="P",
+        help="The share of all rows whose labels must equal its answers; by default 0.95.",
+    ),
+    click.option("--prompt", type=PATH, metavar="FILE", help="Your own instructions, to add to the prompt."),
+    click.option(
+        "--max-requests", type=click.IntRange(0), metavar="N", help="The most that this run sends; by default 5,000."
+    ),
+    number("--max-cost", "The most that this run spends. It needs --price."),
+    click.option("--price", metavar="IN,OUT", help="That of a million tokens read, and of a million written."),
+    switch("--dry-run", "Show a prompt and the most that it could cost, and send nothing."),
+    click.option(
+        "--batch",
+        type=click.Choice(["openai", "anthropic"]),
+        help="Write request files for every row, and send nothing.",
+    ),
+    click.option(
+        "--key-variable", metavar="NAME", help="The environment variable with the key; by default DIMLY_API_KEY."
+    ),
+    click.option(
+        "--max-tokens",
+        type=click.IntRange(1),
+        default=300,
+        metavar="N",
+        help="The longest reply, reasoning included; by default 300.",
+    ),
+    click.option(
+        "--concurrency", type=click.IntRange(1, 256), default=8, metavar="N", help="Requests in flight; by default 8."
+    ),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        default=120,
+        metavar="SECONDS",
+        help="For one request; by default 120.",
+    ),
+)
+
+
 def fit_options(needs_out: bool) -> Decorator:
     return together(
         click.argument("data", required=False),

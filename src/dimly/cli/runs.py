@@ -23,12 +23,17 @@ from dimly.jobs.job_file import is_as_written
 from dimly.jobs.outputs import OUTPUTS, job_text, write_diagnosis, write_fit, write_summary
 from dimly.jobs.sheet import SHEET, NextSheet, close_round, has_rows_to_ask
 from dimly.kinds.descriptions import check_described
+from dimly.labelling.outcome import Labelling
 from dimly.report.page import write_report
 from dimly.supervision.classes import odd_classes
 from dimly.supervision.evidence import classes_of, resolve
 
 
-def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) -> Any:
+def fit(
+    job: Job, out: Path, job_file: Path | None = None, quiet: bool = False, labelling: Labelling | None = None
+) -> Any:
+    """After `dimly label`, the labels are those that its agreement was shown for."""
+    notes = [] if labelling is None else labelling.sentences()
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
     with collected_warnings() as warnings:
         with staged_folder(out, OUTPUTS) as stage:
@@ -36,10 +41,12 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
                 inputs = Inputs(job, out)
                 dataset, X, y = inputs.dataset, inputs.X, inputs.y
             (stage / "job.toml").write_bytes(text := job_text(inputs, out, job_file))
-            if not quiet:
+            if not (quiet or labelling):
                 describe(dataset, inputs.kinds, y)
             with working("Fitting"), placed_in(dataset.table):
-                model = job.classifier().fit(X, y)
+                model: Any = job.classifier().fit(X, y)
+            if labelling is not None:
+                model.state_ = model.state_.held_to(labelling.labels, inputs.is_exact)
             if (unused := model.state_.encoder.unused) and not quiet:
                 say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
             summary, diagnosis, sheet = dict[str, Any](), None, None
@@ -47,12 +54,13 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
                 try:
                     if job.diagnose:
                         found = diagnose(model, X, y, **job.aims)
-                        summary, diagnosis = write_diagnosis(found, dataset, stage), found
+                        summary, diagnosis = write_diagnosis(found, dataset, stage, notes), found
                     if has_rows_to_ask(inputs):
                         sheet = NextSheet(inputs, model.state_, diagnosis)
                 except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
                     warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
             fitted = write_fit(model, dataset, X, inputs.kinds, stage, inputs.is_exact, diagnosis)
+            fitted |= {} if labelling is None else {"labelling": labelling.summary()}
             written = write_summary(summary := fitted | {"warnings": warnings} | summary, stage)
             if (old := out / "job.toml").exists() and old.read_bytes() != text and not is_as_written(old):
                 warn(f"{old} is written anew. The one with your own comments is now {set_aside(old)}.")
@@ -66,6 +74,8 @@ def fit(job: Job, out: Path, job_file: Path | None = None, quiet: bool = False) 
         say(f"Wrote {', '.join(written)} to {out}", "bold")
         if ANSWERS in written:
             say(f"Your {sum(map(bool, inputs.checks.history.labels.values())):,} answers are kept in {ANSWERS}.")
+        for note in ["", *notes] if notes else ():
+            say(note, "bold")
         how = f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}."
         results.print_ending(
             diagnosis, [how] if SHEET in written and inputs.checks.history.sheets[-1].suggestions else []

@@ -213,6 +213,8 @@ class Audit:
             )
             posterior = posterior_given(rest, channels, scores, vote_weights)
             labels[:, part] = self._delivered(posterior, rest)[:, rows[part]]
+        if self.state.settled is not None:
+            labels = self.target.favouring(labels.T, self.state.settled[rows]).T
         return Checks(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
 
     def _delivered(self, posterior: Array, evidence: Evidence) -> Array:
@@ -226,6 +228,8 @@ class Audit:
             every = self.state.posterior
         else:
             every = self._delivered(self.posterior, self.evidence).T
+        if of == "labels" and self.state.settled is not None:
+            every = self.target.favouring(every, self.state.settled)
         every = every[: self.sample.n_rows].copy()
         every[self.checks.rows] = getattr(self.checks, of)
         return every

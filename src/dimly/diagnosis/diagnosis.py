@@ -94,7 +94,8 @@ class Diagnosis:
     @property
     def thresholds(self) -> dict[str, Array]:
         """What a model keeps, to accept new rows by."""
-        names = ("labels", "predictions") if self._audit.n_measuring else ()
+        # New rows get no labels that are like settled ones.
+        names = ("labels", "predictions")[self._audit.state.settled is not None :] if self._audit.n_measuring else ()
         return {name: thresholds_of(self._worked_out(Measured.of, name), self.target) for name in names}
 
     @property

@@ -31,7 +31,8 @@ _LOWEST_CUT, _USUAL_CUT, _HIGHEST_CUT = 0.85, 0.9, 0.99
 _ORDINARY, _LEAST_UNLABELLED = 0.7, 30
 # The priors' precisions: of a weight, of the bias, and of the bias of rows that were picked.
 _WEIGHT_PRECISION, _BIAS_PRECISION, _PICKED_PRECISION = 4.0, 0.5, 0.1
-_MOST_LOGIT = 15.0
+# The prior weights of the measures that known `other` rows give, and a limit on the model's own log-odds.
+_KNOWN_OTHERS, _MOST_LOGIT = (0.3, 0.1, 0.3), 15.0
 
 
 @stored("gate")
@@ -59,11 +60,15 @@ def with_odds(scores: Array, other: int, logits: Array) -> Array:
 
 
 def _measures(examples: Examples, points: Points, scores: Array, other: int) -> Array:
-    """By row. Each grows with the row's strangeness; the last two need rows that are known to be `other`."""
+    """By row. Each grows with the row's strangeness; the last three need rows that are known to be `other`."""
     real = np.delete(scores, other, axis=0)
     best, total = real.argmax(axis=0), logsumexp(real, axis=0)
     best += best >= other
-    distance, knows_other = examples.distances(points, best), other in examples.classes
+    distance, knows_other, others = (
+        examples.distances(points, best),
+        other in examples.classes,
+        np.full(len(best), other),
+    )
     return np.column_stack(
         [
             # How little the model has to say for any class (the energy of Liu and others, 2020).
@@ -71,7 +76,8 @@ def _measures(examples: Examples, points: Points, scores: Array, other: int) -> 
             distance,
             -examples.overlaps(points, best),
             total - real.max(axis=0),
-            knows_other * (distance - examples.distances(points, np.full(len(best), other))),
+            knows_other * (distance - examples.distances(points, others)),
+            knows_other * examples.overlaps(points, others),
             knows_other * np.clip(scores[other] - total, -_MOST_LOGIT, _MOST_LOGIT),
         ]
     )
@@ -97,7 +103,7 @@ class GateFit:
         # The surest rows are the examples.
         taught = np.random.default_rng(0).permutation(np.flatnonzero(self.fold >= 0))
         self.taught = taught[np.argsort(-posterior.max(axis=0)[taught], kind="stable")]
-        self.measures = np.zeros((evidence.n_rows, 6))
+        self.measures = np.zeros((evidence.n_rows, 4 + len(_KNOWN_OTHERS)))
         for fold in np.unique(self.fold):
             rows = np.flatnonzero(self.fold == fold)
             self.measures[rows] = _measures(self._examples(fold), self.points.take(rows), scores[:, rows], self.other)
@@ -118,7 +124,7 @@ class GateFit:
         has_dense, n_real = self.points.dense.shape[1] > 0, len(self.evidence.classes) - 1
         # Far from all numbers a linear model only grows surer; and with few classes, it is unsure between them.
         energy = min((n_real - 1) / 4, 1) * self.reads_items
-        weights = np.array([energy, has_dense, 0.5 if has_dense else 1, 0, 0, 0])
+        weights = np.array([energy, has_dense, 0.5 if has_dense else 1, 0, 0, 0, 0])
         strangeness = self.standard @ weights
         ordinary, silent = strangeness[self.is_ordinary], strangeness[self.fold < 0]
         if len(ordinary) < 2 or np.ptp(strangeness) < 1e-6:
@@ -131,7 +137,8 @@ class GateFit:
             # The unlabelled rows are short of ordinary ones by the share of `other` (Storey, 2002).
             cut = np.clip(np.quantile(silent, min(np.mean(silent <= usual) / _ORDINARY, 1)), lowest, highest)
         spread = max(ordinary.std(), 0.1 * strangeness.std())
-        return np.asarray(_SLOPE / spread * np.append(weights, [-cut - 1e-3, 0]))
+        weights = _SLOPE / spread * weights + np.append(np.zeros(4), _KNOWN_OTHERS)
+        return np.append(weights, [-_SLOPE / spread * (cut + 1e-3), 0])
 
     @cached_property
     def _witnesses(self) -> tuple[Array, Array]:

@@ -126,6 +126,8 @@ class FitState(State):
     # The class of rows that belong to none of the others; and where there are features, what finds those rows.
     other: Label | None = None
     gate: Gate | None = None
+    # Labels that were fixed for the first rows without their exact ones, and that the posterior is held to; or -1.
+    settled: Array | None = field(default=None, metadata=UNSAVED)
     # What lets a diagnosis reuse the fit's folds: their scores before the gate, and a digest of the rows.
     folds: FoldScores | None = field(default=None, metadata=UNSAVED)
     digest: str = field(default="", metadata=UNSAVED)
@@ -170,6 +172,13 @@ class FitState(State):
         scores = safe_log(probabilities.T)
         posterior = posterior_given(evidence, channels, scores, self.vote_weights, objective)
         return np.ascontiguousarray(delivered(posterior, evidence, scores, self.vote_weights).T)
+
+    def held_to(self, labels: Array, is_exact: Array) -> "FitState":
+        """With these classes as its labels, where there is one and no exact label."""
+        padding = 0, len(self.posterior) - len(labels)
+        settled = np.pad(pd.Index(self.classes, dtype=object).get_indexer(labels), padding, constant_values=-1)
+        posterior = self.target.favouring(self.posterior, np.where(np.pad(is_exact, padding), -1, settled))
+        return replace(self, settled=settled, posterior=posterior)
 
     def is_of(self, table: Any) -> bool:
         """Whether these are the very rows that it was fitted on."""

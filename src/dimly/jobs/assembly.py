@@ -41,6 +41,8 @@ def check_renaming(dataset: Dataset) -> None:
 def sources_of(dataset: Dataset) -> list[Supervision]:
     parts: dict[int, Supervision] = {}
     taken: set[str | None] = set()
+    for spec in dataset.job.source:
+        spec.claim(dataset)
     for number, spec in sorted(enumerate(dataset.job.source), key=lambda pair: pair[1].turn(dataset)):
         if dataset.job.source.count(spec) > 1:
             named = str(spec.path or "".join(spec.columns_named(in_own_file=False)[:1]))

@@ -29,14 +29,14 @@ from dimly.estimators.leaks import leaks_in
 from dimly.jobs.assembly import check_renaming, features_of, supervision_of
 from dimly.jobs.dataset import UNSHARED, Dataset, placed_in
 from dimly.jobs.job import Job
+from dimly.jobs.replies import recorded_votes
 from dimly.jobs.sources.cells import in_text, renamed
 from dimly.jobs.sources.voters import KeywordsSpec
 from dimly.jobs.spelling import class_meant
-from dimly.kinds.labels import labels as noisy_labels, reviewed
+from dimly.kinds.labels import labels as noisy_labels, overruled, reviewed
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, classes_of, resolve
-from dimly.supervision.roles import Exact, RowLikelihood
-from dimly.supervision.source import Source
+from dimly.supervision.roles import Exact
 
 # The share of the outdated answers that are presumed to be wrong, although no newer class claims their rows.
 _EARLIER_NOISE = 0.05
@@ -45,7 +45,8 @@ _EARLIER_NOISE = 0.05
 class Inputs:
     """It writes nothing: `checks` is a draft of the record of `out`, with all that the job brings taken in.
 
-    X has the table's rows, and after them the answered rows that have left it, which still teach.
+    X has the table's rows, and after them the answered rows that have left it, which still teach. `given` are the
+    job's own sources, and `sources` has a language model's recorded replies too.
     """
 
     def __init__(self, job: Job, out: Path, may_lack_labels: bool = False) -> None:
@@ -62,9 +63,12 @@ class Inputs:
         self._others = [self._folder(path.parent) for path in named if _is_of_a_folder(path)]
         encoding = job.read.encoding
         self.files = [AnswerFile(path, self.rows.columns, encoding) for path in named if not _is_of_a_folder(path)]
-        self._kept: tuple[list[tuple[str, str]], Supervision] = [], self.sources
         self.checks = self.folder.draft()
-        self.bring(self.checks)
+        self.bring_records(self.checks)
+        self.given = self.sources
+        self.sources += recorded_votes(self.checks.history, self.dataset)
+        self._kept: tuple[list[tuple[str, str]], Supervision] = [], self.sources
+        self._bring_files(self.checks)
         self._departed, self.X = self._with_departed(X)
         self._earlier_others = list[int]()
         self.y = self.supervision(self.checks)
@@ -137,11 +141,17 @@ class Inputs:
 
     def bring(self, checks: Checks) -> None:
         """Take in the other folders' records and the files of answers that the job names."""
+        self.bring_records(checks)
+        self._bring_files(checks)
+
+    def bring_records(self, checks: Checks) -> None:
         for other in self._others:
             if not (other.record.path.exists() or (other.path / "model.dimly").exists()):
                 warn(f"The job names {other.record.path}, which is not there. No answers come from it.")
             checks.history.add(*(one for one in other.draft().history.events if not isinstance(one, Copy)))
             checks.follow(checks.history)
+
+    def _bring_files(self, checks: Checks) -> None:
         for file in self.files:
             spelling = self.spelling(checks.history, not (self.job.source or self.job.classes))
             lines = [file.spelt(one, spelling) for one in file.lines(checks, file.filled, self.job.skip_unmatched)]
@@ -260,7 +270,7 @@ class Inputs:
         given[list(labels)] = self.renamed(labels.values())
         numbers = pd.Index(own.classes).get_indexer(given)
         sources = (
-            one if self.job.model.multi_label and not isinstance(one, Exact) else _overruled(one, numbers, own.classes)
+            one if self.job.model.multi_label and not isinstance(one, Exact) else overruled(one, numbers, own.classes)
             for one in self.own_sources(history).sources
         )
         y = Supervision(tuple(one.among(n_rows) for one in sources), n_rows, sample=sample)
@@ -283,14 +293,3 @@ def _is_of_a_folder(path: Path) -> bool:
     return path.name == RECORD or (
         path.name == ANSWERS and any((path.parent / one).exists() for one in (RECORD, "model.dimly"))
     )
-
-
-def _overruled(source: Source, given: Array, classes: tuple[Any, ...]) -> Source:
-    """The source without the certain statements that an answer contradicts."""
-    masks = source.aligned(classes).class_masks()
-    if masks is None or not (isinstance(source, RowLikelihood) and source.can_contradict):
-        return source
-    wrong = (given[source.rows] >= 0) & ~masks[np.arange(len(source)), given[source.rows]]
-    if wrong.any():
-        warn(f"{wrong.sum():,} answer(s) contradict {source.where}, and overrule it.")
-    return source.select(np.flatnonzero(~wrong)) if wrong.any() else source

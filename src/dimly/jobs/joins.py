@@ -12,6 +12,7 @@ from dimly.errors import DimlyError, listed, shown
 from dimly.files.exports.export import Export
 from dimly.files.table import Table
 from dimly.jobs.dataset import Dataset
+from dimly.labelling.questions import Questions, is_question_id
 
 # Under this share of differing cells, and with none that is another row's, they are taken for edits.
 _EDITED = 0.05
@@ -20,6 +21,8 @@ _EDITED = 0.05
 def items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
     """The export's items and the data's rows, as ids of one kind."""
     table, positions = dataset.table, np.arange(len(dataset.table)).astype(str).astype(object)
+    if export.traits.has_replies and all(map(is_question_id, export.ids)):
+        return export.ids, _question_ids(dataset, export)
     spelt = {name.casefold(): name for name in table.names} | {name: name for name in table.names}
     alike = [spelt.get(name) or spelt.get(name.casefold(), "") for name in export.key]
     if alike and all(alike) and dataset.ids in ([], alike):
@@ -59,6 +62,23 @@ def items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
     if dataset.job.data:
         _check_shared_columns(dataset, export, pd.Index(index).get_indexer(export.ids))
     return export.ids, index
+
+
+def _question_ids(dataset: Dataset, export: Export) -> Array:
+    """Of the columns that the requests were written from: all those of text, or else a single one."""
+    table = dataset.table
+    texts = [
+        name
+        for name in table.names
+        if dataset.job.columns.get(name, table.kind(name)) == "text" and name not in dataset.roles
+    ]
+    for names in filter(None, [texts, *([name] for name in table.names)]):
+        if (found := Questions.of({name: table.text(name) for name in names}).row_ids).isin(export.ids).any():
+            return np.asarray(found, dtype=object)
+    raise DimlyError(
+        f"{export.items.path} answers texts that {table.path} does not have. Give the DATA, --text and --ignore "
+        "that dimly label had."
+    )
 
 
 def _column_holding(table: Table, export: Export) -> str | None:

@@ -92,7 +92,9 @@ def records(table: Any) -> Any:
     return json.loads(table.to_json(orient="records", double_precision=6))
 
 
-def write_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset, stage: Path) -> dict[str, Any]:
+def write_diagnosis(
+    diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset, stage: Path, notes: Sequence[str] = ()
+) -> dict[str, Any]:
     """Write the tables and `report.html`, and return what `summary.json` should hold."""
     summary = diagnosis.summary() | {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
     tables = {"annotators.csv": diagnosis.annotators, "rules.csv": diagnosis.rules}
@@ -122,7 +124,9 @@ def write_diagnosis(diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset
         write_table(tables[name], stage / name)
     logger.info("Writing the report")
     row_names = dataset.table.keys(dataset.ids) if dataset.ids else None
-    write_report(diagnosis, stage / "report.html", title=dataset.table.path.name, row_names=row_names, **extras)
+    write_report(
+        diagnosis, stage / "report.html", title=dataset.table.path.name, row_names=row_names, notes=notes, **extras
+    )
     return summary
 
 

@@ -29,6 +29,9 @@ class SourceSpec(Keys):
     @abstractmethod
     def build(self, dataset: "Dataset") -> Supervision: ...
 
+    def claim(self, dataset: "Dataset") -> None:
+        """Mark its columns as no features, where its turn is too late for that."""
+
     def turn(self, dataset: "Dataset") -> int:
         """Sources with a later turn are built after the others, and can use what those have found."""
         return 0

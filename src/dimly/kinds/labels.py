@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.arrays import Array, Label, first, softmax
-from dimly.errors import DimlyError, RowError, classes_option, listed, shown
+from dimly.errors import DimlyError, RowError, classes_option, listed, shown, warn
 from dimly.findings import Finding
 from dimly.kinds.class_sets import ClassSets
 from dimly.kinds.votes import NoisyLabels, Votes
@@ -19,7 +19,7 @@ from dimly.supervision.classes import Classes, Vocabulary, masks_of, read_flags
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, class_columns, common_index, numbers_of, pandas_index
 from dimly.supervision.options import finish, place
-from dimly.supervision.roles import Exact, Forecastable
+from dimly.supervision.roles import Exact, Forecastable, RowLikelihood
 from dimly.supervision.source import Beliefs, Facts, Learnt, Source, Unlabelled
 
 # Chances may be rounded, and some drawn rows never answered, by this share.
@@ -66,6 +66,17 @@ def reviewed(values: Array, name: str, representative: bool, classes: Classes = 
     (source,) = labels(values, name=name, representative=representative, classes=classes).sources
     assert isinstance(source, Labels)
     return Supervision((replace(source, kind="answers", is_final=True),), len(values))
+
+
+def overruled(source: Source, given: Array, classes: tuple[Any, ...]) -> Source:
+    """The source without the certain statements that an answer contradicts."""
+    masks = source.aligned(classes).class_masks()
+    if masks is None or not (isinstance(source, RowLikelihood) and source.can_contradict):
+        return source
+    wrong = (given[source.rows] >= 0) & ~masks[np.arange(len(source)), given[source.rows]]
+    if wrong.any():
+        warn(f"{wrong.sum():,} answer(s) contradict {source.where}, and overrule it.")
+    return source.select(np.flatnonzero(~wrong)) if wrong.any() else source
 
 
 def labels(

@@ -1,7 +1,7 @@
 """The report: one offline HTML file, with the verdict first. Its size does not grow with the rows."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ def write_report(
     row_names: Any = None,
     title: str | None = None,
     districts: Any = None,
+    notes: Sequence[str] = (),
 ) -> None:
     """Write a diagnosis as one HTML page that needs no network.
 
@@ -38,6 +39,7 @@ def write_report(
     row_names : Names that stand for the rows' positions.
     title : The data's name.
     districts : A table from `diagnosis.districts(by)`.
+    notes : Sentences on how the labels were made, to stand below the verdict.
 
     Examples
     --------
@@ -72,6 +74,7 @@ def write_report(
             voters=tables.voters_of(diagnosis),
             districts=districts,
             row_names=row_names,
+            notes=notes,
             shares=dict(shares or {}) | ({"Class shares": diagnosis.shares()} if diagnosis.has_shares else {}),
             suspects=_named(diagnosis.with_text(diagnosis.suspects.query("doubt >= 0.3").head(_LINES)), row_names),
             next=_named(diagnosis.with_text(diagnosis.next.head(_LINES)), row_names),

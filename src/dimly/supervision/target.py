@@ -50,6 +50,14 @@ class Target:
         """The probability of each row's label."""
         return np.asarray(probabilities[np.arange(len(probabilities)), self._chosen(probabilities)])
 
+    def favouring(self, probabilities: Array, labels: Array) -> Array:
+        """The probabilities, moved toward each row's label just until it is the one chosen. -1 leaves a row alone."""
+        probabilities, rows = probabilities.copy(), np.flatnonzero(labels >= 0)
+        while len(rows := rows[self._chosen(probabilities[rows]) != labels[rows]]):
+            probabilities[rows] *= 0.95
+            probabilities[rows, labels[rows]] += 0.05
+        return probabilities
+
     def columns(self, probabilities: Array) -> dict[str, Array]:
         """What a table of predictions says of each row."""
         return {"label": self.labels(probabilities)}

@@ -50,6 +50,12 @@ KEYWORDS = {
     "returns": ["return", "broken", "swap", "warranty", "refund"],
     "account": ["password", "sign in", "locked out", "profile"],
 }
+DESCRIPTIONS = {
+    "billing": "charges, invoices and payments",
+    "delivery": "a parcel that is late, lost or misdirected",
+    "returns": "sending an item back, or swapping it",
+    "account": "signing in, and personal details",
+}
 # The simulated model misreads two complaints of each topic most of the time, and any other now and then.
 _MISREAD, _MISREADING, _SLIPS = 2, 0.7, 0.1
 
@@ -73,12 +79,19 @@ def _ticket(rng: np.random.Generator) -> tuple[str, str, str]:
     return text, topics[topic], topics[topic - is_misread]
 
 
-def simulate(seed: int) -> tuple[Any, Any, Any, Any]:
-    """The tickets, the keywords, new tickets with their topics, and the first tickets' own topics."""
+def simulate(seed: int) -> tuple[Any, ...]:
+    """The tickets, the keywords, new tickets with their topics, the descriptions, and the first tickets' topics."""
     rng = np.random.default_rng(seed)
     rows = pd.DataFrame([_ticket(rng) for _ in range(N_TICKETS + N_NEW)], columns=["text", "topic", "llm"])
     rows.insert(0, "id", [f"t{number:04}" for number in rows.index])
     tickets, new = rows[:N_TICKETS], rows[N_TICKETS:]
     checked = tickets["topic"].where(rng.permutation(N_TICKETS) < N_CHECKED, "")
     keywords = pd.Series(KEYWORDS).explode().rename_axis("class").reset_index(name="phrase")
-    return tickets.drop(columns="topic").assign(checked=checked), keywords, new.drop(columns="llm"), tickets["topic"]
+    described = pd.Series(DESCRIPTIONS).rename_axis("class").reset_index(name="description")
+    return (
+        tickets.drop(columns="topic").assign(checked=checked),
+        keywords,
+        new.drop(columns="llm"),
+        described,
+        tickets["topic"],
+    )

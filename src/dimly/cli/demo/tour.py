@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dimly.cli import runs
+from dimly.cli import labelling, runs
 from dimly.cli.demo import digits, tickets
 from dimly.cli.printing import say, show_table
 from dimly.errors import DimlyError
@@ -12,8 +12,9 @@ from dimly.files.readers import read_table
 from dimly.files.writing import staged_folder, write_table
 from dimly.jobs.job_file import as_toml, job_of, read_job
 from dimly.jobs.keys import Toml
+from dimly.labelling.budget import Budget
 
-_TABLES = ("digits.csv", "counts.csv", "test.csv", "tickets.csv", "keywords.csv", "new.csv")
+_TABLES = ("digits.csv", "counts.csv", "test.csv", "tickets.csv", "keywords.csv", "new.csv", "topics.csv")
 _FILES = (*_TABLES, "job.toml", "README.txt")
 _MARK = "Written by `dimly demo`."
 _README = (
@@ -24,9 +25,10 @@ _README = (
 
 def demo(out: Path, seed: int) -> None:
     true_digits, true_topics = write_files(out, seed)
-    say(f"Wrote two simulated jobs to {out}.")
+    say(f"Wrote three simulated jobs to {out}.")
     _show_digits(out, true_digits)
     _show_tickets(out, true_topics)
+    _show_asking(out)
     say(f"\nOpen the report:          {out / 'tickets' / 'report.html'}", "bold")
     say(f"Check rows in a browser:  dimly review {out / 'tickets'}", "bold")
 
@@ -75,3 +77,19 @@ def _show_tickets(out: Path, truth: Any) -> None:
         f"\nThe simulation knows the truth: these labels are {(truth == ours).mean():.0%} right, and the language "
         f"model's were {(truth == theirs).mean():.0%}."
     )
+
+
+def _show_asking(out: Path) -> None:
+    say("\n3. Asking as little as possible: the same tickets, and a simulated language model", "bold")
+    data, topics, result = out / "tickets.csv", out / "topics.csv", out / "asked"
+    flags = f"--ignore llm --ignore checked --describe {topics} --agreement 0.85"
+    say(f"$ dimly label {data} {flags} --llm NAME --endpoint URL --out {result}")
+    say("No server is used here: the simulated model repeats the column 'llm', which is partly random.\n")
+    table, source = read_table(data), {"kind": "descriptions", "file": str(topics)}
+    answer_of = dict(zip(table.text("text"), table.text("llm"), strict=True))
+    job = job_of({"data": str(data), "ignore": ["llm", "checked"], "source": [source], "model": {"model": "linear"}})
+    plan = labelling.Plan.of(job, result, "simulated model", None, quiet=True)
+    found = labelling.label(plan, lambda texts: [answer_of[one] for one in texts], result, None, Budget(), 0.85, True)
+    for sentence in found.sentences():
+        say(sentence)
+    say(f"The simulation knows all its answers: the labels agree on {(found.labels == table.text('llm')).mean():.1%}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from dimly.files.exports.export import Export
 from dimly.files.exports.opened import Opened, Part, Scalar
-from dimly.files.exports.replies import Reply, export_of
+from dimly.files.exports.replies import CUT_OFF, FAILED, REFUSED, Reply, export_of
 
 FORMAT = "anthropic"
 
@@ -36,12 +36,15 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
 
 
 def read(file: Opened) -> Export:
-    return export_of(file, FORMAT, (_reply(*record) for record in file.records(_Result, "Anthropic")))
+    return export_of(
+        file, FORMAT, ((place, one.custom_id, _reply(one)) for place, one in file.records(_Result, "Anthropic"))
+    )
 
 
-def _reply(place: str, record: _Result) -> Reply:
-    message = record.result.message
-    if record.result.type != "succeeded" or message is None or message.stop_reason == "refusal":
-        return Reply(place, record.custom_id, None, "a failed request")
+def _reply(record: _Result) -> Reply:
+    if record.result.type != "succeeded" or (message := record.result.message) is None:
+        return Reply(None, FAILED)
     calls = [block.input for block in message.content if block.type == "tool_use"]
-    return Reply(place, record.custom_id, calls[0] if calls else "".join(block.text for block in message.content))
+    failures = {"refusal": REFUSED, "max_tokens": CUT_OFF, "model_context_window_exceeded": CUT_OFF}
+    content = calls[0] if calls else "".join(block.text for block in message.content)
+    return Reply(content, failures.get(message.stop_reason or ""))

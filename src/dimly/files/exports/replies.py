@@ -19,16 +19,27 @@ from dimly.files.records import flattened
 
 _WRAPPING = " \t\r\n\"'`*“”‘’"
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
+_THOUGHTS = re.compile(r"\A(?:.*</think>|\s*<think>.*)", re.DOTALL)
+_LEAD_IN = re.compile(r"\A\W*(?:the |my )?(?:final )?(?:answer|label|class|category)(?: is\b\W*?:?|[* ]*:)[* ]*", re.I)
+FAILED, CUT_OFF, REFUSED, NO_ANSWER = (
+    "a failed request",
+    "a reply that was cut off",
+    "a refusal",
+    "a reply with no answer",
+)
 
 
 class Reply(NamedTuple):
     """`content` is text, or a tool call's arguments. `tokens` are the text's pieces, with their log-probabilities."""
 
-    place: str
-    custom_id: Scalar
     content: Any
     failure: str | None = None
-    tokens: Sequence[tuple[str, float]] = ()
+    tokens: Sequence[tuple[bytes, float]] = ()
+
+    @property
+    def said(self) -> Any:
+        """What follows the model's thoughts."""
+        return _THOUGHTS.sub("", self.content) if isinstance(self.content, str) else self.content
 
 
 def bare(text: str) -> str:
@@ -49,54 +60,68 @@ def as_classes(answers: Any, classes: Iterable[str]) -> Array:
     return np.array([*found, None], dtype=object).take(np.asarray(codes))
 
 
-def export_of(file: Opened, format: str, replies: Iterable[Reply]) -> Export:
-    parsed = [(reply, _fields(reply.content)) for reply in replies]
-    names = dict.fromkeys(name for _, fields in parsed for name in fields or ())
-    score = file.confidence or "confidence"
-    is_json = sum(fields is not None for _, fields in parsed) > sum(not reply.failure for reply, _ in parsed) / 2
-    field = file.question([name for name in names if name != score]) if is_json else file.label or "label"
-    lines = []
-    for reply, fields in parsed:
-        answer = bare(as_text(reply.content if fields is None else fields.get(field)))
-        is_unread = not answer or (fields is None and (is_json or answer.startswith(("{", "["))))
-        stated = (fields or {}).get(score)
-        confidence = stated if isinstance(stated, float) or stated in range(101) else _probability(reply.tokens, answer)
-        failure = reply.failure or ("a reply with no answer" if is_unread else None)
-        lines.append(
-            Line(
-                reply.place,
-                {"custom_id": reply.custom_id},
-                file.path.stem,
-                None if failure else answer,
-                failure,
-                confidence,
-            )
-        )
+def class_in(answer: str, classes: Sequence[str]) -> str | None:
+    """The one class that an answer is, or that its first or last line is."""
+    lines = answer.strip().splitlines() or [""]
+    for parts in ([answer], [lines[0], lines[-1]]):
+        texts = {loosely(text) for part in parts for text in (part, _LEAD_IN.sub("", part))}
+        if found := [one for one in classes if one in parts] or [one for one in classes if loosely(one) in texts]:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def read_reply(reply: Reply, field: str | None, score: str = "confidence") -> tuple[str, float | None, str | None]:
+    """The answer, how sure the model was, and why there is none. With a `field`, the reply must be JSON."""
+    fields = fields_of(reply)
+    answer = as_text(reply.said if fields is None else fields.get(field or "label")).strip()
+    if fields is None and len(lines := answer.splitlines()) > 1 and _LEAD_IN.match(lines[-1]):
+        answer = lines[-1]
+    answer = answer if fields is not None else _LEAD_IN.sub("", answer) or answer
+    is_unread = not bare(answer) or (fields is None and (field is not None or bare(answer).startswith(("{", "["))))
+    stated = (fields or {}).get(score)
+    if not (isinstance(stated, float) or stated in range(101)):
+        stated = _probability(reply.tokens, bare(answer), field if fields else None)
+    return answer, stated, reply.failure or (NO_ANSWER if is_unread else None)
+
+
+def export_of(file: Opened, format: str, replies: Iterable[tuple[str, Scalar, Reply]]) -> Export:
+    """Each reply comes with its place in the file, and its `custom_id`."""
+    replies, score, lines = list(replies), file.confidence or "confidence", []
+    parsed = [fields_of(reply) for _, _, reply in replies if not reply.failure]
+    names = dict.fromkeys(name for fields in parsed for name in fields or () if name != score)
+    field = file.question(names) if 2 * sum(fields is not None for fields in parsed) > len(parsed) else None
+    for place, custom_id, reply in replies:
+        answer, confidence, failure = read_reply(reply, field or (file.label if fields_of(reply) else None), score)
+        vote = None if failure else bare(answer)
+        lines.append(Line(place, {"custom_id": custom_id}, file.path.stem, vote, failure, confidence))
     found = file.lines_of(lines, "custom_id", ExportTraits(is_one_voter=True, has_replies=True))
     commonest = pd.Series(found.answers, dtype=object).value_counts().index
     return replace(found, answers=as_classes(found.answers, commonest)).as_export(
-        format, file.missing, field if is_json else "the reply"
+        format, file.missing, field or "the reply"
     )
 
 
-def _fields(content: Any) -> dict[str, Any] | None:
+def fields_of(reply: Reply) -> dict[str, Any] | None:
     try:
-        if isinstance(content, str):
+        if isinstance(content := reply.said, str):
             content = json.loads(fenced[1] if (fenced := _FENCED.search(content)) else content)
         return flattened(content) if isinstance(content, dict) else None
     except (ValueError, RecursionError):
         return None
 
 
-def _probability(tokens: Sequence[tuple[str, float]], answer: str) -> float | None:
-    """Of the tokens that spell the answer."""
-    start = "".join(token for token, _ in tokens).rfind(answer)
+def _probability(tokens: Sequence[tuple[bytes, float]], answer: str, field: str | None) -> float | None:
+    """Of the tokens that spell the answer: in its own field, or else where it last stands."""
+    text, spelt = b"".join(token for token, _ in tokens), answer.encode(errors="replace")
+    key = f'"{field}"'.encode(errors="replace")
+    keys = list(re.finditer(re.escape(key) + rb"\s*:", text)) if field else []
+    start = text.find(spelt, keys[-1].end()) if keys else text.rfind(spelt)
     if start < 0 or not answer:
         return None
     ends = np.cumsum([len(token) for token, _ in tokens])
     own = (
         logp
         for (token, logp), end in zip(tokens, ends, strict=True)
-        if end > start and end - len(token) < start + len(answer)
+        if end > start and end - len(token) < start + len(spelt)
     )
     return math.exp(min(sum(own), 0))

@@ -9,7 +9,7 @@ import pandas as pd
 from dimly.arrays import Array
 from dimly.errors import DimlyError, listed, shown
 from dimly.files.by_class import read_by_class
-from dimly.files.exports.replies import as_classes
+from dimly.files.exports.replies import as_classes, bare, class_in
 from dimly.files.readers import read_table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.joins import items_and_rows
@@ -50,15 +50,30 @@ class VotesSpec(_VotersSpec):
     def export_keywords(self) -> Toml:
         return super().export_keywords | {"confidence": next(iter(self.confidence), None)}
 
+    def turn(self, dataset: Dataset) -> int:
+        """A column may hold replies too."""
+        return 2 if self.file is None else super().turn(dataset)
+
+    def claim(self, dataset: Dataset) -> None:
+        for names, role in ((self.columns, self.kind), (self.confidence, "confidences")) if self.file is None else ():
+            for name in dataset.matching(names):
+                dataset.claim(name, role)
+
     def build(self, dataset: Dataset) -> Supervision:
         if self.file is not None:
             return _of_export(dataset, self, self.unknown, are_rules=False)
         table, confidence = self._table(dataset), None
+        cells = pd.Series(table.to_numpy().ravel(), dtype=object)
+        matched = _as_replies(cells, in_text(self.classes) or dataset.job.order or dataset.classes, self.missing)
+        if (is_changed := cells.notna() & (cells != matched)).any():
+            dataset.table.notes.append(
+                f"{is_changed.sum():,} vote(s) are read as the class that they spell: "
+                f"{listed(cells[is_changed].unique(), 3)}"
+            )
+        table = pd.DataFrame(matched.reshape(table.shape), columns=table.columns, dtype=object)
         if scores := dataset.matching(self.confidence):
             pairs = zip(_voters_of(scores, list(table)), scores, strict=True)
-            confidence = pd.DataFrame(
-                {voter: dataset.table.numbers(dataset.claim(name, "confidences")) for voter, name in pairs}
-            )
+            confidence = pd.DataFrame({voter: dataset.table.numbers(name) for voter, name in pairs})
         shared = common(dataset, self, None)
         return votes(table, missing=in_text(self.missing), confidence=confidence, unknown=self.unknown, **shared)
 
@@ -111,9 +126,17 @@ def _of_export(dataset: Dataset, spec: ExportSpec, unknown: str, are_rules: bool
     stems = [export.items.path.stem for export in exports]
     for export, stem in zip(exports, stems, strict=True):
         ids, own = items_and_rows(dataset, export)
-        row_of = pd.Series(pd.Index(own).get_indexer(ids), export.ids)[dataset.matched(ids, own, export.items, "items")]
-        cast = export.votes[export.votes["item"].isin(row_of.index)]
-        cast = cast.assign(item=cast["item"].map(row_of), label=renamed(dataset, cast["label"]))
+        dataset.matched(ids, pd.unique(own), export.items, "items")
+        # A request that `dimly label` wrote stands for all the rows with its text.
+        row_of = (
+            pd.Series(export.ids, ids)
+            .rename("item")
+            .to_frame()
+            .join(pd.Series(range(n_rows), own, name="row"), how="inner")
+        )
+        row_of = row_of.set_index("item")["row"]
+        cast = export.votes.join(row_of, on="item", how="inner").reset_index(drop=True)
+        cast = cast.assign(item=cast.pop("row"), label=renamed(dataset, cast["label"]))
         casts.append(cast.assign(annotator=str(export.items.path)) if stems.count(stem) > 1 else cast)
         gold |= {row_of[item]: answer for item, answer in export.gold.items() if item in row_of}
     cast, traits = pd.concat(casts, ignore_index=True), exports[0].traits
@@ -141,9 +164,19 @@ def _read_together(dataset: Dataset, spec: ExportSpec) -> list[ExportSpec]:
     return [one for one in alike if traits(one) == traits(spec)] if traits(spec)[0] else [spec]
 
 
+def _as_replies(replies: Any, classes: list[str], missing: Any = None) -> Array:
+    """A class that nothing else names keeps its commonest spelling, if that is not merely wrapped."""
+    distinct, classes = replies.value_counts().index, list(dict.fromkeys(classes))
+    spellings = [*classes, *sorted(distinct, key=lambda one: one != bare(one))]
+    found = {
+        one: one if one in (*classes, in_text(missing)) else class_in(one, classes) or loose
+        for one, loose in zip(distinct, as_classes(distinct, spellings), strict=True)
+    }
+    return np.where(replies.isna(), np.array(None), replies.map(found).to_numpy(dtype=object))
+
+
 def _replies_as_classes(replies: Any, classes: list[str], are_declared: bool) -> Array:
-    """A class that nothing else names keeps its commonest spelling."""
-    found = as_classes(replies, [*classes, *replies.value_counts().index])
+    found = _as_replies(replies, classes)
     distinct = pd.Series(found, dtype=object).drop_duplicates()
     if not are_declared and len(distinct) > max(len(found) / 2, 2) and distinct.str.count(" ").median() >= 3:
         raise DimlyError(
@@ -195,10 +228,14 @@ class DescriptionsSpec(FileSpec):
 
     needs = ("file sentences",)
 
-    def build(self, dataset: Dataset) -> Supervision:
+    def read_from(self, dataset: Dataset) -> dict[str, str]:
         """A class's several lines make one description."""
-        lines = _by_class(dataset, self, "description") if self.file is not None else None
-        sentences = self.sentences if lines is None else lines.groupby("class")["description"].agg(" ".join)
+        if self.file is None:
+            return self.sentences
+        return dict(_by_class(dataset, self, "description").groupby("class")["description"].agg(" ".join))
+
+    def build(self, dataset: Dataset) -> Supervision:
+        sentences = self.read_from(dataset)
         return descriptions(
             sentences, **{key: value for key, value in common(dataset, self, None).items() if key != "loss"}
         )

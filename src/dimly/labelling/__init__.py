@@ -1,0 +1,1 @@
+"""Asking a language model about as few rows as will do."""

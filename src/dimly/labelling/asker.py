@@ -1,0 +1,172 @@
+"""`Asker`: answers to questions, from the record where it has them. A new reply is recorded before it is used."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.checking.events import Asked, Voter
+from dimly.checking.history import History
+from dimly.checking.record import Record
+from dimly.errors import DimlyError, option, shown
+from dimly.files.cells import as_text
+from dimly.files.exports.replies import CUT_OFF, FAILED, Reply, class_in, fields_of, read_reply
+from dimly.labelling.budget import Budget, Stopped
+from dimly.labelling.chat import ChatModel
+from dimly.labelling.questions import FIELD, Questions
+from dimly.progress import logger
+
+Function = Callable[[list[str]], Iterable[Any]]
+NO_ANSWER, NOT_ASKED = -1, -2
+_OFF_LIST = "a reply that names no class"
+# The run stops once so many rows in a row have failed: for any reason before the first answer, or by a fault.
+_USELESS, _DOWN, _NEVER_UP = 20, 10, 3
+# A function gets so many texts at a time. After Ctrl+C, requests in flight have so many seconds to be recorded.
+_CALL, _GRACE = 32, 3.0
+
+
+class Asker:
+    """`answers` has each question's class by its number, or that it got none, or that it was not asked."""
+
+    def __init__(
+        self, llm: ChatModel | Function, voter: Voter, questions: Questions, budget: Budget, record: Record | None
+    ) -> None:
+        self.llm, self.voter, self.questions, self.budget, self._record = llm, voter, questions, budget, record
+        self._memory = llm.history if isinstance(llm, ChatModel) else History()
+        self._most_tokens = llm.max_tokens if isinstance(llm, ChatModel) else 0
+        self._known = known_replies(record.read() if record else self._memory, voter, self._most_tokens)
+        self.answers, self.failures = np.full(len(questions.texts), NOT_ASKED), dict[int, str]()
+        self.copies, self.planned = np.bincount(questions.of_row), len(questions.texts)
+        self.stopped: Stopped | None = None
+        self._lock, self._in_a_row = threading.Lock(), 0
+
+    def ask(self, numbers: Sequence[int] | Array) -> None:
+        """Some are left unasked only where `stopped` is set."""
+        self.recall(numbers)
+        waiting = deque(int(one) for one in numbers if self.answers[one] == NOT_ASKED)
+        try:
+            if isinstance(self.llm, ChatModel):
+                self._ask_the_server(self.llm, waiting)
+            else:
+                self._call(self.llm, waiting)
+        except Stopped as reason:
+            self.stopped = self.stopped or reason
+
+    def recall(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if (known := self._known.get(self.questions.ids[number])) is not None:
+                self._use(number, known.label, known.failure)
+
+    def _call(self, function: Function, waiting: deque[int]) -> None:
+        while waiting:
+            room = max(min(len(waiting), _CALL, self.budget.max_requests - self.budget.n_requests), 1)
+            part = [waiting.popleft() for _ in range(room)]
+            for _ in part:
+                with self.budget.request(0, 0):
+                    pass
+            given = function([self.questions.texts[number] for number in part])
+            answers = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
+            if answers is None or len(answers) != len(part):
+                raise DimlyError(
+                    f"llm was given {len(part)} texts, and returned {shown(given)}. Return an answer for each."
+                )
+            self._take(
+                *(
+                    (number, Reply(one if isinstance(one, dict) else as_text(one)), [0, 0])
+                    for number, one in zip(part, answers, strict=True)
+                )
+            )
+
+    def _ask_the_server(self, model: ChatModel, waiting: deque[int]) -> None:
+        stop, errors = threading.Event(), list[Exception]()
+
+        def work(until_it_answers: bool = False) -> None:
+            try:
+                while not (stop.is_set() or (until_it_answers and model.has_answered)):
+                    with self._lock:
+                        if not waiting:
+                            return
+                        number = waiting.popleft()
+                    self._take((number, *model.ask(self.voter, self.questions.texts[number], self.budget, stop)))
+            except Exception as error:
+                errors.append(error)
+                stop.set()
+
+        # One request goes alone, to learn what the server takes. Daemons let Ctrl+C end a server that hangs.
+        for alone in (True, False) if waiting and model.client else ():
+            threads = [
+                threading.Thread(target=work, args=[alone], daemon=True)
+                for _ in range(1 if alone else model.concurrency)
+            ]
+            try:
+                for thread in threads:
+                    thread.start()
+                for thread in threads:
+                    thread.join()
+            except BaseException:
+                stop.set()
+                deadline = time.monotonic() + _GRACE
+                while self.budget.has_requests_in_flight and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                time.sleep(0.2)
+                raise
+        if errors:
+            raise errors[0]
+
+    def _take(self, *replies: tuple[int, Reply, list[int] | None]) -> None:
+        """Only what was paid for is recorded, so that another run tries the rest again."""
+        events = [self._event(number, reply, usage or []) for number, reply, usage in replies]
+        with self._lock:
+            if paid := [event for event in events if event.usage]:
+                with self._appending() as history:
+                    history.add(self.voter, *paid)
+            for (number, _, _), event in zip(replies, events, strict=True):
+                self._use(number, event.label, event.failure)
+                self._in_a_row = self._in_a_row + 1 if event.failure == FAILED else 0
+            is_asked = self.answers != NOT_ASKED
+            progress = f"Asking: {self.copies[is_asked].sum():,} of {self.copies.sum():,} rows, {self.budget}"
+            logger.info(progress, extra={"done": (done := int(is_asked.sum())), "total": max(self.planned, done)})
+            self._check_it_is_of_use(events[-1])
+
+    def _appending(self) -> AbstractContextManager[History]:
+        return nullcontext(self._memory) if self._record is None else self._record.appending()
+
+    def _event(self, number: int, reply: Reply, usage: list[int]) -> Asked:
+        fields = fields_of(reply) or {}
+        answer, confidence, failure = read_reply(
+            reply, next(iter(fields)) if len(fields) == 1 else FIELD if fields else None
+        )
+        label = None if failure else class_in(answer, self.voter.classes)
+        failure = failure or (_OFF_LIST if label is None else None)
+        content, question = as_text(reply.content).encode(errors="replace").decode(), self.questions.ids[number]
+        return Asked(
+            self.voter.id, question, content, label, confidence, failure, usage, self._most_tokens, time.time()
+        )
+
+    def _use(self, number: int, label: str | None, failure: str | None) -> None:
+        self.answers[number] = NO_ANSWER if label is None else self.voter.classes.index(label)
+        if failure:
+            self.failures[number] = failure
+
+    def _check_it_is_of_use(self, last: Asked) -> None:
+        has_answers = bool(np.any(self.answers >= 0))
+        if self._in_a_row >= (_DOWN if has_answers else _NEVER_UP):
+            raise Stopped(f"The server has failed on {self._in_a_row} rows in a row, with: {last.content[:300]}")
+        if not has_answers and len(self.failures) >= _USELESS:
+            raise Stopped(self.why_nothing(f" The last was {last.content[:300]!r}."))
+
+    def why_nothing(self, example: str = "") -> str:
+        reason = Counter(self.failures.values()).most_common(1)[0][0]
+        fix = f" Raise {option('max_tokens')}, which reasoning counts toward." * (reason == CUT_OFF)
+        return f"None of {len(self.failures):,} rows got an answer, mostly for {reason}.{example}{fix}"
+
+
+def known_replies(history: History, voter: Voter, most_tokens: int) -> dict[str, Asked]:
+    """By question. A reply that was cut off is asked for again, once it may be longer."""
+    replies = history.replies[voter.id].items()
+    return {key: one for key, one in replies if one.failure != CUT_OFF or one.most_tokens >= most_tokens}

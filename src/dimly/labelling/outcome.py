@@ -1,0 +1,90 @@
+"""`Labelling`: what a run of questions has come to, in figures and in words."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import floor
+from typing import Any
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.errors import DimlyError, on_command_line
+from dimly.labelling.asker import NO_ANSWER, NOT_ASKED
+from dimly.labelling.budget import Budget, Stopped
+from dimly.labelling.loop import Loop
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Labelling:
+    """What `label` returns.
+
+    Attributes
+    ----------
+    labels : Each row's class: the language model's answer where there is one, and otherwise the local model's.
+    answers : The language model's own, or None.
+    asked : Which rows were asked about, or are identical to one that was.
+    agreement : At 95% confidence, the labels equal the language model's answers on at least this share of all rows.
+    is_met : Whether that is the `target`.
+    failures : By its reason, how many rows got no answer.
+    n_requests, tokens, cost : What this run spent. The tokens are those read and those written.
+    stopped : Why it ended early, or None.
+    model : The local `WeakClassifier`, for new rows.
+    """
+
+    labels: Array
+    answers: Array
+    asked: Array
+    agreement: float
+    target: float
+    failures: dict[str, int]
+    budget: Budget
+    stopped: Stopped | None
+    model: Any = None
+
+    @classmethod
+    def of(cls, loop: Loop, target: float) -> "Labelling":
+        asker, names, failures = loop.asker, np.array([*loop.classes, None], dtype=object), Counter[str]()
+        if not np.any(asker.answers >= 0):
+            raise asker.stopped or DimlyError(asker.why_nothing())
+        for number, reason in asker.failures.items():
+            failures[reason] += int(asker.copies[number])
+        answers = asker.answers[asker.questions.of_row]
+        own = names[loop.labels], names[np.maximum(answers, NO_ANSWER)], answers != NOT_ASKED
+        return cls(*own, loop.agreement, target, dict(failures), asker.budget, asker.stopped)
+
+    @property
+    def is_met(self) -> bool:
+        return self.agreement >= self.target - 1e-9
+
+    @property
+    def n_requests(self) -> int:
+        return self.budget.n_requests
+
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        return tuple(self.budget.tokens)
+
+    @property
+    def cost(self) -> float | None:
+        return None if self.budget.price is None else self.budget.cost
+
+    def sentences(self) -> list[str]:
+        n_rows, n_asked, shown = len(self.asked), int(self.asked.sum()), floor(1000 * self.agreement + 1e-6) / 10
+        saved = f", which saved asking about {n_rows - n_asked:,} ({1 - n_asked / n_rows:.0%})" * (n_asked < n_rows)
+        short = f", short of the {100 * self.target:g}% that was asked for" * (not self.is_met)
+        failures = "; ".join(f"{count:,} for {reason}" for reason, count in self.failures.items())
+        return [
+            f"The language model was asked about {n_asked:,} of {n_rows:,} rows{saved}. This run made {self.budget}.",
+            f"The labels agree with its answers on at least {shown:g}% of all rows, at 95% confidence{short}. "
+            "That does not say how often it is right.",
+            *[f"Rows with no answer count against that: {failures}."] * bool(failures),
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        names = "agreement", "target", "is_met", "failures", "n_requests", "tokens", "cost"
+        counts = {"asked": int(self.asked.sum()), "never_asked": int(np.sum(~self.asked))}
+        stopped = self.stopped and on_command_line(self.stopped)
+        return {name: getattr(self, name) for name in names} | counts | {"stopped": stopped}
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.sentences(), *[str(self.stopped)] * (self.stopped is not None)])
