@@ -18,6 +18,7 @@ SECTIONS = {
     "Estimators": ("estimators",),
     "Sources": ("kinds",),
     "What sources are made of": ("supervision", "simplex"),
+    "Asking a language model": ("labelling",),
     "Judging a result": ("diagnosis", "report"),
     "Errors": ("errors",),
 }

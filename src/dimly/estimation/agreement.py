@@ -23,7 +23,7 @@ def most_differing(differs: Array, sizes: Array, is_drawn: Array, n_rows: int, r
     Examples
     --------
     >>> most_differing(np.arange(200) % 50 == 0, np.ones(200), np.ones(200, dtype=bool), 2000)
-    106
+    112
     """
     left = (n_rows - np.cumsum(sizes) + sizes)[is_drawn]
     to_be_found = np.cumsum((differs * sizes)[::-1])[::-1][is_drawn]

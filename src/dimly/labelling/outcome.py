@@ -16,7 +16,7 @@ from dimly.labelling.loop import Loop
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labelling:
-    """What `label` returns.
+    """What `label` returns, which has an example.
 
     Attributes
     ----------
