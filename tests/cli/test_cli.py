@@ -81,9 +81,16 @@ def test_predict_takes_reordered_columns_and_formulas_stay_text():
     table("new.csv")[["y", "id", "x"]].to_parquet("new.parquet")
     run("predict out/model.dimly new.parquet --out new_out.csv")
     predicted = table("new_out.csv")
-    assert list(predicted) == ["id", "label", "p_=cat", "p_NA", "p_None", "confidence", "accepted", "unfamiliar"] and "'=cat" in set(
-        predicted["label"]
-    )
+    assert list(predicted) == [
+        "id",
+        "label",
+        "p_=cat",
+        "p_NA",
+        "p_None",
+        "confidence",
+        "accepted",
+        "unfamiliar",
+    ] and "'=cat" in set(predicted["label"])
     np.testing.assert_allclose(predicted.filter(like="p_"), table().filter(regex="^p_"), atol=1e-7)
 
 
@@ -320,7 +327,16 @@ def test_predict_joins_new_votes_with_or_without_features(capsys):
         run(f"{fit} --votes v.csv --no-diagnose --model linear")
         run(f"predict out/model.dimly {data} --votes later.csv --out p.csv")
         found = pd.read_csv("p.csv", dtype={"id": str}).set_index("id")
-        assert list(found) == ["label", "p_a", "p_b", "posterior_a", "posterior_b", "confidence", "accepted", "unfamiliar"]
+        assert list(found) == [
+            "label",
+            "p_a",
+            "p_b",
+            "posterior_a",
+            "posterior_b",
+            "confidence",
+            "accepted",
+            "unfamiliar",
+        ]
         assert found.loc[["001", "002"], "label"].tolist() == ["a", "b"]
     assert "no rows" in refused("predict out/model.dimly --out p.csv", capsys)
 

@@ -239,7 +239,8 @@ def test_the_model_keeps_thresholds_that_hold_on_new_rows(capsys):
         run(f"predict out/model.dimly new.csv --accuracy {target} --out sure.csv")
         sure = pd.read_csv("sure.csv")
         assert (
-            list(sure.columns[-3:-1]) == ["confidence", "accepted"] and (sure["label"].notna() == sure["accepted"]).all()
+            list(sure.columns[-3:-1]) == ["confidence", "accepted"]
+            and (sure["label"].notna() == sure["accepted"]).all()
         )
         sure = sure.dropna()
         assert len(sure) > 1000 or (target > 0.99 and not len(sure))

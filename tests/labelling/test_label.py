@@ -126,7 +126,10 @@ def test_a_limit_is_never_passed_and_a_second_run_goes_on(rows, limit, most, cap
         first, shown = len(server.requests), summary()["labelling"]
         assert 30 < first <= most and "run the same command again" in capsys.readouterr().out
         labels = read_text_table("out/predictions.csv")["label"]
-        assert np.mean(labels == rows["text"].map(topic_of)) >= shown["agreement"] > 2 * first / 500 and not shown["is_met"]
+        assert (
+            np.mean(labels == rows["text"].map(topic_of)) >= shown["agreement"] > 2 * first / 500
+            and not shown["is_met"]
+        )
         run(f"{QUICK} --endpoint {server.address}")
     assert summary()["labelling"]["is_met"] and max(texts_sent(server).values()) == 1
 

@@ -16,6 +16,8 @@ from dimly.supervision.voted import Voted
 
 MAJORITY, EXACT_ALONE = "majority vote", "exact labels alone"
 CLASS_FIGURES = ["precision", "recall", "precision_lower", "precision_upper", "recall_lower", "recall_upper"]
+# The fits on folds are not the delivered one. That adds to the variance of a recall, and of the accuracy on new rows.
+_REFITTING = 1.25
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Measured:
     # Whether the other rows' probabilities were found as the checked rows' were, and so can narrow the intervals.
     are_alike: bool = True
     is_familiar: Array | bool = True
+    is_held_out: bool = False
 
     @classmethod
     def of(cls, audit: Audit, name: str) -> "Measured":
@@ -46,6 +49,7 @@ class Measured:
             new_rows,
             are_alike,
             ~audit.unfamiliar,
+            True,
         )
 
     @cached_property
@@ -62,7 +66,12 @@ class Measured:
         return self.target.credit(self.probabilities[self.sample.checked], self.truth)
 
     def accuracy(self) -> Estimate:
-        return accuracy_of(self.right, self.sample, self.confidence if self.are_alike else None, self.new_rows)
+        sample = self._with_refitting if self.new_rows else self.sample
+        return accuracy_of(self.right, sample, self.confidence if self.are_alike else None, self.new_rows)
+
+    @cached_property
+    def _with_refitting(self) -> Sample:
+        return replace(self.sample, inflation=_REFITTING) if self.is_held_out else self.sample
 
     def by_class(self) -> Any:
         """`n` checked rows are of the class, and `given` get it."""
@@ -72,7 +81,7 @@ class Measured:
             precision = mean(
                 is_of, sample, self.probabilities[:, k] * self.are_alike, among=given, new_rows=self.new_rows
             )
-            recall = ratio(is_given & is_of, is_of, sample, new_rows=self.new_rows)
+            recall = ratio(is_given & is_of, is_of, self._with_refitting, new_rows=self.new_rows)
             if not self.new_rows:
                 removed, added = np.sum(is_given & ~is_of), np.sum(~is_given & is_of)
                 weights, now = sample.weights.rows[sample.answered], max(given.sum() - removed + added, 1)

@@ -125,7 +125,7 @@ def filled(values: Array, sample: Sample, skipped: float) -> Array:
 def weights_of(sample: Sample, new_rows: bool) -> tuple[Array, Array]:
     """For new rows, a row that is known for certain is one more random row."""
     weights, variances = sample.weights
-    return weights, np.maximum(weights**2, variances) if new_rows else variances
+    return weights, sample.inflation * (np.maximum(weights**2, variances) if new_rows else variances)
 
 
 def _regressed(

@@ -40,6 +40,7 @@ class Sample:
     chance : Each one's chance of being drawn in its round; 0 for a row that was picked.
     answered : False for a skip.
     cohort : Over all rows, a number that is shared by those that the same rounds could draw.
+    inflation : What the variances are multiplied by, where the values have an error of their own.
     """
 
     rows: Array
@@ -47,6 +48,7 @@ class Sample:
     chance: Array
     answered: Array
     cohort: Array
+    inflation: float = 1.0
 
     @classmethod
     def of(cls, rows: Array, chance: Array | float, n_rows: int) -> "Sample":

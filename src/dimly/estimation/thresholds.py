@@ -3,16 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, betaincinv, betaln
+from scipy.special import betaincinv, logsumexp
 
-from dimly.arrays import Array, safe_log
+from dimly.arrays import Array
 from dimly.estimation.means import filled, weights_of
 from dimly.estimation.sample import Sample
 
 # Thresholds are tried at this many quantiles of the confidence, and written with this many digits.
 _STEPS, _DIGITS = 200, 6
 # Sequences start so far from the fewest checks that could pass to all of them, on a log scale.
-_STARTS = (0.15, 0.5, 0.8)
+_STARTS = (0.25, 0.5, 0.8)
+# A start is tested by bets that the rows make these shares of the errors allowed.
+_BETS = (0.2, 0.45)
 # A sequence that has started goes on at this share of the risk.
 _ONWARD = 0.7
 # In a plan, the confidence counts as so many checks. It hopes for rows that make this share of the errors allowed.
@@ -115,14 +117,13 @@ def _above(cuts: Array, sure: Array, right: Array, sample: Sample, target: float
 
 
 def _is_shown(accuracy: Array, size: Array, target: float, risk: float) -> Array:
-    """Whether the checks are 1 / `risk` times likelier under an accuracy above the target, on average, than at it.
+    """Whether the checks are 1 / `risk` times likelier under the bets' accuracies, on average, than at the target.
 
     Such a bet may be looked at after every check (Ville's inequality; Waudby-Smith and Ramdas, 2024).
     """
     right, wrong = accuracy * size, np.maximum(1 - accuracy, 0) * size
-    above = betaln(right + 1, wrong + 1) + safe_log(betainc(wrong + 1, right + 1, 1 - target))
-    gain = above - right * np.log(target) - (wrong + 1) * np.log1p(-target)
-    return np.asarray((accuracy > target) & (gain >= -np.log(risk)))
+    gains = [right * np.log((1 - bet * (1 - target)) / target) + wrong * np.log(bet) for bet in _BETS]
+    return np.asarray(logsumexp(gains, axis=0) >= np.log(len(_BETS) / risk))
 
 
 def _lower(accuracy: Array, size: Array, level: float) -> Array:
