@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from dimly.cli.demo.tickets import simulate
+
 HERE = Path(__file__).parent
 TOPICS = {
     "billing": (
@@ -66,6 +68,14 @@ def replies(ids, truth, rng):
         (HERE / f"tickets/{name}.jsonl").write_text("\n".join(lines) + "\n")
 
 
+def channels(rng):
+    """The demo's tickets. Those about returns come by email more often."""
+    rows, *_, truth = (table[:600] for table in simulate(1))
+    checked = truth.where(rng.permutation(600) < 150, "")
+    by_email = rng.random(600) < np.where(truth == "returns", 0.7, 0.4)
+    save(rows.assign(checked=checked, channel=np.where(by_email, "email", "chat")), "tickets/channels.csv")
+
+
 def districts(rng):
     key = pd.DataFrame(
         {"county_fips": np.repeat(["01001", "01003", "01005"], 15), "precinct": np.tile(range(1, 16), 3)}
@@ -102,5 +112,5 @@ def pools(rng):
 
 
 if __name__ == "__main__":
-    for write in (tickets, districts, pools):
+    for write in (tickets, channels, districts, pools):
         write(np.random.default_rng(0))

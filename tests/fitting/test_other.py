@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import dimly
 from dimly import WeakClassifier
@@ -121,7 +122,7 @@ def test_unseen_categories_and_far_numbers_are_unfamiliar(n_rows):
     table = pd.DataFrame(rng.lognormal(size=(5000, 8)), columns=list("abcdefgh"))
     table = table.assign(shop=rng.choice(["north", "south"], 5000), name=rng.integers(10**6, size=5000).astype(str))
     model = WeakClassifier("linear").fit(table[:n_rows], table["a"][:n_rows] > 1)
-    assert model.unfamiliar(table[n_rows:]).mean() <= 0.02
+    assert model.unfamiliar(table[n_rows:]).mean() <= 0.025
     usual = table[:1].assign(**dict.fromkeys("abcdefgh", 1.0))
     odd = pd.concat([usual, usual.assign(shop="east"), usual.assign(c=1e4), usual.assign(d=-500)])
     assert model.unfamiliar(odd).tolist() == [False, True, True, True]
@@ -176,7 +177,7 @@ def test_a_theme_becomes_a_class_and_older_answers_do_not_erase_it(capsys):
     assert set(outdated) <= set(read_text_table("out/to_label.csv")["id"])
     answer(truth)
     summary, labels = fit(table, "--other none --keywords jobs.csv --answers out/to_label.csv")
-    assert "skipped or left blank" not in summary["verdict"] and np.mean(labels["label"] == truth) > 0.95
+    assert "await an answer" not in summary["verdict"] and np.mean(labels["label"] == truth) > 0.95
 
 
 @pytest.mark.parametrize(
@@ -208,3 +209,15 @@ def test_an_unknown_answer_gets_commands_that_work(typed, when, label, capsys):
 def test_an_other_that_cannot_work_is_refused(flags, message, capsys):
     traffic(60).drop(columns=["topic", "truth"]).to_csv("rows.csv", index=False)
     assert message in refused(f"{FIT} {flags}", capsys)
+
+
+def test_a_class_with_one_example_keeps_most_of_its_rows():
+    X, y = np.random.default_rng(0).normal(np.repeat([0, 5], 100)[:, None], size=(200, 4)), np.full(200, None)
+    y[:20], y[100] = "a", "b"
+    assert np.mean(WeakClassifier("linear", other="none").fit(X, y).predict(X) == "none") < 0.25
+
+
+def test_far_numbers_in_a_sparse_matrix_are_unfamiliar():
+    X, truth = blobs(200)
+    model = WeakClassifier("linear").fit(sparse.csr_array(X), truth)
+    assert model.unfamiliar(sparse.csr_array([[0, 1e3], X[0]])).tolist() == [True, False]

@@ -257,6 +257,28 @@ def test_a_batch_is_split_and_its_results_are_votes(rows, provider, monkeypatch,
     run(capsys.readouterr().out.splitlines()[-1].removeprefix("  dimly "))
     assert len(files) == 2 and len(results) == 60 and "votes 'results': 80 rows" in capsys.readouterr().out
     assert read_text_table("out/predictions.csv")["label"].equals(read_text_table("rows.csv")["text"].map(topic_of))
+    assert "nothing to ask" in refused(f"{QUICK} --batch {provider}", capsys)
+    with serving() as server:
+        run(f"{QUICK} --endpoint {server.address}")
+    assert not server.requests and summary()["labelling"]["is_met"]
+
+
+def test_exact_labels_overrule_and_that_is_said(rows):
+    y = dimly.labels(["login"] * 6 + [None] * 6)
+    found = dimly.label(rows["text"][:12], list(TOPICS), lambda texts: ["billing"] * len(texts), y=y)
+    assert found.labels.tolist() == ["login"] * 6 + ["billing"] * 6 and "overruled 6" in str(found)
+    with pytest.raises(dimly.DimlyError, match="by its name"):
+        dimly.label(rows["text"], list(TOPICS), lambda texts: texts, record="replies.sqlite")
+
+
+def test_an_unknown_answer_is_mended_by_a_fit_that_asks_nobody(capsys):
+    with serving() as server:
+        run(command := f"{QUICK} --endpoint {server.address}")
+        read_text_table("out/to_label.csv")[:3].assign(answer="none").to_csv("sheet.csv", index=False)
+        last, n_sent = refused(f"{command} --answers sheet.csv", capsys).splitlines()[-1], len(server.requests)
+        run(last.removeprefix("  dimly "))
+    assert len(server.requests) == n_sent and summary()["other"]["rows"] >= 3
+    assert "votes 'language model'" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,14 @@
 """`dimly label`: the only command that sends rows anywhere."""
 
 import shlex
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dimly.checking.events import Voter
+from dimly.checking.events import Copy, Event, Voter
 from dimly.cli import runs
 from dimly.cli.describing import describe
 from dimly.cli.printing import collected_warnings, say, working
@@ -21,6 +22,7 @@ from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml, job_of
 from dimly.jobs.outputs import OUTPUTS
+from dimly.jobs.replies import BATCH, batch_replies
 from dimly.jobs.sources.cells import in_text
 from dimly.jobs.sources.voters import DescriptionsSpec
 from dimly.labelling.asker import Asker, Function, known_replies
@@ -43,6 +45,7 @@ class Plan:
     inputs: Inputs
     voter: Voter
     questions: Questions
+    from_batch: list[Event]
 
     @classmethod
     def of(cls, job: Job, out: Path, name: str, prompt_file: Path | None, quiet: bool = False) -> "Plan":
@@ -61,11 +64,24 @@ class Plan:
         if not (columns := [one for one, kind in inputs.kinds.items() if kind == "text"]):
             raise DimlyError(f"{job.data} has no column of free text to send. Name it with --text.")
         questions = Questions.of({one: inputs.dataset.table.text(one) for one in columns})
-        return cls(job, inputs, voter_for(name, descriptions, job.other, columns, prompt), questions)
+        voter, history = voter_for(name, descriptions, job.other, columns, prompt), inputs.checks.history
+        history.add(*(from_batch := batch_replies(history, voter, inputs.dataset, out)))
+        if (earlier := sum(map(len, history.replies.values()))) and not history.replies[voter.id]:
+            say(
+                f"The model, prompt or classes have changed, so the {earlier:,} replies in {out} save no request.",
+                "yellow",
+            )
+        return cls(job, inputs, voter, questions, from_batch)
 
     def unpaid(self, max_tokens: int) -> list[int]:
         known = known_replies(self.inputs.checks.history, self.voter, max_tokens)
         return [number for number, key in enumerate(self.questions.ids) if key not in known]
+
+    def record(self, *more: Event) -> None:
+        """Put all the replies that have been paid for into the folder's own record."""
+        with collected_warnings(), self.inputs.folder.changing() as checks:
+            self.inputs.bring_records(checks)
+            checks.history.add(*self.from_batch, *more)
 
     def say_what_goes(self, where: str) -> None:
         say(
@@ -137,6 +153,7 @@ def write_batch(plan: Plan, provider: str, out: Path, budget: Budget, max_tokens
             (stage / name).write_bytes(content)
             written.append(name)
         (stage / "batch.toml").write_text(as_toml(job.with_keys(columns=plan.inputs.kinds), out), "utf-8")
+    plan.record(Copy(BATCH, plan.voter.id, time.time()))
     plan.say_what_goes("once you upload the files")
     _say_the_most(plan, chosen, budget, max_tokens)
     say(f"Wrote {', '.join(written)} to {out}. Nothing was sent. With each file of results as a --votes, run:", "bold")
@@ -163,8 +180,7 @@ def label(
         plan.say_what_goes(f"at {llm.host}")
     with staged_folder(out, ()):
         pass
-    with collected_warnings(), inputs.folder.changing() as checks:
-        inputs.bring_records(checks)
+    plan.record()
     asker = Asker(llm, plan.voter, plan.questions, budget, inputs.folder.record)
     try:
         with working("Asking"):

@@ -1,12 +1,14 @@
 """The commands and their flags. The numerical libraries are imported only once a command runs."""
 
 import io
+import os
 import shlex
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -121,6 +123,21 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
 
 
 @commands.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option("--formula", metavar="F", help="Such as \"I(label == 'yes') ~ age\", where label is the true class.")
+@click.option("--family", type=click.Choice(["linear", "logistic"]), help="By default, linear.")
+@click.option("--cluster", metavar="COL", help="Rows that share a value here may be alike.")
+@click.option("--width", type=float, metavar="X", help="Say how many more checks make each interval so narrow.")
+@click.option("--by", metavar="COL", help="Give the class shares for each value of this column.")
+@click.option("--between", metavar="A,B", help="With --by, also the shares in A less those in B.")
+def estimate(folder: Path, **flags: Any) -> None:
+    """Estimate a regression, or shares by group, from a finished fit and its checked rows."""
+    from dimly.cli import estimating
+
+    estimating.estimate(folder, estimating.Wanted(**flags))
+
+
+@commands.command()
 @click.argument("data")
 @click.option("-k", "--clusters", type=click.IntRange(2), required=True, metavar="N", help="How many clusters.")
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="Where to write the results.")
@@ -201,10 +218,13 @@ def _tidy_when_terminated() -> Iterator[None]:
 
 
 def _fit_command(arguments: list[str] | None) -> str:
-    """What was typed; or for a review, the fit of its folder."""
+    """What was typed; or after a review or a labelling, the fit of its folder, which asks nobody."""
     name, *rest = sys.argv[1:] if arguments is None else arguments
-    if name == "review" and (folder := next((one for one in rest if Path(one, "job.toml").is_file()), None)):
-        name, rest = "fit", ["--job", str(Path(folder, "job.toml")), "--out", folder]
+    words = [part for one in rest for part in (one.split("=", 1) if one.startswith("--") else [one])]
+    folder = next((one for one in words if os.path.isfile(Path(one, "job.toml"))), None)
+    if name in ("review", "label", "estimate") and folder:
+        sheets = [word for pair in pairwise(words) if pair[0] == "--answers" for word in pair]
+        name, rest = "fit", ["--job", str(Path(folder, "job.toml")), *sheets, "--out", folder]
     return shlex.join(["dimly", name, *rest])
 
 

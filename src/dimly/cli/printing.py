@@ -15,6 +15,8 @@ from rich.text import Text
 from dimly import progress
 from dimly.errors import DimlyWarning, on_command_line
 
+_PIPE_WIDTH = 200
+
 
 def for_terminal(message: object) -> str:
     """Without control characters, which users' text could carry."""
@@ -32,7 +34,8 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         table.add_row(*(Text(for_terminal(cell)) for cell in row))
     console = Console(highlight=False)
-    console.print(table, width=console.width if console.is_terminal else None)
+    # A file or a pipe has no width, and a figure must not be folded there.
+    (console if console.is_terminal else Console(highlight=False, width=_PIPE_WIDTH)).print(table)
 
 
 class _Steps(logging.Handler):

@@ -33,7 +33,6 @@ def fit(
     job: Job, out: Path, job_file: Path | None = None, quiet: bool = False, labelling: Labelling | None = None
 ) -> Any:
     """After `dimly label`, the labels are those that its agreement was shown for."""
-    notes = [] if labelling is None else labelling.sentences()
     check_not_inputs((out / name for name in OUTPUTS), job.inputs)
     with collected_warnings() as warnings:
         with staged_folder(out, OUTPUTS) as stage:
@@ -47,6 +46,9 @@ def fit(
                 model: Any = job.classifier().fit(X, y)
             if labelling is not None:
                 model.state_ = model.state_.held_to(labelling.labels, inputs.is_exact)
+                given = model.state_.target.labels(model.posterior_)[: len(inputs.rows)].astype(object)
+                labelling = labelling.overruled_by(np.where(inputs.is_exact, given, np.array(None)))
+            notes = [] if labelling is None else labelling.sentences()
             if (unused := model.state_.encoder.unused) and not quiet:
                 say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
             summary, diagnosis, sheet = dict[str, Any](), None, None

@@ -11,18 +11,20 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, Matrix, softmax
-from dimly.diagnosis import annotators, calibration, queries, rules, suspects, verdict, worth
+from dimly.diagnosis import annotators, calibration, methods, queries, rules, suspects, verdict, worth
 from dimly.diagnosis.acceptance import Acceptance, acceptance_table, thresholds_of
 from dimly.diagnosis.accuracy import Measured, accuracy_table, of_both
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.drivers import driver_table
+from dimly.diagnosis.regression import LEAST_CHECKS, check_enough, regression_table
 from dimly.diagnosis.score import held_out_score
-from dimly.diagnosis.shares import Shares
+from dimly.diagnosis.shares import Shares, parts_of
 from dimly.diagnosis.themes import theme_table
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimation import Stakes
 from dimly.fitting.state import USUAL_TARGET
 from dimly.parallel import single_threaded_blas
+from dimly.supervision.roles import Fallible
 
 Result = TypeVar("Result")
 
@@ -45,6 +47,7 @@ class Diagnosis:
     uncovered : The rows where no rule fires.
     suspects : Every statement, worst first, with the given value, a suggestion and the reason.
     next : The rows to label, or pools to retest, that would help most.
+    methods, checks : A paragraph for a paper; and each checked row's answer, chance, weight and held-out probabilities.
     calibration, group_shares : Predicted against observed evidence, out of fold.
 
     Examples
@@ -213,6 +216,38 @@ class Diagnosis:
     def difference(self, by: Any, one: Any, other: Any) -> Any:
         """Each class's adjusted share in the group `one`, less that in `other`, with a 95% interval."""
         return self._worked_out(Shares, by).difference(one, other)
+
+    def regression(
+        self, formula: str, data: Any, *, family: str = "linear", cluster: Any = None, width: float | None = None
+    ) -> Any:
+        """Coefficients with 95% intervals that hold however wrong the weak labels are, in a table by term.
+
+        In the formula, `label` is the true class, as in `I(label == 'polite') ~ hedge`. It is run as code. `data` has
+        the other columns, for each row of X. `family` is "linear" or "logistic", and `cluster` a column or a value for
+        each row. Beside `estimate`, `lower`, `upper` and `error` stand `checks_alone` with its interval, `weak_alone`,
+        and the number of checks that the estimate is `worth`. With a wanted `width`, `more_checks` is what it takes.
+        """
+        return self._worked_out(regression_table, formula, data, family, cluster, width)
+
+    @property
+    def methods(self) -> str:
+        return self.methods_with("")
+
+    def methods_with(self, sentence: str) -> str:
+        return self._worked_out(methods.paragraph, self.accuracy, sentence)
+
+    @cached_property
+    def checks(self) -> Any:
+        return self._worked_out(methods.checks_table)
+
+    def checks_by(self, by: Any) -> Any:
+        audit = self._audit
+        # Totals and pools measure shares by themselves, but votes and rules do not.
+        if all(isinstance(one, Fallible) for one in audit.evidence.weak):
+            check_enough(audit, LEAST_CHECKS if audit.evidence.weak else 1)
+        part, names = parts_of(audit, by)
+        counts = np.bincount(part[audit.sample.rows[audit.sample.measures]], minlength=len(names))
+        return pd.Series(counts, names) if audit.n_measuring >= LEAST_CHECKS else pd.Series()
 
     def summary(self) -> dict[str, Any]:
         """The verdict and the held-out score, as plain values."""

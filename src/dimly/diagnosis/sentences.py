@@ -73,7 +73,7 @@ def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
 def _unvouched(audit: Audit) -> list[str]:
     counts = {
         "row(s) that had no chance to be checked": audit.sample.is_unreached.sum(),
-        "row(s) that were skipped or left blank": np.sum(~audit.sample.answered),
+        "row(s) that were skipped, or still await an answer": np.sum(~audit.sample.answered),
     }
     parts = [f"{count:,} {what}" for what, count in counts.items() if count]
     return [f"The interval allows for the worst on {' and '.join(parts)}."] if parts else []

@@ -13,6 +13,7 @@ from dimly.arrays import TINY, Array, log_softmax, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.districts import Districts
 from dimly.diagnosis.indistinguishable import indistinguishable_classes
+from dimly.diagnosis.regression import LEAST_CHECKS
 from dimly.diagnosis.uncertainty import Offsets
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimation import mean
@@ -25,8 +26,6 @@ from dimly.supervision.source import Source
 
 # With fewer positive or negative pools than this, their spread says too little.
 _FEW_POOLS = 8
-# With fewer random labels, they alone would leave the shares almost open.
-_LEAST_CHECKED = 20
 
 
 class Shares:
@@ -34,7 +33,7 @@ class Shares:
 
     def __init__(self, audit: Audit, by: Any) -> None:
         audit.state.check_shares_have_meaning()
-        self.audit, (part, self.names) = audit, _parts(audit, by)
+        self.audit, (part, self.names) = audit, parts_of(audit, by)
         self._counts = [source for source in audit.evidence.sources if isinstance(source, Counts)]
         what = "Groups times classes, for shares with intervals"
         limits.check(
@@ -61,7 +60,7 @@ class Shares:
         )
         if census is not None and self.rests_on_totals:
             self.lower, self.upper = census.ranges(audit.settings.rng(Stream.SAMPLE))
-        elif n_checked >= (_LEAST_CHECKED if evidence.weak and not evidence.has_only_rules else 1):
+        elif n_checked >= (LEAST_CHECKS if evidence.weak and not evidence.has_only_rules else 1):
             self._from_exact_labels()
         else:
             self._from_the_model()
@@ -213,7 +212,7 @@ class Shares:
         return pd.DataFrame({"class": self.audit.classes, "difference": gap, "lower": lower, "upper": upper})
 
 
-def _parts(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
+def parts_of(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
     if by is None:
         return np.zeros(audit.n_rows, dtype=int), ["all"]
     if isinstance(by, str):

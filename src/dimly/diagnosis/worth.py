@@ -15,6 +15,7 @@ from dimly.fitting.effort import Stream
 from dimly.fitting.heldout import HeldOut, excess
 from dimly.fitting.posterior import posterior_given
 from dimly.fitting.training import anneal, temperatures, train, with_unlabelled_rows
+from dimly.kinds.labels import ANSWERED
 from dimly.models.base import Fitter
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
@@ -43,7 +44,7 @@ def source_table(audit: Audit) -> Any:
     for source in audit.given.sources:
         worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
         # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
-        blameless = isinstance(source, Exact) and (source.is_final or len(audit.given.of(Exact)) == 1)
+        blameless = source.kind == ANSWERED or audit.given.of(Exact) == [source]
         # Without the only source that names a class, that class would be lost.
         others = [_named_classes(one) for one in audit.given.observed if one.name != source.name]
         blameless |= bool(np.any(_named_classes(source) & ~np.any(others, axis=0)))

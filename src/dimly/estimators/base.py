@@ -74,7 +74,7 @@ class WeakEstimator(BaseEstimator, Generic[Found]):  # type: ignore[misc]
     def unfamiliar(self, X: Any) -> Array:
         """Whether each row is unlike all that the model learnt from, such as an empty text or a far number.
 
-        The model's confidence means nothing there. About one ordinary row in a hundred is marked too.
+        The model's confidence means nothing there. Up to about one ordinary row in a hundred is marked too.
         """
         return state_of(self).unfamiliar(X, type(self).__name__)
 

@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing
 
 from dimly.archive import stored
 from dimly.arrays import Array, split_by
-from dimly.features.columns import WORD, as_names
+from dimly.features.columns import WORD, SparseNumbers, as_names
 from dimly.features.encoder import Encoder
 from dimly.features.text import documents
 from dimly.features.vectors import is_gap
@@ -51,6 +51,9 @@ class _Rows:
                 names[j] = np.where(list(map(bool, words[j])), _FILLED, _EMPTY)
             elif kind in ("image", "vector"):
                 names[j] = np.where(list(map(is_gap, pd.DataFrame(table).iloc[:, j])), _EMPTY, _FILLED)
+        if isinstance(encoder.numbers, SparseNumbers) and encoder.numbers.width:
+            # Of a sparse row, the largest number stands for all.
+            return cls(abs(encoder.transform(table)).max(axis=1).toarray().reshape(-1, 1), words, names)
         return cls(encoder.dense_part(table), words, names)
 
     def __getitem__(self, rows: Array) -> "_Rows":
@@ -89,8 +92,8 @@ class Familiarity:
         level = min((1 - _ALLOWED / max(held_out.shape[1], 1)) * (1 + 1 / len(chosen)), 1)
         reach = held_out.quantile(level, interpolation="higher")
         cuts = (reach + (_MARGIN + _FEW_ROWS / len(chosen)) * (reach - held_out.median()) + 1e-6).to_dict()
-        if "values" in cuts:
-            cuts["values"] = 0.0
+        cuts |= {name: 0.0 for name in cuts if name == "values"}
+        cuts |= {name: float(held_out[name].sum() > 1 + _ALLOWED * len(chosen)) for name in cuts if "letters" in name}
         if "range" in cuts:
             cuts["range"] = max(cuts["range"], _LEAST_EXCESS)
         whole = cls._of(encoder, rows, classes)
@@ -101,7 +104,7 @@ class Familiarity:
     @classmethod
     def _of(cls, encoder: Encoder, rows: _Rows, classes: Array) -> "Familiarity":
         counts = {j: Counter(word for text in texts for word in set(text)) for j, texts in rows.words.items()}
-        numbers = rows.dense[:, : encoder.n_dense_numbers]
+        numbers = rows.dense[:, : encoder.n_dense_numbers or isinstance(encoder.numbers, SparseNumbers)]
         centres = np.array([rows.dense[own].mean(axis=0) for own in split_by(classes)], dtype=np.float32)
         return cls(
             {j: sorted(word for word, count in own.items() if count > 1) for j, own in counts.items()},
@@ -111,7 +114,8 @@ class Familiarity:
         )
 
     def _measures(self, rows: _Rows) -> dict[str, Array]:
-        found = {f"words {j}": _unknown_share(rows.words[j], known) for j, known in self.words.items()}
+        found = {f"words {j}": _unknown_words(rows.words[j], known) for j, known in self.words.items()}
+        found |= {f"letters {j}": _in_other_letters(rows.words[j], known) for j, known in self.words.items()}
         if self.names:
             found["values"] = np.sum([~pd.Index(rows.names[j]).isin(own) for j, own in self.names.items()], axis=0)
         if self.span is not None:
@@ -142,8 +146,17 @@ def _is_blank(encoder: Encoder, table: Any, rows: _Rows) -> Array:
     return np.asarray(np.all(blank, axis=0))
 
 
-def _unknown_share(texts: Array, known: list[str]) -> Array:
-    """A word in unknown letters counts twice, and a short text shows less than a long one."""
-    words, letters = set(known), set("".join(known))
-    unknown = (sum(2 - letters.issuperset(word) for word in text if word not in words) for text in texts)
-    return np.asarray(np.fromiter(unknown, float) / (np.fromiter(map(len, texts), float) + 2))
+def _unknown_words(texts: Array, known: list[str]) -> Array:
+    """Their share. A short text shows less than a long one."""
+    words = set(known)
+    return np.array([sum(word not in words for word in text) / (len(text) + 2) for text in texts])
+
+
+def _in_other_letters(texts: Array, known: list[str]) -> Array:
+    """Whether most of a text's letters are unknown."""
+    letters, found = set("".join(known)), np.zeros(len(texts))
+    for row, text in enumerate(map("".join, texts)):
+        if not letters.issuperset(text):
+            is_new = [letter not in letters for letter in text if letter.isalpha()]
+            found[row] = 2 * sum(is_new) > len(is_new)
+    return found

@@ -42,14 +42,32 @@ def _unit_rows(matrix: Matrix) -> Matrix:
     return sparse.csr_array(normalize(matrix) if min(matrix.shape) else matrix)
 
 
+def _reach(vectors: Array, classes: Array, n_classes: int) -> Array:
+    """The jth nearest of n examples lies at about the quantile j / (n + 1) of the distances within a class."""
+    levels = np.linspace(0, 1, 101)
+    within = [
+        np.quantile(np.sort(euclidean_distances(vectors[own]), axis=1)[:, 1:], levels, axis=1)
+        for own in (split_by(classes) if vectors.size else ())
+        if len(own) > _NEAREST
+    ]
+    if not within or not (usual := np.hstack(within).mean(axis=1))[0] > 0:
+        return np.ones(n_classes)
+    counts = np.bincount(classes, minlength=n_classes).clip(1)
+    return np.array([np.interp(np.arange(1, min(n, _NEAREST) + 1) / (n + 1), levels, usual).mean() for n in counts])
+
+
 @stored("examples")
 @dataclass(frozen=True)
 class Examples:
-    """`centres` has each class's commonest words and categories, which is all that is kept of those."""
+    """`centres` has each class's commonest words and categories, which is all that is kept of those.
+
+    Few examples lie further from any row than many do. `reach` is by class the usual distance, with as many as it has.
+    """
 
     vectors: Array
     classes: Array
     centres: Matrix
+    reach: Array
 
     @classmethod
     def of(cls, points: Points, rows: Array, classes: Array, n_classes: int) -> "Examples":
@@ -61,7 +79,8 @@ class Examples:
         for own in np.split(centres.data, centres.indptr[1:-1]):
             own[np.argsort(-own, kind="stable")[_WORDS_EACH:]] = 0
         centres.eliminate_zeros()
-        return cls(points.dense[rows[kept]], classes[kept], _unit_rows(centres))
+        vectors = points.dense[rows[kept]]
+        return cls(vectors, classes[kept], _unit_rows(centres), _reach(vectors, classes[kept], n_classes))
 
     def distances(self, points: Points, classes: Array) -> Array:
         """From each row to the nearest examples of its class, or to any where that class has none."""
@@ -73,7 +92,7 @@ class Examples:
                 # A blank has no direction, and would lie halfway to everything.
                 squares = euclidean_distances(points.dense[part], vectors, squared=True) + points.is_blank[part, None]
                 found[part] = np.sqrt(np.sort(squares, axis=1)[:, :_NEAREST]).mean(axis=1)
-        return found
+        return np.asarray(found / self.reach[classes])
 
     def overlaps(self, points: Points, classes: Array) -> Array:
         """The cosine of each row's words and categories with those of its class."""

@@ -26,14 +26,16 @@ from dimly.checking.rows import Rows
 from dimly.errors import DimlyError, listed, shown, suggestion, warn
 from dimly.estimation import Sample
 from dimly.estimators.leaks import leaks_in
+from dimly.estimators.persistence import load
 from dimly.jobs.assembly import check_renaming, features_of, supervision_of
 from dimly.jobs.dataset import UNSHARED, Dataset, placed_in
 from dimly.jobs.job import Job
+from dimly.jobs.job_file import read_job
 from dimly.jobs.replies import recorded_votes
 from dimly.jobs.sources.cells import in_text, renamed
 from dimly.jobs.sources.voters import KeywordsSpec
 from dimly.jobs.spelling import class_meant
-from dimly.kinds.labels import labels as noisy_labels, overruled, reviewed
+from dimly.kinds.labels import ANSWERED, labels as noisy_labels, overruled, reviewed
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, classes_of, resolve
 from dimly.supervision.roles import Exact
@@ -285,7 +287,8 @@ class Inputs:
                 )
         if earlier := [row for row in self._earlier_others if row not in labels]:
             values = np.where(np.isin(np.arange(n_rows), earlier), self.job.other or "", "")
-            y += noisy_labels(values, noise=_EARLIER_NOISE, name="earlier answers", classes=own.classes)
+            (noisy,) = noisy_labels(values, noise=_EARLIER_NOISE, name="earlier answers", classes=own.classes).sources
+            y += Supervision((replace(noisy, kind=ANSWERED),), n_rows)
         return y
 
 
@@ -293,3 +296,13 @@ def _is_of_a_folder(path: Path) -> bool:
     return path.name == RECORD or (
         path.name == ANSWERS and any((path.parent / one).exists() for one in (RECORD, "model.dimly"))
     )
+
+
+def finished_fit(folder: Path) -> tuple[Inputs, Any]:
+    """A folder's inputs as they are today, and its model."""
+    if not (folder / "job.toml").is_file() or not (folder / "predictions.csv").is_file():
+        raise DimlyError(f"{folder} holds no finished fit of a table. Run dimly fit with --out {folder} first.")
+    inputs = Inputs(read_job(folder / "job.toml"), folder)
+    model: Any = inputs.job.classifier()
+    model.state_ = load(folder / "model.dimly").state_
+    return inputs, model

@@ -25,7 +25,10 @@ from dimly.report.page import write_report
 from dimly.version import __version__
 
 OUTPUTS: tuple[str, ...] = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
-OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv")
+OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv", "methods.md", "checks.csv")
+# What `dimly estimate` writes, which a new fit outdates.
+ESTIMATES = ("estimates.csv", "estimates.html")
+OUTPUTS += ESTIMATES
 MAX_REVIEW_LINES = 100_000
 
 
@@ -111,6 +114,7 @@ def write_diagnosis(
         if len(diagnosis.rules):
             write_table(_with_ids(uncovered, dataset), stage / "uncovered.csv")
         tables["districts.csv"] = districts
+        write_methods(diagnosis, dataset, stage)
         extras = {"districts": districts, "shares": {f"Shares by {name}": table for name, table in shares.items()}}
         summary |= {
             name: records(getattr(diagnosis, name)) for name in ("by_class", "acceptance", "sources", "themes")
@@ -128,6 +132,12 @@ def write_diagnosis(
         diagnosis, stage / "report.html", title=dataset.table.path.name, row_names=row_names, notes=notes, **extras
     )
     return summary
+
+
+def write_methods(diagnosis: Diagnosis, dataset: Dataset, stage: Path, estimated: str = "") -> None:
+    (stage / "methods.md").write_text(diagnosis.methods_with(estimated), "utf-8", "replace")
+    if len(diagnosis.checks):
+        write_table(_with_ids(diagnosis.checks, dataset), stage / "checks.csv")
 
 
 def _with_ids(table: Any, dataset: Dataset) -> Any:

@@ -24,6 +24,8 @@ from dimly.supervision.source import Beliefs, Facts, Learnt, Source, Unlabelled
 
 # Chances may be rounded, and some drawn rows never answered, by this share.
 _SLACK = 0.15
+# The kind of the sources that a review makes, which no user can leave out.
+ANSWERED = "answers"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,7 +67,7 @@ def reviewed(values: Array, name: str, representative: bool, classes: Classes = 
     """Exact labels that were given in review."""
     (source,) = labels(values, name=name, representative=representative, classes=classes).sources
     assert isinstance(source, Labels)
-    return Supervision((replace(source, kind="answers", is_final=True),), len(values))
+    return Supervision((replace(source, kind=ANSWERED, is_final=True),), len(values))
 
 
 def overruled(source: Source, given: Array, classes: tuple[Any, ...]) -> Source:

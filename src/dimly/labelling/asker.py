@@ -23,7 +23,7 @@ from dimly.progress import logger
 
 Function = Callable[[list[str]], Iterable[Any]]
 NO_ANSWER, NOT_ASKED = -1, -2
-_OFF_LIST = "a reply that names no class"
+OFF_LIST = "a reply that names no class"
 # The run stops once so many rows in a row have failed: for any reason before the first answer, or by a fault.
 _USELESS, _DOWN, _NEVER_UP = 20, 10, 3
 # A function gets so many texts at a time. After Ctrl+C, requests in flight have so many seconds to be recorded.
@@ -142,7 +142,7 @@ class Asker:
             reply, next(iter(fields)) if len(fields) == 1 else FIELD if fields else None
         )
         label = None if failure else class_in(answer, self.voter.classes)
-        failure = failure or (_OFF_LIST if label is None else None)
+        failure = failure or (OFF_LIST if label is None else None)
         content, question = as_text(reply.content).encode(errors="replace").decode(), self.questions.ids[number]
         return Asked(
             self.voter.id, question, content, label, confidence, failure, usage, self._most_tokens, time.time()

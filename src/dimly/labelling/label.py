@@ -80,12 +80,14 @@ def label(
     table, described = _with_texts(X), _described(classes, other)
     names = {str(one): one for one in described}
     y = Supervision((), len(table)) if y is None else as_supervision(y)
-    resolve(y, len(table), sorted(described))
+    exact = np.array([*sorted(described), None], dtype=object)[resolve(y, len(table), sorted(described)).exact_labels()]
     common_index(pandas_index(X), y.index, "X and y")
     model = WeakClassifier(embed=embed, other=other, random_state=random_state)
     # What would fail must do so before anything is paid for.
     encoder_for(model, table)
     name = llm.name if isinstance(llm, ChatModel) else getattr(llm, "__name__", type(llm).__name__)
+    if record is not None and name in ("<lambda>", "partial"):
+        raise DimlyError("A record knows a function by its name, and this one has none. Define it with def.")
     columns = {str(one): documents(table[one]) for one in table.attrs["text"]}
     voter = voter_for(
         name,
@@ -111,8 +113,8 @@ def label(
         with warnings.catch_warnings(action="ignore"):
             loop.model.fit(table, labels(found.answers, classes=sorted(described)))
     local = loop.model.classes_[loop.model.probabilities_.argmax(axis=1)]
-    filled = np.array(np.where(pd.isna(found.labels), local, found.labels).tolist())
-    return replace(found, labels=filled, model=loop.model.set_params(warm_start=False))
+    found = replace(found, labels=np.where(pd.isna(found.labels), local, found.labels)).overruled_by(exact)
+    return replace(found, labels=np.array(found.labels.tolist()), model=loop.model.set_params(warm_start=False))
 
 
 def check_agreement(agreement: Any) -> None:

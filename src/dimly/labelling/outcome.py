@@ -1,11 +1,12 @@
 """`Labelling`: what a run of questions has come to, in figures and in words."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import floor
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dimly.arrays import Array
 from dimly.errors import DimlyError, on_command_line
@@ -20,10 +21,11 @@ class Labelling:
 
     Attributes
     ----------
-    labels : Each row's class: the language model's answer where there is one, and otherwise the local model's.
+    labels : Each row's class: its exact label, or else the language model's answer, or else the local model's.
     answers : The language model's own, or None.
     asked : Which rows were asked about, or are identical to one that was.
     agreement : At 95% confidence, the labels equal the language model's answers on at least this share of all rows.
+    n_overruled : The rows where an exact label then took another's place.
     is_met : Whether that is the `target`.
     failures : By its reason, how many rows got no answer.
     n_requests, tokens, cost : What this run spent. The tokens are those read and those written.
@@ -40,6 +42,7 @@ class Labelling:
     budget: Budget
     stopped: Stopped | None
     model: Any = None
+    n_overruled: int = 0
 
     @classmethod
     def of(cls, loop: Loop, target: float) -> "Labelling":
@@ -51,6 +54,11 @@ class Labelling:
         answers = asker.answers[asker.questions.of_row]
         own = names[loop.labels], names[np.maximum(answers, NO_ANSWER)], answers != NOT_ASKED
         return cls(*own, loop.agreement, target, dict(failures), asker.budget, asker.stopped)
+
+    def overruled_by(self, exact: Array) -> "Labelling":
+        """`exact` has each row's exact label, or None."""
+        differs = pd.notna(exact) & (exact != self.labels)
+        return replace(self, labels=np.where(differs, exact, self.labels), n_overruled=int(differs.sum()))
 
     @property
     def is_met(self) -> bool:
@@ -77,11 +85,12 @@ class Labelling:
             f"The language model was asked about {n_asked:,} of {n_rows:,} rows{saved}. This run made {self.budget}.",
             f"The labels agree with its answers on at least {shown:g}% of all rows, at 95% confidence{short}. "
             "That does not say how often it is right.",
+            *[f"That was before your exact labels overruled {self.n_overruled:,} of them."] * bool(self.n_overruled),
             *[f"Rows with no answer count against that: {failures}."] * bool(failures),
         ]
 
     def summary(self) -> dict[str, Any]:
-        names = "agreement", "target", "is_met", "failures", "n_requests", "tokens", "cost"
+        names = "agreement", "target", "is_met", "n_overruled", "failures", "n_requests", "tokens", "cost"
         counts = {"asked": int(self.asked.sum()), "never_asked": int(np.sum(~self.asked))}
         stopped = self.stopped and on_command_line(self.stopped)
         return {name: getattr(self, name) for name in names} | counts | {"stopped": stopped}

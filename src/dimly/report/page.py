@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -52,15 +52,7 @@ def write_report(
     """
     if not isinstance(diagnosis, Diagnosis | MultiLabelDiagnosis | ClusterDiagnosis):
         raise DimlyError("write_report takes what dimly.diagnose returns. Call that first.")
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("dimly.report"), autoescape=True, trim_blocks=True)
-    templates.filters |= {"cell": _cell, "filled": _filled}
-    templates.globals |= {
-        "diagnosis": diagnosis,
-        "plots": plots,
-        "tables": tables,
-        "title": f"dimly report on {title}" if title else "dimly report",
-        "version": __version__,
-    }
+    templates = _templates(diagnosis, f"dimly report on {title}" if title else "dimly report")
     if isinstance(diagnosis, ClusterDiagnosis):
         page = templates.get_template("clusters.html").render(flags=[])
     elif isinstance(diagnosis, MultiLabelDiagnosis):
@@ -75,12 +67,40 @@ def write_report(
             districts=districts,
             row_names=row_names,
             notes=notes,
-            shares=dict(shares or {}) | ({"Class shares": diagnosis.shares()} if diagnosis.has_shares else {}),
+            asked_shares=shares or {},
+            shares={"Class shares": diagnosis.shares()} if diagnosis.has_shares else {},
             suspects=_named(diagnosis.with_text(diagnosis.suspects.query("doubt >= 0.3").head(_LINES)), row_names),
             next=_named(diagnosis.with_text(diagnosis.next.head(_LINES)), row_names),
         )
     with replacing(Path(path)) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
+
+
+class Part(NamedTuple):
+    """One result on a page of estimates."""
+
+    title: str
+    note: str
+    lines: Any
+    plot: str
+
+
+def estimates_page(title: str, parts: Sequence[Part], methods: str) -> str:
+    template = _templates(None, f"dimly estimates on {title}").get_template("estimates.html")
+    return template.render(parts=parts, methods=methods)
+
+
+def _templates(diagnosis: Any, title: str) -> jinja2.Environment:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("dimly.report"), autoescape=True, trim_blocks=True)
+    templates.filters |= {"cell": _cell, "filled": _filled}
+    templates.globals |= {
+        "diagnosis": diagnosis,
+        "plots": plots,
+        "tables": tables,
+        "title": title,
+        "version": __version__,
+    }
+    return templates
 
 
 def _cell(value: Any) -> str:

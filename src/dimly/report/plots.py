@@ -134,3 +134,11 @@ def cluster_map(points: Any) -> str:
         axes.set(xticks=[], yticks=[])
 
     return _svg(draw, 3.8)
+
+
+def effects(table: Any, what: str) -> str:
+    """A name, a figure and its limits in each line. Zero is no effect."""
+    names, middle, lower, upper = (column for _, column in table.head(30).items())
+    return _intervals(
+        names, middle, lower, upper, f"{what}, with its 95% interval", None, np.zeros(len(names), dtype=bool)
+    )

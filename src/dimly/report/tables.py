@@ -162,3 +162,26 @@ def label_lines(table: Any) -> Any:
     columns = {"Label": table.index, "On rows": percent(table["share"]) if "share" in table else None}
     columns |= {"Right": percent(table["accuracy"]), "95% range": _span(table["lower"], table["upper"])}
     return pd.DataFrame(columns | _class_figures(table)).dropna(axis=1)
+
+
+def _figures(values: Any) -> list[str]:
+    return ["" if pd.isna(value) else f"{value:#.3g}".rstrip(".") for value in values]
+
+
+def coefficient_lines(table: Any) -> Any:
+    alone = _figures(table["checks_alone"]), _figures((table["checks_upper"] - table["checks_lower"]) / 2)
+    columns = {
+        "Term": table.index,
+        "Estimate": _figures(table["estimate"]),
+        "95% interval": list(map("{} to {}".format, _figures(table["lower"]), _figures(table["upper"]))),
+        "Checks alone": list(map("{} ± {}".format, *alone)),
+        "Weak alone": _figures(table["weak_alone"]),
+        "Worth": [f"{value:,.0f}" for value in table["worth"]],
+    }
+    return pd.DataFrame(columns)
+
+
+def difference_lines(table: Any) -> Any:
+    value, lower, upper = ([f"{100 * one:+.1f}" for one in table[name]] for name in ("difference", "lower", "upper"))
+    spans = [f"{low} to {high}" for low, high in zip(lower, upper, strict=True)]
+    return pd.DataFrame({"Class": table["class"], "Difference, in points": value, "95% interval": spans})

@@ -15,10 +15,8 @@ from dimly.checking.checks import Checks
 from dimly.checking.drawing import design_for, drawn_share, is_turn_to_draw
 from dimly.checking.events import PAGE, PICKED, Answer, Keyword, Round
 from dimly.errors import DimlyError, on_command_line, shown, suggestion
-from dimly.estimators.persistence import load
 from dimly.features.image_models import Picture
-from dimly.jobs.inputs import Inputs
-from dimly.jobs.job_file import read_job
+from dimly.jobs.inputs import finished_fit
 from dimly.jobs.sheet import own_cells, what_was_said
 from dimly.kinds.keywords import PhraseFinder
 from dimly.review.refitter import Refitter
@@ -37,9 +35,7 @@ class Clash(DimlyError):
 
 class ReviewSession:
     def __init__(self, folder: Path) -> None:
-        if not (folder / "job.toml").is_file() or not (folder / "predictions.csv").is_file():
-            raise DimlyError(f"{folder} holds no finished fit of a table. Run dimly fit with --out {folder} first.")
-        self.inputs = Inputs(read_job(folder / "job.toml"), folder)
+        self.inputs, model = finished_fit(folder)
         self.job, self.folder = self.inputs.job, self.inputs.folder
         if self.inputs.dataset.people is not None:
             raise DimlyError(f"The rows of {folder} stand for many people each, so they have no label to check.")
@@ -51,8 +47,6 @@ class ReviewSession:
         self.evidence = self.inputs.own_evidence(checks.history)
         self.outcome = cast(dict[str, Any], {})
         self.choices = self.job.target.choices(self.inputs.classes(checks.history))
-        model: Any = self.job.classifier()
-        model.state_ = load(folder / "model.dimly").state_
         self.refitter = Refitter(model, self.inputs.X, self.job.aims, self._n_lessons, self._supervision)
         texts = [name for name, kind in self.inputs.kinds.items() if kind == "text"]
         self.texts = self.inputs.X[texts][: len(self.inputs.rows)] if texts else None

@@ -1,0 +1,121 @@
+"""What a paper needs to say of a run: a paragraph on its methods, and the checked rows themselves."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import cohen_kappa_score
+
+from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.regression import LEAST_CHECKS
+from dimly.errors import listed, shown
+from dimly.features.vectors import Image, TextVector
+from dimly.supervision.roles import Exact, PseudoLabels
+from dimly.supervision.voted import Voted
+from dimly.version import __version__
+
+_VOTERS, _LEAST_SHARED = 12, 10
+_PAPER = "García-García and Williamson, *Degrees of supervision* (2011)"
+_CORRECTION = (
+    "Angelopoulos, Bates, Fannjiang, Jordan and Zrnic, *Prediction-powered inference* (2023); Angelopoulos, Duchi and "
+    "Zrnic, *PPI++: efficient prediction-powered inference* (2023); Egami, Hinck, Stewart and Wei, *Using imperfect "
+    "surrogates for downstream inference* (2023)"
+)
+_ROUNDS = "Farquhar, Gal and Rainforth, *On statistical bias in active learning* (2021)"
+
+
+def checks_table(audit: Audit) -> Any:
+    """A line for each row that was asked about. A skip has no answer, and a picked row no chance."""
+    sample, answers = audit.sample, np.full(len(audit.sample.rows), None, dtype=object)
+    answers[sample.answered] = np.array(audit.classes, dtype=object)[audit.checks.truth]
+    chance = np.where(sample.chance > 0, sample.chance, np.nan)
+    table = pd.DataFrame({"row": sample.rows, "answer": answers, "chance": chance, "weight": sample.weights.rows})
+    held_out = pd.DataFrame(audit.unchecked("labels")[sample.rows], columns=[f"p_{one}" for one in audit.classes])
+    return pd.concat([table, held_out], axis=1).sort_values("row", ignore_index=True)
+
+
+def paragraph(audit: Audit, accuracy: Any, estimated: str = "") -> str:
+    """`estimated` is a sentence on the estimate that was made."""
+    is_corrected = audit.n_measuring >= LEAST_CHECKS
+    parts = [_sources(audit), _drawing(audit), _voters(audit)]
+    if audit.n_measuring:
+        one = accuracy.loc["labels"]
+        parts.append(
+            f"The final labels are an estimated {one['accuracy']:.1%} right "
+            f"(95% interval {one['lower']:.1%} to {one['upper']:.1%})."
+        )
+    if is_corrected:
+        parts.append(
+            "Estimates average the model's class probabilities over all rows, and correct them by their errors on the "
+            "checked rows, each weighted for its chance of being drawn and predicted without its own answer. So the "
+            "intervals do not assume that any other source is right."
+        )
+    elif audit.evidence.weak:
+        parts.append(
+            "There are too few checks to correct an estimate, so class shares rest on the sources' own assumptions."
+        )
+    rounds = len(np.unique(audit.sample.round[audit.sample.chance > 0]))
+    cited = [_PAPER, *[_CORRECTION] * is_corrected, *[_ROUNDS] * (rounds > 1)]
+    return f"{' '.join(filter(None, [*parts, estimated]))}\n\nReferences: {'; '.join(cited)}.\n"
+
+
+def _sources(audit: Audit) -> str:
+    described = []
+    for source in (one for one in audit.given.sources if one.is_balance or (one.is_observed and len(one))):
+        kind = "exact labels" if isinstance(source, Exact) else source.kind
+        who = "rule" if isinstance(source, PseudoLabels) else "voter"
+        voters = f" from {len(source.voters):,} {who}{'s' * (len(source.voters) > 1)}" * (None not in source.voters)
+        size = f" on {len(source):,} {'rows' if source.groups is None else 'groups'}" * (not source.is_balance)
+        described.append(f"{kind}{voters}{size}" + f" ({shown(source.name)})" * (source.name != source.kind))
+    encoder = audit.state.encoder
+    models = dict.fromkeys(one.model for one in encoder.others if isinstance(one, TextVector | Image))
+    features = f"{encoder.n_columns:,} feature column(s)" + f", read with the pretrained {listed(models)}" * bool(
+        models
+    )
+    return (
+        f"We classified {audit.sample.n_rows:,} rows as {listed(audit.classes, 12)} with dimly {__version__} (seed "
+        f"{audit.settings.seed}), using {features if encoder.n_columns else 'no features'}. Its sources were: "
+        f"{'; '.join(described)}."
+    )
+
+
+def _drawing(audit: Audit) -> str:
+    sample = audit.sample
+    if not audit.n_measuring:
+        return "No exact label was on a row that was drawn with a known chance, so the accuracy was not measured."
+    is_drawn = sample.chance > 0
+    chances, rounds = sample.chance[is_drawn], len(np.unique(sample.round[is_drawn]))
+    how = f"with known chances from {chances.min():.2g} to {chances.max():.2g}"
+    how = "uniformly at random" if np.ptp(chances) < 1e-9 and rounds == 1 else how
+    skipped, picked = np.sum(is_drawn & ~sample.answered), np.sum(~is_drawn & sample.answered)
+    unreached = sample.is_unreached.sum()
+    return (
+        f"For checking, {is_drawn.sum():,} rows were drawn {how}{f', in {rounds} rounds' * (rounds > 1)}; "
+        f"{f'{skipped:,}' if skipped else 'none'} of them {'was' if skipped < 2 else 'were'} skipped."
+        + f" Another {picked:,} rows with exact labels were picked, and not drawn." * bool(picked)
+        + f" {unreached:,} rows had no chance of being drawn." * bool(unreached)
+        + " The intervals allow for the rows left unchecked in this way having any class." * bool(skipped or unreached)
+    )
+
+
+def _voters(audit: Audit) -> str:
+    """On the checked rows where each gave one answer, weighted to stand for all rows."""
+    sample, found = audit.sample, []
+    weights = sample.weights.rows[sample.answered]
+    for source in (one for one in audit.given.of(Voted) if not isinstance(one, PseudoLabels)):
+        cast = (source.membership(audit.n_rows).T.tocsr()[sample.checked] @ source.ballots).tocoo()
+        is_single = (source.ballot_mask.sum(axis=1) == 1)[cast.col] & (weights[cast.row] > 0)
+        voters = source.ballot_annotator[cast.col]
+        for voter in np.unique(voters):
+            own = is_single & (voters == voter)
+            given, truth = source.ballot_mask[cast.col[own]].argmax(axis=1), audit.checks.truth[cast.row[own]]
+            if own.sum() >= _LEAST_SHARED and len({*given, *truth}) > 1:
+                weight, name = weights[cast.row[own]], source.annotators[voter]
+                kappa = cohen_kappa_score(given, truth, sample_weight=weight)
+                figures = (
+                    f"{np.average(given == truth, weights=weight):.1%} (Cohen's kappa {kappa:.2f}, {own.sum():,} rows)"
+                )
+                found.append((own.sum(), f"{shown(source.name if name is None else name)} on {figures}"))
+    lines = [line for _, line in sorted(found, key=lambda pair: -pair[0])]
+    more = f"; {len(lines) - _VOTERS:,} less active voters are not listed" * (len(lines) > _VOTERS)
+    return f"The voters agreed with the checks as follows: {'; '.join(lines[:_VOTERS])}{more}." * bool(lines)
