@@ -9,10 +9,11 @@ from dimly.diagnosis.acceptance import Acceptance
 from dimly.diagnosis.accuracy import EXACT_ALONE, MAJORITY
 from dimly.diagnosis.audit import Audit
 from dimly.errors import listed, shown
-from dimly.supervision.roles import Forecastable
+from dimly.supervision.roles import Forecastable, PseudoLabels
 
 # An interval that is wider than this leads its sentence, and the estimate is left out.
 _WIDE = 0.15
+_MOST_ROWS = 0.9
 # A round of checks, and the number that gives the accuracy to within five points at worst.
 _ROUND, _ENOUGH = 100, 400
 # About half of the answers fall among the rows that decide an acceptance.
@@ -58,7 +59,9 @@ def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
     labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
     # A baseline's one figure makes no allowance for the worst, and would look better for it.
     compares = not _unvouched(audit)
-    if MAJORITY in table.index and compares:
+    # A voter who was asked about only some rows is no rival for all of them.
+    is_rival = audit.evidence.of(PseudoLabels) or np.mean(audit.evidence.n_votes() > 0) >= _MOST_ROWS
+    if MAJORITY in table.index and compares and is_rival:
         labels += f" The majority vote gets {table.loc[MAJORITY, 'accuracy']:.0%}."
     errors = ""
     if "mae" in table:

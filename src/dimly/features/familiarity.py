@@ -20,7 +20,7 @@ from dimly.features.vectors import is_gap
 
 # All the measures together may mark this share of ordinary rows.
 _ALLOWED = 0.012
-# A cut lies this much further from the median than they reach, and twice as far where the rows are so few.
+# A cut lies this much further from the median than they reach; for numbers, twice as far where the rows are so few.
 _MARGIN, _FEW_ROWS = 0.1, 60
 # A number must lie this much of its column's range outside it, however narrow the held-out rows are.
 _LEAST_EXCESS = 0.5
@@ -89,11 +89,15 @@ class Familiarity:
             pd.DataFrame(cls._of(encoder, rows[fold != k], classes[fold != k])._measures(rows[fold == k]))
             for k in range(_FOLDS)
         )
-        level = min((1 - _ALLOWED / max(held_out.shape[1], 1)) * (1 + 1 / len(chosen)), 1)
-        reach = held_out.quantile(level, interpolation="higher")
-        cuts = (reach + (_MARGIN + _FEW_ROWS / len(chosen)) * (reach - held_out.median()) + 1e-6).to_dict()
-        cuts |= {name: 0.0 for name in cuts if name == "values"}
-        cuts |= {name: float(held_out[name].sum() > 1 + _ALLOWED * len(chosen)) for name in cuts if "letters" in name}
+        graded = held_out.filter(regex="words|range|distance")
+        level = min((1 - _ALLOWED / max(graded.shape[1], 1)) * (1 + 1 / len(chosen)), 1)
+        reach = graded.quantile(level, interpolation="higher")
+        # A share of words has no long tail for few rows to miss.
+        margin = _MARGIN + _FEW_ROWS / len(chosen) * ~graded.columns.str.startswith("words") if graded.size else 0
+        cuts = (reach + margin * (reach - graded.median()) + 1e-6).to_dict() | {"values": 0.0}
+        cuts |= {
+            name: float(held_out[name].sum() > 1 + _ALLOWED * len(chosen)) for name in held_out if "letters" in name
+        }
         if "range" in cuts:
             cuts["range"] = max(cuts["range"], _LEAST_EXCESS)
         whole = cls._of(encoder, rows, classes)
