@@ -192,3 +192,10 @@ def test_random_json_lines_read_back_equal(tmp_path_factory, rows):
     content = "\n".join(json.dumps({"word": word, "amount": cents / 100}) for word, cents, _ in rows)
     table = read(tmp_path_factory.mktemp("json"), content, "t.jsonl")
     assert list(zip(table.text("word"), table.numbers("amount"), strict=True)) == [(w, c / 100) for w, c, _ in rows]
+
+
+@pytest.mark.parametrize("mark", ";\t|")
+def test_one_column_of_texts_may_hold_a_separator_here_and_there(tmp_path, mark):
+    texts = ["plain words", f"one{mark} two", "more, with a comma", f"a{mark} b{mark} c", "the end", "truly"]
+    pd.DataFrame({"text": texts}).to_csv(tmp_path / "texts.csv", index=False)
+    assert read_table(tmp_path / "texts.csv").text("text").tolist() == texts

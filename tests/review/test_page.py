@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -64,6 +65,8 @@ def row_on(page):
 def press(page, key):
     """Returns the row that was showing."""
     row = row_on(page)
+    # The same key again at once would be a bounce.
+    page.wait_for_timeout(110)
     page.keyboard.press(key)
     expect(page.locator("#about")).not_to_contain_text(row)
     return row
@@ -84,11 +87,11 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
         assert page.locator("#fields img").count() == 0
         first = press(page, "1")
         assert saved() == {first: "billing"}
-        press(page, "u")
+        press(page, "Control+z")
         assert row_on(page) == first and saved() == {}
-        page.keyboard.type("/deli")
+        page.keyboard.type("deli")
         press(page, "Enter")
-        skipped = press(page, "s")
+        skipped = press(page, "Space")
         assert saved() == {first: "delivery", skipped: ""}
         while "random" not in page.locator("#about").text_content():
             answer(page, truth)
@@ -108,8 +111,10 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
         page.click("[data-view=answers]")
         choice = page.get_by_label(f"Answer for row {first}")
         expect(choice).to_have_value("delivery")
+        choice.select_option("login")
+        assert saved() == before
         with page.expect_response(re.compile("/answers")):
-            choice.select_option("login")
+            page.get_by_role("button", name="Save").click()
         assert saved() == before | {first: "login"}
         page.click("[data-view=sources]")
         page.select_option("#meaning", "delivery")
@@ -118,8 +123,16 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
         expect(page.locator("#preview")).to_contain_text(f"It covers {covered} rows")
         page.click("#keep")
         expect(page.locator("#tables")).to_contain_text("delivery: Parcel")
+        page.fill("#phrase", "courier")
+        expect(page.locator("#preview")).to_contain_text("already a rule")
+        page.get_by_label("Remove Parcel").click()
+        expect(page.locator("#kept")).to_be_empty()
+        page.click("#undo")
+        expect(page.locator("#kept")).to_contain_text("Parcel")
         page.click("#finish")
         expect(page.locator("#result")).to_contain_text("Labels are ")
+        summary = json.loads(Path("out/summary.json").read_text())
+        expect(page.locator(f"#result.{summary['colour']}")).to_contain_text(summary["headline"])
     run("fit --job out/job.toml --out again")
     assert read_text_table("again/predictions.csv").equals(read_text_table("out/predictions.csv"))
     assert "delivery: Parcel" in set(read_text_table("again/rules.csv")["rule"])
@@ -128,9 +141,31 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
 def test_a_second_tab_loses_nothing_and_strangers_are_refused(browser, truth):
     with served() as address:
         one, other = opened(browser, address), opened(browser, address)
-        row = press(one, "1")
-        assert press(other, "2") == row and saved() == {row: "billing"}
-        expect(other.locator("#problem")).to_contain_text("Another tab")
+        row, second = press(one, "1"), press(other, "2")
+        assert row != second and row_on(one) != row_on(other)
+        assert press(other, "Control+z") and saved() == {row: "billing"}
+
+        # Slips: a key that bounces, an undo without a connection and after a reload, and a double click.
+        shown = row_on(one)
+        one.keyboard.press("3")
+        one.evaluate("lastPress.time = 1e9")
+        expect(one.locator("#about")).not_to_contain_text(shown)
+        one.keyboard.press("3")
+        one.context.set_offline(True)
+        one.keyboard.press("Control+z")
+        expect(one.locator("#problem")).to_contain_text("The server has stopped")
+        one.context.set_offline(False)
+        expect(one.locator("#problem")).to_be_hidden()
+        assert saved() == {row: "billing", shown: "login"}
+        one.click("[data-view=answers]")
+        one.get_by_role("button", name="Remove").first.dblclick(delay=150)
+        expect(one.locator("#given form")).to_have_count(1)
+        one.reload()
+        expect(one.locator("#about")).to_contain_text("Row")
+        for said in ("earlier answer again", "Took back"):
+            one.wait_for_function("() => !isBusy")
+            one.keyboard.press("Control+z")
+            expect(one.locator("#saved")).to_contain_text(said)
 
         parts = urlsplit(address)
         assert parts.hostname == "127.0.0.1"
@@ -161,3 +196,20 @@ def test_several_labels_are_ticked_and_then_saved(browser, tmp_path, monkeypatch
         both = press(page, "Enter")
         page.keyboard.press("4")
         assert {both: "billing|login", press(page, "Enter"): "none"} == saved()
+
+
+def test_a_digit_means_its_own_class_and_a_name_is_typed(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.csv").write_text("id,x,vote\n" + "".join(f"r{i:02},{i % 7},{i % 3}\n" for i in range(30)))
+    run(
+        "fit rows.csv --vote vote --classes 0,1,2,top_up,top_up_failed --model linear --alpha 1 --no-diagnose --out out"
+    )
+    with served() as address:
+        page = opened(browser, address)
+        first = press(page, "2")
+        page.keyboard.type("sux")
+        expect(page.locator("#classes")).to_contain_text("No class matches")
+        page.keyboard.press("Escape")
+        page.keyboard.type("top-up")
+        page.keyboard.press("ArrowDown")
+        assert {first: "2", press(page, "Enter"): "top_up_failed"} == saved()

@@ -6,7 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +97,10 @@ def find_separator(data: bytes, where: object) -> str:
         width, count = widths.most_common(1)[0]
         # One column of "cat|lynx" has its bars in the cells, but not in its header.
         if separator == "|" and len(sample[0]) == 1 and (count < sum(widths.values()) or width < 3):
+            continue
+        # One column of texts has a separator here and there, and a table below a title has it on most of its lines.
+        below = list(dropwhile(lambda cells: len(cells) == 1, sample))
+        if len(sample[0]) == 1 and (count < 2 or 2 * count < len(below)):
             continue
         if (count / len(sample), width) > best_score:
             best, best_score = separator, (count / len(sample), width)

@@ -111,7 +111,10 @@ def spare_voters(table: Any) -> str:
 
 
 def source_lines(table: Any) -> Any:
-    points = ["" if pd.isna(value) else f"{value:+.0f} points" for value in table["points"]]
+    points = [
+        "" if pd.isna(value) else f"{value:+.0f} points" if abs(value) >= 0.5 else "nothing"
+        for value in table["points"]
+    ]
     agreement = table["krippendorff_alpha"].round(2)
     return pd.DataFrame(
         {
@@ -141,7 +144,7 @@ def suspect_lines(table: Any) -> Any:
     return pd.DataFrame(
         columns
         | {
-            "Likelier": table["suggestion"],
+            "Otherwise": table["suggestion"],
             "Doubt": percent(table["doubt"]),
             "Source": table["source"] if table["source"].nunique() > 1 else None,
         }

@@ -30,6 +30,7 @@ class _Answer(BaseModel, strict=True):
 class _Keyword(BaseModel, strict=True):
     label: str
     phrase: str
+    is_kept: bool = True
 
 
 def _guarded(token: str) -> flask.Flask:
@@ -80,6 +81,8 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
     def page() -> str:
         setup = {
             "classes": session.choices,
+            "other": session.job.other,
+            "images": [name for name, kind in session.inputs.kinds.items() if kind == "image"],
             "hasText": session.texts is not None,
             "empty": session.job.model.multi_label and session.choices[-1],
         }
@@ -91,7 +94,7 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.get("/next")
     def next_question() -> dict[str, Any]:
-        return {"question": session.next_question(), "status": session.status()}
+        return {"question": session.next_question(flask.request.args.get("tab", "")), "status": session.status()}
 
     @app.post("/answer")
     def answer() -> dict[str, Any]:
@@ -105,7 +108,8 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.post("/preview")
     def preview() -> dict[str, Any]:
-        return session.preview(**dict(_Keyword.model_validate_json(flask.request.get_data())))
+        asked = _Keyword.model_validate_json(flask.request.get_data())
+        return session.preview(asked.label, asked.phrase)
 
     @app.post("/keep")
     def keep() -> dict[str, Any]:

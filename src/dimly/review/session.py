@@ -25,6 +25,8 @@ from dimly.supervision.core import Supervision
 _EXAMPLES, _THUMBNAIL = 5, 900
 # Rows are drawn so many at a time.
 _ROUND = 10
+# Seconds for which a row is kept for the tab that shows it.
+_HOLD = 300
 # Seconds for which the server stays after a finish, for the page to fetch the result.
 _FAREWELL = 5
 
@@ -42,6 +44,7 @@ class ReviewSession:
         with self.folder.changing() as checks:
             self.inputs.bring(checks)
         self._lock = threading.RLock()
+        self._shown: dict[str, tuple[int, float]] = {}
         self._finishing = threading.Event()
         self._delivered = threading.Event()
         self.evidence = self.inputs.own_evidence(checks.history)
@@ -68,31 +71,38 @@ class ReviewSession:
 
     def status(self) -> dict[str, Any]:
         with self._lock:
-            n_answered = sum(map(bool, self.folder.record.read().labels.values()))
+            history = self.folder.record.read()
+            n_answered, kept = sum(map(bool, history.labels.values())), history.keywords
         latest = self.refitter.latest
         if "lines" in self.outcome:
             self._delivered.set()
         return {
             "answered": n_answered,
+            "kept": kept,
             "figures": latest.figures,
             "refitting": self.refitter.is_behind,
             "finishing": self._finishing.is_set(),
             "error": latest.error,
         } | self.outcome
 
-    def next_question(self) -> dict[str, Any] | None:
+    def next_question(self, tab: str = "") -> dict[str, Any] | None:
+        """A row that another tab shows is left to that one, for a while."""
         with self._lock:
-            checks = self.folder.read()
+            now, checks = time.monotonic(), self.folder.read()
+            held = {row for other, (row, since) in self._shown.items() if other != tab and now - since < _HOLD}
             sample, draws = self.inputs.sample(checks, self.evidence), self._draws(checks)
-            taken = {*sample.rows.tolist(), *draws}
-            picked = next((row for row in self.refitter.latest.hints if row not in taken), None)
-            if picked is not None and not is_turn_to_draw(len(checks.labels), drawn_share(sample)):
-                return self.question(picked, is_random=False)
-            if not draws:
+            taken = {*sample.rows.tolist(), *draws, *held}
+            row = next((row for row in self.refitter.latest.hints if row not in taken), None)
+            is_drawn = row is None or is_turn_to_draw(len(checks.labels), drawn_share(sample))
+            if is_drawn and not draws.keys() - held:
                 with self.folder.changing() as checks:
                     design = design_for(self.inputs.sample(checks, self.evidence), _ROUND, self.refitter.latest.stakes)
-                    draws = checks.draw(design, _ROUND, PAGE, self.job.seed)
-            return next((self.question(row, is_random=True) for row in draws), None)
+                    draws |= checks.draw(design, _ROUND, PAGE, self.job.seed)
+            row = min(draws, key=held.__contains__, default=None) if is_drawn else row
+            if row is None:
+                return None
+            self._shown[tab] = row, now
+            return self.question(row, is_drawn)
 
     def _draws(self, checks: Checks) -> dict[int, Round]:
         """The drawn rows that wait: those that were passed over, and the rest of the page's own last round."""
@@ -155,8 +165,8 @@ class ReviewSession:
 
     def _summaries(self, rows: Array) -> list[str]:
         own = own_cells(self.inputs, rows)
-        names = list(self.texts) if self.texts is not None else list(own)[:6]
-        return [" · ".join(own[name][i] for name in names if name in own)[:300] for i in range(len(rows))]
+        names = list(self.texts) if self.texts is not None else list(own)
+        return [" · ".join(own[name][i] for name in names if name in own) for i in range(len(rows))]
 
     def preview(self, label: str, phrase: str) -> dict[str, Any]:
         """What a keyword would cover, and how it fares on the exact labels."""
@@ -172,6 +182,7 @@ class ReviewSession:
         shown_rows = rows[np.argsort(right | (known[rows] == ""), kind="stable")[:_EXAMPLES]]
         return {
             "rows": len(rows),
+            "is_a_rule": self._is_a_rule(label, phrase),
             "share": len(rows) / len(known),
             "new": int(np.sum(~self.evidence.covered()[rows])),
             "checked": int(np.sum(known[rows] != "")),
@@ -179,12 +190,18 @@ class ReviewSession:
             "examples": [list(pair) for pair in zip(self._summaries(shown_rows), known[shown_rows], strict=True)],
         }
 
-    def keep(self, label: str, phrase: str) -> None:
-        if label not in self.choices or not self.preview(label, phrase)["rows"]:
+    def _is_a_rule(self, label: str, phrase: str) -> bool:
+        rules = (pair for one in self.evidence.sources for pair in getattr(one, "phrases", ()))
+        return any((str(own), words.casefold().split()) == (label, phrase.casefold().split()) for own, words in rules)
+
+    def keep(self, label: str, phrase: str, is_kept: bool = True) -> None:
+        if is_kept and self._is_a_rule(label, phrase):
+            raise DimlyError(f"{shown(phrase)} is already a rule for {shown(label)}.")
+        if is_kept and (label not in self.choices or not self.preview(label, phrase)["rows"]):
             raise DimlyError(f"Choose a class, and a phrase that some text holds. None holds {shown(phrase)}.")
         with self._lock:
             with self.folder.changing() as checks:
-                checks.history.add(Keyword(label, phrase.strip(), True, time.time()))
+                checks.history.add(Keyword(label, phrase.strip(), is_kept, time.time()))
             self.evidence = self.inputs.own_evidence(checks.history)
 
     def image(self, row: int, column: str) -> bytes:
@@ -210,9 +227,17 @@ class ReviewSession:
                 self._finishing.clear()
             else:
                 summary = json.loads((self.folder.path / "summary.json").read_bytes())
-                self.outcome = {"lines": summary.get("accuracy_in_words", []), "folder": str(self.folder.path)}
+                self.outcome = _in_words(summary) | {"folder": str(self.folder.path)}
         self._delivered.wait(_FAREWELL)
         time.sleep(0.2)
 
     def close(self) -> None:
         self.refitter.close()
+
+
+def _in_words(summary: dict[str, Any]) -> dict[str, Any]:
+    """The verdict and the warnings, as the report has them."""
+    known, headline = summary.get("accuracy_in_words", []), [summary["headline"]] if "headline" in summary else []
+    lines = [*known, *headline] if summary.get("status") == "good" else [*headline, *known]
+    lines += [f"Warning: {one}" for one in summary["warnings"]] + summary.get("advice", [])
+    return {"lines": lines, "colour": summary.get("colour", "grey")}
