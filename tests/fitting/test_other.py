@@ -64,13 +64,19 @@ def test_it_needs_no_example_and_is_saved_without_a_text(settings):
     assert not any(text.encode() in content for text in table["text"])
 
 
-@pytest.mark.parametrize("kind", ["labels", "candidates", "noisy", "votes that name it", "examples of it"])
+@pytest.mark.parametrize(
+    "kind", ["labels", "candidates", "excluded", "noisy", "table", "votes that name it", "examples of it"]
+)
 def test_far_numbers_are_other_beside_any_evidence(kind):
     (X, truth), rng = far_blobs(), np.random.default_rng(0)
     is_told = (truth < 3) & (np.arange(len(X)) < 200)
     y = {
         "labels": lambda: dimly.labels(np.where(is_told, truth, None)),
         "candidates": lambda: dimly.candidates(np.where(is_told, [{k, rng.integers(3)} for k in truth], None)),
+        "excluded": lambda: dimly.excluded(np.where(is_told, flip(truth % 3, 1, rng), None)),
+        "table": lambda: dimly.labels(
+            np.where(is_told, flip(truth % 3, 0.1, rng), None), noise=0.05 + 0.85 * np.eye(3)
+        ),
         "noisy": lambda: dimly.labels(np.where(is_told, flip(truth % 3, 0.1, rng), None), noise="estimate"),
         "votes that name it": lambda: dimly.votes({"a": flip(truth, 0.15, rng)}),
         "examples of it": lambda: dimly.labels(np.where(np.arange(len(X)) < 100, truth, None), representative=False),

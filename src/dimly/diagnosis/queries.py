@@ -40,7 +40,15 @@ def next_table(audit: Audit, budget: int) -> Any:
     # A row that stands for many people has no one label to ask for.
     doubt[audit.people != 1] = 0
     rows = most_telling(doubt, audit.encoded, budget - int(pools["cost"].sum()), audit.settings.rng(Stream.QUERIES))
-    values = ("label the row", rows, None, None, 1, doubt[rows], labels[belief[:, rows].argmax(axis=0)])
+    values = (
+        "label the row",
+        rows,
+        None,
+        None,
+        1,
+        doubt[rows],
+        audit.target.labels(audit.unchecked("labels")[rows]).astype(object),
+    )
     singles = pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
     table = pd.concat([pools, singles], ignore_index=True) if len(pools) else singles
     return table.astype({"row": "Int64"})

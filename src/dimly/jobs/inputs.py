@@ -1,8 +1,6 @@
 """`Inputs`: the X and y of a job, with the answers and the keywords that its record has."""
 
 import json
-import time
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,30 +16,28 @@ from dimly import limits
 from dimly.arrays import Array
 from dimly.checking.answer_files import AnswerFile, Spelling
 from dimly.checking.checks import Checks
-from dimly.checking.events import Classes, Copy
+from dimly.checking.events import Copy
 from dimly.checking.folder import ANSWERS, KEPT_KEYWORDS, Folder
 from dimly.checking.history import History
 from dimly.checking.record import RECORD
 from dimly.checking.rows import Rows
-from dimly.errors import DimlyError, listed, shown, suggestion, warn
+from dimly.errors import DimlyError, listed, suggestion, warn
 from dimly.estimation import Sample
 from dimly.estimators.leaks import leaks_in
 from dimly.estimators.persistence import load
 from dimly.jobs.assembly import check_renaming, features_of, supervision_of
-from dimly.jobs.dataset import UNSHARED, Dataset, placed_in
+from dimly.jobs.dataset import UNSHARED, Dataset
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import read_job
+from dimly.jobs.later_classes import earlier_answers, note_classes, still_other
 from dimly.jobs.replies import recorded_votes
 from dimly.jobs.sources.cells import in_text, renamed
 from dimly.jobs.sources.voters import KeywordsSpec
 from dimly.jobs.spelling import class_meant
-from dimly.kinds.labels import ANSWERED, labels as noisy_labels, overruled, reviewed
+from dimly.kinds.labels import overruled, reviewed
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, classes_of, resolve
 from dimly.supervision.roles import Exact
-
-# The share of the outdated answers that are presumed to be wrong, although no newer class claims their rows.
-_EARLIER_NOISE = 0.05
 
 
 class Inputs:
@@ -75,7 +71,7 @@ class Inputs:
         self._earlier_others = list[int]()
         self.y = self.supervision(self.checks)
         self._leave_out_leaks()
-        if earlier := self._still_other():
+        if earlier := still_other(self.checks, self.dataset, self.X, self.y):
             self._earlier_others = earlier
             self.y = self.supervision(self.checks)
         self._check_aims()
@@ -158,43 +154,7 @@ class Inputs:
             spelling = self.spelling(checks.history, not (self.job.source or self.job.classes))
             lines = [file.spelt(one, spelling) for one in file.lines(checks, file.filled, self.job.skip_unmatched)]
             file.take_in(checks, lines, file.sheet_of(checks, lines))
-        self._note_classes(checks.history)
-
-    def _note_classes(self, history: History) -> None:
-        """A class was there to choose from the first time that an answer named it."""
-        classes, last = self.classes(history), history.classes[-1:]
-        if last and last[0].names == classes:
-            return
-        added = sorted({*classes} - {*self.renamed(last[0].names)}) if last else []
-        answers = [one for one in history.latest.values() if one.label and self.renamed([one.label])[0] in added]
-        others = [self.job.other, *(old for old, new in self.job.rename.items() if new == self.job.other)]
-        since = min((one.time for one in answers), default=time.time())
-        added = [name for name in added if name != self.job.other]
-        history.add(Classes(classes, added, list(filter(None, others)), since))
-
-    def _still_other(self) -> list[int]:
-        """The rows with an outdated answer that no newer class claims, by a quick fit without those answers."""
-        rows, history = self.checks.outdated, self.checks.history
-        if not rows or self.job.other is None:
-            return []
-        warn(
-            f"{len(rows):,} answer(s) {shown(self.job.other)} are older than a class that they may belong to. They "
-            "teach where it does not claim them, and measure once they have been answered again."
-        )
-        # Without those answers, the rest would seem to show that no row is `other`.
-        examples = (
-            replace(one, is_final=False, is_random_sample=False) if isinstance(one, Exact) else one
-            for one in self.y.sources
-        )
-        model = self.job.classifier().set_params(effort="quick")
-        with warnings.catch_warnings(action="ignore"), placed_in(self.dataset.table):
-            state = model.fit(self.X, replace(self.y, sources=tuple(examples))).state_
-        newer = {name for one in history.classes for name in self.renamed(one.added)}
-        return [
-            row
-            for row, label in zip(rows, state.target.labels(state.posterior[rows]), strict=True)
-            if label not in newer
-        ]
+        note_classes(checks.history, self.classes(checks.history), self.dataset)
 
     def _with_departed(self, X: Any) -> tuple[list[str], Any]:
         table, checks = self.dataset.table, self.checks
@@ -286,9 +246,7 @@ class Inputs:
                     own.classes if self.job.classes else None,
                 )
         if earlier := [row for row in self._earlier_others if row not in labels]:
-            values = np.where(np.isin(np.arange(n_rows), earlier), self.job.other or "", "")
-            (noisy,) = noisy_labels(values, noise=_EARLIER_NOISE, name="earlier answers", classes=own.classes).sources
-            y += Supervision((replace(noisy, kind=ANSWERED),), n_rows)
+            y += earlier_answers(earlier, n_rows, str(self.job.other), own.classes)
         return y
 
 

@@ -39,6 +39,16 @@ class ClassSets(RowLikelihood):
             )
         return replace(self, classes=tuple(classes), masks=masks)
 
+    def aligned_beside(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
+        """A class that nobody thought to rule out would explain every row, so it is open only beside other evidence."""
+        whole, k = self.aligned(classes), classes.index(other)
+        if not (self.allows_other_classes and whole.masks[:, k].all()):
+            return whole
+        narrow = whole.masks.copy()
+        narrow[:, k] = narrow.sum(axis=1) == 1
+        answer = self.answer + len(narrow) * ~is_shared[self.rows]
+        return replace(whole, masks=np.vstack([whole.masks, narrow]), answer=answer)
+
     def class_masks(self) -> Array:
         return np.asarray(self.masks[self.answer])
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from dimly.errors import DimlyError, listed, shown
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.voter_tables import borrowing_tables, shrunk_accuracies, step_tables, symmetric_tables, updated_tables
 from dimly.simplex.sets import Box, SetBatch
+from dimly.supervision.classes import widen
 from dimly.supervision.roles import Exact, Fallible, Forecastable, LearntChannel, Opinions, RowLikelihood
 from dimly.supervision.source import Beliefs, Learnt, Source
 from dimly.supervision.voted import FACT, Voted
@@ -61,6 +62,13 @@ class NoisyLabels(_Tabled):
                 "chance. Give the share of labels that are wrong, or a true-by-given table."
             )
         return super().aligned(classes)
+
+    def aligned_beside(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
+        """A row that fits no class gets any of the table's labels."""
+        if not isinstance(self.noise, np.ndarray) or {*classes} - {*self.classes} != {other}:
+            return self.aligned(classes)
+        noise = widen(widen(self.noise.T, self.classes, classes, 1 / len(self.classes)).T, self.classes, classes, 0)
+        return super(NoisyLabels, replace(self, noise=noise)).aligned(classes)
 
     def _tables(self, channel: None) -> Array:
         if isinstance(self.noise, np.ndarray):

@@ -174,7 +174,12 @@ def resolve(
             f"or negative=. With no labels at all, use {worded('dimly.WeakClustering', 'dimly cluster')}."
         )
     limits.check("Rows times classes", n_rows * len(classes), limits.ROWS_TIMES_CLASSES, "Fit on a sample.")
-    sources = [source.aligned(classes) for source in y.named_sources()]
+    if other is None:
+        sources = [source.aligned(classes) for source in y.named_sources()]
+    else:
+        rows = np.concatenate([np.zeros(0, dtype=int), *(one.rows for one in y.sources if one.rows is not None)])
+        is_shared = np.bincount(rows, minlength=n_rows) > 1
+        sources = [source.aligned_beside(classes, other, is_shared) for source in y.named_sources()]
     # An order that depends on content alone makes the result independent of the order of `+`.
     sources = sorted(sources, key=fingerprint) if len(sources) > 1 else sources
     return Evidence(n_rows, classes, tuple(sources), other=None if other is None else classes.index(other))

@@ -76,6 +76,10 @@ class Statements:
         """This source with a column for each of all the sources' classes, after the checks that need them."""
         return replace(self, classes=tuple(classes))
 
+    def aligned_beside(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
+        """`aligned`, where `other` is the class of rows that fit none. `is_shared` marks rows with several sources."""
+        return self.aligned(classes)
+
     def select(self, statements: Array) -> Self:
         """Only these statements, about the same rows."""
         changes = {
