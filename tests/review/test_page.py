@@ -117,6 +117,8 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
             page.get_by_role("button", name="Save").click()
         assert saved() == before | {first: "login"}
         page.click("[data-view=sources]")
+        page.locator("#suggested button").first.click()
+        expect(page.locator("#preview")).to_contain_text("to 100%)")
         page.select_option("#meaning", "delivery")
         page.fill("#phrase", "Parcel")
         covered = read_text_table("rows.csv")["text"].str.contains("parcel").sum()
@@ -196,6 +198,41 @@ def test_several_labels_are_ticked_and_then_saved(browser, tmp_path, monkeypatch
         both = press(page, "Enter")
         page.keyboard.press("4")
         assert {both: "billing|login", press(page, "Enter"): "none"} == saved()
+
+
+def test_classes_are_made_renamed_and_merged_while_it_runs(browser, truth):
+    def named(page, *names):
+        expect(page.locator("#names input")).to_have_count(len(names))
+        for name in names:
+            expect(page.get_by_label(f"Name of {name}")).to_have_count(1)
+        page.wait_for_function("() => typeof isBusy !== 'undefined' && !isBusy && question")
+
+    def rename(page, old, new):
+        page.get_by_label(f"Name of {old}").fill(new)
+        page.keyboard.press("Enter")
+
+    with served() as address:
+        page = opened(browser, address)
+        stray = row_on(page)
+        page.keyboard.press("0")
+        named(page, "billing", "delivery", "login", "none")
+        assert saved() == {stray: "none"}
+        page.click("[data-view=naming]")
+        page.fill("#added", "returns")
+        page.keyboard.press("Enter")
+        named(page, "billing", "delivery", "login", "none", "returns")
+        rename(page, "returns", "refunds")
+        named(page, "billing", "delivery", "login", "none", "refunds")
+        rename(page, "login", "billing")
+        named(page, "billing", "delivery", "none", "refunds")
+        page.click("#undo")
+        named(page, "billing", "delivery", "login", "none", "refunds")
+        rename(page, "delivery", "parcels")
+        named(page, "billing", "parcels", "login", "none", "refunds")
+    run("fit --job out/job.toml --no-diagnose --out out")
+    summary = json.loads(Path("out/summary.json").read_text())
+    assert summary["classes"] == ["billing", "login", "none", "parcels", "refunds"] and saved() == {stray: "none"}
+    assert summary["other"]["class"] == "none"
 
 
 def test_a_digit_means_its_own_class_and_a_name_is_typed(browser, tmp_path, monkeypatch):

@@ -24,6 +24,8 @@ _NOISE = 0.05
 def note_classes(history: History, classes: list[str], dataset: Dataset) -> None:
     """A class was there to choose from the first time that an answer named it."""
     job, last = dataset.job, history.classes[-1:]
+    # A class that once was is a label that `--rename` may name.
+    renamed(dataset, [name for one in history.classes for name in one.names])
     if last and last[0].names == classes:
         return
     added = sorted({*classes} - {*renamed(dataset, last[0].names), job.other}) if last else []

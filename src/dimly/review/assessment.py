@@ -115,6 +115,7 @@ class _Rounds:
             "sentences": [one for one in diagnosis.judgement.accuracy if not one.startswith(("Labels", "Predictions"))],
             "rules": _lines(tables.rule_lines(diagnosis.rules)),
             "voters": _lines(tables.voter_lines(tables.voters_of(diagnosis))),
+            "themes": json.loads(diagnosis.themes.to_json(orient="records")) if evidence.other is not None else [],
             "spare": tables.spare_voters(diagnosis.annotators),
         }
         return assessment._replace(figures=figures, stakes=stakes_of(self.model.state_, posterior, diagnosis))

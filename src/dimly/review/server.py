@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from waitress.server import create_server
 
 from dimly.errors import DimlyError, on_command_line
+from dimly.review.classes import Change, Naming, can_change
 from dimly.review.session import Clash, ReviewSession
 
 _HOST = "127.0.0.1"
@@ -31,6 +32,11 @@ class _Keyword(BaseModel, strict=True):
     label: str
     phrase: str
     is_kept: bool = True
+
+
+class _Earlier(BaseModel):
+    naming: Naming
+    kept: list[tuple[str, str]]
 
 
 def _guarded(token: str) -> flask.Flask:
@@ -83,6 +89,7 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
             "classes": session.choices,
             "other": session.job.other,
             "images": [name for name, kind in session.inputs.kinds.items() if kind == "image"],
+            "canChange": can_change(session.job),
             "hasText": session.texts is not None,
             "empty": session.job.model.multi_label and session.choices[-1],
         }
@@ -115,6 +122,19 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
     def keep() -> dict[str, Any]:
         session.keep(**dict(_Keyword.model_validate_json(flask.request.get_data())))
         return session.status()
+
+    @app.get("/suggestions")
+    def suggestions() -> dict[str, Any]:
+        return {"phrases": session.suggestions()}
+
+    @app.post("/classes")
+    def change_classes() -> dict[str, Any]:
+        return session.change_classes(Change.model_validate_json(flask.request.get_data()))
+
+    @app.post("/restore")
+    def restore() -> dict[str, Any]:
+        session.restore(**dict(_Earlier.model_validate_json(flask.request.get_data())))
+        return {}
 
     @app.get("/image/<int:row>")
     def image(row: int) -> flask.Response:

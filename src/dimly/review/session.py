@@ -16,13 +16,17 @@ from dimly.checking.drawing import design_for, drawn_share, is_turn_to_draw
 from dimly.checking.events import PAGE, PICKED, Answer, Keyword, Round
 from dimly.errors import DimlyError, on_command_line, shown, suggestion
 from dimly.features.image_models import Picture
-from dimly.jobs.inputs import finished_fit
+from dimly.files.writing import set_aside, write_durably
+from dimly.jobs.inputs import Inputs, finished_fit
+from dimly.jobs.job_file import as_toml, is_as_written
 from dimly.jobs.sheet import own_cells, what_was_said
 from dimly.kinds.keywords import PhraseFinder
+from dimly.review.classes import Change, Naming, changed
+from dimly.review.keywords import is_a_rule, record_of, suggested
 from dimly.review.refitter import Refitter
 from dimly.supervision.core import Supervision
 
-_EXAMPLES, _THUMBNAIL = 5, 900
+_EXAMPLES, _THUMBNAIL, _SUGGESTING = 5, 900, 2000
 # Rows are drawn so many at a time.
 _ROUND = 10
 # Seconds for which a row is kept for the tab that shows it.
@@ -37,24 +41,57 @@ class Clash(DimlyError):
 
 class ReviewSession:
     def __init__(self, folder: Path) -> None:
-        self.inputs, model = finished_fit(folder)
-        self.job, self.folder = self.inputs.job, self.inputs.folder
-        if self.inputs.dataset.people is not None:
-            raise DimlyError(f"The rows of {folder} stand for many people each, so they have no label to check.")
-        with self.folder.changing() as checks:
-            self.inputs.bring(checks)
         self._lock = threading.RLock()
         self._shown: dict[str, tuple[int, float]] = {}
         self._finishing = threading.Event()
         self._delivered = threading.Event()
-        self.evidence = self.inputs.own_evidence(checks.history)
         self.outcome = cast(dict[str, Any], {})
-        self.choices = self.job.target.choices(self.inputs.classes(checks.history))
-        self.refitter = Refitter(model, self.inputs.X, self.job.aims, self._n_lessons, self._supervision)
-        texts = [name for name, kind in self.inputs.kinds.items() if kind == "text"]
-        self.texts = self.inputs.X[texts][: len(self.inputs.rows)] if texts else None
+        inputs, model = finished_fit(folder)
+        if inputs.dataset.people is not None:
+            raise DimlyError(f"The rows of {folder} stand for many people each, so they have no label to check.")
+        self._start(inputs, model)
+        texts = [name for name, kind in inputs.kinds.items() if kind == "text"]
+        self.texts = inputs.X[texts][: len(inputs.rows)] if texts else None
         self._finder = None if self.texts is None else PhraseFinder(self.texts)
         self.refitter.has_rows.wait()
+
+    def _start(self, inputs: Inputs, model: Any) -> None:
+        self.inputs, self.job, self.folder = inputs, inputs.job, inputs.folder
+        with self.folder.changing() as checks:
+            inputs.bring(checks)
+        self.evidence = inputs.own_evidence(checks.history)
+        self.choices = self.job.target.choices(inputs.classes(checks.history))
+        self.refitter = Refitter(model, inputs.X, self.job.aims, self._n_lessons, self._supervision)
+
+    def change_classes(self, change: Change) -> dict[str, Any]:
+        """Returns what `restore` takes to undo it."""
+        with self._lock:
+            before, phrases = Naming.of(self.job), [one for one in change.phrases if self.preview("", one)["rows"]]
+            self._rename(changed(self.job, self.choices, change), gone=change.old if change.old != change.new else None)
+            kept = [(" ".join(str(change.new).split()), phrase) for phrase in phrases]
+            for pair in kept:
+                self.keep(*pair)
+        return {"naming": before.model_dump(), "kept": kept}
+
+    def restore(self, naming: Naming, kept: list[tuple[str, str]]) -> None:
+        with self._lock:
+            for pair in kept:
+                self.keep(*pair, is_kept=False)
+            self._rename(naming)
+
+    def _rename(self, naming: Naming, gone: str | None = None) -> None:
+        """The job file changes only once the new job is known to work."""
+        if self._finishing.is_set():
+            raise DimlyError("The review is finishing. Start it again to go on.")
+        path, job = self.folder.path / "job.toml", naming.applied_to(self.job)
+        inputs = Inputs(job, self.folder.path)
+        if gone in inputs.classes(inputs.checks.history):
+            raise DimlyError(f"{path} names {shown(gone)} itself. Change it there, and fit again.")
+        if not is_as_written(path):
+            set_aside(path)
+        write_durably(path, as_toml(job, self.folder.path).encode())
+        self.refitter.close()
+        self._start(inputs, job.classifier())
 
     def _n_lessons(self) -> int:
         with self._lock:
@@ -79,6 +116,7 @@ class ReviewSession:
         return {
             "answered": n_answered,
             "kept": kept,
+            "naming": [self.choices, self.job.other],
             "figures": latest.figures,
             "refitting": self.refitter.is_behind,
             "finishing": self._finishing.is_set(),
@@ -168,34 +206,38 @@ class ReviewSession:
         names = list(self.texts) if self.texts is not None else list(own)
         return [" · ".join(own[name][i] for name in names if name in own) for i in range(len(rows))]
 
-    def preview(self, label: str, phrase: str) -> dict[str, Any]:
-        """What a keyword would cover, and how it fares on the exact labels."""
-        if self._finder is None:
-            raise DimlyError("These rows have no free text for a keyword to match.")
-        rows = self._finder.rows_with(phrase)
+    def _known(self) -> Array:
+        """Each row's exact label, or an empty text."""
         known = np.array([*self.evidence.classes, ""], dtype=object)[self.evidence.exact_labels()]
         with self._lock:
             labels = self._labels(self.folder.read())
         for row, answer in labels.items():
             known[row] = answer or known[row]
+        return np.asarray(known)
+
+    def suggestions(self) -> list[tuple[str, str, int, int]]:
+        known = self._known()
+        rows = np.flatnonzero(np.isin(known, self.choices))[-_SUGGESTING:] if self._finder else np.zeros(0, dtype=int)
+        return suggested(self._summaries(rows), known[rows].astype(str), self.evidence) if len(rows) else []
+
+    def preview(self, label: str, phrase: str) -> dict[str, Any]:
+        """What a keyword would cover, and how it fares on the exact labels."""
+        if self._finder is None:
+            raise DimlyError("These rows have no free text for a keyword to match.")
+        rows = self._finder.rows_with(phrase)
+        known = self._known()
         right = np.array([label in self.job.target.parts(answer) for answer in known[rows]], dtype=bool)
         shown_rows = rows[np.argsort(right | (known[rows] == ""), kind="stable")[:_EXAMPLES]]
         return {
             "rows": len(rows),
-            "is_a_rule": self._is_a_rule(label, phrase),
+            "is_a_rule": is_a_rule(self.evidence, label, phrase),
             "share": len(rows) / len(known),
             "new": int(np.sum(~self.evidence.covered()[rows])),
-            "checked": int(np.sum(known[rows] != "")),
-            "right": int(right.sum()),
             "examples": [list(pair) for pair in zip(self._summaries(shown_rows), known[shown_rows], strict=True)],
-        }
-
-    def _is_a_rule(self, label: str, phrase: str) -> bool:
-        rules = (pair for one in self.evidence.sources for pair in getattr(one, "phrases", ()))
-        return any((str(own), words.casefold().split()) == (label, phrase.casefold().split()) for own, words in rules)
+        } | record_of(right[known[rows] != ""])
 
     def keep(self, label: str, phrase: str, is_kept: bool = True) -> None:
-        if is_kept and self._is_a_rule(label, phrase):
+        if is_kept and is_a_rule(self.evidence, label, phrase):
             raise DimlyError(f"{shown(phrase)} is already a rule for {shown(label)}.")
         if is_kept and (label not in self.choices or not self.preview(label, phrase)["rows"]):
             raise DimlyError(f"Choose a class, and a phrase that some text holds. None holds {shown(phrase)}.")

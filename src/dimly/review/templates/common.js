@@ -9,7 +9,7 @@ const LOST = "The server has stopped, so nothing more is saved. Run dimly review
 // What this tab keeps over a reload: its name, and what it can undo.
 const tab = (sessionStorage.tab ??= crypto.randomUUID());
 const steps = JSON.parse(sessionStorage[token] ?? "[]");
-let view = "rows", isBusy = false, isOver = false;
+let view = "rows", isBusy = false, isOver = false, isStale = false;
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -59,7 +59,7 @@ async function change(work) {
     if (error.isClash) await refresh();
     complain(error.message);
   } finally {
-    isBusy = false;
+    isStale ? location.reload() : (isBusy = false);
   }
 }
 

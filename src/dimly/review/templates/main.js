@@ -9,14 +9,19 @@ async function refresh() {
   }
 }
 
+function show(wanted) {
+  view = sessionStorage[`view ${token}`] = wanted;
+  for (const button of document.querySelectorAll("[data-view]")) {
+    $(button.dataset.view).hidden = button.dataset.view !== view;
+    button.ariaCurrent = button.dataset.view === view ? "true" : null;
+  }
+  document.activeElement.blur();
+  if (view === "sources" && setup.hasText) showSuggestions().catch((error) => complain(error.message));
+}
+
 for (const button of document.querySelectorAll("[data-view]")) {
   button.onclick = () => {
-    view = button.dataset.view;
-    for (const other of document.querySelectorAll("[data-view]")) {
-      $(other.dataset.view).hidden = other !== button;
-      other.ariaCurrent = other === button ? "true" : null;
-    }
-    button.blur();
+    show(button.dataset.view);
     if (view === "answers") change(refresh);
   };
 }
@@ -34,4 +39,5 @@ async function watch() {
 
 $("undo").onclick = once(() => { $("undo").blur(); undo(); });
 $("finish").onclick = () => change(async () => showStatus(await call("finish", {})));
+show(sessionStorage[`view ${token}`] ?? view);
 change(refresh).then(watch);

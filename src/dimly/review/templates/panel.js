@@ -1,5 +1,8 @@
 // The figures beside the rows, and the result of a finish.
 function showStatus(status) {
+  // With other classes the page is loaded again, but never in the middle of a change.
+  isStale = JSON.stringify(status.naming) !== JSON.stringify([setup.classes, setup.other]);
+  if (isStale) return isBusy || location.reload();
   const { accuracy = {}, outlook } = status.figures ?? {}, labels = accuracy.labels, majority = accuracy["majority vote"];
   $("range").hidden = !labels;
   if (labels) {
@@ -19,6 +22,7 @@ function showStatus(status) {
       `${Math.round(100 * outlook.margin)} points.`;
   $("progress").textContent = `${counted(status.answered, "answer")} so far. ` + (status.refitting ? "Refitting…" : "Up to date.");
   if (status.figures) showSources(status.figures);
+  if (status.figures) showThemes(status.figures.themes);
   showKept(status.kept);
   if (status.error) complain(status.error);
   $("desk").hidden = $("finish").parentNode.hidden = status.finishing;

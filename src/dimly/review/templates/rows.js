@@ -20,6 +20,7 @@ function showQuestion(next) {
   ticked = new Set(setup.empty ? (question?.suggestion ?? "").split("|").filter((label) => label && label !== setup.empty) : []);
   $("confirm").hidden = !(question && setup.empty);
   $("controls").hidden = $("skip").hidden = !question;
+  $("none").hidden = !(question && offersNone);
   $("about").textContent = !question ? "Done" : `Row ${question.id} · ${question.random ? "drawn at random" : question.why || "picked"}`;
   $("fields").replaceChildren(...(question ? question.fields.map(field) : ["Every row has an answer. Finish, to refit."]).filter(Boolean));
   $("hints").replaceChildren(...(!question ? [] : question.random
@@ -67,10 +68,15 @@ function showClasses() {
   if (isSearching) $("classes").querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
 }
 
-function answer(label) {
+// The first "none of these" makes the class for it.
+const offersNone = setup.canChange && !setup.other && !numbered.some((label) => label[0] === "0");
+const answerNone = () => answer("none", () => changeClasses({}, "There is no class for other rows any more."));
+
+function answer(label, prepare) {
   if (!question) return;
   const asked = question;
   change(async () => {
+    await prepare?.();
     const reply = await call("answer", { row: asked.row, answer: label, random: asked.random });
     const body = { row: asked.row, answer: null, before: label };
     remember({ path: "answer", body, asked, said: `Took back the answer for row ${asked.id}.` });
@@ -106,6 +112,7 @@ document.addEventListener("keydown", (event) => {
   else if (isBounce(event)) event.stopPropagation();
   else if (key === "Enter") proposed() ? choose(proposed()) : setup.empty && !isTyping && confirmTicked();
   else if (key === " ") answer("");
+  else if (key === "0" && offersNone) answerNone();
   else if (key === "/") $("search").focus();
   else {
     const label = setup.classes.find((one) => keyOf.get(one) === key);
@@ -117,4 +124,5 @@ document.addEventListener("keydown", (event) => {
 
 $("search").oninput = () => search(0);
 $("confirm").onclick = once(confirmTicked);
+$("none").onclick = once(answerNone);
 $("skip").onclick = once(() => answer(""));

@@ -14,11 +14,25 @@ async function preview() {
   if (JSON.stringify(asked) !== JSON.stringify(keyword())) return;
   $("keep").disabled = !found?.rows || found.is_a_rule;
   if (!found?.rows) return $("preview").replaceChildren(found ? note("No text holds it. Phrases match whole words.") : "");
-  const record = found.checked ? `It is right on ${found.right} of the ${counted(found.checked, "checked row")} among them.` : "None of them has been checked.";
+  const record = !found.checked ? "None of them has been checked."
+    : `It is right on ${found.right} of the ${counted(found.checked, "checked row")} among them (${found.interval.map(percent).join(" to ")}).`;
   $("preview").replaceChildren(
     element("p", {}, `It covers ${counted(found.rows, "row")} (${percent(found.share)}), of which ${found.new} have no evidence yet. ${record}`),
     found.is_a_rule ? note("It is already a rule for that class.") : "",
     table([["For example", "Checked as"], ...found.examples]));
+}
+
+function tryOut(label, phrase) {
+  [$("meaning").value, $("phrase").value] = [label, phrase];
+  $("phrase").focus();
+  $("phrase").oninput();
+}
+
+async function showSuggestions() {
+  const { phrases } = await call("suggestions");
+  $("suggested").replaceChildren(phrases.length ? note("Your answers suggest these. They were chosen on those answers, which flatter them.") : "",
+    ...phrases.map(([phrase, label, right, total]) =>
+      element("button", { type: "button", onclick: () => tryOut(label, phrase) }, `${phrase}: ${label} (${right} of ${total})`)));
 }
 
 function setKept({ label, phrase }, isKept) {
@@ -36,8 +50,10 @@ function showKept(kept) {
   if (shownKept === (shownKept = JSON.stringify(kept))) return;
   const remove = (label, phrase) => element("button",
     { ariaLabel: `Remove ${phrase}`, onclick: once(() => setKept({ label, phrase }, false)) }, "Remove");
-  const lines = kept.map(([label, phrase]) => [phrase, label, remove(label, phrase)]);
-  $("kept").replaceChildren(lines.length ? table([["Kept here", "Means", ""], ...lines]) : "");
+  const edit = (label, phrase) => element("button",
+    { ariaLabel: `Edit ${phrase}`, onclick: once(() => setKept({ label, phrase }, false).then(() => tryOut(label, phrase))) }, "Edit");
+  const lines = kept.map(([label, phrase]) => [phrase, label, edit(label, phrase), remove(label, phrase)]);
+  $("kept").replaceChildren(lines.length ? table([["Kept here", "Means", "", ""], ...lines]) : "");
 }
 
 $("meaning").append(...options(setup.classes));
