@@ -82,12 +82,14 @@ def python_page():
 
 def flags_page():
     yield from ("# Flags", NOTE.format("commands' help"))
-    for name in ("demo", "fit", "inspect", "review", "predict", "evaluate", "cluster"):
+    for name in ("demo", "fit", "label", "inspect", "review", "estimate", "predict", "evaluate", "cluster"):
         command, sections = commands.commands[name], {}
         context = click.Context(command)
         yield from (f"## dimly {name}", f"`dimly {name} {' '.join(command.collect_usage_pieces(context))}`")
         yield inspect.cleandoc(command.help).split("\b")[0].strip()
-        for option in command.params if name != "inspect" else ():
+        # Those that it shares with fit stand there.
+        shared = {one.name for one in commands.commands["fit"].params} if name in ("label", "inspect") else set()
+        for option in (one for one in command.params if one.name not in shared):
             if isinstance(option, click.Option):
                 flag = option.get_help_record(context)[0]
                 sections.setdefault(getattr(option, "section", "Flag"), []).append((f"`{flag}`", option.help))

@@ -223,6 +223,11 @@ def test_a_class_with_one_example_keeps_most_of_its_rows():
     assert np.mean(WeakClassifier("linear", other="none").fit(X, y).predict(X) == "none") < 0.25
 
 
+def test_rows_of_zeros_are_familiar_where_they_are_common():
+    X = sparse.csr_array(np.random.default_rng(0).random((200, 3)) < 0.3, dtype=float)
+    assert not WeakClassifier("linear").fit(X, X.toarray()[:, 0] > 0).unfamiliar(X).any()
+
+
 def test_far_numbers_in_a_sparse_matrix_are_unfamiliar():
     X, truth = blobs(200)
     model = WeakClassifier("linear").fit(sparse.csr_array(X), truth)

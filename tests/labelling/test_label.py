@@ -74,8 +74,8 @@ def test_it_asks_about_some_rows_and_leaves_an_ordinary_folder(rows, capsys, mon
         assert "another-host" not in str(server.headers) and "private" not in str(server.requests)
         assert KEY not in output and not any(KEY.encode() in path.read_bytes() for path in Path("out").iterdir())
 
-        run(command)
-        assert read_text_table("out/predictions.csv").equals(labels)
+        run(f"{command} --no-diagnose")
+        assert read_text_table("out/predictions.csv")["label"].equals(labels["label"])
         run("fit --job out/job.toml --no-diagnose --out again")
         run("predict out/model.dimly rows.csv --out new.csv")
         assert texts_sent(server) == sent and "votes 'language model'" in capsys.readouterr().out

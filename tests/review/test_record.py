@@ -293,6 +293,15 @@ def test_the_record_is_append_only_and_a_newer_or_damaged_one_is_refused(capsys)
     assert "is damaged" in refused(QUICK, capsys)
 
 
+def test_a_new_list_may_go_back_to_an_earlier_answer():
+    run(QUICK)
+    row = read_text_table("out/to_label.csv")["id"][0]
+    for name, label in (("a", "delivery"), ("b", "login"), ("c", "delivery")):
+        Path(f"{name}.csv").write_text(f"id,answer\n{row},{label}\n")
+        run(QUICK.replace("--out out", f"--answers {name}.csv --out out"))
+        assert answers()[row] == label
+
+
 def keep_answering(seed, rows, confirmed):
     """Answers and corrections without end. Each is announced before it is given, and again once it is confirmed."""
     session, rng = page(), np.random.default_rng(seed)

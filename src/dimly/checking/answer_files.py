@@ -162,7 +162,8 @@ class AnswerFile:
         asked_again = history.outdated if sheet else ()
         for number, key, label in lines:
             own = [one for one in history.given.get(key, ()) if sheet and one.sheet == sheet.id]
-            if own and own[-1].label == label:
+            # A list that a person made may only happen to share its rows with a sheet.
+            if own and own[-1].label == label and (self.keys[number] or own[-1].origin == name):
                 continue
             before, asked_in = history.label_of(key), sheet.rounds.get(key) if sheet else None
             if not asked_in and self.whys[number].startswith(RANDOM) and before is None and checks.row_of[key] >= 0:

@@ -82,7 +82,7 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
 def label(out: Path, job: Path | None, llm: str, endpoint: str | None, **flags: Any) -> None:
     """Label the texts of DATA with a language model, and ask it about as few as will do.
 
-    It needs --describe FILE, with a line for each class under the header class,description.
+    It takes the flags of fit too, and needs --describe FILE: a line for each class, under the header class,description.
 
     \b
     Example:

@@ -80,7 +80,9 @@ class Familiarity:
         chosen = np.random.default_rng(0).permutation(chosen)[:_SAMPLE]
         if len(chosen) < _FOLDS or not encoder.n_columns:
             return cls()
-        rows, classes = _Rows.of(encoder, _safe_indexing(table, chosen)), classes[chosen]
+        rows, classes = _Rows.of(encoder, sample := _safe_indexing(table, chosen)), classes[chosen]
+        # Zeros and gaps can be ordinary values, but an empty text or image says nothing.
+        blank_is_usual = not encoder.reads_items and _is_blank(encoder, sample, rows).mean() > _ALLOWED
         # Values that were seen once show how often a column brings new ones (Good and Turing). Names always do.
         novelty = pd.Series({j: np.mean(~pd.Series(own).duplicated(keep=False)) for j, own in rows.names.items()})
         steady = sorted(novelty.index[novelty.sort_values().cumsum().reindex(novelty.index) <= _ALLOWED / 2])
@@ -94,7 +96,10 @@ class Familiarity:
         reach = graded.quantile(level, interpolation="higher")
         # A share of words has no long tail for few rows to miss.
         margin = _MARGIN + _FEW_ROWS / len(chosen) * ~graded.columns.str.startswith("words") if graded.size else 0
-        cuts = (reach + margin * (reach - graded.median()) + 1e-6).to_dict() | {"values": 0.0}
+        cuts = (reach + margin * (reach - graded.median()) + 1e-6).to_dict() | {
+            "values": 0.0,
+            "blank": float(blank_is_usual),
+        }
         cuts |= {
             name: float(held_out[name].sum() > 1 + _ALLOWED * len(chosen)) for name in held_out if "letters" in name
         }
@@ -130,14 +135,13 @@ class Familiarity:
         return found
 
     def unfamiliar(self, encoder: Encoder, table: Any) -> Array:
-        """A row with nothing in it always is."""
         marks = np.zeros(table.shape[0], dtype=bool)
         for start in range(0, len(marks) if encoder.n_columns else 0, _CHUNK):
             part = _safe_indexing(table, own := slice(start, start + _CHUNK))
             rows = _Rows.of(encoder, part)
             for name, values in self._measures(rows).items():
                 marks[own] |= values > self.cuts[name]
-            marks[own] |= _is_blank(encoder, part, rows)
+            marks[own] |= _is_blank(encoder, part, rows) > self.cuts.get("blank", 0)
         return marks
 
 
