@@ -295,9 +295,10 @@ def test_the_record_is_append_only_and_a_newer_or_damaged_one_is_refused(capsys)
 
 def test_a_new_list_may_go_back_to_an_earlier_answer():
     run(QUICK)
-    row = read_text_table("out/to_label.csv")["id"][0]
-    for name, label in (("a", "delivery"), ("b", "login"), ("c", "delivery")):
-        Path(f"{name}.csv").write_text(f"id,answer\n{row},{label}\n")
+    row, *_ = asked = read_text_table("out/to_label.csv")["id"].tolist()
+    others = sorted(set(read_text_table("rows.csv")["id"]) - set(asked))[:5]
+    for name, label, more in (("a", "delivery", []), ("b", "login", others), ("c", "delivery", [])):
+        pd.DataFrame({"id": [row, *more], "answer": label}).to_csv(f"{name}.csv", index=False)
         run(QUICK.replace("--out out", f"--answers {name}.csv --out out"))
         assert answers()[row] == label
 
