@@ -134,6 +134,16 @@ def test_a_limit_is_never_passed_and_a_second_run_goes_on(rows, limit, most, cap
     assert summary()["labelling"]["is_met"] and max(texts_sent(server).values()) == 1
 
 
+def test_a_limit_cuts_off_the_same_questions_however_the_replies_are_timed(rows):
+    sent = []
+    for concurrency in (1, 8, 8):
+        with serving(lambda _, number: time.sleep(0.004 * (number % 3))) as server:
+            model = dimly.ChatModel("sim", server.address, concurrency=concurrency)
+            dimly.label(rows["text"], list(TOPICS), model, agreement=1, max_cost=0.006, price=(1, 2))
+        sent.append(texts_sent(server))
+    assert sent[0] == sent[1] == sent[2]
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_only_the_requests_in_flight_are_paid_for_again(ending):
     reached, released = threading.Event(), threading.Event()

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
@@ -83,19 +83,21 @@ class Asker:
             )
 
     def _ask_the_server(self, model: ChatModel, waiting: deque[int]) -> None:
-        stop, errors = threading.Event(), list[Exception]()
+        stop, errors, in_order = threading.Event(), list[Exception](), threading.Lock()
 
         def work(until_it_answers: bool = False) -> None:
-            try:
-                while not (stop.is_set() or (until_it_answers and model.has_answered)):
-                    with self._lock:
-                        if not waiting:
-                            return
-                        number = waiting.popleft()
-                    self._take((number, *model.ask(self.voter, self.questions.texts[number], self.budget, stop)))
-            except Exception as error:
-                errors.append(error)
-                stop.set()
+            while True:
+                # Questions take the budget in their order, so that a limit cuts off the same ones in every run.
+                with ExitStack() as turn:
+                    turn.enter_context(in_order)
+                    if stop.is_set() or not waiting or (until_it_answers and model.has_answered):
+                        return
+                    try:
+                        text = self.questions.texts[number := waiting.popleft()]
+                        self._take((number, *model.ask(self.voter, text, self.budget, stop, turn.close)))
+                    except Exception as error:
+                        errors.append(error)
+                        stop.set()
 
         # One request goes alone, to learn what the server takes. Daemons let Ctrl+C end a server that hangs.
         for alone in (True, False) if waiting and model.client else ():

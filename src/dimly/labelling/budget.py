@@ -31,6 +31,7 @@ class Budget:
     n_requests: int = 0
     tokens: list[int] = field(default_factory=lambda: [0, 0])
     _reserved: list[float] = field(default_factory=list)
+    _dearest: float = 0.0
     _changed: threading.Condition = field(default_factory=threading.Condition)
 
     def __post_init__(self) -> None:
@@ -54,8 +55,10 @@ class Budget:
 
     @property
     def room(self) -> float:
-        """About how many requests the whole run can make."""
-        by_cost = self.max_cost / self.cost * self.n_requests if self.max_cost and self.cost else inf
+        """About how many requests the whole run can make. The last one needs room for the most that it could cost."""
+        by_cost = (
+            (self.max_cost - self._dearest) / self.cost * self.n_requests + 1 if self.max_cost and self.cost else inf
+        )
         return min(self.max_requests, by_cost)
 
     @property
@@ -73,7 +76,7 @@ class Budget:
                 raise LimitReached(f"It stopped at {option('max_requests', self.max_requests)}.")
             if not self._can_afford(most):
                 raise LimitReached(f"It stopped at {option('max_cost', f'{self.max_cost:g}')}.")
-            self.n_requests += 1
+            self.n_requests, self._dearest = self.n_requests + 1, max(self._dearest, most)
             self._reserved.append(most)
         try:
             yield usage

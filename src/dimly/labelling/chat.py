@@ -141,13 +141,16 @@ class ChatModel:
             return ipaddress.ip_address(name).is_loopback
         return name == "localhost"
 
-    def ask(self, voter: Voter, text: str, budget: Budget, stop: threading.Event) -> tuple[Reply, list[int] | None]:
+    def ask(
+        self, voter: Voter, text: str, budget: Budget, stop: threading.Event, once_afforded: Callable[[], object]
+    ) -> tuple[Reply, list[int] | None]:
         """The reply, with its tokens read and written where it was paid for. A fault of the whole run is `Stopped`."""
         refused, faults, waits = self._refused, 0, 0
         while faults < _TRIES and waits < _RATE_LIMITED_TRIES:
             if stop.wait(max(self._resumes_at - time.monotonic(), _PAUSE * 2 ** (faults - 1) * bool(faults))):
                 raise Stopped("It was interrupted.")
             with budget.request(most_tokens_in(voter, text), self.max_tokens) as usage:
+                once_afforded()
                 status, said, headers = self._post(self._request(voter, text, refused), usage)
                 if status == 200 and (reply := _reply_in(said, usage)) is not None:
                     self._refused, self.has_answered = self._refused | refused, True
