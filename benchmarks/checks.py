@@ -46,6 +46,9 @@ class User:
     def fit(self, *more, rows=slice(None), out="out", **columns):
         self.table.filter(regex="^(id|text|s_.*|p_.*)$").assign(**columns).iloc[rows].to_parquet("rows.parquet")
         self.run("fit", "rows.parquet", "--id", "id", *self.flags, *more, "--out", out)
+        return self.read(out)
+
+    def read(self, out="out"):
         self.summary = json.loads(Path(out, "summary.json").read_bytes())
         self.labels = pd.read_csv(f"{out}/predictions.csv", dtype={"label": str}, keep_default_na=False)
         self.right = self.labels["label"].to_numpy(str) == self.truth[self.labels["id"]]

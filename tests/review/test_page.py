@@ -2,32 +2,17 @@
 
 import http.client
 import json
-import os
 import re
-import subprocess
-import sys
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from pages import HOSTILE, IN_A_BROWSER, answer, idle, opened, press, row_on, saved, served, served_here, undo, view
+from playwright.sync_api import expect
 
-from helpers import BROWSER, read_text_table, run, tagged, write_tickets
+from helpers import read_text_table, run, tagged, write_tickets
 
-pytestmark = [
-    pytest.mark.skipif(BROWSER is None and not os.environ.get("CI"), reason="needs Chromium"),
-    pytest.mark.xdist_group("browser"),
-]
-HOSTILE = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        flags = ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=BROWSER, args=flags)
+pytestmark = IN_A_BROWSER
 
 
 @pytest.fixture
@@ -37,47 +22,6 @@ def truth(tmp_path, monkeypatch):
     rows.assign(text=rows["text"] + f" {HOSTILE}").to_csv("rows.csv", index=False)
     run("fit rows.csv --keywords keywords.csv --model linear --out out")
     return truth
-
-
-@contextmanager
-def served():
-    """The page's address. The server is killed without warning."""
-    with subprocess.Popen(
-        [sys.executable, "-u", "-m", "dimly", "review", "out"], stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            yield next(found[0] for line in server.stdout if (found := re.search(r"http://\S+", line)))
-        finally:
-            server.kill()
-
-
-def opened(browser, address):
-    page = browser.new_page()
-    page.goto(address)
-    expect(page.locator("#about")).to_contain_text("Row")
-    return page
-
-
-def row_on(page):
-    return page.locator("#about").text_content().split()[1]
-
-
-def press(page, key):
-    """Returns the row that was showing."""
-    row = row_on(page)
-    # The same key again at once would be a bounce.
-    page.wait_for_timeout(110)
-    page.keyboard.press(key)
-    expect(page.locator("#about")).not_to_contain_text(row)
-    return row
-
-
-def answer(page, truth):
-    return press(page, str(1 + sorted(set(truth.values())).index(truth[row_on(page)])))
-
-
-def saved():
-    return read_text_table("out/answers.csv").set_index("id")["answer"].to_dict()
 
 
 def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
@@ -99,7 +43,7 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
         for _ in range(20):
             answer(page, truth)
         expect(page.locator("#accuracy")).to_contain_text("% to")
-        expect(page.locator("#outlook")).to_contain_text("Another 100 answers")
+        expect(page.locator("#outlook")).to_contain_text("Another 100 answer")
         fetched = page.evaluate("performance.getEntriesByType('resource').map((one) => one.name)")
         assert fetched and all(name.startswith(address.split("?")[0]) for name in fetched)
         before = saved()
@@ -108,40 +52,47 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
     with served() as address:
         page = opened(browser, address)
         assert row_on(page) not in before and saved() == before
-        page.click("[data-view=answers]")
+        view(page, "Answers")
         choice = page.get_by_label(f"Answer for row {first}")
         expect(choice).to_have_value("delivery")
         choice.select_option("login")
         assert saved() == before
-        with page.expect_response(re.compile("/answers")):
-            page.get_by_role("button", name="Save").click()
+        page.get_by_label(f"Save row {first}").click()
+        expect(page.locator("#saved")).to_contain_text("is login")
+        idle(page)
         assert saved() == before | {first: "login"}
         page.click("[data-view=sources]")
         page.locator("#suggested button").first.click()
-        expect(page.locator("#preview")).to_contain_text("to 100%)")
+        expect(page.locator("#preview")).to_contain_text("to 100% right")
         page.select_option("#meaning", "delivery")
         page.fill("#phrase", "Parcel")
         covered = read_text_table("rows.csv")["text"].str.contains("parcel").sum()
-        expect(page.locator("#preview")).to_contain_text(f"It covers {covered} rows")
+        expect(page.locator("#preview")).to_contain_text(f"It covers {covered} row")
         page.click("#keep")
-        expect(page.locator("#tables")).to_contain_text("delivery: Parcel")
+        expect(page.locator("#rules .card").first).to_contain_text(re.compile("“Parcel” means delivery.*Covers"))
         page.fill("#phrase", "courier")
         expect(page.locator("#preview")).to_contain_text("already a rule")
         page.get_by_label("Remove Parcel").click()
-        expect(page.locator("#kept")).to_be_empty()
-        page.click("#undo")
-        expect(page.locator("#kept")).to_contain_text("Parcel")
+        expect(page.get_by_label("Remove Parcel")).to_have_count(0)
+        undo(page, "as they were")
+        page.get_by_label("Edit today").click()
+        page.fill("#phrase", "reset")
+        page.click("#keep")
+        expect(page.get_by_label("Restore today")).to_be_visible()
+        idle(page)
         page.click("#finish")
         expect(page.locator("#result")).to_contain_text("Labels are ")
         summary = json.loads(Path("out/summary.json").read_text())
-        expect(page.locator(f"#result.{summary['colour']}")).to_contain_text(summary["headline"])
+        for line in (summary["tag"], *summary["lead"], *summary["advice"], *summary["warnings"]):
+            expect(page.locator("#result")).to_contain_text(line)
     run("fit --job out/job.toml --out again")
     assert read_text_table("again/predictions.csv").equals(read_text_table("out/predictions.csv"))
-    assert "delivery: Parcel" in set(read_text_table("again/rules.csv")["rule"])
+    rules = set(read_text_table("again/rules.csv")["rule"])
+    assert {"delivery: Parcel", "login: reset"} <= rules and "login: today" not in rules
 
 
 def test_a_second_tab_loses_nothing_and_strangers_are_refused(browser, truth):
-    with served() as address:
+    with served_here() as (address, _):
         one, other = opened(browser, address), opened(browser, address)
         row, second = press(one, "1"), press(other, "2")
         assert row != second and row_on(one) != row_on(other)
@@ -149,23 +100,26 @@ def test_a_second_tab_loses_nothing_and_strangers_are_refused(browser, truth):
 
         # Slips: a key that bounces, an undo without a connection and after a reload, and a double click.
         shown = row_on(one)
+        idle(one)
         one.keyboard.press("3")
         one.evaluate("lastPress.time = 1e9")
         expect(one.locator("#about")).not_to_contain_text(shown)
         one.keyboard.press("3")
         one.context.set_offline(True)
+        idle(one)
         one.keyboard.press("Control+z")
         expect(one.locator("#problem")).to_contain_text("The server has stopped")
         one.context.set_offline(False)
         expect(one.locator("#problem")).to_be_hidden()
         assert saved() == {row: "billing", shown: "login"}
-        one.click("[data-view=answers]")
+        view(one, "Answers")
         one.get_by_role("button", name="Remove").first.dblclick(delay=150)
-        expect(one.locator("#given form")).to_have_count(1)
+        expect(one.locator("#found form")).to_have_count(1)
+        idle(one)
         one.reload()
         expect(one.locator("#about")).to_contain_text("Row")
-        for said in ("earlier answer again", "Took back"):
-            one.wait_for_function("() => !isBusy")
+        for said in ("as it was", "Took back"):
+            idle(one)
             one.keyboard.press("Control+z")
             expect(one.locator("#saved")).to_contain_text(said)
 
@@ -191,7 +145,7 @@ def test_several_labels_are_ticked_and_then_saved(browser, tmp_path, monkeypatch
     rows, _, sets = tagged(60)
     rows.assign(vote=sets).to_csv("rows.csv", index=False)
     run("fit rows.csv --vote vote --multi-label --empty none --model linear --alpha 1 --no-diagnose --out out")
-    with served() as address:
+    with served_here() as (address, _):
         page = opened(browser, address)
         page.keyboard.type("4312")
         page.keyboard.type("2")
@@ -211,7 +165,7 @@ def test_classes_are_made_renamed_and_merged_while_it_runs(browser, truth):
         page.get_by_label(f"Name of {old}").fill(new)
         page.keyboard.press("Enter")
 
-    with served() as address:
+    with served_here() as (address, _):
         page = opened(browser, address)
         stray = row_on(page)
         page.keyboard.press("0")
@@ -241,7 +195,7 @@ def test_a_digit_means_its_own_class_and_a_name_is_typed(browser, tmp_path, monk
     run(
         "fit rows.csv --vote vote --classes 0,1,2,top_up,top_up_failed --model linear --alpha 1 --no-diagnose --out out"
     )
-    with served() as address:
+    with served_here() as (address, _):
         page = opened(browser, address)
         first = press(page, "2")
         page.keyboard.type("sux")

@@ -8,19 +8,17 @@ import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import dimly
+from benchmarks.reviewer import Reviewer
 from dimly.checking.events import Answer
 from dimly.checking.record import Record
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job_file import read_job
-from dimly.review import session as sessions
-from dimly.review.assessment import Assessment
 
 from helpers import TOPICS, read_text_table, refused, run, tickets, write_tickets
 
@@ -33,27 +31,11 @@ SHEET = " --answers out/to_label.csv"
 @pytest.fixture(autouse=True)
 def truth(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sessions, "Refitter", without_refits)
     return write_tickets(tmp_path)
 
 
-def without_refits(*_):
-    """It picks the rows in their order."""
-    hints = Assessment(dict.fromkeys(range(100), ("", "")))
-    return SimpleNamespace(latest=hints, has_rows=SimpleNamespace(wait=bool), is_behind=False)
-
-
-def page(folder="out"):
-    return sessions.ReviewSession(Path(folder))
-
-
-def answer_on(session, truth, count):
-    given = {}
-    for _ in range(count):
-        question = session.next_question()
-        session.answer(question["row"], truth[question["id"]], None, question["random"])
-        given[question["id"]] = truth[question["id"]]
-    return given
+def answer_on(reviewer, truth, count):
+    return {one["id"]: truth[one["id"]] for one in reviewer.answer(truth, count)}
 
 
 def fill(truth, count=100, path="out/to_label.csv"):
@@ -94,12 +76,10 @@ def test_renaming_a_class_leaves_the_answers_as_given(truth):
 
 def test_an_answer_on_the_page_during_a_fit_beats_the_sheets_older_one(truth, monkeypatch, capsys):
     run(QUICK)
-    session, (row, label), fit = page(), *fill(truth, 1).items(), dimly.WeakClassifier.fit
+    session, (row, label), fit = Reviewer(), *fill(truth, 1).items(), dimly.WeakClassifier.fit
     other = next(one for one in TOPICS if one != label)
     with monkeypatch.context() as patch:
-        patch.setattr(
-            dimly.WeakClassifier, "fit", lambda *given: session.answer(int(row), other, None, False) or fit(*given)
-        )
+        patch.setattr(dimly.WeakClassifier, "fit", lambda *given: session.give(int(row), other, None) or fit(*given))
         run(QUICK + SHEET)
     assert answers() == {row: other} and {one.label for one in recorded()} == {label, other}
     assert f"clashes with newer answers on the page for '{row}'" in capsys.readouterr().out
@@ -109,7 +89,7 @@ def test_a_sheet_that_is_brought_again_does_not_undo_a_correction(truth):
     run(QUICK)
     row, label = next(iter(fill(truth, 5, "mine.csv").items()))
     run(QUICK + " --answers mine.csv")
-    page().answer(int(row), other := next(one for one in TOPICS if one != label), label, False)
+    Reviewer().give(int(row), other := next(one for one in TOPICS if one != label), label)
     Path("mine.csv").touch()
     run(QUICK + " --answers mine.csv")
     assert answers()[row] == labels()[row] == other
@@ -117,7 +97,7 @@ def test_a_sheet_that_is_brought_again_does_not_undo_a_correction(truth):
 
 def test_a_fit_into_another_folder_uses_the_pages_answers_and_leaves_them_alone(truth):
     run(QUICK)
-    given = answer_on(session := page(), truth, 20)
+    given = answer_on(session := Reviewer(), truth, 20)
     session.keep("delivery", "parcel")
     before = {path: path.read_bytes() for path in Path("out").iterdir()}
     run("fit --job out/job.toml --diagnose --out other")
@@ -197,7 +177,7 @@ def test_edits_of_answers_csv_are_taken_in_and_a_slip_is_named(truth, capsys):
 
 def test_a_stale_or_missing_answers_csv_loses_nothing(truth):
     run(QUICK)
-    given, stale = answer_on(session := page(), truth, 5), Path("out/answers.csv").read_bytes()
+    given, stale = answer_on(session := Reviewer(), truth, 5), Path("out/answers.csv").read_bytes()
     given |= answer_on(session, truth, 5)
     for spoil in (lambda path: path.write_bytes(stale), Path.unlink, lambda path: path.write_text("id,answer\n")):
         spoil(Path("out/answers.csv"))
@@ -210,13 +190,13 @@ def test_a_stale_or_missing_answers_csv_loses_nothing(truth):
 )
 def test_kept_keywords_can_be_deleted(remove):
     run(FIT)
-    page().keep("delivery", "parcel")
+    Reviewer().keep("delivery", "parcel")
     run("fit --job out/job.toml --out out")
     assert "delivery: parcel" in set(read_text_table("out/rules.csv")["rule"])
     remove(Path("out/kept_keywords.csv"))
     run("fit --job out/job.toml --out out")
     assert "delivery: parcel" not in set(read_text_table("out/rules.csv")["rule"])
-    page().keep("delivery", "box")
+    Reviewer().keep("delivery", "box")
     assert read_text_table("out/kept_keywords.csv")["phrase"].tolist() == ["box"]
 
 
@@ -279,7 +259,7 @@ def test_a_released_folder_migrates_with_its_answers_its_keywords_and_its_open_s
     )
     assert summary(out)["accuracy"]["labels"]["n"] == ((after["why"] == "random") & (after["answer"] != "")).sum() > 12
     assert read_text_table(f"{out}/rules.csv")["rule"].tolist().count("delivery: parcel") == 1
-    assert page(out).status()["answered"] == (after["answer"] != "").sum()
+    assert Reviewer(out).call("status")["answered"] == (after["answer"] != "").sum()
 
 
 def test_the_record_is_append_only_and_a_newer_or_damaged_one_is_refused(capsys):
@@ -305,12 +285,12 @@ def test_a_new_list_may_go_back_to_an_earlier_answer():
 
 def keep_answering(seed, rows, confirmed):
     """Answers and corrections without end. Each is announced before it is given, and again once it is confirmed."""
-    session, rng = page(), np.random.default_rng(seed)
+    session, rng = Reviewer(), np.random.default_rng(seed)
     while True:
         row, label = int(rng.choice(rows)), str(rng.choice(list(TOPICS)))
-        before = {one["row"]: one["answer"] for one in session.answers()}.get(row)
+        before = session.session.labels(session.session.folder.read()).get(row)
         confirmed.send((row, label, False))
-        session.answer(row, label, before, False)
+        session.give(row, label, before)
         confirmed.send((row, label, True))
 
 
@@ -394,13 +374,13 @@ def test_a_sheet_without_its_keys_finds_its_rows_by_their_text():
 
 def test_an_editor_that_stayed_open_undoes_no_correction_and_a_skip_beats_no_answer(truth):
     run(QUICK)
-    first, second, *_ = given = answer_on(session := page(), truth, 5)
+    first, second, *_ = given = answer_on(session := Reviewer(), truth, 5)
     stale, other = read_text_table("out/answers.csv"), next(one for one in TOPICS if one != given[first])
-    session.answer(int(first), other, given[first], False)
-    session.answer(int(second), None, given.pop(second), False)
+    session.give(int(first), other, given[first])
+    session.give(int(second), None, given.pop(second))
     stale.to_csv("out/answers.csv", index=False)
     pd.DataFrame({"id": ["0140"], "answer": "login"}).to_csv("mine.csv", index=False)
-    session.answer(140, "", None, False)
+    session.give(140, "", None)
     run(QUICK + " --answers mine.csv")
     assert answers() == given | {first: other, "0140": "login"}
 

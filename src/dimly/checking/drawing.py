@@ -51,6 +51,10 @@ def design_for(sample: Sample, count: int, stakes: Stakes | None = None) -> Desi
     return Design(weights, RANDOM if np.allclose(weights[weights > 0], weights.max(), atol=0) else TARGETED)
 
 
+def uniform_design(sample: Sample) -> Design:
+    return Design(1.0 * ~np.isin(np.arange(sample.n_rows), sample.rows), RANDOM)
+
+
 def drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Rows in random order, and their chances: as nearly in proportion to the weights as a chance can be.
 

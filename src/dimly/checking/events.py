@@ -79,6 +79,48 @@ class Keyword(Event):
 
 
 @dataclass(frozen=True)
+class Removal(Event):
+    """One of the job's own rules is left out, or put back: a keyword by its class and phrase, another by its name."""
+
+    label: str | None
+    rule: str
+    is_removed: bool
+    time: float
+
+
+@dataclass(frozen=True)
+class Opinion(Event):
+    """A second reviewer's `label` for a row whose answer has the id `against`. None takes it back.
+
+    It changes no answer. Where the two differ, someone settles it.
+    """
+
+    key: str
+    label: str | None
+    reviewer: str
+    against: str
+    is_settled: bool
+    time: float
+
+
+@dataclass(frozen=True)
+class Frozen(Event):
+    """The labels that a goal is about, for every row of a frame: 16-bit numbers of `classes`, in base64.
+
+    With `accepted`, a bit for each row, those rows were shown to reach `accuracy`. Without, later draws are to certify
+    that all the labels do, and `errors` is the share of the unchecked ones that was expected to be wrong.
+    """
+
+    frame: str
+    classes: list[str]
+    labels: str
+    accuracy: float
+    accepted: str | None
+    errors: float
+    time: float
+
+
+@dataclass(frozen=True)
 class Classes(Event):
     """The classes from `time` on. Those `added` could not be chosen before, when one of `others` was the answer."""
 
@@ -132,9 +174,7 @@ class Copy(Event):
     time: float
 
 
-KINDS = {
-    kind.__name__.lower(): kind for kind in (Frame, Row, Round, Answer, Keyword, Classes, Voter, Asked, Sheet, Copy)
-}
+KINDS = {kind.__name__.lower(): kind for kind in Event.__subclasses__()}
 
 
 def digest_of(data: bytes) -> str:

@@ -3,7 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from dimly.checking.events import PICKED, Answer, Asked, Classes, Copy, Event, Frame, Keyword, Round, Row, Sheet, Voter
+from dimly.checking.events import (
+    PICKED,
+    Answer,
+    Asked,
+    Classes,
+    Copy,
+    Event,
+    Frame,
+    Frozen,
+    Keyword,
+    Opinion,
+    Removal,
+    Round,
+    Row,
+    Sheet,
+    Voter,
+)
 
 
 class History:
@@ -24,6 +40,9 @@ class History:
         self.given: dict[str, list[Answer]] = defaultdict(list)
         self.latest: dict[str, Answer] = {}
         self._keywords: dict[tuple[str, str], Keyword] = {}
+        self._removals: dict[tuple[str | None, str], Removal] = {}
+        self.opinions: dict[str, Opinion] = {}
+        self.frozen: list[Frozen] = []
         # It grows with every event that a fit could learn from.
         self.n_lessons = 0
         self.add(*events)
@@ -36,7 +55,7 @@ class History:
                 self._apply(event)
 
     def _apply(self, event: Event) -> None:
-        self.n_lessons += isinstance(event, Answer | Keyword)
+        self.n_lessons += isinstance(event, Answer | Keyword | Removal)
         match event:
             case Frame():
                 self.frames[event.id] = event
@@ -62,6 +81,14 @@ class History:
             case Keyword():
                 if event.time >= self._keywords.get((event.label, event.phrase), event).time:
                     self._keywords[event.label, event.phrase] = event
+            case Removal():
+                if event.time >= self._removals.get((event.label, event.rule), event).time:
+                    self._removals[event.label, event.rule] = event
+            case Opinion():
+                if event.time >= self.opinions.get(event.key, event).time:
+                    self.opinions[event.key] = event
+            case Frozen():
+                self.frozen.append(event)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -85,6 +112,10 @@ class History:
     @property
     def keywords(self) -> list[tuple[str, str]]:
         return [pair for pair, one in self._keywords.items() if one.is_kept]
+
+    @property
+    def removed(self) -> list[tuple[str | None, str]]:
+        return [pair for pair, one in self._removals.items() if one.is_removed]
 
     def standing(self, key: str) -> list[Answer]:
         """A row's answers since one was last taken back."""

@@ -22,14 +22,14 @@ _ENDING, _FINDINGS, _LINES = 10, 3, 12
 def print_verdict(verdict: Verdict, more: list[str], last: Sequence[str] = ()) -> None:
     """In ten lines at most. The findings get the room that is left."""
     say()
-    for line in verdict.accuracy:
+    for line in verdict.lead:
         say(line, _STYLES[verdict.colour])
-    say(verdict.headline, _STYLES[verdict.colour] if verdict.status != "good" or not verdict.accuracy else None)
-    findings = more + verdict.plain_findings
-    room = min(_ENDING - 2 - len(verdict.accuracy) - len(verdict.advice) - len(last), _FINDINGS)
-    for line in findings[:room]:
-        say(f"  {line}")
-    if rest := len(findings[room:]) + len(verdict.assumptions):
+    details = verdict.rest + [f"  {line}" for line in more + verdict.plain_findings]
+    room = _ENDING - 1 - len(verdict.lead) - len(verdict.advice) - len(last)
+    room = min(max(room, 0), len(verdict.rest) + _FINDINGS)
+    for line in details[:room]:
+        say(line)
+    if rest := len(details[room:]) + len(verdict.assumptions):
         say(f"report.html has {rest} more finding{'s' * (rest > 1)} or assumption{'s' * (rest > 1)}.", "dim")
     for line in (*verdict.advice, *last):
         say(line)
@@ -64,7 +64,7 @@ def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[str, 
     if (spare := spare_voters(diagnosis.annotators)) and diagnosis.accuracy["n"].any():
         say(spare)
     # Shares are the answer where they were asked for, or where the evidence is about groups.
-    is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.suspects["row"].isna().all()
+    is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.is_of_groups
     for name, lines in (summary["shares_by"] or ({"Rows": summary["shares"]} if is_wanted else {})).items():
         say()
         show_frame(share_lines(pd.DataFrame(lines)).rename(columns={"Group": name}), 2 * _LINES, "in summary.json")

@@ -1,12 +1,15 @@
 """What `fit`, `inspect` and `cluster` do, once their arguments are read."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dimly.checking.folder import ANSWERS
+from dimly.checking.reviewers import agreement_in_words, pairs_of
 from dimly.cli import results
 from dimly.cli.describing import describe, describe_columns
 from dimly.cli.printing import collected_warnings, for_terminal, say, working
@@ -15,8 +18,10 @@ from dimly.errors import DimlyError, listed, on_command_line, warn
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.files.writing import check_not_inputs, set_aside, staged_folder
+from dimly.fitting.state import Settled
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.dataset import Dataset, placed_in
+from dimly.jobs.goals import goal_of
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import is_as_written
@@ -44,11 +49,14 @@ def fit(
                 describe(dataset, inputs.kinds, y)
             with working("Fitting"), placed_in(dataset.table):
                 model: Any = job.classifier().fit(X, y)
+            goal = None if labelling else goal_of(inputs, inputs.checks)
             if labelling is not None:
-                model.state_ = model.state_.held_to(labelling.labels, inputs.is_exact)
+                model.state_ = model.state_.held_to(Settled(*pd.factorize(labelling.labels)), inputs.is_exact)
                 given = model.state_.target.labels(model.posterior_)[: len(inputs.rows)].astype(object)
                 labelling = labelling.overruled_by(np.where(inputs.is_exact, given, np.array(None)))
-            notes = [] if labelling is None else labelling.sentences()
+            elif goal is not None and goal.settled is not None:
+                model.state_ = model.state_.held_to(goal.settled, inputs.is_exact)
+            notes = ([] if labelling is None else labelling.sentences()) + _of_the_reviewers(inputs)
             if (unused := model.state_.encoder.unused) and not quiet:
                 say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
             summary, diagnosis, sheet = dict[str, Any](), None, None
@@ -56,6 +64,10 @@ def fit(
                 try:
                     if job.diagnose:
                         found = diagnose(model, X, y, **job.aims)
+                        if goal is not None:
+                            found.judgement = goal.progress(found.standing).told_in(found.judgement)
+                        if labelling is not None:
+                            found.judgement = replace(found.judgement, result=[labelling.agreement_in_words])
                         summary, diagnosis = write_diagnosis(found, dataset, stage, notes), found
                     if has_rows_to_ask(inputs):
                         sheet = NextSheet(inputs, model.state_, diagnosis)
@@ -63,7 +75,7 @@ def fit(
                     warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
             fitted = write_fit(model, dataset, X, inputs.kinds, stage, inputs.is_exact, diagnosis)
             fitted |= {} if labelling is None else {"labelling": labelling.summary()}
-            written = write_summary(summary := fitted | {"warnings": warnings} | summary, stage)
+            written = write_summary(summary := fitted | {"warnings": warnings, "notes": notes} | summary, stage)
             if (old := out / "job.toml").exists() and old.read_bytes() != text and not is_as_written(old):
                 warn(f"{old} is written anew. The one with your own comments is now {set_aside(old)}.")
         written += close_round(inputs, sheet)
@@ -76,13 +88,20 @@ def fit(
         say(f"Wrote {', '.join(written)} to {out}", "bold")
         if ANSWERS in written:
             say(f"Your {sum(map(bool, inputs.checks.history.labels.values())):,} answers are kept in {ANSWERS}.")
-        for note in ["", *notes] if notes else ():
+        for note in (one for one in notes if one not in summary.get("lead", ())):
             say(note, "bold")
         how = f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}."
         results.print_ending(
             diagnosis, [how] if SHEET in written and inputs.checks.history.sheets[-1].suggestions else []
         )
     return model
+
+
+def _of_the_reviewers(inputs: Inputs) -> list[str]:
+    pairs = pairs_of(inputs.checks.history, inputs.renamed)
+    if count := sum(one.is_open for one in pairs):
+        warn(f"Reviewers disagree on {count:,} row(s). The first answer counts, until you settle them in dimly review.")
+    return agreement_in_words(pairs)
 
 
 def inspect(job: Job, out: Path | None) -> None:
@@ -118,16 +137,16 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
             model.fit(X, y)
         sizes = np.bincount(model.labels_, minlength=n_clusters).tolist()
         diagnosis = diagnose(model, X)
-        write_report(diagnosis, stage / "report.html")
+        write_report(diagnosis, stage / "report.html", title=dataset.table.path.name)
         summary = write_fit(model, dataset, X, kinds, stage, np.zeros(len(X), dtype=bool)) | {
             "warnings": warnings,
             "cluster_sizes": sizes,
         }
-        written = write_summary(summary | {"verdict": diagnosis.verdict}, stage)
+        written = write_summary(summary | diagnosis.judgement.summary(), stage)
     conclude(model, warnings)
-    results.print_verdict(diagnosis.judgement, [])
     say(f"Cluster sizes: {', '.join(f'{size:,}' for size in sizes)}")
     say(f"Wrote {', '.join(written)} to {out}", "bold")
+    results.print_verdict(diagnosis.judgement, [])
 
 
 def conclude(model: Any, warnings: list[str]) -> None:

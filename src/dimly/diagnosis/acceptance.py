@@ -9,7 +9,7 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.diagnosis.accuracy import Measured
-from dimly.estimation import ChecksNeeded, Threshold, threshold
+from dimly.estimation import ChecksNeeded, Threshold, mean, threshold
 from dimly.fitting.state import USUAL_TARGET
 
 SHOWN_TARGETS = (0.9, 0.95, 0.99)
@@ -33,10 +33,19 @@ class Acceptance:
         shares = [np.bincount(measured.given), np.bincount(measured.truth, sample.weights.rows[sample.answered])]
         return any(one.max(initial=0) > (self.target - _SHARE_MARGIN) * one.sum() for one in shares)
 
+    @property
+    def _vouched(self) -> Array | None:
+        """The rows whose labels were accepted at this target, and then fixed."""
+        settled = self.measured.settled
+        return settled.accepted if settled is not None and settled.accuracy == self.target else None
+
     @cached_property
     def parts(self) -> list[tuple[Array, Threshold | ChecksNeeded]]:
         """The classes that share a threshold, and that threshold."""
         measured, every = self.measured, np.arange(len(self.measured.target.classes))
+        if (vouched := self._vouched) is not None:
+            found = mean(measured.right, measured.sample, among=vouched)
+            return [(every, Threshold(np.nan, found.value, self.target, max(found.n, 1), np.inf))]
         groups = list(np.unique(measured.given)[:, None]) if self.is_by_class else [every]
         if measured.new_rows and _has_unknown_rows(measured):
             return [(every, ChecksNeeded())]
@@ -65,7 +74,7 @@ class Acceptance:
     def accepted(self) -> Array:
         """Which open rows are accepted. One that is unfamiliar, or had no chance to be checked, never is."""
         measured = self.measured
-        is_sure = measured.confidence >= self.cuts[measured.given]
+        is_sure = measured.confidence >= self.cuts[measured.given] if self._vouched is None else self._vouched
         return np.asarray(is_sure & measured.is_familiar & self.open_rows & ~measured.sample.is_unreached)
 
     @property

@@ -11,6 +11,7 @@ import pandas as pd
 from dimly.arrays import TINY, Array, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.estimation import Estimate, Sample, mean, ratio
+from dimly.fitting.state import Settled
 from dimly.supervision.target import Target
 from dimly.supervision.voted import Voted
 
@@ -36,13 +37,15 @@ class Measured:
     are_alike: bool = True
     is_familiar: Array | bool = True
     is_held_out: bool = False
+    settled: Settled | None = None
 
     @classmethod
-    def of(cls, audit: Audit, name: str) -> "Measured":
+    def of(cls, audit: Audit, name: str, as_settled: bool = True) -> "Measured":
+        """New rows get no labels that are like settled ones, so what is kept for them leaves `as_settled` off."""
         new_rows = name != "labels"
         are_alike = not new_rows or audit.near_copies is None or bool(audit.evidence.covered().all())
         return cls(
-            audit.unchecked(name),
+            audit.unchecked(name, as_settled),
             audit.checks.truth,
             audit.sample,
             audit.target,
@@ -50,6 +53,7 @@ class Measured:
             are_alike,
             ~audit.unfamiliar,
             True,
+            audit.state.settled if as_settled and not new_rows else None,
         )
 
     @cached_property
@@ -107,7 +111,7 @@ def _put_right(estimate: Estimate, scale: float, gain: float) -> Estimate:
 def accuracy_table(audit: Audit) -> Any:
     checks, sample, target = audit.checks, audit.sample, audit.target
     estimates = {name: Measured.of(audit, name).accuracy() for name in ("labels", "predictions")}
-    tables = {"labels": checks.labels, "predictions": checks.predictions}
+    tables = {name: audit.unchecked(name)[checks.rows] for name in estimates}
     if voted := audit.given.of(Voted):
         tallies = (one.membership(audit.n_rows).T.tocsr()[checks.rows] @ one.tally() for one in voted)
         tables[MAJORITY] = sum(tallies, np.full(checks.labels.shape, TINY))

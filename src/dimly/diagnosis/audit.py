@@ -213,14 +213,12 @@ class Audit:
             )
             posterior = posterior_given(rest, channels, scores, vote_weights)
             labels[:, part] = self._delivered(posterior, rest)[:, rows[part]]
-        if self.state.settled is not None:
-            labels = self.target.favouring(labels.T, self.state.settled[rows]).T
         return Checks(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
 
     def _delivered(self, posterior: Array, evidence: Evidence) -> Array:
         return delivered(posterior, evidence, self.out_of_fold, self.state.vote_weights, self.learners.copies)
 
-    def unchecked(self, of: str) -> Array:
+    def unchecked(self, of: str, as_settled: bool = True) -> Array:
         """By row and class, the table's "labels" or "predictions" as they would be without each row's exact label."""
         if of != "labels":
             every = softmax(self.as_if_new).T
@@ -228,10 +226,10 @@ class Audit:
             every = self.state.posterior
         else:
             every = self._delivered(self.posterior, self.evidence).T
-        if of == "labels" and self.state.settled is not None:
-            every = self.target.favouring(every, self.state.settled)
         every = every[: self.sample.n_rows].copy()
         every[self.checks.rows] = getattr(self.checks, of)
+        if of == "labels" and as_settled and self.state.settled is not None:
+            return self.target.favouring(every, self.state.settled.labels[: len(every)])
         return every
 
     def channels_from(self, part: Evidence) -> Channels:

@@ -16,7 +16,6 @@ from dimly.diagnosis.verdict import Verdict
 from dimly.estimators.base import training_table
 from dimly.estimators.clustering import WeakClustering
 from dimly.features.encoder import Encoder
-from dimly.findings import UNDETERMINED
 
 _SAMPLE = 1500
 
@@ -58,22 +57,28 @@ class ClusterDiagnosis:
                 NearestNeighbors(n_neighbors=min(5, sizes[sizes > 0].min(), len(rows) - 1)).fit(points).kneighbors()[1]
             )
             mixed = float(np.mean(labels[rows][neighbours] != labels[rows][:, None]))
-            findings.append(f"{mixed:.1%} of rows' nearest neighbours lie in another cluster.")
             findings.append(f"The silhouette is {silhouette_score(points, labels[rows]):.2f}, on a scale from -1 to 1.")
-            headline = f"The clusters are compact: {1 - mixed:.0%} of rows' nearest neighbours share their cluster."
+            together = f"{1 - mixed:.1%} of rows' nearest neighbours share their cluster."
+            headline = f"The clusters are compact: {together}"
             if mixed > 0.1:
                 status = "caution"
                 headline = "Take care: the clusters overlap, so their boundaries are somewhat arbitrary."
+                findings.append(together)
         else:
             status, headline = "caution", "Take care: without features, or with one cluster, nothing can be checked."
         if not model.converged_:
             status, headline = "bad", "Do not trust this result: the fit has not converged."
-        findings.append(f"What each cluster means is {UNDETERMINED}: there are none. Label a few rows of each.")
+        advice = ["Next: read each cluster's typical rows to see what it means, and label a few of each."]
         assumptions = [
             f"there are {n_clusters} clusters" + ("." if model.balance is None else ", of about the sizes asked for.")
         ]
         self.judgement = Verdict(
-            status, headline, findings, assumptions, colour={"good": "grey", "caution": "amber", "bad": "red"}[status]
+            status,
+            headline,
+            findings,
+            assumptions,
+            advice=advice,
+            colour={"good": "grey", "caution": "amber", "bad": "red"}[status],
         )
         self.verdict = str(self.judgement)
 

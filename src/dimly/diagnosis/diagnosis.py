@@ -1,8 +1,8 @@
 """`Diagnosis`: the verdict on a classifier, and its tables."""
 
 import json
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from html import escape
 from typing import Any, TypeVar
@@ -11,17 +11,20 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, Matrix, softmax
-from dimly.diagnosis import annotators, calibration, methods, queries, rules, suspects, verdict, worth
+from dimly.diagnosis import annotators, calibration, methods, queries, rules, suspects, worth
 from dimly.diagnosis.acceptance import Acceptance, acceptance_table, thresholds_of
 from dimly.diagnosis.accuracy import Measured, accuracy_table, of_both
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.drivers import driver_table
-from dimly.diagnosis.regression import LEAST_CHECKS, check_enough, regression_table
+from dimly.diagnosis.regression import check_enough, regression_table
 from dimly.diagnosis.score import held_out_score
+from dimly.diagnosis.sentences import shares_in_words
 from dimly.diagnosis.shares import Shares, parts_of
+from dimly.diagnosis.standing import Standing
 from dimly.diagnosis.themes import theme_table
+from dimly.diagnosis.verdict import Verdict, verdict_on
 from dimly.errors import DimlyError, shown, suggestion
-from dimly.estimation import Stakes
+from dimly.estimation import LEAST_CHECKS, Stakes
 from dimly.fitting.state import USUAL_TARGET
 from dimly.parallel import single_threaded_blas
 from dimly.supervision.roles import Fallible
@@ -68,8 +71,21 @@ class Diagnosis:
         self.score = self._worked_out(held_out_score)
         self.accuracy = self._worked_out(accuracy_table)
         self._accepting = Acceptance(self._worked_out(Measured.of, "labels"), target)
-        self.judgement = self._worked_out(verdict.verdict_on, self.score, self.accuracy, self._accepting, self._focus)
-        self.verdict = str(self.judgement)
+        self.judgement = self._worked_out(verdict_on, self.score, self.accuracy, self._accepting, self._focus)
+
+    @property
+    def verdict(self) -> str:
+        return str(self.judgement)
+
+    def leading_with_shares(self, asked: Iterable[Any]) -> Verdict:
+        """Shares are the result where tables of them were asked for, or where all the evidence is about groups."""
+        own = [self.shares()] if self.has_shares and self.is_of_groups else []
+        tables = [*asked, *own][:1] if self._audit.state.converged else []
+        return replace(self.judgement, result=shares_in_words(tables[0])) if tables else self.judgement
+
+    @property
+    def is_of_groups(self) -> bool:
+        return all(one.rows is None and one.ties_rows for one in self._audit.evidence.observed)
 
     def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:
         with single_threaded_blas():
@@ -97,9 +113,12 @@ class Diagnosis:
     @property
     def thresholds(self) -> dict[str, Array]:
         """What a model keeps, to accept new rows by."""
-        # New rows get no labels that are like settled ones.
-        names = ("labels", "predictions")[self._audit.state.settled is not None :] if self._audit.n_measuring else ()
-        return {name: thresholds_of(self._worked_out(Measured.of, name), self.target) for name in names}
+        names = ("labels", "predictions") if self._audit.n_measuring else ()
+        return {name: thresholds_of(self._worked_out(Measured.of, name, False), self.target) for name in names}
+
+    @property
+    def standing(self) -> Standing:
+        return Standing.of(self._audit, self._accepting, self.accepted, self._focus)
 
     @property
     def stakes(self) -> Stakes:
@@ -252,9 +271,7 @@ class Diagnosis:
     def summary(self) -> dict[str, Any]:
         """The verdict and the held-out score, as plain values."""
         return {
-            "verdict": self.verdict,
-            **asdict(self.judgement),
-            "accuracy_in_words": self.judgement.accuracy,
+            **self.judgement.summary(),
             "accuracy": json.loads(self.accuracy.to_json(orient="index")),
             "held_out": None if self.score is None else asdict(self.score),
         }

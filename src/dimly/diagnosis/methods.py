@@ -7,8 +7,8 @@ import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.regression import LEAST_CHECKS
 from dimly.errors import listed, shown
+from dimly.estimation import LEAST_CHECKS
 from dimly.features.vectors import Image, TextVector
 from dimly.supervision.roles import Exact, PseudoLabels
 from dimly.supervision.voted import Voted

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import cached_property
 from html import escape
 from typing import Any
@@ -42,7 +41,10 @@ class MultiLabelDiagnosis:
         self.by_label = pd.DataFrame([self._line(label) for label in audits], pd.Index(audits, name="label"))
         self.accuracy = estimates_table({name: self._whole_rows(name) for name in ("labels", "predictions")})
         self.judgement = self._verdict()
-        self.verdict = str(self.judgement)
+
+    @property
+    def verdict(self) -> str:
+        return str(self.judgement)
 
     def _line(self, label: Label) -> dict[str, Any]:
         one = self.labels[label]
@@ -91,17 +93,17 @@ class MultiLabelDiagnosis:
         findings = [f"For {listed(own)}: " * (len(own) < len(verdicts)) + line for line, own in said.items()]
         assumptions = list(dict.fromkeys(line for one in verdicts.values() for line in one.assumptions))
         is_confirmed = whole["n"] and any(one.colour == "green" for one in verdicts.values()) and worst.status == "good"
+        advice = (
+            f"Next: check {'more rows, to narrow the intervals' if whole['n'] else 'rows, to measure the accuracy'}."
+        )
+        has_unchecked = any(np.any(audit.evidence.exact_labels() < 0) for audit in self._audits.values())
         return Verdict(
             worst.status,
             headline,
             findings,
             assumptions,
             sentences,
-            [
-                "Next: check "
-                + ("more rows, to narrow the intervals." if whole["n"] else "rows, to measure the accuracy.")
-            ]
-            * bool(worst.advice),
+            [advice] if has_unchecked else worst.advice,
             "green" if is_confirmed else worst.colour,
         )
 
@@ -154,9 +156,7 @@ class MultiLabelDiagnosis:
 
     def summary(self) -> dict[str, Any]:
         return {
-            "verdict": self.verdict,
-            **asdict(self.judgement),
-            "accuracy_in_words": self.judgement.accuracy,
+            **self.judgement.summary(),
             "accuracy": json.loads(self.accuracy.to_json(orient="index")),
             "by_label": json.loads(self.by_label.to_json(orient="index")),
         }

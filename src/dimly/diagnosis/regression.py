@@ -12,11 +12,12 @@ from dimly import limits
 from dimly.arrays import Array, digest, first
 from dimly.diagnosis.audit import Audit
 from dimly.errors import DimlyError, RowError, check_choice, listed, option, shown, suggestion, worded
+from dimly.estimation import LEAST_CHECKS
 from dimly.estimation.regression import Model, Regression, Separated, checks_for
 from dimly.supervision.inputs import as_column, common_index, pandas_index
 from dimly.supervision.voted import Voted
 
-LABEL, LEAST_CHECKS = "label", 20
+LABEL = "label"
 # With fewer checks for each term, in a group, or of clusters, the intervals do not hold.
 _CHECKS_A_TERM, _CHECKS_A_GROUP, _LEAST_CLUSTERS = 5, 8, 5
 CHECK_MORE = worded("Check more rows, drawn at random.", "Check more rows, with dimly review.")

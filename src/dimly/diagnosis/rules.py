@@ -12,14 +12,15 @@ from dimly.kinds.rules import SILENCE, Rules
 from dimly.supervision.classes import named_sets
 
 COLUMNS = ["source", "rule", "answer", "fires", "coverage", "overlap", "conflicts", "precision"]
-COLUMNS += ["exact_rows", "exact_precision", "weight"]
+COLUMNS += ["exact_rows", "exact_precision", "weight", "exact_lower", "exact_upper"]
 
 
 def rule_table(audit: Audit) -> Any:
     """`overlap` and `conflicts` are the shares of a rule's rows where another fires too, or gives another class.
 
     `precision` is estimated from out-of-fold scores and all the evidence. `exact_precision` is measured, on the
-    `exact_rows` that have an exact label, each by its chance. `weight` is what a vote adds to its class's log-odds.
+    `exact_rows` that have an exact label, each by its chance; only drawn rows give it an interval. `weight` is what a
+    vote adds to its class's log-odds.
     """
     sources = audit.evidence.of(Rules)
     known = audit.evidence.exact_labels()
@@ -47,11 +48,12 @@ def rule_table(audit: Audit) -> Any:
         ).groupby(rule)
         every = np.arange(len(source.voters))
         table = votes.mean().assign(fires=votes.size(), exact_rows=votes["exact_precision"].count()).reindex(every)
+        table[["exact_lower", "exact_upper"]] = np.nan
         for own in split_by(rule) if audit.n_measuring else ():
             hits, fired = np.zeros(audit.n_rows), np.zeros(audit.n_rows, dtype=bool)
             hits[row[own]], fired[row[own]] = masks[own, known[row[own]]], True
             if (found := mean(hits[audit.sample.checked], audit.sample, among=fired[: audit.sample.n_rows])).n:
-                table.loc[rule[own[0]], "exact_precision"] = found.value
+                table.loc[rule[own[0]], ["exact_precision", "exact_lower", "exact_upper"]] = found[:3]
         given = np.zeros((len(every), len(audit.classes)), dtype=bool)
         np.logical_or.at(given, source.ballot_annotator, source.ballot_mask)
         answers = np.where(given.any(axis=1), named_sets(given, audit.classes), np.array(None))

@@ -13,10 +13,9 @@ from dimly.arrays import TINY, Array, log_softmax, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.districts import Districts
 from dimly.diagnosis.indistinguishable import indistinguishable_classes
-from dimly.diagnosis.regression import LEAST_CHECKS
 from dimly.diagnosis.uncertainty import Offsets
 from dimly.errors import DimlyError, shown, suggestion
-from dimly.estimation import mean
+from dimly.estimation import LEAST_CHECKS, mean
 from dimly.fitting.effort import Stream
 from dimly.kinds.counts import Counts
 from dimly.kinds.presence import Presence

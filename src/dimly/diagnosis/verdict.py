@@ -1,7 +1,7 @@
 """The verdict, in plain words."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from dimly.diagnosis.contradictions import repeated_rows, wrong_balance
 from dimly.diagnosis.indistinguishable import indistinguishable_classes
 from dimly.diagnosis.score import HeldOutScore
 from dimly.errors import listed
+from dimly.estimation import CONFIRMING_CHECKS
 from dimly.findings import UNDETERMINED, Finding
 
 
@@ -37,15 +38,22 @@ def _undetermined(audit: Audit, is_better: bool) -> list[str]:
     return found
 
 
-# Fewer statements cannot check a model, and fewer random labels cannot confirm a result.
-_LEAST_UNITS, _LEAST_CHECKED = 8, 30
+# Fewer statements cannot check a model.
+_LEAST_UNITS = 8
+_TAGS = {
+    "green": "Confirmed by exact labels",
+    "grey": "Not confirmed by exact labels",
+    "amber": "Take care",
+    "red": "Do not trust the labels",
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
     """`status` is "good", "caution" or "bad". `colour` is "green" only where exact labels confirm a good result.
 
-    Otherwise it is "grey", "amber" or "red". `figures` is the finding that is for experts.
+    Otherwise it is "grey", "amber" or "red". `figures` is the finding that is for experts. `result` is what the job
+    asked for beyond labels. The terminal, the page and the report all show `lead`, `advice` and `rest`.
     """
 
     status: str
@@ -56,13 +64,34 @@ class Verdict:
     advice: list[str] = field(default_factory=list)
     colour: str = "grey"
     figures: str = ""
+    result: list[str] = field(default_factory=list)
+    goal: list[str] = field(default_factory=list)
+
+    @property
+    def tag(self) -> str:
+        return _TAGS[self.colour]
+
+    @property
+    def lead(self) -> list[str]:
+        """The result, and how sure it is."""
+        doubt = [] if self.status == "good" and self.accuracy else [self.headline]
+        return [*self.result, *doubt, *self.accuracy[:1], *self.goal]
+
+    @property
+    def rest(self) -> list[str]:
+        return [line for line in (*self.accuracy, self.headline) if line not in self.lead]
 
     @property
     def plain_findings(self) -> list[str]:
         return [line for line in self.findings if line != self.figures]
 
+    def summary(self) -> dict[str, Any]:
+        shown = {"tag": self.tag, "lead": self.lead, "rest": self.rest}
+        return {"verdict": str(self), **asdict(self), **shown, "accuracy_in_words": self.accuracy}
+
     def __str__(self) -> str:
-        lines = [self.headline, *self.accuracy, *(f"- {line}" for line in self.findings), *self.advice]
+        lines = [*self.result, self.headline, *self.accuracy, *self.goal]
+        lines += [*(f"- {line}" for line in self.findings), *self.advice]
         if self.assumptions:
             lines += ["It assumes that:", *(f"- {line}" for line in self.assumptions)]
         return "\n".join(lines)
@@ -85,7 +114,7 @@ def verdict_on(
         findings.append("The fit has not converged, so nothing below is final. Raise max_iter, or alpha.")
     # Against the baselines, the labels get no credit for the rows that were checked.
     labels = replace(accepting.measured, new_rows=True).accuracy()
-    is_confirmed = labels.n >= _LEAST_CHECKED and labels.lower > guess
+    is_confirmed = labels.n >= CONFIRMING_CHECKS and labels.lower > guess
     if has_features and enough and not is_better and is_confirmed:
         doubts.append("the labels hold up, but for new rows the model is no better than the class shares")
     elif has_features and enough and not is_better:
@@ -95,7 +124,7 @@ def verdict_on(
         doubts.append("the stated balance contradicts the other evidence")
     if undetermined := _undetermined(audit, is_better):
         doubts.append(f"{'the result' if failures else 'part of the result'} is {UNDETERMINED}")
-    if labels.n >= _LEAST_CHECKED and labels.value <= guess < 1 and not (has_features or failures):
+    if labels.n >= CONFIRMING_CHECKS and labels.value <= guess < 1 and not (has_features or failures):
         doubts.append("the labels are right no more often than the commonest class is")
     if MAJORITY in accuracy.index and labels.upper < accuracy.loc[MAJORITY, "accuracy"]:
         doubts.append("the majority vote is more accurate")
@@ -121,7 +150,7 @@ def verdict_on(
         [*findings, figures] if figures else findings,
         assumptions,
         known,
-        sentences.next_step(audit, accuracy.loc["labels"], accepting, focus),
+        [sentences.next_step(audit, accuracy.loc["labels"], accepting, focus, status)],
         colour,
         figures,
     )

@@ -1,7 +1,19 @@
 """What a sample of checked rows shows of all rows. These are functions on arrays, which know nothing of fits."""
 
 from dimly.estimation.means import Estimate, binomial, mean, ratio
-from dimly.estimation.sample import Sample, Stakes
+from dimly.estimation.sample import CONFIRMING_CHECKS, LEAST_CHECKS, Sample, Stakes
 from dimly.estimation.thresholds import ChecksNeeded, Threshold, threshold
 
-__all__ = ["ChecksNeeded", "Estimate", "Sample", "Stakes", "Threshold", "binomial", "mean", "ratio", "threshold"]
+__all__ = [
+    "CONFIRMING_CHECKS",
+    "LEAST_CHECKS",
+    "ChecksNeeded",
+    "Estimate",
+    "Sample",
+    "Stakes",
+    "Threshold",
+    "binomial",
+    "mean",
+    "ratio",
+    "threshold",
+]

@@ -9,6 +9,9 @@ import numpy as np
 
 from dimly.arrays import Array, split_by
 
+# It takes so many drawn checks to correct an estimate, and so many to confirm a result.
+LEAST_CHECKS, CONFIRMING_CHECKS = 20, 30
+
 
 class Weights(NamedTuple):
     """For each row of a sample: how many rows it stands for, and the variance that its drawing adds to a total."""

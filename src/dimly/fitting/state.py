@@ -1,8 +1,9 @@
 """All that a fit found. The estimators, diagnosis, saving and Dask share it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,18 @@ from dimly.supervision.target import Target, one_class
 
 # The accuracy that accepted labels must reach, unless another is asked for.
 USUAL_TARGET = 0.95
+
+
+class Settled(NamedTuple):
+    """Labels that were fixed for the first rows without their exact ones: numbers of `classes`, or -1.
+
+    The `accepted` ones have been shown to reach `accuracy`.
+    """
+
+    labels: Array
+    classes: Sequence[Label]
+    accepted: Array | None = None
+    accuracy: float | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -126,8 +139,8 @@ class FitState(State):
     # The class of rows that belong to none of the others; and where there are features, what finds those rows.
     other: Label | None = None
     gate: Gate | None = None
-    # Labels that were fixed for the first rows without their exact ones, and that the posterior is held to; or -1.
-    settled: Array | None = field(default=None, metadata=UNSAVED)
+    # What the posterior is held to.
+    settled: Settled | None = field(default=None, metadata=UNSAVED)
     # What lets a diagnosis reuse the fit's folds: their scores before the gate, and a digest of the rows.
     folds: FoldScores | None = field(default=None, metadata=UNSAVED)
     digest: str = field(default="", metadata=UNSAVED)
@@ -173,12 +186,13 @@ class FitState(State):
         posterior = posterior_given(evidence, channels, scores, self.vote_weights, objective)
         return np.ascontiguousarray(delivered(posterior, evidence, scores, self.vote_weights).T)
 
-    def held_to(self, labels: Array, is_exact: Array) -> "FitState":
-        """With these classes as its labels, where there is one and no exact label."""
-        padding = 0, len(self.posterior) - len(labels)
-        settled = np.pad(pd.Index(self.classes, dtype=object).get_indexer(labels), padding, constant_values=-1)
-        posterior = self.target.favouring(self.posterior, np.where(np.pad(is_exact, padding), -1, settled))
-        return replace(self, settled=settled, posterior=posterior)
+    def held_to(self, settled: Settled, is_exact: Array) -> "FitState":
+        """With these as its labels, where there is one and no exact label."""
+        padding = 0, len(self.posterior) - len(settled.labels)
+        numbers = np.append(pd.Index(self.classes, dtype=object).get_indexer(settled.classes), -1)
+        labels = np.pad(numbers[settled.labels], padding, constant_values=-1)
+        posterior = self.target.favouring(self.posterior, np.where(np.pad(is_exact, padding), -1, labels))
+        return replace(self, settled=settled._replace(labels=labels, classes=self.classes), posterior=posterior)
 
     def is_of(self, table: Any) -> bool:
         """Whether these are the very rows that it was fitted on."""

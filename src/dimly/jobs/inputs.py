@@ -21,7 +21,7 @@ from dimly.checking.folder import ANSWERS, KEPT_KEYWORDS, Folder
 from dimly.checking.history import History
 from dimly.checking.record import RECORD
 from dimly.checking.rows import Rows
-from dimly.errors import DimlyError, listed, suggestion, warn
+from dimly.errors import DimlyError, listed, warn
 from dimly.estimation import Sample
 from dimly.estimators.leaks import leaks_in
 from dimly.estimators.persistence import load
@@ -35,6 +35,7 @@ from dimly.jobs.sources.cells import in_text, renamed
 from dimly.jobs.sources.voters import KeywordsSpec
 from dimly.jobs.spelling import class_meant
 from dimly.kinds.labels import overruled, reviewed
+from dimly.kinds.rules import Rules
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, classes_of, resolve
 from dimly.supervision.roles import Exact
@@ -65,7 +66,7 @@ class Inputs:
         self.bring_records(self.checks)
         self.given = self.sources
         self.sources += recorded_votes(self.checks.history, self.dataset)
-        self._kept: tuple[list[tuple[str, str]], Supervision] = [], self.sources
+        self._own: tuple[Any, Supervision] = None, self.sources
         self._bring_files(self.checks)
         self._departed, self.X = self._with_departed(X)
         self._earlier_others = list[int]()
@@ -74,8 +75,10 @@ class Inputs:
         if earlier := still_other(self.checks, self.dataset, self.X, self.y):
             self._earlier_others = earlier
             self.y = self.supervision(self.checks)
-        self._check_aims()
+        job.check_aims(self.classes(self.checks.history))
         check_renaming(self.dataset)
+        if removed := [rule for _, rule in self.checks.history.removed]:
+            self.dataset.table.notes.append(f"rules that were removed in review are not used: {listed(removed)}")
         for file in (one for one in self.files if not len(one.filled)):
             warn(f"{file.path} has no answer filled in. Type them into the column 'answer', and save it.")
 
@@ -91,16 +94,6 @@ class Inputs:
             limits.check(
                 f"--by {name}: groups times classes", cells, limits.SHARE_CELLS, "Use a column with fewer values."
             )
-
-    def _check_aims(self) -> None:
-        job, classes = self.job, self.classes(self.checks.history)
-        if job.aims and (job.model.multi_label or not job.diagnose):
-            other = "--multi-label" if job.model.multi_label else "--no-diagnose"
-            raise DimlyError(f"--{min(job.aims)} does not go with {other}. Leave one of them out.")
-        if job.accuracy is not None and not 0 < job.accuracy < 1:
-            raise DimlyError(f"accuracy = {job.accuracy:g} is no share above 0 and below 1. Write it as 0.95.")
-        if (focus := job.aims.get("focus")) not in (None, *classes):
-            raise DimlyError(f"--focus {focus} is not a class. {suggestion(focus, classes)}")
 
     @property
     def is_exact(self) -> Array:
@@ -199,15 +192,20 @@ class Inputs:
         given = self.renamed({*filter(None, history.labels.values()), *(label for label, _ in history.keywords)})
         return sorted({*given, *map(str, classes_of(self.sources, self.job.other)), *in_text(self.job.classes or [])})
 
+    def removed(self, history: History) -> list[tuple[str | None, str]]:
+        return [(label and self.renamed([label])[0], rule) for label, rule in history.removed]
+
     def own_sources(self, history: History) -> Supervision:
-        """The job's sources, and the keywords that were kept."""
-        if history.keywords != self._kept[0]:
-            phrases = defaultdict(list)
+        """The job's sources without the rules that were removed, and the keywords that were kept."""
+        if (changes := (history.keywords, history.removed)) != self._own[0]:
+            phrases, removed = defaultdict(list), set(self.removed(history))
             for label, phrase in history.keywords:
                 phrases[self.renamed([label])[0]].append(phrase)
+            sources = (one.without(removed) if isinstance(one, Rules) else one for one in self.sources.sources)
+            y = replace(self.sources, sources=tuple(sources))
             kept = KeywordsSpec(name="kept keywords", phrases=dict(phrases))
-            self._kept = history.keywords, self.sources + kept.build(self.dataset) if phrases else self.sources
-        return self._kept[1]
+            self._own = changes, y + kept.build(self.dataset) if phrases else y
+        return self._own[1]
 
     def own_evidence(self, history: History) -> Evidence:
         classes = self.classes(history)
@@ -237,12 +235,12 @@ class Inputs:
         )
         y = Supervision(tuple(one.among(n_rows) for one in sources), n_rows, sample=sample)
         is_drawn = np.isin(np.arange(n_rows), sample.rows[sample.chance > 0])
-        for name, rows in (("answers", ~is_drawn), ("random answers", is_drawn)):
+        for name, rows in (("picked checks", ~is_drawn), ("drawn checks", is_drawn)):
             if np.any(rows & (numbers >= 0)):
                 y += reviewed(
                     np.where(rows, given, np.array(None)),
                     name,
-                    name != "answers",
+                    rows is is_drawn,
                     own.classes if self.job.classes else None,
                 )
         if earlier := [row for row in self._earlier_others if row not in labels]:

@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from dimly.errors import DimlyError
+from dimly.errors import DimlyError, suggestion
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.files.cells import as_text
@@ -36,6 +36,14 @@ class ModelKeys(Keys):
     empty: Value | None = None
 
 
+class GoalKeys(Keys):
+    """One of: an accuracy to `certify`; a share of the rows to `accept`; a margin to measure the focus `within`."""
+
+    certify: float | None = None
+    accept: float | None = None
+    within: float | None = None
+
+
 class Job(Keys):
     """Paths are relative to the working folder here, and to the job file's own folder in the file."""
 
@@ -58,6 +66,7 @@ class Job(Keys):
     where: dict[str, Value] = {}
     read: ReadKeys = ReadKeys()
     model: ModelKeys = ModelKeys()
+    goal: GoalKeys = GoalKeys()
     columns: Toml = {}
     source: list[SourceSpec] = []
 
@@ -108,6 +117,20 @@ class Job(Keys):
         """What the checks are for, as `diagnose` takes it."""
         aims = {"accuracy": self.accuracy, "focus": None if self.focus is None else as_text(self.focus)}
         return {name: value for name, value in aims.items() if value is not None}
+
+    def check_aims(self, classes: list[str]) -> None:
+        goal = self.goal.as_table()
+        if (self.aims or goal) and (self.model.multi_label or not self.diagnose):
+            aim = f"--{min(self.aims)}" if self.aims else "[goal]"
+            other = "--multi-label" if self.model.multi_label else "--no-diagnose"
+            raise DimlyError(f"{aim} does not go with {other}. Leave one of them out.")
+        for name, share in (goal | {"accuracy": self.accuracy}).items():
+            if share is not None and not 0 < share < 1:
+                raise DimlyError(f"{name} = {share:g} is no share above 0 and below 1. Write it as 0.95.")
+        if (focus := self.aims.get("focus")) not in (None, *classes):
+            raise DimlyError(f"--focus {focus} is not a class. {suggestion(focus, classes)}")
+        if len(goal) > 1 or ("within" in goal and focus is None):
+            raise DimlyError("[goal] takes one of certify, accept and within, and the last needs a focus. Correct it.")
 
     def classifier(self) -> WeakClassifier | WeakMultiLabelClassifier:
         if isinstance(target := self.target, SeveralLabels):

@@ -14,7 +14,7 @@ from dimly.errors import DimlyError, check_choice, shown
 from dimly.files.delimited import as_utf8
 from dimly.files.readers import first_bytes
 from dimly.files.table import KINDS
-from dimly.jobs.job import Job, ModelKeys
+from dimly.jobs.job import GoalKeys, Job, ModelKeys
 from dimly.jobs.keys import Keys, ReadKeys, Toml
 from dimly.jobs.sources import SOURCES
 from dimly.jobs.spec import FileSpec, SourceSpec
@@ -40,7 +40,7 @@ def as_toml(job: Job, folder: Path) -> str:
 
 def job_of(content: Toml, where: str = "the job") -> Job:
     tables: Toml = {}
-    for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
+    for key, keys in (("read", ReadKeys), ("model", ModelKeys), ("goal", GoalKeys)):
         if key in content:
             tables[key] = _inner(keys, content[key], f"{where}, [{key}]")
     if isinstance(sources := content.get("source"), list):

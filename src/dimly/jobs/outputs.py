@@ -99,7 +99,7 @@ def write_diagnosis(
     diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset, stage: Path, notes: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Write the tables and `report.html`, and return what `summary.json` should hold."""
-    summary = diagnosis.summary() | {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
+    summary = {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
     tables = {"annotators.csv": diagnosis.annotators, "rules.csv": diagnosis.rules}
     extras = dict[str, Any]()
     suspects = diagnosis.suspects.head(MAX_REVIEW_LINES)
@@ -109,6 +109,7 @@ def write_diagnosis(
         shares = {
             name: diagnosis.shares(dataset.table.keys([name])) for name in by if diagnosis.has_shares or dataset.job.by
         }
+        diagnosis.judgement = diagnosis.leading_with_shares(shares.values())
         districts = diagnosis.districts(dataset.table.keys(["kind"])) if dataset.job.margins else pd.DataFrame()
         suspects, uncovered = map(diagnosis.with_text, (suspects, diagnosis.uncovered.head(MAX_REVIEW_LINES)))
         if len(diagnosis.rules):
@@ -131,7 +132,7 @@ def write_diagnosis(
     write_report(
         diagnosis, stage / "report.html", title=dataset.table.path.name, row_names=row_names, notes=notes, **extras
     )
-    return summary
+    return diagnosis.summary() | summary
 
 
 def write_methods(diagnosis: Diagnosis, dataset: Dataset, stage: Path, estimated: str = "") -> None:

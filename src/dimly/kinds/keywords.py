@@ -23,7 +23,7 @@ from dimly.supervision.options import finish, place
 _TOKEN = re.compile(rf"[^\W{UNSPACED}]+|\S")
 
 
-def _tokens(text: Any) -> tuple[str, ...]:
+def tokens_of(text: Any) -> tuple[str, ...]:
     return tuple(_TOKEN.findall(unicodedata.normalize("NFKC", str(text)).casefold().replace("’", "'")))
 
 
@@ -32,10 +32,10 @@ class PhraseFinder:
 
     def __init__(self, frame: Any) -> None:
         lines = frame.fillna("").itertuples(index=False)
-        self._texts = ["\n".join(f" {' '.join(_tokens(text))} " for text in line) for line in lines]
+        self._texts = ["\n".join(f" {' '.join(tokens_of(text))} " for text in line) for line in lines]
 
     def rows_with(self, phrase: str) -> Array:
-        words = f" {' '.join(_tokens(phrase))} "
+        words = f" {' '.join(tokens_of(phrase))} "
         return np.flatnonzero([words in text for text in self._texts] if words.strip() else [])
 
 
@@ -82,23 +82,23 @@ def _pairs(phrases: Any, vocabulary: Vocabulary) -> list[tuple[Label, str]]:
         raise DimlyError(f"{vocabulary.where}: map each class to its phrases, as in {{'spam': ['free', 'win']}}.")
     distinct: dict[Any, tuple[Label, str]] = {}
     for label, phrase in pairs:
-        if is_missing(label) or is_missing(phrase) or not _tokens(phrase):
+        if is_missing(label) or is_missing(phrase) or not tokens_of(phrase):
             raise DimlyError(
                 f"{vocabulary.where}: the class {shown(label)} has the phrase {shown(phrase)}. Fill in both."
             )
-        distinct.setdefault((label, _tokens(phrase)), (vocabulary.label(label), str(phrase).strip()))
+        distinct.setdefault((label, tokens_of(phrase)), (vocabulary.label(label), str(phrase).strip()))
     return list(distinct.values())
 
 
 def matches(frame: Any, pairs: Sequence[tuple[Label, str]], vocabulary: Vocabulary) -> Rules:
     by_first_word = defaultdict(list)
     for number, (_, phrase) in enumerate(pairs):
-        by_first_word[_tokens(phrase)[0]].append((_tokens(phrase), number))
+        by_first_word[tokens_of(phrase)[0]].append((tokens_of(phrase), number))
     found = {
         (row, number)
         for _, column in frame.items()
         for row, text in enumerate(column)
-        for words in [() if is_missing(text) else _tokens(text)]
+        for words in [() if is_missing(text) else tokens_of(text)]
         for start, word in enumerate(words)
         for phrase, number in by_first_word.get(word, ())
         if words[start : start + len(phrase)] == phrase

@@ -3,9 +3,10 @@
 An answer weighs `-log(share of the rows on which that rule gives it)`: narrow rules are the precise ones.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -142,6 +143,26 @@ class Rules(Voted, PseudoLabels, Tunable):
             )
             yield Finding("shares_of_rules", text, self.name)
         yield self.assumes(f"the rules in {name} are mostly right, and a narrow one more often than a broad one.")
+
+    @property
+    def rule_keys(self) -> list[tuple[str | None, str]]:
+        """By rule: a keyword's class and phrase, or None and its name."""
+        keywords: list[tuple[str | None, str]] = [(str(label), phrase) for label, phrase in self.phrases]
+        return keywords or [(None, str(name)) for name in self.annotators]
+
+    def without(self, keys: Collection[tuple[str | None, str]]) -> "Rules":
+        is_kept = np.array([key not in keys for key in self.rule_keys], dtype=bool)
+        ballots = np.flatnonzero(is_kept[self.ballot_annotator])
+        rest = replace(
+            self,
+            ballots=self.ballots[:, ballots],
+            ballot_annotator=(np.cumsum(is_kept) - 1)[self.ballot_annotator[ballots]],
+            ballot_mask=self.ballot_mask[ballots],
+            ballot_confidence=None if self.ballot_confidence is None else self.ballot_confidence[ballots],
+            annotators=tuple(compress(self.annotators, is_kept)),
+            phrases=list(compress(self.phrases, is_kept)),
+        )
+        return self if is_kept.all() else rest.select(np.flatnonzero(rest.ballots.sum(axis=1)))
 
     def with_silence(self, rows: Array) -> "Rules":
         """One more rule, which votes for the classes that have none on the rows where none fired."""

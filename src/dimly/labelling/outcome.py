@@ -76,15 +76,21 @@ class Labelling:
     def cost(self) -> float | None:
         return None if self.budget.price is None else self.budget.cost
 
-    def sentences(self) -> list[str]:
-        n_rows, n_asked, shown = len(self.asked), int(self.asked.sum()), floor(1000 * self.agreement + 1e-6) / 10
-        saved = f", which saved asking about {n_rows - n_asked:,} ({1 - n_asked / n_rows:.0%})" * (n_asked < n_rows)
+    @property
+    def agreement_in_words(self) -> str:
         short = f", short of the {100 * self.target:g}% that was asked for" * (not self.is_met)
+        return (
+            f"The labels agree with the language model on at least {floor(1000 * self.agreement + 1e-6) / 10:g}% of "
+            f"all rows, at 95% confidence{short}. That does not say how often it is right."
+        )
+
+    def sentences(self) -> list[str]:
+        n_rows, n_asked = len(self.asked), int(self.asked.sum())
+        saved = f", which saved asking about {n_rows - n_asked:,} ({1 - n_asked / n_rows:.0%})" * (n_asked < n_rows)
         failures = "; ".join(f"{count:,} for {reason}" for reason, count in self.failures.items())
         return [
             f"The language model was asked about {n_asked:,} of {n_rows:,} rows{saved}. This run made {self.budget}.",
-            f"The labels agree with its answers on at least {shown:g}% of all rows, at 95% confidence{short}. "
-            "That does not say how often it is right.",
+            self.agreement_in_words,
             *[f"That was before your exact labels overruled {self.n_overruled:,} of them."] * bool(self.n_overruled),
             *[f"Rows with no answer count against that: {failures}."] * bool(failures),
         ]

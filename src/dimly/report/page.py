@@ -62,6 +62,7 @@ def write_report(
         )
     else:
         page = templates.get_template("classifier.html").render(
+            judgement=diagnosis.leading_with_shares((shares or {}).values()),
             flags=source_flags(diagnosis),
             voters=tables.voters_of(diagnosis),
             districts=districts,
@@ -95,6 +96,7 @@ def _templates(diagnosis: Any, title: str) -> jinja2.Environment:
     templates.filters |= {"cell": _cell, "filled": _filled}
     templates.globals |= {
         "diagnosis": diagnosis,
+        "judgement": diagnosis and diagnosis.judgement,
         "plots": plots,
         "tables": tables,
         "title": title,

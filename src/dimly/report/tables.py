@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 from dimly.diagnosis.drivers import in_words
+from dimly.diagnosis.sentences import digits_for, span
 from dimly.errors import listed
+from dimly.estimation import CONFIRMING_CHECKS
+from dimly.supervision.voted import TIED
 
 
 def percent(values: Any, digits: int = 0) -> list[str]:
@@ -14,9 +17,7 @@ def percent(values: Any, digits: int = 0) -> list[str]:
 
 
 def _span(lower: Any, upper: Any, digits: int = 0) -> list[str]:
-    return [
-        f"{low} to {high}" * bool(low) for low, high in zip(percent(lower, digits), percent(upper, digits), strict=True)
-    ]
+    return ["" if pd.isna(low) else span(low, high, digits) for low, high in zip(lower, upper, strict=True)]
 
 
 def accuracy_lines(table: Any, has_features: bool) -> Any:
@@ -58,15 +59,11 @@ def share_lines(table: Any) -> Any:
     columns = {"Group": table["group"], "Class": table["class"]}
     if "bound_lower" in table and (table["bound_upper"] - table["bound_lower"]).max() < 1e-9:
         return pd.DataFrame(columns | {"Counted share": percent(table["bound_lower"], 2)})
+    digits = digits_for((table["upper"] - table["lower"]).min())
     if "bound_lower" in table:
-        columns["Certainly within"] = _span(table["bound_lower"], table["bound_upper"], 1)
-    return pd.DataFrame(
-        columns
-        | {
-            "95% range": _span(table["lower"], table["upper"], 2 - ("bound_lower" in table)),
-            "Estimate": percent(table["adjusted"], 2 - ("bound_lower" in table)),
-        }
-    )
+        columns["Certainly within"] = _span(table["bound_lower"], table["bound_upper"], digits)
+    columns["95% range"] = _span(table["lower"], table["upper"], digits)
+    return pd.DataFrame(columns | {"Estimate": percent(table["adjusted"], digits)})
 
 
 def district_lines(table: Any) -> Any:
@@ -85,11 +82,11 @@ def district_lines(table: Any) -> Any:
 def rule_lines(table: Any) -> Any:
     table = table.sort_values("fires", ascending=False, kind="stable")
     shares = {name.capitalize(): percent(table[name]) for name in ("overlap", "conflicts")}
-    checked = [f"{one.exact_precision:.0%} of {one.exact_rows}" if one.exact_rows else "" for one in table.itertuples()]
+    checked = _span(table["exact_lower"], table["exact_upper"])
     return pd.DataFrame(
         {"Rule": table["rule"], "Says": table["answer"], "Covers": percent(table["coverage"], 1)}
         | shares
-        | {"Right, estimated": percent(table["precision"]), "Right, checked": checked}
+        | {"Right, checked": checked, "Right, estimated": percent(table["precision"])}
     )
 
 
@@ -110,9 +107,13 @@ def spare_voters(table: Any) -> str:
     return f"{names} could be dropped at no loss: {share:.0%} of the votes." if len(spare) else ""
 
 
-def source_lines(table: Any) -> Any:
+def source_lines(table: Any, n_checks: int) -> Any:
     points = [
-        "" if pd.isna(value) else f"{value:+.0f} points" if abs(value) >= 0.5 else "nothing"
+        ""
+        if pd.isna(value) or n_checks < CONFIRMING_CHECKS
+        else f"{value:+.0f} points"
+        if abs(value) >= 0.5
+        else "nothing"
         for value in table["points"]
     ]
     agreement = table["krippendorff_alpha"].round(2)
@@ -134,18 +135,23 @@ def driver_lines(table: Any) -> Any:
 
 
 def suspect_lines(table: Any) -> Any:
+    """A tie is ranked as a toss of a coin, which is no chance that a reader should see."""
+    is_tied = table["reason"] == TIED
     columns = {
         "Row": table["row"],
         "Group": table["group"],
         "Text": table.get("text"),
         "Label": table.get("label"),
-        "Given": table["given"],
+        "Given": [
+            f"a tie: {one.replace('|', ', ')}" if tied else one
+            for one, tied in zip(table["given"], is_tied, strict=True)
+        ],
     }
     return pd.DataFrame(
         columns
         | {
-            "Otherwise": table["suggestion"],
-            "Doubt": percent(table["doubt"]),
+            "Otherwise": table["suggestion"].where(table["suggestion"] != table["given"]),
+            "Doubt": percent(table["doubt"].mask(is_tied)),
             "Source": table["source"] if table["source"].nunique() > 1 else None,
         }
     )

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,13 @@ from dimly.arrays import Array
 from dimly.checking.drawing import drawn_share
 from dimly.diagnosis.asking import picks, reasons, stakes_of
 from dimly.diagnosis.diagnose import diagnose
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.sentences import figure
+from dimly.diagnosis.standing import Standing
 from dimly.errors import DimlyError, on_command_line
 from dimly.estimation import Sample, Stakes, binomial
 from dimly.estimators.base import training_table
+from dimly.fitting.state import Settled
 from dimly.parallel import single_threaded
 from dimly.report import tables
 from dimly.supervision.core import Supervision
@@ -30,13 +35,25 @@ _QUEUE, _ROUND = 300, 100
 _FIRST_SEARCH = 20
 
 
+class Task(NamedTuple):
+    y: Supervision
+    aims: dict[str, Any]
+    settled: Settled | None
+
+
 class Assessment(NamedTuple):
-    """The rows to ask about, with a suggestion and a reason for each. `figures` follow once they are known."""
+    """The rows to ask about, with a suggestion and a reason for each; and every row's label.
+
+    The rest follows once it is known: `figures` for the page, and each rule's by its source and name.
+    """
 
     hints: dict[int, tuple[str, str]]
-    figures: dict[str, Any] | None = None
-    error: str = ""
+    labels: Array | None = None
     stakes: Stakes | None = None
+    figures: dict[str, Any] | None = None
+    rules: dict[tuple[str | None, Any], dict[str, str]] | None = None
+    standing: Standing | None = None
+    error: str = ""
 
 
 def is_time_to_search(n_exact: int, searched_with: int) -> bool:
@@ -44,14 +61,14 @@ def is_time_to_search(n_exact: int, searched_with: int) -> bool:
     return n_exact >= max(2 * searched_with, _FIRST_SEARCH)
 
 
-def work(pipe: Any, model: Any, X: Any, aims: dict[str, Any]) -> None:
-    """For each y from the pipe, send its assessments, and then None."""
+def work(pipe: Any, model: Any, X: Any) -> None:
+    """For each task from the pipe, send its assessments, and then None."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
     threading.Thread(target=_end_with_the_server, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(10)
-    rounds = _Rounds(model, X, aims)
+    rounds = Refits(model, X)
     with single_threaded(), suppress(EOFError, BrokenPipeError):
         while True:
             try:
@@ -68,57 +85,58 @@ def _end_with_the_server() -> None:
         os._exit(0)
 
 
-class _Rounds:
-    def __init__(self, model: Any, X: Any, aims: dict[str, Any]) -> None:
-        self.model = model.set_params(warm_start=True)
-        self.X, self.aims = X, aims
-        self.searched_with = 0
-        self.is_first = True
+class Refits:
+    def __init__(self, model: Any, X: Any) -> None:
+        self.model, self.X = model.set_params(warm_start=True), X
+        self.searched_with, self.is_first = 0, True
 
-    def after(self, y: Supervision) -> Iterator[Assessment]:
-        evidence, was_first, self.is_first = (
-            resolve(y, len(y), other=getattr(self.model, "other", None)),
-            self.is_first,
-            False,
-        )
+    def after(self, task: Task) -> Iterator[Assessment]:
+        evidence = resolve(y := task.y, len(y), other=getattr(self.model, "other", None))
+        was_first, self.is_first = self.is_first, False
         n_exact = int(np.sum(evidence.exact_labels() >= 0))
         if was_first:
             self.searched_with = n_exact - sum(len(one) for one in evidence.of(Exact) if one.is_final)
             with suppress(DimlyError):
-                yield self._hints(self.model.predict_posterior(self.X, y), evidence)
-                if self.searched_with == n_exact:
-                    yield self._with_figures(self.model.predict_posterior(self.X, y), evidence, y)
+                yield self._hints(posterior := self.model.predict_posterior(self.X, y), evidence)
+                if self.searched_with == n_exact and task.settled is None:
+                    yield self._with_figures(self.model, posterior, evidence, task)
                     return
         if not was_first and is_time_to_search(n_exact, self.searched_with):
             self.model, self.searched_with = clone(self.model), n_exact
-        yield self._with_figures(self.model.fit(self.X, y).posterior_, evidence, y)
+        model = copy(self.model.fit(self.X, y))
+        if task.settled is not None:
+            model.state_ = model.state_.held_to(task.settled, evidence.exact_labels() >= 0)
+        yield self._with_figures(model, model.posterior_, evidence, task)
 
     def _hints(self, posterior: Array, evidence: Evidence) -> Assessment:
         state = self.model.state_
         encoded = state.encoded
         encoded = state.encoder.for_training(training_table(self.X, len(posterior))) if encoded is None else encoded
-        rows = picks(state, posterior, evidence, encoded, _QUEUE)
-        likeliest = map(str, state.target.labels(posterior[rows]))
-        hints = zip(likeliest, reasons(state, posterior, evidence, rows), strict=True)
-        return Assessment(dict(zip(rows.tolist(), hints, strict=True)), stakes=stakes_of(state, posterior))
+        rows, labels = picks(state, posterior, evidence, encoded, _QUEUE), state.target.labels(posterior).astype(str)
+        hints = zip(labels[rows].tolist(), reasons(state, posterior, evidence, rows), strict=True)
+        hints_by_row = dict(zip(rows.tolist(), hints, strict=True))
+        return Assessment(hints_by_row, labels.astype(object), stakes_of(state, posterior))
 
-    def _with_figures(self, posterior: Array, evidence: Evidence, y: Supervision) -> Assessment:
-        assessment = self._hints(posterior, evidence)
-        diagnosis = diagnose(self.model, self.X, y, **self.aims)
-        measured = diagnosis.accuracy.dropna(subset="accuracy")
-        wrong = 1 - self.model.state_.target.confidence(posterior)
+    def _with_figures(self, model: Any, posterior: Array, evidence: Evidence, task: Task) -> Assessment:
+        assessment, diagnosis = self._hints(posterior, evidence), diagnose(model, self.X, task.y, **task.aims)
+        measured, wrong = diagnosis.accuracy.loc["labels"], 1 - model.state_.target.confidence(posterior)
         figures = {
-            "accuracy": json.loads(measured.to_json(orient="index")),
-            "outlook": _outlook(
-                diagnosis.accuracy.loc["labels"], wrong, y.sample or evidence.sample, list(assessment.hints)
-            ),
-            "sentences": [one for one in diagnosis.judgement.accuracy if not one.startswith(("Labels", "Predictions"))],
-            "rules": _lines(tables.rule_lines(diagnosis.rules)),
+            "accuracy": dict(measured[["accuracy", "lower", "upper"]], words=figure(measured))
+            if measured["n"]
+            else None,
+            "verdict": {key: getattr(diagnosis.judgement, key) for key in ("colour", "tag", "lead", "advice", "rest")},
+            "outlook": _outlook(measured, wrong, task.y.sample or evidence.sample, list(assessment.hints)),
             "voters": _lines(tables.voter_lines(tables.voters_of(diagnosis))),
             "themes": json.loads(diagnosis.themes.to_json(orient="records")) if evidence.other is not None else [],
             "spare": tables.spare_voters(diagnosis.annotators),
         }
-        return assessment._replace(figures=figures, stakes=stakes_of(self.model.state_, posterior, diagnosis))
+        lines = tables.rule_lines(rules := diagnosis.rules).drop(columns="Rule").sort_index().fillna("").astype(str)
+        return assessment._replace(
+            stakes=stakes_of(model.state_, posterior, diagnosis),
+            figures=figures,
+            rules=dict(zip(zip(rules["source"], rules["rule"], strict=True), lines.to_dict("records"), strict=True)),
+            standing=diagnosis.standing if isinstance(diagnosis, Diagnosis) else None,
+        )
 
 
 def _lines(frame: Any) -> list[list[str]]:
@@ -127,7 +145,7 @@ def _lines(frame: Any) -> list[list[str]]:
     return [list(frame.columns), *frame.to_numpy().tolist()] if len(frame) else []
 
 
-def _outlook(measured: Any, wrong: Array, sample: Sample, picked: list[int]) -> dict[str, float]:
+def _outlook(measured: Any, wrong: Array, sample: Sample, picked: list[int]) -> str:
     """What another round should bring: the wrong labels that it meets, and a narrower interval."""
     n, unchecked = int(measured["n"]), np.delete(wrong[: sample.n_rows], sample.rows)
     count = min(_ROUND, len(unchecked))
@@ -136,9 +154,7 @@ def _outlook(measured: Any, wrong: Array, sample: Sample, picked: list[int]) -> 
     # A few labels say little of the accuracy itself, so it is drawn toward a half.
     accuracy = (np.nan_to_num(measured["accuracy"]) * n + 2) / (n + 4)
     _, lower, upper, _ = binomial(accuracy, max(n + n_random, 1))
-    return {
-        "answers": count,
-        "corrected": round(float(corrected)),
-        "gain": float(corrected / len(wrong)),
-        "margin": float(upper - lower) / 2,
-    }
+    return (
+        f"Another {count:,} answer(s) should correct about {corrected:,.0f} label(s), besides what the model learns, "
+        f"and give the accuracy to within {50 * (upper - lower):.0f} points."
+    ) * bool(count)

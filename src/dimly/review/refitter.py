@@ -6,27 +6,24 @@ from collections.abc import Callable
 from typing import Any
 
 from dimly.errors import DimlyError, on_command_line
-from dimly.review.assessment import Assessment, work
-from dimly.supervision.core import Supervision
+from dimly.review.assessment import Assessment, Task, work
 
 # Another program may add answers too, so the files are looked at this often, in seconds.
 _GLANCE = 0.3
 
 
 class Refitter:
-    """Whenever `stamp()` has changed, the model is fitted again to `evidence()`."""
+    """Whenever `stamp()` has changed, the model is fitted again for `task()`."""
 
-    def __init__(
-        self, model: Any, X: Any, aims: dict[str, Any], stamp: Callable[[], Any], evidence: Callable[[], Supervision]
-    ) -> None:
+    def __init__(self, model: Any, X: Any, stamp: Callable[[], Any], task: Callable[[], Task]) -> None:
         self.latest, self.has_rows = Assessment({}), threading.Event()
         self._stamp = stamp
-        self._evidence = evidence
+        self._task = task
         self._fitted = object()
         self._stopped = threading.Event()
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=work, args=(theirs, model, X, aims), daemon=True)
+        self._process = context.Process(target=work, args=(theirs, model, X), daemon=True)
         self._process.start()
         theirs.close()
         threading.Thread(target=self._keep_up, daemon=True).start()
@@ -46,7 +43,7 @@ class Refitter:
 
     def _refit(self) -> None:
         try:
-            self._pipe.send(self._evidence())
+            self._pipe.send(self._task())
         except DimlyError as error:
             self._take(Assessment({}, error=on_command_line(error)))
             return
@@ -54,10 +51,9 @@ class Refitter:
             self._take(assessment)
 
     def _take(self, new: Assessment) -> None:
-        last = self.latest
-        self.latest = Assessment(
-            new.hints or last.hints, new.figures or last.figures, new.error, new.stakes or last.stakes
-        )
+        """What is not known anew stays as it was."""
+        new = new._replace(hints=new.hints or self.latest.hints)
+        self.latest = Assessment._make(old if one is None else one for one, old in zip(new, self.latest, strict=True))
         self.has_rows.set()
 
     def close(self) -> None:

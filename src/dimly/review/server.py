@@ -2,12 +2,13 @@
 
 import hmac
 import logging
+import os
 import re
 import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import flask
 import jinja2
@@ -15,28 +16,40 @@ from pydantic import BaseModel, ValidationError
 from waitress.server import create_server
 
 from dimly.errors import DimlyError, on_command_line
-from dimly.review.classes import Change, Naming, can_change
-from dimly.review.session import Clash, ReviewSession
+from dimly.review.answers import Clash, Given, save, team
+from dimly.review.job_changes import ClassChange, JobChange, can_change, with_classes
+from dimly.review.lookup import Search, find, speakers
+from dimly.review.questions import Questions
+from dimly.review.rules import RuleEditor, Switch
+from dimly.review.session import ReviewSession
 
 _HOST = "127.0.0.1"
+_LONGEST_NAME = 60
+Body = TypeVar("Body", bound=BaseModel)
 
 
-class _Answer(BaseModel, strict=True):
-    row: int
-    answer: str | None
-    before: str | None = None
-    random: bool = False
+class _Switches(BaseModel, strict=True):
+    switches: list[Switch]
 
 
-class _Keyword(BaseModel, strict=True):
-    label: str
-    phrase: str
-    is_kept: bool = True
+class _Keys(BaseModel, strict=True):
+    """With the rules that came with a class, where that is taken back."""
+
+    keys: JobChange
+    switches: list[Switch] = []
 
 
-class _Earlier(BaseModel):
-    naming: Naming
-    kept: list[tuple[str, str]]
+def _body(kind: type[Body]) -> Body:
+    return kind.model_validate_json(flask.request.get_data())
+
+
+def _asked(name: str) -> str:
+    return flask.request.args.get(name, "")
+
+
+def _reviewer() -> str:
+    name = " ".join(_asked("reviewer").split())[:_LONGEST_NAME]
+    return name or os.environ.get("USER") or os.environ.get("USERNAME", "")
 
 
 def _guarded(token: str) -> flask.Flask:
@@ -78,72 +91,92 @@ def _guarded(token: str) -> flask.Flask:
 
 
 def create_app(session: ReviewSession, token: str) -> flask.Flask:
-    app = _guarded(token)
+    app, questions, rules = _guarded(token), Questions(session), RuleEditor(session)
 
     def existing(row: int) -> int:
         return row if 0 <= row < session.evidence.n_rows else flask.abort(404)
 
     @app.get("/")
     def page() -> str:
+        job = session.job
         setup = {
             "classes": session.choices,
-            "other": session.job.other,
+            "other": job.other,
             "images": [name for name, kind in session.inputs.kinds.items() if kind == "image"],
-            "canChange": can_change(session.job),
-            "hasText": session.texts is not None,
-            "empty": session.job.model.multi_label and session.choices[-1],
+            "canChange": can_change(job),
+            "canAim": job.diagnose and not job.model.multi_label,
+            "hasText": bool(session.texts),
+            "empty": job.model.multi_label and session.choices[-1],
         }
         return flask.render_template("review.html", title=session.inputs.rows.table.path.name, setup=setup)
 
     @app.get("/status")
     def status() -> dict[str, Any]:
-        return session.status()
+        return session.status() | {"others": sorted({one.reviewer for one in questions.in_other_tabs(_asked("tab"))})}
 
     @app.get("/next")
     def next_question() -> dict[str, Any]:
-        return {"question": session.next_question(flask.request.args.get("tab", "")), "status": session.status()}
+        return {"status": status(), "question": questions.next(_asked("tab"), _reviewer())}
 
     @app.post("/answer")
     def answer() -> dict[str, Any]:
-        given = _Answer.model_validate_json(flask.request.get_data())
-        session.answer(existing(given.row), given.answer, given.before, given.random)
+        existing((given := _body(Given)).row)
+        save(session, given, _reviewer())
         return next_question()
 
-    @app.get("/answers")
-    def answers() -> dict[str, Any]:
-        return {"answers": session.answers()}
+    @app.get("/team")
+    def reviewers() -> dict[str, Any]:
+        return team(session)
 
-    @app.post("/preview")
-    def preview() -> dict[str, Any]:
-        asked = _Keyword.model_validate_json(flask.request.get_data())
-        return session.preview(asked.label, asked.phrase)
+    @app.post("/find")
+    def look_up() -> dict[str, Any]:
+        return find(session, _body(Search)) | {"sources": list(speakers(session.evidence))}
 
-    @app.post("/keep")
-    def keep() -> dict[str, Any]:
-        session.keep(**dict(_Keyword.model_validate_json(flask.request.get_data())))
-        return session.status()
+    @app.get("/rules")
+    def listed() -> dict[str, Any]:
+        return rules.listed(_asked("words"))
 
     @app.get("/suggestions")
     def suggestions() -> dict[str, Any]:
-        return {"phrases": session.suggestions()}
+        return {"phrases": rules.suggestions()}
+
+    @app.post("/preview")
+    def preview() -> dict[str, Any]:
+        asked = _body(Switch)
+        return rules.preview(asked.label or "", asked.rule)
+
+    @app.post("/switch")
+    def switch() -> dict[str, Any]:
+        rules.switch(_body(_Switches).switches)
+        return {}
 
     @app.post("/classes")
     def change_classes() -> dict[str, Any]:
-        return session.change_classes(Change.model_validate_json(flask.request.get_data()))
+        """Like `/keys`, it returns the body that takes it back there."""
+        with session.lock:
+            change, before = _body(ClassChange), session.job
+            keys, label = with_classes(before, session.choices, change), change.name
+            added = [Switch(label=label, rule=phrase) for phrase in change.phrases if rules.holds(phrase)]
+            session.change_job(keys.applied_to(before), gone=change.old if change.old != label else None)
+            rules.switch(added)
+        return {"keys": keys.inverse(before), "switches": [one.model_dump() | {"is_on": False} for one in added]}
 
-    @app.post("/restore")
-    def restore() -> dict[str, Any]:
-        session.restore(**dict(_Earlier.model_validate_json(flask.request.get_data())))
-        return {}
+    @app.post("/keys")
+    def change_keys() -> dict[str, Any]:
+        with session.lock:
+            asked, before = _body(_Keys), session.job
+            rules.switch(asked.switches)
+            session.change_job(asked.keys.applied_to(before))
+        return {"keys": asked.keys.inverse(before)}
 
     @app.get("/image/<int:row>")
     def image(row: int) -> flask.Response:
-        return flask.Response(session.image(existing(row), flask.request.args.get("column", "")), mimetype="image/jpeg")
+        return flask.Response(session.image(existing(row), _asked("column")), mimetype="image/jpeg")
 
     @app.post("/finish")
     def finish() -> dict[str, Any]:
         session.finish()
-        return session.status()
+        return status()
 
     return app
 

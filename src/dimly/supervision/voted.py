@@ -15,6 +15,7 @@ from dimly.supervision.source import Beliefs, Facts, Source, Suspicion
 
 # The metadata of a field that a fit finds out, and that a model keeps under the field's name.
 FACT = {"fact": True}
+TIED = "the votes are tied"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,6 +132,6 @@ class Voted(Source, ABC):
         # Whichever way a tie is broken, it is as likely wrong as right on the votes' own word.
         odds = np.maximum(log_mass(logp, ~best) - log_mass(logp, best), np.where(tied, 0, -np.inf))
         overruled = "the features and the voters' records favour another class"
-        reasons = np.array(["the evidence is divided", overruled, "the votes are tied"], dtype=object)
+        reasons = np.array(["the evidence is divided", overruled, TIED], dtype=object)
         reason = reasons[np.where(tied, 2, ~given[np.arange(len(self)), likeliest])]
         return Suspicion(odds, named_sets(given, self.classes), np.array(self.classes, dtype=object)[likeliest], reason)

@@ -219,7 +219,9 @@ class KeywordsSpec(FileSpec):
     def build(self, dataset: Dataset) -> Supervision:
         spec = self.inline(dataset)
         texts = pd.DataFrame({name: dataset.table.text(name) for name in spec.column}, dtype=object)
-        return keywords(texts, spec.phrases, **common(dataset, self, None))
+        has_siblings = sum(isinstance(one, KeywordsSpec) for one in dataset.job.source) > 1
+        name = self.path.stem if self.path and has_siblings else None
+        return keywords(texts, spec.phrases, **common(dataset, self, name))
 
 
 class DescriptionsSpec(FileSpec):

@@ -1,15 +1,6 @@
 // The classes: to add, rename and merge, and the themes among the rows that fit none.
-let shownThemes = "";
-
 // The next status shows that the classes have changed, and every tab then loads the page again.
-async function changeClasses(body, said) {
-  remember({ path: "restore", body: await call("classes", body), said });
-}
-
-const submitted = (work) => (event) => {
-  event.preventDefault();
-  change(async () => { await work(); await refresh(); });
-};
+const changeClasses = (body, said) => act("classes", body, "The classes are changed.", (undoing) => ({ path: "keys", body: undoing, said }));
 
 function classLine(old) {
   const name = element("input", { value: old, ariaLabel: `Name of ${old}`, oninput: () => {
@@ -26,14 +17,14 @@ function themeCard({ rows, words, texts }) {
   const name = element("input", { ariaLabel: `Class for ${words}`, placeholder: "Its name", required: true });
   const add = () => changeClasses({ new: name.value, phrases }, "The class is taken back.");
   return element("form", { className: "card", onsubmit: submitted(add) },
-    element("p", { className: "tag" }, `${counted(rows, "row")} · ${words}`), ...texts.filter(Boolean).map(note),
+    tag(`${counted(rows, "row")} · ${words}`), ...texts.filter(Boolean).map(note),
     name, " ", element("button", {}, "Make it a class"), phrases.length ? note(`Its keywords will be: ${phrases.join(", ")}.`) : "");
 }
 
 function showThemes(themes) {
   // A name that is being typed must not vanish under a refit.
-  if ($("themes").contains(document.activeElement) || shownThemes === (shownThemes = JSON.stringify(themes))) return;
-  $("themes").replaceChildren(...(themes.length ? [element("h2", {}, "Themes among the rows that fit no class"), ...themes.map(themeCard)] : []));
+  if ($("themes").contains(document.activeElement)) return;
+  fill("themes", themes, () => (themes.length ? [element("h2", {}, "Themes among the rows that fit no class"), ...themes.map(themeCard)] : []));
 }
 
 $("names").append(...setup.classes.map(classLine));

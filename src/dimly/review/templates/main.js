@@ -1,29 +1,23 @@
 // The views, and the start.
+const LOADERS = { lookup: [showFound], sources: [showRules, showSuggestions], team: [showTeam] };
+const tabs = [...document.querySelectorAll("[data-view]")], load = () => Promise.all((LOADERS[view] ?? []).map((one) => one()));
+
 async function refresh() {
   const reply = await call("next");
   showQuestion(reply.question);
   showStatus(reply.status);
-  if (view === "answers") {
-    given = (await call("answers")).answers;
-    showAnswers();
-  }
+  if (!isStale) await load();
 }
 
-function show(wanted) {
-  view = sessionStorage[`view ${token}`] = wanted;
-  for (const button of document.querySelectorAll("[data-view]")) {
-    $(button.dataset.view).hidden = button.dataset.view !== view;
-    button.ariaCurrent = button.dataset.view === view ? "true" : null;
+function show(number) {
+  const { dataset } = tabs[number];
+  [view, sessionStorage[`view ${token}`]] = [dataset.view, number];
+  for (const one of tabs) [$(one.dataset.view).hidden, one.ariaCurrent] = [one.dataset.view !== view, one === tabs[number] ? "page" : null];
+  if (dataset.among) {
+    $("finding").reset();
+    $("among").value = dataset.among;
   }
-  document.activeElement.blur();
-  if (view === "sources" && setup.hasText) showSuggestions().catch((error) => complain(error.message));
-}
-
-for (const button of document.querySelectorAll("[data-view]")) {
-  button.onclick = () => {
-    show(button.dataset.view);
-    if (view === "answers") change(refresh);
-  };
+  $(view).focus({ preventScroll: true });
 }
 
 async function watch() {
@@ -37,7 +31,6 @@ async function watch() {
   if (!isOver) setTimeout(watch, 700);
 }
 
-$("undo").onclick = once(() => { $("undo").blur(); undo(); });
-$("finish").onclick = () => change(async () => showStatus(await call("finish", {})));
-show(sessionStorage[`view ${token}`] ?? view);
+tabs.forEach((one, number) => { one.onclick = () => { show(number); reporting(load)(); }; });
+show(sessionStorage[`view ${token}`] ?? 0);
 change(refresh).then(watch);

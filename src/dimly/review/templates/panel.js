@@ -1,35 +1,56 @@
-// The figures beside the rows, and the result of a finish.
+// The figures beside the rows, and the result of a finish. All their words come from the server.
+const line = (text, className = "") => element("p", { className }, text);
+
+function showAccuracy(measured) {
+  const percent = (share) => 100 * share + "%", [leading, interval] = measured?.words ?? ["Unknown", ""];
+  $("accuracy").replaceChildren(leading, element("small", {}, interval));
+  $("range").hidden = !measured;
+  if (!measured) return;
+  Object.assign($("interval").style, { left: percent(measured.lower), width: percent(measured.upper - measured.lower) });
+  $("estimate").style.left = percent(measured.accuracy);
+}
+
+function showFigures({ accuracy, verdict, outlook, voters, spare, themes }) {
+  showAccuracy(accuracy);
+  $("verdict").className = verdict.colour;
+  const isOpen = Boolean($("verdict").querySelector("details")?.open);
+  fill("verdict", verdict, () => [tag(verdict.tag), ...verdict.lead.map(note),
+    element("details", { open: isOpen, hidden: !verdict.rest.length }, element("summary", { ariaLabel: "More figures" }, "More"), ...verdict.rest.map(note))]);
+  $("outlook").textContent = outlook;
+  fill("voters", [voters, spare], () => (voters.length ? [element("h2", {}, "Voters"), table(voters), note(spare)] : []));
+  showThemes(themes);
+}
+
+function showResult({ finishing, verdict, folder }) {
+  $("desk").hidden = $("finish").parentNode.hidden = finishing;
+  $("result").hidden = !finishing;
+  isOver = Boolean(verdict);
+  const { colour = "grey", lead = [], advice = [], rest = [], warnings = [], notes = [] } = verdict ?? {};
+  // Green would say that all is well.
+  $("result").className = `verdict ${colour === "green" && warnings.length ? "amber" : colour}`;
+  fill("result", [finishing, verdict], () => (!isOver ? [tag("Fitting with every answer…")] : [
+    tag(["Finished", verdict.tag, warnings.length && counted(warnings.length, "warning")].filter(Boolean).join(" · ")),
+    ...lead.map((text, i) => line(text, i ? "" : "lead")), ...warnings.map((text) => line(`Warning: ${text}`)),
+    ...advice.map((text) => line(text, "advice")), ...[...rest, ...notes].map((text) => line(text)),
+    line(`Every file in ${folder} is up to date. Open report.html there for the details.`)]));
+}
+
+let others = [], wasRefitting = false;
+
 function showStatus(status) {
   // With other classes the page is loaded again, but never in the middle of a change.
   isStale = JSON.stringify(status.naming) !== JSON.stringify([setup.classes, setup.other]);
   if (isStale) return isBusy || location.reload();
-  const { accuracy = {}, outlook } = status.figures ?? {}, labels = accuracy.labels, majority = accuracy["majority vote"];
-  $("range").hidden = !labels;
-  if (labels) {
-    const span = `${percent(labels.lower)} to ${percent(labels.upper)}`;
-    // From a few checks, the estimate by itself would mislead.
-    const isWide = labels.upper - labels.lower > 0.15 || labels.accuracy >= 0.995;
-    $("accuracy").replaceChildren(...(isWide ? [span] : [percent(labels.accuracy), element("small", {}, span)]));
-    Object.assign($("interval").style, { left: percent(labels.lower), width: percent(labels.upper - labels.lower) });
-    $("estimate").style.left = percent(labels.accuracy);
-  } else $("accuracy").textContent = "Unknown";
-  $("basis").textContent = !labels ? "The rows that are drawn at random will measure it."
-    : `Measured on ${counted(labels.n, "drawn row")}.` + (majority ? ` The majority vote gets ${percent(majority.accuracy)}.` : "");
-  $("known").textContent = labels ? status.figures.sentences.join(" ") : "";
-  $("outlook").textContent = !outlook ? "Working it out…" : !outlook.answers ? "Every row has been checked."
-    : `Another ${counted(outlook.answers, "answer")} should correct about ${counted(outlook.corrected, "label")} ` +
-      `(${(100 * outlook.gain).toFixed(1)} points), besides what the model learns, and give the accuracy to within ` +
-      `${Math.round(100 * outlook.margin)} points.`;
+  if (status.figures) showFigures(status.figures);
+  showGoal(status);
   $("progress").textContent = `${counted(status.answered, "answer")} so far. ` + (status.refitting ? "Refitting…" : "Up to date.");
-  if (status.figures) showSources(status.figures);
-  if (status.figures) showThemes(status.figures.themes);
-  showKept(status.kept);
   if (status.error) complain(status.error);
-  $("desk").hidden = $("finish").parentNode.hidden = status.finishing;
-  $("result").hidden = !status.finishing;
-  isOver = Boolean(status.lines);
-  $("result").className = `verdict ${status.colour ?? "grey"}`;
-  const lines = isOver ? [...status.lines, `Every file in ${status.folder} is up to date. Open report.html there for the details.`] : [];
-  $("result").replaceChildren(element("p", { className: "tag" }, isOver ? "Finished" : "Fitting with every answer…"),
-    ...lines.map((line, i) => element("p", { className: i ? "" : "lead" }, line)));
+  showResult(status);
+  if (wasRefitting && !status.refitting && view === "sources") reporting(showRules)();
+  [others, wasRefitting] = [status.others, status.refitting];
 }
+
+$("finish").onclick = () => {
+  const question = `Another tab is still open${others.some(Boolean) ? ` (${others.join(", ")})` : ""}. Finish for everyone?`;
+  if (!others.length || confirm(question)) change(async () => showStatus(await call("finish", {})));
+};

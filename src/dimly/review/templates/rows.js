@@ -1,8 +1,6 @@
-// The row that is asked, and the keys that answer it.
+// The row that is asked, and its classes.
 // With several labels a row, `setup.empty` is the answer for none, and keys tick labels until Enter saves them.
-let ticked = new Set(), question = null, cursor = 0, lastPress = { key: "", time: 0 };
-// Milliseconds within which a second press of a key is a bounce.
-const BOUNCE = 100;
+let ticked = new Set(), question = null, cursor = 0;
 
 // A key always means one class, and a digit that is a class means itself.
 // Where a class begins with a digit, that is typed like any name.
@@ -13,6 +11,11 @@ if (!numbered.length) {
   setup.classes.filter((label) => label !== setup.other).slice(0, 9).forEach((label, i) => keyOf.set(label, String(i + 1)));
 }
 
+const ASKED = {
+  drawn: { why: "drawn at random", note: "This row measures accuracy, so the votes and the suggestion are hidden." },
+  second: { why: "a second opinion", note: "Another reviewer has answered this row. Their answer is hidden, to measure how often you agree." },
+};
+
 function showQuestion(next) {
   question = next;
   $("search").value = "";
@@ -21,17 +24,15 @@ function showQuestion(next) {
   $("confirm").hidden = !(question && setup.empty);
   $("controls").hidden = $("skip").hidden = !question;
   $("none").hidden = !(question && offersNone);
-  $("about").textContent = !question ? "Done" : `Row ${question.id} · ${question.random ? "drawn at random" : question.why || "picked"}`;
+  $("about").textContent = !question ? "Done" : `Row ${question.id} · ${ASKED[question.kind]?.why ?? (question.why || "picked")}`;
   $("fields").replaceChildren(...(question ? question.fields.map(field) : ["Every row has an answer. Finish, to refit."]).filter(Boolean));
-  $("hints").replaceChildren(...(!question ? [] : question.random
-    ? [note("This row measures accuracy, so the votes and the suggestion are hidden.")]
-    : question.said.map(([source, words]) => pair(source, words))));
+  $("hints").replaceChildren(...(!question ? [] : question.said?.map(pair) ?? [note(ASKED[question.kind].note)]));
   showClasses();
 }
 
 function field({ name, value, kind }) {
-  if (kind === "image") return element("img", { src: address("image/" + question.row, { column: name }), alt: value || name });
-  return value && (kind === "text" ? element("p", { className: "text", title: name }, value) : pair(name, value));
+  if (kind === "image") return picture(question.row, name, value || name);
+  return value && (kind === "text" ? element("p", { className: "text", title: name }, value) : pair([name, value]));
 }
 
 const plain = (text) => text.normalize("NFKD").toLowerCase().replace(/[\s\p{P}\p{M}]/gu, "");
@@ -54,73 +55,44 @@ function choose(label) {
   if (label === setup.empty) ticked.clear();
   else if (!ticked.delete(label)) ticked.add(label);
   $("search").value = "";
-  document.activeElement.blur();
+  $("rows").focus();
   showClasses();
 }
 
 function showClasses() {
   const isSearching = Boolean($("search").value), offer = proposed(), found = matching().slice(0, MOST_LINES);
-  const button = (label) => element("button",
-    { className: label === offer || ticked.has(label) ? "chosen" : "", onclick: once(() => choose(label)) },
+  const choice = (label) => element("button",
+    { className: label === offer || ticked.has(label) ? "chosen" : "", ariaPressed: setup.empty ? ticked.has(label) : null, onclick: once(() => choose(label)) },
     ...(keyOf.has(label) && !isSearching ? [element("kbd", {}, keyOf.get(label))] : []),
     ...(label === offer ? [element("kbd", {}, "Enter")] : []), (ticked.has(label) ? "✓ " : "") + label);
-  $("classes").replaceChildren(...(found.length ? found.map(button) : [note("No class matches. Escape clears the search.")]));
+  $("classes").replaceChildren(...(found.length ? found.map(choice) : [note("No class matches. Escape clears the search.")]));
   if (isSearching) $("classes").querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
 }
 
 // The first "none of these" makes the class for it.
 const offersNone = setup.canChange && !setup.other && !numbered.some((label) => label[0] === "0");
-const answerNone = () => answer("none", () => changeClasses({}, "There is no class for other rows any more."));
+const answerNone = () => answer("none", async () =>
+  remember({ path: "keys", body: await call("classes", {}), said: "There is no class for other rows any more." }));
 
 function answer(label, prepare) {
   if (!question) return;
   const asked = question;
   change(async () => {
     await prepare?.();
-    const reply = await call("answer", { row: asked.row, answer: label, random: asked.random });
-    const body = { row: asked.row, answer: null, before: label };
+    const reply = await call("answer", { row: asked.row, answer: label, kind: asked.kind });
+    const body = { row: asked.row, answer: null, before: label, kind: asked.kind };
     remember({ path: "answer", body, asked, said: `Took back the answer for row ${asked.id}.` });
     $("saved").textContent = label ? `Saved: row ${asked.id} is ${label}.` : `Skipped row ${asked.id}.`;
-    document.activeElement.blur();
+    $("rows").focus({ preventScroll: true });
     showQuestion(reply.question);
     showStatus(reply.status);
   });
-}
-
-function isBounce({ key, timeStamp }) {
-  const last = lastPress;
-  lastPress = { key, time: timeStamp, row: question?.row };
-  return key === last.key && timeStamp - last.time < BOUNCE && last.row !== question?.row;
 }
 
 function search(at) {
   cursor = Math.max(Math.min(at, matching().length - 1, MOST_LINES - 1), 0);
   showClasses();
 }
-
-// No letter is a shortcut, so that a class's name can simply be typed.
-document.addEventListener("keydown", (event) => {
-  const { key, target } = event, isTyping = target === $("search"), isInField = target.tagName === "INPUT";
-  if (isOver || event.altKey) return;
-  if (event.ctrlKey || event.metaKey) {
-    if (key.toLowerCase() !== "z" || event.shiftKey || event.repeat || (isInField && target.value)) return;
-    undo();
-  } else if (view !== "rows" || (target.tagName === "BUTTON" && ["Enter", " "].includes(key))) return;
-  else if (isTyping && ["ArrowDown", "ArrowUp"].includes(key)) search(cursor + (key === "ArrowDown" ? 1 : -1));
-  else if (key === "Escape") { $("search").value = ""; $("search").blur(); search(0); }
-  else if ((isTyping && key !== "Enter") || event.repeat) return;
-  else if (isBounce(event)) event.stopPropagation();
-  else if (key === "Enter") proposed() ? choose(proposed()) : setup.empty && !isTyping && confirmTicked();
-  else if (key === " ") answer("");
-  else if (key === "0" && offersNone) answerNone();
-  else if (key === "/") $("search").focus();
-  else {
-    const label = setup.classes.find((one) => keyOf.get(one) === key);
-    if (!label) return key.length === 1 && $("search").focus();
-    choose(label);
-  }
-  event.preventDefault();
-});
 
 $("search").oninput = () => search(0);
 $("confirm").onclick = once(confirmTicked);

@@ -1,31 +1,18 @@
-"""What a keyword would do, and which phrases the answers so far suggest."""
+"""The phrases that the answers so far suggest as keywords."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from dimly.arrays import Array
-from dimly.estimation import binomial
 from dimly.features.columns import WORD
-from dimly.supervision.evidence import Evidence
 
 # A phrase is suggested once so many answered rows hold it, and this share of them has its class.
 _LEAST_ROWS, _LEAST_PRECISION, _SUGGESTED, _CHARACTERS = 3, 0.85, 12, 1000
 
 
-def is_a_rule(evidence: Evidence, label: str, phrase: str) -> bool:
-    rules = (pair for one in evidence.sources for pair in getattr(one, "phrases", ()))
-    return any((str(own), words.casefold().split()) == (label, phrase.casefold().split()) for own, words in rules)
-
-
-def record_of(right: Array) -> dict[str, Any]:
-    """On the checked rows that a phrase covers."""
-    interval = binomial(right.mean(), len(right))[1:3] if len(right) else None
-    return {"checked": len(right), "right": int(right.sum()), "interval": interval}
-
-
-def suggested(texts: list[str], labels: Array, evidence: Evidence) -> list[tuple[str, str, int, int]]:
+def suggested(texts: Array, labels: Array, is_a_rule: Callable[[str, str], bool]) -> list[tuple[str, str, int, int]]:
     """Each with its class, and the rows where it is right and where it stands. Those that say most come first."""
     counter = CountVectorizer(ngram_range=(1, 2), token_pattern=WORD, binary=True)
     if len(set(labels)) < 2 or not any(map(counter.build_analyzer(), texts)):
@@ -39,7 +26,7 @@ def suggested(texts: list[str], labels: Array, evidence: Evidence) -> list[tuple
     phrases, found, used = counter.get_feature_names_out(), [], set[str]()
     for j in np.flatnonzero(is_good)[np.argsort(-surprise[is_good], kind="stable")]:
         words, label = set(phrases[j].split()) - ENGLISH_STOP_WORDS, str(classes[best[j]])
-        if words and not words & used and not is_a_rule(evidence, label, phrases[j]):
+        if words and not words & used and not is_a_rule(label, phrases[j]):
             found.append((str(phrases[j]), label, int(right[j]), int(total[j])))
         used |= words
     return found[:_SUGGESTED]

@@ -1,4 +1,4 @@
-"""Adding, renaming and merging classes from the page. Each is a change of the job, which can be put back."""
+"""What the page changes in the job: its classes, and its goal. Each change can be put back."""
 
 import unicodedata
 from typing import Any
@@ -13,42 +13,52 @@ from dimly.jobs.sources.voters import DescriptionsSpec
 _NONE, _LONGEST = "none", 200
 
 
-class Naming(BaseModel, strict=True):
-    """The keys of a job that name classes."""
+class JobChange(BaseModel, strict=True, extra="forbid"):
+    """The keys that the page may set. One that is not given stays as it is."""
 
-    classes: list[Any] | None
-    other: Any
-    focus: Any
-    rename: dict[str, str]
-
-    @classmethod
-    def of(cls, job: Job) -> "Naming":
-        return cls(classes=job.classes, other=job.model.other, focus=job.focus, rename=job.rename)
+    classes: list[Any] | None = None
+    other: str | int | bool | None = None
+    rename: dict[str, str] = {}
+    focus: str | int | bool | None = None
+    accuracy: float | None = None
+    goal: dict[str, float] = {}
 
     def applied_to(self, job: Job) -> Job:
-        table, own = job.as_table(), self.model_dump()
-        return job_of(table | {"model": table.get("model", {}) | {"other": own.pop("other")}} | own)
+        table, keys = job.as_table(), self.model_dump(exclude_unset=True)
+        model = table.get("model", {}) | {"other": keys.pop("other", job.model.other)}
+        return job_of(table | {"model": model} | keys)
+
+    def inverse(self, job: Job) -> dict[str, Any]:
+        """The same keys, as they are in the job before the change."""
+        now = job.model_dump(include=set(type(self).model_fields)) | {
+            "other": job.model.other,
+            "goal": job.goal.as_table(),
+        }
+        return {key: now[key] for key in self.model_fields_set}
 
 
-class Change(BaseModel, strict=True):
+class ClassChange(BaseModel, strict=True):
     """`old` becomes `new`, and joins it if that is a class. Without `old` it is added; without either, `other` is."""
 
     old: str | None = None
     new: str | None = None
     phrases: list[str] = []
 
+    @property
+    def name(self) -> str:
+        return unicodedata.normalize("NFC", " ".join((self.new or "").split()))
+
 
 def can_change(job: Job) -> bool:
     return not (job.order or job.model.multi_label)
 
 
-def changed(job: Job, classes: list[str], change: Change) -> Naming:
+def with_classes(job: Job, classes: list[str], change: ClassChange) -> JobChange:
     if not can_change(job):
         raise DimlyError("Ordered classes, and several labels a row, are changed with the flags of dimly fit.")
-    now = Naming.of(job)
     if change.new is None:
-        return now.model_copy(update={"other": job.other or _NONE})
-    old, new = change.old, unicodedata.normalize("NFC", " ".join(change.new.split()))
+        return JobChange(other=job.other or _NONE, classes=job.classes)
+    old, new = change.old, change.name
     if not new or "|" in new or len(new) > _LONGEST:
         raise DimlyError(f"Give the class a name of up to {_LONGEST} characters, without a |.")
     if old is None:
@@ -56,7 +66,7 @@ def changed(job: Job, classes: list[str], change: Change) -> Naming:
             raise DimlyError(f"{shown(new)} is a class already, or was one. Choose another name.")
         if any(isinstance(one, DescriptionsSpec) for one in job.source):
             raise DimlyError(f"Every class needs a description. Add one for {shown(new)} to their file, and fit again.")
-        return now.model_copy(update={"classes": [*classes, new]})
+        return JobChange(classes=[*classes, new])
     if old not in classes:
         raise DimlyError(f"{shown(old)} is not a class. {suggestion(old, classes)}")
     if len({*classes, new} - {old}) < 2:
@@ -66,5 +76,5 @@ def changed(job: Job, classes: list[str], change: Change) -> Naming:
         return new if name is not None and str(name) == old else name
 
     rename = {before: renamed(after) for before, after in (job.rename | {old: new}).items() if before != new}
-    declared = now.classes and list(dict.fromkeys(map(renamed, classes)))
-    return Naming(classes=declared, other=renamed(job.other), focus=renamed(job.focus), rename=rename)
+    declared = job.classes and list(dict.fromkeys(map(renamed, classes)))
+    return JobChange(classes=declared, other=renamed(job.other), focus=renamed(job.focus), rename=rename)
