@@ -111,6 +111,10 @@ def listed(values: Iterable[object], most: int = 6) -> str:
     return text if len(values) <= most else f"{text} and {len(values) - most:,} more"
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
+
+
 def nearest(wrong: object, known: Iterable[object]) -> list[object]:
     """The known name that is most like a wrong one, if any is."""
     by_text = {str(name).casefold(): name for name in known}

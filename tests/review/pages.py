@@ -21,7 +21,7 @@ IN_A_BROWSER = [
     pytest.mark.xdist_group("browser"),
 ]
 HOSTILE = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=int(os.environ.get("TMO", 60000)))
+expect.set_options(timeout=60_000)
 
 
 @contextmanager

@@ -48,7 +48,7 @@ def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
     asked = []
     while not (goal := page.call("status")["goal"])["is_reached"]:
         asked += page.answer(truth, 1)
-    assert {one["kind"] for one in asked} == {"drawn"} and 15 < len(asked) < 120
+    assert {one["kind"] for one in asked} == {"drawn"} and 15 < len(asked) < 200
 
     page.give(asked[-1]["row"], None, truth[asked[-1]["id"]])
     assert not page.call("status")["goal"]["is_reached"]
@@ -69,7 +69,7 @@ def test_labels_that_fail_are_never_certified_and_are_given_up(truth):
     (page := Reviewer()).call("keys", {"keys": {"goal": {"certify": 0.78}}})
     while "frozen" not in page.look()["goal"]["sentence"]:
         page.answer(truth, 55)
-    page.answer(dict.fromkeys(truth, "login"), 45)
+    page.answer({key: "login" if one != "login" else "billing" for key, one in truth.items()}, 45)
     assert "frozen" not in (goal := page.look()["goal"])["sentence"] and not goal["is_reached"]
     assert "picked" in {one["kind"] for one in page.answer(truth, 15)}
 

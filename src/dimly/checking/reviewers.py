@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dimly.checking.events import Answer, Opinion
 from dimly.checking.history import History
 from dimly.diagnosis.sentences import span
+from dimly.errors import counted
 from dimly.estimation import binomial
 
 
@@ -40,7 +41,7 @@ def agreement_in_words(pairs: list[Pair]) -> list[str]:
     n_agreed = sum(one.labels[0] == one.labels[1] for one in pairs)
     found = binomial(n_agreed / len(pairs), len(pairs))
     return [
-        f"Two reviewers agreed on {n_agreed:,} of the {len(pairs):,} row(s) that both answered "
+        f"Two reviewers agreed on {n_agreed:,} of the {counted(len(pairs), 'row')} that both answered "
         f"({span(found.lower, found.upper)})."
     ]
 

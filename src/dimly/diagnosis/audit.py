@@ -250,6 +250,11 @@ class Audit:
     def has_people(self) -> bool:
         return bool(np.any(self.people[: self.sample.n_rows] != 1))
 
+    @property
+    def is_of_groups(self) -> bool:
+        """Whether all the evidence is totals or tests of groups."""
+        return all(one.rows is None and one.ties_rows for one in self.evidence.observed)
+
     def texts(self, rows: Any) -> list[str | None]:
         """The rows' own words, where X has free text. A gap in `rows` stays one."""
         columns = [j for j, kind in enumerate(self.state.encoder.kinds) if kind == "text"]

@@ -85,7 +85,7 @@ class Diagnosis:
 
     @property
     def is_of_groups(self) -> bool:
-        return all(one.rows is None and one.ties_rows for one in self._audit.evidence.observed)
+        return self._audit.is_of_groups
 
     def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:
         with single_threaded_blas():

@@ -79,7 +79,8 @@ def what_is_known(audit: Audit, table: Any, has_features: bool, accepting: Accep
     if audit.has_people:
         return ["Totals cannot show how accurate a rate is. The bounds hold in any case, and the rest is assumed."]
     if not audit.n_measuring:
-        return ["Accuracy is unknown, since no random rows have exact labels."]
+        what = "The accuracy of single rows" if audit.is_of_groups else "Accuracy"
+        return [f"{what} is unknown, since no random rows have exact labels."]
     found = [] if focus is None else [_of_the_focus(accepting, focus)]
     return found + _accuracies(audit, table, has_features) + _unvouched(audit) + _accepted(accepting)
 

@@ -92,7 +92,7 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         other=None if (k := problem.evidence.other) is None else problem.classes[k],
         gate=outcome.gate,
         folds=outcome.folds,
-        digest="" if outcome.folds is None else problem.digest(),
+        digest=problem.digest(),
     )
 
 

@@ -21,7 +21,7 @@ from dimly.diagnosis.diagnose import diagnose
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.sentences import figure
 from dimly.diagnosis.standing import Standing
-from dimly.errors import DimlyError, on_command_line
+from dimly.errors import DimlyError, counted, on_command_line
 from dimly.estimation import Sample, Stakes, binomial
 from dimly.estimators.base import training_table
 from dimly.fitting.state import Settled
@@ -155,6 +155,6 @@ def _outlook(measured: Any, wrong: Array, sample: Sample, picked: list[int]) -> 
     accuracy = (np.nan_to_num(measured["accuracy"]) * n + 2) / (n + 4)
     _, lower, upper, _ = binomial(accuracy, max(n + n_random, 1))
     return (
-        f"Another {count:,} answer(s) should correct about {corrected:,.0f} label(s), besides what the model learns, "
-        f"and give the accuracy to within {50 * (upper - lower):.0f} points."
+        f"Another {counted(count, 'answer')} should correct about {counted(corrected, 'label')}, besides what the "
+        f"model learns, and give the accuracy to within {50 * (upper - lower):.0f} points."
     ) * bool(count)

@@ -11,7 +11,7 @@ from dimly.arrays import Array
 from dimly.checking.events import Keyword, Removal
 from dimly.checking.history import History
 from dimly.diagnosis.sentences import span
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, counted, shown
 from dimly.estimation import mean
 from dimly.kinds.keywords import PhraseFinder, tokens_of
 from dimly.kinds.rules import SILENCE, Rules
@@ -79,13 +79,11 @@ class RuleEditor:
             self.session.refitter.latest.standing,
         )
         n_new = np.sum(~self.session.evidence.covered()[rows])
-        said = (
-            f"It covers {len(rows):,} row(s) ({len(rows) / len(known):.1%}), of which {n_new:,} have no evidence yet."
-        )
+        said = f"It covers {counted(len(rows), 'row')} ({len(rows) / len(known):.1%}), {n_new:,} with no evidence yet."
         among = np.isin(np.arange(len(known)), rows)
         found = standing and mean(self._is_right(label, known[standing.sample.checked]), standing.sample, among=among)
         if found and found.n:
-            said += f" It is {span(found.lower, found.upper)} right, from {found.n:,} drawn row(s)."
+            said += f" It is {span(found.lower, found.upper)} right, from {counted(found.n, 'drawn row')}."
         else:
             said += " No drawn row measures it yet."
         examples = self._examples(rows, label, known)
