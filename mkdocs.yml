@@ -18,6 +18,7 @@ nav:
       - guide/nothing.md
       - guide/none-of-these.md
       - guide/review.md
+      - guide/production.md
       - guide/paper.md
       - guide/other-tools.md
   - Topics: [supervision.md, rules.md, files.md, models.md, pretrained.md, targets.md, trust.md, command-line.md, pytorch.md, cluster.md]

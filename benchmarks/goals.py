@@ -18,10 +18,10 @@ from benchmarks.reviewer import Reviewer
 
 MOST_ANSWERS = 400
 GOALS = {
-    "Certify the accuracy that the first labels have": lambda first: {"goal": {"certify": round(first, 2)}},
+    "Certify the accuracy that the first labels have": lambda first: {"certify": round(first, 2)},
     "Accept half of the rows at ten points above that": lambda first: {
-        "goal": {"accept": 0.5},
-        "accuracy": min(round(first + 0.1, 2), 0.95),
+        "accept": 0.5,
+        "at": min(round(first + 0.1, 2), 0.95),
     },
 }
 
@@ -31,8 +31,8 @@ def played(folder, job):
     name, title, seed = job
     with TemporaryDirectory() as own, chdir(own):
         user = User(read(folder, name), seed)
-        keys, truth = GOALS[title](float(user.fit())), dict(zip(map(str, user.table["id"]), user.truth, strict=True))
-        (page := Reviewer()).call("keys", {"keys": keys})
+        goal, truth = GOALS[title](float(user.fit())), dict(zip(map(str, user.table["id"]), user.truth, strict=True))
+        (page := Reviewer()).call("keys", {"keys": {"goal": goal}})
         while (status := page.look())["goal"]["advice"].startswith("Next") and status["answered"] < MOST_ANSWERS:
             page.answer(truth, 10)
         is_reached = status["goal"]["is_reached"]
@@ -40,8 +40,8 @@ def played(folder, job):
             user.run("fit", "--job", "out/job.toml", "--out", "out")
             user.read()
         is_open = ~user.labels["id"].isin(page.session.folder.read().labels)
-        claimed = user.right[user.labels["accepted"] & is_open] if "accuracy" in keys else user.right
-        is_false = is_reached and claimed.size and claimed.mean() < keys.get("accuracy", keys["goal"].get("certify"))
+        claimed = user.right[user.labels["accepted"] & is_open] if "at" in goal else user.right
+        is_false = is_reached and claimed.size and claimed.mean() < goal.get("at", goal.get("certify"))
         is_delivered = is_reached and "goal is reached" in user.summary["advice"][0]
     print(line := (title, name, is_reached, is_delivered, bool(is_false), status["answered"]), flush=True)
     return line

@@ -82,7 +82,7 @@ def python_page():
 
 def flags_page():
     yield from ("# Flags", NOTE.format("commands' help"))
-    for name in ("demo", "fit", "label", "inspect", "review", "estimate", "predict", "evaluate", "cluster"):
+    for name in commands.commands:
         command, sections = commands.commands[name], {}
         context = click.Context(command)
         yield from (f"## dimly {name}", f"`dimly {name} {' '.join(command.collect_usage_pieces(context))}`")

@@ -35,7 +35,7 @@ def test_docstring_examples(path):
 
 
 def run_command(words):
-    """The demo itself, and the review page, have tests of their own."""
+    """The demo itself, the review page and the service have tests of their own."""
     if "--embed" in words:
         try:
             text_model(DEFAULT_TEXT_MODEL)
@@ -46,7 +46,7 @@ def run_command(words):
         words = [*words, "--dry-run"]
     if words[:2] == ["dimly", "demo"]:
         write_files(Path("dimly-demo"), 0)
-    elif words[0] == "dimly" and words[1] != "review":
+    elif words[0] == "dimly" and words[1] not in ("review", "serve"):
         main(words[1:])
 
 

@@ -33,3 +33,11 @@ def write_text_model(folder, seed):
     tokenizer().save(str(folder / "tokenizer.json"))
     text_model.cache_clear()
     return folder
+
+
+def write_image_model(folder):
+    import transformers
+
+    transformers.set_seed(0)
+    config = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    transformers.Dinov2Model(config).save_pretrained(folder)

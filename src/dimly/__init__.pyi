@@ -1,6 +1,7 @@
 from . import distributed as distributed, files as files, losses as losses, torch as torch
 from .diagnosis.diagnose import diagnose as diagnose
 from .diagnosis.diagnosis import Diagnosis as Diagnosis
+from .diagnosis.drift import Drift as Drift, drift as drift
 from .diagnosis.evaluation import evaluate as evaluate
 from .errors import DimlyError as DimlyError, DimlyWarning as DimlyWarning
 from .estimators.classifier import WeakClassifier as WeakClassifier

@@ -17,6 +17,8 @@ TABLE_CELLS = 1_000_000_000
 IMAGE_PIXELS = 80_000_000
 IMAGE_BYTES = 200_000_000
 CELL_CHARACTERS = 1_000_000
+REQUEST_BYTES = 10_000_000
+REQUEST_ROWS = 10_000
 
 
 def check(what: str, size: int, limit: int, fix: str) -> None:

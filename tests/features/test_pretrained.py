@@ -12,7 +12,7 @@ from dimly.cli.main import main
 from dimly.features.text_models import DEFAULT_TEXT_MODEL, OnnxText, text_model
 
 from helpers import blobs
-from tiny_models import TOPICS, tokenizer, write_text_model
+from tiny_models import TOPICS, tokenizer, write_image_model, write_text_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 RNG = np.random.default_rng(0)
@@ -90,12 +90,9 @@ def test_any_transformer_in_a_folder_is_read_whole(tmp_path):
 
 
 def test_images_from_a_folder_paths_and_parquet(tmp_path, monkeypatch, capsys):
-    transformers, Image = pytest.importorskip("transformers"), pytest.importorskip("PIL.Image")
+    Image = pytest.importorskip("PIL.Image")
     monkeypatch.chdir(tmp_path)
-    transformers.set_seed(0)
-    transformers.Dinov2Model(
-        transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
-    ).save_pretrained("eyes")
+    write_image_model("eyes")
     names = [f"{'red' if i % 2 else 'blue'}/{i}.png" for i in range(12)] + ["loose.png"]
     for i, name in enumerate(names):
         Path("photos", name).parent.mkdir(parents=True, exist_ok=True)

@@ -42,7 +42,7 @@ def test_a_goal_is_set_from_the_keyboard_and_the_page_says_when_to_stop(browser,
         assert "certify = 0.8" in Path("out/job.toml").read_text() and not Path("out/answers.csv").exists()
         other.answer(truth, 60)
         other.look()
-        expect(page.locator("#how-far")).to_contain_text("They are frozen")
+        expect(page.locator("#how-far")).to_contain_text("frozen for it")
         expect(page.get_by_role("progressbar")).to_be_visible()
         other.answer(truth, 60)
         expect(page.locator("#stop")).to_contain_text("Certified: at least 80%")

@@ -53,6 +53,9 @@ def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
     page.give(asked[-1]["row"], None, truth[asked[-1]["id"]])
     assert not page.call("status")["goal"]["is_reached"]
     page.give(asked[-1]["row"], truth[asked[-1]["id"]], kind="drawn")
+    page.call("keys", {"keys": {"goal": {"certify": 0.7}}})
+    assert page.call("status")["goal"]["is_reached"]
+    page.call("keys", {"keys": {"goal": {"certify": 0.78}}})
     summary, rows = delivered()
     is_open = page.session.known() == ""
     assert goal["sentence"] in summary["lead"] and goal["sentence"] in Path("out/report.html").read_text()
@@ -61,6 +64,8 @@ def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
         and np.mean(rows["label"] == rows["id"].map(truth)) > 0.78
     )
 
+    run("fit rows.csv --keywords keywords.csv --model linear --alpha 0.1 --out out")
+    assert read_text_table("out/predictions.csv").equals(rows)
     Path("rows.csv").write_text(Path("rows.csv").read_text() + "late,refund please\n")
     assert "Certified" not in delivered()[0]["verdict"]
 
@@ -75,7 +80,7 @@ def test_labels_that_fail_are_never_certified_and_are_given_up(truth):
 
 
 def test_an_accepted_share_outlasts_a_worse_fit_but_not_a_correction(truth):
-    (page := Reviewer()).call("keys", {"keys": {"goal": {"accept": 0.5}, "accuracy": 0.85}})
+    (page := Reviewer()).call("keys", {"keys": {"goal": {"accept": 0.5, "at": 0.85}}})
     goal = until_told_to_stop(page, truth)
     accepted = page.session.refitter.latest.standing.accepted
     assert goal["is_reached"] and page.look()["goal"] == goal
@@ -93,9 +98,9 @@ def test_an_accepted_share_outlasts_a_worse_fit_but_not_a_correction(truth):
 
 def test_a_class_is_measured_and_a_bad_goal_is_refused(truth, capsys):
     page = Reviewer()
-    assert "needs a focus" in page.call("keys", {"keys": {"goal": {"within": 0.1}}})["error"]
+    assert "needs its class" in page.call("keys", {"keys": {"goal": {"within": 0.1}}})["error"]
     assert "no share" in page.call("keys", {"keys": {"goal": {"certify": 90}}})["error"]
-    page.call("keys", {"keys": {"goal": {"within": 0.12}, "focus": "login"}})
+    page.call("keys", {"keys": {"goal": {"within": 0.12, "of": "login"}}})
     assert until_told_to_stop(page, truth)["is_reached"]
     one = next(one for one in delivered()[0]["by_class"] if one["class"] == "login")
     assert one["recall_upper"] - one["recall_lower"] < 0.26

@@ -170,6 +170,12 @@ def test_classes_are_made_renamed_and_merged_while_it_runs(browser, truth):
         stray = row_on(page)
         page.keyboard.press("0")
         named(page, "billing", "delivery", "login", "none")
+        page.click("#undo")
+        named(page, "billing", "delivery", "login")
+        assert saved() == {}
+        stray = row_on(page)
+        page.keyboard.press("0")
+        named(page, "billing", "delivery", "login", "none")
         assert saved() == {stray: "none"}
         page.click("[data-view=naming]")
         page.fill("#added", "returns")

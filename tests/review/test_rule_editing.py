@@ -55,3 +55,19 @@ def test_columns_of_rules_are_removed_by_name_down_to_the_last(truth):
         assert not page.look()["error"]
     run("fit --job out/job.toml --out out")
     assert not Path("out/rules.csv").exists()
+
+
+def test_class_changes_never_mix_classes_or_undo_another_tabs(truth):
+    run(f"{FIT} --keywords keywords.csv --no-diagnose --out out")
+    (page := Reviewer()).give(0, "billing")
+    first = page.call("classes", {"old": "billing", "new": "payments"})
+    assert "would mix" in page.call("classes", {"old": "delivery", "new": "billing"})["error"]
+    page.give(0, None, "billing")
+    page.call("classes", {"old": "delivery", "new": "parcels"})
+    assert "Another tab" in page.call("keys", first)["error"]
+    added = page.call("classes", {"new": "returns"})
+    page.give(1, "returns")
+    assert "so it stays" in page.call("keys", added)["error"]
+    run(f"{FIT} --keywords keywords.csv --no-diagnose --out out")
+    assert read_text_table("out/predictions.csv").filter(like="p_").shape[1] == 4
+    assert set(read_text_table("out/predictions.csv")["label"]) == {"payments", "parcels", "login", "returns"}

@@ -19,6 +19,8 @@ _FIRST_SHARE, _FIRST_DRAWN, _LATER_SHARE = 0.6, 120, 0.9
 _EVEN, _DOUBTFUL, _DECIDING = 2.0, 1.0, 2.5
 # With a focus, these further parts go to the rows that are given the class, and to those that may hide it.
 _GIVEN, _HIDING = 3.0, 2.0
+# Until it has its first draws, the last batch gets at least so many for each one among the older rows.
+_LAST_BATCH = 4.0
 
 
 class Design(NamedTuple):
@@ -40,14 +42,20 @@ def _interest(stakes: Stakes, n_measuring: int) -> Array:
     return np.asarray(sum(share * values / values.mean() for share, values in parts if values.any()))
 
 
-def design_for(sample: Sample, count: int, stakes: Stakes | None = None) -> Design:
-    """By what is at stake, except that rows which came late catch up with the others' share of draws."""
+def design_for(sample: Sample, count: int, stakes: Stakes | None = None, batch: Array | None = None) -> Design:
+    """By what is at stake, except that rows which came late catch up with the others' share of draws.
+
+    The last `batch` is measured by itself too, however small it is beside the rest.
+    """
     sizes = np.bincount(sample.cohort)
     had = np.bincount(sample.cohort[sample.rows], sample.chance > 0, len(sizes))
     behind = (had.sum() + count) / sample.n_rows - had / np.maximum(sizes, 1)
     weights = np.maximum(behind, 1e-6)[sample.cohort]
     weights *= 1 if stakes is None else _interest(stakes, int(sample.measures.sum()))[: sample.n_rows]
     weights[sample.rows] = 0
+    if batch is not None and np.sum((is_last := batch == batch.max())[sample.rows] & sample.measures) < _FIRST_DRAWN:
+        own, others = weights[is_last].sum(), weights[~is_last].sum()
+        weights[is_last] *= max(_LAST_BATCH * others / own, 1) if own else 1
     return Design(weights, RANDOM if np.allclose(weights[weights > 0], weights.max(), atol=0) else TARGETED)
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 RANDOM, TARGETED, PICKED, PAGE = "random", "targeted", "picked", "the page"
 # What the column `why` says of a row that was drawn.
@@ -117,6 +118,14 @@ class Frozen(Event):
     accuracy: float
     accepted: str | None
     errors: float
+    time: float
+
+
+@dataclass(frozen=True)
+class Settings(Event):
+    """Job keys as the page has set them. They outlast the job file, which a fit from flags writes anew."""
+
+    keys: dict[str, Any]
     time: float
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from dimly.checking.events import (
     PICKED,
@@ -17,6 +18,7 @@ from dimly.checking.events import (
     Removal,
     Round,
     Row,
+    Settings,
     Sheet,
     Voter,
 )
@@ -43,6 +45,7 @@ class History:
         self._removals: dict[tuple[str | None, str], Removal] = {}
         self.opinions: dict[str, Opinion] = {}
         self.frozen: list[Frozen] = []
+        self.settings: dict[str, Any] = {}
         # It grows with every event that a fit could learn from.
         self.n_lessons = 0
         self.add(*events)
@@ -87,6 +90,8 @@ class History:
             case Opinion():
                 if event.time >= self.opinions.get(event.key, event).time:
                     self.opinions[event.key] = event
+            case Settings():
+                self.settings |= event.keys
             case Frozen():
                 self.frozen.append(event)
 
@@ -112,6 +117,10 @@ class History:
     @property
     def keywords(self) -> list[tuple[str, str]]:
         return [pair for pair, one in self._keywords.items() if one.is_kept]
+
+    @property
+    def former_keywords(self) -> list[tuple[str, str]]:
+        return [pair for pair, one in self._keywords.items() if not one.is_kept]
 
     @property
     def removed(self) -> list[tuple[str | None, str]]:

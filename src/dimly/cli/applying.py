@@ -8,25 +8,28 @@ import pandas as pd
 from dimly.archive import replacing
 from dimly.cli import results
 from dimly.cli.printing import collected_warnings, say, working
+from dimly.diagnosis.drift import Drift, drift_in
 from dimly.estimators.persistence import load
-from dimly.estimators.predictions import with_unsure_blank
 from dimly.files.table import Table
 from dimly.files.writing import check_not_inputs, check_table_name, write_table
-from dimly.jobs.applying import check_thresholds, evaluated, new_rows, predicted
+from dimly.jobs.applying import LAPSED, check_thresholds, evaluated, new_rows, predicted
 from dimly.jobs.job import Job
 from dimly.jobs.outputs import records
 from dimly.report.tables import label_lines
 
 
-def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> None:
+def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> Drift:
     check_not_inputs([out], [model_file, *job.inputs])
     check_table_name(out)
-    check_thresholds((model := load(model_file)).state_, job)
+    check_thresholds(state := (model := load(model_file)).state_, job)
     with collected_warnings() as warnings, working("Predicting"):
-        found = predicted(model, job, new_rows(model.state_, job, job.data) if job.data else None)
+        found = predicted(model, job, new_rows(state, job, job.data) if job.data else None)
+        drift = drift_in(state, found.seen)
     _say_how_read(found.files, warnings)
-    frame = with_unsure_blank(found.frame, min_confidence, job.accuracy)
-    if count := frame["unfamiliar"].sum():
+    say_drift(drift, bool(state.thresholds))
+    predictions = found.predictions.lapsed() if drift.shifted else found.predictions
+    frame = found.frame(predictions.demanding(min_confidence, job.accuracy))
+    if count := predictions.unfamiliar.sum():
         say(f"  {count:,} row(s) are unfamiliar: unlike all that the model learnt from, and so never accepted")
     if min_confidence or job.accuracy:
         why = [f"are less sure than {min_confidence:g}"] * bool(min_confidence)
@@ -36,6 +39,15 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
     with replacing(out) as temporary:
         write_table(frame, temporary, out.suffix)
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
+    return drift
+
+
+def say_drift(drift: Drift, has_guarantee: bool) -> None:
+    say(drift.headline, "bold yellow" if drift.shifted else None)
+    for line in drift.lines():
+        say(f"  {line}")
+    if drift.shifted and has_guarantee:
+        say(LAPSED, "yellow")
 
 
 def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: Job, missing: str | None) -> None:

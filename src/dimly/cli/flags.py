@@ -9,6 +9,7 @@ from dimly.files.image_folder import is_image_folder
 from dimly.jobs.job import Job, ModelKeys
 from dimly.jobs.job_file import job_of, read_job
 from dimly.jobs.keys import ReadKeys, Toml
+from dimly.jobs.page_keys import with_page_keys
 from dimly.jobs.sources import SOURCES
 
 # Each of these flags sets one key in every source that takes it.
@@ -17,7 +18,9 @@ _SOURCE_FLAGS |= {key: key for key in ("missing", "noise_sd", "rest", "size", "p
 _SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence", "unknown", "confidence")}
 
 
-def job_from(flags: dict[str, Any], job_file: Path | None = None, folders_are_classes: bool = False) -> Job:
+def job_from(
+    flags: dict[str, Any], job_file: Path | None = None, folders_are_classes: bool = False, out: Path | None = None
+) -> Job:
     """The job file's keys with the flags' on top, and its sources with the flags' after them."""
     content = (Job() if job_file is None else read_job(job_file)).as_table()
     # A command may lack a flag that is repeated elsewhere.
@@ -35,7 +38,8 @@ def job_from(flags: dict[str, Any], job_file: Path | None = None, folders_are_cl
     content["source"] += [spec for spec in added if spec not in content["source"]]
     if is_image_folder(content.get("data")):
         _settle_image_folder(content, folders_are_classes)
-    return job_of(content, "the flags")
+    job = job_of(content, "the flags")
+    return with_page_keys(job, out) if out is not None and job_file is None else job
 
 
 def _as_keys(flags: dict[str, Any]) -> Toml:

@@ -51,7 +51,7 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
     from dimly.cli import runs
     from dimly.cli.flags import job_from
 
-    wanted = job_from(flags, job, folders_are_classes=True)
+    wanted = job_from(flags, job, folders_are_classes=True, out=out)
     if scheduler is not None or checkpoint is not None or wanted.is_partitioned:
         from dimly.cli import partitioned
 
@@ -67,7 +67,7 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     from dimly.cli import runs
     from dimly.cli.flags import job_from
 
-    wanted = job_from(flags, job, folders_are_classes=True)
+    wanted = job_from(flags, job, folders_are_classes=True, out=out)
     if wanted.is_partitioned:
         from dimly.cli import partitioned
 
@@ -167,13 +167,16 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
     "--min-confidence", type=click.FloatRange(0, 1), default=0, metavar="P", help="Leave less sure labels blank."
 )
 @click.option("--accuracy", metavar="P", help="Leave blank the labels that are not guaranteed to be so accurate.")
+@options.switch("--fail-on-drift", "End with status 3 if the rows differ from the model's. The file is still written.")
 @options.votes
 @options.voters
 @options.spelling
 @options.skip_unmatched
 @options.scheduler
 @options.reading
-def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None, **flags: Any) -> None:
+def predict(
+    model: Path, out: Path, min_confidence: float, fail_on_drift: bool, scheduler: str | None, **flags: Any
+) -> None:
     """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior."""
     from dimly.cli import applying
     from dimly.cli.flags import job_from
@@ -182,9 +185,39 @@ def predict(model: Path, out: Path, min_confidence: float, scheduler: str | None
     if scheduler is not None or job.is_partitioned:
         from dimly.cli import partitioned
 
-        partitioned.predict(model, job, out, min_confidence, scheduler or None)
+        drift = partitioned.predict(model, job, out, min_confidence, scheduler or None)
     else:
-        applying.predict(model, job, out, min_confidence)
+        drift = applying.predict(model, job, out, min_confidence)
+    if fail_on_drift and drift.shifted:
+        sys.exit(3)
+
+
+@commands.command()
+@click.argument("model", type=PATH)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="By default 8000; 0 is any free one."
+)
+@click.option("--host", default="127.0.0.1", help="By default 127.0.0.1. Any other needs a token in DIMLY_TOKEN.")
+@click.option("--accuracy", metavar="P", help="Give null for the labels that are not guaranteed to be so accurate.")
+def serve(model: Path, port: int, host: str, accuracy: str | None) -> None:
+    """Answer HTTP requests for predictions with a saved MODEL."""
+    from dimly.cli import serving
+    from dimly.cli.flags import target_in
+
+    serving.serve(model, host, port, None if accuracy is None else target_in(accuracy))
+
+
+@commands.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.argument("data", type=PATH)
+@options.votes
+@options.reading
+def update(folder: Path, data: Path, votes: tuple[str, ...], **flags: Any) -> None:
+    """Add the rows of DATA to a finished fit, fit again, and draw checks among them."""
+    from dimly.cli import updating
+    from dimly.cli.flags import job_from
+
+    updating.update(folder, data, job_from(flags), votes)
 
 
 @commands.command()

@@ -1,12 +1,15 @@
 """`dimly fit` and `dimly predict` on a folder of Parquet files."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import dimly
+from dimly.cli.applying import say_drift
 from dimly.cli.printing import collected_warnings, say, working
 from dimly.cli.results import print_verdict
 from dimly.cli.runs import conclude
+from dimly.diagnosis.drift import Drift
 from dimly.errors import DimlyError, listed, on_command_line, warn
 from dimly.estimators.classifier import WeakClassifier
 from dimly.files.writing import check_not_inputs, staged_folder
@@ -84,7 +87,7 @@ def _describe(job: Job, reader: FileReader) -> None:
     say(f"  ids and evidence: {listed(reader.text)}")
 
 
-def predict(model_file: Path, job: Job, out: Path, min_confidence: float, scheduler: str | None) -> None:
+def predict(model_file: Path, job: Job, out: Path, min_confidence: float, scheduler: str | None) -> Drift:
     if job.source:
         raise DimlyError("Votes and rules cannot be joined to a folder. Predict one file at a time.")
     model = dimly.load(model_file)
@@ -93,7 +96,11 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float, schedu
     check_thresholds(model.state_, job)
     ids = job.id or list(model.state_.id_columns)
     reader = reader_for_model(model.state_.encoder, ids, str(job.data))
-    with working("Predicting"):
+    with working("Predicting"), connected(scheduler) as client:
+        state = model.state_
+        X, _ = dimly.distributed.sample(str(job.data), features=list(reader.kinds), scheduler=client, read=reader)
+        if (drift := dimly.drift(model, X)).shifted:
+            model.state_ = replace(state, thresholds={})
         count = dimly.distributed.predict(
             model,
             str(job.data),
@@ -101,7 +108,9 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float, schedu
             keep=ids,
             min_confidence=min_confidence,
             accuracy=job.accuracy,
-            scheduler=scheduler,
+            scheduler=client,
             read=reader,
         )
+    say_drift(drift, bool(state.thresholds))
     say(f"Wrote {count:,} predictions to {out}", "bold")
+    return drift

@@ -14,12 +14,14 @@ from dimly.cli import results
 from dimly.cli.describing import describe, describe_columns
 from dimly.cli.printing import collected_warnings, for_terminal, say, working
 from dimly.diagnosis.diagnose import diagnose
+from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.errors import DimlyError, listed, on_command_line, warn
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.files.writing import check_not_inputs, set_aside, staged_folder
 from dimly.fitting.state import Settled
 from dimly.jobs.assembly import features_of, supervision_of
+from dimly.jobs.batches import batches_of
 from dimly.jobs.dataset import Dataset, placed_in
 from dimly.jobs.goals import goal_of
 from dimly.jobs.inputs import Inputs
@@ -64,11 +66,12 @@ def fit(
                 try:
                     if job.diagnose:
                         found = diagnose(model, X, y, **job.aims)
+                        batches = batches_of(dataset, found) if isinstance(found, Diagnosis) else None
                         if goal is not None:
                             found.judgement = goal.progress(found.standing).told_in(found.judgement)
                         if labelling is not None:
                             found.judgement = replace(found.judgement, result=[labelling.agreement_in_words])
-                        summary, diagnosis = write_diagnosis(found, dataset, stage, notes), found
+                        summary, diagnosis = write_diagnosis(found, dataset, stage, notes, batches), found
                     if has_rows_to_ask(inputs):
                         sheet = NextSheet(inputs, model.state_, diagnosis)
                 except (ValueError, ArithmeticError, LookupError, MemoryError) as error:

@@ -104,7 +104,8 @@ class Acceptance:
 
 def _has_unknown_rows(measured: Measured) -> bool:
     """New rows may be like those that had no chance, and nothing would tell."""
-    return bool(measured.sample.is_unreached.mean() > _FEW_UNREACHED)
+    among = np.broadcast_to(measured.is_familiar, measured.sample.n_rows)
+    return bool(np.sum(measured.sample.is_unreached & among) > _FEW_UNREACHED * among.sum())
 
 
 def acceptance_table(measured: Measured, target: float = USUAL_TARGET) -> Any:

@@ -69,9 +69,9 @@ class Measured:
     def right(self) -> Array:
         return self.target.credit(self.probabilities[self.sample.checked], self.truth)
 
-    def accuracy(self) -> Estimate:
+    def accuracy(self, among: Array | None = None) -> Estimate:
         sample = self._with_refitting if self.new_rows else self.sample
-        return accuracy_of(self.right, sample, self.confidence if self.are_alike else None, self.new_rows)
+        return accuracy_of(self.right, sample, self.confidence if self.are_alike else None, self.new_rows, among)
 
     @cached_property
     def _with_refitting(self) -> Sample:
@@ -97,9 +97,12 @@ class Measured:
         return pd.DataFrame(lines, columns=["class", "precision", "recall", "n", "given", *CLASS_FIGURES[2:]])
 
 
-def accuracy_of(right: Array, sample: Sample, confidence: Array | None, new_rows: bool) -> Estimate:
-    found = mean(right, sample, confidence, new_rows=new_rows)
-    return found if new_rows else _put_right(found, 1, np.sum(1 - right) / sample.n_rows)
+def accuracy_of(
+    right: Array, sample: Sample, confidence: Array | None, new_rows: bool, among: Array | None = None
+) -> Estimate:
+    among = np.ones(sample.n_rows, dtype=bool) if among is None else among
+    found = mean(right, sample, confidence, among=among, new_rows=new_rows)
+    return found if new_rows else _put_right(found, 1, (1 - right) @ among[sample.checked] / max(among.sum(), 1))
 
 
 def _put_right(estimate: Estimate, scale: float, gain: float) -> Estimate:
@@ -112,7 +115,7 @@ def accuracy_table(audit: Audit) -> Any:
     checks, sample, target = audit.checks, audit.sample, audit.target
     estimates = {name: Measured.of(audit, name).accuracy() for name in ("labels", "predictions")}
     tables = {name: audit.unchecked(name)[checks.rows] for name in estimates}
-    if voted := audit.given.of(Voted):
+    if voted := [one for one in audit.given.of(Voted) if len(one)]:
         tallies = (one.membership(audit.n_rows).T.tocsr()[checks.rows] @ one.tally() for one in voted)
         tables[MAJORITY] = sum(tallies, np.full(checks.labels.shape, TINY))
         estimates[MAJORITY] = mean(Target().credit(tables[MAJORITY], checks.truth), sample)

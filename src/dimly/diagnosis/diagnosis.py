@@ -1,7 +1,7 @@
 """`Diagnosis`: the verdict on a classifier, and its tables."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from html import escape
@@ -15,6 +15,7 @@ from dimly.diagnosis import annotators, calibration, methods, queries, rules, su
 from dimly.diagnosis.acceptance import Acceptance, acceptance_table, thresholds_of
 from dimly.diagnosis.accuracy import Measured, accuracy_table, of_both
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.batches import Batches
 from dimly.diagnosis.drivers import driver_table
 from dimly.diagnosis.regression import check_enough, regression_table
 from dimly.diagnosis.score import held_out_score
@@ -25,7 +26,7 @@ from dimly.diagnosis.themes import theme_table
 from dimly.diagnosis.verdict import Verdict, verdict_on
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimation import LEAST_CHECKS, Stakes
-from dimly.fitting.state import USUAL_TARGET
+from dimly.fitting.state import USUAL_TARGET, FitState
 from dimly.parallel import single_threaded_blas
 from dimly.supervision.roles import Fallible
 
@@ -110,11 +111,18 @@ class Diagnosis:
         is_exact = self._audit.evidence.exact_labels()[: self._audit.sample.n_rows] >= 0
         return np.asarray(is_exact | self._accepting.accepted)
 
-    @property
-    def thresholds(self) -> dict[str, Array]:
-        """What a model keeps, to accept new rows by."""
-        names = ("labels", "predictions") if self._audit.n_measuring else ()
-        return {name: thresholds_of(self._worked_out(Measured.of, name, False), self.target) for name in names}
+    def vouching_for(self, state: FitState, rows: Array) -> FitState:
+        """The state with its thresholds for new rows, which hold while those are like these `rows` of the table."""
+        audit, thresholds = self._audit, {}
+        for name in ("labels", "predictions") if audit.n_measuring else ():
+            measured = self._worked_out(Measured.of, name, False)
+            thresholds[name] = thresholds_of(replace(measured, is_familiar=measured.is_familiar & rows), self.target)
+        held_out = softmax(audit.as_if_new).T if audit.can_hold_out else None
+        state = state.measured_on(audit.table, np.flatnonzero(rows), softmax(audit.scores).T, held_out)
+        return replace(state, thresholds=thresholds, accuracy=self.target)
+
+    def batches(self, batch: Array, names: list[str], earlier: Mapping[int, str] | None) -> Batches:
+        return self._worked_out(Batches.of, batch, names, earlier)
 
     @property
     def standing(self) -> Standing:

@@ -53,7 +53,8 @@ class Verdict:
     """`status` is "good", "caution" or "bad". `colour` is "green" only where exact labels confirm a good result.
 
     Otherwise it is "grey", "amber" or "red". `figures` is the finding that is for experts. `result` is what the job
-    asked for beyond labels. The terminal, the page and the report all show `lead`, `advice` and `rest`.
+    asked for beyond labels, and `news` is about its last batch. The terminal, the page and the report
+    all show `lead`, `advice` and `rest`.
     """
 
     status: str
@@ -65,6 +66,7 @@ class Verdict:
     colour: str = "grey"
     figures: str = ""
     result: list[str] = field(default_factory=list)
+    news: list[str] = field(default_factory=list)
     goal: list[str] = field(default_factory=list)
 
     @property
@@ -75,7 +77,7 @@ class Verdict:
     def lead(self) -> list[str]:
         """The result, and how sure it is."""
         doubt = [] if self.status == "good" and self.accuracy else [self.headline]
-        return [*self.result, *doubt, *self.accuracy[:1], *self.goal]
+        return [*self.result, *doubt, *self.accuracy[:1], *self.news, *self.goal]
 
     @property
     def rest(self) -> list[str]:
@@ -90,7 +92,7 @@ class Verdict:
         return {"verdict": str(self), **asdict(self), **shown, "accuracy_in_words": self.accuracy}
 
     def __str__(self) -> str:
-        lines = [*self.result, self.headline, *self.accuracy, *self.goal]
+        lines = [*self.result, self.headline, *self.accuracy, *self.news, *self.goal]
         lines += [*(f"- {line}" for line in self.findings), *self.advice]
         if self.assumptions:
             lines += ["It assumes that:", *(f"- {line}" for line in self.assumptions)]

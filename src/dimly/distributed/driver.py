@@ -19,8 +19,7 @@ from dimly.distributed.sampling import sampled
 from dimly.errors import DimlyError, shown, suggestion, warn
 from dimly.estimators.base import settings_of, state_of
 from dimly.estimators.classifier import WeakClassifier
-from dimly.estimators.predictions import prediction_table, with_unsure_blank
-from dimly.features.familiarity import Familiarity
+from dimly.estimators.predictions import Predictions
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting import procedure
 from dimly.fitting.problem import Problem
@@ -97,9 +96,7 @@ def fit(
             problem = PartitionedProblem(client, run, files, reader, layout, settings, checkpoint, on_sample)
             model.state_ = problem.calibrated(procedure.fit(problem))
             if on_sample is not None:
-                classes = model.predict_proba(X).argmax(axis=1)
-                familiarity = Familiarity.fit(layout.encoder, X, classes, on_sample.evidence.covered())
-                model.state_ = replace(model.state_, familiarity=familiarity)
+                model.state_ = model.state_.knowing(X, on_sample.evidence.covered(), model.predict_proba(X))
         finally:
             client.run(partition.forget, run, on_error="ignore")
     for note in model.notes_:
@@ -113,7 +110,7 @@ def sample(
     folder: Folder,
     *,
     features: Sequence[str],
-    rows: Callable[[Any], Any],
+    rows: Callable[[Any], Any] | None = None,
     scheduler: Any = None,
     read: Callable[[Path], Any] = pd.read_parquet,
     seed: int = 0,
@@ -183,14 +180,11 @@ def _predict_file(
         if name not in frame.columns:
             raise DimlyError(f"{path} has no column {shown(name)}. {suggestion(name, frame.columns)}")
     state = model.state_
-    tables = {"p": (decisive := in_file(path, lambda: model.predict_proba(frame)))}
+    tables = {"p": in_file(path, lambda: model.predict_proba(frame))}
     if rows is not None:
-        decisive = tables["posterior"] = in_file(
-            path, lambda: state.posterior_of(as_supervision(rows(frame)), tables["p"], frame)
-        )
-    accepted = state.accepted(decisive, "predictions" if rows is None else "labels", accuracy)
-    table = prediction_table(state.target, decisive, tables, accepted, model.unfamiliar(frame))
+        tables["posterior"] = in_file(path, lambda: state.posterior_of(as_supervision(rows(frame)), tables["p"], frame))
+    found = Predictions.of_new_rows(state, tables, rows is not None, model.unfamiliar(frame), accuracy)
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as temporary:
-        frame[keep].assign(**with_unsure_blank(table, least, accuracy)).to_parquet(temporary, index=False)
+        frame[keep].assign(**found.demanding(least, accuracy).table()).to_parquet(temporary, index=False)
     return len(frame)

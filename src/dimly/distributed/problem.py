@@ -188,6 +188,9 @@ class PartitionedProblem(Problem):
         none = np.zeros((0, len(self.classes)))
         return Outcome(none, none, found.calibration)
 
+    def digest(self) -> str:
+        return ""
+
     def findings(self) -> list[Finding]:
         """A row source's warning stands where no file that has the source is free of it."""
         others = [one if one.is_balance else one.select(np.arange(min(len(one), 1))) for one in self.layout.sources]

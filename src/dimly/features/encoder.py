@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -140,14 +141,30 @@ class Encoder:
         is_dense[: self.n_dense_numbers] = True
         return is_dense
 
+    @cached_property
+    def dense_positions(self) -> list[int]:
+        """For each of the `dense_columns`, the table's column that it comes from. For a sparse matrix, the first."""
+        numbers = range(self.n_dense_numbers) if self.numeric is None else self.numeric.tolist()
+        vectors = [one.position for one in self.others if isinstance(one, _VECTORS) for _ in range(one.width)]
+        return [*numbers, *vectors] or [0]
+
+    def value_of(self, number: int, encoded: float) -> float:
+        """One of the `dense_columns` in its own unit."""
+        assert isinstance(self.numbers, Numbers)
+        return float(self.numbers.centre[number] + encoded / (self.numbers.scale[number] or 1))
+
     def dense_part(self, X: Any) -> Array:
         """The `dense_columns` of these rows, without the work of the others. Far values are not drawn in."""
-        own = replace(self, others=[one for one in self.others if isinstance(one, _VECTORS)], is_sparse=False)
-        if not own.dense_columns.any():
-            return np.zeros((X.shape[0], 0))
-        if isinstance(own.numbers, Numbers):
-            own = replace(own, numbers=replace(own.numbers, limits=None))
-        return np.asarray(own.transform(X)[:, own.dense_columns])
+        own, is_dense = self._dense_only
+        return np.asarray(own.transform(X)[:, is_dense]) if is_dense.any() else np.zeros((X.shape[0], 0))
+
+    @cached_property
+    def _dense_only(self) -> tuple["Encoder", Array]:
+        numbers = replace(self.numbers, limits=None) if isinstance(self.numbers, Numbers) else self.numbers
+        own = replace(
+            self, numbers=numbers, others=[one for one in self.others if isinstance(one, _VECTORS)], is_sparse=False
+        )
+        return own, own.dense_columns
 
     @property
     def views(self) -> dict[str, Array]:
@@ -222,8 +239,9 @@ class Encoder:
         if self.n_columns == 0:
             return np.zeros((X.shape[0], 0))
         if self.names is not None and isinstance(X, pd.DataFrame):
-            absent = [name for name in self.names if name not in X.columns]
-            if absent:
+            if X.columns.tolist() == self.names:
+                return X
+            if absent := [name for name in self.names if name not in X.columns]:
                 raise DimlyError(f"X lacks the columns {listed(absent)}, which the model was fitted on. Add them.")
             return X[self.names]
         if X.shape[1] != self.n_columns:

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,6 +19,7 @@ from dimly.errors import DimlyError, shown, warn
 from dimly.progress import logger
 
 _CHUNK = 256
+_in_memory = ContextVar[Callable[[], sqlite3.Connection] | None]("vectors", default=None)
 
 
 class Backend(Protocol):
@@ -73,17 +76,35 @@ def fingerprint_of(name: str, files: Iterable[Path]) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
 
 
+def _opened(path: Path | str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=60)
+    connection.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+    return connection
+
+
+@contextmanager
+def vectors_in_memory() -> Iterator[None]:
+    """Meanwhile this thread's vectors are kept off the disk, and then forgotten."""
+    token = _in_memory.set(cache(lambda: _opened(":memory:")))
+    try:
+        yield
+    finally:
+        _in_memory.reset(token)
+
+
 @contextmanager
 def _store() -> Iterator[Any]:
     """The cache on disk. Where it cannot be written, one in memory."""
+    if (own := _in_memory.get()) is not None:
+        yield own()
+        return
     folder = Path(os.environ.get("DIMLY_CACHE") or platformdirs.user_cache_dir("dimly"))
-    table = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        (connection := sqlite3.connect(folder / "vectors.sqlite", timeout=60)).execute(table)
+        connection = _opened(folder / "vectors.sqlite")
     except (OSError, sqlite3.Error) as error:
         warn(f"Vectors cannot be cached in {folder} ({error}). Set DIMLY_CACHE to a folder that can be written.")
-        (connection := sqlite3.connect(":memory:")).execute(table)
+        connection = _opened(":memory:")
     with closing(connection):
         yield connection
 

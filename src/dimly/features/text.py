@@ -1,6 +1,7 @@
 """Free text as weighted counts of words."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,10 @@ class Text:
     def transform(self, column: Any) -> Matrix:
         if not self.terms:
             return sparse.csr_array((len(column), 0))
+        return sparse.csr_array(self._vectoriser.transform(documents(column)))
+
+    @cached_property
+    def _vectoriser(self) -> Any:
         tfidf = _tfidf(self.word, self.terms)
         tfidf.idf_ = self.idf
-        return sparse.csr_array(tfidf.transform(documents(column)))
+        return tfidf

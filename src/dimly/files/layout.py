@@ -111,7 +111,7 @@ def _n_optional(names: Sequence[str]) -> int:
     return sum(name.strip() in ("Approve", "Reject", "") or name.strip().startswith("Answer.") for name in names)
 
 
-def _trimmed(column: Any, where: str) -> Any:
+def trimmed(column: Any, where: str) -> Any:
     """Text without spaces round it, and null where nothing is left."""
     if not pa.types.is_string(column.type):
         return column
@@ -138,7 +138,7 @@ def tidy(
     limits.check(f"{path}: rows", n_rows, limits.TABLE_ROWS, "Fit on a sample.")
     limits.check(f"{path}: columns", len(names), limits.TABLE_COLUMNS, "Use Python, with a sparse matrix.")
     pairs = zip(names, columns, strict=True)
-    columns = thread_map(lambda pair: _trimmed(pair[1], f"{path}, column {shown(pair[0])}"), pairs, n_rows > 10_000)
+    columns = thread_map(lambda pair: trimmed(pair[1], f"{path}, column {shown(pair[0])}"), pairs, n_rows > 10_000)
     for j, (name, column) in enumerate(zip(names, columns, strict=True)):
         name = " ".join(name.split())
         if name in named:

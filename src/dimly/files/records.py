@@ -55,6 +55,10 @@ def flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def column_of(values: list[Any]) -> Any:
+    return typed(values, pa.array([as_text(value).encode(errors="replace").decode() for value in values], pa.string()))
+
+
 def table_of_objects(
     path: Path, objects: Iterable[tuple[str, dict[str, Any]]], options: ReadOptions, keep_empty_rows: bool = False
 ) -> Table:
@@ -62,9 +66,5 @@ def table_of_objects(
     names = list(dict.fromkeys(name for _, row in objects for name in row))
     limits.check(f"{path}: columns", len(names), limits.TABLE_COLUMNS, "Use Python, with a sparse matrix.")
     limits.check(f"{path}: cells", len(names) * len(objects), limits.TABLE_CELLS, "Fit on a sample.")
-    columns = []
-    for name in names:
-        values = [row.get(name) for _, row in objects]
-        text = [as_text(value).encode(errors="replace").decode() for value in values]
-        columns.append(typed(values, pa.array(text, pa.string())))
+    columns = [column_of([row.get(name) for _, row in objects]) for name in names]
     return layout.tidy(path, names, columns, lambda row: objects[row][0], options, ["JSON"], keep_empty_rows)

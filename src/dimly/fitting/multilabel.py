@@ -65,6 +65,10 @@ class MultiLabelState(State):
         found = [names for part in self.parts if (names := part.keyword_columns) is not None]
         return [name for names in found for name in names] if found else None
 
+    @property
+    def voters(self) -> dict[str, bool]:
+        return {name: is_rule for part in self.parts for name, is_rule in part.voters.items()}
+
     def probabilities_of(self, X: Any, owner: str = "the model") -> Array:
         encoded = self._encoded(X, owner)
         return np.column_stack([softmax(part.scores_of_encoded(encoded))[1] for part in self.parts])

@@ -21,10 +21,13 @@ def picked_labels(evidence: Evidence, X: Matrix, rng: np.random.Generator) -> di
     given = [one for one in evidence.of(Labels) if not one.is_final]
     others, found = np.flatnonzero(~evidence.covered(given)), {}
     for source in given:
-        if source.is_random_sample and min(len(source), len(others)) >= _LEAST_ROWS:
-            own, rest = (rng.permutation(rows)[:_MOST_ROWS] for rows in (np.asarray(source.rows), others))
-            if how := _unlike(source, own, rest, {"votes": _votes(evidence), "features": X}, rng):
-                found[str(source.name)] = {"unlike_the_rest": how}
+        batch = source.batch_of(evidence.n_rows)
+        for number in np.unique(batch[source.rows]) if source.is_random_sample else ():
+            part, rest = source.select(np.flatnonzero(batch[source.rows] == number)), others[batch[others] == number]
+            if min(len(part), len(rest)) >= _LEAST_ROWS:
+                own, rest = (rng.permutation(rows)[:_MOST_ROWS] for rows in (np.asarray(part.rows), rest))
+                if how := _unlike(part, own, rest, {"votes": _votes(evidence), "features": X}, rng):
+                    found[str(source.name)] = {"unlike_the_rest": how}
     return found
 
 

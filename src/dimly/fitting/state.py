@@ -1,12 +1,13 @@
 """All that a fit found. The estimators, diagnosis, saving and Dask share it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import _safe_indexing
 
 from dimly.archive import UNSAVED, stored
 from dimly.arrays import Array, Label, Matrix, digest, safe_log, softmax
@@ -14,6 +15,7 @@ from dimly.errors import DimlyError
 from dimly.features.columns import holds_lists
 from dimly.features.encoder import Encoder, as_table
 from dimly.features.familiarity import Familiarity
+from dimly.features.reading import Reading
 from dimly.features.vectors import stacked_cells
 from dimly.findings import Finding
 from dimly.fitting.calibration import Calibration
@@ -22,8 +24,10 @@ from dimly.fitting.gate import Gate
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.new_rows import recognised
 from dimly.fitting.posterior import delivered, posterior_given
+from dimly.fitting.profile import Profile, Seen, sampled_rows
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.vote_weights import VoteWeights
+from dimly.kinds.rules import SILENCE
 from dimly.models.base import Predictor
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
@@ -34,6 +38,7 @@ from dimly.supervision.target import Target, one_class
 
 # The accuracy that accepted labels must reach, unless another is asked for.
 USUAL_TARGET = 0.95
+_CHUNK = 20_000
 
 
 class Settled(NamedTuple):
@@ -71,6 +76,7 @@ class State(ABC):
     thresholds: dict[str, Array] = field(default_factory=dict)
     accuracy: float = USUAL_TARGET
     familiarity: Familiarity = field(default_factory=Familiarity)
+    profile: Profile = field(default_factory=Profile)
     seed: int | None = field(default=None, metadata=UNSAVED)
     takes_rows_as_given: bool = field(default=False, metadata=UNSAVED)
     # With `warm_start`, the encoded rows too: reading text again would be most of a refit.
@@ -85,6 +91,11 @@ class State(ABC):
     def keyword_columns(self) -> list[str] | None:
         """Where the model's keywords are matched; None where it has none."""
 
+    @property
+    @abstractmethod
+    def voters(self) -> dict[str, bool]:
+        """Those that the model knows, each with whether it is a rule. Keywords are none of them."""
+
     @abstractmethod
     def probabilities_of(self, X: Any, owner: str = "the model") -> Array:
         """By row and class, from the features alone."""
@@ -97,15 +108,52 @@ class State(ABC):
     def notes(self) -> list[str]:
         return [finding.text for finding in self.findings if finding.warns]
 
-    def knowing(self, table: Any, is_taught: Array) -> Self:
-        """With what the training rows are like."""
-        classes = self.probabilities.argmax(axis=1)
-        return replace(self, familiarity=Familiarity.fit(self.encoder, table, classes, is_taught))
+    def knowing(self, table: Any, is_taught: Array, probabilities: Array | None = None) -> Self:
+        """With what the training rows are like. The `probabilities` are theirs, where these rows are only a sample."""
+        own = self.probabilities if probabilities is None else probabilities
+        known = replace(self, familiarity=Familiarity.fit(self.encoder, table, own.argmax(axis=1), is_taught))
+        return known.measured_on(table, np.arange(len(own)), own, self._held_out if probabilities is None else None)
 
-    def unfamiliar(self, X: Any, owner: str = "the model") -> Array:
+    @property
+    def _held_out(self) -> Array | None:
+        """The training rows' probabilities from fits without them, where there were any."""
+        return None
+
+    def measured_on(self, table: Any, rows: Array, probabilities: Array, held_out: Array | None) -> Self:
+        """With these of the table's rows as what new rows are compared with."""
+        if not self.encoder.n_columns:
+            return self
+        rows = rows[sampled_rows(len(rows))]
+        seen = self.seen(_safe_indexing(table, rows), probabilities[rows])
+        return replace(
+            self, profile=Profile.of(seen, None if held_out is None else held_out[rows], self.target, self.encoder)
+        )
+
+    def _read(self, X: Any, owner: str) -> Iterator[Reading]:
         if X is None:
             raise DimlyError("X is None, so there are no rows to judge. Give X.")
-        return self.familiarity.unfamiliar(self.encoder, self.encoder.in_training_order(as_table(X), owner))
+        table = self.encoder.in_training_order(as_table(X), owner)
+        for start in range(0, table.shape[0], _CHUNK):
+            part = table if table.shape[0] <= _CHUNK else _safe_indexing(table, slice(start, start + _CHUNK))
+            yield Reading.of(self.encoder, part)
+
+    def _is_unfamiliar(self, rows: Reading) -> Array:
+        return self.familiarity.unfamiliar(rows) & bool(self.encoder.n_columns)
+
+    def unfamiliar(self, X: Any, owner: str = "the model") -> Array:
+        return np.concatenate([self._is_unfamiliar(rows) for rows in self._read(X, owner)])
+
+    def seen(self, X: Any, probabilities: Array) -> Seen:
+        rows = Reading.joined(list(self._read(X, "the model")))
+        return Seen(rows, probabilities, self._is_unfamiliar(rows))
+
+    def sample_of(self, X: Any, probabilities: Array | None = None) -> Seen:
+        """As many of the rows as a test of drift takes."""
+        if X is None:
+            raise DimlyError("X is None, so there are no rows to judge. Give X.")
+        rows = sampled_rows(as_table(X).shape[0])
+        part = _safe_indexing(X if self.takes_rows_as_given else as_table(X), rows)
+        return self.seen(part, self.probabilities_of(part) if probabilities is None else probabilities[rows])
 
     def accepted(self, probabilities: Array, of: str, accuracy: float | None = None) -> Array:
         """Which new rows are sure enough. An accuracy between two that were kept gets the stricter one's thresholds."""
@@ -153,6 +201,23 @@ class FitState(State):
     def keyword_columns(self) -> list[str] | None:
         found = [one.numbers.get("columns", []) for one in self.sources.values() if "phrases" in one.numbers]
         return [name for names in found for name in names] if found else None
+
+    @property
+    def voters(self) -> dict[str, bool]:
+        return {
+            str(voter): "answer_weights" in one.numbers
+            for one in self.sources.values()
+            for voter in one.voters
+            if voter not in (None, SILENCE) and "phrases" not in one.numbers
+        }
+
+    @property
+    def _held_out(self) -> Array | None:
+        """The folds' scores are from before the gate, so they say nothing of `other`."""
+        if self.folds is None or self.gate is not None:
+            return None
+        every = np.ones(len(self.probabilities), dtype=bool)
+        return np.asarray(softmax(self.folds.over(safe_log(self.probabilities.T), every)).T)
 
     @property
     def dependence(self) -> float:

@@ -1,8 +1,8 @@
 """From a saved model and a table to predictions, or to an evaluation. It prints nothing."""
 
 import unicodedata
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,10 @@ from dimly.diagnosis.evaluation import evaluate
 from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
-from dimly.estimators.predictions import prediction_table
+from dimly.estimators.predictions import Predictions
 from dimly.features.columns import Category
 from dimly.files.table import Table
+from dimly.fitting.profile import SAMPLE_ROWS, Seen
 from dimly.fitting.state import State
 from dimly.jobs.assembly import check_renaming, supervision_of
 from dimly.jobs.dataset import Dataset, id_frame, placed_in
@@ -23,13 +24,23 @@ from dimly.kinds.labels import labels
 from dimly.supervision.core import Supervision
 from dimly.supervision.target import Ordered, SeveralLabels
 
+LAPSED = (
+    "The guarantee has lapsed, so no label is accepted. To renew it, add such rows to the model's folder with "
+    "dimly update DIR DATA, and check some of them with dimly review DIR."
+)
 
-@dataclass(frozen=True)
-class Predictions:
-    """`files` have notes on how they were read."""
 
-    frame: Any
+class Predicted(NamedTuple):
+    """`seen` is what a test of drift takes of the rows. `files` have notes on how they were read."""
+
+    predictions: Predictions
+    seen: Seen
+    table: Table
+    ids: list[str]
     files: list[Table]
+
+    def frame(self, predictions: Predictions) -> Any:
+        return beside(id_frame(self.table, self.ids), predictions.table())
 
 
 def new_rows(state: State, job: Job, name: str) -> Table:
@@ -50,34 +61,36 @@ def check_thresholds(state: State, job: Job) -> None:
         )
 
 
-def predicted(model: Any, job: Job, table: Table | None) -> Predictions:
-    """The job's sources, if it has any, are evidence about these rows. Without a table, its export has the rows."""
+def predicted(model: Any, job: Job, table: Table | None, with_keywords: bool = True) -> Predicted:
+    """The job's sources, if it has any, are evidence about these rows. Without a table, its export has the rows.
+
+    `with_keywords`, the model's own give a posterior even where it decides nothing.
+    """
     state, files = model.state_, [] if table is None else [table]
-    job = job.with_keys(id=job.id or [name for name in state.id_columns if table is not None and name in table.names])
+    ids = job.id or [name for name in state.id_columns if table is not None and name in table.names]
     if job.source:
-        dataset = Dataset(_read_as_the_model(model, job), table)
+        dataset = Dataset(_read_as_the_model(model, job.with_keys(id=ids)), table)
         with placed_in(table := dataset.table):
             y = supervision_of(dataset)
         check_renaming(dataset)
-        ids, others, files = dataset.id_frame(), list(dataset.roles), files + dataset.files
+        ids, others, files = dataset.ids, list(dataset.roles), files + dataset.files
     elif table is None:
         raise DimlyError("There are no rows to predict. Give DATA after the model.")
     else:
-        ids, others, y = id_frame(table, job.id), job.id, Supervision((), len(table))
+        others, y = ids, Supervision((), len(table))
     has_only_votes = y.sources and not state.encoder.n_columns
-    X = np.zeros((len(table), 0)) if has_only_votes else _features(state, table, others)
+    X = np.zeros((len(table), 0)) if has_only_votes else features_for(state, table, others)
     with placed_in(table):
-        tables, unfamiliar = {"p": (p := state.probabilities_of(X))}, state.unfamiliar(X)
-    if y.sources or state.keyword_columns is not None:
+        tables = {"p": (p := state.probabilities_of(X))}
+        seen = state.seen(X, p) if len(p) <= SAMPLE_ROWS else state.sample_of(X, p)
+        unfamiliar = seen.unfamiliar if len(p) <= SAMPLE_ROWS else state.unfamiliar(X)
+    if y.sources or (with_keywords and state.keyword_columns is not None):
         names = state.keyword_columns or [name for name in state.encoder.names or () if name in table.names]
         texts = pd.DataFrame({name: table.text(name) for name in names}, dtype=object)
         with placed_in(table):
             tables["posterior"] = state.posterior_of(y, p, texts)
-    # A model's own keywords add the posterior, but the label stays that of the features.
-    decisive = tables["posterior" if y.sources else "p"]
-    accepted = state.accepted(decisive, "labels" if y.sources else "predictions", job.accuracy)
-    frame = prediction_table(state.target, decisive, tables, accepted & ~unfamiliar, unfamiliar)
-    return Predictions(beside(ids, frame), files)
+    predictions = Predictions.of_new_rows(state, tables, bool(y.sources), unfamiliar, job.accuracy)
+    return Predicted(predictions, seen, table, ids, files)
 
 
 def _read_as_the_model(model: Any, job: Job) -> Job:
@@ -99,14 +112,14 @@ def evaluated(model: Any, job: Job, table: Table, column: str, missing: str | No
     spelt = {unicodedata.normalize(form, str(label)): label for form in ("NFD", "NFC") for label in classes}
     truth = [job.rename.get(label, label) for label in table.labels(column, [*spelt, *job.rename])]
     truth = [label if label in classes else spelt.get(label, label) for label in truth]
-    X = _features(model.state_, table, [column, *job.id, *model.state_.id_columns])
+    X = features_for(model.state_, table, [column, *job.id, *model.state_.id_columns])
     with placed_in(table):
         if isinstance(model, WeakMultiLabelClassifier):
             return evaluate(model, X, [None if label == missing else label for label in truth])
         return evaluate(model, X, labels(truth, missing=missing, name=column, classes=classes))
 
 
-def _features(state: State, table: Table, not_features: list[str]) -> Any:
+def features_for(state: State, table: Table, not_features: list[str]) -> Any:
     """Each column is read as it was in training."""
     encoder = state.encoder
     if encoder.n_columns == 0:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,16 @@ from scipy import sparse
 
 from dimly.arrays import Array, first
 from dimly.errors import DimlyError, RowError, listed, shown, suggestion
-from dimly.files import Export, Table, read_tallies, read_votes
+from dimly.files import Export, ReadOptions, Table, read_table, read_tallies, read_votes
 from dimly.files.exports.opened import ITEM_NAMES
 from dimly.files.exports.tools import is_void, recognised
+from dimly.files.stacking import stacked
 from dimly.jobs.job import Job
 from dimly.jobs.spec import ExportSpec, FileSpec, GroupSpec, TallySpec
 from dimly.supervision.groups import Groups, from_margins
 
 UNSHARED = "ignored, since no two items share a value"
+_AS_WRITTEN = ReadOptions(totals_row=False)
 
 
 class Dataset:
@@ -45,12 +48,18 @@ class Dataset:
         self.classes: list[str] = []
         self.content: set[str] = set()
         self._exports: dict[int, Export] = {}
+        self.batch_sizes: list[int] = []
         if job.data and job.margins:
             raise DimlyError("Give DATA or --margins, not both: margins stand in for individual rows.")
         if table is not None:
             self.table = table
         elif job.data:
-            self.table = self._read(job.data)
+            parts = [
+                self._read(job.data),
+                *(read_table(name, _AS_WRITTEN, keep_empty_rows=True) for name in job.batches),
+            ]
+            self.table, self.batch_sizes = reduce(stacked, parts), list(map(len, parts))
+            self.table.notes += [f"with {len(one):,} more row(s) from {one.path}" for one in parts[1:]]
         elif job.margins:
             self.table = self._cells_of_margins(job.margins)
         else:
@@ -62,6 +71,23 @@ class Dataset:
             self.claim(name, "ignored")
         for name in set(job.where) & set(self.table.names):
             self.claim(name, "picks the rows")
+
+    @property
+    def batch(self) -> Array | None:
+        """Each row's batch by its number, where rows were added to the table's own."""
+        if len(self.batch_sizes) < 2:
+            return None
+        return np.repeat(np.arange(len(self.batch_sizes)), self.batch_sizes)[
+            np.unique(self.row_of, return_index=True)[1]
+        ]
+
+    @property
+    def current_rows(self) -> Array:
+        """Those since the last drift, which new rows should be like."""
+        batch = self.batch
+        return (
+            np.ones(len(self.table), dtype=bool) if batch is None else batch >= min(self.job.measured_from, batch.max())
+        )
 
     def file_of(self, spec: FileSpec) -> Table:
         return self._read(str(spec.file), spec)
@@ -95,7 +121,7 @@ class Dataset:
             new = export.items.take(
                 np.flatnonzero(~pd.Index(export.ids).isin(table.keys(self.ids) if self.ids else export.ids))
             )
-            table = _stacked(table, new, dict(zip(self.ids, export.key, strict=False)))
+            table = stacked(table, new, dict(zip(self.ids, export.key, strict=False)))
         if exports[0].traits.is_keyed_by_content:
             self.content = {name for name in self.ids if name.lower() not in ITEM_NAMES}
         for name in table.names:
@@ -267,21 +293,6 @@ def _near_miss(unmatched: Any, known: Any) -> str:
                 "case and leading zeros count. "
             )
     return ""
-
-
-def _stacked(table: Table, more: Table, renamed: dict[str, str]) -> Table:
-    def column(name: str) -> Any:
-        other = renamed.get(name, name)
-        return pa.array(
-            [*table.text(name), *(more.text(other) if other in more.columns else [None] * len(more))], pa.string()
-        )
-
-    def locate(row: int) -> str:
-        return table.locate(row) if row < len(table) else f"and {more.path}, {more.locate(row - len(table))}"
-
-    return replace(
-        table, columns={name: column(name) for name in table.names}, n_rows=len(table) + len(more), locate=locate
-    )
 
 
 @contextmanager

@@ -95,6 +95,8 @@ def _group_source(job: Job, spec: GroupSpec, first: Table) -> distributed.GroupS
 
 def fit_arguments(job: Job) -> dict[str, Any]:
     """The keywords of `dimly.distributed.fit`. The first file shows what each column is."""
+    if job.batches:
+        raise DimlyError("Batches cannot be joined to a folder. Put their files into it.")
     if job.answers:
         raise DimlyError("Answers cannot be joined to a folder. Make them a column of the files, and pass --label.")
     if job.model.multi_label or any(isinstance(spec, PairsSpec) for spec in job.source):

@@ -104,7 +104,10 @@ class AccuracyToCertify(Goal):
 
     @cached_property
     def _earlier(self) -> list[Frozen]:
-        return self._attempts(self.value, is_accepted=False)
+        """The attempts at this accuracy; or those that have certified a higher one."""
+        higher = {one.accuracy for one in self.checks.history.frozen if one.accuracy > self.value and not one.accepted}
+        goals = (AccuracyToCertify(self.inputs, self.checks, value) for value in sorted(higher)[:1])
+        return next((one._earlier for one in goals if one.settled is not None), self._attempts(self.value, False))
 
     @cached_property
     def _attempt(self) -> Certification | None:
@@ -167,8 +170,10 @@ class AccuracyToCertify(Goal):
             return Progress(f"Certified: at least {level} of the labels are right, at 95% confidence.", _REACHED, 1)
         goal = f"Goal: to certify {level} of the labels as right."
         if found is not None:
+            skips = int(np.sum(~self._sample.answered))
             return Progress(
-                f"{goal} They are frozen, and only fresh checks count: {found.n_drawn:,} so far.",
+                f"{goal} Only fresh checks of the labels that were frozen for it count: {found.n_drawn:,} so far."
+                + f" Skipped rows ({skips:,}) count as wrong, until they are answered." * bool(skips),
                 f"Next: check about {found.more:,} more rows on the review page.",
                 found.n_drawn / (found.n_drawn + found.more),
             )
@@ -185,7 +190,7 @@ class ShareToAccept(Goal):
 
     @property
     def _target(self) -> float:
-        return self.inputs.job.accuracy or USUAL_TARGET
+        return float(self.inputs.job.aims.get("accuracy", USUAL_TARGET))
 
     @cached_property
     def settled(self) -> Settled | None:
@@ -225,7 +230,7 @@ class ClassToMeasure(Goal):
         margin = standing.margin if standing.focus == focus else 0.5
         sentence = (
             f"Goal: the precision and recall of {shown(focus)} to within {100 * self.value:g} points. "
-            f"They are known to within {-floor(-100 * margin + 1e-9)}."
+            f"They are known to within {-floor(-100 * margin + 1e-9)} points."
         )
         if margin <= self.value and n >= CONFIRMING_CHECKS:
             return Progress(sentence, _REACHED, 1)
@@ -237,7 +242,7 @@ class ClassToMeasure(Goal):
 
 def goal_of(inputs: Inputs, checks: Checks) -> Goal | None:
     kinds: dict[str, type[Goal]] = {"certify": AccuracyToCertify, "accept": ShareToAccept, "within": ClassToMeasure}
-    return next((kinds[key](inputs, checks, value) for key, value in inputs.job.goal.as_table().items()), None)
+    return next((kinds[key](inputs, checks, value) for key, value in inputs.job.goal.wanted.items()), None)
 
 
 def _share(rows: Array | None) -> float:

@@ -37,17 +37,25 @@ class ModelKeys(Keys):
 
 
 class GoalKeys(Keys):
-    """One of: an accuracy to `certify`; a share of the rows to `accept`; a margin to measure the focus `within`."""
+    """An accuracy to `certify`; a share to `accept`, `at` an accuracy; or a margin `within` which to know a class."""
 
     certify: float | None = None
     accept: float | None = None
+    at: float | None = None
     within: float | None = None
+    of: Value | None = None
+
+    @property
+    def wanted(self) -> Toml:
+        return self.model_dump(exclude_none=True, exclude={"at", "of"})
 
 
 class Job(Keys):
     """Paths are relative to the working folder here, and to the job file's own folder in the file."""
 
     data: str | None = None
+    batches: Names = []
+    measured_from: int = 0
     margins: str | None = None
     id: Names = []
     stable_ids: bool = False
@@ -91,7 +99,9 @@ class Job(Keys):
     @property
     def inputs(self) -> list[Path]:
         return [
-            Path(name) for name in (self.data, self.margins, *self.answers, *(one.path for one in self.source)) if name
+            Path(name)
+            for name in (self.data, *self.batches, self.margins, *self.answers, *(one.path for one in self.source))
+            if name
         ]
 
     @property
@@ -115,22 +125,25 @@ class Job(Keys):
     @property
     def aims(self) -> Toml:
         """What the checks are for, as `diagnose` takes it."""
-        aims = {"accuracy": self.accuracy, "focus": None if self.focus is None else as_text(self.focus)}
+        focus = self.focus if self.goal.of is None else self.goal.of
+        aims = {"accuracy": self.goal.at or self.accuracy, "focus": None if focus is None else as_text(focus)}
         return {name: value for name, value in aims.items() if value is not None}
 
     def check_aims(self, classes: list[str]) -> None:
-        goal = self.goal.as_table()
+        goal = self.goal.wanted
         if (self.aims or goal) and (self.model.multi_label or not self.diagnose):
             aim = f"--{min(self.aims)}" if self.aims else "[goal]"
             other = "--multi-label" if self.model.multi_label else "--no-diagnose"
             raise DimlyError(f"{aim} does not go with {other}. Leave one of them out.")
-        for name, share in (goal | {"accuracy": self.accuracy}).items():
+        for name, share in (goal | {"accuracy": self.accuracy, "at": self.goal.at}).items():
             if share is not None and not 0 < share < 1:
                 raise DimlyError(f"{name} = {share:g} is no share above 0 and below 1. Write it as 0.95.")
         if (focus := self.aims.get("focus")) not in (None, *classes):
             raise DimlyError(f"--focus {focus} is not a class. {suggestion(focus, classes)}")
         if len(goal) > 1 or ("within" in goal and focus is None):
-            raise DimlyError("[goal] takes one of certify, accept and within, and the last needs a focus. Correct it.")
+            raise DimlyError(
+                "[goal] takes one of certify, accept and within, and the last needs its class as 'of'. Correct it."
+            )
 
     def classifier(self) -> WeakClassifier | WeakMultiLabelClassifier:
         if isinstance(target := self.target, SeveralLabels):

@@ -83,7 +83,7 @@ def _relative(path: Path, folder: Path) -> str:
 def _with_paths(job: Job, change: Callable[[str], str]) -> Job:
     job = job.model_copy(deep=True)
     job.data, job.margins, job.record = (name and change(name) for name in (job.data, job.margins, job.record))
-    job.answers = list(map(change, job.answers))
+    job.answers, job.batches = list(map(change, job.answers)), list(map(change, job.batches))
     for spec in job.source:
         if isinstance(spec, FileSpec):
             spec.file = spec.file and change(spec.file)

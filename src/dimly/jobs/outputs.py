@@ -12,10 +12,11 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.checking.record import RECORD
+from dimly.diagnosis.batches import Batches
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.estimators.base import WeakEstimator
-from dimly.estimators.predictions import prediction_table
+from dimly.estimators.predictions import Predictions
 from dimly.files.writing import write_table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.inputs import Inputs
@@ -65,15 +66,14 @@ def write_fit(
     model, n_rows = copy(model), len(dataset.table)
     kept = {name: getattr(model.state_, name)[:n_rows] for name in ("probabilities", "posterior")}
     if isinstance(diagnosis, Diagnosis):
-        kept |= {"thresholds": diagnosis.thresholds, "accuracy": diagnosis.target}
-        accepted = diagnosis.accepted
+        model.state_, accepted = diagnosis.vouching_for(model.state_, dataset.current_rows), diagnosis.accepted
     model.state_ = state = replace(model.state_, conventions=dataset.table.conventions, **kept)
     tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
     if isinstance(diagnosis, Diagnosis):
         unfamiliar = diagnosis.unfamiliar
     else:
         unfamiliar = np.zeros(n_rows, dtype=bool) if X is None else state.unfamiliar(X[:n_rows])
-    frame = prediction_table(state.target, [*tables.values()][-1], tables, accepted[:n_rows], unfamiliar)
+    frame = Predictions(state.target, [*tables.values()][-1], tables, accepted[:n_rows], unfamiliar).table()
     write_table(beside(dataset.id_frame(), frame), stage / "predictions.csv")
     files = {str(table.path): table.notes for table in dataset.files}
     counts: dict[str, Any] = {"rows": n_rows, "unfamiliar": int(unfamiliar.sum())}
@@ -96,7 +96,11 @@ def records(table: Any) -> Any:
 
 
 def write_diagnosis(
-    diagnosis: Diagnosis | MultiLabelDiagnosis, dataset: Dataset, stage: Path, notes: Sequence[str] = ()
+    diagnosis: Diagnosis | MultiLabelDiagnosis,
+    dataset: Dataset,
+    stage: Path,
+    notes: Sequence[str] = (),
+    batches: Batches | None = None,
 ) -> dict[str, Any]:
     """Write the tables and `report.html`, and return what `summary.json` should hold."""
     summary = {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
@@ -116,7 +120,18 @@ def write_diagnosis(
             write_table(_with_ids(uncovered, dataset), stage / "uncovered.csv")
         tables["districts.csv"] = districts
         write_methods(diagnosis, dataset, stage)
-        extras = {"districts": districts, "shares": {f"Shares by {name}": table for name, table in shares.items()}}
+        if batches is not None:
+            said = [batches.latest, *batches.comparison]
+            diagnosis.judgement = replace(diagnosis.judgement, news=said)
+            summary |= {
+                "batches": records(batches.table),
+                "against_earlier": json.loads(batches.models.to_json(orient="index")),
+            }
+        extras = {
+            "batches": batches,
+            "districts": districts,
+            "shares": {f"Shares by {name}": table for name, table in shares.items()},
+        }
         summary |= {
             name: records(getattr(diagnosis, name)) for name in ("by_class", "acceptance", "sources", "themes")
         } | {

@@ -71,7 +71,9 @@ class NextSheet:
         share, draws, is_open = drawn_share(sample), checks.passed_over, ~np.isin(np.arange(sample.n_rows), sample.rows)
         picked = [row for row in self.picked if is_open[row]]
         if (count := max(round(share * SHEET_ROWS), SHEET_ROWS - len(picked)) - len(draws)) > 0:
-            draws |= checks.draw(design_for(sample, count, self.stakes), count, "sheet", self.inputs.job.seed)
+            draws |= checks.draw(
+                design_for(sample, count, self.stakes, self.inputs.dataset.batch), count, "sheet", self.inputs.job.seed
+            )
         asked = interleaved((row for row in picked if row not in draws), draws, share)
         rows = np.array(list(islice(asked, SHEET_ROWS)), dtype=int)
         columns = self._columns(rows, [draws.get(row) for row in rows.tolist()], keys := checks.keys(rows))

@@ -45,7 +45,11 @@ class Labels(ClassSets, Exact, Forecastable):
 
     def take(self, rows: Array, n_rows: int) -> Self:
         unreached = None if self.unreached is None else np.flatnonzero(np.isin(rows, self.unreached))
-        return replace(super().take(rows, n_rows), unreached=unreached)
+        return replace(
+            super().take(rows, n_rows),
+            unreached=unreached,
+            batch=None if self.batch is None else self.batch_of(n_rows)[rows],
+        )
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         if self.unlike_the_rest:
@@ -160,7 +164,7 @@ def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
     chances = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     is_checked, is_empty = np.isin(np.arange(n_rows), np.asarray(source.rows)), given.isna().to_numpy()
     # The chances may be given for the checked rows alone.
-    is_needed = is_checked | np.any(~is_checked & ~is_empty)
+    is_needed = is_checked | np.any(~is_checked & (chances > 0))
     problems = {
         "is missing. Give the chance that it had of being checked, or 0 if it had none": is_needed & is_empty,
         "is {}. Give a number from 0 to 1: a chance, and not a weight": ~(is_empty | ((chances >= 0) & (chances <= 1))),
@@ -172,7 +176,8 @@ def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
             raise RowError(f"{source.where}, {{row}}: its chance {problem.format(value)}.", first(wrong))
     own = chances[is_checked]
     if is_empty.any():
-        implied, actual, variance, what = np.sum(1 / own), n_rows, np.sum((1 - own) / own**2), "rows in all"
+        n_reached = np.sum(chances != 0)
+        implied, actual, variance, what = np.sum(1 / own), n_reached, np.sum((1 - own) / own**2), "rows in all"
     else:
         implied, actual, variance, what = chances.sum(), len(own), chances @ (1 - chances), "checked rows"
     if abs(implied - actual) > 4 * np.sqrt(variance) + _SLACK * actual + 1:

@@ -9,6 +9,7 @@ import jinja2
 import pandas as pd
 
 from dimly.archive import replacing
+from dimly.diagnosis.batches import Batches
 from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
@@ -28,6 +29,7 @@ def write_report(
     title: str | None = None,
     districts: Any = None,
     notes: Sequence[str] = (),
+    batches: Batches | None = None,
 ) -> None:
     """Write a diagnosis as one HTML page that needs no network.
 
@@ -40,6 +42,7 @@ def write_report(
     title : The data's name.
     districts : A table from `diagnosis.districts(by)`.
     notes : Sentences on how the labels were made, to stand below the verdict.
+    batches : What `dimly update` found of each batch.
 
     Examples
     --------
@@ -68,6 +71,7 @@ def write_report(
             districts=districts,
             row_names=row_names,
             notes=notes,
+            batches=batches,
             asked_shares=shares or {},
             shares={"Class shares": diagnosis.shares()} if diagnosis.has_shares else {},
             suspects=_named(diagnosis.with_text(diagnosis.suspects.query("doubt >= 0.3").head(_LINES)), row_names),

@@ -27,6 +27,15 @@ def accuracy_lines(table: Any, has_features: bool) -> Any:
     return table.set_axis([names.get(name, f"The {name}") for name in table.index]).dropna(subset="accuracy")
 
 
+def batch_lines(table: Any) -> Any:
+    columns = {"Batch": table["batch"], "Rows": table["rows"], "Checks": table["n"]}
+    return pd.DataFrame(columns | {"Right": [one or "unknown" for one in _span(table["lower"], table["upper"])]})[::-1]
+
+
+def model_lines(table: Any) -> Any:
+    return table.drop("gain").rename(index="The {} model".format)
+
+
 def class_lines(table: Any) -> Any:
     table = table[(table["n"] > 0) | (table["given"] > 0)]
     table = table.iloc[np.argsort(table[["precision", "recall"]].min(axis=1).to_numpy(), kind="stable")]

@@ -35,8 +35,10 @@ class Given(BaseModel, strict=True):
 def save(session: ReviewSession, given: Given, reviewer: str) -> None:
     target = session.job.target
     for part in target.parts(given.answer or ""):
-        if part not in session.choices:
+        if part not in session.choices and session.inputs.renamed([part])[0] not in session.choices:
             raise DimlyError(f"{shown(part)} is not a class. {suggestion(part, session.choices)}")
+    if len(parts := target.parts(given.answer or "")) > 1 and session.choices[-1] in parts:
+        raise DimlyError(f"{shown(session.choices[-1])} means no label at all. Give it alone, or leave it out.")
     label, before = (one and target.spelt(one) for one in (given.answer, given.before))
     with session.changing() as checks:
         history, (key,) = checks.history, checks.keys(np.array([given.row]))
@@ -48,7 +50,9 @@ def save(session: ReviewSession, given: Given, reviewer: str) -> None:
                 raise Clash("That row's first answer has been taken back, so it needs no second opinion.")
             history.add(Opinion(key, label, reviewer, history.latest[key].id, False, when))
             return
-        if (now := session.labels(checks).get(given.row)) and now not in (before, label):
+        if (now := session.labels(checks).get(given.row)) and now not in session.inputs.renamed(
+            filter(None, (before, label))
+        ):
             raise Clash(f"That row has been answered {shown(now)} meanwhile. It is kept: change it under Answers.")
         if given.settles is not None and key in history.opinions:
             history.add(replace(history.opinions[key], is_settled=given.settles, time=when))

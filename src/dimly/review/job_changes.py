@@ -20,16 +20,15 @@ class JobChange(BaseModel, strict=True, extra="forbid"):
     other: str | int | bool | None = None
     rename: dict[str, str] = {}
     focus: str | int | bool | None = None
-    accuracy: float | None = None
-    goal: dict[str, float] = {}
+    goal: dict[str, float | str] = {}
 
     def applied_to(self, job: Job) -> Job:
         table, keys = job.as_table(), self.model_dump(exclude_unset=True)
         model = table.get("model", {}) | {"other": keys.pop("other", job.model.other)}
         return job_of(table | {"model": model} | keys)
 
-    def inverse(self, job: Job) -> dict[str, Any]:
-        """The same keys, as they are in the job before the change."""
+    def in_job(self, job: Job) -> dict[str, Any]:
+        """The same keys, as the job has them."""
         now = job.model_dump(include=set(type(self).model_fields)) | {
             "other": job.model.other,
             "goal": job.goal.as_table(),
@@ -69,6 +68,10 @@ def with_classes(job: Job, classes: list[str], change: ClassChange) -> JobChange
         return JobChange(classes=[*classes, new])
     if old not in classes:
         raise DimlyError(f"{shown(old)} is not a class. {suggestion(old, classes)}")
+    if job.rename.get(new, old) != old:
+        raise DimlyError(
+            f"The data's {shown(new)} is now {shown(job.rename[new])}, and the two would mix. Choose another name."
+        )
     if len({*classes, new} - {old}) < 2:
         raise DimlyError("That would leave only one class.")
 
@@ -76,5 +79,6 @@ def with_classes(job: Job, classes: list[str], change: ClassChange) -> JobChange
         return new if name is not None and str(name) == old else name
 
     rename = {before: renamed(after) for before, after in (job.rename | {old: new}).items() if before != new}
+    goal = {key: renamed(value) if key == "of" else value for key, value in job.goal.as_table().items()}
     declared = job.classes and list(dict.fromkeys(map(renamed, classes)))
-    return JobChange(classes=declared, other=renamed(job.other), focus=renamed(job.focus), rename=rename)
+    return JobChange(classes=declared, other=renamed(job.other), focus=renamed(job.focus), rename=rename, goal=goal)

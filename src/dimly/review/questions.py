@@ -56,7 +56,11 @@ class Questions:
         if not draws.keys() - held:
             with session.changing() as checks:
                 sample = session.inputs.sample(checks, session.evidence)
-                design = uniform_design(sample) if is_certifying else design_for(sample, _ROUND, latest.stakes)
+                design = (
+                    uniform_design(sample)
+                    if is_certifying
+                    else design_for(sample, _ROUND, latest.stakes, session.inputs.dataset.batch)
+                )
                 draws |= checks.draw(design, _ROUND, PAGE, session.job.seed)
         return min(draws, key=held.__contains__, default=None), DRAWN
 

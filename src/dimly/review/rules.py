@@ -52,7 +52,9 @@ class RuleEditor:
         """The kept keywords come first. Their figures are the last refit's, as the report words them."""
         session, known, wanted = self.session, self.session.known(), words.casefold()
         with session.lock:
-            removed, figures = session.inputs.removed(session.folder.read().history), session.refitter.latest.rules
+            history, figures = session.folder.read().history, session.refitter.latest.rules
+            given_up = [(session.inputs.renamed([label])[0], phrase) for label, phrase in history.former_keywords]
+            removed = session.inputs.removed(history) + [one for one in given_up if one[0] in session.choices]
         matching = [one for one in self._in_use() if wanted in str(one[1].voters[one[2]]).casefold()]
         rules = [
             {"label": label, "rule": rule, "figures": (figures or {}).get((source.name, source.voters[number]), {})}

@@ -1,11 +1,7 @@
 """The page's server. It listens on 127.0.0.1 only, and answers only the holder of its token."""
 
 import hmac
-import logging
-import os
-import re
 import secrets
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -13,17 +9,17 @@ from typing import Any, TypeVar
 import flask
 import jinja2
 from pydantic import BaseModel, ValidationError
-from waitress.server import create_server
 
-from dimly.errors import DimlyError, on_command_line
+from dimly.errors import DimlyError, on_command_line, shown
+from dimly.jobs.job import Job
 from dimly.review.answers import Clash, Given, save, team
 from dimly.review.job_changes import ClassChange, JobChange, can_change, with_classes
 from dimly.review.lookup import Search, find, speakers
 from dimly.review.questions import Questions
 from dimly.review.rules import RuleEditor, Switch
 from dimly.review.session import ReviewSession
+from dimly.service.listening import LOOPBACK, is_from_this_machine, listening
 
-_HOST = "127.0.0.1"
 _LONGEST_NAME = 60
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -33,9 +29,11 @@ class _Switches(BaseModel, strict=True):
 
 
 class _Keys(BaseModel, strict=True):
-    """With the rules that came with a class, where that is taken back."""
+    """To take a change back: what it made of the keys, the class and the rules that it added."""
 
     keys: JobChange
+    expected: dict[str, Any] | None = None
+    gone: str | None = None
     switches: list[Switch] = []
 
 
@@ -48,8 +46,7 @@ def _asked(name: str) -> str:
 
 
 def _reviewer() -> str:
-    name = " ".join(_asked("reviewer").split())[:_LONGEST_NAME]
-    return name or os.environ.get("USER") or os.environ.get("USERNAME", "")
+    return " ".join(_asked("reviewer").split())[:_LONGEST_NAME]
 
 
 def _guarded(token: str) -> flask.Flask:
@@ -59,12 +56,8 @@ def _guarded(token: str) -> flask.Flask:
 
     @app.before_request
     def check() -> None:
-        request, flask.g.nonce = flask.request, secrets.token_urlsafe()
-        host = request.headers.get("Host", "")
-        # Any port will do, so that the page can be reached through an SSH tunnel.
-        is_local = re.fullmatch(rf"({re.escape(_HOST)}|localhost)(:\d+)?", host)
-        is_own = request.headers.get("Origin", f"http://{host}") == f"http://{host}"
-        if not (is_local and is_own and hmac.compare_digest(request.args.get("token", "").encode(), token.encode())):
+        flask.g.nonce = secrets.token_urlsafe()
+        if not (is_from_this_machine(flask.request) and hmac.compare_digest(_asked("token").encode(), token.encode())):
             flask.abort(403, "Open the whole address that dimly review printed. It changes with each start.")
 
     @app.after_request
@@ -112,7 +105,9 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.get("/status")
     def status() -> dict[str, Any]:
-        return session.status() | {"others": sorted({one.reviewer for one in questions.in_other_tabs(_asked("tab"))})}
+        return session.status() | {
+            "others": sorted({one.reviewer or "no name" for one in questions.in_other_tabs(_asked("tab"))})
+        }
 
     @app.get("/next")
     def next_question() -> dict[str, Any]:
@@ -150,24 +145,35 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
         rules.switch(_body(_Switches).switches)
         return {}
 
+    def undoing(keys: JobChange, before: Job) -> dict[str, Any]:
+        return {"keys": keys.in_job(before), "expected": keys.in_job(session.job)}
+
     @app.post("/classes")
     def change_classes() -> dict[str, Any]:
         """Like `/keys`, it returns the body that takes it back there."""
         with session.lock:
-            change, before = _body(ClassChange), session.job
+            change, before, known = _body(ClassChange), session.job, set(session.choices)
             keys, label = with_classes(before, session.choices, change), change.name
             added = [Switch(label=label, rule=phrase) for phrase in change.phrases if rules.holds(phrase)]
             session.change_job(keys.applied_to(before), gone=change.old if change.old != label else None)
             rules.switch(added)
-        return {"keys": keys.inverse(before), "switches": [one.model_dump() | {"is_on": False} for one in added]}
+            switches = [one.model_dump() | {"is_on": False} for one in added]
+            return undoing(keys, before) | {
+                "switches": switches,
+                "gone": next(iter(set(session.choices) - known), None),
+            }
 
     @app.post("/keys")
     def change_keys() -> dict[str, Any]:
         with session.lock:
             asked, before = _body(_Keys), session.job
+            if asked.expected not in (None, asked.keys.in_job(before)):
+                raise Clash("Another tab has changed that since, so it is not taken back.")
+            if asked.gone in session.folder.read().history.labels.values():
+                raise Clash(f"Rows have been answered {shown(asked.gone)}, so it stays. Merge it under Classes.")
             rules.switch(asked.switches)
             session.change_job(asked.keys.applied_to(before))
-        return {"keys": asked.keys.inverse(before)}
+            return undoing(asked.keys, before)
 
     @app.get("/image/<int:row>")
     def image(row: int) -> flask.Response:
@@ -185,13 +191,5 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 def serving(session: ReviewSession, port: int) -> Iterator[str]:
     """The page's address, token included."""
     token = secrets.token_urlsafe(24)
-    try:
-        server: Any = create_server(create_app(session, token), host=_HOST, port=port)
-    except OSError as error:
-        raise DimlyError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port, or none.") from error
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    threading.Thread(target=server.run, daemon=True).start()
-    try:
-        yield f"http://{_HOST}:{server.effective_port}/?token={token}"
-    finally:
-        server.trigger.pull_trigger(server.close)
+    with listening(create_app(session, token), LOOPBACK, port) as port:
+        yield f"http://{LOOPBACK}:{port}/?token={token}"

@@ -13,6 +13,7 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
+from dimly.checking.events import Settings
 from dimly.errors import DimlyError, on_command_line, shown
 from dimly.features.image_models import Picture
 from dimly.files.writing import set_aside, write_durably
@@ -20,6 +21,7 @@ from dimly.jobs.goals import Goal, goal_of
 from dimly.jobs.inputs import Inputs, finished_fit
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml, is_as_written
+from dimly.jobs.page_keys import changed_keys
 from dimly.jobs.sheet import own_cells
 from dimly.review.assessment import Task
 from dimly.review.refitter import Refitter
@@ -72,18 +74,18 @@ class ReviewSession:
         """The job file changes only once the new job is known to work. It must no longer have the class `gone`."""
         with self.lock:
             self._check_it_is_open()
-            path, aims = (
+            path, is_only_the_goal = (
                 self.folder.path / "job.toml",
-                {key: getattr(job, key) for key in ("goal", "accuracy", "focus")},
+                self.job.with_keys(goal=job.goal).as_table() == job.as_table(),
             )
-            inputs = (
-                self.inputs if self.job.with_keys(**aims).as_table() == job.as_table() else Inputs(job, path.parent)
-            )
+            inputs = self.inputs if is_only_the_goal else Inputs(job, path.parent)
             job.check_aims(classes := inputs.classes(inputs.checks.history))
             if gone in classes:
                 raise DimlyError(f"{path} names {shown(gone)} itself. Change it there, and fit again.")
             if not is_as_written(path):
                 set_aside(path)
+            with self.changing() as checks:
+                checks.history.add(Settings(changed_keys(self.job, job), time.time()))
             write_durably(path, as_toml(job, path.parent).encode())
             if inputs is self.inputs:
                 inputs.job = job
@@ -148,7 +150,7 @@ class ReviewSession:
             status = {
                 "answered": sum(map(bool, history.labels.values())),
                 "naming": [self.choices, self.job.other],
-                "aims": self.job.aims | self.job.goal.as_table(),
+                "aims": self.job.aims | self.job.goal.wanted,
                 "figures": latest.figures,
                 "goal": progress and progress._asdict() | {"is_reached": progress.is_reached},
                 "refitting": self.refitter.is_behind,

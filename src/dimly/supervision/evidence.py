@@ -89,10 +89,13 @@ class Evidence:
     def sample(self) -> Sample:
         """The exact labels as one round. Those that are no sample were known before it."""
         is_known, is_drawn = self.exact_labels() >= 0, self.exact_labels(random_only=True) >= 0
-        chance = is_drawn * is_drawn.sum() / max(self.n_rows - np.sum(is_known & ~is_drawn), 1)
-        rows, cohort = np.flatnonzero(is_known), np.zeros(self.n_rows, dtype=int)
+        cohort = np.max(
+            [np.zeros(self.n_rows, dtype=int), *(one.batch_of(self.n_rows) for one in self.of(Exact))], axis=0
+        )
+        shares = np.bincount(cohort, is_drawn) / np.maximum(np.bincount(cohort, is_drawn | ~is_known), 1)
+        rows, chance = np.flatnonzero(is_known), is_drawn * shares[cohort]
         for source in (one for one in self.of(Exact) if one.chance is not None and not is_drawn.any()):
-            chance[source.rows], cohort[source.unreached] = source.chance, 1
+            chance[source.rows], cohort[source.unreached] = source.chance, len(shares)
         return replace(Sample.of(rows, chance[rows], self.n_rows), cohort=cohort)
 
     def only_exact(self) -> "Evidence":

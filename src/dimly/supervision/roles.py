@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from dimly.arrays import Array, Matrix
 from dimly.supervision.source import Beliefs, Facts, Learnt, Source
 
@@ -56,8 +58,14 @@ class Exact(Source):
     # Each row's chance, where those are known and differ; and the rows that had none.
     chance: Array | None = None
     unreached: Array | None = None
+    # Where the rows came in batches, each row's. The labels are then a sample of each batch by itself.
+    batch: Array | None = None
     # Whether they are a reviewer's last word on the rows, which is not doubted again.
     is_final: bool = False
+
+    def batch_of(self, n_rows: int) -> Array:
+        """Rows that have left the table follow the others, and count as the first batch's."""
+        return np.zeros(n_rows, dtype=int) if self.batch is None else np.pad(self.batch, (0, n_rows - len(self.batch)))
 
 
 class Opinions(NamedTuple):

@@ -1,11 +1,12 @@
 """Sources about single rows, pairs of them, or everyone."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import first
+from dimly.arrays import Array, first
 from dimly.errors import DimlyError, listed
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.keys import Toml, Value
@@ -28,6 +29,7 @@ from dimly.kinds.labels import labels, unlabelled
 from dimly.kinds.pairs import pairs
 from dimly.kinds.positives import positives
 from dimly.supervision.core import Supervision
+from dimly.supervision.roles import Exact
 from dimly.supervision.target import SeveralLabels
 
 
@@ -51,10 +53,22 @@ class LabelsSpec(SourceSpec):
             fix = "Pass --multi-label if the row has them all, or read the column with --candidates if it has one."
             raise dataset.table.refusal(first(is_set), self.column, f"names several classes. {fix}")
         if self.chance is not None:
-            shared["chance"] = dataset.table.numbers(dataset.claim(self.chance, "chances"))
-        return labels(
+            shared["chance"] = _chances(dataset, self.chance, pd.notna(values))
+        y = labels(
             values, noise=self.noise, missing=in_text(self.missing), representative=self.representative, **shared
         )
+        return replace(
+            y, sources=tuple(replace(one, batch=dataset.batch) if isinstance(one, Exact) else one for one in y.sources)
+        )
+
+
+def _chances(dataset: Dataset, column: str, is_checked: Array) -> Array:
+    """A batch that came with neither labels nor chances had no chance."""
+    chances, batch = dataset.table.numbers(dataset.claim(column, "chances")), dataset.batch
+    if batch is None:
+        return chances
+    is_blank = np.bincount(batch, is_checked | ~np.isnan(chances))[batch] == 0
+    return np.where(is_blank, 0, chances)
 
 
 class CandidatesSpec(SourceSpec):

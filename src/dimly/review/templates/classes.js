@@ -1,6 +1,6 @@
 // The classes: to add, rename and merge, and the themes among the rows that fit none.
 // The next status shows that the classes have changed, and every tab then loads the page again.
-const changeClasses = (body, said) => act("classes", body, "The classes are changed.", (undoing) => ({ path: "keys", body: undoing, said }));
+const changeClasses = (body, said) => (body.old || mayChangeClasses()) && act("classes", body, "The classes are changed.", (undoing) => ({ path: "keys", body: undoing, said }));
 
 function classLine(old) {
   const name = element("input", { value: old, ariaLabel: `Name of ${old}`, oninput: () => {

@@ -18,6 +18,8 @@ function showGoal({ goal, aims, figures }) {
   showGoalFields();
 }
 
+const mayChangeClasses = () => $("stop").hidden || confirm("The goal was reached without this class, and must then be reached anew. Add it?");
+
 const inPercent = (share) => Number((100 * share).toFixed(4));
 const shareIn = (id) => Number(($(id).value / 100).toFixed(6));
 
@@ -28,8 +30,9 @@ function showGoalFields() {
 }
 
 $("aim").onsubmit = submitted(async () => {
-  const kind = $("kind").value, keys = { goal: kind ? { [kind]: shareIn(kind) } : {}, focus: kind === "within" ? $("focus").value : null };
-  if (kind === "accept") keys.accuracy = shareIn("target");
+  const kind = $("kind").value, keys = { goal: kind ? { [kind]: shareIn(kind) } : {} };
+  if (kind === "within") keys.goal.of = $("focus").value;
+  if (kind === "accept") keys.goal.at = shareIn("target");
   await act("keys", { keys }, kind ? "The goal is set." : "There is no goal.", (body) => ({ path: "keys", body, said: "The goal is as it was." }));
   $("aiming").open = false;
   $(view).focus();

@@ -9,7 +9,7 @@ function setAnswer({ row, id, answer: before, kind }, label, settles = null) {
 function answerForm(one, value, work, isOffered) {
   const save = element("button", { className: "primary", ariaLabel: `Save row ${one.id}`, hidden: !isOffered }, "Save");
   const properties = { ariaLabel: `Answer for row ${one.id}`, oninput: () => { save.hidden = !isOffered && choice.value === value; } };
-  const choice = setup.empty ? element("input", properties) : element("select", properties, ...options([...setup.classes, ""]));
+  const choice = setup.empty ? element("input", { ...properties, placeholder: `a|b, or ${setup.empty}`, required: true }) : element("select", properties, ...options([...setup.classes, ""]));
   choice.value = value;
   return element("form", { onsubmit: submitted(() => save.hidden || work(choice.value)) }, choice, " ", save, " ");
 }

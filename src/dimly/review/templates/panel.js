@@ -51,6 +51,6 @@ function showStatus(status) {
 }
 
 $("finish").onclick = () => {
-  const question = `Another tab is still open${others.some(Boolean) ? ` (${others.join(", ")})` : ""}. Finish for everyone?`;
+  const question = `Another tab is still open (${others.join(", ")}). Finish for everyone?`;
   if (!others.length || confirm(question)) change(async () => showStatus(await call("finish", {})));
 };

@@ -71,17 +71,17 @@ function showClasses() {
 
 // The first "none of these" makes the class for it.
 const offersNone = setup.canChange && !setup.other && !numbered.some((label) => label[0] === "0");
-const answerNone = () => answer("none", async () =>
-  remember({ path: "keys", body: await call("classes", {}), said: "There is no class for other rows any more." }));
+const answerNone = () => mayChangeClasses() && answer("none", async () => ({ path: "keys", body: await call("classes", {}) }));
 
+// `prepare` returns the request that takes it back.
 function answer(label, prepare) {
   if (!question) return;
   const asked = question;
   change(async () => {
-    await prepare?.();
+    const then = await prepare?.();
     const reply = await call("answer", { row: asked.row, answer: label, kind: asked.kind });
     const body = { row: asked.row, answer: null, before: label, kind: asked.kind };
-    remember({ path: "answer", body, asked, said: `Took back the answer for row ${asked.id}.` });
+    remember({ path: "answer", body, asked, then, said: `Took back the answer for row ${asked.id}.` });
     $("saved").textContent = label ? `Saved: row ${asked.id} is ${label}.` : `Skipped row ${asked.id}.`;
     $("rows").focus({ preventScroll: true });
     showQuestion(reply.question);

@@ -3,7 +3,7 @@ const steps = JSON.parse(sessionStorage[token] ?? "[]");
 
 // One change at a time, so that a key pressed twice cannot answer a row that was never seen.
 async function change(work) {
-  if (isBusy) return;
+  if (isBusy) return false;
   isBusy = true;
   try {
     await work();
@@ -26,9 +26,10 @@ function remember(step) {
 function undo() {
   if (!steps.length) return;
   change(async () => {
-    const { path, body, said, asked } = steps.at(-1);
+    const { path, body, said, asked, then } = steps.at(-1);
     try {
       await call(path, body);
+      if (then) await call(then.path, then.body);
     } catch (error) {
       if (error.isClash) remember(null);
       throw error;

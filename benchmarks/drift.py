@@ -1,0 +1,61 @@
+"""How often `dimly.drift` fires, rightly and wrongly: `python -m benchmarks.drift DATA [SPLITS]`."""
+
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import dimly
+from benchmarks.common import markdown, publish, read
+from dimly.diagnosis.drift import drift_in
+
+TEXTS = [f"rules_{name}" for name in ("youtube", "sms", "trec", "agnews", "imdb")] + ["text_banking77", "llm_requests"]
+TABLES = ["adult", "rules_spambase", "ssl_USPS"]
+N_DRAWS, MOST_FITTED = 20, 2000
+
+
+def split(table, seed):
+    """Half of the rows, or 300, fit a model: on their rules where they have any, or else on their labels."""
+    table = table.sample(frac=1, random_state=seed).reset_index(drop=True)
+    X = table[["text"]] if "text" in table else table.filter(regex="^(?!truth$|split$|s_|p_)")
+    n = 300 if seed % 2 else min(len(table) // 2, MOST_FITTED)
+    rules = table.filter(regex="^s_")[:n]
+    y = dimly.rules(rules) if rules.shape[1] > 3 else table["truth"][:n]
+    return dimly.WeakClassifier(effort="quick", random_state=seed).fit(X[:n], y), X[n:]
+
+
+def runs(tables, name, seed):
+    (model, rest), rng = split(tables[name], seed), np.random.default_rng(seed)
+    state, rest = model.state_, rest[:5000]
+    seen = state.sample_of(rest)
+    yield "All the other rows, up to 5,000", drift_in(state, seen)
+    for size in (100, 500) * N_DRAWS:
+        yield f"{size} of them", drift_in(state, seen.take(rng.permutation(len(rest))[:size]))
+    for other in (one for one in TEXTS if one != name and name in TEXTS):
+        for share in (0.2, 0.2, 0.05):
+            count = round(500 * share)
+            parts = rest.sample(500 - count, random_state=rng), tables[other][["text"]].sample(count, random_state=rng)
+            yield f"500 texts, {share:.0%} from another set", dimly.drift(model, pd.concat(parts))
+
+
+def large(tables, seed):
+    """No set has 100,000 rows to spare, so these are drawn from half of `adult`, with replacement."""
+    model, rest = split(tables["adult"], 2 * seed)
+    return dimly.drift(model, rest.sample(100_000, replace=True, random_state=seed))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    tables, lines = {name: read(sys.argv[1], name) for name in TEXTS + TABLES}, []
+    for seed in range(int((sys.argv[2:] or [6])[0])):
+        lines.append(("100,000 of them", "adult", large(tables, seed).shifted))
+        for name in tables:
+            for title, found in runs(tables, name, seed):
+                lines.append((title, name, found.shifted))
+                if found.shifted == ("another set" not in title) and "5%" not in title:
+                    print(name, seed, title, found, flush=True)
+    table = pd.DataFrame(lines, columns=["rows", "set", "shifted"]).groupby("rows")["shifted"].agg(["size", "sum"])
+    rates = [[title, f"{size:,}", f"{count:,} ({count / size:.1%})"] for title, (size, count) in table.iterrows()]
+    print(text := markdown(["New rows", "Runs", "Called shifted"], rates))
+    publish("benchmarks.md", "drift", text)

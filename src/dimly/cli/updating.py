@@ -1,0 +1,50 @@
+"""`dimly update`: add a batch of rows to a finished fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dimly.cli import runs
+from dimly.cli.applying import say_drift
+from dimly.cli.printing import collected_warnings, say, working
+from dimly.diagnosis.drift import drift_in
+from dimly.errors import DimlyError
+from dimly.jobs.applying import features_for
+from dimly.jobs.batches import adding, unseen_rows
+from dimly.jobs.dataset import placed_in
+from dimly.jobs.inputs import finished_fit
+from dimly.jobs.job import Job
+from dimly.jobs.sources.voters import VotesSpec
+
+
+def update(folder: Path, data: Path, flags: Job, votes: Sequence[str]) -> None:
+    """`flags` say how the new file is read, where that differs from the job's own."""
+    with working("Reading"), collected_warnings():
+        inputs, model = finished_fit(folder)
+    job, state = inputs.job, model.state_
+    if not job.data:
+        raise DimlyError(
+            f"The rows of {folder} come from no table. Add a file with: dimly fit --job {folder / 'job.toml'}"
+        )
+    with working("Reading"):
+        reading = job.with_keys(read=job.read.model_copy(update=flags.read.as_table()), where=job.where | flags.where)
+        table = reading.table(str(data)).spelt_as(inputs.dataset.table.names)
+        table = unseen_rows(inputs.dataset, inputs.kinds, replace(table, conventions=dict(state.conventions)))
+        with placed_in(table):
+            drift = drift_in(state, state.sample_of(features_for(state, table, []))) if inputs.kinds else None
+    say(f"Read {data}: {'; '.join(table.notes)}")
+    say(f"Adding {len(table):,} rows to the {len(inputs.rows):,} of {folder}", "bold")
+    if drift is not None:
+        say_drift(drift, has_guarantee=False)
+    with adding(inputs, table) as path:
+        keys: dict[str, Any] = {
+            # An id that was only found to be unique must stay the id.
+            "id": inputs.dataset.ids,
+            "batches": [*job.batches, str(path)],
+            "source": [*job.source, *(VotesSpec(file=one, classes=job.classes) for one in votes)],
+        }
+        if drift is not None and drift.shifted:
+            say("From now on, the model is measured on these rows and later ones.")
+            keys["measured_from"] = len(job.batches) + 1
+        runs.fit(job.with_keys(**keys), folder, folder / "job.toml")

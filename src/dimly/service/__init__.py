@@ -1,0 +1,1 @@
+"""`dimly serve`: a saved model behind HTTP."""

@@ -1,0 +1,71 @@
+"""The service's routes, and their description. No row's content reaches a log."""
+
+import hmac
+import sys
+from typing import Any
+
+import flask
+from werkzeug.exceptions import HTTPException
+
+from dimly import limits
+from dimly.errors import DimlyError, on_command_line
+from dimly.service.listening import is_from_this_machine
+from dimly.service.model import ModelFile
+from dimly.service.openapi import description
+from dimly.service.rows import rows_in
+
+
+def create_app(file: ModelFile, token: str) -> flask.Flask:
+    """With a token, it answers the token's holders; without, only programs on this machine."""
+    app = flask.Flask("dimly.service", static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = limits.REQUEST_BYTES
+    app.json.sort_keys = False  # type: ignore[attr-defined]
+
+    def is_trusted() -> bool:
+        given = flask.request.headers.get("Authorization", "")
+        return (
+            hmac.compare_digest(given.encode(), f"Bearer {token}".encode())
+            if token
+            else is_from_this_machine(flask.request)
+        )
+
+    @app.before_request
+    def check() -> Any:
+        if is_trusted() or (token and flask.request.path == "/health"):
+            return None
+        if token:
+            return {"error": "Send the header Authorization: Bearer TOKEN."}, 401, {"WWW-Authenticate": "Bearer"}
+        return {"error": "Without a token, only programs on this machine are answered, at 127.0.0.1."}, 403
+
+    @app.post("/predict")
+    def predict() -> dict[str, Any]:
+        return file.served.predict(rows_in(flask.request.get_data()))
+
+    @app.get("/health")
+    def health() -> dict[str, Any]:
+        more = {"model": file.served.version, "problem": file.problem or None} if is_trusted() else {}
+        return {"status": "ok"} | more
+
+    @app.get("/model")
+    def model() -> dict[str, Any]:
+        return file.served.about()
+
+    @app.get("/drift")
+    def drift() -> dict[str, Any]:
+        return file.served.drift()
+
+    @app.get("/openapi.json")
+    def openapi() -> dict[str, Any]:
+        return description(file.served.about(), bool(token))
+
+    @app.errorhandler(Exception)
+    def refuse(error: Exception) -> tuple[dict[str, str], int]:
+        if isinstance(error, DimlyError):
+            return {"error": on_command_line(error)}, 400
+        if isinstance(error, HTTPException):
+            return {"error": f"{error.name}. See /openapi.json."}, error.code or 400
+        # Its message could quote a row.
+        print(f"dimly: a request failed with {type(error).__name__}.", file=sys.stderr)
+        return {"error": f"The service failed on this request, with {type(error).__name__}."}, 500
+
+    return app
