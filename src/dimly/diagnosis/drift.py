@@ -14,16 +14,30 @@ from dimly.estimators.base import WeakEstimator, state_of
 from dimly.estimators.scoring import unwrapped
 from dimly.features.columns import Category
 from dimly.features.reading import EMPTY
-from dimly.fitting.profile import CONFIDENCE, DISTANCE, LENGTH, NUMBER, RARITY, Seen, Tokens, hashes_of, n_above
+from dimly.fitting.profile import (
+    CONFIDENCE,
+    DISTANCE,
+    FIRST,
+    LENGTH,
+    NUMBER,
+    RARITY,
+    Seen,
+    Tokens,
+    hashes_of,
+    n_above,
+    tokens_of,
+)
 from dimly.fitting.state import State
 from dimly.supervision.target import SeveralLabels
 
 LEAST_ROWS = 100
 COLUMNS = ["what", "column", "trait", "before", "now"]
 # A trait has moved once its share of the rows has changed by so much, and chance alone has only this risk.
-_LEAST_SHIFT, _RISK = 0.05, 0.001
+_LEAST_SHIFT, _RISK = 0.05, 0.005
 # Held-out rows show only roughly what the final model says of new ones.
 _LEAST_SHIFT_OF_OUTPUTS = 0.1
+# So many ordinary rows may be unfamiliar once they are new.
+_UNFAMILIAR = 0.02
 _OUTPUTS, _WHATS = ("class shares", "confidence"), 5
 _MOST_TRAITS, _MOST_LINES = 5, 8
 
@@ -183,7 +197,7 @@ def _of_tokens(state: State, seen: Seen, tokens: dict[int, Tokens]) -> Iterator[
 def _token_in_words(state: State, seen: Seen, j: int, wanted: int) -> str:
     """The profile has only its hash, so it is sought in the new rows, and in what the model itself keeps."""
     is_text, column = j in seen.rows.words, shown(_name_of(state, j))
-    own = {word for text in seen.rows.words[j] for word in text} if is_text else set(seen.rows.names[j])
+    own = {word for text in seen.rows.words[j] for word in tokens_of(text)} if is_text else set(seen.rows.names[j])
     levels = [
         name for one in state.encoder.others if isinstance(one, Category) and one.position == j for name in one.levels
     ]
@@ -191,6 +205,8 @@ def _token_in_words(state: State, seen: Seen, j: int, wanted: int) -> str:
     found = [known[i] for i in np.flatnonzero(hashes_of(known) == wanted)[:1]]
     if "text" not in state.encoder.kinds and is_text:
         return f"have a number in {f'column {found[0]}' if found else 'a certain column'}"
+    if is_text and found and found[0].startswith(FIRST):
+        return f"begin {column} with {shown(found[0].removeprefix(FIRST))}"
     if is_text:
         return f"have {f'the word {shown(found[0])}' if found else 'a certain word'} in {column}"
     return f"have no {column}" if found == [EMPTY] else f"have {shown(found[0]) if found else 'a value'} as {column}"
@@ -223,7 +239,7 @@ def _measure_in_words(state: State, measure: str, j: int, column: str, cut: floa
         return f"have {many}rare or new words in {column}" if is_text else f"have a rare or new {column}"
     return {
         NUMBER: f"lie on one side of the usual {column}",
-        LENGTH: f"have {np.floor(cut) + 1:.0f} or more different words in {column}",
+        LENGTH: f"have {max(np.floor(cut), 1):.0f} or more different words in {column}",
         DISTANCE: "have vectors far from the average",
         CONFIDENCE: f"get a confidence above {cut:.2f}",
     }.get(measure, f"have {'mostly common words' if is_text else 'a common value'} in {column}")
@@ -240,7 +256,7 @@ def _of_outputs(state: State, seen: Seen) -> Iterator[_Traits]:
         counts = profile.given[:, grown].sum(axis=1, keepdims=True), now[grown].sum(keepdims=True)
         words = f"get one of the {grown.sum()} classes that have grown"
         yield _Traits("class shares", "", *counts, lambda _: words, choice=len(now) * np.log(2))
-    counts = np.full((2, 1), profile.n_unfamiliar), seen.unfamiliar.sum(keepdims=True)
+    counts = profile.n_unfamiliar + np.array([[0], [_UNFAMILIAR * profile.n_rows]]), seen.unfamiliar.sum(keepdims=True)
     yield _Traits("unfamiliar rows", "", *counts, lambda _: "are unfamiliar")
 
 

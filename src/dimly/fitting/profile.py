@@ -21,6 +21,7 @@ from dimly.supervision.target import Target
 SAMPLE_ROWS = 5000
 # Confidences above this are all the same to a reader.
 _SURE = 0.99
+FIRST = "^"
 _LEVELS = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 1])
 # Cuts lie just beside the quantiles, so that rounding cannot move equal values across.
 _ASIDE = np.repeat([-1e-6, 1e-6], len(_LEVELS) // 2)
@@ -60,10 +61,15 @@ class Tokens(NamedTuple):
     def by_column(cls, rows: Reading) -> dict[int, "Tokens"]:
         found = {}
         for j, names in rows.names.items():
-            own = list(map(set, rows.words[j])) if j in rows.words else [[name] for name in names]
+            own = list(map(tokens_of, rows.words[j])) if j in rows.words else [[name] for name in names]
             row = np.repeat(np.arange(len(own)), list(map(len, own)))
             found[j] = cls(row, hashes_of(token for tokens in own for token in tokens))
         return found
+
+
+def tokens_of(words: list[str]) -> set[str]:
+    """How a text begins shows its kind, such as a question."""
+    return {*words, *(FIRST + word for word in words[:1])}
 
 
 def hashes_of(tokens: Iterable[str]) -> Array:
