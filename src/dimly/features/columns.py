@@ -1,5 +1,6 @@
 """How each kind of column becomes numbers."""
 
+from functools import cached_property
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -161,7 +162,7 @@ class SparseNumbers:
 def as_names(column: Any) -> tuple[Array, list[str]]:
     """A code for each cell, and each code's text. A gap is the empty text, and 3.0 is "3"."""
     try:
-        codes, values = pd.factorize(column)
+        codes, values = pd.factorize(column.to_numpy() if column.dtype == object else column)
     except TypeError as error:
         raise DimlyError(f"{column_of_x(column.name)}: a cell holds a collection. Give each cell one value.") from error
     whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
@@ -198,11 +199,15 @@ class Category:
     def feature_names(self, column: str) -> list[str]:
         return [f"{column} is {level or 'empty'}" for level in self.levels]
 
+    @cached_property
+    def number_of(self) -> dict[str, int]:
+        return {level: number for number, level in enumerate(self.levels)}
+
     def transform(self, column: Any) -> Matrix:
         codes, names = as_names(column)
-        level = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(names, dtype=object))[codes]
-        known = np.flatnonzero(level >= 0)
-        return sparse.csr_array((np.ones(len(known)), (known, level[known])), shape=(len(codes), self.width))
+        level = np.array([self.number_of.get(name, -1) for name in names], dtype=np.int32)[codes]
+        known, ends = level[level >= 0], np.append(0, np.cumsum(level >= 0))
+        return sparse.csr_array((np.ones(len(known)), known, ends), shape=(len(codes), self.width))
 
 
 @stored("date")

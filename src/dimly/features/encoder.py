@@ -222,7 +222,7 @@ class Encoder:
         if self.others and not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(X)
         if isinstance(X, pd.DataFrame):
-            values = numbers_in(X if self.numeric is None else X.iloc[:, self.numeric])
+            values = numbers_in(X if self.numeric is None else X.take(self.numeric, axis=1))
         else:
             values = X if sparse.issparse(X) else _finite(X, None)
         if isinstance(self.numbers, SparseNumbers):

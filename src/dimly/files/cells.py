@@ -33,7 +33,8 @@ def as_flags(values: Any) -> Array:
 
 
 def as_floats(values: Any) -> Array:
-    return np.asarray(pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False), dtype=float)
+    values = values if values.type == pa.float64() else pc.cast(values, pa.float64(), safe=False)
+    return np.asarray(values.to_numpy(zero_copy_only=False), dtype=float)
 
 
 def is_gap(column: Any, words: Sequence[str] = GAPS) -> Array:

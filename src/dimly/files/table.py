@@ -127,6 +127,8 @@ class Table:
     def text(self, name: str) -> Array:
         """The cells as strings, with None where they are empty."""
         column = self.column(name)
+        if pa.types.is_string(column.type):
+            return np.asarray(column.to_numpy(zero_copy_only=False), dtype=object)
         if is_vector_type(column.type):
             column = pc.binary_join(pc.cast(column, pa.list_(pa.string())), "|")
         elif is_image_type(column.type):
@@ -263,7 +265,7 @@ class Table:
             if kinds[name] in ("vector", "image"):
                 return pd.Series(self._vectors(name) if kinds[name] == "vector" else self._images(name), dtype=object)
             text = pd.Series(self.text(name), dtype=object)
-            return text.astype("category") if kinds[name] == "category" else text
+            return text.astype("category") if kinds[name] == "category" and not settled else text
 
         columns = dict(zip(kinds, thread_map(read, kinds, len(self) > 10_000), strict=True))
         frame = pd.DataFrame(columns, index=pd.RangeIndex(len(self)), copy=False)

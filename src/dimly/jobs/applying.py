@@ -136,12 +136,7 @@ def features_for(state: State, table: Table, not_features: list[str]) -> Any:
             f"{listed(table.names)}. Rename or add the columns."
         )
     X = table.features(dict(zip(names, encoder.kinds, strict=True)), settled=True)
-    for reader in encoder.others:
-        if isinstance(reader, Category):
-            unseen = sorted(set(X[names[reader.position]].dropna()) - set(reader.levels))
-            if unseen:
-                table.notes.append(
-                    f"column {shown(names[reader.position])}: {listed(unseen)} were unseen or rare "
-                    "in training, and say nothing"
-                )
+    for reader in (one for one in encoder.others if isinstance(one, Category)):
+        if unseen := sorted({*table.text(name := names[reader.position])} - {None} - reader.number_of.keys()):
+            table.notes.append(f"column {shown(name)}: {listed(unseen)} were unseen or rare in training, and say nothing")
     return X

@@ -100,12 +100,16 @@ def _column(name: str, kind: str, values: list[Any]) -> Any:
     if kind == "image":
         images = [None if value is None else {"bytes": _image(value, i, name)} for i, value in enumerate(values)]
         return pa.array(images, pa.struct([("bytes", pa.binary())]))
+    if kind == "number" and all(type(one) in (int, float) and abs(one) < 1e300 for one in values):
+        return pa.array(list(map(float, values)), pa.float64())
     for number, value in enumerate(values):
         parts = value if isinstance(value, list) and kind in ("vector", _VOTES) else [value]
         if any(isinstance(one, dict | list) or (isinstance(one, int) and abs(one) > 1e300) for one in parts):
             raise _refusal(number, name, f"holds no single {'class' if kind == _VOTES else kind}. Correct it.")
         if isinstance(value, str) and len(value) > limits.CELL_CHARACTERS:
             raise _refusal(number, name, f"is past the limit of {limits.CELL_CHARACTERS:,} characters. Shorten it.")
+    if all(isinstance(one, str) for one in values):
+        return pa.array([one.strip().encode(errors="replace") or None for one in values], pa.string())
     return trimmed(column_of(values), str(_WHERE))
 
 
