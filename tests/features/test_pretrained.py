@@ -76,6 +76,7 @@ def test_the_command_line_describes_clusters_and_predicts(tiny, tmp_path, monkey
     assert "“soup”" in Path("groups/report.html").read_text() and "about the" in Path("groups/report.html").read_text()
 
 
+@pytest.mark.xdist_group("transformers")
 def test_any_transformer_in_a_folder_is_read_whole(tmp_path):
     transformers, _ = pytest.importorskip("transformers"), pytest.importorskip("sentence_transformers")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -89,6 +90,7 @@ def test_any_transformer_in_a_folder_is_read_whole(tmp_path):
     np.testing.assert_allclose(encode(["cat"])[0], vectors[2], atol=1e-4)
 
 
+@pytest.mark.xdist_group("transformers")
 def test_images_from_a_folder_paths_and_parquet(tmp_path, monkeypatch, capsys):
     Image = pytest.importorskip("PIL.Image")
     monkeypatch.chdir(tmp_path)

@@ -141,6 +141,7 @@ def test_under_drift_each_reply_says_so_until_the_rows_are_usual_again(folder):
     assert client.get("/drift").json["rows"] == 1000
 
 
+@pytest.mark.xdist_group("transformers")
 def test_other_kinds_of_model(tmp_path, monkeypatch):
     monkeypatch.setenv("DIMLY_CACHE", str(tmp_path / "cache"))
     rows, _, sets = tagged(60)

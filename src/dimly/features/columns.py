@@ -1,7 +1,7 @@
 """How each kind of column becomes numbers."""
 
-from functools import cached_property
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 

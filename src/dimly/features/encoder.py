@@ -26,8 +26,11 @@ class CellTypeError(DimlyError, TypeError):
     """A cell that is no kind of value. scikit-learn expects a `TypeError` for it."""
 
 
-def as_table(X: Any) -> Any:
-    """X as a data frame, a two-dimensional array of numbers, or a sparse matrix."""
+def as_table(X: Any, n_columns: int | None = None) -> Any:
+    """X as a data frame, a two-dimensional array of numbers, or a sparse matrix.
+
+    A flat list is one column if it holds texts, or if there is known to be only one.
+    """
     if isinstance(X, pd.Series):
         X = X.to_frame()
     elif hasattr(X, "to_pandas"):
@@ -36,6 +39,8 @@ def as_table(X: Any) -> Any:
         X = sparse.csr_array(X)
     elif not isinstance(X, pd.DataFrame):
         X = _as_array(X)
+    if X.ndim == 1 and not sparse.issparse(X) and (n_columns == 1 or any(isinstance(cell, str) for cell in X[:100])):
+        X = pd.DataFrame(X[:, None]).infer_objects()
     if X.ndim != 2:
         raise DimlyError(f"X has shape {X.shape}. Reshape your data to rows by columns, as with X.reshape(-1, 1).")
     if not isinstance(X, pd.DataFrame) and X.dtype.kind == "c":
@@ -238,7 +243,8 @@ class Encoder:
     def in_training_order(self, X: Any, owner: str = "the model") -> Any:
         if self.n_columns == 0:
             return np.zeros((X.shape[0], 0))
-        if self.names is not None and isinstance(X, pd.DataFrame):
+        is_lone = X.shape[1] == self.n_columns == 1 and list(getattr(X, "columns", ())) == [0]
+        if self.names is not None and isinstance(X, pd.DataFrame) and not is_lone:
             if X.columns.tolist() == self.names:
                 return X
             if absent := [name for name in self.names if name not in X.columns]:

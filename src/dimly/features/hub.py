@@ -1,12 +1,13 @@
 """Finding a pretrained model's files, and remembering what it made of each text or image."""
 
 import hashlib
+import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,9 +24,11 @@ _in_memory = ContextVar[Callable[[], sqlite3.Connection] | None]("vectors", defa
 
 
 class Backend(Protocol):
-    """`fingerprint` identifies the weights. A vector never depends on the items that come with it."""
+    """`fingerprint` identifies the weights, and `recipe` their use. A vector never depends on the items beside it."""
 
     fingerprint: str
+    revision: str | None
+    recipe: Any
 
     def __call__(self, items: Sequence[Any]) -> Array: ...
 
@@ -40,28 +43,52 @@ def needing(extra: str, what: str) -> Iterator[None]:
         ) from error
 
 
-def model_folder(name: str, files: Sequence[str], weights: str) -> Path:
+def model_folder(name: str, files: Sequence[str], weights: str, revision: str | None = None) -> Path:
     """A local folder, or else the hub's model: from its cache if that has the `weights`, without asking the network."""
     if Path(name).is_dir():
         return Path(name)
     with needing("text", "A model from the hub"):
         from huggingface_hub import model_info, snapshot_download
+    download = partial(snapshot_download, name, allow_patterns=list(files), revision=revision)
     with suppress(OSError, ValueError):
-        if any(
-            (folder := Path(snapshot_download(name, allow_patterns=list(files), local_files_only=True))).glob(weights)
-        ):
+        if any((folder := Path(download(local_files_only=True))).glob(weights)):
             return folder
     try:
         # One quick question first, since a download would retry for minutes.
-        model_info(name, timeout=5)
+        model_info(name, revision=revision, timeout=5)
         logger.info(f"Downloading {name}")
-        return Path(snapshot_download(name, allow_patterns=list(files)))
+        return Path(download())
     except Exception as error:  # The hub's client raises its HTTP library's own errors.
-        reason = str(error).strip().splitlines()[:1]
+        which = shown(name) + f", at the revision {revision}," * bool(revision)
         raise DimlyError(
-            f"The model {shown(name)} is no folder, is not cached, and cannot be downloaded "
-            f"({''.join(reason)[:120]}). Check the name and the network, or give a folder with the model's files."
+            f"The model {which} is no folder, is not cached, and cannot be downloaded ({_briefly(error)}). Check the "
+            "name and the network, or give a folder with the model's files."
         ) from error
+
+
+def _briefly(error: Exception) -> str:
+    return "".join(str(error).strip().splitlines()[:1])[:160]
+
+
+def revision_of(name: str, folder: Path) -> str | None:
+    """The hub's cache names a folder after its commit."""
+    return None if Path(name).is_dir() else folder.name
+
+
+def settings_in(path: Path) -> Any:
+    """One of a model's JSON files, which it may lack."""
+    return json.loads(path.read_bytes()) if path.is_file() else {}
+
+
+@contextmanager
+def running(name: str) -> Iterator[None]:
+    """Each library fails in its own way on a model that it cannot run."""
+    try:
+        yield
+    except DimlyError:
+        raise
+    except Exception as error:
+        raise DimlyError(f"The model {shown(name)} gives no vectors ({_briefly(error)}). Name another.") from error
 
 
 def fingerprint_of(name: str, files: Iterable[Path]) -> str:
@@ -111,7 +138,9 @@ def _store() -> Iterator[Any]:
 
 def vectors_of(backend: Backend, items: Sequence[Any], contents: Iterable[bytes], what: str) -> Array:
     """A vector for each item. Those that are new are stored as they come, so an interrupted run loses little."""
-    keys = [hashlib.sha256(backend.fingerprint.encode() + content).digest() for content in contents]
+    keys = [
+        hashlib.sha256(f"{backend.fingerprint}{backend.recipe}".encode() + content).digest() for content in contents
+    ]
     item_of = dict(zip(keys, items, strict=True))
     with _store() as store:
         found = {

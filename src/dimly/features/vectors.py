@@ -5,7 +5,7 @@ A block has about unit length, like the words of a text. Its coordinates are not
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ import pandas as pd
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError, RowError, column_of_x, shown
-from dimly.features.hub import Backend, vectors_of
-from dimly.features.image_models import ImageModel, Picture, side_for
+from dimly.features.hub import Backend, running, vectors_of
+from dimly.features.image_models import OWN, SQUARE, ImageModel, side_for
+from dimly.features.pictures import Picture
 from dimly.features.text import documents
 from dimly.features.text_models import text_model
+from dimly.features.text_recipe import TextRecipe
 
 
 def is_gap(cell: Any) -> bool:
@@ -70,10 +72,11 @@ def stacked_cells(column: Any, width: int | None = None) -> Array:
 
 @dataclass(frozen=True)
 class _Pretrained(_Block):
-    """The model is kept by name, and loaded on first use. A gap becomes zeros."""
+    """The model is kept by its name and revision, and loaded on first use. A gap becomes zeros."""
 
     model: str
     fingerprint: str
+    revision: str | None = field(default=None, kw_only=True)
 
     def _checked(self, backend: Backend) -> Backend:
         if backend.fingerprint != self.fingerprint:
@@ -97,15 +100,19 @@ def _settled(model: str) -> str:
 @stored("text_vector")
 @dataclass(frozen=True)
 class TextVector(_Pretrained):
+    recipe: TextRecipe = field(default_factory=TextRecipe)
+
     @classmethod
     def fit(cls, position: int, model: str) -> "TextVector":
         backend = text_model(model := _settled(model))
-        return cls(position, backend(["a"]).shape[1], model, backend.fingerprint)
+        with running(model):
+            width = backend(["a"]).shape[1]
+        return cls(position, width, model, backend.fingerprint, backend.recipe, revision=backend.revision)
 
     def transform(self, column: Any) -> Matrix:
         texts = {row: text for row, text in enumerate(documents(column)) if text.strip()}
         contents = (text.encode(errors="replace") for text in texts.values())
-        backend = self._checked(text_model(self.model))
+        backend = self._checked(text_model(self.model, self.revision, self.recipe))
         return self._spread_out(
             len(column), list(texts), lambda: vectors_of(backend, list(texts.values()), contents, "texts")
         )
@@ -115,6 +122,7 @@ class TextVector(_Pretrained):
 @dataclass(frozen=True)
 class Image(_Pretrained):
     side: int
+    recipe: str = SQUARE
 
     @staticmethod
     def _pictures(column: Any) -> list[Picture]:
@@ -125,11 +133,13 @@ class Image(_Pretrained):
         if not (pictures := cls._pictures(column)):
             raise DimlyError(f"{column_of_x(column.name)} holds no image. Fill it in, or leave it out.")
         backend = ImageModel(model := _settled(model), side := side_for(pictures))
-        return cls(position, backend(pictures[:1]).shape[1], model, backend.fingerprint, side)
+        with running(model):
+            width = backend(pictures[:1]).shape[1]
+        return cls(position, width, model, backend.fingerprint, side, OWN, revision=backend.revision)
 
     def transform(self, column: Any) -> Matrix:
         pictures = self._pictures(column)
-        backend = self._checked(ImageModel(self.model, self.side))
+        backend = self._checked(ImageModel(self.model, self.side, self.revision, self.recipe))
         contents = (picture.content() for picture in pictures)
         return self._spread_out(
             len(column), [one.row for one in pictures], lambda: vectors_of(backend, pictures, contents, "images")

@@ -1,54 +1,58 @@
 """Delimited text: its encoding, its separator, and its records as text."""
 
-import codecs
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
+from bs4 import UnicodeDammit
 
 from dimly import limits
 from dimly.errors import DimlyError, shown, warn
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 SAMPLE_RECORDS = 200
+_SEPARATORS, _SAMPLE_BYTES, _MOST_LINES = ",\t;|", 1 << 15, 0.8
 
 
 def as_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
     """The file's text, and its encoding: the one asked for, that of its mark, UTF-8, or else cp1252."""
     raw = path.read_bytes()
-    marked = next((name for mark, name in _BOMS if raw.startswith(mark)), None)
-    for name in [encoding or marked] if encoding or marked else ["utf-8", "cp1252"]:
-        try:
-            data = raw if name == "utf-8" and raw.isascii() else raw.decode(str(name)).removeprefix("\ufeff").encode()
-        except LookupError as error:
-            raise DimlyError(f"{path}: the encoding {shown(name)} is unknown. Try utf-8, utf-16 or latin-1.") from error
-        except UnicodeError as error:
-            line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
-            continue
-        if b"\0" in data:
-            raise DimlyError(f"{path} is not text, or is in an encoding with no mark. Try --encoding utf-16-le.")
-        if name == "cp1252" and not encoding:
-            word = next(re.finditer(rb"[A-Za-z]{0,20}[\x80-\xff][\w\x80-\xff]*", data))[0].decode()
-            warn(
-                f"{path} is not UTF-8, and is read as cp1252, with words such as {shown(word)}. If that is wrong, pass "
-                "--encoding."
-            )
-        return data, str(name)
-    raise DimlyError(f"{path}, line {line}: this is not {name} text. Name the file's encoding with --encoding.")
+    text, name = (_decoded(path, raw, encoding), encoding) if encoding else _detected(path, raw)
+    if "\0" in text:
+        raise DimlyError(f"{path} is not text, or is in an encoding with no mark. Try --encoding utf-16-le.")
+    return text.removeprefix("\ufeff").encode(), name
+
+
+def _decoded(path: Path, raw: bytes, encoding: str) -> str:
+    try:
+        return raw.decode(encoding)
+    except LookupError as error:
+        raise DimlyError(f"{path}: the encoding {shown(encoding)} is unknown. Try utf-8, utf-16 or latin-1.") from error
+    except UnicodeError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise DimlyError(
+            f"{path}, line {line}: this is not {encoding} text. Name its encoding with --encoding."
+        ) from None
+
+
+def _detected(path: Path, raw: bytes) -> tuple[str, str]:
+    # The line end keeps an empty file from counting as undecodable.
+    found = UnicodeDammit(raw if len(raw) > 3 else raw + b"\n", user_encodings=["utf-8", "cp1252"])
+    text, name = str(found.unicode_markup), str(found.original_encoding)
+    if found.contains_replacement_characters or name not in (found.detector.sniffed_encoding, "utf-8", "cp1252"):
+        raise DimlyError(f"{path} is neither UTF-8 nor cp1252. Name its encoding with --encoding; it may be {name}.")
+    if name == "cp1252":
+        word = next(re.finditer(r"[A-Za-z]{0,20}[^\x00-\x7f][^\s,;|\"]*", text))[0]
+        warn(
+            f"{path} is not UTF-8, and is read as cp1252, with words such as {shown(word)}. If that is wrong, "
+            "pass --encoding."
+        )
+    return text, name
 
 
 def records(data: bytes, separator: str, where: object, strict: bool = True) -> Iterator[Record]:
@@ -77,34 +81,28 @@ def _unpadded(line: str, padded: re.Pattern[str]) -> str:
     return padded.sub(lambda found: found[0] if line.count('"', 0, found.start() + 1) % 2 else '"', line)
 
 
-def find_separator(data: bytes, where: object) -> str:
-    """The separator under which most of the first records have the same width."""
-    declared = re.match(rb'"?sep=(.)"?[\r\n]', data)
-    if declared:
+def find_separator(data: bytes) -> str:
+    """One that the header has, or below a title nearly every line. Any other only stands in a column's texts."""
+    if declared := re.match(rb'"?sep=(.)"?[\r\n]', data):
         return declared[1].decode()
-    if all(
-        re.fullmatch(rb" *(-?[\d.]+(e[+-]\d+)? +)+-?[\d.]+(e[+-]\d+)? *", line)
-        for line in data[: 1 << 16].splitlines()[:2] or [b""]
-    ):
+    sample = data[:_SAMPLE_BYTES].decode(errors="ignore")
+    lines = [line for line in re.sub(r'"[^"]*"', '""', sample).splitlines() if line.strip()] or [""]
+    if all(re.fullmatch(r" *(-?[\d.]+(e[+-]\d+)? +)+-?[\d.]+(e[+-]\d+)? *", line) for line in lines[:2]):
         # A bare matrix, as NumPy saves one.
         return " "
-    best, best_score = ",", (0.0, 0)
-    for separator in ",\t;|":
-        sample = [cells for _, cells in islice(records(data, separator, where, strict=False), SAMPLE_RECORDS) if cells]
-        widths = Counter(len(cells) for cells in sample if len(cells) > 1)
-        if not widths:
-            continue
-        width, count = widths.most_common(1)[0]
-        # One column of "cat|lynx" has its bars in the cells, but not in its header.
-        if separator == "|" and len(sample[0]) == 1 and (count < sum(widths.values()) or width < 3):
-            continue
-        # One column of texts has a separator here and there, and a table below a title has it on most of its lines.
-        below = list(dropwhile(lambda cells: len(cells) == 1, sample))
-        if len(sample[0]) == 1 and (count < 2 or 2 * count < len(below)):
-            continue
-        if (count / len(sample), width) > best_score:
-            best, best_score = separator, (count / len(sample), width)
-    return best
+
+    def is_usual(separator: str) -> bool:
+        # One bar on each line is a column of sets, such as "cat|lynx".
+        count = sum(line.count(separator) > (separator == "|") for line in lines[1:])
+        return count > max(_MOST_LINES * (len(lines) - 3), 1)
+
+    if len(candidates := [one for one in _SEPARATORS if one in lines[0] or is_usual(one)] or [","]) == 1:
+        return candidates[0]
+    # It takes a third of a second to import.
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
+    return (dialect and dialect.delimiter) or candidates[0]
 
 
 def plainly_numeric(sample: Sequence[list[str]], width: int) -> list[bool]:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from dimly import limits
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, shown, suggestion, warn
 from dimly.files import delimited, layout
 from dimly.files.cells import as_text
 from dimly.files.options import ReadOptions
@@ -24,6 +24,8 @@ from dimly.files.workbooks import read_workbook
 
 # Smaller files go through Python's own reader, which knows every record's line.
 _ARROW_BYTES = 1 << 21
+# A lone column's name of so many words may be its first text.
+_SENTENCE = 4
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
@@ -86,7 +88,7 @@ def is_json(path: Path) -> bool:
 def _delimited(
     path: Path, data: bytes, encoding: str, options: ReadOptions, keep_empty_rows: bool, all_text: bool
 ) -> Table:
-    separator = options.separator or delimited.find_separator(data, path)
+    separator = options.separator or delimited.find_separator(data)
     options = replace(options, separator=separator)
     # Only a file whose first lines are short enough to threaten the limit is counted now.
     if len(data) > 2 * limits.TABLE_ROWS and data.count(b"\n", 0, 1 << 20) * 2 * len(data) > limits.TABLE_ROWS << 20:
@@ -106,6 +108,8 @@ def _delimited(
         names = names[:-1]
     notes = [f"{encoding.removesuffix('-sig')} text, separated by {_SEPARATOR_NAMES.get(separator, shown(separator))}"]
     notes += [f"the header is on line {header}"] * (header > 1)
+    if len(names) == 1 and len(names[0].split()) >= _SENTENCE and options.header is None:
+        warn(f"{path}: {shown(names[0])} is read as the column's name. If it is a row, pass --header 0.")
     body = (record for record in delimited.records(data, separator, path) if record[0] > header)
     start = next((line for line, _ in sample if line > header), header + 1)
     columns, numeric = None, [False] * len(names)

@@ -132,7 +132,7 @@ class State(ABC):
     def _read(self, X: Any, owner: str) -> Iterator[Reading]:
         if X is None:
             raise DimlyError("X is None, so there are no rows to judge. Give X.")
-        table = self.encoder.in_training_order(as_table(X), owner)
+        table = self.encoder.in_training_order(as_table(X, self.encoder.n_columns), owner)
         for start in range(0, table.shape[0], _CHUNK):
             part = table if table.shape[0] <= _CHUNK else _safe_indexing(table, slice(start, start + _CHUNK))
             yield Reading.of(self.encoder, part)
@@ -151,8 +151,8 @@ class State(ABC):
         """As many of the rows as a test of drift takes."""
         if X is None:
             raise DimlyError("X is None, so there are no rows to judge. Give X.")
-        rows = sampled_rows(as_table(X).shape[0])
-        part = _safe_indexing(X if self.takes_rows_as_given else as_table(X), rows)
+        rows = sampled_rows(as_table(X, self.encoder.n_columns).shape[0])
+        part = _safe_indexing(X if self.takes_rows_as_given else as_table(X, self.encoder.n_columns), rows)
         return self.seen(part, self.probabilities_of(part) if probabilities is None else probabilities[rows])
 
     def accepted(self, probabilities: Array, of: str, accuracy: float | None = None) -> Array:
@@ -167,7 +167,7 @@ class State(ABC):
             raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
         if self.takes_rows_as_given:
             return X
-        table = self.encoder.in_training_order(as_table(X), owner)
+        table = self.encoder.in_training_order(as_table(X, self.encoder.n_columns), owner)
         return self.encoder.transform(table, np.float32 if table.shape[0] * self.encoder.width > 2e7 else float)
 
 

@@ -138,5 +138,7 @@ def features_for(state: State, table: Table, not_features: list[str]) -> Any:
     X = table.features(dict(zip(names, encoder.kinds, strict=True)), settled=True)
     for reader in (one for one in encoder.others if isinstance(one, Category)):
         if unseen := sorted({*table.text(name := names[reader.position])} - {None} - reader.number_of.keys()):
-            table.notes.append(f"column {shown(name)}: {listed(unseen)} were unseen or rare in training, and say nothing")
+            table.notes.append(
+                f"column {shown(name)}: {listed(unseen)} were unseen or rare in training, and say nothing"
+            )
     return X

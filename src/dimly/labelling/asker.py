@@ -15,10 +15,10 @@ from dimly.checking.history import History
 from dimly.checking.record import Record
 from dimly.errors import DimlyError, option, shown
 from dimly.files.cells import as_text
-from dimly.files.exports.replies import CUT_OFF, FAILED, Reply, class_in, fields_of, read_reply
+from dimly.files.exports.replies import CUT_OFF, FAILED, Reply, class_in, read_reply
 from dimly.labelling.budget import Budget, Stopped
 from dimly.labelling.chat import ChatModel
-from dimly.labelling.questions import FIELD, Questions
+from dimly.labelling.questions import Questions
 from dimly.progress import logger
 
 Function = Callable[[list[str]], Iterable[Any]]
@@ -139,10 +139,7 @@ class Asker:
         return nullcontext(self._memory) if self._record is None else self._record.appending()
 
     def _event(self, number: int, reply: Reply, usage: list[int]) -> Asked:
-        fields = fields_of(reply) or {}
-        answer, confidence, failure = read_reply(
-            reply, next(iter(fields)) if len(fields) == 1 else FIELD if fields else None
-        )
+        answer, confidence, failure = read_reply(reply, None)
         label = None if failure else class_in(answer, self.voter.classes)
         failure = failure or (OFF_LIST if label is None else None)
         content, question = as_text(reply.content).encode(errors="replace").decode(), self.questions.ids[number]

@@ -15,7 +15,7 @@ from dimly.arrays import Array
 from dimly.checking.checks import Checks
 from dimly.checking.events import Settings
 from dimly.errors import DimlyError, on_command_line, shown
-from dimly.features.image_models import Picture
+from dimly.features.pictures import Picture
 from dimly.files.writing import set_aside, write_durably
 from dimly.jobs.goals import Goal, goal_of
 from dimly.jobs.inputs import Inputs, finished_fit

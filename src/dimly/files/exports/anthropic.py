@@ -1,11 +1,12 @@
-"""Anthropic's Message Batches results."""
+"""Anthropic's Message Batches results, and plain messages."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from dimly.files.exports.export import Export
 from dimly.files.exports.opened import Opened, Part, Scalar
-from dimly.files.exports.replies import CUT_OFF, FAILED, REFUSED, Reply, export_of
+from dimly.files.exports.replies import FAILED, Reply, export_of, failure_of
 
 FORMAT = "anthropic"
 
@@ -13,11 +14,11 @@ FORMAT = "anthropic"
 class _Block(Part):
     type: str
     text: str = ""
-    input: dict[str, Any] | None = None
+    input: Any = None
 
 
 class _Message(Part):
-    content: list[_Block]
+    content: list[_Block] | None = None
     stop_reason: str | None = None
 
 
@@ -26,13 +27,14 @@ class _Outcome(Part):
     message: _Message | None = None
 
 
-class _Result(Part):
+class _Result(_Message):
     custom_id: Scalar
-    result: _Outcome
+    result: _Outcome | None = None
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
-    return ["result"] if set(names) == {"custom_id", "result"} else []
+    is_own = set(names) == {"custom_id", "result"} or {"custom_id", "content", "stop_reason"} <= set(names)
+    return [name for name in names if is_own and name != "custom_id"]
 
 
 def read(file: Opened) -> Export:
@@ -42,9 +44,10 @@ def read(file: Opened) -> Export:
 
 
 def _reply(record: _Result) -> Reply:
-    if record.result.type != "succeeded" or (message := record.result.message) is None:
-        return Reply(None, FAILED)
+    message = record if record.result is None else record.result.message
+    if message is None or message.content is None:
+        return Reply(None, (record.result and failure_of(record.result.type)) or FAILED)
+    # Text before a search, or before more thinking, is not yet the answer.
+    last = list(takewhile(lambda block: block.type == "text", reversed(message.content)))[::-1]
     calls = [block.input for block in message.content if block.type == "tool_use"]
-    failures = {"refusal": REFUSED, "max_tokens": CUT_OFF, "model_context_window_exceeded": CUT_OFF}
-    content = calls[0] if calls else "".join(block.text for block in message.content)
-    return Reply(content, failures.get(message.stop_reason or ""))
+    return Reply.of("".join(block.text for block in last), calls, failure_of(message.stop_reason))

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from dimly.errors import DimlyError, shown
 from dimly.files.exports.export import Export
-from dimly.files.exports.opened import Line, Opened, Part, Scalar
+from dimly.files.exports.opened import Line, Opened, Part, Scalar, with_own
 
 FORMAT = "argilla"
 _BOOKKEEPING = re.compile(
@@ -42,7 +42,7 @@ def read(file: Opened) -> Export:
     lines = [
         Line(
             place,
-            {"id": record.id} | record.fields,
+            with_own({"id": record.id}, record.fields, "fields."),
             one.user_id,
             one.value,
             None if one.status in (None, "submitted") else one.status,
@@ -50,7 +50,12 @@ def read(file: Opened) -> Export:
         for place, record in records
         for one in record.responses.get(question) or [_Response()]
     ]
-    return file.lines_of(lines, "id").as_export(FORMAT, file.missing, question)
+    found = file.lines_of(lines, "id")
+    if not any(one.status for _, record in records for one in record.responses.get(question, ())):
+        found.table.notes.append(
+            "this export cannot show drafts or discarded answers, so any that it has count. One with flatten=True can"
+        )
+    return found.as_export(FORMAT, file.missing, question)
 
 
 def _nested(path: Path, place: str, record: dict[str, Any]) -> dict[str, Any]:

@@ -11,20 +11,23 @@ from dimly.files.exports.opened import Opened
 from dimly.files.readers import is_json
 
 _CONTENT = ("text", "data", "filename")
-_BOOKKEEPING = ("label", "Comments", "annotation_approver")
+# A project for intents has its classes in "cats", beside the slots.
+_ANSWERS = ("cats", "label")
+_BOOKKEEPING = (*_ANSWERS, "entities", "relations", "Comments", "annotation_approver")
 SPELLINGS = ("id", *_CONTENT, *_BOOKKEEPING)
 
 
 def suits(names: Sequence[str]) -> bool:
-    return {"id", "label"} <= set(names) and any(name in names for name in _CONTENT)
+    return "id" in names and all(set(names) & set(own) for own in (_ANSWERS, _CONTENT))
 
 
 def read(file: Opened) -> Export:
     table = file.table
+    label = file.question([name for name in _ANSWERS if name in table.names][: None if file.label else 1] or ["label"])
     for place, record in file.objects:
-        if isinstance(spans := record.get("label"), list) and any(isinstance(one, list | dict) for one in spans):
+        if isinstance(spans := record.get(label), list) and any(isinstance(one, list | dict) for one in spans):
             raise DimlyError(f"{file.path}, {place} has labels on parts of the item. dimly reads only classification.")
-    answers = pd.Series(table.keys(["label"]), dtype=object)
+    answers = pd.Series(table.keys([label]), dtype=object)
     if not is_json(file.path):
         # A CSV joins several labels with "#", which may also end one, as in "C#".
         answers = answers.str.replace(r"#(?=[^#])", "|", regex=True)
@@ -33,4 +36,4 @@ def read(file: Opened) -> Export:
     voter = np.full(len(table), file.path.stem, dtype=object)
     traits = ExportTraits(is_one_voter=True)
     lines = Lines(table, key, fields, voter, answers.to_numpy(), confidence=file.scores, traits=traits)
-    return lines.as_export("doccano", file.missing, "label")
+    return lines.as_export("doccano", file.missing, label)

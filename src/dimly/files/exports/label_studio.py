@@ -49,9 +49,13 @@ class _Task(Part):
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
-    if "id" in names and ("annotations" in names or "completions" in names):
+    if _has_tasks(names):
         return [name for name in names if name != "id"]
     return [name for name in names if name in _BOOKKEEPING[1:]] if {"annotation_id", "annotator"} <= set(names) else []
+
+
+def _has_tasks(names: Sequence[str]) -> bool:
+    return "id" in names and bool({"annotations", "completions"} & set(names)) and "annotation_id" not in names
 
 
 def has_choices(table: Table) -> bool:
@@ -60,15 +64,15 @@ def has_choices(table: Table) -> bool:
 
 
 def read(file: Opened) -> Export:
-    if is_nested := "annotations" in file.names or "completions" in file.names:
+    if is_nested := _has_tasks(file.names):
         file.table, label, fields = _table_of_tasks(file)
-    table, annotator = file.table, annotator_of(file)
+    # A task's fields may be named anything, such as "item" or "user". Only Label Studio's own names say what is what.
+    table = file.table
+    annotator = file.annotator or (WORKER if WORKER in table.names else annotator_of(file))
+    shared = [name for name in table.names if name in file.known and name not in (annotator, *file.options.where)]
     # The user's own id joins before Label Studio's number for the task.
-    key = (
-        ["data.id"]
-        if not file.item and "id" in file.known and "data.id" in table.names
-        else key_of_items(file) or ["id"]
-    )
+    key = ["data.id"] if "id" in file.known and "data.id" in table.names else shared
+    key = file.item or key or (["id"] if "id" in table.names else key_of_items(file) or ["id"])
     if not is_nested:
         label, fields = _question_and_fields(file, key, annotator)
     answers, left_out = _answers(table, label), file.rejections("was_cancelled")
@@ -127,7 +131,7 @@ def _question_and_fields(file: Opened, key: list[str], annotator: str) -> tuple[
     ]
     n_shared = task[task.duplicated()].nunique()
     steadiness_tells = n_shared >= min(_ENOUGH_SHARED, task.nunique() / 2)
-    sure, choices, unsure = (list[str]() for _ in range(3))
+    sure, remarks, choices, unsure = (list[str]() for _ in range(4))
     for name in names:
         cells = pd.Series(table.text(name), dtype=object)
         own = cells[~task.duplicated()]
@@ -135,16 +139,20 @@ def _question_and_fields(file: Opened, key: list[str], annotator: str) -> tuple[
             cells.groupby(task).nunique(dropna=False).max() > 1
             or cells.str.match(r'\[?\{"(choices|taxonomy|rating|start|x|text)"').any()
         ):
-            sure.append(name)
+            # A comment differs between annotators too, but is seldom there, or never the same.
+            is_remark = cells.isna().mean() > 0.5 or cells.nunique() > max(cells.count() / 2, 4)
+            (remarks if is_remark and not cells.str.contains('"choices"|"taxonomy"').any() else sure).append(name)
         elif own.isna().any() or own.nunique() <= len(own) / 2:
             (choices if own.nunique() <= len(own) / 2 else unsure).append(name)
-    label = file.question(names if file.label else (sure + choices * (not (steadiness_tells and sure))) or names)
+    steadiness_tells = steadiness_tells and bool(sure or not remarks)
+    likely = sure if sure and steadiness_tells else sure + choices + remarks * (not sure)
+    label = file.question(names if file.label else likely or names)
     doubtful = [name for name in choices + unsure if name != label and not steadiness_tells]
     if doubtful:
         table.notes.append(
             f"no features, since they may be answers too: {listed(doubtful)}. A JSON export tells them apart"
         )
-    return label, [name for name in names if name not in (label, *sure, *doubtful)]
+    return label, [name for name in names if name not in (label, *sure, *remarks, *doubtful)]
 
 
 def _structure(cell: Any) -> list[tuple[str, ...]] | None:
@@ -165,6 +173,8 @@ def _answers(table: Table, name: str) -> Array:
     """Each row's answer. Several choices are a set, and a short taxonomy path is the set of the leaves below it."""
     codes, distinct = pd.factorize(table.text(name))
     paths = [[(cell,)] if (found := _structure(cell)) is None else found for cell in distinct]
+    # A parent that is ticked with its child says no more than the child.
+    paths = [[one for one in own if not any(other[: len(one)] == one != other for other in own)] for own in paths]
     every = {path for answer in paths for path in answer}
     parents = {path[:depth] for path in every for depth in range(1, len(path))}
     leaves = sorted(every - parents)

@@ -26,7 +26,7 @@ def read(file: Opened) -> Export:
     table, annotator = file.table, annotator_of(file)
     key, spoken_for = key_of_items(file), (annotator, file.confidence, *file.options.where)
     others = [name for name in table.names if name not in (*key, *spoken_for)]
-    label = file.label or named(table.names, _LABEL_NAMES) or file.question(others)
+    label = file.label or file.question(_likely_answers(table, key, others))
     others = [name for name in others if name != label]
     if not key and len(others) != 1:
         raise DimlyError(f"{table.path}: which of {listed(others)} names the item? Pass --id, or item= in a job file.")
@@ -43,6 +43,19 @@ def read(file: Opened) -> Export:
         confidence=file.scores,
     )
     return lines.as_export("long", file.missing, label)
+
+
+def _likely_answers(table: Table, key: list[str], names: list[str]) -> list[str]:
+    """A name such as "category" may be the item's own, which no two annotators of an item differ in."""
+    alike = [name for choice in _LABEL_NAMES if (name := named(names, [choice]))]
+    if not (alike and key) or alike[0].lower() == "label":
+        return alike[:1] or names
+    items = pd.Series(table.keys(key))
+    cells = {name: pd.Series(table.keys([name])) for name in names}
+    varied = [
+        name for name, own in cells.items() if own.groupby(items).nunique().max() > 1 and own.nunique() <= len(own) / 2
+    ]
+    return [name for name in alike if name in varied] or alike + varied
 
 
 def annotator_of(file: Opened) -> str:

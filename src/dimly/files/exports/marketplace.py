@@ -12,6 +12,9 @@ def task_lines(file: Opened, prefix: str, task: str, worker: str, status: str, a
     key = key or [name for name, plain in inputs.items() if plain in file.known] or [task] * (task in table.names)
     traits = ExportTraits(is_keyed_by_content=not key)
     key = key or [name for name in inputs if not table.column(name).null_count] or list(inputs) or [task]
-    fields = {name: name.removeprefix("ASSIGNMENT:") for name in key} | inputs
+    plain = {name: name.removeprefix("ASSIGNMENT:") for name in key if name not in inputs}
+    fields = {name: inputs.get(name) or plain[name] for name in key} | {
+        name: name if own in plain.values() else own for name, own in inputs.items()
+    }
     workers = table.keys([file.annotator or worker])
     return Lines(table, key, fields, workers, answers, file.rejections(status), confidence=file.scores, traits=traits)

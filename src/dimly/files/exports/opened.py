@@ -81,7 +81,13 @@ class Opened:
             table = read_table(self.path, self.options, keep_empty_rows=True, all_text=True)
         except NoHeader:
             table = read_table(self.path, replace(self.options, header=0), keep_empty_rows=True, all_text=True)
-            table.notes.append("no header: each column is an annotator or a rule")
+            if _begins_with_numbered_voters(table):
+                line = int(table.locate(0).split()[-1])
+                self.options = replace(self.options, header=line)
+                table = read_table(self.path, self.options, keep_empty_rows=True, all_text=True)
+                table.notes.append(f"{table.locate(0).split()[0]} {line} numbers the annotators or rules")
+            else:
+                table.notes.append("no header: each column is an annotator or a rule")
         return self._spelt(table)
 
     @cached_property
@@ -161,6 +167,29 @@ class Opened:
             confidence=scores if np.isfinite(scores).any() else None,
             traits=traits or ExportTraits(),
         )
+
+
+def _begins_with_numbered_voters(table: Table) -> bool:
+    """As pandas writes a matrix. A first line that could be either that or votes is refused."""
+    first_line = [cell for name in table.names if (cell := table.text(name)[0]) is not None]
+    if len(table) < 3 or len(set(first_line)) < max(len(first_line), 2) or not all(map(str.isdecimal, first_line)):
+        return False
+    columns = table.names[table.text(table.names[0])[0] is None :]
+    unseen = set(first_line).difference(*(table.text(name)[1:] for name in columns))
+    counts_up = np.all(np.diff(list(map(int, first_line))) == 1) and int(first_line[0]) <= 1
+    if (counts_up and unseen) or len(unseen) == len(first_line):
+        return True
+    if counts_up or len(unseen) > 1:
+        raise DimlyError(
+            f"{table.path}, {table.locate(0)} may be a header that numbers the columns, or the first votes. "
+            "Settle it with --header 1, or --header 0."
+        )
+    return False
+
+
+def with_own(own: dict[str, Any], fields: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """A tool's values beside the user's fields, which get a prefix where they share a name."""
+    return own | {prefix + name if name in own else name: value for name, value in fields.items()}
 
 
 def named(names: Sequence[str], choices: Sequence[str]) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
+from dimly.errors import shown
 from dimly.files.cells import as_text
 from dimly.files.exports.export import Export, ExportTraits
 from dimly.files.exports.opened import Line, Opened, Scalar
@@ -19,7 +20,7 @@ from dimly.files.records import flattened
 
 _WRAPPING = " \t\r\n\"'`*“”‘’"
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
-_THOUGHTS = re.compile(r"\A(?:.*</think>|\s*<think>.*)", re.DOTALL)
+_THOUGHTS = re.compile(r"\A(?:.*</(?:think|thinking|thought)>|\s*<(?:think|thinking|thought)>.*)", re.DOTALL)
 _LEAD_IN = re.compile(r"\A\W*(?:the |my )?(?:final )?(?:answer|label|class|category)(?: is\b\W*?:?|[* ]*:)[* ]*", re.I)
 FAILED, CUT_OFF, REFUSED, NO_ANSWER = (
     "a failed request",
@@ -27,6 +28,21 @@ FAILED, CUT_OFF, REFUSED, NO_ANSWER = (
     "a refusal",
     "a reply with no answer",
 )
+SEVERAL = "a reply with several answers"
+# The reasons for stopping of OpenAI's and Anthropic's own types, and of the servers that imitate them.
+_ENDINGS = {
+    None: "stop end_turn stop_sequence tool_calls function_call tool_use completed eos eos_token",
+    CUT_OFF: "length max_tokens max_output_tokens model_length model_context_window_exceeded incomplete pause_turn "
+    "max_messages steered reasoning_deadline_exceeded",
+    REFUSED: "refusal content_filter safety recitation",
+    FAILED: "error errored failed",
+}
+_FAILURE_OF = {ending: failure for failure, endings in _ENDINGS.items() for ending in endings.split()}
+
+
+def failure_of(ending: str | None) -> str | None:
+    """Only an ending that is known to be ordinary gives a vote."""
+    return _FAILURE_OF.get(ending.lower(), f"a reply that ended as {shown(ending)}") if ending else None
 
 
 class Reply(NamedTuple):
@@ -35,6 +51,15 @@ class Reply(NamedTuple):
     content: Any
     failure: str | None = None
     tokens: Sequence[tuple[bytes, float]] = ()
+
+    @classmethod
+    def of(
+        cls, text: str, calls: Sequence[Any], failure: str | None, tokens: Sequence[tuple[bytes, float]] = ()
+    ) -> "Reply":
+        """A tool call is the answer, and the text beside it, with its tokens, is only a remark."""
+        if not calls:
+            return cls(text, failure, tokens)
+        return cls(calls[0], failure or (SEVERAL if any(one != calls[0] for one in calls) else None))
 
     @property
     def said(self) -> Any:
@@ -71,16 +96,22 @@ def class_in(answer: str, classes: Sequence[str]) -> str | None:
 
 
 def read_reply(reply: Reply, field: str | None, score: str = "confidence") -> tuple[str, float | None, str | None]:
-    """The answer, how sure the model was, and why there is none. With a `field`, the reply must be JSON."""
+    """The answer, how sure the model was, and why there is none. With a `field`, the reply must be JSON.
+
+    Without, a JSON reply's answer is its only field, or else its "label".
+    """
     fields = fields_of(reply)
-    answer = as_text(reply.said if fields is None else fields.get(field or "label")).strip()
+    if fields and field is None:
+        field = names[0] if len(names := [name for name in fields if name != score]) == 1 else "label"
+    answer = as_text(reply.said if fields is None else fields.get(str(field))).strip()
     if fields is None and len(lines := answer.splitlines()) > 1 and _LEAD_IN.match(lines[-1]):
         answer = lines[-1]
     answer = answer if fields is not None else _LEAD_IN.sub("", answer) or answer
     is_unread = not bare(answer) or (fields is None and (field is not None or bare(answer).startswith(("{", "["))))
     stated = (fields or {}).get(score)
     if not (isinstance(stated, float) or stated in range(101)):
-        stated = _probability(reply.tokens, bare(answer), field if fields else None)
+        # Of several lines, it is not known which tokens are the class.
+        stated = None if "\n" in answer else _probability(reply.tokens, bare(answer), field if fields else None)
     return answer, stated, reply.failure or (NO_ANSWER if is_unread else None)
 
 
@@ -113,7 +144,7 @@ def fields_of(reply: Reply) -> dict[str, Any] | None:
 def _probability(tokens: Sequence[tuple[bytes, float]], answer: str, field: str | None) -> float | None:
     """Of the tokens that spell the answer: in its own field, or else where it last stands."""
     text, spelt = b"".join(token for token, _ in tokens), answer.encode(errors="replace")
-    key = f'"{field}"'.encode(errors="replace")
+    key = f'"{str(field).rpartition(".")[2]}"'.encode(errors="replace")
     keys = list(re.finditer(re.escape(key) + rb"\s*:", text)) if field else []
     start = text.find(spelt, keys[-1].end()) if keys else text.rfind(spelt)
     if start < 0 or not answer:

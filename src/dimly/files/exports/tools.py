@@ -108,7 +108,9 @@ def _collector_paused() -> Iterator[None]:
 def _format_of(file: Opened) -> str:
     if tool := _recognised_in_any_case(file) or recognised(file.names):
         return tool.FORMAT
-    if file.annotator is None and not named(file.names, long.ANNOTATOR_NAMES):
+    # Beside doccano's own comments, a column such as "user" is the items' own.
+    is_doccano = "Comments" in file.names and doccano.suits(file.names)
+    if file.annotator is None and (is_doccano or not named(file.names, long.ANNOTATOR_NAMES)):
         if not doccano.suits(respelt(file.names, doccano.SPELLINGS)):
             return "wide"
         file.spell_as(doccano.SPELLINGS)

@@ -51,6 +51,11 @@ def read(file: Opened) -> Export:
             f"{table.path} is a matrix of whole numbers, in which -1 (Snorkel) or 0 (older tools) may mean no vote. "
             "Say which with --missing -1 or --missing 0, or pass --missing '' if every value is a class."
         )
+    if len(voters) > 1 and set(voters) <= seen and table.options.header is None:
+        raise DimlyError(
+            f"{table.path}: its header, {listed(voters)}, looks like votes. Pass --header 0 if there is none, or "
+            "--header 1 if these are the voters' names."
+        )
     _refuse_other_columns(table, cast)
     cast = cast.stack().dropna().rename_axis(["item", "annotator"]).reset_index(name="label")
     table.notes.append(

@@ -7,7 +7,7 @@ from typing import Any
 from dimly.files.cells import as_text
 from dimly.files.delimited import as_utf8
 from dimly.files.exports.export import Export, ExportTraits
-from dimly.files.exports.opened import Line, Opened, Part, Scalar
+from dimly.files.exports.opened import Line, Opened, Part, Scalar, with_own
 from dimly.files.records import json_objects
 
 FORMAT = "wrench"
@@ -32,7 +32,7 @@ def read(file: Opened) -> Export:
     for place, item in file.records(_Item, "WRENCH"):
         fired = {f"rule_{j}": names.get(str(k), k) for j, k in enumerate(item.weak_labels) if k != -1}
         truth = as_text(names.get(str(item.label), item.label)) if wants_truth and item.label != -1 else None
-        fields = {"id": item.id} | item.data
+        fields = with_own({"id": item.id}, item.data, "data.")
         lines += [Line(place, fields, rule, answer, gold=truth) for rule, answer in fired.items()]
         lines += [Line(place, fields, None, None, gold=truth)] * (not fired)
     found = file.lines_of(lines, "id", ExportTraits(has_rules=True))

@@ -9,7 +9,7 @@ import pandas as pd
 from dimly.arrays import Array
 from dimly.errors import DimlyError, listed, shown
 from dimly.files.by_class import read_by_class
-from dimly.files.exports.replies import as_classes, bare, class_in
+from dimly.files.exports.replies import NO_ANSWER, Reply, as_classes, bare, class_in, fields_of, read_reply
 from dimly.files.readers import read_table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.joins import items_and_rows
@@ -63,9 +63,15 @@ class VotesSpec(_VotersSpec):
         if self.file is not None:
             return _of_export(dataset, self, self.unknown, are_rules=False)
         table, confidence = self._table(dataset), None
-        cells = pd.Series(table.to_numpy().ravel(), dtype=object)
-        matched = _as_replies(cells, in_text(self.classes) or dataset.job.order or dataset.classes, self.missing)
-        if (is_changed := cells.notna() & (cells != matched)).any():
+        cells, classes = (
+            pd.Series(table.to_numpy().ravel(), dtype=object),
+            in_text(self.classes) or dataset.job.order or dataset.classes,
+        )
+        answers = _answers_in(cells, classes, self.label)
+        if count := (cells.notna() & answers.isna()).sum():
+            dataset.table.notes.append(f"left out as {NO_ANSWER}: {count:,} vote(s)")
+        matched = _as_replies(answers, classes, self.missing)
+        if (is_changed := answers.notna() & (cells != matched)).any():
             dataset.table.notes.append(
                 f"{is_changed.sum():,} vote(s) are read as the class that they spell: "
                 f"{listed(cells[is_changed].unique(), 3)}"
@@ -162,6 +168,19 @@ def _read_together(dataset: Dataset, spec: ExportSpec) -> list[ExportSpec]:
 
     alike = [one for one in dataset.export_specs if one.model_copy(update={"file": spec.file}) == spec]
     return [one for one in alike if traits(one) == traits(spec)] if traits(spec)[0] else [spec]
+
+
+def _answers_in(cells: Any, classes: list[str], field: str | None) -> Any:
+    """A cell may hold a model's whole reply: its thoughts, JSON, or an explanation and a last line."""
+    whole = [
+        one for one in cells.dropna().unique() if one not in classes and re.search(r"\n|^\W*[<{]\s*[\"a-z]|: ", one)
+    ]
+    read = {one: read_reply(Reply(one), field if fields_of(Reply(one)) else None) for one in whole}
+    return (
+        cells.map(lambda one: one if one not in read else None if read[one][2] else read[one][0]).astype(object)
+        if read
+        else cells
+    )
 
 
 def _as_replies(replies: Any, classes: list[str], missing: Any = None) -> Array:
