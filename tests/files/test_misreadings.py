@@ -50,12 +50,17 @@ def test_any_table_of_texts_reads_back_or_says_what_is_ambiguous(rows, separator
     try:
         table = read_table("t.csv", keep_empty_rows=True)
     except DimlyError as error:
-        # Only where one column was written for another separator, or a last row may be a total.
-        assert "--" in str(error) and ((len(names), separator != ",") == (1, True) or "total" in str(error))
+        # Only where texts all have the same separator, or a last row may be a total.
+        assert "--" in str(error) and (len(names) == 1 or "total" in str(error))
         return
     read = [[cell or "" for cell in line] for line in zip(*map(table.text, table.names), strict=True)]
     is_same = table.names == names and read == [[cell.strip() for cell in line] for line in rows]
     assert is_same or table.notes[1:]
+
+
+def test_texts_that_were_typed_one_on_each_line_keep_their_commas():
+    Path("t.csv").write_text("text\nlate, again\nwell; no, really, no\nfine\ntotal\n")
+    assert read_table("t.csv").text("text").tolist() == ["late, again", "well; no, really, no", "fine", "total"]
 
 
 def test_a_lone_column_without_a_header_is_pointed_out():

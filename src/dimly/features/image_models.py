@@ -48,6 +48,7 @@ class ImageModel:
         self.fingerprint = f"{fingerprint_of(name, folder.glob('*.safetensors'))}-{side}"
         self.revision, self.recipe = revision_of(name, folder), recipe
         transformers.utils.logging.disable_progress_bar()
+        transformers.utils.logging.set_verbosity_error()
         self._device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
         with running(name):
             model, loading = _loaded(folder, self.fingerprint)

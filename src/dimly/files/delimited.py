@@ -4,7 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +19,7 @@ from dimly.errors import DimlyError, shown, warn
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 SAMPLE_RECORDS = 200
 _SEPARATORS, _SAMPLE_BYTES, _MOST_LINES = ",\t;|", 1 << 15, 0.8
+_NONE = "\x1f"
 
 
 def as_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
@@ -82,7 +85,7 @@ def _unpadded(line: str, padded: re.Pattern[str]) -> str:
 
 
 def find_separator(data: bytes) -> str:
-    """One that the header has, or below a title nearly every line. Any other only stands in a column's texts."""
+    """One that the first line has, or that nearly every line below a title has as often."""
     if declared := re.match(rb'"?sep=(.)"?[\r\n]', data):
         return declared[1].decode()
     sample = data[:_SAMPLE_BYTES].decode(errors="ignore")
@@ -91,12 +94,20 @@ def find_separator(data: bytes) -> str:
         # A bare matrix, as NumPy saves one.
         return " "
 
-    def is_usual(separator: str) -> bool:
+    def is_below_a_title(separator: str) -> bool:
+        table = dropwhile(lambda line: separator not in line.strip(separator + " "), lines)
+        counts = [line.count(separator) for line in table]
         # One bar on each line is a column of sets, such as "cat|lynx".
-        count = sum(line.count(separator) > (separator == "|") for line in lines[1:])
-        return count > max(_MOST_LINES * (len(lines) - 3), 1)
+        usual = mode(counts or [0])
+        return usual > (separator == "|") and counts.count(usual) >= max(
+            _MOST_LINES * max(len(counts), len(lines) - 5), 2
+        )
 
-    if len(candidates := [one for one in _SEPARATORS if one in lines[0] or is_usual(one)] or [","]) == 1:
+    if not (candidates := [one for one in _SEPARATORS if one in lines[0] or is_below_a_title(one)]):
+        # One column: any separator that splits none of its texts.
+        unquoted = re.sub(rb'(?m)^"[^"]*(?:""[^"]*)*"', b"", data)
+        return next((one for one in _SEPARATORS if one.encode() not in unquoted), _NONE)
+    if len(candidates) == 1:
         return candidates[0]
     # It takes a third of a second to import.
     import clevercsv

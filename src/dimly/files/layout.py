@@ -173,7 +173,8 @@ def _without_totals(table: Table) -> Table:
         return table
     body = table.take(np.arange(last))
     if name is not None and table.options.totals_row is None:
-        if values[name] in body.text(name):
+        has_numbers = any(body.column(one).null_count < last and body.kind(one) == "number" for one in body.names)
+        if values[name] in body.text(name) or not has_numbers:
             return table
         numeric = [other for other in values if other != name and body.kind(other) == "number"]
         sums = [table.numbers(other) for other in numeric]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -24,8 +25,8 @@ from dimly.files.workbooks import read_workbook
 
 # Smaller files go through Python's own reader, which knows every record's line.
 _ARROW_BYTES = 1 << 21
-# A lone column's name of so many words may be its first text.
-_SENTENCE = 4
+# A lone column's name that is unlike this may be a title, or its first text.
+_NAME = re.compile(r"[\w.-]+( [\w.-]+){0,2}")
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
@@ -106,10 +107,15 @@ def _delimited(
         and all(len(cells) < len(names) for line, cells in sample if line > header)
     ):
         names = names[:-1]
-    notes = [f"{encoding.removesuffix('-sig')} text, separated by {_SEPARATOR_NAMES.get(separator, shown(separator))}"]
+    shape = "one column" if len(names) == 1 else f"separated by {_SEPARATOR_NAMES.get(separator, shown(separator))}"
+    notes = [f"{encoding.removesuffix('-sig')} text, {shape}"]
     notes += [f"the header is on line {header}"] * (header > 1)
-    if len(names) == 1 and len(names[0].split()) >= _SENTENCE and options.header is None:
-        warn(f"{path}: {shown(names[0])} is read as the column's name. If it is a row, pass --header 0.")
+    is_spaced = any(not cells for line, cells in sample[:-1] if line == header + 1)
+    if len(names) == 1 and options.header is None and (is_spaced or not _NAME.fullmatch(names[0].strip())):
+        warn(
+            f"{path}: {shown(names[0])} is read as the column's name. If it is a row, pass --header 0; if it is a "
+            "title, --header LINE."
+        )
     body = (record for record in delimited.records(data, separator, path) if record[0] > header)
     start = next((line for line, _ in sample if line > header), header + 1)
     columns, numeric = None, [False] * len(names)
