@@ -49,7 +49,7 @@ def played(folder, job):
 
 if __name__ == "__main__":
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
-    jobs = [(name, title, seed) for seed in range(int((sys.argv[2:] or [3])[0])) for name in SETS for title in GOALS]
+    jobs = [(name, title, seed) for seed in range(int((sys.argv[2:] or [1])[0])) for name in SETS for title in GOALS]
     with ProcessPoolExecutor(cpu_count(), mp_context=get_context("spawn")) as pool:
         runs = list(pool.map(partial(played, Path(sys.argv[1]).resolve()), jobs))
     table = pd.DataFrame(runs, columns=["goal", "set", "reached", "delivered", "false", "answers"])

@@ -20,7 +20,7 @@ import dimly
 from benchmarks.common import markdown, publish, read
 from dimly.cli.main import main
 
-N_TIMED, N_CLIENTS = 2000, 8
+N_TIMED, N_CLIENTS = 1600, 8
 
 
 @contextmanager
@@ -62,29 +62,29 @@ def measured(table, n_requests):
         times = [
             (milliseconds(model.predict_proba, X[i : i + 1]), milliseconds(ask, bodies[i])) for i in range(N_TIMED)
         ]
-        memory, start = [process.memory_info().rss], time.perf_counter()
-        for _ in range(10):
+
+        def crowd(count):
+            """The seconds that so many requests take."""
             with ThreadPoolExecutor(N_CLIENTS) as pool:
-                share = n_requests // 10 // N_CLIENTS
-                list(pool.map(lambda _: list(map(client(port), islice(cycle(bodies), share))), range(N_CLIENTS)))  # noqa: B023
-            memory.append(process.memory_info().rss)
-        rate = n_requests / (time.perf_counter() - start)
+                start, own = time.perf_counter(), list(islice(cycle(bodies), count // N_CLIENTS))
+                list(pool.map(lambda _: list(map(client(port), own)), range(N_CLIENTS)))
+            return time.perf_counter() - start
+
+        rate, before = N_TIMED / crowd(N_TIMED), process.memory_info().rss
+        print(np.median(times, axis=0), rate, flush=True)
+        crowd(n_requests)
+        memory = f"{before / 1e6:.0f}, and {process.memory_info().rss / 1e6:.0f} after {n_requests:,} more"
     bare, whole = (f"{np.median(one):.1f}, {np.quantile(one, 0.99):.1f}" for one in np.transpose(times))
     ratio = rate * np.mean(times, axis=0)[0] / 1000
-    return [
-        bare,
-        whole,
-        f"{rate:.0f} ({ratio:.2f})",
-        f"{memory[1] / 1e6:.0f} to {memory[-1] / 1e6:.0f}, {n_requests:,}",
-    ]
+    return [bare, whole, f"{rate:.0f} ({ratio:.2f})", memory]
 
 
 if __name__ == "__main__":
     folder, n_requests = Path(sys.argv[1]).resolve(), int((sys.argv[2:] or [100_000])[0])
     lines = []
-    for name, columns, count in (("text_banking77", "^(text|truth)$", n_requests), ("adult", ".", n_requests // 20)):
+    for name, columns, count in (("adult", ".", n_requests // 100), ("text_banking77", "^(text|truth)$", n_requests)):
         with TemporaryDirectory() as own, chdir(own):
             lines.append([f"`{name}`", *measured(read(folder, name).filter(regex=columns), count)])
-    header = ["Model", "`predict_proba`, ms", "The service, ms", "Rows a second (times the bare rate)", "MB, requests"]
+    header = ["Model", "`predict_proba`, ms", "The service, ms", "Rows a second (times the bare rate)", "MB"]
     print(text := markdown(header, lines))
     publish("speed.md", "service", text)

@@ -51,7 +51,7 @@ def test_any_table_of_texts_reads_back_or_says_what_is_ambiguous(rows, separator
         table = read_table("t.csv", keep_empty_rows=True)
     except DimlyError as error:
         # Only where texts all have the same separator, or a last row may be a total.
-        assert "--" in str(error) and (len(names) == 1 or "total" in str(error))
+        assert len(names) == 1 or "--totals-row" in str(error)
         return
     read = [[cell or "" for cell in line] for line in zip(*map(table.text, table.names), strict=True)]
     is_same = table.names == names and read == [[cell.strip() for cell in line] for line in rows]

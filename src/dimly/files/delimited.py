@@ -103,7 +103,8 @@ def find_separator(data: bytes) -> str:
             _MOST_LINES * max(len(counts), len(lines) - 5), 2
         )
 
-    if not (candidates := [one for one in _SEPARATORS if one in lines[0] or is_below_a_title(one)]):
+    regular = [one for one in _SEPARATORS if one in lines[0] and len({line.count(one) for line in lines[:50]}) == 1]
+    if not (candidates := regular or [one for one in _SEPARATORS if one in lines[0] or is_below_a_title(one)]):
         # One column: any separator that splits none of its texts.
         unquoted = re.sub(rb'(?m)^"[^"]*(?:""[^"]*)*"', b"", data)
         return next((one for one in _SEPARATORS if one.encode() not in unquoted), _NONE)
