@@ -63,25 +63,28 @@ def records(data: bytes, separator: str, where: object, strict: bool = True) -> 
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS + 1))
     lines: Any = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
     padded = re.compile(rf'" +(?={re.escape(separator)}|[\r\n]|$)')
-    if separator != " ":
-        lines = (_unpadded(line, padded) if '" ' in line else line for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    n_quotes = 0
+
+    def unpadded(line: str) -> str:
+        """Without spaces between a closing quote and the separator. The record's earlier lines may have opened one."""
+        nonlocal n_quotes
+        before, n_quotes = n_quotes, n_quotes + line.count('"')
+        if separator == " " or '" ' not in line:
+            return line
+        return padded.sub(lambda found: found[0] if (before + line.count('"', 0, found.start() + 1)) % 2 else '"', line)
+
+    reader = csv.reader(map(unpadded, lines), delimiter=separator, skipinitialspace=True, strict=strict)
     start = 1
     try:
         for cells in reader:
             yield start, cells
-            start = reader.line_num + 1
+            start, n_quotes = reader.line_num + 1, 0
     except csv.Error as error:
         if "field limit" in str(error):
             problem = f"a cell is past the limit of {limits.CELL_CHARACTERS:,} characters. Is a quote left open?"
         else:
             problem = 'a quote is left open, or text follows it. Write a quote inside a quoted cell as "".'
         raise DimlyError(f"{where}, line {start}: {problem}") from error
-
-
-def _unpadded(line: str, padded: re.Pattern[str]) -> str:
-    """The line without spaces between a closing quote and the separator."""
-    return padded.sub(lambda found: found[0] if line.count('"', 0, found.start() + 1) % 2 else '"', line)
 
 
 def find_separator(data: bytes) -> str:

@@ -1,0 +1,84 @@
+"""The commands beside a plain scikit-learn script, as whole processes: `python -m benchmarks.script [ROWS]`.
+
+The texts, their voter and their exact labels are simulated.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.common import flipped, markdown, publish
+
+N_CLASSES, N_EXACT = 20, 300
+FIT = """
+import joblib, pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+rows = pd.read_csv("rows.csv")
+words, model = TfidfVectorizer(min_df=2, ngram_range=(1, 2)), LogisticRegression()
+X = words.fit_transform(rows["text"])
+pd.DataFrame(model.fit(X, rows["llm"]).predict_proba(X)).to_csv("script.csv")
+joblib.dump(make_pipeline(words, model), "script.joblib")
+"""
+PREDICT = """
+import sys, joblib, pandas as pd
+pd.DataFrame(joblib.load("script.joblib").predict_proba(pd.read_csv(sys.argv[1])["text"])).to_csv("script.csv")
+"""
+
+
+def write_rows(n_rows):
+    """Common words, and a few of each class's own."""
+    rng = np.random.default_rng(0)
+    truth, words = rng.integers(N_CLASSES, size=n_rows), rng.zipf(1.2, (n_rows, 20)) % 20_000
+    words = np.where(rng.random(words.shape) < 0.15, 20_000 + 200 * truth[:, None] + words % 200, words)
+    texts = [
+        " ".join(f"w{word}" for word in line[:size])
+        for line, size in zip(words, rng.integers(8, 21, n_rows), strict=True)
+    ]
+    names = np.array([f"topic {k}" for k in range(N_CLASSES)])
+    checked = np.where(rng.permutation(n_rows) < N_EXACT, names[truth], "")
+    rows = pd.DataFrame(
+        {"id": range(n_rows), "text": texts, "llm": names[flipped(truth, 0.25, rng)], "checked": checked}
+    )
+    rows.to_csv("rows.csv", index=False)
+    rows[:10].to_csv("ten.csv", index=False)
+
+
+def cost(*arguments):
+    """Seconds, and the peak of memory in MB."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-W", "ignore", *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - start, usage.ru_maxrss / 1000
+
+
+def lines_for(n_rows):
+    write_rows(n_rows)
+    jobs = [("`dimly fit`", [FIT], "fit rows.csv --vote llm --label checked --out out", 1)]
+    for title, file, repeats in (("`dimly predict`", "rows.csv", 1), ("`dimly predict`, ten rows", "ten.csv", 5)):
+        jobs.append((title, [PREDICT, file], f"predict out/model.dimly {file} --out labels.csv", repeats))
+    for title, script, command, repeats in jobs:
+        runs = [(cost("-c", *script), cost("-m", "dimly", *command.split())) for _ in range(repeats)]
+        (theirs, _), (ours, memory) = np.median(runs, axis=0)
+        print(line := [title, f"{theirs:.1f}", f"{ours:.1f}", f"{ours / theirs:.2f}", f"{memory:,.0f}"], flush=True)
+        yield line
+
+
+if __name__ == "__main__":
+    n_rows = int((sys.argv[1:] or [100_000])[0])
+    with TemporaryDirectory() as own, chdir(own):
+        text = markdown(
+            [f"{n_rows:,} texts", "The script, s", "dimly, s", "Ratio", "dimly's peak, MB"], list(lines_for(n_rows))
+        )
+        text += f"\n\nThe model's file has {Path('out/model.dimly').stat().st_size / 1e6:.0f} MB."
+    print(text)
+    publish("speed.md", f"script {n_rows}", text)
