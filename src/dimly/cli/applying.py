@@ -1,21 +1,15 @@
-"""`dimly predict` and `dimly evaluate`."""
+"""`dimly predict`. It imports neither the diagnosis nor the plots, and so starts sooner."""
 
-import json
 from pathlib import Path
 
-import pandas as pd
-
 from dimly.archive import replacing
-from dimly.cli import results
 from dimly.cli.printing import collected_warnings, say, working
 from dimly.diagnosis.drift import Drift, drift_in
 from dimly.estimators.persistence import load
 from dimly.files.table import Table
 from dimly.files.writing import check_not_inputs, check_table_name, write_table
-from dimly.jobs.applying import LAPSED, check_thresholds, evaluated, new_rows, predicted
+from dimly.jobs.applying import LAPSED, check_thresholds, new_rows, predicted
 from dimly.jobs.job import Job
-from dimly.jobs.outputs import records
-from dimly.report.tables import label_lines
 
 
 def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> Drift:
@@ -25,7 +19,7 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
     with collected_warnings() as warnings, working("Predicting"):
         found = predicted(model, job, new_rows(state, job, job.data) if job.data else None)
         drift = drift_in(state, found.seen)
-    _say_how_read(found.files, warnings)
+    say_how_read(found.files, warnings)
     say_drift(drift, bool(state.thresholds))
     predictions = found.predictions.lapsed() if drift.shifted else found.predictions
     frame = found.frame(predictions.demanding(min_confidence, job.accuracy))
@@ -50,25 +44,7 @@ def say_drift(drift: Drift, has_guarantee: bool) -> None:
         say(LAPSED, "yellow")
 
 
-def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: Job, missing: str | None) -> None:
-    check_not_inputs([] if out is None else [out], [model_file, data])
-    model = load(model_file)
-    with collected_warnings() as warnings, working("Predicting"):
-        result = evaluated(model, job, table := new_rows(model.state_, job, str(data)), column, missing)
-    _say_how_read([table], warnings)
-    if isinstance(result, pd.DataFrame):
-        results.show_frame(label_lines(result), len(result), "")
-        figures = {"by_label": records(result.reset_index())}
-    else:
-        results.print_evaluation(result)
-        tables = {name: records(getattr(result, name)) for name in ("calibration", "by_class", "acceptance")}
-        figures = vars(result) | tables | {"confusion": result.confusion.to_numpy().tolist()}
-    if out is not None:
-        with replacing(out) as temporary:
-            temporary.write_text(json.dumps(figures | {"classes": model.classes_.tolist()}, indent=2) + "\n", "utf-8")
-
-
-def _say_how_read(files: list[Table], warnings: list[str]) -> None:
+def say_how_read(files: list[Table], warnings: list[str]) -> None:
     for table in files:
         say(f"Read {table.path}: {'; '.join(table.notes)}")
     for warning in warnings:

@@ -230,11 +230,11 @@ def update(folder: Path, data: Path, votes: tuple[str, ...], **flags: Any) -> No
 @options.reading
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
     """Measure a saved MODEL against true labels in DATA."""
-    from dimly.cli import applying
+    from dimly.cli import evaluating
     from dimly.cli.flags import job_from
 
     missing = flags.pop("missing")
-    applying.evaluate(model, data, label, out, job_from(flags), missing)
+    evaluating.evaluate(model, data, label, out, job_from(flags), missing)
 
 
 @contextmanager

@@ -50,7 +50,8 @@ def fit(
             if not (quiet or labelling):
                 describe(dataset, inputs.kinds, y)
             with working("Fitting"), placed_in(dataset.table):
-                model: Any = job.classifier().fit(X, y)
+                # A warm start keeps the encoded rows, which the diagnosis would otherwise make again.
+                model: Any = job.classifier().set_params(warm_start=True).fit(X, y).set_params(warm_start=False)
             goal = None if labelling else goal_of(inputs, inputs.checks)
             if labelling is not None:
                 model.state_ = model.state_.held_to(Settled(*pd.factorize(labelling.labels)), inputs.is_exact)

@@ -63,13 +63,13 @@ class Audit:
         self.classes = list(state.classes)
         self.table, self.given, settings = read_inputs(model, X, y, adjacency, self.classes)
         self.index, self.n_rows = pandas_index(self.table), self.given.n_rows
-        encoded = state.encoded if state.encoded is not None and state.is_of(self.table) else encoded
+        encoded = state.encoded if state.encoded is not None and self._has_its_rows else encoded
         self.encoded = state.encoder.for_training(self.table) if encoded is None else encoded
         self.given = with_descriptions(self.given, state.encoder, self.encoded)
         self.copies = [] if is_one_label_of_several(self.given) else without_copies(self.given)[1]
         self.evidence, self.channels = recall(state.sources, self.given)
         transductive = model.model_ == "laplacian" or adjacency is not None or X is None
-        own_rows = transductive and self.n_rows == len(state.probabilities)
+        own_rows = self.n_rows == len(state.probabilities) and (transductive or self._is_of_the_fit)
         scores = (
             safe_log(state.probabilities.T)
             if own_rows
@@ -137,7 +137,11 @@ class Audit:
 
     @cached_property
     def _is_of_the_fit(self) -> bool:
-        return len(self.state.posterior) == self.n_rows and self.state.is_of(self.table)
+        return len(self.state.posterior) == self.n_rows and self._has_its_rows
+
+    @cached_property
+    def _has_its_rows(self) -> bool:
+        return self.state.is_of(self.table)
 
     @cached_property
     def fold_scores(self) -> list[Array]:

@@ -1,27 +1,40 @@
-"""Free text as weighted counts of words."""
+"""Free text as weighted counts of words.
 
+The result is scikit-learn's TF-IDF. But a pair of words is a number here and not a string, which is far faster.
+"""
+
+import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.features.columns import WORD, as_names
 
-_MAX_TERMS, _MAX_DOCUMENTS = 30_000, 200_000
-
-
-def _tfidf(word: str, vocabulary: list[str] | None = None) -> Any:
-    return TfidfVectorizer(ngram_range=(1, 2), token_pattern=word, sublinear_tf=True, vocabulary=vocabulary)
+_MAX_TERMS, _MAX_DOCUMENTS, _CHUNK = 30_000, 200_000, 20_000
 
 
 def documents(column: Any) -> list[str]:
     codes, names = as_names(column)
     return [names[code] for code in codes]
+
+
+def _words_of(texts: list[str], word: str) -> tuple[Array, list[str]]:
+    """Each word's row, and the words."""
+    own = list(map(re.compile(word).findall, map(str.lower, texts)))
+    return np.repeat(np.arange(len(own)), list(map(len, own))), list(chain.from_iterable(own))
+
+
+def _terms_of(rows: Array, words: Array, n_words: int) -> tuple[Array, Array]:
+    """The rows and the keys of the words, and of the pairs. A word is its number, or -1 where it is not known."""
+    is_pair = (rows[1:] == rows[:-1]) & (words[1:] >= 0) & (words[:-1] >= 0)
+    return np.append(rows, rows[1:][is_pair]), np.append(words, ((words[:-1] + 1) * n_words + words[1:])[is_pair])
 
 
 @stored("text")
@@ -37,15 +50,20 @@ class Text:
 
     @classmethod
     def fit(cls, position: int, column: Any) -> "Text":
-        tfidf, texts = _tfidf(WORD), documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
-        if not any(map(tfidf.build_analyzer(), texts)):
+        texts = documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
+        rows, written = _words_of(texts, WORD)
+        if not written:
             return cls(position, [], np.zeros(0))
-        frequency = np.bincount(tfidf.fit_transform(texts).indices)
-        terms = tfidf.get_feature_names_out()
+        numbers, words = pd.factorize(np.array(written, dtype=object))
+        rows, keys = _terms_of(rows, numbers, n_words := len(words))
+        term, keys = pd.factorize(keys)
+        frequency = np.bincount(pd.unique(rows * len(keys) + term) % len(keys))
         # A pair of words that was seen once says nothing that its words do not.
-        worth = np.flatnonzero((frequency > 1) | np.array([" " not in term for term in terms]))
-        kept = np.sort(worth[np.argsort(-frequency[worth], kind="stable")[:_MAX_TERMS]])
-        return cls(position, terms[kept].tolist(), tfidf.idf_[kept], WORD)
+        keys, frequency = (one[(frequency > 1) | (keys < n_words)] for one in (keys, frequency))
+        terms = np.array(["", *(words + " ")], dtype=object)[keys // n_words] + words[keys % n_words]
+        order = np.argsort(terms)
+        kept = order[np.sort(np.argsort(-frequency[order], kind="stable")[:_MAX_TERMS])]
+        return cls(position, terms[kept].tolist(), np.log((1 + len(texts)) / (1 + frequency[kept])) + 1, WORD)
 
     @property
     def width(self) -> int:
@@ -54,13 +72,29 @@ class Text:
     def feature_names(self, column: str) -> list[str]:
         return [f"“{term}”" for term in self.terms]
 
+    @cached_property
+    def _vocabulary(self) -> tuple[dict[str, int], Any]:
+        """Each word's number, and the terms' keys."""
+        parts = [term.rpartition(" ") for term in self.terms]
+        number = {word: i for i, word in enumerate(dict.fromkeys(word for one in parts for word in one[::2]))}
+        return number, pd.Index(
+            [(number[first] + 1 if first else 0) * len(number) + number[last] for first, _, last in parts]
+        )
+
     def transform(self, column: Any) -> Matrix:
         if not self.terms:
             return sparse.csr_array((len(column), 0))
-        return sparse.csr_array(self._vectoriser.transform(documents(column)))
+        texts = documents(column)
+        parts = [self._weights(texts[start : start + _CHUNK]) for start in range(0, len(texts) or 1, _CHUNK)]
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
-    @cached_property
-    def _vectoriser(self) -> Any:
-        tfidf = _tfidf(self.word, self.terms)
-        tfidf.idf_ = self.idf
-        return tfidf
+    def _weights(self, texts: list[str]) -> Matrix:
+        (number, known), (rows, words) = self._vocabulary, _words_of(texts, self.word)
+        rows, keys = _terms_of(rows, np.fromiter(map(number.get, words, repeat(-1)), np.int64), len(number))
+        terms = known.get_indexer(keys)
+        cells, counts = np.unique((rows * self.width + terms)[terms >= 0], return_counts=True)
+        rows, terms = np.divmod(cells, self.width)
+        weights = (1 + np.log(counts)) * self.idf[terms]
+        weights /= np.sqrt(np.bincount(rows, weights**2))[rows]
+        ends = np.searchsorted(rows, np.arange(len(texts) + 1))
+        return sparse.csr_array((weights, terms.astype(np.int32), ends.astype(np.int32)), (len(texts), self.width))

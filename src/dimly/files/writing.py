@@ -14,11 +14,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dimly.archive import replacing
 from dimly.errors import DimlyError
+from dimly.parallel import thread_map
 
+_CHUNK = 50_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -43,12 +48,39 @@ def write_table(frame: Any, path: Path, suffix: str = ".csv") -> None:
     if suffix.lower() == ".parquet":
         frame.to_parquet(path, index=False)
         return
-    frame = frame.rename(columns=as_inert)
-    for name in frame.columns:
-        if not pd.api.types.is_numeric_dtype(frame[name]):
-            frame[name] = frame[name].astype(object).map(as_inert)
     separator = "\t" if suffix.lower() == ".tsv" else ","
-    frame.to_csv(path, index=False, sep=separator, float_format="%.8g", lineterminator="\n")
+    with path.open("wb") as file:
+        for part in (
+            pd.DataFrame([frame.columns], dtype=object),
+            *(frame[i : i + _CHUNK] for i in range(0, len(frame), _CHUNK)),
+        ):
+            cells = thread_map(lambda pair: _cells(pair[1], separator), part.items(), len(part) > 10_000)
+            lines = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
+            # A lone empty cell would be an empty line.
+            file.write("".join(f"{line or chr(34) * 2}\n" for line in lines.to_pylist()).encode())
+
+
+def _cells(column: Any, separator: str) -> Any:
+    """As pandas writes them, with eight digits; but at Arrow's speed."""
+    if column.dtype.kind == "f":
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        with np.errstate(all="ignore"):
+            scale = 10 ** (7 - np.floor(np.log10(np.abs(values))))
+            rounded = np.round(values * scale) / scale
+        # Powers of ten are exact only so far.
+        digits = pa.array(np.where(np.isfinite(rounded), rounded, values), from_pandas=True).cast(pa.string())
+        is_odd = (scale > 1e22) | (scale < 1)
+        odd = pa.array([f"{one:.8g}" for one in values[is_odd]], pa.string())
+        return pc.replace_with_mask(digits, pa.array(is_odd), odd)
+    codes, values = pd.factorize(
+        column.map(lambda cell: cell if isinstance(cell, str) else str(cell), na_action="ignore")
+        if column.dtype == object
+        else column
+    )
+    special = re.compile(f'["\r\n{separator}]').search
+    texts = (str(as_inert(value)) for value in values)
+    quoted = pa.array(['"' + text.replace('"', '""') + '"' if special(text) else text for text in texts], pa.string())
+    return quoted.take(pa.array(codes, mask=codes < 0))
 
 
 def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

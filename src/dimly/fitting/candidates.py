@@ -54,7 +54,7 @@ def _default_model(learners: Learners, evidence: Evidence) -> str:
     if learners.settings.model != "auto":
         return learners.settings.model
     has_graph = learners.settings.adjacency is not None
-    has_few_labels = _suits_a_graph(evidence, _MOSTLY_UNLABELLED) and not evidence.has_only_rules
+    has_few_labels = _suits_a_graph(learners, evidence, _MOSTLY_UNLABELLED) and not evidence.has_only_rules
     return "graph" if has_graph or has_few_labels else "linear"
 
 
@@ -69,7 +69,7 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     recipes = [Recipe("linear")]
     if evidence.has_only_rules or _linear_is_saturated(X):
         return recipes
-    graph = [_on_its_view(learners, "graph")] if _suits_a_graph(evidence, _SOME_UNLABELLED) else []
+    graph = [_on_its_view(learners, "graph")] if _suits_a_graph(learners, evidence, _SOME_UNLABELLED) else []
     if learners.views:
         return [Recipe("linear", view=view) for view in ("vectors", "", "words")] + kernels[:1] + graph
     if sparse.issparse(X) and X.shape[1] > _WIDE_COLUMNS:
@@ -93,8 +93,9 @@ def _linear_is_saturated(X: Matrix) -> bool:
     return bool(len(kinds) <= min(X.shape[0] / 5, 101) and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1)
 
 
-def _suits_a_graph(evidence: Evidence, unlabelled: float) -> bool:
-    return bool(evidence.n_rows >= _LEAST_FLEXIBLE_ROWS and 1 - evidence.covered().mean() > unlabelled)
+def _suits_a_graph(learners: Learners, evidence: Evidence, unlabelled: float) -> bool:
+    has_rows = learners.settings.may_use_graph and evidence.n_rows >= _LEAST_FLEXIBLE_ROWS
+    return bool(has_rows and 1 - evidence.covered().mean() > unlabelled)
 
 
 def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:

@@ -55,6 +55,7 @@ class Settings:
     estimator: Any = None
     given: Any = None
     effort: Budget = EFFORTS["normal"]
+    may_use_graph: bool = True
 
     def rng(self, purpose: Stream) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])

@@ -97,7 +97,8 @@ def _beside_the_exact_labels(
     logger.info("Trying the exact labels alone")
     # Without a balance, annealing seldom wins, and would be most of the work.
     learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
-    own = search(learners, evidence.only_exact(), {})
+    # On a table too large to search whole, a graph of all its rows would be most of the fit, and of each prediction.
+    own = search(learners if sample is None else learners.under(may_use_graph=False), evidence.only_exact(), {})
     alone = [replace(one, exact_only=True, weight=one.weight * own.calibration.scale) for one in own.recipes]
     rival = [replace(one, stand_ins=len(stand_ins(evidence)) > 0) for one in alone]
     rivals = [scores, validation.blended_scores(rival)]

@@ -1,26 +1,21 @@
-"""From a saved model and a table to predictions, or to an evaluation. It prints nothing."""
+"""From a saved model and a table to predictions. It prints nothing."""
 
-import unicodedata
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dimly.diagnosis.evaluation import evaluate
 from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.clustering import WeakClustering
-from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.estimators.predictions import Predictions
 from dimly.features.columns import Category
 from dimly.files.table import Table
 from dimly.fitting.profile import SAMPLE_ROWS, Seen
 from dimly.fitting.state import State
 from dimly.jobs.assembly import check_renaming, supervision_of
-from dimly.jobs.dataset import Dataset, id_frame, placed_in
+from dimly.jobs.dataset import Dataset, beside, id_frame, placed_in
 from dimly.jobs.job import Job
-from dimly.jobs.outputs import beside
-from dimly.kinds.labels import labels
 from dimly.supervision.core import Supervision
 from dimly.supervision.target import Ordered, SeveralLabels
 
@@ -102,21 +97,6 @@ def _read_as_the_model(model: Any, job: Job) -> Job:
     if isinstance(target, SeveralLabels):
         job.model.multi_label, job.model.empty = True, target.none
     return job
-
-
-def evaluated(model: Any, job: Job, table: Table, column: str, missing: str | None) -> Any:
-    """What `dimly.evaluate` returns, for the true labels in a column."""
-    if isinstance(model, WeakClustering):
-        raise DimlyError("This model is a clustering, whose clusters have no names. Use dimly predict, and compare.")
-    classes, table = model.classes_.tolist(), table.spelt_as([column])
-    spelt = {unicodedata.normalize(form, str(label)): label for form in ("NFD", "NFC") for label in classes}
-    truth = [job.rename.get(label, label) for label in table.labels(column, [*spelt, *job.rename])]
-    truth = [label if label in classes else spelt.get(label, label) for label in truth]
-    X = features_for(model.state_, table, [column, *job.id, *model.state_.id_columns])
-    with placed_in(table):
-        if isinstance(model, WeakMultiLabelClassifier):
-            return evaluate(model, X, [None if label == missing else label for label in truth])
-        return evaluate(model, X, labels(truth, missing=missing, name=column, classes=classes))
 
 
 def features_for(state: State, table: Table, not_features: list[str]) -> Any:

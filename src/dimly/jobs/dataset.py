@@ -271,6 +271,10 @@ def id_frame(table: Table, ids: Sequence[str]) -> Any:
     return pd.DataFrame({name: table.text(name) for name in ids} if ids else {"row": np.arange(len(table))})
 
 
+def beside(ids: Any, table: Any) -> Any:
+    return pd.concat([ids.rename(columns=lambda name: f"{name}_id" if name in table else name), table], axis=1)
+
+
 def shared_columns(table: Table, other: Table, spec: GroupSpec) -> list[str]:
     key = spec.group or [name for name in other.names if name in table.names and name not in other.options.where]
     if not key:

@@ -18,7 +18,7 @@ from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.estimators.base import WeakEstimator
 from dimly.estimators.predictions import Predictions
 from dimly.files.writing import write_table
-from dimly.jobs.dataset import Dataset
+from dimly.jobs.dataset import Dataset, beside
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job_file import as_toml, is_as_written, read_job
 from dimly.progress import logger
@@ -31,10 +31,6 @@ OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv", "me
 ESTIMATES = ("estimates.csv", "estimates.html")
 OUTPUTS += ESTIMATES
 MAX_REVIEW_LINES = 100_000
-
-
-def beside(ids: Any, table: Any) -> Any:
-    return pd.concat([ids.rename(columns=lambda name: f"{name}_id" if name in table else name), table], axis=1)
 
 
 def write_model(model: WeakEstimator[Any], ids: Sequence[str], kinds: dict[str, str], stage: Path) -> dict[str, Any]:

@@ -1,0 +1,36 @@
+"""`dimly evaluate`."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from dimly.archive import replacing
+from dimly.cli import results
+from dimly.cli.applying import say_how_read
+from dimly.cli.printing import collected_warnings, working
+from dimly.estimators.persistence import load
+from dimly.files.writing import check_not_inputs
+from dimly.jobs.applying import new_rows
+from dimly.jobs.evaluating import evaluated
+from dimly.jobs.job import Job
+from dimly.jobs.outputs import records
+from dimly.report.tables import label_lines
+
+
+def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: Job, missing: str | None) -> None:
+    check_not_inputs([] if out is None else [out], [model_file, data])
+    model = load(model_file)
+    with collected_warnings() as warnings, working("Predicting"):
+        result = evaluated(model, job, table := new_rows(model.state_, job, str(data)), column, missing)
+    say_how_read([table], warnings)
+    if isinstance(result, pd.DataFrame):
+        results.show_frame(label_lines(result), len(result), "")
+        figures = {"by_label": records(result.reset_index())}
+    else:
+        results.print_evaluation(result)
+        tables = {name: records(getattr(result, name)) for name in ("calibration", "by_class", "acceptance")}
+        figures = vars(result) | tables | {"confusion": result.confusion.to_numpy().tolist()}
+    if out is not None:
+        with replacing(out) as temporary:
+            temporary.write_text(json.dumps(figures | {"classes": model.classes_.tolist()}, indent=2) + "\n", "utf-8")
