@@ -34,3 +34,10 @@ def browser(chromium):
     for context in chromium.contexts:
         context.close()
     assert not chromium.errors
+
+
+@pytest.fixture(autouse=True)
+def no_plots_where_nobody_looks(request, monkeypatch):
+    """Drawing them is most of a small fit's time."""
+    if not (request.path.parent.name == "report" or request.path.name == "test_docs.py"):
+        monkeypatch.setattr("dimly.report.plots._svg", lambda *_: "<svg></svg>")

@@ -1,6 +1,7 @@
 """Drift, and the batches that renew a guarantee. All rows are simulated."""
 
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -52,7 +53,10 @@ def test_it_says_what_moved(model):
     line = found.moved.set_index("trait").loc["have the word 'subscribe' in 'text'"]
     assert found.shifted and line["what"] == "words" and line["now"] == 0.2 and line["before"] < 0.01
     older = dimly.drift(model, X[:500].assign(age=X["age"] + 12)).moved.query("column == 'age'").iloc[0]
-    assert older["now"] == pytest.approx(np.mean(X["age"][:500] + 12 > float(older["trait"].split()[-1])), abs=0.005)
+    assert older["now"] == pytest.approx(
+        np.mean(X["age"][:500] + 12 > float(re.search(r"[\d.]+", older["trait"])[0])), abs=0.005
+    )
+    assert "100% have no 'age'" in str(dimly.drift(model, X.assign(age=np.nan)))
     assert "are labelled 'login'" in str(dimly.drift(model, X[truth != "login"]))
     assert {"confidence", "unfamiliar rows"} <= set(dimly.drift(model, X.assign(text="")).moved["what"])
 
@@ -155,7 +159,27 @@ def test_rows_are_never_added_twice_or_misread(tmp_path, monkeypatch, capsys):
         assert problem in refused("update out new.csv", capsys) and not Path("out/batches").exists()
     Path("new.csv").write_text("ID,day,x,note\nr1,2024-01-14,1.5,\nn1,2024-02-01,33.125,hello\n")
     run("update out new.csv")
-    Path("new.csv").unlink()
+    Path("new.csv").write_text("id,day,x\nn2,2024-02-01,33.125\nn3,2024-02-01,0.5\n")
+    Path("votes.csv").write_text("id,worker,label\nn2,w,b\n")
+    run("update out new.csv --votes votes.csv")
+    for name in ("new.csv", "votes.csv"):
+        Path(name).unlink()
     X = finished_fit(Path("out"))[0].X
-    assert list(X) == ["x", "day"] and X["x"].tolist()[-2:] == [39.5, 33.125]
+    assert list(X) == ["x", "day"] and X["x"].tolist()[-4:] == [39.5, 33.125, 33.125, 0.5]
     assert [str(one.date()) for one in X["day"].iloc[[0, -1]]] == ["2024-01-13", "2024-02-01"]
+
+
+def test_an_export_of_everything_without_ids_and_the_first_command_again(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows, truth = tickets(90)
+    rows = rows[["text"]].assign(label=truth)
+    rows[:60].to_csv("rows.csv", index=False)
+    run(first := "fit rows.csv --label label --model linear --alpha 0.1 --no-diagnose --out out")
+    rows[:0:-1].assign(label=rows["label"].mask(rows.index == 5, None)).to_csv("all.csv", index=False)
+    Path("votes.csv").write_text("row,worker,label\n0,w,login\n")
+    assert "by the job's ids" in refused("update out all.csv --votes votes.csv", capsys)
+    assert "own table" in refused("update out rows.csv", capsys)
+    run("update out all.csv")
+    assert "differ in 'label', and stay as they were" in capsys.readouterr().out and summary()["rows"] == 90
+    run(first)
+    assert summary()["rows"] == 90

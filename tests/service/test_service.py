@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import sparse
 
 import dimly
 from dimly.service.app import create_app
@@ -87,7 +88,7 @@ def test_it_answers_as_predict_does(folder, tmp_path, flags):
         ({"age": 10**400}, "age"),
         ({"text": {"a": 1}}, "text"),
         ({"shop": ["a"]}, "shop"),
-        ({"llm": "refunds"}, "refunds"),
+        ({"llm": "refunds"}, "llm"),
         ({"votes": "login"}, "votes"),
         ({"text": ...}, "text"),
     ],
@@ -155,6 +156,8 @@ def test_other_kinds_of_model(tmp_path, monkeypatch):
     assert set(answered(several, {"text": "refund parcel"})["predictions"][0]["probabilities"]) == set(several.classes_)
     plain = dimly.WeakClassifier("linear", alpha=0.1).fit(X, (X[:, 0] > 0) * 1)
     assert answered(plain, {"x0": 2, "x1": 0})["predictions"][0]["label"] == 1
+    thin = dimly.WeakClassifier("linear", alpha=0.1).fit(sparse.csr_array(X), (X[:, 0] > 0) * 1)
+    assert answered(thin, {"x0": 2, "x1": 0})["predictions"][0]["label"] == 1
     votes = dimly.WeakClassifier().fit(None, dimly.votes({"p": ["a", "b"] * 9, "q": ["a", "b"] * 9}))
     assert (
         answered(votes, {"p": "b"})["predictions"][0]["label"] == "b" and "need votes" in answered(votes, {})["error"]

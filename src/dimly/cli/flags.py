@@ -6,10 +6,10 @@ from typing import Any
 
 from dimly.errors import DimlyError, shown
 from dimly.files.image_folder import is_image_folder
+from dimly.jobs.folder_keys import with_folder_keys
 from dimly.jobs.job import Job, ModelKeys
 from dimly.jobs.job_file import job_of, read_job
 from dimly.jobs.keys import ReadKeys, Toml
-from dimly.jobs.page_keys import with_page_keys
 from dimly.jobs.sources import SOURCES
 
 # Each of these flags sets one key in every source that takes it.
@@ -39,7 +39,7 @@ def job_from(
     if is_image_folder(content.get("data")):
         _settle_image_folder(content, folders_are_classes)
     job = job_of(content, "the flags")
-    return with_page_keys(job, out) if out is not None and job_file is None else job
+    return with_folder_keys(job, out) if out is not None and job_file is None else job
 
 
 def _as_keys(flags: dict[str, Any]) -> Toml:

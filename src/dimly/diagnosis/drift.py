@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,13 @@ import pandas as pd
 from scipy.special import log_ndtr, xlogy
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.base import WeakEstimator, state_of
 from dimly.estimators.scoring import unwrapped
 from dimly.features.columns import Category
-from dimly.features.reading import EMPTY
+from dimly.features.reading import EMPTY, measured_columns
 from dimly.fitting.profile import (
+    ASIDE,
     CONFIDENCE,
     DISTANCE,
     FIRST,
@@ -74,8 +76,13 @@ class Drift:
         if self.shifted is None:
             return f"Drift is not judged: {self.reason}."
         if self.shifted:
-            return f"These rows differ from those that the model was measured on, in {_and(self.moved['what'])}."
+            return f"These rows differ from those that the model was measured on, in {_and(self._aspects)}."
         return "No drift: these rows are like those that the model was measured on."
+
+    @property
+    def _aspects(self) -> list[str]:
+        columns = [name for name in self.moved.query("what == 'columns'")["column"].unique() if name]
+        return [listed(columns, 3) if what == "columns" and columns else what for what in self.moved["what"].unique()]
 
     def lines(self) -> list[str]:
         """Each kind of trait gets its turn."""
@@ -214,6 +221,10 @@ def _token_in_words(state: State, seen: Seen, j: int, wanted: int) -> str:
 
 def _of_measures(state: State, seen: Seen, tokens: dict[int, Tokens]) -> Iterator[_Traits]:
     profile = state.profile
+    if len(profile.gaps):
+        names = [_name_of(state, j) for j in measured_columns(state.encoder)]
+        for name, before, lacking in zip(names, profile.gaps, seen.rows.gaps.sum(axis=0), strict=True):
+            yield _Traits("columns", name, np.full((2, 1), before), np.array([lacking]), partial(_lacking, name))
     now = n_above(profile.measures(seen, tokens, state.target), profile.cuts)
     for m, (measure, j) in enumerate(profile.measure_names):
         what = (
@@ -226,14 +237,20 @@ def _of_measures(state: State, seen: Seen, tokens: dict[int, Tokens]) -> Iterato
         column = "" if j < 0 else _name_of(state, state.encoder.dense_positions[j] if measure == NUMBER else j)
 
         def words(i: int, m: int = m, measure: str = measure, j: int = j, column: str = column) -> str:
-            return _measure_in_words(state, measure, j, shown(column), profile.cuts[i, m], j in seen.rows.words)
+            return _measure_in_words(state, measure, j, shown(column), profile.cuts[i, m], i, j in seen.rows.words)
 
         yield _Traits(what, column, profile.above[:, :, m].astype(int), now[:, m], words)
 
 
-def _measure_in_words(state: State, measure: str, j: int, column: str, cut: float, is_text: bool) -> str:
+def _lacking(column: str, _: int) -> str:
+    return f"have no {shown(column)}"
+
+
+def _measure_in_words(state: State, measure: str, j: int, column: str, cut: float, level: int, is_text: bool) -> str:
     if measure == NUMBER and j < state.encoder.n_dense_numbers:
-        return f"have {column} above {state.encoder.value_of(j, cut):.4g}"
+        value = round(state.encoder.value_of(j, cut - ASIDE[level]), 9)
+        digits = np.format_float_positional(value, 4, fractional=False, trim="-")
+        return f"have {column} above {digits}" if ASIDE[level] > 0 else f"have {column} of {digits} or more"
     if measure == RARITY:
         many = f"over {cut:.0%} " * bool(cut > 0.005)
         return f"have {many}rare or new words in {column}" if is_text else f"have a rare or new {column}"
@@ -242,7 +259,10 @@ def _measure_in_words(state: State, measure: str, j: int, column: str, cut: floa
         LENGTH: f"have {max(np.floor(cut), 1):.0f} or more different words in {column}",
         DISTANCE: "have vectors far from the average",
         CONFIDENCE: f"get a confidence above {cut:.2f}",
-    }.get(measure, f"have {'mostly common words' if is_text else 'a common value'} in {column}")
+    }.get(
+        measure,
+        f"have {'words' if is_text else 'a value'} in {column} that typically {np.exp(cut):,.0f} or more of the model's rows had",
+    )
 
 
 def _of_outputs(state: State, seen: Seen) -> Iterator[_Traits]:
@@ -260,6 +280,6 @@ def _of_outputs(state: State, seen: Seen) -> Iterator[_Traits]:
     yield _Traits("unfamiliar rows", "", *counts, lambda _: "are unfamiliar")
 
 
-def _and(names: Any) -> str:
-    *others, last = names.unique()
+def _and(names: list[str]) -> str:
+    *others, last = names
     return f"{', '.join(others)} and {last}" if others else str(last)

@@ -23,12 +23,16 @@ _words_in = re.compile(WORD).findall
 
 @dataclass(frozen=True)
 class Reading:
-    """`names` has each category's value; and for a text, an image or a vector, whether there is one."""
+    """`names` has each category's value; and for a text, an image or a vector, whether there is one.
+
+    `gaps` are those of each column of numbers or dates.
+    """
 
     dense: Array
     words: dict[int, Array]
     names: dict[int, Array]
     is_blank: Array
+    gaps: Array
 
     @classmethod
     def of(cls, encoder: Encoder, table: Any) -> "Reading":
@@ -51,14 +55,23 @@ class Reading:
             dense = abs(encoder.transform(table)).max(axis=1).toarray().reshape(-1, 1)
         else:
             dense = encoder.dense_part(table)
-        return cls(dense, words, names, _is_blank(table, names))
+        if sparse.issparse(table):
+            return cls(dense, words, names, abs(table).sum(axis=1) == 0, np.zeros((len(dense), 0), dtype=bool))
+        gaps = (
+            np.asarray(pd.isna(table))[:, measured]
+            if (measured := measured_columns(encoder))
+            else np.zeros((len(dense), 0), dtype=bool)
+        )
+        return cls(
+            dense, words, names, np.all([gaps.all(axis=1), *(own == EMPTY for own in names.values())], axis=0), gaps
+        )
 
     def __len__(self) -> int:
         return len(self.dense)
 
     def __getitem__(self, rows: Array | slice) -> "Reading":
         words, names = ({j: values[rows] for j, values in one.items()} for one in (self.words, self.names))
-        return Reading(self.dense[rows], words, names, self.is_blank[rows])
+        return Reading(self.dense[rows], words, names, self.is_blank[rows], self.gaps[rows])
 
     @classmethod
     def joined(cls, parts: Sequence["Reading"]) -> "Reading":
@@ -67,13 +80,11 @@ class Reading:
             {j: np.concatenate([one.words[j] for one in parts]) for j in parts[0].words},
             {j: np.concatenate([one.names[j] for one in parts]) for j in parts[0].names},
             np.concatenate([one.is_blank for one in parts]),
+            np.concatenate([one.gaps for one in parts]),
         )
 
 
-def _is_blank(table: Any, names: dict[int, Array]) -> Array:
-    if sparse.issparse(table):
-        return np.asarray(abs(table).sum(axis=1) == 0)
-    is_blank = np.all([np.ones(len(table), dtype=bool), *(own == EMPTY for own in names.values())], axis=0)
-    if is_blank.any() and (rest := [j for j in range(table.shape[1]) if j not in names]):
-        is_blank &= pd.DataFrame(table).iloc[:, rest].isna().all(axis=1).to_numpy()
-    return np.asarray(is_blank)
+def measured_columns(encoder: Encoder) -> list[int]:
+    """The positions of the numbers, and then of the dates."""
+    kinds = [] if isinstance(encoder.numbers, SparseNumbers) else encoder.kinds
+    return [j for wanted in ("number", "date") for j, kind in enumerate(kinds) if kind == wanted]

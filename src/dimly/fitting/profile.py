@@ -21,10 +21,10 @@ from dimly.supervision.target import Target
 SAMPLE_ROWS = 5000
 # Confidences above this are all the same to a reader.
 _SURE = 0.99
-FIRST = "^"
+FIRST, _BELOW_ALL = "^", -1e300
 _LEVELS = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 1])
 # Cuts lie just beside the quantiles, so that rounding cannot move equal values across.
-_ASIDE = np.repeat([-1e-6, 1e-6], len(_LEVELS) // 2)
+ASIDE = np.repeat([-1e-6, 1e-6], len(_LEVELS) // 2)
 RARITY, USUALNESS, LENGTH, NUMBER, DISTANCE, CONFIDENCE = (
     "rarity",
     "usualness",
@@ -90,7 +90,7 @@ class Profile:
     tokens : By column: the hashes of the words or values that several rows have, in order; and their counts.
     n_numbers, centre : How many of the dense columns are numbers; and the mean of the others, which are vectors.
     cuts, above : Each measure's cuts, and the rows above each.
-    given : The rows that are given each class.
+    given, gaps : The rows that are given each class; and those that lack each number or date.
     has_held_out : Whether the confidence and the classes were known for held-out rows too.
     """
 
@@ -101,6 +101,7 @@ class Profile:
     cuts: Array = field(default_factory=lambda: np.zeros(0))
     above: Array = field(default_factory=lambda: np.zeros(0))
     given: Array = field(default_factory=lambda: np.zeros(0))
+    gaps: Array = field(default_factory=lambda: np.zeros(0))
     n_unfamiliar: int = 0
     has_held_out: bool = False
 
@@ -113,12 +114,16 @@ class Profile:
         bare = cls(len(seen.rows), shared, encoder.n_dense_numbers, vectors.mean(axis=0))
         both = seen, seen if held_out is None else seen._replace(probabilities=held_out)
         measures = [bare.measures(one, tokens, target, is_left_out) for is_left_out, one in enumerate(both)]
-        cuts = np.quantile(measures[1], _LEVELS, axis=0, method="nearest") + _ASIDE[:, None]
+        ordered = np.sort(measures[1], axis=0)
+        first = np.minimum(np.sum(ordered == _BELOW_ALL, axis=0), len(ordered) - 1)
+        places = first + np.rint(_LEVELS[:, None] * (len(ordered) - 1 - first)).astype(int)
+        cuts = np.take_along_axis(ordered, places, axis=0) + ASIDE[:, None]
         return replace(
             bare,
             cuts=cuts,
             above=np.array([n_above(one, cuts) for one in measures], dtype=np.int16),
             given=np.array([target.decided(one.probabilities).sum(axis=0) for one in both]),
+            gaps=seen.rows.gaps.sum(axis=0),
             n_unfamiliar=int(seen.unfamiliar.sum()),
             has_held_out=held_out is not None,
         )
@@ -135,7 +140,9 @@ class Profile:
             counts, length = self.counts_of(j, hashes) - is_left_out, np.bincount(row, minlength=len(rows))
             totals = (np.bincount(row, one, len(rows)) for one in (counts < 2, np.log(np.maximum(counts, 1))))
             columns += [*(one / np.maximum(length, 1) for one in totals), length]
-        dense = rows.dense[:, : self.n_numbers + len(self.centre)]
+        dense = rows.dense[:, : self.n_numbers + len(self.centre)].astype(float)
+        # A gap is above no cut.
+        dense[:, : self.n_numbers][rows.gaps[:, : self.n_numbers]] = _BELOW_ALL
         distance = np.linalg.norm(dense[:, self.n_numbers :] - self.centre, axis=1) * (
             1 + is_left_out / max(self.n_rows - 1, 1)
         )

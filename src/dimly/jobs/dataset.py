@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +53,7 @@ class Dataset:
         if table is not None:
             self.table = table
         elif job.data:
-            parts = [
-                self._read(job.data),
-                *(read_table(name, _AS_WRITTEN, keep_empty_rows=True) for name in job.batches),
-            ]
-            self.table, self.batch_sizes = reduce(stacked, parts), list(map(len, parts))
-            self.table.notes += [f"with {len(one):,} more row(s) from {one.path}" for one in parts[1:]]
+            self.table = self._with_batches(self._read(job.data))
         elif job.margins:
             self.table = self._cells_of_margins(job.margins)
         else:
@@ -72,10 +66,22 @@ class Dataset:
         for name in set(job.where) & set(self.table.names):
             self.claim(name, "picks the rows")
 
+    def _with_batches(self, table: Table) -> Table:
+        """A row that the table itself has come to hold is no longer its batch's."""
+        own, self.batch_sizes = table, [len(table)]
+        for name in self.job.batches:
+            more = read_table(name, _AS_WRITTEN, keep_empty_rows=True)
+            if self.ids and set(self.ids) <= set(more.names):
+                more = more.take(np.flatnonzero(~pd.Index(more.keys(self.ids)).isin(own.keys(self.ids))))
+            table.notes.append(f"with {len(more):,} more row(s) from {more.path}")
+            table = stacked(table, more)
+            self.batch_sizes.append(len(more))
+        return table
+
     @property
     def batch(self) -> Array | None:
         """Each row's batch by its number, where rows were added to the table's own."""
-        if len(self.batch_sizes) < 2:
+        if not any(self.batch_sizes[1:]):
             return None
         return np.repeat(np.arange(len(self.batch_sizes)), self.batch_sizes)[
             np.unique(self.row_of, return_index=True)[1]

@@ -17,11 +17,11 @@ from dimly.checking.events import Settings
 from dimly.errors import DimlyError, on_command_line, shown
 from dimly.features.pictures import Picture
 from dimly.files.writing import set_aside, write_durably
+from dimly.jobs.folder_keys import changed_keys
 from dimly.jobs.goals import Goal, goal_of
 from dimly.jobs.inputs import Inputs, finished_fit
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml, is_as_written
-from dimly.jobs.page_keys import changed_keys
 from dimly.jobs.sheet import own_cells
 from dimly.review.assessment import Task
 from dimly.review.refitter import Refitter

@@ -1,6 +1,7 @@
 """The service's routes, and their description. No row's content reaches a log."""
 
 import hmac
+import re
 import sys
 from typing import Any
 
@@ -61,7 +62,8 @@ def create_app(file: ModelFile, token: str) -> flask.Flask:
     @app.errorhandler(Exception)
     def refuse(error: Exception) -> tuple[dict[str, str], int]:
         if isinstance(error, DimlyError):
-            return {"error": on_command_line(error)}, 400
+            # The service has none of the flags that a message may offer.
+            return {"error": re.sub(r",? or pass --.*|(?<=\.) Pass --.*", "", on_command_line(error))}, 400
         if isinstance(error, HTTPException):
             return {"error": f"{error.name}. See /openapi.json."}, error.code or 400
         # Its message could quote a row.

@@ -34,10 +34,9 @@ class Served:
         self._n_recent = self._n_unjudged = 0
         self._drift = Drift.unjudged(self.state, 0)
         if self.state.encoder.n_columns:
+            blank = {name: 0 if kind == "number" else None for name, kind in features_of(self.state).items()}
             # A model that cannot predict, or lacks its pretrained weights, fails here and not in a request.
-            predicted(
-                self.model, self._job, request_of([dict.fromkeys(features_of(self.state))], self.state, self._job).table
-            )
+            predicted(self.model, self._job, request_of([blank], self.state, self._job).table)
 
     def predict(self, rows: list[Row]) -> dict[str, Any]:
         records, drift = [], self._drift

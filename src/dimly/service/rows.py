@@ -3,14 +3,18 @@
 import base64
 import binascii
 import json
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from dimly import limits
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, shown, suggestion
+from dimly.files.cells import as_text
+from dimly.files.exports.replies import class_in
 from dimly.files.layout import trimmed
+from dimly.files.options import ReadOptions
 from dimly.files.records import column_of
 from dimly.files.table import Table
 from dimly.fitting.state import State
@@ -53,12 +57,15 @@ def rows_in(body: bytes) -> list[Row]:
 
 def request_of(rows: list[Row], state: State, job: Job) -> Request:
     """Only the fields that the model reads are looked at."""
-    kinds, voters = features_of(state), state.voters
+    # No row may change how another one is read.
+    kinds, voters, mark = features_of(state), state.voters, state.conventions.get("decimal", ".")
     kinds |= {name: "text" for name in state.keyword_columns or () if name not in kinds and _has_votes(rows, voters)}
     columns = {
-        name: _column(name, kind, [_cell(rows, i, name) for i in range(len(rows))]) for name, kind in kinds.items()
+        name: _column(name, kind, [_cell(rows, i, name) for i in range(len(rows))], mark)
+        for name, kind in kinds.items()
     }
     votes = [_votes_of(row, number, voters, kinds) for number, row in enumerate(rows)]
+    _check_votes(votes, state)
     cast = list(dict.fromkeys(name for own in votes for name in own))
     columns |= {name: _column(name, _VOTES, [own.get(name) for own in votes]) for name in cast}
     sources: list[SourceSpec] = [
@@ -68,7 +75,9 @@ def request_of(rows: list[Row], state: State, job: Job) -> Request:
     ]
     if not (state.encoder.n_columns or sources):
         raise DimlyError('This model has no features, so rows need votes. Give each {"votes": {"voter": "class"}}.')
-    table = Table(_WHERE, columns, len(rows), "row {}".format, conventions=dict(state.conventions))
+    table = Table(
+        _WHERE, columns, len(rows), "row {}".format, ReadOptions(decimal=mark), conventions=dict(state.conventions)
+    )
     ids = [{name: row[name] for name in state.id_columns if type(row.get(name)) in (str, int)} for row in rows]
     return Request(table, job.with_keys(source=sources) if sources else job, ids)
 
@@ -96,7 +105,15 @@ def _votes_of(row: Row, number: int, voters: dict[str, bool], features: dict[str
     return {name: value for name, value in (own | (nested or {})).items() if value not in (None, "")}
 
 
-def _column(name: str, kind: str, values: list[Any]) -> Any:
+def _check_votes(votes: list[Row], state: State) -> None:
+    """A whole reply, with its thoughts or its JSON, is left to the reader of votes."""
+    for number, name, vote in ((i, *pair) for i, own in enumerate(votes) for pair in own.items()):
+        classes, text = state.target.choices(map(str, state.classes)), as_text(vote)
+        if not re.search(r"[\n{<:]", text) and not all(class_in(part, classes) for part in text.split("|")):
+            raise _refusal(number, name, f"has {shown(text)}, which is no class. {suggestion(text, classes)}")
+
+
+def _column(name: str, kind: str, values: list[Any], mark: str = ".") -> Any:
     if kind == "image":
         images = [None if value is None else {"bytes": _image(value, i, name)} for i, value in enumerate(values)]
         return pa.array(images, pa.struct([("bytes", pa.binary())]))
@@ -108,6 +125,8 @@ def _column(name: str, kind: str, values: list[Any]) -> Any:
             raise _refusal(number, name, f"holds no single {'class' if kind == _VOTES else kind}. Correct it.")
         if isinstance(value, str) and len(value) > limits.CELL_CHARACTERS:
             raise _refusal(number, name, f"is past the limit of {limits.CELL_CHARACTERS:,} characters. Shorten it.")
+    if kind == "number":
+        values = [repr(one).replace(".", mark) if type(one) is float else one for one in values]
     if all(isinstance(one, str) for one in values):
         return pa.array([one.strip().encode(errors="replace") or None for one in values], pa.string())
     return trimmed(column_of(values), str(_WHERE))
