@@ -1,3 +1,4 @@
+import gc
 import os
 
 # The suite runs in several processes, which threads would only slow down.
@@ -11,6 +12,12 @@ from helpers import BROWSER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The libraries that are loaded by now would be searched for garbage again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

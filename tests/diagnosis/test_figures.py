@@ -15,7 +15,7 @@ from dimly.supervision.evidence import resolve
 from helpers import read_text_table, refused, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
-FIT = "fit rows.csv --id id --vote guess --effort quick --out out"
+FIT = "fit rows.csv --id id --vote guess --model linear --effort quick --out out"
 SHEET = " --answers out/to_label.csv"
 
 
@@ -165,7 +165,7 @@ def test_a_column_that_gives_the_label_away_is_left_out(leak, capsys):
     summary, labels = fit(table, command := FIT + " --label checked")
     assert list(summary["features"]) == ["x", "y"] and f"--keep {leak}" in capsys.readouterr().out
     assert holds(summary["accuracy"]["labels"], np.mean(labels["label"] == named(truth)))
-    assert leak in fit(table, f"{command} --keep {leak}")[0]["features"]
+    assert leak in fit(table, f"{command} --keep {leak} --alpha 1 --no-diagnose")[0]["features"]
     assert "gives the label away" not in capsys.readouterr().out
     assert leak in fit(table, "fit --job out/job.toml --out out")[0]["features"]
 

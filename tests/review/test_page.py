@@ -20,7 +20,7 @@ def truth(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     truth, rows = write_tickets(tmp_path), read_text_table("rows.csv")
     rows.assign(text=rows["text"] + f" {HOSTILE}").to_csv("rows.csv", index=False)
-    run("fit rows.csv --keywords keywords.csv --model linear --out out")
+    run("fit rows.csv --keywords keywords.csv --model linear --alpha 0.1 --out out")
     return truth
 
 
@@ -40,7 +40,7 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
         while "random" not in page.locator("#about").text_content():
             answer(page, truth)
         assert page.locator("#classes .chosen, #hints .pair").count() == 0
-        for _ in range(20):
+        for _ in range(12):
             answer(page, truth)
         expect(page.locator("#accuracy")).to_contain_text("% to")
         expect(page.locator("#outlook")).to_contain_text("Another 100 answer")

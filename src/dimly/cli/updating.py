@@ -24,14 +24,11 @@ def update(folder: Path, data: Path, flags: Job, votes: Sequence[str]) -> None:
     with working("Reading"), collected_warnings():
         inputs, model = finished_fit(folder)
     job, state = inputs.job, model.state_
+    again = f"dimly fit --job {folder / 'job.toml'} --out {folder}"
     if not job.data:
-        raise DimlyError(
-            f"The rows of {folder} come from no table. Add a file with: dimly fit --job {folder / 'job.toml'}"
-        )
+        raise DimlyError(f"The rows of {folder} come from no table. Add a file of votes with: {again} --votes FILE")
     if data.resolve() == Path(job.data).resolve():
-        raise DimlyError(
-            f"{data} is the job's own table. To fit it as it is now, run: dimly fit --job {folder / 'job.toml'} --out {folder}"
-        )
+        raise DimlyError(f"{data} is the job's own table. To fit it as it is now, run: {again}")
     with working("Reading"), collected_warnings() as warnings:
         reading = job.with_keys(read=job.read.model_copy(update=flags.read.as_table()), where=job.where | flags.where)
         table = reading.table(str(data)).spelt_as(inputs.dataset.table.names)

@@ -23,6 +23,7 @@ from dimly.fitting.profile import (
     LENGTH,
     NUMBER,
     RARITY,
+    USUALNESS,
     Seen,
     Tokens,
     hashes_of,
@@ -254,15 +255,16 @@ def _measure_in_words(state: State, measure: str, j: int, column: str, cut: floa
     if measure == RARITY:
         many = f"over {cut:.0%} " * bool(cut > 0.005)
         return f"have {many}rare or new words in {column}" if is_text else f"have a rare or new {column}"
+    if measure == USUALNESS:
+        what = "words" if is_text else "a value"
+        return f"have {what} in {column} that typically {np.exp(cut):,.0f} or more of the model's rows had"
+    if measure == LENGTH:
+        return f"have {max(np.floor(cut), 1):.0f} or more different words in {column}"
     return {
         NUMBER: f"lie on one side of the usual {column}",
-        LENGTH: f"have {max(np.floor(cut), 1):.0f} or more different words in {column}",
         DISTANCE: "have vectors far from the average",
         CONFIDENCE: f"get a confidence above {cut:.2f}",
-    }.get(
-        measure,
-        f"have {'words' if is_text else 'a value'} in {column} that typically {np.exp(cut):,.0f} or more of the model's rows had",
-    )
+    }[measure]
 
 
 def _of_outputs(state: State, seen: Seen) -> Iterator[_Traits]:

@@ -69,7 +69,8 @@ def _cells(column: Any, separator: str) -> Any:
             rounded = np.round(values * scale) / scale
         # Powers of ten are exact only so far.
         digits = pa.array(np.where(np.isfinite(rounded), rounded, values), from_pandas=True).cast(pa.string())
-        is_odd = (scale > 1e22) | (scale < 1)
+        if not (is_odd := (scale > 1e22) | (scale < 1)).any():
+            return digits
         odd = pa.array([f"{one:.8g}" for one in values[is_odd]], pa.string())
         return pc.replace_with_mask(digits, pa.array(is_odd), odd)
     codes, values = pd.factorize(

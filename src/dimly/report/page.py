@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,28 +56,31 @@ def write_report(
     """
     if not isinstance(diagnosis, Diagnosis | MultiLabelDiagnosis | ClusterDiagnosis):
         raise DimlyError("write_report takes what dimly.diagnose returns. Call that first.")
-    templates = _templates(diagnosis, f"dimly report on {title}" if title else "dimly report")
+    values: dict[str, Any] = {"diagnosis": diagnosis, "judgement": diagnosis.judgement, "flags": []}
     if isinstance(diagnosis, ClusterDiagnosis):
-        page = templates.get_template("clusters.html").render(flags=[])
+        template = "clusters.html"
     elif isinstance(diagnosis, MultiLabelDiagnosis):
-        suspects = _named(diagnosis.suspects.head(_LINES), row_names)
-        page = templates.get_template("labels.html").render(
-            flags=[], voters=tables.voters_of(diagnosis), suspects=suspects
-        )
+        template = "labels.html"
+        values |= {
+            "voters": tables.voters_of(diagnosis),
+            "suspects": _named(diagnosis.suspects.head(_LINES), row_names),
+        }
     else:
-        page = templates.get_template("classifier.html").render(
-            judgement=diagnosis.leading_with_shares((shares or {}).values()),
-            flags=source_flags(diagnosis),
-            voters=tables.voters_of(diagnosis),
-            districts=districts,
-            row_names=row_names,
-            notes=notes,
-            batches=batches,
-            asked_shares=shares or {},
-            shares={"Class shares": diagnosis.shares()} if diagnosis.has_shares else {},
-            suspects=_named(diagnosis.with_text(diagnosis.suspects.query("doubt >= 0.3").head(_LINES)), row_names),
-            next=_named(diagnosis.with_text(diagnosis.next.head(_LINES)), row_names),
-        )
+        template, suspects = "classifier.html", diagnosis.suspects.query("doubt >= 0.3").head(_LINES)
+        values |= {
+            "judgement": diagnosis.leading_with_shares((shares or {}).values()),
+            "flags": source_flags(diagnosis),
+            "voters": tables.voters_of(diagnosis),
+            "districts": districts,
+            "row_names": row_names,
+            "notes": notes,
+            "batches": batches,
+            "asked_shares": shares or {},
+            "shares": {"Class shares": diagnosis.shares()} if diagnosis.has_shares else {},
+            "suspects": _named(diagnosis.with_text(suspects), row_names),
+            "next": _named(diagnosis.with_text(diagnosis.next.head(_LINES)), row_names),
+        }
+    page = _rendered(template, f"dimly report on {title}" if title else "dimly report", **values)
     with replacing(Path(path)) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 
@@ -91,22 +95,19 @@ class Part(NamedTuple):
 
 
 def estimates_page(title: str, parts: Sequence[Part], methods: str) -> str:
-    template = _templates(None, f"dimly estimates on {title}").get_template("estimates.html")
-    return template.render(parts=parts, methods=methods)
+    return _rendered("estimates.html", f"dimly estimates on {title}", judgement=None, parts=parts, methods=methods)
 
 
-def _templates(diagnosis: Any, title: str) -> jinja2.Environment:
+@cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("dimly.report"), autoescape=True, trim_blocks=True)
     templates.filters |= {"cell": _cell, "filled": _filled}
-    templates.globals |= {
-        "diagnosis": diagnosis,
-        "judgement": diagnosis and diagnosis.judgement,
-        "plots": plots,
-        "tables": tables,
-        "title": title,
-        "version": __version__,
-    }
+    templates.globals |= {"plots": plots, "tables": tables, "version": __version__}
     return templates
+
+
+def _rendered(template: str, title: str, **values: Any) -> str:
+    return _templates().get_template(template).render(title=title, **values)
 
 
 def _cell(value: Any) -> str:
