@@ -1,5 +1,7 @@
 """The commands and their flags. The numerical libraries are imported only once a command runs."""
 
+import atexit
+import gc
 import io
 import os
 import shlex
@@ -263,6 +265,10 @@ def _fit_command(arguments: list[str] | None) -> str:
 
 def main(arguments: list[str] | None = None) -> None:
     """Bad input ends with one message on standard error, and status 2."""
+    if arguments is None:
+        # Imports and tokenising make millions of objects that live on, which the collector would search time and again.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that lacks a character of the user's text must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
