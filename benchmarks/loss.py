@@ -17,6 +17,7 @@ SOURCES = {
     "candidate sets": dimly.candidates((rng.random((len(truth), 10)) < 0.3) | np.eye(10, dtype=bool)[truth]),
     "counts in bags of 32": dimly.counts(bags // 32, tally(bags // 32, truth)),
     "presence in bags of 8": dimly.presence(bags // 8, tally(bags // 8, truth)[0] > 0, positive=0, classes=range(10)),
+    "presence of each class in bags of 16": dimly.presence(bags // 16, tally(bags // 16, truth) > 0),
 }
 
 

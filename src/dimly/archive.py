@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +28,8 @@ from dimly.version import __version__
 FORMAT_VERSION = 3
 # The metadata of a field that a file leaves out.
 UNSAVED = {"unsaved": True}
+# That of an array which a file keeps in single precision, once it has over so many cells.
+ROUNDED, _EXACT_CELLS = {"rounded": True}, 1_000_000
 _LONG_TEXT = 4096
 Builders = dict[str, Any]
 _classes: Builders = {}
@@ -99,9 +101,16 @@ def _encode(value: Any, members: dict[str, bytes]) -> Any:
         return {"mapping": [_encode(list(pair), members) for pair in value.items()]}
     for tag, cls in _classes.items():
         if type(value) is cls:
-            names = [one.name for one in fields(cls) if one.metadata != UNSAVED]
-            return {"object": tag, "fields": {name: _encode(getattr(value, name), members) for name in names}}
+            saved = (one for one in fields(cls) if one.metadata != UNSAVED)
+            return {"object": tag, "fields": {one.name: _encode_field(value, one, members) for one in saved}}
     return value
+
+
+def _encode_field(owner: Any, field: Field[Any], members: dict[str, bytes]) -> Any:
+    value = getattr(owner, field.name)
+    if field.metadata == ROUNDED and value.size > _EXACT_CELLS:
+        return {"rounded": _encode(value.astype(np.float32), members)}
+    return _encode(value, members)
 
 
 def read(path: str | os.PathLike[str], older: Builders | None = None) -> Any:
@@ -140,10 +149,14 @@ def opening(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def _decode(node: Any, archive: zipfile.ZipFile, builders: Builders) -> Any:
     match node:
+        case str() | int() | float():
+            pass
         case list():
             return [_decode(item, archive, builders) for item in node]
         case {"array": name}:
             return _array(archive.read(name))
+        case {"rounded": array}:
+            return _decode(array, archive, builders).astype(float)
         case {"text": name}:
             return archive.read(name).decode()
         case {"sparse": parts}:

@@ -123,3 +123,14 @@ def test_files_of_every_format_version_still_weigh_votes_and_keywords_the_same(v
         np.testing.assert_allclose(
             dimly.load(folder / f"{name}.dimly").predict_posterior(rows, votes), expected, atol=1e-6
         )
+
+
+def test_a_large_posterior_is_kept_to_seven_digits_and_predictions_whole(tmp_path, monkeypatch):
+    model = dimly.WeakClassifier("linear", alpha=1).fit(X, SOURCES["votes"])
+    model.save(tmp_path / "whole")
+    monkeypatch.setattr(archive, "_EXACT_CELLS", 100)
+    model.save(tmp_path / "rounded")
+    loaded = dimly.load(tmp_path / "rounded")
+    assert loaded.posterior_.dtype == float and loaded.posterior_ == pytest.approx(model.posterior_, rel=1e-7)
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert (tmp_path / "rounded").stat().st_size < (tmp_path / "whole").stat().st_size - 1000

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import dimly
-from dimly.objective.inference import posterior
+from dimly.objective.inference import posterior, statement_losses
 
 from helpers import KINDS, all_losses, blobs, every_kind, objective_of, tally
 
@@ -191,3 +191,36 @@ def test_two_thousand_votes_on_a_row_and_a_bag_of_100_000_stay_finite():
     loss, gradient = objective(rng.choice([-300.0, 300.0], size=(2, 100_000)))
     assert np.isfinite(loss) and np.isfinite(gradient).all()
     assert not any(len(placed.term.unsolved()) for placed in objective.batches)
+
+
+@pytest.mark.parametrize("scale", [0.1, 3, 30, 200])
+@pytest.mark.parametrize("noise_sd", [0, 2])
+def test_counts_in_single_precision_agree_with_double(scale, noise_sd):
+    rng = np.random.default_rng(0)
+    groups, truth = np.arange(2000) // 50, rng.choice(5, 2000, p=[0.5, 0.3, 0.15, 0.04, 0.01])
+    y, scores = dimly.counts(groups, tally(groups, truth), noise_sd=noise_sd), scale * rng.normal(size=(5, 2000))
+    single, double = (objective_of(y)(scores.astype(np.float32).astype(dtype)) for dtype in (np.float32, float))
+    assert single[0] == pytest.approx(double[0], rel=2e-5)
+    assert np.abs(single[1] - double[1]).mean() < 2e-4
+
+
+@pytest.mark.parametrize("scale", [1, 5, 40])
+@pytest.mark.parametrize("sensitivity", [1, 0.9])
+def test_the_gradient_of_joint_presence_is_the_step_to_its_posterior(scale, sensitivity):
+    """The one is by inclusion and exclusion, and the other by a recursion. The groups are of unequal sizes."""
+    rng = np.random.default_rng(0)
+    groups, truth = rng.integers(12, size=70), rng.integers(6, size=70)
+    objective = objective_of(dimly.presence(groups, tally(groups, truth) > 0, sensitivity=sensitivity))
+    scores = scale * rng.normal(size=(6, 70))
+    np.testing.assert_allclose(softmax(scores, axis=0) - objective(scores)[1], posterior(objective, scores), atol=1e-8)
+
+
+def test_many_rows_in_single_precision_give_the_same_channels_and_losses(monkeypatch):
+    scores, results = np.random.default_rng(0).normal(size=(3, 24)), []
+    for cells in (0, 10**9):
+        monkeypatch.setattr("dimly.objective.row_sources._DOUBLE_CELLS", cells)
+        objective = objective_of(SOURCES["votes"] + SOURCES["candidates"])
+        sources = objective.row_sources
+        channels = sources.improved(objective.channels, scores[:, sources.rows], 3)
+        results.append([*channels["votes"].ravel(), *statement_losses(objective, scores).of_rows])
+    assert results[0] != results[1] and results[0] == pytest.approx(results[1], abs=1e-5)

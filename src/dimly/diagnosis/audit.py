@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -264,8 +264,11 @@ class Audit:
         columns = [j for j, kind in enumerate(self.state.encoder.kinds) if kind == "text"]
         if not columns:
             return [None] * len(rows)
-        cells = pd.DataFrame(self.state.encoder.in_training_order(self.table)).iloc[:, columns].to_numpy(dtype=object)
-        return [None if pd.isna(row) else " | ".join(map(str, cells[row][pd.notna(cells[row])])) for row in rows]
+        frame = pd.DataFrame(self.state.encoder.in_training_order(self.table))
+        is_gap = np.asarray(pd.isna(rows), dtype=bool)
+        part = frame.iloc[np.where(is_gap, 0, rows).astype(int), columns]
+        cells = zip(is_gap, part.to_numpy(dtype=object).tolist(), part.notna().to_numpy().tolist(), strict=True)
+        return [None if gap else " | ".join(map(str, compress(own, filled))) for gap, own, filled in cells]
 
     def sums(self, source: Source, function: Callable[[Array], Array], conditioned: bool = True) -> Array:
         total, held_out = np.zeros((len(source), len(self.classes))), self.held_out

@@ -172,7 +172,7 @@ class Shares:
             ):
 
                 def rising(scores: Array, pools: Array = pools, chance: float = chance) -> float:
-                    log_absent = membership @ log_complement(log_softmax(scores))[0].T
+                    log_absent = membership @ log_complement(log_softmax(scores)).T
                     return float(source.chance_of_finding(log_absent)[pools, k].mean() - chance)
 
                 side[k, part] = chance if chance in (0, 1) else self._share_where(part, k, rising)

@@ -189,7 +189,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
     def predict_presence(self, X: Any, groups: Any) -> Any:
         """The probability that each group holds each class: a table by group and class."""
         scores, groups = self._scores_and_groups(X, groups)
-        log_absent = groups.membership @ log_complement(log_softmax(scores))[0].T
+        log_absent = groups.membership @ log_complement(log_softmax(scores)).T
         exponent = np.maximum(groups.sizes, 1)[:, None] ** -self.dependence_
         return pd.DataFrame(-np.expm1(log_absent * exponent), groups.ids.rename("group"), self.classes_)
 

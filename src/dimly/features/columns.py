@@ -12,13 +12,10 @@ from scipy import sparse
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
 from dimly.errors import DimlyError, RowError, column_of_x, shown
+from dimly.features.words import EMOJI, UNSPACED, WORD
 
 _MAX_LEVELS = 10_000
 _CHUNK = 1 << 11
-# Scripts without spaces mark no words, so each of their characters is one, and pairs make up for the rest.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_EMOJI = "\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
-WORD = rf"[^\W{UNSPACED}]+|[{UNSPACED}{_EMOJI}]|[:;]-?[()]"
 # An outlier lies this many interquartile ranges beyond the quartiles. It matters once it widens the range this much.
 _FENCE, _SQUEEZE, _LEAST_ROWS, _SAMPLE = 5.0, 5.0, 12, 20_000
 
@@ -165,7 +162,7 @@ def as_names(column: Any) -> tuple[Array, list[str]]:
         codes, values = pd.factorize(column.to_numpy() if column.dtype == object else column)
     except TypeError as error:
         raise DimlyError(f"{column_of_x(column.name)}: a cell holds a collection. Give each cell one value.") from error
-    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values.tolist())
     return np.where(codes < 0, len(values), codes), [*map(str, whole), ""]
 
 
@@ -272,7 +269,7 @@ def _is_free_text(cells: Any) -> bool:
     times = cells.value_counts()
     if len(times) <= min(0.3 * len(cells), 200) and (len(times) < 30 or times[times <= 10].sum() < len(cells) / 2):
         return False
-    has_words = cells.str.contains(f"[ {_EMOJI}]") | (cells.str.count(f"[{UNSPACED}]") >= 6)
+    has_words = cells.str.contains(f"[ {EMOJI}]") | (cells.str.count(f"[{UNSPACED}]") >= 6)
     if cells.str.count(WORD).mean() >= 2.5 and has_words.mean() > 0.5:
         return True
     words = times.index.to_series().str.lower().str.findall(WORD).explode().value_counts()

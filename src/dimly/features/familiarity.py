@@ -117,7 +117,7 @@ class Familiarity:
 
 def _unknown_words(texts: Array, known: set[str]) -> Array:
     """Their share. A short text shows less than a long one."""
-    return np.array([sum(word not in known for word in text) / (len(text) + 2) for text in texts])
+    return np.array([(len(text) - sum(map(known.__contains__, text))) / (len(text) + 2) for text in texts])
 
 
 def _in_other_letters(texts: Array, letters: set[str]) -> Array:

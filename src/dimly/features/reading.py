@@ -1,6 +1,5 @@
 """`Reading`: rows in the plain terms in which they are compared with those that a model knows."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +9,15 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.arrays import Array
-from dimly.features.columns import WORD, SparseNumbers
+from dimly.features.columns import SparseNumbers
 from dimly.features.encoder import Encoder
 from dimly.features.text import documents
 from dimly.features.vectors import is_gap
+from dimly.features.words import Words
 
 # The start of a text shows its language and its subject.
 _CHARACTERS = 300
 FILLED, EMPTY = "filled", ""
-_words_in = re.compile(WORD).findall
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,7 @@ class Reading:
             if kind == "category":
                 names[j] = np.array(documents(frame.iloc[:, j]), dtype=object)
             elif kind == "text":
-                starts = (text[:_CHARACTERS].lower() for text in documents(frame.iloc[:, j]))
-                words[j] = np.fromiter(map(_words_in, starts), object)
+                words[j] = Words.of(text[:_CHARACTERS] for text in documents(frame.iloc[:, j])).by_text()
                 names[j] = np.where(list(map(bool, words[j])), FILLED, EMPTY)
             elif kind in ("image", "vector"):
                 names[j] = np.where(list(map(is_gap, frame.iloc[:, j])), EMPTY, FILLED)

@@ -1,12 +1,11 @@
 """Free text as weighted counts of words.
 
-The result is scikit-learn's TF-IDF. But a pair of words is a number here and not a string, which is far faster.
+It is scikit-learn's TF-IDF, with less weight on pairs. A pair is a number here and not a string, which is far faster.
 """
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,20 +14,17 @@ from scipy import sparse
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
-from dimly.features.columns import WORD, as_names
+from dimly.features.columns import as_names
+from dimly.features.words import WORD, Words
 
 _MAX_TERMS, _MAX_DOCUMENTS, _CHUNK = 30_000, 200_000, 20_000
+# A pair mostly repeats its words, and is rarer. At full weight the pairs would drown them.
+PAIR_WEIGHT = 0.6
 
 
 def documents(column: Any) -> list[str]:
     codes, names = as_names(column)
-    return [names[code] for code in codes]
-
-
-def _words_of(texts: list[str], word: str) -> tuple[Array, list[str]]:
-    """Each word's row, and the words."""
-    own = list(map(re.compile(word).findall, map(str.lower, texts)))
-    return np.repeat(np.arange(len(own)), list(map(len, own))), list(chain.from_iterable(own))
+    return list(map(names.__getitem__, codes.tolist()))
 
 
 def _terms_of(rows: Array, words: Array, n_words: int) -> tuple[Array, Array]:
@@ -51,11 +47,11 @@ class Text:
     @classmethod
     def fit(cls, position: int, column: Any) -> "Text":
         texts = documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
-        rows, written = _words_of(texts, WORD)
-        if not written:
+        found = Words.of(texts)
+        if not found.distinct:
             return cls(position, [], np.zeros(0))
-        numbers, words = pd.factorize(np.array(written, dtype=object))
-        rows, keys = _terms_of(rows, numbers, n_words := len(words))
+        words = np.array(found.distinct, dtype=object)
+        rows, keys = _terms_of(found.rows, found.numbers, n_words := len(words))
         term, keys = pd.factorize(keys)
         frequency = np.bincount(pd.unique(rows * len(keys) + term) % len(keys))
         # A pair of words that was seen once says nothing that its words do not.
@@ -63,7 +59,8 @@ class Text:
         terms = np.array(["", *(words + " ")], dtype=object)[keys // n_words] + words[keys % n_words]
         order = np.argsort(terms)
         kept = order[np.sort(np.argsort(-frequency[order], kind="stable")[:_MAX_TERMS])]
-        return cls(position, terms[kept].tolist(), np.log((1 + len(texts)) / (1 + frequency[kept])) + 1, WORD)
+        idf = np.log((1 + len(texts)) / (1 + frequency[kept])) + 1
+        return cls(position, terms[kept].tolist(), idf * np.where(keys[kept] < n_words, 1, PAIR_WEIGHT), WORD)
 
     @property
     def width(self) -> int:
@@ -89,8 +86,9 @@ class Text:
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def _weights(self, texts: list[str]) -> Matrix:
-        (number, known), (rows, words) = self._vocabulary, _words_of(texts, self.word)
-        rows, keys = _terms_of(rows, np.fromiter(map(number.get, words, repeat(-1)), np.int64), len(number))
+        (number, known), found = self._vocabulary, Words.of(texts, self.word)
+        words = np.fromiter(map(number.get, found.distinct, repeat(-1)), np.int64)[found.numbers]
+        rows, keys = _terms_of(found.rows, words, len(number))
         terms = known.get_indexer(keys)
         cells, counts = np.unique((rows * self.width + terms)[terms >= 0], return_counts=True)
         rows, terms = np.divmod(cells, self.width)

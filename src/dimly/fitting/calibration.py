@@ -12,7 +12,7 @@ from scipy import optimize
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, log_softmax, normalise_logs, safe_log, softmax
 from dimly.objective.paper_reading import set_term
-from dimly.objective.row_sources import RowSources
+from dimly.objective.row_sources import RowSources, largest_change
 from dimly.simplex.losses import Log
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels
@@ -27,6 +27,7 @@ _SCALES, _SCALE_TOLERANCE = (0.03, 3.0), 0.15
 _MODEL_PRECISION, _BIAS_PRECISION, _PICKED_BIAS_PRECISION = 1.0, 1.0, 30.0
 # Channels are found on ever sharper scores, in some EM steps each, until they are some nats past the best.
 _SHARPENINGS, SHARPENING_STEPS, _SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0), 15, 3
+_SHARPENING_SETTLED, _QUICK_DECAY = 2e-3, 0.75
 # A balance sets the shares of predicted classes, so a sample's scores are sharpened to this spread while they shift.
 _BALANCE_SHARPNESS, _BALANCE_STEPS, _BALANCE_ROWS = 10.0, 200, 40_000
 
@@ -76,18 +77,22 @@ def to_noisy_labels(evidence: Evidence, channels: Channels, scores: Array, shift
     Held-out scores that are free to sharpen leave the noise to the channel.
     """
     sources = RowSources(evidence)
-    scores, offset = scores[:, sources.rows], np.zeros((len(scores), 1))
+    scores, weights = sources.rounded(scores.take(sources.rows, axis=1)), sources.rounded(sources.weights)
     best = (-np.inf, channels, 1.0)
     for scale in _SHARPENINGS:
+        sharp, change = scale * scores, 0.0
         for _ in range(SHARPENING_STEPS):
-            logp = log_softmax(scale * (scores + offset))
-            posterior = sources.posterior(channels, logp)
+            posterior, before = sources.posterior(channels, sharp), channels
             channels = sources.updated(channels, sources.statistics(channels, posterior))
             if shift:
-                eta, surplus = np.exp(logp), sources.weights @ (posterior - np.exp(logp).T)
-                offset += np.clip(surplus / (1 + (eta * (1 - eta)) @ sources.weights), -1, 1)[:, None] / scale
-        logp = log_softmax(scale * (scores + offset))
-        value = float(normalise_logs(logp + sources.log_evidence(channels)[0])[1] @ sources.weights)
+                eta = softmax(sharp)
+                step = np.clip((posterior.T - eta) @ weights / (1 + (eta * (1 - eta)) @ weights), -1, 1)[:, None]
+                scores, sharp = scores + step / scale, sharp + step
+            # Where noise and doubt look alike EM creeps, and there a small step is no sign of the end.
+            change, last = largest_change(channels, before), change
+            if change < min(_SHARPENING_SETTLED, _QUICK_DECAY * last):
+                break
+        value = float(normalise_logs(log_softmax(sharp) + sources.log_evidence(channels)[0])[1] @ sources.weights)
         if value < best[0] - _SHARPENING_NATS:
             break
         best = max(best, (value, channels, scale), key=lambda entry: entry[0])

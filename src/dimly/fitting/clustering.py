@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.cluster import kmeans_plusplus
+import sklearn  # It imports its parts on first use, and predicting seldom needs this one.
 from sklearn.metrics import pairwise_distances_argmin
 
 from dimly.arrays import Array, safe_log, softmax
@@ -68,7 +68,7 @@ def cluster(
         if init is not None:
             noise = 3.0 * np.eye(n_clusters)[:, init]
         elif model == "mixture":
-            centres = kmeans_plusplus(X[:], n_clusters, random_state=int(rng.integers(2**31)))[0]
+            centres = sklearn.cluster.kmeans_plusplus(X[:], n_clusters, random_state=int(rng.integers(2**31)))[0]
             noise = np.eye(n_clusters)[:, pairwise_distances_argmin(X[:], centres)]
         else:
             noise = 0.05 * rng.normal(size=(n_clusters, n_rows))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import _safe_indexing
 
-from dimly.archive import UNSAVED, stored
+from dimly.archive import ROUNDED, UNSAVED, stored
 from dimly.arrays import Array, Label, Matrix, digest, safe_log, softmax
 from dimly.errors import DimlyError
 from dimly.features.columns import holds_lists
@@ -62,8 +62,8 @@ class State(ABC):
     principle: str
     alpha: float
     classes: tuple[Label, ...]
-    probabilities: Array
-    posterior: Array
+    probabilities: Array = field(metadata=ROUNDED)
+    posterior: Array = field(metadata=ROUNDED)
     converged: bool
     n_iter: int
     objective: float

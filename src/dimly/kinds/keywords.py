@@ -12,7 +12,7 @@ import pandas as pd
 
 from dimly.arrays import Array, Label
 from dimly.errors import DimlyError, listed, shown, warn
-from dimly.features.columns import UNSPACED
+from dimly.features.words import UNSPACED
 from dimly.kinds.ballots import Cells, ballots_of
 from dimly.kinds.rules import Rules
 from dimly.supervision.classes import Classes, Vocabulary, is_missing

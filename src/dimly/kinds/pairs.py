@@ -36,9 +36,7 @@ class PairTerm(Term):
     def _joint(self, members: Members) -> tuple[Array, Array]:
         """Each member's posterior, and the report's log-probability."""
         other = members.logp[:, :, ::-1]
-        return normalise_logs(
-            members.logp + np.logaddexp(self.logs[0] + other, self.logs[1] + log_complement(other)[0])
-        )
+        return normalise_logs(members.logp + np.logaddexp(self.logs[0] + other, self.logs[1] + log_complement(other)))
 
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
         posterior, logs = self._joint(members.gathered())

@@ -109,7 +109,7 @@ class Presence(Tunable, Forecastable):
         return np.asarray(absent * (1 - self.specificity[:, None]) + (1 - absent) * self.sensitivity[:, None])
 
     def _chances(self, beliefs: Beliefs) -> Array:
-        return self.chance_of_finding(beliefs.sums(self, lambda logp: log_complement(logp)[0]))
+        return self.chance_of_finding(beliefs.sums(self, log_complement))
 
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
         chance = self._chances(beliefs).clip(1e-12, 1 - 1e-12)

@@ -7,6 +7,8 @@ from dimly.objective.lattice import LatticeTerm
 from dimly.supervision.term import Members, Sums, Term
 
 MAX_JOINT_CLASSES = 6
+# An alternating sum is trusted while it keeps this share of its terms, and is far from underflow.
+_LEAST_UNCANCELLED, _LEAST_CHANCE = 1e-5, 1e-200
 
 
 def result_likelihoods(found: Array, sensitivity: Array, specificity: Array) -> tuple[Array, Array]:
@@ -16,17 +18,25 @@ def result_likelihoods(found: Array, sensitivity: Array, specificity: Array) -> 
     return absent, np.where(hit, sensitivity[:, None], np.where(miss, 1 - sensitivity[:, None], 1.0))
 
 
-def log_complement(logp: Array) -> tuple[Array, Array, Array]:
-    """`log(1 - η)`; where η is above a half; and there, the other classes' shares of the rest."""
+def _beside_the_likely(logp: Array) -> tuple[Array, Array, Array, Array]:
+    """Where η is above a half; the members that have such a class; and the shares and log sum of their others."""
     likely = logp > np.log(0.5) + 1e-6
+    sure = likely.any(axis=0)
+    return likely, sure, *normalise_logs(np.where(likely[:, sure], BARRED, logp[:, sure]))
+
+
+def log_complement(logp: Array) -> Array:
+    """`log(1 - η)`, also where η rounds to 1."""
     if len(logp) == 2:
-        return logp[::-1], likely, ~likely
-    others, log_rest = normalise_logs(np.where(likely, BARRED, logp))
-    return np.where(likely, log_rest, np.log1p(-np.exp(np.clip(logp, -690.0, -0.69)))), likely, others
+        return logp[::-1]
+    likely, sure, _, log_rest = _beside_the_likely(logp)
+    logs = np.log1p(-np.exp(logp.clip(-690.0, -0.69)))
+    logs[:, sure] = np.where(likely[:, sure], log_rest, logs[:, sure])
+    return np.asarray(logs)
 
 
 def _log_absence(members: Members) -> Sums:
-    return (np.einsum("kbm,bm->bk", log_complement(members.logp)[0], members.weights),)
+    return (np.einsum("kbm,bm->bk", log_complement(members.logp), members.weights),)
 
 
 class IndependentPresence(Term):
@@ -56,13 +66,15 @@ class IndependentPresence(Term):
         slope = message[0].T[:, :, None]
         if len(slope) == 2:
             return np.asarray(slope[::-1] * members.weights)
-        _, likely, others = log_complement(members.logp)
+        likely, sure, others, _ = _beside_the_likely(members.logp)
+        eta = members.probabilities * ~likely
+        gradient = slope * (eta / (eta - 1))
         # Near η = 1 the derivative goes through the other classes, where nothing cancels.
-        eta = np.where(likely, 0.0, members.probabilities)
-        return np.asarray((others * (slope * likely).sum(axis=0) - slope * eta / (1 - eta)) * members.weights)
+        gradient[:, sure] += others * (slope[:, np.nonzero(sure)[0], 0] * likely[:, sure]).sum(axis=0)
+        return np.asarray(gradient * members.weights)
 
     def posterior(self, members: Members) -> Array:
-        own = log_complement(members.logp)[0]
+        own = log_complement(members.logp)
         log_absent = (own * members.weights).sum(axis=2, keepdims=True) - own * np.minimum(members.weights, 1)
         if_absent, if_present = self.if_absent.T[:, :, None], self.if_present.T[:, :, None]
         if_not = self._log_result(log_absent * self.exponent, if_absent, if_present)
@@ -75,16 +87,34 @@ def n_uncertain(if_absent: Array, if_present: Array) -> Array:
 
 
 class JointPresence(LatticeTerm):
-    """Tests for several classes in one small group, whose rows can each account for only one of them."""
+    """Tests for several classes in one small group, whose rows can each account for only one of them.
+
+    The groups have equally many classes that are `n_uncertain`.
+    """
 
     def __init__(self, if_absent: Array, if_present: Array) -> None:
         tracked = (if_absent != if_present) & (if_present > 0)
         columns = np.where(if_present == 0, -1, np.cumsum(tracked, axis=1) * tracked)
-        final = np.where(columns < 0, if_absent, 1.0).prod(axis=1)
-        for column in range(1, columns.max() + 1):
-            outcomes = [np.where(columns == column, chance, 1.0).prod(axis=1) for chance in (if_absent, if_present)]
-            final = final[..., None, :] * np.array(outcomes)
-        super().__init__(columns, final, saturating=True)
+        n_groups, n_tracked = len(columns), max(columns.max(), 0)
+        absent, present = (one[tracked].reshape(n_groups, 1, n_tracked) for one in (if_absent, if_present))
+        self._subsets = np.arange(2**n_tracked)[:, None] >> np.arange(n_tracked)[::-1] & 1 > 0
+        of_barred = np.where(columns < 0, if_absent, 1.0).prod(axis=1, keepdims=True)
+        final = of_barred * np.where(self._subsets, present, absent).prod(axis=2)
+        self._factors = of_barred * np.where(self._subsets, absent - present, present).prod(axis=2)
+        super().__init__(columns, final.T.reshape(*[2] * n_tracked, n_groups), saturating=True)
+
+    def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
+        """By inclusion and exclusion of the absent classes, which needs no loop; unless too much would cancel."""
+        members = members.gathered()
+        is_left = self.pooling[:, :1] + ~self._subsets @ self.pooling[:, 1:]
+        eta, real = members.probabilities.transpose(1, 0, 2), members.weights[:, None] > 0
+        left = np.where(real, is_left @ eta, 1.0)
+        terms = self._factors * left.prod(axis=2)
+        total = terms.sum(axis=1)
+        if not np.all(total > _LEAST_UNCANCELLED * np.abs(terms).sum(axis=1) + _LEAST_CHANCE):
+            return super().solve(members, temperature)
+        shares = (terms / total[:, None])[:, :, None] / np.maximum(left, TINY)
+        return -np.log(total), (is_left.transpose(0, 2, 1) @ shares * eta * real,)
 
     def _loss_and_posterior(self, members: Members) -> tuple[Array, Array]:
         eta, log_totals = members.tilted(np.where(self.columns < 0, BARRED, 0.0))

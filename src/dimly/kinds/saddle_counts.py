@@ -11,7 +11,9 @@ from dimly.supervision.term import Members, Sums, Term
 
 # About 1 / 2π: the determinant is then Gaussian for a wide count, and vanishes for a certain one.
 LEAST_VARIANCE = 0.16
-_MAX_STEPS, _COLD_SCALINGS, _WARM_SCALINGS = 200, 16, 8
+_MAX_STEPS, _COLD_SCALINGS, _WARM_SCALINGS = 200, 8, 3
+# The rounding errors of single precision do not add up over so many people.
+_MOST_IN_SINGLE = 256
 # The variance of a row's own random effect, relative to its group's.
 _OWN_EFFECT = 3.0
 
@@ -27,22 +29,22 @@ def _moments(members: Members, tilt: Array) -> Sums:
     diagonal = np.einsum("bkk->bk", spread)
     diagonal[:] = 0
     diagonal[:] = -spread.sum(axis=2)
-    return np.einsum("bm,bm->b", log_totals, members.weights), expected, spread
+    return np.einsum("bm,bm->b", log_totals, members.weights, dtype=float), expected, spread
 
 
-def _determinant_slope(members: Members, tilt: Array, inverse: Array, through_tilt: Array) -> Array:
+def _determinant_slope(members: Members, tilt: Array, inverse: Array, through_tilt: Array | float) -> Array:
     """The derivative of the determinant's term in each member's logits, before memberships."""
     q = members.tilted(tilt)[0]
     slope = np.empty_like(q)
-    np.matmul(-inverse, q.transpose(1, 0, 2), out=slope.transpose(1, 0, 2))
-    slope += (0.5 * np.einsum("bkk->bk", inverse) - through_tilt).T[:, :, None]
+    np.matmul(-inverse.astype(q.dtype), q.transpose(1, 0, 2), out=slope.transpose(1, 0, 2))
+    slope += (0.5 * np.einsum("bkk->bk", inverse) - through_tilt).T[:, :, None].astype(q.dtype)
     slope -= np.einsum("kbm,kbm->bm", q, slope)
     slope *= q
     return slope
 
 
 def _determinant_slope_in_tilt(members: Members, tilt: Array, inverse: Array) -> Sums:
-    slope = _determinant_slope(members, tilt, inverse, np.zeros_like(tilt))
+    slope = _determinant_slope(members, tilt, inverse, 0.0)
     return (np.einsum("kbm,bm->bk", slope, members.weights),)
 
 
@@ -52,15 +54,15 @@ class SaddleCounts(Term):
     def __init__(self, counts: Array, noise_sd: Array, sizes: Array, overdispersed: bool = False) -> None:
         self.overdispersed = overdispersed
         reported, noiseless = ~np.isnan(counts), (noise_sd == 0)[:, None]
-        self.counts, self.variance, self.sizes = np.nan_to_num(counts), noise_sd**2, sizes
+        self.counts, self.variance, self.sizes = np.where(reported, counts, 0.0), noise_sd**2, sizes
         accounted = noiseless & (self.counts.sum(axis=1) >= sizes * (1 - 1e-9))[:, None]
         self.barred = noiseless & np.where(reported, self.counts == 0, accounted)
-        self.certain = noise_sd == 0
+        self.certain, self.takes_single = noise_sd == 0, bool(sizes.max() <= _MOST_IN_SINGLE)
         self.free = reported & ~self.barred
         self._pairs = self.free[:, :, None] & self.free[:, None, :]
         # Complete noiseless counts fix λ only up to a constant.
         self.gauge = accounted[:, 0] / np.maximum(self.free.sum(axis=1), 1)
-        self.tilt = np.zeros_like(self.counts)
+        self.tilt = np.zeros(counts.shape)
         self._unsolved = np.zeros(0, dtype=int)
 
     @property
@@ -73,14 +75,14 @@ class SaddleCounts(Term):
     def unsolved(self) -> Array:
         return self._unsolved
 
-    def _dual(self, members: Members, groups: Array, tilt: Array) -> tuple[Array, Array, Array]:
+    def _dual(self, members: Members, groups: Array | slice, tilt: Array) -> tuple[Array, Array, Array]:
         """The convex function that λ minimises, its residual, and V."""
         log_total, expected, spread = members.total(_moments, np.where(self.barred[groups], BARRED, tilt))
         counts, variance = self.counts[groups], self.variance[groups, None]
         value = log_total + (tilt * (variance * tilt / 2 - counts)).sum(axis=1)
         return value, (counts - expected - variance * tilt) * self.free[groups], spread * self._pairs[groups]
 
-    def _system(self, groups: Array, spread: Array, damping: Array) -> Array:
+    def _system(self, groups: Array | slice, spread: Array, damping: Array | float) -> Array:
         matrix = spread + self.gauge[groups, None, None] * self._pairs[groups]
         ridge = self.variance[groups] + damping + 1e-13 * self.sizes[groups]
         np.einsum("bkk->bk", matrix)[:] += np.where(self.free[groups], ridge[:, None], 1.0)
@@ -90,23 +92,24 @@ class SaddleCounts(Term):
         """Proportional scaling, whose steps cost a tenth of Newton's. It only solves complete, noiseless counts."""
         if not members.is_local or members.tilt_share is not None or not self.gauge.any():
             return
-        p, counts, people = members.probabilities.transpose(1, 0, 2), self.counts[:, None], members.weights[:, None]
+        p, people = members.probabilities.transpose(1, 0, 2), members.weights[:, None]
         with np.errstate(all="ignore"):
-            factors = np.exp(self.full_tilt)[:, None]
+            counts, factors = (one[:, None].astype(p.dtype) for one in (self.counts, np.exp(self.full_tilt)))
             for _ in range(_WARM_SCALINGS if self.tilt.any() else _COLD_SCALINGS):
                 factors = counts / ((people / (factors @ p)) @ p.transpose(0, 2, 1))
             tilt = np.where(self.free, np.log(factors[:, 0]), 0)
         self.tilt = np.where(((self.gauge > 0) & np.isfinite(tilt).all(axis=1))[:, None], tilt, self.tilt)
 
-    def find_tilt(self, members: Members) -> tuple[Array, Array]:
-        """Damped Newton steps. Returns the dual's value and V at the solution."""
+    def find_tilt(self, members: Members) -> tuple[Array, Array, Array]:
+        """Damped Newton steps. Returns `_dual` at the solution."""
+        tolerance, rounding = (1e-4, 1e-6) if members.is_single else (1e-8, 1e-12)
         self._move_near(members)
         everyone = np.arange(len(self.counts))
-        value, residual, spread = self._dual(members, everyone, self.tilt)
+        value, residual, spread = self._dual(members, slice(None), self.tilt)
         radius, groups, part = np.full(len(everyone), 8.0), everyone, members
         for _ in range(_MAX_STEPS):
             worst = np.abs(residual).max(axis=1)
-            self._unsolved = np.flatnonzero(worst > 1e-8 * np.maximum(self.sizes, 1))
+            self._unsolved = np.flatnonzero(worst > tolerance * np.maximum(self.sizes, 1))
             if not len(self._unsolved):
                 break
             if len(self._unsolved) < 0.5 * len(groups):
@@ -114,22 +117,24 @@ class SaddleCounts(Term):
             system = self._system(groups, spread[groups], worst[groups] / radius[groups])
             trial = self.tilt[groups] + np.linalg.solve(system, residual[groups, :, None])[..., 0]
             new_value, new_residual, new_spread = self._dual(part, groups, trial)
-            good = new_value <= value[groups] + 1e-12 * (np.abs(value[groups]) + self.sizes[groups])
+            good = new_value <= value[groups] + rounding * (np.abs(value[groups]) + self.sizes[groups])
             radius[groups] = np.clip(radius[groups] * np.where(good, 2.0, 0.25), 1e-9, 1e5)
             moved = groups[good]
             self.tilt[moved], value[moved] = trial[good], new_value[good]
             residual[moved], spread[moved] = new_residual[good], new_spread[good]
-        return value, spread
+        return value, residual, spread
 
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
-        value, spread = self.find_tilt(members)
-        everyone, tilt = np.arange(len(value)), self.full_tilt
+        value, residual, spread = self.find_tilt(members)
+        tilt = self.full_tilt
         scale = np.maximum(self.variance, LEAST_VARIANCE)[:, None, None]
         widened = np.eye(tilt.shape[1]) + spread / scale
         inverse = np.linalg.inv(widened) / scale * self._pairs
         (in_tilt,) = members.total(_determinant_slope_in_tilt, tilt, inverse)
-        system = self._system(everyone, spread, np.zeros(len(value)))
+        system = self._system(slice(None), spread, 0.0)
         through_tilt = np.linalg.solve(system, (in_tilt * self.free)[..., None])[..., 0]
+        # The determinant is corrected for what is left of the residual, to first order.
+        value -= np.einsum("bk,bk->b", through_tilt, residual)
         return 0.5 * np.linalg.slogdet(widened)[1] - value, (tilt, inverse, through_tilt)
 
     @staticmethod

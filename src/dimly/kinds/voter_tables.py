@@ -5,8 +5,7 @@ each voter's own follow in turn. A level departs from the one above only as far 
 """
 
 import numpy as np
-from scipy import stats
-from scipy.special import gammaln
+from scipy.special import gammaln, ndtr
 
 from dimly.arrays import Array, softmax
 
@@ -78,8 +77,8 @@ def step_tables(counts: Array, ranks: Array) -> Array:
     """A voter gives the true class plus their leniency and some noise, rounded to the scale."""
     gaps = ranks[None, :] - ranks[:, None] - _LENIENCIES[:, None, None, None]
     spreads = _SPREADS[:, None, None]
-    upper = np.where(ranks == ranks.max(), 1, stats.norm.cdf((gaps + 0.5) / spreads))
-    lower = np.where(ranks == 0, 0, stats.norm.cdf((gaps - 0.5) / spreads))
+    upper = np.where(ranks == ranks.max(), 1, ndtr((gaps + 0.5) / spreads))
+    lower = np.where(ranks == 0, 0, ndtr((gaps - 0.5) / spreads))
     tables = (1 - _BLUNDERS) * (upper - lower) + _BLUNDERS / len(ranks)
     fits = (
         np.tensordot(counts, np.log(tables), axes=([1, 2], [2, 3])) - (_LENIENCIES[:, None] / _LENIENCY_PRIOR) ** 2 / 2

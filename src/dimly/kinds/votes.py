@@ -125,7 +125,7 @@ class Votes(_Tabled, LearntChannel, Fallible):
         if self.anchor:
             votes = self.ballots @ (self.ballot_mask * self.ballot_weights[:, None]) + TINY
             posterior = (1 - self.anchor) * posterior + self.anchor * votes / votes.sum(axis=1, keepdims=True)
-        return self.confusion_counts(posterior * self.weights[:, None], channel)
+        return self.confusion_counts(posterior if self.weight is None else posterior * self.weights[:, None], channel)
 
     def updated(self, channel: Any, statistics: Array) -> Array:
         if self.ranks:

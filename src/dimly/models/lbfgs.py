@@ -13,7 +13,7 @@ from dimly.arrays import Array
 from dimly.models.base import Effort
 
 Function = Callable[[Array], tuple[float, Array]]
-_MEMORY = 12
+_MEMORY, _FEW_PAIRS = 12, 5
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ def minimise(function: Function, x: Array, effort: Effort, on_step: Callable[[Ar
         if history and not slope < 0:
             history = _History(x)
             continue
-        if -slope <= 1e-3 * negligible:
+        # Once the curvature is known, the slope foretells a second small step, which need not be taken.
+        if -slope <= negligible * (1 if small_steps and len(history) >= _FEW_PAIRS else 1e-3):
             return Solution(x, value, True, iteration)
         found = _line_search(function, x, value, slope, direction, negligible)
         if found is None:

@@ -6,8 +6,8 @@ With two classes, w is the one vector of log-odds, as in logistic regression.
 from functools import cached_property
 
 import numpy as np
+import sklearn  # It imports its parts on first use, and predicting seldom needs this one.
 from scipy import sparse
-from sklearn.linear_model import Ridge
 
 from dimly import limits
 from dimly.arrays import Array, Matrix, softmax
@@ -58,7 +58,9 @@ class LinearLearner(Learner):
     def resume(self, objective: Objective, last: Predictor, X: Matrix) -> Fitter:
         if not isinstance(last, Linear):
             # Behind a feature map, the head is found again from the scores.
-            ridge = Ridge(1e-6 * self.moments.total_variance).fit(self.X.astype(float), last.scores(X[:]).T)
+            ridge = sklearn.linear_model.Ridge(1e-6 * self.moments.total_variance).fit(
+                self.X.astype(float), last.scores(X[:]).T
+            )
             last = Linear(ridge.coef_, ridge.intercept_)
         return LinearFitter(self, objective, as_weights(last, self.moments))
 

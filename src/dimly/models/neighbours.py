@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import sklearn  # It imports its parts on first use, and predicting seldom needs this one.
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
@@ -37,7 +37,7 @@ class Index:
     def __init__(self, points: Matrix) -> None:
         self.points = points.astype(float)
         tree = not sparse.issparse(points) and points.shape[1] <= 8
-        self._search = NearestNeighbors(algorithm="kd_tree" if tree else "brute").fit(self.points)
+        self._search = sklearn.neighbors.NearestNeighbors(algorithm="kd_tree" if tree else "brute").fit(self.points)
 
     def nearest(self, X: Matrix, count: int) -> tuple[Array, Array]:
         """The numbers of each row's nearest points, and their squared distances, nearest first."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import sklearn  # It imports its parts on first use, and predicting seldom needs this one.
 from scipy import optimize, sparse
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
@@ -113,7 +113,9 @@ class OwnLearner(Learner):
         ]
         self.own = _Pupil(clone(estimator).set_params(**dict.fromkeys(unseeded, seed)), X)
         self.guide = guide
-        self.helper = _Pupil(LogisticRegression(C=1 / guide.default_penalty(), tol=1e-3, max_iter=300), guide.X[:])
+        self.helper = _Pupil(
+            sklearn.linear_model.LogisticRegression(C=1 / guide.default_penalty(), tol=1e-3, max_iter=300), guide.X[:]
+        )
         n_rows = guide.X.shape[0]
         self.fold = (np.random.default_rng(seed).permutation(n_rows) % _FOLDS)[
             slice(None) if duplicates is None else duplicates

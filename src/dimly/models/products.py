@@ -1,6 +1,7 @@
 """A linear model, and its loss and gradient on the rows of an objective."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -10,9 +11,11 @@ from dimly.arrays import Array, Matrix
 from dimly.features.columns import Numbers, ScaledView
 from dimly.models.base import Predictor
 from dimly.objective.compiled import Objective
+from dimly.parallel import n_threads, thread_map
 
 # Under this many multiplications BLAS does not repack its operands, and is up to four times as fast with few classes.
 _SMALL_PRODUCT, _LEAST_CHUNK = 1_000_000, 32
+_THREADED_ENTRIES = 200_000
 
 
 @stored("linear")
@@ -56,6 +59,19 @@ def _gradient(rows: Array, in_scores: Array) -> Array:
     return np.asarray(total)
 
 
+class _SharedOut:
+    """A sparse matrix whose products are shared among the threads, by its rows."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        count = n_threads() if matrix.nnz > _THREADED_ENTRIES else 1
+        ends = np.searchsorted(matrix.indptr, matrix.nnz * np.arange(1, count) / count)
+        self._parts = [matrix[a:b] for a, b in pairwise([0, *ends, None])] if count > 1 else [matrix]
+
+    def __matmul__(self, dense: Array) -> Array:
+        dense = np.ascontiguousarray(dense)
+        return np.concatenate(thread_map(lambda part: part @ dense, self._parts))
+
+
 class BlockedRows:
     """The rows that an objective concerns, laid out in its blocks.
 
@@ -63,6 +79,7 @@ class BlockedRows:
     """
 
     columns: Array | None = None
+    _sparse: tuple[_SharedOut, _SharedOut] | None = None
 
     def __init__(self, X: Matrix, objective: Objective, width: int | None = None) -> None:
         """With `width`, only so many of the first columns are kept."""
@@ -73,12 +90,12 @@ class BlockedRows:
         X = X.raw if isinstance(X, ScaledView) else X
         if sparse.issparse(X):
             # A dense gradient for each block of a wide matrix would cost more than the products.
-            self._sparse = X[np.concatenate([block.rows for block in objective.blocks] or [objective.rows])]
-            if len(used := np.unique(self._sparse.indices)) < 0.5 * X.shape[1]:
-                self.columns, self._sparse = used, self._sparse[:, used]
+            rows = X[np.concatenate([block.rows for block in objective.blocks] or [objective.rows])]
+            if len(used := np.flatnonzero(np.bincount(rows.indices))) < 0.5 * X.shape[1]:
+                self.columns, rows = used, rows[:, used]
+            self._sparse = _SharedOut(rows), _SharedOut(rows.T.tocsr())
             self._ends = np.cumsum([0] + [len(block.rows) for block in objective.blocks])
         else:
-            self._sparse = None
             self._dense = [np.ascontiguousarray(X[block.selector]) for block in objective.blocks]
 
     def loss_and_gradient(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
@@ -94,10 +111,17 @@ class BlockedRows:
         if not objective.blocks:
             return 0.0, np.zeros_like(coefficients), np.zeros_like(intercept)
         if self._sparse is not None:
-            scores, ends = Linear(coefficients, intercept).scores(self._sparse), self._ends
-            loss, parts = objective.evaluate(lambda i: scores[:, ends[i] : ends[i + 1]].copy(), lambda _, g: g.T)
-            gradient = np.ascontiguousarray(np.concatenate(parts))
-            return loss, (self._sparse.T @ gradient).T, gradient.sum(axis=0, dtype=float)
+            scores, ends = self._sparse[0] @ coefficients.T, self._ends
+            gradient = np.empty_like(scores)
+
+            def keep(block: int, part: Array) -> Array:
+                gradient[ends[block] : ends[block + 1]] = part.T
+                return np.asarray(part.sum(axis=1))
+
+            loss, totals = objective.evaluate(
+                lambda i: np.add(scores[ends[i] : ends[i + 1]].T, intercept[:, None], order="C"), keep
+            )
+            return loss, (self._sparse[1] @ gradient).T, np.sum(totals, axis=0, dtype=float)
 
         by_column = np.ascontiguousarray(coefficients.T)
 

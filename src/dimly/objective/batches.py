@@ -29,13 +29,19 @@ class Bags:
         self.rows[self.real], self.weights[self.real] = membership.indices, membership.data
         self._targets = membership.indices.astype(np.intp)
         self._slots = None if self.real.all() else np.flatnonzero(self.real)
+        # Where the first rows are each in one group, their values can be fetched, which is far faster than adding.
+        is_even = bool(np.all(np.bincount(self._targets) == 1))
+        self._slot_of_row = np.flatnonzero(self.real)[self._targets.argsort()] if is_even else None
 
     def members(self, logp: Array) -> Members:
-        return Members(np.take(logp, self.rows, axis=1), self.weights)
+        return Members(np.take(logp, self.rows, axis=1), self.weights.astype(logp.dtype, copy=False))
 
     def add_to(self, by_row: Array, by_slot: Array) -> None:
         """Add each member's values to its row's."""
         values = by_slot.reshape(len(by_slot), -1)
+        if self._slot_of_row is not None:
+            by_row[:, : len(self._slot_of_row)] += values.take(self._slot_of_row, axis=1)
+            return
         values = values if self._slots is None else values.take(self._slots, axis=1)
         for row_values, member_values in zip(by_row, values, strict=True):
             np.add.at(row_values, self._targets, member_values)

@@ -49,7 +49,7 @@ class Block:
 
         `mean_slope` is the derivative, in every row's probabilities, of terms that span all blocks.
         """
-        exact = scores.astype(float, copy=False) if self.groups else scores
+        exact = scores if all(batch.term.takes_single for batch in self.groups) else scores.astype(float, copy=False)
         eta, log_total = normalise_logs(exact)
         value, gradient = 0.0, None
         if self.targets is not None:
@@ -73,7 +73,8 @@ class Block:
                     members = batch.bags.members(logp)
                     losses, message = batch.term.solve(members, temperature)
                     value += float(losses @ batch.weights)
-                    batch.bags.add_to(in_logs, batch.term.gradient(members, *message) * batch.weights[:, None])
+                    slope = batch.term.gradient(members, *message)
+                    batch.bags.add_to(in_logs, np.multiply(slope, batch.weights[:, None], dtype=logp.dtype))
             gradient += in_logs - eta * in_logs.sum(axis=0) if is_plain else through_softmax(in_logs, logp)
         return value, gradient.astype(scores.dtype, copy=False)
 

@@ -14,7 +14,8 @@ from dimly.supervision.term import Members
 
 def posterior(objective: Objective, scores: Array) -> Array:
     """Each row's class probabilities (classes by rows), given all the statements that it is in."""
-    result = softmax(scores.astype(float, copy=False))
+    result, alone = np.empty(scores.shape), np.setdiff1d(np.arange(scores.shape[1]), objective.rows, assume_unique=True)
+    result[:, alone] = softmax(scores[:, alone].astype(float))
     if objective.has_guests:
         # Tilts must pass along whole chains.
         objective = Objective(objective.evidence, objective.criterion, objective.channels, objective.n_rows)
@@ -28,24 +29,32 @@ def posterior(objective: Objective, scores: Array) -> Array:
     return result
 
 
+def _degrees(block: Block) -> Array:
+    """How many groups each row is in."""
+    members = np.concatenate([batch.bags.rows[batch.bags.real] for batch in block.groups])
+    return np.bincount(members, minlength=len(block.rows))
+
+
+def _overlap(block: Block) -> bool:
+    return bool(_degrees(block).max() > 1)
+
+
 def _group_tilts(block: Block, logp: Array) -> Array:
     """The sum of the groups' log-tilts on each row. Overlapping groups pass theirs back and forth."""
-    degree = np.zeros((1, logp.shape[1]))
-    for batch in block.groups:
-        batch.bags.add_to(degree, batch.bags.real[None].astype(float))
-    overlap = degree.max() > 1
+    degree, overlap = _degrees(block), _overlap(block)
     messages = [np.zeros((len(logp), *batch.bags.rows.shape)) for batch in block.groups]
-    total, belief = np.zeros_like(logp), softmax(logp)
+    total, belief = np.zeros_like(logp), np.zeros_like(logp)
     for _ in range(100 if overlap else 1):
         joint, total = logp + total, np.zeros_like(logp)
         for batch, message in zip(block.groups, messages, strict=True):
-            cavity = log_softmax(joint.take(batch.bags.rows, axis=1) - message)
+            cavity = joint.take(batch.bags.rows, axis=1)
+            cavity = log_softmax(cavity - message) if overlap else cavity
             tilt = safe_log(batch.term.posterior(Members(cavity, batch.bags.weights))) - np.maximum(cavity, -690.0)
             tilt -= tilt.max(axis=0)
             # Groups that all answer at once would overshoot together, so each goes only part of the way.
-            message += (np.maximum(tilt, -1e3) - message) / degree[0, batch.bags.rows].clip(1)
+            message += (np.maximum(tilt, -1e3) - message) / degree[batch.bags.rows].clip(1)
             batch.bags.add_to(total, message)
-        belief, before = softmax(logp + total), belief
+        belief, before = softmax(logp + total) if overlap else belief, belief
         if np.abs(belief - before).max() < 1e-6:
             break
     return total
@@ -77,7 +86,8 @@ def statement_losses(objective: Objective, scores: Array) -> Losses:
     names = dict.fromkeys(batch.source for batch in objective.batches)
     of_groups, group_weights = ({name: np.zeros(sizes[name]) for name in names} for _ in range(2))
     for block in objective.blocks:
-        logp = log_softmax(scores[:, block.selector].astype(float))
+        own = scores[:, block.selector]
+        logp = log_softmax(own.astype(float) if block.groups else objective.row_sources.rounded(own))
         if (term := block.likelihood) is not None and not block.of_guests:
             rows = block.rows[term.rows]
             of_rows[rows] = -normalise_logs(logp[:, term.rows] + term.log_evidence)[1]
@@ -100,7 +110,7 @@ def refuse_contradictions(objective: Objective) -> None:
     if objective.contradicted.any():
         raise _no_class_left(objective, objective.row_sources.rows[first(objective.contradicted)])
     for block in objective.blocks:
-        if not block.groups:
+        if not block.groups or (block.likelihood is None and not _overlap(block)):
             continue
         own = block.conditioned(np.zeros((objective.n_classes, len(block.rows)))) < NEVER * 0.99
         barred = own.astype(float)

@@ -12,6 +12,8 @@ from dimly.supervision.voted import Voted
 
 # EM without features stops after this many steps, or once no probability moves this much.
 _MAX_STEPS, _SETTLED = 100, 1e-3
+# Past so many rows times classes, single precision is several times as fast, and its errors average out.
+_DOUBLE_CELLS = 200_000
 
 
 class RowSources:
@@ -31,8 +33,9 @@ class RowSources:
             heaviest[source.rows] = np.maximum(heaviest[source.rows], source.weights)
         self.rows = np.flatnonzero(heaviest)
         self.weights = heaviest[self.rows]
+        self.is_large = len(self.rows) * self.n_classes > _DOUBLE_CELLS
         position = np.cumsum(heaviest > 0) - 1
-        self._placed = [(source, position[source.rows]) for source in self.sources]
+        self._placed = [(source, _as_slice(position[source.rows])) for source in self.sources]
         self._learnt = {
             str(source.name): (source, place) for source, place in self._placed if isinstance(source, LearntChannel)
         }
@@ -44,23 +47,27 @@ class RowSources:
         breaches = np.zeros(total.shape, dtype=np.int16)
         for source, place in self._placed:
             logs = source.log_likelihoods(channels.get(str(source.name))).T
-            total = total.astype(np.result_type(total, logs), copy=False)
-            where = slice(None) if len(place) == len(self.rows) and np.all(np.diff(place) == 1) else place
+            total = total if self.is_large else total.astype(np.result_type(total, logs), copy=False)
             if source.can_contradict:
                 impossible = logs < NEVER / 2
-                breaches[:, where] += impossible
+                breaches[:, place] += impossible
                 logs = np.where(impossible, 0, logs)
             if source.weight is not None or np.any(self.weights != 1):
                 logs = logs * (source.weights / self.weights[place])
-            total[:, where] += logs
-        fewest = breaches.min(axis=0, initial=len(self.sources))
-        allowed = breaches == fewest
-        floor = np.where(allowed, total, -np.inf).max(axis=0) + NEVER
-        return np.where(allowed, total, floor.astype(total.dtype)), fewest > 0
+            total[:, place] += logs.astype(total.dtype, copy=False)
+        fewest, rows = breaches.min(axis=0, initial=len(self.sources)), _as_slice(np.flatnonzero(breaches.any(axis=0)))
+        allowed = breaches[:, rows] == fewest[rows]
+        floor = np.where(allowed, total[:, rows], -np.inf).max(axis=0) + NEVER
+        total[:, rows] = np.where(allowed, total[:, rows], floor.astype(total.dtype))
+        return total, fewest > 0
 
-    def posterior(self, channels: Channels, logp: Array) -> Array:
-        """Class probabilities by row, from log-probabilities by class and row."""
-        return normalise_logs(logp + self.log_evidence(channels)[0])[0].T
+    def rounded(self, scores: Array) -> Array:
+        """In single precision, where the rows are many."""
+        return scores.astype(np.float32 if self.is_large else float, copy=False)
+
+    def posterior(self, channels: Channels, scores: Array) -> Array:
+        """Class probabilities by row, from scores by class and row."""
+        return normalise_logs(self.rounded(scores) + self.log_evidence(channels)[0])[0].T
 
     def statistics(self, channels: Channels, posterior: Array) -> Statistics:
         return {name: one.statistics(channels.get(name), posterior[at]) for name, (one, at) in self._learnt.items()}
@@ -91,8 +98,12 @@ class RowSources:
 
     def improved(self, channels: Channels, logp: Any, steps: int, tolerance: float = 0.0) -> Channels:
         """EM steps with the rows' log-probabilities held still."""
+        logp = self.rounded(logp)
         for _ in range(steps):
-            channels, before = self.updated(channels, self.expect(channels, logp)[0]), channels
+            channels, before = (
+                self.updated(channels, self.statistics(channels, self.posterior(channels, logp))),
+                channels,
+            )
             if largest_change(channels, before) < tolerance:
                 break
         return channels
@@ -110,3 +121,8 @@ class RowSources:
 
 def largest_change(channels: Channels, before: Channels) -> float:
     return max((float(np.abs(channels[name] - before[name]).max(initial=0)) for name in channels), default=0.0)
+
+
+def _as_slice(places: Array) -> Array | slice:
+    """Consecutive places need no copy."""
+    return slice(places[0], places[-1] + 1) if len(places) and np.all(np.diff(places) == 1) else places

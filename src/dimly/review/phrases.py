@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from dimly.arrays import Array
-from dimly.features.columns import WORD
+from dimly.features.words import WORD
 
 # A phrase is suggested once so many answered rows hold it, and this share of them has its class.
 _LEAST_ROWS, _LEAST_PRECISION, _SUGGESTED, _CHARACTERS = 3, 0.85, 12, 1000

@@ -13,7 +13,6 @@ import numpy as np
 from dimly.arrays import Array, normalise_logs
 
 Sums = tuple[Array, ...]
-_LEAST_TOTAL = 1e-30
 
 
 class Members:
@@ -29,7 +28,7 @@ class Members:
 
     def __init__(self, logp: Array, weights: Array, tilt_share: Array | None = None) -> None:
         self.logp, self.weights, self.tilt_share = logp, weights, tilt_share
-        self._last_tilt: tuple[Array, tuple[Array, Array]] | None = None
+        self._last_tilt: tuple[bytes, tuple[Array, Array]] | None = None
 
     def total(self, function: Callable[..., Sums], *by_group: Array) -> Sums:
         """Each group's sums, from `function(members, *by_group)`. Groups lie along every first axis."""
@@ -44,14 +43,19 @@ class Members:
             self.logp[:, groups], self.weights[groups], None if self.tilt_share is None else self.tilt_share[groups]
         )
 
+    @property
+    def is_single(self) -> bool:
+        """Whether they are in single precision."""
+        return self.is_local and self.logp.dtype == np.float32
+
     @cached_property
     def probabilities(self) -> Array:
-        return np.asarray(np.exp(np.maximum(self.logp, -690.0)))
+        return np.asarray(np.exp(np.maximum(self.logp, -60.0 if self.is_single else -690.0)))
 
     def tilted(self, tilt: Array) -> tuple[Array, Array]:
         """`q ∝ η exp(tilt)`, and the logarithm of each member's normaliser."""
-        if self._last_tilt is None or not np.array_equal(self._last_tilt[0], tilt):
-            self._last_tilt = tilt.copy(), self._tilted(tilt.T[:, :, None])
+        if self._last_tilt is None or self._last_tilt[0] != tilt.tobytes():
+            self._last_tilt = tilt.tobytes(), self._tilted(tilt.T[:, :, None].astype(self.logp.dtype))
         return self._last_tilt[1]
 
     def _tilted(self, tilt: Array) -> tuple[Array, Array]:
@@ -60,7 +64,7 @@ class Members:
         # A product spares an exponential for each member, where it does not underflow.
         top = tilt.max(axis=0)
         q = self.probabilities * np.exp(tilt - top)
-        if (total := q.sum(axis=0)).min(initial=1) < _LEAST_TOTAL:
+        if (total := q.sum(axis=0)).min(initial=1) < (1e-10 if self.is_single else 1e-30):
             return normalise_logs(self.logp + tilt)
         q *= 1 / total
         return q, np.log(total) + top
@@ -81,6 +85,8 @@ class Term(ABC):
     certain: Array | bool = True
     # Whether it needs its members in one place, and not only sums over them.
     gathers = False
+    # Whether single precision is enough for it, where the scores have no more.
+    takes_single = False
 
     @abstractmethod
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:

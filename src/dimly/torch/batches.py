@@ -27,6 +27,7 @@ class GroupedSource:
         self.source, self.objective = source, objective
         membership = source.membership(objective.n_rows)
         self._by_row = sparse.csr_array(membership.T)
+        self._has_one_each = bool(np.all(np.diff(self._by_row.indptr) == 1))
         self._row_counts = np.diff(membership.indptr)
         self._family, self._builders = self._families(source)
         self._weights = source.weights
@@ -42,38 +43,41 @@ class GroupedSource:
         statements, positions, people = self._members(rows)
         if not len(statements):
             return
-        cut = np.count_nonzero(people, axis=1) != self._row_counts[statements]
+        sizes = self._row_counts[statements]
         family, builders, weights = self._family[statements], self._builders, self._weights[statements]
-        if not self.source.ties_rows:
-            weights = weights * ~cut
-        elif cut.any():
-            sample = self._sample(statements, cut, rows[positions], people, len(rows))
-            people = people * (sample.sizes / people.sum(axis=1))[:, None]
-            statements = np.arange(len(sample))
-            family, builders = self._families(sample)
-            weights = sample.weights
-        for number in np.unique(family[weights > 0]):
-            own = np.flatnonzero((family == number) & (weights > 0))
-            width = np.count_nonzero(people[own].any(axis=0))
-            yield Bagged(builders[number](statements[own]), positions[own, :width], people[own, :width], weights[own])
+        if np.count_nonzero(people) < sizes.sum():
+            cut = np.count_nonzero(people, axis=1) < sizes
+            if self.source.ties_rows:
+                sample = self._sample(statements, cut, rows[positions], people, len(rows))
+                people = people * (sample.sizes / people.sum(axis=1))[:, None]
+                statements, weights = np.arange(len(sample)), sample.weights
+                family, builders = self._families(sample)
+            else:
+                weights = weights * ~cut
+        family = np.where(weights > 0, family, -1)
+        for number in sorted(set(family.tolist()) - {-1}):
+            own = (family == number).nonzero()[0]
+            part = own, slice(sizes[own].max())
+            yield Bagged(builders[number](statements[own]), positions[part], people[part], weights[own])
 
     def _members(self, rows: Array) -> tuple[Array, Array, Array]:
         """The statements that these rows are in, and by statement and slot, their positions and memberships."""
-        starts = self._by_row.indptr[rows]
-        counts = self._by_row.indptr[rows + 1] - starts
-        position = np.repeat(np.arange(len(rows)), counts)
-        entries = np.arange(len(position)) + (starts + counts - np.cumsum(counts))[position]
-        statement, people = self._by_row.indices[entries], self._by_row.data[entries]
+        position, entries = np.arange(len(rows)), rows
+        if not self._has_one_each:
+            starts = self._by_row.indptr[rows]
+            counts = self._by_row.indptr[rows + 1] - starts
+            position = position.repeat(counts)
+            entries = np.arange(len(position)) + (starts + counts - counts.cumsum())[position]
+        statement = self._by_row.indices[entries]
         if self.source.groups is None or not len(entries):
-            return statement, position[:, None], people[:, None]
-        order = np.argsort(statement, kind="stable")
-        is_first = np.append(True, np.diff(statement[order]) != 0)
-        line, firsts = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
-        slot = np.arange(len(order)) - firsts[line]
-        shape = len(firsts), slot.max() + 1
-        positions, memberships = np.zeros(shape, dtype=int), np.zeros(shape)
-        positions[line, slot], memberships[line, slot] = position[order], people[order]
-        return statement[order[firsts]], positions, memberships
+            return statement, position[:, None], self._by_row.data[entries, None]
+        statement = statement[order := statement.argsort(kind="stable")]
+        ends = np.concatenate([[0], (statement[1:] != statement[:-1]).nonzero()[0] + 1, [len(order)]])
+        sizes = ends[1:] - ends[:-1]
+        is_real = np.arange(sizes.max()) < sizes[:, None]
+        positions, people = np.zeros(is_real.shape, dtype=int), np.zeros(is_real.shape)
+        positions[is_real], people[is_real] = position[order], self._by_row.data[entries[order]]
+        return statement[ends[:-1]], positions, people
 
     def _sample(self, statements: Array, cut: Array, rows: Array, people: Array, batch_size: int) -> Source:
         """Where a group is larger than the batch, its rows here stand for it."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dimly.arrays import Array, like
+from dimly.arrays import Array
 from dimly.errors import DimlyError, check_choice
 from dimly.fitting.learnt import channel_tables, learnt_from
 from dimly.fitting.training import COOLING, EM_STEPS, HOT_START
@@ -25,7 +25,7 @@ from dimly.supervision.evidence import resolve
 from dimly.supervision.roles import Tunable
 from dimly.supervision.source import Channels
 from dimly.torch.batches import GroupedSource
-from dimly.torch.terms import group_losses, mean_losses
+from dimly.torch.terms import groups_loss, mean_losses
 
 
 class WeakLoss(torch.nn.Module):
@@ -99,13 +99,36 @@ class WeakLoss(torch.nn.Module):
                 self._seen = torch.zeros(self._whole.n_rows, self._whole.n_classes, dtype=dtype, device=device)
 
     def forward(self, logits: Tensor, row_indices: Any) -> Tensor:
-        logp = torch.log_softmax(logits if logits.dtype == torch.float64 else logits.float(), dim=-1)
+        logits = logits if logits.dtype == torch.float64 else logits.float()
         rows = self._checked(logits, row_indices)
-        if (self.weights.device, self.weights.dtype) != (logp.device, logp.dtype) or (
-            self._seen is not None and self._seen.device != logp.device
+        if (self.weights.device, self.weights.dtype) != (logits.device, logits.dtype) or (
+            self._seen is not None and self._seen.device != logits.device
         ):
-            self._fill_buffers(logp.device, logp.dtype)
-        index, parts, given = rows.to(logp.device), [], logp
+            self._fill_buffers(logits.device, logits.dtype)
+        parts, given, of_rows = list[Tensor](), logits, None
+        if self._layers or self.targets is not None:
+            parts, given = self._row_losses(logits.log_softmax(dim=1), index := rows.to(logits.device))
+            of_rows = self.total_weights.index_select(0, index).sum()
+        bags = [one for source in self._grouped for one in source.on(rows.numpy(force=True))]
+        for own, is_conditioned in ((given, True), (logits, False)):
+            if chosen := [one for one in bags if one.term.conditioned == is_conditioned]:
+                parts.append(groups_loss(chosen, own, self.temperature))
+        for balance, heaviness in self._whole.balances:
+            log_means = (logits.log_softmax(dim=1).logsumexp(dim=0) - np.log(len(rows)))[None]
+            parts.append(
+                heaviness * len(rows) / self._whole.n_rows * mean_losses(balance, log_means, self.temperature)[0]
+            )
+        total = sum(parts[1:], parts[0]) if parts else logits.log_softmax(dim=1).sum() * 0
+        if self.reduction == "sum":
+            return total
+        of_groups = float(sum(one.weights.sum() for one in bags))
+        if of_rows is None:
+            return total / (of_groups or len(rows))
+        return total / (of_rows + of_groups if of_groups else torch.where(of_rows > 0, of_rows, len(rows)))
+
+    def _row_losses(self, logp: Tensor, index: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Each layer's loss; and the logits given the rows' own evidence, which is what their groups see."""
+        parts, given = [], logp
         if self.training and self._seen is not None:
             self._seen.index_copy_(0, index, logp.detach().to(self._seen.dtype))
         if self.targets is not None:
@@ -117,25 +140,8 @@ class WeakLoss(torch.nn.Module):
                 joint.amax(dim=1) if T == 0 else joint.logsumexp(dim=1) if T == 1 else T * (joint / T).logsumexp(dim=1)
             )
             parts.append(-torch.dot(logs, self.weights[layer].index_select(0, index)))
-            given = joint.log_softmax(dim=1) if annealing == "hot" and self._grouped else given
-        weight = self.total_weights.index_select(0, index).sum()
-        for bagged in (one for source in self._grouped for one in source.on(rows.cpu().numpy())):
-            positions = torch.from_numpy(bagged.positions).to(logp.device)
-            members = (
-                (given if bagged.term.conditioned else logp)
-                .T.index_select(1, positions.ravel())
-                .view(-1, *positions.shape)
-            )
-            losses = group_losses(bagged.term, members, bagged.people, self.temperature)
-            parts.append(torch.dot(losses, like(bagged.weights, losses)))
-            weight = weight + float(bagged.weights.sum())
-        for balance, heaviness in self._whole.balances:
-            log_means = (logp.logsumexp(dim=0) - np.log(len(rows)))[None]
-            parts.append(
-                heaviness * len(rows) / self._whole.n_rows * mean_losses(balance, log_means, self.temperature)[0]
-            )
-        total = sum(parts[1:], parts[0]) if parts else logp.sum() * 0
-        return total / torch.where(weight > 0, weight, len(rows)) if self.reduction == "mean" else total
+            given = joint if annealing == "hot" else given
+        return parts, given
 
     def _checked(self, logits: Tensor, row_indices: Any) -> Tensor:
         """Positions that lie on another device are not read back to be checked."""

@@ -4,55 +4,90 @@ On the CPU, the estimator's own terms read the tensor's memory. On another devic
 in a fixed number of steps, so that nothing waits for a copy to the host.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dimly.arrays import Array, like
+from dimly.arrays import like, normalise_logs
 from dimly.kinds.pairs import PairTerm
 from dimly.kinds.presence_terms import IndependentPresence
 from dimly.kinds.saddle_counts import LEAST_VARIANCE, SaddleCounts
 from dimly.objective.lattice import LatticeTerm
 from dimly.objective.mean_set import MeanInSet
-from dimly.supervision.term import Members, Term
+from dimly.supervision.term import Members
+from dimly.torch.batches import Bagged
 
 HOST_DEVICES = ("cpu",)
 _NEWTON_STEPS, _LONGEST_STEP = 30, 3.0
 _BARRED = -1e4
 
 
-def group_losses(term: Term, members: Tensor, people: Array, temperature: float) -> Tensor:
-    """`members` are classes by groups by slots."""
+def groups_loss(bags: Sequence[Bagged], logits: Tensor, temperature: float) -> Tensor:
+    """The weighted sum of the groups' losses, from the batch's logits by row and class."""
+    is_on_host = logits.device.type in HOST_DEVICES
+    hosted = [one for one in bags if is_on_host or not isinstance(one.term, (MeanInSet, *_ON_DEVICE))]
+    parts = [
+        _on_device(one, logits.log_softmax(dim=1), temperature)
+        for one in bags
+        if not any(one is other for other in hosted)
+    ]
+    if hosted:
+        parts.append(_OnHost.apply(logits, hosted, temperature))  # type: ignore[no-untyped-call]
+    return sum(parts[1:], parts[0])
+
+
+class _OnHost(torch.autograd.Function):
+    """One step for autograd, since each of PyTorch's costs more than such small sums do."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, bags: Sequence[Bagged], temperature: float) -> Tensor:
+        dtype = None if all(one.term.takes_single for one in bags) else float
+        scores = np.array(logits.numpy(force=True).T, dtype=dtype, order="C")
+        eta, log_total = normalise_logs(scores)
+        logp, value, slope = scores - log_total, 0.0, np.zeros_like(eta)
+        starts = np.arange(0, eta.size, len(logits))[:, None, None]
+        for term, positions, people, weights in bags:
+            members = Members(logp.take(positions, axis=1), people.astype(eta.dtype))
+            members.probabilities = eta.take(positions, axis=1)
+            losses, message = term.solve(members, temperature)
+            value += losses @ weights
+            gradient = term.gradient(members, *message) * weights[:, None]
+            slope += np.bincount((starts + positions).ravel(), gradient.ravel(), eta.size).reshape(eta.shape)
+        context.slope = torch.from_numpy((slope - eta * slope.sum(axis=0)).T).to(logits)
+        return torch.tensor(value, dtype=logits.dtype, device=logits.device)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return gradients[0] * context.slope, None, None
+
+
+def _on_device(bagged: Bagged, logp: Tensor, temperature: float) -> Tensor:
+    term, positions, people, weights = bagged
+    members = logp.T.index_select(1, torch.from_numpy(positions).to(logp.device).ravel()).view(-1, *positions.shape)
     if isinstance(term, MeanInSet):
         shares = like(people / people.sum(axis=1, keepdims=True), members).log()
-        return mean_losses(term, torch.logsumexp(members + shares, dim=2).T, temperature)
-    on_device = next((function for kind, function in _ON_DEVICE.items() if isinstance(term, kind)), None)
-    if on_device is not None and members.device.type not in HOST_DEVICES:
-        return on_device(term, _precise(members), like(people, _precise(members.detach()))).to(members.dtype)
-    on_host = Members(members.detach().cpu().double().numpy(), people)
-    values, message = term.solve(on_host, temperature)
-    return _with_slope(values, members, term.gradient(on_host, *message), dims=(0, 2))
+        losses = mean_losses(term, torch.logsumexp(members + shares, dim=2).T, temperature)
+    else:
+        function = next(function for kind, function in _ON_DEVICE.items() if isinstance(term, kind))
+        losses = function(term, _precise(members), like(people, _precise(members.detach()))).to(members.dtype)
+    return torch.dot(losses, like(weights, losses))
 
 
 def mean_losses(term: MeanInSet, log_means: Tensor, temperature: float) -> Tensor:
     means: Any = _precise(log_means.detach()).exp()
     is_on_host = not term.takes_tensors or means.device.type in HOST_DEVICES
     values, slope, _ = term.of_means(means.cpu().numpy() if is_on_host else means, temperature)
-    return _with_slope(values, log_means, slope, dims=(1,))
+    # Autograd will take the gradient of these values to be the slope.
+    result: Tensor = like(values, log_means) + ((log_means - log_means.detach()) * like(slope, log_means)).sum(dim=1)
+    return result
 
 
 def _precise(tensor: Tensor) -> Tensor:
     """Apple's devices have no float64."""
     return tensor if tensor.device.type == "mps" else tensor.double()
-
-
-def _with_slope(values: Any, inputs: Tensor, slope: Any, dims: tuple[int, ...]) -> Tensor:
-    """`values`, whose gradient in `inputs` autograd will take to be `slope`."""
-    result: Tensor = like(values, inputs) + ((inputs - inputs.detach()) * like(slope, inputs)).sum(dim=dims)
-    return result
 
 
 def _log_complement(logp: Tensor) -> Tensor:
