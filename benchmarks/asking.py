@@ -47,4 +47,4 @@ if __name__ == "__main__":
                 missed,
             ]
         )
-    publish("benchmarks.md", "asking", markdown(["Agreement", *SETS, "Mean", "True agreement", "Missed"], lines))
+    publish("asking", markdown(["Agreement", *SETS, "Mean", "True agreement", "Missed"], lines))

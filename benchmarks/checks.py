@@ -216,4 +216,4 @@ if __name__ == "__main__":
     with ProcessPoolExecutor(cpu_count(), mp_context=get_context("spawn")) as pool:
         lines = [line for run in pool.map(partial(task, Path(sys.argv[1]).resolve()), jobs) for line in run]
     print(text := in_words(pd.DataFrame(lines, columns=["measure", "set", "value"])))
-    publish("benchmarks.md", "checks", text)
+    publish("checks", text)

@@ -62,7 +62,7 @@ def main():
         "if the storage and the scheduler keep up."
     )
     print(text)
-    publish("cluster.md", "cluster", text)
+    publish("cluster", text)
 
 
 if __name__ == "__main__":

@@ -80,10 +80,10 @@ def markdown(header, lines):
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in [header, ["---"] * len(header), *lines])
 
 
-def publish(page, name, text):
-    """Put `text` between the page's `<!-- name -->` markers."""
-    path = DOCS / page
+def publish(name, text):
+    """Put `text` between the `<!-- name -->` markers, on the page that has them."""
     pattern = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
+    (path,) = (page for page in DOCS.glob("*.md") if pattern.search(page.read_text()))
     path.write_text(pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", path.read_text()))
 
 
@@ -118,4 +118,4 @@ def run_table(name, cell, sets, methods):
             lines.append([method, *(f"{value:.3f}" for value in (*values, np.mean(values)))])
             print(*lines[-1][1:], method, flush=True)
     if not options.only:
-        publish("benchmarks.md", name, markdown(["", *sets, "Mean"], lines))
+        publish(name, markdown(["", *sets, "Mean"], lines))

@@ -84,4 +84,4 @@ if __name__ == "__main__":
     ]
     print(text := markdown(header, lines))
     if len(kinds) == len(KINDS):
-        publish("benchmarks.md", "confidence", text)
+        publish("confidence", text)

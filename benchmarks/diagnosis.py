@@ -150,4 +150,4 @@ if __name__ == "__main__":
         if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             text = part(sys.argv[1])
             print(text, flush=True)
-            publish("trust.md", part.__name__, text)
+            publish(part.__name__, text)

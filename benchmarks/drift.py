@@ -58,4 +58,4 @@ if __name__ == "__main__":
     table = pd.DataFrame(lines, columns=["rows", "set", "shifted"]).groupby("rows")["shifted"].agg(["size", "sum"])
     rates = [[title, f"{size:,}", f"{count:,} ({count / size:.1%})"] for title, (size, count) in table.iterrows()]
     print(text := markdown(["New rows", "Runs", "Called shifted"], rates))
-    publish("benchmarks.md", "drift", text)
+    publish("drift", text)

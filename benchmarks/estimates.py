@@ -53,6 +53,4 @@ def lines_for(folder, name, n_trials):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     lines = [line for name in SETS for line in lines_for(sys.argv[1], name, int((sys.argv[2:] or [30])[0]))]
-    publish(
-        "benchmarks.md", "estimates", markdown(["Set", "Method", "Mean width", "A check is worth", "Covered"], lines)
-    )
+    publish("estimates", markdown(["Set", "Method", "Mean width", "A check is worth", "Covered"], lines))

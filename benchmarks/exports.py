@@ -43,4 +43,4 @@ if __name__ == "__main__":
             lines.append([tool, f"{more_seconds:.1f}", f"{more_seconds / seconds:.1f}", f"{more_peak / peak:.1f}"])
             print(*lines[-1], flush=True)
     header = ["Export", f"Seconds for {SIZES[1]:,} items", "Times those of a tenth", "Times its memory"]
-    publish("speed.md", "exports", markdown(header, lines))
+    publish("exports", markdown(header, lines))

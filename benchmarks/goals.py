@@ -64,4 +64,4 @@ if __name__ == "__main__":
     ]
     header = ["Goal", "Runs", "Declared reached", "Still so after Finish", "Wrongly", "Answers, median"]
     print(text := markdown(header, lines))
-    publish("benchmarks.md", "goals", text)
+    publish("goals", text)

@@ -93,4 +93,4 @@ if __name__ == "__main__":
         for part in (districts, noisy, worthless):
             if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
                 print(text := part(processes, sys.argv[1]), flush=True)
-                publish("trust.md", part.__name__, text)
+                publish(part.__name__, text)

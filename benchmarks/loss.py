@@ -37,4 +37,4 @@ for name, y in SOURCES.items():
     ours, plain = np.median(epochs, axis=(0, 2))
     lines.append([name, f"{1e6 * ours:,.0f}", f"{ours / plain:.1f}"])
 print(text := markdown(["Evidence, simulated", "Microseconds a step", "Times `cross_entropy`"], lines))
-publish("speed.md", "loss", text)
+publish("loss", text)

@@ -40,4 +40,4 @@ def measured(n_rows, votes_a_row):
 warnings.simplefilter("ignore")
 lines = [measured(*size) for size in ((10_000, 5), (100_000, 5), (100_000, 50))]
 print(text := markdown(["Rows", "Votes cast", "Seconds", "Peak MB"], lines))
-publish("speed.md", "many_rules", text)
+publish("many_rules", text)

@@ -66,4 +66,4 @@ if __name__ == "__main__":
     ways = {"dimly, with `other=`": ours, "Logistic regression with a threshold": thresholded}
     lines = [line(sys.argv[1], title, way, n_checks) for n_checks in (0, 50, 200) for title, way in ways.items()]
     lines += [line(sys.argv[1], "What `other=` costs where no row needs it", cost, n, False) for n in (0, 100)]
-    publish("benchmarks.md", "none_of_these", markdown(["Method", "Checks", *SETS, "Mean"], lines))
+    publish("none_of_these", markdown(["Method", "Checks", *SETS, "Mean"], lines))

@@ -1,8 +1,11 @@
 """Pretrained features for text and images. Run it with `python -m benchmarks.pretrained DATA [PART]...`."""
 
+import os
 import sys
 import time
 import warnings
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,6 +19,11 @@ from dimly.features.text_models import DEFAULT_TEXT_MODEL, text_model
 def split(folder, name):
     table = read(folder, name)
     return table[table["split"] == "train"], table[table["split"] == "test"]
+
+
+def five_a_class(train):
+    place = train.sample(frac=1, random_state=0).groupby("truth").cumcount().sort_index()
+    return np.where(place < 5, train["truth"].to_numpy(object), None)
 
 
 def line(title, model, test, train=None, labels=None):
@@ -35,12 +43,38 @@ def line(title, model, test, train=None, labels=None):
 def texts(folder):
     train, test = split(folder, "text_banking77")
     X, truth = train[["text"]], train["truth"].to_numpy(object)
-    five = np.where(train.sample(frac=1, random_state=0).groupby("truth").cumcount().sort_index() < 5, truth, None)
     names = dimly.descriptions({label: label.replace("_", " ") for label in set(truth)})
     lines = [line("class names alone", dimly.WeakClassifier(embed=True).fit(X, names), test)]
-    for title, labels in (("five labels a class", five), ("every label", truth)):
+    for title, labels in (("five labels a class", five_a_class(train)), ("every label", truth)):
         lines.append(line(title, dimly.WeakClassifier(embed=True).fit(X, labels), test, train, labels))
     return markdown(["`text_banking77`", "dimly", "Logistic regression"], lines)
+
+
+def setfit(folder):
+    """Both start from all-MiniLM-L6-v2, on the CPU. The times include reading the test texts."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    train, test = split(folder, "text_banking77")
+    known = train[pd.notna(five_a_class(train))]
+
+    def ours():
+        return dimly.WeakClassifier(embed=True).fit(known[["text"]], known["truth"]).predict(test[["text"]])
+
+    def theirs():
+        model = SetFitModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+        rows = Dataset.from_dict({"text": known["text"].tolist(), "label": known["truth"].tolist()})
+        options = TrainingArguments(scratch, num_iterations=20, save_strategy="no", report_to="none")
+        Trainer(model, options, rows).train()
+        return model.predict(test["text"].tolist())
+
+    lines = []
+    with TemporaryDirectory() as scratch, patch.dict(os.environ, DIMLY_CACHE=scratch):
+        for title, predict in (("dimly, with `embed`", ours), ("SetFit, 20 pairs an example", theirs)):
+            start = time.perf_counter()
+            accuracy = np.mean(np.asarray(predict()) == test["truth"].to_numpy(object))
+            lines.append([title, f"{accuracy:.3f}", f"{time.perf_counter() - start:.0f}"])
+    return markdown(["Five labels a class, and no other rows", "Accuracy", "Seconds"], lines)
 
 
 def images(folder):
@@ -77,7 +111,7 @@ def speed(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in (speed, texts, images):
+    for part in (speed, texts, setfit, images):
         if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             print(text := part(sys.argv[1]), flush=True)
-            publish("pretrained.md", part.__name__, text)
+            publish(part.__name__, text)

@@ -60,4 +60,4 @@ if __name__ == "__main__":
         f"{refitting.mean():.0%} of them."
     )
     print(text)
-    publish("speed.md", "review", text)
+    publish("review", text)

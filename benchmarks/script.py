@@ -17,6 +17,8 @@ import pandas as pd
 from benchmarks.common import flipped, markdown, publish
 
 N_CLASSES, N_EXACT = 20, 300
+# Beyond this, only dimly's own growth is measured.
+MOST_FOR_THE_SCRIPT = 200_000
 FIT = """
 import joblib, pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -67,9 +69,14 @@ def lines_for(n_rows):
     for title, file, repeats in (("`dimly predict`", "rows.csv", 1), ("`dimly predict`, ten rows", "ten.csv", 5)):
         jobs.append((title, [PREDICT, file], f"predict out/model.dimly {file} --out labels.csv", repeats))
     for title, script, command, repeats in jobs:
-        runs = [(cost("-c", *script), cost("-m", "dimly", *command.split())) for _ in range(repeats)]
-        (theirs, _), (ours, memory) = np.median(runs, axis=0)
-        print(line := [title, f"{theirs:.1f}", f"{ours:.1f}", f"{ours / theirs:.2f}", f"{memory:,.0f}"], flush=True)
+        has_peer = n_rows <= MOST_FOR_THE_SCRIPT
+        runs = [
+            (cost("-c", *script)[0] if has_peer else np.nan, *cost("-m", "dimly", *command.split()))
+            for _ in range(repeats)
+        ]
+        theirs, ours, memory = np.median(runs, axis=0)
+        peer = [f"{theirs:.1f}", f"{ours / theirs:.2f}"] if has_peer else ["–", "–"]
+        print(line := [title, f"{ours:.1f}", f"{memory:,.0f}", *peer], flush=True)
         yield line
 
 
@@ -77,8 +84,8 @@ if __name__ == "__main__":
     n_rows = int((sys.argv[1:] or [100_000])[0])
     with TemporaryDirectory() as own, chdir(own):
         text = markdown(
-            [f"{n_rows:,} texts", "The script, s", "dimly, s", "Ratio", "dimly's peak, MB"], list(lines_for(n_rows))
+            [f"{n_rows:,} texts", "dimly, s", "Its peak, MB", "The script, s", "Ratio"], list(lines_for(n_rows))
         )
         text += f"\n\nThe model's file has {Path('out/model.dimly').stat().st_size / 1e6:.0f} MB."
     print(text)
-    publish("speed.md", f"script {n_rows}", text)
+    publish(f"script {n_rows}", text)

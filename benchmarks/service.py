@@ -87,4 +87,4 @@ if __name__ == "__main__":
             lines.append([f"`{name}`", *measured(read(folder, name).filter(regex=columns), count)])
     header = ["Model", "`predict_proba`, ms", "The service, ms", "Rows a second (times the bare rate)", "MB"]
     print(text := markdown(header, lines))
-    publish("speed.md", "service", text)
+    publish("service", text)

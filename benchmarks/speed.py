@@ -166,4 +166,4 @@ if __name__ == "__main__":
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             text = part()
             print(text, flush=True)
-            publish("speed.md", part.__name__, text)
+            publish(part.__name__, text)

@@ -154,4 +154,4 @@ if __name__ == "__main__":
     ]
     print(text := "\n".join([markdown(header, lines), "", *behind]))
     if cells == CELLS:
-        publish("benchmarks.md", "sweep", text)
+        publish("sweep", text)

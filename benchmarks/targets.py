@@ -126,4 +126,4 @@ if __name__ == "__main__":
             lines.append([*names, f"{ours:.3f}", peer])
             print(*lines[-1], flush=True)
     if not sys.argv[2:]:
-        publish("benchmarks.md", "targets", markdown(["Work", "Set", "Measure", "dimly", "Peers"], lines))
+        publish("targets", markdown(["Work", "Set", "Measure", "dimly", "Peers"], lines))

@@ -35,4 +35,4 @@ text = (
     f"TF-IDF and logistic regression score {peers[0]:.3f} with words, and {peers[1]:.3f} with pairs of words too."
 )
 print(text)
-publish("benchmarks.md", "text", text)
+publish("text", text)

@@ -32,4 +32,4 @@ text = (
     f"cold fit's {cold_accuracy:.3f}."
 )
 print(text)
-publish("speed.md", "warm", text)
+publish("warm", text)

@@ -99,7 +99,7 @@ def main():
     text = f"{markdown(HEADER, lines)}\n\ndimly is ahead of the best peer on {sum(ahead)} of {len(rows)} rows."
     print(text)
     if not (options.quick or options.only or options.methods or options.effort or options.repeats < 12):
-        publish("benchmarks.md", "accuracy", text)
+        publish("accuracy", text)
 
 
 if __name__ == "__main__":

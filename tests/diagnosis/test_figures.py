@@ -211,7 +211,7 @@ def test_a_focus_spends_the_checks_on_a_rare_class(capsys):
     assert rare["recall_lower"] <= given[truth == 1].mean() <= rare["recall_upper"]
     assert (
         ending(capsys)[0].startswith("For 'b', precision")
-        and f"{rare['recall_lower']:.0%} to " in Path("out/report.html").read_text()
+        and f"{int(100 * rare['recall_lower'])}% to " in Path("out/report.html").read_text()
     )
     assert "contradicts" not in fit(table, command + " --balance a=0.97,b=0.03")[0]["verdict"]
     assert "not a class" in refused(FIT + " --focus z", capsys)

@@ -81,7 +81,8 @@ def test_the_partitioned_fit_equals_the_local_one(case, folder, client):
 
 def test_a_balance_and_the_kernel_model(folder, client, monkeypatch):
     assert difference("rows", folder, client, balance=dimly.balance({0: 0.5})) < 2e-4
-    monkeypatch.setitem(EFFORTS, "normal", EFFORTS["normal"]._replace(kernel_widths=(1.0,)))
+    for effort in ("normal", "thorough"):
+        monkeypatch.setitem(EFFORTS, effort, EFFORTS[effort]._replace(kernel_widths=(1.0,)))
     assert difference("rows", folder, client, "kernel") < 2e-3
 
 

@@ -40,6 +40,24 @@ def test_a_slice_of_the_sweep(n_classes, each, voters):
     assert confidence < ours + 0.15 or len(truth) < 50
 
 
+@pytest.mark.parametrize("seed", [2, 5])
+def test_a_class_is_not_taken_for_its_neighbours_noise(seed):
+    truth = np.repeat(np.arange(8), np.geomspace(40, 10, 8).astype(int))
+    votes = votes_on(truth, PANELS["one voter who names the neighbour"], np.random.default_rng(seed))
+    labels = labels_of(dimly.WeakClassifier().fit(texts_of(truth), dimly.votes(votes)))
+    assert set(labels) == set(truth) and np.mean(labels == truth) > np.mean(votes[:, 0] == truth) - 0.02
+
+
+def test_judges_who_share_most_errors_are_not_taken_to_confuse_classes():
+    rng = np.random.default_rng(0)
+    truth = rng.choice(4, 1500, p=[0.45, 0.28, 0.18, 0.09])
+    panel = np.where(rng.random((1500, 1)) < 0.6, truth[:, None], rng.integers(4, size=(1500, 1))).repeat(12, axis=1)
+    camp = np.where(rng.random((1500, 2)) < 0.3, np.minimum(panel[:, :2] + 1, 3), panel[:, :2]).repeat(6, axis=1)
+    votes = np.where(rng.random(camp.shape) < 0.05, rng.integers(4, size=camp.shape), camp)
+    for table in dimly.WeakClassifier().fit(None, dimly.votes(votes)).state_.sources["votes"].tables:
+        assert np.ptp(table[~np.eye(4, dtype=bool)]) < 0.01 and np.diag(table).min() > 0.5
+
+
 def test_the_features_mend_a_lone_voter_where_they_know_more():
     truth = np.repeat(np.arange(30), 30)
     ours, given, *_ = compared(texts_of(truth), truth, votes_on(truth, [0.7], np.random.default_rng(0)))
@@ -137,3 +155,12 @@ def test_a_keyword_model_grows_in_step_with_its_classes(tmp_path):
         WeakClassifier(effort="quick").fit(table, y).save(tmp_path / f"{n_classes}.dimly")
     few, many = ((tmp_path / f"{n}.dimly").stat().st_size for n in (100, 400))
     assert many < min(16 * few, 2e7)
+
+
+def test_heavy_noise_is_found_where_one_class_has_many_sure_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30_000, 1))
+    chance = 1 / (1 + np.exp(2 - 2 * X[:, 0]))
+    given = (rng.random(len(X)) < chance) ^ (rng.random(len(X)) < 0.4)
+    model = dimly.WeakClassifier("linear").fit(X, dimly.labels(given, noise="estimate"))
+    assert np.abs(model.predict_proba(X)[:, 1] - chance).mean() < 0.1

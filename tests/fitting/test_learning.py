@@ -221,17 +221,19 @@ def test_one_label_a_class_and_the_balance_label_the_digits():
 
 def test_more_effort_does_more_work_and_each_effort_repeats(monkeypatch):
     X, truth = load_digits(return_X_y=True, n_class=4)
-    y, steps = dimly.labels(flip(truth, 0.2, np.random.default_rng(0))[:500], noise=0.2), []
+    y, steps = dimly.labels(flip(truth, 0.2, np.random.default_rng(0))[:560], noise=0.2), []
     evaluate = Objective.evaluate
     monkeypatch.setattr(Objective, "evaluate", lambda *arguments: steps.append(1) or evaluate(*arguments))
     work = []
     for effort in ("quick", "normal", "thorough"):
         steps.clear()
-        model = WeakClassifier(effort=effort).fit(X[:500], y)
+        model = WeakClassifier(effort=effort).fit(X[:560], y)
         work.append(len(steps))
-        assert model.score(X[500:], truth[500:]) > 0.85
+        assert model.score(X[560:], truth[560:]) > 0.85
     assert 3 * work[0] < work[1] < work[2]
-    once, again = (WeakClassifier(effort="quick").fit(X[:500], y).probabilities_ for _ in range(2))
+    few = [WeakClassifier(effort=one).fit(X[:100], truth[:100]).probabilities_ for one in ("normal", "thorough")]
+    np.testing.assert_array_equal(*few)
+    once, again = (WeakClassifier(effort="quick").fit(X[:560], y).probabilities_ for _ in range(2))
     np.testing.assert_array_equal(once, again)
     with pytest.raises(dimly.DimlyError, match="Did you mean 'quick'"):
         WeakClassifier(effort="quik").fit(X, truth)

@@ -18,6 +18,7 @@ from dimly.estimators.confounding import without_confounded
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.fitting import procedure
+from dimly.fitting.candidates import with_effort_to_suit
 from dimly.fitting.learnt import channel_tables
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import LEARNERS, Settings
@@ -250,6 +251,7 @@ def read_inputs(
             f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
         )
     settings = settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)
+    settings = with_effort_to_suit(settings, evidence)
     return table, evidence, replace(settings, given=given)
 
 

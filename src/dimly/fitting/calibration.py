@@ -10,9 +10,9 @@ import numpy as np
 from scipy import optimize
 
 from dimly.archive import stored
-from dimly.arrays import Array, Matrix, log_softmax, normalise_logs, safe_log, softmax
+from dimly.arrays import TINY, Array, Matrix, log_softmax, normalise_logs, safe_log, softmax
 from dimly.objective.paper_reading import set_term
-from dimly.objective.row_sources import RowSources, largest_change
+from dimly.objective.row_sources import RowSources, error_rate, largest_change
 from dimly.simplex.losses import Log
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels
@@ -27,7 +27,8 @@ _SCALES, _SCALE_TOLERANCE = (0.03, 3.0), 0.15
 _MODEL_PRECISION, _BIAS_PRECISION, _PICKED_BIAS_PRECISION = 1.0, 1.0, 30.0
 # Channels are found on ever sharper scores, in some EM steps each, until they are some nats past the best.
 _SHARPENINGS, SHARPENING_STEPS, _SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0), 15, 3
-_SHARPENING_SETTLED, _QUICK_DECAY = 2e-3, 0.75
+# EM has settled once its steps are small and shrink quickly. Otherwise it leaps toward more noise, within a limit.
+_SHARPENING_SETTLED, _QUICK_DECAY, _LONGEST_LEAP = 2e-3, 0.75, 20.0
 # A balance sets the shares of predicted classes, so a sample's scores are sharpened to this spread while they shift.
 _BALANCE_SHARPNESS, _BALANCE_STEPS, _BALANCE_ROWS = 10.0, 200, 40_000
 
@@ -80,7 +81,7 @@ def to_noisy_labels(evidence: Evidence, channels: Channels, scores: Array, shift
     scores, weights = sources.rounded(scores.take(sources.rows, axis=1)), sources.rounded(sources.weights)
     best = (-np.inf, channels, 1.0)
     for scale in _SHARPENINGS:
-        sharp, change = scale * scores, 0.0
+        sharp, change, step = scale * scores, 0.0, np.zeros((len(scores), 1), scores.dtype)
         for _ in range(SHARPENING_STEPS):
             posterior, before = sources.posterior(channels, sharp), channels
             channels = sources.updated(channels, sources.statistics(channels, posterior))
@@ -88,15 +89,28 @@ def to_noisy_labels(evidence: Evidence, channels: Channels, scores: Array, shift
                 eta = softmax(sharp)
                 step = np.clip((posterior.T - eta) @ weights / (1 + (eta * (1 - eta)) @ weights), -1, 1)[:, None]
                 scores, sharp = scores + step / scale, sharp + step
-            # Where noise and doubt look alike EM creeps, and there a small step is no sign of the end.
+            # Where noise and doubt look alike EM creeps, so only a large table takes small steps for the end.
             change, last = largest_change(channels, before), change
-            if change < min(_SHARPENING_SETTLED, _QUICK_DECAY * last):
+            if sources.is_large and change < min(_SHARPENING_SETTLED, _QUICK_DECAY * last):
                 break
+            if change > _QUICK_DECAY * last > 0 and error_rate(channels) > error_rate(before):
+                steps = {name: one - before[name] for name, one in channels.items()}
+                leap = min(change / max(last - change, TINY), _LONGEST_LEAP, _room(channels, steps))
+                channels, change = {name: one + leap * steps[name] for name, one in channels.items()}, 0.0
+                scores, sharp = scores + leap * step / scale, sharp + leap * step
         value = float(normalise_logs(log_softmax(sharp) + sources.log_evidence(channels)[0])[1] @ sources.weights)
         if value < best[0] - _SHARPENING_NATS:
             break
         best = max(best, (value, channels, scale), key=lambda entry: entry[0])
     return best[1], Calibration(best[2])
+
+
+def _room(channels: Channels, steps: Channels) -> float:
+    """How many such steps take a probability half way to 0 or 1."""
+    gaps = [
+        np.where(step < 0, channels[name], 1 - channels[name]) / (np.abs(step) + TINY) for name, step in steps.items()
+    ]
+    return float(min(one.min() for one in gaps) / 2)
 
 
 def to_balance(scores: Array, evidence: Evidence) -> Calibration:

@@ -8,7 +8,7 @@ from scipy import sparse
 from dimly.arrays import Array, Matrix
 from dimly.errors import warn
 from dimly.fitting.calibration import calibration_rows, can_calibrate
-from dimly.fitting.effort import Stream
+from dimly.fitting.effort import EFFORTS, Stream
 from dimly.fitting.recipes import OWN, Learners, Recipe, Settings
 from dimly.models.trees import why_no_trees
 from dimly.supervision.evidence import Evidence
@@ -21,6 +21,8 @@ _SOME_UNLABELLED, _MOSTLY_UNLABELLED = 0.2, 0.5
 _SEARCH_CELLS, _LEAST_SEARCH_ROWS, _LEAST_SEARCH_UNITS = 1_000_000, 2000, 40
 # With fewer statements, labels, or labels a class, held-out evidence cannot tell models apart.
 _LEAST_STATEMENTS, _LEAST_LABELS, _LEAST_LABELS_A_CLASS = 16, 24, 4
+# Up to so many statements and rows, the normal effort is the thorough one.
+_FEW_STATEMENTS, _SMALL_TABLE = 500, 5000
 # Trees and graphs need rows; trees grow one for each class; and on wide sparse rows the linear model wins.
 _LEAST_FLEXIBLE_ROWS, _TREE_CLASSES, _TREE_CELLS, _WIDE_COLUMNS = 200, 30, 5000, 1000
 # Held-out rules cannot choose a penalty, and a weak one only memorises their keywords: this times the default.
@@ -128,10 +130,23 @@ def has_open_choices(learners: Learners, evidence: Evidence) -> bool:
     return may_anneal or len(learners[recipes[0]].penalties(settings.alpha)) > 1
 
 
-def has_enough_statements(evidence: Evidence) -> bool:
+def _count_statements(evidence: Evidence) -> int:
+    """All that is said of one row is one."""
     sources = evidence.observed
-    statements = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
-    statements += evidence.covered(source for source in sources if source.groups is None).sum()
+    of_groups = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
+    return int(of_groups + evidence.covered(source for source in sources if source.groups is None).sum())
+
+
+def with_effort_to_suit(settings: Settings, evidence: Evidence) -> Settings:
+    """Few statements choose unsteadily, and on a small table it costs little to choose with more care."""
+    is_small = evidence.n_rows <= _SMALL_TABLE and _count_statements(evidence) <= _FEW_STATEMENTS
+    return (
+        replace(settings, effort=EFFORTS["thorough"]) if is_small and settings.effort == EFFORTS["normal"] else settings
+    )
+
+
+def has_enough_statements(evidence: Evidence) -> bool:
+    sources, statements = evidence.observed, _count_statements(evidence)
     n_labels = statements + sum(len(source) * (source.labels_each() - 1) for source in sources)
     needed = max(_LEAST_LABELS, _LEAST_LABELS_A_CLASS * len(evidence.classes))
     return bool(statements >= _LEAST_STATEMENTS and n_labels >= needed)

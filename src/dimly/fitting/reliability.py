@@ -9,11 +9,11 @@ from dimly.arrays import Array, Matrix, softmax, split_by
 from dimly.errors import listed
 from dimly.fitting.calibration import Calibration, to_noisy_labels
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import excess
+from dimly.fitting.heldout import Trial, excess
 from dimly.fitting.recipes import OWN, Recipe
 from dimly.fitting.training import EM_ROUNDS, EM_SETTLED, learn_channels, train
 from dimly.objective.compiled import Objective
-from dimly.objective.row_sources import RowSources, largest_change
+from dimly.objective.row_sources import RowSources, error_rate, largest_change
 from dimly.progress import logger
 from dimly.supervision.roles import LearntChannel, Tunable
 from dimly.supervision.source import Channels, Facts
@@ -28,6 +28,8 @@ _LESS_NOISE = (0.05, 0.5)
 _VOTE_ODDS = 100
 # Overlapping classes have over a quarter of their rows within half the median margin. Under this share they lie apart.
 _NEAR_BOUNDARY, _APART_NATS, _CONTINUOUS_VALUES = 0.2, 2.0, 10
+# A row within so many nats of the boundary is near it in any case: there the model is in doubt.
+_DOUBTFUL_MARGIN = 1.0
 
 
 def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, dict[str, Facts]]:
@@ -83,7 +85,7 @@ def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
     if not validation.evidence.has_lone_votes:
         unseen = validation.held_out.pooled(validation.pilot().scores)[:, sources.rows]
         return validation.with_channels(sources.improved(validation.channels, unseen, EM_ROUNDS, EM_SETTLED))
-    return _with_least_noise(_with_likeliest_noise(validation, recipe))
+    return _with_least_noise(_with_likeliest_noise(validation, recipe), validation)
 
 
 def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossValidation:
@@ -92,17 +94,29 @@ def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossV
         objective = Objective(validation.evidence, channels=validation.channels)
         fitter = train(validation.learners[recipe], objective, recipe.penalty, effort)
         validation = validation.with_channels(learn_channels(fitter, recipe.penalty, effort).objective.channels)
-    pilot = validation.pilot(2)
-    for turn in range(validation.settings.effort.lone_rounds):
+    trial = validation.pilot(2)
+    for _ in range(validation.settings.effort.lone_rounds):
         before = validation.channels
-        scores = validation.scores(pilot.recipe) if turn else pilot.scores
-        validation = validation.with_channels(_sharpened(validation, scores, shift=True)[0])
+        validation = validation.with_channels(_sharpened(validation, trial.scores, shift=True)[0])
         if largest_change(validation.channels, before) < _LONE_SETTLED:
             break
-    return validation
+        trial = validation.trial(trial.recipe, validation.scores(trial.recipe))
+    return _with_one_rate_if_it_will_do(validation, trial) if validation.learners.n_classes == 2 else validation
 
 
-def _with_least_noise(likeliest: CrossValidation) -> CrossValidation:
+def _with_one_rate_if_it_will_do(validation: CrossValidation, trial: Trial) -> CrossValidation:
+    """Of two classes, one that is nowhere certain has a noise that the votes leave open. It then gets the other's."""
+    sources, channels = RowSources(validation.evidence), validation.channels
+    statistics, _ = sources.expect(channels, validation.held_out.pooled(trial.scores)[:, sources.rows])
+    tables = {name: one for name, one in sources.updated({}, statistics).items() if one.ndim == 3}
+    plain = validation.with_channels(channels | tables)
+    if largest_change(plain.channels, channels) < _LONE_SETTLED:
+        return validation
+    rival = plain.trial(trial.recipe, plain.scores(trial.recipe))
+    return validation if _is_clearly_better(trial.losses, rival.losses, channels, plain.channels) else plain
+
+
+def _with_least_noise(likeliest: CrossValidation, first: CrossValidation) -> CrossValidation:
     """The least noise that held-out evidence cannot tell from the likeliest. More would overrule good labels.
 
     Classes that lie apart leave no room for doubt, so there the likeliest noise need only be somewhat better.
@@ -110,22 +124,19 @@ def _with_least_noise(likeliest: CrossValidation) -> CrossValidation:
     best, channels = likeliest.pilot(2), likeliest.channels
     lie_apart = _are_continuous(likeliest.learners.X) and _lie_apart(np.hstack(best.scores))
     n_wrong = len(likeliest.evidence.classes) - 1
-    harmless = min(n_wrong / (n_wrong + _VOTE_ODDS) / max(_error_rate(channels), 1e-9), 1.0)
+    harmless = min(n_wrong / (n_wrong + _VOTE_ODDS) / max(error_rate(channels), 1e-9), 1.0)
     for share in sorted({max(share, harmless) for share in _LESS_NOISE}):
         sources = {str(source.name): source for source in likeliest.evidence.of(LearntChannel)}
         milder = {name: sources[name].with_less_noise(channel, share) for name, channel in channels.items()}
         if not largest_change(milder, channels):
             break
-        validation = likeliest.with_channels(milder)
+        # A class that has died out under more noise would stay dead in a fit that went on from there.
+        validation = first.with_channels(milder)
         trial = validation.best_of_model(best.recipe)
         is_favoured = lie_apart and trial.total - best.total > _APART_NATS
         if not (is_favoured or _is_clearly_better(best.losses, trial.losses, channels, milder)):
             return validation
     return likeliest
-
-
-def _error_rate(channels: Channels) -> float:
-    return max((1 - np.einsum("akk->ak", one).mean() for one in channels.values() if one.ndim == 3), default=1.0)
 
 
 def _are_continuous(X: Matrix) -> bool:
@@ -140,7 +151,7 @@ def _lie_apart(scores: Array) -> bool:
     """Whether every class has few rows near its boundary. Where classes overlap, rows are densest there."""
     second, top = np.partition(scores, -2, axis=0)[-2:]
     margins = [(top - second)[rows] for rows in split_by(scores.argmax(axis=0))]
-    near = np.mean([np.mean(own < np.median(own) / 2) for own in margins])
+    near = np.mean([np.mean(own < max(np.median(own) / 2, _DOUBTFUL_MARGIN)) for own in margins])
     return bool(len(margins) == len(scores) and near < _NEAR_BOUNDARY)
 
 
@@ -159,7 +170,7 @@ def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tupl
         channels, calibration = _sharpened(validation, scores, shift=False)
         losses = validation.with_channels(channels).held_out.unit_losses(list(map(calibration, scores)))
         before = validation.held_out.unit_losses(scores)
-        is_milder = _error_rate(channels) < _error_rate(validation.channels) and losses.sum() < before.sum()
+        is_milder = error_rate(channels) < error_rate(validation.channels) and losses.sum() < before.sum()
         if is_milder or _is_clearly_better(losses, before, channels, validation.channels):
             return channels, calibration if validation.settings.may_rescale else Calibration()
     return validation.channels, Calibration()

@@ -96,7 +96,7 @@ class Votes(_Tabled, LearntChannel, Fallible):
     families: list[list[Any]] = field(default_factory=list, metadata=FACT)
     camps: list[list[Any]] = field(default_factory=list, metadata=FACT)
     shared: float = field(default=0.0, metadata=FACT)
-    # The majority's share in what the tables are learnt from.
+    # The majority's share in what the tables are learnt from. By its square they also keep to one error rate each.
     anchor: float = field(default=0.0, metadata=FACT)
 
     can_contradict = False
@@ -128,6 +128,14 @@ class Votes(_Tabled, LearntChannel, Fallible):
         return self.confusion_counts(posterior if self.weight is None else posterior * self.weights[:, None], channel)
 
     def updated(self, channel: Any, statistics: Array) -> Array:
+        tables = self._likeliest(channel, statistics)
+        if not self.anchor:
+            return tables
+        # Where errors are shared, a bias that most voters have looks like a confusion of the others.
+        plain = symmetric_tables(shrunk_accuracies(statistics), len(self.classes))
+        return np.asarray(tables + self.anchor**2 * (plain - tables))
+
+    def _likeliest(self, channel: Any, statistics: Array) -> Array:
         if self.ranks:
             return step_tables(statistics, np.array(self.ranks))
         if self.borrowed:

@@ -98,12 +98,8 @@ class RowSources:
 
     def improved(self, channels: Channels, logp: Any, steps: int, tolerance: float = 0.0) -> Channels:
         """EM steps with the rows' log-probabilities held still."""
-        logp = self.rounded(logp)
         for _ in range(steps):
-            channels, before = (
-                self.updated(channels, self.statistics(channels, self.posterior(channels, logp))),
-                channels,
-            )
+            channels, before = self.updated(channels, self.expect(channels, logp)[0]), channels
             if largest_change(channels, before) < tolerance:
                 break
         return channels
@@ -121,6 +117,11 @@ class RowSources:
 
 def largest_change(channels: Channels, before: Channels) -> float:
     return max((float(np.abs(channels[name] - before[name]).max(initial=0)) for name in channels), default=0.0)
+
+
+def error_rate(channels: Channels) -> float:
+    """That of the voters' tables, in the source that errs most."""
+    return max((1 - np.einsum("akk->ak", one).mean() for one in channels.values() if one.ndim == 3), default=1.0)
 
 
 def _as_slice(places: Array) -> Array | slice:
