@@ -18,10 +18,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 
 docs: $(VENV)/installed-dev
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict --clean
 
 reference: $(VENV)/installed-dev
-	$(BIN)/python docs/write_reference.py
+	$(BIN)/python tools/write_reference.py
 
 install: $(VENV)/installed
 $(BIN)/pip:

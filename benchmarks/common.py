@@ -84,7 +84,7 @@ def publish(name, text):
     """Put `text` between the `<!-- name -->` markers, on the page that has them."""
     pattern = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
     (path,) = (page for page in DOCS.glob("*.md") if pattern.search(page.read_text()))
-    path.write_text(pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", path.read_text()))
+    path.write_text(pattern.sub(lambda match: f"{match[1]}\n{text.strip()}\n\n{match[2]}", path.read_text()))
 
 
 def fifty_labels(truth, seed, count=50):

@@ -16,6 +16,7 @@ from sklearn.model_selection import cross_val_predict
 
 import dimly
 from benchmarks.common import features, flipped, labelled, logistic, markdown, publish, read, tally, train_and_test
+from benchmarks.judges import CROWDS, SETS, panel
 
 RUNS = 300
 
@@ -49,7 +50,17 @@ def coverage(folder):
             hits.append(line["lower"] <= share <= line["upper"])
             widths.append(line["upper"] - line["lower"])
         lines.append([f"{kind}, simulated", f"{np.mean(hits):.1%} of {RUNS} runs", f"{np.mean(widths):.3f}"])
-    return markdown(["Evidence", "Covered", "Mean width"], lines)
+    return markdown(["Evidence", "Covered", "Mean width"], [*lines, real_votes(folder)])
+
+
+def real_votes(folder):
+    hits, widths = [], []
+    for votes, truth in (panel(folder, name) for name in SETS + CROWDS):
+        model = dimly.WeakClassifier().fit(None, y := dimly.votes(votes))
+        shares, true = dimly.diagnose(model, None, y).shares(), np.mean(truth[:, None] == model.classes_, axis=0)
+        hits += list((shares["lower"] <= true) & (true <= shares["upper"]))
+        widths += list(shares["upper"] - shares["lower"])
+    return ["seven panels and two crowds", f"{np.mean(hits):.1%} of {len(hits)} classes", f"{np.mean(widths):.3f}"]
 
 
 def suspects(folder):

@@ -91,7 +91,7 @@ def images(folder):
     return markdown(["`images_cifar10n`", "dimly", "Logistic regression"], lines)
 
 
-def speed(folder):
+def encoder(folder):
     from sentence_transformers import SentenceTransformer
 
     sample, rates = split(folder, "text_banking77")[0]["text"].tolist()[::5], []
@@ -111,7 +111,7 @@ def speed(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in (speed, texts, setfit, images):
+    for part in (encoder, texts, setfit, images):
         if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             print(text := part(sys.argv[1]), flush=True)
             publish(part.__name__, text)

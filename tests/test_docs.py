@@ -136,7 +136,7 @@ def test_the_readmes_figures_are_the_benchmarks():
 
 
 def test_the_reference_is_current_and_whole():
-    writer = runpy.run_path(str(DOCS / "write_reference.py"))
+    writer = runpy.run_path(str(ROOT / "tools" / "write_reference.py"))
     pages = {name: (DOCS / "reference" / name).read_text("utf-8") for name in writer["PAGES"]}
     assert pages == {name: writer["text_of"](name) for name in pages}, "Run make reference."
     assert all(f"## dimly {name}\n" in pages["flags.md"] for name in commands.commands)

@@ -169,3 +169,13 @@ def test_a_weak_category_does_not_overrule_good_labels(seed):
     X = np.column_stack([flip(truth, 0.3, rng), rng.normal(size=(800, 4 * (seed % 2)))])
     model = dimly.WeakClassifier().fit(X, dimly.labels(flip(truth, 0.05, rng), noise="estimate"))
     assert np.mean(model.posterior_.argmax(axis=1) == truth) > 0.92
+
+
+def test_shares_from_votes_allow_for_a_bias_that_the_voters_share():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(3, size=3000)
+    seen = np.where((truth == 1) & (rng.random(len(truth)) < 0.25), 0, truth)
+    y = dimly.votes(np.column_stack([flip(seen, 0.2, rng) for _ in range(3)]))
+    shares = diagnosed(None, y).shares()
+    assert (shares["lower"] < 1 / 3).all() and (shares["upper"] > 1 / 3).all()
+    assert shares["adjusted"][0] > 0.39 and (shares["upper"] - shares["lower"]).max() < 0.5

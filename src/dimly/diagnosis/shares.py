@@ -20,11 +20,15 @@ from dimly.fitting.effort import Stream
 from dimly.kinds.counts import Counts
 from dimly.kinds.presence import Presence
 from dimly.kinds.presence_terms import log_complement
+from dimly.kinds.votes import Votes
 from dimly.supervision.inputs import as_column, common_index, pandas_index
+from dimly.supervision.roles import Exact
 from dimly.supervision.source import Source
 
 # With fewer positive or negative pools than this, their spread says too little.
 _FEW_POOLS = 8
+# A bias falls on few classes, so one may have this many times the errors that the confidence expects.
+_BIASED = 2.0
 
 
 class Shares:
@@ -110,7 +114,18 @@ class Shares:
             if all(self._part_of_each(source) is not None for source in telling):
                 self._at_the_edges()
                 self._exact_for_few_pools()
+        if all(isinstance(source, Votes | Exact) for source in telling) and evidence.of(Votes):
+            self._widen_for_shared_bias()
         self._widen_where_undetermined()
+
+    def _widen_for_shared_bias(self) -> None:
+        """A bias that the voters share leaves no trace, so the labels' errors may all fall one way."""
+        # Rows that have left the table come last, and are not delivered.
+        delivered = self.audit.unchecked("labels").T
+        posterior = np.hstack([delivered, self.audit.posterior[:, delivered.shape[1] :]])
+        is_label = posterior.argmax(axis=0) == np.arange(len(posterior))[:, None]
+        self.lower = np.maximum(self.lower - _BIASED * self._means(is_label * (1 - posterior)), 0)
+        self.upper = np.minimum(self.upper + _BIASED * self._means(~is_label * posterior), 1)
 
     def _from_covariance(self) -> None:
         modelled, observed = self.offsets.covariances()

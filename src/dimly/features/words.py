@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain, count, pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dimly.arrays import Array
 
@@ -26,18 +28,17 @@ class Words(NamedTuple):
     @classmethod
     def of(cls, texts: Iterable[str], word: str = WORD) -> "Words":
         """No word holds a space, so the slow pattern need see each piece between spaces only once."""
-        pieces = cls._numbered(list(map(str.split, texts)))
-        inner = cls._numbered(list(map(re.compile(word).findall, map(str.lower, pieces.distinct))))
-        sizes = np.diff(inner.ends)[pieces.numbers]
-        ends = np.append(0, np.cumsum(sizes))
-        places = np.arange(ends[-1]) + np.repeat(inner.ends[pieces.numbers] - ends[:-1], sizes)
-        return cls(inner.numbers[places], ends[pieces.ends], inner.distinct)
-
-    @classmethod
-    def _numbered(cls, lists: Sequence[list[str]]) -> "Words":
-        number = defaultdict[str, int](count().__next__)
-        numbers = np.fromiter(map(number.__getitem__, chain.from_iterable(lists)), np.int64)
-        return cls(numbers, np.cumsum([0, *map(len, lists)]), list(number))
+        # Arrow takes no half of a surrogate pair, which is no letter in any case.
+        lists = pc.ascii_split_whitespace(
+            pa.array([text.encode(errors="replace") for text in texts], pa.large_string())
+        )
+        pieces, number = lists.flatten().dictionary_encode(), defaultdict[str, int](count().__next__)
+        inner = list(map(re.compile(word).findall, map(str.lower, pieces.dictionary.to_pylist())))
+        numbers = np.fromiter(map(number.__getitem__, chain.from_iterable(inner)), np.int64)
+        starts, which = np.cumsum([0, *map(len, inner)]), pieces.indices.to_numpy()
+        ends = np.append(0, np.cumsum(sizes := np.diff(starts)[which]))
+        places = np.arange(ends[-1]) + np.repeat(starts[which] - ends[:-1], sizes)
+        return cls(numbers[places], ends[lists.offsets.to_numpy()], list(number))
 
     @property
     def rows(self) -> Array:

@@ -57,7 +57,8 @@ def write_table(frame: Any, path: Path, suffix: str = ".csv") -> None:
             cells = thread_map(lambda pair: _cells(pair[1], separator), part.items(), len(part) > 10_000)
             lines = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
             # A lone empty cell would be an empty line.
-            file.write("".join(f"{line or chr(34) * 2}\n" for line in lines.to_pylist()).encode())
+            lines = pc.binary_join_element_wise(pc.if_else(pc.equal(lines, ""), '""', lines), "", "\n")
+            file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
 def _cells(column: Any, separator: str) -> Any:
@@ -78,10 +79,12 @@ def _cells(column: Any, separator: str) -> Any:
         if column.dtype == object
         else column
     )
-    special = re.compile(f'["\r\n{separator}]').search
-    texts = (str(as_inert(value)) for value in values)
-    quoted = pa.array(['"' + text.replace('"', '""') + '"' if special(text) else text for text in texts], pa.string())
-    return quoted.take(pa.array(codes, mask=codes < 0))
+    texts, special = pa.array(list(map(str, values.tolist())), pa.string()), f'["\r\n{separator}]'
+    # Nearly all cells stand as they are.
+    is_odd = pc.match_substring_regex(texts, f"{special}|^[^0-9A-Za-z]")
+    inert = (str(as_inert(value)) for value in values[is_odd.to_numpy(zero_copy_only=False)])
+    quoted = ['"' + text.replace('"', '""') + '"' if re.search(special, text) else text for text in inert]
+    return pc.replace_with_mask(texts, is_odd, pa.array(quoted, pa.string())).take(pa.array(codes, mask=codes < 0))
 
 
 def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

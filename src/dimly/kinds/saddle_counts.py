@@ -21,14 +21,14 @@ _OWN_EFFECT = 3.0
 def _moments(members: Members, tilt: Array) -> Sums:
     q, log_totals = members.tilted(tilt)
     weighted = (q * members.weights).transpose(1, 0, 2)
-    expected = weighted.sum(axis=2)
+    expected = np.einsum("bkm->bk", weighted)
     if members.tilt_share is not None:
         weighted, log_totals = weighted * members.tilt_share[:, None], log_totals / members.tilt_share
     spread = -(weighted @ q.transpose(1, 2, 0))
     # The rows of V sum to zero. The direct diagonal would cancel to noise once q is nearly certain.
     diagonal = np.einsum("bkk->bk", spread)
     diagonal[:] = 0
-    diagonal[:] = -spread.sum(axis=2)
+    diagonal[:] = -np.einsum("bkl->bk", spread)
     return np.einsum("bm,bm->b", log_totals, members.weights, dtype=float), expected, spread
 
 

@@ -1,4 +1,4 @@
-"""Write `reference/` from the docstrings and the flags' help. Run it with `make reference`."""
+"""Write `docs/reference` from the docstrings and the flags' help. Run it with `make reference`."""
 
 import inspect
 import re
@@ -91,7 +91,8 @@ def flags_page():
         shared = {one.name for one in commands.commands["fit"].params} if name in ("label", "inspect") else set()
         for option in (one for one in command.params if one.name not in shared):
             if isinstance(option, click.Option):
-                flag = option.get_help_record(context)[0]
+                # No escape of a bar in a table's code suits both GitHub and the site.
+                flag = option.get_help_record(context)[0].replace("|", " or ")
                 sections.setdefault(getattr(option, "section", "Flag"), []).append((f"`{flag}`", option.help))
         yield from (table([title, "Meaning"], lines) for title, lines in sections.items())
 
@@ -105,4 +106,4 @@ def text_of(name):
 
 if __name__ == "__main__":
     for page in PAGES:
-        (Path(__file__).parent / "reference" / page).write_text(text_of(page), "utf-8")
+        (Path(__file__).parent.parent / "docs" / "reference" / page).write_text(text_of(page), "utf-8")
