@@ -127,8 +127,8 @@ def suggestion(wrong: object, known: Iterable[object]) -> str:
     return f"Did you mean {shown(near[0])}?" if near else f"Choose from {listed(known, 12)}."
 
 
-def needs_extra(module: str, extra: str) -> ImportError:
-    return ImportError(f"dimly.{module} needs the extra '{extra}'. In dimly's folder, run: pip install '.[{extra}]'")
+def needs_extra(what: str, extra: str) -> str:
+    return f"{what} needs the extra '{extra}'. Install dimly again with it, as in: pip install '.[{extra}]'"
 
 
 def check_choice(name: str, value: object, choices: Iterable[str]) -> None:

@@ -119,6 +119,13 @@ def test_a_dry_run_sends_nothing_and_its_cost_is_an_upper_limit(capsys):
     assert float(re.search(r"costs at most ([\d.]+\d)", output)[1]) > 500 * 120e-6
 
 
+def test_a_column_of_classes_is_pointed_out_before_anything_is_paid_for(capsys):
+    table = pd.read_csv("rows.csv")
+    table.assign(old=np.resize(["billing", "delivery"], len(table))).to_csv("rows.csv", index=False)
+    run(f"{LABEL} --dry-run")
+    assert "'old' gives the label away" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(("limit", "most"), [("--max-requests 45", 45), ("--max-cost 0.006 --price 1,2", 50)])
 def test_a_limit_is_never_passed_and_a_second_run_goes_on(rows, limit, most, capsys):
     with serving(lambda *_: time.sleep(0.01)) as server:

@@ -30,6 +30,8 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
         why += [f"cannot be vouched for as {100 * job.accuracy:g}% right"] if job.accuracy else []
         why += ["are unfamiliar"] * bool(count)
         say(f"  {frame['label'].isna().sum():,} of {len(frame):,} labels {' or '.join(why)}, and are left blank")
+    if job.accuracy and not drift.shifted and frame["label"].isna().all():
+        say("  To vouch for some, check more rows with dimly review, or ask for a lower --accuracy.")
     with replacing(out) as temporary:
         write_table(frame, temporary, out.suffix)
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")

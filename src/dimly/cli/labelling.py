@@ -14,6 +14,7 @@ from dimly.cli.describing import describe
 from dimly.cli.printing import collected_warnings, say, working
 from dimly.errors import DimlyError, listed, on_command_line, shown
 from dimly.estimators.base import encoder_for
+from dimly.estimators.leaks import warn_of_leaks
 from dimly.files.delimited import as_utf8
 from dimly.files.readers import first_bytes
 from dimly.files.writing import check_not_inputs, staged_folder
@@ -57,6 +58,7 @@ class Plan:
             job, descriptions = _described(job)
             inputs = Inputs(job, out, may_lack_labels=True)
             job.classifier()
+            warn_of_leaks(inputs.X, descriptions)
         if not quiet:
             describe(inputs.dataset, inputs.kinds, inputs.given if inputs.given.sources else None)
         for warning in warnings:

@@ -120,7 +120,7 @@ def inspect(job: Job, out: Path | None) -> None:
         if y.sources:
             with placed_in(inputs.dataset.table):
                 check_described(evidence := resolve(y, len(y), other=job.other))
-                warn_of_leaks(inputs.X, evidence)
+                warn_of_leaks(inputs.X, evidence.classes)
     for warning in warnings:
         say(f"Warning: {warning}", "yellow")
     say("Nothing was fitted or written.", "dim")

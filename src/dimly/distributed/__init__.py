@@ -5,7 +5,7 @@ from dimly.errors import needs_extra
 try:
     import distributed as _distributed  # noqa: F401
 except ImportError as error:
-    raise needs_extra("distributed", "dask") from error
+    raise ImportError(needs_extra("dimly.distributed", "dask")) from error
 
 from dimly.distributed.cluster import local_cluster
 from dimly.distributed.driver import fit, predict, sample

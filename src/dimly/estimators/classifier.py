@@ -136,7 +136,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         table, evidence, settings = read_inputs(self, X, y, adjacency)
         for remark in odd_classes([one for one in evidence.classes if one != self.other]):
             warn(remark)
-        warn_of_leaks(table, evidence)
+        warn_of_leaks(table, evidence.classes, evidence.sources)
         with progress.printed(self.verbose), single_threaded_blas():
             last = getattr(self, "state_", None) if self.warm_start else None
             last = last if last is not None and can_resume(last, table, evidence, settings) else None

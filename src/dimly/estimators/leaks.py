@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from dimly.arrays import Array
+from dimly.arrays import Array, Label
 from dimly.errors import column_of_x, warn, worded
 from dimly.features.columns import holds_lists
 from dimly.features.encoder import is_running_number
-from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Exact, RowLikelihood
 from dimly.supervision.source import Source
 
@@ -52,15 +51,13 @@ def leaks_in(X: Any, sources: Iterable[Source]) -> dict[Any, str]:
     return found
 
 
-def warn_of_leaks(X: Any, evidence: Evidence) -> None:
+def warn_of_leaks(X: Any, classes: Iterable[Label], sources: Iterable[Source] = ()) -> None:
     """Also of a column that holds the classes' names, though no label shows it to be right."""
     if not isinstance(X, pd.DataFrame) or len(X) < _LEAST_ROWS:
         return
-    names = {
-        label.casefold() for label in evidence.classes if isinstance(label, str) and not label.lstrip("-").isdigit()
-    }
+    names = {label.casefold() for label in classes if isinstance(label, str) and not label.lstrip("-").isdigit()}
     names -= {"yes", "no", "true", "false"}
-    leaks = leaks_in(X, evidence.sources)
+    leaks = leaks_in(X, sources)
     for name, column in X.drop(columns=list(X.attrs.get("keep", ()))).items():
         is_text = column.dtype.kind not in "biufM" and not holds_lists(column)
         values = column.iloc[:: 1 + len(X) // _SAMPLE].dropna().astype(str).str.casefold() if is_text else ()

@@ -16,7 +16,7 @@ import platformdirs
 from sklearn.preprocessing import normalize
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, shown, warn
+from dimly.errors import DimlyError, needs_extra, shown, warn
 from dimly.progress import logger
 
 _CHUNK = 256
@@ -38,9 +38,7 @@ def needing(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise DimlyError(
-            f"{what} needs the extra '{extra}' ({error}). In dimly's folder, run: pip install '.[{extra}]'"
-        ) from error
+        raise DimlyError(f"{needs_extra(what, extra)} ({error})") from error
 
 
 def model_folder(name: str, files: Sequence[str], weights: str, revision: str | None = None) -> Path:

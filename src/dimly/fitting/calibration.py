@@ -71,11 +71,14 @@ def to_labels(models: Sequence[Array], evidence: Evidence, rows: Array) -> tuple
     return weights / weights.sum() if weights.any() else prior[-1], Calibration(float(weights.sum()), bias)
 
 
-def to_noisy_labels(evidence: Evidence, channels: Channels, scores: Array, shift: bool) -> tuple[Channels, Calibration]:
+def to_noisy_labels(
+    evidence: Evidence, channels: Channels, scores: Array, shift: bool, has_one_rate: bool = False
+) -> tuple[Channels, Calibration]:
     """The channels and the scale that together explain the evidence best. With `shift` the shares may move meanwhile.
 
     A penalised model is unsure of itself, and in its own fit passes that off as the truth of noisy labels.
     Held-out scores that are free to sharpen leave the noise to the channel.
+    With `has_one_rate` each table is built anew at its simplest, where a voter errs alike in all classes.
     """
     sources = RowSources(evidence)
     scores, weights = sources.rounded(scores.take(sources.rows, axis=1)), sources.rounded(sources.weights)
@@ -84,7 +87,7 @@ def to_noisy_labels(evidence: Evidence, channels: Channels, scores: Array, shift
         sharp, change, step = scale * scores, 0.0, np.zeros((len(scores), 1), scores.dtype)
         for _ in range(SHARPENING_STEPS):
             posterior, before = sources.posterior(channels, sharp), channels
-            channels = sources.updated(channels, sources.statistics(channels, posterior))
+            channels = sources.updated({} if has_one_rate else channels, sources.statistics(channels, posterior))
             if shift:
                 eta = softmax(sharp)
                 step = np.clip((posterior.T - eta) @ weights / (1 + (eta * (1 - eta)) @ weights), -1, 1)[:, None]

@@ -9,7 +9,7 @@ from dimly.arrays import Array, Matrix, softmax, split_by
 from dimly.errors import listed
 from dimly.fitting.calibration import Calibration, to_noisy_labels
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import Trial, excess
+from dimly.fitting.heldout import excess
 from dimly.fitting.recipes import OWN, Recipe
 from dimly.fitting.training import EM_ROUNDS, EM_SETTLED, learn_channels, train
 from dimly.objective.compiled import Objective
@@ -85,7 +85,9 @@ def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
     if not validation.evidence.has_lone_votes:
         unseen = validation.held_out.pooled(validation.pilot().scores)[:, sources.rows]
         return validation.with_channels(sources.improved(validation.channels, unseen, EM_ROUNDS, EM_SETTLED))
-    return _with_least_noise(_with_likeliest_noise(validation, recipe), validation)
+    likeliest = _with_likeliest_noise(validation, recipe)
+    least = _with_least_noise(likeliest, validation)
+    return _with_one_rate_if_it_will_do(least) if least is likeliest and least.learners.n_classes == 2 else least
 
 
 def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossValidation:
@@ -101,18 +103,19 @@ def _with_likeliest_noise(validation: CrossValidation, recipe: Recipe) -> CrossV
         if largest_change(validation.channels, before) < _LONE_SETTLED:
             break
         trial = validation.trial(trial.recipe, validation.scores(trial.recipe))
-    return _with_one_rate_if_it_will_do(validation, trial) if validation.learners.n_classes == 2 else validation
+    return validation
 
 
-def _with_one_rate_if_it_will_do(validation: CrossValidation, trial: Trial) -> CrossValidation:
+def _with_one_rate_if_it_will_do(validation: CrossValidation) -> CrossValidation:
     """Of two classes, one that is nowhere certain has a noise that the votes leave open. It then gets the other's."""
-    sources, channels = RowSources(validation.evidence), validation.channels
-    statistics, _ = sources.expect(channels, validation.held_out.pooled(trial.scores)[:, sources.rows])
-    tables = {name: one for name, one in sources.updated({}, statistics).items() if one.ndim == 3}
-    plain = validation.with_channels(channels | tables)
+    channels, trial = validation.channels, validation.pilot(2)
+    if any(one.ndim < 3 for one in channels.values()):
+        return validation
+    scores = validation.held_out.pooled(trial.scores)
+    plain = validation.with_channels(to_noisy_labels(validation.evidence, channels, scores, True, has_one_rate=True)[0])
     if largest_change(plain.channels, channels) < _LONE_SETTLED:
         return validation
-    rival = plain.trial(trial.recipe, plain.scores(trial.recipe))
+    rival = plain.best_of_model(trial.recipe)
     return validation if _is_clearly_better(trial.losses, rival.losses, channels, plain.channels) else plain
 
 

@@ -38,7 +38,7 @@ def unseen_rows(inputs: Inputs, table: Table) -> Table:
     if extra := [name for name in table.names if name not in own.names]:
         table.notes.append(f"left out, since the earlier rows lack them: {listed(extra)}")
     if lacking := [name for name in own.names if name not in table.names and dataset.roles.get(name) != "ignored"]:
-        warn(f"{table.path} has no column {listed(lacking)}, so those say nothing of its rows.")
+        warn(f"{table.path} has no column {listed(lacking)}, so its rows have a gap there.")
     # The whole file shows its decimal mark and its order of dates better than a part.
     X = table.features(inputs.kinds, settled=True)
     at = _places_by_id(inputs, table) if dataset.ids else _places_by_content(inputs, X)

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from dimly.checking.events import Voter
 from dimly.checking.history import History
-from dimly.errors import DimlyError, shown, worded
+from dimly.errors import DimlyError, needs_extra, shown, worded
 from dimly.estimators.base import whole_number
 from dimly.files.exports.openai import Completion, reply_in
 from dimly.files.exports.replies import FAILED, Reply
@@ -118,9 +118,7 @@ class ChatModel:
         try:
             import openai
         except ImportError:
-            raise DimlyError(
-                "Asking a model needs the extra 'llm'. In dimly's folder, run: pip install '.[llm]'"
-            ) from None
+            raise DimlyError(needs_extra("Asking a model", "llm")) from None
         key, address = self._key, self.endpoint.rstrip("/").removesuffix("/chat/completions")
 
         def with_own_headers(request: Any) -> None:

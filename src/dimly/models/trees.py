@@ -15,6 +15,7 @@ from dimly.objective.compiled import Objective
 from dimly.parallel import n_threads
 
 _ROUNDS = (10, 20, 40, 70, 120, 200, 330, 550)
+_THREADED_ROWS = 10_000
 
 
 def lightgbm_or_refusal() -> Any:
@@ -107,7 +108,7 @@ class TreeFitter(Fitter):
             "feature_pre_filter": False,
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": n_threads(),
+            "num_threads": self._threads(),
             "seed": learner.seed,
             "verbosity": -1,
         }
@@ -117,11 +118,15 @@ class TreeFitter(Fitter):
         self._last: tuple[Array, Array] | None = None
         self._predicted: tuple[Array | None, int, Any] = None, 0, 0.0
 
+    def _threads(self) -> int:
+        """On few rows they only wait for each other, and on a busy machine for very long."""
+        return n_threads() if len(self._rows) >= _THREADED_ROWS else 1
+
     def fit(self, penalty: float, effort: Effort) -> None:
         wanted = round(round(1 / penalty) * effort.share) - self.n_iter
         self._last = None
         # LightGBM keeps its verbosity for each thread, and this may be a new one.
-        self._booster.reset_parameter({"verbosity": -1, "num_threads": n_threads()})
+        self._booster.reset_parameter({"verbosity": -1, "num_threads": self._threads()})
         for _ in range(min(wanted, effort.max_iter)):
             self._booster.update(fobj=self._gradient_and_hessian)
             self.n_iter += 1
@@ -161,7 +166,7 @@ class TreeFitter(Fitter):
         done, raw = (done, raw) if asked is rows else (0, 0.0)
         if done < (now := self._booster.current_iteration()) or not done:
             X = self.learner.X if rows is None else self.learner.X[rows]
-            raw = raw + self._booster.predict(X, done, raw_score=True, verbosity=-1, num_threads=n_threads())
+            raw = raw + self._booster.predict(X, done, raw_score=True, verbosity=-1, num_threads=self._threads())
         self._predicted = rows, now, raw
         return _as_scores(raw, self._intercept)
 

@@ -6,7 +6,7 @@ try:
     import array_api_compat as _array_api_compat  # noqa: F401
     import torch as _torch  # noqa: F401
 except ImportError as error:
-    raise needs_extra("torch", "torch") from error
+    raise ImportError(needs_extra("dimly.torch", "torch")) from error
 
 from dimly.torch.loss import WeakLoss
 from dimly.torch.sampler import GroupSampler
