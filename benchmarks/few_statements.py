@@ -57,14 +57,13 @@ CASES = {
     **{f"bags, {name}": (bags, name, 3) for name in ("rules_spambase", "adult", "msrcv2", "birdsong")},
     **{f"positives, {name}": (positives, name, 10) for name in ("breast_cancer", "rules_spambase", "pendigits")},
 }
-EFFORTS = {"The default": {}, '`effort="quick"`': {"effort": "quick"}}
 
 
-def cell(folder, case, effort):
+def cell(folder, case, _):
     protocol, name, n_draws = CASES[case]
     draws = map(np.random.default_rng, range(n_draws))
-    return np.mean([protocol(dimly.WeakClassifier(**EFFORTS[effort]), folder, name, rng) for rng in draws])
+    return np.mean([protocol(dimly.WeakClassifier(), folder, name, rng) for rng in draws])
 
 
 if __name__ == "__main__":
-    run_table("few_statements", cell, list(CASES), list(EFFORTS))
+    run_table("few_statements", cell, list(CASES), ["dimly"])

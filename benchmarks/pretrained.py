@@ -64,13 +64,13 @@ def setfit(folder):
     def theirs():
         model = SetFitModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
         rows = Dataset.from_dict({"text": known["text"].tolist(), "label": known["truth"].tolist()})
-        options = TrainingArguments(scratch, num_iterations=20, save_strategy="no", report_to="none")
+        options = TrainingArguments(scratch, num_iterations=5, save_strategy="no", report_to="none")
         Trainer(model, options, rows).train()
         return model.predict(test["text"].tolist())
 
     lines = []
     with TemporaryDirectory() as scratch, patch.dict(os.environ, DIMLY_CACHE=scratch):
-        for title, predict in (("dimly, with `embed`", ours), ("SetFit, 20 pairs an example", theirs)):
+        for title, predict in (("dimly, with `embed`", ours), ("SetFit, with `num_iterations=5`", theirs)):
             start = time.perf_counter()
             accuracy = np.mean(np.asarray(predict()) == test["truth"].to_numpy(object))
             lines.append([title, f"{accuracy:.3f}", f"{time.perf_counter() - start:.0f}"])

@@ -19,7 +19,7 @@ from dimly.features.words import WORD, Words
 
 _MAX_TERMS, _MAX_DOCUMENTS, _CHUNK = 30_000, 200_000, 20_000
 # A pair mostly repeats its words, and is rarer. At full weight the pairs would drown them.
-PAIR_WEIGHT = 0.6
+PAIR_WEIGHT = 0.75
 
 
 def documents(column: Any) -> list[str]:
