@@ -96,7 +96,8 @@ class BlockedRows:
             self._sparse = _SharedOut(rows), _SharedOut(rows.T.tocsr())
             self._ends = np.cumsum([0] + [len(block.rows) for block in objective.blocks])
         else:
-            self._dense = [np.ascontiguousarray(X[block.selector]) for block in objective.blocks]
+            blocks = objective.blocks
+            self._dense = thread_map(lambda one: np.ascontiguousarray(X[one.selector]), blocks, len(blocks) > 8)
 
     def loss_and_gradient(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
         """The loss, and its gradients in the coefficients and in the intercept."""
