@@ -114,7 +114,7 @@ class Shares:
             if all(self._part_of_each(source) is not None for source in telling):
                 self._at_the_edges()
                 self._exact_for_few_pools()
-        if all(isinstance(source, Votes | Exact) for source in telling) and evidence.of(Votes):
+        if evidence.of(Votes) and {*telling} <= {*evidence.of(Votes), *evidence.of(Exact)}:
             self._widen_for_shared_bias()
         self._widen_where_undetermined()
 

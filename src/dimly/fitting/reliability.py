@@ -113,7 +113,9 @@ def _with_one_rate_if_it_will_do(validation: CrossValidation) -> CrossValidation
         return validation
     scores = validation.held_out.pooled(trial.scores)
     plain = validation.with_channels(to_noisy_labels(validation.evidence, channels, scores, True, has_one_rate=True)[0])
-    if largest_change(plain.channels, channels) < _LONE_SETTLED:
+    # It may share out the noise that was shown, but not bring in much more.
+    is_noisier = _LESS_NOISE[-1] * error_rate(plain.channels) > error_rate(channels)
+    if is_noisier or largest_change(plain.channels, channels) < _LONE_SETTLED:
         return validation
     rival = plain.best_of_model(trial.recipe)
     return validation if _is_clearly_better(trial.losses, rival.losses, channels, plain.channels) else plain
