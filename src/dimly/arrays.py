@@ -88,7 +88,7 @@ def digest(values: Iterable[Any]) -> str:
     for value in values:
         for part in (value.data, value.indices, value.indptr) if sparse.issparse(value) else (value,):
             if isinstance(part, np.ndarray) and part.dtype != object:
-                total.update(np.ascontiguousarray(part).tobytes())
+                total.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
             elif isinstance(part, float):
                 total.update(repr(part).encode())
     return total.hexdigest()

@@ -37,8 +37,6 @@ _WARM = 1e-6
 _WARM_ROWS_A_CLASS = 100
 # This relative gain gives the same result from any start. Past this many rows local minima are rare.
 _FINE, _MANY_ROWS = 1e-10, 40_000
-# There this one leaves a hundredth of a nat or less, which is far within the weights' own errors.
-_FINE_FOR_MANY = 1e-8
 
 
 def fit(problem: Problem, last: FitState | None = None) -> FitState:
@@ -104,8 +102,7 @@ def _final_fit(
     logger.info(f"Fitting the {recipe.model} model")
     learner, settings = problem.learner(recipe), problem.settings
     # A penalty that the user gives asks for its exact minimum. One that was only chosen deserves no such precision.
-    exact = _FINE if objective.n_rows <= _MANY_ROWS else _FINE_FOR_MANY
-    effort = Effort(settings.max_iter, settings.effort.fine if settings.alpha is None else exact)
+    effort = Effort(settings.max_iter, settings.effort.fine if settings.alpha is None else _FINE)
     fitter, last_stage = None, objective.at(temperatures(objective)[-1])
     if (
         isinstance(start, Fitter)

@@ -16,6 +16,22 @@ _MAX_STEPS, _COLD_SCALINGS, _WARM_SCALINGS = 200, 8, 3
 _MOST_IN_SINGLE = 256
 # The variance of a row's own random effect, relative to its group's.
 _OWN_EFFECT = 3.0
+# Up to this many classes, LAPACK spends most of its time between one matrix and the next.
+_MOST_SWEPT = 20
+
+
+def _inverted(matrices: Array) -> tuple[Array, Array]:
+    """The inverses and log-determinants of a stack of positive definite matrices, by the sweep operator."""
+    if matrices.shape[1] > _MOST_SWEPT:
+        return np.linalg.inv(matrices), np.linalg.slogdet(matrices)[1]
+    swept, pivots = matrices.transpose(1, 2, 0).copy(), np.empty(matrices.shape[1::-1])
+    for k in range(len(swept)):
+        pivots[k] = swept[k, k]
+        row = swept[k] / pivots[k]
+        swept -= swept[:, k, None] * row
+        swept[k] = swept[:, k] = row
+        swept[k, k] = -1 / pivots[k]
+    return np.negative(swept.transpose(2, 0, 1), order="C"), np.log(pivots).sum(axis=0)
 
 
 def _moments(members: Members, tilt: Array) -> Sums:
@@ -128,14 +144,14 @@ class SaddleCounts(Term):
         value, residual, spread = self.find_tilt(members)
         tilt = self.full_tilt
         scale = np.maximum(self.variance, LEAST_VARIANCE)[:, None, None]
-        widened = np.eye(tilt.shape[1]) + spread / scale
-        inverse = np.linalg.inv(widened) / scale * self._pairs
+        inverse, log_determinant = _inverted(np.eye(tilt.shape[1]) + spread / scale)
+        inverse *= self._pairs / scale
         (in_tilt,) = members.total(_determinant_slope_in_tilt, tilt, inverse)
         system = self._system(slice(None), spread, 0.0)
         through_tilt = np.linalg.solve(system, (in_tilt * self.free)[..., None])[..., 0]
         # The determinant is corrected for what is left of the residual, to first order.
         value -= np.einsum("bk,bk->b", through_tilt, residual)
-        return 0.5 * np.linalg.slogdet(widened)[1] - value, (tilt, inverse, through_tilt)
+        return 0.5 * log_determinant - value, (tilt, inverse, through_tilt)
 
     @staticmethod
     def gradient(members: Members, *message: Array) -> Array:
