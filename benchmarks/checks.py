@@ -143,15 +143,22 @@ def played(folder, name, seed):
     return [(measure, name, float(value)) for measure, value in found]
 
 
-def looking_often(confidence, right, target, rng):
-    """Whether the first offer misses, with a look after every ten of 400 answers. The first fit's labels stay."""
+def looking_often(confidence, right, target, rng, most=400):
+    """Whether the first offer misses, with a look after every ten answers. The first fit's labels stay."""
     sample, found = Sample.of(np.zeros(0, dtype=int), 0, len(right)), ChecksNeeded()
-    while len(sample.rows) < min(400, len(right) / 2) and isinstance(found, ChecksNeeded):
+    while len(sample.rows) < min(most, len(right) / 2) and isinstance(found, ChecksNeeded):
         stakes = Stakes(confidence, [confidence >= found.hoped] if np.isfinite(found.hoped) else [])
         sample = sample.then(Sample.of(*drawn(design_for(sample, 10, stakes).weights, 10, rng), len(right)))
         found = threshold(confidence, right[sample.checked], sample, target)
     accepted = np.delete(right, sample.rows)[np.delete(confidence, sample.rows) >= getattr(found, "confidence", 2)]
     return len(accepted) > 0 and accepted.mean() < target
+
+
+def just_short(folder, target, seed):
+    """The hardest case, simulated: sure and unsure rows are alike, and all half a point short of the target."""
+    rng = np.random.default_rng(seed)
+    draws = ((rng.uniform(0.8, 1, 5000), rng.permutation(5000) < (target - 0.005) * 5000) for _ in range(25))
+    return [("just short", "simulated", float(looking_often(*one, target, rng, most=600))) for one in draws]
 
 
 def focused(folder, name, seed):
@@ -188,6 +195,7 @@ def in_words(table):
         *(line(f"All kinds, for a user who {one}", f"held, {one}") for one in HABITS[2:]),
         line("Accepted rows below the target, for a user who stops at the first offer", "missed at the first offer"),
         line("The same, for one who looks after every ten answers", "missed, looking often"),
+        line("The same, where all rows are half a point short (simulated)", "just short"),
         *(line(f"The same after four sheets, at {one:.0%}", f"missed {one}") for one in (0.9, 0.95)),
         line("The same for `predict --accuracy`", "new rows missed"),
         *(
@@ -212,7 +220,8 @@ def task(folder, job):
 if __name__ == "__main__":
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
     seeds = range(int((sys.argv[2:] or [8])[0]))
-    jobs = [(way, name, seed) for seed in seeds for way, names in ((played, SETS), (focused, RARE)) for name in names]
+    ways = (played, SETS), (focused, RARE), (just_short, (0.9, 0.95))
+    jobs = [(way, name, seed) for seed in seeds for way, names in ways for name in names]
     with ProcessPoolExecutor(cpu_count(), mp_context=get_context("spawn")) as pool:
         lines = [line for run in pool.map(partial(task, Path(sys.argv[1]).resolve()), jobs) for line in run]
     print(text := in_words(pd.DataFrame(lines, columns=["measure", "set", "value"])))

@@ -179,3 +179,12 @@ def test_shares_from_votes_allow_for_a_bias_that_the_voters_share():
     shares = diagnosed(None, y).shares()
     assert (shares["lower"] < 1 / 3).all() and (shares["upper"] > 1 / 3).all()
     assert shares["adjusted"][0] > 0.39 and (shares["upper"] - shares["lower"]).max() < 0.5
+
+
+def test_a_bias_of_the_voters_against_one_group_is_no_difference():
+    rng = np.random.default_rng(0)
+    truth, group = rng.integers(2, size=4000), rng.choice(["a", "b"], 4000)
+    seen = np.where((group == "a") & (rng.random(len(truth)) < 0.2), 0, truth)
+    y = dimly.votes(np.column_stack([flip(seen, 0.2, rng) for _ in range(3)]))
+    gap = diagnosed(None, y).difference(group, "a", "b").iloc[0]
+    assert gap["difference"] > 0.05 and gap["lower"] < 0

@@ -108,6 +108,19 @@ def test_ids_and_leaks_are_pointed_out(column, message):
         WeakClassifier("linear", alpha=1).fit(pd.DataFrame({"x": X[:, 0], "suspect": column}), TRUTH)
 
 
+def test_a_column_that_only_checked_rows_have_flatters_no_figure():
+    rng = np.random.default_rng(0)
+    truth, is_checked = rng.integers(2, size=400), rng.random(400) < 0.3
+    rows = pd.DataFrame({"noise": rng.normal(size=400), "note": np.where(is_checked, truth, np.nan)})
+    y = dimly.labels(np.where(is_checked, truth, None))
+    with pytest.warns(dimly.DimlyWarning, match="'note' is filled in only on the checked rows, so it is left out"):
+        model = WeakClassifier("linear").fit(rows, y)
+    assert dimly.diagnose(model, rows, y).accuracy.loc["predictions", "lower"] < 0.5
+    assert model.predict(rows).tolist() == model.predict(rows[["noise"]]).tolist()
+    rows.attrs["keep"] = ["note"]
+    assert WeakClassifier("linear").fit(rows, y).n_features_in_ == 2
+
+
 @pytest.mark.parametrize("scoring", [None, dimly.log_likelihood])
 def test_pipelines_and_searches_take_supervision(scoring):
     y = SOURCES["small_counts"] + SOURCES["votes"] + dimly.balance({0: 1 / 3})

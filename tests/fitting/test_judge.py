@@ -84,6 +84,15 @@ def test_answers_that_are_no_class_are_named_or_dropped():
         assert source.classes == ("cat", "dog") and source.ballots.sum() == 4440
 
 
+def test_a_refusal_is_never_a_class_unless_it_is_declared():
+    refusals = ["I'm sorry, but I can't help with that.", "I cannot classify this text", "As an AI, I have no view"]
+    answers = {"model": ["I can't log in", "payment error", "sorry", *refusals] * 5}
+    with pytest.warns(dimly.DimlyWarning, match="15 of 30 answers name no class"):
+        (source,) = dimly.votes(answers).sources
+    assert source.classes == ("I can't log in", "payment error", "sorry") and source.ballots.sum() == 15
+    assert len(dimly.votes(answers, classes=answers["model"][:6]).sources[0].classes) == 6
+
+
 def test_krippendorffs_alpha_is_that_of_his_own_example():
     gaps = [[1, 2, 3, 3, 2, 1, 4, 1, 2, 0, 0, 0], [1, 2, 3, 3, 2, 2, 4, 1, 2, 5, 0, 3]]
     gaps += [[0, 3, 3, 3, 2, 3, 4, 2, 2, 5, 1, 0], [1, 2, 3, 3, 2, 4, 4, 1, 2, 5, 1, 0]]

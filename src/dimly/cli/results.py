@@ -92,7 +92,7 @@ def print_evaluation(result: Evaluation) -> None:
     say(f"  calibration error  {result.calibration_error:.3f}\n")
     say("By class, weakest first, with 95% intervals", "bold")
     show_frame(class_lines(result.by_class), _LINES, "which --out FILE writes")
-    say("\nWhat can go unchecked, with dimly predict --min-confidence", "bold")
+    say("\nWhat can go unchecked: give dimly predict the confidence as --min-confidence", "bold")
     show_frame(acceptance_lines(result.acceptance), _LINES, "")
     say("\nCalibration", "bold")
     bins = [(f"{line.predicted:.2f}", f"{line.observed:.2f}", line[3]) for line in result.calibration.itertuples()]

@@ -15,6 +15,8 @@ _STEPS, _DIGITS = 200, 6
 _STARTS = (0.25, 0.5, 0.8)
 # A start is tested by bets that the rows make these shares of the errors allowed.
 _BETS = (0.2, 0.45)
+# Each start gets this share of the risk, which is over a third since they share most of their checks.
+_AT_A_START = 0.55
 # A sequence that has started goes on at this share of the risk.
 _ONWARD = 0.7
 # In a plan, the confidence counts as so many checks. It hopes for rows that make this share of the errors allowed.
@@ -117,13 +119,13 @@ def _above(cuts: Array, sure: Array, right: Array, sample: Sample, target: float
 
 
 def _is_shown(accuracy: Array, size: Array, target: float, risk: float) -> Array:
-    """Whether the checks are 1 / `risk` times likelier under the bets' accuracies, on average, than at the target.
+    """Whether the checks are so much likelier under the bets' accuracies, on average, than at the target.
 
     Such a bet may be looked at after every check (Ville's inequality; Waudby-Smith and Ramdas, 2024).
     """
     right, wrong = accuracy * size, np.maximum(1 - accuracy, 0) * size
     gains = [right * np.log((1 - bet * (1 - target)) / target) + wrong * np.log(bet) for bet in _BETS]
-    return np.asarray(logsumexp(gains, axis=0) >= np.log(len(_BETS) / risk))
+    return np.asarray(logsumexp(gains, axis=0) >= np.log(len(_BETS) / (_AT_A_START * risk)))
 
 
 def _lower(accuracy: Array, size: Array, level: float) -> Array:

@@ -15,7 +15,7 @@ from dimly.arrays import Array, Label, log_softmax, softmax
 from dimly.errors import DimlyError, check_choice, option, shown, suggestion, warn, worded
 from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, state_of, training_table, view_of
 from dimly.estimators.confounding import without_confounded
-from dimly.estimators.leaks import warn_of_leaks
+from dimly.estimators.leaks import without_leaks
 from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.fitting import procedure
 from dimly.fitting.candidates import with_effort_to_suit
@@ -136,7 +136,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         table, evidence, settings = read_inputs(self, X, y, adjacency)
         for remark in odd_classes([one for one in evidence.classes if one != self.other]):
             warn(remark)
-        warn_of_leaks(table, evidence.classes, evidence.sources)
+        table = without_leaks(table, evidence.classes, evidence.sources)
         with progress.printed(self.verbose), single_threaded_blas():
             last = getattr(self, "state_", None) if self.warm_start else None
             last = last if last is not None and can_resume(last, table, evidence, settings) else None

@@ -1,6 +1,6 @@
 """Columns that give the label away. A model that leans on one is useless on rows that lack the answer."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ _BY_CHANCE = 1e-5
 _UNTOUCHED = 0.99
 # A copy of the label may differ from it on this share of the rows.
 _SLIPS = 0.01
+_OF_THE_CHECKS = "is filled in only on the checked rows"
 
 
 def leaks_in(X: Any, sources: Iterable[Source]) -> dict[Any, str]:
@@ -43,7 +44,7 @@ def leaks_in(X: Any, sources: Iterable[Source]) -> dict[Any, str]:
         codes = pd.factorize(cells if cells.dtype.kind in "biufM" else cells.astype("string").replace("", None))[0]
         own, rest = np.split(codes, [len(checked)])
         if _is_only_on_checked_rows(own, rest, is_asked[checked]):
-            found[name] = "is filled in only on the checked rows"
+            found[name] = _OF_THE_CHECKS
         elif _determines(own, labels[checked]):
             found[name] = "repeats the label"
         elif is_running_number(column) and _come_in_runs(labels[checked][np.argsort(cells[: len(own)].to_numpy())]):
@@ -51,13 +52,24 @@ def leaks_in(X: Any, sources: Iterable[Source]) -> dict[Any, str]:
     return found
 
 
-def warn_of_leaks(X: Any, classes: Iterable[Label], sources: Iterable[Source] = ()) -> None:
+def without_leaks(X: Any, classes: Iterable[Label], sources: Iterable[Source]) -> Any:
+    """X without what only the checked rows have, which would falsify every figure. Other leaks hold for all rows."""
+    leaks = leaks_in(X, sources)
+    for name in [name for name, reason in leaks.items() if reason == _OF_THE_CHECKS]:
+        # Only named columns can be found again in new rows.
+        if name not in X.attrs.get("keep", ()) and all(isinstance(one, str) for one in X.columns):
+            warn(f"{column_of_x(name)} {_OF_THE_CHECKS}, so it is left out. To keep it, list it in X.attrs['keep'].")
+            X = X.drop(columns=name)
+    warn_of_leaks(X, classes, leaks)
+    return X
+
+
+def warn_of_leaks(X: Any, classes: Iterable[Label], leaks: Container[Any] = ()) -> None:
     """Also of a column that holds the classes' names, though no label shows it to be right."""
     if not isinstance(X, pd.DataFrame) or len(X) < _LEAST_ROWS:
         return
     names = {label.casefold() for label in classes if isinstance(label, str) and not label.lstrip("-").isdigit()}
     names -= {"yes", "no", "true", "false"}
-    leaks = leaks_in(X, sources)
     for name, column in X.drop(columns=list(X.attrs.get("keep", ()))).items():
         is_text = column.dtype.kind not in "biufM" and not holds_lists(column)
         values = column.iloc[:: 1 + len(X) // _SAMPLE].dropna().astype(str).str.casefold() if is_text else ()

@@ -81,31 +81,39 @@ def to_noisy_labels(
     With `has_one_rate` each table is built anew at its simplest, where a voter errs alike in all classes.
     """
     sources = RowSources(evidence)
-    scores, weights = sources.rounded(scores.take(sources.rows, axis=1)), sources.rounded(sources.weights)
-    best = (-np.inf, channels, 1.0)
+    scores, best = sources.rounded(scores.take(sources.rows, axis=1)), (-np.inf, channels, 1.0)
     for scale in _SHARPENINGS:
-        sharp, change, step = scale * scores, 0.0, np.zeros((len(scores), 1), scores.dtype)
-        for _ in range(SHARPENING_STEPS):
-            posterior, before = sources.posterior(channels, sharp), channels
-            channels = sources.updated({} if has_one_rate else channels, sources.statistics(channels, posterior))
-            if shift:
-                eta = softmax(sharp)
-                step = np.clip((posterior.T - eta) @ weights / (1 + (eta * (1 - eta)) @ weights), -1, 1)[:, None]
-                scores, sharp = scores + step / scale, sharp + step
-            # Where noise and doubt look alike EM creeps, so only a large table takes small steps for the end.
-            change, last = largest_change(channels, before), change
-            if sources.is_large and change < min(_SHARPENING_SETTLED, _QUICK_DECAY * last):
-                break
-            if change > _QUICK_DECAY * last > 0 and error_rate(channels) > error_rate(before):
-                steps = {name: one - before[name] for name, one in channels.items()}
-                leap = min(change / max(last - change, TINY), _LONGEST_LEAP, _room(channels, steps))
-                channels, change = {name: one + leap * steps[name] for name, one in channels.items()}, 0.0
-                scores, sharp = scores + leap * step / scale, sharp + leap * step
+        channels, sharp = _by_em(sources, channels, scale * scores, shift, has_one_rate)
+        scores = sharp / scale if shift else scores
         value = float(normalise_logs(log_softmax(sharp) + sources.log_evidence(channels)[0])[1] @ sources.weights)
         if value < best[0] - _SHARPENING_NATS:
             break
         best = max(best, (value, channels, scale), key=lambda entry: entry[0])
     return best[1], Calibration(best[2])
+
+
+def _by_em(
+    sources: RowSources, channels: Channels, scores: Array, shift: bool, has_one_rate: bool
+) -> tuple[Channels, Array]:
+    """The channels after some steps, and the scores as they were shifted."""
+    weights, change, step = sources.rounded(sources.weights), 0.0, np.zeros((len(scores), 1), scores.dtype)
+    for _ in range(SHARPENING_STEPS):
+        posterior, before = sources.posterior(channels, scores), channels
+        channels = sources.updated({} if has_one_rate else channels, sources.statistics(channels, posterior))
+        if shift:
+            eta = softmax(scores)
+            step = np.clip((posterior.T - eta) @ weights / (1 + (eta * (1 - eta)) @ weights), -1, 1)[:, None]
+            scores = scores + step
+        # Where noise and doubt look alike EM creeps, so only a large table takes small steps for the end.
+        change, last = largest_change(channels, before), change
+        if sources.is_large and change < min(_SHARPENING_SETTLED, _QUICK_DECAY * last):
+            break
+        if change > _QUICK_DECAY * last > 0 and error_rate(channels) > error_rate(before):
+            steps = {name: one - before[name] for name, one in channels.items()}
+            leap = min(change / max(last - change, TINY), _LONGEST_LEAP, _room(channels, steps))
+            channels, change = {name: one + leap * steps[name] for name, one in channels.items()}, 0.0
+            scores = scores + leap * step
+    return channels, scores
 
 
 def _room(channels: Channels, steps: Channels) -> float:

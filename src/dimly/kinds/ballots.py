@@ -16,6 +16,13 @@ from dimly.supervision.inputs import SORTED_ITEMS, as_column, common_index, id_i
 from dimly.supervision.options import finish, place
 
 # What a language model or its server says in place of an answer.
+# Nobody would name a class so.
+_REFUSAL = re.compile(
+    r"^\W*(as an ai\b|(i['’]?m |i am )?sorry, |i apologi[sz]e\b|i(['’]m| am)? (cannot|can['’]t|unable to|not able to) "
+    r"(answer|assist|classify|comply|determine|help|label|provide)\b)",
+    re.I,
+)
+# These may be classes too.
 _NO_ANSWER = re.compile(
     r"\b(errors?|unable|abstain|cannot|can't|sorry|unsure|unknown|unclear|refus\w+|timeout|n/a)\b", re.I
 )
@@ -207,18 +214,23 @@ def _without_strays(cells: Cells, vocabulary: Vocabulary, unknown: str) -> Cells
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
     if vocabulary.declared is not None:
         stray = np.array([unknown == "abstain" and not vocabulary.accepts(value) for value in distinct], dtype=bool)
+        dropped = stray
     else:
-        stray = _look_stray(cells.rows[codes >= 0], codes[codes >= 0], distinct, vocabulary)
-    if not stray.any():
+        refusals = np.array([bool(_REFUSAL.search(str(one))) for one in distinct], dtype=bool)
+        stray = refusals | _look_stray(cells.rows[codes >= 0], codes[codes >= 0], distinct, vocabulary)
+        dropped = stray if unknown == "abstain" else refusals
+
+    def remark(chosen: Array, what: str, fix: str = "") -> None:
+        if chosen.any():
+            examples = listed(distinct[i] for i in np.argsort(-counts, kind="stable") if chosen[i])
+            warn(f"{vocabulary.where}: {counts[chosen].sum():,} of {counts.sum():,} answers {what}: {examples}.{fix}")
+
+    fix = f" If they are none, pass {classes_option()} and {_abstain()}."
+    remark(stray & ~dropped, "look like no class, but are read as classes", fix)
+    remark(dropped, "name no class, and abstain")
+    if not dropped.any():
         return cells
-    found = f"{counts[stray].sum():,} of {counts.sum():,} answers"
-    examples = listed(distinct[i] for i in np.argsort(-counts, kind="stable") if stray[i])
-    if unknown == "error":
-        fix = f"If they are none, pass {classes_option()} and {_abstain()}."
-        warn(f"{vocabulary.where}: {found} look like no class, but are read as classes: {examples}. {fix}")
-        return cells
-    warn(f"{vocabulary.where}: {found} name no class, and abstain: {examples}.")
-    return cells._replace(values=cells.values.astype(object).mask(np.append(stray, False)[codes]))
+    return cells._replace(values=cells.values.astype(object).mask(np.append(dropped, False)[codes]))
 
 
 def _look_stray(rows: Array, codes: Array, distinct: list[Any], vocabulary: Vocabulary) -> Array:

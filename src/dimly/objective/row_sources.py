@@ -120,7 +120,7 @@ def largest_change(channels: Channels, before: Channels) -> float:
 
 
 def error_rate(channels: Channels) -> float:
-    """That of the voters' tables, in the source that errs most."""
+    """That of the voters' tables, in the source that errs most; or 1 where there is no such table."""
     return max((1 - np.einsum("akk->ak", one).mean() for one in channels.values() if one.ndim == 3), default=1.0)
 
 
