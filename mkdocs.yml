@@ -10,5 +10,5 @@ nav:
   - Use: [guide/production.md, guide/paper.md]
   - Concepts: [supervision.md, files.md, models.md, targets.md, command-line.md, pytorch.md, cluster.md]
   - Figures: [benchmarks.md, speed.md]
-  - Reference: [reference/python.md, reference/flags.md, glossary.md]
+  - Reference: [reference/python.md, reference/flags.md, reference/job.md, glossary.md]
   - Background: [method.md, architecture.md]

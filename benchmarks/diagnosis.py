@@ -137,8 +137,11 @@ def ranking(folder):
         ]
         held_out = [dimly.diagnose(model, X, y).score.model for model in models]
         true = [-log_loss(test_truth, model.predict_proba(test_X)) for model in models]
-        lines.append([kind, len(models), f"{spearmanr(held_out, true)[0]:.2f}"])
-    return markdown(["Evidence on digits", "Settings", "Spearman"], lines)
+        lines.append(f"{spearmanr(held_out, true)[0]:.2f} with {kind}")
+    return (
+        f"On digits, the held-out score ranks {len(models)} settings as their true log loss does. Spearman's "
+        f"correlation is {', '.join(lines)}."
+    )
 
 
 def cost(folder):

@@ -6,7 +6,7 @@ import timeit
 import tracemalloc
 from pathlib import Path
 
-from benchmarks.common import markdown, publish
+from benchmarks.common import publish
 from dimly.files import read_votes
 from tests.files.samples import RECORDS
 
@@ -40,7 +40,11 @@ if __name__ == "__main__":
                 path.write_text("".join(json.dumps(record) + "\n" for record in grown(records, size)))
                 costs.append(measured(path))
             (seconds, peak), (more_seconds, more_peak) = costs
-            lines.append([tool, f"{more_seconds:.1f}", f"{more_seconds / seconds:.1f}", f"{more_peak / peak:.1f}"])
-            print(*lines[-1], flush=True)
-    header = ["Export", f"Seconds for {SIZES[1]:,} items", "Times those of a tenth", "Times its memory"]
-    publish("exports", markdown(header, lines))
+            lines.append([more_seconds, more_seconds / seconds, more_peak / peak])
+            print(tool, *lines[-1], flush=True)
+    seconds, longer, larger = (f"{min(one):.1f} to {max(one):.1f}" for one in zip(*lines, strict=True))
+    publish(
+        "exports",
+        f"In {len(lines)} layouts of exports, {SIZES[1]:,} items take {seconds} s. That is {longer} times as long as a "
+        f"tenth of them, in {larger} times the memory.",
+    )

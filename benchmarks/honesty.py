@@ -66,11 +66,12 @@ def noisy_fit(signal, rate, seed):
 
 
 def noisy(pool, folder):
-    cases = list(product((0.4, 1.2, 3), (0.02, 0.15, 0.3)))
-    lines = [np.mean(list(pool.map(noisy_fit, [signal] * 3, [rate] * 3, range(3))), axis=0) for signal, rate in cases]
-    return markdown(
-        ["From the features", "As given", "dimly's labels"], [[f"{one:.3f}" for one in line] for line in lines]
-    )
+    lines, rates = [], (0.02, 0.15, 0.3)
+    for title, signal in (("weak", 0.4), ("fair", 1.2), ("strong", 3)):
+        runs = [np.mean(list(pool.map(noisy_fit, [signal] * 3, [rate] * 3, range(3))), axis=0) for rate in rates]
+        alone, given, ours = np.transpose(runs)
+        lines.append([f"dimly's, with {title} features ({alone.mean():.2f} alone)", *(f"{one:.3f}" for one in ours)])
+    return markdown(["Labels as given", *(f"{one:.3f}" for one in given)], lines)
 
 
 def districts(pool, folder):

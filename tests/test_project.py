@@ -14,7 +14,7 @@ PACKAGE = ROOT / "src" / "dimly"
 LAYERS = """
     __main__ cli review service jobs labelling checking report files diagnosis torch distributed estimators fitting
     models kinds features objective supervision estimation losses simplex findings archive limits errors arrays
-    parallel progress version
+    loopback parallel progress version
 """.split()  # noqa: SIM905
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 

@@ -1,8 +1,10 @@
-"""Write `docs/reference` from the docstrings and the flags' help. Run it with `make reference`."""
+"""Write `docs/reference` from the docstrings, the flags' help and the job's keys. Run it with `make reference`."""
 
 import inspect
+import json
 import re
 from pathlib import Path
+from typing import Annotated, get_args, get_origin
 
 import click
 
@@ -12,6 +14,10 @@ import dimly.files
 import dimly.losses
 import dimly.torch
 from dimly.cli.main import commands
+from dimly.jobs.job import Job
+from dimly.jobs.keys import Keys
+from dimly.jobs.sources import SOURCES
+from dimly.jobs.spec import SourceSpec
 
 # The names of `dimly` itself, by the package that they come from.
 SECTIONS = {
@@ -24,7 +30,11 @@ SECTIONS = {
 }
 MODULES = (dimly.losses, dimly.files, dimly.torch, dimly.distributed)
 # Of these, not every method is for users.
-METHODS = {"Table": ("text", "numbers", "to_frame"), "Groups": (), "Supervision": ()}
+METHODS = dict.fromkeys(("ChatModel", "Drift", "Groups", "Labelling", "Supervision"), ()) | {
+    "Diagnosis": ("confusion", "difference", "districts", "regression", "shares", "summary", "with_text"),
+    "Table": ("text", "numbers", "to_frame"),
+}
+TOML_TYPES = {str: "text", int: "whole number", float: "number", bool: "true or false", list: "list", dict: "table"}
 NOTE = "`make reference` writes this page from the {}."
 
 
@@ -37,7 +47,7 @@ def call(name, function):
     """A signature without its annotations."""
     parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
     plain = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
-    return name + re.sub(r"<function (\w+) at \w+>", r"\1", str(plain))
+    return name + re.sub(r"<function (\w+) at \w+>", r"\1", str(plain)).replace("<factory>", "...")
 
 
 def docstring(thing):
@@ -82,22 +92,58 @@ def python_page():
 
 def flags_page():
     yield from ("# Flags", NOTE.format("commands' help"))
+    of_fit = [(one.opts, one.help) for one in commands.commands["fit"].params if isinstance(one, click.Option)]
     for name in commands.commands:
         command, sections = commands.commands[name], {}
         context = click.Context(command)
         yield from (f"## dimly {name}", f"`dimly {name} {' '.join(command.collect_usage_pieces(context))}`")
         yield inspect.cleandoc(command.help).split("\b")[0].strip()
-        # Those that it shares with fit stand there.
-        shared = {one.name for one in commands.commands["fit"].params} if name in ("label", "inspect") else set()
-        for option in (one for one in command.params if one.name not in shared):
-            if isinstance(option, click.Option):
-                # No escape of a bar in a table's code suits both GitHub and the site.
-                flag = option.get_help_record(context)[0].replace("|", " or ")
-                sections.setdefault(getattr(option, "section", "Flag"), []).append((f"`{flag}`", option.help))
+        options = [one for one in command.params if isinstance(one, click.Option)]
+        shared = [one for one in options if name != "fit" and (one.opts, one.help) in of_fit]
+        for option in (one for one in options if one not in shared):
+            # No escape of a bar in a table's code suits both GitHub and the site.
+            flag = option.get_help_record(context)[0].replace("|", " or ")
+            sections.setdefault(getattr(option, "section", "Flag"), []).append((f"`{flag}`", option.help))
         yield from (table([title, "Meaning"], lines) for title, lines in sections.items())
+        if 0 < len(shared) < len(of_fit):
+            yield f"As for `dimly fit`: {', '.join(f'`{one.opts[0]}`' for one in shared)}."
 
 
-PAGES = {"python.md": python_page, "flags.md": flags_page}
+def toml_types(annotation):
+    origin, members = get_origin(annotation) or annotation, get_args(annotation)
+    if origin in TOML_TYPES or (inspect.isclass(origin) and issubclass(origin, Keys)):
+        return [TOML_TYPES.get(origin, "table")]
+    return [name for one in (members[:1] if origin is Annotated else members) for name in toml_types(one)]
+
+
+def keys_table(keys, without=()):
+    lines = [
+        (f"`{name}`", " or ".join(dict.fromkeys(toml_types(field.annotation))), as_default(field.default))
+        for name, field in keys.model_fields.items()
+        if name not in without
+    ]
+    return table(["Key", "Value", "Default"], lines)
+
+
+def as_default(value):
+    return f"`{json.dumps(value)}`" if isinstance(value, str | int | float) and value != "" else ""
+
+
+def job_page():
+    yield from ("# Job keys", NOTE.format("job's own definitions"))
+    yield "[The command line](../command-line.md#the-job-file) has an example, and the keys that are not like a flag."
+    tables = {name: field.default for name, field in Job.model_fields.items() if isinstance(field.default, Keys)}
+    yield from ("## At the top", keys_table(Job, tables))
+    for name, keys in tables.items():
+        yield from (f"## `[{name}]`", keys_table(type(keys)))
+    yield from ("## Every `[[source]]`", keys_table(SourceSpec))
+    for kind, spec in SOURCES.items():
+        needs = ", and ".join(" or ".join(f"`{key}`" for key in keys.split()) for keys in spec.needs)
+        yield from filter(None, (f"### {kind}", needs and f"It needs {needs}."))
+        yield keys_table(spec, SourceSpec.model_fields)
+
+
+PAGES = {"python.md": python_page, "flags.md": flags_page, "job.md": job_page}
 
 
 def text_of(name):

@@ -10,7 +10,7 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
-from dimly.checking.events import DRAWN, PAGE, RANDOM, Answer, Sheet
+from dimly.checking.events import PAGE, RANDOM, WHY_DRAWN, Answer, Sheet
 from dimly.checking.rows import as_typed, key_of
 from dimly.errors import DimlyError, listed, shown, warn
 from dimly.files.layout import NoRows
@@ -147,7 +147,7 @@ class AnswerFile:
 
         def n_shared(sheet: Sheet) -> int:
             drawn = {key: checks.history.rounds[name].why for key, name in sheet.rounds.items()}
-            marked = {key: why for key, why in asked.items() if why in DRAWN}
+            marked = {key: why for key, why in asked.items() if why in WHY_DRAWN}
             if 2 * sum(drawn.get(key) == why for key, why in marked.items()) < min(len(marked), len(drawn)):
                 return 0
             return len(asked.keys() & sheet.suggestions.keys())

@@ -8,7 +8,7 @@ from typing import Any
 
 RANDOM, TARGETED, PICKED, PAGE = "random", "targeted", "picked", "the page"
 # What the column `why` says of a row that was drawn.
-DRAWN = (RANDOM, TARGETED)
+WHY_DRAWN = (RANDOM, TARGETED)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dimly.archive import replacing
-from dimly.cli.printing import collected_warnings, say, working
+from dimly.cli.printing import collected_warnings, say, say_warnings, working
 from dimly.diagnosis.drift import Drift, drift_in
 from dimly.estimators.persistence import load
 from dimly.files.table import Table
@@ -26,9 +26,9 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
     if count := predictions.unfamiliar.sum():
         say(f"  {count:,} row(s) are unfamiliar: unlike all that the model learnt from, and so never accepted")
     if min_confidence or job.accuracy:
-        why = [f"are less sure than {min_confidence:g}"] * bool(min_confidence)
+        why = [f"are less sure than {min_confidence:g}"] if min_confidence else []
         why += [f"cannot be vouched for as {100 * job.accuracy:g}% right"] if job.accuracy else []
-        why += ["are unfamiliar"] * bool(count)
+        why += ["are unfamiliar"] if count else []
         say(f"  {frame['label'].isna().sum():,} of {len(frame):,} labels {' or '.join(why)}, and are left blank")
     if job.accuracy and not drift.shifted and frame["label"].isna().all():
         say("  To vouch for some, check more rows with dimly review, or ask for a lower --accuracy.")
@@ -49,5 +49,4 @@ def say_drift(drift: Drift, has_guarantee: bool) -> None:
 def say_how_read(files: list[Table], warnings: list[str]) -> None:
     for table in files:
         say(f"Read {table.path}: {'; '.join(table.notes)}")
-    for warning in warnings:
-        say(f"Warning: {warning}", "yellow")
+    say_warnings(warnings)

@@ -42,7 +42,7 @@ def describe(dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> 
         for source in y.named_sources():
             unit = "rows" if source.groups is None else "groups" if source.ties_rows else "pairs"
             size = f": {len(source):,} {unit}" if len(source) and not source.is_balance else ""
-            voters = f", from {listed(source.voters, 4)}" * (None not in source.voters)
+            voters = f", from {listed(source.voters, 4)}" if None not in source.voters else ""
             say(f"  {source.where}{size}{voters}")
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dimly.cli.printing import collected_warnings, say, working
+from dimly.cli.printing import collected_warnings, say, say_warnings, working
 from dimly.cli.results import show_frame
 from dimly.diagnosis.diagnose import diagnose
 from dimly.diagnosis.diagnosis import Diagnosis
@@ -62,8 +62,7 @@ def estimate(folder: Path, wanted: Wanted) -> None:
         say(part.title, "bold")
         show_frame(part.lines, _LINES, f"in {ESTIMATES[0]}")
         say(f"{part.note}\n")
-    for warning in warnings:
-        say(f"Warning: {warning}", "yellow")
+    say_warnings(warnings)
     say(f"Wrote {', '.join(ESTIMATES)} and methods.md to {folder}", "bold")
 
 
@@ -85,7 +84,7 @@ def _regression(diagnosis: Diagnosis, table: Table, wanted: Wanted) -> Found:
     )
     cluster = None if wanted.cluster is None else table.keys([wanted.cluster])
     found = diagnosis.regression(formula, data, family=family, cluster=cluster, width=wanted.width)
-    errors = "robust standard errors" + f" clustered by {shown(wanted.cluster)}" * (cluster is not None)
+    errors = "robust standard errors" + (f" clustered by {shown(wanted.cluster)}" if cluster is not None else "")
     note = (
         f"{'Log-odds' if family == 'logistic' else 'Coefficients'}, corrected by the checked rows, with {errors}. "
         "Worth is how many checks alone would be as precise."

@@ -149,9 +149,13 @@ def number_or_word(text: str) -> float | str:
         return text
 
 
+def _bounds_in(text: str) -> list[float]:
+    return [float(part.strip().removesuffix("%")) / (100 if "%" in text else 1) for part in text.split(":")]
+
+
 def target_in(text: str, flag: str = "--accuracy", may_be_all: bool = False) -> float:
     try:
-        share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+        (share,) = _bounds_in(text)
     except ValueError:
         share = 0
     if not (0 < share < 1 or (may_be_all and share == 1)):
@@ -173,7 +177,7 @@ def price_in(text: str) -> tuple[float, float]:
 def share_in(text: str) -> Any:
     """`0.3`, `30%`, or the bounds `0.2:0.4`."""
     try:
-        bounds = [float(part.strip().removesuffix("%")) / (100 if "%" in text else 1) for part in text.split(":")]
+        bounds = _bounds_in(text)
     except ValueError as error:
         raise DimlyError(f"--balance: {shown(text)} is not a share. Write 0.3, 30%, or the bounds 0.2:0.4.") from error
     return bounds[0] if len(bounds) == 1 else bounds

@@ -11,7 +11,7 @@ import numpy as np
 from dimly.checking.events import Copy, Event, Voter
 from dimly.cli import runs
 from dimly.cli.describing import describe
-from dimly.cli.printing import collected_warnings, say, working
+from dimly.cli.printing import collected_warnings, say, say_warnings, working
 from dimly.errors import DimlyError, listed, on_command_line, shown
 from dimly.estimators.base import encoder_for
 from dimly.estimators.leaks import warn_of_leaks
@@ -61,8 +61,7 @@ class Plan:
             warn_of_leaks(inputs.X, descriptions)
         if not quiet:
             describe(inputs.dataset, inputs.kinds, inputs.given if inputs.given.sources else None)
-        for warning in warnings:
-            say(f"Warning: {warning}", "yellow")
+        say_warnings(warnings)
         if not (columns := [one for one, kind in inputs.kinds.items() if kind == "text"]):
             raise DimlyError(f"{job.data} has no column of free text to send. Name it with --text.")
         questions = Questions.of({one: inputs.dataset.table.text(one) for one in columns})

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import dimly
 from dimly.cli.applying import say_drift
-from dimly.cli.printing import collected_warnings, say, working
+from dimly.cli.printing import collected_warnings, if_it_can_be_judged, say, working
 from dimly.cli.results import print_verdict
 from dimly.cli.runs import conclude
 from dimly.diagnosis.drift import Drift
@@ -19,7 +19,6 @@ from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml
 from dimly.jobs.outputs import OUTPUTS, write_model, write_summary
 from dimly.report.page import source_flags
-from dimly.supervision.core import Supervision
 
 _PREDICTIONS = "predictions"
 
@@ -48,13 +47,11 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
             if job.diagnose and arguments["rows"] is not None:
                 with working("Judging the result on a sample"):
                     X, y = dimly.distributed.sample(folder, features=arguments["features"], seed=job.seed, **shared)
-                    diagnosis = _diagnosed(
-                        model,
-                        X,
-                        y if arguments["balance"] is None else y + arguments["balance"],
-                        Path(folder).name,
-                        stage,
-                    )
+                    y = y if arguments["balance"] is None else y + arguments["balance"]
+                    with if_it_can_be_judged():
+                        found = dimly.diagnose(model, X, y)
+                        dimly.write_report(found, stage / "report.html", title=f"a sample of {Path(folder).name}")
+                        diagnosis = found
                 summary |= {} if diagnosis is None else diagnosis.summary() | {"sample_rows": len(X)}
         written = [f"{_PREDICTIONS}/"] if (stage / _PREDICTIONS).exists() else []
         written += write_summary(summary, stage)
@@ -63,16 +60,6 @@ def fit(job: Job, out: Path, scheduler: str | None, checkpoint: Path | None) -> 
     if diagnosis is not None:
         say(f"Judged on a sample of {summary['sample_rows']:,} rows.")
         print_verdict(diagnosis.judgement, source_flags(diagnosis))
-
-
-def _diagnosed(model: WeakClassifier, X: Any, y: Supervision, name: str, stage: Path) -> Any:
-    try:
-        diagnosis = dimly.diagnose(model, X, y)
-        dimly.write_report(diagnosis, stage / "report.html", title=f"a sample of {name}")
-    except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
-        warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
-        return None
-    return diagnosis
 
 
 def inspect(job: Job) -> None:

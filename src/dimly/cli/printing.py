@@ -1,4 +1,4 @@
-"""What the commands print: progress, warnings, and how the files were understood."""
+"""What the commands print: lines, tables, progress and warnings."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dimly import progress
-from dimly.errors import DimlyWarning, on_command_line
+from dimly.errors import DimlyWarning, on_command_line, warn
 
 _PIPE_WIDTH = 200
 
@@ -76,3 +76,17 @@ def collected_warnings() -> Iterator[list[str]]:
         warnings.simplefilter("always", DimlyWarning)
         warnings.showwarning = keep  # type: ignore[assignment]
         yield found
+
+
+def say_warnings(found: Iterable[str]) -> None:
+    for warning in found:
+        say(f"Warning: {warning}", "yellow")
+
+
+@contextmanager
+def if_it_can_be_judged() -> Iterator[None]:
+    """A fit that took long is not lost to a fault in its diagnosis."""
+    try:
+        yield
+    except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
+        warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")

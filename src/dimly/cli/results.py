@@ -44,16 +44,13 @@ def print_ending(diagnosis: Diagnosis | MultiLabelDiagnosis | None, last: list[s
 
 def print_strays(summary: dict[str, Any]) -> None:
     """How many rows fit no class."""
-    found = (
-        [f"{summary['other']['rows']:,} row(s) are labelled {shown(summary['other']['class'])}."]
-        if "other" in summary
-        else []
-    )
-    found += [f"{summary['unfamiliar']:,} row(s) are unfamiliar: unlike all that the model learnt from."] * bool(
-        summary["unfamiliar"]
-    )
+    found = []
+    if other := summary.get("other"):
+        found.append(f"{other['rows']:,} row(s) are labelled {shown(other['class'])}.")
+    if count := summary["unfamiliar"]:
+        found.append(f"{count:,} row(s) are unfamiliar: unlike all that the model learnt from.")
     if found:
-        say(" ".join(found) + " report.html shows what they are." * bool(summary.get("themes")))
+        say(" ".join(found) + (" report.html shows what they are." if summary.get("themes") else ""))
 
 
 def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[str, Any]) -> None:
@@ -79,7 +76,7 @@ def show_frame(frame: Any, most: int, where: str) -> None:
 def print_evaluation(result: Evaluation) -> None:
     say(
         f"{result.n_rows:,} labelled rows"
-        + f", of which {result.n_unfamiliar:,} are unfamiliar" * bool(result.n_unfamiliar),
+        + (f", of which {result.n_unfamiliar:,} are unfamiliar" if result.n_unfamiliar else ""),
         "bold",
     )
     say(

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dimly.cli import runs
-from dimly.cli.printing import collected_warnings, say, working
+from dimly.cli.printing import collected_warnings, say, say_warnings, working
 from dimly.jobs.job_file import read_job
 from dimly.review.server import serving
 from dimly.review.session import ReviewSession
@@ -14,8 +14,7 @@ from dimly.review.session import ReviewSession
 def review(folder: Path, port: int, opens_browser: bool) -> None:
     with working("Reading"), collected_warnings() as warnings:
         session = ReviewSession(folder)
-    for warning in warnings:
-        say(f"Warning: {warning}", "yellow")
+    say_warnings(warnings)
     with closing(session), collected_warnings(), serving(session, port) as address:
         say(f"Review at {address}", "bold")
         say(f"Each answer is saved in {folder} at once. Finish on the page to refit, or stop with Ctrl+C.")

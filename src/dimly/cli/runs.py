@@ -12,10 +12,10 @@ from dimly.checking.folder import ANSWERS
 from dimly.checking.reviewers import agreement_in_words, pairs_of
 from dimly.cli import results
 from dimly.cli.describing import describe, describe_columns
-from dimly.cli.printing import collected_warnings, for_terminal, say, working
+from dimly.cli.printing import collected_warnings, for_terminal, if_it_can_be_judged, say, say_warnings, working
 from dimly.diagnosis.diagnose import diagnose
 from dimly.diagnosis.diagnosis import Diagnosis
-from dimly.errors import DimlyError, listed, on_command_line, warn
+from dimly.errors import DimlyError, listed, warn
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.leaks import warn_of_leaks
 from dimly.files.writing import check_not_inputs, set_aside, staged_folder
@@ -23,7 +23,7 @@ from dimly.fitting.state import Settled
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.batches import batches_of
 from dimly.jobs.dataset import Dataset, placed_in
-from dimly.jobs.goals import goal_of
+from dimly.jobs.goals import Goal, goal_of
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import is_as_written
@@ -63,20 +63,13 @@ def fit(
             if (unused := model.state_.encoder.unused) and not quiet:
                 say(f"  not used, since they are constant or only repeat the groups' make-up: {listed(unused)}")
             summary, diagnosis, sheet = dict[str, Any](), None, None
-            with working("Judging the result"), placed_in(dataset.table):
-                try:
-                    if job.diagnose:
-                        found = diagnose(model, X, y, **job.aims)
-                        batches = batches_of(dataset, found) if isinstance(found, Diagnosis) else None
-                        if goal is not None:
-                            found.judgement = goal.progress(found.standing).told_in(found.judgement)
-                        if labelling is not None:
-                            found.judgement = replace(found.judgement, result=[labelling.agreement_in_words])
-                        summary, diagnosis = write_diagnosis(found, dataset, stage, notes, batches), found
-                    if has_rows_to_ask(inputs):
-                        sheet = NextSheet(inputs, model.state_, diagnosis)
-                except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
-                    warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
+            with working("Judging the result"), placed_in(dataset.table), if_it_can_be_judged():
+                if job.diagnose:
+                    found = _diagnosed(model, inputs, goal, labelling)
+                    batches = batches_of(dataset, found) if isinstance(found, Diagnosis) else None
+                    summary, diagnosis = write_diagnosis(found, dataset, stage, notes, batches), found
+                if has_rows_to_ask(inputs):
+                    sheet = NextSheet(inputs, model.state_, diagnosis)
             fitted = write_fit(model, dataset, X, inputs.kinds, stage, inputs.is_exact, diagnosis)
             fitted |= {} if labelling is None else {"labelling": labelling.summary()}
             written = write_summary(summary := fitted | {"warnings": warnings, "notes": notes} | summary, stage)
@@ -86,19 +79,31 @@ def fit(
     if not quiet:
         said = [] if diagnosis is None else list(map(for_terminal, diagnosis.judgement.findings))
         conclude(model, [one for one in warnings if one not in said])
-        results.print_strays(summary)
-        if diagnosis is not None:
-            results.print_tables(diagnosis, summary)
-        say(f"Wrote {', '.join(written)} to {out}", "bold")
-        if ANSWERS in written:
-            say(f"Your {sum(map(bool, inputs.checks.history.labels.values())):,} answers are kept in {ANSWERS}.")
-        for note in (one for one in notes if one not in summary.get("lead", ())):
-            say(note, "bold")
-        how = f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}."
-        results.print_ending(
-            diagnosis, [how] if SHEET in written and inputs.checks.history.sheets[-1].suggestions else []
-        )
+        _say_the_result(inputs, diagnosis, summary, written)
     return model
+
+
+def _diagnosed(model: Any, inputs: Inputs, goal: Goal | None, labelling: Labelling | None) -> Any:
+    found = diagnose(model, inputs.X, inputs.y, **inputs.job.aims)
+    if goal is not None:
+        found.judgement = goal.progress(found.standing).told_in(found.judgement)
+    if labelling is not None:
+        found.judgement = replace(found.judgement, result=[labelling.agreement_in_words])
+    return found
+
+
+def _say_the_result(inputs: Inputs, diagnosis: Any, summary: dict[str, Any], written: list[str]) -> None:
+    out, history = inputs.folder.path, inputs.checks.history
+    results.print_strays(summary)
+    if diagnosis is not None:
+        results.print_tables(diagnosis, summary)
+    say(f"Wrote {', '.join(written)} to {out}", "bold")
+    if ANSWERS in written:
+        say(f"Your {sum(map(bool, history.labels.values())):,} answers are kept in {ANSWERS}.")
+    for note in (one for one in summary["notes"] if one not in summary.get("lead", ())):
+        say(note, "bold")
+    how = f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}."
+    results.print_ending(diagnosis, [how] if SHEET in written and history.sheets[-1].suggestions else [])
 
 
 def _of_the_reviewers(inputs: Inputs) -> list[str]:
@@ -121,8 +126,7 @@ def inspect(job: Job, out: Path | None) -> None:
             with placed_in(inputs.dataset.table):
                 check_described(evidence := resolve(y, len(y), other=job.other))
                 warn_of_leaks(inputs.X, evidence.classes)
-    for warning in warnings:
-        say(f"Warning: {warning}", "yellow")
+    say_warnings(warnings)
     say("Nothing was fitted or written.", "dim")
 
 
@@ -154,8 +158,7 @@ def cluster(job: Job, n_clusters: int, balance: Any, out: Path) -> None:
 
 
 def conclude(model: Any, warnings: list[str]) -> None:
-    for warning in warnings:
-        say(f"Warning: {warning}", "yellow")
+    say_warnings(warnings)
     others = list(dict.fromkeys(recipe.model for recipe in model.state_.recipes if recipe.model != model.model_))
     blended = f", averaged with {' and '.join(others)}" if others else ""
     if model.n_features_in_:

@@ -9,8 +9,9 @@ from pathlib import Path
 from dimly import limits
 from dimly.cli.printing import say
 from dimly.errors import DimlyError
+from dimly.loopback import is_loopback
 from dimly.service.app import create_app
-from dimly.service.listening import is_loopback, listening
+from dimly.service.listening import listening
 from dimly.service.model import ModelFile
 
 _TOKEN, _SHORTEST_TOKEN = "DIMLY_TOKEN", 16

@@ -115,9 +115,8 @@ def accuracy_table(audit: Audit) -> Any:
     checks, sample, target = audit.checks, audit.sample, audit.target
     estimates = {name: Measured.of(audit, name).accuracy() for name in ("labels", "predictions")}
     tables = {name: audit.unchecked(name)[checks.rows] for name in estimates}
-    if voted := [one for one in audit.given.of(Voted) if len(one)]:
-        tallies = (one.membership(audit.n_rows).T.tocsr()[checks.rows] @ one.tally() for one in voted)
-        tables[MAJORITY] = sum(tallies, np.full(checks.labels.shape, TINY))
+    if any(map(len, audit.given.of(Voted))):
+        tables[MAJORITY] = audit.given.tally(checks.rows) + TINY
         estimates[MAJORITY] = mean(Target().credit(tables[MAJORITY], checks.truth), sample)
     if len(checks.rows) and audit.evidence.weak:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]

@@ -12,7 +12,6 @@ from dimly.fitting.effort import Stream
 from dimly.fitting.multilabel import MultiLabelState
 from dimly.fitting.state import State
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.voted import Voted
 
 
 def picks(state: State, posterior: Array, evidence: Evidence, encoded: Matrix, count: int) -> Array:
@@ -35,8 +34,7 @@ def reasons(state: State, posterior: Array, evidence: Evidence, rows: Array) -> 
     """Why each row was picked."""
     if isinstance(state, MultiLabelState):
         return [f"least sure of {state.classes[k]}" for k in np.abs(posterior[rows] - 0.5).argmin(axis=1)]
-    tallies = [one.membership(evidence.n_rows).T.tocsr()[rows] @ one.tally() for one in evidence.of(Voted)]
-    tally, covered = sum(tallies, np.zeros_like(posterior[rows])), evidence.covered()[rows]
+    tally, covered = evidence.tally(rows), evidence.covered()[rows]
     cases = {
         "no source covers it": ~covered,
         "the sources disagree": np.count_nonzero(tally, axis=1) > 1,

@@ -44,7 +44,7 @@ from dimly.supervision.voted import Voted
 _SOME_COPIES = 0.05
 
 
-class Checks(NamedTuple):
+class CheckedRows(NamedTuple):
     """The checked rows' true classes, and their held-out probabilities with and without their weak evidence."""
 
     rows: Array
@@ -204,7 +204,7 @@ class Audit:
         return posterior_given(self.evidence, self.channels, scores, self.state.vote_weights, self.objective)
 
     @cached_property
-    def checks(self) -> Checks:
+    def checks(self) -> CheckedRows:
         """What the fit would have said of the checked rows, had it not known their labels."""
         rows = self.sample.checked
         scores, labels = self.out_of_fold, softmax(self.out_of_fold[:, rows])
@@ -217,7 +217,7 @@ class Audit:
             )
             posterior = posterior_given(rest, channels, scores, vote_weights)
             labels[:, part] = self._delivered(posterior, rest)[:, rows[part]]
-        return Checks(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
+        return CheckedRows(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
 
     def _delivered(self, posterior: Array, evidence: Evidence) -> Array:
         return delivered(posterior, evidence, self.out_of_fold, self.state.vote_weights, self.learners.copies)

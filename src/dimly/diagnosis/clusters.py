@@ -1,6 +1,5 @@
 """The diagnosis of a clustering."""
 
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +85,7 @@ class ClusterDiagnosis:
         return self.verdict
 
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{escape(self.verdict)}</pre>{self.clusters.to_html(index=False)}'
+        return self.judgement.as_html() + str(self.clusters.to_html(index=False))
 
 
 def _typical(encoder: Encoder, table: Any, points: Matrix, rows: Array, labels: Array) -> Any:

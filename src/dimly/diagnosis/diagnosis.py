@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property, partial
-from html import escape
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,12 +44,15 @@ class Diagnosis:
     accepted : For each row, whether its label is exact, or can be accepted at the accuracy that was asked for.
     drivers : The words and columns that go with each class.
     unfamiliar, themes : Which rows are unlike all that was learnt; and what those and the `other` rows are about.
-    sources : What the others' held-out score loses without each source, flags, and Krippendorff's alpha.
-    annotators : Each voter's count, coverage and accuracy, beside the majority vote.
+    sources : `worth` is what the others' held-out score loses without a source, on up to 10,000 rows, and `points` the
+        accuracy that the labels lose. `flag` marks a copy, and a source that checks or totals show to harm. It also
+        has Krippendorff's alpha.
+    annotators : Each voter's count, coverage, family and estimated accuracy, beside the majority vote.
     rules : Each rule's coverage, overlap, conflicts and precision.
     uncovered : The rows where no rule fires.
-    suspects : Every statement, worst first, with the given value, a suggestion and the reason.
-    next : The rows to label, or pools to retest, that would help most.
+    suspects : Every statement, worst first, with a `suggestion`, its `doubt` and the `reason`. All of a row's votes are
+        one statement.
+    next : The rows to label, or pools to retest, that would help most, within `budget`.
     methods, checks : A paragraph for a paper; and each checked row's answer, chance, weight and held-out probabilities.
     calibration, group_shares : Predicted against observed evidence, out of fold.
 
@@ -63,9 +65,9 @@ class Diagnosis:
     ['labels', 'predictions']
     """
 
-    def __init__(self, study: Audit, budget: int, target: float = USUAL_TARGET, focus: Any = None) -> None:
-        self._audit, self.budget, self.target = study, budget, target
-        names = list(map(str, study.classes))
+    def __init__(self, audit: Audit, budget: int, target: float = USUAL_TARGET, focus: Any = None) -> None:
+        self._audit, self.budget, self.target = audit, budget, target
+        names = list(map(str, audit.classes))
         if focus is not None and str(focus) not in names:
             raise DimlyError(f"The focus {shown(focus)} is not a class. {suggestion(focus, names)}")
         self._focus = None if focus is None else names.index(str(focus))
@@ -301,4 +303,4 @@ class Diagnosis:
             for title, table in tables.items()
             if len(table)
         ]
-        return f'<pre style="white-space: pre-wrap">{escape(self.verdict)}</pre>{"".join(parts)}'
+        return self.judgement.as_html() + "".join(parts)

@@ -10,26 +10,12 @@ import pandas as pd
 from scipy.special import log_ndtr, xlogy
 
 from dimly.arrays import Array
+from dimly.diagnosis.traits import column_name, gap_in_words, measure_in_words, token_in_words
 from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.base import WeakEstimator, state_of
 from dimly.estimators.scoring import unwrapped
-from dimly.features.columns import Category
-from dimly.features.reading import EMPTY, measured_columns
-from dimly.fitting.profile import (
-    ASIDE,
-    CONFIDENCE,
-    DISTANCE,
-    FIRST,
-    LENGTH,
-    NUMBER,
-    RARITY,
-    USUALNESS,
-    Seen,
-    Tokens,
-    hashes_of,
-    n_above,
-    tokens_of,
-)
+from dimly.features.reading import measured_columns
+from dimly.fitting.profile import CONFIDENCE, NUMBER, Seen, Tokens, n_above
 from dimly.fitting.state import State
 from dimly.supervision.target import SeveralLabels
 
@@ -179,10 +165,6 @@ def _log_p(one: Array, n_one: int, other: Array, n_other: int) -> Array:
     return np.asarray(np.log(2) + log_ndtr(-np.sqrt(2 * np.maximum(gain, 0))))
 
 
-def _name_of(state: State, position: int) -> str:
-    return state.encoder.names[position] if state.encoder.names else f"column {position}"
-
-
 def _of_tokens(state: State, seen: Seen, tokens: dict[int, Tokens]) -> Iterator[_Traits]:
     for j, own in tokens.items():
         hashes = np.union1d(own.hash, state.profile.tokens[j][0])
@@ -195,37 +177,24 @@ def _of_tokens(state: State, seen: Seen, tokens: dict[int, Tokens]) -> Iterator[
         before = np.array([counts, np.maximum(counts, 1)])[:, common]
 
         def words(i: int, j: int = j, hashes: Array = hashes[common]) -> str:
-            return _token_in_words(state, seen, j, hashes[i])
+            return token_in_words(state, seen, j, hashes[i])
 
         yield _Traits(
-            "words" if j in seen.rows.words else "columns", _name_of(state, j), before, now[common], words, _MOST_TRAITS
+            "words" if j in seen.rows.words else "columns",
+            column_name(state, j),
+            before,
+            now[common],
+            words,
+            _MOST_TRAITS,
         )
-
-
-def _token_in_words(state: State, seen: Seen, j: int, wanted: int) -> str:
-    """The profile has only its hash, so it is sought in the new rows, and in what the model itself keeps."""
-    is_text, column = j in seen.rows.words, shown(_name_of(state, j))
-    own = {word for text in seen.rows.words[j] for word in tokens_of(text)} if is_text else set(seen.rows.names[j])
-    levels = [
-        name for one in state.encoder.others if isinstance(one, Category) and one.position == j for name in one.levels
-    ]
-    known = [*own, *state.familiarity.words.get(j, ()), *levels]
-    found = [known[i] for i in np.flatnonzero(hashes_of(known) == wanted)[:1]]
-    if "text" not in state.encoder.kinds and is_text:
-        return f"have a number in {f'column {found[0]}' if found else 'a certain column'}"
-    if is_text and found and found[0].startswith(FIRST):
-        return f"begin {column} with {shown(found[0].removeprefix(FIRST))}"
-    if is_text:
-        return f"have {f'the word {shown(found[0])}' if found else 'a certain word'} in {column}"
-    return f"have no {column}" if found == [EMPTY] else f"have {shown(found[0]) if found else 'a value'} as {column}"
 
 
 def _of_measures(state: State, seen: Seen, tokens: dict[int, Tokens]) -> Iterator[_Traits]:
     profile = state.profile
     if len(profile.gaps):
-        names = [_name_of(state, j) for j in measured_columns(state.encoder)]
+        names = [column_name(state, j) for j in measured_columns(state.encoder)]
         for name, before, lacking in zip(names, profile.gaps, seen.rows.gaps.sum(axis=0), strict=True):
-            yield _Traits("columns", name, np.full((2, 1), before), np.array([lacking]), partial(_lacking, name))
+            yield _Traits("columns", name, np.full((2, 1), before), np.array([lacking]), partial(gap_in_words, name))
     now = n_above(profile.measures(seen, tokens, state.target), profile.cuts)
     for m, (measure, j) in enumerate(profile.measure_names):
         what = (
@@ -235,36 +204,12 @@ def _of_measures(state: State, seen: Seen, tokens: dict[int, Tokens]) -> Iterato
             if measure != NUMBER and j in seen.rows.words
             else "columns"
         )
-        column = "" if j < 0 else _name_of(state, state.encoder.dense_positions[j] if measure == NUMBER else j)
+        column = "" if j < 0 else column_name(state, state.encoder.dense_positions[j] if measure == NUMBER else j)
 
         def words(i: int, m: int = m, measure: str = measure, j: int = j, column: str = column) -> str:
-            return _measure_in_words(state, measure, j, shown(column), profile.cuts[i, m], i, j in seen.rows.words)
+            return measure_in_words(state, measure, j, shown(column), profile.cuts[i, m], i, j in seen.rows.words)
 
         yield _Traits(what, column, profile.above[:, :, m].astype(int), now[:, m], words)
-
-
-def _lacking(column: str, _: int) -> str:
-    return f"have no {shown(column)}"
-
-
-def _measure_in_words(state: State, measure: str, j: int, column: str, cut: float, level: int, is_text: bool) -> str:
-    if measure == NUMBER and j < state.encoder.n_dense_numbers:
-        value = round(state.encoder.value_of(j, cut - ASIDE[level]), 9)
-        digits = np.format_float_positional(value, 4, fractional=False, trim="-")
-        return f"have {column} above {digits}" if ASIDE[level] > 0 else f"have {column} of {digits} or more"
-    if measure == RARITY:
-        many = f"over {cut:.0%} " * bool(cut > 0.005)
-        return f"have {many}rare or new words in {column}" if is_text else f"have a rare or new {column}"
-    if measure == USUALNESS:
-        what = "words" if is_text else "a value"
-        return f"have {what} in {column} that typically {np.exp(cut):,.0f} or more of the model's rows had"
-    if measure == LENGTH:
-        return f"have {max(np.floor(cut), 1):.0f} or more different words in {column}"
-    return {
-        NUMBER: f"lie on one side of the usual {column}",
-        DISTANCE: "have vectors far from the average",
-        CONFIDENCE: f"get a confidence above {cut:.2f}",
-    }[measure]
 
 
 def _of_outputs(state: State, seen: Seen) -> Iterator[_Traits]:

@@ -55,7 +55,7 @@ def paragraph(audit: Audit, accuracy: Any, estimated: str = "") -> str:
             "There are too few checks to correct an estimate, so class shares rest on the sources' own assumptions."
         )
     rounds = len(np.unique(audit.sample.round[audit.sample.chance > 0]))
-    cited = [_PAPER, *[_CORRECTION] * is_corrected, *[_ROUNDS] * (rounds > 1)]
+    cited = [_PAPER, *([_CORRECTION] if is_corrected else []), *([_ROUNDS] if rounds > 1 else [])]
     return f"{' '.join(filter(None, [*parts, estimated]))}\n\nReferences: {'; '.join(cited)}.\n"
 
 
@@ -64,14 +64,15 @@ def _sources(audit: Audit) -> str:
     for source in (one for one in audit.given.sources if one.is_balance or (one.is_observed and len(one))):
         kind = "exact labels" if isinstance(source, Exact) else source.kind
         who = "rule" if isinstance(source, PseudoLabels) else "voter"
-        voters = f" from {len(source.voters):,} {who}{'s' * (len(source.voters) > 1)}" * (None not in source.voters)
-        size = f" on {len(source):,} {'rows' if source.groups is None else 'groups'}" * (not source.is_balance)
-        described.append(f"{kind}{voters}{size}" + f" ({shown(source.name)})" * (source.name != source.kind))
+        voters = (
+            f" from {len(source.voters):,} {who}{'s' * (len(source.voters) > 1)}" if None not in source.voters else ""
+        )
+        size = "" if source.is_balance else f" on {len(source):,} {'rows' if source.groups is None else 'groups'}"
+        described.append(f"{kind}{voters}{size}" + (f" ({shown(source.name)})" if source.name != source.kind else ""))
     encoder = audit.state.encoder
     models = dict.fromkeys(one.model for one in encoder.others if isinstance(one, TextVector | Image))
-    features = f"{encoder.n_columns:,} feature column(s)" + f", read with the pretrained {listed(models)}" * bool(
-        models
-    )
+    pretrained = f", read with the pretrained {listed(models)}" if models else ""
+    features = f"{encoder.n_columns:,} feature column(s){pretrained}"
     return (
         f"We classified {audit.sample.n_rows:,} rows as {listed(audit.classes, 12)} with dimly {__version__} (seed "
         f"{audit.settings.seed}), using {features if encoder.n_columns else 'no features'}. Its sources were: "
@@ -92,9 +93,13 @@ def _drawing(audit: Audit) -> str:
     return (
         f"For checking, {is_drawn.sum():,} rows were drawn {how}{f', in {rounds} rounds' * (rounds > 1)}; "
         f"{f'{skipped:,}' if skipped else 'none'} of them {'was' if skipped < 2 else 'were'} skipped."
-        + f" Another {picked:,} rows with exact labels were picked, and not drawn." * bool(picked)
-        + f" {unreached:,} rows had no chance of being drawn." * bool(unreached)
-        + " The intervals allow for the rows left unchecked in this way having any class." * bool(skipped or unreached)
+        + (f" Another {picked:,} rows with exact labels were picked, and not drawn." if picked else "")
+        + (f" {unreached:,} rows had no chance of being drawn." if unreached else "")
+        + (
+            " The intervals allow for the rows left unchecked in this way having any class."
+            if skipped or unreached
+            else ""
+        )
     )
 
 
@@ -117,5 +122,5 @@ def _voters(audit: Audit) -> str:
                 )
                 found.append((own.sum(), f"{shown(source.name if name is None else name)} on {figures}"))
     lines = [line for _, line in sorted(found, key=lambda pair: -pair[0])]
-    more = f"; {len(lines) - _VOTERS:,} less active voters are not listed" * (len(lines) > _VOTERS)
-    return f"The voters agreed with the checks as follows: {'; '.join(lines[:_VOTERS])}{more}." * bool(lines)
+    more = f"; {len(lines) - _VOTERS:,} less active voters are not listed" if len(lines) > _VOTERS else ""
+    return f"The voters agreed with the checks as follows: {'; '.join(lines[:_VOTERS])}{more}." if lines else ""

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,7 @@ class MultiLabelDiagnosis:
         verdicts = {label: one.judgement for label, one in self.labels.items()}
         worst = max(verdicts.values(), key=lambda one: _STATUSES.index(one.status))
         concerned = [label for label, one in verdicts.items() if one.headline == worst.headline]
-        headline = worst.headline + f" This concerns {listed(concerned)}." * (len(concerned) < len(verdicts))
+        headline = worst.headline + (f" This concerns {listed(concerned)}." if len(concerned) < len(verdicts) else "")
         whole = self.accuracy.loc["labels"]
         weakest = self.by_label["accuracy"].fillna(1).idxmin()
         sentences = worst.accuracy
@@ -90,7 +89,7 @@ class MultiLabelDiagnosis:
         for label, one in verdicts.items():
             for line in one.plain_findings:
                 said[line].append(label)
-        findings = [f"For {listed(own)}: " * (len(own) < len(verdicts)) + line for line, own in said.items()]
+        findings = [(f"For {listed(own)}: " if len(own) < len(verdicts) else "") + line for line, own in said.items()]
         assumptions = list(dict.fromkeys(line for one in verdicts.values() for line in one.assumptions))
         is_confirmed = whole["n"] and any(one.colour == "green" for one in verdicts.values()) and worst.status == "good"
         advice = (
@@ -165,4 +164,4 @@ class MultiLabelDiagnosis:
         return self.verdict
 
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{escape(self.verdict)}</pre>{self.by_label.to_html(na_rep="")}'
+        return self.judgement.as_html() + str(self.by_label.to_html(na_rep=""))

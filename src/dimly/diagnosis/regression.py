@@ -15,7 +15,6 @@ from dimly.errors import DimlyError, RowError, check_choice, listed, option, sho
 from dimly.estimation import LEAST_CHECKS
 from dimly.estimation.regression import Model, Regression, Separated, checks_for
 from dimly.supervision.inputs import as_column, common_index, pandas_index
-from dimly.supervision.voted import Voted
 
 LABEL = "label"
 # With fewer checks for each term, in a group, or of clusters, the intervals do not hold.
@@ -186,8 +185,7 @@ def _check_terms(names: list[str], model: Model, truth: Array, checked: Array, i
 
 def _from_weak_labels(audit: Audit, model: Model, kind: Array, beliefs: Array) -> Array:
     """The majority vote is taken for the truth, or the likeliest class where nobody voted. NaN if that separates."""
-    tallies = (one.membership(audit.n_rows).T @ one.tally() for one in audit.given.of(Voted))
-    labels = sum((one[: len(beliefs)] for one in tallies), 1e-3 * beliefs).argmax(axis=1)
+    labels = (audit.given.tally(np.arange(len(beliefs))) + 1e-3 * beliefs).argmax(axis=1)
     try:
         return model.solved(np.eye(len(model.terms))[:, kind[labels]])
     except Separated:

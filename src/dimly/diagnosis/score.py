@@ -38,12 +38,10 @@ def held_out_score(audit: Audit) -> HeldOutScore | None:
     if not audit.can_hold_out:
         return None
     held_out, folds = audit.held_out, range(audit.held_out.n_folds)
-    judges = [
-        held_out.testing(fold).with_channels(audit.channels_from(held_out.folds.split(fold)[0])) for fold in folds
-    ]
+    tests = [held_out.testing(fold).with_channels(audit.channels_from(held_out.folds.split(fold)[0])) for fold in folds]
 
     def losses(fold: int, scores: Array) -> Array:
-        return held_out.by_unit(statement_losses(judges[fold], held_out.padded(fold, audit.fair(scores))), fold)
+        return held_out.by_unit(statement_losses(tests[fold], held_out.padded(fold, audit.fair(scores))), fold)
 
     plain = [losses(fold, audit.featureless_scores[fold]) for fold in folds]
     tried = np.array([[losses(fold, scale * audit.fold_scores[fold]) for fold in folds] for scale in _scales(audit)])

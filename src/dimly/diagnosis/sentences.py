@@ -112,7 +112,7 @@ def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
         errors += f" The median vote's is {table.loc[MAJORITY, 'mae']:.2f}." if MAJORITY in table.index else ""
     if EXACT_ALONE not in table.index:
         return [f"Predictions are {predictions}, measured on {n:,} labels that were held out.{errors}"]
-    alone = f" From the exact labels alone they would get {figure(table.loc[EXACT_ALONE])[0]}." * compares
+    alone = f" From the exact labels alone they would get {figure(table.loc[EXACT_ALONE])[0]}." if compares else ""
     return [labels + errors, f"Predictions for new rows are {predictions}.{alone}"][: 1 + has_features]
 
 
@@ -132,7 +132,7 @@ def _accepted(accepting: Acceptance) -> list[str]:
     if not (count := accepting.accepted.sum()):
         return [f"No unchecked label can yet be accepted as {level} right."]
     lacking = listed(measured.target.classes[k] for own, _ in accepting.lacking for k in own)
-    each = f", class by class{f'; none of {lacking}' * bool(lacking)}" * accepting.is_by_class
+    each = f", class by class{f'; none of {lacking}' * bool(lacking)}" if accepting.is_by_class else ""
     return [
         f"{count:,} of the {n_open:,} unchecked labels are accepted: at least {level} right, at 95% confidence{each}."
     ]
@@ -157,7 +157,7 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
     if more:
         return f"Next: check about {more:,} more rows, to accept the surest labels as {level} right."
     if accepting.accepted.any():
-        others = ", and check the others or leave them out" * int(accepting.accepted.sum() < unchecked)
+        others = ", and check the others or leave them out" if accepting.accepted.sum() < unchecked else ""
         return f"Next: use the accepted labels{others}."
     if checked < _ENOUGH / 2 and labels["upper"] - labels["lower"] > 0.1:
         return f"Next: check {batch:,} more rows, to narrow the interval and improve the labels."

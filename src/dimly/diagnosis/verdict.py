@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -16,27 +17,6 @@ from dimly.diagnosis.score import HeldOutScore
 from dimly.errors import listed
 from dimly.estimation import CONFIRMING_CHECKS
 from dimly.findings import UNDETERMINED, Finding
-
-
-def _said(findings: Iterable[Finding], role: str) -> list[str]:
-    return list(dict.fromkeys(finding.text for finding in findings if finding.role == role))
-
-
-def _undetermined(audit: Audit, is_better: bool) -> list[str]:
-    evidence, alike = audit.evidence, indistinguishable_classes(audit.evidence)
-    found = [
-        f"Which rows are {listed(labels)} is {UNDETERMINED}: no statement tells them apart. Label a few rows of each."
-        for labels in alike
-    ]
-    found += _said(evidence.findings(), "undetermined")
-    only_groups = all(source.groups is not None for source in evidence.observed)
-    if only_groups and audit.state.encoder.n_columns and not (is_better or found):
-        found.append(
-            f"Which rows are {listed(evidence.classes)} is {UNDETERMINED}: the groups are too few or too alike. "
-            "Add groups that differ in their make-up, or label some rows."
-        )
-    return found
-
 
 # Fewer statements cannot check a model.
 _LEAST_UNITS = 8
@@ -90,6 +70,9 @@ class Verdict:
     def summary(self) -> dict[str, Any]:
         shown = {"tag": self.tag, "lead": self.lead, "rest": self.rest}
         return {"verdict": str(self), **asdict(self), **shown, "accuracy_in_words": self.accuracy}
+
+    def as_html(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{escape(str(self))}</pre>'
 
     def __str__(self) -> str:
         lines = [*self.result, self.headline, *self.accuracy, *self.news, *self.goal]
@@ -156,6 +139,26 @@ def verdict_on(
         colour,
         figures,
     )
+
+
+def _said(findings: Iterable[Finding], role: str) -> list[str]:
+    return list(dict.fromkeys(finding.text for finding in findings if finding.role == role))
+
+
+def _undetermined(audit: Audit, is_better: bool) -> list[str]:
+    evidence, alike = audit.evidence, indistinguishable_classes(audit.evidence)
+    found = [
+        f"Which rows are {listed(labels)} is {UNDETERMINED}: no statement tells them apart. Label a few rows of each."
+        for labels in alike
+    ]
+    found += _said(evidence.findings(), "undetermined")
+    only_groups = all(source.groups is not None for source in evidence.observed)
+    if only_groups and audit.state.encoder.n_columns and not (is_better or found):
+        found.append(
+            f"Which rows are {listed(evidence.classes)} is {UNDETERMINED}: the groups are too few or too alike. "
+            "Add groups that differ in their make-up, or label some rows."
+        )
+    return found
 
 
 def _headline(failures: list[str], doubts: list[str], has_features: bool, has_learnt: bool) -> str:

@@ -36,7 +36,7 @@ def source_table(audit: Audit) -> Any:
     worths, lines = _worths(audit), []
     seen: dict[tuple[str, str], str | None] = {}
     # Fallible sources can show that they disagree, but not which of them is wrong. Picked rows show no typical error.
-    judges = [
+    witnesses = [
         one
         for one in audit.evidence.observed
         if not isinstance(one, Fallible if audit.n_measuring else Fallible | Exact)
@@ -50,9 +50,9 @@ def source_table(audit: Audit) -> Any:
         # Without the only source that names a class, that class would be lost.
         others = [_named_classes(one) for one in audit.given.observed if one.name != source.name]
         blameless |= bool(np.any(_named_classes(source) & ~np.any(others, axis=0)))
-        has_judge = any(one.name != source.name for one in judges)
+        has_witness = any(one.name != source.name for one in witnesses)
         # Rules can lower the others' likelihood while they raise the accuracy, which is what counts.
-        flags = ["harms"] if worth < min(-2 * error, -1e-3) and has_judge and not (blameless or points > 0) else []
+        flags = ["harms"] if worth < min(-2 * error, -1e-3) and has_witness and not (blameless or points > 0) else []
         flags += [f"{copy} is a copy of {original}" for name, copy, original in audit.copies if name == source.name]
         original = seen.setdefault(fingerprint(source), source.name)
         if original != source.name and len(source) >= 30 and not any("copy" in flag for flag in flags):

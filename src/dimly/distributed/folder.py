@@ -21,7 +21,7 @@ def partition_files(folder: Folder) -> list[Path]:
     for path in sorted(root.rglob("*.parquet")):
         if path.is_file() and not any(part.startswith(("_", ".")) for part in path.relative_to(root).parts):
             try:
-                files += [path] * (pyarrow.parquet.read_metadata(path).num_rows > 0)
+                files += [path] if pyarrow.parquet.read_metadata(path).num_rows > 0 else []
             except (OSError, ValueError) as error:
                 raise DimlyError(f"{path} is damaged, or is not a Parquet file ({error}). Export it again.") from error
     if not files:

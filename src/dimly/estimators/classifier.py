@@ -165,6 +165,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         return state_of(self).target.labels(self._probabilities(X))
 
     def unfamiliar(self, X: Any) -> Array:
+        """Whether each row is unlike all that the model learnt from, so that its confidence means nothing."""
         return super().unfamiliar(_as_seen_by_dimly(X) if state_of(self).takes_rows_as_given else X)
 
     def predict_expected(self, X: Any) -> Array:

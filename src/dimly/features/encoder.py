@@ -206,7 +206,7 @@ class Encoder:
         if limits is None or not len(wild := np.flatnonzero(np.isfinite(limits[0]) & (self.numbers.scale > 0))):
             return []
         names = [self.feature_names[j] for j in wild[:6]] + [""] * (len(wild) - 6)
-        span = f" ({limits[0, wild[0]]:g} to {limits[1, wild[0]]:g})" * (len(wild) == 1)
+        span = f" ({limits[0, wild[0]]:g} to {limits[1, wild[0]]:g})" if len(wild) == 1 else ""
         text = (
             f"A few values of {listed(names)} lie very far from the rest{span}, and are drawn in. If they mark a gap, "
             "leave them empty."

@@ -57,7 +57,7 @@ def model_folder(name: str, files: Sequence[str], weights: str, revision: str | 
         logger.info(f"Downloading {name}")
         return Path(download())
     except Exception as error:  # The hub's client raises its HTTP library's own errors.
-        which = shown(name) + f", at the revision {revision}," * bool(revision)
+        which = shown(name) + (f", at the revision {revision}," if revision else "")
         raise DimlyError(
             f"The model {which} is no folder, is not cached, and cannot be downloaded ({_briefly(error)}). Check the "
             "name and the network, or give a folder with the model's files."

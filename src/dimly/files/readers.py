@@ -109,7 +109,7 @@ def _delimited(
         names = names[:-1]
     shape = "one column" if len(names) == 1 else f"separated by {_SEPARATOR_NAMES.get(separator, shown(separator))}"
     notes = [f"{encoding.removesuffix('-sig')} text, {shape}"]
-    notes += [f"the header is on line {header}"] * (header > 1)
+    notes += [f"the header is on line {header}"] if header > 1 else []
     is_spaced = any(not cells for line, cells in sample[:-1] if line == header + 1)
     if len(names) == 1 and options.header is None and (is_spaced or not _NAME.fullmatch(names[0].strip())):
         warn(

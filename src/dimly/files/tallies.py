@@ -112,8 +112,8 @@ def read_tallies(
     unused = [name for name in others if name not in cells]
     table.notes.append(
         f"classes in {listed(classes)}"
-        + f"; their total in {shown(total)}" * bool(total)
-        + f"; not used: {listed(unused)}" * bool(unused)
+        + (f"; their total in {shown(total)}" if total else "")
+        + (f"; not used: {listed(unused)}" if unused else "")
     )
     return Tallies(values[classes], below[classes], values[total] if total else None, table, np.arange(len(table)))
 

@@ -43,7 +43,7 @@ def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Ta
     ]
     records = [(line, [as_text(cell) for cell in row]) for line, row in enumerate(rows, start=top)]
     header, names = layout.find_header(records[: delimited.SAMPLE_RECORDS], path, options)
-    notes = [f"sheet {shown(filled[0])}"] + [f"the header is in row {header}"] * (header > 1)
+    notes = [f"sheet {shown(filled[0])}"] + ([f"the header is in row {header}"] if header > 1 else [])
     _warn_of_errors(path, filled[0])
     columns, lines = layout.columns_of((one for one in records if one[0] > header), names, path, notes, "row")
     columns = [typed([rows[line - top][j] for line in lines], column) for j, column in enumerate(columns)]

@@ -264,7 +264,7 @@ class Dataset:
             other.notes.append(f"left out: {problem}")
         other.notes.append(
             f"joined {found.sum():,} {what}"
-            + f"; it says nothing of {len(absent):,} more: {listed(absent, 3)}" * bool(len(absent))
+            + (f"; it says nothing of {len(absent):,} more: {listed(absent, 3)}" if len(absent) else "")
         )
         return np.asarray(found)
 

@@ -173,7 +173,7 @@ class AccuracyToCertify(Goal):
             skips = int(np.sum(~self._sample.answered))
             return Progress(
                 f"{goal} Only fresh checks of the labels that were frozen for it count: {found.n_drawn:,} so far."
-                + f" Skipped rows ({skips:,}) count as wrong, until they are answered." * bool(skips),
+                + (f" Skipped rows ({skips:,}) count as wrong, until they are answered." if skips else ""),
                 f"Next: check about {found.more:,} more rows on the review page.",
                 found.n_drawn / (found.n_drawn + found.more),
             )

@@ -25,11 +25,12 @@ from dimly.progress import logger
 from dimly.report.page import write_report
 from dimly.version import __version__
 
-OUTPUTS: tuple[str, ...] = ("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv")
-OUTPUTS += ("rules.csv", "uncovered.csv", "districts.csv", "annotators.csv", "methods.md", "checks.csv")
 # What `dimly estimate` writes, which a new fit outdates.
 ESTIMATES = ("estimates.csv", "estimates.html")
-OUTPUTS += ESTIMATES
+OUTPUTS = (
+    *("predictions.csv", "model.dimly", "job.toml", "summary.json", "report.html", "review.csv", "rules.csv"),
+    *("uncovered.csv", "districts.csv", "annotators.csv", "methods.md", "checks.csv", *ESTIMATES),
+)
 MAX_REVIEW_LINES = 100_000
 
 

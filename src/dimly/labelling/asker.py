@@ -161,7 +161,7 @@ class Asker:
 
     def why_nothing(self, example: str = "") -> str:
         reason = Counter(self.failures.values()).most_common(1)[0][0]
-        fix = f" Raise {option('max_tokens')}, which reasoning counts toward." * (reason == CUT_OFF)
+        fix = f" Raise {option('max_tokens')}, which reasoning counts toward." if reason == CUT_OFF else ""
         return f"None of {len(self.failures):,} rows got an answer, mostly for {reason}.{example}{fix}"
 
 

@@ -90,10 +90,9 @@ class Budget:
         return self.max_cost is None or self.cost + sum(self._reserved) + most <= self.max_cost
 
     def __str__(self) -> str:
-        tokens = f", {sum(self.tokens):,} tokens" * any(self.tokens)
-        return f"{self.n_requests:,} request(s){tokens}" + f", at a cost of {money(self.cost)}" * (
-            self.price is not None
-        )
+        tokens = f", {sum(self.tokens):,} tokens" if any(self.tokens) else ""
+        cost = "" if self.price is None else f", at a cost of {money(self.cost)}"
+        return f"{self.n_requests:,} request(s){tokens}{cost}"
 
 
 def _is_money(value: object) -> bool:

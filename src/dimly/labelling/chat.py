@@ -1,6 +1,5 @@
 """`ChatModel`: one request to an OpenAI-compatible server, with its retries. Nothing else in dimly sends a row."""
 
-import ipaddress
 import os
 import re
 import threading
@@ -23,6 +22,7 @@ from dimly.files.exports.openai import Completion, reply_in
 from dimly.files.exports.replies import FAILED, Reply
 from dimly.labelling.budget import Budget, Stopped
 from dimly.labelling.questions import chat_request, most_tokens_in
+from dimly.loopback import is_loopback
 
 KEY, MAX_TOKENS = "DIMLY_API_KEY", 300
 TOO_LONG, REJECTED = "a text past the model's context", "a rejected request"
@@ -127,17 +127,11 @@ class ChatModel:
             request.headers.update({"Authorization": f"Bearer {key}"} if key else {})
 
         # A proxy from the environment must not be sent what is meant for this machine.
+        is_local = is_loopback(str(urlsplit(self.endpoint).hostname))
         http = openai.DefaultHttpxClient(
-            follow_redirects=False, trust_env=not self._is_local, event_hooks={"request": [with_own_headers]}
+            follow_redirects=False, trust_env=not is_local, event_hooks={"request": [with_own_headers]}
         )
         return openai.OpenAI(base_url=address, api_key="unused", max_retries=0, timeout=self.timeout, http_client=http)
-
-    @property
-    def _is_local(self) -> bool:
-        name = str(urlsplit(self.endpoint).hostname)
-        with suppress(ValueError):
-            return ipaddress.ip_address(name).is_loopback
-        return name == "localhost"
 
     def ask(
         self, voter: Voter, text: str, budget: Budget, stop: threading.Event, once_afforded: Callable[[], object]

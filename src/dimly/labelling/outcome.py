@@ -78,7 +78,7 @@ class Labelling:
 
     @property
     def agreement_in_words(self) -> str:
-        short = f", short of the {100 * self.target:g}% that was asked for" * (not self.is_met)
+        short = "" if self.is_met else f", short of the {100 * self.target:g}% that was asked for"
         return (
             f"The labels agree with the language model on at least {floor(1000 * self.agreement + 1e-6) / 10:g}% of "
             f"all rows, at 95% confidence{short}. That does not say how often it is right."
@@ -86,13 +86,19 @@ class Labelling:
 
     def sentences(self) -> list[str]:
         n_rows, n_asked = len(self.asked), int(self.asked.sum())
-        saved = f", which saved asking about {n_rows - n_asked:,} ({1 - n_asked / n_rows:.0%})" * (n_asked < n_rows)
+        saved = (
+            f", which saved asking about {n_rows - n_asked:,} ({1 - n_asked / n_rows:.0%})" if n_asked < n_rows else ""
+        )
         failures = "; ".join(f"{count:,} for {reason}" for reason, count in self.failures.items())
         return [
             f"The language model was asked about {n_asked:,} of {n_rows:,} rows{saved}. This run made {self.budget}.",
             self.agreement_in_words,
-            *[f"That was before your exact labels overruled {self.n_overruled:,} of them."] * bool(self.n_overruled),
-            *[f"Rows with no answer count against that: {failures}."] * bool(failures),
+            *(
+                [f"That was before your exact labels overruled {self.n_overruled:,} of them."]
+                if self.n_overruled
+                else []
+            ),
+            *([f"Rows with no answer count against that: {failures}."] if failures else []),
         ]
 
     def summary(self) -> dict[str, Any]:
@@ -102,4 +108,4 @@ class Labelling:
         return {name: getattr(self, name) for name in names} | counts | {"stopped": stopped}
 
     def __repr__(self) -> str:
-        return "\n".join([*self.sentences(), *[str(self.stopped)] * (self.stopped is not None)])
+        return "\n".join([*self.sentences(), *([str(self.stopped)] if self.stopped is not None else [])])

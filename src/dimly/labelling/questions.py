@@ -31,7 +31,7 @@ class Questions:
     @classmethod
     def of(cls, columns: Mapping[str, Sequence[str | None] | Array]) -> "Questions":
         """Several columns are sent under their names."""
-        heads = [f"{name}: " * (len(columns) > 1) for name in columns]
+        heads = [(f"{name}: " if len(columns) > 1 else "") for name in columns]
         rows = zip(*columns.values(), strict=True)
         texts = ["\n".join(head + (cell or "") for head, cell in zip(heads, cells, strict=True)) for cells in rows]
         of_row, distinct = pd.factorize(np.array(texts, dtype=object))

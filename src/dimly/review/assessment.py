@@ -157,4 +157,6 @@ def _outlook(measured: Any, wrong: Array, sample: Sample, picked: list[int]) -> 
     return (
         f"Another {counted(count, 'answer')} should correct about {counted(corrected, 'label')}, besides what the "
         f"model learns, and give the accuracy to within {50 * (upper - lower):.0f} points."
-    ) * bool(count)
+        if count
+        else ""
+    )

@@ -12,13 +12,14 @@ from pydantic import BaseModel, ValidationError
 
 from dimly.errors import DimlyError, on_command_line, shown
 from dimly.jobs.job import Job
+from dimly.loopback import LOOPBACK
 from dimly.review.answers import Clash, Given, save, team
 from dimly.review.job_changes import ClassChange, JobChange, can_change, with_classes
 from dimly.review.lookup import Search, find, speakers
 from dimly.review.questions import Questions
 from dimly.review.rules import RuleEditor, Switch
 from dimly.review.session import ReviewSession
-from dimly.service.listening import LOOPBACK, is_from_this_machine, listening
+from dimly.service.listening import is_from_this_machine, listening
 
 _LONGEST_NAME = 60
 Body = TypeVar("Body", bound=BaseModel)

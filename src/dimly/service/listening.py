@@ -1,28 +1,21 @@
 """Running a web application, for the service and the review page alike."""
 
-import ipaddress
 import logging
 import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import flask
 from waitress.server import create_server
 
 from dimly.errors import DimlyError
+from dimly.loopback import LOOPBACK, is_loopback
 
-LOOPBACK = "127.0.0.1"
 # Seconds that the requests under way get to end in.
 _GRACE = 20
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def is_from_this_machine(request: flask.Request) -> bool:

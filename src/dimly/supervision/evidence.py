@@ -80,6 +80,11 @@ class Evidence:
             total[source.rows] += source.ballots.sum(axis=1)
         return total
 
+    def tally(self, rows: Array) -> Array:
+        """All the sources' votes on these rows, by row and class."""
+        tallies = (one.membership(self.n_rows).T.tocsr()[rows] @ one.tally() for one in self.of(Voted) if len(one))
+        return np.asarray(sum(tallies, np.zeros((len(rows), len(self.classes)))))
+
     @property
     def has_lone_votes(self) -> bool:
         """Whether most rows with a vote have no other, so that agreement cannot show how reliable a voter is."""

@@ -40,9 +40,7 @@ ASIDES = (
     "it was meant as a gift|I wrote to you last week too|your phone line is always busy"
 )
 VAGUE = "something is wrong with my order of the {item}|nobody has answered me about the {item}|please call me back"
-ITEMS = (
-    "kettle|lamp|jacket|session|toaster|rug|backpack|blender|chair|mirror|tent|speaker|scarf|clock|heater|bicycle pump"
-)
+ITEMS = "kettle|lamp|jacket|desk|toaster|rug|backpack|blender|chair|mirror|tent|speaker|scarf|clock|heater|bicycle pump"
 OPENINGS, CLOSINGS = "||Hello|Hi there|Good morning|Urgent", "||thanks|please help|this is not good enough|kind regards"
 KEYWORDS = {
     "billing": ["charged", "invoice", "fee", "payment", "receipt"],

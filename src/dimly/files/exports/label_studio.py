@@ -117,7 +117,7 @@ def _table_of_tasks(file: Opened) -> tuple[Table, str, list[str]]:
     label = file.question(columns, "answer.")
     objects = [(place, row | {label: whole.get(columns[label])}) for place, row, whole in rows]
     table = table_of_objects(file.path, objects, file.options)
-    table.notes += [f"left out: {n_regions:,} choice(s) on a region, and not on the whole task"] * bool(n_regions)
+    table.notes += [f"left out: {n_regions:,} choice(s) on a region, and not on the whole task"] if n_regions else []
     return table, label, [name for name in fields if name in table.names]
 
 

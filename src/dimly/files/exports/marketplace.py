@@ -9,7 +9,11 @@ def task_lines(file: Opened, prefix: str, task: str, worker: str, status: str, a
     table = file.table
     inputs = {name: name.removeprefix(prefix) for name in table.names if name.startswith(prefix)}
     key = [name if name in table.names else prefix + name for name in file.item]
-    key = key or [name for name, plain in inputs.items() if plain in file.known] or [task] * (task in table.names)
+    key = (
+        key
+        or [name for name, plain in inputs.items() if plain in file.known]
+        or ([task] if task in table.names else [])
+    )
     traits = ExportTraits(is_keyed_by_content=not key)
     key = key or [name for name in inputs if not table.column(name).null_count] or list(inputs) or [task]
     plain = {name: name.removeprefix("ASSIGNMENT:") for name in key if name not in inputs}

@@ -95,7 +95,7 @@ def _refuse_several_questions(path: Path, buttons: dict[str, Array]) -> None:
     for start in np.flatnonzero(ticks.any(axis=0)) if np.any(ticks.sum(axis=1) > 1) else ():
         group = [start]
         for other in np.flatnonzero(ticks.any(axis=0)):
-            group += [other] * bool(apart[other, group].all())
+            group += [other] if apart[other, group].all() else []
         if len(group) > 1 and ticks[:, group].any(axis=1).all():
             raise DimlyError(
                 f"{path}: the buttons {listed(names, 12)} belong to several questions. Which are those of yours? "

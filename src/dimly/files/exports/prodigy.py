@@ -53,4 +53,8 @@ def read(file: Opened) -> Export:
 def _allowed(verdicts: dict[str, str], labels: list[str]) -> list[str]:
     """The labels that were accepted; or else those that were not rejected."""
     accepted = [label for label, verdict in verdicts.items() if verdict == "accept"]
-    return accepted or [label for label in labels if label not in verdicts] or [f"not {labels[0]}"] * (len(labels) == 1)
+    return (
+        accepted
+        or [label for label in labels if label not in verdicts]
+        or ([f"not {labels[0]}"] if len(labels) == 1 else [])
+    )

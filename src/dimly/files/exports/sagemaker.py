@@ -43,7 +43,7 @@ def read(file: Opened) -> Export:
             raise DimlyError(
                 f"{file.path}, {place} is from a job of the type {shown(found.type)}. dimly reads only classification."
             )
-        voter = file.path.stem + " (automated)" * (found.by_people == "no")
+        voter = file.path.stem + (" (automated)" if found.by_people == "no" else "")
         lines.append(Line(place, fields, voter, answer, "a failed task" if answer is None else None, found.confidence))
     traits = ExportTraits(is_one_voter=True, is_keyed_by_content=True)
     return file.lines_of(lines, named(file.names, _SOURCES) or "source", traits).as_export(FORMAT, file.missing, job)

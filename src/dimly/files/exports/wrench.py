@@ -34,9 +34,11 @@ def read(file: Opened) -> Export:
         truth = as_text(names.get(str(item.label), item.label)) if wants_truth and item.label != -1 else None
         fields = with_own({"id": item.id}, item.data, "data.")
         lines += [Line(place, fields, rule, answer, gold=truth) for rule, answer in fired.items()]
-        lines += [Line(place, fields, None, None, gold=truth)] * (not fired)
+        lines += [] if fired else [Line(place, fields, None, None, gold=truth)]
     found = file.lines_of(lines, "id", ExportTraits(has_rules=True))
-    found.table.notes += ["the true labels are not used; --answer label takes them as exact labels"] * (not wants_truth)
+    found.table.notes += (
+        [] if wants_truth else ["the true labels are not used; --answer label takes them as exact labels"]
+    )
     return found.as_export(FORMAT, file.missing, "weak_labels")
 
 
