@@ -14,6 +14,8 @@ import dimly.files
 import dimly.losses
 import dimly.torch
 from dimly.cli.main import commands
+from dimly.estimators.base import CHOICES
+from dimly.files.exports.tools import FORMATS
 from dimly.jobs.job import Job
 from dimly.jobs.keys import Keys
 from dimly.jobs.sources import SOURCES
@@ -118,11 +120,17 @@ def toml_types(annotation):
 
 def keys_table(keys, without=()):
     lines = [
-        (f"`{name}`", " or ".join(dict.fromkeys(toml_types(field.annotation))), as_default(field.default))
+        (f"`{name}`", values_of(name, field), as_default(field.default))
         for name, field in keys.model_fields.items()
         if name not in without
     ]
     return table(["Key", "Value", "Default"], lines)
+
+
+def values_of(name, field):
+    if words := (CHOICES | {"format": FORMATS}).get(name):
+        return ", ".join(f"`{word}`" for word in words)
+    return " or ".join(dict.fromkeys(toml_types(field.annotation)))
 
 
 def as_default(value):

@@ -246,6 +246,8 @@ def test_the_job_file_has_every_keyword(kind):
             "source 1: the key 'noize' is unknown. Did you mean 'noise'?",
         ),
         ({"j.toml": "seed = 'x'"}, "--job j.toml", "Give a whole number"),
+        ({"j.toml": "model.effort = 'fast'"}, "--job j.toml", "j.toml: effort='fast' is unknown"),
+        ({"j.toml": "source = [{kind = 'votes', file = 'v', format = 'csv'}]"}, "--job j.toml", "source 1: format"),
         ({"j.toml": "seed ="}, "--job j.toml", "not valid TOML"),
     ],
 )
@@ -278,6 +280,10 @@ def test_an_interruption_or_a_full_disk_leaves_the_last_results(failure, monkeyp
     with pytest.raises(SystemExit):
         run(only("maybe") + " --candidates maybe")
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+def test_a_job_file_in_the_place_of_data_is_pointed_out(capsys):
+    assert "Write --job job.toml" in refused("fit job.toml --out out", capsys)
 
 
 def test_an_input_is_never_overwritten(capsys):

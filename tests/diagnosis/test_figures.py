@@ -99,7 +99,8 @@ def test_skipped_rows_are_counted_and_the_interval_holds(capsys):
     answer(truth, blank=fits_none)
     summary, labels = fit(table, FIT + SHEET)
     assert holds(summary["accuracy"]["labels"], np.mean((labels["label"] == named(truth)) & (labels["id"] % 4 > 0)))
-    assert "await an answer" in "".join(ending(capsys))
+    said = "".join(ending(capsys))
+    assert "await an answer" in said and "Next: give your best answer for the" in said
 
 
 def test_labels_at_the_top_of_a_sorted_table_teach_and_do_not_measure(capsys):

@@ -30,6 +30,14 @@ def test_weak_features_do_not_overrule_a_good_noisy_source(spread):
     assert np.mean(model.posterior_.argmax(axis=1) == truth) > np.mean(given == truth) - 0.02
 
 
+@pytest.mark.parametrize(("n_labels", "status"), [(0, "good"), (2, "caution"), (5, "caution"), (9, "good")])
+def test_a_few_labels_beside_good_rules_do_not_condemn_the_model(n_labels, status):
+    X, truth = blobs(300, spread=0.5)
+    y = dimly.rules({k: np.where((truth == k) & (np.arange(300) % 2), k, None) for k in range(3)})
+    diagnosis = diagnosed(X, y + some(truth, n_labels))
+    assert diagnosis.judgement.status == status and diagnosis.score.n_units == (n_labels or 150)
+
+
 def test_repeated_noise_is_not_taken_for_signal():
     rng = np.random.default_rng(0)
     rows = np.append(np.arange(300), np.arange(150))

@@ -127,7 +127,7 @@ def test_a_balance_sets_the_predicted_shares_and_random_rules_are_found():
     y = dimly.rules(table, missing=-1) + dimly.balance({0: 1 / 3, 1: 2 / 3})
     model = fitted(y, X)
     assert np.mean(model.predict(X) == 0) == pytest.approx(1 / 3, abs=0.02)
-    assert "'noise' fire on rows that have nothing in common" in dimly.diagnose(model, X, y).verdict
+    assert "the rows of 'noise' have nothing in common" in dimly.diagnose(model, X, y).verdict
 
 
 def test_the_table_of_rules_by_hand():

@@ -26,6 +26,8 @@ def job_from(
     # A command may lack a flag that is repeated elsewhere.
     flags = defaultdict(list, _as_keys(flags))
     _check_answer_flags(flags)
+    if str(flags.get("data")).lower().endswith(".toml"):
+        raise DimlyError(f"{flags['data']} is a job file, and no table. Write --job {flags['data']}.")
     for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
         content[key] = content.get(key, {}) | {name: flags[name] for name in keys.model_fields if _is_set(flags, name)}
     for key in (key for key in Job.model_fields if _is_set(flags, key) and key != "model"):

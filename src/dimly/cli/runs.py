@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dimly.checking.events import PICKED
 from dimly.checking.folder import ANSWERS
 from dimly.checking.reviewers import agreement_in_words, pairs_of
 from dimly.cli import results
@@ -99,7 +100,12 @@ def _say_the_result(inputs: Inputs, diagnosis: Any, summary: dict[str, Any], wri
         results.print_tables(diagnosis, summary)
     say(f"Wrote {', '.join(written)} to {out}", "bold")
     if ANSWERS in written:
-        say(f"Your {sum(map(bool, history.labels.values())):,} answers are kept in {ANSWERS}.")
+        keys = [key for key, label in history.labels.items() if label]
+        n_picked = sum(history.why(key) == PICKED for key in keys)
+        picked = (
+            f" The {n_picked:,} on picked rows teach, and the others measure too." if 0 < n_picked < len(keys) else ""
+        )
+        say(f"Your {len(keys):,} answers are kept in {ANSWERS}.{picked}")
     for note in (one for one in summary["notes"] if one not in summary.get("lead", ())):
         say(note, "bold")
     how = f"To check rows, run dimly review {out}; or fill in {SHEET}, and add --answers {out / SHEET}."

@@ -64,7 +64,7 @@ def repeated_rows(audit: Audit) -> list[Finding]:
         "repeats": (identical, "rows repeat an earlier row's features. Identical rows are held out together."),
         "near_repeats": (
             alike - identical,
-            "texts nearly repeat a checked one. Predictions are measured without their help.",
+            "texts nearly repeat a checked one. The figures for new rows allow for that.",
         ),
     }
     of_rows = any(source.rows is not None for source in audit.evidence.observed)

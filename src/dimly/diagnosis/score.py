@@ -7,7 +7,6 @@ from scipy import stats
 
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
-from dimly.fitting.heldout import excess
 from dimly.objective.inference import statement_losses
 
 # Stricter than the usual 0.975, since the model was chosen among several on these statements.
@@ -16,7 +15,7 @@ _LEVEL = 0.995
 
 @dataclass(frozen=True)
 class HeldOutScore:
-    """Mean log-likelihoods of held-out statements, and standard errors. Higher is better."""
+    """Mean log-likelihoods of the held-out statements that test a model, and standard errors. Higher is better."""
 
     model: float
     error: float
@@ -47,11 +46,19 @@ def held_out_score(audit: Audit) -> HeldOutScore | None:
     tried = np.array([[losses(fold, scale * audit.fold_scores[fold]) for fold in folds] for scale in _scales(audit)])
     totals = tried.sum(axis=2)
     ours = sum(tried[np.argmin(totals.sum(axis=1) - totals[:, fold]), fold] for fold in folds)
-    ours, baseline = np.asarray(ours), np.sum(plain, axis=0)
-    weight = statement_losses(audit.objective, audit.scores).weight or 1.0
-    correction = np.sqrt(len(ours) / (len(ours) - 1)) / weight
-    error, gain_error = (float(excess(ours, other)[1] * correction) for other in (0 * ours, baseline))
-    return HeldOutScore(float(-ours.sum() / weight), error, float(-baseline.sum() / weight), gain_error, len(ours))
+    weights = np.sum([held_out.unit_weights(fold) for fold in folds], axis=0)
+    ours, gains = np.asarray(ours), np.sum(plain, axis=0) - ours
+    (loss, error), (gain, gain_error) = (
+        _mean_and_error(one[weights > 0], weights[weights > 0]) for one in (ours, gains)
+    )
+    return HeldOutScore(-loss, error, -loss - gain, gain_error, int(np.count_nonzero(weights)))
+
+
+def _mean_and_error(totals: Array, weights: Array) -> tuple[float, float]:
+    """For each statement, from the totals of units that hold different numbers of them."""
+    weight, n = weights.sum() or 1.0, len(totals)
+    residuals = totals - weights * totals.sum() / weight
+    return float(totals.sum() / weight), float(np.sqrt(residuals @ residuals * n / max(n - 1, 1)) / weight)
 
 
 def _scales(audit: Audit) -> tuple[float, ...]:

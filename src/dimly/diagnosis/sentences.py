@@ -20,6 +20,8 @@ _MOST_GROUPS, _MOST_SHARES = 2, 3
 _ROUND, _ENOUGH = 100, 400
 # About half of the answers fall among the rows that decide an acceptance.
 _ANSWERS_A_CHECK = 2
+# From this share of the checks, the open ones matter more than further ones would.
+_MANY_OPEN = 0.03
 USE_IT = "Next: use the model on new rows."
 
 
@@ -152,6 +154,9 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
         return f"Next: check {batch:,} rows, to measure the accuracy."
     if sample.is_unreached.any():
         return f"Next: check {batch:,} more rows, so that those which had no chance are measured too."
+    # Each check that stays open widens the interval, however many others are answered.
+    if (n_open := int(np.sum(~sample.answered))) > _MANY_OPEN * checked:
+        return f"Next: give your best answer for the {n_open:,} open row(s), which count as wrong until then."
     if focus is not None:
         return f"Next: check {batch:,} more rows, to narrow the figures for {shown(audit.classes[focus])}."
     if more:

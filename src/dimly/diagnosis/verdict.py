@@ -93,7 +93,10 @@ def verdict_on(
     is_measurably_better = bool(accuracy.loc["predictions", "lower"] > guess > 0)
     is_better = is_measurably_better or (score is not None and score.is_better)
     of_rows = all(source.groups is None for source in audit.evidence.observed)
-    enough = score is not None and score.n_units >= max(_LEAST_UNITS, 2 * len(audit.classes) * of_rows)
+    # Beside rules only the other statements test the model. A few of them may show a gain, but not its absence.
+    n_tests = 0 if score is None else score.n_units
+    n_counted = audit.held_out.n_units if is_better else n_tests
+    enough = n_tests >= _LEAST_UNITS and n_counted >= 2 * len(audit.classes) * of_rows
     if not state.converged:
         failures.append("the fit has not converged")
         findings.append("The fit has not converged, so nothing below is final. Raise max_iter, or alpha.")
@@ -104,7 +107,7 @@ def verdict_on(
         doubts.append("the labels hold up, but for new rows the model is no better than the class shares")
     elif has_features and enough and not is_better:
         failures.append("the model is no better than the class shares")
-        findings.append("That concerns single rows. The class shares and their intervals do not need the features.")
+        findings.append("The class shares and their intervals still hold, since they do not need the features.")
     if contradictions := wrong_balance(audit):
         doubts.append("the stated balance contradicts the other evidence")
     if undetermined := _undetermined(audit, is_better):

@@ -119,7 +119,7 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
                     learner.start(objective, warm=whole), recipe.penalty, temperatures(objective)[-1:], effort
                 )
                 fitter = warm if warm.value < fitter.value - 1 else fitter
-            others = Objective(without(name, testing).for_testing(), channels=audit.channels)
+            others = Objective(without(name, testing).for_testing(without(name, evidence)), channels=audit.channels)
             lacking = finished(fitter)
             both = [statement_losses(others, scores) for scores in (lacking, with_all)]
             gained = n_right(testing, with_all) - n_right(testing, lacking, name)

@@ -19,7 +19,7 @@ from dimly.features.encoder import Encoder, as_table
 from dimly.features.image_models import DEFAULT_IMAGE_MODEL
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting.effort import EFFORTS
-from dimly.fitting.recipes import OWN, Settings
+from dimly.fitting.recipes import LEARNERS, OWN, Settings
 from dimly.fitting.state import State
 from dimly.models.mixture import COVARIANCES
 from dimly.models.neighbours import checked_adjacency
@@ -29,6 +29,14 @@ from dimly.simplex.sets import Box
 from dimly.supervision.source import Source
 
 Found = TypeVar("Found", bound=State)
+
+# The parameters that take one of a few words.
+CHOICES: dict[str, Iterable[str]] = {
+    "model": ("auto", *LEARNERS),
+    "unlabelled": ("auto", "ignore", "anneal", "entropy"),
+    "covariance": COVARIANCES,
+    "effort": EFFORTS,
+}
 
 
 class NotFitted(DimlyError, NotFittedError):  # type: ignore[misc]

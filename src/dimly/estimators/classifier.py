@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from dimly import progress
 from dimly.arrays import Array, Label, log_softmax, softmax
 from dimly.errors import DimlyError, check_choice, option, shown, suggestion, warn, worded
-from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, state_of, training_table, view_of
+from dimly.estimators.base import CHOICES, WeakEstimator, encoder_for, settings_of, state_of, training_table, view_of
 from dimly.estimators.confounding import without_confounded
 from dimly.estimators.leaks import without_leaks
 from dimly.estimators.scoring import accuracy, log_likelihood
@@ -21,7 +21,7 @@ from dimly.fitting import procedure
 from dimly.fitting.candidates import with_effort_to_suit
 from dimly.fitting.learnt import channel_tables
 from dimly.fitting.problem import Problem
-from dimly.fitting.recipes import LEARNERS, Settings
+from dimly.fitting.recipes import Settings
 from dimly.fitting.state import FitState
 from dimly.fitting.warm import can_resume
 from dimly.kinds.descriptions import check_described
@@ -224,10 +224,10 @@ def read_inputs(
     model: WeakClassifier, X: Any, y: Any, adjacency: Any, classes: Any = None
 ) -> tuple[Any, Evidence, Settings]:
     if isinstance(model.model, str):
-        check_choice("model", model.model, ("auto", *LEARNERS))
+        check_choice("model", model.model, CHOICES["model"])
     else:
         check_estimator_suits(model.model)
-    check_choice("unlabelled", model.unlabelled, ("auto", "ignore", "anneal", "entropy"))
+    check_choice("unlabelled", model.unlabelled, CHOICES["unlabelled"])
     if y is None:
         raise DimlyError("fit requires y to be passed, but the target y is None. With no labels, use WeakClustering.")
     if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:

@@ -86,7 +86,7 @@ class HeldOut:
 
     def testing(self, fold: int) -> Objective:
         if fold not in self._testing:
-            self._testing[fold] = Objective(self._held[fold].for_testing(), channels=self.channels)
+            self._testing[fold] = Objective(self._held[fold].for_testing(self.evidence), channels=self.channels)
         return self._testing[fold]
 
     def padded(self, fold: int, scores: Array) -> Array:
@@ -114,6 +114,12 @@ class HeldOut:
         for fold, fold_scores in enumerate(scores):
             total += self.by_unit(self.losses(fold, fold_scores), fold)
         return total
+
+    def unit_weights(self, fold: int) -> Array:
+        """The weight of each unit's statements that test in this fold."""
+        losses = statement_losses(self.testing(fold), np.zeros((len(self.evidence.classes), self.evidence.n_rows)))
+        of_groups = {name: np.ones(len(values)) for name, values in losses.of_groups.items()}
+        return self.by_unit(replace(losses, of_rows=np.ones(len(losses.of_rows)), of_groups=of_groups), fold)
 
     def by_unit(self, losses: Losses, fold: int | None = None) -> Array:
         """Each unit's weighted loss, from the losses of one fold's statements or of all."""

@@ -11,13 +11,15 @@ import tomli_w
 from dimly.checking.folder import KEPT_KEYWORDS
 from dimly.checking.record import RECORD
 from dimly.errors import DimlyError, check_choice, shown
+from dimly.estimators.base import CHOICES
 from dimly.files.delimited import as_utf8
+from dimly.files.exports.tools import FORMATS
 from dimly.files.readers import first_bytes
 from dimly.files.table import KINDS
 from dimly.jobs.job import GoalKeys, Job, ModelKeys
 from dimly.jobs.keys import Keys, ReadKeys, Toml
 from dimly.jobs.sources import SOURCES
-from dimly.jobs.spec import FileSpec, SourceSpec
+from dimly.jobs.spec import ExportSpec, FileSpec, SourceSpec
 
 
 def read_job(path: Path) -> Job:
@@ -48,6 +50,9 @@ def job_of(content: Toml, where: str = "the job") -> Job:
     job = Job.parsed(content | tables, where)
     for name, kind in job.columns.items():
         check_choice(f"{where}, [columns]: {name}", kind, KINDS)
+    for name, choices in CHOICES.items():
+        if (value := getattr(job.model, name)) is not None:
+            check_choice(f"{where}: {name}", value, choices)
     job.model.images = job.model.images or [name for name, kind in job.columns.items() if kind == "image"] or None
     return job
 
@@ -67,6 +72,8 @@ def _source(table: Any, where: str) -> SourceSpec:
     check_choice(f"{where}: kind", table.get("kind"), SOURCES)
     read = {"read": _inner(ReadKeys, table["read"], f"{where}, read")} if "read" in table else {}
     spec: SourceSpec = _inner(SOURCES[table["kind"]], table | read, where)
+    if isinstance(spec, ExportSpec) and spec.format is not None:
+        check_choice(f"{where}: format", spec.format, FORMATS)
     for keys in map(str.split, spec.needs):
         if not any(map(table.get, keys)):
             raise DimlyError(f"{where}: {spec.kind} needs the key {' or '.join(map(shown, keys))}. Add it.")

@@ -129,9 +129,7 @@ class Rules(Voted, PseudoLabels, Tunable):
             )
             yield Finding("read_as_rules", text, self.name, warns=True)
         if random := [rule for rule, weight in self.voter_weights.items() if weight == _REFUTED]:
-            text = (
-                f"In {name}, {listed(random)} fire on rows that have nothing in common, and count for next to nothing."
-            )
+            text = f"In {name}, the rows of {listed(random)} have nothing in common, so such a rule counts for little."
             yield Finding("random_rules", text, self.name)
         if self.silence:
             text = f"No rule votes for {listed(self.silence)}, so a row where no rule fires leans that way. Add rules."

@@ -160,8 +160,8 @@ class Votes(_Tabled, LearntChannel, Fallible):
         name = shown(self.name)
         if len(observed) == 1 and self.ballots.sum(axis=1).max() <= 1:
             text = (
-                f"No row of {name} has a second opinion, so the source's accuracy is assumed: it starts well "
-                "above chance, and only the features can correct it. Add some exact labels to measure it."
+                f"No row of {name} has a second opinion, so its accuracy is assumed, and only the features can show "
+                "a vote to be wrong. Check some rows to measure it."
             )
             yield Finding("accuracy_assumed", text, self.name, warns=True)
         if constant := self._constant_voters():

@@ -113,7 +113,7 @@ def voter_lines(table: Any) -> Any:
 def spare_voters(table: Any) -> str:
     spare = table[table["can_drop"] & (table["count"] > 0)].sort_values("count", ascending=False, kind="stable")
     names, share = listed(spare["annotator"], 4), spare["share_of_votes"].sum()
-    return f"The labels would be as good without {names}, who cast {share:.0%} of the votes." if len(spare) else ""
+    return f"The labels would be as good without {names}: {share:.0%} of the votes." if len(spare) else ""
 
 
 def source_lines(table: Any, n_checks: int) -> Any:

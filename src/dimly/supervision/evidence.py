@@ -126,9 +126,13 @@ class Evidence:
         """Rules, pairs and picked labels say nothing of the classes' shares."""
         return [one for one in self.observed if (one.is_random_sample if isinstance(one, Exact) else one.shows_shares)]
 
-    def for_testing(self) -> "Evidence":
-        """The statements that test a model. Rules reward it for memorising their keywords, so they come last."""
-        return self.with_sources([one for one in self.observed if not isinstance(one, PseudoLabels)] or self.observed)
+    def for_testing(self, whole: "Evidence | None" = None) -> "Evidence":
+        """The statements that test a model. Rules reward it for memorising their keywords, so they come last.
+
+        A fold is tested as the `whole` that it is part of.
+        """
+        has_others = any(len(one) for one in (whole or self).observed if not isinstance(one, PseudoLabels))
+        return self.with_sources(one for one in self.observed if not (has_others and isinstance(one, PseudoLabels)))
 
     def silent_rows(self) -> Unlabelled:
         """The rows that no source names."""
