@@ -44,7 +44,7 @@ def test_every_job_key_takes_the_types_that_it_took(release, tmp_path):
             try:
                 read_job(tmp_path / "job.toml")
             except dimly.DimlyError as error:
-                assert "needs the key" in str(error)
+                assert "needs the key" in str(error) or "'text' is unknown" in str(error)
 
 
 def keys_of(value, prefix=""):

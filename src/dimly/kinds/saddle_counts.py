@@ -11,7 +11,7 @@ from dimly.supervision.term import Members, Sums, Term
 
 # About 1 / 2π: the determinant is then Gaussian for a wide count, and vanishes for a certain one.
 LEAST_VARIANCE = 0.16
-_MAX_STEPS, _COLD_SCALINGS, _WARM_SCALINGS = 200, 8, 3
+_MAX_STEPS, _SCALINGS = 200, 8
 # The rounding errors of single precision do not add up over so many people.
 _MOST_IN_SINGLE = 256
 # The variance of a row's own random effect, relative to its group's.
@@ -111,7 +111,7 @@ class SaddleCounts(Term):
         p, people = members.probabilities.transpose(1, 0, 2), members.weights[:, None]
         with np.errstate(all="ignore"):
             counts, factors = (one[:, None].astype(p.dtype) for one in (self.counts, np.exp(self.full_tilt)))
-            for _ in range(_WARM_SCALINGS if self.tilt.any() else _COLD_SCALINGS):
+            for _ in range(_SCALINGS):
                 factors = counts / ((people / (factors @ p)) @ p.transpose(0, 2, 1))
             tilt = np.where(self.free, np.log(factors[:, 0]), 0)
         self.tilt = np.where(((self.gauge > 0) & np.isfinite(tilt).all(axis=1))[:, None], tilt, self.tilt)

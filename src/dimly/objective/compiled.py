@@ -75,8 +75,10 @@ def criterion_for(principle: str, loss: str | ProperLoss, sources: Iterable[Sour
     return Criterion("min_entropy" if other is not None or principle == "min_entropy" else "likelihood", default)
 
 
-def block_size(n_classes: int) -> int:
-    return int(np.clip(100_000 // n_classes, 512, 32_768))
+def block_size(n_rows: int, n_classes: int) -> int:
+    """Threads wait less for each other on larger blocks, where the table still has many of them."""
+    cells = np.clip(n_rows * n_classes // (2 * _MANY_BLOCKS), 100_000, 200_000)
+    return int(np.clip(cells // n_classes, 512, 32_768))
 
 
 class Objective:
@@ -98,7 +100,8 @@ class Objective:
         self.n_rows, self.n_classes = evidence.n_rows, len(evidence.classes)
         paper = criterion.is_min_entropy
         sources = list(self._weighted_sources())
-        self._size, self._is_whole = rows_per_block or block_size(self.n_classes), rows_per_block == self.n_rows
+        self._size = rows_per_block or block_size(self.n_rows, self.n_classes)
+        self._is_whole = rows_per_block == self.n_rows
         self._make_blocks(sources, self._size)
         self.balances: list[tuple[MeanInSet, float]] = []
         # The sources whose statements became terms on groups.
