@@ -104,6 +104,13 @@ def test_precision_and_recall_of_a_rare_class_hold_where_its_misses_have_little_
     assert covers(recall, given[is_of].mean()) >= 0.93
 
 
+def test_errors_that_were_picked_out_do_not_use_up_the_interval():
+    """All 40 drawn rows are right, and 6 picked ones wrong. The 54 others cannot be known to be right."""
+    sample = Sample.of(np.arange(40), 0.4, 100).then(Sample.of(np.arange(40, 46), 0, 100))
+    found = mean(np.arange(46) < 40, sample)
+    assert found.upper == pytest.approx(0.94) and found.lower < 0.94 - 0.03
+
+
 def test_skips_and_rows_that_had_no_chance_may_be_anything():
     def hard_rows_skipped(one):
         one = Sample(one.rows, one.round, one.chance, CONFIDENCE[one.rows] > 0.7, one.cohort)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import f1_score
 
 import dimly
 from benchmarks.sweep import PANELS, compared, votes_on
@@ -38,6 +39,27 @@ def test_a_slice_of_the_sweep(n_classes, each, voters):
     ours, majority, _, error, confidence = compared(texts_of(truth), truth, votes)
     assert ours >= majority - max(0.02, error)
     assert confidence < ours + 0.15 or len(truth) < 50
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_classes", "share", "apart", "n_voters"),
+    [
+        (3000, 2, 0.03, None, 1),
+        (300, 2, 0.04, None, 8),
+        (3000, 2, 0.01, 0, 1),
+        (3000, 2, 0.01, 1, 1),
+        (3000, 4, 0.02, 1, 1),
+    ],
+)
+def test_a_rare_class_is_not_taken_for_noise(n_rows, n_classes, share, apart, n_voters):
+    """Each row has one vote, and the features are absent, useless or weak."""
+    rng, rare = np.random.default_rng(0), n_classes - 1
+    truth, luck = np.where(rng.random(n_rows) < share, rare, rng.integers(0, rare, n_rows)), rng.random(n_rows)
+    given = np.where(truth == rare, np.where(luck < 0.15, 0, rare), np.where(luck < 0.3 * share, rare, truth))
+    X = None if apart is None else rng.normal(size=(n_rows, 5)) + apart * np.eye(5)[truth]
+    votes = np.where(rng.integers(0, n_voters, (n_rows, 1)) == np.arange(n_voters), given[:, None], None)
+    labels = labels_of(WeakClassifier().fit(X, dimly.votes(votes)))
+    assert f1_score(truth == rare, labels == rare) > f1_score(truth == rare, given == rare) - 0.03
 
 
 @pytest.mark.parametrize("seed", [2, 5])

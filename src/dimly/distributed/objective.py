@@ -118,6 +118,9 @@ class _SpreadRowSources(RowSources):
         super().__init__(objective.evidence)
         self.objective, self.width, self.has_learnt_channels = objective, width, bool(self._learnt)
 
+    def has_second_opinions(self) -> bool:
+        return sum(len(source.voters) for source in self.sources) > 1
+
     def first_statistics(self) -> Statistics:
         return _summed(one.statistics for one in self.objective.outlines)
 

@@ -78,9 +78,11 @@ def mean(
     lower, upper = share * low.lower, share * high.upper + 1 - share
     figures = np.array([middle.value, min(lower, middle.value), max(upper, middle.value)])
     if not new_rows:
-        # Whatever the weights make of them, the checked rows' own values are certain.
+        # Whatever the weights make of them, the checked rows' own values are certain. An estimate that they
+        # rule out takes its interval along, which would otherwise shrink to nothing.
         own = values[among[sample.checked]]
-        figures = figures.clip(own.sum() / among.sum(), 1 - np.sum(1 - own) / among.sum())
+        possible = own.sum() / among.sum(), 1 - np.sum(1 - own) / among.sum()
+        figures = np.clip(figures + figures[0].clip(*possible) - figures[0], *possible)
     return Estimate(float(figures[0]), float(figures[1]), float(figures[2]), n)
 
 

@@ -131,7 +131,9 @@ def _final_fit(
         fitter = from_random_starts(
             learner, fitter, recipe.penalty, effort, problem.restarts, settings.rng(Stream.RESTARTS)
         )
-    if refines_channels:
+    if refines_channels and (
+        problem.has_features or len(problem.evidence.sources) > 1 or objective.row_sources.has_second_opinions()
+    ):
         learn_channels(fitter, recipe.penalty, effort)
     if recipe.annealed:
         logger.info("Bringing in the unlabelled rows")

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from dimly.arrays import Array, Matrix, softmax, split_by
+from dimly.arrays import Array, Matrix, safe_log, softmax, split_by
 from dimly.errors import listed
 from dimly.fitting.calibration import Calibration, to_noisy_labels
 from dimly.fitting.crossvalidation import CrossValidation
@@ -15,7 +15,7 @@ from dimly.fitting.training import EM_ROUNDS, EM_SETTLED, learn_channels, train
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import RowSources, error_rate, largest_change
 from dimly.progress import logger
-from dimly.supervision.roles import LearntChannel, Tunable
+from dimly.supervision.roles import Tunable
 from dimly.supervision.source import Channels, Facts
 
 # A noisier channel must be better by this many standard errors.
@@ -128,20 +128,26 @@ def _with_least_noise(likeliest: CrossValidation, first: CrossValidation) -> Cro
     """
     best, channels = likeliest.pilot(2), likeliest.channels
     lie_apart = _are_continuous(likeliest.learners.X) and _lie_apart(np.hstack(best.scores))
-    n_wrong = len(likeliest.evidence.classes) - 1
+    sources, n_wrong = RowSources(likeliest.evidence), len(likeliest.evidence.classes) - 1
     harmless = min(n_wrong / (n_wrong + _VOTE_ODDS) / max(error_rate(channels), 1e-9), 1.0)
     for share in sorted({max(share, harmless) for share in _LESS_NOISE}):
-        sources = {str(source.name): source for source in likeliest.evidence.of(LearntChannel)}
-        milder = {name: sources[name].with_less_noise(channel, share) for name, channel in channels.items()}
+        milder = sources.milder(channels, share, sources.first_statistics())
         if not largest_change(milder, channels):
             break
         # A class that has died out under more noise would stay dead in a fit that went on from there.
         validation = first.with_channels(milder)
         trial = validation.best_of_model(best.recipe)
-        is_favoured = lie_apart and trial.total - best.total > _APART_NATS
-        if not (is_favoured or _is_clearly_better(best.losses, trial.losses, channels, milder)):
+        losses = _or_shares_alone(validation, trial.scores)
+        is_favoured = lie_apart and losses.sum() - best.total > _APART_NATS
+        if not (is_favoured or _is_clearly_better(best.losses, losses, channels, milder)):
             return validation
     return likeliest
+
+
+def _or_shares_alone(validation: CrossValidation, scores: list[Array]) -> Array:
+    """The lower held-out losses. Noise that explains a class away would otherwise win by muting useless features."""
+    shares = [np.broadcast_to(safe_log(softmax(one).mean(axis=1, keepdims=True)), one.shape) for one in scores]
+    return min(map(validation.held_out.unit_losses, (scores, shares)), key=np.sum)
 
 
 def _are_continuous(X: Matrix) -> bool:
@@ -174,8 +180,8 @@ def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tupl
     if validation.evidence.has_lone_votes:
         channels, calibration = _sharpened(validation, scores, shift=False)
         losses = validation.with_channels(channels).held_out.unit_losses(list(map(calibration, scores)))
-        before = validation.held_out.unit_losses(scores)
-        is_milder = error_rate(channels) < error_rate(validation.channels) and losses.sum() < before.sum()
+        before, votes = _or_shares_alone(validation, scores), RowSources(validation.evidence).first_statistics()
+        is_milder = error_rate(channels, votes) < error_rate(validation.channels, votes) and losses.sum() < before.sum()
         if is_milder or _is_clearly_better(losses, before, channels, validation.channels):
             return channels, calibration if validation.settings.may_rescale else Calibration()
     return validation.channels, Calibration()

@@ -7,7 +7,7 @@ each voter's own follow in turn. A level departs from the one above only as far 
 import numpy as np
 from scipy.special import gammaln, ndtr
 
-from dimly.arrays import Array, softmax
+from dimly.arrays import TINY, Array, softmax
 
 ASSUMED_ACCURACY = 0.8
 # Priors, as numbers of votes: the pool toward the assumed accuracy, and a voter toward the crowd over several labels.
@@ -24,12 +24,27 @@ _LENIENCIES, _SPREADS, _BLUNDERS = np.linspace(-2, 2, 33), np.geomspace(0.3, 3, 
 _LENIENCY_PRIOR, _SPREAD_PRIOR = 0.5, 0.4
 # As a number of votes, how firmly a table keeps to the voter's record on other labels.
 _BORROWED_PRIOR = 20.0
+# Until the features show it, no answer is presumed wrong more than so many times as often as all answers are.
+_MOST_OF_THE_RATE = 1.5
 
 
 def symmetric_tables(accuracy: Array, n_classes: int) -> Array:
     """Tables whose errors are spread evenly over the wrong classes."""
     accuracy, right = accuracy[:, None, None], np.eye(n_classes)
     return np.asarray(accuracy * right + (1 - accuracy) / (n_classes - 1) * (1 - right))
+
+
+def milder_tables(tables: Array, share: float, answers: Array) -> Array:
+    """With this share of their errors, and fewer toward a class that is seldom among the `answers`.
+
+    Errors that are spread evenly would explain all votes for a rare class away.
+    """
+    right = np.eye(len(answers))
+    wrong, answers = share * tables * (1 - right), (answers + 1) / (answers + 1).sum()
+    into = answers @ wrong
+    most = _MOST_OF_THE_RATE * into.sum(axis=1, keepdims=True) * answers
+    wrong *= np.minimum(most / np.maximum(into, TINY), 1)[:, None]
+    return np.asarray(wrong + right * (1 - wrong.sum(axis=2, keepdims=True)))
 
 
 def _shrunk(counts: Array, prior: Array, firmest: float) -> Array:

@@ -11,7 +11,14 @@ from dimly import limits
 from dimly.arrays import TINY, Array, Label, safe_log, softmax
 from dimly.errors import DimlyError, listed, shown
 from dimly.findings import UNDETERMINED, Finding
-from dimly.kinds.voter_tables import borrowing_tables, shrunk_accuracies, step_tables, symmetric_tables, updated_tables
+from dimly.kinds.voter_tables import (
+    borrowing_tables,
+    milder_tables,
+    shrunk_accuracies,
+    step_tables,
+    symmetric_tables,
+    updated_tables,
+)
 from dimly.simplex.sets import Box, SetBatch
 from dimly.supervision.classes import widen
 from dimly.supervision.roles import Exact, Fallible, Forecastable, LearntChannel, Opinions, RowLikelihood
@@ -145,8 +152,8 @@ class Votes(_Tabled, LearntChannel, Fallible):
             return symmetric_tables(np.maximum(shrunk_accuracies(statistics), 1 / len(self.classes)), len(self.classes))
         return updated_tables(statistics)
 
-    def with_less_noise(self, channel: Array, share: float) -> Array:
-        return np.asarray(share * channel + (1 - share) * np.eye(len(self.classes)))
+    def with_less_noise(self, channel: Array, share: float, statistics: Array) -> Array:
+        return milder_tables(channel, share, statistics.sum(axis=(0, 1)))
 
     def recalled(self, learnt: Learnt) -> Array | None:
         """A voter who was never seen gets the average table."""

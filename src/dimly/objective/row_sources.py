@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dimly.arrays import NEVER, Array, normalise_logs
+from dimly.arrays import NEVER, TINY, Array, normalise_logs
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel, RowLikelihood
 from dimly.supervision.source import Channels, Statistics
@@ -104,10 +104,22 @@ class RowSources:
                 break
         return channels
 
+    def has_second_opinions(self) -> bool:
+        """Without any, EM has only its prior to go by."""
+        voted = (source for source in self.sources if isinstance(source, Voted))
+        return len(self.sources) > 1 or any(source.ballots.sum(axis=1).max(initial=0) > 1 for source in voted)
+
+    def milder(self, channels: Channels, share: float, statistics: Statistics) -> Channels:
+        return channels | {
+            name: one.with_less_noise(channels[name], share, statistics[name])
+            for name, (one, _) in self._learnt.items()
+        }
+
     def featureless_channels(self) -> Channels:
         """The channels that the sources' agreement alone suggests (Dawid and Skene's estimate)."""
-        channels, totals = self.updated({}, self.first_statistics()), np.zeros(self.n_classes)
-        for _ in range(_MAX_STEPS if channels and sum(len(source.voters) for source in self.sources) > 1 else 0):
+        statistics, totals = self.first_statistics(), np.zeros(self.n_classes)
+        channels = self.milder(self.updated({}, statistics), 1.0, statistics)
+        for _ in range(_MAX_STEPS if channels and self.has_second_opinions() else 0):
             statistics, totals = self.expect(channels, np.log(totals + 1)[:, None])
             channels, before = self.updated(channels, statistics), channels
             if largest_change(channels, before) < _SETTLED:
@@ -119,9 +131,17 @@ def largest_change(channels: Channels, before: Channels) -> float:
     return max((float(np.abs(channels[name] - before[name]).max(initial=0)) for name in channels), default=0.0)
 
 
-def error_rate(channels: Channels) -> float:
-    """That of the voters' tables, in the source that errs most; or 1 where there is no such table."""
-    return max((1 - np.einsum("akk->ak", one).mean() for one in channels.values() if one.ndim == 3), default=1.0)
+def error_rate(channels: Channels, votes: Statistics | None = None) -> float:
+    """That of the voters' tables, in the source that errs most; or 1 where there is no such table.
+
+    With the statistics of the `votes`, each class counts as often as it is given.
+    """
+    rates = [
+        1 - np.average(np.einsum("akk->ak", one), weights=None if votes is None else votes[name].sum(axis=1) + TINY)
+        for name, one in channels.items()
+        if one.ndim == 3
+    ]
+    return float(max(rates, default=1.0))
 
 
 def _as_slice(places: Array) -> Array | slice:
