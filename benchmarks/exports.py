@@ -1,6 +1,7 @@
 """Time and memory of reading each tool's export, as it grows tenfold. Run it with `python -m benchmarks.exports`."""
 
 import json
+import runpy
 import tempfile
 import timeit
 import tracemalloc
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from benchmarks.common import publish
 from dimly.files import read_votes
-from tests.files.samples import RECORDS
 
+# By its path, since a peer installs a package named `tests`.
+RECORDS = runpy.run_path(str(Path(__file__).parent.parent / "tests/files/samples.py"))["RECORDS"]
 SIZES = (6000, 60_000)
 # What tells one of the samples' items from another.
 KEYS = ("id", "custom_id", "_input_hash", "source", "HITId", "INPUT:text", "task")

@@ -142,7 +142,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
             last = last if last is not None and can_resume(last, table, evidence, settings) else None
             encoder = without_confounded(encoder_for(self, table), table, evidence) if last is None else last.encoder
             problem = Problem(encoder, table, evidence, settings, last)
-            state = procedure.fit(problem, last).knowing(table, problem.evidence.covered())
+            kept = last.familiarity if last is not None and problem.has_same_rows else None
+            state = procedure.fit(problem, last).knowing(table, problem.evidence.covered(), kept=kept)
             self.state_ = replace(state, encoded=problem.learners.X if self.warm_start else None)
         for note in self.notes_:
             warn(note)

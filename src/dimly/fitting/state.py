@@ -108,10 +108,12 @@ class State(ABC):
     def notes(self) -> list[str]:
         return [finding.text for finding in self.findings if finding.warns]
 
-    def knowing(self, table: Any, is_taught: Array, probabilities: Array | None = None) -> Self:
+    def knowing(
+        self, table: Any, is_taught: Array, probabilities: Array | None = None, kept: Familiarity | None = None
+    ) -> Self:
         """With what the training rows are like. The `probabilities` are theirs, where these rows are only a sample."""
         own = self.probabilities if probabilities is None else probabilities
-        known = replace(self, familiarity=Familiarity.fit(self.encoder, table, own.argmax(axis=1), is_taught))
+        known = replace(self, familiarity=kept or Familiarity.fit(self.encoder, table, own.argmax(axis=1), is_taught))
         return known.measured_on(table, np.arange(len(own)), own, self._held_out if probabilities is None else None)
 
     @property
