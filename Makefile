@@ -4,12 +4,15 @@ BIN := $(VENV)/bin
 # Tests start many interpreters, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs reference install
+.PHONY: demo test test-all lint docs reference install
 
 demo: $(VENV)/installed
 	$(BIN)/dimly demo
 
 test: $(VENV)/installed-dev
+	$(BIN)/pytest -n auto --dist loadgroup -m 'not long'
+
+test-all: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: $(VENV)/installed-dev

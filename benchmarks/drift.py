@@ -8,7 +8,7 @@ import pandas as pd
 
 import dimly
 from benchmarks.common import markdown, publish, read
-from dimly.diagnosis.drift import drift_in
+from dimly.monitoring.drift import detect_drift
 
 TEXTS = [f"rules_{name}" for name in ("youtube", "sms", "trec", "agnews", "imdb")] + ["text_banking77", "llm_requests"]
 TABLES = ["adult", "rules_spambase", "ssl_USPS"]
@@ -29,9 +29,9 @@ def runs(tables, name, seed):
     (model, rest), rng = split(tables[name], seed), np.random.default_rng(seed)
     state, rest = model.state_, rest[:5000]
     seen = state.sample_of(rest)
-    yield "All the other rows, up to 5,000", drift_in(state, seen)
+    yield "All the other rows, up to 5,000", detect_drift(state.reference, seen)
     for size in (100, 500) * N_DRAWS:
-        yield f"{size} of them", drift_in(state, seen.take(rng.permutation(len(rest))[:size]))
+        yield f"{size} of them", detect_drift(state.reference, seen.take(rng.permutation(len(rest))[:size]))
     for other in (one for one in TEXTS if one != name and name in TEXTS):
         for share in (0.2, 0.2, 0.05):
             count = round(500 * share)

@@ -39,7 +39,7 @@ def played(folder, job):
         if is_reached:
             user.run("fit", "--job", "out/job.toml", "--out", "out")
             user.read()
-        is_open = ~user.labels["id"].isin(page.session.folder.read().labels)
+        is_open = ~user.labels["id"].isin(page.session.checks().labels)
         claimed = user.right[user.labels["accepted"] & is_open] if "at" in goal else user.right
         is_false = is_reached and claimed.size and claimed.mean() < goal.get("at", goal.get("certify"))
         is_delivered = is_reached and "goal is reached" in user.summary["advice"][0]

@@ -10,6 +10,7 @@ import pandas as pd
 from playwright.sync_api import sync_playwright
 
 from benchmarks.common import publish
+from dimly import Project
 from dimly.cli.main import main
 from dimly.review.server import serving
 from dimly.review.session import ReviewSession
@@ -52,7 +53,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         write_texts(folder := Path(name))
         main(["fit", f"{folder}/rows.csv", "--keywords", f"{folder}/phrases.csv", "--out", f"{folder}/out"])
-        with closing(ReviewSession(folder / "out")) as session, serving(session, 0) as address:
+        with closing(ReviewSession(Project(folder / "out"))) as session, serving(session, 0) as address:
             times, refitting = np.array(list(waits(session, address))).T
     text = (
         f"On {N_ROWS:,} simulated texts, the next row shows {np.median(times):.0f} ms after the key in the median, and "

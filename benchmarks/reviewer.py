@@ -1,11 +1,11 @@
 """A simulated reviewer, who makes the page's own requests without a browser. Refits happen when they ask for one."""
 
-from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from dimly import Project
 from dimly.review import session as sessions
-from dimly.review.assessment import Assessment, Refits
+from dimly.review.assessment import Assessment, assess
 from dimly.review.server import create_app
 
 
@@ -14,12 +14,12 @@ class RefitsOnDemand:
 
     is_behind, has_rows = False, SimpleNamespace(wait=bool)
 
-    def __init__(self, model, X, _, task):
-        self._refits, self._task = Refits(model, X), task
+    def __init__(self, project, _):
+        self._project = Project(project.folder)
         self.latest = Assessment(dict.fromkeys(range(100), ("", "")))
 
     def refit(self):
-        *_, self.latest = self._refits.after(self._task())
+        *_, self.latest = assess(self._project, is_first=False)
 
     def close(self):
         pass
@@ -29,13 +29,12 @@ class Reviewer:
     def __init__(self, folder="out", name="", beside=None):
         """`beside` is another reviewer, whose server this one shares."""
         with patch.object(sessions, "Refitter", RefitsOnDemand):
-            self.session = beside.session if beside else sessions.ReviewSession(Path(folder))
+            self.session = beside.session if beside else sessions.ReviewSession(Project(folder))
         self.client, self.name = beside.client if beside else create_app(self.session, "t").test_client(), name
 
     def call(self, path, body=None, **query):
         query |= {"token": "t", "tab": self.name, "reviewer": self.name}
-        with patch.object(sessions, "Refitter", RefitsOnDemand):
-            return self.client.open(path, method="GET" if body is None else "POST", json=body, query_string=query).json
+        return self.client.open(path, method="GET" if body is None else "POST", json=body, query_string=query).json
 
     def answer(self, truth, count):
         """The questions that were asked. `truth` has an answer for each id."""

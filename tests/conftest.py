@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 
 # The suite runs in several processes, which threads would only slow down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -12,6 +13,16 @@ from helpers import BROWSER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if grid := item.get_closest_marker("grid"):
+            if seen[item.function] % grid.kwargs["every"]:
+                item.add_marker("long")
+            seen[item.function] += 1
 
 
 def pytest_collection_finish():
@@ -46,5 +57,5 @@ def browser(chromium):
 @pytest.fixture(autouse=True)
 def no_plots_where_nobody_looks(request, monkeypatch):
     """Drawing them is most of a small fit's time."""
-    if not (request.path.parent.name == "report" or request.path.name == "test_docs.py"):
+    if not (request.path.parent.name == "report" or "README" in request.node.name):
         monkeypatch.setattr("dimly.report.plots._svg", lambda *_: "<svg></svg>")

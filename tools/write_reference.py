@@ -23,11 +23,12 @@ from dimly.jobs.spec import SourceSpec
 
 # The names of `dimly` itself, by the package that they come from.
 SECTIONS = {
+    "Projects": ("project", "jobs"),
     "Estimators": ("estimators",),
     "Sources": ("kinds",),
     "What sources are made of": ("supervision", "simplex"),
     "Asking a language model": ("labelling",),
-    "Judging a result": ("diagnosis", "report"),
+    "Judging a result": ("diagnosis", "monitoring", "report"),
     "Errors": ("errors",),
 }
 MODULES = (dimly.losses, dimly.files, dimly.torch, dimly.distributed)

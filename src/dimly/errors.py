@@ -4,7 +4,8 @@ import difflib
 import re
 import shlex
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # Unicode's noncharacters hold a phrase's two wordings apart. `shown` escapes them, so users' text is never rewritten.
@@ -97,6 +98,25 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
     warnings.warn(DimlyWarning(message), stacklevel=level)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[Callable[[], list[str]]]:
+    """Hold back the warnings of a block, and raise each once at its end.
+
+    It yields a function that returns dimly's own so far, as the command line words them.
+    """
+    caught: list[warnings.WarningMessage] = []
+
+    def so_far() -> list[str]:
+        return list(dict.fromkeys(on_command_line(w.message) for w in caught if isinstance(w.message, DimlyWarning)))
+
+    try:
+        with warnings.catch_warnings(record=True, action="always", category=DimlyWarning) as caught:
+            yield so_far
+    finally:
+        for warning in {str(warning.message): warning for warning in caught}.values():
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
 
 def shown(value: object) -> str:

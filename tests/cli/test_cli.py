@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 
 import dimly
-from dimly.cli import runs
 from dimly.jobs.sources import SOURCES
 
 from helpers import blobs, flip, refused, run, tally, tickets
@@ -64,6 +63,7 @@ FLAGS = {
 }
 
 
+@pytest.mark.grid(every=2)
 @pytest.mark.parametrize("column", FLAGS)
 def test_each_flag_learns_and_its_job_repeats_the_run(column):
     run(f"{only(column)} {FLAGS[column]}")
@@ -276,7 +276,7 @@ def test_an_interruption_or_a_full_disk_leaves_the_last_results(failure, monkeyp
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr(runs, "write_summary", fail)
+    monkeypatch.setattr("dimly.project.running.write_summary", fail)
     with pytest.raises(SystemExit):
         run(only("maybe") + " --candidates maybe")
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before

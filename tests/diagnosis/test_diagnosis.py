@@ -21,6 +21,7 @@ def diagnosed(X, y, model="linear", **parameters):
     return dimly.diagnose(dimly.WeakClassifier(model, **parameters).fit(X, y), X, y)
 
 
+@pytest.mark.grid(every=3)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_is_diagnosed(kind, tmp_path):
     X, truth = blobs()

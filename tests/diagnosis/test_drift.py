@@ -11,8 +11,7 @@ import pytest
 from scipy import sparse, stats
 
 import dimly
-from dimly.diagnosis.drift import _log_p
-from dimly.jobs.inputs import finished_fit
+from dimly.monitoring.drift import _log_p
 
 from helpers import read_text_table, refused, run, tickets
 
@@ -164,7 +163,7 @@ def test_rows_are_never_added_twice_or_misread(tmp_path, monkeypatch, capsys):
     run("update out new.csv --votes votes.csv")
     for name in ("new.csv", "votes.csv"):
         Path(name).unlink()
-    X = finished_fit(Path("out"))[0].X
+    X = dimly.Project("out").inputs().X
     assert list(X) == ["x", "day"] and X["x"].tolist()[-4:] == [39.5, 33.125, 33.125, 0.5]
     assert [str(one.date()) for one in X["day"].iloc[[0, -1]]] == ["2024-01-13", "2024-02-01"]
 

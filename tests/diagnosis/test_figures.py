@@ -9,7 +9,7 @@ import pytest
 
 import dimly
 from dimly import WeakClassifier
-from dimly.fitting.randomness import picked_labels
+from dimly.input_checks.randomness import picked_labels
 from dimly.supervision.evidence import resolve
 
 from helpers import read_text_table, refused, run
@@ -127,6 +127,7 @@ def test_random_labels_are_seldom_taken_for_picked_and_doubtful_rows_are():
     assert seems_picked(rng.permutation(np.flatnonzero(X[:, 0] > 0.5))[:60])
 
 
+@pytest.mark.long
 def test_a_stratified_sample_measures_with_its_chances():
     truth = classes_of(2000)
     table = pd.concat([table_of(truth[:1600], 0.2, 0.97), table_of(truth[1600:], 3, 0.4)]).assign(id=range(2000))
@@ -200,6 +201,7 @@ def test_a_quick_fit_is_measured_as_it_is_delivered():
     assert abs(np.mean(gaps)) < 0.04
 
 
+@pytest.mark.long
 def test_a_focus_spends_the_checks_on_a_rare_class(capsys):
     truth = (np.random.default_rng(0).random(2000) < 0.03).astype(int)
     fit(table := table_of(truth, 0.55, 0.99), command := FIT + " --focus b")

@@ -146,6 +146,7 @@ def test_accuracy_is_measured_on_random_labels_only():
     )
 
 
+@pytest.mark.long
 def test_shares_hold_however_wrong_the_weak_source_is():
     covered = 0
     for seed in range(20):

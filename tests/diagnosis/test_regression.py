@@ -54,6 +54,7 @@ def test_with_every_row_checked_it_is_statsmodels(formula, family, cluster):
     assert cluster or np.allclose(found[["lower", "upper"]], theirs.conf_int().loc[found.index])
 
 
+@pytest.mark.grid(every=3)
 @pytest.mark.parametrize("case", ["good", "misleading", "targeted", "as a predictor", "skips"])
 def test_the_intervals_hold_however_wrong_the_probabilities_are(case):
     rng, held, ratios, n = np.random.default_rng(0), [], [], 1500

@@ -3,6 +3,9 @@
 import logging
 import os
 import signal
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -74,11 +77,13 @@ def difference(case, folder, client, model="linear", balance=None, **keywords):
     return np.abs(spread.predict_proba(FRAME) - local.predict_proba(FRAME)).max()
 
 
+@pytest.mark.grid(every=4)
 @pytest.mark.parametrize("case", CASES)
 def test_the_partitioned_fit_equals_the_local_one(case, folder, client):
     assert difference(case, folder, client) < 2e-4
 
 
+@pytest.mark.long
 def test_a_balance_and_the_kernel_model(folder, client, monkeypatch):
     assert difference("rows", folder, client, balance=dimly.balance({0: 0.5})) < 2e-4
     for effort in ("normal", "thorough"):
@@ -97,6 +102,7 @@ class AtIteration(logging.Handler):
             self.action()
 
 
+@pytest.mark.grid(every=2)
 @pytest.mark.parametrize("case", ["votes", "small counts"])
 def test_a_worker_is_killed_mid_fit(case, folder, client):
     client.wait_for_workers(2)
@@ -211,3 +217,28 @@ def test_the_workers_embed_their_own_texts(client, tmp_path):
     spread = dimly.WeakClassifier(embed=model)
     fit(spread, tmp_path / "parts", features=["note"], rows=lambda part: dimly.labels(part["topic"]), scheduler=client)
     assert spread.predict(pd.DataFrame({"note": ["a kitten", "a cake"]})).tolist() == ["pets", "food"]
+
+
+def test_a_folder_gets_the_guard_against_leaks_the_drift_test_and_forgetting(client, tmp_path):
+    rows = FRAME[["x", "z", "label"]].assign(id=np.arange(900), copy=TRUTH, reviewed=FRAME["label"].notna())
+    for name, table in (("parts", rows), ("moved", rows.assign(x=rows["x"] + 3))):
+        (tmp_path / name).mkdir()
+        for start in (0, 450):
+            table[start : start + 450].to_parquet(tmp_path / name / f"{start}.parquet")
+    project = dimly.Project(tmp_path / "out")
+    with pytest.warns(dimly.DimlyWarning, match="'copy' repeats the label, so it is left out"):
+        project.fit(tmp_path / "parts", label="label", alpha=0.1, diagnose=False, scheduler=client)
+    assert list(project.model.feature_names_in_) == ["x", "z"] and not project.status().is_out_of_date
+    job = {"features": ["x", "reviewed"], "rows": lambda frame: dimly.labels(frame["label"]), "scheduler": client}
+    model = fit(dimly.WeakClassifier(alpha=0.1), tmp_path / "parts", **job)
+    assert list(model.feature_names_in_) == ["x"]
+
+    model.state_ = replace(model.state_, thresholds={"predictions": np.array([[0.95, 0, 0, 0]])})
+    predict(model, tmp_path / "parts", tmp_path / "usual", scheduler=client)
+    with pytest.warns(dimly.DimlyWarning, match="These rows differ"):
+        predict(model, tmp_path / "moved", tmp_path / "drifted", scheduler=client)
+    assert [pd.read_parquet(tmp_path / name)["accepted"].any() for name in ("usual", "drifted")] == [True, False]
+
+    with patch("dimly.project.partitioned.connected", lambda _: nullcontext(client)):
+        project.update(forget=[3, 500])
+    assert sorted(project.labels["id"].astype(int)) == sorted({*range(900)} - {3, 500})

@@ -6,6 +6,7 @@ import pytest
 from dimly.estimation.agreement import most_differing
 
 
+@pytest.mark.grid(every=2)
 @pytest.mark.parametrize("sizes", [np.ones(600), np.where(np.arange(600) % 20, 1, 15)])
 def test_it_is_seldom_too_low_at_any_look(sizes):
     rng, differs, too_low = np.random.default_rng(0), np.arange(600) % 7 == 0, []

@@ -61,6 +61,7 @@ def test_rows_are_drawn_as_often_as_their_chances_say():
     assert times / 4000 == pytest.approx(np.sign(weights), abs=0.06)
 
 
+@pytest.mark.grid(every=5)
 @pytest.mark.parametrize("guess", [None, CONFIDENCE, 1 - CONFIDENCE], ids=["none", "good", "perverse"])
 @pytest.mark.parametrize(
     ("designs", "count", "picks"),
@@ -124,6 +125,7 @@ def test_skips_and_rows_that_had_no_chance_may_be_anything():
     assert np.isnan(mean(np.ones(9), Sample.of(np.arange(9), 0, 100)).value)
 
 
+@pytest.mark.grid(every=4)
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("target", [0.85, 0.9, 0.95])
 def test_a_threshold_seldom_misses_its_target(design, target):
@@ -152,6 +154,7 @@ def test_a_threshold_holds_where_accuracy_hardly_falls_with_confidence(slope):
     assert np.mean(misses) <= 0.05
 
 
+@pytest.mark.long
 def test_a_threshold_holds_for_one_who_stops_as_soon_as_it_passes():
     rng, rank, passed = np.random.default_rng(0), np.linspace(1, 0, N_ROWS), []
     for _ in range(100):

@@ -21,6 +21,7 @@ X, TRUTH = blobs(spread=1.5)
 SOURCES = every_kind(TRUTH)
 
 
+@pytest.mark.grid(every=3)
 @parametrize_with_checks([WeakClassifier(), WeakClustering(2, n_init=2)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -145,6 +146,7 @@ def test_folds_keep_overlapping_groups_whole():
     assert all(set(np.bincount(test // 12)) <= {0, 12} for test in tests)
 
 
+@pytest.mark.long
 def test_auto_finds_a_curved_boundary_without_true_labels():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 2))

@@ -102,3 +102,12 @@ def test_on_the_command_line(tmp_path, monkeypatch, capsys):
     run("evaluate out/model.dimly rows.csv --label truth --out scores.json")
     assert np.mean(read_text_table("new.csv")["label"] == SETS) > 0.9
     assert all(one["recall"] > 0.8 for one in json.loads(Path("scores.json").read_text())["by_label"])
+
+
+def test_evidence_in_another_order_than_the_rows_is_refused():
+    rows, _, sets = tagged(60)
+    model = dimly.WeakMultiLabelClassifier(model="linear", alpha=0.1).fit(rows[["text"]], sets)
+    backwards = dimly.votes(pd.DataFrame({"llm": sets})[::-1])
+    for call in (model.predict_posterior, lambda X, y: dimly.evaluate(model, X, y)):
+        with pytest.raises(dimly.DimlyError, match="different pandas indexes"):
+            call(rows[["text"]], backwards)

@@ -27,6 +27,7 @@ def test_the_posterior_of_new_rows_is_bayes_rule_also_from_a_file(features, tmp_
         model.predict_posterior(new, dimly.labels([7, 0, 1]))
 
 
+@pytest.mark.grid(every=2)
 @pytest.mark.parametrize("name", ["auto", "kernel", "graph", "laplacian", "mixture", "trees"])
 def test_a_warm_refit_does_not_search_and_is_as_accurate_as_a_cold_one(name, monkeypatch):
     before = dimly.votes(VOTES)

@@ -34,11 +34,13 @@ def test_with_exact_labels_a_pipeline_is_itself():
     )
 
 
+@pytest.mark.grid(every=4)
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_learns_from_every_kind(kind):
     assert dimly.WeakClassifier(LogisticRegression(C=100)).fit(X, every_kind(TRUTH)[kind]).score(X, TRUTH) > 0.85
 
 
+@pytest.mark.long
 def test_a_forest_corrects_labels_that_it_could_memorise():
     (X, truth), rng = blobs(300), np.random.default_rng(0)
     y = dimly.labels(flip(truth, 0.25, rng), noise=0.25)

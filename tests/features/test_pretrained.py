@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import dimly
 from dimly.cli.main import main
@@ -39,6 +40,19 @@ def test_vectors_carry_meaning_to_unseen_words_and_other_weights_are_refused(tin
     write_text_model(tiny, 1)
     with pytest.raises(dimly.DimlyError, match="not those that this model was fitted with"):
         loaded.predict(UNSEEN)
+
+
+def test_a_warm_refit_takes_up_a_changed_parameter(tiny, tmp_path):
+    model = dimly.WeakClassifier("linear", alpha=0.1, warm_start=True).fit(TEXTS, TRUTH)
+    model.save(tmp_path / "model")
+    encoder = model.state_.encoder
+    assert model.set_params(verbose=True).fit(TEXTS, TRUTH).state_.encoder is encoder
+    several = dimly.WeakMultiLabelClassifier(model="linear", alpha=0.1, warm_start=True).fit(TEXTS, TRUTH)
+    for warm in (model, dimly.load(tmp_path / "model"), several):
+        cold = clone(warm).set_params(embed=tiny).fit(TEXTS, TRUTH)
+        warm.set_params(embed=tiny).fit(TEXTS, TRUTH)
+        np.testing.assert_allclose(warm.predict_proba(UNSEEN), cold.predict_proba(UNSEEN))
+        assert warm.set_params(embed=None).fit(TEXTS, TRUTH).state_.encoder.width == encoder.width
 
 
 def test_nothing_is_read_twice_and_a_long_text_is_not_cut(tiny, monkeypatch):

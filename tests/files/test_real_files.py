@@ -17,11 +17,10 @@ import pyarrow.parquet
 import pytest
 
 import dimly
-from dimly.cli import runs
 from dimly.files import read_table
-from dimly.jobs.folders import fit_arguments
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import job_of
+from dimly.jobs.parquet_folder import fit_arguments
 
 from helpers import blobs, read_text_table, refused, run
 
@@ -123,7 +122,7 @@ def test_a_limit_comes_before_the_fit_and_a_failed_diagnosis_keeps_it(capsys, mo
     with monkeypatch.context() as patch:
         patch.setattr(Job, "classifier", None)
         assert "--by x" in refused("fit rows.csv --label label --by x --out out", capsys)
-    monkeypatch.setattr(runs, "diagnose", lambda *_: np.linalg.inv(np.zeros((2, 2))))
+    monkeypatch.setattr("dimly.jobs.result.diagnose", lambda *_: np.linalg.inv(np.zeros((2, 2))))
     run("fit rows.csv --label label --out out --model linear --alpha 1")
     assert "could not be judged" in capsys.readouterr().out and dimly.load("out/model.dimly").classes_.tolist() == [
         "a",
@@ -137,7 +136,7 @@ def test_sigterm_leaves_nothing():
     with subprocess.Popen(
         [sys.executable, "-m", "dimly", "fit", "rows.csv", "--noisy-label", "label", "--out", "out"]
     ) as fit:
-        while not list(Path().glob(".dimly-*/new/job.toml")) and fit.poll() is None:
+        while not list(Path().glob("out/.dimly-*/new")) and fit.poll() is None:
             time.sleep(0.05)
         fit.send_signal(signal.SIGTERM)
     assert fit.returncode == 143 and [path.name for path in Path().iterdir()] == ["rows.csv"]

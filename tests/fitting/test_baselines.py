@@ -28,6 +28,7 @@ def labels_of(model):
     return model.classes_[model.posterior_.argmax(axis=1)]
 
 
+@pytest.mark.grid(every=4)
 @pytest.mark.parametrize(
     ("n_classes", "each", "voters"),
     [(60, 6, "one good voter"), (60, 6, "one fair voter"), (2, 5, "one fair voter"), (2, 150, "one fair voter")]

@@ -219,6 +219,7 @@ def test_one_label_a_class_and_the_balance_label_the_digits():
     assert with_rows.score(X, truth) > max(0.88, without.score(X, truth))
 
 
+@pytest.mark.long
 def test_more_effort_does_more_work_and_each_effort_repeats(monkeypatch):
     X, truth = load_digits(return_X_y=True, n_class=4)
     y, steps = dimly.labels(flip(truth, 0.2, np.random.default_rng(0))[:560], noise=0.2), []

@@ -64,6 +64,7 @@ def test_it_needs_no_example_and_is_saved_without_a_text(settings):
     assert not any(text.encode() in content for text in table["text"])
 
 
+@pytest.mark.grid(every=3)
 @pytest.mark.parametrize(
     "kind", ["labels", "candidates", "excluded", "noisy", "table", "votes that name it", "examples of it"]
 )

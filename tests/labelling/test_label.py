@@ -18,7 +18,7 @@ import pytest
 from stand_in import completion, error, serving, topic_of
 
 import dimly
-from dimly.labelling import batches, chat
+from dimly.labelling import chat, request_files
 
 from helpers import TOPICS, read_text_table, refused, run, tickets
 
@@ -126,6 +126,7 @@ def test_a_column_of_classes_is_pointed_out_before_anything_is_paid_for(capsys):
     assert "'old' gives the label away" in capsys.readouterr().out
 
 
+@pytest.mark.grid(every=2)
 @pytest.mark.parametrize(("limit", "most"), [("--max-requests 45", 45), ("--max-cost 0.006 --price 1,2", 50)])
 def test_a_limit_is_never_passed_and_a_second_run_goes_on(rows, limit, most, capsys):
     with serving(lambda *_: time.sleep(0.01)) as server:
@@ -151,6 +152,7 @@ def test_a_limit_cuts_off_the_same_questions_however_the_replies_are_timed(rows)
     assert sent[0] == sent[1] == sent[2]
 
 
+@pytest.mark.grid(every=2)
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_only_the_requests_in_flight_are_paid_for_again(ending):
     reached, released = threading.Event(), threading.Event()
@@ -257,7 +259,7 @@ def test_a_function_and_a_record(rows):
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 def test_a_batch_is_split_and_its_results_are_votes(rows, provider, monkeypatch, capsys):
-    monkeypatch.setitem(batches.LIMITS, provider, (40, 10**6))
+    monkeypatch.setitem(request_files.LIMITS, provider, (40, 10**6))
     pd.concat([rows[:60], rows[:20]]).assign(id=[f"a b/{i}" for i in range(80)]).to_csv("rows.csv", index=False)
     run(f"{QUICK} --batch {provider}")
     files, results = sorted(Path("out").glob("requests-*")), []

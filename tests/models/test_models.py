@@ -33,6 +33,7 @@ ALPHAS = {"linear": 0.02, "kernel": 0.05, "graph": 0.1, "laplacian": 0.5, "mixtu
 ROUNDS = {"trees": {"max_iter": 20}}
 
 
+@pytest.mark.grid(every=5)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("model", ALPHAS)
 def test_every_model_learns_from_every_kind(model, kind):
@@ -42,17 +43,20 @@ def test_every_model_learns_from_every_kind(model, kind):
     np.testing.assert_allclose(fitted.posterior_.sum(axis=1), 1)
 
 
+@pytest.mark.grid(every=3)
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "positives"])
 def test_minimum_entropy_learns_from_every_kind(kind):
     assert WeakClassifier("linear", "min_entropy", alpha=0.1).fit(X, SOURCES[kind]).score(X, TRUTH) > 0.85
 
 
+@pytest.mark.grid(every=3)
 @pytest.mark.parametrize("model", ALPHAS)
 def test_every_model_takes_the_papers_principle(model):
     fitted = WeakClassifier(model, loss="brier", alpha=ALPHAS[model], **ROUNDS.get(model, {}))
     assert fitted.fit(X, SOURCES["candidates"]).score(X, TRUTH) > 0.9
 
 
+@pytest.mark.grid(every=3)
 @pytest.mark.parametrize("loss", all_losses(3), ids=lambda loss: type(loss).__name__)
 def test_a_fit_ends_at_eq_24_under_every_loss(loss):
     y = SOURCES["candidates"]

@@ -55,6 +55,7 @@ def test_blocks_do_not_change_the_result(kind, principle):
     np.testing.assert_allclose(whole[1], split[1], atol=1e-6)
 
 
+@pytest.mark.grid(every=3)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("principle", ["likelihood", "min_entropy"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

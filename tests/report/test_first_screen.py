@@ -26,6 +26,7 @@ JOBS = {
 }
 
 
+@pytest.mark.grid(every=3)
 @pytest.mark.parametrize("job", JOBS)
 def test_the_first_screen(job, browser, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -5,13 +5,11 @@ import re
 import subprocess
 import sys
 from contextlib import contextmanager
-from unittest.mock import patch
 
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.reviewer import RefitsOnDemand, Reviewer
-from dimly.review import session as sessions
+from benchmarks.reviewer import Reviewer
 from dimly.review.server import serving
 
 from helpers import BROWSER, read_text_table
@@ -40,7 +38,7 @@ def served():
 def served_here():
     """The page's address, and a simulated reviewer on the same session, who decides when it refits."""
     reviewer = Reviewer()
-    with serving(reviewer.session, 0) as address, patch.object(sessions, "Refitter", RefitsOnDemand):
+    with serving(reviewer.session, 0) as address:
         yield address, reviewer
 
 

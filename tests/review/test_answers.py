@@ -65,13 +65,12 @@ def test_a_sheet_as_a_spreadsheet_saves_it(truth):
         shutil.rmtree("out")
 
 
-def test_no_fit_loses_an_answer(truth, capsys):
+def test_no_fit_loses_an_answer(truth):
     run(QUICK)
     filled(truth, 5).to_csv("out/to_label.csv", index=False)
     before = Path("out/to_label.csv").read_bytes()
     run(QUICK)
-    assert Path("out/to_label.csv").read_bytes() == before and "not taken in" in capsys.readouterr().out
-    run(QUICK + " --answers out/to_label.csv")
+    assert Path("out/earlier/to_label-1.csv").read_bytes() == before and len(gathered()) == 5
     filled(truth, 3).to_csv("more.csv", index=False)
     run(QUICK + " --answers more.csv")
     run(QUICK)

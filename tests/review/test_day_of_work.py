@@ -1,7 +1,6 @@
 """Goals, several reviewers, looking rows up, and a spreadsheet beside the page: in a real browser."""
 
 import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -140,7 +139,8 @@ def test_a_theme_among_the_other_rows_becomes_a_class(browser, truth):
         assert other.call("rules")["count"] == 4
 
 
-@pytest.mark.skipif(not (shutil.which("soffice") or os.environ.get("CI")), reason="needs LibreOffice")
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice")
 def test_a_sheet_from_libreoffice_is_fitted_while_the_page_is_answered(browser, truth, monkeypatch, tmp_path):
     sheet, fit, given = read_text_table("out/to_label.csv")[:40], dimly.WeakClassifier.fit, []
     sheet.assign(answer=sheet["id"].map(truth)).to_csv("typed.csv", index=False)

@@ -38,7 +38,7 @@ def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
     (page := Reviewer()).call("keys", {"keys": {"goal": {"certify": 0.78}}})
     while "frozen" not in page.look()["goal"]["sentence"]:
         page.answer(truth, 55)
-    (frozen,) = page.session.folder.read().history.frozen
+    (frozen,) = page.session.checks().history.frozen
     before = np.array(frozen.classes)[page.session.refitter.latest.standing.labels]
 
     # Rows that a person picks prove nothing, however many of them are right.
@@ -91,11 +91,12 @@ def test_an_accepted_share_outlasts_a_worse_fit_but_not_a_correction(truth):
     line = next(one for one in summary["acceptance"] if (one["of"], one["target"]) == ("labels", 0.85))
     assert f"{line['rows']:,} of the" in summary["verdict"]
 
-    row, answer = next(iter(page.session.folder.read().labels.items()))
+    row, answer = next(iter(page.session.checks().labels.items()))
     page.give(row, None, answer)
     assert page.session.goal.settled is None
 
 
+@pytest.mark.long
 def test_a_class_is_measured_and_a_bad_goal_is_refused(truth, capsys):
     page = Reviewer()
     assert "needs its class" in page.call("keys", {"keys": {"goal": {"within": 0.1}}})["error"]

@@ -288,7 +288,7 @@ def keep_answering(seed, rows, confirmed):
     session, rng = Reviewer(), np.random.default_rng(seed)
     while True:
         row, label = int(rng.choice(rows)), str(rng.choice(list(TOPICS)))
-        before = session.session.labels(session.session.folder.read()).get(row)
+        before = session.session.labels(session.session.checks()).get(row)
         confirmed.send((row, label, False))
         session.give(row, label, before)
         confirmed.send((row, label, True))

@@ -2,15 +2,17 @@
 
 import codecs
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
-from dimly.checking.events import PAGE, RANDOM, WHY_DRAWN, Answer, Sheet
+from dimly.checking.events import PAGE, RANDOM, WHY_DRAWN, Answer, Round, Sheet
+from dimly.checking.history import History
 from dimly.checking.rows import as_typed, key_of
 from dimly.errors import DimlyError, listed, shown, warn
 from dimly.files.layout import NoRows
@@ -58,13 +60,27 @@ class AnswerFile:
         return self.table.refusal(number, self._named[name.casefold()], problem)
 
     def lines(self, checks: Checks, numbers: Array, keeps_strays: bool) -> list[Line]:
-        """These lines, each row once, with their rows' keys in the record. Their labels are still as typed."""
+        """Return these lines, each row once, with their keys in the record. Labels are as typed; forgotten rows go."""
+        numbers = numbers[~self.is_forgotten(checks.rows.columns, checks.history)[numbers]]
         found: dict[str, Line] = {}
         for number, key in zip(numbers.tolist(), self._keys(checks, numbers, keeps_strays), strict=True):
             line = found.setdefault(key, Line(number, key, self.labels[number]))
             if as_typed(line.label) != as_typed(self.labels[number]):
                 raise self._refusal(number, "answer", f"contradicts {shown(line.label)} above. Keep one.")
         return list(found.values())
+
+    def is_forgotten(self, id_columns: list[str], history: History) -> Array:
+        """Return which lines are about a row that the history has forgotten."""
+        keys, ids = history.forgotten_keys, history.forgotten_ids
+        typed = map("\n".join, zip(*map(self.column, id_columns), strict=True))
+        return np.array([key in keys or own in ids for key, own in zip(self.keys, typed, strict=True)], dtype=bool)
+
+    def lost_rounds(self, checks: Checks) -> dict[str, Round]:
+        """Rebuild the rounds of this file's drawn rows from their chances, where the record has lost them."""
+        chances = pd.to_numeric(pd.Series(self.column("chance"), dtype=str).str.replace(",", "."), errors="coerce")
+        drawn = np.flatnonzero(np.isin(self.whys, WHY_DRAWN) & chances.between(0, 1, inclusive="right"))
+        lines = [line for line in self.lines(checks, drawn, keeps_strays=True) if line.key not in checks.history.given]
+        return checks.restore_rounds([(key, float(chances[number]), self.whys[number]) for number, key, _ in lines])
 
     def spelt(self, line: Line, spelling: Spelling) -> Line:
         try:
@@ -155,8 +171,18 @@ class AnswerFile:
         best = max(reversed(checks.history.sheets), key=n_shared, default=None)
         return best if best and 2 * n_shared(best) >= max(min(len(asked), len(best.suggestions)), 1) else None
 
-    def take_in(self, checks: Checks, lines: list[Line], sheet: Sheet | None = None, after: float = 0.0) -> None:
-        """Against an answer on the page the newer counts, and against another file the one that is brought later."""
+    def take_in(
+        self,
+        checks: Checks,
+        lines: list[Line],
+        sheet: Sheet | None = None,
+        after: float = 0.0,
+        restored: Mapping[str, Round] | None = None,
+    ) -> None:
+        """Add the lines' answers to the history, with the `restored` rounds that asked them.
+
+        Against an answer on the page the newer counts, and against another file the one that is brought later.
+        """
         history, changed, outdated = checks.history, list[str](), list[str]()
         n_open, name = len(checks.rows) - len(checks.labels), self.path.name
         asked_again = history.outdated if sheet else ()
@@ -166,6 +192,9 @@ class AnswerFile:
             if own and own[-1].label == label and (self.keys[number] or own[-1].origin == name):
                 continue
             before, asked_in = history.label_of(key), sheet.rounds.get(key) if sheet else None
+            if restored and key in restored:
+                history.add(restored[key])
+                asked_in = restored[key].id
             if not asked_in and self.whys[number].startswith(RANDOM) and before is None and checks.row_of[key] >= 0:
                 asked_in = checks.adopt(key, n_open).id
             if before == label and not asked_in and key not in asked_again:

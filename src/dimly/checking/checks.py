@@ -12,6 +12,9 @@ from dimly.checking.history import History
 from dimly.checking.rows import Comparison, Rows, key_of
 from dimly.estimation import Sample
 
+# Below this chance, rows at the table's end that no restored draw reached are taken to have come later.
+_BY_CHANCE = 1e-3
+
 
 class Checks:
     """`row_of` has today's row for each key, or -1 for a row that has left the table."""
@@ -41,7 +44,8 @@ class Checks:
     def keys(self, rows: Array) -> list[str]:
         """Each row's key. One that is new to the record is put in it, with its content."""
         new = np.array([row for row in dict.fromkeys(rows.tolist()) if row not in self._key_of], dtype=int)
-        for row, key, content in zip(new.tolist(), self.rows.plain_keys(new), self.rows.contents(new), strict=True):
+        contents = self.rows.contents_to_record(new)
+        for row, key, content in zip(new.tolist(), self.rows.plain_keys(new), contents, strict=True):
             while key in self.history.rows:
                 # An earlier row had these ids.
                 key = key_of([key])
@@ -138,3 +142,23 @@ class Checks:
         """A round for a row that was drawn uniformly elsewhere, from the rows that had no answer then."""
         self.history.add(self.rows.frame, new := Round(self.rows.frame.id, [key], [1 / max(n_open, 1)], RANDOM, "file"))
         return new
+
+    def restore_rounds(self, draws: list[tuple[str, float, str]]) -> dict[str, Round]:
+        """Return rounds for draws that the record has lost, by key. Each draw is a key, its chance and its `why`.
+
+        The draws are in the order of their asking. Each stands only for the rows that are known to have been there:
+        up to the end of the newest batch that had been drawn from.
+        """
+        draws = [draw for draw in draws if self.row_of[draw[0]] >= 0]
+        rows, batch = np.array([self.row_of[key] for key, _, _ in draws], dtype=int), self.rows.batch
+        ends = np.searchsorted(batch, np.maximum.accumulate(batch[rows]), side="right")
+        if len(rows) and ((rows.max() + 1) / ends[-1]) ** len(rows) < _BY_CHANCE:
+            ends = np.minimum(ends, rows.max() + 1)
+        together: dict[tuple[int, str], dict[str, float]] = defaultdict(dict)
+        for end, (key, chance, why) in zip(ends.tolist(), draws, strict=True):
+            together[end, why][key] = chance
+        rounds: dict[str, Round] = {}
+        for (end, why), chances in together.items():
+            self.history.add(frame := self.rows.frame_of_first(end))
+            rounds |= dict.fromkeys(chances, Round(frame.id, list(chances), list(chances.values()), why, "file"))
+        return rounds

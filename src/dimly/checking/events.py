@@ -1,10 +1,14 @@
-"""What a record holds. These kinds and their fields are its format: see `record.py` before you change one."""
+"""The kinds of event that a record holds. Their names and fields are its format.
+
+A new kind is a frozen dataclass here, which `History.of` then finds. Changing an old kind takes a migration in
+`record.py`. An event with a field `key` or `frame` is about rows, and `erasure.py` drops it when they are forgotten.
+"""
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 RANDOM, TARGETED, PICKED, PAGE = "random", "targeted", "picked", "the page"
 # What the column `why` says of a row that was drawn.
@@ -13,10 +17,21 @@ WHY_DRAWN = (RANDOM, TARGETED)
 
 @dataclass(frozen=True)
 class Event:
+    # For a kind that a fit depends on: what to call such events, when they have made the results out of date.
+    outdates_as: ClassVar[str] = ""
+    # Whether it is about this folder's own files, so that a copy of the record in another folder leaves it out.
+    is_local: ClassVar[bool] = False
+
     @cached_property
     def id(self) -> str:
-        """It follows from the content, so that taking the same thing in twice changes nothing."""
+        """A digest of the content, so that taking the same thing in twice changes nothing."""
         return hashlib.blake2b(self.as_json().encode("utf-8", "replace"), digest_size=10).hexdigest()
+
+    def with_id(self, id: str, **changes: Any) -> Self:
+        """Return a copy under a given id. Other events name an event by its id, which must outlast an erasure."""
+        event = replace(self, **changes) if changes else self
+        vars(event)["id"] = id
+        return event
 
     def as_json(self) -> str:
         return json.dumps({name: value for name, value in vars(self).items() if name != "id"}, ensure_ascii=False)
@@ -70,6 +85,8 @@ class Answer(Event):
     round: str | None = None
     sheet: str | None = None
 
+    outdates_as = "answers"
+
 
 @dataclass(frozen=True)
 class Keyword(Event):
@@ -77,6 +94,8 @@ class Keyword(Event):
     phrase: str
     is_kept: bool
     time: float
+
+    outdates_as = "keywords"
 
 
 @dataclass(frozen=True)
@@ -87,6 +106,8 @@ class Removal(Event):
     rule: str
     is_removed: bool
     time: float
+
+    outdates_as = "rules"
 
 
 @dataclass(frozen=True)
@@ -102,6 +123,8 @@ class Opinion(Event):
     against: str
     is_settled: bool
     time: float
+
+    outdates_as = "second opinions"
 
 
 @dataclass(frozen=True)
@@ -120,13 +143,96 @@ class Frozen(Event):
     errors: float
     time: float
 
+    outdates_as = "labels for the goal"
+
 
 @dataclass(frozen=True)
 class Settings(Event):
-    """Job keys as the page has set them. They outlast the job file, which a fit from flags writes anew."""
+    """A `JobEdit` as version 1 of the record has it, with only the new values."""
 
     keys: dict[str, Any]
     time: float
+
+
+@dataclass(frozen=True)
+class JobEdit(Event):
+    """Job keys that the page has changed, each with its value before and after. Two equal values end its change."""
+
+    changes: dict[str, list[Any]]
+    time: float
+
+
+@dataclass(frozen=True)
+class Batches(Event):
+    """The files of rows and of votes that have been added to a `table`, and the job keys that go with them.
+
+    Paths are relative to the folder. The newest event for a table counts.
+    """
+
+    table: str
+    files: list[str]
+    votes: list[str]
+    id_columns: list[str]
+    measured_from: int
+    time: float
+
+    is_local = True
+
+
+@dataclass(frozen=True)
+class Superseded(Event):
+    """Rows of a batch that the table has come to hold itself. If they leave it, they do not come back."""
+
+    table: str
+    batch: str
+    ids: list[str]
+
+
+@dataclass(frozen=True)
+class Labelled(Event):
+    """A finished run of `dimly label`. Its `labels`, packed as in `Frozen`, stand while `inputs` is the digest."""
+
+    frame: str
+    inputs: str
+    classes: list[str]
+    labels: str
+    # What was shown of them: for summary.json, and in words with the agreement first.
+    summary: dict[str, Any]
+    sentences: list[str]
+    time: float
+
+
+@dataclass(frozen=True)
+class Estimated(Event):
+    """The estimates were made from `inputs` with this digest. `sentence` describes them for the methods."""
+
+    inputs: str
+    sentence: str
+    time: float
+
+    is_local = True
+
+
+@dataclass(frozen=True)
+class Remark(Event):
+    """What a person typed into a column of their own in one of the record's copies, on the line for `key`."""
+
+    file: str
+    key: str
+    column: str
+    text: str
+    time: float
+
+
+@dataclass(frozen=True)
+class Forgotten(Event):
+    """Rows that were erased, and stay out. Each of `ids` has a line for each id column. `keys` are the record's own."""
+
+    id_columns: list[str]
+    ids: list[str]
+    keys: list[str]
+
+    outdates_as = "forgotten rows"
 
 
 @dataclass(frozen=True)
@@ -164,6 +270,8 @@ class Asked(Event):
     most_tokens: int
     time: float
 
+    outdates_as = "replies"
+
 
 @dataclass(frozen=True)
 class Sheet(Event):
@@ -181,6 +289,8 @@ class Copy(Event):
     name: str
     digest: str
     time: float
+
+    is_local = True
 
 
 KINDS = {kind.__name__.lower(): kind for kind in Event.__subclasses__()}

@@ -1,8 +1,8 @@
-"""`History`: events in order, and where they leave things."""
+"""`History`: a record's events in order, and the state that they add up to."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from dimly.checking.events import (
     PICKED,
@@ -11,10 +11,13 @@ from dimly.checking.events import (
     Classes,
     Copy,
     Event,
+    Forgotten,
     Frame,
     Frozen,
+    JobEdit,
     Keyword,
     Opinion,
+    Remark,
     Removal,
     Round,
     Row,
@@ -22,6 +25,8 @@ from dimly.checking.events import (
     Sheet,
     Voter,
 )
+
+Kind = TypeVar("Kind", bound=Event)
 
 
 class History:
@@ -33,8 +38,8 @@ class History:
         self.frames: dict[str, Frame] = {}
         self.rows: dict[str, Row] = {}
         self.rounds: dict[str, Round] = {}
-        self.sheets: list[Sheet] = []
-        self.classes: list[Classes] = []
+        self._by_kind: dict[type[Event], list[Any]] = defaultdict(list)
+        self.sheets, self.classes, self.frozen = self.of(Sheet), self.of(Classes), self.of(Frozen)
         self.voters: dict[str, Voter] = {}
         # By voter and question.
         self.replies: dict[str, dict[str, Asked]] = defaultdict(dict)
@@ -44,8 +49,10 @@ class History:
         self._keywords: dict[tuple[str, str], Keyword] = {}
         self._removals: dict[tuple[str | None, str], Removal] = {}
         self.opinions: dict[str, Opinion] = {}
-        self.frozen: list[Frozen] = []
-        self.settings: dict[str, Any] = {}
+        # By job key: its value before the page first changed it, and now.
+        self.job_edits: dict[str, tuple[Any, Any]] = {}
+        # By file, and then by key and column.
+        self.remarks: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
         # It grows with every event that a fit could learn from.
         self.n_lessons = 0
         self.add(*events)
@@ -55,7 +62,16 @@ class History:
             if event.id not in self.place_of:
                 self.place_of[event.id] = len(self.events)
                 self.events.append(event)
+                self._by_kind[type(event)].append(event)
                 self._apply(event)
+
+    def of(self, kind: type[Kind]) -> list[Kind]:
+        """Return the events of one kind, oldest first."""
+        return self._by_kind[kind]
+
+    def counts(self) -> dict[str, int]:
+        """Count the events of each kind that a fit depends on."""
+        return {kind.outdates_as: len(events) for kind, events in self._by_kind.items() if kind.outdates_as and events}
 
     def _apply(self, event: Event) -> None:
         self.n_lessons += isinstance(event, Answer | Keyword | Removal)
@@ -66,10 +82,6 @@ class History:
                 self.rows.setdefault(event.key, event)
             case Round():
                 self.rounds[event.id] = event
-            case Sheet():
-                self.sheets.append(event)
-            case Classes():
-                self.classes.append(event)
             case Voter():
                 self.voters[event.id] = event
             case Asked():
@@ -91,9 +103,22 @@ class History:
                 if event.time >= self.opinions.get(event.key, event).time:
                     self.opinions[event.key] = event
             case Settings():
-                self.settings |= event.keys
-            case Frozen():
-                self.frozen.append(event)
+                self.job_edits |= {key: (None, value) for key, value in event.keys.items()}
+            case JobEdit():
+                for key, (before, after) in event.changes.items():
+                    first, last = self.job_edits.pop(key, (before, before))
+                    first = first if last == before else before
+                    self.job_edits |= {} if after in (before, first) else {key: (first, after)}
+            case Remark():
+                self.remarks[event.file][event.key, event.column] = event.text
+
+    @property
+    def forgotten_keys(self) -> set[str]:
+        return {key for event in self.of(Forgotten) for key in event.keys}
+
+    @property
+    def forgotten_ids(self) -> set[str]:
+        return {ids for event in self.of(Forgotten) for ids in event.ids}
 
     @property
     def labels(self) -> dict[str, str]:

@@ -1,24 +1,32 @@
-"""`Record`: events in one SQLite file, which is only ever appended to. Several programs may write to it at once."""
+"""`Record`: events in one SQLite file, which several programs may append to. Only forgetting rows rewrites it."""
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
-from dimly.checking.events import KINDS
+from dimly.checking.events import KINDS, Event, digest_of
 from dimly.checking.history import History
 from dimly.errors import DimlyError
 
 RECORD = "record.sqlite"
+# The files beside it that people edit: its two copies, and the sheet of rows to answer next.
+ANSWERS, KEPT_KEYWORDS, SHEET = "answers.csv", "kept_keywords.csv", "to_label.csv"
+_GUARDS = (
+    "CREATE TRIGGER never_changed BEFORE UPDATE ON events BEGIN SELECT RAISE(ABORT, 'append only'); END",
+    "CREATE TRIGGER never_deleted BEFORE DELETE ON events BEGIN SELECT RAISE(ABORT, 'append only'); END",
+)
 # Entry n takes a file from version n to the next. To change the format, add an entry, and keep a file of the old one.
 _MIGRATIONS = (
     (
         """CREATE TABLE events (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, kind TEXT NOT NULL,
         data TEXT NOT NULL, recorded TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP)""",
-        "CREATE TRIGGER never_changed BEFORE UPDATE ON events BEGIN SELECT RAISE(ABORT, 'append only'); END",
-        "CREATE TRIGGER never_deleted BEFORE DELETE ON events BEGIN SELECT RAISE(ABORT, 'append only'); END",
+        *_GUARDS,
     ),
+    # From version 2 on, an unknown kind of event asks for an upgrade, so a new kind needs no new version.
+    ("CREATE INDEX by_kind ON events (kind)",),
 )
 # Seconds to wait for another writer.
 _PATIENCE = 120
@@ -31,31 +39,70 @@ class Record:
         self.path, self._history = path, History()
 
     def read(self) -> History:
-        """A record that does not exist is empty, and reading does not make it."""
+        """Return the whole history. A record that does not exist is empty, and reading does not make it."""
         if not self.path.exists():
             self._history = History()
             return self._history
         with self._connected() as connection:
             return self._caught_up(connection) if self._version(connection) else History()
 
+    def read_only(self, *kinds: type[Event]) -> History:
+        """Return a history of these kinds alone, in a time that does not grow with the table."""
+        names = [name for name, kind in KINDS.items() if kind in kinds]
+        query = f"SELECT id, kind, data FROM events WHERE kind IN ({', '.join('?' * len(names))}) ORDER BY number"
+        return History(self._event(*line) for line in self._select(query, names))
+
+    def count(self) -> dict[type[Event], int]:
+        """Count the events of each kind, without reading them."""
+        return {self._kind(name): n for name, n in self._select("SELECT kind, COUNT(*) FROM events GROUP BY kind")}
+
+    def _select(self, query: str, values: Collection[str] = ()) -> list[Any]:
+        if not self.path.exists():
+            return []
+        with self._connected() as connection:
+            return connection.execute(query, list(values)).fetchall() if self._version(connection) else []
+
+    def rewrite(self, events: Sequence[Event]) -> None:
+        """Replace all events, and leave no trace of the old ones in the file's free pages."""
+        with self._connected() as connection:
+            connection.execute("PRAGMA secure_delete = ON")
+            self._begin(connection)
+            times = dict(connection.execute("SELECT id, recorded FROM events").fetchall())
+            for statement in (
+                "DROP TRIGGER never_changed",
+                "DROP TRIGGER never_deleted",
+                "DELETE FROM events",
+                *_GUARDS,
+            ):
+                connection.execute(statement)
+            connection.executemany(
+                "INSERT INTO events (id, kind, data, recorded) VALUES (?, ?, ?, COALESCE(?, CURRENT_TIMESTAMP))",
+                [(*_line_of(event), times.get(event.id)) for event in events],
+            )
+            connection.execute("COMMIT")
+            connection.execute("VACUUM")
+        self._history = History()
+
     @contextmanager
     def appending(self) -> Iterator[History]:
-        """The history, which nobody else can add to meanwhile. What is added is on the disk at the end, or none is."""
+        """Yield the history in a transaction. What is added to it is on the disk at the end, or none of it is."""
         with self._connected() as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            for version in range(self._version(connection), len(_MIGRATIONS)):
-                for statement in (*_MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
-                    connection.execute(statement)
+            self._begin(connection)
             history = self._caught_up(connection)
             # Until the commit, what has been read must not be trusted again.
             n_before, self._history = len(history.events), History()
             yield history
-            connection.executemany(
-                "INSERT INTO events (id, kind, data) VALUES (?, ?, ?)",
-                [(one.id, type(one).__name__.lower(), one.as_json()) for one in history.events[n_before:]],
-            )
+            lines = map(_line_of, history.events[n_before:])
+            connection.executemany("INSERT INTO events (id, kind, data) VALUES (?, ?, ?)", lines)
             connection.execute("COMMIT")
             self._history = history
+
+    def _begin(self, connection: sqlite3.Connection) -> None:
+        """Start a transaction, and migrate the file to the newest version."""
+        connection.execute("BEGIN IMMEDIATE")
+        for version in range(self._version(connection), len(_MIGRATIONS)):
+            for statement in (*_MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
+                connection.execute(statement)
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -76,12 +123,30 @@ class Record:
         return version
 
     def _caught_up(self, connection: sqlite3.Connection) -> History:
-        known = self._history.events
-        last = connection.execute("SELECT id FROM events WHERE number = ?", [len(known)]).fetchone()
-        if known and last != (known[-1].id,):
-            # Another file has taken its place.
+        """Read the events that have been appended since the last reading."""
+        known, query = self._history.events, "SELECT id FROM events WHERE number = ?"
+        # A rewritten record begins with another event.
+        if any(connection.execute(query, [n]).fetchone() != (known[n - 1].id,) for n in (1, len(known)) if known):
             self._history = History()
-        query = "SELECT kind, data FROM events WHERE number > ? ORDER BY number"
+        query = "SELECT id, kind, data FROM events WHERE number > ? ORDER BY number"
         lines = connection.execute(query, [len(self._history.events)]).fetchall()
-        self._history.add(*(KINDS[kind](**json.loads(data)) for kind, data in lines))
+        self._history.add(*(self._event(*line) for line in lines))
         return self._history
+
+    def _event(self, id: str, kind: str, data: str) -> Event:
+        return self._kind(kind)(**json.loads(data)).with_id(id)
+
+    def _kind(self, name: str) -> type[Event]:
+        if name not in KINDS:
+            raise DimlyError(f"{self.path} has events of the kind {name!r}, which this dimly lacks. Upgrade dimly.")
+        return KINDS[name]
+
+
+def _line_of(event: Event) -> tuple[str, str, str]:
+    return event.id, type(event).__name__.lower(), event.as_json()
+
+
+def sheet_was_changed(folder: Path, history: History) -> bool:
+    """Return whether the folder has a sheet that differs from every sheet that was put out."""
+    path = folder / SHEET
+    return path.is_file() and digest_of(path.read_bytes()) not in {sheet.digest for sheet in history.sheets}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dimly.checking.events import Answer, Opinion
 from dimly.checking.history import History
-from dimly.diagnosis.sentences import span
+from dimly.diagnosis.verdict.sentences import span
 from dimly.errors import counted
 from dimly.estimation import binomial
 

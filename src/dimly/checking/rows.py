@@ -7,7 +7,7 @@ import base64
 import hashlib
 import json
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ _HASHED_COLUMNS = 6
 _CHANGED, _RECOGNISED = 0.1, 0.75
 # Where ids do not hold, an edit keeps this much of a row.
 _ALIKE = 0.85
+_CONCEALED = "sha256:"
 
 
 def as_typed(text: str) -> str:
@@ -59,10 +60,22 @@ class Comparison(NamedTuple):
 
 
 class Rows:
-    """`content` names the columns that say what a row is, the most telling first. `columns` are the ids in a file."""
+    """`content` names the columns that say what a row is, the most telling first. `columns` are the ids in a file.
 
-    def __init__(self, table: Table, ids: Sequence[str], content: Sequence[str], ids_are_stable: bool) -> None:
+    Of `private` columns the record gets only digests. `batch` is the number of each row's batch, where there are any.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        ids: Sequence[str],
+        content: Sequence[str],
+        ids_are_stable: bool,
+        private: Collection[str] = (),
+        batch: Array | None = None,
+    ) -> None:
         self.table, self.ids, self.content, self._ids_are_stable = table, list(ids), list(content), ids_are_stable
+        self._private, self.batch = private, np.zeros(len(table), dtype=int) if batch is None else batch
         self.columns = [f"{name}_id" if name.lower() in _OWN_COLUMNS else name for name in ids] or ["row"]
         self._cells = self._id_cells(self.ids)
         self._comparisons: dict[str, Comparison] = {}
@@ -98,6 +111,13 @@ class Rows:
         """A bare matrix of votes has no other content."""
         return digest_of(self.table.path.read_bytes())
 
+    def contents_to_record(self, rows: Array) -> list[dict[str, str | None]]:
+        """Return what the record keeps of these rows."""
+        return [
+            {name: _concealed(cell) if name in self._private else cell for name, cell in content.items()}
+            for content in self.contents(rows)
+        ]
+
     def contents(self, rows: Array) -> list[dict[str, str | None]]:
         part = self.table.take(rows)
         cells = {name: part.text(name) for name in self.content}
@@ -107,12 +127,15 @@ class Rows:
 
     @cached_property
     def frame(self) -> Frame:
+        return self.frame_of_first(len(self))
+
+    def frame_of_first(self, n_rows: int) -> Frame:
         columns = self.content[:_HASHED_COLUMNS] or ([] if self.ids else [""])
-        hashes = np.array([_hashes(_joined(self._cells)), *map(self._hashes_of, columns)])
-        return Frame(self.ids, columns, base64.b64encode(hashes.tobytes()).decode())
+        hashes = np.array([hashes_of(_joined(self._cells)), *map(self._hashes_of, columns)])
+        return Frame(self.ids, columns, packed(hashes[:, :n_rows]))
 
     def _hashes_of(self, name: str) -> Array:
-        return _hashes(self.table.text(name) if name else np.full(len(self), self._file_digest, dtype=object))
+        return hashes_of(self.table.text(name) if name else np.full(len(self), self._file_digest, dtype=object))
 
     def compared(self, frame: Frame, known: Iterable[Row]) -> Comparison:
         """`known` are the rows that were recorded in that frame."""
@@ -121,12 +144,12 @@ class Rows:
         return self._comparisons[frame.id]
 
     def _compare(self, frame: Frame, known: Sequence[Row]) -> Comparison:
-        ids, *columns = np.frombuffer(base64.b64decode(frame.hashes), "<u8").reshape(len(frame.columns) + 1, -1)
+        ids, *columns = hashes_in(frame)
         nothing = np.zeros(len(self), dtype=bool)
         if frame.id == self.frame.id:
             return Comparison(True, np.arange(len(self)), ids, ids, nothing, ~nothing)
         cells = self._id_cells(frame.id_columns if set(frame.id_columns) <= set(self.table.names) else self.ids)
-        now_at = _positions(ids, ids_now := _hashes(_joined(cells)))
+        now_at = _positions(ids, ids_now := hashes_of(_joined(cells)))
         pairs = [
             (old, new)
             for name, old in zip(frame.columns, columns, strict=True)
@@ -186,11 +209,39 @@ class Rows:
         return int(rows[np.argmin(np.abs(rows - known.position))]) if len(rows) else -1
 
 
+def id_texts(table: Table, columns: Sequence[str]) -> Array:
+    """Return each row's ids as one text, with a line for each column."""
+    return _joined(table.keys([name]) for name in columns)
+
+
+def has_ids(table: Table, columns: Sequence[str], ids: Collection[str]) -> Array:
+    """Return which rows have one of these ids, as `id_texts` writes them."""
+    return np.asarray(pd.Index(id_texts(table, columns), dtype=object).isin(ids))
+
+
+def packed(values: Array) -> str:
+    """Return an array's bytes in base64, as events hold them."""
+    return base64.b64encode(values.tobytes()).decode()
+
+
+def unpacked(text: str, dtype: str) -> Array:
+    return np.frombuffer(base64.b64decode(text), dtype)
+
+
+def hashes_in(frame: Frame) -> Array:
+    """Return a frame's hashes by column and row. The ids' come first."""
+    return unpacked(frame.hashes, "<u8").reshape(len(frame.columns) + 1, -1)
+
+
+def _concealed(cell: str | None) -> str:
+    return _CONCEALED + digest_of((cell or "").encode(errors="replace"))[:16]
+
+
 def _joined(columns: Iterable[Array]) -> Array:
     return reduce(lambda one, other: one + "\n" + other, (np.where(pd.isna(one), "", one) for one in columns))
 
 
-def _hashes(cells: Array) -> Array:
+def hashes_of(cells: Array) -> Array:
     return np.asarray(pd.util.hash_array(_joined([cells]), categorize=False), dtype="<u8")
 
 
@@ -206,11 +257,14 @@ def _may_be_reused(cells: list[Array]) -> bool:
     return bool(numbers.notna().all() and numbers.max() - numbers.min() < 2 * len(numbers))
 
 
-def _likeness(one: dict[str, str | None], other: dict[str, str | None]) -> float:
-    """From 0 to 1, over the columns that both have. Each counts by its length."""
-    pairs = [
-        ((one[name] or "")[:500].casefold(), (other[name] or "")[:500].casefold()) for name in one if name in other
-    ]
-    lengths = [len(old) + len(new) for old, new in pairs]
-    alike = [old == new or SequenceMatcher(None, old, new, autojunk=False).ratio() for old, new in pairs]
-    return float(np.average(alike, weights=lengths)) if any(lengths) else 0.0
+def _likeness(recorded: dict[str, str | None], now: dict[str, str | None]) -> float:
+    """Return the similarity of two rows from 0 to 1, over the columns that both have. Each counts by its length."""
+    lengths, similarities = [], []
+    for name in (name for name in recorded if name in now):
+        old, new = ((row[name] or "")[:500].casefold() for row in (recorded, now))
+        lengths.append(len(old) + len(new))
+        if old.startswith(_CONCEALED):
+            similarities.append(float(old == _concealed(now[name])))
+        else:
+            similarities.append(old == new or SequenceMatcher(None, old, new, autojunk=False).ratio())
+    return float(np.average(similarities, weights=lengths)) if any(lengths) else 0.0

@@ -4,26 +4,27 @@ from pathlib import Path
 
 from dimly.archive import replacing
 from dimly.cli.printing import collected_warnings, say, say_warnings, working
-from dimly.diagnosis.drift import Drift, drift_in
+from dimly.errors import DimlyError
+from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.persistence import load
 from dimly.files.table import Table
 from dimly.files.writing import check_not_inputs, check_table_name, write_table
-from dimly.jobs.applying import LAPSED, check_thresholds, new_rows, predicted
+from dimly.jobs.applying import LAPSED, check_thresholds, new_rows, predict_table
 from dimly.jobs.job import Job
+from dimly.monitoring.drift import Drift
 
 
 def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> Drift:
+    """Write the predictions for one table, and return its drift."""
     check_not_inputs([out], [model_file, *job.inputs])
     check_table_name(out)
     check_thresholds(state := (model := load(model_file)).state_, job)
     with collected_warnings() as warnings, working("Predicting"):
-        found = predicted(model, job, new_rows(state, job, job.data) if job.data else None)
-        drift = drift_in(state, found.seen)
-    say_how_read(found.files, warnings)
+        predicted = predict_table(model, job, new_rows(state, job, job.data) if job.data else None)
+        frame, drift = predicted.with_ids(predicted.decide(min_confidence, job.accuracy)), predicted.rows.drift
+    say_how_read(predicted.files, warnings)
     say_drift(drift, bool(state.thresholds))
-    predictions = found.predictions.lapsed() if drift.shifted else found.predictions
-    frame = found.frame(predictions.demanding(min_confidence, job.accuracy))
-    if count := predictions.unfamiliar.sum():
+    if count := predicted.rows.unfamiliar.sum():
         say(f"  {count:,} row(s) are unfamiliar: unlike all that the model learnt from, and so never accepted")
     if min_confidence or job.accuracy:
         why = [f"are less sure than {min_confidence:g}"] if min_confidence else []
@@ -36,6 +37,26 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
         write_table(frame, temporary, out.suffix)
     say(f"Wrote {len(frame):,} predictions to {out}", "bold")
     return drift
+
+
+def predict_folder(model_file: Path, job: Job, out: Path, min_confidence: float, scheduler: str | None) -> Drift:
+    """Write the predictions for a folder of Parquet files, and return its drift."""
+    from dimly.jobs.parquet_folder import Output, connected, folder_drift, reader_for_model, write_predictions
+
+    if job.source:
+        raise DimlyError("Votes and rules cannot be joined to a folder. Predict one file at a time.")
+    model, folder = load(model_file), str(job.data)
+    if not isinstance(model, WeakClassifier) or not model.state_.encoder.names:
+        raise DimlyError(f"{model_file} is not a classifier with named features. Predict one file at a time.")
+    check_thresholds(state := model.state_, job)
+    ids = job.id or list(state.id_columns)
+    reader = reader_for_model(state.encoder, ids, folder)
+    with working("Predicting"), connected(scheduler) as client:
+        output = Output(ids, min_confidence, job.accuracy, folder_drift(model, folder, client, reader))
+        count = write_predictions(model, folder, out, output, None, client, reader)
+    say_drift(output.drift, bool(state.thresholds))
+    say(f"Wrote {count:,} predictions to {out}", "bold")
+    return output.drift
 
 
 def say_drift(drift: Drift, has_guarantee: bool) -> None:

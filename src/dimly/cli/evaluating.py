@@ -9,12 +9,12 @@ from dimly.archive import replacing
 from dimly.cli import results
 from dimly.cli.applying import say_how_read
 from dimly.cli.printing import collected_warnings, working
+from dimly.diagnosis.accuracy.evaluation import evaluate as evaluate_model
 from dimly.estimators.persistence import load
-from dimly.files.writing import check_not_inputs
-from dimly.jobs.applying import new_rows
-from dimly.jobs.evaluating import evaluated
+from dimly.files.writing import check_not_inputs, records
+from dimly.jobs.applying import new_rows, rows_with_true_labels
+from dimly.jobs.dataset import placed_in
 from dimly.jobs.job import Job
-from dimly.jobs.outputs import records
 from dimly.report.tables import label_lines
 
 
@@ -22,7 +22,9 @@ def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: J
     check_not_inputs([] if out is None else [out], [model_file, data])
     model = load(model_file)
     with collected_warnings() as warnings, working("Predicting"):
-        result = evaluated(model, job, table := new_rows(model.state_, job, str(data)), column, missing)
+        table = new_rows(model.state_, job, str(data))
+        with placed_in(table):
+            result = evaluate_model(model, *rows_with_true_labels(model, job, table, column, missing))
     say_how_read([table], warnings)
     if isinstance(result, pd.DataFrame):
         results.show_frame(label_lines(result), len(result), "")

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -50,38 +51,32 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
       dimly fit tickets.csv --keywords phrases.csv --label checked --out result
       dimly fit tickets.csv --votes model_a.jsonl --votes model_b.jsonl --embed --out result
     """
-    from dimly.cli import runs
-    from dimly.cli.flags import job_from
+    from dimly.cli.terminal import on_terminal
 
-    wanted = job_from(flags, job, folders_are_classes=True, out=out)
-    if scheduler is not None or checkpoint is not None or wanted.is_partitioned:
-        from dimly.cli import partitioned
-
-        partitioned.fit(wanted, out, scheduler or None, checkpoint)
-    else:
-        runs.fit(wanted, out, job)
+    with on_terminal(out) as terminal:
+        terminal.finished(terminal.project.fit(job=job, scheduler=scheduler, checkpoint=checkpoint, **flags))
 
 
 @commands.command(cls=options.Sectioned)
 @options.fit_options(needs_out=False)
 def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     """Show how fit would understand each file, column and join. It takes fit's arguments, and fits nothing."""
-    from dimly.cli import runs
-    from dimly.cli.flags import job_from
+    from dimly.cli.printing import say
+    from dimly.cli.results import show_frame
+    from dimly.cli.terminal import on_terminal
 
-    wanted = job_from(flags, job, folders_are_classes=True, out=out)
-    if wanted.is_partitioned:
-        from dimly.cli import partitioned
-
-        partitioned.inspect(wanted)
-    else:
-        runs.inspect(wanted, out)
+    del flags["scheduler"], flags["checkpoint"]
+    with TemporaryDirectory() as empty, on_terminal(out or Path(empty)) as terminal:
+        columns = terminal.project.inspect(job=job, **flags)
+        say()
+        show_frame(columns, 40, "")
+    say("Nothing was fitted or written.", "dim")
 
 
 @commands.command(cls=options.Sectioned)
 @options.asking
 @options.fit_options(needs_out=True)
-def label(out: Path, job: Path | None, llm: str, endpoint: str | None, **flags: Any) -> None:
+def label(out: Path, job: Path | None, llm: str, endpoint: str | None, prompt: Path | None, **flags: Any) -> None:
     """Label the texts of DATA with a language model, and ask it about as few as will do.
 
     It takes the flags of fit too, and needs --describe FILE: a line for each class, under the header class,description.
@@ -90,27 +85,31 @@ def label(out: Path, job: Path | None, llm: str, endpoint: str | None, **flags: 
     Example:
       dimly label tickets.csv --describe classes.csv --llm NAME --endpoint URL --embed --out result
     """
-    from dimly.cli import labelling
-    from dimly.cli.flags import job_from, price_in, target_in
-    from dimly.labelling.budget import MAX_REQUESTS, Budget
+    from dimly.cli.results import print_quote
+    from dimly.cli.terminal import on_terminal
+    from dimly.files.readers import read_text
+    from dimly.jobs.options import price_in, target_in
     from dimly.labelling.chat import ChatModel
 
-    agreement, max_tokens = target_in(flags["agreement"], "--agreement", may_be_all=True), flags["max_tokens"]
-    usual = sys.maxsize if flags["batch"] else MAX_REQUESTS
-    max_requests = usual if flags["max_requests"] is None else flags["max_requests"]
-    budget = Budget(max_requests, flags["max_cost"], None if flags["price"] is None else price_in(flags["price"]))
-    model = None
-    if endpoint is not None or not (flags["dry_run"] or flags["batch"]):
-        model = ChatModel(
-            llm, endpoint or "", flags["key_variable"], max_tokens, flags["concurrency"], flags["timeout"]
-        )
-    plan = labelling.Plan.of(job_from(flags, job), out, llm, flags["prompt"])
-    if flags["dry_run"]:
-        labelling.dry_run(plan, budget, max_tokens, model.host if model else None)
-    elif flags["batch"]:
-        labelling.write_batch(plan, flags["batch"], out, budget, max_tokens)
-    elif model is not None:
-        labelling.label(plan, model, out, job, budget, agreement)
+    del flags["scheduler"], flags["checkpoint"]
+    flags["agreement"] = target_in(flags["agreement"], "--agreement", may_be_all=True)
+    flags["price"] = flags["price"] and price_in(flags["price"])
+    client = {name: flags.pop(name) for name in ("key_variable", "concurrency", "timeout")}
+    model = llm if endpoint is None else ChatModel(llm, endpoint, max_tokens=flags["max_tokens"], **client)
+    with on_terminal(out) as terminal:
+        found = terminal.project.label(job=job, llm=model, prompt=read_text(prompt) if prompt else "", **flags)
+    if flags["dry_run"] or flags["batch"]:
+        print_quote(found, out)
+
+
+@commands.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+def status(folder: Path) -> None:
+    """Say where a project stands, and which command to run next. It fits nothing."""
+    from dimly.cli.printing import say
+    from dimly.project.project import Project
+
+    say(str(Project(folder).status()))
 
 
 @commands.command()
@@ -119,9 +118,11 @@ def label(out: Path, job: Path | None, llm: str, endpoint: str | None, **flags: 
 @click.option("--browser/--no-browser", default=None, help="Whether to open the page; by default, from a terminal.")
 def review(folder: Path, port: int, browser: bool | None) -> None:
     """Check the rows of a finished fit in the browser, and watch its accuracy."""
-    from dimly.cli import reviewing
+    from dimly.cli.terminal import on_terminal
 
-    reviewing.review(folder, port, sys.stdout.isatty() if browser is None else browser)
+    with on_terminal(folder) as terminal:
+        if terminal.project.review(port, sys.stdout.isatty() if browser is None else browser) is None:
+            terminal.note(f"\nStopped. The answers are kept. To use them, run: dimly update {folder}")
 
 
 @commands.command()
@@ -134,9 +135,10 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
 @click.option("--between", metavar="A,B", help="With --by, also the shares in A less those in B.")
 def estimate(folder: Path, **flags: Any) -> None:
     """Estimate a regression, or shares by group, from a finished fit and its checked rows."""
-    from dimly.cli import estimating
+    from dimly.cli.terminal import on_terminal
 
-    estimating.estimate(folder, estimating.Wanted(**flags))
+    with on_terminal(folder) as terminal:
+        terminal.project.estimate(**flags)
 
 
 @commands.command()
@@ -153,11 +155,13 @@ def estimate(folder: Path, **flags: Any) -> None:
 @options.reading
 def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
     """Group the rows of DATA, with no labels at all, or with pairs."""
-    from dimly.cli import runs
-    from dimly.cli.flags import job_from, share_in
+    from dimly.cli.terminal import on_terminal
+    from dimly.jobs.options import share_in
 
     balance = [] if shares in (None, "uniform") else [share_in(part) for part in str(shares).split(",")]
-    runs.cluster(job_from(flags), clusters, (balance * clusters if len(balance) == 1 else balance) or "uniform", out)
+    wanted = (balance * clusters if len(balance) == 1 else balance) or "uniform"
+    with on_terminal(out) as terminal:
+        terminal.finished(terminal.project.cluster(n_clusters=clusters, balance=wanted, **flags))
 
 
 @commands.command()
@@ -181,13 +185,11 @@ def predict(
 ) -> None:
     """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior."""
     from dimly.cli import applying
-    from dimly.cli.flags import job_from
+    from dimly.jobs.options import job_from
 
     job = job_from(flags)
     if scheduler is not None or job.is_partitioned:
-        from dimly.cli import partitioned
-
-        drift = partitioned.predict(model, job, out, min_confidence, scheduler or None)
+        drift = applying.predict_folder(model, job, out, min_confidence, scheduler or None)
     else:
         drift = applying.predict(model, job, out, min_confidence)
     if fail_on_drift and drift.shifted:
@@ -204,22 +206,24 @@ def predict(
 def serve(model: Path, port: int, host: str, accuracy: str | None) -> None:
     """Answer HTTP requests for predictions with a saved MODEL."""
     from dimly.cli import serving
-    from dimly.cli.flags import target_in
+    from dimly.jobs.options import target_in
 
     serving.serve(model, host, port, None if accuracy is None else target_in(accuracy))
 
 
 @commands.command()
 @click.argument("folder", type=PATH, metavar="DIR")
-@click.argument("data", type=PATH)
+@click.argument("data", type=PATH, required=False)
 @options.votes
+@options.files("--answers", "A filled sheet that was saved elsewhere, or as a workbook.")
+@click.option("--forget", type=PATH, metavar="FILE", help="Erase the rows with these ids from all that dimly stored.")
 @options.reading
-def update(folder: Path, data: Path, votes: tuple[str, ...], **flags: Any) -> None:
-    """Add the rows of DATA to a finished fit, fit again, and draw checks among them."""
-    from dimly.cli import updating
-    from dimly.cli.flags import job_from
+def update(folder: Path, **flags: Any) -> None:
+    """Take in the filled sheet, any changed input and any new rows in DATA, and fit again."""
+    from dimly.cli.terminal import on_terminal
 
-    updating.update(folder, data, job_from(flags), votes)
+    with on_terminal(folder) as terminal:
+        terminal.finished(terminal.project.update(**flags))
 
 
 @commands.command()
@@ -233,7 +237,7 @@ def update(folder: Path, data: Path, votes: tuple[str, ...], **flags: Any) -> No
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
     """Measure a saved MODEL against true labels in DATA."""
     from dimly.cli import evaluating
-    from dimly.cli.flags import job_from
+    from dimly.jobs.options import job_from
 
     missing = flags.pop("missing")
     evaluating.evaluate(model, data, label, out, job_from(flags), missing)
@@ -253,11 +257,11 @@ def _tidy_when_terminated() -> Iterator[None]:
 
 
 def _fit_command(arguments: list[str] | None) -> str:
-    """What was typed; or after a review or a labelling, the fit of its folder, which asks nobody."""
+    """Return what was typed; or for a command that takes no flags of fit or would ask a model, its folder's fit."""
     name, *rest = sys.argv[1:] if arguments is None else arguments
     words = [part for one in rest for part in (one.split("=", 1) if one.startswith("--") else [one])]
     folder = next((one for one in words if os.path.isfile(Path(one, "job.toml"))), None)
-    if name in ("review", "label", "estimate") and folder:
+    if name in ("review", "label", "estimate", "update") and folder:
         sheets = [word for pair in pairwise(words) if pair[0] == "--answers" for word in pair]
         name, rest = "fit", ["--job", str(Path(folder, "job.toml")), *sheets, "--out", folder]
     return shlex.join(["dimly", name, *rest])

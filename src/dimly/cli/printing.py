@@ -3,8 +3,8 @@
 import logging
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rich.console import Console
@@ -13,18 +13,24 @@ from rich.table import Table
 from rich.text import Text
 
 from dimly import progress
-from dimly.errors import DimlyWarning, on_command_line, warn
+from dimly.errors import DimlyWarning, on_command_line
 
 _PIPE_WIDTH = 200
+# The progress bars that are showing. Lines must go through a bar's own console to appear above it.
+_bars: list[Progress] = []
+
+
+def _console() -> Console:
+    return _bars[-1].console if _bars else Console(highlight=False)
 
 
 def for_terminal(message: object) -> str:
-    """Without control characters, which users' text could carry."""
+    """Return a message without control characters, which users' text could carry."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message))
 
 
 def say(message: str = "", style: str | None = None) -> None:
-    Console(highlight=False).print(Text(for_terminal(message), style or ""), soft_wrap=True)
+    _console().print(Text(for_terminal(message), style or ""), soft_wrap=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -33,7 +39,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table.add_column(Text(for_terminal(name)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(for_terminal(cell)) for cell in row))
-    console = Console(highlight=False)
+    console = _console()
     # A file or a pipe has no width, and a figure must not be folded there.
     (console if console.is_terminal else Console(highlight=False, width=_PIPE_WIDTH)).print(table)
 
@@ -55,17 +61,22 @@ class _Steps(logging.Handler):
 
 
 @contextmanager
-def working(title: str) -> Iterator[None]:
+def working(title: str) -> Iterator[Callable[[], None]]:
+    """Show the progress of a block. It yields a function that takes the bar away early."""
     columns = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False))
-    console = Console()
+    console = Console(highlight=False)
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with nullcontext() if bar.disable else bar, progress.sent_to(_Steps(bar, title)):
-        yield
+    with ExitStack() as showing:
+        if not bar.disable:
+            _bars.append(showing.enter_context(bar))
+            showing.callback(_bars.remove, bar)
+        showing.enter_context(progress.sent_to(_Steps(bar, title)))
+        yield showing.close
 
 
 @contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """A list that receives the library's warnings, each once, as they are raised."""
+    """Yield a list that receives the library's warnings, each once, as they are raised."""
     found: list[str] = []
 
     def keep(message: Any, category: type, *details: Any) -> None:
@@ -81,12 +92,3 @@ def collected_warnings() -> Iterator[list[str]]:
 def say_warnings(found: Iterable[str]) -> None:
     for warning in found:
         say(f"Warning: {warning}", "yellow")
-
-
-@contextmanager
-def if_it_can_be_judged() -> Iterator[None]:
-    """A fit that took long is not lost to a fault in its diagnosis."""
-    try:
-        yield
-    except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
-        warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")

@@ -1,17 +1,20 @@
 """What a diagnosis and an evaluation print."""
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dimly.cli.printing import say, show_table
+from dimly.diagnosis.accuracy.evaluation import Evaluation
 from dimly.diagnosis.diagnosis import Diagnosis
-from dimly.diagnosis.evaluation import Evaluation
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
-from dimly.diagnosis.verdict import Verdict
+from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.errors import shown
+from dimly.labelling.quote import Quote
 from dimly.report.page import source_flags
 from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines, spare_voters
 
@@ -53,7 +56,10 @@ def print_strays(summary: dict[str, Any]) -> None:
         say(" ".join(found) + (" report.html shows what they are." if summary.get("themes") else ""))
 
 
-def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[str, Any]) -> None:
+def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis | None, summary: dict[str, Any]) -> None:
+    """Print the figures by label, the voters that can go, and any class shares that were asked for."""
+    if diagnosis is None:
+        return
     if isinstance(diagnosis, MultiLabelDiagnosis):
         lines = label_lines(diagnosis.by_label)
         show_frame(lines.loc[:, (lines != "").any()], _LINES, "in summary.json")
@@ -70,7 +76,7 @@ def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis, summary: dict[str, 
 def show_frame(frame: Any, most: int, where: str) -> None:
     show_table(list(frame.columns), frame.head(most).to_numpy())
     if len(frame) > most:
-        say(f"  and {len(frame) - most:,} more, {where}")
+        say(f"  and {len(frame) - most:,} more{', ' * bool(where)}{where}")
 
 
 def print_evaluation(result: Evaluation) -> None:
@@ -102,3 +108,27 @@ def print_evaluation(result: Evaluation) -> None:
         say("\nConfusion: the commonest errors", "bold")
         errors = confusion.mask(np.eye(len(confusion), dtype=bool), 0).stack().nlargest(12)
         show_table(["True", "Predicted", "Rows"], [(*pair, count) for pair, count in errors.items() if count])
+
+
+def print_quote(quote: Quote, folder: Path) -> None:
+    """Print what a language model would be sent, or how to go on with the files of requests."""
+    if not quote.files:
+        say(f"\n{quote}")
+        say("Nothing was sent or written.", "dim")
+        return
+    say("\n".join(quote.sentences()))
+    say(
+        f"Wrote {', '.join(quote.files)} to {folder}. Nothing was sent. With each file of results as a --votes, run:",
+        "bold",
+    )
+    flags = (
+        "--job",
+        str(folder / "batch.toml"),
+        "--votes",
+        "results.jsonl",
+        "--unknown",
+        "abstain",
+        "--out",
+        str(folder),
+    )
+    say(f"  dimly fit {shlex.join(flags)}")

@@ -1,1 +1,1 @@
-"""Whether to trust a result, judged without true labels, and what to do next."""
+"""Whether to trust a result. Each subpackage answers one question from an `Audit`. Start at `diagnose.py`."""

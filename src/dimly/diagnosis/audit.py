@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, Matrix, log_softmax, safe_log, softmax
-from dimly.diagnosis.suspects import doubts_of_means, doubts_of_sets
+from dimly.diagnosis.sources.suspects import doubts_of_means, doubts_of_sets
 from dimly.estimation import Sample
 from dimly.estimators.base import state_of
 from dimly.estimators.classifier import WeakClassifier, read_inputs

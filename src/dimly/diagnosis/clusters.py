@@ -10,8 +10,8 @@ from sklearn.metrics import euclidean_distances, silhouette_score
 from sklearn.neighbors import NearestNeighbors
 
 from dimly.arrays import Array, Matrix, split_by
-from dimly.diagnosis.drivers import driver_table
-from dimly.diagnosis.verdict import Verdict
+from dimly.diagnosis.explanation.drivers import driver_table
+from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.estimators.base import training_table
 from dimly.estimators.clustering import WeakClustering
 from dimly.features.encoder import Encoder

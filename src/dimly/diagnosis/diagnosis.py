@@ -10,22 +10,25 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, Matrix, softmax
-from dimly.diagnosis import annotators, calibration, methods, queries, rules, suspects, worth
-from dimly.diagnosis.acceptance import Acceptance, acceptance_table, thresholds_of
-from dimly.diagnosis.accuracy import Measured, accuracy_table, of_both
+from dimly.diagnosis import active_learning
+from dimly.diagnosis.accuracy import calibration
+from dimly.diagnosis.accuracy.acceptance import Acceptance, acceptance_table, thresholds_of
+from dimly.diagnosis.accuracy.by_batch import Batches
+from dimly.diagnosis.accuracy.held_out import held_out_score
+from dimly.diagnosis.accuracy.measured import Measured, accuracy_table, of_both
+from dimly.diagnosis.accuracy.standing import Standing
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.batches import Batches
-from dimly.diagnosis.drivers import driver_table
-from dimly.diagnosis.regression import check_enough, regression_table
-from dimly.diagnosis.score import held_out_score
-from dimly.diagnosis.sentences import shares_in_words
-from dimly.diagnosis.shares import Shares, parts_of
-from dimly.diagnosis.standing import Standing
-from dimly.diagnosis.themes import theme_table
-from dimly.diagnosis.verdict import Verdict, verdict_on
+from dimly.diagnosis.explanation.drivers import driver_table
+from dimly.diagnosis.explanation.themes import theme_table
+from dimly.diagnosis.population.regression import check_enough, regression_table
+from dimly.diagnosis.population.shares import Shares, parts_of
+from dimly.diagnosis.sources import annotators, rules, suspects, worth
+from dimly.diagnosis.verdict import methods
+from dimly.diagnosis.verdict.sentences import shares_in_words
+from dimly.diagnosis.verdict.verdict import Verdict, verdict_on
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimation import LEAST_CHECKS, Stakes
-from dimly.fitting.state import USUAL_TARGET, FitState
+from dimly.fitting.state import USUAL_TARGET, FitState, State
 from dimly.parallel import single_threaded_blas
 from dimly.supervision.roles import Fallible
 
@@ -113,8 +116,8 @@ class Diagnosis:
         is_exact = self._audit.evidence.exact_labels()[: self._audit.sample.n_rows] >= 0
         return np.asarray(is_exact | self._accepting.accepted)
 
-    def vouching_for(self, state: FitState, rows: Array) -> FitState:
-        """The state with its thresholds for new rows, which hold while those are like these `rows` of the table."""
+    def with_thresholds(self, state: FitState, rows: Array) -> FitState:
+        """Return the state with thresholds for accepting new rows, which hold while those are like these `rows`."""
         audit, thresholds = self._audit, {}
         for name in ("labels", "predictions") if audit.n_measuring else ():
             measured = self._worked_out(Measured.of, name, False)
@@ -179,7 +182,7 @@ class Diagnosis:
 
     @cached_property
     def next(self) -> Any:
-        return self._worked_out(queries.next_table, self.budget)
+        return self._worked_out(active_learning.next_table, self.budget)
 
     @cached_property
     def calibration(self) -> Any:
@@ -304,3 +307,8 @@ class Diagnosis:
             if len(table)
         ]
         return self.judgement.as_html() + "".join(parts)
+
+
+def stakes_of(state: State, posterior: Array, diagnosis: Any = None) -> Stakes:
+    """Return what further checks are for, which decides each row's chance of being drawn."""
+    return diagnosis.stakes if isinstance(diagnosis, Diagnosis) else Stakes(state.target.confidence(posterior))

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Label, Matrix
-from dimly.diagnosis.accuracy import CLASS_FIGURES, Measured, accuracy_of, estimates_table
+from dimly.diagnosis.accuracy.measured import CLASS_FIGURES, Measured, accuracy_of, estimates_table
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.diagnosis import Diagnosis
-from dimly.diagnosis.sentences import how_right
-from dimly.diagnosis.verdict import Verdict
+from dimly.diagnosis.verdict.sentences import how_right
+from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.errors import listed, shown
 from dimly.estimation import Estimate
 from dimly.kinds.rules import SILENCE

@@ -5,9 +5,10 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
+from sklearn.base import clone
 
 from dimly.archive import replacing
 from dimly.distributed import partition
@@ -16,19 +17,20 @@ from dimly.distributed.folder import Folder, partition_files, reader_for
 from dimly.distributed.layout import GroupSource, Layout, Reader, in_file
 from dimly.distributed.problem import PartitionedProblem
 from dimly.distributed.sampling import sampled
-from dimly.errors import DimlyError, shown, suggestion, warn
+from dimly.errors import DimlyError, warn
 from dimly.estimators.base import settings_of, state_of
 from dimly.estimators.classifier import WeakClassifier
-from dimly.estimators.predictions import Predictions
+from dimly.estimators.fit_steps import finish, prepare
+from dimly.estimators.predictions import drift, predict_rows
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting import procedure
 from dimly.fitting.problem import Problem
-from dimly.kinds.labels import as_supervision
+from dimly.monitoring.drift import Drift
 from dimly.objective.compiled import LIKELIHOOD
 from dimly.parallel import single_threaded_blas
 from dimly.progress import logger
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import Evidence, classes_of, resolve
 
 
 def fit(
@@ -83,24 +85,21 @@ def fit(
         raise DimlyError("A partitioned fit needs features=, and evidence in rows= or groups=.")
     reader, run = Reader(reader_for(folder, read), list(features), rows), secrets.token_hex(8)
     with connected(scheduler) as client, single_threaded_blas():
+        X, y = (None, Supervision((), None)) if rows is None else sampled(client, files, reader, settings.seed)
+        prepared = prepare(clone(model), X, classes_of(y), [Evidence(y.n_rows or 0, classes_of(y), y.sources)])
+        reader = reader if X is None else replace(reader, features=list(prepared.table))
         logger.info(f"Surveying {len(files):,} files")
         embed = DEFAULT_TEXT_MODEL if model.embed is True else os.fspath(model.embed) if model.embed else None
         layout, on_sample = Layout(client, files, reader, groups, balance, embed), None
         settings = replace(settings, model=settings.model.replace("auto", "linear"), unlabelled="ignore")
-        if rows is not None:
-            X, y = sampled(client, files, reader, settings.seed)
-            on_sample = Problem(
-                layout.encoder, X, resolve(y if balance is None else y + balance, len(X), layout.classes), settings
-            )
+        if X is not None:
+            evidence = resolve(y if balance is None else y + balance, len(X), layout.classes)
+            on_sample = Problem(layout.encoder, prepared.table, evidence, settings)
         try:
             problem = PartitionedProblem(client, run, files, reader, layout, settings, checkpoint, on_sample)
-            model.state_ = problem.calibrated(procedure.fit(problem))
-            if on_sample is not None:
-                model.state_ = model.state_.knowing(X, on_sample.evidence.covered(), model.predict_proba(X))
+            finish(model, problem.calibrated(procedure.fit(problem)), prepared, on_sample)
         finally:
             client.run(partition.forget, run, on_error="ignore")
-    for note in model.notes_:
-        warn(note)
     if checkpoint is not None:
         Path(checkpoint).unlink(missing_ok=True)
     return model
@@ -140,6 +139,8 @@ def predict(
 ) -> int:
     """Write a Parquet file with `label` and `p_CLASS` for each file of a folder, and return the number of rows.
 
+    A sample of the rows is tested for drift first. If they have drifted, it warns, and no label is accepted.
+
     Parameters
     ----------
     model : A fitted `WeakClassifier`.
@@ -150,41 +151,57 @@ def predict(
     accuracy : So is one that the thresholds from `dimly fit` do not guarantee to be so accurate.
     folder, scheduler, read : As for `fit`, which has an example.
     """
-    state_of(model)
-    files = partition_files(folder)
-    source = Path(folder).resolve()
-    target = Path(out).resolve()
+    with connected(scheduler) as client:
+        output = Output(list(keep), min_confidence, accuracy, folder_drift(model, folder, client, read))
+        if output.drift.shifted:
+            warn(f"{output.drift.headline} No label is accepted.")
+        return write_predictions(model, folder, out, output, rows, client, read)
+
+
+class Output(NamedTuple):
+    """What to write for each row. `drift` is that of the whole folder."""
+
+    keep: list[str]
+    min_confidence: float = 0.0
+    accuracy: float | None = None
+    drift: Drift = Drift(False, 0)
+
+
+def folder_drift(model: WeakClassifier, folder: Folder, client: Any, read: Callable[[Path], Any]) -> Drift:
+    """Test a sample of all the files' rows for drift."""
+    features = state_of(model).encoder.names
+    reader = Reader(reader_for(folder, read), features or [], None)
+    return drift(model, sampled(client, partition_files(folder), reader, 0)[0])
+
+
+def write_predictions(
+    model: WeakClassifier,
+    folder: Folder,
+    out: Folder,
+    output: Output,
+    rows: Callable[[Any], Any] | None,
+    client: Any,
+    read: Callable[[Path], Any],
+) -> int:
+    """Have the workers write a file of predictions for each input file, and return the number of rows."""
+    source, target = Path(folder).resolve(), Path(out).resolve()
     if target.is_relative_to(source) or source.is_relative_to(target):
         raise DimlyError(f"{out} overlaps the input folder {folder}. Write the predictions elsewhere.")
-    read = reader_for(folder, read)
-    with connected(scheduler) as client:
-        calls = (
-            (model, path, target / path.relative_to(source), list(keep), min_confidence, accuracy, read, rows)
-            for path in files
+    reader = Reader(reader_for(folder, read), output.keep, rows)
+    calls = ((model, path, target / path.relative_to(source), output, reader) for path in partition_files(folder))
+    return int(sum(run_all(client, _predict_file, calls)))
+
+
+def _predict_file(model: WeakClassifier, path: Path, target: Path, output: Output, reader: Reader) -> int:
+    def predictions() -> Any:
+        frame = reader.frame(path)
+        predicted = predict_rows(model, frame, None if reader.rows is None else reader.rows(frame))
+        return frame[output.keep].assign(
+            **predicted.decide(output.min_confidence, output.accuracy, output.drift).table()
         )
-        return int(sum(run_all(client, _predict_file, calls)))
 
-
-def _predict_file(
-    model: WeakClassifier,
-    path: Path,
-    target: Path,
-    keep: list[str],
-    least: float,
-    accuracy: float | None,
-    read: Callable[[Path], Any],
-    rows: Callable[[Any], Any] | None,
-) -> int:
-    frame = read(path).reset_index(drop=True)
-    for name in keep:
-        if name not in frame.columns:
-            raise DimlyError(f"{path} has no column {shown(name)}. {suggestion(name, frame.columns)}")
-    state = model.state_
-    tables = {"p": in_file(path, lambda: model.predict_proba(frame))}
-    if rows is not None:
-        tables["posterior"] = in_file(path, lambda: state.posterior_of(as_supervision(rows(frame)), tables["p"], frame))
-    found = Predictions.of_new_rows(state, tables, rows is not None, model.unfamiliar(frame), accuracy)
+    table = in_file(path, predictions)
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as temporary:
-        frame[keep].assign(**found.demanding(least, accuracy).table()).to_parquet(temporary, index=False)
-    return len(frame)
+        table.to_parquet(temporary, index=False)
+    return len(table)

@@ -13,8 +13,8 @@ from dimly.distributed.cluster import run_all
 from dimly.distributed.layout import Layout
 from dimly.distributed.partition import Outline, Share, Step
 from dimly.models.products import Linear
-from dimly.objective.batches import batches
 from dimly.objective.compiled import LIKELIHOOD, Objective
+from dimly.objective.padded_groups import batches
 from dimly.objective.paper_reading import likelihood_families
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.source import Channels, Source, Statistics

@@ -21,10 +21,10 @@ from dimly.kinds.appraisal import as_read
 from dimly.kinds.copies import Voter, overlaps, thinned
 from dimly.models.kernel import Nystrom
 from dimly.models.products import BlockedRows, Linear
-from dimly.objective.batches import Bags
 from dimly.objective.block import through_softmax
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
+from dimly.objective.padded_groups import Bags
 from dimly.objective.pseudo_labels import pseudo_labels, unbalanced_pseudo_labels
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence, resolve

@@ -17,11 +17,11 @@ SAMPLE_ROWS = 20_000
 
 
 def sampled(client: Any, files: list[Path], reader: Reader, seed: int) -> tuple[Any, Supervision]:
-    """The features, and what is said of single rows."""
+    """Return a sample's features, or all its columns where none is named, and the evidence on its rows."""
     share = SAMPLE_ROWS / sum(pyarrow.parquet.read_metadata(path).num_rows for path in files)
     calls = ((path, reader, share, [seed, number]) for number, path in enumerate(files))
     frame = pd.concat(run_all(client, _sample_of, calls), ignore_index=True)
-    return frame[reader.features], reader.row_evidence(frame)
+    return frame[reader.features or frame.columns], reader.row_evidence(frame)
 
 
 def _sample_of(path: Path, reader: Reader, share: float, seed: list[int]) -> Any:

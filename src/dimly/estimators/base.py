@@ -104,6 +104,13 @@ def state_of(model: WeakEstimator[Found]) -> Found:
     return model.state_
 
 
+def parameters_in_words(model: WeakEstimator[Any]) -> str:
+    """Return a text that changes with every parameter that a warm start could not honour."""
+    parameters = model.get_params(deep=False)
+    names = sorted(parameters.keys() - {"warm_start", "verbose", "max_iter"})
+    return repr([(name, _storable(parameters[name])) for name in names])
+
+
 def settings_of(
     model: WeakEstimator[Any], sources: Iterable[Source], adjacency: Any, n_rows: int, unlabelled: str = "auto"
 ) -> Settings:

@@ -12,25 +12,25 @@ from sklearn.pipeline import Pipeline
 
 from dimly import progress
 from dimly.arrays import Array, Label, log_softmax, softmax
-from dimly.errors import DimlyError, check_choice, option, shown, suggestion, warn, worded
-from dimly.estimators.base import CHOICES, WeakEstimator, encoder_for, settings_of, state_of, training_table, view_of
-from dimly.estimators.confounding import without_confounded
-from dimly.estimators.leaks import without_leaks
+from dimly.errors import DimlyError, check_choice, option, shown, suggestion, worded
+from dimly.estimators.base import CHOICES, WeakEstimator, settings_of, state_of, training_table, view_of
+from dimly.estimators.fit_steps import finish, prepare
+from dimly.estimators.predictions import predict_rows
 from dimly.estimators.scoring import accuracy, log_likelihood
+from dimly.features.encoder import table_for_pipeline
 from dimly.fitting import procedure
 from dimly.fitting.candidates import with_effort_to_suit
 from dimly.fitting.learnt import channel_tables
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import Settings
 from dimly.fitting.state import FitState
-from dimly.fitting.warm import can_resume
 from dimly.kinds.descriptions import check_described
 from dimly.kinds.labels import as_supervision
 from dimly.kinds.presence_terms import log_complement
 from dimly.models.own import check_estimator_suits
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
-from dimly.supervision.classes import as_label, odd_classes
+from dimly.supervision.classes import as_label
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, classes_of, resolve
 from dimly.supervision.groups import Groups, as_groups
@@ -134,19 +134,11 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         a rows-by-rows matrix of weights, for the graph models to use in place of their own.
         """
         table, evidence, settings = read_inputs(self, X, y, adjacency)
-        for remark in odd_classes([one for one in evidence.classes if one != self.other]):
-            warn(remark)
-        table = without_leaks(table, evidence.classes, evidence.sources)
         with progress.printed(self.verbose), single_threaded_blas():
-            last = getattr(self, "state_", None) if self.warm_start else None
-            last = last if last is not None and can_resume(last, table, evidence, settings) else None
-            encoder = without_confounded(encoder_for(self, table), table, evidence) if last is None else last.encoder
-            problem = Problem(encoder, table, evidence, settings, last)
-            kept = last.familiarity if last is not None and problem.has_same_rows else None
-            state = procedure.fit(problem, last).knowing(table, problem.evidence.covered(), kept=kept)
-            self.state_ = replace(state, encoded=problem.learners.X if self.warm_start else None)
-        for note in self.notes_:
-            warn(note)
+            prepared = prepare(self, table, evidence.classes, [evidence])
+            problem = Problem(prepared.encoder, prepared.table, evidence, settings, prepared.last)
+            state = procedure.fit(problem, prepared.last)
+            finish(self, state, prepared, problem)
         return self
 
     @property
@@ -165,10 +157,6 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         """The likeliest class of each row, from its features alone. Of ordered classes it is the median."""
         return state_of(self).target.labels(self._probabilities(X))
 
-    def unfamiliar(self, X: Any) -> Array:
-        """Whether each row is unlike all that the model learnt from, so that its confidence means nothing."""
-        return super().unfamiliar(_as_seen_by_dimly(X) if state_of(self).takes_rows_as_given else X)
-
     def predict_expected(self, X: Any) -> Array:
         """Each row's expected value, of ordered classes: in their own units if they are numbers, else from 1 up."""
         if not isinstance(target := state_of(self).target, Ordered):
@@ -182,12 +170,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         average of their pool. `X` is None for a model without features. The fit's keywords are matched again,
         so with those `y` may be left out.
         """
-        y = Supervision((), None) if y is None else as_supervision(y)
-        probabilities = self._probabilities(
-            training_table(None, y.n_rows) if X is None and not state_of(self).encoder.n_columns else X
-        )
-        common_index(pandas_index(X), y.index, "X and y")
-        return self.state_.posterior_of(y, probabilities, X)
+        return predict_rows(self, X, y).posterior
 
     def predict_presence(self, X: Any, groups: Any) -> Any:
         """The probability that each group holds each class: a table by group and class."""
@@ -224,6 +207,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
 def read_inputs(
     model: WeakClassifier, X: Any, y: Any, adjacency: Any, classes: Any = None
 ) -> tuple[Any, Evidence, Settings]:
+    """Check the parameters, and return X as a table, y resolved against its rows, and the fit's settings."""
     if isinstance(model.model, str):
         check_choice("model", model.model, CHOICES["model"])
     else:
@@ -234,7 +218,7 @@ def read_inputs(
     if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
         warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
     given = X if isinstance(model.model, Pipeline) else None
-    table = None if X is None else training_table(X if given is None else _as_seen_by_dimly(X), None)
+    table = None if X is None else training_table(X if given is None else table_for_pipeline(X), None)
     supervision = as_supervision(y)
     table = training_table(None, supervision.n_rows) if table is None else table
     if model.order is None:
@@ -266,13 +250,3 @@ def _checked_other(other: Any, y: Supervision) -> Label | None:
     if label not in classes and str(label).strip().casefold() in (str(one).strip().casefold() for one in classes):
         raise DimlyError(f"{option('other', shown(label))} is nearly a class's name. {suggestion(label, classes)}")
     return label
-
-
-def _as_seen_by_dimly(X: Any) -> Any:
-    """A pipeline may take rows that are no table. Texts can still be shown; other things are only numbered."""
-    if len(getattr(X, "shape", ())) == 2 or (
-        np.ndim(next(iter(X), "")) == 1 and len({np.shape(row) for row in X}) == 1
-    ):
-        return X
-    are_texts = all(isinstance(row, str) for row in X)
-    return pd.DataFrame({"x": list(X) if are_texts else np.arange(len(X), dtype=float)}, pandas_index(X))

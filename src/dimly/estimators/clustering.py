@@ -106,7 +106,7 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
         with progress.printed(self.verbose), single_threaded_blas():
             self.state_ = cluster(
                 encoder_for(self, table), table, evidence, settings, n_init, self._start(n_rows), self._bounds(evidence)
-            ).knowing(table, np.ones(n_rows, dtype=bool))
+            ).with_reference(table, np.ones(n_rows, dtype=bool))
         found = len(np.unique(self.labels_))
         if found < n_clusters:
             warn(f"Only {found} of the {n_clusters} clusters have rows. Ask for fewer clusters, or lower alpha.")

@@ -12,15 +12,16 @@ from sklearn.pipeline import Pipeline
 
 from dimly import progress
 from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, RowError, shown, warn
-from dimly.estimators.base import WeakEstimator, encoder_for, state_of, training_table, view_of
+from dimly.errors import DimlyError, RowError, shown
+from dimly.estimators.base import WeakEstimator, state_of, training_table, view_of
 from dimly.estimators.classifier import WeakClassifier, read_inputs
+from dimly.estimators.fit_steps import finish, prepare
+from dimly.estimators.predictions import predict_rows
 from dimly.fitting import procedure
 from dimly.fitting.multilabel import MultiLabelState
 from dimly.fitting.problem import Problem
-from dimly.fitting.warm import can_resume
 from dimly.kinds.by_label import all_labels, by_label
-from dimly.kinds.labels import as_supervision, labels as exact_labels
+from dimly.kinds.labels import labels as exact_labels
 from dimly.parallel import single_threaded_blas
 from dimly.progress import logger
 from dimly.supervision.classes import Vocabulary, is_missing, masks_of
@@ -93,27 +94,21 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
         if X is not None and not isinstance(self.model, Pipeline):
             X = training_table(X, None)
         labels, parts = self.split(y)
-        previous = (
-            self.state_ if self.warm_start and hasattr(self, "state_") and self.state_.classes == labels else None
-        )
-        encoder, encoded, states = None, None, []
+        for label, part in zip(labels, parts, strict=True):
+            if not part.sources:
+                raise DimlyError(f"No source speaks of the label {shown(label)}. Add evidence on it, or leave it out.")
+        inputs = (read_inputs(self._one_label(), X, part, None, (False, True)) for part in parts)
+        tables, evidences, settings = zip(*inputs, strict=True)
+        encoded, states = None, []
         with progress.printed(self.verbose), single_threaded_blas():
-            for j, (label, part) in enumerate(zip(labels, parts, strict=True)):
+            prepared = prepare(self, tables[0], labels, evidences)
+            for j, label in enumerate(labels):
                 logger.info(f"Fitting the label {shown(label)}", extra={"done": j, "total": len(labels)})
-                if not part.sources:
-                    raise DimlyError(
-                        f"No source speaks of the label {shown(label)}. Add evidence on it, or leave it out."
-                    )
-                table, evidence, settings = read_inputs(self._one_label(), X, part, None, (False, True))
-                last = None if previous is None else previous.part(j)
-                last = last if last is not None and can_resume(last, table, evidence, settings) else None
-                encoder = encoder or (encoder_for(self, table) if last is None else last.encoder)
-                problem = Problem(encoder, table, evidence, settings, last, encoded)
+                last = None if prepared.last is None else prepared.last.part(j)
+                problem = Problem(prepared.encoder, prepared.table, evidences[j], settings[j], last, encoded)
                 encoded = problem.learners.X
                 states.append(replace(procedure.fit(problem, last), encoded=encoded if self.warm_start else None))
-        self.state_ = MultiLabelState.of(states, labels, self.empty).knowing(table, evidence.covered())
-        for note in self.notes_:
-            warn(note)
+            finish(self, MultiLabelState.of(states, labels, self.empty), prepared, problem)
         return self
 
     def _one_label(self) -> WeakClassifier:
@@ -159,10 +154,7 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
 
     def predict_posterior(self, X: Any, y: Any = None) -> Array:
         """Each row's chance of each label, given also what the `Supervision` y says of these rows."""
-        y = Supervision((), None) if y is None else as_supervision(y)
-        rows = training_table(None, y.n_rows) if X is None and not state_of(self).encoder.n_columns else X
-        probabilities = self._probabilities(rows)
-        return self.state_.posterior_of(y, probabilities, X)
+        return predict_rows(self, X, y).posterior
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the labelled rows whose labels are all right."""

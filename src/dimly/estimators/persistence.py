@@ -1,9 +1,11 @@
 """Opening a saved model."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from dimly import archive
+from dimly.estimators.base import parameters_in_words
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.migration import OLDER, from_version_1
@@ -35,5 +37,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     with archive.opening(path):
         model: Any = _ESTIMATORS[content["estimator"]](**content["parameters"])
         state = content["state"]
-        model.state_ = state if isinstance(state, State) else from_version_1(state)
+        state = state if isinstance(state, State) else from_version_1(state)
+        model.state_ = replace(state, parameters=parameters_in_words(model))
     return model

@@ -296,3 +296,14 @@ def _finite_sparse(matrix: Matrix) -> Matrix:
         place = f"{column_of_x(matrix.indices[first(wrong)])}, {{row}}"
         raise RowError(f"{place}: the value is NaN or infinite. A sparse matrix must hold finite numbers.", int(row))
     return matrix
+
+
+def table_for_pipeline(X: Any) -> Any:
+    """Return a table for a pipeline's input, which may be any list. Texts stay, and other things are numbered."""
+    if len(getattr(X, "shape", ())) == 2 or (
+        np.ndim(next(iter(X), "")) == 1 and len({np.shape(row) for row in X}) == 1
+    ):
+        return X
+    are_texts = all(isinstance(row, str) for row in X)
+    index = X.index if isinstance(X, pd.Series) else None
+    return pd.DataFrame({"x": list(X) if are_texts else np.arange(len(X), dtype=float)}, index)

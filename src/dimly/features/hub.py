@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
@@ -104,6 +104,8 @@ def fingerprint_of(name: str, files: Iterable[Path]) -> str:
 def _opened(path: Path | str) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=60)
     connection.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+    # Each way of reading that has been used, so that a text's vectors can be found again to erase them.
+    connection.execute("CREATE TABLE IF NOT EXISTS readers (name TEXT PRIMARY KEY)")
     return connection
 
 
@@ -117,16 +119,20 @@ def vectors_in_memory() -> Iterator[None]:
         _in_memory.reset(token)
 
 
+def _cache_file() -> Path:
+    return Path(os.environ.get("DIMLY_CACHE") or platformdirs.user_cache_dir("dimly"), "vectors.sqlite")
+
+
 @contextmanager
 def _store() -> Iterator[Any]:
     """The cache on disk. Where it cannot be written, one in memory."""
     if (own := _in_memory.get()) is not None:
         yield own()
         return
-    folder = Path(os.environ.get("DIMLY_CACHE") or platformdirs.user_cache_dir("dimly"))
+    folder = _cache_file().parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        connection = _opened(folder / "vectors.sqlite")
+        connection = _opened(_cache_file())
     except (OSError, sqlite3.Error) as error:
         warn(f"Vectors cannot be cached in {folder} ({error}). Set DIMLY_CACHE to a folder that can be written.")
         connection = _opened(":memory:")
@@ -136,9 +142,8 @@ def _store() -> Iterator[Any]:
 
 def vectors_of(backend: Backend, items: Sequence[Any], contents: Iterable[bytes], what: str) -> Array:
     """A vector for each item. Those that are new are stored as they come, so an interrupted run loses little."""
-    keys = [
-        hashlib.sha256(f"{backend.fingerprint}{backend.recipe}".encode() + content).digest() for content in contents
-    ]
+    reader = reader_name(backend)
+    keys = [_key(reader, content) for content in contents]
     item_of = dict(zip(keys, items, strict=True))
     with _store() as store:
         found = {
@@ -151,5 +156,34 @@ def vectors_of(backend: Backend, items: Sequence[Any], contents: Iterable[bytes]
             vectors = normalize(backend([item_of[key] for key in chunk])).astype(np.float32)
             found |= (made := {key: vector.tobytes() for key, vector in zip(chunk, vectors, strict=True)})
             with store:
+                store.execute("INSERT OR IGNORE INTO readers VALUES (?)", [reader])
                 store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", made.items())
     return np.frombuffer(b"".join(found[key] for key in keys), np.float32).reshape(len(keys), -1)
+
+
+def reader_name(reader: Any) -> str:
+    """Return what tells a backend's vectors, or those of a saved model's column, from all others."""
+    return f"{reader.fingerprint}{reader.recipe}"
+
+
+def _key(reader: str, content: bytes) -> bytes:
+    return hashlib.sha256(reader.encode() + content).digest()
+
+
+def erase_vectors(contents: Collection[bytes], readers: Iterable[str]) -> None:
+    """Erase the cached vectors of these texts or images, under `readers` and every reader that the cache lists."""
+    if not _cache_file().exists():
+        return
+    try:
+        with closing(_opened(_cache_file())) as store:
+            store.execute("PRAGMA secure_delete = ON")
+            readers = {*readers, *(name for (name,) in store.execute("SELECT name FROM readers"))}
+            with store:
+                keys = [[_key(reader, content)] for reader in readers for content in contents]
+                n_erased = store.executemany("DELETE FROM vectors WHERE key = ?", keys).rowcount
+            if n_erased > 0:
+                store.execute("VACUUM")
+    except sqlite3.Error as error:
+        raise DimlyError(
+            f"Cannot erase vectors from {_cache_file()} ({error}). Delete that file, and try again."
+        ) from error

@@ -69,6 +69,12 @@ def read_table(
     return _delimited(path, data, encoding, options, keep_empty_rows, all_text)
 
 
+def read_text(path: Path) -> str:
+    """Return the text of a file that a person wrote, in any encoding that tables may have."""
+    first_bytes(path)
+    return delimited.as_utf8(path, None)[0].decode()
+
+
 def first_bytes(path: Path) -> bytes:
     try:
         limits.check(f"{path}: bytes", path.stat().st_size, limits.TABLE_BYTES, "Fit on a sample.")

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import json
 import os
 import re
 import secrets
@@ -96,12 +97,18 @@ def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise DimlyError(f"{output} is an input, and would be overwritten. Choose another --out.")
 
 
-@contextmanager
-def staged_folder(folder: Path, owned: Iterable[str]) -> Iterator[Path]:
-    """A scratch folder whose files replace the `owned` ones in `folder`, together, once all are written."""
+def check_is_folder(folder: Path) -> Path:
+    """Refuse a path that cannot become a folder. Return the nearest folder on it that exists."""
     home = next(place for place in (folder, *folder.absolute().parents) if place.exists())
     if not home.is_dir():
         raise DimlyError(f"{home} is a file, but --out must be a folder. Choose another.")
+    return home
+
+
+@contextmanager
+def staged_folder(folder: Path, owned: Iterable[str]) -> Iterator[Path]:
+    """A scratch folder whose files replace the `owned` ones in `folder`, together, once all are written."""
+    home = check_is_folder(folder)
     stage = home / f".dimly-{secrets.token_hex(4)}"
     try:
         (stage / "new").mkdir(parents=True)
@@ -162,9 +169,15 @@ def write_durably(path: Path, data: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def set_aside(path: Path) -> Path:
-    """Move a file that a person has worked on into the folder `earlier` beside it, under a name of its own."""
+def set_aside(path: Path, keep: bool = False) -> Path:
+    """Move a file that a person has worked on into the folder `earlier` beside it, or with `keep` copy it there."""
     folder = path.parent / "earlier"
     folder.mkdir(exist_ok=True)
     names = (folder / f"{path.stem}-{number}{path.suffix}" for number in itertools.count(1))
-    return path.rename(next(name for name in names if not name.exists()))
+    target = next(name for name in names if not name.exists())
+    return Path(shutil.copyfile(path, target)) if keep else path.rename(target)
+
+
+def records(table: Any) -> Any:
+    """Return a table as JSON values, with null for a gap."""
+    return json.loads(table.to_json(orient="records", double_precision=6))

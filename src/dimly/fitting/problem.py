@@ -14,11 +14,11 @@ from dimly.fitting.effort import Stream
 from dimly.fitting.gate import Gate, GateFit, with_odds
 from dimly.fitting.heldout import FoldScores, HeldOut
 from dimly.fitting.posterior import delivered, hedging, posterior_given, with_blind_spots
-from dimly.fitting.randomness import picked_labels
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
 from dimly.fitting.vote_weights import VoteWeights, weighed_votes
+from dimly.input_checks.randomness import picked_labels
 from dimly.kinds.appraisal import appraised
 from dimly.kinds.descriptions import with_descriptions
 from dimly.models.base import Fitter, Learner, Predictor

@@ -13,9 +13,7 @@ from dimly.archive import ROUNDED, UNSAVED, stored
 from dimly.arrays import Array, Label, Matrix, digest, safe_log, softmax
 from dimly.errors import DimlyError
 from dimly.features.columns import holds_lists
-from dimly.features.encoder import Encoder, as_table
-from dimly.features.familiarity import Familiarity
-from dimly.features.reading import Reading
+from dimly.features.encoder import Encoder, as_table, table_for_pipeline
 from dimly.features.vectors import stacked_cells
 from dimly.findings import Finding
 from dimly.fitting.calibration import Calibration
@@ -24,11 +22,13 @@ from dimly.fitting.gate import Gate
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.new_rows import recognised
 from dimly.fitting.posterior import delivered, posterior_given
-from dimly.fitting.profile import Profile, Seen, sampled_rows
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.vote_weights import VoteWeights
 from dimly.kinds.rules import SILENCE
 from dimly.models.base import Predictor
+from dimly.monitoring.familiarity import Familiarity
+from dimly.monitoring.profile import Profile, Reference, Seen, sampled_rows
+from dimly.monitoring.reading import Reading
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
 from dimly.supervision.core import Supervision
@@ -78,6 +78,8 @@ class State(ABC):
     familiarity: Familiarity = field(default_factory=Familiarity)
     profile: Profile = field(default_factory=Profile)
     seed: int | None = field(default=None, metadata=UNSAVED)
+    # The estimator's parameters at the fit. A warm start needs the same ones.
+    parameters: str = field(default="", metadata=UNSAVED)
     takes_rows_as_given: bool = field(default=False, metadata=UNSAVED)
     # With `warm_start`, the encoded rows too: reading text again would be most of a refit.
     encoded: Matrix = field(default=None, metadata=UNSAVED)
@@ -108,10 +110,15 @@ class State(ABC):
     def notes(self) -> list[str]:
         return [finding.text for finding in self.findings if finding.warns]
 
-    def knowing(
+    @property
+    def reference(self) -> Reference:
+        """What new rows are compared with."""
+        return Reference(self.encoder, self.target, self.profile, self.familiarity)
+
+    def with_reference(
         self, table: Any, is_taught: Array, probabilities: Array | None = None, kept: Familiarity | None = None
     ) -> Self:
-        """With what the training rows are like. The `probabilities` are theirs, where these rows are only a sample."""
+        """Return the state with summaries of the training rows. Pass `probabilities` where they are only a sample."""
         own = self.probabilities if probabilities is None else probabilities
         known = replace(self, familiarity=kept or Familiarity.fit(self.encoder, table, own.argmax(axis=1), is_taught))
         return known.measured_on(table, np.arange(len(own)), own, self._held_out if probabilities is None else None)
@@ -131,10 +138,13 @@ class State(ABC):
             self, profile=Profile.of(seen, None if held_out is None else held_out[rows], self.target, self.encoder)
         )
 
+    def _as_table(self, X: Any) -> Any:
+        return as_table(table_for_pipeline(X) if self.takes_rows_as_given else X, self.encoder.n_columns)
+
     def _read(self, X: Any, owner: str) -> Iterator[Reading]:
         if X is None:
             raise DimlyError("X is None, so there are no rows to judge. Give X.")
-        table = self.encoder.in_training_order(as_table(X, self.encoder.n_columns), owner)
+        table = self.encoder.in_training_order(self._as_table(X), owner)
         for start in range(0, table.shape[0], _CHUNK):
             part = table if table.shape[0] <= _CHUNK else _safe_indexing(table, slice(start, start + _CHUNK))
             yield Reading.of(self.encoder, part)
@@ -150,11 +160,11 @@ class State(ABC):
         return Seen(rows, probabilities, self._is_unfamiliar(rows))
 
     def sample_of(self, X: Any, probabilities: Array | None = None) -> Seen:
-        """As many of the rows as a test of drift takes."""
+        """Return as many of the rows as the drift test takes."""
         if X is None:
             raise DimlyError("X is None, so there are no rows to judge. Give X.")
-        rows = sampled_rows(as_table(X, self.encoder.n_columns).shape[0])
-        part = _safe_indexing(X if self.takes_rows_as_given else as_table(X, self.encoder.n_columns), rows)
+        rows = sampled_rows(self._as_table(X).shape[0])
+        part = _safe_indexing(X if self.takes_rows_as_given else self._as_table(X), rows)
         return self.seen(part, self.probabilities_of(part) if probabilities is None else probabilities[rows])
 
     def accepted(self, probabilities: Array, of: str, accuracy: float | None = None) -> Array:
@@ -253,8 +263,8 @@ class FitState(State):
         posterior = posterior_given(evidence, channels, scores, self.vote_weights, objective)
         return np.ascontiguousarray(delivered(posterior, evidence, scores, self.vote_weights).T)
 
-    def held_to(self, settled: Settled, is_exact: Array) -> "FitState":
-        """With these as its labels, where there is one and no exact label."""
+    def with_fixed_labels(self, settled: Settled, is_exact: Array) -> "FitState":
+        """Return the state whose posterior gives these labels, except on the rows that have an exact label."""
         padding = 0, len(self.posterior) - len(settled.labels)
         numbers = np.append(pd.Index(self.classes, dtype=object).get_indexer(settled.classes), -1)
         labels = np.pad(numbers[settled.labels], padding, constant_values=-1)

@@ -1,7 +1,6 @@
 """A warm refit: in place of the search, the last fit's models, with the sources and the confidence learnt again."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,30 +9,15 @@ from dimly.fitting.calibration import SHARPENING_STEPS, Calibration, calibration
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.learnt import learnt_from, recall
 from dimly.fitting.problem import Problem
-from dimly.fitting.recipes import Settings
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
 from dimly.fitting.training import EM_SETTLED
 from dimly.models.base import Blend
 from dimly.objective.compiled import Objective
-from dimly.supervision.evidence import Evidence
-
-
-def can_resume(last: FitState, table: Any, evidence: Evidence, settings: Settings) -> bool:
-    """Whether the columns, the classes and the parameters are still those of the last fit."""
-    same_columns = table.shape[1] == last.encoder.n_columns and set(last.encoder.names or ()) <= set(
-        getattr(table, "columns", ())
-    )
-    same_model = settings.model in ("auto", last.recipes[0].model) and settings.alpha in (None, last.alpha)
-    return bool(
-        same_columns
-        and same_model
-        and (evidence.classes, evidence.order) == (last.classes, last.order)
-        and settings.criterion.principle == last.principle
-    )
 
 
 def resumed(problem: Problem, last: FitState) -> SearchResult:
+    """Return what a search would, from the last fit's choices."""
     # The voters have just been appraised afresh. What took held-out scores to measure is kept.
     fresh = learnt_from(problem.evidence, problem.likelihood.channels)
     facts = {

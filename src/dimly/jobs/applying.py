@@ -1,5 +1,6 @@
 """From a saved model and a table to predictions. It prints nothing."""
 
+import unicodedata
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,14 +9,15 @@ import pandas as pd
 
 from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.clustering import WeakClustering
-from dimly.estimators.predictions import Predictions
+from dimly.estimators.predictions import NewRows, Predictions, predict_rows
 from dimly.features.columns import Category
 from dimly.files.table import Table
-from dimly.fitting.profile import SAMPLE_ROWS, Seen
 from dimly.fitting.state import State
 from dimly.jobs.assembly import check_renaming, supervision_of
 from dimly.jobs.dataset import Dataset, beside, id_frame, placed_in
 from dimly.jobs.job import Job
+from dimly.kinds.labels import labels
+from dimly.monitoring.drift import Drift
 from dimly.supervision.core import Supervision
 from dimly.supervision.target import Ordered, SeveralLabels
 
@@ -25,21 +27,28 @@ LAPSED = (
 )
 
 
-class Predicted(NamedTuple):
-    """`seen` is what a test of drift takes of the rows. `files` have notes on how they were read."""
+class PredictedTable(NamedTuple):
+    """A table's rows under a model. `files` have notes on how they were read."""
 
-    predictions: Predictions
-    seen: Seen
+    rows: NewRows
     table: Table
     ids: list[str]
     files: list[Table]
 
-    def frame(self, predictions: Predictions) -> Any:
+    def decide(
+        self, min_confidence: float = 0, accuracy: float | None = None, drift: Drift | None = None
+    ) -> Predictions:
+        """Choose the labels. With the drift of more rows than these, the keywords' posterior is not wanted."""
+        with placed_in(self.table):
+            return self.rows.decide(min_confidence, accuracy, drift, with_keywords=drift is None)
+
+    def with_ids(self, predictions: Predictions) -> Any:
+        """Return the table to write."""
         return beside(id_frame(self.table, self.ids), predictions.table())
 
 
 def new_rows(state: State, job: Job, name: str) -> Table:
-    """Where the file leaves a number or a date ambiguous, it is read as the model's own file was."""
+    """Read a table for a model. An ambiguous number or date is read as in the model's own file."""
     table = job.table(name).spelt_as([*(state.encoder.names or ()), *state.id_columns])
     if absent := [column for column in job.where if column not in table.names and not job.source]:
         table.column(absent[0])
@@ -47,6 +56,7 @@ def new_rows(state: State, job: Job, name: str) -> Table:
 
 
 def check_thresholds(state: State, job: Job) -> None:
+    """Refuse a target accuracy that the model has no thresholds for."""
     if job.accuracy and isinstance(state.target, SeveralLabels):
         raise DimlyError("--accuracy needs one class a row. For several labels a row, use --min-confidence.")
     if job.accuracy and not state.thresholds:
@@ -56,11 +66,8 @@ def check_thresholds(state: State, job: Job) -> None:
         )
 
 
-def predicted(model: Any, job: Job, table: Table | None, with_keywords: bool = True) -> Predicted:
-    """The job's sources, if it has any, are evidence about these rows. Without a table, its export has the rows.
-
-    `with_keywords`, the model's own give a posterior even where it decides nothing.
-    """
+def predict_table(model: Any, job: Job, table: Table | None) -> PredictedTable:
+    """Apply a model to a table, with the job's sources as evidence. Without a table, an export has the rows."""
     state, files = model.state_, [] if table is None else [table]
     ids = job.id or [name for name in state.id_columns if table is not None and name in table.names]
     if job.source:
@@ -75,20 +82,19 @@ def predicted(model: Any, job: Job, table: Table | None, with_keywords: bool = T
         others, y = ids, Supervision((), len(table))
     has_only_votes = y.sources and not state.encoder.n_columns
     X = np.zeros((len(table), 0)) if has_only_votes else features_for(state, table, others)
+    texts = None
+    if y.sources or state.keyword_columns is not None:
+        names = state.keyword_columns or state.encoder.names or ()
+        texts = pd.DataFrame({name: table.text(name) for name in names if name in table.names}, dtype=object)
     with placed_in(table):
-        tables = {"p": (p := state.probabilities_of(X))}
-        seen = state.seen(X, p) if len(p) <= SAMPLE_ROWS else state.sample_of(X, p)
-        unfamiliar = seen.unfamiliar if len(p) <= SAMPLE_ROWS else state.unfamiliar(X)
-    if y.sources or (with_keywords and state.keyword_columns is not None):
-        names = state.keyword_columns or [name for name in state.encoder.names or () if name in table.names]
-        texts = pd.DataFrame({name: table.text(name) for name in names}, dtype=object)
-        with placed_in(table):
-            tables["posterior"] = state.posterior_of(y, p, texts)
-    predictions = Predictions.of_new_rows(state, tables, bool(y.sources), unfamiliar, job.accuracy)
-    return Predicted(predictions, seen, table, ids, files)
+        rows = predict_rows(model, X, y, texts)
+        # They read the images again, so a refusal must name its line here too.
+        _ = rows.drift_sample, rows.unfamiliar
+    return PredictedTable(rows, table, ids, files)
 
 
 def _read_as_the_model(model: Any, job: Job) -> Job:
+    """Return the job with the model's classes declared in every source."""
     if isinstance(model, WeakClustering):
         raise DimlyError("This model is a clustering, which votes cannot name. Leave them out.")
     job, target = job.model_copy(deep=True), model.state_.target
@@ -100,7 +106,7 @@ def _read_as_the_model(model: Any, job: Job) -> Job:
 
 
 def features_for(state: State, table: Table, not_features: list[str]) -> Any:
-    """Each column is read as it was in training."""
+    """Return a table's features, with each column read as it was in training."""
     encoder = state.encoder
     if encoder.n_columns == 0:
         raise DimlyError("This model has no features, so new rows need --votes. Its own are in predictions.csv.")
@@ -122,3 +128,17 @@ def features_for(state: State, table: Table, not_features: list[str]) -> Any:
                 f"column {shown(name)}: {listed(unseen)} were unseen or rare in training, and say nothing"
             )
     return X
+
+
+def rows_with_true_labels(model: Any, job: Job, table: Table, column: str, missing: str | None) -> tuple[Any, Any]:
+    """Return the X and y that `dimly.evaluate` takes, for the true labels in a column."""
+    if isinstance(model, WeakClustering):
+        raise DimlyError("This model is a clustering, whose clusters have no names. Use dimly predict, and compare.")
+    classes, table = model.classes_.tolist(), table.spelt_as([column])
+    spelt = {unicodedata.normalize(form, str(label)): label for form in ("NFD", "NFC") for label in classes}
+    truth = [job.rename.get(label, label) for label in table.labels(column, [*spelt, *job.rename])]
+    truth = [label if label in classes else spelt.get(label, label) for label in truth]
+    X = features_for(model.state_, table, [column, *job.id, *model.state_.id_columns])
+    if isinstance(model.state_.target, SeveralLabels):
+        return X, [None if label == missing else label for label in truth]
+    return X, labels(truth, missing=missing, name=column, classes=classes)

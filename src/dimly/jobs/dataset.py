@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,23 @@ import pyarrow as pa
 from scipy import sparse
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, RowError, listed, shown, suggestion
+from dimly.checking.events import Forgotten, Superseded
+from dimly.checking.history import History
+from dimly.checking.rows import has_ids, id_texts
+from dimly.errors import DimlyError, RowError, listed, shown, suggestion, warn
 from dimly.files import Export, ReadOptions, Table, read_table, read_tallies, read_votes
 from dimly.files.exports.opened import ITEM_NAMES
+from dimly.files.exports.stored import is_stored_votes, read_stored_votes
 from dimly.files.exports.tools import is_void, recognised
 from dimly.files.stacking import stacked
 from dimly.jobs.job import Job
+from dimly.jobs.repeats import find_repeats, row_hashes
 from dimly.jobs.spec import ExportSpec, FileSpec, GroupSpec, TallySpec
 from dimly.supervision.groups import Groups, from_margins
 
 UNSHARED = "ignored, since no two items share a value"
+# The folder in which a project keeps the rows that were added to its table.
+BATCHES = "batches"
 _AS_WRITTEN = ReadOptions(totals_row=False)
 
 
@@ -37,9 +45,12 @@ class Dataset:
     # On a folder of files, the groups that were found in them all.
     known_groups: Groups | None = None
 
-    def __init__(self, job: Job, table: Table | None = None) -> None:
-        self.job, self.ids = job, list(job.id)
+    def __init__(self, job: Job, table: Table | None = None, history: History | None = None) -> None:
+        """`history` says which rows are forgotten, and which rows of the batches the table has taken over."""
+        self.job, self.ids, self._history = job, list(job.id), history or History()
+        # By column, why it is no feature. An ignored column may still be `claimed` by a source.
         self.roles: dict[str, str] = {}
+        self.claimed: set[str] = set()
         self.files: list[Table] = []
         self.renamed: set[str] = set()
         self.people: Array | None = None
@@ -47,7 +58,12 @@ class Dataset:
         self.classes: list[str] = []
         self.content: set[str] = set()
         self._exports: dict[int, Export] = {}
+        # The number of rows that come from the table, and from each batch.
         self.batch_sizes: list[int] = []
+        # The batches that the table has replaced whole; and events for the rows that it has taken from the others.
+        self.replaced_batches: list[str] = []
+        self.superseded: list[Superseded] = []
+        self.absent_from_batches: set[str] = set()
         if job.data and job.margins:
             raise DimlyError("Give DATA or --margins, not both: margins stand in for individual rows.")
         if table is not None:
@@ -58,25 +74,84 @@ class Dataset:
             self.table = self._cells_of_margins(job.margins)
         else:
             self.table = self._items_of_exports()
+        # Other files may match the rows by position, so they join `unfiltered`, of which `kept` are the rows.
+        self.unfiltered, self.kept = self.table, self._rows_not_forgotten()
+        if len(self.kept) < len(self.table):
+            self.table = self.table.take(self.kept)
+            sizes = np.diff(np.searchsorted(self.kept, np.cumsum([0, *self.batch_sizes])))
+            self.batch_sizes = sizes.tolist()
         # A specimen in two pools is listed twice. `listed` keeps both lines, and `row_of` is their one row.
         self.listed, self.row_of = self.table, np.arange(len(self.table))
         self._settle_ids()
         for name in job.ignore:
-            self.claim(name, "ignored")
+            self.set_aside(name, "ignored")
         for name in set(job.where) & set(self.table.names):
             self.claim(name, "picks the rows")
 
+    @classmethod
+    def without_rows(cls, job: Job) -> "Dataset":
+        """Return a dataset that can read a source's own file and rename its classes, without reading the table."""
+        return cls(job.with_keys(id=[], ignore=[], data=None), Table(Path(str(job.data)), {}, 0, str))
+
     def _with_batches(self, table: Table) -> Table:
-        """A row that the table itself has come to hold is no longer its batch's."""
-        own, self.batch_sizes = table, [len(table)]
+        """Return the table with the rows of each batch below it."""
+        whole, self.batch_sizes = table, [len(table)]
         for name in self.job.batches:
-            more = read_table(name, _AS_WRITTEN, keep_empty_rows=True)
-            if self.ids and set(self.ids) <= set(more.names):
-                more = more.take(np.flatnonzero(~pd.Index(more.keys(self.ids)).isin(own.keys(self.ids))))
-            table.notes.append(f"with {len(more):,} more row(s) from {more.path}")
-            table = stacked(table, more)
-            self.batch_sizes.append(len(more))
-        return table
+            batch = self._rest_of_batch(table, name)
+            table.notes.append(f"with {len(batch):,} more row(s) from {batch.path}")
+            whole = stacked(whole, batch)
+            self.batch_sizes.append(len(batch))
+            self.absent_from_batches |= set(table.names) - set(batch.names) if len(batch) else set()
+        return whole
+
+    def _rest_of_batch(self, table: Table, name: str) -> Table:
+        """Return the rows of a batch that the table has not taken over.
+
+        A table that holds half of a batch is a newer export. It replaces the batch, so the rows that it lacks are gone.
+        """
+        batch, place = read_table(name, _AS_WRITTEN, keep_empty_rows=True), (table.path.name, Path(name).name)
+        is_named = bool(self.ids) and set(self.ids) <= set(batch.names)
+        ids = pd.Index(id_texts(batch, self.ids) if is_named else [], dtype=object)
+        is_held = ids.isin(id_texts(table, self.ids)) if is_named else self._held_by_content(table, batch)
+        if is_held.any() and is_held.mean() >= 0.5:
+            self.replaced_batches.append(name)
+            if not is_held.all():
+                which = f" ({listed(ids[~is_held])})" if is_named else ""
+                warn(
+                    f"{table.path} now holds most rows of {name}, and takes its place. The {np.sum(~is_held):,} that "
+                    f"it lacks{which} count as deleted. To keep them, add them again with dimly update."
+                )
+            return batch.take(np.zeros(0, dtype=int))
+        if not is_named:
+            return batch
+        self.superseded += [Superseded(*place, ids[is_held].tolist())] if is_held.any() else []
+        earlier = [event.ids for event in self._history.of(Superseded) if (event.table, event.batch) == place]
+        return batch.take(np.flatnonzero(~(is_held | ids.isin(chain(*earlier)))))
+
+    def _held_by_content(self, table: Table, batch: Table) -> Array:
+        """Return which rows of a batch the table repeats. Labels are left out of the comparison, since they change."""
+        both, names = stacked(table, batch), [name for name in table.names if name in batch.names]
+        patterns = [name for spec in self.job.source for name in spec.columns_named(in_own_file=False)]
+        names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in patterns)] or names
+        kinds = {name: "number" if both.kind(name) == "number" else "text" for name in names}
+        hashes = row_hashes(replace(both, notes=[]).features(kinds, settled=True))
+        return np.asarray(find_repeats(hashes[: len(table)], hashes[len(table) :]) >= 0)
+
+    def _rows_not_forgotten(self) -> Array:
+        is_kept = np.ones(len(self.table), dtype=bool)
+        for forgotten in self._history.of(Forgotten):
+            columns = forgotten.id_columns if set(forgotten.id_columns) <= set(self.table.names) else self.ids
+            if len(columns) != len(forgotten.id_columns):
+                raise DimlyError(
+                    f"{self.table.path} has no column {listed(forgotten.id_columns)}, by which this folder keeps its "
+                    "forgotten rows out. Add it, name the ids with --id, or choose another --out."
+                )
+            is_kept &= ~has_ids(self.table, columns, forgotten.ids)
+        if not is_kept.all():
+            self.table.notes.append(f"left out, since they are forgotten: {np.sum(~is_kept):,} row(s)")
+        if len(is_kept) and not is_kept.any():
+            raise DimlyError(f"Every row of {self.table.path} would be forgotten. Delete the whole folder instead.")
+        return np.flatnonzero(is_kept)
 
     @property
     def batch(self) -> Array | None:
@@ -112,8 +187,11 @@ class Dataset:
     def export(self, spec: ExportSpec) -> Export:
         if id(spec) not in self._exports:
             known = self.ids or (self.table.names if self.job.data else [])
-            self._exports[id(spec)] = read_votes(
-                str(spec.file), self.job.options(spec), known_columns=known, **spec.export_keywords
+            path = Path(str(spec.file))
+            self._exports[id(spec)] = (
+                read_stored_votes(path)
+                if is_stored_votes(path)
+                else read_votes(path, self.job.options(spec), known_columns=known, **spec.export_keywords)
             )
             self.files.append(self._exports[id(spec)].items)
         return self._exports[id(spec)]
@@ -183,11 +261,23 @@ class Dataset:
             self.row_of = pd.factorize(keys)[0]
             table.notes.append(f"{repeated.sum():,} row(s) repeat an id: one specimen in several pools")
 
-    def claim(self, name: str, role: str) -> str:
+    def set_aside(self, name: str, role: str) -> None:
         """Mark a column as no feature."""
         self.table.column(name)
         self.roles.setdefault(name, role)
+
+    def claim(self, name: str, role: str) -> str:
+        """Mark a column as one that a source reads, and so as no feature."""
+        self.set_aside(name, role)
+        self.claimed.add(name)
         return name
+
+    @property
+    def unused_columns(self) -> set[str]:
+        """The ignored columns that nothing reads, of which a project stores nothing."""
+        named = [name for spec in self.job.source for name in spec.columns_named(in_own_file=False)]
+        ignored = {name for name, role in self.roles.items() if role.startswith("ignored") and role != UNSHARED}
+        return ignored - {*self.claimed, *self.ids, *self.job.by, *named}
 
     def matching(self, patterns: list[str]) -> list[str]:
         """The columns with these names, or that match patterns such as `s_*`."""
@@ -221,7 +311,7 @@ class Dataset:
             return
         own = [name for name in tool.bookkeeping(self.table.names) if name in self.table.names]
         for name in (name for name in own if name not in self.job.columns):
-            self.claim(name, f"ignored, as {tool.FORMAT} bookkeeping")
+            self.set_aside(name, f"ignored, as {tool.FORMAT} bookkeeping")
         for name in own if self.job.source else ():
             if is_void(self.table, name):
                 raise DimlyError(
@@ -249,18 +339,22 @@ class Dataset:
         return Groups(sparse.csr_array((people, (codes, rows)), shape=(len(names), len(self.table))), names)
 
     def matched(self, ids: Any, known: Any, other: Table, what: str) -> Array:
-        """Which of another file's ids are known. The rest are counted and shown, and refused unless skipped."""
+        """Return which of another file's ids are known. The rest are refused, unless they are to be skipped.
+
+        Forgotten rows are always skipped, and so are rows that have left since a batch's votes were stored.
+        """
         ids, known = pd.Index(ids, dtype=object), pd.Index(known, dtype=object)
         found, absent = ids.isin(known), known[~known.isin(ids)]
-        if not found.all():
+        forgotten = [_as_key(text) for text in self._history.forgotten_ids]
+        is_stray = ~found & ~ids.isin(forgotten) & (other.path.parent.parent.name != BATCHES)
+        if is_stray.any():
             problem = (
-                f"{(~found).sum():,} of its {len(ids):,} {what} match no row of "
-                f"{self.table.path}: {listed(ids[~found])}"
+                f"{is_stray.sum():,} of its {len(ids):,} {what} match no row of "
+                f"{self.table.path}: {listed(ids[is_stray])}"
             )
             if not (self.job.skip_unmatched and found.any()):
-                raise DimlyError(
-                    f"{other.path}: {problem}. {_near_miss(ids[~found], known)}Correct them, or pass --skip-unmatched."
-                )
+                hint = _near_miss(ids[is_stray], known)
+                raise DimlyError(f"{other.path}: {problem}. {hint}Correct them, or pass --skip-unmatched.")
             other.notes.append(f"left out: {problem}")
         other.notes.append(
             f"joined {found.sum():,} {what}"
@@ -270,6 +364,11 @@ class Dataset:
 
     def id_frame(self) -> Any:
         return id_frame(self.table, self.ids)
+
+
+def _as_key(ids: str) -> str:
+    """Return a row's ids as `Table.keys` joins them, from a text with a line for each."""
+    return " / ".join(part.replace("/", "//") for part in ids.split("\n")) if "\n" in ids else ids
 
 
 def id_frame(table: Table, ids: Sequence[str]) -> Any:

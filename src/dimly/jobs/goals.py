@@ -1,6 +1,5 @@
 """A job's goal: how far it is, when to stop, and the labels that were frozen for it."""
 
-import base64
 import time
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -13,8 +12,9 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
 from dimly.checking.events import PAGE, RANDOM, Frozen
-from dimly.diagnosis.standing import Standing
-from dimly.diagnosis.verdict import Verdict
+from dimly.checking.rows import packed, unpacked
+from dimly.diagnosis.accuracy.standing import Standing
+from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.errors import shown
 from dimly.estimation import CONFIRMING_CHECKS, Sample
 from dimly.estimation.certifying import Certification, certification
@@ -87,14 +87,14 @@ class Goal(ABC):
 
     def _frozen(self, standing: Standing, accuracy: float, accepted: Array | None, errors: float = 0) -> Frozen:
         labels, mask = (
-            _packed(standing.labels.astype("<i2")),
-            None if accepted is None else _packed(np.packbits(accepted)),
+            packed(standing.labels.astype("<i2")),
+            None if accepted is None else packed(np.packbits(accepted)),
         )
         return Frozen(self.checks.rows.frame.id, standing.classes, labels, accuracy, mask, errors, time.time())
 
     def _thawed(self, frozen: Frozen) -> Settled:
-        labels = np.frombuffer(base64.b64decode(frozen.labels), "<i2").astype(int)
-        bits = np.unpackbits(np.frombuffer(base64.b64decode(frozen.accepted or ""), np.uint8), count=len(labels))
+        labels = unpacked(frozen.labels, "<i2").astype(int)
+        bits = np.unpackbits(unpacked(frozen.accepted or "", "u1"), count=len(labels))
         accepted = (bits.astype(bool), frozen.accuracy) if frozen.accepted else ()
         return Settled(labels, self.inputs.renamed(frozen.classes), *accepted)
 
@@ -251,7 +251,3 @@ def _share(rows: Array | None) -> float:
 
 def _percent(share: float) -> str:
     return f"{100 * share:g}%"
-
-
-def _packed(values: Array) -> str:
-    return base64.b64encode(values.tobytes()).decode()

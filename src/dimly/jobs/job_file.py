@@ -8,13 +8,11 @@ from typing import Any
 
 import tomli_w
 
-from dimly.checking.folder import KEPT_KEYWORDS
-from dimly.checking.record import RECORD
+from dimly.checking.record import KEPT_KEYWORDS, RECORD
 from dimly.errors import DimlyError, check_choice, shown
 from dimly.estimators.base import CHOICES
-from dimly.files.delimited import as_utf8
 from dimly.files.exports.tools import FORMATS
-from dimly.files.readers import first_bytes
+from dimly.files.readers import read_text
 from dimly.files.table import KINDS
 from dimly.jobs.job import GoalKeys, Job, ModelKeys
 from dimly.jobs.keys import Keys, ReadKeys, Toml
@@ -23,24 +21,25 @@ from dimly.jobs.spec import ExportSpec, FileSpec, SourceSpec
 
 
 def read_job(path: Path) -> Job:
-    first_bytes(path)
+    """Read a job file. Its paths become relative to the working folder."""
     try:
-        content = tomllib.loads(as_utf8(path, None)[0].decode())
+        content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise DimlyError(f"{path} is not valid TOML: {error}. Correct it there.") from error
     job = job_of(content, str(path))
     if job.record is None and path.name == "job.toml" and (path.parent / "model.dimly").exists():
         # A folder from before there were records. Its kept keywords come in with its answers.
         job.record, job.source = RECORD, [one for one in job.source if one.path != Path(KEPT_KEYWORDS)]
-    return _with_paths(job, lambda name: _relative(path.parent / name, Path.cwd()))
+    return with_paths(job, lambda name: relative_path(path.parent / name, Path.cwd()))
 
 
 def as_toml(job: Job, folder: Path) -> str:
-    """The text of a job file that lies in `folder`."""
-    return tomli_w.dumps(_with_paths(job, lambda name: Path(_relative(Path(name), folder)).as_posix()).as_table())
+    """Return the text of a job file that lies in `folder`."""
+    return tomli_w.dumps(with_paths(job, lambda name: Path(relative_path(Path(name), folder)).as_posix()).as_table())
 
 
 def job_of(content: Toml, where: str = "the job") -> Job:
+    """Return the job that a TOML table holds. `where` names the table in a refusal."""
     tables: Toml = {}
     for key, keys in (("read", ReadKeys), ("model", ModelKeys), ("goal", GoalKeys)):
         if key in content:
@@ -80,14 +79,16 @@ def _source(table: Any, where: str) -> SourceSpec:
     return spec
 
 
-def _relative(path: Path, folder: Path) -> str:
+def relative_path(path: Path, folder: Path) -> str:
+    """Return a path as seen from a folder, or the whole path where they lie on two drives."""
     try:
         return os.path.relpath(path.resolve(), folder.resolve())
     except ValueError:
         return str(path.resolve())
 
 
-def _with_paths(job: Job, change: Callable[[str], str]) -> Job:
+def with_paths(job: Job, change: Callable[[str], str]) -> Job:
+    """Return a copy of the job with `change` applied to every path."""
     job = job.model_copy(deep=True)
     job.data, job.margins, job.record = (name and change(name) for name in (job.data, job.margins, job.record))
     job.answers, job.batches = list(map(change, job.answers)), list(map(change, job.batches))
@@ -100,7 +101,7 @@ def _with_paths(job: Job, change: Callable[[str], str]) -> Job:
 
 
 def is_as_written(path: Path) -> bool:
-    """Whether a job file has no comment or layout of a person's own, which writing it again would lose."""
+    """Return whether a job file has no comment or layout of a person's own, which writing it again would lose."""
     text = path.read_text("utf-8", "replace")
     try:
         return tomli_w.dumps(tomllib.loads(text)) == text

@@ -2,6 +2,7 @@
 
 import html
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +19,18 @@ from dimly.labelling.questions import Questions, is_question_id
 _EDITED = 0.05
 
 
-def items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
-    """The export's items and the data's rows, as ids of one kind."""
-    table, positions = dataset.table, np.arange(len(dataset.table)).astype(str).astype(object)
+def rows_of_items(dataset: Dataset, export: Export) -> Any:
+    """Return a series of the data's rows, indexed by the export's items. Items that match no row are refused."""
+    items, rows = _items_and_rows(dataset, export)
+    dataset.matched(items, pd.unique(rows), export.items, "items")
+    positions = pd.Series(range(len(dataset.kept)), rows[dataset.kept], name="row")
+    # A request that `dimly label` wrote stands for all the rows with its text.
+    return pd.Series(export.ids, items).rename("item").to_frame().join(positions, how="inner").set_index("item")["row"]
+
+
+def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
+    """Return the export's items and the data's rows, forgotten ones included, as ids of one kind."""
+    table, positions = dataset.unfiltered, np.arange(len(dataset.unfiltered)).astype(str).astype(object)
     if export.traits.has_replies and all(map(is_question_id, export.ids)):
         return export.ids, _question_ids(dataset, export)
     spelt = {name.casefold(): name for name in table.names} | {name: name for name in table.names}
@@ -66,7 +76,7 @@ def items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
 
 def _question_ids(dataset: Dataset, export: Export) -> Array:
     """Of the columns that the requests were written from: all those of text, or else a single one."""
-    table = dataset.table
+    table = dataset.unfiltered
     texts = [
         name
         for name in table.names
@@ -87,7 +97,7 @@ def _column_holding(table: Table, export: Export) -> str | None:
 
 def _check_shared_columns(dataset: Dataset, export: Export, rows: Array) -> None:
     """A tool's own numbers may meet DATA's ids by chance. Then the columns that both files have disagree."""
-    table, items = dataset.table, export.items
+    table, items = dataset.unfiltered, export.items
     for name in (
         name for name in items.names if name in table.names and name not in (*export.key, *dataset.job.ignore)
     ):

@@ -9,6 +9,7 @@ from dimly.checking.events import Asked, Event, Voter
 from dimly.checking.history import History
 from dimly.files import read_votes
 from dimly.files.exports.replies import class_in
+from dimly.files.exports.stored import is_stored_votes
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.job_file import read_job
 from dimly.jobs.sources.cells import in_text, renamed
@@ -23,16 +24,20 @@ BATCH = "batch"
 
 
 def voters_in(history: History, dataset: Dataset) -> list[Voter]:
-    """Those that chose among the job's classes, or else among the newest one's. Another list would erase a class."""
-    voters = [one for one in history.voters.values() if set(one.columns) <= set(dataset.table.names)]
+    """Return the voters that chose among the job's classes, or else among the newest voter's.
+
+    One that had another list would erase a class.
+    """
+    voters = [voter for voter in history.voters.values() if set(voter.columns) <= set(dataset.table.names)]
+    lists = [set(renamed(dataset, voter.classes)) for voter in voters]
     declared = set(in_text(dataset.job.classes or []))
-    classes = (
-        declared if any(set(one.classes) == declared for one in voters) else set(voters[-1].classes if voters else ())
-    )
-    return [one for one in voters if set(one.classes) == classes]
+    return [
+        voter for voter, own in zip(voters, lists, strict=True) if own == (declared if declared in lists else lists[-1])
+    ]
 
 
 def recorded_votes(history: History, dataset: Dataset) -> Supervision:
+    """Return the recorded replies as one source of votes."""
     answers, scores, classes = dict[str, Any](), dict[str, Any](), list[str]()
     for voter in voters_in(history, dataset):
         ids = Questions.of({name: dataset.table.text(name) for name in voter.columns}).row_ids
@@ -53,12 +58,12 @@ def recorded_votes(history: History, dataset: Dataset) -> Supervision:
 
 
 def batch_replies(history: History, voter: Voter, dataset: Dataset, out: Path) -> list[Event]:
-    """The results of this voter's batch that the folder was last fitted on, and that the record does not have yet."""
+    """Return the results of this voter's batch that the folder was last fitted on, and that the record lacks."""
     if [one.digest for one in history.copies[BATCH][-1:]] != [voter.id] or not (out / "job.toml").is_file():
         return []
     found: list[Event] = []
     for spec in read_job(out / "job.toml").source:
-        if isinstance(spec, ExportSpec) and spec.path and spec.path.is_file():
+        if isinstance(spec, ExportSpec) and spec.path and spec.path.is_file() and not is_stored_votes(spec.path):
             export = read_votes(spec.path, dataset.job.options(spec), **spec.export_keywords)
             said = dict(zip(export.votes["item"], export.votes["label"], strict=True))
             for question in (one for one in said if is_question_id(one) and one not in history.replies[voter.id]):

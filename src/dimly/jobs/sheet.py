@@ -12,20 +12,20 @@ from dimly.checking.answer_files import AnswerFile
 from dimly.checking.checks import Checks
 from dimly.checking.drawing import design_for, drawn_share, interleaved
 from dimly.checking.events import Round, Sheet, digest_of
-from dimly.checking.folder import ANSWERS
 from dimly.checking.history import History
 from dimly.checking.rows import as_typed
-from dimly.diagnosis.asking import picks, reasons, stakes_of
-from dimly.errors import DimlyError, warn
+from dimly.diagnosis.active_learning import pick_rows, reasons_for_picking
+from dimly.diagnosis.diagnosis import stakes_of
+from dimly.errors import DimlyError
 from dimly.estimators.base import training_table
-from dimly.files.writing import csv_bytes, set_aside, write_durably
+from dimly.files.writing import csv_bytes
 from dimly.fitting.state import State
 from dimly.jobs.dataset import UNSHARED
 from dimly.jobs.inputs import Inputs
 from dimly.kinds.descriptions import with_descriptions
 from dimly.supervision.evidence import Evidence, resolve
 
-SHEET, SHEET_ROWS = "to_label.csv", 100
+SHEET_ROWS = 100
 _MOST_COLUMNS, _MOST_CHARACTERS = 30, 10_000
 
 
@@ -63,7 +63,7 @@ class NextSheet:
         self.stakes = stakes_of(state, state.posterior, diagnosis)
         self.evidence = with_descriptions(evidence, state.encoder, encoded)
         n_skipped = sum(not label for label in inputs.checks.labels.values())
-        self.picked = picks(state, state.posterior, self.evidence, encoded, SHEET_ROWS + n_skipped).tolist()
+        self.picked = pick_rows(state, state.posterior, self.evidence, encoded, SHEET_ROWS + n_skipped).tolist()
 
     def put_out(self, checks: Checks) -> bytes:
         """The file's content. The record gains its round and its rows."""
@@ -89,7 +89,7 @@ class NextSheet:
         def if_picked(cells: Iterable[Any]) -> list[str]:
             return ["" if drawn_in else str(cell) for cell, drawn_in in zip(cells, rounds, strict=True)]
 
-        whys = zip(rounds, reasons(state, state.posterior, self.evidence, rows), strict=True)
+        whys = zip(rounds, reasons_for_picking(state, state.posterior, self.evidence, rows), strict=True)
         last = {
             "suggestion": if_picked(state.target.labels(state.posterior[rows])),
             "why": [drawn_in.why if drawn_in else reason for drawn_in, reason in whys],
@@ -110,38 +110,10 @@ def has_rows_to_ask(inputs: Inputs) -> bool:
     return inputs.dataset.people is None and any(source.rows is not None for source in inputs.y.sources)
 
 
-def close_round(inputs: Inputs, sheet: NextSheet | None) -> list[str]:
-    """Record the answers that were brought, and put out the next sheet. Returns the files' names."""
-    if inputs.dataset.people is not None:
-        return []
-    path = inputs.folder.path / SHEET
-    with inputs.folder.changing() as checks:
-        inputs.bring(checks)
-        is_free = _make_room(path, inputs, checks)
-        data = sheet.put_out(checks) if sheet and is_free else None
-    if checks.history.labels != inputs.checks.history.labels:
-        warn("Answers came in while this fit ran. They are kept, and the next fit uses them.")
-    if data is not None:
-        write_durably(path, data)
-    elif is_free:
-        path.unlink(missing_ok=True)
-    inputs.checks = checks
-    return [name for name, is_written in ((ANSWERS, checks.history.given), (SHEET, data)) if is_written]
-
-
-def _make_room(path: Path, inputs: Inputs, checks: Checks) -> bool:
-    """Whether the next sheet may take the last one's place. One that was changed at all is never overwritten."""
-    if not path.exists() or any(one.digest == digest_of(path.read_bytes()) for one in checks.history.sheets):
-        return True
-    if problem := _work_left_in(path, inputs, Checks(History(checks.history.events), checks.rows)):
-        warn(f"{path} has {problem}")
-        return False
-    set_aside(path)
-    return True
-
-
-def _work_left_in(path: Path, inputs: Inputs, checks: Checks) -> str:
-    not_taken_in = f"answers that were not taken in, so it is left as it is. Take them in with --answers {path}."
+def work_left_in(path: Path, inputs: Inputs, history: History) -> str:
+    """Say what a changed sheet holds that the record lacks. The text is empty where there is nothing."""
+    checks, update = Checks(History(history.events), inputs.rows), f"dimly update {inputs.folder}"
+    not_taken_in = f"answers that came in while this fit ran, so it is left as it is. Take them in with: {update}"
     try:
         file = AnswerFile(path, checks.rows.columns, inputs.job.read.encoding)
         spelling = inputs.spelling(checks.history)
@@ -157,6 +129,6 @@ def _work_left_in(path: Path, inputs: Inputs, checks: Checks) -> str:
     ):
         return (
             f"{count:,} change(s) in the column 'suggestion', which is not read, so it is left as it is. Move them to "
-            f"the column 'answer', and take them in with --answers {path}."
+            f"the column 'answer', and run: {update}"
         )
     return ""

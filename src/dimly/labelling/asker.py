@@ -31,12 +31,21 @@ _CALL, _GRACE = 32, 3.0
 
 
 class Asker:
-    """`answers` has each question's class by its number, or that it got none, or that it was not asked."""
+    """`answers` has each question's number among `classes`, or that it got no answer, or that it was not asked."""
 
     def __init__(
-        self, llm: ChatModel | Function, voter: Voter, questions: Questions, budget: Budget, record: Record | None
+        self,
+        llm: ChatModel | Function,
+        voter: Voter,
+        questions: Questions,
+        budget: Budget,
+        record: Record | None,
+        renamed: Sequence[str] | None = None,
     ) -> None:
+        """`renamed` has the present name of each of the voter's classes, where they have changed since its prompt."""
         self.llm, self.voter, self.questions, self.budget, self._record = llm, voter, questions, budget, record
+        self._name_of = dict(zip(voter.classes, renamed or voter.classes, strict=True))
+        self.classes = list(dict.fromkeys(self._name_of.values()))
         self._memory = llm.history if isinstance(llm, ChatModel) else History()
         self._most_tokens = llm.max_tokens if isinstance(llm, ChatModel) else 0
         self._known = known_replies(record.read() if record else self._memory, voter, self._most_tokens)
@@ -148,7 +157,7 @@ class Asker:
         )
 
     def _use(self, number: int, label: str | None, failure: str | None) -> None:
-        self.answers[number] = NO_ANSWER if label is None else self.voter.classes.index(label)
+        self.answers[number] = NO_ANSWER if label is None else self.classes.index(self._name_of[label])
         if failure:
             self.failures[number] = failure
 

@@ -73,10 +73,7 @@ def label(
     (['cat', 'dog'], True, True)
     """
     check_agreement(agreement)
-    if not (isinstance(llm, ChatModel) or callable(llm)):
-        raise DimlyError(
-            f"llm={shown(llm)}. Give dimly.ChatModel(name, endpoint), or a function from texts to answers."
-        )
+    name = name_of(llm, is_recorded=record is not None)
     table, described = _with_texts(X), _described(classes, other)
     names = {str(one): one for one in described}
     y = Supervision((), len(table)) if y is None else as_supervision(y)
@@ -85,9 +82,6 @@ def label(
     model = WeakClassifier(embed=embed, other=other, random_state=random_state)
     # What would fail must do so before anything is paid for.
     encoder_for(model, table)
-    name = llm.name if isinstance(llm, ChatModel) else getattr(llm, "__name__", type(llm).__name__)
-    if record is not None and name in ("<lambda>", "partial"):
-        raise DimlyError("A record knows a function by its name, and this one has none. Define it with def.")
     columns = {str(one): documents(table[one]) for one in table.attrs["text"]}
     voter = voter_for(
         name,
@@ -115,6 +109,18 @@ def label(
     local = loop.model.classes_[loop.model.probabilities_.argmax(axis=1)]
     found = replace(found, labels=np.where(pd.isna(found.labels), local, found.labels)).overruled_by(exact)
     return replace(found, labels=np.array(found.labels.tolist()), model=loop.model.set_params(warm_start=False))
+
+
+def name_of(llm: Any, is_recorded: bool) -> str:
+    """Return the name by which a record knows a language model or a function."""
+    if not (isinstance(llm, ChatModel) or callable(llm)):
+        raise DimlyError(
+            f"llm={shown(llm)}. Give dimly.ChatModel(name, endpoint), or a function from texts to answers."
+        )
+    name = llm.name if isinstance(llm, ChatModel) else getattr(llm, "__name__", type(llm).__name__)
+    if is_recorded and name in ("<lambda>", "partial"):
+        raise DimlyError("A record knows a function by its name, and this one has none. Define it with def.")
+    return name
 
 
 def check_agreement(agreement: Any) -> None:

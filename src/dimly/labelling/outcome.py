@@ -91,7 +91,7 @@ class Labelling:
         )
         failures = "; ".join(f"{count:,} for {reason}" for reason, count in self.failures.items())
         return [
-            f"The language model was asked about {n_asked:,} of {n_rows:,} rows{saved}. This run made {self.budget}.",
+            f"The language model was asked about {n_asked:,} of {n_rows:,} rows{saved}. That run made {self.budget}.",
             self.agreement_in_words,
             *(
                 [f"That was before your exact labels overruled {self.n_overruled:,} of them."]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dimly.arrays import Array, log_softmax, normalise_logs
-from dimly.objective.batches import GroupBatch
+from dimly.objective.padded_groups import GroupBatch
 from dimly.objective.pseudo_labels import RowPseudoLabels
 from dimly.objective.row_evidence import RowEvidence
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from dimly.arrays import TINY, Array, safe_log, softmax, split_by
 from dimly.errors import DimlyError, check_choice
-from dimly.objective.batches import Bags, GroupBatch, batches
 from dimly.objective.block import Block
 from dimly.objective.mean_set import MeanInSet
+from dimly.objective.padded_groups import Bags, GroupBatch, batches
 from dimly.objective.paper_reading import (
     by_loss,
     likelihood_families,

@@ -10,7 +10,7 @@ import jinja2
 import pandas as pd
 
 from dimly.archive import replacing
-from dimly.diagnosis.batches import Batches
+from dimly.diagnosis.accuracy.by_batch import Batches
 from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis

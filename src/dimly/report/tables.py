@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.diagnosis.drivers import in_words
-from dimly.diagnosis.sentences import digits_for, span
+from dimly.diagnosis.explanation.drivers import in_words
+from dimly.diagnosis.verdict.sentences import digits_for, span
 from dimly.errors import listed
 from dimly.estimation import CONFIRMING_CHECKS
 from dimly.supervision.voted import TIED

@@ -40,7 +40,7 @@ def save(session: ReviewSession, given: Given, reviewer: str) -> None:
     if len(parts := target.parts(given.answer or "")) > 1 and session.choices[-1] in parts:
         raise DimlyError(f"{shown(session.choices[-1])} means no label at all. Give it alone, or leave it out.")
     label, before = (one and target.spelt(one) for one in (given.answer, given.before))
-    with session.changing() as checks:
+    with session.appending() as checks:
         history, (key,) = checks.history, checks.keys(np.array([given.row]))
         # It is newer than what it corrects, whatever the clocks say.
         earlier: list[Answer | Opinion | None] = [history.latest.get(key), history.opinions.get(key)]
@@ -67,7 +67,7 @@ def _round_of(checks: Checks, key: str) -> str | None:
 
 def team(session: ReviewSession) -> dict[str, Any]:
     with session.lock:
-        checks = session.folder.read()
+        checks = session.checks()
         pairs = pairs_of(checks.history, session.inputs.renamed)
         disagreements = [
             {

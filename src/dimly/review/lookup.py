@@ -42,9 +42,9 @@ def rows_of(source: Any, voter: int | None) -> Array:
 
 def find(session: ReviewSession, search: Search) -> dict[str, Any]:
     """Answered rows come newest first, and the others in the table's order."""
-    known, guessed = session.known(), session.refitter.latest.labels
+    known, guessed = session.known(), session.latest.labels
     with session.lock:
-        answers, evidence = session.labels(checks := session.folder.read()), session.evidence
+        answers, evidence = session.labels(checks := session.checks()), session.evidence
         rows = np.array(list(answers)[::-1], dtype=int) if search.among == "answered" else np.arange(len(known))
         rows = rows[~np.isin(rows, list(answers)) & (known == "")] if search.among == "open" else rows
         labels = known if guessed is None else np.where(known == "", guessed[: len(known)], known)

@@ -36,7 +36,7 @@ class Questions:
     def next(self, tab: str, reviewer: str) -> dict[str, Any] | None:
         """A row that another tab shows is left to that one, for a while."""
         with self.session.lock:
-            checks, held = self.session.folder.read(), {one.row for one in self.in_other_tabs(tab)}
+            checks, held = self.session.checks(), {one.row for one in self.in_other_tabs(tab)}
             row, kind = _for_a_second_opinion(checks, reviewer, held), SECOND
             if row is None:
                 row, kind = self._open_row(checks, held)
@@ -46,7 +46,7 @@ class Questions:
             return self._question(row, kind)
 
     def _open_row(self, checks: Checks, held: set[int]) -> tuple[int | None, str]:
-        session, latest = self.session, self.session.refitter.latest
+        session, latest = self.session, self.session.latest
         is_certifying = (goal := session.goal) is not None and goal.is_certifying
         sample, draws = session.inputs.sample(checks, session.evidence), _waiting_draws(checks)
         taken = {*sample.rows.tolist(), *draws, *held}
@@ -54,7 +54,7 @@ class Questions:
         if not (picked is None or is_certifying or is_turn_to_draw(len(checks.labels), drawn_share(sample))):
             return picked, PICKED
         if not draws.keys() - held:
-            with session.changing() as checks:
+            with session.appending() as checks:
                 sample = session.inputs.sample(checks, session.evidence)
                 design = (
                     uniform_design(sample)
@@ -72,7 +72,7 @@ class Questions:
         question = {"row": row, "id": session.name_of(row), "fields": fields, "kind": kind}
         if kind != PICKED:
             return question
-        likeliest, why = session.refitter.latest.hints.get(row, ("", ""))
+        likeliest, why = session.latest.hints.get(row, ("", ""))
         said = [[name, cells[0]] for name, cells in what_was_said(session.evidence, rows).items() if cells[0]]
         return question | {"suggestion": likeliest, "why": why, "said": said}
 

@@ -1,7 +1,6 @@
 """Rules on the page: what each covers, and keeping, removing and restoring them."""
 
 import time
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ from pydantic import BaseModel
 from dimly.arrays import Array
 from dimly.checking.events import Keyword, Removal
 from dimly.checking.history import History
-from dimly.diagnosis.sentences import span
+from dimly.diagnosis.verdict.sentences import span
 from dimly.errors import DimlyError, counted, shown
 from dimly.estimation import mean
-from dimly.kinds.keywords import PhraseFinder, tokens_of
+from dimly.kinds.keywords import tokens_of
 from dimly.kinds.rules import SILENCE, Rules
 from dimly.review.lookup import rows_of
 from dimly.review.phrases import suggested
@@ -34,13 +33,6 @@ class RuleEditor:
     def __init__(self, session: ReviewSession) -> None:
         self.session = session
 
-    @cached_property
-    def _finder(self) -> PhraseFinder:
-        inputs = self.session.inputs
-        if not self.session.texts:
-            raise DimlyError("These rows have no free text for a keyword to match.")
-        return PhraseFinder(inputs.X[self.session.texts][: len(inputs.rows)])
-
     def _in_use(self) -> list[tuple[tuple[str | None, str], Rules, int]]:
         sources = self.session.evidence.of(Rules)[::-1]
         return [(key, one, i) for one in sources for i, key in enumerate(one.rule_keys) if key[1] != SILENCE]
@@ -52,7 +44,7 @@ class RuleEditor:
         """The kept keywords come first. Their figures are the last refit's, as the report words them."""
         session, known, wanted = self.session, self.session.known(), words.casefold()
         with session.lock:
-            history, figures = session.folder.read().history, session.refitter.latest.rules
+            history, figures = session.checks().history, session.latest.rules
             given_up = [(session.inputs.renamed([label])[0], phrase) for label, phrase in history.former_keywords]
             removed = session.inputs.removed(history) + [one for one in given_up if one[0] in session.choices]
         matching = [one for one in self._in_use() if wanted in str(one[1].voters[one[2]]).casefold()]
@@ -76,9 +68,9 @@ class RuleEditor:
     def preview(self, label: str, phrase: str) -> dict[str, Any]:
         """What a keyword would cover. Only drawn rows measure it, as they do the rules in use."""
         rows, known, standing = (
-            self._finder.rows_with(phrase),
+            self.session.phrase_finder.rows_with(phrase),
             self.session.known(),
-            self.session.refitter.latest.standing,
+            self.session.latest.standing,
         )
         n_new = np.sum(~self.session.evidence.covered()[rows])
         said = f"It covers {counted(len(rows), 'row')} ({len(rows) / len(known):.1%}), {n_new:,} with no evidence yet."
@@ -98,12 +90,12 @@ class RuleEditor:
         return suggested(texts, labels, self._is_a_rule) if session.texts and len(rows) else []
 
     def holds(self, phrase: str) -> bool:
-        return bool(len(self._finder.rows_with(phrase)))
+        return bool(len(self.session.phrase_finder.rows_with(phrase)))
 
     def switch(self, switches: list[Switch]) -> None:
         """All of them, or none."""
         leaving = {(one.label, one.rule) for one in switches if not one.is_on}
-        with self.session.changing() as checks:
+        with self.session.appending() as checks:
             for one in switches:
                 is_replaced = any(
                     (label, tokens_of(rule)) == (one.label, tokens_of(one.rule)) for label, rule in leaving

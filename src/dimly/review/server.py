@@ -87,6 +87,8 @@ def _guarded(token: str) -> flask.Flask:
 def create_app(session: ReviewSession, token: str) -> flask.Flask:
     app, questions, rules = _guarded(token), Questions(session), RuleEditor(session)
 
+    app.before_request(session.refresh)
+
     def existing(row: int) -> int:
         return row if 0 <= row < session.evidence.n_rows else flask.abort(404)
 
@@ -96,6 +98,7 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
         setup = {
             "classes": session.choices,
             "other": job.other,
+            "numbering": session.numbering,
             "images": [name for name, kind in session.inputs.kinds.items() if kind == "image"],
             "canChange": can_change(job),
             "canAim": job.diagnose and not job.model.multi_label,
@@ -116,8 +119,11 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.post("/answer")
     def answer() -> dict[str, Any]:
-        existing((given := _body(Given)).row)
-        save(session, given, _reviewer())
+        with session.lock:
+            if _asked("numbering") not in ("", str(session.numbering)):
+                raise Clash("The table has changed since that row was shown, so that answer was not saved.")
+            existing((given := _body(Given)).row)
+            save(session, given, _reviewer())
         return next_question()
 
     @app.get("/team")
@@ -152,11 +158,11 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
     @app.post("/classes")
     def change_classes() -> dict[str, Any]:
         """Like `/keys`, it returns the body that takes it back there."""
-        with session.lock:
+        with session.editing_job():
             change, before, known = _body(ClassChange), session.job, set(session.choices)
             keys, label = with_classes(before, session.choices, change), change.name
             added = [Switch(label=label, rule=phrase) for phrase in change.phrases if rules.holds(phrase)]
-            session.change_job(keys.applied_to(before), gone=change.old if change.old != label else None)
+            session.change_job(keys.applied_to, gone=change.old if change.old != label else None)
             rules.switch(added)
             switches = [one.model_dump() | {"is_on": False} for one in added]
             return undoing(keys, before) | {
@@ -166,14 +172,14 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.post("/keys")
     def change_keys() -> dict[str, Any]:
-        with session.lock:
+        with session.editing_job():
             asked, before = _body(_Keys), session.job
             if asked.expected not in (None, asked.keys.in_job(before)):
                 raise Clash("Another tab has changed that since, so it is not taken back.")
-            if asked.gone in session.folder.read().history.labels.values():
+            if asked.gone in session.checks().history.labels.values():
                 raise Clash(f"Rows have been answered {shown(asked.gone)}, so it stays. Merge it under Classes.")
             rules.switch(asked.switches)
-            session.change_job(asked.keys.applied_to(before))
+            session.change_job(asked.keys.applied_to)
             return undoing(asked.keys, before)
 
     @app.get("/image/<int:row>")

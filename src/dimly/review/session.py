@@ -1,29 +1,27 @@
-"""`ReviewSession`: a folder under review, with its job, its record and its refits."""
+"""`ReviewSession`: a project under review. It follows the folder as other commands change it."""
 
-import json
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
-from dimly.checking.events import Settings
+from dimly.checking.rows import hashes_in
 from dimly.errors import DimlyError, on_command_line, shown
 from dimly.features.pictures import Picture
-from dimly.files.writing import set_aside, write_durably
-from dimly.jobs.folder_keys import changed_keys
 from dimly.jobs.goals import Goal, goal_of
-from dimly.jobs.inputs import Inputs, finished_fit
+from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
-from dimly.jobs.job_file import as_toml, is_as_written
+from dimly.jobs.result import Result
 from dimly.jobs.sheet import own_cells
-from dimly.review.assessment import Task
+from dimly.kinds.keywords import PhraseFinder
+from dimly.review.assessment import Assessment
+from dimly.review.owner import Owner
 from dimly.review.refitter import Refitter
 
 _THUMBNAIL = 900
@@ -32,96 +30,111 @@ _FAREWELL = 5
 
 
 class ReviewSession:
-    """Whoever reads the record holds `lock`. `evidence` is the job's own, without the answers."""
+    """Whoever reads the record holds `lock`. `evidence` is the job's own, without the answers.
 
-    def __init__(self, folder: Path) -> None:
-        self.lock = threading.RLock()
+    The page names rows by their position. `numbering` goes up whenever positions come to mean other rows.
+    """
+
+    def __init__(self, project: Owner) -> None:
+        self.project, self.lock, self.numbering = project, threading.RLock(), 0
         self._finishing, self._delivered = threading.Event(), threading.Event()
         self._outcome: dict[str, Any] = {}
         self._goal: tuple[Any, Goal | None] = None, None
-        inputs, model = finished_fit(folder)
-        if inputs.dataset.people is not None:
-            raise DimlyError(f"The rows of {folder} stand for many people each, so they have no label to check.")
-        self._start(inputs, model)
-        self.texts = [name for name, kind in inputs.kinds.items() if kind == "text"]
+        self._problem = ""
+        self.inputs = project.inputs()
+        if self.inputs.dataset.people is not None:
+            raise DimlyError(
+                f"The rows of {project.folder} stand for many people each, so they have no label to check."
+            )
+        self._adopt(self.inputs)
+        self.refitter = Refitter(project, self._stamp)
         self.refitter.has_rows.wait()
 
-    def _start(self, inputs: Inputs, model: Any) -> None:
-        self.inputs, self.folder = inputs, inputs.folder
-        with self.changing() as checks:
+    def refresh(self) -> None:
+        """Take up any change of the job, the table or the batches. Inputs that cannot be read change nothing."""
+        with self.lock:
+            try:
+                if not self._finishing.is_set() and (inputs := self.project.inputs()) is not self.inputs:
+                    self._adopt(inputs)
+                self._problem = ""
+            except DimlyError as error:
+                self._problem = on_command_line(error)
+
+    def _adopt(self, inputs: Inputs) -> None:
+        with self.project.appending(inputs) as checks:
             inputs.bring(checks)
+        self.numbering += inputs is not self.inputs and not _only_grew(self.inputs, inputs)
+        self.inputs, self.evidence, self._goal = inputs, inputs.own_evidence(checks.history), (None, None)
         self.choices = self.job.target.choices(inputs.classes(checks.history))
-        self.refitter = Refitter(model, inputs.X, self._stamp, self._task)
+        self.texts = [name for name, kind in inputs.kinds.items() if kind == "text"]
+        for name in ("summaries", "phrase_finder"):
+            vars(self).pop(name, None)
 
     @property
     def job(self) -> Job:
         return self.inputs.job
 
+    @property
+    def latest(self) -> Assessment:
+        """The last refit's findings, unless they are about other rows or classes than the present ones."""
+        latest = self.refitter.latest
+        return latest if latest.about in (None, self.inputs.digest_of_rows) else Assessment({}, error=latest.error)
+
+    def checks(self) -> Checks:
+        """Return the record as it is now."""
+        return self.inputs.latest_checks()
+
     @contextmanager
-    def changing(self) -> Iterator[Checks]:
-        """What is added is in the record when this ends."""
+    def appending(self) -> Iterator[Checks]:
+        """Yield the record. What is added is on the disk when this ends."""
         with self.lock:
             self._check_it_is_open()
-            with self.folder.changing() as checks:
+            with self.project.appending(self.inputs) as checks:
                 yield checks
             self.evidence = self.inputs.own_evidence(checks.history)
+
+    @contextmanager
+    def editing_job(self) -> Iterator[None]:
+        """Keep every other writer out, so that `job` is what the job file holds."""
+        with self.lock, self.project.changing():
+            self._check_it_is_open()
+            self.refresh()
+            yield
+
+    def change_job(self, edit: Callable[[Job], Job], gone: str | None = None) -> None:
+        """Have the project apply an edit to its job, which must then lack the class `gone`."""
+        self.project.change_job(edit, gone)
+        self.refresh()
 
     def _check_it_is_open(self) -> None:
         if self._finishing.is_set():
             raise DimlyError("The review is finishing. Start it again to go on.")
 
-    def change_job(self, job: Job, gone: str | None = None) -> None:
-        """The job file changes only once the new job is known to work. It must no longer have the class `gone`."""
-        with self.lock:
-            self._check_it_is_open()
-            path, is_only_the_goal = (
-                self.folder.path / "job.toml",
-                self.job.with_keys(goal=job.goal).as_table() == job.as_table(),
-            )
-            inputs = self.inputs if is_only_the_goal else Inputs(job, path.parent)
-            job.check_aims(classes := inputs.classes(inputs.checks.history))
-            if gone in classes:
-                raise DimlyError(f"{path} names {shown(gone)} itself. Change it there, and fit again.")
-            if not is_as_written(path):
-                set_aside(path)
-            with self.changing() as checks:
-                checks.history.add(Settings(changed_keys(self.job, job), time.time()))
-            write_durably(path, as_toml(job, path.parent).encode())
-            if inputs is self.inputs:
-                inputs.job = job
-            else:
-                self.refitter.close()
-                self._start(inputs, job.classifier())
-
     @property
     def goal(self) -> Goal | None:
         with self.lock:
-            checks = self.folder.read()
+            checks = self.checks()
             if (state := (len(checks.history.events), self.job)) != self._goal[0]:
                 self._goal = state, goal_of(self.inputs, checks)
             return self._goal[1]
 
     def _stamp(self) -> tuple[Any, ...]:
-        """What a refit depends on."""
+        """Return what a refit depends on."""
         with self.lock:
+            self.refresh()
             is_settled = (goal := self.goal) is not None and goal.settled is not None
-            return self.folder.record.read().n_lessons, self.job.aims, is_settled
-
-    def _task(self) -> Task:
-        with self.lock:
-            goal = self.goal
-            return Task(self.inputs.supervision(self.folder.read()), self.job.aims, goal.settled if goal else None)
+            return id(self.inputs), self.inputs.record.read().n_lessons, self.job.aims, is_settled
 
     def labels(self, checks: Checks) -> dict[int, str]:
-        """The answers by row, under their present names."""
+        """Return the answers by row, under their present names."""
         labels = checks.labels
         return dict(zip(labels, self.inputs.renamed(labels.values()), strict=True))
 
     def known(self) -> Array:
-        """Each row's exact label, or an empty text."""
+        """Return each row's exact label, or an empty text."""
         with self.lock:
             known = np.array([*self.evidence.classes, ""], dtype=object)[self.evidence.exact_labels()]
-            for row, answer in self.labels(self.folder.read()).items():
+            for row, answer in self.labels(self.checks()).items():
                 known[row] = answer or known[row]
         return np.asarray(known)
 
@@ -137,35 +150,41 @@ class ReviewSession:
         ]
         return np.array([" · ".join(one[row] for one in columns) for row in rows], dtype=object)
 
+    @cached_property
+    def phrase_finder(self) -> PhraseFinder:
+        if not self.texts:
+            raise DimlyError("These rows have no free text for a keyword to match.")
+        return PhraseFinder(self.inputs.X[self.texts][: len(self.inputs.rows)])
+
     def image(self, row: int, column: str) -> bytes:
-        """Drawn anew, so that nothing but an image is ever served."""
+        """Return a row's image, drawn anew so that nothing but an image is ever served."""
         if self.inputs.kinds.get(column) != "image":
             raise DimlyError(f"{shown(column)} is no column of images.")
         return Picture(self.inputs.X[column].iloc[row], column, row).thumbnail(_THUMBNAIL)
 
     def status(self) -> dict[str, Any]:
         with self.lock:
-            history, latest, goal = self.folder.record.read(), self.refitter.latest, self._pursued_goal()
+            history, latest, goal = self.inputs.record.read(), self.latest, self._pursued_goal()
             progress = goal.progress(latest.standing) if goal and latest.standing else None
             status = {
                 "answered": sum(map(bool, history.labels.values())),
-                "naming": [self.choices, self.job.other],
+                "naming": [self.choices, self.job.other, self.numbering],
                 "aims": self.job.aims | self.job.goal.wanted,
                 "figures": latest.figures,
                 "goal": progress and progress._asdict() | {"is_reached": progress.is_reached},
                 "refitting": self.refitter.is_behind,
                 "finishing": self._finishing.is_set(),
-                "error": latest.error,
+                "error": self._problem or latest.error,
             }
         if "verdict" in (outcome := self._outcome):
             self._delivered.set()
         return status | outcome
 
     def _pursued_goal(self) -> Goal | None:
-        """Its labels are frozen here, once the latest figures call for that. So the record has them before the page."""
-        goal, latest = self.goal, self.refitter.latest
+        """Return the goal, and first freeze its labels in the record if the latest figures call for that."""
+        goal, latest = self.goal, self.latest
         if goal and latest.standing and not self._finishing.is_set() and (frozen := goal.to_freeze(latest.standing)):
-            with self.changing() as checks:
+            with self.appending() as checks:
                 checks.history.add(checks.rows.frame, frozen)
         return self.goal
 
@@ -174,23 +193,29 @@ class ReviewSession:
             self._outcome = {}
             self._finishing.set()
 
-    def wait_and_finish(self, full_fit: Callable[[], object]) -> None:
-        """Returns once the user has finished, and the fit is written."""
-        while "verdict" not in self._outcome:
+    def wait_and_finish(self, when_fitted: Callable[[Result], None]) -> Result:
+        """Wait until the user finishes, run the project, and return the result once the page has shown it."""
+        while True:
             if not self._finishing.wait(0.2):
                 continue
             try:
-                full_fit()
+                result = self.project.run()
+                break
             except DimlyError as error:
                 self._outcome = {"error": on_command_line(error)}
                 self._finishing.clear()
-            else:
-                summary = json.loads((self.folder.path / "summary.json").read_bytes())
-                shown_keys = ("colour", "tag", "lead", "advice", "rest", "warnings", "notes")
-                verdict = {key: summary[key] for key in shown_keys if key in summary}
-                self._outcome = {"verdict": verdict, "folder": str(self.folder.path)}
+        shown_keys = ("colour", "tag", "lead", "advice", "rest", "warnings", "notes")
+        verdict = {key: result.summary[key] for key in shown_keys if key in result.summary}
+        self._outcome = {"verdict": verdict, "folder": str(self.project.folder)}
+        when_fitted(result)
         self._delivered.wait(_FAREWELL)
         time.sleep(0.2)
+        return result
 
     def close(self) -> None:
         self.refitter.close()
+
+
+def _only_grew(old: Inputs, new: Inputs) -> bool:
+    """Return whether every old row still has its position."""
+    return np.array_equal(hashes_in(old.rows.frame), hashes_in(new.rows.frame)[:, : len(old.rows)])

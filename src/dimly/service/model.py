@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from dimly import archive
-from dimly.diagnosis.drift import LEAST_ROWS, Drift, drift_in
 from dimly.errors import DimlyError, on_command_line
 from dimly.estimators.persistence import load
 from dimly.features.hub import vectors_in_memory
-from dimly.fitting.profile import Seen
-from dimly.jobs.applying import LAPSED, check_thresholds, predicted
+from dimly.jobs.applying import LAPSED, check_thresholds, predict_table
 from dimly.jobs.job import Job
+from dimly.monitoring.drift import LEAST_ROWS, Drift, detect_drift
+from dimly.monitoring.profile import Seen
 from dimly.service.rows import Row, features_of, request_of
 
 # Drift is judged on the last so many rows, and anew once so many more have come.
@@ -32,23 +32,22 @@ class Served:
         check_thresholds(self.state, self._job)
         self._recent, self._lock = deque[Seen](), threading.Lock()
         self._n_recent = self._n_unjudged = 0
-        self._drift = Drift.unjudged(self.state, 0)
+        self._drift = Drift.unjudged(self.state.reference, 0)
         if self.state.encoder.n_columns:
             blank = {name: 0 if kind == "number" else None for name, kind in features_of(self.state).items()}
             # A model that cannot predict, or lacks its pretrained weights, fails here and not in a request.
-            predicted(self.model, self._job, request_of([blank], self.state, self._job).table)
+            predict_table(self.model, self._job, request_of([blank], self.state, self._job).table).decide()
 
     def predict(self, rows: list[Row]) -> dict[str, Any]:
         records, drift = [], self._drift
         if rows:
             table, job, ids = request_of(rows, self.state, self._job)
             with vectors_in_memory():
-                found = predicted(self.model, job, table, with_keywords=False)
-            drift = self._having_seen(found.seen.take(slice(-_WINDOW, None)) if len(rows) > _WINDOW else found.seen)
-            predictions = found.predictions.lapsed() if drift.shifted else found.predictions
-            records = [
-                own | one for own, one in zip(ids, predictions.demanding(0, job.accuracy).records(), strict=True)
-            ]
+                predicted = predict_table(self.model, job, table)
+            seen = predicted.rows.drift_sample
+            drift = self._having_seen(seen.take(slice(-_WINDOW, None)) if len(rows) > _WINDOW else seen)
+            decided = predicted.decide(0, job.accuracy, drift).records()
+            records = [row_ids | record for row_ids, record in zip(ids, decided, strict=True)]
         return {
             "predictions": records,
             "drift": {"shifted": drift.shifted, "message": self._said(drift)},
@@ -69,7 +68,10 @@ class Served:
             return self._drift
 
     def _judge(self) -> None:
-        self._drift, self._n_unjudged = drift_in(self.state, Seen.joined(self._recent).take(slice(-_WINDOW, None))), 0
+        self._drift, self._n_unjudged = (
+            detect_drift(self.state.reference, Seen.joined(self._recent).take(slice(-_WINDOW, None))),
+            0,
+        )
 
     def drift(self) -> dict[str, Any]:
         with self._lock:

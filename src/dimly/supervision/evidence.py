@@ -1,5 +1,7 @@
 """`Evidence`: supervision whose rows and classes are settled, ready to be compiled."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TypeVar
@@ -143,6 +145,15 @@ class Evidence:
         observed = [one for one in self.observed if len(one)]
         sources = filter(len, self.sources)
         return [finding for source in sources for finding in source.findings(observed, self.has_balance)]
+
+    def indistinguishable_classes(self) -> list[list[Label]]:
+        """Return the groups of classes that every statement treats alike, so that swapping them fits equally well."""
+        tables = [table for source in self.sources for table in source.by_class()]
+        alike = defaultdict(list)
+        for k, label in enumerate(self.classes):
+            columns = b"".join(np.nan_to_num(table[:, k].astype(float), nan=-1e300).tobytes() for table in tables)
+            alike[hashlib.sha256(columns).digest()].append(label)
+        return [labels for labels in alike.values() if len(labels) > 1]
 
     def having(self, facts: Mapping[str, Facts]) -> "Evidence":
         """Each source with the numbers under its name."""

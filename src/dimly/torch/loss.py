@@ -24,7 +24,7 @@ from dimly.simplex.losses import ProperLoss
 from dimly.supervision.evidence import resolve
 from dimly.supervision.roles import Tunable
 from dimly.supervision.source import Channels
-from dimly.torch.batches import GroupedSource
+from dimly.torch.minibatch import GroupedSource
 from dimly.torch.terms import groups_loss, mean_losses
 
 

@@ -18,7 +18,7 @@ from dimly.kinds.saddle_counts import LEAST_VARIANCE, SaddleCounts
 from dimly.objective.lattice import LatticeTerm
 from dimly.objective.mean_set import MeanInSet
 from dimly.supervision.term import Members
-from dimly.torch.batches import Bagged
+from dimly.torch.minibatch import Bagged
 
 HOST_DEVICES = ("cpu",)
 _NEWTON_STEPS, _LONGEST_STEP = 30, 3.0

@@ -1,18 +1,18 @@
 """What the demo writes, runs and says."""
 
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dimly.cli import labelling, runs
 from dimly.cli.demo import digits, tickets
 from dimly.cli.printing import say, show_table
+from dimly.cli.terminal import on_terminal
 from dimly.errors import DimlyError
 from dimly.files.readers import read_table
 from dimly.files.writing import staged_folder, write_table
 from dimly.jobs.job_file import as_toml, job_of, read_job
-from dimly.jobs.keys import Toml
-from dimly.labelling.budget import Budget
+from dimly.project.project import Project
 
 _TABLES = ("digits.csv", "counts.csv", "test.csv", "tickets.csv", "keywords.csv", "new.csv", "topics.csv")
 _FILES = (*_TABLES, "job.toml", "README.txt")
@@ -60,7 +60,9 @@ def _show_digits(out: Path, truth: Any) -> None:
         jobs = {title: alone.with_keys(source=[spec]) for title, spec in zip(digits.SOURCES, job.source, strict=True)}
         jobs["all four together"] = together = job.with_keys(diagnose=False)
         jobs["every true label"] = alone.with_keys(data=str(scratch / "full.csv"), source=job.source[:1])
-        models = [runs.fit(one, (out if one is together else scratch) / "result", quiet=True) for one in jobs.values()]
+        with warnings.catch_warnings(action="ignore"):
+            folders = ((out if job is together else scratch) / "result" for job in jobs.values())
+            models = [Project(folder).fit(job=job).model for folder, job in zip(folders, jobs.values(), strict=True)]
     test = read_table(out / "test.csv").to_frame(text=["id", "digit"])
     scores = (f"{model.score(test, test['digit']):.3f}" for model in models)
     show_table(["Supervision", "Test accuracy"], zip(jobs, scores, strict=True))
@@ -70,8 +72,9 @@ def _show_tickets(out: Path, truth: Any) -> None:
     say(f"\n2. A measured result: {len(truth):,} tickets, with keywords, a model's labels and a few checked", "bold")
     data, keywords, result = out / "tickets.csv", out / "keywords.csv", out / "tickets"
     say(f"$ dimly fit {data} --keywords {keywords} --vote llm --label checked --out {result}\n")
-    sources: list[Toml] = [{"kind": "labels", "column": "checked"}, {"kind": "keywords", "file": str(keywords)}]
-    model = runs.fit(job_of({"data": str(data), "source": [*sources, {"kind": "votes", "columns": ["llm"]}]}), result)
+    with on_terminal(result) as terminal:
+        terminal.finished(fitted := terminal.project.fit(data, keywords=keywords, vote="llm", label="checked"))
+    model = fitted.model
     ours, theirs = model.state_.target.labels(model.posterior_), read_table(data).text("llm")
     say(
         f"\nThe simulation knows the truth: these labels are {(truth == ours).mean():.0%} right, and the language "
@@ -85,11 +88,15 @@ def _show_asking(out: Path) -> None:
     flags = f"--ignore llm --ignore checked --describe {topics} --agreement 0.85"
     say(f"$ dimly label {data} {flags} --llm NAME --endpoint URL --out {result}")
     say("No server is used here: the simulated model repeats the column 'llm', which is partly random.\n")
-    table, source = read_table(data), {"kind": "descriptions", "file": str(topics)}
+    table = read_table(data)
     answer_of = dict(zip(table.text("text"), table.text("llm"), strict=True))
-    job = job_of({"data": str(data), "ignore": ["llm", "checked"], "source": [source], "model": {"model": "linear"}})
-    plan = labelling.Plan.of(job, result, "simulated model", None, quiet=True)
-    found = labelling.label(plan, lambda texts: [answer_of[one] for one in texts], result, None, Budget(), 0.85, True)
+
+    def simulated_model(texts: list[str]) -> list[str]:
+        return [answer_of[text] for text in texts]
+
+    with warnings.catch_warnings(action="ignore"):
+        options: dict[str, Any] = {"describe": topics, "ignore": ["llm", "checked"], "model": "linear"}
+        found = Project(result).label(data, llm=simulated_model, agreement=0.85, **options).labelling
     for sentence in found.sentences():
         say(sentence)
     say(f"The simulation knows all its answers: the labels agree on {(found.labels == table.text('llm')).mean():.1%}.")

@@ -1,6 +1,7 @@
 """Votes, rules, keywords and descriptions."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from dimly.files.by_class import read_by_class
 from dimly.files.exports.replies import NO_ANSWER, Reply, as_classes, bare, class_in, fields_of, read_reply
 from dimly.files.readers import read_table
 from dimly.jobs.dataset import Dataset
-from dimly.jobs.joins import items_and_rows
+from dimly.jobs.joins import rows_of_items
 from dimly.jobs.keys import Names, Toml
 from dimly.jobs.sources.cells import cells_of, common, in_text, renamed
 from dimly.jobs.spec import ExportSpec, FileSpec
@@ -131,21 +132,15 @@ def _of_export(dataset: Dataset, spec: ExportSpec, unknown: str, are_rules: bool
     n_rows, casts, gold = len(dataset.table), [], dict[int, str]()
     stems = [export.items.path.stem for export in exports]
     for export, stem in zip(exports, stems, strict=True):
-        ids, own = items_and_rows(dataset, export)
-        dataset.matched(ids, pd.unique(own), export.items, "items")
-        # A request that `dimly label` wrote stands for all the rows with its text.
-        row_of = (
-            pd.Series(export.ids, ids)
-            .rename("item")
-            .to_frame()
-            .join(pd.Series(range(n_rows), own, name="row"), how="inner")
-        )
-        row_of = row_of.set_index("item")["row"]
+        row_of = rows_of_items(dataset, export)
         cast = export.votes.join(row_of, on="item", how="inner").reset_index(drop=True)
         cast = cast.assign(item=cast.pop("row"), label=renamed(dataset, cast["label"]))
         casts.append(cast.assign(annotator=str(export.items.path)) if stems.count(stem) > 1 else cast)
         gold |= {row_of[item]: answer for item, answer in export.gold.items() if item in row_of}
     cast, traits = pd.concat(casts, ignore_index=True), exports[0].traits
+    if not len(cast) and not gold and any(len(export.votes) or export.format == "stored" for export in exports):
+        # All its rows have left, or are forgotten.
+        return Supervision((), n_rows)
     if traits.has_replies:
         cast["label"] = _replies_as_classes(
             cast["label"], shared["classes"] or dataset.classes, spec.classes is not None
@@ -207,11 +202,10 @@ def _replies_as_classes(replies: Any, classes: list[str], are_declared: bool) ->
 
 
 def _by_class(dataset: Dataset, spec: FileSpec, what: str) -> Any:
-    """A file with the header `class,WHAT`."""
+    """Read a file with the header `class,WHAT`. The classes are as written."""
     table = read_table(str(spec.file), dataset.job.options(spec), all_text=True)
     dataset.files.append(table)
-    frame = read_by_class(table, what)
-    return frame.assign(**{"class": renamed(dataset, frame["class"])})
+    return read_by_class(table, what)
 
 
 class KeywordsSpec(FileSpec):
@@ -229,7 +223,8 @@ class KeywordsSpec(FileSpec):
         """With its phrases and its columns written out."""
         phrases = self.phrases
         if self.file is not None:
-            phrases = _by_class(dataset, self, "phrase").groupby("class", sort=False)["phrase"].agg(list).to_dict()
+            lines = _by_class(dataset, self, "phrase")
+            phrases = lines.groupby(renamed(dataset, lines["class"]), sort=False)["phrase"].agg(list).to_dict()
         names = self.column or [name for name, kind in dataset.feature_kinds().items() if kind == "text"]
         if not names:
             raise DimlyError(f"{dataset.table.path} has no column of free text for the keywords. Name it with --text.")
@@ -249,17 +244,24 @@ class DescriptionsSpec(FileSpec):
 
     needs = ("file sentences",)
 
-    def read_from(self, dataset: Dataset) -> dict[str, str]:
-        """A class's several lines make one description."""
+    def lines(self, dataset: Dataset) -> list[tuple[str, str]]:
+        """Return each class as it is written, with a line of its description."""
         if self.file is None:
-            return self.sentences
-        return dict(_by_class(dataset, self, "description").groupby("class")["description"].agg(" ".join))
+            return list(self.sentences.items())
+        return list(_by_class(dataset, self, "description").itertuples(index=False, name=None))
 
     def build(self, dataset: Dataset) -> Supervision:
-        sentences = self.read_from(dataset)
+        lines = self.lines(dataset)
+        sentences = joined_descriptions(renamed(dataset, [label for label, _ in lines]), lines)
         return descriptions(
             sentences, **{key: value for key, value in common(dataset, self, None).items() if key != "loss"}
         )
+
+
+def joined_descriptions(classes: Iterable[str], lines: list[tuple[str, str]]) -> dict[str, str]:
+    """Return one description for each class, in sorted order. `classes` has the class of each of the `lines`."""
+    texts = pd.Series([text for _, text in lines], dtype=object)
+    return dict(texts.groupby(np.array(list(classes), dtype=object)).agg(" ".join))
 
 
 SPECS = (VotesSpec, RulesSpec, KeywordsSpec, DescriptionsSpec)

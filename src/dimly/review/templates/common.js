@@ -2,7 +2,7 @@
 const $ = (id) => document.getElementById(id);
 const token = new URLSearchParams(location.search).get("token");
 const tab = (sessionStorage.tab ??= crypto.randomUUID());
-const address = (path, query) => path + "?" + new URLSearchParams({ ...query, token, tab, reviewer: sessionStorage.reviewer ?? "" });
+const address = (path, query) => path + "?" + new URLSearchParams({ ...query, token, tab, numbering: setup.numbering, reviewer: sessionStorage.reviewer ?? "" });
 const counted = (n, word) => `${n.toLocaleString("en")} ${word}${n === 1 ? "" : "s"}`;
 const MOST_LINES = 200;
 const LOST = "The server has stopped, so nothing more is saved. Run dimly review again: earlier answers are kept.";

@@ -33,4 +33,9 @@ async function watch() {
 
 tabs.forEach((one, number) => { one.onclick = () => { show(number); reporting(load)(); }; });
 show(sessionStorage[`view ${token}`] ?? 0);
-change(refresh).then(watch);
+// A refusal that made the page load again is still shown.
+change(refresh).then(() => {
+  if (sessionStorage.problem) complain(sessionStorage.problem);
+  delete sessionStorage.problem;
+  watch();
+});

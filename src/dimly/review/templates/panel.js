@@ -38,8 +38,8 @@ function showResult({ finishing, verdict, folder }) {
 let others = [], wasRefitting = false;
 
 function showStatus(status) {
-  // With other classes the page is loaded again, but never in the middle of a change.
-  isStale = JSON.stringify(status.naming) !== JSON.stringify([setup.classes, setup.other]);
+  // With other classes or rows the page is loaded again, but never in the middle of a change.
+  isStale = JSON.stringify(status.naming) !== JSON.stringify([setup.classes, setup.other, setup.numbering]);
   if (isStale) return isBusy || location.reload();
   if (status.figures) showFigures(status.figures);
   showGoal(status);

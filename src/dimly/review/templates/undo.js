@@ -1,5 +1,6 @@
 // Changes, and taking them back. A tab keeps its steps over a reload.
-const steps = JSON.parse(sessionStorage[token] ?? "[]");
+// They name rows by position, so they end when the rows are numbered anew.
+const stepsKey = `${token} ${setup.numbering}`, steps = JSON.parse(sessionStorage[stepsKey] ?? "[]");
 
 // One change at a time, so that a key pressed twice cannot answer a row that was never seen.
 async function change(work) {
@@ -12,6 +13,7 @@ async function change(work) {
   } catch (error) {
     if (error.isClash) await refresh();
     complain(error.message);
+    if (isStale) sessionStorage.problem = error.message;
   } finally {
     isStale ? location.reload() : (isBusy = false);
   }
@@ -20,7 +22,7 @@ async function change(work) {
 // A step is forgotten only once the server has taken it back.
 function remember(step) {
   step ? steps.push(step) : steps.pop();
-  sessionStorage[token] = JSON.stringify(steps.slice(-MOST_LINES));
+  sessionStorage[stepsKey] = JSON.stringify(steps.slice(-MOST_LINES));
 }
 
 function undo() {

@@ -1,0 +1,1 @@
+"""How accurate is the result, and which labels can go unchecked?"""

@@ -1,0 +1,1 @@
+"""What sets the classes apart, and what are the remaining rows about?"""

@@ -1,0 +1,1 @@
+"""What is true of all the rows together: class shares and regression coefficients?"""

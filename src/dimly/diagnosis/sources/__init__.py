@@ -1,0 +1,1 @@
+"""Which sources, voters and statements can be trusted?"""

@@ -1,0 +1,1 @@
+"""What should the user be told, in plain words?"""

@@ -1,0 +1,171 @@
+"""The figures from checks in plain words: what is known, how surely, and the one next step."""
+
+from math import ceil, floor
+from typing import Any
+
+import numpy as np
+
+from dimly.diagnosis.accuracy.acceptance import Acceptance
+from dimly.diagnosis.accuracy.measured import EXACT_ALONE, MAJORITY
+from dimly.diagnosis.audit import Audit
+from dimly.errors import listed, shown
+from dimly.supervision.roles import Forecastable, PseudoLabels
+
+# An interval that is wider than this leads its sentence, and the estimate is left out.
+_WIDE = 0.15
+_MOST_ROWS = 0.9
+# What fits on a first screen.
+_MOST_GROUPS, _MOST_SHARES = 2, 3
+# A round of checks, and the number that gives the accuracy to within five points at worst.
+_ROUND, _ENOUGH = 100, 400
+# About half of the answers fall among the rows that decide an acceptance.
+_ANSWERS_A_CHECK = 2
+# From this share of the checks, the open ones matter more than further ones would.
+_MANY_OPEN = 0.03
+USE_IT = "Next: use the model on new rows."
+
+
+def span(lower: float, upper: float, digits: int = 0) -> str:
+    """Rounded outward, so that the words hold wherever the figures do."""
+    scale = 100 * 10**digits
+    return f"{floor(scale * lower + 1e-9) / scale:.{digits}%} to {ceil(scale * upper - 1e-9) / scale:.{digits}%}"
+
+
+def digits_for(width: float) -> int:
+    """The decimals that percentages deserve, by the width of their interval."""
+    return 0 if width >= 0.1 else 1 if width >= 0.01 else 2
+
+
+def figure(one: Any) -> tuple[str, str]:
+    """An accuracy and its interval. From a few checks the estimate would mislead, and the interval stands alone."""
+    if one["lower"] > 1 - 1e-9:
+        return "100%", ""
+    interval = span(one["lower"], one["upper"])
+    is_wide = one["upper"] - one["lower"] > _WIDE or one["accuracy"] >= 0.995
+    return (interval, "") if is_wide else (f"{one['accuracy']:.0%}", interval)
+
+
+def how_right(one: Any) -> str:
+    leading, interval = figure(one)
+    return f"about {leading} right ({interval})" if interval else f"{leading} right"
+
+
+def shares_in_words(table: Any) -> list[str]:
+    """A line for each group, or for the two extremes of many. Of two classes, the rarer says it all."""
+    by_size = table.groupby("class", sort=False)["adjusted"].mean().sort_values(ascending=False, kind="stable").index
+    classes = by_size[1:] if len(by_size) == 2 else by_size[:_MOST_SHARES]
+    leading = table[table["class"] == classes[0]].set_index("group")["adjusted"]
+    names = {group: f"In {shown(group)}" for group in leading.index}
+    if len(names) > _MOST_GROUPS:
+        extremes = {"Lowest": leading.idxmin(), "Highest": leading.idxmax()}
+        names = {group: f"{end} of {len(leading):,} groups, {shown(group)}" for end, group in extremes.items()}
+        classes = classes[:1]
+    cells = table.set_index(["group", "class"])
+    return [
+        f"{name if len(leading) > 1 else 'Of all rows'}: "
+        + "; ".join(f"{_share(cells.loc[(group, label)])} {shown(label)}" for label in classes)
+        + "."
+        for group, name in names.items()
+    ]
+
+
+def _share(one: Any) -> str:
+    if "bound_lower" in one and one["bound_upper"] - one["bound_lower"] < 1e-9:
+        return f"{one['bound_lower']:.2%}"
+    digits = digits_for(width := one["upper"] - one["lower"])
+    interval = span(one["lower"], one["upper"], digits)
+    return interval if width > _WIDE else f"{one['adjusted']:.{digits}%} ({interval})"
+
+
+def what_is_known(audit: Audit, table: Any, has_features: bool, accepting: Acceptance, focus: int | None) -> list[str]:
+    if audit.has_people:
+        return ["Totals cannot show how accurate a rate is. The bounds hold in any case, and the rest is assumed."]
+    if not audit.n_measuring:
+        what = "The accuracy of single rows" if audit.is_of_groups else "Accuracy"
+        return [f"{what} is unknown, since no random rows have exact labels."]
+    found = [] if focus is None else [_of_the_focus(accepting, focus)]
+    return found + _accuracies(audit, table, has_features) + _unvouched(audit) + _accepted(accepting)
+
+
+def _of_the_focus(accepting: Acceptance, focus: int) -> str:
+    one = accepting.measured.by_class().iloc[focus]
+    precision, recall = (
+        "unknown" if np.isnan(one[name]) else span(one[f"{name}_lower"], one[f"{name}_upper"])
+        for name in ("precision", "recall")
+    )
+    return (
+        f"For {shown(one['class'])}, precision (its labels that are right) is {precision}, and recall (its rows that "
+        f"are found) is {recall}."
+    )
+
+
+def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
+    predictions, n = how_right(table.loc["predictions"]), audit.n_measuring
+    labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
+    # A baseline's one figure makes no allowance for the worst, and would look better for it.
+    compares = not _unvouched(audit)
+    # A voter who was asked about only some rows is no rival for all of them.
+    is_rival = audit.evidence.of(PseudoLabels) or np.mean(audit.evidence.n_votes() > 0) >= _MOST_ROWS
+    if MAJORITY in table.index and compares and is_rival:
+        labels += f" The majority vote gets {figure(table.loc[MAJORITY])[0]}."
+    errors = ""
+    if "mae" in table:
+        errors = f" The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}."
+        errors += f" The median vote's is {table.loc[MAJORITY, 'mae']:.2f}." if MAJORITY in table.index else ""
+    if EXACT_ALONE not in table.index:
+        return [f"Predictions are {predictions}, measured on {n:,} labels that were held out.{errors}"]
+    alone = f" From the exact labels alone they would get {figure(table.loc[EXACT_ALONE])[0]}." if compares else ""
+    return [labels + errors, f"Predictions for new rows are {predictions}.{alone}"][: 1 + has_features]
+
+
+def _unvouched(audit: Audit) -> list[str]:
+    counts = {
+        "row(s) that had no chance to be checked": audit.sample.is_unreached.sum(),
+        "row(s) that were skipped, or still await an answer": np.sum(~audit.sample.answered),
+    }
+    parts = [f"{count:,} {what}" for what, count in counts.items() if count]
+    return [f"The interval allows for the worst on {' and '.join(parts)}."] if parts else []
+
+
+def _accepted(accepting: Acceptance) -> list[str]:
+    measured, level, n_open = accepting.measured, f"{100 * accepting.target:g}%", accepting.open_rows.sum()
+    if len(measured.sample.checked) == measured.sample.n_rows or not n_open:
+        return []
+    if not (count := accepting.accepted.sum()):
+        return [f"No unchecked label can yet be accepted as {level} right."]
+    lacking = listed(measured.target.classes[k] for own, _ in accepting.lacking for k in own)
+    each = f", class by class{f'; none of {lacking}' * bool(lacking)}" if accepting.is_by_class else ""
+    return [
+        f"{count:,} of the {n_open:,} unchecked labels are accepted: at least {level} right, at 95% confidence{each}."
+    ]
+
+
+def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | None, status: str) -> str:
+    if audit.has_people:
+        return "Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."
+    if any(source.groups is not None for source in audit.evidence.of(Forecastable)):
+        return "Next: to find the positive rows, test the members of positive groups, least certain first."
+    unchecked, checked = int(np.count_nonzero(audit.evidence.exact_labels() < 0)), audit.n_measuring
+    if not unchecked:
+        return USE_IT if status == "good" else "Next: add rows, or columns that tell the classes apart."
+    batch, sample, level = min(_ROUND, unchecked), audit.sample, f"{100 * accepting.target:g}%"
+    more = min(_ANSWERS_A_CHECK * sum(one.more or 0 for _, one in accepting.lacking), unchecked)
+    if not checked:
+        return f"Next: check {batch:,} rows, to measure the accuracy."
+    if sample.is_unreached.any():
+        return f"Next: check {batch:,} more rows, so that those which had no chance are measured too."
+    # Each check that stays open widens the interval, however many others are answered.
+    if (n_open := int(np.sum(~sample.answered))) > _MANY_OPEN * checked:
+        return f"Next: give your best answer for the {n_open:,} open row(s), which count as wrong until then."
+    if focus is not None:
+        return f"Next: check {batch:,} more rows, to narrow the figures for {shown(audit.classes[focus])}."
+    if more:
+        return f"Next: check about {more:,} more rows, to accept the surest labels as {level} right."
+    if accepting.accepted.any():
+        others = ", and check the others or leave them out" if accepting.accepted.sum() < unchecked else ""
+        return f"Next: use the accepted labels{others}."
+    if checked < _ENOUGH / 2 and labels["upper"] - labels["lower"] > 0.1:
+        return f"Next: check {batch:,} more rows, to narrow the interval and improve the labels."
+    return (
+        f"Next: improve the sources, or ask for less than {level}: no labels look sure enough for checks alone to do."
+    )

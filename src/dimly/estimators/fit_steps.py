@@ -1,0 +1,81 @@
+"""The steps before and after a fit, which the single-label, multi-label and partitioned fits share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic
+
+from dimly.arrays import Label
+from dimly.errors import warn
+from dimly.estimators.base import Found, WeakEstimator, encoder_for, parameters_in_words
+from dimly.features.encoder import Encoder
+from dimly.fitting.problem import Problem
+from dimly.input_checks.confounding import without_confounded
+from dimly.input_checks.leaks import without_leaks
+from dimly.objective.compiled import criterion_for
+from dimly.supervision.classes import odd_classes
+from dimly.supervision.evidence import Evidence
+
+
+@dataclass
+class Prepared(Generic[Found]):
+    """The inputs of a fit after their checks. `last` is the state that a warm start goes on from."""
+
+    model: WeakEstimator[Found]
+    table: Any
+    evidence: Evidence
+    last: Found | None
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """The last fit's encoder, or a new one. A partitioned fit makes its own, from all its files."""
+        if self.last is not None:
+            return self.last.encoder
+        return without_confounded(encoder_for(self.model, self.table), self.table, self.evidence)
+
+
+def prepare(
+    model: WeakEstimator[Found], table: Any, classes: Sequence[Label], parts: Sequence[Evidence]
+) -> Prepared[Found]:
+    """Warn of odd classes, guard against leaking columns, and decide whether a warm start is possible.
+
+    `parts` is the evidence: one for each label, where a row may have several.
+    """
+    for remark in odd_classes([label for label in classes if label != getattr(model, "other", None)]):
+        warn(remark)
+    table = without_leaks(table, classes, [part.sources for part in parts])
+    last = model.state_ if _can_warm_start(model, table, classes, parts[0]) else None
+    return Prepared(model, table, parts[0], last)
+
+
+def _can_warm_start(model: WeakEstimator[Any], table: Any, classes: Sequence[Label], evidence: Evidence) -> bool:
+    """Return whether the parameters, the columns and the classes are still those of the last fit."""
+    if not (model.warm_start and model.__sklearn_is_fitted__()):
+        return False
+    last, encoder = model.state_, model.state_.encoder
+    kinds = dict(zip(encoder.names or (), encoder.kinds, strict=False))
+    criterion = criterion_for(getattr(model, "principle", "auto"), getattr(model, "loss", "log"), evidence.sources)
+    return bool(
+        last.parameters == parameters_in_words(model)
+        and (last.classes, last.principle) == (tuple(classes), criterion.principle)
+        and table.shape[1] == encoder.n_columns
+        and kinds.keys() <= set(getattr(table, "columns", ()))
+        and all(kinds.get(name, "text") == "text" for name in getattr(table, "attrs", {}).get("text", ()))
+    )
+
+
+def finish(model: WeakEstimator[Found], state: Found, prepared: Prepared[Found], problem: Problem | None) -> None:
+    """Summarise the training rows for monitoring, store the state in the model, and raise the fit's warnings.
+
+    `problem` has the rows of `prepared`. For a partitioned fit they are a sample, or None where it drew none.
+    """
+    if problem is not None:
+        table, last = prepared.table, prepared.last
+        is_sample = len(state.probabilities) != table.shape[0]
+        probabilities = state.probabilities_of(table) if is_sample else None
+        familiarity = last.familiarity if last is not None and problem.has_same_rows else None
+        state = state.with_reference(table, problem.evidence.covered(), probabilities, familiarity)
+        state = replace(state, encoded=problem.learners.X if model.warm_start and not is_sample else None)
+    model.state_ = replace(state, parameters=parameters_in_words(model))
+    for note in state.notes:
+        warn(note)

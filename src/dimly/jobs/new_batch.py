@@ -1,0 +1,158 @@
+"""From a file of new rows to a batch: only the rows that the job lacks, and only the columns that it uses."""
+
+import re
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dimly.arrays import Array, first
+from dimly.checking.rows import has_ids
+from dimly.errors import DimlyError, listed, shown, warn
+from dimly.files.cells import as_text
+from dimly.files.exports.export import Export
+from dimly.files.table import Table, is_image_type, is_vector_type
+from dimly.jobs.dataset import Dataset
+from dimly.jobs.inputs import Inputs
+from dimly.jobs.joins import rows_of_items
+from dimly.jobs.repeats import find_repeats, matching_copies, row_hashes
+
+# The kinds of column whose cells are written alike in every file.
+_TELLING = ("text", "category")
+
+
+def unseen_rows(inputs: Inputs, table: Table) -> Table:
+    """Return the rows of a new file that the job lacks. The file may be an export of all rows so far."""
+    dataset, own = inputs.dataset, inputs.dataset.table
+    _check_columns(inputs, table)
+    # The whole file shows its decimal mark and its order of dates better than a part.
+    X = table.features(inputs.kinds, settled=True)
+    places = _places_by_id(inputs, table) if dataset.ids else _places_by_content(inputs, table, X)
+    is_new = places < 0
+    if dataset.ids:
+        is_forgotten = has_ids(table, dataset.ids, inputs.checks.history.forgotten_ids)
+        table.notes += [f"left out, since they are forgotten: {is_forgotten.sum():,} row(s)"] * bool(is_forgotten.any())
+        is_new &= ~is_forgotten
+    if not is_new.any():
+        alike = "" if dataset.ids else f" If they only look like earlier rows, add them to {inputs.job.data} itself."
+        raise DimlyError(f"{table.path} has no row that the job lacks. Nothing was added.{alike}")
+    if np.any(places >= 0):
+        table.notes.append(f"left out, since the job has them already: {np.sum(places >= 0):,} row(s)")
+    compared = [name for name in _stored_columns(dataset, table) if inputs.kinds.get(name, "text") in _TELLING]
+    if changed := [
+        name for name in compared if np.any((places >= 0) & (table.keys([name]) != own.keys([name])[places]))
+    ]:
+        warn(
+            f"Rows that the job has already differ in {listed(changed)}, and stay as they were. To replace them, run: "
+            f"dimly fit {table.path} --job {inputs.folder / 'job.toml'} --out {inputs.folder}"
+        )
+    return table.take(np.flatnonzero(is_new))
+
+
+def _check_columns(inputs: Inputs, table: Table) -> None:
+    dataset, names = inputs.dataset, inputs.dataset.table.names
+    if {"answer", "key"} <= set(table.names) - set(names):
+        raise DimlyError(
+            f"{table.path} is a sheet of answers. Run: dimly update {inputs.folder} --answers {table.path}"
+        )
+    if absent := [name for name in (*dataset.ids, *inputs.kinds) if name not in table.names]:
+        raise DimlyError(f"{table.path} has no column {listed(absent)}, which the earlier rows have. Add or rename it.")
+    if extra := [name for name in table.names if name not in names]:
+        table.notes.append(f"left out, since the earlier rows lack them: {listed(extra)}")
+    if lacking := [name for name in names if name not in (*table.names, *dataset.unused_columns)]:
+        warn(f"{table.path} has no column {listed(lacking)}, so its rows have a gap there.")
+
+
+def _places_by_id(inputs: Inputs, table: Table) -> Array:
+    """Return the position of each new row among the job's, or -1. Ids that meet other rows are refused."""
+    ids, own = inputs.dataset.ids, inputs.dataset.table
+    keys = pd.Index(table.keys(ids), dtype=object)
+    is_wrong = keys.isna() | (keys.duplicated() & (inputs.dataset.listed is own))
+    if is_wrong.any():
+        raise table.refusal(first(is_wrong), ids[-1], "is an empty or repeated id. Give each row its own.")
+    at = pd.Index(own.keys(ids), dtype=object).get_indexer(keys)
+    for name in (name for name, kind in inputs.kinds.items() if kind in _TELLING):
+        if (differs := (at >= 0) & (table.text(name) != own.text(name)[at])).sum() > np.sum(at >= 0) / 4:
+            problem = f"is the id of an earlier row with another {shown(name)}. Give the new rows ids of their own."
+            raise table.refusal(first(differs), ids[-1], problem)
+    return np.asarray(at)
+
+
+def _places_by_content(inputs: Inputs, table: Table, X: Any) -> Array:
+    """Return the position of each new row among the job's, or -1. Without features, rows are known by their votes."""
+    own = inputs.dataset.table
+    if inputs.kinds:
+        old, new = row_hashes(inputs.X[: len(own)]), row_hashes(X)
+    else:
+        names = _stored_columns(inputs.dataset, table)
+        old, new = (row_hashes(pd.DataFrame({name: rows.keys([name]) for name in names})) for rows in (own, table))
+    if np.any((places := find_repeats(old, new)) >= 0):
+        return places
+    # Rows of a few categories recur by chance, but hardly in just the numbers that an earlier file had.
+    ends = np.cumsum([0, *inputs.dataset.batch_sizes])
+    for start, end in ((0, len(old)), *pairwise(ends)):
+        if np.array_equal(np.sort(old[start:end]), np.sort(new)):
+            return np.asarray(start + matching_copies(old[start:end], new))
+    if np.all(matching_copies(new, old) >= 0):
+        raise DimlyError(
+            f"{table.path} may be an export of all rows so far, or hold only new rows that look like them. Without ids "
+            f"that cannot be told. Replace {inputs.job.data} with it, or add its rows to that file, and run: "
+            f"dimly update {inputs.folder}"
+        )
+    return places
+
+
+def _stored_columns(dataset: Dataset, table: Table) -> list[str]:
+    return [name for name in dataset.table.names if name in table.names and name not in dataset.unused_columns]
+
+
+def batch_content(inputs: Inputs, table: Table) -> Any:
+    """Return the Arrow table that a project stores for these rows."""
+    names = _stored_columns(inputs.dataset, table)
+    return pa.table({name: _as_the_job_writes(inputs.dataset, inputs.kinds, table, name) for name in names})
+
+
+def _has_decimals(table: Table, name: str) -> bool:
+    return any(re.search(r"\d[.,]\d", cell or "") for cell in set(table.text(name)))
+
+
+def _as_the_job_writes(dataset: Dataset, kinds: dict[str, str], table: Table, name: str) -> Any:
+    """Return a new file's column with the job's own decimal mark and order of dates, and whole paths for images."""
+    own, kind = dataset.table.column(name).type, kinds.get(name)
+    is_plain = kind is None and name not in dataset.ids and not is_image_type(own) and name not in table.class_names
+    if is_plain and dataset.table.kind(name) == table.kind(name) == "number" and _has_decimals(table, name):
+        kind = "number"
+    if kind == "image":
+        cells = table.features({name: kind})[name]
+        if is_image_type(own):
+            contents = (one and (one["bytes"] if isinstance(one, dict) else Path(one).read_bytes()) for one in cells)
+            return pa.array([one and {"bytes": one} for one in contents], own)
+        if not all(isinstance(one, str | None) for one in cells):
+            raise DimlyError(f"{table.path} holds its images, where the earlier rows name files. Give their paths.")
+        return pa.array([one and str(Path(one).resolve()) for one in cells], pa.string())
+    if kind == "vector" and is_vector_type(own):
+        return pa.array(table.features({name: kind})[name].tolist(), own)
+    if kind == "number":
+        mark = dataset.table.conventions.get("decimal", ".")
+        return pa.array([as_text(one).replace(".", mark) or None for one in table.numbers(name).tolist()], pa.string())
+    if kind == "date":
+        return pa.array([None if pd.isna(one) else one.isoformat() for one in table.dates(name)], pa.string())
+    is_numbered = name in dataset.table.class_names
+    return pa.array(
+        table.text(name) if is_numbered or name not in table.class_names else table.labels(name), pa.string()
+    )
+
+
+def votes_by_id(dataset: Dataset, export: Export) -> Export:
+    """Return an export's votes and known answers under the job's own ids, without anything else that it holds."""
+    rows = rows_of_items(dataset, export)
+    ids = pd.Series(dataset.table.keys(dataset.ids)[rows.to_numpy()], rows.index, name="id", dtype=object)
+    votes = export.votes.join(ids, on="item", how="inner")
+    votes["item"] = votes.pop("id")
+    gold = {id: export.gold[item] for item, id in ids.items() if item in export.gold}
+    items, traits = dataset.table.take(pd.unique(rows)), replace(export.traits, is_keyed_by_content=False)
+    return Export(export.format, votes, items.keys(dataset.ids), items, dataset.ids, gold, traits)

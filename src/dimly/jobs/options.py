@@ -1,0 +1,215 @@
+"""From the options of a fit to a job. They are the command line's flags, and the keywords of `Project.fit`."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from dimly.errors import DimlyError, shown, suggestion
+from dimly.files.image_folder import is_image_folder
+from dimly.jobs.job import Job, ModelKeys
+from dimly.jobs.job_file import job_of
+from dimly.jobs.keys import ReadKeys, Toml
+from dimly.jobs.sources import SOURCES
+
+# Each of these flags sets one key in every source that takes it.
+_SOURCE_FLAGS = {"answer": "label", "sample": "totals", "pair_error": "error"}
+_SOURCE_FLAGS |= {key: key for key in ("missing", "noise_sd", "rest", "size", "positive", "prior")}
+_SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence", "unknown", "confidence")}
+_FILE_SOURCES = ("votes", "rules", "keywords", "proportions", "counts", "pairs")
+_COLUMN_SOURCES = ("candidates", "excluded", "positives")
+# These may be given several times.
+_REPEATED = {*_FILE_SOURCES, *_COLUMN_SOURCES, "label", "picked_label", "noisy_label", "vote", "rule", "confidence"}
+_REPEATED |= {"describe", "presence", "group", "balance", "category", "text", "image", "answers", "rename", "where"}
+_REPEATED |= {"id", "ignore", "keep", "by"}
+OPTIONS = {*_REPEATED, *_SOURCE_FLAGS, "chance", "embed_model"}
+OPTIONS |= {*Job.model_fields, *ModelKeys.model_fields, *ReadKeys.model_fields} - {"read"}
+
+
+def job_from(flags: dict[str, Any], base: Job | None = None, folders_are_classes: bool = False) -> Job:
+    """Return the `base` job with the options on top. Their sources come after its own."""
+    content = (base or Job()).as_table()
+    # A command may lack a flag that is repeated elsewhere.
+    flags = defaultdict(list, _as_keys(flags))
+    _check_answer_flags(flags)
+    if str(flags.get("data")).lower().endswith(".toml"):
+        raise DimlyError(f"{flags['data']} is a job file, and no table. Write --job {flags['data']}.")
+    for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
+        content[key] = content.get(key, {}) | {name: flags[name] for name in keys.model_fields if _is_set(flags, name)}
+    for key in (key for key in Job.model_fields if _is_set(flags, key) and key not in ("model", "source")):
+        if key in ("ignore", "keep", "by", "answers"):
+            content[key] = list(dict.fromkeys([*content.get(key, ()), *flags[key]]))
+        else:
+            content[key] = content.get(key, {}) | flags[key] if isinstance(flags[key], dict) else flags[key]
+    added = [*_sources(flags), *map(dict, flags["source"])]
+    _set_source_keys([*content["source"], *added], flags)
+    content["source"] += [spec for spec in added if spec not in content["source"]]
+    if is_image_folder(content.get("data")):
+        _settle_image_folder(content, folders_are_classes)
+    return job_of(content, "the flags")
+
+
+def _as_keys(flags: dict[str, Any]) -> Toml:
+    """Return each option's value as the job file would write it. Python's own types stand beside the flags' texts."""
+    if unknown := [name for name in flags if name not in OPTIONS]:
+        raise DimlyError(f"The option {shown(unknown[0])} is unknown. {suggestion(unknown[0], sorted(OPTIONS))}")
+    keys: Toml = defaultdict(list, {name: _plain(name, value) for name, value in flags.items() if value is not None})
+    for name, value in list(keys.items()):
+        if isinstance(value, str) and name in ("alpha", "dependence"):
+            keys[name] = number_or_word(value)
+        elif isinstance(value, str) and name in ("order", "classes"):
+            keys[name] = [label.strip() for label in value.split(",")] if value else []
+    return keys | {
+        "accuracy": target_in(str(keys["accuracy"])) if keys["accuracy"] else None,
+        "embed": keys["embed_model"] or keys["embed"],
+        "images": keys["image"] or keys["images"],
+        "columns": dict(keys["columns"]) | {name: kind for kind in ("category", "text") for name in keys[kind]},
+        "rename": _mapping(keys["rename"], "--rename Cat=cat", str.rpartition),
+        "where": _mapping(keys["where"], "--where office=Mayor", str.partition),
+    }
+
+
+def _plain(name: str, value: Any) -> Any:
+    """Return paths as texts and tuples as lists. One value of an option that may be repeated becomes a list."""
+    if hasattr(value, "to_numpy"):
+        raise DimlyError(f"{name} is a {type(value).__name__}, but a project reads files. Save it, and give its path.")
+    if isinstance(value, list | tuple):
+        return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return [value] if name in _REPEATED else value
+
+
+def _mapping(items: list[Any], example: str, split: Any) -> Toml:
+    """Join dictionaries, and texts such as `a=b`, into one dictionary."""
+    parts = (item.items() if isinstance(item, dict) else [_pair(item, example, split)] for item in items)
+    return {key: value for pairs in parts for key, value in pairs}
+
+
+def _is_set(flags: dict[str, Any], name: str) -> bool:
+    return flags.get(name) not in (None, [], {})
+
+
+def _takes(kind: str, key: str) -> bool:
+    return key in SOURCES[kind].model_fields
+
+
+def _settle_image_folder(content: Toml, folders_are_classes: bool) -> None:
+    content.setdefault("id", ["file"])
+    content["model"].setdefault("images", ["image"])
+    if not folders_are_classes:
+        content.setdefault("ignore", []).append("folder")
+    elif all(spec.get("column") != "folder" for spec in content["source"]):
+        content["source"].append({"kind": "labels", "column": "folder"})
+
+
+def _check_answer_flags(flags: dict[str, Any]) -> None:
+    if (name := flags.get("answer")) and Path(name).is_file():
+        raise DimlyError(f"--answer picks an export's question. For a file of answers, write --answers {name}.")
+    for name in flags["answers"]:
+        if not (Path(name).exists() or Path(name).suffix):
+            raise DimlyError(
+                f"--answers takes a file, such as to_label.csv, and there is no {shown(name)}. To pick an export's "
+                f"question, write --answer {name}."
+            )
+
+
+def _sources(flags: dict[str, Any]) -> list[Toml]:
+    """Return a `[[source]]` table for each column or file that the options name as evidence."""
+    sources: list[Toml] = [{"kind": "labels", "column": name} for name in flags["label"]]
+    if flags["chance"] and len(sources) != 1:
+        raise DimlyError("--chance goes with one --label COL, whose rows had those chances of being checked.")
+    sources = [spec | {"chance": flags["chance"]} if flags["chance"] else spec for spec in sources]
+    sources += [{"kind": "labels", "column": name, "representative": False} for name in flags["picked_label"]]
+    sources += [{"kind": "labels", "column": name, "noise": "estimate"} for name in flags["noisy_label"]]
+    sources += [{"kind": kind, "column": name} for kind in _COLUMN_SOURCES for name in flags[kind]]
+    sources += [{"kind": kind, "file": name} for kind in _FILE_SOURCES for name in flags[kind]]
+    sources += [{"kind": f"{flag}s", "columns": list(flags[flag])} for flag in ("vote", "rule") if flags[flag]]
+    sources += [
+        {"kind": "descriptions", "sentences" if isinstance(given, dict) else "file": given}
+        for given in flags["describe"]
+    ]
+    results, groups = flags["presence"], flags["group"]
+    if len(groups) > len(results) > 1 or (results and not groups and not flags.get("size")):
+        raise DimlyError("Give each --presence COL a --group COL; or --size COL, where each row is a whole pool.")
+    for i, name in enumerate(results):
+        # One result may have a key of several columns. A result past the last --group is a test of single rows.
+        key = list(groups) if len(results) == 1 else list(groups[i : i + 1])
+        sources.append({"kind": "presence", "column": name} | ({"group": key} if key else {}))
+    if groups and not results:
+        tallies = [spec for spec in sources if _takes(spec["kind"], "total")]
+        if not tallies:
+            raise DimlyError("--group goes with --presence COL, --counts FILE or --proportions FILE. Add one.")
+        for spec in tallies:
+            spec["group"] = list(groups)
+    balances = (given if isinstance(given, dict) else shares_in(given) for given in flags["balance"])
+    return sources + [{"kind": "balance", "shares": shares} for shares in balances]
+
+
+def _set_source_keys(sources: list[Toml], flags: dict[str, Any]) -> None:
+    for flag, key in ((flag, key) for flag, key in _SOURCE_FLAGS.items() if _is_set(flags, flag)):
+        if not (targets := [spec for spec in sources if _takes(spec["kind"], key)]):
+            kinds = ", ".join(kind for kind in SOURCES if _takes(kind, key))
+            fix = "For a file of answers, write --answers." if flag == "answer" else "Remove it."
+            raise DimlyError(f"--{flag.replace('_', '-')} applies to {kinds}, and there are none. {fix}")
+        for spec in targets:
+            spec[key] = flags[flag]
+    for spec in sources if flags["classes"] else ():
+        # An `allowed` source's classes are its sets' axes.
+        if not _takes(spec["kind"], "sets"):
+            spec.pop("classes", None)
+
+
+def _pair(text: str, example: str, split: Any = str.rpartition) -> tuple[str, str]:
+    # A class such as "<=50K" holds an equals sign of its own.
+    key, equals, value = split(text, "=")
+    if not (key.strip() and equals):
+        raise DimlyError(f"{shown(text)} is not a name and a value. Write it as in {example}.")
+    return key.strip(), value.strip()
+
+
+def number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _bounds_in(text: str) -> list[float]:
+    return [float(part.strip().removesuffix("%")) / (100 if "%" in text else 1) for part in text.split(":")]
+
+
+def target_in(text: str, flag: str = "--accuracy", may_be_all: bool = False) -> float:
+    try:
+        (share,) = _bounds_in(text)
+    except ValueError:
+        share = 0
+    if not (0 < share < 1 or (may_be_all and share == 1)):
+        limit = "up to" if may_be_all else "below"
+        raise DimlyError(f"{flag} {text} is no share above 0 and {limit} 1. Write it as 0.95 or 95%.")
+    return share
+
+
+def price_in(text: str) -> tuple[float, float]:
+    try:
+        read, written = (float(part.strip(" $€£")) for part in text.split(","))
+    except ValueError:
+        raise DimlyError(
+            f"--price {text} is not two prices, of a million tokens in and out. Write it as 0.15,0.6."
+        ) from None
+    return read, written
+
+
+def share_in(text: str) -> Any:
+    """Parse `0.3`, `30%`, or the bounds `0.2:0.4`."""
+    try:
+        bounds = _bounds_in(text)
+    except ValueError as error:
+        raise DimlyError(f"--balance: {shown(text)} is not a share. Write 0.3, 30%, or the bounds 0.2:0.4.") from error
+    return bounds[0] if len(bounds) == 1 else bounds
+
+
+def shares_in(text: str) -> Toml:
+    pairs = [_pair(part, "--balance a=0.3,b=0.7") for part in text.split(",")]
+    if len(dict(pairs)) < len(pairs):
+        raise DimlyError(f"--balance {text} names a class twice. Give each one share.")
+    return {label: share_in(share) for label, share in pairs}

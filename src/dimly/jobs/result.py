@@ -1,0 +1,101 @@
+"""`Result`: a job's fitted model and its diagnosis. Full runs and the review page's warm refits both make one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.checking.checks import Checks
+from dimly.checking.events import Labelled
+from dimly.checking.rows import unpacked
+from dimly.diagnosis.diagnose import diagnose
+from dimly.errors import on_command_line, warn
+from dimly.fitting.state import Settled
+from dimly.jobs.dataset import placed_in
+from dimly.jobs.goals import goal_of
+from dimly.jobs.inputs import Inputs
+from dimly.labelling.outcome import Labelling
+from dimly.progress import logger
+from dimly.supervision.core import Supervision
+from dimly.supervision.roles import Exact
+
+
+@dataclass(repr=False)
+class Result:
+    """What `Project.fit`, `label` and `update` return. `Project` has an example. Printed, it gives the verdict.
+
+    Attributes
+    ----------
+    model : The fitted estimator.
+    diagnosis : Its `Diagnosis`, or None where none was asked for.
+    summary : The content of `summary.json`.
+    written : The names of the files that were written.
+    labelling : After `label`, its `Labelling`.
+    """
+
+    model: Any
+    diagnosis: Any = None
+    summary: dict[str, Any] = field(default_factory=dict)
+    written: list[str] = field(default_factory=list)
+    labelling: Labelling | None = None
+    # What it was made from. A clustering and a folder of Parquet files have neither.
+    inputs: Inputs | None = None
+    y: Supervision | None = None
+    # The run of `dimly label` whose labels it delivers.
+    labelled: Labelled | None = None
+
+    def __repr__(self) -> str:
+        return "The model is fitted, and was not judged." if self.diagnosis is None else str(self.diagnosis.judgement)
+
+
+def fit_and_diagnose(inputs: Inputs, checks: Checks, model: Any, is_fitted: bool = False, judge: bool = True) -> Result:
+    """Fit a model to a job's rows and a record's answers, hold it to any labels that were promised, and judge it.
+
+    `model` keeps its fit for a warm start. Labels are promised by a run of `dimly label` on these very inputs, or
+    else by a goal that has been reached.
+    """
+    y, table = inputs.y if checks is inputs.checks else inputs.supervision(checks), inputs.dataset.table
+    logger.info("Fitting")
+    with placed_in(table):
+        # A warm start also keeps the encoded rows, which the diagnosis would otherwise make again.
+        model = model if is_fitted else model.set_params(warm_start=True).fit(inputs.X, y)
+    model = copy(model).set_params(warm_start=False)
+    labelled = _standing_run_of_label(inputs, checks)
+    goal = None if labelled else goal_of(inputs, checks)
+    promised = Settled(unpacked(labelled.labels, "<i2"), labelled.classes) if labelled else goal and goal.settled
+    if promised is not None:
+        model.state_ = model.state_.with_fixed_labels(promised, has_exact_label(y, len(inputs.rows)))
+    result = Result(model, inputs=inputs, y=y, labelled=labelled)
+    if judge:
+        logger.info("Judging the result")
+        with placed_in(table), surviving_a_failed_diagnosis():
+            diagnosis = diagnose(model, inputs.X, y, **inputs.job.aims)
+            if labelled is not None:
+                diagnosis.judgement = replace(diagnosis.judgement, result=labelled.sentences[:1])
+            result.diagnosis = diagnosis
+    return result
+
+
+def _standing_run_of_label(inputs: Inputs, checks: Checks) -> Labelled | None:
+    """Return the last run of `dimly label`, unless a file, the job or an answer has changed since."""
+    runs = checks.history.of(Labelled)
+    return runs[-1] if runs and runs[-1].inputs == inputs.digest(checks.history) else None
+
+
+def has_exact_label(y: Supervision, n_rows: int) -> Array:
+    """Return which of the first `n_rows` rows have an exact label."""
+    rows = [np.asarray(source.rows) for source in y.sources if isinstance(source, Exact)]
+    return np.isin(np.arange(n_rows), np.concatenate([[], *rows]))
+
+
+@contextmanager
+def surviving_a_failed_diagnosis() -> Iterator[None]:
+    """Turn an error in a diagnosis into a warning, so that a fit that took long is not lost."""
+    try:
+        yield
+    except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
+        warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")

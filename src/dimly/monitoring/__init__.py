@@ -1,0 +1,1 @@
+"""Comparing new rows with a model's training rows: out-of-distribution rows, and drift."""

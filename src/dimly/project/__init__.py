@@ -1,0 +1,1 @@
+"""A folder of results, and every command on it. No other code writes into such a folder. Start at `project.py`."""

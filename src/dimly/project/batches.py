@@ -1,0 +1,133 @@
+"""Rows that are added to a finished fit. The folder keeps each batch, and the model from before the last."""
+
+import re
+import shutil
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+
+from dimly.archive import replacing
+from dimly.diagnosis.accuracy.by_batch import Batches
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.errors import DimlyError, warn
+from dimly.estimators.persistence import load
+from dimly.estimators.predictions import drift
+from dimly.files import read_votes
+from dimly.files.exports.stored import stored_votes
+from dimly.files.table import Table
+from dimly.files.writing import write_durably
+from dimly.jobs.applying import features_for
+from dimly.jobs.dataset import BATCHES, Dataset, placed_in
+from dimly.jobs.inputs import Inputs
+from dimly.jobs.job import Job
+from dimly.jobs.new_batch import batch_content, unseen_rows, votes_by_id
+from dimly.jobs.sources.cells import renamed
+from dimly.jobs.sources.voters import VotesSpec
+from dimly.monitoring.drift import Drift
+from dimly.project.names import MODEL
+from dimly.project.turn import Turn
+
+
+@contextmanager
+def adding_batch(turn: Turn, job: Job, data: Path, votes: Sequence[Path], reading: Job) -> Iterator[Job]:
+    """Store the new rows of a file and their votes, and yield the job with them.
+
+    Unless the block publishes that job, they are removed again. `reading` says how the new file is read, where that
+    differs from the job's own.
+    """
+    if not job.data or job.is_partitioned:
+        fix = f"Put the file into {job.data}, and run" if job.data else "Add a file of votes with --votes FILE to"
+        raise DimlyError(f"The rows of {turn.path} come from no single table. {fix}: dimly update {turn.path}")
+    if data.resolve() == Path(job.data).resolve():
+        raise DimlyError(f"{data} is the job's own table. To fit it as it is now, run: dimly update {turn.path}")
+    # The run will raise the job's own warnings.
+    with warnings.catch_warnings(action="ignore"):
+        inputs = turn.folder.read_inputs(job)
+    table, found = _read_batch(turn, inputs, data, reading)
+    turn.listener.batch_read(table, len(inputs.rows), found)
+    path = _free_path(turn.path / BATCHES, data)
+    # An id that was only found to be unique must stay the id.
+    job = job.with_keys(id=inputs.dataset.ids, batches=[*job.batches, str(path)])
+    job = job.with_keys(measured_from=len(job.batches)) if found is not None and found.shifted else job
+    try:
+        with replacing(path) as temporary:
+            pyarrow.parquet.write_table(batch_content(inputs, table), temporary)
+        if (turn.path / MODEL).exists():
+            shutil.copyfile(turn.path / MODEL, _earlier_model(path))
+        yield job.with_keys(source=[*job.source, *_store_votes(job, inputs, votes, path.with_suffix(""))])
+    except BaseException:
+        if path.name.encode() not in turn.folder.job_text():
+            _remove(path)
+        raise
+    for older in path.parent.glob("*.dimly"):
+        if older != _earlier_model(path):
+            older.unlink()
+
+
+def _read_batch(turn: Turn, inputs: Inputs, data: Path, reading: Job) -> tuple[Table, Drift | None]:
+    """Return the rows that the job lacks, and their drift from the saved model's."""
+    job, model = inputs.job, load(turn.path / MODEL) if (turn.path / MODEL).exists() else None
+    job = job.with_keys(read=job.read.model_copy(update=reading.read.as_table()), where=job.where | reading.where)
+    table = job.table(str(data)).spelt_as(inputs.dataset.table.names)
+    table = unseen_rows(inputs, replace(table, conventions=dict(inputs.dataset.table.conventions)))
+    if model is None or not inputs.kinds or not set(model.state_.encoder.names or ["?"]) <= set(table.names):
+        return table, None
+    with placed_in(table):
+        return table, drift(model, features_for(model.state_, table, []))
+
+
+def _free_path(folder: Path, data: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    numbers = [int(found[0]) for path in folder.iterdir() if (found := re.match(r"\d+", path.name))]
+    return folder / f"{max(numbers, default=1) + 1}-{data.stem[:80]}.parquet"
+
+
+def _store_votes(job: Job, inputs: Inputs, files: Sequence[Path], folder: Path) -> list[VotesSpec]:
+    """Store each file's votes under the job's ids, and return the sources that read them."""
+    specs, dataset = list[VotesSpec](), None
+    for path in files:
+        if not job.id or not {*read_votes(path, known_columns=job.id, missing="").key} - {"row"}:
+            raise DimlyError(f"{path} must name its rows by the job's ids. Or make the votes columns of the new rows.")
+        dataset = dataset or Dataset(job, history=inputs.checks.history)
+        export = votes_by_id(dataset, read_votes(path, job.options(VotesSpec()), known_columns=job.id))
+        folder.mkdir(exist_ok=True)
+        is_taken = (folder / f"{path.stem}.json").exists()
+        write_durably(copy := folder / f"{path.stem}{f'-{len(specs) + 1}' * is_taken}.json", stored_votes(export))
+        specs.append(VotesSpec(file=str(copy), classes=job.classes))
+    return specs
+
+
+def _remove(batch: Path) -> None:
+    for path in (batch, _earlier_model(batch)):
+        path.unlink(missing_ok=True)
+    shutil.rmtree(batch.with_suffix(""), ignore_errors=True)
+    with suppress(OSError):
+        batch.parent.rmdir()
+
+
+def _earlier_model(batch: Path) -> Path:
+    return batch.with_suffix(".dimly")
+
+
+def accuracy_by_batch(dataset: Dataset, diagnosis: Diagnosis) -> Batches | None:
+    """Return each batch's accuracy, and how the model compares with the one from before the last batch."""
+    if (batch := dataset.batch) is None:
+        return None
+    job, earlier = dataset.job, None
+    rows = np.intersect1d(diagnosis.standing.sample.checked, np.flatnonzero(batch == batch.max()))
+    if len(rows) and (path := _earlier_model(Path(job.batches[batch.max() - 1]))).exists():
+        try:
+            state = load(path).state_
+            X = features_for(state, replace(dataset.table.take(rows), notes=[]), [])
+            labels = renamed(dataset, state.target.labels(state.probabilities_of(X)).astype(str))
+            earlier = dict(zip(rows.tolist(), labels, strict=True))
+        except DimlyError as error:
+            if dataset.feature_kinds():
+                warn(f"The earlier model cannot be compared: {error.message}")
+    names = [dataset.table.path.name, *(Path(name).stem for name in job.batches)]
+    return diagnosis.batches(batch, names[: batch.max() + 1], earlier)

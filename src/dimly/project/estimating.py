@@ -1,0 +1,185 @@
+"""`estimate`: coefficients, shares and differences from a finished fit, and what becomes of them after the next."""
+
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dimly.checking.events import Estimated
+from dimly.diagnosis.diagnose import diagnose
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.population.regression import CHECK_MORE, variables_in
+from dimly.errors import DimlyError, listed, shown, warn
+from dimly.estimators.persistence import load
+from dimly.files.table import Table
+from dimly.files.writing import staged_folder, write_table
+from dimly.jobs.dataset import placed_in
+from dimly.jobs.inputs import Inputs
+from dimly.project.names import CHECKS, ESTIMATES, METHODS, MODEL, OUTDATED_ESTIMATES
+from dimly.project.outputs import write_methods
+from dimly.project.turn import Turn
+from dimly.report import plots, tables
+from dimly.report.page import Part, estimates_page
+
+
+class Question(NamedTuple):
+    """A regression's `formula` with its options, or the column `by` whose groups' shares are wanted."""
+
+    formula: str | None
+    family: str | None
+    cluster: str | None
+    width: float | None
+    by: str | None
+    between: str | None
+
+    def check(self) -> None:
+        """Refuse options that do not go together."""
+        if (self.formula is None) == (self.by is None):
+            raise DimlyError(
+                "Give either --formula F for a regression, or --by COL for the class shares in each group."
+            )
+        for name, needed in (dict.fromkeys(("family", "cluster", "width"), "formula") | {"between": "by"}).items():
+            if getattr(self, name) is not None and getattr(self, needed) is None:
+                raise DimlyError(f"--{name} goes with --{needed}. Leave it out.")
+
+
+class Answer(NamedTuple):
+    """The `table` for the file, the `parts` of the page, and a `sentence` for the methods."""
+
+    table: Any
+    parts: list[Part]
+    sentence: str
+
+
+def estimate(turn: Turn, question: Question) -> Any:
+    """Answer a question from the folder's saved model, write the estimates, and return their table."""
+    inputs = turn.folder.read_inputs(turn.own_job())
+    table, model = inputs.dataset.table, inputs.job.classifier()
+    if inputs.job.model.multi_label:
+        raise DimlyError(f"{turn.path} has several labels a row, and an estimate needs one class a row.")
+    _check_columns(inputs, question)
+    model.state_ = load(turn.path / MODEL).state_
+    with placed_in(table):
+        diagnosis = diagnose(model, inputs.X, inputs.y, **inputs.job.aims)
+        answer = (_shares if question.formula is None else _regression)(diagnosis, table, question)
+    page = estimates_page(table.path.name, answer.parts, diagnosis.methods_with(answer.sentence))
+    with turn.folder.changing(), staged_folder(turn.path, [*ESTIMATES, METHODS, CHECKS]) as stage:
+        write_table(answer.table, stage / ESTIMATES[0])
+        (stage / ESTIMATES[1]).write_text(page, "utf-8", "replace")
+        write_methods(diagnosis, inputs.dataset, stage, answer.sentence)
+        with inputs.record.appending() as history:
+            history.add(Estimated(inputs.digest(inputs.checks.history), answer.sentence, time.time()))
+    turn.listener.estimated(answer.parts)
+    return answer.table
+
+
+def _check_columns(inputs: Inputs, question: Question) -> None:
+    table = inputs.dataset.table
+    named = [*sorted(variables_in(question.formula or "1")), *filter(None, (question.by, question.cluster))]
+    for name in (name for name in named if not any(column.startswith(f"{name}.") for column in table.names)):
+        table.column(name)
+        if name in inputs.dataset.absent_from_batches:
+            raise DimlyError(
+                f"The rows that were added to {inputs.folder} have no column {shown(name)}, since only the columns "
+                f"that the job uses are stored. Put all the rows into {inputs.job.data}, and estimate again."
+            )
+
+
+def standing_estimate(inputs: Inputs) -> str:
+    """Return the sentence on the folder's estimates, or an empty one unless they were made from these very inputs."""
+    events, history = inputs.checks.history.of(Estimated), inputs.checks.history
+    is_current = events and (inputs.folder / ESTIMATES[0]).exists() and events[-1].inputs == inputs.digest(history)
+    return events[-1].sentence if is_current else ""
+
+
+def stage_outdated_estimates(folder: Path, inputs: Inputs | None, stage: Path) -> None:
+    """Mark the estimates as out of date, unless they were made from these inputs.
+
+    They cannot be made again here: a formula is code, so it is never taken from a folder.
+    """
+    table, page = (folder / name for name in ESTIMATES)
+    if not table.exists() or (inputs is not None and standing_estimate(inputs)):
+        return
+    lines = pd.read_csv(table, dtype=str, keep_default_na=False, encoding_errors="replace")
+    if OUTDATED_ESTIMATES not in lines:
+        warn(f"{table} is now out of date, and is marked so. To renew it, run dimly estimate again.")
+        lines.assign(**{OUTDATED_ESTIMATES: "True"}).to_csv(stage / table.name, index=False, lineterminator="\n")
+        if page.exists():
+            notice = b'</header><p class="advice">These estimates are out of date. Run dimly estimate again.</p>'
+            (stage / page.name).write_bytes(page.read_bytes().replace(b"</header>", notice, 1))
+
+
+def _regression(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
+    """Fit the formula, with `label` as the true class."""
+    formula, family, used = str(question.formula), question.family or "linear", variables_in(str(question.formula))
+    names = [name for name in table.names if name in formula and name.split(".")[0] in used]
+    data = pd.DataFrame(
+        {name: table.numbers(name) if table.kind(name) == "number" else table.text(name) for name in names},
+        pd.RangeIndex(len(table)),
+    )
+    cluster = None if question.cluster is None else table.keys([question.cluster])
+    found = diagnosis.regression(formula, data, family=family, cluster=cluster, width=question.width)
+    errors = "robust standard errors" + (f" clustered by {shown(question.cluster)}" if cluster is not None else "")
+    note = (
+        f"{'Log-odds' if family == 'logistic' else 'Coefficients'}, corrected by the checked rows, with {errors}. "
+        "Worth is how many checks alone would be as precise."
+    )
+    slopes = found.drop("Intercept", errors="ignore") if len(found) > 1 else found
+    plot = plots.effects(slopes[["estimate", "lower", "upper"]].reset_index(), "coefficient")
+    for term, more in found.get("more_checks", {}).items():
+        needs = (
+            "more rows than there are" if np.isinf(more) else f"about {more:,.0f} more checks" if more else "no more"
+        )
+        note += f"\nFor a width of {question.width:g}, {term} needs {needs}."
+    sentence = (
+        f"We fitted the {family} regression `{formula}`, where `label` is the true class, by correcting its estimating "
+        f"equation in that way, with {errors}."
+    )
+    return Answer(found.reset_index(), [Part(formula, note, tables.coefficient_lines(found), plot)], sentence)
+
+
+def _shares(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
+    """Estimate the class shares in each group, and any difference between two groups."""
+    groups, by = table.keys([str(question.by)]), shown(question.by)
+    counts, found = diagnosis.checks_by(groups), diagnosis.shares(groups)
+    pair = [] if question.between is None else _pair(question.between, set(found["group"]))
+    if unchecked := counts.index[counts == 0].tolist():
+        problem = f"No checked row has {by} = {listed(unchecked)}, so nothing measures the shares there. {CHECK_MORE}"
+        if set(pair) & set(unchecked):
+            raise DimlyError(problem)
+        warn(problem)
+    lines = tables.share_lines(found).rename(columns={"Group": question.by})
+    if len(counts):
+        lines["Checks in the group"] = counts[found["group"]].to_numpy()
+    note = "Corrected by the checked rows." if len(counts) else "They rest on the sources' own assumptions."
+    parts, sentence = (
+        [Part(f"Shares by {question.by}", note, lines, plots.shares(found))],
+        f"We estimated the class shares for each value of {by}.",
+    )
+    if pair:
+        gaps, (one, other) = diagnosis.difference(groups, *pair), map(shown, pair)
+        plot = plots.effects(gaps, "difference in share")
+        parts.insert(
+            0,
+            Part(
+                f"{one} less {other}",
+                "Each class's share in the first, less that in the second.",
+                tables.difference_lines(gaps),
+                plot,
+            ),
+        )
+        sentence += f" The interval for the difference between {one} and {other} combines the two groups' own."
+        found = pd.concat(
+            [found, gaps.rename(columns={"difference": "adjusted"}).assign(group=f"{pair[0]} less {pair[1]}")]
+        )
+    return Answer(found.rename(columns={"adjusted": "estimate", "share": "uncorrected"}), parts, sentence)
+
+
+def _pair(text: str, groups: set[str]) -> list[str]:
+    """Split `A,B` into two groups, whose own names may hold a comma."""
+    pairs = [[text[:i].strip(), text[i + 1 :].strip()] for i, mark in enumerate(text) if mark == ","]
+    if not pairs or pairs[0][0] == pairs[0][1]:
+        raise DimlyError(f"--between {text} does not name two groups. Write it as A,B, from {listed(sorted(groups))}.")
+    return next((pair for pair in pairs if set(pair) <= groups), pairs[0])

@@ -1,0 +1,173 @@
+"""`Folder`: the locks of a project's folder, and every write to its job and its record."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from dimly.checking.checks import Checks
+from dimly.checking.events import Copy, digest_of
+from dimly.checking.record import ANSWERS, RECORD
+from dimly.errors import DimlyError, shown, warn
+from dimly.files.writing import check_is_folder, set_aside, write_durably
+from dimly.jobs.inputs import Inputs
+from dimly.jobs.job import Job
+from dimly.jobs.job_file import as_toml, is_as_written, read_job
+from dimly.jobs.stamps import quick_stamp
+from dimly.project.job_edits import edit_event, note_job
+from dimly.project.names import JOB, SUMMARY
+from dimly.project.status import job_table
+
+# Seconds between two tries for a lock.
+_POLL = 0.005
+
+
+class Folder:
+    """A folder has two locks.
+
+    `changing` guards the job, the record and the results, and is held only for the moment of a write. So the review
+    page never waits for a fit. `taking_turn` is held for a whole command, so that commands run one after the other.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.job_file = path, path / JOB
+        self._lock, self._turn = (FileLock(path.absolute() / name) for name in (".dimly.lock", ".dimly-turn.lock"))
+        # The inputs that were last read from the job file, or why they could not be; and the files' state then.
+        self._cached: Inputs | DimlyError | None = None
+        self._cached_job, self._cached_stamps = Job(), list[str]()
+        self._cached_text = b""
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Hold the lock on the job, the record and the results. The same thread may take it again."""
+        with self._holding(self._lock):
+            yield
+
+    @contextmanager
+    def taking_turn(self, when_busy: Callable[[str], None]) -> Iterator[None]:
+        """Wait for other commands on this folder to end. A command that fails leaves no new folder or lock behind."""
+        check_is_folder(self.path)
+        places = self.path.absolute(), *self.path.absolute().parents
+        new_folders = list(takewhile(lambda place: not place.exists(), places))
+        new_locks = [path for lock in (self._lock, self._turn) if not (path := Path(lock.lock_file)).exists()]
+        try:
+            with self._holding(self._turn, lambda: when_busy(f"Waiting for another command on {self.path} to end.")):
+                for leftover in self.path.glob(".dimly-" + "[0-9a-f]" * 8):
+                    shutil.rmtree(leftover, ignore_errors=True)
+                yield
+        except BaseException:
+            with suppress(OSError):
+                for path in new_locks:
+                    path.unlink(missing_ok=True)
+                for path in new_folders:
+                    path.rmdir()
+            raise
+
+    @contextmanager
+    def _holding(self, lock: BaseFileLock, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
+        try:
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                when_busy()
+                lock.acquire(poll_interval=_POLL)
+        except OSError as error:
+            raise DimlyError(
+                f"Cannot write to {self.path}: {error.strerror}. Check the folder and its space."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def job_text(self) -> bytes:
+        """Return the job file's content, which is empty where there is none."""
+        return self.job_file.read_bytes() if self.job_file.is_file() else b""
+
+    def job(self) -> Job | None:
+        """Return the job as its file has it now."""
+        return read_job(self.job_file) if self.job_file.is_file() else None
+
+    def read_inputs(self, job: Job, may_lack_labels: bool = False) -> Inputs:
+        """Read a job's files and this folder's record. A record that has gone missing is named."""
+        record = self.path / RECORD
+        if not record.exists() and job_table(self.job_text()).get("record") == RECORD:
+            if not (job.source or may_lack_labels or (self.path / ANSWERS).exists()):
+                raise DimlyError(f"{record} is missing, and it held all that was known of the labels. Restore it.")
+            warn(
+                f"{record} is missing. Answers, their chances and kept keywords are restored from its copies, but a "
+                "language model's replies, forgotten rows and the proof of a goal are not. Restore it, if you can."
+            )
+        return Inputs(job, self.path, may_lack_labels)
+
+    def inputs(self) -> Inputs:
+        """Return the inputs of the folder's own job. They are read again only once a file or the job has changed."""
+        text = self.job_text()
+        job = self._cached_job if text and text == self._cached_text else read_job(self.job_file)
+        stamps = self._stamps(job)
+        is_same_but_for_goal = self._cached_job.with_keys(goal=job.goal) == job and stamps == self._cached_stamps
+        if is_same_but_for_goal and isinstance(self._cached, Inputs):
+            self._cached.job = self._cached.job.with_keys(goal=job.goal)
+        elif not (is_same_but_for_goal and text == self._cached_text):
+            try:
+                self._cached = self.read_inputs(job)
+            except DimlyError as error:
+                self._cached = error
+        self._cached_job, self._cached_stamps, self._cached_text = job, stamps, text
+        if not isinstance(self._cached, Inputs):
+            raise DimlyError(str(self._cached and self._cached.message))
+        return self._cached
+
+    def _stamps(self, job: Job) -> list[str]:
+        # A new summary means that a command has ended, which may have brought replies or forgotten rows.
+        return [quick_stamp(path) for path in (*job.inputs, self.path / SUMMARY)]
+
+    def change_job(self, edit: Callable[[Job], Job], gone: str | None = None) -> None:
+        """Apply an edit to the job file as it is now, once the new job is known to work without the class `gone`."""
+        with self.changing():
+            inputs, before = self.inputs(), self._cached_job
+            job = edit(before)
+            stamps = self._stamps(job)
+            inputs = inputs if before.with_keys(goal=job.goal) == job else self.read_inputs(job)
+            job.check_aims(classes := inputs.classes(inputs.checks.history))
+            if gone in classes:
+                raise DimlyError(f"{self.job_file} names {shown(gone)} itself. Change it there, and fit again.")
+            with self.appending(inputs) as checks:
+                note_job(checks.history, self.path, before)
+                checks.history.add(edit_event(before, job))
+            if not is_as_written(self.job_file):
+                set_aside(self.job_file, keep=True)
+            write_durably(self.job_file, as_toml(job, self.path).encode())
+            self._cached, self._cached_job, self._cached_stamps, self._cached_text = inputs, job, stamps, b""
+
+    @contextmanager
+    def appending(self, inputs: Inputs) -> Iterator[Checks]:
+        """Yield the record over these rows. What is added is on the disk when this ends, and the copies follow it."""
+        with self.changing():
+            with inputs.record.appending() as history:
+                if history.forgotten_ids - inputs.checks.history.forgotten_ids:
+                    raise DimlyError(f"Rows of {self.path} have just been forgotten. Try again.")
+                edited = inputs.copies.take_in_edits(checks := inputs.latest_checks(history))
+                yield checks
+            try:
+                with inputs.record.appending() as history:
+                    # An editor may have saved between the two transactions.
+                    edited += inputs.copies.take_in_edits(checks := inputs.latest_checks(history))
+                    self._write_copies(inputs, checks, edited)
+            except (DimlyError, OSError) as error:
+                warn(f"{getattr(error, 'message', error)} Nothing is lost: {inputs.record.path} has every answer.")
+
+    def _write_copies(self, inputs: Inputs, checks: Checks, edited: list[str]) -> None:
+        """Write the record's copies anew. What a person has saved there is first set aside."""
+        for name, data in inputs.copies.contents(checks):
+            path = self.path / name
+            if not path.exists() or path.read_bytes() != data:
+                if name in edited:
+                    set_aside(path, keep=True)
+                write_durably(path, data)
+            if inputs.copies.was_edited(checks.history, name):
+                checks.history.add(Copy(name, digest_of(data), time.time()))

@@ -1,0 +1,144 @@
+"""The files that a run writes."""
+
+import json
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Array
+from dimly.diagnosis.accuracy.by_batch import Batches
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.multilabel import MultiLabelDiagnosis
+from dimly.estimators.base import WeakEstimator
+from dimly.estimators.predictions import Predictions
+from dimly.files.writing import records, write_table
+from dimly.jobs.dataset import Dataset, beside
+from dimly.progress import logger
+from dimly.project.names import CHECKS, METHODS, MODEL, PREDICTIONS, REPORT, RESULTS, SUMMARY
+from dimly.report.page import write_report
+from dimly.version import __version__
+
+MAX_REVIEW_LINES = 100_000
+
+
+def write_model(model: WeakEstimator[Any], ids: Sequence[str], kinds: dict[str, str], stage: Path) -> dict[str, Any]:
+    """Write `model.dimly`, and return what `summary.json` should say of it."""
+    model.state_ = replace(model.state_, id_columns=tuple(ids))
+    model.save(stage / MODEL)
+    return {
+        "version": __version__,
+        "model": model.model_,
+        "blend": [{"model": recipe.model, "weight": recipe.weight} for recipe in model.state_.recipes],
+        "alpha": model.alpha_,
+        "principle": model.principle_,
+        "converged": bool(model.converged_),
+        "classes": model.state_.classes,
+        "features": kinds,
+    }
+
+
+def write_fit(
+    model: WeakEstimator[Any],
+    dataset: Dataset,
+    X: Any,
+    kinds: dict[str, str],
+    stage: Path,
+    accepted: Array,
+    diagnosis: Any = None,
+) -> dict[str, Any]:
+    """Write the model and `predictions.csv`, and return their part of the summary. A diagnosis may accept more rows."""
+    model, n_rows = copy(model), len(dataset.table)
+    kept = {name: getattr(model.state_, name)[:n_rows] for name in ("probabilities", "posterior")}
+    if isinstance(diagnosis, Diagnosis):
+        model.state_, accepted = diagnosis.with_thresholds(model.state_, dataset.current_rows), diagnosis.accepted
+    model.state_ = state = replace(model.state_, conventions=dataset.table.conventions, **kept)
+    tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
+    if isinstance(diagnosis, Diagnosis):
+        unfamiliar = diagnosis.unfamiliar
+    else:
+        unfamiliar = np.zeros(n_rows, dtype=bool) if X is None else state.unfamiliar(X[:n_rows])
+    frame = Predictions(state.target, [*tables.values()][-1], tables, accepted[:n_rows], unfamiliar).table()
+    write_table(beside(dataset.id_frame(), frame), stage / PREDICTIONS)
+    files = {str(table.path): table.notes for table in dataset.files}
+    counts: dict[str, Any] = {"rows": n_rows, "unfamiliar": int(unfamiliar.sum())}
+    if model.get_params().get("other") is not None:
+        counts["other"] = {"class": model.other, "rows": int(np.sum(frame["label"] == model.other))}
+    return write_model(model, dataset.ids, kinds, stage) | counts | {"files": files}
+
+
+def write_summary(summary: dict[str, Any], stage: Path) -> list[str]:
+    """Write `summary.json`, and return the names of all the staged results."""
+    (stage / SUMMARY).write_text(json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n", "utf-8")
+    return [name for name in RESULTS if (stage / name).exists()]
+
+
+def write_diagnosis(
+    diagnosis: Diagnosis | MultiLabelDiagnosis,
+    dataset: Dataset,
+    stage: Path,
+    notes: Sequence[str] = (),
+    batches: Batches | None = None,
+    estimated: str = "",
+) -> dict[str, Any]:
+    """Write the tables and `report.html`, and return what `summary.json` should hold."""
+    summary = {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
+    tables = {"annotators.csv": diagnosis.annotators, "rules.csv": diagnosis.rules}
+    extras = dict[str, Any]()
+    suspects = diagnosis.suspects.head(MAX_REVIEW_LINES)
+    if isinstance(diagnosis, Diagnosis):
+        logger.info("Finding class shares and their intervals")
+        by = dataset.job.by or (["kind"] if dataset.job.margins else [])
+        shares = {
+            name: diagnosis.shares(dataset.table.keys([name])) for name in by if diagnosis.has_shares or dataset.job.by
+        }
+        diagnosis.judgement = diagnosis.leading_with_shares(shares.values())
+        districts = diagnosis.districts(dataset.table.keys(["kind"])) if dataset.job.margins else pd.DataFrame()
+        suspects, uncovered = map(diagnosis.with_text, (suspects, diagnosis.uncovered.head(MAX_REVIEW_LINES)))
+        if len(diagnosis.rules):
+            write_table(_with_ids(uncovered, dataset), stage / "uncovered.csv")
+        tables["districts.csv"] = districts
+        write_methods(diagnosis, dataset, stage, estimated)
+        if batches is not None:
+            said = [batches.latest, *batches.comparison]
+            diagnosis.judgement = replace(diagnosis.judgement, news=said)
+            summary |= {
+                "batches": records(batches.table),
+                "against_earlier": json.loads(batches.models.to_json(orient="index")),
+            }
+        extras = {
+            "batches": batches,
+            "districts": districts,
+            "shares": {f"Shares by {name}": table for name, table in shares.items()},
+        }
+        summary |= {
+            name: records(getattr(diagnosis, name)) for name in ("by_class", "acceptance", "sources", "themes")
+        } | {
+            "shares": records(diagnosis.shares()) if diagnosis.has_shares else None,
+            "shares_by": {name: records(table) for name, table in shares.items()},
+            "next": records(_with_ids(diagnosis.next, dataset)),
+        }
+    write_table(_with_ids(suspects, dataset), stage / "review.csv")
+    for name in (name for name in tables if len(tables[name])):
+        write_table(tables[name], stage / name)
+    logger.info("Writing the report")
+    row_names = dataset.table.keys(dataset.ids) if dataset.ids else None
+    write_report(diagnosis, stage / REPORT, title=dataset.table.path.name, row_names=row_names, notes=notes, **extras)
+    return diagnosis.summary() | summary
+
+
+def write_methods(diagnosis: Diagnosis, dataset: Dataset, stage: Path, estimated: str = "") -> None:
+    """Write the files for a paper. `estimated` is a sentence on the estimate that was made."""
+    (stage / METHODS).write_text(diagnosis.methods_with(estimated), "utf-8", "replace")
+    if len(diagnosis.checks):
+        write_table(_with_ids(diagnosis.checks, dataset), stage / CHECKS)
+
+
+def _with_ids(table: Any, dataset: Dataset) -> Any:
+    if not dataset.ids:
+        return table
+    return beside(dataset.id_frame().reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index), table)

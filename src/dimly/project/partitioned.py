@@ -1,0 +1,76 @@
+"""A run on a folder of Parquet files."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from dimly.checking.events import Forgotten
+from dimly.checking.record import RECORD, Record
+from dimly.diagnosis.diagnose import diagnose
+from dimly.errors import DimlyError, on_command_line, recorded_warnings, warn
+from dimly.estimators.classifier import WeakClassifier
+from dimly.jobs.inputs import leaking_columns
+from dimly.jobs.job import Job
+from dimly.jobs.parquet_folder import Output, connected, distributed, fit_arguments, write_predictions
+from dimly.jobs.result import Result, surviving_a_failed_diagnosis
+from dimly.jobs.stamps import stamp
+from dimly.progress import logger
+from dimly.project.estimating import stage_outdated_estimates
+from dimly.project.names import JOB, PARQUET_PREDICTIONS, REPORT
+from dimly.project.outputs import write_model, write_summary
+from dimly.project.status import stamp_of_results
+from dimly.project.turn import Turn
+from dimly.report.page import write_report
+
+
+def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | None = None) -> Result:
+    """Fit on a Dask cluster, write each file's predictions, judge the result on a sample, and publish it."""
+    turn.check_not_overwritten(job)
+    if job.accuracy or job.focus is not None:
+        raise DimlyError("--accuracy and --focus need checks, which a folder of files has none of. Leave them out.")
+    data, history = str(job.data), Record(turn.path / RECORD).read()
+    files = {path: stamp(path) for path in job.inputs}
+    with recorded_warnings() as warnings_so_far, turn.publishing() as (stage, take_lock):
+        arguments = fit_arguments(job, history.of(Forgotten))
+        result = Result(model := cast(WeakClassifier, job.classifier()))
+        turn.listener.parquet_read(data, arguments["read"])
+        with connected(scheduler) as client:
+            X, y = _sample_without_leaks(job, arguments, client)
+            logger.info("Fitting")
+            distributed.fit(model, data, scheduler=client, checkpoint=checkpoint, **arguments)
+            kinds = {name: arguments["read"].kinds[name] for name in arguments["features"]}
+            result.summary = write_model(model, job.id, kinds, stage)
+            logger.info("Writing each row's label")
+            try:
+                place, rows, read = stage / PARQUET_PREDICTIONS, arguments["rows"], arguments["read"]
+                result.summary["rows"] = write_predictions(model, data, place, Output(job.id), rows, client, read)
+                result.written.append(f"{PARQUET_PREDICTIONS}/")
+            except DimlyError as error:
+                warn(f"The fit is saved, but not its rows' labels: {on_command_line(error)}")
+        if job.diagnose and X is not None:
+            logger.info("Judging the result on a sample")
+            with surviving_a_failed_diagnosis():
+                diagnosis = diagnose(model, X, y if arguments["balance"] is None else y + arguments["balance"])
+                write_report(diagnosis, stage / REPORT, title=f"a sample of {Path(data).name}")
+                result.diagnosis, result.summary = (
+                    diagnosis,
+                    result.summary | diagnosis.summary() | {"sample_rows": len(X)},
+                )
+        stage_outdated_estimates(turn.path, None, stage)
+        made_from = stamp_of_results(turn.path, turn.text_of(job), files, history)
+        result.summary |= {"warnings": warnings_so_far(), "inputs": made_from}
+        result.written += [*write_summary(result.summary, stage), JOB]
+        take_lock()
+        turn.stage_job(job, stage)
+    return result
+
+
+def _sample_without_leaks(job: Job, arguments: dict[str, Any], client: Any) -> tuple[Any, Any]:
+    """Return a sample's X and y, and take the columns that give its labels away out of the fit's `arguments`."""
+    if arguments["rows"] is None:
+        return None, None
+    shared = {name: arguments[name] for name in ("features", "rows", "read")}
+    X, y = distributed.sample(str(job.data), scheduler=client, seed=job.seed, **shared)
+    X = X.drop(columns=leaking_columns(X, [y], job))
+    arguments["features"], arguments["read"] = list(X), replace(arguments["read"], keep=job.keep)
+    return X, y

@@ -1,0 +1,174 @@
+"""A run: read the inputs, fit, diagnose, and publish the results."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dimly.checking.checks import Checks
+from dimly.checking.events import PICKED, Event
+from dimly.checking.record import ANSWERS, SHEET, sheet_was_changed
+from dimly.checking.reviewers import agreement_in_words, pairs_of
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.errors import DimlyError, listed, recorded_warnings, warn
+from dimly.estimators.persistence import load
+from dimly.files.writing import set_aside, write_durably
+from dimly.jobs.dataset import placed_in
+from dimly.jobs.goals import goal_of
+from dimly.jobs.inputs import Inputs
+from dimly.jobs.job import Job
+from dimly.jobs.result import Result, fit_and_diagnose, has_exact_label, surviving_a_failed_diagnosis
+from dimly.jobs.sheet import NextSheet, has_rows_to_ask, work_left_in
+from dimly.progress import logger
+from dimly.project.batches import accuracy_by_batch
+from dimly.project.estimating import stage_outdated_estimates, standing_estimate
+from dimly.project.folder import Folder
+from dimly.project.job_edits import note_job
+from dimly.project.names import JOB, MODEL
+from dimly.project.outputs import write_diagnosis, write_fit, write_summary
+from dimly.project.status import read_summary, stamp_of_results
+from dimly.project.turn import Turn
+
+# Warm refits compare the models afresh once there are so many exact labels, and whenever those have doubled.
+_FIRST_SEARCH = 20
+
+
+def run(
+    turn: Turn, job: Job, new_events: Callable[[Inputs], Sequence[Event]] = lambda _: (), quiet: bool = False
+) -> Result:
+    """Fit a job and publish its results, or change nothing.
+
+    `new_events` gives what the command adds to the record. With `quiet`, the listener knows the inputs already.
+    """
+    turn.check_not_overwritten(job)
+    with recorded_warnings() as warnings_so_far:
+        with turn.publishing() as (stage, take_lock):
+            logger.info("Reading")
+            inputs = turn.folder.read_inputs(job)
+            inputs.checks.history.add(*(events := new_events(inputs)))
+            if not quiet:
+                turn.listener.table_read(inputs.dataset, inputs.kinds, inputs.y)
+            result = fit_and_diagnose(inputs, inputs.checks, job.classifier(), judge=job.diagnose)
+            if unused := result.model.state_.encoder.unused:
+                turn.listener.note(
+                    f"Not used, since they are constant or only repeat the groups' make-up: {listed(unused)}"
+                )
+            sheet = _stage_results(result, inputs, stage)
+            stage_outdated_estimates(turn.path, inputs, stage)
+            kept, history = inputs.resolved_job, inputs.checks.history
+            files = {path: inputs.file_stamps[path] for path in kept.inputs}
+            stamp = stamp_of_results(turn.path, turn.text_of(kept), files, history, inputs.digest(history))
+            result.summary |= {"warnings": warnings_so_far(), "inputs": stamp}
+            result.written = [*write_summary(result.summary, stage), JOB]
+            take_lock()
+            next_sheet = _record_the_run(turn, inputs, events, sheet, stage)
+        result.written += _put_out_sheet(turn.folder, inputs, next_sheet)
+    return result
+
+
+def _stage_results(result: Result, inputs: Inputs, stage: Path) -> NextSheet | None:
+    """Write all results but the summary, and pick the next sheet's rows."""
+    dataset, history, labelled, sheet = inputs.dataset, inputs.checks.history, result.labelled, None
+    notes = [*(labelled.sentences if labelled else ()), *_notes_on_reviewers(inputs)]
+    diagnosis, result.diagnosis, judged = result.diagnosis, None, dict[str, Any]()
+    with placed_in(dataset.table), surviving_a_failed_diagnosis():
+        if diagnosis is not None:
+            if not labelled and (goal := goal_of(inputs, inputs.checks)):
+                diagnosis.judgement = goal.progress(diagnosis.standing).told_in(diagnosis.judgement)
+            batches = accuracy_by_batch(dataset, diagnosis) if isinstance(diagnosis, Diagnosis) else None
+            judged = write_diagnosis(diagnosis, dataset, stage, notes, batches, standing_estimate(inputs))
+            result.diagnosis = diagnosis
+        if has_rows_to_ask(inputs):
+            sheet = NextSheet(inputs, result.model.state_, result.diagnosis)
+    is_exact = has_exact_label(inputs.y, len(inputs.rows))
+    result.summary = write_fit(result.model, dataset, inputs.X, inputs.kinds, stage, is_exact, result.diagnosis)
+    whys = [history.why(key) for key, label in history.labels.items() if label]
+    result.summary |= {"answers": {"all": len(whys), "picked": whys.count(PICKED)}, "notes": notes}
+    result.summary |= ({"labelling": labelled.summary} if labelled else {}) | judged
+    return sheet
+
+
+def _notes_on_reviewers(inputs: Inputs) -> list[str]:
+    pairs = pairs_of(inputs.checks.history, inputs.renamed)
+    if count := sum(pair.is_open for pair in pairs):
+        warn(f"Reviewers disagree on {count:,} row(s). The first answer counts, until you settle them in dimly review.")
+    return agreement_in_words(pairs)
+
+
+def _record_the_run(
+    turn: Turn, inputs: Inputs, events: Sequence[Event], sheet: NextSheet | None, stage: Path
+) -> bytes | None:
+    """Under the lock: stage the job, record what the run has taken in, and draw the next sheet.
+
+    It returns the sheet's content, which is empty if there is none, and None if the last sheet must stay.
+    """
+    job = turn.stage_job(inputs.resolved_job, stage)
+    if inputs.dataset.people is not None:
+        return None
+    with turn.folder.appending(inputs) as checks:
+        inputs.bring(checks)
+        checks.history.add(*events)
+        for noted in (turn.folder.job(), job):
+            note_job(checks.history, turn.path, noted)
+        data = _next_sheet(inputs, checks, sheet)
+    if checks.history.labels != inputs.checks.history.labels:
+        warn(f"Answers came in while this fit ran. They are kept. To use them, run: dimly update {turn.path}")
+    return data
+
+
+def _next_sheet(inputs: Inputs, checks: Checks, sheet: NextSheet | None) -> bytes | None:
+    path = inputs.folder / SHEET
+    if sheet_was_changed(inputs.folder, checks.history) and (work := work_left_in(path, inputs, checks.history)):
+        warn(f"{path} has {work}")
+        return None
+    return sheet.put_out(checks) if sheet else b""
+
+
+def _put_out_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[str]:
+    """Replace the last sheet, and return the names of the files for answers. A changed sheet moves to `earlier`."""
+    history, path = inputs.record.read(), folder.path / SHEET
+    try:
+        if data is not None and sheet_was_changed(folder.path, history):
+            set_aside(path)
+        if data:
+            write_durably(path, data)
+        elif data is not None:
+            path.unlink(missing_ok=True)
+    except (OSError, DimlyError):
+        warn(f"{path} cannot be replaced. Its answers are kept. Close it, and run: dimly update {folder.path}")
+        data = None
+    return [name for name, is_written in ((ANSWERS, history.given), (SHEET, data)) if is_written]
+
+
+class WarmRuns:
+    """Quick runs that go on from the last fit, and write nothing. They feed the review page."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._model: Any = None
+        self._n_exact_at_search = 0
+
+    def run(self) -> Result:
+        """Fit the job and the record as they are now. The first run takes the saved model, if that is up to date."""
+        inputs = self._folder.inputs()
+        checks, model, is_fitted = inputs.latest_checks(), inputs.job.classifier(), False
+        n_exact = int(np.sum(inputs.own_evidence(checks.history).exact_labels() >= 0))
+        n_answers = sum(map(bool, checks.labels.values()))
+        if self._model is None:
+            self._n_exact_at_search, saved = n_exact, self._saved_model(model)
+            made_from = read_summary(self._folder.path).get("inputs", {}).get("digest")
+            is_current = saved is not None and made_from == inputs.digest(checks.history)
+            is_fitted = is_current and len(saved.posterior_) == len(inputs.y)
+        elif n_exact + n_answers >= max(2 * self._n_exact_at_search, _FIRST_SEARCH):
+            self._n_exact_at_search, saved = n_exact + n_answers, None
+        else:
+            saved = self._model
+        if type(saved) is type(model) and hasattr(saved, "state_"):
+            model.state_ = saved.state_
+        self._model = model
+        return fit_and_diagnose(inputs, checks, model, is_fitted)
+
+    def _saved_model(self, model: Any) -> Any:
+        path = self._folder.path / MODEL
+        return saved if path.exists() and type(saved := load(path)) is type(model) else None

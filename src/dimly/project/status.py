@@ -1,0 +1,167 @@
+"""`Status`: where a project stands. It reads no table and fits nothing, so it is quick at any size."""
+
+import json
+import os
+import shlex
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dimly.checking.events import Answer, Asked, Copy, Forgotten, Keyword, Sheet, digest_of
+from dimly.checking.history import History
+from dimly.checking.record import ANSWERS, KEPT_KEYWORDS, RECORD, SHEET, Record, sheet_was_changed
+from dimly.errors import DimlyError, counted, listed
+from dimly.jobs.stamps import stamp
+from dimly.project.names import ESTIMATES, JOB, MODEL, OUTDATED_ESTIMATES, SUMMARY
+
+
+@dataclass(frozen=True, repr=False)
+class Status:
+    """What `Project.status` returns. `Project` has an example. Printed, it says all in words.
+
+    Attributes
+    ----------
+    verdict : The last run's result and its accuracy, and its advice, as sentences.
+    contents : What the folder holds.
+    changes : What has changed since the last run.
+    is_out_of_date : Whether anything has.
+    next_command : The command to run next.
+    """
+
+    verdict: list[str]
+    contents: list[str]
+    changes: list[str]
+    next_command: str
+
+    @property
+    def is_out_of_date(self) -> bool:
+        return bool(self.changes)
+
+    def __repr__(self) -> str:
+        state = ["The results are out of date:", *(f"- {change}" for change in self.changes)]
+        lines = [*self.verdict, f"The folder holds {'; '.join(self.contents)}."]
+        return "\n".join([*lines, *(state if self.changes else ["The results are up to date."]), self.next_step])
+
+    @property
+    def next_step(self) -> str:
+        return f"Next command: {self.next_command}"
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Return the content of `summary.json`, which is empty where no run has ended."""
+    path = folder / SUMMARY
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise DimlyError(f"{path} is damaged. Delete it, and run: dimly update {folder}") from error
+
+
+def stamp_of_results(
+    folder: Path, job_text: bytes | None, files: dict[Path, str], history: History, digest: str = ""
+) -> dict[str, Any]:
+    """Return what results were made from, for `summary.json`. A clustering is made from no job file."""
+    return {
+        "job": job_text and _job_digest(job_text),
+        "files": {_seen_from(folder, path): file_stamp for path, file_stamp in files.items()},
+        "events": history.counts(),
+        "digest": digest,
+    }
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    is_on_one_drive = path.resolve().drive == folder.resolve().drive
+    return Path(os.path.relpath(path.resolve(), folder.resolve()) if is_on_one_drive else path.resolve()).as_posix()
+
+
+def job_table(text: bytes) -> dict[str, Any]:
+    """Return a job file's keys, unchecked."""
+    try:
+        return tomllib.loads(text.decode("utf-8-sig", "replace"))
+    except tomllib.TOMLDecodeError:
+        return {"unreadable": digest_of(text)}
+
+
+def _job_digest(text: bytes) -> str:
+    """Return a digest of a job file that its comments and layout do not change."""
+    return digest_of(json.dumps(job_table(text), sort_keys=True, default=str).encode())[:32]
+
+
+def status(folder: Path) -> Status:
+    """Return the last verdict, the folder's contents, what has changed since, and the command to run next."""
+    summary, record = read_summary(folder), Record(folder / RECORD)
+    job_text = (folder / JOB).read_bytes() if (folder / JOB).is_file() else b""
+    if not (summary or job_text or record.path.exists()):
+        raise DimlyError(
+            f"{folder} holds no dimly project. Start one with dimly fit or dimly label, and --out {folder}."
+        )
+    history, counts = record.read_only(Answer, Keyword, Sheet, Copy, Forgotten), record.count()
+    events = {kind.outdates_as: count for kind, count in counts.items() if kind.outdates_as}
+    changes = list(_changes(folder, summary, job_text, history, events))
+    verdict = [*summary.get("lead", ["The last fit was not judged."] if summary else []), *summary.get("advice", [])]
+    contents = _contents(folder, summary, job_table(job_text), history, counts.get(Asked, 0))
+    return Status(verdict, contents, changes, _next_command(folder, summary, bool(changes)))
+
+
+def _changes(
+    folder: Path, summary: dict[str, Any], job_text: bytes, history: History, events: dict[str, int]
+) -> Iterator[str]:
+    """Yield a phrase for each input that differs from what the results were made from."""
+    if not summary or "inputs" not in summary:
+        yield "an earlier dimly wrote them, and did not note their inputs" if summary else "no run has ended"
+        return
+    made_from = summary["inputs"]
+    for name, file_stamp in made_from["files"].items():
+        if (now := stamp(folder / name)) != file_stamp:
+            yield f"{os.path.normpath(folder / name)} {'has changed' if now else 'is missing'}"
+    if made_from["job"] is None:
+        return
+    if made_from["job"] != _job_digest(job_text):
+        yield f"{folder / JOB} {'has changed' if job_text else 'is missing'}"
+    if not (folder / RECORD).exists() and "record" in job_table(job_text):
+        yield f"{folder / RECORD} is missing"
+        return
+    if new := [what for what in events | made_from["events"] if events.get(what) != made_from["events"].get(what)]:
+        yield f"there are new {', '.join(new)}"
+    if sheet_was_changed(folder, history):
+        yield f"{folder / SHEET} has been filled in or changed"
+    for name in (ANSWERS, KEPT_KEYWORDS):
+        path, copies = folder / name, history.copies[name]
+        now = digest_of(path.read_bytes()) if path.exists() else ""
+        # Deleting the answers' copy changes nothing, but deleting the keywords' takes them back.
+        if now != (copies[-1].digest if copies else "") and (now or (name == KEPT_KEYWORDS and history.keywords)):
+            yield f"{path} has been edited"
+
+
+def _contents(
+    folder: Path, summary: dict[str, Any], job: dict[str, Any], history: History, n_replies: int
+) -> list[str]:
+    classes, n_batches = summary.get("classes", []), len(job.get("batches", ()))
+    kind = "cluster" if "cluster_sizes" in summary else "class"
+    rows = f"{counted(summary.get('rows', 0), 'row')} in {len(classes):,} {kind}{'es' if kind == 'class' else 's'}"
+    found = {
+        rows + (f" ({listed(classes)})" if kind == "class" else ""): classes,
+        f"{n_batches:,} added batch{'es' * (n_batches != 1)}": n_batches,
+        counted(n_answers := sum(map(bool, history.labels.values())), "answer"): n_answers or classes,
+        f"{n_replies:,} {'reply' if n_replies == 1 else 'replies'} from a language model": n_replies,
+        counted(len(history.keywords), "kept keyword"): history.keywords,
+        f"the ids of {counted(len(history.forgotten_ids), 'forgotten row')}": history.forgotten_ids,
+        "a goal": job.get("goal"),
+    }
+    if (estimates := folder / ESTIMATES[0]).exists():
+        is_outdated = OUTDATED_ESTIMATES.encode() in estimates.read_bytes().partition(b"\n")[0]
+        found["estimates" + " from before the last fit, which dimly estimate renews" * is_outdated] = True
+    return [text for text, is_there in found.items() if is_there] or ["no results"]
+
+
+def _next_command(folder: Path, summary: dict[str, Any], is_out_of_date: bool) -> str:
+    place = shlex.quote(str(folder))
+    if "cluster_sizes" in summary and is_out_of_date:
+        return f"dimly cluster DATA -k {len(summary['cluster_sizes'])} --out {place}"
+    if is_out_of_date:
+        return f"dimly update {place}" if (folder / JOB).is_file() else f"dimly label ... --out {place}, as before"
+    is_done = any(line.startswith("Next: use") for line in summary.get("advice", ()))
+    if (folder / SHEET).exists() and not is_done and "cluster_sizes" not in summary:
+        return f"dimly review {place}"
+    return f"dimly predict {shlex.quote(str(folder / MODEL))} DATA --out FILE"

@@ -1,0 +1,63 @@
+"""`update`: bring a folder's results up to date, with any new rows, votes or answers, or without forgotten rows."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from dimly.errors import DimlyError, shown, suggestion
+from dimly.jobs.job import Job
+from dimly.jobs.keys import ReadKeys
+from dimly.jobs.options import job_from
+from dimly.jobs.result import Result
+from dimly.project import forgetting, running
+from dimly.project.batches import adding_batch
+from dimly.project.turn import Turn
+
+
+def run_any(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Any = None, quiet: bool = False) -> Result:
+    """Run a job in this process, or on a Dask cluster if its rows are a folder of Parquet files."""
+    if scheduler is None and checkpoint is None and not job.is_partitioned:
+        return running.run(turn, job, quiet=quiet)
+    from dimly.project import partitioned
+
+    return partitioned.run(turn, job, scheduler or None, checkpoint)
+
+
+def update(turn: Turn, data: Any, votes: Any, answers: Any, forget: Any, reading: dict[str, Any]) -> Result:
+    """Erase the rows to `forget`, add the new rows of `data`, and run. `reading` says how `data` is read."""
+    _check_reading(reading, data)
+    job = job_from({"answers": answers, "votes": votes if data is None else ()}, turn.own_job())
+    if forget is not None:
+        if data is not None:
+            raise DimlyError("Forget rows and add rows in two updates, one after the other.")
+        forgetting.forget(turn, job, forget)
+    if data is None:
+        return run_any(turn, job)
+    files = [Path(name) for name in ([votes] if isinstance(votes, str | os.PathLike) else votes)]
+    with _as_file(data) as path, adding_batch(turn, job, path, files, job_from(reading)) as job:
+        return running.run(turn, job)
+
+
+def _check_reading(reading: dict[str, Any], data: Any) -> None:
+    known = ["where", *ReadKeys.model_fields]
+    for name in (name for name, value in reading.items() if value not in (None, ())):
+        if name not in known:
+            raise DimlyError(f"update has no option {shown(name)}. {suggestion(name, known)} For others, use fit.")
+        if data is None:
+            raise DimlyError(f"--{name.replace('_', '-')} says how to read DATA, and there is none. Leave it out.")
+
+
+@contextmanager
+def _as_file(data: Any) -> Iterator[Path]:
+    """Yield a file's own path, or that of a temporary file with a data frame's rows."""
+    if not isinstance(data, pd.DataFrame):
+        yield Path(data)
+        return
+    with TemporaryDirectory() as folder:
+        data.rename(columns=str).to_parquet(path := Path(folder, "rows.parquet"), index=False)
+        yield path
