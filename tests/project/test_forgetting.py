@@ -144,3 +144,23 @@ def test_cached_vectors_are_erased(rows, tmp_path, monkeypatch):
     dimly.Project("out").update(forget=["0003"])
     erased = before.keys() - cached().keys()
     assert len(erased) == 2 and not any(key in Path("cache/vectors.sqlite").read_bytes() for key in erased)
+
+
+def test_a_data_frame_names_the_rows_to_forget(rows):
+    run(QUICK)
+    project = dimly.Project("out")
+    with pytest.raises(dimly.DimlyError, match="no column 'id'"):
+        project.update(forget=rows[["text"]][12:14])
+    project.update(forget=rows[12:14])
+    assert ids() == rows["id"][:120].drop([12, 13]).tolist() and "case0012x" not in stored_text()
+
+
+def test_a_batch_of_another_table_and_a_sheet_saved_beside_the_first_are_erased_too(rows):
+    run(QUICK)
+    run("update out new.csv")
+    rows[160:].rename(columns={"id": "ref"}).to_csv("other.csv", index=False)
+    run(QUICK.replace("rows.csv", "other.csv --id ref"))
+    sheet = read_text_table("out/to_label.csv")
+    sheet.to_csv("out/to_label (1).csv", index=False)
+    dimly.Project("out").update(forget=["0125", sheet["ref"][0]])
+    assert "case0125x" not in stored_text() and f"case{sheet['ref'][0]}x" not in stored_text()

@@ -1,5 +1,6 @@
 """Commands in sequence on one folder lose nothing, and count nothing twice."""
 
+import shutil
 import subprocess
 import sys
 import threading
@@ -354,3 +355,60 @@ def test_an_interrupted_command_changes_nothing(command, monkeypatch):
     with pytest.raises(SystemExit):
         run(command)
     assert files_in("out") == before
+
+
+def test_a_part_with_corrections_is_not_offered_as_the_whole_table(rows, capsys):
+    run(QUICK)
+    run("update out new.csv")
+    rows[120:165].replace({rows["text"][121]: "a corrected text"}).to_csv("new.csv", index=False)
+    run("update out new.csv")
+    said = capsys.readouterr().out
+    assert "put the corrected rows into rows.csv" in said and "dimly fit new.csv" not in said
+
+
+def test_votes_under_another_spelling_of_their_path_are_the_same_votes(rows):
+    for name in ("first", "second"):
+        rows[:120].assign(worker=name, label=rows["text"].map(topic_of))[["id", "worker", "label"]].to_csv(
+            f"{name}.csv", index=False
+        )
+    run("fit --votes first.csv --no-diagnose --out out")
+    for spelling in ("second.csv", "./second.csv", Path("second.csv").resolve()):
+        run(f"update out --votes {spelling}")
+    assert Path("out/job.toml").read_text().count("second.csv") == 1
+
+
+def test_a_fit_into_another_folder_copies_the_batches(rows):
+    run(QUICK)
+    rows[120:160].assign(worker="w", label="login")[["id", "worker", "label"]].to_csv("crowd.csv", index=False)
+    run("update out new.csv --votes crowd.csv")
+    for _ in range(2):
+        run("fit --job out/job.toml --out copy")
+    dimly.Project("out").update(forget=["0125"])
+    shutil.rmtree("out")
+    run("update copy")
+    assert ids("copy") == rows["id"][:160].tolist() and len(list(Path("copy/batches").rglob("*.*"))) == 2
+
+
+def test_batches_follow_a_renamed_table_and_a_moved_folder():
+    run(QUICK)
+    run("update out new.csv")
+    Path("rows.csv").rename("renamed.csv")
+    assert "once the missing file is back" in dimly.Project("out").status().next_command
+    run(again := QUICK.replace("rows.csv", "renamed.csv"))
+    Path("deep").mkdir()
+    Path("out").rename("deep/out")
+    run(again.replace("--out out", "--out deep/out"))
+    assert len(ids("deep/out")) == 160
+
+
+def test_ids_that_come_after_a_batch_must_cover_its_rows(rows):
+    rows[:120][["text"]].to_csv("rows.csv", index=False)
+    rows[120:160][["text"]].to_csv("new.csv", index=False)
+    run(QUICK)
+    run("update out new.csv")
+    rows[:120].to_csv("rows.csv", index=False)
+    with pytest.raises(dimly.DimlyError, match=r"Append them to rows\.csv"):
+        dimly.Project("out").fit(id="id")
+    rows[:160].to_csv("rows.csv", index=False)
+    dimly.Project("out").fit(id="id")
+    assert ids() == rows["id"][:160].tolist()

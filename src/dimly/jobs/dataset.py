@@ -122,6 +122,11 @@ class Dataset:
                     f"it lacks{which} count as deleted. To keep them, add them again with dimly update."
                 )
             return batch.take(np.zeros(0, dtype=int))
+        if self.job.id and len(batch) and not is_named:
+            raise DimlyError(
+                f"The rows of {name} were added without the column {listed(self.ids)}. Append them to {table.path}, "
+                "each with an id. The table then takes the batch's place."
+            )
         if not is_named:
             return batch
         self.superseded += [Superseded(*place, ids[is_held].tolist())] if is_held.any() else []

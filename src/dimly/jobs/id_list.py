@@ -1,9 +1,11 @@
 """A list of ids, as people write one: a line for each with or without a header, or a table that has the id columns."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from dimly.errors import DimlyError, listed
 from dimly.files import ReadOptions, read_table
@@ -12,10 +14,15 @@ from dimly.files.writing import from_inert
 
 
 def read_ids(given: Any, id_columns: Sequence[str]) -> list[str]:
-    """Return the distinct ids in a file or in a list, as `id_texts` writes them."""
+    """Return the distinct ids in a file, a data frame or a list, as `id_texts` writes them."""
     if isinstance(given, str | os.PathLike):
         lines = _lines_of(Path(given), id_columns)
     else:
+        if isinstance(given, pd.DataFrame):
+            if not set(id_columns) <= set(given.columns):
+                raise DimlyError(f"The rows to forget have no column {listed(id_columns)}. Add it, or list the ids.")
+            given = given[list(id_columns)].itertuples(index=False)
+        given = given if isinstance(given, Iterable) else [given]
         lines = [[as_text(cell) for cell in (ids if isinstance(ids, tuple | list) else [ids])] for ids in given]
     if any(len(line) != len(id_columns) or not all(line) for line in lines):
         raise DimlyError(f"Each row to forget needs a value for {listed(id_columns)}. Complete the list.")

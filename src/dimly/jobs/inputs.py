@@ -233,6 +233,11 @@ class Inputs:
             table.notes.append(
                 f"{len(moved):,} answered row(s) have other ids now. Their answers go with their content"
             )
+        if moved and (n_forgotten := len(self.dataset.unfiltered) - len(self.dataset.kept)):
+            warn(
+                f"Ids have moved in {table.path}, and {n_forgotten:,} row(s) are left out because they have a "
+                "forgotten id. If those are other rows now, give them ids that were never used."
+            )
         if replaced := [
             key for key in checks.departed if self.rows.with_ids(checks.history.rows[key].ids) >= 0 and not moved
         ]:

@@ -46,9 +46,11 @@ def unseen_rows(inputs: Inputs, table: Table) -> Table:
     if changed := [
         name for name in compared if np.any((places >= 0) & (table.keys([name]) != own.keys([name])[places]))
     ]:
+        folder, is_whole = inputs.folder, np.isin(np.arange(len(own)), places).all()
+        fix = f"run: dimly fit {table.path} --job {folder / 'job.toml'} --out {folder}"
+        fix = fix if is_whole else f"put the corrected rows into {inputs.job.data}, and run: dimly update {folder}"
         warn(
-            f"Rows that the job has already differ in {listed(changed)}, and stay as they were. To replace them, run: "
-            f"dimly fit {table.path} --job {inputs.folder / 'job.toml'} --out {inputs.folder}"
+            f"Rows that the job has already differ in {listed(changed)}, and stay as they were. To replace them, {fix}"
         )
     return table.take(np.flatnonzero(is_new))
 

@@ -43,10 +43,16 @@ def job_from(flags: dict[str, Any], base: Job | None = None, folders_are_classes
             content[key] = content.get(key, {}) | flags[key] if isinstance(flags[key], dict) else flags[key]
     added = [*_sources(flags), *map(dict, flags["source"])]
     _set_source_keys([*content["source"], *added], flags)
-    content["source"] += [spec for spec in added if spec not in content["source"]]
+    known = list(map(_with_whole_path, content["source"]))
+    content["source"] += [spec for spec in added if _with_whole_path(spec) not in known]
     if is_image_folder(content.get("data")):
         _settle_image_folder(content, folders_are_classes)
     return job_of(content, "the flags")
+
+
+def _with_whole_path(source: Toml) -> Toml:
+    """Return a source's keys with one spelling of its file's path."""
+    return source | {"file": os.path.realpath(source["file"])} if source.get("file") else source
 
 
 def _as_keys(flags: dict[str, Any]) -> Toml:

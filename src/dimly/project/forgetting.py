@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet
 
-from dimly.archive import replacing
 from dimly.checking.answer_files import AnswerFile
 from dimly.checking.checks import Checks
 from dimly.checking.erasure import Erasure
-from dimly.checking.events import Forgotten
+from dimly.checking.events import Batches, Forgotten
 from dimly.checking.history import History
 from dimly.checking.record import ANSWERS, RECORD, SHEET, Record, sheet_was_changed
 from dimly.checking.rows import as_typed, has_ids, id_texts, key_of
@@ -23,8 +21,8 @@ from dimly.errors import DimlyError, listed, shown, warn
 from dimly.estimators.persistence import load
 from dimly.features.hub import erase_vectors, reader_name
 from dimly.features.pictures import Picture
-from dimly.files import ReadOptions, read_table, read_votes
-from dimly.files.exports.stored import is_stored_votes, read_stored_votes, stored_votes
+from dimly.files import read_votes
+from dimly.files.exports.stored import is_stored_votes
 from dimly.files.writing import csv_bytes, from_inert, set_aside, write_durably
 from dimly.jobs.dataset import BATCHES
 from dimly.jobs.id_list import read_ids
@@ -34,6 +32,7 @@ from dimly.jobs.new_batch import votes_by_id
 from dimly.labelling.questions import Questions
 from dimly.labelling.request_files import only_requests, request_paths
 from dimly.project.names import EARLIER, ESTIMATES, PARQUET_PREDICTIONS, RESULTS
+from dimly.project.stored_rows import erase_rows, erase_votes, read_batch, rows_with_ids
 from dimly.project.turn import Turn
 
 # A row's cells by column.
@@ -79,7 +78,7 @@ def forget(turn: Turn, job: Job, given: Any) -> None:
             _erase_from_answers(AnswerFile(path, inputs.rows.columns), inputs, erasure.forgotten)
         events = [erasure.forgotten, *erasure.applied_to(checks.history)]
         inputs.record.rewrite(History(events).events)
-    turn.listener.note(f"Erased {len(ids):,} row(s) from all that {turn.path} holds. Your own files are not changed.")
+    turn.listener.note(f"{turn.path} holds nothing more of {len(ids):,} id(s). Your own files are not changed.")
 
 
 def _check_ids(ids: list[str], inputs: Inputs) -> None:
@@ -110,10 +109,9 @@ def _erasure(inputs: Inputs, checks: Checks, ids: list[str]) -> tuple[Erasure, l
         if (is_wanted[checks.row_of[key]] if checks.row_of[key] >= 0 else "\n".join(row.ids) in wanted)
     }
     known = [history.rows[key].content for key in keys]
-    for stored in (table, *map(_read_batch, _batch_files(inputs.folder))):
-        if set(inputs.dataset.ids) <= set(stored.names):
-            rows = stored.take(np.flatnonzero(has_ids(stored, inputs.dataset.ids, wanted)))
-            known += pd.DataFrame({name: rows.text(name) for name in rows.names}, dtype=object).to_dict("records")
+    for stored in (table, *map(read_batch, _batch_files(inputs.folder))):
+        rows = stored.take(np.flatnonzero(rows_with_ids(stored, _id_columns_of_batches(inputs), wanted)))
+        known += pd.DataFrame({name: rows.text(name) for name in rows.names}, dtype=object).to_dict("records")
     others = table.take(np.flatnonzero(~is_wanted))
     theirs, kept = set[str](), set[str]()
     text_columns = tuple(name for name, kind in inputs.kinds.items() if kind == "text")
@@ -166,28 +164,21 @@ def _batch_files(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"{BATCHES}/*.parquet"))
 
 
-def _read_batch(path: Path) -> Any:
-    return read_table(path, ReadOptions(totals_row=False), keep_empty_rows=True)
+def _id_columns_of_batches(inputs: Inputs) -> list[list[str]]:
+    """Return the job's id columns, and then those of each table that has had batches in this folder."""
+    return [inputs.dataset.ids, *(event.id_columns for event in inputs.checks.history.of(Batches))]
 
 
 def _erase_from_batches(inputs: Inputs, ids: list[str]) -> None:
     """Rewrite the stored rows and votes, those that the job no longer uses included."""
-    id_columns = inputs.dataset.ids
     for path in sorted(inputs.folder.glob(f"{BATCHES}/*/*")):
-        # An older dimly copied a file of votes whole, in its tool's own layout.
-        is_stored = is_stored_votes(path)
-        export = (
-            read_stored_votes(path)
-            if is_stored
-            else votes_by_id(inputs.dataset, read_votes(path, known_columns=id_columns))
-        )
-        is_kept = ~has_ids(export.items, export.key, ids)
-        write_durably(path, stored_votes(export, np.flatnonzero(is_kept)))
+        if is_stored_votes(path):
+            erase_votes(path, ids)
+        else:
+            # An older dimly copied a file of votes whole, in its tool's own layout.
+            erase_votes(path, ids, votes_by_id(inputs.dataset, read_votes(path, known_columns=inputs.dataset.ids)))
     for path in _batch_files(inputs.folder):
-        if set(id_columns) <= set((batch := _read_batch(path)).names):
-            is_kept = ~has_ids(batch, id_columns, ids)
-            with replacing(path) as temporary:
-                pyarrow.parquet.write_table(pyarrow.parquet.read_table(path).filter(is_kept), temporary)
+        erase_rows(path, _id_columns_of_batches(inputs), ids)
 
 
 def _erase_from_requests(folder: Path, erasure: Erasure) -> None:
@@ -200,8 +191,9 @@ def _erase_from_requests(folder: Path, erasure: Erasure) -> None:
 
 
 def _files_of_answers(folder: Path) -> list[Path]:
-    """Return the sheets and the copies of the answers that have been set aside."""
-    return sorted(path for name in (SHEET, ANSWERS) for path in (folder / EARLIER).glob(f"{Path(name).stem}-*.csv"))
+    """Return the sheets and the copies of the answers that have been set aside, and sheets saved beside the first."""
+    earlier = (path for name in (SHEET, ANSWERS) for path in (folder / EARLIER).glob(f"{Path(name).stem}-*.csv"))
+    return sorted([*earlier, *folder.glob(f"{Path(SHEET).stem}?*.csv")])
 
 
 def _erase_from_answers(file: AnswerFile, inputs: Inputs, forgotten: Forgotten) -> None:

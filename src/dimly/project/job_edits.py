@@ -16,6 +16,8 @@ from dimly.jobs.dataset import BATCHES
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import job_of, relative_path
 from dimly.jobs.keys import Toml
+from dimly.jobs.stamps import stamp
+from dimly.project.status import read_summary
 
 _RENAME = "rename "
 # A job without a diagnosis cannot have these. They wait for the next job that has one.
@@ -90,14 +92,24 @@ def with_recorded_changes(job: Job, history: History, folder: Path, current: Job
     return job_of(table, "the flags")
 
 
+def _is_same_table(job: Job, current: Job, folder: Path) -> bool:
+    """Return whether the job's table has the content that was last fitted, as after a renaming or a move."""
+    fitted = read_summary(folder).get("inputs", {}).get("files", {})
+    return bool(job.data) and stamp(Path(str(job.data))) == fitted.get(_batches_of(current, folder).table)
+
+
 def _batch_keys(job: Job, history: History, folder: Path, current: Job | None) -> Toml:
     """Return the job keys that add the batches of this job's table."""
-    if not job.data or (added := _recorded_batches(history, job, folder)) is None:
-        if current is not None and current.batches and not job.batches:
+    added = _recorded_batches(history, job, folder) if job.data else None
+    if added is None and current is not None and current.batches and not job.batches:
+        if _is_same_table(job, current, folder):
+            added = _batches_of(current, folder)
+        else:
             warn(
-                f"The batches in {folder} were added to {current.data}, and are not used with another table. To use "
-                f"them, pass the new table with --job {folder / 'job.toml'} after a fit of the old one."
+                f"The batches in {folder} were added to {current.data}, and are not used with another table. To add "
+                f"one to this table, run: dimly update {folder} {current.batches[0]}"
             )
+    if added is None:
         return {}
     named = {path.resolve() for path in job.inputs}
     files, votes = (

@@ -119,7 +119,7 @@ class Project:
 
         `llm` is a `ChatModel`, a model's name beside its `endpoint`, or a named function from texts to answers.
         `describe` is a file, or a mapping from each class to its description. `prompt` is your own instructions.
-        Without `data` or `job`, the folder's own job is labelled. `dry_run` and `batch` send nothing, and return the
+        Without `data` or `job`, the folder's own rows are labelled. `dry_run` and `batch` send nothing, and return the
         most that asking could cost.
         """
         from dimly.labelling.budget import MAX_REQUESTS, Budget
@@ -152,7 +152,7 @@ class Project:
         """Take in a filled sheet and any changed input, and fit again, as `dimly update` does. Return a `Result`.
 
         `data` is a file or a data frame of new rows, and `votes` are files of votes. `answers` are sheets that were
-        saved elsewhere. `forget` is a file or a list of ids, whose rows are erased from all that dimly has stored.
+        saved elsewhere. `forget` is a file, frame or list of ids, whose rows are erased from all that dimly has stored.
         """
         from dimly.project.updating import update
 

@@ -22,6 +22,7 @@ from dimly.jobs.result import Result, fit_and_diagnose, has_exact_label, survivi
 from dimly.jobs.sheet import NextSheet, has_rows_to_ask, work_left_in
 from dimly.progress import logger
 from dimly.project.batches import accuracy_by_batch
+from dimly.project.borrowed_batches import copying_borrowed_batches
 from dimly.project.estimating import stage_outdated_estimates, standing_estimate
 from dimly.project.folder import Folder
 from dimly.project.job_edits import note_job
@@ -43,7 +44,7 @@ def run(
     """
     turn.check_not_overwritten(job)
     with recorded_warnings() as warnings_so_far:
-        with turn.publishing() as (stage, take_lock):
+        with copying_borrowed_batches(job, turn.path) as job, turn.publishing() as (stage, take_lock):
             logger.info("Reading")
             inputs = turn.folder.read_inputs(job)
             inputs.checks.history.add(*(events := new_events(inputs)))

@@ -101,7 +101,7 @@ def status(folder: Path) -> Status:
     changes = list(_changes(folder, summary, job_text, history, events))
     verdict = [*summary.get("lead", ["The last fit was not judged."] if summary else []), *summary.get("advice", [])]
     contents = _contents(folder, summary, job_table(job_text), history, counts.get(Asked, 0))
-    return Status(verdict, contents, changes, _next_command(folder, summary, bool(changes)))
+    return Status(verdict, contents, changes, _next_command(folder, summary, changes))
 
 
 def _changes(
@@ -155,10 +155,12 @@ def _contents(
     return [text for text, is_there in found.items() if is_there] or ["no results"]
 
 
-def _next_command(folder: Path, summary: dict[str, Any], is_out_of_date: bool) -> str:
-    place = shlex.quote(str(folder))
+def _next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> str:
+    place, is_out_of_date = shlex.quote(str(folder)), bool(changes)
     if "cluster_sizes" in summary and is_out_of_date:
         return f"dimly cluster DATA -k {len(summary['cluster_sizes'])} --out {place}"
+    if (folder / JOB).is_file() and any(change.endswith("is missing") for change in changes):
+        return f"dimly update {place}, once the missing file is back or {JOB} has its new place"
     if is_out_of_date:
         return f"dimly update {place}" if (folder / JOB).is_file() else f"dimly label ... --out {place}, as before"
     is_done = any(line.startswith("Next: use") for line in summary.get("advice", ()))

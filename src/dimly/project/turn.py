@@ -12,10 +12,12 @@ from dimly.files.writing import check_not_inputs, set_aside, staged_folder
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml, is_as_written, job_of, read_job
 from dimly.jobs.options import job_from
+from dimly.project.borrowed_batches import with_own_copies
 from dimly.project.folder import Folder
 from dimly.project.job_edits import merged, with_recorded_changes
 from dimly.project.listener import Listener
 from dimly.project.names import ESTIMATES, JOB, PARQUET_PREDICTIONS, PREDICTIONS, RESULTS, SUMMARY
+from dimly.project.status import read_summary
 
 
 class Turn:
@@ -32,6 +34,10 @@ class Turn:
 
     def own_job(self) -> Job:
         """Return the folder's job, or refuse a folder that has none."""
+        if self.job is None and "cluster_sizes" in read_summary(self.path):
+            raise DimlyError(
+                f"{self.path} holds only a clustering. Change the table, and cluster again: that replaces it all."
+            )
         if self.job is None:
             raise DimlyError(f"{self.path} holds no finished fit. Run dimly fit with --out {self.path} first.")
         return self.job
@@ -44,8 +50,8 @@ class Turn:
             if self.job is not None and Path(given).resolve() == self.folder.job_file.resolve():
                 return job_from(options, self.job, folders_are_classes=is_fit)
             given = read_job(Path(given))
-        history = Record(self.path / RECORD).read()
-        return with_recorded_changes(job_from(options, given, folders_are_classes=is_fit), history, self.path, self.job)
+        job = with_own_copies(job_from(options, given, folders_are_classes=is_fit), self.path)
+        return with_recorded_changes(job, Record(self.path / RECORD).read(), self.path, self.job)
 
     def check_not_overwritten(self, job: Job) -> None:
         """Refuse a job whose inputs the results would replace."""

@@ -1,0 +1,37 @@
+"""Reading the files of rows and votes that a project keeps with its batches, and erasing rows from them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+
+from dimly.archive import replacing
+from dimly.arrays import Array
+from dimly.checking.rows import has_ids
+from dimly.files import Export, ReadOptions, Table, read_table
+from dimly.files.exports.stored import is_stored_votes, read_stored_votes, stored_votes
+from dimly.files.writing import write_durably
+
+
+def read_batch(path: Path) -> Table:
+    return read_table(path, ReadOptions(totals_row=False), keep_empty_rows=True)
+
+
+def rows_with_ids(table: Table, id_columns: Iterable[Sequence[str]], ids: Collection[str]) -> Array:
+    """Return which rows have one of the ids, under the first choice of `id_columns` that the table has."""
+    columns = next((names for names in id_columns if names and set(names) <= set(table.names)), None)
+    return np.zeros(len(table), dtype=bool) if columns is None else has_ids(table, columns, ids)
+
+
+def erase_rows(path: Path, id_columns: Iterable[Sequence[str]], ids: Collection[str]) -> None:
+    """Write a batch again without the rows that have these ids."""
+    is_kept = ~rows_with_ids(read_batch(path), id_columns, ids)
+    with replacing(path) as temporary:
+        pyarrow.parquet.write_table(pyarrow.parquet.read_table(path).filter(is_kept), temporary)
+
+
+def erase_votes(path: Path, ids: Collection[str], export: Export | None = None) -> None:
+    """Write a batch's votes again without those on these ids. A file in a tool's own layout needs its `export`."""
+    if export := export or (read_stored_votes(path) if is_stored_votes(path) else None):
+        write_durably(path, stored_votes(export, np.flatnonzero(~has_ids(export.items, export.key, ids))))
