@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -90,6 +91,20 @@ def publish(name, text):
 def fifty_labels(truth, seed, count=50):
     chosen = np.random.default_rng(seed).choice(len(truth), count, replace=False)
     return dimly.labels(np.where(np.isin(np.arange(len(truth)), chosen), truth, None))
+
+
+@cache
+def crowd(folder, name):
+    """Return a crowd's votes as a table of text, by row and annotator, and the true class of each of its rows."""
+    cast = read(folder, f"{name}.votes").astype({"label": str}).drop_duplicates(["row", "annotator"])
+    votes = cast.pivot(index="row", columns="annotator", values="label")
+    return votes.reset_index(drop=True), read(folder, name)["truth"].astype(str).to_numpy(str)[votes.index]
+
+
+def thinned(votes, count, rng):
+    """Return the table with each row's first `count` votes, in a random order."""
+    order = np.where(votes.notna(), rng.random(votes.shape), 2)
+    return votes.where(order.argsort(axis=1).argsort(axis=1) < count)
 
 
 def votes_by_class(table, classes):

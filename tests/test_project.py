@@ -13,8 +13,8 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src" / "dimly"
 LAYERS = """
     __main__ cli project review service jobs labelling checking report files diagnosis torch distributed estimators
-    fitting monitoring input_checks models kinds features objective supervision estimation losses simplex findings
-    archive limits errors arrays loopback parallel progress version
+    fitting monitoring input_checks label_model models kinds features objective supervision estimation losses
+    simplex findings archive limits errors arrays loopback parallel progress version
 """.split()  # noqa: SIM905
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 

@@ -25,7 +25,7 @@ from dimly.arrays import Array
 from dimly.errors import DimlyError
 from dimly.version import __version__
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # The metadata of a field that a file leaves out.
 UNSAVED = {"unsaved": True}
 # That of an array which a file keeps in single precision, once it has over so many cells.

@@ -113,6 +113,12 @@ class History:
                 self.remarks[event.file][event.key, event.column] = event.text
 
     @property
+    def added_classes(self) -> list[str]:
+        """The classes that were added on the page, which puts each at the end of the job's."""
+        changes = (event.changes["classes"] for event in self.of(JobEdit) if event.changes.keys() == {"classes"})
+        return [str(after[-1]) for before, after in changes if len(after or ()) > len(before or ())]
+
+    @property
     def forgotten_keys(self) -> set[str]:
         return {key for event in self.of(Forgotten) for key in event.keys}
 

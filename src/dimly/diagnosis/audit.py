@@ -17,20 +17,17 @@ from dimly.estimators.base import state_of
 from dimly.estimators.classifier import WeakClassifier, read_inputs
 from dimly.features.text import Text
 from dimly.fitting.blending import stacked_without_peeking
-from dimly.fitting.calibration import LABEL_FOLDS, can_calibrate
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.gate import GateFit, with_odds
 from dimly.fitting.heldout import HeldOut
-from dimly.fitting.learnt import recall
-from dimly.fitting.posterior import delivered, posterior_given
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.repeats import joined, near_copies
 from dimly.fitting.training import EM_STEPS
-from dimly.fitting.vote_weights import weighed_votes
-from dimly.kinds.appraisal import is_one_label_of_several
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
 from dimly.kinds.labels import Labels
+from dimly.label_model.calibration import LABEL_FOLDS, can_calibrate
+from dimly.label_model.voter_structure import is_one_label_of_several
 from dimly.objective.compiled import LIKELIHOOD, Objective
 from dimly.objective.row_sources import RowSources
 from dimly.progress import logger
@@ -67,7 +64,7 @@ class Audit:
         self.encoded = state.encoder.for_training(self.table) if encoded is None else encoded
         self.given = with_descriptions(self.given, state.encoder, self.encoded)
         self.copies = [] if is_one_label_of_several(self.given) else without_copies(self.given)[1]
-        self.evidence, self.channels = recall(state.sources, self.given)
+        self.evidence, self.channels = state.label_model.recall(self.given)
         transductive = model.model_ == "laplacian" or adjacency is not None or X is None
         own_rows = self.n_rows == len(state.probabilities) and (transductive or self._is_of_the_fit)
         scores = (
@@ -201,7 +198,7 @@ class Audit:
         return self.posterior_from(self.out_of_fold)
 
     def posterior_from(self, scores: Array) -> Array:
-        return posterior_given(self.evidence, self.channels, scores, self.state.vote_weights, self.objective)
+        return self.state.label_model.untempered_posterior(self.evidence, self.channels, scores, self.objective)
 
     @cached_property
     def checks(self) -> CheckedRows:
@@ -210,17 +207,13 @@ class Audit:
         scores, labels = self.out_of_fold, softmax(self.out_of_fold[:, rows])
         for fold in range(min(LABEL_FOLDS, len(rows)) if self.evidence.weak else 0):
             part = slice(fold, None, LABEL_FOLDS)
-            rest, vote_weights = self.evidence.without_labels_of(rows[part]), self.state.vote_weights
+            rest, model = self.evidence.without_labels_of(rows[part]), self.state.label_model
             channels = self.channels_from(rest)
-            vote_weights = (
-                weighed_votes(rest, channels, scores, rest.exact_labels()) if vote_weights.usual else vote_weights
-            )
-            posterior = posterior_given(rest, channels, scores, vote_weights)
-            labels[:, part] = self._delivered(posterior, rest)[:, rows[part]]
+            if model.is_weighed:
+                model = model.with_weights_from(rest, channels, scores, rest.exact_labels())
+            posterior = model.posterior(rest, channels, scores, first_copy=self.learners.copies)
+            labels[:, part] = posterior[:, rows[part]]
         return CheckedRows(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
-
-    def _delivered(self, posterior: Array, evidence: Evidence) -> Array:
-        return delivered(posterior, evidence, self.out_of_fold, self.state.vote_weights, self.learners.copies)
 
     def unchecked(self, of: str, as_settled: bool = True) -> Array:
         """By row and class, the table's "labels" or "predictions" as they would be without each row's exact label."""
@@ -229,7 +222,8 @@ class Audit:
         elif self._is_of_the_fit:
             every = self.state.posterior
         else:
-            every = self._delivered(self.posterior, self.evidence).T
+            given = self.evidence, self.channels, self.out_of_fold, self.objective, self.learners.copies
+            every = self.state.label_model.posterior(*given).T
         every = every[: self.sample.n_rows].copy()
         every[self.checks.rows] = getattr(self.checks, of)
         if of == "labels" and as_settled and self.state.settled is not None:

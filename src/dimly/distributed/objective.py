@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -121,8 +122,13 @@ class _SpreadRowSources(RowSources):
     def has_second_opinions(self) -> bool:
         return sum(len(source.voters) for source in self.sources) > 1
 
-    def first_statistics(self) -> Statistics:
-        return _summed(one.statistics for one in self.objective.outlines)
+    @cached_property
+    def majority_statistics(self) -> Statistics:
+        return _summed(outline.statistics for outline in self.objective.outlines)
+
+    @cached_property
+    def vote_counts(self) -> Array:
+        return np.asarray(np.sum([outline.vote_counts for outline in self.objective.outlines], axis=0))
 
     def expect(self, channels: Channels, logp: Array | Linear) -> tuple[Statistics, Array]:
         model = logp if isinstance(logp, Linear) else Linear(np.zeros((len(logp), self.width)), logp[:, 0])

@@ -14,11 +14,11 @@ from dimly.arrays import Array, Label, Matrix, log_softmax
 from dimly.distributed.layout import Reader, in_file
 from dimly.features.encoder import Encoder
 from dimly.findings import Finding
-from dimly.fitting.calibration import Calibration
 from dimly.fitting.recipes import Learners, Settings
 from dimly.fitting.search import SearchResult, search
-from dimly.kinds.appraisal import as_read
 from dimly.kinds.copies import Voter, overlaps, thinned
+from dimly.label_model.calibration import Calibration
+from dimly.label_model.voter_structure import as_read
 from dimly.models.kernel import Nystrom
 from dimly.models.products import BlockedRows, Linear
 from dimly.objective.block import through_softmax
@@ -198,6 +198,7 @@ def best_recipes(plan: Plan, settings: Settings) -> SearchResult:
 @dataclass(frozen=True)
 class Outline:
     statistics: Statistics
+    vote_counts: Array
     masses: tuple[float, float]
     has_ambiguous_rows: bool
     is_convex: bool
@@ -208,13 +209,20 @@ def outline(plan: Plan) -> Outline:
     """What the driver must know of the evidence. `evidence` keeps each source's description, and no statement."""
     partition = loaded(plan)
     sources = RowSources(partition.evidence)
-    statistics = sources.first_statistics()
+    statistics = sources.majority_statistics
     objective = partition.objective(sources.updated({}, statistics))
     in_file(plan.path, lambda: refuse_contradictions(objective))
     empty = partition.evidence.with_sources(
         source.select(np.zeros(0, dtype=int)) for source in partition.evidence.sources if source.rows is not None
     )
-    return Outline(statistics, objective.total_masses, objective.has_ambiguous_rows, objective.is_convex, empty)
+    return Outline(
+        statistics,
+        sources.vote_counts,
+        objective.total_masses,
+        objective.has_ambiguous_rows,
+        objective.is_convex,
+        empty,
+    )
 
 
 def expect(plan: Plan, channels: Channels, model: Linear) -> tuple[Statistics, Array]:

@@ -21,12 +21,13 @@ from dimly.features.encoder import FLOAT64_CELLS
 from dimly.findings import Finding
 from dimly.fitting import procedure
 from dimly.fitting.effort import Stream
-from dimly.fitting.learnt import learnt_from
 from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe, Settings
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
 from dimly.kinds.copies import originals_of, thinned
+from dimly.label_model.model import LabelModel
+from dimly.label_model.recall import learnt_from
 from dimly.models.base import Blend, Fitter, Learner, Predictor
 from dimly.models.coordinates import Moments
 from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
@@ -149,7 +150,7 @@ class PartitionedProblem(Problem):
             recipes=recipes,
             predictor=predictor,
             calibration=pilot.calibration,
-            vote_weights=pilot.vote_weights,
+            label_model=replace(pilot.label_model, sources=state.sources),
             baseline=pilot.baseline,
         )
 
@@ -186,7 +187,7 @@ class PartitionedProblem(Problem):
     def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
         """The rows stay on the workers."""
         none = np.zeros((0, len(self.classes)))
-        return Outcome(none, none, found.calibration)
+        return Outcome(none, none, found.calibration, LabelModel.of_channels(self.evidence, channels))
 
     def digest(self) -> str:
         return ""

@@ -20,13 +20,13 @@ from dimly.estimators.scoring import accuracy, log_likelihood
 from dimly.features.encoder import table_for_pipeline
 from dimly.fitting import procedure
 from dimly.fitting.candidates import with_effort_to_suit
-from dimly.fitting.learnt import channel_tables
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import Settings
 from dimly.fitting.state import FitState
 from dimly.kinds.descriptions import check_described
 from dimly.kinds.labels import as_supervision
 from dimly.kinds.presence_terms import log_complement
+from dimly.label_model.recall import channel_tables
 from dimly.models.own import check_estimator_suits
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss

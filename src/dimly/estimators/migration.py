@@ -1,29 +1,39 @@
 """Model files of earlier format versions, as today's state."""
 
 from collections import defaultdict
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from dimly.archive import Builders
 from dimly.findings import Finding
-from dimly.fitting.calibration import Calibration
 from dimly.fitting.multilabel import MultiLabelState
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.state import FitState
-from dimly.fitting.vote_weights import VoteWeights
 from dimly.kinds.positives import flag_table
+from dimly.label_model.calibration import Calibration
+from dimly.label_model.model import LabelModel
+from dimly.label_model.tempering import Tempering
+from dimly.label_model.weights import VoterWeights
 from dimly.models.base import Blend
 from dimly.supervision.source import Learnt
 
 
-def _fit_state(predictor: Any, judgement: VoteWeights | None = None, **kept: Any) -> FitState:
-    """A blend held its own bias."""
+def _fit_state(predictor: Any, sources: dict[str, Learnt], **kept: Any) -> FitState:
+    """The sources stood apart from the rest of the label model, and up to version 2 a blend held its own bias."""
     if isinstance(predictor, dict):
         kept["calibration"] = Calibration(bias=predictor.pop("bias", None))
         predictor = Blend(**predictor)
-    return FitState(predictor=predictor, vote_weights=judgement or VoteWeights(), **kept)
+    label_model = kept.pop("vote_weights", None) or kept.pop("judgement", None) or LabelModel()
+    return FitState(predictor=predictor, label_model=replace(label_model, sources=sources), **kept)
+
+
+def _label_model(
+    calibration: Calibration, weights: Any, usual: Any, shares: Any = None, blind: float = 0.0, **presumed: float
+) -> LabelModel:
+    tempering = None if shares is None else Tempering(shares=shares, **presumed)
+    return LabelModel({}, calibration, VoterWeights(weights, usual), blind, tempering)
 
 
 def _multi_label_state(**old: Any) -> MultiLabelState:
@@ -38,7 +48,8 @@ def _learnt(numbers: dict[str, Any], **kept: Any) -> Learnt:
 OLDER: Builders = {
     "fit_state": _fit_state,
     "multi_label_state": _multi_label_state,
-    "judgement": lambda scale, bias, **kept: VoteWeights(Calibration(scale, bias), **kept),
+    "judgement": lambda scale, bias, **kept: _label_model(Calibration(scale, bias), **kept),
+    "vote_weights": _label_model,
     "learnt": _learnt,
     "blend": dict,
     "recipe": dict,

@@ -9,9 +9,9 @@ from sklearn.pipeline import Pipeline
 from dimly.arrays import Array, first, safe_log
 from dimly.errors import DimlyError, RowError, classes_option, listed
 from dimly.estimators.base import WeakEstimator, state_of
-from dimly.fitting.learnt import recall
-from dimly.kinds.appraisal import appraised
 from dimly.kinds.labels import as_supervision
+from dimly.label_model.recall import recall
+from dimly.label_model.voter_structure import detect_voter_structure
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
 from dimly.objective.paper_reading import mean_information
@@ -97,7 +97,9 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     if not any(source.weights.any() for source in evidence.sources):
         raise DimlyError("y has no statement to score. Split with cv=dimly.EvidenceKFold(), which shares them out.")
     known, channels = (
-        recall(last.state_.sources, evidence) if isinstance(last, WeakEstimator) else recall({}, appraised(evidence)[0])
+        recall(last.state_.sources, evidence)
+        if isinstance(last, WeakEstimator)
+        else recall({}, detect_voter_structure(evidence)[0])
     )
     # The weights stay as given, so that two models' scores can be compared.
     evidence = known.with_sources(

@@ -7,9 +7,10 @@ from functools import cache
 import numpy as np
 
 from dimly.arrays import TINY, Array
-from dimly.fitting.calibration import calibration_rows, to_evidence, to_labels
+from dimly.fitting.calibration import to_evidence
 from dimly.fitting.heldout import HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Recipe
+from dimly.label_model.stacking import stack
 
 # A model with less of a blend is not worth its fit. A share grows by a step while that gains a nat.
 _LEAST_SHARE, _SHARE_STEP, _SHARE_STEPS = 0.1, 0.25, 3
@@ -68,11 +69,11 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
 
 def stacked_without_peeking(held_out: HeldOut, rivals: Sequence[list[Array]]) -> list[Array]:
     """Each fold's scores, under the shares and the calibration that the other folds' labels choose."""
-    pooled, rows = [held_out.pooled(one) for one in rivals], calibration_rows(held_out.evidence.exact_labels())
-    result = []
+    pooled, result = [held_out.pooled(scores) for scores in rivals], []
     for fold, parts in enumerate(zip(*rivals, strict=True)):
-        if len(others := np.setdiff1d(rows, held_out.own_rows(fold))):
-            shares, calibration = to_labels(pooled, held_out.evidence, others)
+        others = held_out.evidence.without_labels_of(held_out.own_rows(fold))
+        if np.any(others.exact_labels() >= 0):
+            shares, calibration = stack(pooled, others, held_out.channels)
             result.append(calibration(np.tensordot(shares, parts, axes=1)))
         else:
             result.append(parts[0])

@@ -3,28 +3,21 @@
 Models are chosen for how they rank rows. How sure they are is set here, on scores that were held out.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 from scipy import optimize
 
-from dimly.archive import stored
-from dimly.arrays import TINY, Array, Matrix, log_softmax, normalise_logs, safe_log, softmax
+from dimly.arrays import TINY, Array, log_softmax, normalise_logs, safe_log, softmax
+from dimly.label_model.calibration import Calibration
 from dimly.objective.paper_reading import set_term
 from dimly.objective.row_sources import RowSources, error_rate, largest_change
 from dimly.simplex.losses import Log
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels
 
-# Fewer exact labels cannot calibrate, and more would only cost time.
-_LEAST_LABELS, _MOST_LABELS = 8, 5000
-# Exact labels are held out in this many parts, where each has to be predicted without itself.
-LABEL_FOLDS = 5
 # A scale lies within these limits, and is found to about this relative precision.
 _SCALES, _SCALE_TOLERANCE = (0.03, 3.0), 0.15
-# Precisions of the priors on a model's weight and on a bias. Labels on picked rows say little of the classes' shares.
-_MODEL_PRECISION, _BIAS_PRECISION, _PICKED_BIAS_PRECISION = 1.0, 1.0, 30.0
 # Channels are found on ever sharper scores, in some EM steps each, until they are some nats past the best.
 _SHARPENINGS, SHARPENING_STEPS, _SHARPENING_NATS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0), 15, 3
 # EM has settled once its steps are small and shrink quickly. Otherwise it leaps toward more noise, within a limit.
@@ -33,42 +26,12 @@ _SHARPENING_SETTLED, _QUICK_DECAY, _LONGEST_LEAP = 2e-3, 0.75, 20.0
 _BALANCE_SHARPNESS, _BALANCE_STEPS, _BALANCE_ROWS = 10.0, 200, 40_000
 
 
-@stored("calibration")
-@dataclass(frozen=True)
-class Calibration:
-    """`scale * scores + bias`, for scores that are classes by rows."""
-
-    scale: float = 1.0
-    bias: Array | None = None
-
-    def __call__(self, scores: Array) -> Array:
-        scaled = scores if self.scale == 1 else self.scale * scores
-        return scaled if self.bias is None else scaled + self.bias[:, None]
-
-    def then(self, later: "Calibration") -> "Calibration":
-        return Calibration(
-            self.scale * later.scale, later.bias if self.bias is None else later(self.bias[:, None])[:, 0]
-        )
-
-
 def to_evidence(loss: Callable[[float], float]) -> Calibration:
     """The scale with the least held-out `loss`, under a standard normal prior on its logarithm."""
     found = optimize.minimize_scalar(
         lambda x: loss(float(np.exp(x))) + x * x / 2, bounds=np.log(_SCALES), options={"xatol": _SCALE_TOLERANCE}
     )
     return Calibration(float(np.exp(found.x)))
-
-
-def to_labels(models: Sequence[Array], evidence: Evidence, rows: Array) -> tuple[Array, Calibration]:
-    """Each model's share of a blend, and the blend's calibration, from these rows' exact labels (stacking).
-
-    The first model is presumed to be the right one.
-    """
-    design, prior = np.column_stack([scores[:, rows].T.ravel() for scores in models]), np.eye(len(models))
-    weights, bias = logistic_fit(
-        design, evidence.exact_labels()[rows], prior[0], _MODEL_PRECISION * prior, bias_precision(evidence)
-    )
-    return weights / weights.sum() if weights.any() else prior[-1], Calibration(float(weights.sum()), bias)
 
 
 def to_noisy_labels(
@@ -134,40 +97,3 @@ def to_balance(scores: Array, evidence: Evidence) -> Calibration:
             shares = softmax(sharpness * (sample + shift[:, None])).mean(axis=1) + 1e-9
             shift += np.clip(safe_log(term.of_means(shares[None], 1.0)[2][0] / shares), -1, 1) * 0.7 / sharpness
     return Calibration(bias=shift)
-
-
-def can_calibrate(known: Array) -> bool:
-    """`known` has each row's exact label, or -1."""
-    return bool(np.count_nonzero(known >= 0) >= _LEAST_LABELS and len(np.unique(known[known >= 0])) > 1)
-
-
-def calibration_rows(known: Array) -> Array:
-    rows = np.flatnonzero(known >= 0)
-    return rows[:: 1 + len(rows) // _MOST_LABELS]
-
-
-def bias_precision(evidence: Evidence, usual: float = _BIAS_PRECISION) -> float:
-    return usual if evidence.labels_show_shares else _PICKED_BIAS_PRECISION
-
-
-def logistic_fit(
-    design: Matrix, labels: Array, mean: Array, precision: Matrix, bias_precision: float
-) -> tuple[Array, Array]:
-    """Non-negative weights and a bias for each class, under Gaussian priors.
-
-    `design` has a line for each row and class.
-    """
-    n_classes = design.shape[0] // len(labels)
-    truth = np.eye(n_classes)[labels]
-
-    def penalised(x: Array) -> tuple[float, Array]:
-        weights, bias = x[:-n_classes], x[-n_classes:]
-        logp = log_softmax((design @ weights).reshape(truth.shape) + bias, axis=1)
-        slope = np.exp(logp) - truth
-        pull = np.append(precision @ (weights - mean), bias_precision * bias)
-        value = (x - np.append(mean, 0 * bias)) @ pull / 2 - (logp * truth).sum()
-        return value, np.append(design.T @ slope.ravel(), slope.sum(axis=0)) + pull
-
-    bounds = [(0, None)] * len(mean) + [(None, None)] * n_classes
-    x = optimize.minimize(penalised, np.append(mean, np.zeros(n_classes)), jac=True, bounds=bounds, method="L-BFGS-B").x
-    return x[:-n_classes], x[-n_classes:]

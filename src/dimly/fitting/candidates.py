@@ -7,9 +7,9 @@ from scipy import sparse
 
 from dimly.arrays import Array, Matrix
 from dimly.errors import warn
-from dimly.fitting.calibration import calibration_rows, can_calibrate
 from dimly.fitting.effort import EFFORTS, Stream
 from dimly.fitting.recipes import OWN, Learners, Recipe, Settings
+from dimly.label_model.calibration import calibration_rows, can_calibrate
 from dimly.models.trees import why_no_trees
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Tunable
@@ -163,7 +163,7 @@ def search_sample(evidence: Evidence, settings: Settings, most: int | None = Non
     chosen = np.zeros(len(sizes), dtype=bool)
     if evidence.weak:
         # Exact labels calibrate the rest, so they go first.
-        calibrating = np.isin(order, linked[calibration_rows(evidence.exact_labels())])
+        calibrating = np.isin(order, linked[calibration_rows(evidence.exact_labels() >= 0)])
         order = order[np.argsort(~calibrating, kind="stable")]
     for kind, room in ((True, budget - min((~covered).sum(), budget // 2)), (False, budget)):
         units = order[informative[order] == kind]

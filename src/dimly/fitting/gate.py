@@ -16,9 +16,8 @@ from dimly.arrays import Array, Matrix
 from dimly.features.encoder import Encoder
 from dimly.fitting.examples import Examples, Points
 from dimly.fitting.heldout import HeldOut
-from dimly.fitting.posterior import posterior_given
-from dimly.fitting.vote_weights import VoteWeights
 from dimly.kinds.descriptions import Descriptions
+from dimly.label_model.model import LabelModel
 from dimly.supervision.roles import Exact, PseudoLabels
 from dimly.supervision.source import Source
 from dimly.supervision.voted import Voted
@@ -94,7 +93,7 @@ class GateFit:
         self.evidence = evidence = held_out.evidence
         assert evidence.other is not None
         self.other, self.points, self.reads_items = evidence.other, Points.of(encoder, encoded[:]), encoder.reads_items
-        posterior = posterior_given(evidence, held_out.channels, scores, VoteWeights())
+        posterior = LabelModel().posterior(evidence, held_out.channels, scores)
         self.targets, self.classes = posterior[self.other], posterior.argmax(axis=0)
         self.fold = np.full(evidence.n_rows, -1)
         for own in (held_out.rows, held_out.own_rows):

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting.calibration import Calibration
 from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.stand_ins import exact_evidence
+from dimly.label_model.calibration import Calibration
 from dimly.objective.compiled import Criterion, Objective
 from dimly.objective.inference import Losses, statement_losses
 from dimly.supervision.evidence import Evidence, fingerprint

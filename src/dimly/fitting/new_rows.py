@@ -10,8 +10,8 @@ from scipy import sparse
 from dimly.arrays import Label
 from dimly.errors import DimlyError, shown
 from dimly.features.encoder import Encoder
-from dimly.fitting.learnt import recall
 from dimly.kinds.keywords import matches
+from dimly.label_model.recall import recall
 from dimly.supervision.classes import Vocabulary
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import PseudoLabels

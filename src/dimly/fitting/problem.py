@@ -8,19 +8,19 @@ from dimly.arrays import Array, Matrix, softmax
 from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
-from dimly.fitting.calibration import Calibration, can_calibrate, to_balance
+from dimly.fitting.calibration import to_balance
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.effort import Stream
 from dimly.fitting.gate import Gate, GateFit, with_odds
 from dimly.fitting.heldout import FoldScores, HeldOut
-from dimly.fitting.posterior import delivered, hedging, posterior_given, with_blind_spots
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
-from dimly.fitting.vote_weights import VoteWeights, weighed_votes
 from dimly.input_checks.randomness import picked_labels
-from dimly.kinds.appraisal import appraised
 from dimly.kinds.descriptions import with_descriptions
+from dimly.label_model.calibration import Calibration
+from dimly.label_model.model import LabelModel
+from dimly.label_model.voter_structure import detect_voter_structure
 from dimly.models.base import Fitter, Learner, Predictor
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import refuse_contradictions
@@ -38,8 +38,8 @@ class Outcome(NamedTuple):
 
     probabilities: Array
     posterior: Array
-    calibration: Calibration = Calibration()
-    vote_weights: VoteWeights = VoteWeights()
+    calibration: Calibration
+    label_model: LabelModel
     folds: FoldScores | None = None
     gate: Gate | None = None
 
@@ -62,7 +62,7 @@ class Problem:
         self.learners = Learners(encoded, len(evidence.classes), settings, encoder.views, encoder.reads_items)
         evidence = evidence.having(picked_labels(evidence, self.learners.X, settings.rng(Stream.RANDOMNESS)))
         evidence = with_descriptions(evidence, encoder, self.learners.X)
-        self.evidence, self.copies = appraised(evidence, settings.criterion.is_min_entropy)
+        self.evidence, self.copies = detect_voter_structure(evidence, settings.criterion.is_min_entropy)
         self.likelihood = Objective(self.evidence)
         if not settings.criterion.is_min_entropy:
             refuse_contradictions(self.likelihood)
@@ -121,28 +121,27 @@ class Problem:
             shift = to_balance(scores, evidence)
             scores, prior, folds = shift(scores), shift(prior), folds and folds.under(shift)
             calibration = calibration.then(shift)
-        vote_weights, gate = VoteWeights(), None
+        gate = None
         if self._needs_a_gate:
             held_out = HeldOut.dealt(evidence, channels, self.learners)
             unseen = scores if folds is None else folds.over(scores, evidence.covered())
             fit = GateFit(self.encoder, self.learners.X, held_out, unseen)
             scores, prior = (gate := fit.gate)(scores, fit.points), with_odds(prior, fit.other, fit.unseen_logits)
-        if self.settings.may_calibrate and ((is_held_out and folds is not None) or not self.has_features):
-            held_out_labels = (
-                known if folds is None else np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
-            )
-            vote_weights = (
-                weighed_votes(evidence, channels, prior, held_out_labels)
-                if can_calibrate(held_out_labels)
-                else vote_weights
-            )
-        if self.settings.may_calibrate and self.has_features:
-            vote_weights = with_blind_spots(vote_weights, evidence, prior)
-        given = posterior_given(evidence, channels, prior, vote_weights, self.likelihood)
         if self.settings.may_calibrate:
-            vote_weights = hedging(vote_weights, evidence, prior, given)
-            given = delivered(given, evidence, prior, vote_weights, self.learners.copies)
-        return Outcome(softmax(scores).T, given.T, calibration, vote_weights, folds, gate)
+            checks = self._checks(folds if is_held_out else None)
+            label_model = LabelModel.fit(evidence, channels, prior, checks, self.has_features)
+        else:
+            label_model = LabelModel.of_channels(evidence, channels)
+        first_copy = self.learners.copies if label_model.tempering else None
+        posterior = label_model.posterior(evidence, channels, prior, self.likelihood, first_copy)
+        return Outcome(softmax(scores).T, posterior.T, calibration, label_model, folds, gate)
+
+    def _checks(self, folds: FoldScores | None) -> Array:
+        """Return the exact label of each row whose scores have not seen it, and -1 for the other rows."""
+        known = self.evidence.exact_labels()
+        if folds is None:
+            return np.full_like(known, -1) if self.has_features else known
+        return np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
 
     @property
     def _needs_a_gate(self) -> bool:

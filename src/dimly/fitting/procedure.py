@@ -8,7 +8,6 @@ import numpy as np
 from dimly.errors import listed
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting.effort import Stream
-from dimly.fitting.learnt import learnt_from
 from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.search import SearchResult
@@ -82,9 +81,8 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         converged=all(finding.code != NOT_CONVERGED for finding in findings),
         n_iter=max(n_iter, 1),
         objective=value,
-        sources=learnt_from(problem.evidence, channels),
         findings=findings,
-        vote_weights=outcome.vote_weights,
+        label_model=outcome.label_model,
         baseline=found.baseline,
         seed=settings.seed,
         takes_rows_as_given=settings.given is not None,

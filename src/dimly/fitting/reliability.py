@@ -7,11 +7,12 @@ from scipy import sparse
 
 from dimly.arrays import Array, Matrix, safe_log, softmax, split_by
 from dimly.errors import listed
-from dimly.fitting.calibration import Calibration, to_noisy_labels
+from dimly.fitting.calibration import to_noisy_labels
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import excess
 from dimly.fitting.recipes import OWN, Recipe
 from dimly.fitting.training import EM_ROUNDS, EM_SETTLED, learn_channels, train
+from dimly.label_model.calibration import Calibration
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import RowSources, error_rate, largest_change
 from dimly.progress import logger
@@ -131,7 +132,7 @@ def _with_least_noise(likeliest: CrossValidation, first: CrossValidation) -> Cro
     sources, n_wrong = RowSources(likeliest.evidence), len(likeliest.evidence.classes) - 1
     harmless = min(n_wrong / (n_wrong + _VOTE_ODDS) / max(error_rate(channels), 1e-9), 1.0)
     for share in sorted({max(share, harmless) for share in _LESS_NOISE}):
-        milder = sources.milder(channels, share, sources.first_statistics())
+        milder = sources.milder(channels, share)
         if not largest_change(milder, channels):
             break
         # A class that has died out under more noise would stay dead in a fit that went on from there.
@@ -180,7 +181,7 @@ def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tupl
     if validation.evidence.has_lone_votes:
         channels, calibration = _sharpened(validation, scores, shift=False)
         losses = validation.with_channels(channels).held_out.unit_losses(list(map(calibration, scores)))
-        before, votes = _or_shares_alone(validation, scores), RowSources(validation.evidence).first_statistics()
+        before, votes = _or_shares_alone(validation, scores), RowSources(validation.evidence).majority_statistics
         is_milder = error_rate(channels, votes) < error_rate(validation.channels, votes) and losses.sum() < before.sum()
         if is_milder or _is_clearly_better(losses, before, channels, validation.channels):
             return channels, calibration if validation.settings.may_rescale else Calibration()

@@ -7,7 +7,6 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.fitting.blending import blend, stacked_without_peeking
-from dimly.fitting.calibration import Calibration, calibration_rows, can_calibrate, to_labels
 from dimly.fitting.candidates import (
     default_recipe,
     has_enough_statements,
@@ -20,6 +19,8 @@ from dimly.fitting.heldout import FoldScores, HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
 from dimly.fitting.stand_ins import stand_ins
+from dimly.label_model.calibration import Calibration, can_calibrate
+from dimly.label_model.stacking import stack
 from dimly.models.base import Fitter, Predictor
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
@@ -102,7 +103,7 @@ def _beside_the_exact_labels(
     alone = [replace(one, exact_only=True, weight=one.weight * own.calibration.scale) for one in own.recipes]
     rival = [replace(one, stand_ins=len(stand_ins(evidence)) > 0) for one in alone]
     rivals = [scores, validation.blended_scores(rival)]
-    shares, calibration = to_labels([held_out.pooled(one) for one in rivals], evidence, calibration_rows(known))
+    shares, calibration = stack([held_out.pooled(one) for one in rivals], evidence, validation.channels)
     shares = shares * (shares >= _LEAST_STACKED_WEIGHT)
     blend = [replace(one, weight=float(one.weight * found.calibration.scale * shares[0])) for one in found.recipes]
     blend += [replace(one, weight=float(one.weight * shares[1])) for one in rival]

@@ -16,15 +16,14 @@ from dimly.features.columns import holds_lists
 from dimly.features.encoder import Encoder, as_table, table_for_pipeline
 from dimly.features.vectors import stacked_cells
 from dimly.findings import Finding
-from dimly.fitting.calibration import Calibration
 from dimly.fitting.examples import Points
 from dimly.fitting.gate import Gate
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.new_rows import recognised
-from dimly.fitting.posterior import delivered, posterior_given
 from dimly.fitting.recipes import Recipe
-from dimly.fitting.vote_weights import VoteWeights
 from dimly.kinds.rules import SILENCE
+from dimly.label_model.calibration import Calibration
+from dimly.label_model.model import LabelModel
 from dimly.models.base import Predictor
 from dimly.monitoring.familiarity import Familiarity
 from dimly.monitoring.profile import Profile, Reference, Seen, sampled_rows
@@ -190,8 +189,7 @@ class FitState(State):
 
     predictor: Predictor
     calibration: Calibration = field(default_factory=Calibration)
-    sources: dict[str, Learnt] = field(default_factory=dict)
-    vote_weights: VoteWeights = field(default_factory=VoteWeights)
+    label_model: LabelModel = field(default_factory=LabelModel)
     # The exact labels' own model, where weak sources stand beside them.
     baseline: list[Recipe] = field(default_factory=list)
     # The classes from lowest to highest, where they are ordered.
@@ -208,6 +206,11 @@ class FitState(State):
     @property
     def target(self) -> Target:
         return one_class(self.classes, self.order)
+
+    @property
+    def sources(self) -> dict[str, Learnt]:
+        """By name, what the fit learnt of each source."""
+        return self.label_model.sources
 
     @property
     def keyword_columns(self) -> list[str] | None:
@@ -259,9 +262,8 @@ class FitState(State):
         evidence, channels = recognised(evidence, self.sources, self.classes, self.encoder, X)
         objective = Objective(evidence, channels=channels)
         refuse_contradictions(objective)
-        scores = safe_log(probabilities.T)
-        posterior = posterior_given(evidence, channels, scores, self.vote_weights, objective)
-        return np.ascontiguousarray(delivered(posterior, evidence, scores, self.vote_weights).T)
+        posterior = self.label_model.posterior(evidence, channels, safe_log(probabilities.T), objective)
+        return np.ascontiguousarray(posterior.T)
 
     def with_fixed_labels(self, settled: Settled, is_exact: Array) -> "FitState":
         """Return the state whose posterior gives these labels, except on the rows that have an exact label."""

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from dimly.arrays import safe_log
-from dimly.fitting.calibration import SHARPENING_STEPS, Calibration, calibration_rows, can_calibrate, to_labels
+from dimly.fitting.calibration import SHARPENING_STEPS
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.learnt import learnt_from, recall
 from dimly.fitting.problem import Problem
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
 from dimly.fitting.training import EM_SETTLED
+from dimly.label_model.calibration import Calibration, can_calibrate
+from dimly.label_model.recall import learnt_from, recall
+from dimly.label_model.stacking import stack
 from dimly.models.base import Blend
 from dimly.objective.compiled import Objective
 
@@ -49,7 +51,7 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
     sources = objective.row_sources
     channels = sources.improved(channels, unseen[:, sources.rows], SHARPENING_STEPS, EM_SETTLED)
     known, rows = evidence.exact_labels(), np.flatnonzero(evidence.covered())
-    again = to_labels([unseen], evidence, calibration_rows(known))[1] if can_calibrate(known) else Calibration()
+    again = stack([unseen], evidence, channels)[1] if can_calibrate(known) else Calibration()
     return replace(
         found,
         channels=channels,

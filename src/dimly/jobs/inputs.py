@@ -41,6 +41,7 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence, classes_of, resolve
 from dimly.supervision.roles import Exact
 from dimly.supervision.target import SeveralLabels
+from dimly.supervision.voted import Voted
 
 
 class Inputs:
@@ -280,14 +281,17 @@ class Inputs:
 
     def own_sources(self, history: History) -> Supervision:
         """Return the job's sources without the rules that were removed, and the keywords that were kept."""
-        if (changes := (history.keywords, history.removed)) != self._own[0]:
+        added = tuple(self.renamed(history.added_classes))
+        if (changes := (history.keywords, history.removed, added)) != self._own[0]:
             phrases, removed = defaultdict(list), set(self.removed(history))
             for label, phrase in history.keywords:
                 phrases[self.renamed([label])[0]].append(phrase)
             sources = (one.without(removed) if isinstance(one, Rules) else one for one in self.sources.sources)
             y = replace(self.sources, sources=tuple(sources))
             kept = KeywordsSpec(name="kept keywords", phrases=dict(phrases))
-            self._own = changes, y + kept.build(self.dataset) if phrases else y
+            y = y + kept.build(self.dataset) if phrases else y
+            told = (replace(one, added_classes=added) if isinstance(one, Voted) else one for one in y.sources)
+            self._own = changes, replace(y, sources=tuple(told))
         return self._own[1]
 
     def own_evidence(self, history: History) -> Evidence:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dimly.arrays import Array, Label, first
 from dimly.errors import DimlyError, listed
-from dimly.kinds.appraisal import agreed
+from dimly.kinds.agreement import posterior_from_agreement
 from dimly.kinds.copies import without_copies
 from dimly.kinds.labels import Labels
 from dimly.kinds.positives import Positives
@@ -110,7 +110,7 @@ def _sharing_reliability(parts: list[Voted], n_rows: int) -> list[Voted]:
     beliefs = [one.tally() / one.tally().sum(axis=1, keepdims=True) for one in parts]
     for turn in range(_SHARING_ROUNDS):
         if turn:
-            beliefs = [agreed(Evidence(n_rows, _YES_OR_NO, (one,)))[one.rows] for one in parts]
+            beliefs = [posterior_from_agreement(Evidence(n_rows, _YES_OR_NO, (one,)))[one.rows] for one in parts]
         counts = np.sum([one.confusion_counts(belief) for one, belief in zip(parts, beliefs, strict=True)], axis=0)
         parts = [one.having({"borrowed": dict(zip(one.voters, counts.tolist(), strict=True))}) for one in parts]
     return parts

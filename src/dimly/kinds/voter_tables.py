@@ -7,10 +7,10 @@ each voter's own follow in turn. A level departs from the one above only as far 
 import numpy as np
 from scipy.special import gammaln, ndtr
 
-from dimly.arrays import TINY, Array, softmax
+from dimly.arrays import Array, softmax
+from dimly.supervision.voted import ASSUMED_SKILL
 
-ASSUMED_ACCURACY = 0.8
-# Priors, as numbers of votes: the pool toward the assumed accuracy, and a voter toward the crowd over several labels.
+# Priors, as numbers of votes: the pool toward the assumed skill, and a voter toward the crowd over several labels.
 _POOL_PRIOR, _CROWD_PRIOR = 10.0, 4.0
 # How firmly a level may keep to the simpler one above it, in votes. The last is for good.
 _FIRMNESS = np.array([2, 4, 16, 64, np.inf])
@@ -24,8 +24,6 @@ _LENIENCIES, _SPREADS, _BLUNDERS = np.linspace(-2, 2, 33), np.geomspace(0.3, 3, 
 _LENIENCY_PRIOR, _SPREAD_PRIOR = 0.5, 0.4
 # As a number of votes, how firmly a table keeps to the voter's record on other labels.
 _BORROWED_PRIOR = 20.0
-# Until the features show it, no answer is presumed wrong more than so many times as often as all answers are.
-_MOST_OF_THE_RATE = 1.5
 
 
 def symmetric_tables(accuracy: Array, n_classes: int) -> Array:
@@ -34,17 +32,21 @@ def symmetric_tables(accuracy: Array, n_classes: int) -> Array:
     return np.asarray(accuracy * right + (1 - accuracy) / (n_classes - 1) * (1 - right))
 
 
-def milder_tables(tables: Array, share: float, answers: Array) -> Array:
-    """With this share of their errors, and fewer toward a class that is seldom among the `answers`.
+def guessing_tables(accuracy: Array, counts: Array) -> Array:
+    """Return the tables of voters who know a row's class, or else guess as the whole crowd answers.
 
-    Errors that are spread evenly would explain all votes for a rare class away.
+    Such a crowd gives each class about as often as it occurs. Errors that were spread evenly would explain all votes
+    for a rare class away.
     """
-    right = np.eye(len(answers))
-    wrong, answers = share * tables * (1 - right), (answers + 1) / (answers + 1).sum()
-    into = answers @ wrong
-    most = _MOST_OF_THE_RATE * into.sum(axis=1, keepdims=True) * answers
-    wrong *= np.minimum(most / np.maximum(into, TINY), 1)[:, None]
-    return np.asarray(wrong + right * (1 - wrong.sum(axis=2, keepdims=True)))
+    answers, right = _answer_shares(counts), np.eye(counts.shape[1])
+    wrong = np.outer(1 - accuracy, (1 - answers) / (1 - answers @ answers))
+    # A voter who does worse than a guess has no class that is more often wrong than all their answers are.
+    wrong = np.minimum(wrong, np.maximum(1 - accuracy[:, None], 1 - answers))[:, :, None]
+    return np.asarray((1 - wrong) * right + wrong * (1 - right) * answers / (1 - answers[:, None]))
+
+
+def _answer_shares(counts: Array) -> Array:
+    return _normalised(counts.sum(axis=(0, 1)) + 1)
 
 
 def _shrunk(counts: Array, prior: Array, firmest: float) -> Array:
@@ -70,9 +72,15 @@ def _firmest(counts: Array) -> float:
     return float(_FIRMNESS[0] * max(_PLENTY * counts[0].size / max(counts.sum(), 1), 1) ** 3)
 
 
+def pooled_accuracy(counts: Array) -> float:
+    """Return the share of all votes that are right, shrunk toward that of the assumed skill."""
+    assumed = ASSUMED_SKILL + (1 - ASSUMED_SKILL) * np.sum(_answer_shares(counts) ** 2)
+    return float((np.einsum("akk->", counts) + _POOL_PRIOR * assumed) / (counts.sum() + _POOL_PRIOR))
+
+
 def shrunk_accuracies(counts: Array) -> Array:
-    right, cast = np.einsum("akk->a", counts), counts.sum(axis=(1, 2))
-    pooled = (right.sum() + _POOL_PRIOR * ASSUMED_ACCURACY) / (cast.sum() + _POOL_PRIOR)
+    """Return each voter's accuracy, shrunk toward the pool's."""
+    right, cast, pooled = np.einsum("akk->a", counts), counts.sum(axis=(1, 2)), pooled_accuracy(counts)
     outcomes = np.column_stack([right, np.maximum(cast - right, 0)])[:, None]
     return np.asarray(
         _shrunk(outcomes, np.broadcast_to([pooled, 1 - pooled], outcomes.shape), _firmest(counts))[:, 0, 0]
@@ -80,7 +88,7 @@ def shrunk_accuracies(counts: Array) -> Array:
 
 
 def updated_tables(counts: Array) -> Array:
-    prior = symmetric_tables(shrunk_accuracies(counts), counts.shape[1])
+    prior = guessing_tables(shrunk_accuracies(counts), counts)
     if len(counts) > 1:
         # Voters tend to confuse the same classes, so each one's prior leans toward the crowd's errors.
         expected = _normalised(((counts.sum(axis=2, keepdims=True) + 1e-9) * prior).sum(axis=0, keepdims=True))

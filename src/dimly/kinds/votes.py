@@ -13,7 +13,8 @@ from dimly.errors import DimlyError, listed, shown
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.voter_tables import (
     borrowing_tables,
-    milder_tables,
+    guessing_tables,
+    pooled_accuracy,
     shrunk_accuracies,
     step_tables,
     symmetric_tables,
@@ -149,11 +150,11 @@ class Votes(_Tabled, LearntChannel, Fallible):
             borrowed = [self.borrowed.get(voter, [[0, 0], [0, 0]]) for voter in self.annotators]
             return borrowing_tables(statistics, np.array(borrowed))
         if channel is None:
-            return symmetric_tables(np.maximum(shrunk_accuracies(statistics), 1 / len(self.classes)), len(self.classes))
+            return guessing_tables(np.full(len(statistics), pooled_accuracy(statistics)), statistics)
         return updated_tables(statistics)
 
-    def with_less_noise(self, channel: Array, share: float, statistics: Array) -> Array:
-        return milder_tables(channel, share, statistics.sum(axis=(0, 1)))
+    def with_less_noise(self, channel: Array, share: float) -> Array:
+        return np.asarray(share * channel + (1 - share) * np.eye(len(self.classes)))
 
     def recalled(self, learnt: Learnt) -> Array | None:
         """A voter who was never seen gets the average table."""

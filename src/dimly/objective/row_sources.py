@@ -1,5 +1,6 @@
 """All that is said of single rows, and EM for the channels that turn a true class into a report."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ from dimly.arrays import NEVER, TINY, Array, normalise_logs
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel, RowLikelihood
 from dimly.supervision.source import Channels, Statistics
-from dimly.supervision.voted import Voted
+from dimly.supervision.voted import ASSUMED_SKILL, Voted
 
 # EM without features stops after this many steps, or once no probability moves this much.
 _MAX_STEPS, _SETTLED = 100, 1e-3
+# The prior that the majority is right weighs as much as this many votes. Fewer would rank the voters by chance.
+_MAJORITY_PRIOR = 200
 # Past so many rows times classes, single precision is several times as fast, and its errors average out.
 _DOUBLE_CELLS = 200_000
 
@@ -72,29 +75,67 @@ class RowSources:
     def statistics(self, channels: Channels, posterior: Array) -> Statistics:
         return {name: one.statistics(channels.get(name), posterior[at]) for name, (one, at) in self._learnt.items()}
 
-    def first_statistics(self) -> Statistics:
-        """From the majority vote, softened so that a lone source is not taken for perfect."""
-        if not self._learnt:
-            return {}
-        votes = np.full((len(self.rows), self.n_classes), 0.5 / self.n_classes)
+    @cached_property
+    def _votes(self) -> tuple[Array, Array]:
+        """Each row's majority vote, by row and class, and its number of votes. Certain evidence overrules a vote."""
+        tally = np.zeros((len(self.rows), self.n_classes), dtype=np.float32 if self.is_large else float)
         for source, place in self._placed:
             if isinstance(source, Voted):
-                votes[place] += source.tally()
+                tally[place] += source.tally()
+        n_votes, is_allowed = tally.sum(axis=1), np.ones(tally.shape, dtype=bool)
         for source, place in self._placed:
             if (masks := source.certain_masks()) is not None:
-                votes[place] *= masks + 1e-9
-        return self.statistics({}, votes / votes.sum(axis=1, keepdims=True))
+                is_allowed[place] &= masks
+        tally[~is_allowed] = -1
+        majority = (tally >= tally.max(axis=1, keepdims=True) - 1e-6).astype(tally.dtype)
+        answers = (majority.sum(axis=0) + 1) / (majority.sum() + self.n_classes)
+        # Nothing seconds a lone vote, so it may be a guess.
+        is_lone = (n_votes < 1.5) & is_allowed.all(axis=1)
+        majority /= majority.sum(axis=1, keepdims=True)
+        majority[is_lone] += (1 - ASSUMED_SKILL) * (answers - majority[is_lone])
+        return majority, n_votes
+
+    @cached_property
+    def majority_statistics(self) -> Statistics:
+        """The statistics if the majority vote were right. EM starts from them."""
+        return self.statistics({}, self._votes[0]) if self._learnt else {}
+
+    @cached_property
+    def vote_counts(self) -> Array:
+        """The number of votes, and of those that share their row with another."""
+        n_votes = self._votes[1] if self._learnt else np.zeros(0)
+        return np.array([n_votes.sum(), n_votes[n_votes > 1.5].sum()])
 
     def expect(self, channels: Channels, logp: Array) -> tuple[Statistics, Array]:
-        """The E step: statistics, and each class's expected weight."""
+        """The E step: return the statistics, and each class's expected weight."""
         posterior = self.posterior(channels, logp)
+        if self._learnt and self.vote_counts[1]:
+            posterior = self._with_no_class_lost(posterior)
         return self.statistics(channels, posterior), self.weights @ posterior
 
+    def _with_no_class_lost(self, posterior: Array) -> Array:
+        """Raise the odds of each class that wins fewer rows than the majority gives it, up to an equal share.
+
+        Agreement hardly tells a common class from an answer that voters merely favour, so EM could drift until it took
+        every vote for another class for noise. This is posterior regularisation (Ganchev and others, 2010).
+        """
+        majority, has_vote = self._votes[0], (self._votes[1] > 0).astype(posterior.dtype)
+        least = np.minimum(has_vote @ majority, has_vote.sum() / self.n_classes)
+        won = has_vote @ (posterior >= posterior.max(axis=1, keepdims=True) - 1e-9)
+        raised = posterior * np.maximum((least + 1) / (won + 1), 1)
+        return np.asarray(raised / raised.sum(axis=1, keepdims=True))
+
     def updated(self, channels: Channels, statistics: Statistics) -> Channels:
-        """The M step."""
-        return channels | {
-            name: one.updated(channels.get(name), statistics[name]) for name, (one, _) in self._learnt.items()
-        }
+        """The M step, under a prior that the majority is right where several voters have met."""
+        n_votes, n_seconded = self.vote_counts
+        weight = _MAJORITY_PRIOR / (_MAJORITY_PRIOR + n_votes) * n_seconded / max(n_votes, 1)
+        updated = {}
+        for name, (source, _) in self._learnt.items():
+            counts = statistics[name]
+            if isinstance(source, Voted):
+                counts = counts + weight * (self.majority_statistics[name] - counts)
+            updated[name] = source.updated(channels.get(name), counts)
+        return channels | updated
 
     def improved(self, channels: Channels, logp: Any, steps: int, tolerance: float = 0.0) -> Channels:
         """EM steps with the rows' log-probabilities held still."""
@@ -109,16 +150,15 @@ class RowSources:
         voted = (source for source in self.sources if isinstance(source, Voted))
         return len(self.sources) > 1 or any(source.ballots.sum(axis=1).max(initial=0) > 1 for source in voted)
 
-    def milder(self, channels: Channels, share: float, statistics: Statistics) -> Channels:
+    def milder(self, channels: Channels, share: float) -> Channels:
+        """Return the channels with this share of their errors."""
         return channels | {
-            name: one.with_less_noise(channels[name], share, statistics[name])
-            for name, (one, _) in self._learnt.items()
+            name: source.with_less_noise(channels[name], share) for name, (source, _) in self._learnt.items()
         }
 
     def featureless_channels(self) -> Channels:
         """The channels that the sources' agreement alone suggests (Dawid and Skene's estimate)."""
-        statistics, totals = self.first_statistics(), np.zeros(self.n_classes)
-        channels = self.milder(self.updated({}, statistics), 1.0, statistics)
+        channels, totals = self.updated({}, self.majority_statistics), np.zeros(self.n_classes)
         for _ in range(_MAX_STEPS if channels and self.has_second_opinions() else 0):
             statistics, totals = self.expect(channels, np.log(totals + 1)[:, None])
             channels, before = self.updated(channels, statistics), channels

@@ -40,8 +40,8 @@ class LearntChannel(RowLikelihood):
     def updated(self, channel: Any, statistics: Array) -> Array:
         """The channel that the statistics favour."""
 
-    def with_less_noise(self, channel: Array, share: float, statistics: Array) -> Array:
-        """The channel with at most this share of its errors."""
+    def with_less_noise(self, channel: Array, share: float) -> Array:
+        """Return the channel with this share of its errors."""
         return channel
 
     def recalled(self, learnt: Learnt) -> Array | None:

@@ -15,6 +15,8 @@ from dimly.supervision.source import Beliefs, Facts, Source, Suspicion
 
 # The metadata of a field that a fit finds out, and that a model keeps under the field's name.
 FACT = {"fact": True}
+# Until something shows otherwise, a voter knows the class of this share of the rows. Nothing is taken for perfect.
+ASSUMED_SKILL = 2 / 3
 TIED = "the votes are tied"
 
 
@@ -35,6 +37,8 @@ class Voted(Source, ABC):
     curves: dict[Any, tuple[list[float], list[float]]] = field(default_factory=dict, metadata=FACT)
     # Each voter who repeats another, with that one's source and name.
     copies: list[tuple[Any, tuple[str, Any]]] = field(default_factory=list, metadata=FACT)
+    # Classes that came after the rules were written, so that the rules' silence does not speak for them.
+    added_classes: tuple[str, ...] = ()
 
     per_statement = ("ballots",)
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from dimly.arrays import Array
 from dimly.errors import DimlyError, check_choice
-from dimly.fitting.learnt import channel_tables, learnt_from
 from dimly.fitting.training import COOLING, EM_STEPS, HOT_START
-from dimly.kinds.appraisal import appraised
 from dimly.kinds.labels import as_supervision
+from dimly.label_model.recall import channel_tables, learnt_from
+from dimly.label_model.voter_structure import detect_voter_structure
 from dimly.objective.compiled import Objective, criterion_for
 from dimly.objective.inference import refuse_contradictions
 from dimly.objective.paper_reading import with_fit_weights
@@ -69,7 +69,7 @@ class WeakLoss(torch.nn.Module):
                     f"{source.where}: {min(source.choices()[0])}='auto' needs WeakClassifier's folds. Give a number."
                 )
         self.criterion = criterion_for(principle, loss, evidence.sources)
-        evidence = appraised(evidence, self.criterion.is_min_entropy)[0]
+        evidence = detect_voter_structure(evidence, self.criterion.is_min_entropy)[0]
         if self.criterion.is_min_entropy:
             evidence = evidence.with_sources(with_fit_weights(source, evidence.n_rows) for source in evidence.sources)
         self._whole = Objective(evidence, self.criterion)

@@ -23,7 +23,7 @@ def removable_voters(audit: Audit) -> set[tuple[str, Any]]:
     total = np.zeros((audit.n_rows, len(audit.classes)))
     for source in audit.evidence.of(Voted):
         logs = source.ballot_logs(audit.channels.get(str(source.name)))
-        weights = audit.state.vote_weights.of_voters(source)[source.ballot_annotator]
+        weights = audit.state.label_model.voter_weights.of(source)[source.ballot_annotator]
         by_ballot = weights[:, :1] * logs + weights[:, 1:] * source.ballot_mask * source.ballot_weights[:, None]
         total[source.rows] += source.ballots @ by_ballot
         cast = source.ballots.tocoo()

@@ -35,7 +35,7 @@ def rule_table(audit: Audit) -> Any:
         row = np.asarray(source.rows)[cast.row]
         masks = source.ballot_mask[cast.col]
         rule = source.ballot_annotator[cast.col]
-        chosen = audit.state.vote_weights.of_voters(source)[rule]
+        chosen = audit.state.label_model.voter_weights.of(source)[rule]
         votes = pd.DataFrame(
             {
                 "overlap": firing[row] > 1,

@@ -13,7 +13,6 @@ from dimly.fitting.candidates import search_sample
 from dimly.fitting.crossvalidation import THREADED_CELLS
 from dimly.fitting.effort import Stream
 from dimly.fitting.heldout import HeldOut, excess
-from dimly.fitting.posterior import posterior_given
 from dimly.fitting.training import anneal, temperatures, train, with_unlabelled_rows
 from dimly.kinds.labels import ANSWERED
 from dimly.models.base import Fitter
@@ -99,7 +98,7 @@ def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
         if not len(rows):
             return 0.0
         weak = without(left_out, testing.without_labels_of(rows))
-        posterior = posterior_given(weak, audit.channels, scores, audit.state.vote_weights)[:, rows].T
+        posterior = audit.state.label_model.untempered_posterior(weak, audit.channels, scores)[:, rows].T
         return float(stands_for[rows] @ audit.target.credit(posterior, known[rows]))
 
     known, stands_for = evidence.exact_labels(), np.zeros(audit.n_rows)

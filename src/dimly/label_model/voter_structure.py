@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from dimly.arrays import Array, softmax, split_by
+from dimly.arrays import Array, split_by
+from dimly.kinds.agreement import posterior_from_agreement
 from dimly.kinds.copies import Copy, thinned, without_copies
-from dimly.kinds.families import family_facts
 from dimly.kinds.pairs import refuse_broken_chains
 from dimly.kinds.rules import Rules, looks_like_rules
 from dimly.kinds.votes import Votes
-from dimly.objective.row_sources import RowSources
+from dimly.label_model.families import family_facts
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Facts, Source
 from dimly.supervision.voted import Voted
@@ -21,7 +21,7 @@ from dimly.supervision.voted import Voted
 _LEVELS, _LEVEL_PRIOR, _LEVEL_ROUNDS = 3, 20.0, 3
 
 
-def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[Copy]]:
+def detect_voter_structure(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[Copy]]:
     """The evidence with each source's facts. The paper's principle counts no votes, so it needs only the rules."""
     evidence = with_rules(evidence)
     if paper:
@@ -30,7 +30,7 @@ def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[C
     is_one_of_several = is_one_label_of_several(evidence)
     evidence, copies = (evidence, []) if is_one_of_several else without_copies(evidence)
     for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in evidence.of(Voted)) else 0):
-        belief = agreed(evidence)
+        belief = posterior_from_agreement(evidence)
         # A vote that stands alone would only confirm itself.
         has_second = (evidence.n_votes() > 1) | (evidence.exact_labels() >= 0)
         scored = [
@@ -46,7 +46,7 @@ def appraised(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[C
         )
     panels = [one for one in evidence.of(Votes) if len(one.voters) > 2 and len(one)]
     if panels and not is_one_of_several:
-        belief, known = agreed(evidence), evidence.exact_labels()
+        belief, known = posterior_from_agreement(evidence), evidence.exact_labels()
         evidence = evidence.having(
             {str(one.name): family_facts(one, belief[one.rows], known[one.rows]) for one in panels}
         )
@@ -73,6 +73,8 @@ def with_rules(evidence: Evidence) -> Evidence:
             # Rules leave out many rows of their own classes too, and silence would hide the rows that fit no class.
             named |= np.isin(np.arange(len(named)), evidence.exact_labels())
             named[evidence.other] |= np.delete(named, evidence.other).all()
+        added = {label for source in sources for label in source.added_classes}
+        named |= [str(label) in added for label in evidence.classes]
         ruleless = [str(label) for label, has_votes in zip(evidence.classes, named, strict=True) if not has_votes]
         facts[str(first_rules.name)] = facts.get(str(first_rules.name), {}) | {"silence": ruleless}
     return as_read(evidence, facts)
@@ -100,17 +102,6 @@ def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
     return thinned(
         evidence, {numbers[one]: numbers[other] for one, other in pairs if one in numbers and other in numbers}
     )[0]
-
-
-def agreed(evidence: Evidence) -> Array:
-    """Each row's class probabilities from the answers alone."""
-    sources, scores = RowSources(evidence), np.zeros((evidence.n_rows, len(evidence.classes)))
-    for source in evidence.of(Rules):
-        scores[source.rows] += source.log_likelihoods(None)
-    channels = sources.featureless_channels()
-    shares = np.log(sources.expect(channels, np.zeros((scores.shape[1], 1)))[1] + 1)
-    scores[sources.rows] += sources.log_evidence(channels)[0].T + shares
-    return softmax(scores, axis=1)
 
 
 def _curves(source: Voted, belief: Array) -> dict[Any, tuple[list[float], list[float]]]:
