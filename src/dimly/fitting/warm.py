@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from dimly.arrays import safe_log
-from dimly.fitting.calibration import SHARPENING_STEPS
 from dimly.fitting.heldout import FoldScores
+from dimly.fitting.lone_voter import SHARPENING_STEPS
 from dimly.fitting.problem import Problem
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState

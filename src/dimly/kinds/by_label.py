@@ -25,7 +25,6 @@ from dimly.supervision.target import SeveralLabels
 from dimly.supervision.voted import Voted
 
 _YES_OR_NO = (False, True)
-_SHARING_ROUNDS = 4
 
 
 def _own_labels(source: Source, target: SeveralLabels) -> list[Label]:
@@ -106,11 +105,12 @@ def _rules_for(source: Voted, label: Label, has: Array, is_empty: Array, n_rows:
 
 
 def _sharing_reliability(parts: list[Voted], n_rows: int) -> list[Voted]:
-    """Each voter's counts over all labels, beginning with those against the share of the votes."""
-    beliefs = [one.tally() / one.tally().sum(axis=1, keepdims=True) for one in parts]
-    for turn in range(_SHARING_ROUNDS):
-        if turn:
-            beliefs = [posterior_from_agreement(Evidence(n_rows, _YES_OR_NO, (one,)))[one.rows] for one in parts]
-        counts = np.sum([one.confusion_counts(belief) for one, belief in zip(parts, beliefs, strict=True)], axis=0)
-        parts = [one.having({"borrowed": dict(zip(one.voters, counts.tolist(), strict=True))}) for one in parts]
-    return parts
+    """Give each label every voter's counts over all labels: against the votes' shares, and then the posterior."""
+    parts = _with_counts(parts, [part.tally() / part.tally().sum(axis=1, keepdims=True) for part in parts])
+    evidences = (Evidence(n_rows, _YES_OR_NO, (part,)) for part in parts)
+    return _with_counts(parts, [posterior_from_agreement(one)[one.sources[0].rows] for one in evidences])
+
+
+def _with_counts(parts: list[Voted], posteriors: list[Array]) -> list[Voted]:
+    counts = np.sum([part.confusion_counts(truth) for part, truth in zip(parts, posteriors, strict=True)], axis=0)
+    return [part.having({"borrowed": dict(zip(part.voters, counts.tolist(), strict=True))}) for part in parts]

@@ -13,6 +13,7 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Source
 from dimly.supervision.voted import Voted
 
+# On fewer rows in common, two voters may agree throughout by chance.
 MIN_SHARED_ROWS = 30
 
 

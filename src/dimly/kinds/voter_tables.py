@@ -10,20 +10,21 @@ from scipy.special import gammaln, ndtr
 from dimly.arrays import Array, softmax
 from dimly.supervision.voted import ASSUMED_SKILL
 
-# Priors, as numbers of votes: the pool toward the assumed skill, and a voter toward the crowd over several labels.
-_POOL_PRIOR, _CROWD_PRIOR = 10.0, 4.0
-# How firmly a level may keep to the simpler one above it, in votes. The last is for good.
+# The assumed skill weighs as many votes, so that a handful that agree do not make a crowd perfect.
+_POOL_PRIOR = 10.0
+# How firmly a level may keep to the simpler one above it, in votes. The votes choose, so few cannot overfit.
 _FIRMNESS = np.array([2, 4, 16, 64, np.inf])
-# Expected counts lean toward the table that they came from. So from this many votes a cell, every level is loose.
+# From this many votes a cell, every level is loose. Expected counts would otherwise confirm the table they came from.
 _PLENTY = 10.0
-# The nats by which the votes must favour leaving the simpler level.
-_CLEAR = 1.0
-# Of ordered classes: the leniencies and spreads, in steps, that a voter may have; and the share of their blunders.
-_LENIENCIES, _SPREADS, _BLUNDERS = np.linspace(-2, 2, 33), np.geomspace(0.3, 3, 16), 0.01
-# Voters' leniencies lie about this far from 0, and their spreads' logarithms this far from the pool's.
-_LENIENCY_PRIOR, _SPREAD_PRIOR = 0.5, 0.4
-# As a number of votes, how firmly a table keeps to the voter's record on other labels.
-_BORROWED_PRIOR = 20.0
+# Of ordered classes: the grids, in steps of the scale, over which a voter's leniency and spread are averaged.
+_LENIENCIES, _SPREADS = np.linspace(-2, 2, 33), np.geomspace(0.3, 3, 16)
+# This share of ratings may be anything, so that one slip does not rule a class out.
+_BLUNDERS = 0.01
+# Voters' leniencies lie about this far from 0. Nothing else stops all of them from shifting together.
+_LENIENCY_PRIOR = 0.5
+# With several labels a row, in votes: how firmly a voter keeps to the crowd, and a label to the voter's whole record.
+# A rare label has too few votes to show either.
+_CROWD_PRIOR, _BORROWED_PRIOR = 4.0, 20.0
 
 
 def symmetric_tables(accuracy: Array, n_classes: int) -> Array:
@@ -60,7 +61,7 @@ def _shrunk(counts: Array, prior: Array, firmest: float) -> Array:
         - (gammaln(firm + own) - gammaln(firm)).sum(axis=1)
         for firm in _FIRMNESS[:-1]
     ]
-    logs = np.array([*fits, np.bincount(voter, seen * np.log(expected), len(counts)) + _CLEAR / len(counts)])
+    logs = np.array([*fits, np.bincount(voter, seen * np.log(expected), len(counts))])
     # A voter with few votes is as firm as the others tend to be.
     usual = softmax(logs.sum(axis=1) / np.sqrt(len(counts)))[:, None] + 0.05
     firmness = np.minimum(_FIRMNESS[np.argmax(logs + np.log(usual), axis=0)], firmest)
@@ -106,8 +107,6 @@ def step_tables(counts: Array, ranks: Array) -> Array:
     fits = (
         np.tensordot(counts, np.log(tables), axes=([1, 2], [2, 3])) - (_LENIENCIES[:, None] / _LENIENCY_PRIOR) ** 2 / 2
     )
-    usual = np.log(_SPREADS)[fits.max(axis=1).sum(axis=0).argmax()]
-    fits -= ((np.log(_SPREADS) - usual) / _SPREAD_PRIOR) ** 2 / 2
     return np.tensordot(softmax(fits.reshape(len(counts), -1), axis=1), tables.reshape(-1, *tables.shape[2:]), axes=1)
 
 

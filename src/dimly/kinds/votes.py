@@ -153,6 +153,10 @@ class Votes(_Tabled, LearntChannel, Fallible):
             return guessing_tables(np.full(len(statistics), pooled_accuracy(statistics)), statistics)
         return updated_tables(statistics)
 
+    @property
+    def has_free_tables(self) -> bool:
+        return not (self.ranks or self.borrowed)
+
     def with_less_noise(self, channel: Array, share: float) -> Array:
         return np.asarray(share * channel + (1 - share) * np.eye(len(self.classes)))
 

@@ -5,17 +5,17 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from dimly.arrays import TINY, Array, Matrix, split_by
+from dimly.kinds.copies import MIN_SHARED_ROWS
 from dimly.kinds.votes import Votes
 from dimly.supervision.source import Facts
 
-# A pair needs this many rows in common, and an excess of this many standard errors.
-_LEAST_SHARED, _CLEAR = 20, 3.0
-# Of the disagreements that independent voters would have, a family avoids at least the first share. A few exact
-# labels make almost any two language models look related, so they alone discount a pair only from the second.
-_FAMILY, _CLOSE_FAMILY = 0.3, 0.5
-# Once the votes lose this share of their weight, independence is plainly false.
+# A pair's excess agreement must be this many standard errors. Among many voters some pairs agree by chance.
+_CLEAR = 3.0
+# Voters are named as a family once they avoid this share of their disagreements. Weaker ties would join everyone.
+_FAMILY = 0.3
+# Independence is reported as false once the votes lose this share of their weight. Every crowd loses a little.
 _DEPENDENT = 0.05
-# Pairs of votes on a row, times classes, beyond which a sample of rows is enough.
+# Pairs of votes on a row, times classes, beyond which a sample of rows saves time and memory.
 _MOST_WORK = 50_000_000
 
 
@@ -37,7 +37,7 @@ def excess_agreement(source: Votes, posterior: Array) -> tuple[Matrix, Matrix]:
     )
     on_rows = on_rows[:, : len(source)]
     pairs = (on_rows @ on_rows.T).tocoo()
-    kept = (pairs.data >= _LEAST_SHARED) & (pairs.row != pairs.col)
+    kept = (pairs.data >= MIN_SHARED_ROWS) & (pairs.row != pairs.col)
     one, other, shared, shape = pairs.row[kept], pairs.col[kept], pairs.data[kept], pairs.shape
     if not len(one):
         return sparse.csr_array(shape), sparse.csr_array(shape)
@@ -61,10 +61,10 @@ def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
     hidden = 1 - np.average(_voter_weights(source, shared, avoided), weights=_volume(source))
     related, volume = avoided, _volume(source)
     labelled = np.flatnonzero(known >= 0)
-    if len(labelled) >= _LEAST_SHARED:
+    if len(labelled) >= MIN_SHARED_ROWS:
         tested, proven = excess_agreement(source.select(labelled), np.eye(len(source.classes))[known[labelled]])
         avoided = avoided - avoided * (tested > 0) + avoided * (proven > 0)
-        avoided, related = avoided.maximum(proven * (proven >= _CLOSE_FAMILY)), avoided.maximum(proven)
+        avoided, related = avoided.maximum(proven * (proven >= _FAMILY)), avoided.maximum(proven)
     if not related.count_nonzero():
         return {}
     names = np.array(source.voters, dtype=object)

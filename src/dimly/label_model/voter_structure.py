@@ -17,40 +17,46 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Facts, Source
 from dimly.supervision.voted import Voted
 
-# A voter's confidences are split into this many levels. Each level's accuracy is shrunk as by some votes.
-_LEVELS, _LEVEL_PRIOR, _LEVEL_ROUNDS = 3, 20.0, 3
+# A voter's confidences are split into this many levels. More would each have too few votes.
+_LEVELS = 3
+# Each level's accuracy is shrunk toward the voter's by so many votes, so that random confidences change nothing.
+_LEVEL_PRIOR = 20.0
 
 
 def detect_voter_structure(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[Copy]]:
-    """The evidence with each source's facts. The paper's principle counts no votes, so it needs only the rules."""
+    """Return the evidence with each source's facts, and the voters that repeat another.
+
+    The `paper`'s principle counts no votes, so it needs only the rules.
+    """
     evidence = with_rules(evidence)
     if paper:
         return evidence, []
     refuse_broken_chains(evidence.sources, evidence.exact_labels())
-    is_one_of_several = is_one_label_of_several(evidence)
-    evidence, copies = (evidence, []) if is_one_of_several else without_copies(evidence)
-    for _ in range(_LEVEL_ROUNDS if any(one.ballot_confidence is not None for one in evidence.of(Voted)) else 0):
-        belief = posterior_from_agreement(evidence)
-        # A vote that stands alone would only confirm itself.
-        has_second = (evidence.n_votes() > 1) | (evidence.exact_labels() >= 0)
-        scored = [
-            (one, np.flatnonzero(has_second[one.rows]))
-            for one in evidence.of(Voted)
-            if one.ballot_confidence is not None
-        ]
-        evidence = evidence.having(
-            {
-                str(one.name): {"curves": _curves(one.select(seconded), belief[np.asarray(one.rows)[seconded]])}
-                for one, seconded in scored
-            }
-        )
-    panels = [one for one in evidence.of(Votes) if len(one.voters) > 2 and len(one)]
-    if panels and not is_one_of_several:
-        belief, known = posterior_from_agreement(evidence), evidence.exact_labels()
-        evidence = evidence.having(
-            {str(one.name): family_facts(one, belief[one.rows], known[one.rows]) for one in panels}
-        )
-    return evidence, copies
+    if is_one_label_of_several(evidence):
+        return _with_confidence_curves(evidence), []
+    evidence, copies = without_copies(evidence)
+    return _with_families(_with_confidence_curves(evidence)), copies
+
+
+def _with_confidence_curves(evidence: Evidence) -> Evidence:
+    if not (scored := [source for source in evidence.of(Voted) if source.ballot_confidence is not None]):
+        return evidence
+    posterior, facts = posterior_from_agreement(evidence), {}
+    # A vote that stands alone would only confirm itself.
+    is_seconded = (evidence.n_votes() > 1) | (evidence.exact_labels() >= 0)
+    for source in scored:
+        seconded = source.select(np.flatnonzero(is_seconded[source.rows]))
+        facts[str(source.name)] = {"curves": _curves(seconded, posterior[seconded.rows])}
+    return evidence.having(facts)
+
+
+def _with_families(evidence: Evidence) -> Evidence:
+    if not (panels := [source for source in evidence.of(Votes) if len(source.voters) > 2 and len(source)]):
+        return evidence
+    posterior, known = posterior_from_agreement(evidence), evidence.exact_labels()
+    return evidence.having(
+        {str(panel.name): family_facts(panel, posterior[panel.rows], known[panel.rows]) for panel in panels}
+    )
 
 
 def is_one_label_of_several(evidence: Evidence) -> bool:

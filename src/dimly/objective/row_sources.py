@@ -43,6 +43,7 @@ class RowSources:
             str(source.name): (source, place) for source, place in self._placed if isinstance(source, LearntChannel)
         }
         self.has_learnt_channels = any(len(source) for source, _ in self._learnt.values())
+        self._leans_on_majority = any(source.has_free_tables for source, _ in self._learnt.values())
 
     def log_evidence(self, channels: Channels) -> tuple[Array, Array]:
         """Log-likelihoods by class and row, and whether each row's statements contradict each other."""
@@ -88,6 +89,8 @@ class RowSources:
                 is_allowed[place] &= masks
         tally[~is_allowed] = -1
         majority = (tally >= tally.max(axis=1, keepdims=True) - 1e-6).astype(tally.dtype)
+        if not self._leans_on_majority:
+            majority = np.where(n_votes[:, None] > 0, tally.clip(0) + TINY, majority)
         answers = (majority.sum(axis=0) + 1) / (majority.sum() + self.n_classes)
         # Nothing seconds a lone vote, so it may be a guess.
         is_lone = (n_votes < 1.5) & is_allowed.all(axis=1)
@@ -102,14 +105,14 @@ class RowSources:
 
     @cached_property
     def vote_counts(self) -> Array:
-        """The number of votes, and of those that share their row with another."""
-        n_votes = self._votes[1] if self._learnt else np.zeros(0)
+        """The number of votes, and of those that share their row with another. Both are 0 where no prior is needed."""
+        n_votes = self._votes[1] if self._leans_on_majority else np.zeros(0)
         return np.array([n_votes.sum(), n_votes[n_votes > 1.5].sum()])
 
     def expect(self, channels: Channels, logp: Array) -> tuple[Statistics, Array]:
         """The E step: return the statistics, and each class's expected weight."""
         posterior = self.posterior(channels, logp)
-        if self._learnt and self.vote_counts[1]:
+        if self.vote_counts[1]:
             posterior = self._with_no_class_lost(posterior)
         return self.statistics(channels, posterior), self.weights @ posterior
 
@@ -132,7 +135,7 @@ class RowSources:
         updated = {}
         for name, (source, _) in self._learnt.items():
             counts = statistics[name]
-            if isinstance(source, Voted):
+            if source.has_free_tables:
                 counts = counts + weight * (self.majority_statistics[name] - counts)
             updated[name] = source.updated(channels.get(name), counts)
         return channels | updated

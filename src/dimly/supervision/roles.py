@@ -40,6 +40,11 @@ class LearntChannel(RowLikelihood):
     def updated(self, channel: Any, statistics: Array) -> Array:
         """The channel that the statistics favour."""
 
+    @property
+    def has_free_tables(self) -> bool:
+        """Whether the channel has a table for each voter that nothing else ties down, so that EM needs a prior."""
+        return False
+
     def with_less_noise(self, channel: Array, share: float) -> Array:
         """Return the channel with this share of its errors."""
         return channel
