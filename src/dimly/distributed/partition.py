@@ -17,8 +17,8 @@ from dimly.findings import Finding
 from dimly.fitting.recipes import Learners, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.kinds.copies import Voter, overlaps, thinned
+from dimly.kinds.reading import as_read
 from dimly.label_model.calibration import Calibration
-from dimly.label_model.voter_structure import as_read
 from dimly.models.kernel import Nystrom
 from dimly.models.products import BlockedRows, Linear
 from dimly.objective.block import through_softmax

@@ -39,7 +39,7 @@ from dimly.supervision.source import Channels
 
 
 class PartitionedProblem(Problem):
-    restarts, has_features = 0, True
+    has_features = True
 
     def __init__(
         self,

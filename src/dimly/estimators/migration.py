@@ -23,7 +23,7 @@ from dimly.supervision.source import Learnt
 def _fit_state(predictor: Any, sources: dict[str, Learnt], **kept: Any) -> FitState:
     """The sources stood apart from the rest of the label model, and up to version 2 a blend held its own bias."""
     if isinstance(predictor, dict):
-        kept["calibration"] = Calibration(bias=predictor.pop("bias", None))
+        kept.setdefault("calibration", Calibration(bias=predictor.pop("bias", None)))
         predictor = Blend(**predictor)
     label_model = kept.pop("vote_weights", None) or kept.pop("judgement", None) or LabelModel()
     return FitState(predictor=predictor, label_model=replace(label_model, sources=sources), **kept)
@@ -32,8 +32,9 @@ def _fit_state(predictor: Any, sources: dict[str, Learnt], **kept: Any) -> FitSt
 def _label_model(
     calibration: Calibration, weights: Any, usual: Any, shares: Any = None, blind: float = 0.0, **presumed: float
 ) -> LabelModel:
+    """`blind` kept the features from overruling a lone voter, and made the labels no more accurate."""
     tempering = None if shares is None else Tempering(shares=shares, **presumed)
-    return LabelModel({}, calibration, VoterWeights(weights, usual), blind, tempering)
+    return LabelModel({}, calibration, VoterWeights(weights, usual), tempering)
 
 
 def _multi_label_state(**old: Any) -> MultiLabelState:

@@ -7,15 +7,13 @@ from functools import cache
 import numpy as np
 
 from dimly.arrays import TINY, Array
-from dimly.fitting.calibration import to_evidence
-from dimly.fitting.heldout import HeldOut, Trial, best_of, excess
+from dimly.fitting.calibration import best_scale
+from dimly.fitting.heldout import CLEAR_ERRORS, HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Recipe
 from dimly.label_model.stacking import stack
 
-# A model with less of a blend is not worth its fit. A share grows by a step while that gains a nat.
-_LEAST_SHARE, _SHARE_STEP, _SHARE_STEPS = 0.1, 0.25, 3
-# Held-out likelihood is only a guide to accuracy. A share fades over these standard errors, and ends at those.
-_BLEND_ERRORS, _HOPELESS_ERRORS = 2.0, 5.0
+# A model with a smaller share of a blend is not worth its fit.
+_LEAST_SHARE = 0.1
 
 
 def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array]) -> Trial:
@@ -24,42 +22,31 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array]) -> Trial:
     A weak penalty or annealing often ranks rows best but is overconfident. A scale sets the confidence apart.
     """
     losses = cache(lambda scale: held_out.unit_losses([scale * part for part in scores]))
-    calibration = to_evidence(lambda scale: losses(scale).sum())
+    calibration = best_scale(lambda scale: losses(scale).sum())
     return Trial(replace(recipe, weight=calibration.scale), list(map(calibration, scores)), losses(calibration.scale))
 
 
+def without_slivers(shares: Array) -> Array:
+    """Return a blend's shares without those that are too small to be worth a fit."""
+    shares = shares * (shares >= min(_LEAST_SHARE, shares.max()))
+    return np.asarray(shares / shares.sum())
+
+
 def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
-    """An average of scores: the recipes with their weights, heaviest first, and its held-out record.
+    """Average the trials' scores. Return the recipes with their weights, heaviest first, and the average's trial.
 
-    A model's share falls with the standard errors by which it trails the best, so that those which the evidence
-    cannot tell apart are averaged. A share then grows only while that clearly helps.
+    Held-out likelihood is only a guide to accuracy. So a model's share falls with the standard errors by which it
+    trails the best, and those that the evidence cannot tell apart are averaged.
     """
-
     gaps = [excess(trial.losses, best_of(trials).losses) for trial in trials]
     behind = np.array([gap / max(error, TINY) for gap, error in gaps]).clip(max=100)
-    trials = [trial for trial, errors in zip(trials, behind, strict=True) if errors <= _HOPELESS_ERRORS]
-    kin = [sum(other.recipe.model == one.recipe.model for other in trials) for one in trials]
-
-    def mixed(shares: Array) -> Trial:
-        scores = [
-            np.tensordot(shares, parts, axes=1) for parts in zip(*(trial.scores for trial in trials), strict=True)
-        ]
-        return Trial(trials[0].recipe, scores, held_out.unit_losses(scores))
-
-    def without_slivers(shares: Array) -> Array:
-        shares = shares * (shares >= min(_LEAST_SHARE, shares.max()))
-        return np.asarray(shares / shares.sum())
-
-    shares = np.exp(-((behind[behind <= _HOPELESS_ERRORS] / _BLEND_ERRORS) ** 2) / 2) / kin
+    shares = np.exp(-((behind / CLEAR_ERRORS) ** 2) / 2)
+    # Several sizes or views of one model count as one.
+    is_kin = np.equal.outer(*[[trial.recipe.model for trial in trials]] * 2)
+    shares = shares / (is_kin @ (shares >= _LEAST_SHARE)).clip(1)
     shares = without_slivers(shares / shares.sum())
-    best = mixed(shares)
-    for _ in range(_SHARE_STEPS if len(trials) > 1 else 0):
-        moves = [without_slivers(shares + _SHARE_STEP * (corner - shares)) for corner in np.eye(len(trials))]
-        moved, option = min(((move, mixed(move)) for move in moves), key=lambda pair: pair[1].total)
-        if option.total > best.total - 1:
-            break
-        shares, best = moved, option
-    best = rescaled(held_out, best.recipe, best.scores)
+    scores = [np.tensordot(shares, parts, axes=1) for parts in zip(*(trial.scores for trial in trials), strict=True)]
+    best = rescaled(held_out, trials[0].recipe, scores)
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     recipes = [
         replace(trials[i].recipe, weight=float(trials[i].recipe.weight * shares[i] * best.recipe.weight)) for i in order

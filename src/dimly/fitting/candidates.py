@@ -15,16 +15,20 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Tunable
 from dimly.supervision.splitting import linked_rows
 
-# Under this share of unlabelled rows, they cannot move a boundary. Past the other, a graph is the best guess.
-_SOME_UNLABELLED, _MOSTLY_UNLABELLED = 0.2, 0.5
-# The search sees at most this many rows times classes, but no fewer rows or held-out units than these.
-_SEARCH_CELLS, _LEAST_SEARCH_ROWS, _LEAST_SEARCH_UNITS = 1_000_000, 2000, 40
-# With fewer statements, labels, or labels a class, held-out evidence cannot tell models apart.
-_LEAST_STATEMENTS, _LEAST_LABELS, _LEAST_LABELS_A_CLASS = 16, 24, 4
-# Up to so many statements and rows, the normal effort is the thorough one.
+# Under this share of unlabelled rows, they cannot move a boundary, and would only cost time.
+_SOME_UNLABELLED = 0.2
+# To bound its time the search sees at most this many rows times classes, but no fewer groups than it can judge by.
+_SEARCH_CELLS, _LEAST_SEARCH_UNITS = 1_000_000, 40
+# With fewer labels, in all or for each class, held-out evidence would choose a model by chance.
+ENOUGH_LABELS, _ENOUGH_LABELS_A_CLASS = 24, 4
+# Up to so many statements the choice is unsteady, and up to so many rows the thorough effort costs little.
 _FEW_STATEMENTS, _SMALL_TABLE = 500, 5000
-# Trees and graphs need rows; trees grow one for each class; and on wide sparse rows the linear model wins.
-_LEAST_FLEXIBLE_ROWS, _TREE_CLASSES, _TREE_CELLS, _WIDE_COLUMNS = 200, 30, 5000, 1000
+# On fewer rows, trees and graphs can only win by chance.
+_LEAST_FLEXIBLE_ROWS = 200
+# A tree grows for each class, so past so many classes, or columns times classes, trees would take most of the time.
+_TREE_CLASSES, _TREE_CELLS = 30, 5000
+# On sparse rows with more columns the linear model wins, and the others would only cost time.
+_WIDE_COLUMNS = 1000
 # Held-out rules cannot choose a penalty, and a weak one only memorises their keywords: this times the default.
 _RULES_PENALTY = 16.0
 
@@ -56,7 +60,7 @@ def _default_model(learners: Learners, evidence: Evidence) -> str:
     if learners.settings.model != "auto":
         return learners.settings.model
     has_graph = learners.settings.adjacency is not None
-    has_few_labels = _suits_a_graph(learners, evidence, _MOSTLY_UNLABELLED) and not evidence.has_only_rules
+    has_few_labels = _suits_a_graph(learners, evidence) and not evidence.has_only_rules
     return "graph" if has_graph or has_few_labels else "linear"
 
 
@@ -71,7 +75,7 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     recipes = [Recipe("linear")]
     if evidence.has_only_rules or _linear_is_saturated(X):
         return recipes
-    graph = [_on_its_view(learners, "graph")] if _suits_a_graph(learners, evidence, _SOME_UNLABELLED) else []
+    graph = [_on_its_view(learners, "graph")] if _suits_a_graph(learners, evidence) else []
     if learners.views:
         return [Recipe("linear", view=view) for view in ("vectors", "", "words")] + kernels[:1] + graph
     if sparse.issparse(X) and X.shape[1] > _WIDE_COLUMNS:
@@ -95,9 +99,9 @@ def _linear_is_saturated(X: Matrix) -> bool:
     return bool(len(kinds) <= min(X.shape[0] / 5, 101) and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1)
 
 
-def _suits_a_graph(learners: Learners, evidence: Evidence, unlabelled: float) -> bool:
+def _suits_a_graph(learners: Learners, evidence: Evidence) -> bool:
     has_rows = learners.settings.may_use_graph and evidence.n_rows >= _LEAST_FLEXIBLE_ROWS
-    return bool(has_rows and 1 - evidence.covered().mean() > unlabelled)
+    return bool(has_rows and 1 - evidence.covered().mean() > _SOME_UNLABELLED)
 
 
 def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
@@ -146,15 +150,15 @@ def with_effort_to_suit(settings: Settings, evidence: Evidence) -> Settings:
 
 
 def has_enough_statements(evidence: Evidence) -> bool:
-    sources, statements = evidence.observed, _count_statements(evidence)
-    n_labels = statements + sum(len(source) * (source.labels_each() - 1) for source in sources)
-    needed = max(_LEAST_LABELS, _LEAST_LABELS_A_CLASS * len(evidence.classes))
-    return bool(statements >= _LEAST_STATEMENTS and n_labels >= needed)
+    """Return whether held-out evidence can tell models apart. A group's counts are several labels."""
+    n_labels = _count_statements(evidence) + sum(len(one) * (one.labels_each() - 1) for one in evidence.observed)
+    return bool(n_labels >= max(ENOUGH_LABELS, _ENOUGH_LABELS_A_CLASS * len(evidence.classes)))
 
 
 def search_sample(evidence: Evidence, settings: Settings, most: int | None = None) -> Array | None:
     """Whole groups of rows within the budget, rows with evidence first. None where no sample is needed or possible."""
-    budget = min(most or settings.effort.rows, max(_SEARCH_CELLS // len(evidence.classes), _LEAST_SEARCH_ROWS))
+    n_classes = len(evidence.classes)
+    budget = min(most or settings.effort.rows, max(_SEARCH_CELLS // n_classes, _ENOUGH_LABELS_A_CLASS * n_classes))
     if evidence.n_rows <= budget or settings.adjacency is not None:
         return None
     linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()

@@ -24,9 +24,6 @@ from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 
-# In a clustering, the pairs together weigh this many times the rows, but none more than the second number of them.
-_PAIRS_SHARE, _MOST_PAIR_WEIGHT = 1.0, 50.0
-
 
 def cluster(
     encoder: Encoder,
@@ -108,8 +105,8 @@ def cluster(
 
 
 def _pair_weight(evidence: Evidence) -> float:
-    """A few pairs would be drowned by the rows' entropy."""
-    return float(np.clip(_PAIRS_SHARE * evidence.n_rows / sum(map(len, evidence.observed)), 1, _MOST_PAIR_WEIGHT))
+    """Return the weight at which all pairs weigh as much as the rows, whose entropy would drown a few."""
+    return max(evidence.n_rows / sum(map(len, evidence.observed)), 1.0)
 
 
 def within_bounds(probabilities: Array, lower: Array, upper: Array) -> Array:

@@ -20,14 +20,10 @@ from dimly.supervision.source import Channels, Facts
 
 # Threads get in each other's way under these rows times classes; groups take many small steps.
 THREADED_CELLS, _THREADED_GROUP_CELLS = 3000, 20_000
-# Boosting is dropped on the way, once even this many more of its last gain would not catch up.
-_BOOSTING_PATIENCE, _LEAST_BOOSTING_STEPS = 1.5, 3
-# A path is noisy at first, above all with few units and rows, where a cheap model walks most of it.
-_LEAST_STEPS, _LEAST_CHEAP_STEPS, FEW_UNITS, _FEW_FOLD_ROWS = 4, 7, 200, 500
-# It ends this many steps past its best, or once a step gains only such a share of a span of some nats.
-_STEPS_PAST_BEST, _LEVEL_SHARES, _LEAST_SPAN = 3, (0.01, 0.03), 5
-# The smoothest penalty within these standard errors of the best wins. A rescaled model needs less caution.
-_NEARLY_BEST, _NEARLY_BEST_RESCALED = 0.5, 0.1
+# A path of penalties is noisy, so it goes on for this many steps past its start, and past a best that is not clear.
+_PATIENCE = 3
+# To save time, it also ends once a step gains only such a share of all the gain.
+_LEVEL_SHARES = 0.01, 0.03
 
 # A model's place in `CrossValidation.starts`.
 Family = tuple[str, float, str, bool, bool]
@@ -151,14 +147,15 @@ class CrossValidation:
         path = _Path(self, recipe)
         while path.can_go_on and not self._is_past_the_best(path.early, path.has_been_walked):
             path.extend(self._racing)
-            if not recipe.traits.refits and len(path.early) >= _LEAST_BOOSTING_STEPS:
-                hope = _BOOSTING_PATIENCE * max(path.early[-2].total - path.early[-1].total, 0)
+            if not recipe.traits.refits and len(path.early) >= _PATIENCE:
+                # Boosting is slow, so it is dropped once even another such gain would not catch up.
+                hope = max(path.early[-2].total - path.early[-1].total, 0)
                 if self._is_outclassed(best_of(path.early), rival, hope):
                     return None
         if self._is_outclassed(best_of(path.early), rival):
             return None
         # The other folds try only the steps that the first could not tell from the best.
-        close = self._close_to_the_best(path.early, 1.0) if len(self._racing) > 1 else [self._chosen(path.early)]
+        close = self._close_to_the_best(path.early) if len(self._racing) > 1 else [self._chosen(path.early)]
         whole = [path.completed(step, self._folds) for step in range(close[0], close[-1] + 1)]
         while len(whole) > 1 and best_of(whole) is whole[-1] and not self._is_past_the_best(whole, True):
             if (step := close[0] + len(whole)) == len(path.early):
@@ -171,12 +168,13 @@ class CrossValidation:
             self.starts[_family(recipe)] = whole[chosen].recipe.penalty, path.fitters_at[close[0] + chosen]
         return whole[chosen]
 
-    def _close_to_the_best(self, path: list[Trial], errors: float) -> list[int]:
+    def _close_to_the_best(self, path: list[Trial]) -> list[int]:
+        """Return the steps whose losses are within a standard error of the least."""
         gaps = [excess(trial.losses, best_of(path).losses) for trial in path]
-        return [step for step, (gap, error) in enumerate(gaps) if gap <= errors * error]
+        return [step for step, (gap, error) in enumerate(gaps) if gap <= error]
 
     def _chosen(self, path: list[Trial]) -> int:
-        return self._close_to_the_best(path, _NEARLY_BEST_RESCALED if self.settings.may_rescale else _NEARLY_BEST)[0]
+        return int(np.argmin([trial.total for trial in path]))
 
     def _is_outclassed(self, trial: Trial, rival: Trial | None, hope: float = 0.0) -> bool:
         tried = self.held_out.folds.fold_of_unit < len(self._racing)
@@ -184,17 +182,15 @@ class CrossValidation:
         return gap > self.settings.effort.outclassed * error + hope
 
     def _is_past_the_best(self, path: list[Trial], began_near_it: bool) -> bool:
-        few = self.held_out.n_units <= FEW_UNITS and len(self.held_out.rows(0)) <= _FEW_FOLD_ROWS
-        least = _LEAST_CHEAP_STEPS if few and path and path[0].recipe.traits.is_cheap else _LEAST_STEPS
-        if len(path) < (2 if began_near_it else max(least // self.settings.effort.stride, 2)):
+        if len(path) < (2 if began_near_it else max((_PATIENCE + 1) // self.settings.effort.stride, 2)):
             return False
         totals = [trial.total for trial in path]
         best, span = int(np.argmin(totals)), np.ptp(totals)
         gap, error = excess(path[-1].losses, path[best].losses)
         gain, gain_error = excess(path[-2].losses, path[-1].losses)
-        levelled = span > _LEAST_SPAN and abs(gain) < np.clip(gain_error, *span * np.array(_LEVEL_SHARES))
+        levelled = abs(gain) < np.clip(gain_error, *span * np.array(_LEVEL_SHARES))
         return bool(
-            gap > error or best < len(path) - _STEPS_PAST_BEST or levelled or (began_near_it and gain < gain_error / 2)
+            gap > error or best < len(path) - _PATIENCE or levelled or (began_near_it and gain < gain_error / 2)
         )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 class Stream(IntEnum):
     """A random stream for each purpose, so that one choice does not disturb another's draws."""
 
-    KERNEL, GRAPH, FOLDS, SAMPLE, RESTARTS, CLUSTERING, WORTH, QUERIES, RANDOMNESS = 1, 2, 3, 4, 5, 6, 8, 9, 10
+    KERNEL, GRAPH, FOLDS, SAMPLE, CLUSTERING, WORTH, QUERIES, RANDOMNESS = 1, 2, 3, 4, 6, 8, 9, 10
 
 
 class Budget(NamedTuple):

@@ -14,9 +14,12 @@ from dimly.features.columns import Date
 from dimly.features.encoder import Encoder
 from dimly.features.vectors import Image, TextVector
 
-# A class keeps its share of so many vectors, within these limits; and so many of its words.
+# To keep the model's file small, a class has its share of so many vectors, within limits; and so many of its words.
 _VECTORS, _VECTORS_EACH, _WORDS_EACH = 5000, (10, 100), 500
-_NEAREST, _CHUNK = 3, 10_000
+# A distance is the mean over so many nearest examples, since one alone may be an outlier.
+_NEAREST = 3
+# Rows are measured so many at a time, to bound the memory.
+_CHUNK = 10_000
 
 
 class Points(NamedTuple):

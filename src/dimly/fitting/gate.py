@@ -22,16 +22,19 @@ from dimly.supervision.roles import Exact, PseudoLabels
 from dimly.supervision.source import Source
 from dimly.supervision.voted import Voted
 
-# The log-odds that a standard deviation of strangeness is worth. A measure counts within these deviations.
-_SLOPE, _DEVIATIONS = 1.5, (-3.0, 10.0)
-# The cut lies within these quantiles of the held-out examples, and at the middle one where nothing else shows it.
-_LOWEST_CUT, _USUAL_CUT, _HIGHEST_CUT = 0.85, 0.9, 0.99
-# Below this quantile of the examples, hardly any row is `other`. It takes so many unlabelled rows to count them.
-_ORDINARY, _LEAST_UNLABELLED = 0.7, 30
-# The priors' precisions: of a weight, of the bias, and of the bias of rows that were picked.
-_WEIGHT_PRECISION, _BIAS_PRECISION, _PICKED_PRECISION = 4.0, 0.5, 0.1
-# The prior weights of the measures that known `other` rows give, and a limit on the model's own log-odds.
-_KNOWN_OTHERS, _MOST_LOGIT = (0.3, 0.1, 0.3), 15.0
+# The log-odds that a standard deviation of strangeness is worth, before any evidence has named `other`.
+_SLOPE = 1.5
+# A measure counts within these deviations, and the model's own log-odds up to a limit, so that none decides alone.
+_DEVIATIONS, _MOST_LOGIT = (-3.0, 10.0), 15.0
+# The cut lies at no lower a quantile of the examples than the first, or new wording alone would make rows `other`.
+# It lies at the second where no unlabelled rows show it.
+_LOWEST_CUT, _USUAL_CUT = 0.85, 0.9
+# Below this quantile of the examples hardly any row is `other`, so the unlabelled rows there can be counted as real.
+_ORDINARY = 0.7
+# The precisions of the priors on a weight and on a bias, which keep a few checks from swinging the gate.
+_WEIGHT_PRECISION, _BIAS_PRECISION = 4.0, 0.5
+# The prior weights of the measures that known `other` rows give, since picked examples cannot set them.
+_KNOWN_OTHERS = 0.3, 0.1, 0.3
 
 
 @stored("gate")
@@ -128,11 +131,11 @@ class GateFit:
         ordinary, silent = strangeness[self.is_ordinary], strangeness[self.fold < 0]
         if len(ordinary) < 2 or np.ptp(strangeness) < 1e-6:
             return np.append(0 * weights, [-_SLOPE * 2, 0])
-        lowest, cut, highest, usual = np.quantile(ordinary, [_LOWEST_CUT, _USUAL_CUT, _HIGHEST_CUT, _ORDINARY])
+        lowest, cut, highest, usual = np.quantile(ordinary, [_LOWEST_CUT, _USUAL_CUT, 1, _ORDINARY])
         if self.evidence.has_only_rules and np.mean(self.evidence.exact_labels()[self.is_ordinary] >= 0) < 0.5:
             # The rows that rules cover are the plain ones, beside which all the others would look strange.
             cut = np.quantile(strangeness, _USUAL_CUT)
-        elif len(silent) >= _LEAST_UNLABELLED:
+        elif len(silent) >= len(ordinary) / len(self.evidence.classes):
             # The unlabelled rows are short of ordinary ones by the share of `other` (Storey, 2002).
             cut = np.clip(np.quantile(silent, min(np.mean(silent <= usual) / _ORDINARY, 1)), lowest, highest)
         spread = max(ordinary.std(), 0.1 * strangeness.std())
@@ -159,7 +162,7 @@ class GateFit:
             np.column_stack([self.standard[rows], np.ones(len(rows)), is_picked[rows]]),
             self.targets[rows],
         )
-        precision = np.array([_WEIGHT_PRECISION] * (len(prior) - 2) + [_BIAS_PRECISION, _PICKED_PRECISION])
+        precision = np.array([_WEIGHT_PRECISION] * (len(prior) - 2) + [_BIAS_PRECISION] * 2)
 
         def penalised(x: Array) -> tuple[float, Array]:
             logits, pull = design @ x, precision * (x - prior)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dimly.arrays import Array
+from dimly.fitting.candidates import ENOUGH_LABELS
 from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.stand_ins import exact_evidence
@@ -16,8 +17,12 @@ from dimly.supervision.evidence import Evidence, fingerprint
 from dimly.supervision.source import Channels
 from dimly.supervision.splitting import StatementFolds
 
+# The standard errors that make a difference in held-out losses clear. Fewer would choose by chance.
+CLEAR_ERRORS = 2
 # Below so many exact labels a class, a fold that lacks a third of them measures a worse model than is delivered.
-_STILL_LEARNING, _LEAST_TO_MEASURE, _MOST_ROWS = 40, 30, 10_000
+_STILL_LEARNING = 40
+# More folds then mend that, but on more rows than this they would cost too much time.
+_MOST_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class HeldOut:
         n_rows, n_classes = evidence.covered().sum(), len(evidence.classes)
         n_folds = 5 if n_rows <= settings.effort.five_fold_rows * max(n_classes / 15, 1) else fewer
         n_exact = np.sum(evidence.exact_labels() >= 0)
-        if _LEAST_TO_MEASURE <= n_exact <= _STILL_LEARNING * n_classes and n_rows <= _MOST_ROWS:
+        if ENOUGH_LABELS <= n_exact <= _STILL_LEARNING * n_classes and n_rows <= _MOST_ROWS:
             n_folds = 5
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.duplicates)
 

@@ -1,7 +1,8 @@
 """The noise of a voter whom no other seconds. Only the features can show it, and there it looks much like doubt.
 
 A penalised model is unsure of itself, and in its own fit passes that off as the truth of noisy labels. So the likeliest
-noise is found on held-out scores that are free to sharpen. The least noise that is not clearly worse is then kept.
+noise is found on held-out scores that are free to sharpen. It is kept only where it is clearly better than
+a noise too small to overrule a vote.
 """
 
 import numpy as np
@@ -24,8 +25,6 @@ _PAST_THE_BEST = 3
 SHARPENING_STEPS = 15
 # A probability that moves by less has not changed, which saves fitting the folds again.
 _SETTLED = 0.03
-# These shares of the likeliest errors are tried first, since too much noise overrules good labels.
-_LESS_NOISE = (0.05, 0.5)
 # More noise must be better by this many standard errors, or a model's own flaws would pass for the voter's.
 _NOISE_ERRORS = 2.5
 # Noise is harmless while a vote favours its class by such odds. Among many classes, less would mend nothing.
@@ -37,25 +36,22 @@ _CONTINUOUS_VALUES = 10
 
 
 def with_noise_learnt(validation: CrossValidation) -> CrossValidation:
-    """Return the validation under the least noise that held-out evidence cannot tell from the likeliest.
+    """Return the validation under the likeliest noise if that is clearly better, and else under a harmless one.
 
     Classes that lie apart leave no room for doubt, so there the likeliest noise need only be better.
     """
     likeliest = _with_likeliest_noise(validation)
-    best, channels = likeliest.pilot(2), likeliest.channels
-    lie_apart = _are_continuous(validation.learners.X) and _lie_apart(np.hstack(best.scores))
-    sources, n_wrong = RowSources(validation.evidence), len(validation.evidence.classes) - 1
-    harmless = min(n_wrong / (n_wrong + _VOTE_ODDS) / max(error_rate(channels), 1e-9), 1.0)
-    for share in sorted({max(share, harmless) for share in _LESS_NOISE}):
-        if not largest_change(milder := sources.milder(channels, share), channels):
-            break
-        # A class that has died out under more noise would stay dead in a fit that went on from there.
-        rival = validation.with_channels(milder)
-        losses = _losses_or_those_of_shares(rival, rival.best_of_model(best.recipe).scores)
-        is_better = lie_apart and best.total < losses.sum()
-        if not (is_better or _is_clearly_better(best.losses, losses, channels, milder)):
-            return rival
-    return likeliest
+    channels, n_wrong = likeliest.channels, len(validation.evidence.classes) - 1
+    share = n_wrong / (n_wrong + _VOTE_ODDS) / max(error_rate(channels), TINY)
+    milder = RowSources(validation.evidence).milder(channels, min(share, 1))
+    if not largest_change(milder, channels):
+        return likeliest
+    # A class that has died out under more noise would stay dead in a fit that went on from there.
+    best, harmless = likeliest.pilot(2), validation.with_channels(milder)
+    losses = _losses_or_those_of_shares(harmless, harmless.best_of_model(best.recipe).scores)
+    if best.total < losses.sum() and _are_continuous(validation.learners.X) and _lie_apart(np.hstack(best.scores)):
+        return likeliest
+    return likeliest if _is_clearly_better(best.losses, losses, channels, milder) else harmless
 
 
 def final_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels, Calibration]:

@@ -8,7 +8,7 @@ from dimly.arrays import Array, Matrix, softmax
 from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
-from dimly.fitting.calibration import to_balance
+from dimly.fitting.calibration import bias_for_balance
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.effort import Stream
 from dimly.fitting.gate import Gate, GateFit, with_odds
@@ -28,9 +28,6 @@ from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import PseudoLabels, RowLikelihood
 from dimly.supervision.source import Channels
-
-# So few groups leave local minima that are worth some random starts.
-_FEW_GROUPS, _RESTARTS = 50, 3
 
 
 class Outcome(NamedTuple):
@@ -87,12 +84,6 @@ class Problem:
         return self.learners[recipe]
 
     @property
-    def restarts(self) -> int:
-        sources = self.evidence.observed
-        few_groups = all(source.groups is not None for source in sources) and sum(map(len, sources)) < _FEW_GROUPS
-        return _RESTARTS if few_groups else 0
-
-    @property
     def has_features(self) -> bool:
         return not self.learners.is_featureless or self.settings.given is not None
 
@@ -118,7 +109,7 @@ class Problem:
             prior = folds.over(scores, answered | (known >= 0))
         if evidence.has_balance and evidence.of(PseudoLabels):
             # Rules leave the shares open, so nothing is lost.
-            shift = to_balance(scores, evidence)
+            shift = bias_for_balance(scores, evidence)
             scores, prior, folds = shift(scores), shift(prior), folds and folds.under(shift)
             calibration = calibration.then(shift)
         gate = None
@@ -129,7 +120,7 @@ class Problem:
             scores, prior = (gate := fit.gate)(scores, fit.points), with_odds(prior, fit.other, fit.unseen_logits)
         if self.settings.may_calibrate:
             checks = self._checks(folds if is_held_out else None)
-            label_model = LabelModel.fit(evidence, channels, prior, checks, self.has_features)
+            label_model = LabelModel.fit(evidence, channels, prior, checks)
         else:
             label_model = LabelModel.of_channels(evidence, channels)
         first_copy = self.learners.copies if label_model.tempering else None

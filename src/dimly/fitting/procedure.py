@@ -7,7 +7,6 @@ import numpy as np
 
 from dimly.errors import listed
 from dimly.findings import NOT_CONVERGED, Finding
-from dimly.fitting.effort import Stream
 from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.search import SearchResult
@@ -16,7 +15,6 @@ from dimly.fitting.state import FitState
 from dimly.fitting.training import (
     ENTROPY_TOLERANCE,
     anneal,
-    from_random_starts,
     from_smooth_start,
     learn_channels,
     temperatures,
@@ -30,12 +28,8 @@ from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.voted import Voted
 
-# A warm refit starts near its end, and is there to be quick.
-_WARM = 1e-6
-# With fewer rows a class, a fold may lose one for good, so the final fit does not start from a fold's.
-_WARM_ROWS_A_CLASS = 100
-# This relative gain gives the same result from any start. Past this many rows local minima are rare.
-_FINE, _MANY_ROWS = 1e-10, 40_000
+# This relative gain gives the same result from any start, as a penalty of the user's own promises.
+_FINE = 1e-10
 
 
 def fit(problem: Problem, last: FitState | None = None) -> FitState:
@@ -102,12 +96,6 @@ def _final_fit(
     # A penalty that the user gives asks for its exact minimum. One that was only chosen deserves no such precision.
     effort = Effort(settings.max_iter, settings.effort.fine if settings.alpha is None else _FINE)
     fitter, last_stage = None, objective.at(temperatures(objective)[-1])
-    if (
-        isinstance(start, Fitter)
-        and objective.has_ambiguous_rows
-        and len(objective.rows) < _WARM_ROWS_A_CLASS * objective.n_classes
-    ):
-        start = None
     if isinstance(start, Fitter):
         fitter = anneal(
             learner.start(objective, warm=start), recipe.penalty, temperatures(objective)[:-1], settings.rough(recipe)
@@ -115,9 +103,10 @@ def _final_fit(
         fitter.objective = last_stage
     elif start is not None:
         fitter = learner.resume(last_stage, getattr(start, "inner", start), problem.learners.rows_for(recipe))
-        effort = replace(effort, tolerance=max(effort.tolerance, _WARM))
+        # A warm refit is there to be quick.
+        effort = replace(effort, tolerance=settings.effort.fine)
     # With very many rows local minima are rare, and not worth the time.
-    has_local_minima = problem.has_features and not objective.is_convex and objective.n_rows <= _MANY_ROWS
+    has_local_minima = problem.has_features and not objective.is_convex and objective.n_rows <= settings.effort.rows
     if fitter is not None:
         fitter.fit(recipe.penalty, effort)
     else:
@@ -125,10 +114,6 @@ def _final_fit(
         if not recipe.traits.refits:
             return fitter
         fitter = from_smooth_start(learner, fitter, recipe.penalty, effort) if has_local_minima else fitter
-    if has_local_minima:
-        fitter = from_random_starts(
-            learner, fitter, recipe.penalty, effort, problem.restarts, settings.rng(Stream.RESTARTS)
-        )
     if refines_channels and (
         problem.has_features or len(problem.evidence.sources) > 1 or objective.row_sources.has_second_opinions()
     ):

@@ -27,7 +27,7 @@ from dimly.objective.compiled import Criterion
 
 # Vectors beside more columns than this stay sparse, for memory.
 _DENSE_COLUMNS = 4096
-# A fit that only has to rank models stops after this many iterations.
+# A fit that only has to rank models stops after this many iterations, to save time.
 ROUGH_ITERATIONS = 200
 
 LEARNERS: dict[str, type[Learner]] = {

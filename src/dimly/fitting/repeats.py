@@ -8,11 +8,15 @@ from sklearn.preprocessing import normalize
 from dimly.arrays import Array, Matrix
 from dimly.models.neighbours import distinct_rows
 
-# Identical rows are repeats, unless they are so common that they are kinds of row.
-_LEAST_DISTINCT, _LEAST_DISTINCT_SHARE, _MOST_REPEATS_SHARE = 30, 0.19, 0.05
-# Texts with the first cosine are near copies. They are sought by their rarer words, which must give the second.
-_NEAR, _NEAR_BY_RARE_WORDS = 0.7, 0.3
-# The search multiplies about so many pairs of words, in so many parts.
+# With fewer distinct rows, in number or as a share, equal rows are kinds, which no fold may lose whole.
+_LEAST_DISTINCT, _LEAST_DISTINCT_SHARE = 30, 0.19
+# So is one row that makes up more than this share of the table.
+_MOST_REPEATS_SHARE = 0.05
+# Texts with this cosine are near copies, which would flatter a held-out figure.
+_NEAR = 0.7
+# To save time they are sought by their rarer words, which must give this cosine.
+_NEAR_BY_RARE_WORDS = 0.3
+# To bound its time and memory, that search multiplies about so many pairs of words, in so many parts.
 _PAIRS, _PARTS = 3e7, 8
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting.blending import blend, stacked_without_peeking
+from dimly.fitting.blending import blend, stacked_without_peeking, without_slivers
 from dimly.fitting.candidates import (
     default_recipe,
     has_enough_statements,
@@ -14,8 +14,8 @@ from dimly.fitting.candidates import (
     search_sample,
     wants_unlabelled,
 )
-from dimly.fitting.crossvalidation import FEW_UNITS, CrossValidation
-from dimly.fitting.heldout import FoldScores, HeldOut, Trial, best_of, excess
+from dimly.fitting.crossvalidation import CrossValidation
+from dimly.fitting.heldout import CLEAR_ERRORS, FoldScores, Trial, best_of, excess
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
 from dimly.fitting.stand_ins import stand_ins
@@ -25,11 +25,6 @@ from dimly.models.base import Fitter, Predictor
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels, Facts
-
-# The standard errors that make a difference clear.
-_CLEAR_ERRORS = 2
-# A model with a smaller share from the exact labels is not worth its fit.
-_LEAST_STACKED_WEIGHT = 0.02
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,7 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
         record = best_of(finalists)
         recipes = [record.recipe]
     channels_after, sharpening = posterior_channels(validation, record.scores)
-    recipes, calibration = _as_shares([_for_all_the_evidence(one, validation.held_out) for one in recipes])
+    recipes, calibration = _as_shares(recipes)
     scores = list(map(sharpening, record.scores))
     folds = FoldScores.of(validation.held_out, scores, rows)
     found = SearchResult(recipes, validation.channels, facts, channels_after, folds, calibration.then(sharpening))
@@ -77,13 +72,6 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
 def _as_shares(recipes: list[Recipe]) -> tuple[list[Recipe], Calibration]:
     total = sum(one.weight for one in recipes)
     return [replace(one, weight=one.weight / total) for one in recipes], Calibration(total)
-
-
-def _for_all_the_evidence(recipe: Recipe, held_out: HeldOut) -> Recipe:
-    """Where statements are few, those that a fold lacked can bear more rounds of boosting."""
-    if recipe.traits.refits or held_out.n_units > FEW_UNITS:
-        return recipe
-    return replace(recipe, penalty=recipe.penalty * (1 - 1 / held_out.n_folds))
 
 
 def _beside_the_exact_labels(
@@ -104,7 +92,7 @@ def _beside_the_exact_labels(
     rival = [replace(one, stand_ins=len(stand_ins(evidence)) > 0) for one in alone]
     rivals = [scores, validation.blended_scores(rival)]
     shares, calibration = stack([held_out.pooled(one) for one in rivals], evidence, validation.channels)
-    shares = shares * (shares >= _LEAST_STACKED_WEIGHT)
+    shares = without_slivers(shares)
     blend = [replace(one, weight=float(one.weight * found.calibration.scale * shares[0])) for one in found.recipes]
     blend += [replace(one, weight=float(one.weight * shares[1])) for one in rival]
     recipes, total = _as_shares([one for one in blend if one.weight])
@@ -122,7 +110,7 @@ def _with_unlabelled_rows_tried(validation: CrossValidation) -> list[Trial]:
     if not wants_unlabelled(validation.learners, validation.evidence):
         return finalists
     leaders = [trial.recipe for trial in sorted(finalists, key=lambda trial: trial.total)[:2]]
-    margin = _CLEAR_ERRORS * (1 if validation.evidence.has_balance else -1)
+    margin = CLEAR_ERRORS * (1 if validation.evidence.has_balance else -1)
 
     def tried(plain: Trial) -> Trial:
         recipe = replace(plain.recipe, annealed=True)

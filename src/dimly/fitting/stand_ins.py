@@ -8,22 +8,19 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import PseudoLabels
 from dimly.supervision.voted import Voted
 
-# A class gets at least this many stand-ins, and otherwise as many as the others have labels.
-_LEAST = 3
-
 
 def stand_ins(evidence: Evidence) -> Labels:
-    """Labels for the rows that the weak sources most clearly give to such a class. Mostly there are none."""
+    """Return labels for the rows most clearly voted into such a class: as many as the other classes have labels."""
     known, n_classes = evidence.exact_labels(), len(evidence.classes)
     counts = np.bincount(known[known >= 0], minlength=n_classes)
     said = np.zeros((0 if counts.all() else evidence.n_rows, n_classes))
     for source in evidence.weak if len(said) else ():
         if isinstance(source, PseudoLabels):
-            said[source.rows] += source.pseudo_label_logits(known)
+            said[source.rows] += source.pseudo_label_logits()
         elif isinstance(source, Voted):
             said[source.rows] += source.tally()
     best, lead = said.argmax(axis=1), 2 * said.max(axis=1) - said.sum(axis=1)
-    each = max(int(counts.sum() / max(np.count_nonzero(counts), 1)), _LEAST)
+    each = max(int(counts.sum() / max(np.count_nonzero(counts), 1)), 1)
     clearest = np.argsort(-lead, kind="stable")
     clearest = clearest[(lead[clearest] > TINY) & (known[clearest] < 0)]
     chosen = [clearest[best[clearest] == missing][:each] for missing in np.flatnonzero(counts == 0)]

@@ -37,6 +37,7 @@ from dimly.supervision.target import Target, one_class
 
 # The accuracy that accepted labels must reach, unless another is asked for.
 USUAL_TARGET = 0.95
+# New rows are read so many at a time, to bound the memory.
 _CHUNK = 20_000
 
 

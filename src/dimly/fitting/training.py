@@ -1,10 +1,9 @@
-"""Fitting one model to one objective: temperatures, channel updates, restarts and unlabelled rows."""
+"""Fitting one model to one objective: temperatures, channel updates and unlabelled rows."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from dimly.arrays import Array
 from dimly.fitting.recipes import ROUGH_ITERATIONS, Recipe, Settings
 from dimly.models.base import Effort, Fitter, Learner
 from dimly.objective.compiled import Objective
@@ -14,16 +13,18 @@ from dimly.supervision.evidence import Evidence
 # Temperatures. From a cold start, both principles lock in their first guess.
 HOT_START = (2.0, 1.5, 1.2, 1.0)
 COOLING = (1.0, 0.9, 0.8, 0.6, 0.3, 0.0)
-# Relative gains at which a fit stops, where it only has to rank models or give a start.
+# To save time, a fit that only gives a start stops at this relative gain.
 ROUGH = 3e-5
 # Entropy is almost flat near zero weights, and a rough fit would stop there.
 ENTROPY_TOLERANCE = ROUGH / 100
 # The balance's weight, relative to all unlabelled rows together. Without it, one class takes them all.
 BALANCE_WEIGHT = 5.0
 # Unlabelled rows weigh more as the statements grow, up to 1 at this many, since few statements are easily drowned.
-_FULL_ENTROPY_STATEMENTS, _LEAST_ENTROPY_WEIGHT = 3600, 0.05
-# EM alternates short steps of channels and model, until no probability moves by EM_SETTLED.
-EM_ROUNDS, EM_STEPS, _EM_ITERATIONS, EM_SETTLED = 40, 3, 10, 2e-3
+_FULL_ENTROPY_STATEMENTS = 3600
+# EM takes at most so many rounds, and ends once no probability moves this much, since it can creep on for ever.
+EM_ROUNDS, EM_SETTLED = 40, 2e-3
+# A round has a few steps of the channels and of the model. Fitting either in full would be wasted.
+EM_STEPS, _EM_ITERATIONS = 3, 10
 
 
 def temperatures(objective: Objective) -> tuple[float, ...]:
@@ -44,19 +45,9 @@ def anneal(fitter: Fitter, penalty: float, schedule: tuple[float, ...], effort: 
     return fitter
 
 
-def train(learner: Learner, objective: Objective, penalty: float, effort: Effort, noise: Array | None = None) -> Fitter:
+def train(learner: Learner, objective: Objective, penalty: float, effort: Effort) -> Fitter:
     schedule = temperatures(objective)
-    return anneal(learner.start(objective.at(schedule[0]), noise=noise), penalty, schedule, effort)
-
-
-def from_random_starts(
-    learner: Learner, best: Fitter, penalty: float, effort: Effort, count: int, rng: np.random.Generator
-) -> Fitter:
-    objective = best.objective
-    for _ in range(count):
-        other = train(learner, objective, penalty, effort, rng.normal(size=(objective.n_classes, objective.n_rows)))
-        best = other if other.value < best.value - 1e-4 * abs(best.value) else best
-    return best
+    return anneal(learner.start(objective.at(schedule[0])), penalty, schedule, effort)
 
 
 def from_smooth_start(learner: Learner, best: Fitter, penalty: float, effort: Effort) -> Fitter:
@@ -98,8 +89,7 @@ def with_unlabelled_rows(
 
 def _with_entropy_weights(evidence: Evidence) -> Evidence:
     """A weight for each unlabelled row, and a balance heavy enough to hold them."""
-    strength = np.sqrt(sum(map(len, evidence.observed)) / _FULL_ENTROPY_STATEMENTS)
-    weight = np.clip(strength, _LEAST_ENTROPY_WEIGHT, 1.0)
+    weight = min(np.sqrt(max(sum(map(len, evidence.observed)), 1) / _FULL_ENTROPY_STATEMENTS), 1.0)
     sources = [
         one if one.is_observed or one.weight is not None else replace(one, weight=np.full(len(one), weight))
         for one in (*evidence.sources, evidence.silent_rows())

@@ -25,7 +25,7 @@ from dimly.supervision.source import Source
 # Each class's centre moves this often to the texts that it wins. Topics soon outweigh finer things such as tone, so
 # the centre keeps a share of its sentence.
 _ROUNDS, _ANCHOR = 5, 0.3
-# The log-odds that one standard deviation of similarity is worth.
+# The log-odds that one standard deviation of similarity is worth. Raw cosines are too close to teach a model.
 _SHARPNESS = 5.0
 
 
@@ -46,12 +46,12 @@ class Descriptions(PseudoLabels):
         logs = np.zeros((0, len(self.classes))) if self.logs is None else self.logs
         return np.asarray(logs == logs.max(axis=1, keepdims=True))
 
-    def pseudo_label_logits(self, known: Array) -> Array:
+    def pseudo_label_logits(self) -> Array:
         return np.zeros((0, len(self.classes))) if self.logs is None else 2 * np.exp(self.logs)
 
     def opinions(self, channel: None) -> Opinions:
         # The model has learnt the same from the same vectors, so here they count for half.
-        logs, voter = safe_log(self.pseudo_label_logits(np.zeros(0))) / 2, np.zeros(len(self), dtype=int)
+        logs, voter = safe_log(self.pseudo_label_logits()) / 2, np.zeros(len(self), dtype=int)
         # Some sentence is nearest to any text, which says nothing against a class that has none.
         logs, votes = (np.where(self.is_described, one, one.max(axis=1)[:, None]) for one in (logs, self.class_masks()))
         return Opinions(sparse.eye_array(len(self), format="csr"), voter, logs, votes * 1.0)

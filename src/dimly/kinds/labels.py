@@ -22,7 +22,7 @@ from dimly.supervision.options import finish, place
 from dimly.supervision.roles import Exact, Forecastable, RowLikelihood
 from dimly.supervision.source import Beliefs, Facts, Learnt, Source, Unlabelled
 
-# Chances may be rounded, and some drawn rows never answered, by this share.
+# Chances may miss their total by this share, so that rounding and unanswered rows are not refused.
 _SLACK = 0.15
 # The kind of the sources that a review makes, which no user can leave out.
 ANSWERED = "answers"

@@ -6,6 +6,7 @@ from dimly.arrays import BARRED, NEVER, TINY, Array, normalise_logs, softmax
 from dimly.objective.lattice import LatticeTerm
 from dimly.supervision.term import Members, Sums, Term
 
+# The work doubles with each class that is treated jointly.
 MAX_JOINT_CLASSES = 6
 # An alternating sum is trusted while it keeps this share of its terms, and is far from underflow.
 _LEAST_UNCANCELLED, _LEAST_CHANCE = 1e-5, 1e-200

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from dimly.arrays import Array, Label, safe_log
 from dimly.errors import listed, shown
@@ -28,12 +28,13 @@ from dimly.supervision.source import Facts, Learnt, Source
 from dimly.supervision.voted import FACT, Voted
 
 SILENCE = "(no rule fired)"
-# With two classes, one of rules alone makes a share of a half.
+# Votes are read as rules past this share. It is over a half, which one class of two with a one-sided voter reaches.
 _MOSTLY = 0.6
-# A rule's precision on the exact labels is shrunk, as by this many, toward what its weight claims, up to a limit.
-_PRECISION_PRIOR, _MOST_CLAIMED = 4.0, 0.9
 # In standard deviations of the model's scores, a real rule's rows stand out by about 1, and a random rule's by 0.
-_REAL, _RANDOM, _REAL_ODDS = stats.norm(1, 0.6), stats.norm(0, 0.08), 6.0
+_REAL, _RANDOM = stats.norm(1, 0.6), stats.norm(0, 0.08)
+# The prior odds that a rule is real, so that a narrow one is not refuted for its few rows.
+_REAL_ODDS = 6.0
+# A refuted rule keeps this weight, so that it still breaks a tie.
 _REFUTED = 0.01
 
 
@@ -82,21 +83,9 @@ class Rules(Voted, PseudoLabels, Tunable):
         logs = self.log_likelihoods(None)
         return np.asarray(logs >= logs.max(axis=1, keepdims=True) - 1e-9)
 
-    def pseudo_label_logits(self, known: Array) -> Array:
-        """Exact labels move a rule's weight with its precision, down to zero.
-
-        A broad rule claims little, so chance alone would swing its weight widely: no claim counts as under two nats.
-        """
-        labels = known[self.rows]
-        cast, n_classes = self.ballots[np.flatnonzero(labels >= 0)].tocoo(), len(self.classes)
-        hits = self.ballot_mask[cast.col, labels[labels >= 0][cast.row]]
-        right, tried = (np.bincount(cast.col, cast.data * one, len(self.ballot_mask)) for one in (hits, 1))
-        shares = (np.bincount(known[known >= 0], minlength=n_classes) + 1) / (np.count_nonzero(known >= 0) + n_classes)
-        chance = logit(np.clip(self.ballot_mask @ shares, 1e-6, 1 - 1e-6))
-        claimed = np.clip(logit(_MOST_CLAIMED) - chance, 1.0, None).clip(max=self._nats + 1e-6)
-        precision = (right + _PRECISION_PRIOR * expit(chance + claimed)) / (tried + _PRECISION_PRIOR)
-        weights = self._nats * np.clip(1 + (logit(precision) - chance - claimed) / np.maximum(claimed, 2), 0, 1.5)
-        return np.asarray(self.ballots @ (self.ballot_mask * (weights / self.ballot_mask.sum(axis=1).clip(1))[:, None]))
+    def pseudo_label_logits(self) -> Array:
+        nats_a_class = self._nats / self.ballot_mask.sum(axis=1).clip(1)
+        return np.asarray(self.ballots @ (self.ballot_mask * nats_a_class[:, None]))
 
     def measured(self, probabilities: Callable[[], Array]) -> Facts:
         """A rule whose rows the features cannot tell from any others is probably random.

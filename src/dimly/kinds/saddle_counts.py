@@ -11,10 +11,11 @@ from dimly.supervision.term import Members, Sums, Term
 
 # About 1 / 2π: the determinant is then Gaussian for a wide count, and vanishes for a certain one.
 LEAST_VARIANCE = 0.16
+# Newton's steps end here, so that impossible counts cannot hang a fit. Some cheap steps of scaling save most of them.
 _MAX_STEPS, _SCALINGS = 200, 8
 # The rounding errors of single precision do not add up over so many people.
 _MOST_IN_SINGLE = 256
-# The variance of a row's own random effect, relative to its group's.
+# The variance of a row's own random effect, relative to its group's. Without it, small rows absorb surprises.
 _OWN_EFFECT = 3.0
 # Up to this many classes, LAPACK spends most of its time between one matrix and the next.
 _MOST_SWEPT = 20

@@ -10,8 +10,8 @@ from scipy.special import gammaln, ndtr
 from dimly.arrays import Array, softmax
 from dimly.supervision.voted import ASSUMED_SKILL
 
-# The assumed skill weighs as many votes, so that a handful that agree do not make a crowd perfect.
-_POOL_PRIOR = 10.0
+# A rate that is taken from votes is shrunk toward the wider one as by so many, so that a handful cannot set it.
+PRIOR_VOTES = 20.0
 # How firmly a level may keep to the simpler one above it, in votes. The votes choose, so few cannot overfit.
 _FIRMNESS = np.array([2, 4, 16, 64, np.inf])
 # From this many votes a cell, every level is loose. Expected counts would otherwise confirm the table they came from.
@@ -22,9 +22,8 @@ _LENIENCIES, _SPREADS = np.linspace(-2, 2, 33), np.geomspace(0.3, 3, 16)
 _BLUNDERS = 0.01
 # Voters' leniencies lie about this far from 0. Nothing else stops all of them from shifting together.
 _LENIENCY_PRIOR = 0.5
-# With several labels a row, in votes: how firmly a voter keeps to the crowd, and a label to the voter's whole record.
-# A rare label has too few votes to show either.
-_CROWD_PRIOR, _BORROWED_PRIOR = 4.0, 20.0
+# With several labels a row, a voter keeps to the crowd as by so many votes. Someone who never ticks must still show.
+_CROWD_PRIOR = 4.0
 
 
 def symmetric_tables(accuracy: Array, n_classes: int) -> Array:
@@ -76,7 +75,7 @@ def _firmest(counts: Array) -> float:
 def pooled_accuracy(counts: Array) -> float:
     """Return the share of all votes that are right, shrunk toward that of the assumed skill."""
     assumed = ASSUMED_SKILL + (1 - ASSUMED_SKILL) * np.sum(_answer_shares(counts) ** 2)
-    return float((np.einsum("akk->", counts) + _POOL_PRIOR * assumed) / (counts.sum() + _POOL_PRIOR))
+    return float((np.einsum("akk->", counts) + PRIOR_VOTES * assumed) / (counts.sum() + PRIOR_VOTES))
 
 
 def shrunk_accuracies(counts: Array) -> Array:
@@ -115,8 +114,8 @@ def borrowing_tables(counts: Array, borrowed: Array) -> Array:
     crowd = _normalised(borrowed.sum(axis=0) + 1)
     own = _normalised(borrowed + _CROWD_PRIOR * crowd)
     expected = (counts.sum(axis=2, keepdims=True) * own).sum(axis=0)
-    prior = _normalised(own * (counts.sum(axis=0) + _BORROWED_PRIOR * crowd) / (expected + _BORROWED_PRIOR * crowd))
-    return _normalised(counts + _BORROWED_PRIOR * prior)
+    prior = _normalised(own * (counts.sum(axis=0) + PRIOR_VOTES * crowd) / (expected + PRIOR_VOTES * crowd))
+    return _normalised(counts + PRIOR_VOTES * prior)
 
 
 def _normalised(counts: Array) -> Array:

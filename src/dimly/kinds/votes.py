@@ -28,7 +28,7 @@ from dimly.supervision.voted import FACT, Voted
 
 # Once voters have lost this share of their weight to each other, their tables cannot be trusted.
 _MOSTLY_SHARED = 0.25
-# The share of honest crowds in which somebody is named for always giving one answer.
+# At most this share of honest crowds has somebody named, by chance, for always giving one answer.
 _BY_CHANCE = 0.001
 
 

@@ -10,7 +10,7 @@ from dimly.arrays import Array, Matrix, log_softmax
 from dimly.supervision.evidence import Evidence
 
 # Fewer exact labels would calibrate to chance.
-_LEAST_LABELS = 8
+LEAST_LABELS = 8
 # More rows would only cost time.
 _MOST_ROWS = 5000
 # Exact labels are held out in this many parts, so that none is predicted with its own help.
@@ -39,7 +39,7 @@ class Calibration:
 
 def can_calibrate(known: Array) -> bool:
     """Return whether there are enough exact labels, of more than one class. `known` has each row's, or -1."""
-    return bool(np.count_nonzero(known >= 0) >= _LEAST_LABELS and len(np.unique(known[known >= 0])) > 1)
+    return bool(np.count_nonzero(known >= 0) >= LEAST_LABELS and len(np.unique(known[known >= 0])) > 1)
 
 
 def calibration_rows(is_wanted: Array) -> Array:

@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 
 from dimly.archive import stored
-from dimly.arrays import Array, safe_log, softmax
+from dimly.arrays import Array, safe_log
 from dimly.kinds.bounds import Soft
-from dimly.kinds.votes import Votes
 from dimly.label_model.calibration import Calibration
 from dimly.label_model.duplicates import pool_duplicates
 from dimly.label_model.recall import learnt_from, recall
@@ -20,9 +19,6 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Fallible, PseudoLabels
 from dimly.supervision.source import Channels, Learnt
 from dimly.supervision.voted import Voted
-
-# So many rows of each class are presumed to be unlike the rest. A model of few rows must not overrule their votes.
-_UNSEEN_ROWS = 1.5
 
 
 @stored("label_model")
@@ -38,7 +34,6 @@ class LabelModel:
       unsure. A rule has its own log-odds in place of log T. All are in `sources`.
     - `calibration` has the scale and the bias, and `voter_weights` has w and u. They are 1, 0, 1 and 0, which is Bayes'
       rule, until exact labels choose them. A row without a vote keeps its scores as they are.
-    - Beside a lone voter, softmax(s) is first mixed with a share `unseen_share` of equal chances.
     - A soft label takes the place of softmax(s), where there are votes too and no exact labels have weighed it.
 
     All other evidence, such as exact labels, candidates and totals, then conditions p = softmax(z) by Bayes' rule.
@@ -50,7 +45,6 @@ class LabelModel:
     sources: dict[str, Learnt] = field(default_factory=dict)
     calibration: Calibration = field(default_factory=Calibration)
     voter_weights: VoterWeights = field(default_factory=VoterWeights)
-    unseen_share: float = 0.0
     tempering: Tempering | None = None
 
     @classmethod
@@ -59,11 +53,9 @@ class LabelModel:
         return cls(learnt_from(evidence, channels))
 
     @classmethod
-    def fit(cls, evidence: Evidence, channels: Channels, scores: Array, checks: Array, has_features: bool) -> Self:
+    def fit(cls, evidence: Evidence, channels: Channels, scores: Array, checks: Array) -> Self:
         """Learn the weights and the tempering. `checks` has the exact label of each row whose scores are held out."""
         model = cls.of_channels(evidence, channels).with_weights_from(evidence, channels, scores, checks)
-        if has_features and not model.is_weighed:
-            model = replace(model, unseen_share=_unseen_share(evidence, scores))
         n_labels = int(np.sum(evidence.exact_labels() >= 0)) * model.is_weighed
         return replace(model, tempering=Tempering.fit(evidence, channels, scores, n_labels))
 
@@ -118,9 +110,6 @@ class LabelModel:
         names = self.voter_weights.by_source
         weighed = [one for one in evidence.of(Fallible) if isinstance(one, PseudoLabels) or one.name in names]
         priors = [source for source in evidence.of(Soft) if source not in weighed and evidence.of(Voted)]
-        if self.unseen_share:
-            mixed = safe_log((1 - self.unseen_share) * softmax(scores.astype(float)) + self.unseen_share / len(scores))
-            scores = np.where(evidence.covered(evidence.of(Votes)), mixed, scores)
         if priors:
             scores = safe_log(inference.posterior(Objective(evidence.with_sources(priors)), scores))
         if weighed:
@@ -130,15 +119,3 @@ class LabelModel:
             rest = [source for source in evidence.observed if source not in (*weighed, *priors)]
             objective = Objective(evidence.with_sources(rest), channels=channels)
         return inference.posterior(objective.with_channels(channels), scores)
-
-
-def _unseen_share(evidence: Evidence, scores: Array) -> float:
-    """Return the share of a lone voter's rows of which the features know nothing, however sure they seem.
-
-    Such a voter's errors look just like rows of a kind that the model has never seen, which few rows make likely.
-    """
-    is_voted = evidence.covered(evidence.of(Votes))
-    if not (is_voted.any() and evidence.has_lone_votes):
-        return 0.0
-    ignorance = 1 - softmax(scores[:, is_voted]).max(axis=0).mean()
-    return float(ignorance * min(_UNSEEN_ROWS * len(scores) / is_voted.sum(), 0.5))

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Label
+from dimly.kinds.reading import as_read
 from dimly.kinds.rules import claimed_tables
-from dimly.label_model.voter_structure import as_read
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel

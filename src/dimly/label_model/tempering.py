@@ -7,6 +7,7 @@ import numpy as np
 from dimly.archive import stored
 from dimly.arrays import TINY, Array, softmax
 from dimly.kinds.votes import Votes
+from dimly.label_model.calibration import LEAST_LABELS
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels
 
@@ -16,8 +17,6 @@ _CORRELATION = 0.3
 _DOUBT = 0.1
 # A lone voter is presumed to err where the features disagree, but useless features must not make it look random.
 _MOST_LONE_ERROR = 0.24
-# Half of each presumption is left at this many exact labels, which can show the errors themselves.
-_PRESUMED_LABELS = 10
 
 
 @stored("tempering")
@@ -37,7 +36,8 @@ class Tempering:
         doubt = _DOUBT * (1 + max((source.anchor for source in sources), default=0))
         if sources and evidence.has_lone_votes:
             doubt = _doubt_of_lone_votes(sources, channels, scores, shares)
-        left = 1 / (1 + (n_labels / _PRESUMED_LABELS) ** 2)
+        # Exact labels can show the errors themselves.
+        left = 1 / (1 + (n_labels / LEAST_LABELS) ** 2)
         return cls(float(left * _CORRELATION), float(left * doubt), shares)
 
     def __call__(self, posterior: Array, n_votes: Array, is_allowed: Array) -> Array:

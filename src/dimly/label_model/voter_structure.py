@@ -1,6 +1,5 @@
 """What the voters show of themselves before any model is fitted: rules, copies, families, and their confidence."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,19 +7,17 @@ from scipy.special import logit
 
 from dimly.arrays import Array, split_by
 from dimly.kinds.agreement import posterior_from_agreement
-from dimly.kinds.copies import Copy, thinned, without_copies
+from dimly.kinds.copies import Copy, without_copies
 from dimly.kinds.pairs import refuse_broken_chains
-from dimly.kinds.rules import Rules, looks_like_rules
+from dimly.kinds.reading import with_rules
+from dimly.kinds.voter_tables import PRIOR_VOTES
 from dimly.kinds.votes import Votes
 from dimly.label_model.families import family_facts
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.source import Facts, Source
 from dimly.supervision.voted import Voted
 
 # A voter's confidences are split into this many levels. More would each have too few votes.
 _LEVELS = 3
-# Each level's accuracy is shrunk toward the voter's by so many votes, so that random confidences change nothing.
-_LEVEL_PRIOR = 20.0
 
 
 def detect_voter_structure(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[Copy]]:
@@ -64,52 +61,6 @@ def is_one_label_of_several(evidence: Evidence) -> bool:
     return any(one.borrowed for one in evidence.of(Votes))
 
 
-def with_rules(evidence: Evidence) -> Evidence:
-    """Votes that look like rules are read as rules, and the silence of all rules speaks for the classes with none."""
-    sources = evidence.of(Voted)
-    facts: dict[str, Facts] = {
-        str(one.name): {"answer_weights": {}}
-        for one in evidence.of(Votes)
-        if not one.borrowed and looks_like_rules(one, evidence.n_rows)
-    }
-    first_rules = next((one for one in sources if isinstance(one, Rules) or one.name in facts), None)
-    if first_rules is not None and len(first_rules):
-        named = np.any([one.ballot_mask.any(axis=0) for one in sources], axis=0)
-        if evidence.other is not None and len(named) > 2:
-            # Rules leave out many rows of their own classes too, and silence would hide the rows that fit no class.
-            named |= np.isin(np.arange(len(named)), evidence.exact_labels())
-            named[evidence.other] |= np.delete(named, evidence.other).all()
-        added = {label for source in sources for label in source.added_classes}
-        named |= [str(label) in added for label in evidence.classes]
-        ruleless = [str(label) for label, has_votes in zip(evidence.classes, named, strict=True) if not has_votes]
-        facts[str(first_rules.name)] = facts.get(str(first_rules.name), {}) | {"silence": ruleless}
-    return as_read(evidence, facts)
-
-
-def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
-    """The evidence as these facts have it, whether they are its own or those that a model has kept."""
-    silent = np.flatnonzero(~evidence.covered(evidence.of(Voted)))
-
-    def read(source: Source) -> Source:
-        own = facts.get(str(source.name), {})
-        if isinstance(source, Votes) and "answer_weights" in own:
-            source = Rules.of(source, evidence.n_rows).having(own).weighed(evidence.n_rows)
-        else:
-            source = source.having(own)
-        if isinstance(source, Rules) and source.silence and len(silent):
-            return source.with_silence(silent).weighed(evidence.n_rows)
-        return source
-
-    evidence = evidence.with_sources(map(read, evidence.sources))
-    numbers = {
-        (str(one.name), voter): (str(one.name), i) for one in evidence.of(Voted) for i, voter in enumerate(one.voters)
-    }
-    pairs = [((str(one.name), copy), original) for one in evidence.of(Voted) for copy, original in one.copies]
-    return thinned(
-        evidence, {numbers[one]: numbers[other] for one, other in pairs if one in numbers and other in numbers}
-    )[0]
-
-
 def _curves(source: Voted, belief: Array) -> dict[Any, tuple[list[float], list[float]]]:
     """For each voter, scores and how much a vote with each is worth, beside their average vote.
 
@@ -125,7 +76,7 @@ def _curves(source: Voted, belief: Array) -> dict[Any, tuple[list[float], list[f
         level = np.unique(np.searchsorted(edges, scores[ballots]), return_inverse=True)[1]
         votes, hits, total = (np.bincount(level, one[ballots]) for one in (cast, right, cast * scores))
         overall = (hits.sum() + 1) / (votes.sum() + 2)
-        odds = logit(np.append((hits + _LEVEL_PRIOR * overall) / (votes + _LEVEL_PRIOR), overall)) + np.log(
+        odds = logit(np.append((hits + PRIOR_VOTES * overall) / (votes + PRIOR_VOTES), overall)) + np.log(
             len(source.classes) - 1
         )
         weights = np.clip(1 + (odds[:-1] - odds[-1]) / max(odds[-1], 0.5), 0, 2)

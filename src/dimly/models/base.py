@@ -91,8 +91,6 @@ class Traits:
 
     # A fit can be repeated from where it ended, as EM and annealing do. Boosting cannot.
     refits: bool = True
-    # A step along the path costs next to nothing where the rows are few.
-    is_cheap: bool = False
     # It is smooth along the rows' neighbour graph, so unlabelled rows shape it.
     uses_graph: bool = False
     # Its scores for the training rows repeat their evidence, and each fit is costly.

@@ -26,7 +26,7 @@ _PILOT_TOLERANCE = 1e-4
 class LinearLearner(Learner):
     """The penalty is alpha, in proportion to the features' total variance."""
 
-    traits = Traits(is_cheap=True)
+    traits = Traits()
     # How many of the columns a fit uses, where that is not all.
     width: int | None = None
 

@@ -32,7 +32,7 @@ def unbalanced_pseudo_labels(evidence: Evidence) -> Array | None:
     known, heaviest = evidence.exact_labels(), np.zeros(evidence.n_rows)
     nats = np.zeros((evidence.n_rows, len(evidence.classes)))
     for source in sources:
-        nats[source.rows] += source.pseudo_label_logits(known) * source.weights[:, None]
+        nats[source.rows] += source.pseudo_label_logits() * source.weights[:, None]
         heaviest[source.rows] = np.maximum(heaviest[source.rows], source.weights)
     total = nats.sum(axis=1)
     return np.asarray(

@@ -125,7 +125,8 @@ class RowSources:
         majority, has_vote = self._votes[0], (self._votes[1] > 0).astype(posterior.dtype)
         least = np.minimum(has_vote @ majority, has_vote.sum() / self.n_classes)
         won = has_vote @ (posterior >= posterior.max(axis=1, keepdims=True) - 1e-9)
-        raised = posterior * np.maximum((least + 1) / (won + 1), 1)
+        is_short_beyond_chance = won < least - 2 * np.sqrt(least)
+        raised = posterior * np.where(is_short_beyond_chance, (least + 1) / (won + 1), 1)
         return np.asarray(raised / raised.sum(axis=1, keepdims=True))
 
     def updated(self, channels: Channels, statistics: Statistics) -> Channels:

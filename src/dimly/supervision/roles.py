@@ -95,8 +95,8 @@ class PseudoLabels(Fallible):
     shows_shares = False
 
     @abstractmethod
-    def pseudo_label_logits(self, known: Array) -> Array:
-        """In nats, by statement and class. `known` has each row's exact label, or -1."""
+    def pseudo_label_logits(self) -> Array:
+        """Return the evidence for each class in nats, by statement and class."""
 
 
 class Tunable(Source):
