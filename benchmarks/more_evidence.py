@@ -13,6 +13,7 @@ import pandas as pd
 import dimly
 from benchmarks import asking, rules
 from benchmarks.common import credit, crowd, read, run_table, thinned, votes_by_class
+from benchmarks.reviewer import Reviewer
 
 CROWDS = ["bluebirds", "rte", "dog", "web", "music"]
 VOTES_A_ROW = {f"{count} votes a row": count for count in (2, 3, 5)}
@@ -44,7 +45,7 @@ def rules_as_votes(folder, name, method):
 def labelled_project(folder, name, seed, place):
     """Run `label` with a stand-in that replays the set's answers. Return the project, and the truth by id."""
     table = read(folder, name).dropna(subset=asking.SETS[name]).sample(frac=1, random_state=seed).head(4000)
-    table = table.reset_index(drop=True).rename_axis("id")
+    table = table.assign(text=table["text"].str.strip()).reset_index(drop=True).rename_axis("id")
     answer_of = table[asking.SETS[name]].astype(str).groupby(table["text"]).first()
 
     def replay(texts):
@@ -52,25 +53,23 @@ def labelled_project(folder, name, seed, place):
 
     table[["text"]].to_csv(place / "rows.csv")
     project, classes = dimly.Project(place / "result"), {label: label for label in sorted(set(answer_of))}
-    project.label(place / "rows.csv", llm=replay, describe=classes, id="id", embed=True, seed=seed)
+    project.label(place / "rows.csv", llm=replay, describe=classes, id="id", seed=seed)
     return project, table["truth"].astype(str).rename(index=str)
 
 
 def gains_from_checks(project, truth):
     """Answer the page's questions, and fit after each count. Return the gains on the rows that were not checked."""
-    from benchmarks.reviewer import Reviewer
 
     def is_right():
         return project.labels["label"].astype(str).to_numpy() == truth.to_numpy()
 
-    before, checked, gains = is_right(), [], {}
+    before, checked, gains, reviewer = is_right(), [], {}, Reviewer(project.folder)
+    reviewer.look()
     for method, count in CHECKS.items():
-        reviewer = Reviewer(project.folder)
-        reviewer.look()
         checked += [question["id"] for question in reviewer.answer(truth, count - len(checked))]
-        reviewer.session.close()
-        project.update()
+        project.fit(diagnose=False)
         gains[method] = np.mean((1.0 * is_right() - before)[~truth.index.isin(checked)])
+    assert len(set(checked)) == max(CHECKS.values())
     return gains
 
 

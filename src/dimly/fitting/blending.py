@@ -36,7 +36,8 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
     """Average the trials' scores. Return the recipes with their weights, heaviest first, and the average's trial.
 
     Held-out likelihood is only a guide to accuracy. So a model's share falls with the standard errors by which it
-    trails the best, and those that the evidence cannot tell apart are averaged.
+    trails the best, and those that the evidence cannot tell apart are averaged. The shares then move half way to a
+    model, for as long as that gains a nat.
     """
     gaps = [excess(trial.losses, best_of(trials).losses) for trial in trials]
     behind = np.array([gap / max(error, TINY) for gap, error in gaps]).clip(max=100)
@@ -45,8 +46,20 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
     is_kin = np.equal.outer(*[[trial.recipe.model for trial in trials]] * 2)
     shares = shares / (is_kin @ (shares >= _LEAST_SHARE)).clip(1)
     shares = without_slivers(shares / shares.sum())
-    scores = [np.tensordot(shares, parts, axes=1) for parts in zip(*(trial.scores for trial in trials), strict=True)]
-    best = rescaled(held_out, trials[0].recipe, scores)
+
+    def mixed(shares: Array) -> Trial:
+        by_fold = zip(*(trial.scores for trial in trials), strict=True)
+        scores = [np.tensordot(shares, parts, axes=1) for parts in by_fold]
+        return Trial(trials[0].recipe, scores, held_out.unit_losses(scores))
+
+    best = mixed(shares)
+    while len(trials) > 1:
+        moves = [without_slivers((shares + corner) / 2) for corner in np.eye(len(trials))]
+        moved, option = min(((move, mixed(move)) for move in moves), key=lambda pair: pair[1].total)
+        if option.total > best.total - 1:
+            break
+        shares, best = moved, option
+    best = rescaled(held_out, best.recipe, best.scores)
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     recipes = [
         replace(trials[i].recipe, weight=float(trials[i].recipe.weight * shares[i] * best.recipe.weight)) for i in order
