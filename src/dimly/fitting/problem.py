@@ -88,7 +88,7 @@ class Problem:
         return not self.learners.is_featureless or self.settings.given is not None
 
     def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
-        """It uses the fitters up, to make room."""
+        """Blend the fitters' scores, fit the label model, and find the posterior. It empties `fitters`, for memory."""
         evidence, calibration, folds = self.evidence, found.calibration, found.folds
         unseen = None
         if found.recipes[0].traits.memorises and folds is None:

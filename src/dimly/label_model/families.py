@@ -20,7 +20,7 @@ _MOST_WORK = 50_000_000
 
 
 def excess_agreement(source: Votes, posterior: Array) -> tuple[Matrix, Matrix]:
-    """For each pair, the rows that they share; and where it is clear, the share of disagreements that they avoid."""
+    """Return for each pair the rows that they share, and the share of disagreements that they clearly avoid."""
     n_classes, n_voters = len(source.classes), len(source.voters)
     step = 1 + int((np.diff(source.ballots.indptr) ** 2.0).sum() * n_classes) // _MOST_WORK
     source, posterior = source.select(np.arange(0, len(source), step)), posterior[::step]
@@ -53,7 +53,7 @@ def excess_agreement(source: Votes, posterior: Array) -> tuple[Matrix, Matrix]:
 
 
 def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
-    """A voter counts for 1 over the number of voters who, in effect, cast the same vote.
+    """Return the families, and each voter's weight: 1 over the number of voters who, in effect, cast the same vote.
 
     Agreement alone cannot tell a family from the truth that it follows, so exact labels decide where a pair has some.
     """

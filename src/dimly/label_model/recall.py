@@ -16,11 +16,12 @@ from dimly.supervision.source import Channels, Learnt
 
 
 def learnt_from(evidence: Evidence, channels: Channels) -> dict[str, Learnt]:
+    """Return, by name, what a model stores of each source."""
     return {str(source.name): source.learnt(channels.get(str(source.name))) for source in evidence.sources}
 
 
 def recall(learnt: Mapping[str, Learnt], evidence: Evidence) -> tuple[Evidence, Channels]:
-    """New evidence with its sources' facts, and frozen channels. A new source gets its own estimate."""
+    """Return new evidence with its sources' facts, and frozen channels. A new source gets its own estimate."""
     evidence = as_read(evidence, {name: one.numbers for name, one in learnt.items()})
     found = {str(one.name): one.recalled(learnt.get(str(one.name), Learnt())) for one in evidence.of(LearntChannel)}
     channels = {name: channel for name, channel in found.items() if channel is not None}
@@ -28,15 +29,12 @@ def recall(learnt: Mapping[str, Learnt], evidence: Evidence) -> tuple[Evidence, 
 
 
 def channel_tables(learnt: Mapping[str, Learnt], classes: Sequence[Label]) -> dict[str, Any]:
-    """A true-by-given data frame for each source. That of votes is indexed by annotator and true class."""
-    true, tables = pd.Index(classes, name="true"), {}
-    for name, one in learnt.items():
-        own = claimed_tables(one, len(classes)) if one.numbers.get("answer_weights") else one.tables
-        if own is not None and one.voters:
-            index = (
-                true
-                if one.voters == [None]
-                else pd.MultiIndex.from_product([one.voters, true], names=["annotator", "true"])
-            )
-            tables[name] = pd.DataFrame(np.vstack(list(own)), index, one.reports or true.rename("given"))
-    return tables
+    """Return a true-by-given data frame for each source. That of votes is indexed by annotator and true class."""
+    true, frames = pd.Index(classes, name="true"), {}
+    for name, source in learnt.items():
+        tables = claimed_tables(source, len(classes)) if source.numbers.get("answer_weights") else source.tables
+        if tables is not None and source.voters:
+            by_voter = pd.MultiIndex.from_product([source.voters, true], names=["annotator", "true"])
+            index = true if source.voters == [None] else by_voter
+            frames[name] = pd.DataFrame(np.vstack(list(tables)), index, source.reports or true.rename("given"))
+    return frames

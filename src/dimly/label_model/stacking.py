@@ -6,7 +6,7 @@ import numpy as np
 
 from dimly.arrays import TINY, Array, softmax
 from dimly.label_model.calibration import Calibration, calibration_rows, logistic_fit
-from dimly.label_model.weights import fit_weights
+from dimly.label_model.weights import FittedWeights, VoterWeights, fit_weights
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Fallible
 from dimly.supervision.source import Channels
@@ -17,29 +17,38 @@ def stack(models: Sequence[Array], evidence: Evidence, channels: Channels) -> tu
 
     Checks go mostly to rows on which the votes and the model differ, so they are unlike the rows that a prediction is
     for. The checks that have a vote are therefore replaced by all rows that have one, each labelled by its posterior.
-    As in prediction-powered inference, those rows are together worth the checks' number, times the factor by which the
-    votes shrink the squared error on the checks. One more typical check, on which they are no help, keeps that finite.
-
     The first model is presumed to be the right one.
     """
     known, identity, sources = evidence.exact_labels(), np.eye(len(models)), evidence.of(Fallible)
-    one_hot, mean = np.eye(len(evidence.classes)), identity[0]
-    rows = calibration_rows(known >= 0)
-    targets = one_hot[known[rows]]
-    if (fitted := fit_weights(evidence, channels, models, known)) is not None:
-        mean, has_vote = fitted.of_models, evidence.covered(sources)
-        scores = np.tensordot(mean, models, axes=1) + fitted.bias[:, None]
-        posterior, predicted = softmax(fitted.of_voters.added_to(scores, sources, channels)).T, softmax(models[0]).T
-        checked, voted, stays = rows[has_vote[rows]], calibration_rows(has_vote), ~has_vote[rows]
-        typical_error = _squared_errors(posterior[voted], predicted[voted]).mean() + TINY
-        errors = (_squared_errors(one_hot[known[checked]], guess[checked]).sum() for guess in (predicted, posterior))
-        without_votes, with_votes = (error + typical_error for error in errors)
-        worth = min(len(checked) * max(without_votes / with_votes, 1) / len(voted), 1)
-        posterior[checked] = one_hot[known[checked]]
-        rows, targets = np.append(rows[stays], voted), np.vstack([targets[stays], worth * posterior[voted]])
+    has_vote, n_classes = evidence.covered(sources), len(evidence.classes)
+    bayes_rule = FittedWeights(identity[0], np.zeros(n_classes), VoterWeights())
+    fitted = fit_weights(evidence, channels, models, known) or bayes_rule
+    rows = calibration_rows((known >= 0) & ~has_vote)
+    targets = np.eye(n_classes)[known[rows]]
+    if np.any(known[has_vote] >= 0):
+        scores = np.tensordot(fitted.of_models, models, axes=1) + fitted.bias[:, None]
+        posterior = softmax(fitted.of_voters.added_to(scores, sources, channels)).T
+        voted = calibration_rows(has_vote)
+        of_votes = _weighted_targets(posterior, softmax(models[0]).T, np.where(has_vote, known, -1), voted)
+        rows, targets = np.append(rows, voted), np.vstack([targets, of_votes])
     design = np.column_stack([scores[:, rows].T.ravel() for scores in models])
-    weights, bias = logistic_fit(design, targets, mean, identity, evidence)
+    weights, bias = logistic_fit(design, targets, fitted.of_models, identity, evidence)
     return weights / weights.sum() if weights.any() else identity[-1], Calibration(float(weights.sum()), bias)
+
+
+def _weighted_targets(posterior: Array, predicted: Array, known: Array, rows: Array) -> Array:
+    """Return these rows' exact labels or else their posteriors, times the number of exact labels that each is worth.
+
+    As in prediction-powered inference, they are together worth the checks' number, times the factor by which the votes
+    shrink the squared error on the checks. One more typical check, on which the votes are no help, keeps that finite.
+    """
+    checked = np.flatnonzero(known >= 0)
+    truth = np.eye(posterior.shape[1])[known[checked]]
+    typical = _squared_errors(posterior[rows], predicted[rows]).mean() + TINY
+    without_votes, with_votes = (_squared_errors(truth, p[checked]).sum() + typical for p in (predicted, posterior))
+    targets = posterior.copy()
+    targets[checked] = truth
+    return np.asarray(min(len(checked) * max(without_votes / with_votes, 1) / len(rows), 1) * targets[rows])
 
 
 def _squared_errors(truth: Array, probabilities: Array) -> Array:

@@ -57,12 +57,12 @@ def _with_families(evidence: Evidence) -> Evidence:
 
 
 def is_one_label_of_several(evidence: Evidence) -> bool:
-    """Then nearly all votes say "absent", which would make copies and families of everyone."""
+    """Return whether this is one label's yes-or-no problem, whose many "absent" votes make everyone look related."""
     return any(one.borrowed for one in evidence.of(Votes))
 
 
 def _curves(source: Voted, belief: Array) -> dict[Any, tuple[list[float], list[float]]]:
-    """For each voter, scores and how much a vote with each is worth, beside their average vote.
+    """Return for each voter some scores, and how much a vote with each is worth, beside their average vote.
 
     Only the order of a voter's scores matters, so an overconfident one does no harm.
     """

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import NEVER, TINY, Array, normalise_logs
+from dimly.objective.majority import Majority
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel, RowLikelihood
 from dimly.supervision.source import Channels, Statistics
-from dimly.supervision.voted import ASSUMED_SKILL, Voted
+from dimly.supervision.voted import Voted
 
 # EM without features stops after this many steps, or once no probability moves this much.
 _MAX_STEPS, _SETTLED = 100, 1e-3
@@ -77,57 +78,27 @@ class RowSources:
         return {name: one.statistics(channels.get(name), posterior[at]) for name, (one, at) in self._learnt.items()}
 
     @cached_property
-    def _votes(self) -> tuple[Array, Array]:
-        """Each row's majority vote, by row and class, and its number of votes. Certain evidence overrules a vote."""
-        tally = np.zeros((len(self.rows), self.n_classes), dtype=np.float32 if self.is_large else float)
-        for source, place in self._placed:
-            if isinstance(source, Voted):
-                tally[place] += source.tally()
-        n_votes, is_allowed = tally.sum(axis=1), np.ones(tally.shape, dtype=bool)
-        for source, place in self._placed:
-            if (masks := source.certain_masks()) is not None:
-                is_allowed[place] &= masks
-        tally[~is_allowed] = -1
-        majority = (tally >= tally.max(axis=1, keepdims=True) - 1e-6).astype(tally.dtype)
-        if not self._leans_on_majority:
-            majority = np.where(n_votes[:, None] > 0, tally.clip(0) + TINY, majority)
-        answers = (majority.sum(axis=0) + 1) / (majority.sum() + self.n_classes)
-        # Nothing seconds a lone vote, so it may be a guess.
-        is_lone = (n_votes < 1.5) & is_allowed.all(axis=1)
-        majority /= majority.sum(axis=1, keepdims=True)
-        majority[is_lone] += (1 - ASSUMED_SKILL) * (answers - majority[is_lone])
-        return majority, n_votes
+    def _majority(self) -> Majority:
+        tally = self.rounded(np.zeros((len(self.rows), self.n_classes), dtype=np.float32))
+        return Majority.of(self._placed, tally, is_soft=not self._leans_on_majority)
 
     @cached_property
     def majority_statistics(self) -> Statistics:
         """The statistics if the majority vote were right. EM starts from them."""
-        return self.statistics({}, self._votes[0]) if self._learnt else {}
+        return self.statistics({}, self._majority.labels) if self._learnt else {}
 
     @cached_property
     def vote_counts(self) -> Array:
         """The number of votes, and of those that share their row with another. Both are 0 where no prior is needed."""
-        n_votes = self._votes[1] if self._leans_on_majority else np.zeros(0)
+        n_votes = self._majority.n_votes if self._leans_on_majority else np.zeros(0)
         return np.array([n_votes.sum(), n_votes[n_votes > 1.5].sum()])
 
     def expect(self, channels: Channels, logp: Array) -> tuple[Statistics, Array]:
         """The E step: return the statistics, and each class's expected weight."""
         posterior = self.posterior(channels, logp)
         if self.vote_counts[1]:
-            posterior = self._with_no_class_lost(posterior)
+            posterior = self._majority.with_no_class_lost(posterior)
         return self.statistics(channels, posterior), self.weights @ posterior
-
-    def _with_no_class_lost(self, posterior: Array) -> Array:
-        """Raise the odds of each class that wins fewer rows than the majority gives it, up to an equal share.
-
-        Agreement hardly tells a common class from an answer that voters merely favour, so EM could drift until it took
-        every vote for another class for noise. This is posterior regularisation (Ganchev and others, 2010).
-        """
-        majority, has_vote = self._votes[0], (self._votes[1] > 0).astype(posterior.dtype)
-        least = np.minimum(has_vote @ majority, has_vote.sum() / self.n_classes)
-        won = has_vote @ (posterior >= posterior.max(axis=1, keepdims=True) - 1e-9)
-        is_short_beyond_chance = won < least - 2 * np.sqrt(least)
-        raised = posterior * np.where(is_short_beyond_chance, (least + 1) / (won + 1), 1)
-        return np.asarray(raised / raised.sum(axis=1, keepdims=True))
 
     def updated(self, channels: Channels, statistics: Statistics) -> Channels:
         """The M step, under a prior that the majority is right where several voters have met."""
