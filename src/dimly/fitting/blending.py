@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 
 from dimly.arrays import TINY, Array
-from dimly.fitting.calibration import best_scale
 from dimly.fitting.heldout import CLEAR_ERRORS, HeldOut, Trial, best_of, excess
 from dimly.fitting.recipes import Recipe
+from dimly.label_model.calibration import best_scale
 from dimly.label_model.stacking import stack
 
 # A model with a smaller share of a blend is not worth its fit.

@@ -8,7 +8,7 @@ from dimly.arrays import Array, Matrix, softmax
 from dimly.errors import listed
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
-from dimly.fitting.calibration import bias_for_balance
+from dimly.fitting.balance import bias_for_balance
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.effort import Stream
 from dimly.fitting.gate import Gate, GateFit, with_odds

@@ -1,5 +1,6 @@
 """A scale and a bias on scores, and the logistic regression by which exact labels choose such weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,10 @@ _MOST_ROWS = 5000
 LABEL_FOLDS = 5
 # Rows that were picked by their class must not set the classes' shares, so the prior on a bias is then this firm.
 _PICKED_BIAS_PRECISION = 30.0
+# A scale lies within these limits, since separable rows would make it endless.
+_SCALES = 0.03, 3.0
+# It is found to about this relative precision. More would cost time and change no choice.
+_SCALE_TOLERANCE = 0.15
 
 
 @stored("calibration")
@@ -35,6 +40,14 @@ class Calibration:
         """Return the calibration that applies this one, and then `later`."""
         bias = later.bias if self.bias is None else later(self.bias[:, None])[:, 0]
         return Calibration(self.scale * later.scale, bias)
+
+
+def best_scale(loss: Callable[[float], float]) -> Calibration:
+    """Return the scale with the least held-out `loss`, under a standard normal prior on its logarithm."""
+    found = optimize.minimize_scalar(
+        lambda x: loss(float(np.exp(x))) + x * x / 2, bounds=np.log(_SCALES), options={"xatol": _SCALE_TOLERANCE}
+    )
+    return Calibration(float(np.exp(found.x)))
 
 
 def can_calibrate(known: Array) -> bool:

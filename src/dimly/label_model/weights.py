@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, sparse
-from scipy.special import ndtr
+from scipy import sparse
 
 from dimly.archive import stored
-from dimly.arrays import TINY, Array, Matrix, log_softmax
-from dimly.label_model.calibration import LABEL_FOLDS, calibration_rows, can_calibrate, logistic_fit
+from dimly.arrays import Array, Matrix, log_softmax, softmax
+from dimly.kinds.voter_tables import PRIOR_VOTES
+from dimly.label_model.calibration import LABEL_FOLDS, best_scale, calibration_rows, can_calibrate, logistic_fit
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Fallible, Opinions
@@ -74,7 +74,9 @@ def fit_weights(evidence: Evidence, channels: Channels, models: Sequence[Array],
     sizes = np.repeat([len(source.voters) + 1 for source in sources], 2)
     mean = np.append(np.eye(len(models))[0], np.repeat([1.0, 0.0] * len(sources), sizes))
     precision = sparse.block_diag([sparse.eye_array(len(models)), _tied_precision(sizes)], "csr")
-    found, bias = _shrunk_regression(design, np.eye(len(evidence.classes))[known[rows]], mean, precision, evidence)
+    found, bias = _regression_near_bayes_rule(
+        design, np.eye(len(evidence.classes))[known[rows]], mean, precision, evidence
+    )
     runs, weights = np.split(found[len(models) :], np.cumsum(sizes)[:-1]), VoterWeights()
     for source, on_logs, on_votes in zip(sources, runs[::2], runs[1::2], strict=True):
         weights.by_source[str(source.name)], *pairs = np.column_stack([on_logs, on_votes]).tolist()
@@ -82,28 +84,19 @@ def fit_weights(evidence: Evidence, channels: Channels, models: Sequence[Array],
     return FittedWeights(found[: len(models)], bias, weights)
 
 
-def _shrunk_regression(
+def _regression_near_bayes_rule(
     design: Matrix, truth: Array, mean: Array, precision: Matrix, evidence: Evidence
 ) -> tuple[Array, Array]:
-    """Return the regression's weights and bias, shrunk toward a multiple of `mean` if that predicts better.
+    """Return the weights and the bias, fitted to the checks and to some imagined ones that follow Bayes' rule.
 
-    The multiple is a temperature: it sets the confidence, and changes no label. A few checks fit that well, but the
-    whole regression could by chance let the features overrule good votes. Where its held-out losses are higher, it
-    keeps only a share of its departure: the p-value of the difference.
+    A few checks on hard rows could otherwise, by chance, let the features overrule good votes. The real checks alone
+    then set a common factor, which fixes the confidence and changes no label.
     """
-
-    def losses(weights: Array, bias: Array | float) -> Array:
-        return np.asarray(-np.sum(truth * log_softmax((design @ weights).reshape(truth.shape) + bias, axis=1), axis=1))
-
-    multiple = optimize.minimize_scalar(lambda x: losses(x * mean, 0).sum() + (x - 1) ** 2 / 2, bounds=(0, 3)).x
-    tied, fold = multiple * mean, np.arange(len(truth)) % LABEL_FOLDS
-    gains = losses(tied, 0)
-    for held in range(LABEL_FOLDS):
-        unseen = logistic_fit(design, truth * (fold != held)[:, None], tied, precision, evidence)
-        gains[fold == held] -= losses(*unseen)[fold == held]
-    share = min(2 * ndtr(gains.sum() / (gains.std() * np.sqrt(len(gains)) + TINY)), 1)
-    weights, bias = logistic_fit(design, truth, tied, precision, evidence)
-    return tied + share * (weights - tied), share * bias
+    presumed = softmax((design @ mean).reshape(truth.shape), axis=1)
+    weights, bias = logistic_fit(design, truth + PRIOR_VOTES / len(truth) * presumed, mean, precision, evidence)
+    logits = (design @ weights).reshape(truth.shape) + bias
+    factor = best_scale(lambda scale: -np.sum(truth * log_softmax(scale * logits, axis=1))).scale
+    return factor * weights, factor * bias
 
 
 def _tied_precision(sizes: Array) -> Matrix:
