@@ -36,8 +36,8 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
     """Average the trials' scores. Return the recipes with their weights, heaviest first, and the average's trial.
 
     Held-out likelihood is only a guide to accuracy. So a model's share falls with the standard errors by which it
-    trails the best, and those that the evidence cannot tell apart are averaged. The shares then move half way to a
-    model, for as long as that gains a nat.
+    trails the best, and those that the evidence cannot tell apart are averaged. The shares then move half way to one
+    of those, if that gains a nat.
     """
     gaps = [excess(trial.losses, best_of(trials).losses) for trial in trials]
     behind = np.array([gap / max(error, TINY) for gap, error in gaps]).clip(max=100)
@@ -53,12 +53,10 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
         return Trial(trials[0].recipe, scores, held_out.unit_losses(scores))
 
     best = mixed(shares)
-    while len(trials) > 1:
-        moves = [without_slivers((shares + corner) / 2) for corner in np.eye(len(trials))]
+    if np.count_nonzero(shares) > 1:
+        moves = [without_slivers((shares + corner) / 2) for corner in np.eye(len(trials))[shares > 0]]
         moved, option = min(((move, mixed(move)) for move in moves), key=lambda pair: pair[1].total)
-        if option.total > best.total - 1:
-            break
-        shares, best = moved, option
+        shares, best = (moved, option) if option.total < best.total - 1 else (shares, best)
     best = rescaled(held_out, best.recipe, best.scores)
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     recipes = [

@@ -74,9 +74,8 @@ def fit_weights(evidence: Evidence, channels: Channels, models: Sequence[Array],
     sizes = np.repeat([len(source.voters) + 1 for source in sources], 2)
     mean = np.append(np.eye(len(models))[0], np.repeat([1.0, 0.0] * len(sources), sizes))
     precision = sparse.block_diag([sparse.eye_array(len(models)), _tied_precision(sizes)], "csr")
-    found, bias = _regression_near_bayes_rule(
-        design, np.eye(len(evidence.classes))[known[rows]], mean, precision, evidence
-    )
+    truth = np.eye(len(evidence.classes))[known[rows]]
+    found, bias = _regression_near_bayes_rule(design, truth, mean, precision, evidence)
     runs, weights = np.split(found[len(models) :], np.cumsum(sizes)[:-1]), VoterWeights()
     for source, on_logs, on_votes in zip(sources, runs[::2], runs[1::2], strict=True):
         weights.by_source[str(source.name)], *pairs = np.column_stack([on_logs, on_votes]).tolist()
