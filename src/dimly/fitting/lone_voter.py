@@ -1,8 +1,8 @@
 """The noise of a voter whom no other seconds. Only the features can show it, and there it looks much like doubt.
 
 A penalised model is unsure of itself, and in its own fit passes that off as the truth of noisy labels. So the likeliest
-noise is found on held-out scores that are free to sharpen. It is kept only where it is clearly better than
-a noise too small to overrule a vote.
+noise is found on held-out scores that are free to sharpen. The least noise that is not clearly worse is
+then kept, since more would overrule good labels.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dimly.arrays import TINY, Array, Matrix, log_softmax, normalise_logs, safe_log, softmax, split_by
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import excess
+from dimly.fitting.heldout import CLEAR_ERRORS, excess
 from dimly.fitting.training import EM_SETTLED, learn_channels, train
 from dimly.label_model.calibration import Calibration
 from dimly.objective.compiled import Objective
@@ -25,8 +25,6 @@ _PAST_THE_BEST = 3
 SHARPENING_STEPS = 15
 # A probability that moves by less has not changed, which saves fitting the folds again.
 _SETTLED = 0.03
-# More noise must be better by this many standard errors, or a model's own flaws would pass for the voter's.
-_NOISE_ERRORS = 2.5
 # Noise is harmless while a vote favours its class by such odds. Among many classes, less would mend nothing.
 _VOTE_ODDS = 100
 # Classes lie apart if under this share of their rows is near a boundary. Overlapping ones have over a quarter there.
@@ -36,22 +34,23 @@ _CONTINUOUS_VALUES = 10
 
 
 def with_noise_learnt(validation: CrossValidation) -> CrossValidation:
-    """Return the validation under the likeliest noise if that is clearly better, and else under a harmless one.
+    """Return the validation under a harmless noise, or else half the likeliest, unless the likeliest is clearly better.
 
     Classes that lie apart leave no room for doubt, so there the likeliest noise need only be better.
     """
     likeliest = _with_likeliest_noise(validation)
-    channels, n_wrong = likeliest.channels, len(validation.evidence.classes) - 1
-    share = n_wrong / (n_wrong + _VOTE_ODDS) / max(error_rate(channels), TINY)
-    milder = RowSources(validation.evidence).milder(channels, min(share, 1))
-    if not largest_change(milder, channels):
-        return likeliest
-    # A class that has died out under more noise would stay dead in a fit that went on from there.
-    best, harmless = likeliest.pilot(2), validation.with_channels(milder)
-    losses = _losses_or_those_of_shares(harmless, harmless.best_of_model(best.recipe).scores)
-    if best.total < losses.sum() and _are_continuous(validation.learners.X) and _lie_apart(np.hstack(best.scores)):
-        return likeliest
-    return likeliest if _is_clearly_better(best.losses, losses, channels, milder) else harmless
+    best, channels, n_wrong = likeliest.pilot(2), likeliest.channels, len(validation.evidence.classes) - 1
+    lie_apart = _are_continuous(validation.learners.X) and _lie_apart(np.hstack(best.scores))
+    harmless = n_wrong / (n_wrong + _VOTE_ODDS) / max(error_rate(channels), TINY)
+    for share in sorted({min(harmless, 1), np.clip(harmless, 0.5, 1)}):
+        if not largest_change(milder := RowSources(validation.evidence).milder(channels, share), channels):
+            break
+        # A class that has died out under more noise would stay dead in a fit that went on from there.
+        rival = validation.with_channels(milder)
+        losses = _losses_or_those_of_shares(rival, rival.best_of_model(best.recipe).scores)
+        if not ((lie_apart and best.total < losses.sum()) or _is_clearly_better(best.losses, losses, channels, milder)):
+            return rival
+    return likeliest
 
 
 def final_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels, Calibration]:
@@ -164,4 +163,4 @@ def _is_clearly_better(losses: Array, rival: Array, channels: Channels, before: 
     """Compare held-out losses. The channels were learnt on these statements, so they must pay for what moved."""
     gap, error = excess(rival, losses)
     n_moved = sum(np.count_nonzero(np.abs(channels[name] - before[name]) > _SETTLED) for name in channels)
-    return bool(gap > _NOISE_ERRORS * error + n_moved / 2)
+    return bool(gap > CLEAR_ERRORS * error + n_moved / 2)

@@ -9,8 +9,14 @@ from scipy import sparse
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, log_softmax, softmax
-from dimly.kinds.voter_tables import PRIOR_VOTES
-from dimly.label_model.calibration import LABEL_FOLDS, best_scale, calibration_rows, can_calibrate, logistic_fit
+from dimly.label_model.calibration import (
+    LABEL_FOLDS,
+    LEAST_LABELS,
+    best_scale,
+    calibration_rows,
+    can_calibrate,
+    logistic_fit,
+)
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Fallible, Opinions
@@ -92,9 +98,9 @@ def _regression_near_bayes_rule(
     then set a common factor, which fixes the confidence and changes no label.
     """
     presumed = softmax((design @ mean).reshape(truth.shape), axis=1)
-    weights, bias = logistic_fit(design, truth + PRIOR_VOTES / len(truth) * presumed, mean, precision, evidence)
+    weights, bias = logistic_fit(design, truth + LEAST_LABELS / len(truth) * presumed, mean, precision, evidence)
     logits = (design @ weights).reshape(truth.shape) + bias
-    factor = best_scale(lambda scale: -np.sum(truth * log_softmax(scale * logits, axis=1))).scale
+    factor = min(best_scale(lambda scale: -np.sum(truth * log_softmax(scale * logits, axis=1))).scale, 1)
     return factor * weights, factor * bias
 
 
