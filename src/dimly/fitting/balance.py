@@ -3,13 +3,14 @@
 import numpy as np
 
 from dimly.arrays import Array, safe_log, softmax
+from dimly.fitting.recipes import ROUGH_ITERATIONS
 from dimly.label_model.calibration import Calibration, calibration_rows
 from dimly.objective.paper_reading import set_term
 from dimly.simplex.losses import Log
 from dimly.supervision.evidence import Evidence
 
-# A balance is about predicted classes, so scores are sharpened to this spread while they shift, in so many steps.
-_BALANCE_SHARPNESS, _BALANCE_STEPS = 10.0, 200
+# A balance is about predicted classes, so scores are sharpened to this spread while they shift.
+_BALANCE_SHARPNESS = 10.0
 
 
 def bias_for_balance(scores: Array, evidence: Evidence) -> Calibration:
@@ -18,7 +19,7 @@ def bias_for_balance(scores: Array, evidence: Evidence) -> Calibration:
     sharpness = _BALANCE_SHARPNESS / spread if spread > 1e-9 else 1.0
     sample = scores[:, calibration_rows(np.ones(scores.shape[1], dtype=bool))]
     for term in (set_term(source, Log(), anneals=False) for source in evidence.sources if source.is_balance):
-        for _ in range(_BALANCE_STEPS):
+        for _ in range(ROUGH_ITERATIONS):
             shares = softmax(sharpness * (sample + shift[:, None])).mean(axis=1) + 1e-9
             shift += np.clip(safe_log(term.of_means(shares[None], 1.0)[2][0] / shares), -1, 1) * 0.7 / sharpness
     return Calibration(bias=shift)

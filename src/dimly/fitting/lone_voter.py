@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dimly.arrays import TINY, Array, Matrix, log_softmax, normalise_logs, safe_log, softmax, split_by
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import CLEAR_ERRORS, excess
+from dimly.fitting.heldout import excess
 from dimly.fitting.training import EM_SETTLED, learn_channels, train
 from dimly.label_model.calibration import Calibration
 from dimly.objective.compiled import Objective
@@ -22,9 +22,11 @@ _SHARPENINGS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0)
 # The scales end so many nats past the best. The likelihood dips while EM is still on its way to heavy noise.
 _PAST_THE_BEST = 3
 # The EM steps at each scale. Where noise and doubt look alike, EM would creep on for long and gain nothing.
-SHARPENING_STEPS = 15
+SHARPENING_STEPS = 20
 # A probability that moves by less has not changed, which saves fitting the folds again.
 _SETTLED = 0.03
+# More noise must be better by this many standard errors, or a model's own flaws would pass for the voter's.
+_NOISE_ERRORS = 2.5
 # Noise is harmless while a vote favours its class by such odds. Among many classes, less would mend nothing.
 _VOTE_ODDS = 100
 # Classes lie apart if under this share of their rows is near a boundary. Overlapping ones have over a quarter there.
@@ -163,4 +165,4 @@ def _is_clearly_better(losses: Array, rival: Array, channels: Channels, before: 
     """Compare held-out losses. The channels were learnt on these statements, so they must pay for what moved."""
     gap, error = excess(rival, losses)
     n_moved = sum(np.count_nonzero(np.abs(channels[name] - before[name]) > _SETTLED) for name in channels)
-    return bool(gap > CLEAR_ERRORS * error + n_moved / 2)
+    return bool(gap > _NOISE_ERRORS * error + n_moved / 2)

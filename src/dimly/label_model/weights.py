@@ -95,7 +95,7 @@ def _regression_near_bayes_rule(
     """Return the weights and the bias, fitted to the checks and to some imagined ones that follow Bayes' rule.
 
     A few checks on hard rows could otherwise, by chance, let the features overrule good votes. The real checks alone
-    then set a common factor, which fixes the confidence and changes no label.
+    then set a common factor of at most 1, which fixes the confidence and changes no label.
     """
     presumed = softmax((design @ mean).reshape(truth.shape), axis=1)
     weights, bias = logistic_fit(design, truth + LEAST_LABELS / len(truth) * presumed, mean, precision, evidence)
