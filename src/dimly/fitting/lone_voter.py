@@ -12,6 +12,7 @@ from dimly.arrays import TINY, Array, Matrix, log_softmax, normalise_logs, safe_
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.heldout import excess
 from dimly.fitting.training import EM_SETTLED, learn_channels, train
+from dimly.kinds.voter_tables import symmetric_tables
 from dimly.label_model.calibration import Calibration
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import RowSources, error_rate, largest_change
@@ -52,7 +53,21 @@ def with_noise_learnt(validation: CrossValidation) -> CrossValidation:
         losses = _losses_or_those_of_shares(rival, rival.best_of_model(best.recipe).scores)
         if not ((lie_apart and best.total < losses.sum()) or _is_clearly_better(best.losses, losses, channels, milder)):
             return rival
-    return likeliest
+    return _with_one_rate_if_it_will_do(likeliest) if n_wrong == 1 else likeliest
+
+
+def _with_one_rate_if_it_will_do(validation: CrossValidation) -> CrossValidation:
+    """Give two classes one error rate, unless two are clearly better. That of a class that is nowhere sure is open."""
+    channels, best = validation.channels, validation.pilot(2)
+    if any(table.ndim < 3 for table in channels.values()):
+        return validation
+    even = {name: symmetric_tables(np.einsum("akk->ak", table).min(axis=1), 2) for name, table in channels.items()}
+    # It may share out the noise that was shown, but not bring in much more.
+    if largest_change(even, channels) < _SETTLED or error_rate(even) > 1.5 * error_rate(channels):
+        return validation
+    rival = validation.with_channels(even)
+    losses = rival.best_of_model(best.recipe).losses
+    return validation if _is_clearly_better(best.losses, losses, channels, even) else rival
 
 
 def final_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels, Calibration]:
