@@ -31,8 +31,8 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
         {name: replace(last.sources[name], numbers=own) for name, own in facts.items()}, problem.evidence
     )
     if problem.settings.adjacency is not None or last.recipes[0].model == "laplacian":
-        # These models have no scores but those of their own rows.
-        return SearchResult(last.recipes, channels, facts, calibration=last.calibration)
+        # These models have no scores but those of their own rows, so they and their channels start afresh.
+        return SearchResult(last.recipes, problem.likelihood.channels, facts, calibration=last.calibration)
     assert isinstance(last.predictor, Blend)
     found = SearchResult(
         last.recipes,
