@@ -130,3 +130,13 @@ def test_soft_labels_beside_noisy_ones_are_their_prior():
     (rating,) = dimly.diagnose(model, None, y).annotators.itertuples()
     assert rating.lower <= np.mean(given == truth) <= rating.upper
     assert np.mean(model.posterior_.argmax(axis=1) == truth) > np.mean(given == truth)
+
+
+@pytest.mark.parametrize("n_checks", [30, 100])
+def test_checks_do_not_harm_a_crowd_with_one_vote_a_row(n_checks):
+    rng = np.random.default_rng(0)
+    truth, worker = rng.integers(4, size=800), rng.integers(100, size=800)
+    votes = np.where(worker[:, None] == np.arange(100), flip(truth, 0.3, rng)[:, None], -1)
+    checks = dimly.labels(np.where(np.arange(800) < n_checks, truth, None))
+    labels = posterior_of(None, truth, votes, checks).argmax(axis=1)
+    assert np.mean((labels == truth)[n_checks:]) > np.mean((votes.max(axis=1) == truth)[n_checks:]) - 0.015

@@ -8,10 +8,8 @@ import numpy as np
 from scipy.special import gammaln, ndtr
 
 from dimly.arrays import Array, softmax
-from dimly.supervision.voted import ASSUMED_SKILL
+from dimly.supervision.voted import ASSUMED_SKILL, PRIOR_VOTES
 
-# A rate that is taken from votes is shrunk toward the wider one as by so many, so that a handful cannot set it.
-PRIOR_VOTES = 20.0
 # How firmly a level may keep to the simpler one above it, in votes. The votes choose, so few cannot overfit.
 _FIRMNESS = np.array([2, 4, 16, 64, np.inf])
 # From this many votes a cell, every level is loose. Expected counts would otherwise confirm the table they came from.

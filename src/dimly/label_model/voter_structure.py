@@ -10,11 +10,10 @@ from dimly.kinds.agreement import posterior_from_agreement
 from dimly.kinds.copies import Copy, without_copies
 from dimly.kinds.pairs import refuse_broken_chains
 from dimly.kinds.reading import with_rules
-from dimly.kinds.voter_tables import PRIOR_VOTES
 from dimly.kinds.votes import Votes
 from dimly.label_model.families import family_facts
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.voted import Voted
+from dimly.supervision.voted import PRIOR_VOTES, Voted
 
 # A voter's confidences are split into this many levels. More would each have too few votes.
 _LEVELS = 3

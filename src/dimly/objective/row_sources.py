@@ -10,7 +10,7 @@ from dimly.objective.majority import Majority
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel, RowLikelihood
 from dimly.supervision.source import Channels, Statistics
-from dimly.supervision.voted import Voted
+from dimly.supervision.voted import PRIOR_VOTES, Voted
 
 # EM without features stops after this many steps, or once no probability moves this much.
 _MAX_STEPS, _SETTLED = 100, 1e-3
@@ -101,13 +101,18 @@ class RowSources:
         return self.statistics(channels, posterior), self.weights @ posterior
 
     def updated(self, channels: Channels, statistics: Statistics) -> Channels:
-        """The M step, under a prior that the majority is right where several voters have met."""
+        """The M step, under a prior that the majority is right.
+
+        Where votes stand alone, each further voter adds to that prior. EM would otherwise explain the chance
+        differences between voters' answers as habits, until no vote said anything of its row.
+        """
         n_votes, n_seconded = self.vote_counts
-        weight = _MAJORITY_PRIOR / (_MAJORITY_PRIOR + n_votes) * n_seconded / max(n_votes, 1)
-        updated = {}
+        seconded, updated = n_seconded / max(n_votes, 1), {}
         for name, (source, _) in self._learnt.items():
             counts = statistics[name]
             if source.has_free_tables:
+                priors = np.array([_MAJORITY_PRIOR, PRIOR_VOTES * (len(counts) - 1)])
+                weight = float(priors / (priors + max(n_votes, 1)) @ [seconded, 1 - seconded])
                 counts = counts + weight * (self.majority_statistics[name] - counts)
             updated[name] = source.updated(channels.get(name), counts)
         return channels | updated

@@ -17,6 +17,8 @@ from dimly.supervision.source import Beliefs, Facts, Source, Suspicion
 FACT = {"fact": True}
 # Until something shows otherwise, a voter knows the class of this share of the rows. Nothing is taken for perfect.
 ASSUMED_SKILL = 2 / 3
+# A rate that is taken from votes is shrunk toward the wider one as by so many, so that a handful cannot set it.
+PRIOR_VOTES = 20.0
 TIED = "the votes are tied"
 
 
