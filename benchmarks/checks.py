@@ -6,6 +6,7 @@ import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, redirect_stdout
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -143,12 +144,19 @@ def played(folder, name, seed):
     return [(measure, name, float(value)) for measure, value in found]
 
 
+def with_a_round(sample, stakes, count, rng):
+    """Return the sample with one more round, drawn and recorded as on the page."""
+    design = design_for(sample, count, stakes)
+    rows, chances = drawn(design.weights, count, rng)
+    weights = {"least_weights": {0: design.least_interest}, "draw_weights": design.interest[rows]}
+    return sample.then(replace(Sample.of(rows, chances, sample.n_rows), **weights))
+
+
 def looking_often(confidence, right, target, rng, most=400):
     """Whether the first offer misses, with a look after every ten answers. The first fit's labels stay."""
     sample, found = Sample.of(np.zeros(0, dtype=int), 0, len(right)), ChecksNeeded()
     while len(sample.rows) < min(most, len(right) / 2) and isinstance(found, ChecksNeeded):
-        stakes = Stakes(confidence, [confidence >= found.hoped] if np.isfinite(found.hoped) else [])
-        sample = sample.then(Sample.of(*drawn(design_for(sample, 10, stakes).weights, 10, rng), len(right)))
+        sample = with_a_round(sample, Stakes(confidence, confidence >= found.hoped), 10, rng)
         found = threshold(confidence, right[sample.checked], sample, target)
     accepted = np.delete(right, sample.rows)[np.delete(confidence, sample.rows) >= getattr(found, "confidence", 2)]
     return len(accepted) > 0 and accepted.mean() < target

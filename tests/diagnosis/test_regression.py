@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.metrics import cohen_kappa_score
 
 import dimly
+from benchmarks.figures import coefficients_hold
 from dimly.estimation import Sample
 from dimly.estimation.regression import Model, Regression, checks_for
 
@@ -148,9 +149,8 @@ def test_shares_and_their_difference(folder, capsys):
         ("--formula \"I(label == 'Yes') ~ age\"", "`label` is one of 'no', 'yes'"),
         ("--formula \"I(label == 'yes') ~ gappy\"", "line 9"),
         ("--formula \"I(label == 'yes') ~ age + twice\"", "'twice' is constant, or follows"),
-        ("--formula \"I(label == 'yes') ~ island\"", "Only 0 checked row(s) have"),
+        ("--formula \"I(label == 'yes') ~ island\"", "no check bears on it"),
         ("--formula \"I(label == 'yes') ~ age + sure\" --family logistic", "separates the outcome"),
-        ("--formula \"I(label == 'yes') ~ C(town)\"", "this estimate needs 300"),
         ("--formula 'label ~ age'", "one number as its outcome"),
         ("--formula 'pay ~ label +'", "cannot be used"),
         ("--formula 'pay ~ label' --cluster region", "2 cluster(s)"),
@@ -168,3 +168,45 @@ def test_without_checks_nothing_is_claimed():
     assert "too few checks" in diagnosis.methods and "PPI++" not in diagnosis.methods
     with pytest.raises(dimly.DimlyError, match="needs 20"):
         diagnosis.regression("pay ~ label", table)
+
+
+@pytest.mark.grid(every=4)
+@pytest.mark.parametrize("accuracy", [0.94, 0.98])
+@pytest.mark.parametrize("n_checks", [100, 500])
+def test_the_intervals_hold_where_good_weak_labels_err_in_one_direction(accuracy, n_checks):
+    rng = np.random.default_rng(0)
+    assert np.mean([coefficients_hold(accuracy, n_checks, "one way", "linear", rng) for _ in range(150)]) >= 0.92
+
+
+def test_a_class_that_is_never_the_likeliest_still_has_its_term():
+    rng = np.random.default_rng(0)
+    truth = rng.choice([1, 2, 3], 1500, p=[0.45, 0.43, 0.12])
+    table = pd.DataFrame({"pay": np.array([0, 0, 1, 4])[truth] + rng.normal(size=1500)})
+    y = dimly.votes(np.where(truth == 3, rng.integers(1, 3, 1500), truth)[:, None])
+    y += dimly.labels(np.where(np.arange(1500) < 300, truth, None))
+    diagnosis = dimly.diagnose(model := dimly.WeakClassifier().fit(None, y), None, y)
+    assert 3 not in model.classes_[model.posterior_[300:].argmax(axis=1)]
+    found = diagnosis.regression("pay ~ C(label)", table)
+    assert len(found) == 3 and np.all((found["lower"] <= [0, 1, 4]) & (found["upper"] >= [0, 1, 4]))
+
+
+@pytest.mark.parametrize("family", ["linear", "logistic"])
+def test_levels_without_checks_are_marked_and_the_other_terms_estimated(family):
+    table, sizes = survey(2400, 400), 1 / np.arange(1, 29)
+    table["town"] = np.random.default_rng(0).choice(28, 2400, p=sizes / sizes.sum())
+    table.loc[table.index[table["checked"].isna()][:30], "town"] = np.repeat([28, 29], 15)
+    formula, fit = "I((label == 'yes') * 1) ~ age + C(town)", smf.logit if family == "logistic" else smf.ols
+    found = diagnosed(table).regression(formula, table, family=family)
+    unchecked = {*table["town"]} - {*table.dropna()["town"]}
+    assert set(found.index[found["note"] == "no check bears on it"]) == {f"C(town)[T.{town}]" for town in unchecked}
+    assert found["estimate"].isna().equals(found["note"] != "") and found.attrs["rows_left_out"] >= 30
+    given, true = found.dropna(), fit(formula, table.assign(label=table["truth"])).fit().params
+    holds = (given["lower"] <= true[given.index]) & (true[given.index] <= given["upper"])
+    assert len(given) >= 22 and holds["age"] and holds.mean() >= 0.9
+
+
+def test_the_command_shows_why_a_term_has_no_figure(folder, capsys):
+    run(f"""estimate {folder} --formula "I(label == 'yes') ~ age + C(town)" --width 0.5""")
+    found, page = pd.read_csv(folder / "estimates.csv").set_index("term"), (folder / "estimates.html").read_text()
+    assert found["estimate"].notna()["age"] and "too few checks bear on it" in page
+    assert "nan" not in capsys.readouterr().out.split()

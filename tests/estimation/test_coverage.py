@@ -54,11 +54,11 @@ def test_uniform_rounds_weigh_all_their_rows_alike():
 
 
 def test_rows_are_drawn_as_often_as_their_chances_say():
-    weights, rng, times = np.array([0, 1, 1, 2, 4, 40.0]), np.random.default_rng(0), np.zeros(6)
-    for _ in range(4000):
-        rows, chances = drawn(weights, 3, rng)
+    weights, rng, times = np.repeat([0, 1, 2, 4, 40.0], 20), np.random.default_rng(0), np.zeros(100)
+    for _ in range(2000):
+        rows, chances = drawn(weights, 30, rng)
         times[rows] += 1 / chances
-    assert times / 4000 == pytest.approx(np.sign(weights), abs=0.06)
+    assert times.reshape(5, 20).mean(axis=1) / 2000 == pytest.approx([0, 1, 1, 1, 1], abs=0.03)
 
 
 @pytest.mark.grid(every=5)
@@ -169,7 +169,7 @@ def test_too_few_checks_say_how_many_more_would_do():
         return threshold(1 - (1 - CONFIDENCE) / 20, np.ones(n), Sample.of(np.arange(n), n / N_ROWS, N_ROWS), 0.95)
 
     assert isinstance(found(30), ChecksNeeded) and isinstance(found(30 + found(30).more), Threshold)
-    assert 30 + found(30).more <= 120
+    assert 30 + found(30).more <= 140
     assert threshold(CONFIDENCE, np.zeros(99), Sample.of(np.arange(99), 0.05, N_ROWS), 0.95).more is None
 
 

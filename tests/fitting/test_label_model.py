@@ -127,8 +127,7 @@ def test_soft_labels_beside_noisy_ones_are_their_prior():
     soft = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     y = dimly.labels(given, noise="estimate") + dimly.soft(soft)
     model = dimly.WeakClassifier().fit(None, y)
-    (rating,) = dimly.diagnose(model, None, y).annotators.itertuples()
-    assert rating.lower <= np.mean(given == truth) <= rating.upper
+    assert dimly.diagnose(model, None, y).annotators["accuracy"].isna().all()
     assert np.mean(model.posterior_.argmax(axis=1) == truth) > np.mean(given == truth)
 
 

@@ -27,7 +27,7 @@ PROBE = """<iframe src="report.html" style="width: 360px; height: 700px; border:
 def report(path, n_rows):
     (X, truth), rng = blobs(n_rows), np.random.default_rng(0)
     names, bags = np.array([HOSTILE, "b", "c"]), np.arange(n_rows) // 10
-    votes = {name: names[flip(truth, 0.2, rng)] for name in (HOSTILE, "q")}
+    votes = {name: names[flip(truth, 0.2, rng)] for name in (HOSTILE, "q", "r")}
     y = dimly.votes(votes, name=HOSTILE) + dimly.counts(bags, tally(bags, names[truth]))
     dimly.write_report(dimly.diagnose(dimly.WeakClassifier("linear", alpha=0.1).fit(X, y), X, y), path)
     return path.read_text()

@@ -118,3 +118,12 @@ def test_labels_just_short_of_the_target_seldom_pass_for_someone_who_always_look
     assert n_passed <= 15
     skipping = certification(~every, every, np.arange(300) % 5 > 0, 20_000, 0.9, 0.05)
     assert skipping.lower < 0.8 and not skipping.is_promising
+
+
+@pytest.mark.grid(every=2)
+@pytest.mark.parametrize("goal", [{"accept": 0.5, "at": 0.85}, {"certify": 0.78}])
+def test_later_checks_that_contradict_a_goal_end_it(goal, truth):
+    (page := Reviewer()).call("keys", {"keys": {"goal": goal}})
+    assert until_told_to_stop(page, truth)["is_reached"]
+    page.answer({key: "login" if label != "login" else "billing" for key, label in truth.items()}, 150)
+    assert not page.look()["goal"]["is_reached"]

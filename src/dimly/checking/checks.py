@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.checking.drawing import Design, drawn
+from dimly.checking.drawing import Design, chances_among_the_first, drawn
 from dimly.checking.events import RANDOM, Round, Row
 from dimly.checking.history import History
 from dimly.checking.rows import Comparison, Rows, key_of
@@ -14,6 +15,14 @@ from dimly.estimation import Sample
 
 # Below this chance, rows at the table's end that no restored draw reached are taken to have come later.
 _BY_CHANCE = 1e-3
+
+
+class _Draw(NamedTuple):
+    number: int
+    round: Round
+    row: int
+    chance: float
+    weight: float
 
 
 class Checks:
@@ -94,39 +103,49 @@ class Checks:
         known = self.history.rows
         return [key for key in self.history.labels if self.row_of[key] >= 0 and [*self.ids_of(key)] != known[key].ids]
 
-    def _draws(self) -> Iterator[tuple[int, Round, int, float]]:
-        """Each row that was drawn and reached, once: with its round's number, its round, and its chance."""
+    def _draws(self) -> Iterator[_Draw]:
+        """Yield each row that was drawn and reached, once, in the order of their asking."""
         seen = {-1}
-        for number, one in enumerate(self.history.rounds.values()):
-            reached = self.history.n_reached(one)
-            for key, chance in zip(one.keys[:reached], one.chances, strict=False):
-                if (row := self.row_of[key]) not in seen and self._compared(one.frame).was_there[row]:
+        for number, round in enumerate(self.history.rounds.values()):
+            reached = self.history.n_reached(round)
+            if round.weights is None:
+                chances = np.array(round.chances) * reached / len(round.keys)
+            else:
+                chances = chances_among_the_first(round.chances, reached)
+            for key, chance, weight in zip(round.keys[:reached], chances, round.weights or round.chances, strict=False):
+                if (row := self.row_of[key]) not in seen and self._compared(round.frame).was_there[row]:
                     seen.add(row)
-                    yield number, one, row, chance * reached / len(one.keys)
+                    yield _Draw(number, round, row, chance, weight)
 
     @property
     def sample(self) -> Sample:
-        history, labels = self.history, self.labels
+        """The picked rows, and then the drawn ones in their order."""
+        history, labels, draws = self.history, self.labels, {draw.row: draw for draw in self._draws()}
         starts = [history.place_of[name] for name in history.rounds]
         lines = {
-            row: (int(np.searchsorted(starts, history.place_of[history.standing(key)[0].id])), 0.0)
+            row: (int(np.searchsorted(starts, history.place_of[history.standing(key)[0].id])), 0.0, 1.0)
             for key in history.labels
-            if (row := self.row_of[key]) in labels
+            if (row := self.row_of[key]) in labels and row not in draws
         }
-        lines |= {row: (number, chance) for number, _, row, chance in self._draws()}
+        lines |= {row: (draw.number, draw.chance, draw.weight) for row, draw in draws.items()}
+        least = {
+            number: np.array(round.least_weights or [min(round.chances)])
+            for number, round in enumerate(history.rounds.values())
+        }
         frames = list(dict.fromkeys(one.frame for one in history.rounds.values() if history.n_reached(one)))
         cohort = np.full(len(self.rows), len(frames))
         for number, frame in reversed(list(enumerate(frames))):
             cohort[self._compared(frame).was_there] = number
-        rounds, chances = np.reshape(list(lines.values()), (-1, 2)).T
+        rounds, chances, weights = np.reshape(list(lines.values()), (-1, 3)).T
         answered = np.array([bool(labels.get(row)) for row in lines], dtype=bool)
-        return Sample(np.array(list(lines), dtype=int), rounds.astype(int), chances, answered, cohort)
+        rows = np.array(list(lines), dtype=int)
+        return Sample(rows, rounds.astype(int), chances, answered, cohort, least_weights=least, draw_weights=weights)
 
     @property
     def passed_over(self) -> dict[int, Round]:
         """Drawn rows that were left blank. They are asked again, since until then they count as unknown."""
         labels = self.labels
-        return {row: one for _, one, row, _ in self._draws() if row not in labels}
+        return {draw.row: draw.round for draw in self._draws() if draw.row not in labels}
 
     def draw(self, design: Design, count: int, asker: str, seed: int) -> dict[int, Round]:
         """A new round. With no answer in between, the same design and seed draw the same rows."""
@@ -135,7 +154,9 @@ class Checks:
         if not len(rows):
             return {}
         self.history.add(self.rows.frame)
-        self.history.add(new := Round(self.rows.frame.id, self.keys(rows), chances.tolist(), design.why, asker))
+        weights = design.interest[rows].tolist(), design.least_interest.tolist()
+        new = Round(self.rows.frame.id, self.keys(rows), chances.tolist(), design.why, asker, *weights)
+        self.history.add(new)
         return dict.fromkeys(rows.tolist(), new)
 
     def adopt(self, key: str, n_open: int) -> Round:

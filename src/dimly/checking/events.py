@@ -67,6 +67,10 @@ class Round(Event):
     # The column `why` of its rows, and whether the "page" or a "sheet" asks them.
     why: str
     asker: str
+    # For `Sample`: each row's `draw_weights`, and the round's `least_weights`. Rounds that lack them were not drawn one
+    # row at a time, and any first few of their rows are a sample with chances that are smaller in proportion.
+    weights: list[float] | None = None
+    least_weights: list[float] | None = None
 
     def chance_of(self, key: str) -> float:
         return self.chances[self.keys.index(key)]

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from dimly.archive import replacing
 from dimly.cli.printing import collected_warnings, say, say_warnings, working
-from dimly.errors import DimlyError
+from dimly.errors import DimlyError, listed
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.persistence import load
 from dimly.files.table import Table
 from dimly.files.writing import check_not_inputs, check_table_name, write_table
-from dimly.jobs.applying import LAPSED, check_thresholds, new_rows, predict_table
+from dimly.jobs.applying import check_thresholds, lapse_in_words, new_rows, predict_table
 from dimly.jobs.job import Job
 from dimly.monitoring.drift import Drift
 
@@ -23,7 +23,9 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
         predicted = predict_table(model, job, new_rows(state, job, job.data) if job.data else None)
         frame, drift = predicted.with_ids(predicted.decide(min_confidence, job.accuracy)), predicted.rows.drift
     say_how_read(predicted.files, warnings)
-    say_drift(drift, bool(state.thresholds))
+    say_drift(drift, lapse_in_words(state, drift))
+    if state.thresholds and (names := predicted.rows.voters.new_voters):
+        say(f"The model was not measured with {listed(names)}, so rows with those votes have no guarantee.", "yellow")
     if count := predicted.rows.unfamiliar.sum():
         say(f"  {count:,} row(s) are unfamiliar: unlike all that the model learnt from, and so never accepted")
     if min_confidence or job.accuracy:
@@ -31,7 +33,8 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
         why += [f"cannot be vouched for as {100 * job.accuracy:g}% right"] if job.accuracy else []
         why += ["are unfamiliar"] if count else []
         say(f"  {frame['label'].isna().sum():,} of {len(frame):,} labels {' or '.join(why)}, and are left blank")
-    if job.accuracy and not drift.shifted and frame["label"].isna().all():
+    is_explained = lapse_in_words(state, drift) or predicted.rows.voters.new_voters
+    if job.accuracy and not is_explained and frame["label"].isna().all():
         say("  To vouch for some, check more rows with dimly review, or ask for a lower --accuracy.")
     with replacing(out) as temporary:
         write_table(frame, temporary, out.suffix)
@@ -54,17 +57,18 @@ def predict_folder(model_file: Path, job: Job, out: Path, min_confidence: float,
     with working("Predicting"), connected(scheduler) as client:
         output = Output(ids, min_confidence, job.accuracy, folder_drift(model, folder, client, reader))
         count = write_predictions(model, folder, out, output, None, client, reader)
-    say_drift(output.drift, bool(state.thresholds))
+    say_drift(output.drift, lapse_in_words(state, output.drift))
     say(f"Wrote {count:,} predictions to {out}", "bold")
     return output.drift
 
 
-def say_drift(drift: Drift, has_guarantee: bool) -> None:
+def say_drift(drift: Drift, lapse: str = "") -> None:
+    """Print how the rows differ from the model's own, and any sentence on the end of its guarantee."""
     say(drift.headline, "bold yellow" if drift.shifted else None)
     for line in drift.lines():
         say(f"  {line}")
-    if drift.shifted and has_guarantee:
-        say(LAPSED, "yellow")
+    if lapse:
+        say(lapse, "yellow")
 
 
 def say_how_read(files: list[Table], warnings: list[str]) -> None:

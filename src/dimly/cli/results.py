@@ -16,7 +16,7 @@ from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.errors import shown
 from dimly.labelling.quote import Quote
 from dimly.report.page import source_flags
-from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines, spare_voters
+from dimly.report.tables import acceptance_lines, class_lines, label_lines, removable_voters, share_lines
 
 _STYLES = {"green": "bold green", "grey": "bold", "amber": "bold yellow", "red": "bold red"}
 _ENDING, _FINDINGS, _LINES = 10, 3, 12
@@ -64,7 +64,7 @@ def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis | None, summary: dic
         lines = label_lines(diagnosis.by_label)
         show_frame(lines.loc[:, (lines != "").any()], _LINES, "in summary.json")
         return
-    if (spare := spare_voters(diagnosis.annotators)) and diagnosis.accuracy["n"].any():
+    if (spare := removable_voters(diagnosis.annotators)) and diagnosis.accuracy["n"].any():
         say(spare)
     # Shares are the answer where they were asked for, or where the evidence is about groups.
     is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.is_of_groups

@@ -87,7 +87,7 @@ class Terminal(Listener):
         say_how_read([batch], [])
         self.note(f"Adding {len(batch):,} rows to the {n_earlier_rows:,} of {self.project.folder}")
         if drift is not None:
-            say_drift(drift, has_guarantee=False)
+            say_drift(drift)
             if drift.shifted:
                 say("From now on, the model is measured on these rows and later ones.")
 

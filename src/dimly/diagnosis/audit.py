@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, Matrix, log_softmax, safe_log, softmax
+from dimly.diagnosis.cross_fitting import cross_fitted_posterior
 from dimly.diagnosis.sources.suspects import doubts_of_means, doubts_of_sets
 from dimly.estimation import Sample
 from dimly.estimators.base import state_of
@@ -22,19 +23,17 @@ from dimly.fitting.gate import GateFit, with_odds
 from dimly.fitting.heldout import HeldOut
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.repeats import joined, near_copies
-from dimly.fitting.training import EM_STEPS
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
 from dimly.kinds.labels import Labels
-from dimly.label_model.calibration import LABEL_FOLDS, can_calibrate
+from dimly.label_model.calibration import can_calibrate
 from dimly.label_model.voter_structure import is_one_label_of_several
 from dimly.objective.compiled import LIKELIHOOD, Objective
-from dimly.objective.row_sources import RowSources
 from dimly.progress import logger
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, fingerprint
+from dimly.supervision.evidence import fingerprint
 from dimly.supervision.inputs import pandas_index
-from dimly.supervision.source import Channels, Source, Suspicion
+from dimly.supervision.source import Source, Suspicion
 from dimly.supervision.voted import Voted
 
 # Near copies of fewer checked rows than this share hardly move a figure.
@@ -204,15 +203,10 @@ class Audit:
     def checks(self) -> CheckedRows:
         """What the fit would have said of the checked rows, had it not known their labels."""
         rows = self.sample.checked
-        scores, labels = self.out_of_fold, softmax(self.out_of_fold[:, rows])
-        for fold in range(min(LABEL_FOLDS, len(rows)) if self.evidence.weak else 0):
-            part = slice(fold, None, LABEL_FOLDS)
-            rest, model = self.evidence.without_labels_of(rows[part]), self.state.label_model
-            channels = self.channels_from(rest)
-            if model.is_weighed:
-                model = model.with_weights_from(rest, channels, scores, rest.exact_labels())
-            posterior = model.posterior(rest, channels, scores, first_copy=self.learners.copies)
-            labels[:, part] = posterior[:, rows[part]]
+        labels = softmax(self.out_of_fold[:, rows])
+        if self.evidence.weak and len(rows):
+            given = self.evidence, self.channels, self.out_of_fold, rows, self.learners.copies
+            labels = cross_fitted_posterior(self.state.label_model, *given)[:, rows]
         return CheckedRows(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
 
     def unchecked(self, of: str, as_settled: bool = True) -> Array:
@@ -229,11 +223,6 @@ class Audit:
         if of == "labels" and as_settled and self.state.settled is not None:
             return self.target.favouring(every, self.state.settled.labels[: len(every)])
         return every
-
-    def channels_from(self, part: Evidence) -> Channels:
-        """The channels, learnt again from only a part of the evidence."""
-        sources = RowSources(part)
-        return sources.improved(self.channels, self.out_of_fold[:, sources.rows], EM_STEPS * bool(self.channels))
 
     @cached_property
     def people(self) -> Array:

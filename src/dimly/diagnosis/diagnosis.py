@@ -23,6 +23,7 @@ from dimly.diagnosis.explanation.themes import theme_table
 from dimly.diagnosis.population.regression import check_enough, regression_table
 from dimly.diagnosis.population.shares import Shares, parts_of
 from dimly.diagnosis.sources import annotators, rules, suspects, worth
+from dimly.diagnosis.sources.advice import Advice
 from dimly.diagnosis.verdict import methods
 from dimly.diagnosis.verdict.sentences import shares_in_words
 from dimly.diagnosis.verdict.verdict import Verdict, verdict_on
@@ -41,17 +42,20 @@ class Diagnosis:
     Attributes
     ----------
     verdict : In plain words. `judgement` has its parts, and `score` the held-out figures.
-    accuracy : Of the "labels", the "predictions" and the baselines, with 95% intervals, from random exact labels.
+    accuracy : Of the "labels", the "predictions" and the baselines, with 95% intervals, from random exact labels. The
+        "majority vote" is measured on the `rows` that have a vote.
     by_class : Precision and recall, with 95% intervals.
     acceptance : How many rows can be accepted unchecked at 90%, 95% and 99% accuracy, with 95% confidence.
     accepted : For each row, whether its label is exact, or can be accepted at the accuracy that was asked for.
     drivers : The words and columns that go with each class.
     unfamiliar, themes : Which rows are unlike all that was learnt; and what those and the `other` rows are about.
-    sources : `worth` is what the others' held-out score loses without a source, on up to 10,000 rows, and `points` the
-        accuracy that the labels lose. `flag` marks a copy, and a source that checks or totals show to harm. It also
-        has Krippendorff's alpha.
-    annotators : Each voter's count, coverage, family and estimated accuracy, beside the majority vote.
-    rules : Each rule's coverage, overlap, conflicts and precision.
+    sources : `points` is the accuracy that the labels lose in a refit without a weak source, with a 95% interval, and
+        `advice` says whether it is needed or removable. Both need 30 checks, and `points` is empty where they cannot
+        tell. `worth` is what the others' held-out score loses. `flag` marks a copy, and a source that checks or totals
+        show to harm. It also has Krippendorff's alpha.
+    annotators : Each voter's count, coverage and family; its accuracy on the rows that it answered, with a 95% interval
+        and what it is `measured_by`; and the `advice` on it. Those marked `can_drop` can all be removed together.
+    rules : Each rule's coverage, overlap and conflicts, and its precision where checks measure it.
     uncovered : The rows where no rule fires.
     suspects : Every statement, worst first, with a `suggestion`, its `doubt` and the `reason`. All of a row's votes are
         one statement.
@@ -78,6 +82,11 @@ class Diagnosis:
         self.accuracy = self._worked_out(accuracy_table)
         self._accepting = Acceptance(self._worked_out(Measured.of, "labels"), target)
         self.judgement = self._worked_out(verdict_on, self.score, self.accuracy, self._accepting, self._focus)
+        if self._has_lapsed():
+            lapse = (
+                f"The guarantee of {100 * target:g}% for new rows has lapsed: the newest rows' checks contradict it."
+            )
+            self.judgement = replace(self.judgement, news=[lapse])
 
     @property
     def verdict(self) -> str:
@@ -124,7 +133,20 @@ class Diagnosis:
             thresholds[name] = thresholds_of(replace(measured, is_familiar=measured.is_familiar & rows), self.target)
         held_out = softmax(audit.as_if_new).T if audit.can_hold_out else None
         state = state.measured_on(audit.table, np.flatnonzero(rows), softmax(audit.scores).T, held_out)
-        return replace(state, thresholds=thresholds, accuracy=self.target)
+        return replace(
+            state,
+            thresholds=thresholds,
+            accuracy=self.target,
+            regular_voters=annotators.regular_voters(audit),
+            has_lapsed=self._has_lapsed(rows),
+        )
+
+    def _has_lapsed(self, rows: Array | bool = True) -> bool:
+        """Return whether the newest of these rows have ended the guarantee for predictions."""
+        if not (self._audit.n_measuring and self._audit.sample.cohort.any()):
+            return False
+        measured = self._worked_out(Measured.of, "predictions")
+        return Acceptance(replace(measured, is_familiar=measured.is_familiar & rows), self.target).has_lapsed
 
     def batches(self, batch: Array, names: list[str], earlier: Mapping[int, str] | None) -> Batches:
         return self._worked_out(Batches.of, batch, names, earlier)
@@ -162,11 +184,21 @@ class Diagnosis:
 
     @cached_property
     def sources(self) -> Any:
-        return self._worked_out(worth.source_table)
+        return self._worked_out(worth.source_table, self._advice)
+
+    @cached_property
+    def _advice(self) -> Advice:
+        return Advice(self._audit)
+
+    @cached_property
+    def voters(self) -> Any:
+        """`annotators` without the advice that takes refits."""
+        return self._worked_out(annotators.voter_table, self._advice)
 
     @cached_property
     def annotators(self) -> Any:
-        return self._worked_out(annotators.annotator_table)
+        with single_threaded_blas():
+            return annotators.with_advice_from_refits(self.voters, self._advice)
 
     @cached_property
     def rules(self) -> Any:
@@ -194,7 +226,7 @@ class Diagnosis:
 
     @cached_property
     def _confusions(self) -> dict[tuple[str, Any], Any]:
-        return self._worked_out(annotators.confusion_tables)
+        return self._worked_out(annotators.confusion_tables, self.voters)
 
     def confusion(self, annotator: Any, source: str | None = None) -> Any:
         """An annotator's expected number of votes for each true and given class."""
@@ -258,6 +290,7 @@ class Diagnosis:
         the other columns, for each row of X. `family` is "linear" or "logistic", and `cluster` a column or a value for
         each row. Beside `estimate`, `lower`, `upper` and `error` stand `checks_alone` with its interval, `weak_alone`,
         and the number of checks that the estimate is `worth`. With a wanted `width`, `more_checks` is what it takes.
+        A term that the checks cannot estimate, such as a level without any, has no figures and a `note` that says why.
         """
         return self._worked_out(regression_table, formula, data, family, cluster, width)
 
@@ -266,7 +299,7 @@ class Diagnosis:
         return self.methods_with("")
 
     def methods_with(self, sentence: str) -> str:
-        return self._worked_out(methods.paragraph, self.accuracy, sentence)
+        return self._worked_out(methods.paragraph, self.accuracy, self.voters, sentence)
 
     @cached_property
     def checks(self) -> Any:

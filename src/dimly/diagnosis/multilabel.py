@@ -13,6 +13,7 @@ from dimly.arrays import Label, Matrix
 from dimly.diagnosis.accuracy.measured import CLASS_FIGURES, Measured, accuracy_of, estimates_table
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.diagnosis.sources.advice import NEEDED, REMOVABLE, UNDECIDED
 from dimly.diagnosis.verdict.sentences import how_right
 from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.errors import listed, shown
@@ -115,21 +116,14 @@ class MultiLabelDiagnosis:
         return pd.concat(tables, names=["label"]).reset_index("label").reset_index(drop=True)
 
     @cached_property
+    def voters(self) -> Any:
+        """`annotators` without the advice that takes refits."""
+        return _averaged_over_labels(self._together(lambda diagnosis: diagnosis.voters))
+
+    @cached_property
     def annotators(self) -> Any:
         """`accuracy` is of a voter's yes or no on one label, averaged over the labels."""
-        table = self._together(lambda one: one.annotators).drop(columns="label")
-        how = dict.fromkeys(table.columns[2:], "mean") | {
-            "count": "max",
-            "copy_of": "first",
-            "family": "first",
-            "can_drop": "all",
-        }
-        return (
-            table.groupby(["source", "annotator"], sort=False)
-            .agg(how)
-            .reset_index()
-            .sort_values("accuracy", ignore_index=True)
-        )
+        return _averaged_over_labels(self._together(lambda diagnosis: diagnosis.annotators))
 
     @cached_property
     def rules(self) -> Any:
@@ -165,3 +159,14 @@ class MultiLabelDiagnosis:
 
     def _repr_html_(self) -> str:
         return self.judgement.as_html() + str(self.by_label.to_html(na_rep=""))
+
+
+def _averaged_over_labels(voters: Any) -> Any:
+    """Return one line for each voter. It is needed if any label needs it, and removable if all can do without it."""
+    voters = voters.drop(columns="label")
+    how = dict.fromkeys(voters.columns[2:], "mean") | dict.fromkeys(("copy_of", "family"), "first")
+    how |= {"count": "max", "checks": "max", "measured_by": "min", "can_drop": "all"}
+    advice = {"advice": lambda said: next(one for one in (NEEDED, UNDECIDED, REMOVABLE) if one in set(said))}
+    table = voters.groupby(["source", "annotator"], sort=False).agg(how | advice).reset_index()
+    table.loc[table["measured_by"] == "", ["accuracy", "lower", "upper", "majority_accuracy"]] = np.nan
+    return table.sort_values("accuracy", ignore_index=True)

@@ -6,9 +6,10 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.estimation.agreement import most_differing, share_to_draw
+from dimly.estimation.sequential import RISK
 
-# The first attempt takes this share of the risk, and each later one that share of the rest.
-_RISK, _FIRST_ATTEMPT = 0.05, 0.7
+# The first attempt takes this share of the risk, and each later one that share of the rest. So they add up to it.
+_FIRST_ATTEMPT = 0.7
 # In a plan, the errors that were expected count as so many draws.
 _PLANNING_PRIOR = 40
 
@@ -25,7 +26,7 @@ class Certification(NamedTuple):
 def certification(
     wrong: Array, is_drawn: Array, answered: Array, n_rows: int, target: float, errors: float, attempt: int = 0
 ) -> Certification:
-    """Over all attempts, a `lower` is ever too high with a chance of at most 5%.
+    """Bound the accuracy of all rows from below. Over all attempts, that is ever wrong with a chance of at most 5%.
 
     The arrays are for the asked rows, in their order. An answered row is put right, and any other counts as wrong.
 
@@ -38,9 +39,9 @@ def certification(
     --------
     >>> every = np.ones(100, dtype=bool)
     >>> certification(np.arange(100) % 50 == 49, every, every, 5000, target=0.9, errors=0.02).lower
-    0.9302
+    0.9328
     """
-    risk, wrong = _RISK * _FIRST_ATTEMPT * (1 - _FIRST_ATTEMPT) ** attempt, wrong | ~answered
+    risk, wrong = RISK * _FIRST_ATTEMPT * (1 - _FIRST_ATTEMPT) ** attempt, wrong | ~answered
     n_skipped, n_drawn, n_left = int(np.sum(~answered)), int(is_drawn.sum()), n_rows - len(wrong)
     most = most_differing(wrong, np.ones(len(wrong)), is_drawn, n_rows, risk)
     allowed = int((1 - target) * n_rows + 1e-9) - n_skipped

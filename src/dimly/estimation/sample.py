@@ -1,7 +1,7 @@
 """`Sample`: all that any figure may know of the checks, and how many rows each check stands for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,14 @@ from dimly.arrays import Array, split_by
 
 # It takes so many drawn checks to correct an estimate, and so many to confirm a result.
 LEAST_CHECKS, CONFIRMING_CHECKS = 20, 30
+# A design is recorded for this many equal bands of confidence.
+N_BANDS = 20
+
+
+def confidence_bands(confidence: Array) -> Array:
+    """Return the band of each row's confidence. Band 0 has the surest rows."""
+    edges = np.quantile(confidence, np.linspace(0, 1, N_BANDS + 1)[1:-1], method="lower")
+    return np.asarray(N_BANDS - 1 - np.searchsorted(edges, confidence))
 
 
 class Weights(NamedTuple):
@@ -23,12 +31,12 @@ class Weights(NamedTuple):
 class Stakes(NamedTuple):
     """What further checks are for, over all rows.
 
-    `deciding` are masks of the rows that could win an acceptance. `focus` is one class's probability, and whether a
+    `deciding` marks the rows that could win an acceptance. `focus` is one class's probability, and whether a
     row is given that class.
     """
 
     confidence: Array
-    deciding: Sequence[Array] = ()
+    deciding: Array | None = None
     focus: tuple[Array, Array] | None = None
 
 
@@ -44,6 +52,10 @@ class Sample:
     answered : False for a skip.
     cohort : Over all rows, a number that is shared by those that the same rounds could draw.
     inflation : What the variances are multiplied by, where the values have an error of their own.
+    least_weights : By round, for those that drew their rows one at a time and in this order: the least weight of any
+        row in each band of confidence or a surer one.
+    draw_weights : In such a round, each row's own weight. Weights compare only within a cohort.
+    stated_chances : Over all rows, the chances in the first round, where they are known.
     """
 
     rows: Array
@@ -52,6 +64,9 @@ class Sample:
     answered: Array
     cohort: Array
     inflation: float = 1.0
+    least_weights: Mapping[int, Array] = field(default_factory=dict)
+    draw_weights: Array | float = 1.0
+    stated_chances: Array | None = None
 
     @classmethod
     def of(cls, rows: Array, chance: Array | float, n_rows: int) -> "Sample":
@@ -63,14 +78,16 @@ class Sample:
         """Both samples. A row that is in both keeps its first drawing, or else takes the later one's."""
         own = (self.chance > 0) | ~np.isin(self.rows, later.rows[later.answered & (later.chance > 0)])
         new = ~np.isin(later.rows, self.rows[own])
+        shift = self.round.max(initial=0) + 1
         pairs = zip(
-            (self.rows, self.round, self.chance, self.answered),
-            (later.rows, later.round + self.round.max(initial=0) + 1, later.chance, later.answered),
+            np.broadcast_arrays(self.rows, self.round, self.chance, self.answered, self.draw_weights),
+            np.broadcast_arrays(later.rows, later.round + shift, later.chance, later.answered, later.draw_weights),
             strict=True,
         )
-        rows, rounds, chance, answered = (np.append(one[own], other[new]) for one, other in pairs)
+        rows, rounds, chance, answered, weights = (np.append(first[own], second[new]) for first, second in pairs)
         cohort = np.unique(self.cohort * (later.cohort.max() + 1) + later.cohort, return_inverse=True)[1]
-        return Sample(rows, rounds, chance, answered, cohort)
+        least = {**self.least_weights, **{number + shift: bands for number, bands in later.least_weights.items()}}
+        return Sample(rows, rounds, chance, answered, cohort, 1.0, least, weights, self.stated_chances)
 
     def with_picked(self, rows: Array) -> "Sample":
         """Where these rows turn out not to have been drawn."""

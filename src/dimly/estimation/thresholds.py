@@ -3,32 +3,26 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, logsumexp
 
-from dimly.arrays import Array
-from dimly.estimation.means import filled, weights_of
+from dimly.arrays import TINY, Array
+from dimly.estimation.checks_by_cut import ChecksByCut, checks_by_cut
+from dimly.estimation.means import filled
 from dimly.estimation.sample import Sample
+from dimly.estimation.sequential import RISK, Tally, wealth
 
 # Thresholds are tried at this many quantiles of the confidence, and written with this many digits.
-_STEPS, _DIGITS = 200, 6
-# Sequences start so far from the fewest checks that could pass to all of them, on a log scale.
-_STARTS = (0.25, 0.5, 0.8)
-# A start is tested by bets that the rows make these shares of the errors allowed.
-_BETS = (0.2, 0.45)
-# Each start gets this share of the risk, which is over a third since they share most of their checks.
-_AT_A_START = 0.55
-# A sequence that has started goes on at this share of the risk.
-_ONWARD = 0.7
+_N_CUTS, _DIGITS = 100, 6
+# This share of the starting wealth goes to all cuts alike, in case the confidence misleads. It does not touch the risk.
+_EVEN_SHARE = 0.25
 # In a plan, the confidence counts as so many checks. It hopes for rows that make this share of the errors allowed.
-_PLANNING_PRIOR, _HOPED_ERRORS = 20, 0.8
+_PLANNING_PRIOR, _HOPED_ERRORS = 20, 0.7
 
 
 class Threshold(NamedTuple):
-    """The rows that are at least so sure are `accuracy` right on `n` checks, and at least `lower` in truth."""
+    """The rows that are at least so sure are `accuracy` right on `n` checks, and reach the target in truth."""
 
     confidence: float
     accuracy: float
-    lower: float
     n: int
     # The confidence down to which further checks may take it.
     hoped: float
@@ -42,103 +36,118 @@ class ChecksNeeded(NamedTuple):
 
 
 def threshold(
-    confidence: Array, right: Array, sample: Sample, target: float, risk: float = 0.05, among: Array | None = None
+    confidence: Array,
+    right: Array,
+    sample: Sample,
+    target: float,
+    risk: float = RISK,
+    among: Array | None = None,
+    new_rows: bool = False,
 ) -> Threshold | ChecksNeeded:
-    """The lowest confidence from which the rows are `target` right. The claim is false with at most the chance `risk`.
+    """Return the lowest confidence from which the rows are shown to be `target` right, or else what that would take.
 
-    A few thresholds get a test that stays valid however often it is looked at. From the lowest of them that passes,
-    the next are tested until one fails, which costs nothing for their number (Learn then Test: Angelopoulos and
-    others, 2021).
-    A skip counts as wrong, and rows that had no chance are left out.
+    For confidences that were fixed before the draws, that is false with at most the chance `risk`, however often it is
+    asked. The threshold must also pass the test for its unchecked rows alone. A skip counts as wrong, and rows that had
+    no chance are left out.
 
     Parameters
     ----------
     confidence : Of every row, found without its answer.
     right : Whether each of `sample.checked` is right.
     among : Which of all the rows may be accepted.
+    new_rows : Whether the claim is for further rows like these.
 
     Examples
     --------
     >>> confidence, sample = np.linspace(0, 1, 1001), Sample.of(np.arange(0, 1001, 2), chance=0.5, n_rows=1001)
     >>> threshold(confidence, confidence[sample.checked] > 0.5, sample, target=0.95).confidence
-    0.49
+    0.5
     """
     among = ~sample.is_unreached if among is None else among & ~sample.is_unreached
     if not among.any():
         return ChecksNeeded()
-    quantiles = np.quantile(confidence[among], np.linspace(1, 0, _STEPS + 1), method="lower")
+    ranked, allowed, is_wrong = -np.sort(-confidence[among]), 1 - target, 1 - filled(right, sample, 0)
+    quantiles = ranked[np.linspace(0, len(ranked) - 1, _N_CUTS + 1).astype(int)]
     cuts = np.unique(np.floor(quantiles * 10**_DIGITS + 1e-6) / 10**_DIGITS)[::-1]
-    sure = np.where(among, confidence, -1)[sample.rows]
-    accuracy, size, n = _above(cuts, sure, filled(right, sample, 0), sample, target)
-    ranked = -np.sort(-confidence[among])
-    n_above = np.maximum(np.searchsorted(-ranked, -cuts, side="right"), 1)
-    expected = (accuracy * size + _PLANNING_PRIOR * np.cumsum(ranked)[n_above - 1] / n_above) / (size + _PLANNING_PRIOR)
-    hoped = cuts[1 - expected <= _HOPED_ERRORS * (1 - target)].min(initial=np.inf)
-    starts = _starts(_above(cuts, sure, np.ones(len(sure)), sample, target)[1], target, risk)
-    if (opened := starts[_is_shown(accuracy, size, target, risk)[starts]]).size:
-        lower = _lower(accuracy, size, _ONWARD * risk if len(starts) > 1 else risk)
-        last = opened[-1] + int(np.argmin(np.append(lower[opened[-1] :] >= target, False))) - 1
-        return Threshold(
-            float(cuts[last]), float(accuracy[last]), float(lower[last]), int(n[last]), min(hoped, cuts[last])
-        )
+    n_rows = np.maximum(np.searchsorted(-ranked, -cuts, side="right"), 1)
+    stated_errors = 1 - np.cumsum(ranked)[n_rows - 1] / n_rows
+
+    checks = checks_by_cut(cuts, confidence, among, is_wrong, sample, new_rows)
+    errors, n_checks = _measured_errors(cuts, np.where(among, confidence, -1)[sample.rows], is_wrong, sample)
+    passes = _passes(checks, n_rows, allowed, _start_shares(n_rows, stated_errors / allowed), risk, new_rows)
+    # Later checks may undo what earlier ones showed.
+    passes &= errors <= allowed + 1e-9
+
+    size = np.sum(checks.tally.right + checks.tally.wrong, axis=1)
+    expected = (errors * size + _PLANNING_PRIOR * stated_errors) / (size + _PLANNING_PRIOR)
+    hoped = cuts[expected <= _HOPED_ERRORS * allowed].min(initial=np.inf)
+    if passes.any():
+        last = np.flatnonzero(passes)[-1]
+        return Threshold(float(cuts[last]), float(1 - errors[last]), int(n_checks[last]), min(hoped, cuts[last]))
     some = slice(None, None, -1 - len(cuts) // 20)
-    return _needed(cuts[some], expected[some], size[some], (n_above - n)[some], hoped, target, risk)
+    return _needed(cuts[some], expected[some], size[some], (n_rows - n_checks)[some], hoped, allowed, risk)
 
 
-def _starts(size: Array, target: float, risk: float) -> Array:
-    """The cuts to start from, by the number of checks above each. They do not depend on the answers."""
-    fewest = min(np.log(risk / len(_STARTS)) / np.log(target), size.max())
-    return (
-        np.unique([np.argmax(size >= fewest * (size.max() / fewest) ** step - 1e-9) for step in _STARTS])
-        if fewest
-        else np.zeros(1, dtype=int)
+def _passes(checks: ChecksByCut, n_rows: Array, allowed: float, starts: Array, risk: float, new_rows: bool) -> Array:
+    """Return at which cuts more than the `allowed` share of errors has been ruled out."""
+    left = np.maximum(n_rows[:, None] - np.cumsum(checks.n_asked, axis=1) + checks.n_asked, 1)
+    found = np.cumsum(checks.n_wrong, axis=1)
+
+    def wealth_against(n_wrong: Array) -> Array:
+        return wealth(checks.tally, (n_wrong[:, None] - found) / left)
+
+    if new_rows:
+        n_picked, n_wrong = (np.cumsum(count * ~checks.is_drawn, axis=1) for count in (checks.n_asked, checks.n_wrong))
+        rates = (allowed * n_rows[:, None] - n_wrong) / np.maximum(n_rows[:, None] - n_picked, 1)
+        return np.asarray(_chained(wealth(checks.tally, rates), starts).max(axis=1) >= 1 / risk)
+    n_open = n_rows - checks.n_asked.sum(axis=1)
+    of_all = _chained(wealth_against(np.floor(allowed * n_rows + 1e-9) + 1), starts)
+    of_the_open = wealth_against(np.floor(allowed * n_open + 1e-9) + 1 + found[:, -1])
+    return np.asarray((np.minimum(of_all.max(axis=1), of_the_open.max(axis=1)) >= 1 / risk) & (n_open > 0))
+
+
+def _chained(by_cut: Array, starts: Array) -> Array:
+    """Return the wealth by cut and step, adjusted for the choice among the cuts.
+
+    Every cut starts a fixed sequence of tests toward lower ones (Learn then Test: Angelopoulos and others, 2021), with
+    its share of the wealth. A sequence is worth its poorest test so far. For a cut that misses the target, their sum is
+    at most that of each sequence's first such cut, which is one fair bet whichever cut is chosen.
+    """
+    poorest, chained = by_cut.copy(), np.empty_like(by_cut)
+    for cut in range(len(by_cut)):
+        np.minimum(poorest[:cut], poorest[cut], out=poorest[:cut])
+        chained[cut] = starts[: cut + 1] @ poorest[: cut + 1]
+    return chained
+
+
+def _start_shares(n_rows: Array, stated_errors: Array) -> Array:
+    """Return the cuts' shares of the wealth: most where their rows' own confidence promises the most evidence.
+
+    `stated_errors` are as a share of those allowed.
+    """
+    promise = n_rows * np.maximum(1 - stated_errors, 0) ** 2 + TINY
+    return np.asarray(_EVEN_SHARE / len(n_rows) + (1 - _EVEN_SHARE) * promise / promise.sum())
+
+
+def _measured_errors(cuts: Array, confidence: Array, is_wrong: Array, sample: Sample) -> tuple[Array, Array]:
+    """Return the weighted rate of errors among the sample's rows at or above each cut, and their number of draws."""
+    order = np.argsort(-confidence, kind="stable")
+    ends, weights = np.searchsorted(-confidence[order], -cuts, side="right"), sample.weights.rows
+    wrong, total, n_draws = (
+        np.append(0, np.cumsum(values[order]))[ends] for values in (weights * is_wrong, weights, sample.measures)
     )
-
-
-def _above(cuts: Array, sure: Array, right: Array, sample: Sample, target: float) -> tuple[Array, Array, Array]:
-    """For the checks at or above each cut: their accuracy, their effective sample size, and their number.
-
-    The effective size is that of a uniform sample with the same variance, were the accuracy only the target.
-    """
-    order = np.argsort(-sure, kind="stable")
-    (weights, variances), right = (one[order] for one in weights_of(sample, new_rows=True)), right[order]
-    ends = np.searchsorted(-sure[order], -cuts, side="right")
-
-    def totals(values: Array) -> Array:
-        return np.asarray(np.append(0, np.cumsum(values))[ends])
-
-    total = np.maximum(totals(weights), 1e-9)
-    accuracy = totals(weights * right) / total
-    seen = totals(variances * right**2) - 2 * accuracy * totals(variances * right) + accuracy**2 * totals(variances)
-    # Errors that went unseen are likelier in rows that stand for many, in proportion to that.
-    heaviest = totals(variances**2 / np.maximum(weights, 1e-9)) / np.maximum(totals(variances), 1e-9)
-    gap = np.maximum(accuracy - target, 1e-9)
-    variance = target * (seen / total**2 / np.maximum(accuracy, 1e-9) + heaviest / total * gap)
-    n = totals(sample.measures[order])
-    return accuracy, np.where(n > 0, np.minimum(target * (1 - target) / np.maximum(variance, 1e-12), n), 0), n
-
-
-def _is_shown(accuracy: Array, size: Array, target: float, risk: float) -> Array:
-    """Whether the checks are so much likelier under the bets' accuracies, on average, than at the target.
-
-    Such a bet may be looked at after every check (Ville's inequality; Waudby-Smith and Ramdas, 2024).
-    """
-    right, wrong = accuracy * size, np.maximum(1 - accuracy, 0) * size
-    gains = [right * np.log((1 - bet * (1 - target)) / target) + wrong * np.log(bet) for bet in _BETS]
-    return np.asarray(logsumexp(gains, axis=0) >= np.log(len(_BETS) / (_AT_A_START * risk)))
-
-
-def _lower(accuracy: Array, size: Array, level: float) -> Array:
-    """Clopper and Pearson's one-sided limit."""
-    return np.asarray(np.nan_to_num(betaincinv(accuracy * size, np.maximum(1 - accuracy, 0) * size + 1, level)))
+    return wrong / np.maximum(total, TINY), n_draws
 
 
 def _needed(
-    cuts: Array, expected: Array, size: Array, room: Array, hoped: float, target: float, risk: float
+    cuts: Array, expected: Array, size: Array, room: Array, hoped: float, allowed: float, risk: float
 ) -> ChecksNeeded:
-    """The cut that would pass soonest if further checks went as expected, with at most half of its rows checked."""
+    """Plan for the cut that would pass soonest at the `expected` errors, with at most half of its rows checked."""
     totals = np.geomspace(10, 10_000, 60)[:, None]
-    passes = _is_shown(expected, totals, target, risk) & (totals > size) & (totals - size < room / 2)
+    right, wrong = (totals * (1 - expected))[..., None], (totals * expected)[..., None]
+    # About half of the wealth reaches a good cut.
+    passes = wealth(Tally(right, wrong, wrong), allowed)[..., 0] / 2 >= 1 / risk
+    passes &= (totals > size) & (totals - size < room / 2)
     if not passes.any():
         return ChecksNeeded()
     more = np.where(passes, totals - size, np.inf).min(axis=0)

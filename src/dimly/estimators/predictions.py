@@ -10,6 +10,7 @@ import pandas as pd
 from dimly.arrays import Array
 from dimly.errors import DimlyError
 from dimly.estimators.base import WeakEstimator, state_of, training_table
+from dimly.estimators.guarantee import VoterCoverage, voter_coverage
 from dimly.estimators.scoring import unwrapped
 from dimly.fitting.state import State
 from dimly.kinds.labels import as_supervision
@@ -65,6 +66,21 @@ class NewRows:
         """Whether these rows as a whole differ from the training rows."""
         return detect_drift(self.state.reference, self.drift_sample)
 
+    @cached_property
+    def voters(self) -> VoterCoverage:
+        """How each row's voters compare with those that the model was measured with."""
+        return voter_coverage(self.state, self.y, len(self.probabilities))
+
+    def _is_guaranteed(self, accuracy: float | None) -> Array:
+        """Return which labels reach the accuracy. A row that lacks a voter has only the features' guarantee."""
+        state, target = self.state, self.state.target
+        by_features = state.accepted(self.probabilities, "predictions", accuracy)
+        if not (self.y.sources and state.thresholds):
+            return by_features
+        by_features &= np.all(target.decided(self.probabilities) == target.decided(self.posterior), axis=1)
+        by_votes = state.accepted(self.posterior, "labels", accuracy)
+        return np.asarray(np.where(self.voters.is_complete, by_votes, by_features) & ~self.voters.has_new_voter)
+
     def decide(
         self,
         min_confidence: float = 0.0,
@@ -83,8 +99,7 @@ class NewRows:
             tables["posterior"] = self.posterior
         decisive = tables["posterior" if has_evidence else "p"]
         is_sure = (state.target.confidence(decisive) >= min_confidence) & ~self.unfamiliar
-        accepted = state.accepted(decisive, "labels" if has_evidence else "predictions", accuracy) & is_sure
-        accepted &= not (drift or self.drift).shifted
+        accepted = self._is_guaranteed(accuracy) & is_sure & (not (drift or self.drift).shifted)
         has_label = accepted if accuracy else is_sure if min_confidence else None
         return Predictions(state.target, decisive, tables, accepted, self.unfamiliar, has_label)
 

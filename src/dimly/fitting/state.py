@@ -75,6 +75,10 @@ class State(ABC):
     # For "labels" and "predictions": lines of a target and each class's least confidence. And the job's own target.
     thresholds: dict[str, Array] = field(default_factory=dict)
     accuracy: float = USUAL_TARGET
+    # The voters who answered nearly all rows. The thresholds for labels do not hold without them.
+    regular_voters: list[str] = field(default_factory=list)
+    # Whether the newest checks have ended a guarantee that the rows before them gave.
+    has_lapsed: bool = False
     familiarity: Familiarity = field(default_factory=Familiarity)
     profile: Profile = field(default_factory=Profile)
     seed: int | None = field(default=None, metadata=UNSAVED)

@@ -21,11 +21,6 @@ from dimly.monitoring.drift import Drift
 from dimly.supervision.core import Supervision
 from dimly.supervision.target import Ordered, SeveralLabels
 
-LAPSED = (
-    "The guarantee has lapsed, so no label is accepted. To renew it, add such rows to the model's folder with "
-    "dimly update DIR DATA, and check some of them with dimly review DIR."
-)
-
 
 class PredictedTable(NamedTuple):
     """A table's rows under a model. `files` have notes on how they were read."""
@@ -64,6 +59,21 @@ def check_thresholds(state: State, job: Job) -> None:
             "This model has no thresholds for --accuracy, since dimly fit did not measure it on random checks. "
             "Check some rows with dimly review, which fits it again."
         )
+
+
+def lapse_in_words(state: State, drift: Drift) -> str:
+    """Say that the model's guarantee has lapsed, and how to renew it. The text is empty while it holds."""
+    if drift.shifted and state.thresholds:
+        return (
+            "The guarantee has lapsed, so no label is accepted. To renew it, add such rows to the model's folder with "
+            "dimly update DIR DATA, and check some of them with dimly review DIR."
+        )
+    if state.has_lapsed:
+        return (
+            f"The guarantee of {100 * state.accuracy:g}% has lapsed: the checks of the newest rows contradict it. To "
+            "renew it, add and check more such rows, with dimly update DIR DATA and dimly review DIR."
+        )
+    return ""
 
 
 def predict_table(model: Any, job: Job, table: Table | None) -> PredictedTable:

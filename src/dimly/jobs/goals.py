@@ -16,7 +16,7 @@ from dimly.checking.rows import packed, unpacked
 from dimly.diagnosis.accuracy.standing import Standing
 from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.errors import shown
-from dimly.estimation import CONFIRMING_CHECKS, Sample
+from dimly.estimation import CONFIRMING_CHECKS, Sample, is_contradicted
 from dimly.estimation.certifying import Certification, certification
 from dimly.fitting.state import USUAL_TARGET, Settled
 from dimly.jobs.inputs import Inputs
@@ -92,6 +92,28 @@ class Goal(ABC):
         )
         return Frozen(self.checks.rows.frame.id, standing.classes, labels, accuracy, mask, errors, time.time())
 
+    def _is_behind(self, standing: Standing) -> bool:
+        """The figures that speak for a second attempt must know the answers that ended the first."""
+        return len(self._sample.rows) - len(standing.sample.rows) > _FEW_ANSWERS
+
+    def _is_wrong(self, frozen: Frozen) -> Array:
+        """Return whether each of the sample's rows has an answer here that differs from its frozen label."""
+        (given, classes, *_), labels, rows = self._thawed(frozen), self.checks.labels, self._sample.rows.tolist()
+        answers = zip(rows, self.inputs.renamed(labels.get(row, "") for row in rows), strict=True)
+        return np.array([bool(answer) and answer != classes[given[row]] for row, answer in answers], dtype=bool)
+
+    def _open_when_frozen(self, frozen: Frozen) -> Array:
+        """Return which rows had no answer yet."""
+        is_open = np.ones(self._sample.n_rows, dtype=bool)
+        is_open[self.inputs.own_evidence(self.checks.history).sample.rows] = False
+        answered = np.array([self.checks.row_of[key] for key in self.checks.history.before(frozen).labels], dtype=int)
+        is_open[answered[answered >= 0]] = False
+        return is_open
+
+    def _is_contradicted(self, frozen: Frozen, rows: Array, accuracy: float) -> bool:
+        """Return whether the draws among these rows show their frozen labels to be less accurate."""
+        return is_contradicted(~self._is_wrong(frozen)[self._sample.answered], self._sample, rows, accuracy)
+
     def _thawed(self, frozen: Frozen) -> Settled:
         labels = unpacked(frozen.labels, "<i2").astype(int)
         bits = np.unpackbits(unpacked(frozen.accepted or "", "u1"), count=len(labels))
@@ -115,7 +137,7 @@ class AccuracyToCertify(Goal):
         if not self._earlier:
             return None
         frozen, checks, sample = self._earlier[-1], self.checks, self._sample
-        history, (given, classes, *_) = checks.history, self._thawed(frozen)
+        history = checks.history
         places = {
             checks.row_of[key]: place
             for one in history.rounds.values()
@@ -123,12 +145,12 @@ class AccuracyToCertify(Goal):
             for place, key in enumerate(one.keys[: history.n_reached(one)], start=1)
         }
         place = np.array([places.get(row, 0) for row in sample.rows.tolist()], dtype=int) * (sample.chance > 0)
-        order, labels = np.lexsort((place, sample.round)), checks.labels
-        rows = sample.rows[order].tolist()
-        answers = self.inputs.renamed(labels.get(row, "") for row in rows)
-        wrong = np.array([answer != classes[given[row]] for row, answer in zip(rows, answers, strict=True)], dtype=bool)
-        asked = wrong, place[order] > 0, sample.answered[order]
+        order = np.lexsort((place, sample.round))
+        asked = self._is_wrong(frozen)[order], place[order] > 0, sample.answered[order]
         found = certification(*asked, sample.n_rows, self.value, frozen.errors, len(self._earlier) - 1)
+        is_open = self._open_when_frozen(frozen)
+        if self._is_contradicted(frozen, is_open, 1 - (1 - self.value) / max(is_open.mean(), 1 - self.value)):
+            return None
         is_alive = found.n_drawn < CONFIRMING_CHECKS or (found.is_promising and found.more <= _TOO_MANY_DRAWS)
         return found if self._passes(found) or (is_alive and found.more) else None
 
@@ -143,9 +165,7 @@ class AccuracyToCertify(Goal):
         return errors, certification(none, none, sample.answered, sample.n_rows, self.value, errors)
 
     def to_freeze(self, standing: Standing) -> Frozen | None:
-        # The figures that speak for a second attempt must know the answers that ended the first.
-        is_behind = self._earlier and len(self._sample.rows) - len(standing.sample.rows) > _FEW_ANSWERS
-        if self._passes(running := self._attempt) or is_behind:
+        if self._passes(running := self._attempt) or (self._earlier and self._is_behind(standing)):
             return None
         errors, plan = self._plan(standing)
         if running is None:
@@ -186,7 +206,7 @@ class AccuracyToCertify(Goal):
 
 
 class ShareToAccept(Goal):
-    """What the usual acceptance has shown is frozen, so that no later fit delivers less."""
+    """What the usual acceptance has shown is frozen, so that no later fit delivers less. Only checks can end that."""
 
     @property
     def _target(self) -> float:
@@ -198,8 +218,13 @@ class ShareToAccept(Goal):
         for frozen in self._attempts(self._target, is_accepted=True)[-1:]:
             still_stands = history.before(frozen).labels.items() <= history.labels.items()
             if still_stands and _share((settled := self._thawed(frozen)).accepted) >= self.value:
-                return settled
+                return None if self._has_lapsed(frozen, settled.accepted & self._open_when_frozen(frozen)) else settled
         return None
+
+    def _has_lapsed(self, frozen: Frozen, vouched: Array) -> bool:
+        """Return whether later checks have found too many errors among the vouched rows, or too high a rate."""
+        n_wrong = np.sum(self._is_wrong(frozen) & vouched[self._sample.rows])
+        return n_wrong > (1 - self._target) * vouched.sum() or self._is_contradicted(frozen, vouched, self._target)
 
     def _is_current(self, standing: Standing) -> bool:
         return (standing.target, standing.is_held) == (self._target, self.settled is not None)
@@ -207,6 +232,8 @@ class ShareToAccept(Goal):
     def to_freeze(self, standing: Standing) -> Frozen | None:
         is_met = self._is_current(standing) and _share(standing.accepted) >= self.value
         is_needed = self.settled is None and np.delete(standing.accepted, standing.sample.rows).any()
+        if self._attempts(self._target, is_accepted=True) and self._is_behind(standing):
+            return None
         if is_met and is_needed and np.isin(standing.sample.checked, self._sample.checked).all():
             return self._frozen(standing, self._target, standing.accepted)
         return None

@@ -44,10 +44,9 @@ class Labels(ClassSets, Exact, Forecastable):
         return Learnt({"unlike_the_rest": self.unlike_the_rest} if self.unlike_the_rest else {})
 
     def take(self, rows: Array, n_rows: int) -> Self:
-        unreached = None if self.unreached is None else np.flatnonzero(np.isin(rows, self.unreached))
         return replace(
             super().take(rows, n_rows),
-            unreached=unreached,
+            stated_chances=None if self.stated_chances is None else self.chances_of(n_rows)[rows],
             batch=None if self.batch is None else self.batch_of(n_rows)[rows],
         )
 
@@ -185,7 +184,7 @@ def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
             f"{source.where}: the chances imply about {implied:,.0f} {what}, but there are {actual:,}. Give every "
             "row its chance: 0.05 where 20 of 400 rows were checked, and 0 where none could be."
         )
-    return replace(source, is_random_sample=False, chance=chances[source.rows], unreached=np.flatnonzero(chances == 0))
+    return replace(source, is_random_sample=False, chance=chances[source.rows], stated_chances=chances)
 
 
 def as_supervision(y: Any) -> Supervision:

@@ -11,7 +11,7 @@ from dimly.checking.events import Estimated
 from dimly.diagnosis.diagnose import diagnose
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.population.regression import CHECK_MORE, variables_in
-from dimly.errors import DimlyError, listed, shown, warn
+from dimly.errors import DimlyError, counted, listed, shown, warn
 from dimly.estimators.persistence import load
 from dimly.files.table import Table
 from dimly.files.writing import staged_folder, write_table
@@ -126,9 +126,13 @@ def _regression(diagnosis: Diagnosis, table: Table, question: Question) -> Answe
         f"{'Log-odds' if family == 'logistic' else 'Coefficients'}, corrected by the checked rows, with {errors}. "
         "Worth is how many checks alone would be as precise."
     )
-    slopes = found.drop("Intercept", errors="ignore") if len(found) > 1 else found
+    if n_rows := found.attrs["rows_left_out"]:
+        errors += f", leaving out {counted(n_rows, 'row')} of levels that the checks do not determine"
+        note += f" It leaves out {counted(n_rows, 'row')} of levels that the checks do not determine."
+    slopes = found.dropna(subset="estimate")
+    slopes = slopes.drop("Intercept", errors="ignore") if len(slopes) > 1 else slopes
     plot = plots.effects(slopes[["estimate", "lower", "upper"]].reset_index(), "coefficient")
-    for term, more in found.get("more_checks", {}).items():
+    for term, more in found.dropna(subset="estimate").get("more_checks", {}).items():
         needs = (
             "more rows than there are" if np.isinf(more) else f"about {more:,.0f} more checks" if more else "no more"
         )

@@ -105,7 +105,7 @@ def write_diagnosis(
         write_methods(diagnosis, dataset, stage, estimated)
         if batches is not None:
             said = [batches.latest, *batches.comparison]
-            diagnosis.judgement = replace(diagnosis.judgement, news=said)
+            diagnosis.judgement = replace(diagnosis.judgement, news=[*said, *diagnosis.judgement.news])
             summary |= {
                 "batches": records(batches.table),
                 "against_earlier": json.loads(batches.models.to_json(orient="index")),

@@ -62,7 +62,7 @@ def write_report(
     elif isinstance(diagnosis, MultiLabelDiagnosis):
         template = "labels.html"
         values |= {
-            "voters": tables.voters_of(diagnosis),
+            "voters": tables.without_rules(diagnosis.annotators, diagnosis.rules),
             "suspects": _named(diagnosis.suspects.head(_LINES), row_names),
         }
     else:
@@ -70,7 +70,7 @@ def write_report(
         values |= {
             "judgement": diagnosis.leading_with_shares((shares or {}).values()),
             "flags": source_flags(diagnosis),
-            "voters": tables.voters_of(diagnosis),
+            "voters": tables.without_rules(diagnosis.annotators, diagnosis.rules),
             "districts": districts,
             "row_names": row_names,
             "notes": notes,
@@ -131,6 +131,6 @@ def source_flags(diagnosis: Diagnosis) -> list[str]:
     """A sentence for each source that harms the others."""
     harmful = diagnosis.sources[diagnosis.sources["flag"].str.startswith("harms")]
     return [
-        f"The source {name!r} harms: the others are predicted better without it. Check it, or leave it out."
+        f"The source {name!r} harms: the result is better without it. Check it, or leave it out."
         for name in harmful["source"]
     ]

@@ -98,9 +98,15 @@ def accuracy(table: Any) -> str:
     return _intervals(table.index, table["accuracy"], table["lower"], table["upper"], "accuracy, with its 95% interval")
 
 
-def voters(table: Any) -> str:
+def voters(table: Any) -> str | None:
+    """Plot the accuracy of the busiest voters, where it is known."""
+    table = table.dropna(subset="accuracy").sort_values("count", ascending=False, kind="stable").head(20).sort_index()
+    if not len(table):
+        return None
     accuracy = table["accuracy"], table["lower"], table["upper"]
-    return _intervals(table["annotator"], *accuracy, "estimated accuracy", table["majority_accuracy"])
+    return _intervals(
+        table["annotator"], *accuracy, "accuracy on the rows that each answered", table["majority_accuracy"]
+    )
 
 
 def shares(table: Any) -> str:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dimly.diagnosis.accuracy.measured import MAJORITY
 from dimly.diagnosis.explanation.drivers import in_words
-from dimly.diagnosis.verdict.sentences import digits_for, span
-from dimly.errors import listed
-from dimly.estimation import CONFIRMING_CHECKS
+from dimly.diagnosis.sources.advice import NEEDED, REMOVABLE, UNDECIDED
+from dimly.diagnosis.sources.voter_accuracy import CHECKS
+from dimly.diagnosis.verdict.sentences import digits_for, figure, span
+from dimly.errors import counted, listed
 from dimly.supervision.voted import TIED
 
 
@@ -22,6 +24,8 @@ def _span(lower: Any, upper: Any, digits: int = 0) -> list[str]:
 
 def accuracy_lines(table: Any, has_features: bool) -> Any:
     names = {"labels": "dimly's labels", "predictions": "dimly, from features alone"}
+    if MAJORITY in table.index and table.loc[MAJORITY, "rows"] < table.loc["labels", "rows"]:
+        names[MAJORITY] = "Majority, where voted"
     table = table if has_features else table.drop(["predictions", "exact labels alone"], errors="ignore")
     table = table.drop("labels") if len(table) == 2 and "predictions" in table.index else table
     return table.set_axis([names.get(name, f"The {name}") for name in table.index]).dropna(subset="accuracy")
@@ -91,51 +95,57 @@ def district_lines(table: Any) -> Any:
 def rule_lines(table: Any) -> Any:
     table = table.sort_values("fires", ascending=False, kind="stable")
     shares = {name.capitalize(): percent(table[name]) for name in ("overlap", "conflicts")}
-    checked = _span(table["exact_lower"], table["exact_upper"])
     return pd.DataFrame(
         {"Rule": table["rule"], "Says": table["answer"], "Covers": percent(table["coverage"], 1)}
         | shares
-        | {"Right, checked": checked, "Right, estimated": percent(table["precision"])}
+        | {"Right, checked": _span(table["exact_lower"], table["exact_upper"])}
     )
 
 
-def voters_of(diagnosis: Any) -> Any:
-    """The annotators who have voted, without the rules."""
-    voters = diagnosis.annotators.dropna(subset="accuracy")
-    return voters[~voters["source"].isin(diagnosis.rules["source"])]
+def without_rules(voters: Any, rules: Any) -> Any:
+    """Return the lines of those who have voted, without the rules."""
+    return voters[(voters["count"] > 0) & ~voters["source"].isin(rules["source"])]
 
 
 def voter_lines(table: Any) -> Any:
-    columns = {"Voter": table["annotator"], "Votes": table["count"], "Right, estimated": percent(table["accuracy"])}
+    """Each voter's accuracy is worded as the verdict words the labels'."""
+    figures = [figure(voter) if voter["measured_by"] else ("unknown", "") for _, voter in table.iterrows()]
+    bases = zip(table["measured_by"], table["checks"], strict=True)
+    columns = {
+        "Voter": table["annotator"],
+        "Votes": table["count"],
+        "Right": [f"{leading} ({interval})" if interval else leading for leading, interval in figures],
+        "From": [counted(n_checks, "check") if basis == CHECKS else basis for basis, n_checks in bases],
+    }
     return pd.DataFrame(columns | {"Family": table["family"], "Copy of": table["copy_of"]})
 
 
-def spare_voters(table: Any) -> str:
+def removable_voters(table: Any) -> str:
+    """Name the voters that can all be removed. The text is empty where there are none."""
     spare = table[table["can_drop"] & (table["count"] > 0)].sort_values("count", ascending=False, kind="stable")
     names, share = listed(spare["annotator"], 4), spare["share_of_votes"].sum()
-    return f"The labels would be as good without {names}: {share:.0%} of the votes." if len(spare) else ""
+    return f"Removing {names} would not lower the accuracy, and would save {share:.0%} of the votes." * bool(len(spare))
 
 
-def source_lines(table: Any, n_checks: int) -> Any:
-    points = [
-        ""
-        if pd.isna(value) or n_checks < CONFIRMING_CHECKS
-        else f"{value:+.0f} points"
-        if abs(value) >= 0.5
-        else "nothing"
-        for value in table["points"]
+def advice_on_voters(table: Any) -> str:
+    """Say which voters the labels need, which can be removed, and that the checks cannot tell of any others."""
+    table = table[table["count"] > 0]
+    needed = table.loc[table["advice"] == NEEDED, "annotator"]
+    said = [f"The labels need {listed(needed)}." * bool(len(needed)), removable_voters(table)]
+    if len(table) > 1 and any(table["advice"] == UNDECIDED):
+        said.append(f"The checks cannot tell whether any {'other ' * any(said)}voter or rule could be removed.")
+    return " ".join(filter(None, said))
+
+
+def source_lines(table: Any) -> Any:
+    added = [
+        {NEEDED: f"{source.points_lower:.0f} to {source.points_upper:.0f} points", REMOVABLE: "nothing"}.get(
+            source.advice, source.advice
+        )
+        for source in table.itertuples()
     ]
-    agreement = table["krippendorff_alpha"].round(2)
-    return pd.DataFrame(
-        {
-            "Source": table["source"],
-            "Kind": table["kind"],
-            "Rows": table["rows"],
-            "Adds to accuracy": points,
-            "Agreement": agreement,
-            "Note": table["flag"],
-        }
-    )
+    columns = {"Source": table["source"], "Kind": table["kind"], "Rows": table["rows"], "Adds to accuracy": added}
+    return pd.DataFrame(columns | {"Agreement": table["krippendorff_alpha"].round(2), "Note": table["flag"]})
 
 
 def driver_lines(table: Any) -> Any:
@@ -196,7 +206,10 @@ def coefficient_lines(table: Any) -> Any:
         "Weak alone": _figures(table["weak_alone"]),
         "Worth": [f"{value:,.0f}" for value in table["worth"]],
     }
-    return pd.DataFrame(columns)
+    lines, is_marked = pd.DataFrame(columns), (table["note"] != "").to_numpy()
+    lines.iloc[is_marked, 1:] = ""
+    lines.loc[is_marked, "95% interval"] = table["note"].to_numpy()[is_marked]
+    return lines
 
 
 def difference_lines(table: Any) -> Any:

@@ -75,9 +75,9 @@ def _with_figures(result: Result) -> Assessment:
         "accuracy": dict(measured[["accuracy", "lower", "upper"]], words=figure(measured)) if measured["n"] else None,
         "verdict": {key: getattr(diagnosis.judgement, key) for key in ("colour", "tag", "lead", "advice", "rest")},
         "outlook": _outlook(measured, wrong, sample, list(assessment.hints)),
-        "voters": _lines(tables.voter_lines(tables.voters_of(diagnosis))),
+        "voters": _lines(tables.voter_lines(tables.without_rules(diagnosis.voters, diagnosis.rules))),
         "themes": json.loads(diagnosis.themes.to_json(orient="records")) if inputs.job.other is not None else [],
-        "spare": tables.spare_voters(diagnosis.annotators),
+        "spare": tables.removable_voters(diagnosis.voters),
     }
     lines = tables.rule_lines(rules := diagnosis.rules).drop(columns="Rule").sort_index().fillna("").astype(str)
     return assessment._replace(

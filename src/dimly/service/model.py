@@ -11,7 +11,7 @@ from dimly import archive
 from dimly.errors import DimlyError, on_command_line
 from dimly.estimators.persistence import load
 from dimly.features.hub import vectors_in_memory
-from dimly.jobs.applying import LAPSED, check_thresholds, predict_table
+from dimly.jobs.applying import check_thresholds, lapse_in_words, predict_table
 from dimly.jobs.job import Job
 from dimly.monitoring.drift import LEAST_ROWS, Drift, detect_drift
 from dimly.monitoring.profile import Seen
@@ -55,7 +55,7 @@ class Served:
         }
 
     def _said(self, drift: Drift) -> str:
-        return f"{drift.headline} {LAPSED}" if drift.shifted and self.state.thresholds else drift.headline
+        return f"{drift.headline} {lapse_in_words(self.state, drift)}".rstrip()
 
     def _having_seen(self, seen: Seen) -> Drift:
         with self._lock:
@@ -87,7 +87,7 @@ class Served:
             "features": features_of(state),
             "ids": list(state.id_columns),
             "voters": list(state.voters),
-            "accuracy": (self._job.accuracy or state.accuracy) if state.thresholds else None,
+            "accuracy": (self._job.accuracy or state.accuracy) if state.thresholds and not state.has_lapsed else None,
         }
 
 

@@ -100,10 +100,11 @@ class Evidence:
             [np.zeros(self.n_rows, dtype=int), *(one.batch_of(self.n_rows) for one in self.of(Exact))], axis=0
         )
         shares = np.bincount(cohort, is_drawn) / np.maximum(np.bincount(cohort, is_drawn | ~is_known), 1)
-        rows, chance = np.flatnonzero(is_known), is_drawn * shares[cohort]
+        rows, chance, stated = np.flatnonzero(is_known), is_drawn * shares[cohort], None
         for source in (one for one in self.of(Exact) if one.chance is not None and not is_drawn.any()):
-            chance[source.rows], cohort[source.unreached] = source.chance, len(shares)
-        return replace(Sample.of(rows, chance[rows], self.n_rows), cohort=cohort)
+            stated = source.chances_of(self.n_rows)
+            chance[source.rows], cohort[stated == 0] = source.chance, len(shares)
+        return replace(Sample.of(rows, chance[rows], self.n_rows), cohort=cohort, stated_chances=stated)
 
     def only_exact(self) -> "Evidence":
         return self.with_sources(one for one in self.sources if one not in self.weak)

@@ -60,13 +60,18 @@ class Exact(Source):
 
     # Whether the rows were drawn with equal chances.
     is_random_sample: bool = True
-    # Each row's chance, where those are known and differ; and the rows that had none.
+    # Where chances are stated: that of each labelled row; and that of every row, with NaN where it is not given.
     chance: Array | None = None
-    unreached: Array | None = None
+    stated_chances: Array | None = None
     # Where the rows came in batches, each row's. The labels are then a sample of each batch by itself.
     batch: Array | None = None
     # Whether they are a reviewer's last word on the rows, which is not doubted again.
     is_final: bool = False
+
+    def chances_of(self, n_rows: int) -> Array:
+        """Return every row's stated chance. Rows that have left the table follow the others, and have none."""
+        stated = np.zeros(0) if self.stated_chances is None else self.stated_chances
+        return np.pad(stated, (0, n_rows - len(stated)), constant_values=np.nan)
 
     def batch_of(self, n_rows: int) -> Array:
         """Rows that have left the table follow the others, and count as the first batch's."""

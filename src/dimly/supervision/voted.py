@@ -1,7 +1,7 @@
 """`Voted`: a sparse table of who gave which answer on which row. Votes, noisy labels and rules each read one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -62,6 +62,13 @@ class Voted(Source, ABC):
     def having(self, numbers: Facts) -> Self:
         own = {one.name: numbers[one.name] for one in fields(self) if one.metadata == FACT and one.name in numbers}
         return replace(self, **own) if own else self
+
+    def without_voters(self, names: Collection[Any]) -> Self:
+        """Return the source without these voters' votes. They stay in its list of voters, so its channel still fits."""
+        is_kept = np.array([name not in names for name in self.annotators], dtype=float)[self.ballot_annotator]
+        ballots = (self.ballots * is_kept).tocsr()
+        ballots.eliminate_zeros()
+        return replace(self, ballots=ballots).select(np.flatnonzero(np.diff(ballots.indptr)))
 
     def tally(self) -> Array:
         """A set is shared among its members."""

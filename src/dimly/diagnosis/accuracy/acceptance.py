@@ -9,20 +9,28 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.diagnosis.accuracy.measured import Measured
-from dimly.estimation import ChecksNeeded, Threshold, mean, threshold
+from dimly.estimation import RISK, ChecksNeeded, Threshold, is_contradicted, mean, threshold
 from dimly.fitting.state import USUAL_TARGET
 
 SHOWN_TARGETS = (0.9, 0.95, 0.99)
 # A model keeps its thresholds for these, and for the job's own target.
 _KEPT_TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, *np.arange(90, 100) / 100, 0.995, 0.999)
-_RISK, _FEW_UNREACHED = 0.05, 0.005
+# New rows get no guarantee while more than this share of the table had no chance to be checked.
+_FEW_UNREACHED = 0.005
 # The commonest class's share is only an estimate, so it counts from this far below the target.
 _SHARE_MARGIN = 0.01
 
 
+# The classes that share a threshold, and that threshold.
+Parts = list[tuple[Array, Threshold | ChecksNeeded]]
+
+
 @dataclass(frozen=True)
 class Acceptance:
-    """Where the commonest class alone would meet the target, each class that is given must meet it by itself."""
+    """The thresholds for one target accuracy, and the rows that they accept.
+
+    Where the commonest class alone would meet the target, each class that is given must meet it by itself.
+    """
 
     measured: Measured
     target: float
@@ -39,29 +47,76 @@ class Acceptance:
         settled = self.measured.settled
         return settled.accepted if settled is not None and settled.accuracy == self.target else None
 
+    @property
+    def _is_for_new_rows(self) -> bool:
+        """A table that is checked throughout can only stand for new rows."""
+        return self.measured.new_rows or len(self.measured.sample.checked) == self.measured.sample.n_rows
+
     @cached_property
-    def parts(self) -> list[tuple[Array, Threshold | ChecksNeeded]]:
-        """The classes that share a threshold, and that threshold."""
+    def contradicting(self) -> Array:
+        """Which rows came in a later cohort, whose checks contradict the guarantee from the rows before the newest."""
+        measured, sample = self.measured, self.measured.sample
+        cohorts = np.unique(sample.cohort[sample.rows[sample.measures & self._familiar[sample.rows]]])
+        if len(cohorts) < 2 or self._vouched is not None:
+            return np.zeros(sample.n_rows, dtype=bool)
+        cuts = self._cuts_of(self._parts_among(self._familiar & (sample.cohort < cohorts[-1])))
+        is_sure = self._familiar & (measured.confidence >= cuts[measured.given])
+        claims = {cohort: is_sure & (sample.cohort == cohort) for cohort in cohorts[1:]}
+        ended = [
+            cohort for cohort, rows in claims.items() if is_contradicted(measured.right, sample, rows, self.target)
+        ]
+        return np.isin(sample.cohort, ended)
+
+    @property
+    def _familiar(self) -> Array:
+        return np.broadcast_to(self.measured.is_familiar, self.measured.sample.n_rows)
+
+    @cached_property
+    def population(self) -> Array:
+        """The rows that the guarantee is about. That for new rows starts afresh with a cohort that contradicts it."""
+        cohort = self.measured.sample.cohort
+        if self._is_for_new_rows:
+            return np.asarray(self._familiar & (cohort >= cohort[self.contradicting].max(initial=0)))
+        return np.asarray(self._familiar & ~self.contradicting)
+
+    @cached_property
+    def parts(self) -> Parts:
         measured, every = self.measured, np.arange(len(self.measured.target.classes))
         if (vouched := self._vouched) is not None:
             found = mean(measured.right, measured.sample, among=vouched)
-            return [(every, Threshold(np.nan, found.value, self.target, max(found.n, 1), np.inf))]
-        groups = list(np.unique(measured.given)[:, None]) if self.is_by_class else [every]
-        if measured.new_rows and _has_unknown_rows(measured):
+            return [(every, Threshold(np.nan, found.value, max(found.n, 1), np.inf))]
+        # New rows may be like those that had no chance, and nothing would tell.
+        if measured.new_rows and np.sum(measured.sample.is_unreached[self.population]) > _FEW_UNREACHED * np.sum(
+            self.population
+        ):
             return [(every, ChecksNeeded())]
-        arguments = measured.confidence, measured.right, measured.sample, self.target, _RISK / len(groups)
+        return self._parts_among(self.population)
+
+    def _parts_among(self, rows: Array) -> Parts:
+        measured, every = self.measured, np.arange(len(self.measured.target.classes))
+        groups = list(np.unique(measured.given)[:, None]) if self.is_by_class else [every]
+        arguments = measured.confidence, measured.right, measured.sample, self.target, RISK / len(groups)
         return [
-            (own, threshold(*arguments, among=np.isin(measured.given, own) & measured.is_familiar)) for own in groups
+            (classes, threshold(*arguments, np.isin(measured.given, classes) & rows, self._is_for_new_rows))
+            for classes in groups
         ]
 
     @cached_property
     def cuts(self) -> Array:
         """For each class, the confidence from which a label is accepted. Above 1, none is."""
+        return self._cuts_of(self.parts)
+
+    def _cuts_of(self, parts: Parts) -> Array:
         cuts = np.full(len(self.measured.target.classes), 2.0)
-        for own, found in self.parts:
+        for classes, found in parts:
             if isinstance(found, Threshold):
-                cuts[own] = found.confidence
+                cuts[classes] = found.confidence
         return cuts
+
+    @property
+    def has_lapsed(self) -> bool:
+        """Whether newer checks have ended a guarantee, and are too few or too poor for a new one."""
+        return bool(self.contradicting.any() and (self.cuts > 1).all())
 
     @cached_property
     def open_rows(self) -> Array:
@@ -75,37 +130,29 @@ class Acceptance:
         """Which open rows are accepted. One that is unfamiliar, or had no chance to be checked, never is."""
         measured = self.measured
         is_sure = measured.confidence >= self.cuts[measured.given] if self._vouched is None else self._vouched
-        return np.asarray(is_sure & measured.is_familiar & self.open_rows & ~measured.sample.is_unreached)
+        return np.asarray(is_sure & self.population & self.open_rows & ~measured.sample.is_unreached)
 
     @property
     def lacking(self) -> list[tuple[Array, ChecksNeeded]]:
         return [(own, found) for own, found in self.parts if isinstance(found, ChecksNeeded)]
 
     @property
-    def deciding(self) -> list[Array]:
-        """For each part, the rows whose checks could win or lower its threshold."""
-        measured = self.measured
-        return [
-            np.isin(measured.given, own) & (measured.confidence >= found.hoped)
-            for own, found in self.parts
-            if np.isfinite(found.hoped)
-        ]
+    def deciding(self) -> Array:
+        """Which rows' checks could win or lower a threshold."""
+        hoped = np.full(len(self.measured.target.classes), np.inf)
+        for classes, found in self.parts:
+            hoped[classes] = found.hoped
+        return np.asarray(self.measured.confidence >= hoped[self.measured.given])
 
     def line(self) -> tuple[Any, ...]:
-        """With several thresholds, one confidence is given only where it is safe for every class."""
+        """Return the table's line. Of several thresholds, it gives one only if that is safe for every class."""
         found = [one for _, one in self.parts if isinstance(one, Threshold)]
         if not found:
             return self.target, np.nan, 0, 0.0, np.nan, np.nan, 0
-        confidence, accuracy, lower, n = np.transpose(found)[:4]
+        confidence, accuracy, n = np.transpose(found)[:3]
         least = np.nan if self.lacking else confidence.max()
         rows, share = int(self.accepted.sum()), self.accepted.sum() / max(self.open_rows.sum(), 1)
-        return self.target, least, rows, share, np.average(accuracy, weights=n), lower.min(), int(n.sum())
-
-
-def _has_unknown_rows(measured: Measured) -> bool:
-    """New rows may be like those that had no chance, and nothing would tell."""
-    among = np.broadcast_to(measured.is_familiar, measured.sample.n_rows)
-    return bool(np.sum(measured.sample.is_unreached & among) > _FEW_UNREACHED * among.sum())
+        return self.target, least, rows, share, np.average(accuracy, weights=n), self.target, int(n.sum())
 
 
 def acceptance_table(measured: Measured, target: float = USUAL_TARGET) -> Any:

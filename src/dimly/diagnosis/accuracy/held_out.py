@@ -7,6 +7,7 @@ from scipy import stats
 
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.cross_fitting import relearnt_channels
 from dimly.objective.inference import statement_losses
 
 # Stricter than the usual 0.975, since the model was chosen among several on these statements.
@@ -37,7 +38,8 @@ def held_out_score(audit: Audit) -> HeldOutScore | None:
     if not audit.can_hold_out:
         return None
     held_out, folds = audit.held_out, range(audit.held_out.n_folds)
-    tests = [held_out.testing(fold).with_channels(audit.channels_from(held_out.folds.split(fold)[0])) for fold in folds]
+    channels = (relearnt_channels(held_out.folds.split(fold)[0], audit.channels, audit.out_of_fold) for fold in folds)
+    tests = [held_out.testing(fold).with_channels(relearnt) for fold, relearnt in enumerate(channels)]
 
     def losses(fold: int, scores: Array) -> Array:
         return held_out.by_unit(statement_losses(tests[fold], held_out.padded(fold, audit.fair(scores))), fold)

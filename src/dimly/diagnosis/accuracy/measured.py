@@ -13,7 +13,6 @@ from dimly.diagnosis.audit import Audit
 from dimly.estimation import Estimate, Sample, mean, ratio
 from dimly.fitting.state import Settled
 from dimly.supervision.target import Target
-from dimly.supervision.voted import Voted
 
 MAJORITY, EXACT_ALONE = "majority vote", "exact labels alone"
 CLASS_FIGURES = ["precision", "recall", "precision_lower", "precision_upper", "recall_lower", "recall_upper"]
@@ -112,22 +111,25 @@ def _put_right(estimate: Estimate, scale: float, gain: float) -> Estimate:
 
 
 def accuracy_table(audit: Audit) -> Any:
+    """Return the accuracy of the labels, the predictions and the baselines. The majority's is on rows with a vote."""
     checks, sample, target = audit.checks, audit.sample, audit.target
     estimates = {name: Measured.of(audit, name).accuracy() for name in ("labels", "predictions")}
     tables = {name: audit.unchecked(name)[checks.rows] for name in estimates}
-    if any(map(len, audit.given.of(Voted))):
+    has_vote = audit.given.n_votes()[: sample.n_rows] > 0
+    if has_vote.any():
         tables[MAJORITY] = audit.given.tally(checks.rows) + TINY
-        estimates[MAJORITY] = mean(Target().credit(tables[MAJORITY], checks.truth), sample)
+        estimates[MAJORITY] = mean(Target().credit(tables[MAJORITY], checks.truth), sample, among=has_vote)
     if len(checks.rows) and audit.evidence.weak:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]
         scores = audit.for_new_rows.blended_scores(recipes)
         tables[EXACT_ALONE] = softmax(audit.for_new_rows.held_out.pooled(scores)[:, checks.rows]).T
         estimates[EXACT_ALONE] = mean(target.credit(tables[EXACT_ALONE], checks.truth), sample, new_rows=True)
     table = estimates_table(estimates)
-    weights = sample.weights.rows[sample.answered]
-    for name, one in tables.items():
-        if (errors := target.errors(one, checks.truth)) is not None:
-            table.loc[name, "mae"] = np.average(errors, weights=weights) if len(errors) else np.nan
+    table["rows"] = np.where(table.index == MAJORITY, has_vote.sum(), sample.n_rows)
+    for name, probabilities in tables.items():
+        weights = sample.weights.rows[sample.answered] * (has_vote[checks.rows] | (name != MAJORITY))
+        if (errors := target.errors(probabilities, checks.truth)) is not None:
+            table.loc[name, "mae"] = np.average(errors, weights=weights) if weights.any() else np.nan
     return table
 
 

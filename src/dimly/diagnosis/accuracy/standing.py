@@ -42,7 +42,7 @@ class Standing(NamedTuple):
             measured.accuracy(),
             accepting.target,
             accepted,
-            np.any([accepted, *accepting.deciding], axis=0),
+            accepted | accepting.deciding,
             None if focus is None else names[focus],
             margin,
             audit.state.settled is not None,

@@ -6,23 +6,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from dimly import limits
 from dimly.arrays import Array, digest, first
 from dimly.diagnosis.audit import Audit
 from dimly.errors import DimlyError, RowError, check_choice, listed, option, shown, suggestion, worded
 from dimly.estimation import LEAST_CHECKS
-from dimly.estimation.regression import Model, Regression, Separated, checks_for
+from dimly.estimation.estimable import estimable_part
+from dimly.estimation.regression import Coefficients, Model, Regression, Separated, checks_for
 from dimly.supervision.inputs import as_column, common_index, pandas_index
 
 LABEL = "label"
-# With fewer checks for each term, in a group, or of clusters, the intervals do not hold.
-_CHECKS_A_TERM, _CHECKS_A_GROUP, _LEAST_CLUSTERS = 5, 8, 5
+# With fewer effective checks behind a term, or fewer clusters, the intervals do not hold.
+_CHECKS_A_TERM, _LEAST_CLUSTERS = 3, 5
+NO_CHECKS, FEW_CHECKS, SEPARATED = (
+    "no check bears on it",
+    "too few checks bear on it",
+    "its checks all have one outcome",
+)
 CHECK_MORE = worded("Check more rows, drawn at random.", "Check more rows, with dimly review.")
 
 
 def regression_table(audit: Audit, formula: str, data: Any, family: str, cluster: Any, width: float | None) -> Any:
+    """Return a line for each term. One that the checks cannot estimate has no figures, and a `note` that says why."""
     check_choice("family", family, ("linear", "logistic"))
     if not (width is None or (isinstance(width, Real) and 0 < width < np.inf)):
         raise DimlyError(f"{option('width', shown(width))}. Give the width that an interval may have, above 0.")
@@ -30,26 +36,55 @@ def regression_table(audit: Audit, formula: str, data: Any, family: str, cluster
     sample, frame = audit.sample, _covariates(audit, data)
     clusters, beliefs = _clusters(audit, frame, cluster), audit.unchecked("labels")
     names, model, kind = _model(formula, frame, audit.classes, beliefs.argmax(axis=1), family == "logistic")
-    check_enough(audit, _CHECKS_A_TERM * len(names))
     truth = kind[audit.checks.truth]
-    _check_terms(names, model, truth, sample.checked, sample.measures[sample.answered])
+    _check_terms(names, model, truth, sample.checked)
+    part = estimable_part(model, truth, sample.checked)
+    notes = np.select([part.is_separated, ~part.is_determined], [SEPARATED, NO_CHECKS], "").astype(object)
+    _check_some_term_is_left(names, notes)
+    # What the terms leave of the checks measures the errors.
+    check_enough(audit, len(part.columns) + LEAST_CHECKS // 2)
     try:
-        regression = Regression(model, truth, sample, beliefs @ np.eye(kind.max() + 1)[kind], clusters)
+        regression = Regression(part.model, truth, sample, beliefs @ np.eye(kind.max() + 1)[kind], clusters)
     except Separated as error:
-        raise DimlyError(
-            f"Among the checked rows, {shown(names[error.term])} separates the outcome completely, so its logistic "
-            f"coefficient has no finite value. {CHECK_MORE} Or merge its groups, or leave it out."
-        ) from None
-    found, alone = regression.corrected(), regression.from_checks_alone()
+        raise _separated(names[part.columns[error.term]]) from None
+    found = regression.corrected()
+    notes[part.columns[(found.n_checks < _CHECKS_A_TERM) & part.is_determined[part.columns]]] = FEW_CHECKS
+    _check_some_term_is_left(names, notes)
+    weak_alone = _from_weak_labels(audit, part.model, kind, beliefs)
+    table = pd.DataFrame(_figures(audit, found, regression.from_checks_alone(), weak_alone, width), part.columns)
+    table = table.reindex(range(len(names))).mask(pd.Series(notes != ""), axis=0).assign(note=notes)
+    table.attrs["rows_left_out"] = part.n_rows_left_out
+    return table.set_axis(pd.Index(names, name="term"))
+
+
+def _figures(
+    audit: Audit, found: Coefficients, alone: Coefficients, weak_alone: Array, width: float | None
+) -> dict[str, Array]:
+    narrowing = np.divide(alone.error, found.error, out=np.ones(len(weak_alone)), where=found.error > 0)
     columns = {"estimate": found.value, "lower": found.lower, "upper": found.upper, "error": found.error}
     columns |= {"checks_alone": alone.value, "checks_lower": alone.lower, "checks_upper": alone.upper}
-    columns["weak_alone"] = _from_weak_labels(audit, model, kind, beliefs)
-    columns["worth"] = (
-        audit.n_measuring * np.divide(alone.error, found.error, out=np.ones(len(names)), where=found.error > 0) ** 2
-    )
+    columns |= {"weak_alone": weak_alone, "worth": audit.n_measuring * narrowing**2}
     if width is not None:
-        columns["more_checks"] = checks_for(width, found, audit.n_measuring, sample.n_rows)
-    return pd.DataFrame(columns, pd.Index(names, name="term"))
+        columns["more_checks"] = checks_for(width, found, audit.n_measuring, audit.sample.n_rows)
+    return columns
+
+
+def _check_some_term_is_left(names: list[str], notes: Array) -> None:
+    """Refuse a regression of which at most the intercept can be estimated."""
+    asked = [number for number, name in enumerate(names) if name != "Intercept"] or [0]
+    if all(notes[asked]):
+        if notes[last := asked[-1]] == SEPARATED:
+            raise _separated(names[last])
+        raise DimlyError(
+            f"{shown(names[last])} cannot be estimated, since {notes[last]}. {CHECK_MORE} Or merge its groups."
+        )
+
+
+def _separated(name: str) -> DimlyError:
+    return DimlyError(
+        f"Among the checked rows, {shown(name)} separates the outcome completely, so its logistic coefficient has no "
+        f"finite value. {CHECK_MORE} Or merge its groups, or leave it out."
+    )
 
 
 def check_enough(audit: Audit, least: int) -> None:
@@ -114,7 +149,7 @@ def _clusters(audit: Audit, frame: Any, cluster: Any) -> Array | None:
 def _model(
     formula: str, frame: Any, classes: list[Any], likeliest: Array, is_logistic: bool
 ) -> tuple[list[str], Model, Array]:
-    """The terms' names; the model; and for each class its number there, which it shares with those that are alike."""
+    """Return the terms' names, the model, and each class's number there, which it shares with those that are alike."""
     import formulaic
 
     if not isinstance(formula, str) or "~" not in formula:
@@ -130,6 +165,11 @@ def _model(
         )
         return frame[names].assign(**{LABEL: labels})
 
+    # A category is made of the values that occur, so every class must.
+    absent = np.setdiff1d(np.arange(len(classes)), likeliest)
+    repeated = np.flatnonzero(pd.Series(likeliest).duplicated())[: len(absent)]
+    likeliest = likeliest.copy()
+    likeliest[repeated] = absent[: len(repeated)]
     versions, kind = dict[str, tuple[Array, Array]](), []
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -163,28 +203,20 @@ def _model(
     return list(spec.rhs.column_names), Model(terms, outcome[..., 0], is_logistic), np.array(kind)
 
 
-def _check_terms(names: list[str], model: Model, truth: Array, checked: Array, is_drawn: Array) -> None:
-    seen = model.terms[truth, checked]
-    is_open = ~np.isin(np.arange(model.terms.shape[1]), checked)
-    for name, column, every in zip(names, seen[is_drawn].T, model.terms[:, is_open].T, strict=True):
-        for value in (1, 0) if np.isin(every, (0, 1)).all() else ():
-            if (count := np.sum(column == value)) < _CHECKS_A_GROUP and np.any(every == value):
-                raise DimlyError(
-                    f"Only {count} checked row(s) have {shown(name)} = {value}, and a group needs {_CHECKS_A_GROUP}. "
-                    f"{CHECK_MORE} Or merge it with another group."
-                )
-    triangle = linalg.qr(seen / np.maximum(np.linalg.norm(seen, axis=0), 1e-300), mode="r")[0]
-    if (is_redundant := np.abs(np.diag(triangle)) < 1e-7).any():
+def _check_terms(names: list[str], model: Model, truth: Array, checked: Array) -> None:
+    """Refuse a term that is redundant on all rows, and an outcome that never varies."""
+    every = model.terms.reshape(-1, len(names))
+    triangle = np.linalg.qr(every / np.maximum(np.linalg.norm(every, axis=0), 1e-300), mode="r")
+    if (is_redundant := np.abs(np.pad(np.diag(triangle), (0, len(names) - len(triangle)))) < 1e-7).any():
         raise DimlyError(
-            f"On the checked rows, {shown(names[first(is_redundant)])} is constant, or follows from the terms before "
-            "it. Leave it out."
+            f"{shown(names[first(is_redundant)])} is constant, or follows from the terms before it. Leave it out."
         )
     if np.ptp(model.outcome[truth, checked]) == 0:
         raise DimlyError(f"The outcome is the same on every checked row, so there is no fit. {CHECK_MORE}")
 
 
 def _from_weak_labels(audit: Audit, model: Model, kind: Array, beliefs: Array) -> Array:
-    """The majority vote is taken for the truth, or the likeliest class where nobody voted. NaN if that separates."""
+    """Take the majority vote for the truth, or the likeliest class where nobody voted. It is NaN if that separates."""
     labels = (audit.given.tally(np.arange(len(beliefs))) + 1e-3 * beliefs).argmax(axis=1)
     try:
         return model.solved(np.eye(len(model.terms))[:, kind[labels]])

@@ -4,80 +4,81 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.sources.removable import removable_voters
+from dimly.diagnosis.sources.advice import REMOVABLE, UNDECIDED, Advice
+from dimly.diagnosis.sources.cast_votes import CastVotes
+from dimly.diagnosis.sources.voter_accuracy import CHECKS, majority_labels, voter_accuracy
 from dimly.supervision.roles import PseudoLabels
-from dimly.supervision.source import Learnt, Source
+from dimly.supervision.source import Source
 from dimly.supervision.voted import Voted
 
-COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper"]
-COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family", "share_of_votes", "can_drop"]
+COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper", "measured_by", "checks"]
+COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family", "share_of_votes", "can_drop", "advice"]
+# A voter who answers this share of the rows is expected on every row.
+_MOST_ROWS = 0.9
 
 
-def annotator_table(audit: Audit) -> Any:
-    """`accuracy` is the expected share of right votes. `majority_accuracy` is the majority's, on the same rows.
+def voter_table(audit: Audit, advice: Advice) -> Any:
+    """Return a line for each voter and rule, under its number in `advice.votes`. Its advice is what needs no refit."""
+    votes, sources = advice.votes, audit.given.of(Voted)
+    originals, counts = {copy: original for _, copy, original in audit.copies}, votes.totals()
+    families = {
+        (name, voter): number
+        for name, learnt in audit.state.sources.items()
+        for number, kin in enumerate(learnt.numbers.get("families", ()), start=1)
+        for voter in kin
+    }
+    table = voter_accuracy(audit, votes).assign(
+        source=[voter.source for voter in votes.voters],
+        annotator=pd.Series([voter.title for voter in votes.voters]),
+        count=counts.astype(int),
+        coverage=np.minimum(counts / audit.n_rows, 1),
+        agreement=votes.means(votes.chance_right(majority_labels(audit))) if len(counts) else np.nan,
+        copy_of=[originals.get(source.voter_name(i), "") for source in sources for i in range(len(source.voters))],
+        family=pd.array([families.get(voter) for voter in votes.voters], dtype="Int64"),
+        share_of_votes=counts / max(counts.sum(), 1),
+        can_drop=advice.adds_nothing,
+        advice=np.where(advice.adds_nothing, REMOVABLE, UNDECIDED),
+    )
+    return table[COLUMNS].sort_values("accuracy", kind="stable")
 
-    Those marked `can_drop` could all be dropped together at no loss.
+
+def with_advice_from_refits(voters: Any, advice: Advice) -> Any:
+    """Return a `voter_table` with the whole advice. Those that it marks `can_drop` can all be removed together."""
+    said = advice.by_voter[voters.index]
+    return voters.assign(can_drop=said == REMOVABLE, advice=said).reset_index(drop=True)
+
+
+def regular_voters(audit: Audit) -> list[str]:
+    """Return the names of the voters, other than rules and copies, who answered nearly every row."""
+    sources = [source for source in audit.evidence.of(Voted) if not isinstance(source, PseudoLabels)]
+    votes = CastVotes.of(sources, len(audit.classes))
+    is_regular = votes.totals() >= _MOST_ROWS * audit.sample.n_rows
+    return [str(votes.voters[number].title) for number in np.flatnonzero(is_regular)]
+
+
+def confusion_tables(audit: Audit, voters: Any) -> dict[tuple[str, Any], Any]:
+    """Return each voter's expected number of votes by true and given class, from what gave its accuracy.
+
+    For a voter whose accuracy is unknown, the counts are only what the fit assumes.
     """
-    parts, originals = [], {copy: original for _, copy, original in audit.copies}
-    spare = removable_voters(audit)
-    n_votes = sum(source.ballots.sum() for source in audit.given.of(Voted))
-    for source in audit.given.of(Voted):
-        posterior, winners = audit.posterior[:, source.rows].T, source.majority()
-        winners = winners / winners.sum(axis=1, keepdims=True)
-        cast = source.ballots.tocoo()
-        facts = audit.state.sources.get(str(source.name), Learnt()).numbers
-        family = {name: number for number, kin in enumerate(facts.get("families", ()), start=1) for name in kin}
-        voter, masks = source.ballot_annotator[cast.col], source.ballot_mask[cast.col]
-
-        def total(
-            values: Any, voter: Array = voter, weights: Array = cast.data, n: int = len(source.annotators)
-        ) -> Array:
-            return np.bincount(voter, weights * values, minlength=n)
-
-        count, right = total(1.0), np.einsum("vk,vk->v", posterior[cast.row], masks).clip(0, 1)
-        some = np.where(count > 0, count, np.nan)
-        accuracy = total(right) / some
-        # Votes whose truth is itself in doubt tell less, by the share of the variance that is hidden.
-        hidden = total(right * (1 - right)) / some / np.maximum(accuracy * (1 - accuracy), 1e-9)
-        effective = some * np.clip(1 - hidden, 0.02, 1)
-        lower, upper = stats.beta.ppf([[0.025], [0.975]], accuracy * effective + 0.5, (1 - accuracy) * effective + 0.5)
-        values = [
-            source.name,
-            [source.name if name is None else name for name in source.annotators],
-            count.astype(int),
-            np.minimum(count / audit.n_rows, 1),
-            accuracy,
-            np.minimum(lower, accuracy),
-            np.maximum(upper, accuracy),
-            total((posterior * winners).sum(axis=1)[cast.row]) / some,
-            total(np.einsum("vk,vk->v", winners[cast.row], masks)) / some,
-            [originals.get(source.voter_name(i), "") for i in range(len(count))],
-            [family.get(name) for name in source.annotators],
-            count / max(n_votes, 1),
-            [(source.name, name) in spare for name in source.annotators],
-        ]
-        parts.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
-    table = pd.concat(parts) if parts else pd.DataFrame(columns=COLUMNS)
-    return table.astype({"family": "Int64", "can_drop": bool}).sort_values("accuracy", kind="stable", ignore_index=True)
-
-
-def confusion_tables(audit: Audit) -> dict[tuple[str, Any], Any]:
-    """By source and annotator, the expected number of votes for each true and given class."""
-    true = pd.Index(audit.classes, name="true")
-    given = pd.Index(audit.classes, name="given")
+    true, given = (pd.Index(audit.classes, name=name) for name in ("true", "given"))
+    sample, checks = audit.sample, np.zeros_like(audit.posterior.T)
+    checks[sample.checked, audit.checks.truth] = sample.weights.rows[sample.answered]
+    is_checked = set(voters.loc[voters["measured_by"] == CHECKS, ["source", "annotator"]].itertuples(index=False))
     tables = {}
     for source in audit.given.of(Voted):
-        for name, counts in zip(source.voters, source.confusion_counts(audit.posterior[:, source.rows].T), strict=True):
-            tables[str(source.name), source.name if name is None else name] = pd.DataFrame(counts, true, given)
+        expected, checked = (source.confusion_counts(table[source.rows]) for table in (audit.posterior.T, checks))
+        for name, counts, sampled in zip(source.voters, expected, checked, strict=True):
+            key = str(source.name), source.name if name is None else name
+            counts = sampled * counts.sum() / sampled.sum() if key in is_checked else counts
+            tables[key] = pd.DataFrame(counts, true, given)
     return tables
 
 
 def krippendorff_alpha(source: Source) -> float:
-    """Agreement beyond chance, for unordered classes: 1 is perfect and 0 is chance. NaN where no row has two votes."""
+    """Return the agreement beyond chance, for unordered classes: 1 is perfect. It is NaN if no row has two votes."""
     if not isinstance(source, Voted) or isinstance(source, PseudoLabels):
         return np.nan
     tally = source.tally()

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, softmax, split_by
+from dimly.arrays import Array, softmax
 from dimly.diagnosis.audit import Audit
-from dimly.estimation import mean
+from dimly.diagnosis.sources.cast_votes import CastVotes
+from dimly.diagnosis.sources.voter_accuracy import voter_accuracy
 from dimly.kinds.rules import SILENCE, Rules
 from dimly.supervision.classes import named_sets
 
@@ -16,11 +17,11 @@ COLUMNS += ["exact_rows", "exact_precision", "weight", "exact_lower", "exact_upp
 
 
 def rule_table(audit: Audit) -> Any:
-    """`overlap` and `conflicts` are the shares of a rule's rows where another fires too, or gives another class.
+    """Return a line for each rule.
 
-    `precision` is estimated from out-of-fold scores and all the evidence. `exact_precision` is measured, on the
-    `exact_rows` that have an exact label, each by its chance; only drawn rows give it an interval. `weight` is what a
-    vote adds to its class's log-odds.
+    `overlap` and `conflicts` are the shares of a rule's rows where another fires too, or gives another class.
+    `precision` is measured by drawn checks, with the interval `exact_lower` to `exact_upper`, and is NaN without any.
+    `exact_precision` falls back on all `exact_rows`, picked or not. `weight` is what a vote adds to a class's log-odds.
     """
     sources = audit.evidence.of(Rules)
     known = audit.evidence.exact_labels()
@@ -40,7 +41,6 @@ def rule_table(audit: Audit) -> Any:
             {
                 "overlap": firing[row] > 1,
                 "conflicts": (by_class[row] * masks).max(axis=1) < firing[row],
-                "precision": np.einsum("kv,vk->v", audit.posterior[:, row], masks),
                 "exact_precision": np.where(known[row] >= 0, masks[np.arange(len(row)), known[row]], np.nan),
                 "weight": chosen[:, 0] * opinions.logs.max(axis=1)[cast.col]
                 + chosen[:, 1] * opinions.votes.max(axis=1)[cast.col],
@@ -48,12 +48,9 @@ def rule_table(audit: Audit) -> Any:
         ).groupby(rule)
         every = np.arange(len(source.voters))
         table = votes.mean().assign(fires=votes.size(), exact_rows=votes["exact_precision"].count()).reindex(every)
-        table[["exact_lower", "exact_upper"]] = np.nan
-        for own in split_by(rule) if audit.n_measuring else ():
-            hits, fired = np.zeros(audit.n_rows), np.zeros(audit.n_rows, dtype=bool)
-            hits[row[own]], fired[row[own]] = masks[own, known[row[own]]], True
-            if (found := mean(hits[audit.sample.checked], audit.sample, among=fired[: audit.sample.n_rows])).n:
-                table.loc[rule[own[0]], ["exact_precision", "exact_lower", "exact_upper"]] = found[:3]
+        measured = voter_accuracy(audit, CastVotes.of([source], len(audit.classes)))
+        table[["precision", "exact_lower", "exact_upper"]] = measured[["accuracy", "lower", "upper"]].to_numpy()
+        table["exact_precision"] = table["precision"].fillna(table["exact_precision"])
         given = np.zeros((len(every), len(audit.classes)), dtype=bool)
         np.logical_or.at(given, source.ballot_annotator, source.ballot_mask)
         answers = np.where(given.any(axis=1), named_sets(given, audit.classes), np.array(None))

@@ -1,6 +1,5 @@
-"""Each source's worth: what the other sources' held-out score loses without it."""
+"""What each source adds: to the labels' accuracy, and to the held-out score of the other sources."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,62 +7,78 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.sources.advice import NEEDED, NEGLIGIBLE, REMOVABLE, UNDECIDED, Advice
 from dimly.diagnosis.sources.annotators import krippendorff_alpha
-from dimly.fitting.candidates import search_sample
-from dimly.fitting.crossvalidation import THREADED_CELLS
-from dimly.fitting.effort import Stream
-from dimly.fitting.heldout import HeldOut, excess
-from dimly.fitting.training import anneal, temperatures, train, with_unlabelled_rows
+from dimly.diagnosis.sources.refits import Refits, Removal
+from dimly.estimation import Estimate
+from dimly.fitting.heldout import excess
+from dimly.kinds.copies import MIN_SHARED_ROWS
 from dimly.kinds.labels import ANSWERED
-from dimly.models.base import Fitter
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
-from dimly.parallel import thread_map
 from dimly.progress import logger
-from dimly.supervision.evidence import Evidence, fingerprint
+from dimly.supervision.evidence import fingerprint
 from dimly.supervision.roles import Exact, Fallible
 from dimly.supervision.source import Source
 
-_SAMPLE_ROWS = 10_000
+COLUMNS = ["source", "kind", "statements", "rows", "worth", "error", "flag", "krippendorff_alpha"]
+COLUMNS += ["points", "points_lower", "points_upper", "advice"]
 
 
-def source_table(audit: Audit) -> Any:
-    """`worth` is in log-likelihood for each of the other statements; NaN where there is no other source.
+def source_table(audit: Audit, advice: Advice) -> Any:
+    """Return a line for each source, the most valuable first.
 
-    `points` is what the labels' accuracy loses without the source, where random exact labels can measure that.
+    `worth` is in log-likelihood for each of the other statements; NaN where there is no other source. `points` is what
+    the labels' accuracy loses without a weak source; NaN where the checks cannot tell.
     """
-    worths, lines = _worths(audit), []
-    seen: dict[tuple[str, str], str | None] = {}
-    # Fallible sources can show that they disagree, but not which of them is wrong. Picked rows show no typical error.
-    witnesses = [
-        one
-        for one in audit.evidence.observed
-        if not isinstance(one, Fallible if audit.n_measuring else Fallible | Exact)
-    ]
+    measured = [source.name for source in audit.evidence.sources if len(source) and source.is_observed]
+    measured = measured if len(measured) > 1 and audit.can_hold_out else []
+    if measured:
+        logger.info("Measuring each source's worth")
+    lines, seen = [], dict[tuple[str, str], str | None]()
     for source in audit.given.sources:
-        worth, error, points = worths.get(str(source.name), (np.nan,) * 3)
-        # True labels do no harm, whatever a few hundred checks happen to show.
-        points = max(points, 0) if isinstance(source, Exact) else points
-        # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
-        blameless = source.kind == ANSWERED or audit.given.of(Exact) == [source]
-        # Without the only source that names a class, that class would be lost.
-        others = [_named_classes(one) for one in audit.given.observed if one.name != source.name]
-        blameless |= bool(np.any(_named_classes(source) & ~np.any(others, axis=0)))
-        has_witness = any(one.name != source.name for one in witnesses)
-        # Rules can lower the others' likelihood while they raise the accuracy, which is what counts.
-        flags = ["harms"] if worth < min(-2 * error, -1e-3) and has_witness and not (blameless or points > 0) else []
-        flags += [f"{copy} is a copy of {original}" for name, copy, original in audit.copies if name == source.name]
-        original = seen.setdefault(fingerprint(source), source.name)
-        if original != source.name and len(source) >= 30 and not any("copy" in flag for flag in flags):
+        name, is_weak = str(source.name), source in audit.given.weak
+        worth, error = _worth(advice.refits, name) if name in measured else (np.nan, np.nan)
+        loss = advice.loss_without_source(name) if name in measured and is_weak else Estimate()
+        flags = ["harms"] if _harms(audit, source, worth < min(-2 * error, -1e-3), loss) else []
+        flags += [f"{copy} is a copy of {original}" for own, copy, original in audit.copies if own == name]
+        original = seen.setdefault(fingerprint(source), name)
+        if original != name and len(source) >= MIN_SHARED_ROWS and not any("copy" in flag for flag in flags):
             flags.append(f"a copy of {original!r}")
-        alpha = krippendorff_alpha(source)
-        rows = int(audit.given.covered([source]).sum())
-        lines.append((source.name, source.kind, len(source), rows, worth, error, "; ".join(flags), alpha, points))
-    table = pd.DataFrame(
-        lines,
-        columns=["source", "kind", "statements", "rows", "worth", "error", "flag", "krippendorff_alpha", "points"],
-    )
-    return table.sort_values("worth", ascending=False, kind="stable", ignore_index=True)
+        sizes = len(source), int(audit.given.covered([source]).sum())
+        added = _points_and_advice(advice, name, loss) if is_weak else (np.nan, np.nan, np.nan, "")
+        lines.append((name, source.kind, *sizes, worth, error, "; ".join(flags), krippendorff_alpha(source), *added))
+    return pd.DataFrame(lines, columns=COLUMNS).sort_values("worth", ascending=False, kind="stable", ignore_index=True)
+
+
+def _points_and_advice(advice: Advice, name: str, loss: Estimate) -> tuple[float, float, float, str]:
+    """A source whose voters are all removable adds nothing. Otherwise its points are given where they are clear."""
+    of_voters = advice.by_voter[np.array([voter.source == name for voter in advice.votes.voters], dtype=bool)]
+    points, lower, upper = (100 * figure for figure in loss[:3])
+    if lower > 0:
+        return points, lower, upper, NEEDED
+    if loss.upper < NEGLIGIBLE:
+        return points, lower, upper, REMOVABLE
+    if set(of_voters) == {REMOVABLE}:
+        return float(np.minimum(0, upper)), lower, upper, REMOVABLE
+    return np.nan, lower, upper, UNDECIDED
+
+
+def _harms(audit: Audit, source: Source, lowers_the_score: bool, loss: Estimate) -> bool:
+    """Return whether the labels are shown to be better without a source; or for want of checks, the other evidence."""
+    # Where exact labels and weak sources disagree, it is not the exact labels that are to blame.
+    if source.kind == ANSWERED or audit.given.of(Exact) == [source]:
+        return False
+    # Without the only source that names a class, that class would be lost.
+    others = [_named_classes(other) for other in audit.given.observed if other.name != source.name]
+    if np.any(_named_classes(source) & ~np.any(others, axis=0)):
+        return False
+    if not np.isnan(loss.upper):
+        return loss.upper < 0
+    # Fallible sources can show that they disagree, but not which of them is wrong. Picked rows show no typical error.
+    no_witness = Fallible if audit.n_measuring else Fallible | Exact
+    witnesses = [other.name for other in audit.evidence.observed if not isinstance(other, no_witness)]
+    return bool(lowers_the_score and set(witnesses) - {source.name})
 
 
 def _named_classes(source: Source) -> Array:
@@ -71,71 +86,15 @@ def _named_classes(source: Source) -> Array:
     return np.asarray(np.any(tables, axis=0) if tables else np.full(len(source.classes), source.is_observed))
 
 
-def _worths(audit: Audit) -> dict[str, tuple[float, float, float]]:
-    evidence, settings = audit.evidence, audit.settings
-    names = [str(source.name) for source in evidence.sources if len(source) and source.is_observed]
-    if len(names) < 2 or not audit.can_hold_out:
-        return {}
-    logger.info("Measuring each source's worth")
-    rows = search_sample(evidence, settings, _SAMPLE_ROWS)
-    evidence = evidence if rows is None else evidence.take(rows)
-    learners = audit.learners.on_rows(rows)
-    held_out = HeldOut(evidence, settings.criterion, audit.channels, 3, settings.rng(Stream.WORTH), learners.duplicates)
-    recipe = replace(audit.leading_recipe, exact_only=False)
-    learner, effort = learners[recipe].sketch(settings.effort.sketch), settings.rough(recipe)
-
-    def without(name: str, part: Evidence) -> Evidence:
-        return part.with_sources(source for source in part.sources if source.name != name)
-
-    def finished(fitter: Fitter) -> Array:
-        if fitter.objective.evidence.observed:
-            fitter = with_unlabelled_rows(learner, recipe, settings, fitter, effort)
-        return audit.fair(recipe.weight * fitter.scores())
-
-    def n_right(testing: Evidence, scores: Array, left_out: str = "") -> float:
-        """How many rows the scores and the weak evidence get right, as the fold's checks show."""
-        rows = np.flatnonzero((testing.exact_labels() >= 0) & (stands_for > 0))
-        if not len(rows):
-            return 0.0
-        weak = without(left_out, testing.without_labels_of(rows))
-        posterior = audit.state.label_model.untempered_posterior(weak, audit.channels, scores)[:, rows].T
-        return float(stands_for[rows] @ audit.target.credit(posterior, known[rows]))
-
-    known, stands_for = evidence.exact_labels(), np.zeros(audit.n_rows)
-    stands_for[audit.sample.checked] = audit.sample.weights.rows[audit.sample.answered]
-    stands_for = stands_for if rows is None else stands_for[rows]
-
-    def one_fold(fold: int) -> dict[str, tuple[Array, Array, float, float]]:
-        training, testing = held_out.folds.split(fold)
-        whole = train(learner, held_out.training(fold), recipe.penalty, effort)
-        with_all, results = finished(whole), {}
-        for name in names:
-            objective = Objective(without(name, training), settings.criterion, audit.channels)
-            # A warm start alone would keep what only this source knew, such as which class is which.
-            fitter = train(learner, objective, recipe.penalty, effort)
-            if recipe.traits.refits and not objective.is_convex and len(objective.rows):
-                warm = anneal(
-                    learner.start(objective, warm=whole), recipe.penalty, temperatures(objective)[-1:], effort
-                )
-                fitter = warm if warm.value < fitter.value - 1 else fitter
-            others = Objective(without(name, testing).for_testing(without(name, evidence)), channels=audit.channels)
-            lacking = finished(fitter)
-            both = [statement_losses(others, scores) for scores in (lacking, with_all)]
-            gained = n_right(testing, with_all) - n_right(testing, lacking, name)
-            results[name] = held_out.by_unit(both[0], fold), held_out.by_unit(both[1], fold), both[0].weight, gained
-        return results
-
-    folds = thread_map(one_fold, range(held_out.n_folds), evidence.n_rows >= THREADED_CELLS)
-    worths = {}
-    for name in names:
-        lacking, having, weight, gained = (
-            np.sum(parts, axis=0) for parts in zip(*(fold[name] for fold in folds), strict=True)
-        )
-        if weight:
-            gain, error = excess(lacking, having)
-            worths[name] = (
-                gain / float(weight),
-                error / float(weight),
-                100 * float(gained) / (stands_for.sum() or np.nan),
-            )
-    return worths
+def _worth(refits: Refits, name: str) -> tuple[float, float]:
+    """Return the held-out log-likelihood that each of the other statements loses without a source, and its error."""
+    held_out, removal, weight = refits.held_out, Removal(sources=frozenset([name])), 0.0
+    losses = np.zeros((2, held_out.n_units))
+    for fold, both in enumerate(zip(refits.fold_scores(removal), refits.fold_scores(Removal()), strict=True)):
+        testing = removal.applied_to(held_out.folds.split(fold)[1]).for_testing(removal.applied_to(refits.evidence))
+        others = Objective(testing, channels=refits.audit.channels)
+        lacking, having = (statement_losses(others, scores) for scores in both)
+        losses += [held_out.by_unit(lacking, fold), held_out.by_unit(having, fold)]
+        weight += lacking.weight
+    gain, error = excess(*losses)
+    return (gain / weight, error / weight) if weight else (np.nan, np.nan)

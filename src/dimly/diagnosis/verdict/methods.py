@@ -7,14 +7,17 @@ import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
 from dimly.diagnosis.audit import Audit
-from dimly.errors import listed, shown
-from dimly.estimation import LEAST_CHECKS
+from dimly.diagnosis.sources.cast_votes import CastVotes
+from dimly.diagnosis.sources.voter_accuracy import CHECKS
+from dimly.errors import counted, listed, shown
+from dimly.estimation import CONFIRMING_CHECKS, LEAST_CHECKS
 from dimly.features.vectors import Image, TextVector
 from dimly.supervision.roles import Exact, PseudoLabels
 from dimly.supervision.voted import Voted
 from dimly.version import __version__
 
-_VOTERS, _LEAST_SHARED = 12, 10
+# More voters would crowd the paragraph.
+_VOTERS = 12
 _PAPER = "García-García and Williamson, *Degrees of supervision* (2011)"
 _CORRECTION = (
     "Angelopoulos, Bates, Fannjiang, Jordan and Zrnic, *Prediction-powered inference* (2023); Angelopoulos, Duchi and "
@@ -34,10 +37,10 @@ def checks_table(audit: Audit) -> Any:
     return pd.concat([table, held_out], axis=1).sort_values("row", ignore_index=True)
 
 
-def paragraph(audit: Audit, accuracy: Any, estimated: str = "") -> str:
-    """`estimated` is a sentence on the estimate that was made."""
+def paragraph(audit: Audit, accuracy: Any, voters: Any, estimated: str = "") -> str:
+    """Return the methods of a run, with references. `estimated` is a sentence on the estimate that was made."""
     is_corrected = audit.n_measuring >= LEAST_CHECKS
-    parts = [_sources(audit), _drawing(audit), _voters(audit)]
+    parts = [_sources(audit), _drawing(audit), _voters(audit, voters)]
     if audit.n_measuring:
         one = accuracy.loc["labels"]
         parts.append(
@@ -103,24 +106,28 @@ def _drawing(audit: Audit) -> str:
     )
 
 
-def _voters(audit: Audit) -> str:
-    """On the checked rows where each gave one answer, weighted to stand for all rows."""
-    sample, found = audit.sample, []
-    weights = sample.weights.rows[sample.answered]
-    for source in (one for one in audit.given.of(Voted) if not isinstance(one, PseudoLabels)):
-        cast = (source.membership(audit.n_rows).T.tocsr()[sample.checked] @ source.ballots).tocoo()
-        is_single = (source.ballot_mask.sum(axis=1) == 1)[cast.col] & (weights[cast.row] > 0)
-        voters = source.ballot_annotator[cast.col]
-        for voter in np.unique(voters):
-            own = is_single & (voters == voter)
-            given, truth = source.ballot_mask[cast.col[own]].argmax(axis=1), audit.checks.truth[cast.row[own]]
-            if own.sum() >= _LEAST_SHARED and len({*given, *truth}) > 1:
-                weight, name = weights[cast.row[own]], source.annotators[voter]
-                kappa = cohen_kappa_score(given, truth, sample_weight=weight)
-                figures = (
-                    f"{np.average(given == truth, weights=weight):.1%} (Cohen's kappa {kappa:.2f}, {own.sum():,} rows)"
-                )
-                found.append((own.sum(), f"{shown(source.name if name is None else name)} on {figures}"))
-    lines = [line for _, line in sorted(found, key=lambda pair: -pair[0])]
-    more = f"; {len(lines) - _VOTERS:,} less active voters are not listed" if len(lines) > _VOTERS else ""
-    return f"The voters agreed with the checks as follows: {'; '.join(lines[:_VOTERS])}{more}." if lines else ""
+def _voters(audit: Audit, voters: Any) -> str:
+    """Give the busiest voters' accuracies, where checks measure them."""
+    rules, votes = [source.name for source in audit.evidence.of(PseudoLabels)], audit.given.of(Voted)
+    measured = voters[(voters["measured_by"] == CHECKS) & ~voters["source"].isin(rules)]
+    checked = CastVotes.of(votes, len(audit.classes))
+    checked = checked.where(np.isin(checked.row, audit.sample.checked))
+    lines = [
+        f"{shown(voter['annotator'])} on {voter['accuracy']:.1%} ({_kappa(audit, checked, number)}"
+        f"95% interval {voter['lower']:.1%} to {voter['upper']:.1%}; from {counted(voter['checks'], 'check')} among "
+        f"its {counted(voter['count'], 'answer')})"
+        for number, voter in measured.sort_values("count", ascending=False, kind="stable").head(_VOTERS).iterrows()
+    ]
+    more = f"; {len(measured) - _VOTERS:,} less active voters are not listed" if len(measured) > _VOTERS else ""
+    return f"On the rows that each answered, the voters were right as follows: {'; '.join(lines)}{more}." * bool(lines)
+
+
+def _kappa(audit: Audit, votes: CastVotes, voter: int) -> str:
+    """Give Cohen's kappa of one voter's single answers with the checks, if there are enough of them."""
+    votes = votes.where(votes.voter == voter)
+    votes, weights = votes.where(votes.masks[votes.ballot].sum(axis=1) == 1), np.zeros(audit.n_rows)
+    weights[audit.sample.rows] = audit.sample.weights.rows
+    given, truth = votes.masks[votes.ballot].argmax(axis=1), audit.evidence.exact_labels()[votes.row]
+    if len(given) < CONFIRMING_CHECKS or len({*given, *truth}) < 2:
+        return ""
+    return f"Cohen's kappa {cohen_kappa_score(given, truth, sample_weight=weights[votes.row]):.2f}; "

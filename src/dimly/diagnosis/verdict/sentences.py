@@ -8,12 +8,11 @@ import numpy as np
 from dimly.diagnosis.accuracy.acceptance import Acceptance
 from dimly.diagnosis.accuracy.measured import EXACT_ALONE, MAJORITY
 from dimly.diagnosis.audit import Audit
-from dimly.errors import listed, shown
-from dimly.supervision.roles import Forecastable, PseudoLabels
+from dimly.errors import counted, listed, shown
+from dimly.supervision.roles import Forecastable
 
 # An interval that is wider than this leads its sentence, and the estimate is left out.
 _WIDE = 0.15
-_MOST_ROWS = 0.9
 # What fits on a first screen.
 _MOST_GROUPS, _MOST_SHARES = 2, 3
 # A round of checks, and the number that gives the accuracy to within five points at worst.
@@ -104,17 +103,18 @@ def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
     labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
     # A baseline's one figure makes no allowance for the worst, and would look better for it.
     compares = not _unvouched(audit)
-    # A voter who was asked about only some rows is no rival for all of them.
-    is_rival = audit.evidence.of(PseudoLabels) or np.mean(audit.evidence.n_votes() > 0) >= _MOST_ROWS
-    if MAJORITY in table.index and compares and is_rival:
-        labels += f" The majority vote gets {figure(table.loc[MAJORITY])[0]}."
+    if MAJORITY in table.index and compares and (majority := table.loc[MAJORITY])["n"]:
+        share = majority["rows"] / audit.sample.n_rows
+        where = "The" if share == 1 else f"On the {counted(majority['rows'], 'row')} with a vote, the"
+        labels += f" {where} majority vote is {how_right(majority)}."
     errors = ""
     if "mae" in table:
         errors = f" The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}."
-        errors += f" The median vote's is {table.loc[MAJORITY, 'mae']:.2f}." if MAJORITY in table.index else ""
+        is_known = MAJORITY in table.index and table.loc[MAJORITY, "n"]
+        errors += f" The median vote's is about {table.loc[MAJORITY, 'mae']:.2f}." if is_known else ""
     if EXACT_ALONE not in table.index:
         return [f"Predictions are {predictions}, measured on {n:,} labels that were held out.{errors}"]
-    alone = f" From the exact labels alone they would get {figure(table.loc[EXACT_ALONE])[0]}." if compares else ""
+    alone = f" From the exact labels alone they would be {how_right(table.loc[EXACT_ALONE])}." if compares else ""
     return [labels + errors, f"Predictions for new rows are {predictions}.{alone}"][: 1 + has_features]
 
 
@@ -131,12 +131,15 @@ def _accepted(accepting: Acceptance) -> list[str]:
     measured, level, n_open = accepting.measured, f"{100 * accepting.target:g}%", accepting.open_rows.sum()
     if len(measured.sample.checked) == measured.sample.n_rows or not n_open:
         return []
+    n_later = np.sum(accepting.contradicting & accepting.open_rows)
+    later = [f"The checks of {n_later:,} later rows contradict that guarantee, so none of those is accepted."]
     if not (count := accepting.accepted.sum()):
         return [f"No unchecked label can yet be accepted as {level} right."]
     lacking = listed(measured.target.classes[k] for own, _ in accepting.lacking for k in own)
     each = f", class by class{f'; none of {lacking}' * bool(lacking)}" if accepting.is_by_class else ""
     return [
-        f"{count:,} of the {n_open:,} unchecked labels are accepted: at least {level} right, at 95% confidence{each}."
+        f"{count:,} of the {n_open:,} unchecked labels are accepted: at least {level} right, at 95% confidence{each}.",
+        *later * bool(n_later),
     ]
 
 

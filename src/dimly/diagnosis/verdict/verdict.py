@@ -14,7 +14,7 @@ from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.verdict import sentences
 from dimly.diagnosis.verdict.contradictions import repeated_rows, wrong_balance
 from dimly.errors import listed
-from dimly.estimation import CONFIRMING_CHECKS
+from dimly.estimation import CONFIRMING_CHECKS, Estimate
 from dimly.findings import UNDETERMINED, Finding
 
 # Fewer statements cannot check a model.
@@ -113,7 +113,7 @@ def verdict_on(
         doubts.append(f"{'the result' if failures else 'part of the result'} is {UNDETERMINED}")
     if labels.n >= CONFIRMING_CHECKS and labels.value <= guess < 1 and not (has_features or failures):
         doubts.append("the labels are right no more often than the commonest class is")
-    if MAJORITY in accuracy.index and labels.upper < accuracy.loc[MAJORITY, "accuracy"]:
+    if MAJORITY in accuracy.index and _where_voted(audit, accepting).upper < accuracy.loc[MAJORITY, "accuracy"]:
         doubts.append("the majority vote is more accurate")
     if not enough and (of_rows or has_features) and not (failures or doubts):
         doubts.append("there are too few statements to check the model. Label more rows")
@@ -141,6 +141,11 @@ def verdict_on(
         colour,
         figures,
     )
+
+
+def _where_voted(audit: Audit, accepting: Acceptance) -> Estimate:
+    """Return the labels' accuracy on the rows that have a vote, with no credit for those that were checked."""
+    return replace(accepting.measured, new_rows=True).accuracy(audit.given.n_votes()[: audit.sample.n_rows] > 0)
 
 
 def _said(findings: Iterable[Finding], role: str) -> list[str]:

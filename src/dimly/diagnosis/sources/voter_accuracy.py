@@ -1,0 +1,90 @@
+"""How often each voter is right on the rows that it answered. Every table and sentence takes the figure from here."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Array, split_by
+from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.sources.cast_votes import CastVotes
+from dimly.estimation import Estimate, mean
+from dimly.supervision.roles import PseudoLabels
+from dimly.supervision.voted import Voted
+
+CHECKS, AGREEMENT = "checks", "agreement"
+# Agreement cannot tell which of fewer voters is the one that errs.
+_LEAST_VOTERS = 3
+# Fewer checks of a voter say less than agreement does, and would rank a crowd by chance.
+_FEW_CHECKS = 10
+
+
+def voter_accuracy(audit: Audit, votes: CastVotes) -> Any:
+    """Return a line for each voter: `accuracy`, `lower`, `upper`, its number of `checks`, and what it is `measured_by`.
+
+    That is "checks", weighted by their chances; or for want of those, "agreement"; or else nothing, and there is no
+    figure. `majority_accuracy` is the majority vote's on the same rows, by the same means.
+    """
+    winners = majority_labels(audit)
+    from_checks, from_agreement = _from_checks(audit, votes, winners), _from_agreement(audit, votes, winners)
+    n_checks = from_checks.pop("checks").astype(int)
+    by_agreement = (n_checks < _FEW_CHECKS) & from_agreement["accuracy"].notna()
+    basis = np.select([by_agreement, n_checks > 0], [AGREEMENT, CHECKS], "")
+    return from_checks.mask(by_agreement, from_agreement, axis=0).assign(checks=n_checks, measured_by=basis)
+
+
+def majority_labels(audit: Audit) -> Array:
+    """Return the majority vote of all sources, by row and class. A tie is shared."""
+    tally = audit.given.tally(np.arange(audit.n_rows))
+    winners = tally >= tally.max(axis=1, keepdims=True) - 1e-9
+    return np.asarray(winners / winners.sum(axis=1, keepdims=True))
+
+
+def _from_checks(audit: Audit, votes: CastVotes, winners: Array) -> Any:
+    sample, truth = audit.sample, audit.evidence.exact_labels()
+    lines = np.tile([*Estimate(), np.nan], (len(votes.voters), 1))
+    n_measured = votes.totals(np.isin(votes.row, sample.rows[sample.measures]))
+    votes = votes.where((n_measured[votes.voter] > 0) & (votes.row < sample.n_rows))
+    majority_is_right = winners[sample.checked, truth[sample.checked]]
+    for own in map(votes.where, split_by(votes.voter)):
+        n_right, n_cast = (
+            np.bincount(own.row, own.count * values, sample.n_rows)
+            for values in (own.masks[own.ballot, truth[own.row]], 1)
+        )
+        found = mean((n_right / np.maximum(n_cast, 1e-9))[sample.checked], sample, among=n_cast > 0)
+        weights = sample.weights.rows[sample.answered] * (n_cast > 0)[sample.checked]
+        lines[own.voter[0]] = *found, np.average(majority_is_right, weights=weights)
+    return pd.DataFrame(lines, columns=["accuracy", "lower", "upper", "checks", "majority_accuracy"])
+
+
+def _from_agreement(audit: Audit, votes: CastVotes, winners: Array) -> Any:
+    """Return the expected share of right votes, if voters err independently.
+
+    They seldom do. So the interval also holds that share under the tempered posterior, give or take all the errors
+    that this expects in the labels, which could all favour the voter or all go against it.
+    """
+    independent, tempered = audit.posterior.T, audit.unchecked("labels", as_settled=False)
+    tempered = np.vstack([tempered, independent[len(tempered) :]])
+    accuracy, hedged = (votes.means(votes.chance_right(table)) for table in (independent, tempered))
+    sampling = 1.96 * np.sqrt(hedged * (1 - hedged) / votes.totals().clip(1))
+    margin = np.hypot(sampling, votes.means(1 - tempered.max(axis=1)[votes.row]))
+    figures = {
+        "accuracy": accuracy,
+        "lower": np.minimum(hedged - margin, accuracy - sampling).clip(0),
+        "upper": np.maximum(hedged + margin, accuracy + sampling).clip(max=1),
+        "majority_accuracy": votes.means(np.sum(independent * winners, axis=1)[votes.row]),
+    }
+    return pd.DataFrame(figures).where(pd.Series(is_seconded(audit, votes)), axis=0)
+
+
+def is_seconded(audit: Audit, votes: CastVotes) -> Array:
+    """Return which voters are among enough others, on most of their rows, for agreement to show their accuracy.
+
+    Rules agree where they were written alike, so they neither count nor get such a figure. Copies count once.
+    """
+    sources = [source for source in audit.evidence.of(Voted) if len(source) and not isinstance(source, PseudoLabels)]
+    names = {source.name for source in sources}
+    has_company = audit.evidence.with_sources(sources).n_votes()[votes.row] > votes.count
+    are_enough = sum(len(source.active_voters) for source in sources) >= _LEAST_VOTERS
+    is_voter = np.array([voter.source in names for voter in votes.voters], dtype=bool)
+    return np.asarray(are_enough & is_voter & (votes.means(has_company) > 0.5))
