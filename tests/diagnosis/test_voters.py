@@ -137,3 +137,9 @@ def test_a_guarantee_holds_only_with_the_voters_that_it_was_measured_with(capsys
     assert share_with_a_label("good", "fair") > 0.9 and share_with_a_label("fair") == 0
     assert share_with_a_label("another") == share_with_a_label("good", "fair", "another") == 0
     assert "not measured with 'another'" in capsys.readouterr().out
+
+
+def test_the_doubt_of_a_lone_vote_agrees_with_the_confidence_in_its_label():
+    votes, truth, rng = panel_of({"model": 0.23}, n_rows=300)
+    diagnosis = diagnosed(votes, truth, 0, rng)[0]
+    assert 0.1 < diagnosis.suspects["doubt"].mean() < 0.35

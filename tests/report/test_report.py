@@ -51,4 +51,4 @@ def test_on_a_phone_the_verdict_comes_first_and_users_text_stays_text(tmp_path):
     seen = json.loads(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1].replace("&lt;", "<").replace("&gt;", ">"))
     assert seen["overflow"] == 0 and seen["active"] == 0 and HOSTILE in seen["text"]
     assert seen["first"].startswith("NOT CONFIRMED") and "Next: check" in seen["first"]
-    assert len(seen["plots"]) == 4 and all(280 < width <= 360 for width in seen["plots"])
+    assert len(seen["plots"]) == 3 and all(280 < width <= 360 for width in seen["plots"])

@@ -64,7 +64,7 @@ def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis | None, summary: dic
         lines = label_lines(diagnosis.by_label)
         show_frame(lines.loc[:, (lines != "").any()], _LINES, "in summary.json")
         return
-    if (spare := removable_voters(diagnosis.annotators)) and diagnosis.accuracy["n"].any():
+    if spare := removable_voters(diagnosis.annotators):
         say(spare)
     # Shares are the answer where they were asked for, or where the evidence is about groups.
     is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.is_of_groups

@@ -196,6 +196,12 @@ class Audit:
         """Class probabilities given out-of-fold scores and all the evidence."""
         return self.posterior_from(self.out_of_fold)
 
+    @cached_property
+    def tempered_posterior(self) -> Array:
+        """`posterior`, with the allowance for shared errors that the delivered confidence has."""
+        given = self.evidence, self.channels, self.out_of_fold, self.objective, self.learners.copies
+        return self.state.label_model.posterior(*given)
+
     def posterior_from(self, scores: Array) -> Array:
         return self.state.label_model.untempered_posterior(self.evidence, self.channels, scores, self.objective)
 
@@ -216,8 +222,7 @@ class Audit:
         elif self._is_of_the_fit:
             every = self.state.posterior
         else:
-            given = self.evidence, self.channels, self.out_of_fold, self.objective, self.learners.copies
-            every = self.state.label_model.posterior(*given).T
+            every = self.tempered_posterior.T
         every = every[: self.sample.n_rows].copy()
         every[self.checks.rows] = getattr(self.checks, of)
         if of == "labels" and as_settled and self.state.settled is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-BLUE, RED, GREY = "#2563a8", "#c23b22", "#8a8f98"
+BLUE, GREY = "#2563a8", "#8a8f98"
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "dimly",
@@ -47,25 +47,24 @@ def _short(name: object) -> str:
 
 
 def _intervals(
-    names: Sequence[object], middle: Any, lower: Any, upper: Any, label: str, marks: Any = None, alarming: Any = None
+    names: Sequence[object], middle: Any, lower: Any, upper: Any, label: str, marks: Any = None, is_share: bool = True
 ) -> str:
-    """A dot with its interval for each name; `marks` adds the majority vote's accuracy."""
+    """Plot a dot with its interval for each name; `marks` adds the majority vote's accuracy."""
 
     def draw(axes: Any) -> None:
         places = np.arange(len(names))[::-1]
-        colours = np.where(np.zeros(len(names), dtype=bool) if alarming is None else alarming, RED, BLUE)
-        axes.hlines(places, lower, upper, colors=colours, alpha=0.45, linewidth=3)
-        axes.scatter(middle, places, c=colours, zorder=3, s=22)
+        axes.hlines(places, lower, upper, colors=BLUE, alpha=0.45, linewidth=3)
+        axes.scatter(middle, places, c=BLUE, zorder=3, s=22)
         if marks is not None:
             axes.scatter(marks, places, marker="|", c="black", s=50, label="the majority vote, on the same rows")
             axes.figure.legend(loc="outside upper right")
-        if alarming is not None:
-            axes.axvline(0, color=GREY, linewidth=1)
         axes.set_yticks(places, [_short(name) for name in names])
         axes.set(xlabel=label, ylim=(-0.7, len(names) - 0.3))
         axes.locator_params(axis="x", nbins=5)
-        if alarming is None:
+        if is_share:
             axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
+        else:
+            axes.axvline(0, color=GREY, linewidth=1)
 
     return _svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
 
@@ -85,13 +84,6 @@ def _against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str
             axes.legend(handles, names, fontsize=8, ncols=1 + len(names) // 6, handletextpad=0.3, columnspacing=0.6)
 
     return _svg(draw)
-
-
-def worth(sources: Any) -> str | None:
-    top = sources.dropna(subset="worth").head(30)
-    middle, margin, harms = top["worth"], 2 * top["error"], top["flag"].str.startswith("harms")
-    label = "worth, in log-likelihood"
-    return _intervals(top["source"], middle, middle - margin, middle + margin, label, None, harms) if len(top) else None
 
 
 def accuracy(table: Any) -> str:
@@ -145,6 +137,4 @@ def cluster_map(points: Any) -> str:
 def effects(table: Any, what: str) -> str:
     """A name, a figure and its limits in each line. Zero is no effect."""
     names, middle, lower, upper = (column for _, column in table.head(30).items())
-    return _intervals(
-        names, middle, lower, upper, f"{what}, with its 95% interval", None, np.zeros(len(names), dtype=bool)
-    )
+    return _intervals(names, middle, lower, upper, f"{what}, with its 95% interval", is_share=False)

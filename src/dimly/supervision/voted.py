@@ -139,7 +139,7 @@ class Voted(Source, ABC):
         return ["; ".join(said[i] for i in own) for own in ballots]
 
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
-        given, logp = self.majority(), safe_log(beliefs.posterior[:, self.rows].T)
+        given, logp = self.majority(), safe_log(beliefs.tempered_posterior[:, self.rows].T)
         tied, likeliest = given.sum(axis=1) > 1, logp.argmax(axis=1)
         best = np.eye(len(self.classes), dtype=bool)[np.where(given, logp, -np.inf).argmax(axis=1)]
         # Whichever way a tie is broken, it is as likely wrong as right on the votes' own word.

@@ -10,7 +10,6 @@ from dimly.diagnosis.sources.cast_votes import CastVotes, Voter
 from dimly.diagnosis.sources.guessing import association_with_checks, guessing_voters
 from dimly.diagnosis.sources.refits import Refits, Removal
 from dimly.estimation import CONFIRMING_CHECKS, Estimate
-from dimly.supervision.roles import PseudoLabels
 from dimly.supervision.voted import Voted
 
 NEEDED, REMOVABLE, UNDECIDED = "needed", "removable", "the checks cannot tell"
@@ -60,8 +59,7 @@ class Advice:
     def by_voter(self) -> Array:
         """A voter is needed if a refit without it is clearly worse. All others are removable if that loses nothing."""
         advice = np.where(self.adds_nothing, REMOVABLE, UNDECIDED).astype(object)
-        rules = {source.name for source in self.audit.evidence.of(PseudoLabels)}
-        is_voter = np.array([voter.source not in rules for voter in self.votes.voters], dtype=bool)
+        is_voter = ~self.votes.are_rules(self.audit.evidence)
         if not (self._can_measure and is_voter.any()):
             return advice
         best_first = np.argsort(-association_with_checks(self.audit, self.votes).excess, kind="stable")

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimly.arrays import Array
+from dimly.supervision.evidence import Evidence
+from dimly.supervision.roles import PseudoLabels
 from dimly.supervision.voted import Voted
 
 
@@ -46,6 +48,11 @@ class CastVotes:
             masks = np.vstack([masks, source.ballot_mask])
         row, voter, ballot = np.hstack(columns)
         return cls(voters, masks, row, voter, ballot, np.concatenate(counts))
+
+    def are_rules(self, evidence: Evidence) -> Array:
+        """Return which of the voters this evidence reads as rules."""
+        names = {source.name for source in evidence.of(PseudoLabels)}
+        return np.array([voter.source in names for voter in self.voters], dtype=bool)
 
     def where(self, is_kept: Array) -> "CastVotes":
         """Return only these votes, with all the voters."""

@@ -29,7 +29,9 @@ def guessing_voters(audit: Audit, votes: CastVotes) -> Array:
     """Return which voters' answers go neither with the checks nor with the other voters', while some voter's do."""
     checks, others = association_with_checks(audit, votes), _association_with_others(audit, votes)
     knows_something = checks.is_significant | others.is_significant
-    return np.asarray(~knows_something & (checks.is_slight | others.is_slight) & knows_something.any())
+    # Rules meet on rows that are unlike their others, so only checks can clear one.
+    is_cleared = checks.is_slight | (others.is_slight & ~votes.are_rules(audit.evidence))
+    return np.asarray(~knows_something & is_cleared & knows_something.any())
 
 
 def association_with_checks(audit: Audit, votes: CastVotes) -> Association:

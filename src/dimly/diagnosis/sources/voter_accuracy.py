@@ -63,8 +63,7 @@ def _from_agreement(audit: Audit, votes: CastVotes, winners: Array) -> Any:
     They seldom do. So the interval also holds that share under the tempered posterior, give or take all the errors
     that this expects in the labels, which could all favour the voter or all go against it.
     """
-    independent, tempered = audit.posterior.T, audit.unchecked("labels", as_settled=False)
-    tempered = np.vstack([tempered, independent[len(tempered) :]])
+    independent, tempered = audit.posterior.T, audit.tempered_posterior.T
     accuracy, hedged = (votes.means(votes.chance_right(table)) for table in (independent, tempered))
     sampling = 1.96 * np.sqrt(hedged * (1 - hedged) / votes.totals().clip(1))
     margin = np.hypot(sampling, votes.means(1 - tempered.max(axis=1)[votes.row]))
@@ -74,17 +73,15 @@ def _from_agreement(audit: Audit, votes: CastVotes, winners: Array) -> Any:
         "upper": np.maximum(hedged + margin, accuracy + sampling).clip(max=1),
         "majority_accuracy": votes.means(np.sum(independent * winners, axis=1)[votes.row]),
     }
-    return pd.DataFrame(figures).where(pd.Series(is_seconded(audit, votes)), axis=0)
+    return pd.DataFrame(figures).where(pd.Series(_is_seconded(audit, votes)), axis=0)
 
 
-def is_seconded(audit: Audit, votes: CastVotes) -> Array:
+def _is_seconded(audit: Audit, votes: CastVotes) -> Array:
     """Return which voters are among enough others, on most of their rows, for agreement to show their accuracy.
 
     Rules agree where they were written alike, so they neither count nor get such a figure. Copies count once.
     """
     sources = [source for source in audit.evidence.of(Voted) if len(source) and not isinstance(source, PseudoLabels)]
-    names = {source.name for source in sources}
     has_company = audit.evidence.with_sources(sources).n_votes()[votes.row] > votes.count
     are_enough = sum(len(source.active_voters) for source in sources) >= _LEAST_VOTERS
-    is_voter = np.array([voter.source in names for voter in votes.voters], dtype=bool)
-    return np.asarray(are_enough & is_voter & (votes.means(has_company) > 0.5))
+    return np.asarray(are_enough & ~votes.are_rules(audit.evidence) & (votes.means(has_company) > 0.5))

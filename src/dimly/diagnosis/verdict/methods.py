@@ -71,7 +71,8 @@ def _sources(audit: Audit) -> str:
             f" from {len(source.voters):,} {who}{'s' * (len(source.voters) > 1)}" if None not in source.voters else ""
         )
         size = "" if source.is_balance else f" on {len(source):,} {'rows' if source.groups is None else 'groups'}"
-        described.append(f"{kind}{voters}{size}" + (f" ({shown(source.name)})" if source.name != source.kind else ""))
+        what = voters.removeprefix(" from ") if kind == "rules" and voters else kind + voters
+        described.append(f"{what}{size}" + (f" ({shown(source.name)})" if source.name != source.kind else ""))
     encoder = audit.state.encoder
     models = dict.fromkeys(one.model for one in encoder.others if isinstance(one, TextVector | Image))
     pretrained = f", read with the pretrained {listed(models)}" if models else ""

@@ -163,7 +163,10 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
     if focus is not None:
         return f"Next: check {batch:,} more rows, to narrow the figures for {shown(audit.classes[focus])}."
     if more:
-        return f"Next: check about {more:,} more rows, to accept the surest labels as {level} right."
+        return (
+            f"Next: check about {more:,} more rows, to accept the surest labels as {level} right, if they are as good "
+            "as they look."
+        )
     if accepting.accepted.any():
         others = ", and check the others or leave them out" if accepting.accepted.sum() < unchecked else ""
         return f"Next: use the accepted labels{others}."
