@@ -206,15 +206,14 @@ def _advice_on_a_panel(folder, name):
         if names := diagnosis.annotators.query("can_drop")["annotator"].tolist():
             lists.add(frozenset(names))
             losses.append(accuracy - diagnosed(votes.drop(columns=names), truth, 100, np.random.default_rng(seed))[1])
-    return len(lists), len(losses) - 1, np.mean(losses[1:] or 0)
+    return len(lists), np.mean(losses[1:] or 0)
 
 
 def advice(pool, folder):
     jobs = [(name, False, seed) for name in PANELS for seed in range(5)]
     jobs += [(name, True, seed) for name in ("judges_framing", "judges_stars", "llm_warming") for seed in range(10)]
     removable, needed = np.nanmean(list(pool.map(partial(_advice_beside_guessers, folder), jobs)), axis=0)
-    n_lists, n_named, losses = np.transpose(list(pool.map(partial(_advice_on_a_panel, folder), PANELS)))
-    print(n_lists, n_named, losses)
+    n_lists, losses = np.transpose(list(pool.map(partial(_advice_on_a_panel, folder), PANELS)))
     return (
         f"With 300 checks, a simulated voter who guesses is called removable in {removable:.0%} of {len(jobs)} runs "
         f"beside real ones. The only real voter among guessers is called needed in {needed:.0%} of 30. On each panel, "

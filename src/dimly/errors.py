@@ -10,7 +10,7 @@ from pathlib import Path
 
 # Unicode's noncharacters hold a phrase's two wordings apart. `shown` escapes them, so users' text is never rewritten.
 _WORDINGS = re.compile("\ufdd0([^\ufdd1]*)\ufdd1([^\ufdd2]*)\ufdd2")
-_COMMAND = "\ufdd3"
+_COMMAND, _TYPED_COMMAND = "\ufdd3", "\ufdd4"
 
 
 def worded(in_python: str, on_command_line: str) -> str:
@@ -43,11 +43,16 @@ def command_with(*flags: str) -> str:
     return worded("dimly fit ...", _COMMAND) + f" {shlex.join(flags)}"
 
 
-def on_command_line(problem: object, command: str = "dimly fit ...") -> str:
+def again_with(keyword: str) -> str:
+    """Name the very command that was typed, with one more switch."""
+    return worded(f"call it again with {keyword}=True.", f"run:\n  {_TYPED_COMMAND} --{keyword}")
+
+
+def on_command_line(problem: object, command: str = "dimly fit ...", typed: str = "dimly ...") -> str:
     """An error or a warning, with flags in place of Python's keywords."""
     if not isinstance(problem, _Worded):
         return str(problem)
-    return _WORDINGS.sub(r"\2", problem.message).replace(_COMMAND, command)
+    return _WORDINGS.sub(r"\2", problem.message).replace(_COMMAND, command).replace(_TYPED_COMMAND, typed)
 
 
 class DimlyError(_Worded, ValueError):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.checking.events import Asked, Event, Forgotten, Frame, Round, Row, Sheet
+from dimly.checking.events import Asked, Event, Forgotten, Frame, Proof, Round, Row, Sheet
 from dimly.checking.history import History
 from dimly.checking.rows import hashes_in, hashes_of, packed
 
@@ -49,6 +49,9 @@ class Erasure:
                     yield event if is_known else event.with_id(event.id, content="")
                 case Asked():
                     pass
+                case Proof():
+                    unasked = {id: label for id, label in event.unasked.items() if id not in self.questions}
+                    yield event.with_id(event.id, unasked=unasked)
                 case Row() | Round():
                     yield event
                 case _:

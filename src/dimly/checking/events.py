@@ -278,6 +278,32 @@ class Asked(Event):
 
 
 @dataclass(frozen=True)
+class VoterName(Event):
+    """What the results call a voter from now on. With an empty `name`, that is its model's."""
+
+    voter: str
+    name: str
+    time: float
+
+    outdates_as = "voters' names"
+
+
+@dataclass(frozen=True)
+class Proof(Event):
+    """The local model's labels for the questions that a voter was not asked, and what `n_draws` showed of them.
+
+    `unasked` has each one's label and its number of rows. At most `most_differing` of those rows would get another
+    answer. The labels are in the voter's own words, of which `n_classes` were then told apart.
+    """
+
+    voter: str
+    unasked: dict[str, tuple[str, int]]
+    most_differing: int
+    n_draws: int
+    n_classes: int
+
+
+@dataclass(frozen=True)
 class Sheet(Event):
     """A sheet as it was written: a digest of its bytes, and by key each drawn row's round and each suggestion."""
 

@@ -24,6 +24,7 @@ from dimly.checking.events import (
     Settings,
     Sheet,
     Voter,
+    VoterName,
 )
 
 Kind = TypeVar("Kind", bound=Event)
@@ -117,6 +118,11 @@ class History:
         """The classes that were added on the page, which puts each at the end of the job's."""
         changes = (event.changes["classes"] for event in self.of(JobEdit) if event.changes.keys() == {"classes"})
         return [str(after[-1]) for before, after in changes if len(after or ()) > len(before or ())]
+
+    @property
+    def voter_names(self) -> dict[str, str]:
+        """The name that each voter was last given, by its id. Those from before there were names have no entry."""
+        return {event.voter: event.name for event in self.of(VoterName)}
 
     @property
     def forgotten_keys(self) -> set[str]:

@@ -282,7 +282,8 @@ def main(arguments: list[str] | None = None) -> None:
     except DimlyError as error:
         from dimly.cli.printing import for_terminal
 
-        click.echo(f"dimly: {for_terminal(on_command_line(error, _fit_command(arguments)))}", err=True)
+        typed = shlex.join(["dimly", *(sys.argv[1:] if arguments is None else arguments)])
+        click.echo(f"dimly: {for_terminal(on_command_line(error, _fit_command(arguments), typed))}", err=True)
         sys.exit(2)
     except click.ClickException as error:
         error.show()

@@ -82,7 +82,7 @@ reading = together(
 features = together(
     columns("--ignore", "A column that is no feature."),
     columns("--category", "A feature to read as categories."),
-    columns("--text", "A feature to read as free text."),
+    columns("--text", "A feature to read as free text. dimly label sends exactly these."),
     columns("--image", "A column of images or their paths. DATA may also be a folder of images."),
     click.option("--embed-model", metavar="NAME", help="Another pretrained model: its name on the hub, or a folder."),
 )
@@ -123,6 +123,11 @@ asking = section(
         help="The share of all rows whose labels must equal its answers; by default 0.95.",
     ),
     click.option("--prompt", type=PATH, metavar="FILE", help="Your own instructions, to add to the prompt."),
+    click.option("--as", "voter", metavar="NAME", help="What the results call this model and prompt."),
+    click.option(
+        "--pilot", type=click.IntRange(0), metavar="N", help="Ask only about the checked rows and N random rows."
+    ),
+    switch("--regardless", "Go on even if the checks show the model to be of no use."),
     click.option(
         "--max-requests", type=click.IntRange(0), metavar="N", help="The most that this run sends; by default 5,000."
     ),

@@ -57,9 +57,9 @@ def _unlike(source: Labels, own: Array, rest: Array, views: dict[str, Matrix], r
 
 
 def _votes(evidence: Evidence) -> Matrix:
-    """Each class's share of a row's votes, and how firm the row's majority is."""
+    """Return each class's share of a row's votes, and how firm its majority is. Some votes only mark the checks."""
     columns = [sparse.csr_array((evidence.n_rows, 0))]
-    for source in evidence.of(Voted):
+    for source in (source for source in evidence.of(Voted) if not source.follows_checks):
         tally = source.ballots @ sparse.csr_array(source.ballot_mask.astype(float))
         shares = sparse.diags_array(1 / np.maximum(tally.sum(axis=1), 1e-9)) @ tally
         spread = source.membership(evidence.n_rows).T

@@ -1,18 +1,29 @@
 """`Asking`: what a job would put to a language model. Making one sends nothing, and writes nothing."""
 
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
-from dimly.checking.events import Voter
-from dimly.errors import DimlyError, listed
+import numpy as np
+import pandas as pd
+
+from dimly.arrays import Array
+from dimly.checking.events import Event, Voter, VoterName
+from dimly.checking.history import History
+from dimly.errors import DimlyError, listed, option, shown
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import job_of
+from dimly.jobs.replies import check_answers_can_be_votes, voter_names
+from dimly.jobs.result import has_exact_label
 from dimly.jobs.sources.cells import in_text, renamed
 from dimly.jobs.sources.voters import DescriptionsSpec, joined_descriptions
 from dimly.labelling.asker import known_replies
-from dimly.labelling.questions import Questions, voter_for
+from dimly.labelling.columns import chosen_voter
+from dimly.labelling.questions import Questions, random_order, voter_for
 
 # Each class as it is written in the descriptions, with a line about it.
 Lines = list[tuple[str, str]]
@@ -40,6 +51,15 @@ def with_described_classes(job: Job) -> tuple[Job, Lines]:
     return job_of(kept.as_table() | {"classes": job.classes if has_them else job.order or classes}), lines
 
 
+class Request(NamedTuple):
+    """What is asked for: a `model`, the user's own `prompt`, the `columns` of `--text`, and the voter's `name`."""
+
+    model: str
+    prompt: str
+    columns: list[str]
+    name: str | None
+
+
 @dataclass
 class Asking:
     """A language model under one prompt, and the distinct texts that it could be asked about."""
@@ -49,22 +69,60 @@ class Asking:
     questions: Questions
 
     @classmethod
-    def of(cls, inputs: Inputs, name: str, lines: Lines, prompt: str) -> "Asking":
+    def of(cls, inputs: Inputs, request: Request, lines: Lines) -> "Asking":
         """Make the prompt. A recorded voter is asked again if only its classes have been renamed since."""
-        if not (columns := [column for column, kind in inputs.kinds.items() if kind == "text"]):
-            raise DimlyError(f"{inputs.job.data} has no column of free text to send. Name it with --text.")
-        written, recorded = [label for label, _ in lines], inputs.checks.history.voters
-        voters = [
-            voter_for(name, joined_descriptions(classes, lines), other, columns, prompt)
+        table, history, written = inputs.dataset.table, inputs.checks.history, [label for label, _ in lines]
+        texts = {column: table.text(column) for column, kind in inputs.kinds.items() if kind == "text"}
+        if unusable := [column for column in request.columns if column not in texts]:
+            raise DimlyError(
+                f"--text names {listed(unusable)}, which the job ignores or uses otherwise. Leave one out."
+            )
+        prompts = [
+            partial(voter_for, request.model, joined_descriptions(classes, lines), other, prompt=request.prompt)
             for classes, other in _namings(inputs, written)
         ]
-        voter = next((voter for voter in voters if voter.id in recorded), voters[0])
-        return cls(inputs, voter, Questions.of({column: inputs.dataset.table.text(column) for column in columns}))
+        named = [column for column in texts if column in request.columns]
+        voter = chosen_voter(prompts, texts, named, history, str(inputs.job.data))
+        if request.name is None:
+            _check_text_is_not_meant_to_add(voter, history)
+        check_answers_can_be_votes(voter, inputs.dataset)
+        return cls(inputs, voter, Questions.of({column: texts[column] for column in voter.columns}))
+
+    def naming(self, name: str | None) -> list[Event]:
+        """Return the events that record the voter under a name, or under its model's. Refuse one that is taken."""
+        history = self.inputs.checks.history
+        if name is not None:
+            others = {*(str(voter) for source in self.inputs.given.sources for voter in source.voters)}
+            others |= {taken for id, taken in voter_names(history, self.inputs.dataset).items() if id != self.voter.id}
+            if name in others or not name.strip():
+                problem = "is the name of another model, prompt or column" if name.strip() else "is no name"
+                raise DimlyError(f"{option('voter', shown(name), 'as')} {problem}. Choose another.")
+        is_known = self.voter.id in history.voter_names and name in (None, history.voter_names[self.voter.id])
+        return [] if is_known else [self.voter, VoterName(self.voter.id, name or "", time.time())]
+
+    def pilot(self, n_rows: int) -> Array:
+        """Return the questions of so many random rows, which only their ids decide, and then of the checked rows."""
+        rows = self.inputs.rows
+        random = random_order(["\n".join(rows.cells(row)) for row in range(len(rows))], "pilot")[:n_rows]
+        checked = np.flatnonzero(has_exact_label(self.inputs.y, len(rows)))
+        return np.asarray(pd.unique(self.questions.of_row[np.append(random, checked)]))
 
     def unpaid(self, max_tokens: int) -> list[int]:
         """Return the numbers of the questions that have no reply yet."""
         known = known_replies(self.inputs.checks.history, self.voter, max_tokens)
         return [number for number, id in enumerate(self.questions.ids) if id not in known]
+
+
+def _check_text_is_not_meant_to_add(voter: Voter, history: History) -> None:
+    """Refuse to pay for a new voter where `--text` may be meant as before voters had names, when it added a column."""
+    for earlier in history.voters.values() if voter.id not in history.voters else ():
+        is_wider = {*voter.columns} < {*earlier.columns} and replace(earlier, columns=voter.columns).id == voter.id
+        if is_wider and earlier.id not in history.voter_names:
+            raise DimlyError(
+                f"This model and prompt were recorded with the columns {listed(earlier.columns, 20)}, and --text now "
+                "sends only those that it names. To go on with the replies that are paid for, leave --text out or "
+                "name them all. To start afresh with fewer columns, add --as NAME."
+            )
 
 
 def _namings(inputs: Inputs, written: list[str]) -> Iterator[tuple[list[str], str | None]]:

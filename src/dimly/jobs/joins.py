@@ -2,6 +2,7 @@
 
 import html
 import re
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from dimly.labelling.questions import Questions, is_question_id
 
 # Under this share of differing cells, and with none that is another row's, they are taken for edits.
 _EDITED = 0.05
+
+# Each set of columns that is tried takes a pass over the table.
+_MOST_SUBSETS = 250
 
 
 def rows_of_items(dataset: Dataset, export: Export) -> Any:
@@ -75,14 +79,15 @@ def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
 
 
 def _question_ids(dataset: Dataset, export: Export) -> Array:
-    """Of the columns that the requests were written from: all those of text, or else a single one."""
+    """Return the rows' ids under the columns that the requests were written from, which are found by trying."""
     table = dataset.unfiltered
     texts = [
         name
         for name in table.names
         if dataset.job.columns.get(name, table.kind(name)) == "text" and name not in dataset.roles
     ]
-    for names in filter(None, [texts, *([name] for name in table.names)]):
+    subsets = (names for size in range(2, len(texts)) for names in combinations(texts, size))
+    for names in filter(None, [texts, *([name] for name in table.names), *islice(subsets, _MOST_SUBSETS)]):
         if (found := Questions.of({name: table.text(name) for name in names}).row_ids).isin(export.ids).any():
             return np.asarray(found, dtype=object)
     raise DimlyError(

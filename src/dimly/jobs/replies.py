@@ -1,5 +1,7 @@
 """The replies that `dimly label` has recorded, as votes on today's rows."""
 
+from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,7 @@ import pandas as pd
 
 from dimly.checking.events import Asked, Event, Voter
 from dimly.checking.history import History
+from dimly.errors import DimlyError, shown
 from dimly.files import read_votes
 from dimly.files.exports.replies import class_in
 from dimly.files.exports.stored import is_stored_votes
@@ -15,12 +18,16 @@ from dimly.jobs.job_file import read_job
 from dimly.jobs.sources.cells import in_text, renamed
 from dimly.jobs.spec import ExportSpec
 from dimly.kinds.ballots import votes
-from dimly.labelling.asker import OFF_LIST
+from dimly.labelling.asker import OFF_LIST, known_replies
 from dimly.labelling.questions import Questions, is_question_id
+from dimly.supervision.classes import named_sets
 from dimly.supervision.core import Supervision
+from dimly.supervision.voted import Voted
 
 # The name under which a record notes whose requests the batch files hold.
 BATCH = "batch"
+# The name of the source that the recorded replies make.
+REPLIES = "language model"
 
 
 def voters_in(history: History, dataset: Dataset) -> list[Voter]:
@@ -28,7 +35,11 @@ def voters_in(history: History, dataset: Dataset) -> list[Voter]:
 
     One that had another list would erase a class.
     """
-    voters = [voter for voter in history.voters.values() if set(voter.columns) <= set(dataset.table.names)]
+    voters = [
+        voter
+        for voter in history.voters.values()
+        if history.replies[voter.id] and set(voter.columns) <= set(dataset.table.names)
+    ]
     lists = [set(renamed(dataset, voter.classes)) for voter in voters]
     declared = set(in_text(dataset.job.classes or []))
     return [
@@ -36,25 +47,49 @@ def voters_in(history: History, dataset: Dataset) -> list[Voter]:
     ]
 
 
+def voter_names(history: History, dataset: Dataset) -> dict[str, str]:
+    """Return by id what the voters that have answered are called: as the user said, or else after their models."""
+    given, names = history.voter_names, dict[str, str]()
+    for voter in voters_in(history, dataset):
+        if any(reply.label is not None for reply in known_replies(history, voter).values()):
+            numbered = (f"{voter.name} ({number})" for number in count(len(names) + 1))
+            taken = {*names.values(), *given.values()}
+            names[voter.id] = given.get(voter.id) or next(n for n in chain([voter.name], numbered) if n not in taken)
+    return names
+
+
+def check_answers_can_be_votes(voter: Voter, dataset: Dataset) -> None:
+    """Refuse classes that a fit would not read back as they are, before any answer is paid for."""
+    classes = list(dict.fromkeys(renamed(dataset, voter.classes)))
+    (source,) = votes(pd.DataFrame({voter.name: classes}, dtype=object), name=REPLIES, classes=classes).sources
+    assert isinstance(source, Voted)
+    read = named_sets(source.majority(), source.classes).tolist()
+    if misread := [label for label in classes if label not in read]:
+        raise DimlyError(f"An answer {shown(misread[0])} would not be read as that class. Give it another name.")
+
+
 def recorded_votes(history: History, dataset: Dataset) -> Supervision:
     """Return the recorded replies as one source of votes."""
     answers, scores, classes = dict[str, Any](), dict[str, Any](), list[str]()
-    for voter in voters_in(history, dataset):
-        ids = Questions.of({name: dataset.table.text(name) for name in voter.columns}).row_ids
-        replies = list(map(history.replies[voter.id].get, ids))
-        if any(one and one.label is not None for one in replies):
-            name = voter.name if voter.name not in answers else f"{voter.name} ({len(answers) + 1})"
-            answers[name] = renamed(dataset, [one and one.label for one in replies])
-            scores[name], classes = [one and one.confidence for one in replies], list(renamed(dataset, voter.classes))
+    for id, name in voter_names(history, dataset).items():
+        voter = history.voters[id]
+        questions = Questions.of({column: dataset.table.text(column) for column in voter.columns}).row_ids
+        replies = list(map(known_replies(history, voter).get, questions))
+        if any(reply and reply.label is not None for reply in replies):
+            answers[name] = renamed(dataset, [reply and reply.label for reply in replies])
+            scores[name] = [reply and reply.confidence for reply in replies]
+            classes = list(renamed(dataset, voter.classes))
     if not answers:
         return Supervision((), len(dataset.table))
     confidence = pd.DataFrame(scores, dtype=float).dropna(axis=1, how="all")
-    return votes(
+    y = votes(
         pd.DataFrame(answers, dtype=object),
         confidence=confidence if confidence.size else None,
-        name="language model",
+        name=REPLIES,
         classes=list(dict.fromkeys(classes)),
     )
+    sources = (replace(source, follows_checks=True) if isinstance(source, Voted) else source for source in y.sources)
+    return replace(y, sources=tuple(sources))
 
 
 def batch_replies(history: History, voter: Voter, dataset: Dataset, out: Path) -> list[Event]:

@@ -32,6 +32,8 @@ class Budget:
     tokens: list[int] = field(default_factory=lambda: [0, 0])
     _reserved: list[float] = field(default_factory=list)
     _dearest: float = 0.0
+    # The tokens read and written that are set aside beyond a request's stated limits, since some have passed theirs.
+    _excess: tuple[int, int] = (0, 0)
     _changed: threading.Condition = field(default_factory=threading.Condition)
 
     def __post_init__(self) -> None:
@@ -67,24 +69,36 @@ class Budget:
 
     @contextmanager
     def request(self, read: int, written: int) -> Iterator[list[int]]:
-        """For a request of at most these tokens. They are charged, unless the list that it yields is corrected."""
-        most, usage = self.cost_of(read, written), [read, written]
+        """Set aside the cost of a request with these limits. It is charged, unless the yielded tokens are corrected."""
+
+        def foreseen() -> list[int]:
+            return [read + self._excess[0], written + self._excess[1]]
+
         with self._changed:
             # Requests in flight may turn out to be cheaper.
-            self._changed.wait_for(lambda: self._can_afford(most) or not self._reserved)
+            self._changed.wait_for(lambda: self._can_afford(self.cost_of(*foreseen())) or not self._reserved)
+            most = self.cost_of(*(usage := foreseen()))
             if self.n_requests >= self.max_requests:
                 raise LimitReached(f"It stopped at {option('max_requests', self.max_requests)}.")
             if not self._can_afford(most):
                 raise LimitReached(f"It stopped at {option('max_cost', f'{self.max_cost:g}')}.")
             self.n_requests, self._dearest = self.n_requests + 1, max(self._dearest, most)
             self._reserved.append(most)
+        before = usage.copy()
         try:
             yield usage
         finally:
             with self._changed:
+                # What was only foreseen is no sign of a further excess.
+                counts = zip(usage, before, (read, written), strict=True)
+                self.foresee(*((now - limit) * (now != then) for now, then, limit in counts))
                 self._reserved.remove(most)
                 self.tokens = [self.tokens[0] + usage[0], self.tokens[1] + usage[1]]
                 self._changed.notify_all()
+
+    def foresee(self, excess_read: int, excess_written: int) -> None:
+        """Note by how much a request has passed its limits, as hidden reasoning does. The next may go twice as far."""
+        self._excess = max(self._excess[0], 2 * excess_read), max(self._excess[1], 2 * excess_written)
 
     def _can_afford(self, most: float) -> bool:
         return self.max_cost is None or self.cost + sum(self._reserved) + most <= self.max_cost

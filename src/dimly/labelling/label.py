@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dimly.checking.events import Voter
+from dimly.checking.history import History
 from dimly.checking.record import Record
 from dimly.errors import DimlyError, option, shown, warn
 from dimly.estimators.base import encoder_for
@@ -22,9 +24,11 @@ from dimly.kinds.labels import as_supervision, labels
 from dimly.labelling.asker import Asker, Function
 from dimly.labelling.budget import MAX_REQUESTS, Budget
 from dimly.labelling.chat import ChatModel
+from dimly.labelling.columns import chosen_voter
 from dimly.labelling.loop import Loop
 from dimly.labelling.outcome import Labelling
 from dimly.labelling.questions import Questions, voter_for
+from dimly.labelling.truncation import cut_in_words
 from dimly.supervision.classes import as_label, sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import resolve
@@ -51,7 +55,7 @@ def label(
 
     Parameters
     ----------
-    X : Texts, or a data frame. Of that only the columns of text are sent.
+    X : Texts, or a data frame. Of that only the main text is sent, or exactly the columns in `X.attrs["text"]`.
     classes : Their names, or a mapping from each to a description.
     llm : A `ChatModel`, or any function from a list of texts to their answers.
     agreement : The share of all rows on which the labels must equal its answers, at 95% confidence. With 1, every
@@ -74,7 +78,7 @@ def label(
     """
     check_agreement(agreement)
     name = name_of(llm, is_recorded=record is not None)
-    table, described = _with_texts(X), _described(classes, other)
+    (table, named), described = _with_texts(X), _described(classes, other)
     names = {str(one): one for one in described}
     y = Supervision((), len(table)) if y is None else as_supervision(y)
     exact = np.array([*sorted(described), None], dtype=object)[resolve(y, len(table), sorted(described)).exact_labels()]
@@ -82,15 +86,15 @@ def label(
     model = WeakClassifier(embed=embed, other=other, random_state=random_state)
     # What would fail must do so before anything is paid for.
     encoder_for(model, table)
-    columns = {str(one): documents(table[one]) for one in table.attrs["text"]}
-    voter = voter_for(
-        name,
-        {str(one): text for one, text in described.items()},
-        None if other is None else str(other),
-        list(columns),
-        prompt,
-    )
     budget, kept = Budget(max_requests, max_cost, price), None if record is None else Record(Path(record))
+    texts = {str(column): documents(table[column]) for column in table.attrs["text"]}
+    descriptions = {str(label): text for label, text in described.items()}
+
+    def voter_with(columns: list[str]) -> Voter:
+        return voter_for(name, descriptions, None if other is None else str(other), columns, prompt)
+
+    voter = chosen_voter([voter_with], texts, named, kept.read() if kept else History(), "X")
+    columns = {column: texts[column] for column in voter.columns}
     loop = Loop(
         Asker(llm, voter, Questions.of(columns), budget, kept),
         model,
@@ -103,6 +107,8 @@ def label(
     found = Labelling.of(loop, agreement)
     if found.stopped is not None or not found.is_met:
         warn(" ".join([*found.sentences()[1:], str(found.stopped or "")]))
+    if len(found.cut_rows):
+        warn(cut_in_words(found.cut_rows.tolist()))
     if not loop.model.__sklearn_is_fitted__():
         with warnings.catch_warnings(action="ignore"):
             loop.model.fit(table, labels(found.answers, classes=sorted(described)))
@@ -130,17 +136,19 @@ def check_agreement(agreement: Any) -> None:
         )
 
 
-def _with_texts(X: Any) -> Any:
-    """A lone column is text, however short."""
+def _with_texts(X: Any) -> tuple[Any, list[str]]:
+    """Return X as a data frame that lists its texts, and the columns that are named for sending. A lone one is."""
     if isinstance(X, list | tuple | np.ndarray) and all(np.ndim(cell) == 0 for cell in X):
         X = pd.DataFrame({"text": pd.Series(X, dtype=object)})
     table = pd.DataFrame(given := as_table(X))
-    named = getattr(given, "attrs", {}).get("text", ())
-    texts = [one for one in table if one in named or table.shape[1] == 1 or kind_of(table[one]) == "text"]
-    if not texts:
-        raise DimlyError("X has no column of free text to send. List the columns in X.attrs['text'].")
-    table.attrs = {"text": texts}
-    return table
+    named = list(table) if table.shape[1] == 1 else [name for name in table if name in _named_texts(given)]
+    table.attrs = {"text": [name for name in table if name in named or kind_of(table[name]) == "text"]}
+    return table, list(map(str, named))
+
+
+def _named_texts(X: Any) -> Any:
+    named = getattr(X, "attrs", {}).get("text", ())
+    return [named] if isinstance(named, str) else named
 
 
 def _described(classes: Any, other: Any) -> dict[Any, str]:

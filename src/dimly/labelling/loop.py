@@ -1,6 +1,6 @@
 """Which rows to ask about: first those that teach a local model, and then enough to prove what it says of the rest.
 
-Every choice follows from the seed and the answers. So a second run walks the same way, through the recorded replies.
+The recorded replies come first. A finished proof is recorded too, so that a later run asks only about the new rows.
 """
 
 import warnings
@@ -15,6 +15,8 @@ from dimly.estimation.agreement import most_differing, share_to_draw
 from dimly.estimators.classifier import WeakClassifier
 from dimly.kinds.labels import overruled, reviewed
 from dimly.labelling.asker import NO_ANSWER, NOT_ASKED, Asker
+from dimly.labelling.proofs import EarlierProof, new_proof
+from dimly.labelling.questions import random_order
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import resolve
 from dimly.supervision.roles import Exact
@@ -39,23 +41,33 @@ class Loop:
         self.sources = [one for one in y.sources if one.rows is not None]
         self.first_row = np.unique(asker.questions.of_row, return_index=True)[1]
         self.tolerated = int((1 - agreement) * self.copies.sum() + 1e-9)
-        rng = np.random.default_rng(model.random_state)
-        self._for_learning = rng.permutation(len(self.copies))
-        self._for_proof = np.argsort(rng.exponential(size=len(self.copies)) / self.copies)
+        self._for_learning = random_order(asker.questions.ids, model.random_state)
+        # Each further proof needs an order of its own: rows that an earlier one passed over are no random sample.
+        self._for_proof = random_order(asker.questions.ids, (model.random_state, len(asker.known)), self.copies)
         self.predicted, self._doubt = np.full(len(self.copies), -1), np.ones(len(self.copies))
         self._met, self._searched_with = np.zeros(2), 0
         # Since the predictions were fixed: the questions in their order, and whether each was drawn.
         self._since, self._was_drawn = list[int](), list[bool]()
+        self._earlier = EarlierProof.of(asker, self.tolerated)
+        if self._earlier is not None:
+            self.predicted = self._earlier.predicted
+
+    @property
+    def needs_new_proof(self) -> bool:
+        """Whether more must be asked than the few rows that a recorded proof lacks."""
+        return self._earlier is None and int(self.copies[self._is_open].sum()) > self._allowed
 
     def run(self) -> None:
+        """Ask until the agreement is shown, or the asker stops."""
         if not self.tolerated:
             self.asker.ask(self._for_learning)
+        elif self._earlier is not None:
+            self.asker.ask(self._earlier.unproven)
         else:
             self._learn()
             self._prove()
-        before = self._is_open
-        self.asker.recall(np.flatnonzero(before))
-        self._note(np.flatnonzero(before & ~self._is_open), 0)
+            if self.asker.stopped is None and (self.predicted >= 0).all():
+                self.asker.record(new_proof(self.asker, self.predicted, self._most_differing(), sum(self._was_drawn)))
 
     @property
     def labels(self) -> Array:
@@ -83,6 +95,8 @@ class Loop:
         return self.tolerated - self._unanswered * (self._unanswered <= self.tolerated)
 
     def _most_differing(self) -> int:
+        if self._earlier is not None:
+            return self._earlier.most_differing(self.asker)
         since, left = np.array(self._since, dtype=int), int(self.copies[self._is_open].sum())
         differs, sizes = self.asker.answers[since] != self.predicted[since], self.copies[since]
         return most_differing(differs, sizes, np.array(self._was_drawn, dtype=bool), left + sizes.sum())
@@ -92,7 +106,8 @@ class Loop:
         return self.asker.stopped is not None or self._most_differing() <= self._allowed
 
     def _learn(self) -> None:
-        self.asker.ask(self._for_learning[: max(_LEAST_ROUND, 2 * len(self.classes))])
+        n_lacking = max(_LEAST_ROUND, 2 * len(self.classes)) - int(np.sum(self.asker.answers >= 0))
+        self.asker.ask(self._next(self._for_learning, max(n_lacking, 0)))
         while np.any(self.asker.answers >= 0) and self._is_open.any():
             self._fit()
             budget, n_asked = self.asker.budget, int(np.sum(~self._is_open))

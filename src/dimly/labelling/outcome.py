@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, on_command_line
+from dimly.errors import on_command_line
 from dimly.labelling.asker import NO_ANSWER, NOT_ASKED
 from dimly.labelling.budget import Budget, Stopped
 from dimly.labelling.loop import Loop
@@ -28,6 +28,7 @@ class Labelling:
     n_overruled : The rows where an exact label then took another's place.
     is_met : Whether that is the `target`.
     failures : By its reason, how many rows got no answer.
+    cut_rows : The positions of the rows whose prompts the server cut short.
     n_requests, tokens, cost : What this run spent. The tokens are those read and those written.
     stopped : Why it ended early, or None.
     model : The local `WeakClassifier`, for new rows.
@@ -41,19 +42,21 @@ class Labelling:
     failures: dict[str, int]
     budget: Budget
     stopped: Stopped | None
+    cut_rows: Array
     model: Any = None
     n_overruled: int = 0
 
     @classmethod
     def of(cls, loop: Loop, target: float) -> "Labelling":
         asker, names, failures = loop.asker, np.array([*loop.classes, None], dtype=object), Counter[str]()
-        if not np.any(asker.answers >= 0):
-            raise asker.stopped or DimlyError(asker.why_nothing())
+        asker.check_it_has_answers()
         for number, reason in asker.failures.items():
             failures[reason] += int(asker.copies[number])
         answers = asker.answers[asker.questions.of_row]
         own = names[loop.labels], names[np.maximum(answers, NO_ANSWER)], answers != NOT_ASKED
-        return cls(*own, loop.agreement, target, dict(failures), asker.budget, asker.stopped)
+        return cls(
+            *own, loop.agreement, target, dict(failures), asker.budget, asker.stopped, asker.rows_with_cut_prompts()
+        )
 
     def overruled_by(self, exact: Array) -> "Labelling":
         """`exact` has each row's exact label, or None."""
@@ -103,7 +106,7 @@ class Labelling:
 
     def summary(self) -> dict[str, Any]:
         names = "agreement", "target", "is_met", "n_overruled", "failures", "n_requests", "tokens", "cost"
-        counts = {"asked": int(self.asked.sum()), "never_asked": int(np.sum(~self.asked))}
+        counts = {"asked": int(self.asked.sum()), "never_asked": int(np.sum(~self.asked)), "cut": len(self.cut_rows)}
         stopped = self.stopped and on_command_line(self.stopped)
         return {name: getattr(self, name) for name in names} | counts | {"stopped": stopped}
 

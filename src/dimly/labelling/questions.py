@@ -47,6 +47,16 @@ class Questions:
         return pd.Series(np.array(self.ids, dtype=object)[self.of_row], dtype=object)
 
 
+def random_order(names: Sequence[str] | Array, seed: object, weights: Array | float = 1.0) -> Array:
+    """Return the positions of the names in a seeded random order, in which further names would move no other.
+
+    It is that of drawing them one at a time, in proportion to their `weights`.
+    """
+    key = hashlib.blake2b(repr(seed).encode(), digest_size=8).hexdigest()
+    hashes = pd.util.hash_array(np.asarray(names, dtype=object), hash_key=key, categorize=False)
+    return np.argsort(-np.log((hashes + 0.5) / 2.0**64) / weights, kind="stable")
+
+
 def voter_for(name: str, descriptions: Mapping[str, str], other: str | None, columns: list[str], prompt: str) -> Voter:
     """The classes are sorted, so that their order in a file makes no new voter."""
     described = dict(sorted(descriptions.items(), key=lambda pair: (pair[0] == other, pair[0])))

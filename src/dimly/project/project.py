@@ -108,6 +108,9 @@ class Project:
         endpoint: str | None = None,
         agreement: float = 0.95,
         prompt: str = "",
+        voter: str | None = None,
+        pilot: int | None = None,
+        regardless: bool = False,
         max_requests: int | None = None,
         max_cost: float | None = None,
         price: tuple[float, float] | None = None,
@@ -119,31 +122,38 @@ class Project:
 
         `llm` is a `ChatModel`, a model's name beside its `endpoint`, or a named function from texts to answers.
         `describe` is a file, or a mapping from each class to its description. `prompt` is your own instructions.
+        `voter` names this model and prompt, as `--as` does. A `pilot` asks only about the checked rows and so many
+        random ones, and its result has no `labelling`. `regardless` goes on where checks show the model to be useless.
         Without `data` or `job`, the folder's own rows are labelled. `dry_run` and `batch` send nothing, and return the
         most that asking could cost.
         """
+        from dimly.estimators.base import whole_number
+        from dimly.jobs.asking import Request
         from dimly.labelling.budget import MAX_REQUESTS, Budget
         from dimly.labelling.chat import MAX_TOKENS, ChatModel
         from dimly.labelling.label import check_agreement, name_of
-        from dimly.project.labelling import Labeller, check_it_was_not_cut_short
+        from dimly.project.labelling import Labeller
 
         check_agreement(agreement)
+        pilot = None if pilot is None else whole_number("pilot", pilot, 0)
         usual = sys.maxsize if batch else MAX_REQUESTS
         budget = Budget(usual if max_requests is None else max_requests, max_cost, price)
         max_tokens = options.pop("max_tokens", MAX_TOKENS)
         if isinstance(llm, str) and (endpoint is not None or not (dry_run or batch)):
             llm = ChatModel(llm, endpoint or "", max_tokens=max_tokens)
         name = llm if isinstance(llm, str) else name_of(llm, is_recorded=True)
+        columns = [text] if isinstance(text := options.get("text") or [], str) else list(text)
         with self._turn(writes=not dry_run) as turn:
             wanted = turn.requested_job(self._job_or_own(job, data is not None), options | {"data": data}, is_fit=False)
-            labeller = Labeller(turn, wanted, name, prompt, budget, getattr(llm, "max_tokens", max_tokens))
+            request, max_tokens = Request(name, prompt, columns, voter), getattr(llm, "max_tokens", max_tokens)
+            labeller = Labeller(turn, wanted, request, budget, max_tokens, pilot)
             if dry_run:
                 return labeller.quote(getattr(llm, "host", None))
             if batch:
                 return labeller.write_requests(batch)
-            result = labeller.ask(llm, agreement)
+            result = labeller.ask(llm, agreement, regardless)
         self._listener.finished(result)
-        check_it_was_not_cut_short(result.labelling)
+        labeller.check_it_was_not_cut_short()
         return result
 
     def update(

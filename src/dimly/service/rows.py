@@ -109,7 +109,11 @@ def _check_votes(votes: list[Row], state: State) -> None:
     """A whole reply, with its thoughts or its JSON, is left to the reader of votes."""
     for number, name, vote in ((i, *pair) for i, own in enumerate(votes) for pair in own.items()):
         classes, text = state.target.choices(map(str, state.classes)), as_text(vote)
-        if not re.search(r"[\n{<:]", text) and not all(class_in(part, classes) for part in text.split("|")):
+        if (
+            not re.search(r"[\n{<:]", text)
+            and text not in classes
+            and not all(class_in(part, classes) for part in text.split("|"))
+        ):
             raise _refusal(number, name, f"has {shown(text)}, which is no class. {suggestion(text, classes)}")
 
 

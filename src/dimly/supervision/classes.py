@@ -77,6 +77,9 @@ class Vocabulary:
         )
 
     def _members(self, value: Any) -> list[Any]:
+        """Return the classes that a value names. A declared class is never split, whatever it holds."""
+        if isinstance(value, str) and value in self._by_text:
+            return [value]
         return within_bound(value, self.declared or ()) or members_of(value)
 
     def accepts(self, value: Any) -> bool:

@@ -41,6 +41,8 @@ class Voted(Source, ABC):
     copies: list[tuple[Any, tuple[str, Any]]] = field(default_factory=list, metadata=FACT)
     # Classes that came after the rules were written, so that the rules' silence does not speak for them.
     added_classes: tuple[str, ...] = ()
+    # Whether rows may have been put to the voters because they were checked, as in a pilot.
+    follows_checks: bool = False
 
     per_statement = ("ballots",)
 

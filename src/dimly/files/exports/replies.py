@@ -4,8 +4,10 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +24,9 @@ _WRAPPING = " \t\r\n\"'`*“”‘’"
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 _THOUGHTS = re.compile(r"\A(?:.*</(?:think|thinking|thought)>|\s*<(?:think|thinking|thought)>.*)", re.DOTALL)
 _LEAD_IN = re.compile(r"\A\W*(?:the |my )?(?:final )?(?:answer|label|class|category)(?: is\b\W*?:?|[* ]*:)[* ]*", re.I)
-FAILED, CUT_OFF, REFUSED, NO_ANSWER = (
+# Looking for more JSON objects in one reply could take very long.
+_MOST_OBJECTS = 100
+FAILED, CUT_OFF, REFUSED, UNREAD = (
     "a failed request",
     "a reply that was cut off",
     "a refusal",
@@ -100,7 +104,7 @@ def read_reply(reply: Reply, field: str | None, score: str = "confidence") -> tu
 
     Without, a JSON reply's answer is its only field, or else its "label".
     """
-    fields = fields_of(reply)
+    fields = fields_of(reply, field)
     if fields and field is None:
         field = names[0] if len(names := [name for name in fields if name != score]) == 1 else "label"
     answer = as_text(reply.said if fields is None else fields.get(str(field))).strip()
@@ -112,17 +116,19 @@ def read_reply(reply: Reply, field: str | None, score: str = "confidence") -> tu
     if not (isinstance(stated, float) or stated in range(101)):
         # Of several lines, it is not known which tokens are the class.
         stated = None if "\n" in answer else _probability(reply.tokens, bare(answer), field if fields else None)
-    return answer, stated, reply.failure or (NO_ANSWER if is_unread else None)
+    return answer, stated, reply.failure or (UNREAD if is_unread else None)
 
 
 def export_of(file: Opened, format: str, replies: Iterable[tuple[str, Scalar, Reply]]) -> Export:
     """Each reply comes with its place in the file, and its `custom_id`."""
     replies, score, lines = list(replies), file.confidence or "confidence", []
-    parsed = [fields_of(reply) for _, _, reply in replies if not reply.failure]
+    parsed = [fields_of(reply, file.label) for _, _, reply in replies if not reply.failure]
     names = dict.fromkeys(name for fields in parsed for name in fields or () if name != score)
     field = file.question(names) if 2 * sum(fields is not None for fields in parsed) > len(parsed) else None
     for place, custom_id, reply in replies:
-        answer, confidence, failure = read_reply(reply, field or (file.label if fields_of(reply) else None), score)
+        answer, confidence, failure = read_reply(
+            reply, field or (file.label if fields_of(reply, file.label) else None), score
+        )
         vote = None if failure else bare(answer)
         lines.append(Line(place, {"custom_id": custom_id}, file.path.stem, vote, failure, confidence))
     found = file.lines_of(lines, "custom_id", ExportTraits(is_one_voter=True, has_replies=True))
@@ -132,13 +138,26 @@ def export_of(file: Opened, format: str, replies: Iterable[tuple[str, Scalar, Re
     )
 
 
-def fields_of(reply: Reply) -> dict[str, Any] | None:
+def fields_of(reply: Reply, field: str | None = None) -> dict[str, Any] | None:
+    """Return the fields of a JSON reply, or of JSON among other words where that gives the `field` one value."""
     try:
         if isinstance(content := reply.said, str):
             content = json.loads(fenced[1] if (fenced := _FENCED.search(content)) else content)
         return flattened(content) if isinstance(content, dict) else None
-    except (ValueError, RecursionError):
+    except ValueError:
+        found = [fields for fields in _objects_in(reply.said) if (field or "label") in fields]
+        return found[0] if len({as_text(fields[field or "label"]) for fields in found}) == 1 else None
+    except RecursionError:
         return None
+
+
+def _objects_in(text: str) -> Iterator[dict[str, Any]]:
+    end = 0
+    for start in islice(re.finditer(r'\{\s*"', text), _MOST_OBJECTS):
+        if start.start() >= end:
+            with suppress(ValueError, RecursionError):
+                content, end = json.JSONDecoder().raw_decode(text, start.start())
+                yield flattened(content)
 
 
 def _probability(tokens: Sequence[tuple[bytes, float]], answer: str, field: str | None) -> float | None:

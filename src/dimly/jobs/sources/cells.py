@@ -58,8 +58,13 @@ def renamed(dataset: Dataset, values: Any) -> Array:
     codes, distinct = pd.factorize(np.asarray(values, dtype=object))
     names = [unicodedata.normalize("NFC", value) for value in distinct]
     if rename := {unicodedata.normalize("NFC", old): new for old, new in dataset.job.rename.items()}:
-        dataset.renamed |= {part.strip() for value in (*distinct, *names) for part in value.split("|")}
-        names = ["|".join(rename.get(part.strip(), part.strip()) for part in name.split("|")) for name in names]
+        whole = {*rename, *in_text(dataset.job.classes or [])}
+
+        def parts(name: str) -> list[str]:
+            return [name] if name in whole else [part.strip() for part in name.split("|")]
+
+        dataset.renamed |= {part for name in (*distinct, *names) for part in parts(name)}
+        names = ["|".join(rename.get(part, part) for part in parts(name)) for name in names]
     names = list(map(dataset.job.target.spelt, names))
     return np.array([*names, None], dtype=object).take(np.asarray(codes))
 

@@ -10,7 +10,7 @@ import pandas as pd
 from dimly.arrays import Array
 from dimly.errors import DimlyError, listed, shown
 from dimly.files.by_class import read_by_class
-from dimly.files.exports.replies import NO_ANSWER, Reply, as_classes, bare, class_in, fields_of, read_reply
+from dimly.files.exports.replies import UNREAD, Reply, as_classes, bare, class_in, fields_of, read_reply
 from dimly.files.readers import read_table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.joins import rows_of_items
@@ -70,7 +70,7 @@ class VotesSpec(_VotersSpec):
         )
         answers = _answers_in(cells, classes, self.label)
         if count := (cells.notna() & answers.isna()).sum():
-            dataset.table.notes.append(f"left out as {NO_ANSWER}: {count:,} vote(s)")
+            dataset.table.notes.append(f"left out as {UNREAD}: {count:,} vote(s)")
         matched = _as_replies(answers, classes, self.missing)
         if (is_changed := answers.notna() & (cells != matched)).any():
             dataset.table.notes.append(
