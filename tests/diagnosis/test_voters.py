@@ -143,3 +143,13 @@ def test_the_doubt_of_a_lone_vote_agrees_with_the_confidence_in_its_label():
     votes, truth, rng = panel_of({"model": 0.23}, n_rows=300)
     diagnosis = diagnosed(votes, truth, 0, rng)[0]
     assert 0.1 < diagnosis.suspects["doubt"].mean() < 0.35
+
+
+def test_a_voter_who_answered_little_but_the_checks_is_measured_for_all_rows():
+    votes, truth, _ = panel_of({"pilot": 0.3})
+    is_checked = np.arange(1200) < 60
+    y = dimly.votes(votes[:66].reindex(range(1200))) + dimly.labels(np.where(is_checked, truth, None), chance=0.05)
+    diagnosis = dimly.diagnose(dimly.WeakClassifier().fit(None, y), None, y)
+    (voter,) = diagnosis.annotators.itertuples()
+    assert voter.about == "all rows" and voter.upper - voter.lower > 0.2 and voter.lower < 0.7 < voter.upper
+    assert "majority vote" not in diagnosis.verdict

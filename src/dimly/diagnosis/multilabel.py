@@ -165,7 +165,7 @@ def _averaged_over_labels(voters: Any) -> Any:
     """Return one line for each voter. It is needed if any label needs it, and removable if all can do without it."""
     voters = voters.drop(columns="label")
     how = dict.fromkeys(voters.columns[2:], "mean") | dict.fromkeys(("copy_of", "family"), "first")
-    how |= {"count": "max", "checks": "max", "measured_by": "min", "can_drop": "all"}
+    how |= {"count": "max", "checks": "max", "measured_by": "min", "about": "min", "can_drop": "all"}
     advice = {"advice": lambda said: next(one for one in (NEEDED, UNDECIDED, REMOVABLE) if one in set(said))}
     table = voters.groupby(["source", "annotator"], sort=False).agg(how | advice).reset_index()
     table.loc[table["measured_by"] == "", ["accuracy", "lower", "upper", "majority_accuracy"]] = np.nan

@@ -114,6 +114,11 @@ class Sample:
         unreached[self.rows] = False
         return unreached
 
+    def is_favoured(self, rows: Array) -> bool:
+        """Return whether these rows hold far more of the checks than chance explains, as those of a pilot do."""
+        weights, variances = (values[rows[self.rows]].sum() for values in self.weights)
+        return bool(weights - 3 * np.sqrt(variances) > rows.sum() + 1e-6)
+
     @cached_property
     def weights(self) -> Weights:
         """Each round estimates a cohort's total as the rows known before it, plus its own draws over their chances.

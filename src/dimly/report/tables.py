@@ -8,7 +8,7 @@ import pandas as pd
 from dimly.diagnosis.accuracy.measured import MAJORITY
 from dimly.diagnosis.explanation.drivers import in_words
 from dimly.diagnosis.sources.advice import NEEDED, REMOVABLE, UNDECIDED
-from dimly.diagnosis.sources.voter_accuracy import CHECKS
+from dimly.diagnosis.sources.voter_accuracy import ALL_ROWS, CHECKS
 from dimly.diagnosis.verdict.sentences import digits_for, figure, span
 from dimly.errors import counted, listed
 from dimly.supervision.voted import TIED
@@ -115,6 +115,7 @@ def voter_lines(table: Any) -> Any:
         "Voter": table["annotator"],
         "Votes": table["count"],
         "Right": [f"{leading} ({interval})" if interval else leading for leading, interval in figures],
+        "On": table["about"].where(table["about"].eq(ALL_ROWS).any() & (table["about"] != "")),
         "From": [counted(n_checks, "check") if basis == CHECKS else basis for basis, n_checks in bases],
     }
     return pd.DataFrame(columns | {"Family": table["family"], "Copy of": table["copy_of"]})

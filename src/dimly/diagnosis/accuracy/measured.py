@@ -118,7 +118,9 @@ def accuracy_table(audit: Audit) -> Any:
     has_vote = audit.given.n_votes()[: sample.n_rows] > 0
     if has_vote.any():
         tables[MAJORITY] = audit.given.tally(checks.rows) + TINY
-        estimates[MAJORITY] = mean(Target().credit(tables[MAJORITY], checks.truth), sample, among=has_vote)
+        found = mean(Target().credit(tables[MAJORITY], checks.truth), sample, among=has_vote)
+        # Where rows got a vote because they were checked, the checks do not stand for the others that have one.
+        estimates[MAJORITY] = Estimate() if sample.is_favoured(has_vote) else found
     if len(checks.rows) and audit.evidence.weak:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]
         scores = audit.for_new_rows.blended_scores(recipes)

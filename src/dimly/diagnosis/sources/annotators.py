@@ -13,7 +13,7 @@ from dimly.supervision.roles import PseudoLabels
 from dimly.supervision.source import Source
 from dimly.supervision.voted import Voted
 
-COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper", "measured_by", "checks"]
+COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper", "measured_by", "checks", "about"]
 COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family", "share_of_votes", "can_drop", "advice"]
 # A voter who answers this share of the rows is expected on every row.
 _MOST_ROWS = 0.9

@@ -13,6 +13,7 @@ from dimly.supervision.roles import PseudoLabels
 from dimly.supervision.voted import Voted
 
 CHECKS, AGREEMENT = "checks", "agreement"
+ITS_ROWS, ALL_ROWS = "its rows", "all rows"
 # Agreement cannot tell which of fewer voters is the one that errs.
 _LEAST_VOTERS = 3
 # Fewer checks of a voter say less than agreement does, and would rank a crowd by chance.
@@ -23,14 +24,17 @@ def voter_accuracy(audit: Audit, votes: CastVotes) -> Any:
     """Return a line for each voter: `accuracy`, `lower`, `upper`, its number of `checks`, and what it is `measured_by`.
 
     That is "checks", weighted by their chances; or for want of those, "agreement"; or else nothing, and there is no
-    figure. `majority_accuracy` is the majority vote's on the same rows, by the same means.
+    figure. It is `about` the voter's own rows; or about all rows, for one who was asked about rows because they were
+    checked. `majority_accuracy` is the majority vote's on the same rows, by the same means.
     """
     winners = majority_labels(audit)
     from_checks, from_agreement = _from_checks(audit, votes, winners), _from_agreement(audit, votes, winners)
-    n_checks = from_checks.pop("checks").astype(int)
+    n_checks, is_pilot = from_checks.pop("checks").astype(int), from_checks.pop("is_pilot") == 1
     by_agreement = (n_checks < _FEW_CHECKS) & from_agreement["accuracy"].notna()
     basis = np.select([by_agreement, n_checks > 0], [AGREEMENT, CHECKS], "")
-    return from_checks.mask(by_agreement, from_agreement, axis=0).assign(checks=n_checks, measured_by=basis)
+    about = np.select([is_pilot & ~by_agreement, basis != ""], [ALL_ROWS, ITS_ROWS], "")
+    table = from_checks.mask(by_agreement, from_agreement, axis=0)
+    return table.assign(checks=n_checks, measured_by=basis, about=about)
 
 
 def majority_labels(audit: Audit) -> Array:
@@ -42,7 +46,7 @@ def majority_labels(audit: Audit) -> Array:
 
 def _from_checks(audit: Audit, votes: CastVotes, winners: Array) -> Any:
     sample, truth = audit.sample, audit.evidence.exact_labels()
-    lines = np.tile([*Estimate(), np.nan], (len(votes.voters), 1))
+    lines = np.tile([*Estimate(), np.nan, 0], (len(votes.voters), 1))
     n_measured = votes.totals(np.isin(votes.row, sample.rows[sample.measures]))
     votes = votes.where((n_measured[votes.voter] > 0) & (votes.row < sample.n_rows))
     majority_is_right = winners[sample.checked, truth[sample.checked]]
@@ -51,10 +55,11 @@ def _from_checks(audit: Audit, votes: CastVotes, winners: Array) -> Any:
             np.bincount(own.row, own.count * values, sample.n_rows)
             for values in (own.masks[own.ballot, truth[own.row]], 1)
         )
-        found = mean((n_right / np.maximum(n_cast, 1e-9))[sample.checked], sample, among=n_cast > 0)
+        right, is_pilot = (n_right / np.maximum(n_cast, 1e-9))[sample.checked], sample.is_favoured(n_cast > 0)
+        found = mean(right, sample, among=n_cast > 0, new_rows=is_pilot)
         weights = sample.weights.rows[sample.answered] * (n_cast > 0)[sample.checked]
-        lines[own.voter[0]] = *found, np.average(majority_is_right, weights=weights)
-    return pd.DataFrame(lines, columns=["accuracy", "lower", "upper", "checks", "majority_accuracy"])
+        lines[own.voter[0]] = *found, np.average(majority_is_right, weights=weights), is_pilot
+    return pd.DataFrame(lines, columns=["accuracy", "lower", "upper", "checks", "majority_accuracy", "is_pilot"])
 
 
 def _from_agreement(audit: Audit, votes: CastVotes, winners: Array) -> Any:

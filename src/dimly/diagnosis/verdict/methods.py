@@ -8,7 +8,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.sources.cast_votes import CastVotes
-from dimly.diagnosis.sources.voter_accuracy import CHECKS
+from dimly.diagnosis.sources.voter_accuracy import ALL_ROWS, CHECKS
 from dimly.errors import counted, listed, shown
 from dimly.estimation import CONFIRMING_CHECKS, LEAST_CHECKS
 from dimly.features.vectors import Image, TextVector
@@ -116,7 +116,7 @@ def _voters(audit: Audit, voters: Any) -> str:
     lines = [
         f"{shown(voter['annotator'])} on {voter['accuracy']:.1%} ({_kappa(audit, checked, number)}"
         f"95% interval {voter['lower']:.1%} to {voter['upper']:.1%}; from {counted(voter['checks'], 'check')} among "
-        f"its {counted(voter['count'], 'answer')})"
+        f"its {counted(voter['count'], 'answer')}{', which stand for all rows' * (voter['about'] == ALL_ROWS)})"
         for number, voter in measured.sort_values("count", ascending=False, kind="stable").head(_VOTERS).iterrows()
     ]
     more = f"; {len(measured) - _VOTERS:,} less active voters are not listed" if len(measured) > _VOTERS else ""
