@@ -5,6 +5,9 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import scale
 
 import dimly
 from benchmarks.common import markdown, publish, read
@@ -37,6 +40,41 @@ def runs(tables, name, seed):
             count = round(500 * share)
             parts = rest.sample(500 - count, random_state=rng), tables[other][["text"]].sample(count, random_state=rng)
             yield f"500 texts, {share:.0%} from another set", dimly.drift(model, pd.concat(parts))
+    for longest in (10, 25, 25, 25):
+        yield "500 of them in bursts of 10 or 25 neighbours", dimly.drift(model, in_bursts(rest, 500, longest, rng))
+
+
+def in_bursts(table, n_rows, longest, rng):
+    """Draw rows in simulated bursts: each is a random row, and then its nearest neighbours, in a random order."""
+    if "text" in table:
+        features = TfidfVectorizer().fit_transform(table["text"])
+    else:
+        features = scale(pd.get_dummies(table, dtype=float).fillna(0))
+    search = NearestNeighbors(n_neighbors=longest).fit(features)
+    bursts = search.kneighbors(features[rng.integers(len(table), size=n_rows // longest + 2)], return_distance=False)
+    return table.iloc[rng.permuted(bursts, axis=1).ravel()[rng.integers(longest) :][:n_rows]]
+
+
+def simulated(seed):
+    """Two of six numbers are correlated at .9, and the class follows their sum."""
+    rng = np.random.default_rng(seed)
+
+    def rows(n_rows, burst=1):
+        number = (np.arange(n_rows) + rng.integers(burst)) // burst
+        X = 0.95 * rng.normal(size=(n_rows, 6))[number] + 0.31 * rng.normal(size=(n_rows, 6))
+        X[:, 1] = 0.9 * X[:, 0] + 0.44 * X[:, 1]
+        return X
+
+    plain, bursty = (
+        dimly.WeakClassifier(effort="quick").fit(X, X[:, 0] + X[:, 1] > 0) for X in (rows(1000), rows(1000, 25))
+    )
+    for _ in range(N_DRAWS):
+        shuffled = rows(500)
+        rng.shuffle(shuffled[:, 1])
+        yield "500 simulated rows, one of two correlated columns shuffled", dimly.drift(plain, shuffled)
+        yield "500 simulated rows in bursts of 25, like the old ones", dimly.drift(bursty, rows(500, 25))
+        moved = rows(500, 25) + 2 * np.eye(6)[2]
+        yield "The same, with a column two standard deviations higher", dimly.drift(bursty, moved)
 
 
 def large(tables, seed):
@@ -50,6 +88,7 @@ if __name__ == "__main__":
     tables, lines = {name: read(sys.argv[1], name) for name in TEXTS + TABLES}, []
     for seed in range(int((sys.argv[2:] or [6])[0])):
         lines.append(("100,000 of them", "adult", large(tables, seed).shifted))
+        lines += [(title, "simulated", found.shifted) for title, found in simulated(seed)]
         for name in tables:
             for title, found in runs(tables, name, seed):
                 lines.append((title, name, found.shifted))

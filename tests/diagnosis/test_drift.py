@@ -60,6 +60,42 @@ def test_it_says_what_moved(model):
     assert {"confidence", "unfamiliar rows"} <= set(dimly.drift(model, X.assign(text="")).moved["what"])
 
 
+@pytest.mark.parametrize("kind", ["numbers", "a curve", "categories", "a text and a category"])
+def test_it_sees_columns_that_no_longer_go_together(kind):
+    rng, (rows, topic) = np.random.default_rng(0), tickets(1500)
+    x, noise = rng.normal(size=(2, 1500))
+    a, b = {
+        "numbers": (x, 0.9 * x + 0.44 * noise),
+        "a curve": (x, x**2 + 0.3 * noise),
+        "categories": (pd.Categorical(topic), pd.Categorical(np.where(noise > 1, "other", topic))),
+        "a text and a category": (rows["text"], pd.Categorical(topic)),
+    }[kind]
+    X = pd.DataFrame({"a": a, "b": b, "c": rng.normal(size=1500)})
+    model = dimly.WeakClassifier("linear", alpha=0.1).fit(X[:1000], X["c"][:1000] > 0)
+    new = X[1000:].reset_index(drop=True)
+    found = dimly.drift(model, new.assign(b=new["b"].sample(frac=1, random_state=0).reset_index(drop=True)))
+    assert not dimly.drift(model, new).shifted and "in how columns go together." in found.headline
+    assert all("'a'" in trait and "'b'" in trait for trait in found.moved["trait"])
+
+
+def in_bursts(n_rows, length, rng):
+    """Rows that share most of their words and of their number with the others of their burst."""
+    burst = (np.arange(n_rows) + rng.integers(length)) // length
+    words = np.where(rng.random((n_rows, 8)) < 0.9, rng.zipf(1.3, (n_rows, 8))[burst], rng.zipf(1.3, (n_rows, 8)))
+    number = rng.normal(size=n_rows)[burst] + 0.3 * rng.normal(size=n_rows)
+    return pd.DataFrame({"text": [" ".join(f"w{word}" for word in line) for line in words], "number": number})
+
+
+@pytest.mark.parametrize(("old", "new"), [(25, 25), (1, 25), (5, 5)])
+def test_bursts_of_similar_rows_are_no_drift_and_do_not_hide_one(old, new):
+    rng = np.random.default_rng(0)
+    X = in_bursts(1000, old, rng).assign(steady=rng.normal(size=1000))
+    model = dimly.WeakClassifier("linear", alpha=0.1).fit(X, X["number"] > 0)
+    weeks = [in_bursts(500, new, rng).assign(steady=rng.normal(size=500)) for _ in range(20)]
+    assert sum(dimly.drift(model, week).shifted for week in weeks) <= 1
+    assert dimly.drift(model, weeks[0].assign(steady=weeks[0]["steady"] + 1)).shifted
+
+
 def test_the_test_of_two_shares_agrees_with_scipy():
     expected = stats.chi2_contingency([[30, 270], [90, 410]], correction=False, lambda_="log-likelihood").pvalue
     assert np.exp(_log_p(np.array([0.1]), 300, np.array([0.18]), 500)) == pytest.approx(expected)

@@ -327,3 +327,40 @@ def test_a_first_run_without_checks_suggests_a_pilot_and_the_free_descriptions(c
     assert "--pilot 50" in (output := capsys.readouterr().out) and "--describe FILE --embed" in output
     run(f"{LABEL} --dry-run --pilot 20")
     assert "at most 20 are asked about" in (output := capsys.readouterr().out) and "--pilot 50" not in output
+
+
+def test_a_server_that_reports_no_tokens_is_charged_the_most():
+    reply = completion("billing") | {"usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}}
+    found, server = asking(lambda *_: reply, price=(10, 10), max_cost=0.03)
+    assert 0 < len(server.requests) < 30 and 0 < found.cost <= 0.03 and "saved" not in str(found)
+    with pytest.raises(dimly.DimlyError, match="One request could cost"):
+        asking(lambda *_: reply, price=(10, 10), max_cost=1e-5)
+
+
+def test_an_address_without_a_number_is_not_taken_for_the_main_text(rows):
+    homes = [f"Customer {chr(65 + i % 26)}{chr(97 + i // 26)}, Elm Road, Hull, United Kingdom" for i in range(60)]
+    table, sent = pd.DataFrame({"account_notes": rows["text"][:60], "customer": homes}), []
+    dimly.label(table, list(TOPICS), lambda texts: sent.extend(texts) or map(topic_of, texts), agreement=1)
+    assert set(sent) == set(table["account_notes"])
+
+
+def test_a_low_limit_does_not_skip_the_stop_and_a_stop_withdraws_the_labels(rows, capsys):
+    truth = rows["text"].map(topic_of)
+    rows.assign(checked=truth.where(rows.index % 5 == 0)).to_csv("rows.csv", index=False)
+    with serving(lambda *_: completion("billing")) as server:
+        command = f"{QUICK} --label checked --endpoint {server.address} --max-requests"
+        assert "commonest class" in refused(f"{command} 55", capsys) and len(server.requests) == 30
+        run(f"{command} 50 --regardless")
+        assert "read as rules" not in capsys.readouterr().out
+        assert "commonest class" in refused(f"{command} 0", capsys)
+    assert "labelling" not in json.loads(Path("out/summary.json").read_text())
+
+
+def test_a_model_that_finds_a_rare_class_goes_on_despite_its_false_alarms(rows):
+    is_rare = (rows["text"].map(topic_of) == "login") & (rows.index % 7 == 0)
+    rows["text"] += np.where(is_rare | (rows.index % 6 == 1), " urgent", "")
+    rows.assign(checked=is_rare.map({True: "rare", False: "usual"}).where(rows.index < 100)).to_csv("rows.csv")
+    Path("classes.csv").write_text("class,description\nrare,seldom\nusual,often\n")
+    with serving(lambda request, _: completion("rare" if "urgent" in request["text"] else "usual")) as server:
+        run(f"{QUICK} --label checked --agreement 1 --endpoint {server.address}")
+    assert len(server.requests) == rows["text"].nunique()

@@ -95,8 +95,13 @@ class Asking:
             others = {*(str(voter) for source in self.inputs.given.sources for voter in source.voters)}
             others |= {taken for id, taken in voter_names(history, self.inputs.dataset).items() if id != self.voter.id}
             if name in others or not name.strip():
-                problem = "is the name of another model, prompt or column" if name.strip() else "is no name"
-                raise DimlyError(f"{option('voter', shown(name), 'as')} {problem}. Choose another.")
+                problem = (
+                    "is the name of another model, prompt or column. To go on with that voter, give the model, prompt "
+                    "and classes that it had. For a new voter, choose another name."
+                    if name.strip()
+                    else "is no name. Choose another."
+                )
+                raise DimlyError(f"{option('voter', shown(name), 'as')} {problem}")
         is_known = self.voter.id in history.voter_names and name in (None, history.voter_names[self.voter.id])
         return [] if is_known else [self.voter, VoterName(self.voter.id, name or "", time.time())]
 

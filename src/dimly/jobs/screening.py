@@ -16,7 +16,7 @@ from dimly.labelling.asker import NOT_ASKED, Asker
 from dimly.labelling.questions import random_order
 from dimly.supervision.evidence import resolve
 
-# More checks would cost more requests than a clear verdict needs. Under a limit they get at most this share of it.
+# More checks would cost more requests than a clear verdict needs. Past the first few, they get this share of a limit.
 _MOST_CHECKS, _SHARE_OF_LIMIT = 100, 1 / 3
 # Answers say nothing of the class if their kappa may be 0, and is shown to be under this.
 _USEFUL_KAPPA = 0.4
@@ -30,7 +30,9 @@ def reason_to_stop(inputs: Inputs, asker: Asker) -> str:
     sample = inputs.y.sample or evidence.sample
     places = np.flatnonzero(sample.measures)
     order = random_order([asker.questions.ids[number] for number in asker.questions.of_row[sample.rows[places]]], 0)
-    places = places[order[: int(min(_MOST_CHECKS, _SHARE_OF_LIMIT * asker.budget.max_requests))]]
+    places = places[order[:_MOST_CHECKS]]
+    n_requests = np.cumsum(asker.answers[asker.questions.of_row[sample.rows[places]]] == NOT_ASKED)
+    places = places[n_requests <= max(CONFIRMING_CHECKS, _SHARE_OF_LIMIT * asker.budget.max_requests)]
     if len(places) < CONFIRMING_CHECKS:
         return ""
     asker.ask(numbers := asker.questions.of_row[sample.rows[places]])
@@ -45,7 +47,8 @@ def reason_to_stop(inputs: Inputs, asker: Asker) -> str:
 
     said = f"On {counted(len(rows), 'checked row')} the language model is {right(given)} right"
     commonest = np.full(len(rows), np.bincount(truth, weights).argmax())
-    if _is_clearly_worse(given == truth, commonest == truth, weights) or _guesses(given, truth):
+    is_beaten = _is_clearly_worse(given == truth, commonest == truth, weights) and not _finds_each_class(given, truth)
+    if is_beaten or _guesses(given, truth):
         return f"{said}, which is no better than always giving the commonest class ({right(commonest)})."
     if (free := _labels_from_free_sources(inputs, asker.classes)) is not None and _is_clearly_worse(
         given == truth, free[rows] == truth, weights
@@ -59,6 +62,12 @@ def _is_clearly_worse(is_right: Array, rival_is_right: Array, weights: Array) ->
     differs = is_right != rival_is_right
     tally = Tally.of(is_right[differs], weights[differs] / weights.max())
     return bool(differs.any() and wealth(tally, 0.5)[-1] >= 1 / RISK)
+
+
+def _finds_each_class(given: Array, truth: Array) -> bool:
+    """Return whether the balanced accuracy is nearer to 1 than to chance. Such a model is of use for a rare class."""
+    recalls = [np.mean(given[truth == label] == label) for label in np.unique(truth)]
+    return bool(np.mean(recalls) > (1 + 1 / len(recalls)) / 2)
 
 
 def _guesses(given: Array, truth: Array) -> bool:

@@ -183,7 +183,8 @@ def looks_like_rules(source: Votes, n_rows: int) -> bool:
     cast, voter = source.ballots.sum(axis=0), source.ballot_annotator
     volume = np.bincount(voter, cast, len(source.voters))
     rule_like, repeated = (source.one_sided() & (volume < n_rows))[voter], cast * (1 - 1 / np.maximum(volume, 1))[voter]
-    if source.voters == (None,) or not (repeated @ rule_like):
+    # A voter that was asked about chosen rows did not abstain on the others.
+    if source.voters == (None,) or source.follows_checks or not (repeated @ rule_like):
         return False
     # By votes, and by voters.
     shares = [

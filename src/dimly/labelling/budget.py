@@ -80,6 +80,8 @@ class Budget:
             most = self.cost_of(*(usage := foreseen()))
             if self.n_requests >= self.max_requests:
                 raise LimitReached(f"It stopped at {option('max_requests', self.max_requests)}.")
+            if not self._can_afford(most) and not self.n_requests:
+                raise LimitReached(f"One request could cost {money(most)}. Raise {option('max_cost')} above that.")
             if not self._can_afford(most):
                 raise LimitReached(f"It stopped at {option('max_cost', f'{self.max_cost:g}')}.")
             self.n_requests, self._dearest = self.n_requests + 1, max(self._dearest, most)

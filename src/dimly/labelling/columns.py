@@ -12,7 +12,9 @@ from dimly.errors import DimlyError, listed, worded
 
 # By name, the cells of each column of free text.
 Texts = Mapping[str, Sequence[str | None] | Array]
-_PERSONAL = re.compile(r"(?:^|[\W_])(?:phone|tel|mobile|address|street|account|iban|e?mail|name)(?:$|[\W_]n)", re.I)
+_PERSONAL = re.compile(
+    r"(?:^|[\W_])(?:phone|tel|mobile|address|street|account|iban|e?mail|name)(?:[\W_](?:no|nr|num|number|name))?$", re.I
+)
 # A few cells show what a column holds.
 _SAMPLE = 500
 # A name or an address has at most about so many words, and they are mostly capitalised or numbers.
@@ -53,8 +55,9 @@ def _looks_personal(name: str, cells: Sequence[str | None] | Array) -> bool:
         return False
     initials = words.explode().dropna().astype(str).str[0]
     is_plain_word = initials.str.isalpha() & ~initials.str.isupper()
-    has_number = words.map(lambda own: any(word.strip("+(#")[:1].isdigit() for word in own))
+    # A headline is capitalised too, but seldom has a number or a list of parts.
+    has_fields = words.map(lambda cell: any(word.strip("+(#")[:1].isdigit() or word[-1] in ",;" for word in cell))
     is_like_a_name = words.map(len).mean() <= 3
-    is_like_a_record = 1 - is_plain_word.mean() > _MOSTLY and (is_like_a_name or has_number.mean() > _MOSTLY)
+    is_like_a_record = 1 - is_plain_word.mean() > _MOSTLY and (is_like_a_name or has_fields.mean() > _MOSTLY)
     starts_with_a_number = words.map(lambda own: bool(own) and own[0][0].isdigit()).mean() > 0.9
     return bool(_PERSONAL.search(name) or is_like_a_record or starts_with_a_number)

@@ -89,19 +89,18 @@ class Labelling:
 
     def sentences(self) -> list[str]:
         n_rows, n_asked = len(self.asked), int(self.asked.sum())
-        saved = (
-            f", which saved asking about {n_rows - n_asked:,} ({1 - n_asked / n_rows:.0%})" if n_asked < n_rows else ""
-        )
+        has_saved = self.is_met and n_asked < n_rows
+        saved = f", which saved asking about {n_rows - n_asked:,} ({1 - n_asked / n_rows:.0%})" if has_saved else ""
         failures = "; ".join(f"{count:,} for {reason}" for reason, count in self.failures.items())
         return [
             f"The language model was asked about {n_asked:,} of {n_rows:,} rows{saved}. That run made {self.budget}.",
             self.agreement_in_words,
             *(
-                [f"That was before your exact labels overruled {self.n_overruled:,} of them."]
+                [f"After the agreement was measured, your exact labels overruled {self.n_overruled:,} of the labels."]
                 if self.n_overruled
                 else []
             ),
-            *([f"Rows with no answer count against that: {failures}."] if failures else []),
+            *([f"Rows with no answer count against the agreement: {failures}."] if failures else []),
         ]
 
     def summary(self) -> dict[str, Any]:

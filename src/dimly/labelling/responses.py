@@ -146,7 +146,9 @@ def _tokens_in(usage: Any) -> tuple[int | None, int | None]:
     reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens") if isinstance(usage, dict) else None
     if written is not None and reasoning is not None and reasoning > written:
         written += reasoning
-    return read, written if total is None else max(written or 0, total - (read or 0))
+    written = written if total is None else max(written or 0, total - (read or 0))
+    # No prompt is empty, so a server that gives 0 does not count.
+    return (read, written) if read != 0 else (None, written or None)
 
 
 def _seconds_in(retry_after: str) -> float | None:

@@ -8,17 +8,16 @@ from dimly.monitoring.profile import (
     ASIDE,
     CONFIDENCE,
     DISTANCE,
-    FIRST,
     LENGTH,
     NUMBER,
     RARITY,
+    THIRDS,
     USUALNESS,
     Reference,
     Seen,
-    hashes_of,
-    tokens_of,
 )
 from dimly.monitoring.reading import EMPTY
+from dimly.monitoring.tokens import FIRST, hashes_of, tokens_of
 
 
 def column_name(reference: Reference, position: int) -> str:
@@ -54,8 +53,7 @@ def measure_in_words(
     reference: Reference, measure: str, j: int, column: str, cut: float, level: int, is_text: bool
 ) -> str:
     if measure == NUMBER and j < reference.encoder.n_dense_numbers:
-        value = round(reference.encoder.value_of(j, cut - ASIDE[level]), 9)
-        digits = np.format_float_positional(value, 4, fractional=False, trim="-")
+        digits = _cut_in_digits(reference, j, cut, level)
         return f"have {column} above {digits}" if ASIDE[level] > 0 else f"have {column} of {digits} or more"
     if measure == RARITY:
         many = f"over {cut:.0%} " if cut > 0.005 else ""
@@ -70,3 +68,21 @@ def measure_in_words(
         DISTANCE: "have vectors far from the average",
         CONFIDENCE: f"get a confidence above {cut:.2f}",
     }[measure]
+
+
+def common_trait_in_words(reference: Reference, seen: Seen, trait: int) -> str:
+    """Describe one of `Profile.common_traits`, by its number."""
+    profile = reference.profile
+    number, third = divmod(trait, 3)
+    if number >= profile.n_numbers:
+        tokens = [(j, token) for j, hashes in profile.common_tokens.items() for token in hashes]
+        return token_in_words(reference, seen, *tokens[trait - 3 * profile.n_numbers])
+    cuts = profile.cuts[:, profile.number_measures][:, number]
+    low, high = (_cut_in_digits(reference, number, cuts[level], level) for level in THIRDS)
+    span = (f"under {low}", f"of {low}" if low == high else f"from {low} to {high}", f"above {high}")[third]
+    return f"have {shown(column_name(reference, reference.encoder.dense_positions[number]))} {span}"
+
+
+def _cut_in_digits(reference: Reference, number: int, cut: float, level: int) -> str:
+    value = round(reference.encoder.value_of(number, cut - ASIDE[level]), 9)
+    return np.format_float_positional(value, 4, fractional=False, trim="-")

@@ -141,6 +141,9 @@ class Labeller:
         self._stopped = asker.stopped
         if len(cut := asker.rows_with_cut_prompts()):
             warn(cut_in_words([" / ".join(inputs.rows.cells(row)) for row in cut]))
+        if self._why_useless and (runs := inputs.checks.history.of(Labelled)):
+            # Labels that follow a useless model must not stand, and no digest is empty.
+            asker.record(replace(runs[-1], inputs="", time=time.time()))
         if self._pilot is not None or self._why_useless:
             return self._publish_as_votes(asker)
         self._labelling = Labelling.of(loop, agreement)
