@@ -12,7 +12,7 @@ from scipy import sparse
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
 from dimly.errors import DimlyError, RowError, column_of_x, shown
-from dimly.features.words import EMOJI, UNSPACED, WORD
+from dimly.features.words import EMOJI, UNSPACED, Words
 
 _MAX_LEVELS = 10_000
 _CHUNK = 1 << 11
@@ -270,9 +270,9 @@ def _is_free_text(cells: Any) -> bool:
     if len(times) <= min(0.3 * len(cells), 200) and (len(times) < 30 or times[times <= 10].sum() < len(cells) / 2):
         return False
     has_words = cells.str.contains(f"[ {EMOJI}]") | (cells.str.count(f"[{UNSPACED}]") >= 6)
-    if cells.str.count(WORD).mean() >= 2.5 and has_words.mean() > 0.5:
+    if len(Words.of(cells).numbers) >= 2.5 * len(cells) and has_words.mean() > 0.5:
         return True
-    words = times.index.to_series().str.lower().str.findall(WORD).explode().value_counts()
+    words = np.bincount(Words.of(times.index).numbers)
     return bool(has_words.mean() > 0.25 and words[words >= 3].sum() > words.sum() / 2)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from dimly.archive import stored
 from dimly.arrays import Array, Matrix, first
 from dimly.errors import DimlyError, RowError, column_of_x, listed, shown, suggestion, warn, worded
 from dimly.features.columns import Category, Date, Numbers, ScaledView, SparseNumbers, kind_of
+from dimly.features.similarity import Similarity
 from dimly.features.text import Text
 from dimly.features.vectors import Image, TextVector, Vector
 from dimly.findings import Finding
@@ -20,6 +22,8 @@ from dimly.findings import Finding
 # Larger matrices are held in float32, which halves their memory and doubles their speed.
 FLOAT64_CELLS = 1_000_000
 _VECTORS = (Vector, TextVector, Image)
+# So many columns of text are compared with each other. The pairs grow with the square.
+_MOST_COMPARED = 5
 
 
 class CellTypeError(DimlyError, TypeError):
@@ -76,7 +80,7 @@ class Encoder:
     names: list[str] | None
     numeric: Array | None
     numbers: Numbers | SparseNumbers
-    others: list[Category | Date | Text | Vector | TextVector | Image]
+    others: list[Category | Date | Text | Vector | TextVector | Image | Similarity]
     is_sparse: bool
 
     @classmethod
@@ -105,6 +109,9 @@ class Encoder:
         levels = sum(other.width for other in others if isinstance(other, Category))
         others += [Image.fit(X.columns.get_loc(name), X[name], model) for name, model in images.items()]
         others += [TextVector.fit(j, embed) for j, kind in enumerate(kinds) if embed and kind == "text"]
+        vectors = next((reader for reader in others if isinstance(reader, TextVector)), None)
+        texts = [reader for reader in others if isinstance(reader, Text)][:_MOST_COMPARED]
+        others += [Similarity.of(*pair, vectors) for pair in combinations(texts, 2)]
         for j, kind in enumerate(kinds):
             if len(X) >= 30 and X.iloc[:, j].is_unique if kind == "category" else is_running_number(X.iloc[:, j]):
                 warn(
@@ -199,7 +206,9 @@ class Encoder:
         if isinstance(self.numbers, SparseNumbers):
             return [numeric[j] for j in self.numbers.columns]
         own = [*numeric, *(f"{numeric[j]} is empty" for j in self.numbers.gappy)]
-        return own + [name for other in self.others for name in other.feature_names(names[other.position])]
+        return own + [
+            name for other in self.others for name in other.feature_names(*(names[j] for j in _read_by(other)))
+        ]
 
     def findings(self) -> list[Finding]:
         limits = getattr(self.numbers, "limits", None)
@@ -233,7 +242,7 @@ class Encoder:
         if isinstance(self.numbers, SparseNumbers):
             values = _finite_sparse(sparse.csr_array(values))
         parts: list[Matrix] = [self.numbers.transform(values, dtype)]
-        parts += [other.transform(X.iloc[:, other.position]).astype(dtype) for other in self.others]
+        parts += [other.transform(*(X.iloc[:, j] for j in _read_by(other))).astype(dtype) for other in self.others]
         if len(parts) == 1:
             return parts[0]
         if self.is_sparse:
@@ -256,6 +265,11 @@ class Encoder:
                 "Give it the columns that it was fitted on."
             )
         return X
+
+
+def _read_by(reader: Any) -> list[int]:
+    """Return the positions of the columns that one of an encoder's `others` reads."""
+    return [reader.position, reader.other_position] if isinstance(reader, Similarity) else [reader.position]
 
 
 def is_running_number(column: Any) -> bool:

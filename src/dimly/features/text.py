@@ -49,7 +49,7 @@ class Text:
         texts = documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
         found = Words.of(texts)
         if not found.distinct:
-            return cls(position, [], np.zeros(0))
+            return cls(position, [], np.zeros(0), WORD)
         words = np.array(found.distinct, dtype=object)
         rows, keys = _terms_of(found.rows, found.numbers, n_words := len(words))
         term, keys = pd.factorize(keys)

@@ -12,6 +12,7 @@ from dimly.archive import stored
 from dimly.arrays import Array, Matrix, split_by
 from dimly.features.columns import Date
 from dimly.features.encoder import Encoder
+from dimly.features.similarity import Similarity
 from dimly.features.vectors import Image, TextVector
 
 # To keep the model's file small, a class has its share of so many vectors, within limits; and so many of its words.
@@ -32,7 +33,8 @@ class Points(NamedTuple):
     @classmethod
     def of(cls, encoder: Encoder, encoded: Matrix) -> "Points":
         is_dense = encoder.dense_columns
-        dense, counts = (encoded[:, np.flatnonzero(own)] for own in (is_dense, ~is_dense & ~encoder.columns_of(Date)))
+        is_count = ~is_dense & ~encoder.columns_of(Date, Similarity)
+        dense, counts = (encoded[:, np.flatnonzero(columns)] for columns in (is_dense, is_count))
         dense = np.asarray(dense.toarray() if sparse.issparse(dense) else dense, dtype=np.float32)
         pretrained = encoder.columns_of(TextVector, Image)[is_dense]
         return cls(dense, _unit_rows(counts), np.asarray(~dense[:, pretrained].any(axis=1) & pretrained.any()))

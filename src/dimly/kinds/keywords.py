@@ -1,6 +1,5 @@
 """Rules from phrases that a text may hold."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ import pandas as pd
 
 from dimly.arrays import Array, Label
 from dimly.errors import DimlyError, listed, shown, warn
-from dimly.features.words import UNSPACED
+from dimly.features.words import LETTERS, splitter
 from dimly.kinds.ballots import Cells, ballots_of
 from dimly.kinds.rules import Rules
 from dimly.supervision.classes import Classes, Vocabulary, is_missing
@@ -20,11 +19,13 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, pandas_index
 from dimly.supervision.options import finish, place
 
-_TOKEN = re.compile(rf"[^\W{UNSPACED}]+|\S")
+_TOKEN = rf"{LETTERS}|\S"
 
 
 def tokens_of(text: Any) -> tuple[str, ...]:
-    return tuple(_TOKEN.findall(unicodedata.normalize("NFKC", str(text)).casefold().replace("’", "'")))
+    """Return a text's words and other signs, in one case and one form."""
+    folded = unicodedata.normalize("NFKC", str(text)).casefold().replace("’", "'")
+    return tuple(splitter(_TOKEN, folded)(folded))
 
 
 class PhraseFinder:

@@ -11,7 +11,7 @@ from scipy import sparse
 from dimly.arrays import Array
 from dimly.features.columns import SparseNumbers
 from dimly.features.encoder import Encoder
-from dimly.features.text import documents
+from dimly.features.text import Text, documents
 from dimly.features.vectors import is_gap
 from dimly.features.words import Words
 
@@ -37,11 +37,12 @@ class Reading:
     def of(cls, encoder: Encoder, table: Any) -> "Reading":
         words, names, kinds = dict[int, Array](), dict[int, Array](), encoder.kinds
         frame = table if isinstance(table, pd.DataFrame) or not encoder.others else pd.DataFrame(table)
+        word_of = {reader.position: reader.word for reader in encoder.others if isinstance(reader, Text)}
         for j, kind in enumerate(kinds):
             if kind == "category":
                 names[j] = np.array(documents(frame.iloc[:, j]), dtype=object)
             elif kind == "text":
-                words[j] = Words.of(text[:_CHARACTERS] for text in documents(frame.iloc[:, j])).by_text()
+                words[j] = Words.of((text[:_CHARACTERS] for text in documents(frame.iloc[:, j])), word_of[j]).by_text()
                 names[j] = np.where(list(map(bool, words[j])), FILLED, EMPTY)
             elif kind in ("image", "vector"):
                 names[j] = np.where(list(map(is_gap, frame.iloc[:, j])), EMPTY, FILLED)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from dimly.arrays import Array
-from dimly.features.words import WORD
+from dimly.features.words import WORD, splitter
 
 # A phrase is suggested once so many answered rows hold it, and this share of them has its class.
 _LEAST_ROWS, _LEAST_PRECISION, _SUGGESTED, _CHARACTERS = 3, 0.85, 12, 1000
@@ -14,7 +14,9 @@ _LEAST_ROWS, _LEAST_PRECISION, _SUGGESTED, _CHARACTERS = 3, 0.85, 12, 1000
 
 def suggested(texts: Array, labels: Array, is_a_rule: Callable[[str, str], bool]) -> list[tuple[str, str, int, int]]:
     """Each with its class, and the rows where it is right and where it stands. Those that say most come first."""
-    counter = CountVectorizer(ngram_range=(1, 2), token_pattern=WORD, binary=True)
+    counter = CountVectorizer(
+        ngram_range=(1, 2), tokenizer=lambda text: splitter(WORD, text)(text), token_pattern=None, binary=True
+    )
     if len(set(labels)) < 2 or not any(map(counter.build_analyzer(), texts)):
         return []
     holds = counter.fit_transform(text[:_CHARACTERS] for text in texts)
