@@ -1,6 +1,6 @@
-"""The commands beside a plain scikit-learn script, as whole processes: `python -m benchmarks.script [ROWS]`.
+"""The commands beside a plain scikit-learn script, as whole processes: `python -m benchmarks.script [ROWS] [DATA]`.
 
-The texts, their voter and their exact labels are simulated.
+The voter is simulated. So are the texts, unless DATA names the folder with `text_banking77`.
 """
 
 import os
@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import flipped, markdown, publish
+from benchmarks.common import flipped, markdown, publish, read
 
 N_CLASSES, N_EXACT = 20, 300
 # Beyond this, only dimly's own growth is measured.
@@ -36,15 +36,27 @@ pd.DataFrame(joblib.load("script.joblib").predict_proba(pd.read_csv(sys.argv[1])
 """
 
 
-def write_rows(n_rows):
-    """Common words, and a few of each class's own."""
-    rng = np.random.default_rng(0)
+def simulated_texts(n_rows, rng):
+    """Return texts of common words and a few of each class's own, and their classes."""
     truth, words = rng.integers(N_CLASSES, size=n_rows), rng.zipf(1.2, (n_rows, 20)) % 20_000
     words = np.where(rng.random(words.shape) < 0.15, 20_000 + 200 * truth[:, None] + words % 200, words)
-    texts = [
-        " ".join(f"w{word}" for word in line[:size])
-        for line, size in zip(words, rng.integers(8, 21, n_rows), strict=True)
-    ]
+    sizes = rng.integers(8, 21, n_rows)
+    return [" ".join(f"w{word}" for word in line[:size]) for line, size in zip(words, sizes, strict=True)], truth
+
+
+def real_texts(n_rows, rng, folder):
+    """Return texts of the commonest intents, drawn with replacement and each with eight random words appended."""
+    table = read(folder, "text_banking77")
+    words = rng.choice(table["text"].str.split().explode().to_numpy(), (n_rows, 8))
+    table = table[table["truth"].isin(table["truth"].value_counts().index[:N_CLASSES])]
+    table = table.sample(n_rows, replace=True, random_state=0)
+    texts = [" ".join([text, *more]) for text, more in zip(table["text"], words, strict=True)]
+    return texts, pd.factorize(table["truth"])[0]
+
+
+def write_rows(n_rows, folder=None):
+    rng = np.random.default_rng(0)
+    texts, truth = real_texts(n_rows, rng, folder) if folder else simulated_texts(n_rows, rng)
     names = np.array([f"topic {k}" for k in range(N_CLASSES)])
     checked = np.where(rng.permutation(n_rows) < N_EXACT, names[truth], "")
     rows = pd.DataFrame(
@@ -63,8 +75,8 @@ def cost(*arguments):
     return time.perf_counter() - start, usage.ru_maxrss / 1000
 
 
-def lines_for(n_rows):
-    write_rows(n_rows)
+def lines_for(n_rows, folder):
+    write_rows(n_rows, folder)
     jobs = [("`dimly fit`", [FIT], "fit rows.csv --vote llm --label checked --out out", 1)]
     for title, file, repeats in (("`dimly predict`", "rows.csv", 1), ("`dimly predict`, ten rows", "ten.csv", 5)):
         jobs.append((title, [PREDICT, file], f"predict out/model.dimly {file} --out labels.csv", repeats))
@@ -78,14 +90,21 @@ def lines_for(n_rows):
         peer = [f"{theirs:.1f}", f"{ours / theirs:.2f}"] if has_peer else ["–", "–"]
         print(line := [title, f"{ours:.1f}", f"{memory:,.0f}", *peer], flush=True)
         yield line
+    seconds, memory = np.median([cost("-m", "dimly", "status", "out") for _ in range(5)], axis=0)
+    yield ["`dimly status`", f"{seconds:.1f}", f"{memory:,.0f}", "–", "–"]
 
 
 if __name__ == "__main__":
-    n_rows = int((sys.argv[1:] or [100_000])[0])
-    with TemporaryDirectory() as own, chdir(own):
-        text = markdown(
-            [f"{n_rows:,} texts", "dimly, s", "Its peak, MB", "The script, s", "Ratio"], list(lines_for(n_rows))
-        )
+    n_rows, folder = int((sys.argv[1:] or [100_000])[0]), Path(sys.argv[2]).resolve() if sys.argv[2:] else None
+    header = [
+        f"{n_rows:,} {'real' if folder else 'simulated'} texts",
+        "dimly, s",
+        "Its peak, MB",
+        "The script, s",
+        "Ratio",
+    ]
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        text = markdown(header, list(lines_for(n_rows, folder)))
         text += f"\n\nThe model's file has {Path('out/model.dimly').stat().st_size / 1e6:.0f} MB."
     print(text)
-    publish(f"script {n_rows}", text)
+    publish(f"script {n_rows}" + " real" * bool(folder), text)

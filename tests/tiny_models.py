@@ -41,3 +41,14 @@ def write_image_model(folder):
     transformers.set_seed(0)
     config = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
     transformers.Dinov2Model(config).save_pretrained(folder)
+
+
+def write_transformer(folder, seed):
+    """A BERT of one layer, with random weights."""
+    transformers, _ = pytest.importorskip("transformers"), pytest.importorskip("sentence_transformers")
+    transformers.set_seed(seed)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    config = transformers.BertConfig(vocab_size=12, max_position_embeddings=16, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer(), pad_token="[UNK]").save_pretrained(folder)
+    return folder

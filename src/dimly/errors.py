@@ -3,6 +3,7 @@
 import difflib
 import re
 import shlex
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -38,9 +39,24 @@ class _Worded(Exception):
         self.message = message
 
 
+def for_shell(*words: object) -> str:
+    """Join the words of a command, quoted so that they can be pasted into this system's shell."""
+    if sys.platform != "win32":
+        return shlex.join(map(str, words))
+    return " ".join(map(_for_windows, map(str, words)))
+
+
+def _for_windows(word: str) -> str:
+    """Quote a word for cmd.exe and PowerShell, which share double quotes only."""
+    if re.fullmatch(r"[\w.:=+/\\-]+", word):
+        return word
+    # Backslashes before a quotation mark would escape it.
+    return '"' + re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""') + '"'
+
+
 def command_with(*flags: str) -> str:
     """The user's own command with further flags, as a shell takes it."""
-    return worded("dimly fit ...", _COMMAND) + f" {shlex.join(flags)}"
+    return worded("dimly fit ...", _COMMAND) + f" {for_shell(*flags)}"
 
 
 def again_with(keyword: str) -> str:

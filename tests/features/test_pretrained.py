@@ -11,9 +11,10 @@ from sklearn.base import clone
 import dimly
 from dimly.cli.main import main
 from dimly.features.text_models import DEFAULT_TEXT_MODEL, OnnxText, text_model
+from dimly.features.text_recipe import TextRecipe
 
 from helpers import blobs
-from tiny_models import TOPICS, tokenizer, write_image_model, write_text_model
+from tiny_models import TOPICS, write_image_model, write_text_model, write_transformer
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 RNG = np.random.default_rng(0)
@@ -92,13 +93,7 @@ def test_the_command_line_describes_clusters_and_predicts(tiny, tmp_path, monkey
 
 @pytest.mark.xdist_group("transformers")
 def test_any_transformer_in_a_folder_is_read_whole(tmp_path):
-    transformers, _ = pytest.importorskip("transformers"), pytest.importorskip("sentence_transformers")
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    transformers.BertModel(transformers.BertConfig(vocab_size=12, max_position_embeddings=16, **sizes)).save_pretrained(
-        tmp_path
-    )
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer(), pad_token="[UNK]").save_pretrained(tmp_path)
-    encode = text_model(str(tmp_path))
+    encode = text_model(str(write_transformer(tmp_path, 0)))
     vectors = encode(["the " * 40 + "cat", "the " * 40 + "soup", "cat"])
     assert np.abs(vectors[0] - vectors[1]).max() > 1e-3
     np.testing.assert_allclose(encode(["cat"])[0], vectors[2], atol=1e-4)
@@ -183,3 +178,34 @@ def test_the_real_default_model():
     )
     model = dimly.WeakClassifier(embed=True).fit(X, dimly.descriptions({"pets": "pets", "sport": "sport"}))
     assert model.predict(X).tolist() == ["pets", "sport"] * 2
+
+
+@pytest.mark.parametrize("place", [0, 0.1, 0.35, 0.5, 0.8, 0.99])
+def test_a_damaged_cache_of_vectors_is_computed_again(tiny, tmp_path, monkeypatch, place):
+    monkeypatch.setenv("DIMLY_CACHE", str(tmp_path))
+    model = dimly.WeakClassifier("linear", alpha=0.1, embed=tiny).fit(TEXTS, TRUTH)
+    texts = pd.DataFrame({"note": [f"about the {TOPICS[TRUTH[i % 2]][i % 4]} {i}" for i in range(400)]})
+    expected, data = model.predict_proba(texts), bytearray((tmp_path / "vectors.sqlite").read_bytes())
+    start = int(place * len(data))
+    data[start : start + 3000] = np.random.default_rng(0).bytes(len(data[start : start + 3000]))
+    (tmp_path / "vectors.sqlite").write_bytes(data)
+    np.testing.assert_array_equal(model.predict_proba(texts), expected)
+    np.testing.assert_array_equal(model.predict_proba(texts), expected)
+
+
+@pytest.mark.parametrize("lacking", ["tokenizer.json", "onnx/model_quantized.onnx"])
+def test_a_download_that_was_cut_off_is_finished(tiny, monkeypatch, lacking):
+    import huggingface_hub
+
+    (tiny / "onnx").mkdir()
+    (tiny / "model.onnx").rename(tiny / "onnx" / "model_quantized.onnx")
+    (tiny / lacking).rename(tiny / "incomplete")
+
+    def download(name, local_files_only=False, **_):
+        if not local_files_only:
+            (tiny / "incomplete").rename(tiny / lacking)
+        return tiny
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: None)
+    assert OnnxText("some/model", None, TextRecipe())(["cat"]).shape == (1, 3)

@@ -85,4 +85,6 @@ def test_a_pair_of_texts_gives_its_similarity(embeds, tmp_path):
     assert dimly.load(tmp_path / "model").score(X[200:], is_copy[200:]) > 0.95
     pairs = pd.DataFrame({"question": ["the kitten", "the kitten", None], "candidate": ["The kitten", "cake", "cake"]})
     cosines = model.state_.encoder.transform(pairs).toarray()[:, -1 - embeds :] / 2
-    assert np.allclose(cosines[0], 1, atol=1e-3) and cosines[1, 0] == 0 and cosines[1, -1] < 0.9 and not cosines[2].any()
+    assert (
+        np.allclose(cosines[0], 1, atol=1e-3) and cosines[1, 0] == 0 and cosines[1, -1] < 0.9 and not cosines[2].any()
+    )

@@ -199,3 +199,16 @@ def test_one_column_of_texts_may_hold_a_separator_here_and_there(tmp_path, mark)
     texts = ["plain words", f"one{mark} two", "more, with a comma", f"a{mark} b{mark} c", "the end", "truly"]
     pd.DataFrame({"text": texts}).to_csv(tmp_path / "texts.csv", index=False)
     assert read_table(tmp_path / "texts.csv").text("text").tolist() == texts
+
+
+@pytest.mark.parametrize("mark", [";", "; ", ",", ", ", "\t", " | "])
+@pytest.mark.parametrize("n_rows", [3, 6, 12])
+def test_one_column_stays_whole_when_its_last_texts_hold_a_separator(tmp_path, mark, n_rows):
+    for n_marked in range(1, n_rows + 1 if mark.endswith(" ") else n_rows // 2 + 1):
+        texts = [f"note {i}" + f"{mark}and more" * (i >= n_rows - n_marked) for i in range(n_rows)]
+        assert list(read(tmp_path, "\n".join(["text", *texts])).text("text")) == texts
+
+
+@pytest.mark.parametrize("title", ["Sales\n", "Sales\nby town\nin euros\nof 2024\n\n"])
+def test_a_short_table_below_a_title_is_still_split(tmp_path, title):
+    assert read(tmp_path, title + "town;amount\nBern;3\nGenf;4\n").names == ["town", "amount"]

@@ -113,6 +113,9 @@ def test_its_guards_and_its_description(folder, capsys, monkeypatch):
         == guarded.get("/model", headers={"Authorization": "Bearer x"}).status_code
         == 401
     )
+    assert "POST" in client.get("/predict").headers["Allow"] and client.get("/predict").json["error"]
+    assert guarded.get("/model", headers={"Authorization": f"bearer  {'t' * 16}"}).status_code == 200
+    assert guarded.get("/model", headers={"Authorization": f"Basic {'t' * 16}"}).status_code == 401
     assert guarded.get("/health").json == {"status": "ok"}
     about = guarded.get("/model", headers={"Authorization": f"Bearer {'t' * 16}", "Host": "example.test"}).json
     assert about["features"] == {"text": "text", "age": "number", "shop": "category"} and about["voters"] == ["llm"]

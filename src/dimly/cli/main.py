@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -19,7 +18,7 @@ import click
 
 from dimly.cli import options
 from dimly.cli.options import PATH
-from dimly.errors import DimlyError, on_command_line
+from dimly.errors import DimlyError, for_shell, on_command_line
 from dimly.version import __version__
 
 
@@ -122,7 +121,7 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
 
     with on_terminal(folder) as terminal:
         if terminal.project.review(port, sys.stdout.isatty() if browser is None else browser) is None:
-            terminal.note(f"\nStopped. The answers are kept. To use them, run: dimly update {folder}")
+            terminal.note(f"\nStopped. The answers are kept. To use them, run: dimly update {for_shell(folder)}")
 
 
 @commands.command()
@@ -167,7 +166,9 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 @commands.command()
 @click.argument("model", type=PATH)
 @click.argument("data", required=False)
-@click.option("--out", type=PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")
+@click.option(
+    "--out", type=PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv, .jsonl, .parquet, or -."
+)
 @options.columns("--id", "A column that identifies the rows; by default, as in the fit.")
 @click.option(
     "--min-confidence", type=click.FloatRange(0, 1), default=0, metavar="P", help="Leave less sure labels blank."
@@ -183,7 +184,11 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 def predict(
     model: Path, out: Path, min_confidence: float, fail_on_drift: bool, scheduler: str | None, **flags: Any
 ) -> None:
-    """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior."""
+    """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior.
+
+    As DATA, - reads CSV or JSON Lines from standard input. With --out - the predictions go to standard output in the
+    input's format, and all messages to standard error.
+    """
     from dimly.cli import applying
     from dimly.jobs.options import job_from
 
@@ -264,7 +269,7 @@ def _fit_command(arguments: list[str] | None) -> str:
     if name in ("review", "label", "estimate", "update") and folder:
         sheets = [word for pair in pairwise(words) if pair[0] == "--answers" for word in pair]
         name, rest = "fit", ["--job", str(Path(folder, "job.toml")), *sheets, "--out", folder]
-    return shlex.join(["dimly", name, *rest])
+    return for_shell("dimly", name, *rest)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -282,7 +287,7 @@ def main(arguments: list[str] | None = None) -> None:
     except DimlyError as error:
         from dimly.cli.printing import for_terminal
 
-        typed = shlex.join(["dimly", *(sys.argv[1:] if arguments is None else arguments)])
+        typed = for_shell("dimly", *(sys.argv[1:] if arguments is None else arguments))
         click.echo(f"dimly: {for_terminal(on_command_line(error, _fit_command(arguments), typed))}", err=True)
         sys.exit(2)
     except click.ClickException as error:

@@ -1,6 +1,5 @@
 """What a diagnosis and an evaluation print."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from dimly.diagnosis.accuracy.evaluation import Evaluation
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.diagnosis.verdict.verdict import Verdict
-from dimly.errors import shown
+from dimly.errors import for_shell, shown
 from dimly.labelling.quote import Quote
 from dimly.report.page import source_flags
 from dimly.report.tables import acceptance_lines, class_lines, label_lines, removable_voters, share_lines
@@ -131,4 +130,4 @@ def print_quote(quote: Quote, folder: Path) -> None:
         "--out",
         str(folder),
     )
-    say(f"  dimly fit {shlex.join(flags)}")
+    say(f"  dimly fit {for_shell(*flags)}")

@@ -29,9 +29,7 @@ def serve(path: Path, host: str, port: int, accuracy: float | None) -> None:
     file = ModelFile(path, accuracy, say)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopped.set())
-    # A body stays in memory, so that no row reaches the disk.
-    sizes = dict.fromkeys(("max_request_body_size", "inbuf_overflow"), limits.REQUEST_BYTES + 1)
-    with listening(create_app(file, token), host, port, **sizes) as port:
+    with listening(create_app(file, token), host, port, max_request_body_size=limits.REQUEST_BYTES + 1) as port:
         say(f"Serving {path} at http://{f'[{host}]' if ':' in host else host}:{port}", "bold")
         while not stopped.wait(_GLANCE):
             file.take_up_a_change()

@@ -10,7 +10,7 @@ from dimly.checking.record import ANSWERS, SHEET
 from dimly.cli import results
 from dimly.cli.applying import say_drift, say_how_read
 from dimly.cli.printing import collected_warnings, for_terminal, say, say_warnings, working
-from dimly.errors import listed
+from dimly.errors import for_shell, listed
 from dimly.files.table import Table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.result import Result
@@ -131,5 +131,6 @@ class Terminal(Listener):
         has_rows = (
             SHEET in result.written and result.inputs is not None and result.inputs.record.read().sheets[-1].suggestions
         )
-        how = f"To check rows, run dimly review {folder}; or fill in {folder / SHEET}, and run dimly update {folder}."
+        place = for_shell(folder)
+        how = f"To check rows, run dimly review {place}; or fill in {folder / SHEET}, and run dimly update {place}."
         results.print_ending(result.diagnosis, [how] if has_rows else [])

@@ -44,7 +44,7 @@ class ImageModel:
         with needing("images", "Reading images"):
             import torch
             import transformers
-        folder = model_folder(name, ["*.json", "*.safetensors"], "*.safetensors", revision)
+        folder = model_folder(name, ["*.json", "*.safetensors"], ["*.safetensors", "config.json"], revision)
         self.fingerprint = f"{fingerprint_of(name, folder.glob('*.safetensors'))}-{side}"
         self.revision, self.recipe = revision_of(name, folder), recipe
         transformers.utils.logging.disable_progress_bar()

@@ -1,6 +1,7 @@
 """Pretrained models of text. A long text is read in windows, whose vectors are averaged."""
 
 import json
+import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from importlib import import_module
@@ -20,6 +21,8 @@ from dimly.parallel import thread_map
 DEFAULT_TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _ONNX = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _SENTENCE = "sentence_embedding"
+# A sentence-transformers model changes its tokeniser's settings as it runs, and several recipes may share one.
+_SHARED_MODEL = threading.Lock()
 _POOLED: dict[str, Callable[[Array], Array]] = {
     "mean": lambda states: states.mean(axis=0),
     "max": lambda states: states.max(axis=0),
@@ -46,7 +49,7 @@ class OnnxText:
         with needing("text", "Reading text with a pretrained model"):
             import onnxruntime
             from tokenizers import Tokenizer
-        folder = model_folder(name, [_ONNX[0], "tokenizer.json"], _ONNX[0], revision)
+        folder = model_folder(name, [_ONNX[0], "tokenizer.json"], [_ONNX[0], "tokenizer.json"], revision)
         weights = next(folder / file for file in _ONNX if (folder / file).is_file())
         words = folder / "tokenizer.json"
         if not words.is_file():
@@ -107,9 +110,9 @@ class SentenceTransformerText:
     def __init__(self, name: str, revision: str | None, recipe: TextRecipe | None) -> None:
         with needing("hub", f"The text model {shown(name)}"):
             import_module("sentence_transformers")
-        folder = model_folder(
-            name, ["*.json", "*.txt", "*.model", "*.safetensors", "README.md"], "**/*.safetensors", revision
-        )
+        files = ["*.json", "*.txt", "*.model", "*.safetensors", "README.md"]
+        needed = ["**/*.safetensors", "**/config*.json", "**/tokenizer.json|**/vocab.*|**/*.model"]
+        folder = model_folder(name, files, needed, revision)
         self.fingerprint, self.revision = fingerprint_of(name, folder.rglob("*.safetensors")), revision_of(name, folder)
         modules = settings_in(folder / "modules.json")
         if not all(module["type"].startswith("sentence_transformers.") for module in modules) or any(
@@ -135,8 +138,9 @@ class SentenceTransformerText:
         return [text[start:end] for start, end in pairwise([0, *starts[1:], len(text)])]
 
     def __call__(self, items: Sequence[str]) -> Array:
-        windows = [self._windows(text) for text in items]
-        flat = [window for own in windows for window in own]
-        vectors = self._model.encode(flat, prompt=self.recipe.prompt, show_progress_bar=False)
+        with _SHARED_MODEL:
+            windows = [self._windows(text) for text in items]
+            flat = [window for of_text in windows for window in of_text]
+            vectors = self._model.encode(flat, prompt=self.recipe.prompt, show_progress_bar=False)
         weighed = vectors * np.array([[len(one) + 1] for one in flat])
         return np.add.reduceat(weighed, np.cumsum([0, *map(len, windows[:-1])]))

@@ -15,12 +15,13 @@ import pandas as pd
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError, RowError, column_of_x, shown
-from dimly.features.hub import Backend, running, vectors_of
+from dimly.features.hub import Backend, running
 from dimly.features.image_models import OWN, SQUARE, ImageModel, side_for
 from dimly.features.pictures import Picture
 from dimly.features.text import documents
 from dimly.features.text_models import text_model
 from dimly.features.text_recipe import TextRecipe
+from dimly.features.vector_cache import vectors_of
 
 
 def is_gap(cell: Any) -> bool:
@@ -114,7 +115,7 @@ class TextVector(_Pretrained):
         contents = (text.encode(errors="replace") for text in texts.values())
         backend = self._checked(text_model(self.model, self.revision, self.recipe))
         return self._spread_out(
-            len(column), list(texts), lambda: vectors_of(backend, list(texts.values()), contents, "texts")
+            len(column), list(texts), lambda: vectors_of(backend, list(texts.values()), contents, self.width, "texts")
         )
 
 
@@ -142,5 +143,7 @@ class Image(_Pretrained):
         backend = self._checked(ImageModel(self.model, self.side, self.revision, self.recipe))
         contents = (picture.content() for picture in pictures)
         return self._spread_out(
-            len(column), [one.row for one in pictures], lambda: vectors_of(backend, pictures, contents, "images")
+            len(column),
+            [one.row for one in pictures],
+            lambda: vectors_of(backend, pictures, contents, self.width, "images"),
         )

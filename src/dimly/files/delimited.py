@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -18,13 +17,16 @@ from dimly.errors import DimlyError, shown, warn
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 SAMPLE_RECORDS = 200
-_SEPARATORS, _SAMPLE_BYTES, _MOST_LINES = ",\t;|", 1 << 15, 0.8
+_SEPARATORS, _SAMPLE_BYTES, _MOST_LINES, _TITLE_LINES = ",\t;|", 1 << 15, 0.8, 5
 _NONE = "\x1f"
 
 
-def as_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
-    """The file's text, and its encoding: the one asked for, that of its mark, UTF-8, or else cp1252."""
-    raw = path.read_bytes()
+def as_utf8(path: Path, encoding: str | None, raw: bytes | None = None) -> tuple[bytes, str]:
+    """Return a file's text, or that of its `raw` bytes, as UTF-8, and the encoding that it had.
+
+    That is the one asked for, that of its byte-order mark, UTF-8, or else cp1252.
+    """
+    raw = path.read_bytes() if raw is None else raw
     text, name = (_decoded(path, raw, encoding), encoding) if encoding else _detected(path, raw)
     if "\0" in text:
         raise DimlyError(f"{path} is not text, or is in an encoding with no mark. Try --encoding utf-16-le.")
@@ -92,22 +94,15 @@ def find_separator(data: bytes) -> str:
     if declared := re.match(rb'"?sep=(.)"?[\r\n]', data):
         return declared[1].decode()
     sample = data[:_SAMPLE_BYTES].decode(errors="ignore")
-    lines = [line for line in re.sub(r'"[^"]*"', '""', sample).splitlines() if line.strip()] or [""]
+    all_lines = re.sub(r'"[^"]*"', '""', sample).lstrip("\r\n").splitlines()
+    lines = [line for line in all_lines if line.strip()] or [""]
     if all(re.fullmatch(r" *(-?[\d.]+(e[+-]\d+)? +)+-?[\d.]+(e[+-]\d+)? *", line) for line in lines[:2]):
         # A bare matrix, as NumPy saves one.
         return " "
 
-    def is_below_a_title(separator: str) -> bool:
-        table = dropwhile(lambda line: separator not in line.strip(separator + " "), lines)
-        counts = [line.count(separator) for line in table]
-        # One bar on each line is a column of sets, such as "cat|lynx".
-        usual = mode(counts or [0])
-        return usual > (separator == "|") and counts.count(usual) >= max(
-            _MOST_LINES * max(len(counts), len(lines) - 5), 2
-        )
-
     regular = [one for one in _SEPARATORS if one in lines[0] and len({line.count(one) for line in lines[:50]}) == 1]
-    if not (candidates := regular or [one for one in _SEPARATORS if one in lines[0] or is_below_a_title(one)]):
+    candidates = regular or [one for one in _SEPARATORS if one in lines[0] or _splits_table_below_title(all_lines, one)]
+    if not candidates:
         # One column: any separator that splits none of its texts.
         unquoted = re.sub(rb'(?m)^"[^"]*(?:""[^"]*)*"', b"", data)
         return next((one for one in _SEPARATORS if one.encode() not in unquoted), _NONE)
@@ -118,6 +113,23 @@ def find_separator(data: bytes) -> str:
 
     dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
     return (dialect and dialect.delimiter) or candidates[0]
+
+
+def _splits_table_below_title(lines: list[str], separator: str) -> bool:
+    """Tell a table below a title from one column of texts, some of which hold the separator.
+
+    Nearly all of the table's lines must hold the separator equally often. Unless an empty line sets the title off,
+    the table must also be the longer part, and its header must not use the separator as punctuation.
+    """
+    start = next((i for i, line in enumerate(lines) if separator in line.strip(separator + " ")), len(lines))
+    n_title_lines = sum(bool(line.strip()) for line in lines[:start])
+    counts = [line.count(separator) for line in lines[start:] if line.strip()]
+    usual, n_lines = mode(counts or [0]), max(len(counts), len(counts) + n_title_lines - _TITLE_LINES)
+    # One bar on each line is a column of sets, such as "cat|lynx".
+    if usual <= (separator == "|") or counts.count(usual) < max(_MOST_LINES * n_lines, 2):
+        return False
+    is_set_off = not lines[start - 1].strip(separator + " ")
+    return is_set_off or (len(counts) > n_title_lines and f"{separator} " not in lines[start])
 
 
 def plainly_numeric(sample: Sequence[list[str]], width: int) -> list[bool]:

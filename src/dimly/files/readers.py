@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -69,6 +69,16 @@ def read_table(
     return _delimited(path, data, encoding, options, keep_empty_rows, all_text)
 
 
+def read_stream(stream: BinaryIO, options: ReadOptions) -> Table:
+    """Read standard input, in memory alone. A first character `{` means JSON Lines, and any other delimited text."""
+    path, raw = Path("standard input"), stream.read(limits.TABLE_BYTES + 1)
+    limits.check(f"{path}: bytes", len(raw), limits.TABLE_BYTES, "Send the rows in parts.")
+    data, encoding = delimited.as_utf8(path, options.encoding, raw)
+    if re.match(rb"\s*(\[\s*)?\{", data):
+        return table_of_objects(path, json_objects(path, data), options)
+    return _delimited(path, data, encoding, options, keep_empty_rows=False, all_text=True, raw=raw)
+
+
 def read_text(path: Path) -> str:
     """Return the text of a file that a person wrote, in any encoding that tables may have."""
     first_bytes(path)
@@ -93,8 +103,15 @@ def is_json(path: Path) -> bool:
 
 
 def _delimited(
-    path: Path, data: bytes, encoding: str, options: ReadOptions, keep_empty_rows: bool, all_text: bool
+    path: Path,
+    data: bytes,
+    encoding: str,
+    options: ReadOptions,
+    keep_empty_rows: bool,
+    all_text: bool,
+    raw: bytes | None = None,
 ) -> Table:
+    """Parse delimited text. To name a line later, the file is read again, or else a stream's `raw` bytes."""
     separator = options.separator or delimited.find_separator(data)
     options = replace(options, separator=separator)
     # Only a file whose first lines are short enough to threaten the limit is counted now.
@@ -141,7 +158,7 @@ def _delimited(
         return layout.tidy(path, names, columns, lambda row: f"line {lines[row]}", options, notes, keep_empty_rows)
 
     def locate(row: int) -> str:
-        again = delimited.records(delimited.as_utf8(path, options.encoding)[0], separator, path, strict=False)
+        again = delimited.records(delimited.as_utf8(path, options.encoding, raw)[0], separator, path, strict=False)
         return f"line {next(islice((line for line, cells in again if line > header and cells), row, None))}"
 
     table = layout.tidy(path, names, columns, locate, options, notes, keep_empty_rows)

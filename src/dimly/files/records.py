@@ -67,4 +67,6 @@ def table_of_objects(
     limits.check(f"{path}: columns", len(names), limits.TABLE_COLUMNS, "Use Python, with a sparse matrix.")
     limits.check(f"{path}: cells", len(names) * len(objects), limits.TABLE_CELLS, "Fit on a sample.")
     columns = [column_of([row.get(name) for _, row in objects]) for name in names]
-    return layout.tidy(path, names, columns, lambda row: objects[row][0], options, ["JSON"], keep_empty_rows)
+    table = layout.tidy(path, names, columns, lambda row: objects[row][0], options, ["JSON"], keep_empty_rows)
+    table.whole_numbers = frozenset(name for name in names if all(type(row.get(name)) is int for _, row in objects))
+    return table

@@ -5,7 +5,6 @@ Inference on reading would merge the ids `007` and `7`, and lose classes named `
 
 import os
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dimly.arrays import Array, first
-from dimly.errors import DimlyError, listed, shown, suggestion
+from dimly.errors import DimlyError, for_shell, listed, shown, suggestion
 from dimly.features.columns import kind_of
 from dimly.files import cells
 from dimly.files.options import ReadOptions
@@ -51,6 +50,8 @@ class Table:
     as_written: Callable[[], "Table"] | None = None
     # By column, the names that Hugging Face stores for its class numbers.
     class_names: dict[str, list[str]] = field(default_factory=dict)
+    # The columns of a JSON file that held whole numbers, which are kept as text here.
+    whole_numbers: frozenset[str] = frozenset()
     # The decimal mark and the order of dates: as a model remembers them, and then as this file shows them.
     conventions: dict[str, str] = field(default_factory=dict)
 
@@ -342,5 +343,5 @@ def which_value(table: Table, name: str) -> DimlyError:
     values = pd.Series(table.keys([name])).dropna().unique()
     return DimlyError(
         f"{table.path}: which {shown(name)} is it, of {listed(values, 12)}? "
-        f"Pick one, as in --where {shlex.quote(f'{name}={values[0]}')}."
+        f"Pick one, as in --where {for_shell(f'{name}={values[0]}')}."
     )

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -40,26 +40,32 @@ def from_inert(text: str) -> str:
 
 
 def check_table_name(path: Path) -> None:
-    if path.suffix.lower() in (".xlsx", ".xls", ".xlsm", ".ods", ".json", ".jsonl", ".gz", ".zip"):
-        raise DimlyError(f"dimly writes no {path.suffix} files. End --out in .csv, .tsv or .parquet.")
+    if path.suffix.lower() in (".xlsx", ".xls", ".xlsm", ".ods", ".json", ".gz", ".zip"):
+        raise DimlyError(f"dimly writes no {path.suffix} files. End --out in .csv, .tsv, .jsonl or .parquet.")
 
 
 def write_table(frame: Any, path: Path, suffix: str = ".csv") -> None:
-    """CSV, or the format of `suffix`: .tsv or .parquet."""
+    """Write a table as CSV, or in the format of `suffix`: .tsv, .jsonl or .parquet."""
     if suffix.lower() == ".parquet":
         frame.to_parquet(path, index=False)
         return
-    separator = "\t" if suffix.lower() == ".tsv" else ","
     with path.open("wb") as file:
-        for part in (
-            pd.DataFrame([frame.columns], dtype=object),
-            *(frame[i : i + _CHUNK] for i in range(0, len(frame), _CHUNK)),
-        ):
-            cells = thread_map(lambda pair: _cells(pair[1], separator), part.items(), len(part) > 10_000)
-            lines = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
-            # A lone empty cell would be an empty line.
-            lines = pc.binary_join_element_wise(pc.if_else(pc.equal(lines, ""), '""', lines), "", "\n")
-            file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+        write_lines(frame, file, suffix.lower())
+
+
+def write_lines(frame: Any, file: BinaryIO, suffix: str) -> None:
+    """Write a table to an open file as CSV, or in the format of `suffix`: .tsv or .jsonl."""
+    parts = (frame[start : start + _CHUNK] for start in range(0, len(frame), _CHUNK))
+    if suffix == ".jsonl":
+        file.writelines(part.to_json(orient="records", lines=True, double_precision=8).encode() for part in parts)
+        return
+    separator = "\t" if suffix == ".tsv" else ","
+    for part in (pd.DataFrame([frame.columns], dtype=object), *parts):
+        cells = thread_map(lambda pair: _cells(pair[1], separator), part.items(), len(part) > 10_000)
+        lines = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
+        # A lone empty cell would be an empty line.
+        lines = pc.binary_join_element_wise(pc.if_else(pc.equal(lines, ""), '""', lines), "", "\n")
+        file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
 def _cells(column: Any, separator: str) -> Any:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from dimly.errors import DimlyError, listed, shown
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.predictions import NewRows, Predictions, predict_rows
 from dimly.features.columns import Category
+from dimly.files.readers import read_stream
 from dimly.files.table import Table
 from dimly.fitting.state import State
 from dimly.jobs.assembly import check_renaming, supervision_of
@@ -37,14 +38,19 @@ class PredictedTable(NamedTuple):
         with placed_in(self.table):
             return self.rows.decide(min_confidence, accuracy, drift, with_keywords=drift is None)
 
-    def with_ids(self, predictions: Predictions) -> Any:
-        """Return the table to write."""
-        return beside(id_frame(self.table, self.ids), predictions.table())
+    def with_ids(self, predictions: Predictions, keep_numbers: bool = False) -> Any:
+        """Return the table to write. Ids are text, or with `keep_numbers` whole numbers where the input had those."""
+        ids = id_frame(self.table, self.ids)
+        for name in self.ids if keep_numbers else ():
+            if name in self.table.whole_numbers:
+                ids[name] = pd.Series(map(int, ids[name]), dtype=object)
+        return beside(ids, predictions.table())
 
 
-def new_rows(state: State, job: Job, name: str) -> Table:
-    """Read a table for a model. An ambiguous number or date is read as in the model's own file."""
-    table = job.table(name).spelt_as([*(state.encoder.names or ()), *state.id_columns])
+def new_rows(state: State, job: Job, data: str | BinaryIO) -> Table:
+    """Read a file or a stream for a model. An ambiguous number or date is read as in the model's own file."""
+    table = job.table(data) if isinstance(data, str) else job.with_own_spelling(read_stream(data, job.options()))
+    table = table.spelt_as([*(state.encoder.names or ()), *state.id_columns])
     if absent := [column for column in job.where if column not in table.names and not job.source]:
         table.column(absent[0])
     return replace(table, conventions=dict(state.conventions))

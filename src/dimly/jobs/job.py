@@ -172,7 +172,11 @@ class Job(Keys):
         table = image_table(Path(name)) if is_image_folder(name) else read_table(name, self.options(spec))
         if spec is not None:
             return table.spelt_as(spec.columns_named(in_own_file=True))
-        named = [name for one in self.source for name in one.columns_named(in_own_file=False)]
+        return self.with_own_spelling(table)
+
+    def with_own_spelling(self, table: Table) -> Table:
+        """Return DATA with its columns spelt as the job spells them."""
+        named = [name for source in self.source for name in source.columns_named(in_own_file=False)]
         return table.spelt_as([*self.id, *self.ignore, *self.keep, *self.by, *self.columns, *self.images, *named])
 
     def options(self, spec: FileSpec | None = None) -> ReadOptions:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dimly.arrays import Array, first
 from dimly.checking.rows import has_ids
-from dimly.errors import DimlyError, listed, shown, warn
+from dimly.errors import DimlyError, for_shell, listed, shown, warn
 from dimly.files.cells import as_text
 from dimly.files.exports.export import Export
 from dimly.files.table import Table, is_image_type, is_vector_type
@@ -47,8 +47,12 @@ def unseen_rows(inputs: Inputs, table: Table) -> Table:
         name for name in compared if np.any((places >= 0) & (table.keys([name]) != own.keys([name])[places]))
     ]:
         folder, is_whole = inputs.folder, np.isin(np.arange(len(own)), places).all()
-        fix = f"run: dimly fit {table.path} --job {folder / 'job.toml'} --out {folder}"
-        fix = fix if is_whole else f"put the corrected rows into {inputs.job.data}, and run: dimly update {folder}"
+        fix = f"run: dimly fit {for_shell(table.path)} --job {for_shell(folder / 'job.toml')} --out {for_shell(folder)}"
+        fix = (
+            fix
+            if is_whole
+            else f"put the corrected rows into {inputs.job.data}, and run: dimly update {for_shell(folder)}"
+        )
         warn(
             f"Rows that the job has already differ in {listed(changed)}, and stay as they were. To replace them, {fix}"
         )
@@ -59,7 +63,8 @@ def _check_columns(inputs: Inputs, table: Table) -> None:
     dataset, names = inputs.dataset, inputs.dataset.table.names
     if {"answer", "key"} <= set(table.names) - set(names):
         raise DimlyError(
-            f"{table.path} is a sheet of answers. Run: dimly update {inputs.folder} --answers {table.path}"
+            f"{table.path} is a sheet of answers. Run: "
+            + for_shell("dimly", "update", inputs.folder, "--answers", table.path)
         )
     if absent := [name for name in (*dataset.ids, *inputs.kinds) if name not in table.names]:
         raise DimlyError(f"{table.path} has no column {listed(absent)}, which the earlier rows have. Add or rename it.")
@@ -103,7 +108,7 @@ def _places_by_content(inputs: Inputs, table: Table, X: Any) -> Array:
         raise DimlyError(
             f"{table.path} may be an export of all rows so far, or hold only new rows that look like them. Without ids "
             f"that cannot be told. Replace {inputs.job.data} with it, or add its rows to that file, and run: "
-            f"dimly update {inputs.folder}"
+            f"dimly update {for_shell(inputs.folder)}"
         )
     return places
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, for_shell, shown, suggestion
 from dimly.files.image_folder import is_image_folder
 from dimly.jobs.job import Job, ModelKeys
 from dimly.jobs.job_file import job_of
@@ -33,7 +33,7 @@ def job_from(flags: dict[str, Any], base: Job | None = None, folders_are_classes
     flags = defaultdict(list, _as_keys(flags))
     _check_answer_flags(flags)
     if str(flags.get("data")).lower().endswith(".toml"):
-        raise DimlyError(f"{flags['data']} is a job file, and no table. Write --job {flags['data']}.")
+        raise DimlyError(f"{flags['data']} is a job file, and no table. Write --job {for_shell(flags['data'])}.")
     for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
         content[key] = content.get(key, {}) | {name: flags[name] for name in keys.model_fields if _is_set(flags, name)}
     for key in (key for key in Job.model_fields if _is_set(flags, key) and key not in ("model", "source")):
@@ -110,7 +110,9 @@ def _settle_image_folder(content: Toml, folders_are_classes: bool) -> None:
 
 def _check_answer_flags(flags: dict[str, Any]) -> None:
     if (name := flags.get("answer")) and Path(name).is_file():
-        raise DimlyError(f"--answer picks an export's question. For a file of answers, write --answers {name}.")
+        raise DimlyError(
+            f"--answer picks an export's question. For a file of answers, write --answers {for_shell(name)}."
+        )
     for name in flags["answers"]:
         if not (Path(name).exists() or Path(name).suffix):
             raise DimlyError(

@@ -16,7 +16,7 @@ from dimly.checking.history import History
 from dimly.checking.rows import as_typed
 from dimly.diagnosis.active_learning import pick_rows, reasons_for_picking
 from dimly.diagnosis.diagnosis import stakes_of
-from dimly.errors import DimlyError
+from dimly.errors import DimlyError, for_shell
 from dimly.estimators.base import training_table
 from dimly.files.writing import csv_bytes
 from dimly.fitting.state import State
@@ -112,7 +112,7 @@ def has_rows_to_ask(inputs: Inputs) -> bool:
 
 def work_left_in(path: Path, inputs: Inputs, history: History) -> str:
     """Say what a changed sheet holds that the record lacks. The text is empty where there is nothing."""
-    checks, update = Checks(History(history.events), inputs.rows), f"dimly update {inputs.folder}"
+    checks, update = Checks(History(history.events), inputs.rows), f"dimly update {for_shell(inputs.folder)}"
     not_taken_in = f"answers that came in while this fit ran, so it is left as it is. Take them in with: {update}"
     try:
         file = AnswerFile(path, checks.rows.columns, inputs.job.read.encoding)

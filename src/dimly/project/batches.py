@@ -14,7 +14,7 @@ import pyarrow.parquet
 from dimly.archive import replacing
 from dimly.diagnosis.accuracy.by_batch import Batches
 from dimly.diagnosis.diagnosis import Diagnosis
-from dimly.errors import DimlyError, warn
+from dimly.errors import DimlyError, for_shell, warn
 from dimly.estimators.persistence import load
 from dimly.estimators.predictions import drift
 from dimly.files import read_votes
@@ -42,9 +42,13 @@ def adding_batch(turn: Turn, job: Job, data: Path, votes: Sequence[Path], readin
     """
     if not job.data or job.is_partitioned:
         fix = f"Put the file into {job.data}, and run" if job.data else "Add a file of votes with --votes FILE to"
-        raise DimlyError(f"The rows of {turn.path} come from no single table. {fix}: dimly update {turn.path}")
+        raise DimlyError(
+            f"The rows of {turn.path} come from no single table. {fix}: dimly update {for_shell(turn.path)}"
+        )
     if data.resolve() == Path(job.data).resolve():
-        raise DimlyError(f"{data} is the job's own table. To fit it as it is now, run: dimly update {turn.path}")
+        raise DimlyError(
+            f"{data} is the job's own table. To fit it as it is now, run: dimly update {for_shell(turn.path)}"
+        )
     # The run will raise the job's own warnings.
     with warnings.catch_warnings(action="ignore"):
         inputs = turn.folder.read_inputs(job)

@@ -17,10 +17,10 @@ from dimly.checking.events import Batches, Forgotten
 from dimly.checking.history import History
 from dimly.checking.record import ANSWERS, RECORD, SHEET, Record, sheet_was_changed
 from dimly.checking.rows import as_typed, has_ids, id_texts, key_of
-from dimly.errors import DimlyError, listed, shown, warn
+from dimly.errors import DimlyError, for_shell, listed, shown, warn
 from dimly.estimators.persistence import load
-from dimly.features.hub import erase_vectors, reader_name
 from dimly.features.pictures import Picture
+from dimly.features.vector_cache import erase_vectors, reader_name
 from dimly.files import read_votes
 from dimly.files.exports.stored import is_stored_votes
 from dimly.files.writing import csv_bytes, from_inert, set_aside, write_durably
@@ -53,7 +53,7 @@ def forget(turn: Turn, job: Job, given: Any) -> None:
     if not id_columns or inputs.dataset.people is not None:
         raise DimlyError(
             f"The rows of {turn.path} have no ids to forget them by. Give the table a column of ids, and first run: "
-            f"dimly fit --job {turn.folder.job_file} --id COL --out {turn.path}"
+            f"dimly fit --job {for_shell(turn.folder.job_file)} --id COL --out {for_shell(turn.path)}"
         )
     ids = read_ids(given, id_columns)
     _check_ids(ids, inputs)

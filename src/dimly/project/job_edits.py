@@ -11,7 +11,7 @@ from typing import Any
 
 from dimly.checking.events import Batches, JobEdit
 from dimly.checking.history import History
-from dimly.errors import listed, warn
+from dimly.errors import for_shell, listed, warn
 from dimly.jobs.dataset import BATCHES
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import job_of, relative_path
@@ -107,7 +107,7 @@ def _batch_keys(job: Job, history: History, folder: Path, current: Job | None) -
         else:
             warn(
                 f"The batches in {folder} were added to {current.data}, and are not used with another table. To add "
-                f"one to this table, run: dimly update {folder} {current.batches[0]}"
+                f"one to this table, run: dimly update {for_shell(folder, current.batches[0])}"
             )
     if added is None:
         return {}

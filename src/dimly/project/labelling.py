@@ -12,7 +12,7 @@ from dimly.checking.events import Copy, Event, Labelled
 from dimly.checking.rows import packed
 from dimly.diagnosis.sources.voter_accuracy import CHECKS
 from dimly.diagnosis.verdict.sentences import how_right
-from dimly.errors import DimlyError, again_with, counted, shown, warn
+from dimly.errors import DimlyError, again_with, counted, for_shell, shown, warn
 from dimly.estimators.base import encoder_for
 from dimly.files.writing import staged_folder
 from dimly.input_checks.leaks import warn_of_leaks
@@ -72,7 +72,9 @@ class Labeller:
                 "no request."
             )
         if not earlier and pilot is None and not has_exact_label(inputs.y, len(inputs.rows)).any():
-            turn.listener.note(_TRY_FIRST.format(turn.path) + (_FREE_DESCRIPTIONS if not job.model.embed else ""))
+            turn.listener.note(
+                _TRY_FIRST.format(for_shell(turn.path)) + (_FREE_DESCRIPTIONS if not job.model.embed else "")
+            )
 
     def _unpaid(self) -> list[int]:
         """Return the questions that this run could have to pay for."""

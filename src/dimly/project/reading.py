@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from dimly.arrays import first
-from dimly.errors import DimlyError, shown, warn
+from dimly.errors import DimlyError, for_shell, shown, warn
 from dimly.files.writing import from_inert
 from dimly.input_checks.leaks import warn_of_leaks
 from dimly.jobs.dataset import placed_in
@@ -25,13 +25,15 @@ _SHOWN_COLUMNS = 40
 
 def check_has_results(folder: Path) -> None:
     if not (folder / MODEL).is_file():
-        raise DimlyError(f"{folder} holds no finished fit. Run dimly fit with --out {folder} first.")
+        raise DimlyError(f"{folder} holds no finished fit. Run dimly fit with --out {for_shell(folder)} first.")
 
 
 def check_has_table(folder: Path) -> None:
     """Refuse a folder whose results are not those of a classifier on one table."""
     if not ((folder / JOB).is_file() and (folder / PREDICTIONS).is_file()) or "cluster_sizes" in read_summary(folder):
-        raise DimlyError(f"{folder} holds no finished fit of a table. Run dimly fit with --out {folder} first.")
+        raise DimlyError(
+            f"{folder} holds no finished fit of a table. Run dimly fit with --out {for_shell(folder)} first."
+        )
 
 
 def read_predictions(folder: Path) -> Any:

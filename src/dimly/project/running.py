@@ -11,7 +11,7 @@ from dimly.checking.events import PICKED, Event
 from dimly.checking.record import ANSWERS, SHEET, sheet_was_changed
 from dimly.checking.reviewers import agreement_in_words, pairs_of
 from dimly.diagnosis.diagnosis import Diagnosis
-from dimly.errors import DimlyError, listed, recorded_warnings, warn
+from dimly.errors import DimlyError, for_shell, listed, recorded_warnings, warn
 from dimly.estimators.persistence import load
 from dimly.files.writing import set_aside, write_durably
 from dimly.jobs.dataset import placed_in
@@ -114,7 +114,9 @@ def _record_the_run(
             note_job(checks.history, turn.path, noted)
         data = _next_sheet(inputs, checks, sheet)
     if checks.history.labels != inputs.checks.history.labels:
-        warn(f"Answers came in while this fit ran. They are kept. To use them, run: dimly update {turn.path}")
+        warn(
+            f"Answers came in while this fit ran. They are kept. To use them, run: dimly update {for_shell(turn.path)}"
+        )
     return data
 
 
@@ -137,7 +139,9 @@ def _put_out_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[s
         elif data is not None:
             path.unlink(missing_ok=True)
     except (OSError, DimlyError):
-        warn(f"{path} cannot be replaced. Its answers are kept. Close it, and run: dimly update {folder.path}")
+        warn(
+            f"{path} cannot be replaced. Its answers are kept. Close it, and run: dimly update {for_shell(folder.path)}"
+        )
         data = None
     return [name for name, is_written in ((ANSWERS, history.given), (SHEET, data)) if is_written]
 

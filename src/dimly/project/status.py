@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any
 from dimly.checking.events import Answer, Asked, Copy, Forgotten, Keyword, Sheet, digest_of
 from dimly.checking.history import History
 from dimly.checking.record import ANSWERS, KEPT_KEYWORDS, RECORD, SHEET, Record, sheet_was_changed
-from dimly.errors import DimlyError, counted, listed
+from dimly.errors import DimlyError, counted, for_shell, listed
 from dimly.jobs.stamps import stamp
 from dimly.project.names import ESTIMATES, JOB, MODEL, OUTDATED_ESTIMATES, SUMMARY
 
@@ -55,7 +54,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError) as error:
-        raise DimlyError(f"{path} is damaged. Delete it, and run: dimly update {folder}") from error
+        raise DimlyError(f"{path} is damaged. Delete it, and run: dimly update {for_shell(folder)}") from error
 
 
 def stamp_of_results(
@@ -94,7 +93,7 @@ def status(folder: Path) -> Status:
     job_text = (folder / JOB).read_bytes() if (folder / JOB).is_file() else b""
     if not (summary or job_text or record.path.exists()):
         raise DimlyError(
-            f"{folder} holds no dimly project. Start one with dimly fit or dimly label, and --out {folder}."
+            f"{folder} holds no dimly project. Start one with dimly fit or dimly label, and --out {for_shell(folder)}."
         )
     history, counts = record.read_only(Answer, Keyword, Sheet, Copy, Forgotten), record.count()
     events = {kind.outdates_as: count for kind, count in counts.items() if kind.outdates_as}
@@ -156,7 +155,7 @@ def _contents(
 
 
 def _next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> str:
-    place, is_out_of_date = shlex.quote(str(folder)), bool(changes)
+    place, is_out_of_date = for_shell(folder), bool(changes)
     if "cluster_sizes" in summary and is_out_of_date:
         return f"dimly cluster DATA -k {len(summary['cluster_sizes'])} --out {place}"
     if (folder / JOB).is_file() and any(change.endswith("is missing") for change in changes):
@@ -166,4 +165,4 @@ def _next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> 
     is_done = any(line.startswith("Next: use") for line in summary.get("advice", ()))
     if (folder / SHEET).exists() and not is_done and "cluster_sizes" not in summary:
         return f"dimly review {place}"
-    return f"dimly predict {shlex.quote(str(folder / MODEL))} DATA --out FILE"
+    return f"dimly predict {for_shell(folder / MODEL)} DATA --out FILE"

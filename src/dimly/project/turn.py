@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dimly.checking.record import RECORD, Record
-from dimly.errors import DimlyError, warn
+from dimly.errors import DimlyError, for_shell, warn
 from dimly.files.writing import check_not_inputs, set_aside, staged_folder
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml, is_as_written, job_of, read_job
@@ -39,7 +39,9 @@ class Turn:
                 f"{self.path} holds only a clustering. Change the table, and cluster again: that replaces it all."
             )
         if self.job is None:
-            raise DimlyError(f"{self.path} holds no finished fit. Run dimly fit with --out {self.path} first.")
+            raise DimlyError(
+                f"{self.path} holds no finished fit. Run dimly fit with --out {for_shell(self.path)} first."
+            )
         return self.job
 
     def requested_job(
@@ -89,7 +91,10 @@ class Turn:
                 warn(f"{error.message} That edit, from while this fit ran, is now {set_aside(self.folder.job_file)}.")
                 now = b""
             else:
-                warn(f"{self.folder.job_file} changed while this fit ran. To use that, run: dimly update {self.path}")
+                warn(
+                    f"{self.folder.job_file} changed while this fit ran. To use that, run: "
+                    f"dimly update {for_shell(self.path)}"
+                )
                 text = as_toml(job, self.path).encode()
         if now and now != text and not is_as_written(self.folder.job_file):
             earlier = set_aside(self.folder.job_file, keep=True)

@@ -23,12 +23,10 @@ def create_app(file: ModelFile, token: str) -> flask.Flask:
     app.json.sort_keys = False  # type: ignore[attr-defined]
 
     def is_trusted() -> bool:
-        given = flask.request.headers.get("Authorization", "")
-        return (
-            hmac.compare_digest(given.encode(), f"Bearer {token}".encode())
-            if token
-            else is_from_this_machine(flask.request)
-        )
+        if not token:
+            return is_from_this_machine(flask.request)
+        scheme, _, given = flask.request.headers.get("Authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
 
     @app.before_request
     def check() -> Any:
@@ -60,12 +58,13 @@ def create_app(file: ModelFile, token: str) -> flask.Flask:
         return description(file.served.about(), bool(token))
 
     @app.errorhandler(Exception)
-    def refuse(error: Exception) -> tuple[dict[str, str], int]:
+    def refuse(error: Exception) -> Any:
         if isinstance(error, DimlyError):
             # The service has none of the flags that a message may offer.
             return {"error": re.sub(r",? or pass --.*|(?<=\.) Pass --.*", "", on_command_line(error))}, 400
         if isinstance(error, HTTPException):
-            return {"error": f"{error.name}. See /openapi.json."}, error.code or 400
+            headers = [(name, value) for name, value in error.get_headers() if name != "Content-Type"]
+            return {"error": f"{error.name}. See /openapi.json."}, error.code or 400, headers
         # Its message could quote a row.
         print(f"dimly: a request failed with {type(error).__name__}.", file=sys.stderr)
         return {"error": f"The service failed on this request, with {type(error).__name__}."}, 500

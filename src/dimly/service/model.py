@@ -10,7 +10,7 @@ from typing import Any
 from dimly import archive
 from dimly.errors import DimlyError, on_command_line
 from dimly.estimators.persistence import load
-from dimly.features.hub import vectors_in_memory
+from dimly.features.vector_cache import vectors_in_memory
 from dimly.jobs.applying import check_thresholds, lapse_in_words, predict_table
 from dimly.jobs.job import Job
 from dimly.monitoring.drift import LEAST_ROWS, Drift, detect_drift

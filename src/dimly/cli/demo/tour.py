@@ -8,7 +8,7 @@ from typing import Any
 from dimly.cli.demo import digits, tickets
 from dimly.cli.printing import say, show_table
 from dimly.cli.terminal import on_terminal
-from dimly.errors import DimlyError
+from dimly.errors import DimlyError, for_shell
 from dimly.files.readers import read_table
 from dimly.files.writing import staged_folder, write_table
 from dimly.jobs.job_file import as_toml, job_of, read_job
@@ -30,7 +30,7 @@ def demo(out: Path, seed: int) -> None:
     _show_tickets(out, true_topics)
     _show_asking(out)
     say(f"\nOpen the report:          {out / 'tickets' / 'report.html'}", "bold")
-    say(f"Check rows in a browser:  dimly review {out / 'tickets'}", "bold")
+    say(f"Check rows in a browser:  dimly review {for_shell(out / 'tickets')}", "bold")
 
 
 def write_files(out: Path, seed: int) -> tuple[Any, Any]:
@@ -51,7 +51,7 @@ def write_files(out: Path, seed: int) -> tuple[Any, Any]:
 
 def _show_digits(out: Path, truth: Any) -> None:
     say(f"\n1. Sources add up: {len(truth):,} handwritten digits, with four weak sources", "bold")
-    say(f"$ dimly fit --job {out / 'job.toml'} --no-diagnose --out {out / 'result'}\n")
+    say(f"$ dimly fit --job {for_shell(out / 'job.toml')} --no-diagnose --out {for_shell(out / 'result')}\n")
     job = read_job(out / "job.toml")
     alone = job.with_keys(ignore=["label", "half", "maybe", "bag"], diagnose=False)
     with TemporaryDirectory() as name:
@@ -71,7 +71,8 @@ def _show_digits(out: Path, truth: Any) -> None:
 def _show_tickets(out: Path, truth: Any) -> None:
     say(f"\n2. A measured result: {len(truth):,} tickets, with keywords, a model's labels and a few checked", "bold")
     data, keywords, result = out / "tickets.csv", out / "keywords.csv", out / "tickets"
-    say(f"$ dimly fit {data} --keywords {keywords} --vote llm --label checked --out {result}\n")
+    flags = for_shell(data, "--keywords", keywords, "--vote", "llm", "--label", "checked", "--out", result)
+    say(f"$ dimly fit {flags}\n")
     with on_terminal(result) as terminal:
         terminal.finished(fitted := terminal.project.fit(data, keywords=keywords, vote="llm", label="checked"))
     model = fitted.model
@@ -85,8 +86,8 @@ def _show_tickets(out: Path, truth: Any) -> None:
 def _show_asking(out: Path) -> None:
     say("\n3. Asking as little as possible: the same tickets, and a simulated language model", "bold")
     data, topics, result = out / "tickets.csv", out / "topics.csv", out / "asked"
-    flags = f"--ignore llm --ignore checked --describe {topics} --agreement 0.85"
-    say(f"$ dimly label {data} {flags} --llm NAME --endpoint URL --out {result}")
+    flags = f"--ignore llm --ignore checked --describe {for_shell(topics)} --agreement 0.85"
+    say(f"$ dimly label {for_shell(data)} {flags} --llm NAME --endpoint URL --out {for_shell(result)}")
     say("No server is used here: the simulated model repeats the column 'llm', which is partly random.\n")
     table = read_table(data)
     answer_of = dict(zip(table.text("text"), table.text("llm"), strict=True))
