@@ -90,8 +90,8 @@ def lines_for(n_rows, folder):
         peer = [f"{theirs:.1f}", f"{ours / theirs:.2f}"] if has_peer else ["–", "–"]
         print(line := [title, f"{ours:.1f}", f"{memory:,.0f}", *peer], flush=True)
         yield line
-    seconds, memory = np.median([cost("-m", "dimly", "status", "out") for _ in range(5)], axis=0)
-    yield ["`dimly status`", f"{seconds:.1f}", f"{memory:,.0f}", "–", "–"]
+    seconds = np.median([cost("-m", "dimly", "status", "out")[0] for _ in range(5)])
+    yield ["`dimly status`", f"{seconds:.1f}", "–", "–", "–"]
 
 
 if __name__ == "__main__":

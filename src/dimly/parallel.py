@@ -34,11 +34,13 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item], worthw
     threads = min(n_threads(), len(items)) if worthwhile else 1
     if threads <= 1:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "busy", True))
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return list(_pool(n_threads(), os.getpid()).map(function, items))
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Return a process's pool. Starting threads anew would be a tenth of a fit's time, and a fork inherits none."""
+    return ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "busy", True))
 
 
 @cache

@@ -7,6 +7,7 @@ import pytest
 import dimly
 from benchmarks.reviewer import Reviewer
 from benchmarks.sweep import compared, gain_from_checks, hard_rows, posterior_of
+from dimly.fitting.effort import EFFORTS
 from dimly.kinds.voter_tables import guessing_tables
 
 from helpers import blobs, flip, read_text_table, run, tickets
@@ -139,3 +140,16 @@ def test_checks_do_not_harm_a_crowd_with_one_vote_a_row(n_checks):
     checks = dimly.labels(np.where(np.arange(800) < n_checks, truth, None))
     labels = posterior_of(None, truth, votes, checks).argmax(axis=1)
     assert np.mean((labels == truth)[n_checks:]) > np.mean((votes.max(axis=1) == truth)[n_checks:]) - 0.015
+
+
+@pytest.mark.parametrize("n_checks", [0, 150])
+def test_on_a_table_too_large_to_search_whole_a_poor_voter_does_not_outweigh_the_model(monkeypatch, n_checks):
+    monkeypatch.setitem(EFFORTS, "quick", EFFORTS["quick"]._replace(rows=800))
+    rng = np.random.default_rng(0)
+    truth, words = rng.integers(8, size=5000), rng.integers(400, size=(5000, 12))
+    words[:, :3] = 400 + 60 * truth[:, None] + words[:, :3] % 60
+    X = pd.DataFrame({"text": [" ".join(f"w{word}" for word in line) for line in words]})
+    y = dimly.votes({"llm": flip(truth, 0.3, rng)})
+    y = y + dimly.labels(np.where(np.arange(5000) < n_checks, truth, None)) if n_checks else y
+    model = dimly.WeakClassifier(effort="quick").fit(X, y)
+    assert np.mean(model.posterior_.argmax(axis=1) == truth) > np.mean(model.predict(X) == truth) - 0.02

@@ -19,6 +19,8 @@ class Budget(NamedTuple):
     # Groups get three.
     five_fold_rows: int = 500
     fewer_folds: int = 3
+    # From this many on, half of them fit nearly the same model as two thirds, in half the time.
+    two_fold_rows: int = 40_000
     # Models are compared on as few folds as hold this many units, but on no more than two.
     racing_units: int = 1000
     # The relative gains at which a fit stops: while models are ranked, and at the end.
@@ -65,6 +67,7 @@ EFFORTS = {
     "thorough": Budget(
         rows=100_000,
         five_fold_rows=5000,
+        two_fold_rows=10**9,
         racing_units=10**9,
         rough=3e-5,
         fine=1e-8,

@@ -80,6 +80,8 @@ class HeldOut:
         n_exact = np.sum(evidence.exact_labels() >= 0)
         if ENOUGH_LABELS <= n_exact <= _STILL_LEARNING * n_classes and n_rows <= _MOST_ROWS:
             n_folds = 5
+        if n_rows >= settings.effort.two_fold_rows and all(source.groups is None for source in evidence.sources):
+            n_folds = 2
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.duplicates)
 
     def training(self, fold: int, exact_only: bool = False, stand_ins: bool = False) -> Objective:

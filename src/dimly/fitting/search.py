@@ -8,6 +8,7 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.fitting.blending import blend, stacked_without_peeking, without_slivers
 from dimly.fitting.candidates import (
+    candidate_recipes,
     default_recipe,
     has_enough_statements,
     has_open_choices,
@@ -47,8 +48,8 @@ class SearchResult:
 def search(learners: Learners, evidence: Evidence, channels: Channels) -> SearchResult:
     if not (has_enough_statements(evidence) and has_open_choices(learners, evidence)):
         return SearchResult([default_recipe(learners, evidence)], channels)
-    settings, rows = learners.settings, search_sample(evidence, learners.settings)
-    validation = CrossValidation(learners.on_rows(rows), evidence if rows is None else evidence.take(rows), channels)
+    settings, (sampled, rows) = learners.settings, _sample_to_search(learners, evidence)
+    validation = CrossValidation(sampled, evidence if rows is None else evidence.take(rows), channels)
     # The sources come first, since every model is judged by their likelihood.
     validation, facts = with_facts_settled(validation)
     validation = with_channels_learnt(validation)
@@ -58,15 +59,44 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
     else:
         record = best_of(finalists)
         recipes = [record.recipe]
-    channels_after, sharpening = posterior_channels(validation, record.scores)
+    searched, scores, is_sampled = validation, record.scores, rows is not None
+    has_lone_voter = settings.may_calibrate and bool(channels) and evidence.has_lone_votes
+    if is_sampled and (has_lone_voter or _calibrates_on_checks(validation)):
+        # A model of all rows is far better than the sample's. Weighed as that one was, it would lose to poor votes.
+        logger.info("Fitting on folds of all rows")
+        # A graph of them for the few exact labels would be most of the fit, and of each prediction.
+        validation = CrossValidation(learners.under(may_use_graph=False), evidence.having(facts), validation.channels)
+        scores, rows = validation.blended_scores(recipes), None
+    channels_after, sharpening = posterior_channels(validation, scores)
     recipes, calibration = _as_shares(recipes)
-    scores = list(map(sharpening, record.scores))
+    scores = list(map(sharpening, scores))
     folds = FoldScores.of(validation.held_out, scores, rows)
     found = SearchResult(recipes, validation.channels, facts, channels_after, folds, calibration.then(sharpening))
-    found = _beside_the_exact_labels(validation, found, scores, rows)
+    if _calibrates_on_checks(validation):
+        found = _beside_the_exact_labels(validation, found, scores)
     # A sample has its own feature maps, so there only the fold's model carries over.
-    starts = [validation.start_for(recipe) for recipe in found.recipes]
-    return replace(found, starts=[one if rows is None or one is None else one.predictor() for one in starts])
+    starts = [searched.start_for(recipe) for recipe in found.recipes]
+    return replace(found, starts=[start.predictor() if is_sampled and start else start for start in starts])
+
+
+def _calibrates_on_checks(validation: CrossValidation) -> bool:
+    evidence = validation.evidence
+    return bool(validation.settings.may_calibrate and evidence.weak and can_calibrate(evidence.exact_labels()))
+
+
+def _sample_to_search(learners: Learners, evidence: Evidence) -> tuple[Learners, Array | None]:
+    """Return the learners on a large table's sample, and its rows; or all rows' learners, and None.
+
+    With only one model in the running, all that is open is its penalty. That hardly depends on the number of rows, so
+    half the sample will do.
+    """
+    settings = learners.settings
+    if (rows := search_sample(evidence, settings)) is None:
+        return learners, None
+    if len(rows) >= settings.effort.two_fold_rows and len(candidate_recipes(learners, evidence)) == 1:
+        rows = search_sample(evidence, settings, len(rows) // 2)
+        learners = learners.under(effort=settings.effort._replace(two_fold_rows=settings.effort.two_fold_rows // 2))
+    return learners.on_rows(rows), rows
 
 
 def _as_shares(recipes: list[Recipe]) -> tuple[list[Recipe], Calibration]:
@@ -74,20 +104,13 @@ def _as_shares(recipes: list[Recipe]) -> tuple[list[Recipe], Calibration]:
     return [replace(one, weight=one.weight / total) for one in recipes], Calibration(total)
 
 
-def _beside_the_exact_labels(
-    validation: CrossValidation, found: SearchResult, scores: list[Array], sample: Array | None
-) -> SearchResult:
-    """The exact labels' own model joins the blend, and they choose how much of each to keep, and a bias."""
-    evidence = validation.evidence
-    held_out = validation.held_out
-    known = validation.evidence.exact_labels()
-    if not (validation.settings.may_calibrate and can_calibrate(known)) or not evidence.weak:
-        return found
+def _beside_the_exact_labels(validation: CrossValidation, found: SearchResult, scores: list[Array]) -> SearchResult:
+    """Add the exact labels' own model to the blend, and let them choose how much of each to keep, and a bias."""
+    evidence, held_out = validation.evidence, validation.held_out
     logger.info("Trying the exact labels alone")
     # Without a balance, annealing seldom wins, and would be most of the work.
     learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
-    # On a table too large to search whole, a graph of all its rows would be most of the fit, and of each prediction.
-    own = search(learners if sample is None else learners.under(may_use_graph=False), evidence.only_exact(), {})
+    own = search(learners, evidence.only_exact(), {})
     alone = [replace(one, exact_only=True, weight=one.weight * own.calibration.scale) for one in own.recipes]
     rival = [replace(one, stand_ins=len(stand_ins(evidence)) > 0) for one in alone]
     rivals = [scores, validation.blended_scores(rival)]
@@ -97,10 +120,7 @@ def _beside_the_exact_labels(
     blend += [replace(one, weight=float(one.weight * shares[1])) for one in rival]
     recipes, total = _as_shares([one for one in blend if one.weight])
     stacked = [calibration(np.tensordot(shares, parts, axes=1)) for parts in zip(*rivals, strict=True)]
-    folds = replace(
-        FoldScores.of(held_out, stacked, sample),
-        scores=stacked_without_peeking(held_out, rivals) if sample is None else [],
-    )
+    folds = replace(FoldScores.of(held_out, stacked, None), scores=stacked_without_peeking(held_out, rivals))
     return replace(found, recipes=recipes, folds=folds, calibration=total.then(calibration), baseline=alone)
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from dimly.arrays import TINY, Array, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.estimation import Estimate, Sample, mean, ratio
+from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.state import Settled
 from dimly.supervision.target import Target
 
@@ -123,8 +124,12 @@ def accuracy_table(audit: Audit) -> Any:
         estimates[MAJORITY] = Estimate() if sample.is_favoured(has_vote) else found
     if len(checks.rows) and audit.evidence.weak:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]
-        scores = audit.for_new_rows.blended_scores(recipes)
-        tables[EXACT_ALONE] = softmax(audit.for_new_rows.held_out.pooled(scores)[:, checks.rows]).T
+        # A large table has two folds, each of which would lack half of its few exact labels.
+        alone = audit.for_new_rows
+        alone = (
+            alone if alone.held_out.n_folds > 2 else CrossValidation(alone.learners, audit.evidence.only_exact(), {})
+        )
+        tables[EXACT_ALONE] = softmax(alone.held_out.pooled(alone.blended_scores(recipes))[:, checks.rows]).T
         estimates[EXACT_ALONE] = mean(target.credit(tables[EXACT_ALONE], checks.truth), sample, new_rows=True)
     table = estimates_table(estimates)
     table["rows"] = np.where(table.index == MAJORITY, has_vote.sum(), sample.n_rows)

@@ -55,7 +55,8 @@ class Refits:
         self.evidence = audit.evidence if rows is None else audit.evidence.take(rows)
         self._learners, self._recipe = audit.learners.on_rows(rows), replace(audit.leading_recipe, exact_only=False)
         rng, duplicates = settings.rng(Stream.WORTH), self._learners.duplicates
-        self.held_out = HeldOut(self.evidence, settings.criterion, audit.channels, _N_FOLDS, rng, duplicates)
+        n_folds = _N_FOLDS if audit.n_rows < settings.effort.two_fold_rows else 2
+        self.held_out = HeldOut(self.evidence, settings.criterion, audit.channels, n_folds, rng, duplicates)
         self._scores: dict[Removal, list[Array]] = {}
         self._posteriors: dict[Removal, Array] = {}
         self._whole: dict[int, Fitter] = {}
