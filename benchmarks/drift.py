@@ -6,8 +6,9 @@ import warnings
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import scale
+from sklearn.cluster import KMeans
+from sklearn.decomposition import TruncatedSVD
+from sklearn.preprocessing import normalize, scale
 
 import dimly
 from benchmarks.common import markdown, publish, read
@@ -40,19 +41,28 @@ def runs(tables, name, seed):
             count = round(500 * share)
             parts = rest.sample(500 - count, random_state=rng), tables[other][["text"]].sample(count, random_state=rng)
             yield f"500 texts, {share:.0%} from another set", dimly.drift(model, pd.concat(parts))
+    vectors = vectors_of(rest)
     for longest in (10, 25, 25, 25):
-        yield "500 of them in bursts of 10 or 25 neighbours", dimly.drift(model, in_bursts(rest, 500, longest, rng))
+        bursts = in_bursts(vectors, np.arange(len(rest)), longest, rng)
+        rows = np.concatenate([rng.permutation(bursts[i]) for i in rng.permutation(len(bursts))])[:500]
+        yield "500 of them in bursts of up to 10 or 25 similar rows", dimly.drift(model, rest.iloc[rows])
 
 
-def in_bursts(table, n_rows, longest, rng):
-    """Draw rows in simulated bursts: each is a random row, and then its nearest neighbours, in a random order."""
+def vectors_of(table):
     if "text" in table:
-        features = TfidfVectorizer().fit_transform(table["text"])
-    else:
-        features = scale(pd.get_dummies(table, dtype=float).fillna(0))
-    search = NearestNeighbors(n_neighbors=longest).fit(features)
-    bursts = search.kneighbors(features[rng.integers(len(table), size=n_rows // longest + 2)], return_distance=False)
-    return table.iloc[rng.permuted(bursts, axis=1).ravel()[rng.integers(longest) :][:n_rows]]
+        words = TfidfVectorizer(stop_words="english").fit_transform(table["text"])
+        return normalize(TruncatedSVD(50, random_state=0).fit_transform(words))
+    return scale(pd.get_dummies(table, dtype=float).fillna(0))
+
+
+def in_bursts(vectors, rows, longest, rng):
+    """Part the rows into simulated bursts of similar ones. Each row is in one, so the population stays the same."""
+    if len(rows) <= longest:
+        return [rows]
+    centres = KMeans(2, n_init=1, random_state=rng.integers(1000)).fit(vectors[rows]).cluster_centers_
+    ordered = rows[np.argsort(vectors[rows] @ (centres[0] - centres[1]))]
+    halves = np.split(ordered, [longest * max(round(len(rows) / longest / 2), 1)])
+    return [burst for half in halves for burst in in_bursts(vectors, half, longest, rng)]
 
 
 def simulated(seed):
