@@ -71,7 +71,7 @@ def check_language_model(output):
 
 def check_annotators(output):
     worst = summary("out/tickets")["annotators"][0]
-    assert "has learnt" in output and float(re.search(r"accuracy +([\d.]+)", output)[1]) > 0.9
+    assert "Labels are " in output and float(re.search(r"accuracy +([\d.]+)", output)[1]) > 0.9
     assert worst["annotator"] == "w5" and worst["lower"] < 0.4
 
 

@@ -318,7 +318,7 @@ def test_in_the_demo_all_sources_together_beat_each_alone(capsys):
 
 def test_messages_name_flags_and_leave_users_cells_alone(capsys):
     Path("odd.csv").write_text("x,y\n0,totals=3\n1,noise_sd=\n2,-1\n")
-    run("fit odd.csv --label y --out out --no-diagnose")
+    run("fit --verbose odd.csv --label y --out out --no-diagnose")
     output = capsys.readouterr().out
     assert "'noise_sd=', 'totals=3'" in output and "pass --missing -1" in output
     with pytest.warns(dimly.DimlyWarning, match="pass missing=-1"):
@@ -362,12 +362,12 @@ def test_rules_keywords_and_voters_need_no_job_file(capsys):
     rows.to_csv("t.csv", index=False)
     Path("k.csv").write_text("Class,Phrase\ncat,Cat\ndog,dog sat\n")
     answers = "--rule r_* --vote m_* --confidence p_* --unknown abstain"
-    run(f"fit t.csv --keywords k.csv {answers} --classes cat,dog --out out")
+    run(f"fit --verbose t.csv --keywords k.csv {answers} --classes cat,dog --out out")
     output = capsys.readouterr().out
     assert "10 of 180 answers name no class" in output and "features (text): 'note'" in output
     assert set(table("out/rules.csv")["rule"]) == {"r_cat", "r_dog", "cat: Cat", "dog: dog sat"}
     assert max(dimly.load("out/model.dimly").state_.sources["votes"].numbers["curves"]["m_b"][0]) > 0.7
-    run("fit --job out/job.toml --out again --no-diagnose")
+    run("fit --verbose --job out/job.toml --out again --no-diagnose")
     assert table("again/predictions.csv").equals(table())
     rows[["id", "r_cat", "r_dog"]].to_csv("r.csv", index=False)
     for flags in ("", answers, "--rules r.csv"):

@@ -258,8 +258,8 @@ def test_with_few_checks_the_interval_leads_and_one_step_follows(capsys):
     table = table_of(truth, 0.2, 0.99).assign(checked=np.where(np.arange(1000) < 15, named(truth), ""))
     _, labels = fit(table, FIT + " --label checked")
     lines = ending(capsys)
-    assert len(lines) <= 10 and "% to 100% right, from 15 checks" in lines[0] and "about 100%" not in "".join(lines)
-    assert [line.startswith("Next: check about ") for line in lines].count(True) == 1
+    assert len(lines) <= 10 and "% to 100% right, from 15 checks" in lines[1] and "about 100%" not in "".join(lines)
+    assert [line.startswith("Next: check more rows. The surest") for line in lines].count(True) == 1
     assert labels["accepted"].sum() == 15
 
 

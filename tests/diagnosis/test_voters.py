@@ -43,7 +43,7 @@ def test_a_voters_accuracy_is_about_its_own_rows_and_is_the_same_everywhere(caps
     is_asked, is_checked = np.arange(1200) % 5 < 2, rng.permutation(1200) < 200
     table = pd.DataFrame({"model": votes["model"].where(is_asked), "checked": np.where(is_checked, truth, "")})
     table.assign(x=rng.normal(size=1200) + (truth == "a")).to_csv("rows.csv", index_label="id")
-    run("fit rows.csv --id id --vote model --label checked --model linear --effort quick --out out")
+    run("fit --verbose rows.csv --id id --vote model --label checked --model linear --effort quick --out out")
     (line,) = pd.read_csv("out/annotators.csv").itertuples()
     assert line.accuracy == pytest.approx(np.mean((votes["model"] == truth)[is_asked & is_checked]), abs=1e-5)
     assert (line.measured_by, line.checks) == ("checks", sum(is_asked & is_checked))

@@ -71,6 +71,6 @@ def test_a_class_is_found_by_its_bytes_in_its_own_field():
 
 def test_a_column_of_votes_is_matched_as_replies_are(capsys):
     Path("rows.csv").write_text("id,llm\n1,delivery.\n2,delivery.\n3,delivery\n4,**Billing**\n5,billing\n6,etc.\n")
-    run("fit rows.csv --vote llm --no-diagnose --out out")
+    run("fit --verbose rows.csv --vote llm --no-diagnose --out out")
     assert read_text_table("out/predictions.csv")["label"].tolist()[:5] == ["delivery"] * 3 + ["billing"] * 2
     assert "3 classes: 'billing', 'delivery', 'etc.'" in capsys.readouterr().out

@@ -69,7 +69,7 @@ def test_replies_match_loosely_and_several_files_are_several_voters(capsys):
     failed = {"id": "b", "custom_id": "q5", "response": None, "error": {"code": "batch_expired"}}
     write_lines(Path("a.jsonl"), [failed, *(openai(f"q{i}", one) for i, one in enumerate(replies[:5]))])
     write_lines(Path("b.jsonl"), RECORDS["anthropic"])
-    assert fitted("rows.csv --votes a.jsonl --votes b.jsonl")[0] == TONES
+    assert fitted("rows.csv --votes a.jsonl --votes b.jsonl --verbose")[0] == TONES
     output = capsys.readouterr().out
     assert "left out as a failed request: 1" in output and "votes: 6 rows, from 'a', 'b'" in output
     assert fitted("rows.csv --votes a.jsonl --classes GOOD,BAD")[0][:2] == ["GOOD", "BAD"]

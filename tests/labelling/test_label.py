@@ -274,7 +274,7 @@ def test_a_batch_is_split_and_its_results_are_votes(rows, provider, monkeypatch,
             results.append(json.dumps({"custom_id": one["custom_id"]} | result))
     Path("results.jsonl").write_text("\n".join(results))
     run(capsys.readouterr().out.splitlines()[-1].removeprefix("  dimly "))
-    assert len(files) == 2 and len(results) == 60 and "votes 'results': 80 rows" in capsys.readouterr().out
+    assert len(files) == 2 and len(results) == 60 and "Sources: votes 'results'" in capsys.readouterr().out
     assert read_text_table("out/predictions.csv")["label"].equals(read_text_table("rows.csv")["text"].map(topic_of))
     assert "nothing to ask" in refused(f"{QUICK} --batch {provider}", capsys)
     with serving() as server:

@@ -41,9 +41,13 @@ def test_the_first_screen(job, browser, tmp_path, monkeypatch, capsys):
     box, whole = page.get_by_label("The verdict"), page.inner_text("body")
     assert box.bounding_box()["y"] + box.bounding_box()["height"] <= 720
     assert re.search(JOBS[job][1], summary["lead"][0]) and summary["advice"][0].startswith("Next: ")
-    assert all(line in box.inner_text() and line in printed for line in summary["lead"] + summary["advice"])
+    first = [line for part in ("sizes", "lead", "confusion", "advice") for line in summary[part]]
+    assert all(line in box.inner_text() and line in printed for line in first)
     assert not re.search(r"keywords_\d|random answers|likelier|[-\u2212]\d+ points|\w\|\w", whole)
     if job == "crowd":
+        sizes = read_text_table("out/predictions.csv")["label"].value_counts()
+        assert box.locator("h2").count() == 4 and len(printed.splitlines()) <= 12
+        assert all(re.search(f"{size} (are labelled )?'{label}'", summary["sizes"][0]) for label, size in sizes.items())
         labels = read_text_table("out/predictions.csv").set_index("ticket")["label"]
         guesses = re.findall(r"^(\d{4})\t[^\t]+\t(\w+)$", whole.partition("Best guess")[2], re.MULTILINE)
         assert guesses and all(labels[row] == guess for row, guess in guesses)

@@ -6,9 +6,12 @@ import re
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import dimly
+from dimly.diagnosis.verdict.sentences import shares_in_words
+from dimly.supervision.target import one_class
 
 from helpers import BROWSER, blobs, flip, tally
 
@@ -52,3 +55,26 @@ def test_on_a_phone_the_verdict_comes_first_and_users_text_stays_text(tmp_path):
     assert seen["overflow"] == 0 and seen["active"] == 0 and HOSTILE in seen["text"]
     assert seen["first"].startswith("NOT CONFIRMED") and "Next: check" in seen["first"]
     assert len(seen["plots"]) == 3 and all(280 < width <= 360 for width in seen["plots"])
+
+
+def test_the_classes_that_are_confused_most_are_shown_with_their_rows(tmp_path):
+    rng, names = np.random.default_rng(0), np.array(["cat", "dog", "fox"])
+    truth = rng.integers(3, size=400)
+    said = np.where((truth == 2) & (rng.random(400) < 0.4), 1, truth)
+    X = [f"the animal with the number {i} was seen" for i in range(400)]
+    y = dimly.votes({"llm": names[said]}) + dimly.labels(np.where(np.arange(400) < 100, names[truth], None))
+    diagnosis = dimly.diagnose(dimly.WeakClassifier("linear", alpha=1).fit(X, y), X, y)
+    (pair,) = diagnosis.confusions.itertuples()
+    assert (pair.true, pair.given, pair.errors) == ("fox", "dog", np.sum(said[:100] != truth[:100]))
+    assert all(truth[row] == 2 and said[row] == 1 for row in pair.examples)
+    dimly.write_report(diagnosis, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("commonest error") < page.index(X[pair.examples[0]]) < page.index("How the labels were made")
+
+
+def test_groups_with_ordered_classes_are_ranked_by_their_mean():
+    shares = {"best": [0, 0.1, 0.9], "middling": [0.1, 0.8, 0.1], "worst": [0.6, 0.4, 0]}
+    lines = [(group, k + 1, p, p, p) for group, line in shares.items() for k, p in enumerate(line)]
+    table = pd.DataFrame(lines, columns=["group", "class", "adjusted", "lower", "upper"])
+    lowest, highest = shares_in_words(table, one_class((1, 2, 3), (1, 2, 3)))
+    assert lowest.startswith("Lowest mean of 3 groups, 'worst'") and "Highest mean of 3 groups, 'best': 90" in highest

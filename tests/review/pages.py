@@ -52,7 +52,7 @@ def opened(browser, address):
 
 
 def view(page, name):
-    page.get_by_role("navigation").get_by_role("button", name=name).click()
+    page.get_by_role("navigation").get_by_role("button", name=name, exact=True).click()
 
 
 def idle(page):

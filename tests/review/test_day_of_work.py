@@ -51,7 +51,7 @@ def test_a_goal_is_set_from_the_keyboard_and_the_page_says_when_to_stop(browser,
         # The panel and the report have the same words.
         lead = other.look()["figures"]["verdict"]["lead"]
         expect(page.get_by_role("complementary")).to_contain_text(lead[0])
-        for name in ("Rows", "Look up", "Rules and voters", "Classes", "Reviewers"):
+        for name in ("Rows", "Find rows", "Rules and voters", "Classes", "Reviewers"):
             view(page, name)
             expect(page.get_by_role("region")).to_have_count(1)
             unnamed = [one for one in page.locator("body").aria_snapshot().splitlines() if _is_unnamed(one)]
@@ -98,7 +98,7 @@ def test_a_row_that_is_looked_up_teaches_and_does_not_measure(browser, truth):
     with served_here() as (address, other):
         other.look()
         page = opened(browser, address)
-        view(page, "Look up")
+        view(page, "Find rows")
         page.fill("#words", "PARCEL late")
         expect(page.locator("#count")).to_contain_text(
             f"{sum('parcel' in one and 'late' in one for one in texts)} rows"

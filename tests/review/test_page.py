@@ -52,7 +52,8 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
     with served() as address:
         page = opened(browser, address)
         assert row_on(page) not in before and saved() == before
-        view(page, "Answers")
+        view(page, "Find rows")
+        page.select_option("#among", "answered")
         choice = page.get_by_label(f"Answer for row {first}")
         expect(choice).to_have_value("delivery")
         choice.select_option("login")
@@ -112,7 +113,8 @@ def test_a_second_tab_loses_nothing_and_strangers_are_refused(browser, truth):
         one.context.set_offline(False)
         expect(one.locator("#problem")).to_be_hidden()
         assert saved() == {row: "billing", shown: "login"}
-        view(one, "Answers")
+        view(one, "Find rows")
+        one.select_option("#among", "answered")
         one.get_by_role("button", name="Remove").first.dblclick(delay=150)
         expect(one.locator("#found form")).to_have_count(1)
         idle(one)
@@ -156,10 +158,10 @@ def test_several_labels_are_ticked_and_then_saved(browser, tmp_path, monkeypatch
 
 def test_classes_are_made_renamed_and_merged_while_it_runs(browser, truth):
     def named(page, *names):
-        expect(page.locator("#names input")).to_have_count(len(names))
-        for name in names:
-            expect(page.get_by_label(f"Name of {name}")).to_have_count(1)
-        page.wait_for_function("() => typeof isBusy !== 'undefined' && !isBusy && question")
+        is_loaded = "typeof isBusy !== 'undefined' && !isBusy && question"
+        page.wait_for_function(
+            f"(names) => {is_loaded} && [...setup.classes].sort().join() === names", arg=",".join(sorted(names))
+        )
 
     def rename(page, old, new):
         page.get_by_label(f"Name of {old}").fill(new)

@@ -62,6 +62,10 @@ class Checks:
             self.row_of[key], self._key_of[row] = row, key
         return [self._key_of[row] for row in rows.tolist()]
 
+    def recorded_key(self, row: int) -> str | None:
+        """Return a row's key, or None if the record does not have the row."""
+        return self._key_of.get(row)
+
     def key_of_stray(self, ids: tuple[str, ...]) -> str:
         """For ids that the table lacks. Their answer waits for them."""
         if (key := key_of(ids)) not in self.history.rows:

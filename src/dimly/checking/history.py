@@ -115,7 +115,7 @@ class History:
 
     @property
     def added_classes(self) -> list[str]:
-        """The classes that were added on the page, which puts each at the end of the job's."""
+        """The classes that the page has put at the end of the job's `classes`, as it did before `added_classes`."""
         changes = (event.changes["classes"] for event in self.of(JobEdit) if event.changes.keys() == {"classes"})
         return [str(after[-1]) for before, after in changes if len(after or ()) > len(before or ())]
 

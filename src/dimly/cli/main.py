@@ -52,7 +52,7 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
     """
     from dimly.cli.terminal import on_terminal
 
-    with on_terminal(out) as terminal:
+    with on_terminal(out, flags.pop("verbose")) as terminal:
         terminal.finished(terminal.project.fit(job=job, scheduler=scheduler, checkpoint=checkpoint, **flags))
 
 
@@ -64,8 +64,8 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     from dimly.cli.results import show_frame
     from dimly.cli.terminal import on_terminal
 
-    del flags["scheduler"], flags["checkpoint"]
-    with TemporaryDirectory() as empty, on_terminal(out or Path(empty)) as terminal:
+    del flags["scheduler"], flags["checkpoint"], flags["verbose"]
+    with TemporaryDirectory() as empty, on_terminal(out or Path(empty), verbose=True) as terminal:
         columns = terminal.project.inspect(job=job, **flags)
         say()
         show_frame(columns, 40, "")
@@ -95,7 +95,7 @@ def label(out: Path, job: Path | None, llm: str, endpoint: str | None, prompt: P
     flags["price"] = flags["price"] and price_in(flags["price"])
     client = {name: flags.pop(name) for name in ("key_variable", "concurrency", "timeout")}
     model = llm if endpoint is None else ChatModel(llm, endpoint, max_tokens=flags["max_tokens"], **client)
-    with on_terminal(out) as terminal:
+    with on_terminal(out, flags.pop("verbose")) as terminal:
         found = terminal.project.label(job=job, llm=model, prompt=read_text(prompt) if prompt else "", **flags)
     if flags["dry_run"] or flags["batch"]:
         print_quote(found, out)
@@ -151,6 +151,7 @@ def estimate(folder: Path, **flags: Any) -> None:
 @options.features
 @click.option("--model", metavar="M", help="graph (the default), linear, kernel, laplacian or mixture.")
 @options.tuning
+@options.verbose
 @options.reading
 def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
     """Group the rows of DATA, with no labels at all, or with pairs."""
@@ -159,7 +160,7 @@ def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
 
     balance = [] if shares in (None, "uniform") else [share_in(part) for part in str(shares).split(",")]
     wanted = (balance * clusters if len(balance) == 1 else balance) or "uniform"
-    with on_terminal(out) as terminal:
+    with on_terminal(out, flags.pop("verbose")) as terminal:
         terminal.finished(terminal.project.cluster(n_clusters=clusters, balance=wanted, **flags))
 
 
@@ -222,12 +223,13 @@ def serve(model: Path, port: int, host: str, accuracy: str | None) -> None:
 @options.votes
 @options.files("--answers", "A filled sheet that was saved elsewhere, or as a workbook.")
 @click.option("--forget", type=PATH, metavar="FILE", help="Erase the rows with these ids from all that dimly stored.")
+@options.verbose
 @options.reading
 def update(folder: Path, **flags: Any) -> None:
     """Take in the filled sheet, any changed input and any new rows in DATA, and fit again."""
     from dimly.cli.terminal import on_terminal
 
-    with on_terminal(folder) as terminal:
+    with on_terminal(folder, flags.pop("verbose")) as terminal:
         terminal.finished(terminal.project.update(**flags))
 
 

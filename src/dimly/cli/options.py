@@ -60,6 +60,7 @@ def number(flag: str, help: str) -> Decorator:
 
 
 ids = columns("--id", "A column that identifies the rows.")
+verbose = click.option("--verbose", is_flag=True, help="Also print how the files were read, and every finding.")
 embed = switch("--embed", "Also read text with a pretrained model (23 MB, once).")
 votes = files("--votes", "Annotators' or language models' votes: long, wide, or a tool's export.")
 skip_unmatched = switch("--skip-unmatched", "Go on without votes or groups that join no row.")
@@ -175,6 +176,7 @@ def fit_options(needs_out: bool) -> Decorator:
             files("--answers", "A to_label.csv that has been filled in, in whole or in part."),
             click.option("--balance", multiple=True, metavar="a=0.3,b=0.7", help="The population's class shares."),
             embed,
+            verbose,
             click.option(
                 "--job", type=PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option."
             ),

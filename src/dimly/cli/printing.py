@@ -56,7 +56,7 @@ class _Steps(logging.Handler):
         task.total = getattr(record, "total", None)
         self.bar.update(self.task, description=for_terminal(record.getMessage()), completed=done)
         if self.bar.disable and (elapsed := task.elapsed or 0) > self.quiet_until:
-            self.quiet_until = elapsed + 2
+            self.quiet_until = 2 * elapsed
             say(f"  [{elapsed:.0f} s] {record.getMessage()}")
 
 

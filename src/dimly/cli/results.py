@@ -1,6 +1,5 @@
 """What a diagnosis and an evaluation print."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +14,34 @@ from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.errors import for_shell, shown
 from dimly.labelling.quote import Quote
 from dimly.report.page import source_flags
-from dimly.report.tables import acceptance_lines, class_lines, label_lines, removable_voters, share_lines
+from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines
 
 _STYLES = {"green": "bold green", "grey": "bold", "amber": "bold yellow", "red": "bold red"}
-_ENDING, _FINDINGS, _LINES = 10, 3, 12
+_FINDINGS, _LINES = 3, 12
 
 
-def print_verdict(verdict: Verdict, more: list[str], last: Sequence[str] = ()) -> None:
-    """In ten lines at most. The findings get the room that is left."""
+def print_ending(diagnosis: Diagnosis | MultiLabelDiagnosis | None, verbose: bool = False) -> None:
+    """Print the result, its accuracy, what goes wrong most and the advice, as the report's first screen has them."""
+    if diagnosis is None:
+        return
+    verdict = diagnosis.judgement
     say()
+    for line in verdict.sizes:
+        say(line)
     for line in verdict.lead:
         say(line, _STYLES[verdict.colour])
-    details = verdict.rest + [f"  {line}" for line in more + verdict.plain_findings]
-    room = _ENDING - 1 - len(verdict.lead) - len(verdict.advice) - len(last)
-    room = min(max(room, 0), len(verdict.rest) + _FINDINGS)
-    for line in details[:room]:
-        say(line)
-    if rest := len(details[room:]) + len(verdict.assumptions):
-        say(f"report.html has {rest} more finding{'s' * (rest > 1)} or assumption{'s' * (rest > 1)}.", "dim")
-    for line in (*verdict.advice, *last):
+    findings = [
+        *(source_flags(diagnosis) if isinstance(diagnosis, Diagnosis) else []),
+        *findings_to_print(verdict, verbose),
+    ]
+    rest = verdict.rest if verbose else verdict.acceptance
+    for line in (*verdict.confusion, *rest, *(f"  {line}" for line in findings), *verdict.advice):
         say(line)
 
 
-def print_ending(diagnosis: Diagnosis | MultiLabelDiagnosis | None, last: list[str]) -> None:
-    if diagnosis is not None:
-        print_verdict(diagnosis.judgement, source_flags(diagnosis) if isinstance(diagnosis, Diagnosis) else [], last)
-    elif last:
-        say(*last)
+def findings_to_print(verdict: Verdict, verbose: bool) -> list[str]:
+    """Return all findings if `verbose`, and otherwise only the first few of a result that needs care."""
+    return verdict.plain_findings[: None if verbose else _FINDINGS * (verdict.status != "good")]
 
 
 def print_strays(summary: dict[str, Any]) -> None:
@@ -56,15 +56,13 @@ def print_strays(summary: dict[str, Any]) -> None:
 
 
 def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis | None, summary: dict[str, Any]) -> None:
-    """Print the figures by label, the voters that can go, and any class shares that were asked for."""
+    """Print the figures by label, and any class shares that were asked for."""
     if diagnosis is None:
         return
     if isinstance(diagnosis, MultiLabelDiagnosis):
         lines = label_lines(diagnosis.by_label)
         show_frame(lines.loc[:, (lines != "").any()], _LINES, "in summary.json")
         return
-    if spare := removable_voters(diagnosis.annotators):
-        say(spare)
     # Shares are the answer where they were asked for, or where the evidence is about groups.
     is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.is_of_groups
     for name, lines in (summary["shares_by"] or ({"Rows": summary["shares"]} if is_wanted else {})).items():

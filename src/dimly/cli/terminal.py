@@ -10,15 +10,18 @@ from dimly.checking.record import ANSWERS, SHEET
 from dimly.cli import results
 from dimly.cli.applying import say_drift, say_how_read
 from dimly.cli.printing import collected_warnings, for_terminal, say, say_warnings, working
-from dimly.errors import for_shell, listed
+from dimly.diagnosis.diagnosis import Diagnosis
+from dimly.errors import counted, for_shell, listed
 from dimly.files.table import Table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.result import Result
 from dimly.monitoring.drift import Drift
 from dimly.project.listener import Listener
-from dimly.project.names import ESTIMATES
+from dimly.project.names import ESTIMATES, REPORT
 from dimly.project.project import Project
+from dimly.project.status import next_command
 from dimly.report.page import Part
+from dimly.report.tables import removable_voters
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of
 
@@ -29,17 +32,19 @@ _ESTIMATE_LINES = 60
 
 
 @contextmanager
-def on_terminal(folder: Path) -> Iterator["Terminal"]:
+def on_terminal(folder: Path, verbose: bool = False) -> Iterator["Terminal"]:
     """Yield a terminal whose `project` shows its progress there. Each warning is printed once."""
     with collected_warnings() as warnings, working("Reading") as stop_progress:
-        yield (terminal := Terminal(folder, warnings, stop_progress))
+        yield (terminal := Terminal(folder, warnings, stop_progress, verbose))
     terminal.say_new_warnings()
 
 
 class Terminal(Listener):
-    def __init__(self, folder: Path, warnings: list[str], stop_progress: Callable[[], None]) -> None:
+    """It prints what was read, the result, its accuracy and the next command; and if `verbose`, the details."""
+
+    def __init__(self, folder: Path, warnings: list[str], stop_progress: Callable[[], None], verbose: bool) -> None:
         self.project, self._warnings, self._said = Project(folder, self), warnings, set[str]()
-        self._stop_progress = stop_progress
+        self._stop_progress, self._verbose = stop_progress, verbose
 
     def say_new_warnings(self) -> None:
         say_warnings(warning for warning in self._warnings if warning not in self._said)
@@ -50,6 +55,19 @@ class Terminal(Listener):
         say(text, "bold")
 
     def table_read(self, dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> None:
+        if self._verbose:
+            self._say_all_that_was_read(dataset, kinds, y)
+            return
+        sources = [source.where for source in y.named_sources()] if y is not None else []
+        named = f" Sources: {', '.join(sources[:6])}{' and more' * (len(sources) > 6)}." * bool(sources)
+        rows = counted(len(dataset.table), "row")
+        say(f"Read {rows} from {dataset.table.path}. Features: {listed(kinds) or 'none'}.{named}")
+        # A file's first note only names its format. The others say what was left out, or read in a special way.
+        for table in dataset.files:
+            for note in table.notes[1:]:
+                say(f"  {table.path.name}: {note}")
+
+    def _say_all_that_was_read(self, dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> None:
         for table in dataset.files:
             say(f"Read {table.path}", "bold")
             for note in table.notes:
@@ -104,33 +122,44 @@ class Terminal(Listener):
         say(f"Each answer is saved in {self.project.folder} at once. Finish on the page to refit, or stop with Ctrl+C.")
 
     def finished(self, result: Result) -> None:
-        """Print a run's warnings, its model, its files and its verdict."""
+        """Print a run's warnings, where its files are, its verdict and the next command."""
         self._stop_progress()
-        summary, folder, model = result.summary, self.project.folder, result.model
+        summary, folder = result.summary, self.project.folder
         if result.diagnosis is not None:
-            self._said.update(map(for_terminal, result.diagnosis.judgement.findings))
+            self._said.update(map(for_terminal, results.findings_to_print(result.diagnosis.judgement, self._verbose)))
         self.say_new_warnings()
+        if self._verbose:
+            self._say_details(result)
+        else:
+            details = f" {folder / REPORT} has the details." * (REPORT in result.written)
+            say(f"Wrote the results to {folder}.{details}")
+        if sizes := summary.get("cluster_sizes"):
+            say(f"Cluster sizes: {', '.join(f'{size:,}' for size in sizes)}")
+        if result.inputs is not None:
+            results.print_tables(result.diagnosis, summary)
+        if "sample_rows" in summary:
+            say(f"Judged on a sample of {summary['sample_rows']:,} rows.")
+        for note in (note for note in summary.get("notes", ()) if note not in summary.get("lead", ())):
+            say(note)
+        results.print_ending(result.diagnosis, self._verbose)
+        command = next_command(folder, summary, [])
+        if command.startswith("dimly review") and result.inputs is not None:
+            say(f"Run {command}; or fill in {folder / SHEET}, and run dimly update {for_shell(folder)}", "bold")
+        else:
+            say(f"Run {command}", "bold")
+
+    def _say_details(self, result: Result) -> None:
+        summary, model = result.summary, result.model
         if model.n_features_in_:
             others = dict.fromkeys(recipe.model for recipe in model.state_.recipes if recipe.model != model.model_)
             blended = f", averaged with {' and '.join(others)}" if others else ""
             say(f"Model: {model.model_} with alpha {model.alpha_:.3g}{blended}", "bold")
-        if sizes := summary.get("cluster_sizes"):
-            say(f"Cluster sizes: {', '.join(f'{size:,}' for size in sizes)}")
         if result.inputs is not None:
             results.print_strays(summary)
-            results.print_tables(result.diagnosis, summary)
-        say(f"Wrote {', '.join(result.written)} to {folder}", "bold")
-        if "sample_rows" in summary:
-            say(f"Judged on a sample of {summary['sample_rows']:,} rows.")
+        if isinstance(result.diagnosis, Diagnosis) and (spare := removable_voters(result.diagnosis.annotators)):
+            say(spare)
+        say(f"Wrote {', '.join(result.written)} to {self.project.folder}", "bold")
         if ANSWERS in result.written:
             n_all, n_picked = summary["answers"]["all"], summary["answers"]["picked"]
             picked = f" The {n_picked:,} on picked rows teach, and the others measure too." * (0 < n_picked < n_all)
             say(f"Your {n_all:,} answers are kept in {ANSWERS}.{picked}")
-        for note in (note for note in summary.get("notes", ()) if note not in summary.get("lead", ())):
-            say(note, "bold")
-        has_rows = (
-            SHEET in result.written and result.inputs is not None and result.inputs.record.read().sheets[-1].suggestions
-        )
-        place = for_shell(folder)
-        how = f"To check rows, run dimly review {place}; or fill in {folder / SHEET}, and run dimly update {place}."
-        results.print_ending(result.diagnosis, [how] if has_rows else [])

@@ -18,6 +18,7 @@ from dimly.diagnosis.accuracy.held_out import held_out_score
 from dimly.diagnosis.accuracy.measured import Measured, accuracy_table, of_both
 from dimly.diagnosis.accuracy.standing import Standing
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.explanation.confusions import confusion_in_words, confusion_table
 from dimly.diagnosis.explanation.drivers import driver_table
 from dimly.diagnosis.explanation.themes import theme_table
 from dimly.diagnosis.population.regression import check_enough, regression_table
@@ -25,7 +26,7 @@ from dimly.diagnosis.population.shares import Shares, parts_of
 from dimly.diagnosis.sources import annotators, rules, suspects, worth
 from dimly.diagnosis.sources.advice import Advice
 from dimly.diagnosis.verdict import methods
-from dimly.diagnosis.verdict.sentences import shares_in_words
+from dimly.diagnosis.verdict.sentences import shares_in_words, sizes_in_words
 from dimly.diagnosis.verdict.verdict import Verdict, verdict_on
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimation import LEAST_CHECKS, Stakes
@@ -47,6 +48,9 @@ class Diagnosis:
     by_class : Precision and recall, with 95% intervals.
     acceptance : How many rows can be accepted unchecked at 90%, 95% and 99% accuracy, with 95% confidence.
     accepted : For each row, whether its label is exact, or can be accepted at the accuracy that was asked for.
+    class_sizes : How many rows are labelled as each class.
+    confusions : The pairs of a `true` and a `given` class that are confused most, with `examples` and their `texts`.
+        `errors` counts them among the checks. Where it is 0 throughout, they are those that the model is least sure of.
     drivers : The words and columns that go with each class.
     unfamiliar, themes : Which rows are unlike all that was learnt; and what those and the `other` rows are about.
     sources : `points` is the accuracy that the labels lose in a refit without a weak source, with a 95% interval, and
@@ -82,6 +86,10 @@ class Diagnosis:
         self.accuracy = self._worked_out(accuracy_table)
         self._accepting = Acceptance(self._worked_out(Measured.of, "labels"), target)
         self.judgement = self._worked_out(verdict_on, self.score, self.accuracy, self._accepting, self._focus)
+        if not (audit.is_of_groups or audit.has_people):
+            sizes = [sizes_in_words(self.class_sizes, audit.sample.n_rows)]
+            confusion = confusion_in_words(self.confusions, self._accepting.measured)
+            self.judgement = replace(self.judgement, sizes=sizes, confusion=confusion)
         if self._has_lapsed():
             lapse = (
                 f"The guarantee of {100 * target:g}% for new rows has lapsed: the newest rows' checks contradict it."
@@ -96,7 +104,9 @@ class Diagnosis:
         """Shares are the result where tables of them were asked for, or where all the evidence is about groups."""
         own = [self.shares()] if self.has_shares and self.is_of_groups else []
         tables = [*asked, *own][:1] if self._audit.state.converged else []
-        return replace(self.judgement, result=shares_in_words(tables[0])) if tables else self.judgement
+        return (
+            replace(self.judgement, result=shares_in_words(tables[0], self._audit.target)) if tables else self.judgement
+        )
 
     @property
     def is_of_groups(self) -> bool:
@@ -170,11 +180,25 @@ class Diagnosis:
     def unfamiliar(self) -> Array:
         return self._audit.unfamiliar
 
+    @property
+    def _delivered(self) -> Array:
+        """The number of each row's class, with the exact labels put in."""
+        given = self._accepting.measured.given
+        known = self._audit.evidence.exact_labels()[: len(given)]
+        return np.where(known >= 0, known, given)
+
+    @property
+    def class_sizes(self) -> Any:
+        return pd.Series(np.bincount(self._delivered, minlength=len(self._audit.classes)), self._audit.classes)
+
+    @cached_property
+    def confusions(self) -> Any:
+        return self._worked_out(confusion_table, self._accepting.measured)
+
     @cached_property
     def themes(self) -> Any:
-        measured, other = self._accepting.measured, self._audit.evidence.other
-        known = self._audit.evidence.exact_labels()[: len(measured.given)]
-        is_stray = (np.where(known >= 0, known, measured.given) == other) | (self.unfamiliar & (known < 0))
+        is_unchecked = self._audit.evidence.exact_labels()[: len(self.unfamiliar)] < 0
+        is_stray = (self._delivered == self._audit.evidence.other) | (self.unfamiliar & is_unchecked)
         return self._worked_out(theme_table, is_stray)
 
     def with_text(self, table: Any) -> Any:

@@ -14,7 +14,7 @@ from dimly.diagnosis.accuracy.measured import CLASS_FIGURES, Measured, accuracy_
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.sources.advice import NEEDED, REMOVABLE, UNDECIDED
-from dimly.diagnosis.verdict.sentences import how_right
+from dimly.diagnosis.verdict.sentences import how_right, sizes_in_words
 from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.errors import listed, shown
 from dimly.estimation import Estimate
@@ -45,6 +45,11 @@ class MultiLabelDiagnosis:
     @property
     def verdict(self) -> str:
         return str(self.judgement)
+
+    @property
+    def class_sizes(self) -> Any:
+        """How many rows are given each label."""
+        return pd.Series({label: diagnosis.class_sizes.iloc[1] for label, diagnosis in self.labels.items()})
 
     def _line(self, label: Label) -> dict[str, Any]:
         one = self.labels[label]
@@ -80,12 +85,10 @@ class MultiLabelDiagnosis:
         headline = worst.headline + (f" This concerns {listed(concerned)}." if len(concerned) < len(verdicts) else "")
         whole = self.accuracy.loc["labels"]
         weakest = self.by_label["accuracy"].fillna(1).idxmin()
-        sentences = worst.accuracy
+        sentences, confusion = worst.accuracy, []
         if whole["n"]:
-            sentences = [
-                f"Rows, with all their labels, are {how_right(whole)}.",
-                f"The weakest label is {shown(weakest)}, which is {how_right(self.by_label.loc[weakest])}.",
-            ]
+            sentences = [f"Rows, with all their labels, are {how_right(whole)}."]
+            confusion = [f"The weakest label is {shown(weakest)}, which is {how_right(self.by_label.loc[weakest])}."]
         said: dict[str, list[Label]] = defaultdict(list)
         for label, one in verdicts.items():
             for line in one.plain_findings:
@@ -105,6 +108,8 @@ class MultiLabelDiagnosis:
             sentences,
             [advice] if has_unchecked else worst.advice,
             "green" if is_confirmed else worst.colour,
+            sizes=[sizes_in_words(self.class_sizes, len(next(iter(self.labels.values())).unfamiliar))],
+            confusion=confusion,
         )
 
     @property

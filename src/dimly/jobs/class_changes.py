@@ -48,7 +48,10 @@ def check_for_renamed_classes(earlier: list[str], dataset: Dataset, sources: Sup
     if not earlier:
         return
     old = {*renamed(dataset, earlier)} - {dataset.job.other}
-    declared, named = set(in_text(dataset.job.classes or [])), set(map(str, classes_of(sources)))
+    declared, named = (
+        {*in_text(dataset.job.classes or []), *renamed(dataset, dataset.job.added_classes)},
+        set(map(str, classes_of(sources))),
+    )
     if not (new := sorted(named - old - declared - {dataset.job.other})) or dataset.job.model.multi_label:
         return
     evidence = resolve(y, len(y), other=dataset.job.other)

@@ -274,14 +274,18 @@ class Inputs:
 
     def classes(self, history: History) -> list[str]:
         given = self.renamed({*filter(None, history.labels.values()), *(label for label, _ in history.keywords)})
-        return sorted({*given, *map(str, classes_of(self.sources, self.job.other)), *in_text(self.job.classes or [])})
+        return sorted({*given, *map(str, classes_of(self.sources, self.job.other)), *self._declared_classes})
+
+    @property
+    def _declared_classes(self) -> list[str]:
+        return [*in_text(self.job.classes or []), *self.renamed(self.job.added_classes)]
 
     def removed(self, history: History) -> list[tuple[str | None, str]]:
         return [(label and self.renamed([label])[0], rule) for label, rule in history.removed]
 
     def own_sources(self, history: History) -> Supervision:
         """Return the job's sources without the rules that were removed, and the keywords that were kept."""
-        added = tuple(self.renamed(history.added_classes))
+        added = tuple(self.renamed([*history.added_classes, *self.job.added_classes]))
         if (changes := (history.keywords, history.removed, added)) != self._own[0]:
             phrases, removed = defaultdict(list), set(self.removed(history))
             for label, phrase in history.keywords:
@@ -291,7 +295,7 @@ class Inputs:
             kept = KeywordsSpec(name="kept keywords", phrases=dict(phrases))
             y = y + kept.build(self.dataset) if phrases else y
             told = (replace(one, added_classes=added) if isinstance(one, Voted) else one for one in y.sources)
-            self._own = changes, replace(y, sources=tuple(told))
+            self._own = changes, _naming_too(replace(y, sources=tuple(told)), self.renamed(self.job.added_classes))
         return self._own[1]
 
     def own_evidence(self, history: History) -> Evidence:
@@ -328,11 +332,19 @@ class Inputs:
                     np.where(rows, given, np.array(None)),
                     name,
                     rows is is_drawn,
-                    own.classes if self.job.classes else None,
+                    own.classes if self._declared_classes else None,
                 )
         if earlier := [row for row in self._earlier_others if row not in labels]:
             y += earlier_answers(earlier, n_rows, str(self.job.other), own.classes)
         return y
+
+
+def _naming_too(y: Supervision, added: list[str]) -> Supervision:
+    """Return the sources with classes that none of them may name yet."""
+    if not (y.sources and {*added} - {*classes_of(y)}):
+        return y
+    first, *others = y.sources
+    return replace(y, sources=(first.aligned(tuple(sorted({*map(str, classes_of(y)), *added}))), *others))
 
 
 def _is_of_a_folder(path: Path) -> bool:

@@ -65,6 +65,7 @@ class Job(Keys):
     accuracy: float | None = None
     focus: Value | None = None
     classes: list[Any] | None = None
+    added_classes: Names = []
     answers: Names = []
     record: str | None = None
     seed: int = 0

@@ -27,7 +27,7 @@ _AIMS = ("goal", "focus")
 def _page_keys(job: Job) -> dict[str, Any]:
     """Return the keys that the page can change, with each renaming as a key of its own."""
     keys = {"classes": job.classes, "other": job.model.other, "focus": job.focus, "goal": job.goal.as_table() or None}
-    keys |= {_RENAME + old: new for old, new in job.rename.items()}
+    keys |= {"added_classes": job.added_classes or None} | {_RENAME + old: new for old, new in job.rename.items()}
     return {key: value for key, value in keys.items() if value is not None}
 
 
@@ -86,6 +86,7 @@ def with_recorded_changes(job: Job, history: History, folder: Path, current: Job
         )
     keys |= kept
     table |= {"classes": keys.get("classes"), "focus": keys.get("focus"), "goal": keys.get("goal") or {}}
+    table["added_classes"] = keys.get("added_classes") or []
     table["model"] = table.get("model", {}) | {"other": keys.get("other")}
     renamings = {key: new for key, new in keys.items() if key.startswith(_RENAME) and new is not None}
     table["rename"] = {key.removeprefix(_RENAME): new for key, new in renamings.items()}

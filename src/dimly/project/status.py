@@ -98,9 +98,10 @@ def status(folder: Path) -> Status:
     history, counts = record.read_only(Answer, Keyword, Sheet, Copy, Forgotten), record.count()
     events = {kind.outdates_as: count for kind, count in counts.items() if kind.outdates_as}
     changes = list(_changes(folder, summary, job_text, history, events))
-    verdict = [*summary.get("lead", ["The last fit was not judged."] if summary else []), *summary.get("advice", [])]
+    lead = summary.get("lead", ["The last fit was not judged."] if summary else [])
+    verdict = [*lead, *summary.get("confusion", []), *summary.get("advice", [])]
     contents = _contents(folder, summary, job_table(job_text), history, counts.get(Asked, 0))
-    return Status(verdict, contents, changes, _next_command(folder, summary, changes))
+    return Status(verdict, contents, changes, next_command(folder, summary, changes))
 
 
 def _changes(
@@ -154,7 +155,8 @@ def _contents(
     return [text for text, is_there in found.items() if is_there] or ["no results"]
 
 
-def _next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> str:
+def next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> str:
+    """Return the command that follows from a run's summary, and from what has changed since."""
     place, is_out_of_date = for_shell(folder), bool(changes)
     if "cluster_sizes" in summary and is_out_of_date:
         return f"dimly cluster DATA -k {len(summary['cluster_sizes'])} --out {place}"

@@ -15,7 +15,12 @@ from dimly.supervision.voted import TIED
 
 
 def percent(values: Any, digits: int = 0) -> list[str]:
-    return ["" if pd.isna(value) else f"{value:.{digits}%}" for value in values]
+    """Write shares as percentages. One that would round to 0 is said to be under the smallest step."""
+    step = 0.01 / 10**digits
+    return [
+        "" if pd.isna(value) else f"under {step:.{digits}%}" if 1e-9 < value <= step / 2 else f"{value:.{digits}%}"
+        for value in values
+    ]
 
 
 def _span(lower: Any, upper: Any, digits: int = 0) -> list[str]:
@@ -38,6 +43,11 @@ def batch_lines(table: Any) -> Any:
 
 def model_lines(table: Any) -> Any:
     return table.drop("gain").rename(index="The {} model".format)
+
+
+def size_lines(sizes: Any) -> Any:
+    sizes = sizes.sort_values(ascending=False, kind="stable")
+    return pd.DataFrame({"Class": sizes.index, "Rows": sizes.map("{:,}".format), "Share": percent(sizes / sizes.sum())})
 
 
 def class_lines(table: Any) -> Any:

@@ -11,6 +11,7 @@ from dimly.checking.checks import Checks
 from dimly.checking.events import PAGE, Answer, Opinion
 from dimly.checking.reviewers import agreement_in_words, pairs_of, workloads
 from dimly.errors import DimlyError, shown, suggestion
+from dimly.review.lookup import last_answer_id
 from dimly.review.questions import DRAWN, SECOND
 from dimly.review.session import ReviewSession
 
@@ -23,6 +24,7 @@ class Given(BaseModel, strict=True):
     """`answer` is empty for a skip, and None to take one back. `before` is what the page took the answer to be.
 
     `kind` is how the row was asked, if it was. `settles` closes a disagreement on it, or opens that again.
+    `seen` is the id of the row's last answer in a list that may have been open for long.
     """
 
     row: int
@@ -30,6 +32,7 @@ class Given(BaseModel, strict=True):
     before: str | None = None
     kind: str = ""
     settles: bool | None = None
+    seen: str | None = None
 
 
 def save(session: ReviewSession, given: Given, reviewer: str) -> None:
@@ -50,10 +53,12 @@ def save(session: ReviewSession, given: Given, reviewer: str) -> None:
                 raise Clash("That row's first answer has been taken back, so it needs no second opinion.")
             history.add(Opinion(key, label, reviewer, history.latest[key].id, False, when))
             return
-        if (now := session.labels(checks).get(given.row)) and now not in session.inputs.renamed(
-            filter(None, (before, label))
-        ):
-            raise Clash(f"That row has been answered {shown(now)} meanwhile. It is kept: change it under Answers.")
+        now, expected = session.labels(checks).get(given.row), [before, label]
+        if given.seen not in (None, last_answer_id(checks, given.row)):
+            expected = [label]
+        if now and now not in session.inputs.renamed(filter(None, expected)):
+            who = history.latest[key].reviewer or "Someone"
+            raise Clash(f"{who} has answered that row {shown(now)} meanwhile. That is kept: change it under Find rows.")
         if given.settles is not None and key in history.opinions:
             history.add(replace(history.opinions[key], is_settled=given.settles, time=when))
         history.add(Answer(key, label, when, reviewer, PAGE, _round_of(checks, key) if given.kind == DRAWN else None))
@@ -75,6 +80,7 @@ def team(session: ReviewSession) -> dict[str, Any]:
                 "id": session.name_of(row),
                 "text": session.summaries[row],
                 "answer": one.now,
+                "seen": last_answer_id(checks, row),
                 "said": [[one.first.reviewer, one.labels[0]], [one.second.reviewer, one.labels[1]]],
             }
             for one in pairs

@@ -15,14 +15,15 @@ from dimly.review.session import ReviewSession
 DRAWN, PICKED, SECOND = "drawn", "picked", "second"
 # Rows are drawn so many at a time. One question in so many is a row that another reviewer has answered.
 _ROUND, _SECOND_EVERY = 10, 10
-# Seconds for which a row is kept for the tab that shows it.
-_HOLD = 300
+# Seconds for which a row is kept for the tab that shows it: at most, and after the tab has fallen silent.
+_HOLD, _SILENCE = 300, 10
 
 
 class _Shown(NamedTuple):
     row: int
     reviewer: str
     since: float
+    last_heard: float
 
 
 class Questions:
@@ -30,8 +31,18 @@ class Questions:
         self.session, self._shown = session, dict[str, _Shown]()
 
     def in_other_tabs(self, tab: str) -> list[_Shown]:
-        now = time.monotonic()
-        return [one for other, one in list(self._shown.items()) if other != tab and now - one.since < _HOLD]
+        """Return the rows that are kept for other tabs. Asking shows that this tab is still open."""
+        with self.session.lock:
+            now = time.monotonic()
+            if tab in self._shown:
+                self._shown[tab] = self._shown[tab]._replace(last_heard=now)
+            others = (shown for other, shown in self._shown.items() if other != tab)
+            return [shown for shown in others if now - shown.since < _HOLD and now - shown.last_heard < _SILENCE]
+
+    def leave(self, tab: str) -> None:
+        """Free the row of a tab that was closed."""
+        with self.session.lock:
+            self._shown.pop(tab, None)
 
     def next(self, tab: str, reviewer: str) -> dict[str, Any] | None:
         """A row that another tab shows is left to that one, for a while."""
@@ -42,7 +53,7 @@ class Questions:
                 row, kind = self._open_row(checks, held)
             if row is None:
                 return None
-            self._shown[tab] = _Shown(row, reviewer, time.monotonic())
+            self._shown[tab] = _Shown(row, reviewer, time.monotonic(), time.monotonic())
             return self._question(row, kind)
 
     def _open_row(self, checks: Checks, held: set[int]) -> tuple[int | None, str]:
@@ -51,7 +62,11 @@ class Questions:
         sample, draws = session.inputs.sample(checks, session.evidence), _waiting_draws(checks)
         taken = {*sample.rows.tolist(), *draws, *held}
         picked = next((row for row in latest.hints if row not in taken), None)
-        if not (picked is None or is_certifying or is_turn_to_draw(len(checks.labels), drawn_share(sample))):
+        # A drawn row that later ones have passed widens the interval until it is answered.
+        is_overdue = bool(checks.passed_over.keys() - held)
+        if not (
+            picked is None or is_certifying or is_overdue or is_turn_to_draw(len(checks.labels), drawn_share(sample))
+        ):
             return picked, PICKED
         if not draws.keys() - held:
             with session.appending() as checks:

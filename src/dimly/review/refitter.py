@@ -12,8 +12,9 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from queue import SimpleQueue
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from dimly.errors import DimlyError, on_command_line
 from dimly.parallel import single_threaded
@@ -22,6 +23,7 @@ from dimly.review.owner import Owner
 
 # Another program may add answers too, so the files are looked at this often, in seconds.
 _GLANCE = 0.3
+_FAILED = "The last refit failed ({}). Answers are still saved, and the next one is followed by a new refit."
 
 
 class Refitter:
@@ -30,25 +32,31 @@ class Refitter:
     def __init__(self, project: Owner, stamp: Callable[[], Any]) -> None:
         self.latest, self.has_rows = Assessment({}), threading.Event()
         self._project, self._stamp, self._fitted, self._stopped = project, stamp, object(), threading.Event()
-        command = [sys.executable, "-P", "-c", f"from {__name__} import refit_on_request; refit_on_request()"]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
-        threading.Thread(target=self._keep_up, args=[self._process.stdin, self._process.stdout], daemon=True).start()
+        self._process, self._replacing = _started(), threading.Lock()
+        threading.Thread(target=self._keep_up, daemon=True).start()
 
     @property
     def is_behind(self) -> bool:
-        return self._process.poll() is None and self._stamp() != self._fitted
+        return not self._stopped.is_set() and self._stamp() != self._fitted
 
-    def _keep_up(self, requests: IO[bytes], replies: IO[bytes]) -> None:
-        with suppress(EOFError, OSError, pickle.UnpicklingError), requests, replies:
-            _send(self._project, requests)
-            while not self._stopped.wait(0 if self.is_behind else _GLANCE):
-                if (stamp := self._stamp()) != self._fitted:
-                    _send(True, requests)
-                    while (assessment := pickle.load(replies)) is not None:
-                        self._take(assessment)
-                    self._fitted = stamp
-        self._take(Assessment({}, error="The background refit has stopped. Answers are still saved."))
+    def _keep_up(self) -> None:
+        """Refit after each change. A process that has died is replaced, and the next change is tried afresh."""
+        is_new = True
+        while not self._stopped.wait(0 if self.is_behind else _GLANCE):
+            if (stamp := self._stamp()) == self._fitted:
+                continue
+            try:
+                for message in [self._project, True] if is_new else [True]:
+                    _send(message, cast(IO[bytes], self._process.stdin))
+                while (assessment := pickle.load(cast(IO[bytes], self._process.stdout))) is not None:
+                    self._take(assessment)
+                is_new = False
+            except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+                self._take(Assessment({}, error=_FAILED.format("its process ended")))
+                with self._replacing:
+                    _end(self._process)
+                    self._process, is_new = self._process if self._stopped.is_set() else _started(), True
+            self._fitted = stamp
 
     def _take(self, new: Assessment) -> None:
         """Keep a new assessment, with whatever it lacks from the last one about the same rows."""
@@ -58,9 +66,20 @@ class Refitter:
         self.has_rows.set()
 
     def close(self) -> None:
-        self._stopped.set()
-        self._process.terminate()
-        self._process.wait()
+        with self._replacing:
+            self._stopped.set()
+            _end(self._process)
+
+
+def _started() -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-c", f"from {__name__} import refit_on_request; refit_on_request()"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), process:
+        process.terminate()
 
 
 def _send(message: Any, pipe: IO[bytes]) -> None:
@@ -86,8 +105,10 @@ def refit_on_request() -> None:
                     _send(assessment, replies)
             except DimlyError as error:
                 _send(Assessment({}, error=on_command_line(error)), replies)
-            except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
-                _send(Assessment({}, error=f"The last refit failed ({error}). Answers are still saved."), replies)
+            except Exception as error:  # Each numerical library has errors of its own.
+                _send(Assessment({}, error=_FAILED.format(error)), replies)
+                # A copy has no warm start, which may have been the cause.
+                project = copy(project)
             _send(None, replies)
             is_first = False
 

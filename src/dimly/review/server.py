@@ -14,8 +14,9 @@ from dimly.errors import DimlyError, on_command_line, shown
 from dimly.jobs.job import Job
 from dimly.loopback import LOOPBACK
 from dimly.review.answers import Clash, Given, save, team
+from dimly.review.class_sizes import class_sizes
 from dimly.review.job_changes import ClassChange, JobChange, can_change, with_classes
-from dimly.review.lookup import Search, find, speakers
+from dimly.review.lookup import Search, find
 from dimly.review.questions import Questions
 from dimly.review.rules import RuleEditor, Switch
 from dimly.review.session import ReviewSession
@@ -27,6 +28,10 @@ Body = TypeVar("Body", bound=BaseModel)
 
 class _Switches(BaseModel, strict=True):
     switches: list[Switch]
+
+
+class _Tab(BaseModel, strict=True):
+    tab: str
 
 
 class _Keys(BaseModel, strict=True):
@@ -117,6 +122,11 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
     def next_question() -> dict[str, Any]:
         return {"status": status(), "question": questions.next(_asked("tab"), _reviewer())}
 
+    @app.post("/leave")
+    def leave() -> dict[str, Any]:
+        questions.leave(_body(_Tab).tab)
+        return {}
+
     @app.post("/answer")
     def answer() -> dict[str, Any]:
         with session.lock:
@@ -132,7 +142,7 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.post("/find")
     def look_up() -> dict[str, Any]:
-        return find(session, _body(Search)) | {"sources": list(speakers(session.evidence))}
+        return find(session, _body(Search))
 
     @app.get("/rules")
     def listed() -> dict[str, Any]:
@@ -155,12 +165,16 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
     def undoing(keys: JobChange, before: Job) -> dict[str, Any]:
         return {"keys": keys.in_job(before), "expected": keys.in_job(session.job)}
 
+    @app.get("/classes")
+    def classes() -> dict[str, Any]:
+        return class_sizes(session)
+
     @app.post("/classes")
     def change_classes() -> dict[str, Any]:
         """Like `/keys`, it returns the body that takes it back there."""
         with session.editing_job():
             change, before, known = _body(ClassChange), session.job, set(session.choices)
-            keys, label = with_classes(before, session.choices, change), change.name
+            keys, label = with_classes(before, session.choices, change, session.checks().history), change.name
             added = [Switch(label=label, rule=phrase) for phrase in change.phrases if rules.holds(phrase)]
             session.change_job(keys.applied_to, gone=change.old if change.old != label else None)
             rules.switch(added)

@@ -138,6 +138,11 @@ class ReviewSession:
                 known[row] = answer or known[row]
         return np.asarray(known)
 
+    def present_labels(self) -> Array:
+        """Return each row's exact label, or else the last refit's. Before any refit that is an empty text."""
+        known, guessed = self.known(), self.latest.labels
+        return known if guessed is None else np.where(known == "", guessed[: len(known)], known)
+
     def name_of(self, row: int) -> str:
         return " / ".join(self.inputs.rows.cells(row))
 
@@ -204,7 +209,7 @@ class ReviewSession:
             except DimlyError as error:
                 self._outcome = {"error": on_command_line(error)}
                 self._finishing.clear()
-        shown_keys = ("colour", "tag", "lead", "advice", "rest", "warnings", "notes")
+        shown_keys = ("colour", "tag", "sizes", "lead", "confusion", "advice", "rest", "warnings", "notes")
         verdict = {key: result.summary[key] for key in shown_keys if key in result.summary}
         self._outcome = {"verdict": verdict, "folder": str(self.project.folder)}
         when_fitted(result)

@@ -12,9 +12,10 @@ from sklearn.utils.extmath import randomized_svd
 
 from dimly.arrays import Array, split_by
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.explanation.confusions import distinct_examples
 from dimly.diagnosis.explanation.drivers import driver_table, in_words
 
-_SAMPLE, _AXES, _ROWS_A_THEME, _EXAMPLES = 1500, 30, 8, 3
+_SAMPLE, _AXES, _ROWS_A_THEME = 1500, 30, 8
 # The numbers of themes that are tried. With a lower silhouette than this, the rows are one theme.
 _COUNTS, _LEAST_SILHOUETTE = (2, 3, 4, 6, 8, 12), 0.05
 
@@ -32,10 +33,8 @@ def theme_table(audit: Audit, is_stray: Array) -> Any:
             nearest = rows[
                 own[np.argsort(np.linalg.norm(points[own] - points[own].mean(axis=0), axis=1), kind="stable")]
             ]
-            texts = pd.Series(audit.texts(nearest[:30]), nearest[:30])
-            texts = texts[texts.isna() | ~texts.duplicated()].iloc[:_EXAMPLES]
             words = ", ".join(in_words(drivers[drivers["class"] == number]))
-            lines.append((round(len(own) / len(rows) * is_stray.sum()), words, texts.index.tolist(), texts.tolist()))
+            lines.append((round(len(own) / len(rows) * is_stray.sum()), words, *distinct_examples(audit, nearest)))
     table = pd.DataFrame(lines, columns=["rows", "words", "examples", "texts"])
     return table.sort_values("rows", ascending=False, kind="stable", ignore_index=True)
 

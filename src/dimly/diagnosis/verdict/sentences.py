@@ -4,21 +4,21 @@ from math import ceil, floor
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dimly.diagnosis.accuracy.acceptance import Acceptance
 from dimly.diagnosis.accuracy.measured import EXACT_ALONE, MAJORITY
 from dimly.diagnosis.audit import Audit
 from dimly.errors import counted, listed, shown
 from dimly.supervision.roles import Forecastable
+from dimly.supervision.target import Ordered, Target
 
 # An interval that is wider than this leads its sentence, and the estimate is left out.
 _WIDE = 0.15
 # What fits on a first screen.
-_MOST_GROUPS, _MOST_SHARES = 2, 3
+_MOST_GROUPS, _MOST_SHARES, _MOST_SIZES = 2, 3, 4
 # A round of checks, and the number that gives the accuracy to within five points at worst.
 _ROUND, _ENOUGH = 100, 400
-# About half of the answers fall among the rows that decide an acceptance.
-_ANSWERS_A_CHECK = 2
 # From this share of the checks, the open ones matter more than further ones would.
 _MANY_OPEN = 0.03
 USE_IT = "Next: use the model on new rows."
@@ -49,14 +49,31 @@ def how_right(one: Any) -> str:
     return f"about {leading} right ({interval})" if interval else f"{leading} right"
 
 
-def shares_in_words(table: Any) -> list[str]:
-    """A line for each group, or for the two extremes of many. Of two classes, the rarer says it all."""
+def sizes_in_words(sizes: Any, n_rows: int) -> str:
+    """Say how many rows have each label, or each of the commonest."""
+    sizes = sizes.sort_values(ascending=False, kind="stable")
+    named = sizes if len(sizes) <= _MOST_SIZES + 1 else sizes[:_MOST_SIZES]
+    parts = [f"{count:,} {'are labelled ' * (i == 0)}{shown(label)}" for i, (label, count) in enumerate(named.items())]
+    if len(rest := sizes[len(named) :]):
+        parts.append(f"{len(rest):,} other classes have {rest.min():,} to {rest.max():,} each")
+    return f"Of {counted(n_rows, 'row')}, {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}."
+
+
+def shares_in_words(table: Any, target: Target) -> list[str]:
+    """Return a line for each group, or for the two extremes of many. Of two classes, the rarer says it all.
+
+    Groups are ranked by that class's share, or with ordered classes by their mean.
+    """
     by_size = table.groupby("class", sort=False)["adjusted"].mean().sort_values(ascending=False, kind="stable").index
     classes = by_size[1:] if len(by_size) == 2 else by_size[:_MOST_SHARES]
-    leading = table[table["class"] == classes[0]].set_index("group")["adjusted"]
+    leading, rank = table[table["class"] == classes[0]].set_index("group")["adjusted"], ""
     names = {group: f"In {shown(group)}" for group in leading.index}
     if len(names) > _MOST_GROUPS:
-        extremes = {"Lowest": leading.idxmin(), "Highest": leading.idxmax()}
+        if isinstance(target, Ordered):
+            values = pd.Series(target.values, target.classes)
+            leading = (table["adjusted"] * values[table["class"]].to_numpy()).groupby(table["group"]).sum()
+            classes, rank = [values.idxmax()], " mean"
+        extremes = {f"Lowest{rank}": leading.idxmin(), f"Highest{rank}": leading.idxmax()}
         names = {group: f"{end} of {len(leading):,} groups, {shown(group)}" for end, group in extremes.items()}
         classes = classes[:1]
     cells = table.set_index(["group", "class"])
@@ -83,7 +100,8 @@ def what_is_known(audit: Audit, table: Any, has_features: bool, accepting: Accep
         what = "The accuracy of single rows" if audit.is_of_groups else "Accuracy"
         return [f"{what} is unknown, since no random rows have exact labels."]
     found = [] if focus is None else [_of_the_focus(accepting, focus)]
-    return found + _accuracies(audit, table, has_features) + _unvouched(audit) + _accepted(accepting)
+    first, *others = _accuracies(audit, table, has_features)
+    return [*found, " ".join([first, *_unvouched(audit)]), *others, *acceptance_in_words(accepting)]
 
 
 def _of_the_focus(accepting: Acceptance, focus: int) -> str:
@@ -102,20 +120,21 @@ def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
     predictions, n = how_right(table.loc["predictions"]), audit.n_measuring
     labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
     # A baseline's one figure makes no allowance for the worst, and would look better for it.
-    compares = not _unvouched(audit)
+    compares, others, errors = not _unvouched(audit), [], ""
     if MAJORITY in table.index and compares and (majority := table.loc[MAJORITY])["n"]:
         share = majority["rows"] / audit.sample.n_rows
         where = "The" if share == 1 else f"On the {counted(majority['rows'], 'row')} with a vote, the"
-        labels += f" {where} majority vote is {how_right(majority)}."
-    errors = ""
+        others.append(f"{where} majority vote is {how_right(majority)}.")
     if "mae" in table:
         errors = f" The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}."
         is_known = MAJORITY in table.index and table.loc[MAJORITY, "n"]
         errors += f" The median vote's is about {table.loc[MAJORITY, 'mae']:.2f}." if is_known else ""
     if EXACT_ALONE not in table.index:
         return [f"Predictions are {predictions}, measured on {n:,} labels that were held out.{errors}"]
-    alone = f" From the exact labels alone they would be {how_right(table.loc[EXACT_ALONE])}." if compares else ""
-    return [labels + errors, f"Predictions for new rows are {predictions}.{alone}"][: 1 + has_features]
+    if has_features:
+        alone = f" Learnt from the exact labels alone, they would be {how_right(table.loc[EXACT_ALONE])}." * compares
+        others.append(f"Predictions for new rows, which have only their features to go by, are {predictions}.{alone}")
+    return [labels + errors, *others]
 
 
 def _unvouched(audit: Audit) -> list[str]:
@@ -127,7 +146,7 @@ def _unvouched(audit: Audit) -> list[str]:
     return [f"The interval allows for the worst on {' and '.join(parts)}."] if parts else []
 
 
-def _accepted(accepting: Acceptance) -> list[str]:
+def acceptance_in_words(accepting: Acceptance) -> list[str]:
     measured, level, n_open = accepting.measured, f"{100 * accepting.target:g}%", accepting.open_rows.sum()
     if len(measured.sample.checked) == measured.sample.n_rows or not n_open:
         return []
@@ -152,7 +171,6 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
     if not unchecked:
         return USE_IT if status == "good" else "Next: add rows, or columns that tell the classes apart."
     batch, sample, level = min(_ROUND, unchecked), audit.sample, f"{100 * accepting.target:g}%"
-    more = min(_ANSWERS_A_CHECK * sum(one.more or 0 for _, one in accepting.lacking), unchecked)
     if not checked:
         return f"Next: check {batch:,} rows, to measure the accuracy."
     if sample.is_unreached.any():
@@ -162,11 +180,9 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
         return f"Next: give your best answer for the {n_open:,} open row(s), which count as wrong until then."
     if focus is not None:
         return f"Next: check {batch:,} more rows, to narrow the figures for {shown(audit.classes[focus])}."
-    if more:
-        return (
-            f"Next: check about {more:,} more rows, to accept the surest labels as {level} right, if they are as good "
-            "as they look."
-        )
+    # Too few checks to accept any row are also too few to foretell how many would do.
+    if any(needed.more for _, needed in accepting.lacking):
+        return f"Next: check more rows. The surest labels look good enough to be accepted as {level} right."
     if accepting.accepted.any():
         others = ", and check the others or leave them out" if accepting.accepted.sum() < unchecked else ""
         return f"Next: use the accepted labels{others}."

@@ -32,8 +32,9 @@ class Verdict:
     """`status` is "good", "caution" or "bad". `colour` is "green" only where exact labels confirm a good result.
 
     Otherwise it is "grey", "amber" or "red". `figures` is the finding that is for experts. `result` is what the job
-    asked for beyond labels, and `news` is about its last batch. The terminal, the page and the report
-    all show `lead`, `advice` and `rest`.
+    asked for beyond labels, and `news` is about its last batch. `sizes` says how many rows have each class, and
+    `confusion` what goes wrong most. The terminal, the page and the report show `sizes`, `lead`, `confusion` and
+    `advice` first, and then the `rest`. Of that, `acceptance` says which labels can go unchecked, if any can.
     """
 
     status: str
@@ -47,6 +48,9 @@ class Verdict:
     result: list[str] = field(default_factory=list)
     news: list[str] = field(default_factory=list)
     goal: list[str] = field(default_factory=list)
+    acceptance: list[str] = field(default_factory=list)
+    sizes: list[str] = field(default_factory=list)
+    confusion: list[str] = field(default_factory=list)
 
     @property
     def tag(self) -> str:
@@ -74,7 +78,7 @@ class Verdict:
         return f'<pre style="white-space: pre-wrap">{escape(str(self))}</pre>'
 
     def __str__(self) -> str:
-        lines = [*self.result, self.headline, *self.accuracy, *self.news, *self.goal]
+        lines = [*self.result, self.headline, *self.accuracy, *self.confusion, *self.news, *self.goal]
         lines += [*(f"- {line}" for line in self.findings), *self.advice]
         if self.assumptions:
             lines += ["It assumes that:", *(f"- {line}" for line in self.assumptions)]
@@ -140,6 +144,7 @@ def verdict_on(
         [sentences.next_step(audit, accuracy.loc["labels"], accepting, focus, status)],
         colour,
         figures,
+        acceptance=sentences.acceptance_in_words(accepting) if audit.n_measuring and accepting.accepted.any() else [],
     )
 
 

@@ -20,6 +20,7 @@ from dimly.jobs.sources.cells import (
     in_text,
     numbers_by_class,
     outcomes,
+    renamed,
     without_marker,
 )
 from dimly.jobs.spec import FileSpec, SourceSpec
@@ -181,7 +182,13 @@ class BalanceSpec(SourceSpec):
         return [*super().named_classes, *self.shares]
 
     def build(self, dataset: Dataset) -> Supervision:
-        return balance(self.shares, **common(dataset, self, None))
+        """Merged classes add up their shares. A class that was added may take from any, so they become upper bounds."""
+        shares: Toml = {}
+        for name, share in zip(renamed(dataset, list(self.shares)), self.shares.values(), strict=True):
+            shares[name] = np.broadcast_to(share, 2) + np.broadcast_to(shares[name], 2) if name in shares else share
+        if {*renamed(dataset, dataset.job.added_classes)} - shares.keys():
+            shares = {name: [0, np.max(share)] for name, share in shares.items()}
+        return balance(shares, **common(dataset, self, None))
 
 
 SPECS = (

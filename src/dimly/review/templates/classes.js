@@ -2,14 +2,30 @@
 // The next status shows that the classes have changed, and every tab then loads the page again.
 const changeClasses = (body, said) => (body.old || mayChangeClasses()) && act("classes", body, "The classes are changed.", (undoing) => ({ path: "keys", body: undoing, said }));
 
-function classLine(old) {
+function classLine([old, rows, answers]) {
+  const size = `${rows === null ? "Its rows (being counted)" : counted(rows, "row")} and ${counted(answers, "answer")}`;
+  const effect = element("p", { className: "note", role: "status" });
   const name = element("input", { value: old, ariaLabel: `Name of ${old}`, oninput: () => {
-    save.hidden = name.value.trim() === old;
-    save.textContent = setup.classes.includes(name.value.trim()) ? "Merge" : "Rename";
+    const next = name.value.trim(), isMerge = setup.classes.includes(next);
+    save.hidden = !next || next === old;
+    save.textContent = isMerge ? "Merge" : "Rename";
+    effect.textContent = save.hidden ? "" : `${size} will ${isMerge ? "join those of" : "be called"} “${next}”. You can undo that here.`;
   } });
   const save = element("button", { className: "primary", hidden: true });
   const rename = () => save.hidden || changeClasses({ old, new: name.value.trim() }, `${old} is a class again.`);
-  return element("form", { onsubmit: submitted(rename) }, name, " ", save, old === setup.other ? " none of the others" : "");
+  const about = element("span", { className: "note" }, (old === setup.other ? "none of the others · " : "") + size);
+  return element("form", { onsubmit: submitted(rename) }, name, " ", save, " ", about, effect);
+}
+
+const formerLine = ([old, now, isMerged]) => element("p", {}, `“${old}” was ${isMerged ? "merged into" : "renamed"} “${now}”. `,
+  button("Undo", () => changeClasses({ restored: old }, `${old} is ${now} again.`), `Restore ${old}`),
+  isMerged ? note(`Answers that were given since then stay “${now}”.`) : "");
+
+async function showClassSizes() {
+  const { sizes, former } = await call("classes");
+  // A name that is being typed must not vanish under a refit.
+  if (!$("names").contains(document.activeElement)) fill("names", sizes, () => sizes.map(classLine));
+  fill("former", former, () => (former.length ? [element("h2", {}, "Earlier changes"), ...former.map(formerLine)] : []));
 }
 
 function themeCard({ rows, words, texts }) {
@@ -22,11 +38,9 @@ function themeCard({ rows, words, texts }) {
 }
 
 function showThemes(themes) {
-  // A name that is being typed must not vanish under a refit.
   if ($("themes").contains(document.activeElement)) return;
   fill("themes", themes, () => (themes.length ? [element("h2", {}, "Themes among the rows that fit no class"), ...themes.map(themeCard)] : []));
 }
 
-$("names").append(...setup.classes.map(classLine));
 $("adding").onsubmit = submitted(() => changeClasses({ new: $("added").value }, "The class is taken back."));
 document.querySelector("[data-view=naming]").hidden = !setup.canChange;

@@ -1,7 +1,8 @@
 // Elements, and calls to the server. Users' text only ever becomes text nodes, never markup.
 const $ = (id) => document.getElementById(id);
 const token = new URLSearchParams(location.search).get("token");
-const tab = (sessionStorage.tab ??= crypto.randomUUID());
+// It is made anew on each load, since a duplicated tab gets a copy of all that is stored.
+const tab = crypto.randomUUID();
 const address = (path, query) => path + "?" + new URLSearchParams({ ...query, token, tab, numbering: setup.numbering, reviewer: sessionStorage.reviewer ?? "" });
 const counted = (n, word) => `${n.toLocaleString("en")} ${word}${n === 1 ? "" : "s"}`;
 const MOST_LINES = 200;

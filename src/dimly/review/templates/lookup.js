@@ -1,8 +1,8 @@
-// Any row, found by its words, class or source, to answer or correct.
-function setAnswer({ row, id, answer: before, kind }, label, settles = null) {
+// Any row, found by its words, state, class, reviewer or source, to answer or correct.
+function setAnswer({ row, id, answer: before, kind, seen }, label, settles = null) {
   const said = label === null ? `Removed the answer for row ${id}.` : `Saved: row ${id} is ${label || "skipped"}.`;
   const body = { row, answer: before, before: label, kind, settles: settles && false };
-  return act("answer", { row, answer: label, before, settles }, said, () => ({ path: "answer", body, said: `Row ${id} is as it was.` }));
+  return act("answer", { row, answer: label, before, settles, seen }, said, () => ({ path: "answer", body, said: `Row ${id} is as it was.` }));
 }
 
 // Arrow keys pass through a list's other choices, so a choice counts only once it is saved.
@@ -19,22 +19,42 @@ const rowCard = (one, about, ...controls) => element("div", { className: "card" 
   element("p", { className: "text" }, one.text), element("div", {}, ...one.said.map(pair)), ...controls);
 
 function foundCard(one) {
-  const isOpen = one.answer === null, form = answerForm(one, one.answer ?? one.label, (label) => setAnswer(one, label), isOpen);
+  const isOpen = one.answer === null, value = one.answer ?? one.label;
+  const form = answerForm(one, value, (label) => setAnswer(one, label, isDisputed() ? true : null), Boolean(value) && (isOpen || isDisputed()));
   if (!isOpen) form.append(button("Remove", () => setAnswer(one, null), `Remove row ${one.id}'s answer`));
-  return rowCard(one, isOpen ? ["not answered here"] : [one.kind, one.reviewer], form);
+  return rowCard(one, isOpen ? ["not answered here"] : [one.answer ? "" : "skipped", one.kind, one.reviewer], form);
 }
 
-const sought = () => ({ words: $("words").value, label: $("of-class").value, source: $("of-source").value, among: $("among").value });
+const isDisputed = () => $("among").value === "disputed";
+let firstFound = 0;
+const sought = () => ({ words: $("words").value, label: $("of-class").value, source: $("of-source").value,
+  reviewer: $("of-reviewer").value, among: $("among").value, start: firstFound });
+
+function fillFilter(id, any, names) {
+  const chosen = $(id).value;
+  fill(id, names, () => [element("option", { value: "" }, any), ...options(names)]);
+  [$(id).value, $(id).hidden] = [names.includes(chosen) ? chosen : "", !names.length];
+}
 
 async function showFound() {
-  const asked = sought(), { rows, count, sources } = await call("find", asked);
+  const asked = sought(), { rows, count, start, size, sources, reviewers } = await call("find", asked);
   if (JSON.stringify(asked) !== JSON.stringify(sought())) return;
-  fill("of-source", sources, () => [element("option", { value: "" }, "Any source"), ...options(sources)]);
-  $("count").textContent = (count > rows.length ? `The first ${rows.length} of ${counted(count, "row")}.` : `${counted(count, "row")}.`) +
-    (asked.among === "answered" ? "" : " An answer to a row that you look up teaches, and does not measure.");
-  fill("found", rows, () => rows.map(foundCard));
+  fillFilter("of-source", "Any source", sources);
+  fillFilter("of-reviewer", "Any reviewer", reviewers);
+  $("count").textContent = (count > rows.length ? `${start + 1} to ${start + rows.length} of ` : "") + `${counted(count, "row")}.` +
+    (rows.some((one) => one.answer === null) ? " An answer to a row that you look up teaches, and does not measure." : "");
+  fill("found", [rows, asked.among], () => rows.map(foundCard));
+  for (const [id, first] of [["earlier", start - size], ["later", start + size]]) {
+    $(id).hidden = first < 0 || first >= count;
+    $(id).onclick = () => { turnTo(first); $("lookup").scrollIntoView(); };
+  }
+}
+
+function turnTo(first) {
+  firstFound = first;
+  reporting(showFound)();
 }
 
 $("of-class").append(...options(setup.classes));
-$("finding").oninput = reporting(showFound);
-$("finding").onsubmit = submitted(reporting(showFound));
+$("finding").oninput = () => turnTo(0);
+$("finding").onsubmit = submitted(() => turnTo(0));

@@ -1,5 +1,5 @@
 // The views, and the start.
-const LOADERS = { lookup: [showFound], sources: [showRules, showSuggestions], team: [showTeam] };
+const LOADERS = { lookup: [showFound], sources: [showRules, showSuggestions], naming: [showClassSizes], team: [showTeam] };
 const tabs = [...document.querySelectorAll("[data-view]")], load = () => Promise.all((LOADERS[view] ?? []).map((one) => one()));
 
 async function refresh() {
@@ -13,10 +13,6 @@ function show(number) {
   const { dataset } = tabs[number];
   [view, sessionStorage[`view ${token}`]] = [dataset.view, number];
   for (const one of tabs) [$(one.dataset.view).hidden, one.ariaCurrent] = [one.dataset.view !== view, one === tabs[number] ? "page" : null];
-  if (dataset.among) {
-    $("finding").reset();
-    $("among").value = dataset.among;
-  }
   $(view).focus({ preventScroll: true });
 }
 
@@ -33,8 +29,16 @@ async function watch() {
 
 tabs.forEach((one, number) => { one.onclick = () => { show(number); reporting(load)(); }; });
 show(sessionStorage[`view ${token}`] ?? 0);
+// A tab that is closed gives its row back. After a reload that message may still be on its way, so it is sent again.
+addEventListener("pagehide", () => navigator.sendBeacon(address("leave"), JSON.stringify({ tab: (sessionStorage.left = tab) })));
+async function start() {
+  if (sessionStorage.left) await call("leave", { tab: sessionStorage.left });
+  delete sessionStorage.left;
+  await refresh();
+}
+
 // A refusal that made the page load again is still shown.
-change(refresh).then(() => {
+change(start).then(() => {
   if (sessionStorage.problem) complain(sessionStorage.problem);
   delete sessionStorage.problem;
   watch();

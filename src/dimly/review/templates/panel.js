@@ -15,7 +15,7 @@ function showFigures({ accuracy, verdict, outlook, voters, spare, themes }) {
   $("verdict").className = verdict.colour;
   const isOpen = Boolean($("verdict").querySelector("details")?.open);
   fill("verdict", verdict, () => [tag(verdict.tag), ...verdict.lead.map(note),
-    element("details", { open: isOpen, hidden: !verdict.rest.length }, element("summary", { ariaLabel: "More figures" }, "More"), ...verdict.rest.map(note))]);
+    element("details", { open: isOpen, hidden: !verdict.rest.length }, element("summary", { ariaLabel: "More figures" }, "Other figures"), ...verdict.rest.map(note))]);
   $("outlook").textContent = outlook;
   fill("voters", [voters, spare], () => (voters.length ? [element("h2", {}, "Voters"), table(voters), note(spare)] : []));
   showThemes(themes);
@@ -25,17 +25,18 @@ function showResult({ finishing, verdict, folder }) {
   $("desk").hidden = $("finish").parentNode.hidden = finishing;
   $("result").hidden = !finishing;
   isOver = Boolean(verdict);
-  const { colour = "grey", lead = [], advice = [], rest = [], warnings = [], notes = [] } = verdict ?? {};
+  const { colour = "grey", sizes = [], lead = [], confusion = [], advice = [], rest = [], warnings = [], notes = [] } = verdict ?? {};
   // Green would say that all is well.
   $("result").className = `verdict ${colour === "green" && warnings.length ? "amber" : colour}`;
   fill("result", [finishing, verdict], () => (!isOver ? [tag("Fitting with every answer…")] : [
     tag(["Finished", verdict.tag, warnings.length && counted(warnings.length, "warning")].filter(Boolean).join(" · ")),
-    ...lead.map((text, i) => line(text, i ? "" : "lead")), ...warnings.map((text) => line(`Warning: ${text}`)),
+    ...sizes.map((text) => line(text)), ...lead.map((text, i) => line(text, i ? "" : "lead")),
+    ...confusion.map((text) => line(text)), ...warnings.map((text) => line(`Warning: ${text}`)),
     ...advice.map((text) => line(text, "advice")), ...[...rest, ...notes].map((text) => line(text)),
     line(`Every file in ${folder} is up to date. Open report.html there for the details.`)]));
 }
 
-let others = [], wasRefitting = false;
+let others = [], wasRefitting = false, lastError = "";
 
 function showStatus(status) {
   // With other classes or rows the page is loaded again, but never in the middle of a change.
@@ -44,9 +45,10 @@ function showStatus(status) {
   if (status.figures) showFigures(status.figures);
   showGoal(status);
   $("progress").textContent = `${counted(status.answered, "answer")} so far. ` + (status.refitting ? "Refitting…" : "Up to date.");
-  if (status.error) complain(status.error);
+  if (status.error || $("problem").textContent === lastError) complain(status.error);
+  lastError = status.error;
   showResult(status);
-  if (wasRefitting && !status.refitting && view === "sources") reporting(showRules)();
+  if (wasRefitting && !status.refitting && ["sources", "naming"].includes(view)) reporting(load)();
   [others, wasRefitting] = [status.others, status.refitting];
 }
 

@@ -13,4 +13,8 @@ async function showTeam() {
 
 $("reviewer").value = sessionStorage.reviewer ?? "";
 $("reviewer").oninput = () => { sessionStorage.reviewer = $("reviewer").value; };
-$("reviewer").onkeydown = ({ key }) => key === "Enter" && $(view).focus();
+$("reviewer").onkeydown = (event) => {
+  if (event.key !== "Enter") return;
+  $(view).focus();
+  event.stopPropagation();
+};

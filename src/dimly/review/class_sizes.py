@@ -1,0 +1,21 @@
+"""What a change of classes would affect, and which earlier changes can be undone."""
+
+from collections import Counter
+from typing import Any
+
+from dimly.review.job_changes import was_merged
+from dimly.review.session import ReviewSession
+
+
+def class_sizes(session: ReviewSession) -> dict[str, Any]:
+    """Return each class's rows and answers; and each former class, with its present name and whether it was merged."""
+    with session.lock:
+        checks, job = session.checks(), session.job
+        n_rows, n_answers = Counter(session.present_labels().tolist()), Counter(session.labels(checks).values())
+        were_classes = {name for event in checks.history.classes for name in event.names}
+        former = [
+            [old, new, was_merged(job, old, checks.history)] for old, new in job.rename.items() if old in were_classes
+        ]
+        # Until the first refit on these classes, most rows have no label to count.
+        sizes = [[label, None if n_rows[""] else n_rows[label], n_answers[label]] for label in session.choices]
+    return {"sizes": sizes, "former": former}
