@@ -59,11 +59,12 @@ class Questions:
     def _open_row(self, checks: Checks, held: set[int]) -> tuple[int | None, str]:
         session, latest = self.session, self.session.latest
         is_certifying = (goal := session.goal) is not None and goal.is_certifying
-        sample, draws = session.inputs.sample(checks, session.evidence), _waiting_draws(checks)
+        sample, passed_over = session.inputs.sample(checks, session.evidence), checks.passed_over
+        draws = passed_over | _rest_of_last_round(checks)
         taken = {*sample.rows.tolist(), *draws, *held}
         picked = next((row for row in latest.hints if row not in taken), None)
         # A drawn row that later ones have passed widens the interval until it is answered.
-        is_overdue = bool(checks.passed_over.keys() - held)
+        is_overdue = bool(passed_over.keys() - held)
         if not (
             picked is None or is_certifying or is_overdue or is_turn_to_draw(len(checks.labels), drawn_share(sample))
         ):
@@ -92,13 +93,13 @@ class Questions:
         return question | {"suggestion": likeliest, "why": why, "said": said}
 
 
-def _waiting_draws(checks: Checks) -> dict[int, Round]:
-    """The drawn rows that were passed over, and the rest of the page's own last round."""
+def _rest_of_last_round(checks: Checks) -> dict[int, Round]:
+    """Return the rows of the page's own last round that have no answer yet."""
     last = next((one for one in reversed(checks.history.rounds.values()) if one.asker == PAGE), None)
     if last is None or last.frame != checks.rows.frame.id:
-        return checks.passed_over
+        return {}
     labels = checks.labels
-    return checks.passed_over | {row: last for key in last.keys if (row := checks.row_of[key]) not in labels}
+    return {row: last for key in last.keys if (row := checks.row_of[key]) not in labels}
 
 
 def _for_a_second_opinion(checks: Checks, reviewer: str, held: set[int]) -> int | None:

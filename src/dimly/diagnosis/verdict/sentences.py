@@ -176,8 +176,10 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
     if sample.is_unreached.any():
         return f"Next: check {batch:,} more rows, so that those which had no chance are measured too."
     # Each check that stays open widens the interval, however many others are answered.
-    if (n_open := int(np.sum(~sample.answered))) > _MANY_OPEN * checked:
-        return f"Next: give your best answer for the {n_open:,} open row(s), which count as wrong until then."
+    n_open = int(np.sum(~sample.answered))
+    answer_them = f"Next: give your best answer for the {n_open:,} open row(s), which count as wrong until then."
+    if n_open > _MANY_OPEN * checked:
+        return answer_them
     if focus is not None:
         return f"Next: check {batch:,} more rows, to narrow the figures for {shown(audit.classes[focus])}."
     # Too few checks to accept any row are also too few to foretell how many would do.
@@ -188,6 +190,8 @@ def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | Non
         return f"Next: use the accepted labels{others}."
     if checked < _ENOUGH / 2 and labels["upper"] - labels["lower"] > 0.1:
         return f"Next: check {batch:,} more rows, to narrow the interval and improve the labels."
+    if n_open:
+        return answer_them
     return (
         f"Next: improve the sources, or ask for less than {level}: no labels look sure enough for checks alone to do."
     )
