@@ -22,6 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 ROOT = Path(__file__).parent.parent
 PACKAGE, DOCS = ROOT / "src" / "dimly", ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+# These need a language model's server.
+TESTED_APART = {"compare.md"}
 EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
 
 
@@ -99,7 +101,12 @@ CHECKS = {
 
 
 @pytest.mark.parametrize(
-    "page", [page.relative_to(ROOT).as_posix() for page in PAGES if EXAMPLE.search(page.read_text())]
+    "page",
+    [
+        page.relative_to(ROOT).as_posix()
+        for page in PAGES
+        if EXAMPLE.search(page.read_text()) and page.name not in TESTED_APART
+    ],
 )
 def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

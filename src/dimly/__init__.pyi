@@ -1,5 +1,6 @@
 from . import distributed as distributed, files as files, losses as losses, torch as torch
 from .diagnosis.accuracy.evaluation import evaluate as evaluate
+from .diagnosis.comparison import Comparison as Comparison
 from .diagnosis.diagnose import diagnose as diagnose
 from .diagnosis.diagnosis import Diagnosis as Diagnosis
 from .errors import DimlyError as DimlyError, DimlyWarning as DimlyWarning

@@ -54,6 +54,20 @@ def test_a_name_is_typed_and_every_tab_has_its_own_row_until_it_is_closed(browse
         assert shown not in answered and row_on(copy) == shown and "" not in saved().values()
 
 
+def test_the_interval_of_a_comparison_narrows_on_the_page(browser, truth):
+    rows = read_text_table("rows.csv")
+    rows.assign(good=rows["id"].map(truth), poor="login").to_csv("rows.csv", index=False)
+    run(f"{FIT} --vote good --vote poor --no-diagnose")
+    run("compare out good poor")
+    with served_here() as (address, _):
+        page = opened(browser, address)
+        expect(page.locator("#comparison")).to_contain_text("not yet settled")
+        while "Stop checking" not in page.locator("#compare-advice").text_content():
+            assert page.locator("#hints .pair").count() == 0 and truth[answer(page, truth)] != "login"
+        expect(page.locator("#difference")).to_contain_text("'good' is more accurate")
+        assert float(page.locator("#gap").evaluate("(bar) => parseFloat(bar.style.left)")) > 50
+
+
 def test_every_answer_and_every_skip_is_found_again(browser, truth):
     with served_here() as (address, script):
         first = Reviewer(name="A", beside=script).answer(truth, 60)[0]["id"]

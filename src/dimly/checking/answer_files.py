@@ -11,7 +11,7 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
-from dimly.checking.events import PAGE, RANDOM, WHY_DRAWN, Answer, Round, Sheet
+from dimly.checking.events import COMPARED, PAGE, RANDOM, WHY_DRAWN, Answer, Round, Sheet
 from dimly.checking.history import History
 from dimly.checking.rows import as_typed, key_of
 from dimly.errors import DimlyError, listed, shown, warn
@@ -163,7 +163,7 @@ class AnswerFile:
 
         def n_shared(sheet: Sheet) -> int:
             drawn = {key: checks.history.rounds[name].why for key, name in sheet.rounds.items()}
-            marked = {key: why for key, why in asked.items() if why in WHY_DRAWN}
+            marked = {key: why for key, why in asked.items() if why in (*WHY_DRAWN, COMPARED)}
             if 2 * sum(drawn.get(key) == why for key, why in marked.items()) < min(len(marked), len(drawn)):
                 return 0
             return len(asked.keys() & sheet.suggestions.keys())

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,9 @@ from dimly.arrays import Array
 from dimly.checking.drawing import Design, chances_among_the_first, drawn
 from dimly.checking.events import RANDOM, Round, Row
 from dimly.checking.history import History
-from dimly.checking.rows import Comparison, Rows, key_of
+from dimly.checking.rows import Comparison, Rows, key_of, unpacked
 from dimly.estimation import Sample
+from dimly.estimation.sample import crossed
 
 # Below this chance, rows at the table's end that no restored draw reached are taken to have come later.
 _BY_CHANCE = 1e-3
@@ -143,7 +146,20 @@ class Checks:
         rounds, chances, weights = np.reshape(list(lines.values()), (-1, 3)).T
         answered = np.array([bool(labels.get(row)) for row in lines], dtype=bool)
         rows = np.array(list(lines), dtype=int)
-        return Sample(rows, rounds.astype(int), chances, answered, cohort, least_weights=least, draw_weights=weights)
+        sample = Sample(rows, rounds.astype(int), chances, answered, cohort, least_weights=least, draw_weights=weights)
+        if not (restricted := {row: draw.round for row, draw in draws.items() if draw.round.among}):
+            return sample
+        masks = {(round.frame, round.among): round for round in restricted.values()}.values()
+        reach = reduce(crossed, (self._could_draw(round).astype(int) for round in masks))
+        return replace(sample, is_restricted=np.isin(rows, list(restricted)), reach=reach)
+
+    def _could_draw(self, round: Round) -> Array:
+        """Return which of today's rows a restricted round could draw."""
+        then = self._compared(round.frame)
+        among = np.unpackbits(unpacked(round.among or "", "u1"), count=len(then.now_at)).astype(bool)
+        if then.ids_hold:
+            return np.isin(np.arange(len(self.rows)), then.now_at[among])
+        return np.isin(then.contents_now, then.contents[among])
 
     @property
     def passed_over(self) -> dict[int, Round]:
@@ -159,7 +175,9 @@ class Checks:
             return {}
         self.history.add(self.rows.frame)
         weights = design.interest[rows].tolist(), design.least_interest.tolist()
-        new = Round(self.rows.frame.id, self.keys(rows), chances.tolist(), design.why, asker, *weights)
+        new = Round(
+            self.rows.frame.id, self.keys(rows), chances.tolist(), design.why, asker, *weights, design.packed_among
+        )
         self.history.add(new)
         return dict.fromkeys(rows.tolist(), new)
 

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 from dimly.arrays import Array
-from dimly.checking.events import RANDOM, TARGETED
+from dimly.checking.events import COMPARED, RANDOM, TARGETED
+from dimly.checking.rows import packed
 from dimly.estimation import Sample, Stakes
 from dimly.estimation.sample import N_BANDS, confidence_bands
 
@@ -29,13 +30,19 @@ class Design(NamedTuple):
     """`weights` are 0 for the rows that have been asked. `why` is what the files say of a row that was drawn so.
 
     Within a cohort the weights are in proportion to `interest`. `least_interest` is by band of confidence, as
-    `Sample.least_weights` has it.
+    `Sample.least_weights` has it. `among` marks the only rows that a restricted design could ever draw.
     """
 
     weights: Array
     why: str
     interest: Array
     least_interest: Array
+    among: Array | None = None
+
+    @property
+    def packed_among(self) -> str | None:
+        """`among`, as a round of the record has it."""
+        return None if self.among is None else packed(np.packbits(self.among))
 
 
 def _interest(stakes: Stakes, n_measuring: int) -> Array:
@@ -84,6 +91,12 @@ def uniform_design(sample: Sample) -> Design:
     """Give every open row the same weight."""
     ones = np.ones(sample.n_rows)
     return Design(ones * ~np.isin(np.arange(sample.n_rows), sample.rows), RANDOM, ones, np.ones(1))
+
+
+def restricted_design(sample: Sample, among: Array) -> Design:
+    """Give the same weight to every open row on which two voters differ, and none to the others."""
+    design = uniform_design(sample)
+    return design._replace(weights=design.weights * among, why=COMPARED, among=among)
 
 
 def drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

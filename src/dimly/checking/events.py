@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-RANDOM, TARGETED, PICKED, PAGE = "random", "targeted", "picked", "the page"
-# What the column `why` says of a row that was drawn.
+RANDOM, TARGETED, COMPARED, PICKED, PAGE = "random", "targeted", "compared", "picked", "the page"
+# What the column `why` says of a row that was drawn among all rows. Only such a draw can be restored from its chance.
 WHY_DRAWN = (RANDOM, TARGETED)
 
 
@@ -71,6 +71,8 @@ class Round(Event):
     # row at a time, and any first few of their rows are a sample with chances that are smaller in proportion.
     weights: list[float] | None = None
     least_weights: list[float] | None = None
+    # Where only some of the frame's rows could be drawn, a bit for each row, in base64.
+    among: str | None = None
 
     def chance_of(self, key: str) -> float:
         return self.chances[self.keys.index(key)]
@@ -286,6 +288,24 @@ class VoterName(Event):
     time: float
 
     outdates_as = "voters' names"
+
+
+@dataclass(frozen=True)
+class Price(Event):
+    """What a voter was said to cost, for a million tokens read and for a million written."""
+
+    voter: str
+    read: float
+    written: float
+    time: float
+
+
+@dataclass(frozen=True)
+class Compared(Event):
+    """The two voters that the checks are to compare, by their names. Without names, the last comparison is closed."""
+
+    voters: list[str]
+    time: float
 
 
 @dataclass(frozen=True)

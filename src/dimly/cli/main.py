@@ -132,12 +132,35 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
 @click.option("--width", type=float, metavar="X", help="Say how many more checks make each interval so narrow.")
 @click.option("--by", metavar="COL", help="Give the class shares for each value of this column.")
 @click.option("--between", metavar="A,B", help="With --by, also the shares in A less those in B.")
+@click.option("--scores", metavar="COL", help="Rank the systems in this column by their mean class.")
+@click.option("--sides", metavar="COL_A,COL_B", help="Rank the systems in these two columns by their rate of wins.")
 def estimate(folder: Path, **flags: Any) -> None:
-    """Estimate a regression, or shares by group, from a finished fit and its checked rows."""
+    """Estimate a regression, shares by group or a leaderboard, from a finished fit and its checked rows."""
     from dimly.cli.terminal import on_terminal
 
     with on_terminal(folder) as terminal:
         terminal.project.estimate(**flags)
+
+
+@commands.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.argument("a", required=False)
+@click.argument("b", required=False)
+@click.option("--close", is_flag=True, help="Give up an open comparison, so that checks are about all rows again.")
+def compare(folder: Path, a: str | None, b: str | None, close: bool) -> None:
+    """Say whether the voter A or B is more accurate, and ask about the rows that would settle it.
+
+    A voter is a column, a file of votes, or a run of dimly label. Without names, it lists them.
+    """
+    from dimly.cli.results import print_voters
+    from dimly.cli.terminal import on_terminal
+
+    with on_terminal(folder) as terminal:
+        found = terminal.project.compare(a, b, close=close)
+    if close:
+        terminal.note("No comparison is open now.")
+    elif a is None:
+        print_voters(found, folder)
 
 
 @commands.command()

@@ -1,6 +1,7 @@
 """What a diagnosis and an evaluation print."""
 
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import pandas as pd
 
 from dimly.cli.printing import say, show_table
 from dimly.diagnosis.accuracy.evaluation import Evaluation
+from dimly.diagnosis.comparison import Comparison
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.diagnosis.verdict.verdict import Verdict
-from dimly.errors import for_shell, shown
+from dimly.errors import counted, for_shell, shown
+from dimly.labelling.budget import money
 from dimly.labelling.quote import Quote
 from dimly.report.page import source_flags
 from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines
@@ -74,6 +77,43 @@ def show_frame(frame: Any, most: int, where: str) -> None:
     show_table(list(frame.columns), frame.head(most).to_numpy())
     if len(frame) > most:
         say(f"  and {len(frame) - most:,} more{', ' * bool(where)}{where}")
+
+
+def print_comparison(comparison: Comparison, differences: Any, costs: dict[str, float]) -> None:
+    """Print where two voters differ, what they cost, and what is known of the difference in their accuracy."""
+    a, b = comparison.a, comparison.b
+    if len(differences):
+        common = counted(comparison.n_common, "row")
+        say(f"They differ on {comparison.n_differing:,} of the {common} that both were asked about:")
+        lines = [
+            (
+                line.a,
+                line.b,
+                line.rows,
+                line.checks,
+                f"{line.a_right:g}",
+                f"{line.b_right:g}",
+                shorten(line.example, 60),
+            )
+            for line in differences.itertuples()
+        ]
+        show_table([f"{a} says", f"{b} says", "Rows", "Checked", f"{a} right", f"{b} right", "For example"], lines)
+    if costs:
+        say(f"1,000 rows cost {' and '.join(f'{money(cost)} with {shown(name)}' for name, cost in costs.items())}.")
+    say(comparison.sentence, "bold")
+    say(comparison.advice)
+
+
+def print_voters(voters: Any, folder: Path) -> None:
+    """Print a folder's voters, and the command that compares two."""
+    costs = ["" if pd.isna(cost) else money(cost) for cost in voters["cost_of_1000"]]
+    lines = pd.DataFrame({"Voter": voters.index, "Votes": voters["votes"].to_numpy(), "Cost of 1,000 rows": costs})
+    if len(lines):
+        show_frame(lines if any(costs) else lines.iloc[:, :2], 100, "in annotators.csv")
+    if len(lines) < 2:
+        say("A comparison needs two voters. Add one with --vote or --votes, or with dimly label --pilot N --as NAME.")
+    else:
+        say(f"To compare two, run: {for_shell('dimly', 'compare', folder, *voters.index[:2])}", "bold")
 
 
 def print_evaluation(result: Evaluation) -> None:

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dimly.checking.record import ANSWERS, SHEET
 from dimly.cli import results
 from dimly.cli.applying import say_drift, say_how_read
 from dimly.cli.printing import collected_warnings, for_terminal, say, say_warnings, working
+from dimly.diagnosis.comparison import Comparison
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.errors import counted, for_shell, listed
 from dimly.files.table import Table
@@ -115,6 +116,17 @@ class Terminal(Listener):
             results.show_frame(part.lines, _ESTIMATE_LINES, f"in {ESTIMATES[0]}")
             say(f"{part.note}\n")
         self.note(f"Wrote {', '.join(ESTIMATES)} and methods.md to {self.project.folder}")
+
+    def compared(self, comparison: Comparison, differences: Any, costs: dict[str, float]) -> None:
+        self._stop_progress()
+        self.say_new_warnings()
+        results.print_comparison(comparison, differences, costs)
+        if comparison.is_open:
+            place = for_shell(self.project.folder)
+            say(
+                f"Run dimly review {place}; or fill in {self.project.folder / SHEET}, and run this command again",
+                "bold",
+            )
 
     def page_opened(self, address: str) -> None:
         self._stop_progress()

@@ -58,6 +58,7 @@ class Audit:
         self.state = state = state_of(model)
         self.classes = list(state.classes)
         self.table, self.given, settings = read_inputs(model, X, y, adjacency, self.classes)
+        self.unanswered = y.unanswered if isinstance(y, Supervision) else {}
         self.index, self.n_rows = pandas_index(self.table), self.given.n_rows
         encoded = state.encoded if state.encoded is not None and self._has_its_rows else encoded
         self.encoded = state.encoder.for_training(self.table) if encoded is None else encoded

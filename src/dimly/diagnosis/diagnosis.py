@@ -18,9 +18,11 @@ from dimly.diagnosis.accuracy.held_out import held_out_score
 from dimly.diagnosis.accuracy.measured import Measured, accuracy_table, of_both
 from dimly.diagnosis.accuracy.standing import Standing
 from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.comparison import Comparison, VoterPair
 from dimly.diagnosis.explanation.confusions import confusion_in_words, confusion_table
 from dimly.diagnosis.explanation.drivers import driver_table
 from dimly.diagnosis.explanation.themes import theme_table
+from dimly.diagnosis.population.leaderboard import score_table, win_rate_table
 from dimly.diagnosis.population.regression import check_enough, regression_table
 from dimly.diagnosis.population.shares import Shares, parts_of
 from dimly.diagnosis.sources import annotators, rules, suspects, worth
@@ -317,6 +319,33 @@ class Diagnosis:
         A term that the checks cannot estimate, such as a level without any, has no figures and a `note` that says why.
         """
         return self._worked_out(regression_table, formula, data, family, cluster, width)
+
+    def compare(self, a: Any, b: Any) -> Comparison:
+        """The accuracy of the voter `a` less that of `b`, as a `Comparison`, on the rows that both were asked about.
+
+        An answer that names no class counts as wrong. If they were asked about only some rows, the interval allows for
+        those being a random sample. Only checks of rows where their answers differ narrow it.
+        """
+        audit = self._audit
+        sample = audit.sample if audit.n_measuring else audit.evidence.sample
+        pair = VoterPair.of(audit.given, audit.unanswered, a, b, sample.n_rows)
+        return pair.compared(sample, audit.evidence.exact_labels()[sample.checked])
+
+    def scores(self, by: Any, cluster: Any = None) -> Any:
+        """Each system's mean score, from classes that are numbers or ordered, corrected by the checks.
+
+        The table is indexed by system, and has `estimate`, `lower` and `upper`, and the `best_rank` and `worst_rank`
+        that the data allow, all at 95% confidence. `by` gives each row's system: a column of X, or a value for each
+        row. So may `cluster` give what rows share, such as a prompt, which pairs the differences between systems.
+        """
+        return self._worked_out(score_table, by, cluster)
+
+    def win_rates(self, a: Any, b: Any, cluster: Any = None) -> Any:
+        """Each system's share of wins in its contests, in a table like that of `scores`.
+
+        `a` and `b` give each row's two systems. The ordered classes run from "a wins" to "b wins", so a tie is half.
+        """
+        return self._worked_out(win_rate_table, a, b, cluster)
 
     @property
     def methods(self) -> str:

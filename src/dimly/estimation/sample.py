@@ -21,6 +21,11 @@ def confidence_bands(confidence: Array) -> Array:
     return np.asarray(N_BANDS - 1 - np.searchsorted(edges, confidence))
 
 
+def crossed(first: Array | int, second: Array | int) -> Array:
+    """Number the combinations of two numberings of the rows, in their order."""
+    return np.asarray(np.unique(first * (np.max(second) + 1) + second, return_inverse=True)[1])
+
+
 class Weights(NamedTuple):
     """For each row of a sample: how many rows it stands for, and the variance that its drawing adds to a total."""
 
@@ -56,6 +61,8 @@ class Sample:
         row in each band of confidence or a surer one.
     draw_weights : In such a round, each row's own weight. Weights compare only within a cohort.
     stated_chances : Over all rows, the chances in the first round, where they are known.
+    is_restricted : Whether a row's round could draw only some rows, such as those on which two voters differ.
+    reach : Over all rows, a number that is shared by those that the same restricted rounds could draw.
     """
 
     rows: Array
@@ -67,6 +74,8 @@ class Sample:
     least_weights: Mapping[int, Array] = field(default_factory=dict)
     draw_weights: Array | float = 1.0
     stated_chances: Array | None = None
+    is_restricted: Array | bool = False
+    reach: Array | int = 0
 
     @classmethod
     def of(cls, rows: Array, chance: Array | float, n_rows: int) -> "Sample":
@@ -79,15 +88,26 @@ class Sample:
         own = (self.chance > 0) | ~np.isin(self.rows, later.rows[later.answered & (later.chance > 0)])
         new = ~np.isin(later.rows, self.rows[own])
         shift = self.round.max(initial=0) + 1
-        pairs = zip(
-            np.broadcast_arrays(self.rows, self.round, self.chance, self.answered, self.draw_weights),
-            np.broadcast_arrays(later.rows, later.round + shift, later.chance, later.answered, later.draw_weights),
-            strict=True,
-        )
-        rows, rounds, chance, answered, weights = (np.append(first[own], second[new]) for first, second in pairs)
-        cohort = np.unique(self.cohort * (later.cohort.max() + 1) + later.cohort, return_inverse=True)[1]
+        first = self.rows, self.round, self.chance, self.answered, self.draw_weights, self.is_restricted
+        second = later.rows, later.round + shift, later.chance, later.answered, later.draw_weights, later.is_restricted
+        pairs = zip(np.broadcast_arrays(*first), np.broadcast_arrays(*second), strict=True)
+        rows, rounds, chance, answered, weights, restricted = (np.append(a[own], b[new]) for a, b in pairs)
         least = {**self.least_weights, **{number + shift: bands for number, bands in later.least_weights.items()}}
-        return Sample(rows, rounds, chance, answered, cohort, 1.0, least, weights, self.stated_chances)
+        cohort, reach = crossed(self.cohort, later.cohort), crossed(self.reach, later.reach)
+        return Sample(
+            rows, rounds, chance, answered, cohort, 1.0, least, weights, self.stated_chances, restricted, reach
+        )
+
+    @cached_property
+    def unrestricted(self) -> "Sample":
+        """The sample with the restricted rounds' rows as picked ones. A test of all rows cannot bet on those."""
+        chance = np.where(self.is_restricted, 0, self.chance)
+        return replace(self, chance=chance, is_restricted=False, reach=0) if np.any(self.is_restricted) else self
+
+    @cached_property
+    def stratum(self) -> Array:
+        """Over all rows, a number that is shared by those that the very same rounds could draw."""
+        return crossed(self.cohort, self.reach) if np.any(self.is_restricted) else self.cohort
 
     def with_picked(self, rows: Array) -> "Sample":
         """Where these rows turn out not to have been drawn."""
@@ -110,7 +130,7 @@ class Sample:
     @cached_property
     def is_unreached(self) -> Array:
         """Over all rows: those that are not in the sample, and that no drawn row stands for."""
-        unreached = ~np.isin(self.cohort, self.cohort[self.rows[self.chance > 0]])
+        unreached = ~np.isin(self.stratum, self.stratum[self.rows[self.chance > 0]])
         unreached[self.rows] = False
         return unreached
 
@@ -121,14 +141,14 @@ class Sample:
 
     @cached_property
     def weights(self) -> Weights:
-        """Each round estimates a cohort's total as the rows known before it, plus its own draws over their chances.
+        """Each round estimates a stratum's total as the rows known before it, plus its own draws over their chances.
 
         That is unbiased whatever the earlier answers were. The rounds are averaged so that rows that were all drawn
-        uniformly weigh the same (Farquhar, Gal and Rainforth, 2021), and scaled to the cohort's size.
+        uniformly weigh the same (Farquhar, Gal and Rainforth, 2021), and scaled to the stratum's size.
         """
-        weights, variance, sizes = np.ones(len(self.rows)), np.zeros(len(self.rows)), np.bincount(self.cohort)
-        for own in split_by(self.cohort[self.rows]):
-            size, chance = sizes[self.cohort[self.rows[own[0]]]], self.chance[own]
+        weights, variance, sizes = np.ones(len(self.rows)), np.zeros(len(self.rows)), np.bincount(self.stratum)
+        for own in split_by(self.stratum[self.rows]):
+            size, chance = sizes[self.stratum[self.rows[own[0]]]], self.chance[own]
             if not (is_drawn := chance > 0).any() or len(own) == size:
                 continue
             number = np.unique(self.round[own], return_inverse=True)[1]

@@ -57,6 +57,17 @@ def wealth(tally: Tally, error_rate: Array | float) -> Array:
     return total
 
 
+def log_wealth_by_draw(losses: Array, weights: Array, mean_loss: Array) -> Array:
+    """Return the logarithm of `wealth` after each draw, exactly, for losses anywhere from 0 to 1.
+
+    It is the evidence against at least this `mean_loss` among the rows left, which has the draws on its last axis.
+    """
+    mean_loss = np.clip(mean_loss, 0, 1 - 1e-12)
+    gains = weights * (mean_loss - losses) / (1 - mean_loss)
+    parts = [np.log(share) + np.cumsum(np.log1p(bet * gains), axis=-1) for bet, share in _BETS.items()]
+    return np.asarray(np.logaddexp.reduce(parts))
+
+
 def is_contradicted(right: Array, sample: Sample, among: Array, target: float) -> bool:
     """Return whether the checks show the rows `among` to be less than `target` right.
 

@@ -63,6 +63,7 @@ def threshold(
     >>> threshold(confidence, confidence[sample.checked] > 0.5, sample, target=0.95).confidence
     0.5
     """
+    sample = sample.unrestricted
     among = ~sample.is_unreached if among is None else among & ~sample.is_unreached
     if not among.any():
         return ChecksNeeded()

@@ -324,8 +324,9 @@ class Inputs:
             one if self.job.model.multi_label and not isinstance(one, Exact) else overruled(one, numbers, own.classes)
             for one in self.own_sources(history).sources
         )
-        y = Supervision(tuple(one.among(n_rows) for one in sources), n_rows, sample=sample)
-        is_drawn = np.isin(np.arange(n_rows), sample.rows[sample.chance > 0])
+        spread = tuple(source.among(n_rows) for source in sources)
+        y = Supervision(spread, n_rows, sample=sample, unanswered=self.sources.unanswered)
+        is_drawn = np.isin(np.arange(n_rows), sample.rows[sample.unrestricted.chance > 0])
         for name, rows in (("picked checks", ~is_drawn), ("drawn checks", is_drawn)):
             if np.any(rows & (numbers >= 0)):
                 y += reviewed(

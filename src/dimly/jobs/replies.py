@@ -5,9 +5,10 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from dimly.checking.events import Asked, Event, Voter
+from dimly.checking.events import Asked, Event, Price, Voter
 from dimly.checking.history import History
 from dimly.errors import DimlyError, shown
 from dimly.files import read_votes
@@ -58,6 +59,15 @@ def voter_names(history: History, dataset: Dataset) -> dict[str, str]:
     return names
 
 
+def costs_of_a_row(history: History, dataset: Dataset) -> dict[str, float]:
+    """Return by name what a row has cost with each language model whose price and usage are recorded."""
+    prices, costs = {event.voter: event for event in history.of(Price)}, {}
+    for id, name in voter_names(history, dataset).items():
+        if id in prices and (usage := [reply.usage for reply in history.replies[id].values() if any(reply.usage)]):
+            costs[name] = float(np.mean(usage, axis=0) @ [prices[id].read, prices[id].written]) / 1e6
+    return costs
+
+
 def check_answers_can_be_votes(voter: Voter, dataset: Dataset) -> None:
     """Refuse classes that a fit would not read back as they are, before any answer is paid for."""
     classes = list(dict.fromkeys(renamed(dataset, voter.classes)))
@@ -71,6 +81,7 @@ def check_answers_can_be_votes(voter: Voter, dataset: Dataset) -> None:
 def recorded_votes(history: History, dataset: Dataset) -> Supervision:
     """Return the recorded replies as one source of votes."""
     answers, scores, classes = dict[str, Any](), dict[str, Any](), list[str]()
+    unanswered = {}
     for id, name in voter_names(history, dataset).items():
         voter = history.voters[id]
         questions = Questions.of({column: dataset.table.text(column) for column in voter.columns}).row_ids
@@ -79,6 +90,7 @@ def recorded_votes(history: History, dataset: Dataset) -> Supervision:
             answers[name] = renamed(dataset, [reply and reply.label for reply in replies])
             scores[name] = [reply and reply.confidence for reply in replies]
             classes = list(renamed(dataset, voter.classes))
+            unanswered[name] = np.flatnonzero([reply is not None and reply.label is None for reply in replies])
     if not answers:
         return Supervision((), len(dataset.table))
     confidence = pd.DataFrame(scores, dtype=float).dropna(axis=1, how="all")
@@ -89,7 +101,7 @@ def recorded_votes(history: History, dataset: Dataset) -> Supervision:
         classes=list(dict.fromkeys(classes)),
     )
     sources = (replace(source, follows_checks=True) if isinstance(source, Voted) else source for source in y.sources)
-    return replace(y, sources=tuple(sources))
+    return replace(y, sources=tuple(sources), unanswered=unanswered)
 
 
 def batch_replies(history: History, voter: Voter, dataset: Dataset, out: Path) -> list[Event]:

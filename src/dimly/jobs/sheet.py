@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dimly.arrays import Array
 from dimly.checking.answer_files import AnswerFile
 from dimly.checking.checks import Checks
-from dimly.checking.drawing import design_for, drawn_share, interleaved
+from dimly.checking.drawing import Design, design_for, drawn_share, interleaved
 from dimly.checking.events import Round, Sheet, digest_of
 from dimly.checking.history import History
 from dimly.checking.rows import as_typed
@@ -20,6 +20,7 @@ from dimly.errors import DimlyError, for_shell
 from dimly.estimators.base import training_table
 from dimly.files.writing import csv_bytes
 from dimly.fitting.state import State
+from dimly.jobs.comparing import recorded_comparison
 from dimly.jobs.dataset import UNSHARED
 from dimly.jobs.inputs import Inputs
 from dimly.kinds.descriptions import with_descriptions
@@ -66,44 +67,67 @@ class NextSheet:
         self.picked = pick_rows(state, state.posterior, self.evidence, encoded, SHEET_ROWS + n_skipped).tolist()
 
     def put_out(self, checks: Checks) -> bytes:
-        """The file's content. The record gains its round and its rows."""
-        sample = self.inputs.sample(checks, self.inputs.own_evidence(checks.history))
+        """Return the file's content. The record gains its round and its rows."""
+        inputs, own = self.inputs, self.inputs.own_evidence(checks.history)
+        if (compared := recorded_comparison(inputs, checks, own)) and compared.design is not None:
+            return comparison_sheet(inputs, checks, compared.design)
+        sample = inputs.sample(checks, own)
         share, draws, is_open = drawn_share(sample), checks.passed_over, ~np.isin(np.arange(sample.n_rows), sample.rows)
         picked = [row for row in self.picked if is_open[row]]
         if (count := max(round(share * SHEET_ROWS), SHEET_ROWS - len(picked)) - len(draws)) > 0:
-            draws |= checks.draw(
-                design_for(sample, count, self.stakes, self.inputs.dataset.batch), count, "sheet", self.inputs.job.seed
-            )
+            design = design_for(sample, count, self.stakes, inputs.dataset.batch)
+            draws |= checks.draw(design, count, "sheet", inputs.job.seed)
         asked = interleaved((row for row in picked if row not in draws), draws, share)
-        rows = np.array(list(islice(asked, SHEET_ROWS)), dtype=int)
-        columns = self._columns(rows, [draws.get(row) for row in rows.tolist()], keys := checks.keys(rows))
-        data = csv_bytes([columns, *zip(*columns.values(), strict=True)])
-        rounds = {key: draws[row].id for key, row in zip(keys, rows.tolist(), strict=True) if row in draws}
-        checks.history.add(Sheet(digest_of(data), rounds, dict(zip(keys, columns["suggestion"], strict=True))))
-        return data
+        rows, state = np.array(list(islice(asked, SHEET_ROWS)), dtype=int), self.state
+        hints = _Hints(
+            what_was_said(self.evidence, rows),
+            state.target.labels(state.posterior[rows]),
+            reasons_for_picking(state, state.posterior, self.evidence, rows),
+        )
+        return _recorded_sheet(inputs, checks, rows, draws, hints)
 
-    def _columns(self, rows: Array, rounds: list[Round | None], keys: list[str]) -> dict[str, list[str]]:
-        """A drawn row shows no votes and no suggestion, which could sway the measurement."""
-        state, ids = self.state, self.inputs.rows
 
-        def if_picked(cells: Iterable[Any]) -> list[str]:
-            return ["" if drawn_in else str(cell) for cell, drawn_in in zip(cells, rounds, strict=True)]
+class _Hints(NamedTuple):
+    """What a sheet shows of its picked rows: what each source said, the likeliest class, and why it was picked."""
 
-        whys = zip(rounds, reasons_for_picking(state, state.posterior, self.evidence, rows), strict=True)
-        last = {
-            "suggestion": if_picked(state.target.labels(state.posterior[rows])),
-            "why": [drawn_in.why if drawn_in else reason for drawn_in, reason in whys],
-            "answer": [""] * len(rows),
-            "key": keys,
-            "chance": [f"{one.chance_of(key):.4g}" if one else "" for one, key in zip(rounds, keys, strict=True)],
-        }
-        columns = {name: [ids.cells(row)[j] for row in rows] for j, name in enumerate(ids.columns)}
-        said = {name: if_picked(cells) for name, cells in what_was_said(self.evidence, rows).items()}
-        for name, cells in (*own_cells(self.inputs, rows).items(), *said.items()):
-            while name.casefold() in map(str.casefold, (*columns, *last, "row", "reviewer")):
-                name += " (given)"
-            columns[name] = cells
-        return columns | last
+    said: dict[str, list[str]]
+    suggestions: Iterable[Any]
+    reasons: Iterable[str]
+
+
+def comparison_sheet(inputs: Inputs, checks: Checks, design: Design) -> bytes:
+    """Return a sheet of rows on which two voters differ. The record gains its round and its rows."""
+    draws = checks.passed_over
+    draws |= checks.draw(design, max(SHEET_ROWS - len(draws), 0), "sheet", inputs.job.seed)
+    blanks = [""] * len(draws)
+    return _recorded_sheet(inputs, checks, np.array(list(draws), dtype=int), draws, _Hints({}, blanks, blanks))
+
+
+def _recorded_sheet(inputs: Inputs, checks: Checks, rows: Array, draws: dict[int, Round], hints: _Hints) -> bytes:
+    """Write out a sheet, and note it in the record. A drawn row shows no hints, which could sway the measurement."""
+    rounds, keys, ids = [draws.get(row) for row in rows.tolist()], checks.keys(rows), inputs.rows
+
+    def if_picked(cells: Iterable[Any]) -> list[str]:
+        return ["" if drawn_in else str(cell) for cell, drawn_in in zip(cells, rounds, strict=True)]
+
+    last = {
+        "suggestion": if_picked(hints.suggestions),
+        "why": [drawn_in.why if drawn_in else reason for drawn_in, reason in zip(rounds, hints.reasons, strict=True)],
+        "answer": [""] * len(rows),
+        "key": keys,
+        "chance": [f"{round.chance_of(key):.4g}" if round else "" for round, key in zip(rounds, keys, strict=True)],
+    }
+    columns = {name: [ids.cells(row)[j] for row in rows] for j, name in enumerate(ids.columns)}
+    said = {name: if_picked(cells) for name, cells in hints.said.items()}
+    for name, cells in (*own_cells(inputs, rows).items(), *said.items()):
+        while name.casefold() in map(str.casefold, (*columns, *last, "row", "reviewer")):
+            name += " (given)"
+        columns[name] = cells
+    columns |= last
+    data = csv_bytes([columns, *zip(*columns.values(), strict=True)])
+    drawn = {key: round.id for key, round in zip(keys, rounds, strict=True) if round}
+    checks.history.add(Sheet(digest_of(data), drawn, dict(zip(keys, last["suggestion"], strict=True))))
+    return data
 
 
 def has_rows_to_ask(inputs: Inputs) -> bool:

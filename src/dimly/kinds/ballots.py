@@ -1,6 +1,7 @@
 """`votes`, and the reading of any table of answers: wide, long or sparse."""
 
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,8 +87,12 @@ def votes(
             cells = cells._replace(confidence=_wide_confidence(confidence, cells, f"{where}: confidence"))
     else:
         cells = _long_cells(_as_frame(table, where), item, annotator, label, confidence, index, where)
-    source = Votes(kind="votes", name=name, **ballots_of(_without_strays(cells, vocabulary, unknown), vocabulary))
-    return finish(source, cells.n_rows, cells.index, weight, loss)
+    usable = _without_strays(cells, vocabulary, unknown)
+    source = Votes(kind="votes", name=name, **ballots_of(usable, vocabulary))
+    is_lost = (usable.values.isna() & cells.values.notna()).to_numpy()
+    voters, rows = cells.voters[is_lost], cells.rows[is_lost]
+    unanswered = {str(cells.names[voter]): rows[voters == voter] for voter in np.unique(voters)}
+    return replace(finish(source, cells.n_rows, cells.index, weight, loss), unanswered=unanswered)
 
 
 def ballots_of(cells: Cells, vocabulary: Vocabulary) -> dict[str, Any]:

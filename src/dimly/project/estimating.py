@@ -25,7 +25,7 @@ from dimly.report.page import Part, estimates_page
 
 
 class Question(NamedTuple):
-    """A regression's `formula` with its options, or the column `by` whose groups' shares are wanted."""
+    """A regression's `formula`, the column `by` whose groups' shares are wanted, or a leaderboard's columns."""
 
     formula: str | None
     family: str | None
@@ -33,16 +33,33 @@ class Question(NamedTuple):
     width: float | None
     by: str | None
     between: str | None
+    scores: str | None
+    sides: str | None
 
     def check(self) -> None:
         """Refuse options that do not go together."""
-        if (self.formula is None) == (self.by is None):
+        if sum(kind is not None for kind in (self.formula, self.by, self.scores, self.sides)) != 1:
             raise DimlyError(
-                "Give either --formula F for a regression, or --by COL for the class shares in each group."
+                "Give either --formula F for a regression, --by COL for the class shares in each group, --scores COL "
+                "for each system's mean, or --sides COL_A,COL_B for win rates."
             )
-        for name, needed in (dict.fromkeys(("family", "cluster", "width"), "formula") | {"between": "by"}).items():
-            if getattr(self, name) is not None and getattr(self, needed) is None:
-                raise DimlyError(f"--{name} goes with --{needed}. Leave it out.")
+        needs = {
+            "family": ["formula"],
+            "width": ["formula"],
+            "between": ["by"],
+            "cluster": ["formula", "scores", "sides"],
+        }
+        for name, kinds in needs.items():
+            if getattr(self, name) is not None and all(getattr(self, kind) is None for kind in kinds):
+                raise DimlyError(f"--{name} goes with --{' or --'.join(kinds)}. Leave it out.")
+
+    def system_columns(self, table: Table) -> list[str]:
+        """Return the columns that name a leaderboard's systems."""
+        return (
+            _pair(self.sides, set(table.names), "--sides", "columns")
+            if self.sides is not None
+            else list(filter(None, [self.scores]))
+        )
 
 
 class Answer(NamedTuple):
@@ -63,7 +80,8 @@ def estimate(turn: Turn, question: Question) -> Any:
     model.state_ = load(turn.path / MODEL).state_
     with placed_in(table):
         diagnosis = diagnose(model, inputs.X, inputs.y, **inputs.job.aims)
-        answer = (_shares if question.formula is None else _regression)(diagnosis, table, question)
+        find = _regression if question.formula is not None else _shares if question.by is not None else _leaderboard
+        answer = find(diagnosis, table, question)
     page = estimates_page(table.path.name, answer.parts, diagnosis.methods_with(answer.sentence))
     with turn.folder.changing(), staged_folder(turn.path, [*ESTIMATES, METHODS, CHECKS]) as stage:
         write_table(answer.table, stage / ESTIMATES[0])
@@ -78,6 +96,7 @@ def estimate(turn: Turn, question: Question) -> Any:
 def _check_columns(inputs: Inputs, question: Question) -> None:
     table = inputs.dataset.table
     named = [*sorted(variables_in(question.formula or "1")), *filter(None, (question.by, question.cluster))]
+    named += question.system_columns(table)
     for name in (name for name in named if not any(column.startswith(f"{name}.") for column in table.names)):
         table.column(name)
         if name in inputs.dataset.absent_from_batches:
@@ -148,7 +167,7 @@ def _shares(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
     """Estimate the class shares in each group, and any difference between two groups."""
     groups, by = table.keys([str(question.by)]), shown(question.by)
     counts, found = diagnosis.checks_by(groups), diagnosis.shares(groups)
-    pair = [] if question.between is None else _pair(question.between, set(found["group"]))
+    pair = [] if question.between is None else _pair(question.between, set(found["group"]), "--between", "groups")
     if unchecked := counts.index[counts == 0].tolist():
         problem = f"No checked row has {by} = {listed(unchecked)}, so nothing measures the shares there. {CHECK_MORE}"
         if set(pair) & set(unchecked):
@@ -181,9 +200,34 @@ def _shares(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
     return Answer(found.rename(columns={"adjusted": "estimate", "share": "uncorrected"}), parts, sentence)
 
 
-def _pair(text: str, groups: set[str]) -> list[str]:
-    """Split `A,B` into two groups, whose own names may hold a comma."""
+def _leaderboard(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
+    """Estimate each system's mean score or win rate, and its range of ranks."""
+    sides = [table.keys([name]) for name in question.system_columns(table)]
+    cluster = None if question.cluster is None else table.keys([question.cluster])
+    is_contest = question.sides is not None
+    found = diagnosis.win_rates(sides[0], sides[1], cluster) if is_contest else diagnosis.scores(sides[0], cluster)
+    if unchecked := found.index[found["checks"] == 0].tolist():
+        warn(f"No checked row is of {listed(unchecked)}, so nothing measures that. {CHECK_MORE}")
+    what = "win rate" if is_contest else "mean score"
+    paired = "" if cluster is None else f" Differences between systems are paired by {shown(question.cluster)}."
+    note = f"The judges' votes, corrected by the checked rows. Intervals and ranks are at 95% confidence.{paired}"
+    note += " A win rate is against the opponents that the system met, and a tie counts as half." * is_contest
+    part = Part(
+        f"Each system's {what}",
+        note,
+        tables.leaderboard_lines(found, is_contest),
+        plots.leaderboard(found, what, is_contest),
+    )
+    sentence = (
+        f"We estimated each system's {what} in that way, with its residual variance shrunk toward the pooled one, and "
+        f"its range of ranks from Bonferroni-corrected pairwise tests.{paired}"
+    )
+    return Answer(found.reset_index(), [part], sentence)
+
+
+def _pair(text: str, groups: set[str], flag: str, what: str) -> list[str]:
+    """Split `A,B` into two names, which may themselves hold a comma."""
     pairs = [[text[:i].strip(), text[i + 1 :].strip()] for i, mark in enumerate(text) if mark == ","]
     if not pairs or pairs[0][0] == pairs[0][1]:
-        raise DimlyError(f"--between {text} does not name two groups. Write it as A,B, from {listed(sorted(groups))}.")
+        raise DimlyError(f"{flag} {text} does not name two {what}. Write it as A,B, from {listed(sorted(groups))}.")
     return next((pair for pair in pairs if set(pair) <= groups), pairs[0])

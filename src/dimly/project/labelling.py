@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.checking.events import Copy, Event, Labelled
+from dimly.checking.events import Copy, Event, Labelled, Price
 from dimly.checking.rows import packed
 from dimly.diagnosis.sources.voter_accuracy import CHECKS
 from dimly.diagnosis.verdict.sentences import how_right
@@ -65,6 +65,8 @@ class Labeller:
         self._from_batch = batch_replies(history, self.asking.voter, inputs.dataset, turn.path)
         history.add(*self._from_batch)
         self._naming = self.asking.naming(request.name)
+        if budget.price is not None:
+            self._naming.append(Price(self.asking.voter.id, *budget.price, time.time()))
         earlier = sum(map(len, history.replies.values()))
         if earlier and not history.replies[self.asking.voter.id] and request.name is None:
             warn(

@@ -1,8 +1,9 @@
 """`Listener`: what a command tells its caller while it is still running."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dimly.diagnosis.comparison import Comparison
     from dimly.files.table import Table
     from dimly.jobs.dataset import Dataset
     from dimly.jobs.parquet_folder import FileReader
@@ -29,6 +30,9 @@ class Listener:
 
     def estimated(self, parts: "list[Part]") -> None:
         """Hear the tables of an estimate, as its page shows them."""
+
+    def compared(self, comparison: "Comparison", differences: Any, costs: dict[str, float]) -> None:
+        """Hear a comparison, the answers that differ most with an example of each, and the cost of 1,000 rows."""
 
     def page_opened(self, address: str) -> None:
         """Hear the review page's address. Nobody could open the page without it, so it is always printed."""

@@ -12,6 +12,7 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.diagnosis.accuracy.by_batch import Batches
+from dimly.diagnosis.comparison import Comparison
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.estimators.base import WeakEstimator
@@ -75,6 +76,10 @@ def write_summary(summary: dict[str, Any], stage: Path) -> list[str]:
     """Write `summary.json`, and return the names of all the staged results."""
     (stage / SUMMARY).write_text(json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n", "utf-8")
     return [name for name in RESULTS if (stage / name).exists()]
+
+
+def comparison_json(comparison: Comparison) -> bytes:
+    return (json.dumps(comparison.summary(), indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
 
 
 def write_diagnosis(

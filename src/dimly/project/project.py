@@ -178,23 +178,40 @@ class Project:
         width: float | None = None,
         by: str | None = None,
         between: Any = None,
+        scores: str | None = None,
+        sides: Any = None,
     ) -> Any:
-        """Estimate a regression, or the class shares by group, as `dimly estimate` does. Return the table.
+        """Estimate a regression, shares by group or a leaderboard, as `dimly estimate` does. Return the table.
 
         Results that are out of date are fitted again first.
         """
         from dimly.project.estimating import Question, estimate
-        from dimly.project.reading import check_has_table
-        from dimly.project.updating import run_any
 
-        pair = between if isinstance(between, str | None) else ",".join(map(str, between))
-        (question := Question(formula, family, cluster, width, by, pair)).check()
-        with self._turn() as turn:
-            check_has_table(self.folder)
-            if changes := self.status().changes:
-                self._listener.note(f"Fitting again first, since {changes[0]}.")
-                run_any(turn, turn.own_job(), quiet=True)
+        between, sides = (
+            pair if isinstance(pair, str | None) else ",".join(map(str, pair)) for pair in (between, sides)
+        )
+        (question := Question(formula, family, cluster, width, by, between, scores, sides)).check()
+        with self._turn_on_current_results() as turn:
             return estimate(turn, question)
+
+    def compare(self, a: str | None = None, b: str | None = None, *, close: bool = False) -> Any:
+        """Compare two voters' accuracy, as `dimly compare` does. Return a `Comparison`, or without names the voters.
+
+        Until it is settled, or you `close` it, the sheet and the page ask about the rows where the two differ.
+        """
+        from dimly.project import comparing
+        from dimly.project.reading import check_has_table
+
+        comparing.check_names(a, b, close)
+        if a is not None and b is not None:
+            with self._turn_on_current_results() as turn:
+                return comparing.compare(turn, a, b)
+        check_has_table(self.folder)
+        if close:
+            with self._turn() as turn:
+                comparing.close_comparison(turn)
+            self.run()
+        return comparing.voter_list(self.inputs())
 
     def cluster(self, data: File, n_clusters: int, balance: Any = "uniform", **options: Any) -> "Result":
         """Group the rows of a table with no labels, as `dimly cluster` does. Return a `Result`."""
@@ -278,6 +295,19 @@ class Project:
 
         with self._folder.taking_turn(self._listener.note) if writes else nullcontext():
             yield Turn(self._folder, self._listener)
+
+    @contextmanager
+    def _turn_on_current_results(self) -> "Iterator[Turn]":
+        """Yield a turn on a table's results, which are fitted again first if they are out of date."""
+        from dimly.project.reading import check_has_table
+        from dimly.project.updating import run_any
+
+        with self._turn() as turn:
+            check_has_table(self.folder)
+            if changes := self.status().changes:
+                self._listener.note(f"Fitting again first, since {changes[0]}.")
+                run_any(turn, turn.own_job(), quiet=True)
+            yield turn
 
     def _job_or_own(self, job: "File | Job | None", names_rows: bool) -> "File | Job | None":
         """Return the folder's own job file, where a command gives neither a job nor any rows."""

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from dimly.checking.checks import Checks
-from dimly.checking.events import PICKED, Event
+from dimly.checking.events import PICKED, Compared, Event
 from dimly.checking.record import ANSWERS, SHEET, sheet_was_changed
 from dimly.checking.reviewers import agreement_in_words, pairs_of
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.errors import DimlyError, for_shell, listed, recorded_warnings, warn
 from dimly.estimators.persistence import load
 from dimly.files.writing import set_aside, write_durably
+from dimly.jobs.comparing import recorded_comparison
 from dimly.jobs.dataset import placed_in
 from dimly.jobs.goals import goal_of
 from dimly.jobs.inputs import Inputs
@@ -26,8 +27,8 @@ from dimly.project.borrowed_batches import copying_borrowed_batches
 from dimly.project.estimating import stage_outdated_estimates, standing_estimate
 from dimly.project.folder import Folder
 from dimly.project.job_edits import note_job
-from dimly.project.names import JOB, MODEL
-from dimly.project.outputs import write_diagnosis, write_fit, write_summary
+from dimly.project.names import COMPARISON, JOB, MODEL
+from dimly.project.outputs import comparison_json, write_diagnosis, write_fit, write_summary
 from dimly.project.status import read_summary, stamp_of_results
 from dimly.project.turn import Turn
 
@@ -64,7 +65,7 @@ def run(
             result.written = [*write_summary(result.summary, stage), JOB]
             take_lock()
             next_sheet = _record_the_run(turn, inputs, events, sheet, stage)
-        result.written += _put_out_sheet(turn.folder, inputs, next_sheet)
+        result.written += put_out_sheet(turn.folder, inputs, next_sheet)
     return result
 
 
@@ -73,8 +74,12 @@ def _stage_results(result: Result, inputs: Inputs, stage: Path) -> NextSheet | N
     dataset, history, labelled, sheet = inputs.dataset, inputs.checks.history, result.labelled, None
     notes = [*(labelled.sentences if labelled else ()), *_notes_on_reviewers(inputs)]
     diagnosis, result.diagnosis, judged = result.diagnosis, None, dict[str, Any]()
+    if compared := history.of(Compared) and recorded_comparison(inputs, inputs.checks, inputs.own_evidence(history)):
+        (stage / COMPARISON).write_bytes(comparison_json(compared.comparison))
     with placed_in(dataset.table), surviving_a_failed_diagnosis():
         if diagnosis is not None:
+            if compared and not labelled:
+                diagnosis.judgement = compared.told_in(diagnosis.judgement)
             if not labelled and (goal := goal_of(inputs, inputs.checks)):
                 diagnosis.judgement = goal.progress(diagnosis.standing).told_in(diagnosis.judgement)
             batches = accuracy_by_batch(dataset, diagnosis) if isinstance(diagnosis, Diagnosis) else None
@@ -121,14 +126,20 @@ def _record_the_run(
 
 
 def _next_sheet(inputs: Inputs, checks: Checks, sheet: NextSheet | None) -> bytes | None:
-    path = inputs.folder / SHEET
-    if sheet_was_changed(inputs.folder, checks.history) and (work := work_left_in(path, inputs, checks.history)):
-        warn(f"{path} has {work}")
+    if sheet_must_stay(inputs, checks):
         return None
     return sheet.put_out(checks) if sheet else b""
 
 
-def _put_out_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[str]:
+def sheet_must_stay(inputs: Inputs, checks: Checks) -> bool:
+    """Return whether the sheet holds work that the record lacks, and warn of that."""
+    path = inputs.folder / SHEET
+    if work := sheet_was_changed(inputs.folder, checks.history) and work_left_in(path, inputs, checks.history):
+        warn(f"{path} has {work}")
+    return bool(work)
+
+
+def put_out_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[str]:
     """Replace the last sheet, and return the names of the files for answers. A changed sheet moves to `earlier`."""
     history, path = inputs.record.read(), folder.path / SHEET
     try:

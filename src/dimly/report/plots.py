@@ -47,7 +47,14 @@ def _short(name: object) -> str:
 
 
 def _intervals(
-    names: Sequence[object], middle: Any, lower: Any, upper: Any, label: str, marks: Any = None, is_share: bool = True
+    names: Sequence[object],
+    middle: Any,
+    lower: Any,
+    upper: Any,
+    label: str,
+    marks: Any = None,
+    is_share: bool = True,
+    shows_zero: bool = False,
 ) -> str:
     """Plot a dot with its interval for each name; `marks` adds the majority vote's accuracy."""
 
@@ -63,7 +70,7 @@ def _intervals(
         axes.locator_params(axis="x", nbins=5)
         if is_share:
             axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
-        else:
+        elif shows_zero:
             axes.axvline(0, color=GREY, linewidth=1)
 
     return _svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
@@ -137,4 +144,11 @@ def cluster_map(points: Any) -> str:
 def effects(table: Any, what: str) -> str:
     """A name, a figure and its limits in each line. Zero is no effect."""
     names, middle, lower, upper = (column for _, column in table.head(30).items())
-    return _intervals(names, middle, lower, upper, f"{what}, with its 95% interval", is_share=False)
+    return _intervals(names, middle, lower, upper, f"{what}, with its 95% interval", is_share=False, shows_zero=True)
+
+
+def leaderboard(table: Any, what: str, is_share: bool) -> str:
+    """Plot the best systems' estimates."""
+    top = table.head(40)
+    label = f"{what}, with its 95% interval"
+    return _intervals(top.index, top["estimate"], top["lower"], top["upper"], label, is_share=is_share)

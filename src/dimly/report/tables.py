@@ -223,6 +223,20 @@ def coefficient_lines(table: Any) -> Any:
     return lines
 
 
+def leaderboard_lines(table: Any, is_share: bool) -> Any:
+    def written(values: Any) -> list[str]:
+        return percent(values, 1) if is_share else ["" if pd.isna(value) else f"{value:.2f}" for value in values]
+
+    ranks = zip(table["best_rank"], table["worst_rank"], strict=True)
+    columns = {
+        "System": table.index,
+        "Estimate": written(table["estimate"]),
+        "95% interval": list(map("{} to {}".format, written(table["lower"]), written(table["upper"]))),
+        "Rank": [str(best) if best == worst else f"{best} to {worst}" for best, worst in ranks],
+    }
+    return pd.DataFrame(columns | {"Checks": table["checks"].to_numpy(), "Rows": table["rows"].to_numpy()})
+
+
 def difference_lines(table: Any) -> Any:
     value, lower, upper = ([f"{100 * one:+.1f}" for one in table[name]] for name in ("difference", "lower", "upper"))
     spans = [f"{low} to {high}" for low, high in zip(lower, upper, strict=True)]

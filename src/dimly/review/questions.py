@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimly.checking.checks import Checks
-from dimly.checking.drawing import design_for, drawn_share, is_turn_to_draw, uniform_design
+from dimly.checking.drawing import Design, design_for, drawn_share, is_turn_to_draw, uniform_design
 from dimly.checking.events import PAGE, Round, digest_of
 from dimly.checking.reviewers import workloads
 from dimly.jobs.sheet import own_cells, what_was_said
@@ -60,9 +60,10 @@ class Questions:
         session, latest = self.session, self.session.latest
         is_certifying = (goal := session.goal) is not None and goal.is_certifying
         sample, passed_over = session.inputs.sample(checks, session.evidence), checks.passed_over
-        draws = passed_over | _rest_of_last_round(checks)
+        comparing = compared.design if (compared := session.compared) and not is_certifying else None
+        draws = passed_over | _rest_of_last_round(checks, comparing)
         taken = {*sample.rows.tolist(), *draws, *held}
-        picked = next((row for row in latest.hints if row not in taken), None)
+        picked = None if comparing else next((row for row in latest.hints if row not in taken), None)
         # A drawn row that later ones have passed widens the interval until it is answered.
         is_overdue = bool(passed_over.keys() - held)
         if not (
@@ -72,7 +73,7 @@ class Questions:
         if not draws.keys() - held:
             with session.appending() as checks:
                 sample = session.inputs.sample(checks, session.evidence)
-                design = (
+                design = comparing or (
                     uniform_design(sample)
                     if is_certifying
                     else design_for(sample, _ROUND, latest.stakes, session.inputs.dataset.batch)
@@ -93,10 +94,10 @@ class Questions:
         return question | {"suggestion": likeliest, "why": why, "said": said}
 
 
-def _rest_of_last_round(checks: Checks) -> dict[int, Round]:
-    """Return the rows of the page's own last round that have no answer yet."""
+def _rest_of_last_round(checks: Checks, comparing: Design | None) -> dict[int, Round]:
+    """Return the open rows of the page's own last round, unless a comparison has begun or ended since."""
     last = next((one for one in reversed(checks.history.rounds.values()) if one.asker == PAGE), None)
-    if last is None or last.frame != checks.rows.frame.id:
+    if last is None or (last.frame, last.among) != (checks.rows.frame.id, comparing and comparing.packed_among):
         return {}
     labels = checks.labels
     return {row: last for key in last.keys if (row := checks.row_of[key]) not in labels}

@@ -12,8 +12,10 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
 from dimly.checking.rows import hashes_in
+from dimly.diagnosis.comparison import Comparison
 from dimly.errors import DimlyError, on_command_line, shown
 from dimly.features.pictures import Picture
+from dimly.jobs.comparing import StandingComparison, recorded_comparison
 from dimly.jobs.goals import Goal, goal_of
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
@@ -40,6 +42,7 @@ class ReviewSession:
         self._finishing, self._delivered = threading.Event(), threading.Event()
         self._outcome: dict[str, Any] = {}
         self._goal: tuple[Any, Goal | None] = None, None
+        self._compared: tuple[Any, StandingComparison | None] = None, None
         self._problem = ""
         self.inputs = project.inputs()
         if self.inputs.dataset.people is not None:
@@ -118,6 +121,15 @@ class ReviewSession:
                 self._goal = state, goal_of(self.inputs, checks)
             return self._goal[1]
 
+    @property
+    def compared(self) -> StandingComparison | None:
+        """The folder's comparison of two voters, after the very last answer."""
+        with self.lock:
+            checks = self.checks()
+            if (state := (len(checks.history.events), id(self.inputs))) != self._compared[0]:
+                self._compared = state, recorded_comparison(self.inputs, checks, self.evidence)
+            return self._compared[1]
+
     def _stamp(self) -> tuple[Any, ...]:
         """Return what a refit depends on."""
         with self.lock:
@@ -177,6 +189,7 @@ class ReviewSession:
                 "aims": self.job.aims | self.job.goal.wanted,
                 "figures": latest.figures,
                 "goal": progress and progress._asdict() | {"is_reached": progress.is_reached},
+                "comparison": (compared := self.compared) and _for_the_page(compared.comparison),
                 "refitting": self.refitter.is_behind,
                 "finishing": self._finishing.is_set(),
                 "error": self._problem or latest.error,
@@ -219,6 +232,11 @@ class ReviewSession:
 
     def close(self) -> None:
         self.refitter.close()
+
+
+def _for_the_page(comparison: Comparison) -> dict[str, Any]:
+    words = {name: getattr(comparison, name) for name in ("a", "b", "sentence", "advice", "is_open")}
+    return comparison.summary() | words
 
 
 def _only_grew(old: Inputs, new: Inputs) -> bool:

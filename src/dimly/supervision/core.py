@@ -1,7 +1,7 @@
 """`Supervision`: sources joined with `+`, in a form that scikit-learn can split."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ class Supervision:
     index: Any = None
     # How the exact labels were drawn, where a record says so. Rows past its own have left the table, and only teach.
     sample: Sample | None = None
+    # By a voter's name, the rows that it was asked about and gave no usable answer to.
+    unanswered: Mapping[str, Array] = field(default_factory=dict)
 
     def __add__(self, other: "Supervision") -> "Supervision":
         if not isinstance(other, Supervision):
@@ -59,7 +61,8 @@ class Supervision:
             raise DimlyError(f"Two sources are named {shown(shared.pop())}. Give each its own name=.")
         index = common_index(self.index, other.index, f"{self._where} and {other._where}")
         n_rows = other.n_rows if self.n_rows is None else self.n_rows
-        return Supervision(self.sources + other.sources, n_rows, index, self.sample or other.sample)
+        unanswered = {**self.unanswered, **other.unanswered}
+        return Supervision(self.sources + other.sources, n_rows, index, self.sample or other.sample, unanswered)
 
     def __radd__(self, other: Any) -> "Supervision":
         """Lets `sum` join a list of sources."""

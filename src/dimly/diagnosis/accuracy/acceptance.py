@@ -86,9 +86,9 @@ class Acceptance:
             found = mean(measured.right, measured.sample, among=vouched)
             return [(every, Threshold(np.nan, found.value, max(found.n, 1), np.inf))]
         # New rows may be like those that had no chance, and nothing would tell.
-        if measured.new_rows and np.sum(measured.sample.is_unreached[self.population]) > _FEW_UNREACHED * np.sum(
-            self.population
-        ):
+        if measured.new_rows and np.sum(
+            measured.sample.unrestricted.is_unreached[self.population]
+        ) > _FEW_UNREACHED * np.sum(self.population):
             return [(every, ChecksNeeded())]
         return self._parts_among(self.population)
 
@@ -130,7 +130,7 @@ class Acceptance:
         """Which open rows are accepted. One that is unfamiliar, or had no chance to be checked, never is."""
         measured = self.measured
         is_sure = measured.confidence >= self.cuts[measured.given] if self._vouched is None else self._vouched
-        return np.asarray(is_sure & self.population & self.open_rows & ~measured.sample.is_unreached)
+        return np.asarray(is_sure & self.population & self.open_rows & ~measured.sample.unrestricted.is_unreached)
 
     @property
     def lacking(self) -> list[tuple[Array, ChecksNeeded]]:

@@ -34,7 +34,7 @@ def regression_table(audit: Audit, formula: str, data: Any, family: str, cluster
         raise DimlyError(f"{option('width', shown(width))}. Give the width that an interval may have, above 0.")
     check_enough(audit, LEAST_CHECKS)
     sample, frame = audit.sample, _covariates(audit, data)
-    clusters, beliefs = _clusters(audit, frame, cluster), audit.unchecked("labels")
+    clusters, beliefs = cluster_numbers(audit, frame, cluster), audit.unchecked("labels")
     names, model, kind = _model(formula, frame, audit.classes, beliefs.argmax(axis=1), family == "logistic")
     truth = kind[audit.checks.truth]
     _check_terms(names, model, truth, sample.checked)
@@ -130,7 +130,8 @@ def _column(frame: Any, name: str) -> Any:
     return frame[name]
 
 
-def _clusters(audit: Audit, frame: Any, cluster: Any) -> Array | None:
+def cluster_numbers(audit: Audit, frame: Any, cluster: Any) -> Array | None:
+    """Return each row's cluster by number, from a column of the frame or a value for each row."""
     if cluster is None:
         return None
     if not isinstance(cluster, str):

@@ -225,19 +225,27 @@ class Shares:
         return pd.DataFrame({"class": self.audit.classes, "difference": gap, "lower": lower, "upper": upper})
 
 
-def parts_of(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
-    if by is None:
-        return np.zeros(audit.n_rows, dtype=int), ["all"]
+def column_of_rows(audit: Audit, by: Any) -> Any:
+    """Return a value for each row: those given, or those of a named column of X."""
     if isinstance(by, str):
         columns = list(getattr(audit.table, "columns", ()))
         if by not in columns:
             fix = suggestion(by, columns) if columns else "Give a value for each row instead."
             raise DimlyError(f"X has no column {shown(by)}. {fix}")
-        by = audit.table[by]
-    common_index(audit.index, pandas_index(by), "X and by")
+        by = audit.table[by].iloc[: audit.sample.n_rows]
+    else:
+        common_index(audit.index, pandas_index(by), "X and by")
     column = as_column(by, "by")
     if len(column) != audit.sample.n_rows:
         raise DimlyError(f"by has {len(column):,} values for {audit.sample.n_rows:,} rows. Give one for each row.")
+    return column
+
+
+def parts_of(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
+    """Return each row's group by number, and the groups' names."""
+    if by is None:
+        return np.zeros(audit.n_rows, dtype=int), ["all"]
+    column = column_of_rows(audit, by)
     part, names = pd.factorize(column, sort=True)
     part = np.pad(part, (0, audit.n_rows - len(part)), mode="edge")
     return np.where(part < 0, len(names), part), [*names.tolist(), *(["(missing)"] if (part < 0).any() else [])]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,13 @@ class VotesSpec(_VotersSpec):
             pairs = zip(_voters_of(scores, list(table)), scores, strict=True)
             confidence = pd.DataFrame({voter: dataset.table.numbers(name) for voter, name in pairs})
         shared = common(dataset, self, None)
-        return votes(table, missing=in_text(self.missing), confidence=confidence, unknown=self.unknown, **shared)
+        y = votes(table, missing=in_text(self.missing), confidence=confidence, unknown=self.unknown, **shared)
+        is_unread = (cells.notna() & answers.isna()).to_numpy().reshape(table.shape)
+        unanswered = {
+            name: np.union1d(np.flatnonzero(rows), y.unanswered.get(name, ())).astype(int)
+            for name, rows in zip(table, is_unread.T, strict=True)
+        }
+        return replace(y, unanswered=unanswered)
 
 
 class RulesSpec(_VotersSpec):

@@ -1,13 +1,13 @@
 // The goal: setting it, how far it is, and when to stop.
 const say = (id, text) => { if ($(id).textContent !== text) $(id).textContent = text; };
 
-function showGoal({ goal, aims, figures }) {
+function showGoal({ goal, aims, figures, comparison }) {
   const kind = ["certify", "accept", "within"].find((one) => one in aims);
   $("done").hidden = !goal;
   $("done").value = goal?.done ?? 0;
   say("how-far", goal?.sentence ?? (kind ? "Working it out…" : ""));
-  say("advice", goal?.advice ?? (kind ? "" : figures?.verdict.advice.join(" ") ?? ""));
-  $("outlook").hidden = Boolean(kind);
+  say("advice", goal?.advice ?? (kind || comparison?.is_open ? "" : figures?.verdict.advice.join(" ") ?? ""));
+  $("outlook").hidden = Boolean(kind || comparison?.is_open);
   $("stop").hidden = !goal?.is_reached;
   say("stop", goal?.is_reached ? `${goal.sentence} You can stop here, and press Finish.` : "");
   $("aiming").firstElementChild.textContent = kind ? "Change the goal" : "Set a goal";

@@ -44,6 +44,7 @@ function showStatus(status) {
   if (isStale) return isBusy || location.reload();
   if (status.figures) showFigures(status.figures);
   showGoal(status);
+  showComparison(status);
   $("progress").textContent = `${counted(status.answered, "answer")} so far. ` + (status.refitting ? "Refitting…" : "Up to date.");
   if (status.error || $("problem").textContent === lastError) complain(status.error);
   lastError = status.error;

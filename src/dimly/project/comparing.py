@@ -1,0 +1,66 @@
+"""`compare`: say which of two voters is better, and put out the rows that would settle it."""
+
+import time
+from typing import Any
+
+import pandas as pd
+
+from dimly.checking.events import Compared
+from dimly.diagnosis.comparison import Comparison, voter_titles
+from dimly.diagnosis.sources.cast_votes import CastVotes
+from dimly.errors import DimlyError
+from dimly.files.writing import write_durably
+from dimly.jobs.comparing import compare_voters
+from dimly.jobs.inputs import Inputs
+from dimly.jobs.replies import costs_of_a_row
+from dimly.jobs.sheet import comparison_sheet, own_cells
+from dimly.project.names import COMPARISON
+from dimly.project.outputs import comparison_json
+from dimly.project.running import put_out_sheet, sheet_must_stay
+from dimly.project.turn import Turn
+from dimly.supervision.voted import Voted
+
+# So many pairs of answers are shown, each with a row.
+_SHOWN = 6
+
+
+def check_names(a: str | None, b: str | None, close: bool) -> None:
+    if (a is None) != (b is None) or (close and a is not None):
+        raise DimlyError("Name two voters to compare; or none, to list them or to close a comparison.")
+
+
+def voter_list(inputs: Inputs) -> Any:
+    """Return a table of the folder's voters: their source, their votes, and the cost of 1,000 rows where known."""
+    evidence = inputs.own_evidence(inputs.checks.history)
+    votes, costs = (
+        CastVotes.of(evidence.of(Voted), len(evidence.classes)),
+        costs_of_a_row(inputs.checks.history, inputs.dataset),
+    )
+    columns = {"source": [voter.source for voter in votes.voters], "votes": votes.totals().astype(int)}
+    table = pd.DataFrame(columns, pd.Index(voter_titles(votes), name="voter"))
+    return table.assign(cost_of_1000=1000 * pd.Series(costs, dtype=float))
+
+
+def compare(turn: Turn, a: str, b: str) -> Comparison:
+    """Record the comparison, write its figures, and while it is open a sheet of the rows where the voters differ."""
+    inputs = turn.folder.read_inputs(turn.own_job())
+    with turn.folder.changing():
+        with turn.folder.appending(inputs) as checks:
+            comparison, design = compare_voters(inputs, checks, inputs.own_evidence(checks.history), a, b)
+            checks.history.add(Compared([str(a), str(b)], time.time()))
+            is_needed = design is not None and not sheet_must_stay(inputs, checks)
+            sheet = comparison_sheet(inputs, checks, design) if design is not None and is_needed else None
+        write_durably(turn.path / COMPARISON, comparison_json(comparison))
+        put_out_sheet(turn.folder, inputs, sheet)
+    differences = comparison.by_class.head(_SHOWN)
+    cells = own_cells(inputs, rows := differences["example"].to_numpy(dtype=int))
+    examples = next(iter(cells.values()), [f"row {' / '.join(inputs.rows.cells(row))}" for row in rows])
+    costs = voter_list(inputs)["cost_of_1000"][[comparison.a, comparison.b]].dropna()
+    turn.listener.compared(comparison, differences.assign(example=examples), costs.to_dict())
+    return comparison
+
+
+def close_comparison(turn: Turn) -> None:
+    """End the comparison in the record, so that checks are about all rows again."""
+    with turn.folder.appending(turn.folder.read_inputs(turn.own_job())) as checks:
+        checks.history.add(Compared([], time.time()))
