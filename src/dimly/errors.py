@@ -156,6 +156,10 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
 
 
+def money(value: float) -> str:
+    return f"{value:,.2f}" if value >= 1 else f"{value:.4f}"
+
+
 def nearest(wrong: object, known: Iterable[object]) -> list[object]:
     """The known name that is most like a wrong one, if any is."""
     by_text = {str(name).casefold(): name for name in known}

@@ -309,6 +309,15 @@ class Compared(Event):
 
 
 @dataclass(frozen=True)
+class Planned(Event):
+    """A plan's budget, and each option's price for one row. Every later report forecasts with the last of these."""
+
+    budget: float
+    costs: dict[str, float]
+    time: float
+
+
+@dataclass(frozen=True)
 class Proof(Event):
     """The local model's labels for the questions that a voter was not asked, and what `n_draws` showed of them.
 

@@ -164,6 +164,26 @@ def compare(folder: Path, a: str | None, b: str | None, close: bool) -> None:
 
 
 @commands.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option("--budget", required=True, metavar="X", help="The money to spend.")
+@click.option("--cost", multiple=True, metavar="NAME=X", help="The price of one row: of a check, or from a voter.")
+def plan(folder: Path, budget: str, cost: tuple[str, ...]) -> None:
+    """Forecast what more checks or a voter would gain, and say what to buy. It sends nothing.
+
+    A voter needs a pilot first. A language model whose --price was given needs no --cost.
+
+    \b
+    Example:
+      dimly plan result --budget 100 --cost check=0.5 --cost crowd=0.05
+    """
+    from dimly.cli.terminal import on_terminal
+    from dimly.jobs.options import amount_in, costs_in
+
+    with on_terminal(folder) as terminal:
+        terminal.project.plan(amount_in(budget), costs_in(cost))
+
+
+@commands.command()
 @click.argument("data")
 @click.option("-k", "--clusters", type=click.IntRange(2), required=True, metavar="N", help="How many clusters.")
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="Where to write the results.")

@@ -13,8 +13,7 @@ from dimly.diagnosis.comparison import Comparison
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.diagnosis.verdict.verdict import Verdict
-from dimly.errors import counted, for_shell, shown
-from dimly.labelling.budget import money
+from dimly.errors import counted, for_shell, money, shown
 from dimly.labelling.quote import Quote
 from dimly.report.page import source_flags
 from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines

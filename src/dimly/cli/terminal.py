@@ -12,17 +12,18 @@ from dimly.cli.applying import say_drift, say_how_read
 from dimly.cli.printing import collected_warnings, for_terminal, say, say_warnings, working
 from dimly.diagnosis.comparison import Comparison
 from dimly.diagnosis.diagnosis import Diagnosis
-from dimly.errors import counted, for_shell, listed
+from dimly.diagnosis.planning.plan import Plan
+from dimly.errors import counted, for_shell, listed, money
 from dimly.files.table import Table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.result import Result
 from dimly.monitoring.drift import Drift
 from dimly.project.listener import Listener
-from dimly.project.names import ESTIMATES, REPORT
+from dimly.project.names import ESTIMATES, REPORT, TO_VOTE
 from dimly.project.project import Project
 from dimly.project.status import next_command
 from dimly.report.page import Part
-from dimly.report.tables import removable_voters
+from dimly.report.tables import plan_lines, removable_voters
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import classes_of
 
@@ -127,6 +128,16 @@ class Terminal(Listener):
                 f"Run dimly review {place}; or fill in {self.project.folder / SHEET}, and run this command again",
                 "bold",
             )
+
+    def planned(self, plan: Plan, steps: list[str]) -> None:
+        self._stop_progress()
+        self.say_new_warnings()
+        say(f"With all of {money(plan.budget)} for one option. These are forecasts, and no guarantee:")
+        results.show_frame(plan_lines(plan.table), _ESTIMATE_LINES, "")
+        say(f"Wrote {TO_VOTE} to {self.project.folder}. {REPORT} there plots accuracy against money.\n")
+        say(plan.recommendation, "bold")
+        for step in steps:
+            say(step)
 
     def page_opened(self, address: str) -> None:
         self._stop_progress()

@@ -1,5 +1,6 @@
 """What every part of a diagnosis rests on: the evidence, and scores for statements that a fit has not seen."""
 
+import warnings
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from dimly.arrays import Array, Matrix, log_softmax, safe_log, softmax
 from dimly.diagnosis.cross_fitting import cross_fitted_posterior
@@ -23,16 +25,19 @@ from dimly.fitting.gate import GateFit, with_odds
 from dimly.fitting.heldout import HeldOut
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.repeats import joined, near_copies
+from dimly.fitting.state import FitState
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
-from dimly.kinds.labels import Labels
+from dimly.kinds.labels import Labels, as_supervision
 from dimly.label_model.calibration import can_calibrate
+from dimly.label_model.pilots import without_pilots_favour
 from dimly.label_model.voter_structure import is_one_label_of_several
 from dimly.objective.compiled import LIKELIHOOD, Objective
 from dimly.progress import logger
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import fingerprint
 from dimly.supervision.inputs import pandas_index
+from dimly.supervision.roles import Exact
 from dimly.supervision.source import Source, Suspicion
 from dimly.supervision.voted import Voted
 
@@ -56,7 +61,7 @@ class Audit:
 
     def __init__(self, model: WeakClassifier, X: Any, y: Any, adjacency: Any, encoded: Matrix = None) -> None:
         self.state = state = state_of(model)
-        self.classes = list(state.classes)
+        self.classes, self._fitted = list(state.classes), (model, X, y, adjacency)
         self.table, self.given, settings = read_inputs(model, X, y, adjacency, self.classes)
         self.unanswered = y.unanswered if isinstance(y, Supervision) else {}
         self.index, self.n_rows = pandas_index(self.table), self.given.n_rows
@@ -83,6 +88,22 @@ class Audit:
             sample if self.can_hold_out and sample.measures.any() else Sample.of(sample.rows[:0], 0, sample.n_rows)
         )
         self.n_measuring, self.target = int(self.sample.measures.sum()), state.target
+
+    def refitted_without(self, rows: Array) -> FitState:
+        """Fit the same estimator afresh, without the exact labels of these rows."""
+        model, X, y, adjacency = self._fitted
+        y = as_supervision(y)
+        sources = tuple(
+            source.select(np.flatnonzero(~np.isin(np.asarray(source.rows), rows)))
+            if isinstance(source, Exact)
+            else source
+            for source in y.sources
+        )
+        with warnings.catch_warnings(action="ignore"):
+            refitted: WeakClassifier = clone(model).fit(
+                X, replace(y, sources=sources, sample=None), adjacency=adjacency
+            )
+        return state_of(refitted)
 
     @cached_property
     def learners(self) -> Learners:
@@ -213,7 +234,8 @@ class Audit:
         labels = softmax(self.out_of_fold[:, rows])
         if self.evidence.weak and len(rows):
             given = self.evidence, self.channels, self.out_of_fold, rows, self.learners.copies
-            labels = cross_fitted_posterior(self.state.label_model, *given)[:, rows]
+            like_the_rest = without_pilots_favour(self.evidence, rows)
+            labels = cross_fitted_posterior(self.state.label_model, *given, like_the_rest)[:, rows]
         return CheckedRows(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
 
     def unchecked(self, of: str, as_settled: bool = True) -> Array:

@@ -18,17 +18,27 @@ def relearnt_channels(evidence: Evidence, channels: Channels, scores: Array) -> 
 
 
 def cross_fitted_posterior(
-    model: LabelModel, evidence: Evidence, channels: Channels, scores: Array, checked: Array, first_copy: Array | None
+    model: LabelModel,
+    evidence: Evidence,
+    channels: Channels,
+    scores: Array,
+    checked: Array,
+    first_copy: Array | None,
+    applied_to: Evidence | None = None,
 ) -> Array:
     """Return the posterior, by class and row, from label models that each lack a part of the `checked` rows' labels.
 
-    A checked row has that of the model which lacks its label. The other rows have the first model's.
+    A checked row has that of the model which lacks its label. The other rows have the first model's. The models
+    learn from the `evidence`, and may be `applied_to` a part of it.
     """
     result = np.empty_like(scores, dtype=float)
     for fold in range(min(LABEL_FOLDS, len(checked))):
         rest = evidence.without_labels_of(rows := checked[fold::LABEL_FOLDS])
         relearnt = relearnt_channels(rest, channels, scores)
         weighed = model.with_weights_from(rest, relearnt, scores, rest.exact_labels()) if model.is_weighed else model
-        columns = rows if fold else slice(None)
+        rest, columns = (
+            rest if applied_to is None else applied_to.without_labels_of(rows),
+            rows if fold else slice(None),
+        )
         result[:, columns] = weighed.posterior(rest, relearnt, scores, first_copy=first_copy)[:, columns]
     return result

@@ -18,10 +18,12 @@ from dimly.diagnosis.accuracy.held_out import held_out_score
 from dimly.diagnosis.accuracy.measured import Measured, accuracy_table, of_both
 from dimly.diagnosis.accuracy.standing import Standing
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.comparison import Comparison, VoterPair
+from dimly.diagnosis.comparison import Comparison, VoterPair, voter_number
 from dimly.diagnosis.explanation.confusions import confusion_in_words, confusion_table
 from dimly.diagnosis.explanation.drivers import driver_table
 from dimly.diagnosis.explanation.themes import theme_table
+from dimly.diagnosis.planning.more_votes import MoreVotes, rows_to_vote_on
+from dimly.diagnosis.planning.plan import Plan
 from dimly.diagnosis.population.leaderboard import score_table, win_rate_table
 from dimly.diagnosis.population.regression import check_enough, regression_table
 from dimly.diagnosis.population.shares import Shares, parts_of
@@ -32,6 +34,7 @@ from dimly.diagnosis.verdict.sentences import shares_in_words, sizes_in_words
 from dimly.diagnosis.verdict.verdict import Verdict, verdict_on
 from dimly.errors import DimlyError, shown, suggestion
 from dimly.estimation import LEAST_CHECKS, Stakes
+from dimly.estimators.base import whole_number
 from dimly.fitting.state import USUAL_TARGET, FitState, State
 from dimly.parallel import single_threaded_blas
 from dimly.supervision.roles import Fallible
@@ -346,6 +349,34 @@ class Diagnosis:
         `a` and `b` give each row's two systems. The ordered classes run from "a wins" to "b wins", so a tie is half.
         """
         return self._worked_out(win_rate_table, a, b, cluster)
+
+    def plan(self, budget: float, costs: Mapping[Any, float]) -> Any:
+        """Forecast what a budget would gain in the labels' accuracy, in a table by option, best first.
+
+        `costs` has each option's price for one row, in the budget's unit. An option is "check", for exact labels on
+        more random rows, or a voter's name. A voter needs a pilot: answers on the checked rows and some random ones.
+        Each line has the `rows` that the whole budget buys, their `cost`, and the `gain`, with a range from `lower` to
+        `upper` that is no guarantee. For checks, `width` is that of the accuracy's interval afterwards, and `accepted`
+        the share of the rows that would be checked or accepted. An option that `needs` something first has no forecast.
+        `.attrs["recommendation"]` says in a sentence what to buy.
+        """
+        with single_threaded_blas():
+            plan = self.planned(budget, costs)
+            plan.table.attrs["recommendation"] = plan.recommendation
+        return plan.table
+
+    def planned(self, budget: float, costs: Mapping[Any, float], picked_share: float = 0) -> Plan:
+        return Plan(self._audit, self._accepting, budget, costs, picked_share)
+
+    def next_votes(self, n: int, voter: Any = None) -> Array:
+        """The positions of the `n` rows where another vote helps most, best first.
+
+        Checked rows are among them as often as others, which keeps the figures true. With a `voter`'s name, the rows
+        that it has answered are left out.
+        """
+        votes = self._advice.votes
+        has_voted = None if voter is None else MoreVotes(self._audit, votes, voter_number(votes, voter)).has_voted
+        return self._worked_out(rows_to_vote_on, whole_number("n", n, 0), has_voted)
 
     @property
     def methods(self) -> str:

@@ -160,11 +160,11 @@ def _uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def csv_bytes(lines: Iterable[Iterable[Any]]) -> bytes:
-    """A small CSV, with a mark where Excel would need one."""
+def csv_bytes(lines: Iterable[Iterable[Any]], with_mark: bool = True) -> bytes:
+    """Return a small CSV. `with_mark` adds a byte-order mark where Excel would need one, which other tools misread."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(as_inert, line) for line in lines)
-    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig", "replace")
+    return text.getvalue().encode("utf-8-sig" if with_mark and not text.getvalue().isascii() else "utf-8", "replace")
 
 
 def write_durably(path: Path, data: bytes) -> None:

@@ -27,7 +27,7 @@ def picked_labels(evidence: Evidence, X: Matrix, rng: np.random.Generator) -> di
             part, rest = source.select(np.flatnonzero(batch[source.rows] == number)), others[batch[others] == number]
             if min(len(part), len(rest)) >= _LEAST_ROWS:
                 own, rest = (rng.permutation(rows)[:_MOST_ROWS] for rows in (np.asarray(part.rows), rest))
-                if how := _unlike(part, own, rest, {"votes": _votes(evidence), "features": X}, rng):
+                if how := _unlike(part, own, rest, {"votes": _votes(evidence, own, rest), "features": X}, rng):
                     found[str(source.name)] = {"unlike_the_rest": how}
     return found
 
@@ -56,10 +56,11 @@ def _unlike(source: Labels, own: Array, rest: Array, views: dict[str, Matrix], r
     return "lie together in a table whose rows change along its length" if drifts else ""
 
 
-def _votes(evidence: Evidence) -> Matrix:
-    """Return each class's share of a row's votes, and how firm its majority is. Some votes only mark the checks."""
+def _votes(evidence: Evidence, labelled: Array, rest: Array) -> Matrix:
+    """Return each class's share of a row's votes, and how firm its majority is. A pilot would only mark the checks."""
     columns = [sparse.csr_array((evidence.n_rows, 0))]
-    for source in (source for source in evidence.of(Voted) if not source.follows_checks):
+    for whole in (source for source in evidence.of(Voted) if not source.follows_checks):
+        source = whole.without_voters(whole.pilots(labelled, rest))
         tally = source.ballots @ sparse.csr_array(source.ballot_mask.astype(float))
         shares = sparse.diags_array(1 / np.maximum(tally.sum(axis=1), 1e-9)) @ tally
         spread = source.membership(evidence.n_rows).T

@@ -207,6 +207,19 @@ def price_in(text: str) -> tuple[float, float]:
     return read, written
 
 
+def amount_in(text: str) -> Any:
+    """Parse an amount of money. A text that is none is returned as it is, for its taker to refuse."""
+    return number_or_word(text.strip(" $€£"))
+
+
+def costs_in(texts: tuple[str, ...]) -> Toml:
+    """Parse each `NAME=PRICE`."""
+    pairs = [_pair(text, "--cost check=0.5") for text in texts]
+    if len(dict(pairs)) < len(pairs):
+        raise DimlyError("--cost names an option twice. Give each one price.")
+    return {name: amount_in(price) for name, price in pairs}
+
+
 def share_in(text: str) -> Any:
     """Parse `0.3`, `30%`, or the bounds `0.2:0.4`."""
     try:

@@ -13,6 +13,7 @@ from dimly.checking.checks import Checks
 from dimly.checking.events import Labelled
 from dimly.checking.rows import unpacked
 from dimly.diagnosis.diagnose import diagnose
+from dimly.diagnosis.planning.plan import Plan
 from dimly.errors import on_command_line, warn
 from dimly.fitting.state import Settled
 from dimly.jobs.dataset import placed_in
@@ -47,6 +48,8 @@ class Result:
     y: Supervision | None = None
     # The run of `dimly label` whose labels it delivers.
     labelled: Labelled | None = None
+    # The forecasts for the folder's last budget.
+    plan: Plan | None = None
 
     def __repr__(self) -> str:
         return "The model is fitted, and was not judged." if self.diagnosis is None else str(self.diagnosis.judgement)

@@ -17,6 +17,7 @@ from dimly.label_model.calibration import (
     can_calibrate,
     logistic_fit,
 )
+from dimly.label_model.pilots import without_pilots_favour
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Fallible, Opinions
@@ -69,13 +70,14 @@ def fit_weights(evidence: Evidence, channels: Channels, models: Sequence[Array],
     check can have been chosen by, so checks with unequal chances do not bias it. The prior is centred on Bayes' rule
     with the first model.
     """
-    sources = evidence.of(Fallible)
+    like_the_rest = without_pilots_favour(evidence, np.flatnonzero(known >= 0))
+    sources = like_the_rest.of(Fallible)
     known = np.where(evidence.covered(sources), known, -1)
     if not can_calibrate(known):
         return None
     rows = calibration_rows(known >= 0)
     of_models = [scores[:, rows].T.reshape(-1, 1) for scores in models]
-    design = sparse.hstack([*of_models, *_held_out_votes(evidence, channels, models[0], rows)], "csr")
+    design = sparse.hstack([*of_models, *_held_out_votes(evidence, sources, channels, models[0], rows)], "csr")
     # Each source has two runs of weights. A run's first is the source's own, to which its voters' are tied.
     sizes = np.repeat([len(source.voters) + 1 for source in sources], 2)
     mean = np.append(np.eye(len(models))[0], np.repeat([1.0, 0.0] * len(sources), sizes))
@@ -112,17 +114,19 @@ def _tied_precision(sizes: Array) -> Matrix:
     return _VOTER_TIE * gaps.T @ gaps + free.T @ free
 
 
-def _held_out_votes(evidence: Evidence, channels: Channels, scores: Array, rows: Array) -> Iterator[Matrix]:
+def _held_out_votes(
+    evidence: Evidence, sources: Sequence[Fallible], channels: Channels, scores: Array, rows: Array
+) -> Iterator[Matrix]:
     """Yield, for each source, what its voters' log-likelihoods and plain votes add to each class of these rows.
 
-    A row is read with channels that were learnt without it.
+    A row is read with channels that were learnt from the `evidence` without it.
     """
     row_sources, n_classes = RowSources(evidence), len(evidence.classes)
     posterior = row_sources.posterior(channels, scores[:, row_sources.rows])
     folds = np.array_split(np.arange(len(rows)), LABEL_FOLDS)
     is_seen = (~np.isin(row_sources.rows, rows[fold])[:, None] for fold in folds)
     unseen = [row_sources.updated(channels, row_sources.statistics(channels, posterior * seen)) for seen in is_seen]
-    for source in evidence.of(Fallible):
+    for source in sources:
         on_logs, on_votes = list[Matrix](), list[Matrix]()
         for fold, fold_channels in zip(folds, unseen, strict=True):
             part = source.take(rows[fold], evidence.n_rows)

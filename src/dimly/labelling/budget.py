@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import inf, isfinite
 from numbers import Real
 
-from dimly.errors import DimlyError, option, shown, worded
+from dimly.errors import DimlyError, money, option, shown, worded
 from dimly.estimators.base import whole_number
 
 MAX_REQUESTS = 5000
@@ -113,7 +113,3 @@ class Budget:
 
 def _is_money(value: object) -> bool:
     return isinstance(value, Real) and isfinite(value) and not value < 0
-
-
-def money(value: float) -> str:
-    return f"{value:,.2f}" if value >= 1 else f"{value:.4f}"

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from math import inf
 
 from dimly.checking.events import Voter
-from dimly.errors import listed, shown
-from dimly.labelling.budget import Budget, money
+from dimly.errors import listed, money, shown
+from dimly.labelling.budget import Budget
 from dimly.labelling.questions import Questions, most_tokens_in
 
 # About as many bytes make a token, and a plain reply has about as many tokens.

@@ -7,18 +7,17 @@ import pandas as pd
 
 from dimly.checking.events import Compared
 from dimly.diagnosis.comparison import Comparison, voter_titles
-from dimly.diagnosis.sources.cast_votes import CastVotes
 from dimly.errors import DimlyError
 from dimly.files.writing import write_durably
 from dimly.jobs.comparing import compare_voters
 from dimly.jobs.inputs import Inputs
+from dimly.jobs.planning import cast_votes
 from dimly.jobs.replies import costs_of_a_row
 from dimly.jobs.sheet import comparison_sheet, own_cells
 from dimly.project.names import COMPARISON
 from dimly.project.outputs import comparison_json
 from dimly.project.running import put_out_sheet, sheet_must_stay
 from dimly.project.turn import Turn
-from dimly.supervision.voted import Voted
 
 # So many pairs of answers are shown, each with a row.
 _SHOWN = 6
@@ -31,11 +30,7 @@ def check_names(a: str | None, b: str | None, close: bool) -> None:
 
 def voter_list(inputs: Inputs) -> Any:
     """Return a table of the folder's voters: their source, their votes, and the cost of 1,000 rows where known."""
-    evidence = inputs.own_evidence(inputs.checks.history)
-    votes, costs = (
-        CastVotes.of(evidence.of(Voted), len(evidence.classes)),
-        costs_of_a_row(inputs.checks.history, inputs.dataset),
-    )
+    votes, costs = cast_votes(inputs), costs_of_a_row(inputs.checks.history, inputs.dataset)
     columns = {"source": [voter.source for voter in votes.voters], "votes": votes.totals().astype(int)}
     table = pd.DataFrame(columns, pd.Index(voter_titles(votes), name="voter"))
     return table.assign(cost_of_1000=1000 * pd.Series(costs, dtype=float))

@@ -21,9 +21,10 @@ from dimly.errors import DimlyError, for_shell, listed, shown, warn
 from dimly.estimators.persistence import load
 from dimly.features.pictures import Picture
 from dimly.features.vector_cache import erase_vectors, reader_name
-from dimly.files import read_votes
+from dimly.files import read_table, read_votes
 from dimly.files.exports.stored import is_stored_votes
-from dimly.files.writing import csv_bytes, from_inert, set_aside, write_durably
+from dimly.files.layout import NoRows
+from dimly.files.writing import as_inert, csv_bytes, from_inert, set_aside, write_durably
 from dimly.jobs.dataset import BATCHES
 from dimly.jobs.id_list import read_ids
 from dimly.jobs.inputs import Inputs
@@ -31,7 +32,7 @@ from dimly.jobs.job import Job
 from dimly.jobs.new_batch import votes_by_id
 from dimly.labelling.questions import Questions
 from dimly.labelling.request_files import only_requests, request_paths
-from dimly.project.names import EARLIER, ESTIMATES, PARQUET_PREDICTIONS, RESULTS
+from dimly.project.names import EARLIER, ESTIMATES, PARQUET_PREDICTIONS, RESULTS, TO_VOTE
 from dimly.project.stored_rows import erase_rows, erase_votes, read_batch, rows_with_ids
 from dimly.project.turn import Turn
 
@@ -70,6 +71,7 @@ def forget(turn: Turn, job: Job, given: Any) -> None:
         _remove_results(turn.path)
         _erase_from_batches(inputs, ids)
         _erase_from_requests(turn.path, erasure)
+        _erase_from_rows_to_vote_on(turn.path, id_columns, ids)
         if was_changed:
             set_aside(turn.path / SHEET)
         for path in (turn.path / SHEET, turn.path / ANSWERS):
@@ -194,6 +196,17 @@ def _files_of_answers(folder: Path) -> list[Path]:
     """Return the sheets and the copies of the answers that have been set aside, and sheets saved beside the first."""
     earlier = (path for name in (SHEET, ANSWERS) for path in (folder / EARLIER).glob(f"{Path(name).stem}-*.csv"))
     return sorted([*earlier, *folder.glob(f"{Path(SHEET).stem}?*.csv")])
+
+
+def _erase_from_rows_to_vote_on(folder: Path, id_columns: list[str], ids: list[str]) -> None:
+    for path in (*folder.glob(TO_VOTE), *(folder / EARLIER).glob(f"{Path(TO_VOTE).stem}-*.csv")):
+        with suppress(NoRows):
+            table = read_table(path)
+            # A file from before the job had these ids cannot tell its rows apart, and keeps none.
+            is_kept = {*id_columns} <= {*table.names} and ~has_ids(table, id_columns, [*ids, *map(as_inert, ids)])
+            kept = table.take(np.flatnonzero(is_kept))
+            columns = ([from_inert(cell or "") for cell in kept.text(name)] for name in kept.names)
+            write_durably(path, csv_bytes([kept.names, *zip(*columns, strict=True)], with_mark=False))
 
 
 def _erase_from_answers(file: AnswerFile, inputs: Inputs, forgotten: Forgotten) -> None:

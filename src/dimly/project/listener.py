@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dimly.diagnosis.comparison import Comparison
+    from dimly.diagnosis.planning.plan import Plan
     from dimly.files.table import Table
     from dimly.jobs.dataset import Dataset
     from dimly.jobs.parquet_folder import FileReader
@@ -33,6 +34,9 @@ class Listener:
 
     def compared(self, comparison: "Comparison", differences: Any, costs: dict[str, float]) -> None:
         """Hear a comparison, the answers that differ most with an example of each, and the cost of 1,000 rows."""
+
+    def planned(self, plan: "Plan", steps: list[str]) -> None:
+        """Hear a plan, and the steps that carry out its recommendation."""
 
     def page_opened(self, address: str) -> None:
         """Hear the review page's address. Nobody could open the page without it, so it is always printed."""

@@ -15,6 +15,7 @@ from dimly.diagnosis.accuracy.by_batch import Batches
 from dimly.diagnosis.comparison import Comparison
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
+from dimly.diagnosis.planning.plan import Plan
 from dimly.estimators.base import WeakEstimator
 from dimly.estimators.predictions import Predictions
 from dimly.files.writing import records, write_table
@@ -89,6 +90,7 @@ def write_diagnosis(
     notes: Sequence[str] = (),
     batches: Batches | None = None,
     estimated: str = "",
+    plan: Plan | None = None,
 ) -> dict[str, Any]:
     """Write the tables and `report.html`, and return what `summary.json` should hold."""
     summary = {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
@@ -117,6 +119,7 @@ def write_diagnosis(
             }
         extras = {
             "batches": batches,
+            "plan": plan,
             "districts": districts,
             "shares": {f"Shares by {name}": table for name, table in shares.items()},
         }

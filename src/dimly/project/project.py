@@ -5,7 +5,7 @@ Each method imports its own steps, so that `status` does not wait for the numeri
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -212,6 +212,18 @@ class Project:
                 comparing.close_comparison(turn)
             self.run()
         return comparing.voter_list(self.inputs())
+
+    def plan(self, budget: float, costs: Mapping[str, float] | None = None) -> Any:
+        """Forecast what a budget would gain, as `dimly plan` does. Return a table like that of `Diagnosis.plan`.
+
+        Language models whose price was recorded are options too. The checks are those of the sheet or the page.
+        """
+        from dimly.project.planning import plan
+        from dimly.project.reading import check_has_table
+
+        check_has_table(self.folder)
+        with self._turn() as turn:
+            return plan(turn, budget, costs or {})
 
     def cluster(self, data: File, n_clusters: int, balance: Any = "uniform", **options: Any) -> "Result":
         """Group the rows of a table with no labels, as `dimly cluster` does. Return a `Result`."""

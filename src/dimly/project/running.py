@@ -19,6 +19,7 @@ from dimly.jobs.dataset import placed_in
 from dimly.jobs.goals import goal_of
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
+from dimly.jobs.planning import recorded_plan
 from dimly.jobs.result import Result, fit_and_diagnose, has_exact_label, surviving_a_failed_diagnosis
 from dimly.jobs.sheet import NextSheet, has_rows_to_ask, work_left_in
 from dimly.progress import logger
@@ -83,7 +84,8 @@ def _stage_results(result: Result, inputs: Inputs, stage: Path) -> NextSheet | N
             if not labelled and (goal := goal_of(inputs, inputs.checks)):
                 diagnosis.judgement = goal.progress(diagnosis.standing).told_in(diagnosis.judgement)
             batches = accuracy_by_batch(dataset, diagnosis) if isinstance(diagnosis, Diagnosis) else None
-            judged = write_diagnosis(diagnosis, dataset, stage, notes, batches, standing_estimate(inputs))
+            result.plan = recorded_plan(inputs, diagnosis) if isinstance(diagnosis, Diagnosis) else None
+            judged = write_diagnosis(diagnosis, dataset, stage, notes, batches, standing_estimate(inputs), result.plan)
             result.diagnosis = diagnosis
         if has_rows_to_ask(inputs):
             sheet = NextSheet(inputs, result.model.state_, result.diagnosis)

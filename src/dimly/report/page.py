@@ -14,6 +14,7 @@ from dimly.diagnosis.accuracy.by_batch import Batches
 from dimly.diagnosis.clusters import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
+from dimly.diagnosis.planning.plan import Plan
 from dimly.errors import DimlyError
 from dimly.report import plots, tables
 from dimly.version import __version__
@@ -31,6 +32,7 @@ def write_report(
     districts: Any = None,
     notes: Sequence[str] = (),
     batches: Batches | None = None,
+    plan: Plan | None = None,
 ) -> None:
     """Write a diagnosis as one HTML page that needs no network.
 
@@ -44,6 +46,7 @@ def write_report(
     districts : A table from `diagnosis.districts(by)`.
     notes : Sentences on how the labels were made, to stand below the verdict.
     batches : What `dimly update` found of each batch.
+    plan : What `dimly plan` forecast.
 
     Examples
     --------
@@ -75,6 +78,7 @@ def write_report(
             "row_names": row_names,
             "notes": notes,
             "batches": batches,
+            "plan": plan,
             "asked_shares": shares or {},
             "shares": {"Class shares": diagnosis.shares()} if diagnosis.has_shares else {},
             "suspects": _named(diagnosis.with_text(suspects), row_names),

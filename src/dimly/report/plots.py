@@ -152,3 +152,26 @@ def leaderboard(table: Any, what: str, is_share: bool) -> str:
     top = table.head(40)
     label = f"{what}, with its 95% interval"
     return _intervals(top.index, top["estimate"], top["lower"], top["upper"], label, is_share=is_share)
+
+
+def accuracy_by_cost(curves: Any) -> str | None:
+    """Plot each option's forecast accuracy, with its range, against the money spent. Prices differ by magnitudes."""
+    if not (paid := curves["cost"][curves["cost"] > 0]).size:
+        return None
+
+    def draw(axes: Any) -> None:
+        handles, names = [], []
+        for name, curve in list(curves.groupby("option", sort=False))[:8]:
+            handles += axes.plot(curve["cost"], curve["accuracy"], marker="o", markevery=[-1], markersize=4)
+            axes.fill_between(curve["cost"], curve["lower"], curve["upper"], alpha=0.12, linewidth=0)
+            names.append(_short(name))
+        axes.set_xscale(
+            "symlog",
+            linthresh=10 ** np.floor(np.log10(curves.groupby("option")["cost"].max().clip(paid.min()).min() / 3)),
+        )
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda cost, _: f"{cost:g}"))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
+        axes.set(xlabel="money spent", ylabel="forecast accuracy of the labels", xlim=(0, None))
+        axes.figure.legend(handles, names, loc="outside upper center", ncols=3, fontsize=8)
+
+    return _svg(draw)

@@ -10,7 +10,7 @@ from dimly.diagnosis.explanation.drivers import in_words
 from dimly.diagnosis.sources.advice import NEEDED, REMOVABLE, UNDECIDED
 from dimly.diagnosis.sources.voter_accuracy import ALL_ROWS, CHECKS
 from dimly.diagnosis.verdict.sentences import digits_for, figure, span
-from dimly.errors import counted, listed
+from dimly.errors import counted, listed, money
 from dimly.supervision.voted import TIED
 
 
@@ -235,6 +235,22 @@ def leaderboard_lines(table: Any, is_share: bool) -> Any:
         "Rank": [str(best) if best == worst else f"{best} to {worst}" for best, worst in ranks],
     }
     return pd.DataFrame(columns | {"Checks": table["checks"].to_numpy(), "Rows": table["rows"].to_numpy()})
+
+
+def plan_lines(table: Any) -> Any:
+    """The columns that only checks have are left out where those are no option."""
+    gains = [
+        f"needs {line.needs}"
+        if line.needs
+        else f"{100 * line.gain:+.1f} ({100 * line.lower:+.1f} to {100 * line.upper:+.1f})"
+        for line in table.itertuples()
+    ]
+    columns = {"Option": table.index, "Rows": table["rows"].map("{:,}".format), "Cost": table["cost"].map(money)}
+    lines = pd.DataFrame(columns | {"Forecast gain, in points": gains})
+    if table["width"].notna().any():
+        lines["Interval's width"] = ["" if pd.isna(width) else f"{100 * width:.0f} points" for width in table["width"]]
+        lines["Checked or accepted"] = percent(table["accepted"])
+    return lines
 
 
 def difference_lines(table: Any) -> Any:

@@ -19,6 +19,8 @@ FACT = {"fact": True}
 ASSUMED_SKILL = 2 / 3
 # A rate that is taken from votes is shrunk toward the wider one as by so many, so that a handful cannot set it.
 PRIOR_VOTES = 20.0
+# A column is taken for a pilot if it answers this share of the checked rows, and far fewer of the others.
+_NEARLY_ALL = 0.8
 TIED = "the votes are tied"
 
 
@@ -65,12 +67,34 @@ class Voted(Source, ABC):
         own = {one.name: numbers[one.name] for one in fields(self) if one.metadata == FACT and one.name in numbers}
         return replace(self, **own) if own else self
 
-    def without_voters(self, names: Collection[Any]) -> Self:
-        """Return the source without these voters' votes. They stay in its list of voters, so its channel still fits."""
-        is_kept = np.array([name not in names for name in self.annotators], dtype=float)[self.ballot_annotator]
-        ballots = (self.ballots * is_kept).tocsr()
+    def without_voters(self, names: Collection[Any], rows: Array | None = None) -> Self:
+        """Return the source without these voters' votes, or only without those on some `rows`.
+
+        They stay in its list of voters, so its channel still fits.
+        """
+        is_named = np.array([name in names for name in self.annotators], dtype=bool)[self.ballot_annotator]
+        is_lost, ballots = is_named[self.ballots.indices], self.ballots.copy()
+        if rows is not None:
+            is_lost &= np.repeat(np.isin(np.asarray(self.rows), rows), np.diff(ballots.indptr))
+        ballots.data[is_lost] = 0
         ballots.eliminate_zeros()
         return replace(self, ballots=ballots).select(np.flatnonzero(np.diff(ballots.indptr)))
+
+    def coverage_of(self, rows: Array) -> Array:
+        """Return for each voter the share of these rows that it has answered."""
+        by_ballot = self.ballots.T @ np.isin(np.asarray(self.rows), rows)
+        return np.bincount(self.ballot_annotator, by_ballot, len(self.annotators)) / max(len(rows), 1)
+
+    def pilots(self, checked: Array, others: Array) -> dict[Any, float]:
+        """Return the voters that were asked about rows because those were checked, each with its coverage of `others`.
+
+        Such a voter gives several answers, and has far more of the checked rows than chance explains.
+        """
+        of_checked, of_others = self.coverage_of(checked).clip(max=1), self.coverage_of(others).clip(max=1)
+        error = np.sqrt((of_others * (1 - of_others) + 1 / max(len(checked), 1)) / max(len(checked), 1))
+        is_pilot = (of_checked > of_others + 4 * error) & ~self.one_sided()
+        is_pilot &= self.follows_checks | (of_checked >= _NEARLY_ALL)
+        return {self.annotators[voter]: float(of_others[voter]) for voter in np.flatnonzero(is_pilot)}
 
     def tally(self) -> Array:
         """A set is shared among its members."""

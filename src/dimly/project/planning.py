@@ -1,0 +1,83 @@
+"""`plan`: forecast what a budget would buy, and put out the rows that are worth another vote. It sends nothing."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from dimly.checking.events import Copy, Event, Planned, digest_of
+from dimly.diagnosis.planning.plan import CHECK, Plan, check_options, check_prices
+from dimly.errors import DimlyError, for_shell, shown
+from dimly.files.writing import csv_bytes, set_aside, write_durably
+from dimly.jobs.inputs import Inputs
+from dimly.jobs.planning import cast_votes
+from dimly.jobs.replies import costs_of_a_row, voter_names
+from dimly.jobs.result import Result
+from dimly.jobs.sheet import SHEET_ROWS, own_cells
+from dimly.project import running
+from dimly.project.names import TO_VOTE
+from dimly.project.turn import Turn
+
+
+def plan(turn: Turn, budget: float, costs: Mapping[str, float]) -> Any:
+    """Record the budget and the costs, bring the results up to date with their forecasts, and return the table."""
+    job = turn.own_job()
+    if job.model.multi_label or not job.diagnose:
+        problem = "several labels a row" if job.model.multi_label else "no diagnosis"
+        raise DimlyError(f"{turn.path} has {problem}. A plan needs one class a row, and a fit with --diagnose.")
+    if any(path.resolve() == (turn.path / TO_VOTE).resolve() for path in job.inputs):
+        raise DimlyError(f"The job reads {turn.path / TO_VOTE}, which a plan replaces. Save it under another name.")
+
+    def planned(inputs: Inputs) -> list[Event]:
+        priced = costs_of_a_row(inputs.checks.history, inputs.dataset)
+        priced = {name: cost for name, cost in priced.items() if cost > 0} | dict(costs)
+        check_prices(budget, priced)
+        check_options(cast_votes(inputs), priced)
+        return [Planned(float(budget), {str(name): float(cost) for name, cost in priced.items()}, time.time())]
+
+    result = running.run(turn, job, planned, quiet=True)
+    if result.plan is None or result.inputs is None:
+        raise DimlyError(f"The fit in {turn.path} could not be judged, so nothing can be forecast.")
+    _put_out_rows_to_vote_on(turn, result, result.plan, result.inputs)
+    turn.listener.planned(result.plan, _commands(result.plan, result.inputs))
+    result.plan.table.attrs["recommendation"] = result.plan.recommendation
+    return result.plan.table
+
+
+def _put_out_rows_to_vote_on(turn: Turn, result: Result, plan: Plan, inputs: Inputs) -> None:
+    """Write the rows that the budget buys from the best voter that takes a file, or else a sheet's worth."""
+    ranked = [*(plan.best.rows if plan.best else ()), *plan.table.dropna(subset="gain").index]
+    voter = next((name for name in ranked if name != CHECK and not plan.voters[name].is_asked_at_random), None)
+    rows = result.diagnosis.next_votes(SHEET_ROWS if voter is None else plan.rows_for(voter, plan.budget), voter)
+    columns = pd.concat(
+        [inputs.dataset.id_frame().iloc[rows].reset_index(drop=True), pd.DataFrame(own_cells(inputs, rows))], axis=1
+    )
+    columns = columns.loc[:, ~columns.columns.duplicated()]
+    data, path = csv_bytes([columns.columns, *columns.to_numpy().tolist()], with_mark=False), turn.path / TO_VOTE
+    with turn.folder.appending(inputs) as checks:
+        if path.exists() and digest_of(path.read_bytes()) not in [
+            copy.digest for copy in checks.history.copies[TO_VOTE]
+        ]:
+            turn.listener.note(f"{path} had been changed, and is now {set_aside(path)}.")
+        write_durably(path, data)
+        checks.history.add(Copy(TO_VOTE, digest_of(data), time.time()))
+
+
+def _commands(plan: Plan, inputs: Inputs) -> list[str]:
+    """Return the steps that carry out the recommendation, or that bring what a forecast needs."""
+    history, place = inputs.checks.history, for_shell(inputs.folder)
+    models = {name: history.voters[id].name for id, name in voter_names(history, inputs.dataset).items()}
+    steps = []
+    for name, n_rows in (plan.best.rows if plan.best else {}).items():
+        if name == CHECK:
+            steps.append(f"For the checks, run: dimly review {place}")
+        elif name in models:
+            # A pilot's rows come in one fixed order, so a longer one begins with those that are paid for.
+            pilot = for_shell("--as", name, "--pilot", plan.voters[name].n_asked + n_rows, "--max-requests", n_rows)
+            command = f"dimly label ... {for_shell('--llm', models[name])} {pilot} --out {place}"
+            steps.append(f"Give the command of its pilot again, as: {command}")
+        else:
+            command = f"dimly update {place} --votes FILE"
+            steps.append(f"Send {inputs.folder / TO_VOTE} to {shown(name)}. With its votes, run: {command}")
+    return steps or [f"For the checks, run: dimly review {place}"] * bool(plan.checks.needs)
