@@ -66,7 +66,7 @@ def with_pairs(folder):
             rng = np.random.default_rng(seed)
             ends = np.array([rng.choice(len(X), 2, replace=False) for _ in range(300)])
             same = truth[ends[:, 0]] == truth[ends[:, 1]]
-            model = dimly.WeakClustering(10, random_state=seed)
+            model = dimly.WeakClustering(10, "uniform", random_state=seed)
             clusters = model.fit_predict(X, dimly.pairs(ends[same], ends[~same], n_rows=len(X))), model.fit_predict(X)
             found.append(
                 [matched_accuracy(one, truth)["accuracy"] for one in (*clusters, cop_kmeans(X, ends, same, seed))]

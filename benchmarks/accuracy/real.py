@@ -174,7 +174,7 @@ def few_labels(method, folder, name_and_count, repeats):
 def clustering(method, folder, name, repeats):
     X, truth = labelled(folder, name)
     methods = {
-        "dimly": lambda seed: dimly.WeakClustering(10, random_state=seed),
+        "dimly": lambda seed: dimly.WeakClustering(10, "uniform", random_state=seed),
         "spectral": lambda seed: SpectralClustering(10, affinity="nearest_neighbors", random_state=seed),
         "k-means": lambda seed: KMeans(10, n_init=10, random_state=seed),
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.checking.events import Asked, Event, Forgotten, Frame, Proof, Round, Row, Sheet
+from dimly.checking.events import Asked, Event, Forgotten, Frame, Named, Proof, Round, Row, Sheet
 from dimly.checking.history import History
 from dimly.checking.rows import hashes_in, hashes_of, packed
 
@@ -47,7 +47,7 @@ class Erasure:
                     # A reply to a text that nobody knows any more may quote a forgotten row. Its class is kept.
                     is_known = self.kept_questions is None or event.question in self.kept_questions
                     yield event if is_known else event.with_id(event.id, content="")
-                case Asked():
+                case Asked() | Named():
                     pass
                 case Proof():
                     unasked = {id: label for id, label in event.unasked.items() if id not in self.questions}

@@ -318,6 +318,16 @@ class Planned(Event):
 
 
 @dataclass(frozen=True)
+class Named(Event):
+    """A language model's reply on what to call a cluster. `request` is a digest of the model and all that was sent."""
+
+    request: str
+    content: str
+    usage: list[int]
+    time: float
+
+
+@dataclass(frozen=True)
 class Proof(Event):
     """The local model's labels for the questions that a voter was not asked, and what `n_draws` showed of them.
 

@@ -75,7 +75,7 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
 @commands.command(cls=options.Sectioned)
 @options.asking
 @options.fit_options(needs_out=True)
-def label(out: Path, job: Path | None, llm: str, endpoint: str | None, prompt: Path | None, **flags: Any) -> None:
+def label(out: Path, job: Path | None, prompt: Path | None, **flags: Any) -> None:
     """Label the texts of DATA with a language model, and ask it about as few as will do.
 
     It takes the flags of fit too, and needs --describe FILE: a line for each class, under the header class,description.
@@ -87,14 +87,11 @@ def label(out: Path, job: Path | None, llm: str, endpoint: str | None, prompt: P
     from dimly.cli.results import print_quote
     from dimly.cli.terminal import on_terminal
     from dimly.files.readers import read_text
-    from dimly.jobs.options import price_in, target_in
-    from dimly.labelling.chat import ChatModel
+    from dimly.jobs.options import target_in
 
     del flags["scheduler"], flags["checkpoint"]
     flags["agreement"] = target_in(flags["agreement"], "--agreement", may_be_all=True)
-    flags["price"] = flags["price"] and price_in(flags["price"])
-    client = {name: flags.pop(name) for name in ("key_variable", "concurrency", "timeout")}
-    model = llm if endpoint is None else ChatModel(llm, endpoint, max_tokens=flags["max_tokens"], **client)
+    model = _chat_model(flags)
     with on_terminal(out, flags.pop("verbose")) as terminal:
         found = terminal.project.label(job=job, llm=model, prompt=read_text(prompt) if prompt else "", **flags)
     if flags["dry_run"] or flags["batch"]:
@@ -183,28 +180,63 @@ def plan(folder: Path, budget: str, cost: tuple[str, ...]) -> None:
         terminal.project.plan(amount_in(budget), costs_in(cost))
 
 
-@commands.command()
+@commands.command(cls=options.Sectioned)
 @click.argument("data")
-@click.option("-k", "--clusters", type=click.IntRange(2), required=True, metavar="N", help="How many clusters.")
-@click.option("--out", type=PATH, required=True, metavar="DIR", help="Where to write the results.")
-@click.option("--balance", "shares", metavar="0.3,0.7", help="Each cluster's share, or bounds such as 0.1:0.5 for all.")
-@options.pairs
-@options.ids
-@options.embed
-@options.features
-@click.option("--model", metavar="M", help="graph (the default), linear, kernel, laplacian or mixture.")
-@options.tuning
-@options.verbose
-@options.reading
-def cluster(clusters: int, out: Path, shares: str | None, **flags: Any) -> None:
-    """Group the rows of DATA, with no labels at all, or with pairs."""
-    from dimly.cli.terminal import on_terminal
-    from dimly.jobs.options import share_in
+@options.section(
+    "Common",
+    click.option("--out", type=PATH, required=True, metavar="DIR", help="Where to write the results."),
+    click.option(
+        "-k", "--clusters", type=click.IntRange(2), metavar="N", help="How many; by default, dimly finds out."
+    ),
+    click.option(
+        "--balance",
+        "shares",
+        metavar="0.3,0.7",
+        help="uniform, each cluster's share, or bounds such as 0.1:0.5 for all.",
+    ),
+    options.ids,
+    options.embed,
+    options.verbose,
+)
+@options.naming
+@options.section("Features", options.features)
+@options.section(
+    "The fit",
+    options.pairs,
+    click.option("--model", metavar="M", help="graph (the default), linear, kernel, laplacian or mixture."),
+    options.tuning,
+)
+@options.section("Reading files", options.reading)
+def cluster(clusters: int | None, out: Path, shares: str | None, **flags: Any) -> None:
+    """Find the classes in DATA with no labels at all, name them, and write them to classes.csv.
 
-    balance = [] if shares in (None, "uniform") else [share_in(part) for part in str(shares).split(",")]
-    wanted = (balance * clusters if len(balance) == 1 else balance) or "uniform"
+    \b
+    Example:
+      dimly cluster tickets.csv --embed --out result
+    """
+    from dimly.cli.results import print_quote
+    from dimly.cli.terminal import on_terminal
+    from dimly.jobs.options import balance_in
+
+    llm = _chat_model(flags)
     with on_terminal(out, flags.pop("verbose")) as terminal:
-        terminal.finished(terminal.project.cluster(n_clusters=clusters, balance=wanted, **flags))
+        found = terminal.project.cluster(
+            n_clusters=clusters or "auto", balance=balance_in(shares, clusters), llm=llm, **flags
+        )
+    if flags["dry_run"]:
+        print_quote(found, out)
+
+
+def _chat_model(flags: dict[str, Any]) -> Any:
+    """Take a language model's own flags out, and return it; or only its name, where it has no endpoint."""
+    from dimly.jobs.options import price_in
+    from dimly.labelling.chat import ChatModel
+
+    flags["price"] = flags["price"] and price_in(flags["price"])
+    client = {name: flags.pop(name) for name in ("key_variable", "concurrency", "timeout") if name in flags}
+    if (llm := flags.pop("llm")) is None or flags["endpoint"] is None:
+        return llm
+    return ChatModel(llm, flags.pop("endpoint"), max_tokens=flags["max_tokens"], **client)
 
 
 @commands.command()

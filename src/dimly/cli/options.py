@@ -113,10 +113,38 @@ tuning = together(
 )
 
 
+endpoint = click.option("--endpoint", metavar="URL", help="An OpenAI-compatible address. There is no default.")
+spending = together(
+    click.option(
+        "--max-requests", type=click.IntRange(0), metavar="N", help="The most that this run sends; by default 5,000."
+    ),
+    number("--max-cost", "The most that this run spends. It needs --price."),
+    click.option("--price", metavar="IN,OUT", help="That of a million tokens read, and of a million written."),
+    switch("--dry-run", "Show a prompt and the most that it could cost, and send nothing."),
+)
+client = together(
+    click.option(
+        "--key-variable", metavar="NAME", help="The environment variable with the key; by default DIMLY_API_KEY."
+    ),
+    click.option(
+        "--max-tokens",
+        type=click.IntRange(1),
+        default=300,
+        metavar="N",
+        help="The longest reply, reasoning included; by default 300.",
+    ),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        default=120,
+        metavar="SECONDS",
+        help="For one request; by default 120.",
+    ),
+)
 asking = section(
     "The language model",
     click.option("--llm", required=True, metavar="NAME", help="The model's name on its server."),
-    click.option("--endpoint", metavar="URL", help="An OpenAI-compatible address. There is no default."),
+    endpoint,
     click.option(
         "--agreement",
         default="0.95",
@@ -129,37 +157,23 @@ asking = section(
         "--pilot", type=click.IntRange(0), metavar="N", help="Ask only about the checked rows and N random rows."
     ),
     switch("--regardless", "Go on even if the checks show the model to be of no use."),
-    click.option(
-        "--max-requests", type=click.IntRange(0), metavar="N", help="The most that this run sends; by default 5,000."
-    ),
-    number("--max-cost", "The most that this run spends. It needs --price."),
-    click.option("--price", metavar="IN,OUT", help="That of a million tokens read, and of a million written."),
-    switch("--dry-run", "Show a prompt and the most that it could cost, and send nothing."),
+    spending,
     click.option(
         "--batch",
         type=click.Choice(["openai", "anthropic"]),
         help="Write request files for every row, and send nothing.",
     ),
-    click.option(
-        "--key-variable", metavar="NAME", help="The environment variable with the key; by default DIMLY_API_KEY."
-    ),
-    click.option(
-        "--max-tokens",
-        type=click.IntRange(1),
-        default=300,
-        metavar="N",
-        help="The longest reply, reasoning included; by default 300.",
-    ),
+    client,
     click.option(
         "--concurrency", type=click.IntRange(1, 256), default=8, metavar="N", help="Requests in flight; by default 8."
     ),
-    click.option(
-        "--timeout",
-        type=click.FloatRange(0, min_open=True),
-        default=120,
-        metavar="SECONDS",
-        help="For one request; by default 120.",
-    ),
+)
+naming = section(
+    "Names from a language model",
+    click.option("--llm", metavar="NAME", help="A model that names each class from a few of its rows."),
+    endpoint,
+    spending,
+    client,
 )
 
 

@@ -78,6 +78,14 @@ def show_frame(frame: Any, most: int, where: str) -> None:
         say(f"  and {len(frame) - most:,} more{', ' * bool(where)}{where}")
 
 
+def print_classes(classes: Any) -> None:
+    """Print the classes that a clustering has found."""
+    say(f"\nFound {len(classes):,} classes:")
+    descriptions = [shorten(text, 70) for text in classes["description"]]
+    lines = pd.DataFrame({"Class": classes["class"], "Rows": classes["size"].map("{:,}".format), "About": descriptions})
+    show_frame(lines, _LINES, "in the file of classes")
+
+
 def print_comparison(comparison: Comparison, differences: Any, costs: dict[str, float]) -> None:
     """Print where two voters differ, what they cost, and what is known of the difference in their accuracy."""
     a, b = comparison.a, comparison.b

@@ -10,6 +10,7 @@ from dimly.checking.record import ANSWERS, SHEET
 from dimly.cli import results
 from dimly.cli.applying import say_drift, say_how_read
 from dimly.cli.printing import collected_warnings, for_terminal, say, say_warnings, working
+from dimly.diagnosis.clusters.diagnosis import ClusterDiagnosis
 from dimly.diagnosis.comparison import Comparison
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.planning.plan import Plan
@@ -156,8 +157,8 @@ class Terminal(Listener):
         else:
             details = f" {folder / REPORT} has the details." * (REPORT in result.written)
             say(f"Wrote the results to {folder}.{details}")
-        if sizes := summary.get("cluster_sizes"):
-            say(f"Cluster sizes: {', '.join(f'{size:,}' for size in sizes)}")
+        if isinstance(result.diagnosis, ClusterDiagnosis):
+            results.print_classes(result.diagnosis.classes)
         if result.inputs is not None:
             results.print_tables(result.diagnosis, summary)
         if "sample_rows" in summary:
@@ -170,6 +171,8 @@ class Terminal(Listener):
             say(f"Run {command}; or fill in {folder / SHEET}, and run dimly update {for_shell(folder)}", "bold")
         else:
             say(f"Run {command}", "bold")
+        if summary.get("next_command"):
+            say("To have a language model label the rows, use dimly label there, with --llm NAME --endpoint URL.")
 
     def _say_details(self, result: Result) -> None:
         summary, model = result.summary, result.model

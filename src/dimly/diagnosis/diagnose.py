@@ -5,7 +5,7 @@ from typing import Any
 
 from dimly.arrays import Label
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.clusters import ClusterDiagnosis
+from dimly.diagnosis.clusters.diagnosis import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.errors import DimlyError
@@ -31,7 +31,7 @@ def diagnose(
     """Judge a fitted model by the rows and the evidence that it was fitted on. No true label is needed.
 
     It returns a `Diagnosis`. For several labels a row, `.labels` has one for each, and `.by_label` sums them up.
-    For a clustering it has `verdict`, `clusters`, `typical`, `drivers` and `map`.
+    For a clustering it has `verdict`, `clusters`, `classes`, `typical`, `drivers`, `close_pairs` and `map`.
 
     Parameters
     ----------

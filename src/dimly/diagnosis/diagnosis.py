@@ -21,7 +21,8 @@ from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.comparison import Comparison, VoterPair, voter_number
 from dimly.diagnosis.explanation.confusions import confusion_in_words, confusion_table
 from dimly.diagnosis.explanation.drivers import driver_table
-from dimly.diagnosis.explanation.themes import theme_table
+from dimly.diagnosis.explanation.overlaps import conflicting_duplicates, inseparable_pairs
+from dimly.diagnosis.explanation.themes import missing_class_table, theme_table
 from dimly.diagnosis.planning.more_votes import MoreVotes, rows_to_vote_on
 from dimly.diagnosis.planning.plan import Plan
 from dimly.diagnosis.population.leaderboard import score_table, win_rate_table
@@ -56,6 +57,8 @@ class Diagnosis:
     class_sizes : How many rows are labelled as each class.
     confusions : The pairs of a `true` and a `given` class that are confused most, with `examples` and their `texts`.
         `errors` counts them among the checks. Where it is 0 throughout, they are those that the model is least sure of.
+    inseparable : The pairs of classes `a` and `b` that cannot be told apart `by` the sources, or by the checked labels.
+    conflicting_duplicates : Each `text` whose identical `rows` were given different `labels`.
     drivers : The words and columns that go with each class.
     unfamiliar, themes : Which rows are unlike all that was learnt; and what those and the `other` rows are about.
     sources : `points` is the accuracy that the labels lose in a refit without a weak source, with a 95% interval, and
@@ -204,7 +207,19 @@ class Diagnosis:
     def themes(self) -> Any:
         is_unchecked = self._audit.evidence.exact_labels()[: len(self.unfamiliar)] < 0
         is_stray = (self._delivered == self._audit.evidence.other) | (self.unfamiliar & is_unchecked)
-        return self._worked_out(theme_table, is_stray)
+        return self._worked_out(theme_table, is_stray, self._delivered)
+
+    def missing_classes(self, is_new: Array) -> Any:
+        """The themes of some new rows that the earlier rows and the classes lack, in a table like `themes`."""
+        return self._worked_out(missing_class_table, is_new, self._delivered)
+
+    @cached_property
+    def inseparable(self) -> Any:
+        return self._worked_out(inseparable_pairs, self._accepting.measured)
+
+    @cached_property
+    def conflicting_duplicates(self) -> Any:
+        return self._worked_out(conflicting_duplicates)
 
     def with_text(self, table: Any) -> Any:
         """A table that names rows, with each row's own text where X has any."""

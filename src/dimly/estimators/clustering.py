@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClusterMixin
 
 from dimly import progress
 from dimly.arrays import Array
-from dimly.errors import DimlyError, check_choice, listed, shown, warn
+from dimly.errors import DimlyError, check_choice, listed, shown, warn, worded
 from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, state_of, training_table, whole_number
-from dimly.fitting.clustering import cluster
+from dimly.fitting.clustering import Clustering, with_shares
 from dimly.fitting.state import FitState
 from dimly.kinds.bounds import balance
 from dimly.kinds.pairs import refuse_broken_chains
@@ -26,13 +26,13 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
     """Clustering as the easiest classification problem that the data can pose.
 
     It lowers every row's entropy (eq. 23) under a smooth model, while a heavy balance keeps the clusters' shares
-    near those asked for.
+    near those asked for, or else near those of the communities in the rows' neighbour graph.
 
     Parameters
     ----------
-    n_clusters : How many clusters.
-    balance : "uniform"; or a share or a pair `(lower, upper)` for each cluster, as a list, a mapping or a `Box`.
-        Bounds hold exactly in `labels_`, and shares are aimed at. Only a mixture can do with None.
+    n_clusters : How many clusters, or "auto" to find their number.
+    balance : "auto", for any sizes; "uniform"; or a share or a pair `(lower, upper)` for each cluster, as a list, a
+        mapping or a `Box`. Bounds hold exactly in `labels_`, and shares are aimed at. Only a mixture can do with None.
     model : "graph", "linear", "kernel", "laplacian" or "mixture".
     principle : "min_entropy" anneals all the way to eq. 24. For a mixture that is classification maximum
         likelihood.
@@ -42,6 +42,7 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
 
     Attributes
     ----------
+    n_clusters_ : The number of clusters.
     labels_ : The training rows' clusters.
     probabilities_ : Their probabilities, by row and cluster.
 
@@ -55,8 +56,8 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
 
     def __init__(
         self,
-        n_clusters: int = 8,
-        balance: Any = "uniform",
+        n_clusters: int | str = 8,
+        balance: Any = "auto",
         model: str = "graph",
         *,
         principle: str = "auto",
@@ -97,22 +98,47 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
             raise DimlyError("model='trees' cannot do clustering: with no labels, no split is better. Use 'graph'.")
         check_choice("model", self.model, ("graph", "linear", "kernel", "laplacian", "mixture"))
         table = training_table(X, None if adjacency is None else np.shape(adjacency)[0])
-        n_rows, n_clusters = table.shape[0], whole_number("n_clusters", self.n_clusters, 1)
-        if n_rows < max(n_clusters, 2):
-            raise DimlyError(f"X has n_samples={n_rows}, too few for n_clusters={n_clusters}. Ask for fewer clusters.")
-        settings = settings_of(self, [], adjacency, n_rows)
-        evidence = self._evidence(n_rows, n_clusters, y)
-        n_init = whole_number("n_init", self.n_init, 1)
+        n_rows, n_clusters = table.shape[0], self._given_number()
+        if n_rows < max(n_clusters or 0, 2):
+            raise DimlyError(
+                f"X has n_samples={n_rows}, too few for n_clusters={self.n_clusters}. Ask for fewer clusters."
+            )
+        settings, n_init = settings_of(self, [], adjacency, n_rows), whole_number("n_init", self.n_init, 1)
         with progress.printed(self.verbose), single_threaded_blas():
-            self.state_ = cluster(
-                encoder_for(self, table), table, evidence, settings, n_init, self._start(n_rows), self._bounds(evidence)
-            ).with_reference(table, np.ones(n_rows, dtype=bool))
-        found = len(np.unique(self.labels_))
-        if found < n_clusters:
-            warn(f"Only {found} of the {n_clusters} clusters have rows. Ask for fewer clusters, or lower alpha.")
+            state = self._clustered(
+                Clustering(encoder_for(self, table), table, settings, n_init), n_rows, n_clusters, y
+            )
+            self.state_ = state.with_reference(table, np.ones(n_rows, dtype=bool))
+        if (found := len(np.unique(self.labels_))) < self.n_clusters_:
+            warn(f"Only {found} of the {self.n_clusters_} clusters have rows. Ask for fewer clusters, or lower alpha.")
         if not self.converged_:
             warn(f"The clustering has not converged in max_iter={self.max_iter} iterations. Raise max_iter.")
         return self
+
+    def _given_number(self) -> int | None:
+        """Return the number of clusters, or None if it is to be found."""
+        if not isinstance(self.n_clusters, str):
+            return whole_number("n_clusters", self.n_clusters, 1)
+        check_choice("n_clusters", self.n_clusters, ["auto"])
+        if self.init is not None or not isinstance(self.balance, str | None):
+            number = worded("n_clusters", "-k")
+            raise DimlyError(f"A start, or a share for each cluster, needs the number of clusters. Give {number}.")
+        return None
+
+    def _clustered(self, clustering: Clustering, n_rows: int, n_clusters: int | None, y: Any) -> FitState:
+        found = None if n_clusters else clustering.communities.best()
+        n_clusters = n_clusters or int(cast(Array, found).max()) + 1
+        evidence, start = self._evidence(n_rows, n_clusters, y), self._start(n_rows, n_clusters)
+        if not (isinstance(self.balance, str) and self.balance == "auto") or self.model == "mixture":
+            return clustering.fit(evidence, start, self._bounds(evidence))
+        if start is not None or n_clusters == 1:
+            sizes = np.ones(1) if start is None else np.bincount(start, minlength=n_clusters)
+            return clustering.fit(with_shares(evidence, sizes), start)
+        return clustering.of_free_sizes(evidence, found)
+
+    @property
+    def n_clusters_(self) -> int:
+        return len(state_of(self).classes)
 
     def fit_predict(self, X: Any, y: Any = None, *, adjacency: Any = None) -> Array:
         """`labels_`, after `fit`."""
@@ -149,10 +175,10 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
 
     def _balance(self, n_rows: int, n_clusters: int) -> Evidence:
         shares, clusters = self.balance, tuple(range(n_clusters))
-        if shares is None:
+        if shares is None or (isinstance(shares, str) and shares == "auto"):
             return Evidence(n_rows, clusters, ())
         if isinstance(shares, str):
-            check_choice("balance", shares, ["uniform"])
+            check_choice("balance", shares, ["auto", "uniform"])
             shares = [1 / n_clusters] * n_clusters
         elif isinstance(shares, Box):
             shares = list(zip(shares.lower, shares.upper, strict=True))
@@ -165,12 +191,12 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
         y = balance(shares, classes=clusters)
         return resolve(y, n_rows) if n_clusters > 1 else Evidence(n_rows, clusters, tuple(y.named_sources()))
 
-    def _start(self, n_rows: int) -> Array | None:
+    def _start(self, n_rows: int, n_clusters: int) -> Array | None:
         if self.init is None:
             return None
         start = np.asarray(self.init)
-        if start.shape != (n_rows,) or not np.isin(start, range(self.n_clusters)).all():
-            raise DimlyError(f"init must give each of the {n_rows:,} rows a cluster from 0 to {self.n_clusters - 1}.")
+        if start.shape != (n_rows,) or not np.isin(start, range(n_clusters)).all():
+            raise DimlyError(f"init must give each of the {n_rows:,} rows a cluster from 0 to {n_clusters - 1}.")
         return start.astype(int)
 
     def predict_membership(self, X: Any) -> Array:

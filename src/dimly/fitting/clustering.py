@@ -1,7 +1,7 @@
 """Clustering: the same objective, with every row unlabelled."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.state import FitState
 from dimly.fitting.training import BALANCE_WEIGHT, COOLING, ENTROPY_TOLERANCE, ROUGH, anneal
+from dimly.kinds.bounds import balance
 from dimly.models.base import Effort, Fitter
+from dimly.models.communities import SAMPLE_ROWS, Communities
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import posterior
@@ -24,22 +26,81 @@ from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 
+# Uneven clusters must have this much more modularity than even ones, or a class with two forms is often split.
+_CLEARLY_BETTER = 0.01
 
-def cluster(
+
+class Clustering:
+    """One table's clusterings."""
+
+    def __init__(self, encoder: Encoder, table: Any, settings: Settings, n_init: int) -> None:
+        self.encoder, self.settings, self.n_init = encoder, settings, n_init
+        self._encoded, self._learners = encoder.for_training(table), dict[int, Learners]()
+        self.recipe = Recipe(settings.model, annealed=True, view="vectors" if encoder.views else "")
+        n_rows = self._encoded.shape[0]
+        most = SAMPLE_ROWS if settings.adjacency is None else n_rows
+        self._sample = np.sort(settings.rng(Stream.SAMPLE).permutation(n_rows)[:most])
+
+    def learners(self, n_clusters: int) -> Learners:
+        if n_clusters not in self._learners:
+            self._learners[n_clusters] = Learners(self._encoded, n_clusters, self.settings, self.encoder.views)
+        return self._learners[n_clusters]
+
+    @cached_property
+    def communities(self) -> Communities:
+        """Those of a sample of the rows."""
+        logger.info("Finding communities")
+        points = self.learners(2).on_rows(self._sample).rows_for(self.recipe)
+        return Communities(points, self.settings.seed, self.settings.adjacency)
+
+    def of_free_sizes(self, evidence: Evidence, start: Array | None = None) -> FitState:
+        """Return clusters of any sizes. `evidence` has only any pairs, and `start` is the sample's communities.
+
+        The communities are the start, and their sizes the balance. With a number of clusters and no start, equal sizes
+        are tried too.
+        """
+        n_clusters = len(evidence.classes)
+        found = self.communities.of_count(n_clusters) if start is None else start
+        init = np.full(evidence.n_rows, -1)
+        init[self._sample] = found
+        uneven = self.fit(with_shares(evidence, np.bincount(found, minlength=n_clusters)), init)
+        if start is not None:
+            return uneven
+        even = self.fit(with_shares(evidence, np.ones(n_clusters)))
+        if evidence.observed:
+            return min(even, uneven, key=lambda state: state.objective)
+        even_score, uneven_score = (
+            self.communities.modularity(state.probabilities[self._sample].argmax(axis=1)) for state in (even, uneven)
+        )
+        return uneven if uneven_score > even_score + _CLEARLY_BETTER else even
+
+    def fit(self, evidence: Evidence, init: Array | None = None, bounds: Array | None = None) -> FitState:
+        """Return the restart with the lowest objective. `evidence` holds any balance and pairs."""
+        if self.settings.model != "mixture" and not evidence.has_balance:
+            problem = "with balance=None would put every row in one cluster. Give a balance."
+            raise DimlyError(f"model={self.settings.model!r} {problem}")
+        return _best_restart(
+            self.encoder, self.learners(len(evidence.classes)), self.recipe, evidence, self.n_init, init, bounds
+        )
+
+
+def with_shares(evidence: Evidence, sizes: Array) -> Evidence:
+    """Return the evidence with a balance in proportion to these sizes."""
+    shares = dict(zip(evidence.classes, sizes / sizes.sum(), strict=True))
+    return evidence.with_sources([*balance(shares, classes=evidence.classes).named_sources(), *evidence.sources])
+
+
+def _best_restart(
     encoder: Encoder,
-    table: Any,
+    learners: Learners,
+    recipe: Recipe,
     evidence: Evidence,
-    settings: Settings,
     n_init: int,
     init: Array | None,
     bounds: Array | None,
 ) -> FitState:
-    """The restart with the lowest objective. `evidence` holds any balance and pairs."""
-    n_rows, n_clusters, model = evidence.n_rows, len(evidence.classes), settings.model
-    if model != "mixture" and not evidence.has_balance:
-        raise DimlyError(f"model={model!r} with balance=None would put every row in one cluster. Give a balance.")
-    learners = Learners(encoder.for_training(table), n_clusters, settings, encoder.views)
-    recipe = Recipe(model, annealed=True, view="vectors" if encoder.views else "")
+    """Anneal from several random starts, or from `init`, which has a cluster or -1 for each row."""
+    n_rows, n_clusters, model, settings = evidence.n_rows, len(evidence.classes), recipe.model, learners.settings
     X, learner = learners.rows_for(recipe), learners[recipe]
     penalty = settings.alpha if settings.alpha is not None else learner.default_penalty()
     if settings.alpha is None and isinstance(learner, LinearLearner):
@@ -63,7 +124,7 @@ def cluster(
     def restart(number: int) -> Fitter:
         rng = np.random.default_rng([settings.seed, Stream.CLUSTERING, number])
         if init is not None:
-            noise = 3.0 * np.eye(n_clusters)[:, init]
+            noise = 3.0 * (np.arange(n_clusters)[:, None] == init)
         elif model == "mixture":
             centres = sklearn.cluster.kmeans_plusplus(X[:], n_clusters, random_state=int(rng.integers(2**31)))[0]
             noise = np.eye(n_clusters)[:, pairwise_distances_argmin(X[:], centres)]

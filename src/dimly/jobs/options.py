@@ -229,6 +229,14 @@ def share_in(text: str) -> Any:
     return bounds[0] if len(bounds) == 1 else bounds
 
 
+def balance_in(text: str | None, n_clusters: int | None) -> Any:
+    """Parse a clustering's balance: a word, a share or bounds for all clusters, or one for each."""
+    if text in (None, "auto", "uniform"):
+        return text or "auto"
+    shares = [share_in(part) for part in str(text).split(",")]
+    return shares * (n_clusters or 1) if len(shares) == 1 else shares
+
+
 def shares_in(text: str) -> Toml:
     pairs = [_pair(part, "--balance a=0.3,b=0.7") for part in text.split(",")]
     if len(dict(pairs)) < len(pairs):

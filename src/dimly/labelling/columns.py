@@ -33,10 +33,10 @@ def chosen_voter(
         for voter in (make(columns) for make in prompts):
             if voter.id in history.voters:
                 return voter
-    return prompts[0](named or [_main_text(texts, where)])
+    return prompts[0](named or [main_text(texts, where)])
 
 
-def _main_text(columns: Texts, where: str) -> str:
+def main_text(columns: Texts, where: str) -> str:
     """Return the one column of free text that is no name, number or address. Where that is unclear, refuse."""
     fix = worded("List those to send in X.attrs['text'].", "Name each one to send with --text.")
     if not columns:

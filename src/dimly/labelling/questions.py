@@ -83,8 +83,10 @@ def chat_request(voter: Voter, text: str) -> dict[str, Any]:
     request: dict[str, Any] = {"model": voter.name, "messages": messages}
     classes = voter.classes
     if len(classes) <= _SHORT_LIST or (len(classes) <= _CHOICES and sum(map(len, classes)) <= _CHOICE_CHARACTERS):
-        properties = {FIELD: {"type": "string", "enum": classes}}
-        schema = {"type": "object", "properties": properties, "required": [FIELD], "additionalProperties": False}
+        # Without classes, the model is asked to make one up.
+        free_texts = {field: {"type": "string"} for field in ("name", "description")}
+        properties = {FIELD: {"type": "string", "enum": classes}} if classes else free_texts
+        schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
         request["response_format"] = {
             "type": "json_schema",
             "json_schema": {"name": FIELD, "strict": True, "schema": schema},

@@ -1,48 +1,181 @@
-"""`cluster`: group a table's rows with no labels, and publish the result."""
+"""`cluster`: find classes in a table with no labels, name them, and publish the result."""
 
-from typing import Any
+import time
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dimly.checking.events import Copy, digest_of
 from dimly.checking.record import RECORD, Record
+from dimly.diagnosis.clusters.diagnosis import ClusterDiagnosis
+from dimly.diagnosis.clusters.naming import made_unique
 from dimly.diagnosis.diagnose import diagnose
-from dimly.errors import DimlyError, recorded_warnings
+from dimly.errors import DimlyError, counted, for_shell, listed, recorded_warnings, warn
 from dimly.estimators.clustering import WeakClustering
+from dimly.files.writing import csv_bytes, write_durably
 from dimly.jobs.assembly import features_of, supervision_of
 from dimly.jobs.dataset import Dataset, placed_in
 from dimly.jobs.job import Job
 from dimly.jobs.result import Result
 from dimly.jobs.stamps import stamp
+from dimly.labelling.budget import Budget, LimitReached
+from dimly.labelling.chat import ChatModel
+from dimly.labelling.columns import main_text
+from dimly.labelling.naming import Namer
+from dimly.labelling.questions import Questions
+from dimly.labelling.quote import Quote
 from dimly.progress import logger
 from dimly.project.estimating import stage_outdated_estimates
-from dimly.project.names import REPORT
+from dimly.project.names import CLASSES, REPORT
 from dimly.project.outputs import write_fit, write_summary
 from dimly.project.status import stamp_of_results
 from dimly.project.turn import Turn
 from dimly.report.page import write_report
 
+_EXAMPLES, _EXAMPLE_CHARACTERS = 3, 300
 
-def cluster(turn: Turn, job: Job, n_clusters: int, balance: Any) -> Result:
-    """Replace the folder's results with a clustering. Its job and its record stay, for the next fit."""
-    turn.check_not_overwritten(job)
-    files, history = {path: stamp(path) for path in job.inputs}, Record(turn.path / RECORD).read()
-    with recorded_warnings() as warnings_so_far, turn.publishing() as (stage, _):
-        dataset = Dataset(job, history=history)
-        y = supervision_of(dataset) if job.source else None
-        X, kinds = features_of(dataset)
-        if X is None:
-            raise DimlyError(f"{job.data} has no feature to cluster by. Ignore fewer columns.")
-        turn.listener.table_read(dataset, kinds, None)
-        logger.info("Clustering")
-        with placed_in(dataset.table):
-            model = WeakClustering(n_clusters, balance, **job.parameters).fit(X, y)
-        diagnosis = diagnose(model, X)
-        write_report(diagnosis, stage / REPORT, title=dataset.table.path.name)
-        stage_outdated_estimates(turn.path, None, stage)
-        summary = write_fit(model, dataset, X, kinds, stage, np.zeros(len(X), dtype=bool))
-        summary |= diagnosis.judgement.summary() | {
-            "warnings": warnings_so_far(),
-            "cluster_sizes": np.bincount(model.labels_, minlength=n_clusters).tolist(),
-            "inputs": stamp_of_results(turn.path, None, files, history),
-        }
-        return Result(model, diagnosis, summary, write_summary(summary, stage))
+
+class Naming(NamedTuple):
+    """The language model that is to name the clusters, or only its name in a dry run; and the columns of `--text`."""
+
+    llm: ChatModel | str
+    budget: Budget
+    max_tokens: int
+    columns: list[str]
+
+
+class ClusterRun:
+    """One run of `cluster` on a folder. Making it finds the clusters, and neither sends nor writes anything."""
+
+    def __init__(self, turn: Turn, job: Job, n_clusters: int | str, balance: Any, naming: Naming | None) -> None:
+        turn.check_not_overwritten(job)
+        self.turn, self.job, self.naming, self.record = turn, job, naming, Record(turn.path / RECORD)
+        self._files = {path: stamp(path) for path in job.inputs}
+        with recorded_warnings() as warnings_so_far:
+            self.dataset = dataset = Dataset(job, history=self.record.read())
+            y = supervision_of(dataset) if job.source else None
+            self.X, self.kinds = features_of(dataset)
+            if self.X is None:
+                raise DimlyError(f"{job.data} has no feature to cluster by. Ignore fewer columns.")
+            turn.listener.table_read(dataset, self.kinds, None)
+            texts = {name: dataset.table.text(name) for name, kind in self.kinds.items() if kind == "text"}
+            if naming and (unusable := [name for name in naming.columns if name not in texts]):
+                raise DimlyError(f"--text names {listed(unusable)}, which is ignored or used otherwise. Leave one out.")
+            self._sent = (
+                {name: texts[name] for name in (naming.columns or [main_text(texts, str(job.data))])} if naming else {}
+            )
+            logger.info("Clustering")
+            with placed_in(dataset.table):
+                self.model = WeakClustering(n_clusters, balance, **job.parameters).fit(self.X, y)
+            self.diagnosis: ClusterDiagnosis = diagnose(self.model, self.X)
+            self._warnings = warnings_so_far()
+
+    def _namer(self, llm: ChatModel | str) -> Namer:
+        typical = self.diagnosis.typical.groupby("cluster")["row"].agg(list)
+        examples = [
+            Questions.of({name: cells[typical[cluster]] for name, cells in self._sent.items()}).texts
+            for cluster in self.diagnosis.classes["cluster"]
+        ]
+        return Namer(llm if isinstance(llm, str) else llm.name, list(self._sent), examples, self.record)
+
+    def quote(self, naming: Naming) -> Quote:
+        """Return the prompt, and the most that naming the clusters could cost."""
+        where = "at the --endpoint" if isinstance(naming.llm, str) else f"at {naming.llm.host}"
+        return self._namer(naming.llm).quote(naming.budget, naming.max_tokens, where)
+
+    def publish(self) -> Result:
+        """Name the classes, and replace the folder's results. Its job and its record stay, for the next fit."""
+        turn, diagnosis, stopped = self.turn, self.diagnosis, None
+        if self.naming is not None and isinstance(llm := self.naming.llm, ChatModel):
+            turn.listener.note(self.quote(self.naming).what_goes)
+            stopped = self._take_names(namer := self._namer(llm), namer.ask(llm, self.naming.budget))
+        with turn.publishing() as (stage, take_lock):
+            take_lock()
+            path = self._free_path()
+            if "text" in self.kinds.values():
+                advice = f"Next: edit {path}. Rename a class, delete a line, or give two lines one name to merge them."
+                diagnosis.judgement = replace(diagnosis.judgement, advice=[advice])
+            write_report(diagnosis, stage / REPORT, title=self.dataset.table.path.name)
+            stage_outdated_estimates(turn.path, None, stage)
+            summary = write_fit(self.model, self.dataset, self.X, self.kinds, stage, np.zeros(len(self.X), dtype=bool))
+            summary |= diagnosis.judgement.summary() | {
+                "warnings": self._warnings,
+                "cluster_sizes": diagnosis.clusters["rows"].tolist(),
+                "next_command": self._next_command(path),
+                "inputs": stamp_of_results(turn.path, None, self._files, self.record.read()),
+            }
+            result = Result(self.model, diagnosis, summary, [*write_summary(summary, stage), path.name])
+            self._write_classes(path)
+        turn.listener.finished(result)
+        if stopped is not None:
+            raise stopped
+        return result
+
+    def _take_names(self, namer: Namer, replies: list[tuple[str, str] | None]) -> DimlyError | None:
+        """Put the model's names in place of the phrases. Return any fault that has stopped the asking."""
+        classes = self.diagnosis.classes
+        fallbacks = classes[["class", "description"]].itertuples(index=False)
+        names, descriptions = zip(
+            *(reply or usual for reply, usual in zip(replies, fallbacks, strict=True)), strict=True
+        )
+        self.diagnosis.classes = classes.assign(**{"class": made_unique(names), "description": descriptions})
+        assert self.naming is not None
+        self.turn.listener.note(f"Naming the classes made {self.naming.budget}.")
+        kept = f"{counted(replies.count(None), 'class name')} came from phrases instead. No reply is lost."
+        if namer.stopped is not None and not isinstance(namer.stopped, LimitReached):
+            return DimlyError(f"{namer.stopped.message} {kept}")
+        if None in replies:
+            warn(f"{namer.stopped.message if namer.stopped else 'Some replies held no name.'} {kept}")
+        return None
+
+    def _free_path(self) -> Path:
+        """Return `classes.csv`, or a numbered name beside it where that has been edited or is a job's input."""
+        history, folder = self.record.read(), self.turn.path
+        in_use = [path.resolve() for path in (self.turn.job.inputs if self.turn.job else ())]
+
+        def is_free(path: Path) -> bool:
+            written = [copy.digest for copy in history.copies[path.name]]
+            return not path.exists() or (digest_of(path.read_bytes()) in written and path.resolve() not in in_use)
+
+        numbered = (folder / f"{Path(CLASSES).stem}-{number}.csv" for number in count(2))
+        if is_free(folder / CLASSES):
+            return folder / CLASSES
+        path = next(filter(is_free, numbered))
+        warn(f"{folder / CLASSES} has been edited or is in use, and stays. The new classes are in {path}.")
+        return path
+
+    def _write_classes(self, path: Path) -> None:
+        classes = self.diagnosis.classes
+        examples = [
+            " // ".join(" ".join(text.split())[:_EXAMPLE_CHARACTERS] for text in texts[:_EXAMPLES])
+            for texts in classes["examples"]
+        ]
+        data = csv_bytes([classes.columns, *classes.assign(examples=examples).to_numpy().tolist()])
+        with self.record.appending() as history:
+            history.add(Copy(path.name, digest_of(data), time.time()))
+        write_durably(path, data)
+
+    def _next_command(self, classes: Path) -> str | None:
+        """Return the fit from the described classes, with this run's columns. Only texts can be described."""
+        job, flags = self.job, list[object]()
+        for flag, values in {
+            "--id": job.id,
+            "--ignore": job.ignore,
+            "--where": [f"{name}={value}" for name, value in job.where.items()],
+        }.items():
+            flags += [word for value in values for word in (flag, value)]
+        flags += [
+            word for name, kind in job.columns.items() if kind in ("text", "category") for word in (f"--{kind}", name)
+        ]
+        flags += [
+            word
+            for name, value in job.read.as_table().items()
+            if not isinstance(value, bool)
+            for word in (f"--{name}", value)
+        ]
+        flags += ["--embed-model", job.model.embed] if isinstance(job.model.embed, str) else ["--embed"]
+        command = for_shell("dimly", "fit", job.data, "--describe", classes, *flags, "--out", self.turn.path)
+        return command if "text" in self.kinds.values() else None

@@ -4,6 +4,7 @@ import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from dimly.features.vector_cache import erase_vectors, reader_name
 from dimly.files import read_table, read_votes
 from dimly.files.exports.stored import is_stored_votes
 from dimly.files.layout import NoRows
+from dimly.files.table import Table
 from dimly.files.writing import as_inert, csv_bytes, from_inert, set_aside, write_durably
 from dimly.jobs.dataset import BATCHES
 from dimly.jobs.id_list import read_ids
@@ -32,7 +34,7 @@ from dimly.jobs.job import Job
 from dimly.jobs.new_batch import votes_by_id
 from dimly.labelling.questions import Questions
 from dimly.labelling.request_files import only_requests, request_paths
-from dimly.project.names import EARLIER, ESTIMATES, PARQUET_PREDICTIONS, RESULTS, TO_VOTE
+from dimly.project.names import CLASSES, EARLIER, ESTIMATES, PARQUET_PREDICTIONS, RESULTS, TO_VOTE
 from dimly.project.stored_rows import erase_rows, erase_votes, read_batch, rows_with_ids
 from dimly.project.turn import Turn
 
@@ -72,6 +74,7 @@ def forget(turn: Turn, job: Job, given: Any) -> None:
         _erase_from_batches(inputs, ids)
         _erase_from_requests(turn.path, erasure)
         _erase_from_rows_to_vote_on(turn.path, id_columns, ids)
+        _erase_examples_of_classes(turn.path)
         if was_changed:
             set_aside(turn.path / SHEET)
         for path in (turn.path / SHEET, turn.path / ANSWERS):
@@ -198,22 +201,31 @@ def _files_of_answers(folder: Path) -> list[Path]:
     return sorted([*earlier, *folder.glob(f"{Path(SHEET).stem}?*.csv")])
 
 
+def _erase_examples_of_classes(folder: Path) -> None:
+    """Drop the column of typical rows from the files of classes, which name no ids."""
+    for table in map(read_table, folder.glob(f"{Path(CLASSES).stem}*.csv")):
+        if "examples" in table.names:
+            _rewrite(replace(table, columns={name: table.column(name) for name in table.names if name != "examples"}))
+
+
+def _rewrite(table: Table, with_mark: bool = True) -> None:
+    """Write a table of texts back into its CSV file."""
+    columns = ([from_inert(cell or "") for cell in table.text(name)] for name in table.names)
+    write_durably(table.path, csv_bytes([table.names, *zip(*columns, strict=True)], with_mark))
+
+
 def _erase_from_rows_to_vote_on(folder: Path, id_columns: list[str], ids: list[str]) -> None:
     for path in (*folder.glob(TO_VOTE), *(folder / EARLIER).glob(f"{Path(TO_VOTE).stem}-*.csv")):
         with suppress(NoRows):
             table = read_table(path)
             # A file from before the job had these ids cannot tell its rows apart, and keeps none.
             is_kept = {*id_columns} <= {*table.names} and ~has_ids(table, id_columns, [*ids, *map(as_inert, ids)])
-            kept = table.take(np.flatnonzero(is_kept))
-            columns = ([from_inert(cell or "") for cell in kept.text(name)] for name in kept.names)
-            write_durably(path, csv_bytes([kept.names, *zip(*columns, strict=True)], with_mark=False))
+            _rewrite(table.take(np.flatnonzero(is_kept)), with_mark=False)
 
 
 def _erase_from_answers(file: AnswerFile, inputs: Inputs, forgotten: Forgotten) -> None:
     if (is_forgotten := file.is_forgotten(inputs.rows.columns, History([forgotten]))).any():
-        kept = file.table.take(np.flatnonzero(~is_forgotten))
-        columns = ([from_inert(cell or "") for cell in kept.text(name)] for name in kept.names)
-        write_durably(file.path, csv_bytes([kept.names, *zip(*columns, strict=True)]))
+        _rewrite(file.table.take(np.flatnonzero(~is_forgotten)))
 
 
 def _forget_parquet_rows(turn: Turn, job: Job, given: Any) -> None:

@@ -2,7 +2,7 @@
 
 JOB, MODEL, PREDICTIONS, SUMMARY, REPORT = "job.toml", "model.dimly", "predictions.csv", "summary.json", "report.html"
 METHODS, CHECKS, ESTIMATES = "methods.md", "checks.csv", ("estimates.csv", "estimates.html")
-COMPARISON, TO_VOTE = "comparison.json", "to_vote.csv"
+COMPARISON, TO_VOTE, CLASSES = "comparison.json", "to_vote.csv", "classes.csv"
 # The predictions for a folder of Parquet files, and the folder for what a person wrote and dimly has replaced.
 PARQUET_PREDICTIONS, EARLIER = "predictions", "earlier"
 # Each run replaces all of these together, or removes those that it does not make.

@@ -111,7 +111,8 @@ def write_diagnosis(
         tables["districts.csv"] = districts
         write_methods(diagnosis, dataset, stage, estimated)
         if batches is not None:
-            said = [batches.latest, *batches.comparison]
+            is_new = np.asarray(dataset.batch) == np.max(np.asarray(dataset.batch))
+            said = [batches.latest, *batches.comparison, *_missing_in_words(diagnosis.missing_classes(is_new))]
             diagnosis.judgement = replace(diagnosis.judgement, news=[*said, *diagnosis.judgement.news])
             summary |= {
                 "batches": records(batches.table),
@@ -137,6 +138,15 @@ def write_diagnosis(
     row_names = dataset.table.keys(dataset.ids) if dataset.ids else None
     write_report(diagnosis, stage / REPORT, title=dataset.table.path.name, row_names=row_names, notes=notes, **extras)
     return diagnosis.summary() | summary
+
+
+def _missing_in_words(themes: Any) -> list[str]:
+    """Say what the largest theme of a batch is that no class seems to cover."""
+    return [
+        f"{theme.rows:,} of the newest rows may be a class that the model lacks: "
+        f"{', '.join(theme.words.split(', ')[:4])}. If so, add it under Classes in dimly review."
+        for theme in themes.head(1).itertuples()
+    ]
 
 
 def write_methods(diagnosis: Diagnosis, dataset: Dataset, stage: Path, estimated: str = "") -> None:

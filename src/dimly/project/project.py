@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dimly.errors import DimlyError
 from dimly.project.listener import Listener
 from dimly.project.names import MODEL
 from dimly.project.status import Status, status
@@ -225,14 +226,43 @@ class Project:
         with self._turn() as turn:
             return plan(turn, budget, costs or {})
 
-    def cluster(self, data: File, n_clusters: int, balance: Any = "uniform", **options: Any) -> "Result":
-        """Group the rows of a table with no labels, as `dimly cluster` does. Return a `Result`."""
-        from dimly.jobs.options import job_from
-        from dimly.project.clustering import cluster
+    def cluster(
+        self,
+        data: File,
+        n_clusters: int | str = "auto",
+        balance: Any = "auto",
+        *,
+        llm: Any = None,
+        endpoint: str | None = None,
+        max_requests: int | None = None,
+        max_cost: float | None = None,
+        price: tuple[float, float] | None = None,
+        dry_run: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Find and name the classes of a table with no labels, as `dimly cluster` does. Return a `Result`.
 
+        With `llm`, a `ChatModel` or a model's name beside its `endpoint`, that model writes the names from a few rows
+        of each class. The limits are those of `label`, and `dry_run` returns the most that it could cost.
+        """
+        from dimly.jobs.options import job_from
+        from dimly.labelling.budget import MAX_REQUESTS, Budget
+        from dimly.labelling.chat import MAX_TOKENS, ChatModel
+        from dimly.project.clustering import ClusterRun, Naming
+
+        max_tokens, naming = options.pop("max_tokens", MAX_TOKENS), None
+        if isinstance(llm, str) and (endpoint is not None or not dry_run):
+            llm = ChatModel(llm, endpoint or "", max_tokens=max_tokens)
+        if isinstance(llm, str | ChatModel):
+            budget = Budget(MAX_REQUESTS if max_requests is None else max_requests, max_cost, price)
+            columns = [text] if isinstance(text := options.get("text") or [], str) else list(text)
+            naming = Naming(llm, budget, getattr(llm, "max_tokens", max_tokens), columns)
+        elif dry_run or any(value is not None for value in (llm, endpoint, max_requests, max_cost, price)):
+            raise DimlyError("An endpoint, a limit or a dry run needs a language model. Name it with --llm.")
         job = job_from(options | {"data": data})
-        with self._turn() as turn:
-            return cluster(turn, job, n_clusters, balance)
+        with self._turn(writes=not dry_run) as turn:
+            run = ClusterRun(turn, job, n_clusters, balance, naming)
+            return run.quote(naming) if dry_run and naming else run.publish()
 
     def inspect(self, data: File | None = None, job: "File | Job | None" = None, **options: Any) -> Any:
         """Read what `fit` would, and warn of what looks wrong. Return a table of how each column is understood."""

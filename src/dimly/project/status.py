@@ -160,6 +160,8 @@ def next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> s
     place, is_out_of_date = for_shell(folder), bool(changes)
     if "cluster_sizes" in summary and is_out_of_date:
         return f"dimly cluster DATA -k {len(summary['cluster_sizes'])} --out {place}"
+    if summary.get("next_command"):
+        return str(summary["next_command"])
     if (folder / JOB).is_file() and any(change.endswith("is missing") for change in changes):
         return f"dimly update {place}, once the missing file is back or {JOB} has its new place"
     if is_out_of_date:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from dimly.archive import replacing
 from dimly.diagnosis.accuracy.by_batch import Batches
-from dimly.diagnosis.clusters import ClusterDiagnosis
+from dimly.diagnosis.clusters.diagnosis import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.diagnosis.planning.plan import Plan

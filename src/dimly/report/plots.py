@@ -123,18 +123,16 @@ def calibration(table: Any) -> str:
     return _against_diagonal(table, "source", "predicted", "observed", labels, True)
 
 
-def cluster_sizes(clusters: Any) -> str:
-    def draw(axes: Any) -> None:
-        axes.bar(clusters["cluster"], clusters["rows"], color=[f"C{k % 10}" for k in clusters["cluster"]])
-        axes.set(xlabel="cluster", ylabel="rows", xticks=clusters["cluster"][:: 1 + len(clusters) // 20])
-
-    return _svg(draw, 2.4)
-
-
 def cluster_map(points: Any) -> str:
     def draw(axes: Any) -> None:
         for cluster, part in points.groupby("cluster"):
-            axes.plot(part["x"], part["y"], ".", color=f"C{cluster % 10}", markersize=3)
+            axes.plot(
+                part["x"],
+                part["y"],
+                ".",
+                color=matplotlib.colormaps["tab20"]((2 * cluster + cluster // 10) % 20),
+                markersize=3,
+            )
             axes.annotate(str(cluster), (part["x"].median(), part["y"].median()), weight="bold", ha="center")
         axes.set(xticks=[], yticks=[])
 

@@ -159,6 +159,24 @@ def source_lines(table: Any) -> Any:
     return pd.DataFrame(columns | {"Agreement": table["krippendorff_alpha"].round(2), "Note": table["flag"]})
 
 
+def inseparable_lines(table: Any) -> Any:
+    who = table["by"].map({"sources": "the sources", "checks": "the labels, as the checks show"})
+    return pd.DataFrame({"Class": table["a"], "And": table["b"], "Mixed by": who})
+
+
+def duplicate_lines(table: Any, row_names: Any) -> Any:
+    rows = [", ".join(str(row if row_names is None else row_names[row]) for row in rows[:6]) for rows in table["rows"]]
+    labels = [", ".join(map(str, labels)) for labels in table["labels"]]
+    return pd.DataFrame({"Text": table["text"], "Labels": labels, "From": table["by"], "Rows": rows})
+
+
+def close_pair_lines(pairs: Any, classes: Any) -> Any:
+    names = classes.set_index("cluster")["class"]
+    return pd.DataFrame(
+        {"Class": pairs["a"].map(names), "And": pairs["b"].map(names), "Shared neighbours": percent(pairs["share"])}
+    )
+
+
 def driver_lines(table: Any) -> Any:
     words = in_words(table).groupby(table["class"], sort=False).agg(", ".join)
     return words.rename_axis("Class").reset_index(name="Goes with")

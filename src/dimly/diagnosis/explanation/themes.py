@@ -1,61 +1,95 @@
-"""What the rows that fit no class are about, so that a reader sees which class is missing."""
+"""What some rows are about, so that a reader sees which class is missing.
 
+Those rows are clustered together with the others, at the scale at which the others fall into their classes. Clustered
+alone, one class would fall into its own parts.
+"""
+
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from sklearn.cluster import KMeans
-from sklearn.metrics import pairwise_distances, silhouette_score
-from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_svd
+from scipy.stats import binom
+from sklearn.metrics import pairwise_distances_argmin
 
 from dimly.arrays import Array, split_by
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.explanation.confusions import distinct_examples
 from dimly.diagnosis.explanation.drivers import driver_table, in_words
+from dimly.models.communities import Communities
 
-_SAMPLE, _AXES, _ROWS_A_THEME = 1500, 30, 8
-# The numbers of themes that are tried. With a lower silhouette than this, the rows are one theme.
-_COUNTS, _LEAST_SILHOUETTE = (2, 3, 4, 6, 8, 12), 0.05
+# So many rows of each side are looked at.
+_SAMPLE = 1500
+# A theme has at least so many rows, and this share of the largest one's. Smaller ones join the nearest.
+_LEAST_ROWS, _LEAST_SHARE, _MOST_THEMES = 8, 0.15, 12
+# New rows are a class of their own if earlier rows are under this share as common among them, beyond chance.
+_HARDLY_ANY, _BY_CHANCE = 0.1, 1e-4
 
 
-def theme_table(audit: Audit, is_stray: Array) -> Any:
-    """Largest first: each theme's number of `rows`, its `words`, and the `examples` and `texts` nearest its centre."""
-    rng, encoder, lines = np.random.default_rng(0), audit.state.encoder, []
-    rows, rest = (np.sort(rng.permutation(np.flatnonzero(own))[:_SAMPLE]) for own in (is_stray, ~is_stray))
-    if len(rows) and encoder.width:
-        points = _points(audit, rows)
-        themes = split_by(_themes(points))
-        members = np.column_stack([np.isin(np.arange(len(rows) + len(rest)), own) for own in themes])
-        drivers = driver_table(encoder, audit.encoded[np.append(rows, rest)], range(len(themes)), 1.0 * members)
-        for number, own in enumerate(themes):
-            nearest = rows[
-                own[np.argsort(np.linalg.norm(points[own] - points[own].mean(axis=0), axis=1), kind="stable")]
-            ]
+class _Mixed:
+    """A sample of the `rows` in question, followed by one of the others, and their `communities`."""
+
+    def __init__(self, audit: Audit, is_wanted: Array, classes: Array) -> None:
+        rng, self.audit, views = np.random.default_rng(0), audit, audit.state.encoder.views
+        self.rows, others = (
+            np.sort(rng.permutation(np.flatnonzero(side))[:_SAMPLE]) for side in (is_wanted, ~is_wanted)
+        )
+        self.n_wanted, self.both = int(is_wanted.sum()), np.append(self.rows, others)
+        encoded = audit.encoded[self.both]
+        self._found = Communities(encoded[:, views["vectors"]].toarray() if views else encoded)
+        self._known = np.append(np.full(len(self.rows), -1), classes[others])
+        self.points = self._found.points[: len(self.rows)]
+
+    @cached_property
+    def communities(self) -> Array:
+        return self._found.like(self._known) if len(np.unique(self._known)) > 2 else self._found.best()
+
+    def described(self, themes: list[Array]) -> Any:
+        """Return the table of these themes, each given by its places among `rows`."""
+        audit, lines = self.audit, []
+        members = np.column_stack([np.isin(np.arange(len(self.both)), places) for places in themes])
+        drivers = driver_table(audit.state.encoder, audit.encoded[self.both], range(len(themes)), 1.0 * members)
+        for number, places in enumerate(themes):
+            distances = np.linalg.norm(self.points[places] - self.points[places].mean(axis=0), axis=1)
+            examples = distinct_examples(audit, self.rows[places[np.argsort(distances, kind="stable")]])
             words = ", ".join(in_words(drivers[drivers["class"] == number]))
-            lines.append((round(len(own) / len(rows) * is_stray.sum()), words, *distinct_examples(audit, nearest)))
+            lines.append((round(len(places) / len(self.rows) * self.n_wanted), words, *examples))
+        return _as_table(lines)
+
+
+def _as_table(lines: list[tuple[Any, ...]]) -> Any:
     table = pd.DataFrame(lines, columns=["rows", "words", "examples", "texts"])
     return table.sort_values("rows", ascending=False, kind="stable", ignore_index=True)
 
 
-def _points(audit: Audit, rows: Array) -> Array:
-    """On their main axes, since short texts share too few words to be compared by those."""
-    encoder, points = audit.state.encoder, audit.encoded[rows]
-    points = points[:, encoder.views["vectors"]] if encoder.views else points
-    if min(points.shape) > _AXES:
-        points = points @ randomized_svd(points, _AXES, random_state=0)[2].T
-    points = points.toarray() if sparse.issparse(points) else points
-    return np.asarray(normalize(points) if encoder.reads_items else points)
+def theme_table(audit: Audit, is_stray: Array, classes: Array) -> Any:
+    """Return the stray rows' themes, largest first: their `rows`, `words`, typical `examples` and `texts`."""
+    if not (is_stray.any() and audit.state.encoder.width):
+        return _as_table([])
+    mixed = _Mixed(audit, is_stray, classes)
+    if len(mixed.rows) < 2 * _LEAST_ROWS:
+        return mixed.described([np.arange(len(mixed.rows))])
+    groups = sorted(split_by(mixed.communities[: len(mixed.rows)]), key=len, reverse=True)[:_MOST_THEMES]
+    least = max(_LEAST_ROWS, _LEAST_SHARE * len(groups[0]))
+    groups = [groups[0], *(places for places in groups[1:] if len(places) >= least)]
+    theme = pairwise_distances_argmin(mixed.points, [mixed.points[places].mean(axis=0) for places in groups])
+    for number, places in enumerate(groups):
+        theme[places] = number
+    return mixed.described(split_by(theme))
 
 
-def _themes(points: Array) -> Array:
-    most, distances = (
-        min(len(points) // _ROWS_A_THEME, len(np.unique(points.round(4), axis=0))),
-        pairwise_distances(points),
-    )
-    found = [(_LEAST_SILHOUETTE, np.zeros(len(points), dtype=int))]
-    for count in (one for one in _COUNTS if one <= most):
-        themes = KMeans(count, n_init=3, random_state=0).fit_predict(points)
-        found.append((silhouette_score(distances, themes, metric="precomputed"), themes))
-    return max(found, key=lambda pair: pair[0])[1]
+def missing_class_table(audit: Audit, is_new: Array, classes: Array) -> Any:
+    """Return the themes of the new rows that hardly any earlier row shares, and that have no class of their own yet."""
+    if is_new.sum() < _LEAST_ROWS or is_new.all() or not audit.state.encoder.width:
+        return _as_table([])
+    mixed, themes = _Mixed(audit, is_new, classes), []
+    n_new, labels = len(mixed.rows), classes[mixed.both]
+    share_of_old = 1 - n_new / len(mixed.both)
+    for members in split_by(mixed.communities):
+        new, n_old = members[members < n_new], int(np.sum(members >= n_new))
+        is_rare = n_old * n_new <= _HARDLY_ANY * len(new) * (len(mixed.both) - n_new)
+        if len(new) >= _LEAST_ROWS and is_rare and binom.cdf(n_old, len(members), share_of_old) < _BY_CHANCE:
+            commonest = np.bincount(labels[new]).argmax()
+            is_its_own = np.mean(labels[new] == commonest) > 0.5 and np.mean(labels[n_new:] == commonest) < 0.01
+            themes += [new] * bool(not is_its_own or commonest == audit.evidence.other)
+    return mixed.described(themes) if themes else _as_table([])

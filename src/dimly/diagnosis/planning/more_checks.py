@@ -11,7 +11,7 @@ from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.planning.forecast import Gain
 from dimly.estimation import CONFIRMING_CHECKS, Sample
 
-# How far the lesson of the next checks may be from that of the last ones: this share of it, and of all rows in any case.
+# How far what the next checks teach may be from its forecast: this share of it, and this share of the open rows.
 _RELATIVE_ERROR, _LEAST_ERROR = 0.5, 0.02
 # The figures after the checks are the medians of so many simulations.
 _SIMULATIONS = 5
