@@ -87,7 +87,8 @@ def check_totals(output):
 
 def check_nothing(output):
     checked = pd.read_csv("examples/tickets/tickets.csv")["checked"].dropna()
-    assert (pd.read_csv("out/named/predictions.csv")["label"][checked.index] == checked).mean() >= 0.7
+    assert (pd.read_csv("out/tickets/predictions.csv")["label"][checked.index] == checked).mean() >= 0.7
+    assert len(pd.read_csv("out/tickets/classes.csv")) == 9
 
 
 CHECKS = {

@@ -26,8 +26,8 @@ from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 
-# Uneven clusters must have this much more modularity than even ones, or a class with two forms is often split.
-_CLEARLY_BETTER = 0.01
+# Uneven clusters must score this share more than even ones, or a class with two forms is often split.
+_CLEARLY_BETTER = 0.15
 
 
 class Clustering:
@@ -70,9 +70,9 @@ class Clustering:
         if evidence.observed:
             return min(even, uneven, key=lambda state: state.objective)
         even_score, uneven_score = (
-            self.communities.modularity(state.probabilities[self._sample].argmax(axis=1)) for state in (even, uneven)
+            self.communities.score(state.probabilities[self._sample].argmax(axis=1)) for state in (even, uneven)
         )
-        return uneven if uneven_score > even_score + _CLEARLY_BETTER else even
+        return uneven if uneven_score > even_score + _CLEARLY_BETTER * abs(even_score) else even
 
     def fit(self, evidence: Evidence, init: Array | None = None, bounds: Array | None = None) -> FitState:
         """Return the restart with the lowest objective. `evidence` holds any balance and pairs."""

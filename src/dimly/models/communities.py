@@ -60,9 +60,13 @@ class Communities:
     def by_resolution(self) -> list[Array]:
         return list(map(self.at, _RESOLUTIONS))
 
+    def score(self, labels: Array) -> float:
+        """Return the silhouette; or without features the modularity, though that favours equal sizes."""
+        return self.silhouette(labels) if self.points.shape[1] else self.modularity(labels)
+
     def best(self) -> Array:
-        """Return the partition with the highest silhouette; or without features, the highest modularity."""
-        return max(self.by_resolution, key=self.silhouette if self.points.shape[1] else self.modularity)
+        """Return the partition with the highest score."""
+        return max(self.by_resolution, key=self.score)
 
     def like(self, classes: Array) -> Array:
         """Return the partition whose scale is that of the known `classes`, with -1 for a row that has none."""

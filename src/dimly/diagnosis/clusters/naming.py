@@ -38,10 +38,10 @@ def _weight_of(words: list[str]) -> float:
 
 
 def _with_new_words(phrases: Iterable[str]) -> list[str]:
-    """Return the phrases that share no word with an earlier one."""
+    """Return the phrases that share no word with an earlier one. A word with another ending is the same word."""
     kept, used = [], set[str]()
     for phrase in phrases:
-        if used.isdisjoint(phrase.split()):
+        if not any(new.startswith(old) or old.startswith(new) for new in phrase.split() for old in used):
             kept.append(str(phrase))
             used.update(phrase.split())
     return kept
