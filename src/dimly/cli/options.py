@@ -190,6 +190,7 @@ def fit_options(needs_out: bool) -> Decorator:
             files("--answers", "A to_label.csv that has been filled in, in whole or in part."),
             click.option("--balance", multiple=True, metavar="a=0.3,b=0.7", help="The population's class shares."),
             embed,
+            switch("--tune", "Fine-tune the text model too, and export it. It takes minutes."),
             verbose,
             click.option(
                 "--job", type=PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option."

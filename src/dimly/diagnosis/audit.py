@@ -25,10 +25,11 @@ from dimly.fitting.gate import GateFit, with_odds
 from dimly.fitting.heldout import HeldOut
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.repeats import joined, near_copies
-from dimly.fitting.state import FitState
+from dimly.fitting.state import FitState, digest_of
+from dimly.fitting.tuned import texts_of
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
-from dimly.kinds.labels import Labels, as_supervision
+from dimly.kinds.labels import as_supervision, sample_of_checks
 from dimly.label_model.calibration import can_calibrate
 from dimly.label_model.pilots import without_pilots_favour
 from dimly.label_model.voter_structure import is_one_label_of_several
@@ -60,7 +61,8 @@ class Audit:
     scores: Array
 
     def __init__(self, model: WeakClassifier, X: Any, y: Any, adjacency: Any, encoded: Matrix = None) -> None:
-        self.state = state = state_of(model)
+        self.state = state = state_of(model).untuned
+        self._tuned = state_of(model).tuned
         self.classes, self._fitted = list(state.classes), (model, X, y, adjacency)
         self.table, self.given, settings = read_inputs(model, X, y, adjacency, self.classes)
         self.unanswered = y.unanswered if isinstance(y, Supervision) else {}
@@ -81,9 +83,7 @@ class Audit:
         self.settings = settings if state.seed is None else replace(settings, seed=state.seed)
         self.held_out = HeldOut.dealt(self.evidence, self.channels, self.learners)
         self.can_hold_out = self.held_out.n_units >= 2
-        sample = (y.sample if isinstance(y, Supervision) else None) or self.evidence.sample
-        picked = self.evidence.covered(one for one in self.evidence.of(Labels) if one.unlike_the_rest)
-        sample = sample.with_picked(np.flatnonzero(picked))
+        sample = sample_of_checks(y, self.evidence)
         self.sample = (
             sample if self.can_hold_out and sample.measures.any() else Sample.of(sample.rows[:0], 0, sample.n_rows)
         )
@@ -100,9 +100,8 @@ class Audit:
             for source in y.sources
         )
         with warnings.catch_warnings(action="ignore"):
-            refitted: WeakClassifier = clone(model).fit(
-                X, replace(y, sources=sources, sample=None), adjacency=adjacency
-            )
+            refitted: WeakClassifier = clone(model).set_params(tune=False, embed=model.embed or model.tune)
+            refitted.fit(X, replace(y, sources=sources, sample=None), adjacency=adjacency)
         return state_of(refitted)
 
     @cached_property
@@ -236,7 +235,20 @@ class Audit:
             given = self.evidence, self.channels, self.out_of_fold, rows, self.learners.copies
             like_the_rest = without_pilots_favour(self.evidence, rows)
             labels = cross_fitted_posterior(self.state.label_model, *given, like_the_rest)[:, rows]
-        return CheckedRows(rows, self.evidence.exact_labels()[rows], labels.T, softmax(self.as_if_new[:, rows]).T)
+        predictions = softmax(self.as_if_new[:, rows]).T
+        if self._tuned is not None and self.tuned_sample is not None:
+            is_unseen = np.isin(rows, self.tuned_sample.checked)
+            texts = texts_of(self.state.encoder, self.table.iloc[rows[is_unseen]])
+            predictions[is_unseen] = self._tuned.joined(predictions[is_unseen], texts)
+        return CheckedRows(rows, self.evidence.exact_labels()[rows], labels.T, predictions)
+
+    @cached_property
+    def tuned_sample(self) -> Sample | None:
+        """Where a tuned model has a part in the predictions, the checks that it has not seen. They alone measure."""
+        if self._tuned is None or not self._tuned.is_delivered:
+            return None
+        is_its_table = self._tuned.digest == digest_of(self.state.encoder.in_training_order(self.table))
+        return self.sample.within(self._tuned.held_out if is_its_table else self._tuned.held_out[:0])
 
     def unchecked(self, of: str, as_settled: bool = True) -> Array:
         """By row and class, the table's "labels" or "predictions" as they would be without each row's exact label."""

@@ -102,7 +102,7 @@ class Diagnosis:
             lapse = (
                 f"The guarantee of {100 * target:g}% for new rows has lapsed: the newest rows' checks contradict it."
             )
-            self.judgement = replace(self.judgement, news=[lapse])
+            self.judgement = replace(self.judgement, news=[lapse, *self.judgement.news])
 
     @property
     def verdict(self) -> str:

@@ -79,6 +79,8 @@ def fit(
         )
     if model.order is not None or model.other is not None:
         raise DimlyError("A partitioned fit takes no order of classes, and no `other`. Leave it out, or fit one file.")
+    if model.tune:
+        raise DimlyError("A partitioned fit cannot tune. Leave that out, or fit one file.")
     if model.images:
         raise DimlyError("A partitioned fit takes no images. Fit one file, or add their vectors as columns.")
     if not features or (rows is None and not groups):

@@ -113,6 +113,26 @@ class Sample:
         """Where these rows turn out not to have been drawn."""
         return replace(self, chance=np.where(np.isin(self.rows, rows), 0, self.chance))
 
+    def within(self, rows: Array) -> "Sample":
+        """Return the sample with the answers on only these rows, which must have been chosen blind to them."""
+        is_kept = np.isin(self.rows, rows)
+        if is_kept[self.answered].all():
+            return self
+        drawn, kept = (np.bincount(self.round, among) for among in (self.measures, self.measures & is_kept))
+        share = kept / np.maximum(drawn, 1)
+        chance = self.chance * np.where(self.answered, share[self.round], share[self.round] > 0)
+        own = np.flatnonzero(is_kept | ~self.answered)
+        return replace(
+            self,
+            rows=self.rows[own],
+            round=self.round[own],
+            chance=chance[own],
+            answered=self.answered[own],
+            draw_weights=np.broadcast_to(self.draw_weights, len(self.rows))[own],
+            is_restricted=np.broadcast_to(self.is_restricted, len(self.rows))[own],
+            stated_chances=None if self.stated_chances is None else self.stated_chances * share[0],
+        )
+
     @property
     def n_rows(self) -> int:
         return len(self.cohort)

@@ -107,7 +107,7 @@ def state_of(model: WeakEstimator[Found]) -> Found:
 def parameters_in_words(model: WeakEstimator[Any]) -> str:
     """Return a text that changes with every parameter that a warm start could not honour."""
     parameters = model.get_params(deep=False)
-    names = sorted(parameters.keys() - {"warm_start", "verbose", "max_iter"})
+    names = sorted(parameters.keys() - {"warm_start", "verbose", "max_iter", "tune"})
     return repr([(name, _storable(parameters[name])) for name in names])
 
 
@@ -191,7 +191,7 @@ def training_table(X: Any, n_rows: int | None) -> Any:
 
 def encoder_for(model: WeakEstimator[Any], table: Any) -> Encoder:
     """Beside images and no text, `embed` names the images' model."""
-    embed, images = model.embed, model.images
+    embed, images = model.embed or getattr(model, "tune", False), model.images
     if not isinstance(embed, bool | str | os.PathLike | None):
         raise DimlyError(f"embed={shown(embed)}. Give True, a model's name on the hub, or a folder.")
     named = None if isinstance(embed, bool) or not embed else os.fspath(embed)

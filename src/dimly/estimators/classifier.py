@@ -1,7 +1,9 @@
 """`WeakClassifier`: one classifier for every degree of supervision."""
 
+import os
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +16,11 @@ from dimly import progress
 from dimly.arrays import Array, Label, log_softmax, softmax
 from dimly.errors import DimlyError, check_choice, option, shown, suggestion, worded
 from dimly.estimators.base import CHOICES, WeakEstimator, settings_of, state_of, training_table, view_of
-from dimly.estimators.fit_steps import finish, prepare
+from dimly.estimators.export import export
+from dimly.estimators.fit_steps import prepare, store, with_summaries
 from dimly.estimators.predictions import predict_rows
 from dimly.estimators.scoring import accuracy, log_likelihood
+from dimly.estimators.tuning import Tuning, check_extra
 from dimly.features.encoder import table_for_pipeline
 from dimly.fitting import procedure
 from dimly.fitting.candidates import with_effort_to_suit
@@ -69,6 +73,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
     other : The class of rows that belong to none of the others. It needs no example, rule or description.
     effort : "quick", "normal" or "thorough": how much the search tries. It counts work and not seconds, so that a
         seed repeats.
+    tune : Whether to fine-tune the text model too, which implies `embed` and takes minutes. Predictions then average
+        the tuned and the frozen model, unless checks show that to be worse. It needs the extra `tune`.
 
     Attributes
     ----------
@@ -110,6 +116,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         order: Any = None,
         effort: str = "normal",
         other: Any = None,
+        tune: bool = False,
     ) -> None:
         self.model = model
         self.principle = principle
@@ -126,6 +133,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         self.order = order
         self.effort = effort
         self.other = other
+        self.tune = tune
 
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
         """Learn from `y`, a `Supervision` or plain labels.
@@ -134,12 +142,21 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         a rows-by-rows matrix of weights, for the graph models to use in place of their own.
         """
         table, evidence, settings = read_inputs(self, X, y, adjacency)
-        with progress.printed(self.verbose), single_threaded_blas():
-            prepared = prepare(self, table, evidence.classes, [evidence])
-            problem = Problem(prepared.encoder, prepared.table, evidence, settings, prepared.last)
-            state = procedure.fit(problem, prepared.last)
-            finish(self, state, prepared, problem)
+        if self.tune:
+            check_extra()
+        with progress.printed(self.verbose):
+            with single_threaded_blas():
+                prepared = prepare(self, table, evidence.classes, [evidence])
+                encoder, table = prepared.encoder, prepared.table
+                tuning = Tuning(self.embed, encoder, table, evidence, settings.seed) if self.tune else None
+                problem = Problem(encoder, table, evidence, settings, prepared.last)
+                state = with_summaries(procedure.fit(problem, prepared.last), prepared, problem)
+            store(self, state if tuning is None else tuning.after(state, problem, y))
         return self
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Write the tuned model as a Hugging Face folder, with a card that gives its own accuracy."""
+        export(state_of(self), Path(folder))
 
     @property
     def classes_(self) -> Array:
@@ -213,6 +230,10 @@ def read_inputs(
     else:
         check_estimator_suits(model.model)
     check_choice("unlabelled", model.unlabelled, CHOICES["unlabelled"])
+    if not isinstance(model.tune, bool | np.bool_):
+        raise DimlyError(f"tune={shown(model.tune)}. Give True or False, and name another encoder with embed=.")
+    if model.tune and isinstance(model.model, Pipeline):
+        raise DimlyError("A pipeline reads the texts itself, so there is nothing to tune. Leave one of them out.")
     if y is None:
         raise DimlyError("fit requires y to be passed, but the target y is None. With no labels, use WeakClustering.")
     if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:

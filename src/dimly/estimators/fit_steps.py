@@ -44,7 +44,7 @@ def prepare(
     for remark in odd_classes([label for label in classes if label != getattr(model, "other", None)]):
         warn(remark)
     table = without_leaks(table, classes, [part.sources for part in parts])
-    last = model.state_ if _can_warm_start(model, table, classes, parts[0]) else None
+    last = model.state_.untuned if _can_warm_start(model, table, classes, parts[0]) else None
     return Prepared(model, table, parts[0], last)
 
 
@@ -65,17 +65,22 @@ def _can_warm_start(model: WeakEstimator[Any], table: Any, classes: Sequence[Lab
 
 
 def finish(model: WeakEstimator[Found], state: Found, prepared: Prepared[Found], problem: Problem | None) -> None:
-    """Summarise the training rows for monitoring, store the state in the model, and raise the fit's warnings.
+    """Summarise the training rows, and store the state. A partitioned fit that drew no sample has no `problem`."""
+    store(model, state if problem is None else with_summaries(state, prepared, problem))
 
-    `problem` has the rows of `prepared`. For a partitioned fit they are a sample, or None where it drew none.
-    """
-    if problem is not None:
-        table, last = prepared.table, prepared.last
-        is_sample = len(state.probabilities) != table.shape[0]
-        probabilities = state.probabilities_of(table) if is_sample else None
-        familiarity = last.familiarity if last is not None and problem.has_same_rows else None
-        state = state.with_reference(table, problem.evidence.covered(), probabilities, familiarity)
-        state = replace(state, encoded=problem.learners.X if model.warm_start and not is_sample else None)
+
+def with_summaries(state: Found, prepared: Prepared[Found], problem: Problem) -> Found:
+    """Return the state with summaries for monitoring of the rows of `prepared`, which may be a sample of the fit's."""
+    table, last = prepared.table, prepared.last
+    is_sample = len(state.probabilities) != table.shape[0]
+    probabilities = state.probabilities_of(table) if is_sample else None
+    familiarity = last.familiarity if last is not None and problem.has_same_rows else None
+    state = state.with_reference(table, problem.evidence.covered(), probabilities, familiarity)
+    return replace(state, encoded=problem.learners.X if prepared.model.warm_start and not is_sample else None)
+
+
+def store(model: WeakEstimator[Found], state: Found) -> None:
+    """Keep the state in the model, and raise the fit's warnings."""
     model.state_ = replace(state, parameters=parameters_in_words(model))
     for note in state.notes:
         warn(note)

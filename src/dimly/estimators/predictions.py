@@ -28,9 +28,9 @@ def predict_rows(model: WeakEstimator[Any], X: Any, y: Any = None, texts: Any = 
     """
     state, y = state_of(model), Supervision((), None) if y is None else as_supervision(y)
     rows = training_table(None, y.n_rows) if X is None and not state.encoder.n_columns else X
-    probabilities = state.probabilities_of(rows, type(model).__name__)
+    untuned = state.untuned.probabilities_of(rows, type(model).__name__)
     common_index(pandas_index(X), y.index, "X and y")
-    return NewRows(state, rows, y, X if texts is None else texts, probabilities)
+    return NewRows(state, rows, y, X if texts is None else texts, state.with_tuning(untuned, rows), untuned)
 
 
 @dataclass
@@ -42,18 +42,20 @@ class NewRows:
     y: Supervision
     texts: Any
     probabilities: Array
+    # The label model and the drift test were fitted to these, which no tuned transformer has a part in.
+    untuned: Array
 
     @cached_property
     def posterior(self) -> Array:
         """The probabilities given also the rows' evidence and the model's keywords."""
-        return self.state.posterior_of(self.y, self.probabilities, self.texts)
+        return self.state.posterior_of(self.y, self.untuned, self.texts)
 
     @cached_property
     def drift_sample(self) -> Seen:
         """The rows that the drift test takes: all of them, or a sample of many."""
         if len(self.probabilities) <= SAMPLE_ROWS:
-            return self.state.seen(self.X, self.probabilities)
-        return self.state.sample_of(self.X, self.probabilities)
+            return self.state.seen(self.X, self.untuned)
+        return self.state.sample_of(self.X, self.untuned)
 
     @cached_property
     def unfamiliar(self) -> Array:
@@ -164,5 +166,5 @@ def drift(model: Any, X: Any) -> Drift:
     model, X = unwrapped(model, X)
     if not isinstance(model, WeakEstimator):
         raise DimlyError(f"drift needs a fitted estimator of dimly's, not {type(model).__name__}.")
-    state = state_of(model)
+    state = state_of(model).untuned
     return detect_drift(state.reference, state.sample_of(X))

@@ -21,6 +21,7 @@ from dimly.fitting.gate import Gate
 from dimly.fitting.heldout import FoldScores
 from dimly.fitting.new_rows import recognised
 from dimly.fitting.recipes import Recipe
+from dimly.fitting.tuned import Tuned, texts_of
 from dimly.kinds.rules import SILENCE
 from dimly.label_model.calibration import Calibration
 from dimly.label_model.model import LabelModel
@@ -109,6 +110,15 @@ class State(ABC):
     @abstractmethod
     def posterior_of(self, y: Supervision, probabilities: Array, X: Any) -> Array:
         """The probabilities of new rows, given also what `y` and the model's own keywords say of them."""
+
+    @property
+    def untuned(self) -> Self:
+        """The state without a tuned transformer. The label model and the drift test were fitted to that."""
+        return self
+
+    def with_tuning(self, probabilities: Array, X: Any) -> Array:
+        """Return the delivered probabilities of the rows, given those of `untuned`."""
+        return probabilities
 
     @property
     def notes(self) -> list[str]:
@@ -202,6 +212,7 @@ class FitState(State):
     # The class of rows that belong to none of the others; and where there are features, what finds those rows.
     other: Label | None = None
     gate: Gate | None = None
+    tuned: Tuned | None = None
     # What the posterior is held to.
     settled: Settled | None = field(default=None, metadata=UNSAVED)
     # What lets a diagnosis reuse the fit's folds: their scores before the gate, and a digest of the rows.
@@ -251,7 +262,19 @@ class FitState(State):
     def scores(self, X: Any, owner: str = "the model") -> Array:
         """Classes by rows, from the features alone."""
         scores = self.scores_of_encoded(encoded := self._encoded(X, owner))
-        return scores if self.gate is None else self.gate(scores, Points.of(self.encoder, encoded))
+        scores = scores if self.gate is None else self.gate(scores, Points.of(self.encoder, encoded))
+        return scores if self.tuned is None else safe_log(self.with_tuning(softmax(scores).T, X).T)
+
+    @property
+    def untuned(self) -> Self:
+        if self.tuned is None:
+            return self
+        return replace(self, tuned=None, probabilities=self.tuned.frozen[: len(self.probabilities)])
+
+    def with_tuning(self, probabilities: Array, X: Any) -> Array:
+        if self.tuned is None:
+            return probabilities
+        return self.tuned.joined(probabilities, texts_of(self.encoder, self._as_table(X)))
 
     def scores_of_encoded(self, encoded: Matrix) -> Array:
         """Before the gate."""

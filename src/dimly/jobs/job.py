@@ -2,11 +2,14 @@
 
 import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from dimly.errors import DimlyError, suggestion
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
+from dimly.estimators.tuning import check_extra
 from dimly.files.cells import as_text
 from dimly.files.image_folder import image_table, is_image_folder
 from dimly.files.options import ReadOptions
@@ -34,6 +37,13 @@ class ModelKeys(Keys):
     other: Value | None = None
     multi_label: bool = False
     empty: Value | None = None
+    tune: bool | None = None
+
+    @model_validator(mode="after")
+    def _tuning_implies_embedding(self) -> Self:
+        if self.tune and not self.embed:
+            self.embed = True
+        return self
 
 
 class GoalKeys(Keys):
@@ -146,7 +156,10 @@ class Job(Keys):
                 "[goal] takes one of certify, accept and within, and the last needs its class as 'of'. Correct it."
             )
 
-    def classifier(self) -> WeakClassifier | WeakMultiLabelClassifier:
+    def classifier(self, may_tune: bool = False) -> WeakClassifier | WeakMultiLabelClassifier:
+        """Return the job's estimator. Tuning is slow, so only a fit whose model is delivered may do it."""
+        if self.model.tune:
+            check_extra()
         if isinstance(target := self.target, SeveralLabels):
             if unsuited := set(self.parameters) - set(WeakMultiLabelClassifier().get_params()):
                 raise DimlyError(f"{min(unsuited)} does not go with --multi-label. Leave one of them out.")
@@ -157,6 +170,7 @@ class Job(Keys):
             "loss": loss_in(self.model.loss or "log"),
             "order": self.order,
             "other": self.other,
+            "tune": bool(self.model.tune and may_tune),
         }
         return WeakClassifier(**parameters)
 

@@ -12,11 +12,13 @@ from scipy import sparse
 
 from dimly.arrays import Array, Label, first, softmax
 from dimly.errors import DimlyError, RowError, classes_option, listed, shown, warn
+from dimly.estimation import Sample
 from dimly.findings import Finding
 from dimly.kinds.class_sets import ClassSets
 from dimly.kinds.votes import NoisyLabels, Votes
 from dimly.supervision.classes import Classes, Vocabulary, masks_of, read_flags
 from dimly.supervision.core import Supervision
+from dimly.supervision.evidence import Evidence
 from dimly.supervision.inputs import as_column, class_columns, common_index, numbers_of, pandas_index
 from dimly.supervision.options import finish, place
 from dimly.supervision.roles import Exact, Forecastable, RowLikelihood
@@ -248,3 +250,10 @@ def unlabelled(
     marks = read_flags(as_column(mask, vocabulary.where), vocabulary.where)
     source = Unlabelled(name=name, classes=vocabulary.classes([]), rows=np.flatnonzero(marks == 1))
     return finish(source, len(marks), pandas_index(mask), weight, loss)
+
+
+def sample_of_checks(y: Any, evidence: Evidence) -> Sample:
+    """Return how the exact labels were drawn. Those that a fit has found to be no random sample count as picked."""
+    sample = (y.sample if isinstance(y, Supervision) else None) or evidence.sample
+    picked = evidence.covered(one for one in evidence.of(Labels) if one.unlike_the_rest)
+    return sample.with_picked(np.flatnonzero(picked))

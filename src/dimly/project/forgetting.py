@@ -19,6 +19,7 @@ from dimly.checking.history import History
 from dimly.checking.record import ANSWERS, RECORD, SHEET, Record, sheet_was_changed
 from dimly.checking.rows import as_typed, has_ids, id_texts, key_of
 from dimly.errors import DimlyError, for_shell, listed, shown, warn
+from dimly.estimators.export import is_export
 from dimly.estimators.persistence import load
 from dimly.features.pictures import Picture
 from dimly.features.vector_cache import erase_vectors, reader_name
@@ -34,7 +35,7 @@ from dimly.jobs.job import Job
 from dimly.jobs.new_batch import votes_by_id
 from dimly.labelling.questions import Questions
 from dimly.labelling.request_files import only_requests, request_paths
-from dimly.project.names import CLASSES, EARLIER, ESTIMATES, PARQUET_PREDICTIONS, RESULTS, TO_VOTE
+from dimly.project.names import CLASSES, EARLIER, ESTIMATES, PARQUET_PREDICTIONS, RESULTS, TO_VOTE, TRANSFORMER
 from dimly.project.stored_rows import erase_rows, erase_votes, read_batch, rows_with_ids
 from dimly.project.turn import Turn
 
@@ -163,6 +164,8 @@ def _remove_results(folder: Path) -> None:
     )
     for path in (*(folder / name for name in (*RESULTS, *ESTIMATES)), *earlier_models, *unfinished):
         path.unlink(missing_ok=True)
+    if is_export(folder / TRANSFORMER):
+        shutil.rmtree(folder / TRANSFORMER)
 
 
 def _batch_files(folder: Path) -> list[Path]:

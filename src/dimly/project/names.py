@@ -5,6 +5,8 @@ METHODS, CHECKS, ESTIMATES = "methods.md", "checks.csv", ("estimates.csv", "esti
 COMPARISON, TO_VOTE, CLASSES = "comparison.json", "to_vote.csv", "classes.csv"
 # The predictions for a folder of Parquet files, and the folder for what a person wrote and dimly has replaced.
 PARQUET_PREDICTIONS, EARLIER = "predictions", "earlier"
+# The tuned model, as a Hugging Face folder.
+TRANSFORMER = "transformer"
 # Each run replaces all of these together, or removes those that it does not make.
 RESULTS = (
     *(PREDICTIONS, MODEL, SUMMARY, REPORT, "review.csv", "rules.csv"),

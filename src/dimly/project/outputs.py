@@ -17,11 +17,13 @@ from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
 from dimly.diagnosis.planning.plan import Plan
 from dimly.estimators.base import WeakEstimator
+from dimly.estimators.export import export
 from dimly.estimators.predictions import Predictions
 from dimly.files.writing import records, write_table
+from dimly.fitting.state import FitState
 from dimly.jobs.dataset import Dataset, beside
 from dimly.progress import logger
-from dimly.project.names import CHECKS, METHODS, MODEL, PREDICTIONS, REPORT, RESULTS, SUMMARY
+from dimly.project.names import CHECKS, METHODS, MODEL, PREDICTIONS, REPORT, RESULTS, SUMMARY, TRANSFORMER
 from dimly.report.page import write_report
 from dimly.version import __version__
 
@@ -70,13 +72,17 @@ def write_fit(
     counts: dict[str, Any] = {"rows": n_rows, "unfamiliar": int(unfamiliar.sum())}
     if model.get_params().get("other") is not None:
         counts["other"] = {"class": model.other, "rows": int(np.sum(frame["label"] == model.other))}
+    if isinstance(state, FitState) and state.tuned is not None:
+        export(state, stage / TRANSFORMER)
+        own = dict(zip(("accuracy", "lower", "upper", "n"), state.tuned.accuracy, strict=False))
+        counts["tuning"] = {"delivered": state.tuned.is_delivered, "export": own or None}
     return write_model(model, dataset.ids, kinds, stage) | counts | {"files": files}
 
 
 def write_summary(summary: dict[str, Any], stage: Path) -> list[str]:
     """Write `summary.json`, and return the names of all the staged results."""
     (stage / SUMMARY).write_text(json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n", "utf-8")
-    return [name for name in RESULTS if (stage / name).exists()]
+    return [name for name in (*RESULTS, TRANSFORMER) if (stage / name).exists()]
 
 
 def comparison_json(comparison: Comparison) -> bytes:

@@ -32,7 +32,7 @@ def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | N
     files = {path: stamp(path) for path in job.inputs}
     with recorded_warnings() as warnings_so_far, turn.publishing() as (stage, take_lock):
         arguments = fit_arguments(job, history.of(Forgotten))
-        result = Result(model := cast(WeakClassifier, job.classifier()))
+        result = Result(model := cast(WeakClassifier, job.classifier(may_tune=True)))
         turn.listener.parquet_read(data, arguments["read"])
         with connected(scheduler) as client:
             X, y = _sample_without_leaks(job, arguments, client)

@@ -52,7 +52,7 @@ def run(
             inputs.checks.history.add(*(events := new_events(inputs)))
             if not quiet:
                 turn.listener.table_read(inputs.dataset, inputs.kinds, inputs.y)
-            result = fit_and_diagnose(inputs, inputs.checks, job.classifier(), judge=job.diagnose)
+            result = fit_and_diagnose(inputs, inputs.checks, job.classifier(may_tune=True), judge=job.diagnose)
             if unused := result.model.state_.encoder.unused:
                 turn.listener.note(
                     f"Not used, since they are constant or only repeat the groups' make-up: {listed(unused)}"

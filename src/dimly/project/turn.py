@@ -8,6 +8,7 @@ from typing import Any
 
 from dimly.checking.record import RECORD, Record
 from dimly.errors import DimlyError, for_shell, warn
+from dimly.estimators.export import check_free_for_export, is_export
 from dimly.files.writing import check_not_inputs, set_aside, staged_folder
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml, is_as_written, job_of, read_job
@@ -16,7 +17,7 @@ from dimly.project.borrowed_batches import with_own_copies
 from dimly.project.folder import Folder
 from dimly.project.job_edits import merged, with_recorded_changes
 from dimly.project.listener import Listener
-from dimly.project.names import ESTIMATES, JOB, PARQUET_PREDICTIONS, PREDICTIONS, RESULTS, SUMMARY
+from dimly.project.names import ESTIMATES, JOB, PARQUET_PREDICTIONS, PREDICTIONS, RESULTS, SUMMARY, TRANSFORMER
 from dimly.project.status import read_summary
 
 
@@ -58,6 +59,10 @@ class Turn:
     def check_not_overwritten(self, job: Job) -> None:
         """Refuse a job whose inputs the results would replace."""
         check_not_inputs((self.path / name for name in (*RESULTS, *ESTIMATES, JOB)), job.inputs)
+        if job.model.tune:
+            check_free_for_export(self.path / TRANSFORMER)
+        if isinstance(job.model.embed, str) and Path(job.model.embed).resolve() == (self.path / TRANSFORMER).resolve():
+            raise DimlyError(f"{job.model.embed} is a result, which the next fit replaces. Copy it, and name the copy.")
 
     def text_of(self, job: Job) -> bytes:
         """Return the job file for a job. A file with the user's own comments is kept while it means the same."""
@@ -74,7 +79,7 @@ class Turn:
         The lock is then held until the new results are in place.
         """
         was_parquet = (self.path / SUMMARY).exists() and not (self.path / PREDICTIONS).exists()
-        replaced = [*RESULTS, *[PARQUET_PREDICTIONS] * was_parquet]
+        replaced = [*RESULTS, *[PARQUET_PREDICTIONS] * was_parquet, *[TRANSFORMER] * is_export(self.path / TRANSFORMER)]
         with ExitStack() as until_published, staged_folder(self.path, replaced) as stage:
             yield stage, lambda: until_published.enter_context(self.folder.changing())
             replaced += [path.name for path in stage.iterdir() if path.name not in replaced]

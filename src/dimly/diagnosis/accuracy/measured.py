@@ -44,13 +44,15 @@ class Measured:
         """New rows get no labels that are like settled ones, so what is kept for them leaves `as_settled` off."""
         new_rows = name != "labels"
         are_alike = not new_rows or audit.near_copies is None or bool(audit.evidence.covered().all())
+        tuned_sample = audit.tuned_sample if new_rows else None
+        sample = tuned_sample or audit.sample
         return cls(
             audit.unchecked(name, as_settled),
-            audit.checks.truth,
-            audit.sample,
+            audit.checks.truth[np.isin(audit.checks.rows, sample.checked)],
+            sample,
             audit.target,
             new_rows,
-            are_alike,
+            are_alike and tuned_sample is None,
             ~audit.unfamiliar,
             True,
             audit.state.settled if as_settled and not new_rows else None,

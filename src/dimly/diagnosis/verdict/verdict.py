@@ -124,6 +124,7 @@ def verdict_on(
     remarks = [one for one in audit.evidence.findings() if not (one.warns and audit.settings.criterion.is_min_entropy)]
     remarks += [one for one in state.findings if one.code in ("vanished", "exact_only", "outliers")]
     remarks += repeated_rows(audit)
+    tuning = [one.text for one in state.findings if one.code == "tuning"]
     figures = _figures(score, has_features)
     findings += (
         _said(contradictions, "remark")
@@ -144,6 +145,7 @@ def verdict_on(
         [sentences.next_step(audit, accuracy.loc["labels"], accepting, focus, status)],
         colour,
         figures,
+        news=tuning,
         acceptance=sentences.acceptance_in_words(accepting) if audit.n_measuring and accepting.accepted.any() else [],
     )
 

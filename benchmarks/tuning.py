@@ -1,0 +1,87 @@
+"""Fine-tuning beside frozen vectors, and its time beside Trainer's: `python -m benchmarks.tuning DATA [PART]`."""
+
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import dimly
+from benchmarks.common import markdown, publish, read
+from dimly.estimators.predictions import predict_rows
+from dimly.models.fine_tuning import DEFAULT_ENCODER, EPOCHS, fine_tune, pretrained
+
+MOST_ROWS, MOST_TEST_ROWS = 2100, 1000
+RULES, LABELS, VOTER = "rules", "every true label", "one language model"
+TASKS = [
+    *((f"rules_{name}", RULES) for name in ("youtube", "sms", "trec", "agnews", "imdb", "banking")),
+    *((name, LABELS) for name in ("rules_trec", "text_banking77")),
+    *((name, VOTER) for name in ("llm_requests", "llm_warming")),
+]
+
+
+def split(folder, name):
+    """Return the training rows and the test rows. A set without a split gives a random third."""
+    table = read(folder, name).sample(frac=1, random_state=0)
+    is_test = table["split"] == "test" if "split" in table else np.arange(len(table)) % 3 == 0
+    is_train = table["split"] == "train" if "split" in table else ~is_test
+    return table[is_train].head(MOST_ROWS), table[is_test].head(MOST_TEST_ROWS)
+
+
+def accuracies(folder, name, source):
+    """Return the test accuracy of the frozen model, the delivered one and the export."""
+    train, test = split(folder, name)
+    weak = train.filter(regex="^s_")
+    y = train["truth"] if source == LABELS else dimly.rules(weak) if source == RULES else dimly.votes(weak)
+    model = dimly.WeakClassifier(tune=True).fit(train[["text"]], y)
+    rows = predict_rows(model, test[["text"]])
+    alone = model.state_.tuned.transformer.logits([(text,) for text in test["text"].fillna("")])
+    truth = test["truth"].to_numpy(str)
+    return [np.mean(model.classes_[one.argmax(axis=1)] == truth) for one in (rows.untuned, rows.probabilities, alone)]
+
+
+def in_words(results):
+    table = pd.DataFrame(results, pd.MultiIndex.from_tuples(TASKS), ["frozen", "delivered", "export"])
+    table["gain"] = table["delivered"] - table["frozen"]
+    means = table.groupby(level=1, sort=False).mean().rename(index=lambda source: ("**Mean**", source))
+    lines = [
+        [*task, *map("{:.3f}".format, line[:3]), f"{line[3]:+.3f}"]
+        for part in (table, means)
+        for task, *line in part.itertuples()
+    ]
+    return markdown(["Set", "From", "`embed=True`", "`tune=True`", "The export alone", "Gain"], lines)
+
+
+def tuning(folder):
+    return in_words([accuracies(folder, *task) for task in TASKS])
+
+
+def tuning_speed(folder):
+    import transformers
+
+    train = split(folder, "rules_trec")[0]
+    classes, labels = np.unique(train["truth"], return_inverse=True)
+    texts = [(text,) for text in train["text"]]
+    ours, theirs = (pretrained(DEFAULT_ENCODER, list(classes), texts, 0) for _ in range(2))
+    start = time.perf_counter()
+    fine_tune(ours, texts, np.eye(len(classes))[labels], 0)
+    own, start = time.perf_counter() - start, time.perf_counter()
+    rows = [tokens | {"label": int(label)} for tokens, label in zip(theirs.tokens(texts), labels, strict=True)]
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = transformers.TrainingArguments(scratch, num_train_epochs=EPOCHS, report_to=[], disable_tqdm=True)
+        transformers.Trainer(theirs.model, arguments, train_dataset=rows, processing_class=theirs.tokenizer).train()
+    peer = time.perf_counter() - start
+    return (
+        f"{EPOCHS} epochs on {len(texts):,} questions of `trec`, on the device `{ours.model.device.type}`: dimly "
+        f"{own:.0f} s, and `transformers.Trainer` with its defaults {peer:.0f} s, a ratio of {own / peer:.2f}."
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for part in (tuning, tuning_speed):
+        if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
+            print(text := part(sys.argv[1]), flush=True)
+            publish(part.__name__, text)

@@ -1,0 +1,185 @@
+"""Training a pretrained text encoder and a new head toward soft labels."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dimly.arrays import Array
+from dimly.errors import DimlyError, shown
+from dimly.features.hub import model_folder, needing
+from dimly.models.transformer import BATCH_ROWS, Network, Texts, best_device, quiet_transformers
+from dimly.progress import logger
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+EPOCHS, MOST_TOKENS = 3, 256
+# A small table gets more epochs, or it would hardly leave the warm-up.
+_LEAST_STEPS, _WARM_UP = 200, 0.1
+# The learning rate for so wide an encoder. A wider one gets less in proportion, which is the usual 5e-5 for BERT.
+_RATE, _WIDTH = 1e-4, 384
+# The head starts from a linear fit to so many rows. A random head would first undo what the encoder knows.
+_HEAD_ROWS, _HEAD_STEPS = 2000, 60
+# Rows are sorted by length within so many batches, which saves padding and keeps the batches random.
+_SORTED_BATCHES = 16
+# Training keeps four numbers for each weight, and about so many for each token, layer and hidden unit.
+_PER_WEIGHT, _PER_ACTIVATION = 4, 24
+
+
+def pretrained(name: str, labels: Sequence[str], texts: Texts, seed: int) -> Network:
+    """Return the encoder with a new head for these classes. One that cannot be tuned on these texts is refused."""
+    files = ["*.json", "*.txt", "*.model", "*.safetensors"]
+    with quiet_transformers() as transformers, _seeded(seed):
+        folder = model_folder(name, files, ["*.safetensors", "config.json", "tokenizer.json|vocab.*|*.model"])
+        try:
+            config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+            _check_memory(name, folder, config, texts)
+            network = Network.load(
+                folder,
+                id2label=dict(enumerate(labels)),
+                label2id={label: number for number, label in enumerate(labels)},
+                problem_type="single_label_classification",
+                ignore_mismatched_sizes=True,
+            )
+            # Some models number their positions from two.
+            positions = getattr(config, "max_position_embeddings", math.inf) - 2
+            network.tokenizer.model_max_length = min(network.tokenizer.model_max_length, positions, MOST_TOKENS)
+            network.logits([texts[0], tuple("a" for _ in texts[0])])
+        except DimlyError:
+            raise
+        except (OSError, ValueError, TypeError, AttributeError, LookupError, RuntimeError) as error:
+            raise DimlyError(
+                f"The model {shown(name)} cannot be tuned ({str(error).strip().partition(chr(10))[0][:160]}). Name a "
+                f"transformer with safetensors weights, such as {DEFAULT_ENCODER}."
+            ) from error
+    return network
+
+
+def free_memory() -> int:
+    """Return the bytes that are free on the device that would tune."""
+    import torch
+
+    with needing("tune", "Fine-tuning"):
+        import psutil
+    return int(torch.cuda.mem_get_info()[0] if best_device().type == "cuda" else psutil.virtual_memory().available)
+
+
+def _check_memory(name: str, folder: Path, config: Any, texts: Texts) -> None:
+    from safetensors import safe_open
+
+    n_weights = 0
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "np") as file:
+            n_weights += sum(math.prod(file.get_slice(key).get_shape()) for key in file.keys())  # noqa: SIM118
+    n_tokens = BATCH_ROWS * min(max(sum(map(len, row)) for row in texts), MOST_TOKENS)
+    n_activations = n_tokens * config.num_hidden_layers * config.hidden_size
+    needed, free = 4 * (_PER_WEIGHT * n_weights + _PER_ACTIVATION * n_activations), free_memory()
+    if needed > free:
+        raise DimlyError(
+            f"Tuning {shown(name)} needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free. "
+            "Name a smaller model, or fit without tuning."
+        )
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed PyTorch for a block, and leave the caller's random state as it was."""
+    import torch
+
+    with torch.random.fork_rng(device_type=None if best_device().type == "cpu" else best_device().type):
+        torch.manual_seed(seed)
+        yield
+
+
+def fine_tune(network: Network, texts: Texts, targets: Array, seed: int) -> None:
+    """Train the network in place. `targets` has each row's class probabilities."""
+    import torch
+
+    rng = np.random.default_rng(seed)
+    try:
+        with _seeded(seed):
+            rows = rng.permutation(len(texts))[:_HEAD_ROWS]
+            _fit_head(network, [texts[row] for row in rows], targets[rows])
+            _train(network, network.tokens(texts), targets, rng)
+    except torch.OutOfMemoryError as error:
+        raise DimlyError("The tuning ran out of memory. Name a smaller model, or fit without tuning.") from error
+
+
+def _fit_head(network: Network, texts: Texts, targets: Array) -> None:
+    """Set the last layer by a logistic regression on its inputs, with the encoder fixed."""
+    import torch
+
+    head = [module for module in network.model.modules() if isinstance(module, torch.nn.Linear)][-1]
+    tokens, inputs = network.tokens(texts), []
+    by_length = np.argsort([len(row["input_ids"]) for row in tokens], kind="stable")
+    with torch.no_grad(), head.register_forward_pre_hook(lambda _, given: inputs.append(given[0].cpu())):
+        for rows in np.array_split(by_length, math.ceil(len(texts) / BATCH_ROWS)):
+            network.forward([tokens[row] for row in rows])
+    if inputs[0].ndim != 2 or head.bias is None:
+        # A decoder scores every token, and keeps its random head.
+        return
+    features, wanted = torch.cat(inputs), torch.tensor(targets[by_length], dtype=torch.float32)
+    centre = features.mean(dim=0)
+    spread = (features - centre).square().mean().sqrt().clamp(min=1e-6)
+    weight, bias = (torch.zeros(part.shape, requires_grad=True) for part in (head.weight, head.bias))
+    optimiser = torch.optim.LBFGS([weight, bias], max_iter=_HEAD_STEPS, line_search_fn="strong_wolfe")
+
+    def loss() -> Any:
+        optimiser.zero_grad()
+        logits = (features - centre) / spread @ weight.T + bias
+        # Under this prior a logit has a variance of 16.
+        penalty = weight.square().sum() * features.shape[1] / 32
+        value: Any = (torch.nn.functional.cross_entropy(logits, wanted, reduction="sum") + penalty) / len(wanted)
+        value.backward()
+        return value
+
+    optimiser.step(loss)  # type: ignore[no-untyped-call]
+    with torch.no_grad():
+        head.weight.copy_(weight / spread)
+        head.bias.copy_(bias - weight @ centre / spread)
+
+
+def _batches(lengths: Array, rng: np.random.Generator) -> list[Array]:
+    """Return all epochs' batches, each of rows with similar lengths."""
+    batches: list[Array] = []
+    while len(batches) < max(EPOCHS * math.ceil(len(lengths) / BATCH_ROWS), _LEAST_STEPS):
+        shuffled, epoch = rng.permutation(len(lengths)), []
+        for start in range(0, len(lengths), _SORTED_BATCHES * BATCH_ROWS):
+            rows = shuffled[start : start + _SORTED_BATCHES * BATCH_ROWS]
+            epoch += np.array_split(rows[np.argsort(lengths[rows], kind="stable")], math.ceil(len(rows) / BATCH_ROWS))
+        batches += [epoch[number] for number in rng.permutation(len(epoch))]
+    return batches
+
+
+def _train(network: Network, tokens: list[dict[str, list[int]]], targets: Array, rng: np.random.Generator) -> None:
+    import torch
+    from transformers import get_linear_schedule_with_warmup
+
+    model, device = network.model, network.model.device
+    model.get_input_embeddings().requires_grad_(False)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    batches = _batches(np.array([len(row["input_ids"]) for row in tokens]), rng)
+    optimiser = torch.optim.AdamW(weights, _RATE * min(_WIDTH / model.config.hidden_size, 1), fused=True)
+    schedule = get_linear_schedule_with_warmup(optimiser, int(_WARM_UP * len(batches)), len(batches))
+    # Half precision is very slow on most processors, and bfloat16 on older cards.
+    is_mixed = device.type == "cuda"
+    half = torch.bfloat16 if not is_mixed or torch.cuda.is_bf16_supported(False) else torch.float16
+    scaler = torch.amp.GradScaler(enabled=is_mixed and half == torch.float16)
+    wanted = torch.tensor(targets, dtype=torch.float32, device=device)
+    # The fitted head reads small differences, which its own dropout would drown.
+    model.base_model.train()
+    for step, rows in enumerate(batches):
+        logger.info(f"Tuning: step {step + 1:,} of {len(batches):,}", extra={"done": step, "total": len(batches)})
+        with torch.autocast("cuda" if is_mixed else "cpu", half, enabled=is_mixed):
+            logits = network.forward([tokens[row] for row in rows])
+        loss: Any = scaler.scale(torch.nn.functional.cross_entropy(logits, wanted[rows]))
+        loss.backward()
+        scaler.unscale_(optimiser)
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        scaler.step(optimiser)
+        scaler.update()
+        schedule.step()
+        optimiser.zero_grad()
+    model.eval()
