@@ -22,8 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 ROOT = Path(__file__).parent.parent
 PACKAGE, DOCS = ROOT / "src" / "dimly", ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
-# These need a language model's server.
-TESTED_APART = {"compare.md"}
+# These need a language model's server, or minutes of tuning.
+TESTED_APART = {"compare.md", "fine-tuning.md"}
 EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
 
 

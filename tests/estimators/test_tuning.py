@@ -85,7 +85,7 @@ def test_predictions_average_the_export_and_the_frozen_model_and_the_figures_are
 
 
 def test_the_checks_that_measure_it_have_no_part_in_it(rows):
-    other = rows.assign(checked=rows["checked"].mask((rows.index < 40) & (rows["checked"] == "pets"), "food"))
+    other = rows.assign(checked=rows["checked"].mask((rows.index < 160) & (rows["checked"] == "pets"), "food"))
     first, second = (tuned(rows[["text"]], evidence(table)).state_.tuned for table in (rows, other))
     assert np.array_equal(first.transformer.files["model.safetensors"], second.transformer.files["model.safetensors"])
     assert first.accuracy[0] > second.accuracy[0]

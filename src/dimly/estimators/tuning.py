@@ -114,12 +114,10 @@ class Tuning:
             )
 
         lost, error = excess(weights * right_frozen, weights * right_average)
-        is_worse, points = lost > error, 100 * lost / weights.sum()
-        checks = f"{len(rows):,} checks that it has not seen"
-        if is_worse:
-            text = f"Tuning lost {points:.1f} points on {checks}, so the frozen model is delivered."
-        else:
-            change = f"{0 - points:+.1f} ± {196 * error / weights.sum():.1f} points"
-            text = f"Predictions average the tuned and the frozen model. Tuning changed their accuracy by {change}."
+        gain = 200 * np.array(mean((right_average - right_frozen + 1) / 2, sample, new_rows=True)[:3]) - 100
+        change = "{:+} points ({:+} to {:+})".format(*np.round(gain).astype(int))
+        text = f"On {len(rows):,} checks that it has not seen, tuning changed the predictions' accuracy by {change}"
+        is_worse = lost > error
+        text += ", so the frozen model is delivered." if is_worse else ". They average the tuned and the frozen model."
         judged = replace(tuned, is_delivered=not is_worse, scale=best_scale(log_loss).scale, accuracy=list(own))
         return judged, Finding("tuning", text, warns=is_worse)

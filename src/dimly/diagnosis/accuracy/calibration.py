@@ -22,6 +22,11 @@ def reliability(predicted: Array, happened: Array, n_bins: int = 10) -> Any:
 
 def evidence_calibration(audit: Audit) -> Any:
     """For each source that reports single answers, how often they came at the rate that the model expected."""
+    if (sample := audit.tuned_sample) is not None:
+        # A tuned model has seen all the other evidence.
+        checks, is_unseen = audit.checks, np.isin(audit.checks.rows, sample.checked)
+        happened = np.eye(len(audit.classes))[checks.truth[is_unseen]]
+        return reliability(checks.predictions[is_unseen].ravel(), happened.ravel()).assign(source="checks")
     tables = []
     for source in (one for one in audit.evidence.of(Forecastable) if len(one)):
         sample = source if source.rows is None else source.select(np.arange(0, len(source), 1 + len(source) // _SAMPLE))

@@ -117,7 +117,9 @@ def _of_the_focus(accepting: Acceptance, focus: int) -> str:
 
 
 def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
-    predictions, n = how_right(table.loc["predictions"]), audit.n_measuring
+    # Only the checks that a tuned model has not seen measure its predictions.
+    n, n_unseen = audit.n_measuring, int(table.loc["predictions", "n"])
+    predictions = how_right(table.loc["predictions"]) if n_unseen else "of unknown accuracy"
     labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
     # A baseline's one figure makes no allowance for the worst, and would look better for it.
     compares, others, errors = not _unvouched(audit), [], ""
@@ -130,7 +132,7 @@ def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
         is_known = MAJORITY in table.index and table.loc[MAJORITY, "n"]
         errors += f" The median vote's is about {table.loc[MAJORITY, 'mae']:.2f}." if is_known else ""
     if EXACT_ALONE not in table.index:
-        return [f"Predictions are {predictions}, measured on {n:,} labels that were held out.{errors}"]
+        return [f"Predictions are {predictions}, measured on {n_unseen:,} labels that were held out.{errors}"]
     if has_features:
         alone = f" Learnt from the exact labels alone, they would be {how_right(table.loc[EXACT_ALONE])}." * compares
         others.append(f"Predictions for new rows, which have only their features to go by, are {predictions}.{alone}")
