@@ -24,6 +24,7 @@ PACKAGE, DOCS = ROOT / "src" / "dimly", ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 # These need a language model's server, or minutes of tuning.
 TESTED_APART = {"compare.md", "fine-tuning.md"}
+SLOW = {"plan.md", "paper.md", "cluster.md"}
 EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
 
 
@@ -104,7 +105,7 @@ CHECKS = {
 @pytest.mark.parametrize(
     "page",
     [
-        page.relative_to(ROOT).as_posix()
+        pytest.param(page.relative_to(ROOT).as_posix(), marks=[pytest.mark.long] * (page.name in SLOW))
         for page in PAGES
         if EXAMPLE.search(page.read_text()) and page.name not in TESTED_APART
     ],

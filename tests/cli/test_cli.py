@@ -197,6 +197,7 @@ source = [
 """
 
 
+@pytest.mark.long
 def test_a_job_reaches_every_constructor():
     data = table("data.csv").astype({"bag": str}).assign(bag=lambda frame: frame["bag"].str.zfill(2))
     more = {"w": 2, "rule": "brier", "not_na": TRUTH > 0, "flag": (TRUTH == 2) & (np.arange(90) % 2 == 0)}
@@ -301,6 +302,7 @@ def test_help_imports_no_numerical_library():
     )
 
 
+@pytest.mark.long
 def test_in_the_demo_all_sources_together_beat_each_alone(capsys):
     run("demo --out demo")
     output = capsys.readouterr().out

@@ -148,6 +148,7 @@ def summary():
     return json.loads(Path("out/summary.json").read_text())
 
 
+@pytest.mark.long
 def test_a_guarantee_lapses_under_drift_and_an_update_with_checks_renews_it(folder, capsys):
     predict = "predict out/model.dimly new.csv --accuracy 0.9 --fail-on-drift --out labels.csv"
     tickets(300, 1)[0].to_csv("new.csv", index=False)

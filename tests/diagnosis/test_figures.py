@@ -79,6 +79,7 @@ def test_drawn_rows_show_their_chance_and_no_hint():
     )
 
 
+@pytest.mark.long
 def test_rows_that_were_appended_are_not_vouched_for_and_are_drawn_next(capsys):
     truth = classes_of(1000)
     table = pd.concat([table_of(truth[:700], 0.2, 0.99), table_of(truth[700:], 3, 0.4)]).assign(id=range(1000))
@@ -103,6 +104,7 @@ def test_skipped_rows_are_counted_and_the_interval_holds(capsys):
     assert "await an answer" in said and "Next: give your best answer for the" in said
 
 
+@pytest.mark.long
 def test_labels_at_the_top_of_a_sorted_table_teach_and_do_not_measure(capsys):
     truth = classes_of(600)
     for classes, n_measuring in ((np.sort(truth), 0), (truth, 100)):
@@ -155,6 +157,7 @@ def test_bad_chances_are_refused_by_their_row(bad, words, capsys):
     assert words in message and "line 3" in message
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("leak", ["note", "copy", "number"])
 def test_a_column_that_gives_the_label_away_is_left_out(leak, capsys):
     truth, is_checked = np.sort(classes_of(600)), np.random.default_rng(1).random(600) < 0.2

@@ -100,6 +100,7 @@ def texts_meaning(words, rng):
     return [" ".join([f"{word}word", *(f"f{i}x" for i in rng.integers(60, size=5))]) for word in words]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("share_checked", [1, 0.6])
 def test_a_batch_whose_checks_contradict_the_guarantee_ends_it(share_checked, capsys):
     rng = np.random.default_rng(0)

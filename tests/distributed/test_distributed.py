@@ -102,6 +102,7 @@ class AtIteration(logging.Handler):
             self.action()
 
 
+@pytest.mark.long
 @pytest.mark.grid(every=2)
 @pytest.mark.parametrize("case", ["votes", "small counts"])
 def test_a_worker_is_killed_mid_fit(case, folder, client):
@@ -128,6 +129,7 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(folder, client, tmp_path
     assert resumed.seen < whole.seen / 2 and not checkpoint.exists()
 
 
+@pytest.mark.long
 def test_predictions_and_the_command_line(folder, client, tmp_path):
     SMALL.rename_axis("small").to_csv(tmp_path / "counts.csv")
     scheduler = f"--scheduler {client.scheduler.address}"
@@ -150,6 +152,7 @@ def test_what_cannot_be_partitioned_is_refused(folder, client):
         fit(dimly.WeakClassifier(), folder, features=["color"], rows=rows, scheduler=client)
 
 
+@pytest.mark.long
 def test_copies_and_assumptions_are_found_as_in_a_local_fit(folder, client):
     for rows in (
         lambda frame: dimly.votes(frame[list("pqr")].assign(again=frame["q"])),
@@ -192,6 +195,7 @@ def test_text_and_keywords_equal_the_local_fit_although_a_worker_is_killed(clien
     np.testing.assert_allclose(written, local.posterior_, atol=1e-3)
 
 
+@pytest.mark.long
 def test_the_command_line_labels_and_judges_a_folder_of_texts(client, tmp_path, capsys):
     _, truth = text_folder(tmp_path / "parts")
     pd.Series(PHRASES).explode().rename_axis("class").rename("phrase").to_csv(tmp_path / "phrases.csv")

@@ -125,6 +125,7 @@ def test_skips_and_rows_that_had_no_chance_may_be_anything():
     assert np.isnan(mean(np.ones(9), Sample.of(np.arange(9), 0, 100)).value)
 
 
+@pytest.mark.long
 @pytest.mark.grid(every=4)
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("target", [0.85, 0.9, 0.95])
@@ -142,6 +143,7 @@ def test_a_threshold_seldom_misses_its_target(design, target):
     assert design != "surest" or target > 0.9 or share.mean() > 0.4 * possible
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("slope", [0, 0.03])
 def test_a_threshold_holds_where_accuracy_hardly_falls_with_confidence(slope):
     """There every threshold is a near miss, which is the worst case."""

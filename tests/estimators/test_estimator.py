@@ -45,6 +45,7 @@ def test_units_do_not_matter(model):
     np.testing.assert_allclose(one, two, atol=2e-3)
 
 
+@pytest.mark.long
 def test_the_order_of_sources_does_not_matter_and_a_seed_repeats():
     parts = [SOURCES[kind] for kind in ("votes", "small_counts", "noisy", "candidates")]
     one, two = (WeakClassifier().fit(X, sum(order)) for order in (parts, parts[::-1]))
@@ -58,6 +59,7 @@ def test_sparse_and_dense_agree(model):
     np.testing.assert_allclose(one.predict_proba(rows), two.predict_proba(sparse.coo_array(rows)), atol=1e-3)
 
 
+@pytest.mark.long
 def test_a_sparse_matrix_too_wide_to_be_dense():
     columns = np.arange(3000) % 30 * 100_000_000 // 3
     wide = sparse.csr_array((np.ones(3000), (np.arange(3000), columns // 100)), shape=(3000, 10_000_000))

@@ -71,6 +71,7 @@ def test_a_voters_record_on_other_labels_counts():
     assert tables.loc[("careless", True), True] < tables.loc[("p", True), True]
 
 
+@pytest.mark.long
 def test_on_the_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)

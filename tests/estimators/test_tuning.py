@@ -84,6 +84,7 @@ def test_predictions_average_the_export_and_the_frozen_model_and_the_figures_are
     assert dimly.diagnose(again, X[::-1].reset_index(drop=True), y).accuracy.loc["predictions", "n"] == 0
 
 
+@pytest.mark.long
 def test_the_checks_that_measure_it_have_no_part_in_it(rows):
     other = rows.assign(checked=rows["checked"].mask((rows.index < 160) & (rows["checked"] == "pets"), "food"))
     first, second = (tuned(rows[["text"]], evidence(table)).state_.tuned for table in (rows, other))
@@ -113,6 +114,7 @@ def test_a_thinned_sample_still_stands_for_all_rows():
     assert np.mean(covered) >= 0.92
 
 
+@pytest.mark.long
 def test_a_worse_tuning_is_exported_but_not_delivered(rows, monkeypatch, capsys):
     def mislead(network, texts, targets, seed):
         fine_tuning.fine_tune(network, texts, np.round(1 - targets), seed)
@@ -124,6 +126,7 @@ def test_a_worse_tuning_is_exported_but_not_delivered(rows, monkeypatch, capsys)
     assert np.mean(dimly.load("out/model.dimly").predict(rows[["text"]]) == rows["truth"]) > 0.9
 
 
+@pytest.mark.long
 def test_a_folder_keeps_its_export_in_step_and_survives_an_interruption(rows, monkeypatch):
     run(FIT)
     assert json.loads(Path("out/summary.json").read_text())["tuning"]["export"]["n"] == 60

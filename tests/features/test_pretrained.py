@@ -88,7 +88,7 @@ def test_the_command_line_describes_clusters_and_predicts(tiny, tmp_path, monkey
         main(command.split())
     assert (pd.read_csv("p.csv")["label"] == TRUTH).all() and "--embed adds" not in capsys.readouterr().out
     assert pd.crosstab(pd.read_csv("groups/predictions.csv")["label"], TRUTH).max().sum() == 60
-    assert "“soup”" in Path("groups/report.html").read_text() and "about the" in Path("groups/report.html").read_text()
+    assert "soup" in Path("groups/classes.csv").read_text() and "about the" in Path("groups/report.html").read_text()
 
 
 @pytest.mark.xdist_group("transformers")

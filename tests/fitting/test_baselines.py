@@ -28,6 +28,7 @@ def labels_of(model):
     return model.classes_[model.posterior_.argmax(axis=1)]
 
 
+@pytest.mark.long
 @pytest.mark.grid(every=4)
 @pytest.mark.parametrize(
     ("n_classes", "each", "voters"),
@@ -63,6 +64,7 @@ def test_a_rare_class_is_not_taken_for_noise(n_rows, n_classes, share, apart, n_
     assert f1_score(truth == rare, labels == rare) > f1_score(truth == rare, given == rare) - 0.03
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [2, 5])
 def test_a_class_is_not_taken_for_its_neighbours_noise(seed):
     truth = np.repeat(np.arange(8), np.geomspace(40, 10, 8).astype(int))
@@ -81,6 +83,7 @@ def test_judges_who_share_most_errors_are_not_taken_to_confuse_classes():
         assert np.ptp(table[~np.eye(4, dtype=bool)]) < 0.01 and np.diag(table).min() > 0.5
 
 
+@pytest.mark.long
 def test_the_features_mend_a_lone_voter_where_they_know_more():
     truth = np.repeat(np.arange(30), 30)
     ours, given, *_ = compared(texts_of(truth), truth, votes_on(truth, [0.7], np.random.default_rng(0)))
@@ -119,6 +122,7 @@ def test_sparse_rules_passed_as_votes_give_what_rules_give():
     assert np.allclose(as_rules.posterior_, as_votes.posterior_)
 
 
+@pytest.mark.long
 def test_copies_of_a_text_share_their_evidence_and_equal_categories_do_not():
     truth = np.tile(np.arange(120) % 4, 5)
     texts = pd.concat([texts_of(np.random.default_rng(1).integers(4, size=120))] * 5, ignore_index=True)
@@ -180,6 +184,7 @@ def test_a_keyword_model_grows_in_step_with_its_classes(tmp_path):
     assert many < min(16 * few, 2e7)
 
 
+@pytest.mark.long
 def test_heavy_noise_is_found_where_one_class_has_many_sure_rows():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(30_000, 1))

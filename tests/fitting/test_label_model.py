@@ -50,6 +50,7 @@ def test_guessing_voters_have_their_accuracy_and_give_each_class_as_often_as_it_
     np.testing.assert_allclose(shares @ tables, [shares] * 2, atol=1e-6)
 
 
+@pytest.mark.long
 def test_true_answers_do_not_lower_the_labels_of_a_perfect_model(tmp_path):
     table, truth = texts_with_telling_words(1500, np.random.default_rng(1))
     answer_of = dict(zip(table["text"], np.array(["common", "rare"])[truth], strict=True))
@@ -72,6 +73,7 @@ def test_true_answers_do_not_lower_the_labels_of_a_perfect_model(tmp_path):
         assert accuracy() > before - 0.005 > 0.95
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(2))
 def test_checks_with_unequal_chances_do_not_harm_a_voter_on_the_hard_rows(seed):
     X, truth = texts_with_telling_words(800, rng := np.random.default_rng(seed))
@@ -106,6 +108,7 @@ def test_two_sided_rules_that_favour_one_class_do_not_take_the_other_for_noise()
     assert np.mean(gains) > -0.01 and min(gains) > -0.04
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["--keywords keywords.csv", "--vote voter"])
 def test_a_class_from_the_page_gets_no_row_until_something_speaks_for_it(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -142,6 +145,7 @@ def test_checks_do_not_harm_a_crowd_with_one_vote_a_row(n_checks):
     assert np.mean((labels == truth)[n_checks:]) > np.mean((votes.max(axis=1) == truth)[n_checks:]) - 0.015
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("n_checks", [0, 150])
 def test_on_a_table_too_large_to_search_whole_a_poor_voter_does_not_outweigh_the_model(monkeypatch, n_checks):
     monkeypatch.setitem(EFFORTS, "quick", EFFORTS["quick"]._replace(rows=800))

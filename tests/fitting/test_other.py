@@ -109,6 +109,7 @@ def test_it_needs_no_description(tmp_path):
     assert labelled(model)[-1] == "none" and np.mean(labelled(model)[:-1] == (["pets"] * 4 + ["food"] * 4) * 6) > 0.8
 
 
+@pytest.mark.long
 def test_checks_that_find_none_make_it_rare():
     table = traffic(stray=0)
     checks = dimly.labels(table["truth"].where(table.index % 4 == 0).where(table.index >= 100), name="checks")
@@ -160,6 +161,7 @@ def test_unfamiliar_rows_are_counted_and_never_pass(capsys):
         assert not found["accepted"][:6].any() and "6 row(s) are unfamiliar" in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_a_theme_becomes_a_class_and_older_answers_do_not_erase_it(capsys):
     table = traffic(600)
     summary, _ = fit(table, "--other none")

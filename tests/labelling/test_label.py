@@ -86,6 +86,7 @@ def test_it_asks_about_some_rows_and_leaves_an_ordinary_folder(rows, capsys, mon
         assert len(server.requests) == len(sent) + 40 and "Be brief." in str(server.requests[-1])
 
 
+@pytest.mark.long
 def test_the_labels_are_the_models_answers_even_where_the_texts_speak_against_them(rows):
     def answer(text):
         return "login" if len(text) % 5 == 0 else topic_of(text)
@@ -152,6 +153,7 @@ def test_a_limit_cuts_off_the_same_questions_however_the_replies_are_timed(rows)
     assert sent[0] == sent[1] == sent[2]
 
 
+@pytest.mark.long
 @pytest.mark.grid(every=2)
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_only_the_requests_in_flight_are_paid_for_again(ending):
@@ -290,6 +292,7 @@ def test_exact_labels_overrule_and_that_is_said(rows):
         dimly.label(rows["text"], list(TOPICS), lambda texts: texts, record="replies.sqlite")
 
 
+@pytest.mark.long
 def test_an_unknown_answer_is_mended_by_a_fit_that_asks_nobody(capsys):
     with serving() as server:
         run(command := f"{QUICK} --endpoint {server.address}")

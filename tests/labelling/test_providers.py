@@ -57,6 +57,7 @@ def test_the_cap_holds_where_reasoning_is_not_among_the_completion_tokens(hidden
     assert 0.2 < len(server.requests) * 20_200e-6 == pytest.approx(found.cost) and found.cost <= 0.25
 
 
+@pytest.mark.long
 def test_a_grown_table_costs_only_its_new_rows():
     table, counts = tickets(1503)[0], []
     with serving() as server:
@@ -196,6 +197,7 @@ def test_json_among_other_words_is_read_where_it_holds_one_answer(reply, label):
     assert asking(lambda request, _: request["text"].endswith(" 3") and completion(reply))[0].answers[3] == label
 
 
+@pytest.mark.long
 @pytest.mark.grid(every=2)
 @pytest.mark.parametrize("names", [['27" screens', "home|garden", "home|kitchen"], ["a | b", ">=3", "-1"]])
 def test_classes_keep_their_names_also_where_the_server_fails_on_the_schema(names, rows):
@@ -266,6 +268,7 @@ def test_each_provider_gets_its_own_address_and_headers(endpoint, url, headers, 
     assert {name: value for name, value in requests[0].headers.items() if value.endswith("-1")} == headers
 
 
+@pytest.mark.long
 def test_pilots_share_their_rows_and_a_full_run_reuses_them(rows, capsys):
     checked = rows["text"].map(topic_of).where(rows.index % 20 == 0)
     rows.assign(checked=checked).to_csv("rows.csv", index=False)
@@ -297,6 +300,7 @@ def answering(error_rate):
     return behave
 
 
+@pytest.mark.long
 @pytest.mark.grid(every=2)
 @pytest.mark.parametrize(
     ("behave", "flags", "reason"),
@@ -344,6 +348,7 @@ def test_an_address_without_a_number_is_not_taken_for_the_main_text(rows):
     assert set(sent) == set(table["account_notes"])
 
 
+@pytest.mark.long
 def test_a_low_limit_does_not_skip_the_stop_and_a_stop_withdraws_the_labels(rows, capsys):
     truth = rows["text"].map(topic_of)
     rows.assign(checked=truth.where(rows.index % 5 == 0)).to_csv("rows.csv", index=False)

@@ -156,6 +156,7 @@ class Work(RuleBasedStateMachine):
         assert list(self.project.model.classes_) == sorted(self.names.values())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("n_sequences", "n_steps"), [(3, 12), pytest.param(8, 20, marks=pytest.mark.long)])
 def test_any_sequence(n_sequences, n_steps):
     # Shrinking a sequence of fits would take hours.

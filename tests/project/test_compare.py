@@ -134,6 +134,7 @@ def test_leaderboards(tmp_path, monkeypatch, capsys):
     )
 
 
+@pytest.mark.long
 def test_the_guide(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     topics, tickets = write_files(Path("dimly-demo"), 0)[1], read_text_table("dimly-demo/tickets.csv")

@@ -93,6 +93,7 @@ def test_a_released_folder_forgets_too():
     assert next(line for line in summary()["annotators"] if line["annotator"] == "w1")["count"] == 29
 
 
+@pytest.mark.long
 def test_other_files_may_still_speak_of_a_forgotten_row(rows):
     truth = rows["text"][:120].map(topic_of)
     pd.DataFrame({"p": truth, "q": truth}).to_csv("by_position.csv", index=False)

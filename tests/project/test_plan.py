@@ -96,6 +96,7 @@ def test_votes_on_the_least_sure_rows_leave_the_accuracy_true():
     assert abs(np.mean(errors)) < 0.025
 
 
+@pytest.mark.long
 def test_the_command_and_the_way_back_of_its_rows(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (votes, truth, place), ids = simulated(), pd.Index([f"r{i}" for i in range(N_ROWS)], name="id")

@@ -49,7 +49,7 @@ def test_every_flag_of_fit_is_a_keyword_and_every_command_on_a_folder_a_method()
         for name, command in commands.commands.items()
         if {"folder", "job", "clusters"} & {one.name for one in command.params}
     ]
-    assert len(on_folders) == 8 and all(hasattr(dimly.Project, name) for name in on_folders)
+    assert len(on_folders) == 10 and all(hasattr(dimly.Project, name) for name in on_folders)
 
 
 @pytest.mark.parametrize(
@@ -117,6 +117,7 @@ def test_a_sheet_is_not_taken_for_new_rows(capsys):
     assert answers() == given
 
 
+@pytest.mark.long
 def test_the_page_opens_from_a_script_that_has_no_main_guard():
     run(QUICK)
     Path("script.py").write_text(

@@ -49,6 +49,7 @@ def test_label_after_an_update_keeps_the_added_rows_and_pays_for_nothing_twice()
     assert len(ids()) == 160 and len(texts) == len(set(texts)) and summary()["labelling"]["is_met"]
 
 
+@pytest.mark.long
 def test_the_labels_of_a_run_stand_until_an_input_changes():
     project = dimly.Project("out")
     project.label("rows.csv", describe="topics.csv", llm=SimulatedModel(), agreement=0.8, model="linear", alpha=1e4)
@@ -71,6 +72,7 @@ def test_label_after_a_class_was_renamed_or_merged_pays_for_nothing_twice(change
     assert len(model.asked) == 120 and project.labels["label"].tolist() == expected.tolist()
 
 
+@pytest.mark.long
 def test_two_updates_at_once_both_count(rows):
     run(QUICK)
     rows[160:].to_csv("more.csv", index=False)
@@ -127,6 +129,7 @@ def test_a_change_of_the_job_during_a_fit_stays(monkeypatch, capsys):
     assert "changed while this fit ran" in capsys.readouterr().out and dimly.Project("out").status().is_out_of_date
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "flags", ["--job my.toml", "rows.csv --keywords keywords.csv --classes billing,delivery,login"]
 )
@@ -161,6 +164,7 @@ def test_batches_outlast_a_clustering_and_a_fit_of_another_table(rows, capsys):
     assert len(ids()) == 120
 
 
+@pytest.mark.long
 def test_finish_takes_in_the_sheet_and_marks_the_estimates(rows):
     rows[:120].assign(shop=["a", "b"] * 60).to_csv("rows.csv", index=False)
     run(FIT)
@@ -253,6 +257,7 @@ def test_nothing_of_an_ignored_column_is_stored(has_features, capsys):
     assert "have no column 'email'" in refused("estimate out --by email", capsys)
 
 
+@pytest.mark.long
 def test_the_copies_restore_a_deleted_record(rows, capsys):
     rows[:160].to_csv("rows.csv", index=False)
     rows[160:].to_csv("new.csv", index=False)

@@ -15,6 +15,8 @@ import describe
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+# The changelog has the upgrade step for each.
+NEW_DEFAULTS = {("dimly.WeakClustering", "balance"): "'auto'"}
 VALUES = {"str": '"text"', "int": "1", "float": "0.5", "bool": "true", "list": "[]", "dict": "{}"}
 
 
@@ -25,6 +27,7 @@ def kept(release, name):
 def test_every_name_keeps_its_parameters_their_order_and_their_defaults(release):
     now = describe.names()
     for name, before in kept(release, "names").items():
+        before = [[*one[:2], NEW_DEFAULTS.get((name, one[0]), one[2])] for one in before]
         positional = [one for one in before if one[1]]
         assert now[name][: len(positional)] == positional, name
         assert all(one in now[name] for one in before), name

@@ -36,12 +36,14 @@ def report(path, n_rows):
     return path.read_text()
 
 
+@pytest.mark.long
 def test_the_page_is_offline_and_does_not_grow_with_the_rows(tmp_path):
     page = report(tmp_path / "report.html", 6000)
     assert len(page) < 250_000 and "<script" not in page and "<img" not in page
     assert all(target.startswith("#") for target in re.findall(r'(?:href="|url\()([^")]*)', page))
 
 
+@pytest.mark.long
 @pytest.mark.skipif(BROWSER is None and not os.environ.get("CI"), reason="needs Chromium or Chrome on PATH")
 def test_on_a_phone_the_verdict_comes_first_and_users_text_stays_text(tmp_path):
     report(tmp_path / "report.html", 150)

@@ -31,6 +31,7 @@ def gathered():
     return read_text_table("out/answers.csv").set_index("id")["answer"].to_dict()
 
 
+@pytest.mark.long
 def test_a_round_measures_accuracy_on_the_random_rows_alone(truth):
     run(FIT)
     sheet = filled(truth)

@@ -29,6 +29,7 @@ def summary():
     return json.loads(Path("out/summary.json").read_text())
 
 
+@pytest.mark.long
 def test_a_goal_is_set_from_the_keyboard_and_the_page_says_when_to_stop(browser, truth):
     with served_here() as (address, other):
         page = opened(browser, address)
@@ -63,6 +64,7 @@ def _is_unnamed(line):
     return line.strip(" -:").partition(":")[0] in roles
 
 
+@pytest.mark.long
 def test_two_reviewers_share_a_few_rows_and_settle_what_they_disagree_on(browser, truth):
     with served_here() as (address, other):
         other.name = HOSTILE
@@ -116,6 +118,7 @@ def test_a_row_that_is_looked_up_teaches_and_does_not_measure(browser, truth):
     assert read_text_table("out/answers.csv")[["id", "why", "chance"]].to_numpy().tolist() == [[found[0], "picked", ""]]
 
 
+@pytest.mark.long
 def test_a_theme_among_the_other_rows_becomes_a_class(browser, truth):
     with Path("rows.csv").open("a") as file:
         file.writelines(

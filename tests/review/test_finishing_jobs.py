@@ -68,6 +68,7 @@ def test_the_interval_of_a_comparison_narrows_on_the_page(browser, truth):
         assert float(page.locator("#gap").evaluate("(bar) => parseFloat(bar.style.left)")) > 50
 
 
+@pytest.mark.long
 def test_every_answer_and_every_skip_is_found_again(browser, truth):
     with served_here() as (address, script):
         first = Reviewer(name="A", beside=script).answer(truth, 60)[0]["id"]
@@ -114,6 +115,7 @@ def test_an_older_view_of_a_disagreement_overwrites_nothing(browser, truth):
         assert saved()[disputed] == "billing"
 
 
+@pytest.mark.long
 def test_a_merge_is_announced_takes_the_balance_along_and_is_undone_after_a_restart(browser, truth):
     def retyped(page, old, new):
         view(page, "Classes")

@@ -34,6 +34,7 @@ def delivered():
     return json.loads(Path("out/summary.json").read_text()), read_text_table("out/predictions.csv")
 
 
+@pytest.mark.long
 def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
     (page := Reviewer()).call("keys", {"keys": {"goal": {"certify": 0.78}}})
     while "frozen" not in page.look()["goal"]["sentence"]:
@@ -70,6 +71,7 @@ def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
     assert "Certified" not in delivered()[0]["verdict"]
 
 
+@pytest.mark.long
 def test_labels_that_fail_are_never_certified_and_are_given_up(truth):
     (page := Reviewer()).call("keys", {"keys": {"goal": {"certify": 0.78}}})
     while "frozen" not in page.look()["goal"]["sentence"]:
@@ -79,6 +81,7 @@ def test_labels_that_fail_are_never_certified_and_are_given_up(truth):
     assert "picked" in {one["kind"] for one in page.answer(truth, 15)}
 
 
+@pytest.mark.long
 def test_an_accepted_share_outlasts_a_worse_fit_but_not_a_correction(truth):
     (page := Reviewer()).call("keys", {"keys": {"goal": {"accept": 0.5, "at": 0.85}}})
     goal = until_told_to_stop(page, truth)
@@ -120,6 +123,7 @@ def test_labels_just_short_of_the_target_seldom_pass_for_someone_who_always_look
     assert skipping.lower < 0.8 and not skipping.is_promising
 
 
+@pytest.mark.long
 @pytest.mark.grid(every=2)
 @pytest.mark.parametrize("goal", [{"accept": 0.5, "at": 0.85}, {"certify": 0.78}])
 def test_later_checks_that_contradict_a_goal_end_it(goal, truth):

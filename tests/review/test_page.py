@@ -24,6 +24,7 @@ def truth(tmp_path, monkeypatch):
     return truth
 
 
+@pytest.mark.long
 def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
     with served() as address:
         page = opened(browser, address)
@@ -92,6 +93,7 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
     assert {"delivery: Parcel", "login: reset"} <= rules and "login: today" not in rules
 
 
+@pytest.mark.long
 def test_a_second_tab_loses_nothing_and_strangers_are_refused(browser, truth):
     with served_here() as (address, _):
         one, other = opened(browser, address), opened(browser, address)

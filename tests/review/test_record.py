@@ -299,6 +299,7 @@ def keep_fitting():
         run(QUICK)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the writers are forked")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 def test_every_confirmed_answer_outlasts_other_writers_and_kills(truth):

@@ -25,6 +25,7 @@ class Failing:
         return self.run(True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("first", ["no convergence", "crash"])
 def test_the_next_refit_is_tried(tmp_path, monkeypatch, first):
     monkeypatch.syspath_prepend(Path(__file__).parent)

@@ -39,6 +39,7 @@ def test_a_removed_keyword_is_as_if_it_had_never_been_written(capsys):
     assert page.call("rules", words="today")["count"] == 1 and not Path("out/kept_keywords.csv").exists()
 
 
+@pytest.mark.long
 def test_columns_of_rules_are_removed_by_name_down_to_the_last(truth):
     rows = read_text_table("rows.csv")
     words = {"refund": "billing", "courier": "delivery", "password": "login"}

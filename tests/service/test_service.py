@@ -187,6 +187,7 @@ def until(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.long
 def test_the_guides_server_takes_up_a_new_model_and_ends_cleanly(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows, truth = tickets(60)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import flask
+from waitress import wasyncore
 from waitress.server import create_server
 
 from dimly.errors import DimlyError
@@ -43,14 +44,27 @@ def listening(app: flask.Flask, host: str, port: int, **settings: Any) -> Iterat
         raise DimlyError(f"Cannot listen on {host}, port {port}: {reason}. Choose another --port, or 0.") from error
     logging.getLogger("waitress").setLevel(logging.ERROR)
     server.maintenance = partial(_close_idle_connections, server, server.maintenance)
-    threading.Thread(target=server.run, daemon=True).start()
+    (loop := threading.Thread(target=server.run, daemon=True)).start()
     try:
         yield int(server.effective_port)
     finally:
         server.accepting, deadline = False, time.monotonic() + _GRACE
         while time.monotonic() < deadline and any(map(_is_busy, list(server.active_channels.values()))):
             time.sleep(0.02)
-        server.trigger.pull_trigger(server.close)
+        server.trigger.pull_trigger(partial(_close_sockets, server))
+        loop.join()
+        server.task_dispatcher.shutdown(timeout=1)
+        # A worker writes to this pipe by its number, which once closed may become that of the record's file.
+        if not server.task_dispatcher.threads:
+            server.trigger.close()
+
+
+def _close_sockets(server: Any) -> None:
+    """End the server's loop, from within it, and leave the pipe open by which its workers wake it."""
+    for channel in list(server.active_channels.values()):
+        channel.handle_close()
+    wasyncore.dispatcher.close(server)
+    server.trigger.del_channel()
 
 
 def _most_connections() -> int:

@@ -22,9 +22,9 @@ def reliability(predicted: Array, happened: Array, n_bins: int = 10) -> Any:
 
 def evidence_calibration(audit: Audit) -> Any:
     """For each source that reports single answers, how often they came at the rate that the model expected."""
-    if (sample := audit.tuned_sample) is not None:
+    if audit.tuned_sample is not None:
         # A tuned model has seen all the other evidence.
-        checks, is_unseen = audit.checks, np.isin(audit.checks.rows, sample.checked)
+        checks, is_unseen = audit.checks, np.isin(audit.checks.rows, audit.tuned_sample.checked)
         happened = np.eye(len(audit.classes))[checks.truth[is_unseen]]
         return reliability(checks.predictions[is_unseen].ravel(), happened.ravel()).assign(source="checks")
     tables = []
