@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import dimly
+from dimly.cli.main import commands, main
 from dimly.jobs.sources import SOURCES
 
 from helpers import blobs, flip, refused, run, tally, tickets
@@ -292,6 +293,20 @@ def test_an_input_is_never_overwritten(capsys):
     assert "is an input" in refused("predict out/model.dimly new.csv --out ./new.csv", capsys)
     assert "is an input" in refused("fit out/predictions.csv --label label --out out", capsys)
     assert "not a dimly model" in refused("predict new.csv new.csv --out p.csv", capsys)
+
+
+def test_help_is_short_and_leaves_out_no_command_or_flag(capsys):
+    def printed(*words):
+        main(list(words))
+        return capsys.readouterr().out
+
+    overview = printed("--help")
+    for name, command in commands.commands.items():
+        assert f"\n  {name} " in overview
+        flags = [flag for option in command.params for flag in option.opts if flag.startswith("-")]
+        if "--help-all" in flags:
+            everything = printed(name, "--help-all")
+            assert printed(name, "--help").count("\n  -") <= 13 and all(flag in everything for flag in flags)
 
 
 def test_help_imports_no_numerical_library():

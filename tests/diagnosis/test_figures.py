@@ -216,7 +216,7 @@ def test_a_focus_spends_the_checks_on_a_rare_class(capsys):
     assert rare["precision_lower"] <= truth[given].mean() <= rare["precision_upper"] and rare["given"] > 20
     assert rare["recall_lower"] <= given[truth == 1].mean() <= rare["recall_upper"]
     assert (
-        ending(capsys)[0].startswith("For 'b', precision")
+        ending(capsys)[1].startswith("For 'b', precision")
         and f"{int(100 * rare['recall_lower'])}% to " in Path("out/report.html").read_text()
     )
     assert "contradicts" not in fit(table, command + " --balance a=0.97,b=0.03")[0]["verdict"]

@@ -1,5 +1,7 @@
 """`dimly plan`. All voters are simulated."""
 
+import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,10 @@ import pytest
 
 import dimly
 
-from helpers import flip, read_text_table, refused, run
+from helpers import TOPICS, flip, read_text_table, refused, run, tickets
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "labelling"))
+from stand_in import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 NAMES, N_ROWS = np.array(["cat", "dog", "fox"]), 1500
@@ -94,6 +99,24 @@ def test_votes_on_the_least_sure_rows_leave_the_accuracy_true():
         diagnosis, accuracy = judged(votes.assign(good=votes["good"][rows]), truth, place, 300)
         errors.append(diagnosis.accuracy.loc["labels", "accuracy"] - accuracy)
     assert abs(np.mean(errors)) < 0.025
+
+
+@pytest.mark.long
+def test_a_language_models_price_comes_from_its_pilot_and_nothing_is_sent(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows, truth = tickets(300)
+    rows.assign(checked=np.where(rows.index % 6, None, truth)).to_csv("rows.csv", index=False)
+    Path("topics.csv").write_text("class,description\n" + "".join(f"{name},about {name}\n" for name in TOPICS))
+    with serving() as server:
+        run(
+            "label rows.csv --id id --label checked --effort quick --describe topics.csv --llm m --as small "
+            f"--endpoint {server.address} --pilot 100 --price 1000,4000 --out out"
+        )
+        n_paid = len(server.requests)
+        run("plan out --budget 7")
+        assert len(server.requests) == n_paid
+    # A request has 100 tokens in and 10 out, which cost 0.14.
+    assert re.search(r"small +(50 +7\.00|49 +6\.86)", capsys.readouterr().out)
 
 
 @pytest.mark.long

@@ -17,12 +17,15 @@ from typing import Any
 import click
 
 from dimly.cli import options
+from dimly.cli.help import Sectioned, Staged
 from dimly.cli.options import PATH
 from dimly.errors import DimlyError, for_shell, on_command_line
 from dimly.version import __version__
 
+_USUAL_FOR_FIT = "--out --id --ignore --label --keywords --vote --votes --describe --balance --embed --tune --job"
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+@click.group(cls=Staged, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="dimly")
 def commands() -> None:
     """Learn a classifier from any mix of imperfect labels. To see it work, run: dimly demo"""
@@ -38,7 +41,7 @@ def demo(out: Path, seed: int) -> None:
     demo(out, seed)
 
 
-@commands.command(cls=options.Sectioned)
+@commands.command(cls=Sectioned, usual=_USUAL_FOR_FIT)
 @options.fit_options(needs_out=True)
 def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | None, **flags: Any) -> None:
     """Learn from DATA and whatever is known of its labels.
@@ -56,7 +59,7 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
         terminal.finished(terminal.project.fit(job=job, scheduler=scheduler, checkpoint=checkpoint, **flags))
 
 
-@commands.command(cls=options.Sectioned)
+@commands.command(cls=Sectioned, usual=_USUAL_FOR_FIT)
 @options.fit_options(needs_out=False)
 def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     """Show how fit would understand each file, column and join. It takes fit's arguments, and fits nothing."""
@@ -72,7 +75,10 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     say("Nothing was fitted or written.", "dim")
 
 
-@commands.command(cls=options.Sectioned)
+@commands.command(
+    cls=Sectioned,
+    usual="--describe --llm --endpoint --out --id --text --embed --pilot --as --price --max-cost --dry-run",
+)
 @options.asking
 @options.fit_options(needs_out=True)
 def label(out: Path, job: Path | None, prompt: Path | None, **flags: Any) -> None:
@@ -180,7 +186,7 @@ def plan(folder: Path, budget: str, cost: tuple[str, ...]) -> None:
         terminal.project.plan(amount_in(budget), costs_in(cost))
 
 
-@commands.command(cls=options.Sectioned)
+@commands.command(cls=Sectioned, usual="--out -k --id --ignore --embed --balance --llm --endpoint")
 @click.argument("data")
 @options.section(
     "Common",

@@ -1,6 +1,5 @@
 """The flags that several commands share, in the sections of their help."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,19 +8,6 @@ import click
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 PATH = click.Path(path_type=Path)
-
-
-class Sectioned(click.Command):
-    """A command whose help has its flags under headings."""
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections = defaultdict(list)
-        for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections[getattr(parameter, "section", "Help")].append(record)
-        for title, records in sections.items():
-            with formatter.section(title):
-                formatter.write_dl(records, col_max=26)
 
 
 def together(*options: Decorator) -> Decorator:
@@ -205,7 +191,7 @@ def fit_options(needs_out: bool) -> Decorator:
         section(
             "Voters and rules",
             voters,
-            files("--describe", "A sentence for each class, under the header class,description. It needs --embed."),
+            files("--describe", "A sentence for each class, under the header class,description. fit needs --embed."),
         ),
         section(
             "Other labels",

@@ -19,7 +19,7 @@ def supervision_of(dataset: Dataset) -> Supervision:
             )
         raise DimlyError(
             "Nothing says what the labels are. Add --label COL, --votes FILE, --counts FILE or another source "
-            "(see dimly fit --help); with no labels at all, use dimly cluster."
+            "(see dimly fit --help-all); with no labels at all, use dimly cluster."
         )
     parts = sources_of(dataset)
     y = sum(parts[1:], parts[0])

@@ -127,6 +127,7 @@ def write_diagnosis(
         extras = {
             "batches": batches,
             "plan": plan,
+            "in_folder": True,
             "districts": districts,
             "shares": {f"Shares by {name}": table for name, table in shares.items()},
         }

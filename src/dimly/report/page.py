@@ -33,6 +33,7 @@ def write_report(
     notes: Sequence[str] = (),
     batches: Batches | None = None,
     plan: Plan | None = None,
+    in_folder: bool = False,
 ) -> None:
     """Write a diagnosis as one HTML page that needs no network.
 
@@ -47,6 +48,7 @@ def write_report(
     notes : Sentences on how the labels were made, to stand below the verdict.
     batches : What `dimly update` found of each batch.
     plan : What `dimly plan` forecast.
+    in_folder : Whether to explain the other files of a result's folder.
 
     Examples
     --------
@@ -79,6 +81,7 @@ def write_report(
             "notes": notes,
             "batches": batches,
             "plan": plan,
+            "in_folder": in_folder,
             "asked_shares": shares or {},
             "shares": {"Class shares": diagnosis.shares()} if diagnosis.has_shares else {},
             "suspects": _named(diagnosis.with_text(suspects), row_names),
