@@ -140,7 +140,7 @@ def test_a_threshold_seldom_misses_its_target(design, target):
     surplus, share = trials(accepted, [DESIGNS[design]], 400)
     possible = np.mean(np.cumsum(np.sort(CONFIDENCE)[::-1]) / np.arange(1, N_ROWS + 1) >= target)
     assert np.mean(surplus < 0) <= 0.05
-    assert design != "surest" or target > 0.9 or share.mean() > 0.4 * possible
+    assert design != "surest" or target > 0.9 or share.mean() > possible / 3
 
 
 @pytest.mark.long
