@@ -19,8 +19,9 @@ from dimly.estimators import tuning
 from dimly.models import fine_tuning
 from dimly.project.folder import Folder
 from dimly.project.running import WarmRuns
+from dimly.service.model import Served
 
-from helpers import read_text_table, refused, run
+from helpers import every_kind, read_text_table, refused, run
 from tiny_models import TOPICS, WORDS, write_transformer
 
 pytestmark = [pytest.mark.filterwarnings("ignore::dimly.DimlyWarning"), pytest.mark.xdist_group("transformers")]
@@ -164,6 +165,41 @@ def test_what_would_stop_a_tuning_is_refused_before_the_fit(rows, monkeypatch, c
     assert "something other than an export" in refused(FIT, capsys)
     monkeypatch.setattr(tuning, "find_spec", lambda name: None)
     assert "needs the extra 'tune'" in refused(FIT.replace("--out out", "--out other"), capsys)
+
+
+@pytest.mark.long
+def test_it_learns_beside_every_kind_of_evidence(rows):
+    truth = np.arange(len(rows)) % 3
+    X = pd.DataFrame({"text": [f"{WORDS[4 + 2 * k]} {text}" for k, text in zip(truth, rows["text"], strict=True)]})
+    checks = dimly.labels(np.where(np.arange(len(rows)) % 8, None, truth))
+    for name, y in every_kind(truth).items():
+        model = tuned(X, y + checks)
+        assert np.allclose(model.predict_proba(X).sum(axis=1), 1), name
+        assert model.state_.tuned.accuracy and dimly.diagnose(model, X, y + checks).accuracy.loc["predictions", "n"], (
+            name
+        )
+
+
+@pytest.mark.long
+def test_a_tuned_folder_takes_checks_and_batches_and_forgets(rows, capsys):
+    rows.assign(text=rows["text"].mask(rows.index == 5, "")).drop(columns=["truth", "checked"]).to_csv(
+        "rows.csv", index=False
+    )
+    Path("topics.csv").write_text("class,description\npets,about a cat\nfood,about soup\n")
+    run(FIT.replace("--label checked", "--describe topics.csv --other none"))
+    assert "accuracy is unknown" in Path("out/transformer/README.md").read_text()
+    sheet = read_text_table("out/to_label.csv")
+    sheet.assign(answer=rows["truth"][sheet["id"].astype(int)].to_numpy()).to_csv("out/to_label.csv", index=False)
+    rows[["text", "vote"]].assign(id=rows["id"] + 1000, text=rows["text"] + " the").to_csv("new.csv", index=False)
+    run("update out new.csv")
+    assert "checks that it has not seen" in " ".join(capsys.readouterr().out.split())
+    reply = Served(Path("out/model.dimly"), None).predict([{"text": "cat dog puppy kitten"}, {"text": ""}])
+    expected = dimly.load("out/model.dimly").predict_proba(["cat dog puppy kitten"])[0]
+    assert np.allclose(list(reply["predictions"][0]["probabilities"].values()), expected, atol=1e-5)
+    weights = Path("out/transformer/model.safetensors").read_bytes()
+    Path("gone.txt").write_text("7\n")
+    run("update out --forget gone.txt")
+    assert Path("out/transformer/model.safetensors").read_bytes() != weights
 
 
 @pytest.mark.long
