@@ -43,7 +43,7 @@ def accuracies(folder, name, source):
 
 
 def in_words(results):
-    table = pd.DataFrame(results, pd.MultiIndex.from_tuples(TASKS), ["frozen", "delivered", "export"])
+    table = pd.DataFrame(results, ["frozen", "delivered", "export"]).T
     table["gain"] = table["delivered"] - table["frozen"]
     means = table.groupby(level=1, sort=False).mean().rename(index=lambda source: ("**Mean**", source))
     lines = [
@@ -55,7 +55,7 @@ def in_words(results):
 
 
 def tuning(folder):
-    return in_words([accuracies(folder, *task) for task in TASKS])
+    return in_words({task: accuracies(folder, *task) for task in TASKS})
 
 
 def tuning_speed(folder):
