@@ -310,7 +310,7 @@ def test_help_is_short_and_leaves_out_no_command_or_flag(capsys):
 
 
 def test_help_imports_no_numerical_library():
-    code = "import sys, dimly.cli.main as m; m.main(['fit', '--help']); sys.exit('numpy' in sys.modules)"
+    code = "import sys, dimly.cli.main as m; m.main(['fit', '--help-all']); sys.exit('numpy' in sys.modules)"
     assert (
         "--candidates"
         in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout

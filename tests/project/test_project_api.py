@@ -43,7 +43,7 @@ def test_python_and_the_command_line_write_the_same_folder(rows):
 
 def test_every_flag_of_fit_is_a_keyword_and_every_command_on_a_folder_a_method():
     flags = {option.name for option in commands.commands["fit"].params if isinstance(option, click.Option)}
-    assert flags - OPTIONS == {"out", "job", "scheduler", "checkpoint", "verbose"}
+    assert flags - OPTIONS == {"out", "job", "scheduler", "checkpoint", "help_all", "verbose"}
     on_folders = [
         name
         for name, command in commands.commands.items()
