@@ -3,6 +3,8 @@
 import argparse
 import os
 import re
+import sys
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
@@ -86,6 +88,16 @@ def publish(name, text):
     pattern = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
     (path,) = (page for page in DOCS.glob("*.md") if pattern.search(page.read_text()))
     path.write_text(pattern.sub(lambda match: f"{match[1]}\n{text.strip()}\n\n{match[2]}", path.read_text()))
+
+
+def run_parts(*parts):
+    """Run the parts that the command line names after DATA, or else all, and publish each under its name."""
+    warnings.simplefilter("ignore")
+    folder, *wanted = sys.argv[1:]
+    for part in parts:
+        if part.__name__ in wanted or not wanted:
+            print(text := part(folder), flush=True)
+            publish(part.__name__, text)
 
 
 def fifty_labels(truth, seed, count=50):

@@ -1,8 +1,6 @@
 """Finding classes, beside BERTopic's recipe and k-means: `python -m benchmarks.finding_classes DATA [PART]`."""
 
-import sys
 import time
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,7 +8,7 @@ from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin, silhouette_score
 
 import dimly
-from benchmarks.common import markdown, publish, read
+from benchmarks.common import markdown, read, run_parts
 from benchmarks.script import real_texts
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.features.vectors import TextVector
@@ -93,8 +91,4 @@ def finding_speed(folder):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for part in (finding_classes, finding_speed):
-        if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
-            print(text := part(sys.argv[1]), flush=True)
-            publish(part.__name__, text)
+    run_parts(finding_classes, finding_speed)

@@ -1,13 +1,10 @@
 """How well `plan` forecasts, and what choosing rows for votes gains: `python -m benchmarks.planning DATA [PART]`."""
 
-import sys
-import warnings
-
 import numpy as np
 import pandas as pd
 
 import dimly
-from benchmarks.common import credit, crowd, markdown, publish, read
+from benchmarks.common import credit, crowd, markdown, read, run_parts
 from benchmarks.judges import SETS, panel
 
 N_CHECKS, N_PILOT, MORE_CHECKS, SEEDS = 100, 100, 200, range(3)
@@ -88,8 +85,4 @@ def next_votes(folder):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for part in (next_votes, forecasts):
-        if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
-            print(text := part(sys.argv[1]), flush=True)
-            publish(part.__name__, text)
+    run_parts(next_votes, forecasts)

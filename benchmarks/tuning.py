@@ -1,15 +1,13 @@
 """Fine-tuning beside frozen vectors, and its time beside Trainer's: `python -m benchmarks.tuning DATA [PART]`."""
 
-import sys
 import tempfile
 import time
-import warnings
 
 import numpy as np
 import pandas as pd
 
 import dimly
-from benchmarks.common import markdown, publish, read
+from benchmarks.common import markdown, read, run_parts
 from dimly.estimators.predictions import predict_rows
 from dimly.models.fine_tuning import DEFAULT_ENCODER, EPOCHS, fine_tune, pretrained
 
@@ -80,8 +78,4 @@ def tuning_speed(folder):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for part in (tuning, tuning_speed):
-        if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
-            print(text := part(sys.argv[1]), flush=True)
-            publish(part.__name__, text)
+    run_parts(tuning, tuning_speed)

@@ -3,12 +3,12 @@
 import json
 import re
 import shlex
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from stand_in import completion, serving
 
 import dimly
 from benchmarks.reviewer import Reviewer
@@ -16,9 +16,6 @@ from dimly.cli.demo.tour import write_files
 from dimly.cli.main import main
 
 from helpers import flip, read_text_table, refused, run
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "labelling"))
-from stand_in import completion, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 NAMES = np.array(["cat", "dog", "fox"])

@@ -1,7 +1,6 @@
 """From a table with no classes to labels. All texts and the language model are simulated."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +8,12 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
+from stand_in import completion, error, serving
 
 import dimly
 from dimly import WeakClustering
 
 from helpers import TOPICS, read_text_table, refused, run
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "labelling"))
-from stand_in import completion, error, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 WORDS = TOPICS | {"jobs": "vacancy salary career hiring"}

@@ -1,19 +1,16 @@
 """`dimly plan`. All voters are simulated."""
 
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from stand_in import serving
 
 import dimly
 
 from helpers import TOPICS, flip, read_text_table, refused, run, tickets
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "labelling"))
-from stand_in import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 NAMES, N_ROWS = np.array(["cat", "dog", "fox"]), 1500
