@@ -188,6 +188,10 @@ class Encoder:
             else {}
         )
 
+    def for_distances(self, encoded: Matrix) -> Matrix:
+        """Return encoded rows without their words, where the texts' vectors say better which rows are alike."""
+        return encoded[:, views["vectors"]].toarray() if (views := self.views) else encoded
+
     @property
     def unused(self) -> list[str]:
         """The named numeric columns that have no effect."""

@@ -54,9 +54,7 @@ class ClusterDiagnosis:
         self._sample, self._labels = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows], labels[rows]
         points = self._encoder.transform(self._sample)
         self.drivers = driver_table(self._encoder, points, range(n_clusters), probabilities[rows])
-        self._communities = Communities(
-            points[:, self._encoder.views["vectors"]].toarray() if self._encoder.views else points
-        )
+        self._communities = Communities(self._encoder.for_distances(points))
         self.judgement = self._judged(model)
         self.verdict = str(self.judgement)
 

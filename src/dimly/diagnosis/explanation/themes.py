@@ -30,13 +30,12 @@ class _Mixed:
     """A sample of the `rows` in question, followed by one of the others, and their `communities`."""
 
     def __init__(self, audit: Audit, is_wanted: Array, classes: Array) -> None:
-        rng, self.audit, views = np.random.default_rng(0), audit, audit.state.encoder.views
+        rng, self.audit = np.random.default_rng(0), audit
         self.rows, others = (
             np.sort(rng.permutation(np.flatnonzero(side))[:_SAMPLE]) for side in (is_wanted, ~is_wanted)
         )
         self.n_wanted, self.both = int(is_wanted.sum()), np.append(self.rows, others)
-        encoded = audit.encoded[self.both]
-        self._found = Communities(encoded[:, views["vectors"]].toarray() if views else encoded)
+        self._found = Communities(audit.state.encoder.for_distances(audit.encoded[self.both]))
         self._known = np.append(np.full(len(self.rows), -1), classes[others])
         self.points = self._found.points[: len(self.rows)]
 
