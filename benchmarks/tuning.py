@@ -11,7 +11,7 @@ from benchmarks.common import markdown, read, run_parts
 from dimly.estimators.predictions import predict_rows
 from dimly.models.fine_tuning import DEFAULT_ENCODER, EPOCHS, fine_tune, pretrained
 
-MOST_ROWS, MOST_TEST_ROWS = 2100, 1000
+MOST_ROWS, TIMED_ROWS = 4000, 2100
 RULES, LABELS, VOTER = "rules", "every true label", "one language model"
 TASKS = [
     *((f"rules_{name}", RULES) for name in ("youtube", "sms", "trec", "agnews", "imdb", "banking")),
@@ -20,24 +20,25 @@ TASKS = [
 ]
 
 
-def split(folder, name):
-    """Return the training rows and the test rows. A set without a split gives a random third."""
+def splits(folder, name):
+    """Return pairs of training rows and test rows. A set without a split gives each random third in turn as the test."""
     table = read(folder, name).sample(frac=1, random_state=0)
-    is_test = table["split"] == "test" if "split" in table else np.arange(len(table)) % 3 == 0
-    is_train = table["split"] == "train" if "split" in table else ~is_test
-    return table[is_train].head(MOST_ROWS), table[is_test].head(MOST_TEST_ROWS)
+    if "split" in table:
+        return [(table[table["split"] == "train"].head(MOST_ROWS), table[table["split"] == "test"])]
+    third = np.arange(len(table)) % 3
+    return [(table[third != fold].head(MOST_ROWS), table[third == fold]) for fold in range(3)]
 
 
-def accuracies(folder, name, source):
+def accuracies(train, test, source):
     """Return the test accuracy of the frozen model, the delivered one and the export."""
-    train, test = split(folder, name)
     weak = train.filter(regex="^s_")
     y = train["truth"] if source == LABELS else dimly.rules(weak) if source == RULES else dimly.votes(weak)
     model = dimly.WeakClassifier(tune=True).fit(train[["text"]], y)
     rows = predict_rows(model, test[["text"]])
     alone = model.state_.tuned.transformer.logits([(text,) for text in test["text"].fillna("")])
     truth = test["truth"].to_numpy(str)
-    return [np.mean(model.classes_[one.argmax(axis=1)] == truth) for one in (rows.untuned, rows.probabilities, alone)]
+    scores = (rows.untuned, rows.probabilities, alone)
+    return [np.mean(model.classes_[score.argmax(axis=1)] == truth) for score in scores]
 
 
 def in_words(results):
@@ -53,13 +54,18 @@ def in_words(results):
 
 
 def tuning(folder):
-    return in_words({task: accuracies(folder, *task) for task in TASKS})
+    return in_words(
+        {
+            (name, source): np.mean([accuracies(*pair, source) for pair in splits(folder, name)], axis=0)
+            for name, source in TASKS
+        }
+    )
 
 
 def tuning_speed(folder):
     import transformers
 
-    train = split(folder, "rules_trec")[0]
+    train = splits(folder, "rules_trec")[0][0].head(TIMED_ROWS)
     classes, labels = np.unique(train["truth"], return_inverse=True)
     texts = [(text,) for text in train["text"]]
     ours, theirs = (pretrained(DEFAULT_ENCODER, list(classes), texts, 0) for _ in range(2))
