@@ -1,1 +1,1 @@
-"""Supervision compiled to a function of scores: loss, gradient and curvature out."""
+"""Compile the evidence into a function from class scores to a loss, its gradient and its curvature."""

@@ -1,4 +1,4 @@
-"""`Objective`: the one seam between supervision and models. Scores in; loss, gradient and curvature out.
+"""Compile the evidence into `Objective`, the loss function that every model minimises.
 
 Scores and gradients are arrays of classes by rows. The loss is the weighted sum over statements.
 """
@@ -37,16 +37,17 @@ from dimly.supervision.term import Family
 
 Principle = Literal["likelihood", "min_entropy"]
 Result = TypeVar("Result")
-# From this many blocks, a fit to one in so many saves more steps than it costs.
+# With at least `_MANY_BLOCKS` blocks, a first fit to one block in `_SAMPLED_BLOCKS` saves more time than it costs.
 _MANY_BLOCKS, _SAMPLED_BLOCKS = 24, 8
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """How statements turn into losses.
+    """The settings that turn statements into losses.
 
-    Under the likelihood, `unlabelled` sources count only with `entropy`, as the paper reads them.
-    With `upper_bound` they pay their own entropy, which bounds the paper's loss from above.
+    Under the likelihood principle, unlabelled rows count only if `entropy` is set, and then have the paper's
+    minimum-entropy loss. With `upper_bound`, their loss is instead the entropy of their predicted probabilities, which
+    bounds the paper's loss from above.
     """
 
     principle: Principle = "likelihood"
@@ -56,6 +57,7 @@ class Criterion:
 
     @property
     def is_min_entropy(self) -> bool:
+        """Whether the principle is the paper's minimum entropy, and not the likelihood."""
         return self.principle == "min_entropy"
 
 
@@ -63,29 +65,40 @@ LIKELIHOOD = Criterion()
 
 
 def criterion_for(principle: str, loss: str | ProperLoss, sources: Iterable[Source]) -> Criterion:
-    """`"auto"` is the likelihood while every loss is log loss, the statements' own included."""
+    """Return the `Criterion` for the user's `principle` and `loss` parameters.
+
+    "auto" means the likelihood if every loss, including those set on single statements, is log loss. Otherwise it means
+    minimum entropy.
+    """
     check_choice("principle", principle, ("auto", "likelihood", "min_entropy"))
     default = as_loss(loss)
-    losses = [default, *(one for source in sources for one, _ in by_loss(source, default))]
-    other = next((one for one in losses if one != Log()), None)
-    if other is not None and principle == "likelihood":
+    losses = [default, *(source_loss for source in sources for source_loss, _ in by_loss(source, default))]
+    other_loss = next((candidate for candidate in losses if candidate != Log()), None)
+    if other_loss is not None and principle == "likelihood":
         raise DimlyError(
-            f"principle='likelihood' is for log loss only, not {type(other).__name__}. Use principle='min_entropy'."
+            f"principle='likelihood' is for log loss only, not {type(other_loss).__name__}. "
+            "Use principle='min_entropy'."
         )
-    return Criterion("min_entropy" if other is not None or principle == "min_entropy" else "likelihood", default)
+    return Criterion("min_entropy" if other_loss is not None or principle == "min_entropy" else "likelihood", default)
 
 
 def block_size(n_rows: int, n_classes: int) -> int:
-    """Threads wait less for each other on larger blocks, where the table still has many of them."""
+    """Return the target number of rows in a block.
+
+    Large tables get larger blocks: threads then wait less for each other, and there are still many blocks.
+    """
     cells = np.clip(n_rows * n_classes // (2 * _MANY_BLOCKS), 100_000, 200_000)
     return int(np.clip(cells // n_classes, 512, 32_768))
 
 
 class Objective:
-    """Evidence compiled into blocks of rows. It is a value: `at` and `with_channels` give another.
+    """The total loss of the evidence, as a function of the rows' class scores.
 
-    A group lies within one block. A balance spans them all, and so takes two passes: sums, then gradient.
-    Pairs would chain all rows together, so they get blocks of their own, whose rows are guests from the others.
+    The evidence is compiled into blocks of rows. Treat an objective as immutable: `at` and `with_channels` return
+    modified copies.
+
+    A group lies within one block. A balance spans all blocks, and so takes two passes: sums, then gradient. Pairs would
+    chain all rows into one block, so they get extra blocks, whose rows ("guests") also belong to ordinary blocks.
     """
 
     def __init__(
@@ -96,42 +109,49 @@ class Objective:
         rows_per_block: int | None = None,
         targets: Array | None = None,
     ) -> None:
+        """Split the rows into blocks, and add each source's loss terms to the blocks.
+
+        `channels` are the sources' noise models, by default estimated from their agreement alone. `targets` are
+        weighted pseudo-labels of shape (n_rows, n_classes), by default computed from the evidence.
+        """
         self.evidence, self.criterion, self.temperature = evidence, criterion, 1.0
         self.n_rows, self.n_classes = evidence.n_rows, len(evidence.classes)
-        paper = criterion.is_min_entropy
+        is_min_entropy = criterion.is_min_entropy
         sources = list(self._weighted_sources())
-        self._size = rows_per_block or block_size(self.n_rows, self.n_classes)
-        self._is_whole = rows_per_block == self.n_rows
-        self._make_blocks(sources, self._size)
+        self._rows_per_block = rows_per_block or block_size(self.n_rows, self.n_classes)
+        self._is_single_block = rows_per_block == self.n_rows
+        self._make_blocks(sources, self._rows_per_block)
         self.balances: list[tuple[MeanInSet, float]] = []
         # The sources whose statements became terms on groups.
         self.grouped: list[Source] = []
         for source in sources:
             if source.is_balance:
                 loss = next(by_loss(source, criterion.loss))[0]
-                self.balances.append((set_term(source, loss, anneals=paper), float(source.weights[0])))
+                self.balances.append((set_term(source, loss, anneals=is_min_entropy), float(source.weights[0])))
             elif self._has_closed_form(source):
-                self._place_as_faces(source)
-            elif paper or not isinstance(source, RowLikelihood | PseudoLabels):
+                self._add_closed_form_terms(source)
+            elif is_min_entropy or not isinstance(source, RowLikelihood | PseudoLabels):
                 self.grouped.append(source)
-                self._place(source, self.families(source))
-        targets = pseudo_labels(evidence) if targets is None and not paper else targets
+                self._add_group_terms(source, self.families(source))
+        targets = pseudo_labels(evidence) if targets is None and not is_min_entropy else targets
         for block in self.blocks:
             block.targets = None if targets is None or block.of_guests else RowPseudoLabels(targets[block.rows])
-        self.row_sources = RowSources(evidence.with_sources([]) if paper else evidence)
+        self.row_sources = RowSources(evidence.with_sources([]) if is_min_entropy else evidence)
         self._evidence_by_block = list(self._by_block(self.row_sources.rows))
         self.has_guests = any(block.of_guests for block in self.blocks)
-        self._read_rows(self.row_sources.featureless_channels() if channels is None else channels)
+        self._set_channels(self.row_sources.featureless_channels() if channels is None else channels)
 
     def _weighted_sources(self) -> Iterator[Source]:
-        paper = self.criterion.is_min_entropy
-        for source in paper_statements(self.evidence) if paper else self.evidence.sources:
-            if paper or source.is_balance:
+        """Yield the sources that count under the criterion, with their default weights filled in."""
+        is_min_entropy = self.criterion.is_min_entropy
+        for source in paper_statements(self.evidence) if is_min_entropy else self.evidence.sources:
+            if is_min_entropy or source.is_balance:
                 source = with_fit_weights(source, self.n_rows)
-            if source.weights.any() and (paper or self.criterion.entropy or source.is_observed):
+            if source.weights.any() and (is_min_entropy or self.criterion.entropy or source.is_observed):
                 yield source
 
     def _make_blocks(self, sources: list[Source], size: int) -> None:
+        """Split the rows that the sources cover into blocks of about `size` rows, keeping linked rows together."""
         rows = np.flatnonzero(self.evidence.covered(sources))
         linked = linked_rows(sources, self.n_rows)[rows]
         sizes = np.bincount(linked)
@@ -146,45 +166,54 @@ class Objective:
             self._position[block.rows] = np.arange(len(block.rows))
 
     def _by_block(self, rows: Array) -> Iterator[tuple[int, Array]]:
-        """The number of each block that holds some of these rows, with their positions in `rows`."""
+        """Yield the number of each block that holds some of `rows`, with those rows' positions in `rows`."""
         for part in split_by(self._block_of[rows]):
             yield self._block_of[rows[part[0]]], part
 
     def _is_read_as_sets(self, source: Source) -> bool:
+        """Return whether a source's loss comes from its sets of allowed distributions, not from a likelihood."""
         return self.criterion.is_min_entropy or not source.is_observed
 
     def _has_closed_form(self, source: Source) -> bool:
-        """Under log loss, a face of the simplex has one."""
+        """Return whether a source's set-based loss has a closed form.
+
+        This is so under log loss, where each statement allows a subset of the classes for a single row.
+        """
         if not self._is_read_as_sets(source) or (self.criterion.upper_bound and not source.is_observed):
             return False
         is_log = all(loss == Log() for loss, _ in by_loss(source, self.criterion.loss))
         return is_log and source.rows is not None and source.class_masks() is not None
 
-    def _place_as_faces(self, source: Source) -> None:
-        masks, own = np.asarray(source.class_masks()), np.asarray(source.rows)
-        for number, part in self._by_block(own):
-            logs = None if masks[part].all() else safe_log(masks[part].T).astype(np.float32, order="C")
+    def _add_closed_form_terms(self, source: Source) -> None:
+        """Add to the blocks the closed-form terms of a source that allows each row a subset of the classes."""
+        masks, rows = np.asarray(source.class_masks()), np.asarray(source.rows)
+        for number, part in self._by_block(rows):
+            log_masks = None if masks[part].all() else safe_log(masks[part].T).astype(np.float32, order="C")
             block = self.blocks[number]
             block.entropies.append(
-                RowEvidence(self._position[own[part]], source.weights[part], logs, "cold", len(block.rows))
+                RowEvidence(self._position[rows[part]], source.weights[part], log_masks, "cold", len(block.rows))
             )
 
     def families(self, source: Source) -> Iterable[Family]:
+        """Return a source's statements grouped by kind of loss term, each group with a function that builds it."""
         if self._is_read_as_sets(source):
             upper_bound = self.criterion.upper_bound and not source.is_observed
             return set_families(source, self.criterion.loss, anneals=True, upper_bound=upper_bound)
         membership = source.membership(self.n_rows)
-        unit = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])
-        return likelihood_families(source, np.diff(membership.indptr), unit)
+        has_unit_memberships = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])
+        return likelihood_families(source, np.diff(membership.indptr), has_unit_memberships)
 
-    def _place(self, source: Source, families: Iterable[Family]) -> None:
+    def _add_group_terms(self, source: Source, families: Iterable[Family]) -> None:
+        """Add a source's group terms to the blocks, in padded batches. Pairs get new blocks."""
         membership, weights = source.membership(self.n_rows), source.weights
         block_of = self._block_of[source.first_rows(self.n_rows)]
-        has_guests = not (source.ties_rows or self._is_whole)
-        block_of = 2 * np.arange(len(source), dtype=np.int32) // np.int32(self._size) if has_guests else block_of
+        has_guests = not (source.ties_rows or self._is_single_block)
+        block_of = (
+            2 * np.arange(len(source), dtype=np.int32) // np.int32(self._rows_per_block) if has_guests else block_of
+        )
         for statements, build in families:
-            counted = statements[weights[statements] > 0]
-            for batch in batches(counted, block_of, np.diff(membership.indptr), self.n_classes):
+            weighted = statements[weights[statements] > 0]
+            for batch in batches(weighted, block_of, np.diff(membership.indptr), self.n_classes):
                 members = membership[batch]
                 if has_guests:
                     rows, members.indices = np.unique(members.indices, return_inverse=True)
@@ -194,7 +223,8 @@ class Objective:
                 groups = self.blocks[-1 if has_guests else block_of[batch[0]]].groups
                 groups.append(GroupBatch(build(batch), Bags(members), weights[batch], str(source.name), batch))
 
-    def _read_rows(self, channels: Channels) -> None:
+    def _set_channels(self, channels: Channels) -> None:
+        """Set the noise models, and rebuild each block's single-row likelihood term from them."""
         self.channels, self.blocks = channels, list(self.blocks)
         log_evidence, self.contradicted = self.row_sources.log_evidence(channels)
         for number, part in self._evidence_by_block:
@@ -203,25 +233,32 @@ class Objective:
             self.blocks[number] = replace(self.blocks[number], likelihood=term)
         for number, block in enumerate(self.blocks if self.has_guests else ()):
             if block.of_guests:
-                # A guest's own evidence conditions its pairs here, and is paid for at home.
-                _, own, part = np.intersect1d(block.rows, self.row_sources.rows, True, return_indices=True)
-                term = RowEvidence(own, np.zeros(len(own)), log_evidence.take(part, axis=1), "hot", len(block.rows))
-                self.blocks[number] = replace(block, likelihood=term if len(own) else None)
+                # Single-row evidence conditions the pairs here, at weight 0: ordinary blocks count its loss.
+                _, positions, part = np.intersect1d(block.rows, self.row_sources.rows, True, return_indices=True)
+                term = RowEvidence(
+                    positions, np.zeros(len(positions)), log_evidence.take(part, axis=1), "hot", len(block.rows)
+                )
+                self.blocks[number] = replace(block, likelihood=term if len(positions) else None)
 
     def with_channels(self, channels: Channels) -> Self:
+        """Return the objective with other noise models for its sources."""
         if channels is self.channels:
             return self
         other = copy(self)
-        other._read_rows(channels)
+        other._set_channels(channels)
         return other
 
     def at(self, temperature: float) -> Self:
+        """Return a copy of the objective at another annealing temperature."""
         other = copy(self)
         other.temperature = temperature
         return other
 
     def sampled(self) -> Self | None:
-        """Some of the blocks, where there are many and no term spans them. It serves only to find a start."""
+        """Return the objective on a subset of its blocks, for finding a starting point cheaply.
+
+        Returns None if there are few blocks, or if a balance or pairs span them.
+        """
         if len(self.blocks) < _MANY_BLOCKS or self.balances or self.has_guests:
             return None
         other = copy(self)
@@ -233,24 +270,30 @@ class Objective:
     def evaluate(
         self, scores_of: Callable[[int], Array], use_gradient: Callable[[int, Array], Result]
     ) -> tuple[float, list[Result]]:
-        """The loss, block by block: `scores_of` a block's number, then `use_gradient` while its rows are in cache."""
+        """Return the total loss and each block's result of `use_gradient`, computing the blocks in parallel.
+
+        `scores_of(number)` must return the scores of a block. `use_gradient(number, gradient)` is called with that
+        block's gradient while its rows are still in the cache.
+        """
         numbers, value, mean_slope = range(len(self.blocks)), 0.0, None
         if self.balances:
-            kept = thread_map(scores_of, numbers)
-            scores_of = kept.__getitem__
-            at_home = [scores for scores, block in zip(kept, self.blocks, strict=True) if not block.of_guests]
-            sums = np.sum(thread_map(lambda scores: softmax(scores).sum(axis=1, dtype=float), at_home), axis=0)
+            block_scores = thread_map(scores_of, numbers)
+            scores_of = block_scores.__getitem__
+            ordinary_scores = [
+                scores for scores, block in zip(block_scores, self.blocks, strict=True) if not block.of_guests
+            ]
+            sums = np.sum(thread_map(lambda scores: softmax(scores).sum(axis=1, dtype=float), ordinary_scores), axis=0)
             value, mean_slope = self.balance_loss(sums, self.n_rows)
 
-        def one_block(number: int) -> tuple[float, Result]:
+        def evaluate_block(number: int) -> tuple[float, Result]:
             loss, gradient = self.blocks[number].evaluate(scores_of(number), self.temperature, mean_slope)
             return loss, use_gradient(number, gradient)
 
-        results = thread_map(one_block, numbers)
+        results = thread_map(evaluate_block, numbers)
         return value + sum(loss for loss, _ in results), [result for _, result in results]
 
     def balance_loss(self, sums: Array, n_rows: float) -> tuple[float, Array]:
-        """The balances' loss from the sum of probabilities over some rows, and its derivative in that sum."""
+        """Return the balances' loss and its derivative in `sums`, the class probabilities summed over `n_rows` rows."""
         value, slope = 0.0, np.zeros(self.n_classes)
         for term, weight in self.balances:
             losses, log_slope, _ = term.of_means(sums[None] / n_rows, self.temperature)
@@ -259,7 +302,7 @@ class Objective:
         return value, slope
 
     def __call__(self, scores: Array) -> tuple[float, Array]:
-        """The loss and its gradient, from the scores of all rows."""
+        """Return the loss and its gradient for scores of shape (n_classes, n_rows)."""
         gradient = np.zeros_like(scores)
 
         value, parts = self.evaluate(lambda number: scores.take(self.blocks[number].rows, axis=1), lambda _, part: part)
@@ -268,13 +311,13 @@ class Objective:
         return value, gradient
 
     def curvature(self, scores: Array) -> Array:
-        """A positive stand-in for the diagonal of the Hessian: that of exact labels of the same weight."""
+        """Return a positive approximation to the Hessian's diagonal: that of exact labels of the same weight."""
         eta = softmax(scores)
         return np.asarray(self.masses[0] * np.maximum(eta * (1 - eta), 1e-6))
 
     @cached_property
     def masses(self) -> tuple[Array, Array]:
-        """`Block.masses` for all rows."""
+        """Each row's curvature weight, including the balances, and its share of the statements' weight."""
         mass, share = both = np.zeros((2, self.n_rows))
         for block in self.blocks:
             both[:, block.rows] += block.masses()
@@ -282,18 +325,20 @@ class Objective:
 
     @property
     def total_masses(self) -> tuple[float, float]:
+        """The curvature weight and the statements' weight, each summed over all rows."""
         return float(self.masses[0].sum()), float(self.masses[1].sum())
 
     @property
     def batches(self) -> list[GroupBatch]:
+        """The group batches of all blocks."""
         return [batch for block in self.blocks for batch in block.groups]
 
     @property
     def is_convex(self) -> bool:
-        """Whether every statement is an exact label, so that the start does not matter."""
+        """Whether every statement is an exact label, so that the starting point does not matter."""
         return not (self.has_ambiguous_rows or any(block.groups or block.entropies for block in self.blocks))
 
     @property
     def has_ambiguous_rows(self) -> bool:
-        """Whether a hot start changes anything."""
+        """Whether any row's likelihood is not an exact label, so that a temperature above 1 changes the loss."""
         return any(block.likelihood is not None and not block.likelihood.is_exact for block in self.blocks)

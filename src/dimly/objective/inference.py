@@ -1,4 +1,4 @@
-"""What follows from scores and the likelihood: the posterior, each statement's loss, and contradictions."""
+"""Compute the posterior and each statement's loss from the scores, and detect contradictory evidence."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,14 @@ from dimly.supervision.term import Members
 
 
 def posterior(objective: Objective, scores: Array) -> Array:
-    """Each row's class probabilities (classes by rows), given all the statements that it is in."""
-    result, alone = np.empty(scores.shape), np.setdiff1d(np.arange(scores.shape[1]), objective.rows, assume_unique=True)
-    result[:, alone] = softmax(scores[:, alone].astype(float))
+    """Return each row's class probabilities given all the statements about it, with shape (n_classes, n_rows)."""
+    result, uncovered = (
+        np.empty(scores.shape),
+        np.setdiff1d(np.arange(scores.shape[1]), objective.rows, assume_unique=True),
+    )
+    result[:, uncovered] = softmax(scores[:, uncovered].astype(float))
     if objective.has_guests:
-        # Tilts must pass along whole chains.
+        # Messages must pass along whole chains of pairs, so recompile into a single block.
         objective = Objective(objective.evidence, objective.criterion, objective.channels, objective.n_rows)
 
     def fill(block: Block) -> None:
@@ -29,19 +32,24 @@ def posterior(objective: Objective, scores: Array) -> Array:
     return result
 
 
-def _degrees(block: Block) -> Array:
-    """How many groups each row is in."""
+def _groups_per_row(block: Block) -> Array:
+    """Return the number of groups that each row of a block belongs to."""
     members = np.concatenate([batch.bags.rows[batch.bags.real] for batch in block.groups])
     return np.bincount(members, minlength=len(block.rows))
 
 
-def _overlap(block: Block) -> bool:
-    return bool(_degrees(block).max() > 1)
+def _has_overlapping_groups(block: Block) -> bool:
+    """Return whether any row of a block belongs to several groups."""
+    return bool(_groups_per_row(block).max() > 1)
 
 
 def _group_tilts(block: Block, logp: Array) -> Array:
-    """The sum of the groups' log-tilts on each row. Overlapping groups pass theirs back and forth."""
-    degree, overlap = _degrees(block), _overlap(block)
+    """Return the log-factors (tilts) that the group statements add to each row's log-probabilities.
+
+    Groups that overlap are reconciled by damped belief propagation. A group's message is its members' log-posterior
+    minus the `cavity`, their log-probabilities without that message.
+    """
+    degree, overlap = _groups_per_row(block), _has_overlapping_groups(block)
     messages = [np.zeros((len(logp), *batch.bags.rows.shape)) for batch in block.groups]
     total, belief = np.zeros_like(logp), np.zeros_like(logp)
     for _ in range(100 if overlap else 1):
@@ -51,7 +59,7 @@ def _group_tilts(block: Block, logp: Array) -> Array:
             cavity = log_softmax(cavity - message) if overlap else cavity
             tilt = safe_log(batch.term.posterior(Members(cavity, batch.bags.weights))) - np.maximum(cavity, -690.0)
             tilt -= tilt.max(axis=0)
-            # Groups that all answer at once would overshoot together, so each goes only part of the way.
+            # Simultaneous updates would overshoot, so damp each message by the row's number of groups.
             message += (np.maximum(tilt, -1e3) - message) / degree[batch.bags.rows].clip(1)
             batch.bags.add_to(total, message)
         belief, before = softmax(logp + total) if overlap else belief, belief
@@ -62,7 +70,11 @@ def _group_tilts(block: Block, logp: Array) -> Array:
 
 @dataclass(frozen=True)
 class Losses:
-    """Unweighted losses: of all that is said of each row, and of each group source's statements."""
+    """The unweighted losses of the statements, and their weights.
+
+    `of_rows` has one loss for each row, for all its single-row evidence together. `of_groups` has, by source name, one
+    loss for each statement about a group.
+    """
 
     of_rows: Array
     row_weights: Array
@@ -71,23 +83,27 @@ class Losses:
 
     @property
     def weight(self) -> float:
+        """The total weight of the rows and the group statements."""
         return float(self.row_weights.sum() + sum(weights.sum() for weights in self.group_weights.values()))
 
     @property
     def mean(self) -> float:
-        total = self.of_rows @ self.row_weights + sum(self.of_groups[s] @ w for s, w in self.group_weights.items())
+        """The weighted mean loss, or 0 if the total weight is 0."""
+        total = self.of_rows @ self.row_weights + sum(
+            self.of_groups[name] @ weights for name, weights in self.group_weights.items()
+        )
         return float(total / self.weight) if self.weight else 0.0
 
 
 def statement_losses(objective: Objective, scores: Array) -> Losses:
-    """The negative log-likelihoods, at T = 1."""
+    """Return the negative log-likelihood of each row's evidence and each group statement, at temperature 1."""
     of_rows, row_weights = np.zeros(objective.n_rows), np.zeros(objective.n_rows)
     sizes = {str(source.name): len(source) for source in objective.evidence.sources}
     names = dict.fromkeys(batch.source for batch in objective.batches)
     of_groups, group_weights = ({name: np.zeros(sizes[name]) for name in names} for _ in range(2))
     for block in objective.blocks:
-        own = scores[:, block.selector]
-        logp = log_softmax(own.astype(float) if block.groups else objective.row_sources.rounded(own))
+        block_scores = scores[:, block.selector]
+        logp = log_softmax(block_scores.astype(float) if block.groups else objective.row_sources.rounded(block_scores))
         if (term := block.likelihood) is not None and not block.of_guests:
             rows = block.rows[term.rows]
             of_rows[rows] = -normalise_logs(logp[:, term.rows] + term.log_evidence)[1]
@@ -96,37 +112,43 @@ def statement_losses(objective: Objective, scores: Array) -> Losses:
             total = of_rows[block.rows] * row_weights[block.rows] - np.einsum("kn,kn->n", block.targets.targets, logp)
             row_weights[block.rows] += block.targets.weights
             of_rows[block.rows] = total / np.maximum(row_weights[block.rows], TINY)
-        given = block.conditioned(logp) if block.groups else logp
+        conditioned_logp = block.conditioned(logp) if block.groups else logp
         for batch in block.groups:
-            members = batch.bags.members(given if batch.term.conditioned else logp)
+            members = batch.bags.members(conditioned_logp if batch.term.conditioned else logp)
             of_groups[batch.source][batch.statements] = batch.term.solve(members, 1.0)[0]
             group_weights[batch.source][batch.statements] = batch.weights
     return Losses(of_rows, row_weights, of_groups, group_weights)
 
 
 def refuse_contradictions(objective: Objective) -> None:
-    """Raise where certain statements leave a row no class, or a group no labelling."""
+    """Raise DimlyError if statements that allow no error contradict each other.
+
+    This checks in turn that single-row statements leave each row a class, that they still do together with the classes
+    that groups forbid, and that each group statement can be met with the classes that remain.
+    """
     evidence = objective.evidence
     if objective.contradicted.any():
-        raise _no_class_left(objective, objective.row_sources.rows[first(objective.contradicted)])
+        raise _contradiction_error(objective, objective.row_sources.rows[first(objective.contradicted)])
     for block in objective.blocks:
-        if not block.groups or (block.likelihood is None and not _overlap(block)):
+        if not block.groups or (block.likelihood is None and not _has_overlapping_groups(block)):
             continue
-        own = block.conditioned(np.zeros((objective.n_classes, len(block.rows)))) < NEVER * 0.99
-        barred = own.astype(float)
+        barred_by_row_evidence = block.conditioned(np.zeros((objective.n_classes, len(block.rows)))) < NEVER * 0.99
+        barred = barred_by_row_evidence.astype(float)
         for batch in block.groups:
             if (forbidden := batch.term.forbidden()) is not None:
                 batch.bags.add_to(barred, forbidden.T[:, :, None] * batch.bags.real.astype(float))
         if barred.all(axis=0).any():
-            raise _no_class_left(objective, block.rows[first(barred.all(axis=0))])
-        # A statement that can be met puts no weight on what is ruled out, however slight its chance.
+            raise _contradiction_error(objective, block.rows[first(barred.all(axis=0))])
+        # Make the ruled-out classes very unlikely. Only a statement that cannot be met still gives them posterior mass.
         logp = log_softmax(np.where(barred > 0, -60.0, 0.0))
         for batch in block.groups:
             ruled_out = (barred > 0).take(batch.bags.rows, axis=1) & batch.bags.real
             if not np.any(ruled_out.any(axis=(0, 2)) & batch.term.certain):
                 continue
-            breach = (batch.term.posterior(batch.bags.members(logp)) * ruled_out * batch.bags.weights).sum(axis=(0, 2))
-            impossible = (breach > 0.01) & batch.term.certain
+            mass_ruled_out = (batch.term.posterior(batch.bags.members(logp)) * ruled_out * batch.bags.weights).sum(
+                axis=(0, 2)
+            )
+            impossible = (mass_ruled_out > 0.01) & batch.term.certain
             if impossible.any():
                 source = next(source for source in evidence.sources if source.name == batch.source)
                 raise source.refusal(
@@ -137,7 +159,8 @@ def refuse_contradictions(objective: Objective) -> None:
                 )
 
 
-def _no_class_left(objective: Objective, row: int) -> RowError:
+def _contradiction_error(objective: Objective, row: int) -> RowError:
+    """Return the error for a row whose statements rule out every class, naming their sources."""
     parts = []
     for source in objective.evidence.observed:
         statements = source.membership(objective.n_rows)[:, [row]].nonzero()[0]

@@ -1,4 +1,4 @@
-"""The majority vote, from which EM starts and to which it keeps where the votes leave the truth open."""
+"""Compute the majority vote, which initialises EM and regularises it where the votes are ambiguous."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,16 +12,21 @@ from dimly.supervision.voted import ASSUMED_SKILL, Voted
 
 @dataclass(frozen=True)
 class Majority:
-    """`labels` are by row and class, with a tie shared. `n_votes` is by row."""
+    """The majority vote of each row.
+
+    `labels` has shape (n_rows, n_classes) and rows that sum to 1, with a tie split equally. `n_votes` is each row's
+    number of votes.
+    """
 
     labels: Array
     n_votes: Array
 
     @classmethod
     def of(cls, sources: Sequence[tuple[RowLikelihood, Array | slice]], tally: Array, is_soft: bool) -> "Majority":
-        """Count each source's votes at its rows' places in an empty `tally`. Certain evidence overrules a vote.
+        """Count the sources' votes and return the majority. Evidence that is certain overrules votes.
 
-        With `is_soft`, each class gets its share of a row's votes.
+        Each source comes with its rows' positions in `tally`, an array of zeros that is overwritten. With `is_soft`,
+        each class gets its share of a row's votes.
         """
         is_allowed = np.ones(tally.shape, dtype=bool)
         for source, place in sources:
@@ -36,20 +41,21 @@ class Majority:
             labels = np.where(n_votes[:, None] > 0, tally.clip(0) + TINY, labels)
         answer_shares = (labels.sum(axis=0) + 1) / (labels.sum() + labels.shape[1])
         labels /= labels.sum(axis=1, keepdims=True)
-        # Nothing seconds a lone vote, so it may be a guess.
+        # A row's only vote may be a guess, so shrink it toward the overall distribution of answers.
         is_lone = (n_votes < 1.5) & is_allowed.all(axis=1)
         labels[is_lone] += (1 - ASSUMED_SKILL) * (answer_shares - labels[is_lone])
         return cls(labels, n_votes)
 
     def with_no_class_lost(self, posterior: Array) -> Array:
-        """Raise the odds of each class that wins fewer rows than the majority gives it, up to an equal share.
+        """Return the posterior with the odds raised for each class that wins too few rows.
 
-        Agreement hardly tells a common class from an answer that voters merely favour, so EM could drift until it took
-        every vote for another class for noise. This is posterior regularisation (Ganchev and others, 2010).
+        A class should win as many rows as the majority vote gives it, capped at an equal share. Agreement can hardly
+        distinguish a common class from an answer that voters merely favour, so EM could otherwise drift until it
+        treated all votes for a class as noise. This is posterior regularisation (Ganchev and others, 2010).
         """
         has_vote = (self.n_votes > 0).astype(posterior.dtype)
-        least = np.minimum(has_vote @ self.labels, has_vote.sum() / posterior.shape[1])
-        won = has_vote @ (posterior >= posterior.max(axis=1, keepdims=True) - 1e-9)
-        is_short_beyond_chance = won < least - 2 * np.sqrt(least)
-        raised = posterior * np.where(is_short_beyond_chance, (least + 1) / (won + 1), 1)
-        return np.asarray(raised / raised.sum(axis=1, keepdims=True))
+        min_wins = np.minimum(has_vote @ self.labels, has_vote.sum() / posterior.shape[1])
+        wins = has_vote @ (posterior >= posterior.max(axis=1, keepdims=True) - 1e-9)
+        is_short_beyond_chance = wins < min_wins - 2 * np.sqrt(min_wins)
+        boosted = posterior * np.where(is_short_beyond_chance, (min_wins + 1) / (wins + 1), 1)
+        return np.asarray(boosted / boosted.sum(axis=1, keepdims=True))

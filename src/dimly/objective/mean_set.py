@@ -1,4 +1,4 @@
-"""The term for a set of allowed distributions on a group's mean: eq. 24, and its annealed form."""
+"""Define the losses that constrain a group's mean probabilities to an allowed set (the paper's eq. 24)."""
 
 import numpy as np
 
@@ -9,14 +9,17 @@ from dimly.supervision.term import Members, Sums, Term
 
 
 def member_sums(members: Members) -> Sums:
+    """Return each group's weighted sum of its members' probabilities, and its total membership."""
     return np.einsum("kbm,bm->bk", members.probabilities, members.weights), members.weights.sum(axis=1)
 
 
 class MeanInSet(Term):
-    """`min over p in P of H(p, m) - T J(p)`, with m the mean of the members' probabilities.
+    """The loss of statements that a group's class shares lie in a set P of allowed distributions.
 
-    Without `anneals` it stays at T = 1, the Bregman projection. `order` lists the classes in the
-    order that the sets and the loss expect, where that is not the objective's.
+    The loss is `min over p in P of H(p, m) - T J(p)`, where m is the mean of the members' probabilities, H the
+    cross-entropy, J the entropy and T the temperature. Without `anneals`, T stays at 1, which is the Bregman
+    projection. `order` lists the classes in the order that the sets and the loss expect, where that is not the
+    objective's.
     """
 
     conditioned = False
@@ -29,30 +32,35 @@ class MeanInSet(Term):
 
     @property
     def takes_tensors(self) -> bool:
-        """A loss or a set of the user's own is written for NumPy."""
+        """Whether `of_means` accepts PyTorch tensors. A user-defined loss or set is written for NumPy only."""
         return self.loss.is_built_in and isinstance(self.sets, Box | Points)
 
     def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
-        """The losses, their derivatives in the logarithms of the means, and the minimisers."""
+        """Return the losses for group means, their derivatives in the log-means, and the minimising distributions.
+
+        `means` has shape (n_groups, n_classes).
+        """
         T = min(temperature, 1.0) if self.anneals else 1.0
         m = at_least(means[:, self.order], TINY if isinstance(self.loss, Log) else 1e-30)
         p = self.sets.argmin(m, self.loss, T)
         losses = self.loss.cross_entropy(p, m) - (T * self.loss.entropy(p) if T else 0)
-        back = self.order if isinstance(self.order, slice) else np.argsort(self.order)
-        return losses, self.loss.log_slope(p, m)[:, back], p[:, back]
+        inverse_order = self.order if isinstance(self.order, slice) else np.argsort(self.order)
+        return losses, self.loss.log_slope(p, m)[:, inverse_order], p[:, inverse_order]
 
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
+        """Return each group's loss, and as the message its derivative in the log-means and its probability sums."""
         sums, sizes = members.total(member_sums)
         losses, slope, _ = self.of_means(sums / sizes[:, None], temperature)
         return losses, (slope, sums)
 
     @staticmethod
     def gradient(members: Members, *message: Array) -> Array:
+        """Return the gradient in the members' log-probabilities, in proportion to each member's part of the mean."""
         slope, sums = message
         return np.asarray(members.probabilities * members.weights / sums.T[:, :, None] * slope.T[:, :, None])
 
     def _tilt(self, members: Members) -> Array:
-        """The tilt that carries the mean to its projection, by iterative scaling."""
+        """Return the per-class log-factors that move each group's mean to its projection, by iterative scaling."""
         sums, sizes = member_sums(members)
         target = safe_log(self.of_means(sums / sizes[:, None], 1.0)[2] * sizes[:, None])
         tilt = target - safe_log(sums)
@@ -64,11 +72,12 @@ class MeanInSet(Term):
         return np.asarray(tilt)
 
     def posterior(self, members: Members) -> Array:
+        """Return the members' probabilities, rescaled so that each group's mean lies in its allowed set."""
         return members.tilted(self._tilt(members))[0]
 
 
 class Survey(MeanInSet):
-    """A multinomial draw of `sample_size` people from the group's mean.
+    """The loss of a survey: a multinomial sample of `sample_size` people from the group's mean probabilities.
 
     Its negative log-likelihood is the projection's divergence times the sample size, plus `offset`.
     """
@@ -81,22 +90,25 @@ class Survey(MeanInSet):
         self.sample_size, self.offset = sample_size, offset
 
     def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
-        losses, slope, best = super().of_means(means, temperature)
-        asked = like(self.sample_size, means)
-        return losses * asked + like(self.offset, means), slope * asked[:, None], best
+        """Return the negative log-likelihoods, their derivatives in the log-means, and the minimising distributions."""
+        losses, slope, minimisers = super().of_means(means, temperature)
+        sample_size = like(self.sample_size, means)
+        return losses * sample_size + like(self.offset, means), slope * sample_size[:, None], minimisers
 
     def posterior(self, members: Members) -> Array:
-        # A survey says as much about a member as it is likely to have reached them.
-        reach = (self.sample_size / (self.sample_size + members.weights.sum(axis=1)))[:, None]
-        return np.asarray(reach * super().posterior(members) + (1 - reach) * members.probabilities)
+        """Return the members' probabilities, moved toward the survey's shares the further the larger its sample is."""
+        # The survey informs a member's posterior to the extent that the member is likely to be in the sample.
+        sampled_share = (self.sample_size / (self.sample_size + members.weights.sum(axis=1)))[:, None]
+        return np.asarray(sampled_share * super().posterior(members) + (1 - sampled_share) * members.probabilities)
 
 
 class OwnEntropy(MeanInSet):
-    """`(1 - T) J(m)`: entropy minimisation, which bounds the paper's loss for an unlabelled row from above."""
+    """The entropy minimisation loss `(1 - T) J(m)`, an upper bound on the paper's loss for an unlabelled row."""
 
     def __init__(self, loss: ProperLoss) -> None:
         super().__init__(Box([0, 0], [1, 1]), loss, anneals=True)
 
     def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
+        """Return the means' scaled entropies, their derivatives in the log-means, and the means themselves."""
         m, strength = at_least(means, 1e-30), 1 - min(temperature, 1.0)
         return strength * self.loss.entropy(m), strength * m * self.loss.by_class(m), m

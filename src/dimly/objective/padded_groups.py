@@ -1,4 +1,4 @@
-"""Groups laid out for a term: in batches of like size, padded to one width."""
+"""Arrange groups into batches of similar size, padded to one width, for vectorised loss terms."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,16 +9,23 @@ import numpy as np
 from dimly.arrays import Array, split_by
 from dimly.supervision.term import Members, Term
 
+# The most array elements in one batch.
 _BATCH_CELLS = 1 << 21
-# A batch has a fixed cost, worth about this many padded cells.
+# The overhead of one more batch costs about as much as this many cells of padding.
 _FREE_PADDING = 4096
 
 
 class Bags:
-    """A batch of groups of like size, padded to one width. `rows` are positions within a block."""
+    """The members of a batch of groups, in arrays of shape (n_groups, n_slots) that are padded to one width.
+
+    `rows` are the members' positions within a block, and `weights` their memberships. `real` is false for padding.
+    """
 
     def __init__(self, membership: Any, first_slots: Array | None = None, width: int | None = None) -> None:
-        """`first_slots` and `width` leave room for members that lie elsewhere."""
+        """Lay out a CSR membership matrix of groups by rows.
+
+        `first_slots` and `width` leave empty slots for members that lie in other partitions.
+        """
         counts = np.diff(membership.indptr)
         slots = (
             np.arange(width or counts.max()) - (np.zeros_like(counts) if first_slots is None else first_slots)[:, None]
@@ -27,29 +34,33 @@ class Bags:
         self.rows = np.zeros(self.real.shape, dtype=np.intp)
         self.weights = np.zeros(self.real.shape)
         self.rows[self.real], self.weights[self.real] = membership.indices, membership.data
-        self._targets = membership.indices.astype(np.intp)
+        self._member_rows = membership.indices.astype(np.intp)
         self._slots = None if self.real.all() else np.flatnonzero(self.real)
-        # Where the first rows are each in one group, their values can be fetched, which is far faster than adding.
-        is_even = bool(np.all(np.bincount(self._targets) == 1))
-        self._slot_of_row = np.flatnonzero(self.real)[self._targets.argsort()] if is_even else None
+        # If rows 0 to n - 1 each fill exactly one slot, `add_to` can gather, which is far faster than a scatter-add.
+        is_one_slot_per_row = bool(np.all(np.bincount(self._member_rows) == 1))
+        self._slot_of_row = np.flatnonzero(self.real)[self._member_rows.argsort()] if is_one_slot_per_row else None
 
     def members(self, logp: Array) -> Members:
+        """Gather the members' log-probabilities from `logp`, which has shape (n_classes, n_rows)."""
         return Members(np.take(logp, self.rows, axis=1), self.weights.astype(logp.dtype, copy=False))
 
     def add_to(self, by_row: Array, by_slot: Array) -> None:
-        """Add each member's values to its row's."""
+        """Add values of shape (k, n_groups, n_slots) to the members' rows in `by_row`, of shape (k, n_rows)."""
         values = by_slot.reshape(len(by_slot), -1)
         if self._slot_of_row is not None:
             by_row[:, : len(self._slot_of_row)] += values.take(self._slot_of_row, axis=1)
             return
         values = values if self._slots is None else values.take(self._slots, axis=1)
         for row_values, member_values in zip(by_row, values, strict=True):
-            np.add.at(row_values, self._targets, member_values)
+            np.add.at(row_values, self._member_rows, member_values)
 
 
 @dataclass
 class GroupBatch:
-    """A term with its groups, their weights, and the statements of the source that they are."""
+    """A loss term for a batch of groups, with the groups' members and weights.
+
+    `source` is the name of their source, and `statements` are their indices in it.
+    """
 
     term: Term
     bags: Bags
@@ -59,14 +70,17 @@ class GroupBatch:
 
 
 def batches(statements: Array, block: Array, row_counts: Array, n_classes: int) -> Iterator[Array]:
-    """The statements in batches that lie in one block, and waste little on padding."""
-    for together in split_by(block[statements]):
-        chosen = statements[together]
-        chosen = chosen[np.argsort(-row_counts[chosen], kind="stable")]
-        while len(chosen):
-            sizes = row_counts[chosen]
+    """Yield arrays of statements that lie in one block and have similar group sizes, so that padding is small.
+
+    `block` and `row_counts` give each statement's block number and its number of rows.
+    """
+    for in_block in split_by(block[statements]):
+        remaining = statements[in_block]
+        remaining = remaining[np.argsort(-row_counts[remaining], kind="stable")]
+        while len(remaining):
+            sizes = row_counts[remaining]
             padding = np.cumsum(sizes[0] - sizes) * n_classes
-            cheap = np.count_nonzero((padding <= _FREE_PADDING) | (sizes >= 0.75 * sizes[0]))
-            count = max(1, min(cheap, _BATCH_CELLS // (n_classes * max(n_classes, sizes[0]))))
-            yield np.sort(chosen[:count])
-            chosen = chosen[count:]
+            n_cheap_to_pad = np.count_nonzero((padding <= _FREE_PADDING) | (sizes >= 0.75 * sizes[0]))
+            count = max(1, min(n_cheap_to_pad, _BATCH_CELLS // (n_classes * max(n_classes, sizes[0]))))
+            yield np.sort(remaining[:count])
+            remaining = remaining[count:]

@@ -1,4 +1,4 @@
-"""The paper's reading of every source: a bag, and a set of allowed distributions for its mean."""
+"""Interpret each source as the paper does: as groups of rows, each with a set of allowed mean distributions."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,13 +14,13 @@ from dimly.supervision.term import Family, Term
 
 
 def paper_statements(evidence: Evidence) -> list[Source]:
-    """The sources of eq. 24: those given, those that they imply, and the rows that are in no statement."""
-    implied = [one for source in evidence.sources for one in source.implied(evidence.n_rows)]
+    """Return the sources of the paper's eq. 24: those given, those they imply, and the unlabelled rows."""
+    implied = [implied_source for source in evidence.sources for implied_source in source.implied(evidence.n_rows)]
     return [*evidence.sources, *implied, *filter(len, [evidence.silent_rows()])]
 
 
 def by_loss(source: Source, default: ProperLoss) -> Iterator[tuple[ProperLoss, Array]]:
-    """Each loss that the source uses, with its statements."""
+    """Yield each distinct loss function that a source uses, with the indices of its statements."""
     if source.loss is None:
         yield default, np.arange(len(source))
         return
@@ -31,7 +31,7 @@ def by_loss(source: Source, default: ProperLoss) -> Iterator[tuple[ProperLoss, A
 
 
 def set_term(source: Source, loss: ProperLoss, *, anneals: bool) -> MeanInSet:
-    """The term for all of a source's statements, under one loss."""
+    """Return the `MeanInSet` term for all of a source's statements, under one loss function."""
     axes = source.set_axes()
     order = None if axes == source.classes else np.array([source.classes.index(label) for label in axes])
     return MeanInSet(
@@ -40,7 +40,10 @@ def set_term(source: Source, loss: ProperLoss, *, anneals: bool) -> MeanInSet:
 
 
 def set_families(source: Source, default: ProperLoss, *, anneals: bool, upper_bound: bool = False) -> Iterator[Family]:
-    """With `upper_bound`, each statement pays its own entropy."""
+    """Yield, for each loss function of a source, its statements and a function that builds their set-based term.
+
+    With `upper_bound`, each statement's loss is the entropy of its predicted probabilities instead.
+    """
     for loss, statements in by_loss(source, default):
 
         def build(chosen: Array, loss: ProperLoss = loss) -> Term:
@@ -51,19 +54,24 @@ def set_families(source: Source, default: ProperLoss, *, anneals: bool, upper_bo
         yield statements, build
 
 
-def likelihood_families(source: Source, row_counts: Array, unit: Array) -> Iterable[Family]:
-    return source.terms(row_counts, unit) or set_families(source, Log(), anneals=False)
+def likelihood_families(source: Source, row_counts: Array, has_unit_memberships: Array) -> Iterable[Family]:
+    """Return a source's likelihood terms, or, if it has none, terms for the divergence from its allowed sets."""
+    return source.terms(row_counts, has_unit_memberships) or set_families(source, Log(), anneals=False)
 
 
 def with_fit_weights(source: Source, n_rows: int) -> Source:
-    """In a fit, a statement without a weight of its own weighs as much as its rows."""
+    """Return the source with each statement weighted by its number of rows, unless it already has weights."""
     if source.weight is not None:
         return source
     return replace(source, weight=np.array([float(n_rows)]) if source.is_balance else source.sizes)
 
 
 def mean_information(eta: Array, evidence: Evidence, default: ProperLoss) -> float:
-    """Eq. 24 for probabilities by row and class."""
+    """Return the paper's eq. 24, the statements' weighted mean loss, for probabilities `eta`.
+
+    `eta` has shape (n_rows, n_classes). A statement's loss is the least cross-entropy between any distribution that it
+    allows and the mean probabilities of its rows.
+    """
     total = weight = 0.0
     for source in paper_statements(evidence):
         for loss, statements in by_loss(source, default):

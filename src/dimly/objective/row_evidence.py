@@ -1,4 +1,4 @@
-"""The term for evidence about single rows: `-T log Σ (e_k η_k)^(1/T)`."""
+"""Define the loss of evidence about single rows."""
 
 from typing import Literal
 
@@ -6,12 +6,16 @@ import numpy as np
 
 from dimly.arrays import NEVER, Array, normalise_logs
 
-# "hot" follows temperatures above 1 (the likelihood's start), and "cold" those below (minimum entropy).
+# A "hot" term (a likelihood) anneals at temperatures above 1, and a "cold" one (minimum entropy) below 1.
 Annealing = Literal["hot", "cold"]
 
 
 class RowEvidence:
-    """Rows of a block, each with a log-likelihood for every class; None stands for no evidence at all."""
+    """The loss `-T log Σ (e_k η_k)^(1/T)` on some rows of a block.
+
+    Here η is a row's predicted probabilities, e its likelihood for each class, and T the temperature. `rows` are
+    positions within the block. `log_evidence` is log e, with shape (n_classes, len(rows)), or None for unlabelled rows.
+    """
 
     def __init__(
         self, rows: Array, weights: Array, log_evidence: Array | None, annealing: Annealing, block_size: int
@@ -20,6 +24,7 @@ class RowEvidence:
         self._whole_block = len(rows) == block_size and bool(np.all(np.diff(rows) == 1))
         self._unit_weights = bool(np.all(weights == 1))
         self.log_evidence, self._labels = log_evidence, None
+        # Exact labels (one possible class a row, with likelihood 1) get a faster path in `evaluate`.
         if log_evidence is not None and np.count_nonzero(log_evidence > NEVER / 2) == len(self.rows):
             labels = log_evidence.argmax(axis=0)
             if not log_evidence[labels, np.arange(len(labels))].any():
@@ -27,18 +32,23 @@ class RowEvidence:
 
     @property
     def is_exact(self) -> bool:
+        """Whether every row's evidence is an exact label."""
         return self._labels is not None
 
-    def own_temperature(self, temperature: float) -> float:
+    def _clip_temperature(self, temperature: float) -> float:
+        """Return the temperature clipped to this term's range: at least 1 if "hot", and at most 1 if "cold"."""
         return max(temperature, 1.0) if self.annealing == "hot" else min(temperature, 1.0)
 
     def evaluate(self, scores: Array, eta: Array, log_total: Array, temperature: float) -> tuple[Array, Array]:
-        """Each row's loss, and the weighted gradient in its scores. All three arrays cover the whole block."""
+        """Return the unweighted loss of each of the term's rows, and the weighted gradient in their scores.
+
+        `scores`, their softmax `eta` and their log-sum-exp `log_total` cover the whole block.
+        """
         if not self._whole_block:
             scores = scores.take(self.rows, axis=1)
             eta = eta.take(self.rows, axis=1)
             log_total = log_total[self.rows]
-        T = self.own_temperature(temperature)
+        T = self._clip_temperature(temperature)
         joint = scores
         if self._labels is None and self.log_evidence is not None:
             joint = np.add(scores, self.log_evidence, dtype=scores.dtype)
@@ -56,7 +66,10 @@ class RowEvidence:
         return losses, gradient
 
     def add_to(self, total: Array | None, gradient: Array, like: Array) -> Array:
-        """`total` plus this term's gradient, over the whole block."""
+        """Add this term's gradient to the block's gradient `total`, and return the sum.
+
+        A `total` of None stands for zeros with the shape and dtype of `like`.
+        """
         if self._whole_block:
             return gradient if total is None else np.asarray(total + gradient)
         total = np.zeros_like(like) if total is None else total
