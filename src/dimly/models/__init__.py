@@ -1,1 +1,1 @@
-"""Maps from features to scores. No model knows a kind of supervision."""
+"""The models, which map features to class scores and are independent of the kind of supervision."""

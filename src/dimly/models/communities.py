@@ -1,4 +1,4 @@
-"""Communities of a nearest-neighbour graph: clusters of any sizes, whose number need not be known."""
+"""Cluster rows by community detection on a nearest-neighbour graph, for any number and sizes of clusters."""
 
 from functools import cached_property
 
@@ -9,85 +9,96 @@ from scipy import sparse
 from dimly.arrays import Array, Matrix
 from dimly.models.neighbours import distinct_rows
 
-# Communities are sought among this many rows at most. Their scale then does not depend on the table's length.
+# The most rows to cluster. With a fixed sample size, the communities' scale does not depend on the table's length.
 SAMPLE_ROWS = 4000
 _NEIGHBOURS = 15
-# Short texts share too few words to be compared by those, so sparse rows are reduced to so many axes.
-_AXES = 50
+# Short texts share too few words to compare directly, so sparse rows are reduced to this many SVD components.
+_SVD_COMPONENTS = 50
 # The resolutions of the modularity that are tried, from few large communities to many small ones.
 _RESOLUTIONS = 2 ** np.arange(-2.5, 1.6, 0.5)
 _SILHOUETTE_ROWS = 2000
 
 
 def dense_points(X: Matrix) -> Array:
-    """Return rows as points whose distances mean something."""
+    """Return the rows as dense points for distance computations. Wide sparse rows get an SVD and unit length."""
     if not sparse.issparse(X):
         return np.asarray(X[:], dtype=float)
-    if min(X.shape) <= _AXES:
+    if min(X.shape) <= _SVD_COMPONENTS:
         return np.asarray(X.toarray(), dtype=float)
-    reduced = sklearn.decomposition.TruncatedSVD(_AXES, random_state=0).fit_transform(X)
+    reduced = sklearn.decomposition.TruncatedSVD(_SVD_COMPONENTS, random_state=0).fit_transform(X)
     return np.asarray(sklearn.preprocessing.normalize(reduced), dtype=float)
 
 
 class Communities:
-    """Partitions of some rows by Leiden's method (Traag, Waltman and van Eck, 2019). Each numbers the rows' clusters.
+    """Clusterings of some rows by the Leiden algorithm (Traag, Waltman and van Eck, 2019).
 
-    Identical rows are one node, since they would otherwise be a community by themselves.
+    A clustering is an array with each row's cluster number. Identical rows share one node of the graph, since they
+    would otherwise form a community by themselves.
     """
 
     def __init__(self, X: Matrix, seed: int = 0, adjacency: Matrix = None) -> None:
-        """With an `adjacency` matrix, that is the graph, and X may have no columns."""
+        """Build the nearest-neighbour graph of X, or use `adjacency`, in which case X may have no columns."""
         self._seed, points = seed, dense_points(X)
         if adjacency is None:
-            self._firsts, self._node = distinct_rows(points, np.random.default_rng(0))
-            adjacency = _neighbour_graph(points[self._firsts])
+            self._node_rows, self._node_of_row = distinct_rows(points, np.random.default_rng(0))
+            adjacency = _neighbour_graph(points[self._node_rows])
         else:
-            self._firsts = self._node = np.arange(len(points))
+            self._node_rows = self._node_of_row = np.arange(len(points))
         self.points, self._graph = points, sparse.csr_matrix(adjacency)
 
     def at(self, resolution: float) -> Array:
-        """Return the communities at one resolution."""
+        """Return each row's community at one resolution. A higher resolution gives smaller communities."""
         from sknetwork.clustering import Leiden
 
         if not self._graph.nnz:
-            return self._node
+            return self._node_of_row
         leiden = Leiden(
             resolution=resolution, random_state=self._seed % 2**31, return_probs=False, return_aggregate=False
         )
-        return np.asarray(leiden.fit_predict(self._graph)[self._node])
+        return np.asarray(leiden.fit_predict(self._graph)[self._node_of_row])
 
     @cached_property
     def by_resolution(self) -> list[Array]:
+        """The clusterings at the standard resolutions, from coarse to fine."""
         return list(map(self.at, _RESOLUTIONS))
 
     def score(self, labels: Array) -> float:
-        """Return the silhouette; or without features the modularity, though that favours equal sizes."""
+        """Return a clustering's silhouette or, without features, its modularity, which favours equal sizes."""
         return self.silhouette(labels) if self.points.shape[1] else self.modularity(labels)
 
     def best(self) -> Array:
-        """Return the partition with the highest score."""
+        """Return the clustering with the highest `score` among the standard resolutions."""
         return max(self.by_resolution, key=self.score)
 
     def like(self, classes: Array) -> Array:
-        """Return the partition whose scale is that of the known `classes`, with -1 for a row that has none."""
+        """Return the clustering that best matches the known `classes` by adjusted Rand index. -1 means unknown."""
         coarser = [self.at(resolution) for resolution in _RESOLUTIONS[0] / np.array([8, 4, 2])]
         known, agreement = classes >= 0, sklearn.metrics.adjusted_rand_score
-        return max([*coarser, *self.by_resolution], key=lambda found: agreement(classes[known], found[known]))
+        return max([*coarser, *self.by_resolution], key=lambda labels: agreement(classes[known], labels[known]))
 
     def of_count(self, n_clusters: int) -> Array:
-        """Return so many clusters: finer communities, merged. Of several tries, that with the highest modularity."""
-        finer = [found for found in self.by_resolution if found.max() + 1 >= n_clusters][:4]
+        """Return a clustering with `n_clusters` clusters, made by merging finer communities.
+
+        Several starting resolutions and both merging rules are tried, and the highest modularity wins.
+        """
+        finer = [labels for labels in self.by_resolution if labels.max() + 1 >= n_clusters][:4]
         for resolution in _RESOLUTIONS[-1] * 2.0 ** np.arange(1, 10) if not finer else ():
-            if (found := self.at(resolution)).max() + 1 >= n_clusters:
-                finer = [found]
+            if (labels := self.at(resolution)).max() + 1 >= n_clusters:
+                finer = [labels]
                 break
         merged = (
-            self._merged(found, n_clusters, by_pair) for found in finer or [self._node] for by_pair in (True, False)
+            self._merge_clusters(labels, n_clusters, by_pair)
+            for labels in finer or [self._node_of_row]
+            for by_pair in (True, False)
         )
         return max(merged, key=self.modularity)
 
-    def _merged(self, labels: Array, n_clusters: int, by_pair: bool) -> Array:
-        """Join the two most linked clusters in turn: for the product of their sizes, or as a share of their links."""
+    def _merge_clusters(self, labels: Array, n_clusters: int, by_pair: bool) -> Array:
+        """Merge the two most strongly linked clusters repeatedly, until `n_clusters` remain.
+
+        With `by_pair`, the links between two clusters are measured relative to the product of their total degrees.
+        Otherwise they are measured as a share of each cluster's links.
+        """
         edges, group = self.edges(labels), np.arange(labels.max() + 1)
         while len(edges) > n_clusters:
             volume = edges.sum(axis=1) + 1e-12
@@ -96,37 +107,38 @@ class Communities:
                 np.outer(1 / volume, 1 / volume) if by_pair else np.add.outer(1 / volume, 1 / volume)
             )
             np.fill_diagonal(links, -1)
-            kept, gone = np.sort(np.unravel_index(links.argmax(), links.shape))
-            edges[kept] += edges[gone]
-            edges[:, kept] += edges[:, gone]
-            edges = np.delete(np.delete(edges, gone, axis=0), gone, axis=1)
-            group = np.where(group == gone, kept, group - (group > gone))
+            kept, absorbed = np.sort(np.unravel_index(links.argmax(), links.shape))
+            edges[kept] += edges[absorbed]
+            edges[:, kept] += edges[:, absorbed]
+            edges = np.delete(np.delete(edges, absorbed, axis=0), absorbed, axis=1)
+            group = np.where(group == absorbed, kept, group - (group > absorbed))
         return np.asarray(group[labels])
 
     def edges(self, labels: Array) -> Array:
-        """Return the share of all edges that joins each two clusters."""
+        """Return a square matrix with the share of all edge weight that joins each pair of clusters."""
         members = sparse.csr_array(
-            (np.ones(len(self._firsts)), (labels[self._firsts], np.arange(len(self._firsts)))),
-            (labels.max() + 1, len(self._firsts)),
+            (np.ones(len(self._node_rows)), (labels[self._node_rows], np.arange(len(self._node_rows)))),
+            (labels.max() + 1, len(self._node_rows)),
         )
         return np.asarray((members @ self._graph @ members.T).toarray() / max(self._graph.sum(), 1e-300))
 
     def cut(self, labels: Array) -> float:
-        """Return the share of the edges that join two clusters."""
+        """Return the share of the edge weight that joins different clusters."""
         return float((edges := self.edges(labels)).sum() - edges.trace())
 
     def modularity(self, labels: Array) -> float:
-        """Return the share of the edges within clusters, less what their sizes alone would give."""
+        """Return the modularity: the share of edges within clusters, minus the share expected from their sizes."""
         edges = self.edges(labels)
         return float(edges.trace() - np.sum(edges.sum(axis=1) ** 2))
 
     @cached_property
     def _distances(self) -> tuple[Array, Array]:
-        rows = np.random.default_rng(0).permutation(self._firsts)[:_SILHOUETTE_ROWS]
+        """A random sample of distinct rows and their pairwise distances, for computing silhouettes."""
+        rows = np.random.default_rng(0).permutation(self._node_rows)[:_SILHOUETTE_ROWS]
         return rows, sklearn.metrics.pairwise_distances(self.points[rows])
 
     def silhouette(self, labels: Array) -> float:
-        """Return the mean silhouette, from -1 to 1. That of a single cluster is 0."""
+        """Return the mean silhouette on a sample of rows, from -1 to 1, or 0 for a single cluster."""
         rows, distances = self._distances
         if not 1 < len(np.unique(labels[rows])) < len(rows):
             return 0.0
@@ -134,7 +146,7 @@ class Communities:
 
 
 def _neighbour_graph(points: Array) -> Matrix:
-    """Join each point to its nearest, and count twice those that are each other's. Tiny data get fewer."""
+    """Return the symmetric k-nearest-neighbour graph, with weight 2 for mutual neighbours. Small data get a lower k."""
     if (count := min(_NEIGHBOURS, int(np.sqrt(len(points))), len(points) - 1)) < 1:
         return sparse.csr_array((len(points), len(points)))
     directed = sklearn.neighbors.kneighbors_graph(points, count)

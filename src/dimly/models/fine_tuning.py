@@ -1,4 +1,4 @@
-"""Training a pretrained text encoder and a new head toward soft labels."""
+"""Fine-tune a pretrained text encoder and a new classification head on soft labels."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,20 +16,23 @@ from dimly.progress import logger
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 EPOCHS, MOST_TOKENS = 3, 256
-# A small table gets more epochs, or it would hardly leave the warm-up.
+# The minimum number of steps, so that a small table gets past the warm-up; and the warm-up's share of the steps.
 _LEAST_STEPS, _WARM_UP = 200, 0.1
-# The learning rate for so wide an encoder. A wider one gets less in proportion, which is the usual 5e-5 for BERT.
-_RATE, _WIDTH = 1e-4, 384
-# The head starts from a linear fit to so many rows. A random head would first undo what the encoder knows.
+# The learning rate at this hidden size. A wider encoder gets less in proportion, which gives BERT its usual 5e-5.
+_LEARNING_RATE, _REFERENCE_WIDTH = 1e-4, 384
+# The rows and L-BFGS steps for initialising the head. A random head's gradients would damage the pretrained weights.
 _HEAD_ROWS, _HEAD_STEPS = 2000, 60
-# Rows are sorted by length within so many batches, which saves padding and keeps the batches random.
+# Rows are sorted by length within runs of this many batches, which saves padding and keeps the batches random.
 _SORTED_BATCHES = 16
-# Training keeps four numbers for each weight, and about so many for each token, layer and hidden unit.
+# The floats that training keeps for each weight, and roughly for each combination of token, layer and hidden unit.
 _PER_WEIGHT, _PER_ACTIVATION = 4, 24
 
 
 def pretrained(name: str, labels: Sequence[str], texts: Texts, seed: int) -> Network:
-    """Return the encoder with a new head for these classes. One that cannot be tuned on these texts is refused."""
+    """Load a pretrained encoder with a new classification head for `labels`.
+
+    Raises DimlyError if the model cannot be fine-tuned on these texts, or would not fit in memory.
+    """
     files = ["*.json", "*.txt", "*.model", "*.safetensors"]
     with quiet_transformers() as transformers, _seeded(seed):
         folder = model_folder(name, files, ["*.safetensors", "config.json", "tokenizer.json|vocab.*|*.model"])
@@ -46,6 +49,7 @@ def pretrained(name: str, labels: Sequence[str], texts: Texts, seed: int) -> Net
             # Some models number their positions from two.
             positions = getattr(config, "max_position_embeddings", math.inf) - 2
             network.tokenizer.model_max_length = min(network.tokenizer.model_max_length, positions, MOST_TOKENS)
+            # A trial batch, so that an unsuitable model fails here.
             network.logits([texts[0], tuple("a" for _ in texts[0])])
         except DimlyError:
             raise
@@ -58,7 +62,7 @@ def pretrained(name: str, labels: Sequence[str], texts: Texts, seed: int) -> Net
 
 
 def free_memory() -> int:
-    """Return the bytes that are free on the device that would tune."""
+    """Return the free memory for fine-tuning, in bytes: that of the CUDA device, or otherwise of the system."""
     import torch
 
     with needing("tune", "Fine-tuning"):
@@ -67,6 +71,7 @@ def free_memory() -> int:
 
 
 def _check_memory(name: str, folder: Path, config: Any, texts: Texts) -> None:
+    """Raise DimlyError if fine-tuning is estimated to need more memory than is free."""
     from safetensors import safe_open
 
     n_weights = 0
@@ -94,7 +99,10 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 def fine_tune(network: Network, texts: Texts, targets: Array, seed: int) -> None:
-    """Train the network in place. `targets` has each row's class probabilities."""
+    """Fine-tune the network in place: first fit the head alone, and then train it together with the encoder.
+
+    `targets` are soft labels of shape (n_rows, n_classes).
+    """
     import torch
 
     rng = np.random.default_rng(seed)
@@ -108,30 +116,33 @@ def fine_tune(network: Network, texts: Texts, targets: Array, seed: int) -> None
 
 
 def _fit_head(network: Network, texts: Texts, targets: Array) -> None:
-    """Set the last layer by a logistic regression on its inputs, with the encoder fixed."""
+    """Initialise the last layer by logistic regression on its inputs, with the encoder frozen."""
     import torch
 
     head = [module for module in network.model.modules() if isinstance(module, torch.nn.Linear)][-1]
     tokens, inputs = network.tokens(texts), []
     by_length = np.argsort([len(row["input_ids"]) for row in tokens], kind="stable")
-    with torch.no_grad(), head.register_forward_pre_hook(lambda _, given: inputs.append(given[0].cpu())):
+    with torch.no_grad(), head.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0].cpu())):
         for rows in np.array_split(by_length, math.ceil(len(texts) / BATCH_ROWS)):
             network.forward([tokens[row] for row in rows])
     if inputs[0].ndim != 2 or head.bias is None:
         # A decoder scores every token, and keeps its random head.
         return
-    features, wanted = torch.cat(inputs), torch.tensor(targets[by_length], dtype=torch.float32)
+    features, soft_labels = torch.cat(inputs), torch.tensor(targets[by_length], dtype=torch.float32)
     centre = features.mean(dim=0)
     spread = (features - centre).square().mean().sqrt().clamp(min=1e-6)
     weight, bias = (torch.zeros(part.shape, requires_grad=True) for part in (head.weight, head.bias))
     optimiser = torch.optim.LBFGS([weight, bias], max_iter=_HEAD_STEPS, line_search_fn="strong_wolfe")
 
     def loss() -> Any:
+        """Return the penalised mean cross-entropy, and set its gradients for the optimiser."""
         optimiser.zero_grad()
         logits = (features - centre) / spread @ weight.T + bias
-        # Under this prior a logit has a variance of 16.
+        # This L2 penalty is a Gaussian prior under which a logit has a variance of 16.
         penalty = weight.square().sum() * features.shape[1] / 32
-        value: Any = (torch.nn.functional.cross_entropy(logits, wanted, reduction="sum") + penalty) / len(wanted)
+        value: Any = (torch.nn.functional.cross_entropy(logits, soft_labels, reduction="sum") + penalty) / len(
+            soft_labels
+        )
         value.backward()
         return value
 
@@ -142,7 +153,7 @@ def _fit_head(network: Network, texts: Texts, targets: Array) -> None:
 
 
 def _batches(lengths: Array, rng: np.random.Generator) -> list[Array]:
-    """Return all epochs' batches, each of rows with similar lengths."""
+    """Return the shuffled batches of all epochs, each with the indices of rows of similar length."""
     batches: list[Array] = []
     while len(batches) < max(EPOCHS * math.ceil(len(lengths) / BATCH_ROWS), _LEAST_STEPS):
         shuffled, epoch = rng.permutation(len(lengths)), []
@@ -154,6 +165,7 @@ def _batches(lengths: Array, rng: np.random.Generator) -> list[Array]:
 
 
 def _train(network: Network, tokens: list[dict[str, list[int]]], targets: Array, rng: np.random.Generator) -> None:
+    """Train all weights except the input embeddings, with AdamW and a linear warm-up and decay."""
     import torch
     from transformers import get_linear_schedule_with_warmup
 
@@ -161,20 +173,22 @@ def _train(network: Network, tokens: list[dict[str, list[int]]], targets: Array,
     model.get_input_embeddings().requires_grad_(False)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     batches = _batches(np.array([len(row["input_ids"]) for row in tokens]), rng)
-    optimiser = torch.optim.AdamW(weights, _RATE * min(_WIDTH / model.config.hidden_size, 1), fused=True)
+    optimiser = torch.optim.AdamW(
+        weights, _LEARNING_RATE * min(_REFERENCE_WIDTH / model.config.hidden_size, 1), fused=True
+    )
     schedule = get_linear_schedule_with_warmup(optimiser, int(_WARM_UP * len(batches)), len(batches))
     # Half precision is very slow on most processors, and bfloat16 on older cards.
-    is_mixed = device.type == "cuda"
-    half = torch.bfloat16 if not is_mixed or torch.cuda.is_bf16_supported(False) else torch.float16
-    scaler = torch.amp.GradScaler(enabled=is_mixed and half == torch.float16)
-    wanted = torch.tensor(targets, dtype=torch.float32, device=device)
-    # The fitted head reads small differences, which its own dropout would drown.
+    is_mixed_precision = device.type == "cuda"
+    half = torch.bfloat16 if not is_mixed_precision or torch.cuda.is_bf16_supported(False) else torch.float16
+    scaler = torch.amp.GradScaler(enabled=is_mixed_precision and half == torch.float16)
+    soft_labels = torch.tensor(targets, dtype=torch.float32, device=device)
+    # Enable dropout only in the encoder. In the head, it would drown the small differences that the head relies on.
     model.base_model.train()
     for step, rows in enumerate(batches):
         logger.info(f"Tuning: step {step + 1:,} of {len(batches):,}", extra={"done": step, "total": len(batches)})
-        with torch.autocast("cuda" if is_mixed else "cpu", half, enabled=is_mixed):
+        with torch.autocast("cuda" if is_mixed_precision else "cpu", half, enabled=is_mixed_precision):
             logits = network.forward([tokens[row] for row in rows])
-        loss: Any = scaler.scale(torch.nn.functional.cross_entropy(logits, wanted[rows]))
+        loss: Any = scaler.scale(torch.nn.functional.cross_entropy(logits, soft_labels[rows]))
         loss.backward()
         scaler.unscale_(optimiser)
         torch.nn.utils.clip_grad_norm_(weights, 1.0)

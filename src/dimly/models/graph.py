@@ -1,4 +1,4 @@
-"""The graph model: the smoothest eigenvectors of a neighbour graph's Laplacian, as features."""
+"""Define the graph model: a linear model on the smoothest eigenvectors of a neighbour graph's Laplacian."""
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,12 @@ from dimly.progress import logger
 
 
 def spectral_features(adjacency: Matrix, n_classes: int, n_vectors: int, rng: np.random.Generator) -> Matrix:
-    """The null vectors and the next `n_vectors`, times `D^(-1/2)`, scaled by `λ_K / (λ + λ_K)`."""
+    """Return a spectral embedding of a graph, with one row for each node.
+
+    The columns are the normalised Laplacian's null vectors, one for each connected component, and its next `n_vectors`
+    eigenvectors. Each is multiplied by `D^(-1/2)` and scaled by `λ_K / (λ + λ_K)`, where D holds the degrees, λ is the
+    eigenvalue and K is `n_classes`.
+    """
     degree = np.asarray(adjacency.sum(axis=1))
     degree[degree == 0] = degree.mean() or 1.0
     inverse_root = sparse.diags_array(degree**-0.5)
@@ -25,23 +30,26 @@ def spectral_features(adjacency: Matrix, n_classes: int, n_vectors: int, rng: np
     nodes = np.arange(len(degree))
     columns = [sparse.csc_array((volume[component] ** -0.5, (nodes, component)), shape=(len(nodes), n_components))]
     # One component at a time, since the solver silently misses repeated null vectors.
-    found = [
+    eigenpairs = [
         (value, members, vector)
         for members in split_by(component)
         if len(members) > 1
-        for value, vector in zip(*_smoothest(normalised[members][:, members], n_vectors, rng), strict=True)
+        for value, vector in zip(*_smallest_eigenpairs(normalised[members][:, members], n_vectors, rng), strict=True)
     ]
-    found = sorted(found, key=lambda entry: entry[0])[:n_vectors]
-    for value, members, vector in found:
-        knee = found[min(n_classes, len(found)) - 1][0]
+    eigenpairs = sorted(eigenpairs, key=lambda entry: entry[0])[:n_vectors]
+    for value, members, vector in eigenpairs:
+        knee = eigenpairs[min(n_classes, len(eigenpairs)) - 1][0]
         data = vector * degree[members] ** -0.5 * knee / (value + knee)
         columns.append(sparse.csc_array((data, members, [0, len(members)]), shape=(len(nodes), 1)))
     features = sparse.hstack(columns, format="csr")
     return features.toarray() if n_components <= 100 else features
 
 
-def _smoothest(normalised: Matrix, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """A connected graph's smallest non-zero eigenvalues, and their vectors as rows."""
+def _smallest_eigenpairs(normalised: Matrix, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return a connected graph's `count` smallest non-zero Laplacian eigenvalues, and the eigenvectors as rows.
+
+    `normalised` is the normalised adjacency matrix, whose eigenvalues are 1 minus the Laplacian's.
+    """
     size = normalised.shape[0]
     if size <= max(4 * count, 400):
         values, vectors = np.linalg.eigh(normalised.toarray())
@@ -66,7 +74,7 @@ def _smoothest(normalised: Matrix, count: int, rng: np.random.Generator) -> tupl
 
 
 class GraphLearner(LinearLearner):
-    """The features have unit mean square norm, once centred."""
+    """A linear model on spectral features of the rows' neighbour graph, scaled to a total variance of 1."""
 
     traits = Traits(uses_graph=True)
 
@@ -77,28 +85,39 @@ class GraphLearner(LinearLearner):
         rng: np.random.Generator,
         adjacency: Matrix = None,
         detail: float = 1.0,
-        most_points: int = 30_000,
+        max_points: int = 30_000,
     ) -> None:
-        """Past `most_points` distinct rows the graph joins a sample, and the others are reached as new rows are."""
+        """Build the graph, unless `adjacency` is given, and compute the features.
+
+        `detail` multiplies the number of eigenvectors. With more than `max_points` distinct rows, the graph is built on
+        a sample, and the other rows' features are interpolated as for new rows.
+        """
         logger.info("Building the graph")
-        to_rows: Matrix = None
+        points_to_rows: Matrix = None
         self.points = X[:]
         if adjacency is None:
-            firsts, number = distinct_rows(X, rng)
-            sampled = len(firsts) > most_points
-            self.points = X[np.sort(rng.permutation(firsts)[:most_points]) if sampled else firsts]
+            first_rows, point_of_row = distinct_rows(X, rng)
+            is_sampled = len(first_rows) > max_points
+            self.points = X[np.sort(rng.permutation(first_rows)[:max_points]) if is_sampled else first_rows]
             index = Index(self.points)
             adjacency = index.adjacency()
-            to_rows = index.interpolation(X)[0] if sampled else sparse.eye_array(len(firsts), format="csr")[number]
+            points_to_rows = (
+                index.interpolation(X)[0]
+                if is_sampled
+                else sparse.eye_array(len(first_rows), format="csr")[point_of_row]
+            )
         logger.info("Finding the graph's eigenvectors")
         self.point_features = spectral_features(adjacency, n_classes, round(detail * max(60, 2 * n_classes)), rng)
         self.point_features = self.point_features.astype(np.float32 if X.shape[0] > 5000 else float)
         features = (
-            self.point_features if to_rows is None else to_rows.astype(self.point_features.dtype) @ self.point_features
+            self.point_features
+            if points_to_rows is None
+            else points_to_rows.astype(self.point_features.dtype) @ self.point_features
         )
         scale = Moments.of(features, whiten=False).total_variance ** -0.5
         self.point_features = self.point_features * scale
         super().__init__(features * scale)
 
     def predictor(self, head: Linear) -> Predictor:
+        """Return a predictor that interpolates the scores of the graph's points."""
         return NeighbourScores(self.points, head.scores(self.point_features), transductive=False)

@@ -1,4 +1,7 @@
-"""Eq. 25, literally: a free η for each row, with the penalty `alpha Σ w_ij |η_i - η_j|²`."""
+"""Define the Laplacian model, which is the paper's eq. 25.
+
+Each row has free class probabilities η, under the penalty `alpha Σ w_ij |η_i - η_j|²`.
+"""
 
 import numpy as np
 from scipy.sparse.csgraph import laplacian
@@ -12,6 +15,8 @@ from dimly.objective.compiled import Objective
 
 
 class LaplacianLearner(Learner):
+    """A transductive model with free scores for each row, smoothed along the neighbour graph."""
+
     traits = Traits(uses_graph=True)
 
     def __init__(self, X: Matrix, graph: GraphLearner, adjacency: Matrix = None) -> None:
@@ -20,12 +25,15 @@ class LaplacianLearner(Learner):
         self.laplacian = laplacian(self.adjacency).tocsr()
 
     def path(self) -> list[float]:
+        """Return five penalties, falling by factors of 4 from four times the default."""
         return [self.default_penalty() * 4.0**-step for step in range(-1, 4)]
 
     def default_penalty(self) -> float:
+        """Return a penalty that is inversely proportional to the graph's mean degree."""
         return 0.25 / (float(self.laplacian.diagonal().mean()) or 1.0)
 
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+        """Return a fitter that starts from the scores of `warm`, or otherwise from a fit of the graph model."""
         if warm is not None:
             return LaplacianFitter(self, objective, warm.scores())
         # Information spreads slowly from row to row; the graph model carries it everywhere at once.
@@ -35,14 +43,18 @@ class LaplacianLearner(Learner):
 
 
 class LaplacianFitter(Fitter):
+    """The training state of the Laplacian model, whose parameters are the training rows' scores."""
+
     def __init__(self, learner: LaplacianLearner, objective: Objective, scores: Array) -> None:
         self.learner, self.objective, self._scores = learner, objective, scores
 
     def fit(self, penalty: float, effort: Effort) -> None:
+        """Minimise the loss plus the Laplacian penalty by L-BFGS, with a diagonal preconditioner."""
         matrix = self.learner.laplacian
         scale = 2 / np.sqrt(self.objective.masses[0] + penalty * matrix.diagonal() + 1e-9)
 
         def penalised(x: Array) -> tuple[float, Array]:
+            """Return the penalised loss and its gradient at the rescaled scores `x`."""
             scores = x * scale
             loss, gradient = self.objective(scores)
             eta = softmax(scores)
@@ -51,13 +63,15 @@ class LaplacianFitter(Fitter):
             gradient += eta * (slope - (eta * slope).sum(axis=0))
             return loss + float((eta * slope).sum()) / 2, gradient * scale
 
-        # A pure row's scores grow without end, so the last digits would take for ever.
+        # The scores of a row whose probability tends to 1 diverge, so a tight tolerance would never be met.
         solution = minimise(penalised, self._scores / scale, Effort(effort.max_iter, max(effort.tolerance, 1e-6)))
         self._scores, self.value, self.converged = solution.x * scale, solution.value, solution.converged
         self.n_iter += solution.n_iter
 
     def scores(self, rows: Array | None = None) -> Array:
+        """Return the current scores of some or all training rows."""
         return self._scores if rows is None else self._scores.take(rows, axis=1)
 
     def predictor(self) -> Predictor:
+        """Return a predictor that scores only rows that were in the training data."""
         return NeighbourScores(self.learner.X, self._scores, transductive=True)

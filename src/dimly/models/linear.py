@@ -1,6 +1,7 @@
-"""The linear model, with the penalty `alpha |w|² / 2`. The kernel and graph models are feature maps before it.
+"""Define the linear model, with the L2 penalty `alpha |w|² / 2`.
 
-With two classes, w is the one vector of log-odds, as in logistic regression.
+The kernel and graph models are this model on other features. With two classes, w is the single vector of log-odds
+coefficients, as in logistic regression.
 """
 
 from functools import cached_property
@@ -19,32 +20,39 @@ from dimly.models.products import BlockedRows, Linear
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
 
-_BEND_ROWS, _DRIFT_ROWS, _DRIFT_CELLS = 200, 3000, 100_000
+# The rows that are sampled to estimate the curvature and the intercept drift.
+_CURVATURE_ROWS, _DRIFT_ROWS = 200, 3000
+# The intercept drift is skipped if its array would have more elements than this.
+_DRIFT_CELLS = 100_000
+# The tolerance of the first fit to a sample, which only provides a starting point.
 _PILOT_TOLERANCE = 1e-4
 
 
 class LinearLearner(Learner):
-    """The penalty is alpha, in proportion to the features' total variance."""
+    """A multinomial linear model whose penalty is alpha. Candidate values scale with the features' total variance."""
 
     traits = Traits()
-    # How many of the columns a fit uses, where that is not all.
+    # The number of leading columns that a fit uses, or None for all.
     width: int | None = None
 
     def __init__(self, X: Matrix, whiten: bool = True) -> None:
         self.X, self.dtype, self.moments = X, X.dtype, Moments.of(X, whiten)
 
     def path(self) -> list[float]:
+        """Return penalties that fall by factors of 4 from four times the features' total variance."""
         return [self.moments.total_variance * 4.0**-step for step in range(-1, 10)]
 
     def default_penalty(self) -> float:
+        """Return a tenth of the features' total variance."""
         return 0.1 * self.moments.total_variance
 
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+        """Return a fitter with the weights of `warm`, weights that roughly give the scores `noise`, or zeros."""
         n_columns = self.X.shape[1]
         limits.check(
             "Columns times classes", n_columns * objective.n_classes, limits.COLUMNS_TIMES_CLASSES, "Drop columns."
         )
-        # Wide problems are bound by the optimiser's own memory traffic.
+        # On wide problems the optimiser's memory traffic dominates, so use float32 weights.
         dtype = np.float32 if n_columns * objective.n_classes > 2_000 and self.X.dtype == np.float32 else float
         weights = np.zeros((objective.n_classes, n_columns + 1), dtype=dtype)
         if isinstance(warm, LinearFitter):
@@ -56,8 +64,9 @@ class LinearLearner(Learner):
         return LinearFitter(self, objective, weights)
 
     def resume(self, objective: Objective, last: Predictor, X: Matrix) -> Fitter:
+        """Return a fitter whose weights reproduce the scores of the earlier predictor `last`."""
         if not isinstance(last, Linear):
-            # Behind a feature map, the head is found again from the scores.
+            # The earlier model had a feature map, so recover the head by regressing on its scores.
             ridge = sklearn.linear_model.Ridge(1e-6 * self.moments.total_variance).fit(
                 self.X.astype(float), last.scores(X[:]).T
             )
@@ -65,11 +74,17 @@ class LinearLearner(Learner):
         return LinearFitter(self, objective, as_weights(last, self.moments))
 
     def predictor(self, head: Linear) -> Predictor:
-        """The predictor for encoded rows. A feature map puts itself in front here."""
+        """Return the predictor for a fitted linear head. Subclasses put their feature map in front of it."""
         return head
 
 
 class LinearFitter(Fitter):
+    """The training state of a linear model.
+
+    `weights` has shape (n_classes, n_columns + 1), and its last column is the score at the mean row.
+    """
+
+    # Whether `_on_step` is called after every iteration. Otherwise only large fits call it, on every tenth.
     reports_steps = False
 
     def __init__(self, learner: LinearLearner, objective: Objective, weights: Array) -> None:
@@ -81,26 +96,31 @@ class LinearFitter(Fitter):
 
     @property
     def _columns(self) -> Array | None:
+        """The columns whose coefficients are fitted, or None for all."""
         return self._rows.columns
 
     def _loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
+        """Return the unpenalised loss and its gradients with respect to the coefficients and the intercept."""
         return self._rows.loss_and_gradient(self.objective, model)
 
     def snapshot(self) -> Fitter:
+        """Return a fitter with the current weights, but without the cached copy of the rows."""
         return LinearFitter(self.learner, self.objective, self.weights)
 
-    def _bend(self) -> float:
-        """A row's curvature in one class's score, which falls as the model grows sure."""
-        rows, most = self.objective.rows, 0.5 / self.objective.n_classes
+    def _row_curvature(self) -> float:
+        """Estimate a typical row's curvature in one class's score, which falls as the model grows confident."""
+        rows, upper_bound = self.objective.rows, 0.5 / self.objective.n_classes
         if not len(rows) or not self.weights.any():
-            return most
-        eta = softmax(self.scores(rows[:: 1 + len(rows) // _BEND_ROWS]))
-        return float(np.clip(np.mean(eta * (1 - eta)), most / 100, most))
+            return upper_bound
+        eta = softmax(self.scores(rows[:: 1 + len(rows) // _CURVATURE_ROWS]))
+        return float(np.clip(np.mean(eta * (1 - eta)), upper_bound / 100, upper_bound))
 
-    def _drift(self, moments: Moments) -> Array | None:
-        """For each coefficient, the change of intercepts that would move the class shares as much.
+    def _intercept_drift(self, moments: Moments) -> Array | None:
+        """Return, for each coefficient, the change of intercepts that would move the class shares equally far.
 
-        Large groups pin those shares far harder than anything else, and would otherwise set the length of every step.
+        Large groups constrain the class shares far more tightly than anything else, and would otherwise limit the
+        length of every step. The result has shape (n_classes, n_classes, n_columns). It is None if the correction is
+        not needed or too costly, or if the weights are still zero.
         """
         (mass, information), rows, X = self.objective.total_masses, self.objective.rows, self.learner.X
         n_classes, width = len(self.weights), len(moments.mean)
@@ -113,27 +133,42 @@ class LinearFitter(Fitter):
             return None
         rows = rows[:: 1 + len(rows) // _DRIFT_ROWS]
         eta = softmax(self.scores(rows))
-        bends = (np.eye(n_classes)[:, :, None] - eta) * (eta * self.objective.masses[0][rows])[:, None]
-        pull = bends.reshape(-1, len(rows)) @ (X[rows][:, :width] - moments.mean)
-        total = bends.sum(axis=2)
-        total += (1e-4 * total.trace() + 1e-12) * np.eye(n_classes)
-        return np.linalg.solve(total, pull.reshape(n_classes, -1)).reshape(n_classes, n_classes, width)
+        hessians = (np.eye(n_classes)[:, :, None] - eta) * (eta * self.objective.masses[0][rows])[:, None]
+        cross_hessian = hessians.reshape(-1, len(rows)) @ (X[rows][:, :width] - moments.mean)
+        intercept_hessian = hessians.sum(axis=2)
+        intercept_hessian += (1e-4 * intercept_hessian.trace() + 1e-12) * np.eye(n_classes)
+        return np.linalg.solve(intercept_hessian, cross_hessian.reshape(n_classes, -1)).reshape(
+            n_classes, n_classes, width
+        )
 
     def _on_step(self, weights: Array) -> None:
-        """Called with the weights after each iteration of a long fit."""
+        """Log progress. A long fit calls this with its current weights."""
         logger.info(f"Fitting {self.objective.n_rows:,} rows: iteration {self.n_iter:,}")
 
     def fit(self, penalty: float, effort: Effort) -> None:
+        """Minimise the penalised objective by preconditioned L-BFGS, starting from the current weights.
+
+        A cold start on a large table is first fitted to a sample. If only some columns are in use, only their
+        coefficients are fitted, and the others are set to 0.
+        """
         if not self.weights.any() and (sample := self.objective.sampled()) is not None:
             pilot = LinearFitter(self.learner, sample, self.weights)
             pilot.fit(penalty * len(sample.rows) / len(self.objective.rows), Effort(effort.max_iter, _PILOT_TOLERANCE))
             self.weights = pilot.weights
         moments, start, columns = self.learner.moments, self.weights, self._columns
         if columns is not None:
-            moments, whole = Moments(moments.mean[columns], moments.variance[columns], None), as_linear(start, moments)
-            start = as_weights(Linear(whole.coefficients[:, columns], whole.intercept), moments)
+            moments, full_model = (
+                Moments(moments.mean[columns], moments.variance[columns], None),
+                as_linear(start, moments),
+            )
+            start = as_weights(Linear(full_model.coefficients[:, columns], full_model.intercept), moments)
         coordinates = Coordinates(
-            moments, self.objective.evidence, penalty, *self.objective.total_masses, self._bend(), self._drift(moments)
+            moments,
+            self.objective.evidence,
+            penalty,
+            *self.objective.total_masses,
+            self._row_curvature(),
+            self._intercept_drift(moments),
         )
 
         def penalised(x: Array) -> tuple[float, Array]:
@@ -153,12 +188,13 @@ class LinearFitter(Fitter):
         self.value = solution.value
         self.converged = solution.converged
         if columns is not None:
-            part = as_linear(self.weights, moments)
-            whole = Linear(0 * whole.coefficients, whole.intercept)
-            whole.coefficients[:, columns] = part.coefficients
-            self.weights = as_weights(Linear(whole.coefficients, part.intercept), self.learner.moments)
+            reduced_model = as_linear(self.weights, moments)
+            full_model = Linear(0 * full_model.coefficients, full_model.intercept)
+            full_model.coefficients[:, columns] = reduced_model.coefficients
+            self.weights = as_weights(Linear(full_model.coefficients, reduced_model.intercept), self.learner.moments)
 
     def scores(self, rows: Array | None = None) -> Array:
+        """Return the current scores of some or all training rows, computed in chunks to save memory."""
         X, head = self.learner.X, as_linear(self.weights, self.learner.moments)
         if isinstance(X, ScaledView):
             head, X = head.on_raw(X.numbers), X.raw
@@ -170,4 +206,5 @@ class LinearFitter(Fitter):
         return scores
 
     def predictor(self) -> Predictor:
+        """Return the current linear model, behind the learner's feature map if it has one."""
         return self.learner.predictor(as_linear(self.weights, self.learner.moments))

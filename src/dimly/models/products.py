@@ -1,4 +1,4 @@
-"""A linear model, and its loss and gradient on the rows of an objective."""
+"""Define the linear predictor, and the fast matrix products that give its loss and gradient."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,33 +14,40 @@ from dimly.objective.compiled import Objective
 from dimly.parallel import n_threads, thread_map
 
 # Under this many multiplications BLAS does not repack its operands, and is up to four times as fast with few classes.
-_SMALL_PRODUCT, _LEAST_CHUNK = 1_000_000, 32
+_SMALL_PRODUCT = 1_000_000
+# The fewest rows for which a chunk is worthwhile.
+_MIN_CHUNK_ROWS = 32
+# A sparse matrix with more non-zeros than this is multiplied on several threads.
 _THREADED_ENTRIES = 200_000
 
 
 @stored("linear")
 @dataclass(frozen=True)
 class Linear(Predictor):
+    """A fitted linear model, with `coefficients` of shape (n_classes, n_columns)."""
+
     coefficients: Array
     intercept: Array
 
     def scores(self, X: Matrix) -> Array:
+        """Return `X @ coefficients.T + intercept`, transposed to shape (n_classes, n_rows)."""
         return np.asarray(np.ascontiguousarray((X @ self.coefficients.T).T) + self.intercept[:, None])
 
     def on_raw(self, numbers: Numbers) -> "Linear":
-        """The same function, of the columns before they were centred and scaled."""
+        """Return the equivalent model on the raw columns, before `numbers` centred and scaled them."""
         coefficients = self.coefficients * numbers.scale
         return Linear(coefficients, self.intercept - coefficients @ numbers.centre)
 
 
 def _chunks(rows: Array, n_classes: int) -> Array:
-    """Most of the rows, as a stack of small matrices."""
+    """Return the leading rows as a stack of equally sized small matrices. The caller handles the remainder."""
     size = _SMALL_PRODUCT // max(rows.shape[1] * n_classes, 1)
-    count = len(rows) // size if size >= _LEAST_CHUNK else 0
+    count = len(rows) // size if size >= _MIN_CHUNK_ROWS else 0
     return rows[: count * size].reshape(count, size, rows.shape[1])
 
 
 def _scores(rows: Array, by_column: Array) -> Array:
+    """Return `(rows @ by_column).T`, computed in chunks. `by_column` is the transposed coefficient matrix."""
     stack = _chunks(rows, by_column.shape[1])
     scores = np.empty((by_column.shape[1], len(rows)), rows.dtype)
     end = stack.shape[0] * stack.shape[1]
@@ -50,17 +57,20 @@ def _scores(rows: Array, by_column: Array) -> Array:
     return scores
 
 
-def _gradient(rows: Array, in_scores: Array) -> Array:
-    stack = _chunks(rows, len(in_scores))
+def _gradient(rows: Array, score_gradient: Array) -> Array:
+    """Return `score_gradient @ rows`, the gradient with respect to the coefficients, computed in chunks."""
+    stack = _chunks(rows, len(score_gradient))
     end = stack.shape[0] * stack.shape[1]
-    total = in_scores[:, end:] @ rows[end:]
+    total = score_gradient[:, end:] @ rows[end:]
     if end:
-        total += (in_scores[:, :end].reshape(len(in_scores), len(stack), -1).transpose(1, 0, 2) @ stack).sum(axis=0)
+        total += (score_gradient[:, :end].reshape(len(score_gradient), len(stack), -1).transpose(1, 0, 2) @ stack).sum(
+            axis=0
+        )
     return np.asarray(total)
 
 
-class _SharedOut:
-    """A sparse matrix whose products are shared among the threads, by its rows."""
+class _ThreadedSparse:
+    """A sparse matrix that is split by rows, so that its products run on several threads."""
 
     def __init__(self, matrix: Matrix) -> None:
         count = n_threads() if matrix.nnz > _THREADED_ENTRIES else 1
@@ -73,16 +83,17 @@ class _SharedOut:
 
 
 class BlockedRows:
-    """The rows that an objective concerns, laid out in its blocks.
+    """The features of the rows that an objective covers, arranged in the objective's blocks.
 
-    A few rows of text use few of the words. Then only those `columns` are kept, since the others' weights are 0.
+    A small set of texts uses few of the words. In that case only the `columns` in use are kept, since the others'
+    weights are 0. `columns` is None if all are kept.
     """
 
     columns: Array | None = None
-    _sparse: tuple[_SharedOut, _SharedOut] | None = None
+    _sparse: tuple[_ThreadedSparse, _ThreadedSparse] | None = None
 
     def __init__(self, X: Matrix, objective: Objective, width: int | None = None) -> None:
-        """With `width`, only so many of the first columns are kept."""
+        """Arrange X by the objective's blocks. With `width`, keep only that many leading columns."""
         self.dtype = X.dtype
         if width is not None and width < X.shape[1]:
             self.columns, X = np.arange(width), X[:, :width]
@@ -93,20 +104,25 @@ class BlockedRows:
             rows = X[np.concatenate([block.rows for block in objective.blocks] or [objective.rows])]
             if len(used := np.flatnonzero(np.bincount(rows.indices))) < 0.5 * X.shape[1]:
                 self.columns, rows = used, rows[:, used]
-            self._sparse = _SharedOut(rows), _SharedOut(rows.T.tocsr())
+            self._sparse = _ThreadedSparse(rows), _ThreadedSparse(rows.T.tocsr())
             self._ends = np.cumsum([0] + [len(block.rows) for block in objective.blocks])
         else:
             blocks = objective.blocks
-            self._dense = thread_map(lambda one: np.ascontiguousarray(X[one.selector]), blocks, len(blocks) > 8)
+            self._dense = thread_map(lambda block: np.ascontiguousarray(X[block.selector]), blocks, len(blocks) > 8)
 
     def loss_and_gradient(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
-        """The loss, and its gradients in the coefficients and in the intercept."""
+        """Return a linear model's loss, and its gradients with respect to the coefficients and the intercept."""
         if self._numbers is None:
-            return self._on_stored_rows(objective, model)
-        loss, in_raw, in_intercept = self._on_stored_rows(objective, model.on_raw(self._numbers))
-        return loss, (in_raw - np.outer(in_intercept, self._numbers.centre)) * self._numbers.scale, in_intercept
+            return self._stored_loss_and_gradient(objective, model)
+        loss, raw_gradient, intercept_gradient = self._stored_loss_and_gradient(objective, model.on_raw(self._numbers))
+        return (
+            loss,
+            (raw_gradient - np.outer(intercept_gradient, self._numbers.centre)) * self._numbers.scale,
+            intercept_gradient,
+        )
 
-    def _on_stored_rows(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
+    def _stored_loss_and_gradient(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
+        """Return the loss and its two gradients for a model on the columns as they are stored, without scaling."""
         coefficients = model.coefficients.astype(self.dtype, copy=False)
         intercept = model.intercept.astype(self.dtype)
         if not objective.blocks:
@@ -115,12 +131,12 @@ class BlockedRows:
             scores, ends = self._sparse[0] @ coefficients.T, self._ends
             gradient = np.empty_like(scores)
 
-            def keep(block: int, part: Array) -> Array:
+            def store_gradient(block: int, part: Array) -> Array:
                 gradient[ends[block] : ends[block + 1]] = part.T
                 return np.asarray(part.sum(axis=1))
 
             loss, totals = objective.evaluate(
-                lambda i: np.add(scores[ends[i] : ends[i + 1]].T, intercept[:, None], order="C"), keep
+                lambda i: np.add(scores[ends[i] : ends[i + 1]].T, intercept[:, None], order="C"), store_gradient
             )
             return loss, (self._sparse[1] @ gradient).T, np.sum(totals, axis=0, dtype=float)
 
@@ -134,5 +150,7 @@ class BlockedRows:
         loss, sums = objective.evaluate(scores_of, lambda i, g: (_gradient(self._dense[i], g), g.sum(axis=1)))
         if len(sums) == 1:
             return loss, *sums[0]
-        in_coefficients, in_intercept = (np.sum(parts, axis=0, dtype=float) for parts in zip(*sums, strict=True))
-        return loss, in_coefficients, in_intercept
+        coefficient_gradient, intercept_gradient = (
+            np.sum(parts, axis=0, dtype=float) for parts in zip(*sums, strict=True)
+        )
+        return loss, coefficient_gradient, intercept_gradient

@@ -1,4 +1,4 @@
-"""A Hugging Face text classifier, kept as its own files. PyTorch is imported only to run one."""
+"""Run and store a Hugging Face text classifier. PyTorch is imported only when one is run."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -18,14 +18,14 @@ from dimly.progress import logger
 
 BATCH_ROWS = 32
 # A tokeniser changes its own settings as it runs, so one thread at a time may use it.
-_ONE_AT_A_TIME = threading.Lock()
+_TOKENISER_LOCK = threading.Lock()
 # Each row's text, or its pair of texts.
 Texts = Sequence[tuple[str, ...]]
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[Any]:
-    """Yield the library, without its progress bars and its warning that a new head is untrained."""
+    """Yield the `transformers` module with its progress bars and warnings, such as on an untrained head, off."""
     with needing("tune", "A fine-tuned model"):
         import torch  # noqa: F401
         import transformers
@@ -42,7 +42,7 @@ def quiet_transformers() -> Iterator[Any]:
 
 
 def best_device() -> Any:
-    """Return a GPU where PyTorch finds one, and else the CPU."""
+    """Return the GPU if PyTorch finds one, and otherwise the CPU."""
     import torch
 
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
@@ -50,30 +50,30 @@ def best_device() -> Any:
 
 @dataclass(frozen=True)
 class Network:
-    """A loaded model and its tokeniser."""
+    """A loaded Hugging Face sequence classifier and its tokeniser."""
 
     model: Any
     tokenizer: Any
 
     @classmethod
     def load(cls, folder: Path, **settings: Any) -> "Network":
-        """Load a folder without running its code or opening a pickle."""
-        safely = {"local_files_only": True, "trust_remote_code": False}
+        """Load a model from a folder, without running any of its code or opening a pickle."""
+        safe_options = {"local_files_only": True, "trust_remote_code": False}
         with quiet_transformers() as transformers:
             model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                folder, use_safetensors=True, dtype="float32", **safely, **settings
+                folder, use_safetensors=True, dtype="float32", **safe_options, **settings
             )
-            return cls(model.to(best_device()), transformers.AutoTokenizer.from_pretrained(folder, **safely))
+            return cls(model.to(best_device()), transformers.AutoTokenizer.from_pretrained(folder, **safe_options))
 
     def tokens(self, texts: Texts) -> list[dict[str, list[int]]]:
-        """Return each row's inputs, cut to the tokeniser's length."""
+        """Tokenise each row's text or pair of texts, truncated to the tokeniser's maximum length."""
         columns = [[text.encode(errors="replace").decode() for text in column] for column in zip(*texts, strict=True)]
-        with _ONE_AT_A_TIME:
+        with _TOKENISER_LOCK:
             encoded = self.tokenizer(*columns, truncation=True)
         return [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
 
     def forward(self, tokens: Sequence[dict[str, list[int]]]) -> Any:
-        """Return one batch's logits as a tensor."""
+        """Pad one batch of tokenised rows, and return its logits as a tensor."""
         import torch
 
         length, inputs = max(1, *(len(row["input_ids"]) for row in tokens)), {}
@@ -84,7 +84,7 @@ class Network:
         return self.model(**inputs).logits.float()
 
     def logits(self, texts: Texts) -> Array:
-        """Return the logits by row and class."""
+        """Return the logits of texts, with shape (n_rows, n_classes), computed in batches of similar length."""
         import torch
 
         tokens, result = self.tokens(texts), np.empty((len(texts), self.model.config.num_labels))
@@ -101,7 +101,7 @@ class Network:
 @stored("transformer")
 @dataclass(frozen=True, eq=False)
 class Transformer:
-    """The bytes of each file that `save_pretrained` writes, by its name."""
+    """A fine-tuned model in storable form: the bytes of each file that `save_pretrained` writes, by file name."""
 
     files: dict[str, Array]
 
@@ -111,6 +111,7 @@ class Transformer:
 
     @classmethod
     def of(cls, network: Network) -> "Transformer":
+        """Serialise a loaded network and its tokeniser."""
         with TemporaryDirectory() as folder, quiet_transformers():
             network.model.save_pretrained(folder)
             network.tokenizer.save_pretrained(folder)
@@ -118,14 +119,15 @@ class Transformer:
             return cls({path.name: np.fromfile(path, np.uint8) for path in paths})
 
     def logits(self, texts: Texts) -> Array:
-        """Return the logits by row and class."""
-        with _ONE_AT_A_TIME:
-            network = _loaded(self)
+        """Return the logits of texts, with shape (n_rows, n_classes), loading the network on first use."""
+        with _TOKENISER_LOCK:
+            network = _load_network(self)
         return network.logits(texts)
 
 
 @lru_cache(maxsize=2)
-def _loaded(transformer: Transformer) -> Network:
+def _load_network(transformer: Transformer) -> Network:
+    """Load a stored model through a temporary folder. The two most recent results are cached."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, content in transformer.files.items():
             content.tofile(Path(folder, name))

@@ -1,4 +1,7 @@
-"""Gradient-boosted trees: LightGBM, fed the objective's gradient. The penalty is 1 over the number of rounds."""
+"""Define the gradient-boosted tree model: LightGBM, trained on the objective's gradient.
+
+The penalty is 1 divided by the number of boosting rounds.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,22 +17,26 @@ from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
 from dimly.objective.compiled import Objective
 from dimly.parallel import n_threads
 
+# The numbers of boosting rounds that the search tries.
 _ROUNDS = (10, 20, 40, 70, 120, 200, 330, 550)
+# LightGBM uses several threads from this many rows.
 _THREADED_ROWS = 10_000
 
 
 def lightgbm_or_refusal() -> Any:
+    """Import and return LightGBM, or raise DimlyError with installation advice."""
     try:
         import lightgbm
     except (ImportError, OSError) as error:
         raise DimlyError(
-            "LightGBM cannot be loaded, so there are no trees. It needs OpenMP: run 'brew install libomp' on a Mac, "
-            f"or install libgomp on Linux. ({str(error).splitlines()[0][:100]})"
+            "LightGBM cannot be loaded, so tree models are unavailable. It needs OpenMP: run 'brew install libomp' "
+            f"on a Mac, or install libgomp on Linux. ({str(error).splitlines()[0][:100]})"
         ) from error
     return lightgbm
 
 
 def why_no_trees() -> str:
+    """Return the reason why LightGBM cannot be loaded, or an empty string if it can."""
     try:
         lightgbm_or_refusal()
     except DimlyError as error:
@@ -38,17 +45,23 @@ def why_no_trees() -> str:
 
 
 def _for_lightgbm(X: Matrix) -> Matrix:
+    """Return X in a format that LightGBM accepts: a CSR matrix or a float32 array."""
     return sparse.csr_matrix(X) if sparse.issparse(X) else np.asarray(X[:], dtype=np.float32)
 
 
 def _as_scores(raw: Any, intercept: Array) -> Array:
-    """With two classes, one tree a round gives the log-odds."""
+    """Convert LightGBM's raw output to scores of shape (n_classes, n_rows), and add the intercept.
+
+    With two classes, LightGBM returns one value for each row: the log-odds.
+    """
     return np.asarray((np.array([-raw / 2, raw / 2]) if raw.ndim == 1 else raw.T) + intercept[:, None], order="C")
 
 
 @stored("trees")
 @dataclass(frozen=True)
 class Trees(Predictor):
+    """A fitted LightGBM model, stored as its text dump and an intercept for each class."""
+
     text: str
     intercept: Array
 
@@ -57,37 +70,49 @@ class Trees(Predictor):
         return lightgbm_or_refusal().Booster(model_str=self.text)
 
     def scores(self, X: Matrix) -> Array:
+        """Return the trees' raw scores plus the intercept, with shape (n_classes, n_rows)."""
         return _as_scores(self._booster.predict(_for_lightgbm(X), raw_score=True, verbosity=-1), self.intercept)
 
 
 class TreeLearner(Learner):
-    """`alpha` is the L2 penalty on the leaves. With `step_factor`, the rounds are so many times fewer and larger."""
+    """Gradient-boosted trees, regularised by the number of rounds.
+
+    `alpha` is the L2 penalty on the leaves. `step_factor` multiplies the learning rate and divides the numbers of
+    rounds.
+    """
 
     traits = Traits(refits=False)
 
     def __init__(
-        self, X: Matrix, alpha: float | None, seed: int, step_factor: float = 1.0, most_rounds: int = _ROUNDS[-1]
+        self, X: Matrix, alpha: float | None, seed: int, step_factor: float = 1.0, max_rounds: int = _ROUNDS[-1]
     ) -> None:
-        self.step_factor, self.most_rounds = step_factor, most_rounds
+        self.step_factor, self.max_rounds = step_factor, max_rounds
         self.X, self.alpha, self.seed = _for_lightgbm(X), 1.0 if alpha is None else alpha, seed
 
     def path(self) -> list[float]:
-        return [1 / round(rounds / self.step_factor) for rounds in _ROUNDS if rounds <= self.most_rounds]
+        """Return the reciprocals of the numbers of boosting rounds to try, fewest rounds first."""
+        return [1 / round(rounds / self.step_factor) for rounds in _ROUNDS if rounds <= self.max_rounds]
 
     def default_penalty(self) -> float:
+        """Return the penalty that stands for 60 rounds."""
         return 1 / 60
 
     def penalties(self, alpha: float | None) -> list[float]:
+        """Return the whole path, since `alpha` regularises the leaves and does not fix the number of rounds."""
         return self.path()
 
     def alpha_at(self, penalty: float) -> float:
+        """Return the L2 penalty on the leaves, which does not depend on the number of rounds."""
         return self.alpha
 
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+        """Return a fitter with no trees yet. `warm` and `noise` are ignored."""
         return TreeFitter(self, objective)
 
 
 class TreeFitter(Fitter):
+    """A LightGBM booster in training, with the objective as its custom loss."""
+
     def __init__(self, learner: TreeLearner, objective: Objective) -> None:
         self.learner, self.objective, lightgbm = learner, objective, lightgbm_or_refusal()
         self._rows = objective.rows if len(objective.rows) else np.arange(objective.n_rows)
@@ -108,67 +133,85 @@ class TreeFitter(Fitter):
             "feature_pre_filter": False,
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": self._threads(),
+            "num_threads": self._thread_count(),
             "seed": learner.seed,
             "verbosity": -1,
         }
         data = lightgbm.Dataset(learner.X[self._rows], label=np.zeros(len(self._rows)), params=parameters)
         self._booster = lightgbm.Booster(parameters, data)
-        self._intercept, self._stiffness = np.zeros(objective.n_classes), 1.0
+        self._intercept, self._curvature_ratio = np.zeros(objective.n_classes), 1.0
         self._last: tuple[Array, Array] | None = None
         self._predicted: tuple[Array | None, int, Any] = None, 0, 0.0
 
-    def _threads(self) -> int:
-        """On few rows they only wait for each other, and on a busy machine for very long."""
+    def _thread_count(self) -> int:
+        """Return LightGBM's number of threads.
+
+        Small data get one: threads would only wait for each other, and on a busy machine for very long.
+        """
         return n_threads() if len(self._rows) >= _THREADED_ROWS else 1
 
     def fit(self, penalty: float, effort: Effort) -> None:
-        wanted = round(round(1 / penalty) * effort.share) - self.n_iter
+        """Add boosting rounds until there are `effort.share / penalty`, but at most `effort.max_iter` in this call."""
+        rounds_left = round(round(1 / penalty) * effort.share) - self.n_iter
         self._last = None
         # LightGBM keeps its verbosity for each thread, and this may be a new one.
-        self._booster.reset_parameter({"verbosity": -1, "num_threads": self._threads()})
-        for _ in range(min(wanted, effort.max_iter)):
+        self._booster.reset_parameter({"verbosity": -1, "num_threads": self._thread_count()})
+        for _ in range(min(rounds_left, effort.max_iter)):
             self._booster.update(fobj=self._gradient_and_hessian)
             self.n_iter += 1
-        self.converged = wanted <= effort.max_iter
+        self.converged = rounds_left <= effort.max_iter
 
     def _gradient_and_hessian(self, raw: Array, _: Any) -> tuple[Array, Array]:
+        """Return the gradient and the diagonal Hessian for LightGBM's next round.
+
+        The intercept is first refitted by Newton steps, and its direction is removed from the gradient. The Hessian is
+        that of exact labels, times `_curvature_ratio`.
+        """
         scores = np.zeros((self.objective.n_classes, self.objective.n_rows))
-        # A large bag pins the intercept far harder than anything else. Left to the trees, it oscillates.
+        # A large group constrains the intercept very tightly. If the trees had to fit it, it would oscillate.
         for _ in range(10):
             scores[:, self._rows] = _as_scores(raw, self._intercept)
             self.value, gradient = self.objective(scores)
             hessian = self.objective.curvature(scores) + 1e-12
             shift = gradient.sum(axis=1) / hessian.sum(axis=1) * (1 - 1 / len(scores))
             self._intercept = self._intercept - np.clip(shift, -1, 1)
-            if np.abs(shift).max() < 0.05 * self._stiffness**0.5:
+            if np.abs(shift).max() < 0.05 * self._curvature_ratio**0.5:
                 break
         scores, gradient, hessian = (part[:, self._rows] for part in (scores, gradient, hessian))
         gradient -= hessian * (gradient.sum(axis=1) / hessian.sum(axis=1))[:, None]
-        self._track_stiffness(scores, gradient, hessian)
-        hessian *= self._stiffness
+        self._update_curvature_ratio(scores, gradient, hessian)
+        hessian *= self._curvature_ratio
         return (gradient[1], hessian[1]) if raw.ndim == 1 else (gradient.T, hessian.T)
 
-    def _track_stiffness(self, scores: Array, gradient: Array, hessian: Array) -> None:
-        """The stand-in Hessian is that of exact labels. Weak ones bend less, by a factor that the last round shows."""
+    def _update_curvature_ratio(self, scores: Array, gradient: Array, hessian: Array) -> None:
+        """Update the ratio of the true curvature to the approximate Hessian, from the last round's gradient change.
+
+        The approximate Hessian is that of exact labels, and weak labels have less curvature.
+        """
         if self._last is not None:
             step = scores - self._last[0]
             step -= ((step * hessian).sum(axis=1) / hessian.sum(axis=1))[:, None]
             expected = float((step * step * hessian).sum()) * (2 if len(scores) == 2 else 1)
             if expected > 0:
                 ratio = float((step * (gradient - self._last[1])).sum()) / expected
-                self._stiffness = float(np.clip(ratio, max(0.7 * self._stiffness, 1e-3), 1.0))
+                self._curvature_ratio = float(np.clip(ratio, max(0.7 * self._curvature_ratio, 1e-3), 1.0))
         self._last = scores, gradient
 
     def scores(self, rows: Array | None = None) -> Array:
-        """The search asks for the same rows after each stretch of rounds, so only the new trees are read."""
-        asked, done, raw = self._predicted
-        done, raw = (done, raw) if asked is rows else (0, 0.0)
-        if done < (now := self._booster.current_iteration()) or not done:
+        """Return the current scores of some or all training rows.
+
+        The search asks for the same rows repeatedly, so the last result is cached and only new trees are evaluated.
+        """
+        cached_rows, cached_rounds, raw = self._predicted
+        cached_rounds, raw = (cached_rounds, raw) if cached_rows is rows else (0, 0.0)
+        if cached_rounds < (n_rounds := self._booster.current_iteration()) or not cached_rounds:
             X = self.learner.X if rows is None else self.learner.X[rows]
-            raw = raw + self._booster.predict(X, done, raw_score=True, verbosity=-1, num_threads=self._threads())
-        self._predicted = rows, now, raw
+            raw = raw + self._booster.predict(
+                X, cached_rounds, raw_score=True, verbosity=-1, num_threads=self._thread_count()
+            )
+        self._predicted = rows, n_rounds, raw
         return _as_scores(raw, self._intercept)
 
     def predictor(self) -> Predictor:
+        """Return the trees grown so far as a `Predictor`."""
         return Trees(self._booster.model_to_string(), self._intercept)
