@@ -1,4 +1,4 @@
-"""The same objective over a folder of Parquet files, on a Dask cluster. Only parameters and sums travel."""
+"""Fit and predict on a folder of Parquet files with Dask. The fit exchanges only parameters and sums."""
 
 from dimly.errors import needs_extra
 

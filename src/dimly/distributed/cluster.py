@@ -1,4 +1,4 @@
-"""Clusters, and tasks for each partition."""
+"""Start or connect to a Dask cluster, and run tasks on it."""
 
 import logging
 import warnings
@@ -13,12 +13,14 @@ from dimly.parallel import n_threads, single_threaded
 
 
 def local_cluster(n_workers: int | None = None, memory_limit: str = "auto") -> Any:
-    """A cluster of processes that listens on 127.0.0.1 only. Dask's own defaults reach further. `fit` has an example.
+    """Start and return a local Dask cluster of processes that listens on 127.0.0.1 only.
+
+    Dask's own defaults reach beyond this machine. `fit` has an example.
 
     Parameters
     ----------
-    n_workers : By default, one for each core.
-    memory_limit : For each worker, such as "2GB".
+    n_workers : The number of worker processes. By default, one for each core.
+    memory_limit : The memory limit of each worker, such as "2GB".
     """
     return LocalCluster(
         n_workers=n_workers or n_threads(),
@@ -36,7 +38,7 @@ def local_cluster(n_workers: int | None = None, memory_limit: str = "auto") -> A
 
 @contextmanager
 def connected(scheduler: Any) -> Iterator[Any]:
-    """A client: the one given, one for an address or a cluster, or with None one for a new local cluster."""
+    """Yield a Dask client for `scheduler`: a client, a cluster, an address, or None for a new local cluster."""
     if isinstance(scheduler, Client):
         yield scheduler
     elif scheduler is None:
@@ -51,15 +53,19 @@ def connected(scheduler: Any) -> Iterator[Any]:
             yield client
 
 
-def _task(function: Callable[..., Any], *arguments: Any) -> Any:
+def _run_task(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function on a worker, on one thread and with dimly's warnings silenced."""
     # Dask already gives each core a task.
     with single_threaded(), warnings.catch_warnings():
-        # What one file lacks is no news. The driver's sample gives the warnings.
+        # Warnings about one file alone would mislead. The driver issues warnings from a sample of all files.
         warnings.simplefilter("ignore", DimlyWarning)
         return function(*arguments)
 
 
 def run_all(client: Any, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
-    """The results in order. A task holds no state that it cannot rebuild, so a lost worker costs only time."""
-    futures = [client.submit(_task, function, *arguments, pure=False) for arguments in calls]
+    """Run `function` on the cluster once for each tuple of arguments, and return the results in order.
+
+    A task holds no state that it cannot rebuild, so a lost worker costs only time.
+    """
+    futures = [client.submit(_run_task, function, *arguments, pure=False) for arguments in calls]
     return list(client.gather(futures))

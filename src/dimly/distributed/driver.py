@@ -1,4 +1,4 @@
-"""Fitting and predicting over a folder of Parquet files."""
+"""Fit, sample and predict on a folder of Parquet files."""
 
 import os
 import secrets
@@ -50,14 +50,14 @@ def fit(
     Parameters
     ----------
     model : A `WeakClassifier` that is "linear", "kernel" or "auto".
-    folder : The files.
+    folder : The folder of Parquet files.
     features : The columns to learn from.
-    rows : Turns one file's data frame into supervision about its single rows.
+    rows : A function that turns one file's data frame into supervision about its single rows.
     groups : A `GroupSource` for each source about groups, which may span files.
     balance : The population's shares, from `dimly.balance`.
     scheduler : A client, a cluster or an address. None starts a local cluster.
-    checkpoint : A file from which an interrupted fit goes on. It is removed on success.
-    read : Turns one file's path into a data frame.
+    checkpoint : A file from which an interrupted fit resumes. It is removed on success.
+    read : A function that turns one file's path into a data frame.
 
     Examples
     --------
@@ -78,30 +78,31 @@ def fit(
             "Use model='linear' or 'kernel', under log loss and the likelihood."
         )
     if model.order is not None or model.other is not None:
-        raise DimlyError("A partitioned fit takes no order of classes, and no `other`. Leave it out, or fit one file.")
+        raise DimlyError("A partitioned fit does not support `order` or `other`. Leave them out, or fit one file.")
     if model.tune:
-        raise DimlyError("A partitioned fit cannot tune. Leave that out, or fit one file.")
+        raise DimlyError("A partitioned fit does not support fine-tuning. Leave out `tune`, or fit one file.")
     if model.images:
-        raise DimlyError("A partitioned fit takes no images. Fit one file, or add their vectors as columns.")
+        raise DimlyError("A partitioned fit does not support images. Fit one file, or add their embeddings as columns.")
     if not features or (rows is None and not groups):
         raise DimlyError("A partitioned fit needs features=, and evidence in rows= or groups=.")
-    reader, run = Reader(reader_for(folder, read), list(features), rows), secrets.token_hex(8)
+    reader, run_id = Reader(reader_for(folder, read), list(features), rows), secrets.token_hex(8)
     with connected(scheduler) as client, single_threaded_blas():
+        # The input checks run here, on a sample of the rows.
         X, y = (None, Supervision((), None)) if rows is None else sampled(client, files, reader, settings.seed)
         prepared = prepare(clone(model), X, classes_of(y), [Evidence(y.n_rows or 0, classes_of(y), y.sources)])
         reader = reader if X is None else replace(reader, features=list(prepared.table))
-        logger.info(f"Surveying {len(files):,} files")
+        logger.info(f"Scanning {len(files):,} files")
         embed = DEFAULT_TEXT_MODEL if model.embed is True else os.fspath(model.embed) if model.embed else None
-        layout, on_sample = Layout(client, files, reader, groups, balance, embed), None
+        layout, sample_problem = Layout(client, files, reader, groups, balance, embed), None
         settings = replace(settings, model=settings.model.replace("auto", "linear"), unlabelled="ignore")
         if X is not None:
             evidence = resolve(y if balance is None else y + balance, len(X), layout.classes)
-            on_sample = Problem(layout.encoder, prepared.table, evidence, settings)
+            sample_problem = Problem(layout.encoder, prepared.table, evidence, settings)
         try:
-            problem = PartitionedProblem(client, run, files, reader, layout, settings, checkpoint, on_sample)
-            finish(model, problem.calibrated(procedure.fit(problem)), prepared, on_sample)
+            problem = PartitionedProblem(client, run_id, files, reader, layout, settings, checkpoint, sample_problem)
+            finish(model, problem.calibrated(procedure.fit(problem)), prepared, sample_problem)
         finally:
-            client.run(partition.forget, run, on_error="ignore")
+            client.run(partition.forget, run_id, on_error="ignore")
     if checkpoint is not None:
         Path(checkpoint).unlink(missing_ok=True)
     return model
@@ -116,7 +117,9 @@ def sample(
     read: Callable[[Path], Any] = pd.read_parquet,
     seed: int = 0,
 ) -> tuple[Any, Supervision]:
-    """`X` and `y` for `dimly.diagnose`: about 20,000 random rows, and up to as many more that have exact labels.
+    """Return a sample `X, y` of a folder's rows, for `dimly.diagnose`.
+
+    The sample has about 20,000 random rows, and up to as many more that have exact labels.
 
     Parameters
     ----------
@@ -148,9 +151,9 @@ def predict(
     model : A fitted `WeakClassifier`.
     out : The folder to write.
     keep : Columns to copy, such as the ids.
-    rows : As for `fit`. Each row's own evidence then adds `posterior_CLASS`, and `label` follows that.
-    min_confidence : A label that is less sure is left empty.
-    accuracy : So is one that the thresholds from `dimly fit` do not guarantee to be so accurate.
+    rows : As for `fit`. Adds `posterior_CLASS`, which also uses each row's evidence and then decides `label`.
+    min_confidence : A label with a lower confidence is left empty.
+    accuracy : A label is left empty unless the thresholds from `dimly fit` guarantee this accuracy for it.
     folder, scheduler, read : As for `fit`, which has an example.
     """
     with connected(scheduler) as client:
@@ -161,7 +164,10 @@ def predict(
 
 
 class Output(NamedTuple):
-    """What to write for each row. `drift` is that of the whole folder."""
+    """The settings for writing predictions: the columns to copy, and when to accept a label.
+
+    `drift` is the result of the drift test on the whole folder.
+    """
 
     keep: list[str]
     min_confidence: float = 0.0
@@ -195,7 +201,10 @@ def write_predictions(
 
 
 def _predict_file(model: WeakClassifier, path: Path, target: Path, output: Output, reader: Reader) -> int:
+    """Write the predictions for one Parquet file to `target`, and return its number of rows."""
+
     def predictions() -> Any:
+        """Return the file's copied columns together with its predictions."""
         frame = reader.frame(path)
         predicted = predict_rows(model, frame, None if reader.rows is None else reader.rows(frame))
         return frame[output.keep].assign(

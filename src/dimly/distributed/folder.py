@@ -1,4 +1,4 @@
-"""A folder of Parquet files, as `pyarrow.dataset` reads it."""
+"""List and read the Parquet files of a folder, following the conventions of `pyarrow.dataset`."""
 
 import os
 from collections.abc import Callable
@@ -16,7 +16,10 @@ Folder = str | os.PathLike[str]
 
 
 def partition_files(folder: Folder) -> list[Path]:
-    """The files that have rows, in order of name. Names that begin with `_` or `.` are a writer's own."""
+    """Return the non-empty Parquet files under a folder, sorted by path.
+
+    Files and folders whose names begin with `_` or `.` are a writer's bookkeeping, and are skipped.
+    """
     files, root = [], Path(folder).resolve()
     for path in sorted(root.rglob("*.parquet")):
         if path.is_file() and not any(part.startswith(("_", ".")) for part in path.relative_to(root).parts):
@@ -30,7 +33,7 @@ def partition_files(folder: Folder) -> list[Path]:
 
 
 def path_columns(folder: Folder) -> dict[Path, dict[str, Any]]:
-    """For each file, the columns that its folders' names give, as in `shop=a/`."""
+    """Return each file's Hive partition columns, which come from folder names such as `shop=a/`."""
     paths, root = list(map(str, partition_files(folder))), str(Path(folder).resolve())
     try:
         parts = pyarrow.dataset.dataset(
@@ -43,6 +46,8 @@ def path_columns(folder: Folder) -> dict[Path, dict[str, Any]]:
 
 @dataclass(frozen=True)
 class _FrameReader:
+    """A callable that reads a Parquet file into a data frame and adds its Hive partition columns."""
+
     columns: dict[Path, dict[str, Any]]
 
     def __call__(self, path: Path) -> Any:
@@ -50,5 +55,5 @@ class _FrameReader:
 
 
 def reader_for(folder: Folder, read: Callable[[Path], Any]) -> Callable[[Path], Any]:
-    """The default reader also gets the columns in the folders' names."""
+    """Return the function that reads one file: a custom `read`, or by default one that adds Hive partition columns."""
     return _FrameReader(path_columns(folder)) if read is pd.read_parquet else read

@@ -1,4 +1,4 @@
-"""What a folder holds, found in one pass: its columns' ranges, its classes, and where each group lies."""
+"""Scan a folder's files once, to find the columns' ranges, the classes, and the files that hold each group."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,13 +23,13 @@ from dimly.supervision.evidence import classes_of
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.source import Source
 
-# The words are counted on about this many texts, from all the files.
+# The vocabulary is built from about this many texts, taken from all the files.
 _VOCABULARY_TEXTS = 200_000
 
 
 @dataclass(frozen=True)
 class GroupSource:
-    """A source about groups whose rows may lie in several files: `build(groups, table, **keywords)`.
+    """A source about groups whose rows may lie in several files, built as `build(groups, table, **keywords)`.
 
     Parameters
     ----------
@@ -52,13 +52,17 @@ class GroupSource:
 
 @dataclass(frozen=True)
 class Reader:
-    """How a worker turns a file into features and evidence. It is small, and travels with each partition."""
+    """The instructions by which a worker turns a file into features and evidence.
+
+    It is small, and is sent along with each partition.
+    """
 
     read: Callable[[Path], Any]
     features: list[str]
     rows: Callable[[Any], Any] | None
 
     def frame(self, path: Path, columns: Sequence[str] = ()) -> Any:
+        """Read a file into a data frame, and raise DimlyError if a feature or one of `columns` is missing."""
         frame = self.read(path).reset_index(drop=True)
         for name in (*self.features, *columns):
             if name not in frame.columns:
@@ -66,6 +70,7 @@ class Reader:
         return frame
 
     def row_evidence(self, frame: Any) -> Supervision:
+        """Return a data frame's supervision, and raise DimlyError if a source is not about single rows."""
         y = Supervision((), len(frame)) if self.rows is None else as_supervision(self.rows(frame))
         for source in y.sources:
             if source.rows is None or source.implied(len(frame)):
@@ -74,7 +79,7 @@ class Reader:
 
 
 def in_file(path: Path, work: Callable[[], Any]) -> Any:
-    """Make a refusal name its file."""
+    """Return `work()`, adding the file's path to the message of any DimlyError that it raises."""
     try:
         return work()
     except DimlyError as error:
@@ -83,9 +88,11 @@ def in_file(path: Path, work: Callable[[], Any]) -> Any:
 
 @dataclass
 class Survey:
-    """One partition's summary.
+    """The summary of one file.
 
-    `members` counts its rows in each group, and `results` their positive and negative ones.
+    `kinds` has each feature's type, and `numbers` summarises the numeric features. For each other feature, `levels`
+    summarises its categories or `texts` has a sample of its texts. For each group source, `members` counts the file's
+    rows in each group, and `results` counts their positive and negative results.
     """
 
     n_rows: int
@@ -100,26 +107,30 @@ class Survey:
 
     @property
     def is_number(self) -> list[bool]:
+        """Whether each feature is numeric."""
         return [kind == "number" for kind in self.kinds]
 
 
 def survey(path: Path, reader: Reader, groups: Sequence[GroupSource], n_texts: int) -> Survey:
+    """Read one file and return its summary, with a sample of up to `n_texts` values of each text column."""
+
     def work() -> Survey:
+        """Summarise the file's features, classes, voters and groups."""
         frame = reader.frame(
-            path, [name for one in groups for name in (one.column, one.table) if isinstance(name, str)]
+            path, [name for source in groups for name in (source.column, source.table) if isinstance(name, str)]
         )
         kinds = {
             name: "text" if name in frame.attrs.get("text", ()) else kind_of(frame[name]) for name in reader.features
         }
-        if odd := [name for name, kind in kinds.items() if kind not in ("number", "category", "text")]:
+        if unsupported := [name for name, kind in kinds.items() if kind not in ("number", "category", "text")]:
             raise DimlyError(
-                f"a partitioned fit takes numbers, categories and text, but not {listed(odd)}. Encode it first."
+                f"a partitioned fit takes numbers, categories and text, but not {listed(unsupported)}. Encode it first."
             )
-        words = [name for name, kind in kinds.items() if kind != "number"]
+        non_numeric = [name for name, kind in kinds.items() if kind != "number"]
         y, members, results = reader.row_evidence(frame), [], []
         for source in groups:
-            found = as_groups(frame[source.column], source.column)[0]
-            members.append(pd.Series(found.row_counts, found.ids))
+            file_groups = as_groups(frame[source.column], source.column)[0]
+            members.append(pd.Series(file_groups.row_counts, file_groups.ids))
             flags = np.zeros(len(frame))
             if isinstance(source.table, str):
                 flags = read_flags(
@@ -128,15 +139,17 @@ def survey(path: Path, reader: Reader, groups: Sequence[GroupSource], n_texts: i
                     source.keywords.get("positive", True),
                     source.keywords.get("negative", False),
                 )
-            results.append(pd.DataFrame({value: found.membership @ (flags == value) for value in (1, 0)}, found.ids))
+            results.append(
+                pd.DataFrame({value: file_groups.membership @ (flags == value) for value in (1, 0)}, file_groups.ids)
+            )
         return Survey(
             len(frame),
             list(kinds.values()),
-            Numbers.summary(numbers_in(frame[[name for name in kinds if name not in words]])),
-            [None if kinds[name] == "text" else Category.summary(frame[name]) for name in words],
+            Numbers.summary(numbers_in(frame[[name for name in kinds if name not in non_numeric]])),
+            [None if kinds[name] == "text" else Category.summary(frame[name]) for name in non_numeric],
             [
                 frame[name].iloc[:: 1 + len(frame) // n_texts].astype(object) if kinds[name] == "text" else None
-                for name in words
+                for name in non_numeric
             ],
             classes_of(y),
             [(source.name, *source.voters) for source in y.named_sources()],
@@ -149,7 +162,12 @@ def survey(path: Path, reader: Reader, groups: Sequence[GroupSource], n_texts: i
 
 
 class Layout:
-    """`sources` are the group sources, in which one stand-in row has each group's whole membership."""
+    """The merged summaries of all files: their sizes, the fitted encoder, the classes and the group sources.
+
+    `sources` are the group sources and then any balance. In a group source, one placeholder row carries each group's
+    whole membership. For each group source, `columns` names the column of group ids, and `members` has each file's row
+    counts by group.
+    """
 
     def __init__(
         self,
@@ -160,30 +178,34 @@ class Layout:
         balance: Supervision | None,
         embed: str | None,
     ) -> None:
-        slim = [replace(one, table=one.table if isinstance(one.table, str) else None) for one in groups]
+        without_tables = [
+            replace(source, table=source.table if isinstance(source.table, str) else None) for source in groups
+        ]
         surveys: list[Survey] = run_all(
-            client, survey, ((path, reader, slim, 1 + _VOCABULARY_TEXTS // len(files)) for path in files)
+            client, survey, ((path, reader, without_tables, 1 + _VOCABULARY_TEXTS // len(files)) for path in files)
         )
-        for path, one in zip(files, surveys, strict=True):
-            if (one.is_number, one.voters) != (surveys[0].is_number, surveys[0].voters):
+        for path, summary in zip(files, surveys, strict=True):
+            if (summary.is_number, summary.voters) != (surveys[0].is_number, surveys[0].voters):
                 raise DimlyError(
-                    f"{path} differs from {files[0]} in its columns' types or its voters. Write them alike."
+                    f"{path} differs from {files[0]} in its columns' types or its voters. Make them match."
                 )
-        self.sizes = np.array([one.n_rows for one in surveys])
+        self.sizes = np.array([summary.n_rows for summary in surveys])
         self.n_rows = int(self.sizes.sum())
-        self.encoder = _encoder(surveys, reader.features, embed)
+        self.encoder = _fit_encoder(surveys, reader.features, embed)
         self.width = self.encoder.width
         # A group source may build several sources, which share its column.
         sources, self.columns, self.members = [], [], []
-        for j, given in enumerate(groups):
-            members = [one.members[j] for one in surveys]
-            for source in self._stand_in(given, members, [one.results[j] for one in surveys]).sources:
+        for j, group_source in enumerate(groups):
+            members = [summary.members[j] for summary in surveys]
+            for source in self._build_on_placeholder_rows(
+                group_source, members, [summary.results[j] for summary in surveys]
+            ).sources:
                 sources.append(source)
-                self.columns.append(given.column)
+                self.columns.append(group_source.column)
                 self.members.append(members)
         sources += [] if balance is None else balance.sources
-        labels = [label for one in surveys for label in one.classes] + [
-            label for one in sources for label in one.classes
+        labels = [label for summary in surveys for label in summary.classes] + [
+            label for source in sources for label in source.classes
         ]
         self.classes = sorted_classes(labels, "the files")
         if len(self.classes) < 2:
@@ -196,33 +218,37 @@ class Layout:
         ]
 
     @staticmethod
-    def _stand_in(source: GroupSource, members: list[Any], results: list[Any]) -> Supervision:
+    def _build_on_placeholder_rows(source: GroupSource, members: list[Any], results: list[Any]) -> Supervision:
+        """Build a group source in which one placeholder row, weighted by the group's size, represents each group."""
         sizes, table = pd.concat(members).groupby(level=0).sum(), source.table
         if isinstance(table, str):
-            seen = pd.concat(results).groupby(level=0).sum() > 0
-            if seen.all(axis=1).any():
+            has_result = pd.concat(results).groupby(level=0).sum() > 0
+            if has_result.all(axis=1).any():
                 raise DimlyError(
-                    f"group {shown(seen.all(axis=1).idxmax())} repeats different results in "
-                    f"{shown(table)}. Give it one."
+                    f"group {shown(has_result.all(axis=1).idxmax())} has conflicting results in "
+                    f"{shown(table)}. Give all its rows the same result."
                 )
-            table = seen[1][seen.any(axis=1)].rename_axis("group")
+            table = has_result[1][has_result.any(axis=1)].rename_axis("group")
         return source.build(
             Groups(sparse.diags_array(sizes.to_numpy(dtype=float)), sizes.index), table, **source.keywords
         )
 
 
-def _encoder(surveys: list[Survey], names: list[str], embed: str | None) -> Encoder:
-    """A column is text if any file shows it to be."""
-    is_number, others = np.array(surveys[0].is_number), list[Any]()
+def _fit_encoder(surveys: list[Survey], names: list[str], embed: str | None) -> Encoder:
+    """Fit the feature encoder from the files' summaries. A column is text if it is text in any file."""
+    is_number, column_encoders = np.array(surveys[0].is_number), list[Any]()
     for j, position in enumerate(np.flatnonzero(~is_number).tolist()):
-        if any(one.texts[j] is not None for one in surveys):
-            texts = [pd.Series(one.levels[j].index) if one.texts[j] is None else one.texts[j] for one in surveys]
-            others.append(Text.fit(position, pd.concat(texts, ignore_index=True)))
+        if any(summary.texts[j] is not None for summary in surveys):
+            texts = [
+                pd.Series(summary.levels[j].index) if summary.texts[j] is None else summary.texts[j]
+                for summary in surveys
+            ]
+            column_encoders.append(Text.fit(position, pd.concat(texts, ignore_index=True)))
         else:
-            others.append(Category.of_summaries(position, [one.levels[j] for one in surveys]))
-    positions = [one.position for one in others if isinstance(one, Text)]
+            column_encoders.append(Category.of_summaries(position, [summary.levels[j] for summary in surveys]))
+    positions = [encoder.position for encoder in column_encoders if isinstance(encoder, Text)]
     if embed and not positions:
         raise DimlyError("There is no column of free text for the pretrained model to read.")
-    others += [TextVector.fit(position, embed) for position in positions if embed]
-    numbers = Numbers.of_summaries([one.numbers for one in surveys], sum(one.n_rows for one in surveys))
-    return Encoder(len(names), names, np.flatnonzero(is_number), numbers, others, bool(positions))
+    column_encoders += [TextVector.fit(position, embed) for position in positions if embed]
+    numbers = Numbers.of_summaries([summary.numbers for summary in surveys], sum(summary.n_rows for summary in surveys))
+    return Encoder(len(names), names, np.flatnonzero(is_number), numbers, column_encoders, bool(positions))

@@ -1,4 +1,8 @@
-"""The objective over partitions. Groups that span them are solved here, by the usual terms, from sums."""
+"""Evaluate the objective over partitions.
+
+The workers compute the loss of the statements within each partition. The driver solves the groups that span partitions,
+with the usual terms, from sums that the workers send.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,7 +28,10 @@ from dimly.supervision.term import Members, Sums, Term
 
 @dataclass(frozen=True)
 class Spanning:
-    """A batch of groups that span partitions. `present` lists, by partition, those that have members there."""
+    """A batch of groups that span several partitions, with their loss term, weights and sizes.
+
+    `present` maps a partition's number to the groups that have members in that partition.
+    """
 
     term: Term
     weights: Array
@@ -33,56 +40,62 @@ class Spanning:
 
 
 class Placement:
-    """Each group's statement goes to the one partition that holds it whole, or else stays with the driver."""
+    """The assignment of each group statement to the partition that holds all its rows, or else to the driver.
+
+    For each partition, `whole` has the statements that lie within it, and `shares` has its part in each batch of
+    `spanning`. The driver solves those batches, which include any balance.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.whole: list[list[tuple[str, Source]]] = [[] for _ in layout.sizes]
         self.shares: list[dict[int, Share]] = [{} for _ in layout.sizes]
         self.spanning: list[Spanning] = []
         for column, source, members in zip(layout.columns, layout.sources, layout.members, strict=False):
-            self._place(column, source, members)
+            self._assign(column, source, members)
+        # The remaining sources are balances, each of which is one group of all rows.
         for source in layout.sources[len(layout.columns) :]:
             for _, build in likelihood_families(source, np.ones(1), np.ones(1, dtype=bool)):
                 term = build(np.zeros(1, dtype=int))
-                everyone = np.array([float(layout.n_rows)])
+                n_rows = np.array([float(layout.n_rows)])
                 for shares in self.shares:
                     shares[len(self.spanning)] = Share(None, None, np.ones(1), term.conditioned)
                 present = dict.fromkeys(range(len(layout.sizes)), np.zeros(1, dtype=int))
                 self.spanning.append(
-                    Spanning(term, everyone if source.weight is None else source.weight, everyone, present)
+                    Spanning(term, n_rows if source.weight is None else source.weight, n_rows, present)
                 )
 
-    def _place(self, column: str, source: Source, members: list[Any]) -> None:
+    def _assign(self, column: str, source: Source, members: list[Any]) -> None:
+        """Assign one source's statements. `members` has each partition's row counts by group id."""
         assert source.groups is not None
         ids = source.groups.ids
-        found = [
+        counts_by_partition = [
             pd.Series(counts.to_numpy(), ids.get_indexer(counts.index)).drop(-1, errors="ignore") for counts in members
         ]
-        row_counts = pd.concat(found).groupby(level=0).sum().to_numpy()
+        row_counts = pd.concat(counts_by_partition).groupby(level=0).sum().to_numpy()
         spans = np.ones(len(ids), dtype=bool)
-        for whole, counts in zip(self.whole, found, strict=True):
-            own = np.sort(counts.index[counts.to_numpy() == row_counts[counts.index]])
-            spans[own] = False
-            whole.append((column, source.select(own)))
-        people = source.sizes / row_counts
-        for statements, build in likelihood_families(source, row_counts, people == 1):
+        for whole, counts in zip(self.whole, counts_by_partition, strict=True):
+            contained = np.sort(counts.index[counts.to_numpy() == row_counts[counts.index]])
+            spans[contained] = False
+            whole.append((column, source.select(contained)))
+        people_per_row = source.sizes / row_counts
+        for statements, build in likelihood_families(source, row_counts, people_per_row == 1):
             chosen = statements[spans[statements] & (source.weights[statements] > 0)]
             for batch in batches(chosen, np.zeros(len(ids), dtype=int), row_counts, len(source.classes)):
                 term, present, filled = build(batch), {}, np.zeros(len(batch), dtype=int)
-                for number, counts in enumerate(found):
-                    here = counts.reindex(batch, fill_value=0).to_numpy()
-                    if here.any():
-                        present[number] = groups = np.flatnonzero(here)
+                for number, counts in enumerate(counts_by_partition):
+                    local_counts = counts.reindex(batch, fill_value=0).to_numpy()
+                    if local_counts.any():
+                        present[number] = groups = np.flatnonzero(local_counts)
                         slots = (filled[groups], int(row_counts[batch].max())) if term.gathers else (None, None)
                         self.shares[number][len(self.spanning)] = Share(
-                            column, ids[batch[groups]], people[batch[groups]], term.conditioned, *slots
+                            column, ids[batch[groups]], people_per_row[batch[groups]], term.conditioned, *slots
                         )
-                        filled += here
+                        filled += local_counts
                 self.spanning.append(Spanning(term, source.weights[batch], source.sizes[batch], present))
 
 
-class _SpreadMembers(Members):
-    """Members that lie in several partitions."""
+class _PartitionedMembers(Members):
+    """The members of a batch of groups that span partitions, reached through tasks on the workers."""
 
     is_local = False
 
@@ -90,54 +103,69 @@ class _SpreadMembers(Members):
         self.objective, self.step, self.batch, self.groups = objective, step, batch, groups
 
     def subset(self, groups: Array) -> Members:
-        return _SpreadMembers(self.objective, self.step, self.batch, self.groups[groups])
+        """Return the members of some of the groups."""
+        return _PartitionedMembers(self.objective, self.step, self.batch, self.groups[groups])
 
     def total(self, function: Callable[..., Sums], *by_group: Array) -> Sums:
+        """Run `function` on each partition's members, and add up the results by group."""
         calls, places = [], []
         for number, present in self.objective.spanning[self.batch].present.items():
-            _, mine, theirs = np.intersect1d(self.groups, present, assume_unique=True, return_indices=True)
-            if len(mine):
-                own = (one[mine] for one in by_group)
-                calls.append((self.objective.plans[number], self.step, self.batch, theirs, function, *own))
-                places.append(mine)
+            _, in_batch, in_partition = np.intersect1d(self.groups, present, assume_unique=True, return_indices=True)
+            if len(in_batch):
+                group_arguments = (values[in_batch] for values in by_group)
+                calls.append(
+                    (self.objective.plans[number], self.step, self.batch, in_partition, function, *group_arguments)
+                )
+                places.append(in_batch)
         parts = run_all(self.objective.client, partition.member_sums, calls)
         totals = tuple(np.zeros((len(self.groups), *sums.shape[1:])) for sums in parts[0])
-        for mine, part in zip(places, parts, strict=True):
+        for in_batch, part in zip(places, parts, strict=True):
             for total, sums in zip(totals, part, strict=True):
-                total[mine] += sums
+                total[in_batch] += sums
         return totals
 
     def gathered(self) -> Members:
+        """Fetch the members' log-probabilities and memberships from the workers."""
         logp, weights = self.total(partition.in_slots)
         return Members(np.ascontiguousarray(logp.transpose(1, 0, 2)), weights)
 
 
-class _SpreadRowSources(RowSources):
-    """EM from the partitions' sums. A linear model stands for the rows' log-probabilities."""
+class _PartitionedRowSources(RowSources):
+    """EM for the noise models, from statistics that are summed over the partitions.
+
+    A linear model is passed in place of the rows' log-probabilities, which the workers compute from it.
+    """
 
     def __init__(self, objective: "PartitionedObjective", width: int) -> None:
         super().__init__(objective.evidence)
         self.objective, self.width, self.has_learnt_channels = objective, width, bool(self._learnt)
 
     def has_second_opinions(self) -> bool:
+        """Return whether the single-row sources have more than one voter in all."""
         return sum(len(source.voters) for source in self.sources) > 1
 
     @cached_property
     def majority_statistics(self) -> Statistics:
-        return _summed(outline.statistics for outline in self.objective.outlines)
+        """The majority vote's sufficient statistics, summed over the partitions."""
+        return _sum_statistics(outline.statistics for outline in self.objective.outlines)
 
     @cached_property
     def vote_counts(self) -> Array:
+        """The number of all votes, and of votes on rows with several, summed over the partitions."""
         return np.asarray(np.sum([outline.vote_counts for outline in self.objective.outlines], axis=0))
 
     def expect(self, channels: Channels, logp: Array | Linear) -> tuple[Statistics, Array]:
+        """Run the E step on every partition, and sum the results. `logp` is a linear model or the log class prior."""
         model = logp if isinstance(logp, Linear) else Linear(np.zeros((len(logp), self.width)), logp[:, 0])
         parts = self.objective.each(partition.expect, channels, model)
-        return _summed(statistics for statistics, _ in parts), np.sum([totals for _, totals in parts], axis=0)
+        return _sum_statistics(statistics for statistics, _ in parts), np.sum([totals for _, totals in parts], axis=0)
 
 
 class PartitionedObjective(Objective):
-    """It offers what the training schedule and the linear model ask of an objective; its blocks live on the workers."""
+    """An objective whose blocks are on the workers.
+
+    It implements only the parts of `Objective` that the training schedule and the linear model use.
+    """
 
     def __init__(self, client: Any, plans: list[Any], layout: Layout, spanning: list[Spanning], width: int) -> None:
         self.client, self.plans, self.spanning = client, plans, spanning
@@ -145,51 +173,68 @@ class PartitionedObjective(Objective):
         self.criterion, self.temperature = LIKELIHOOD, 1.0
         self.outlines: list[Outline] = self.each(partition.outline)
         self.evidence = self.outlines[0].evidence
-        self.row_sources = _SpreadRowSources(self, width)
+        self.row_sources = _PartitionedRowSources(self, width)
         self.channels = self.row_sources.featureless_channels()
 
     def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Run `function(plan, *arguments)` for every partition, and return the results in order."""
         return run_all(self.client, function, ((plan, *arguments) for plan in self.plans))
 
-    def _read_rows(self, channels: Channels) -> None:
+    def _set_channels(self, channels: Channels) -> None:
+        """Store the noise models. The workers receive them with each step."""
         self.channels = channels
 
     def sampled(self) -> None:
+        """Return None, since a partitioned objective is never subsampled."""
         return None
 
     @property
     def has_ambiguous_rows(self) -> bool:
-        return any(one.has_ambiguous_rows for one in self.outlines)
+        """Whether any partition has a row whose likelihood is not an exact label."""
+        return any(outline.has_ambiguous_rows for outline in self.outlines)
 
     @property
     def is_convex(self) -> bool:
-        return all(one.is_convex for one in self.outlines) and not self.spanning
+        """Whether every partition's objective is convex, and no statement spans partitions."""
+        return all(outline.is_convex for outline in self.outlines) and not self.spanning
 
     @property
     def total_masses(self) -> tuple[float, float]:
-        mass, share = np.sum([one.masses for one in self.outlines], axis=0)
+        """The curvature weight and the statements' weight, summed over the partitions and the spanning groups."""
+        mass, share = np.sum([outline.masses for outline in self.outlines], axis=0)
         mass += sum(
-            one.weights @ (one.sizes if one.term.counts_members else np.ones(len(one.sizes))) for one in self.spanning
+            batch.weights @ (batch.sizes if batch.term.counts_members else np.ones(len(batch.sizes)))
+            for batch in self.spanning
         )
-        return float(mass), float(share + sum(one.weights.sum() for one in self.spanning if len(one.sizes) > 1))
+        return float(mass), float(share + sum(batch.weights.sum() for batch in self.spanning if len(batch.sizes) > 1))
 
     def loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
+        """Return a linear model's loss, and its gradients with respect to the coefficients and the intercept.
+
+        The driver first solves the groups that span partitions. It sends their messages to the workers, which return
+        their local losses and their parts of the gradient.
+        """
         step, loss = Step(model, self.temperature, self.channels), 0.0
         messages: list[dict[int, Any]] = [{} for _ in self.plans]
-        for batch, one in enumerate(self.spanning):
-            losses, message = one.term.solve(
-                _SpreadMembers(self, step, batch, np.arange(len(one.weights))), self.temperature
+        for batch, spanning in enumerate(self.spanning):
+            losses, message = spanning.term.solve(
+                _PartitionedMembers(self, step, batch, np.arange(len(spanning.weights))), self.temperature
             )
-            loss += float(losses @ one.weights)
-            for number, groups in one.present.items():
-                own = tuple(part[groups] for part in message)
-                messages[number][batch] = type(one.term).gradient, one.weights[groups], own
-        calls = ((plan, step, own) for plan, own in zip(self.plans, messages, strict=True))
+            loss += float(losses @ spanning.weights)
+            for number, groups in spanning.present.items():
+                local_message = tuple(part[groups] for part in message)
+                messages[number][batch] = type(spanning.term).gradient, spanning.weights[groups], local_message
+        calls = (
+            (plan, step, partition_messages) for plan, partition_messages in zip(self.plans, messages, strict=True)
+        )
         parts = run_all(self.client, partition.loss_and_gradient, calls)
-        within, in_coefficients, in_intercept = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
-        return loss + float(within), in_coefficients, in_intercept
+        local_loss, coefficient_gradient, intercept_gradient = (
+            np.sum(sums, axis=0) for sums in zip(*parts, strict=True)
+        )
+        return loss + float(local_loss), coefficient_gradient, intercept_gradient
 
 
-def _summed(parts: Iterator[Statistics]) -> Statistics:
-    every = list(parts)
-    return {name: np.sum([part[name] for part in every], axis=0) for name in every[0]}
+def _sum_statistics(parts: Iterator[Statistics]) -> Statistics:
+    """Sum the partitions' sufficient statistics, source by source."""
+    statistics = list(parts)
+    return {name: np.sum([part[name] for part in statistics], axis=0) for name in statistics[0]}

@@ -1,4 +1,4 @@
-"""What a worker does with one file. Every function here is a task, and returns only sums."""
+"""Define the tasks that a worker runs on one file. They return sums and summaries, so the data stay on the worker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -35,7 +35,12 @@ from dimly.supervision.term import Members, Sums
 
 @dataclass(frozen=True)
 class Share:
-    """A partition's part in a batch of groups that span partitions. Without a `column`, the group is every row."""
+    """One partition's part in a batch of groups that span partitions.
+
+    `column` holds the group ids, or is None for the one group of all rows. `ids` are the groups that have members here,
+    and `people` is the membership of one row in each. `first_slots` and `width` place the members in the batch's padded
+    arrays, for a term that needs all its members in one place.
+    """
 
     column: str | None
     ids: Any
@@ -47,7 +52,12 @@ class Share:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that is needed to build a partition again. `whole` are the group sources' statements that lie within it."""
+    """Everything that a worker needs to build a partition from its file.
+
+    `whole` has the group statements that lie entirely within the file, each with its column of group ids. `shares` has
+    the file's part in the groups that span files, by batch. `originals` maps duplicate voters to the voters they copy.
+    `facts` and `target_totals` are the sources' parameters and the pseudo-label totals for all files.
+    """
 
     key: str
     path: Path
@@ -65,7 +75,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Step:
-    """What changes between iterations."""
+    """The state that changes between iterations, and is sent to the workers with each task."""
 
     model: Linear
     temperature: float
@@ -73,6 +83,8 @@ class Step:
 
 
 class Partition:
+    """One file in a worker's memory: its encoded features, its evidence, and its part in spanning groups."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan, frame = plan, plan.reader.frame(plan.path)
         self.X = plan.encoder.transform(frame, plan.dtype)
@@ -81,11 +93,17 @@ class Partition:
         columns = {column for column, _ in plan.whole} | {share.column for share in plan.shares.values()}
         groups = {column: as_groups(frame[column], column)[0] for column in columns if column is not None}
         sources = list(resolve(plan.reader.row_evidence(frame), len(frame), plan.classes).sources)
+        # Replace each group's placeholder row with its real rows in this file.
         for column, source in plan.whole:
             assert source.groups is not None
-            real = groups[column].named(source.groups.ids, source.where)
+            file_groups = groups[column].named(source.groups.ids, source.where)
             sources.append(
-                replace(source, groups=Groups(real.membership.multiply((source.sizes / real.sizes)[:, None]), real.ids))
+                replace(
+                    source,
+                    groups=Groups(
+                        file_groups.membership.multiply((source.sizes / file_groups.sizes)[:, None]), file_groups.ids
+                    ),
+                )
             )
         self.evidence = thinned(Evidence(len(frame), plan.classes, tuple(sources)), plan.originals)[0]
         self.shares = {}
@@ -103,6 +121,7 @@ class Partition:
         self._log_evidence: Array | None = None
 
     def objective(self, channels: Channels, temperature: float = 1.0) -> Objective:
+        """Return the partition's objective under these noise models and this temperature, compiling it only once."""
         if self._objective is None:
             self._objective = Objective(
                 self.evidence, channels=channels, targets=pseudo_labels(self.evidence, self.plan.target_totals)
@@ -113,13 +132,19 @@ class Partition:
 
     @cached_property
     def rows(self) -> BlockedRows:
+        """The features, arranged in the objective's blocks. `objective` must have been called first."""
         assert self._objective is not None
         return BlockedRows(self.X, self._objective)
 
     def scores(self, model: Linear, rows: Array) -> Array:
+        """Return a linear model's scores for some rows of the partition."""
         return Linear(model.coefficients.astype(self.X.dtype), model.intercept).scores(self.X[rows]).astype(float)
 
     def logp(self, step: Step, batch: int) -> Array:
+        """Return the log-probabilities of this partition's rows in a batch of spanning groups.
+
+        They are conditioned on the single-row evidence if the batch's term asks for that.
+        """
         rows, sources = self.shares[batch][0], self.objective(step.channels).row_sources
         scores = self.scores(step.model, rows)
         if self.plan.shares[batch].conditioned and len(sources.rows):
@@ -130,13 +155,15 @@ class Partition:
         return log_softmax(scores)
 
 
+# The partitions that this worker process has loaded, by `Plan.key`.
 _cache: dict[str, Partition] = {}
 
 
 def loaded(plan: Plan) -> Partition:
-    """The partition, kept while the worker uses under half its memory, and otherwise read again each time.
+    """Return a plan's partition, from the worker's cache or by reading its file.
 
-    Every iteration visits every partition, so evicting one for another would never gain a hit.
+    A partition is cached only while the worker uses under half its memory. Nothing is evicted: every iteration visits
+    every partition, so replacing one with another would never gain a hit.
     """
     partition = _cache.get(plan.key)
     if partition is None:
@@ -149,12 +176,13 @@ def loaded(plan: Plan) -> Partition:
 
 
 def forget(prefix: str) -> None:
+    """Remove from this worker's cache the partitions whose keys start with `prefix`."""
     for key in [key for key in _cache if key.startswith(prefix)]:
         _cache.pop(key, None)
 
 
 def moments(plan: Plan) -> tuple[Array, Array]:
-    """The columns' sums, and those of their products; or, of sparse columns, only of their squares."""
+    """Return the features' column sums and `X.T @ X`, or only that matrix's diagonal if X is sparse."""
     if sparse.issparse(X := loaded(plan).X):
         return X.sum(axis=0, dtype=float), X.multiply(X).sum(axis=0, dtype=float)
     parts = [part.astype(float) for part in np.array_split(X, 1 + X.size // 2_000_000)]
@@ -162,41 +190,50 @@ def moments(plan: Plan) -> tuple[Array, Array]:
 
 
 def target_totals(plan: Plan) -> Array:
+    """Return each class's total pseudo-label weight in the partition, before balancing."""
     targets = unbalanced_pseudo_labels(loaded(plan).evidence)
     return np.zeros(len(plan.classes)) if targets is None else np.asarray(targets.sum(axis=0))
 
 
 def encoded_rows(plan: Plan, rows: Array) -> Array:
+    """Return the encoded features of some rows of the partition."""
     return np.asarray(loaded(plan).X[rows])
 
 
 def voters_overlaps(plan: Plan) -> tuple[Evidence, tuple[Array, Matrix, Matrix]]:
-    """The row sources by name, without their statements; and `overlaps` in that order."""
+    """Return the single-row sources, sorted by name and without statements, and their voters' `overlaps`."""
     evidence = loaded(plan).evidence
-    sources = sorted((one for one in evidence.sources if one.rows is not None), key=lambda one: str(one.name))
-    return evidence.with_sources(one.select(np.zeros(0, dtype=int)) for one in sources), overlaps(sources)
+    sources = sorted(
+        (source for source in evidence.sources if source.rows is not None), key=lambda source: str(source.name)
+    )
+    return evidence.with_sources(source.select(np.zeros(0, dtype=int)) for source in sources), overlaps(sources)
 
 
 def findings(plan: Plan, others: list[Source]) -> list[Finding]:
-    """Those of the row sources, beside `others`: the sources about groups."""
+    """Return the findings about the partition's single-row sources, given the group sources in `others`."""
     evidence = loaded(plan).evidence
-    own = [source for source in evidence.sources if source.rows is not None]
+    row_sources = [source for source in evidence.sources if source.rows is not None]
     return [
-        one
-        for one in evidence.with_sources(own + others).findings()
-        if any(one.source == source.name for source in own)
+        finding
+        for finding in evidence.with_sources(row_sources + others).findings()
+        if any(finding.source == source.name for source in row_sources)
     ]
 
 
 def best_recipes(plan: Plan, settings: Settings) -> SearchResult:
-    """What the statements within one partition favour."""
+    """Run the model search on one partition alone, and return the chosen recipes and the calibration's scale."""
     X, evidence = loaded(plan).X, loaded(plan).evidence
-    found = search(Learners(X, len(plan.classes), settings), evidence, RowSources(evidence).featureless_channels())
-    return SearchResult(found.recipes, {}, calibration=Calibration(found.calibration.scale))
+    result = search(Learners(X, len(plan.classes), settings), evidence, RowSources(evidence).featureless_channels())
+    return SearchResult(result.recipes, {}, calibration=Calibration(result.calibration.scale))
 
 
 @dataclass(frozen=True)
 class Outline:
+    """The summary of one partition's evidence that the driver needs.
+
+    `statistics` are those of the majority vote. `evidence` describes each single-row source, but has no statements.
+    """
+
     statistics: Statistics
     vote_counts: Array
     masses: tuple[float, float]
@@ -206,7 +243,7 @@ class Outline:
 
 
 def outline(plan: Plan) -> Outline:
-    """What the driver must know of the evidence. `evidence` keeps each source's description, and no statement."""
+    """Compile a partition's objective, check it for contradictions, and return its summary."""
     partition = loaded(plan)
     sources = RowSources(partition.evidence)
     statistics = sources.majority_statistics
@@ -226,6 +263,7 @@ def outline(plan: Plan) -> Outline:
 
 
 def expect(plan: Plan, channels: Channels, model: Linear) -> tuple[Statistics, Array]:
+    """Run the E step on a partition, and return the sufficient statistics and each class's expected weight."""
     partition = loaded(plan)
     sources = partition.objective(channels).row_sources
     return sources.expect(channels, partition.scores(model, sources.rows))
@@ -234,30 +272,38 @@ def expect(plan: Plan, channels: Channels, model: Linear) -> tuple[Statistics, A
 def member_sums(
     plan: Plan, step: Step, batch: int, groups: Array, function: Callable[..., Sums], *by_group: Array
 ) -> Sums:
+    """Return `function(members, *by_group)` for the partition's members of some groups of a spanning batch."""
     partition = loaded(plan)
     return function(partition.shares[batch][1].members(partition.logp(step, batch)).subset(groups), *by_group)
 
 
 def in_slots(members: Members) -> Sums:
-    """The members of small groups, each in its own slot, so that the partitions' arrays add up to the groups."""
+    """Return the members' log-probabilities and memberships, with zeros in the slots of other partitions.
+
+    Summing these arrays over the partitions assembles the whole groups. It is used only for small groups.
+    """
     return (members.logp * (members.weights > 0)).transpose(1, 0, 2), members.weights
 
 
 def loss_and_gradient(
     plan: Plan, step: Step, messages: dict[int, tuple[Callable[..., Array], Array, Sums]]
 ) -> tuple[float, Array, Array]:
-    """The loss of the statements within the partition, and its rows' share of the whole gradient."""
+    """Return the loss of the statements within a partition, and its rows' part of the two gradients.
+
+    The gradients are with respect to the coefficients and the intercept. For each batch of spanning groups, `messages`
+    has the term's gradient function, the groups' weights, and the message from `Term.solve`.
+    """
     partition = loaded(plan)
     objective = partition.objective(step.channels, step.temperature)
     used = slice(None) if partition.rows.columns is None else partition.rows.columns
-    in_coefficients = np.zeros(step.model.coefficients.shape)
-    own = Linear(step.model.coefficients[:, used], step.model.intercept)
-    loss, in_coefficients[:, used], in_intercept = partition.rows.loss_and_gradient(objective, own)
+    coefficient_gradient = np.zeros(step.model.coefficients.shape)
+    local_model = Linear(step.model.coefficients[:, used], step.model.intercept)
+    loss, coefficient_gradient[:, used], intercept_gradient = partition.rows.loss_and_gradient(objective, local_model)
     for batch, (gradient_of, weights, message) in messages.items():
         (rows, bags), logp = partition.shares[batch], partition.logp(step, batch)
-        in_logs = np.zeros_like(logp)
-        bags.add_to(in_logs, gradient_of(bags.members(logp), *message) * weights[:, None])
-        gradient = through_softmax(in_logs, logp)
-        in_coefficients = in_coefficients + gradient.astype(partition.X.dtype) @ partition.X[rows]
-        in_intercept = in_intercept + gradient.sum(axis=1)
-    return loss, in_coefficients, in_intercept
+        logp_gradient = np.zeros_like(logp)
+        bags.add_to(logp_gradient, gradient_of(bags.members(logp), *message) * weights[:, None])
+        gradient = through_softmax(logp_gradient, logp)
+        coefficient_gradient = coefficient_gradient + gradient.astype(partition.X.dtype) @ partition.X[rows]
+        intercept_gradient = intercept_gradient + gradient.sum(axis=1)
+    return loss, coefficient_gradient, intercept_gradient

@@ -1,4 +1,4 @@
-"""The steps of a fit, carried out on the workers."""
+"""Carry out the steps of a fit on the workers of a Dask cluster."""
 
 import hashlib
 from collections.abc import Callable
@@ -39,6 +39,8 @@ from dimly.supervision.source import Channels
 
 
 class PartitionedProblem(Problem):
+    """A `Problem` whose rows and evidence are spread over files that the workers read."""
+
     has_features = True
 
     def __init__(
@@ -52,7 +54,11 @@ class PartitionedProblem(Problem):
         checkpoint: Any,
         sample: Problem | None,
     ) -> None:
-        """`sample` settles how the sources are read and weighed, where they all concern single rows."""
+        """Send each file's plan to the workers, compute the features' moments, and detect duplicate voters.
+
+        `sample` is the problem on a sample of the rows. It determines how the sources are interpreted and, if they all
+        concern single rows, how they are weighted.
+        """
         if choices := [
             choice for source in layout.sources if isinstance(source, Tunable) for choice in source.choices()
         ]:
@@ -81,69 +87,81 @@ class PartitionedProblem(Problem):
             Plan(f"{run}-{i}", path, reader, self.encoder, self.dtype, self.classes, whole, shares)
             for i, (path, whole, shares) in enumerate(files_parts)
         ]
-        # As tasks' results, plans stay on the workers, and are made again if one dies.
+        # Submit the plans as tasks, so that they stay on the workers and Dask recomputes them if a worker dies.
         self.plans: list[Any] = [client.submit(replace, plan, pure=False) for plan in plans]
         self.moments = self._moments()
         self.feature_map: Nystrom | None = None
-        sources, parts = zip(*self._each(partition.voters_overlaps), strict=True)
+        sources, parts = zip(*self._map_partitions(partition.voters_overlaps), strict=True)
         originals = originals_of(sources[0].sources, *(sum(sums[1:], sums[0]) for sums in zip(*parts, strict=True)))
         self.copies = thinned(sources[0], originals)[1]
         if originals:
-            self._revise(originals=originals)
+            self._update_plans(originals=originals)
 
-    def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def _map_partitions(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Run `function(plan, *arguments)` for every partition, and return the results in order."""
         return run_all(self.client, function, ((plan, *arguments) for plan in self.plans))
 
-    def _revise(self, **changes: Any) -> None:
+    def _update_plans(self, **changes: Any) -> None:
+        """Change fields of every partition's plan, and clear the workers' cached partitions."""
         self.client.run(partition.forget, self.run, on_error="ignore")
         self.plans = [self.client.submit(replace, plan, **changes, pure=False) for plan in self.plans]
 
     def _moments(self) -> Moments:
-        parts = self._each(partition.moments)
+        """Return the features' moments over all partitions."""
+        parts = self._map_partitions(partition.moments)
         sums, products = (np.sum(part, axis=0) / self.layout.n_rows for part in zip(*parts, strict=True))
         if products.ndim == 1:
             return Moments(sums, np.maximum(products - sums**2, 0), None)
         return Moments.of_covariance(sums, products - np.outer(sums, sums))
 
     def search(self) -> SearchResult:
+        """Choose the recipes: from the user's `alpha`, else from a fit to the sample, else on the largest file."""
         if self.sample is not None:
-            self._read_as_the_sample_is(self.sample)
+            self._learn_from_sample(self.sample)
         if self.settings.alpha is not None:
             return SearchResult([Recipe(self.settings.model, penalty=self.settings.alpha)], {})
         if self.pilot is not None:
-            weak = [one for one in self.pilot.recipes if not one.exact_only]
+            weak = [recipe for recipe in self.pilot.recipes if not recipe.exact_only]
             return SearchResult(weak or [replace(self.pilot.recipes[0], exact_only=False, weight=0.0)], {})
         logger.info("Choosing alpha on the largest file")
         largest = self.plans[int(self.layout.sizes.argmax())]
-        found: SearchResult = run_all(self.client, partition.best_recipes, [(largest, self.settings)])[0]
-        return found
+        result: SearchResult = run_all(self.client, partition.best_recipes, [(largest, self.settings)])[0]
+        return result
 
-    def _read_as_the_sample_is(self, sample: Problem) -> None:
+    def _learn_from_sample(self, sample: Problem) -> None:
+        """Send the workers the source parameters learnt on the sample, and the pseudo-label totals of all files.
+
+        Without a fixed `alpha` or group sources, this also fits the `pilot` model to the sample.
+        """
         if self.settings.alpha is None and not self.layout.columns:
             logger.info("Fitting a sample")
             self.pilot = procedure.fit(sample)
         learnt = learnt_from(sample.evidence, sample.likelihood.channels)
-        # Copies were found on all the rows.
+        # Duplicate voters were already detected on all the rows, so ignore those of the sample.
         facts = {
-            name: {key: value for key, value in one.numbers.items() if key != "copies"} for name, one in learnt.items()
+            name: {key: value for key, value in source_state.numbers.items() if key != "copies"}
+            for name, source_state in learnt.items()
         }
         if any(facts.values()):
-            self._revise(facts=facts)
+            self._update_plans(facts=facts)
         if sample.evidence.of(PseudoLabels):
-            self._revise(target_totals=np.sum(self._each(partition.target_totals), axis=0))
+            self._update_plans(target_totals=np.sum(self._map_partitions(partition.target_totals), axis=0))
 
     def calibrated(self, state: FitState) -> FitState:
-        """With what the sample's exact labels chose: their own model, a bias, and the voters' weights."""
+        """Return the state with what the pilot fit learnt from the sample's exact labels.
+
+        That is any model fitted to the exact labels alone, the calibration, and the voters' weights.
+        """
         if (pilot := self.pilot) is None:
             return state
         assert isinstance(pilot.predictor, Blend) and isinstance(state.predictor, Blend)
-        own = [
+        exact_only = [
             (recipe, member)
             for recipe, member in zip(pilot.recipes, pilot.predictor.members, strict=True)
             if recipe.exact_only
         ]
-        recipes = state.recipes + [one for one, _ in own]
-        members = state.predictor.members + [one for _, one in own]
+        recipes = state.recipes + [recipe for recipe, _ in exact_only]
+        members = state.predictor.members + [member for _, member in exact_only]
         predictor = Blend([recipe.weight for recipe in recipes], members)
         return replace(
             state,
@@ -155,8 +173,9 @@ class PartitionedProblem(Problem):
         )
 
     def objective(self, found: SearchResult) -> Objective:
+        """Return the partitioned objective for the final fit, and set up the learner and its checkpoint."""
         if found.recipes[0].model == "kernel":
-            self._map_features(found.recipes[0].size)
+            self._fit_feature_map(found.recipes[0].size)
         objective = PartitionedObjective(
             self.client, self.plans, self.layout, self.placement.spanning, len(self.moments.mean)
         )
@@ -169,35 +188,46 @@ class PartitionedProblem(Problem):
         )
         return objective
 
-    def _map_features(self, width: float) -> None:
+    def _fit_feature_map(self, width: float) -> None:
+        """Fit a Nyström feature map to landmarks from all partitions, and have the workers apply it."""
         n_rows, ends = self.layout.n_rows, np.cumsum(self.layout.sizes)
         chosen = landmark_rows(n_rows, n_landmarks(min(n_rows, 1_000_000)), self.settings.rng(Stream.KERNEL))
         rows = [chosen[(start <= chosen) & (chosen < end)] - start for start, end in pairwise([0, *ends])]
         landmarks = np.vstack(run_all(self.client, partition.encoded_rows, zip(self.plans, rows, strict=True)))
         self.feature_map = Nystrom.on(landmarks, gamma_for(self.moments.total_variance, width))
-        self._revise(feature_map=self.feature_map)
+        self._update_plans(feature_map=self.feature_map)
         self.moments = self._moments()
 
     def predictor(self, recipe: Recipe, fitter: Fitter) -> Predictor:
+        """Return the fitter's predictor, which uses all the encoded columns."""
         return fitter.predictor()
 
     def learner(self, recipe: Recipe) -> Learner:
+        """Return the one partitioned learner, whatever the recipe."""
         return self._learner
 
     def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
-        """The rows stay on the workers."""
+        """Return the calibration and the label model, but no per-row results, since the rows stay on the workers."""
         none = np.zeros((0, len(self.classes)))
         return Outcome(none, none, found.calibration, LabelModel.of_channels(self.evidence, channels))
 
     def digest(self) -> str:
+        """Return an empty string, since the rows of a partitioned fit are not hashed."""
         return ""
 
     def findings(self) -> list[Finding]:
-        """A row source's warning stands where no file that has the source is free of it."""
-        others = [one if one.is_balance else one.select(np.arange(min(len(one), 1))) for one in self.layout.sources]
-        parts = self._each(partition.findings, others)
-        found = [copy.finding for copy in self.copies]
-        for one in dict.fromkeys(finding for part in parts for finding in part):
-            if all(one in part for part in parts if any(other.source == one.source for other in part)):
-                found.append(one)
-        return found + self.evidence.findings()
+        """Return the findings about duplicate voters and about the sources.
+
+        A finding about a single-row source is kept only if it appears in every file that has findings about that
+        source.
+        """
+        others = [
+            source if source.is_balance else source.select(np.arange(min(len(source), 1)))
+            for source in self.layout.sources
+        ]
+        parts = self._map_partitions(partition.findings, others)
+        kept = [copy.finding for copy in self.copies]
+        for candidate in dict.fromkeys(finding for part in parts for finding in part):
+            if all(candidate in part for part in parts if any(other.source == candidate.source for other in part)):
+                kept.append(candidate)
+        return kept + self.evidence.findings()
