@@ -1,4 +1,4 @@
-"""The objective as a PyTorch loss, for any network."""
+"""Train any PyTorch network on weak labels, with dimly's objective as the loss."""
 
 from dimly.errors import needs_extra
 

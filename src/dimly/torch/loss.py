@@ -1,6 +1,6 @@
-"""`WeakLoss`: the estimator's objective, for a batch of logits.
+"""Define `WeakLoss`, which evaluates the estimator's objective on a batch of logits.
 
-The evidence is compiled once. What is said of single rows lies in buffers on the logits' device.
+The evidence is compiled once. The evidence on single rows is kept in buffers on the logits' device.
 """
 
 import math
@@ -29,9 +29,10 @@ from dimly.torch.terms import groups_loss, mean_losses
 
 
 class WeakLoss(torch.nn.Module):
-    """`loss(logits, row_indices)` for any supervision. The logits' columns follow `classes_`.
+    """A PyTorch loss for any supervision, called as `loss(logits, row_indices)`.
 
-    Call `end_epoch(progress)` after each epoch, to follow the temperature's schedule and learn the channels.
+    The logits' columns follow `classes_`. Call `end_epoch(progress)` after each epoch, to anneal the temperature and
+    learn the sources' confusion matrices.
 
     Parameters
     ----------
@@ -48,7 +49,7 @@ class WeakLoss(torch.nn.Module):
     0.752
     """
 
-    # By row. Each layer of `evidence` and `weights` is one term on single rows.
+    # Buffers with an entry for each row of y. Each layer of `evidence` and `weights` is one term on single rows.
     evidence: Tensor
     weights: Tensor
     targets: Tensor | None
@@ -66,18 +67,19 @@ class WeakLoss(torch.nn.Module):
         for source in evidence.sources:
             if isinstance(source, Tunable) and source.choices():
                 raise DimlyError(
-                    f"{source.where}: {min(source.choices()[0])}='auto' needs WeakClassifier's folds. Give a number."
+                    f"{source.where}: {min(source.choices()[0])}='auto' needs WeakClassifier's cross-validation. "
+                    "Give a number."
                 )
         self.criterion = criterion_for(principle, loss, evidence.sources)
         evidence = detect_voter_structure(evidence, self.criterion.is_min_entropy)[0]
         if self.criterion.is_min_entropy:
             evidence = evidence.with_sources(with_fit_weights(source, evidence.n_rows) for source in evidence.sources)
-        self._whole = Objective(evidence, self.criterion)
+        self._objective = Objective(evidence, self.criterion)
         if not self.criterion.is_min_entropy:
-            refuse_contradictions(self._whole)
-        self._grouped = [GroupedSource(source, self._whole) for source in self._whole.grouped]
-        self._seen: Tensor | None = None
-        self._learns = self._whole.row_sources.has_learnt_channels
+            refuse_contradictions(self._objective)
+        self._grouped = [GroupedSource(source, self._objective) for source in self._objective.grouped]
+        self._latest_logp: Tensor | None = None
+        self._learns_channels = self._objective.row_sources.has_learnt_channels
         self._layers = list[Annealing]()
         for name in ("evidence", "weights", "targets", "total_weights"):
             self.register_buffer(name, None, persistent=False)
@@ -87,50 +89,68 @@ class WeakLoss(torch.nn.Module):
         self.temperature = 1.0
 
     def _fill_buffers(self, device: torch.device, dtype: torch.dtype) -> None:
-        self._layers, evidence, weights, targets = _by_row(self._whole)
+        """Copy the single-row evidence, weights and pseudo-labels into buffers with this device and dtype."""
+        self._layers, evidence, weights, targets = _dense_row_terms(self._objective)
         total = weights.sum(axis=0) + (0 if targets is None else targets.sum(axis=1))
         # Tensors that are made in inference mode could never be trained with.
         with torch.inference_mode(False):
             self.evidence, self.weights, self.total_weights = (
-                torch.tensor(one, dtype=dtype, device=device) for one in (evidence, weights, total)
+                torch.tensor(array, dtype=dtype, device=device) for array in (evidence, weights, total)
             )
             self.targets = None if targets is None else torch.tensor(targets, dtype=dtype, device=device)
-            if self._learns and (self._seen is None or self._seen.device != device or self._seen.dtype != dtype):
-                self._seen = torch.zeros(self._whole.n_rows, self._whole.n_classes, dtype=dtype, device=device)
+            if self._learns_channels and (
+                self._latest_logp is None or self._latest_logp.device != device or self._latest_logp.dtype != dtype
+            ):
+                self._latest_logp = torch.zeros(
+                    self._objective.n_rows, self._objective.n_classes, dtype=dtype, device=device
+                )
 
     def forward(self, logits: Tensor, row_indices: Any) -> Tensor:
+        """Return the scalar loss of a batch.
+
+        `logits` has shape (batch_size, n_classes), and `row_indices` gives each row's position in `y`.
+        """
         logits = logits if logits.dtype == torch.float64 else logits.float()
-        rows = self._checked(logits, row_indices)
+        rows = self._validate_batch(logits, row_indices)
         if (self.weights.device, self.weights.dtype) != (logits.device, logits.dtype) or (
-            self._seen is not None and self._seen.device != logits.device
+            self._latest_logp is not None and self._latest_logp.device != logits.device
         ):
             self._fill_buffers(logits.device, logits.dtype)
-        parts, given, of_rows = list[Tensor](), logits, None
+        parts, conditioned, row_weight = list[Tensor](), logits, None
         if self._layers or self.targets is not None:
-            parts, given = self._row_losses(logits.log_softmax(dim=1), index := rows.to(logits.device))
-            of_rows = self.total_weights.index_select(0, index).sum()
-        bags = [one for source in self._grouped for one in source.on(rows.numpy(force=True))]
-        for own, is_conditioned in ((given, True), (logits, False)):
-            if chosen := [one for one in bags if one.term.conditioned == is_conditioned]:
-                parts.append(groups_loss(chosen, own, self.temperature))
-        for balance, heaviness in self._whole.balances:
+            parts, conditioned = self._row_losses(logits.log_softmax(dim=1), index := rows.to(logits.device))
+            row_weight = self.total_weights.index_select(0, index).sum()
+        bags = [batch for source in self._grouped for batch in source.on(rows.numpy(force=True))]
+        for group_logits, is_conditioned in ((conditioned, True), (logits, False)):
+            if chosen := [batch for batch in bags if batch.term.conditioned == is_conditioned]:
+                parts.append(groups_loss(chosen, group_logits, self.temperature))
+        # A balance is estimated from the batch's mean probabilities, and weighted by the batch's share of the rows.
+        for balance, balance_weight in self._objective.balances:
             log_means = (logits.log_softmax(dim=1).logsumexp(dim=0) - np.log(len(rows)))[None]
             parts.append(
-                heaviness * len(rows) / self._whole.n_rows * mean_losses(balance, log_means, self.temperature)[0]
+                balance_weight
+                * len(rows)
+                / self._objective.n_rows
+                * mean_losses(balance, log_means, self.temperature)[0]
             )
         total = sum(parts[1:], parts[0]) if parts else logits.log_softmax(dim=1).sum() * 0
         if self.reduction == "sum":
             return total
-        of_groups = float(sum(one.weights.sum() for one in bags))
-        if of_rows is None:
-            return total / (of_groups or len(rows))
-        return total / (of_rows + of_groups if of_groups else torch.where(of_rows > 0, of_rows, len(rows)))
+        group_weight = float(sum(batch.weights.sum() for batch in bags))
+        if row_weight is None:
+            return total / (group_weight or len(rows))
+        return total / (
+            row_weight + group_weight if group_weight else torch.where(row_weight > 0, row_weight, len(rows))
+        )
 
     def _row_losses(self, logp: Tensor, index: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Each layer's loss; and the logits given the rows' own evidence, which is what their groups see."""
-        parts, given = [], logp
-        if self.training and self._seen is not None:
-            self._seen.index_copy_(0, index, logp.detach().to(self._seen.dtype))
+        """Return the single-row losses, and the logits conditioned on the single-row evidence, for the group terms.
+
+        In training mode, this also records the log-probabilities for `end_epoch`.
+        """
+        parts, conditioned = [], logp
+        if self.training and self._latest_logp is not None:
+            self._latest_logp.index_copy_(0, index, logp.detach().to(self._latest_logp.dtype))
         if self.targets is not None:
             parts.append(-(self.targets.index_select(0, index) * logp).sum())
         for layer, annealing in enumerate(self._layers):
@@ -140,11 +160,14 @@ class WeakLoss(torch.nn.Module):
                 joint.amax(dim=1) if T == 0 else joint.logsumexp(dim=1) if T == 1 else T * (joint / T).logsumexp(dim=1)
             )
             parts.append(-torch.dot(logs, self.weights[layer].index_select(0, index)))
-            given = joint if annealing == "hot" else given
-        return parts, given
+            conditioned = joint if annealing == "hot" else conditioned
+        return parts, conditioned
 
-    def _checked(self, logits: Tensor, row_indices: Any) -> Tensor:
-        """Positions that lie on another device are not read back to be checked."""
+    def _validate_batch(self, logits: Tensor, row_indices: Any) -> Tensor:
+        """Validate the logits' shape and the row indices, and return the indices as an int64 tensor.
+
+        Indices on a GPU are not range-checked, to avoid copying them to the host.
+        """
         rows = row_indices if isinstance(row_indices, Tensor) else np.asarray(row_indices)
         if rows.ndim != 1 or not len(rows) or tuple(logits.shape) != (len(rows), len(self.classes_)):
             raise DimlyError(
@@ -154,63 +177,80 @@ class WeakLoss(torch.nn.Module):
             )
         if isinstance(rows, Tensor) and rows.device.type != "cpu":
             return rows.long()
-        known = np.asarray(rows)
-        if known.dtype.kind not in "iu" or known.min() < 0 or known.max() >= self._whole.n_rows:
-            raise DimlyError(f"row_indices must be positions in y, from 0 to {self._whole.n_rows - 1:,}.")
-        return torch.from_numpy(np.array(known, dtype=np.int64))
+        indices = np.asarray(rows)
+        if indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= self._objective.n_rows:
+            raise DimlyError(f"row_indices must be positions in y, from 0 to {self._objective.n_rows - 1:,}.")
+        return torch.from_numpy(np.array(indices, dtype=np.int64))
 
     def end_epoch(self, progress: float | None = None) -> None:
-        """Learn the channels from the logits seen last. `progress`, from 0 to 1, also moves the temperature."""
+        """Update the sources' confusion matrices by EM, from each row's latest logits.
+
+        If `progress`, the fraction of training that is done, is given, also set the annealing temperature.
+        """
         if progress is not None:
             self.anneal(progress)
-        if self._seen is None or not (seen := self._seen_by_all(self._seen)).any():
+        if self._latest_logp is None or not (logp := self._pool_across_ranks(self._latest_logp)).any():
             return
-        sources = self._whole.row_sources
-        self._use(sources.improved(self._whole.channels, seen[sources.rows].T, EM_STEPS))
+        sources = self._objective.row_sources
+        self._set_channels(sources.improved(self._objective.channels, logp[sources.rows].T, EM_STEPS))
 
-    def _seen_by_all(self, own: Tensor) -> Array:
-        """A row whose logits overflowed says nothing. Under `DistributedDataParallel`, the ranks pool their rows."""
-        seen = torch.where(own.isnan().any(dim=1, keepdim=True), 0, own.clamp(min=-100))
+    def _pool_across_ranks(self, local_logp: Tensor) -> Array:
+        """Return the rows' latest log-probabilities, averaged over the ranks under `DistributedDataParallel`.
+
+        A row that was not seen, or whose logits overflowed, is all zeros.
+        """
+        logp = torch.where(local_logp.isnan().any(dim=1, keepdim=True), 0, local_logp.clamp(min=-100))
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            both = torch.cat([seen, seen.any(dim=1, keepdim=True)], dim=1)
-            torch.distributed.all_reduce(both)
-            seen = both[:, :-1] / both[:, -1:].clamp(min=1)
+            logp_and_count = torch.cat([logp, logp.any(dim=1, keepdim=True)], dim=1)
+            torch.distributed.all_reduce(logp_and_count)
+            logp = logp_and_count[:, :-1] / logp_and_count[:, -1:].clamp(min=1)
             # Another rank may have a row next time.
-            own.zero_()
-        return seen.cpu().numpy()
+            local_logp.zero_()
+        return logp.cpu().numpy()
 
-    def _use(self, channels: Channels) -> None:
-        self._whole = self._whole.with_channels(channels)
+    def _set_channels(self, channels: Channels) -> None:
+        """Replace the noise models, and refill the buffers."""
+        self._objective = self._objective.with_channels(channels)
         self._fill_buffers(self.weights.device, self.weights.dtype)
 
     def anneal(self, progress: float) -> None:
-        """Set the temperature: the estimator's schedule, spread over the first half of training."""
+        """Set the annealing temperature for `progress`, the fraction of training that is done.
+
+        The temperature follows the estimator's schedule, spread over the first half of training.
+        """
         schedule = COOLING if self.criterion.is_min_entropy else HOT_START
         self.temperature = float(np.interp(progress, np.linspace(0, 0.5, len(schedule)), schedule))
 
     @property
     def channels_(self) -> dict[str, Any]:
-        evidence = self._whole.evidence
+        """The learnt confusion matrices, by source name."""
+        evidence = self._objective.evidence
         return (
-            channel_tables(learnt_from(evidence, self._whole.channels), evidence.classes)
-            if self._whole.channels
+            channel_tables(learnt_from(evidence, self._objective.channels), evidence.classes)
+            if self._objective.channels
             else {}
         )
 
     def get_extra_state(self) -> dict[str, Any]:
+        """Return the temperature and the noise models, for `state_dict`."""
         return {
             "temperature": self.temperature,
-            "channels": {name: torch.tensor(table) for name, table in self._whole.channels.items()},
+            "channels": {name: torch.tensor(table) for name, table in self._objective.channels.items()},
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Restore the temperature and the noise models, for `load_state_dict`."""
         channels: Channels = {name: table.cpu().numpy() for name, table in state["channels"].items()}
         self.temperature = state["temperature"]
-        self._use(channels)
+        self._set_channels(channels)
 
 
-def _by_row(objective: Objective) -> tuple[list[Annealing], Array, Array, Array | None]:
-    """The blocks' terms on single rows, in as few layers as hold them all; and any soft targets."""
+def _dense_row_terms(objective: Objective) -> tuple[list[Annealing], Array, Array, Array | None]:
+    """Convert an objective's single-row terms to dense arrays, packed into as few layers as possible.
+
+    Returns each layer's annealing mode, the log-evidence of shape (n_layers, n_rows, n_classes), the weights of shape
+    (n_layers, n_rows), and the pseudo-labels or None.
+    """
     shape, targets = (objective.n_rows, objective.n_classes), None
     layers: list[tuple[Annealing, Array, Array]] = []
     for block in objective.blocks:

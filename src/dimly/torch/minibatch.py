@@ -1,4 +1,4 @@
-"""A source's statements about one batch of rows, at a cost that does not grow with the other rows."""
+"""Select a source's statements about one minibatch, at a cost that does not grow with the number of other rows."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -14,7 +14,11 @@ from dimly.supervision.term import Term
 
 
 class Bagged(NamedTuple):
-    """A term, with its groups' members as positions in the batch. A slot that pads a group has no people."""
+    """A loss term and its groups within one minibatch.
+
+    `positions` are the members' positions in the batch, and `people` their memberships. Both have shape (n_groups,
+    n_slots), and a padding slot has membership 0. `weights` has one weight for each group.
+    """
 
     term: Term
     positions: Array
@@ -23,16 +27,19 @@ class Bagged(NamedTuple):
 
 
 class GroupedSource:
+    """A source with group terms, indexed by row so that a minibatch's statements can be found quickly."""
+
     def __init__(self, source: Source, objective: Objective) -> None:
         self.source, self.objective = source, objective
         membership = source.membership(objective.n_rows)
         self._by_row = sparse.csr_array(membership.T)
-        self._has_one_each = bool(np.all(np.diff(self._by_row.indptr) == 1))
+        self._has_one_statement_per_row = bool(np.all(np.diff(self._by_row.indptr) == 1))
         self._row_counts = np.diff(membership.indptr)
         self._family, self._builders = self._families(source)
         self._weights = source.weights
 
     def _families(self, source: Source) -> tuple[Array, list[Callable[[Array], Term]]]:
+        """Return each statement's family (its kind of loss term), and each family's function that builds the term."""
         family, builders = np.zeros(len(source), dtype=int), []
         for number, (statements, build) in enumerate(self.objective.families(source)):
             family[statements] = number
@@ -40,30 +47,38 @@ class GroupedSource:
         return family, builders
 
     def on(self, rows: Array) -> Iterator[Bagged]:
+        """Yield the loss terms, with their members, for the statements that involve the minibatch `rows`.
+
+        A group that is larger than the batch is estimated from its rows in the batch. A smaller group that is only
+        partly in the batch raises DimlyError, except that an incomplete pair is skipped.
+        """
         statements, positions, people = self._members(rows)
         if not len(statements):
             return
         sizes = self._row_counts[statements]
         family, builders, weights = self._family[statements], self._builders, self._weights[statements]
         if np.count_nonzero(people) < sizes.sum():
-            cut = np.count_nonzero(people, axis=1) < sizes
+            is_incomplete = np.count_nonzero(people, axis=1) < sizes
             if self.source.ties_rows:
-                sample = self._sample(statements, cut, rows[positions], people, len(rows))
+                sample = self._restrict_to_batch(statements, is_incomplete, rows[positions], people, len(rows))
                 people = people * (sample.sizes / people.sum(axis=1))[:, None]
                 statements, weights = np.arange(len(sample)), sample.weights
                 family, builders = self._families(sample)
             else:
-                weights = weights * ~cut
+                weights = weights * ~is_incomplete
         family = np.where(weights > 0, family, -1)
         for number in sorted(set(family.tolist()) - {-1}):
-            own = (family == number).nonzero()[0]
-            part = own, slice(sizes[own].max())
-            yield Bagged(builders[number](statements[own]), positions[part], people[part], weights[own])
+            in_family = (family == number).nonzero()[0]
+            part = in_family, slice(sizes[in_family].max())
+            yield Bagged(builders[number](statements[in_family]), positions[part], people[part], weights[in_family])
 
     def _members(self, rows: Array) -> tuple[Array, Array, Array]:
-        """The statements that these rows are in, and by statement and slot, their positions and memberships."""
+        """Return the statements that involve `rows`, and their members' batch positions and memberships.
+
+        The last two arrays have shape (n_statements, n_slots).
+        """
         position, entries = np.arange(len(rows)), rows
-        if not self._has_one_each:
+        if not self._has_one_statement_per_row:
             starts = self._by_row.indptr[rows]
             counts = self._by_row.indptr[rows + 1] - starts
             position = position.repeat(counts)
@@ -79,13 +94,20 @@ class GroupedSource:
         positions[is_real], people[is_real] = position[order], self._by_row.data[entries[order]]
         return statement[ends[:-1]], positions, people
 
-    def _sample(self, statements: Array, cut: Array, rows: Array, people: Array, batch_size: int) -> Source:
-        """Where a group is larger than the batch, its rows here stand for it."""
-        whole, line = self.source.select(statements), np.nonzero(people)[0]
-        if (avoidable := cut & (self._row_counts[statements] <= batch_size)).any():
-            raise whole.refusal(
-                first(avoidable), "this batch cuts the group. Draw batches with dimly.torch.GroupSampler."
+    def _restrict_to_batch(
+        self, statements: Array, is_incomplete: Array, rows: Array, people: Array, batch_size: int
+    ) -> Source:
+        """Return the statements with each group represented by its rows in the batch.
+
+        Raises DimlyError if the batch splits a group that would have fitted in it.
+        """
+        selected, group_index = self.source.select(statements), np.nonzero(people)[0]
+        if (avoidable := is_incomplete & (self._row_counts[statements] <= batch_size)).any():
+            raise selected.refusal(
+                first(avoidable), "this batch has only part of the group. Draw batches with dimly.torch.GroupSampler."
             )
-        assert whole.groups is not None
-        inside = sparse.csr_array((people[people > 0], (line, rows[people > 0])), (len(whole), self.objective.n_rows))
-        return whole.on_sample(Groups(inside, whole.groups.ids))
+        assert selected.groups is not None
+        membership = sparse.csr_array(
+            (people[people > 0], (group_index, rows[people > 0])), (len(selected), self.objective.n_rows)
+        )
+        return selected.on_sample(Groups(membership, selected.groups.ids))
