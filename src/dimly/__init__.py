@@ -6,7 +6,7 @@ Names are imported on first use, so that the command line starts at once.
 
 import lazy_loader
 
-# `__init__.pyi` lists the names and their homes.
+# `__init__.pyi` lists the public names and the modules that define them.
 __getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
 __all__ = [name for name in _names if name not in ("distributed", "files", "losses", "torch", "__version__")]
 

@@ -1,4 +1,4 @@
-"""The model file: a zip of JSON, `.npy` arrays and text, with a format version. It holds no pickle.
+"""Read and write model files: versioned zip archives of JSON, `.npy` arrays and text, with no pickle.
 
 `manifest.json` is a tree in which registered dataclasses, arrays and sparse matrices are tagged
 objects. A stored class's tag and field names are therefore part of the format.
@@ -26,18 +26,23 @@ from dimly.errors import DimlyError
 from dimly.version import __version__
 
 FORMAT_VERSION = 4
-# The metadata of a field that a file leaves out.
+# Dataclass field metadata: do not save this field.
 UNSAVED = {"unsaved": True}
-# That of an array which a file keeps in single precision, once it has over so many cells.
+# Dataclass field metadata: save this array as float32 if it has more than `_EXACT_CELLS` elements.
 ROUNDED, _EXACT_CELLS = {"rounded": True}, 1_000_000
+# A string with more characters than this is stored as a separate zip member.
 _LONG_TEXT = 4096
+# The class or function that rebuilds a stored object, by tag.
 Builders = dict[str, Any]
 _classes: Builders = {}
 Stored = TypeVar("Stored")
 
 
 def stored(tag: str) -> Callable[[type[Stored]], type[Stored]]:
-    """Let a dataclass be saved. Loading builds no class that is not registered here."""
+    """Return a decorator that registers a dataclass under `tag`, so that model files can hold it.
+
+    Loading builds no class that is not registered here.
+    """
 
     def register(cls: type[Stored]) -> type[Stored]:
         _classes[tag] = cls
@@ -48,7 +53,7 @@ def stored(tag: str) -> Callable[[type[Stored]], type[Stored]]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that takes the place of `path` only once it has been written whole."""
+    """Yield a temporary path to write to, and move it atomically to `path` if the block succeeds."""
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
         yield temporary
@@ -61,6 +66,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write(path: str | os.PathLike[str], content: Any) -> None:
+    """Save `content` to a model file, replacing any existing file atomically."""
     members: dict[str, bytes] = {}
     manifest = {"format": "dimly", "version": FORMAT_VERSION, "written_by": __version__}
     members["manifest.json"] = json.dumps(manifest | {"content": _encode(content, members)}).encode()
@@ -69,16 +75,18 @@ def write(path: str | os.PathLike[str], content: Any) -> None:
     )
     with replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, data in members.items():
-            # A fixed date gives the same model the same bytes. Weights do not compress, but voters' tables do.
+            # Compress a member only if its first bytes shrink by half: confusion matrices do, and weights do not.
             method = (
                 zipfile.ZIP_DEFLATED
-                if 2 * len(zlib.compress(start := data[:8192], 1)) < len(start)
+                if 2 * len(zlib.compress(head := data[:8192], 1)) < len(head)
                 else zipfile.ZIP_STORED
             )
+            # ZipInfo's fixed default date makes the file's bytes reproducible.
             archive.writestr(zipfile.ZipInfo(name), data, method)
 
 
 def _encode(value: Any, members: dict[str, bytes]) -> Any:
+    """Return a value as a JSON tree, and add its arrays and long strings to the zip `members`."""
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
@@ -101,12 +109,13 @@ def _encode(value: Any, members: dict[str, bytes]) -> Any:
         return {"mapping": [_encode(list(pair), members) for pair in value.items()]}
     for tag, cls in _classes.items():
         if type(value) is cls:
-            saved = (one for one in fields(cls) if one.metadata != UNSAVED)
-            return {"object": tag, "fields": {one.name: _encode_field(value, one, members) for one in saved}}
+            saved = (field for field in fields(cls) if field.metadata != UNSAVED)
+            return {"object": tag, "fields": {field.name: _encode_field(value, field, members) for field in saved}}
     return value
 
 
 def _encode_field(owner: Any, field: Field[Any], members: dict[str, bytes]) -> Any:
+    """Encode a dataclass field, in float32 if the field is marked `ROUNDED` and holds a large array."""
     value = getattr(owner, field.name)
     if field.metadata == ROUNDED and value.size > _EXACT_CELLS:
         return {"rounded": _encode(value.astype(np.float32), members)}
@@ -114,7 +123,11 @@ def _encode_field(owner: Any, field: Field[Any], members: dict[str, bytes]) -> A
 
 
 def read(path: str | os.PathLike[str], older: Builders | None = None) -> Any:
-    """In a file of an earlier version, `older` builds the objects whose fields have changed."""
+    """Load and return the content of a model file.
+
+    `older` maps tags to constructors for the classes whose fields have changed. It is used only for a file of an
+    earlier format version.
+    """
     with opening(path), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
         limits.check(f"{path}: unpacked bytes", unpacked, limits.MODEL_FILE_BYTES, "dimly did not write this file.")
@@ -133,7 +146,7 @@ def read(path: str | os.PathLike[str], older: Builders | None = None) -> Any:
 
 @contextmanager
 def opening(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Turn whatever a damaged file raises into one clear refusal."""
+    """Convert the exceptions that an unreadable or damaged model file causes into a DimlyError."""
     try:
         yield
     except DimlyError:
@@ -144,17 +157,18 @@ def opening(path: str | os.PathLike[str]) -> Iterator[None]:
         *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
         *(ValueError, LookupError, TypeError, AttributeError),
     ) as error:
-        raise DimlyError(f"{path} is damaged, or is not a dimly model ({error}). Copy or fit it again.") from error
+        raise DimlyError(f"{path} is damaged, or is not a dimly model ({error}). Copy it again, or refit.") from error
 
 
 def _decode(node: Any, archive: zipfile.ZipFile, builders: Builders) -> Any:
+    """Rebuild a value from its JSON tree. This is the inverse of `_encode`."""
     match node:
         case str() | int() | float():
             pass
         case list():
             return [_decode(item, archive, builders) for item in node]
         case {"array": name}:
-            return _array(archive.read(name))
+            return _load_array(archive.read(name))
         case {"rounded": array}:
             return _decode(array, archive, builders).astype(float)
         case {"text": name}:
@@ -175,7 +189,8 @@ def _decode(node: Any, archive: zipfile.ZipFile, builders: Builders) -> Any:
     return node
 
 
-def _array(data: bytes) -> Array:
+def _load_array(data: bytes) -> Array:
+    """Load an array from `.npy` bytes, after checking that its header claims no more data than there is."""
     buffer = io.BytesIO(data)
     np.lib.format.read_magic(buffer)
     shape, _, dtype = np.lib.format.read_array_header_1_0(buffer)

@@ -12,15 +12,19 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a two-dimensional array, dense or sparse
 Label: TypeAlias = str | int | bool
 
+# A floor that prevents division by zero and log(0).
 TINY = 1e-300
-# The logarithm of an impossible event. It is finite, so that no sum or product of it is NaN.
+# The log-probability of an impossible event. It is finite, so that no sum or product of it is NaN.
 NEVER = -1e4
-# A tilt that no evidence can outweigh.
+# Added to a class's log-probability to rule the class out, whatever the other evidence says.
 BARRED = -1e30
 
 
 def namespace(array: Any) -> Any:
-    """NumPy, or its counterpart for a tensor. Code that goes through it runs on the tensor's own device."""
+    """Return the array API module for an array or a tensor.
+
+    Code that calls the module's functions runs on the tensor's device.
+    """
     if isinstance(array, np.ndarray | np.generic):
         return np
     from array_api_compat import array_namespace
@@ -29,66 +33,75 @@ def namespace(array: Any) -> Any:
 
 
 def like(values: Any, array: Any) -> Any:
-    """Numbers as an array of the same library, device and type as another."""
+    """Convert `values` to the library, dtype and device of `array`."""
     return namespace(array).asarray(values, dtype=array.dtype, device=array.device)
 
 
-def at_least(array: Any, least: float) -> Any:
+def at_least(array: Any, minimum: float) -> Any:
+    """Clip an array or a tensor from below.
+
+    For a tensor, a positive `minimum` is raised to the dtype's smallest normal number, so that it cannot round to 0.
+    """
     if isinstance(array, np.ndarray | np.generic):
-        return np.maximum(array, least)
-    return array.clamp(min=max(least, namespace(array).finfo(array.dtype).tiny) if least > 0 else least)
+        return np.maximum(array, minimum)
+    return array.clamp(min=max(minimum, namespace(array).finfo(array.dtype).tiny) if minimum > 0 else minimum)
 
 
 def normalise_logs(logs: Array, axis: int = 0) -> tuple[Array, Array]:
-    """The softmax along an axis, and the logarithm of the sum that it was divided by."""
-    top = logs.max(axis=axis, keepdims=True)
-    shares = logs - top
+    """Return the softmax and the log-sum-exp of `logs` along an axis."""
+    largest = logs.max(axis=axis, keepdims=True)
+    probabilities = logs - largest
     # Subnormal numbers slow every later product a hundredfold.
-    np.maximum(shares, -60.0 if shares.dtype == np.float32 else -700.0, out=shares)
-    np.exp(shares, out=shares)
-    total = shares.sum(axis=axis, keepdims=True)
-    shares /= total
-    return shares, np.squeeze(np.log(total) + top, axis=axis)
+    np.maximum(probabilities, -60.0 if probabilities.dtype == np.float32 else -700.0, out=probabilities)
+    np.exp(probabilities, out=probabilities)
+    total = probabilities.sum(axis=axis, keepdims=True)
+    probabilities /= total
+    return probabilities, np.squeeze(np.log(total) + largest, axis=axis)
 
 
 def softmax(scores: Array, axis: int = 0) -> Array:
+    """Return the softmax along an axis. The default axis suits arrays of shape (n_classes, n_rows)."""
     return normalise_logs(scores, axis)[0]
 
 
 def log_softmax(scores: Array, axis: int = 0) -> Array:
+    """Return the log-softmax along an axis. The default axis suits arrays of shape (n_classes, n_rows)."""
     return np.asarray(scores - np.expand_dims(normalise_logs(scores, axis)[1], axis))
 
 
 def safe_log(values: Array) -> Array:
-    """The logarithm, with `NEVER` for zero."""
+    """Return the elementwise logarithm, with the finite `NEVER` in place of log(0)."""
     xp = namespace(values)
     logs: Array = xp.where(values > 0, xp.log(at_least(values, TINY)), NEVER)
     return logs
 
 
 def first(flags: ArrayLike) -> int:
-    """The position of the first true flag."""
+    """Return the index of the first true flag, or 0 if there is none."""
     return int(np.argmax(flags))
 
 
 def split_by(keys: Array) -> list[Array]:
-    """The positions of each distinct key, in order of key."""
+    """Group indices by key, and return an array of indices for each distinct key, in sorted key order."""
     order = np.argsort(keys, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
 def log_mass(logp: Array, masks: Array) -> Array:
-    """The logarithm of each row's probability within its mask."""
+    """Return the log of each row's total probability on the classes in its mask.
+
+    Both arguments have shape (n_rows, n_classes).
+    """
     return np.asarray(np.logaddexp.reduce(np.where(masks, logp, -1e5), axis=1))
 
 
 def digest(values: Iterable[Any]) -> str:
-    """A hash of the numbers among the values: arrays, sparse matrices and floats."""
-    total = hashlib.sha256()
+    """Return a SHA-256 hex digest of the arrays, sparse matrices and floats in `values`, ignoring the rest."""
+    hasher = hashlib.sha256()
     for value in values:
         for part in (value.data, value.indices, value.indptr) if sparse.issparse(value) else (value,):
             if isinstance(part, np.ndarray) and part.dtype != object:
-                total.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+                hasher.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
             elif isinstance(part, float):
-                total.update(repr(part).encode())
-    return total.hexdigest()
+                hasher.update(repr(part).encode())
+    return hasher.hexdigest()

@@ -1,4 +1,4 @@
-"""Refusals, warnings, and the phrases that they share."""
+"""Define dimly's exceptions and warnings, and the helpers that format their messages."""
 
 import difflib
 import re
@@ -9,30 +9,40 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# Unicode's noncharacters hold a phrase's two wordings apart. `shown` escapes them, so users' text is never rewritten.
+# Unicode noncharacters delimit a fragment's two wordings. `shown` escapes them, so users' text is never rewritten.
 _WORDINGS = re.compile("\ufdd0([^\ufdd1]*)\ufdd1([^\ufdd2]*)\ufdd2")
+# Placeholders that `on_command_line` replaces with the user's command.
 _COMMAND, _TYPED_COMMAND = "\ufdd3", "\ufdd4"
 
 
 def worded(in_python: str, on_command_line: str) -> str:
-    """A phrase for an error or a warning, of which Python shows one wording and the command line the other."""
+    """Return a message fragment with one wording for Python and another for the command line.
+
+    The fragment contains markers, so use it only in the message of a `DimlyError` or a `DimlyWarning`.
+    """
     return f"\ufdd0{in_python}\ufdd1{on_command_line}\ufdd2"
 
 
 def option(keyword: str, value: object = "", flag: str = "") -> str:
+    """Return a message fragment that reads `keyword=value` in Python and `--flag value` on the command line."""
     return worded(f"{keyword}={value}", f"--{flag or keyword.replace('_', '-')} {value}".strip())
 
 
 def classes_option() -> str:
+    """Return a message fragment that names the option for declaring the classes."""
     return worded("classes=[...]", "--classes a,b,c")
 
 
 def column_of_x(name: object) -> str:
+    """Return a message fragment that names a feature column."""
     return f"{worded('X, column', 'column')} {shown(name)}"
 
 
-class _Worded(Exception):
-    """`message` has both wordings, for building another message from this one."""
+class _TwoWordings(Exception):
+    """An exception whose message has a Python wording and a command-line wording.
+
+    `str()` gives the Python wording. `message` keeps both, for building another message from this one.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(_WORDINGS.sub(r"\1", message))
@@ -43,10 +53,10 @@ def for_shell(*words: object) -> str:
     """Join the words of a command, quoted so that they can be pasted into this system's shell."""
     if sys.platform != "win32":
         return shlex.join(map(str, words))
-    return " ".join(map(_for_windows, map(str, words)))
+    return " ".join(map(_quote_for_windows, map(str, words)))
 
 
-def _for_windows(word: str) -> str:
+def _quote_for_windows(word: str) -> str:
     """Quote a word for cmd.exe and PowerShell, which share double quotes only."""
     if re.fullmatch(r"[\w.:=+/\\-]+", word):
         return word
@@ -55,24 +65,27 @@ def _for_windows(word: str) -> str:
 
 
 def command_with(*flags: str) -> str:
-    """The user's own command with further flags, as a shell takes it."""
+    """Return a message fragment with the user's command plus further flags, quoted for the shell."""
     return worded("dimly fit ...", _COMMAND) + f" {for_shell(*flags)}"
 
 
 def again_with(keyword: str) -> str:
-    """Name the very command that was typed, with one more switch."""
+    """Return a message fragment that asks the user to repeat the same call or command with one more switch."""
     return worded(f"call it again with {keyword}=True.", f"run:\n  {_TYPED_COMMAND} --{keyword}")
 
 
 def on_command_line(problem: object, command: str = "dimly fit ...", typed: str = "dimly ...") -> str:
-    """An error or a warning, with flags in place of Python's keywords."""
-    if not isinstance(problem, _Worded):
+    """Return the text of an error or a warning in its command-line wording.
+
+    `command` fills the placeholder from `command_with`, and `typed` fills the placeholder from `again_with`.
+    """
+    if not isinstance(problem, _TwoWordings):
         return str(problem)
     return _WORDINGS.sub(r"\2", problem.message).replace(_COMMAND, command).replace(_TYPED_COMMAND, typed)
 
 
-class DimlyError(_Worded, ValueError):
-    """A refusal of input. It is a `ValueError`, whose message names the place and the fix.
+class DimlyError(_TwoWordings, ValueError):
+    """The `ValueError` that dimly raises for invalid input. Its message names the place and the fix.
 
     Examples
     --------
@@ -86,21 +99,25 @@ class DimlyError(_Worded, ValueError):
 
 
 class RowError(DimlyError):
-    """A refusal that concerns one row, so that a caller who read a file can name the line instead."""
+    """An error about one row, so that a caller who read a file can name the line instead.
+
+    `template` is the message, with `{row}` where the row is named.
+    """
 
     def __init__(self, template: str, row: int) -> None:
         super().__init__(template.replace("{row}", f"row {int(row)}", 1))
         self.template, self.row = template, int(row)
 
     def at(self, place: str) -> str:
+        """Return the message with `place`, such as a line of a file, instead of the row number."""
         return self.template.replace("{row}", place, 1)
 
     def __reduce__(self) -> tuple[type["RowError"], tuple[str, int]]:
         return type(self), (self.template, self.row)
 
 
-class DimlyWarning(_Worded, UserWarning):
-    """Input was accepted, but read in a way that the user should know about.
+class DimlyWarning(_TwoWordings, UserWarning):
+    """A warning that input was accepted, but interpreted in a way that the user should know about.
 
     Examples
     --------
@@ -112,7 +129,7 @@ class DimlyWarning(_Worded, UserWarning):
 
 
 def warn(message: str) -> None:
-    """Warn, pointing at the first caller outside this package."""
+    """Issue a DimlyWarning, attributed to the first caller outside this package."""
     import inspect
 
     package, level, frame = str(Path(__file__).parent), 1, inspect.currentframe()
@@ -123,9 +140,9 @@ def warn(message: str) -> None:
 
 @contextmanager
 def recorded_warnings() -> Iterator[Callable[[], list[str]]]:
-    """Hold back the warnings of a block, and raise each once at its end.
+    """Collect the warnings of a `with` block, and issue each distinct warning once when the block ends.
 
-    It yields a function that returns dimly's own so far, as the command line words them.
+    Yields a function that returns the DimlyWarnings so far, in their command-line wording.
     """
     caught: list[warnings.WarningMessage] = []
 
@@ -141,42 +158,47 @@ def recorded_warnings() -> Iterator[Callable[[], list[str]]]:
 
 
 def shown(value: object) -> str:
-    """A value as a message quotes it: no NumPy wrapper, and never very long."""
+    """Return a value's `repr` for a message, without a NumPy wrapper and cut to 60 characters."""
     text = repr(value.item() if hasattr(value, "item") and getattr(value, "ndim", 1) == 0 else value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def listed(values: Iterable[object], most: int = 6) -> str:
+def listed(values: Iterable[object], max_shown: int = 6) -> str:
+    """Format values as a comma-separated list, ending in "and N more" if there are over `max_shown`."""
     values = list(values)
-    text = ", ".join(shown(value) for value in values[:most])
-    return text if len(values) <= most else f"{text} and {len(values) - most:,} more"
+    text = ", ".join(shown(value) for value in values[:max_shown])
+    return text if len(values) <= max_shown else f"{text} and {len(values) - max_shown:,} more"
 
 
 def counted(count: float, noun: str) -> str:
+    """Format a count with its noun in the singular or plural, such as "1 row" or "2,000 rows"."""
     return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
 
 
 def money(value: float) -> str:
+    """Format an amount of money with two decimals, or with four if it is below 1."""
     return f"{value:,.2f}" if value >= 1 else f"{value:.4f}"
 
 
 def nearest(wrong: object, known: Iterable[object]) -> list[object]:
-    """The known name that is most like a wrong one, if any is."""
+    """Return a list with the known name that is closest to a misspelt name, or an empty list if none is close."""
     by_text = {str(name).casefold(): name for name in known}
     return [by_text[text] for text in difflib.get_close_matches(str(wrong).casefold(), by_text, n=1, cutoff=0.6)]
 
 
 def suggestion(wrong: object, known: Iterable[object]) -> str:
-    """A sentence with the nearest known name, or else all of them."""
-    near = nearest(wrong, known := list(known))
-    return f"Did you mean {shown(near[0])}?" if near else f"Choose from {listed(known, 12)}."
+    """Return a sentence that suggests the closest known name, or lists the known names if none is close."""
+    matches = nearest(wrong, known := list(known))
+    return f"Did you mean {shown(matches[0])}?" if matches else f"Choose from {listed(known, 12)}."
 
 
 def needs_extra(what: str, extra: str) -> str:
+    """Return the message that tells the user to install the optional dependencies `extra`."""
     return f"{what} needs the extra '{extra}'. Install dimly again with it, as in: pip install '.[{extra}]'"
 
 
 def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Raise DimlyError if the parameter `name` has a value that is not among `choices`."""
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
         raise DimlyError(f"{name}={shown(value)} is unknown. {suggestion(value, choices)}")

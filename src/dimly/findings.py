@@ -1,18 +1,25 @@
-"""`Finding`: something that the user should know about a result."""
+"""Define `Finding`, a message that the user should know about a result."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from dimly.archive import stored
 
+# The phrase that messages use for a quantity that the evidence cannot identify.
 UNDETERMINED = "not determined by these labels"
+# The code of a finding that an optimisation did not converge.
 NOT_CONVERGED = "not_converged"
 
 
 @stored("finding")
 @dataclass(frozen=True)
 class Finding:
-    """Programs tell findings apart by `code`, and never by their words. One that `warns` is also a note of the fit."""
+    """A message for the user about a result.
+
+    Programs identify a finding by `code`, never by `text`. `source` names the source that it concerns, if any. `role`
+    tells a plain remark from something that the labels leave undetermined, or that the fit assumes. If `warns` is true,
+    the text is also listed in the fit's notes.
+    """
 
     code: str
     text: str

@@ -1,4 +1,4 @@
-"""The addresses that only this machine can reach."""
+"""Recognise loopback addresses, which only this machine can reach."""
 
 import ipaddress
 from contextlib import suppress
@@ -7,6 +7,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether `host` is "localhost" or a loopback IP address."""
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"

@@ -1,4 +1,4 @@
-"""Progress on long work goes to the logger "dimly", at level INFO."""
+"""Report the progress of long work to the logger "dimly", at level INFO."""
 
 import logging
 import sys
@@ -10,6 +10,7 @@ logger = logging.getLogger("dimly")
 
 @contextmanager
 def sent_to(handler: logging.Handler) -> Iterator[None]:
+    """Send progress messages to a logging handler within a `with` block."""
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -22,6 +23,7 @@ def sent_to(handler: logging.Handler) -> Iterator[None]:
 
 @contextmanager
 def printed(verbose: bool) -> Iterator[None]:
+    """Print progress messages to standard error within a `with` block, if `verbose` is true."""
     if not verbose:
         yield
         return
