@@ -1,1 +1,4 @@
-"""A folder of results, and every command on it. No other code writes into such a folder. Start at `project.py`."""
+"""Implements the commands on a project folder. No other package writes into such a folder.
+
+Start reading at `project.py`.
+"""

@@ -1,4 +1,7 @@
-"""Rows that are added to a finished fit. The folder keeps each batch, and the model from before the last."""
+"""Adds batches of new rows to a finished fit, and measures the accuracy on each batch.
+
+The folder stores every batch, and the model from before the latest batch for comparison.
+"""
 
 import re
 import shutil
@@ -35,10 +38,11 @@ from dimly.project.turn import Turn
 
 @contextmanager
 def adding_batch(turn: Turn, job: Job, data: Path, votes: Sequence[Path], reading: Job) -> Iterator[Job]:
-    """Store the new rows of a file and their votes, and yield the job with them.
+    """Store a file's new rows and their votes as a batch, and yield the job with that batch added.
 
-    Unless the block publishes that job, they are removed again. `reading` says how the new file is read, where that
-    differs from the job's own.
+    If the block fails before it has published that job, the batch is removed again. `reading` holds the options for
+    reading the new file, where they differ from the job's. If the new rows have drifted, accuracy is measured from this
+    batch on.
     """
     if not job.data or job.is_partitioned:
         fix = f"Put the file into {job.data}, and run" if job.data else "Add a file of votes with --votes FILE to"
@@ -49,32 +53,35 @@ def adding_batch(turn: Turn, job: Job, data: Path, votes: Sequence[Path], readin
         raise DimlyError(
             f"{data} is the job's own table. To fit it as it is now, run: dimly update {for_shell(turn.path)}"
         )
-    # The run will raise the job's own warnings.
+    # The run that follows reads the inputs again, and raises their warnings then.
     with warnings.catch_warnings(action="ignore"):
         inputs = turn.folder.read_inputs(job)
-    table, found = _read_batch(turn, inputs, data, reading)
-    turn.listener.batch_read(table, len(inputs.rows), found)
-    path = _free_path(turn.path / BATCHES, data)
-    # An id that was only found to be unique must stay the id.
+    table, batch_drift = _read_batch(turn, inputs, data, reading)
+    turn.listener.batch_read(table, len(inputs.rows), batch_drift)
+    path = _new_batch_path(turn.path / BATCHES, data)
+    # Name the id columns explicitly, so that a column that was only detected as the id stays the id.
     job = job.with_keys(id=inputs.dataset.ids, batches=[*job.batches, str(path)])
-    job = job.with_keys(measured_from=len(job.batches)) if found is not None and found.shifted else job
+    job = job.with_keys(measured_from=len(job.batches)) if batch_drift is not None and batch_drift.shifted else job
     try:
         with replacing(path) as temporary:
             pyarrow.parquet.write_table(batch_content(inputs, table), temporary)
         if (turn.path / MODEL).exists():
-            shutil.copyfile(turn.path / MODEL, _earlier_model(path))
+            shutil.copyfile(turn.path / MODEL, _earlier_model_path(path))
         yield job.with_keys(source=[*job.source, *_store_votes(job, inputs, votes, path.with_suffix(""))])
     except BaseException:
         if path.name.encode() not in turn.folder.job_text():
-            _remove(path)
+            _remove_batch(path)
         raise
     for older in path.parent.glob("*.dimly"):
-        if older != _earlier_model(path):
+        if older != _earlier_model_path(path):
             older.unlink()
 
 
 def _read_batch(turn: Turn, inputs: Inputs, data: Path, reading: Job) -> tuple[Table, Drift | None]:
-    """Return the rows that the job lacks, and their drift from the saved model's."""
+    """Return the file's rows that the job does not have yet, and their drift from the saved model's training rows.
+
+    The drift is None if there is no saved model, or if its features are not all in the file.
+    """
     job, model = inputs.job, load(turn.path / MODEL) if (turn.path / MODEL).exists() else None
     job = job.with_keys(read=job.read.model_copy(update=reading.read.as_table()), where=job.where | reading.where)
     table = job.table(str(data)).spelt_as(inputs.dataset.table.names)
@@ -85,18 +92,21 @@ def _read_batch(turn: Turn, inputs: Inputs, data: Path, reading: Job) -> tuple[T
         return table, drift(model, features_for(model.state_, table, []))
 
 
-def _free_path(folder: Path, data: Path) -> Path:
+def _new_batch_path(folder: Path, data: Path) -> Path:
+    """Return the path for a new batch, with the next free number. The original table counts as number 1."""
     folder.mkdir(exist_ok=True)
-    numbers = [int(found[0]) for path in folder.iterdir() if (found := re.match(r"\d+", path.name))]
+    numbers = [int(digits[0]) for path in folder.iterdir() if (digits := re.match(r"\d+", path.name))]
     return folder / f"{max(numbers, default=1) + 1}-{data.stem[:80]}.parquet"
 
 
 def _store_votes(job: Job, inputs: Inputs, files: Sequence[Path], folder: Path) -> list[VotesSpec]:
-    """Store each file's votes under the job's ids, and return the sources that read them."""
+    """Store each file's votes in `folder`, keyed by the job's ids, and return the sources that read the copies."""
     specs, dataset = list[VotesSpec](), None
     for path in files:
         if not job.id or not {*read_votes(path, known_columns=job.id, missing="").key} - {"row"}:
-            raise DimlyError(f"{path} must name its rows by the job's ids. Or make the votes columns of the new rows.")
+            raise DimlyError(
+                f"{path} must name its rows by the job's ids. Or put the votes in columns of the new rows."
+            )
         dataset = dataset or Dataset(job, history=inputs.checks.history)
         export = votes_by_id(dataset, read_votes(path, job.options(VotesSpec()), known_columns=job.id))
         folder.mkdir(exist_ok=True)
@@ -106,32 +116,37 @@ def _store_votes(job: Job, inputs: Inputs, files: Sequence[Path], folder: Path) 
     return specs
 
 
-def _remove(batch: Path) -> None:
-    for path in (batch, _earlier_model(batch)):
+def _remove_batch(batch: Path) -> None:
+    """Delete a batch's rows, votes and earlier model, and the folder of batches if it is then empty."""
+    for path in (batch, _earlier_model_path(batch)):
         path.unlink(missing_ok=True)
     shutil.rmtree(batch.with_suffix(""), ignore_errors=True)
     with suppress(OSError):
         batch.parent.rmdir()
 
 
-def _earlier_model(batch: Path) -> Path:
+def _earlier_model_path(batch: Path) -> Path:
+    """Return the path of the model that was saved before this batch was added."""
     return batch.with_suffix(".dimly")
 
 
 def accuracy_by_batch(dataset: Dataset, diagnosis: Diagnosis) -> Batches | None:
-    """Return each batch's accuracy, and how the model compares with the one from before the last batch."""
+    """Return each batch's accuracy, or None if no batch has been added.
+
+    The model is also compared with the model from before the latest batch, on that batch's checked rows.
+    """
     if (batch := dataset.batch) is None:
         return None
-    job, earlier = dataset.job, None
+    job, earlier_labels = dataset.job, None
     rows = np.intersect1d(diagnosis.standing.sample.checked, np.flatnonzero(batch == batch.max()))
-    if len(rows) and (path := _earlier_model(Path(job.batches[batch.max() - 1]))).exists():
+    if len(rows) and (path := _earlier_model_path(Path(job.batches[batch.max() - 1]))).exists():
         try:
             state = load(path).state_
             X = features_for(state, replace(dataset.table.take(rows), notes=[]), [])
             labels = renamed(dataset, state.target.labels(state.probabilities_of(X)).astype(str))
-            earlier = dict(zip(rows.tolist(), labels, strict=True))
+            earlier_labels = dict(zip(rows.tolist(), labels, strict=True))
         except DimlyError as error:
             if dataset.feature_kinds():
                 warn(f"The earlier model cannot be compared: {error.message}")
     names = [dataset.table.path.name, *(Path(name).stem for name in job.batches)]
-    return diagnosis.batches(batch, names[: batch.max() + 1], earlier)
+    return diagnosis.batches(batch, names[: batch.max() + 1], earlier_labels)

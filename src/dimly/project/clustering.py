@@ -1,4 +1,4 @@
-"""`cluster`: find classes in a table with no labels, name them, and publish the result."""
+"""Implements `dimly cluster`: finds classes in an unlabelled table, names them, and publishes the result."""
 
 import time
 from dataclasses import replace
@@ -35,11 +35,15 @@ from dimly.project.status import stamp_of_results
 from dimly.project.turn import Turn
 from dimly.report.page import write_report
 
+# The number of example texts for each class in classes.csv, and the maximum length of each.
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 300
 
 
 class Naming(NamedTuple):
-    """The language model that is to name the clusters, or only its name in a dry run; and the columns of `--text`."""
+    """The settings for naming clusters with a language model.
+
+    In a dry run, `llm` may be only the model's name. `columns` are the text columns to send, from `--text`.
+    """
 
     llm: ChatModel | str
     budget: Budget
@@ -48,12 +52,15 @@ class Naming(NamedTuple):
 
 
 class ClusterRun:
-    """One run of `cluster` on a folder. Making it finds the clusters, and neither sends nor writes anything."""
+    """One run of `dimly cluster` on a project folder.
+
+    The constructor finds the clusters, but sends and writes nothing. Then call `quote` for a dry run, or `publish`.
+    """
 
     def __init__(self, turn: Turn, job: Job, n_clusters: int | str, balance: Any, naming: Naming | None) -> None:
         turn.check_not_overwritten(job)
         self.turn, self.job, self.naming, self.record = turn, job, naming, Record(turn.path / RECORD)
-        self._files = {path: stamp(path) for path in job.inputs}
+        self._file_stamps = {path: stamp(path) for path in job.inputs}
         with recorded_warnings() as warnings_so_far:
             self.dataset = dataset = Dataset(job, history=self.record.read())
             y = supervision_of(dataset) if job.source else None
@@ -64,7 +71,7 @@ class ClusterRun:
             texts = {name: dataset.table.text(name) for name, kind in self.kinds.items() if kind == "text"}
             if naming and (unusable := [name for name in naming.columns if name not in texts]):
                 raise DimlyError(f"--text names {listed(unusable)}, which is ignored or used otherwise. Leave one out.")
-            self._sent = (
+            self._texts_to_send = (
                 {name: texts[name] for name in (naming.columns or [main_text(texts, str(job.data))])} if naming else {}
             )
             logger.info("Clustering")
@@ -74,27 +81,32 @@ class ClusterRun:
             self._warnings = warnings_so_far()
 
     def _namer(self, llm: ChatModel | str) -> Namer:
+        """Return a `Namer` that shows the language model the typical texts of each cluster."""
         typical = self.diagnosis.typical.groupby("cluster")["row"].agg(list)
         examples = [
-            Questions.of({name: cells[typical[cluster]] for name, cells in self._sent.items()}).texts
+            Questions.of({name: cells[typical[cluster]] for name, cells in self._texts_to_send.items()}).texts
             for cluster in self.diagnosis.classes["cluster"]
         ]
-        return Namer(llm if isinstance(llm, str) else llm.name, list(self._sent), examples, self.record)
+        return Namer(llm if isinstance(llm, str) else llm.name, list(self._texts_to_send), examples, self.record)
 
     def quote(self, naming: Naming) -> Quote:
-        """Return the prompt, and the most that naming the clusters could cost."""
+        """Return a quote with the prompt and the maximum cost of naming the clusters."""
         where = "at the --endpoint" if isinstance(naming.llm, str) else f"at {naming.llm.host}"
         return self._namer(naming.llm).quote(naming.budget, naming.max_tokens, where)
 
     def publish(self) -> Result:
-        """Name the classes, and replace the folder's results. Its job and its record stay, for the next fit."""
-        turn, diagnosis, stopped = self.turn, self.diagnosis, None
+        """Name the classes, replace the folder's results with the clustering, and return the result.
+
+        The folder's job and record are kept for the next fit. If the language model failed, its error is raised after
+        the results are written.
+        """
+        turn, diagnosis, naming_error = self.turn, self.diagnosis, None
         if self.naming is not None and isinstance(llm := self.naming.llm, ChatModel):
             turn.listener.note(self.quote(self.naming).what_goes)
-            stopped = self._take_names(namer := self._namer(llm), namer.ask(llm, self.naming.budget))
+            naming_error = self._apply_names(namer := self._namer(llm), namer.ask(llm, self.naming.budget))
         with turn.publishing() as (stage, take_lock):
             take_lock()
-            path = self._free_path()
+            path = self._classes_path()
             if "text" in self.kinds.values():
                 advice = f"Next: edit {path}. Rename a class, delete a line, or give two lines one name to merge them."
                 diagnosis.judgement = replace(diagnosis.judgement, advice=[advice])
@@ -105,34 +117,37 @@ class ClusterRun:
                 "warnings": self._warnings,
                 "cluster_sizes": diagnosis.clusters["rows"].tolist(),
                 "next_command": self._next_command(path),
-                "inputs": stamp_of_results(turn.path, None, self._files, self.record.read()),
+                "inputs": stamp_of_results(turn.path, None, self._file_stamps, self.record.read()),
             }
             result = Result(self.model, diagnosis, summary, [*write_summary(summary, stage), path.name])
             self._write_classes(path)
         turn.listener.finished(result)
-        if stopped is not None:
-            raise stopped
+        if naming_error is not None:
+            raise naming_error
         return result
 
-    def _take_names(self, namer: Namer, replies: list[tuple[str, str] | None]) -> DimlyError | None:
-        """Put the model's names in place of the phrases. Return any fault that has stopped the asking."""
+    def _apply_names(self, namer: Namer, replies: list[tuple[str, str] | None]) -> DimlyError | None:
+        """Replace the phrase-based class names with the language model's, and return any error that stopped it.
+
+        A class without a reply keeps its name. Reaching the user's own limit is only a warning.
+        """
         classes = self.diagnosis.classes
         fallbacks = classes[["class", "description"]].itertuples(index=False)
         names, descriptions = zip(
-            *(reply or usual for reply, usual in zip(replies, fallbacks, strict=True)), strict=True
+            *(reply or fallback for reply, fallback in zip(replies, fallbacks, strict=True)), strict=True
         )
         self.diagnosis.classes = classes.assign(**{"class": made_unique(names), "description": descriptions})
         assert self.naming is not None
-        self.turn.listener.note(f"Naming the classes made {self.naming.budget}.")
-        kept = f"{counted(replies.count(None), 'class name')} came from phrases instead. No reply is lost."
+        self.turn.listener.note(f"Naming the classes took {self.naming.budget}.")
+        fallback_note = f"{counted(replies.count(None), 'class name')} came from phrases instead. No reply is lost."
         if namer.stopped is not None and not isinstance(namer.stopped, LimitReached):
-            return DimlyError(f"{namer.stopped.message} {kept}")
+            return DimlyError(f"{namer.stopped.message} {fallback_note}")
         if None in replies:
-            warn(f"{namer.stopped.message if namer.stopped else 'Some replies held no name.'} {kept}")
+            warn(f"{namer.stopped.message if namer.stopped else 'Some replies held no name.'} {fallback_note}")
         return None
 
-    def _free_path(self) -> Path:
-        """Return `classes.csv`, or a numbered name beside it where that has been edited or is a job's input."""
+    def _classes_path(self) -> Path:
+        """Return the path of `classes.csv`, or a numbered alternative if that file was edited or is a job's input."""
         history, folder = self.record.read(), self.turn.path
         in_use = [path.resolve() for path in (self.turn.job.inputs if self.turn.job else ())]
 
@@ -144,10 +159,11 @@ class ClusterRun:
         if is_free(folder / CLASSES):
             return folder / CLASSES
         path = next(filter(is_free, numbered))
-        warn(f"{folder / CLASSES} has been edited or is in use, and stays. The new classes are in {path}.")
+        warn(f"{folder / CLASSES} has been edited or is in use, so it is kept. The new classes are in {path}.")
         return path
 
     def _write_classes(self, path: Path) -> None:
+        """Write the classes with a few examples each, and record the file's digest so that edits can be detected."""
         classes = self.diagnosis.classes
         examples = [
             " // ".join(" ".join(text.split())[:_EXAMPLE_CHARACTERS] for text in texts[:_EXAMPLES])
@@ -159,7 +175,10 @@ class ClusterRun:
         write_durably(path, data)
 
     def _next_command(self, classes: Path) -> str | None:
-        """Return the fit from the described classes, with this run's columns. Only texts can be described."""
+        """Return the `dimly fit --describe` command that trains on these classes with this run's column options.
+
+        Return None if there is no text column, since descriptions only work on text.
+        """
         job, flags = self.job, list[object]()
         for flag, values in {
             "--id": job.id,

@@ -1,4 +1,4 @@
-"""`compare`: say which of two voters is better, and put out the rows that would settle it."""
+"""Implements `dimly compare`: tests which of two voters is more accurate, and draws the rows that would settle it."""
 
 import time
 from typing import Any
@@ -19,17 +19,18 @@ from dimly.project.outputs import comparison_json
 from dimly.project.running import put_out_sheet, sheet_must_stay
 from dimly.project.turn import Turn
 
-# So many pairs of answers are shown, each with a row.
-_SHOWN = 6
+# The number of kinds of disagreement to show, each with an example row.
+_SHOWN_DISAGREEMENTS = 6
 
 
 def check_names(a: str | None, b: str | None, close: bool) -> None:
+    """Raise DimlyError unless two voters or none are named. `close` requires none."""
     if (a is None) != (b is None) or (close and a is not None):
         raise DimlyError("Name two voters to compare; or none, to list them or to close a comparison.")
 
 
 def voter_list(inputs: Inputs) -> Any:
-    """Return a table of the folder's voters: their source, their votes, and the cost of 1,000 rows where known."""
+    """Return a table of the voters, with each one's source, number of votes, and cost per 1,000 rows if known."""
     votes, costs = cast_votes(inputs), costs_of_a_row(inputs.checks.history, inputs.dataset)
     columns = {"source": [voter.source for voter in votes.voters], "votes": votes.totals().astype(int)}
     table = pd.DataFrame(columns, pd.Index(voter_titles(votes), name="voter"))
@@ -37,7 +38,10 @@ def voter_list(inputs: Inputs) -> Any:
 
 
 def compare(turn: Turn, a: str, b: str) -> Comparison:
-    """Record the comparison, write its figures, and while it is open a sheet of the rows where the voters differ."""
+    """Compare two voters, record the comparison, write `comparison.json`, and return the comparison.
+
+    While it is unsettled, the sheet is replaced by one of rows where the voters disagree.
+    """
     inputs = turn.folder.read_inputs(turn.own_job())
     with turn.folder.changing():
         with turn.folder.appending(inputs) as checks:
@@ -47,7 +51,7 @@ def compare(turn: Turn, a: str, b: str) -> Comparison:
             sheet = comparison_sheet(inputs, checks, design) if design is not None and is_needed else None
         write_durably(turn.path / COMPARISON, comparison_json(comparison))
         put_out_sheet(turn.folder, inputs, sheet)
-    differences = comparison.by_class.head(_SHOWN)
+    differences = comparison.by_class.head(_SHOWN_DISAGREEMENTS)
     cells = own_cells(inputs, rows := differences["example"].to_numpy(dtype=int))
     examples = next(iter(cells.values()), [f"row {' / '.join(inputs.rows.cells(row))}" for row in rows])
     costs = voter_list(inputs)["cost_of_1000"][[comparison.a, comparison.b]].dropna()
@@ -56,6 +60,6 @@ def compare(turn: Turn, a: str, b: str) -> Comparison:
 
 
 def close_comparison(turn: Turn) -> None:
-    """End the comparison in the record, so that checks are about all rows again."""
+    """Record the end of the open comparison, so that checks are drawn from all rows again."""
     with turn.folder.appending(turn.folder.read_inputs(turn.own_job())) as checks:
         checks.history.add(Compared([], time.time()))

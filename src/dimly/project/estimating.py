@@ -1,4 +1,4 @@
-"""`estimate`: coefficients, shares and differences from a finished fit, and what becomes of them after the next."""
+"""Implements `dimly estimate`, and marks its estimates as out of date after a later fit."""
 
 import time
 from pathlib import Path
@@ -25,7 +25,10 @@ from dimly.report.page import Part, estimates_page
 
 
 class Question(NamedTuple):
-    """A regression's `formula`, the column `by` whose groups' shares are wanted, or a leaderboard's columns."""
+    """The options of `dimly estimate`, which say what to estimate.
+
+    Exactly one of `formula` (a regression), `by` (class shares by group), `scores` and `sides` (leaderboards) is set.
+    """
 
     formula: str | None
     family: str | None
@@ -37,7 +40,7 @@ class Question(NamedTuple):
     sides: str | None
 
     def check(self) -> None:
-        """Refuse options that do not go together."""
+        """Raise DimlyError unless exactly one kind of estimate is requested and the other options suit it."""
         if sum(kind is not None for kind in (self.formula, self.by, self.scores, self.sides)) != 1:
             raise DimlyError(
                 "Give either --formula F for a regression, --by COL for the class shares in each group, --scores COL "
@@ -54,16 +57,16 @@ class Question(NamedTuple):
                 raise DimlyError(f"--{name} goes with --{' or --'.join(kinds)}. Leave it out.")
 
     def system_columns(self, table: Table) -> list[str]:
-        """Return the columns that name a leaderboard's systems."""
+        """Return the columns that name a leaderboard's systems: two for `sides`, one for `scores`, otherwise none."""
         return (
-            _pair(self.sides, set(table.names), "--sides", "columns")
+            _split_pair(self.sides, set(table.names), "--sides", "columns")
             if self.sides is not None
             else list(filter(None, [self.scores]))
         )
 
 
 class Answer(NamedTuple):
-    """The `table` for the file, the `parts` of the page, and a `sentence` for the methods."""
+    """An estimate: its `table` for `estimates.csv`, `parts` for `estimates.html`, and `sentence` for `methods.md`."""
 
     table: Any
     parts: list[Part]
@@ -71,7 +74,7 @@ class Answer(NamedTuple):
 
 
 def estimate(turn: Turn, question: Question) -> Any:
-    """Answer a question from the folder's saved model, write the estimates, and return their table."""
+    """Compute the requested estimates from the folder's saved model, write their files, and return their table."""
     inputs = turn.folder.read_inputs(turn.own_job())
     table, model = inputs.dataset.table, inputs.job.classifier()
     if inputs.job.model.multi_label:
@@ -80,8 +83,14 @@ def estimate(turn: Turn, question: Question) -> Any:
     model.state_ = load(turn.path / MODEL).state_
     with placed_in(table):
         diagnosis = diagnose(model, inputs.X, inputs.y, **inputs.job.aims)
-        find = _regression if question.formula is not None else _shares if question.by is not None else _leaderboard
-        answer = find(diagnosis, table, question)
+        compute = (
+            _estimate_regression
+            if question.formula is not None
+            else _estimate_shares
+            if question.by is not None
+            else _estimate_leaderboard
+        )
+        answer = compute(diagnosis, table, question)
     page = estimates_page(table.path.name, answer.parts, diagnosis.methods_with(answer.sentence))
     with turn.folder.changing(), staged_folder(turn.path, [*ESTIMATES, METHODS, CHECKS]) as stage:
         write_table(answer.table, stage / ESTIMATES[0])
@@ -94,10 +103,11 @@ def estimate(turn: Turn, question: Question) -> Any:
 
 
 def _check_columns(inputs: Inputs, question: Question) -> None:
+    """Raise DimlyError if a column that the estimate uses is missing from the table or from the added batches."""
     table = inputs.dataset.table
-    named = [*sorted(variables_in(question.formula or "1")), *filter(None, (question.by, question.cluster))]
-    named += question.system_columns(table)
-    for name in (name for name in named if not any(column.startswith(f"{name}.") for column in table.names)):
+    used_columns = [*sorted(variables_in(question.formula or "1")), *filter(None, (question.by, question.cluster))]
+    used_columns += question.system_columns(table)
+    for name in (name for name in used_columns if not any(column.startswith(f"{name}.") for column in table.names)):
         table.column(name)
         if name in inputs.dataset.absent_from_batches:
             raise DimlyError(
@@ -107,16 +117,17 @@ def _check_columns(inputs: Inputs, question: Question) -> None:
 
 
 def standing_estimate(inputs: Inputs) -> str:
-    """Return the sentence on the folder's estimates, or an empty one unless they were made from these very inputs."""
+    """Return the methods sentence for the folder's estimates if they were made from these inputs, and otherwise ""."""
     events, history = inputs.checks.history.of(Estimated), inputs.checks.history
     is_current = events and (inputs.folder / ESTIMATES[0]).exists() and events[-1].inputs == inputs.digest(history)
     return events[-1].sentence if is_current else ""
 
 
 def stage_outdated_estimates(folder: Path, inputs: Inputs | None, stage: Path) -> None:
-    """Mark the estimates as out of date, unless they were made from these inputs.
+    """Stage copies of the estimate files that are marked as out of date, unless they were made from `inputs`.
 
-    They cannot be made again here: a formula is code, so it is never taken from a folder.
+    With `inputs=None` they are always marked. They cannot be recomputed here: a formula is code, so it is never read
+    from a folder.
     """
     table, page = (folder / name for name in ESTIMATES)
     if not table.exists() or (inputs is not None and standing_estimate(inputs)):
@@ -130,104 +141,114 @@ def stage_outdated_estimates(folder: Path, inputs: Inputs | None, stage: Path) -
             (stage / page.name).write_bytes(page.read_bytes().replace(b"</header>", notice, 1))
 
 
-def _regression(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
-    """Fit the formula, with `label` as the true class."""
-    formula, family, used = str(question.formula), question.family or "linear", variables_in(str(question.formula))
-    names = [name for name in table.names if name in formula and name.split(".")[0] in used]
+def _estimate_regression(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
+    """Fit the regression formula, in which `label` is the true class, with its coefficients corrected by the checks."""
+    formula, family, variables = str(question.formula), question.family or "linear", variables_in(str(question.formula))
+    names = [name for name in table.names if name in formula and name.split(".")[0] in variables]
     data = pd.DataFrame(
         {name: table.numbers(name) if table.kind(name) == "number" else table.text(name) for name in names},
         pd.RangeIndex(len(table)),
     )
     cluster = None if question.cluster is None else table.keys([question.cluster])
-    found = diagnosis.regression(formula, data, family=family, cluster=cluster, width=question.width)
+    coefficients = diagnosis.regression(formula, data, family=family, cluster=cluster, width=question.width)
     errors = "robust standard errors" + (f" clustered by {shown(question.cluster)}" if cluster is not None else "")
     note = (
         f"{'Log-odds' if family == 'logistic' else 'Coefficients'}, corrected by the checked rows, with {errors}. "
-        "Worth is how many checks alone would be as precise."
+        "Worth is the number of checks that would be as precise on their own."
     )
-    if n_rows := found.attrs["rows_left_out"]:
+    if n_rows := coefficients.attrs["rows_left_out"]:
         errors += f", leaving out {counted(n_rows, 'row')} of levels that the checks do not determine"
         note += f" It leaves out {counted(n_rows, 'row')} of levels that the checks do not determine."
-    slopes = found.dropna(subset="estimate")
+    slopes = coefficients.dropna(subset="estimate")
     slopes = slopes.drop("Intercept", errors="ignore") if len(slopes) > 1 else slopes
     plot = plots.effects(slopes[["estimate", "lower", "upper"]].reset_index(), "coefficient")
-    for term, more in found.dropna(subset="estimate").get("more_checks", {}).items():
+    for term, n_more in coefficients.dropna(subset="estimate").get("more_checks", {}).items():
         needs = (
-            "more rows than there are" if np.isinf(more) else f"about {more:,.0f} more checks" if more else "no more"
+            "more rows than there are"
+            if np.isinf(n_more)
+            else f"about {n_more:,.0f} more checks"
+            if n_more
+            else "no more"
         )
         note += f"\nFor a width of {question.width:g}, {term} needs {needs}."
     sentence = (
         f"We fitted the {family} regression `{formula}`, where `label` is the true class, by correcting its estimating "
         f"equation in that way, with {errors}."
     )
-    return Answer(found.reset_index(), [Part(formula, note, tables.coefficient_lines(found), plot)], sentence)
+    return Answer(
+        coefficients.reset_index(), [Part(formula, note, tables.coefficient_lines(coefficients), plot)], sentence
+    )
 
 
-def _shares(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
-    """Estimate the class shares in each group, and any difference between two groups."""
+def _estimate_shares(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
+    """Estimate the class shares in each group, and the difference between two groups if `between` names them."""
     groups, by = table.keys([str(question.by)]), shown(question.by)
-    counts, found = diagnosis.checks_by(groups), diagnosis.shares(groups)
-    pair = [] if question.between is None else _pair(question.between, set(found["group"]), "--between", "groups")
-    if unchecked := counts.index[counts == 0].tolist():
+    n_checks, shares = diagnosis.checks_by(groups), diagnosis.shares(groups)
+    pair = (
+        [] if question.between is None else _split_pair(question.between, set(shares["group"]), "--between", "groups")
+    )
+    if unchecked := n_checks.index[n_checks == 0].tolist():
         problem = f"No checked row has {by} = {listed(unchecked)}, so nothing measures the shares there. {CHECK_MORE}"
         if set(pair) & set(unchecked):
             raise DimlyError(problem)
         warn(problem)
-    lines = tables.share_lines(found).rename(columns={"Group": question.by})
-    if len(counts):
-        lines["Checks in the group"] = counts[found["group"]].to_numpy()
-    note = "Corrected by the checked rows." if len(counts) else "They rest on the sources' own assumptions."
+    lines = tables.share_lines(shares).rename(columns={"Group": question.by})
+    if len(n_checks):
+        lines["Checks in the group"] = n_checks[shares["group"]].to_numpy()
+    note = "Corrected by the checked rows." if len(n_checks) else "They rely on the sources' assumptions alone."
     parts, sentence = (
-        [Part(f"Shares by {question.by}", note, lines, plots.shares(found))],
+        [Part(f"Shares by {question.by}", note, lines, plots.shares(shares))],
         f"We estimated the class shares for each value of {by}.",
     )
     if pair:
-        gaps, (one, other) = diagnosis.difference(groups, *pair), map(shown, pair)
-        plot = plots.effects(gaps, "difference in share")
+        differences, (first, second) = diagnosis.difference(groups, *pair), map(shown, pair)
+        plot = plots.effects(differences, "difference in share")
         parts.insert(
             0,
             Part(
-                f"{one} less {other}",
-                "Each class's share in the first, less that in the second.",
-                tables.difference_lines(gaps),
+                f"{first} less {second}",
+                "Each class's share in the first group minus its share in the second.",
+                tables.difference_lines(differences),
                 plot,
             ),
         )
-        sentence += f" The interval for the difference between {one} and {other} combines the two groups' own."
-        found = pd.concat(
-            [found, gaps.rename(columns={"difference": "adjusted"}).assign(group=f"{pair[0]} less {pair[1]}")]
+        sentence += f" The interval for the difference between {first} and {second} combines the two groups' intervals."
+        shares = pd.concat(
+            [shares, differences.rename(columns={"difference": "adjusted"}).assign(group=f"{pair[0]} less {pair[1]}")]
         )
-    return Answer(found.rename(columns={"adjusted": "estimate", "share": "uncorrected"}), parts, sentence)
+    return Answer(shares.rename(columns={"adjusted": "estimate", "share": "uncorrected"}), parts, sentence)
 
 
-def _leaderboard(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
+def _estimate_leaderboard(diagnosis: Diagnosis, table: Table, question: Question) -> Answer:
     """Estimate each system's mean score or win rate, and its range of ranks."""
     sides = [table.keys([name]) for name in question.system_columns(table)]
     cluster = None if question.cluster is None else table.keys([question.cluster])
     is_contest = question.sides is not None
-    found = diagnosis.win_rates(sides[0], sides[1], cluster) if is_contest else diagnosis.scores(sides[0], cluster)
-    if unchecked := found.index[found["checks"] == 0].tolist():
-        warn(f"No checked row is of {listed(unchecked)}, so nothing measures that. {CHECK_MORE}")
-    what = "win rate" if is_contest else "mean score"
+    leaderboard = (
+        diagnosis.win_rates(sides[0], sides[1], cluster) if is_contest else diagnosis.scores(sides[0], cluster)
+    )
+    if unchecked := leaderboard.index[leaderboard["checks"] == 0].tolist():
+        warn(f"No checked row is of {listed(unchecked)}, so those systems cannot be measured. {CHECK_MORE}")
+    metric = "win rate" if is_contest else "mean score"
     paired = "" if cluster is None else f" Differences between systems are paired by {shown(question.cluster)}."
     note = f"The judges' votes, corrected by the checked rows. Intervals and ranks are at 95% confidence.{paired}"
     note += " A win rate is against the opponents that the system met, and a tie counts as half." * is_contest
     part = Part(
-        f"Each system's {what}",
+        f"Each system's {metric}",
         note,
-        tables.leaderboard_lines(found, is_contest),
-        plots.leaderboard(found, what, is_contest),
+        tables.leaderboard_lines(leaderboard, is_contest),
+        plots.leaderboard(leaderboard, metric, is_contest),
     )
     sentence = (
-        f"We estimated each system's {what} in that way, with its residual variance shrunk toward the pooled one, and "
-        f"its range of ranks from Bonferroni-corrected pairwise tests.{paired}"
+        f"We estimated each system's {metric} in that way, with its residual variance shrunk toward the pooled one, "
+        f"and its range of ranks from Bonferroni-corrected pairwise tests.{paired}"
     )
-    return Answer(found.reset_index(), [part], sentence)
+    return Answer(leaderboard.reset_index(), [part], sentence)
 
 
-def _pair(text: str, groups: set[str], flag: str, what: str) -> list[str]:
-    """Split `A,B` into two names, which may themselves hold a comma."""
-    pairs = [[text[:i].strip(), text[i + 1 :].strip()] for i, mark in enumerate(text) if mark == ","]
+def _split_pair(text: str, known: set[str], flag: str, noun: str) -> list[str]:
+    """Split `A,B` into two names. If a name contains a comma, choose the split that gives two `known` names."""
+    pairs = [[text[:i].strip(), text[i + 1 :].strip()] for i, character in enumerate(text) if character == ","]
     if not pairs or pairs[0][0] == pairs[0][1]:
-        raise DimlyError(f"{flag} {text} does not name two {what}. Write it as A,B, from {listed(sorted(groups))}.")
-    return next((pair for pair in pairs if set(pair) <= groups), pairs[0])
+        raise DimlyError(f"{flag} {text} does not name two {noun}. Write it as A,B, from {listed(sorted(known))}.")
+    return next((pair for pair in pairs if set(pair) <= known), pairs[0])

@@ -1,4 +1,4 @@
-"""`Folder`: the locks of a project's folder, and every write to its job and its record."""
+"""Locks a project folder, and writes to its job file and its record."""
 
 import shutil
 import time
@@ -22,40 +22,45 @@ from dimly.project.job_edits import edit_event, note_job
 from dimly.project.names import JOB, SUMMARY
 from dimly.project.status import job_table
 
-# Seconds between two tries for a lock.
-_POLL = 0.005
+# Seconds between two attempts to acquire a lock.
+_POLL_INTERVAL = 0.005
 
 
 class Folder:
-    """A folder has two locks.
+    """Locked access to a project folder's job file and record, with a cache of the job's inputs.
 
-    `changing` guards the job, the record and the results, and is held only for the moment of a write. So the review
-    page never waits for a fit. `taking_turn` is held for a whole command, so that commands run one after the other.
+    There are two locks. The write lock (`changing`) guards the job, the record and the results. It is held only during
+    a write, so the review page never waits for a fit. The command lock (`taking_turn`) is held for a whole command, so
+    that commands run one after the other.
     """
 
     def __init__(self, path: Path) -> None:
         self.path, self.job_file = path, path / JOB
         self._lock, self._turn = (FileLock(path.absolute() / name) for name in (".dimly.lock", ".dimly-turn.lock"))
-        # The inputs that were last read from the job file, or why they could not be; and the files' state then.
+        # The inputs last read (or the error from reading them), with the job and the file stamps at that time.
         self._cached: Inputs | DimlyError | None = None
         self._cached_job, self._cached_stamps = Job(), list[str]()
         self._cached_text = b""
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Hold the lock on the job, the record and the results. The same thread may take it again."""
-        with self._holding(self._lock):
+        """Hold the write lock on the job, the record and the results. The lock is reentrant within a thread."""
+        with self._hold_lock(self._lock):
             yield
 
     @contextmanager
     def taking_turn(self, when_busy: Callable[[str], None]) -> Iterator[None]:
-        """Wait for other commands on this folder to end. A command that fails leaves no new folder or lock behind."""
+        """Hold the command lock during the block, waiting for any other command on this folder to end.
+
+        `when_busy` is called with a message if there is a wait. Staging folders left by killed commands are removed. If
+        the block fails, the lock files and empty folders that it created are removed too.
+        """
         check_is_folder(self.path)
-        places = self.path.absolute(), *self.path.absolute().parents
-        new_folders = list(takewhile(lambda place: not place.exists(), places))
+        ancestors = self.path.absolute(), *self.path.absolute().parents
+        new_folders = list(takewhile(lambda place: not place.exists(), ancestors))
         new_locks = [path for lock in (self._lock, self._turn) if not (path := Path(lock.lock_file)).exists()]
         try:
-            with self._holding(self._turn, lambda: when_busy(f"Waiting for another command on {self.path} to end.")):
+            with self._hold_lock(self._turn, lambda: when_busy(f"Waiting for another command on {self.path} to end.")):
                 for leftover in self.path.glob(".dimly-" + "[0-9a-f]" * 8):
                     shutil.rmtree(leftover, ignore_errors=True)
                 yield
@@ -68,13 +73,14 @@ class Folder:
             raise
 
     @contextmanager
-    def _holding(self, lock: BaseFileLock, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
+    def _hold_lock(self, lock: BaseFileLock, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Hold a file lock during the block. If it is taken, call `when_busy` and wait for it."""
         try:
             try:
                 lock.acquire(timeout=0)
             except Timeout:
                 when_busy()
-                lock.acquire(poll_interval=_POLL)
+                lock.acquire(poll_interval=_POLL_INTERVAL)
         except OSError as error:
             raise DimlyError(
                 f"Cannot write to {self.path}: {error.strerror}. Check the folder and its space."
@@ -85,27 +91,34 @@ class Folder:
             lock.release()
 
     def job_text(self) -> bytes:
-        """Return the job file's content, which is empty where there is none."""
+        """Return the job file's bytes, which are empty if there is no job file."""
         return self.job_file.read_bytes() if self.job_file.is_file() else b""
 
     def job(self) -> Job | None:
-        """Return the job as its file has it now."""
+        """Read and return the folder's job, or None if there is no job file."""
         return read_job(self.job_file) if self.job_file.is_file() else None
 
     def read_inputs(self, job: Job, may_lack_labels: bool = False) -> Inputs:
-        """Read a job's files and this folder's record. A record that has gone missing is named."""
+        """Read a job's files and this folder's record, and return them as `Inputs`.
+
+        If the folder's record has gone missing, warn; or raise DimlyError if it held the only labels.
+        """
         record = self.path / RECORD
         if not record.exists() and job_table(self.job_text()).get("record") == RECORD:
             if not (job.source or may_lack_labels or (self.path / ANSWERS).exists()):
                 raise DimlyError(f"{record} is missing, and it held all that was known of the labels. Restore it.")
             warn(
-                f"{record} is missing. Answers, their chances and kept keywords are restored from its copies, but a "
-                "language model's replies, forgotten rows and the proof of a goal are not. Restore it, if you can."
+                f"{record} is missing. Answers, their sampling probabilities and kept keywords are restored from its "
+                "CSV copies, but a language model's replies, forgotten rows and the proof of a goal are not. "
+                "Restore it, if you can."
             )
         return Inputs(job, self.path, may_lack_labels)
 
     def inputs(self) -> Inputs:
-        """Return the inputs of the folder's own job. They are read again only once a file or the job has changed."""
+        """Return the inputs of the folder's job, reading them again only if a file or the job has changed.
+
+        A change of the goal alone needs no new read. A DimlyError from reading is cached too, and raised each time.
+        """
         text = self.job_text()
         job = self._cached_job if text and text == self._cached_text else read_job(self.job_file)
         stamps = self._stamps(job)
@@ -123,11 +136,16 @@ class Folder:
         return self._cached
 
     def _stamps(self, job: Job) -> list[str]:
-        # A new summary means that a command has ended, which may have brought replies or forgotten rows.
+        """Return the size and modification time of each input file and of `summary.json`."""
+        # A new summary means that a command has ended, and it may have added replies or forgotten rows.
         return [quick_stamp(path) for path in (*job.inputs, self.path / SUMMARY)]
 
     def change_job(self, edit: Callable[[Job], Job], gone: str | None = None) -> None:
-        """Apply an edit to the job file as it is now, once the new job is known to work without the class `gone`."""
+        """Apply `edit` to the current job, add the change to the record, and rewrite the job file.
+
+        Raise DimlyError, and change nothing, if the new job is invalid or still has the class `gone`. A job file with
+        the user's comments is first copied to `earlier/`.
+        """
         with self.changing():
             inputs, before = self.inputs(), self._cached_job
             job = edit(before)
@@ -146,7 +164,11 @@ class Folder:
 
     @contextmanager
     def appending(self, inputs: Inputs) -> Iterator[Checks]:
-        """Yield the record over these rows. What is added is on the disk when this ends, and the copies follow it."""
+        """Yield the record's `Checks` for these inputs under the write lock, and save the events added in the block.
+
+        The record has editable copies, `answers.csv` and `kept_keywords.csv`. The user's edits to them are imported
+        first, and the copies are rewritten afterwards. A failure to rewrite them is only a warning.
+        """
         with self.changing():
             with inputs.record.appending() as history:
                 if history.forgotten_ids - inputs.checks.history.forgotten_ids:
@@ -162,7 +184,7 @@ class Folder:
                 warn(f"{getattr(error, 'message', error)} Nothing is lost: {inputs.record.path} has every answer.")
 
     def _write_copies(self, inputs: Inputs, checks: Checks, edited: list[str]) -> None:
-        """Write the record's copies anew. What a person has saved there is first set aside."""
+        """Rewrite the record's CSV copies. Those that the user has `edited` are first backed up in `earlier/`."""
         for name, data in inputs.copies.contents(checks):
             path = self.path / name
             if not path.exists() or path.read_bytes() != data:

@@ -1,4 +1,7 @@
-"""Erasing rows from everything that dimly has stored about them. Only their ids are kept, so that they stay out."""
+"""Erases rows from everything that dimly has stored about them.
+
+Only their ids are kept, so that later fits leave the rows out.
+"""
 
 import shutil
 import warnings
@@ -43,13 +46,16 @@ from dimly.project.turn import Turn
 Cells = dict[str, str | None]
 
 
-def forget(turn: Turn, job: Job, given: Any) -> None:
-    """Erase the rows with the given ids, and every result. Nothing is changed unless the job works without them.
+def forget(turn: Turn, job: Job, id_source: Any) -> None:
+    """Erase the rows with the given ids from a project folder, and remove all of its results.
 
-    The record is rewritten last but for the copies, so an interrupted erasure finds the rows again when it is repeated.
+    `id_source` is a file, data frame or list of ids. Nothing is changed unless the job works without those rows. They
+    are erased from the embedding cache, the batches, the request files, the sheets and the record. The record is
+    rewritten last, so an interrupted erasure finds the rows again when it is repeated. The next run rewrites the
+    record's CSV copies.
     """
     if job.is_partitioned:
-        _forget_parquet_rows(turn, job, given)
+        _forget_parquet_rows(turn, job, id_source)
         return
     with warnings.catch_warnings(action="ignore"):
         inputs = turn.folder.read_inputs(job)
@@ -59,17 +65,18 @@ def forget(turn: Turn, job: Job, given: Any) -> None:
             f"The rows of {turn.path} have no ids to forget them by. Give the table a column of ids, and first run: "
             f"dimly fit --job {for_shell(turn.folder.job_file)} --id COL --out {for_shell(turn.path)}"
         )
-    ids = read_ids(given, id_columns)
+    ids = read_ids(id_source, id_columns)
     _check_ids(ids, inputs)
     with turn.folder.changing():
+        # Before erasing anything, make sure that the job works without the rows and that every sheet can be read.
         with warnings.catch_warnings(action="ignore"):
             Inputs(job, turn.path, forgetting=Forgotten(id_columns, ids, []))
         for path in _files_of_answers(turn.path):
             AnswerFile(path, inputs.rows.columns)
         with turn.folder.appending(inputs) as checks:
             inputs.bring(checks)
-        erasure, known = _erasure(inputs, checks, ids)
-        erase_vectors(_vector_contents(inputs, ids, known), _vector_readers(turn.path))
+        erasure, known_cells = _plan_erasure(inputs, checks, ids)
+        erase_vectors(_embedded_contents(inputs, ids, known_cells), _encoder_names(turn.path))
         was_changed = sheet_was_changed(turn.path, checks.history)
         _remove_results(turn.path)
         _erase_from_batches(inputs, ids)
@@ -88,7 +95,10 @@ def forget(turn: Turn, job: Job, given: Any) -> None:
 
 
 def _check_ids(ids: list[str], inputs: Inputs) -> None:
-    """Refuse an id that a spreadsheet seems to have changed, since its row would stay. Warn of other unknown ones."""
+    """Warn of ids that match no row, or raise DimlyError if one looks like a known id that a spreadsheet altered.
+
+    An altered id is an error because the row that it was meant for would not be erased.
+    """
     history = inputs.checks.history
     known = {
         *id_texts(inputs.dataset.table, inputs.dataset.ids),
@@ -96,57 +106,65 @@ def _check_ids(ids: list[str], inputs: Inputs) -> None:
     }
     if not (unknown := [id for id in ids if id not in known and id not in history.forgotten_ids]):
         return
-    alike = {as_typed(id): id for id in known - set(ids) if len(id) <= 10 or not id.isdigit()}
-    if near := [id for id in unknown if as_typed(id) in alike]:
+    by_typed_form = {as_typed(id): id for id in known - set(ids) if len(id) <= 10 or not id.isdigit()}
+    if near_misses := [id for id in unknown if as_typed(id) in by_typed_form]:
+        likely_id = by_typed_form[as_typed(near_misses[0])]
         raise DimlyError(
-            f"No row has the id {shown(near[0])}. Is it meant for {shown(alike[as_typed(near[0])])}? Ids are text: "
+            f"No row has the id {shown(near_misses[0])}. Is it meant for {shown(likely_id)}? Ids are text: "
             "case and leading zeros count. Correct the list."
         )
-    warn(f"{len(unknown):,} id(s) are not in the table: {listed(unknown)}. They will stay out all the same.")
+    warn(f"{len(unknown):,} id(s) are not in the table: {listed(unknown)}. They will stay out if they are added.")
 
 
-def _erasure(inputs: Inputs, checks: Checks, ids: list[str]) -> tuple[Erasure, list[Cells]]:
-    """Return what to erase from the record, and every version of these rows' cells that is still known."""
-    table, history, wanted = inputs.dataset.table, checks.history, set(ids)
-    is_wanted = has_ids(table, inputs.dataset.ids, wanted)
+def _plan_erasure(inputs: Inputs, checks: Checks, ids: list[str]) -> tuple[Erasure, list[Cells]]:
+    """Return what to erase from the record, and every known version of the forgotten rows' cells.
+
+    A language model's reply is erased only if no remaining row has the same text.
+    """
+    table, history, forgotten_ids = inputs.dataset.table, checks.history, set(ids)
+    is_forgotten = has_ids(table, inputs.dataset.ids, forgotten_ids)
     keys = {
         key
         for key, row in history.rows.items()
-        if (is_wanted[checks.row_of[key]] if checks.row_of[key] >= 0 else "\n".join(row.ids) in wanted)
+        if (is_forgotten[checks.row_of[key]] if checks.row_of[key] >= 0 else "\n".join(row.ids) in forgotten_ids)
     }
-    known = [history.rows[key].content for key in keys]
+    known_cells = [history.rows[key].content for key in keys]
     for stored in (table, *map(read_batch, _batch_files(inputs.folder))):
-        rows = stored.take(np.flatnonzero(rows_with_ids(stored, _id_columns_of_batches(inputs), wanted)))
-        known += pd.DataFrame({name: rows.text(name) for name in rows.names}, dtype=object).to_dict("records")
-    others = table.take(np.flatnonzero(~is_wanted))
-    theirs, kept = set[str](), set[str]()
+        rows = stored.take(np.flatnonzero(rows_with_ids(stored, _id_columns_of_batches(inputs), forgotten_ids)))
+        known_cells += pd.DataFrame({name: rows.text(name) for name in rows.names}, dtype=object).to_dict("records")
+    remaining = table.take(np.flatnonzero(~is_forgotten))
+    forgotten_questions, kept_questions = set[str](), set[str]()
     text_columns = tuple(name for name, kind in inputs.kinds.items() if kind == "text")
     for columns in filter(None, {text_columns, *(tuple(voter.columns) for voter in history.voters.values())}):
-        theirs |= {*Questions.of({name: [cells.get(name) for cells in known] for name in columns}).ids}
+        forgotten_questions |= {
+            *Questions.of({name: [cells.get(name) for cells in known_cells] for name in columns}).ids
+        }
         if set(columns) <= set(table.names):
-            kept |= {*Questions.of({name: others.text(name) for name in columns}).ids}
-    by_column = {name: {cells.get(name) or "" for cells in known} for name in table.names}
+            kept_questions |= {*Questions.of({name: remaining.text(name) for name in columns}).ids}
+    by_column = {name: {cells.get(name) or "" for cells in known_cells} for name in table.names}
     # A line of an old sheet may have a key that the record never had.
     keys |= {key_of(id.split("\n")) for id in ids} - history.rows.keys()
     forgotten = Forgotten(inputs.dataset.ids, ids, sorted(keys))
-    return Erasure(forgotten, by_column, frozenset(theirs - kept), frozenset(kept)), known
+    return Erasure(
+        forgotten, by_column, frozenset(forgotten_questions - kept_questions), frozenset(kept_questions)
+    ), known_cells
 
 
-def _vector_contents(inputs: Inputs, ids: list[str], known: list[Cells]) -> set[bytes]:
-    """Return the texts and images whose vectors a pretrained model may have cached."""
-    contents = {cell.encode(errors="replace") for cells in known for cell in cells.values() if cell}
+def _embedded_contents(inputs: Inputs, ids: list[str], known_cells: list[Cells]) -> set[bytes]:
+    """Return the forgotten rows' texts and images as bytes, since their embeddings may be in the cache."""
+    contents = {cell.encode(errors="replace") for cells in known_cells for cell in cells.values() if cell}
     rows = np.flatnonzero(has_ids(inputs.dataset.table, inputs.dataset.ids, ids))
     for name in (name for name, kind in inputs.kinds.items() if kind == "image"):
         folder = path if (path := inputs.dataset.table.path).is_dir() else path.parent
-        paths = [folder / str(cells[name]) for cells in known if cells.get(name)]
+        paths = [folder / str(cells[name]) for cells in known_cells if cells.get(name)]
         for cell in (*inputs.X[name].iloc[rows], *paths):
             with suppress(DimlyError):
                 contents.add(Picture(cell, name, 0).content())
     return contents
 
 
-def _vector_readers(folder: Path) -> Iterator[str]:
-    """Yield the pretrained readers of the folder's models. An older cache does not list its own."""
+def _encoder_names(folder: Path) -> Iterator[str]:
+    """Yield the cache name of each pretrained encoder in the folder's models. An older cache does not list them."""
     for path in (*folder.glob("model.dimly"), *folder.glob(f"{BATCHES}/*.dimly")):
         with suppress(DimlyError):
             yield from (
@@ -155,9 +173,9 @@ def _vector_readers(folder: Path) -> Iterator[str]:
 
 
 def _remove_results(folder: Path) -> None:
-    """Remove all that was computed from the rows, and the unfinished files of commands that were killed."""
+    """Delete all results, estimates and models, and any unfinished files that killed commands left."""
     if (folder / ESTIMATES[0]).exists():
-        warn(f"{folder / ESTIMATES[0]} rested on the forgotten rows, and is removed. Run dimly estimate again.")
+        warn(f"{folder / ESTIMATES[0]} was based on the forgotten rows, and is removed. Run dimly estimate again.")
     earlier_models, unfinished = (
         folder.glob(f"{BATCHES}/*.dimly"),
         (*folder.glob(".*.part"), *folder.glob(f"{BATCHES}/**/.*.part")),
@@ -169,28 +187,32 @@ def _remove_results(folder: Path) -> None:
 
 
 def _batch_files(folder: Path) -> list[Path]:
+    """Return the Parquet files of the folder's stored batches."""
     return sorted(folder.glob(f"{BATCHES}/*.parquet"))
 
 
 def _id_columns_of_batches(inputs: Inputs) -> list[list[str]]:
-    """Return the job's id columns, and then those of each table that has had batches in this folder."""
+    """Return the sets of id columns that a stored batch may use: the job's, then those recorded with batches."""
     return [inputs.dataset.ids, *(event.id_columns for event in inputs.checks.history.of(Batches))]
 
 
 def _erase_from_batches(inputs: Inputs, ids: list[str]) -> None:
-    """Rewrite the stored rows and votes, those that the job no longer uses included."""
+    """Erase the rows from all stored batches and their votes, including batches that the job no longer uses."""
     for path in sorted(inputs.folder.glob(f"{BATCHES}/*/*")):
         if is_stored_votes(path):
             erase_votes(path, ids)
         else:
-            # An older dimly copied a file of votes whole, in its tool's own layout.
+            # Older versions of dimly stored a file of votes unchanged, in the labelling tool's format.
             erase_votes(path, ids, votes_by_id(inputs.dataset, read_votes(path, known_columns=inputs.dataset.ids)))
     for path in _batch_files(inputs.folder):
         erase_rows(path, _id_columns_of_batches(inputs), ids)
 
 
 def _erase_from_requests(folder: Path, erasure: Erasure) -> None:
-    """Keep only the requests about rows that remain. One for a row that has left the table names no id."""
+    """Rewrite the batch request files with only the requests about remaining rows, and delete any left empty.
+
+    Requests carry no row id, so one for a row that has already left the table could not be found and erased directly.
+    """
     for path in request_paths(folder):
         if content := only_requests(path.read_bytes(), erasure.kept_questions or ()):
             write_durably(path, content)
@@ -199,48 +221,55 @@ def _erase_from_requests(folder: Path, erasure: Erasure) -> None:
 
 
 def _files_of_answers(folder: Path) -> list[Path]:
-    """Return the sheets and the copies of the answers that have been set aside, and sheets saved beside the first."""
+    """Return the backups of sheets and answers in `earlier/`, and any renamed sheets beside `to_label.csv`."""
     earlier = (path for name in (SHEET, ANSWERS) for path in (folder / EARLIER).glob(f"{Path(name).stem}-*.csv"))
     return sorted([*earlier, *folder.glob(f"{Path(SHEET).stem}?*.csv")])
 
 
 def _erase_examples_of_classes(folder: Path) -> None:
-    """Drop the column of typical rows from the files of classes, which name no ids."""
+    """Drop the `examples` column from the class files, since it has no ids by which to find the forgotten rows."""
     for table in map(read_table, folder.glob(f"{Path(CLASSES).stem}*.csv")):
         if "examples" in table.names:
-            _rewrite(replace(table, columns={name: table.column(name) for name in table.names if name != "examples"}))
+            _rewrite_csv(
+                replace(table, columns={name: table.column(name) for name in table.names if name != "examples"})
+            )
 
 
-def _rewrite(table: Table, with_mark: bool = True) -> None:
-    """Write a table of texts back into its CSV file."""
+def _rewrite_csv(table: Table, with_mark: bool = True) -> None:
+    """Write a table of texts back to its CSV file. `with_mark` adds a byte order mark."""
     columns = ([from_inert(cell or "") for cell in table.text(name)] for name in table.names)
     write_durably(table.path, csv_bytes([table.names, *zip(*columns, strict=True)], with_mark))
 
 
 def _erase_from_rows_to_vote_on(folder: Path, id_columns: list[str], ids: list[str]) -> None:
+    """Erase the rows from `to_vote.csv` and its backups."""
     for path in (*folder.glob(TO_VOTE), *(folder / EARLIER).glob(f"{Path(TO_VOTE).stem}-*.csv")):
         with suppress(NoRows):
             table = read_table(path)
-            # A file from before the job had these ids cannot tell its rows apart, and keeps none.
+            # A file without the id columns cannot show which rows are the forgotten ones, so all its rows are erased.
             is_kept = {*id_columns} <= {*table.names} and ~has_ids(table, id_columns, [*ids, *map(as_inert, ids)])
-            _rewrite(table.take(np.flatnonzero(is_kept)), with_mark=False)
+            _rewrite_csv(table.take(np.flatnonzero(is_kept)), with_mark=False)
 
 
 def _erase_from_answers(file: AnswerFile, inputs: Inputs, forgotten: Forgotten) -> None:
+    """Erase the forgotten rows from a sheet or a file of answers."""
     if (is_forgotten := file.is_forgotten(inputs.rows.columns, History([forgotten]))).any():
-        _rewrite(file.table.take(np.flatnonzero(~is_forgotten)))
+        _rewrite_csv(file.table.take(np.flatnonzero(~is_forgotten)))
 
 
-def _forget_parquet_rows(turn: Turn, job: Job, given: Any) -> None:
-    """For a folder of Parquet files, dimly has stored only results."""
+def _forget_parquet_rows(turn: Turn, job: Job, id_source: Any) -> None:
+    """Forget rows of a job on Parquet files: record their ids, and erase their embeddings and all results.
+
+    For such a job, dimly stores nothing else about the rows.
+    """
     if not job.id:
         raise DimlyError(f"The rows of {turn.path} have no ids to forget them by. Fit them with --id COL first.")
-    forgotten = Forgotten(job.id, read_ids(given, job.id), [])
+    forgotten = Forgotten(job.id, read_ids(id_source, job.id), [])
     with turn.folder.changing():
         if job.model.embed:
             from dimly.jobs.parquet_folder import texts_of_rows
 
-            erase_vectors(texts_of_rows(job, forgotten), _vector_readers(turn.path))
+            erase_vectors(texts_of_rows(job, forgotten), _encoder_names(turn.path))
         with Record(turn.path / RECORD).appending() as history:
             history.add(forgotten)
         _remove_results(turn.path)

@@ -1,7 +1,7 @@
-"""How a job keeps the changes that were made in its folder: on the review page, or by adding a batch.
+"""Keeps a job's changes from the review page and from added batches when the folder is given a new job.
 
-Such a change goes into `job.toml` and into the record. A job that comes from flags or from another file gets it
-again from the record. It ends once the user edits that key in `job.toml`, or gives it a new value.
+Each such change goes into both `job.toml` and the record. A job that comes from flags or from another file gets the
+change again from the record. A change ends once the user edits that key in `job.toml`, or gives it a new value.
 """
 
 import time
@@ -19,45 +19,53 @@ from dimly.jobs.keys import Toml
 from dimly.jobs.stamps import stamp
 from dimly.project.status import read_summary
 
-_RENAME = "rename "
-# A job without a diagnosis cannot have these. They wait for the next job that has one.
-_AIMS = ("goal", "focus")
+# The prefix of the key under which the renaming of one class is recorded.
+_RENAME_PREFIX = "rename "
+# Keys that need a single-label job with a diagnosis. Their edits are kept for the next such job.
+_DIAGNOSIS_KEYS = ("goal", "focus")
 
 
-def _page_keys(job: Job) -> dict[str, Any]:
-    """Return the keys that the page can change, with each renaming as a key of its own."""
+def _editable_keys(job: Job) -> dict[str, Any]:
+    """Return the job's values of the keys that the review page can change, with one key per renamed class."""
     keys = {"classes": job.classes, "other": job.model.other, "focus": job.focus, "goal": job.goal.as_table() or None}
-    keys |= {"added_classes": job.added_classes or None} | {_RENAME + old: new for old, new in job.rename.items()}
+    keys |= {"added_classes": job.added_classes or None} | {
+        _RENAME_PREFIX + old: new for old, new in job.rename.items()
+    }
     return {key: value for key, value in keys.items() if value is not None}
 
 
 def _edits_for(job: Job, history: History) -> dict[str, tuple[Any, Any]]:
+    """Return the recorded edits that can apply to this job, as (before, after) values by key."""
     can_aim = job.diagnose and not job.model.multi_label
-    return {key: values for key, values in history.job_edits.items() if can_aim or key not in _AIMS}
+    return {key: values for key, values in history.job_edits.items() if can_aim or key not in _DIAGNOSIS_KEYS}
 
 
 def edit_event(before: Job, after: Job) -> JobEdit:
-    """Return the event for a change that the page makes."""
-    old, new = _page_keys(before), _page_keys(after)
+    """Return the event that records which keys the review page changed, with their old and new values."""
+    old, new = _editable_keys(before), _editable_keys(after)
     return JobEdit(
         {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}, time.time()
     )
 
 
 def note_job(history: History, folder: Path, job: Job | None) -> None:
-    """Bring the record in line with the folder's job: end the changes that it no longer has, and note its batches."""
+    """Update the history to match the job: end the edits that the job no longer has, and record its batches."""
     if job is None:
         return
-    keys = _page_keys(job)
+    keys = _editable_keys(job)
     if ended := [key for key, (_, after) in _edits_for(job, history).items() if keys.get(key) != after]:
         history.add(JobEdit({key: [keys.get(key)] * 2 for key in ended}, time.time()))
     if job.data:
-        now, last = _batches_of(job, folder), _recorded_batches(history, job, folder)
-        if (now.files or now.votes or last) and (last is None or replace(last, time=now.time) != now):
-            history.add(now)
+        current, recorded = _batches_of(job, folder), _recorded_batches(history, job, folder)
+        if (current.files or current.votes or recorded) and (
+            recorded is None or replace(recorded, time=current.time) != current
+        ):
+            history.add(current)
 
 
 def _batches_of(job: Job, folder: Path) -> Batches:
+    """Return an event that lists the job's table, batches and stored votes, with paths relative to the folder."""
+
     def in_folder(path: str | Path) -> str:
         return Path(relative_path(Path(path), folder)).as_posix()
 
@@ -68,39 +76,47 @@ def _batches_of(job: Job, folder: Path) -> Batches:
 
 
 def _recorded_batches(history: History, job: Job, folder: Path) -> Batches | None:
+    """Return the latest recorded `Batches` event for the job's table, or None."""
     table = _batches_of(job, folder).table
     return next((event for event in reversed(history.of(Batches)) if event.table == table), None)
 
 
 def with_recorded_changes(job: Job, history: History, folder: Path, current: Job | None) -> Job:
-    """Return a job from flags or from another file, with the folder's own changes. `current` is the folder's job."""
+    """Return a job from flags or another file, with the folder's recorded batches and review page edits applied.
+
+    `current` is the folder's present job. A recorded edit is skipped if `job` gives its key a new value.
+    """
     history = History(history.events)
     note_job(history, folder, current)
     table = job.as_table() | _batch_keys(job, history, folder, current)
-    keys = _page_keys(job)
-    # A value that the page has changed is no new wish, just because the same command gives it again.
-    kept = {key: after for key, (before, after) in _edits_for(job, history).items() if keys.get(key) in (None, before)}
-    if overridden := [key for key in kept if key in keys]:
+    keys = _editable_keys(job)
+    # Repeating the original command gives the value from before the edit again, and that must not undo the edit.
+    edits = {key: after for key, (before, after) in _edits_for(job, history).items() if keys.get(key) in (None, before)}
+    if overridden := [key for key in edits if key in keys]:
         warn(
-            f"The review page has changed {listed(overridden)}, and that stays. To undo it, edit {folder / 'job.toml'}."
+            f"The review page has changed {listed(overridden)}, and that change is kept. "
+            f"To undo it, edit {folder / 'job.toml'}."
         )
-    keys |= kept
+    keys |= edits
     table |= {"classes": keys.get("classes"), "focus": keys.get("focus"), "goal": keys.get("goal") or {}}
     table["added_classes"] = keys.get("added_classes") or []
     table["model"] = table.get("model", {}) | {"other": keys.get("other")}
-    renamings = {key: new for key, new in keys.items() if key.startswith(_RENAME) and new is not None}
-    table["rename"] = {key.removeprefix(_RENAME): new for key, new in renamings.items()}
+    renamings = {key: new for key, new in keys.items() if key.startswith(_RENAME_PREFIX) and new is not None}
+    table["rename"] = {key.removeprefix(_RENAME_PREFIX): new for key, new in renamings.items()}
     return job_of(table, "the flags")
 
 
 def _is_same_table(job: Job, current: Job, folder: Path) -> bool:
-    """Return whether the job's table has the content that was last fitted, as after a renaming or a move."""
+    """Return whether the job's table has the same content as the last fitted table, as after a rename or a move."""
     fitted = read_summary(folder).get("inputs", {}).get("files", {})
     return bool(job.data) and stamp(Path(str(job.data))) == fitted.get(_batches_of(current, folder).table)
 
 
 def _batch_keys(job: Job, history: History, folder: Path, current: Job | None) -> Toml:
-    """Return the job keys that add the batches of this job's table."""
+    """Return the job keys that add the batches, and their votes, that the folder has stored for this job's table.
+
+    If the folder's batches belong to another table, warn and return no keys.
+    """
     added = _recorded_batches(history, job, folder) if job.data else None
     if added is None and current is not None and current.batches and not job.batches:
         if _is_same_table(job, current, folder):
@@ -112,9 +128,9 @@ def _batch_keys(job: Job, history: History, folder: Path, current: Job | None) -
             )
     if added is None:
         return {}
-    named = {path.resolve() for path in job.inputs}
+    job_inputs = {path.resolve() for path in job.inputs}
     files, votes = (
-        [relative_path(folder / name, Path.cwd()) for name in names if (folder / name).resolve() not in named]
+        [relative_path(folder / name, Path.cwd()) for name in names if (folder / name).resolve() not in job_inputs]
         for names in (added.files, added.votes)
     )
     # A file of votes keeps any keys that the user has given it.
@@ -128,14 +144,17 @@ def _batch_keys(job: Job, history: History, folder: Path, current: Job | None) -
     }
 
 
-def merged(base: Any, ours: Any, theirs: Any) -> Any:
-    """Return a job's table with two sets of changes to `base`. Where both change one value, `theirs` wins."""
-    if theirs == base or ours == base:
-        return ours if theirs == base else theirs
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        values = {key: merged((base or {}).get(key), ours.get(key), theirs.get(key)) for key in ours | theirs}
+def merged(base: Any, other: Any, preferred: Any) -> Any:
+    """Return the three-way merge of two edited versions of a job's TOML value `base`.
+
+    Dicts are merged by key and lists by item. Where both versions change the same value, `preferred` wins.
+    """
+    if preferred == base or other == base:
+        return other if preferred == base else preferred
+    if isinstance(other, dict) and isinstance(preferred, dict):
+        values = {key: merged((base or {}).get(key), other.get(key), preferred.get(key)) for key in other | preferred}
         return {key: value for key, value in values.items() if value is not None}
-    if isinstance(ours, list) and isinstance(theirs, list):
-        kept = [item for item in theirs if item in ours or item not in (base or ())]
-        return kept + [item for item in ours if item not in (*(base or ()), *theirs)]
-    return theirs
+    if isinstance(other, list) and isinstance(preferred, list):
+        kept = [item for item in preferred if item in other or item not in (base or ())]
+        return kept + [item for item in other if item not in (*(base or ()), *preferred)]
+    return preferred

@@ -1,4 +1,7 @@
-"""`label`: ask a language model about a job's rows, and publish the labels. Nothing else in a project sends a row."""
+"""Implements `dimly label`: asks a language model about a job's rows, and publishes the labels.
+
+Apart from the naming of clusters, no other command sends rows anywhere.
+"""
 
 import time
 import warnings
@@ -37,16 +40,21 @@ from dimly.project import running
 from dimly.project.turn import Turn
 from dimly.supervision.evidence import resolve
 
-_GOING_ON = "No reply is lost: run the same command again to go on."
-_TRY_FIRST = (
-    "No row is checked yet, so nothing can show how good this model is. To find out before paying for all, add "
-    "--pilot 50, and check a few dozen rows with: dimly review {}."
+# Advice that is added to the messages of a run.
+_RESUME_ADVICE = "No reply is lost: run the same command again to continue."
+_PILOT_ADVICE = (
+    "No row is checked yet, so nothing can show how good this model is. To find out before paying for all rows, "
+    "add --pilot 50, and check a few dozen rows with: dimly review {}."
 )
-_FREE_DESCRIPTIONS = " The descriptions alone give labels at no cost: dimly fit DATA --describe FILE --embed."
+_DESCRIPTIONS_ADVICE = " The descriptions alone give labels at no cost: dimly fit DATA --describe FILE --embed."
 
 
 class Labeller:
-    """One run of `label` on a folder. Making it reads the job, and neither sends nor writes anything."""
+    """One run of `dimly label` on a project folder.
+
+    The constructor reads the job and builds the prompt, but sends and writes nothing. Then call `quote` for a dry run,
+    `write_requests` for a batch API, or `ask`.
+    """
 
     def __init__(
         self, turn: Turn, job: Job, request: Request, budget: Budget, max_tokens: int, pilot: int | None
@@ -55,47 +63,51 @@ class Labeller:
         self._stopped: Stopped | None = None
         self._why_useless = ""
         turn.check_not_overwritten(job)
-        self.job, lines = with_described_classes(job)
+        self.job, descriptions = with_described_classes(job)
         self.inputs = inputs = turn.folder.read_inputs(self.job, may_lack_labels=True)
         self.job.classifier()
         warn_of_leaks(inputs.X, inputs.classes(history := inputs.checks.history))
         turn.listener.table_read(inputs.dataset, inputs.kinds, inputs.given if inputs.given.sources else None)
-        self.asking = Asking.of(inputs, request, lines)
+        self.asking = Asking.of(inputs, request, descriptions)
         self._pilot = None if pilot is None else self.asking.pilot(pilot)
-        self._from_batch = batch_replies(history, self.asking.voter, inputs.dataset, turn.path)
-        history.add(*self._from_batch)
-        self._naming = self.asking.naming(request.name)
+        self._batch_replies = batch_replies(history, self.asking.voter, inputs.dataset, turn.path)
+        history.add(*self._batch_replies)
+        self._voter_events = self.asking.naming(request.name)
         if budget.price is not None:
-            self._naming.append(Price(self.asking.voter.id, *budget.price, time.time()))
-        earlier = sum(map(len, history.replies.values()))
-        if earlier and not history.replies[self.asking.voter.id] and request.name is None:
+            self._voter_events.append(Price(self.asking.voter.id, *budget.price, time.time()))
+        n_earlier_replies = sum(map(len, history.replies.values()))
+        if n_earlier_replies and not history.replies[self.asking.voter.id] and request.name is None:
             warn(
-                f"The model, prompt, columns or classes have changed, so the {earlier:,} replies in {turn.path} save "
-                "no request."
+                f"The model, prompt, columns or classes have changed, so the {n_earlier_replies:,} replies in "
+                f"{turn.path} cannot be reused."
             )
-        if not earlier and pilot is None and not has_exact_label(inputs.y, len(inputs.rows)).any():
+        if not n_earlier_replies and pilot is None and not has_exact_label(inputs.y, len(inputs.rows)).any():
             turn.listener.note(
-                _TRY_FIRST.format(for_shell(turn.path)) + (_FREE_DESCRIPTIONS if not job.model.embed else "")
+                _PILOT_ADVICE.format(for_shell(turn.path)) + (_DESCRIPTIONS_ADVICE if not job.model.embed else "")
             )
 
-    def _unpaid(self) -> list[int]:
-        """Return the questions that this run could have to pay for."""
+    def _unanswered_questions(self) -> list[int]:
+        """Return the indices of the questions that still need a reply, limited to the pilot's in a pilot run."""
         numbers = self.asking.unpaid(self.max_tokens)
         return numbers if self._pilot is None else sorted({*numbers} & {*self._pilot.tolist()})
 
     def quote(self, host: str | None) -> Quote:
-        """Return the prompt, and the most that asking could cost."""
+        """Return a quote with an example prompt and the run's maximum cost, which assumes the longest texts."""
         texts = self.asking.questions.texts
-        longest = sorted(self._unpaid(), key=lambda number: -len(texts[number].encode()))
+        longest = sorted(self._unanswered_questions(), key=lambda number: -len(texts[number].encode()))
         return self._quote(longest[: self.budget.max_requests], f"at {host}" if host else "at the --endpoint")
 
     def _quote(self, numbers: list[int], where: str) -> Quote:
+        """Return a quote for the questions with these indices. `where` says where they would be sent."""
         return Quote.of(self.asking.voter, self.asking.questions, numbers, self.budget, self.max_tokens, where)
 
     def write_requests(self, provider: str) -> Quote:
-        """Write files of requests for a provider's batch service. Under a limit, their rows are a random sample."""
+        """Write request files for a provider's batch API and a job file, `batch.toml`, and return their quote.
+
+        If a limit on requests or cost excludes some rows, those that are written are a random sample.
+        """
         voter, questions, budget, folder = self.asking.voter, self.asking.questions, self.budget, self.turn.path
-        numbers = np.random.default_rng(self.job.seed).permutation(self._unpaid())
+        numbers = np.random.default_rng(self.job.seed).permutation(self._unanswered_questions())
         numbers = numbers[: budget.max_requests]
         costs = np.cumsum([budget.cost_of(most_tokens_in(voter, questions.texts[i]), self.max_tokens) for i in numbers])
         chosen = sorted(numbers[costs <= (np.inf if budget.max_cost is None else budget.max_cost)].tolist())
@@ -110,19 +122,24 @@ class Labeller:
         self._record_paid_replies(Copy(BATCH, voter.id, time.time()))
         return replace(self._quote(chosen, "once you upload the files"), files=written)
 
-    def _record_paid_replies(self, *more: Event) -> None:
-        """Put the replies from other folders and from a batch's results into this folder's own record."""
+    def _record_paid_replies(self, *events: Event) -> None:
+        """Add replies from other folders and batch results, the voter's name and price, and `events` to the record."""
         with warnings.catch_warnings(action="ignore"), self.turn.folder.appending(self.inputs) as checks:
             self.inputs.bring_records(checks)
-            checks.history.add(*self._from_batch, *self._naming, *more)
+            checks.history.add(*self._batch_replies, *self._voter_events, *events)
 
     def ask(self, llm: ChatModel | Function, agreement: float, regardless: bool) -> Result:
-        """Ask the pilot's questions, or until the agreement is shown or the run must stop. Then fit and publish."""
+        """Send rows to the language model, then fit the job, publish the results and return them.
+
+        A pilot sends only its own rows. A full run sends rows until the target `agreement` is proved or the run must
+        stop. Unless `regardless`, it first tries the model on checked rows, and stops if the model is not useful. After
+        a pilot or such a stop, the replies only count as votes. Call `check_it_was_not_cut_short` afterwards.
+        """
         inputs, voter = self.inputs, self.asking.voter
         model: Any = self.job.classifier()
         X = inputs.X[: len(inputs.rows)]
         with warnings.catch_warnings(action="ignore"), placed_in(inputs.dataset.table):
-            # What would fail must do so before anything is paid for.
+            # Build the encoder now, so that any error comes before a paid request.
             encoder_for(model, X)
         if isinstance(llm, ChatModel) and llm.client:
             self.turn.listener.note(self._quote([], f"at {llm.host}").what_goes)
@@ -139,65 +156,79 @@ class Labeller:
                 loop.run()
         except KeyboardInterrupt:
             self.turn.listener.note(
-                f"The replies so far are kept in {self.turn.path}. The same command goes on from them."
+                f"The replies so far are kept in {self.turn.path}. Run the same command to continue."
             )
             raise
         self._stopped = asker.stopped
-        if len(cut := asker.rows_with_cut_prompts()):
-            warn(cut_in_words([" / ".join(inputs.rows.cells(row)) for row in cut]))
+        if len(truncated_rows := asker.rows_with_cut_prompts()):
+            warn(cut_in_words([" / ".join(inputs.rows.cells(row)) for row in truncated_rows]))
         if self._why_useless and (runs := inputs.checks.history.of(Labelled)):
-            # Labels that follow a useless model must not stand, and no digest is empty.
+            # Invalidate the last run's labels, which follow a useless model: an empty digest matches no inputs.
             asker.record(replace(runs[-1], inputs="", time=time.time()))
         if self._pilot is not None or self._why_useless:
             return self._publish_as_votes(asker)
         self._labelling = Labelling.of(loop, agreement)
-        result = running.run(self.turn, self.job, self._finished, quiet=True)
+        result = running.run(self.turn, self.job, self._labelling_events, quiet=True)
         result.labelling = self._labelling
         return result
 
     def _publish_as_votes(self, asker: Asker) -> Result:
-        """Fit the folder with the replies as one more voter, and claim no agreement."""
+        """Fit and publish the job with the replies as one more voter, without claiming any agreement with the model."""
         asker.check_it_has_answers()
         result = running.run(self.turn, self.job, quiet=True)
         if self._pilot is not None:
-            self.turn.listener.note(self._pilot_in_words(asker, result))
+            self.turn.listener.note(self._describe_pilot(asker, result))
         return result
 
-    def _pilot_in_words(self, asker: Asker, result: Result) -> str:
-        """Say what a pilot has cost, how right the model is on the checks, and how to go on."""
+    def _describe_pilot(self, asker: Asker, result: Result) -> str:
+        """Return a message on a pilot's answers and cost, the model's accuracy on the checks, and how to continue."""
         assert result.inputs is not None
         name = voter_names(result.inputs.checks.history, result.inputs.dataset).get(asker.voter.id)
-        n_asked, n_answered = (asker.copies[asker.answers >= least].sum() for least in (NO_ANSWER, 0))
-        said = f"The pilot of {shown(name)} has answers for {n_answered:,} of {counted(n_asked, 'row')}."
-        said += f" This run made {self.budget}."
+        n_asked, n_answered = (asker.copies[asker.answers >= lowest_code].sum() for lowest_code in (NO_ANSWER, 0))
+        message = f"The pilot of {shown(name)} has answers for {n_answered:,} of {counted(n_asked, 'row')}."
+        message += f" This run made {self.budget}."
         voters = [] if result.diagnosis is None else result.diagnosis.voters.to_dict("records")
         for voter in (voter for voter in voters if (voter["annotator"], voter["measured_by"]) == (name, CHECKS)):
-            said += f" It is {how_right(voter)}, from {counted(voter['checks'], 'check')}."
-        return f"{said} Without --pilot, the same command goes on from these replies."
+            message += f" It is {how_right(voter)}, from {counted(voter['checks'], 'check')}."
+        return f"{message} Without --pilot, the same command continues from these replies."
 
     def check_it_was_not_cut_short(self) -> None:
-        """Raise what stopped the asking, or warn of the user's own limit. The results are written either way."""
+        """Raise DimlyError if `ask` stopped early on a failure or a useless model, or warn if it hit the user's limit.
+
+        `ask` has already written the results in either case.
+        """
         if self._why_useless:
-            fix = "Try another model or prompt with --pilot." + (_FREE_DESCRIPTIONS if not self.job.model.embed else "")
+            fix = "Try another model or prompt with --pilot." + (
+                _DESCRIPTIONS_ADVICE if not self.job.model.embed else ""
+            )
             raise DimlyError(
                 f"It stopped early. {self._why_useless} {fix} To go on regardless, {again_with('regardless')}"
             )
         if self._stopped is not None:
             if not isinstance(self._stopped, LimitReached):
-                raise DimlyError(f"{self._stopped.message} {_GOING_ON}")
-            warn(f"{self._stopped.message} {_GOING_ON} The limits count afresh in each run.")
+                raise DimlyError(f"{self._stopped.message} {_RESUME_ADVICE}")
+            warn(f"{self._stopped.message} {_RESUME_ADVICE} The limits apply to each run separately.")
 
-    def _finished(self, inputs: Inputs) -> list[Event]:
-        """Return the event that holds the results to the labels whose agreement was shown."""
+    def _labelling_events(self, inputs: Inputs) -> list[Event]:
+        """Return the events that fix the run's labels in the record, so that the results deliver exactly those labels.
+
+        They are the labels whose agreement with the language model was measured. Exact labels still override them.
+        """
         if inputs.rows.frame.id != self.inputs.rows.frame.id:
-            raise DimlyError(f"{self.job.data} changed while the model was asked. {_GOING_ON}")
+            raise DimlyError(f"{self.job.data} changed while the model was asked. {_RESUME_ADVICE}")
         codes, classes = pd.factorize(self._labelling.labels)
         evidence = resolve(inputs.y, len(inputs.y), other=self.job.other)
         exact = np.array([*evidence.classes, None], dtype=object)[evidence.exact_labels()[: len(inputs.rows)]]
-        self._labelling = found = self._labelling.overruled_by(exact)
-        cost, *shown_in_words = found.sentences()
+        self._labelling = labelling = self._labelling.overruled_by(exact)
+        cost_sentence, *agreement_sentences = labelling.sentences()
         digest, labels = inputs.digest(inputs.checks.history), packed(codes.astype("<i2"))
         event = Labelled(
-            inputs.rows.frame.id, digest, list(classes), labels, found.summary(), [*shown_in_words, cost], time.time()
+            inputs.rows.frame.id,
+            digest,
+            list(classes),
+            labels,
+            labelling.summary(),
+            [*agreement_sentences, cost_sentence],
+            time.time(),
         )
         return [inputs.rows.frame, event]

@@ -1,4 +1,4 @@
-"""`Listener`: what a command tells its caller while it is still running."""
+"""Defines the callbacks through which a command reports to its caller while it runs."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,32 +15,35 @@ if TYPE_CHECKING:
 
 
 class Listener:
-    """It ignores everything. The command line has a subclass that prints."""
+    """Callbacks for a command's messages and intermediate results.
+
+    This base class ignores all but the review page's address. The command line's subclass prints everything.
+    """
 
     def note(self, text: str) -> None:
-        """Hear a sentence that should not wait for the end, such as where rows are about to be sent."""
+        """Receive a message that should be shown at once, such as where rows are about to be sent."""
 
     def table_read(self, dataset: "Dataset", kinds: dict[str, str], y: "Supervision | None") -> None:
-        """Hear how the files, the columns and the sources were understood."""
+        """Receive the dataset that was read, each feature's kind, and the sources (None if there are none to show)."""
 
     def parquet_read(self, folder: str, reader: "FileReader") -> None:
-        """Hear how the columns of a folder of Parquet files were understood."""
+        """Receive the reader of a folder of Parquet files, which knows how each column is read."""
 
     def batch_read(self, batch: "Table", n_earlier_rows: int, drift: "Drift | None") -> None:
-        """Hear which rows are about to be added, and whether they have drifted."""
+        """Receive the rows that are about to be added, and their drift test (None if it could not be run)."""
 
     def estimated(self, parts: "list[Part]") -> None:
-        """Hear the tables of an estimate, as its page shows them."""
+        """Receive the tables of estimates, as `estimates.html` shows them."""
 
     def compared(self, comparison: "Comparison", differences: Any, costs: dict[str, float]) -> None:
-        """Hear a comparison, the answers that differ most with an example of each, and the cost of 1,000 rows."""
+        """Receive a comparison, the two voters' commonest disagreements with examples, and costs per 1,000 rows."""
 
     def planned(self, plan: "Plan", steps: list[str]) -> None:
-        """Hear a plan, and the steps that carry out its recommendation."""
+        """Receive a plan, and the steps that carry out its recommendation."""
 
     def page_opened(self, address: str) -> None:
-        """Hear the review page's address. Nobody could open the page without it, so it is always printed."""
+        """Print the review page's address, without which nobody could open the page."""
         print(f"Review at {address}", flush=True)
 
     def finished(self, result: "Result") -> None:
-        """Hear the result of a command that still has more to do or to say."""
+        """Receive a command's result before the command returns, since it may still wait, warn or raise."""

@@ -1,4 +1,4 @@
-"""The files that a run writes."""
+"""Writes a run's result files into its staging folder."""
 
 import json
 from collections.abc import Sequence
@@ -27,11 +27,12 @@ from dimly.project.names import CHECKS, METHODS, MODEL, PREDICTIONS, REPORT, RES
 from dimly.report.page import write_report
 from dimly.version import __version__
 
+# The maximum number of rows in review.csv and in uncovered.csv.
 MAX_REVIEW_LINES = 100_000
 
 
 def write_model(model: WeakEstimator[Any], ids: Sequence[str], kinds: dict[str, str], stage: Path) -> dict[str, Any]:
-    """Write `model.dimly`, and return what `summary.json` should say of it."""
+    """Write `model.dimly` with the names of the id columns, and return the model's entries for `summary.json`."""
     model.state_ = replace(model.state_, id_columns=tuple(ids))
     model.save(stage / MODEL)
     return {
@@ -55,12 +56,17 @@ def write_fit(
     accepted: Array,
     diagnosis: Any = None,
 ) -> dict[str, Any]:
-    """Write the model and `predictions.csv`, and return their part of the summary. A diagnosis may accept more rows."""
+    """Write the model, `predictions.csv` and any fine-tuned transformer, and return their entries for `summary.json`.
+
+    `accepted` marks the rows whose labels need no check. A `Diagnosis` replaces it with its own mask, which may accept
+    more rows, and adds its acceptance thresholds to the saved model.
+    """
     model, n_rows = copy(model), len(dataset.table)
-    kept = {name: getattr(model.state_, name)[:n_rows] for name in ("probabilities", "posterior")}
+    # The fit may include answered rows that have since left the table. They come last, and are not written.
+    table_rows_only = {name: getattr(model.state_, name)[:n_rows] for name in ("probabilities", "posterior")}
     if isinstance(diagnosis, Diagnosis):
         model.state_, accepted = diagnosis.with_thresholds(model.state_, dataset.current_rows), diagnosis.accepted
-    model.state_ = state = replace(model.state_, conventions=dataset.table.conventions, **kept)
+    model.state_ = state = replace(model.state_, conventions=dataset.table.conventions, **table_rows_only)
     tables = {"p": state.probabilities} | ({"posterior": state.posterior} if len(state.posterior) else {})
     if isinstance(diagnosis, Diagnosis):
         unfamiliar = diagnosis.unfamiliar
@@ -74,8 +80,8 @@ def write_fit(
         counts["other"] = {"class": model.other, "rows": int(np.sum(frame["label"] == model.other))}
     if isinstance(state, FitState) and state.tuned is not None:
         export(state, stage / TRANSFORMER)
-        own = dict(zip(("accuracy", "lower", "upper", "n"), state.tuned.accuracy, strict=False))
-        counts["tuning"] = {"delivered": state.tuned.is_delivered, "export": own or None}
+        export_accuracy = dict(zip(("accuracy", "lower", "upper", "n"), state.tuned.accuracy, strict=False))
+        counts["tuning"] = {"delivered": state.tuned.is_delivered, "export": export_accuracy or None}
     return write_model(model, dataset.ids, kinds, stage) | counts | {"files": files}
 
 
@@ -86,6 +92,7 @@ def write_summary(summary: dict[str, Any], stage: Path) -> list[str]:
 
 
 def comparison_json(comparison: Comparison) -> bytes:
+    """Return the content of `comparison.json`."""
     return (json.dumps(comparison.summary(), indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
 
 
@@ -98,10 +105,14 @@ def write_diagnosis(
     estimated: str = "",
     plan: Plan | None = None,
 ) -> dict[str, Any]:
-    """Write the tables and `report.html`, and return what `summary.json` should hold."""
+    """Write the diagnosis's tables, `methods.md` and `report.html`, and return their entries for `summary.json`.
+
+    The diagnosis's verdict is updated in place with the class shares and with news of the latest batch. `estimated` is
+    the methods sentence for the folder's current estimates.
+    """
     summary = {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
     tables = {"annotators.csv": diagnosis.annotators, "rules.csv": diagnosis.rules}
-    extras = dict[str, Any]()
+    report_options = dict[str, Any]()
     suspects = diagnosis.suspects.head(MAX_REVIEW_LINES)
     if isinstance(diagnosis, Diagnosis):
         logger.info("Finding class shares and their intervals")
@@ -118,13 +129,17 @@ def write_diagnosis(
         write_methods(diagnosis, dataset, stage, estimated)
         if batches is not None:
             is_new = np.asarray(dataset.batch) == np.max(np.asarray(dataset.batch))
-            said = [batches.latest, *batches.comparison, *_missing_in_words(diagnosis.missing_classes(is_new))]
-            diagnosis.judgement = replace(diagnosis.judgement, news=[*said, *diagnosis.judgement.news])
+            batch_news = [
+                batches.latest,
+                *batches.comparison,
+                *_describe_missing_class(diagnosis.missing_classes(is_new)),
+            ]
+            diagnosis.judgement = replace(diagnosis.judgement, news=[*batch_news, *diagnosis.judgement.news])
             summary |= {
                 "batches": records(batches.table),
                 "against_earlier": json.loads(batches.models.to_json(orient="index")),
             }
-        extras = {
+        report_options = {
             "batches": batches,
             "plan": plan,
             "in_folder": True,
@@ -143,12 +158,14 @@ def write_diagnosis(
         write_table(tables[name], stage / name)
     logger.info("Writing the report")
     row_names = dataset.table.keys(dataset.ids) if dataset.ids else None
-    write_report(diagnosis, stage / REPORT, title=dataset.table.path.name, row_names=row_names, notes=notes, **extras)
+    write_report(
+        diagnosis, stage / REPORT, title=dataset.table.path.name, row_names=row_names, notes=notes, **report_options
+    )
     return diagnosis.summary() | summary
 
 
-def _missing_in_words(themes: Any) -> list[str]:
-    """Say what the largest theme of a batch is that no class seems to cover."""
+def _describe_missing_class(themes: Any) -> list[str]:
+    """Return a sentence on the largest theme of new rows that no class seems to cover, in a list that may be empty."""
     return [
         f"{theme.rows:,} of the newest rows may be a class that the model lacks: "
         f"{', '.join(theme.words.split(', ')[:4])}. If so, add it under Classes in dimly review."
@@ -157,13 +174,14 @@ def _missing_in_words(themes: Any) -> list[str]:
 
 
 def write_methods(diagnosis: Diagnosis, dataset: Dataset, stage: Path, estimated: str = "") -> None:
-    """Write the files for a paper. `estimated` is a sentence on the estimate that was made."""
+    """Write `methods.md` and `checks.csv`, for a paper. `estimated` is a sentence that describes any estimate made."""
     (stage / METHODS).write_text(diagnosis.methods_with(estimated), "utf-8", "replace")
     if len(diagnosis.checks):
         write_table(_with_ids(diagnosis.checks, dataset), stage / CHECKS)
 
 
 def _with_ids(table: Any, dataset: Dataset) -> Any:
+    """Return `table` with the dataset's id columns in front, looked up by the table's `row` column."""
     if not dataset.ids:
         return table
     return beside(dataset.id_frame().reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index), table)

@@ -1,4 +1,4 @@
-"""A run on a folder of Parquet files."""
+"""Runs a job whose rows are a folder of Parquet files, on a Dask cluster."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,12 +24,15 @@ from dimly.report.page import write_report
 
 
 def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | None = None) -> Result:
-    """Fit on a Dask cluster, write each file's predictions, judge the result on a sample, and publish it."""
+    """Fit a job on a Dask cluster, write each file's predictions, diagnose on a sample, and publish the results.
+
+    If the predictions or the diagnosis fail, the fitted model is still published, with a warning.
+    """
     turn.check_not_overwritten(job)
     if job.accuracy or job.focus is not None:
-        raise DimlyError("--accuracy and --focus need checks, which a folder of files has none of. Leave them out.")
+        raise DimlyError("--accuracy and --focus need checks, and a folder of Parquet files has none. Leave them out.")
     data, history = str(job.data), Record(turn.path / RECORD).read()
-    files = {path: stamp(path) for path in job.inputs}
+    file_stamps = {path: stamp(path) for path in job.inputs}
     with recorded_warnings() as warnings_so_far, turn.publishing() as (stage, take_lock):
         arguments = fit_arguments(job, history.of(Forgotten))
         result = Result(model := cast(WeakClassifier, job.classifier(may_tune=True)))
@@ -42,13 +45,13 @@ def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | N
             result.summary = write_model(model, job.id, kinds, stage)
             logger.info("Writing each row's label")
             try:
-                place, rows, read = stage / PARQUET_PREDICTIONS, arguments["rows"], arguments["read"]
-                result.summary["rows"] = write_predictions(model, data, place, Output(job.id), rows, client, read)
+                destination, rows, read = stage / PARQUET_PREDICTIONS, arguments["rows"], arguments["read"]
+                result.summary["rows"] = write_predictions(model, data, destination, Output(job.id), rows, client, read)
                 result.written.append(f"{PARQUET_PREDICTIONS}/")
             except DimlyError as error:
                 warn(f"The fit is saved, but not its rows' labels: {on_command_line(error)}")
         if job.diagnose and X is not None:
-            logger.info("Judging the result on a sample")
+            logger.info("Assessing the result on a sample")
             with surviving_a_failed_diagnosis():
                 diagnosis = diagnose(model, X, y if arguments["balance"] is None else y + arguments["balance"])
                 write_report(diagnosis, stage / REPORT, title=f"a sample of {Path(data).name}")
@@ -57,7 +60,7 @@ def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | N
                     result.summary | diagnosis.summary() | {"sample_rows": len(X)},
                 )
         stage_outdated_estimates(turn.path, None, stage)
-        made_from = stamp_of_results(turn.path, turn.text_of(job), files, history)
+        made_from = stamp_of_results(turn.path, turn.text_of(job), file_stamps, history)
         result.summary |= {"warnings": warnings_so_far(), "inputs": made_from}
         result.written += [*write_summary(result.summary, stage), JOB]
         take_lock()
@@ -66,7 +69,11 @@ def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | N
 
 
 def _sample_without_leaks(job: Job, arguments: dict[str, Any], client: Any) -> tuple[Any, Any]:
-    """Return a sample's X and y, and take the columns that give its labels away out of the fit's `arguments`."""
+    """Return X and y for a sample of the rows, without any columns that leak the label.
+
+    Those columns are also removed from the fit's `arguments`, in place. Both values are None if no source labels single
+    rows.
+    """
     if arguments["rows"] is None:
         return None, None
     shared = {name: arguments[name] for name in ("features", "rows", "read")}

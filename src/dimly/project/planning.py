@@ -1,4 +1,7 @@
-"""`plan`: forecast what a budget would buy, and put out the rows that are worth another vote. It sends nothing."""
+"""Implements `dimly plan`: forecasts what a budget would gain, and writes the rows worth another vote.
+
+It sends nothing to any voter.
+"""
 
 import time
 from collections.abc import Mapping
@@ -21,7 +24,7 @@ from dimly.project.turn import Turn
 
 
 def plan(turn: Turn, budget: float, costs: Mapping[str, float]) -> Any:
-    """Record the budget and the costs, bring the results up to date with their forecasts, and return the table."""
+    """Record the budget and costs, refit with forecasts, write `to_vote.csv`, and return the table of forecasts."""
     job = turn.own_job()
     if job.model.multi_label or not job.diagnose:
         problem = "several labels a row" if job.model.multi_label else "no diagnosis"
@@ -29,24 +32,29 @@ def plan(turn: Turn, budget: float, costs: Mapping[str, float]) -> Any:
     if any(path.resolve() == (turn.path / TO_VOTE).resolve() for path in job.inputs):
         raise DimlyError(f"The job reads {turn.path / TO_VOTE}, which a plan replaces. Save it under another name.")
 
-    def planned(inputs: Inputs) -> list[Event]:
-        priced = costs_of_a_row(inputs.checks.history, inputs.dataset)
-        priced = {name: cost for name, cost in priced.items() if cost > 0} | dict(costs)
-        check_prices(budget, priced)
-        check_options(cast_votes(inputs), priced)
-        return [Planned(float(budget), {str(name): float(cost) for name, cost in priced.items()}, time.time())]
+    def plan_events(inputs: Inputs) -> list[Event]:
+        """Validate the costs, including recorded language model prices, and return the event that records the plan."""
+        prices = costs_of_a_row(inputs.checks.history, inputs.dataset)
+        prices = {name: cost for name, cost in prices.items() if cost > 0} | dict(costs)
+        check_prices(budget, prices)
+        check_options(cast_votes(inputs), prices)
+        return [Planned(float(budget), {str(name): float(cost) for name, cost in prices.items()}, time.time())]
 
-    result = running.run(turn, job, planned, quiet=True)
+    result = running.run(turn, job, plan_events, quiet=True)
     if result.plan is None or result.inputs is None:
         raise DimlyError(f"The fit in {turn.path} could not be judged, so nothing can be forecast.")
-    _put_out_rows_to_vote_on(turn, result, result.plan, result.inputs)
-    turn.listener.planned(result.plan, _commands(result.plan, result.inputs))
+    _write_rows_to_vote_on(turn, result, result.plan, result.inputs)
+    turn.listener.planned(result.plan, _next_steps(result.plan, result.inputs))
     result.plan.table.attrs["recommendation"] = result.plan.recommendation
     return result.plan.table
 
 
-def _put_out_rows_to_vote_on(turn: Turn, result: Result, plan: Plan, inputs: Inputs) -> None:
-    """Write the rows that the budget buys from the best voter that takes a file, or else a sheet's worth."""
+def _write_rows_to_vote_on(turn: Turn, result: Result, plan: Plan, inputs: Inputs) -> None:
+    """Write `to_vote.csv` with the most useful rows that the budget buys from the best voter.
+
+    Only voters that can be given chosen rows count. If there is none, as many rows as a sheet has are written. A file
+    that the user has changed is first moved to `earlier/`.
+    """
     ranked = [*(plan.best.rows if plan.best else ()), *plan.table.dropna(subset="gain").index]
     voter = next((name for name in ranked if name != CHECK and not plan.voters[name].is_asked_at_random), None)
     rows = result.diagnosis.next_votes(SHEET_ROWS if voter is None else plan.rows_for(voter, plan.budget), voter)
@@ -64,20 +72,20 @@ def _put_out_rows_to_vote_on(turn: Turn, result: Result, plan: Plan, inputs: Inp
         checks.history.add(Copy(TO_VOTE, digest_of(data), time.time()))
 
 
-def _commands(plan: Plan, inputs: Inputs) -> list[str]:
-    """Return the steps that carry out the recommendation, or that bring what a forecast needs."""
-    history, place = inputs.checks.history, for_shell(inputs.folder)
+def _next_steps(plan: Plan, inputs: Inputs) -> list[str]:
+    """Return instructions that carry out the plan's recommendation, or that get the checks a forecast needs."""
+    history, folder = inputs.checks.history, for_shell(inputs.folder)
     models = {name: history.voters[id].name for id, name in voter_names(history, inputs.dataset).items()}
     steps = []
     for name, n_rows in (plan.best.rows if plan.best else {}).items():
         if name == CHECK:
-            steps.append(f"For the checks, run: dimly review {place}")
+            steps.append(f"For the checks, run: dimly review {folder}")
         elif name in models:
-            # A pilot's rows come in one fixed order, so a longer one begins with those that are paid for.
+            # Pilot rows come in a fixed order, so a longer pilot starts with the rows that are already paid for.
             pilot = for_shell("--as", name, "--pilot", plan.voters[name].n_asked + n_rows, "--max-requests", n_rows)
-            command = f"dimly label ... {for_shell('--llm', models[name])} {pilot} --out {place}"
-            steps.append(f"Give the command of its pilot again, as: {command}")
+            command = f"dimly label ... {for_shell('--llm', models[name])} {pilot} --out {folder}"
+            steps.append(f"Run its pilot command again, as: {command}")
         else:
-            command = f"dimly update {place} --votes FILE"
+            command = f"dimly update {folder} --votes FILE"
             steps.append(f"Send {inputs.folder / TO_VOTE} to {shown(name)}. With its votes, run: {command}")
-    return steps or [f"For the checks, run: dimly review {place}"] * bool(plan.checks.needs)
+    return steps or [f"For the checks, run: dimly review {folder}"] * bool(plan.checks.needs)

@@ -1,6 +1,6 @@
-"""`Project`: a folder of results, with a method for every command on it.
+"""Defines `Project`, which has a method for every command on a project folder.
 
-Each method imports its own steps, so that `status` does not wait for the numerical libraries.
+Each method imports the modules that it needs, so that `status` does not wait for the numerical libraries to load.
 """
 
 import os
@@ -29,15 +29,16 @@ File = str | os.PathLike[str]
 
 
 class Project:
-    """A folder of results, and every command on it. Commands may come in any order, and from several programs.
+    r"""A project folder, with a method for each `dimly` command that works on one.
 
-    The results follow from three things: your files, the folder's `job.toml`, and its record of answers and replies.
+    Commands may run in any order, and from several programs. The results depend on three things: your files, the
+    folder's `job.toml`, and its record of answers and language model replies.
     A method takes the flags of its command as keywords, such as `keywords="phrases.csv"` or `ignore=["email"]`.
 
     Parameters
     ----------
-    folder : The folder. The first fit makes it.
-    listener : It hears what a command has read, while that runs. The command line prints with one.
+    folder : The project's folder. The first fit creates it.
+    listener : An object whose callbacks receive a command's messages while it runs. The command line prints with one.
 
     Attributes
     ----------
@@ -48,7 +49,7 @@ class Project:
     --------
     >>> import dimly, pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = (rows := pathlib.Path(folder, "rows.csv")).write_text("x,pet\\n0,cat\\n1,cat\\n2,\\n8,dog\\n9,dog\\n")
+    ...     _ = (rows := pathlib.Path(folder, "rows.csv")).write_text("x,pet\n0,cat\n1,cat\n2,\n8,dog\n9,dog\n")
     ...     project = dimly.Project(f"{folder}/result")
     ...     result = project.fit(rows, label="pet", model="linear", diagnose=False)
     ...     print(project.labels["label"].tolist(), project.status().is_out_of_date)
@@ -66,12 +67,14 @@ class Project:
 
     @property
     def labels(self) -> Any:
+        """The predictions for the training rows, as a data frame."""
         from dimly.project.reading import read_predictions
 
         return read_predictions(self.folder)
 
     @property
     def model(self) -> Any:
+        """The fitted model, loaded from the folder."""
         from dimly.estimators.persistence import load
         from dimly.project.reading import check_has_results
 
@@ -79,7 +82,7 @@ class Project:
         return load(self.folder / MODEL)
 
     def status(self) -> Status:
-        """Return the last verdict, what the folder holds, what has changed since, and the next command."""
+        """Return a `Status`: the last verdict, the folder's contents, what has changed since, and the next command."""
         return status(self.folder)
 
     def fit(
@@ -91,14 +94,14 @@ class Project:
         checkpoint: File | None = None,
         **options: Any,
     ) -> "Result":
-        """Learn from a table and whatever is known of its labels, as `dimly fit` does. Return a `Result`."""
+        """Train a classifier on a table and its imperfect labels, as `dimly fit` does, and return a `Result`."""
         from dimly.project.updating import run_any
 
         with self._turn() as turn:
-            wanted = turn.requested_job(
-                self._job_or_own(job, data is not None or _names_rows(options)), options | {"data": data}
+            requested = turn.requested_job(
+                self._job_or_default(job, data is not None or _supplies_rows(options)), options | {"data": data}
             )
-            return run_any(turn, wanted, scheduler, checkpoint)
+            return run_any(turn, requested, scheduler, checkpoint)
 
     def label(
         self,
@@ -119,14 +122,14 @@ class Project:
         batch: str | None = None,
         **options: Any,
     ) -> Any:
-        """Label the texts with a language model, as `dimly label` does. Return a `Result`.
+        """Label the texts with a language model, as `dimly label` does, and return a `Result`.
 
-        `llm` is a `ChatModel`, a model's name beside its `endpoint`, or a named function from texts to answers.
-        `describe` is a file, or a mapping from each class to its description. `prompt` is your own instructions.
-        `voter` names this model and prompt, as `--as` does. A `pilot` asks only about the checked rows and so many
-        random ones, and its result has no `labelling`. `regardless` goes on where checks show the model to be useless.
-        Without `data` or `job`, the folder's own rows are labelled. `dry_run` and `batch` send nothing, and return the
-        most that asking could cost.
+        `llm` is a `ChatModel`, the name of a model at `endpoint`, or a named function from texts to answers. `describe`
+        is a file, or a mapping from each class to its description. `prompt` adds your own instructions. `voter` names
+        this model and prompt in the results, as `--as` does. `pilot=n` sends only the checked rows and n random rows,
+        and its result has no `labelling`. `regardless` continues even if the checks show that the model is not useful.
+        Without `data` or `job`, the rows of the folder's job are labelled. `dry_run` and `batch` send nothing, and
+        return a quote of the maximum cost.
         """
         from dimly.estimators.base import whole_number
         from dimly.jobs.asking import Request
@@ -137,17 +140,19 @@ class Project:
 
         check_agreement(agreement)
         pilot = None if pilot is None else whole_number("pilot", pilot, 0)
-        usual = sys.maxsize if batch else MAX_REQUESTS
-        budget = Budget(usual if max_requests is None else max_requests, max_cost, price)
+        default_max_requests = sys.maxsize if batch else MAX_REQUESTS
+        budget = Budget(default_max_requests if max_requests is None else max_requests, max_cost, price)
         max_tokens = options.pop("max_tokens", MAX_TOKENS)
         if isinstance(llm, str) and (endpoint is not None or not (dry_run or batch)):
             llm = ChatModel(llm, endpoint or "", max_tokens=max_tokens)
         name = llm if isinstance(llm, str) else name_of(llm, is_recorded=True)
         columns = [text] if isinstance(text := options.get("text") or [], str) else list(text)
         with self._turn(writes=not dry_run) as turn:
-            wanted = turn.requested_job(self._job_or_own(job, data is not None), options | {"data": data}, is_fit=False)
+            requested = turn.requested_job(
+                self._job_or_default(job, data is not None), options | {"data": data}, is_fit=False
+            )
             request, max_tokens = Request(name, prompt, columns, voter), getattr(llm, "max_tokens", max_tokens)
-            labeller = Labeller(turn, wanted, request, budget, max_tokens, pilot)
+            labeller = Labeller(turn, requested, request, budget, max_tokens, pilot)
             if dry_run:
                 return labeller.quote(getattr(llm, "host", None))
             if batch:
@@ -160,10 +165,11 @@ class Project:
     def update(
         self, data: Any = None, *, votes: Any = (), answers: Any = (), forget: Any = None, **reading: Any
     ) -> "Result":
-        """Take in a filled sheet and any changed input, and fit again, as `dimly update` does. Return a `Result`.
+        """Refit with the filled-in sheet and any changed input, as `dimly update` does, and return a `Result`.
 
-        `data` is a file or a data frame of new rows, and `votes` are files of votes. `answers` are sheets that were
-        saved elsewhere. `forget` is a file, frame or list of ids, whose rows are erased from all that dimly has stored.
+        `data` is a file or a data frame of new rows to add, and `votes` are files of votes. `answers` are sheets that
+        were saved elsewhere. `forget` is a file, data frame or list of ids, whose rows are erased from everything that
+        dimly has stored.
         """
         from dimly.project.updating import update
 
@@ -182,9 +188,9 @@ class Project:
         scores: str | None = None,
         sides: Any = None,
     ) -> Any:
-        """Estimate a regression, shares by group or a leaderboard, as `dimly estimate` does. Return the table.
+        """Estimate a regression, shares by group or a leaderboard, as `dimly estimate` does, and return the table.
 
-        Results that are out of date are fitted again first.
+        If the folder's results are out of date, the model is refitted first.
         """
         from dimly.project.estimating import Question, estimate
 
@@ -196,9 +202,10 @@ class Project:
             return estimate(turn, question)
 
     def compare(self, a: str | None = None, b: str | None = None, *, close: bool = False) -> Any:
-        """Compare two voters' accuracy, as `dimly compare` does. Return a `Comparison`, or without names the voters.
+        """Compare the accuracy of the voters `a` and `b`, as `dimly compare` does, and return a `Comparison`.
 
-        Until it is settled, or you `close` it, the sheet and the page ask about the rows where the two differ.
+        Without names, return a table of the voters. Until the comparison is settled, or you `close` it, the sheet and
+        the review page ask about rows where the two voters disagree.
         """
         from dimly.project import comparing
         from dimly.project.reading import check_has_table
@@ -215,9 +222,10 @@ class Project:
         return comparing.voter_list(self.inputs())
 
     def plan(self, budget: float, costs: Mapping[str, float] | None = None) -> Any:
-        """Forecast what a budget would gain, as `dimly plan` does. Return a table like that of `Diagnosis.plan`.
+        """Forecast the accuracy that a budget would gain, as `dimly plan` does, in a table like `Diagnosis.plan`'s.
 
-        Language models whose price was recorded are options too. The checks are those of the sheet or the page.
+        Language models whose price was recorded are options too, without an entry in `costs`. The forecast for checks
+        assumes that their rows are chosen as the sheet and the review page choose them.
         """
         from dimly.project.planning import plan
         from dimly.project.reading import check_has_table
@@ -240,10 +248,10 @@ class Project:
         dry_run: bool = False,
         **options: Any,
     ) -> Any:
-        """Find and name the classes of a table with no labels, as `dimly cluster` does. Return a `Result`.
+        """Find and name the classes of an unlabelled table, as `dimly cluster` does, and return a `Result`.
 
-        With `llm`, a `ChatModel` or a model's name beside its `endpoint`, that model writes the names from a few rows
-        of each class. The limits are those of `label`, and `dry_run` returns the most that it could cost.
+        `llm` is a `ChatModel`, or the name of a model at `endpoint`, that names each class from a few of its rows. The
+        limits on requests and cost are as for `label`, and `dry_run` returns a quote of the maximum cost.
         """
         from dimly.jobs.options import job_from
         from dimly.labelling.budget import MAX_REQUESTS, Budget
@@ -265,17 +273,20 @@ class Project:
             return run.quote(naming) if dry_run and naming else run.publish()
 
     def inspect(self, data: File | None = None, job: "File | Job | None" = None, **options: Any) -> Any:
-        """Read what `fit` would, and warn of what looks wrong. Return a table of how each column is understood."""
+        """Read the inputs as `fit` would, warn of likely problems, and return a table of how each column is read."""
         from dimly.project.reading import inspect
 
         with self._turn(writes=False) as turn:
-            wanted = turn.requested_job(
-                self._job_or_own(job, data is not None or _names_rows(options)), options | {"data": data}
+            requested = turn.requested_job(
+                self._job_or_default(job, data is not None or _supplies_rows(options)), options | {"data": data}
             )
-            return inspect(turn, wanted)
+            return inspect(turn, requested)
 
     def review(self, port: int = 0, browser: bool = True) -> "Result | None":
-        """Serve the review page until the user finishes, and return that fit's `Result`. Ctrl+C returns None."""
+        """Serve the review page until the user finishes, and return the `Result` of the refit that follows.
+
+        After Ctrl+C, return None.
+        """
         import webbrowser
 
         from dimly.project.reading import check_has_table
@@ -293,9 +304,9 @@ class Project:
                 return None
 
     def run(self, warm_start: bool = False) -> "Result":
-        """Bring the results up to date with the files, the job and the record. Return a `Result`.
+        """Refit the folder's job on the current files and record, and return a `Result`.
 
-        With `warm_start` the fit goes on from the last one, which is quicker, and nothing is written.
+        With `warm_start`, the fit continues from the last one, which is quicker, and nothing is written.
         """
         from dimly.project.updating import run_any
 
@@ -304,18 +315,22 @@ class Project:
         with self._turn() as turn:
             return run_any(turn, turn.own_job())
 
-    # The review page reads and changes the folder through the next four.
+    # The review page reads and changes the folder through the next four methods (see `review.owner.Owner`).
 
     def inputs(self) -> "Inputs":
+        """Return the inputs of the folder's job, cached until a file or the job changes."""
         return self._folder.inputs()
 
     def changing(self) -> AbstractContextManager[None]:
+        """Return a context manager that holds the write lock on the job, the record and the results."""
         return self._folder.changing()
 
     def appending(self, inputs: "Inputs") -> "AbstractContextManager[Checks]":
+        """Return a context manager that yields the record's `Checks`, and saves the events added to them."""
         return self._folder.appending(inputs)
 
     def change_job(self, edit: "Callable[[Job], Job]", gone: str | None = None) -> None:
+        """Apply `edit` to the job file. Raise DimlyError if the new job is invalid or still has the class `gone`."""
         self._folder.change_job(edit, gone)
 
     @cached_property
@@ -332,7 +347,7 @@ class Project:
 
     @contextmanager
     def _turn(self, writes: bool = True) -> "Iterator[Turn]":
-        """Yield this command's turn on the folder. One that writes waits until no other runs."""
+        """Yield a `Turn` for one command. With `writes`, wait for other commands and hold the command lock."""
         from dimly.project.turn import Turn
 
         with self._folder.taking_turn(self._listener.note) if writes else nullcontext():
@@ -340,7 +355,7 @@ class Project:
 
     @contextmanager
     def _turn_on_current_results(self) -> "Iterator[Turn]":
-        """Yield a turn on a table's results, which are fitted again first if they are out of date."""
+        """Yield a `Turn` on a finished fit of one table, after refitting if the results are out of date."""
         from dimly.project.reading import check_has_table
         from dimly.project.updating import run_any
 
@@ -351,11 +366,11 @@ class Project:
                 run_any(turn, turn.own_job(), quiet=True)
             yield turn
 
-    def _job_or_own(self, job: "File | Job | None", names_rows: bool) -> "File | Job | None":
-        """Return the folder's own job file, where a command gives neither a job nor any rows."""
-        return self._folder.job_file if job is None and not names_rows and self._folder.job_file.is_file() else job
+    def _job_or_default(self, job: "File | Job | None", supplies_rows: bool) -> "File | Job | None":
+        """Return `job`, or the folder's job file if the command gave neither a job nor any rows."""
+        return self._folder.job_file if job is None and not supplies_rows and self._folder.job_file.is_file() else job
 
 
-def _names_rows(options: dict[str, Any]) -> bool:
-    """Return whether options bring rows of their own, as an export of votes does."""
+def _supplies_rows(options: dict[str, Any]) -> bool:
+    """Return whether the options name a source that can supply the rows itself, such as an export of votes."""
     return any(options.get(name) for name in ("votes", "rules", "margins", "source"))

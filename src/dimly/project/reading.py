@@ -1,4 +1,4 @@
-"""Reading a folder's results, and a job's inputs, without changing anything."""
+"""Reads a project's results and inspects a job's inputs, without changing anything."""
 
 from numbers import Real
 from pathlib import Path
@@ -20,16 +20,18 @@ from dimly.project.turn import Turn
 from dimly.supervision.classes import odd_classes
 from dimly.supervision.evidence import classes_of, resolve
 
+# `inspect` gives missing values and an example for only this many columns.
 _SHOWN_COLUMNS = 40
 
 
 def check_has_results(folder: Path) -> None:
+    """Raise DimlyError if the folder has no saved model."""
     if not (folder / MODEL).is_file():
         raise DimlyError(f"{folder} holds no finished fit. Run dimly fit with --out {for_shell(folder)} first.")
 
 
 def check_has_table(folder: Path) -> None:
-    """Refuse a folder whose results are not those of a classifier on one table."""
+    """Raise DimlyError unless the folder holds a classifier's fit on one table (not clusters or Parquet files)."""
     if not ((folder / JOB).is_file() and (folder / PREDICTIONS).is_file()) or "cluster_sizes" in read_summary(folder):
         raise DimlyError(
             f"{folder} holds no finished fit of a table. Run dimly fit with --out {for_shell(folder)} first."
@@ -37,22 +39,27 @@ def check_has_table(folder: Path) -> None:
 
 
 def read_predictions(folder: Path) -> Any:
-    """Return the predictions. Labels are text, and so are ids, unless they are plain whole numbers."""
+    """Return the folder's predictions as a data frame.
+
+    From `predictions.csv`, class labels are read as text. So are ids, unless they are all plain integers.
+    """
     check_has_results(folder)
     if not (folder / PREDICTIONS).is_file():
         return pd.read_parquet(folder / PARQUET_PREDICTIONS, partitioning=None)
     header = pd.read_csv(folder / PREDICTIONS, nrows=0).columns.tolist()
     *ids, label = header[: header.index("label") + 1]
-    texts = ids if "cluster_sizes" in read_summary(folder) else [*ids, label]
-    frame = pd.read_csv(folder / PREDICTIONS, dtype=dict.fromkeys(texts, str), keep_default_na=False, na_values=[""])
-    for name in texts:
+    text_columns = ids if "cluster_sizes" in read_summary(folder) else [*ids, label]
+    frame = pd.read_csv(
+        folder / PREDICTIONS, dtype=dict.fromkeys(text_columns, str), keep_default_na=False, na_values=[""]
+    )
+    for name in text_columns:
         is_whole = name in ids and frame[name].str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
         frame[name] = frame[name].astype("int64") if is_whole else frame[name].map(from_inert, na_action="ignore")
     return frame.rename(columns=from_inert)
 
 
 def inspect(turn: Turn, job: Job) -> Any:
-    """Read a job's inputs, warn of what looks wrong, and return a table of how each column is understood."""
+    """Read a job's inputs, warn of likely problems, and return a table of how each column is read."""
     if job.is_partitioned:
         from dimly.jobs.parquet_folder import fit_arguments
 
@@ -67,25 +74,25 @@ def inspect(turn: Turn, job: Job) -> Any:
         with placed_in(inputs.dataset.table):
             check_described(evidence := resolve(y, len(y), other=job.other))
             warn_of_leaks(inputs.X, evidence.classes)
-    lines = [_column_line(inputs, name) for name in inputs.dataset.table.names[:_SHOWN_COLUMNS]]
+    lines = [_describe_column(inputs, name) for name in inputs.dataset.table.names[:_SHOWN_COLUMNS]]
     lines += [
         (name, inputs.kinds.get(name) or inputs.dataset.roles[name], "", "", "")
         for name in inputs.dataset.table.names[_SHOWN_COLUMNS:]
     ]
-    return pd.DataFrame(lines, columns=["Column", "Read as", "Gaps", "For example", "Which is"])
+    return pd.DataFrame(lines, columns=["Column", "Read as", "Missing", "For example", "Parsed as"])
 
 
-def _column_line(inputs: Inputs, name: str) -> tuple[str, ...]:
-    """Return a column's role, its number of gaps, and its first cell beside what was made of it."""
+def _describe_column(inputs: Inputs, name: str) -> tuple[str, ...]:
+    """Return a column's name, kind or role, count of missing values, and first value as written and as parsed."""
     cells, kind = inputs.dataset.table.text(name), inputs.kinds.get(name)
-    read = inputs.X[name][: len(cells)] if kind in ("number", "date") else None
-    gaps = pd.isna(cells if read is None else read.to_numpy())
-    row = first(~gaps)
-    value = "" if read is None else f"{read[row]:g}" if isinstance(read[row], Real) else str(read[row])
+    parsed = inputs.X[name][: len(cells)] if kind in ("number", "date") else None
+    is_missing = pd.isna(cells if parsed is None else parsed.to_numpy())
+    row = first(~is_missing)
+    value = "" if parsed is None else f"{parsed[row]:g}" if isinstance(parsed[row], Real) else str(parsed[row])
     return (
         name,
         kind or inputs.dataset.roles[name],
-        f"{gaps.sum():,}",
+        f"{is_missing.sum():,}",
         shown(cells[row] or ""),
         value.removesuffix("+00:00"),
     )

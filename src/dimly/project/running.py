@@ -1,4 +1,4 @@
-"""A run: read the inputs, fit, diagnose, and publish the results."""
+"""Runs a job on one table: reads the inputs, fits, diagnoses, and publishes the results."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -33,16 +33,20 @@ from dimly.project.outputs import comparison_json, write_diagnosis, write_fit, w
 from dimly.project.status import read_summary, stamp_of_results
 from dimly.project.turn import Turn
 
-# Warm refits compare the models afresh once there are so many exact labels, and whenever those have doubled.
-_FIRST_SEARCH = 20
+# Warm refits repeat the model search once there are this many exact labels, and whenever their number has doubled.
+_MIN_LABELS_FOR_SEARCH = 20
 
 
 def run(
     turn: Turn, job: Job, new_events: Callable[[Inputs], Sequence[Event]] = lambda _: (), quiet: bool = False
 ) -> Result:
-    """Fit a job and publish its results, or change nothing.
+    """Fit a job and publish its results. If anything fails before publishing, the folder is left as it was.
 
-    `new_events` gives what the command adds to the record. With `quiet`, the listener knows the inputs already.
+    The inputs are read, the model is fitted and diagnosed, and the result files are staged. Then, under the write lock,
+    the record is updated and the staged files are published. The next sheet of rows to check is written last.
+
+    `new_events` returns the events that the command adds to the record. With `quiet`, the listener is not told what was
+    read.
     """
     turn.check_not_overwritten(job)
     with recorded_warnings() as warnings_so_far:
@@ -55,13 +59,15 @@ def run(
             result = fit_and_diagnose(inputs, inputs.checks, job.classifier(may_tune=True), judge=job.diagnose)
             if unused := result.model.state_.encoder.unused:
                 turn.listener.note(
-                    f"Not used, since they are constant or only repeat the groups' make-up: {listed(unused)}"
+                    f"Features not used, since they are constant or only repeat the groups' make-up: {listed(unused)}"
                 )
             sheet = _stage_results(result, inputs, stage)
             stage_outdated_estimates(turn.path, inputs, stage)
-            kept, history = inputs.resolved_job, inputs.checks.history
-            files = {path: inputs.file_stamps[path] for path in kept.inputs}
-            stamp = stamp_of_results(turn.path, turn.text_of(kept), files, history, inputs.digest(history))
+            resolved_job, history = inputs.resolved_job, inputs.checks.history
+            file_stamps = {path: inputs.file_stamps[path] for path in resolved_job.inputs}
+            stamp = stamp_of_results(
+                turn.path, turn.text_of(resolved_job), file_stamps, history, inputs.digest(history)
+            )
             result.summary |= {"warnings": warnings_so_far(), "inputs": stamp}
             result.written = [*write_summary(result.summary, stage), JOB]
             take_lock()
@@ -71,10 +77,14 @@ def run(
 
 
 def _stage_results(result: Result, inputs: Inputs, stage: Path) -> NextSheet | None:
-    """Write all results but the summary, and pick the next sheet's rows."""
+    """Write every result file but the summary into `stage`, fill in `result.summary`, and return the next sheet.
+
+    The return value is None if there are no rows to ask about. A failure in the diagnosis only warns, and leaves
+    `result.diagnosis` as None.
+    """
     dataset, history, labelled, sheet = inputs.dataset, inputs.checks.history, result.labelled, None
     notes = [*(labelled.sentences if labelled else ()), *_notes_on_reviewers(inputs)]
-    diagnosis, result.diagnosis, judged = result.diagnosis, None, dict[str, Any]()
+    diagnosis, result.diagnosis, diagnosis_summary = result.diagnosis, None, dict[str, Any]()
     if compared := history.of(Compared) and recorded_comparison(inputs, inputs.checks, inputs.own_evidence(history)):
         (stage / COMPARISON).write_bytes(comparison_json(compared.comparison))
     with placed_in(dataset.table), surviving_a_failed_diagnosis():
@@ -85,19 +95,22 @@ def _stage_results(result: Result, inputs: Inputs, stage: Path) -> NextSheet | N
                 diagnosis.judgement = goal.progress(diagnosis.standing).told_in(diagnosis.judgement)
             batches = accuracy_by_batch(dataset, diagnosis) if isinstance(diagnosis, Diagnosis) else None
             result.plan = recorded_plan(inputs, diagnosis) if isinstance(diagnosis, Diagnosis) else None
-            judged = write_diagnosis(diagnosis, dataset, stage, notes, batches, standing_estimate(inputs), result.plan)
+            diagnosis_summary = write_diagnosis(
+                diagnosis, dataset, stage, notes, batches, standing_estimate(inputs), result.plan
+            )
             result.diagnosis = diagnosis
         if has_rows_to_ask(inputs):
             sheet = NextSheet(inputs, result.model.state_, result.diagnosis)
     is_exact = has_exact_label(inputs.y, len(inputs.rows))
     result.summary = write_fit(result.model, dataset, inputs.X, inputs.kinds, stage, is_exact, result.diagnosis)
-    whys = [history.why(key) for key, label in history.labels.items() if label]
-    result.summary |= {"answers": {"all": len(whys), "picked": whys.count(PICKED)}, "notes": notes}
-    result.summary |= ({"labelling": labelled.summary} if labelled else {}) | judged
+    reasons_asked = [history.why(key) for key, label in history.labels.items() if label]
+    result.summary |= {"answers": {"all": len(reasons_asked), "picked": reasons_asked.count(PICKED)}, "notes": notes}
+    result.summary |= ({"labelling": labelled.summary} if labelled else {}) | diagnosis_summary
     return sheet
 
 
 def _notes_on_reviewers(inputs: Inputs) -> list[str]:
+    """Return sentences on how well the reviewers agree, and warn of any unresolved disagreements."""
     pairs = pairs_of(inputs.checks.history, inputs.renamed)
     if count := sum(pair.is_open for pair in pairs):
         warn(f"Reviewers disagree on {count:,} row(s). The first answer counts, until you settle them in dimly review.")
@@ -107,9 +120,10 @@ def _notes_on_reviewers(inputs: Inputs) -> list[str]:
 def _record_the_run(
     turn: Turn, inputs: Inputs, events: Sequence[Event], sheet: NextSheet | None, stage: Path
 ) -> bytes | None:
-    """Under the lock: stage the job, record what the run has taken in, and draw the next sheet.
+    """Stage the job file, add the run's new events to the record, and draw the next sheet's rows.
 
-    It returns the sheet's content, which is empty if there is none, and None if the last sheet must stay.
+    The caller holds the write lock. Return the next sheet's content, which is empty if there is no next sheet, or None
+    if the existing sheet must be left alone.
     """
     job = turn.stage_job(inputs.resolved_job, stage)
     if inputs.dataset.people is not None:
@@ -117,32 +131,37 @@ def _record_the_run(
     with turn.folder.appending(inputs) as checks:
         inputs.bring(checks)
         checks.history.add(*events)
-        for noted in (turn.folder.job(), job):
-            note_job(checks.history, turn.path, noted)
-        data = _next_sheet(inputs, checks, sheet)
+        for job_version in (turn.folder.job(), job):
+            note_job(checks.history, turn.path, job_version)
+        sheet_content = _next_sheet(inputs, checks, sheet)
     if checks.history.labels != inputs.checks.history.labels:
         warn(
             f"Answers came in while this fit ran. They are kept. To use them, run: dimly update {for_shell(turn.path)}"
         )
-    return data
+    return sheet_content
 
 
 def _next_sheet(inputs: Inputs, checks: Checks, sheet: NextSheet | None) -> bytes | None:
+    """Return the next sheet's content: empty if there is no next sheet, or None if the existing sheet must stay."""
     if sheet_must_stay(inputs, checks):
         return None
     return sheet.put_out(checks) if sheet else b""
 
 
 def sheet_must_stay(inputs: Inputs, checks: Checks) -> bool:
-    """Return whether the sheet holds work that the record lacks, and warn of that."""
+    """Return whether the sheet has answers or edits that are not in the record yet, and warn if so."""
     path = inputs.folder / SHEET
-    if work := sheet_was_changed(inputs.folder, checks.history) and work_left_in(path, inputs, checks.history):
-        warn(f"{path} has {work}")
-    return bool(work)
+    if unrecorded := sheet_was_changed(inputs.folder, checks.history) and work_left_in(path, inputs, checks.history):
+        warn(f"{path} has {unrecorded}")
+    return bool(unrecorded)
 
 
 def put_out_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[str]:
-    """Replace the last sheet, and return the names of the files for answers. A changed sheet moves to `earlier`."""
+    """Replace the sheet with `data`, and return the names of the answer files (`answers.csv`, the sheet) to report.
+
+    Empty `data` removes the sheet, and None leaves it alone. A sheet that the user has changed is first moved to
+    `earlier/`.
+    """
     history, path = inputs.record.read(), folder.path / SHEET
     try:
         if data is not None and sheet_was_changed(folder.path, history):
@@ -160,7 +179,7 @@ def put_out_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[st
 
 
 class WarmRuns:
-    """Quick runs that go on from the last fit, and write nothing. They feed the review page."""
+    """Quick refits for the review page, which warm-start from the previous fit and write nothing."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -168,7 +187,11 @@ class WarmRuns:
         self._n_exact_at_search = 0
 
     def run(self) -> Result:
-        """Fit the job and the record as they are now. The first run takes the saved model, if that is up to date."""
+        """Refit on the current job and record, and return the result.
+
+        The first call starts from the saved model, and skips the fit if that model is up to date. Later calls start
+        from the previous call's model, or repeat the model search once the exact labels have doubled.
+        """
         inputs = self._folder.inputs()
         checks, model, is_fitted = inputs.latest_checks(), inputs.job.classifier(), False
         n_exact = int(np.sum(inputs.own_evidence(checks.history).exact_labels() >= 0))
@@ -178,7 +201,7 @@ class WarmRuns:
             made_from = read_summary(self._folder.path).get("inputs", {}).get("digest")
             is_current = saved is not None and made_from == inputs.digest(checks.history)
             is_fitted = is_current and len(saved.posterior_) == len(inputs.y)
-        elif n_exact + n_answers >= max(2 * self._n_exact_at_search, _FIRST_SEARCH):
+        elif n_exact + n_answers >= max(2 * self._n_exact_at_search, _MIN_LABELS_FOR_SEARCH):
             self._n_exact_at_search, saved = n_exact + n_answers, None
         else:
             saved = self._model
@@ -188,5 +211,6 @@ class WarmRuns:
         return fit_and_diagnose(inputs, checks, model, is_fitted)
 
     def _saved_model(self, model: Any) -> Any:
+        """Return the folder's saved model, or None if there is none of the same type as `model`."""
         path = self._folder.path / MODEL
         return saved if path.exists() and type(saved := load(path)) is type(model) else None

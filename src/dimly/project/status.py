@@ -1,4 +1,7 @@
-"""`Status`: where a project stands. It reads no table and fits nothing, so it is quick at any size."""
+"""Implements `dimly status`: reports a project's state, and whether its results are out of date.
+
+It reads no table and fits nothing, so it is quick at any size.
+"""
 
 import json
 import os
@@ -18,14 +21,16 @@ from dimly.project.names import ESTIMATES, JOB, MODEL, OUTDATED_ESTIMATES, SUMMA
 
 @dataclass(frozen=True, repr=False)
 class Status:
-    """What `Project.status` returns. `Project` has an example. Printed, it says all in words.
+    """The state of a project, as `Project.status` returns it.
+
+    Printing it gives a readable summary. `Project` has an example.
 
     Attributes
     ----------
     verdict : The last run's result and its accuracy, and its advice, as sentences.
-    contents : What the folder holds.
-    changes : What has changed since the last run.
-    is_out_of_date : Whether anything has.
+    contents : What the folder holds, as phrases.
+    changes : The inputs that have changed since the last run, as phrases.
+    is_out_of_date : Whether any input has changed.
     next_command : The command to run next.
     """
 
@@ -36,6 +41,7 @@ class Status:
 
     @property
     def is_out_of_date(self) -> bool:
+        """Whether any input has changed since the last run."""
         return bool(self.changes)
 
     def __repr__(self) -> str:
@@ -45,11 +51,12 @@ class Status:
 
     @property
     def next_step(self) -> str:
+        """The last line of the printed status, which names the next command."""
         return f"Next command: {self.next_command}"
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    """Return the content of `summary.json`, which is empty where no run has ended."""
+    """Return the content of `summary.json`, or an empty dict if no run has finished."""
     path = folder / SUMMARY
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
@@ -60,22 +67,26 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def stamp_of_results(
     folder: Path, job_text: bytes | None, files: dict[Path, str], history: History, digest: str = ""
 ) -> dict[str, Any]:
-    """Return what results were made from, for `summary.json`. A clustering is made from no job file."""
+    """Return fingerprints of the job, files and record that the results were made from, for `summary.json`.
+
+    `status` compares them with the current inputs. `job_text` is None for a clustering, which has no job file.
+    """
     return {
         "job": job_text and _job_digest(job_text),
-        "files": {_seen_from(folder, path): file_stamp for path, file_stamp in files.items()},
+        "files": {_relative_to_folder(folder, path): file_stamp for path, file_stamp in files.items()},
         "events": history.counts(),
         "digest": digest,
     }
 
 
-def _seen_from(folder: Path, path: Path) -> str:
+def _relative_to_folder(folder: Path, path: Path) -> str:
+    """Return `path` relative to `folder` in POSIX form, or as an absolute path if it is on another drive."""
     is_on_one_drive = path.resolve().drive == folder.resolve().drive
     return Path(os.path.relpath(path.resolve(), folder.resolve()) if is_on_one_drive else path.resolve()).as_posix()
 
 
 def job_table(text: bytes) -> dict[str, Any]:
-    """Return a job file's keys, unchecked."""
+    """Parse a job file's TOML without validating it. Invalid TOML gives a dict with only a digest of the text."""
     try:
         return tomllib.loads(text.decode("utf-8-sig", "replace"))
     except tomllib.TOMLDecodeError:
@@ -83,12 +94,12 @@ def job_table(text: bytes) -> dict[str, Any]:
 
 
 def _job_digest(text: bytes) -> str:
-    """Return a digest of a job file that its comments and layout do not change."""
+    """Return a digest of a job file that ignores its comments and layout."""
     return digest_of(json.dumps(job_table(text), sort_keys=True, default=str).encode())[:32]
 
 
 def status(folder: Path) -> Status:
-    """Return the last verdict, the folder's contents, what has changed since, and the command to run next."""
+    """Return a `Status`: the last verdict, the folder's contents, what has changed since, and the next command."""
     summary, record = read_summary(folder), Record(folder / RECORD)
     job_text = (folder / JOB).read_bytes() if (folder / JOB).is_file() else b""
     if not (summary or job_text or record.path.exists()):
@@ -97,24 +108,24 @@ def status(folder: Path) -> Status:
         )
     history, counts = record.read_only(Answer, Keyword, Sheet, Copy, Forgotten), record.count()
     events = {kind.outdates_as: count for kind, count in counts.items() if kind.outdates_as}
-    changes = list(_changes(folder, summary, job_text, history, events))
-    lead = summary.get("lead", ["The last fit was not judged."] if summary else [])
+    changes = list(_changed_inputs(folder, summary, job_text, history, events))
+    lead = summary.get("lead", ["The last fit has no diagnosis."] if summary else [])
     verdict = [*lead, *summary.get("confusion", []), *summary.get("advice", [])]
-    contents = _contents(folder, summary, job_table(job_text), history, counts.get(Asked, 0))
+    contents = _describe_contents(folder, summary, job_table(job_text), history, counts.get(Asked, 0))
     return Status(verdict, contents, changes, next_command(folder, summary, changes))
 
 
-def _changes(
+def _changed_inputs(
     folder: Path, summary: dict[str, Any], job_text: bytes, history: History, events: dict[str, int]
 ) -> Iterator[str]:
     """Yield a phrase for each input that differs from what the results were made from."""
     if not summary or "inputs" not in summary:
-        yield "an earlier dimly wrote them, and did not note their inputs" if summary else "no run has ended"
+        yield "an earlier dimly wrote them, and did not record their inputs" if summary else "no run has ended"
         return
     made_from = summary["inputs"]
     for name, file_stamp in made_from["files"].items():
-        if (now := stamp(folder / name)) != file_stamp:
-            yield f"{os.path.normpath(folder / name)} {'has changed' if now else 'is missing'}"
+        if (fingerprint := stamp(folder / name)) != file_stamp:
+            yield f"{os.path.normpath(folder / name)} {'has changed' if fingerprint else 'is missing'}"
     if made_from["job"] is None:
         return
     if made_from["job"] != _job_digest(job_text):
@@ -122,25 +133,32 @@ def _changes(
     if not (folder / RECORD).exists() and "record" in job_table(job_text):
         yield f"{folder / RECORD} is missing"
         return
-    if new := [what for what in events | made_from["events"] if events.get(what) != made_from["events"].get(what)]:
-        yield f"there are new {', '.join(new)}"
+    if changed_kinds := [
+        event_kind
+        for event_kind in events | made_from["events"]
+        if events.get(event_kind) != made_from["events"].get(event_kind)
+    ]:
+        yield f"there are new {', '.join(changed_kinds)}"
     if sheet_was_changed(folder, history):
         yield f"{folder / SHEET} has been filled in or changed"
     for name in (ANSWERS, KEPT_KEYWORDS):
         path, copies = folder / name, history.copies[name]
-        now = digest_of(path.read_bytes()) if path.exists() else ""
-        # Deleting the answers' copy changes nothing, but deleting the keywords' takes them back.
-        if now != (copies[-1].digest if copies else "") and (now or (name == KEPT_KEYWORDS and history.keywords)):
+        fingerprint = digest_of(path.read_bytes()) if path.exists() else ""
+        # Deleting answers.csv changes nothing, but deleting kept_keywords.csv withdraws the keywords.
+        if fingerprint != (copies[-1].digest if copies else "") and (
+            fingerprint or (name == KEPT_KEYWORDS and history.keywords)
+        ):
             yield f"{path} has been edited"
 
 
-def _contents(
+def _describe_contents(
     folder: Path, summary: dict[str, Any], job: dict[str, Any], history: History, n_replies: int
 ) -> list[str]:
+    """Return a phrase for each thing that the folder holds, such as rows, batches, answers and estimates."""
     classes, n_batches = summary.get("classes", []), len(job.get("batches", ()))
     kind = "cluster" if "cluster_sizes" in summary else "class"
     rows = f"{counted(summary.get('rows', 0), 'row')} in {len(classes):,} {kind}{'es' if kind == 'class' else 's'}"
-    found = {
+    phrases = {
         rows + (f" ({listed(classes)})" if kind == "class" else ""): classes,
         f"{n_batches:,} added batch{'es' * (n_batches != 1)}": n_batches,
         counted(n_answers := sum(map(bool, history.labels.values())), "answer"): n_answers or classes,
@@ -151,22 +169,26 @@ def _contents(
     }
     if (estimates := folder / ESTIMATES[0]).exists():
         is_outdated = OUTDATED_ESTIMATES.encode() in estimates.read_bytes().partition(b"\n")[0]
-        found["estimates" + " from before the last fit, which dimly estimate renews" * is_outdated] = True
-    return [text for text, is_there in found.items() if is_there] or ["no results"]
+        phrases["estimates" + " from before the last fit, which dimly estimate renews" * is_outdated] = True
+    return [text for text, is_there in phrases.items() if is_there] or ["no results"]
 
 
 def next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> str:
-    """Return the command that follows from a run's summary, and from what has changed since."""
-    place, is_out_of_date = for_shell(folder), bool(changes)
+    """Return the command that the user should run next, given the last run's summary and the changes since."""
+    quoted_folder, is_out_of_date = for_shell(folder), bool(changes)
     if "cluster_sizes" in summary and is_out_of_date:
-        return f"dimly cluster DATA -k {len(summary['cluster_sizes'])} --out {place}"
+        return f"dimly cluster DATA -k {len(summary['cluster_sizes'])} --out {quoted_folder}"
     if summary.get("next_command"):
         return str(summary["next_command"])
     if (folder / JOB).is_file() and any(change.endswith("is missing") for change in changes):
-        return f"dimly update {place}, once the missing file is back or {JOB} has its new place"
+        return f"dimly update {quoted_folder}, once the missing file is back or {JOB} has its new path"
     if is_out_of_date:
-        return f"dimly update {place}" if (folder / JOB).is_file() else f"dimly label ... --out {place}, as before"
+        return (
+            f"dimly update {quoted_folder}"
+            if (folder / JOB).is_file()
+            else f"dimly label ... --out {quoted_folder}, as before"
+        )
     is_done = any(line.startswith("Next: use") for line in summary.get("advice", ()))
     if (folder / SHEET).exists() and not is_done and "cluster_sizes" not in summary:
-        return f"dimly review {place}"
+        return f"dimly review {quoted_folder}"
     return f"dimly predict {for_shell(folder / MODEL)} DATA --out FILE"

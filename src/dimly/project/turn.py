@@ -1,4 +1,4 @@
-"""`Turn`: one command's time on a folder, from the job that it finds to the results that it publishes."""
+"""Resolves the job that a command should run, and stages the command's results for publishing."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -22,9 +22,10 @@ from dimly.project.status import read_summary
 
 
 class Turn:
-    """No other command runs meanwhile, but the review page or an editor may still change the job and the record.
+    """The context of one command on a project folder, from reading its job to publishing its results.
 
-    `job` is the folder's job as the command found it, or None.
+    A command that writes holds the command lock, so no other command runs meanwhile. The review page or an editor may
+    still change the job and the record. `job` is the folder's job when the command began, or None.
     """
 
     def __init__(self, folder: Folder, listener: Listener) -> None:
@@ -34,10 +35,10 @@ class Turn:
         self.job = folder.job()
 
     def own_job(self) -> Job:
-        """Return the folder's job, or refuse a folder that has none."""
+        """Return the folder's job, or raise DimlyError if it has none."""
         if self.job is None and "cluster_sizes" in read_summary(self.path):
             raise DimlyError(
-                f"{self.path} holds only a clustering. Change the table, and cluster again: that replaces it all."
+                f"{self.path} holds only a clustering. To update it, change the table and run dimly cluster again."
             )
         if self.job is None:
             raise DimlyError(
@@ -46,18 +47,22 @@ class Turn:
         return self.job
 
     def requested_job(
-        self, given: Job | str | os.PathLike[str] | None, options: dict[str, Any], is_fit: bool = True
+        self, base: Job | str | os.PathLike[str] | None, options: dict[str, Any], is_fit: bool = True
     ) -> Job:
-        """Return the job that a command asks for: a job file with options on top, and the folder's own changes."""
-        if isinstance(given, str | os.PathLike):
-            if self.job is not None and Path(given).resolve() == self.folder.job_file.resolve():
+        """Return the job that a command should run: a job or job file, with the command's options applied.
+
+        Unless the job file is the folder's own, the changes recorded in the folder (review page edits and added
+        batches) are applied too. With `is_fit`, the subfolder names of an image folder are read as labels.
+        """
+        if isinstance(base, str | os.PathLike):
+            if self.job is not None and Path(base).resolve() == self.folder.job_file.resolve():
                 return job_from(options, self.job, folders_are_classes=is_fit)
-            given = read_job(Path(given))
-        job = with_own_copies(job_from(options, given, folders_are_classes=is_fit), self.path)
+            base = read_job(Path(base))
+        job = with_own_copies(job_from(options, base, folders_are_classes=is_fit), self.path)
         return with_recorded_changes(job, Record(self.path / RECORD).read(), self.path, self.job)
 
     def check_not_overwritten(self, job: Job) -> None:
-        """Refuse a job whose inputs the results would replace."""
+        """Raise DimlyError if publishing the results would overwrite one of the job's inputs."""
         check_not_inputs((self.path / name for name in (*RESULTS, *ESTIMATES, JOB)), job.inputs)
         if job.model.tune:
             check_free_for_export(self.path / TRANSFORMER)
@@ -65,7 +70,10 @@ class Turn:
             raise DimlyError(f"{job.model.embed} is a result, which the next fit replaces. Copy it, and name the copy.")
 
     def text_of(self, job: Job) -> bytes:
-        """Return the job file for a job. A file with the user's own comments is kept while it means the same."""
+        """Return the content of the job file to write for `job`.
+
+        An existing file with the user's comments is kept as it is if it describes the same job.
+        """
         if self._has_comments and (old := self.job) is not None and old.columns.items() <= job.columns.items():
             completed = old.with_keys(answers=[], record=job.record, columns=job.columns)
             if as_toml(completed, self.path) == as_toml(job, self.path):
@@ -74,9 +82,10 @@ class Turn:
 
     @contextmanager
     def publishing(self) -> Iterator[tuple[Path, Callable[[], None]]]:
-        """Yield a scratch folder whose files replace all results at the end, and a function that takes the lock.
+        """Yield a staging folder and a function that takes the write lock, then publish the staged files.
 
-        The lock is then held until the new results are in place.
+        When the block ends without error, the staged files replace all previous results together. The lock is taken
+        then at the latest, and is held until the new results are in place.
         """
         was_parquet = (self.path / SUMMARY).exists() and not (self.path / PREDICTIONS).exists()
         replaced = [*RESULTS, *[PARQUET_PREDICTIONS] * was_parquet, *[TRANSFORMER] * is_export(self.path / TRANSFORMER)]
@@ -86,23 +95,28 @@ class Turn:
             until_published.enter_context(self.folder.changing())
 
     def stage_job(self, job: Job, stage: Path) -> Job:
-        """Under the lock, stage the fitted job with any change that its file has had meanwhile. Return that job."""
-        text, now = self.text_of(job), self.folder.job_text()
-        if now and now != self._text:
+        """Write the job file into `stage`, merged with any edits made during the fit, and return the merged job.
+
+        The caller holds the write lock. An invalid edit is moved to `earlier/`, and a file whose comments would be lost
+        is copied there.
+        """
+        text, current_text = self.text_of(job), self.folder.job_text()
+        if current_text and current_text != self._text:
             try:
                 tables = ((self.job or Job()).as_table(), job.as_table(), read_job(self.folder.job_file).as_table())
                 job = job_of(merged(*tables), str(self.folder.job_file))
             except DimlyError as error:
-                warn(f"{error.message} That edit, from while this fit ran, is now {set_aside(self.folder.job_file)}.")
-                now = b""
+                backup = set_aside(self.folder.job_file)
+                warn(f"{error.message} That edit was made while this fit ran, and is now {backup}.")
+                current_text = b""
             else:
                 warn(
-                    f"{self.folder.job_file} changed while this fit ran. To use that, run: "
+                    f"{self.folder.job_file} changed while this fit ran. To use the change, run: "
                     f"dimly update {for_shell(self.path)}"
                 )
                 text = as_toml(job, self.path).encode()
-        if now and now != text and not is_as_written(self.folder.job_file):
-            earlier = set_aside(self.folder.job_file, keep=True)
-            warn(f"{self.folder.job_file} is written anew. The one with your own comments is now {earlier}.")
+        if current_text and current_text != text and not is_as_written(self.folder.job_file):
+            backup = set_aside(self.folder.job_file, keep=True)
+            warn(f"{self.folder.job_file} was rewritten. The version with your comments is now {backup}.")
         (stage / JOB).write_bytes(text)
         return job

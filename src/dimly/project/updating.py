@@ -1,4 +1,4 @@
-"""`update`: bring a folder's results up to date, with any new rows, votes or answers, or without forgotten rows."""
+"""Implements `dimly update`: refits a project with new rows, votes or answers, or without forgotten rows."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from dimly.project.turn import Turn
 
 
 def run_any(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Any = None, quiet: bool = False) -> Result:
-    """Run a job in this process, or on a Dask cluster if its rows are a folder of Parquet files."""
+    """Run a job in this process, or on Dask if its rows are a Parquet folder or a scheduler or checkpoint is given."""
     if scheduler is None and checkpoint is None and not job.is_partitioned:
         return running.run(turn, job, quiet=quiet)
     from dimly.project import partitioned
@@ -29,12 +29,16 @@ def run_any(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Any 
 
 
 def update(turn: Turn, data: Any, votes: Any, answers: Any, forget: Any, reading: dict[str, Any]) -> Result:
-    """Erase the rows to `forget`, add the new rows of `data`, and run. `reading` says how `data` is read."""
+    """Erase the rows in `forget` or add the new rows in `data`, then refit and return the result.
+
+    `reading` holds the options for reading `data`. `votes` are stored with the batch if there is `data`, and otherwise
+    become sources of the job.
+    """
     _check_reading(reading, data)
     job = job_from({"answers": answers, "votes": votes if data is None else ()}, turn.own_job())
     if forget is not None:
         if data is not None:
-            raise DimlyError("Forget rows and add rows in two updates, one after the other.")
+            raise DimlyError("One update cannot both forget and add rows. Do it in two updates, one after the other.")
         forgetting.forget(turn, job, forget)
     if data is None:
         return run_any(turn, job)
@@ -44,6 +48,7 @@ def update(turn: Turn, data: Any, votes: Any, answers: Any, forget: Any, reading
 
 
 def _check_reading(reading: dict[str, Any], data: Any) -> None:
+    """Raise DimlyError if an option is not one for reading files, or is given without `data`."""
     known = ["where", *ReadKeys.model_fields]
     for name in (name for name, value in reading.items() if value not in (None, ())):
         if name not in known:
@@ -54,7 +59,7 @@ def _check_reading(reading: dict[str, Any], data: Any) -> None:
 
 @contextmanager
 def _as_file(data: Any) -> Iterator[Path]:
-    """Yield a file's own path, or that of a temporary file with a data frame's rows."""
+    """Yield `data` as a path. A data frame is written to a temporary Parquet file first."""
     if not isinstance(data, pd.DataFrame):
         yield Path(data)
         return
