@@ -50,7 +50,7 @@ def test_fifty_callers_at_once_get_the_answers_of_one_at_a_time(tmp_path, write)
 @pytest.mark.parametrize(("limit", "n_idle"), [(None, 150), (12, 14)])
 def test_idle_connections_keep_nobody_out(tmp_path, monkeypatch, limit, n_idle):
     if limit:
-        monkeypatch.setattr(server, "_most_connections", lambda: limit)
+        monkeypatch.setattr(server, "_max_connections", lambda: limit)
     with serving(tmp_path) as port, ExitStack() as idle:
         for _ in range(n_idle):
             idle.enter_context(socket.create_connection(("127.0.0.1", port)))

@@ -239,4 +239,4 @@ def test_the_guides_server_takes_up_a_new_model_and_ends_cleanly(folder, tmp_pat
         done.set()
         server.kill()
     log = server.communicate()[0]
-    assert "Took up" in log and SECRET not in log and "Traceback" not in log
+    assert "Loaded the model" in log and SECRET not in log and "Traceback" not in log

@@ -1,1 +1,1 @@
-"""`dimly serve`: a saved model behind HTTP."""
+"""The HTTP service behind `dimly serve`, which returns a saved model's predictions."""

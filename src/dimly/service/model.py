@@ -1,4 +1,4 @@
-"""The model in service: its file, which may be replaced, and the rows that it has lately seen."""
+"""Holds the served model, reloads it when its file changes, and tests recent requests for drift."""
 
 import hashlib
 import threading
@@ -17,12 +17,16 @@ from dimly.monitoring.drift import LEAST_ROWS, Drift, detect_drift
 from dimly.monitoring.profile import Seen
 from dimly.service.rows import Row, features_of, request_of
 
-# Drift is judged on the last so many rows, and anew once so many more have come.
+# Drift is tested on a sliding window of this many rows, and tested again after this many new rows.
 _WINDOW, _STEP = 1000, 125
 
 
 class Served:
-    """One version of the model. A request keeps the one that it began with."""
+    """One loaded version of the model, with the recent rows on which drift is tested.
+
+    A request uses the version that it began with, even if the file is replaced meanwhile. `version` is a hash of the
+    file.
+    """
 
     def __init__(self, path: Path, accuracy: float | None) -> None:
         with archive.opening(path), path.open("rb") as file:
@@ -31,55 +35,61 @@ class Served:
         self.state, self._job = self.model.state_, Job(accuracy=accuracy)
         check_thresholds(self.state, self._job)
         self._recent, self._lock = deque[Seen](), threading.Lock()
-        self._n_recent = self._n_unjudged = 0
+        self._n_recent = self._n_untested = 0
         self._drift = Drift.unjudged(self.state.reference, 0)
         if self.state.encoder.n_columns:
             blank = {name: 0 if kind == "number" else None for name, kind in features_of(self.state).items()}
-            # A model that cannot predict, or lacks its pretrained weights, fails here and not in a request.
+            # Predict a blank row, so that a broken model or missing pretrained weights fail now, not in a request.
             predict_table(self.model, self._job, request_of([blank], self.state, self._job).table).decide()
 
     def predict(self, rows: list[Row]) -> dict[str, Any]:
+        """Return the body of a `/predict` response: a prediction per row, the drift status and the model's version."""
         records, drift = [], self._drift
         if rows:
             table, job, ids = request_of(rows, self.state, self._job)
             with vectors_in_memory():
                 predicted = predict_table(self.model, job, table)
-            seen = predicted.rows.drift_sample
-            drift = self._having_seen(seen.take(slice(-_WINDOW, None)) if len(rows) > _WINDOW else seen)
+            sample = predicted.rows.drift_sample
+            drift = self._update_drift(sample.take(slice(-_WINDOW, None)) if len(rows) > _WINDOW else sample)
             decided = predicted.decide(0, job.accuracy, drift).records()
             records = [row_ids | record for row_ids, record in zip(ids, decided, strict=True)]
         return {
             "predictions": records,
-            "drift": {"shifted": drift.shifted, "message": self._said(drift)},
+            "drift": {"shifted": drift.shifted, "message": self._drift_message(drift)},
             "model": self.version,
         }
 
-    def _said(self, drift: Drift) -> str:
+    def _drift_message(self, drift: Drift) -> str:
+        """Return the drift test's headline, followed by any notice that the accuracy guarantee has lapsed."""
         return f"{drift.headline} {lapse_in_words(self.state, drift)}".rstrip()
 
-    def _having_seen(self, seen: Seen) -> Drift:
+    def _update_drift(self, sample: Seen) -> Drift:
+        """Add a request's rows to the sliding window, rerun the drift test if due, and return the latest result."""
         with self._lock:
-            self._recent.append(seen)
-            self._n_recent, self._n_unjudged = self._n_recent + len(seen.rows), self._n_unjudged + len(seen.rows)
+            self._recent.append(sample)
+            self._n_recent, self._n_untested = self._n_recent + len(sample.rows), self._n_untested + len(sample.rows)
             while self._n_recent - len(self._recent[0].rows) >= _WINDOW:
                 self._n_recent -= len(self._recent.popleft().rows)
-            if self._n_unjudged >= (_STEP if self._drift.n_rows >= LEAST_ROWS > len(seen.rows) else LEAST_ROWS):
-                self._judge()
+            # Test as soon as there are enough rows, and after every large request. Small requests wait for `_STEP`.
+            can_wait = self._drift.n_rows >= LEAST_ROWS > len(sample.rows)
+            if self._n_untested >= (_STEP if can_wait else LEAST_ROWS):
+                self._test_drift()
             return self._drift
 
-    def _judge(self) -> None:
-        self._drift, self._n_unjudged = (
-            detect_drift(self.state.reference, Seen.joined(self._recent).take(slice(-_WINDOW, None))),
-            0,
-        )
+    def _test_drift(self) -> None:
+        """Run the drift test on the window of recent rows. The caller holds the lock."""
+        self._drift = detect_drift(self.state.reference, Seen.joined(self._recent).take(slice(-_WINDOW, None)))
+        self._n_untested = 0
 
     def drift(self) -> dict[str, Any]:
+        """Return the body of a `/drift` response, after testing any rows that arrived since the last test."""
         with self._lock:
-            if self._n_unjudged:
-                self._judge()
-            return self._drift.summary() | {"message": self._said(self._drift)}
+            if self._n_untested:
+                self._test_drift()
+            return self._drift.summary() | {"message": self._drift_message(self._drift)}
 
     def about(self) -> dict[str, Any]:
+        """Return the body of a `/model` response: version, classes, features, ids, voters and guaranteed accuracy."""
         state = self.state
         return {
             "model": self.version,
@@ -92,33 +102,39 @@ class Served:
 
 
 class ModelFile:
-    """`served` is the last version that worked. `problem` says why a later one is not."""
+    """A model file that is reloaded when it changes.
 
-    def __init__(self, path: Path, accuracy: float | None, tell: Callable[[str], None]) -> None:
-        self.path, self._accuracy, self._tell = path, accuracy, tell
-        self._stamp, self.problem = self._stamp_now(), ""
+    `served` is the last version that loaded successfully. `problem` says why a newer file was not loaded, and is
+    otherwise empty. `report` is called with a message whenever the version changes or a reload fails.
+    """
+
+    def __init__(self, path: Path, accuracy: float | None, report: Callable[[str], None]) -> None:
+        self.path, self._accuracy, self._report = path, accuracy, report
+        self._stamp, self.problem = self._read_stamp(), ""
         self.served = Served(path, accuracy)
 
-    def _stamp_now(self) -> Any:
+    def _read_stamp(self) -> Any:
+        """Return the file's inode, size and modification times, or None if they cannot be read."""
         try:
-            return (now := self.path.stat()).st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns
+            return (stat := self.path.stat()).st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
         except OSError:
             return None
 
     def take_up_a_change(self) -> None:
-        if (stamp := self._stamp_now()) == self._stamp:
+        """Reload the model if its file has changed. If loading fails, keep the current version and set `problem`."""
+        if (stamp := self._read_stamp()) == self._stamp:
             return
         self._stamp = stamp
         try:
-            new = Served(self.path, self._accuracy)
+            reloaded = Served(self.path, self._accuracy)
         except Exception as error:
             reason = (
                 on_command_line(error) if isinstance(error, DimlyError) else f"It fails with {type(error).__name__}."
             )
             self.problem = f"The model {self.served.version} stays in service. {reason}"
-            self._tell(self.problem)
+            self._report(self.problem)
             return
         self.problem = ""
-        if new.version != self.served.version:
-            self.served = new
-            self._tell(f"Took up the model {new.version}.")
+        if reloaded.version != self.served.version:
+            self.served = reloaded
+            self._report(f"Loaded the model {reloaded.version}.")
