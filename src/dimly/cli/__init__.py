@@ -1,1 +1,1 @@
-"""The command line."""
+"""The `dimly` command line: it parses flags, calls the library, and prints the results."""

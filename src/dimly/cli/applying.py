@@ -1,4 +1,7 @@
-"""`dimly predict`. It imports neither the diagnosis nor the plots, and so starts sooner."""
+"""Runs `dimly predict` and prints its messages.
+
+It imports neither the diagnosis nor the plots, so that the command starts quickly.
+"""
 
 import sys
 from contextlib import redirect_stdout
@@ -17,12 +20,15 @@ from dimly.jobs.applying import PredictedTable, check_thresholds, lapse_in_words
 from dimly.jobs.job import Job
 from dimly.monitoring.drift import Drift
 
-# As DATA it is standard input, and as --out standard output.
+# The name that means standard input as DATA, and standard output as --out.
 STREAM = "-"
 
 
 def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) -> Drift:
-    """Write the predictions for one table, and return its drift."""
+    """Predict one table with a saved model, write the predictions to `out`, and return the drift test's result.
+
+    If the input or the output is a stream, the messages go to standard error.
+    """
     check_not_inputs([] if str(out) == STREAM else [out], [model_file, *job.inputs])
     check_table_name(out)
     check_thresholds(state := (model := load(model_file)).state_, job)
@@ -30,10 +36,10 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
     with redirect_stdout(sys.stderr if STREAM in (job.data, str(out)) else sys.stdout):
         with collected_warnings() as warnings, working("Predicting"):
             predicted = predict_table(model, job, new_rows(state, job, data) if data else None)
-            suffix = _format_like(predicted.table) if str(out) == STREAM else out.suffix.lower()
+            suffix = _stream_suffix(predicted.table) if str(out) == STREAM else out.suffix.lower()
             frame = predicted.with_ids(predicted.decide(min_confidence, job.accuracy), keep_numbers=suffix == ".jsonl")
         say_how_read(predicted.files, warnings)
-        _say_what_is_unsure(predicted, frame, state, min_confidence, job.accuracy)
+        _print_caveats(predicted, frame, state, min_confidence, job.accuracy)
         if str(out) == STREAM:
             write_lines(frame, standard_output.buffer, suffix)
             standard_output.flush()
@@ -44,15 +50,15 @@ def predict(model_file: Path, job: Job, out: Path, min_confidence: float = 0.0) 
     return predicted.rows.drift
 
 
-def _format_like(table: Table) -> str:
-    """Return the file ending of the format that a table was read in, or of CSV where no stream can have that."""
+def _stream_suffix(table: Table) -> str:
+    """Return the file suffix for streaming output in the input table's format: .jsonl, .tsv, or else .csv."""
     return ".jsonl" if "JSON" in table.notes else ".tsv" if table.options.separator == "\t" else ".csv"
 
 
-def _say_what_is_unsure(
+def _print_caveats(
     predicted: PredictedTable, frame: Any, state: State, min_confidence: float, accuracy: float | None
 ) -> None:
-    """Print the drift, the unfamiliar rows, and why labels are left blank."""
+    """Print the drift, the number of unfamiliar (out-of-distribution) rows, and why any labels are left blank."""
     lapse, new_voters = lapse_in_words(state, predicted.rows.drift), predicted.rows.voters.new_voters
     say_drift(predicted.rows.drift, lapse)
     if state.thresholds and new_voters:
@@ -61,22 +67,22 @@ def _say_what_is_unsure(
             "yellow",
         )
     if n_unfamiliar := predicted.rows.unfamiliar.sum():
-        say(f"  {n_unfamiliar:,} row(s) are unfamiliar: unlike all that the model learnt from, and so never accepted")
+        say(f"  {n_unfamiliar:,} row(s) are unfamiliar (unlike the training rows), so they are never accepted")
     if min_confidence or accuracy:
-        why = [f"are less sure than {min_confidence:g}"] if min_confidence else []
-        why += [f"cannot be vouched for as {100 * accuracy:g}% right"] if accuracy else []
-        why += ["are unfamiliar"] if n_unfamiliar else []
-        say(f"  {frame['label'].isna().sum():,} of {len(frame):,} labels {' or '.join(why)}, and are left blank")
+        reasons = [f"have a confidence below {min_confidence:g}"] if min_confidence else []
+        reasons += [f"cannot be guaranteed to be {100 * accuracy:g}% right"] if accuracy else []
+        reasons += ["are unfamiliar"] if n_unfamiliar else []
+        say(f"  {frame['label'].isna().sum():,} of {len(frame):,} labels {' or '.join(reasons)}, and are left blank")
     if accuracy and not (lapse or new_voters) and frame["label"].isna().all():
-        say("  To vouch for some, check more rows with dimly review, or ask for a lower --accuracy.")
+        say("  To accept some, check more rows with dimly review, or ask for a lower --accuracy.")
 
 
 def predict_folder(model_file: Path, job: Job, out: Path, min_confidence: float, scheduler: str | None) -> Drift:
-    """Write the predictions for a folder of Parquet files, and return its drift."""
+    """Predict a folder of Parquet files on Dask, write the predictions to `out`, and return the drift test's result."""
     from dimly.jobs.parquet_folder import Output, connected, folder_drift, reader_for_model, write_predictions
 
     if STREAM in (job.data, str(out)):
-        raise DimlyError("A folder of Parquet files is predicted into a folder. Give its name in place of -.")
+        raise DimlyError("Parquet folders cannot be streamed. Give a folder's name in place of -.")
     if job.source:
         raise DimlyError("Votes and rules cannot be joined to a folder. Predict one file at a time.")
     model, folder = load(model_file), str(job.data)
@@ -94,7 +100,7 @@ def predict_folder(model_file: Path, job: Job, out: Path, min_confidence: float,
 
 
 def say_drift(drift: Drift, lapse: str = "") -> None:
-    """Print how the rows differ from the model's own, and any sentence on the end of its guarantee."""
+    """Print whether and how new rows differ from the training rows, then any notice that the guarantee has lapsed."""
     say(drift.headline, "bold yellow" if drift.shifted else None)
     for line in drift.lines():
         say(f"  {line}")
@@ -103,6 +109,7 @@ def say_drift(drift: Drift, lapse: str = "") -> None:
 
 
 def say_how_read(files: list[Table], warnings: list[str]) -> None:
+    """Print the notes on how each file was read, then the warnings."""
     for table in files:
         say(f"Read {table.path}: {'; '.join(table.notes)}")
     say_warnings(warnings)

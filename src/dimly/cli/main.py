@@ -1,4 +1,8 @@
-"""The commands and their flags. The numerical libraries are imported only once a command runs."""
+"""Defines the `dimly` commands and the program's entry point.
+
+Each command imports the numerical libraries only when it runs, so that `--help` is fast. A command's docstring is its
+help.
+"""
 
 import atexit
 import gc
@@ -22,7 +26,8 @@ from dimly.cli.options import PATH
 from dimly.errors import DimlyError, for_shell, on_command_line
 from dimly.version import __version__
 
-_USUAL_FOR_FIT = "--out --id --ignore --label --keywords --vote --votes --describe --balance --embed --tune --job"
+# The flags that `--help` shows for `fit` and `inspect`. `--help-all` shows the rest.
+_COMMON_FIT_FLAGS = "--out --id --ignore --label --keywords --vote --votes --describe --balance --embed --tune --job"
 
 
 @click.group(cls=Staged, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -32,21 +37,27 @@ def commands() -> None:
 
 
 @commands.command()
-@click.option("--out", type=PATH, default="dimly-demo", show_default=True, metavar="DIR", help="Where to write.")
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the simulation.")
+@click.option(
+    "--out", type=PATH, default="dimly-demo", show_default=True, metavar="DIR", help="Folder for the demo's files."
+)
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Random seed of the simulation. Default: 0."
+)
 def demo(out: Path, seed: int) -> None:
-    """See it work on simulated jobs, with no download."""
+    """Run dimly on simulated data to see how it works. It needs no download."""
     from dimly.cli.demo.tour import demo
 
     demo(out, seed)
 
 
-@commands.command(cls=Sectioned, usual=_USUAL_FOR_FIT)
+@commands.command(cls=Sectioned, usual=_COMMON_FIT_FLAGS)
 @options.fit_options(needs_out=True)
 def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | None, **flags: Any) -> None:
-    """Learn from DATA and whatever is known of its labels.
+    """Train a classifier on DATA from any mix of imperfect labels.
 
-    DATA is CSV, TSV, Parquet, Excel or JSON Lines. Flags that name a column or a file may be repeated and mixed.
+    DATA is a CSV, TSV, Parquet, Excel or JSON Lines table. Name each source of labels with a flag. Flags that name a
+    column or a file may be repeated and combined. The --out folder gets a label for every row (predictions.csv), the
+    model (model.dimly) and a report (report.html).
 
     \b
     Examples:
@@ -59,10 +70,14 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
         terminal.finished(terminal.project.fit(job=job, scheduler=scheduler, checkpoint=checkpoint, **flags))
 
 
-@commands.command(cls=Sectioned, usual=_USUAL_FOR_FIT)
+@commands.command(cls=Sectioned, usual=_COMMON_FIT_FLAGS)
 @options.fit_options(needs_out=False)
 def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
-    """Show how fit would understand each file, column and join. It takes fit's arguments, and fits nothing."""
+    """Show how dimly fit would read the files, without fitting.
+
+    It takes the same arguments as dimly fit. It shows how each file, column and join is understood, warns of likely
+    problems, and writes nothing.
+    """
     from dimly.cli.printing import say
     from dimly.cli.results import show_frame
     from dimly.cli.terminal import on_terminal
@@ -82,9 +97,11 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
 @options.asking
 @options.fit_options(needs_out=True)
 def label(out: Path, job: Path | None, prompt: Path | None, **flags: Any) -> None:
-    """Label the texts of DATA with a language model, and ask it about as few as will do.
+    """Label texts with a language model, asking about as few as needed.
 
-    It takes the flags of fit too, and needs --describe FILE: a line for each class, under the header class,description.
+    Some rows of DATA are sent to the language model. A classifier trained on its answers labels the rest, once the
+    two agree closely enough (--agreement). --describe FILE is required: one line per class, with the header
+    class,description. The flags of dimly fit work here too.
 
     \b
     Example:
@@ -97,17 +114,21 @@ def label(out: Path, job: Path | None, prompt: Path | None, **flags: Any) -> Non
 
     del flags["scheduler"], flags["checkpoint"]
     flags["agreement"] = target_in(flags["agreement"], "--agreement", may_be_all=True)
-    model = _chat_model(flags)
+    model = _pop_chat_model(flags)
     with on_terminal(out, flags.pop("verbose")) as terminal:
-        found = terminal.project.label(job=job, llm=model, prompt=read_text(prompt) if prompt else "", **flags)
+        outcome = terminal.project.label(job=job, llm=model, prompt=read_text(prompt) if prompt else "", **flags)
     if flags["dry_run"] or flags["batch"]:
-        print_quote(found, out)
+        print_quote(outcome, out)
 
 
 @commands.command()
 @click.argument("folder", type=PATH, metavar="DIR")
 def status(folder: Path) -> None:
-    """Say where a project stands, and which command to run next. It fits nothing."""
+    """Show a project's state and the command to run next.
+
+    DIR is the --out folder of an earlier command. It prints the last verdict and what has changed since, and fits
+    nothing.
+    """
     from dimly.cli.printing import say
     from dimly.project.project import Project
 
@@ -116,10 +137,24 @@ def status(folder: Path) -> None:
 
 @commands.command()
 @click.argument("folder", type=PATH, metavar="DIR")
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, any free port.")
-@click.option("--browser/--no-browser", default=None, help="Whether to open the page; by default, from a terminal.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="Port for the review page. Default: any free port.",
+)
+@click.option(
+    "--browser/--no-browser",
+    default=None,
+    help="Whether to open the page in a browser. Default: yes, when run from a terminal.",
+)
 def review(folder: Path, port: int, browser: bool | None) -> None:
-    """Check the rows of a finished fit in the browser, and watch its accuracy."""
+    """Check rows in the browser to measure and improve accuracy.
+
+    DIR is the --out folder of a finished fit. A local page asks for the true class of some rows, and updates the
+    estimated accuracy as you answer.
+    """
     from dimly.cli.terminal import on_terminal
 
     with on_terminal(folder) as terminal:
@@ -129,16 +164,45 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
 
 @commands.command()
 @click.argument("folder", type=PATH, metavar="DIR")
-@click.option("--formula", metavar="F", help="Such as \"I(label == 'yes') ~ age\", where label is the true class.")
-@click.option("--family", type=click.Choice(["linear", "logistic"]), help="By default, linear.")
-@click.option("--cluster", metavar="COL", help="Rows that share a value here may be alike.")
-@click.option("--width", type=float, metavar="X", help="Say how many more checks make each interval so narrow.")
-@click.option("--by", metavar="COL", help="Give the class shares for each value of this column.")
-@click.option("--between", metavar="A,B", help="With --by, also the shares in A less those in B.")
-@click.option("--scores", metavar="COL", help="Rank the systems in this column by their mean class.")
-@click.option("--sides", metavar="COL_A,COL_B", help="Rank the systems in these two columns by their rate of wins.")
+@click.option(
+    "--formula",
+    metavar="F",
+    help="Fit this regression, such as \"I(label == 'yes') ~ age\", where label is the true class.",
+)
+@click.option(
+    "--family", type=click.Choice(["linear", "logistic"]), help="Type of regression for --formula. Default: linear."
+)
+@click.option(
+    "--cluster",
+    metavar="COL",
+    help="Treat rows with the same value in this column as correlated (clustered standard errors).",
+)
+@click.option(
+    "--width",
+    type=float,
+    metavar="X",
+    help="With --formula, estimate how many more checks would narrow each interval to this width.",
+)
+@click.option("--by", metavar="COL", help="Estimate the class shares for each value of this column.")
+@click.option("--between", metavar="A,B", help="With --by, also estimate the shares in group A minus those in group B.")
+@click.option(
+    "--scores",
+    metavar="COL",
+    help="Rank the systems named in this column by mean score. The classes must be numbers or ordered.",
+)
+@click.option(
+    "--sides",
+    metavar="COL_A,COL_B",
+    help='Rank the systems named in these two columns by win rate. The classes must be ordered from "A '
+    'wins" to "B wins".',
+)
 def estimate(folder: Path, **flags: Any) -> None:
-    """Estimate a regression, shares by group or a leaderboard, from a finished fit and its checked rows."""
+    """Estimate a regression, class shares by group, or a leaderboard.
+
+    DIR is the --out folder of a finished fit. Its checked rows correct the estimates for errors in the labels. Give
+    exactly one of --formula, --by, --scores and --sides. The estimates and their confidence intervals are written to
+    DIR/estimates.csv.
+    """
     from dimly.cli.terminal import on_terminal
 
     with on_terminal(folder) as terminal:
@@ -149,31 +213,39 @@ def estimate(folder: Path, **flags: Any) -> None:
 @click.argument("folder", type=PATH, metavar="DIR")
 @click.argument("a", required=False)
 @click.argument("b", required=False)
-@click.option("--close", is_flag=True, help="Give up an open comparison, so that checks are about all rows again.")
+@click.option("--close", is_flag=True, help="End an open comparison, so that checks are drawn from all rows again.")
 def compare(folder: Path, a: str | None, b: str | None, close: bool) -> None:
-    """Say whether the voter A or B is more accurate, and ask about the rows that would settle it.
+    """Test which of two voters, A or B, is more accurate.
 
-    A voter is a column, a file of votes, or a run of dimly label. Without names, it lists them.
+    A voter is a column of votes, a file of votes, or a run of dimly label in the project folder DIR. Until the
+    comparison is settled, dimly review and to_label.csv ask about rows where the two disagree. Without A and B, it
+    lists the voters.
     """
     from dimly.cli.results import print_voters
     from dimly.cli.terminal import on_terminal
 
     with on_terminal(folder) as terminal:
-        found = terminal.project.compare(a, b, close=close)
+        outcome = terminal.project.compare(a, b, close=close)
     if close:
         terminal.note("No comparison is open now.")
     elif a is None:
-        print_voters(found, folder)
+        print_voters(outcome, folder)
 
 
 @commands.command()
 @click.argument("folder", type=PATH, metavar="DIR")
-@click.option("--budget", required=True, metavar="X", help="The money to spend.")
-@click.option("--cost", multiple=True, metavar="NAME=X", help="The price of one row: of a check, or from a voter.")
+@click.option("--budget", required=True, metavar="X", help="Amount of money to spend, in the same unit as --cost.")
+@click.option(
+    "--cost",
+    multiple=True,
+    metavar="NAME=X",
+    help="Price per row of a check (check=X) or of a voter's vote (VOTER=X). May be repeated.",
+)
 def plan(folder: Path, budget: str, cost: tuple[str, ...]) -> None:
-    """Forecast what more checks or a voter would gain, and say what to buy. It sends nothing.
+    """Forecast the best way to spend a budget on checks or votes.
 
-    A voter needs a pilot first. A language model whose --price was given needs no --cost.
+    DIR is the --out folder of a finished fit. A voter needs a pilot first: its votes on the checked rows and on some
+    random rows. A language model whose --price was given to dimly label needs no --cost. Nothing is sent or bought.
 
     \b
     Example:
@@ -190,15 +262,21 @@ def plan(folder: Path, budget: str, cost: tuple[str, ...]) -> None:
 @click.argument("data")
 @options.section(
     "Common",
-    click.option("--out", type=PATH, required=True, metavar="DIR", help="Where to write the results."),
     click.option(
-        "-k", "--clusters", type=click.IntRange(2), metavar="N", help="How many; by default, dimly finds out."
+        "--out", type=PATH, required=True, metavar="DIR", help="Project folder, where the results are written."
+    ),
+    click.option(
+        "-k",
+        "--clusters",
+        type=click.IntRange(2),
+        metavar="N",
+        help="Number of clusters. Default: chosen automatically.",
     ),
     click.option(
         "--balance",
         "shares",
         metavar="0.3,0.7",
-        help="uniform, each cluster's share, or bounds such as 0.1:0.5 for all.",
+        help="Cluster sizes: uniform, a share for each cluster, or bounds for all such as 0.1:0.5. Default: any sizes.",
     ),
     options.ids,
     options.embed,
@@ -207,14 +285,19 @@ def plan(folder: Path, budget: str, cost: tuple[str, ...]) -> None:
 @options.naming
 @options.section("Features", options.features)
 @options.section(
-    "The fit",
+    "Model and fitting",
     options.pairs,
-    click.option("--model", metavar="M", help="graph (the default), linear, kernel, laplacian or mixture."),
+    click.option(
+        "--model", metavar="M", help="Type of model: graph (the default), linear, kernel, laplacian or mixture."
+    ),
     options.tuning,
 )
 @options.section("Reading files", options.reading)
 def cluster(clusters: int | None, out: Path, shares: str | None, **flags: Any) -> None:
-    """Find the classes in DATA with no labels at all, name them, and write them to classes.csv.
+    """Find and name the classes in DATA, without any labels.
+
+    The rows are clustered, and each cluster's name and description are written to classes.csv in the --out folder.
+    For text, you can edit that file and pass it to dimly fit or dimly label as --describe.
 
     \b
     Example:
@@ -224,39 +307,58 @@ def cluster(clusters: int | None, out: Path, shares: str | None, **flags: Any) -
     from dimly.cli.terminal import on_terminal
     from dimly.jobs.options import balance_in
 
-    llm = _chat_model(flags)
+    llm = _pop_chat_model(flags)
     with on_terminal(out, flags.pop("verbose")) as terminal:
-        found = terminal.project.cluster(
+        outcome = terminal.project.cluster(
             n_clusters=clusters or "auto", balance=balance_in(shares, clusters), llm=llm, **flags
         )
     if flags["dry_run"]:
-        print_quote(found, out)
+        print_quote(outcome, out)
 
 
-def _chat_model(flags: dict[str, Any]) -> Any:
-    """Take a language model's own flags out, and return it; or only its name, where it has no endpoint."""
+def _pop_chat_model(flags: dict[str, Any]) -> Any:
+    """Remove the language model's connection flags from `flags`, and return a `ChatModel` built from them.
+
+    Without `--endpoint` only the model's name is returned, and without `--llm` None. `--price` is parsed in place.
+    """
     from dimly.jobs.options import price_in
     from dimly.labelling.chat import ChatModel
 
     flags["price"] = flags["price"] and price_in(flags["price"])
-    client = {name: flags.pop(name) for name in ("key_variable", "concurrency", "timeout") if name in flags}
+    client_settings = {name: flags.pop(name) for name in ("key_variable", "concurrency", "timeout") if name in flags}
     if (llm := flags.pop("llm")) is None or flags["endpoint"] is None:
         return llm
-    return ChatModel(llm, flags.pop("endpoint"), max_tokens=flags["max_tokens"], **client)
+    return ChatModel(llm, flags.pop("endpoint"), max_tokens=flags["max_tokens"], **client_settings)
 
 
 @commands.command()
 @click.argument("model", type=PATH)
 @click.argument("data", required=False)
 @click.option(
-    "--out", type=PATH, required=True, metavar="FILE", help="Where to write: .csv, .tsv, .jsonl, .parquet, or -."
+    "--out",
+    type=PATH,
+    required=True,
+    metavar="FILE",
+    help="Output file (.csv, .tsv, .jsonl or .parquet), or - for standard output.",
 )
-@options.columns("--id", "A column that identifies the rows; by default, as in the fit.")
+@options.columns("--id", "Column that identifies each row. Default: the same as in the fit.")
 @click.option(
-    "--min-confidence", type=click.FloatRange(0, 1), default=0, metavar="P", help="Leave less sure labels blank."
+    "--min-confidence",
+    type=click.FloatRange(0, 1),
+    default=0,
+    metavar="P",
+    help="Leave a label blank if its confidence is below P.",
 )
-@click.option("--accuracy", metavar="P", help="Leave blank the labels that are not guaranteed to be so accurate.")
-@options.switch("--fail-on-drift", "End with status 3 if the rows differ from the model's. The file is still written.")
+@click.option(
+    "--accuracy",
+    metavar="P",
+    help="Keep only the labels that are guaranteed to reach this accuracy, and leave the rest blank. The "
+    "fit must have had random checks.",
+)
+@options.switch(
+    "--fail-on-drift",
+    "Exit with status 3 if the rows have drifted from the training rows. The output is still written.",
+)
 @options.votes
 @options.voters
 @options.spelling
@@ -266,10 +368,13 @@ def _chat_model(flags: dict[str, Any]) -> Any:
 def predict(
     model: Path, out: Path, min_confidence: float, fail_on_drift: bool, scheduler: str | None, **flags: Any
 ) -> None:
-    """Predict the rows of DATA with a saved MODEL. With votes or rules on them, also find their posterior.
+    """Predict the classes of the rows in DATA with a saved MODEL.
 
-    As DATA, - reads CSV or JSON Lines from standard input. With --out - the predictions go to standard output in the
-    input's format, and all messages to standard error.
+    MODEL is the model.dimly file of a fit. If you also give votes or rules for the rows, the labels follow the
+    posterior, which combines them with the model's predictions.
+
+    If DATA is -, CSV or JSON Lines is read from standard input. With --out -, the predictions go to standard output in
+    the input's format, and all messages go to standard error.
     """
     from dimly.cli import applying
     from dimly.jobs.options import job_from
@@ -286,12 +391,30 @@ def predict(
 @commands.command()
 @click.argument("model", type=PATH)
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="By default 8000; 0 is any free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    metavar="N",
+    help="Port to listen on, or 0 for any free port. Default: 8000.",
 )
-@click.option("--host", default="127.0.0.1", help="By default 127.0.0.1. Any other needs a token in DIMLY_TOKEN.")
-@click.option("--accuracy", metavar="P", help="Give null for the labels that are not guaranteed to be so accurate.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    help="Address to listen on. Default: 127.0.0.1. One that other machines can reach requires a token in "
+    "the environment variable DIMLY_TOKEN.",
+)
+@click.option(
+    "--accuracy",
+    metavar="P",
+    help="Return only the labels that are guaranteed to reach this accuracy, and null for the rest. The "
+    "fit must have had random checks.",
+)
 def serve(model: Path, port: int, host: str, accuracy: str | None) -> None:
-    """Answer HTTP requests for predictions with a saved MODEL."""
+    """Serve predictions from a saved MODEL over HTTP.
+
+    MODEL is the model.dimly file of a fit, and is reloaded whenever that file changes. POST rows as JSON to /predict.
+    /openapi.json describes the API.
+    """
     from dimly.cli import serving
     from dimly.jobs.options import target_in
 
@@ -302,12 +425,21 @@ def serve(model: Path, port: int, host: str, accuracy: str | None) -> None:
 @click.argument("folder", type=PATH, metavar="DIR")
 @click.argument("data", type=PATH, required=False)
 @options.votes
-@options.files("--answers", "A filled sheet that was saved elsewhere, or as a workbook.")
-@click.option("--forget", type=PATH, metavar="FILE", help="Erase the rows with these ids from all that dimly stored.")
+@options.files("--answers", "A filled-in to_label.csv that was saved elsewhere, or as an Excel workbook.")
+@click.option(
+    "--forget",
+    type=PATH,
+    metavar="FILE",
+    help="File of row ids to erase from everything that dimly has stored. This cannot be undone.",
+)
 @options.verbose
 @options.reading
 def update(folder: Path, **flags: Any) -> None:
-    """Take in the filled sheet, any changed input and any new rows in DATA, and fit again."""
+    """Refit a project with new answers, changed files or new rows.
+
+    DIR is the --out folder of an earlier fit. The answers in its to_label.csv and any changes to its input files are
+    picked up automatically. DATA is an optional table of new rows to add.
+    """
     from dimly.cli.terminal import on_terminal
 
     with on_terminal(folder, flags.pop("verbose")) as terminal:
@@ -317,13 +449,19 @@ def update(folder: Path, **flags: Any) -> None:
 @commands.command()
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH)
-@click.option("--label", required=True, metavar="COL", help="The true labels; rows with an empty cell are skipped.")
-@click.option("--out", type=PATH, metavar="FILE", help="Also write the figures, as JSON.")
-@options.columns("--id", "A column that identifies the rows; by default, as in the fit.")
+@click.option(
+    "--label", required=True, metavar="COL", help="Column of true labels. Rows where it is empty are skipped."
+)
+@click.option("--out", type=PATH, metavar="FILE", help="Also write the metrics to this JSON file.")
+@options.columns("--id", "Column that identifies each row. Default: the same as in the fit.")
 @options.spelling
 @options.reading
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
-    """Measure a saved MODEL against true labels in DATA."""
+    """Evaluate a saved MODEL against the true labels in DATA.
+
+    MODEL is the model.dimly file of a fit. It prints the accuracy, log loss, precision and recall by class, calibration
+    and confusion matrix.
+    """
     from dimly.cli import evaluating
     from dimly.jobs.options import job_from
 
@@ -332,46 +470,57 @@ def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any
 
 
 @contextmanager
-def _tidy_when_terminated() -> Iterator[None]:
-    """SIGTERM ends the program as an error does, so that unfinished files are removed."""
+def _exit_cleanly_on_sigterm() -> Iterator[None]:
+    """Turn SIGTERM into `SystemExit` during the block, so that unfinished files are cleaned up."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _fit_command(arguments: list[str] | None) -> str:
-    """Return what was typed; or for a command that takes no flags of fit or would ask a model, its folder's fit."""
+def _equivalent_fit_command(arguments: list[str] | None) -> str:
+    """Return the command line to which an error message can append flags of `dimly fit`.
+
+    This is usually the command as typed. `review`, `estimate` and `update` take no such flags, and `label` would send
+    requests again, so for these it is a `dimly fit` of the folder's job file.
+    """
     name, *rest = sys.argv[1:] if arguments is None else arguments
-    words = [part for one in rest for part in (one.split("=", 1) if one.startswith("--") else [one])]
-    folder = next((one for one in words if os.path.isfile(Path(one, "job.toml"))), None)
+    words = [
+        part for argument in rest for part in (argument.split("=", 1) if argument.startswith("--") else [argument])
+    ]
+    folder = next((word for word in words if os.path.isfile(Path(word, "job.toml"))), None)
     if name in ("review", "label", "estimate", "update") and folder:
-        sheets = [word for pair in pairwise(words) if pair[0] == "--answers" for word in pair]
-        name, rest = "fit", ["--job", str(Path(folder, "job.toml")), *sheets, "--out", folder]
+        answer_flags = [word for pair in pairwise(words) if pair[0] == "--answers" for word in pair]
+        name, rest = "fit", ["--job", str(Path(folder, "job.toml")), *answer_flags, "--out", folder]
     return for_shell("dimly", name, *rest)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Bad input ends with one message on standard error, and status 2."""
+    """Run the command line with `arguments`, or with `sys.argv` if they are None.
+
+    Bad input prints one message on standard error and exits with status 2. An interrupt exits with status 130.
+    """
     if arguments is None:
-        # Imports and tokenising make millions of objects that live on, which the collector would search time and again.
+        # Imports and tokenising create millions of long-lived objects, which the garbage collector would keep scanning.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A terminal that lacks a character of the user's text must not end the run.
+        # A character that the terminal cannot encode must not crash the run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _tidy_when_terminated():
+        with _exit_cleanly_on_sigterm():
             commands.main(arguments, "dimly", standalone_mode=False)
     except DimlyError as error:
         from dimly.cli.printing import for_terminal
 
         typed = for_shell("dimly", *(sys.argv[1:] if arguments is None else arguments))
-        click.echo(f"dimly: {for_terminal(on_command_line(error, _fit_command(arguments), typed))}", err=True)
+        click.echo(
+            f"dimly: {for_terminal(on_command_line(error, _equivalent_fit_command(arguments), typed))}", err=True
+        )
         sys.exit(2)
     except click.ClickException as error:
         error.show()

@@ -1,4 +1,4 @@
-"""The flags that several commands share, in the sections of their help."""
+"""Defines the flags that several commands share, grouped into the sections of their help."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +11,8 @@ PATH = click.Path(path_type=Path)
 
 
 def together(*options: Decorator) -> Decorator:
+    """Combine option decorators into one decorator that keeps their order in the help."""
+
     def apply(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -20,9 +22,12 @@ def together(*options: Decorator) -> Decorator:
 
 
 def section(title: str, *options: Decorator) -> Decorator:
+    """Combine option decorators, and list their flags under the heading `title` in `--help-all`."""
+
     def apply(command: Command) -> Command:
-        before = len(getattr(command, "__click_params__", ()))
-        for parameter in together(*options)(command).__click_params__[before:]:  # type: ignore[attr-defined]
+        """Add the options to the command, and tag each with the section's title."""
+        n_earlier = len(getattr(command, "__click_params__", ()))
+        for parameter in together(*options)(command).__click_params__[n_earlier:]:  # type: ignore[attr-defined]
             parameter.section = title
         return command
 
@@ -30,133 +35,200 @@ def section(title: str, *options: Decorator) -> Decorator:
 
 
 def columns(flag: str, help: str) -> Decorator:
+    """Return an option that names a column and may be repeated."""
     return click.option(flag, multiple=True, metavar="COL", help=help)
 
 
 def files(flag: str, help: str) -> Decorator:
+    """Return an option that names a file and may be repeated."""
     return click.option(flag, multiple=True, metavar="FILE", help=help)
 
 
 def switch(flag: str, help: str) -> Decorator:
+    """Return a Boolean flag. It is None when absent, so that it does not override a job file."""
     return click.option(flag, is_flag=True, default=None, help=help)
 
 
 def number(flag: str, help: str) -> Decorator:
+    """Return an option that takes a float."""
     return click.option(flag, type=float, metavar="X", help=help)
 
 
-ids = columns("--id", "A column that identifies the rows.")
-verbose = click.option("--verbose", is_flag=True, help="Also print how the files were read, and every finding.")
-embed = switch("--embed", "Also read text with a pretrained model (23 MB, once).")
-votes = files("--votes", "Annotators' or language models' votes: long, wide, or a tool's export.")
-skip_unmatched = switch("--skip-unmatched", "Go on without votes or groups that join no row.")
+ids = columns("--id", "Column that identifies each row.")
+verbose = click.option(
+    "--verbose", is_flag=True, help="Also print how each file was read, the chosen model, and all findings."
+)
+embed = switch("--embed", "Add text embeddings from a pretrained model (a one-time 23 MB download).")
+votes = files(
+    "--votes", "File of votes from annotators or language models: a long or wide table, or a labelling tool's export."
+)
+skip_unmatched = switch("--skip-unmatched", "Skip votes or groups that match no row of DATA, instead of stopping.")
 pairs = together(
-    files("--pairs", "Rows with the same class or different ones, under the header id_a,id_b,same."),
-    number("--pair-error", "The share of the pairs that are wrong."),
+    files("--pairs", "File of must-link and cannot-link pairs of rows, with the header id_a,id_b,same."),
+    number("--pair-error", "Share of the --pairs that are wrong. Default: 0."),
 )
 reading = together(
     click.option(
-        "--where", multiple=True, metavar="COL=VALUE", help="Keep only these rows, in each file that has COL."
+        "--where",
+        multiple=True,
+        metavar="COL=VALUE",
+        help="Keep only the rows where COL equals VALUE, in every file that has COL.",
     ),
-    click.option("--encoding", help="The text encoding, where it is not UTF-8 or cp1252."),
-    click.option("--separator", metavar="CHAR", help="DATA's separator, or 'tab'."),
-    click.option("--decimal", metavar="[.|,]", help="The decimal mark, where 1,234 is ambiguous."),
-    click.option("--dates", metavar="[dmy|mdy]", help="The order of dates, where 01/02/2024 is ambiguous."),
-    click.option("--header", type=int, metavar="LINE", help="The line of DATA's header; 0 for none."),
-    click.option("--sheet", help="DATA's sheet, in a workbook with several."),
-    click.option("--totals-row/--no-totals-row", default=None, help="Whether DATA's last row is a total."),
+    click.option("--encoding", help="Text encoding of the files, if it is not UTF-8 or cp1252."),
+    click.option(
+        "--separator", metavar="CHAR", help="Field separator of DATA, such as ';' or 'tab'. Default: detected."
+    ),
+    click.option("--decimal", metavar="[.|,]", help="Decimal mark, if numbers such as 1,234 are ambiguous."),
+    click.option(
+        "--dates", metavar="[dmy|mdy]", help="Order of day and month, if dates such as 01/02/2024 are ambiguous."
+    ),
+    click.option(
+        "--header",
+        type=int,
+        metavar="LINE",
+        help="Line number of DATA's header, or 0 if it has none. Default: detected.",
+    ),
+    click.option("--sheet", help="Worksheet to read, if DATA is an Excel workbook with several."),
+    click.option(
+        "--totals-row/--no-totals-row",
+        default=None,
+        help="Whether DATA's last row is a total, to be left out. Default: detected.",
+    ),
 )
 features = together(
-    columns("--ignore", "A column that is no feature."),
-    columns("--category", "A feature to read as categories."),
-    columns("--text", "A feature to read as free text. dimly label sends exactly these."),
-    columns("--image", "A column of images or their paths. DATA may also be a folder of images."),
-    click.option("--embed-model", metavar="NAME", help="Another pretrained model: its name on the hub, or a folder."),
+    columns("--ignore", "Column to leave out of the features."),
+    columns("--category", "Column to read as a categorical feature."),
+    columns("--text", "Column to read as free text. With --llm, exactly these columns are sent to the model."),
+    columns("--image", "Column of images or image paths. DATA may also be a folder of images."),
+    click.option(
+        "--embed-model",
+        metavar="NAME",
+        help="Like --embed, with another pretrained model: its Hugging Face name, or a folder.",
+    ),
 )
 scheduler = click.option(
     "--scheduler",
     metavar="[ADDRESS]",
     is_flag=False,
     flag_value="",
-    help="Dask's address, where DATA is a folder of Parquet files; by default a local cluster.",
+    help="Address of the Dask scheduler, if DATA is a folder of Parquet files. Default: a local cluster.",
 )
 spelling = together(
-    click.option("--missing", metavar="VALUE", help="A label or vote that says nothing, such as -1."),
-    click.option("--rename", multiple=True, metavar="OLD=NEW", help="Merge one spelling of a class into another."),
+    click.option("--missing", metavar="VALUE", help="Value that marks a missing label or an abstention, such as -1."),
+    click.option(
+        "--rename",
+        multiple=True,
+        metavar="OLD=NEW",
+        help="Read the class OLD as NEW, to rename a class or merge two spellings.",
+    ),
 )
 voters = together(
-    columns("--vote", "A voter's column in DATA, or a pattern such as 'llm_*'."),
-    columns("--confidence", "Each vote's own score: columns of DATA, or one of a long file of votes."),
-    click.option("--unknown", type=click.Choice(["error", "abstain"]), help="What an answer outside --classes means."),
-    click.option("--answer", metavar="NAME", help="Which of an export's questions, or a JSON reply's fields, to read."),
-    files("--rules", "A column for each rule, empty where it did not fire."),
-    columns("--rule", "A rule's column in DATA, or a pattern such as 'rule_*'."),
+    columns("--vote", "Column of DATA with one voter's votes, or a pattern such as 'llm_*'."),
+    columns(
+        "--confidence",
+        "Confidence scores of the votes: columns of DATA such as 'p_*', or one column of a long --votes file.",
+    ),
+    click.option(
+        "--unknown",
+        type=click.Choice(["error", "abstain"]),
+        help="What to do with a vote that is not in --classes: stop with an error (the default), or treat it "
+        "as an abstention.",
+    ),
+    click.option(
+        "--answer", metavar="NAME", help="Which question of an export, or which field of a JSON reply, holds the vote."
+    ),
+    files("--rules", "File of rule (labelling function) outputs: one column per rule, empty where it did not fire."),
+    columns("--rule", "Column of DATA with one rule's outputs, or a pattern such as 'rule_*'."),
 )
 tuning = together(
-    click.option("--effort", type=click.Choice(["quick", "normal", "thorough"]), help="How much the fit tries."),
-    click.option("--alpha", metavar="X", help="The penalty; by default, chosen for you."),
-    click.option("--seed", type=click.IntRange(0), metavar="N", help="The random seed; by default 0."),
+    click.option(
+        "--effort",
+        type=click.Choice(["quick", "normal", "thorough"]),
+        help="How thoroughly to search for the best model. Default: normal.",
+    ),
+    click.option("--alpha", metavar="X", help="Regularisation strength. Default: chosen automatically."),
+    click.option("--seed", type=click.IntRange(0), metavar="N", help="Random seed. Default: 0."),
 )
 
-
-endpoint = click.option("--endpoint", metavar="URL", help="An OpenAI-compatible address. There is no default.")
+# The flags for using a language model, in `dimly label` (`asking`) and `dimly cluster` (`naming`).
+endpoint = click.option("--endpoint", metavar="URL", help="URL of an OpenAI-compatible API. There is no default.")
 spending = together(
     click.option(
-        "--max-requests", type=click.IntRange(0), metavar="N", help="The most that this run sends; by default 5,000."
+        "--max-requests",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Maximum number of requests to send in this run. Default: 5,000 (no limit with --batch).",
     ),
-    number("--max-cost", "The most that this run spends. It needs --price."),
-    click.option("--price", metavar="IN,OUT", help="That of a million tokens read, and of a million written."),
-    switch("--dry-run", "Show a prompt and the most that it could cost, and send nothing."),
+    number("--max-cost", "Maximum amount to spend in this run. Requires --price."),
+    click.option(
+        "--price",
+        metavar="IN,OUT",
+        help="Price per million input tokens and per million output tokens, such as 0.15,0.6.",
+    ),
+    switch("--dry-run", "Show an example prompt and the maximum cost of the run, and send nothing."),
 )
 client = together(
     click.option(
-        "--key-variable", metavar="NAME", help="The environment variable with the key; by default DIMLY_API_KEY."
+        "--key-variable", metavar="NAME", help="Environment variable that holds the API key. Default: DIMLY_API_KEY."
     ),
     click.option(
         "--max-tokens",
         type=click.IntRange(1),
         default=300,
         metavar="N",
-        help="The longest reply, reasoning included; by default 300.",
+        help="Maximum tokens in a reply, including any reasoning. Default: 300.",
     ),
     click.option(
         "--timeout",
         type=click.FloatRange(0, min_open=True),
         default=120,
         metavar="SECONDS",
-        help="For one request; by default 120.",
+        help="Time limit for each request. Default: 120.",
     ),
 )
 asking = section(
     "The language model",
-    click.option("--llm", required=True, metavar="NAME", help="The model's name on its server."),
+    click.option("--llm", required=True, metavar="NAME", help="Name of the language model, as the endpoint knows it."),
     endpoint,
     click.option(
         "--agreement",
         default="0.95",
         metavar="P",
-        help="The share of all rows whose labels must equal its answers; by default 0.95.",
+        help="Share of all rows whose label must match what the language model would answer. With 1, every row "
+        "is sent. Default: 0.95.",
     ),
-    click.option("--prompt", type=PATH, metavar="FILE", help="Your own instructions, to add to the prompt."),
-    click.option("--as", "voter", metavar="NAME", help="What the results call this model and prompt."),
+    click.option("--prompt", type=PATH, metavar="FILE", help="Text file with instructions to add to the prompt."),
     click.option(
-        "--pilot", type=click.IntRange(0), metavar="N", help="Ask only about the checked rows and N random rows."
+        "--as",
+        "voter",
+        metavar="NAME",
+        help="Voter name for this model and prompt in the results, as used by dimly compare.",
     ),
-    switch("--regardless", "Go on even if the checks show the model to be of no use."),
+    click.option(
+        "--pilot",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Try the model first: send only the rows already checked and N random rows.",
+    ),
+    switch("--regardless", "Continue even if the checked rows show that the language model is not useful."),
     spending,
     click.option(
         "--batch",
         type=click.Choice(["openai", "anthropic"]),
-        help="Write request files for every row, and send nothing.",
+        help="Write a request for every row into files for this provider's batch API, and send nothing.",
     ),
     client,
     click.option(
-        "--concurrency", type=click.IntRange(1, 256), default=8, metavar="N", help="Requests in flight; by default 8."
+        "--concurrency",
+        type=click.IntRange(1, 256),
+        default=8,
+        metavar="N",
+        help="Maximum number of simultaneous requests. Default: 8.",
     ),
 )
 naming = section(
     "Names from a language model",
-    click.option("--llm", metavar="NAME", help="A model that names each class from a few of its rows."),
+    click.option("--llm", metavar="NAME", help="Language model that names each class, from a few of the class's rows."),
     endpoint,
     spending,
     client,
@@ -164,95 +236,180 @@ naming = section(
 
 
 def fit_options(needs_out: bool) -> Decorator:
+    """Return a decorator that adds DATA and all flags of `dimly fit`. `needs_out` makes `--out` required."""
     return together(
         click.argument("data", required=False),
         section(
             "Common",
-            click.option("--out", type=PATH, required=needs_out, metavar="DIR", help="The folder of results."),
+            click.option(
+                "--out",
+                type=PATH,
+                required=needs_out,
+                metavar="DIR",
+                help="Project folder, where the results are written.",
+            ),
             ids,
-            columns("--label", "Exact labels on random rows; an empty cell says nothing."),
-            files("--keywords", "Phrases to find in the text, under the header class,phrase."),
+            columns("--label", "Column of true labels for a random sample of the rows. Empty cells are unlabelled."),
+            files("--keywords", "File of keyword rules to match in the text, with the header class,phrase."),
             votes,
-            files("--answers", "A to_label.csv that has been filled in, in whole or in part."),
-            click.option("--balance", multiple=True, metavar="a=0.3,b=0.7", help="The population's class shares."),
+            files("--answers", "A to_label.csv sheet that you have filled in, fully or partly."),
+            click.option(
+                "--balance",
+                multiple=True,
+                metavar="a=0.3,b=0.7",
+                help="Known class shares in the population (the class prior).",
+            ),
             embed,
-            switch("--tune", "Fine-tune the text model too, and export it. It takes minutes."),
+            switch(
+                "--tune",
+                "Fine-tune the pretrained text model and export it for Hugging Face. Implies --embed, and takes "
+                "minutes.",
+            ),
             verbose,
             click.option(
-                "--job", type=PATH, metavar="FILE", help="A TOML job file, which reaches every kind and option."
+                "--job",
+                type=PATH,
+                metavar="FILE",
+                help="TOML job file. It can set every option, and kinds of source that have no flag.",
             ),
         ),
         section(
-            "Checks",
-            click.option("--accuracy", metavar="P", help="What the accepted labels must reach; by default 0.95."),
-            click.option("--focus", metavar="CLASS", help="Spend the checks on this class, such as a rare one."),
-            click.option("--chance", metavar="COL", help="Each row's chance of having been checked, for --label."),
+            "Checks (rows whose true class a person looked up)",
+            click.option(
+                "--accuracy",
+                metavar="P",
+                help="Target accuracy of the labels that are accepted without a check. Default: 0.95.",
+            ),
+            click.option(
+                "--focus",
+                metavar="CLASS",
+                help="Concentrate the checks on this class, such as a rare one, to measure it more precisely.",
+            ),
+            click.option(
+                "--chance",
+                metavar="COL",
+                help="Column with each row's probability of being sampled for --label, as in a stratified sample.",
+            ),
         ),
         section(
-            "Voters and rules",
+            "Voters (annotators or language models) and rules",
             voters,
-            files("--describe", "A sentence for each class, under the header class,description. fit needs --embed."),
+            files(
+                "--describe",
+                "File that describes each class in a sentence, with the header class,description. In dimly fit, "
+                "it requires --embed.",
+            ),
         ),
         section(
             "Other labels",
-            columns("--picked-label", "Exact labels on rows that were picked, and so cannot measure accuracy."),
-            columns("--noisy-label", "Labels with errors, whose rate is learnt."),
-            columns("--candidates", "Sets such as cat|lynx: the class is one of these."),
-            columns("--excluded", "Sets: the class is none of these."),
-            columns("--positives", "Flags on a random sample of the positive rows."),
-            number("--prior", "The share of rows that are positive, for --positives."),
+            columns(
+                "--picked-label",
+                "Column of true labels for rows that were not sampled at random. They train the model, but cannot "
+                "measure its accuracy.",
+            ),
+            columns("--noisy-label", "Column of labels that contain errors. The noise rate is estimated."),
+            columns("--candidates", "Column of partial labels such as cat|lynx: the true class is one of these."),
+            columns("--excluded", "Column of complementary labels such as cat|lynx: the true class is none of these."),
+            columns(
+                "--positives", "Column that flags a random sample of the positive rows (positive-unlabelled learning)."
+            ),
+            number("--prior", "Share of all rows that are positive, for --positives."),
             pairs,
         ),
         section(
             "Classes",
-            click.option("--classes", metavar="a,b,c", help="Every class; any other label is then an error."),
-            click.option("--order", metavar="a,b,c", help="The classes are ordered, from lowest to highest."),
             click.option(
-                "--other", metavar="NAME", help="The class of rows that fit none of the others. It needs no example."
+                "--classes", metavar="a,b,c", help="The full list of classes. Any other label is then an error."
             ),
-            switch("--multi-label", "A row has any number of labels, and a|b means both."),
-            click.option("--empty", metavar="VALUE", help="With --multi-label, the answer for no label at all."),
+            click.option(
+                "--order", metavar="a,b,c", help="Treat the classes as ordinal, in this order from lowest to highest."
+            ),
+            click.option(
+                "--other",
+                metavar="NAME",
+                help='Name of a "none of these" class, for rows that fit no other class. It needs no labelled example.',
+            ),
+            switch("--multi-label", "Allow any number of labels per row. The value a|b then means both labels."),
+            click.option(
+                "--empty", metavar="VALUE", help="With --multi-label, the value that means that no label applies."
+            ),
             spelling,
         ),
         section(
             "Totals by group",
-            files("--counts", "Class counts by group."),
-            files("--proportions", "Class shares by group."),
-            click.option("--margins", metavar="FILE", help="People by district and kind, in place of DATA."),
-            number("--noise-sd", "The deviation of noise that was added to counts."),
-            switch("--sample", "DATA's rows are only a sample of those counted."),
-            click.option("--rest", metavar="CLASS", help="The class of those whom the counts leave out."),
+            files("--counts", "File with the count of each class in each group."),
+            files(
+                "--proportions", "File with the share of each class in each group (learning from label proportions)."
+            ),
+            click.option(
+                "--margins",
+                metavar="FILE",
+                help="File with the number of people of each kind in each district, in place of DATA (ecological "
+                "inference).",
+            ),
+            number("--noise-sd", "Standard deviation of any Gaussian noise that was added to the counts."),
+            switch("--sample", "Treat DATA's rows as only a sample of the rows that were counted."),
+            click.option("--rest", metavar="CLASS", help="Class of the rows that the counts leave out."),
         ),
         section(
             "Bags and pooled tests",
-            columns("--presence", "Whether the row's bag or pool holds a positive."),
-            columns("--group", "The bag or pool, for --presence."),
-            click.option("--size", metavar="COL", help="People in each pool, where DATA has a row for each pool."),
-            click.option("--positive", metavar="VALUE", help="The positive result, where it is not yes, true or 1."),
-            number("--sensitivity", "The chance that a test finds a positive pool."),
-            number("--specificity", "The chance that a test clears a negative pool."),
+            columns(
+                "--presence",
+                "Column that says whether the row's bag or pool contains a positive (multiple-instance learning, "
+                "pooled tests).",
+            ),
+            columns(
+                "--group",
+                "Column with each row's bag or pool for --presence, or its group for --counts and --proportions.",
+            ),
             click.option(
-                "--dependence", metavar="X", help="0 for pooled tests, up to 1 for bags of near copies, or auto."
+                "--size",
+                metavar="COL",
+                help="Column with the number of people in each pool, if DATA has one row per pool.",
+            ),
+            click.option(
+                "--positive", metavar="VALUE", help="Value that marks a positive, if it is not yes, true or 1."
+            ),
+            number("--sensitivity", "Probability that a positive pool tests positive. Default: 1."),
+            number("--specificity", "Probability that a negative pool tests negative. Default: 1."),
+            click.option(
+                "--dependence",
+                metavar="X",
+                help="How alike the rows of a bag are: from 0 (independent, as in pooled tests; the default) to 1 "
+                "(near duplicates), or auto.",
             ),
         ),
-        section("Features", features, columns("--keep", "A feature to keep, though it gives the label away.")),
         section(
-            "The fit",
+            "Features",
+            features,
+            columns("--keep", "Column to keep as a feature even though it seems to leak the label."),
+        ),
+        section(
+            "Model and fitting",
             click.option(
-                "--model", metavar="M", help="auto (the default), linear, kernel, graph, laplacian, mixture or trees."
+                "--model",
+                metavar="M",
+                help="Type of model: auto (the default), linear, kernel, graph, laplacian, mixture or trees.",
             ),
             tuning,
-            columns("--by", "Also give class shares for each value of this column."),
+            columns("--by", "Also estimate the class shares for each value of this column."),
             click.option(
-                "--diagnose/--no-diagnose", default=None, help="Whether to judge the result and write the report."
+                "--diagnose/--no-diagnose",
+                default=None,
+                help="Whether to assess the result and write report.html. Default: yes.",
             ),
             scheduler,
-            click.option("--checkpoint", type=PATH, metavar="FILE", help="Lets an interrupted fit on a folder go on."),
+            click.option(
+                "--checkpoint",
+                type=PATH,
+                metavar="FILE",
+                help="File that saves the progress of a fit on Parquet files, so that it can resume if interrupted.",
+            ),
         ),
         section(
             "Reading files",
             reading,
             skip_unmatched,
-            switch("--stable-ids", "Answers follow the ids, however much their rows have changed."),
+            switch("--stable-ids", "Match earlier answers to rows by id, however much the rows' content has changed."),
         ),
     )

@@ -1,4 +1,4 @@
-"""What the commands print: lines, tables, progress and warnings."""
+"""Prints lines, tables, progress bars and warnings to the terminal."""
 
 import logging
 import re
@@ -15,43 +15,52 @@ from rich.text import Text
 from dimly import progress
 from dimly.errors import DimlyWarning, on_command_line
 
+# The width in characters of a table that is printed to a file or a pipe.
 _PIPE_WIDTH = 200
-# The progress bars that are showing. Lines must go through a bar's own console to appear above it.
+# The active progress bars. A line must be printed through the bar's console to appear above the bar.
 _bars: list[Progress] = []
 
 
 def _console() -> Console:
+    """Return the console of the active progress bar, or a new console if there is no bar."""
     return _bars[-1].console if _bars else Console(highlight=False)
 
 
 def for_terminal(message: object) -> str:
-    """Return a message without control characters, which users' text could carry."""
+    """Return a message with "?" in place of each control character, which text from the user's data may contain."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message))
 
 
 def say(message: str = "", style: str | None = None) -> None:
+    """Print a message in an optional Rich style, without interpreting markup or control characters."""
     _console().print(Text(for_terminal(message), style or ""), soft_wrap=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows as an aligned table under a bold header."""
     table = Table(box=None, padding=(0, 0, 0, 2), header_style="bold")
     for name in header:
         table.add_column(Text(for_terminal(name)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(for_terminal(cell)) for cell in row))
     console = _console()
-    # A file or a pipe has no width, and a figure must not be folded there.
+    # A file or a pipe has no width of its own, so use a wide one that does not wrap the numbers.
     (console if console.is_terminal else Console(highlight=False, width=_PIPE_WIDTH)).print(table)
 
 
-class _Steps(logging.Handler):
-    """A bar on a terminal, filled by records with `done` and `total`. Elsewhere plain lines, once the work is long."""
+class _ProgressHandler(logging.Handler):
+    """A logging handler that shows progress messages.
+
+    On a terminal, it updates a progress bar from each record's `done` and `total`. Elsewhere it prints plain lines: the
+    first after three seconds, and another each time the elapsed time has doubled.
+    """
 
     def __init__(self, bar: Progress, title: str) -> None:
         super().__init__()
         self.bar, self.task, self.quiet_until = bar, bar.add_task(title, total=None), 3.0
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Update the progress bar, or print the message if there is no terminal and enough time has passed."""
         task, done = self.bar.tasks[0], getattr(record, "done", 0)
         task.total = getattr(record, "total", None)
         self.bar.update(self.task, description=for_terminal(record.getMessage()), completed=done)
@@ -62,33 +71,37 @@ class _Steps(logging.Handler):
 
 @contextmanager
 def working(title: str) -> Iterator[Callable[[], None]]:
-    """Show the progress of a block. It yields a function that takes the bar away early."""
+    """Show a progress bar during the block, and yield a function that removes the bar early."""
     columns = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False))
     console = Console(highlight=False)
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with ExitStack() as showing:
+    with ExitStack() as stack:
         if not bar.disable:
-            _bars.append(showing.enter_context(bar))
-            showing.callback(_bars.remove, bar)
-        showing.enter_context(progress.sent_to(_Steps(bar, title)))
-        yield showing.close
+            _bars.append(stack.enter_context(bar))
+            stack.callback(_bars.remove, bar)
+        stack.enter_context(progress.sent_to(_ProgressHandler(bar, title)))
+        yield stack.close
 
 
 @contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """Yield a list that receives the library's warnings, each once, as they are raised."""
-    found: list[str] = []
+    """Yield a list that collects the text of each distinct `DimlyWarning` raised in the block.
+
+    No warning of any kind is displayed meanwhile.
+    """
+    messages: list[str] = []
 
     def keep(message: Any, category: type, *details: Any) -> None:
-        if issubclass(category, DimlyWarning) and (text := for_terminal(on_command_line(message))) not in found:
-            found.append(text)
+        if issubclass(category, DimlyWarning) and (text := for_terminal(on_command_line(message))) not in messages:
+            messages.append(text)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", DimlyWarning)
         warnings.showwarning = keep  # type: ignore[assignment]
-        yield found
+        yield messages
 
 
-def say_warnings(found: Iterable[str]) -> None:
-    for warning in found:
+def say_warnings(messages: Iterable[str]) -> None:
+    """Print each message as a warning."""
+    for warning in messages:
         say(f"Warning: {warning}", "yellow")

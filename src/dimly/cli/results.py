@@ -1,4 +1,4 @@
-"""What a diagnosis and an evaluation print."""
+"""Prints diagnoses, comparisons, evaluations and cost quotes."""
 
 from pathlib import Path
 from textwrap import shorten
@@ -18,12 +18,17 @@ from dimly.labelling.quote import Quote
 from dimly.report.page import source_flags
 from dimly.report.tables import acceptance_lines, class_lines, label_lines, share_lines
 
+# The Rich style for each colour of a verdict.
 _STYLES = {"green": "bold green", "grey": "bold", "amber": "bold yellow", "red": "bold red"}
-_FINDINGS, _LINES = 3, 12
+# The number of findings printed without --verbose, and the usual limit on a table's rows.
+_MAX_FINDINGS, _MAX_LINES = 3, 12
 
 
 def print_ending(diagnosis: Diagnosis | MultiLabelDiagnosis | None, verbose: bool = False) -> None:
-    """Print the result, its accuracy, what goes wrong most and the advice, as the report's first screen has them."""
+    """Print a diagnosis's verdict: class sizes, accuracy, commonest errors, findings and advice.
+
+    This matches the first screen of the report. Nothing is printed without a diagnosis.
+    """
     if diagnosis is None:
         return
     verdict = diagnosis.judgement
@@ -36,58 +41,59 @@ def print_ending(diagnosis: Diagnosis | MultiLabelDiagnosis | None, verbose: boo
         *(source_flags(diagnosis) if isinstance(diagnosis, Diagnosis) else []),
         *findings_to_print(verdict, verbose),
     ]
-    rest = verdict.rest if verbose else verdict.acceptance
-    for line in (*verdict.confusion, *rest, *(f"  {line}" for line in findings), *verdict.advice):
+    details = verdict.rest if verbose else verdict.acceptance
+    for line in (*verdict.confusion, *details, *(f"  {line}" for line in findings), *verdict.advice):
         say(line)
 
 
 def findings_to_print(verdict: Verdict, verbose: bool) -> list[str]:
-    """Return all findings if `verbose`, and otherwise only the first few of a result that needs care."""
-    return verdict.plain_findings[: None if verbose else _FINDINGS * (verdict.status != "good")]
+    """Return all findings if `verbose`. Otherwise return the first few, or none if the verdict is good."""
+    return verdict.plain_findings[: None if verbose else _MAX_FINDINGS * (verdict.status != "good")]
 
 
 def print_strays(summary: dict[str, Any]) -> None:
-    """How many rows fit no class."""
-    found = []
+    """Print how many rows are in the "other" class and how many are unfamiliar, if there are any."""
+    sentences = []
     if other := summary.get("other"):
-        found.append(f"{other['rows']:,} row(s) are labelled {shown(other['class'])}.")
+        sentences.append(f"{other['rows']:,} row(s) are labelled {shown(other['class'])}.")
     if count := summary["unfamiliar"]:
-        found.append(f"{count:,} row(s) are unfamiliar: unlike all that the model learnt from.")
-    if found:
-        say(" ".join(found) + (" report.html shows what they are." if summary.get("themes") else ""))
+        sentences.append(f"{count:,} row(s) are unfamiliar (unlike the training rows).")
+    if sentences:
+        say(" ".join(sentences) + (" report.html shows what they are." if summary.get("themes") else ""))
 
 
 def print_tables(diagnosis: Diagnosis | MultiLabelDiagnosis | None, summary: dict[str, Any]) -> None:
-    """Print the figures by label, and any class shares that were asked for."""
+    """Print the metrics by label of a multi-label fit, or else the estimated class shares where they are relevant."""
     if diagnosis is None:
         return
     if isinstance(diagnosis, MultiLabelDiagnosis):
         lines = label_lines(diagnosis.by_label)
-        show_frame(lines.loc[:, (lines != "").any()], _LINES, "in summary.json")
+        show_frame(lines.loc[:, (lines != "").any()], _MAX_LINES, "in summary.json")
         return
-    # Shares are the answer where they were asked for, or where the evidence is about groups.
-    is_wanted = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.is_of_groups
-    for name, lines in (summary["shares_by"] or ({"Rows": summary["shares"]} if is_wanted else {})).items():
+    # Print the shares requested with --by. Failing that, print the overall shares if all evidence is about groups.
+    shows_overall = summary["shares"] and len(summary["shares"]) <= 4 and diagnosis.is_of_groups
+    for name, lines in (summary["shares_by"] or ({"Rows": summary["shares"]} if shows_overall else {})).items():
         say()
-        show_frame(share_lines(pd.DataFrame(lines)).rename(columns={"Group": name}), 2 * _LINES, "in summary.json")
+        show_frame(share_lines(pd.DataFrame(lines)).rename(columns={"Group": name}), 2 * _MAX_LINES, "in summary.json")
 
 
-def show_frame(frame: Any, most: int, where: str) -> None:
-    show_table(list(frame.columns), frame.head(most).to_numpy())
-    if len(frame) > most:
-        say(f"  and {len(frame) - most:,} more{', ' * bool(where)}{where}")
+def show_frame(frame: Any, max_rows: int, where: str) -> None:
+    """Print a data frame's first `max_rows` rows, then how many are left out and `where` to find them."""
+    show_table(list(frame.columns), frame.head(max_rows).to_numpy())
+    if len(frame) > max_rows:
+        say(f"  and {len(frame) - max_rows:,} more{', ' * bool(where)}{where}")
 
 
 def print_classes(classes: Any) -> None:
-    """Print the classes that a clustering has found."""
+    """Print the name, size and description of each class that a clustering found."""
     say(f"\nFound {len(classes):,} classes:")
     descriptions = [shorten(text, 70) for text in classes["description"]]
     lines = pd.DataFrame({"Class": classes["class"], "Rows": classes["size"].map("{:,}".format), "About": descriptions})
-    show_frame(lines, _LINES, "in the file of classes")
+    show_frame(lines, _MAX_LINES, "in the file of classes")
 
 
 def print_comparison(comparison: Comparison, differences: Any, costs: dict[str, float]) -> None:
-    """Print where two voters differ, what they cost, and what is known of the difference in their accuracy."""
+    """Print where two voters disagree, what each costs, and what is known about which is more accurate."""
     a, b = comparison.a, comparison.b
     if len(differences):
         common = counted(comparison.n_common, "row")
@@ -112,7 +118,7 @@ def print_comparison(comparison: Comparison, differences: Any, costs: dict[str, 
 
 
 def print_voters(voters: Any, folder: Path) -> None:
-    """Print a folder's voters, and the command that compares two."""
+    """Print a project's voters with their numbers of votes and costs, and the command that compares two of them."""
     costs = ["" if pd.isna(cost) else money(cost) for cost in voters["cost_of_1000"]]
     lines = pd.DataFrame({"Voter": voters.index, "Votes": voters["votes"].to_numpy(), "Cost of 1,000 rows": costs})
     if len(lines):
@@ -124,6 +130,7 @@ def print_voters(voters: Any, folder: Path) -> None:
 
 
 def print_evaluation(result: Evaluation) -> None:
+    """Print an evaluation: overall metrics, metrics by class, acceptance thresholds, calibration and confusion."""
     say(
         f"{result.n_rows:,} labelled rows"
         + (f", of which {result.n_unfamiliar:,} are unfamiliar" if result.n_unfamiliar else ""),
@@ -138,15 +145,15 @@ def print_evaluation(result: Evaluation) -> None:
     say(f"  log loss           {result.log_loss:.3f}")
     say(f"  calibration error  {result.calibration_error:.3f}\n")
     say("By class, weakest first, with 95% intervals", "bold")
-    show_frame(class_lines(result.by_class), _LINES, "which --out FILE writes")
-    say("\nWhat can go unchecked: give dimly predict the confidence as --min-confidence", "bold")
-    show_frame(acceptance_lines(result.acceptance), _LINES, "")
+    show_frame(class_lines(result.by_class), _MAX_LINES, "which --out FILE writes")
+    say("\nWhat can go unchecked: pass one of these confidence thresholds to dimly predict as --min-confidence", "bold")
+    show_frame(acceptance_lines(result.acceptance), _MAX_LINES, "")
     say("\nCalibration", "bold")
     bins = [(f"{line.predicted:.2f}", f"{line.observed:.2f}", line[3]) for line in result.calibration.itertuples()]
     show_table(["Confidence", "Accuracy", "Rows"], bins)
     confusion = result.confusion
     if len(confusion) <= 12:
-        say("\nConfusion: true classes down, predicted across", "bold")
+        say("\nConfusion matrix: true classes down, predicted across", "bold")
         show_table(["", *map(str, confusion.columns)], confusion.itertuples())
     else:
         say("\nConfusion: the commonest errors", "bold")
@@ -155,14 +162,15 @@ def print_evaluation(result: Evaluation) -> None:
 
 
 def print_quote(quote: Quote, folder: Path) -> None:
-    """Print what a language model would be sent, or how to go on with the files of requests."""
+    """Print a dry run's prompt and maximum cost, or the batch request files written and the command to run next."""
     if not quote.files:
         say(f"\n{quote}")
         say("Nothing was sent or written.", "dim")
         return
     say("\n".join(quote.sentences()))
     say(
-        f"Wrote {', '.join(quote.files)} to {folder}. Nothing was sent. With each file of results as a --votes, run:",
+        f"Wrote {', '.join(quote.files)} to {folder}. Nothing was sent. "
+        "Once you have the results, pass each file as --votes:",
         "bold",
     )
     flags = (

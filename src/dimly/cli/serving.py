@@ -1,4 +1,4 @@
-"""`dimly serve`: answer requests until told to stop."""
+"""Runs `dimly serve`, which answers prediction requests until it is stopped."""
 
 import os
 import signal
@@ -14,23 +14,31 @@ from dimly.service.app import create_app
 from dimly.service.listening import listening
 from dimly.service.model import ModelFile
 
-_TOKEN, _SHORTEST_TOKEN = "DIMLY_TOKEN", 16
-# Seconds between two looks at the model's file.
-_GLANCE = 0.25
+# The environment variable that holds the bearer token, and the token's minimum length.
+_TOKEN_VARIABLE, _MIN_TOKEN_LENGTH = "DIMLY_TOKEN", 16
+# Seconds between two checks of whether the model file has changed.
+_RELOAD_INTERVAL = 0.25
 
 
 def serve(path: Path, host: str, port: int, accuracy: float | None) -> None:
-    token, stopped = os.environ.get(_TOKEN, "").strip(), threading.Event()
-    if len(token) < _SHORTEST_TOKEN and (token or not is_loopback(host)):
-        why = "" if token else f"--host {host} would answer other machines. "
-        raise DimlyError(f"{why}Put a secret of {_SHORTEST_TOKEN} characters or more in the variable {_TOKEN}.")
-    # A warning could quote a row.
+    """Serve the model at `path` until SIGINT or SIGTERM, and reload it whenever the file changes.
+
+    A host other than loopback requires a bearer token in the environment variable `DIMLY_TOKEN`.
+    """
+    token, stopped = os.environ.get(_TOKEN_VARIABLE, "").strip(), threading.Event()
+    if len(token) < _MIN_TOKEN_LENGTH and (token or not is_loopback(host)):
+        reason = "" if token else f"--host {host} is open to other machines. "
+        raise DimlyError(
+            f"{reason}Put a secret of {_MIN_TOKEN_LENGTH} characters or more in the environment "
+            f"variable {_TOKEN_VARIABLE}."
+        )
+    # A warning could quote a request's row, which must not reach a log.
     warnings.simplefilter("ignore")
-    file = ModelFile(path, accuracy, say)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopped.set())
-    with listening(create_app(file, token), host, port, max_request_body_size=limits.REQUEST_BYTES + 1) as port:
+    model_file = ModelFile(path, accuracy, say)
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, lambda *_: stopped.set())
+    with listening(create_app(model_file, token), host, port, max_request_body_size=limits.REQUEST_BYTES + 1) as port:
         say(f"Serving {path} at http://{f'[{host}]' if ':' in host else host}:{port}", "bold")
-        while not stopped.wait(_GLANCE):
-            file.take_up_a_change()
+        while not stopped.wait(_RELOAD_INTERVAL):
+            model_file.take_up_a_change()
     say("Stopped.")

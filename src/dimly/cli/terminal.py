@@ -1,4 +1,4 @@
-"""`Terminal`: what the commands on a folder print, while they run and at their end."""
+"""Prints the progress and the results of the commands that work on a project folder."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -31,46 +31,57 @@ from dimly.supervision.evidence import classes_of
 if TYPE_CHECKING:
     from dimly.jobs.parquet_folder import FileReader
 
+# The maximum number of rows printed from a table of estimates or a plan.
 _ESTIMATE_LINES = 60
 
 
 @contextmanager
 def on_terminal(folder: Path, verbose: bool = False) -> Iterator["Terminal"]:
-    """Yield a terminal whose `project` shows its progress there. Each warning is printed once."""
+    """Yield a `Terminal` for the project in `folder`, with a progress bar showing.
+
+    Warnings are collected, and each is printed once.
+    """
     with collected_warnings() as warnings, working("Reading") as stop_progress:
         yield (terminal := Terminal(folder, warnings, stop_progress, verbose))
     terminal.say_new_warnings()
 
 
 class Terminal(Listener):
-    """It prints what was read, the result, its accuracy and the next command; and if `verbose`, the details."""
+    """A `Listener` that prints what a command read, its result and accuracy, and the command to run next.
+
+    Its `project` attribute is the `Project` that reports to it. With `verbose` it also prints the details.
+    """
 
     def __init__(self, folder: Path, warnings: list[str], stop_progress: Callable[[], None], verbose: bool) -> None:
-        self.project, self._warnings, self._said = Project(folder, self), warnings, set[str]()
+        self.project, self._warnings, self._printed = Project(folder, self), warnings, set[str]()
         self._stop_progress, self._verbose = stop_progress, verbose
 
     def say_new_warnings(self) -> None:
-        say_warnings(warning for warning in self._warnings if warning not in self._said)
-        self._said.update(self._warnings)
+        """Print the collected warnings that have not been printed yet."""
+        say_warnings(warning for warning in self._warnings if warning not in self._printed)
+        self._printed.update(self._warnings)
 
     def note(self, text: str) -> None:
+        """Print any new warnings, then the text in bold."""
         self.say_new_warnings()
         say(text, "bold")
 
     def table_read(self, dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> None:
+        """Print a summary of the rows, features and sources that were read, or all details if verbose."""
         if self._verbose:
-            self._say_all_that_was_read(dataset, kinds, y)
+            self._print_input_details(dataset, kinds, y)
             return
         sources = [source.where for source in y.named_sources()] if y is not None else []
-        named = f" Sources: {', '.join(sources[:6])}{' and more' * (len(sources) > 6)}." * bool(sources)
+        source_list = f" Sources: {', '.join(sources[:6])}{' and more' * (len(sources) > 6)}." * bool(sources)
         rows = counted(len(dataset.table), "row")
-        say(f"Read {rows} from {dataset.table.path}. Features: {listed(kinds) or 'none'}.{named}")
+        say(f"Read {rows} from {dataset.table.path}. Features: {listed(kinds) or 'none'}.{source_list}")
         # A file's first note only names its format. The others say what was left out, or read in a special way.
         for table in dataset.files:
             for note in table.notes[1:]:
                 say(f"  {table.path.name}: {note}")
 
-    def _say_all_that_was_read(self, dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> None:
+    def _print_input_details(self, dataset: Dataset, kinds: dict[str, str], y: Supervision | None) -> None:
+        """Print each file's notes, the role of each column, the classes, and the size of each source."""
         for table in dataset.files:
             say(f"Read {table.path}", "bold")
             for note in table.notes:
@@ -85,7 +96,7 @@ class Terminal(Listener):
             say("  no features")
         if "text" in kinds.values() and not dataset.job.model.embed:
             say(
-                "  Text is read as words. --embed adds their meaning, from a 23 MB model. That helps with few labels.",
+                "  Text is read as words. --embed adds embeddings from a 23 MB model, which helps with few labels.",
                 "dim",
             )
         if y is not None:
@@ -99,12 +110,15 @@ class Terminal(Listener):
                 say(f"  {source.where}{size}{voters}")
 
     def parquet_read(self, folder: str, reader: "FileReader") -> None:
-        say(f"Read {folder}: {len(reader.by_path):,} Parquet files, of which the first shows the columns", "bold")
+        """Print the number of Parquet files and how their columns are read."""
+        say(f"Read {folder}: {len(reader.by_path):,} Parquet files, with the columns taken from the first", "bold")
         for kind in dict.fromkeys(reader.kinds.values()):
-            say(f"  features ({kind}): {listed((name for name, own in reader.kinds.items() if own == kind), 8)}")
+            names = (name for name, column_kind in reader.kinds.items() if column_kind == kind)
+            say(f"  features ({kind}): {listed(names, 8)}")
         say(f"  ids and evidence: {listed(reader.text)}")
 
     def batch_read(self, batch: Table, n_earlier_rows: int, drift: Drift | None) -> None:
+        """Print how many rows are being added, and whether they have drifted."""
         say_how_read([batch], [])
         self.note(f"Adding {len(batch):,} rows to the {n_earlier_rows:,} of {self.project.folder}")
         if drift is not None:
@@ -113,6 +127,7 @@ class Terminal(Listener):
                 say("From now on, the model is measured on these rows and later ones.")
 
     def estimated(self, parts: list[Part]) -> None:
+        """Print each table of estimates with its note, and the files that were written."""
         for part in parts:
             say(part.title, "bold")
             results.show_frame(part.lines, _ESTIMATE_LINES, f"in {ESTIMATES[0]}")
@@ -120,6 +135,7 @@ class Terminal(Listener):
         self.note(f"Wrote {', '.join(ESTIMATES)} and methods.md to {self.project.folder}")
 
     def compared(self, comparison: Comparison, differences: Any, costs: dict[str, float]) -> None:
+        """Print a comparison of two voters, and how to continue if it is not settled."""
         self._stop_progress()
         self.say_new_warnings()
         results.print_comparison(comparison, differences, costs)
@@ -131,29 +147,34 @@ class Terminal(Listener):
             )
 
     def planned(self, plan: Plan, steps: list[str]) -> None:
+        """Print a plan's forecasts, its recommendation, and the steps to follow."""
         self._stop_progress()
         self.say_new_warnings()
-        say(f"With all of {money(plan.budget)} for one option. These are forecasts, and no guarantee:")
+        say(f"Forecast gains (not guaranteed) from spending all of {money(plan.budget)} on one option:")
         results.show_frame(plan_lines(plan.table), _ESTIMATE_LINES, "")
-        say(f"Wrote {TO_VOTE} to {self.project.folder}. {REPORT} there plots accuracy against money.\n")
+        say(f"Wrote {TO_VOTE} to {self.project.folder}. {REPORT} there plots accuracy against spending.\n")
         say(plan.recommendation, "bold")
         for step in steps:
             say(step)
 
     def page_opened(self, address: str) -> None:
+        """Print the review page's address and how to finish."""
         self._stop_progress()
         self.note(f"Review at {address}")
         say(f"Each answer is saved in {self.project.folder} at once. Finish on the page to refit, or stop with Ctrl+C.")
 
     def finished(self, result: Result) -> None:
-        """Print a run's warnings, where its files are, its verdict and the next command."""
+        """Print a run's warnings, where its files are, its verdict, and the command to run next."""
         self._stop_progress()
         summary, folder = result.summary, self.project.folder
         if result.diagnosis is not None:
-            self._said.update(map(for_terminal, results.findings_to_print(result.diagnosis.judgement, self._verbose)))
+            # A finding that the verdict will show is not also printed as a warning.
+            self._printed.update(
+                map(for_terminal, results.findings_to_print(result.diagnosis.judgement, self._verbose))
+            )
         self.say_new_warnings()
         if self._verbose:
-            self._say_details(result)
+            self._print_result_details(result)
         else:
             details = f" {folder / REPORT} has the details." * (REPORT in result.written)
             say(f"Wrote the results to {folder}.{details}")
@@ -162,7 +183,7 @@ class Terminal(Listener):
         if result.inputs is not None:
             results.print_tables(result.diagnosis, summary)
         if "sample_rows" in summary:
-            say(f"Judged on a sample of {summary['sample_rows']:,} rows.")
+            say(f"Assessed on a sample of {summary['sample_rows']:,} rows.")
         for note in (note for note in summary.get("notes", ()) if note not in summary.get("lead", ())):
             say(note)
         results.print_ending(result.diagnosis, self._verbose)
@@ -172,20 +193,24 @@ class Terminal(Listener):
         else:
             say(f"Run {command}", "bold")
         if summary.get("next_command"):
-            say("To have a language model label the rows, use dimly label there, with --llm NAME --endpoint URL.")
+            say("To have a language model label the rows, use dimly label instead, with --llm NAME --endpoint URL.")
 
-    def _say_details(self, result: Result) -> None:
+    def _print_result_details(self, result: Result) -> None:
+        """Print the verbose details of a run: the chosen model, unusual rows, removable voters and written files."""
         summary, model = result.summary, result.model
         if model.n_features_in_:
-            others = dict.fromkeys(recipe.model for recipe in model.state_.recipes if recipe.model != model.model_)
-            blended = f", averaged with {' and '.join(others)}" if others else ""
+            other_models = dict.fromkeys(
+                recipe.model for recipe in model.state_.recipes if recipe.model != model.model_
+            )
+            blended = f", averaged with {' and '.join(other_models)}" if other_models else ""
             say(f"Model: {model.model_} with alpha {model.alpha_:.3g}{blended}", "bold")
         if result.inputs is not None:
             results.print_strays(summary)
-        if isinstance(result.diagnosis, Diagnosis) and (spare := removable_voters(result.diagnosis.annotators)):
-            say(spare)
+        if isinstance(result.diagnosis, Diagnosis) and (removable := removable_voters(result.diagnosis.annotators)):
+            say(removable)
         say(f"Wrote {', '.join(result.written)} to {self.project.folder}", "bold")
         if ANSWERS in result.written:
             n_all, n_picked = summary["answers"]["all"], summary["answers"]["picked"]
-            picked = f" The {n_picked:,} on picked rows teach, and the others measure too." * (0 < n_picked < n_all)
+            picked = f" The {n_picked:,} on picked rows only train the model. The others also measure its accuracy."
+            picked = picked if 0 < n_picked < n_all else ""
             say(f"Your {n_all:,} answers are kept in {ANSWERS}.{picked}")
