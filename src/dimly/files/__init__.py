@@ -1,4 +1,4 @@
-"""Tables and label exports in, result tables out."""
+"""Read tables and label exports, and write result tables."""
 
 from dimly.files.exports import Export, read_votes
 from dimly.files.options import ReadOptions

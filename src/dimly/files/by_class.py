@@ -1,4 +1,4 @@
-"""A table with the header `class,phrase` or `class,description`."""
+"""Read a table that gives phrases or descriptions for classes."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from dimly.files.writing import from_inert
 
 
 def read_by_class(table: Table, what: str) -> Any:
-    """A data frame with the columns "class" and `what`."""
+    """Return a data frame with the columns "class" and `what`, such as "phrase" or "description".
+
+    The header matches in any case. A missing column or an empty cell raises DimlyError.
+    """
     columns = {name.casefold(): name for name in table.names}
     if not {"class", what} <= set(columns):
         raise DimlyError(f"{table.path} has the columns {listed(table.names)}. Give it the header class,{what}.")

@@ -1,4 +1,4 @@
-"""Delimited text: its encoding, its separator, and its records as text."""
+"""Read delimited text: detect its encoding and separator, and split it into records."""
 
 import csv
 import io
@@ -16,24 +16,33 @@ from dimly import limits
 from dimly.errors import DimlyError, shown, warn
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
+# How many records are searched for the header.
 SAMPLE_RECORDS = 200
-_SEPARATORS, _SAMPLE_BYTES, _MOST_LINES, _TITLE_LINES = ",\t;|", 1 << 15, 0.8, 5
-_NONE = "\x1f"
+# The separators that are tried, and how many bytes are sampled to choose one.
+_SEPARATORS, _SAMPLE_BYTES = ",\t;|", 1 << 15
+# In a file with a title, at least this share of the lines must have equally many separators.
+_MIN_REGULAR_SHARE = 0.8
+# Up to this many lines of the title do not count toward that share.
+_TITLE_LINES = 5
+# A control character, as the separator of a single column whose texts contain all the usual ones.
+_NO_SEPARATOR = "\x1f"
 
 
 def as_utf8(path: Path, encoding: str | None, raw: bytes | None = None) -> tuple[bytes, str]:
-    """Return a file's text, or that of its `raw` bytes, as UTF-8, and the encoding that it had.
+    """Return a file's text as UTF-8 bytes, and the name of its original encoding.
 
-    That is the one asked for, that of its byte-order mark, UTF-8, or else cp1252.
+    The text is decoded with `encoding` if that is given, and otherwise by its byte-order mark, as UTF-8, or as cp1252.
+    If `raw` is given, it is decoded instead of the file, and `path` is used only in messages.
     """
     raw = path.read_bytes() if raw is None else raw
-    text, name = (_decoded(path, raw, encoding), encoding) if encoding else _detected(path, raw)
+    text, name = (_decode(path, raw, encoding), encoding) if encoding else _detect_and_decode(path, raw)
     if "\0" in text:
-        raise DimlyError(f"{path} is not text, or is in an encoding with no mark. Try --encoding utf-16-le.")
+        raise DimlyError(f"{path} is not text, or is UTF-16 with no byte-order mark. Try --encoding utf-16-le.")
     return text.removeprefix("\ufeff").encode(), name
 
 
-def _decoded(path: Path, raw: bytes, encoding: str) -> str:
+def _decode(path: Path, raw: bytes, encoding: str) -> str:
+    """Decode bytes with the user's encoding, or raise DimlyError with the line that fails."""
     try:
         return raw.decode(encoding)
     except LookupError as error:
@@ -45,11 +54,16 @@ def _decoded(path: Path, raw: bytes, encoding: str) -> str:
         ) from None
 
 
-def _detected(path: Path, raw: bytes) -> tuple[str, str]:
-    # The line end keeps an empty file from counting as undecodable.
-    found = UnicodeDammit(raw if len(raw) > 3 else raw + b"\n", user_encodings=["utf-8", "cp1252"])
-    text, name = str(found.unicode_markup), str(found.original_encoding)
-    if found.contains_replacement_characters or name not in (found.detector.sniffed_encoding, "utf-8", "cp1252"):
+def _detect_and_decode(path: Path, raw: bytes) -> tuple[str, str]:
+    """Detect the encoding, and return the text and the encoding's name. Warn if it is cp1252, which is a guess."""
+    # Without the added newline, an empty file would count as undecodable.
+    detection = UnicodeDammit(raw if len(raw) > 3 else raw + b"\n", user_encodings=["utf-8", "cp1252"])
+    text, name = str(detection.unicode_markup), str(detection.original_encoding)
+    if detection.contains_replacement_characters or name not in (
+        detection.detector.sniffed_encoding,
+        "utf-8",
+        "cp1252",
+    ):
         raise DimlyError(f"{path} is neither UTF-8 nor cp1252. Name its encoding with --encoding; it may be {name}.")
     if name == "cp1252":
         word = next(re.finditer(r"[A-Za-z]{0,20}[^\x00-\x7f][^\s,;|\"]*", text))[0]
@@ -61,21 +75,27 @@ def _detected(path: Path, raw: bytes) -> tuple[str, str]:
 
 
 def records(data: bytes, separator: str, where: object, strict: bool = True) -> Iterator[Record]:
-    """Every record, empty ones too."""
+    """Yield the line number and the cells of each record in UTF-8 text, including empty records.
+
+    `where` names the file in errors. With `strict`, badly placed quotes raise DimlyError.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS + 1))
     lines: Any = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
     padded = re.compile(rf'" +(?={re.escape(separator)}|[\r\n]|$)')
     n_quotes = 0
 
-    def unpadded(line: str) -> str:
-        """Without spaces between a closing quote and the separator. The record's earlier lines may have opened one."""
+    def strip_padding(line: str) -> str:
+        """Remove the spaces between a closing quote and the separator.
+
+        Quotes are counted across the record's lines, since a quoted cell may span several.
+        """
         nonlocal n_quotes
         before, n_quotes = n_quotes, n_quotes + line.count('"')
         if separator == " " or '" ' not in line:
             return line
-        return padded.sub(lambda found: found[0] if (before + line.count('"', 0, found.start() + 1)) % 2 else '"', line)
+        return padded.sub(lambda match: match[0] if (before + line.count('"', 0, match.start() + 1)) % 2 else '"', line)
 
-    reader = csv.reader(map(unpadded, lines), delimiter=separator, skipinitialspace=True, strict=strict)
+    reader = csv.reader(map(strip_padding, lines), delimiter=separator, skipinitialspace=True, strict=strict)
     start = 1
     try:
         for cells in reader:
@@ -90,25 +110,37 @@ def records(data: bytes, separator: str, where: object, strict: bool = True) -> 
 
 
 def find_separator(data: bytes) -> str:
-    """One that the first line has, or that nearly every line below a title has as often."""
+    """Detect the separator of UTF-8 text.
+
+    Excel's `sep=` line decides, if there is one. Otherwise a candidate must be in the first line, or occur equally
+    often in nearly every line below a title. CleverCSV chooses among several candidates.
+    """
     if declared := re.match(rb'"?sep=(.)"?[\r\n]', data):
         return declared[1].decode()
     sample = data[:_SAMPLE_BYTES].decode(errors="ignore")
     all_lines = re.sub(r'"[^"]*"', '""', sample).lstrip("\r\n").splitlines()
     lines = [line for line in all_lines if line.strip()] or [""]
     if all(re.fullmatch(r" *(-?[\d.]+(e[+-]\d+)? +)+-?[\d.]+(e[+-]\d+)? *", line) for line in lines[:2]):
-        # A bare matrix, as NumPy saves one.
+        # Numbers separated by spaces, as from `numpy.savetxt`.
         return " "
 
-    regular = [one for one in _SEPARATORS if one in lines[0] and len({line.count(one) for line in lines[:50]}) == 1]
-    candidates = regular or [one for one in _SEPARATORS if one in lines[0] or _splits_table_below_title(all_lines, one)]
+    regular = [
+        separator
+        for separator in _SEPARATORS
+        if separator in lines[0] and len({line.count(separator) for line in lines[:50]}) == 1
+    ]
+    candidates = regular or [
+        separator
+        for separator in _SEPARATORS
+        if separator in lines[0] or _splits_table_below_title(all_lines, separator)
+    ]
     if not candidates:
-        # One column: any separator that splits none of its texts.
+        # The file has one column, so choose a separator that splits none of its texts.
         unquoted = re.sub(rb'(?m)^"[^"]*(?:""[^"]*)*"', b"", data)
-        return next((one for one in _SEPARATORS if one.encode() not in unquoted), _NONE)
+        return next((separator for separator in _SEPARATORS if separator.encode() not in unquoted), _NO_SEPARATOR)
     if len(candidates) == 1:
         return candidates[0]
-    # It takes a third of a second to import.
+    # Imported late, because the import takes a third of a second.
     import clevercsv
 
     dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
@@ -116,7 +148,7 @@ def find_separator(data: bytes) -> str:
 
 
 def _splits_table_below_title(lines: list[str], separator: str) -> bool:
-    """Tell a table below a title from one column of texts, some of which hold the separator.
+    """Return whether the lines are a table below a title, and not one column of texts that contain `separator`.
 
     Nearly all of the table's lines must hold the separator equally often. Unless an empty line sets the title off,
     the table must also be the longer part, and its header must not use the separator as punctuation.
@@ -124,16 +156,19 @@ def _splits_table_below_title(lines: list[str], separator: str) -> bool:
     start = next((i for i, line in enumerate(lines) if separator in line.strip(separator + " ")), len(lines))
     n_title_lines = sum(bool(line.strip()) for line in lines[:start])
     counts = [line.count(separator) for line in lines[start:] if line.strip()]
-    usual, n_lines = mode(counts or [0]), max(len(counts), len(counts) + n_title_lines - _TITLE_LINES)
+    usual_count, n_lines = mode(counts or [0]), max(len(counts), len(counts) + n_title_lines - _TITLE_LINES)
     # One bar on each line is a column of sets, such as "cat|lynx".
-    if usual <= (separator == "|") or counts.count(usual) < max(_MOST_LINES * n_lines, 2):
+    if usual_count <= (separator == "|") or counts.count(usual_count) < max(_MIN_REGULAR_SHARE * n_lines, 2):
         return False
     is_set_off = not lines[start - 1].strip(separator + " ")
     return is_set_off or (len(counts) > n_title_lines and f"{separator} " not in lines[start])
 
 
 def plainly_numeric(sample: Sequence[list[str]], width: int) -> list[bool]:
-    """Which columns of a comma-separated sample hold only numbers as programs write them."""
+    """Return, for each column of a comma-separated sample, whether it holds only plain numbers, such as -1.5e3.
+
+    All are False if a row has the wrong width, or if a cell seems to use a decimal comma.
+    """
     if any(len(cells) != width or any(re.fullmatch(r"[-\d.]+,\d+ ?%?", cell) for cell in cells) for cells in sample):
         return [False] * width
     plain = re.compile(r"(-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?)?")
@@ -143,7 +178,10 @@ def plainly_numeric(sample: Sequence[list[str]], width: int) -> list[bool]:
 
 
 def regular_columns(data: bytes, separator: str, first_line: int, numeric: Sequence[bool]) -> list[Any] | None:
-    """The columns from `first_line` on, at Arrow's speed; None for a file that is not perfectly regular."""
+    """Parse the columns from `first_line` on with Arrow's fast reader, or return None if the file is irregular.
+
+    Columns for which `numeric` is true are parsed as floats, and the others as text.
+    """
     if b'"' in data and (
         data.count(b'"') % 2 or b'" ' + separator.encode() in data or separator.encode() + b' "' in data
     ):

@@ -1,4 +1,4 @@
-"""The options that settle an ambiguous file."""
+"""Define the options for reading a file whose format is ambiguous."""
 
 from dataclasses import dataclass, field
 
@@ -7,17 +7,17 @@ from dimly.errors import DimlyError, check_choice, shown
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What settles an ambiguous file. None leaves a choice to the reader. `read_table` has an example.
+    """Options for reading an ambiguous file. Those that are None are detected. See `read_table` for an example.
 
     Parameters
     ----------
-    encoding, separator : Of a text file.
-    decimal : "." or ",".
-    dates : "dmy" or "mdy".
-    header : The line that holds the columns' names, or 0 for none.
-    sheet : The sheet of a workbook.
-    totals_row : Whether a last row that is named as a total is one.
-    where : Only the rows with these values are kept, in those of its columns that the file has.
+    encoding, separator : The encoding of a text file, and the character between its cells.
+    decimal : The decimal mark: "." or ",".
+    dates : The order of day and month in dates such as 01/02/2024: "dmy" or "mdy".
+    header : The line that holds the column names, or 0 for none.
+    sheet : The name of the sheet to read from a workbook.
+    totals_row : Whether the last row holds totals, and is left out.
+    where : Keep only the rows with these values, given by column. Columns that the file lacks are ignored.
     """
 
     encoding: str | None = None

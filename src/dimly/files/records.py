@@ -1,4 +1,4 @@
-"""JSON records: a list, an object on each line, or WRENCH's object of them by id."""
+"""Read JSON records: a list of objects, an object on each line, or WRENCH's mapping from ids to objects."""
 
 import json
 from collections.abc import Iterable
@@ -16,30 +16,31 @@ from dimly.files.table import Table
 
 
 def json_objects(path: Path, data: bytes) -> list[tuple[str, dict[str, Any]]]:
-    """Each record with its place."""
+    """Parse UTF-8 JSON into a list of (position, object), where the position is text such as "line 3"."""
     lines = [(number, line) for number, line in enumerate(data.splitlines(), start=1) if line.strip()]
     if lines and (lines[0][1].lstrip().startswith(b"[") or len(lines) == 1 or lines[0][1].strip() == b"{"):
-        whole = _parsed(path, data, 1)
+        document = _parse_json(path, data, 1)
         if (
-            isinstance(whole, dict)
-            and whole
-            and all(isinstance(one, dict) and "weak_labels" in one for one in whole.values())
+            isinstance(document, dict)
+            and document
+            and all(isinstance(entry, dict) and "weak_labels" in entry for entry in document.values())
         ):
-            return [(f"entry {shown(key)}", {"id": key} | one) for key, one in whole.items()]
-        found = (
-            [(f"entry {i + 1}", one) for i, one in enumerate(whole)]
-            if isinstance(whole, list)
-            else [(f"line {lines[0][0]}", whole)]
+            return [(f"entry {shown(key)}", {"id": key} | entry) for key, entry in document.items()]
+        objects = (
+            [(f"entry {i + 1}", entry) for i, entry in enumerate(document)]
+            if isinstance(document, list)
+            else [(f"line {lines[0][0]}", document)]
         )
     else:
-        found = [(f"line {number}", _parsed(path, line, number)) for number, line in lines]
-    for place, value in found:
+        objects = [(f"line {number}", _parse_json(path, line, number)) for number, line in lines]
+    for place, value in objects:
         if not isinstance(value, dict):
             raise DimlyError(f'{path}, {place} is not an object. Write each row as {{"column": value, ...}}.')
-    return found
+    return objects
 
 
-def _parsed(path: Path, text: bytes, first_line: int) -> Any:
+def _parse_json(path: Path, text: bytes, first_line: int) -> Any:
+    """Parse JSON that starts on `first_line` of a file, or raise DimlyError with the invalid line."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -48,7 +49,7 @@ def _parsed(path: Path, text: bytes, first_line: int) -> Any:
 
 
 def flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested objects' values, under names such as `tone.label`."""
+    """Flatten nested objects into one dictionary, with dotted names such as `tone.label`."""
     flat: dict[str, Any] = {}
     for name, value in record.items():
         flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
@@ -56,12 +57,14 @@ def flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def column_of(values: list[Any]) -> Any:
+    """Convert JSON values to an Arrow column: floats if they are numbers with a float among them, and else text."""
     return typed(values, pa.array([as_text(value).encode(errors="replace").decode() for value in values], pa.string()))
 
 
 def table_of_objects(
     path: Path, objects: Iterable[tuple[str, dict[str, Any]]], options: ReadOptions, keep_empty_rows: bool = False
 ) -> Table:
+    """Build a `Table` from (position, object) pairs, with a row for each object and a column for each key."""
     objects = list(objects)
     names = list(dict.fromkeys(name for _, row in objects for name in row))
     limits.check(f"{path}: columns", len(names), limits.TABLE_COLUMNS, "Use Python, with a sparse matrix.")

@@ -1,4 +1,4 @@
-"""One table below another."""
+"""Append the rows of one table to another."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,29 +11,39 @@ from dimly.files.table import Table, is_image_type, is_vector_type
 
 
 def stacked(table: Table, more: Table, renamed: Mapping[str, str] | None = None) -> Table:
-    """With the first one's columns, whose cells read as they did. `renamed` has their names in the second."""
+    """Return `table` with the rows of `more` appended.
+
+    The result has the columns of `table`, whose cells read as before. `renamed` maps a column's name to its name in
+    `more`. A column that `more` lacks is empty in the new rows.
+    """
 
     def column(name: str) -> Any:
-        own, other = table.columns[name], (renamed or {}).get(name, name)
-        if other not in more.columns:
-            return _joined(own, pa.nulls(len(more), own.type))
-        if (is_image_type(own.type) or is_vector_type(own.type)) and not pa.types.is_string(more.columns[other].type):
-            return _joined(own, more.columns[other].cast(own.type))
-        texts = [pa.array(one.text(its), pa.string()) for one, its in ((table, name), (more, other))]
-        return _joined(*texts)
+        """Concatenate one column of both tables. Images and vectors keep their type, and the rest become text."""
+        upper, name_in_more = table.columns[name], (renamed or {}).get(name, name)
+        if name_in_more not in more.columns:
+            return _concatenate(upper, pa.nulls(len(more), upper.type))
+        if (is_image_type(upper.type) or is_vector_type(upper.type)) and not pa.types.is_string(
+            more.columns[name_in_more].type
+        ):
+            return _concatenate(upper, more.columns[name_in_more].cast(upper.type))
+        texts = [
+            pa.array(part.text(part_name), pa.string()) for part, part_name in ((table, name), (more, name_in_more))
+        ]
+        return _concatenate(*texts)
 
     def locate(row: int) -> str:
         return table.locate(row) if row < len(table) else f"and {more.path}, {more.locate(row - len(table))}"
 
-    again = table.as_written
+    read_as_text = table.as_written
     return replace(
         table,
         columns={name: column(name) for name in table.names},
         n_rows=len(table) + len(more),
         locate=locate,
-        as_written=again and cache(lambda: stacked(again(), more, renamed)),
+        as_written=read_as_text and cache(lambda: stacked(read_as_text(), more, renamed)),
     )
 
 
-def _joined(*columns: Any) -> Any:
-    return pa.concat_arrays([chunk for one in columns for chunk in getattr(one, "chunks", [one])])
+def _concatenate(*columns: Any) -> Any:
+    """Concatenate Arrow arrays, which may be chunked, into one array."""
+    return pa.concat_arrays([chunk for column in columns for chunk in getattr(column, "chunks", [column])])

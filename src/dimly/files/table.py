@@ -1,6 +1,6 @@
-"""`Table`: a file's cells, still as text, and the ways to read a column.
+"""Define `Table`, which keeps a file's cells as text and parses each column on request.
 
-Inference on reading would merge the ids `007` and `7`, and lose classes named `NA` or `None`.
+Inferring types while reading would merge the ids `007` and `7`, and lose classes named `NA` or `None`.
 """
 
 import os
@@ -24,20 +24,23 @@ from dimly.files import cells
 from dimly.files.options import ReadOptions
 from dimly.parallel import thread_map
 
+# The feature types that a column can be read as.
 KINDS = ("number", "category", "date", "text", "vector", "image")
-_SAMPLE = 2000
-_LIST = r"^(\[[-+\d.eE\s]+(,[-+\d.eE\s]+)+\]|[-+\d.eE]+(\|[-+\d.eE]+)+)$"
+# How many cells are sampled to infer a column's type or decimal mark.
+_SAMPLE_CELLS = 2000
+# A list of numbers, written as "[0.1, -2]" or "0.1|-2".
+_NUMBER_LIST = r"^(\[[-+\d.eE\s]+(,[-+\d.eE\s]+)+\]|[-+\d.eE]+(\|[-+\d.eE]+)+)$"
 
 
 @dataclass
 class Table:
-    """What `read_table` returns, which has an example.
+    """A file's columns, with methods to parse them. `read_table` returns one, and has an example.
 
     Attributes
     ----------
-    columns : By name, Arrow arrays: text, or typed where the file stores types.
-    notes : How the file was read.
-    locate : Names a row's place in the file.
+    columns : An Arrow array for each column name: text, or typed where the file stores types.
+    notes : Remarks on how the file was read.
+    locate : A function that returns a row's position in the file, such as "line 12".
     """
 
     path: Path
@@ -46,13 +49,13 @@ class Table:
     locate: Callable[[int], str]
     options: ReadOptions = field(default_factory=ReadOptions)
     notes: list[str] = field(default_factory=list)
-    # Where numbers were parsed at once for speed: the same table as text, read again if some column needs it.
+    # If numbers were parsed while reading, for speed: a function that reads the same table again as text.
     as_written: Callable[[], "Table"] | None = None
     # By column, the names that Hugging Face stores for its class numbers.
     class_names: dict[str, list[str]] = field(default_factory=dict)
     # The columns of a JSON file that held whole numbers, which are kept as text here.
     whole_numbers: frozenset[str] = frozenset()
-    # The decimal mark and the order of dates: as a model remembers them, and then as this file shows them.
+    # The "decimal" mark and the order of "dates": first as a saved model has them, then as parsing finds them.
     conventions: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -60,46 +63,62 @@ class Table:
 
     @property
     def names(self) -> list[str]:
+        """The column names."""
         return list(self.columns)
 
     def column(self, name: str) -> Any:
+        """Return a column's Arrow array, or raise DimlyError if there is no such column."""
         if name not in self.columns:
             raise DimlyError(f"{self.path} has no column {shown(name)}. {suggestion(name, self.columns)}")
         return self.columns[name]
 
     def refusal(self, row: int, name: str, problem: str) -> DimlyError:
+        """Return a DimlyError that names a cell's file, line, column and value, followed by `problem`."""
         value = shown(self.column(name)[int(row)].as_py() or "")
         return DimlyError(f"{self.path}, {self.locate(row)}, column {shown(name)}: {value} {problem}")
 
     def take(self, rows: Array) -> "Table":
+        """Return a table of the rows at these positions."""
         columns = {name: column.take(pa.array(rows, pa.int64())) for name, column in self.columns.items()}
-        again = self.as_written
+        read_as_text = self.as_written
         return replace(
             self,
             columns=columns,
             n_rows=len(rows),
             locate=lambda row: self.locate(int(rows[row])),
-            as_written=again and cache(lambda: again().take(rows)),
+            as_written=read_as_text and cache(lambda: read_as_text().take(rows)),
         )
 
     def spelt_as(self, names: Iterable[str]) -> "Table":
-        """The table with these names for the columns that differ from them only in case, where just one does."""
-        names, alike = dict.fromkeys(names), defaultdict(list)
-        for own in self.columns:
-            alike[own.casefold()].append(own)
-        new = {one[0]: name for name in names if len(one := alike[name.casefold()]) == 1 and one[0] not in names}
-        if not new:
+        """Return the table with each column that matches one of `names`, ignoring case, renamed to that name.
+
+        A name that matches several columns renames none.
+        """
+        names, by_casefold = dict.fromkeys(names), defaultdict(list)
+        for old in self.columns:
+            by_casefold[old.casefold()].append(old)
+        renames = {
+            matches[0]: name
+            for name in names
+            if len(matches := by_casefold[name.casefold()]) == 1 and matches[0] not in names
+        }
+        if not renames:
             return self
-        self.notes += [f"the column {shown(own)} is read as {shown(name)}" for own, name in new.items()]
-        again = self.as_written
+        self.notes += [f"the column {shown(old)} is read as {shown(name)}" for old, name in renames.items()]
+        read_as_text = self.as_written
         return replace(
             self,
-            columns={new.get(own, own): column for own, column in self.columns.items()},
-            class_names={new.get(own, own): labels for own, labels in self.class_names.items()},
-            as_written=again and cache(lambda: again().spelt_as(names)),
+            columns={renames.get(old, old): column for old, column in self.columns.items()},
+            class_names={renames.get(old, old): labels for old, labels in self.class_names.items()},
+            as_written=read_as_text and cache(lambda: read_as_text().spelt_as(names)),
         )
 
     def rows_where(self, where: Mapping[str, str]) -> Array:
+        """Return the positions of the rows that have the given value in each column of `where`.
+
+        Case is ignored if no cell matches exactly. Columns that the table lacks are skipped. If no row is left,
+        DimlyError is raised.
+        """
         kept = np.ones(len(self), dtype=bool)
         for name in (name for name in where if name in self.columns):
             values = pd.Series(self.keys([name]), dtype=object).fillna("")
@@ -114,19 +133,22 @@ class Table:
         return np.flatnonzero(kept)
 
     def labels(self, name: str, known: Collection[str] = ()) -> Array:
-        """A column of classes. Numbers with stored names become those, unless the `known` classes are the numbers."""
+        """Return a column of class labels as strings, with None for an unlabelled row.
+
+        Hugging Face's class numbers are reresolve by their stored names, unless the `known` classes are the numbers.
+        """
         values, names = self.keys([name]), self.class_names.get(name)
         if names is None or (set(known) & set(values) and not set(known) & set(names)):
             return values
         by_number = {"-1": None} | {str(k): label for k, label in enumerate(names)}
         codes, distinct = pd.factorize(values)
         sets = [[by_number.get(part, part) for part in value.split("|")] for value in distinct]
-        return np.array([*("|".join(filter(None, own)) or None for own in sets), None], dtype=object).take(
+        return np.array([*("|".join(filter(None, members)) or None for members in sets), None], dtype=object).take(
             np.asarray(codes)
         )
 
     def text(self, name: str) -> Array:
-        """The cells as strings, with None where they are empty."""
+        """Return a column's cells as strings, with None where they are empty."""
         column = self.column(name)
         if pa.types.is_string(column.type):
             return np.asarray(column.to_numpy(zero_copy_only=False), dtype=object)
@@ -137,13 +159,16 @@ class Table:
         if pa.types.is_floating(column.type) and self.as_written is not None:
             column = self.as_written().columns.get(name, column)
         if pa.types.is_floating(column.type):
-            whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
+            is_integer = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
             digits = pc.cast(pc.cast(column, pa.int64(), safe=False), pa.string())
-            column = pc.if_else(whole, digits, pc.cast(column, pa.string()))
+            column = pc.if_else(is_integer, digits, pc.cast(column, pa.string()))
         return np.asarray(pc.cast(column, pa.string()).to_numpy(zero_copy_only=False), dtype=object)
 
     def keys(self, names: Sequence[str]) -> Array:
-        """An id for each row from one or more columns, or None. `7.0` is `7`, as programs write ids with gaps."""
+        """Return a string id for each row, joined from the named columns, or None where one of them is empty.
+
+        `7.0` becomes `7`, because programs write integer ids as floats when some are missing.
+        """
         parts = [
             pd.Series(self.text(name), dtype="str").str.replace(r"^(-?\d+)\.0(0*e\+00)?$", r"\1", regex=True)
             for name in names
@@ -156,16 +181,24 @@ class Table:
         return np.where(present, joined.to_numpy(dtype=object), np.array(None))
 
     @cached_property
-    def _proven_marks(self) -> set[str]:
-        samples = [column[:_SAMPLE] for column in self.columns.values() if pa.types.is_string(column.type)]
+    def _decimal_marks_in_use(self) -> set[str]:
+        """The decimal marks that some unambiguous number in the first rows uses."""
+        samples = [column[:_SAMPLE_CELLS] for column in self.columns.values() if pa.types.is_string(column.type)]
         sample = (
-            pa.chunked_array(samples, pa.string()) if not samples else pa.concat_arrays([_whole(s) for s in samples])
+            pa.chunked_array(samples, pa.string())
+            if not samples
+            else pa.concat_arrays([_contiguous(s) for s in samples])
         )
         return {mark for mark in ".," if cells.proves(sample, mark)}
 
-    def _parsed(self, name: str, column: Any, strict: bool = True) -> Array:
-        """The numbers, with NaN for whatever is not one."""
-        decimal, marks = self.options.decimal, self._proven_marks
+    def _parse_numbers(self, name: str, column: Any, strict: bool = True) -> Array:
+        """Parse a text column as numbers, with NaN for any cell that is not one.
+
+        The decimal mark is the one in `options`, or else the one that parses more cells. In a tie, it is the one that
+        the file's unambiguous numbers use, or that `conventions` remembers. If it is still unknown and matters,
+        `strict` raises DimlyError.
+        """
+        decimal, marks = self.options.decimal, self._decimal_marks_in_use
         decimal = decimal or (
             next(iter(marks)) if len(marks) == 1 else None if marks else self.conventions.get("decimal")
         )
@@ -180,37 +213,46 @@ class Table:
         if self.options.decimal is not None:
             return cells.written_numbers(column, self.options.decimal)
         readings = {mark: cells.written_numbers(column, mark) for mark in ".,"}
-        unread = {mark: np.isnan(numbers).sum() for mark, numbers in readings.items()}
-        if unread["."] != unread[","]:
-            return readings[min(unread, key=unread.__getitem__)]
+        n_unparsed = {mark: np.isnan(numbers).sum() for mark, numbers in readings.items()}
+        if n_unparsed["."] != n_unparsed[","]:
+            return readings[min(n_unparsed, key=n_unparsed.__getitem__)]
         differ = np.nan_to_num(readings["."]) != np.nan_to_num(readings[","])
         if decimal is None and differ.any() and strict:
-            problem = "may have a decimal mark or a thousands mark. Settle it with --decimal . or --decimal ,"
+            problem = "may have a decimal mark or a thousands mark. Pass --decimal . or --decimal ,"
             raise self.refusal(first(differ), name, problem)
         return readings[decimal or "."]
 
     def numbers(self, name: str, fix: str = "Correct it, or leave the cell empty.", skip: Array | None = None) -> Array:
-        """The cells as numbers, with NaN for a gap and for the rows in `skip`."""
+        """Return a column's cells as floats, with NaN for missing values.
+
+        A cell that is not a number raises DimlyError, with `fix` as the advice. Rows in the mask `skip` get NaN
+        instead.
+        """
         column = self.column(name)
         if _is_numeric(column.type):
             return cells.as_floats(column)
         column = pc.cast(column, pa.string())
-        if _is_boolean(column[:_SAMPLE]) and _is_boolean(column):
+        if _is_boolean(column[:_SAMPLE_CELLS]) and _is_boolean(column):
             return np.where(cells.is_gap(column), np.nan, cells.as_flags(pc.equal(pc.utf8_lower(column), "true")))
-        numbers = self._parsed(name, column)
-        unread = np.isnan(numbers) if skip is None else np.isnan(numbers) & ~skip
-        if unread.sum() > column.null_count or skip is not None:
-            unread &= ~cells.is_gap(column, cells.GAPS + cells.UNKNOWNS)
-            if unread.any():
-                raise self.refusal(first(unread), name, f"is not a number. {fix}")
+        numbers = self._parse_numbers(name, column)
+        is_invalid = np.isnan(numbers) if skip is None else np.isnan(numbers) & ~skip
+        if is_invalid.sum() > column.null_count or skip is not None:
+            is_invalid &= ~cells.is_gap(column, cells.GAPS + cells.UNKNOWNS)
+            if is_invalid.any():
+                raise self.refusal(first(is_invalid), name, f"is not a number. {fix}")
         return numbers
 
     def dates(self, name: str) -> Any:
+        """Return a column's cells as UTC time stamps, with NaT for missing values.
+
+        The order of day and month comes from `options`, the values themselves, or `conventions`. If none of them
+        decides, or a cell is not a date, DimlyError is raised.
+        """
         column = self.column(name)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             return pd.to_datetime(column.to_pandas(), utc=True)
-        gaps = cells.is_gap(pc.cast(column, pa.string()))
-        codes, distinct = pd.factorize(np.where(gaps, np.array(None), self.text(name)))
+        is_empty = cells.is_gap(pc.cast(column, pa.string()))
+        codes, distinct = pd.factorize(np.where(is_empty, np.array(None), self.text(name)))
         values = [str(value) for value in distinct]
         day_first = self.options.dates == "dmy" if self.options.dates else cells.day_comes_first(values)
         if day_first is None and "dates" in self.conventions:
@@ -218,45 +260,58 @@ class Table:
         if day_first is not None and cells.has_ordered_dates(values):
             self.conventions["dates"] = "dmy" if day_first else "mdy"
         if day_first is None:
-            problem = "may begin with the day or with the month. Settle it with --dates dmy or --dates mdy."
-            raise self.refusal(first(~gaps), name, problem)
+            problem = "may begin with the day or with the month. Pass --dates dmy or --dates mdy."
+            raise self.refusal(first(~is_empty), name, problem)
         stamps = cells.written_dates(values, day_first).mask(~cells.looks_like_dates(pa.array(values, pa.string())))
         stamps = stamps.reindex(codes).reset_index(drop=True)
-        unread = stamps.isna().to_numpy() & ~gaps
-        if unread.any():
-            raise self.refusal(first(unread), name, f"is not a date. Correct it, or pass --category {shown(name)}.")
+        is_invalid = stamps.isna().to_numpy() & ~is_empty
+        if is_invalid.any():
+            raise self.refusal(first(is_invalid), name, f"is not a date. Correct it, or pass --category {shown(name)}.")
         return stamps
 
     def kind(self, name: str) -> str:
-        """How a column reads as a feature, judged by most of its cells. A stray cell is then an error."""
+        """Infer a column's feature type: "number", "category", "date", "text" or "vector".
+
+        The majority of a sample of cells decides, so a stray cell raises an error when the column is parsed. A column
+        of embedded images raises DimlyError, since the user must name it.
+        """
         column = self.column(name)
-        if is_vector_type(column.type) or (pa.types.is_string(column.type) and _spells_lists(column[:_SAMPLE])):
+        if is_vector_type(column.type) or (
+            pa.types.is_string(column.type) and _holds_vectors_as_text(column[:_SAMPLE_CELLS])
+        ):
             return "vector"
         if is_image_type(column.type):
             raise DimlyError(
                 f"{self.path}: the column {shown(name)} holds images. Name it with --image, or --ignore it."
             )
         if not pa.types.is_string(column.type):
-            dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-            return "number" if _is_numeric(column.type) else "date" if dated else "category"
+            is_date = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+            return "number" if _is_numeric(column.type) else "date" if is_date else "category"
         sample = pc.drop_null(column)
-        sample = _whole(sample.take(pa.array(np.arange(0, len(sample), 1 + len(sample) // _SAMPLE))))
+        sample = _contiguous(sample.take(pa.array(np.arange(0, len(sample), 1 + len(sample) // _SAMPLE_CELLS))))
         sample = sample.filter(pa.array(~cells.is_gap(sample)))
         if len(sample) == 0 or _is_boolean(sample):
             return "number" if len(sample) or column.null_count == len(column) else "category"
         if cells.looks_like_dates(sample).mean() > 0.7:
             return "date"
-        is_number = ~np.isnan(self._parsed(name, sample, strict=False))
-        numbers, words = (pc.count_distinct(sample.filter(pa.array(own))).as_py() for own in (is_number, ~is_number))
-        # Measurements differ from each other, however often one word stands in for them. Codes repeat.
-        if is_number.mean() > 0.7 or (words <= 2 and numbers >= max(4, min(20, is_number.sum() / 2), 2 * words)):
+        is_number = ~np.isnan(self._parse_numbers(name, sample, strict=False))
+        n_numbers, n_words = (
+            pc.count_distinct(sample.filter(pa.array(mask))).as_py() for mask in (is_number, ~is_number)
+        )
+        # Many distinct numbers beside one or two words, such as "pending", are measurements. Codes would repeat.
+        if is_number.mean() > 0.7 or (n_words <= 2 and n_numbers >= max(4, min(20, is_number.sum() / 2), 2 * n_words)):
             return "category" if cells.is_code(sample) else "number"
         return kind_of(pd.Series(self.text(name), dtype=object))
 
     def features(self, kinds: dict[str, str], settled: bool = False) -> Any:
-        """A data frame that the encoder will read as `kinds` says, which a model may have `settled`."""
+        """Return a data frame of the columns in `kinds`, each parsed as the feature type given there.
+
+        The encoder will read each column as that type. `settled` means that a fitted model has fixed the types:
+        categories then stay strings, and a cell that is not a number gets no advice to change the type.
+        """
 
         def read(name: str) -> Any:
+            """Parse one column as its feature type."""
             if kinds[name] == "number":
                 return self.numbers(
                     name, "Correct it." if settled else f"Correct it, or pass --category {shown(name)}."
@@ -264,7 +319,9 @@ class Table:
             if kinds[name] == "date":
                 return self.dates(name)
             if kinds[name] in ("vector", "image"):
-                return pd.Series(self._vectors(name) if kinds[name] == "vector" else self._images(name), dtype=object)
+                return pd.Series(
+                    self._parse_vectors(name) if kinds[name] == "vector" else self._resolve_images(name), dtype=object
+                )
             text = pd.Series(self.text(name), dtype=object)
             return text.astype("category") if kinds[name] == "category" and not settled else text
 
@@ -273,50 +330,58 @@ class Table:
         frame.attrs["text"] = [name for name, kind in kinds.items() if kind == "text"]
         return frame
 
-    def _vectors(self, name: str) -> list[Any]:
+    def _parse_vectors(self, name: str) -> list[Any]:
+        """Return a column's cells as arrays of numbers, parsing text such as "[0.1, -2]" or "0.1|-2"."""
         if is_vector_type(self.column(name).type):
             return list(self.column(name).to_numpy(zero_copy_only=False))
         return [
             cell and pd.to_numeric(re.split("[,|]", cell.strip("[] ")), errors="coerce") for cell in self.text(name)
         ]
 
-    def _images(self, name: str) -> list[Any]:
-        """A path is relative to the table's own folder, or else to the working one."""
+    def _resolve_images(self, name: str) -> list[Any]:
+        """Return a column's image cells, with paths resolved in the table's folder, or else left as they are."""
         folder = self.path if self.path.is_dir() else self.path.parent
 
-        def placed(cell: Any) -> Any:
+        def resolve(cell: Any) -> Any:
             if isinstance(cell, dict) and not cell.get("bytes"):
                 cell = cell.get("path")
             return str(folder / cell) if isinstance(cell, str) and os.path.exists(folder / cell) else cell
 
-        return list(map(placed, self.column(name).to_pylist()))
+        return list(map(resolve, self.column(name).to_pylist()))
 
     def to_frame(self, text: Sequence[str] = ()) -> Any:
-        """Every column as the type that it seems to be. Those in `text`, such as ids and labels, stay text."""
+        """Return a data frame with inferred column types. Columns in `text`, such as ids and labels, stay text."""
         kinds = {name: "text" if name in text else self.kind(name) for name in [*self.columns, *text]}
         frame = self.features(kinds).assign(**{name: self.labels(name) for name in self.class_names})
         frame.attrs.clear()
         return frame
 
 
-def _whole(column: Any) -> Any:
+def _contiguous(column: Any) -> Any:
+    """Return an Arrow column as one contiguous array."""
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
-def is_vector_type(kind: Any) -> bool:
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return bool(is_list and pa.types.is_floating(kind.value_type))
+def is_vector_type(arrow_type: Any) -> bool:
+    """Return whether an Arrow type is a list of floats, such as an embedding."""
+    is_list = (
+        pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type) or pa.types.is_fixed_size_list(arrow_type)
+    )
+    return bool(is_list and pa.types.is_floating(arrow_type.value_type))
 
 
-def is_image_type(kind: Any) -> bool:
-    """Hugging Face's `{bytes, path}`."""
-    return bool(pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0)
+def is_image_type(arrow_type: Any) -> bool:
+    """Return whether an Arrow type is Hugging Face's image struct, `{bytes, path}`."""
+    return bool(pa.types.is_struct(arrow_type) and arrow_type.get_field_index("bytes") >= 0)
 
 
-def _spells_lists(column: Any) -> bool:
-    """Equally many numbers in each cell, as "[0.1, -2]" or "0.1|-2". A few whole ones are a set of classes."""
+def _holds_vectors_as_text(column: Any) -> bool:
+    """Return whether a text column holds vectors of equal length, written as "[0.1, -2]" or "0.1|-2".
+
+    Lists of fewer than eight whole numbers are taken for sets of classes instead.
+    """
     cells = pc.drop_null(column)
-    if not len(cells) or pc.mean(pc.match_substring_regex(cells, _LIST)).as_py() < 0.7:
+    if not len(cells) or pc.mean(pc.match_substring_regex(cells, _NUMBER_LIST)).as_py() < 0.7:
         return False
     lengths = pc.count_substring_regex(cells, "[,|]").to_numpy()
     return bool(
@@ -324,24 +389,28 @@ def _spells_lists(column: Any) -> bool:
     )
 
 
-def _is_numeric(kind: Any) -> bool:
+def _is_numeric(arrow_type: Any) -> bool:
+    """Return whether an Arrow type holds numbers or Booleans."""
     return any(
-        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+        test(arrow_type)
+        for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
     )
 
 
 def _is_boolean(column: Any) -> bool:
+    """Return whether a text column holds "true" or "false", and otherwise only missing values."""
     words = cells.as_flags(pc.is_in(pc.utf8_lower(column), pa.array(["true", "false"])))
     return bool(words.any() and (words | cells.is_gap(column)).all())
 
 
+# Names of a column that says which race or question a row belongs to.
 QUESTION_NAMES = ("office", "race", "contest", "election", "question")
 
 
 def which_value(table: Table, name: str) -> DimlyError:
-    """The refusal of a file that holds several races or questions."""
+    """Return a DimlyError that asks the user to pick one value of a column of races or questions, with --where."""
     values = pd.Series(table.keys([name])).dropna().unique()
     return DimlyError(
-        f"{table.path}: which {shown(name)} is it, of {listed(values, 12)}? "
+        f"{table.path}: which {shown(name)} should be read, of {listed(values, 12)}? "
         f"Pick one, as in --where {for_shell(f'{name}={values[0]}')}."
     )

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Read Excel workbooks."""
 
 import datetime
 import zipfile
@@ -13,6 +13,7 @@ from dimly.files.table import Table
 
 
 def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Table:
+    """Read a workbook into a `Table`: the sheet in `options`, or else the only visible sheet that has rows."""
     import python_calamine
 
     try:
@@ -27,7 +28,7 @@ def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Ta
                 f"{path} has no sheet {shown(options.sheet)}. {suggestion(options.sheet, workbook.sheet_names)}"
             )
         visible = [
-            one.name for one in workbook.sheets_metadata if one.visible == python_calamine.SheetVisibleEnum.Visible
+            info.name for info in workbook.sheets_metadata if info.visible == python_calamine.SheetVisibleEnum.Visible
         ]
         sheets = {name: workbook.get_sheet_by_name(name) for name in ([options.sheet] if options.sheet else visible)}
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
@@ -36,22 +37,25 @@ def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Ta
     if len(filled) != 1:
         raise DimlyError(f"{path} has tables on the sheets {listed(filled)}. Choose one with --sheet.")
     sheet = sheets[filled[0]]
-    top = (sheet.start or (0, 0))[0] + 1
+    first_row = (sheet.start or (0, 0))[0] + 1
     rows = [
-        [one.total_seconds() if isinstance(one, datetime.timedelta) else one for one in row]
+        [cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell for cell in row]
         for row in sheet.to_python()
     ]
-    records = [(line, [as_text(cell) for cell in row]) for line, row in enumerate(rows, start=top)]
+    records = [(line, [as_text(cell) for cell in row]) for line, row in enumerate(rows, start=first_row)]
     header, names = layout.find_header(records[: delimited.SAMPLE_RECORDS], path, options)
     notes = [f"sheet {shown(filled[0])}"] + ([f"the header is in row {header}"] if header > 1 else [])
     _warn_of_errors(path, filled[0])
-    columns, lines = layout.columns_of((one for one in records if one[0] > header), names, path, notes, "row")
-    columns = [typed([rows[line - top][j] for line in lines], column) for j, column in enumerate(columns)]
+    columns, lines = layout.columns_of((record for record in records if record[0] > header), names, path, notes, "row")
+    columns = [typed([rows[line - first_row][j] for line in lines], column) for j, column in enumerate(columns)]
     return layout.tidy(path, names, columns, lambda row: f"row {lines[row]}", options, notes, keep_empty_rows)
 
 
 def _warn_of_errors(path: Path, sheet: str) -> None:
-    """The quick reader gives a gap for an error, so a workbook that has one is read again."""
+    """Warn if a sheet has cells with errors, such as #DIV/0!.
+
+    calamine reads such a cell as empty, so a workbook that has one is read again with the slower openpyxl.
+    """
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
@@ -63,4 +67,4 @@ def _warn_of_errors(path: Path, sheet: str) -> None:
         rows = openpyxl.load_workbook(file, read_only=True, data_only=True)[sheet].iter_rows()
         errors = [f"{cell.value} in {cell.coordinate}" for row in rows for cell in row if cell.data_type == "e"]
     if errors:
-        warn(f"{path}: {len(errors):,} cell(s) hold an error, and are read as gaps: {', '.join(errors[:3])}.")
+        warn(f"{path}: {len(errors):,} cell(s) hold an error, and are read as missing: {', '.join(errors[:3])}.")

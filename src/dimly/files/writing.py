@@ -1,4 +1,4 @@
-"""Writing results: whole or not at all, never over an input, and with users' text kept as text."""
+"""Write result files atomically, never over an input, and with users' text escaped against spreadsheet formulas."""
 
 import csv
 import io
@@ -24,22 +24,26 @@ from dimly.archive import replacing
 from dimly.errors import DimlyError
 from dimly.parallel import thread_map
 
+# How many rows are formatted at a time.
 _CHUNK = 50_000
+# Text that starts like this is a formula to a spreadsheet, unless it is a plain number.
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def as_inert(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula, with an apostrophe in front."""
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula. Other values are unchanged."""
     is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
     return f"'{value}" if is_formula else value
 
 
 def from_inert(text: str) -> str:
+    """Remove the apostrophe that `as_inert` put in front of a formula."""
     return text[1:] if as_inert(text[1:]) == text else text
 
 
 def check_table_name(path: Path) -> None:
+    """Raise DimlyError if an output file's extension is that of a format that dimly cannot write."""
     if path.suffix.lower() in (".xlsx", ".xls", ".xlsm", ".ods", ".json", ".gz", ".zip"):
         raise DimlyError(f"dimly writes no {path.suffix} files. End --out in .csv, .tsv, .jsonl or .parquet.")
 
@@ -61,40 +65,47 @@ def write_lines(frame: Any, file: BinaryIO, suffix: str) -> None:
         return
     separator = "\t" if suffix == ".tsv" else ","
     for part in (pd.DataFrame([frame.columns], dtype=object), *parts):
-        cells = thread_map(lambda pair: _cells(pair[1], separator), part.items(), len(part) > 10_000)
+        cells = thread_map(lambda pair: _format_cells(pair[1], separator), part.items(), len(part) > 10_000)
         lines = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
-        # A lone empty cell would be an empty line.
+        # A row of one empty cell is quoted, or readers would skip it as an empty line.
         lines = pc.binary_join_element_wise(pc.if_else(pc.equal(lines, ""), '""', lines), "", "\n")
         file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def _cells(column: Any, separator: str) -> Any:
-    """As pandas writes them, with eight digits; but at Arrow's speed."""
+def _format_cells(column: Any, separator: str) -> Any:
+    """Format a pandas column as an Arrow array of CSV cells.
+
+    Floats get eight significant digits, and text is escaped and quoted. The result is what pandas would write, but
+    faster.
+    """
     if column.dtype.kind == "f":
         values = column.to_numpy(dtype=float, na_value=np.nan)
         with np.errstate(all="ignore"):
             scale = 10 ** (7 - np.floor(np.log10(np.abs(values))))
             rounded = np.round(values * scale) / scale
-        # Powers of ten are exact only so far.
+        # Powers of ten are exact only from 1 to 1e22, so Python formats the values that need other scales.
         digits = pa.array(np.where(np.isfinite(rounded), rounded, values), from_pandas=True).cast(pa.string())
-        if not (is_odd := (scale > 1e22) | (scale < 1)).any():
+        if not (is_extreme := (scale > 1e22) | (scale < 1)).any():
             return digits
-        odd = pa.array([f"{one:.8g}" for one in values[is_odd]], pa.string())
-        return pc.replace_with_mask(digits, pa.array(is_odd), odd)
+        extremes = pa.array([f"{value:.8g}" for value in values[is_extreme]], pa.string())
+        return pc.replace_with_mask(digits, pa.array(is_extreme), extremes)
     codes, values = pd.factorize(
         column.map(lambda cell: cell if isinstance(cell, str) else str(cell), na_action="ignore")
         if column.dtype == object
         else column
     )
     texts, special = pa.array(list(map(str, values.tolist())), pa.string()), f'["\r\n{separator}]'
-    # Nearly all cells stand as they are.
-    is_odd = pc.match_substring_regex(texts, f"{special}|^[^0-9A-Za-z]")
-    inert = (str(as_inert(value)) for value in values[is_odd.to_numpy(zero_copy_only=False)])
-    quoted = ['"' + text.replace('"', '""') + '"' if re.search(special, text) else text for text in inert]
-    return pc.replace_with_mask(texts, is_odd, pa.array(quoted, pa.string())).take(pa.array(codes, mask=codes < 0))
+    # Only the few cells with special characters go through the slower escaping in Python.
+    needs_escaping = pc.match_substring_regex(texts, f"{special}|^[^0-9A-Za-z]")
+    escaped = (str(as_inert(value)) for value in values[needs_escaping.to_numpy(zero_copy_only=False)])
+    quoted = ['"' + text.replace('"', '""') + '"' if re.search(special, text) else text for text in escaped]
+    return pc.replace_with_mask(texts, needs_escaping, pa.array(quoted, pa.string())).take(
+        pa.array(codes, mask=codes < 0)
+    )
 
 
 def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Raise DimlyError if an output path is a folder, or is one of the input files."""
     inputs = [path for path in inputs if path.exists()]
     for output in outputs:
         if output.is_dir():
@@ -104,23 +115,26 @@ def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 
 def check_is_folder(folder: Path) -> Path:
-    """Refuse a path that cannot become a folder. Return the nearest folder on it that exists."""
-    home = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    if not home.is_dir():
-        raise DimlyError(f"{home} is a file, but --out must be a folder. Choose another.")
-    return home
+    """Return `folder` or its nearest existing parent, or raise DimlyError if that path is a file."""
+    existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not existing.is_dir():
+        raise DimlyError(f"{existing} is a file, but --out must be a folder. Choose another.")
+    return existing
 
 
 @contextmanager
 def staged_folder(folder: Path, owned: Iterable[str]) -> Iterator[Path]:
-    """A scratch folder whose files replace the `owned` ones in `folder`, together, once all are written."""
-    home = check_is_folder(folder)
-    stage = home / f".dimly-{secrets.token_hex(4)}"
+    """Yield a temporary folder, and move its files into `folder` together when the block succeeds.
+
+    `owned` names the earlier results in `folder`, which are removed in the same step. Other files there are left alone.
+    """
+    existing = check_is_folder(folder)
+    stage = existing / f".dimly-{secrets.token_hex(4)}"
     try:
         (stage / "new").mkdir(parents=True)
         yield stage / "new"
-        with _uninterrupted():
-            _swap(stage, folder, list(owned))
+        with _ignoring_signals():
+            _swap_in_files(stage, folder, list(owned))
     except OSError as error:
         if error.errno is None:
             raise
@@ -131,24 +145,26 @@ def staged_folder(folder: Path, owned: Iterable[str]) -> Iterator[Path]:
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def _swap(stage: Path, folder: Path, owned: list[str]) -> None:
+def _swap_in_files(stage: Path, folder: Path, owned: list[str]) -> None:
+    """Move the `owned` files out of `folder` and the staged files in, and undo every move if one fails."""
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         os.replace(stage / "new", folder)
         return
     moves = [(folder / name, stage / f"old-{name}") for name in owned if (folder / name).exists()]
     moves += [(path, folder / path.name) for path in sorted((stage / "new").iterdir())]
-    for done, (source, target) in enumerate(moves):
+    for n_done, (source, target) in enumerate(moves):
         try:
             os.replace(source, target)
         except OSError:
-            for before, after in reversed(moves[:done]):
+            for before, after in reversed(moves[:n_done]):
                 os.replace(after, before)
             raise
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def _ignoring_signals() -> Iterator[None]:
+    """Ignore SIGINT and SIGTERM during a block. Outside the main thread, where Python forbids that, do nothing."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -161,14 +177,17 @@ def _uninterrupted() -> Iterator[None]:
 
 
 def csv_bytes(lines: Iterable[Iterable[Any]], with_mark: bool = True) -> bytes:
-    """Return a small CSV. `with_mark` adds a byte-order mark where Excel would need one, which other tools misread."""
+    """Return the bytes of a small CSV file, with formulas escaped.
+
+    With `with_mark`, text that is not ASCII gets a byte-order mark, which Excel needs and some other tools misread.
+    """
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(as_inert, line) for line in lines)
     return text.getvalue().encode("utf-8-sig" if with_mark and not text.getvalue().isascii() else "utf-8", "replace")
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    """The file is on the disk, whole, when this returns."""
+    """Write a file atomically, and flush it to the disk before returning."""
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(data)
         file.flush()
@@ -176,7 +195,10 @@ def write_durably(path: Path, data: bytes) -> None:
 
 
 def set_aside(path: Path, keep: bool = False) -> Path:
-    """Move a file that a person has worked on into the folder `earlier` beside it, or with `keep` copy it there."""
+    """Move a file to a numbered backup in the folder `earlier` beside it, and return the new path.
+
+    With `keep`, the file is copied instead. This preserves files that a person has worked on.
+    """
     folder = path.parent / "earlier"
     folder.mkdir(exist_ok=True)
     names = (folder / f"{path.stem}-{number}{path.suffix}" for number in itertools.count(1))
@@ -185,5 +207,5 @@ def set_aside(path: Path, keep: bool = False) -> Path:
 
 
 def records(table: Any) -> Any:
-    """Return a table as JSON values, with null for a gap."""
+    """Return a data frame as a list of JSON objects, with None for missing values."""
     return json.loads(table.to_json(orient="records", double_precision=6))

@@ -1,4 +1,7 @@
-"""Votes as labelling tools and language models export them. Each tool has a file, and `tools.py` lists them."""
+"""Read votes from the exports of labelling tools and language models.
+
+Each tool has a module, and `tools.py` lists them.
+"""
 
 from dimly.files.exports.export import Export
 from dimly.files.exports.tools import FORMATS, read_votes

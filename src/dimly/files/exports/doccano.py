@@ -1,4 +1,4 @@
-"""doccano's exports of classification projects: a file for each annotator."""
+"""Read votes from doccano's classification exports, which have one file for each annotator."""
 
 from collections.abc import Sequence
 
@@ -10,22 +10,26 @@ from dimly.files.exports.export import Export, ExportTraits, Lines
 from dimly.files.exports.opened import Opened
 from dimly.files.readers import is_json
 
+# Names of the column with an item's content.
 _CONTENT = ("text", "data", "filename")
-# A project for intents has its classes in "cats", beside the slots.
+# Names of the column of answers. An intent detection project has its classes in "cats".
 _ANSWERS = ("cats", "label")
 _BOOKKEEPING = (*_ANSWERS, "entities", "relations", "Comments", "annotation_approver")
+# The column names in doccano's upper and lower case.
 SPELLINGS = ("id", *_CONTENT, *_BOOKKEEPING)
 
 
 def suits(names: Sequence[str]) -> bool:
-    return "id" in names and all(set(names) & set(own) for own in (_ANSWERS, _CONTENT))
+    """Return whether the columns fit doccano's layout: an id, a column of content and a column of answers."""
+    return "id" in names and all(set(names) & set(required) for required in (_ANSWERS, _CONTENT))
 
 
 def read(file: Opened) -> Export:
+    """Read one annotator's labels as votes. The annotator is named after the file."""
     table = file.table
     label = file.question([name for name in _ANSWERS if name in table.names][: None if file.label else 1] or ["label"])
     for place, record in file.objects:
-        if isinstance(spans := record.get(label), list) and any(isinstance(one, list | dict) for one in spans):
+        if isinstance(spans := record.get(label), list) and any(isinstance(span, list | dict) for span in spans):
             raise DimlyError(f"{file.path}, {place} has labels on parts of the item. dimly reads only classification.")
     answers = pd.Series(table.keys([label]), dtype=object)
     if not is_json(file.path):

@@ -1,4 +1,4 @@
-"""`Export`: what every tool's reader gives, and the way to it from a line for each answer."""
+"""Define `Export`, which every tool's reader returns, and build one from a table with a line for each answer."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,10 +17,13 @@ from dimly.supervision.core import Supervision
 
 @dataclass(frozen=True)
 class ExportTraits:
-    # The file is one voter, and joins others like it as one source.
+    """Properties of an export that follow from the tool's layout, and decide how its votes are used."""
+
+    # The file holds one voter's votes, and is merged with other such files into one source.
     is_one_voter: bool = False
-    # The answers are a language model's own words, which match a class loosely.
+    # The answers are a language model's free text, which is matched to the classes loosely.
     has_replies: bool = False
+    # The voters are rules, which fire on some items and abstain on the rest.
     has_rules: bool = False
     # The items have no id, and are told apart by their content.
     is_keyed_by_content: bool = False
@@ -28,16 +31,16 @@ class ExportTraits:
 
 @dataclass
 class Export:
-    """What `read_votes` returns, which has an example.
+    """The votes and items in a labelling tool's export. `read_votes` returns one, and has an example.
 
     Attributes
     ----------
-    votes : In the long form: `item`, `annotator` and `label`.
-    ids : The items, in order of first appearance.
-    items : A `Table` of their own fields.
-    key : The fields that identify them. It is empty where they match by position.
-    gold : The known answers.
-    traits : What else the tool's layout shows.
+    votes : A data frame with a row for each vote, and the columns `item`, `annotator` and `label`.
+    ids : The items' ids, in order of first appearance.
+    items : A `Table` of the items' fields.
+    key : The fields that identify an item. It is empty if items are matched by position.
+    gold : The known true label by item id, where the export has one.
+    traits : Properties that follow from the tool's layout, such as whether the voters are rules.
     """
 
     format: str
@@ -50,10 +53,11 @@ class Export:
 
     @property
     def notes(self) -> list[str]:
+        """Remarks on how the file was read."""
         return self.items.notes
 
     def supervision(self) -> Supervision:
-        """The votes, and any known answers as exact labels, with a row for each of `ids`."""
+        """Return the votes as a `Supervision` with a row for each of `ids`, and any gold answers as exact labels."""
         y = votes(
             self.votes,
             item="item",
@@ -72,10 +76,11 @@ class Export:
 
 @dataclass(frozen=True)
 class Lines:
-    """A file with a line for each answer. `fields` maps the items' own columns in `table` to their plain names.
+    """An export as a table with a line for each answer, before it is reduced to votes.
 
-    The arrays have a value for each line. `left_out` has the reason why a line does not count, and `gold` a known
-    answer.
+    `key` has the columns that identify an item. `fields` maps the items' columns in `table` to their names without the
+    tool's prefix. Each array has a value for each line: `left_out` is the reason why the line does not count, `gold` is
+    the item's true label, and `times` is when the answer was given.
     """
 
     table: Table
@@ -90,44 +95,55 @@ class Lines:
     traits: ExportTraits = field(default_factory=ExportTraits)
 
     def as_export(self, format: str, missing: Any, answers_in: str) -> Export:
+        """Build an `Export` with the latest valid answer of each annotator on each item.
+
+        Lines that are left out, are empty or hold the abstention mark `missing` give no vote. `answers_in` names the
+        column of answers in messages.
+        """
         table, ids = self.table, self.table.keys(self.key)
         if pd.isna(ids).any():
             raise table.refusal(first(pd.isna(ids)), self.key[0], "names no item. Fill it in, or remove the row.")
-        cast = pd.DataFrame({"item": ids, "annotator": self.annotators, "label": self.answers}, dtype=object)
+        answers = pd.DataFrame({"item": ids, "annotator": self.annotators, "label": self.answers}, dtype=object)
         if self.confidence is not None:
-            cast["confidence"] = self.confidence
-        reasons = pd.Series(self.left_out, cast.index, dtype=object)
-        table.notes += [f"left out as {why}: {count:,} answer(s)" for why, count in reasons.value_counts().items()]
-        counts = (reasons.isna() & cast["label"].notna() & (cast["label"] != marker(missing))).to_numpy()
-        if (nameless := counts & pd.isna(self.annotators)).any():
+            answers["confidence"] = self.confidence
+        reasons = pd.Series(self.left_out, answers.index, dtype=object)
+        table.notes += [
+            f"left out as {reason}: {count:,} answer(s)" for reason, count in reasons.value_counts().items()
+        ]
+        is_vote = (reasons.isna() & answers["label"].notna() & (answers["label"] != marker(missing))).to_numpy()
+        if (nameless := is_vote & pd.isna(self.annotators)).any():
             raise DimlyError(f"{table.path}, {table.locate(first(nameless))} names no annotator. Fill it in.")
         refuse_nested(table, self.answers, answers_in)
-        gold = {} if self.gold is None else {one: known for one, known in zip(ids, self.gold, strict=True) if known}
-        firsts = np.flatnonzero(~pd.Series(ids).duplicated())
-        items = table.take(firsts)
+        gold = (
+            {} if self.gold is None else {item: answer for item, answer in zip(ids, self.gold, strict=True) if answer}
+        )
+        first_lines = np.flatnonzero(~pd.Series(ids).duplicated())
+        items = table.take(first_lines)
         items = replace(items, columns={plain: items.columns[name] for name, plain in self.fields.items()})
-        voters = listed(cast["annotator"][counts].unique(), 3)
+        voters = listed(answers["annotator"][is_vote].unique(), 3)
         table.notes.append(f"{format} layout: items in {listed(self.key)}, answers in {shown(answers_in)}, by {voters}")
         key = [self.fields[name] for name in self.key]
-        return Export(format, self._newest(cast[counts]), ids[firsts], items, key, gold, self.traits)
+        return Export(format, self._keep_latest(answers[is_vote]), ids[first_lines], items, key, gold, self.traits)
 
-    def _newest(self, cast: Any) -> Any:
-        """One answer for each item and annotator: by its time, or else by its place in the file."""
+    def _keep_latest(self, answers: Any) -> Any:
+        """Keep each annotator's latest answer on each item, by its time or else by its position in the file."""
         times = pd.to_datetime(pd.Series(self.times, dtype=object), errors="coerce", utc=True, format="ISO8601")
-        order = times.reindex(cast.index).sort_values(kind="stable", na_position="first").index
-        again = cast.loc[order].duplicated(["item", "annotator"], keep="last").sort_index()
-        if again.any():
+        order = times.reindex(answers.index).sort_values(kind="stable", na_position="first").index
+        is_superseded = answers.loc[order].duplicated(["item", "annotator"], keep="last").sort_index()
+        if is_superseded.any():
             self.table.notes.append(
-                f"{again.sum():,} answer(s) were followed by another from the same annotator; the last counts"
+                f"{is_superseded.sum():,} answer(s) were replaced by a later one from the same annotator"
             )
-        return cast[~again].reset_index(drop=True)
+        return answers[~is_superseded].reset_index(drop=True)
 
 
 def marker(missing: Any) -> str:
+    """Return the abstention mark as text, or "" if there is none."""
     return "" if missing is None else str(missing)
 
 
 def refuse_nested(table: Table, answers: Array, column: str) -> None:
+    """Raise DimlyError if any answer is a JSON object, which means that the file's layout is unknown."""
     nested = pd.Series(answers, dtype="str").str.match(r'\[?\s*\{\s*["}]', na=False).to_numpy(dtype=bool)
     if nested.any():
         raise DimlyError(

@@ -1,4 +1,7 @@
-"""Label Studio's exports. Its JSON tasks are first laid out as its CSV is: a line for each annotation."""
+"""Read votes from Label Studio's exports.
+
+JSON tasks are first converted to the layout of the CSV export, which has a line for each annotation.
+"""
 
 import json
 from collections.abc import Sequence
@@ -17,22 +20,28 @@ from dimly.files.records import table_of_objects
 from dimly.files.table import Table
 
 FORMAT = "label-studio"
+# The column of annotators.
 WORKER = "annotator"
+# The columns that Label Studio adds to a task's data.
 _BOOKKEEPING = ["id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history"]
 _BOOKKEEPING += ["was_cancelled", "ground_truth"]
 SPELLINGS = _BOOKKEEPING
-# A result with one of these concerns a span, a box or a polygon, and not the whole task.
-_REGION = {"start", "x", "points", "rle", "sequence", "ranges"}
-# So many tasks with several annotations show which columns are the task's own.
-_ENOUGH_SHARED = 10
+# A result with one of these keys labels a span, a box or a polygon, and not the whole task.
+_REGION_KEYS = {"start", "x", "points", "rle", "sequence", "ranges"}
+# With this many tasks that have several annotations, a column that is constant within tasks is their data.
+_MIN_REPEATED_TASKS = 10
 
 
 class _Result(Part):
+    """The value that an annotation gives to one control, such as Choices."""
+
     from_name: str = "label"
     value: dict[str, Any] = Field(default_factory=dict)
 
 
 class _Annotation(Part):
+    """One annotator's work on a task."""
+
     completed_by: Scalar | dict[str, Any] | None = "unknown"
     was_cancelled: bool | None = False
     ground_truth: bool | None = False
@@ -42,6 +51,8 @@ class _Annotation(Part):
 
 
 class _Task(Part):
+    """An item and its annotations, which older versions call completions."""
+
     id: Scalar
     data: dict[str, Any] = Field(default_factory=dict)
     annotations: list[_Annotation] | None = None
@@ -49,114 +60,141 @@ class _Task(Part):
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
+    """Return the columns among `names` that are not the items' data, or [] if the file is not Label Studio's."""
     if _has_tasks(names):
         return [name for name in names if name != "id"]
     return [name for name in names if name in _BOOKKEEPING[1:]] if {"annotation_id", "annotator"} <= set(names) else []
 
 
 def _has_tasks(names: Sequence[str]) -> bool:
+    """Return whether the keys are those of the nested JSON export, which has a record for each task."""
     return "id" in names and bool({"annotations", "completions"} & set(names)) and "annotation_id" not in names
 
 
 def has_choices(table: Table) -> bool:
-    quoted = (cell for name in table.names for cell in table.text(name)[:200] if cell and cell.startswith("{"))
-    return any('"choices"' in cell or '"taxonomy"' in cell for cell in quoted)
+    """Return whether a cell in the first rows holds the JSON of a Choices or Taxonomy control."""
+    json_cells = (cell for name in table.names for cell in table.text(name)[:200] if cell and cell.startswith("{"))
+    return any('"choices"' in cell or '"taxonomy"' in cell for cell in json_cells)
 
 
 def read(file: Opened) -> Export:
+    """Read the answers to one Choices or Taxonomy control as votes.
+
+    Cancelled annotations are left out. A ground-truth annotation of one class becomes a gold label instead of a vote.
+    """
     if is_nested := _has_tasks(file.names):
         file.table, label, fields = _table_of_tasks(file)
-    # A task's fields may be named anything, such as "item" or "user". Only Label Studio's own names say what is what.
+    # Label Studio's column names come first, since a task's fields may have any name, such as "item" or "user".
     table = file.table
     annotator = file.annotator or (WORKER if WORKER in table.names else annotator_of(file))
     shared = [name for name in table.names if name in file.known and name not in (annotator, *file.options.where)]
-    # The user's own id joins before Label Studio's number for the task.
+    # Prefer the user's id to Label Studio's task number as the key.
     key = ["data.id"] if "id" in file.known and "data.id" in table.names else shared
     key = file.item or key or (["id"] if "id" in table.names else key_of_items(file) or ["id"])
     if not is_nested:
-        label, fields = _question_and_fields(file, key, annotator)
-    answers, left_out = _answers(table, label), file.rejections("was_cancelled")
+        label, fields = _find_answer_and_data_columns(file, key, annotator)
+    answers, left_out = _parse_answers(table, label), file.rejections("was_cancelled")
     gold = np.full(len(table), None)
     if "ground_truth" in table.names:
         is_gold = (
-            (table.text("ground_truth") == "true") & pd.isna(left_out) & ["|" not in (one or "|") for one in answers]
+            (table.text("ground_truth") == "true")
+            & pd.isna(left_out)
+            & ["|" not in (answer or "|") for answer in answers]
         )
         gold, answers = np.where(is_gold, answers, gold), np.where(is_gold, gold, answers)
     times = table.text(time) if (time := named(table.names, ("updated_at", "created_at"))) else None
-    own = {name: name for name in (*key, *fields)}
-    lines = Lines(table, key, own, table.keys([annotator]), answers, left_out, gold, file.scores, times)
+    item_fields = {name: name for name in (*key, *fields)}
+    lines = Lines(table, key, item_fields, table.keys([annotator]), answers, left_out, gold, file.scores, times)
     return lines.as_export(FORMAT, file.missing, label)
 
 
 def _table_of_tasks(file: Opened) -> tuple[Table, str, list[str]]:
-    """The table, its column of answers, and the tasks' own fields."""
+    """Flatten JSON tasks, and return the table of annotations, its column of answers and the tasks' data columns."""
     rows, controls, fields, n_regions = [], dict[str, None](), dict[str, Any](), 0
     for place, task in file.records(_Task, "Label Studio"):
         # A field of the user's may share a name with one of Label Studio's.
         data = {f"data.{name}" if name in _BOOKKEEPING else name: value for name, value in task.data.items()}
         fields |= data
-        for one in task.annotations or task.completions or [_Annotation()]:
-            who = one.completed_by
-            choices = [part for part in one.result or () if {"choices", "taxonomy"} & set(part.value)]
-            whole = {part.from_name: part.value for part in choices if not _REGION & set(part.value)}
-            controls = controls | dict.fromkeys(whole)
-            n_regions = n_regions + len(choices) - len(whole)
-            own = {
+        for annotation in task.annotations or task.completions or [_Annotation()]:
+            annotator: Any = annotation.completed_by
+            if isinstance(annotator, dict):
+                annotator = annotator.get("email") or annotator.get("id")
+            choices = [part for part in annotation.result or () if {"choices", "taxonomy"} & set(part.value)]
+            task_answers = {part.from_name: part.value for part in choices if not _REGION_KEYS & set(part.value)}
+            controls = controls | dict.fromkeys(task_answers)
+            n_regions = n_regions + len(choices) - len(task_answers)
+            metadata = {
                 "id": task.id,
-                "annotator": who.get("email") or who.get("id") if isinstance(who, dict) else who,
-                "was_cancelled": bool(one.was_cancelled),
-                "ground_truth": bool(one.ground_truth),
-                "updated_at": one.updated_at or one.created_at,
+                "annotator": annotator,
+                "was_cancelled": bool(annotation.was_cancelled),
+                "ground_truth": bool(annotation.ground_truth),
+                "updated_at": annotation.updated_at or annotation.created_at,
             }
-            rows.append((place, data | own, whole))
+            rows.append((place, data | metadata, task_answers))
     if not controls:
         raise DimlyError(
             f"{file.path} has no answer from a Choices or Taxonomy control on a whole task. dimly reads only those."
         )
     columns = {f"answer.{name}" if name in fields or name in _BOOKKEEPING else name: name for name in controls}
     label = file.question(columns, "answer.")
-    objects = [(place, row | {label: whole.get(columns[label])}) for place, row, whole in rows]
+    objects = [(place, row | {label: task_answers.get(columns[label])}) for place, row, task_answers in rows]
     table = table_of_objects(file.path, objects, file.options)
     table.notes += [f"left out: {n_regions:,} choice(s) on a region, and not on the whole task"] if n_regions else []
     return table, label, [name for name in fields if name in table.names]
 
 
-def _question_and_fields(file: Opened, key: list[str], annotator: str) -> tuple[str, list[str]]:
-    """A flat export does not say which columns are answers, so any that might be is no feature."""
+def _find_answer_and_data_columns(file: Opened, key: list[str], annotator: str) -> tuple[str, list[str]]:
+    """Return the column of answers in a flat export, and the columns that are safe to use as features.
+
+    A flat export does not say which columns are answers. A column that differs between a task's annotations, or holds a
+    control's JSON, is an answer or a comment. If too few tasks have several annotations to show that, any column with
+    few values or with empty cells might be an answer too, and is not used as a feature.
+    """
     table, task = file.table, pd.Series(file.table.keys(key))
     names = [
         name
         for name in table.names
         if name not in (*key, annotator, file.confidence, *_BOOKKEEPING, *file.options.where)
     ]
-    n_shared = task[task.duplicated()].nunique()
-    steadiness_tells = n_shared >= min(_ENOUGH_SHARED, task.nunique() / 2)
-    sure, remarks, choices, unsure = (list[str]() for _ in range(4))
+    n_repeated_tasks = task[task.duplicated()].nunique()
+    # Whether a column that is constant within each task can be trusted to be the task's data.
+    constant_means_data = n_repeated_tasks >= min(_MIN_REPEATED_TASKS, task.nunique() / 2)
+    answer_columns, comment_columns, few_valued, partly_empty = (list[str]() for _ in range(4))
     for name in names:
         cells = pd.Series(table.text(name), dtype=object)
-        own = cells[~task.duplicated()]
+        task_cells = cells[~task.duplicated()]
         if (
             cells.groupby(task).nunique(dropna=False).max() > 1
             or cells.str.match(r'\[?\{"(choices|taxonomy|rating|start|x|text)"').any()
         ):
-            # A comment differs between annotators too, but is seldom there, or never the same.
-            is_remark = cells.isna().mean() > 0.5 or cells.nunique() > max(cells.count() / 2, 4)
-            (remarks if is_remark and not cells.str.contains('"choices"|"taxonomy"').any() else sure).append(name)
-        elif own.isna().any() or own.nunique() <= len(own) / 2:
-            (choices if own.nunique() <= len(own) / 2 else unsure).append(name)
-    steadiness_tells = steadiness_tells and bool(sure or not remarks)
-    likely = sure if sure and steadiness_tells else sure + choices + remarks * (not sure)
+            # Comments also differ between annotators, but are mostly empty or mostly unique.
+            is_comment = cells.isna().mean() > 0.5 or cells.nunique() > max(cells.count() / 2, 4)
+            if is_comment and not cells.str.contains('"choices"|"taxonomy"').any():
+                comment_columns.append(name)
+            else:
+                answer_columns.append(name)
+        elif task_cells.isna().any() or task_cells.nunique() <= len(task_cells) / 2:
+            (few_valued if task_cells.nunique() <= len(task_cells) / 2 else partly_empty).append(name)
+    constant_means_data = constant_means_data and bool(answer_columns or not comment_columns)
+    likely = (
+        answer_columns
+        if answer_columns and constant_means_data
+        else answer_columns + few_valued + comment_columns * (not answer_columns)
+    )
     label = file.question(names if file.label else likely or names)
-    doubtful = [name for name in choices + unsure if name != label and not steadiness_tells]
+    doubtful = [name for name in few_valued + partly_empty if name != label and not constant_means_data]
     if doubtful:
         table.notes.append(
-            f"no features, since they may be answers too: {listed(doubtful)}. A JSON export tells them apart"
+            f"not used as features, since they may be answers: {listed(doubtful)}. Export as JSON to tell them apart"
         )
-    return label, [name for name in names if name not in (label, *sure, *remarks, *doubtful)]
+    return label, [name for name in names if name not in (label, *answer_columns, *comment_columns, *doubtful)]
 
 
-def _structure(cell: Any) -> list[tuple[str, ...]] | None:
-    """The paths in a cell such as `{"choices": [...]}` or `[{"taxonomy": [[...]]}]`; a choice is a path of one."""
+def _parse_paths(cell: Any) -> list[tuple[str, ...]] | None:
+    """Parse a cell such as `{"choices": [...]}` or `[{"taxonomy": [[...]]}]` into taxonomy paths.
+
+    A choice is a path of length one. Any other cell gives None.
+    """
     if not isinstance(cell, str) or not cell.startswith(("{", "[")):
         return None
     try:
@@ -169,16 +207,23 @@ def _structure(cell: Any) -> list[tuple[str, ...]] | None:
         return None
 
 
-def _answers(table: Table, name: str) -> Array:
-    """Each row's answer. Several choices are a set, and a short taxonomy path is the set of the leaves below it."""
+def _parse_answers(table: Table, name: str) -> Array:
+    """Return each row's answer in a column as text, with several classes joined by "|".
+
+    A taxonomy path that stops above the leaves stands for the set of all leaves below it. A leaf whose name is not
+    unique is named by its whole path.
+    """
     codes, distinct = pd.factorize(table.text(name))
-    paths = [[(cell,)] if (found := _structure(cell)) is None else found for cell in distinct]
-    # A parent that is ticked with its child says no more than the child.
-    paths = [[one for one in own if not any(other[: len(one)] == one != other for other in own)] for own in paths]
-    every = {path for answer in paths for path in answer}
-    parents = {path[:depth] for path in every for depth in range(1, len(path))}
-    leaves = sorted(every - parents)
-    endings = [leaf[-1] for leaf in leaves]
-    names = {leaf: leaf[-1] if endings.count(leaf[-1]) == 1 else " > ".join(leaf) for leaf in leaves}
+    paths = [[(cell,)] if (parsed := _parse_paths(cell)) is None else parsed for cell in distinct]
+    # Drop a parent that is ticked together with its child.
+    paths = [
+        [path for path in answer if not any(other[: len(path)] == path != other for other in answer)]
+        for answer in paths
+    ]
+    all_paths = {path for answer in paths for path in answer}
+    parents = {path[:depth] for path in all_paths for depth in range(1, len(path))}
+    leaves = sorted(all_paths - parents)
+    leaf_names = [leaf[-1] for leaf in leaves]
+    names = {leaf: leaf[-1] if leaf_names.count(leaf[-1]) == 1 else " > ".join(leaf) for leaf in leaves}
     sets = [[names[leaf] for leaf in leaves if any(leaf[: len(path)] == path for path in answer)] for answer in paths]
     return np.array([*("|".join(members) or None for members in sets), None], dtype=object).take(np.asarray(codes))

@@ -1,4 +1,4 @@
-"""A line for each vote, as crowd-kit has them."""
+"""Read votes from a table with a line for each vote, as crowd-kit uses."""
 
 import pandas as pd
 
@@ -7,6 +7,7 @@ from dimly.files.exports.export import Export, Lines
 from dimly.files.exports.opened import ITEM_NAMES, Opened, named
 from dimly.files.table import QUESTION_NAMES, Table, which_value
 
+# Usual names of the columns of annotators and of answers, in order of preference.
 ANNOTATOR_NAMES = (
     "worker",
     "worker_id",
@@ -23,15 +24,16 @@ _LABEL_NAMES = ("label", "answer", "vote", "class", "choice", "response", "categ
 
 
 def read(file: Opened) -> Export:
+    """Read a vote from each line, detecting the item, annotator and answer columns unless the user named them."""
     table, annotator = file.table, annotator_of(file)
-    key, spoken_for = key_of_items(file), (annotator, file.confidence, *file.options.where)
-    others = [name for name in table.names if name not in (*key, *spoken_for)]
-    label = file.label or file.question(_likely_answers(table, key, others))
+    key, reserved = key_of_items(file), (annotator, file.confidence, *file.options.where)
+    others = [name for name in table.names if name not in (*key, *reserved)]
+    label = file.label or file.question(_likely_answer_columns(table, key, others))
     others = [name for name in others if name != label]
     if not key and len(others) != 1:
         raise DimlyError(f"{table.path}: which of {listed(others)} names the item? Pass --id, or item= in a job file.")
     key = key or others
-    _refuse_several_questions(table, [*key, annotator], label, [name for name in others if name not in key])
+    _check_single_question(table, [*key, annotator], label, [name for name in others if name not in key])
     fields = {name: name for name in key}
     lines = Lines(
         table,
@@ -45,31 +47,46 @@ def read(file: Opened) -> Export:
     return lines.as_export("long", file.missing, label)
 
 
-def _likely_answers(table: Table, key: list[str], names: list[str]) -> list[str]:
-    """A name such as "category" may be the item's own, which no two annotators of an item differ in."""
-    alike = [name for choice in _LABEL_NAMES if (name := named(names, [choice]))]
-    if not (alike and key) or alike[0].lower() == "label":
-        return alike[:1] or names
+def _likely_answer_columns(table: Table, key: list[str], names: list[str]) -> list[str]:
+    """Return the columns among `names` that may hold the answers, judged by their names and values.
+
+    A column with a name such as "category" may instead describe the item. It would then never differ between an item's
+    annotators, so columns that do differ are preferred.
+    """
+    named_like_labels = [name for choice in _LABEL_NAMES if (name := named(names, [choice]))]
+    if not (named_like_labels and key) or named_like_labels[0].lower() == "label":
+        return named_like_labels[:1] or names
     items = pd.Series(table.keys(key))
     cells = {name: pd.Series(table.keys([name])) for name in names}
     varied = [
-        name for name, own in cells.items() if own.groupby(items).nunique().max() > 1 and own.nunique() <= len(own) / 2
+        name
+        for name, column in cells.items()
+        if column.groupby(items).nunique().max() > 1 and column.nunique() <= len(column) / 2
     ]
-    return [name for name in alike if name in varied] or alike + varied
+    return [name for name in named_like_labels if name in varied] or named_like_labels + varied
 
 
 def annotator_of(file: Opened) -> str:
+    """Return the name of the column of annotators: the user's choice, or else one with a usual name."""
     return file.annotator or named(file.table.names, ANNOTATOR_NAMES) or "annotator"
 
 
 def key_of_items(file: Opened) -> list[str]:
+    """Return the columns that identify an item, or [] if none is found.
+
+    They are the user's choice, or those shared with the data table, or else one with a usual name.
+    """
     names = [name for name in file.table.names if name != annotator_of(file) and name not in file.options.where]
     return file.item or [name for name in names if name in file.known] or list(filter(None, [named(names, ITEM_NAMES)]))
 
 
-def _refuse_several_questions(table: Table, asked: list[str], label: str, others: list[str]) -> None:
-    """A column names questions if most answers have a twin that differs in it, and its values have other answers."""
-    pairs = pd.Series(table.keys(asked))
+def _check_single_question(table: Table, item_and_annotator: list[str], label: str, others: list[str]) -> None:
+    """Raise DimlyError if one of the `others` columns shows that the file mixes several questions.
+
+    Most pairs of item and annotator must repeat, and the column must tell the repeats apart. It must also be named like
+    a question, or have different sets of answers for its values.
+    """
+    pairs = pd.Series(table.keys(item_and_annotator))
     if pairs.duplicated(keep=False).mean() <= 0.5:
         return
     for name in others:

@@ -1,4 +1,4 @@
-"""What Toloka and Mechanical Turk share: a task's inputs have a prefix, and the task may lack an id."""
+"""Read the layout that Toloka and Mechanical Turk share: inputs have a prefix, and a task may lack an id."""
 
 from dimly.arrays import Array
 from dimly.files.exports.export import ExportTraits, Lines
@@ -6,6 +6,11 @@ from dimly.files.exports.opened import Opened
 
 
 def task_lines(file: Opened, prefix: str, task: str, worker: str, status: str, answers: Array) -> Lines:
+    """Return a crowdsourcing export as `Lines`, with the columns that start with `prefix` as the items' fields.
+
+    `task`, `worker` and `status` name the tool's columns. Items are identified by the user's id columns, the inputs
+    shared with the data table, the task's id, or else the content of their inputs.
+    """
     table = file.table
     inputs = {name: name.removeprefix(prefix) for name in table.names if name.startswith(prefix)}
     key = [name if name in table.names else prefix + name for name in file.item]
@@ -18,7 +23,7 @@ def task_lines(file: Opened, prefix: str, task: str, worker: str, status: str, a
     key = key or [name for name in inputs if not table.column(name).null_count] or list(inputs) or [task]
     plain = {name: name.removeprefix("ASSIGNMENT:") for name in key if name not in inputs}
     fields = {name: inputs.get(name) or plain[name] for name in key} | {
-        name: name if own in plain.values() else own for name, own in inputs.items()
+        name: name if short_name in plain.values() else short_name for name, short_name in inputs.items()
     }
     workers = table.keys([file.annotator or worker])
     return Lines(table, key, fields, workers, answers, file.rejections(status), confidence=file.scores, traits=traits)

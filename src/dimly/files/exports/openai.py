@@ -1,4 +1,4 @@
-"""OpenAI's batch output and error files, and plain replies: from Chat Completions, Completions or Responses."""
+"""Read votes from OpenAI's batch output and error files, or from Chat Completions, Completions or Responses replies."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,45 +11,58 @@ FORMAT = "openai"
 
 
 class _Token(Part):
+    """A token of the reply, with its log-probability."""
+
     token: str
     logprob: float | None = None
     bytes: list[int] | None = None
 
 
 class _Logprobs(Part):
+    """The log-probabilities of a choice's tokens."""
+
     content: list[_Token] | None = None
-    # The older Completions have two lists.
+    # The older Completions API gives these two parallel lists instead.
     tokens: list[str] | None = None
     token_logprobs: list[float | None] | None = None
 
 
 class _Arguments(Part):
-    """Of a function, or of a custom tool."""
+    """The arguments of a call to a function, or the input of a call to a custom tool."""
 
     arguments: Any = None
     input: Any = None
 
     @property
-    def given(self) -> Any:
+    def payload(self) -> Any:
+        """The arguments or the input, whichever the call has."""
         return self.input if self.arguments is None else self.arguments
 
 
 class _Call(Part):
+    """A tool call in a chat message."""
+
     function: _Arguments | None = None
     custom: _Arguments | None = None
 
 
 class _Text(Part):
+    """A part of a message's content, such as text or a refusal."""
+
     type: str = "text"
     text: str | None = None
     logprobs: list[_Token] | None = None
 
 
 class _Audio(Part):
+    """A spoken reply."""
+
     transcript: str = ""
 
 
 class _Message(Part):
+    """A message of the Chat Completions API."""
+
     content: str | list[_Text] | None = None
     refusal: str | None = None
     tool_calls: list[_Call] | None = None
@@ -58,6 +71,8 @@ class _Message(Part):
 
 
 class _Choice(Part):
+    """One choice of the Chat Completions or Completions API."""
+
     message: _Message | None = None
     text: str = ""
     logprobs: _Logprobs | None = None
@@ -65,6 +80,8 @@ class _Choice(Part):
 
 
 class _Output(_Arguments):
+    """One output item of the Responses API, such as a message, reasoning or a tool call."""
+
     type: str
     phase: str | None = None
     status: str | None = None
@@ -72,10 +89,14 @@ class _Output(_Arguments):
 
 
 class _Incomplete(Part):
+    """The reason why a response is incomplete."""
+
     reason: str | None = None
 
 
 class Completion(Part):
+    """The body of a reply: `choices` from Chat Completions or Completions, or `output` from Responses."""
+
     status: Scalar | None = None
     choices: list[_Choice] | None = None
     output: list[_Output] | None = None
@@ -83,34 +104,43 @@ class Completion(Part):
 
 
 class _Response(Completion):
+    """The HTTP response to one request in a batch, or its body alone."""
+
     status_code: int | None = None
-    # An error's may be a list, or a text.
+    # The body of an error may be a list or a string.
     body: Completion | list[Any] | str | None = None
 
 
 class _Result(Completion):
+    """One record of the file: a batch result, or a plain reply."""
+
     custom_id: Scalar
     response: _Response | None = None
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
-    own = set(names)
-    if "custom_id" in own and own & {"choices", "output"} and own & {"object", "model", "usage", "id"}:
-        is_reply = "choices" in own or "object" in own
+    """Return the keys among `names` that are not the items' data, or [] if the file is not OpenAI's."""
+    keys = set(names)
+    if "custom_id" in keys and keys & {"choices", "output"} and keys & {"object", "model", "usage", "id"}:
+        is_reply = "choices" in keys or "object" in keys
         return [name for name in names if name != "custom_id" and is_reply]
-    is_batch = {"custom_id", "response", "error"} <= own or own - {"id"} == {"custom_id", "response"}
+    is_batch = {"custom_id", "response", "error"} <= keys or keys - {"id"} == {"custom_id", "response"}
     return (
-        ["id", "response", "error"] if is_batch else ["choices"] if own - {"error"} == {"custom_id", "choices"} else []
+        ["id", "response", "error"] if is_batch else ["choices"] if keys - {"error"} == {"custom_id", "choices"} else []
     )
 
 
 def read(file: Opened) -> Export:
+    """Read each of the model's replies as a vote on the item with its `custom_id`."""
     return export_of(
-        file, FORMAT, ((place, one.custom_id, _reply(one)) for place, one in file.records(_Result, "OpenAI"))
+        file,
+        FORMAT,
+        ((place, record.custom_id, _reply_from_record(record)) for place, record in file.records(_Result, "OpenAI")),
     )
 
 
-def _reply(result: _Result) -> Reply:
+def _reply_from_record(result: _Result) -> Reply:
+    """Extract the reply from one record of the file. An HTTP error gives a failed reply."""
     if result.response is None:
         return reply_in(result)
     body = result.response.body or result.response
@@ -122,51 +152,64 @@ def _reply(result: _Result) -> Reply:
 
 
 def reply_in(body: Completion) -> Reply:
+    """Extract the reply from the body of a response, in any of the three APIs' formats."""
     if body.choices:
-        return _of_a_choice(body.choices[0])
-    return Reply(None, FAILED) if body.output is None else _of_a_response(body, body.output)
+        return _reply_from_choice(body.choices[0])
+    return Reply(None, FAILED) if body.output is None else _reply_from_output(body, body.output)
 
 
-def _of_a_choice(choice: _Choice) -> Reply:
+def _reply_from_choice(choice: _Choice) -> Reply:
+    """Extract the reply from a choice of the Chat Completions or Completions API."""
     message, logprobs = choice.message or _Message(content=choice.text), choice.logprobs or _Logprobs()
     parts = message.content if isinstance(message.content, list) else [_Text(text=message.content)]
-    calls = [*(one.function or one.custom for one in message.tool_calls or ()), message.function_call]
-    older = zip(logprobs.tokens or (), logprobs.token_logprobs or (), strict=False)
-    tokens = logprobs.content or [_Token(token=token, logprob=logprob) for token, logprob in older]
-    failure = REFUSED if message.refusal or _refuses(parts) else failure_of(choice.finish_reason)
+    calls = [*(call.function or call.custom for call in message.tool_calls or ()), message.function_call]
+    legacy_tokens = zip(logprobs.tokens or (), logprobs.token_logprobs or (), strict=False)
+    tokens = logprobs.content or [_Token(token=token, logprob=logprob) for token, logprob in legacy_tokens]
+    failure = REFUSED if message.refusal or _has_refusal(parts) else failure_of(choice.finish_reason)
     text = _text_of(parts) or (message.audio.transcript if message.audio else "")
-    return Reply.of(text, [one.given for one in calls if one], failure, _pieces(tokens))
+    return Reply.of(text, [call.payload for call in calls if call], failure, _token_logprobs(tokens))
 
 
-def _of_a_response(body: Completion, output: list[_Output]) -> Reply:
-    """Reasoning, commentary and the calls of the server's own tools are no answer."""
-    messages = [one for one in output if one.type == "message" and one.phase != "commentary"][-1:]
-    parts = [part for one in messages for part in one.content or ()]
-    calls = [one for one in output if one.type in ("function_call", "custom_tool_call")]
-    endings = [
+def _reply_from_output(body: Completion, output: list[_Output]) -> Reply:
+    """Extract the reply from the output of the Responses API.
+
+    Reasoning, commentary and calls to the server's built-in tools are ignored.
+    """
+    messages = [entry for entry in output if entry.type == "message" and entry.phase != "commentary"][-1:]
+    parts = [part for message in messages for part in message.content or ()]
+    calls = [entry for entry in output if entry.type in ("function_call", "custom_tool_call")]
+    stop_reasons = [
         body.incomplete_details and body.incomplete_details.reason,
         body.status,
-        *(one.status for one in messages + calls),
+        *(entry.status for entry in messages + calls),
     ]
-    failures = (failure_of(ending) for ending in endings if isinstance(ending, str))
-    failure = REFUSED if _refuses(parts) else next(filter(None, failures), None)
+    failures = (failure_of(reason) for reason in stop_reasons if isinstance(reason, str))
+    failure = REFUSED if _has_refusal(parts) else next(filter(None, failures), None)
     tokens = [token for part in parts for token in part.logprobs or ()]
-    return Reply.of(_text_of(parts), [one.given for one in calls], failure, _pieces(tokens))
+    return Reply.of(_text_of(parts), [call.payload for call in calls], failure, _token_logprobs(tokens))
 
 
 def _text_of(parts: list[_Text]) -> str:
+    """Join the text parts of a message."""
     return "".join(part.text or "" for part in parts if part.type in ("text", "output_text"))
 
 
-def _refuses(parts: list[_Text]) -> bool:
+def _has_refusal(parts: list[_Text]) -> bool:
+    """Return whether a message has a part that is a refusal."""
     return any(part.type == "refusal" for part in parts)
 
 
-def _pieces(tokens: list[_Token]) -> list[tuple[bytes, float]]:
-    """A character may be split between tokens, which only their bytes show."""
+def _token_logprobs(tokens: list[_Token]) -> list[tuple[bytes, float]]:
+    """Return each token's bytes and log-probability, or [] if any token lacks a log-probability.
+
+    Bytes are used because a character may be split between tokens.
+    """
     pieces = [
-        (one.token.encode(errors="replace") if one.bytes is None else bytes(n % 256 for n in one.bytes), one.logprob)
-        for one in tokens
-        if one.logprob is not None
+        (
+            token.token.encode(errors="replace") if token.bytes is None else bytes(n % 256 for n in token.bytes),
+            token.logprob,
+        )
+        for token in tokens
+        if token.logprob is not None
     ]
     return pieces if len(pieces) == len(tokens) else []

@@ -1,4 +1,4 @@
-"""What every tool's reader is given: the file, and what the user has said of it."""
+"""Define what every tool's reader is given: the export file and the user's settings for it."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,19 +24,25 @@ from dimly.files.table import Table
 
 Record = TypeVar("Record", bound=BaseModel)
 Scalar = str | int | float | bool
+# Usual names of the column that identifies an item, in order of preference.
 ITEM_NAMES = ("task", "task_id", "item", "item_id", "id", "row", "question", "example")
-_KEPT = {"approved", "accepted", "submitted"}
-_DISCARDED = {"rejected", "skipped", "expired", "active"}
+# The statuses of answers that count, and of those that do not.
+_KEPT_STATUSES = {"approved", "accepted", "submitted"}
+_DISCARDED_STATUSES = {"rejected", "skipped", "expired", "active"}
 
 
 class Part(BaseModel):
-    """A part of a tool's record. Keys that it does not name are kept."""
+    """The base of the pydantic models that validate a tool's JSON records. Undeclared keys are kept."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 
 
 class Line(NamedTuple):
-    """One answer, or an item that has none. `left_out` is the reason why it does not count."""
+    """One annotator's answer on one item, or an item that has no answer.
+
+    `place` is the position in the file, `fields` the item's data, and `left_out` the reason why the answer does not
+    count.
+    """
 
     place: str
     fields: dict[str, Any]
@@ -49,7 +55,11 @@ class Line(NamedTuple):
 
 @dataclass
 class Opened:
-    """`known` are the columns of the table that the votes will be joined to: its ids, or all where it has none."""
+    """An export file, parsed on first use, with the user's settings for reading it.
+
+    The settings are the arguments of `read_votes`. `known` has the columns of the data table that the votes will be
+    joined to: its id columns, or all of them if it has no ids.
+    """
 
     path: Path
     options: ReadOptions
@@ -62,21 +72,24 @@ class Opened:
 
     @cached_property
     def objects(self) -> list[tuple[str, dict[str, Any]]]:
-        """The records of a JSON or Parquet file, each with its place."""
+        """The (position, record) pairs of a JSON or Parquet file. Other formats have none."""
         if is_parquet(self.path):
-            return [(f"row {i + 1}", one) for i, one in enumerate(read_parquet(self.path).to_pylist())]
+            return [(f"row {i + 1}", record) for i, record in enumerate(read_parquet(self.path).to_pylist())]
         return json_objects(self.path, as_utf8(self.path, self.options.encoding)[0]) if is_json(self.path) else []
 
     @cached_property
     def names(self) -> list[str]:
-        """The columns, or the records' keys."""
+        """The table's column names, or the keys of the JSON records."""
         if is_json(self.path):
-            return list(dict.fromkeys(name for _, one in self.objects for name in one))
+            return list(dict.fromkeys(name for _, record in self.objects for name in record))
         return self.whole_table.names
 
     @cached_property
     def whole_table(self) -> Table:
-        """With its empty rows, which only a matrix that matches by position has a use for."""
+        """The file as a table, including the empty rows, which a matrix of votes matched by position needs.
+
+        A first line of numbers is read as votes, unless it numbers the voters.
+        """
         try:
             table = read_table(self.path, self.options, keep_empty_rows=True, all_text=True)
         except NoHeader:
@@ -88,89 +101,111 @@ class Opened:
                 table.notes.append(f"{table.locate(0).split()[0]} {line} numbers the annotators or rules")
             else:
                 table.notes.append("no header: each column is an annotator or a rule")
-        return self._spelt(table)
+        return self._match_user_case(table)
 
     @cached_property
     def table(self) -> Table:
+        """The file as a table, without its empty rows."""
         filled = np.any([cells.as_flags(column.is_valid()) for column in self.whole_table.columns.values()], axis=0)
-        return self.whole_table if filled.all() else self._spelt(read_table(self.path, self.options, all_text=True))
+        return (
+            self.whole_table
+            if filled.all()
+            else self._match_user_case(read_table(self.path, self.options, all_text=True))
+        )
 
-    def _spelt(self, table: Table) -> Table:
-        named = [*self.item, self.annotator, self.label, self.confidence, *self.known[: len(self.known) == 1]]
-        return table.spelt_as(name for name in named if name)
+    def _match_user_case(self, table: Table) -> Table:
+        """Return the table with the columns that the user named renamed to the user's upper and lower case."""
+        user_names = [*self.item, self.annotator, self.label, self.confidence, *self.known[: len(self.known) == 1]]
+        return table.spelt_as(name for name in user_names if name)
 
     def spell_as(self, spellings: Sequence[str]) -> None:
+        """Rename the table's columns, in place, to the upper and lower case of a tool's `spellings`."""
         if not is_json(self.path):
             self.table = self.table.spelt_as(respelt(self.table.names, spellings))
             self.names = self.table.names
 
     def records(self, model: type[Record], tool: str) -> Iterator[tuple[str, Record]]:
-        for place, one in self.objects:
+        """Yield each record's position and its validated `model`, or raise DimlyError for one that does not fit."""
+        for place, record in self.objects:
             try:
-                yield place, model.model_validate(one)
+                yield place, model.model_validate(record)
             except ValidationError as error:
-                part = ".".join(map(str, error.errors()[0]["loc"][:4]))
+                key_path = ".".join(map(str, error.errors()[0]["loc"][:4]))
                 raise DimlyError(
-                    f"{self.path}, {place} is not as {tool} writes it: see {shown(part)}. Export the file again."
+                    f"{self.path}, {place} is not in {tool}'s format at {shown(key_path)}. Export the file again."
                 ) from None
 
     def question(self, names: Collection[str], prefix: str = "") -> str:
-        """The one that the user has named, or the only one."""
+        """Return which of `names` holds the answers: the one that the user named, or else the only one.
+
+        The user may leave out the tool's `prefix`. DimlyError is raised if the choice is ambiguous or matches nothing.
+        """
         if self.label is None and len(names) != 1:
             choices = f"which of {listed((name.removeprefix(prefix) for name in names), 12)} holds"
             raise DimlyError(f"{self.path}: {choices if names else 'what holds'} the answers? Name it with --answer.")
         for name in names if self.label is None else (self.label, prefix + self.label, f"{prefix}{self.label}.label"):
             if name in names:
                 return name
-        plain = [name.removeprefix(prefix) for name in names]
-        if len(alike := [name for name in names if name.lower() == f"{prefix}{self.label}".lower()]) == 1:
-            return alike[0]
-        raise DimlyError(f"{self.path} has no answers named {shown(self.label)}. {suggestion(self.label, plain)}")
+        short_names = [name.removeprefix(prefix) for name in names]
+        if len(matches := [name for name in names if name.lower() == f"{prefix}{self.label}".lower()]) == 1:
+            return matches[0]
+        raise DimlyError(f"{self.path} has no answers named {shown(self.label)}. {suggestion(self.label, short_names)}")
 
     @property
     def scores(self) -> Array | None:
+        """Each line's confidence, or None if the user named no column of confidences."""
         return None if self.confidence is None else self.table.numbers(self.confidence)
 
     def rejections(self, column: str) -> Array | None:
-        """For each line, the status that rules it out."""
+        """Return each line's status if it excludes the answer, such as "rejected", and None if it does not.
+
+        The result is None if the table has no such `column`. "true" means skipped, as in Label Studio's
+        `was_cancelled`.
+        """
         if column not in self.table.names:
             return None
         status = pd.Series(self.table.text(column), dtype=object).fillna("submitted").str.lower()
         status = status.replace({"true": "skipped", "false": "submitted"})
-        if (unknown := ~status.isin(_KEPT | _DISCARDED).to_numpy()).any():
-            fix = f"Use one of {listed(sorted(_KEPT | _DISCARDED), 7)}."
+        if (unknown := ~status.isin(_KEPT_STATUSES | _DISCARDED_STATUSES).to_numpy()).any():
+            fix = f"Use one of {listed(sorted(_KEPT_STATUSES | _DISCARDED_STATUSES), 7)}."
             raise self.table.refusal(first(unknown), column, f"is not a known status. {fix}")
-        return np.where(status.isin(_KEPT), np.array(None), status)
+        return np.where(status.isin(_KEPT_STATUSES), np.array(None), status)
 
-    def lines_of(self, found: Sequence[Line], own_key: str, traits: ExportTraits | None = None) -> Lines:
-        """Items are told apart by the fields that the user's table has too, or else by `own_key`."""
-        if not found:
+    def lines_of(self, lines: Sequence[Line], default_key: str, traits: ExportTraits | None = None) -> Lines:
+        """Collect single answers into `Lines`, keeping those that match `options.where`.
+
+        Items are identified by the user's id columns, the fields shared with the data table, or else `default_key`.
+        """
+        if not lines:
             raise DimlyError(f"{self.path} has no records. Export the file again.")
-        # An item's lines share its fields, which are read once.
-        items = {id(line.fields): (line.place, line.fields) for line in found}
+        # An item's lines share one dictionary of fields, so each dictionary is converted only once.
+        items = {id(line.fields): (line.place, line.fields) for line in lines}
         table = table_of_objects(self.path, items.values(), replace(self.options, totals_row=False, where={}), True)
-        table = table.take(pd.factorize(np.array([id(line.fields) for line in found]))[0])
+        table = table.take(pd.factorize(np.array([id(line.fields) for line in lines]))[0])
         kept = table.rows_where(self.options.where)
-        table, found = table.take(kept), [found[i] for i in kept]
+        table, lines = table.take(kept), [lines[i] for i in kept]
         shared = [name for name in table.names if name in self.known]
-        scores = np.array([line.confidence for line in found], dtype=float)
+        scores = np.array([line.confidence for line in lines], dtype=float)
         return Lines(
             table,
-            self.item or shared or [own_key],
+            self.item or shared or [default_key],
             {name: name for name in table.names},
-            np.array([as_text(line.annotator) or None for line in found], dtype=object),
+            np.array([as_text(line.annotator) or None for line in lines], dtype=object),
             np.array(
-                [as_text(line.answer).encode(errors="replace").decode().strip() or None for line in found], dtype=object
+                [as_text(line.answer).encode(errors="replace").decode().strip() or None for line in lines], dtype=object
             ),
-            np.array([line.left_out for line in found], dtype=object),
-            np.array([line.gold for line in found], dtype=object),
+            np.array([line.left_out for line in lines], dtype=object),
+            np.array([line.gold for line in lines], dtype=object),
             confidence=scores if np.isfinite(scores).any() else None,
             traits=traits or ExportTraits(),
         )
 
 
 def _begins_with_numbered_voters(table: Table) -> bool:
-    """As pandas writes a matrix. A first line that could be either that or votes is refused."""
+    """Return whether the first line of a matrix numbers its columns, as pandas writes it, and is not votes.
+
+    DimlyError is raised if the line could be either.
+    """
     first_line = [cell for name in table.names if (cell := table.text(name)[0]) is not None]
     if len(table) < 3 or len(set(first_line)) < max(len(first_line), 2) or not all(map(str.isdecimal, first_line)):
         return False
@@ -182,28 +217,31 @@ def _begins_with_numbered_voters(table: Table) -> bool:
     if counts_up or len(unseen) > 1:
         raise DimlyError(
             f"{table.path}, {table.locate(0)} may be a header that numbers the columns, or the first votes. "
-            "Settle it with --header 1, or --header 0."
+            "Pass --header 1 if it is a header, or --header 0 if not."
         )
     return False
 
 
-def with_own(own: dict[str, Any], fields: dict[str, Any], prefix: str) -> dict[str, Any]:
-    """A tool's values beside the user's fields, which get a prefix where they share a name."""
-    return own | {prefix + name if name in own else name: value for name, value in fields.items()}
+def with_own(tool_values: dict[str, Any], fields: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Merge a tool's values with the user's `fields`, adding `prefix` to any field whose name the tool uses."""
+    return tool_values | {prefix + name if name in tool_values else name: value for name, value in fields.items()}
 
 
 def named(names: Sequence[str], choices: Sequence[str]) -> str | None:
-    """The first of the choices that a column is called, in any case."""
+    """Return the first column whose name is one of `choices`, in their order and ignoring case, or None."""
     return next((name for choice in choices for name in names if name.lower().replace(" ", "_") == choice), None)
 
 
 def respelt(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
-    """The names in a tool's own case. A spelling that ends in "." or ":" is a prefix."""
+    """Return the names in the upper and lower case of the `spellings` that they match.
 
-    def own(name: str) -> str:
-        for one in spellings:
-            if name.lower() == one.lower() or (one[-1] in ".:" and name.lower().startswith(one.lower())):
-                return one + name[len(one) :]
+    A spelling that ends in "." or ":" matches as a prefix.
+    """
+
+    def recase(name: str) -> str:
+        for spelling in spellings:
+            if name.lower() == spelling.lower() or (spelling[-1] in ".:" and name.lower().startswith(spelling.lower())):
+                return spelling + name[len(spelling) :]
         return name
 
-    return list(map(own, names))
+    return list(map(recase, names))

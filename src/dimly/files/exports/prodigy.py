@@ -1,4 +1,4 @@
-"""Prodigy's `db-out`: choices among options, or one label that was accepted or rejected."""
+"""Read votes from Prodigy's `db-out`: choices among options, or single labels that were accepted or rejected."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,10 +12,13 @@ from dimly.files.exports.export import Export
 from dimly.files.exports.opened import Line, Opened, Part, Scalar
 
 FORMAT = "prodigy"
+# The keys that hold an item's id and content.
 _FIELDS = ("id", "text", "image")
 
 
 class _Task(Part):
+    """One annotator's decision on one item."""
+
     answer: Literal["accept", "reject", "ignore"]
     input_hash: int = Field(alias="_input_hash")
     annotator: Scalar | None = Field(None, alias="_annotator_id")
@@ -26,35 +29,52 @@ class _Task(Part):
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
+    """Return the keys among `names` that are not the items' data, or [] if the file is not Prodigy's."""
     return [name for name in names if name not in _FIELDS] if {"_input_hash", "answer"} <= set(names) else []
 
 
 def read(file: Opened) -> Export:
+    """Read the choices or the binary decisions as votes.
+
+    An annotator's binary decisions on one item are merged into one answer. Ignored tasks and rejected choices are left
+    out.
+    """
     tasks = list(file.records(_Task, "Prodigy"))
     labels = sorted({as_text(task.label) for _, task in tasks if task.accept is None} - {""})
-    verdicts: dict[Any, dict[str, str]] = defaultdict(dict)
-    lines, binary = [], {}
+    decisions: dict[Any, dict[str, str]] = defaultdict(dict)
+    lines, binary_lines = [], {}
     for place, task in tasks:
-        given, who = (task.meta or {}) | (task.model_extra or {}), task.annotator or task.session or file.path.stem
-        fields = {name: given[name] for name in (*file.item, *file.known, *_FIELDS[1:]) if name in given}
-        line = Line(place, {"_input_hash": task.input_hash} | fields, who, task.accept)
+        task_data, annotator = (
+            (task.meta or {}) | (task.model_extra or {}),
+            task.annotator or task.session or file.path.stem,
+        )
+        fields = {name: task_data[name] for name in (*file.item, *file.known, *_FIELDS[1:]) if name in task_data}
+        line = Line(place, {"_input_hash": task.input_hash} | fields, annotator, task.accept)
         if task.answer == "ignore" or (task.answer == "reject" and (task.accept is not None or task.label is None)):
             lines.append(line._replace(left_out="ignored" if task.answer == "ignore" else "rejected"))
         elif task.accept is None and task.label is not None:
-            verdicts[task.input_hash, who][as_text(task.label)], binary[task.input_hash, who] = task.answer, line
+            decisions[task.input_hash, annotator][as_text(task.label)], binary_lines[task.input_hash, annotator] = (
+                task.answer,
+                line,
+            )
         else:
             lines.append(line)
-    lines += [binary[key]._replace(answer=_allowed(own, labels)) for key, own in verdicts.items()]
+    lines += [
+        binary_lines[key]._replace(answer=_allowed_labels(by_label, labels)) for key, by_label in decisions.items()
+    ]
     if not any(line.answer for line in lines):
         raise DimlyError(f"{file.path} has no answer from a choice or classification view. dimly reads only those.")
-    return file.lines_of(lines, "_input_hash").as_export(FORMAT, file.missing, "label" if binary else "accept")
+    return file.lines_of(lines, "_input_hash").as_export(FORMAT, file.missing, "label" if binary_lines else "accept")
 
 
-def _allowed(verdicts: dict[str, str], labels: list[str]) -> list[str]:
-    """The labels that were accepted; or else those that were not rejected."""
-    accepted = [label for label, verdict in verdicts.items() if verdict == "accept"]
+def _allowed_labels(decisions: dict[str, str], labels: list[str]) -> list[str]:
+    """Return the labels that an annotator accepted, or else those that the annotator did not reject.
+
+    If the file has only one label, X, its rejection is the class "not X".
+    """
+    accepted = [label for label, decision in decisions.items() if decision == "accept"]
     return (
         accepted
-        or [label for label in labels if label not in verdicts]
+        or [label for label in labels if label not in decisions]
         or ([f"not {labels[0]}"] if len(labels) == 1 else [])
     )

@@ -1,4 +1,4 @@
-"""A language model's replies as votes: plain words, or a field of a JSON reply."""
+"""Turn a language model's replies, in plain text or JSON, into votes."""
 
 import json
 import math
@@ -20,12 +20,17 @@ from dimly.files.exports.export import Export, ExportTraits
 from dimly.files.exports.opened import Line, Opened, Scalar
 from dimly.files.records import flattened
 
+# Whitespace, quotes and Markdown emphasis that may surround an answer.
 _WRAPPING = " \t\r\n\"'`*“”‘’"
+# A Markdown code block.
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
-_THOUGHTS = re.compile(r"\A(?:.*</(?:think|thinking|thought)>|\s*<(?:think|thinking|thought)>.*)", re.DOTALL)
+# A model's reasoning: all up to the last closing tag, or the whole reply if the tag is never closed.
+_REASONING = re.compile(r"\A(?:.*</(?:think|thinking|thought)>|\s*<(?:think|thinking|thought)>.*)", re.DOTALL)
+# A phrase before the answer, such as "The final answer is" or "Label:".
 _LEAD_IN = re.compile(r"\A\W*(?:the |my )?(?:final )?(?:answer|label|class|category)(?: is\b\W*?:?|[* ]*:)[* ]*", re.I)
-# Looking for more JSON objects in one reply could take very long.
-_MOST_OBJECTS = 100
+# How many JSON objects are tried in one reply, to bound the time.
+_MAX_OBJECTS = 100
+# The reasons why a reply gives no vote. They are stored in the record, so their text must not change.
 FAILED, CUT_OFF, REFUSED, UNREAD = (
     "a failed request",
     "a reply that was cut off",
@@ -33,24 +38,31 @@ FAILED, CUT_OFF, REFUSED, UNREAD = (
     "a reply with no answer",
 )
 SEVERAL = "a reply with several answers"
-# The reasons for stopping of OpenAI's and Anthropic's own types, and of the servers that imitate them.
-_ENDINGS = {
+# The stop reasons of OpenAI, Anthropic and compatible servers, by the failure that they mean.
+_STOP_REASONS = {
     None: "stop end_turn stop_sequence tool_calls function_call tool_use completed eos eos_token",
     CUT_OFF: "length max_tokens max_output_tokens model_length model_context_window_exceeded incomplete pause_turn "
     "max_messages steered reasoning_deadline_exceeded",
     REFUSED: "refusal content_filter safety recitation",
     FAILED: "error errored failed",
 }
-_FAILURE_OF = {ending: failure for failure, endings in _ENDINGS.items() for ending in endings.split()}
+_FAILURE_OF = {ending: failure for failure, endings in _STOP_REASONS.items() for ending in endings.split()}
 
 
 def failure_of(ending: str | None) -> str | None:
-    """Only an ending that is known to be ordinary gives a vote."""
+    """Return the failure that a reply's stop reason implies, or None for a normal or absent stop reason.
+
+    An unknown stop reason counts as a failure.
+    """
     return _FAILURE_OF.get(ending.lower(), f"a reply that ended as {shown(ending)}") if ending else None
 
 
 class Reply(NamedTuple):
-    """`content` is text, or a tool call's arguments. `tokens` are the text's pieces, with their log-probabilities."""
+    """A language model's reply.
+
+    `content` is text, or a tool call's arguments. `failure` is the reason why the reply gives no vote, if any. `tokens`
+    has the bytes and the log-probability of each token of the text.
+    """
 
     content: Any
     failure: str | None = None
@@ -60,49 +72,62 @@ class Reply(NamedTuple):
     def of(
         cls, text: str, calls: Sequence[Any], failure: str | None, tokens: Sequence[tuple[bytes, float]] = ()
     ) -> "Reply":
-        """A tool call is the answer, and the text beside it, with its tokens, is only a remark."""
+        """Build a reply from a message's text and tool calls.
+
+        A tool call is the answer, and the text and tokens beside it are dropped. Calls that differ are a failure.
+        """
         if not calls:
             return cls(text, failure, tokens)
-        return cls(calls[0], failure or (SEVERAL if any(one != calls[0] for one in calls) else None))
+        return cls(calls[0], failure or (SEVERAL if any(call != calls[0] for call in calls) else None))
 
     @property
     def said(self) -> Any:
-        """What follows the model's thoughts."""
-        return _THOUGHTS.sub("", self.content) if isinstance(self.content, str) else self.content
+        """The content without the model's reasoning in tags such as `<think>`."""
+        return _REASONING.sub("", self.content) if isinstance(self.content, str) else self.content
 
 
 def bare(text: str) -> str:
-    """Without quotes, emphasis or a final stop."""
+    """Strip the surrounding whitespace, quotes and emphasis from a text, and any final "." or "!"."""
     return text.strip(_WRAPPING).rstrip(".!。").strip(_WRAPPING)
 
 
 def loosely(text: str) -> str:
+    """Normalise a text for comparison, ignoring case, spacing, surrounding quotes and final punctuation."""
     return " ".join(unicodedata.normalize("NFC", bare(text)).casefold().split())
 
 
 def as_classes(answers: Any, classes: Iterable[str]) -> Array:
-    """Each answer as the first of the classes that it matches loosely."""
+    """Replace each answer with the first class that it equals after normalisation by `loosely`.
+
+    An answer that matches no class is unchanged. Sets such as "a|b" are matched member by member.
+    """
     classes = list(classes)
-    spelt = {loosely(label): label for label in reversed(classes)}
+    by_normalised = {loosely(label): label for label in reversed(classes)}
     codes, distinct = pd.factorize(np.asarray(answers, dtype=object))
-    found = ["|".join(spelt.get(loosely(part), part) for part in one.split("|")) for one in distinct]
-    return np.array([*found, None], dtype=object).take(np.asarray(codes))
+    matched = ["|".join(by_normalised.get(loosely(part), part) for part in answer.split("|")) for answer in distinct]
+    return np.array([*matched, None], dtype=object).take(np.asarray(codes))
 
 
 def class_in(answer: str, classes: Sequence[str]) -> str | None:
-    """The one class that an answer is, or that its first or last line is."""
+    """Return the class that a whole answer names, or else its first or last line, or None if none or several do.
+
+    An exact match comes first. Otherwise case, punctuation and a lead-in such as "Answer:" are ignored.
+    """
     lines = answer.strip().splitlines() or [""]
     for parts in ([answer], [lines[0], lines[-1]]):
         texts = {loosely(text) for part in parts for text in (part, _LEAD_IN.sub("", part))}
-        if found := [one for one in classes if one in parts] or [one for one in classes if loosely(one) in texts]:
-            return found[0] if len(found) == 1 else None
+        if matches := [label for label in classes if label in parts] or [
+            label for label in classes if loosely(label) in texts
+        ]:
+            return matches[0] if len(matches) == 1 else None
     return None
 
 
 def read_reply(reply: Reply, field: str | None, score: str = "confidence") -> tuple[str, float | None, str | None]:
-    """The answer, how sure the model was, and why there is none. With a `field`, the reply must be JSON.
+    """Return a reply's answer, its confidence, and the reason why it gives no vote. The last two may be None.
 
-    Without, a JSON reply's answer is its only field, or else its "label".
+    With a `field`, the reply must be JSON. Without one, the answer of a JSON reply is its only field, or else its
+    "label". The confidence is the JSON field named `score`, or else the probability of the answer's tokens.
     """
     fields = fields_of(reply, field)
     if fields and field is None:
@@ -111,16 +136,22 @@ def read_reply(reply: Reply, field: str | None, score: str = "confidence") -> tu
     if fields is None and len(lines := answer.splitlines()) > 1 and _LEAD_IN.match(lines[-1]):
         answer = lines[-1]
     answer = answer if fields is not None else _LEAD_IN.sub("", answer) or answer
-    is_unread = not bare(answer) or (fields is None and (field is not None or bare(answer).startswith(("{", "["))))
-    stated = (fields or {}).get(score)
-    if not (isinstance(stated, float) or stated in range(101)):
-        # Of several lines, it is not known which tokens are the class.
-        stated = None if "\n" in answer else _probability(reply.tokens, bare(answer), field if fields else None)
-    return answer, stated, reply.failure or (UNREAD if is_unread else None)
+    has_no_answer = not bare(answer) or (fields is None and (field is not None or bare(answer).startswith(("{", "["))))
+    confidence = (fields or {}).get(score)
+    if not (isinstance(confidence, float) or confidence in range(101)):
+        # In an answer of several lines, it is not known which tokens spell the class.
+        confidence = (
+            None if "\n" in answer else _answer_probability(reply.tokens, bare(answer), field if fields else None)
+        )
+    return answer, confidence, reply.failure or (UNREAD if has_no_answer else None)
 
 
 def export_of(file: Opened, format: str, replies: Iterable[tuple[str, Scalar, Reply]]) -> Export:
-    """Each reply comes with its place in the file, and its `custom_id`."""
+    """Build an `Export` of one voter's votes from (position in the file, `custom_id`, reply) triples.
+
+    If most replies are JSON, one of their fields holds the answers. Answers that differ only in case or punctuation get
+    their commonest spelling.
+    """
     replies, score, lines = list(replies), file.confidence or "confidence", []
     parsed = [fields_of(reply, file.label) for _, _, reply in replies if not reply.failure]
     names = dict.fromkeys(name for fields in parsed for name in fields or () if name != score)
@@ -131,47 +162,54 @@ def export_of(file: Opened, format: str, replies: Iterable[tuple[str, Scalar, Re
         )
         vote = None if failure else bare(answer)
         lines.append(Line(place, {"custom_id": custom_id}, file.path.stem, vote, failure, confidence))
-    found = file.lines_of(lines, "custom_id", ExportTraits(is_one_voter=True, has_replies=True))
-    commonest = pd.Series(found.answers, dtype=object).value_counts().index
-    return replace(found, answers=as_classes(found.answers, commonest)).as_export(
+    answer_lines = file.lines_of(lines, "custom_id", ExportTraits(is_one_voter=True, has_replies=True))
+    commonest = pd.Series(answer_lines.answers, dtype=object).value_counts().index
+    return replace(answer_lines, answers=as_classes(answer_lines.answers, commonest)).as_export(
         format, file.missing, field or "the reply"
     )
 
 
 def fields_of(reply: Reply, field: str | None = None) -> dict[str, Any] | None:
-    """Return the fields of a JSON reply, or of JSON among other words where that gives the `field` one value."""
+    """Return the flattened fields of a JSON reply, or None if the reply is not a JSON object.
+
+    JSON among other text is accepted if it gives `field`, by default "label", exactly one value.
+    """
     try:
         if isinstance(content := reply.said, str):
             content = json.loads(fenced[1] if (fenced := _FENCED.search(content)) else content)
         return flattened(content) if isinstance(content, dict) else None
     except ValueError:
-        found = [fields for fields in _objects_in(reply.said) if (field or "label") in fields]
-        return found[0] if len({as_text(fields[field or "label"]) for fields in found}) == 1 else None
+        candidates = [fields for fields in _objects_in(reply.said) if (field or "label") in fields]
+        return candidates[0] if len({as_text(fields[field or "label"]) for fields in candidates}) == 1 else None
     except RecursionError:
         return None
 
 
 def _objects_in(text: str) -> Iterator[dict[str, Any]]:
+    """Yield each outermost JSON object within a text, flattened."""
     end = 0
-    for start in islice(re.finditer(r'\{\s*"', text), _MOST_OBJECTS):
+    for start in islice(re.finditer(r'\{\s*"', text), _MAX_OBJECTS):
         if start.start() >= end:
             with suppress(ValueError, RecursionError):
                 content, end = json.JSONDecoder().raw_decode(text, start.start())
                 yield flattened(content)
 
 
-def _probability(tokens: Sequence[tuple[bytes, float]], answer: str, field: str | None) -> float | None:
-    """Of the tokens that spell the answer: in its own field, or else where it last stands."""
-    text, spelt = b"".join(token for token, _ in tokens), answer.encode(errors="replace")
+def _answer_probability(tokens: Sequence[tuple[bytes, float]], answer: str, field: str | None) -> float | None:
+    """Return the joint probability of the tokens that spell the answer, or None if they are not found.
+
+    The answer is sought after the JSON key of `field`, or else at its last occurrence in the text.
+    """
+    text, answer_bytes = b"".join(token for token, _ in tokens), answer.encode(errors="replace")
     key = f'"{str(field).rpartition(".")[2]}"'.encode(errors="replace")
     keys = list(re.finditer(re.escape(key) + rb"\s*:", text)) if field else []
-    start = text.find(spelt, keys[-1].end()) if keys else text.rfind(spelt)
+    start = text.find(answer_bytes, keys[-1].end()) if keys else text.rfind(answer_bytes)
     if start < 0 or not answer:
         return None
     ends = np.cumsum([len(token) for token, _ in tokens])
-    own = (
+    answer_logprobs = (
         logp
         for (token, logp), end in zip(tokens, ends, strict=True)
-        if end > start and end - len(token) < start + len(spelt)
+        if end > start and end - len(token) < start + len(answer_bytes)
     )
-    return math.exp(min(sum(own), 0))
+    return math.exp(min(sum(answer_logprobs), 0))

@@ -1,4 +1,7 @@
-"""SageMaker Ground Truth's output manifest, from classification jobs. It has one consolidated answer for each item."""
+"""Read votes from the output manifest of a SageMaker Ground Truth classification job.
+
+The manifest has one consolidated answer for each item.
+"""
 
 import re
 from collections.abc import Sequence
@@ -10,10 +13,13 @@ from dimly.files.exports.export import Export, ExportTraits
 from dimly.files.exports.opened import Line, Opened, Part, Scalar, named
 
 FORMAT = "sagemaker"
+# The keys that hold an item's content, or its address.
 _SOURCES = ("source", "source-ref")
 
 
 class _Metadata(Part):
+    """A labelling job's result for one item: one class in `name`, or several in `names`."""
+
     type: str = "classification"
     name: Scalar | None = Field(None, alias="class-name")
     names: dict[str, Scalar] | None = Field(None, alias="class-map")
@@ -22,28 +28,35 @@ class _Metadata(Part):
 
 
 class _Item(Part):
+    """One line of the manifest, reduced to the chosen job's result."""
+
     metadata: _Metadata | None
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
+    """Return the keys among `names` that are not the items' data, or [] if the file is not a SageMaker manifest."""
     jobs = [name for name in names if name.endswith("-metadata") and set(_SOURCES) & set(names)]
     return [*jobs, *(name.removesuffix("-metadata") for name in jobs)]
 
 
 def read(file: Opened) -> Export:
+    """Read one labelling job's answers as votes. Automated answers count as a separate voter from people's."""
     job = file.question([name.removesuffix("-metadata") for name in file.names if name.endswith("-metadata")])
-    own = bookkeeping(file.names)
-    items = [{name: value for name, value in one.items() if name not in own} for _, one in file.objects]
-    file.objects = [(place, {"metadata": one.get(f"{job}-metadata")}) for place, one in file.objects]
+    job_keys = bookkeeping(file.names)
+    items = [{name: value for name, value in record.items() if name not in job_keys} for _, record in file.objects]
+    file.objects = [(place, {"metadata": record.get(f"{job}-metadata")}) for place, record in file.objects]
     lines = []
     for fields, (place, item) in zip(items, file.records(_Item, "SageMaker Ground Truth"), strict=True):
-        found = item.metadata or _Metadata.model_validate({})
-        answer = found.name if found.names is None else list(found.names.values())
-        if answer is not None and not re.search("classification|verification|custom", found.type):
+        metadata = item.metadata or _Metadata.model_validate({})
+        answer = metadata.name if metadata.names is None else list(metadata.names.values())
+        if answer is not None and not re.search("classification|verification|custom", metadata.type):
             raise DimlyError(
-                f"{file.path}, {place} is from a job of the type {shown(found.type)}. dimly reads only classification."
+                f"{file.path}, {place} is from a job of the type {shown(metadata.type)}. "
+                "dimly reads only classification."
             )
-        voter = file.path.stem + (" (automated)" if found.by_people == "no" else "")
-        lines.append(Line(place, fields, voter, answer, "a failed task" if answer is None else None, found.confidence))
+        voter = file.path.stem + (" (automated)" if metadata.by_people == "no" else "")
+        lines.append(
+            Line(place, fields, voter, answer, "a failed task" if answer is None else None, metadata.confidence)
+        )
     traits = ExportTraits(is_one_voter=True, is_keyed_by_content=True)
     return file.lines_of(lines, named(file.names, _SOURCES) or "source", traits).as_export(FORMAT, file.missing, job)

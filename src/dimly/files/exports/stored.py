@@ -1,4 +1,4 @@
-"""The votes that a project keeps with a batch: only ids, voters and answers, whatever tool they came from."""
+"""Write and read the votes that a project stores with a batch: ids, voters and answers, from any tool."""
 
 import json
 from dataclasses import asdict
@@ -13,18 +13,19 @@ from dimly.files.exports.export import Export, ExportTraits
 from dimly.files.readers import first_bytes
 from dimly.files.table import Table
 
+# The first bytes of such a file, with the format's version.
 _START = b'{"dimly votes": 1'
 
 
 def is_stored_votes(path: Path) -> bool:
-    """Return whether a file has this layout. One that cannot be read is refused."""
+    """Return whether a file was written by `stored_votes`, or raise DimlyError if it is unreadable."""
     first_bytes(path)
     with path.open("rb") as file:
         return file.read(len(_START)) == _START
 
 
 def stored_votes(export: Export, rows: Array | None = None) -> bytes:
-    """Return the file's content, for all the export's items or for those at `rows`."""
+    """Serialise an export's votes as JSON, for all its items or only those at the positions `rows`."""
     items = export.items if rows is None else export.items.take(rows)
     kept = set(items.keys(export.key))
     content = {
@@ -38,6 +39,7 @@ def stored_votes(export: Export, rows: Array | None = None) -> bytes:
 
 
 def read_stored_votes(path: Path) -> Export:
+    """Read an `Export` from a file that was written by `stored_votes`."""
     content = json.loads(path.read_bytes())
     columns = {name: pa.array(cells, pa.string()) for name, cells in content["items"].items()}
     items = Table(path, columns, max(map(len, columns.values())), "item {}".format)

@@ -1,4 +1,4 @@
-"""The tools whose exports are read, and `read_votes`."""
+"""Detect which tool wrote an export, and read its votes with that tool's reader."""
 
 import gc
 import os
@@ -30,24 +30,29 @@ from dimly.files.table import Table
 
 
 class Tool(Protocol):
-    """A module of this package."""
+    """The interface of a module that reads one tool's exports."""
 
     FORMAT: str
 
     def bookkeeping(self, names: Sequence[str]) -> list[str]:
-        """The tool's own columns among these. There are none unless the file is this tool's."""
+        """Return the columns among `names` that the tool adds to the items' data, such as answers and statuses.
 
-    def read(self, file: Opened) -> Export: ...
+        The list is empty unless this tool wrote the file, so it also serves to detect the format.
+        """
+
+    def read(self, file: Opened) -> Export:
+        """Read the file's votes and items."""
 
 
 _TOOLS: tuple[Tool, ...] = (toloka, mturk, label_studio, openai, anthropic, argilla, prodigy, sagemaker, wrench)
-# These layouts have no mark of their own, so they are tried last.
-_PLAIN = {"long": long.read, "doccano": doccano.read, "wide": wide.read}
-_READERS = {tool.FORMAT: tool.read for tool in _TOOLS} | _PLAIN
+# These layouts have no distinctive columns, so they are tried last.
+_GENERIC_READERS = {"long": long.read, "doccano": doccano.read, "wide": wide.read}
+_READERS = {tool.FORMAT: tool.read for tool in _TOOLS} | _GENERIC_READERS
 FORMATS = tuple(_READERS)
 
 
 def recognised(names: Sequence[str]) -> Tool | None:
+    """Return the tool whose export has these columns, or None."""
     return next((tool for tool in _TOOLS if tool.bookkeeping(names)), None)
 
 
@@ -63,24 +68,24 @@ def read_votes(
     known_columns: Sequence[str] = (),
     confidence: str | None = None,
 ) -> Export:
-    """An `Export` with a file's votes. Its layout is told by its columns.
+    r"""Read a file of votes into an `Export`, detecting its layout from its columns.
 
     Parameters
     ----------
-    path : The file.
-    options : `ReadOptions`, where the file is ambiguous.
-    format : The layout's name, to skip the guess.
+    path : The export of a labelling tool or a language model, or a long or wide table of votes.
+    options : `ReadOptions`, for a file that is ambiguous.
+    format : The layout's name. By default it is detected.
     item, annotator : The columns that name each vote's item and voter.
-    label : The question, or the field of a language model's JSON reply.
-    missing : The mark of an abstention. A matrix of whole numbers must be given one, or "" for none.
+    label : The column or question that holds the answers, or the field of a language model's JSON reply.
+    missing : The value that means an abstention. A matrix of whole numbers needs one, or "" for none.
     known_columns : The id columns of the table that the votes will be joined to.
-    confidence : The column with each vote's score, in a file with a line for each vote.
+    confidence : The column with each vote's confidence, in a file with a line for each vote.
 
     Examples
     --------
     >>> import dimly.files, pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = (path := pathlib.Path(folder, "rows.csv")).write_text("task,worker,label\\n1,w1,cat\\n2,w1,dog\\n")
+    ...     _ = (path := pathlib.Path(folder, "rows.csv")).write_text("task,worker,label\n1,w1,cat\n2,w1,dog\n")
     ...     print(dimly.files.read_votes(path).supervision())
     Supervision(2 rows; votes: 2 rows)
     """
@@ -89,13 +94,16 @@ def read_votes(
     first_bytes(Path(path))
     key = [item] if isinstance(item, str) else list(item or ())
     file = Opened(Path(path), options or ReadOptions(), key, annotator, label, missing, list(known_columns), confidence)
-    with _collector_paused():
-        return _READERS[format or _format_of(file)](file)
+    with _garbage_collection_paused():
+        return _READERS[format or _detect_format(file)](file)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsed records hold no cycles, and searching them for some again and again would double the time."""
+def _garbage_collection_paused() -> Iterator[None]:
+    """Disable the garbage collector during a block.
+
+    Parsed records hold no reference cycles, and repeatedly searching them for cycles would double the reading time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -105,10 +113,15 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _format_of(file: Opened) -> str:
-    if tool := _recognised_in_any_case(file) or recognised(file.names):
+def _detect_format(file: Opened) -> str:
+    """Detect a file's layout, and return its name.
+
+    A known tool comes first. Otherwise a file with a column of annotators is long, and one without is doccano's or
+    wide.
+    """
+    if tool := _detect_tool_ignoring_case(file) or recognised(file.names):
         return tool.FORMAT
-    # Beside doccano's own comments, a column such as "user" is the items' own.
+    # With doccano's "Comments" column, a column such as "user" is the items' data and not the annotator.
     is_doccano = "Comments" in file.names and doccano.suits(file.names)
     if file.annotator is None and (is_doccano or not named(file.names, long.ANNOTATOR_NAMES)):
         if not doccano.suits(respelt(file.names, doccano.SPELLINGS)):
@@ -118,8 +131,11 @@ def _format_of(file: Opened) -> str:
     return label_studio.FORMAT if label_studio.has_choices(file.table) else "long"
 
 
-def _recognised_in_any_case(file: Opened) -> Tool | None:
-    """These tools write tables, whose headers people retype."""
+def _detect_tool_ignoring_case(file: Opened) -> Tool | None:
+    """Return the tool that wrote a table whose header may have been retyped in another case, or None.
+
+    The file's columns are renamed to the tool's case.
+    """
     for tool in (toloka, mturk, label_studio):
         names = respelt(file.names, tool.SPELLINGS)
         if tool.WORKER in names and tool.bookkeeping(names):
@@ -129,7 +145,7 @@ def _recognised_in_any_case(file: Opened) -> Tool | None:
 
 
 def is_void(table: Table, column: str) -> bool:
-    """Whether a column of a tool's bookkeeping marks some answers as rejected."""
+    """Return whether a tool's status column marks any answer as rejected or ignored."""
     is_status = column in ("answer", "AssignmentStatus", "ASSIGNMENT:status")
     return is_status and any(
         str(value).lower() in ("reject", "rejected", "ignore") for value in set(table.text(column))

@@ -1,4 +1,4 @@
-"""A column for each voter or rule, as Snorkel has them."""
+"""Read votes from a table with a column for each voter or rule, as Snorkel uses."""
 
 from collections import Counter
 from dataclasses import replace
@@ -15,6 +15,11 @@ from dimly.files.table import Table
 
 
 def read(file: Opened) -> Export:
+    """Read each column that is not an id as one voter's votes. Without an id column, items are matched by position.
+
+    DimlyError is raised for repeated ids, whole numbers without an abstention mark, a header that looks like votes, and
+    columns that do not.
+    """
     if file.confidence is not None:
         raise DimlyError(
             f"{file.path} has a column for each voter. For confidences give it a line for each vote, or make the votes "
@@ -40,41 +45,47 @@ def read(file: Opened) -> Export:
             key[0],
             "is empty or repeated. With a row for each vote, name the annotators' column 'worker' or 'annotator'.",
         )
-    cast = pd.DataFrame({name: table.keys([name]) for name in voters}, index=pd.Index(ids, name="item"), dtype=object)
-    seen = set(pd.unique(cast.to_numpy().ravel()))
+    votes = pd.DataFrame({name: table.keys([name]) for name in voters}, index=pd.Index(ids, name="item"), dtype=object)
+    distinct_answers = set(pd.unique(votes.to_numpy().ravel()))
     if (
         missing is None
-        and seen & {"-1", "0"}
-        and all(isinstance(value, str) and value.lstrip("-").isdigit() for value in seen)
+        and distinct_answers & {"-1", "0"}
+        and all(isinstance(value, str) and value.lstrip("-").isdigit() for value in distinct_answers)
     ):
         raise DimlyError(
             f"{table.path} is a matrix of whole numbers, in which -1 (Snorkel) or 0 (older tools) may mean no vote. "
             "Say which with --missing -1 or --missing 0, or pass --missing '' if every value is a class."
         )
-    if len(voters) > 1 and set(voters) <= seen and table.options.header is None:
+    if len(voters) > 1 and set(voters) <= distinct_answers and table.options.header is None:
         raise DimlyError(
             f"{table.path}: its header, {listed(voters)}, looks like votes. Pass --header 0 if there is none, or "
             "--header 1 if these are the voters' names."
         )
-    _refuse_other_columns(table, cast)
-    cast = cast.stack().dropna().rename_axis(["item", "annotator"]).reset_index(name="label")
+    _check_columns_are_votes(table, votes)
+    votes = votes.stack().dropna().rename_axis(["item", "annotator"]).reset_index(name="label")
     table.notes.append(
         f"wide layout: {len(voters):,} annotators, items {'in ' + listed(key) if key else 'by position'}"
     )
     items = replace(table, columns={name: table.columns[name] for name in key})
-    return Export("wide", cast[cast["label"] != marker(missing)].reset_index(drop=True), ids, items, key)
+    return Export("wide", votes[votes["label"] != marker(missing)].reset_index(drop=True), ids, items, key)
 
 
-def _refuse_other_columns(table: Table, cast: Any) -> None:
-    answers = {name: set(cast[name].dropna()) for name in cast}
-    givers = Counter(answer for own in answers.values() for answer in own)
-    for name, own in answers.items() if len(answers) > 1 else ():
-        others = {answer for answer in own if givers[answer] > 1}
-        # A language model's many one-off replies do not hide that most of its answers are the others' too.
-        is_odd = cast[name].dropna().isin(others).mean() < 0.5
-        if is_odd and len(own) > 1 and len(others) < 0.25 * len(own) and not any("|" in value for value in own):
+def _check_columns_are_votes(table: Table, votes: Any) -> None:
+    """Raise DimlyError if a column shares few of its values with the others, and so probably holds no votes."""
+    answers = {name: set(votes[name].dropna()) for name in votes}
+    n_columns_with = Counter(answer for values in answers.values() for answer in values)
+    for name, values in answers.items() if len(answers) > 1 else ():
+        shared = {answer for answer in values if n_columns_with[answer] > 1}
+        # Count cells as well as distinct values, since a language model gives many one-off replies.
+        is_mostly_unshared = votes[name].dropna().isin(shared).mean() < 0.5
+        if (
+            is_mostly_unshared
+            and len(values) > 1
+            and len(shared) < 0.25 * len(values)
+            and not any("|" in value for value in values)
+        ):
             raise DimlyError(
                 f"{table.path}: each column is read as an annotator, but {shown(name)} holds "
                 "other values than the rest "
-                f"({listed(sorted(own), 3)}). Remove what is not a vote, or name the annotators' column 'worker'."
+                f"({listed(sorted(values), 3)}). Remove what is not a vote, or name the annotators' column 'worker'."
             )

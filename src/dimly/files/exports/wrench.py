@@ -1,4 +1,4 @@
-"""WRENCH's splits: each item's rule outputs, with -1 where a rule did not fire. `label.json` names the classes."""
+"""Read votes from a WRENCH split, which has each item's rule outputs, with -1 where a rule did not fire."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +14,8 @@ FORMAT = "wrench"
 
 
 class _Item(Part):
+    """An item, with its rules' outputs and its true label."""
+
     id: Scalar
     data: dict[str, Any]
     weak_labels: list[int]
@@ -21,11 +23,15 @@ class _Item(Part):
 
 
 def bookkeeping(names: Sequence[str]) -> list[str]:
+    """Return the keys among `names` that are not the items' data, or [] if the file is not WRENCH's."""
     return ["weak_labels", "label", "data"] if {"weak_labels", "data"} <= set(names) else []
 
 
 def read(file: Opened) -> Export:
-    """The true labels are there to score a result, so they are used only when asked for."""
+    """Read each rule that fired as a vote.
+
+    The true labels are meant for evaluation, so they become gold labels only if the user asks for them.
+    """
     wants_truth = file.label is not None and file.question(["label"])
     names = _class_names(file.path)
     lines = []
@@ -35,17 +41,22 @@ def read(file: Opened) -> Export:
         fields = with_own({"id": item.id}, item.data, "data.")
         lines += [Line(place, fields, rule, answer, gold=truth) for rule, answer in fired.items()]
         lines += [] if fired else [Line(place, fields, None, None, gold=truth)]
-    found = file.lines_of(lines, "id", ExportTraits(has_rules=True))
-    found.table.notes += (
+    answer_lines = file.lines_of(lines, "id", ExportTraits(has_rules=True))
+    answer_lines.table.notes += (
         [] if wants_truth else ["the true labels are not used; --answer label takes them as exact labels"]
     )
-    return found.as_export(FORMAT, file.missing, "weak_labels")
+    return answer_lines.as_export(FORMAT, file.missing, "weak_labels")
 
 
 def _class_names(path: Path) -> dict[str, Any]:
-    beside = path.with_name("label.json")
+    """Return the class names by number from the `label.json` beside a split, or {} if there is none."""
+    names_file = path.with_name("label.json")
     return (
-        {str(k): name for _, one in json_objects(beside, as_utf8(beside, None)[0]) for k, name in one.items()}
-        if beside.is_file()
+        {
+            str(k): name
+            for _, mapping in json_objects(names_file, as_utf8(names_file, None)[0])
+            for k, name in mapping.items()
+        }
+        if names_file.is_file()
         else {}
     )
