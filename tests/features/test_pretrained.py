@@ -60,7 +60,7 @@ def test_nothing_is_read_twice_and_a_long_text_is_not_cut(tiny, monkeypatch):
     model = dimly.WeakClassifier("linear", alpha=0.1, embed=tiny).fit(TEXTS, TRUTH)
     long = pd.DataFrame({"note": ["the " * 300 + f"{word} " * 300 for word in ("kitten", "cake")]})
     assert model.predict(long).tolist() == ["pets", "food"]
-    monkeypatch.setattr(OnnxText, "_one", None)
+    monkeypatch.setattr(OnnxText, "_embed_text", None)
     assert model.score(TEXTS, TRUTH) == 1
 
 

@@ -1,1 +1,1 @@
-"""From a table's columns to a matrix of numbers."""
+"""Encode a table's columns as a matrix of numbers."""

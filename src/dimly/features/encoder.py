@@ -1,4 +1,4 @@
-"""The encoder: any table in, a numeric matrix out. It is stored with the model."""
+"""Encode any table as a numeric matrix, with an encoder that is stored with the model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,21 +19,22 @@ from dimly.features.text import Text
 from dimly.features.vectors import Image, TextVector, Vector
 from dimly.findings import Finding
 
-# Larger matrices are held in float32, which halves their memory and doubles their speed.
+# Matrices with more cells than this are held in float32, which halves their memory and doubles their speed.
 FLOAT64_CELLS = 1_000_000
-_VECTORS = (Vector, TextVector, Image)
-# So many columns of text are compared with each other. The pairs grow with the square.
-_MOST_COMPARED = 5
+# The encoders that give a dense vector for each row.
+_VECTOR_ENCODERS = (Vector, TextVector, Image)
+# How many text columns get pairwise similarity features, whose number grows quadratically.
+_MAX_COMPARED_TEXTS = 5
 
 
 class CellTypeError(DimlyError, TypeError):
-    """A cell that is no kind of value. scikit-learn expects a `TypeError` for it."""
+    """The error for a cell that is neither a number nor text. scikit-learn expects a `TypeError` for it."""
 
 
 def as_table(X: Any, n_columns: int | None = None) -> Any:
-    """X as a data frame, a two-dimensional array of numbers, or a sparse matrix.
+    """Validate X, and return it as a data frame, a two-dimensional array of numbers, or a CSR matrix.
 
-    A flat list is one column if it holds texts, or if there is known to be only one.
+    A flat list becomes one column if it holds texts, or if the expected `n_columns` is 1.
     """
     if isinstance(X, pd.Series):
         X = X.to_frame()
@@ -57,6 +58,7 @@ def as_table(X: Any, n_columns: int | None = None) -> Any:
 
 
 def _as_array(X: Any) -> Any:
+    """Convert an array-like to a NumPy array, or to a data frame if it is a table that contains text."""
     try:
         array = np.asarray(X)
     except ValueError as error:
@@ -68,13 +70,26 @@ def _as_array(X: Any) -> Any:
     except ValueError:
         return pd.DataFrame(np.asarray(X, dtype=object)).infer_objects()
     except TypeError as error:
-        raise CellTypeError(f"X has a cell that is not a value ({error}). Give each cell a number or text.") from error
+        raise CellTypeError(
+            f"X has a cell of an unsupported type ({error}). Give each cell a number or text."
+        ) from error
 
 
 @stored("encoder")
 @dataclass(frozen=True)
 class Encoder:
-    """`numbers` reads the columns at `numeric`, and each of `others` reads one more column, or the same text again."""
+    """A fitted transformer from a table's columns to a numeric matrix.
+
+    The matrix has the columns from `numbers` first, and then those from each of `others`.
+
+    Attributes
+    ----------
+    n_columns, names : The number of input columns, and their names if all are strings.
+    numeric : The positions of the numeric columns, or None if the input was an array or a sparse matrix.
+    numbers : The scaler of the numeric columns.
+    others : The encoders of the other columns. A text may have several: TF-IDF, an embedding and similarities.
+    is_sparse : Whether the encoded matrix is sparse.
+    """
 
     n_columns: int
     names: list[str] | None
@@ -85,7 +100,11 @@ class Encoder:
 
     @classmethod
     def fit(cls, X: Any, embed: str | None = None, images: Mapping[Any, str] | None = None) -> "Encoder":
-        """`embed` names the model for text, and `images` the model for each column of images."""
+        """Infer each column's type and fit an encoder for it, warning of columns that look like ids.
+
+        `embed` names the pretrained model that embeds text columns, if any. `images` maps each column of images to its
+        pretrained model.
+        """
         images = images or {}
         if absent := [name for name in images if name not in getattr(X, "columns", ())]:
             raise DimlyError(
@@ -100,87 +119,102 @@ class Encoder:
             fix = worded("Give X a column of texts, or list it in X.attrs['text'].", "Name one with --text.")
             raise DimlyError(f"There is no column of free text for the pretrained model to read. {fix}")
         if sparse.issparse(X):
-            return cls(X.shape[1], None, None, SparseNumbers.fit(_finite_sparse(X)), [], True)
+            return cls(X.shape[1], None, None, SparseNumbers.fit(_check_finite_sparse(X)), [], True)
         if not isinstance(X, pd.DataFrame):
-            return cls(X.shape[1], None, None, Numbers.fit(_finite(X, None)), [], False)
+            return cls(X.shape[1], None, None, Numbers.fit(_check_no_infinity(X, None)), [], False)
         numeric = np.flatnonzero([kind == "number" for kind in kinds])
         readers: dict[str, Any] = {"category": Category, "date": Date, "text": Text, "vector": Vector}
         others = [readers[kind].fit(j, X.iloc[:, j]) for j, kind in enumerate(kinds) if kind in readers]
-        levels = sum(other.width for other in others if isinstance(other, Category))
+        n_levels = sum(other.width for other in others if isinstance(other, Category))
         others += [Image.fit(X.columns.get_loc(name), X[name], model) for name, model in images.items()]
         others += [TextVector.fit(j, embed) for j, kind in enumerate(kinds) if embed and kind == "text"]
-        vectors = next((reader for reader in others if isinstance(reader, TextVector)), None)
-        texts = [reader for reader in others if isinstance(reader, Text)][:_MOST_COMPARED]
-        others += [Similarity.of(*pair, vectors) for pair in combinations(texts, 2)]
+        embedder = next((reader for reader in others if isinstance(reader, TextVector)), None)
+        texts = [reader for reader in others if isinstance(reader, Text)][:_MAX_COMPARED_TEXTS]
+        others += [Similarity.of(*pair, embedder) for pair in combinations(texts, 2)]
         for j, kind in enumerate(kinds):
             if len(X) >= 30 and X.iloc[:, j].is_unique if kind == "category" else is_running_number(X.iloc[:, j]):
                 warn(
                     f"{column_of_x(X.columns[j])} looks like an id: no two rows share a value. Leave it "
                     f"out{worded('', ' with --id or --ignore')}."
                 )
-        is_sparse = "text" in kinds or levels > 1000 or levels * len(X) > 100_000_000
+        is_sparse = "text" in kinds or n_levels > 1000 or n_levels * len(X) > 100_000_000
         names = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
         return cls(X.shape[1], names, numeric, Numbers.fit(numbers_in(X.iloc[:, numeric])), others, is_sparse)
 
     @property
     def width(self) -> int:
+        """The number of encoded columns."""
         return self.numbers.width + sum(other.width for other in self.others)
 
     @property
     def kinds(self) -> list[str]:
-        """How each column is read."""
+        """The feature type of each input column: "number", "category", "date", "text", "vector" or "image"."""
         others = {other.position: type(other).__name__.lower() for other in self.others[::-1]}
         return [others.get(position, "number") for position in range(self.n_columns)]
 
     @property
     def reads_items(self) -> bool:
-        """Whether a row is a text, an image or a vector, which no other row has by chance."""
+        """Whether the rows hold text, images or vectors, so that two rows are never equal by chance."""
         return bool({"text", "image", "vector"} & set(self.kinds))
 
     def columns_of(self, *readers: type) -> Array:
-        """Which of the encoded columns these kinds of reader fill."""
+        """Return a mask of the encoded columns that come from the given classes of encoder among `others`."""
         chosen = [False, *(isinstance(other, readers) for other in self.others)]
         return np.repeat(chosen, [self.numbers.width, *(other.width for other in self.others)])
 
     @property
     def n_dense_numbers(self) -> int:
+        """The number of numeric input columns, or 0 if the input is a sparse matrix."""
         return len(self.numbers.scale) if isinstance(self.numbers, Numbers) else 0
 
     @property
     def dense_columns(self) -> Array:
-        """Which of the encoded columns are numbers or coordinates, between which distances have a meaning."""
-        is_dense = self.columns_of(*_VECTORS)
+        """A mask of the encoded columns that are numbers or embedding coordinates, where distances are meaningful."""
+        is_dense = self.columns_of(*_VECTOR_ENCODERS)
         is_dense[: self.n_dense_numbers] = True
         return is_dense
 
     @cached_property
     def dense_positions(self) -> list[int]:
-        """For each of the `dense_columns`, the table's column that it comes from. For a sparse matrix, the first."""
+        """The position of the input column behind each of the `dense_columns`, or [0] if there are none."""
         numbers = range(self.n_dense_numbers) if self.numeric is None else self.numeric.tolist()
-        vectors = [one.position for one in self.others if isinstance(one, _VECTORS) for _ in range(one.width)]
+        vectors = [
+            reader.position
+            for reader in self.others
+            if isinstance(reader, _VECTOR_ENCODERS)
+            for _ in range(reader.width)
+        ]
         return [*numbers, *vectors] or [0]
 
     def value_of(self, number: int, encoded: float) -> float:
-        """One of the `dense_columns` in its own unit."""
+        """Convert an encoded value of the numeric column at index `number` back to its original unit."""
         assert isinstance(self.numbers, Numbers)
         return float(self.numbers.centre[number] + encoded / (self.numbers.scale[number] or 1))
 
     def dense_part(self, X: Any) -> Array:
-        """The `dense_columns` of these rows, without the work of the others. Far values are not drawn in."""
-        own, is_dense = self._dense_only
-        return np.asarray(own.transform(X)[:, is_dense]) if is_dense.any() else np.zeros((X.shape[0], 0))
+        """Encode only the `dense_columns` of X, without compressing outliers."""
+        encoder, is_dense = self._dense_only
+        return np.asarray(encoder.transform(X)[:, is_dense]) if is_dense.any() else np.zeros((X.shape[0], 0))
 
     @cached_property
     def _dense_only(self) -> tuple["Encoder", Array]:
+        """A reduced encoder for `dense_part`, and the mask of its dense columns."""
         numbers = replace(self.numbers, limits=None) if isinstance(self.numbers, Numbers) else self.numbers
-        own = replace(
-            self, numbers=numbers, others=[one for one in self.others if isinstance(one, _VECTORS)], is_sparse=False
+        encoder = replace(
+            self,
+            numbers=numbers,
+            others=[reader for reader in self.others if isinstance(reader, _VECTOR_ENCODERS)],
+            is_sparse=False,
         )
-        return own, own.dense_columns
+        return encoder, encoder.dense_columns
 
     @property
     def views(self) -> dict[str, Array]:
-        """Where a text is read both ways, the columns without one way or the other."""
+        """The subsets of the encoded columns to choose between when text has both TF-IDF and an embedding.
+
+        "vectors" has the indices of all columns except the TF-IDF, and "words" all except the embeddings. The
+        dictionary is empty if there is no such choice.
+        """
         words, vectors = self.columns_of(Text), self.columns_of(TextVector)
         return (
             {"vectors": np.flatnonzero(~words), "words": np.flatnonzero(~vectors)}
@@ -189,12 +223,12 @@ class Encoder:
         )
 
     def for_distances(self, encoded: Matrix) -> Matrix:
-        """Return encoded rows without their words, where the texts' vectors say better which rows are alike."""
+        """Return encoded rows without their TF-IDF columns if the text has embeddings, which give better distances."""
         return encoded[:, views["vectors"]].toarray() if (views := self.views) else encoded
 
     @property
     def unused(self) -> list[str]:
-        """The named numeric columns that have no effect."""
+        """The names of the numeric columns that have no effect: a scale of 0, and no indicator of missing values."""
         if self.names is None or self.numeric is None or not isinstance(self.numbers, Numbers):
             return []
         return [
@@ -204,36 +238,39 @@ class Encoder:
 
     @property
     def feature_names(self) -> list[str]:
-        """Words for each encoded column."""
+        """A readable name for each encoded column, or "" for a coordinate of an embedding."""
         names = self.names or [f"column {j}" for j in range(self.n_columns)]
         numeric = names if self.numeric is None else [names[j] for j in self.numeric]
         if isinstance(self.numbers, SparseNumbers):
             return [numeric[j] for j in self.numbers.columns]
-        own = [*numeric, *(f"{numeric[j]} is empty" for j in self.numbers.gappy)]
-        return own + [
-            name for other in self.others for name in other.feature_names(*(names[j] for j in _read_by(other)))
+        number_names = [*numeric, *(f"{numeric[j]} is empty" for j in self.numbers.gappy)]
+        return number_names + [
+            name for other in self.others for name in other.feature_names(*(names[j] for j in _input_positions(other)))
         ]
 
     def findings(self) -> list[Finding]:
+        """Return a warning about the numeric columns whose outliers are compressed, if there are any."""
         limits = getattr(self.numbers, "limits", None)
-        if limits is None or not len(wild := np.flatnonzero(np.isfinite(limits[0]) & (self.numbers.scale > 0))):
+        if limits is None or not len(columns := np.flatnonzero(np.isfinite(limits[0]) & (self.numbers.scale > 0))):
             return []
-        names = [self.feature_names[j] for j in wild[:6]] + [""] * (len(wild) - 6)
-        span = f" ({limits[0, wild[0]]:g} to {limits[1, wild[0]]:g})" if len(wild) == 1 else ""
+        # `listed` shows six names, and only counts the rest.
+        names = [self.feature_names[j] for j in columns[:6]] + [""] * (len(columns) - 6)
+        span = f" ({limits[0, columns[0]]:g} to {limits[1, columns[0]]:g})" if len(columns) == 1 else ""
         text = (
-            f"A few values of {listed(names)} lie very far from the rest{span}, and are drawn in. If they mark a gap, "
-            "leave them empty."
+            f"A few values of {listed(names)} lie very far from the rest{span}, so they are compressed. If they stand "
+            "for missing values, leave those cells empty."
         )
         return [Finding("outliers", text, warns=True)]
 
     def for_training(self, X: Any) -> Matrix:
-        """The encoded rows, in float32 where they are many."""
+        """Encode X for fitting: in float32 if it is large, and as a `ScaledView` if that avoids a huge copy."""
         cells = X.shape[0] * self.width
         if cells > 10 * FLOAT64_CELLS and isinstance(self.numbers, Numbers) and ScaledView.suits(X, self.numbers):
             return ScaledView(X, self.numbers)
         return self.transform(X, np.float32 if cells > FLOAT64_CELLS else float)
 
     def transform(self, X: Any, dtype: Any = float) -> Matrix:
+        """Encode X as a matrix of shape (n_rows, `width`), which is sparse if `is_sparse`."""
         X = self.in_training_order(X)
         if sparse.issparse(X) and isinstance(self.numbers, Numbers):
             X = X.toarray()
@@ -242,11 +279,13 @@ class Encoder:
         if isinstance(X, pd.DataFrame):
             values = numbers_in(X if self.numeric is None else X.take(self.numeric, axis=1))
         else:
-            values = X if sparse.issparse(X) else _finite(X, None)
+            values = X if sparse.issparse(X) else _check_no_infinity(X, None)
         if isinstance(self.numbers, SparseNumbers):
-            values = _finite_sparse(sparse.csr_array(values))
+            values = _check_finite_sparse(sparse.csr_array(values))
         parts: list[Matrix] = [self.numbers.transform(values, dtype)]
-        parts += [other.transform(*(X.iloc[:, j] for j in _read_by(other))).astype(dtype) for other in self.others]
+        parts += [
+            other.transform(*(X.iloc[:, j] for j in _input_positions(other))).astype(dtype) for other in self.others
+        ]
         if len(parts) == 1:
             return parts[0]
         if self.is_sparse:
@@ -254,10 +293,15 @@ class Encoder:
         return np.hstack([part.toarray() if sparse.issparse(part) else part for part in parts])
 
     def in_training_order(self, X: Any, owner: str = "the model") -> Any:
+        """Return the columns of X that the encoder was fitted on, in that order, or raise DimlyError if they differ.
+
+        Columns are matched by name if both sides have names, and otherwise by position. `owner` names the model in the
+        error.
+        """
         if self.n_columns == 0:
             return np.zeros((X.shape[0], 0))
-        is_lone = X.shape[1] == self.n_columns == 1 and list(getattr(X, "columns", ())) == [0]
-        if self.names is not None and isinstance(X, pd.DataFrame) and not is_lone:
+        is_single_unnamed = X.shape[1] == self.n_columns == 1 and list(getattr(X, "columns", ())) == [0]
+        if self.names is not None and isinstance(X, pd.DataFrame) and not is_single_unnamed:
             if X.columns.tolist() == self.names:
                 return X
             if absent := [name for name in self.names if name not in X.columns]:
@@ -271,53 +315,63 @@ class Encoder:
         return X
 
 
-def _read_by(reader: Any) -> list[int]:
+def _input_positions(reader: Any) -> list[int]:
     """Return the positions of the columns that one of an encoder's `others` reads."""
     return [reader.position, reader.other_position] if isinstance(reader, Similarity) else [reader.position]
 
 
 def is_running_number(column: Any) -> bool:
+    """Return whether a column looks like row numbers: at least 30 unique integers that are nearly consecutive."""
     if len(column) < 30 or column.dtype.kind not in "iuf" or not (column.iloc[:30] % 1 == 0).all():
         return False
     return bool(column.max() - column.min() < 2 * len(column) and column.is_unique)
 
 
 def numbers_in(frame: Any) -> Array:
-    odd = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
-    if odd:
+    """Convert a data frame to an array of floats, with NaN for missing values and seconds for durations.
+
+    A cell that is infinite or not a number raises RowError.
+    """
+    non_numeric = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
+    if non_numeric:
         frame = frame.copy(deep=False)
-    for name in odd:
+    for name in non_numeric:
         cells = frame[name].dt.total_seconds() if frame[name].dtype.kind == "m" else frame[name].astype(object)
         frame[name] = pd.to_numeric(cells, errors="coerce")
-        unread = (frame[name].isna() & cells.notna() & (cells != "")).to_numpy()
-        if unread.any():
-            problem = f"{shown(cells.iloc[first(unread)])} is not a number, as this column was in training. Correct it."
-            raise RowError(f"{column_of_x(name)}, {{row}}: {problem}", first(unread))
-    single = len(frame.columns) > 0 and all(dtype == np.float32 for dtype in frame.dtypes)
-    return _finite(frame.to_numpy(dtype=np.float32 if single else float, na_value=np.nan), frame.columns)
+        is_invalid = (frame[name].isna() & cells.notna() & (cells != "")).to_numpy()
+        if is_invalid.any():
+            problem = f"{shown(cells.iloc[first(is_invalid)])} is not a number, but the model needs one. Correct it."
+            raise RowError(f"{column_of_x(name)}, {{row}}: {problem}", first(is_invalid))
+    is_float32 = len(frame.columns) > 0 and all(dtype == np.float32 for dtype in frame.dtypes)
+    return _check_no_infinity(frame.to_numpy(dtype=np.float32 if is_float32 else float, na_value=np.nan), frame.columns)
 
 
-def _finite(values: Array, names: Any) -> Array:
+def _check_no_infinity(values: Array, names: Any) -> Array:
+    """Return the array unchanged, or raise RowError if a value is infinite. NaN is allowed."""
     if values.dtype.kind == "f" and values.size:
         extremes = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         if np.isinf(extremes).any():
             row, column = np.argwhere(np.isinf(values))[0]
             place = f"{column_of_x(column if names is None else names[column])}, {{row}}"
-            raise RowError(f"{place}: the value is infinite. Use a finite number, or NaN for a gap.", row)
+            raise RowError(f"{place}: the value is infinite. Use a finite number, or NaN for a missing value.", row)
     return values
 
 
-def _finite_sparse(matrix: Matrix) -> Matrix:
-    wrong = ~np.isfinite(matrix.data)
-    if wrong.any():
-        row = np.searchsorted(matrix.indptr, first(wrong), side="right") - 1
-        place = f"{column_of_x(matrix.indices[first(wrong)])}, {{row}}"
+def _check_finite_sparse(matrix: Matrix) -> Matrix:
+    """Return the CSR matrix unchanged, or raise RowError if a value is NaN or infinite."""
+    is_invalid = ~np.isfinite(matrix.data)
+    if is_invalid.any():
+        row = np.searchsorted(matrix.indptr, first(is_invalid), side="right") - 1
+        place = f"{column_of_x(matrix.indices[first(is_invalid)])}, {{row}}"
         raise RowError(f"{place}: the value is NaN or infinite. A sparse matrix must hold finite numbers.", int(row))
     return matrix
 
 
 def table_for_pipeline(X: Any) -> Any:
-    """Return a table for a pipeline's input, which may be any list. Texts stay, and other things are numbered."""
+    """Return a table that stands in for the input of a user's pipeline, which may be a list of anything.
+
+    A table is unchanged, and texts become one column. Other objects are replaced by their row numbers.
+    """
     if len(getattr(X, "shape", ())) == 2 or (
         np.ndim(next(iter(X), "")) == 1 and len({np.shape(row) for row in X}) == 1
     ):

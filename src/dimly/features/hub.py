@@ -1,4 +1,4 @@
-"""Finding a pretrained model's files."""
+"""Find, download and fingerprint a pretrained model's files."""
 
 import hashlib
 import json
@@ -14,17 +14,23 @@ from dimly.progress import logger
 
 
 class Backend(Protocol):
-    """`fingerprint` identifies the weights, and `recipe` their use. A vector never depends on the items beside it."""
+    """A loaded pretrained model that embeds texts or images.
+
+    `fingerprint` identifies the weights, `revision` is their commit on the hub, and `recipe` says how they are used. An
+    item's embedding never depends on the other items in its batch.
+    """
 
     fingerprint: str
     revision: str | None
     recipe: Any
 
-    def __call__(self, items: Sequence[Any]) -> Array: ...
+    def __call__(self, items: Sequence[Any]) -> Array:
+        """Return the items' embeddings, in shape (n_items, n_dimensions)."""
 
 
 @contextmanager
 def needing(extra: str, what: str) -> Iterator[None]:
+    """Turn an ImportError in the block into a DimlyError that says that `what` needs the optional `extra`."""
     try:
         yield
     except ImportError as error:
@@ -32,9 +38,10 @@ def needing(extra: str, what: str) -> Iterator[None]:
 
 
 def model_folder(name: str, files: Sequence[str], needed: Sequence[str], revision: str | None = None) -> Path:
-    """Return a local folder, or else that of the hub's model with its `files` downloaded.
+    """Return the folder of a pretrained model: `name` if that is a local folder, and else its copy from the hub.
 
-    The network is not asked if the hub's cache has a file for each of the `needed` patterns. A bar in one means "or".
+    `files` has the patterns of the files to download. The network is not used if the hub's cache has a file for each of
+    the `needed` patterns, in which "|" means "or".
     """
     if Path(name).is_dir():
         return Path(name)
@@ -46,50 +53,55 @@ def model_folder(name: str, files: Sequence[str], needed: Sequence[str], revisio
         if all(any(any(folder.glob(pattern)) for pattern in choices.split("|")) for choices in needed):
             return folder
     try:
-        # One quick question first, since a download would retry for minutes.
+        # Fail fast if the hub is unreachable, since a download would retry for minutes.
         model_info(name, revision=revision, timeout=5)
         logger.info(f"Downloading {name}")
         return Path(download())
     except Exception as error:  # The hub's client raises its HTTP library's own errors.
-        which = shown(name) + (f", at the revision {revision}," if revision else "")
+        description = shown(name) + (f", at the revision {revision}," if revision else "")
         raise DimlyError(
-            f"The model {which} is no folder, is not cached, and cannot be downloaded ({_briefly(error)}). Check the "
-            "name and the network, or give a folder with the model's files."
+            f"The model {description} is not a folder, is not cached, and cannot be downloaded ({_first_line(error)}). "
+            "Check the name and the network, or give a folder with the model's files."
         ) from error
 
 
-def _briefly(error: Exception) -> str:
+def _first_line(error: Exception) -> str:
+    """Return the first line of an error's message, cut to 160 characters."""
     return "".join(str(error).strip().splitlines()[:1])[:160]
 
 
 def revision_of(name: str, folder: Path) -> str | None:
-    """The hub's cache names a folder after its commit."""
+    """Return the hub commit of a model, which is the name of its cached folder, or None for a local model."""
     return None if Path(name).is_dir() else folder.name
 
 
 def settings_in(path: Path) -> Any:
-    """One of a model's JSON files, which it may lack."""
+    """Return the contents of a model's JSON file, or {} if the file does not exist."""
     return json.loads(path.read_bytes()) if path.is_file() else {}
 
 
 @contextmanager
 def running(name: str) -> Iterator[None]:
-    """Each library fails in its own way on a model that it cannot run."""
+    """Turn any exception in the block into a DimlyError that says that the model `name` cannot be run.
+
+    Each library raises its own types of exception for such a model.
+    """
     try:
         yield
     except DimlyError:
         raise
     except Exception as error:
-        raise DimlyError(f"The model {shown(name)} gives no vectors ({_briefly(error)}). Name another.") from error
+        raise DimlyError(f"The model {shown(name)} gives no vectors ({_first_line(error)}). Name another.") from error
 
 
 def fingerprint_of(name: str, files: Iterable[Path]) -> str:
+    """Return a hash of the contents of a model's files, or raise DimlyError if there are no files."""
     digests = []
     for path in sorted(files):
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").digest())
     if not digests:
         raise DimlyError(
-            f"The model {shown(name)} has no weights as ONNX or safetensors. dimly opens no pickle; convert them."
+            f"The model {shown(name)} has no weights as ONNX or safetensors. Convert them: dimly loads no pickles."
         )
     return hashlib.sha256(b"".join(digests)).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Pretrained models of images."""
+"""Embed images with a pretrained model."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -13,14 +13,20 @@ from dimly.features.hub import fingerprint_of, model_folder, needing, revision_o
 from dimly.features.pictures import Picture
 
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
-# The model's own preprocessing and pooled vector; or a square of the whole image, and its first token.
+# The recipes. OWN uses the model's preprocessing and pooled output. SQUARE resizes the whole image to a square, and
+# uses the first token.
 OWN, SQUARE = "own", "square"
-_BATCH, _USUAL_SIDE = 16, 224
-_SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+# The images in a batch, and the usual input size in pixels.
+_BATCH_SIZE, _USUAL_SIDE = 16, 224
+# Loading options that run no code from the model's folder, and do not use the network.
+_SAFE_LOADING: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 
 
 def side_for(pictures: Sequence[Picture]) -> int:
-    """Small images gain nothing from the usual 224 pixels, and half as many are four times as fast."""
+    """Return the input size in pixels for these images: 112 if a sample's median is no larger, and otherwise 224.
+
+    Small images gain nothing from the usual 224 pixels, and half as many are four times as fast.
+    """
     sides = []
     for picture in pictures[:: 1 + len(pictures) // 100]:
         with picture.opened() as image:
@@ -29,16 +35,22 @@ def side_for(pictures: Sequence[Picture]) -> int:
 
 
 @lru_cache(maxsize=2)
-def _loaded(folder: Path, fingerprint: str) -> Any:
-    """The model, and what its file lacked. The same weights are loaded once, whatever their recipe."""
+def _load_model(folder: Path, fingerprint: str) -> Any:
+    """Load a transformers model, and return it with the loading report, which lists any missing weights.
+
+    The result is cached, so that recipes share the weights. `fingerprint` only keys that cache.
+    """
     from transformers import AutoModel
 
-    return AutoModel.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **_SAFELY)
+    return AutoModel.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **_SAFE_LOADING)
 
 
 @lru_cache(maxsize=4)
 class ImageModel:
-    """Only DINOv2 adapts itself to any `side`."""
+    """A `Backend` that embeds images with a transformers model.
+
+    `side` is the input size in pixels. Only DINOv2 accepts any size, so other models use their own.
+    """
 
     def __init__(self, name: str, side: int, revision: str | None = None, recipe: str = OWN) -> None:
         with needing("images", "Reading images"):
@@ -51,31 +63,40 @@ class ImageModel:
         transformers.utils.logging.set_verbosity_error()
         self._device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
         with running(name):
-            model, loading = _loaded(folder, self.fingerprint)
-            self._model, self._colours = model.float().to(self._device).eval(), _colours_in(folder)
+            model, loading = _load_model(folder, self.fingerprint)
+            self._model, self._colour_statistics = (
+                model.float().to(self._device).eval(),
+                _read_colour_statistics(folder),
+            )
             self._side = (
                 side if model.config.model_type == "dinov2" else getattr(model.config, "image_size", _USUAL_SIDE)
             )
             self._processor = None
             if recipe == OWN and (folder / "preprocessor_config.json").is_file():
-                sizes = _halved(folder) if model.config.model_type == "dinov2" and side < _USUAL_SIDE else {}
-                self._processor = transformers.AutoImageProcessor.from_pretrained(folder, **sizes, **_SAFELY)
+                sizes = _halved_sizes(folder) if model.config.model_type == "dinov2" and side < _USUAL_SIDE else {}
+                self._processor = transformers.AutoImageProcessor.from_pretrained(folder, **sizes, **_SAFE_LOADING)
         # A classifier's checkpoint lacks the pooler, which would then be random.
         self._has_pooler = not any("pooler" in key for key in loading["missing_keys"])
         if absent := [key for key in loading["missing_keys"] if "pooler" not in key and "mask_token" not in key]:
             raise DimlyError(f"The model {shown(name)} lacks weights, such as {shown(min(absent))}. Name another.")
 
-    def _pixels(self, pictures: Sequence[Picture]) -> Any:
+    def _preprocess(self, pictures: Sequence[Picture]) -> Any:
+        """Preprocess pictures into the model's input tensors."""
         import torch
         from PIL.Image import Resampling
 
         if self._processor is not None:
-            return self._processor([one.in_colour(2 * _USUAL_SIDE) for one in pictures], return_tensors="pt")
-        squares = [one.in_colour(self._side).resize((self._side,) * 2, Resampling.BICUBIC) for one in pictures]
-        mean, spread = self._colours
-        return {"pixel_values": torch.from_numpy((np.array(squares) - mean) / spread).permute(0, 3, 1, 2)}
+            return self._processor([picture.in_colour(2 * _USUAL_SIDE) for picture in pictures], return_tensors="pt")
+        squares = [picture.in_colour(self._side).resize((self._side,) * 2, Resampling.BICUBIC) for picture in pictures]
+        mean, std = self._colour_statistics
+        return {"pixel_values": torch.from_numpy((np.array(squares) - mean) / std).permute(0, 3, 1, 2)}
 
-    def _pooled(self, inputs: dict[str, Any]) -> Any:
+    def _embed_batch(self, inputs: dict[str, Any]) -> Any:
+        """Run the model, and return one embedding for each image.
+
+        That is the model's pooled output if the recipe allows it, or else the class token or the mean of the hidden
+        states.
+        """
         # A model of images and texts, such as CLIP, has a projection of its own.
         output = getattr(self._model, "get_image_features", self._model)(**inputs)
         pooled = getattr(output, "pooler_output", None) if hasattr(output, "keys") else output
@@ -83,26 +104,34 @@ class ImageModel:
             return pooled.flatten(1)
         if (states := output.last_hidden_state).ndim == 4:
             return states.mean(dim=(2, 3))
-        has_first = self.recipe == SQUARE or any("cls_token" in name for name, _ in self._model.named_parameters())
-        return states[:, 0] if has_first else states.mean(dim=1)
+        uses_class_token = self.recipe == SQUARE or any(
+            "cls_token" in name for name, _ in self._model.named_parameters()
+        )
+        return states[:, 0] if uses_class_token else states.mean(dim=1)
 
     def __call__(self, items: Sequence[Picture]) -> Array:
+        """Return the pictures' embeddings, in shape (n_items, n_dimensions)."""
         import torch
 
         parts = []
-        for start in range(0, len(items), _BATCH):
-            inputs = {name: one.to(self._device) for name, one in self._pixels(items[start : start + _BATCH]).items()}
+        for start in range(0, len(items), _BATCH_SIZE):
+            inputs = {
+                name: tensor.to(self._device)
+                for name, tensor in self._preprocess(items[start : start + _BATCH_SIZE]).items()
+            }
             with torch.inference_mode():
-                parts.append(self._pooled(inputs).float().cpu().numpy())
+                parts.append(self._embed_batch(inputs).float().cpu().numpy())
         return np.vstack(parts)
 
 
-def _colours_in(folder: Path) -> list[Array]:
+def _read_colour_statistics(folder: Path) -> list[Array]:
+    """Return the mean and standard deviation with which a model normalises colours, on a scale of 0 to 255."""
     settings = settings_in(folder / "preprocessor_config.json")
     return [np.float32(255) * np.array(settings.get(key, 0.5), np.float32) for key in ("image_mean", "image_std")]
 
 
-def _halved(folder: Path) -> dict[str, Any]:
+def _halved_sizes(folder: Path) -> dict[str, Any]:
+    """Return the `size` and `crop_size` settings of a model's preprocessor, halved."""
     settings = settings_in(folder / "preprocessor_config.json")
     sizes = {key: settings[key] for key in ("size", "crop_size") if isinstance(settings.get(key), dict)}
-    return {key: {edge: pixels // 2 for edge, pixels in own.items()} for key, own in sizes.items()}
+    return {key: {edge: pixels // 2 for edge, pixels in edges.items()} for key, edges in sizes.items()}

@@ -1,4 +1,4 @@
-"""An image in a table's cell, as a person would see it."""
+"""Load the image in a table's cell as a person would see it: upright, in RGB, and on a visible background."""
 
 import io
 import os
@@ -14,11 +14,15 @@ from dimly import limits
 from dimly.errors import RowError, column_of_x
 from dimly.features.hub import needing
 
+# A transparent image whose visible pixels are brighter than this on average, out of 255, gets a black background.
 _NEARLY_WHITE = 230
 
 
 class Picture(NamedTuple):
-    """A cell of an image column, which is a path, bytes, `{bytes, path}` or a Pillow image."""
+    """A cell of an image column, with its column and row for error messages.
+
+    The cell is a path, bytes, `{bytes, path}` or a Pillow image.
+    """
 
     cell: Any
     column: Any
@@ -26,9 +30,11 @@ class Picture(NamedTuple):
 
     @property
     def source(self) -> Any:
+        """The cell's path, bytes or Pillow image. Of `{bytes, path}`, the bytes are preferred."""
         return (self.cell.get("bytes") or self.cell.get("path")) if isinstance(self.cell, dict) else self.cell
 
-    def _refusal(self, problem: str) -> RowError:
+    def _error(self, problem: str) -> RowError:
+        """Return a RowError that names the image and its `problem`."""
         path = self.cell.get("path") if isinstance(self.cell, dict) else self.cell
         name = f" {str(path)!r}" if isinstance(path, str | os.PathLike) else ""
         return RowError(
@@ -37,6 +43,7 @@ class Picture(NamedTuple):
         )
 
     def content(self) -> bytes:
+        """Return the bytes of the image file. A Pillow image is encoded as PNG."""
         if isinstance(source := self.source, bytes):
             return source
         if hasattr(source, "getbands"):
@@ -44,14 +51,14 @@ class Picture(NamedTuple):
             return buffer.getvalue()
         try:
             if Path(source).stat().st_size > limits.IMAGE_BYTES or not Path(source).is_file():
-                raise self._refusal(f"is no file of at most {limits.IMAGE_BYTES:,} bytes")
+                raise self._error(f"is not a file of at most {limits.IMAGE_BYTES:,} bytes")
             return Path(source).read_bytes()
         except (OSError, TypeError) as error:
-            raise self._refusal(f"cannot be read ({getattr(error, 'strerror', None) or 'it is no path'})") from error
+            raise self._error(f"cannot be read ({getattr(error, 'strerror', None) or 'it is not a path'})") from error
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
-        """Only its header has been read."""
+        """Yield the Pillow image with only its header read, and raise RowError if it is too large or broken."""
         with needing("images", "Reading images"):
             from PIL import Image
         content = self.content()
@@ -61,12 +68,15 @@ class Picture(NamedTuple):
                     raise Image.DecompressionBombError
                 yield image
         except Image.DecompressionBombError as error:
-            raise self._refusal(f"has more than the limit of {limits.IMAGE_PIXELS:,} pixels") from error
+            raise self._error(f"has more than the limit of {limits.IMAGE_PIXELS:,} pixels") from error
         except (OSError, ValueError, SyntaxError) as error:
-            raise self._refusal("is broken, or is no image") from error
+            raise self._error("is broken, or is not an image") from error
 
     def in_colour(self, side: int | None = None) -> Any:
-        """Upright. With a `side`, a large JPEG may be decoded smaller."""
+        """Return the image in RGB, rotated upright by its EXIF data.
+
+        With `side`, a large JPEG may be decoded at a lower resolution, of at least that many pixels a side.
+        """
         from PIL import ImageOps
 
         with self.opened() as image:
@@ -74,13 +84,17 @@ class Picture(NamedTuple):
             return _as_rgb(ImageOps.exif_transpose(image))
 
     def thumbnail(self, side: int) -> bytes:
+        """Return the image as a JPEG of at most `side` pixels a side."""
         (image := self.in_colour(side)).thumbnail((side, side))
         image.save(buffer := io.BytesIO(), "JPEG", quality=92)
         return buffer.getvalue()
 
 
 def _as_rgb(image: Any) -> Any:
-    """Pillow's own conversion clips values past 8 bits, and drops transparency."""
+    """Convert an image to RGB, rescaling values of more than 8 bits and putting transparency on a background.
+
+    Pillow's `convert` would clip such values, and drop the transparency.
+    """
     from PIL import Image
 
     if image.mode.startswith(("I", "F")):

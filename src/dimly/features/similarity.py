@@ -1,4 +1,7 @@
-"""How alike a row's two texts are, such as a question and a candidate duplicate. No sum of their words can tell."""
+"""Encode the similarity of two texts in a row, such as a question and a candidate duplicate.
+
+A linear model of the two texts' words cannot express that.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,20 +18,21 @@ from dimly.features.text import Text, documents
 from dimly.features.vectors import TextVector
 from dimly.features.words import Words
 
-# A cosine is stretched to the distance between two unrelated pairs of texts. It is not standardised, which would let
-# the chance overlap of a subject and a body outweigh their words.
+# Cosines are multiplied by this, the distance between two unrelated pairs of texts. Standardising them instead would
+# let the accidental overlap of, say, a subject and a body outweigh their words.
 _SCALE = 2.0
 
 
 @stored("similarity")
 @dataclass(frozen=True)
 class Similarity:
-    """The cosine between the texts at `position` and at `other_position`: of their words, and of any `vectors`.
+    """An encoder of the cosine similarity between the text columns at `position` and `other_position`.
 
     Attributes
     ----------
-    words, idf : The known words, and their inverse document frequencies. A new word counts as the rarest.
-    word : The pattern of a word.
+    words, idf : The known words, and their inverse document frequencies. An unseen word gets the highest.
+    word : The regular expression of a word.
+    vectors : The text embedder, if any. The cosine of the embeddings then follows that of the TF-IDF vectors.
     """
 
     position: int
@@ -40,17 +44,19 @@ class Similarity:
 
     @classmethod
     def of(cls, first: Text, second: Text, vectors: TextVector | None) -> "Similarity":
-        """Join the vocabularies of two columns. A word has the lower of its two weights."""
+        """Build the encoder from the words of two fitted text columns. A word in both gets its lower IDF."""
         idf = pd.Series(np.append(first.idf, second.idf), index=pd.Index(first.terms + second.terms, dtype=object))
         idf = idf[[" " not in term for term in idf.index]].groupby(level=0).min()
         return cls(first.position, second.position, idf.index.tolist(), idf.to_numpy(), first.word, vectors)
 
     @property
     def width(self) -> int:
+        """The number of encoded columns."""
         return 1 if self.vectors is None else 2
 
     def feature_names(self, column: str, other_column: str) -> list[str]:
-        return [f"likeness of {column} and {other_column} in {way}" for way in ("words", "meaning")[: self.width]]
+        """Return a name for each encoded column."""
+        return [f"similarity of {column} and {other_column} in {way}" for way in ("words", "meaning")[: self.width]]
 
     def transform(self, column: Any, other_column: Any) -> Matrix:
         """Return each row's scaled cosines. They are 0 where a text is empty."""
@@ -65,10 +71,14 @@ class Similarity:
         return dict(zip(self.words, self.idf.tolist(), strict=True))
 
     def _tf_idf(self, texts: list[str]) -> Matrix:
-        """Return rows of unit length over these texts' own words, since a shared new word says the most."""
-        found, rarest = Words.of(texts, self.word), self.idf.max(initial=1)
-        shape = len(texts), max(len(found.distinct), 1)
-        weights = sparse.coo_array((np.ones(len(found.numbers)), (found.rows, found.numbers)), shape).tocsr()
-        idf = np.array([self._idf_of.get(word, rarest) for word in found.distinct])
+        """Return the texts' TF-IDF vectors, normalised to unit length.
+
+        The vocabulary is that of these texts, since a shared word that was never seen in training is the most
+        informative.
+        """
+        tokens, max_idf = Words.of(texts, self.word), self.idf.max(initial=1)
+        shape = len(texts), max(len(tokens.distinct), 1)
+        weights = sparse.coo_array((np.ones(len(tokens.numbers)), (tokens.rows, tokens.numbers)), shape).tocsr()
+        idf = np.array([self._idf_of.get(word, max_idf) for word in tokens.distinct])
         weights.data = (1 + np.log(weights.data)) * idf[weights.indices]
         return sparse.csr_array(normalize(weights))

@@ -1,6 +1,7 @@
-"""Free text as weighted counts of words.
+"""Encode free text as the TF-IDF of its words and bigrams.
 
-It is scikit-learn's TF-IDF, with less weight on pairs. A pair is a number here and not a string, which is far faster.
+The result is scikit-learn's TF-IDF, with less weight on bigrams. Each bigram is an integer and not a string, which is
+far faster.
 """
 
 from dataclasses import dataclass
@@ -17,18 +18,24 @@ from dimly.arrays import Array, Matrix
 from dimly.features.columns import as_names
 from dimly.features.words import WORD, Words
 
+# The largest vocabulary, the most texts that it is learnt from, and how many texts are encoded at a time.
 _MAX_TERMS, _MAX_DOCUMENTS, _CHUNK = 30_000, 200_000, 20_000
-# A pair mostly repeats its words, and is rarer. At full weight the pairs would drown them.
+# The weight of a bigram relative to a word. Bigrams add little but have higher IDFs, so at 1 they would dominate.
 PAIR_WEIGHT = 0.75
 
 
 def documents(column: Any) -> list[str]:
+    """Return a column's cells as a list of strings, with "" for a missing value."""
     codes, names = as_names(column)
     return list(map(names.__getitem__, codes.tolist()))
 
 
-def _terms_of(rows: Array, words: Array, n_words: int) -> tuple[Array, Array]:
-    """The rows and the keys of the words, and of the pairs. A word is its number, or -1 where it is not known."""
+def _term_keys(rows: Array, words: Array, n_words: int) -> tuple[Array, Array]:
+    """Return the row and the integer key of every word, and then of every bigram.
+
+    `words` has each word's number, or -1 if it is unknown, and `rows` has the text that it is in. A word's key is its
+    number, and a bigram's is `(first + 1) * n_words + second`.
+    """
     is_pair = (rows[1:] == rows[:-1]) & (words[1:] >= 0) & (words[:-1] >= 0)
     return np.append(rows, rows[1:][is_pair]), np.append(words, ((words[:-1] + 1) * n_words + words[1:])[is_pair])
 
@@ -36,26 +43,27 @@ def _terms_of(rows: Array, words: Array, n_words: int) -> tuple[Array, Array]:
 @stored("text")
 @dataclass(frozen=True)
 class Text:
-    """TF-IDF of words and pairs of words, with rows of unit length."""
+    """A TF-IDF encoder of the words and bigrams in the text column at `position`. Encoded rows have unit length."""
 
     position: int
     terms: list[str]
     idf: Array
-    # What a word is. Older models keep their own.
+    # The regular expression of a word. The default is for saved models that stored none.
     word: str = r"\w+"
 
     @classmethod
     def fit(cls, position: int, column: Any) -> "Text":
+        """Learn the commonest words and bigrams of a column, and their inverse document frequencies."""
         texts = documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
-        found = Words.of(texts)
-        if not found.distinct:
+        tokens = Words.of(texts)
+        if not tokens.distinct:
             return cls(position, [], np.zeros(0), WORD)
-        words = np.array(found.distinct, dtype=object)
-        rows, keys = _terms_of(found.rows, found.numbers, n_words := len(words))
+        words = np.array(tokens.distinct, dtype=object)
+        rows, keys = _term_keys(tokens.rows, tokens.numbers, n_words := len(words))
         term, keys = pd.factorize(keys)
         frequency = np.bincount(pd.unique(rows * len(keys) + term) % len(keys))
-        # A pair of words that was seen once says nothing that its words do not.
-        keys, frequency = (one[(frequency > 1) | (keys < n_words)] for one in (keys, frequency))
+        # Drop the bigrams that occur in only one text, since they add nothing to their words.
+        keys, frequency = (values[(frequency > 1) | (keys < n_words)] for values in (keys, frequency))
         terms = np.array(["", *(words + " ")], dtype=object)[keys // n_words] + words[keys % n_words]
         order = np.argsort(terms)
         kept = order[np.sort(np.argsort(-frequency[order], kind="stable")[:_MAX_TERMS])]
@@ -64,32 +72,36 @@ class Text:
 
     @property
     def width(self) -> int:
+        """The number of encoded columns."""
         return len(self.terms)
 
     def feature_names(self, column: str) -> list[str]:
+        """Return each term in quotation marks, as the name of its encoded column."""
         return [f"“{term}”" for term in self.terms]
 
     @cached_property
     def _vocabulary(self) -> tuple[dict[str, int], Any]:
-        """Each word's number, and the terms' keys."""
+        """The number of each word, and an index of the terms' integer keys, as in `_term_keys`."""
         parts = [term.rpartition(" ") for term in self.terms]
-        number = {word: i for i, word in enumerate(dict.fromkeys(word for one in parts for word in one[::2]))}
+        number = {word: i for i, word in enumerate(dict.fromkeys(word for part in parts for word in part[::2]))}
         return number, pd.Index(
             [(number[first] + 1 if first else 0) * len(number) + number[last] for first, _, last in parts]
         )
 
     def transform(self, column: Any) -> Matrix:
+        """Return a column's TF-IDF vectors, as a CSR matrix."""
         if not self.terms:
             return sparse.csr_array((len(column), 0))
         texts = documents(column)
-        parts = [self._weights(texts[start : start + _CHUNK]) for start in range(0, len(texts) or 1, _CHUNK)]
+        parts = [self._tf_idf(texts[start : start + _CHUNK]) for start in range(0, len(texts) or 1, _CHUNK)]
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
-    def _weights(self, texts: list[str]) -> Matrix:
-        (number, known), found = self._vocabulary, Words.of(texts, self.word)
-        words = np.fromiter(map(number.get, found.distinct, repeat(-1)), np.int64)[found.numbers]
-        rows, keys = _terms_of(found.rows, words, len(number))
-        terms = known.get_indexer(keys)
+    def _tf_idf(self, texts: list[str]) -> Matrix:
+        """Return the TF-IDF vectors of some texts, with sublinear term frequencies."""
+        (number, term_keys), tokens = self._vocabulary, Words.of(texts, self.word)
+        words = np.fromiter(map(number.get, tokens.distinct, repeat(-1)), np.int64)[tokens.numbers]
+        rows, keys = _term_keys(tokens.rows, words, len(number))
+        terms = term_keys.get_indexer(keys)
         cells, counts = np.unique((rows * self.width + terms)[terms >= 0], return_counts=True)
         rows, terms = np.divmod(cells, self.width)
         weights = (1 + np.log(counts)) * self.idf[terms]
