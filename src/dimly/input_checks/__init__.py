@@ -1,1 +1,1 @@
-"""Checks of X and y before a fit: leaking columns, confounded columns, and labels that are no random sample."""
+"""Check X and y before a fit for leaking columns, confounded columns, and labels that are not a random sample."""
