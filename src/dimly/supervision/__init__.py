@@ -1,1 +1,1 @@
-"""What the user knows about the labels, checked and held as immutable sources."""
+"""What the user knows about the labels, validated and held as immutable sources of evidence."""

@@ -1,4 +1,4 @@
-"""Class names: reading them from values, and resolving the sources' union."""
+"""Parse class names from the user's values, and convert between names and Boolean class masks."""
 
 import re
 import unicodedata
@@ -15,16 +15,22 @@ from dimly.arrays import Array, Label, first
 from dimly.errors import DimlyError, RowError, classes_option, listed, option, shown, suggestion, warn, worded
 from dimly.supervision.order import within_bound
 
+# The type of every constructor's `classes=` argument.
 Classes = Iterable[Any] | None
+# How error messages call each type of class name.
 _TYPE_NAMES = {str: "text", int: "numbers", bool: "Booleans"}
 
 
 def is_missing(value: object) -> bool:
+    """Return whether a value is missing: None, NaN, NA or an empty string."""
     return value == "" if isinstance(value, str) else pd.isna(value) is True
 
 
 def as_label(value: Any, where: str) -> Label:
-    """A class name as a plain string, integer or Boolean."""
+    """Convert a value to a class name: a plain string, integer or Boolean.
+
+    Raise DimlyError for any other value. `where` names the input in the message.
+    """
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, str):
@@ -43,23 +49,30 @@ def as_label(value: Any, where: str) -> Label:
 
 
 def sorted_classes(labels: Iterable[Label], where: str) -> tuple[Label, ...]:
-    """The distinct classes in order. They must be of one type, or 1 and "1" would be two classes."""
+    """Return the distinct classes in sorted order.
+
+    Raise DimlyError if there are too many, or if they mix types, since 1 and "1" would then be two classes.
+    """
     typed = dict.fromkeys((type(label), label) for label in labels)
     examples = dict(reversed(typed))
     if len(examples) > 1:
-        found = " and ".join(f"{_TYPE_NAMES[kind]} ({shown(label)})" for kind, label in examples.items())
+        mixed_types = " and ".join(f"{_TYPE_NAMES[kind]} ({shown(label)})" for kind, label in examples.items())
         fix = f"Convert them to one type, or pass the same {classes_option()} to each source."
         if (int, -1) in typed:
             fix = f"If -1 marks a row with no label, pass {option('missing', -1)}. Otherwise convert them to one type."
         elif bool in examples:
             fix = "Convert them to one type; presence and positives take class names as positive= and negative=."
-        raise DimlyError(f"{where}: the classes mix {found}. {fix}")
+        raise DimlyError(f"{where}: the classes mix {mixed_types}. {fix}")
     limits.check(f"{where}: classes", len(typed), limits.CLASSES, "Is this a column of ids or of measurements?")
     return tuple(sorted(label for _, label in typed))
 
 
 class Vocabulary:
-    """Reads one source's class names, against the classes that it declares, if any."""
+    """A parser of one source's class names, which validates them against the declared classes, if any.
+
+    `where` names the source in messages. `missing` is a further value, or a list of values, that marks no label. A
+    caller may set `other_fix` to extra advice for the error about an undeclared class.
+    """
 
     def __init__(self, where: str, declared: Iterable[Any] | None, missing: Any = None) -> None:
         self.where, self.other_fix = where, ""
@@ -72,22 +85,33 @@ class Vocabulary:
         self._by_text = {str(label): label for label in self.declared or ()}
 
     def says_nothing(self, value: Any) -> bool:
+        """Return whether a value is missing, or is one of the user's markers for no label."""
         return is_missing(value) or any(
             marker is not None and (value == marker or str(value) == str(marker)) for marker in self.markers
         )
 
     def _members(self, value: Any) -> list[Any]:
-        """Return the classes that a value names. A declared class is never split, whatever it holds."""
+        """Return the classes that a value names, as a bound ("at least 3"), a set or a single class.
+
+        A declared class is never split, even if its name contains "|".
+        """
         if isinstance(value, str) and value in self._by_text:
             return [value]
         return within_bound(value, self.declared or ()) or members_of(value)
 
     def accepts(self, value: Any) -> bool:
-        """Whether a value says nothing, or names only declared classes."""
-        members = (int(one) if isinstance(one, float) and one.is_integer() else one for one in self._members(value))
-        return all(self.says_nothing(one) or str(one) in self._by_text for one in members)
+        """Return whether a value is missing or names only declared classes."""
+        members = (
+            int(member) if isinstance(member, float) and member.is_integer() else member
+            for member in self._members(value)
+        )
+        return all(self.says_nothing(member) or str(member) in self._by_text for member in members)
 
     def label(self, value: Any, row: int | None = None) -> Label:
+        """Return the class that a value names, and raise DimlyError if it is not among the declared classes.
+
+        Without declared classes, any valid name is accepted. `row` is the row that the error message cites.
+        """
         label = as_label(value, self.where)
         if self.declared is None:
             return label
@@ -101,34 +125,44 @@ class Vocabulary:
         return self._by_text[str(label)]
 
     def classes(self, seen: Iterable[Label]) -> tuple[Label, ...]:
+        """Return the sorted union of the classes in `seen` and the declared classes."""
         return sorted_classes([*seen, *(self.declared or ())], self.where)
 
     def read(self, values: Any, *, sets: bool, rows: Array | None = None) -> tuple[Array, list[list[Label]]]:
-        """A code for each value (-1 where it says nothing), and the classes that each code names.
+        """Encode a column of labels, and return a code for each value and the list of classes for each code.
 
-        `rows` gives the row of each value, for messages, where that is not its position.
+        The code is -1 where a value names no class. With `sets`, a value may name several classes. `rows` gives the row
+        of each value for error messages, where that differs from its position.
         """
         codes, distinct = factorise(values)
         if not sets:
             limits.check(f"{self.where}: classes", len(distinct) - 1, limits.CLASSES, "Is this a column of ids?")
-        starts = np.zeros(len(distinct) + 1, dtype=int)
-        starts[codes[::-1]] = np.arange(len(codes))[::-1]
+        # Find each distinct value's first occurrence, for error messages. The spare last slot takes the code -1.
+        first_positions = np.zeros(len(distinct) + 1, dtype=int)
+        first_positions[codes[::-1]] = np.arange(len(codes))[::-1]
         answers = []
-        for value, start in zip(distinct, starts, strict=False):
-            row = int(start if rows is None else rows[start])
+        for value, position in zip(distinct, first_positions, strict=False):
+            row = int(position if rows is None else rows[position])
             members = self._members(value) if sets else [value]
             answers.append([self.label(member, row) for member in members if not self.says_nothing(member)])
-        silent = np.array([not answer for answer in answers] + [True])
-        return np.where(silent[codes], -1, codes), answers
+        is_unlabelled = np.array([not answer for answer in answers] + [True])
+        return np.where(is_unlabelled[codes], -1, codes), answers
 
     def warn_of_marker(self, classes: Sequence[Label]) -> None:
+        """Warn if -1 is among the classes and probably marks unlabelled rows.
+
+        There is no warning if the classes were declared, or are just -1 and 1.
+        """
         names = {str(label) for label in classes}
         if self.declared is None and "-1" in names and names - {"-1", "1"}:
             warn(f"{self.where}: -1 is read as a class. If it marks a row with no label, pass {option('missing', -1)}.")
 
 
 def odd_classes(classes: Sequence[Label]) -> list[str]:
-    """Remarks on classes that look like accidents."""
+    """Return warnings about class names that look like mistakes.
+
+    Such names differ only in case or spacing, look like a missing value ("n/a"), or look like a list of classes.
+    """
     names = [label for label in classes if isinstance(label, str)]
     spellings, remarks = defaultdict(list), []
     for name in names:
@@ -141,37 +175,41 @@ def odd_classes(classes: Sequence[Label]) -> list[str]:
             )
         elif name.startswith(("['", '["')) or (len(parts) > 1 and (set(parts) <= set(names) or ", " not in name)):
             remarks.append(f"{shown(name)} is read as one class. If it is a set of them, write {'|'.join(parts)}.")
-    alike = [found for found in spellings.values() if len(found) > 1]
+    near_duplicates = [variants for variants in spellings.values() if len(variants) > 1]
     return [
-        f"The classes {listed(found)} differ only in case or spacing, and are kept "
+        f"The classes {listed(variants)} differ only in case or spacing, and are kept "
         f"apart.{worded('', ' To merge them, pass --rename OLD=NEW.')}"
-        for found in alike
+        for variants in near_duplicates
     ] + remarks[:5]
 
 
 def members_of(value: Any) -> list[Any]:
-    """The classes in a collection or an "a|b" string."""
+    """Return the classes in a collection, an "a|b" string or a single value, as a list."""
     if isinstance(value, str):
         return [part.strip() for part in value.split("|")] if "|" in value else [value]
     return list(value) if isinstance(value, Iterable) else [value]
 
 
 def factorise(values: Any) -> tuple[Array, list[Any]]:
+    """Return an integer code for each value, and the distinct values.
+
+    Unlike `pandas.factorize`, it accepts lists as values and keeps True apart from 1.
+    """
     if values.dtype != object or not pd.api.types.infer_dtype(values).startswith(("mixed", "unknown")):
         codes, distinct = pd.factorize(values)
         return codes, list(distinct)
     # pandas would merge True with 1, and cannot hash lists.
-    seen: dict[Any, int] = {}
+    code_of: dict[Any, int] = {}
     codes = np.empty(len(values), dtype=int)
     for i, value in enumerate(values):
         collection = isinstance(value, Iterable) and not isinstance(value, str | bytes)
         key = (type(value), tuple(value) if collection else value)
-        codes[i] = seen.setdefault(key, len(seen))
-    return codes, [value for _, value in seen]
+        codes[i] = code_of.setdefault(key, len(code_of))
+    return codes, [value for _, value in code_of]
 
 
 def masks_of(answers: Sequence[Sequence[Label]], classes: Sequence[Label]) -> Array:
-    """A Boolean table of answers by classes."""
+    """Return a Boolean array of shape (answers, classes) that marks the classes in each answer."""
     column = {label: k for k, label in enumerate(classes)}
     masks = np.zeros((len(answers), len(classes)), dtype=bool)
     for i, answer in enumerate(answers):
@@ -179,16 +217,22 @@ def masks_of(answers: Sequence[Sequence[Label]], classes: Sequence[Label]) -> Ar
     return masks
 
 
-def widen(table: Array, own: Sequence[Label], classes: Sequence[Label], fill: float) -> Array:
-    """A table with a column for each of `own`, laid out with a column for each of `classes`."""
+def widen(table: Array, table_classes: Sequence[Label], classes: Sequence[Label], fill: float) -> Array:
+    """Rearrange a table whose columns are `table_classes` to have a column for each of `classes`.
+
+    The new columns hold `fill`.
+    """
     column = {label: k for k, label in enumerate(classes)}
     wide = np.full((len(table), len(classes)), fill, dtype=table.dtype)
-    wide[:, [column[label] for label in own]] = table
+    wide[:, [column[label] for label in table_classes]] = table
     return wide
 
 
 def read_flags(values: Any, where: str, positive: Label | None = True, negative: Label | None = False) -> Array:
-    """1 for yes, 0 for no and NaN for nothing, from Booleans, 0 and 1, or the two classes' names."""
+    """Parse a yes-or-no column as 1, 0, or NaN where missing.
+
+    The values may be Booleans, 0 and 1, or the class names `positive` and `negative`.
+    """
     codes, distinct = factorise(values)
     meanings: dict[Any, float] = {True: 1.0, False: 0.0}
     if values.dtype != bool:
@@ -208,23 +252,31 @@ def read_flags(values: Any, where: str, positive: Label | None = True, negative:
 
 
 def outcome_classes(positive: Any, negative: Any, vocabulary: Vocabulary) -> tuple[Label, Label | None]:
-    """The classes of a yes-or-no source. Beside a named positive class, the default `False` names none."""
-    yes = vocabulary.label(positive)
-    if negative is None or (negative is False and not isinstance(yes, bool)):
-        return yes, None
-    no = vocabulary.label(negative)
-    if no == yes:
-        raise DimlyError(f"{vocabulary.where}: positive and negative are both {shown(yes)}. Name two classes.")
-    return yes, no
+    """Return the positive and the negative class of a yes-or-no source.
+
+    The negative class is None if `negative` is None, or is left at its default False while `positive` is not a Boolean.
+    """
+    positive_class = vocabulary.label(positive)
+    if negative is None or (negative is False and not isinstance(positive_class, bool)):
+        return positive_class, None
+    negative_class = vocabulary.label(negative)
+    if negative_class == positive_class:
+        raise DimlyError(
+            f"{vocabulary.where}: positive and negative are both {shown(positive_class)}. Name two classes."
+        )
+    return positive_class, negative_class
 
 
 def named_sets(masks: Array, classes: Sequence[Label]) -> Array:
-    """A class, or "a|b" for several."""
+    """Return a name for each row of `masks`: its single class, or "a|b" where it marks several."""
     names = np.array(classes, dtype=object)[masks.argmax(axis=1)]
     several = np.flatnonzero(masks.sum(axis=1) > 1)
     if len(several):
+        # Pack each mask into bytes, so that each distinct set is joined into text only once.
         packed = np.packbits(masks[several], axis=1)
-        _, examples, kind = np.unique(np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel(), True, True)
+        _, examples, set_of_row = np.unique(
+            np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel(), True, True
+        )
         texts = ["|".join(str(classes[int(k)]) for k in np.flatnonzero(masks[several[i]])) for i in examples]
-        names[several] = np.array(texts, dtype=object)[kind]
+        names[several] = np.array(texts, dtype=object)[set_of_row]
     return np.asarray(names)

@@ -1,4 +1,4 @@
-"""`Supervision`: sources joined with `+`, in a form that scikit-learn can split."""
+"""Define `Supervision`, which joins sources with `+` into a `y` that scikit-learn can index and split."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,10 @@ from dimly.supervision.source import Source
 
 
 class _Opaque:
-    """Stands for a row in an array. Integers would let a scorer compare predictions with invented labels."""
+    """A placeholder for one row when a `Supervision` is converted to an array.
+
+    Integers would let a scorer compare predictions with invented labels.
+    """
 
     def __repr__(self) -> str:
         return "<weak supervision>"
@@ -22,9 +25,11 @@ class _Opaque:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Supervision:
-    """Everything that is known of some rows' labels. Build it with the sources' functions, and join them with `+`.
+    """Everything that is known about some rows' labels, as one or more sources of evidence.
 
-    Every source takes four more keywords. `name` is how messages and tables call it. `classes` lists every class,
+    Build each source with a function such as `labels` or `votes`, and join the sources with `+`.
+
+    Every source takes four more keywords. `name` is its name in messages and tables. `classes` lists every class,
     and makes any other value an error. `weight` and `loss` are one value, or one for each row or group.
 
     Attributes
@@ -44,9 +49,10 @@ class Supervision:
     sources: tuple[Source, ...]
     n_rows: int | None
     index: Any = None
-    # How the exact labels were drawn, where a record says so. Rows past its own have left the table, and only teach.
+    # How the exact labels were sampled, if a record says so. Rows from `sample.n_rows` on are no longer in the user's
+    # table, and are used only for training.
     sample: Sample | None = None
-    # By a voter's name, the rows that it was asked about and gave no usable answer to.
+    # For each voter's name, the rows on which the voter was asked but gave no usable answer.
     unanswered: Mapping[str, Array] = field(default_factory=dict)
 
     def __add__(self, other: "Supervision") -> "Supervision":
@@ -65,7 +71,7 @@ class Supervision:
         return Supervision(self.sources + other.sources, n_rows, index, self.sample or other.sample, unanswered)
 
     def __radd__(self, other: Any) -> "Supervision":
-        """Lets `sum` join a list of sources."""
+        """Add from the right, treating 0 as empty so that `sum` can join a list of sources."""
         return self if isinstance(other, int) and other == 0 else self + other
 
     @property
@@ -73,7 +79,7 @@ class Supervision:
         return " + ".join(source.where for source in self.sources)
 
     def named_sources(self) -> list[Source]:
-        """The sources, each with a name of its own: `labels`, `labels_2` and so on where none was given."""
+        """Return the sources with unique names. An unnamed source is named after its kind: `labels`, `labels_2`."""
         taken, named = {source.name for source in self.sources}, []
         for source in self.sources:
             name, count = source.name, 1
@@ -89,10 +95,14 @@ class Supervision:
 
     @property
     def shape(self) -> tuple[int]:
+        """The shape `(n_rows,)`, as scikit-learn expects of `y`."""
         return (len(self),)
 
     def __getitem__(self, key: Any) -> "Supervision":
-        """The supervision of some rows, by positions, a mask or a slice. It refuses to cut a group."""
+        """Return the supervision of the rows selected by positions, a mask or a slice.
+
+        Raise DimlyError if the selection splits a group.
+        """
         if self.n_rows is None:
             return self
         try:
@@ -110,8 +120,8 @@ class Supervision:
 
     def __repr__(self) -> str:
         sizes = [
-            (one.where, f": {len(one):,} {'rows' if one.groups is None else 'groups'}", one.is_balance)
-            for one in self.sources
+            (source.where, f": {len(source):,} {'rows' if source.groups is None else 'groups'}", source.is_balance)
+            for source in self.sources
         ]
         parts = [where + size * (self.n_rows is not None and not is_balance) for where, size, is_balance in sizes]
         size = "" if self.n_rows is None else f"{self.n_rows:,} rows; "

@@ -1,4 +1,4 @@
-"""Groups of rows, which may overlap and whose rows may stand for many people."""
+"""Represent groups of rows as a sparse membership matrix, and build it from the user's input."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -56,36 +56,43 @@ class Groups:
 
     @property
     def n_rows(self) -> int:
+        """The number of rows of X, including those that are in no group."""
         return int(self.membership.shape[1])
 
     @property
     def sizes(self) -> Array:
-        """How many people each group holds."""
+        """The number of people in each group, which is the sum of its membership weights."""
         return np.asarray(self.membership.sum(axis=1))
 
     @property
     def row_counts(self) -> Array:
+        """The number of rows in each group, regardless of their membership weights."""
         return np.asarray(np.diff(self.membership.indptr))
 
     def select(self, positions: Array) -> "Groups":
+        """Return the groups at `positions`."""
         return Groups(self.membership[positions], self.ids[positions])
 
     def named(self, ids: Any, where: str) -> "Groups":
-        """The groups with these ids, in that order. Each must have a row."""
+        """Return the groups with the given ids, in that order. Raise DimlyError if any is unknown or has no rows."""
         positions = self.ids.get_indexer(ids)
         empty = np.append(self.row_counts, 0)[positions] == 0
         if empty.any():
-            others = f" (nor have {empty.sum() - 1:,} more)" if empty.sum() > 1 else ""
+            more = f" (nor do {empty.sum() - 1:,} other groups)" if empty.sum() > 1 else ""
             example = f" The rows' ids look like {shown(self.ids[0])}." if len(self) else ""
             raise DimlyError(
-                f"{where}: group {shown(ids[first(empty)])} has no rows{others}. "
+                f"{where}: group {shown(ids[first(empty)])} has no rows{more}. "
                 f"Remove it from the table, or correct its id.{example}"
             )
         return self.select(positions)
 
 
 def as_groups(groups: Any, where: str) -> tuple[Groups, Any]:
-    """`Groups` from an id for each row, in order of first appearance; and the input's pandas index."""
+    """Build `Groups` from a group id for each row, and return them with the input's pandas index, if any.
+
+    The groups are in order of first appearance. Several columns form a compound id. A row with a missing id is in no
+    group. A `Groups` object is returned as it is.
+    """
     if isinstance(groups, Groups):
         return groups, None
     index = pandas_index(groups)
@@ -98,13 +105,14 @@ def as_groups(groups: Any, where: str) -> tuple[Groups, Any]:
     except TypeError as error:
         raise DimlyError(f"{where}: give one group id for each row, or dimly.Groups if they overlap.") from error
     if ids.dtype.kind == "f" and np.all(ids == np.round(ids)):
+        # Missing values turn a column of integer ids into floats.
         ids = ids.astype(int)
     rows = np.flatnonzero(codes >= 0)
     return Groups(sparse.coo_array((np.ones(len(rows)), (codes[rows], rows)), (len(ids), len(codes))), ids), index
 
 
 def from_margins(composition: Any) -> tuple[Any, Groups]:
-    """`(X, groups)` from a table of people by district and kind, for when there are no individual rows.
+    """Return `(X, groups)` from a table of head counts by district and kind, for data with no individual rows.
 
     X has a row for each cell, in row-major order. Its features are the kind, and the district's share of each kind.
     Each row stands for its cell's people in `groups`.

@@ -1,4 +1,4 @@
-"""Columns and tables from whatever the user passes: lists, arrays, mappings and pandas objects."""
+"""Convert the user's lists, arrays, mappings and pandas objects into validated columns and tables."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,40 +11,50 @@ from dimly.arrays import Array, Label, first
 from dimly.errors import DimlyError, listed, shown, warn
 from dimly.supervision.classes import Vocabulary, is_missing
 
-# Names the index of long votes that were given none. It only guards against the same items in another order.
+# The name of the index that long-form votes get when the user gives none. `common_index` rejects such an index only if
+# the other input has the same items in a different order.
 SORTED_ITEMS = "sorted items"
 
 
 def pandas_index(values: Any) -> Any:
+    """Return the index of a series or data frame, or None for any other input."""
     return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
 
 
-def common_index(one: Any, other: Any, what: str) -> Any:
-    """The pandas index that two inputs share. Rows match by position, so two different ones are a mistake."""
-    if one is None or other is None:
-        return other if one is None else one
-    if SORTED_ITEMS in (one.name, other.name):
-        if not one.equals(other) and len(one) == len(other) and one.isin(other).all():
+def common_index(left: Any, right: Any, what: str) -> Any:
+    """Return the pandas index that two inputs share, where either may be None.
+
+    Rows are matched by position, so two different indexes of one length raise DimlyError. `what` names the two inputs
+    in the message.
+    """
+    if left is None or right is None:
+        return right if left is None else left
+    if SORTED_ITEMS in (left.name, right.name):
+        if not left.equals(right) and len(left) == len(right) and left.isin(right).all():
             raise DimlyError(f"{what} list the same items in different orders. Pass index=X.index to dimly.votes.")
-        return other if one.name == SORTED_ITEMS else one
-    if len(one) == len(other) and not one.equals(other):
-        row = next((i for i, (a, b) in enumerate(zip(one, other, strict=True)) if a != b), 0)
+        return right if left.name == SORTED_ITEMS else left
+    if len(left) == len(right) and not left.equals(right):
+        row = next((i for i, (a, b) in enumerate(zip(left, right, strict=True)) if a != b), 0)
         raise DimlyError(
-            f"{what} have different pandas indexes: row {row} is {shown(one[row])} in one and "
-            f"{shown(other[row])} in the other. Rows match by position, so reindex one like the other, "
+            f"{what} have different pandas indexes: row {row} is {shown(left[row])} in one and "
+            f"{shown(right[row])} in the other. Rows match by position, so reindex one like the other, "
             "or pass .to_numpy() if their order is already the same."
         )
-    return one
+    return left
 
 
 def id_index(ids: Iterable[Any]) -> Any:
+    """Return the ids as a flat pandas index, in which a tuple is a single id."""
     if isinstance(ids, pd.Index) and not isinstance(ids, pd.CategoricalIndex):
         return ids.to_flat_index()
     return pd.Index(list(ids), tupleize_cols=False)
 
 
 def as_column(values: Any, where: str) -> Any:
-    """A series with one value for each row. A list keeps its values' own types."""
+    """Convert the input to a series with one value for each row, or raise DimlyError.
+
+    The values of a list keep their types.
+    """
     if isinstance(values, pd.Series):
         return values
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
@@ -59,12 +69,15 @@ def as_column(values: Any, where: str) -> Any:
             return pd.Series(array.ravel(), dtype=object if array.dtype.kind in "OU" else None)
     elif isinstance(values, Iterable) and not (isinstance(values, str | Mapping | set) or sparse.issparse(values)):
         return pd.Series(list(values), dtype=object)
-    kind = f"a table of shape {values.shape}" if hasattr(values, "shape") else shown(values)
-    raise DimlyError(f"{where}: got {kind}. Give one value for each row, as a list, an array or a series.")
+    description = f"a table of shape {values.shape}" if hasattr(values, "shape") else shown(values)
+    raise DimlyError(f"{where}: got {description}. Give one value for each row, as a list, an array or a series.")
 
 
 def numbers_of(table: Any, where: str) -> Array:
-    """A data frame's cells as finite numbers, with NaN where they are empty."""
+    """Convert a data frame to a float array, with NaN for missing values.
+
+    Raise DimlyError if any other cell is not a finite number.
+    """
     result = np.empty(table.shape)
     for k, name in enumerate(table.columns):
         cells = table.iloc[:, k]
@@ -79,7 +92,10 @@ def numbers_of(table: Any, where: str) -> Array:
 
 
 def by_row(table: Any, vocabulary: Vocabulary) -> Any:
-    """A data frame with a row for each row of X. A plain array's columns follow the declared classes."""
+    """Convert a table of rows by classes to a data frame.
+
+    The columns of a plain array are named after the declared classes.
+    """
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, pd.Series) and table.name is None and vocabulary.declared is None:
@@ -99,7 +115,10 @@ def by_row(table: Any, vocabulary: Vocabulary) -> Any:
 
 
 def by_group(table: Any, where: str) -> Any:
-    """A series or data frame indexed by group id, from one of those or from a mapping."""
+    """Convert a mapping, series or data frame to a series or data frame that is indexed by group id.
+
+    Raise DimlyError if an id is repeated, or if the index looks like row numbers.
+    """
     if isinstance(table, Mapping):
         values = list(table.values())
         nested = any(isinstance(value, Mapping | pd.Series) for value in values)
@@ -118,7 +137,10 @@ def by_group(table: Any, where: str) -> Any:
 
 
 def class_columns(table: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...], Any]:
-    """The source's classes, and the table with exactly those columns in that order."""
+    """Return the source's sorted classes, and the table with exactly those columns in that order.
+
+    A declared class that the table lacks gets a column of NaN.
+    """
     if not isinstance(table, pd.DataFrame):
         if table.name is None:
             raise DimlyError(f"{vocabulary.where}: give a table with a column for each class, named after it.")
@@ -131,12 +153,12 @@ def class_columns(table: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...]
 
 
 def rounding_tolerance(n_classes: int) -> float:
-    """How far shares that were rounded to whole percentages may sum from 1."""
+    """Return how far the sum of class shares may be from 1 if they were rounded to whole percentages."""
     return min(0.005 * n_classes, 0.05) + 1e-9
 
 
 def as_fractions(shares: Array, where: str) -> Array:
-    """Shares on a scale of 0 to 1. Only a table with a line that sums to 100 is taken for percentages."""
+    """Return the shares as fractions, dividing by 100 with a warning if the largest row sum is about 100."""
     if shares.size and abs(np.nansum(shares, axis=1).max() / 100 - 1) <= rounding_tolerance(shares.shape[1]):
         warn(f"{where}: the shares sum to about 100, so they are read as percentages, which may be rounded.")
         return shares / 100

@@ -1,4 +1,4 @@
-"""The keywords that every constructor takes, and others with one value or one for each statement."""
+"""Apply the keywords that all source constructors share, and expand options to one value for each statement."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,16 +17,16 @@ from dimly.supervision.statements import Statements
 
 
 def place(kind: str, name: str | None) -> str:
-    """How messages name a source that is still being built."""
+    """Validate `name`, and return how messages refer to a source that is not built yet, as in `votes 'crowd'`."""
     if not isinstance(name, str | None):
         raise DimlyError(f"{kind}: name={shown(name)} must be text.")
     return Statements(kind=kind, name=name).where
 
 
 def finish(source: Source, n_rows: int | None, index: Any, weight: Any, loss: Any, entries: Any = None) -> Supervision:
-    """The supervision of one source, with its weights and losses.
+    """Attach the user's `weight` and `loss` to a source, and wrap it in a `Supervision`.
 
-    `entries` are the ids of the user's table, where that had lines that say nothing.
+    `entries` holds all the group ids in the user's table, including those of empty lines that gave no statement.
     """
     for option, value in (("weight", weight), ("loss", loss)):
         if source.rows is not None and isinstance(value, pd.Series) and len(value) == n_rows:
@@ -34,16 +34,19 @@ def finish(source: Source, n_rows: int | None, index: Any, weight: Any, loss: An
     if weight is not None:
         source = replace(source, weight=numbers_for(source, "weight", weight, n_rows, entries))
     if loss is not None:
-        losses = _for_statements(source, "loss", loss, n_rows, entries)
-        source = replace(source, loss=np.array([as_loss(one) for one in losses], dtype=object))
+        losses = _expand_to_statements(source, "loss", loss, n_rows, entries)
+        source = replace(source, loss=np.array([as_loss(loss_or_name) for loss_or_name in losses], dtype=object))
     return Supervision((source,), n_rows, index)
 
 
 def numbers_for(
     source: Source, option: str, value: Any, n_rows: int | None, entries: Any = None, most: float = np.inf
 ) -> Array:
-    """A number from 0 to `most` for each statement."""
-    values = _for_statements(source, option, value, n_rows, entries)
+    """Expand the `value` of a numeric option to one number for each statement.
+
+    Raise DimlyError unless every number is finite and lies between 0 and `most`.
+    """
+    values = _expand_to_statements(source, option, value, n_rows, entries)
     numbers = np.array(pd.to_numeric(values, errors="coerce"), dtype=float)
     wrong = ~(np.isfinite(numbers) & (numbers >= 0) & (numbers <= most))
     if wrong.any():
@@ -52,7 +55,12 @@ def numbers_for(
     return numbers
 
 
-def _for_statements(source: Source, option: str, value: Any, n_rows: int | None, entries: Any) -> Array:
+def _expand_to_statements(source: Source, option: str, value: Any, n_rows: int | None, entries: Any) -> Array:
+    """Expand the `value` of an option to an array with one entry for each statement.
+
+    The value may be a scalar, a mapping by group id, or a column with an entry for each row, for each of the `entries`
+    of the user's table, or for each statement.
+    """
     where = f"{source.where}: {option}"
     if isinstance(value, str | ProperLoss) or np.isscalar(value):
         return np.full(len(source), value, dtype=object if isinstance(value, str | ProperLoss) else None)
@@ -68,6 +76,6 @@ def _for_statements(source: Source, option: str, value: Any, n_rows: int | None,
     if source.groups is not None and entries is not None and len(values) == len(entries):
         return np.asarray(values[entries.get_indexer(source.groups.ids)])
     if len(values) != len(source):
-        each = f"each of the {n_rows:,} rows" if source.rows is not None else f"each of {len(source):,} statements"
-        raise DimlyError(f"{where} has {len(values):,} values. Give one value, or one for {each}.")
+        expected = f"each of the {n_rows:,} rows" if source.rows is not None else f"each of {len(source):,} statements"
+        raise DimlyError(f"{where} has {len(values):,} values. Give one value, or one for {expected}.")
     return values

@@ -1,4 +1,4 @@
-"""Classes that lie in order, such as ratings."""
+"""Validate the order of ordinal classes, such as ratings, and parse bounds such as "at least 3"."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,29 +9,34 @@ import numpy as np
 from dimly.arrays import Label
 from dimly.errors import DimlyError, listed, shown
 
+# A bound on an ordered class. Groups 1 to 4 match at least, at most, above and below. Group 5 is the class.
 _BOUND = re.compile(r"(?:(at least|>=|≥)|(at most|<=|≤)|(above|>)|(below|<))\s*(.+)", re.IGNORECASE)
 
 
 def checked_order(order: Any, classes: Sequence[Label]) -> tuple[Label, ...]:
-    """The user's order, spelt as the classes are."""
+    """Validate the user's order of the classes, and return it converted to the classes' type.
+
+    Raise DimlyError if it omits or repeats a class.
+    """
     if isinstance(order, str | set) or not isinstance(order, Iterable):
         raise DimlyError(f"order={shown(order)}. List the classes from lowest to highest.")
     order = list(order)
     if classes and isinstance(classes[0], str):
         order = list(map(str, order))
     elif classes and not isinstance(classes[0], bool):
-        order = [int(one) if isinstance(one, str) and one.lstrip("-").isdigit() else one for one in order]
+        order = [int(label) if isinstance(label, str) and label.lstrip("-").isdigit() else label for label in order]
     labels = tuple(order)
     if absent := [label for label in classes if label not in labels]:
-        fix = "For a bound, give its source classes= too." if _BOUND.fullmatch(str(absent[0])) else "List every class."
+        is_bound = _BOUND.fullmatch(str(absent[0]))
+        fix = "To read it as a bound, pass classes= to its source too." if is_bound else "List every class."
         raise DimlyError(f"The order {listed(labels, 12)} lacks {listed(absent)}. {fix}")
     if len(set(labels)) < len(labels):
         raise DimlyError(f"The order {listed(labels, 12)} names a class twice. List each once.")
-    return tuple(one.item() if isinstance(one, np.generic) else one for one in labels)
+    return tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
 
 
 def within_bound(text: Any, order: Sequence[Label]) -> list[Label]:
-    """The classes that a phrase such as "at least 3" allows. There are none where it is no such phrase."""
+    """Return the classes that a phrase such as "at least 3" allows, or an empty list if `text` is not a bound."""
     names = list(map(str, order))
     if (
         not isinstance(text, str)
@@ -41,4 +46,9 @@ def within_bound(text: Any, order: Sequence[Label]) -> list[Label]:
     ):
         return []
     k = names.index(bound[5])
-    return list(order[k:] if bound[1] else order[: k + 1] if bound[2] else order[k + 1 :] if bound[3] else order[:k])
+    at_least, at_most, above = bound[1], bound[2], bound[3]
+    if at_least:
+        return list(order[k:])
+    if at_most:
+        return list(order[: k + 1])
+    return list(order[k + 1 :] if above else order[:k])

@@ -1,6 +1,7 @@
-"""The small parts that a source may play. A kind takes those that suit it, and the rest of dimly asks by role.
+"""Define the roles that a source can take: base classes that each add one capability.
 
-A `channel` is a source's own learnt parameters, or None where it has none.
+A kind of evidence inherits the roles that suit it, and the rest of dimly selects sources by role. A `channel` is a
+source's learnt noise model, such as its voters' confusion matrices, or None if it has none.
 """
 
 from abc import ABC, abstractmethod
@@ -15,71 +16,95 @@ from dimly.supervision.source import Beliefs, Facts, Learnt, Source
 
 
 class RowLikelihood(Source, ABC):
-    """Statements about single rows that have a likelihood."""
+    """A source whose statements are about single rows and have a likelihood under each true class."""
 
     # Whether a likelihood of zero rules a class out.
     can_contradict: ClassVar[bool] = True
 
     @abstractmethod
     def log_likelihoods(self, channel: Any) -> Array:
-        """By statement and class."""
+        """Return each statement's log-likelihood under each true class, with shape (statements, classes)."""
 
     def certain_masks(self) -> Array | None:
-        """The classes that each row may have, where the source vouches for that and says nothing more."""
+        """Return a mask of each row's possible classes if the source is only such a hard constraint, or else None."""
         return None
 
 
 class LearntChannel(RowLikelihood):
-    """A likelihood with parameters, which EM learns. The first call of each step has no channel."""
+    """A source whose noise model is learnt by expectation-maximisation (EM).
+
+    `channel` is None in the first call of `statistics` and of `updated`.
+    """
 
     @abstractmethod
     def statistics(self, channel: Any, posterior: Array) -> Array:
-        """Sums over the statements, given their rows' class probabilities."""
+        """Return the expected sufficient statistics of the noise model (the E step).
+
+        `posterior` has the class probabilities of the statements' rows. The result is a sum over the statements.
+        """
 
     @abstractmethod
     def updated(self, channel: Any, statistics: Array) -> Array:
-        """The channel that the statistics favour."""
+        """Return the noise model estimated from the sufficient `statistics` (the M step)."""
 
     @property
     def has_free_tables(self) -> bool:
-        """Whether the channel has a table for each voter that nothing else ties down, so that EM needs a prior."""
+        """Whether each voter has an unconstrained confusion matrix, so that EM needs a prior."""
         return False
 
     def with_less_noise(self, channel: Array, share: float) -> Array:
-        """Return the channel with this share of its errors."""
+        """Return the noise model with its error rates multiplied by `share`. By default it is unchanged."""
         return channel
 
     def recalled(self, learnt: Learnt) -> Array | None:
-        """The channel for new statements from a source that a model knows."""
+        """Return the noise model for this source's new statements, from what a fitted model stored about it."""
         return learnt.tables
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Exact(Source):
-    """True labels, which may calibrate and measure the other sources. `strata` numbers their classes."""
+    """A source of true labels, which can calibrate and evaluate the other sources.
 
-    # Whether the rows were drawn with equal chances.
+    Its `strata` method returns each label's class index.
+    """
+
+    # Whether the labelled rows are a uniform random sample.
     is_random_sample: bool = True
-    # Where chances are stated: that of each labelled row; and that of every row, with NaN where it is not given.
+    # The inclusion probability of each labelled row, if the user stated them.
     chance: Array | None = None
+    # The stated inclusion probability of every row, labelled or not, with NaN where it is not given.
     stated_chances: Array | None = None
-    # Where the rows came in batches, each row's. The labels are then a sample of each batch by itself.
+    # Each row's batch number, if the rows came in batches. The labels are then a separate sample of each batch.
     batch: Array | None = None
-    # Whether they are a reviewer's last word on the rows, which is not doubted again.
+    # Whether the labels are a reviewer's final answers, which are not questioned again.
     is_final: bool = False
 
     def chances_of(self, n_rows: int) -> Array:
-        """Return every row's stated chance. Rows that have left the table follow the others, and have none."""
+        """Return the stated inclusion probability of each of `n_rows` rows, with NaN where none is stated.
+
+        Rows that are no longer in the user's table come last, and get NaN.
+        """
         stated = np.zeros(0) if self.stated_chances is None else self.stated_chances
         return np.pad(stated, (0, n_rows - len(stated)), constant_values=np.nan)
 
     def batch_of(self, n_rows: int) -> Array:
-        """Rows that have left the table follow the others, and count as the first batch's."""
+        """Return the batch number of each of `n_rows` rows.
+
+        Rows that are no longer in the user's table come last, and count as batch 0.
+        """
         return np.zeros(n_rows, dtype=int) if self.batch is None else np.pad(self.batch, (0, n_rows - len(self.batch)))
 
 
 class Opinions(NamedTuple):
-    """`ballots` counts answers by statement. Each has a voter, log-likelihoods, and a plain vote."""
+    """A source's answers in the form that the label model weighs. A ballot is one voter giving one answer.
+
+    Attributes
+    ----------
+    ballots : A sparse matrix of counts, with shape (statements, ballots).
+    voter : The index of each ballot's voter.
+    logs : Each ballot's log-likelihood under each class, with shape (ballots, classes).
+    votes : What each ballot adds to each class in a plain vote count, with shape (ballots, classes).
+    """
 
     ballots: Matrix
     voter: Array
@@ -88,14 +113,15 @@ class Opinions(NamedTuple):
 
 
 class Fallible(Source, ABC):
-    """Answers whose weight exact labels may choose."""
+    """A source whose answers may be wrong, and whose weight in the label model can be fitted on exact labels."""
 
     @abstractmethod
-    def opinions(self, channel: Any) -> Opinions: ...
+    def opinions(self, channel: Any) -> Opinions:
+        """Return the source's ballots with their voters, log-likelihoods and plain votes under `channel`."""
 
 
 class PseudoLabels(Fallible):
-    """Hints with no likelihood that a model could trust, so that it learns from soft labels instead."""
+    """A source with no reliable likelihood, whose answers are turned into soft pseudo-labels to train on."""
 
     shows_shares = False
 
@@ -105,20 +131,24 @@ class PseudoLabels(Fallible):
 
 
 class Tunable(Source):
-    """A source with facts that held-out evidence settles. It takes them in `having`."""
+    """A source with hyperparameters that are chosen or estimated on held-out evidence, and applied by `having`."""
 
     def choices(self) -> list[Facts]:
-        """The readings to choose among, the default first."""
+        """Return the hyperparameter settings to compare by cross-validation, with the default first."""
         return []
 
     def measured(self, probabilities: Callable[[], Array]) -> Facts:
-        """What the rows' out-of-fold probabilities, which are costly to find, show of the source."""
+        """Estimate the source's parameters from out-of-fold predictions, and return them by name.
+
+        `probabilities` returns an array of shape (classes, rows). It is a function because the array is costly to
+        compute and not always needed.
+        """
         return {}
 
 
 class Forecastable(Source, ABC):
-    """A source whose reports the model can give chances for."""
+    """A source whose reports the model can predict, so that its calibration can be tested on them."""
 
     @abstractmethod
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
-        """Out-of-fold chances of things that the source might have reported, and whether it did."""
+        """Return the out-of-fold probability of each report that the source could make, and whether it made it."""

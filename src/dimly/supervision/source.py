@@ -1,6 +1,7 @@
-"""`Source`: what every kind of evidence can say. What only some can do is in `roles.py`.
+"""Define `Source`, the base class of every kind of evidence. Optional capabilities are in `roles.py`.
 
-A kind overrides what applies to it. The least is `class_masks` or `allowed_sets`, the paper's reading.
+A kind overrides the methods that apply to it. At a minimum it implements `class_masks` or `allowed_sets`, which give
+the class distributions that each statement allows, as in the paper's minimum-entropy principle.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -18,17 +19,26 @@ from dimly.supervision.groups import Groups
 from dimly.supervision.statements import Statements
 from dimly.supervision.term import Family
 
-# By source, what a fit learns of its reliability; and the sums over rows from which it is learnt.
+# Each source's learnt noise model, by the source's name.
 Channels = dict[str, Array]
+# The sufficient statistics from which EM estimates each noise model, by the source's name.
 Statistics = dict[str, Array]
-# What is settled about a source before the final fit, by name. A model file must be able to hold the values.
+# A source's parameters that are fixed before the final fit, by name. The values must be storable in a model file.
 Facts = dict[str, Any]
 
 
 @stored("learnt")
 @dataclass(frozen=True)
 class Learnt:
-    """What a fit found out about a source. `tables` are voters by true class by `reports` (None: the classes)."""
+    """The fitted parameters of one source, as a model stores them.
+
+    Attributes
+    ----------
+    numbers : The parameters other than confusion matrices, by name.
+    voters : The voters' names, in the order of `tables`.
+    tables : The confusion matrices, with shape (voters, true classes, reports), or None.
+    reports : The names along the last axis of `tables`. None means the classes.
+    """
 
     numbers: Facts = field(default_factory=dict)
     voters: list[Any] = field(default_factory=list)
@@ -37,25 +47,42 @@ class Learnt:
 
 
 class Beliefs(Protocol):
-    """What a diagnosis believes of the rows, as classes by rows. Out of fold, no statement judges itself."""
+    """The model's predictions for the rows, which a diagnosis gives to a source to assess its statements.
+
+    The arrays have shape (classes, rows). The scores are out of fold, so that no statement supports itself.
+    """
 
     channels: Channels
 
     @property
-    def out_of_fold(self) -> Array: ...
+    def out_of_fold(self) -> Array:
+        """Each row's class scores (logits) from a model that did not see the row's evidence."""
 
     @property
-    def tempered_posterior(self) -> Array: ...
+    def tempered_posterior(self) -> Array:
+        """Each row's posterior class probabilities, tempered to allow for errors that voters share."""
 
     def sums(self, source: "Source", function: Callable[[Array], Array], conditioned: bool = True) -> Array:
-        """For each statement, the sum over its rows of a function of their out-of-fold log-probabilities."""
+        """Sum `function` of the out-of-fold log-probabilities over each statement's rows.
+
+        The result has shape (statements, classes). With `conditioned`, each row's probabilities are first conditioned
+        on the statements about that row alone.
+        """
 
     def doubts(self, source: "Source") -> "Suspicion":
-        """The suspicion that follows from a source's allowed sets alone."""
+        """Return how likely each statement of `source` is to be wrong, judged by its allowed sets alone."""
 
 
 class Suspicion(NamedTuple):
-    """For each statement, the log-odds that it is wrong, and three columns of words."""
+    """How likely each statement of a source is to be wrong, with the text that explains it.
+
+    Attributes
+    ----------
+    odds : The log-odds that the statement is wrong.
+    given : What the statement says.
+    suggestion : What the model expects instead.
+    reason : Why the statement is in doubt.
+    """
 
     odds: Array
     given: Any
@@ -65,100 +92,124 @@ class Suspicion(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Source(Statements):
-    # Whether the statements are seen, and so can be held out.
+    """The base class of one source of evidence, such as a column of labels or a table of counts."""
+
+    # Whether the statements are observations, and so can be held out.
     is_observed: ClassVar[bool] = True
     # Whether the statements, as they were collected, can show how common each class is.
     shows_shares: ClassVar[bool] = True
 
     @property
     def voters(self) -> tuple[Any, ...]:
+        """The names of the source's voters. A source without named voters has the single voter None."""
         return (None,)
 
-    # The paper's reading
+    # Allowed sets, for the paper's minimum-entropy principle
 
     def class_masks(self) -> Array | None:
-        """The classes that each row may have, where the allowed sets are faces of the simplex."""
+        """Return a mask of the classes that each statement allows, with shape (statements, classes).
+
+        Return None if the statements are not plain sets of classes (faces of the simplex).
+        """
         return None
 
     def allowed_sets(self) -> SetBatch:
+        """Return the set of class distributions that each statement allows, by default from `class_masks`."""
         masks = np.asarray(self.class_masks())
         return Box(masks & (masks.sum(axis=1, keepdims=True) == 1), masks)
 
     def set_axes(self) -> tuple[Label, ...]:
-        """The classes in the order of the allowed sets' axes."""
+        """Return the classes in the order of the allowed sets' axes."""
         return self.classes
 
     def implied(self, n_rows: int) -> list["Source"]:
-        """What the source says of all its rows together."""
+        """Return extra sources for what this source implies about all its rows together, such as a class prior."""
         return []
 
     # The likelihood of groups
 
     def terms(self, row_counts: Array, unit: Array) -> Iterable[Family] | None:
-        """None stands for the distance to the allowed sets. `unit` marks the groups whose memberships are all 1."""
+        """Return the likelihood terms of the groups, as pairs of statement indices and a function that builds a term.
+
+        None means that the source has no likelihood, and its loss is the divergence from the allowed sets. `row_counts`
+        is each group's number of rows, and `unit` marks the groups whose membership weights are all 1.
+        """
         return None
 
     def on_sample(self, sample: Groups) -> Self:
-        """The statements for a sample of each group's rows, which stands for the group and weighs its share."""
+        """Return the source restricted to a subsample of each group's rows, as in a minibatch.
+
+        The sampled rows are scaled up to the group's size, and the statement's weight is multiplied by the sampled
+        share.
+        """
         share = sample.sizes / self.sizes
         scaled = Groups(sample.membership.multiply(1 / share[:, None]), sample.ids)
         return replace(self, groups=scaled, weight=self.weights * share)
 
-    # What a fit finds out
+    # Fitted parameters and cross-validation
 
     def having(self, numbers: Facts) -> Self:
-        """The source with numbers that were chosen or measured."""
+        """Return the source with the fitted parameters in `numbers` applied. Those that it does not use are ignored."""
         return self
 
     def learnt(self, channel: Any) -> Learnt:
-        """What a model keeps of this source. `channel` is its own learnt parameters, or None."""
+        """Return what a fitted model stores about this source. `channel` is its learnt noise model, or None."""
         return Learnt(tables=channel)
 
     def strata(self) -> Array | int:
-        """A small number for each statement, which folds share out evenly."""
+        """Return a small integer for each statement, or one for all, by which cross-validation folds are stratified."""
         return 0
 
     def labels_each(self) -> int:
-        """How many labels a statement is worth, for telling models apart."""
+        """Return how many labels one statement is worth when the evidence is counted for model selection."""
         return 1
 
     # Findings
 
     def findings(self, observed: Sequence["Source"], has_balance: bool) -> Iterable[Finding]:
-        """What the source assumes, and what it leaves open. `observed` includes it."""
+        """Return findings on what the source assumes and what it leaves undetermined.
+
+        `observed` lists all the non-empty observed sources, including this one.
+        """
         return []
 
     def assumes(self, text: str) -> Finding:
+        """Return a finding that states `text` as an assumption of this source."""
         return Finding(f"assumes_{self.kind}", text, self.name, "assumption")
 
     def by_class(self) -> list[Array]:
-        """Tables with a column for each class. Classes whose columns are equal cannot be told apart."""
+        """Return arrays with a column for each class, used to detect classes that the source cannot tell apart.
+
+        Two classes are indistinguishable if their columns are equal in every array.
+        """
         masks = self.class_masks()
         return [np.arange(len(self.classes))[None] if masks is None else masks]
 
     def in_words(self) -> Sequence[str]:
-        """What each statement about a row says, for someone who checks that row."""
+        """Return a short description of each statement about a row, to show to someone who checks that row."""
         masks = self.class_masks()
         return [""] * len(self) if masks is None else list(map(str, named_sets(masks, self.classes)))
 
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
-        """How far the rest of the evidence disbelieves each statement."""
+        """Return the log-odds that each statement is wrong given the rest of the evidence, with explanations."""
         return beliefs.doubts(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Unlabelled(Source):
-    """Rows of which nothing is said, with their own weight or loss."""
+    """Rows with no label information, held as a source so that they can have their own weight or loss."""
 
     kind: str = "unlabelled"
     is_observed = False
 
     def class_masks(self) -> Array:
+        """Return a mask that allows every class on every row."""
         return np.ones((len(self), len(self.classes)), dtype=bool)
 
     def by_class(self) -> list[Array]:
+        """Return no arrays, since unlabelled rows distinguish no classes."""
         return []
 
 
-# A statement that claims to be certain is taken for a blunder one time in twenty, before the model has its say.
+# The prior log-odds that a supposedly certain statement is wrong: 1 in 20.
 BLUNDER_ODDS = float(np.log(1 / 19))

@@ -1,4 +1,4 @@
-"""The common part of every source: its statements, and the rows that each concerns."""
+"""Define the part that all sources share: a list of statements, and the rows that each statement is about."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,10 @@ from dimly.supervision.groups import Groups
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Statements:
-    """Statements of one kind. Each concerns one of `rows` or one of `groups`; a balance has neither."""
+    """Statements of one kind, each about one of `rows` or one of `groups`.
+
+    A balance has neither: it is a single statement about all rows.
+    """
 
     kind: str
     name: str | None = None
@@ -26,7 +29,7 @@ class Statements:
 
     # The subclass's fields that have an entry for each statement.
     per_statement: ClassVar[tuple[str, ...]] = ()
-    # Whether a split must keep each group whole. Pairs form long chains, so a split drops those that it cuts.
+    # Whether a split must keep each group whole. Pairs form long chains, so split pairs are dropped instead.
     ties_rows: ClassVar[bool] = True
 
     def __len__(self) -> int:
@@ -36,23 +39,26 @@ class Statements:
 
     @property
     def where(self) -> str:
+        """The source's kind and name as messages show them, such as `votes 'crowd'`."""
         return self.kind if self.name in (None, self.kind) else f"{self.kind} {shown(self.name)}"
 
     @property
     def is_balance(self) -> bool:
+        """Whether the source is a single statement about the class shares of all rows."""
         return self.rows is None and self.groups is None
 
     @property
     def weights(self) -> Array:
+        """The weight of each statement, which is 1 by default."""
         return np.ones(len(self)) if self.weight is None else self.weight
 
     @property
     def sizes(self) -> Array:
-        """How many people each statement concerns."""
+        """The number of people that each statement is about: its group's size, or else 1."""
         return np.ones(len(self)) if self.groups is None else self.groups.sizes
 
     def membership(self, n_rows: int) -> Any:
-        """The sparse matrix of statements by rows."""
+        """Return the sparse matrix of shape (statements, n_rows) that holds each row's weight in each statement."""
         if self.groups is not None:
             return self.groups.membership
         if self.rows is None:
@@ -60,12 +66,12 @@ class Statements:
         return sparse.csr_array((np.ones(len(self)), self.rows, np.arange(len(self) + 1)), (len(self), n_rows))
 
     def first_rows(self, n_rows: int) -> Array:
-        """One row of each statement."""
+        """Return the index of the first row of each statement."""
         membership = self.membership(n_rows)
         return np.asarray(membership.indices[membership.indptr[:-1]]) if self.rows is None else self.rows
 
     def refusal(self, statement: int, problem: str) -> DimlyError:
-        """An error that names this source, and the statement's row or group."""
+        """Return a DimlyError that reports `problem` and names this source and the statement's row or group."""
         if self.rows is not None:
             return RowError(f"{self.where}, {{row}}: {problem}", self.rows[statement])
         if self.groups is not None:
@@ -73,15 +79,21 @@ class Statements:
         return DimlyError(f"{self.where}: {problem}")
 
     def aligned(self, classes: Sequence[Label]) -> Self:
-        """This source with a column for each of all the sources' classes, after the checks that need them."""
+        """Return the source laid out for `classes`, the full list of classes of all sources.
+
+        Subclasses add columns for the classes that they lack, and run any validation that needs the full list.
+        """
         return replace(self, classes=tuple(classes))
 
     def aligned_beside(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
-        """`aligned`, where `other` is the class of rows that fit none. `is_shared` marks rows with several sources."""
+        """Return the source laid out for `classes`, of which `other` is a catch-all for rows that fit no class.
+
+        `is_shared` marks the rows that several sources have statements about. By default this is the same as `aligned`.
+        """
         return self.aligned(classes)
 
     def select(self, statements: Array) -> Self:
-        """Only these statements, about the same rows."""
+        """Return the source with only the statements at these indices. The rows keep their numbers."""
         changes = {
             name: value[statements]
             for name in ("rows", "weight", "loss", *self.per_statement)
@@ -92,7 +104,7 @@ class Statements:
         return replace(self, **changes)
 
     def among(self, n_rows: int) -> Self:
-        """The same statements, where further rows follow."""
+        """Return the same statements for a table that has grown to `n_rows` rows. The new rows are in no group."""
         if self.groups is None:
             return self
         membership = self.groups.membership.copy()
@@ -100,7 +112,11 @@ class Statements:
         return replace(self, groups=Groups(membership, self.groups.ids))
 
     def take(self, rows: Array, n_rows: int) -> Self:
-        """The statements about these rows, which are renumbered from 0. It refuses to cut a group."""
+        """Return the statements about the selected `rows`, which are renumbered from 0.
+
+        If the selection splits a group or repeats its rows, raise DimlyError, or drop that statement if `ties_rows` is
+        False. `n_rows` is the number of rows before the selection.
+        """
         if self.rows is not None:
             statement = np.full(n_rows, -1)
             statement[self.rows] = np.arange(len(self))
@@ -108,16 +124,16 @@ class Statements:
             return replace(self.select(statement[rows[kept]]), rows=kept)
         if self.groups is None:
             return self
-        times = np.bincount(rows, minlength=n_rows)
+        times_taken = np.bincount(rows, minlength=n_rows)
         pattern = self.groups.membership.sign()
-        inside = pattern @ (times > 0).astype(float) > 0
-        cut = inside & (pattern @ (times != 1).astype(float) > 0)
-        if cut.any() and self.ties_rows:
+        is_touched = pattern @ (times_taken > 0).astype(float) > 0
+        is_split = is_touched & (pattern @ (times_taken != 1).astype(float) > 0)
+        if is_split.any() and self.ties_rows:
             raise self.refusal(
-                first(cut),
+                first(is_split),
                 "this selection of rows cuts the group, or repeats some of its rows. "
                 "Split with cv=dimly.EvidenceKFold(), which keeps groups whole.",
             )
-        kept = np.flatnonzero(inside & ~cut)
+        kept = np.flatnonzero(is_touched & ~is_split)
         groups = Groups(self.groups.membership[kept][:, rows], self.groups.ids[kept])
         return replace(self.select(kept), groups=groups)

@@ -1,4 +1,4 @@
-"""`Voted`: a sparse table of who gave which answer on which row. Votes, noisy labels and rules each read one."""
+"""Define `Voted`, the sparse table of who gave which answer on which row, for votes, noisy labels and rules."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -13,22 +13,31 @@ from dimly.errors import shown
 from dimly.supervision.classes import named_sets, widen
 from dimly.supervision.source import Beliefs, Facts, Source, Suspicion
 
-# The metadata of a field that a fit finds out, and that a model keeps under the field's name.
+# Dataclass metadata that marks a field as a fitted parameter, which a model stores under the field's name.
 FACT = {"fact": True}
-# Until something shows otherwise, a voter knows the class of this share of the rows. Nothing is taken for perfect.
+# The prior share of rows on which a voter knows the class and does not guess. No voter is assumed to be perfect.
 ASSUMED_SKILL = 2 / 3
-# A rate that is taken from votes is shrunk toward the wider one as by so many, so that a handful cannot set it.
+# The pseudo-count with which a rate is shrunk toward its pooled value, so that a few votes cannot determine it.
 PRIOR_VOTES = 20.0
-# A column is taken for a pilot if it answers this share of the checked rows, and far fewer of the others.
-_NEARLY_ALL = 0.8
+# A voter counts as a pilot if it answers this share of the checked rows, and a far smaller share of the others.
+_PILOT_COVERAGE = 0.8
+# The reason that is shown for a suspect row whose votes are tied.
 TIED = "the votes are tied"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Voted(Source, ABC):
-    """A statement is all of a row's answers.
+    """The base class of sources that hold voters' answers. One statement is all the answers on one row.
 
-    A ballot is one voter giving one answer. `ballots` counts them: a sparse matrix of statements by ballots.
+    A ballot is a distinct combination of a voter, an answer and a confidence score.
+
+    Attributes
+    ----------
+    ballots : A sparse matrix of shape (statements, ballots) that counts each ballot on each row.
+    ballot_annotator : The index of each ballot's voter.
+    ballot_mask : The classes in each ballot's answer, with shape (ballots, classes).
+    annotators : The voters' names.
+    ballot_confidence : Each ballot's confidence score, or None if there are no scores.
     """
 
     ballots: Any
@@ -36,12 +45,13 @@ class Voted(Source, ABC):
     ballot_mask: Array
     annotators: tuple[Any, ...]
     ballot_confidence: Array | None = None
-    # By voter, how much they count; and their scores, with how much a vote of each counts.
+    # The weight of each voter's votes.
     voter_weights: dict[Any, float] = field(default_factory=dict, metadata=FACT)
+    # For each voter, some confidence scores and the weight of a vote with each score, to interpolate between.
     curves: dict[Any, tuple[list[float], list[float]]] = field(default_factory=dict, metadata=FACT)
-    # Each voter who repeats another, with that one's source and name.
+    # The voters that duplicate another, each as (voter, (the original's source, the original's name)).
     copies: list[tuple[Any, tuple[str, Any]]] = field(default_factory=list, metadata=FACT)
-    # Classes that came after the rules were written, so that the rules' silence does not speak for them.
+    # Classes that were added after the rules were written. A row on which no rule fires is no evidence for them.
     added_classes: tuple[str, ...] = ()
     # Whether rows may have been put to the voters because they were checked, as in a pilot.
     follows_checks: bool = False
@@ -49,70 +59,83 @@ class Voted(Source, ABC):
     per_statement = ("ballots",)
 
     def aligned(self, classes: Sequence[Label]) -> Self:
+        """Return the source with its ballots' class masks laid out for `classes`."""
         return replace(self, classes=tuple(classes), ballot_mask=widen(self.ballot_mask, self.classes, classes, 0))
 
     @property
     def voters(self) -> tuple[Any, ...]:
+        """The names of the voters."""
         return self.annotators
 
     def voter_name(self, annotator: int) -> str:
+        """Return how messages refer to the voter at this index, such as `'ann' of 'crowd'`."""
         name = self.annotators[annotator]
         return shown(self.name) if name is None else f"{shown(name)} of {shown(self.name)}"
 
     @property
     def facts(self) -> Facts:
-        return {one.name: value for one in fields(self) if one.metadata == FACT and (value := getattr(self, one.name))}
+        """The fitted parameters that a model stores: the non-empty fields marked `FACT`, by name."""
+        return {
+            spec.name: value for spec in fields(self) if spec.metadata == FACT and (value := getattr(self, spec.name))
+        }
 
     def having(self, numbers: Facts) -> Self:
-        own = {one.name: numbers[one.name] for one in fields(self) if one.metadata == FACT and one.name in numbers}
-        return replace(self, **own) if own else self
+        """Return the source with each field marked `FACT` replaced by its entry in `numbers`, if there is one."""
+        updates = {
+            spec.name: numbers[spec.name] for spec in fields(self) if spec.metadata == FACT and spec.name in numbers
+        }
+        return replace(self, **updates) if updates else self
 
     def without_voters(self, names: Collection[Any], rows: Array | None = None) -> Self:
-        """Return the source without these voters' votes, or only without those on some `rows`.
+        """Return the source without the named voters' votes, on all rows or only on `rows`.
 
-        They stay in its list of voters, so its channel still fits.
+        The voters stay in `annotators`, so the confusion matrices keep their shape.
         """
         is_named = np.array([name in names for name in self.annotators], dtype=bool)[self.ballot_annotator]
-        is_lost, ballots = is_named[self.ballots.indices], self.ballots.copy()
+        is_removed, ballots = is_named[self.ballots.indices], self.ballots.copy()
         if rows is not None:
-            is_lost &= np.repeat(np.isin(np.asarray(self.rows), rows), np.diff(ballots.indptr))
-        ballots.data[is_lost] = 0
+            is_removed &= np.repeat(np.isin(np.asarray(self.rows), rows), np.diff(ballots.indptr))
+        ballots.data[is_removed] = 0
         ballots.eliminate_zeros()
         return replace(self, ballots=ballots).select(np.flatnonzero(np.diff(ballots.indptr)))
 
     def coverage_of(self, rows: Array) -> Array:
-        """Return for each voter the share of these rows that it has answered."""
+        """Return each voter's coverage of `rows`: the share of them that the voter has answered."""
         by_ballot = self.ballots.T @ np.isin(np.asarray(self.rows), rows)
         return np.bincount(self.ballot_annotator, by_ballot, len(self.annotators)) / max(len(rows), 1)
 
     def pilots(self, checked: Array, others: Array) -> dict[Any, float]:
-        """Return the voters that were asked about rows because those were checked, each with its coverage of `others`.
+        """Find the voters that were run mainly on the checked rows, and return each one's coverage of `others`.
 
-        Such a voter gives several answers, and has far more of the checked rows than chance explains.
+        Such a pilot voter gives more than one distinct answer, and covers far more of the `checked` rows than its
+        coverage of the other rows would explain.
         """
-        of_checked, of_others = self.coverage_of(checked).clip(max=1), self.coverage_of(others).clip(max=1)
-        error = np.sqrt((of_others * (1 - of_others) + 1 / max(len(checked), 1)) / max(len(checked), 1))
-        is_pilot = (of_checked > of_others + 4 * error) & ~self.one_sided()
-        is_pilot &= self.follows_checks | (of_checked >= _NEARLY_ALL)
-        return {self.annotators[voter]: float(of_others[voter]) for voter in np.flatnonzero(is_pilot)}
+        on_checked, on_others = self.coverage_of(checked).clip(max=1), self.coverage_of(others).clip(max=1)
+        standard_error = np.sqrt((on_others * (1 - on_others) + 1 / max(len(checked), 1)) / max(len(checked), 1))
+        is_pilot = (on_checked > on_others + 4 * standard_error) & ~self.one_sided()
+        is_pilot &= self.follows_checks | (on_checked >= _PILOT_COVERAGE)
+        return {self.annotators[voter]: float(on_others[voter]) for voter in np.flatnonzero(is_pilot)}
 
     def tally(self) -> Array:
-        """A set is shared among its members."""
+        """Return the vote counts, with shape (statements, classes). A vote for a set is split among its classes."""
         return np.asarray(self.ballots @ (self.ballot_mask / self.ballot_mask.sum(axis=1, keepdims=True).clip(1)))
 
     def majority(self) -> Array:
-        """Which classes have the most votes, by statement."""
+        """Return a mask of the classes with the most votes in each statement, including ties."""
         tally = self.tally()
         return np.asarray(tally >= tally.max(axis=1, keepdims=True) - 1e-9)
 
     def one_sided(self) -> Array:
-        """Which voters only ever give one answer."""
+        """Return a mask of the voters that always give the same answer."""
         answers = np.unique(np.column_stack([self.ballot_annotator, np.packbits(self.ballot_mask, axis=1)]), axis=0)
         return np.asarray(np.bincount(answers[:, 0], minlength=len(self.annotators)) == 1)
 
     @cached_property
     def ballot_weights(self) -> Array:
-        """How much each ballot counts. A voter who was never seen counts as the others do on average."""
+        """The weight of each ballot: its voter's weight, times the weight of its confidence score.
+
+        A voter that the fit has not seen gets the average weight.
+        """
         average = np.mean(list(self.voter_weights.values()) or 1.0)
         weights = np.array([self.voter_weights.get(voter, average) for voter in self.annotators])[self.ballot_annotator]
         for ballots in split_by(self.ballot_annotator) if self.ballot_confidence is not None else ():
@@ -123,20 +146,27 @@ class Voted(Source, ABC):
 
     @abstractmethod
     def ballot_logs(self, channel: Any) -> Array:
-        """What each ballot adds to each class's score."""
+        """Return what each ballot adds to each class's log-odds, with shape (ballots, classes)."""
 
     def log_likelihoods(self, channel: Any) -> Array:
+        """Return the sum of `ballot_logs` over each statement's votes, with shape (statements, classes)."""
         return np.asarray(self.ballots @ self.ballot_logs(channel))
 
     def ballot_likelihoods(self, tables: Array) -> Array:
-        """The probability of each ballot under each true class. A set is the event that the answer lies in it."""
+        """Return the probability of each ballot under each true class, given the confusion matrices `tables`.
+
+        The probability of a set is the sum over the answers in it.
+        """
         ballot, given = np.nonzero(self.ballot_mask)
         likelihoods = np.zeros(self.ballot_mask.shape)
         np.add.at(likelihoods, ballot, tables[self.ballot_annotator[ballot], :, given])
         return likelihoods
 
     def confusion_counts(self, posterior: Array, tables: Array | None = None) -> Array:
-        """Expected votes by annotator, true class and given class. A set is shared as `tables` expect."""
+        """Return the expected vote counts under `posterior`, with shape (voters, true classes, given classes).
+
+        A vote for a set is split among its classes by the confusion matrices `tables`, or evenly without them.
+        """
         ballot, given = np.nonzero(self.ballot_mask)
         annotator = self.ballot_annotator[ballot]
         share = 1 / self.ballot_mask.sum(axis=1)[ballot, None]
@@ -148,29 +178,38 @@ class Voted(Source, ABC):
 
     @property
     def active_voters(self) -> Array:
-        """A source on a cluster leaves its statements with the workers, so there all count as active."""
+        """The indices of the voters that have at least one vote.
+
+        On a cluster the statements stay with the workers, so for a source with no statements every voter with a ballot
+        counts.
+        """
         return np.unique(self.ballot_annotator[self.ballots.indices if len(self) else slice(None)])
 
     def by_class(self) -> list[Array]:
+        """Return the class masks of the ballots that were cast, which show the classes that the votes distinguish."""
         return [self.ballot_mask[np.unique(self.ballots.indices)]]
 
     def in_words(self) -> list[str]:
+        """Return each row's votes as text, such as "ann: cat; bob: dog"."""
         answers = named_sets(self.ballot_mask, self.classes)
         voters = [self.annotators[i] for i in self.ballot_annotator]
-        said = [
+        ballot_texts = [
             str(answer if voter is None else voter if str(voter).startswith(f"{answer}: ") else f"{voter}: {answer}")
             for voter, answer in zip(voters, answers, strict=True)
         ]
         ballots = np.split(self.ballots.indices, self.ballots.indptr[1:-1])[: len(self)]
-        return ["; ".join(said[i] for i in own) for own in ballots]
+        return ["; ".join(ballot_texts[i] for i in row_ballots) for row_ballots in ballots]
 
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
-        given, logp = self.majority(), safe_log(beliefs.tempered_posterior[:, self.rows].T)
-        tied, likeliest = given.sum(axis=1) > 1, logp.argmax(axis=1)
-        best = np.eye(len(self.classes), dtype=bool)[np.where(given, logp, -np.inf).argmax(axis=1)]
-        # Whichever way a tie is broken, it is as likely wrong as right on the votes' own word.
+        """Return the posterior log-odds that each row's majority vote is wrong, with explanations."""
+        majority, logp = self.majority(), safe_log(beliefs.tempered_posterior[:, self.rows].T)
+        tied, likeliest = majority.sum(axis=1) > 1, logp.argmax(axis=1)
+        best = np.eye(len(self.classes), dtype=bool)[np.where(majority, logp, -np.inf).argmax(axis=1)]
+        # By the votes alone, a broken tie is as likely to be wrong as right, so its log-odds are at least 0.
         odds = np.maximum(log_mass(logp, ~best) - log_mass(logp, best), np.where(tied, 0, -np.inf))
-        overruled = "the features and the voters' records favour another class"
+        overruled = "the features and the voters' reliability favour another class"
         reasons = np.array(["the evidence is divided", overruled, TIED], dtype=object)
-        reason = reasons[np.where(tied, 2, ~given[np.arange(len(self)), likeliest])]
-        return Suspicion(odds, named_sets(given, self.classes), np.array(self.classes, dtype=object)[likeliest], reason)
+        reason = reasons[np.where(tied, 2, ~majority[np.arange(len(self)), likeliest])]
+        return Suspicion(
+            odds, named_sets(majority, self.classes), np.array(self.classes, dtype=object)[likeliest], reason
+        )
