@@ -1,6 +1,6 @@
-"""Proper losses from convex functions (eqs. 8, 9 and 21). Classes lie along the last axis.
+"""Define proper losses, each built from a convex function φ (eqs. 8, 9 and 21 of the paper).
 
-The built-in losses take tensors as well as arrays.
+Classes lie along the last axis. The built-in losses accept tensors as well as arrays.
 """
 
 from abc import ABC, abstractmethod
@@ -16,17 +16,20 @@ from dimly.errors import DimlyError, check_choice, listed, shown
 
 
 def _floats(values: Any) -> Any:
-    """An array of floats; a tensor stays as it is."""
+    """Convert the values to a float array, but return a tensor unchanged."""
     return values if hasattr(values, "is_floating_point") else np.asarray(values, dtype=float)
 
 
 def expectation(p: Array, values: Array) -> Any:
-    """The sum of `p * values`, where an infinite value of probability zero counts nothing."""
+    """Return the sum of `p * values` over the last axis. An infinite value with probability 0 adds nothing."""
     return (p * namespace(p).where(p > 0, values, 0.0)).sum(axis=-1)
 
 
 class ProperLoss(ABC):
-    """The loss `l(y, q) = B(e_y, q)` of a convex function φ, with B its Bregman divergence (eq. 8).
+    """The base class of proper losses: losses that are lowest on average for the true class probabilities.
+
+    The loss of predicting q for class y is `l(y, q) = B(e_y, q)`, where B is the Bregman divergence of a convex
+    function φ, and e_y is the one-hot vector of y (eq. 8).
 
     Subclass it and write `phi`. Derivatives are then numerical; override `gradient` for speed.
 
@@ -42,30 +45,36 @@ class ProperLoss(ABC):
 
     @abstractmethod
     def phi(self, p: Array) -> Any:
-        """The convex function, over the last axis. It is also called just off the simplex."""
+        """Return the convex function φ(p), with classes along the last axis.
+
+        It is also called at points slightly off the simplex.
+        """
 
     def gradient(self, p: Array) -> Any:
-        """∇φ, by five-point differences whose steps are relative, so that they never cross zero."""
+        """Return the gradient ∇φ(p), by default from five-point finite differences.
+
+        The steps are relative to p, so that they never cross zero.
+        """
         p = at_least(p, 1e-9)
         result = np.empty_like(p)
         for k, axis in enumerate(np.eye(p.shape[-1])):
             step = 2e-3 * p * axis
-            near = self.phi(p + step) - self.phi(p - step)
-            far = self.phi(p + 2 * step) - self.phi(p - 2 * step)
-            result[..., k] = (8 * near - far) / (12 * step[..., k])
+            near_difference = self.phi(p + step) - self.phi(p - step)
+            far_difference = self.phi(p + 2 * step) - self.phi(p - 2 * step)
+            result[..., k] = (8 * near_difference - far_difference) / (12 * step[..., k])
         return result
 
     def at_vertices(self, n_classes: int) -> Any:
-        """φ(e_k) for each class k."""
+        """Return φ(e_k) for each class k, where e_k is the one-hot vector of k."""
         return self.phi(np.eye(n_classes))
 
     def by_class(self, q: Array) -> Any:
-        """The loss of predicting q, for each class that might be true."""
+        """Return the loss of predicting q for each possible true class, in an array shaped like q."""
         slope = self.gradient(q)
         return like(self.at_vertices(q.shape[-1]), q) - slope + (expectation(q, slope) - self.phi(q))[..., None]
 
     def log_slope(self, p: Array, q: Array) -> Any:
-        """The derivative of `cross_entropy(p, q)` in log q, which is `q * ∇²φ(q) (q - p)`."""
+        """Return the gradient of `cross_entropy(p, q)` with respect to log q, which is `q * ∇²φ(q) (q - p)`."""
         q = at_least(q, 1e-8)
         result = np.empty(np.broadcast_shapes(p.shape, q.shape))
         for k, axis in enumerate(np.eye(q.shape[-1])):
@@ -74,34 +83,40 @@ class ProperLoss(ABC):
         return result
 
     def entropy(self, p: ArrayLike) -> Any:
-        """The Jensen gap `J(p) = Σ p_k φ(e_k) - φ(p)`: the least expected loss when p is true."""
+        """Return the entropy `J(p) = Σ p_k φ(e_k) - φ(p)` (the Jensen gap): the least expected loss when p is true."""
         shares = _floats(p)
         return shares @ like(self.at_vertices(shares.shape[-1]), shares) - self.phi(shares)
 
     def cross_entropy(self, p: ArrayLike, q: ArrayLike) -> Any:
-        """`H(p, q) = J(p) + B(p, q)`: the expected loss of predicting q when p is true (eq. 9)."""
+        """Return the expected loss of predicting q when p is true: `H(p, q) = J(p) + B(p, q)` (eq. 9)."""
         return expectation(_floats(p), self.by_class(_floats(q)))
 
     def divergence(self, p: ArrayLike, q: ArrayLike) -> Any:
-        """The Bregman divergence `B(p, q)`: the regret of predicting q when p is true."""
+        """Return the Bregman divergence `B(p, q)`: the excess loss of predicting q when p is true."""
         return self.cross_entropy(p, q) - self.entropy(p)
 
     def is_uncertainty(self, n_classes: int) -> bool:
-        """Whether the entropy peaks at the centre c: eq. 21, `∇φ(c) = φ(e)` up to a constant."""
+        """Return whether the entropy is highest at the uniform distribution c.
+
+        The condition is eq. 21: `∇φ(c) = φ(e)` up to a constant.
+        """
         return bool(np.ptp(self.by_class(np.full(n_classes, 1 / n_classes))) < 1e-7)
 
     @property
     def is_built_in(self) -> bool:
+        """Whether this loss, and any base loss that it wraps, is one of dimly's own and not a user's subclass."""
         return type(self).__module__ == __name__ and getattr(self, "base", Log).__module__ == __name__
 
     def for_classes(self, classes: Sequence[Label]) -> "ProperLoss":
-        """This loss for arrays whose last axis follows `classes`."""
+        """Return this loss, set up for arrays whose last axis is in the order of `classes`."""
         return self
 
 
 @dataclass(frozen=True)
 class Log(ProperLoss):
-    """`φ(p) = Σ p log p`: the loss `-log q_y`, Shannon's entropy and the Kullback–Leibler divergence.
+    """The log loss `-log q_y`, from `φ(p) = Σ p log p`.
+
+    Its entropy is Shannon's, and its divergence is the Kullback–Leibler divergence.
 
     Examples
     --------
@@ -111,22 +126,26 @@ class Log(ProperLoss):
     """
 
     def phi(self, p: Array) -> Any:
+        """Return `Σ p log p`."""
         return (p * safe_log(p)).sum(axis=-1)
 
     def gradient(self, p: Array) -> Any:
+        """Return `log p + 1`."""
         return namespace(p).log(at_least(p, TINY)) + 1
 
     def by_class(self, q: Array) -> Any:
+        """Return `-log q`."""
         with np.errstate(divide="ignore"):
             return -namespace(q).log(q)
 
     def log_slope(self, p: Array, q: Array) -> Any:
+        """Return `q - p`."""
         return q - p
 
 
 @dataclass(frozen=True)
 class Brier(ProperLoss):
-    """`φ(p) = |p|²`: the loss `|e_y - q|²`, whose entropy is the Gini impurity.
+    """The Brier score `|e_y - q|²`, from `φ(p) = |p|²`. Its entropy is the Gini impurity.
 
     Examples
     --------
@@ -136,6 +155,7 @@ class Brier(ProperLoss):
     """
 
     def phi(self, p: Array) -> Any:
+        """Return the squared Euclidean norm of p."""
         return (p * p).sum(axis=-1)
 
     def gradient(self, p: Array) -> Any:
@@ -147,7 +167,7 @@ class Brier(ProperLoss):
 
 @dataclass(frozen=True)
 class Spherical(ProperLoss):
-    """`φ(p) = |p|`: the loss `1 - q_y / |q|`.
+    """The spherical loss `1 - q_y / |q|`, from `φ(p) = |p|`.
 
     Examples
     --------
@@ -157,6 +177,7 @@ class Spherical(ProperLoss):
     """
 
     def phi(self, p: Array) -> Any:
+        """Return the Euclidean norm of p."""
         return (p * p).sum(axis=-1) ** 0.5
 
     def gradient(self, p: Array) -> Any:
@@ -169,7 +190,7 @@ class Spherical(ProperLoss):
 
 @dataclass(frozen=True)
 class Tsallis(ProperLoss):
-    """`φ(p) = (Σ p^q - 1) / (q - 1)`: log loss at q = 1, and Brier at q = 2.
+    """The Tsallis loss, from `φ(p) = (Σ p^q - 1) / (q - 1)`. It is the log loss at q = 1, and Brier at q = 2.
 
     Parameters
     ----------
@@ -189,6 +210,7 @@ class Tsallis(ProperLoss):
             raise DimlyError(f"Tsallis(q={shown(self.q)}) is not convex. Give a q above 0.")
 
     def phi(self, p: Array) -> Any:
+        """Return the negative Tsallis entropy of p."""
         return Log().phi(p) if self.q == 1 else ((p**self.q).sum(axis=-1) - 1) / (self.q - 1)
 
     def gradient(self, p: Array) -> Any:
@@ -204,8 +226,8 @@ class Tsallis(ProperLoss):
 class CostWeighted(ProperLoss):
     """A proper loss under which an error on class k matters `costs[k]` times as much.
 
-    Cost times loss is not proper, so the costs go into the convex function instead: `φ(p) = -(c·p) J(c∘p / c·p)`,
-    with J the entropy of `base`.
+    Multiplying a loss by the costs would make it improper, so the costs c go into the convex function instead:
+    `φ(p) = -(c·p) J(c∘p / c·p)`, with J the entropy of `base`.
 
     Parameters
     ----------
@@ -233,38 +255,42 @@ class CostWeighted(ProperLoss):
     def _costs(self) -> Any:
         return np.array(list(self.costs.values()) if isinstance(self.costs, Mapping) else self.costs, float)
 
-    def _tilted(self, p: Array) -> tuple[Array, Array]:
+    def _reweighted(self, p: Array) -> tuple[Array, Array]:
+        """Return p reweighted by the costs and normalised, and the normaliser `c·p`."""
         costs = like(self._costs, p)
         total = p @ costs
         return p * costs / total[..., None], total
 
     def phi(self, p: Array) -> Any:
-        tilted, total = self._tilted(p)
+        """Return `-(c·p)` times the base loss's entropy of the cost-weighted distribution."""
+        tilted, total = self._reweighted(p)
         return -total * self.base.entropy(tilted)
 
     def gradient(self, p: Array) -> Any:
         return -self.by_class(at_least(p, TINY))
 
     def by_class(self, q: Array) -> Any:
-        return like(self._costs, q) * self.base.by_class(self._tilted(q)[0])
+        return like(self._costs, q) * self.base.by_class(self._reweighted(q)[0])
 
     def log_slope(self, p: Array, q: Array) -> Any:
-        (p, total), (q, _) = self._tilted(p), self._tilted(q)
+        (p, total), (q, _) = self._reweighted(p), self._reweighted(q)
         slope = self.base.log_slope(p, q)
         return total[..., None] * (slope - q * slope.sum(axis=-1, keepdims=True))
 
     def for_classes(self, classes: Sequence[Label]) -> ProperLoss:
+        """Return this loss with its costs in the order of `classes`. Raise DimlyError unless each class has one."""
         costs = self.costs if isinstance(self.costs, Mapping) else dict(zip(classes, self.costs, strict=False))
         if len(self.costs) != len(classes) or set(costs) != set(classes):
             raise DimlyError(f"costs={shown(self.costs)}: give one cost for each of {listed(classes)}.")
         return CostWeighted({label: costs[label] for label in classes}, self.base)
 
 
+# The losses that users can choose by name.
 NAMED_LOSSES: dict[str, ProperLoss] = {"log": Log(), "brier": Brier(), "spherical": Spherical()}
 
 
 def as_loss(loss: object) -> ProperLoss:
-    """The loss that a name or an instance stands for."""
+    """Return the `ProperLoss` for a name such as "log", or an instance unchanged. Raise DimlyError otherwise."""
     if isinstance(loss, ProperLoss):
         return loss
     if isinstance(loss, type) and issubclass(loss, ProperLoss):

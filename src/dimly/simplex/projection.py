@@ -1,6 +1,6 @@
-"""Minimisers over a box within the simplex. Each row of the arrays is a problem of its own.
+"""Minimise functions over the probability vectors that lie between a lower and an upper bound for each class.
 
-The arrays may be NumPy's or tensors.
+Each row of the arrays is a separate problem. The arrays may be NumPy arrays or tensors.
 """
 
 from collections.abc import Callable
@@ -12,11 +12,15 @@ from dimly.arrays import NEVER, at_least, namespace, safe_log
 
 
 def _total(values: Any) -> Any:
+    """Sum over the classes, keeping the axis."""
     return values.sum(axis=-1, keepdims=True)
 
 
 def cheapest(costs: Any, lower: Any, upper: Any) -> Any:
-    """Minimise `p · costs`: start at the lower bounds, and fill the cheapest classes first."""
+    """Return the distribution p within the bounds that minimises the linear cost `p · costs`.
+
+    It starts at the lower bounds, and gives the remaining mass to the cheapest classes first.
+    """
     xp = namespace(costs)
     order = xp.argsort(costs, axis=-1, stable=True)
     room = xp.take_along_axis(upper - lower, order, axis=-1)
@@ -27,34 +31,46 @@ def cheapest(costs: Any, lower: Any, upper: Any) -> Any:
 
 
 def project_logs(logs: Any, lower: Any, upper: Any) -> Any:
-    """`clip(s * exp(logs))` with s such that it sums to 1: the Kullback–Leibler projection."""
+    """Return the Kullback–Leibler projection of `exp(logs)` onto the distributions within the bounds.
+
+    The result is `clip(s * exp(logs), lower, upper)`, with s chosen so that it sums to 1.
+    """
     xp = namespace(logs)
 
     def spread(free: Any, mass: Any) -> Any:
-        open_logs = xp.where(free, logs, -1e30)
-        shares = xp.exp(at_least(open_logs - xp.max(open_logs, axis=-1, keepdims=True), -700.0))
+        """Share `mass` among the `free` classes in proportion to `exp(logs)`."""
+        free_logs = xp.where(free, logs, -1e30)
+        shares = xp.exp(at_least(free_logs - xp.max(free_logs, axis=-1, keepdims=True), -700.0))
         return mass * shares / _total(shares)
 
-    return _fix_bounds(spread, lower, upper)
+    return _project_by_pinning(spread, lower, upper)
 
 
 def project_points(points: Any, lower: Any, upper: Any) -> Any:
-    """`clip(points + s)` with s such that it sums to 1: the Euclidean projection."""
+    """Return the Euclidean projection of `points` onto the distributions within the bounds.
+
+    The result is `clip(points + s, lower, upper)`, with s chosen so that it sums to 1.
+    """
 
     def spread(free: Any, mass: Any) -> Any:
+        """Shift the points by a constant so that the `free` classes sum to `mass`."""
         return points - (_total(points * free) - mass) / _total(free).clip(1)
 
-    return _fix_bounds(spread, lower, upper)
+    return _project_by_pinning(spread, lower, upper)
 
 
-def _fix_bounds(spread: Callable[[Any, Any], Any], lower: Any, upper: Any) -> Any:
-    """Solve without bounds, pin the side that oversteps most, and repeat. A pinned class stays pinned."""
+def _project_by_pinning(spread: Callable[[Any, Any], Any], lower: Any, upper: Any) -> Any:
+    """Return the projection onto the bounds, by pinning violating classes until none is left (an active-set method).
+
+    `spread(free, mass)` solves the problem without bounds, giving `mass` to the `free` classes. Each step pins the
+    classes on the side, lower or upper, with the larger total violation. A pinned class stays pinned.
+    """
     xp = namespace(lower)
     p, free = lower, upper > lower
     for _ in range(lower.shape[-1] + 1):
         trial = xp.where(free, spread(free, at_least(1 - _total(p * ~free), 0)), p)
         p = xp.minimum(xp.maximum(trial, lower), upper)
-        # To ask a device whether it is done would make the host wait for it.
+        # Stop early only for NumPy: testing a tensor would force the host to wait for the GPU.
         if xp is np and np.array_equal(p, trial):
             break
         free = free & ~xp.where(_total(p - trial) > 0, trial < lower, trial > upper)
@@ -64,36 +80,39 @@ def _fix_bounds(spread: Callable[[Any, Any], Any], lower: Any, upper: Any) -> An
 def minimise_convex(
     value_and_gradient: Callable[[Any, Any], tuple[Any, Any]], lower: Any, upper: Any, *, steep: bool
 ) -> Any:
-    """Projected gradient descent with Barzilai–Borwein steps.
+    """Minimise a convex function over the distributions within the bounds, and return the minimisers.
 
-    The function receives the numbers of the problems still open, and their points. One that is
-    `steep` at the boundary, as entropies are, moves in the logarithms, where it is well conditioned.
+    The method is projected gradient descent with Barzilai–Borwein steps. `value_and_gradient` receives the indices of
+    the unsolved problems and their current points. If the function is `steep` at the boundary, as entropies are, the
+    steps are taken in log space (mirror descent), where it is well conditioned.
     """
     xp = namespace(lower)
     p = project_logs(xp.zeros_like(lower), lower, upper)
     active, step = xp.arange(len(p), device=p.device), xp.ones_like(p[:, 0])
     value, gradient = value_and_gradient(active, p)
     for _ in range(300):
-        low, high, here = lower[active], upper[active], p[active]
-        gap = (gradient * (here - cheapest(gradient, low, high))).sum(axis=-1)
+        low, high, current = lower[active], upper[active], p[active]
+        # The Frank–Wolfe duality gap bounds the distance from the minimum value.
+        gap = (gradient * (current - cheapest(gradient, low, high))).sum(axis=-1)
         unsolved = (gap > 1e-8 * (1 + abs(value))) & (step > 1e-12)
         if not unsolved.any():
             break
-        active, value, gradient, step, low, high, here = (
-            part[unsolved] for part in (active, value, gradient, step, low, high, here)
+        active, value, gradient, step, low, high, current = (
+            part[unsolved] for part in (active, value, gradient, step, low, high, current)
         )
-        move = step[:, None] * (gradient - _total(here * gradient))
+        move = step[:, None] * (gradient - _total(current * gradient))
         if steep:
-            logs = at_least(safe_log(here), -40.0)
+            logs = at_least(safe_log(current), -40.0)
             trial = project_logs(logs - move.clip(NEVER, -NEVER), low, high)
-            distance = ((trial - here) * (at_least(safe_log(trial), -40.0) - logs)).sum(axis=-1)
+            distance = ((trial - current) * (at_least(safe_log(trial), -40.0) - logs)).sum(axis=-1)
         else:
-            trial = project_points(here - move, low, high)
-            distance = ((trial - here) ** 2).sum(axis=-1)
+            trial = project_points(current - move, low, high)
+            distance = ((trial - current) ** 2).sum(axis=-1)
         new_value, new_gradient = value_and_gradient(active, trial)
+        # An improving step is kept and sets the next step size. Otherwise the step size shrinks.
         better = new_value <= value + 1e-15 * abs(value)
-        bend = ((trial - here) * (new_gradient - gradient)).sum(axis=-1)
-        step = xp.where(better, xp.minimum(distance / at_least(bend, 1e-30), 10 * step), step / 4)
+        curvature = ((trial - current) * (new_gradient - gradient)).sum(axis=-1)
+        step = xp.where(better, xp.minimum(distance / at_least(curvature, 1e-30), 10 * step), step / 4)
         p[active[better]] = trial[better]
         value = xp.where(better, new_value, value)
         gradient = xp.where(better[:, None], new_gradient, gradient)

@@ -1,4 +1,4 @@
-"""Sets of allowed class distributions: the P of eq. 24."""
+"""Define the sets of class distributions that a statement can allow (the set P in eq. 24 of the paper)."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from dimly.errors import DimlyError, shown
 from dimly.simplex.losses import Log, ProperLoss
 from dimly.simplex.projection import cheapest, minimise_convex, project_logs
 
+# The rounding error that is tolerated in the bounds of a `Box`.
 SLACK = 1e-9
 
 
@@ -30,22 +31,23 @@ class AllowedSet(ABC):
 
     @abstractmethod
     def argmin(self, m: Array, loss: ProperLoss, T: float) -> Array:
-        """The p in this set that minimises `loss.cross_entropy(p, m) - T * loss.entropy(p)`.
+        """Return the distribution p in this set that minimises `loss.cross_entropy(p, m) - T * loss.entropy(p)`.
 
-        At T = 0 that is eq. 24, and at T = 1 the Bregman projection of the distribution m.
+        Here m is the model's mean class probabilities, and T the temperature. At T = 0 this is eq. 24, and at T = 1 it
+        is the Bregman projection of m onto the set.
         """
 
 
 class SetBatch(AllowedSet):
-    """A set for each statement, along a leading axis."""
+    """A batch of allowed sets, one for each statement along the first axis."""
 
     @abstractmethod
     def take(self, statements: Array) -> "SetBatch":
-        """The sets of these statements."""
+        """Return the batch of sets for the statements at these indices."""
 
 
 class Box(SetBatch):
-    """The distributions that lie between two bounds, class by class.
+    """The set of class distributions that lie between a lower and an upper bound for each class.
 
     Parameters
     ----------
@@ -68,7 +70,7 @@ class Box(SetBatch):
             raise DimlyError(f"Box({shown(lower)}, {shown(upper)}): each class needs 0 <= lower <= upper <= 1.")
         if np.any(low.sum(axis=-1) > 1 + SLACK) or np.any(high.sum(axis=-1) < 1 - SLACK):
             raise DimlyError(
-                f"Box({shown(lower)}, {shown(upper)}) holds no distribution. "
+                f"Box({shown(lower)}, {shown(upper)}) contains no probability distribution. "
                 "The lower bounds must sum to at most 1, and the upper bounds to at least 1."
             )
         self.lower, self.upper = np.maximum(low, 0), np.maximum(high, low)
@@ -80,6 +82,7 @@ class Box(SetBatch):
         return Box(self.lower[statements], self.upper[statements])
 
     def argmin(self, m: Any, loss: ProperLoss, T: float) -> Any:
+        """Return the p within the bounds that minimises `loss.cross_entropy(p, m) - T * loss.entropy(p)`."""
         m = np.asarray(m, dtype=float) if isinstance(m, list | tuple) else m
         xp, shape = namespace(m), np.broadcast_shapes(m.shape, self.lower.shape)
         m, lower, upper = (
@@ -94,13 +97,14 @@ class Box(SetBatch):
         costs = _linear_part(m, loss, T)
 
         def annealed(problems: Array, p: Array) -> tuple[Array, Array]:
+            """Return the objective divided by T, and its gradient in p."""
             return (p * costs[problems]).sum(axis=-1) + loss.phi(p), costs[problems] + loss.gradient(p)
 
         return minimise_convex(annealed, lower, upper, steep=_is_steep(loss, shape[-1])).reshape(shape)
 
 
 class Points(SetBatch):
-    """A few distributions.
+    """A finite set of class distributions, or optionally their convex hull.
 
     Parameters
     ----------
@@ -131,36 +135,44 @@ class Points(SetBatch):
         return Points(self.points[statements], self.hull)
 
     def argmin(self, m: Any, loss: ProperLoss, T: float) -> Any:
+        """Return the point or mixture p that minimises `loss.cross_entropy(p, m) - T * loss.entropy(p)`."""
         m = np.asarray(m, dtype=float) if isinstance(m, list | tuple) else m
         xp, shape = namespace(m), np.broadcast_shapes(m.shape, self.points[..., 0, :].shape)
-        count, width = self.points.shape[-2:]
-        points = xp.broadcast_to(like(self.points, m), (*shape[:-1], count, width)).reshape(-1, count, width)
-        m = xp.broadcast_to(m, shape).reshape(-1, width)
+        n_points, n_classes = self.points.shape[-2:]
+        points = xp.broadcast_to(like(self.points, m), (*shape[:-1], n_points, n_classes)).reshape(
+            -1, n_points, n_classes
+        )
+        m = xp.broadcast_to(m, shape).reshape(-1, n_classes)
+        # At T = 0 the objective is linear, so even over the hull one of the points is optimal.
         if T == 0 or not self.hull:
             values = loss.cross_entropy(points, m[:, None]) - T * loss.entropy(points)
             return points[xp.arange(len(m), device=m.device), values.argmin(1)].reshape(shape)
         costs = _linear_part(m, loss, T)
 
         def annealed(problems: Any, mixture: Any) -> tuple[Any, Any]:
+            """Return the objective divided by T, and its gradient in the mixture weights."""
             p = (mixture[:, :, None] * points[problems]).sum(axis=1)
             slope = ((costs[problems] + loss.gradient(p))[:, None] * points[problems]).sum(axis=2)
             return (p * costs[problems]).sum(axis=-1) + loss.phi(p), slope
 
-        steep = _is_steep(loss, width) and not self.points.all()
-        none = xp.zeros_like(points[:, :, 0])
-        return (minimise_convex(annealed, none, none + 1, steep=steep)[:, :, None] * points).sum(axis=1).reshape(shape)
+        steep = _is_steep(loss, n_classes) and not self.points.all()
+        zeros = xp.zeros_like(points[:, :, 0])
+        return (
+            (minimise_convex(annealed, zeros, zeros + 1, steep=steep)[:, :, None] * points).sum(axis=1).reshape(shape)
+        )
 
 
-class _OneByOne(SetBatch):
-    """Sets of the user's own kinds, which need only know about one distribution at a time."""
+class _LoopedBatch(SetBatch):
+    """A batch that calls its sets one at a time, for user-defined sets or a mix of types."""
 
     def __init__(self, sets: Sequence[AllowedSet]) -> None:
         self.sets = sets
 
     def take(self, statements: Array) -> SetBatch:
-        return _OneByOne([self.sets[i] for i in statements])
+        return _LoopedBatch([self.sets[i] for i in statements])
 
     def argmin(self, m: Array, loss: ProperLoss, T: float) -> Array:
+        """Call each set's `argmin` on its row of m, and raise DimlyError if a result is not a distribution."""
         result = np.empty_like(m)
         for i, allowed in enumerate(self.sets):
             p = np.asarray(allowed.argmin(m[i], loss, T), dtype=float)
@@ -174,24 +186,27 @@ class _OneByOne(SetBatch):
 
 
 def stack(sets: Sequence[AllowedSet]) -> SetBatch:
-    """One batch for all these sets, vectorised where they are of one built-in kind."""
-    boxes = [one for one in sets if type(one) is Box]
+    """Combine the sets into one batch, which is vectorised if they are all of the same built-in type."""
+    boxes = [allowed for allowed in sets if type(allowed) is Box]
     if sets and len(boxes) == len(sets):
         return Box([box.lower for box in boxes], [box.upper for box in boxes])
-    points = [one for one in sets if type(one) is Points]
-    if sets and len(points) == len(sets) and len({one.hull for one in points}) == 1:
-        most = max(len(one.points) for one in points)
-        return Points([one.points[np.arange(most) % len(one.points)] for one in points], points[0].hull)
-    return _OneByOne(sets)
+    points = [allowed for allowed in sets if type(allowed) is Points]
+    if sets and len(points) == len(sets) and len({point_set.hull for point_set in points}) == 1:
+        # Pad the smaller sets by repeating their points.
+        max_points = max(len(point_set.points) for point_set in points)
+        return Points(
+            [point_set.points[np.arange(max_points) % len(point_set.points)] for point_set in points], points[0].hull
+        )
+    return _LoopedBatch(sets)
 
 
 def _linear_part(m: Array, loss: ProperLoss, T: float) -> Any:
-    """The c for which `H(p, m) - T J(p) = T (c·p + φ(p))`."""
+    """Return the costs c for which `H(p, m) - T J(p) = T (c·p + φ(p))`, with H the cross-entropy and J the entropy."""
     return loss.by_class(m).clip(None, 1e30) / T - like(loss.at_vertices(m.shape[-1]), m)
 
 
 def _is_steep(loss: ProperLoss, n_classes: int) -> bool:
-    """Whether φ bends far more near the boundary than in the middle."""
+    """Return whether the loss's φ has far more curvature near the boundary of the simplex than in its middle."""
     shares = np.array([1e-4, 2e-4, 0.3, 0.3 + 1e-4])[:, None]
     slope = loss.gradient(np.hstack([shares, np.repeat((1 - shares) / (n_classes - 1), n_classes - 1, axis=1)]))
     return bool(slope[1, 0] - slope[0, 0] > 100 * (slope[3, 0] - slope[2, 0]))
