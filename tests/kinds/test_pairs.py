@@ -97,7 +97,7 @@ def test_contradictions_are_named():
         dimly.pairs([(1, 0), (1, 2)], [(2, 0)], n_rows=3)
     with pytest.raises(dimly.DimlyError, match="the exact labels at their ends differ"):
         dimly.WeakClassifier().fit(np.eye(3), dimly.pairs([(0, 1), (1, 2)], n_rows=3) + dimly.labels(["a", None, "b"]))
-    with pytest.raises(dimly.DimlyError, match="pair 0: 3 is no row"):
+    with pytest.raises(dimly.DimlyError, match="pair 0: 3 is not a row"):
         dimly.pairs([(0, 3)], n_rows=3)
 
 

@@ -159,7 +159,7 @@ def test_keywords_match_whole_words_in_any_case(text, phrase, fires):
 
 def test_a_saved_model_keeps_its_keywords_for_the_posterior_alone(tmp_path):
     texts = pd.DataFrame({"note": [f"{word} thing number {i}" for i in range(30) for word in ("good", "bad", "a")]})
-    with pytest.warns(dimly.DimlyWarning, match="no text holds 'no: awful'"):
+    with pytest.warns(dimly.DimlyWarning, match="no text contains 'no: awful'"):
         y = dimly.keywords(texts["note"], {"yes": ["good"], "no": ["bad", "awful"]})
     fitted(y, texts).save(tmp_path / "model")
     model, new = dimly.load(tmp_path / "model"), pd.DataFrame({"note": ["awful", "plain"]})

@@ -1,1 +1,1 @@
-"""One file for each kind of evidence: its constructors, likelihood, parameters, paper reading and findings."""
+"""The kinds of evidence, each with its constructor, likelihood, parameters, allowed sets and findings."""

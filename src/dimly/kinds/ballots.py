@@ -1,4 +1,4 @@
-"""`votes`, and the reading of any table of answers: wide, long or sparse."""
+"""Define the `votes` constructor, and read tables of answers in wide, long or sparse form."""
 
 import re
 from dataclasses import replace
@@ -16,21 +16,29 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import SORTED_ITEMS, as_column, common_index, id_index, numbers_of, pandas_index
 from dimly.supervision.options import finish, place
 
-# What a language model or its server says in place of an answer.
-# Nobody would name a class so.
+# The start of a language model's refusal to answer. No real class has such a name.
 _REFUSAL = re.compile(
     r"^\W*(as an ai\b|(i['’]?m |i am )?sorry, |i apologi[sz]e\b|i(['’]m| am)? (cannot|can['’]t|unable to|not able to) "
     r"(answer|assist|classify|comply|determine|help|label|provide)\b)",
     re.I,
 )
-# These may be classes too.
+# Words that suggest a non-answer or a server's error, but could also be in the name of a real class.
 _NO_ANSWER = re.compile(
     r"\b(errors?|unable|abstain|cannot|can't|sorry|unsure|unknown|unclear|refus\w+|timeout|n/a)\b", re.I
 )
 
 
 class Cells(NamedTuple):
-    """A line for each vote: its row, the number of its voter, its answer and perhaps its score."""
+    """A table of answers in long form, with one entry for each vote.
+
+    Attributes
+    ----------
+    rows, voters, values : Each vote's row, voter index and raw answer.
+    names : The voters' names.
+    n_rows : The number of rows of X.
+    index : The rows' pandas index, if any.
+    confidence : Each vote's confidence score, or None.
+    """
 
     rows: Array
     voters: Array
@@ -56,7 +64,9 @@ def votes(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Answers from annotators or language models, whose reliability is learnt. A vote may be a set, such as "a|b".
+    """Create a source from the answers of annotators or language models, whose reliability is learnt.
+
+    A vote may be a set of classes, such as "a|b".
 
     Parameters
     ----------
@@ -64,8 +74,8 @@ def votes(
     item, annotator, label : Naming these columns selects the long form, with a line for each vote.
     index : In the long form, the items in the order of X's rows. By default they are sorted.
     missing : A further value that marks no vote, such as -1.
-    confidence : Each vote's own score, higher where it is surer: a table like the first, or a column of the long
-        form.
+    confidence : A score for each vote, higher where the voter is surer: a table shaped like `table`, or a column of
+        the long form.
     unknown : "error" or "abstain": what an answer outside `classes` means.
     name, classes, weight, loss : As for every source: see `Supervision`.
 
@@ -77,7 +87,7 @@ def votes(
     """
     vocabulary = Vocabulary(place("votes", name), classes, missing)
     where = vocabulary.where
-    vocabulary.other_fix = f" To drop such answers, pass {_abstain()}."
+    vocabulary.other_fix = f" To drop such answers, pass {_abstain_option()}."
     check_choice(f"{where}: unknown", unknown, ("error", "abstain"))
     if item is None and annotator is None and label is None:
         if index is not None:
@@ -87,41 +97,47 @@ def votes(
             cells = cells._replace(confidence=_wide_confidence(confidence, cells, f"{where}: confidence"))
     else:
         cells = _long_cells(_as_frame(table, where), item, annotator, label, confidence, index, where)
-    usable = _without_strays(cells, vocabulary, unknown)
+    usable = _drop_invalid_answers(cells, vocabulary, unknown)
     source = Votes(kind="votes", name=name, **ballots_of(usable, vocabulary))
-    is_lost = (usable.values.isna() & cells.values.notna()).to_numpy()
-    voters, rows = cells.voters[is_lost], cells.rows[is_lost]
+    is_dropped = (usable.values.isna() & cells.values.notna()).to_numpy()
+    voters, rows = cells.voters[is_dropped], cells.rows[is_dropped]
     unanswered = {str(cells.names[voter]): rows[voters == voter] for voter in np.unique(voters)}
     return replace(finish(source, cells.n_rows, cells.index, weight, loss), unanswered=unanswered)
 
 
 def ballots_of(cells: Cells, vocabulary: Vocabulary) -> dict[str, Any]:
-    """The fields of a `Voted`."""
+    """Encode the votes as ballots, and return the keyword arguments that build a `Voted` source.
+
+    A ballot is a distinct combination of a voter, an answer and a confidence score.
+    """
     codes, answers = vocabulary.read(cells.values, sets=True, rows=cells.rows)
-    own = vocabulary.classes(member for answer in answers for member in answer)
-    vocabulary.warn_of_marker(own)
-    cast = codes >= 0
-    voted, statement = np.unique(cells.rows[cast], return_inverse=True)
+    classes = vocabulary.classes(member for answer in answers for member in answer)
+    vocabulary.warn_of_marker(classes)
+    is_vote = codes >= 0
+    voted_rows, statement = np.unique(cells.rows[is_vote], return_inverse=True)
     scores, level = np.zeros(1), 0
-    if cells.confidence is not None and cast.any():
-        scores, level = np.unique(cells.confidence[cast], return_inverse=True)  # type: ignore[assignment]
+    if cells.confidence is not None and is_vote.any():
+        scores, level = np.unique(cells.confidence[is_vote], return_inverse=True)  # type: ignore[assignment]
     shape = max(len(cells.names), 1), max(len(answers), 1), len(scores)
-    kinds, ballot = np.unique(
-        np.ravel_multi_index((cells.voters[cast], codes[cast], level), shape), return_inverse=True
+    ballot_keys, ballot = np.unique(
+        np.ravel_multi_index((cells.voters[is_vote], codes[is_vote], level), shape), return_inverse=True
     )
-    voter, answer, score = np.unravel_index(kinds, shape)
+    voter, answer, score = np.unravel_index(ballot_keys, shape)
     return {
-        "classes": own,
-        "rows": voted,
-        "ballots": sparse.csr_array((np.ones(len(ballot)), (statement, ballot)), shape=(len(voted), len(kinds))),
+        "classes": classes,
+        "rows": voted_rows,
+        "ballots": sparse.csr_array(
+            (np.ones(len(ballot)), (statement, ballot)), shape=(len(voted_rows), len(ballot_keys))
+        ),
         "ballot_annotator": voter,
-        "ballot_mask": masks_of(answers, own)[answer],
+        "ballot_mask": masks_of(answers, classes)[answer],
         "ballot_confidence": None if cells.confidence is None else scores[score],
-        "annotators": tuple(one if isinstance(one, str | int) else str(one) for one in cells.names),
+        "annotators": tuple(name if isinstance(name, str | int) else str(name) for name in cells.names),
     }
 
 
 def _as_frame(table: Any, where: str) -> Any:
+    """Convert a table to a data frame, keeping the types of plain Python values."""
     try:
         return pd.DataFrame(table, dtype=object if isinstance(table, list | tuple | dict) else None)
     except (TypeError, ValueError) as error:
@@ -129,7 +145,10 @@ def _as_frame(table: Any, where: str) -> Any:
 
 
 def wide_cells(table: Any, vocabulary: Vocabulary) -> Cells:
-    """In a sparse matrix the stored cells are the answers, unless another value than 0 marks an abstention."""
+    """Convert a wide table, with a column for each voter, to one entry for each vote.
+
+    In a sparse matrix only the stored cells are answers, unless a value other than 0 marks an abstention.
+    """
     where = vocabulary.where
     if sparse.issparse(table):
         if vocabulary.markers == [None] or vocabulary.says_nothing(0):
@@ -147,7 +166,7 @@ def wide_cells(table: Any, vocabulary: Vocabulary) -> Cells:
             f"{where}: the columns {listed(names)} look like the long form, but each would be read as "
             "an annotator. Name item=, annotator= and label=, or make the items the table's index."
         )
-    # Column by column, so that a table of gaps costs no memory.
+    # Work column by column, so that a mostly empty table needs little memory.
     columns = [column for _, column in frame.items()]
     filled = [np.flatnonzero(column.notna() & ~column.isin(vocabulary.markers)) for column in columns]
     dtype = None if frame.dtypes.nunique() == 1 else object
@@ -162,7 +181,10 @@ def wide_cells(table: Any, vocabulary: Vocabulary) -> Cells:
 
 
 def _wide_confidence(table: Any, cells: Cells, where: str) -> Array:
-    """Its columns match the voters by name, or else by position. A voter may have none."""
+    """Return each vote's confidence score from a wide table of scores.
+
+    The columns are matched to the voters by name, or else by position. A voter without a column gets NaN.
+    """
     if isinstance(table, str):
         raise DimlyError(f"{where}={shown(table)} names a column, as in the long form. Give a table like the votes'.")
     frame = _as_frame(table.toarray() if sparse.issparse(table) else table, where)
@@ -178,6 +200,7 @@ def _wide_confidence(table: Any, cells: Cells, where: str) -> Array:
 
 
 def _long_cells(frame: Any, item: Any, annotator: Any, label: Any, confidence: Any, index: Any, where: str) -> Cells:
+    """Validate a long table, with a line for each vote, and convert it to `Cells`."""
     for keyword, column in (("item", item), ("annotator", annotator), ("label", label)):
         if column is None:
             raise DimlyError(f"{where}: the long form needs item=, annotator= and label=. Name {keyword}= too.")
@@ -209,49 +232,63 @@ def _long_cells(frame: Any, item: Any, annotator: Any, label: Any, confidence: A
     return Cells(rows, voters, frame[label], names.tolist(), len(items), row_index, confidence)
 
 
-def _abstain() -> str:
+def _abstain_option() -> str:
+    """Return the option that drops invalid answers, as written in Python and on the command line."""
     return worded("unknown='abstain'", "--unknown abstain")
 
 
-def _without_strays(cells: Cells, vocabulary: Vocabulary, unknown: str) -> Cells:
-    """Drop or report the answers that name no class: those outside the declared ones, or else those that look so."""
+def _drop_invalid_answers(cells: Cells, vocabulary: Vocabulary, unknown: str) -> Cells:
+    """Return the votes with invalid answers set to missing, and warn about answers that are dropped or suspect.
+
+    With declared classes, `unknown="abstain"` drops every other answer. Without them, a language model's refusals are
+    always dropped, and other answers that look invalid are dropped only with "abstain".
+    """
     codes, distinct = factorise(cells.values)
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
     if vocabulary.declared is not None:
-        stray = np.array([unknown == "abstain" and not vocabulary.accepts(value) for value in distinct], dtype=bool)
-        dropped = stray
+        is_invalid = np.array(
+            [unknown == "abstain" and not vocabulary.accepts(value) for value in distinct], dtype=bool
+        )
+        is_dropped = is_invalid
     else:
-        refusals = np.array([bool(_REFUSAL.search(str(one))) for one in distinct], dtype=bool)
-        stray = refusals | _look_stray(cells.rows[codes >= 0], codes[codes >= 0], distinct, vocabulary)
-        dropped = stray if unknown == "abstain" else refusals
+        is_refusal = np.array([bool(_REFUSAL.search(str(value))) for value in distinct], dtype=bool)
+        is_invalid = is_refusal | _find_suspect_answers(cells.rows[codes >= 0], codes[codes >= 0], distinct, vocabulary)
+        is_dropped = is_invalid if unknown == "abstain" else is_refusal
 
     def remark(chosen: Array, what: str, fix: str = "") -> None:
+        """Warn about the `chosen` distinct answers, with their count and the commonest examples."""
         if chosen.any():
             examples = listed(distinct[i] for i in np.argsort(-counts, kind="stable") if chosen[i])
             warn(f"{vocabulary.where}: {counts[chosen].sum():,} of {counts.sum():,} answers {what}: {examples}.{fix}")
 
-    fix = f" If they are none, pass {classes_option()} and {_abstain()}."
-    remark(stray & ~dropped, "look like no class, but are read as classes", fix)
-    remark(dropped, "name no class, and abstain")
-    if not dropped.any():
+    fix = f" If they are not classes, pass {classes_option()} and {_abstain_option()}."
+    remark(is_invalid & ~is_dropped, "do not look like class names, but are read as classes", fix)
+    remark(is_dropped, "name no class, and count as abstentions")
+    if not is_dropped.any():
         return cells
-    return cells._replace(values=cells.values.astype(object).mask(np.append(dropped, False)[codes]))
+    return cells._replace(values=cells.values.astype(object).mask(np.append(is_dropped, False)[codes]))
 
 
-def _look_stray(rows: Array, codes: Array, distinct: list[Any], vocabulary: Vocabulary) -> Array:
-    """Rare texts that read as a refusal, or that no second voter backs although voters back the other answers."""
+def _find_suspect_answers(rows: Array, codes: Array, distinct: list[Any], vocabulary: Vocabulary) -> Array:
+    """Return a mask of the distinct answers that are probably not classes.
+
+    Such an answer is a rare text that either reads like a non-answer ("unsure"), or is almost never confirmed by a
+    second voter although the other answers often are.
+    """
     counts = np.bincount(codes, minlength=len(distinct))
-    in_sets = {part for one in distinct if isinstance(one, str) and "|" in one for part in (one, *members_of(one))}
+    in_sets = {
+        part for value in distinct if isinstance(value, str) and "|" in value for part in (value, *members_of(value))
+    }
     is_text = np.array(
-        [isinstance(one, str) and one not in in_sets and not vocabulary.says_nothing(one) for one in distinct],
+        [isinstance(value, str) and value not in in_sets and not vocabulary.says_nothing(value) for value in distinct],
         dtype=bool,
     )
     n_common = max(int(np.sum(counts > 0.01 * len(codes))), 1)
-    rare: Array = is_text & (counts < min(0.1, 0.5 / n_common) * len(codes))
-    if not rare.any():
-        return rare
-    _, pair, times = np.unique(rows * len(distinct) + codes, return_inverse=True, return_counts=True)
-    seconded = np.bincount(rows)[rows] > 1
-    backed, asked = np.bincount(codes, times[pair] > 1), np.bincount(codes, seconded)
-    unbacked = (backed < 0.1 * asked) & (asked >= 5) & (backed.sum() > 0.4 * len(codes))
-    return np.asarray(rare & (unbacked | [bool(_NO_ANSWER.search(str(one))) for one in distinct]))
+    is_rare: Array = is_text & (counts < min(0.1, 0.5 / n_common) * len(codes))
+    if not is_rare.any():
+        return is_rare
+    _, pair, n_agreeing = np.unique(rows * len(distinct) + codes, return_inverse=True, return_counts=True)
+    has_other_vote = np.bincount(rows)[rows] > 1
+    n_confirmed, n_comparable = np.bincount(codes, n_agreeing[pair] > 1), np.bincount(codes, has_other_vote)
+    is_unconfirmed = (n_confirmed < 0.1 * n_comparable) & (n_comparable >= 5) & (n_confirmed.sum() > 0.4 * len(codes))
+    return np.asarray(is_rare & (is_unconfirmed | [bool(_NO_ANSWER.search(str(value))) for value in distinct]))

@@ -1,7 +1,7 @@
-"""Evidence about several labels a row, as one yes-or-no problem for each label.
+"""Split multi-label evidence into one binary problem for each label (binary relevance).
 
-An exact label or a vote lists all that its row has, so the other labels are absent. A rule or a flag speaks only of
-the label that it names.
+An exact label or a vote lists all the labels of its row, so the other labels are absent. A rule or a flag is evidence
+only about the label that it names.
 """
 
 from collections.abc import Sequence
@@ -24,25 +24,32 @@ from dimly.supervision.source import Facts, Source
 from dimly.supervision.target import SeveralLabels
 from dimly.supervision.voted import Voted
 
-_YES_OR_NO = (False, True)
+# The classes of each label's binary problem.
+_BINARY_CLASSES = (False, True)
 
 
-def _own_labels(source: Source, target: SeveralLabels) -> list[Label]:
+def _labels_named_by(source: Source, target: SeveralLabels) -> list[Label]:
+    """Return the labels that a source names. Flags without a named positive class use the source's name."""
     if isinstance(source, Positives):
         return [source.name or "positive"] if source.positive is True else [source.positive]
     return [label for name in source.classes for label in target.labels_in(name)]
 
 
 def all_labels(y: Supervision, target: SeveralLabels) -> tuple[Label, ...]:
-    if others := [one for one in y.sources if not isinstance(one, Labels | Voted | Positives)]:
+    """Return the sorted labels that the sources name. Raise DimlyError if a source cannot be multi-label."""
+    if unsupported := [source for source in y.sources if not isinstance(source, Labels | Voted | Positives)]:
         raise DimlyError(
-            f"{others[0].where} cannot speak of several labels a row. Give exact labels, votes, rules or positives."
+            f"{unsupported[0].where} does not support several labels a row. "
+            "Use exact labels, votes, rules or positives."
         )
-    return sorted_classes((label for source in y.sources for label in _own_labels(source, target)), "the labels")
+    return sorted_classes((label for source in y.sources for label in _labels_named_by(source, target)), "the labels")
 
 
 def by_label(y: Supervision, target: SeveralLabels) -> list[Supervision]:
-    """For each label, the sources that speak of it, with the classes False and True."""
+    """Return a binary `Supervision` for each label of `target`, with the classes False and True.
+
+    Each holds only the sources that have statements about its label.
+    """
     labels = target.classes
     if unknown := [label for label in all_labels(y, target) if label not in labels]:
         raise DimlyError(
@@ -51,66 +58,87 @@ def by_label(y: Supervision, target: SeveralLabels) -> list[Supervision]:
     parts: list[list[Source]] = [[] for _ in labels]
     for source in y.named_sources():
         if isinstance(source, Positives):
-            parts[list(labels).index(_own_labels(source, target)[0])].append(
-                replace(source, classes=_YES_OR_NO, positive=True)
+            parts[list(labels).index(_labels_named_by(source, target)[0])].append(
+                replace(source, classes=_BINARY_CLASSES, positive=True)
             )
             continue
-        holds = masks_of([target.labels_in(name) for name in source.classes], labels)
+        labels_of_class = masks_of([target.labels_in(name) for name in source.classes], labels)
         if isinstance(source, Voted):
-            own = _of_votes(source, holds, labels, len(y))
+            binary_sources = _split_votes_by_label(source, labels_of_class, labels, len(y))
         else:
             assert isinstance(source, Labels)
-            own = [replace(source, classes=_YES_OR_NO, masks=_either(has)) for has in (source.masks @ holds).T]
-        for part, one in zip(parts, own, strict=True):
-            part += [one] if len(one) else []
+            binary_sources = [
+                replace(source, classes=_BINARY_CLASSES, masks=_binary_mask(has_label))
+                for has_label in (source.masks @ labels_of_class).T
+            ]
+        for part, binary_source in zip(parts, binary_sources, strict=True):
+            part += [binary_source] if len(binary_source) else []
     return [replace(y, sources=tuple(part)) for part in parts]
 
 
-def _either(has: Array) -> Array:
-    return np.column_stack([~has, has])
+def _binary_mask(has_label: Array) -> Array:
+    """Convert a Boolean for each answer to a mask over the classes (False, True)."""
+    return np.column_stack([~has_label, has_label])
 
 
-def _of_votes(source: Voted, holds: Array, labels: Sequence[Label], n_rows: int) -> list[Source]:
-    named = source.ballot_mask @ holds
+def _split_votes_by_label(source: Voted, labels_of_class: Array, labels: Sequence[Label], n_rows: int) -> list[Source]:
+    """Return a binary source for each label from multi-label votes, noisy labels or rules.
+
+    `labels_of_class` has shape (the source's classes, labels), and marks the labels that each class name lists.
+    """
+    labels_of_ballot = source.ballot_mask @ labels_of_class
     if isinstance(source, Rules) or (isinstance(source, Votes) and looks_like_rules(source, n_rows)):
         return [
-            _rules_for(source, label, has, named.sum(axis=1) == 0, n_rows)
-            for label, has in zip(labels, named.T, strict=True)
+            _rules_for_label(source, label, has_label, labels_of_ballot.sum(axis=1) == 0, n_rows)
+            for label, has_label in zip(labels, labels_of_ballot.T, strict=True)
         ]
     if isinstance(source, NoisyLabels) and isinstance(source.noise, np.ndarray):
-        raise DimlyError(f"{source.where}: a table of noise does not suit several labels a row. Give a rate.")
+        raise DimlyError(f"{source.where}: a noise matrix cannot be used with several labels a row. Give a noise rate.")
     (source,) = without_copies(Evidence(n_rows, source.classes, (source,)))[0].of(Voted)
-    parts = [replace(source, classes=_YES_OR_NO, ballot_mask=_either(has)) for has in named.T]
-    return list(_sharing_reliability(parts, n_rows) if isinstance(source, Votes) else parts)
+    parts = [
+        replace(source, classes=_BINARY_CLASSES, ballot_mask=_binary_mask(has_label))
+        for has_label in labels_of_ballot.T
+    ]
+    return list(_pool_reliability(parts, n_rows) if isinstance(source, Votes) else parts)
 
 
-def _rules_for(source: Voted, label: Label, has: Array, is_empty: Array, n_rows: int) -> Source:
-    kept = np.flatnonzero(has | is_empty)
+def _rules_for_label(source: Voted, label: Label, has_label: Array, is_empty: Array, n_rows: int) -> Source:
+    """Return the binary rules for one label, made of the ballots that name the label or name no label at all.
+
+    `has_label` marks the first kind of ballot, which votes True. `is_empty` marks the second, which votes False.
+    """
+    kept = np.flatnonzero(has_label | is_empty)
     voters, annotator = np.unique(source.ballot_annotator[kept], return_inverse=True)
     facts: Facts = {}
     if isinstance(source, Rules) and source.phrases:
-        own = [(bool(has[kept][first(annotator == i)]), source.phrases[j][1]) for i, j in enumerate(voters)]
-        facts = {"phrases": own, "columns": source.columns}
-    one = replace(
+        phrases = [(bool(has_label[kept][first(annotator == i)]), source.phrases[j][1]) for i, j in enumerate(voters)]
+        facts = {"phrases": phrases, "columns": source.columns}
+    binary_source = replace(
         source,
         kind="rules" if source.kind == "votes" else source.kind,
-        classes=_YES_OR_NO,
+        classes=_BINARY_CLASSES,
         ballots=source.ballots[:, kept],
         ballot_annotator=annotator,
-        ballot_mask=_either(has[kept]),
+        ballot_mask=_binary_mask(has_label[kept]),
         ballot_confidence=None,
         annotators=tuple(source.annotators[j] for j in voters),
     )
-    return Rules.of(one.select(np.flatnonzero(np.diff(one.ballots.indptr))), n_rows).having(facts)
+    return Rules.of(binary_source.select(np.flatnonzero(np.diff(binary_source.ballots.indptr))), n_rows).having(facts)
 
 
-def _sharing_reliability(parts: list[Voted], n_rows: int) -> list[Voted]:
-    """Give each label every voter's counts over all labels: against the votes' shares, and then the posterior."""
-    parts = _with_counts(parts, [part.tally() / part.tally().sum(axis=1, keepdims=True) for part in parts])
-    evidences = (Evidence(n_rows, _YES_OR_NO, (part,)) for part in parts)
-    return _with_counts(parts, [posterior_from_agreement(one)[one.sources[0].rows] for one in evidences])
+def _pool_reliability(parts: list[Voted], n_rows: int) -> list[Voted]:
+    """Return the labels' binary sources, each with every voter's confusion counts pooled over all labels.
+
+    The counts are first taken against the vote shares, and then again against the resulting posterior.
+    """
+    parts = _with_pooled_counts(parts, [part.tally() / part.tally().sum(axis=1, keepdims=True) for part in parts])
+    evidences = (Evidence(n_rows, _BINARY_CLASSES, (part,)) for part in parts)
+    return _with_pooled_counts(
+        parts, [posterior_from_agreement(evidence)[evidence.sources[0].rows] for evidence in evidences]
+    )
 
 
-def _with_counts(parts: list[Voted], posteriors: list[Array]) -> list[Voted]:
+def _with_pooled_counts(parts: list[Voted], posteriors: list[Array]) -> list[Voted]:
+    """Sum each voter's confusion counts over all labels under `posteriors`, and give the sums to every source."""
     counts = np.sum([part.confusion_counts(truth) for part, truth in zip(parts, posteriors, strict=True)], axis=0)
     return [part.having({"borrowed": dict(zip(part.voters, counts.tolist(), strict=True))}) for part in parts]

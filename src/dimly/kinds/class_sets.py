@@ -1,4 +1,4 @@
-"""Sets of classes: candidates, exclusions and coarse labels."""
+"""Define the sources that restrict each row to a set of classes: candidates, exclusions and coarse labels."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,11 @@ from dimly.supervision.source import Source
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ClassSets(RowLikelihood):
-    """Each row's class is among `masks[answer]`: exact, candidate, excluded and coarse labels."""
+    """A source that restricts each row to a set of classes: exact, candidate, excluded or coarse labels.
+
+    `masks` has a row for each set and a column for each class, and `answer` gives each statement's set. With
+    `allows_other_classes`, the sets also allow the classes that only other sources name.
+    """
 
     answer: Array
     masks: Array
@@ -29,6 +33,7 @@ class ClassSets(RowLikelihood):
     per_statement: ClassVar[tuple[str, ...]] = ("answer",)
 
     def aligned(self, classes: Sequence[Label]) -> Self:
+        """Return the source laid out for `classes`. Raise DimlyError if a statement rules out every class."""
         masks = widen(self.masks, self.classes, classes, self.allows_other_classes)
         empty = masks.sum(axis=1)[self.answer] == 0
         if empty.any():
@@ -40,31 +45,40 @@ class ClassSets(RowLikelihood):
         return replace(self, classes=tuple(classes), masks=masks)
 
     def aligned_beside(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
-        """A class that nobody thought to rule out would explain every row, so it is open only beside other evidence."""
-        whole, k = self.aligned(classes), classes.index(other)
-        if not (self.allows_other_classes and whole.masks[:, k].all()):
-            return whole
-        narrow = whole.masks.copy()
-        narrow[:, k] = narrow.sum(axis=1) == 1
-        answer = self.answer + len(narrow) * ~is_shared[self.rows]
-        return replace(whole, masks=np.vstack([whole.masks, narrow]), answer=answer)
+        """Align the source, and let exclusions allow the catch-all class `other` only on rows with other evidence.
+
+        A class that no exclusion ever names would otherwise explain every row. It stays allowed on a row that has no
+        other class left.
+        """
+        source, k = self.aligned(classes), classes.index(other)
+        if not (self.allows_other_classes and source.masks[:, k].all()):
+            return source
+        without_other = source.masks.copy()
+        without_other[:, k] = without_other.sum(axis=1) == 1
+        answer = self.answer + len(without_other) * ~is_shared[self.rows]
+        return replace(source, masks=np.vstack([source.masks, without_other]), answer=answer)
 
     def class_masks(self) -> Array:
+        """Return a mask of the classes that each statement allows."""
         return np.asarray(self.masks[self.answer])
 
     def certain_masks(self) -> Array:
         return self.class_masks()
 
     def log_likelihoods(self, channel: None) -> Array:
+        """Return 0 for each class in a statement's set, and a very large negative number for the others."""
         return np.asarray(safe_log(self.masks).astype(np.float32)[self.answer])
 
     def strata(self) -> Array:
+        """Return the index of each statement's first allowed class."""
         return np.asarray(self.masks.argmax(axis=1)[self.answer])
 
     def by_class(self) -> list[Array]:
+        """Return the masks of the sets in use, which show the classes that the source distinguishes."""
         return [self.masks[np.unique(self.answer[self.weights > 0])]]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
+        """Yield the assumption that each set contains the true class, and favours none of its members."""
         name = shown(self.name)
         yield self.assumes(f"the sets in {name} never rule out the true class, and favour none of their members.")
 
@@ -72,7 +86,7 @@ class ClassSets(RowLikelihood):
 def candidates(
     sets: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
 ) -> Supervision:
-    """Each row's class is one of these.
+    """Create a source of candidate (partial) labels: each row's class is one of a given set.
 
     Parameters
     ----------
@@ -85,14 +99,20 @@ def candidates(
     >>> dimly.candidates(["cat|lynx", {"dog", "wolf"}, None])
     Supervision(3 rows; candidates: 2 rows)
     """
-    own, codes, masks = _read_sets(sets, Vocabulary(place("candidates", name), classes))
-    return finish(_class_sets("candidates", name, own, codes, masks), len(codes), pandas_index(sets), weight, loss)
+    source_classes, codes, masks = _read_sets(sets, Vocabulary(place("candidates", name), classes))
+    return finish(
+        _build_class_sets("candidates", name, source_classes, codes, masks),
+        len(codes),
+        pandas_index(sets),
+        weight,
+        loss,
+    )
 
 
 def excluded(
     sets: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
 ) -> Supervision:
-    """Each row's class is none of these.
+    """Create a source of complementary labels: each row's class is none of a given set.
 
     Parameters
     ----------
@@ -105,16 +125,22 @@ def excluded(
     >>> dimly.excluded(["cat", None], classes=["cat", "dog", "fox"])
     Supervision(2 rows; excluded: 1 rows)
     """
-    own, codes, masks = _read_sets(sets, Vocabulary(place("excluded", name), classes))
-    return finish(_class_sets("excluded", name, own, codes, ~masks), len(codes), pandas_index(sets), weight, loss)
+    source_classes, codes, masks = _read_sets(sets, Vocabulary(place("excluded", name), classes))
+    return finish(
+        _build_class_sets("excluded", name, source_classes, codes, ~masks), len(codes), pandas_index(sets), weight, loss
+    )
 
 
 def _read_sets(sets: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...], Array, Array]:
+    """Parse the user's sets of classes, and return the classes, a code for each row and a mask for each code.
+
+    The code is -1 for a row with no set.
+    """
     if not _is_boolean_table(sets):
         codes, answers = vocabulary.read(as_column(sets, vocabulary.where), sets=True)
-        own = vocabulary.classes(label for answer in answers for label in answer)
-        return own, codes, masks_of(answers, own)
-    own, frame = class_columns(by_row(sets, vocabulary), vocabulary)
+        source_classes = vocabulary.classes(label for answer in answers for label in answer)
+        return source_classes, codes, masks_of(answers, source_classes)
+    source_classes, frame = class_columns(by_row(sets, vocabulary), vocabulary)
     cells = np.nan_to_num(numbers_of(frame, vocabulary.where))
     wrong = ~np.isin(cells, (0, 1)).all(axis=1)
     if wrong.any():
@@ -123,28 +149,32 @@ def _read_sets(sets: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...], Ar
             "To name classes instead, give a list with a collection for each row.",
             first(wrong),
         )
-    return own, np.where(cells.any(axis=1), np.arange(len(cells)), -1), cells == 1
+    return source_classes, np.where(cells.any(axis=1), np.arange(len(cells)), -1), cells == 1
 
 
 def _is_boolean_table(sets: Any) -> bool:
+    """Return whether the input is a Boolean table of rows by classes, and not a column of class names or sets."""
     if isinstance(sets, pd.DataFrame):
         return bool(sets.shape[1] > 1 or pd.api.types.is_bool_dtype(sets.dtypes.iloc[0]))
     if isinstance(sets, list | tuple):
-        lines = all(isinstance(line, list | tuple | np.ndarray) and len(line) > 1 for line in sets)
-        if not (sets and lines and len({len(line) for line in sets}) == 1):
+        is_nested = all(isinstance(line, list | tuple | np.ndarray) and len(line) > 1 for line in sets)
+        if not (sets and is_nested and len({len(line) for line in sets}) == 1):
             return False
         # A set of classes names none twice, so three or more zeros and ones can only be a table.
-        kinds = (bool, np.bool_, int, np.integer) if len(sets[0]) > 2 else (bool, np.bool_)
-        return all(isinstance(cell, kinds) and cell in (0, 1) for line in sets for cell in line)
+        cell_types = (bool, np.bool_, int, np.integer) if len(sets[0]) > 2 else (bool, np.bool_)
+        return all(isinstance(cell, cell_types) and cell in (0, 1) for line in sets for cell in line)
     return getattr(sets, "ndim", 1) == 2
 
 
-def _class_sets(kind: str, name: str | None, own: tuple[Label, ...], codes: Array, masks: Array) -> ClassSets:
+def _build_class_sets(
+    kind: str, name: str | None, source_classes: tuple[Label, ...], codes: Array, masks: Array
+) -> ClassSets:
+    """Build a `ClassSets` source from each row's code (-1 for none) and the class mask of each code."""
     rows = np.flatnonzero(codes >= 0)
     return ClassSets(
         kind=kind,
         name=name,
-        classes=own,
+        classes=source_classes,
         rows=rows,
         answer=codes[rows],
         masks=masks,
@@ -161,7 +191,7 @@ def coarse(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Each row's parent class.
+    """Create a source of coarse labels: each row's class lies below a given parent in a class hierarchy.
 
     Parameters
     ----------
@@ -176,34 +206,38 @@ def coarse(
     Supervision(2 rows; coarse: 2 rows)
     """
     vocabulary = Vocabulary(place("coarse", name), classes)
-    leaves = _leaves(parents, vocabulary)
+    leaves = _leaves_by_parent(parents, vocabulary)
     codes, answers = Vocabulary(vocabulary.where, None).read(as_column(values, vocabulary.where), sets=True)
-    own = vocabulary.classes(leaf for below in leaves.values() for leaf in below)
-    leaves = {label: [label] for label in own} | leaves
+    source_classes = vocabulary.classes(leaf for below in leaves.values() for leaf in below)
+    leaves = {label: [label] for label in source_classes} | leaves
     for code, answer in enumerate(answers):
         for node in answer:
             if node not in leaves:
                 problem = f"{shown(node)} is not in parents. {suggestion(node, leaves)}"
                 raise RowError(f"{vocabulary.where}, {{row}}: {problem}", first(codes == code))
-    masks = masks_of([[leaf for node in answer for leaf in leaves[node]] for answer in answers], own)
-    return finish(_class_sets("coarse", name, own, codes, masks), len(codes), pandas_index(values), weight, loss)
+    masks = masks_of([[leaf for node in answer for leaf in leaves[node]] for answer in answers], source_classes)
+    return finish(
+        _build_class_sets("coarse", name, source_classes, codes, masks), len(codes), pandas_index(values), weight, loss
+    )
 
 
-def _leaves(parents: Any, vocabulary: Vocabulary) -> dict[Label, list[Label]]:
-    """The classes below each parent."""
+def _leaves_by_parent(parents: Any, vocabulary: Vocabulary) -> dict[Label, list[Label]]:
+    """Return the leaf classes below each parent of the hierarchy. Raise DimlyError if it has a cycle."""
     where = vocabulary.where
     children: dict[Label, list[Label]] = {}
 
     def register(tree: Any) -> None:
+        """Record the direct children of every parent in a mapping, which may be nested."""
         for parent, below in tree.items():
             members = [] if below is None else members_of(below)
             for member in members if not isinstance(below, Mapping) else [below]:
                 if isinstance(member, Mapping):
                     register(member)
-            names = [one for member in members for one in (member if isinstance(member, Mapping) else [member])]
-            children.setdefault(as_label(parent, where), []).extend(as_label(one, where) for one in names)
+            names = [child for member in members for child in (member if isinstance(member, Mapping) else [member])]
+            children.setdefault(as_label(parent, where), []).extend(as_label(child, where) for child in names)
 
     def descend(node: Label, path: tuple[Label, ...]) -> list[Label]:
+        """Return the leaves below `node`. `path` lists its ancestors, to detect a cycle."""
         if node in path:
             raise DimlyError(f"{where}: {shown(node)} is its own ancestor. Give parents and classes distinct names.")
         if not children.get(node):

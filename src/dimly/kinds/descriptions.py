@@ -1,4 +1,4 @@
-"""A sentence for each class. A text leans toward the classes whose sentences are near it, by a pretrained model."""
+"""Define the source of zero-shot labels, which compares each text's embedding with a description of each class."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,16 +22,20 @@ from dimly.supervision.options import place
 from dimly.supervision.roles import Opinions, PseudoLabels
 from dimly.supervision.source import Source
 
-# Each class's centre moves this often to the texts that it wins. Topics soon outweigh finer things such as tone, so
-# the centre keeps a share of its sentence.
-_ROUNDS, _ANCHOR = 5, 0.3
-# The log-odds that one standard deviation of similarity is worth. Raw cosines are too close to teach a model.
+# The rounds of soft k-means, and the share of its sentence that each class centre keeps. Without that share, the
+# centres would drift toward topics, which outweigh finer distinctions such as tone.
+_ROUNDS, _SENTENCE_SHARE = 5, 0.3
+# The log-odds that one standard deviation of similarity is worth. Raw cosines differ too little to train on.
 _SHARPNESS = 5.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Descriptions(PseudoLabels):
-    """It has no statements until `with_descriptions` has read the texts. `logs` are their log-probabilities."""
+    """A source of pseudo-labels from the similarity between each row's text and a sentence for each class.
+
+    It has no statements until `with_descriptions` has read the texts. `logs` then holds each row's class
+    log-probabilities. `strength` is the weight of every statement.
+    """
 
     sentences: dict[Label, str]
     logs: Array | None = None
@@ -43,34 +47,45 @@ class Descriptions(PseudoLabels):
         return replace(self, classes=tuple(classes))
 
     def class_masks(self) -> Array:
+        """Return a mask of each row's most probable class."""
         logs = np.zeros((0, len(self.classes))) if self.logs is None else self.logs
         return np.asarray(logs == logs.max(axis=1, keepdims=True))
 
     def pseudo_label_logits(self) -> Array:
+        """Return two nats of evidence for each row, shared among the classes by their probabilities."""
         return np.zeros((0, len(self.classes))) if self.logs is None else 2 * np.exp(self.logs)
 
     def opinions(self, channel: None) -> Opinions:
-        # The model has learnt the same from the same vectors, so here they count for half.
+        """Return one ballot for each row, with its log-probabilities halved."""
+        # The model is trained on the same embeddings, so halve the evidence to avoid counting it twice.
         logs, voter = safe_log(self.pseudo_label_logits()) / 2, np.zeros(len(self), dtype=int)
-        # Some sentence is nearest to any text, which says nothing against a class that has none.
-        logs, votes = (np.where(self.is_described, one, one.max(axis=1)[:, None]) for one in (logs, self.class_masks()))
+        # Every text is nearest to some sentence, which is no evidence against a class without one.
+        # Such a class therefore gets the row's top score.
+        logs, votes = (
+            np.where(self.is_described, scores, scores.max(axis=1)[:, None]) for scores in (logs, self.class_masks())
+        )
         return Opinions(sparse.eye_array(len(self), format="csr"), voter, logs, votes * 1.0)
 
     @property
     def is_described(self) -> Array:
+        """A mask of the classes that have a sentence."""
         return np.array([label in self.sentences for label in self.classes])
 
     def by_class(self) -> list[Array]:
+        """Return a code for each class's sentence. Classes with the same sentence cannot be told apart."""
         return [np.unique([self.sentences.get(label, "") for label in self.classes], return_inverse=True)[1][None]]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> list[Finding]:
+        """Return the assumption that a text is most similar to its own class's sentence."""
         return [self.assumes(f"a text is most like the sentence for its own class in {shown(self.name)}.")]
 
 
 def descriptions(
     mapping: Any, *, name: str | None = None, classes: Classes = None, weight: float | None = None
 ) -> Supervision:
-    """A name or a sentence for each class. It needs no labelled row, but a model with `embed=`.
+    """Create a source of zero-shot labels from a name or a sentence that describes each class.
+
+    It needs no labelled row, but the model needs `embed=`.
 
     Parameters
     ----------
@@ -87,17 +102,19 @@ def descriptions(
     if not isinstance(mapping, Mapping | pd.Series) or not len(mapping):
         raise DimlyError(f"{vocabulary.where}: map each class to a sentence, as in {{'sport': 'a report of a game'}}.")
     if blank := [label for label, text in mapping.items() if not (isinstance(text, str) and text.strip())]:
-        raise DimlyError(f"{vocabulary.where}: the class {shown(blank[0])} has no sentence. Give it one, or its name.")
+        raise DimlyError(
+            f"{vocabulary.where}: the class {shown(blank[0])} has no sentence. Describe it, or use its name."
+        )
     if not (weight is None or (isinstance(weight, Real) and 0 <= float(weight) < np.inf)):
         raise DimlyError(f"{vocabulary.where}: weight is {shown(weight)}. Give one number, 0 or more.")
     sentences = {vocabulary.label(label): text for label, text in mapping.items()}
-    own, strength = vocabulary.classes(sentences), 1.0 if weight is None else float(weight)
+    source_classes, strength = vocabulary.classes(sentences), 1.0 if weight is None else float(weight)
     return Supervision(
         (
             Descriptions(
                 kind="descriptions",
                 name=name,
-                classes=own,
+                classes=source_classes,
                 rows=np.zeros(0, dtype=int),
                 sentences=sentences,
                 strength=strength,
@@ -108,41 +125,51 @@ def descriptions(
 
 
 def check_described(evidence: Evidence) -> None:
-    """Every class needs a sentence, but for `other`."""
+    """Raise DimlyError if a source of descriptions lacks a sentence for any class except `other`."""
     for source in evidence.of(Descriptions):
         if absent := [evidence.classes[k] for k in np.flatnonzero(~source.is_described) if k != evidence.other]:
             raise DimlyError(f"{source.where}: there is no sentence for {listed(absent)}. Describe every class.")
 
 
 def with_descriptions(evidence: Evidence, encoder: Encoder, encoded: Matrix) -> Evidence:
-    """The evidence, with a statement from each source of descriptions about each row that has a text."""
+    """Return the evidence with each source of descriptions given a statement about every row that has a text.
+
+    `encoded` is the feature matrix from `encoder`, which must include text embeddings.
+    """
 
     def read(source: Descriptions) -> Descriptions:
+        """Embed the source's sentences, and score each row's text against them."""
         readers = [reader for reader in encoder.others if isinstance(reader, TextVector)]
         if not readers:
             raise DimlyError(
-                f"{source.where}: the sentences need a pretrained model of text. Pass "
+                f"{source.where}: the sentences need a pretrained text embedding model. Pass "
                 f"{worded('embed=True', '--embed')}."
             )
         sentences = readers[0].transform(
-            pd.Series([source.sentences[one] for one in source.classes if one in source.sentences])
+            pd.Series([source.sentences[label] for label in source.classes if label in source.sentences])
         )
         blocks = encoded[:, np.flatnonzero(encoder.columns_of(TextVector))].toarray()
         texts = blocks.reshape(len(blocks), len(readers), -1).sum(axis=1)
         rows = np.flatnonzero(texts.any(axis=1))
         logs = np.full((len(rows), len(source.classes)), NEVER)
-        logs[:, source.is_described] = _nearness(texts[rows], sentences)
+        logs[:, source.is_described] = _zero_shot_log_probabilities(texts[rows], sentences)
         return replace(source, rows=rows, logs=logs, weight=np.full(len(rows), source.strength))
 
-    return evidence.with_sources(read(one) if isinstance(one, Descriptions) else one for one in evidence.sources)
+    return evidence.with_sources(
+        read(source) if isinstance(source, Descriptions) else source for source in evidence.sources
+    )
 
 
-def _nearness(texts: Array, sentences: Array) -> Array:
-    """Each side loses its mean first, since all texts share something, and so do all sentences."""
+def _zero_shot_log_probabilities(texts: Array, sentences: Array) -> Array:
+    """Return class log-probabilities for the texts, from the cosine similarity of text and sentence embeddings.
+
+    Each set of embeddings is centred first, since all texts have something in common, and so do all sentences. The
+    class centres start at the sentences, and are refined by a few rounds of soft k-means.
+    """
     texts, anchors = (normalize(part - part.mean(axis=0)) for part in (texts, sentences))
     centres = anchors
     for _ in range(_ROUNDS + 1):
         similarity = texts @ centres.T
         logs = log_softmax(_SHARPNESS * similarity / (similarity.std() + TINY), axis=1)
-        centres = normalize(_ANCHOR * anchors + (1 - _ANCHOR) * normalize(np.exp(logs).T @ texts))
+        centres = normalize(_SENTENCE_SHARE * anchors + (1 - _SENTENCE_SHARE) * normalize(np.exp(logs).T @ texts))
     return logs.astype(float)

@@ -1,4 +1,4 @@
-"""Rules from phrases that a text may hold."""
+"""Build labelling rules from keywords and phrases that occur in texts."""
 
 import unicodedata
 from collections import defaultdict
@@ -19,23 +19,25 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, pandas_index
 from dimly.supervision.options import finish, place
 
+# A token is a word, or any other single character except white space.
 _TOKEN = rf"{LETTERS}|\S"
 
 
 def tokens_of(text: Any) -> tuple[str, ...]:
-    """Return a text's words and other signs, in one case and one form."""
+    """Split a text into words and single symbols, after case folding and Unicode normalisation."""
     folded = unicodedata.normalize("NFKC", str(text)).casefold().replace("’", "'")
     return tuple(splitter(_TOKEN, folded)(folded))
 
 
 class PhraseFinder:
-    """Texts that are split into words once, so that any phrase is found at once."""
+    """A search over the text columns of a data frame, which are tokenised once so that each look-up is fast."""
 
     def __init__(self, frame: Any) -> None:
         lines = frame.fillna("").itertuples(index=False)
         self._texts = ["\n".join(f" {' '.join(tokens_of(text))} " for text in line) for line in lines]
 
     def rows_with(self, phrase: str) -> Array:
+        """Return the indices of the rows whose text contains `phrase` as whole words."""
         words = f" {' '.join(tokens_of(phrase))} "
         return np.flatnonzero([words in text for text in self._texts] if words.strip() else [])
 
@@ -43,7 +45,9 @@ class PhraseFinder:
 def keywords(
     texts: Any, phrases: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
 ) -> Supervision:
-    """A rule for each phrase of each class, which fires on the texts that hold it as whole words, in any case.
+    """Create a source of keyword rules, with one rule for each phrase of each class.
+
+    A rule fires on the texts that contain its phrase as whole words, in upper or lower case.
 
     The model keeps the phrases, for the posterior of new rows.
 
@@ -63,21 +67,23 @@ def keywords(
     declared = list(phrases) if classes is None and isinstance(phrases, Mapping) else classes
     vocabulary = Vocabulary(place("keywords", name), declared)
     frame = texts if isinstance(texts, pd.DataFrame) else as_column(texts, vocabulary.where).to_frame()
-    source = matches(frame, _pairs(phrases, vocabulary), vocabulary)
-    idle = np.setdiff1d(np.arange(len(source.voters)), source.ballot_annotator)
-    if len(idle):
-        warn(f"{vocabulary.where}: no text holds {listed(source.voters[i] for i in idle)}. Phrases match whole words.")
+    source = matches(frame, _parse_phrases(phrases, vocabulary), vocabulary)
+    unmatched = np.setdiff1d(np.arange(len(source.voters)), source.ballot_annotator)
+    if len(unmatched):
+        rule_names = listed(source.voters[i] for i in unmatched)
+        warn(f"{vocabulary.where}: no text contains {rule_names}. Phrases match whole words.")
     return finish(replace(source, name=name), len(frame), pandas_index(texts), weight, loss)
 
 
-def _pairs(phrases: Any, vocabulary: Vocabulary) -> list[tuple[Label, str]]:
+def _parse_phrases(phrases: Any, vocabulary: Vocabulary) -> list[tuple[Label, str]]:
+    """Parse the user's phrases into distinct (class, phrase) pairs. Raise DimlyError if either part is empty."""
     if isinstance(phrases, pd.DataFrame) and {"class", "phrase"} <= set(phrases.columns):
         pairs = list(zip(phrases["class"], phrases["phrase"], strict=True))
     elif isinstance(phrases, Mapping | pd.Series) and len(phrases):
         pairs = [
-            (label, one)
-            for label, own in phrases.items()
-            for one in ([own] if np.isscalar(own) or own is None else own)
+            (label, phrase)
+            for label, class_phrases in phrases.items()
+            for phrase in ([class_phrases] if np.isscalar(class_phrases) or class_phrases is None else class_phrases)
         ]
     else:
         raise DimlyError(f"{vocabulary.where}: map each class to its phrases, as in {{'spam': ['free', 'win']}}.")
@@ -92,10 +98,12 @@ def _pairs(phrases: Any, vocabulary: Vocabulary) -> list[tuple[Label, str]]:
 
 
 def matches(frame: Any, pairs: Sequence[tuple[Label, str]], vocabulary: Vocabulary) -> Rules:
+    """Search the text columns for each (class, phrase) pair, and return a `Rules` source with a rule for each."""
+    # Index the phrases by their first word, so that each text is scanned only once.
     by_first_word = defaultdict(list)
     for number, (_, phrase) in enumerate(pairs):
         by_first_word[tokens_of(phrase)[0]].append((tokens_of(phrase), number))
-    found = {
+    hits = {
         (row, number)
         for _, column in frame.items()
         for row, text in enumerate(column)
@@ -104,7 +112,7 @@ def matches(frame: Any, pairs: Sequence[tuple[Label, str]], vocabulary: Vocabula
         for phrase, number in by_first_word.get(word, ())
         if words[start : start + len(phrase)] == phrase
     }
-    rows, voters = np.array(sorted(found), dtype=int).reshape(-1, 2).T
+    rows, voters = np.array(sorted(hits), dtype=int).reshape(-1, 2).T
     answers = pd.Series([pairs[number][0] for number in voters], dtype=object)
     cells = Cells(rows, voters, answers, [f"{label}: {phrase}" for label, phrase in pairs], len(frame))
     columns = [name for name in frame.columns if isinstance(name, str)]

@@ -1,4 +1,4 @@
-"""Exact labels, noisy labels, and rows with none."""
+"""Define the sources of exact labels, noisy labels and unlabelled rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,28 +24,35 @@ from dimly.supervision.options import finish, place
 from dimly.supervision.roles import Exact, Forecastable, RowLikelihood
 from dimly.supervision.source import Beliefs, Facts, Learnt, Source, Unlabelled
 
-# Chances may miss their total by this share, so that rounding and unanswered rows are not refused.
-_SLACK = 0.15
-# The kind of the sources that a review makes, which no user can leave out.
+# The relative error allowed in the total that inclusion probabilities imply, for rounding and unanswered rows.
+_TOTAL_TOLERANCE = 0.15
+# The `kind` of the sources that hold a reviewer's answers. A user cannot leave these sources out.
 ANSWERED = "answers"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Labels(ClassSets, Exact, Forecastable):
-    """Sets of one class each. `unlike_the_rest` says how a fit found them to be no random sample."""
+    """A source of exact labels, held as sets of one class each.
+
+    If a fit finds that the labelled rows are not a random sample, `unlike_the_rest` describes how they differ from the
+    other rows.
+    """
 
     unlike_the_rest: str = ""
 
     per_statement = ("answer", "chance")
 
     def having(self, numbers: Facts) -> Self:
-        how = numbers.get("unlike_the_rest")
-        return replace(self, is_random_sample=False, unlike_the_rest=how) if how else self
+        """Return the source marked as not a random sample, if `numbers` says how its rows differ from the rest."""
+        difference = numbers.get("unlike_the_rest")
+        return replace(self, is_random_sample=False, unlike_the_rest=difference) if difference else self
 
     def learnt(self, channel: Any) -> Learnt:
+        """Return how the labelled rows differ from the rest, if they do, for the model to store."""
         return Learnt({"unlike_the_rest": self.unlike_the_rest} if self.unlike_the_rest else {})
 
     def take(self, rows: Array, n_rows: int) -> Self:
+        """Return the labels of `rows`, together with those rows' inclusion probabilities and batch numbers."""
         return replace(
             super().take(rows, n_rows),
             stated_chances=None if self.stated_chances is None else self.chances_of(n_rows)[rows],
@@ -53,34 +60,41 @@ class Labels(ClassSets, Exact, Forecastable):
         )
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
+        """Yield a warning if the rows are not a random sample, and the assumption that the labels are right."""
         if self.unlike_the_rest:
             text = (
-                f"The rows of {shown(self.name)} are no random sample: they {self.unlike_the_rest}. So they teach, and "
-                "measure nothing. If each had a known chance, give it as --chance COL, or chance= in Python."
+                f"The rows of {shown(self.name)} are not a random sample: they {self.unlike_the_rest}. So they are "
+                "used for training, but not to measure accuracy. If you know each row's sampling probability, give it "
+                "as --chance COL, or chance= in Python."
             )
             yield Finding("not_random", text, self.name, warns=True)
-        sample = ", and their rows are a random sample" if self.is_random_sample else ""
+        sampling = ", and their rows are a random sample" if self.is_random_sample else ""
         if self.chance is not None or (self.is_final and self.is_random_sample):
-            sample = ", and their rows were drawn with known chances"
-        yield self.assumes(f"the labels in {shown(self.name)} are right{sample}.")
+            sampling = ", and their rows were drawn with known probabilities"
+        yield self.assumes(f"the labels in {shown(self.name)} are right{sampling}.")
 
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
+        """Return the out-of-fold probability of each class on each labelled row, and whether it is the label."""
         return softmax(beliefs.out_of_fold[:, self.rows]).T.ravel(), self.class_masks().ravel()
 
 
 def reviewed(values: Array, name: str, representative: bool, classes: Classes = None) -> Supervision:
-    """Exact labels that were given in review."""
+    """Create a source of exact labels from a reviewer's answers, which are final."""
     (source,) = labels(values, name=name, representative=representative, classes=classes).sources
     assert isinstance(source, Labels)
     return Supervision((replace(source, kind=ANSWERED, is_final=True),), len(values))
 
 
-def overruled(source: Source, given: Array, classes: tuple[Any, ...]) -> Source:
-    """The source without the certain statements that an answer contradicts."""
+def overruled(source: Source, answers: Array, classes: tuple[Any, ...]) -> Source:
+    """Return the source without the hard constraints that a reviewer's answer contradicts, and warn of any.
+
+    `answers` holds each row's index in `classes`, or -1 where it has no answer. Votes and other sources that cannot
+    rule a class out are returned unchanged.
+    """
     masks = source.aligned(classes).class_masks()
     if masks is None or not (isinstance(source, RowLikelihood) and source.can_contradict):
         return source
-    wrong = (given[source.rows] >= 0) & ~masks[np.arange(len(source)), given[source.rows]]
+    wrong = (answers[source.rows] >= 0) & ~masks[np.arange(len(source)), answers[source.rows]]
     if wrong.any():
         warn(f"{wrong.sum():,} answer(s) contradict {source.where}, and overrule it.")
     return source.select(np.flatnonzero(~wrong)) if wrong.any() else source
@@ -98,18 +112,18 @@ def labels(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Each row's class, exact or noisy.
+    """Create a source that gives each row's class, as an exact or a noisy label.
 
     Parameters
     ----------
-    values : A class for each row. None, NaN and "" say nothing.
-    noise : The share of labels that are wrong, a true-by-given table of probabilities, or "estimate" to learn that
-        table.
+    values : A class for each row. None, NaN and "" mark an unlabelled row.
+    noise : The share of labels that are wrong, a confusion matrix of probabilities (rows are true classes, columns are
+        given labels), or "estimate" to learn that matrix.
     missing : A further value that marks no label, such as -1.
     representative : Whether the labelled rows are a random sample, and so may measure accuracy and shares. The fit
         tests that, and does not measure with rows that differ from the others.
-    chance : For a stratified or targeted sample, each row's chance of having been checked. Rows with 0 are not
-        vouched for.
+    chance : For a stratified or targeted sample, each row's probability of having been checked. The checks say
+        nothing about rows with 0.
     name, classes, weight, loss : As for every source: see `Supervision`.
 
     Examples
@@ -120,18 +134,21 @@ def labels(
     """
     vocabulary = Vocabulary(place("labels", name), classes, missing)
     codes, answers = vocabulary.read(as_column(values, vocabulary.where), sets=False)
-    own = vocabulary.classes(label for answer in answers for label in answer)
-    vocabulary.warn_of_marker(own)
+    source_classes = vocabulary.classes(label for answer in answers for label in answer)
+    vocabulary.warn_of_marker(source_classes)
     rows = np.flatnonzero(codes >= 0)
     source: Source
     if chance is not None and (noise is not None or not representative):
-        raise DimlyError(f"{vocabulary.where}: chances go only with exact labels on rows that were drawn. Remove them.")
+        raise DimlyError(
+            f"{vocabulary.where}: chances apply only to exact labels on sampled rows, not to noisy or picked labels. "
+            "Remove them."
+        )
     if noise is None or (isinstance(noise, Real) and noise == 0):
-        masks = masks_of(answers, own)
+        masks = masks_of(answers, source_classes)
         source = Labels(
             kind="labels",
             name=name,
-            classes=own,
+            classes=source_classes,
             rows=rows,
             answer=codes[rows],
             masks=masks,
@@ -141,99 +158,121 @@ def labels(
             common_index(pandas_index(values), pandas_index(chance), f"{source.where} and its chance")
             source = _with_chances(source, chance, len(codes))
     else:
-        own, channel = _read_noise(noise, own, vocabulary)
+        source_classes, channel = _read_noise(noise, source_classes, vocabulary)
         ballots = (np.ones(len(rows)), codes[rows], np.arange(len(rows) + 1))
         build: Any = Votes if channel is None else partial(NoisyLabels, noise=channel)
         source = build(
             kind="labels",
             name=name,
-            classes=own,
+            classes=source_classes,
             rows=rows,
             ballots=sparse.csr_array(ballots, shape=(len(rows), len(answers))),
             ballot_annotator=np.zeros(len(answers), dtype=int),
-            ballot_mask=masks_of(answers, own),
+            ballot_mask=masks_of(answers, source_classes),
             annotators=(None,),
         )
     return finish(source, len(codes), pandas_index(values), weight, loss)
 
 
 def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
+    """Validate the rows' inclusion probabilities, and return the labels with them attached.
+
+    Raise DimlyError if a probability is missing or out of range, or if together they do not match the number of checked
+    rows.
+    """
     where = f"{source.where}: chance"
-    given = pd.Series([chance] * n_rows) if np.isscalar(chance) else as_column(chance, where).replace("", None)
-    if len(given) != n_rows:
-        raise DimlyError(f"{where} has {len(given):,} values. Give one for each of the {n_rows:,} rows.")
-    chances = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    is_checked, is_empty = np.isin(np.arange(n_rows), np.asarray(source.rows)), given.isna().to_numpy()
+    values = pd.Series([chance] * n_rows) if np.isscalar(chance) else as_column(chance, where).replace("", None)
+    if len(values) != n_rows:
+        raise DimlyError(f"{where} has {len(values):,} values. Give one for each of the {n_rows:,} rows.")
+    chances = pd.to_numeric(values, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    is_checked, is_empty = np.isin(np.arange(n_rows), np.asarray(source.rows)), values.isna().to_numpy()
     # The chances may be given for the checked rows alone.
     is_needed = is_checked | np.any(~is_checked & (chances > 0))
     problems = {
-        "is missing. Give the chance that it had of being checked, or 0 if it had none": is_needed & is_empty,
-        "is {}. Give a number from 0 to 1: a chance, and not a weight": ~(is_empty | ((chances >= 0) & (chances <= 1))),
+        "is missing. Give its probability of being checked, or 0 if it could not be": is_needed & is_empty,
+        "is {}. Give a probability from 0 to 1, not a weight": ~(is_empty | ((chances >= 0) & (chances <= 1))),
         "is 0, but the row has a label. Correct it, or give such rows as picked labels": is_checked & (chances == 0),
     }
     for problem, wrong in problems.items():
         if wrong.any():
-            value = shown(given.iloc[first(wrong)]).replace("{", "(").replace("}", ")")
+            value = shown(values.iloc[first(wrong)]).replace("{", "(").replace("}", ")")
             raise RowError(f"{source.where}, {{row}}: its chance {problem.format(value)}.", first(wrong))
-    own = chances[is_checked]
+    checked_chances = chances[is_checked]
+    # Compare a total that the chances imply with the actual one. With chances for the checked rows only, that is the
+    # Horvitz-Thompson estimate of the number of rows. With chances for all rows, it is the expected number of checks.
     if is_empty.any():
-        n_reached = np.sum(chances != 0)
-        implied, actual, variance, what = np.sum(1 / own), n_reached, np.sum((1 - own) / own**2), "rows in all"
+        n_eligible = np.sum(chances != 0)
+        implied, actual, variance, unit = (
+            np.sum(1 / checked_chances),
+            n_eligible,
+            np.sum((1 - checked_chances) / checked_chances**2),
+            "rows in all",
+        )
     else:
-        implied, actual, variance, what = chances.sum(), len(own), chances @ (1 - chances), "checked rows"
-    if abs(implied - actual) > 4 * np.sqrt(variance) + _SLACK * actual + 1:
+        implied, actual, variance, unit = chances.sum(), len(checked_chances), chances @ (1 - chances), "checked rows"
+    if abs(implied - actual) > 4 * np.sqrt(variance) + _TOTAL_TOLERANCE * actual + 1:
         raise DimlyError(
-            f"{source.where}: the chances imply about {implied:,.0f} {what}, but there are {actual:,}. Give every "
+            f"{source.where}: the chances imply about {implied:,.0f} {unit}, but there are {actual:,}. Give every "
             "row its chance: 0.05 where 20 of 400 rows were checked, and 0 where none could be."
         )
     return replace(source, is_random_sample=False, chance=chances[source.rows], stated_chances=chances)
 
 
 def as_supervision(y: Any) -> Supervision:
+    """Return `y` as a `Supervision`, reading a plain column as exact labels."""
     return y if isinstance(y, Supervision) else labels(y)
 
 
 def _read_noise(
-    noise: Any, own: tuple[Label, ...], vocabulary: Vocabulary
+    noise: Any, source_classes: tuple[Label, ...], vocabulary: Vocabulary
 ) -> tuple[tuple[Label, ...], float | Array | None]:
+    """Parse the `noise` argument, and return the source's classes and a noise rate, a confusion matrix or None.
+
+    None stands for "estimate". The matrix has true classes in its rows and given labels in its columns, and may add
+    classes that no label names.
+    """
     where = f"{vocabulary.where}: noise"
     if isinstance(noise, str) and noise == "estimate":
-        return own, None
+        return source_classes, None
     if np.isscalar(noise):
         if isinstance(noise, Real) and 0 < float(noise) < 1:
-            return own, float(noise)
-        raise DimlyError(f"{where}={shown(noise)}. Give a rate from 0 to 1, a true-by-given table, or 'estimate'.")
+            return source_classes, float(noise)
+        raise DimlyError(f"{where}={shown(noise)}. Give a rate from 0 to 1, a confusion matrix, or 'estimate'.")
     if isinstance(noise, Mapping):
         noise = pd.DataFrame(list(noise.values()), index=list(noise)).fillna(0)
     if not isinstance(noise, pd.DataFrame):
-        order = vocabulary.declared or list(own)
+        order = vocabulary.declared or list(source_classes)
         if np.shape(np.asarray(noise, dtype=object)) != (len(order), len(order)):
             raise DimlyError(
                 f"{where} must have a row and a column for each of {listed(order)}. "
                 f"If the table has further classes, list them all with {classes_option()}."
             )
         noise = pd.DataFrame(noise, index=order, columns=order)
-    true = [vocabulary.label(label) for label in noise.index]
-    given, frame = class_columns(noise, vocabulary)
-    if sorted(map(str, true)) != sorted(map(str, given)) or not set(own) <= set(given):
-        raise DimlyError(f"{where} needs one row and one column for each of {listed(dict.fromkeys(own + given))}.")
-    table = numbers_of(frame.set_axis(true).loc[list(given)], where)
+    true_classes = [vocabulary.label(label) for label in noise.index]
+    given_classes, frame = class_columns(noise, vocabulary)
+    if sorted(map(str, true_classes)) != sorted(map(str, given_classes)) or not set(source_classes) <= set(
+        given_classes
+    ):
+        raise DimlyError(
+            f"{where} needs one row and one column for each of {listed(dict.fromkeys(source_classes + given_classes))}."
+        )
+    table = numbers_of(frame.set_axis(true_classes).loc[list(given_classes)], where)
     wrong = ~((table >= 0).all(axis=1) & (np.abs(table.sum(axis=1) - 1) < 0.011))
     if wrong.any():
         raise DimlyError(
-            f"{where}: the row of true class {shown(given[first(wrong)])} is not a distribution. "
+            f"{where}: the row of true class {shown(given_classes[first(wrong)])} is not a distribution. "
             "Rows are true classes and columns are given labels, so each row must sum to 1."
         )
-    for label in own:
-        if not table[:, given.index(label)].any():
+    for label in source_classes:
+        if not table[:, given_classes.index(label)].any():
             raise DimlyError(f"{where} says that the label {shown(label)} is never given. Correct its column.")
-    return given, table / table.sum(axis=1, keepdims=True)
+    return given_classes, table / table.sum(axis=1, keepdims=True)
 
 
 def unlabelled(
     mask: Any, *, name: str | None = None, classes: Classes = None, weight: Any = None, loss: Any = None
 ) -> Supervision:
-    """Rows of which nothing is known. It is needed only to give them a weight or a loss of their own.
+    """Create a source that marks rows as unlabelled. It is needed only to give them their own weight or loss.
 
     Parameters
     ----------
@@ -253,7 +292,10 @@ def unlabelled(
 
 
 def sample_of_checks(y: Any, evidence: Evidence) -> Sample:
-    """Return how the exact labels were drawn. Those that a fit has found to be no random sample count as picked."""
+    """Return the `Sample` that describes how the exact labels were drawn.
+
+    Labels that a fit has found not to be a random sample count as picked, with inclusion probability 0.
+    """
     sample = (y.sample if isinstance(y, Supervision) else None) or evidence.sample
-    picked = evidence.covered(one for one in evidence.of(Labels) if one.unlike_the_rest)
+    picked = evidence.covered(source for source in evidence.of(Labels) if source.unlike_the_rest)
     return sample.with_picked(np.flatnonzero(picked))

@@ -1,4 +1,4 @@
-"""Flags on a random sample of the positive rows."""
+"""Define the source for positive-unlabelled (PU) learning: flags on a random sample of the positive rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,11 @@ from dimly.supervision.source import Beliefs, Learnt, Source, Suspicion
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Positives(RowLikelihood, Forecastable):
-    """`rate` is a positive row's chance of a flag, where a prior fixes it."""
+    """A source of flags on a random sample of the positive rows.
+
+    `prior` is the share of rows that are positive, and `rate` is the probability that a positive row is flagged, which
+    follows from it. Both are None if the user gave no prior.
+    """
 
     flagged: Array
     positive: Label
@@ -37,72 +41,94 @@ class Positives(RowLikelihood, Forecastable):
         return np.array([label == self.positive for label in self.classes])
 
     def class_masks(self) -> Array:
+        """Return a mask that allows only the positive class on flagged rows, and every class on the others."""
         return np.asarray(~self.flagged[:, None] | self._is_positive)
 
     def implied(self, n_rows: int) -> list[Source]:
+        """Return a source that fixes the positive share of this source's rows at `prior`, if there is a prior."""
         if self.prior is None or not len(self):
             return []
-        everyone = Groups(sparse.csr_array(np.ones((1, len(self)))) @ self.membership(n_rows), ["all"])
+        all_rows = Groups(sparse.csr_array(np.ones((1, len(self)))) @ self.membership(n_rows), ["all"])
         lower, upper = (np.where(self._is_positive, self.prior, other)[None] for other in (0.0, 1.0))
         return [
             Bounds(
-                kind="prior", name=f"{self.name} prior", classes=self.classes, groups=everyone, lower=lower, upper=upper
+                kind="prior", name=f"{self.name} prior", classes=self.classes, groups=all_rows, lower=lower, upper=upper
             )
         ]
 
-    def _flagging(self, channel: Any) -> Array:
-        """Each class's chance of a flag."""
+    def _flag_probabilities(self, channel: Any) -> Array:
+        """Return the probability of a flag under each true class, which is 0 for all but the positive class."""
         return np.asarray((channel[0] if self.rate is None else self.rate) * self._is_positive)
 
     def log_likelihoods(self, channel: Any) -> Array:
-        return safe_log(np.where(self.flagged[:, None], self._flagging(channel), 1 - self._flagging(channel)))
+        """Return the log-probability of each row's flag, or lack of one, under each true class."""
+        return safe_log(
+            np.where(self.flagged[:, None], self._flag_probabilities(channel), 1 - self._flag_probabilities(channel))
+        )
 
     def learnt(self, channel: Any) -> Learnt:
-        return flag_table(self._flagging(channel))
+        """Return the flag probabilities as a confusion matrix, for the model to store."""
+        return flag_table(self._flag_probabilities(channel))
 
     def strata(self) -> Array:
+        """Return whether each row is flagged, so that folds share the flags evenly."""
         return self.flagged
 
     def in_words(self) -> list[str]:
+        """Return the positive class's name for each flagged row, and an empty string for the others."""
         return [str(self.positive) if flag else "" for flag in self.flagged]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
-        if not has_balance and all(isinstance(one, PositivesWithoutPrior) for one in observed):
+        """Yield a warning if nothing determines the prevalence, and the assumption that the flags are random."""
+        if not has_balance and all(isinstance(source, PositivesWithoutPrior) for source in observed):
             text = (
                 f"The prevalence of {shown(self.positive)} is {UNDETERMINED}. Give a prior, or label some rows at "
                 "random; until then, trust the ranking and not the probabilities."
             )
             yield Finding("no_prior", text, self.name, "undetermined", warns=True)
-        share = ", whose share is as given" if self.prior else ""
+        share = ", and the stated prior is right" if self.prior else ""
         yield self.assumes(f"the flags in {shown(self.name)} are a random sample of the positives{share}.")
 
     def suspicion(self, beliefs: Beliefs) -> Suspicion:
+        """Return the default assessment, with rows that have no flag shown as "unflagged"."""
         doubts = beliefs.doubts(self)
         return doubts._replace(given=np.where(self.flagged, doubts.given, np.array("unflagged", dtype=object)))
 
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
-        flagging = self._flagging(beliefs.channels.get(str(self.name)))
-        return flagging @ softmax(beliefs.out_of_fold[:, self.rows]), self.flagged
+        """Return each row's out-of-fold probability of being flagged, and whether it is flagged."""
+        flag_probabilities = self._flag_probabilities(beliefs.channels.get(str(self.name)))
+        return flag_probabilities @ softmax(beliefs.out_of_fold[:, self.rows]), self.flagged
 
 
 class PositivesWithoutPrior(Positives, LearntChannel):
-    """The channel is a positive row's chance of a flag."""
+    """Flags on positive rows with no class prior, so that EM learns the probability that a positive is flagged.
+
+    The channel is an array that holds that single probability.
+    """
 
     def statistics(self, channel: Any, posterior: Array) -> Array:
-        """The flagged rows, and the expected positives."""
+        """Return the weighted number of flagged rows and the expected number of positives.
+
+        In the first call, every row counts as positive.
+        """
         positive = 1 if channel is None else posterior @ self._is_positive
         return np.array([self.weights @ self.flagged, np.sum(self.weights * positive)])
 
     def updated(self, channel: Any, statistics: Array) -> Array:
+        """Return the smoothed share of positives that are flagged. It starts midway between the flagged share and 1."""
         flagged, positive = statistics
         return np.array([(1 + flagged / max(positive, 1)) / 2 if channel is None else (flagged + 0.5) / (positive + 1)])
 
     def recalled(self, learnt: Learnt) -> Array | None:
+        """Return the stored probability that a positive row is flagged, or None if the model has none."""
         return None if learnt.tables is None else learnt.tables[:, :, 1].max(axis=1)
 
 
-def flag_table(flagging: Array) -> Learnt:
-    return Learnt({}, [None], np.column_stack([1 - flagging, flagging])[None], ["unflagged", "flagged"])
+def flag_table(flag_probabilities: Array) -> Learnt:
+    """Return each class's flag probability as a stored confusion matrix, with the reports unflagged and flagged."""
+    return Learnt(
+        {}, [None], np.column_stack([1 - flag_probabilities, flag_probabilities])[None], ["unflagged", "flagged"]
+    )
 
 
 def positives(
@@ -116,11 +142,13 @@ def positives(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """A random sample of the positive rows is flagged. The other rows may be of any class.
+    """Create a source for positive-unlabelled (PU) learning, in which a random sample of the positives is flagged.
+
+    The other rows may be of any class.
 
     Parameters
     ----------
-    flags : True or False for each row. If none is False, the gaps are the unflagged rows.
+    flags : True or False for each row. If none is False, the missing values are the unflagged rows.
     positive, negative : The two classes' names. `negative=None` names only the first.
     prior : The share of rows that are positive. Without it or other labels, that share is not determined.
     name, classes, weight, loss : As for every source: see `Supervision`.
@@ -133,8 +161,8 @@ def positives(
     """
     vocabulary = Vocabulary(place("positives", name), classes)
     where = vocabulary.where
-    yes, no = outcome_classes(positive, negative, vocabulary)
-    marks = read_flags(as_column(flags, where), where, yes, no)
+    positive_class, negative_class = outcome_classes(positive, negative, vocabulary)
+    marks = read_flags(as_column(flags, where), where, positive_class, negative_class)
     # Where only the flagged rows are filled in, the others are the unflagged ones.
     marks = marks if (marks == 0).any() else np.nan_to_num(marks)
     rows = np.flatnonzero(~np.isnan(marks))
@@ -151,10 +179,10 @@ def positives(
     source = (PositivesWithoutPrior if prior is None else Positives)(
         kind="positives",
         name=name,
-        classes=vocabulary.classes([yes] if no is None else [yes, no]),
+        classes=vocabulary.classes([positive_class] if negative_class is None else [positive_class, negative_class]),
         rows=rows,
         flagged=flagged,
-        positive=yes,
+        positive=positive_class,
         prior=None if prior is None else float(prior),
         rate=None if prior is None else min(float(flagged.mean() / prior), 1.0),
     )

@@ -1,4 +1,4 @@
-"""How the votes are read: as rules where they look so, with the rules' silence, and without copies."""
+"""Prepare votes for a fit: detect rules among them, add a fallback rule, and remove duplicate voters."""
 
 from collections.abc import Mapping
 
@@ -13,46 +13,66 @@ from dimly.supervision.voted import Voted
 
 
 def with_rules(evidence: Evidence) -> Evidence:
-    """Read votes that look like rules as rules, and let the silence of all rules speak for the classes with none."""
+    """Return the evidence with rule-like votes converted to rules, and a fallback rule for classes that have none.
+
+    The fallback rule belongs to the first source of rules. It votes for the classes that no voter or rule ever names,
+    on the rows that have no vote.
+    """
     sources = evidence.of(Voted)
+    # The key "answer_weights" tells `as_read` to convert a source of votes to rules.
     facts: dict[str, Facts] = {
-        str(one.name): {"answer_weights": {}}
-        for one in evidence.of(Votes)
-        if not one.borrowed and looks_like_rules(one, evidence.n_rows)
+        str(source.name): {"answer_weights": {}}
+        for source in evidence.of(Votes)
+        if not source.borrowed and looks_like_rules(source, evidence.n_rows)
     }
-    first_rules = next((one for one in sources if isinstance(one, Rules) or one.name in facts), None)
+    first_rules = next((source for source in sources if isinstance(source, Rules) or source.name in facts), None)
     if first_rules is not None and len(first_rules):
-        named = np.any([one.ballot_mask.any(axis=0) for one in sources], axis=0)
-        if evidence.other is not None and len(named) > 2:
-            # Rules leave out many rows of their own classes too, and silence would hide the rows that fit no class.
-            named |= np.isin(np.arange(len(named)), evidence.exact_labels())
-            named[evidence.other] |= np.delete(named, evidence.other).all()
+        is_accounted_for = np.any([source.ballot_mask.any(axis=0) for source in sources], axis=0)
+        if evidence.other is not None and len(is_accounted_for) > 2:
+            # Rules also miss many rows of their own classes, so a fallback rule would hide the rows that fit no class.
+            # Skip it for classes with exact labels, and for `other` if no further class needs it.
+            is_accounted_for |= np.isin(np.arange(len(is_accounted_for)), evidence.exact_labels())
+            is_accounted_for[evidence.other] |= np.delete(is_accounted_for, evidence.other).all()
         added = {label for source in sources for label in source.added_classes}
-        named |= [str(label) in added for label in evidence.classes]
-        ruleless = [str(label) for label, has_votes in zip(evidence.classes, named, strict=True) if not has_votes]
+        is_accounted_for |= [str(label) in added for label in evidence.classes]
+        ruleless = [
+            str(label) for label, has_votes in zip(evidence.classes, is_accounted_for, strict=True) if not has_votes
+        ]
         facts[str(first_rules.name)] = facts.get(str(first_rules.name), {}) | {"silence": ruleless}
     return as_read(evidence, facts)
 
 
 def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
-    """Return the evidence as these facts have it, whether they are its own or those that a model has kept."""
-    silent = np.flatnonzero(~evidence.covered(evidence.of(Voted)))
+    """Apply each source's parameters in `facts`, which come from this evidence or from a stored model.
+
+    This converts votes to rules where the parameters say so, adds the fallback rule, and removes the votes of duplicate
+    voters.
+    """
+    unvoted_rows = np.flatnonzero(~evidence.covered(evidence.of(Voted)))
 
     def read(source: Source) -> Source:
-        own = facts.get(str(source.name), {})
-        if isinstance(source, Votes) and "answer_weights" in own:
-            source = Rules.of(source, evidence.n_rows).having(own).weighed(evidence.n_rows)
+        """Return one source with its parameters applied, as rules and with the fallback rule where they say so."""
+        parameters = facts.get(str(source.name), {})
+        if isinstance(source, Votes) and "answer_weights" in parameters:
+            source = Rules.of(source, evidence.n_rows).having(parameters).weighed(evidence.n_rows)
         else:
-            source = source.having(own)
-        if isinstance(source, Rules) and source.silence and len(silent):
-            return source.with_silence(silent).weighed(evidence.n_rows)
+            source = source.having(parameters)
+        if isinstance(source, Rules) and source.silence and len(unvoted_rows):
+            return source.with_silence(unvoted_rows).weighed(evidence.n_rows)
         return source
 
     evidence = evidence.with_sources(map(read, evidence.sources))
-    numbers = {
-        (str(one.name), voter): (str(one.name), i) for one in evidence.of(Voted) for i, voter in enumerate(one.voters)
+    voter_ids = {
+        (str(source.name), voter): (str(source.name), i)
+        for source in evidence.of(Voted)
+        for i, voter in enumerate(source.voters)
     }
-    pairs = [((str(one.name), copy), original) for one in evidence.of(Voted) for copy, original in one.copies]
+    pairs = [((str(source.name), copy), original) for source in evidence.of(Voted) for copy, original in source.copies]
     return thinned(
-        evidence, {numbers[one]: numbers[other] for one, other in pairs if one in numbers and other in numbers}
+        evidence,
+        {
+            voter_ids[copy]: voter_ids[original]
+            for copy, original in pairs
+            if copy in voter_ids and original in voter_ids
+        },
     )[0]

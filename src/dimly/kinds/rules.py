@@ -1,6 +1,8 @@
-"""Rules: each fires where its author happened to look, so its silence and its volume say little.
+"""Define the source of labelling rules (labelling functions).
 
-An answer weighs `-log(share of the rows on which that rule gives it)`: narrow rules are the precise ones.
+A rule fires only where its author thought to look, so its abstentions and its number of votes say little about the
+classes. An answer has the weight `-log(share of the rows on which that rule gives it)`, since narrow rules tend to be
+the precise ones.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -27,89 +29,114 @@ from dimly.supervision.roles import Opinions, PseudoLabels, Tunable
 from dimly.supervision.source import Facts, Learnt, Source
 from dimly.supervision.voted import FACT, Voted
 
+# The name of the fallback rule, which votes on the rows where no other rule fired.
 SILENCE = "(no rule fired)"
-# Votes are read as rules past this share. It is over a half, which one class of two with a one-sided voter reaches.
-_MOSTLY = 0.6
-# In standard deviations of the model's scores, a real rule's rows stand out by about 1, and a random rule's by 0.
-_REAL, _RANDOM = stats.norm(1, 0.6), stats.norm(0, 0.08)
+# Votes are read as rules if more than this share is rule-like. It exceeds a half, because with two classes a single
+# rule-like voter can reach a half.
+_MIN_RULE_LIKE_SHARE = 0.6
+# The priors on the effect of a real and of a random rule: how far its rows' scores stand out, in standard deviations.
+_REAL_EFFECT, _RANDOM_EFFECT = stats.norm(1, 0.6), stats.norm(0, 0.08)
 # The prior odds that a rule is real, so that a narrow one is not refuted for its few rows.
 _REAL_ODDS = 6.0
-# A refuted rule keeps this weight, so that it still breaks a tie.
-_REFUTED = 0.01
+# The weight of a rule that seems to be random. It is above 0, so that the rule still breaks ties.
+_RANDOM_RULE_WEIGHT = 0.01
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rules(Voted, PseudoLabels, Tunable):
-    # By rule and answer, what it adds to its class's score.
+    """A source of labelling rules, whose weighted answers add up to a soft pseudo-label for each row."""
+
+    # For each (rule, answer), the log-odds that it adds to its class.
     answer_weights: dict[tuple[Any, str], float] = field(default_factory=dict, metadata=FACT)
-    # The classes that have no rule, and so get the rows where none fired.
+    # The classes that have no rule. The fallback rule votes for them on the rows where no rule fired.
     silence: list[str] = field(default_factory=list, metadata=FACT)
-    # Of keywords: each rule's class and phrase, and the columns that they are matched in.
+    # For keyword rules: each rule's class and phrase, and the text columns that are searched.
     phrases: list[tuple[Label, str]] = field(default_factory=list, metadata=FACT)
     columns: list[str] = field(default_factory=list, metadata=FACT)
 
     @classmethod
     def of(cls, source: Voted, n_rows: int) -> "Rules":
-        return cls(**{one.name: getattr(source, one.name) for one in fields(Voted)}).weighed(n_rows)
+        """Convert a source of votes to rules, with each answer weighted by its coverage of `n_rows` rows."""
+        return cls(**{spec.name: getattr(source, spec.name) for spec in fields(Voted)}).weighed(n_rows)
 
     def weighed(self, n_rows: int) -> "Rules":
-        """With a weight for each answer that has none yet."""
-        fired = pd.Series(self.ballots.sum(axis=0)).groupby(pd.Series(self._answers, dtype=object), sort=False).sum()
+        """Return the rules with the weight `-log(coverage)` for each answer that has no weight yet."""
+        fired = (
+            pd.Series(self.ballots.sum(axis=0)).groupby(pd.Series(self._answer_keys, dtype=object), sort=False).sum()
+        )
         weights = {key: float(-np.log(min(count / n_rows, 1))) for key, count in fired.items() if count}
         return replace(self, answer_weights=weights | self.answer_weights)
 
     @property
-    def _answers(self) -> list[tuple[Any, str]]:
+    def _answer_keys(self) -> list[tuple[Any, str]]:
+        """The rule's name and the answer's text for each ballot, as the keys of `answer_weights`."""
         names = named_sets(self.ballot_mask, self.classes) if len(self.ballot_mask) else np.zeros(0)
         return [(self.annotators[voter], str(name)) for voter, name in zip(self.ballot_annotator, names, strict=True)]
 
     @cached_property
-    def _nats(self) -> Array:
-        """What each ballot adds to its class's score."""
+    def _ballot_nats(self) -> Array:
+        """The log-odds, in nats, that each ballot adds to its class. An unseen answer gets the median weight."""
         typical = np.median(list(self.answer_weights.values()) or 0)
-        return np.asarray(self.ballot_weights * [self.answer_weights.get(answer, typical) for answer in self._answers])
+        return np.asarray(
+            self.ballot_weights * [self.answer_weights.get(answer, typical) for answer in self._answer_keys]
+        )
 
     def ballot_logs(self, channel: None) -> Array:
-        return np.asarray(self.ballot_mask * self._nats[:, None])
+        """Return each ballot's weight in nats for the classes in its answer, and 0 for the other classes."""
+        return np.asarray(self.ballot_mask * self._ballot_nats[:, None])
 
     def opinions(self, channel: None) -> Opinions:
+        """Return the ballots with the rules' log-odds and their plain weighted votes."""
         votes = self.ballot_mask * self.ballot_weights[:, None]
         return Opinions(self.ballots, self.ballot_annotator, self.ballot_logs(None), votes)
 
     def learnt(self, channel: None) -> Learnt:
+        """Return the rules' weights, phrases and names, for the model to store."""
         return Learnt(self.facts, [self.annotators[i] for i in self.active_voters])
 
     def class_masks(self) -> Array:
+        """Return a mask of the classes with the highest total weight on each row."""
         logs = self.log_likelihoods(None)
         return np.asarray(logs >= logs.max(axis=1, keepdims=True) - 1e-9)
 
     def pseudo_label_logits(self) -> Array:
-        nats_a_class = self._nats / self.ballot_mask.sum(axis=1).clip(1)
-        return np.asarray(self.ballots @ (self.ballot_mask * nats_a_class[:, None]))
+        """Return each row's total weight for each class, in nats. A set's weight is split among its classes."""
+        nats_per_class = self._ballot_nats / self.ballot_mask.sum(axis=1).clip(1)
+        return np.asarray(self.ballots @ (self.ballot_mask * nats_per_class[:, None]))
 
     def measured(self, probabilities: Callable[[], Array]) -> Facts:
-        """A rule whose rows the features cannot tell from any others is probably random.
+        """Detect rules that seem to fire at random, and return voter weights that nearly silence them.
 
-        Features can only refute: a model that predicts a keyword rule has memorised it, right or wrong.
+        A rule's effect is how far the out-of-fold log-probability of its answer is higher on its rows than on the
+        others, in standard deviations. A Bayes factor decides whether that effect comes from a real or a random rule.
+
+        The features can only refute a rule, and never confirm it: a model that predicts a keyword rule has memorised
+        it, right or wrong.
         """
         logp = safe_log(probabilities()).T
-        standard = (logp - logp.mean(axis=0)) / (logp.std(axis=0) + 1e-9)
-        by_ballot = ((self.ballots.T @ standard[self.rows]) * self.ballot_mask).sum(axis=1) / self.ballot_mask.sum(
-            axis=1
-        ).clip(1)
+        standardised = (logp - logp.mean(axis=0)) / (logp.std(axis=0) + 1e-9)
+        set_sizes = self.ballot_mask.sum(axis=1).clip(1)
+        by_ballot = ((self.ballots.T @ standardised[self.rows]) * self.ballot_mask).sum(axis=1) / set_sizes
         total, fired = (
-            np.bincount(self.ballot_annotator, one, len(self.voters)) for one in (by_ballot, self.ballots.sum(axis=0))
+            np.bincount(self.ballot_annotator, per_ballot, len(self.voters))
+            for per_ballot in (by_ballot, self.ballots.sum(axis=0))
         )
-        spread = (fired * np.maximum(1 - fired / len(logp), 0) + 1e-9) ** -0.5
-        effect = np.maximum(total * spread**2, 0)
-        real, random = (stats.norm.logpdf(effect, one.mean(), np.hypot(one.std(), spread)) for one in (_REAL, _RANDOM))
-        is_real = real - random + np.log(_REAL_ODDS) > 0
-        # Features that predict no rule at all say nothing of any one.
+        standard_error = (fired * np.maximum(1 - fired / len(logp), 0) + 1e-9) ** -0.5
+        effect = np.maximum(total * standard_error**2, 0)
+        log_if_real, log_if_random = (
+            stats.norm.logpdf(effect, prior.mean(), np.hypot(prior.std(), standard_error))
+            for prior in (_REAL_EFFECT, _RANDOM_EFFECT)
+        )
+        is_real = log_if_real - log_if_random + np.log(_REAL_ODDS) > 0
+        # If the features support hardly any rule, they are too weak to refute one.
         if is_real @ fired < 0.25 * fired.sum():
             return {}
-        return {"voter_weights": dict(zip(self.voters, np.where(is_real, 1.0, _REFUTED).tolist(), strict=True))}
+        return {
+            "voter_weights": dict(zip(self.voters, np.where(is_real, 1.0, _RANDOM_RULE_WEIGHT).tolist(), strict=True))
+        }
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
+        """Yield findings on votes read as rules, random rules, classes with no rule, and unknown class shares."""
         name = shown(self.name)
         if self.kind == "votes":
             text = (
@@ -117,27 +144,34 @@ class Rules(Voted, PseudoLabels, Tunable):
                 "--rules or --rule, or dimly.rules in Python."
             )
             yield Finding("read_as_rules", text, self.name, warns=True)
-        if random := [rule for rule, weight in self.voter_weights.items() if weight == _REFUTED]:
-            text = f"In {name}, the rows of {listed(random)} have nothing in common, so such a rule counts for little."
+        if random_rules := [rule for rule, weight in self.voter_weights.items() if weight == _RANDOM_RULE_WEIGHT]:
+            text = (
+                f"In {name}, the rows of {listed(random_rules)} have nothing in common, so these rules seem random "
+                "and get little weight."
+            )
             yield Finding("random_rules", text, self.name)
         if self.silence:
-            text = f"No rule votes for {listed(self.silence)}, so a row where no rule fires leans that way. Add rules."
+            text = (
+                f"No rule votes for {listed(self.silence)}, so rows where no rule fires count as weak votes for such "
+                "classes. Add rules for them."
+            )
             yield Finding("class_without_rule", text, self.name, warns=True)
         if not has_balance and all(isinstance(source, PseudoLabels) for source in observed):
             text = (
-                f"The class shares are {UNDETERMINED}: rules cover what their author thought of, so the classes are "
-                f"taken as equal. Give the balance, or label some rows at random."
+                f"The class shares are {UNDETERMINED}: rules cover only the cases that their author thought of, so "
+                "the classes are assumed to be equally common. Give the balance, or label some rows at random."
             )
             yield Finding("shares_of_rules", text, self.name)
         yield self.assumes(f"the rules in {name} are mostly right, and a narrow one more often than a broad one.")
 
     @property
     def rule_keys(self) -> list[tuple[str | None, str]]:
-        """By rule: a keyword's class and phrase, or None and its name."""
+        """An identifier for each rule: (class, phrase) for a keyword, and (None, name) for any other rule."""
         keywords: list[tuple[str | None, str]] = [(str(label), phrase) for label, phrase in self.phrases]
         return keywords or [(None, str(name)) for name in self.annotators]
 
     def without(self, keys: Collection[tuple[str | None, str]]) -> "Rules":
+        """Return the source without the rules whose `rule_keys` are in `keys`."""
         is_kept = np.array([key not in keys for key in self.rule_keys], dtype=bool)
         ballots = np.flatnonzero(is_kept[self.ballot_annotator])
         rest = replace(
@@ -152,14 +186,17 @@ class Rules(Voted, PseudoLabels, Tunable):
         return self if is_kept.all() else rest.select(np.flatnonzero(rest.ballots.sum(axis=1)))
 
     def with_silence(self, rows: Array) -> "Rules":
-        """One more rule, which votes for the classes that have none on the rows where none fired."""
+        """Return the source with a fallback rule that votes on `rows` for the classes that have no rule.
+
+        `rows` are the rows on which nothing fired.
+        """
         silent = sparse.csr_array(np.ones((len(rows), 1)))
         return replace(
             self,
             rows=np.concatenate([np.asarray(self.rows), rows]),
             ballots=sparse.block_diag([self.ballots, silent], format="csr"),
             ballot_annotator=np.append(self.ballot_annotator, len(self.annotators)),
-            ballot_mask=np.vstack([self.ballot_mask, [str(one) in self.silence for one in self.classes]]),
+            ballot_mask=np.vstack([self.ballot_mask, [str(label) in self.silence for label in self.classes]]),
             ballot_confidence=None if self.ballot_confidence is None else np.append(self.ballot_confidence, np.nan),
             annotators=(*self.annotators, SILENCE),
             weight=None if self.weight is None else np.append(self.weight, np.full(len(rows), self.weight.mean())),
@@ -168,29 +205,38 @@ class Rules(Voted, PseudoLabels, Tunable):
 
 
 def claimed_tables(learnt: Learnt, n_classes: int) -> Array:
-    """Rules as voters' tables, which no model stores: each is right as often as its weight claims."""
+    """Return a symmetric confusion matrix for each rule, with the accuracy that the rule's weight implies.
+
+    A model stores only the weights of rules, so the matrices are derived on demand.
+    """
     weights = pd.Series(learnt.numbers["answer_weights"]).groupby(level=0).mean().reindex(learnt.voters, fill_value=0)
     nats = weights.to_numpy() * [learnt.numbers.get("voter_weights", {}).get(rule, 1) for rule in learnt.voters]
     return symmetric_tables(expit(nats - np.log(n_classes - 1)), n_classes)
 
 
 def looks_like_rules(source: Votes, n_rows: int) -> bool:
-    """Whether each class's votes come mostly from voters who abstain, and otherwise only ever give one answer.
+    """Return whether a source of votes looks like labelling rules.
 
-    A first vote shows nothing of that. A crowd's spammer is one voter among many, and its rare class comes from
-    voters who also give the common one.
+    It does if, on average over the classes, most votes and most voters are rule-like: they abstain on some rows, and
+    give one answer on the rest. Each voter's first vote is not counted, since a single vote cannot show that. A crowd
+    does not pass: its spammer is one voter among many, and its rare class comes from voters who also give the common
+    one.
     """
-    cast, voter = source.ballots.sum(axis=0), source.ballot_annotator
-    volume = np.bincount(voter, cast, len(source.voters))
-    rule_like, repeated = (source.one_sided() & (volume < n_rows))[voter], cast * (1 - 1 / np.maximum(volume, 1))[voter]
+    n_cast, voter = source.ballots.sum(axis=0), source.ballot_annotator
+    n_votes = np.bincount(voter, n_cast, len(source.voters))
+    rule_like, repeated = (
+        (source.one_sided() & (n_votes < n_rows))[voter],
+        n_cast * (1 - 1 / np.maximum(n_votes, 1))[voter],
+    )
     # A voter that was asked about chosen rows did not abstain on the others.
     if source.voters == (None,) or source.follows_checks or not (repeated @ rule_like):
         return False
-    # By votes, and by voters.
+    # Each class's rule-like part and its total, counted first in votes and then in voters.
     shares = [
-        ((one * rule_like) @ source.ballot_mask, one @ source.ballot_mask) for one in (repeated, 1.0 * (repeated > 0))
+        ((weights * rule_like) @ source.ballot_mask, weights @ source.ballot_mask)
+        for weights in (repeated, 1.0 * (repeated > 0))
     ]
-    return all(np.mean(part[whole > 0] / whole[whole > 0]) > _MOSTLY for part, whole in shares)
+    return all(np.mean(part[whole > 0] / whole[whole > 0]) > _MIN_RULE_LIKE_SHARE for part, whole in shares)
 
 
 def rules(
@@ -202,11 +248,13 @@ def rules(
     weight: Any = None,
     loss: Any = None,
 ) -> Supervision:
-    """Rules that fire on some rows, and are silent on the rest. A rule may give one answer, several, or a set.
+    """Create a source from labelling rules (labelling functions), which fire on some rows and abstain on the rest.
+
+    A rule may give one answer, different answers on different rows, or a set of classes.
 
     Parameters
     ----------
-    table : A column for each rule, with its answer where it fired and a gap where it did not. It may be sparse.
+    table : A column for each rule, with its answer where it fired and a missing value elsewhere. It may be sparse.
     missing : A further value for a rule that did not fire, such as -1.
     name, classes, weight, loss : As for every source: see `Supervision`.
 
@@ -223,7 +271,10 @@ def rules(
 
 
 def as_rules(y: Supervision) -> Supervision:
-    """Votes that were read in the long form, as rules."""
+    """Return the sources of votes in `y` converted to rules, as for rules that were read in the long form."""
     return replace(
-        y, sources=tuple(Rules.of(replace(one, kind="rules"), len(y)) for one in y.sources if isinstance(one, Voted))
+        y,
+        sources=tuple(
+            Rules.of(replace(source, kind="rules"), len(y)) for source in y.sources if isinstance(source, Voted)
+        ),
     )

@@ -1,4 +1,8 @@
-"""Answers that may be wrong. Each voter has a true-by-given table: learnt for votes, and stated for noisy labels."""
+"""Define the sources of answers that may be wrong, in which each voter has a confusion matrix.
+
+The matrix is learnt for votes, and stated by the user for noisy labels. Its rows are true classes, and its columns are
+given answers.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -26,90 +30,120 @@ from dimly.supervision.roles import Exact, Fallible, Forecastable, LearntChannel
 from dimly.supervision.source import Beliefs, Learnt, Source
 from dimly.supervision.voted import FACT, Voted
 
-# Once voters have lost this share of their weight to each other, their tables cannot be trusted.
-_MOSTLY_SHARED = 0.25
-# At most this share of honest crowds has somebody named, by chance, for always giving one answer.
-_BY_CHANCE = 0.001
+# If correlated errors cost the voters more than this share of their weight, their confusion matrices are unreliable.
+_MAX_SHARED_WEIGHT = 0.25
+# The significance level, over all voters together, for reporting a voter who always gives the same answer.
+_CONSTANT_VOTER_LEVEL = 0.001
 
 
-class _Tabled(Voted, RowLikelihood, Forecastable):
+class _ConfusionMatrixSource(Voted, RowLikelihood, Forecastable):
+    """The base class of sources whose likelihood comes from a confusion matrix for each voter."""
+
     @abstractmethod
-    def _tables(self, channel: Any) -> Array:
-        """By voter, true class and given class."""
+    def _confusion_matrices(self, channel: Any) -> Array:
+        """Return the confusion matrices, with shape (voters, true classes, given classes)."""
 
     def ballot_logs(self, channel: Any) -> Array:
-        return np.asarray(safe_log(self.ballot_likelihoods(self._tables(channel))) * self.ballot_weights[:, None])
+        """Return each ballot's log-likelihood under each true class, times the ballot's weight."""
+        return np.asarray(
+            safe_log(self.ballot_likelihoods(self._confusion_matrices(channel))) * self.ballot_weights[:, None]
+        )
 
     def learnt(self, channel: Any) -> Learnt:
+        """Return the fitted parameters, with the names and confusion matrices of the voters that have votes."""
         active = self.active_voters
-        tables = self._tables(channel)[active] if len(active) else None
+        tables = self._confusion_matrices(channel)[active] if len(active) else None
         return Learnt(self.facts, [self.annotators[i] for i in active], tables)
 
     def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
-        cast, eta = self.ballots.tocoo(), softmax(beliefs.out_of_fold[:, self.rows]).T
-        single = np.flatnonzero(self.ballot_mask.sum(axis=1)[cast.col] == 1)[: 2_000_000 // eta.shape[1] ** 2 + 50]
-        tables = self._tables(beliefs.channels.get(str(self.name)))[self.ballot_annotator[cast.col[single]]]
-        return np.einsum("vk,vkg->vg", eta[cast.row[single]], tables).ravel(), self.ballot_mask[
-            cast.col[single]
-        ].ravel()
+        """Return the out-of-fold probability of each possible answer for each vote, and whether it was given.
+
+        Votes for sets are skipped, and the number of votes is capped to limit memory.
+        """
+        votes, eta = self.ballots.tocoo(), softmax(beliefs.out_of_fold[:, self.rows]).T
+        single = np.flatnonzero(self.ballot_mask.sum(axis=1)[votes.col] == 1)[: 2_000_000 // eta.shape[1] ** 2 + 50]
+        tables = self._confusion_matrices(beliefs.channels.get(str(self.name)))[
+            self.ballot_annotator[votes.col[single]]
+        ]
+        probabilities = np.einsum("vk,vkg->vg", eta[votes.row[single]], tables)
+        return probabilities.ravel(), self.ballot_mask[votes.col[single]].ravel()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class NoisyLabels(_Tabled):
-    """`noise` is the share of the labels that are wrong, or a true-by-given table."""
+class NoisyLabels(_ConfusionMatrixSource):
+    """A source of labels with known noise.
+
+    `noise` is the share of labels that are wrong, or a confusion matrix of true classes by given labels.
+    """
 
     noise: float | Array
 
     def aligned(self, classes: Sequence[Label]) -> Self:
+        """Return the source laid out for `classes`.
+
+        Raise DimlyError if the confusion matrix lacks a class, or if the noise rate is no better than chance.
+        """
         if isinstance(self.noise, np.ndarray) and self.classes != tuple(classes):
             absent = [label for label in classes if label not in self.classes]
             raise DimlyError(f"{self.where}: the noise table lacks {listed(absent)}. Give it a row for each class.")
         if isinstance(self.noise, float) and self.noise >= 1 - 1 / len(classes):
             raise DimlyError(
                 f"{self.where}: with {len(classes)} classes, labels with noise={self.noise:g} are no better than "
-                "chance. Give the share of labels that are wrong, or a true-by-given table."
+                "chance. Give the share of labels that are wrong, or a confusion matrix."
             )
         return super().aligned(classes)
 
     def aligned_beside(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
-        """A row that fits no class gets any of the table's labels."""
+        """Align the source, adding the class `other` to a confusion matrix that lacks only that class.
+
+        A row of that class is equally likely to get any of the matrix's labels.
+        """
         if not isinstance(self.noise, np.ndarray) or {*classes} - {*self.classes} != {other}:
             return self.aligned(classes)
         noise = widen(widen(self.noise.T, self.classes, classes, 1 / len(self.classes)).T, self.classes, classes, 0)
         return super(NoisyLabels, replace(self, noise=noise)).aligned(classes)
 
-    def _tables(self, channel: None) -> Array:
+    def _confusion_matrices(self, channel: None) -> Array:
         if isinstance(self.noise, np.ndarray):
             return self.noise[None]
         return symmetric_tables(np.array([1 - self.noise]), len(self.classes))
 
     def allowed_sets(self) -> SetBatch:
-        table = self._tables(None)[0]
+        """Return a lower bound on each given class's probability: its diagonal entry's share of its matrix column."""
+        table = self._confusion_matrices(None)[0]
         return Box(self.tally() * np.diag(table) / np.maximum(table.sum(axis=0), TINY), 1.0)
 
     def by_class(self) -> list[Array]:
+        """Return arrays that show which classes the labels distinguish. A confusion matrix distinguishes them all."""
         return Source.by_class(self) if isinstance(self.noise, np.ndarray) else super().by_class()
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
-        yield self.assumes(f"{shown(self.name)} errs at the rates given, whatever the features.")
+        """Yield the assumption that the stated error rates hold, whatever the features."""
+        yield self.assumes(f"{shown(self.name)} has the stated error rates, whatever the features.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Votes(_Tabled, LearntChannel, Fallible):
-    # Each class's place, where they are ordered.
+class Votes(_ConfusionMatrixSource, LearntChannel, Fallible):
+    """A source of votes, in which each voter's confusion matrix is learnt by EM."""
+
+    # Each class's position on the scale, if the classes are ordered.
     ranks: list[int] = field(default_factory=list, metadata=FACT)
-    # Where this is one label of several, each voter's counts over them all.
+    # For one label of a multi-label problem: each voter's confusion counts, pooled over all labels.
     borrowed: dict[Any, list[list[float]]] = field(default_factory=dict, metadata=FACT)
-    # Voters who share errors, and the share of their weight that they lose by it.
+    # The families: groups of voters whose errors are correlated.
     families: list[list[Any]] = field(default_factory=list, metadata=FACT)
+    # If the voters split in two: those whom the labels follow, and the family that they overrule.
     camps: list[list[Any]] = field(default_factory=list, metadata=FACT)
+    # The share of their weight that the voters lose because their errors are correlated.
     shared: float = field(default=0.0, metadata=FACT)
-    # The majority's share in what the tables are learnt from. By its square they also keep to one error rate each.
+    # The weight of the plain vote shares, against the posterior, as the truth from which confusion matrices are learnt.
+    # The matrices are also shrunk toward symmetric noise by its square.
     anchor: float = field(default=0.0, metadata=FACT)
 
     can_contradict = False
 
     def aligned(self, classes: Sequence[Label]) -> Self:
+        """Return the source laid out for `classes`. Raise DimlyError if the confusion matrices would be too large."""
         limits.check(
             f"{self.where}: annotators times classes squared",
             len(self.annotators) * len(classes) ** 2,
@@ -119,31 +153,39 @@ class Votes(_Tabled, LearntChannel, Fallible):
         return super().aligned(classes)
 
     def class_masks(self) -> Array:
+        """Return a mask of the classes that got any vote on each row. A row without votes allows every class."""
         masks = self.ballots @ self.ballot_mask.astype(float) > 0
         return np.asarray(masks | ~masks.any(axis=1, keepdims=True))
 
-    def _tables(self, channel: Any) -> Array:
+    def _confusion_matrices(self, channel: Any) -> Array:
         return np.asarray(channel)
 
     def opinions(self, channel: Any) -> Opinions:
+        """Return the ballots with their log-likelihoods under `channel` and their plain weighted votes."""
         votes = self.ballot_mask * self.ballot_weights[:, None]
         return Opinions(self.ballots, self.ballot_annotator, self.ballot_logs(channel), votes)
 
     def statistics(self, channel: Any, posterior: Array) -> Array:
+        """Return each voter's expected confusion counts, with the posterior moved toward the votes by `anchor`."""
         if self.anchor:
             votes = self.ballots @ (self.ballot_mask * self.ballot_weights[:, None]) + TINY
             posterior = (1 - self.anchor) * posterior + self.anchor * votes / votes.sum(axis=1, keepdims=True)
         return self.confusion_counts(posterior if self.weight is None else posterior * self.weights[:, None], channel)
 
     def updated(self, channel: Any, statistics: Array) -> Array:
-        tables = self._likeliest(channel, statistics)
+        """Return the confusion matrices estimated from the counts, moved toward symmetric noise by `anchor ** 2`."""
+        tables = self._estimate_tables(channel, statistics)
         if not self.anchor:
             return tables
-        # Where errors are shared, a bias that most voters have looks like a confusion of the others.
-        plain = symmetric_tables(shrunk_accuracies(statistics), len(self.classes))
-        return np.asarray(tables + self.anchor**2 * (plain - tables))
+        # With correlated errors, a bias that most voters share would be mistaken for an error of the other voters.
+        symmetric = symmetric_tables(shrunk_accuracies(statistics), len(self.classes))
+        return np.asarray(tables + self.anchor**2 * (symmetric - tables))
 
-    def _likeliest(self, channel: Any, statistics: Array) -> Array:
+    def _estimate_tables(self, channel: Any, statistics: Array) -> Array:
+        """Estimate the confusion matrices with the model that suits the task: ordinal, multi-label or general.
+
+        In the general case, the first step of EM gives all voters the same accuracy.
+        """
         if self.ranks:
             return step_tables(statistics, np.array(self.ranks))
         if self.borrowed:
@@ -155,20 +197,23 @@ class Votes(_Tabled, LearntChannel, Fallible):
 
     @property
     def has_free_tables(self) -> bool:
+        """Whether the confusion matrices are unconstrained: neither ordinal nor pooled over several labels."""
         return not (self.ranks or self.borrowed)
 
     def with_less_noise(self, channel: Array, share: float) -> Array:
+        """Return the confusion matrices with every error probability multiplied by `share`."""
         return np.asarray(share * channel + (1 - share) * np.eye(len(self.classes)))
 
     def recalled(self, learnt: Learnt) -> Array | None:
-        """A voter who was never seen gets the average table."""
+        """Return the stored confusion matrix of each voter. A voter that the model has not seen gets the average."""
         if learnt.tables is None:
             return None
         known = dict(zip(learnt.voters, learnt.tables, strict=True))
         average = learnt.tables.mean(axis=0)
-        return np.array([known.get(one, average) for one in self.annotators])
+        return np.array([known.get(voter, average) for voter in self.annotators])
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
+        """Yield findings on rows with single votes, voters with a constant answer, and correlated errors."""
         name = shown(self.name)
         if len(observed) == 1 and self.ballots.sum(axis=1).max() <= 1:
             text = (
@@ -179,17 +224,27 @@ class Votes(_Tabled, LearntChannel, Fallible):
         if constant := self._constant_voters():
             text = f"In {name}, {listed(constant, 40)} always give the same answer, so they count for little."
             yield Finding("constant", text, self.name)
-        yield from self._shared_errors(any(isinstance(source, Exact) for source in observed))
+        yield from self._shared_error_findings(any(isinstance(source, Exact) for source in observed))
 
     def _constant_voters(self) -> list[Any]:
-        """Those with only one answer, more often than chance allows where it is as common as among the rest."""
-        cast, is_one_sided = self.ballots.sum(axis=0), self.one_sided()[self.ballot_annotator]
-        usual = (cast * ~is_one_sided) @ self.ballot_mask + 1
-        chance = np.bincount(self.ballot_annotator, cast * np.log(self.ballot_mask @ usual / usual.sum()))
-        found = np.unique(self.ballot_annotator[is_one_sided])
-        return [self.annotators[i] for i in found if chance[i] < np.log(_BY_CHANCE / len(chance)) and len(chance) > 1]
+        """Return the names of the voters that always give the same answer, on more rows than chance can explain.
 
-    def _shared_errors(self, has_exact_labels: bool) -> Iterator[Finding]:
+        The test takes that answer to be as common as it is among the other voters, with a Bonferroni correction.
+        """
+        n_cast, is_one_sided = self.ballots.sum(axis=0), self.one_sided()[self.ballot_annotator]
+        others_counts = (n_cast * ~is_one_sided) @ self.ballot_mask + 1
+        log_p_value = np.bincount(
+            self.ballot_annotator, n_cast * np.log(self.ballot_mask @ others_counts / others_counts.sum())
+        )
+        candidates = np.unique(self.ballot_annotator[is_one_sided])
+        return [
+            self.annotators[i]
+            for i in candidates
+            if log_p_value[i] < np.log(_CONSTANT_VOTER_LEVEL / len(log_p_value)) and len(log_p_value) > 1
+        ]
+
+    def _shared_error_findings(self, has_exact_labels: bool) -> Iterator[Finding]:
+        """Yield findings on voters with correlated errors, and then the source's assumption about its voters."""
         name = shown(self.name)
         for family in self.families:
             text = (
@@ -208,7 +263,7 @@ class Votes(_Tabled, LearntChannel, Fallible):
                 f"so the accuracy is {UNDETERMINED}. Add some exact labels."
             )
             yield Finding(
-                "shared_errors", text, self.name, "undetermined" if self.shared > _MOSTLY_SHARED else "remark"
+                "shared_errors", text, self.name, "undetermined" if self.shared > _MAX_SHARED_WEIGHT else "remark"
             )
         if not (has_exact_labels or self.shared):
             yield self.assumes(
