@@ -1,4 +1,4 @@
-"""What a sample of checked rows shows of all rows. These are functions on arrays, which know nothing of fits."""
+"""Estimators and confidence intervals for all rows from a sample of checked rows. They use only arrays, not models."""
 
 from dimly.estimation.means import Estimate, binomial, mean, ratio
 from dimly.estimation.sample import CONFIRMING_CHECKS, LEAST_CHECKS, Sample, Stakes

@@ -1,7 +1,7 @@
-"""Means and ratios with their intervals. Accuracy, precision and shares are means; recall is a ratio.
+"""Means and ratios with 95% confidence intervals. Accuracy, precision and class shares are means; recall is a ratio.
 
-Every interval is a score interval, like Wilson's, which it equals on a uniform sample. A limit is tested under the
-least favourable way for it to be true: that what the checks missed lies in the rows that had the least chance.
+Every interval is a score interval, and equals Wilson's on a uniform sample. Each limit is tested under the least
+favourable case: that what the checks missed lies in the rows with the lowest sampling probability.
 """
 
 from typing import NamedTuple
@@ -13,13 +13,14 @@ from scipy.special import ndtri
 from dimly.arrays import Array
 from dimly.estimation.sample import Sample
 
+# The normal quantile of a two-sided 95% interval.
 _Z = float(ndtri(0.975))
-# A slope on the predictions is shrunk as by this much of their spread, so that a few checks cannot swing it.
+# The ridge penalty on the slope of the values on the predictions, so that a few checks cannot swing it.
 _RIDGE = 0.5
 
 
 class Estimate(NamedTuple):
-    """With a 95% interval, from `n` drawn rows. Without any, all three figures are NaN."""
+    """A point estimate with a 95% confidence interval, from `n` randomly drawn rows. With none, all three are NaN."""
 
     value: float = np.nan
     lower: float = np.nan
@@ -28,25 +29,28 @@ class Estimate(NamedTuple):
 
 
 def binomial(share: float, n: float) -> Estimate:
-    """Wilson's interval, for a share of `n` independent rows."""
+    """Return a proportion of `n` independent rows with its 95% Wilson interval."""
     values, shares = np.array([1.0, 0.0]), np.array([share, 1 - share])
-    lower, upper = (_limit(end, share, values, values - share, shares / n, 1 / n, abs(end - share)) for end in (0, 1))
+    lower, upper = (
+        _score_limit(end, share, values, values - share, shares / n, 1 / n, abs(end - share)) for end in (0, 1)
+    )
     return Estimate(share, lower, upper, round(n))
 
 
 def mean(
     values: Array, sample: Sample, predicted: Array | None = None, *, among: Array | None = None, new_rows: bool = False
 ) -> Estimate:
-    """The mean of values from 0 to 1, which are known on `sample.checked`.
+    """Estimate the mean over all rows of a value in [0, 1], with a 95% confidence interval.
 
-    The interval allows for the skipped rows, and for those that had no chance, having any value.
+    `values` has one entry per row of `sample.checked`. The interval allows for any value on the skipped rows, and on
+    the rows that could not have been drawn.
 
     Parameters
     ----------
-    predicted : A guess for every row, made without its answer. The better it is, the narrower the interval; a bad
+    predicted : A prediction for every row, made without its answer. A better one narrows the interval; a bad
         one does no harm (prediction-powered inference: Angelopoulos and others, 2023).
-    among : Which of all the rows the mean is over. It must not depend on their answers.
-    new_rows : Whether the mean is wanted for further rows like these, and not for these very rows.
+    among : A mask over all rows of those to average. It must not depend on their answers.
+    new_rows : Whether to estimate the mean for new rows from the same distribution, instead of for these rows.
 
     Examples
     --------
@@ -55,41 +59,44 @@ def mean(
     [0.9, 0.79, 0.956, 50.0]
     """
     among = np.ones(sample.n_rows, dtype=bool) if among is None else among
-    inside, reached = among[sample.rows], among & ~sample.is_unreached
-    if not (n := int(np.sum(sample.measures & inside))):
+    in_scope, reached = among[sample.rows], among & ~sample.is_unreached
+    if not (n := int(np.sum(sample.measures & in_scope))):
         return Estimate()
     weights, variances = weights_of(sample, new_rows)
     guesses = np.zeros(len(sample.rows)) if predicted is None else predicted[sample.rows] - predicted[reached].mean()
-    # New rows have other guesses than these.
+    # For new rows, the mean of the predictions is itself uncertain.
     spread = predicted[reached].var() / reached.sum() if new_rows and predicted is not None else 0.0
 
-    # Rows that the checks among them clearly do not add up to may have had as little chance as any.
-    missing = reached.sum() - weights[inside].sum() - _Z * np.sqrt(variances[inside].sum())
-    unseen = min(max(missing, 0), np.max(variances / np.maximum(weights, 1e-9)))
+    # If the weights clearly fall short of the number of rows, the missing rows may have the lowest probability of all.
+    n_missing = reached.sum() - weights[in_scope].sum() - _Z * np.sqrt(variances[in_scope].sum())
+    unseen = min(max(n_missing, 0), np.max(variances / np.maximum(weights, 1e-9)))
 
     def regressed(skipped: float, rows: Array) -> Estimate:
+        """Estimate the mean from the sample's rows marked in `rows`, giving each skipped row the value `skipped`."""
         known = filled(values, sample, skipped)[rows]
-        return _regressed(known, weights[rows], variances[rows], guesses[rows], spread, unseen)
+        return _regression_estimate(known, weights[rows], variances[rows], guesses[rows], spread, unseen)
 
-    low = high = middle = regressed(0, inside & sample.answered)
-    if np.any(inside & ~sample.answered):
-        low, high = regressed(0, inside), regressed(1, inside)
-    share = reached.sum() / among.sum()
-    lower, upper = share * low.lower, share * high.upper + 1 - share
+    low = high = middle = regressed(0, in_scope & sample.answered)
+    if np.any(in_scope & ~sample.answered):
+        low, high = regressed(0, in_scope), regressed(1, in_scope)
+    reached_share = reached.sum() / among.sum()
+    lower, upper = reached_share * low.lower, reached_share * high.upper + 1 - reached_share
     figures = np.array([middle.value, min(lower, middle.value), max(upper, middle.value)])
     if not new_rows:
-        # Whatever the weights make of them, the checked rows' own values are certain. An estimate that they
-        # rule out takes its interval along, which would otherwise shrink to nothing.
-        own = values[among[sample.checked]]
-        possible = own.sum() / among.sum(), 1 - np.sum(1 - own) / among.sum()
-        figures = np.clip(figures + figures[0].clip(*possible) - figures[0], *possible)
+        # The checked rows' values are certain, which bounds the mean. An estimate outside those bounds is moved
+        # inside together with its interval, since clipping alone could shrink the interval to nothing.
+        checked_values = values[among[sample.checked]]
+        feasible_range = checked_values.sum() / among.sum(), 1 - np.sum(1 - checked_values) / among.sum()
+        figures = np.clip(figures + figures[0].clip(*feasible_range) - figures[0], *feasible_range)
     return Estimate(float(figures[0]), float(figures[1]), float(figures[2]), n)
 
 
 def ratio(above: Array, below: Array, sample: Sample, *, new_rows: bool = False) -> Estimate:
-    """The share of the rows that are `below` which are `above` too, where only an answer shows either.
+    """Estimate the share of the rows marked in `below` that are also marked in `above`, with a 95% confidence interval.
 
-    Unlike in a mean, rows that the checks missed may lie anywhere, also where no row is known to be `below`.
+    Both masks have one entry per row of `sample.checked`, since only an answer reveals them. For recall, `below` marks
+    the true members of a class and `above` those that were found. Unlike in `mean`, the rows that the checks missed may
+    lie anywhere, even where no checked row is in `below`.
 
     Examples
     --------
@@ -101,61 +108,83 @@ def ratio(above: Array, below: Array, sample: Sample, *, new_rows: bool = False)
     if not (n := int(np.sum(sample.measures & (cases > 0)))):
         return Estimate()
     weights, variances = weights_of(sample, new_rows)
+    # Roughly how many unchecked rows each check stands for.
     heaviness = np.divide(variances, weights, out=np.zeros(len(weights)), where=weights > 0)
 
     def limit(end: int) -> float:
-        """With every row that has no answer pulling toward this end."""
-        own_hits, own_cases, unreached = filled(above, sample, end), filled(below, sample, 1), sample.is_unreached.sum()
-        total = weights @ own_cases
-        share = weights @ own_hits / total
-        alike = heaviness[(own_hits == end) & (weights > 0)]
-        heaviest, own = (alike if len(alike) else heaviness).max() / total, variances * own_cases / total**2
-        found = _limit(end, share, own_hits, own_hits - share, own, heaviest, abs(end - share))
-        return float((found * total + end * unreached) / (total + unreached))
+        """Return the confidence limit toward `end` (0 or 1), assuming that every unanswered row pulls that way."""
+        end_hits, end_cases, n_unreached = (
+            filled(above, sample, end),
+            filled(below, sample, 1),
+            sample.is_unreached.sum(),
+        )
+        total = weights @ end_cases
+        share = weights @ end_hits / total
+        heaviness_at_end = heaviness[(end_hits == end) & (weights > 0)]
+        heaviest, row_variances = (
+            (heaviness_at_end if len(heaviness_at_end) else heaviness).max() / total,
+            variances * end_cases / total**2,
+        )
+        bound = _score_limit(end, share, end_hits, end_hits - share, row_variances, heaviest, abs(end - share))
+        return float((bound * total + end * n_unreached) / (total + n_unreached))
 
     value = float(weights @ hits / (weights @ cases))
     return Estimate(value, max(min(limit(0), value), 0.0), min(max(limit(1), value), 1.0), n)
 
 
 def filled(values: Array, sample: Sample, skipped: float) -> Array:
-    """A value for every row of the sample."""
-    every = np.full(len(sample.rows), float(skipped))
-    every[sample.answered] = values
-    return every
+    """Expand the values of the answered rows to all the sample's rows, giving each skipped row the value `skipped`."""
+    all_values = np.full(len(sample.rows), float(skipped))
+    all_values[sample.answered] = values
+    return all_values
 
 
 def weights_of(sample: Sample, new_rows: bool) -> tuple[Array, Array]:
-    """For new rows, a row that is known for certain is one more random row."""
+    """Return the sampling weight of each of the sample's rows, and the variance that it adds to a total.
+
+    With `new_rows` there is no finite-population correction: even a row known for certain is one more random row.
+    """
     weights, variances = sample.weights
     return weights, sample.inflation * (np.maximum(weights**2, variances) if new_rows else variances)
 
 
-def _regressed(
+def _regression_estimate(
     values: Array, weights: Array, variances: Array, guesses: Array, spread: float, unseen: float
 ) -> Estimate:
-    """`guesses` are less their mean over all rows, so their weighted mean shows how the sample strays."""
+    """Return the regression estimate of a mean, which uses `guesses` as a control variate, with its interval.
+
+    `guesses` are centred on their mean over all rows, so their weighted mean shows how unrepresentative the sample is.
+    `spread` is the variance of that mean for new rows, or 0. `unseen` is the number of rows that one check would stand
+    for in a part of the rows that the sample has missed, or 0.
+    """
     total = weights.sum()
-    plain, stray = weights @ values / total, weights @ guesses / total
-    centred, n = guesses - stray, max(variances.sum() ** 2 / max(variances @ variances, 1e-300), 1)
+    weighted_mean, guess_offset = weights @ values / total, weights @ guesses / total
+    centred, n = guesses - guess_offset, max(variances.sum() ** 2 / max(variances @ variances, 1e-300), 1)
     slope = max(
-        variances @ (centred * (values - plain)) / (variances @ centred**2 + _RIDGE * variances.sum() / n or 1), 0
+        variances @ (centred * (values - weighted_mean)) / (variances @ centred**2 + _RIDGE * variances.sum() / n or 1),
+        0,
     )
-    value, fitted = float(np.clip(plain - slope * stray, 0, 1)), np.clip(plain + slope * centred, 0, 1)
+    value, fitted = (
+        float(np.clip(weighted_mean - slope * guess_offset, 0, 1)),
+        np.clip(weighted_mean + slope * centred, 0, 1),
+    )
+    # Roughly the share of all rows that each check stands for.
     heaviness = np.divide(variances, weights * total, out=np.zeros(len(weights)), where=weights > 0)
-    # A slope that is fitted on these rows flatters their residuals, and errs itself.
-    own = variances / total**2 * (1 + 2 * (slope > 0) / n)
+    # Inflate the variance: a slope fitted on these rows makes their residuals too small, and is itself uncertain.
+    row_variances = variances / total**2 * (1 + 2 * (slope > 0) / n)
 
     def limit(end: int) -> float:
+        """Return the confidence limit toward `end` (0 or 1), with the unseen rows where they add most variance."""
         worst = np.argmax(heaviness * (room := np.abs(end - fitted)) ** 2)
         heaviest, far = heaviness[worst], room[worst]
         if unseen / total * (end - value) ** 2 > heaviest * far**2:
             heaviest, far = unseen / total, abs(end - value)
-        return _limit(end, value, values, values - fitted, own, heaviest, far, slope**2 * spread)
+        return _score_limit(end, value, values, values - fitted, row_variances, heaviest, far, slope**2 * spread)
 
     return Estimate(value, limit(0), limit(1))
 
 
-def _limit(
+def _score_limit(
     end: int,
     value: float,
     values: Array,
@@ -165,22 +194,30 @@ def _limit(
     room: float,
     rest: float = 0,
 ) -> float:
-    """The mean toward one `end` of the scale that lies just 1.96 of its own standard errors from the estimate.
+    """Return the limit of a 95% score interval that lies between the estimate `value` and `end` (0 or 1).
 
-    For that to be the truth, some of the rows that are far from that end must be at it instead. Those are unseen, so
-    they are put where one check stands for the `heaviest` share of all rows, and where their residual is `room`.
+    The limit is the mean that lies 1.96 standard errors from the estimate, with the standard error computed as if that
+    mean were true. For it to be true, some rows that are far from `end` must be at `end` instead. No check has shown
+    them, so they are assumed to lie where one check stands for the share `heaviest` of all rows, and to have the
+    residual `room`. `rest` is any further variance.
     """
     if (gap := abs(end - value)) < 1e-12:
         return float(end)
     toward, far = (2 * end - 1) * residuals, np.abs(end - values) / gap
-    kept, lost = ([own @ toward**2, -2 * own @ toward, own.sum()] for own in (variances, variances * far))
+    # The variance as a quadratic in the step: that of all seen rows, and the part lost as rows move to `end`.
+    all_terms, moved_terms = (
+        [row_variances @ toward**2, -2 * row_variances @ toward, row_variances.sum()]
+        for row_variances in (variances, variances * far)
+    )
 
     def excess(step: float) -> float:
-        seen = sum(
-            (one - step * other) * step**power for power, (one, other) in enumerate(zip(kept, lost, strict=True))
+        """Return `step**2` minus z² times the variance if the true mean is `step` away. It is 0 at the limit."""
+        seen_variance = sum(
+            (total_term - step * moved_term) * step**power
+            for power, (total_term, moved_term) in enumerate(zip(all_terms, moved_terms, strict=True))
         )
-        return float(step**2 - _Z**2 * (seen + heaviest * step * max(room - step, 0) ** 2 + rest))
+        return float(step**2 - _Z**2 * (seen_variance + heaviest * step * max(room - step, 0) ** 2 + rest))
 
-    least = min(1e-9, gap)
-    step = 0.0 if excess(least) >= 0 else gap if excess(gap) <= 0 else brentq(excess, least, gap)
+    min_step = min(1e-9, gap)
+    step = 0.0 if excess(min_step) >= 0 else gap if excess(gap) <= 0 else brentq(excess, min_step, gap)
     return float(value + (2 * end - 1) * step)

@@ -1,8 +1,8 @@
-"""Linear and logistic coefficients, where the true class is known only on the checks.
+"""Linear and logistic regression with valid confidence intervals, where the true class is known only on the checks.
 
-Each row adds `λ ĝ + weight * (g - λ ĝ)` to the estimating equation: g is its score under its true class, and ĝ the mean
-of that under its predicted probabilities. So the probabilities need not be right (Egami and others, 2023), and each
-coefficient takes the λ that gives it the least variance (Angelopoulos, Duchi and Zrnic, 2023).
+Each row adds `λ ĝ + weight * (g - λ ĝ)` to the estimating equation. Here g is the row's score function under its true
+class, and ĝ is the expectation of g under its predicted probabilities. So the probabilities need not be right (Egami
+and others, 2023). Each coefficient uses the λ that minimises its variance (Angelopoulos, Duchi and Zrnic, 2023).
 """
 
 from contextlib import suppress
@@ -18,14 +18,15 @@ from dimly.arrays import Array
 from dimly.estimation.sample import LEAST_CHECKS, Sample
 
 # λ is rounded, so that many coefficients share a few fits.
-_LAMBDA_STEP, _MOST_LAMBDA = 0.05, 1.2
-# Log-odds past this are certainty, which no finite coefficient gives.
-_STEPS, _CERTAIN = 60, 25.0
+_LAMBDA_STEP, _MAX_LAMBDA = 0.05, 1.2
+# A fit that needs more steps has no finite solution. Log-odds are clipped, so that no row's slope is 0.
+_MAX_NEWTON_STEPS, _MAX_LOG_ODDS = 60, 25.0
+# The normal quantile of a two-sided 95% interval.
 _Z = 1.96
 
 
 class Separated(ArithmeticError):
-    """A logistic coefficient grows without end. `term` is the number of the likeliest culprit."""
+    """Raised when a fit has no finite solution, as under perfect separation. `term` indexes the likeliest cause."""
 
     def __init__(self, term: int) -> None:
         self.term = term
@@ -33,46 +34,56 @@ class Separated(ArithmeticError):
 
 @dataclass(frozen=True)
 class Model:
-    """`terms` are by class, row and term, and `outcome` by class and row: what each would be, were that the class."""
+    """The design matrix and outcome of a regression, for each class that a row could have.
+
+    `terms` has the shape (classes, rows, terms), and `outcome` the shape (classes, rows).
+    """
 
     terms: Array
     outcome: Array
     is_logistic: bool
 
     def solved(self, masses: Array, start: Array | None = None) -> Array:
-        """Return the coefficients, where each row counts with these masses under each class."""
-        found = np.zeros(self.terms.shape[2]) if start is None else start
+        """Fit the coefficients by Newton's method, with the weights `masses` of shape (classes, rows).
+
+        Raises `Separated` if the Hessian is singular or the fit does not converge.
+        """
+        coefficients = np.zeros(self.terms.shape[2]) if start is None else start
         spread = self.terms.std(axis=(0, 1))
-        for _ in range(_STEPS):
+        for _ in range(_MAX_NEWTON_STEPS):
             try:
                 step = np.linalg.solve(
-                    self.curvature(masses, found), np.einsum("kn,knp->p", masses, self.scores(found))
+                    self.curvature(masses, coefficients), np.einsum("kn,knp->p", masses, self.scores(coefficients))
                 )
             except np.linalg.LinAlgError:
                 break
-            moved = np.abs((self.terms @ step)[masses != 0]).max()
-            found = found + step / (max(moved / 5, 1) if self.is_logistic else 1)
-            if not self.is_logistic or moved < 1e-8:
-                return np.asarray(found)
-        raise Separated(int(np.argmax(np.abs(found) * spread)))
+            max_change = np.abs((self.terms @ step)[masses != 0]).max()
+            coefficients = coefficients + step / (max(max_change / 5, 1) if self.is_logistic else 1)
+            if not self.is_logistic or max_change < 1e-8:
+                return np.asarray(coefficients)
+        raise Separated(int(np.argmax(np.abs(coefficients) * spread)))
 
     def scores(self, coefficients: Array) -> Array:
+        """Return the score function, `terms * residual`, with the shape (classes, rows, terms)."""
         linear = self.terms @ coefficients
         return np.asarray(self.terms * (self.outcome - (expit(linear) if self.is_logistic else linear))[..., None])
 
     def slopes(self, coefficients: Array) -> Array:
-        chance = expit(np.clip(self.terms @ coefficients, -_CERTAIN, _CERTAIN))
-        return np.asarray(chance * (1 - chance) if self.is_logistic else np.ones_like(chance))
+        """Return the inverse link's derivative for each class and row: `p * (1 - p)` if logistic, and otherwise 1."""
+        probability = expit(np.clip(self.terms @ coefficients, -_MAX_LOG_ODDS, _MAX_LOG_ODDS))
+        return np.asarray(probability * (1 - probability) if self.is_logistic else np.ones_like(probability))
 
     def curvature(self, masses: Array, coefficients: Array) -> Array:
+        """Return the Hessian of the loss, with the weights `masses` of shape (classes, rows)."""
         flat = self.terms.reshape(-1, self.terms.shape[2])
         return np.asarray(flat.T @ (flat * (masses * self.slopes(coefficients)).reshape(-1, 1)))
 
 
 class Coefficients(NamedTuple):
-    """By term. `least_error` is the standard error that would be left with every row checked.
+    """Regression coefficients with 95% confidence intervals and standard errors, one entry per term.
 
-    `n_checks` is the effective number of checks that a term rests on. It is infinite if every row is checked.
+    `least_error` is the standard error that would remain if every row were checked. `n_checks` is the effective number
+    of checks behind a term, and is infinite if every row is checked.
     """
 
     value: Array
@@ -84,7 +95,11 @@ class Coefficients(NamedTuple):
 
 
 class Regression:
-    """The intervals are for further rows like these. Skips, and rows that had no chance, may be of any class.
+    """A prediction-powered regression, from checked classes and every row's predicted class probabilities.
+
+    `truth` has the class of each row of `sample.checked`, and `predicted` has the shape (rows, classes). Rows with the
+    same number in `clusters` may be correlated. The intervals are for new rows from the same distribution. They allow
+    for any class on skipped rows, and on rows that could not have been drawn.
 
     Examples
     --------
@@ -107,57 +122,69 @@ class Regression:
         rows = np.arange(sample.n_rows)
         self._by_cluster = sparse.csr_array((np.ones(len(rows)), (rows if clusters is None else clusters, rows)))
         self._is_clustered = clusters is not None
-        self._pilot = model.solved(self._masses(0))
+        self._initial_fit = model.solved(self._masses(0))
 
     def _masses(self, share: float) -> Array:
+        """Return the weight of each class and row in the estimating equation, for λ equal to `share`."""
         return np.asarray(self._weights * self._known + share * (1 - self._weights) * self._predicted)
 
     def from_checks_alone(self) -> Coefficients:
-        """Return the weighted regression on the checked rows."""
-        return self._at(0)
+        """Return the coefficients of the weighted regression on the checked rows alone."""
+        return self._fit_at(0)
 
     def corrected(self) -> Coefficients:
-        """Return the coefficients from the checks and the predicted probabilities together."""
-        found = np.array(self._at(0))
-        for share in np.unique(shares := self._best_shares()):
-            # Negative masses can leave no solution. A smaller share has fewer, and at worst the checks alone stand.
+        """Return the coefficients from the checks and the predicted probabilities together, each at its best λ."""
+        results = np.array(self._fit_at(0))
+        for share in np.unique(shares := self._best_lambdas()):
+            # Negative weights can leave no solution. Half the λ has fewer, and the fallback is the checks alone.
             for tried in (share, share / 2) if share else ():
                 with suppress(Separated):
-                    found[:, shares == share] = np.array(self._at(tried))[:, shares == share]
+                    results[:, shares == share] = np.array(self._fit_at(tried))[:, shares == share]
                     break
-        return Coefficients(*found)
+        return Coefficients(*results)
 
-    def _best_shares(self) -> Array:
-        """Return each term's λ. One that rests on few checks would overfit them, so it keeps to the others'."""
-        influence = self._influence(self._masses(0), self._pilot)[0]
-        own, other = (
+    def _best_lambdas(self) -> Array:
+        """Return the λ that minimises each coefficient's variance.
+
+        A term with few checks would overfit them, so each λ is shrunk toward the average over all terms.
+        """
+        influence = self._influence(self._masses(0), self._initial_fit)[0]
+        from_checks, from_predictions = (
             self._by_cluster @ np.einsum("kn,knp->np", masses, influence)
             for masses in (self._masses(0), self._masses(1) - self._masses(0))
         )
-        best = np.clip(-np.sum(own * other, axis=0) / np.maximum(np.sum(other**2, axis=0), 1e-300), 0, _MOST_LAMBDA)
+        best = np.clip(
+            -np.sum(from_checks * from_predictions, axis=0) / np.maximum(np.sum(from_predictions**2, axis=0), 1e-300),
+            0,
+            _MAX_LAMBDA,
+        )
         n_checks = np.minimum(self._n_checks, self.sample.n_rows)
-        usual = np.average(best, weights=n_checks)
-        shrunk = (n_checks * best + LEAST_CHECKS * usual) / (n_checks + LEAST_CHECKS)
+        average = np.average(best, weights=n_checks)
+        shrunk = (n_checks * best + LEAST_CHECKS * average) / (n_checks + LEAST_CHECKS)
         return np.asarray(np.round(shrunk / _LAMBDA_STEP) * _LAMBDA_STEP)
 
     def _influence(self, masses: Array, coefficients: Array) -> tuple[Array, Array]:
-        """Return how far a unit of mass on each class and row moves the coefficients, and its leverage."""
+        """Return the influence of a unit weight at each class and row on the coefficients, and its leverage."""
         inverse = np.linalg.inv(self.model.curvature(masses, coefficients))
         leverage = np.sum((self.model.terms @ inverse) * self.model.terms, axis=2) * self.model.slopes(coefficients)
         return self.model.scores(coefficients) @ inverse, leverage
 
-    def _at(self, share: float) -> Coefficients:
-        """Return the fit at one λ. Its variance is the sandwich's, plus that of errors which no check has shown.
+    def _fit_at(self, share: float) -> Coefficients:
+        """Fit the coefficients and their intervals for λ equal to `share`.
 
-        A check that stands for many rows flatters its own residual, which is put back.
+        The variance is the sandwich estimate, plus an allowance for label errors that no check has shown. A check with
+        a large weight pulls the fit toward itself, so its residual is inflated by its leverage.
         """
-        value = self.model.solved(masses := self._masses(share), self._pilot)
+        value = self.model.solved(masses := self._masses(share), self._initial_fit)
         influence, leverage = self._influence(masses, value)
-        flattery = np.clip(np.sum(self._known * leverage, axis=0) * (self._weights - 1), 0, 0.75)
-        variance = self._variance(np.einsum("kn,knp->np", masses / (1 - flattery), influence))
+        self_influence = np.clip(np.sum(self._known * leverage, axis=0) * (self._weights - 1), 0, 0.75)
+        variance = self._variance(np.einsum("kn,knp->np", masses / (1 - self_influence), influence))
         expected = np.einsum("kn,knp->np", self._known, influence)
-        least = np.minimum(self._weights @ expected**2, variance)
-        variance = least + np.hypot(variance - least, _Z**2 * self._move_by_an_error(influence, expected) ** 2)
+        min_variance = np.minimum(self._weights @ expected**2, variance)
+        variance = min_variance + np.hypot(
+            variance - min_variance, _Z**2 * self._shift_from_one_error(influence, expected) ** 2
+        )
+        # Widen the interval by the most that the rows of unknown class could move each coefficient.
         unknown = np.flatnonzero((self._weights > 0) & ~self._is_checked)
         below, above = (
             self._weights[unknown] @ (end(influence[:, unknown], axis=0) - expected[unknown])
@@ -165,13 +192,14 @@ class Regression:
         )
         margin = self._quantile * np.sqrt(variance)
         limits = value - margin + below, value + margin + above
-        return Coefficients(value, *limits, np.sqrt(variance), np.sqrt(least), self._n_checks)
+        return Coefficients(value, *limits, np.sqrt(variance), np.sqrt(min_variance), self._n_checks)
 
-    def _move_by_an_error(self, influence: Array, expected: Array) -> Array:
-        """Return how far each coefficient would move if one more check had another class, where that matters.
+    def _shift_from_one_error(self, influence: Array, expected: Array) -> Array:
+        """Return how far each coefficient would move if one more influential check had another class.
 
-        With good weak labels few checks disagree, and the sandwich misses errors that happened not to be drawn. As in
-        Wilson's interval, z² such checks are allowed for. That fades as the checks show errors of their own.
+        With good weak labels few checks disagree, and the sandwich estimate misses errors that happened not to be
+        drawn. As in Wilson's interval, z² such checks are allowed for. The allowance fades as the checks show real
+        errors.
         """
         rows = self.sample.checked
         moves = np.abs(influence[:, rows] - expected[rows]).max(axis=0) * (self._weights[rows, None] - 1).clip(0)
@@ -179,33 +207,38 @@ class Regression:
         return np.asarray(np.sum(by_move * moves, axis=0) / np.maximum(by_move.sum(axis=0), 1e-300))
 
     def _variance(self, moves: Array) -> Array:
+        """Return each coefficient's cluster-robust variance, from the rows' influences of shape (rows, terms)."""
         (n_clusters, n_rows), n_terms = self._by_cluster.shape, moves.shape[1]
         correction = n_clusters / (n_clusters - 1) * (n_rows - 1) / (n_rows - n_terms) if self._is_clustered else 1
         return np.asarray(correction * np.sum((self._by_cluster @ moves) ** 2, axis=0))
 
     @cached_property
     def _n_checks(self) -> Array:
-        """The effective number of checks behind each term, from how unevenly they bear on it (Satterthwaite's)."""
+        """The effective number of checks behind each term (Satterthwaite's approximation)."""
         if self._is_checked.all():
-            return np.full(len(self._pilot), np.inf)
+            return np.full(len(self._initial_fit), np.inf)
         cells = self._known[:, self.sample.checked].argmax(axis=0), self.sample.checked
-        inverse = np.linalg.inv(self.model.curvature(self._masses(0), self._pilot))
-        bearing = (self.model.terms[cells] @ inverse * self._weights[cells[1], None]) ** 2
-        bearing *= self.model.slopes(self._pilot)[cells][:, None]
-        return np.asarray(bearing.sum(axis=0) ** 2 / np.maximum(np.sum(bearing**2, axis=0), 1e-300))
+        inverse = np.linalg.inv(self.model.curvature(self._masses(0), self._initial_fit))
+        contribution = (self.model.terms[cells] @ inverse * self._weights[cells[1], None]) ** 2
+        contribution *= self.model.slopes(self._initial_fit)[cells][:, None]
+        return np.asarray(contribution.sum(axis=0) ** 2 / np.maximum(np.sum(contribution**2, axis=0), 1e-300))
 
     @property
     def _quantile(self) -> Array:
-        freedom = np.maximum(self._n_checks - 1, 1)
+        """The quantile of Student's t for each term's 95% interval."""
+        dof = np.maximum(self._n_checks - 1, 1)
         if self._is_clustered:
-            freedom = np.minimum(freedom, np.count_nonzero(self._by_cluster @ self._is_checked) - 1)
-        return np.asarray(stats.t.ppf(0.975, freedom))
+            dof = np.minimum(dof, np.count_nonzero(self._by_cluster @ self._is_checked) - 1)
+        return np.asarray(stats.t.ppf(0.975, dof))
 
 
-def checks_for(width: float, found: Coefficients, n_checks: int, n_rows: int) -> Array:
-    """Return about how many more uniform checks narrow each interval to `width`; infinity if not even all would."""
-    wanted = (width / 2 / _Z) ** 2 - found.least_error**2
-    from_checks = np.maximum(found.error**2 - found.least_error**2, 1e-300)
-    total = 1 / (1 / n_rows + np.maximum(wanted, 0) / from_checks * (1 / n_checks - 1 / n_rows))
-    more = np.where(wanted > 0, np.ceil(np.maximum(total - n_checks, 0) / 10) * 10, np.inf)
-    return np.where(found.upper - found.lower <= width, 0, more)
+def checks_for(width: float, coefficients: Coefficients, n_checks: int, n_rows: int) -> Array:
+    """Return about how many more uniformly drawn checks would narrow each coefficient's interval to `width`.
+
+    It is 0 where the interval is narrow enough already, and infinite where even checking every row would not do.
+    """
+    allowed_variance = (width / 2 / _Z) ** 2 - coefficients.least_error**2
+    sampling_variance = np.maximum(coefficients.error**2 - coefficients.least_error**2, 1e-300)
+    total = 1 / (1 / n_rows + np.maximum(allowed_variance, 0) / sampling_variance * (1 / n_checks - 1 / n_rows))
+    n_more = np.where(allowed_variance > 0, np.ceil(np.maximum(total - n_checks, 0) / 10) * 10, np.inf)
+    return np.where(coefficients.upper - coefficients.lower <= width, 0, n_more)

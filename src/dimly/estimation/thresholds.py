@@ -1,4 +1,4 @@
-"""The confidence from which rows can be accepted unchecked, with a guarantee on their accuracy."""
+"""Finds the confidence threshold above which rows can be accepted unchecked, with a guarantee on their accuracy."""
 
 from typing import NamedTuple
 
@@ -10,26 +10,34 @@ from dimly.estimation.means import filled
 from dimly.estimation.sample import Sample
 from dimly.estimation.sequential import RISK, Tally, wealth
 
-# Thresholds are tried at this many quantiles of the confidence, and written with this many digits.
-_N_CUTS, _DIGITS = 100, 6
-# This share of the starting wealth goes to all cuts alike, in case the confidence misleads. It does not touch the risk.
+# Thresholds are tried at this many quantiles of the confidence, and rounded down to this many digits.
+_N_THRESHOLDS, _DIGITS = 100, 6
+# This share of the starting wealth is spread evenly over the thresholds, in case the confidences are miscalibrated.
+# It affects only the power of the test.
 _EVEN_SHARE = 0.25
-# In a plan, the confidence counts as so many checks. It hopes for rows that make this share of the errors allowed.
+# When planning, the confidences are a prior worth this many checks, and a threshold is within reach if its expected
+# error rate is at most this share of the allowed one.
 _PLANNING_PRIOR, _HOPED_ERRORS = 20, 0.7
 
 
 class Threshold(NamedTuple):
-    """The rows that are at least so sure are `accuracy` right on `n` checks, and reach the target in truth."""
+    """A confidence threshold at or above which the rows are shown to reach the target accuracy.
+
+    `accuracy` is the accuracy that was measured on those rows, from `n` randomly drawn checks.
+    """
 
     confidence: float
     accuracy: float
     n: int
-    # The confidence down to which further checks may take it.
+    # The lowest threshold that further checks can be expected to reach.
     hoped: float
 
 
 class ChecksNeeded(NamedTuple):
-    """About how many more checks of the rows that are at least so sure should do; None where none would."""
+    """The result when no threshold passes yet: about how many `more` checks it would take, or None if none would do.
+
+    The checks should be of rows with a confidence of at least `hoped`.
+    """
 
     more: int | None = None
     hoped: float = np.nan
@@ -44,18 +52,18 @@ def threshold(
     among: Array | None = None,
     new_rows: bool = False,
 ) -> Threshold | ChecksNeeded:
-    """Return the lowest confidence from which the rows are shown to be `target` right, or else what that would take.
+    """Return the lowest confidence threshold at which the rows reach the accuracy `target`, or the checks still needed.
 
-    For confidences that were fixed before the draws, that is false with at most the chance `risk`, however often it is
-    asked. The threshold must also pass the test for its unchecked rows alone. A skip counts as wrong, and rows that had
-    no chance are left out.
+    For confidences that were fixed before the draws, the probability that the guarantee is false is at most `risk`,
+    however often it is recomputed. The threshold must also pass the test on its unchecked rows alone. A skip counts as
+    wrong, and rows that could not have been drawn are left out.
 
     Parameters
     ----------
-    confidence : Of every row, found without its answer.
-    right : Whether each of `sample.checked` is right.
-    among : Which of all the rows may be accepted.
-    new_rows : Whether the claim is for further rows like these.
+    confidence : Every row's confidence, computed without its answer.
+    right : Whether the label of each row of `sample.checked` is right.
+    among : A mask over all rows of those that may be accepted.
+    new_rows : Whether the guarantee is for new rows from the same distribution.
 
     Examples
     --------
@@ -68,70 +76,86 @@ def threshold(
     if not among.any():
         return ChecksNeeded()
     ranked, allowed, is_wrong = -np.sort(-confidence[among]), 1 - target, 1 - filled(right, sample, 0)
-    quantiles = ranked[np.linspace(0, len(ranked) - 1, _N_CUTS + 1).astype(int)]
+    # The candidate thresholds, and the error rate that the confidences imply at each.
+    quantiles = ranked[np.linspace(0, len(ranked) - 1, _N_THRESHOLDS + 1).astype(int)]
     cuts = np.unique(np.floor(quantiles * 10**_DIGITS + 1e-6) / 10**_DIGITS)[::-1]
     n_rows = np.maximum(np.searchsorted(-ranked, -cuts, side="right"), 1)
     stated_errors = 1 - np.cumsum(ranked)[n_rows - 1] / n_rows
 
     checks = checks_by_cut(cuts, confidence, among, is_wrong, sample, new_rows)
     errors, n_checks = _measured_errors(cuts, np.where(among, confidence, -1)[sample.rows], is_wrong, sample)
-    passes = _passes(checks, n_rows, allowed, _start_shares(n_rows, stated_errors / allowed), risk, new_rows)
-    # Later checks may undo what earlier ones showed.
+    passes = _passing_thresholds(
+        checks, n_rows, allowed, _start_shares(n_rows, stated_errors / allowed), risk, new_rows
+    )
+    # A threshold that passed earlier is dropped if the checks now measure too many errors.
     passes &= errors <= allowed + 1e-9
 
+    # Forecast how low more checks could take the threshold.
     size = np.sum(checks.tally.right + checks.tally.wrong, axis=1)
     expected = (errors * size + _PLANNING_PRIOR * stated_errors) / (size + _PLANNING_PRIOR)
     hoped = cuts[expected <= _HOPED_ERRORS * allowed].min(initial=np.inf)
     if passes.any():
-        last = np.flatnonzero(passes)[-1]
-        return Threshold(float(cuts[last]), float(1 - errors[last]), int(n_checks[last]), min(hoped, cuts[last]))
-    some = slice(None, None, -1 - len(cuts) // 20)
-    return _needed(cuts[some], expected[some], size[some], (n_rows - n_checks)[some], hoped, allowed, risk)
+        lowest = np.flatnonzero(passes)[-1]
+        return Threshold(
+            float(cuts[lowest]), float(1 - errors[lowest]), int(n_checks[lowest]), min(hoped, cuts[lowest])
+        )
+    subset = slice(None, None, -1 - len(cuts) // 20)
+    return _plan_checks(cuts[subset], expected[subset], size[subset], (n_rows - n_checks)[subset], hoped, allowed, risk)
 
 
-def _passes(checks: ChecksByCut, n_rows: Array, allowed: float, starts: Array, risk: float, new_rows: bool) -> Array:
-    """Return at which cuts more than the `allowed` share of errors has been ruled out."""
-    left = np.maximum(n_rows[:, None] - np.cumsum(checks.n_asked, axis=1) + checks.n_asked, 1)
-    found = np.cumsum(checks.n_wrong, axis=1)
+def _passing_thresholds(
+    checks: ChecksByCut, n_rows: Array, allowed: float, starts: Array, risk: float, new_rows: bool
+) -> Array:
+    """Return a mask of the thresholds at which the sequential test rejects an error rate above `allowed`.
+
+    `starts` has each threshold's share of the starting wealth. Unless the claim is for `new_rows`, the test must reject
+    both for all rows at or above the threshold and for the unchecked ones alone.
+    """
+    n_remaining = np.maximum(n_rows[:, None] - np.cumsum(checks.n_asked, axis=1) + checks.n_asked, 1)
+    n_wrong_so_far = np.cumsum(checks.n_wrong, axis=1)
 
     def wealth_against(n_wrong: Array) -> Array:
-        return wealth(checks.tally, (n_wrong[:, None] - found) / left)
+        """Return the wealth by threshold and step, against at least `n_wrong` wrong rows at each threshold."""
+        return wealth(checks.tally, (n_wrong[:, None] - n_wrong_so_far) / n_remaining)
 
     if new_rows:
         n_picked, n_wrong = (np.cumsum(count * ~checks.is_drawn, axis=1) for count in (checks.n_asked, checks.n_wrong))
         rates = (allowed * n_rows[:, None] - n_wrong) / np.maximum(n_rows[:, None] - n_picked, 1)
-        return np.asarray(_chained(wealth(checks.tally, rates), starts).max(axis=1) >= 1 / risk)
-    n_open = n_rows - checks.n_asked.sum(axis=1)
-    of_all = _chained(wealth_against(np.floor(allowed * n_rows + 1e-9) + 1), starts)
-    of_the_open = wealth_against(np.floor(allowed * n_open + 1e-9) + 1 + found[:, -1])
-    return np.asarray((np.minimum(of_all.max(axis=1), of_the_open.max(axis=1)) >= 1 / risk) & (n_open > 0))
+        return np.asarray(_fixed_sequence_wealth(wealth(checks.tally, rates), starts).max(axis=1) >= 1 / risk)
+    n_unchecked = n_rows - checks.n_asked.sum(axis=1)
+    wealth_of_all = _fixed_sequence_wealth(wealth_against(np.floor(allowed * n_rows + 1e-9) + 1), starts)
+    wealth_of_unchecked = wealth_against(np.floor(allowed * n_unchecked + 1e-9) + 1 + n_wrong_so_far[:, -1])
+    return np.asarray(
+        (np.minimum(wealth_of_all.max(axis=1), wealth_of_unchecked.max(axis=1)) >= 1 / risk) & (n_unchecked > 0)
+    )
 
 
-def _chained(by_cut: Array, starts: Array) -> Array:
-    """Return the wealth by cut and step, adjusted for the choice among the cuts.
+def _fixed_sequence_wealth(by_cut: Array, starts: Array) -> Array:
+    """Return the wealth by threshold and step, corrected for multiple testing over the thresholds.
 
-    Every cut starts a fixed sequence of tests toward lower ones (Learn then Test: Angelopoulos and others, 2021), with
-    its share of the wealth. A sequence is worth its poorest test so far. For a cut that misses the target, their sum is
-    at most that of each sequence's first such cut, which is one fair bet whichever cut is chosen.
+    Every threshold starts a fixed sequence of tests toward lower ones (Learn then Test: Angelopoulos and others, 2021),
+    with its share of the wealth in `starts`. A sequence's wealth is the minimum over its tests so far. At a threshold
+    that misses the target, the sum over sequences is at most the sum of the wealths at each sequence's first such
+    threshold. That sum is one fair bet, whichever threshold is chosen.
     """
-    poorest, chained = by_cut.copy(), np.empty_like(by_cut)
+    running_min, chained = by_cut.copy(), np.empty_like(by_cut)
     for cut in range(len(by_cut)):
-        np.minimum(poorest[:cut], poorest[cut], out=poorest[:cut])
-        chained[cut] = starts[: cut + 1] @ poorest[: cut + 1]
+        np.minimum(running_min[:cut], running_min[cut], out=running_min[:cut])
+        chained[cut] = starts[: cut + 1] @ running_min[: cut + 1]
     return chained
 
 
 def _start_shares(n_rows: Array, stated_errors: Array) -> Array:
-    """Return the cuts' shares of the wealth: most where their rows' own confidence promises the most evidence.
+    """Divide the starting wealth among the thresholds, favouring those whose confidences promise the most evidence.
 
-    `stated_errors` are as a share of those allowed.
+    `stated_errors` are the error rates that the confidences imply, divided by the allowed error rate.
     """
     promise = n_rows * np.maximum(1 - stated_errors, 0) ** 2 + TINY
     return np.asarray(_EVEN_SHARE / len(n_rows) + (1 - _EVEN_SHARE) * promise / promise.sum())
 
 
 def _measured_errors(cuts: Array, confidence: Array, is_wrong: Array, sample: Sample) -> tuple[Array, Array]:
-    """Return the weighted rate of errors among the sample's rows at or above each cut, and their number of draws."""
+    """Return the weighted error rate and the number of random checks at or above each threshold."""
     order = np.argsort(-confidence, kind="stable")
     ends, weights = np.searchsorted(-confidence[order], -cuts, side="right"), sample.weights.rows
     wrong, total, n_draws = (
@@ -140,18 +164,22 @@ def _measured_errors(cuts: Array, confidence: Array, is_wrong: Array, sample: Sa
     return wrong / np.maximum(total, TINY), n_draws
 
 
-def _needed(
+def _plan_checks(
     cuts: Array, expected: Array, size: Array, room: Array, hoped: float, allowed: float, risk: float
 ) -> ChecksNeeded:
-    """Plan for the cut that would pass soonest at the `expected` errors, with at most half of its rows checked."""
+    """Estimate how many more checks it takes for a threshold to pass, if the error rates are as `expected`.
+
+    It plans for the threshold that would pass soonest. `size` is each threshold's effective number of checks so far,
+    and `room` its number of remaining rows, of which at most half may be checked.
+    """
     totals = np.geomspace(10, 10_000, 60)[:, None]
     right, wrong = (totals * (1 - expected))[..., None], (totals * expected)[..., None]
-    # About half of the wealth reaches a good cut.
+    # After the correction for multiple testing, a good threshold keeps about half of the wealth.
     passes = wealth(Tally(right, wrong, wrong), allowed)[..., 0] / 2 >= 1 / risk
     passes &= (totals > size) & (totals - size < room / 2)
     if not passes.any():
         return ChecksNeeded()
     more = np.where(passes, totals - size, np.inf).min(axis=0)
-    # Among cuts that take about as long, the lowest accepts most.
+    # Among thresholds that need about as many checks, take the lowest, which accepts the most rows.
     best = np.argmax(more <= 1.25 * more.min() + 10)
     return ChecksNeeded(int(np.ceil(more[best] / 10) * 10), float(min(cuts[best], hoped)))
