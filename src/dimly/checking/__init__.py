@@ -1,1 +1,1 @@
-"""Which rows a person is asked about, and the record of what they answered. Start at `checks.py`."""
+"""Sampling rows for a person to check, and the append-only record of the answers. Start reading at `checks.py`."""

@@ -1,4 +1,4 @@
-"""`Checks`: a record's history, laid over today's table. It draws rows, and says what sample the answers make."""
+"""Matches a record's history to the current table, draws rows to check, and builds the sample of the answers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,11 +16,13 @@ from dimly.checking.rows import Comparison, Rows, key_of, unpacked
 from dimly.estimation import Sample
 from dimly.estimation.sample import crossed
 
-# Below this chance, rows at the table's end that no restored draw reached are taken to have come later.
-_BY_CHANCE = 1e-3
+# If restored draws would miss the table's last rows with less than this probability, those rows were added later.
+_MIN_PROBABILITY = 1e-3
 
 
 class _Draw(NamedTuple):
+    """One drawn row, with its round and that round's index, its inclusion probability and its sampling weight."""
+
     number: int
     round: Round
     row: int
@@ -29,7 +31,10 @@ class _Draw(NamedTuple):
 
 
 class Checks:
-    """`row_of` has today's row for each key, or -1 for a row that has left the table."""
+    """A record's history, matched to the rows of the current table.
+
+    `row_of` maps each key in the record to the row's current position, or to -1 if the row has left the table.
+    """
 
     def __init__(self, history: History, rows: Rows) -> None:
         self.rows, self.row_of = rows, dict[str, int]()
@@ -37,24 +42,27 @@ class Checks:
         self.follow(history)
 
     def follow(self, history: History) -> "Checks":
-        """Go on with a later state of the same record."""
+        """Switch to a later state of the same record, locate its new rows in the table, and return self."""
         self.history, unplaced = history, defaultdict(list)
         if not self.row_of.keys() <= history.rows.keys():
             self.row_of, self._key_of = {}, {}
         for key in [key for key in history.rows if key not in self.row_of]:
             unplaced[history.rows[key].frame].append(history.rows[key])
-        for frame, known in unplaced.items():
-            for one, row in zip(known, self.rows.placed(known, self._compared(frame)), strict=True):
-                self.row_of[one.key] = row
-                self._key_of.setdefault(row, one.key)
+        for frame, recorded_rows in unplaced.items():
+            for recorded, row in zip(
+                recorded_rows, self.rows.placed(recorded_rows, self._compare_frame(frame)), strict=True
+            ):
+                self.row_of[recorded.key] = row
+                self._key_of.setdefault(row, recorded.key)
         return self
 
-    def _compared(self, frame: str) -> Comparison:
-        known = (one for one in self.history.rows.values() if one.frame == frame)
-        return self.rows.compared(self.history.frames[frame], known)
+    def _compare_frame(self, frame: str) -> Comparison:
+        """Compare the recorded frame with the id `frame` to the current table."""
+        recorded_rows = (row for row in self.history.rows.values() if row.frame == frame)
+        return self.rows.compared(self.history.frames[frame], recorded_rows)
 
     def keys(self, rows: Array) -> list[str]:
-        """Each row's key. One that is new to the record is put in it, with its content."""
+        """Return each row's key in the record. A row that is new to the record is added to it, with its content."""
         new = np.array([row for row in dict.fromkeys(rows.tolist()) if row not in self._key_of], dtype=int)
         contents = self.rows.contents_to_record(new)
         for row, key, content in zip(new.tolist(), self.rows.plain_keys(new), contents, strict=True):
@@ -70,30 +78,33 @@ class Checks:
         return self._key_of.get(row)
 
     def key_of_stray(self, ids: tuple[str, ...]) -> str:
-        """For ids that the table lacks. Their answer waits for them."""
+        """Return a key for ids that are not in the table, and record it, so that an answer can wait for its row."""
         if (key := key_of(ids)) not in self.history.rows:
             self.history.add(self.rows.frame, Row(key, list(ids), {}, self.rows.frame.id, -1))
             self.row_of[key] = -1
         return key
 
     def ids_of(self, key: str) -> tuple[str, ...]:
-        """Today's; or those that a row had when it left, marked where they could be taken for another row's."""
+        """Return a row's current ids, or its recorded ids if it has left the table.
+
+        Recorded ids are marked "(earlier)" where they could be mistaken for another row's.
+        """
         if self.row_of[key] >= 0:
             return self.rows.cells(self.row_of[key])
         ids, width = self.history.rows[key].ids, len(self.rows.columns)
-        is_clear = len(ids) == width and self.rows.with_ids(ids) < 0
-        return tuple(ids) if is_clear else (f"{' / '.join(ids)} (earlier)", *[""] * (width - 1))
+        is_unambiguous = len(ids) == width and self.rows.with_ids(ids) < 0
+        return tuple(ids) if is_unambiguous else (f"{' / '.join(ids)} (earlier)", *[""] * (width - 1))
 
     @property
     def labels(self) -> dict[int, str]:
-        """By today's row, oldest first. A skip is empty."""
-        given = sorted(self.history.labels.items(), key=lambda pair: self.history.latest[pair[0]].time)
+        """The answers by current row position, oldest first, without the outdated ones. A skip is an empty string."""
+        answers = sorted(self.history.labels.items(), key=lambda pair: self.history.latest[pair[0]].time)
         outdated = self.history.outdated
-        return {self.row_of[key]: label for key, label in given if self.row_of[key] >= 0 and key not in outdated}
+        return {self.row_of[key]: label for key, label in answers if self.row_of[key] >= 0 and key not in outdated}
 
     @property
     def outdated(self) -> list[int]:
-        """The rows whose answers count as not yet given."""
+        """The rows answered "none of these" before a class was added. They count as unanswered."""
         return sorted(row for key in self.history.outdated if (row := self.row_of[key]) >= 0)
 
     @property
@@ -106,47 +117,61 @@ class Checks:
 
     @property
     def moved(self) -> list[str]:
-        """The keys of the answered rows that have other ids than they had."""
-        known = self.history.rows
-        return [key for key in self.history.labels if self.row_of[key] >= 0 and [*self.ids_of(key)] != known[key].ids]
+        """The keys of the answered rows whose ids have changed since they were recorded."""
+        recorded_rows = self.history.rows
+        return [
+            key
+            for key in self.history.labels
+            if self.row_of[key] >= 0 and [*self.ids_of(key)] != recorded_rows[key].ids
+        ]
 
     def _draws(self) -> Iterator[_Draw]:
-        """Yield each row that was drawn and reached, once, in the order of their asking."""
+        """Yield each drawn row that the asking has reached and that is still in the table, once, in the order asked."""
         seen = {-1}
         for number, round in enumerate(self.history.rounds.values()):
-            reached = self.history.n_reached(round)
+            n_reached = self.history.n_reached(round)
             if round.weights is None:
-                chances = np.array(round.chances) * reached / len(round.keys)
+                chances = np.array(round.chances) * n_reached / len(round.keys)
             else:
-                chances = chances_among_the_first(round.chances, reached)
-            for key, chance, weight in zip(round.keys[:reached], chances, round.weights or round.chances, strict=False):
-                if (row := self.row_of[key]) not in seen and self._compared(round.frame).was_there[row]:
+                chances = chances_among_the_first(round.chances, n_reached)
+            for key, chance, weight in zip(
+                round.keys[:n_reached], chances, round.weights or round.chances, strict=False
+            ):
+                if (row := self.row_of[key]) not in seen and self._compare_frame(round.frame).was_there[row]:
                     seen.add(row)
                     yield _Draw(number, round, row, chance, weight)
 
     @property
     def sample(self) -> Sample:
-        """The picked rows, and then the drawn ones in their order."""
+        """The `Sample` of the asked rows: first the picked rows, then the drawn rows in the order asked."""
         history, labels, draws = self.history, self.labels, {draw.row: draw for draw in self._draws()}
-        starts = [history.place_of[name] for name in history.rounds]
-        lines = {
-            row: (int(np.searchsorted(starts, history.place_of[history.standing(key)[0].id])), 0.0, 1.0)
+        round_starts = [history.place_of[name] for name in history.rounds]
+        # Each row's round number, inclusion probability and sampling weight. Picked rows have the probability 0.
+        entries = {
+            row: (int(np.searchsorted(round_starts, history.place_of[history.standing(key)[0].id])), 0.0, 1.0)
             for key in history.labels
             if (row := self.row_of[key]) in labels and row not in draws
         }
-        lines |= {row: (draw.number, draw.chance, draw.weight) for row, draw in draws.items()}
-        least = {
+        entries |= {row: (draw.number, draw.chance, draw.weight) for row, draw in draws.items()}
+        least_weights = {
             number: np.array(round.least_weights or [min(round.chances)])
             for number, round in enumerate(history.rounds.values())
         }
-        frames = list(dict.fromkeys(one.frame for one in history.rounds.values() if history.n_reached(one)))
+        frames = list(
+            dict.fromkeys(
+                round_event.frame for round_event in history.rounds.values() if history.n_reached(round_event)
+            )
+        )
+        # A row's cohort is the first version of the table that was drawn from and had the row.
         cohort = np.full(len(self.rows), len(frames))
         for number, frame in reversed(list(enumerate(frames))):
-            cohort[self._compared(frame).was_there] = number
-        rounds, chances, weights = np.reshape(list(lines.values()), (-1, 3)).T
-        answered = np.array([bool(labels.get(row)) for row in lines], dtype=bool)
-        rows = np.array(list(lines), dtype=int)
-        sample = Sample(rows, rounds.astype(int), chances, answered, cohort, least_weights=least, draw_weights=weights)
+            cohort[self._compare_frame(frame).was_there] = number
+        rounds, chances, weights = np.reshape(list(entries.values()), (-1, 3)).T
+        answered = np.array([bool(labels.get(row)) for row in entries], dtype=bool)
+        rows = np.array(list(entries), dtype=int)
+        sample = Sample(
+            rows, rounds.astype(int), chances, answered, cohort, least_weights=least_weights, draw_weights=weights
+        )
         if not (restricted := {row: draw.round for row, draw in draws.items() if draw.round.among}):
             return sample
         masks = {(round.frame, round.among): round for round in restricted.values()}.values()
@@ -154,54 +179,63 @@ class Checks:
         return replace(sample, is_restricted=np.isin(rows, list(restricted)), reach=reach)
 
     def _could_draw(self, round: Round) -> Array:
-        """Return which of today's rows a restricted round could draw."""
-        then = self._compared(round.frame)
-        among = np.unpackbits(unpacked(round.among or "", "u1"), count=len(then.now_at)).astype(bool)
-        if then.ids_hold:
-            return np.isin(np.arange(len(self.rows)), then.now_at[among])
-        return np.isin(then.contents_now, then.contents[among])
+        """Return a mask of the current rows that a restricted round could have drawn."""
+        comparison = self._compare_frame(round.frame)
+        among = np.unpackbits(unpacked(round.among or "", "u1"), count=len(comparison.now_at)).astype(bool)
+        if comparison.ids_hold:
+            return np.isin(np.arange(len(self.rows)), comparison.now_at[among])
+        return np.isin(comparison.contents_now, comparison.contents[among])
 
     @property
     def passed_over(self) -> dict[int, Round]:
-        """Drawn rows that were left blank. They are asked again, since until then they count as unknown."""
+        """The drawn rows that were left blank while later ones were answered, each with its round.
+
+        They are asked again, since they count as unknown until they are answered.
+        """
         labels = self.labels
         return {draw.row: draw.round for draw in self._draws() if draw.row not in labels}
 
     def draw(self, design: Design, count: int, asker: str, seed: int) -> dict[int, Round]:
-        """A new round. With no answer in between, the same design and seed draw the same rows."""
+        """Draw up to `count` rows by a sampling design, record them as a new round, and return that round by row.
+
+        With no answer in between, the same design and seed draw the same rows.
+        """
         rng = np.random.default_rng([seed, self.history.n_lessons, *asker.encode()])
         rows, chances = drawn(design.weights, count, rng)
         if not len(rows):
             return {}
         self.history.add(self.rows.frame)
         weights = design.interest[rows].tolist(), design.least_interest.tolist()
-        new = Round(
+        new_round = Round(
             self.rows.frame.id, self.keys(rows), chances.tolist(), design.why, asker, *weights, design.packed_among
         )
-        self.history.add(new)
-        return dict.fromkeys(rows.tolist(), new)
+        self.history.add(new_round)
+        return dict.fromkeys(rows.tolist(), new_round)
 
     def adopt(self, key: str, n_open: int) -> Round:
-        """A round for a row that was drawn uniformly elsewhere, from the rows that had no answer then."""
-        self.history.add(self.rows.frame, new := Round(self.rows.frame.id, [key], [1 / max(n_open, 1)], RANDOM, "file"))
-        return new
+        """Record and return a round for one row that was drawn elsewhere, uniformly from `n_open` unanswered rows."""
+        self.history.add(
+            self.rows.frame, new_round := Round(self.rows.frame.id, [key], [1 / max(n_open, 1)], RANDOM, "file")
+        )
+        return new_round
 
     def restore_rounds(self, draws: list[tuple[str, float, str]]) -> dict[str, Round]:
-        """Return rounds for draws that the record has lost, by key. Each draw is a key, its chance and its `why`.
+        """Rebuild rounds for draws that the record has lost, and return them by row key.
 
-        The draws are in the order of their asking. Each stands only for the rows that are known to have been there:
-        up to the end of the newest batch that had been drawn from.
+        Each draw is a key, its inclusion probability and its `why`, and they are in the order asked. A draw stands only
+        for the rows known to have existed then: those up to the end of the newest batch drawn from so far. The rounds'
+        frames are added to the history, but the rounds are not.
         """
         draws = [draw for draw in draws if self.row_of[draw[0]] >= 0]
         rows, batch = np.array([self.row_of[key] for key, _, _ in draws], dtype=int), self.rows.batch
         ends = np.searchsorted(batch, np.maximum.accumulate(batch[rows]), side="right")
-        if len(rows) and ((rows.max() + 1) / ends[-1]) ** len(rows) < _BY_CHANCE:
+        if len(rows) and ((rows.max() + 1) / ends[-1]) ** len(rows) < _MIN_PROBABILITY:
             ends = np.minimum(ends, rows.max() + 1)
-        together: dict[tuple[int, str], dict[str, float]] = defaultdict(dict)
+        chances_by_round: dict[tuple[int, str], dict[str, float]] = defaultdict(dict)
         for end, (key, chance, why) in zip(ends.tolist(), draws, strict=True):
-            together[end, why][key] = chance
+            chances_by_round[end, why][key] = chance
         rounds: dict[str, Round] = {}
-        for (end, why), chances in together.items():
+        for (end, why), chances in chances_by_round.items():
             self.history.add(frame := self.rows.frame_of_first(end))
             rounds |= dict.fromkeys(chances, Round(frame.id, list(chances), list(chances.values()), why, "file"))
         return rounds

@@ -1,4 +1,4 @@
-"""The record's two copies, `answers.csv` and `kept_keywords.csv`: what they should hold, and people's edits of them."""
+"""Builds the record's editable copies, `answers.csv` and `kept_keywords.csv`, and imports people's edits of them."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,45 +23,53 @@ _ANSWER_COLUMNS, _KEYWORD_COLUMNS = ("answer", "why", "key", "chance"), ("class"
 
 
 class Copies:
-    """The copies in one folder. It only reads them.
+    """The editable CSV copies of the record in one folder. This class reads the files, and never writes them.
 
-    `spelling` gives the reader of typed classes for a history, and is told whether it may meet new ones.
+    `spelling` returns the parser of typed class names for a history. Its second argument says whether new classes are
+    allowed.
     """
 
     def __init__(self, folder: Path, spelling: Callable[[History, bool], Spelling]) -> None:
         self.folder, self._spelling = folder, spelling
 
     def contents(self, checks: Checks) -> Iterator[tuple[str, bytes]]:
-        """Yield the name and the bytes of each copy that should exist."""
+        """Yield the file name and the up-to-date bytes of each copy that should exist."""
         history = checks.history
         if history.given or (self.folder / ANSWERS).exists():
             answers = {
                 key: (*checks.ids_of(key), label, history.why(key), key, history.chance(key))
                 for key, label in history.labels.items()
             }
-            yield ANSWERS, _with_remarks((*checks.rows.columns, *_ANSWER_COLUMNS), answers, history.remarks[ANSWERS])
+            yield (
+                ANSWERS,
+                _csv_with_remarks((*checks.rows.columns, *_ANSWER_COLUMNS), answers, history.remarks[ANSWERS]),
+            )
         if history.keywords or (self.folder / KEPT_KEYWORDS).exists():
             keywords = {"\n".join(pair): pair for pair in history.keywords}
-            yield KEPT_KEYWORDS, _with_remarks(_KEYWORD_COLUMNS, keywords, history.remarks[KEPT_KEYWORDS])
+            yield KEPT_KEYWORDS, _csv_with_remarks(_KEYWORD_COLUMNS, keywords, history.remarks[KEPT_KEYWORDS])
 
     def was_edited(self, history: History, name: str) -> bool:
-        """Return whether a copy differs from what the record last knew it to hold."""
+        """Return whether the copy `name` exists and differs from the version that the record last saw."""
         path, copies = self.folder / name, history.copies[name]
         return path.exists() and not (copies and copies[-1].digest == digest_of(path.read_bytes()))
 
     def take_in_edits(self, checks: Checks) -> list[str]:
-        """Add the edits to the history, and return the edited files. A copy that is new to it is taken whole."""
+        """Add people's edits of the copies to the history, and return the names of the edited files.
+
+        A copy that the history has never seen is imported whole.
+        """
         history = checks.history
         edited = [name for name in (KEPT_KEYWORDS, ANSWERS) if self.was_edited(history, name)]
         if KEPT_KEYWORDS in edited or not (self.folder / KEPT_KEYWORDS).exists():
-            self._take_in_keywords(history)
+            self._import_keywords(history)
         if ANSWERS in edited:
             data = (self.folder / ANSWERS).read_bytes()
-            self._take_in_answers(checks)
+            self._import_answers(checks)
             history.add(Copy(ANSWERS, digest_of(data), time.time()))
         return edited
 
-    def _take_in_keywords(self, history: History) -> None:
+    def _import_keywords(self, history: History) -> None:
+        """Record the keywords and remarks that were added to or deleted from `kept_keywords.csv`."""
         path, copies = self.folder / KEPT_KEYWORDS, history.copies[KEPT_KEYWORDS]
         if not (path.exists() or (copies and history.keywords)):
             return
@@ -86,68 +94,81 @@ class Copies:
             history.add(*_changed_remarks(table, keys, _KEYWORD_COLUMNS, history.remarks[KEPT_KEYWORDS]))
         history.add(Copy(KEPT_KEYWORDS, digest_of(path.read_bytes()) if path.exists() else "", now))
 
-    def _take_in_answers(self, checks: Checks) -> None:
-        """Compare the file with the copy that it was edited from, and record its corrections, deletions and remarks."""
+    def _import_answers(self, checks: Checks) -> None:
+        """Record the corrections, deletions and remarks that were made in `answers.csv`.
+
+        The file is compared with the version that it was edited from, so a stale file does not undo newer answers.
+        """
         history, file = checks.history, AnswerFile(self.folder / ANSWERS, checks.rows.columns)
         copies = history.copies[ANSWERS]
         lines = file.lines(checks, np.arange(len(file.table)), keeps_strays=not copies)
         listed_keys = {line.key for line in lines}
-        before = _edited_from(history, copies, listed_keys)
+        before = _history_before_edit(history, copies, listed_keys)
         spelling = self._spelling(history, not copies)
         edits = [file.spelt(line, spelling) for line in lines if line.label != before.label_of(line.key)]
         edits = [line for line in edits if line.label != before.label_of(line.key)]
         outdated = [line.key for line in edits if _was_corrected_on_the_page(history, line)]
-        # An edit is newer than the answers that its author had before them, whatever the clocks say.
-        seen = max((answer.time for answer in before.latest.values()), default=0.0) + 1e-6
+        # Date an edit after the answers that its author saw, even if the clocks disagree.
+        earliest_time = max((answer.time for answer in before.latest.values()), default=0.0) + 1e-6
         restored = None if copies else file.lost_rounds(checks)
-        file.take_in(checks, [line for line in edits if line.key not in outdated], after=seen, restored=restored)
+        file.take_in(
+            checks, [line for line in edits if line.key not in outdated], after=earliest_time, restored=restored
+        )
         deleted = [key for key in before.labels.keys() - listed_keys if history.latest[key] == before.latest[key]]
-        history.add(*(Answer(key, None, max(file.time, seen), "", ANSWERS) for key in sorted(deleted)))
-        keys, own_columns = {line.number: line.key for line in lines}, (*checks.rows.columns, "row", *_ANSWER_COLUMNS)
-        history.add(*_changed_remarks(file.table, keys, own_columns, before.remarks[ANSWERS]))
+        history.add(*(Answer(key, None, max(file.time, earliest_time), "", ANSWERS) for key in sorted(deleted)))
+        keys, dimly_columns = {line.number: line.key for line in lines}, (*checks.rows.columns, "row", *_ANSWER_COLUMNS)
+        history.add(*_changed_remarks(file.table, keys, dimly_columns, before.remarks[ANSWERS]))
         if deleted:
             ids = sorted(checks.ids_of(key)[0] for key in deleted)
             warn(f"The answers of {listed(ids)} were deleted from {file.path}, and no longer count.")
         outdated += history.labels.keys() - before.labels.keys() - listed_keys
         if outdated:
             ids = sorted(checks.ids_of(key)[0] for key in outdated)
-            warn(f"{file.path} was behind the record for {listed(ids)}. Their newer answers are kept.")
+            warn(f"{file.path} was out of date for {listed(ids)}. The newer answers in the record are kept.")
 
 
-def _with_remarks(header: Sequence[str], lines: dict[str, Any], remarks: dict[tuple[str, str], str]) -> bytes:
-    """Return a copy's bytes, with people's own columns after dimly's. `lines` are by key."""
+def _csv_with_remarks(header: Sequence[str], lines: dict[str, Any], remarks: dict[tuple[str, str], str]) -> bytes:
+    """Return a copy as CSV bytes, with the columns that people added after dimly's. `lines` has the cells by key."""
     columns = list(dict.fromkeys(column for (_, column), text in remarks.items() if text))
     body = ((*line, *(remarks.get((key, column), "") for column in columns)) for key, line in lines.items())
     return csv_bytes([(*header, *columns), *body])
 
 
 def _changed_remarks(
-    table: Table, keys: dict[int, str], own_columns: Iterable[str], before: dict[tuple[str, str], str]
+    table: Table, keys: dict[int, str], dimly_columns: Iterable[str], before: dict[tuple[str, str], str]
 ) -> list[Remark]:
-    """Return an event for each cell in people's own columns that differs from `before`. `keys` are by line."""
-    reserved, listed_keys = {name.casefold() for name in own_columns}, set(keys.values())
-    now = {place: "" for place in before if place[0] in listed_keys}
+    """Return a `Remark` for each cell that differs from `before`, in the columns that people added.
+
+    `keys` maps each line's index to its key.
+    """
+    reserved, listed_keys = {name.casefold() for name in dimly_columns}, set(keys.values())
+    current = {cell: "" for cell in before if cell[0] in listed_keys}
     for column in (name for name in table.names if name.casefold() not in reserved):
         cells = table.text(column)
-        now |= {(key, column): from_inert(cells[number] or "") for number, key in keys.items()}
-    changed = {place: text for place, text in now.items() if text != before.get(place, "")}
-    return [Remark(table.path.name, *place, text, time.time()) for place, text in changed.items()]
+        current |= {(key, column): from_inert(cells[number] or "") for number, key in keys.items()}
+    changed = {cell: text for cell, text in current.items() if text != before.get(cell, "")}
+    return [Remark(table.path.name, *cell, text, time.time()) for cell, text in changed.items()]
 
 
 def _was_corrected_on_the_page(history: History, line: Line) -> bool:
-    given = history.given.get(line.key, [])
-    return any(one.label == line.label for one in given) and history.latest[line.key].origin == PAGE
+    """Return whether a line repeats a recorded answer for a row that was last answered on the review page."""
+    answers = history.given.get(line.key, [])
+    return any(answer.label == line.label for answer in answers) and history.latest[line.key].origin == PAGE
 
 
-def _edited_from(history: History, copies: list[Copy], keys: set[str]) -> History:
-    """Return the history behind the copy that was edited. An editor may have had it open while answers came in."""
+def _history_before_edit(history: History, copies: list[Copy], keys: set[str]) -> History:
+    """Return the history as it was when the edited version of `answers.csv` was written.
+
+    An editor may have had the file open while more answers came in, so the version is inferred from the row `keys` that
+    the file lists. The history is empty if no version matches.
+    """
     if not copies:
         return History()
     last = history.before(copies[-1])
-    first_given = {key: history.place_of[last.standing(key)[0].id] for key in last.labels}
-    newest = max((place for key, place in first_given.items() if key in keys), default=-1)
+    first_answer_at = {key: history.place_of[last.standing(key)[0].id] for key in last.labels}
+    newest = max((place for key, place in first_answer_at.items() if key in keys), default=-1)
     if newest < 0:
         return History()
-    oldest = next(one for one in copies if history.place_of[one.id] > newest)
-    lacks_later = any(place > history.place_of[oldest.id] for place in first_given.values())
-    return history.before(oldest) if lacks_later else last
+    oldest = next(copy for copy in copies if history.place_of[copy.id] > newest)
+    misses_later_answers = any(place > history.place_of[oldest.id] for place in first_answer_at.values())
+    return history.before(oldest) if misses_later_answers else last

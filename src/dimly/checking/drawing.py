@@ -1,6 +1,6 @@
-"""How rows are drawn. A design gives every open row a weight, and `drawn` turns weights into rows and chances.
+"""Sampling designs, which give every unasked row a weight, and the random drawing of rows by those weights.
 
-The estimates need only those chances and the least weights, so a new design changes nothing else.
+The estimators need only the inclusion probabilities and the smallest weights, so a new design changes nothing else.
 """
 
 import itertools
@@ -16,21 +16,23 @@ from dimly.checking.rows import packed
 from dimly.estimation import Sample, Stakes
 from dimly.estimation.sample import N_BANDS, confidence_bands
 
-# The share of the questions that are drawn, until so many have been, and after. Picked rows teach most early on.
-_FIRST_SHARE, _FIRST_DRAWN, _LATER_SHARE = 0.6, 120, 0.9
-# Draws go in these parts to all rows alike, to the doubtful ones, and to those that decide an acceptance.
+# The share of questions that are drawn at random: before this many random checks, and after. Picked rows improve the
+# model most early on.
+_EARLY_SHARE, _N_EARLY_DRAWS, _LATER_SHARE = 0.6, 120, 0.9
+# The relative parts of the draws that go to all rows alike, to uncertain rows, and to rows that could be accepted.
 _EVEN, _DOUBTFUL, _DECIDING = 2.0, 1.0, 4.0
-# With a focus, these further parts go to the rows that are given the class, and to those that may hide it.
-_GIVEN, _HIDING = 3.0, 2.0
-# Until it has its first draws, the last batch gets at least so many for each one among the older rows.
-_LAST_BATCH = 4.0
+# With a focus class, the parts that go to rows labelled with it, and to other rows that may belong to it.
+_LABELLED_AS_FOCUS, _MAY_BE_FOCUS = 3.0, 2.0
+# Until it has `_N_EARLY_DRAWS` checks, the last batch gets at least this many draws for each draw of an older row.
+_LAST_BATCH_RATIO = 4.0
 
 
 class Design(NamedTuple):
-    """`weights` are 0 for the rows that have been asked. `why` is what the files say of a row that was drawn so.
+    """A sampling design: a weight for every row, which is 0 for the rows that have been asked.
 
-    Within a cohort the weights are in proportion to `interest`. `least_interest` is by band of confidence, as
-    `Sample.least_weights` has it. `among` marks the only rows that a restricted design could ever draw.
+    `why` is the value of the column `why` for rows that it draws. Within a cohort, the weights are proportional to
+    `interest`. `least_interest` is the smallest interest in each band of confidence, as in `Sample.least_weights`.
+    `among` marks the only rows that a restricted design could ever draw, and is None for other designs.
     """
 
     weights: Array
@@ -41,68 +43,74 @@ class Design(NamedTuple):
 
     @property
     def packed_among(self) -> str | None:
-        """`among`, as a round of the record has it."""
+        """The mask `among` as bits in base64, which is how a `Round` stores it."""
         return None if self.among is None else packed(np.packbits(self.among))
 
 
-def _interest(stakes: Stakes, n_measuring: int) -> Array:
-    """Return how much a check of each row would narrow the figures."""
+def _sampling_interest(stakes: Stakes, n_measuring: int) -> Array:
+    """Return each row's relative sampling weight, which is higher where a check would narrow the estimates more.
+
+    `n_measuring` is the number of randomly drawn checks so far.
+    """
     confidence, deciding, focus = stakes
 
     def summed(*parts: tuple[float, Array]) -> Array:
+        """Return the uniform weight plus each (share, values) part, with the values scaled to a mean of 1."""
         return np.asarray(_EVEN + sum(share * values / values.mean() for share, values in parts if values.any()))
 
     doubtful = _DOUBTFUL, np.sqrt((confidence * (1 - confidence)).clip(0))
     if focus is not None:
-        return summed(doubtful, (_GIVEN, focus[1]), (_HIDING, np.sqrt(focus[0]) * ~focus[1]))
+        return summed(doubtful, (_LABELLED_AS_FOCUS, focus[1]), (_MAY_BE_FOCUS, np.sqrt(focus[0]) * ~focus[1]))
     if deciding is None or not deciding.any():
         return summed(doubtful) + np.zeros(len(confidence))
     bands = confidence_bands(confidence)
     deciding = bands <= bands[deciding].max()
-    # The first checks say little of where a threshold will lie, and the accuracy of all rows needs them.
-    ramp = min(n_measuring / _FIRST_DRAWN, 1) ** 3
+    # Ramp up slowly: early checks say little about the threshold, and are needed for the overall accuracy.
+    ramp = min(n_measuring / _N_EARLY_DRAWS, 1) ** 3
     interest = summed(doubtful, (_DECIDING * ramp, deciding))
-    # The test of a threshold counts only the chance that all its rows have, so theirs become equal.
+    # The test of a threshold gains only from the smallest weight among its rows, so their weights are evened out.
     return np.asarray(interest + ramp * deciding * (interest[deciding].mean() - interest))
 
 
 def design_for(sample: Sample, count: int, stakes: Stakes | None = None, batch: Array | None = None) -> Design:
-    """Weigh rows by what is at stake, except that those which came late catch up with the others' share of draws.
+    """Return the sampling design for the next `count` draws, favouring the rows that matter most by `stakes`.
 
-    The last `batch` is measured by itself too, however small it is beside the rest.
+    Rows that were added later get more weight, until they catch up with the others' sampling rate. So does the last
+    `batch`, which is also measured by itself, however small it is.
     """
     sizes = np.bincount(sample.cohort)
-    had = np.bincount(sample.cohort[sample.rows], sample.chance > 0, len(sizes))
-    behind = (had.sum() + count) / sample.n_rows - had / np.maximum(sizes, 1)
-    interest = np.ones(sample.n_rows) if stakes is None else _interest(stakes, int(sample.measures.sum()))
-    weights = np.maximum(behind, 1e-6)[sample.cohort] * interest[: sample.n_rows]
+    n_drawn = np.bincount(sample.cohort[sample.rows], sample.chance > 0, len(sizes))
+    shortfall = (n_drawn.sum() + count) / sample.n_rows - n_drawn / np.maximum(sizes, 1)
+    interest = np.ones(sample.n_rows) if stakes is None else _sampling_interest(stakes, int(sample.measures.sum()))
+    weights = np.maximum(shortfall, 1e-6)[sample.cohort] * interest[: sample.n_rows]
     weights[sample.rows] = 0
-    if batch is not None and np.sum((is_last := batch == batch.max())[sample.rows] & sample.measures) < _FIRST_DRAWN:
-        own, others = weights[is_last].sum(), weights[~is_last].sum()
-        weights[is_last] *= max(_LAST_BATCH * others / own, 1) if own else 1
+    if batch is not None and np.sum((is_last := batch == batch.max())[sample.rows] & sample.measures) < _N_EARLY_DRAWS:
+        last_weight, other_weight = weights[is_last].sum(), weights[~is_last].sum()
+        weights[is_last] *= max(_LAST_BATCH_RATIO * other_weight / last_weight, 1) if last_weight else 1
     bands = np.zeros(sample.n_rows, dtype=int) if stakes is None else confidence_bands(stakes.confidence)
-    is_open, least = np.flatnonzero(weights), np.full(N_BANDS, interest.max())
-    np.minimum.at(least, bands[is_open], interest[is_open])
-    why = RANDOM if np.allclose(weights[is_open], weights.max(), atol=0) else TARGETED
-    return Design(weights, why, interest, np.minimum.accumulate(least))
+    open_rows, min_interest = np.flatnonzero(weights), np.full(N_BANDS, interest.max())
+    np.minimum.at(min_interest, bands[open_rows], interest[open_rows])
+    why = RANDOM if np.allclose(weights[open_rows], weights.max(), atol=0) else TARGETED
+    return Design(weights, why, interest, np.minimum.accumulate(min_interest))
 
 
 def uniform_design(sample: Sample) -> Design:
-    """Give every open row the same weight."""
-    ones = np.ones(sample.n_rows)
-    return Design(ones * ~np.isin(np.arange(sample.n_rows), sample.rows), RANDOM, ones, np.ones(1))
+    """Return the design that gives every unasked row the same weight."""
+    uniform = np.ones(sample.n_rows)
+    return Design(uniform * ~np.isin(np.arange(sample.n_rows), sample.rows), RANDOM, uniform, np.ones(1))
 
 
 def restricted_design(sample: Sample, among: Array) -> Design:
-    """Give the same weight to every open row on which two voters differ, and none to the others."""
+    """Return a uniform design over the unasked rows marked in `among`, on which two voters differ."""
     design = uniform_design(sample)
     return design._replace(weights=design.weights * among, why=COMPARED, among=among)
 
 
 def drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Draw rows one at a time, each in proportion to its weight, and return them with their chances of being drawn.
+    """Draw up to `count` rows by weight without replacement, and return them with their inclusion probabilities.
 
-    The sequential test needs such draws. The chances are Rosén's (1997), exact for equal weights and close otherwise.
+    The rows are drawn one at a time, as the sequential test needs. The probabilities are Rosén's (1997), which are
+    exact for equal weights and close otherwise.
     """
     rows = np.flatnonzero(weights)
     chosen = np.argsort(rng.exponential(size=len(rows)) / weights[rows])[:count]
@@ -110,15 +118,18 @@ def drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, 
 
 
 def chances_among_the_first(chances: list[float], count: int) -> Array:
-    """Return what a round's rows' chances were of being among its first `count`."""
-    whole = np.array(chances)
-    if count == len(whole):
-        return whole
-    return _chances_of_successive_draws(-np.log1p(-np.minimum(whole, 1 - 1e-9)), 1 / whole, count)
+    """Convert the inclusion probabilities of a round's rows to those of being among its first `count` draws."""
+    full_chances = np.array(chances)
+    if count == len(full_chances):
+        return full_chances
+    return _chances_of_successive_draws(-np.log1p(-np.minimum(full_chances, 1 - 1e-9)), 1 / full_chances, count)
 
 
 def _chances_of_successive_draws(weights: Array, stands_for: Array, count: int) -> Array:
-    """Return `1 - exp(-time * weights)`, at the time when `count` rows are expected to have been drawn."""
+    """Return the inclusion probabilities `1 - exp(-t * weights)`, with t set so that `count` draws are expected.
+
+    `stands_for` is the number of rows that each weight represents.
+    """
     if count >= stands_for.sum() or not count:
         return np.full(len(weights), float(count > 0))
 
@@ -129,16 +140,20 @@ def _chances_of_successive_draws(weights: Array, stands_for: Array, count: int) 
 
 
 def drawn_share(sample: Sample) -> float:
-    """The share of the questions that measure. The others are picked, and teach more."""
-    return _FIRST_SHARE if sample.measures.sum() < _FIRST_DRAWN else _LATER_SHARE
+    """Return the share of the next questions to draw at random. The others are picked by active learning."""
+    return _EARLY_SHARE if sample.measures.sum() < _N_EARLY_DRAWS else _LATER_SHARE
 
 
 def is_turn_to_draw(number: int, share: float) -> bool:
-    """Drawn rows are spread evenly among the picked ones, so that a person may stop anywhere."""
+    """Return whether the question with this index should be drawn at random, for a given `share` of such questions.
+
+    Drawn rows are spread evenly among the picked ones, so that a person may stop at any point.
+    """
     return int((number + 1) * share + 1e-9) > int(number * share + 1e-9)
 
 
 def interleaved(picked: Iterable[int], draws: Iterable[int], share: float) -> Iterator[int]:
+    """Yield picked and drawn rows mixed evenly, a `share` of them drawn. When one kind runs out, yield the other."""
     queues = iter(picked), iter(draws)
     for number in itertools.count():
         turn = is_turn_to_draw(number, share)

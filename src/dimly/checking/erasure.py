@@ -1,4 +1,4 @@
-"""A record's events without the rows that are forgotten."""
+"""Removes the data of forgotten rows from a record's events."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,14 +13,15 @@ from dimly.checking.rows import hashes_in, hashes_of, packed
 
 @dataclass(frozen=True)
 class Erasure:
-    """What is known of the rows to erase.
+    """The rows to erase from a record, and what is known of their content.
 
     Attributes
     ----------
-    forgotten : Their ids and keys.
-    cells : By column, the texts that they are known to have had.
-    questions : The language model's questions that only they asked.
-    kept_questions : Those of the other rows. None leaves every other reply as it is.
+    forgotten : The rows' ids and keys.
+    cells : For each column, the texts that the rows are known to have had.
+    questions : The digests of the questions to a language model that came from these rows alone.
+    kept_questions : The digests of the other rows' questions. A reply to a question in neither set loses its text,
+        unless this is None.
     """
 
     forgotten: Forgotten
@@ -29,9 +30,9 @@ class Erasure:
     kept_questions: frozenset[str] | None = None
 
     def applied_to(self, history: History) -> Iterator[Event]:
-        """Yield the events with all trace of the rows removed, apart from their ids and their places in rounds."""
+        """Yield the history's events without any trace of the rows, except their ids and their places in rounds."""
         keys = set(self.forgotten.keys)
-        erased = {id: self._rows_in(frame, history) for id, frame in history.frames.items()}
+        erased = {id: self._forgotten_rows(frame, history) for id, frame in history.frames.items()}
         for event in history.events:
             match event:
                 case Frame() if erased[event.id].any():
@@ -44,7 +45,7 @@ class Erasure:
                     suggestions = {key: label for key, label in event.suggestions.items() if key not in keys}
                     yield event.with_id(event.id, suggestions=suggestions)
                 case Asked() if event.question not in self.questions:
-                    # A reply to a text that nobody knows any more may quote a forgotten row. Its class is kept.
+                    # A reply to an unknown question may quote a forgotten row, so only its label is kept.
                     is_known = self.kept_questions is None or event.question in self.kept_questions
                     yield event if is_known else event.with_id(event.id, content="")
                 case Asked() | Named():
@@ -55,17 +56,19 @@ class Erasure:
                 case Row() | Round():
                     yield event
                 case _:
-                    is_of_their_frame = hasattr(event, "frame") and erased[event.frame].any()
-                    if not (is_of_their_frame or getattr(event, "key", None) in keys):
+                    frame_has_erased_rows = hasattr(event, "frame") and erased[event.frame].any()
+                    if not (frame_has_erased_rows or getattr(event, "key", None) in keys):
                         yield event
 
-    def _rows_in(self, frame: Frame, history: History) -> Array:
-        """Return which rows of a frame are forgotten: by their ids, or by their content if it had other ids."""
+    def _forgotten_rows(self, frame: Frame, history: History) -> Array:
+        """Return a mask of a frame's forgotten rows, found by id or, if the frame has other id columns, by content."""
         ids, *columns = hashes_in(frame)
         if frame.id_columns == self.forgotten.id_columns or not columns:
-            found = np.isin(ids, hashes_of(np.array(self.forgotten.ids, dtype=object)))
+            is_forgotten = np.isin(ids, hashes_of(np.array(self.forgotten.ids, dtype=object)))
         else:
-            found = np.isin(columns[0], hashes_of(np.array(list(self.cells.get(frame.columns[0], ())), dtype=object)))
+            is_forgotten = np.isin(
+                columns[0], hashes_of(np.array(list(self.cells.get(frame.columns[0], ())), dtype=object))
+            )
         recorded = (history.rows[key] for key in self.forgotten.keys if key in history.rows)
-        found[[row.position for row in recorded if row.frame == frame.id and row.position >= 0]] = True
-        return found
+        is_forgotten[[row.position for row in recorded if row.frame == frame.id and row.position >= 0]] = True
+        return is_forgotten

@@ -1,7 +1,7 @@
-"""The kinds of event that a record holds. Their names and fields are its format.
+"""The kinds of event that a record holds. Their class names and fields are the record's file format.
 
-A new kind is a frozen dataclass here, which `History.of` then finds. Changing an old kind takes a migration in
-`record.py`. An event with a field `key` or `frame` is about rows, and `erasure.py` drops it when they are forgotten.
+To add a kind, add a frozen dataclass here, which `History.of` then finds. Changing an existing kind needs a migration
+in `record.py`. An event with a field `key` or `frame` is about rows, and `erasure.py` drops it when they are forgotten.
 """
 
 import hashlib
@@ -10,36 +10,43 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+# The four values of the column `why`, and the origin of an answer that was given on the review page.
 RANDOM, TARGETED, COMPARED, PICKED, PAGE = "random", "targeted", "compared", "picked", "the page"
-# What the column `why` says of a row that was drawn among all rows. Only such a draw can be restored from its chance.
+# The values of `why` for a draw among all rows. Only such a draw can be restored from its inclusion probability.
 WHY_DRAWN = (RANDOM, TARGETED)
 
 
 @dataclass(frozen=True)
 class Event:
-    # For a kind that a fit depends on: what to call such events, when they have made the results out of date.
+    """The base class of the entries in a record."""
+
+    # For a kind that a fit depends on: what messages call such events when they make the results out of date.
     outdates_as: ClassVar[str] = ""
-    # Whether it is about this folder's own files, so that a copy of the record in another folder leaves it out.
+    # Whether the event is about this folder's files, and so is left out when another folder imports the record.
     is_local: ClassVar[bool] = False
 
     @cached_property
     def id(self) -> str:
-        """A digest of the content, so that taking the same thing in twice changes nothing."""
+        """A digest of the event's fields, so that adding the same event twice changes nothing."""
         return hashlib.blake2b(self.as_json().encode("utf-8", "replace"), digest_size=10).hexdigest()
 
     def with_id(self, id: str, **changes: Any) -> Self:
-        """Return a copy under a given id. Other events name an event by its id, which must outlast an erasure."""
+        """Return the event under the given id, as a copy if there are `changes` to its fields.
+
+        Other events refer to an event by its id, which must stay the same after an erasure.
+        """
         event = replace(self, **changes) if changes else self
         vars(event)["id"] = id
         return event
 
     def as_json(self) -> str:
+        """Return the event's fields as JSON, without its id."""
         return json.dumps({name: value for name, value in vars(self).items() if name != "id"}, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
 class Frame(Event):
-    """The rows that the table had: for each, a hash of its `id_columns` and one for each of `columns`, in base64."""
+    """A snapshot of the table's rows as hashes, in base64: one of each row's ids, and one of each cell in `columns`."""
 
     id_columns: list[str]
     columns: list[str]
@@ -48,7 +55,7 @@ class Frame(Event):
 
 @dataclass(frozen=True)
 class Row(Event):
-    """A row that was asked about or answered, as it stood at `position` in a frame. Other events name it by `key`."""
+    """A row that was asked about or answered, as it was at `position` in a frame. Other events refer to it by `key`."""
 
     key: str
     ids: list[str]
@@ -59,34 +66,35 @@ class Row(Event):
 
 @dataclass(frozen=True)
 class Round(Event):
-    """Rows that were drawn from a frame, in the order of their asking, each with its chance of being among them."""
+    """Rows that were drawn at random from a frame, in the order asked, with their inclusion probabilities."""
 
     frame: str
     keys: list[str]
     chances: list[float]
-    # The column `why` of its rows, and whether the "page" or a "sheet" asks them.
+    # The value of its rows' column `why`, and what asks them: the review page, a sheet or a file.
     why: str
     asker: str
-    # For `Sample`: each row's `draw_weights`, and the round's `least_weights`. Rounds that lack them were not drawn one
-    # row at a time, and any first few of their rows are a sample with chances that are smaller in proportion.
+    # For `Sample`: each row's `draw_weights`, and the round's `least_weights`. They are None if the round was not
+    # drawn one row at a time. Its first few rows are then a sample with proportionally smaller probabilities.
     weights: list[float] | None = None
     least_weights: list[float] | None = None
-    # Where only some of the frame's rows could be drawn, a bit for each row, in base64.
+    # If only some of the frame's rows could be drawn: a mask of them, as bits in base64.
     among: str | None = None
 
     def chance_of(self, key: str) -> float:
+        """Return the inclusion probability of the row with this key."""
         return self.chances[self.keys.index(key)]
 
 
 @dataclass(frozen=True)
 class Answer(Event):
-    """`label` is as it was given: empty for a skip, and None where an answer is taken back."""
+    """A person's answer for a row. `label` is as given: empty for a skip, and None when an answer is withdrawn."""
 
     key: str
     label: str | None
     time: float
     reviewer: str
-    # "the page" or a file's name; and the round and the sheet that asked, where one did.
+    # "the page" or a file's name. Then the ids of the round and the sheet that asked, if any did.
     origin: str
     round: str | None = None
     sheet: str | None = None
@@ -96,6 +104,8 @@ class Answer(Event):
 
 @dataclass(frozen=True)
 class Keyword(Event):
+    """A keyword rule that a person added (`is_kept`) or gave up: `phrase` indicates the class `label`."""
+
     label: str
     phrase: str
     is_kept: bool
@@ -106,7 +116,10 @@ class Keyword(Event):
 
 @dataclass(frozen=True)
 class Removal(Event):
-    """One of the job's own rules is left out, or put back: a keyword by its class and phrase, another by its name."""
+    """The removal or restoration of one of the job's rules.
+
+    A keyword rule is identified by its class and phrase, and any other rule by its name, with `label` None.
+    """
 
     label: str | None
     rule: str
@@ -118,9 +131,9 @@ class Removal(Event):
 
 @dataclass(frozen=True)
 class Opinion(Event):
-    """A second reviewer's `label` for a row whose answer has the id `against`. None takes it back.
+    """A second reviewer's `label` for a row whose first answer has the id `against`. None withdraws the opinion.
 
-    It changes no answer. Where the two differ, someone settles it.
+    An opinion changes no answer. If the two differ, someone has to settle it.
     """
 
     key: str
@@ -135,10 +148,10 @@ class Opinion(Event):
 
 @dataclass(frozen=True)
 class Frozen(Event):
-    """The labels that a goal is about, for every row of a frame: 16-bit numbers of `classes`, in base64.
+    """A snapshot of the labels that a goal is about, for every row of a frame: 16-bit indices of `classes`, in base64.
 
-    With `accepted`, a bit for each row, those rows were shown to reach `accuracy`. Without, later draws are to certify
-    that all the labels do, and `errors` is the share of the unchecked ones that was expected to be wrong.
+    `accepted` has a bit for each row, and marks the rows that were shown to reach `accuracy`. If it is None, later
+    draws are to certify that all the labels reach it, and `errors` is the expected error rate of the unchecked ones.
     """
 
     frame: str
@@ -154,7 +167,7 @@ class Frozen(Event):
 
 @dataclass(frozen=True)
 class Settings(Event):
-    """A `JobEdit` as version 1 of the record has it, with only the new values."""
+    """A `JobEdit` in the format of version 1 of the record, which has only the new values."""
 
     keys: dict[str, Any]
     time: float
@@ -162,7 +175,7 @@ class Settings(Event):
 
 @dataclass(frozen=True)
 class JobEdit(Event):
-    """Job keys that the page has changed, each with its value before and after. Two equal values end its change."""
+    """Job keys that the review page changed, each with its old and new value. Equal values cancel the key's edit."""
 
     changes: dict[str, list[Any]]
     time: float
@@ -187,7 +200,10 @@ class Batches(Event):
 
 @dataclass(frozen=True)
 class Superseded(Event):
-    """Rows of a batch that the table has come to hold itself. If they leave it, they do not come back."""
+    """Rows of a batch that the main table now holds itself.
+
+    If they later leave the table, they do not come back from the batch.
+    """
 
     table: str
     batch: str
@@ -196,13 +212,16 @@ class Superseded(Event):
 
 @dataclass(frozen=True)
 class Labelled(Event):
-    """A finished run of `dimly label`. Its `labels`, packed as in `Frozen`, stand while `inputs` is the digest."""
+    """A finished run of `dimly label`.
+
+    Its `labels` are packed as in `Frozen`, and stay valid while the digest of the inputs equals `inputs`.
+    """
 
     frame: str
     inputs: str
     classes: list[str]
     labels: str
-    # What was shown of them: for summary.json, and in words with the agreement first.
+    # The run's results: for summary.json, and as sentences, of which the first states the agreement.
     summary: dict[str, Any]
     sentences: list[str]
     time: float
@@ -210,7 +229,7 @@ class Labelled(Event):
 
 @dataclass(frozen=True)
 class Estimated(Event):
-    """The estimates were made from `inputs` with this digest. `sentence` describes them for the methods."""
+    """A finished estimate, made from inputs with the digest `inputs`. `sentence` describes it for a methods section."""
 
     inputs: str
     sentence: str
@@ -221,7 +240,7 @@ class Estimated(Event):
 
 @dataclass(frozen=True)
 class Remark(Event):
-    """What a person typed into a column of their own in one of the record's copies, on the line for `key`."""
+    """Text that a person typed into a column that they added to one of the record's copies, on the line for `key`."""
 
     file: str
     key: str
@@ -232,7 +251,10 @@ class Remark(Event):
 
 @dataclass(frozen=True)
 class Forgotten(Event):
-    """Rows that were erased, and stay out. Each of `ids` has a line for each id column. `keys` are the record's own."""
+    """Rows that were erased and must stay out.
+
+    Each of `ids` is one row's ids, joined by newlines. `keys` are the rows' keys in the record.
+    """
 
     id_columns: list[str]
     ids: list[str]
@@ -243,7 +265,11 @@ class Forgotten(Event):
 
 @dataclass(frozen=True)
 class Classes(Event):
-    """The classes from `time` on. Those `added` could not be chosen before, when one of `others` was the answer."""
+    """The class names from `time` on.
+
+    The classes in `added` could not be chosen before, so their rows were answered with one of `others`, the names of
+    the class for "none of these".
+    """
 
     names: list[str]
     added: list[str]
@@ -253,7 +279,7 @@ class Classes(Event):
 
 @dataclass(frozen=True)
 class Voter(Event):
-    """A language model under one prompt. Replies name it by its `id`, so any change makes a new voter."""
+    """A language model with one prompt. Replies refer to it by its `id`, so any change makes a new voter."""
 
     name: str
     instructions: str
@@ -263,7 +289,7 @@ class Voter(Event):
 
 @dataclass(frozen=True)
 class Asked(Event):
-    """A reply to the text whose digest is `question`. Without a `label`, `failure` says why."""
+    """A language model's reply to the text whose digest is `question`. If `label` is None, `failure` says why."""
 
     voter: str
     question: str
@@ -271,7 +297,7 @@ class Asked(Event):
     label: str | None
     confidence: float | None
     failure: str | None
-    # The tokens that were read and written, and the most that could be written.
+    # The numbers of input and output tokens, and the limit on output tokens.
     usage: list[int]
     most_tokens: int
     time: float
@@ -281,7 +307,7 @@ class Asked(Event):
 
 @dataclass(frozen=True)
 class VoterName(Event):
-    """What the results call a voter from now on. With an empty `name`, that is its model's."""
+    """The name that the results give a voter from now on. An empty `name` means the name of its language model."""
 
     voter: str
     name: str
@@ -292,7 +318,7 @@ class VoterName(Event):
 
 @dataclass(frozen=True)
 class Price(Event):
-    """What a voter was said to cost, for a million tokens read and for a million written."""
+    """A voter's stated price per million input tokens (`read`) and per million output tokens (`written`)."""
 
     voter: str
     read: float
@@ -302,7 +328,7 @@ class Price(Event):
 
 @dataclass(frozen=True)
 class Compared(Event):
-    """The two voters that the checks are to compare, by their names. Without names, the last comparison is closed."""
+    """The names of the two voters that the checks are to compare. An empty list closes the last comparison."""
 
     voters: list[str]
     time: float
@@ -310,7 +336,7 @@ class Compared(Event):
 
 @dataclass(frozen=True)
 class Planned(Event):
-    """A plan's budget, and each option's price for one row. Every later report forecasts with the last of these."""
+    """A plan's budget, and each option's price for one row. Later reports forecast with the newest such event."""
 
     budget: float
     costs: dict[str, float]
@@ -319,7 +345,7 @@ class Planned(Event):
 
 @dataclass(frozen=True)
 class Named(Event):
-    """A language model's reply on what to call a cluster. `request` is a digest of the model and all that was sent."""
+    """A language model's suggested name for a cluster. `request` is a digest of the model and of all that was sent."""
 
     request: str
     content: str
@@ -329,10 +355,11 @@ class Named(Event):
 
 @dataclass(frozen=True)
 class Proof(Event):
-    """The local model's labels for the questions that a voter was not asked, and what `n_draws` showed of them.
+    """The local model's labels for the questions that a voter was not asked, with a bound on their disagreement.
 
-    `unasked` has each one's label and its number of rows. At most `most_differing` of those rows would get another
-    answer. The labels are in the voter's own words, of which `n_classes` were then told apart.
+    `unasked` has each question's label and number of rows. `n_draws` random questions showed that the voter would
+    answer at most `most_differing` of those rows differently. The labels use the voter's class names, of which
+    `n_classes` were distinct at the time.
     """
 
     voter: str
@@ -344,7 +371,7 @@ class Proof(Event):
 
 @dataclass(frozen=True)
 class Sheet(Event):
-    """A sheet as it was written: a digest of its bytes, and by key each drawn row's round and each suggestion."""
+    """A sheet as it was written: a digest of its bytes and, by row key, each drawn row's round and each suggestion."""
 
     digest: str
     rounds: dict[str, str]
@@ -353,7 +380,7 @@ class Sheet(Event):
 
 @dataclass(frozen=True)
 class Copy(Event):
-    """A file of this folder was written from the events before this one."""
+    """A note that the file `name` in this folder, with this digest, reflects the events before this one."""
 
     name: str
     digest: str
@@ -362,8 +389,10 @@ class Copy(Event):
     is_local = True
 
 
+# Each event class, by the name under which the record stores it.
 KINDS = {kind.__name__.lower(): kind for kind in Event.__subclasses__()}
 
 
 def digest_of(data: bytes) -> str:
+    """Return the SHA-256 digest of the bytes, in hexadecimal."""
     return hashlib.sha256(data).hexdigest()

@@ -1,4 +1,4 @@
-"""`History`: a record's events in order, and the state that they add up to."""
+"""Replays a record's events to give its current state: answers, rounds, keywords, replies and job edits."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -31,7 +31,11 @@ Kind = TypeVar("Kind", bound=Event)
 
 
 class History:
-    """`latest` has the answer that counts for each row: the newest by its own time, whenever it came in."""
+    """A record's events in order, and the state that they add up to.
+
+    `place_of` maps an event's id to its index in `events`. For each row key, `given` has all its answers and `latest`
+    the one that counts: the newest by its timestamp, whenever it was added.
+    """
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.events: list[Event] = []
@@ -42,7 +46,7 @@ class History:
         self._by_kind: dict[type[Event], list[Any]] = defaultdict(list)
         self.sheets, self.classes, self.frozen = self.of(Sheet), self.of(Classes), self.of(Frozen)
         self.voters: dict[str, Voter] = {}
-        # By voter and question.
+        # By voter id, and then by the question's digest.
         self.replies: dict[str, dict[str, Asked]] = defaultdict(dict)
         self.copies: dict[str, list[Copy]] = defaultdict(list)
         self.given: dict[str, list[Answer]] = defaultdict(list)
@@ -54,11 +58,12 @@ class History:
         self.job_edits: dict[str, tuple[Any, Any]] = {}
         # By file, and then by key and column.
         self.remarks: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
-        # It grows with every event that a fit could learn from.
+        # The number of events that a fit could learn from: answers, keywords and removals of rules.
         self.n_lessons = 0
         self.add(*events)
 
     def add(self, *events: Event) -> None:
+        """Append events and update the state. An event that the history already has is ignored."""
         for event in events:
             if event.id not in self.place_of:
                 self.place_of[event.id] = len(self.events)
@@ -71,10 +76,11 @@ class History:
         return self._by_kind[kind]
 
     def counts(self) -> dict[str, int]:
-        """Count the events of each kind that a fit depends on."""
+        """Count the events of each kind that a fit depends on, by the kind's `outdates_as` name."""
         return {kind.outdates_as: len(events) for kind, events in self._by_kind.items() if kind.outdates_as and events}
 
     def _apply(self, event: Event) -> None:
+        """Update the state with one new event."""
         self.n_lessons += isinstance(event, Answer | Keyword | Removal)
         match event:
             case Frame():
@@ -115,73 +121,89 @@ class History:
 
     @property
     def added_classes(self) -> list[str]:
-        """The classes that the page has put at the end of the job's `classes`, as it did before `added_classes`."""
+        """The classes that the review page appended to the job's `classes`.
+
+        Only older records have these. The page now uses the job key `added_classes`.
+        """
         changes = (event.changes["classes"] for event in self.of(JobEdit) if event.changes.keys() == {"classes"})
         return [str(after[-1]) for before, after in changes if len(after or ()) > len(before or ())]
 
     @property
     def voter_names(self) -> dict[str, str]:
-        """The name that each voter was last given, by its id. Those from before there were names have no entry."""
+        """The latest name of each voter, by its id. A voter that was never named has no entry."""
         return {event.voter: event.name for event in self.of(VoterName)}
 
     @property
     def forgotten_keys(self) -> set[str]:
+        """The keys of the rows that were erased."""
         return {key for event in self.of(Forgotten) for key in event.keys}
 
     @property
     def forgotten_ids(self) -> set[str]:
+        """The ids of the rows that were erased, with each row's ids joined by newlines."""
         return {ids for event in self.of(Forgotten) for ids in event.ids}
 
     @property
     def labels(self) -> dict[str, str]:
-        """By key, oldest first. A skip is empty."""
-        return {key: one.label for key, one in self.latest.items() if one.label is not None}
+        """The current answer for each row key, oldest first. A skip is an empty string."""
+        return {key: answer.label for key, answer in self.latest.items() if answer.label is not None}
 
     @property
     def outdated(self) -> set[str]:
-        """The keys whose answer is "none of these", from before a class was added."""
-        changes = [one for one in self.classes if {*one.added} & {*self.classes[-1].names}]
+        """The keys of the rows that were answered "none of these" before one of the current classes was added."""
+        changes = [change for change in self.classes if {*change.added} & {*self.classes[-1].names}]
         return {
             key
-            for one in changes
-            for key, old in self.latest.items()
-            if old.label in one.others and old.time < one.time
+            for change in changes
+            for key, answer in self.latest.items()
+            if answer.label in change.others and answer.time < change.time
         }
 
     def label_of(self, key: str) -> str | None:
+        """Return a row's current answer: an empty string for a skip, and None if it has no answer."""
         return self.latest[key].label if key in self.latest else None
 
     @property
     def keywords(self) -> list[tuple[str, str]]:
-        return [pair for pair, one in self._keywords.items() if one.is_kept]
+        """The keyword rules that people added and still keep, as (class, phrase) pairs."""
+        return [pair for pair, event in self._keywords.items() if event.is_kept]
 
     @property
     def former_keywords(self) -> list[tuple[str, str]]:
-        return [pair for pair, one in self._keywords.items() if not one.is_kept]
+        """The keyword rules that people added and later gave up, as (class, phrase) pairs."""
+        return [pair for pair, event in self._keywords.items() if not event.is_kept]
 
     @property
     def removed(self) -> list[tuple[str | None, str]]:
-        return [pair for pair, one in self._removals.items() if one.is_removed]
+        """The job's rules that are currently removed, as (class, phrase) or (None, rule name) pairs."""
+        return [pair for pair, event in self._removals.items() if event.is_removed]
 
     def standing(self, key: str) -> list[Answer]:
-        """A row's answers since one was last taken back."""
-        given = self.given.get(key, [])
-        taken_back = max((one.time for one in given if one.label is None), default=0)
-        return [one for one in given if one.label is not None and one.time >= taken_back]
+        """Return a row's answers and skips since an answer was last withdrawn."""
+        answers = self.given.get(key, [])
+        withdrawn_at = max((answer.time for answer in answers if answer.label is None), default=0)
+        return [answer for answer in answers if answer.label is not None and answer.time >= withdrawn_at]
 
     def n_reached(self, round: Round) -> int:
-        """How far into a round the asking has come. The rows beyond were never put to anyone, and are no sample."""
+        """Return the number of a round's rows up to the last one that was answered or skipped.
+
+        The rows after that were never put to anyone, so they are not part of the sample.
+        """
         for count in range(len(round.keys), 0, -1):
-            if any(one.round == round.id for one in self.standing(round.keys[count - 1])):
+            if any(answer.round == round.id for answer in self.standing(round.keys[count - 1])):
                 return count
         return 0
 
     def chance(self, key: str) -> str:
-        """That which the row had in its round, as the files give it."""
-        return next((f"{self.rounds[one.round].chance_of(key):.4g}" for one in self.standing(key) if one.round), "")
+        """Return a row's inclusion probability as text for the column `chance`. It is empty for a picked row."""
+        return next(
+            (f"{self.rounds[answer.round].chance_of(key):.4g}" for answer in self.standing(key) if answer.round), ""
+        )
 
     def why(self, key: str) -> str:
-        return next((self.rounds[one.round].why for one in self.standing(key) if one.round), PICKED)
+        """Return a row's value for the column `why`: how its round drew it, or "picked"."""
+        return next((self.rounds[answer.round].why for answer in self.standing(key) if answer.round), PICKED)
 
     def before(self, event: Event) -> "History":
+        """Return the history of the events that came before `event`."""
         return History(self.events[: self.place_of[event.id]])

@@ -1,4 +1,4 @@
-"""How far reviewers agree, on the rows that two of them have answered."""
+"""Measures the agreement between reviewers, on the rows that two of them have answered."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,7 +12,10 @@ from dimly.estimation import binomial
 
 
 class Pair(NamedTuple):
-    """The labels have their present names. `now` is the row's answer today."""
+    """Two reviewers' answers for one row.
+
+    `labels` has the two answers under the classes' current names, and `now` is the row's current answer.
+    """
 
     first: Answer
     second: Opinion
@@ -21,32 +24,34 @@ class Pair(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        """The first answer counts meanwhile."""
+        """Whether the reviewers disagree and nobody has settled it. The first answer counts until then."""
         return self.labels[1] not in (self.labels[0], self.now) and not self.second.is_settled
 
 
 def pairs_of(history: History, renamed: Callable[[Iterable[str]], list[str]]) -> list[Pair]:
+    """Return a `Pair` for each answered row with a second opinion. `renamed` maps labels to their current names."""
     pairs = []
     for key, second in history.opinions.items():
         if second.label and (now := history.label_of(key)):
-            first = next(one for one in history.given[key] if one.id == second.against)
-            one, other, now = renamed([str(first.label), second.label, now])
-            pairs.append(Pair(first, second, (one, other), now))
+            first = next(answer for answer in history.given[key] if answer.id == second.against)
+            first_label, second_label, now = renamed([str(first.label), second.label, now])
+            pairs.append(Pair(first, second, (first_label, second_label), now))
     return pairs
 
 
 def agreement_in_words(pairs: list[Pair]) -> list[str]:
+    """Return a list with one sentence on how often the reviewers agreed, or an empty list if there are no pairs."""
     if not pairs:
         return []
-    n_agreed = sum(one.labels[0] == one.labels[1] for one in pairs)
-    found = binomial(n_agreed / len(pairs), len(pairs))
+    n_agreed = sum(pair.labels[0] == pair.labels[1] for pair in pairs)
+    estimate = binomial(n_agreed / len(pairs), len(pairs))
     return [
         f"Two reviewers agreed on {n_agreed:,} of the {counted(len(pairs), 'row')} that both answered "
-        f"({span(found.lower, found.upper)})."
+        f"({span(estimate.lower, estimate.upper)})."
     ]
 
 
 def workloads(history: History) -> Counter[str]:
-    """By reviewer, the rows that they have answered or skipped."""
-    given: list[Answer | Opinion] = [*history.latest.values(), *history.opinions.values()]
-    return Counter(one.reviewer for one in given if one.label is not None and one.reviewer)
+    """Count the rows that each named reviewer has answered or skipped, including second opinions."""
+    events: list[Answer | Opinion] = [*history.latest.values(), *history.opinions.values()]
+    return Counter(event.reviewer for event in events if event.label is not None and event.reviewer)
