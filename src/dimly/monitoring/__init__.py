@@ -1,1 +1,1 @@
-"""Comparing new rows with a model's training rows: out-of-distribution rows, and drift."""
+"""Compares new rows with a model's training rows, to detect out-of-distribution rows and drift."""

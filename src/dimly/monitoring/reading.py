@@ -1,4 +1,4 @@
-"""`Reading`: rows in the plain terms in which they are compared with those that a model knows."""
+"""Reads rows into the plain form in which they are compared with a model's training rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,16 +15,23 @@ from dimly.features.text import Text, documents
 from dimly.features.vectors import is_gap
 from dimly.features.words import Words
 
-# The start of a text shows its language and its subject.
-_CHARACTERS = 300
+# Only the start of a text is read, which is enough to show its language and its subject.
+_MAX_CHARACTERS = 300
 FILLED, EMPTY = "filled", ""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`names` has each category's value; and for a text, an image or a vector, whether there is one.
+    """Rows as dense features, words, categories and missing values, for monitoring.
 
-    `gaps` are those of each column of numbers or dates.
+    Attributes
+    ----------
+    dense : The dense features, with the shape (rows, features).
+    words : For each text column's position, each row's list of words.
+    names : For each categorical column's position, each row's value. For a text, image or vector column, the value is
+        `FILLED` or `EMPTY`.
+    is_blank : Whether all of a row's cells are empty.
+    gaps : A mask of the missing values, with a column for each of `measured_columns`.
     """
 
     dense: Array
@@ -35,6 +42,7 @@ class Reading:
 
     @classmethod
     def of(cls, encoder: Encoder, table: Any) -> "Reading":
+        """Read the rows of a table, using the column kinds of a fitted encoder."""
         words, names, kinds = dict[int, Array](), dict[int, Array](), encoder.kinds
         frame = table if isinstance(table, pd.DataFrame) or not encoder.others else pd.DataFrame(table)
         word_of = {reader.position: reader.word for reader in encoder.others if isinstance(reader, Text)}
@@ -42,14 +50,19 @@ class Reading:
             if kind == "category":
                 names[j] = np.array(documents(frame.iloc[:, j]), dtype=object)
             elif kind == "text":
-                words[j] = Words.of((text[:_CHARACTERS] for text in documents(frame.iloc[:, j])), word_of[j]).by_text()
+                words[j] = Words.of(
+                    (text[:_MAX_CHARACTERS] for text in documents(frame.iloc[:, j])), word_of[j]
+                ).by_text()
                 names[j] = np.where(list(map(bool, words[j])), FILLED, EMPTY)
             elif kind in ("image", "vector"):
                 names[j] = np.where(list(map(is_gap, frame.iloc[:, j])), EMPTY, FILLED)
         if isinstance(encoder.numbers, SparseNumbers) and encoder.numbers.width:
-            # A sparse row's filled columns are its words, and its largest number stands for all.
+            # Treat a sparse row's non-zero columns as its words, and its largest absolute value as its only number.
             matrix = sparse.csr_array(table)
-            filled = (own[:_CHARACTERS].astype(str).tolist() for own in np.split(matrix.indices, matrix.indptr[1:-1]))
+            filled = (
+                indices[:_MAX_CHARACTERS].astype(str).tolist()
+                for indices in np.split(matrix.indices, matrix.indptr[1:-1])
+            )
             words[0], names[0] = np.fromiter(filled, object), np.where(np.diff(matrix.indptr), FILLED, EMPTY)
             dense = abs(encoder.transform(table)).max(axis=1).toarray().reshape(-1, 1)
         else:
@@ -62,28 +75,33 @@ class Reading:
             else np.zeros((len(dense), 0), dtype=bool)
         )
         return cls(
-            dense, words, names, np.all([gaps.all(axis=1), *(own == EMPTY for own in names.values())], axis=0), gaps
+            dense,
+            words,
+            names,
+            np.all([gaps.all(axis=1), *(values == EMPTY for values in names.values())], axis=0),
+            gaps,
         )
 
     def __len__(self) -> int:
         return len(self.dense)
 
     def __getitem__(self, rows: Array | slice) -> "Reading":
-        words, names = ({j: values[rows] for j, values in one.items()} for one in (self.words, self.names))
+        words, names = ({j: values[rows] for j, values in by_column.items()} for by_column in (self.words, self.names))
         return Reading(self.dense[rows], words, names, self.is_blank[rows], self.gaps[rows])
 
     @classmethod
     def joined(cls, parts: Sequence["Reading"]) -> "Reading":
+        """Concatenate the rows of several readings."""
         return cls(
-            np.concatenate([one.dense for one in parts]),
-            {j: np.concatenate([one.words[j] for one in parts]) for j in parts[0].words},
-            {j: np.concatenate([one.names[j] for one in parts]) for j in parts[0].names},
-            np.concatenate([one.is_blank for one in parts]),
-            np.concatenate([one.gaps for one in parts]),
+            np.concatenate([part.dense for part in parts]),
+            {j: np.concatenate([part.words[j] for part in parts]) for j in parts[0].words},
+            {j: np.concatenate([part.names[j] for part in parts]) for j in parts[0].names},
+            np.concatenate([part.is_blank for part in parts]),
+            np.concatenate([part.gaps for part in parts]),
         )
 
 
 def measured_columns(encoder: Encoder) -> list[int]:
-    """The positions of the numbers, and then of the dates."""
+    """Return the positions of the numeric columns, followed by those of the date columns."""
     kinds = [] if isinstance(encoder.numbers, SparseNumbers) else encoder.kinds
     return [j for wanted in ("number", "date") for j, kind in enumerate(kinds) if kind == wanted]
