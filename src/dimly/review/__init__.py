@@ -1,1 +1,1 @@
-"""The local page on which a person answers rows."""
+"""The local web page on which people check rows, and the server behind it."""

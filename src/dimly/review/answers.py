@@ -1,4 +1,4 @@
-"""Answers and second opinions from the page, and the disagreements between them."""
+"""Saves answers and second opinions from the review page, and lists the disagreements between reviewers."""
 
 import time
 from dataclasses import replace
@@ -17,14 +17,19 @@ from dimly.review.session import ReviewSession
 
 
 class Clash(DimlyError):
-    """The row's answer is no longer the one that the page showed."""
+    """Raised when a request rests on something that has changed since the page showed it, such as a row's answer."""
 
 
 class Given(BaseModel, strict=True):
-    """`answer` is empty for a skip, and None to take one back. `before` is what the page took the answer to be.
+    """The request to save an answer for one row.
 
-    `kind` is how the row was asked, if it was. `settles` closes a disagreement on it, or opens that again.
-    `seen` is the id of the row's last answer in a list that may have been open for long.
+    Attributes
+    ----------
+    answer : The class; an empty string for a skip; or None to withdraw the answer.
+    before : The answer that the page believed the row to have.
+    kind : How the row was asked ("drawn", "picked" or "second"), or empty if it was looked up.
+    settles : True settles a disagreement on the row, and False reopens it.
+    seen : The id of the row's last answer when the page listed the row, since a list may stay open for long.
     """
 
     row: int
@@ -35,42 +40,57 @@ class Given(BaseModel, strict=True):
     seen: str | None = None
 
 
-def save(session: ReviewSession, given: Given, reviewer: str) -> None:
+def save(session: ReviewSession, request: Given, reviewer: str) -> None:
+    """Validate an answer or second opinion, and append it to the record.
+
+    Raises DimlyError if it names no class, and `Clash` if the row's answer has changed since the page showed it.
+    """
     target = session.job.target
-    for part in target.parts(given.answer or ""):
+    for part in target.parts(request.answer or ""):
         if part not in session.choices and session.inputs.renamed([part])[0] not in session.choices:
             raise DimlyError(f"{shown(part)} is not a class. {suggestion(part, session.choices)}")
-    if len(parts := target.parts(given.answer or "")) > 1 and session.choices[-1] in parts:
+    if len(parts := target.parts(request.answer or "")) > 1 and session.choices[-1] in parts:
         raise DimlyError(f"{shown(session.choices[-1])} means no label at all. Give it alone, or leave it out.")
-    label, before = (one and target.spelt(one) for one in (given.answer, given.before))
+    label, before = (text and target.spelt(text) for text in (request.answer, request.before))
     with session.appending() as checks:
-        history, (key,) = checks.history, checks.keys(np.array([given.row]))
-        # It is newer than what it corrects, whatever the clocks say.
+        history, (key,) = checks.history, checks.keys(np.array([request.row]))
+        # Date the answer after the one that it corrects, even if the clocks disagree.
         earlier: list[Answer | Opinion | None] = [history.latest.get(key), history.opinions.get(key)]
-        when = max([time.time(), *(one.time + 1e-6 for one in earlier if one)])
-        if given.kind == SECOND:
+        timestamp = max([time.time(), *(event.time + 1e-6 for event in earlier if event)])
+        if request.kind == SECOND:
             if not history.label_of(key):
                 raise Clash("That row's first answer has been taken back, so it needs no second opinion.")
-            history.add(Opinion(key, label, reviewer, history.latest[key].id, False, when))
+            history.add(Opinion(key, label, reviewer, history.latest[key].id, False, timestamp))
             return
-        now, expected = session.labels(checks).get(given.row), [before, label]
-        if given.seen not in (None, last_answer_id(checks, given.row)):
+        current, expected = session.labels(checks).get(request.row), [before, label]
+        if request.seen not in (None, last_answer_id(checks, request.row)):
             expected = [label]
-        if now and now not in session.inputs.renamed(filter(None, expected)):
-            who = history.latest[key].reviewer or "Someone"
-            raise Clash(f"{who} has answered that row {shown(now)} meanwhile. That is kept: change it under Find rows.")
-        if given.settles is not None and key in history.opinions:
-            history.add(replace(history.opinions[key], is_settled=given.settles, time=when))
-        history.add(Answer(key, label, when, reviewer, PAGE, _round_of(checks, key) if given.kind == DRAWN else None))
+        if current and current not in session.inputs.renamed(filter(None, expected)):
+            answered_by = history.latest[key].reviewer or "Someone"
+            raise Clash(
+                f"{answered_by} has answered that row {shown(current)} meanwhile. That answer is kept. "
+                "You can change it under Find rows."
+            )
+        if request.settles is not None and key in history.opinions:
+            history.add(replace(history.opinions[key], is_settled=request.settles, time=timestamp))
+        history.add(
+            Answer(key, label, timestamp, reviewer, PAGE, _round_of(checks, key) if request.kind == DRAWN else None)
+        )
 
 
 def _round_of(checks: Checks, key: str) -> str | None:
-    own = (one for one in reversed(checks.history.rounds.values()) if one.asker == PAGE and key in one.keys)
-    found = checks.passed_over.get(checks.row_of[key]) or next(own, None)
-    return found.id if found else None
+    """Return the id of the round that drew a row which the page asked, or None if there is none."""
+    page_rounds = (
+        round_event
+        for round_event in reversed(checks.history.rounds.values())
+        if round_event.asker == PAGE and key in round_event.keys
+    )
+    drawing_round = checks.passed_over.get(checks.row_of[key]) or next(page_rounds, None)
+    return drawing_round.id if drawing_round else None
 
 
 def team(session: ReviewSession) -> dict[str, Any]:
+    """Return the data of the Reviewers view: each reviewer's workload, their agreement, and the open disagreements."""
     with session.lock:
         checks = session.checks()
         pairs = pairs_of(checks.history, session.inputs.renamed)
@@ -79,12 +99,12 @@ def team(session: ReviewSession) -> dict[str, Any]:
                 "row": row,
                 "id": session.name_of(row),
                 "text": session.summaries[row],
-                "answer": one.now,
+                "answer": pair.now,
                 "seen": last_answer_id(checks, row),
-                "said": [[one.first.reviewer, one.labels[0]], [one.second.reviewer, one.labels[1]]],
+                "said": [[pair.first.reviewer, pair.labels[0]], [pair.second.reviewer, pair.labels[1]]],
             }
-            for one in pairs
-            if one.is_open and (row := checks.row_of[one.first.key]) >= 0
+            for pair in pairs
+            if pair.is_open and (row := checks.row_of[pair.first.key]) >= 0
         ]
         workload = workloads(checks.history).most_common()
     return {"reviewers": workload, "agreement": agreement_in_words(pairs), "disagreements": disagreements}

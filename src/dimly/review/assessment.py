@@ -1,4 +1,4 @@
-"""What a refit tells the page: the rows to ask about, and the figures."""
+"""Refits the model for the review page, and works out the rows to ask next and the figures to show."""
 
 import json
 from collections.abc import Iterator
@@ -24,14 +24,23 @@ from dimly.review.owner import Owner
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import resolve
 
-_QUEUE, _ROUND = 300, 100
+# The number of rows that a refit picks to ask, and the number of further answers that the forecast is for.
+_N_PICKED, _OUTLOOK_ANSWERS = 300, 100
 
 
 class Assessment(NamedTuple):
-    """The rows to ask about, with a suggestion and a reason for each; and every row's label.
+    """The result of a refit, as the review page uses it. A part that is not known yet is None.
 
-    The rest follows once it is known: `figures` for the page, and each rule's by its source and name.
-    `about` is the digest of the rows and classes that it was made for.
+    Attributes
+    ----------
+    hints : The rows picked by active learning, in order, each with its suggested label and the reason for picking it.
+    labels : Every row's label.
+    stakes : What decides the rows' weights in random draws.
+    figures : The accuracy, verdict and tables that the page shows.
+    rules : Each rule's figures, by its source and name.
+    standing : The measured state of the labels, from which a goal's progress is computed.
+    error : A message for the page if the refit failed.
+    about : The digest of the rows and classes that the assessment was made for.
     """
 
     hints: dict[int, tuple[str, str]]
@@ -45,37 +54,44 @@ class Assessment(NamedTuple):
 
 
 def assess(project: Owner, is_first: bool) -> Iterator[Assessment]:
-    """Refit, and yield the assessment. The first time, the saved model's rows to ask about come before it."""
+    """Refit with a warm start, and yield the assessment.
+
+    With `is_first`, first yield a quick assessment from the saved model, so that the page has rows to ask at once.
+    """
     if is_first:
         with suppress(DimlyError):
             model, inputs = project.model, project.inputs()
             yield _rows_to_ask(inputs, model.state_, model.predict_posterior(inputs.X, inputs.y), inputs.y)
-    yield _with_figures(project.run(warm_start=True))
+    yield _full_assessment(project.run(warm_start=True))
 
 
 def _rows_to_ask(inputs: Inputs, state: State, posterior: Array, y: Supervision) -> Assessment:
+    """Return an assessment without figures: the rows picked by active learning, and every row's label."""
     evidence, encoded = resolve(y, len(y), other=inputs.job.other), state.encoded
     if encoded is None:
         encoded = state.encoder.for_training(state.encoder.in_training_order(training_table(inputs.X, len(posterior))))
-    rows, labels = pick_rows(state, posterior, evidence, encoded, _QUEUE), state.target.labels(posterior).astype(str)
+    rows, labels = pick_rows(state, posterior, evidence, encoded, _N_PICKED), state.target.labels(posterior).astype(str)
     hints = zip(labels[rows].tolist(), reasons_for_picking(state, posterior, evidence, rows), strict=True)
     hints_by_row = dict(zip(rows.tolist(), hints, strict=True))
     return Assessment(hints_by_row, labels.astype(object), stakes_of(state, posterior), about=inputs.digest_of_rows)
 
 
-def _with_figures(result: Result) -> Assessment:
+def _full_assessment(result: Result) -> Assessment:
+    """Return the full assessment of a refit, with the figures of its diagnosis."""
     inputs, y, diagnosis, state = result.inputs, result.y, result.diagnosis, result.model.state_
     assert inputs is not None and y is not None
     assessment = _rows_to_ask(inputs, state, state.posterior, y)
     if diagnosis is None:
-        return assessment._replace(error="The last refit could not be judged. Answers are still saved.")
+        return assessment._replace(
+            error="The last refit has no diagnosis, so the figures are not updated. Answers are still saved."
+        )
     measured, wrong = diagnosis.accuracy.loc["labels"], 1 - state.target.confidence(state.posterior)
     sample = y.sample or resolve(y, len(y), other=inputs.job.other).sample
     figures = {
         "accuracy": dict(measured[["accuracy", "lower", "upper"]], words=figure(measured)) if measured["n"] else None,
         "verdict": {key: getattr(diagnosis.judgement, key) for key in ("colour", "tag", "lead", "advice", "rest")},
-        "outlook": _outlook(measured, wrong, sample, list(assessment.hints)),
-        "voters": _lines(tables.voter_lines(tables.without_rules(diagnosis.voters, diagnosis.rules))),
+        "outlook": _describe_outlook(measured, wrong, sample, list(assessment.hints)),
+        "voters": _table_lines(tables.voter_lines(tables.without_rules(diagnosis.voters, diagnosis.rules))),
         "themes": json.loads(diagnosis.themes.to_json(orient="records")) if inputs.job.other is not None else [],
         "spare": tables.removable_voters(diagnosis.voters),
     }
@@ -88,24 +104,28 @@ def _with_figures(result: Result) -> Assessment:
     )
 
 
-def _lines(frame: Any) -> list[list[str]]:
+def _table_lines(frame: Any) -> list[list[str]]:
+    """Convert a data frame to lists of strings, header first and without empty columns. No rows give an empty list."""
     frame = frame.astype(object).where(frame.notna(), "").astype(str)
     frame = frame.loc[:, (frame != "").any()]
     return [list(frame.columns), *frame.to_numpy().tolist()] if len(frame) else []
 
 
-def _outlook(measured: Any, wrong: Array, sample: Sample, picked: list[int]) -> str:
-    """Say what another round should bring: the wrong labels that it meets, and a narrower interval."""
+def _describe_outlook(measured: Any, wrong: Array, sample: Sample, picked: list[int]) -> str:
+    """Return a sentence that forecasts the labels corrected by another round of answers, and the interval's width.
+
+    `wrong` has each row's probability of a wrong label. The sentence is empty if every row has been asked.
+    """
     n, unchecked = int(measured["n"]), np.delete(wrong[: sample.n_rows], sample.rows)
-    count = min(_ROUND, len(unchecked))
+    count = min(_OUTLOOK_ANSWERS, len(unchecked))
     n_random = round(count * drawn_share(sample))
-    corrected = wrong[picked[: count - n_random]].sum() + n_random * unchecked.sum() / max(len(unchecked), 1)
-    # A few labels say little of the accuracy itself, so it is drawn toward a half.
+    n_corrected = wrong[picked[: count - n_random]].sum() + n_random * unchecked.sum() / max(len(unchecked), 1)
+    # A few checks say little about the accuracy, so it is shrunk toward one half (Agresti-Coull).
     accuracy = (np.nan_to_num(measured["accuracy"]) * n + 2) / (n + 4)
     _, lower, upper, _ = binomial(accuracy, max(n + n_random, 1))
     return (
-        f"Another {counted(count, 'answer')} should correct about {counted(corrected, 'label')}, besides what the "
-        f"model learns, and give the accuracy to within {50 * (upper - lower):.0f} points."
+        f"Another {counted(count, 'answer')} should correct about {counted(n_corrected, 'label')}, not counting what "
+        f"the model learns from them, and measure the accuracy to within {50 * (upper - lower):.0f} points."
         if count
         else ""
     )

@@ -1,4 +1,4 @@
-"""What a change of classes would affect, and which earlier changes can be undone."""
+"""Gathers the data of the Classes view: each class's size, and the renames and merges that can be undone."""
 
 from collections import Counter
 from typing import Any
@@ -8,7 +8,10 @@ from dimly.review.session import ReviewSession
 
 
 def class_sizes(session: ReviewSession) -> dict[str, Any]:
-    """Return each class's rows and answers; and each former class, with its present name and whether it was merged."""
+    """Return each class's numbers of rows and answers, and the former classes.
+
+    "sizes" has [class, rows, answers] for each class. "former" has [old name, current name, whether it was merged].
+    """
     with session.lock:
         checks, job = session.checks(), session.job
         n_rows, n_answers = Counter(session.present_labels().tolist()), Counter(session.labels(checks).values())

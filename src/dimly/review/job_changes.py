@@ -1,4 +1,4 @@
-"""What the page changes in the job: its classes, and its goal. Each change can be put back."""
+"""Turns the review page's changes of the classes and the goal into edits of the job that can be undone."""
 
 import unicodedata
 from typing import Any
@@ -11,11 +11,12 @@ from dimly.jobs.job import Job
 from dimly.jobs.job_file import job_of
 from dimly.jobs.sources.voters import DescriptionsSpec
 
-_NONE, _LONGEST = "none", 200
+# The default name of the class for "none of these", and the most characters in a class name.
+_DEFAULT_OTHER, _MAX_NAME_LENGTH = "none", 200
 
 
 class JobChange(BaseModel, strict=True, extra="forbid"):
-    """The keys that the page may set. One that is not given stays as it is."""
+    """New values for the job keys that the page may set. A key that is not given stays as it is."""
 
     classes: list[Any] | None = None
     added_classes: list[str] = []
@@ -25,23 +26,26 @@ class JobChange(BaseModel, strict=True, extra="forbid"):
     goal: dict[str, float | str] = {}
 
     def applied_to(self, job: Job) -> Job:
+        """Return a copy of the job with the given keys changed."""
         table, keys = job.as_table(), self.model_dump(exclude_unset=True)
         model = table.get("model", {}) | {"other": keys.pop("other", job.model.other)}
         return job_of(table | {"model": model} | keys)
 
     def in_job(self, job: Job) -> dict[str, Any]:
-        """The same keys, as the job has them."""
-        now = job.model_dump(include=set(type(self).model_fields)) | {
+        """Return the values that a job has for the keys that this change sets."""
+        values = job.model_dump(include=set(type(self).model_fields)) | {
             "other": job.model.other,
             "goal": job.goal.as_table(),
         }
-        return {key: now[key] for key in self.model_fields_set}
+        return {key: values[key] for key in self.model_fields_set}
 
 
 class ClassChange(BaseModel, strict=True):
-    """`old` becomes `new`, and joins it if that is a class. Without `old` it is added; without either, `other` is.
+    """The request to add, rename, merge or restore a class.
 
-    `restored` is a former name, whose merge or renaming is undone.
+    With `old` and `new`, `old` is renamed, or merged into `new` if that is a class. With `new` alone, the class is
+    added, with `phrases` as its keywords. With neither, a class for "none of these" is added. `restored` is a former
+    name whose merge or renaming is to be undone.
     """
 
     old: str | None = None
@@ -51,30 +55,37 @@ class ClassChange(BaseModel, strict=True):
 
     @property
     def name(self) -> str:
+        """The name `new`, with its whitespace and Unicode form normalised."""
         return unicodedata.normalize("NFC", " ".join((self.new or "").split()))
 
 
 def can_change(job: Job) -> bool:
+    """Return whether the page may change the job's classes, which it may not if they are ordered or multi-label."""
     return not (job.order or job.model.multi_label)
 
 
 def with_classes(job: Job, classes: list[str], change: ClassChange, history: History) -> JobChange:
-    """Return the job keys that make a change of classes."""
+    """Return the change of job keys that carries out a change of classes. Raise DimlyError if it is not allowed."""
     if not can_change(job):
-        raise DimlyError("Ordered classes, and several labels a row, are changed with the flags of dimly fit.")
+        raise DimlyError("Ordered or multi-label classes cannot be changed here. Use the flags of dimly fit.")
     if change.restored is not None:
-        return _restoring(job, classes, change.restored, history)
+        return _restore_class(job, classes, change.restored, history)
     if change.new is None:
-        return JobChange(other=job.other or _NONE, classes=job.classes)
-    if not change.name or "|" in change.name or len(change.name) > _LONGEST:
-        raise DimlyError(f"Give the class a name of up to {_LONGEST} characters, without a |.")
+        return JobChange(other=job.other or _DEFAULT_OTHER, classes=job.classes)
+    if not change.name or "|" in change.name or len(change.name) > _MAX_NAME_LENGTH:
+        raise DimlyError(f"Give the class a name of up to {_MAX_NAME_LENGTH} characters, without a |.")
     return (
-        _adding(job, classes, change.name) if change.old is None else _renaming(job, classes, change.old, change.name)
+        _add_class(job, classes, change.name)
+        if change.old is None
+        else _rename_class(job, classes, change.old, change.name)
     )
 
 
-def _adding(job: Job, classes: list[str], new: str) -> JobChange:
-    """A job that lists no `classes` stays open to further ones from its files."""
+def _add_class(job: Job, classes: list[str], new: str) -> JobChange:
+    """Return the change of job keys that adds the class `new`.
+
+    A job that lists no `classes` still lists none, so that its files can bring further classes.
+    """
     if new.casefold() in map(str.casefold, (*classes, *job.rename)):
         raise DimlyError(f"{shown(new)} is a class already, or was one. Choose another name.")
     if any(isinstance(source, DescriptionsSpec) for source in job.source):
@@ -82,12 +93,14 @@ def _adding(job: Job, classes: list[str], new: str) -> JobChange:
     return JobChange(classes=job.classes and [*classes, new], added_classes=[*job.added_classes, new])
 
 
-def _renaming(job: Job, classes: list[str], old: str, new: str) -> JobChange:
+def _rename_class(job: Job, classes: list[str], old: str, new: str) -> JobChange:
+    """Return the change of job keys that renames the class `old`, or merges it into `new` if that exists."""
     if old not in classes:
         raise DimlyError(f"{shown(old)} is not a class. {suggestion(old, classes)}")
     if job.rename.get(new, old) != old:
         raise DimlyError(
-            f"The data's {shown(new)} is now {shown(job.rename[new])}, and the two would mix. Choose another name."
+            f"{shown(new)} in the data is renamed to {shown(job.rename[new])}, so the two classes would mix. "
+            "Choose another name."
         )
     if len({*classes, new} - {old}) < 2:
         raise DimlyError("That would leave only one class.")
@@ -102,15 +115,16 @@ def _renaming(job: Job, classes: list[str], old: str, new: str) -> JobChange:
 
 
 def was_merged(job: Job, former: str, history: History) -> bool:
-    """Return whether a former class once stood beside another that has the same name today."""
-    beside = {name for event in history.classes if former in event.names for name in event.names} - {former}
-    return job.rename[former] in {job.rename.get(name, name) for name in beside}
+    """Return whether a former class was merged, not just renamed: it coexisted with one that now has the same name."""
+    coexisting = {name for event in history.classes if former in event.names for name in event.names} - {former}
+    return job.rename[former] in {job.rename.get(name, name) for name in coexisting}
 
 
-def _restoring(job: Job, classes: list[str], former: str, history: History) -> JobChange:
+def _restore_class(job: Job, classes: list[str], former: str, history: History) -> JobChange:
+    """Return the change of job keys that undoes the renaming or merge of a former class."""
     if former not in job.rename:
         raise DimlyError(f"{shown(former)} has not been renamed or merged.")
     if not was_merged(job, former, history):
-        return _renaming(job, classes, job.rename[former], former)
+        return _rename_class(job, classes, job.rename[former], former)
     rename = {old: new for old, new in job.rename.items() if old != former}
     return JobChange(classes=job.classes and [*classes, former], rename=rename)

@@ -1,4 +1,4 @@
-"""`Owner`: all that the review page may ask of a folder. `dimly.Project` is one, and the page writes nothing itself."""
+"""The interface through which the review page reads and changes a project's folder."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -12,6 +12,11 @@ from dimly.jobs.result import Result
 
 
 class Owner(Protocol):
+    """The operations that the review page needs from a project. `dimly.Project` implements them.
+
+    The page writes no file itself.
+    """
+
     folder: Path
 
     @property
@@ -19,16 +24,16 @@ class Owner(Protocol):
         """The saved model."""
 
     def inputs(self) -> Inputs:
-        """Return the job's inputs: the same object, until a file or the job has changed."""
+        """Return the job's inputs. The same object is returned until a file or the job has changed."""
 
     def changing(self) -> AbstractContextManager[None]:
-        """Hold the lock on the job, the record and the results."""
+        """Return a context manager that holds the lock on the job, the record and the results."""
 
     def appending(self, inputs: Inputs) -> AbstractContextManager[Checks]:
-        """Yield the record. What is added to it is on the disk at the end."""
+        """Return a context manager that yields the record's `Checks`, and saves the events added to them on exit."""
 
     def change_job(self, edit: Callable[[Job], Job], gone: str | None = None) -> None:
-        """Apply an edit to the job file as it is now. The new job must work, and lack the class `gone`."""
+        """Apply an edit to the current job file. The edited job must be valid, and must not have the class `gone`."""
 
     def run(self, warm_start: bool = False) -> Result:
-        """Fit and publish the results; or with `warm_start` refit quickly, and write nothing."""
+        """Fit and publish the results or, with `warm_start`, refit quickly and write nothing."""

@@ -1,4 +1,4 @@
-"""Which row each reviewer is asked next."""
+"""Chooses the next row to ask each reviewer about."""
 
 import time
 from typing import Any, NamedTuple
@@ -12,14 +12,17 @@ from dimly.checking.reviewers import workloads
 from dimly.jobs.sheet import own_cells, what_was_said
 from dimly.review.session import ReviewSession
 
+# The kinds of question: drawn at random, picked by active learning, or asked for a second opinion.
 DRAWN, PICKED, SECOND = "drawn", "picked", "second"
-# Rows are drawn so many at a time. One question in so many is a row that another reviewer has answered.
-_ROUND, _SECOND_EVERY = 10, 10
-# Seconds for which a row is kept for the tab that shows it: at most, and after the tab has fallen silent.
-_HOLD, _SILENCE = 300, 10
+# The number of rows drawn at a time, and the number of a reviewer's questions per second opinion.
+_ROUND_SIZE, _SECOND_EVERY = 10, 10
+# How long a row stays reserved for the tab that shows it: at most, and after the tab's last request.
+_MAX_HOLD_SECONDS, _MAX_SILENCE_SECONDS = 300, 10
 
 
 class _Shown(NamedTuple):
+    """The row that a browser tab shows, its reviewer, since when it is shown, and when the tab was last heard from."""
+
     row: int
     reviewer: str
     since: float
@@ -27,92 +30,120 @@ class _Shown(NamedTuple):
 
 
 class Questions:
+    """Chooses the next question for each browser tab, and keeps two tabs from showing the same row."""
+
     def __init__(self, session: ReviewSession) -> None:
         self.session, self._shown = session, dict[str, _Shown]()
 
     def in_other_tabs(self, tab: str) -> list[_Shown]:
-        """Return the rows that are kept for other tabs. Asking shows that this tab is still open."""
+        """Return the rows that are reserved for other tabs, and note that this tab is still open."""
         with self.session.lock:
             now = time.monotonic()
             if tab in self._shown:
                 self._shown[tab] = self._shown[tab]._replace(last_heard=now)
             others = (shown for other, shown in self._shown.items() if other != tab)
-            return [shown for shown in others if now - shown.since < _HOLD and now - shown.last_heard < _SILENCE]
+            return [
+                shown
+                for shown in others
+                if now - shown.since < _MAX_HOLD_SECONDS and now - shown.last_heard < _MAX_SILENCE_SECONDS
+            ]
 
     def leave(self, tab: str) -> None:
-        """Free the row of a tab that was closed."""
+        """Release the row of a tab that was closed."""
         with self.session.lock:
             self._shown.pop(tab, None)
 
     def next(self, tab: str, reviewer: str) -> dict[str, Any] | None:
-        """A row that another tab shows is left to that one, for a while."""
+        """Return the next question for a tab, and reserve its row. Return None if no row is left to ask.
+
+        A second opinion comes first if one is due. A row that another tab shows is left to that tab for a while.
+        """
         with self.session.lock:
-            checks, held = self.session.checks(), {one.row for one in self.in_other_tabs(tab)}
-            row, kind = _for_a_second_opinion(checks, reviewer, held), SECOND
+            checks, reserved = self.session.checks(), {shown.row for shown in self.in_other_tabs(tab)}
+            row, kind = _row_for_second_opinion(checks, reviewer, reserved), SECOND
             if row is None:
-                row, kind = self._open_row(checks, held)
+                row, kind = self._next_unanswered_row(checks, reserved)
             if row is None:
                 return None
             self._shown[tab] = _Shown(row, reviewer, time.monotonic(), time.monotonic())
             return self._question(row, kind)
 
-    def _open_row(self, checks: Checks, held: set[int]) -> tuple[int | None, str]:
+    def _next_unanswered_row(self, checks: Checks, reserved: set[int]) -> tuple[int | None, str]:
+        """Return the next unanswered row and its kind, `DRAWN` or `PICKED`, drawing a new round if one is needed.
+
+        Drawn and picked rows take turns, except that all rows are drawn while an accuracy is being certified or two
+        voters are compared. Rows in `reserved` are avoided. The row is None if none is left.
+        """
         session, latest = self.session, self.session.latest
         is_certifying = (goal := session.goal) is not None and goal.is_certifying
         sample, passed_over = session.inputs.sample(checks, session.evidence), checks.passed_over
         comparing = compared.design if (compared := session.compared) and not is_certifying else None
         draws = passed_over | _rest_of_last_round(checks, comparing)
-        taken = {*sample.rows.tolist(), *draws, *held}
+        taken = {*sample.rows.tolist(), *draws, *reserved}
         picked = None if comparing else next((row for row in latest.hints if row not in taken), None)
-        # A drawn row that later ones have passed widens the interval until it is answered.
-        is_overdue = bool(passed_over.keys() - held)
+        # A drawn row that was left blank widens the confidence interval until it is answered, so it comes first.
+        is_overdue = bool(passed_over.keys() - reserved)
         if not (
             picked is None or is_certifying or is_overdue or is_turn_to_draw(len(checks.labels), drawn_share(sample))
         ):
             return picked, PICKED
-        if not draws.keys() - held:
+        if not draws.keys() - reserved:
             with session.appending() as checks:
                 sample = session.inputs.sample(checks, session.evidence)
                 design = comparing or (
                     uniform_design(sample)
                     if is_certifying
-                    else design_for(sample, _ROUND, latest.stakes, session.inputs.dataset.batch)
+                    else design_for(sample, _ROUND_SIZE, latest.stakes, session.inputs.dataset.batch)
                 )
-                draws |= checks.draw(design, _ROUND, PAGE, session.job.seed)
-        return min(draws, key=held.__contains__, default=None), DRAWN
+                draws |= checks.draw(design, _ROUND_SIZE, PAGE, session.job.seed)
+        return min(draws, key=reserved.__contains__, default=None), DRAWN
 
     def _question(self, row: int, kind: str) -> dict[str, Any]:
-        """Only a picked row has votes and a suggestion, which could sway a measurement."""
+        """Return what the page shows for a row.
+
+        Only a picked row comes with its votes and a suggestion, since they could bias an answer that measures accuracy.
+        """
         session, rows = self.session, np.array([row])
-        own, kinds = own_cells(session.inputs, rows), session.inputs.kinds
-        fields = [{"name": name, "value": cells[0], "kind": kinds.get(name, "other")} for name, cells in own.items()]
+        cells_by_column, kinds = own_cells(session.inputs, rows), session.inputs.kinds
+        fields = [
+            {"name": name, "value": cells[0], "kind": kinds.get(name, "other")}
+            for name, cells in cells_by_column.items()
+        ]
         question = {"row": row, "id": session.name_of(row), "fields": fields, "kind": kind}
         if kind != PICKED:
             return question
         likeliest, why = session.latest.hints.get(row, ("", ""))
-        said = [[name, cells[0]] for name, cells in what_was_said(session.evidence, rows).items() if cells[0]]
-        return question | {"suggestion": likeliest, "why": why, "said": said}
+        statements = [[name, cells[0]] for name, cells in what_was_said(session.evidence, rows).items() if cells[0]]
+        return question | {"suggestion": likeliest, "why": why, "said": statements}
 
 
 def _rest_of_last_round(checks: Checks, comparing: Design | None) -> dict[int, Round]:
-    """Return the open rows of the page's own last round, unless a comparison has begun or ended since."""
-    last = next((one for one in reversed(checks.history.rounds.values()) if one.asker == PAGE), None)
+    """Return the unanswered rows of the page's last round, each with that round.
+
+    The result is empty if the table has changed, or a comparison of voters has begun or ended, since the round.
+    """
+    last = next(
+        (round_event for round_event in reversed(checks.history.rounds.values()) if round_event.asker == PAGE), None
+    )
     if last is None or (last.frame, last.among) != (checks.rows.frame.id, comparing and comparing.packed_among):
         return {}
     labels = checks.labels
     return {row: last for key in last.keys if (row := checks.row_of[key]) not in labels}
 
 
-def _for_a_second_opinion(checks: Checks, reviewer: str, held: set[int]) -> int | None:
-    """Any of the others' answers is as likely as another, so that the agreement speaks for them all."""
+def _row_for_second_opinion(checks: Checks, reviewer: str, reserved: set[int]) -> int | None:
+    """Return a row that another reviewer answered, if this reviewer is due to give a second opinion, or else None.
+
+    All eligible rows are equally likely, so that the measured agreement represents them all.
+    """
     history = checks.history
     if not reviewer or (workloads(history)[reviewer] + 1) % _SECOND_EVERY:
         return None
-    asked = {key for key, one in history.opinions.items() if one.label is not None} | history.outdated
+    excluded = {key for key, opinion in history.opinions.items() if opinion.label is not None} | history.outdated
     keys = [
         key
-        for key, one in history.latest.items()
-        if one.label and one.reviewer and key not in asked and checks.row_of[key] not in (-1, *held)
+        for key, answer in history.latest.items()
+        if answer.label and answer.reviewer and key not in excluded and checks.row_of[key] not in (-1, *reserved)
         if all(earlier.reviewer != reviewer for earlier in history.given[key])
     ]
     return checks.row_of[min(keys, key=lambda key: digest_of(key.encode()))] if keys else None

@@ -1,6 +1,6 @@
-"""Keeps an assessment up to date. The refits run in a process of their own, so that the page never waits.
+"""Keeps an assessment up to date by refitting in a separate process, so that the review page never waits.
 
-That process is started afresh. `multiprocessing` would run the caller's own script again in it.
+The process is started with `subprocess`, since `multiprocessing` would run the caller's script again in it.
 """
 
 import os
@@ -21,76 +21,87 @@ from dimly.parallel import single_threaded
 from dimly.review.assessment import Assessment, assess
 from dimly.review.owner import Owner
 
-# Another program may add answers too, so the files are looked at this often, in seconds.
-_GLANCE = 0.3
-_FAILED = "The last refit failed ({}). Answers are still saved, and the next one is followed by a new refit."
+# How often the files are checked for changes, since another program may add answers too.
+_POLL_SECONDS = 0.3
+_FAILED = "The last refit failed ({}). Answers are still saved, and the next answer starts a new refit."
 
 
 class Refitter:
-    """Whenever `stamp()` has changed, the project is fitted again with a warm start."""
+    """Refits a project in the background, with a warm start, whenever the value of `stamp()` changes.
+
+    `latest` is the newest assessment. `has_rows` is set once the first one has arrived, even if it is an error.
+    """
 
     def __init__(self, project: Owner, stamp: Callable[[], Any]) -> None:
         self.latest, self.has_rows = Assessment({}), threading.Event()
-        self._project, self._stamp, self._fitted, self._stopped = project, stamp, object(), threading.Event()
-        self._process, self._replacing = _started(), threading.Lock()
-        threading.Thread(target=self._keep_up, daemon=True).start()
+        self._project, self._stamp, self._fitted_stamp, self._stopped = project, stamp, object(), threading.Event()
+        self._process, self._process_lock = _start_worker(), threading.Lock()
+        threading.Thread(target=self._refit_loop, daemon=True).start()
 
     @property
     def is_behind(self) -> bool:
-        return not self._stopped.is_set() and self._stamp() != self._fitted
+        """Whether something has changed since the last finished refit."""
+        return not self._stopped.is_set() and self._stamp() != self._fitted_stamp
 
-    def _keep_up(self) -> None:
-        """Refit after each change. A process that has died is replaced, and the next change is tried afresh."""
+    def _refit_loop(self) -> None:
+        """Request a refit after each change, until closed. A worker that has died is replaced for the next change."""
         is_new = True
-        while not self._stopped.wait(0 if self.is_behind else _GLANCE):
-            if (stamp := self._stamp()) == self._fitted:
+        while not self._stopped.wait(0 if self.is_behind else _POLL_SECONDS):
+            if (stamp := self._stamp()) == self._fitted_stamp:
                 continue
             try:
                 for message in [self._project, True] if is_new else [True]:
                     _send(message, cast(IO[bytes], self._process.stdin))
                 while (assessment := pickle.load(cast(IO[bytes], self._process.stdout))) is not None:
-                    self._take(assessment)
+                    self._store(assessment)
                 is_new = False
             except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-                self._take(Assessment({}, error=_FAILED.format("its process ended")))
-                with self._replacing:
-                    _end(self._process)
-                    self._process, is_new = self._process if self._stopped.is_set() else _started(), True
-            self._fitted = stamp
+                self._store(Assessment({}, error=_FAILED.format("its process ended")))
+                with self._process_lock:
+                    _stop_worker(self._process)
+                    self._process, is_new = self._process if self._stopped.is_set() else _start_worker(), True
+            self._fitted_stamp = stamp
 
-    def _take(self, new: Assessment) -> None:
-        """Keep a new assessment, with whatever it lacks from the last one about the same rows."""
+    def _store(self, new: Assessment) -> None:
+        """Store a new assessment, filling its missing parts from the previous one if that is about the same rows."""
         old = self.latest if new.about in (None, self.latest.about) else Assessment({})
         new = new._replace(hints=new.hints or old.hints)
         self.latest = Assessment._make(kept if part is None else part for part, kept in zip(new, old, strict=True))
         self.has_rows.set()
 
     def close(self) -> None:
-        with self._replacing:
+        """Stop refitting, and end the worker process."""
+        with self._process_lock:
             self._stopped.set()
-            _end(self._process)
+            _stop_worker(self._process)
 
 
-def _started() -> subprocess.Popen[bytes]:
+def _start_worker() -> subprocess.Popen[bytes]:
+    """Start a worker process that runs `refit_on_request`."""
     command = [sys.executable, "-P", "-c", f"from {__name__} import refit_on_request; refit_on_request()"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _stop_worker(process: subprocess.Popen[bytes]) -> None:
+    """Terminate a process, close its pipes and wait for it."""
     with suppress(OSError), process:
         process.terminate()
 
 
 def _send(message: Any, pipe: IO[bytes]) -> None:
+    """Pickle a message into a pipe, and flush it."""
     pickle.dump(message, pipe)
     pipe.flush()
 
 
 def refit_on_request() -> None:
-    """Read a project from standard input. For each request there, send its assessments, and then None."""
+    """Run the worker process: read a project from standard input, then refit it for each request there.
+
+    The assessments of each refit are pickled to standard output, followed by None.
+    """
     replies, requests = os.fdopen(os.dup(1), "wb"), SimpleQueue[bool]()
-    # Whatever a library prints must not get among the replies.
+    # Redirect standard output, so that what a library prints cannot corrupt the replies.
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
@@ -107,13 +118,14 @@ def refit_on_request() -> None:
                 _send(Assessment({}, error=on_command_line(error)), replies)
             except Exception as error:  # Each numerical library has errors of its own.
                 _send(Assessment({}, error=_FAILED.format(error)), replies)
-                # A copy has no warm start, which may have been the cause.
+                # Copying the project drops its warm start, which may have caused the error.
                 project = copy(project)
             _send(None, replies)
             is_first = False
 
 
 def _listen_until_the_server_ends(requests: SimpleQueue[bool]) -> None:
+    """Put the requests from standard input on the queue, and exit the process when the server closes the pipe."""
     with suppress(EOFError):
         while True:
             requests.put(pickle.load(sys.stdin.buffer))

@@ -1,4 +1,4 @@
-"""Rules on the page: what each covers, and keeping, removing and restoring them."""
+"""Lists, previews, adds, removes and restores rules for the review page."""
 
 import time
 from typing import Any
@@ -18,11 +18,15 @@ from dimly.review.lookup import rows_of
 from dimly.review.phrases import suggested
 from dimly.review.session import ReviewSession
 
-_EXAMPLES, _MOST_RULES, _SUGGESTING = 3, 60, 2000
+# The examples shown for a rule, the most rules listed, and the most labelled rows that suggestions are based on.
+_N_EXAMPLES, _MAX_RULES, _MAX_ROWS_FOR_SUGGESTIONS = 3, 60, 2000
 
 
 class Switch(BaseModel, strict=True):
-    """A keyword by its class and phrase; or another rule by its name alone."""
+    """The request to turn a rule on or off.
+
+    A keyword rule is identified by its class and phrase, and any other rule by its name, with `label` None.
+    """
 
     label: str | None
     rule: str
@@ -30,88 +34,124 @@ class Switch(BaseModel, strict=True):
 
 
 class RuleEditor:
+    """The operations of the page's Rules and voters view."""
+
     def __init__(self, session: ReviewSession) -> None:
         self.session = session
 
-    def _in_use(self) -> list[tuple[tuple[str | None, str], Rules, int]]:
+    def _active_rules(self) -> list[tuple[tuple[str | None, str], Rules, int]]:
+        """Return each active rule as ((class, phrase or name), its source, its index in the source)."""
         sources = self.session.evidence.of(Rules)[::-1]
-        return [(key, one, i) for one in sources for i, key in enumerate(one.rule_keys) if key[1] != SILENCE]
+        return [(key, source, i) for source in sources for i, key in enumerate(source.rule_keys) if key[1] != SILENCE]
 
     def _is_a_rule(self, label: str | None, phrase: str) -> bool:
-        return any(own == label and tokens_of(words) == tokens_of(phrase) for (own, words), _, _ in self._in_use())
+        """Return whether an active rule has this class and the same words as `phrase`."""
+        return any(
+            rule_label == label and tokens_of(words) == tokens_of(phrase)
+            for (rule_label, words), _, _ in self._active_rules()
+        )
 
     def listed(self, words: str) -> dict[str, Any]:
-        """The kept keywords come first. Their figures are the last refit's, as the report words them."""
+        """Return the active rules whose name contains `words`, with figures and examples, and the removed rules.
+
+        Keywords that people added come first. The figures are from the last refit, worded as in the report.
+        """
         session, known, wanted = self.session, self.session.known(), words.casefold()
         with session.lock:
             history, figures = session.checks().history, session.latest.rules
-            given_up = [(session.inputs.renamed([label])[0], phrase) for label, phrase in history.former_keywords]
-            removed = session.inputs.removed(history) + [one for one in given_up if one[0] in session.choices]
-        matching = [one for one in self._in_use() if wanted in str(one[1].voters[one[2]]).casefold()]
+            former_keywords = [
+                (session.inputs.renamed([label])[0], phrase) for label, phrase in history.former_keywords
+            ]
+            removed = session.inputs.removed(history) + [
+                keyword for keyword in former_keywords if keyword[0] in session.choices
+            ]
+        matching = [
+            (key, source, i) for key, source, i in self._active_rules() if wanted in str(source.voters[i]).casefold()
+        ]
         rules = [
             {"label": label, "rule": rule, "figures": (figures or {}).get((source.name, source.voters[number]), {})}
             | {"examples": self._examples(rows_of(source, number), label, known)}
-            for (label, rule), source, number in matching[:_MOST_RULES]
+            for (label, rule), source, number in matching[:_MAX_RULES]
         ]
         return {"rules": rules, "count": len(matching), "removed": removed}
 
     def _is_right(self, label: str | None, answers: Array) -> Array:
+        """Return a mask of the answers that include the class `label`."""
         return np.array([label in self.session.job.target.parts(answer) for answer in answers], dtype=bool)
 
     def _examples(self, rows: Array, label: str | None, known: Array) -> list[list[str]]:
-        """Rows where it is known to be wrong come first."""
+        """Return a few of `rows` as [text, known label], starting with those where `label` is known to be wrong."""
         is_wrong = known[rows] != ""
         is_wrong[is_wrong] = ~self._is_right(label, known[rows[is_wrong]])
-        first = rows[np.argsort(~is_wrong, kind="stable")[:_EXAMPLES]]
+        first = rows[np.argsort(~is_wrong, kind="stable")[:_N_EXAMPLES]]
         return [[self.session.summaries[row], known[row]] for row in first]
 
     def preview(self, label: str, phrase: str) -> dict[str, Any]:
-        """What a keyword would cover. Only drawn rows measure it, as they do the rules in use."""
+        """Return the coverage, estimated precision and examples of a keyword rule, before it is added.
+
+        As for the active rules, the precision is measured only on randomly drawn rows.
+        """
         rows, known, standing = (
             self.session.phrase_finder.rows_with(phrase),
             self.session.known(),
             self.session.latest.standing,
         )
         n_new = np.sum(~self.session.evidence.covered()[rows])
-        said = f"It covers {counted(len(rows), 'row')} ({len(rows) / len(known):.1%}), {n_new:,} with no evidence yet."
+        description = (
+            f"It covers {counted(len(rows), 'row')} ({len(rows) / len(known):.1%}), {n_new:,} with no evidence yet."
+        )
         among = np.isin(np.arange(len(known)), rows)
-        found = standing and mean(self._is_right(label, known[standing.sample.checked]), standing.sample, among=among)
-        if found and found.n:
-            said += f" It is {span(found.lower, found.upper)} right, from {counted(found.n, 'drawn row')}."
+        precision = standing and mean(
+            self._is_right(label, known[standing.sample.checked]), standing.sample, among=among
+        )
+        if precision and precision.n:
+            description += (
+                f" It is {span(precision.lower, precision.upper)} right, from {counted(precision.n, 'drawn row')}."
+            )
         else:
-            said += " No drawn row measures it yet."
+            description += " No drawn row measures it yet."
         examples = self._examples(rows, label, known)
-        return {"rows": len(rows), "is_a_rule": self._is_a_rule(label, phrase), "said": said, "examples": examples}
+        return {
+            "rows": len(rows),
+            "is_a_rule": self._is_a_rule(label, phrase),
+            "said": description,
+            "examples": examples,
+        }
 
     def suggestions(self) -> list[tuple[str, str, int, int]]:
+        """Return the keywords that the rows with a known label suggest, in the form that `suggested` returns."""
         session, known = self.session, self.session.known()
-        rows = np.flatnonzero(np.isin(known, session.choices))[-_SUGGESTING:]
+        rows = np.flatnonzero(np.isin(known, session.choices))[-_MAX_ROWS_FOR_SUGGESTIONS:]
         texts, labels = session.summaries[rows], known[rows].astype(str)
         return suggested(texts, labels, self._is_a_rule) if session.texts and len(rows) else []
 
     def holds(self, phrase: str) -> bool:
+        """Return whether any row's text contains the phrase."""
         return bool(len(self.session.phrase_finder.rows_with(phrase)))
 
     def switch(self, switches: list[Switch]) -> None:
-        """All of them, or none."""
-        leaving = {(one.label, one.rule) for one in switches if not one.is_on}
+        """Turn rules on or off in one transaction. If any switch is refused, none is applied."""
+        turned_off = {(switch.label, switch.rule) for switch in switches if not switch.is_on}
         with self.session.appending() as checks:
-            for one in switches:
+            for switch in switches:
                 is_replaced = any(
-                    (label, tokens_of(rule)) == (one.label, tokens_of(one.rule)) for label, rule in leaving
+                    (label, tokens_of(rule)) == (switch.label, tokens_of(switch.rule)) for label, rule in turned_off
                 )
-                if one.is_on and self._is_a_rule(one.label, one.rule) and not is_replaced:
-                    raise DimlyError(f"{shown(one.rule)} is already a rule.")
-                checks.history.add(*self._events(checks.history, one))
+                if switch.is_on and self._is_a_rule(switch.label, switch.rule) and not is_replaced:
+                    raise DimlyError(f"{shown(switch.rule)} is already a rule.")
+                checks.history.add(*self._events(checks.history, switch))
 
     def _events(self, history: History, switch: Switch) -> list[Keyword | Removal]:
-        """The record names a class as it was named at the time."""
+        """Return the events that record one switch. Raise DimlyError for a new keyword without a class or a match.
+
+        An event about an existing rule uses the name that its class had when the rule was recorded.
+        """
         inputs, key, now = self.session.inputs, (switch.label, switch.rule.strip()), time.time()
         if not switch.is_on:
-            kept = [one for one in history.keywords if (inputs.renamed(one[:1])[0], one[1]) == key]
-            return [Keyword(*one, False, now) for one in kept] or [Removal(*key, True, now)]
+            kept = [keyword for keyword in history.keywords if (inputs.renamed(keyword[:1])[0], keyword[1]) == key]
+            return [Keyword(*keyword, False, now) for keyword in kept] or [Removal(*key, True, now)]
         if removed := [old for old, new in zip(history.removed, inputs.removed(history), strict=True) if new == key]:
-            return [Removal(*one, False, now) for one in removed]
+            return [Removal(*rule_key, False, now) for rule_key in removed]
         if switch.label is None or switch.label not in self.session.choices or not self.holds(switch.rule):
-            raise DimlyError(f"Choose a class, and a phrase that some text holds. None holds {shown(switch.rule)}.")
+            raise DimlyError(f"Choose a class, and a phrase that occurs in a text. No text has {shown(switch.rule)}.")
         return [Keyword(switch.label, key[1], True, now)]

@@ -1,4 +1,4 @@
-"""The page's server. It listens on 127.0.0.1 only, and answers only the holder of its token."""
+"""The review page's web server. It listens only on 127.0.0.1, and answers only requests that carry its token."""
 
 import hmac
 import secrets
@@ -22,20 +22,29 @@ from dimly.review.rules import RuleEditor, Switch
 from dimly.review.session import ReviewSession
 from dimly.service.listening import is_from_this_machine, listening
 
-_LONGEST_NAME = 60
+# The most characters in a reviewer's name.
+_MAX_NAME_LENGTH = 60
 Body = TypeVar("Body", bound=BaseModel)
 
 
 class _Switches(BaseModel, strict=True):
+    """The body of a request to turn rules on or off."""
+
     switches: list[Switch]
 
 
 class _Tab(BaseModel, strict=True):
+    """The body of a request that names a browser tab."""
+
     tab: str
 
 
 class _Keys(BaseModel, strict=True):
-    """To take a change back: what it made of the keys, the class and the rules that it added."""
+    """The body of a request to set job keys, which is also how a change of the job is undone.
+
+    For an undo, `expected` has the values that the keys must still have, `gone` the class that the change added, and
+    `switches` the rules to turn off.
+    """
 
     keys: JobChange
     expected: dict[str, Any] | None = None
@@ -43,35 +52,44 @@ class _Keys(BaseModel, strict=True):
     switches: list[Switch] = []
 
 
-def _body(kind: type[Body]) -> Body:
+def _parse_body(kind: type[Body]) -> Body:
+    """Parse the request's JSON body as the given pydantic model."""
     return kind.model_validate_json(flask.request.get_data())
 
 
-def _asked(name: str) -> str:
+def _query_parameter(name: str) -> str:
+    """Return a parameter of the request's query string, or an empty string."""
     return flask.request.args.get(name, "")
 
 
 def _reviewer() -> str:
-    return " ".join(_asked("reviewer").split())[:_LONGEST_NAME]
+    """Return the reviewer's name from the request, with its whitespace normalised and its length limited."""
+    return " ".join(_query_parameter("reviewer").split())[:_MAX_NAME_LENGTH]
 
 
-def _guarded(token: str) -> flask.Flask:
+def _create_guarded_app(token: str) -> flask.Flask:
+    """Return a Flask app without routes, which checks the token, sets security headers and returns errors as JSON."""
     app = flask.Flask("dimly.review", static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = 1 << 16
     app.jinja_loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in ("dimly.review", "dimly.report")])
 
     @app.before_request
-    def check() -> None:
+    def check_access() -> None:
+        """Refuse a request that lacks the token or does not come from this machine."""
         flask.g.nonce = secrets.token_urlsafe()
-        if not (is_from_this_machine(flask.request) and hmac.compare_digest(_asked("token").encode(), token.encode())):
+        if not (
+            is_from_this_machine(flask.request)
+            and hmac.compare_digest(_query_parameter("token").encode(), token.encode())
+        ):
             flask.abort(403, "Open the whole address that dimly review printed. It changes with each start.")
 
     @app.after_request
-    def confine(response: flask.Response) -> flask.Response:
-        own = f"'nonce-{flask.g.nonce}'"
+    def add_security_headers(response: flask.Response) -> flask.Response:
+        """Add the headers that stop the page from being cached or framed, or loading anything from elsewhere."""
+        nonce = f"'nonce-{flask.g.nonce}'"
         response.headers.update(
             {
-                "Content-Security-Policy": f"default-src 'none'; script-src {own}; style-src {own}; "
+                "Content-Security-Policy": f"default-src 'none'; script-src {nonce}; style-src {nonce}; "
                 "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
                 "Cache-Control": "no-store",
                 "Referrer-Policy": "same-origin",
@@ -83,22 +101,27 @@ def _guarded(token: str) -> flask.Flask:
     app.register_error_handler(Clash, lambda error: ({"error": on_command_line(error)}, 409))
     app.register_error_handler(DimlyError, lambda error: ({"error": on_command_line(error)}, 400))
     app.register_error_handler(
-        ValidationError, lambda _: ({"error": "The request is not one that the page makes."}, 400)
+        ValidationError, lambda _: ({"error": "The request is malformed. Reload the page."}, 400)
     )
-    app.register_error_handler(OSError, lambda error: ({"error": f"It could not be saved: {error.strerror}."}, 500))
+    app.register_error_handler(
+        OSError, lambda error: ({"error": f"The change could not be saved: {error.strerror}."}, 500)
+    )
     return app
 
 
 def create_app(session: ReviewSession, token: str) -> flask.Flask:
-    app, questions, rules = _guarded(token), Questions(session), RuleEditor(session)
+    """Return the Flask app that serves the review page and its JSON routes for a session."""
+    app, questions, rules = _create_guarded_app(token), Questions(session), RuleEditor(session)
 
     app.before_request(session.refresh)
 
-    def existing(row: int) -> int:
+    def existing_row(row: int) -> int:
+        """Return the row's position, or abort with 404 if there is no such row."""
         return row if 0 <= row < session.evidence.n_rows else flask.abort(404)
 
     @app.get("/")
     def page() -> str:
+        """Render the page, with the settings that its scripts read."""
         job = session.job
         setup = {
             "classes": session.choices,
@@ -114,26 +137,30 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.get("/status")
     def status() -> dict[str, Any]:
+        """Return the session's status, with the names of the reviewers in other open tabs."""
         return session.status() | {
-            "others": sorted({one.reviewer or "no name" for one in questions.in_other_tabs(_asked("tab"))})
+            "others": sorted(
+                {other_tab.reviewer or "no name" for other_tab in questions.in_other_tabs(_query_parameter("tab"))}
+            )
         }
 
     @app.get("/next")
     def next_question() -> dict[str, Any]:
-        return {"status": status(), "question": questions.next(_asked("tab"), _reviewer())}
+        return {"status": status(), "question": questions.next(_query_parameter("tab"), _reviewer())}
 
     @app.post("/leave")
     def leave() -> dict[str, Any]:
-        questions.leave(_body(_Tab).tab)
+        questions.leave(_parse_body(_Tab).tab)
         return {}
 
     @app.post("/answer")
     def answer() -> dict[str, Any]:
+        """Save an answer, and return the next question and the status."""
         with session.lock:
-            if _asked("numbering") not in ("", str(session.numbering)):
+            if _query_parameter("numbering") not in ("", str(session.numbering)):
                 raise Clash("The table has changed since that row was shown, so that answer was not saved.")
-            existing((given := _body(Given)).row)
-            save(session, given, _reviewer())
+            existing_row((body := _parse_body(Given)).row)
+            save(session, body, _reviewer())
         return next_question()
 
     @app.get("/team")
@@ -142,11 +169,11 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.post("/find")
     def look_up() -> dict[str, Any]:
-        return find(session, _body(Search))
+        return find(session, _parse_body(Search))
 
     @app.get("/rules")
     def listed() -> dict[str, Any]:
-        return rules.listed(_asked("words"))
+        return rules.listed(_query_parameter("words"))
 
     @app.get("/suggestions")
     def suggestions() -> dict[str, Any]:
@@ -154,15 +181,16 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.post("/preview")
     def preview() -> dict[str, Any]:
-        asked = _body(Switch)
-        return rules.preview(asked.label or "", asked.rule)
+        body = _parse_body(Switch)
+        return rules.preview(body.label or "", body.rule)
 
     @app.post("/switch")
     def switch() -> dict[str, Any]:
-        rules.switch(_body(_Switches).switches)
+        rules.switch(_parse_body(_Switches).switches)
         return {}
 
-    def undoing(keys: JobChange, before: Job) -> dict[str, Any]:
+    def undo_request(keys: JobChange, before: Job) -> dict[str, Any]:
+        """Return the body of the request to `/keys` that undoes a change of the job `before`."""
         return {"keys": keys.in_job(before), "expected": keys.in_job(session.job)}
 
     @app.get("/classes")
@@ -171,34 +199,35 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.post("/classes")
     def change_classes() -> dict[str, Any]:
-        """Like `/keys`, it returns the body that takes it back there."""
+        """Add, rename, merge or restore a class, and return the body of the request to `/keys` that undoes it."""
         with session.editing_job():
-            change, before, known = _body(ClassChange), session.job, set(session.choices)
+            change, before, old_classes = _parse_body(ClassChange), session.job, set(session.choices)
             keys, label = with_classes(before, session.choices, change, session.checks().history), change.name
             added = [Switch(label=label, rule=phrase) for phrase in change.phrases if rules.holds(phrase)]
             session.change_job(keys.applied_to, gone=change.old if change.old != label else None)
             rules.switch(added)
-            switches = [one.model_dump() | {"is_on": False} for one in added]
-            return undoing(keys, before) | {
+            switches = [rule.model_dump() | {"is_on": False} for rule in added]
+            return undo_request(keys, before) | {
                 "switches": switches,
-                "gone": next(iter(set(session.choices) - known), None),
+                "gone": next(iter(set(session.choices) - old_classes), None),
             }
 
     @app.post("/keys")
     def change_keys() -> dict[str, Any]:
+        """Set job keys, and return the body of the request that undoes it."""
         with session.editing_job():
-            asked, before = _body(_Keys), session.job
-            if asked.expected not in (None, asked.keys.in_job(before)):
-                raise Clash("Another tab has changed that since, so it is not taken back.")
-            if asked.gone in session.checks().history.labels.values():
-                raise Clash(f"Rows have been answered {shown(asked.gone)}, so it stays. Merge it under Classes.")
-            rules.switch(asked.switches)
-            session.change_job(asked.keys.applied_to)
-            return undoing(asked.keys, before)
+            body, before = _parse_body(_Keys), session.job
+            if body.expected not in (None, body.keys.in_job(before)):
+                raise Clash("Another tab has changed that since, so it cannot be undone.")
+            if body.gone in session.checks().history.labels.values():
+                raise Clash(f"Rows have been answered {shown(body.gone)}, so it stays a class. Merge it under Classes.")
+            rules.switch(body.switches)
+            session.change_job(body.keys.applied_to)
+            return undo_request(body.keys, before)
 
     @app.get("/image/<int:row>")
     def image(row: int) -> flask.Response:
-        return flask.Response(session.image(existing(row), _asked("column")), mimetype="image/jpeg")
+        return flask.Response(session.image(existing_row(row), _query_parameter("column")), mimetype="image/jpeg")
 
     @app.post("/finish")
     def finish() -> dict[str, Any]:
@@ -210,7 +239,7 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
 @contextmanager
 def serving(session: ReviewSession, port: int) -> Iterator[str]:
-    """The page's address, token included."""
+    """Serve the review page in the background, and yield its URL, which includes the token."""
     token = secrets.token_urlsafe(24)
     with listening(create_app(session, token), LOOPBACK, port) as port:
         yield f"http://{LOOPBACK}:{port}/?token={token}"

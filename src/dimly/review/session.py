@@ -1,4 +1,4 @@
-"""`ReviewSession`: a project under review. It follows the folder as other commands change it."""
+"""The server's state for a project under review, which follows the folder as other commands change it."""
 
 import threading
 import time
@@ -26,15 +26,19 @@ from dimly.review.assessment import Assessment
 from dimly.review.owner import Owner
 from dimly.review.refitter import Refitter
 
-_THUMBNAIL = 900
-# Seconds for which the server stays after a finish, for the page to fetch the result.
-_FAREWELL = 5
+# The longest side of an image on the page.
+_THUMBNAIL_PIXELS = 900
+# How long the server waits after the final fit for the page to fetch the result.
+_FINISH_GRACE_SECONDS = 5
 
 
 class ReviewSession:
-    """Whoever reads the record holds `lock`. `evidence` is the job's own, without the answers.
+    """A project under review: its current inputs and record, and the background refits.
 
-    The page names rows by their position. `numbering` goes up whenever positions come to mean other rows.
+    Hold `lock` while reading the record. `evidence` is the job's evidence without the answers, `choices` has the
+    classes to choose from, and `texts` names the text columns.
+
+    The page refers to rows by position. `numbering` goes up whenever the positions come to mean different rows.
     """
 
     def __init__(self, project: Owner) -> None:
@@ -47,23 +51,27 @@ class ReviewSession:
         self.inputs = project.inputs()
         if self.inputs.dataset.people is not None:
             raise DimlyError(
-                f"The rows of {project.folder} stand for many people each, so they have no label to check."
+                f"The rows of {project.folder} each stand for many people, so no row has a single label to check."
             )
-        self._adopt(self.inputs)
+        self._switch_inputs(self.inputs)
         self.refitter = Refitter(project, self._stamp)
         self.refitter.has_rows.wait()
 
     def refresh(self) -> None:
-        """Take up any change of the job, the table or the batches. Inputs that cannot be read change nothing."""
+        """Reload the inputs if the job, the table or the batches have changed.
+
+        If they cannot be read, the old inputs are kept and the status reports the error.
+        """
         with self.lock:
             try:
                 if not self._finishing.is_set() and (inputs := self.project.inputs()) is not self.inputs:
-                    self._adopt(inputs)
+                    self._switch_inputs(inputs)
                 self._problem = ""
             except DimlyError as error:
                 self._problem = on_command_line(error)
 
-    def _adopt(self, inputs: Inputs) -> None:
+    def _switch_inputs(self, inputs: Inputs) -> None:
+        """Switch to new inputs: import their answers into the record, and reset all that is derived from them."""
         with self.project.appending(inputs) as checks:
             inputs.bring(checks)
         self.numbering += inputs is not self.inputs and not _only_grew(self.inputs, inputs)
@@ -75,46 +83,49 @@ class ReviewSession:
 
     @property
     def job(self) -> Job:
+        """The current job."""
         return self.inputs.job
 
     @property
     def latest(self) -> Assessment:
-        """The last refit's findings, unless they are about other rows or classes than the present ones."""
+        """The last refit's assessment, or an empty one if that was made for different rows or classes."""
         latest = self.refitter.latest
         return latest if latest.about in (None, self.inputs.digest_of_rows) else Assessment({}, error=latest.error)
 
     def checks(self) -> Checks:
-        """Return the record as it is now."""
+        """Return the record's current state, matched to the table."""
         return self.inputs.latest_checks()
 
     @contextmanager
     def appending(self) -> Iterator[Checks]:
-        """Yield the record. What is added is on the disk when this ends."""
+        """Yield the record's `Checks` for writing. The events added to them are saved on exit."""
         with self.lock:
-            self._check_it_is_open()
+            self._require_open()
             with self.project.appending(self.inputs) as checks:
                 yield checks
             self.evidence = self.inputs.own_evidence(checks.history)
 
     @contextmanager
     def editing_job(self) -> Iterator[None]:
-        """Keep every other writer out, so that `job` is what the job file holds."""
+        """Lock out every other writer and reload the inputs, so that `job` matches the job file inside the block."""
         with self.lock, self.project.changing():
-            self._check_it_is_open()
+            self._require_open()
             self.refresh()
             yield
 
     def change_job(self, edit: Callable[[Job], Job], gone: str | None = None) -> None:
-        """Have the project apply an edit to its job, which must then lack the class `gone`."""
+        """Apply an edit to the project's job, and reload the inputs. The edited job must not have the class `gone`."""
         self.project.change_job(edit, gone)
         self.refresh()
 
-    def _check_it_is_open(self) -> None:
+    def _require_open(self) -> None:
+        """Raise DimlyError if the review is finishing."""
         if self._finishing.is_set():
             raise DimlyError("The review is finishing. Start it again to go on.")
 
     @property
     def goal(self) -> Goal | None:
+        """The job's goal, or None if it has none. It is cached until the record or the job changes."""
         with self.lock:
             checks = self.checks()
             if (state := (len(checks.history.events), self.job)) != self._goal[0]:
@@ -123,7 +134,7 @@ class ReviewSession:
 
     @property
     def compared(self) -> StandingComparison | None:
-        """The folder's comparison of two voters, after the very last answer."""
+        """The recorded comparison of two voters, up to date with the last answer, or None if there is none."""
         with self.lock:
             checks = self.checks()
             if (state := (len(checks.history.events), id(self.inputs))) != self._compared[0]:
@@ -131,19 +142,19 @@ class ReviewSession:
             return self._compared[1]
 
     def _stamp(self) -> tuple[Any, ...]:
-        """Return what a refit depends on."""
+        """Return a value that changes whenever a refit is needed."""
         with self.lock:
             self.refresh()
             is_settled = (goal := self.goal) is not None and goal.settled is not None
             return id(self.inputs), self.inputs.record.read().n_lessons, self.job.aims, is_settled
 
     def labels(self, checks: Checks) -> dict[int, str]:
-        """Return the answers by row, under their present names."""
+        """Return the answers by row position, under the classes' current names."""
         labels = checks.labels
         return dict(zip(labels, self.inputs.renamed(labels.values()), strict=True))
 
     def known(self) -> Array:
-        """Return each row's exact label, or an empty text."""
+        """Return each row's answer or other exact label, or an empty string where it has none."""
         with self.lock:
             known = np.array([*self.evidence.classes, ""], dtype=object)[self.evidence.exact_labels()]
             for row, answer in self.labels(self.checks()).items():
@@ -151,35 +162,38 @@ class ReviewSession:
         return np.asarray(known)
 
     def present_labels(self) -> Array:
-        """Return each row's exact label, or else the last refit's. Before any refit that is an empty text."""
+        """Return each row's exact label, or else its label from the last refit (empty before the first refit)."""
         known, guessed = self.known(), self.latest.labels
         return known if guessed is None else np.where(known == "", guessed[: len(known)], known)
 
     def name_of(self, row: int) -> str:
+        """Return a row's ids as one string for display."""
         return " / ".join(self.inputs.rows.cells(row))
 
     @cached_property
     def summaries(self) -> Array:
-        """Each row's texts, or else all its cells."""
-        own = own_cells(self.inputs, rows := np.arange(len(self.inputs.rows)))
-        columns = [own[name] for name in self.texts if name in own] or [
-            [f"{name}: {cell}" for cell in cells] for name, cells in own.items()
+        """One string per row for display and search: its text columns, or all its cells if there are none."""
+        cells_by_column = own_cells(self.inputs, rows := np.arange(len(self.inputs.rows)))
+        columns = [cells_by_column[name] for name in self.texts if name in cells_by_column] or [
+            [f"{name}: {cell}" for cell in cells] for name, cells in cells_by_column.items()
         ]
-        return np.array([" · ".join(one[row] for one in columns) for row in rows], dtype=object)
+        return np.array([" · ".join(column[row] for column in columns) for row in rows], dtype=object)
 
     @cached_property
     def phrase_finder(self) -> PhraseFinder:
+        """An index for finding the rows that contain a phrase. It raises DimlyError without a text column."""
         if not self.texts:
             raise DimlyError("These rows have no free text for a keyword to match.")
         return PhraseFinder(self.inputs.X[self.texts][: len(self.inputs.rows)])
 
     def image(self, row: int, column: str) -> bytes:
-        """Return a row's image, drawn anew so that nothing but an image is ever served."""
+        """Return a row's image as a JPEG thumbnail. It is re-encoded, so that nothing but an image is ever served."""
         if self.inputs.kinds.get(column) != "image":
-            raise DimlyError(f"{shown(column)} is no column of images.")
-        return Picture(self.inputs.X[column].iloc[row], column, row).thumbnail(_THUMBNAIL)
+            raise DimlyError(f"{shown(column)} is not a column of images.")
+        return Picture(self.inputs.X[column].iloc[row], column, row).thumbnail(_THUMBNAIL_PIXELS)
 
     def status(self) -> dict[str, Any]:
+        """Return the state that the page polls: answers, figures, goal, comparison, errors and any final verdict."""
         with self.lock:
             history, latest, goal = self.inputs.record.read(), self.latest, self._pursued_goal()
             progress = goal.progress(latest.standing) if goal and latest.standing else None
@@ -189,7 +203,7 @@ class ReviewSession:
                 "aims": self.job.aims | self.job.goal.wanted,
                 "figures": latest.figures,
                 "goal": progress and progress._asdict() | {"is_reached": progress.is_reached},
-                "comparison": (compared := self.compared) and _for_the_page(compared.comparison),
+                "comparison": (compared := self.compared) and _comparison_for_page(compared.comparison),
                 "refitting": self.refitter.is_behind,
                 "finishing": self._finishing.is_set(),
                 "error": self._problem or latest.error,
@@ -199,7 +213,7 @@ class ReviewSession:
         return status | outcome
 
     def _pursued_goal(self) -> Goal | None:
-        """Return the goal, and first freeze its labels in the record if the latest figures call for that."""
+        """Return the goal, after freezing its labels in the record if the latest figures call for that."""
         goal, latest = self.goal, self.latest
         if goal and latest.standing and not self._finishing.is_set() and (frozen := goal.to_freeze(latest.standing)):
             with self.appending() as checks:
@@ -207,12 +221,17 @@ class ReviewSession:
         return self.goal
 
     def finish(self) -> None:
+        """Stop accepting changes, and signal `wait_and_finish` to run the final fit."""
         with self.lock:
             self._outcome = {}
             self._finishing.set()
 
     def wait_and_finish(self, when_fitted: Callable[[Result], None]) -> Result:
-        """Wait until the user finishes, run the project, and return the result once the page has shown it."""
+        """Wait until the user presses Finish, run the final fit, and return its result.
+
+        `when_fitted` is called with the result, and the page then gets a few seconds to fetch it. If the fit raises
+        DimlyError, the page shows the error and the review goes on.
+        """
         while True:
             if not self._finishing.wait(0.2):
                 continue
@@ -226,19 +245,21 @@ class ReviewSession:
         verdict = {key: result.summary[key] for key in shown_keys if key in result.summary}
         self._outcome = {"verdict": verdict, "folder": str(self.project.folder)}
         when_fitted(result)
-        self._delivered.wait(_FAREWELL)
+        self._delivered.wait(_FINISH_GRACE_SECONDS)
         time.sleep(0.2)
         return result
 
     def close(self) -> None:
+        """Stop the background refits."""
         self.refitter.close()
 
 
-def _for_the_page(comparison: Comparison) -> dict[str, Any]:
+def _comparison_for_page(comparison: Comparison) -> dict[str, Any]:
+    """Return a comparison of two voters as the dict that the page shows."""
     words = {name: getattr(comparison, name) for name in ("a", "b", "sentence", "advice", "is_open")}
     return comparison.summary() | words
 
 
 def _only_grew(old: Inputs, new: Inputs) -> bool:
-    """Return whether every old row still has its position."""
+    """Return whether the new table starts with the old table's rows, unchanged and in the same positions."""
     return np.array_equal(hashes_in(old.rows.frame), hashes_in(new.rows.frame)[:, : len(old.rows)])

@@ -1,39 +1,44 @@
-// The goal: setting it, how far it is, and when to stop.
-const say = (id, text) => { if ($(id).textContent !== text) $(id).textContent = text; };
+// The goal: the form that sets it, the progress toward it, and when to stop.
 
+// Set an element's text only if it differs, so that a screen reader does not repeat it.
+const setText = (id, text) => { if ($(id).textContent !== text) $(id).textContent = text; };
+
+// Show the goal's progress and advice, and fill in its form unless that is open.
 function showGoal({ goal, aims, figures, comparison }) {
-  const kind = ["certify", "accept", "within"].find((one) => one in aims);
+  const kind = ["certify", "accept", "within"].find((name) => name in aims);
   $("done").hidden = !goal;
   $("done").value = goal?.done ?? 0;
-  say("how-far", goal?.sentence ?? (kind ? "Working it out…" : ""));
-  say("advice", goal?.advice ?? (kind || comparison?.is_open ? "" : figures?.verdict.advice.join(" ") ?? ""));
+  setText("how-far", goal?.sentence ?? (kind ? "Working it out…" : ""));
+  setText("advice", goal?.advice ?? (kind || comparison?.is_open ? "" : figures?.verdict.advice.join(" ") ?? ""));
   $("outlook").hidden = Boolean(kind || comparison?.is_open);
   $("stop").hidden = !goal?.is_reached;
-  say("stop", goal?.is_reached ? `${goal.sentence} You can stop here, and press Finish.` : "");
+  setText("stop", goal?.is_reached ? `${goal.sentence} You can stop here, and press Finish.` : "");
   $("aiming").firstElementChild.textContent = kind ? "Change the goal" : "Set a goal";
   if ($("aiming").open) return;
-  if (kind) [$("kind").value, $(kind).value] = [kind, inPercent(aims[kind])];
-  if (aims.accuracy) $("target").value = inPercent(aims.accuracy);
+  if (kind) [$("kind").value, $(kind).value] = [kind, toPercent(aims[kind])];
+  if (aims.accuracy) $("target").value = toPercent(aims.accuracy);
   if (aims.focus) $("focus").value = aims.focus;
   showGoalFields();
 }
 
-const mayChangeClasses = () => $("stop").hidden || confirm("The goal was reached without this class, and must then be reached anew. Add it?");
+// Return whether a class may be added. If the goal has been reached, ask the user first.
+const confirmNewClass = () => $("stop").hidden || confirm("The goal was reached without this class. If you add it, the goal must be reached again. Add it?");
 
-const inPercent = (share) => Number((100 * share).toFixed(4));
-const shareIn = (id) => Number(($(id).value / 100).toFixed(6));
+const toPercent = (share) => Number((100 * share).toFixed(4));
+const shareFromField = (id) => Number(($(id).value / 100).toFixed(6));
 
+// Show and enable only the fields for the chosen kind of goal.
 function showGoalFields() {
   for (const field of $("aim").querySelectorAll("[data-for]")) {
     field.hidden = (field.control ?? field).disabled = field.dataset.for !== $("kind").value;
   }
 }
 
-$("aim").onsubmit = submitted(async () => {
-  const kind = $("kind").value, keys = { goal: kind ? { [kind]: shareIn(kind) } : {} };
+$("aim").onsubmit = onSubmit(async () => {
+  const kind = $("kind").value, keys = { goal: kind ? { [kind]: shareFromField(kind) } : {} };
   if (kind === "within") keys.goal.of = $("focus").value;
-  if (kind === "accept") keys.goal.at = shareIn("target");
-  await act("keys", { keys }, kind ? "The goal is set." : "There is no goal.", (body) => ({ path: "keys", body, said: "The goal is as it was." }));
+  if (kind === "accept") keys.goal.at = shareFromField("target");
+  await sendChange("keys", { keys }, kind ? "The goal is set." : "There is no goal.", (body) => ({ path: "keys", body, message: "The goal is as it was." }));
   $("aiming").open = false;
   $(view).focus();
 });

@@ -1,45 +1,50 @@
-// The views, and the start.
-const LOADERS = { lookup: [showFound], sources: [showRules, showSuggestions], naming: [showClassSizes], team: [showTeam] };
-const tabs = [...document.querySelectorAll("[data-view]")], load = () => Promise.all((LOADERS[view] ?? []).map((one) => one()));
+// Switching between views, polling the status, and starting the page.
 
+// The functions that load each view's data.
+const LOADERS = { lookup: [showFound], sources: [showRules, showSuggestions], naming: [showClassSizes], team: [showTeam] };
+const tabs = [...document.querySelectorAll("[data-view]")], loadView = () => Promise.all((LOADERS[view] ?? []).map((loader) => loader()));
+
+// Fetch and show the next question, the status and the current view's data.
 async function refresh() {
-  const reply = await call("next");
+  const reply = await callServer("next");
   showQuestion(reply.question);
   showStatus(reply.status);
-  if (!isStale) await load();
+  if (!isStale) await loadView();
 }
 
-function show(number) {
+// Switch to the view with this index, and remember it for a reload.
+function showView(number) {
   const { dataset } = tabs[number];
   [view, sessionStorage[`view ${token}`]] = [dataset.view, number];
-  for (const one of tabs) [$(one.dataset.view).hidden, one.ariaCurrent] = [one.dataset.view !== view, one === tabs[number] ? "page" : null];
+  for (const viewButton of tabs) [$(viewButton.dataset.view).hidden, viewButton.ariaCurrent] = [viewButton.dataset.view !== view, viewButton === tabs[number] ? "page" : null];
   $(view).focus({ preventScroll: true });
 }
 
-async function watch() {
+// Poll the server's status until the review has finished.
+async function pollStatus() {
   try {
-    const status = await call("status");
-    if ($("problem").textContent === LOST) complain("");
+    const status = await callServer("status");
+    if ($("problem").textContent === SERVER_STOPPED) showError("");
     showStatus(status);
   } catch (error) {
-    complain(error.message);
+    showError(error.message);
   }
-  if (!isOver) setTimeout(watch, 700);
+  if (!isFinished) setTimeout(pollStatus, 700);
 }
 
-tabs.forEach((one, number) => { one.onclick = () => { show(number); reporting(load)(); }; });
-show(sessionStorage[`view ${token}`] ?? 0);
-// A tab that is closed gives its row back. After a reload that message may still be on its way, so it is sent again.
-addEventListener("pagehide", () => navigator.sendBeacon(address("leave"), JSON.stringify({ tab: (sessionStorage.left = tab) })));
+tabs.forEach((viewButton, number) => { viewButton.onclick = () => { showView(number); showingErrors(loadView)(); }; });
+showView(sessionStorage[`view ${token}`] ?? 0);
+// A tab that is closed releases its row. After a reload that request may still be on its way, so `start` repeats it.
+addEventListener("pagehide", () => navigator.sendBeacon(urlFor("leave"), JSON.stringify({ tab: (sessionStorage.left = tab) })));
 async function start() {
-  if (sessionStorage.left) await call("leave", { tab: sessionStorage.left });
+  if (sessionStorage.left) await callServer("leave", { tab: sessionStorage.left });
   delete sessionStorage.left;
   await refresh();
 }
 
-// A refusal that made the page load again is still shown.
-change(start).then(() => {
-  if (sessionStorage.problem) complain(sessionStorage.problem);
+// Start the page, and show any error that caused it to reload.
+runChange(start).then(() => {
+  if (sessionStorage.problem) showError(sessionStorage.problem);
   delete sessionStorage.problem;
-  watch();
+  pollStatus();
 });

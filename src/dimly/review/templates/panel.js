@@ -1,6 +1,7 @@
-// The figures beside the rows, and the result of a finish. All their words come from the server.
+// The side panel's figures, and the final result after Finish. Their sentences come from the server.
 const line = (text, className = "") => element("p", { className }, text);
 
+// Show the measured accuracy and the bar of its confidence interval.
 function showAccuracy(measured) {
   const percent = (share) => 100 * share + "%", [leading, interval] = measured?.words ?? ["Unknown", ""];
   $("accuracy").replaceChildren(leading, element("small", {}, interval));
@@ -14,21 +15,22 @@ function showFigures({ accuracy, verdict, outlook, voters, spare, themes }) {
   showAccuracy(accuracy);
   $("verdict").className = verdict.colour;
   const isOpen = Boolean($("verdict").querySelector("details")?.open);
-  fill("verdict", verdict, () => [tag(verdict.tag), ...verdict.lead.map(note),
+  redrawIfChanged("verdict", verdict, () => [tag(verdict.tag), ...verdict.lead.map(note),
     element("details", { open: isOpen, hidden: !verdict.rest.length }, element("summary", { ariaLabel: "More figures" }, "Other figures"), ...verdict.rest.map(note))]);
   $("outlook").textContent = outlook;
-  fill("voters", [voters, spare], () => (voters.length ? [element("h2", {}, "Voters"), table(voters), note(spare)] : []));
+  redrawIfChanged("voters", [voters, spare], () => (voters.length ? [element("h2", {}, "Voters"), table(voters), note(spare)] : []));
   showThemes(themes);
 }
 
+// After Finish, replace the page with a waiting message, and then with the final verdict.
 function showResult({ finishing, verdict, folder }) {
   $("desk").hidden = $("finish").parentNode.hidden = finishing;
   $("result").hidden = !finishing;
-  isOver = Boolean(verdict);
+  isFinished = Boolean(verdict);
   const { colour = "grey", sizes = [], lead = [], confusion = [], advice = [], rest = [], warnings = [], notes = [] } = verdict ?? {};
-  // Green would say that all is well.
+  // A result with warnings is never shown in green.
   $("result").className = `verdict ${colour === "green" && warnings.length ? "amber" : colour}`;
-  fill("result", [finishing, verdict], () => (!isOver ? [tag("Fitting with every answer…")] : [
+  redrawIfChanged("result", [finishing, verdict], () => (!isFinished ? [tag("Fitting with every answer…")] : [
     tag(["Finished", verdict.tag, warnings.length && counted(warnings.length, "warning")].filter(Boolean).join(" · ")),
     ...sizes.map((text) => line(text)), ...lead.map((text, i) => line(text, i ? "" : "lead")),
     ...confusion.map((text) => line(text)), ...warnings.map((text) => line(`Warning: ${text}`)),
@@ -36,24 +38,26 @@ function showResult({ finishing, verdict, folder }) {
     line(`Every file in ${folder} is up to date. Open report.html there for the details.`)]));
 }
 
+// `others` has the names of the reviewers in other open tabs.
 let others = [], wasRefitting = false, lastError = "";
 
+// Update the whole page from the server's status.
 function showStatus(status) {
-  // With other classes or rows the page is loaded again, but never in the middle of a change.
+  // Reload the page if the classes or the row positions have changed, but never in the middle of a change.
   isStale = JSON.stringify(status.naming) !== JSON.stringify([setup.classes, setup.other, setup.numbering]);
   if (isStale) return isBusy || location.reload();
   if (status.figures) showFigures(status.figures);
   showGoal(status);
   showComparison(status);
   $("progress").textContent = `${counted(status.answered, "answer")} so far. ` + (status.refitting ? "Refitting…" : "Up to date.");
-  if (status.error || $("problem").textContent === lastError) complain(status.error);
+  if (status.error || $("problem").textContent === lastError) showError(status.error);
   lastError = status.error;
   showResult(status);
-  if (wasRefitting && !status.refitting && ["sources", "naming"].includes(view)) reporting(load)();
+  if (wasRefitting && !status.refitting && ["sources", "naming"].includes(view)) showingErrors(loadView)();
   [others, wasRefitting] = [status.others, status.refitting];
 }
 
 $("finish").onclick = () => {
   const question = `Another tab is still open (${others.join(", ")}). Finish for everyone?`;
-  if (!others.length || confirm(question)) change(async () => showStatus(await call("finish", {})));
+  if (!others.length || confirm(question)) runChange(async () => showStatus(await callServer("finish", {})));
 };

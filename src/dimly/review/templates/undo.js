@@ -1,55 +1,58 @@
-// Changes, and taking them back. A tab keeps its steps over a reload.
-// They name rows by position, so they end when the rows are numbered anew.
+// Making changes and undoing them. A tab's undo steps survive a reload.
+// They refer to rows by position, so they are dropped when the rows are renumbered.
 const stepsKey = `${token} ${setup.numbering}`, steps = JSON.parse(sessionStorage[stepsKey] ?? "[]");
 
-// One change at a time, so that a key pressed twice cannot answer a row that was never seen.
-async function change(work) {
+// Run a change, show any error, and return true if it succeeded.
+// Only one runs at a time, so that a key pressed twice cannot answer a row that was never seen.
+async function runChange(work) {
   if (isBusy) return false;
   isBusy = true;
   try {
     await work();
-    complain("");
+    showError("");
     return true;
   } catch (error) {
     if (error.isClash) await refresh();
-    complain(error.message);
+    showError(error.message);
     if (isStale) sessionStorage.problem = error.message;
   } finally {
     isStale ? location.reload() : (isBusy = false);
   }
 }
 
-// A step is forgotten only once the server has taken it back.
-function remember(step) {
+// Push an undo step, or pop the last one if `step` is null. A step has the `path` and `body` of its request and a
+// `message`; it may have a second request, `then`, and the question to show again, `asked`.
+function updateUndoSteps(step) {
   step ? steps.push(step) : steps.pop();
-  sessionStorage[stepsKey] = JSON.stringify(steps.slice(-MOST_LINES));
+  sessionStorage[stepsKey] = JSON.stringify(steps.slice(-MAX_ITEMS));
 }
 
+// Undo the last step. It stays on the stack unless the server has undone it or reports a conflict.
 function undo() {
   if (!steps.length) return;
-  change(async () => {
-    const { path, body, said, asked, then } = steps.at(-1);
+  runChange(async () => {
+    const { path, body, message, asked, then } = steps.at(-1);
     try {
-      await call(path, body);
-      if (then) await call(then.path, then.body);
+      await callServer(path, body);
+      if (then) await callServer(then.path, then.body);
     } catch (error) {
-      if (error.isClash) remember(null);
+      if (error.isClash) updateUndoSteps(null);
       throw error;
     }
-    remember(null);
-    $("saved").textContent = said;
+    updateUndoSteps(null);
+    $("saved").textContent = message;
     await refresh();
     if (asked) showQuestion(asked);
   });
 }
 
-// `undoing` is the step that takes it back, from the server's reply.
-function act(path, body, said, undoing) {
-  return change(async () => {
-    remember(undoing(await call(path, body)));
-    $("saved").textContent = said;
+// Send a change, show `message` and refresh. `makeUndoStep` builds the undo step from the server's reply.
+function sendChange(path, body, message, makeUndoStep) {
+  return runChange(async () => {
+    updateUndoSteps(makeUndoStep(await callServer(path, body)));
+    $("saved").textContent = message;
     await refresh();
   });
 }
 
-$("undo").onclick = once(() => { $(view).focus(); undo(); });
+$("undo").onclick = onSingleClick(() => { $(view).focus(); undo(); });
