@@ -230,7 +230,7 @@ def test_where_the_commonest_class_meets_the_target_each_class_must():
     unchecked = labels[500:]
     assert unchecked.query("label == 'a'")["accepted"].mean() > 0.9
     assert (unchecked["label"] == "b").any() and not unchecked.query("label == 'b'")["accepted"].any()
-    assert "class by class; none of 'b'" in summary["verdict"]
+    assert "for each class; none is labelled 'b'" in summary["verdict"]
 
 
 def test_the_model_keeps_thresholds_that_hold_on_new_rows(capsys):
@@ -295,4 +295,4 @@ def test_other_rows_that_are_appended_to_a_column_of_labels_are_not_accepted():
     table = table.assign(id=range(900), checked=np.where(is_checked, named(truth), ""))
     summary, labels = fit(table, FIT + " --label checked")
     assert not labels["accepted"][800:].any()
-    assert "no random sample" in summary["verdict"] and "\ufdd0" not in summary["verdict"]
+    assert "not a random sample" in summary["verdict"] and "\ufdd0" not in summary["verdict"]

@@ -42,7 +42,7 @@ def test_repeated_noise_is_not_taken_for_signal():
     rng = np.random.default_rng(0)
     rows = np.append(np.arange(300), np.arange(150))
     diagnosis = diagnosed(rng.normal(size=(300, 8))[rows], rng.integers(3, size=300)[rows], "kernel")
-    assert diagnosis.judgement.status == "bad" and "150 rows repeat" in diagnosis.verdict
+    assert diagnosis.judgement.status == "bad" and "150 rows have the same features" in diagnosis.verdict
 
 
 def test_identical_rows_share_a_fold():
@@ -56,7 +56,7 @@ def test_near_copies_of_texts_are_counted():
     rng = np.random.default_rng(0)
     texts = [" ".join(f"w{j}" for j in rng.integers(500, size=40)) for _ in range(60)]
     X = pd.DataFrame({"text": texts + [f"{text} thanks" for text in texts[:12]]})
-    assert "12 texts nearly repeat" in diagnosed(X, np.arange(72) % 2).verdict
+    assert "12 texts are near-duplicates" in diagnosed(X, np.arange(72) % 2).verdict
 
 
 @pytest.mark.parametrize("kind", ["labels", "votes"])

@@ -120,7 +120,7 @@ def test_the_command_corrects_what_the_weak_labels_get_wrong(folder, capsys):
     accuracy, kappa = np.mean(checked["llm"] == checked["truth"]), cohen_kappa_score(checked["llm"], checked["truth"])
     for fact in (
         "250 rows were drawn uniformly at random; none",
-        f"'llm' on {accuracy:.1%} (Cohen's kappa {kappa:.2f}",
+        f"'llm' {accuracy:.1%} (Cohen's kappa {kappa:.2f}",
         f"dimly {dimly.__version__} (seed 3)",
         "logistic regression",
     ):

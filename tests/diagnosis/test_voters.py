@@ -48,7 +48,7 @@ def test_a_voters_accuracy_is_about_its_own_rows_and_is_the_same_everywhere(caps
     assert line.accuracy == pytest.approx(np.mean((votes["model"] == truth)[is_asked & is_checked]), abs=1e-5)
     assert (line.measured_by, line.checks) == ("checks", sum(is_asked & is_checked))
     said = re.search(r"On the 480 rows with a vote, the majority vote is .*?(\d+% to \d+%)", capsys.readouterr().out)
-    assert f"'model' on {line.accuracy:.1%}" in (methods := Path("out/methods.md").read_text())
+    assert f"'model' {line.accuracy:.1%}" in (methods := Path("out/methods.md").read_text())
     assert f"{line.lower:.1%} to {line.upper:.1%}" in methods and Path("out/report.html").read_text().count(said[1]) > 1
     assert said[1] in str(Reviewer().look()["figures"]["voters"])
 

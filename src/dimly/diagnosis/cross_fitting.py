@@ -1,4 +1,4 @@
-"""The posterior of checked rows, as it would be without their own answers."""
+"""Cross-fit the label model, so that no checked row's posterior depends on its own exact label."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from dimly.supervision.source import Channels
 
 
 def relearnt_channels(evidence: Evidence, channels: Channels, scores: Array) -> Channels:
-    """Return the channels after some EM steps on this evidence, with the held-out scores fixed."""
+    """Re-estimate the sources' confusion matrices by a few EM steps on `evidence`, with `scores` held fixed."""
     sources = RowSources(evidence)
     return sources.improved(channels, scores[:, sources.rows], EM_STEPS * bool(channels))
 
@@ -26,19 +26,21 @@ def cross_fitted_posterior(
     first_copy: Array | None,
     applied_to: Evidence | None = None,
 ) -> Array:
-    """Return the posterior, by class and row, from label models that each lack a part of the `checked` rows' labels.
+    """Return a posterior in which each `checked` row is predicted without its own exact label.
 
-    A checked row has that of the model which lacks its label. The other rows have the first model's. The models
-    learn from the `evidence`, and may be `applied_to` a part of it.
+    The checked rows are split into folds. For each fold, the confusion matrices and the voters' weights are
+    re-estimated without that fold's labels. Unchecked rows get the first fold's posterior. The label models learn from
+    `evidence`, and are applied to `applied_to`, a part of it, if that is given. The shape is (n_classes, n_rows).
     """
-    result = np.empty_like(scores, dtype=float)
+    posterior = np.empty_like(scores, dtype=float)
     for fold in range(min(LABEL_FOLDS, len(checked))):
         rest = evidence.without_labels_of(rows := checked[fold::LABEL_FOLDS])
-        relearnt = relearnt_channels(rest, channels, scores)
-        weighed = model.with_weights_from(rest, relearnt, scores, rest.exact_labels()) if model.is_weighed else model
-        rest, columns = (
-            rest if applied_to is None else applied_to.without_labels_of(rows),
-            rows if fold else slice(None),
+        fold_channels = relearnt_channels(rest, channels, scores)
+        fold_model = (
+            model.with_weights_from(rest, fold_channels, scores, rest.exact_labels()) if model.is_weighed else model
         )
-        result[:, columns] = weighed.posterior(rest, relearnt, scores, first_copy=first_copy)[:, columns]
-    return result
+        rest = rest if applied_to is None else applied_to.without_labels_of(rows)
+        # The first fold fills in every row. Later folds overwrite only their checked rows.
+        columns = rows if fold else slice(None)
+        posterior[:, columns] = fold_model.posterior(rest, fold_channels, scores, first_copy=first_copy)[:, columns]
+    return posterior

@@ -1,4 +1,4 @@
-"""`diagnose`: whether to trust a model, from the evidence alone."""
+"""`diagnose`, the entry point that builds the right diagnosis for a fitted estimator."""
 
 from numbers import Real
 from typing import Any
@@ -28,18 +28,19 @@ def diagnose(
     accuracy: float = USUAL_TARGET,
     focus: Any = None,
 ) -> Any:
-    """Judge a fitted model by the rows and the evidence that it was fitted on. No true label is needed.
+    """Assess whether a fitted model can be trusted, using the rows and evidence that it was fitted on.
 
-    It returns a `Diagnosis`. For several labels a row, `.labels` has one for each, and `.by_label` sums them up.
-    For a clustering it has `verdict`, `clusters`, `classes`, `typical`, `drivers`, `close_pairs` and `map`.
+    No true labels are needed. For a classifier it returns a `Diagnosis`. For a multi-label classifier, `.labels` has
+    one `Diagnosis` for each label, and `.by_label` summarises them. For a clustering, the result has `verdict`,
+    `clusters`, `classes`, `typical`, `drivers`, `close_pairs` and `map`.
 
     Parameters
     ----------
-    model : A fitted estimator of dimly's, or a pipeline or search that ends in one.
-    X, y, adjacency : What was given to `fit`.
+    model : A fitted dimly estimator, or a pipeline or search that ends in one.
+    X, y, adjacency : The arguments that were given to `fit`.
     budget : The number of labels or tests that `.next` may ask for.
-    accuracy : What the rows in `.accepted` must reach.
-    focus : A class whose precision and recall the verdict should lead with.
+    accuracy : The target accuracy that the rows in `.accepted` must reach.
+    focus : A class whose precision and recall the verdict should give first.
 
     Examples
     --------
@@ -50,23 +51,24 @@ def diagnose(
     """
     model, X = unwrapped(model, X)
     if not (isinstance(accuracy, Real) and 0 < accuracy < 1):
-        raise DimlyError(f"accuracy={accuracy!r} is no share above 0 and below 1. Give one such as 0.95.")
+        raise DimlyError(f"accuracy={accuracy!r} must be above 0 and below 1. Give a share such as 0.95.")
     if (focus is not None or accuracy != USUAL_TARGET) and isinstance(model, WeakClustering | WeakMultiLabelClassifier):
-        raise DimlyError("A focus and a target accuracy need one class a row. Leave them out.")
+        raise DimlyError("focus and accuracy do not apply to a clustering or a multi-label model. Leave them out.")
     if isinstance(model, WeakClustering):
         return ClusterDiagnosis(model, X)
     if isinstance(model, WeakMultiLabelClassifier):
         with single_threaded_blas():
-            return MultiLabelDiagnosis(_audits(model, X, y), whole_number("budget", budget, 1))
+            return MultiLabelDiagnosis(_audit_each_label(model, X, y), whole_number("budget", budget, 1))
     if not isinstance(model, WeakClassifier):
         raise DimlyError(f"diagnose needs a fitted WeakClassifier or WeakClustering, not {type(model).__name__}.")
     with single_threaded_blas():
         return Diagnosis(Audit(model, X, y, adjacency), whole_number("budget", budget, 1), float(accuracy), focus)
 
 
-def _audits(model: WeakMultiLabelClassifier, X: Any, y: Any) -> dict[Label, Audit]:
-    labels, parts = model.split(y, state_of(model).classes)
+def _audit_each_label(model: WeakMultiLabelClassifier, X: Any, y: Any) -> dict[Label, Audit]:
+    """Return an `Audit` of each label's binary classifier. The rows are encoded only once."""
+    labels, supervisions = model.split(y, state_of(model).classes)
     audits: dict[Label, Audit] = {}
-    for label, one, part in zip(labels, model.estimators_, parts, strict=True):
-        audits[label] = Audit(one, X, part, None, audits[labels[0]].encoded if audits else None)
+    for label, estimator, supervision in zip(labels, model.estimators_, supervisions, strict=True):
+        audits[label] = Audit(estimator, X, supervision, None, audits[labels[0]].encoded if audits else None)
     return audits

@@ -1,4 +1,4 @@
-"""`Diagnosis`: the verdict on a classifier, and its tables."""
+"""`Diagnosis`, which holds the verdict on a fitted classifier and gives access to every diagnostic table."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -44,36 +44,43 @@ Result = TypeVar("Result")
 
 
 class Diagnosis:
-    """What `diagnose` returns: the verdict on a fitted classifier. Each table is worked out when it is first read.
+    """The verdict on a fitted classifier and its diagnostic tables, as returned by `diagnose`.
+
+    Each table is computed when it is first read. "Labels" use a row's features and its own evidence, and
+    "predictions" use its features alone, as for a new row.
 
     Attributes
     ----------
-    verdict : In plain words. `judgement` has its parts, and `score` the held-out figures.
-    accuracy : Of the "labels", the "predictions" and the baselines, with 95% intervals, from random exact labels. The
-        "majority vote" is measured on the `rows` that have a vote.
-    by_class : Precision and recall, with 95% intervals.
+    verdict : Whether to trust the result, in plain words. `judgement` has its parts, and `score` the held-out
+        log-likelihood.
+    accuracy : The accuracy of the "labels", the "predictions" and the baselines, with 95% confidence intervals, from
+        exact labels on random rows. The "majority vote" is measured on the `rows` that have a vote.
+    by_class : Each class's precision and recall, with 95% confidence intervals.
     acceptance : How many rows can be accepted unchecked at 90%, 95% and 99% accuracy, with 95% confidence.
-    accepted : For each row, whether its label is exact, or can be accepted at the accuracy that was asked for.
-    class_sizes : How many rows are labelled as each class.
-    confusions : The pairs of a `true` and a `given` class that are confused most, with `examples` and their `texts`.
-        `errors` counts them among the checks. Where it is 0 throughout, they are those that the model is least sure of.
+    accepted : For each row, whether its label is exact, or can be accepted at the target accuracy.
+    class_sizes : The number of rows that are labelled as each class.
+    confusions : The most confused pairs of a `true` and a `given` class, with `examples` and their `texts`. `errors`
+        counts them among the checks. If the checks show no error, these are the pairs that the model is least sure of.
     inseparable : The pairs of classes `a` and `b` that cannot be told apart `by` the sources, or by the checked labels.
     conflicting_duplicates : Each `text` whose identical `rows` were given different `labels`.
-    drivers : The words and columns that go with each class.
-    unfamiliar, themes : Which rows are unlike all that was learnt; and what those and the `other` rows are about.
-    sources : `points` is the accuracy that the labels lose in a refit without a weak source, with a 95% interval, and
-        `advice` says whether it is needed or removable. Both need 30 checks, and `points` is empty where they cannot
-        tell. `worth` is what the others' held-out score loses. `flag` marks a copy, and a source that checks or totals
-        show to harm. It also has Krippendorff's alpha.
+    drivers : The words and columns that are most correlated with each class.
+    unfamiliar, themes : Which rows are out of distribution; and the topics of those rows and of the `other` class.
+    sources : The value of each source. `points` is the accuracy that the labels lose in a refit without a weak source,
+        with a 95% interval, and `advice` says whether it is needed or removable. Both need 30 checks, and `points` is
+        empty where the checks cannot tell. `worth` is the held-out log-likelihood that the other sources lose without
+        it. `flag` marks a duplicate source, or one that checks or totals show to be harmful. The table also has
+        Krippendorff's alpha.
     annotators : Each voter's count, coverage and family; its accuracy on the rows that it answered, with a 95% interval
         and what it is `measured_by`; and the `advice` on it. Those marked `can_drop` can all be removed together.
     rules : Each rule's coverage, overlap and conflicts, and its precision where checks measure it.
     uncovered : The rows where no rule fires.
-    suspects : Every statement, worst first, with a `suggestion`, its `doubt` and the `reason`. All of a row's votes are
-        one statement.
-    next : The rows to label, or pools to retest, that would help most, within `budget`.
-    methods, checks : A paragraph for a paper; and each checked row's answer, chance, weight and held-out probabilities.
-    calibration, group_shares : Predicted against observed evidence, out of fold.
+    suspects : Every statement, the most likely to be wrong first, with a `suggestion`, its `doubt` and the `reason`.
+        All of a row's votes are one statement.
+    next : The rows to label, or pools to retest, that would help most within `budget` (active learning).
+    methods, checks : A methods paragraph for a paper; and each checked row's answer, inclusion probability (`chance`),
+        weight and held-out probabilities.
+    calibration, group_shares : Out-of-fold predictions against the observed evidence: for single answers, and for
+        groups' class shares.
 
     Examples
     --------
@@ -90,64 +97,77 @@ class Diagnosis:
         if focus is not None and str(focus) not in names:
             raise DimlyError(f"The focus {shown(focus)} is not a class. {suggestion(focus, names)}")
         self._focus = None if focus is None else names.index(str(focus))
-        self.score = self._worked_out(held_out_score)
-        self.accuracy = self._worked_out(accuracy_table)
-        self._accepting = Acceptance(self._worked_out(Measured.of, "labels"), target)
-        self.judgement = self._worked_out(verdict_on, self.score, self.accuracy, self._accepting, self._focus)
+        self.score = self._compute(held_out_score)
+        self.accuracy = self._compute(accuracy_table)
+        self._label_acceptance = Acceptance(self._compute(Measured.of, "labels"), target)
+        self.judgement = self._compute(verdict_on, self.score, self.accuracy, self._label_acceptance, self._focus)
         if not (audit.is_of_groups or audit.has_people):
             sizes = [sizes_in_words(self.class_sizes, audit.sample.n_rows)]
-            confusion = confusion_in_words(self.confusions, self._accepting.measured)
+            confusion = confusion_in_words(self.confusions, self._label_acceptance.measured)
             self.judgement = replace(self.judgement, sizes=sizes, confusion=confusion)
         if self._has_lapsed():
+            level = f"{100 * target:g}%"
             lapse = (
-                f"The guarantee of {100 * target:g}% for new rows has lapsed: the newest rows' checks contradict it."
+                f"The guarantee of {level} accuracy on new rows has lapsed: checks of the newest rows contradict it."
             )
             self.judgement = replace(self.judgement, news=[lapse, *self.judgement.news])
 
     @property
     def verdict(self) -> str:
+        """The verdict as text."""
         return str(self.judgement)
 
     def leading_with_shares(self, asked: Iterable[Any]) -> Verdict:
-        """Shares are the result where tables of them were asked for, or where all the evidence is about groups."""
-        own = [self.shares()] if self.has_shares and self.is_of_groups else []
-        tables = [*asked, *own][:1] if self._audit.state.converged else []
+        """Return the verdict with class shares as its main result, where they are what the user is after.
+
+        That is so if a table of shares was `asked` for, or if all the evidence is about groups. Only the first table is
+        used, and none if the fit has not converged.
+        """
+        overall = [self.shares()] if self.has_shares and self.is_of_groups else []
+        tables = [*asked, *overall][:1] if self._audit.state.converged else []
         return (
             replace(self.judgement, result=shares_in_words(tables[0], self._audit.target)) if tables else self.judgement
         )
 
     @property
     def is_of_groups(self) -> bool:
+        """Whether all the evidence is about groups of rows, as totals and pooled tests are."""
         return self._audit.is_of_groups
 
-    def _worked_out(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def _compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Return `function(audit, *arguments)`, computed with BLAS on one thread."""
         with single_threaded_blas():
             return function(self._audit, *arguments)
 
     @property
     def encoded(self) -> Matrix:
-        """The rows as the model reads them."""
+        """The feature matrix that the model was given."""
         return self._audit.encoded
 
     @cached_property
     def by_class(self) -> Any:
+        """Each class's precision and recall, with 95% intervals, for the labels and for the predictions."""
         return of_both(self._audit, Measured.by_class)
 
     @cached_property
     def acceptance(self) -> Any:
+        """The confidence threshold and the number of accepted rows, for each target accuracy."""
         return of_both(self._audit, partial(acceptance_table, target=self.target))
 
     @property
     def accepted(self) -> Array:
-        """For each row, whether its label is exact, or vouched for at the target accuracy."""
+        """For each row, whether its label is exact, or can be accepted unchecked at the target accuracy."""
         is_exact = self._audit.evidence.exact_labels()[: self._audit.sample.n_rows] >= 0
-        return np.asarray(is_exact | self._accepting.accepted)
+        return np.asarray(is_exact | self._label_acceptance.accepted)
 
     def with_thresholds(self, state: FitState, rows: Array) -> FitState:
-        """Return the state with thresholds for accepting new rows, which hold while those are like these `rows`."""
+        """Return `state` with confidence thresholds for accepting new rows, and a reference for detecting drift.
+
+        `rows` is a mask of the reference rows. The thresholds hold while new rows are distributed like those.
+        """
         audit, thresholds = self._audit, {}
         for name in ("labels", "predictions") if audit.n_measuring else ():
-            measured = self._worked_out(Measured.of, name, False)
+            measured = self._compute(Measured.of, name, False)
             thresholds[name] = thresholds_of(replace(measured, is_familiar=measured.is_familiar & rows), self.target)
         held_out = softmax(audit.as_if_new).T if audit.can_hold_out else None
         state = state.measured_on(audit.table, np.flatnonzero(rows), softmax(audit.scores).T, held_out)
@@ -160,75 +180,86 @@ class Diagnosis:
         )
 
     def _has_lapsed(self, rows: Array | bool = True) -> bool:
-        """Return whether the newest of these rows have ended the guarantee for predictions."""
+        """Return whether checks of the newest `rows` have ended the accuracy guarantee for predictions."""
         if not (self._audit.n_measuring and self._audit.sample.cohort.any()):
             return False
-        measured = self._worked_out(Measured.of, "predictions")
+        measured = self._compute(Measured.of, "predictions")
         return Acceptance(replace(measured, is_familiar=measured.is_familiar & rows), self.target).has_lapsed
 
     def batches(self, batch: Array, names: list[str], earlier: Mapping[int, str] | None) -> Batches:
-        return self._worked_out(Batches.of, batch, names, earlier)
+        """Return the accuracy of each batch, and a comparison with the earlier model. See `Batches.of`."""
+        return self._compute(Batches.of, batch, names, earlier)
 
     @property
     def standing(self) -> Standing:
-        return Standing.of(self._audit, self._accepting, self.accepted, self._focus)
+        """The current labels, accuracy and accepted rows, from which a goal measures its progress."""
+        return Standing.of(self._audit, self._label_acceptance, self.accepted, self._focus)
 
     @property
     def stakes(self) -> Stakes:
-        measured, k = self._accepting.measured, self._focus
+        """The information that decides each row's sampling probability in the next round of checks."""
+        measured, k = self._label_acceptance.measured, self._focus
         focus = None if k is None else (measured.probabilities[:, k], measured.given == k)
-        return Stakes(measured.confidence, self._accepting.deciding, focus)
+        return Stakes(measured.confidence, self._label_acceptance.deciding, focus)
 
     @cached_property
     def drivers(self) -> Any:
+        """The words and columns that are most correlated with each class's predicted probability."""
         audit = self._audit
         return driver_table(audit.state.encoder, audit.encoded, audit.classes, softmax(audit.scores).T)
 
     @property
     def unfamiliar(self) -> Array:
+        """For each row, whether it is out of distribution."""
         return self._audit.unfamiliar
 
     @property
-    def _delivered(self) -> Array:
-        """The number of each row's class, with the exact labels put in."""
-        given = self._accepting.measured.given
-        known = self._audit.evidence.exact_labels()[: len(given)]
-        return np.where(known >= 0, known, given)
+    def _final_labels(self) -> Array:
+        """The class index of each row's final label, which is its exact label if it has one."""
+        labels = self._label_acceptance.measured.given
+        exact_labels = self._audit.evidence.exact_labels()[: len(labels)]
+        return np.where(exact_labels >= 0, exact_labels, labels)
 
     @property
     def class_sizes(self) -> Any:
-        return pd.Series(np.bincount(self._delivered, minlength=len(self._audit.classes)), self._audit.classes)
+        """The number of rows that are labelled as each class."""
+        return pd.Series(np.bincount(self._final_labels, minlength=len(self._audit.classes)), self._audit.classes)
 
     @cached_property
     def confusions(self) -> Any:
-        return self._worked_out(confusion_table, self._accepting.measured)
+        """The pairs of classes that are confused most, with example rows."""
+        return self._compute(confusion_table, self._label_acceptance.measured)
 
     @cached_property
     def themes(self) -> Any:
+        """The topics of the rows that fit no class: those labelled `other`, and unchecked unfamiliar ones."""
         is_unchecked = self._audit.evidence.exact_labels()[: len(self.unfamiliar)] < 0
-        is_stray = (self._delivered == self._audit.evidence.other) | (self.unfamiliar & is_unchecked)
-        return self._worked_out(theme_table, is_stray, self._delivered)
+        fits_no_class = (self._final_labels == self._audit.evidence.other) | (self.unfamiliar & is_unchecked)
+        return self._compute(theme_table, fits_no_class, self._final_labels)
 
     def missing_classes(self, is_new: Array) -> Any:
-        """The themes of some new rows that the earlier rows and the classes lack, in a table like `themes`."""
-        return self._worked_out(missing_class_table, is_new, self._delivered)
+        """Return the topics of the new rows that no earlier row or class covers, in a table like `themes`."""
+        return self._compute(missing_class_table, is_new, self._final_labels)
 
     @cached_property
     def inseparable(self) -> Any:
-        return self._worked_out(inseparable_pairs, self._accepting.measured)
+        """The pairs of classes that the sources or the labels confuse nearly at random."""
+        return self._compute(inseparable_pairs, self._label_acceptance.measured)
 
     @cached_property
     def conflicting_duplicates(self) -> Any:
-        return self._worked_out(conflicting_duplicates)
+        """The texts whose identical rows were given different labels."""
+        return self._compute(conflicting_duplicates)
 
     def with_text(self, table: Any) -> Any:
-        """A table that names rows, with each row's own text where X has any."""
+        """Return a table that has a `row` column with each row's `text` added, if X has text."""
         texts = self._audit.texts(table["row"].tolist())
         return table.assign(text=texts) if any(texts) else table
 
     @cached_property
     def sources(self) -> Any:
-        return self._worked_out(worth.source_table, self._advice)
+        """What each source adds to the accuracy, and whether it is needed, removable or harmful."""
+        return self._compute(worth.source_table, self._advice)
 
     @cached_property
     def _advice(self) -> Advice:
@@ -236,80 +267,101 @@ class Diagnosis:
 
     @cached_property
     def voters(self) -> Any:
-        """`annotators` without the advice that takes refits."""
-        return self._worked_out(annotators.voter_table, self._advice)
+        """A quicker `annotators` table, which leaves out the advice that needs refits."""
+        return self._compute(annotators.voter_table, self._advice)
 
     @cached_property
     def annotators(self) -> Any:
+        """Each voter's coverage and accuracy, and whether it is needed or removable."""
         with single_threaded_blas():
             return annotators.with_advice_from_refits(self.voters, self._advice)
 
     @cached_property
     def rules(self) -> Any:
-        return self._worked_out(rules.rule_table)
+        """Each rule's coverage, overlap, conflicts and precision."""
+        return self._compute(rules.rule_table)
 
     @cached_property
     def uncovered(self) -> Any:
-        return self._worked_out(rules.uncovered_table)
+        """The rows where no rule fires, with the model's prediction, least confident first."""
+        return self._compute(rules.uncovered_table)
 
     @cached_property
     def suspects(self) -> Any:
-        return self._worked_out(partial(suspects.suspect_table, self._audit.evidence, self._audit.sample.n_rows))
+        """Every statement, ranked by the probability that it is wrong."""
+        return self._compute(partial(suspects.suspect_table, self._audit.evidence, self._audit.sample.n_rows))
 
     @cached_property
     def next(self) -> Any:
-        return self._worked_out(active_learning.next_table, self.budget)
+        """The rows to label, or pools to retest, that would help most within `budget`."""
+        return self._compute(active_learning.next_table, self.budget)
 
     @cached_property
     def calibration(self) -> Any:
-        return self._worked_out(calibration.evidence_calibration)
+        """Each source's reliability curve: the predicted probability of an answer against its frequency."""
+        return self._compute(calibration.evidence_calibration)
 
     @cached_property
     def group_shares(self) -> Any:
-        return self._worked_out(calibration.group_shares)
+        """Each group's reported class shares beside the out-of-fold predicted ones."""
+        return self._compute(calibration.group_shares)
 
     @cached_property
-    def _confusions(self) -> dict[tuple[str, Any], Any]:
-        return self._worked_out(annotators.confusion_tables, self.voters)
+    def _confusion_matrices(self) -> dict[tuple[str, Any], Any]:
+        return self._compute(annotators.confusion_tables, self.voters)
 
     def confusion(self, annotator: Any, source: str | None = None) -> Any:
-        """An annotator's expected number of votes for each true and given class."""
-        found = [
-            table for (name, one), table in self._confusions.items() if one == annotator and source in (None, name)
+        """Return an annotator's confusion matrix, as expected numbers of votes by true and given class.
+
+        `source` is needed only if several sources have an annotator of that name.
+        """
+        matches = [
+            table
+            for (source_name, voter), table in self._confusion_matrices.items()
+            if voter == annotator and source in (None, source_name)
         ]
-        if len(found) != 1:
-            fix = "Name its source=." if found else suggestion(annotator, (one for _, one in self._confusions))
-            raise DimlyError(f"{len(found)} annotators are named {shown(annotator)}. {fix}")
-        return found[0]
+        if len(matches) != 1:
+            fix = (
+                "Pass source= to say which one you mean."
+                if matches
+                else suggestion(annotator, (voter for _, voter in self._confusion_matrices))
+            )
+            raise DimlyError(f"{len(matches)} annotators are named {shown(annotator)}. {fix}")
+        return matches[0]
 
     @property
     def has_shares(self) -> bool:
-        """Whether overall shares have a meaning, and the classes are few enough to give them intervals."""
+        """Whether overall class shares are meaningful, and the classes are few enough to compute intervals."""
         return not self._audit.state.dependence and len(self._audit.classes) <= 100
 
     @cached_property
-    def _overall(self) -> Shares:
-        return self._worked_out(Shares, None)
+    def _overall_shares(self) -> Shares:
+        return self._compute(Shares, None)
 
     def shares(self, by: Any = None) -> Any:
-        """Class shares with 95% intervals: overall, or `by` a column of X or a value for each row.
+        """Estimate the class shares with 95% intervals, overall or `by` a column of X or a value for each row.
 
-        `share` is the mean of the model's probabilities. `adjusted` is the estimate, corrected by random
-        exact labels or by the group's own evidence; the interval is built round it.
-        With exact counts, `bound_lower` and `bound_upper` hold with no assumption at all.
+        `share` is the mean of the model's probabilities. `adjusted` is the estimate, corrected by random exact labels
+        or by the group's own evidence, and the interval is built around it. With exact counts, `bound_lower` and
+        `bound_upper` hold without any assumption.
         """
-        return (self._overall if by is None else self._worked_out(Shares, by)).table()
+        return (self._overall_shares if by is None else self._compute(Shares, by)).table()
 
     def districts(self, by: Any) -> Any:
-        """With exact totals: each district's own shares for each value of `by`, and their bounds. Else it is empty."""
-        shares = self._worked_out(Shares, by)
+        """Return each district's class shares for each value of `by`, with their bounds.
+
+        The table is empty unless the evidence has exact totals by district.
+        """
+        shares = self._compute(Shares, by)
         return shares.districts[0].table(self._audit.posterior, shares.names) if shares.districts else pd.DataFrame()
 
     @property
     def overview(self) -> dict[str, Any]:
-        """What was fitted, on what."""
+        """The rows, classes, sources and chosen models of the fit, for the report."""
         audit = self._audit
-        sources = [(one.name, one.kind, int(audit.given.covered([one]).sum())) for one in audit.given.observed]
+        sources = [
+            (source.name, source.kind, int(audit.given.covered([source]).sum())) for source in audit.given.observed
+        ]
         has_people, recipes = audit.has_people, audit.state.recipes
         return {
             "rows": audit.sample.n_rows,
@@ -322,27 +374,30 @@ class Diagnosis:
         }
 
     def difference(self, by: Any, one: Any, other: Any) -> Any:
-        """Each class's adjusted share in the group `one`, less that in `other`, with a 95% interval."""
-        return self._worked_out(Shares, by).difference(one, other)
+        """Return each class's adjusted share in the group `one` minus that in `other`, with a 95% interval."""
+        return self._compute(Shares, by).difference(one, other)
 
     def regression(
         self, formula: str, data: Any, *, family: str = "linear", cluster: Any = None, width: float | None = None
     ) -> Any:
-        """Coefficients with 95% intervals that hold however wrong the weak labels are, in a table by term.
+        """Fit a regression on the true class, with 95% intervals that hold however wrong the weak labels are.
 
-        In the formula, `label` is the true class, as in `I(label == 'polite') ~ hedge`. It is run as code. `data` has
-        the other columns, for each row of X. `family` is "linear" or "logistic", and `cluster` a column or a value for
-        each row. Beside `estimate`, `lower`, `upper` and `error` stand `checks_alone` with its interval, `weak_alone`,
-        and the number of checks that the estimate is `worth`. With a wanted `width`, `more_checks` is what it takes.
-        A term that the checks cannot estimate, such as a level without any, has no figures and a `note` that says why.
+        In the formula, `label` is the true class, as in `I(label == 'polite') ~ hedge`. The formula is run as code.
+        `data` has the other columns, for each row of X. `family` is "linear" or "logistic". `cluster` is a column or a
+        value for each row, for clustered standard errors.
+
+        The table has a line for each term, with `estimate`, `lower`, `upper` and the standard `error`. For comparison
+        it has `checks_alone` with its interval, and `weak_alone`. `worth` is the number of checks that alone would be
+        as precise. With a target `width` for the intervals, `more_checks` is how many more are needed. A term that the
+        checks cannot estimate, such as a level without any, has no figures and a `note` that says why.
         """
-        return self._worked_out(regression_table, formula, data, family, cluster, width)
+        return self._compute(regression_table, formula, data, family, cluster, width)
 
     def compare(self, a: Any, b: Any) -> Comparison:
-        """The accuracy of the voter `a` less that of `b`, as a `Comparison`, on the rows that both were asked about.
+        """Return a `Comparison` of the accuracy of the voters `a` and `b`, on the rows that both were asked about.
 
-        An answer that names no class counts as wrong. If they were asked about only some rows, the interval allows for
-        those being a random sample. Only checks of rows where their answers differ narrow it.
+        An answer that names no class counts as wrong. If they were asked about only some rows, the interval treats
+        those as a random sample. Only checks of rows where their answers differ narrow it.
         """
         audit = self._audit
         sample = audit.sample if audit.n_measuring else audit.evidence.sample
@@ -350,30 +405,33 @@ class Diagnosis:
         return pair.compared(sample, audit.evidence.exact_labels()[sample.checked])
 
     def scores(self, by: Any, cluster: Any = None) -> Any:
-        """Each system's mean score, from classes that are numbers or ordered, corrected by the checks.
+        """Return a leaderboard of each system's mean score, corrected by the checks.
 
-        The table is indexed by system, and has `estimate`, `lower` and `upper`, and the `best_rank` and `worst_rank`
-        that the data allow, all at 95% confidence. `by` gives each row's system: a column of X, or a value for each
-        row. So may `cluster` give what rows share, such as a prompt, which pairs the differences between systems.
+        The classes must be numbers, or ordered. `by` gives each row's system: a column of X, or a value for each row.
+        `cluster` gives, in the same way, what rows share, such as a prompt, so that systems are compared in pairs. The
+        table is indexed by system. It has `estimate`, `lower` and `upper`, and the `best_rank` and `worst_rank` that
+        the data allow, all at 95% confidence.
         """
-        return self._worked_out(score_table, by, cluster)
+        return self._compute(score_table, by, cluster)
 
     def win_rates(self, a: Any, b: Any, cluster: Any = None) -> Any:
-        """Each system's share of wins in its contests, in a table like that of `scores`.
+        """Return a leaderboard of each system's win rate in pairwise contests, in a table like that of `scores`.
 
-        `a` and `b` give each row's two systems. The ordered classes run from "a wins" to "b wins", so a tie is half.
+        `a` and `b` give each row's two systems. The ordered classes run from "a wins" to "b wins", so a tie counts as
+        half a win.
         """
-        return self._worked_out(win_rate_table, a, b, cluster)
+        return self._compute(win_rate_table, a, b, cluster)
 
     def plan(self, budget: float, costs: Mapping[Any, float]) -> Any:
-        """Forecast what a budget would gain in the labels' accuracy, in a table by option, best first.
+        """Forecast how much accuracy a budget would add to the labels, in a table by option, best first.
 
         `costs` has each option's price for one row, in the budget's unit. An option is "check", for exact labels on
         more random rows, or a voter's name. A voter needs a pilot: answers on the checked rows and some random ones.
+
         Each line has the `rows` that the whole budget buys, their `cost`, and the `gain`, with a range from `lower` to
-        `upper` that is no guarantee. For checks, `width` is that of the accuracy's interval afterwards, and `accepted`
-        the share of the rows that would be checked or accepted. An option that `needs` something first has no forecast.
-        `.attrs["recommendation"]` says in a sentence what to buy.
+        `upper` that is not a guarantee. For checks, `width` is the width of the accuracy's interval afterwards, and
+        `accepted` the share of the rows that would be checked or accepted. An option that `needs` something first has
+        no forecast. `.attrs["recommendation"]` says in a sentence what to buy.
         """
         with single_threaded_blas():
             plan = self.planned(budget, costs)
@@ -381,40 +439,52 @@ class Diagnosis:
         return plan.table
 
     def planned(self, budget: float, costs: Mapping[Any, float], picked_share: float = 0) -> Plan:
-        return Plan(self._audit, self._accepting, budget, costs, picked_share)
+        """Return the `Plan` behind `plan`, which also has the forecast curves and the best purchase.
+
+        `picked_share` is the share of new checks that would go to the least confident rows instead of random ones.
+        """
+        return Plan(self._audit, self._label_acceptance, budget, costs, picked_share)
 
     def next_votes(self, n: int, voter: Any = None) -> Array:
-        """The positions of the `n` rows where another vote helps most, best first.
+        """Return the positions of the `n` rows where another vote would help most, best first.
 
-        Checked rows are among them as often as others, which keeps the figures true. With a `voter`'s name, the rows
-        that it has answered are left out.
+        Checked rows are chosen as often as others, which keeps the measured accuracy unbiased. With a `voter`'s name,
+        the rows that it has already answered are left out.
         """
         votes = self._advice.votes
         has_voted = None if voter is None else MoreVotes(self._audit, votes, voter_number(votes, voter)).has_voted
-        return self._worked_out(rows_to_vote_on, whole_number("n", n, 0), has_voted)
+        return self._compute(rows_to_vote_on, whole_number("n", n, 0), has_voted)
 
     @property
     def methods(self) -> str:
+        """A paragraph for the methods section of a paper, with references."""
         return self.methods_with("")
 
     def methods_with(self, sentence: str) -> str:
-        return self._worked_out(methods.paragraph, self.accuracy, self.voters, sentence)
+        """Return the `methods` paragraph with `sentence` added at its end, before the references."""
+        return self._compute(methods.paragraph, self.accuracy, self.voters, sentence)
 
     @cached_property
     def checks(self) -> Any:
-        return self._worked_out(methods.checks_table)
+        """Each checked row's answer, inclusion probability, weight and held-out class probabilities."""
+        return self._compute(methods.checks_table)
 
     def checks_by(self, by: Any) -> Any:
+        """Return the number of randomly drawn checks in each group of `by`.
+
+        With too few checks overall, the result is empty. If class shares cannot be estimated without more checks,
+        DimlyError is raised.
+        """
         audit = self._audit
-        # Totals and pools measure shares by themselves, but votes and rules do not.
-        if all(isinstance(one, Fallible) for one in audit.evidence.weak):
+        # Totals and pooled tests measure class shares without checks, but votes and rules do not.
+        if all(isinstance(source, Fallible) for source in audit.evidence.weak):
             check_enough(audit, LEAST_CHECKS if audit.evidence.weak else 1)
-        part, names = parts_of(audit, by)
-        counts = np.bincount(part[audit.sample.rows[audit.sample.measures]], minlength=len(names))
+        group_of_row, names = parts_of(audit, by)
+        counts = np.bincount(group_of_row[audit.sample.rows[audit.sample.measures]], minlength=len(names))
         return pd.Series(counts, names) if audit.n_measuring >= LEAST_CHECKS else pd.Series()
 
     def summary(self) -> dict[str, Any]:
-        """The verdict and the held-out score, as plain values."""
+        """Return the verdict, the accuracy table and the held-out score, as plain values for JSON."""
         return {
             **self.judgement.summary(),
             "accuracy": json.loads(self.accuracy.to_json(orient="index")),
@@ -425,6 +495,7 @@ class Diagnosis:
         return self.verdict
 
     def _repr_html_(self) -> str:
+        """Return the verdict and the first lines of the main tables as HTML, for notebooks."""
         tables = {
             "Accuracy": self.accuracy.dropna().reset_index(names="of"),
             "Sources": self.sources,
@@ -442,5 +513,8 @@ class Diagnosis:
 
 
 def stakes_of(state: State, posterior: Array, diagnosis: Any = None) -> Stakes:
-    """Return what further checks are for, which decides each row's chance of being drawn."""
+    """Return the `Stakes` that decide each row's sampling probability in the next round of checks.
+
+    Without a single-label `diagnosis`, only the confidence of `posterior` is used.
+    """
     return diagnosis.stakes if isinstance(diagnosis, Diagnosis) else Stakes(state.target.confidence(posterior))

@@ -1,1 +1,1 @@
-"""How accurate is the result, and which labels can go unchecked?"""
+"""Measure the accuracy and calibration of a result, and decide which labels can be accepted unchecked."""

@@ -1,4 +1,4 @@
-"""Which labels can go unchecked at a target accuracy, and where further checks would count."""
+"""Find the confidence thresholds above which unchecked labels are guaranteed to reach a target accuracy."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,24 +12,27 @@ from dimly.diagnosis.accuracy.measured import Measured
 from dimly.estimation import RISK, ChecksNeeded, Threshold, is_contradicted, mean, threshold
 from dimly.fitting.state import USUAL_TARGET
 
+# The target accuracies that every acceptance table shows.
 SHOWN_TARGETS = (0.9, 0.95, 0.99)
-# A model keeps its thresholds for these, and for the job's own target.
-_KEPT_TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, *np.arange(90, 100) / 100, 0.995, 0.999)
-# New rows get no guarantee while more than this share of the table had no chance to be checked.
-_FEW_UNREACHED = 0.005
-# The commonest class's share is only an estimate, so it counts from this far below the target.
+# A saved model stores thresholds for these target accuracies, and for the job's target.
+_STORED_TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, *np.arange(90, 100) / 100, 0.995, 0.999)
+# New rows get no guarantee while more than this share of the table could not be drawn for checking.
+_MAX_UNREACHED_SHARE = 0.005
+# The largest class's share is only an estimate, so it counts as meeting the target from this far below it.
 _SHARE_MARGIN = 0.01
 
 
-# The classes that share a threshold, and that threshold.
+# Each entry has the indices of the classes that share a threshold, and that threshold or the checks that it needs.
 Parts = list[tuple[Array, Threshold | ChecksNeeded]]
 
 
 @dataclass(frozen=True)
 class Acceptance:
-    """The thresholds for one target accuracy, and the rows that they accept.
+    """The confidence thresholds for one target accuracy, and the unchecked rows that they accept.
 
-    Where the commonest class alone would meet the target, each class that is given must meet it by itself.
+    All classes normally share one threshold. If always giving the largest class would meet the target, each class gets
+    its own threshold, and must meet the target by itself. A cohort is the rows that the same rounds could draw, such as
+    a batch that was added later.
     """
 
     measured: Measured
@@ -37,35 +40,41 @@ class Acceptance:
 
     @cached_property
     def is_by_class(self) -> bool:
+        """Whether each class needs its own threshold, because the largest class alone would meet the target."""
         measured, sample = self.measured, self.measured.sample
-        shares = [np.bincount(measured.given), np.bincount(measured.truth, sample.weights.rows[sample.answered])]
-        return any(one.max(initial=0) > (self.target - _SHARE_MARGIN) * one.sum() for one in shares)
+        class_counts = [np.bincount(measured.given), np.bincount(measured.truth, sample.weights.rows[sample.answered])]
+        return any(counts.max(initial=0) > (self.target - _SHARE_MARGIN) * counts.sum() for counts in class_counts)
 
     @property
-    def _vouched(self) -> Array | None:
-        """The rows whose labels were accepted at this target, and then fixed."""
+    def _frozen_accepted(self) -> Array | None:
+        """A mask of the rows that were accepted at this target and then frozen, or None if there are none."""
         settled = self.measured.settled
         return settled.accepted if settled is not None and settled.accuracy == self.target else None
 
     @property
     def _is_for_new_rows(self) -> bool:
-        """A table that is checked throughout can only stand for new rows."""
+        """Whether the guarantee is about new rows, as it must be if every row of the table is checked."""
         return self.measured.new_rows or len(self.measured.sample.checked) == self.measured.sample.n_rows
 
     @cached_property
     def contradicting(self) -> Array:
-        """Which rows came in a later cohort, whose checks contradict the guarantee from the rows before the newest."""
+        """A mask of the rows in later cohorts whose checks contradict the accuracy guarantee.
+
+        The thresholds under test come from all cohorts but the newest.
+        """
         measured, sample = self.measured, self.measured.sample
         cohorts = np.unique(sample.cohort[sample.rows[sample.measures & self._familiar[sample.rows]]])
-        if len(cohorts) < 2 or self._vouched is not None:
+        if len(cohorts) < 2 or self._frozen_accepted is not None:
             return np.zeros(sample.n_rows, dtype=bool)
-        cuts = self._cuts_of(self._parts_among(self._familiar & (sample.cohort < cohorts[-1])))
-        is_sure = self._familiar & (measured.confidence >= cuts[measured.given])
-        claims = {cohort: is_sure & (sample.cohort == cohort) for cohort in cohorts[1:]}
-        ended = [
-            cohort for cohort, rows in claims.items() if is_contradicted(measured.right, sample, rows, self.target)
+        cuts = self._thresholds_by_class(self._parts_among(self._familiar & (sample.cohort < cohorts[-1])))
+        is_confident = self._familiar & (measured.confidence >= cuts[measured.given])
+        accepted_by_cohort = {cohort: is_confident & (sample.cohort == cohort) for cohort in cohorts[1:]}
+        contradicting_cohorts = [
+            cohort
+            for cohort, rows in accepted_by_cohort.items()
+            if is_contradicted(measured.right, sample, rows, self.target)
         ]
-        return np.isin(sample.cohort, ended)
+        return np.isin(sample.cohort, contradicting_cohorts)
 
     @property
     def _familiar(self) -> Array:
@@ -73,7 +82,10 @@ class Acceptance:
 
     @cached_property
     def population(self) -> Array:
-        """The rows that the guarantee is about. That for new rows starts afresh with a cohort that contradicts it."""
+        """A mask of the rows that the guarantee is about: familiar rows whose cohort does not contradict it.
+
+        The guarantee for new rows instead starts again from the last cohort that contradicts it.
+        """
         cohort = self.measured.sample.cohort
         if self._is_for_new_rows:
             return np.asarray(self._familiar & (cohort >= cohort[self.contradicting].max(initial=0)))
@@ -81,20 +93,22 @@ class Acceptance:
 
     @cached_property
     def parts(self) -> Parts:
-        measured, every = self.measured, np.arange(len(self.measured.target.classes))
-        if (vouched := self._vouched) is not None:
-            found = mean(measured.right, measured.sample, among=vouched)
-            return [(every, Threshold(np.nan, found.value, max(found.n, 1), np.inf))]
-        # New rows may be like those that had no chance, and nothing would tell.
-        if measured.new_rows and np.sum(
-            measured.sample.unrestricted.is_unreached[self.population]
-        ) > _FEW_UNREACHED * np.sum(self.population):
-            return [(every, ChecksNeeded())]
+        """Each group of classes that shares a threshold, with its `Threshold` or the `ChecksNeeded` to get one."""
+        measured, all_classes = self.measured, np.arange(len(self.measured.target.classes))
+        if (frozen_rows := self._frozen_accepted) is not None:
+            accuracy = mean(measured.right, measured.sample, among=frozen_rows)
+            return [(all_classes, Threshold(np.nan, accuracy.value, max(accuracy.n, 1), np.inf))]
+        # New rows may resemble the rows that could not be drawn, whose accuracy no check measures.
+        if measured.new_rows:
+            n_unreached = np.sum(measured.sample.unrestricted.is_unreached[self.population])
+            if n_unreached > _MAX_UNREACHED_SHARE * np.sum(self.population):
+                return [(all_classes, ChecksNeeded())]
         return self._parts_among(self.population)
 
     def _parts_among(self, rows: Array) -> Parts:
-        measured, every = self.measured, np.arange(len(self.measured.target.classes))
-        groups = list(np.unique(measured.given)[:, None]) if self.is_by_class else [every]
+        """Compute `parts` for the mask `rows`, with the risk split equally among the groups of classes."""
+        measured, all_classes = self.measured, np.arange(len(self.measured.target.classes))
+        groups = list(np.unique(measured.given)[:, None]) if self.is_by_class else [all_classes]
         arguments = measured.confidence, measured.right, measured.sample, self.target, RISK / len(groups)
         return [
             (classes, threshold(*arguments, np.isin(measured.given, classes) & rows, self._is_for_new_rows))
@@ -103,65 +117,93 @@ class Acceptance:
 
     @cached_property
     def cuts(self) -> Array:
-        """For each class, the confidence from which a label is accepted. Above 1, none is."""
-        return self._cuts_of(self.parts)
+        """For each class, the lowest confidence at which a label is accepted. Above 1, no label is accepted."""
+        return self._thresholds_by_class(self.parts)
 
-    def _cuts_of(self, parts: Parts) -> Array:
+    def _thresholds_by_class(self, parts: Parts) -> Array:
+        """Return each class's threshold in `parts`, or 2 for a class that has none."""
         cuts = np.full(len(self.measured.target.classes), 2.0)
-        for classes, found in parts:
-            if isinstance(found, Threshold):
-                cuts[classes] = found.confidence
+        for classes, result in parts:
+            if isinstance(result, Threshold):
+                cuts[classes] = result.confidence
         return cuts
 
     @property
     def has_lapsed(self) -> bool:
-        """Whether newer checks have ended a guarantee, and are too few or too poor for a new one."""
+        """Whether newer checks contradict the guarantee, and are too few or too often wrong to give a new one."""
         return bool(self.contradicting.any() and (self.cuts > 1).all())
 
     @cached_property
     def open_rows(self) -> Array:
-        """Those that nobody has been asked about; or all, in a sample that only stands for new rows."""
+        """A mask of the rows that nobody has been asked to check.
+
+        If every row is checked, the table only stands for new rows, and all its rows count as open.
+        """
         sample, is_open = self.measured.sample, np.ones(self.measured.sample.n_rows, dtype=bool)
         is_open[sample.rows] = len(sample.checked) == sample.n_rows
         return is_open
 
     @cached_property
     def accepted(self) -> Array:
-        """Which open rows are accepted. One that is unfamiliar, or had no chance to be checked, never is."""
+        """A mask of the unchecked rows whose labels are accepted.
+
+        A row that is out of distribution, or that could not be drawn for checking, is never accepted.
+        """
         measured = self.measured
-        is_sure = measured.confidence >= self.cuts[measured.given] if self._vouched is None else self._vouched
-        return np.asarray(is_sure & self.population & self.open_rows & ~measured.sample.unrestricted.is_unreached)
+        is_confident = (
+            measured.confidence >= self.cuts[measured.given] if self._frozen_accepted is None else self._frozen_accepted
+        )
+        return np.asarray(is_confident & self.population & self.open_rows & ~measured.sample.unrestricted.is_unreached)
 
     @property
     def lacking(self) -> list[tuple[Array, ChecksNeeded]]:
-        return [(own, found) for own, found in self.parts if isinstance(found, ChecksNeeded)]
+        """The groups of classes that have no threshold yet, each with the checks that it needs."""
+        return [(classes, result) for classes, result in self.parts if isinstance(result, ChecksNeeded)]
 
     @property
     def deciding(self) -> Array:
-        """Which rows' checks could win or lower a threshold."""
-        hoped = np.full(len(self.measured.target.classes), np.inf)
-        for classes, found in self.parts:
-            hoped[classes] = found.hoped
-        return np.asarray(self.measured.confidence >= hoped[self.measured.given])
+        """A mask of the rows whose checks could establish a threshold, or lower one."""
+        reachable_thresholds = np.full(len(self.measured.target.classes), np.inf)
+        for classes, result in self.parts:
+            reachable_thresholds[classes] = result.hoped
+        return np.asarray(self.measured.confidence >= reachable_thresholds[self.measured.given])
 
     def line(self) -> tuple[Any, ...]:
-        """Return the table's line. Of several thresholds, it gives one only if that is safe for every class."""
-        found = [one for _, one in self.parts if isinstance(one, Threshold)]
-        if not found:
+        """Return this target's line of `acceptance_table`.
+
+        With a threshold for each class, `min_confidence` is the highest of them, or NaN if some class has none.
+        """
+        thresholds = [result for _, result in self.parts if isinstance(result, Threshold)]
+        if not thresholds:
             return self.target, np.nan, 0, 0.0, np.nan, np.nan, 0
-        confidence, accuracy, n = np.transpose(found)[:3]
-        least = np.nan if self.lacking else confidence.max()
-        rows, share = int(self.accepted.sum()), self.accepted.sum() / max(self.open_rows.sum(), 1)
-        return self.target, least, rows, share, np.average(accuracy, weights=n), self.target, int(n.sum())
+        confidence, accuracy, n = np.transpose(thresholds)[:3]
+        min_confidence = np.nan if self.lacking else confidence.max()
+        n_accepted, share = int(self.accepted.sum()), self.accepted.sum() / max(self.open_rows.sum(), 1)
+        return (
+            self.target,
+            min_confidence,
+            n_accepted,
+            share,
+            np.average(accuracy, weights=n),
+            self.target,
+            int(n.sum()),
+        )
 
 
 def acceptance_table(measured: Measured, target: float = USUAL_TARGET) -> Any:
-    """`lower` is what the accepted rows' accuracy is guaranteed to be, and `accuracy` what their `n` checks show."""
-    lines = [Acceptance(measured, one).line() for one in sorted({*SHOWN_TARGETS, target}) if len(measured.truth)]
+    """Return the confidence threshold and the number of accepted rows, for `target` and the usual targets.
+
+    `lower` is the guaranteed accuracy of the accepted rows, and `accuracy` is what the `n` checks above the threshold
+    show. The table is empty without checks.
+    """
+    lines = [Acceptance(measured, level).line() for level in sorted({*SHOWN_TARGETS, target}) if len(measured.truth)]
     return pd.DataFrame(lines, columns=["target", "min_confidence", "rows", "share", "accuracy", "lower", "n"])
 
 
 def thresholds_of(measured: Measured, target: float) -> Array:
-    """A line for each target, lowest first: the target, and each class's cut. They are for new rows."""
+    """Return the thresholds that a saved model uses to accept its predictions on new rows.
+
+    The array has a line for each target accuracy, lowest first: the target, and then each class's threshold.
+    """
     measured = replace(measured, new_rows=True)
-    return np.array([[one, *Acceptance(measured, one).cuts] for one in sorted({*_KEPT_TARGETS, target})])
+    return np.array([[level, *Acceptance(measured, level).cuts] for level in sorted({*_STORED_TARGETS, target})])

@@ -1,4 +1,4 @@
-"""Measures against true labels, for a user who has some."""
+"""Evaluate a fitted model on a test set with true labels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +26,11 @@ from dimly.supervision.target import Target
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`interval` is the accuracy's, at 95%. `calibration_error` is the mean gap between confidence and accuracy."""
+    """A model's metrics on true labels, as returned by `evaluate`.
+
+    `interval` is the 95% confidence interval of the accuracy. `calibration_error` is the expected calibration error:
+    the mean absolute difference between confidence and accuracy, over bins of confidence.
+    """
 
     n_rows: int
     accuracy: float
@@ -42,11 +46,12 @@ class Evaluation:
 
 
 def evaluate(model: Any, X: Any, y: Any) -> Any:
-    """Measure a model against true labels.
+    """Evaluate a fitted model on rows with true labels.
 
-    The result has `accuracy` with its `interval`, `log_loss`, `calibration_error`, and the tables `calibration`,
-    `confusion`, `by_class` and `acceptance`. `n_unfamiliar` rows are never accepted.
-    Ordered classes add `mean_absolute_error`. For several labels a row it is a table with a line for each label.
+    The result has `accuracy` with its 95% confidence `interval`, `log_loss`, `calibration_error`, and the tables
+    `calibration`, `confusion`, `by_class` and `acceptance`. `n_unfamiliar` counts the out-of-distribution rows, which
+    are never accepted. Ordered classes add `mean_absolute_error`. For a multi-label model, the result is a table with a
+    line for each label.
 
     Parameters
     ----------
@@ -61,19 +66,23 @@ def evaluate(model: Any, X: Any, y: Any) -> Any:
     >>> dimly.evaluate(model, [[1], [4]], ["cat", "dog"]).accuracy
     1.0
     """
-    last, rows = unwrapped(model, X)
-    if isinstance(last, WeakMultiLabelClassifier):
+    estimator, rows = unwrapped(model, X)
+    if isinstance(estimator, WeakMultiLabelClassifier):
         common_index(pandas_index(X), y.index if isinstance(y, Supervision) else pandas_index(y), "X and y")
-        return of_labels(last, predict_rows(last, rows).probabilities, y)
+        return of_labels(estimator, predict_rows(estimator, rows).probabilities, y)
     y = as_supervision(y)
     common_index(pandas_index(X), y.index, "X and y")
-    if not isinstance(last, WeakClassifier):
+    if not isinstance(estimator, WeakClassifier):
         return of_probabilities(model.predict_proba(X), Target(tuple(model.classes_.tolist())), y)
-    predicted = predict_rows(last, rows)
-    return of_probabilities(predicted.probabilities, last.state_.target, y, predicted.unfamiliar)
+    predicted = predict_rows(estimator, rows)
+    return of_probabilities(predicted.probabilities, estimator.state_.target, y, predicted.unfamiliar)
 
 
 def of_probabilities(probabilities: Array, target: Target, y: Any, unfamiliar: Array | None = None) -> Evaluation:
+    """Evaluate class probabilities of shape (n_rows, n_classes) against the true labels `y`.
+
+    Rows without a label are skipped. Rows in the mask `unfamiliar` are never accepted.
+    """
     classes = list(target.classes)
     source, *others = resolve(as_supervision(y), len(probabilities), classes).sources
     if others or not isinstance(source, Labels) or not len(source):
@@ -83,11 +92,11 @@ def of_probabilities(probabilities: Array, target: Target, y: Any, unfamiliar: A
     sample = Sample.of(np.arange(len(truth)), 1, len(truth))
     is_familiar = np.ones(len(truth), dtype=bool) if unfamiliar is None else ~unfamiliar[source.rows]
     measured = Measured(probabilities, truth, sample, target, new_rows=True, is_familiar=is_familiar)
-    given = measured.given
-    accuracy, errors = mean(given == truth, sample, new_rows=True), target.errors(probabilities, truth)
+    predicted = measured.given
+    accuracy, errors = mean(predicted == truth, sample, new_rows=True), target.errors(probabilities, truth)
     bins, confusion = (
-        reliability(measured.confidence, given == truth),
-        confusion_matrix(truth, given, labels=range(len(classes))),
+        reliability(measured.confidence, predicted == truth),
+        confusion_matrix(truth, predicted, labels=range(len(classes))),
     )
     return Evaluation(
         n_rows=len(truth),
@@ -105,8 +114,11 @@ def of_probabilities(probabilities: Array, target: Target, y: Any, unfamiliar: A
 
 
 def of_labels(model: WeakMultiLabelClassifier, probabilities: Array, y: Any) -> Any:
+    """Evaluate a multi-label model's probabilities, and return each label's accuracy, precision and recall."""
     (labels, parts), lines = model.split(y, model.state_.classes), []
-    for chance, part in zip(probabilities.T, parts, strict=True):
-        one = of_probabilities(np.column_stack([1 - chance, chance]), Target((False, True)), part)
-        lines.append((one.accuracy, *one.interval, one.n_rows, *one.by_class.loc[1, CLASS_FIGURES]))
+    for probability, part in zip(probabilities.T, parts, strict=True):
+        evaluation = of_probabilities(np.column_stack([1 - probability, probability]), Target((False, True)), part)
+        lines.append(
+            (evaluation.accuracy, *evaluation.interval, evaluation.n_rows, *evaluation.by_class.loc[1, CLASS_FIGURES])
+        )
     return pd.DataFrame(lines, pd.Index(labels, name="label"), ["accuracy", "lower", "upper", "n", *CLASS_FIGURES])

@@ -1,4 +1,4 @@
-"""Tables of how accurate a result is. Every figure in them comes from `estimation`."""
+"""Estimate accuracy, precision and recall from the checks, using the intervals in `dimly.estimation`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,17 +15,27 @@ from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.state import Settled
 from dimly.supervision.target import Target
 
+# The baselines' names in the accuracy table.
 MAJORITY, EXACT_ALONE = "majority vote", "exact labels alone"
 CLASS_FIGURES = ["precision", "recall", "precision_lower", "precision_upper", "recall_lower", "recall_upper"]
-# The fits on folds are not the delivered one. That adds to the variance of a recall, and of the accuracy on new rows.
-_REFITTING = 1.25
+# The variances of a recall, and of the accuracy on new rows, are multiplied by this, since the models that were
+# fitted on folds differ from the final model.
+_REFIT_VARIANCE_INFLATION = 1.25
 
 
 @dataclass(frozen=True)
 class Measured:
-    """Probabilities for all rows that no row's own answer has had a part in, and the checked rows' true classes.
+    """Held-out class probabilities for all rows, with the checks that measure their accuracy.
 
-    The figures are about new rows, or else about these rows as they are delivered: the checked ones put right.
+    Attributes
+    ----------
+    probabilities : Of shape (n_rows, n_classes). No row's own check was used for its probabilities.
+    truth : The true class index of each row in `sample.checked`.
+    new_rows : Whether estimates are for new rows. If not, they are for this table, with its checked rows corrected.
+    are_alike : Whether unchecked rows were predicted in the same way as checked ones, and so can narrow the intervals.
+    is_familiar : Which rows are not out of distribution.
+    is_held_out : Whether the probabilities come from cross-validation, and not from the final model.
+    settled : The labels that were frozen earlier, if any.
     """
 
     probabilities: Array
@@ -33,7 +43,6 @@ class Measured:
     sample: Sample
     target: Target
     new_rows: bool
-    # Whether the other rows' probabilities were found as the checked rows' were, and so can narrow the intervals.
     are_alike: bool = True
     is_familiar: Array | bool = True
     is_held_out: bool = False
@@ -41,7 +50,11 @@ class Measured:
 
     @classmethod
     def of(cls, audit: Audit, name: str, as_settled: bool = True) -> "Measured":
-        """New rows get no labels that are like settled ones, so what is kept for them leaves `as_settled` off."""
+        """Collect an audit's held-out "labels" or "predictions", as `name` says.
+
+        With `as_settled`, labels that were frozen earlier are kept. Turn it off for thresholds that will be applied to
+        new rows, which have no frozen labels.
+        """
         new_rows = name != "labels"
         are_alike = not new_rows or audit.near_copies is None or bool(audit.evidence.covered().all())
         tuned_sample = audit.tuned_sample if new_rows else None
@@ -60,40 +73,55 @@ class Measured:
 
     @cached_property
     def confidence(self) -> Array:
+        """The probability of each row's label."""
         return self.target.confidence(self.probabilities)
 
     @cached_property
     def given(self) -> Array:
-        """The number of each row's class."""
+        """The class index of each row's label."""
         return np.asarray(self.target.decided(self.probabilities).argmax(axis=1))
 
     @cached_property
     def right(self) -> Array:
+        """For each checked row, 1 if its held-out label is right and 0 if not. A tie gets partial credit."""
         return self.target.credit(self.probabilities[self.sample.checked], self.truth)
 
     def accuracy(self, among: Array | None = None) -> Estimate:
-        sample = self._with_refitting if self.new_rows else self.sample
+        """Estimate the accuracy with a 95% interval, over all rows or those in the mask `among`."""
+        sample = self._inflated_sample if self.new_rows else self.sample
         return accuracy_of(self.right, sample, self.confidence if self.are_alike else None, self.new_rows, among)
 
     @cached_property
-    def _with_refitting(self) -> Sample:
-        return replace(self.sample, inflation=_REFITTING) if self.is_held_out else self.sample
+    def _inflated_sample(self) -> Sample:
+        """The sample, with inflated variances if the probabilities come from cross-validation."""
+        return replace(self.sample, inflation=_REFIT_VARIANCE_INFLATION) if self.is_held_out else self.sample
 
     def by_class(self) -> Any:
-        """`n` checked rows are of the class, and `given` get it."""
+        """Return each class's precision and recall, with 95% intervals. The table is empty without checks.
+
+        `n` counts the drawn checks that truly have the class, and `given` those that were labelled as it.
+        """
         sample, lines = self.sample, []
-        for k, given in enumerate(self.target.decided(self.probabilities).T if len(self.truth) else ()):
-            is_given, is_of = given[sample.checked], self.truth == k
+        for k, is_labelled in enumerate(self.target.decided(self.probabilities).T if len(self.truth) else ()):
+            is_predicted, is_true = is_labelled[sample.checked], self.truth == k
             precision = mean(
-                is_of, sample, self.probabilities[:, k] * self.are_alike, among=given, new_rows=self.new_rows
+                is_true, sample, self.probabilities[:, k] * self.are_alike, among=is_labelled, new_rows=self.new_rows
             )
-            recall = ratio(is_given & is_of, is_of, self._with_refitting, new_rows=self.new_rows)
+            recall = ratio(is_predicted & is_true, is_true, self._inflated_sample, new_rows=self.new_rows)
             if not self.new_rows:
-                removed, added = np.sum(is_given & ~is_of), np.sum(~is_given & is_of)
-                weights, now = sample.weights.rows[sample.answered], max(given.sum() - removed + added, 1)
-                precision = _put_right(precision, given.sum() / now, added / now)
-                hits, cases = weights @ (is_given & is_of), max(weights @ is_of, 1)
-                recall = _put_right(recall, 1 + added / hits, 0) if hits else _put_right(recall, 1, added / cases)
+                # The checks correct their own rows, which moves some rows out of the class and others into it.
+                n_removed, n_added = np.sum(is_predicted & ~is_true), np.sum(~is_predicted & is_true)
+                weights, final_size = (
+                    sample.weights.rows[sample.answered],
+                    max(is_labelled.sum() - n_removed + n_added, 1),
+                )
+                precision = _after_corrections(precision, is_labelled.sum() / final_size, n_added / final_size)
+                hits, cases = weights @ (is_predicted & is_true), max(weights @ is_true, 1)
+                recall = (
+                    _after_corrections(recall, 1 + n_added / hits, 0)
+                    if hits
+                    else _after_corrections(recall, 1, n_added / cases)
+                )
             limits = precision.lower, precision.upper, recall.lower, recall.upper
             lines.append((self.target.classes[k], precision.value, recall.value, recall.n, precision.n, *limits))
         return pd.DataFrame(lines, columns=["class", "precision", "recall", "n", "given", *CLASS_FIGURES[2:]])
@@ -102,40 +130,59 @@ class Measured:
 def accuracy_of(
     right: Array, sample: Sample, confidence: Array | None, new_rows: bool, among: Array | None = None
 ) -> Estimate:
+    """Estimate an accuracy with a 95% interval, from whether each checked row's held-out label is `right`.
+
+    `confidence`, for all rows, narrows the interval. Unless the estimate is for `new_rows`, the errors that the checks
+    have corrected count as right. `among` is an optional mask of the rows to measure.
+    """
     among = np.ones(sample.n_rows, dtype=bool) if among is None else among
-    found = mean(right, sample, confidence, among=among, new_rows=new_rows)
-    return found if new_rows else _put_right(found, 1, (1 - right) @ among[sample.checked] / max(among.sum(), 1))
+    estimate = mean(right, sample, confidence, among=among, new_rows=new_rows)
+    return (
+        estimate
+        if new_rows
+        else _after_corrections(estimate, 1, (1 - right) @ among[sample.checked] / max(among.sum(), 1))
+    )
 
 
-def _put_right(estimate: Estimate, scale: float, gain: float) -> Estimate:
-    """What a share becomes once the checked rows have their true labels."""
+def _after_corrections(estimate: Estimate, scale: float, gain: float) -> Estimate:
+    """Return `scale * estimate + gain`, at most 1: what a share becomes once the checked rows are corrected."""
     value, lower, upper = np.minimum(scale * np.array(estimate[:3]) + gain, 1).tolist()
     return Estimate(value, lower, upper, estimate.n)
 
 
 def accuracy_table(audit: Audit) -> Any:
-    """Return the accuracy of the labels, the predictions and the baselines. The majority's is on rows with a vote."""
+    """Return the accuracy of the labels, the predictions and the baselines, with 95% intervals.
+
+    The baselines are the majority vote, on the rows that have a vote, and a model trained on the exact labels alone.
+    Ordered classes add the mean absolute error, `mae`.
+    """
     checks, sample, target = audit.checks, audit.sample, audit.target
     estimates = {name: Measured.of(audit, name).accuracy() for name in ("labels", "predictions")}
-    tables = {name: audit.unchecked(name)[checks.rows] for name in estimates}
+    checked_probabilities = {name: audit.unchecked(name)[checks.rows] for name in estimates}
     has_vote = audit.given.n_votes()[: sample.n_rows] > 0
     if has_vote.any():
-        tables[MAJORITY] = audit.given.tally(checks.rows) + TINY
-        found = mean(Target().credit(tables[MAJORITY], checks.truth), sample, among=has_vote)
-        # Where rows got a vote because they were checked, the checks do not stand for the others that have one.
-        estimates[MAJORITY] = Estimate() if sample.is_favoured(has_vote) else found
+        checked_probabilities[MAJORITY] = audit.given.tally(checks.rows) + TINY
+        majority_accuracy = mean(Target().credit(checked_probabilities[MAJORITY], checks.truth), sample, among=has_vote)
+        # If rows got a vote because they were checked, the checks do not represent the other rows with a vote.
+        estimates[MAJORITY] = Estimate() if sample.is_favoured(has_vote) else majority_accuracy
     if len(checks.rows) and audit.evidence.weak:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]
-        # A large table has two folds, each of which would lack half of its few exact labels.
-        alone = audit.for_new_rows
-        alone = (
-            alone if alone.held_out.n_folds > 2 else CrossValidation(alone.learners, audit.evidence.only_exact(), {})
+        # A large table has only two folds. Each would lack half of the few exact labels, so those are split anew.
+        validation = audit.for_new_rows
+        validation = (
+            validation
+            if validation.held_out.n_folds > 2
+            else CrossValidation(validation.learners, audit.evidence.only_exact(), {})
         )
-        tables[EXACT_ALONE] = softmax(alone.held_out.pooled(alone.blended_scores(recipes))[:, checks.rows]).T
-        estimates[EXACT_ALONE] = mean(target.credit(tables[EXACT_ALONE], checks.truth), sample, new_rows=True)
+        checked_probabilities[EXACT_ALONE] = softmax(
+            validation.held_out.pooled(validation.blended_scores(recipes))[:, checks.rows]
+        ).T
+        estimates[EXACT_ALONE] = mean(
+            target.credit(checked_probabilities[EXACT_ALONE], checks.truth), sample, new_rows=True
+        )
     table = estimates_table(estimates)
     table["rows"] = np.where(table.index == MAJORITY, has_vote.sum(), sample.n_rows)
-    for name, probabilities in tables.items():
+    for name, probabilities in checked_probabilities.items():
         weights = sample.weights.rows[sample.answered] * (has_vote[checks.rows] | (name != MAJORITY))
         if (errors := target.errors(probabilities, checks.truth)) is not None:
             table.loc[name, "mae"] = np.average(errors, weights=weights) if weights.any() else np.nan
@@ -143,10 +190,11 @@ def accuracy_table(audit: Audit) -> Any:
 
 
 def estimates_table(estimates: dict[Any, Estimate]) -> Any:
+    """Return a table with a line for each estimate, and the columns `accuracy`, `lower`, `upper` and `n`."""
     return pd.DataFrame(estimates.values(), list(estimates)).rename(columns={"value": "accuracy"})
 
 
 def of_both(audit: Audit, table_of: Callable[[Measured], Any]) -> Any:
-    """A table for the labels and one for the predictions."""
+    """Apply `table_of` to the labels and to the predictions, and stack the two tables with an `of` column."""
     tables = {name: table_of(Measured.of(audit, name)) for name in ("labels", "predictions")}
     return pd.concat(tables, names=["of"]).reset_index("of").reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""`Standing`: what a goal needs to know of a diagnosis, as plain values."""
+"""Summarise a diagnosis as the plain values that a goal needs to measure its progress."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,15 @@ from dimly.estimation import Estimate, Sample
 
 
 class Standing(NamedTuple):
-    """`labels` are each row's class by its number, as it would be without the row's own check.
+    """A snapshot of the labels, their accuracy and the accepted rows, from which a goal measures its progress.
 
-    `accepted` rows are checked, or vouched for at `target`; `within_reach` ones may be after more checks. `margin` is
-    half the wider of the intervals for the `focus`. Labels that are `is_held` were fixed earlier.
+    Attributes
+    ----------
+    labels : Each row's class index, as it would be without the row's own check.
+    accepted : Which rows are checked, or accepted at the `target` accuracy.
+    within_reach : Which rows are accepted, or may be after more checks.
+    focus, margin : The name of the focus class, and half the wider of its intervals for precision and recall.
+    is_held : Whether the labels were frozen earlier.
     """
 
     classes: list[str]
@@ -29,20 +34,21 @@ class Standing(NamedTuple):
     is_held: bool
 
     @classmethod
-    def of(cls, audit: Audit, accepting: Acceptance, accepted: Array, focus: int | None) -> "Standing":
-        measured, names, margin = accepting.measured, list(map(str, audit.classes)), 0.5
+    def of(cls, audit: Audit, acceptance: Acceptance, accepted: Array, focus: int | None) -> "Standing":
+        """Take the snapshot from a diagnosis's parts. The margin is 0.5 without a focus class or checks."""
+        measured, names, margin = acceptance.measured, list(map(str, audit.classes)), 0.5
         if focus is not None and audit.n_measuring:
-            one = measured.by_class().iloc[focus]
-            widths = [one[f"{name}_upper"] - one[f"{name}_lower"] for name in ("precision", "recall")]
+            line = measured.by_class().iloc[focus]
+            widths = [line[f"{name}_upper"] - line[f"{name}_lower"] for name in ("precision", "recall")]
             margin = float(np.nan_to_num(widths, nan=1).max() / 2)
         return cls(
             names,
             measured.given,
             audit.sample,
             measured.accuracy(),
-            accepting.target,
+            acceptance.target,
             accepted,
-            accepted | accepting.deciding,
+            accepted | acceptance.deciding,
             None if focus is None else names[focus],
             margin,
             audit.state.settled is not None,

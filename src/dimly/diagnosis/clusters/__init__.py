@@ -1,1 +1,1 @@
-"""What a clustering has found: whether its clusters are real, and what to call them."""
+"""Diagnose a clustering: test whether its clusters are real, and name them."""

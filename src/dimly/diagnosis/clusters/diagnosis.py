@@ -1,4 +1,4 @@
-"""The diagnosis of a clustering."""
+"""`ClusterDiagnosis`, which holds the verdict on a clustering and the tables that describe its clusters."""
 
 from functools import cached_property
 from pathlib import Path
@@ -18,33 +18,34 @@ from dimly.estimators.base import training_table
 from dimly.estimators.clustering import WeakClustering
 from dimly.models.communities import SAMPLE_ROWS, Communities
 
-_MAP_ROWS, _TYPICAL, _CLOSE_PAIRS = 1000, 5, 5
+# The most rows on the map, typical rows for each cluster, and pairs of close clusters.
+_MAP_ROWS, _TYPICAL_ROWS, _CLOSE_PAIRS = 1000, 5, 5
 # Two clusters lie close if this share of the smaller one's neighbours is in the other.
-_CLOSE = 0.05
-# Two principal axes can show this many clusters apart.
-_FLAT_CLUSTERS = 3
+_CLOSE_SHARE = 0.05
+# The map uses PCA for up to this many clusters, which two axes can separate, and t-SNE for more.
+_MAX_PCA_CLUSTERS = 3
 
 
 class ClusterDiagnosis:
-    """What `diagnose` returns for a clustering.
+    """The verdict on a clustering and the tables that describe its clusters, as returned by `diagnose`.
 
     Attributes
     ----------
-    verdict : In plain words: whether the clusters are real, and too few or too many.
-    clusters : Each one's size and mean confidence.
-    classes : Each one as a `class`, with a name and a `description` from its distinctive phrases, and its `examples`.
-    drivers, typical : The words and columns that go with each cluster; and the rows nearest to its centre.
+    verdict : Whether the clusters are real, and whether they are too few or too many, in plain words.
+    clusters : Each cluster's size and mean confidence.
+    classes : Each cluster as a `class`, with a name and a `description` from its distinctive phrases, and `examples`.
+    drivers, typical : The words and columns most correlated with each cluster; and the rows nearest to its centre.
     close_pairs : The clusters `a` and `b` that lie close, with the `share` of the smaller's neighbours in the other.
-    map : A sample of the rows in two dimensions.
+    map : A sample of the rows, projected to two dimensions.
     """
 
     def __init__(self, model: WeakClustering, X: Any) -> None:
         table, self._encoder = training_table(X, len(model.labels_)), model.state_.encoder
         probabilities = model.probabilities_ if X is None else model.predict_membership(table)
-        is_own = probabilities.shape == model.probabilities_.shape and np.allclose(
+        is_training_table = probabilities.shape == model.probabilities_.shape and np.allclose(
             probabilities, model.probabilities_, atol=1e-3
         )
-        labels, n_clusters = model.labels_ if is_own else probabilities.argmax(axis=1), model.n_clusters_
+        labels, n_clusters = model.labels_ if is_training_table else probabilities.argmax(axis=1), model.n_clusters_
         sizes = np.bincount(labels, minlength=n_clusters)
         confidence = np.bincount(labels, probabilities.max(axis=1), minlength=n_clusters) / np.maximum(sizes, 1)
         self.clusters = pd.DataFrame(
@@ -55,32 +56,34 @@ class ClusterDiagnosis:
         points = self._encoder.transform(self._sample)
         self.drivers = driver_table(self._encoder, points, range(n_clusters), probabilities[rows])
         self._communities = Communities(self._encoder.for_distances(points))
-        self.judgement = self._judged(model)
+        self.judgement = self._make_verdict(model)
         self.verdict = str(self.judgement)
 
-    def _judged(self, model: WeakClustering) -> Verdict:
+    def _make_verdict(self, model: WeakClustering) -> Verdict:
+        """Return the verdict on whether the fit converged, the clusters are real, and their number suits the rows."""
         status, headline, findings = (
             "caution",
-            "Take care: without features, or with one cluster, nothing can be checked.",
+            "Take care: without features, or with only one cluster, the clustering cannot be assessed.",
             list[str](),
         )
         if 1 < len(set(self._labels)) < len(np.unique(self._communities.points, axis=0)):
             status, headline, findings = structure_in_words(self._communities, self._labels)
         if not model.converged_:
             status, headline = "bad", "Do not trust this result: the fit has not converged."
-        is_free = model.balance is None or (isinstance(model.balance, str) and model.balance == "auto")
-        sizes = "." if is_free else ", of about the sizes asked for."
+        has_free_sizes = model.balance is None or (isinstance(model.balance, str) and model.balance == "auto")
+        sizes = "." if has_free_sizes else ", of about the sizes asked for."
         return Verdict(
             status,
             headline,
             findings,
-            [f"there are {model.n_clusters_} clusters{sizes}"] * (not (isinstance(model.n_clusters, str) and is_free)),
+            [f"there are {model.n_clusters_} clusters{sizes}"]
+            * (not (isinstance(model.n_clusters, str) and has_free_sizes)),
             advice=["Next: read each cluster's typical rows, and decide which are the classes that you want."],
             colour={"good": "grey", "caution": "amber", "bad": "red"}[status],
         )
 
-    def _contents(self, kinds: tuple[str, ...]) -> list[str]:
-        """Return the sample's cells in these kinds of column, with an image's path for the image."""
+    def _row_texts(self, kinds: tuple[str, ...]) -> list[str]:
+        """Return each sampled row's values in the columns of these `kinds`, as one text. An image gives its path."""
         if not (columns := [j for j, kind in enumerate(self._encoder.kinds) if kind in kinds]):
             return [""] * len(self._rows)
         cells = pd.DataFrame(self._encoder.in_training_order(self._sample)).iloc[:, columns].to_numpy(dtype=object)
@@ -89,20 +92,24 @@ class ClusterDiagnosis:
 
     @cached_property
     def typical(self) -> Any:
-        points, texts, lines = self._communities.points, self._contents(("text", "image")), []
+        """The few rows with distinct texts that are nearest to each cluster's centre."""
+        points, texts, lines = self._communities.points, self._row_texts(("text", "image")), []
         for members in split_by(self._labels) if points.shape[1] else ():
             distances = np.linalg.norm(points[members] - points[members].mean(axis=0), axis=1)
             distinct = {texts[i] or i: i for i in members[np.argsort(-distances, kind="stable")]}
-            nearest = sorted(distinct.values(), key=lambda i: distances[np.searchsorted(members, i)])[:_TYPICAL]
+            nearest = sorted(distinct.values(), key=lambda i: distances[np.searchsorted(members, i)])[:_TYPICAL_ROWS]
             lines += [(self._labels[i], self._rows[i], texts[i]) for i in nearest]
         return pd.DataFrame(lines, columns=["cluster", "row", "text"])
 
     @cached_property
     def classes(self) -> Any:
-        phrases = distinctive_phrases(self._contents(("text",)), self._labels, len(self.clusters))
+        """Each cluster as a suggested class, with a name, a description and examples, largest first."""
+        phrases = distinctive_phrases(self._row_texts(("text",)), self._labels, len(self.clusters))
         columns = in_words(self.drivers).groupby(self.drivers["class"]).agg(", ".join)
         names = made_unique(map(name_from, phrases))
-        descriptions = [", ".join(found) or columns.get(k) or names[k] for k, found in enumerate(phrases)]
+        descriptions = [
+            ", ".join(cluster_phrases) or columns.get(k) or names[k] for k, cluster_phrases in enumerate(phrases)
+        ]
         examples = self.typical.assign(
             text=self.typical["text"].mask(self.typical["text"] == "", "row " + self.typical["row"].astype(str))
         )
@@ -112,17 +119,19 @@ class ClusterDiagnosis:
 
     @cached_property
     def close_pairs(self) -> Any:
+        """The pairs of clusters that share the most nearest neighbours, and so may be one class."""
         edges = self._communities.edges(self._labels)
         shares = np.triu(edges / np.maximum(np.minimum.outer(edges.sum(axis=1), edges.sum(axis=1)), 1e-300), 1)
-        a, b = np.nonzero(shares >= _CLOSE)
+        a, b = np.nonzero(shares >= _CLOSE_SHARE)
         return (
             pd.DataFrame({"a": a, "b": b, "share": shares[a, b]}).nlargest(_CLOSE_PAIRS, "share").reset_index(drop=True)
         )
 
     @cached_property
     def map(self) -> Any:
+        """A sample of the rows, with each one's cluster and its coordinates in two dimensions."""
         shown = np.sort(np.random.default_rng(0).permutation(len(self._rows))[:_MAP_ROWS])
-        x, y = _in_two_dimensions(self._communities.points[shown], len(self.clusters)).T
+        x, y = _project_to_2d(self._communities.points[shown], len(self.clusters)).T
         return pd.DataFrame({"row": self._rows[shown], "cluster": self._labels[shown], "x": x, "y": y})
 
     def __repr__(self) -> str:
@@ -132,11 +141,11 @@ class ClusterDiagnosis:
         return self.judgement.as_html() + str(self.clusters.to_html(index=False))
 
 
-def _in_two_dimensions(points: Array, n_clusters: int) -> Array:
-    """Return points on their two principal axes; or where those cannot show so many clusters, by t-SNE."""
+def _project_to_2d(points: Array, n_clusters: int) -> Array:
+    """Project points to two dimensions, by PCA if there are few clusters and otherwise by t-SNE."""
     if points.shape[1] <= 2 or len(points) <= 2 or not np.ptp(points, axis=0).any():
         return np.pad(points, ((0, 0), (0, 2)))[:, :2]
-    if n_clusters <= _FLAT_CLUSTERS:
+    if n_clusters <= _MAX_PCA_CLUSTERS:
         return np.asarray(PCA(2, random_state=0).fit_transform(points))
     return np.asarray(
         TSNE(perplexity=min(30, (len(points) - 1) / 3), max_iter=400, random_state=0).fit_transform(points)

@@ -1,1 +1,1 @@
-"""What sets the classes apart, and what are the remaining rows about?"""
+"""Explain a result: what marks each class, which classes are confused, and what the leftover rows are about."""

@@ -1,4 +1,4 @@
-"""Which classes are taken for each other: as the checks show, or else as the model itself expects."""
+"""Find the pairs of classes that are confused most, from the checks or else from the model's probabilities."""
 
 from typing import Any
 
@@ -11,14 +11,16 @@ from dimly.diagnosis.audit import Audit
 from dimly.errors import counted, shown
 
 COLUMNS = ["true", "given", "errors", "examples", "texts"]
-_PAIRS, _EXAMPLES = 5, 3
+# The most pairs of classes to list, and the most example rows for each.
+_MAX_PAIRS, _MAX_EXAMPLES = 5, 3
 
 
 def confusion_table(audit: Audit, measured: Measured) -> Any:
-    """Return the pairs of a `true` and a `given` class that are confused most, with `examples` and their `texts`.
+    """Return the most confused pairs of a `true` and a `given` class, with `examples` and their `texts`.
 
-    `errors` counts the checked rows whose label, found without their answer, is that pair's. Where no check has shown
-    an error it is 0, and the pairs and examples are those that the model is least sure between.
+    `errors` counts the checked rows of the `true` class whose held-out label is the `given` class. If the checks show
+    no error it is 0, and the pairs and examples are those that the model is least sure of, with the runner-up class as
+    `true`.
     """
     sample, given, n_classes = measured.sample, measured.given, len(audit.classes)
     is_wrong = given[sample.checked] != measured.truth
@@ -27,11 +29,11 @@ def confusion_table(audit: Audit, measured: Measured) -> Any:
         weights = sample.weights.rows[sample.answered][is_wrong]
     else:
         rows = np.flatnonzero(audit.evidence.exact_labels()[: sample.n_rows] < 0)
-        others = measured.probabilities[rows] * (np.arange(n_classes) != given[rows, None])
-        true, weights = others.argmax(axis=1), others.max(axis=1)
+        other_probabilities = measured.probabilities[rows] * (np.arange(n_classes) != given[rows, None])
+        true, weights = other_probabilities.argmax(axis=1), other_probabilities.max(axis=1)
     pair = true * n_classes + given[rows]
     totals, lines = np.bincount(pair, weights), []
-    for number in np.argsort(-totals, kind="stable")[: min(_PAIRS, np.count_nonzero(totals))]:
+    for number in np.argsort(-totals, kind="stable")[: min(_MAX_PAIRS, np.count_nonzero(totals))]:
         members = rows[pair == number][np.argsort(-weights[pair == number], kind="stable")]
         classes = (audit.classes[k] for k in divmod(int(number), n_classes))
         lines.append((*classes, len(members) * bool(is_wrong.any()), *distinct_examples(audit, members)))
@@ -39,21 +41,21 @@ def confusion_table(audit: Audit, measured: Measured) -> Any:
 
 
 def distinct_examples(audit: Audit, rows: Array) -> tuple[list[int], list[str | None]]:
-    """Return the first few of these rows that differ in their texts, and those texts."""
-    texts = pd.Series(audit.texts(rows[: 10 * _EXAMPLES]), rows[: 10 * _EXAMPLES], dtype=object)
-    texts = texts[texts.isna() | ~texts.duplicated()].iloc[:_EXAMPLES]
+    """Return the first few of `rows` that have distinct texts, and those texts."""
+    texts = pd.Series(audit.texts(rows[: 10 * _MAX_EXAMPLES]), rows[: 10 * _MAX_EXAMPLES], dtype=object)
+    texts = texts[texts.isna() | ~texts.duplicated()].iloc[:_MAX_EXAMPLES]
     return texts.index.tolist(), texts.tolist()
 
 
 def confusion_in_words(table: Any, measured: Measured) -> list[str]:
-    """Return a sentence on what goes wrong most."""
+    """Return a sentence on the first line of a `confusion_table`, or no sentence if there is nothing to say."""
     n_errors = np.sum(measured.given[measured.sample.checked] != measured.truth)
-    seen = "The checks have shown no error. " * bool(len(measured.truth))
+    no_errors = "The checks have shown no error. " * bool(len(measured.truth))
     if not len(table):
-        return [seen.strip()] * bool(seen)
+        return [no_errors.strip()] * bool(no_errors)
     true, given, errors = table.iloc[0][COLUMNS[:3]]
     if not errors:
-        return [f"{seen}The model is least sure between {shown(given)} and {shown(true)}."]
+        return [f"{no_errors}The model finds it hardest to separate {shown(given)} from {shown(true)}."]
     return [
         f"The commonest error is to label {shown(true)} as {shown(given)}: {errors:,} of the "
         f"{counted(n_errors, 'error')} in the checks."

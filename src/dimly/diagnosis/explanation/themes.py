@@ -1,7 +1,7 @@
-"""What some rows are about, so that a reader sees which class is missing.
+"""Cluster the rows that fit no class into themes (topics), so that a user can see which class is missing.
 
-Those rows are clustered together with the others, at the scale at which the others fall into their classes. Clustered
-alone, one class would fall into its own parts.
+Those rows are clustered together with the other rows, at the resolution that best recovers the others' classes.
+Clustered alone, a single missing class would be split into its subtopics.
 """
 
 from functools import cached_property
@@ -18,33 +18,41 @@ from dimly.diagnosis.explanation.confusions import distinct_examples
 from dimly.diagnosis.explanation.drivers import driver_table, in_words
 from dimly.models.communities import Communities
 
-# So many rows of each side are looked at.
-_SAMPLE = 1500
-# A theme has at least so many rows, and this share of the largest one's. Smaller ones join the nearest.
-_LEAST_ROWS, _LEAST_SHARE, _MOST_THEMES = 8, 0.15, 12
-# New rows are a class of their own if earlier rows are under this share as common among them, beyond chance.
-_HARDLY_ANY, _BY_CHANCE = 0.1, 1e-4
+# At most this many of the rows of interest are clustered, and as many of the other rows.
+_SAMPLE_ROWS = 1500
+# A theme's fewest rows, its smallest size relative to the largest theme, and the most themes. The rows of any other
+# cluster join the nearest theme.
+_MIN_ROWS, _MIN_RELATIVE_SIZE, _MAX_THEMES = 8, 0.15, 12
+# A cluster is a new theme if earlier rows fall in it at most this often relative to new rows, below this p-value.
+_MAX_EARLIER_RATIO, _MAX_P_VALUE = 0.1, 1e-4
 
 
-class _Mixed:
-    """A sample of the `rows` in question, followed by one of the others, and their `communities`."""
+class _JointClustering:
+    """A joint clustering of a sample of the rows of interest and a sample of the other rows.
+
+    `rows` is the first sample, and `both` is that followed by the second. `classes` has each row's class index.
+    """
 
     def __init__(self, audit: Audit, is_wanted: Array, classes: Array) -> None:
         rng, self.audit = np.random.default_rng(0), audit
         self.rows, others = (
-            np.sort(rng.permutation(np.flatnonzero(side))[:_SAMPLE]) for side in (is_wanted, ~is_wanted)
+            np.sort(rng.permutation(np.flatnonzero(side))[:_SAMPLE_ROWS]) for side in (is_wanted, ~is_wanted)
         )
         self.n_wanted, self.both = int(is_wanted.sum()), np.append(self.rows, others)
-        self._found = Communities(audit.state.encoder.for_distances(audit.encoded[self.both]))
-        self._known = np.append(np.full(len(self.rows), -1), classes[others])
-        self.points = self._found.points[: len(self.rows)]
+        self._graph = Communities(audit.state.encoder.for_distances(audit.encoded[self.both]))
+        self._known_classes = np.append(np.full(len(self.rows), -1), classes[others])
+        self.points = self._graph.points[: len(self.rows)]
 
     @cached_property
     def communities(self) -> Array:
-        return self._found.like(self._known) if len(np.unique(self._known)) > 2 else self._found.best()
+        """The cluster of each row in `both`, at the resolution that best matches the other rows' classes."""
+        return self._graph.like(self._known_classes) if len(np.unique(self._known_classes)) > 2 else self._graph.best()
 
-    def described(self, themes: list[Array]) -> Any:
-        """Return the table of these themes, each given by its places among `rows`."""
+    def describe(self, themes: list[Array]) -> Any:
+        """Return each theme's estimated number of rows, distinctive words and most central examples.
+
+        A theme is given as an array of positions in `rows`.
+        """
         audit, lines = self.audit, []
         members = np.column_stack([np.isin(np.arange(len(self.both)), places) for places in themes])
         drivers = driver_table(audit.state.encoder, audit.encoded[self.both], range(len(themes)), 1.0 * members)
@@ -57,38 +65,43 @@ class _Mixed:
 
 
 def _as_table(lines: list[tuple[Any, ...]]) -> Any:
+    """Return the themes' lines as a table, largest first."""
     table = pd.DataFrame(lines, columns=["rows", "words", "examples", "texts"])
     return table.sort_values("rows", ascending=False, kind="stable", ignore_index=True)
 
 
 def theme_table(audit: Audit, is_stray: Array, classes: Array) -> Any:
-    """Return the stray rows' themes, largest first: their `rows`, `words`, typical `examples` and `texts`."""
+    """Cluster the rows in the mask `is_stray` into themes, and return a table of them, largest first.
+
+    Each theme has its number of `rows`, distinctive `words`, typical `examples` and their `texts`. `classes` has each
+    row's class index.
+    """
     if not (is_stray.any() and audit.state.encoder.width):
         return _as_table([])
-    mixed = _Mixed(audit, is_stray, classes)
-    if len(mixed.rows) < 2 * _LEAST_ROWS:
-        return mixed.described([np.arange(len(mixed.rows))])
-    groups = sorted(split_by(mixed.communities[: len(mixed.rows)]), key=len, reverse=True)[:_MOST_THEMES]
-    least = max(_LEAST_ROWS, _LEAST_SHARE * len(groups[0]))
-    groups = [groups[0], *(places for places in groups[1:] if len(places) >= least)]
-    theme = pairwise_distances_argmin(mixed.points, [mixed.points[places].mean(axis=0) for places in groups])
+    clustering = _JointClustering(audit, is_stray, classes)
+    if len(clustering.rows) < 2 * _MIN_ROWS:
+        return clustering.describe([np.arange(len(clustering.rows))])
+    groups = sorted(split_by(clustering.communities[: len(clustering.rows)]), key=len, reverse=True)[:_MAX_THEMES]
+    min_size = max(_MIN_ROWS, _MIN_RELATIVE_SIZE * len(groups[0]))
+    groups = [groups[0], *(places for places in groups[1:] if len(places) >= min_size)]
+    theme = pairwise_distances_argmin(clustering.points, [clustering.points[places].mean(axis=0) for places in groups])
     for number, places in enumerate(groups):
         theme[places] = number
-    return mixed.described(split_by(theme))
+    return clustering.describe(split_by(theme))
 
 
 def missing_class_table(audit: Audit, is_new: Array, classes: Array) -> Any:
-    """Return the themes of the new rows that hardly any earlier row shares, and that have no class of their own yet."""
-    if is_new.sum() < _LEAST_ROWS or is_new.all() or not audit.state.encoder.width:
+    """Return the themes of the new rows that hardly any earlier row shares, and that have no class yet."""
+    if is_new.sum() < _MIN_ROWS or is_new.all() or not audit.state.encoder.width:
         return _as_table([])
-    mixed, themes = _Mixed(audit, is_new, classes), []
-    n_new, labels = len(mixed.rows), classes[mixed.both]
-    share_of_old = 1 - n_new / len(mixed.both)
-    for members in split_by(mixed.communities):
+    clustering, themes = _JointClustering(audit, is_new, classes), []
+    n_new, labels = len(clustering.rows), classes[clustering.both]
+    share_of_old = 1 - n_new / len(clustering.both)
+    for members in split_by(clustering.communities):
         new, n_old = members[members < n_new], int(np.sum(members >= n_new))
-        is_rare = n_old * n_new <= _HARDLY_ANY * len(new) * (len(mixed.both) - n_new)
-        if len(new) >= _LEAST_ROWS and is_rare and binom.cdf(n_old, len(members), share_of_old) < _BY_CHANCE:
+        is_rare = n_old * n_new <= _MAX_EARLIER_RATIO * len(new) * (len(clustering.both) - n_new)
+        if len(new) >= _MIN_ROWS and is_rare and binom.cdf(n_old, len(members), share_of_old) < _MAX_P_VALUE:
             commonest = np.bincount(labels[new]).argmax()
-            is_its_own = np.mean(labels[new] == commonest) > 0.5 and np.mean(labels[n_new:] == commonest) < 0.01
-            themes += [new] * bool(not is_its_own or commonest == audit.evidence.other)
-    return mixed.described(themes) if themes else _as_table([])
+            has_its_class = np.mean(labels[new] == commonest) > 0.5 and np.mean(labels[n_new:] == commonest) < 0.01
+            themes += [new] * bool(not has_its_class or commonest == audit.evidence.other)
+    return clustering.describe(themes) if themes else _as_table([])

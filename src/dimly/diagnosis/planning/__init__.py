@@ -1,1 +1,1 @@
-"""What to pay for next: forecasts of what more checks or another voter would gain."""
+"""Forecast how much accuracy more checks or more votes would add, to decide how to spend a budget."""

@@ -1,4 +1,4 @@
-"""What every option's forecast has in common."""
+"""Define the types that the forecasts for checks and for votes share."""
 
 from typing import NamedTuple, Protocol
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from dimly.arrays import Array
 
-# A range reaches this many standard errors from its forecast, so that it holds nine times in ten.
-_ERRORS = 1.645
+# The half-width of a forecast's 90% range, in standard errors.
+_Z_90 = 1.645
 
 
 class Gain(NamedTuple):
-    """A forecast of the rise in the labels' accuracy, with its range."""
+    """A forecast of the rise in the labels' accuracy, with a 90% range. It is NaN if there is no forecast."""
 
     value: float = np.nan
     lower: float = np.nan
@@ -19,20 +19,24 @@ class Gain(NamedTuple):
 
     @classmethod
     def around(cls, value: float, error: float) -> "Gain":
-        return cls(float(value), float(value - _ERRORS * error), float(value + _ERRORS * error))
+        """Return the forecast `value` with a 90% range, from its standard `error`."""
+        return cls(float(value), float(value - _Z_90 * error), float(value + _Z_90 * error))
 
 
 class Option(Protocol):
-    """Something that can be bought for up to `n_open` rows. What it `needs` first is empty if it can be forecast."""
+    """Something that a budget can buy for up to `n_open` rows: checks, or one voter's votes.
+
+    `needs` names what is missing before its gain can be forecast, and is "" if nothing is.
+    """
 
     n_open: int
     needs: str
 
     def gain(self, n_rows: int) -> Gain:
-        """Forecast the gain from buying so many rows."""
+        """Forecast the rise in the labels' accuracy from buying this option for `n_rows` rows."""
 
 
 def margins(probabilities: Array) -> Array:
-    """Return the gap between each row's two likeliest classes."""
+    """Return each row's highest probability minus its second highest, from an array (n_rows, n_classes)."""
     second, top = np.partition(probabilities, -2, axis=1)[:, -2:].T
     return np.asarray(top - second)

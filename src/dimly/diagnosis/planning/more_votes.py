@@ -1,4 +1,4 @@
-"""What a voter would gain on the rows that it has not answered, forecast from its pilot; and which rows to send."""
+"""Forecast from a voter's pilot what its votes on more rows would add, and choose the rows to ask about."""
 
 from functools import cached_property
 
@@ -13,30 +13,32 @@ from dimly.diagnosis.sources.refits import Removal
 from dimly.errors import shown
 from dimly.estimation import LEAST_CHECKS
 
-# The forecast looks at so many of the pilot's rows, and of the others.
+# The forecast uses at most this many of the pilot's rows, and as many of the other rows.
 _SAMPLE_ROWS = 2000
-# The pilot's rows are matched with the others in so many bands of doubt, each of at least so many rows.
-_BANDS, _ROWS_A_BAND = 4, 40
-# How far a label model's own belief in a gain is off, beyond sampling: so much of the labels that the voter changes.
+# Pilot rows are matched with the others in at most this many bins of uncertainty, each of at least this many rows.
+_MAX_BANDS, _MIN_ROWS_PER_BAND = 4, 40
+# The typical error of the label model's expected gain, beyond sampling, as a share of the labels that a voter changes.
 _MODEL_ERROR = 0.15
 
 
 def rows_to_vote_on(audit: Audit, n_rows: int, has_voted: Array | None = None) -> Array:
-    """Return the rows whose two likeliest classes are closest, without those that the voter `has_voted` on.
+    """Return the `n_rows` rows with the smallest margin between their top two classes, smallest first.
 
-    Checked rows are ranked as if they had no answer. Left out, they would get fewer votes than the rows that they
-    stand for, and the labels would measure worse than they are.
+    Rows in the mask `has_voted` are left out. Checked rows are ranked as if they had no check. Otherwise they would get
+    fewer votes than the rows that they represent, and the accuracy would be underestimated.
     """
-    closeness = margins(audit.unchecked("labels", as_settled=False))
-    order = np.lexsort((np.random.default_rng(0).random(len(closeness)), closeness))
+    margin = margins(audit.unchecked("labels", as_settled=False))
+    order = np.lexsort((np.random.default_rng(0).random(len(margin)), margin))
     return order[:n_rows] if has_voted is None else order[~has_voted[order]][:n_rows]
 
 
 class MoreVotes:
-    """The pilot's rows are labelled twice: as the rows that the voter has not answered are, and with its votes too.
+    """The option of asking one voter about more rows, with a forecast of its gain in accuracy.
 
-    The fit's belief in the new label, less that in the old, is the gain on a row. The checks correct its mean. A
-    language model is asked about rows at random, and any other voter about the least sure first.
+    The forecast comes from the pilot: the rows that the voter has already answered. Each is labelled twice, without and
+    with the voter's votes. Its gain is the posterior probability of the new label minus that of the old, and the checks
+    correct the mean gain. A language model is assumed to be asked about random rows, and any other voter about the
+    least confident rows first.
     """
 
     def __init__(self, audit: Audit, votes: CastVotes, number: int) -> None:
@@ -52,67 +54,80 @@ class MoreVotes:
         )
 
     def gain(self, n_rows: int) -> Gain:
+        """Forecast the gain in accuracy from this voter's votes on `n_rows` more rows."""
         if self.needs or not n_rows:
             return Gain() if self.needs else Gain(0.0, 0.0, 0.0)
-        gains, errors = self._by_open_row
+        gains, errors = self._gains_by_unanswered_row
         scale = self.n_open / len(gains) / self._audit.sample.n_rows
         bought = np.clip(n_rows / self.n_open * len(gains) - np.arange(len(gains)), 0, 1)
         bought = np.full(len(gains), n_rows / self.n_open) if self.is_asked_at_random else bought
         return Gain.around(scale * bought @ gains, scale * bought @ errors)
 
     @cached_property
-    def _by_open_row(self) -> tuple[Array, Array]:
-        """The gain on a sample of the open rows, least sure first, and what each adds to the sum's standard error."""
+    def _gains_by_unanswered_row(self) -> tuple[Array, Array]:
+        """The expected gain on each of a sample of unanswered rows, and its part of the total's standard error.
+
+        The least confident rows come first.
+        """
         audit, rng = self._audit, np.random.default_rng(0)
         is_checked = np.isin(np.arange(len(self.has_voted)), audit.sample.checked)
         pilot, others = (rng.permutation(np.flatnonzero(rows)) for rows in (self.has_voted, ~self.has_voted))
         pilot, others = pilot[np.argsort(~is_checked[pilot], kind="stable")][:_SAMPLE_ROWS], others[:_SAMPLE_ROWS]
-        absent = self._absent_from(others)
-        old = self._labels_without(absent, np.append(pilot, others))
-        new = self._labels_without(absent - {self._voter}, pilot)
-        change = 1.0 * audit.target.decided(new) - audit.target.decided(old[: len(pilot)])
-        believed = np.sum(change * self._labels_without(frozenset(), pilot), axis=1)
+        # Label the pilot's rows as the other rows are labelled, and then again with this voter's votes.
+        absent = self._pilot_only_voters(others)
+        before = self._posterior_without(absent, np.append(pilot, others))
+        after = self._posterior_without(absent - {self._voter}, pilot)
+        change = 1.0 * audit.target.decided(after) - audit.target.decided(before[: len(pilot)])
+        expected_gains = np.sum(change * self._posterior_without(frozenset(), pilot), axis=1)
         checked = np.flatnonzero(is_checked[pilot])
-        seen = change[checked, audit.evidence.exact_labels()[pilot[checked]]]
-        gains, error = _corrected(believed, np.abs(change).sum(axis=1) > 0, checked, seen)
-        doubt = 1 - margins(old)
-        doubt_of_pilot, order = doubt[: len(pilot)], np.argsort(-doubt[len(pilot) :], kind="stable")
-        doubt_of_others = doubt[len(pilot) :][order]
+        observed_gains = change[checked, audit.evidence.exact_labels()[pilot[checked]]]
+        gains, error = _correct_by_checks(expected_gains, np.abs(change).sum(axis=1) > 0, checked, observed_gains)
+        # Carry the gains over to the other rows by their uncertainty. A checked row gains nothing.
+        uncertainty = 1 - margins(before)
+        pilot_uncertainty, order = uncertainty[: len(pilot)], np.argsort(-uncertainty[len(pilot) :], kind="stable")
+        other_uncertainty = uncertainty[len(pilot) :][order]
         is_open = ~is_checked[others[order]]
-        spread = doubt_of_others / max(doubt_of_pilot.mean(), 1e-9)
-        return is_open * _matched(gains, doubt_of_pilot, doubt_of_others), is_open * error * spread
+        spread = other_uncertainty / max(pilot_uncertainty.mean(), 1e-9)
+        return is_open * _extrapolate_gains(gains, pilot_uncertainty, other_uncertainty), is_open * error * spread
 
-    def _absent_from(self, rows: Array) -> frozenset[Voter]:
-        """Return the voters that the pilot's rows mostly have and these mostly lack, such as other pilots."""
+    def _pilot_only_voters(self, rows: Array) -> frozenset[Voter]:
+        """Return this voter, and any other that most pilot rows have but most of `rows` lack, like another pilot."""
         votes = self._votes
-        of_rows = votes.totals(np.isin(votes.row, rows)) / len(rows)
-        of_pilot = votes.totals(np.isin(votes.row, np.flatnonzero(self.has_voted))) / self.n_asked
-        return frozenset([self._voter, *(votes.voters[i] for i in np.flatnonzero(of_pilot - of_rows > 0.5))])
+        coverage = votes.totals(np.isin(votes.row, rows)) / len(rows)
+        pilot_coverage = votes.totals(np.isin(votes.row, np.flatnonzero(self.has_voted))) / self.n_asked
+        return frozenset([self._voter, *(votes.voters[i] for i in np.flatnonzero(pilot_coverage - coverage > 0.5))])
 
-    def _labels_without(self, voters: frozenset[Voter], rows: Array) -> Array:
-        """Return these rows' probabilities without some voters, each found without the row's own check."""
-        audit, places = self._audit, np.sort(rows)
-        evidence = Removal(voters=voters).applied_to(audit.evidence).take(places)
-        checked = np.flatnonzero(np.isin(places, audit.sample.checked))
-        given = audit.state.label_model, evidence, audit.channels, audit.out_of_fold[:, places], checked, None
-        return cross_fitted_posterior(*given).T[np.searchsorted(places, rows)]
-
-
-def _corrected(believed: Array, is_changed: Array, checked: Array, seen: Array) -> tuple[Array, float]:
-    """Return the pilot's gains, moved toward those `seen` on its checks as far as they are surer; and their error."""
-    share = (is_changed.sum() + 1) / (len(believed) + 2)
-    of_model, of_checks = (_MODEL_ERROR * share) ** 2, share / len(checked)
-    trust = of_model / (of_model + of_checks)
-    shift = trust * np.mean(seen - believed[checked])
-    error = np.sqrt(trust * of_checks + believed.var() / len(believed) + share / len(believed))
-    return believed + shift * is_changed / share, float(error)
+    def _posterior_without(self, voters: frozenset[Voter], rows: Array) -> Array:
+        """Return the class probabilities of `rows` without the votes of `voters`, and without each row's check."""
+        audit, sorted_rows = self._audit, np.sort(rows)
+        evidence = Removal(voters=voters).applied_to(audit.evidence).take(sorted_rows)
+        checked = np.flatnonzero(np.isin(sorted_rows, audit.sample.checked))
+        arguments = audit.state.label_model, evidence, audit.channels, audit.out_of_fold[:, sorted_rows], checked, None
+        return cross_fitted_posterior(*arguments).T[np.searchsorted(sorted_rows, rows)]
 
 
-def _matched(gains: Array, doubt: Array, wanted_doubt: Array) -> Array:
-    """Return the gain for rows of some doubt: the same part of it as the pilot's rows of like doubt have gained."""
-    n_bands = int(np.clip(len(doubt) // _ROWS_A_BAND, 1, _BANDS))
-    edges = np.quantile(doubt, np.arange(1, n_bands) / n_bands)
-    band, rates = np.searchsorted(edges, doubt), np.full(n_bands, gains.sum() / max(doubt.sum(), 1e-9))
+def _correct_by_checks(expected: Array, is_changed: Array, checked: Array, observed: Array) -> tuple[Array, float]:
+    """Correct the pilot's expected gains by the gains observed on its `checked` rows.
+
+    The correction is shrunk by the relative precision of the checks and the model. It applies only to rows whose label
+    changed. Return the corrected gains, and the standard error of their mean.
+    """
+    changed_share = (is_changed.sum() + 1) / (len(expected) + 2)
+    model_variance, check_variance = (_MODEL_ERROR * changed_share) ** 2, changed_share / len(checked)
+    check_weight = model_variance / (model_variance + check_variance)
+    shift = check_weight * np.mean(observed - expected[checked])
+    error = np.sqrt(check_weight * check_variance + expected.var() / len(expected) + changed_share / len(expected))
+    return expected + shift * is_changed / changed_share, float(error)
+
+
+def _extrapolate_gains(gains: Array, uncertainty: Array, new_uncertainty: Array) -> Array:
+    """Predict the gain on rows with `new_uncertainty` from the pilot's `gains` and `uncertainty`.
+
+    Within each quantile bin of uncertainty, the gain is taken to be proportional to the uncertainty.
+    """
+    n_bands = int(np.clip(len(uncertainty) // _MIN_ROWS_PER_BAND, 1, _MAX_BANDS))
+    edges = np.quantile(uncertainty, np.arange(1, n_bands) / n_bands)
+    band, rates = np.searchsorted(edges, uncertainty), np.full(n_bands, gains.sum() / max(uncertainty.sum(), 1e-9))
     for rows in split_by(band):
-        rates[band[rows[0]]] = gains[rows].sum() / max(doubt[rows].sum(), 1e-9)
-    return np.asarray(rates[np.searchsorted(edges, wanted_doubt)] * wanted_doubt)
+        rates[band[rows[0]]] = gains[rows].sum() / max(uncertainty[rows].sum(), 1e-9)
+    return np.asarray(rates[np.searchsorted(edges, new_uncertainty)] * new_uncertainty)

@@ -1,4 +1,4 @@
-"""`Plan`: each option's forecast within a budget, and the one purchase that is recommended."""
+"""Forecast the gain of each way to spend a budget, and recommend one purchase."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -19,14 +19,16 @@ from dimly.diagnosis.sources.cast_votes import CastVotes
 from dimly.errors import DimlyError, counted, money, option, shown, worded
 from dimly.supervision.voted import Voted
 
+# The name of the option to buy more checks. Every other option is named after a voter.
 CHECK = "check"
-# A gain under this is not worth buying, and a dearer purchase must gain so much more than a cheaper one.
+# The smallest gain in accuracy that is worth buying. A costlier purchase must beat a cheaper one by this much too.
 WORTHWHILE = 0.005
+# The number of points on each option's curve of accuracy against cost.
 _CURVE_POINTS = 12
 
 
 def check_prices(budget: Any, costs: Mapping[Any, Any]) -> None:
-    """Refuse a budget or a cost that is not a positive number."""
+    """Raise DimlyError unless there are costs, and the budget and every cost are positive numbers."""
     if not isinstance(costs, Mapping) or not costs:
         example = worded("costs={'check': 0.5, 'NAME': 0.002}", "--cost check=0.5 --cost NAME=0.002")
         raise DimlyError(f"Nothing has a price. Give each option's price for one row, as in {example}.")
@@ -39,7 +41,7 @@ def check_prices(budget: Any, costs: Mapping[Any, Any]) -> None:
 
 
 def check_options(votes: CastVotes, costs: Mapping[Any, Any]) -> None:
-    """Refuse a name that is neither a voter's nor `check`."""
+    """Raise DimlyError if a key of `costs` is neither a voter's name nor "check"."""
     for name in (name for name in costs if name != CHECK):
         try:
             voter_number(votes, name)
@@ -48,7 +50,7 @@ def check_options(votes: CastVotes, costs: Mapping[Any, Any]) -> None:
 
 
 class Purchase(NamedTuple):
-    """So many rows of each option, what they cost together, and their forecast gain."""
+    """The number of rows to buy of each option, their total cost, and their forecast gain in accuracy."""
 
     rows: dict[str, int]
     cost: float
@@ -56,32 +58,36 @@ class Purchase(NamedTuple):
 
 
 class Plan:
-    """`picked_share` of any further checks would be picked rather than drawn."""
+    """The forecast gain of each way to spend a budget, and the purchase to recommend.
+
+    `costs` has each option's price for one row. `picked_share` is the share of new checks that would go to the least
+    confident rows instead of random ones.
+    """
 
     def __init__(
-        self, audit: Audit, accepting: Acceptance, budget: float, costs: Mapping[Any, float], picked_share: float = 0
+        self, audit: Audit, acceptance: Acceptance, budget: float, costs: Mapping[Any, float], picked_share: float = 0
     ) -> None:
         check_prices(budget, costs)
         if audit.has_people:
-            raise DimlyError("These rows stand for many people each, so they have no label to check or to vote on.")
+            raise DimlyError("A plan needs rows that can be checked or voted on, but these stand for many people each.")
         check_options(votes := CastVotes.of(audit.given.of(Voted), len(audit.classes)), costs)
         self.budget, self.costs = float(budget), {str(name): float(cost) for name, cost in costs.items()}
-        self.checks = MoreChecks(audit, accepting, picked_share)
+        self.checks = MoreChecks(audit, acceptance, picked_share)
         self.voters = {name: MoreVotes(audit, votes, voter_number(votes, name)) for name in self.costs if name != CHECK}
         self.options: dict[str, Option] = {name: self.voters.get(name, self.checks) for name in self.costs}
-        self.accuracy = accepting.measured.accuracy().value
+        self.accuracy = acceptance.measured.accuracy().value
 
     def rows_for(self, name: str, money: float) -> int:
-        """Return how many rows of an option the money buys."""
+        """Return how many rows of the option `name` can be bought for `money`, up to the rows that are left."""
         return max(floor(min(money / self.costs[name] + 1e-9, self.options[name].n_open)), 0)
 
     def needs(self, name: str) -> str:
-        """Say what an option needs before it can be forecast. Checks come before any pilot."""
+        """Return what is missing before an option can be forecast, or "". Missing checks come before a pilot."""
         return self.options[name].needs and (self.checks.needs or self.options[name].needs)
 
     @cached_property
     def table(self) -> Any:
-        """A line for each option, with the whole budget spent on it, best first."""
+        """A line for each option, with the forecast if the whole budget is spent on it, best first."""
         lines = {}
         for name, choice in self.options.items():
             n_rows = self.rows_for(name, self.budget)
@@ -93,7 +99,7 @@ class Plan:
 
     @property
     def curves(self) -> Any:
-        """The forecast accuracy of each option, by the money that is spent on it."""
+        """The forecast accuracy of each option, with its range, at several amounts spent."""
         lines = []
         for name in (name for name in self.options if not self.needs(name)):
             steps = np.linspace(0, 1, _CURVE_POINTS) ** 2 * self.rows_for(name, self.budget)
@@ -104,9 +110,10 @@ class Plan:
 
     @cached_property
     def best(self) -> Purchase | None:
-        """The cheapest purchase that gains about as much as any: one option, or a voter and then checks.
+        """The cheapest purchase whose gain is close to the highest, or None if none is worthwhile.
 
-        It is None where none is worthwhile. What two voters gain together is not forecast, as they mend the same rows.
+        A purchase is one option, or a voter and then checks. Two voters together are not forecast, since they would
+        correct the same rows.
         """
         singles = {
             name: Purchase({name: line["rows"]}, line["cost"], line["gain"]) for name, line in self.table.iterrows()
@@ -114,12 +121,12 @@ class Plan:
         purchases = [purchase for purchase in singles.values() if purchase.gain >= WORTHWHILE]
         if CHECK in singles and not self.checks.needs:
             purchases += [self._with_checks(bought) for bought in purchases if CHECK not in bought.rows]
-        most = max((purchase.gain for purchase in purchases), default=0)
-        nearly_best = (purchase for purchase in purchases if purchase.gain > most - WORTHWHILE)
+        highest_gain = max((purchase.gain for purchase in purchases), default=0)
+        nearly_best = (purchase for purchase in purchases if purchase.gain > highest_gain - WORTHWHILE)
         return min(nearly_best, key=lambda purchase: (purchase.cost, -purchase.gain), default=None)
 
     def _with_checks(self, votes: Purchase) -> Purchase:
-        """Spend the rest on checks, which then find fewer errors to mend."""
+        """Return the purchase `votes` with the rest of the budget spent on checks, which then find fewer errors."""
         if not (n_checks := self.rows_for(CHECK, self.budget - votes.cost)):
             return votes
         errors_left = max(1 - votes.gain / max(1 - self.accuracy, 1e-9), 0)
@@ -132,7 +139,7 @@ class Plan:
         needs = " and ".join(dict.fromkeys(filter(None, map(self.needs, self.options))))
         if all(map(self.needs, self.options)):
             return f"Nothing can be forecast yet: that needs {needs}."
-        also = f" To forecast the rest, it needs {needs}." * bool(needs)
+        also = f" Forecasting the other options needs {needs}." * bool(needs)
         if self.best is None:
             return f"Nothing is worth its price: no option is forecast to gain half a point of accuracy.{also}"
         parts = [
@@ -141,6 +148,7 @@ class Plan:
             else f"ask {shown(name)} about {counted(n_rows, 'more row')}"
             for name, n_rows in self.best.rows.items()
         ]
-        said = ", and then ".join(parts)
+        action = ", and then ".join(parts)
         gain = f"about {100 * self.best.gain:.1f} points of accuracy"
-        return f"{said[0].upper()}{said[1:]}: that costs {money(self.best.cost)}, and is forecast to gain {gain}.{also}"
+        cost = money(self.best.cost)
+        return f"{action[0].upper()}{action[1:]}: that costs {cost}, and is forecast to gain {gain}.{also}"

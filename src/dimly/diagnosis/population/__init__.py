@@ -1,1 +1,1 @@
-"""What is true of all the rows together: class shares and regression coefficients?"""
+"""Estimate quantities of the whole population: class shares, regression coefficients and leaderboards."""

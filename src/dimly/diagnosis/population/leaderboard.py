@@ -1,4 +1,4 @@
-"""Leaderboards: each system's mean score, or its rate of wins, from judges' votes that a person's ratings correct."""
+"""Rank systems by mean score or win rate, from judges' votes corrected by the checks."""
 
 from typing import Any
 
@@ -17,51 +17,57 @@ from dimly.supervision.target import Ordered
 
 
 def score_table(audit: Audit, by: Any, cluster: Any) -> Any:
-    """Return each system's mean of the classes' numbers."""
+    """Return a leaderboard of each system's mean score, where the classes are numbers or are ordered."""
     values = pd.to_numeric(pd.Series(list(map(str, audit.classes))), errors="coerce").to_numpy(dtype=float)
     if not np.isfinite(values).all():
-        values = _ordered(
+        values = _require_ordered(
             audit, "A mean score needs classes that are numbers, or ordered from lowest to highest"
         ).values
-    lowest, span = values.min(), np.ptp(values)
-    table = _leaderboard(audit, [_systems(audit, by)], [(values - lowest) / span], cluster)
-    table[["estimate", "lower", "upper"]] = lowest + span * table[["estimate", "lower", "upper"]]
+    lowest, scale = values.min(), np.ptp(values)
+    table = _leaderboard(audit, [_system_column(audit, by)], [(values - lowest) / scale], cluster)
+    table[["estimate", "lower", "upper"]] = lowest + scale * table[["estimate", "lower", "upper"]]
     return table
 
 
 def win_rate_table(audit: Audit, a: Any, b: Any, cluster: Any) -> Any:
-    """Return each system's share of its contests that it wins. A class between the two wins counts in proportion."""
-    order = _ordered(audit, 'Win rates need classes that are ordered from "a wins" to "b wins"').order
+    """Return a leaderboard of each system's win rate. A class between the two wins counts as a partial win."""
+    order = _require_ordered(audit, 'Win rates need classes that are ordered from "a wins" to "b wins"').order
     b_wins = np.array([order.index(label) for label in audit.classes]) / (len(order) - 1)
-    return _leaderboard(audit, [_systems(audit, a), _systems(audit, b)], [1 - b_wins, b_wins], cluster)
+    return _leaderboard(audit, [_system_column(audit, a), _system_column(audit, b)], [1 - b_wins, b_wins], cluster)
 
 
-def _ordered(audit: Audit, need: str) -> Ordered:
+def _require_ordered(audit: Audit, need: str) -> Ordered:
+    """Return the audit's ordered target, or raise DimlyError with the text `need` if the classes have no order."""
     if not isinstance(audit.target, Ordered):
         raise DimlyError(f"{need}. Fit again with {option('order')}, for the classes {listed(audit.classes)}.")
     return audit.target
 
 
-def _systems(audit: Audit, by: Any) -> Any:
+def _system_column(audit: Audit, by: Any) -> Any:
+    """Return each row's system, or raise RowError for the first row where it is missing."""
     column = column_of_rows(audit, by)
-    if (is_gap := (column.isna() | (column == "")).to_numpy()).any():
+    if (is_missing := (column.isna() | (column == "")).to_numpy()).any():
         raise RowError(
-            "There is no system in {row}. Fill it in, or leave the row out of the fit.", int(is_gap.argmax())
+            "There is no system in {row}. Fill it in, or leave the row out of the fit.", int(is_missing.argmax())
         )
     return column
 
 
 def _leaderboard(audit: Audit, sides: list[Any], values: list[Array], cluster: Any) -> Any:
-    """Return the table for rows with a system on each side, and a value of each class for each side."""
+    """Return each system's mean value, with its 95% interval and its possible ranks, best first.
+
+    A row has one side for a score, and two for a contest. For each side, `sides` has every row's system, and `values`
+    has what each class is worth to that system, from 0 to 1.
+    """
     check_enough(audit, LEAST_CHECKS)
-    sample, beliefs = audit.sample, audit.unchecked("labels")
+    sample, probabilities = audit.sample, audit.unchecked("labels")
     system, names = pd.factorize(pd.concat([side.astype(object) for side in sides]), sort=True)
     limits.check("Systems", len(names), limits.SYSTEMS, "Is this a column of ids?")
     scores = np.full((len(sides), sample.n_rows), np.nan)
     scores[:, sample.checked] = np.array(values)[:, audit.checks.truth]
-    rows, guesses = np.tile(np.arange(sample.n_rows), len(sides)), (np.array(values) @ beliefs.T).ravel()
+    rows, predicted = np.tile(np.arange(sample.n_rows), len(sides)), (np.array(values) @ probabilities.T).ravel()
     cluster = None if cluster is None else column_of_rows(audit, cluster)
     clusters = cluster_numbers(audit, pd.DataFrame(index=range(sample.n_rows)), cluster)
-    table = pd.DataFrame(ranking(Entries(rows, system, guesses, scores.ravel()), sample, clusters)._asdict())
+    table = pd.DataFrame(ranking(Entries(rows, system, predicted, scores.ravel()), sample, clusters)._asdict())
     table = table.assign(rows=np.bincount(system)).set_axis(pd.Index(names.tolist(), name="system"))
     return table.sort_values("estimate", ascending=False, kind="stable")

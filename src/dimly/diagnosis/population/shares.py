@@ -1,4 +1,4 @@
-"""Class shares with 95% intervals, overall or by any column, and the difference between two groups."""
+"""Estimate class shares (prevalences) with 95% intervals, overall or by group, and differences between groups."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,14 +24,24 @@ from dimly.supervision.inputs import as_column, common_index, pandas_index
 from dimly.supervision.roles import Exact
 from dimly.supervision.source import Source
 
-# With fewer positive or negative pools than this, their spread says too little.
+# With fewer positive or negative pools than this, an exact interval replaces the normal approximation.
 _FEW_POOLS = 8
-# A bias falls on few classes, so one may have this many times the errors that the confidence expects.
-_BIASED = 2.0
+# A shared bias concentrates on few classes, so a class may have this many times the errors that the posterior expects.
+_SHARED_BIAS_FACTOR = 2.0
 
 
 class Shares:
-    """Arrays are classes by parts of the population."""
+    """Class shares with 95% intervals, for each part of the population: each value of `by`, or all rows.
+
+    The intervals come from the first of these that applies:
+
+    1. Exact totals of districts that cut across the parts, if they are the only evidence (`Districts`).
+    2. The checks, if there are enough of them.
+    3. The likelihood of the weak evidence (`Offsets`).
+
+    `share` is the mean of the model's probabilities. `adjusted` is the corrected estimate, with the interval `lower` to
+    `upper`. These have shape (n_classes, n_parts). `bounds` has the limits that exact totals impose, or is None.
+    """
 
     def __init__(self, audit: Audit, by: Any) -> None:
         audit.state.check_shares_have_meaning()
@@ -43,13 +53,13 @@ class Shares:
         )
         self.part, evidence = part, audit.evidence
         self.districts = [
-            Districts(one, part, audit.people) for one in self._counts if Districts.suits(one, audit.n_rows)
+            Districts(source, part, audit.people) for source in self._counts if Districts.suits(source, audit.n_rows)
         ]
         self.bounds = None
         if self.districts:
-            lows, highs = zip(*(one.bounds() for one in self.districts), strict=True)
+            lows, highs = zip(*(districts.bounds() for districts in self.districts), strict=True)
             self.bounds = np.max(lows, axis=0), np.min(highs, axis=0)
-        self.share = self.adjusted = self._means(softmax(audit.scores))
+        self.share = self.adjusted = self._mean_by_part(softmax(audit.scores))
         self.covariance = np.eye(self.share.size)
         self.lower, self.upper = np.zeros_like(self.share), np.ones_like(self.share)
         n_checked = audit.n_measuring
@@ -58,160 +68,189 @@ class Shares:
             census is not None
             and by is not None
             and len(evidence.observed) == 1
-            and self._part_of_each(census.source) is None
+            and self._part_of_each_statement(census.source) is None
         )
         if census is not None and self.rests_on_totals:
             self.lower, self.upper = census.ranges(audit.settings.rng(Stream.SAMPLE))
         elif n_checked >= (LEAST_CHECKS if evidence.weak and not evidence.has_only_rules else 1):
-            self._from_exact_labels()
+            self._estimate_from_checks()
         else:
-            self._from_the_model()
+            self._estimate_from_likelihood()
         if census is not None and self.bounds is not None:
             # The posterior agrees with every district's totals.
-            self.adjusted = np.clip(self._means(audit.posterior), *self.bounds)
+            self.adjusted = np.clip(self._mean_by_part(audit.posterior), *self.bounds)
         self.lower, self.upper = np.minimum(self.lower, self.adjusted), np.maximum(self.upper, self.adjusted)
         if self.bounds is not None and by is not None:
-            least, most = self.bounds
-            binding = most - least > 1e-9
+            lower_bound, upper_bound = self.bounds
+            binding = upper_bound - lower_bound > 1e-9
             self.lower, self.upper = (
-                np.where(binding, np.clip(side, least, most), side) for side in (self.lower, self.upper)
+                np.where(binding, np.clip(side, lower_bound, upper_bound), side) for side in (self.lower, self.upper)
             )
         self._below, self._above = self.adjusted - self.lower, self.upper - self.adjusted
-        # The model's own share is shrunk a little, and should not fall outside for that alone. Far off, it is
-        # the model that is wrong, and the interval stands.
-        near = (np.abs(self.share - self.adjusted) < self.upper - self.lower) & (self.bounds is None)
-        near |= by is None and not n_checked
-        self.lower = np.where(near, np.minimum(self.lower, self.share), self.lower)
-        self.upper = np.where(near, np.maximum(self.upper, self.share), self.upper)
+        # Regularisation shrinks the model's share a little, so the interval is stretched to include it if it is near.
+        # If it is far off, the model is wrong, and the interval is left alone.
+        is_near = (np.abs(self.share - self.adjusted) < self.upper - self.lower) & (self.bounds is None)
+        is_near |= by is None and not n_checked
+        self.lower = np.where(is_near, np.minimum(self.lower, self.share), self.lower)
+        self.upper = np.where(is_near, np.maximum(self.upper, self.share), self.upper)
 
-    def _means(self, values: Array) -> Array:
+    def _mean_by_part(self, values: Array) -> Array:
+        """Average `values` of shape (n_classes, n_rows) within each part, weighting each row by its people."""
         sums = np.array([np.bincount(self.part, line * self.audit.people) for line in values])
         return np.asarray(sums / np.maximum(np.bincount(self.part, self.audit.people), TINY))
 
-    def _from_exact_labels(self) -> None:
-        """The mean posterior, corrected by its errors on the checks, so that no weak source need be right."""
-        audit, beliefs = self.audit, self.audit.unchecked("labels")
+    def _estimate_from_checks(self) -> None:
+        """Set the estimates and intervals from the mean posterior, corrected by its errors on the checks.
+
+        This is prediction-powered inference, so the intervals hold even if every weak source is wrong.
+        """
+        audit, probabilities = self.audit, self.audit.unchecked("labels")
         self.adjusted = self.adjusted.copy()
         for part in np.unique(self.part[audit.sample.rows[audit.sample.measures]]):
-            among = self.part[: len(beliefs)] == part
-            found = [
-                mean(audit.checks.truth == k, audit.sample, belief, among=among, new_rows=True)
-                for k, belief in enumerate(beliefs.T)
+            among = self.part[: len(probabilities)] == part
+            estimates = [
+                mean(audit.checks.truth == k, audit.sample, predicted, among=among, new_rows=True)
+                for k, predicted in enumerate(probabilities.T)
             ]
-            shares, self.lower[:, part], self.upper[:, part], _ = np.transpose(found)
+            shares, self.lower[:, part], self.upper[:, part], _ = np.transpose(estimates)
             self.adjusted[:, part] = shares / (shares.sum() or 1)
 
-    def _from_the_model(self) -> None:
+    def _estimate_from_likelihood(self) -> None:
+        """Set the estimates and intervals from the likelihood of the sources that can show class shares.
+
+        Without such a source, the intervals stay at 0 to 1.
+        """
         evidence = self.audit.evidence
-        telling = evidence.showing_shares
-        if not telling:
+        share_sources = evidence.showing_shares
+        if not share_sources:
             return
-        self.offsets = Offsets(self.audit, evidence.with_sources(telling), self.part)
+        self.offsets = Offsets(self.audit, evidence.with_sources(share_sources), self.part)
         self.adjusted = self.offsets.shares(self.offsets.scores(self.offsets.estimate))
         if self.audit.held_out.n_units:
-            self._from_covariance()
-            if all(self._part_of_each(source) is not None for source in telling):
-                self._at_the_edges()
-                self._exact_for_few_pools()
-        if evidence.of(Votes) and {*telling} <= {*evidence.of(Votes), *evidence.of(Exact)}:
+            self._set_wald_intervals()
+            if all(self._part_of_each_statement(source) is not None for source in share_sources):
+                self._refine_extreme_shares()
+                self._refine_for_few_pools()
+        if evidence.of(Votes) and {*share_sources} <= {*evidence.of(Votes), *evidence.of(Exact)}:
             self._widen_for_shared_bias()
         self._widen_where_undetermined()
 
     def _widen_for_shared_bias(self) -> None:
-        """A bias that the voters share leaves no trace, so the labels' errors may all fall one way."""
-        # Rows that have left the table come last, and are not delivered.
+        """Widen the intervals in case the labels' expected errors all go in one direction.
+
+        A bias that all the voters share cannot be seen in their votes.
+        """
+        # Rows that have left the table come last. They have no final label, so the audit's posterior fills in.
         delivered = self.audit.unchecked("labels").T
         posterior = np.hstack([delivered, self.audit.posterior[:, delivered.shape[1] :]])
         is_label = posterior.argmax(axis=0) == np.arange(len(posterior))[:, None]
-        self.lower = np.maximum(self.lower - _BIASED * self._means(is_label * (1 - posterior)), 0)
-        self.upper = np.minimum(self.upper + _BIASED * self._means(~is_label * posterior), 1)
+        self.lower = np.maximum(self.lower - _SHARED_BIAS_FACTOR * self._mean_by_part(is_label * (1 - posterior)), 0)
+        self.upper = np.minimum(self.upper + _SHARED_BIAS_FACTOR * self._mean_by_part(~is_label * posterior), 1)
 
-    def _from_covariance(self) -> None:
-        modelled, observed = self.offsets.covariances()
+    def _set_wald_intervals(self) -> None:
+        """Set Wald intervals on the logit scale, from the wider of the model-based and sandwich standard errors."""
+        model_based, sandwich = self.offsets.covariances()
         quantile = stats.t.ppf(0.975, max(self.audit.held_out.n_units - len(self.offsets.estimate) + 1, 4))
-        self.covariance = modelled + observed
-        width = np.maximum(1.96 * np.sqrt(np.diag(modelled)), quantile * np.sqrt(np.diag(observed))).reshape(
+        self.covariance = model_based + sandwich
+        width = np.maximum(1.96 * np.sqrt(np.diag(model_based)), quantile * np.sqrt(np.diag(sandwich))).reshape(
             self.share.shape
         )
         centre = self.adjusted.clip(1e-9, 1 - 1e-9)
         self._logit_width = width / (centre * (1 - centre))
         self.lower, self.upper = expit(logit(centre) - self._logit_width), expit(logit(centre) + self._logit_width)
 
-    def _part_of_each(self, source: Source) -> Array | None:
-        """Each statement's part; None if one spans parts, whose shares can then trade off against each other."""
+    def _part_of_each_statement(self, source: Source) -> Array | None:
+        """Return the part that each statement of `source` lies in, or None if some statement spans several.
+
+        In that case the parts' shares can trade off against each other.
+        """
         membership = source.membership(self.audit.n_rows)
         parts = self.part[membership.indices]
         leading = parts[membership.indptr[:-1]]
         return leading if np.array_equal(parts, np.repeat(leading, np.diff(membership.indptr))) else None
 
-    def _share_where(self, part: int, k: int, rising: Callable[[Array], float]) -> float:
-        """The share at which a rising function of the scores crosses zero, as one class is raised in one part."""
+    def _solve_for_share(self, part: int, k: int, rising: Callable[[Array], float]) -> float:
+        """Return the share of class `k` in `part` at which `rising(scores)` crosses zero as that class is shifted.
+
+        `rising` must increase with the shift. If it never crosses zero, the result is 0 or 1.
+        """
         ends = [rising(self.offsets.shifted(part, k, amount)) for amount in (-30, 30)]
         if ends[0] >= 0 or ends[1] <= 0:
             return float(ends[1] <= 0)
         amount = optimize.brentq(lambda a: rising(self.offsets.shifted(part, k, a)), -30, 30, xtol=1e-4)
         return float(self.offsets.shares(self.offsets.shifted(part, k, amount))[k, part])
 
-    def _at_the_edges(self) -> None:
-        """Near a share of 0 or 1 curvature says nothing, so the likelihood itself is followed."""
+    def _refine_extreme_shares(self) -> None:
+        """Use likelihood-ratio intervals for shares near 0 or 1, where Wald intervals are uninformative."""
         objective = self.offsets.objective
-        lowest = objective(self.offsets.scores(self.offsets.estimate))[0]
-        edge = (np.minimum(self.adjusted, 1 - self.adjusted) < 0.05) & (self._logit_width > 3)
-        for k, part in np.argwhere(edge):
-            rare, now = self.adjusted[k, part] < 0.5, self.adjusted[k, part]
+        min_loss = objective(self.offsets.scores(self.offsets.estimate))[0]
+        is_extreme = (np.minimum(self.adjusted, 1 - self.adjusted) < 0.05) & (self._logit_width > 3)
+        for k, part in np.argwhere(is_extreme):
+            rare, estimate = self.adjusted[k, part] < 0.5, self.adjusted[k, part]
 
-            def rising(scores: Array, k: int = k, part: int = part, rare: bool = rare, now: float = now) -> float:
-                outward = (self.offsets.shares(scores)[k, part] > now) == rare
-                return (objective(scores)[0] - lowest - 3.0 if outward else -3.0) * (1 if rare else -1)
+            def rising(
+                scores: Array, k: int = k, part: int = part, rare: bool = rare, estimate: float = estimate
+            ) -> float:
+                """Return an increasing function of the share that is zero where the log-likelihood has fallen by 3."""
+                outward = (self.offsets.shares(scores)[k, part] > estimate) == rare
+                return (objective(scores)[0] - min_loss - 3.0 if outward else -3.0) * (1 if rare else -1)
 
-            limit = self._share_where(part, k, rising)
+            limit = self._solve_for_share(part, k, rising)
             self.lower[k, part], self.upper[k, part] = (0, limit) if rare else (limit, 1)
 
-    def _exact_for_few_pools(self) -> None:
-        """Clopper and Pearson's interval for the share of positive pools, carried over to that of rows."""
+    def _refine_for_few_pools(self) -> None:
+        """Use an exact interval for pooled tests of two classes, where few pools are positive or few negative.
+
+        The Clopper-Pearson interval for the share of positive pools is converted to one for the share of rows.
+        """
         sources = self.audit.evidence.observed
         if len(sources) != 1 or not isinstance(source := sources[0], Presence) or len(self.audit.classes) != 2:
             return
         membership = source.membership(self.audit.n_rows)
         k = int(np.argmin(np.isnan(source.found).sum(axis=0)))
         for part in range(len(self.names)):
-            pools = np.flatnonzero((self._part_of_each(source) == part) & ~np.isnan(source.found[:, k]))
-            hits = int(source.found[pools, k].sum())
-            if not len(pools) or min(hits, len(pools) - hits) >= _FEW_POOLS:
+            pools = np.flatnonzero((self._part_of_each_statement(source) == part) & ~np.isnan(source.found[:, k]))
+            n_positive = int(source.found[pools, k].sum())
+            if not len(pools) or min(n_positive, len(pools) - n_positive) >= _FEW_POOLS:
                 continue
-            interval = stats.binomtest(hits, len(pools)).proportion_ci()
-            for side, other, chance in (
+            interval = stats.binomtest(n_positive, len(pools)).proportion_ci()
+            for side, other, positive_rate in (
                 (self.lower, self.upper, interval.low),
                 (self.upper, self.lower, interval.high),
             ):
 
-                def rising(scores: Array, pools: Array = pools, chance: float = chance) -> float:
+                def rising(scores: Array, pools: Array = pools, positive_rate: float = positive_rate) -> float:
                     log_absent = membership @ log_complement(log_softmax(scores)).T
-                    return float(source.chance_of_finding(log_absent)[pools, k].mean() - chance)
+                    return float(source.chance_of_finding(log_absent)[pools, k].mean() - positive_rate)
 
-                side[k, part] = chance if chance in (0, 1) else self._share_where(part, k, rising)
+                side[k, part] = positive_rate if positive_rate in (0, 1) else self._solve_for_share(part, k, rising)
                 other[1 - k, part] = 1 - side[k, part]
 
     def _widen_where_undetermined(self) -> None:
+        """Widen the intervals of the classes whose shares the evidence cannot identify."""
         classes, evidence = self.audit.classes, self.audit.evidence
-        for alike in () if self._counts else evidence.indistinguishable_classes():
-            rows = [classes.index(label) for label in alike]
-            self.lower[rows], self.upper[rows] = 0, np.minimum(self.upper[rows].sum(axis=0), 1)
+        for indistinguishable in () if self._counts else evidence.indistinguishable_classes():
+            indices = [classes.index(label) for label in indistinguishable]
+            self.lower[indices], self.upper[indices] = 0, np.minimum(self.upper[indices].sum(axis=0), 1)
         if any(finding.code == "no_prior" for finding in evidence.findings()):
             self.lower[:], self.upper[:] = 0, 1
 
     def table(self) -> Any:
+        """Return a line for each group and class, with the columns that `Diagnosis.shares` describes."""
         columns = {"share": self.share, "lower": self.lower, "upper": self.upper, "adjusted": self.adjusted}
         columns |= {} if self.bounds is None else dict(zip(("bound_lower", "bound_upper"), self.bounds, strict=True))
         index = pd.MultiIndex.from_product([self.names, self.audit.classes], names=["group", "class"])
         return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index).reset_index()
 
-    def difference(self, one: Any, other: Any) -> Any:
-        """Each class's share in `one` less that in `other`. The two intervals' own widths are combined."""
-        for name in (one, other):
+    def difference(self, first: Any, second: Any) -> Any:
+        """Return each class's share in the group `first` minus that in `second`, with a 95% interval.
+
+        The interval combines the widths of the two groups' intervals, allowing for their correlation.
+        """
+        for name in (first, second):
             if name not in self.names:
                 raise DimlyError(f"There is no group {shown(name)}. {suggestion(name, self.names)}")
-        a, b = self.names.index(one), self.names.index(other)
+        a, b = self.names.index(first), self.names.index(second)
         cells = np.arange(self.share.size).reshape(self.share.shape)
         deviation = np.sqrt(np.diag(self.covariance)) + 1e-300
         correlation = self.covariance[cells[:, a], cells[:, b]] / deviation[cells[:, a]] / deviation[cells[:, b]]
@@ -220,13 +259,13 @@ class Shares:
             np.sqrt(np.maximum(x**2 + y**2 - 2 * correlation * x * y, 0))
             for x, y in ((below[:, a], above[:, b]), (above[:, a], below[:, b]))
         )
-        gap = self.adjusted[:, a] - self.adjusted[:, b]
-        lower, upper = (gap - down).clip(-1), (gap + up).clip(max=1)
-        return pd.DataFrame({"class": self.audit.classes, "difference": gap, "lower": lower, "upper": upper})
+        estimate = self.adjusted[:, a] - self.adjusted[:, b]
+        lower, upper = (estimate - down).clip(-1), (estimate + up).clip(max=1)
+        return pd.DataFrame({"class": self.audit.classes, "difference": estimate, "lower": lower, "upper": upper})
 
 
 def column_of_rows(audit: Audit, by: Any) -> Any:
-    """Return a value for each row: those given, or those of a named column of X."""
+    """Return `by` as a Series with a value for each row. It is the name of a column of X, or the values."""
     if isinstance(by, str):
         columns = list(getattr(audit.table, "columns", ()))
         if by not in columns:
@@ -242,7 +281,10 @@ def column_of_rows(audit: Audit, by: Any) -> Any:
 
 
 def parts_of(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
-    """Return each row's group by number, and the groups' names."""
+    """Return each row's group index under `by`, and the groups' names.
+
+    Missing values form the group "(missing)". If `by` is None, all rows are in the group "all".
+    """
     if by is None:
         return np.zeros(audit.n_rows, dtype=int), ["all"]
     column = column_of_rows(audit, by)

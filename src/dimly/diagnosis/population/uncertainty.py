@@ -1,8 +1,8 @@
-"""How firmly the evidence fixes class shares.
+"""Estimate class shares and their covariance from the likelihood of the weak evidence.
 
-The out-of-fold scores get an offset for each part of the population and each class, and one common
-scale. These few numbers are fitted with no penalty to speak of, which removes the model's shrinkage.
-Their covariance comes from the spread of whole statements, with learnt channels profiled out.
+The out-of-fold scores get an offset for each class in each part of the population, and one common scale. These few
+parameters are fitted almost without a penalty, which removes the shrinkage from the model's regularisation. Their
+covariance comes from the variation between statements, with the learnt confusion matrices profiled out.
 """
 
 import numpy as np
@@ -17,50 +17,63 @@ from dimly.supervision.evidence import Evidence
 
 # The inverse variances of very weak priors, on an offset and on the scale.
 _OFFSET_PRIOR, _SCALE_PRIOR = 1e-3, 1.0
+# The step size for finite differences.
 _STEP = 0.03
 
 
 class Offsets:
-    """`part` numbers each row's part of the population."""
+    """A recalibration of the out-of-fold scores, with an offset for each class and part, and one common scale.
+
+    `part` is each row's index among the parts of the population. A parameter vector `x` has the offsets of all classes
+    but the first, and then the change in scale. `estimate` is the fitted vector.
+    """
 
     def __init__(self, audit: Audit, evidence: Evidence, part: Array) -> None:
         self.audit, self.part, self.people = audit, part, audit.people
         self.n_parts, self.n_classes = int(part.max()) + 1, len(audit.classes)
         self.objective = Objective(evidence, channels=audit.channels)
-        self._base = np.maximum(log_softmax(audit.out_of_fold if audit.has_features else audit.scores), -12.0)
-        self._pattern = self._base - (self._sums(self._base) / np.bincount(part))[:, part]
+        self._base_scores = np.maximum(log_softmax(audit.out_of_fold if audit.has_features else audit.scores), -12.0)
+        self._centred_scores = self._base_scores - (self._sum_by_part(self._base_scores) / np.bincount(part))[:, part]
         self._prior = np.append(np.full(self.n_parts * (self.n_classes - 1), _OFFSET_PRIOR), _SCALE_PRIOR)
-        self.estimate = self._fitted()
+        self.estimate = self._fit_parameters()
 
-    def _sums(self, values: Array) -> Array:
+    def _sum_by_part(self, values: Array) -> Array:
+        """Sum each line of `values` over the rows of each part."""
         return np.array([np.bincount(self.part, line, minlength=self.n_parts) for line in values])
 
     def scores(self, x: Array) -> Array:
+        """Return the recalibrated scores for the parameters `x`, with shape (n_classes, n_rows)."""
         offsets = np.vstack([np.zeros(self.n_parts), x[:-1].reshape(-1, self.n_parts)])
-        return np.asarray(self._base + x[-1] * self._pattern + offsets[:, self.part])
+        return np.asarray(self._base_scores + x[-1] * self._centred_scores + offsets[:, self.part])
 
     def shifted(self, part: int, k: int, amount: float) -> Array:
-        """The fitted scores, with one class raised in one part."""
+        """Return the fitted scores with `amount` added to class `k` on the rows of one `part`."""
         scores = self.scores(self.estimate)
         scores[k, self.part == part] += amount
         return scores
 
     def shares(self, scores: Array) -> Array:
-        """By class and part."""
-        return np.asarray(self._sums(softmax(scores) * self.people) / np.maximum(self._sums(self.people[None]), 1e-300))
+        """Return the class shares that `scores` imply, with shape (n_classes, n_parts)."""
+        return np.asarray(
+            self._sum_by_part(softmax(scores) * self.people) / np.maximum(self._sum_by_part(self.people[None]), 1e-300)
+        )
 
     def _value_and_gradient(self, x: Array) -> tuple[float, Array]:
+        """Return the penalised negative log-likelihood at `x`, and its gradient."""
         loss, gradient = self.objective(self.scores(x))
-        slope = np.append(self._sums(gradient[1:]), np.vdot(gradient, self._pattern))
+        slope = np.append(self._sum_by_part(gradient[1:]), np.vdot(gradient, self._centred_scores))
         return loss + float(self._prior @ x**2) / 2, slope + self._prior * x
 
     def _profile_channels(self, x: Array, steps: int) -> None:
+        """Re-estimate the objective's confusion matrices by up to `steps` EM steps, with `x` held fixed."""
         sources, channels = self.objective.row_sources, self.objective.channels
         if sources.has_learnt_channels:
             channels = sources.improved(channels, self.scores(x)[:, sources.rows], steps, 1e-5)
             self.objective = self.objective.with_channels(channels)
 
-    def _fitted(self) -> Array:
+    def _fit_parameters(self) -> Array:
+        """Return the best parameters, by alternating L-BFGS on them with EM on the confusion matrices."""
+        # Precondition each parameter by the amount of evidence on it.
         mass = np.bincount(self.part, self.objective.masses[0], minlength=self.n_parts)
         scale = (0.1 * np.append(np.tile(mass, self.n_classes - 1), mass.sum()) + 1) ** -0.5
         x = np.zeros(len(scale))
@@ -76,7 +89,11 @@ class Offsets:
         return x
 
     def covariances(self) -> tuple[Array, Array]:
-        """Two covariances of the shares (flattened by class and part): the model's own, and the statements' spread."""
+        """Return two covariance matrices of the shares: the model-based one, and the sandwich estimate.
+
+        The first is from the inverse Hessian, and the second from the variation between statements. Both use central
+        finite differences and the delta method. The shares are flattened by class and part.
+        """
         x, fitted, held_out = self.estimate, self.objective, self.audit.held_out
         hessian: list[Array] = []
         influence: list[Array] = []
@@ -93,14 +110,17 @@ class Offsets:
                 slopes.append((up - down) / (2 * _STEP))
         values, vectors = np.linalg.eigh((np.array(hessian) + np.array(hessian).T) / 2)
         inverse = vectors / np.maximum(values, _OFFSET_PRIOR) @ vectors.T
-        through, units = np.array(jacobian).T @ inverse, np.array(influence)
-        spread = through @ (units - units.mean(axis=1, keepdims=True))
-        small_sample = held_out.n_units / max(held_out.n_units - len(x) + 1, 1)
-        overlap = self._overlap()
-        return overlap * through @ np.array(jacobian), overlap * small_sample * spread @ spread.T
+        sensitivity, unit_gradients = np.array(jacobian).T @ inverse, np.array(influence)
+        spread = sensitivity @ (unit_gradients - unit_gradients.mean(axis=1, keepdims=True))
+        small_sample_factor = held_out.n_units / max(held_out.n_units - len(x) + 1, 1)
+        overlap = self._overlap_factor()
+        return overlap * sensitivity @ np.array(jacobian), overlap * small_sample_factor * spread @ spread.T
 
-    def _overlap(self) -> float:
-        """How many units a row is in. Units that share rows are not independent, and count it that many times."""
+    def _overlap_factor(self) -> float:
+        """Return the mean number of units that a grouped row is in, by which the covariances are multiplied.
+
+        Units that share rows are not independent: they count each shared row that many times.
+        """
         folds, n_rows = self.audit.held_out.folds, self.audit.n_rows
         groups = [source for source in self.audit.evidence.observed if source.groups is not None]
         pairs = [folds.unit_of[s.name][m.row] * n_rows + m.col for s in groups for m in [s.membership(n_rows).tocoo()]]

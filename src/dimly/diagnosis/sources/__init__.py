@@ -1,1 +1,1 @@
-"""Which sources, voters and statements can be trusted?"""
+"""Measure the accuracy and value of each source, voter and rule, and find statements that look wrong."""

@@ -1,4 +1,4 @@
-"""Annotators and rules: how much each said, and how often it was right."""
+"""Build the table of voters, their confusion matrices, and the inter-annotator agreement."""
 
 from typing import Any
 
@@ -15,19 +15,22 @@ from dimly.supervision.voted import Voted
 
 COLUMNS = ["source", "annotator", "count", "coverage", "accuracy", "lower", "upper", "measured_by", "checks", "about"]
 COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family", "share_of_votes", "can_drop", "advice"]
-# A voter who answers this share of the rows is expected on every row.
-_MOST_ROWS = 0.9
+# A voter with at least this coverage is expected to vote on every new row.
+_REGULAR_COVERAGE = 0.9
 
 
 def voter_table(audit: Audit, advice: Advice) -> Any:
-    """Return a line for each voter and rule, under its number in `advice.votes`. Its advice is what needs no refit."""
+    """Return each voter's and rule's coverage, accuracy and agreement, least accurate first.
+
+    The index is the voter's position in `advice.votes.voters`. The advice is only what is known without a refit.
+    """
     votes, sources = advice.votes, audit.given.of(Voted)
     originals, counts = {copy: original for _, copy, original in audit.copies}, votes.totals()
     families = {
         (name, voter): number
         for name, learnt in audit.state.sources.items()
-        for number, kin in enumerate(learnt.numbers.get("families", ()), start=1)
-        for voter in kin
+        for number, members in enumerate(learnt.numbers.get("families", ()), start=1)
+        for voter in members
     }
     table = voter_accuracy(audit, votes).assign(
         source=[voter.source for voter in votes.voters],
@@ -45,23 +48,27 @@ def voter_table(audit: Audit, advice: Advice) -> Any:
 
 
 def with_advice_from_refits(voters: Any, advice: Advice) -> Any:
-    """Return a `voter_table` with the whole advice. Those that it marks `can_drop` can all be removed together."""
-    said = advice.by_voter[voters.index]
-    return voters.assign(can_drop=said == REMOVABLE, advice=said).reset_index(drop=True)
+    """Return a `voter_table` with its `advice` and `can_drop` columns updated by refits.
+
+    The voters that are marked `can_drop` can all be removed together.
+    """
+    by_voter = advice.by_voter[voters.index]
+    return voters.assign(can_drop=by_voter == REMOVABLE, advice=by_voter).reset_index(drop=True)
 
 
 def regular_voters(audit: Audit) -> list[str]:
-    """Return the names of the voters, other than rules and copies, who answered nearly every row."""
+    """Return the names of the voters, other than rules and duplicates, that answered nearly every row."""
     sources = [source for source in audit.evidence.of(Voted) if not isinstance(source, PseudoLabels)]
     votes = CastVotes.of(sources, len(audit.classes))
-    is_regular = votes.totals() >= _MOST_ROWS * audit.sample.n_rows
+    is_regular = votes.totals() >= _REGULAR_COVERAGE * audit.sample.n_rows
     return [str(votes.voters[number].title) for number in np.flatnonzero(is_regular)]
 
 
 def confusion_tables(audit: Audit, voters: Any) -> dict[tuple[str, Any], Any]:
-    """Return each voter's expected number of votes by true and given class, from what gave its accuracy.
+    """Return each voter's confusion matrix by (source, voter), as expected votes by true and given class.
 
-    For a voter whose accuracy is unknown, the counts are only what the fit assumes.
+    A matrix comes from the checks if those measured the voter's accuracy, and otherwise from the posterior. For a voter
+    whose accuracy is unknown, it shows only what the fit assumes.
     """
     true, given = (pd.Index(audit.classes, name=name) for name in ("true", "given"))
     sample, checks = audit.sample, np.zeros_like(audit.posterior.T)
@@ -78,7 +85,10 @@ def confusion_tables(audit: Audit, voters: Any) -> dict[tuple[str, Any], Any]:
 
 
 def krippendorff_alpha(source: Source) -> float:
-    """Return the agreement beyond chance, for unordered classes: 1 is perfect. It is NaN if no row has two votes."""
+    """Return Krippendorff's alpha for unordered classes: the voters' agreement beyond chance, where 1 is perfect.
+
+    It is NaN for rules, for a source without votes, and if no row has two votes.
+    """
     if not isinstance(source, Voted) or isinstance(source, PseudoLabels):
         return np.nan
     tally = source.tally()

@@ -1,4 +1,4 @@
-"""`CastVotes`: the votes of several sources in one list, for sums by voter."""
+"""Flatten the votes of several sources into one list, for statistics by voter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,20 +13,24 @@ from dimly.supervision.voted import Voted
 
 
 class Voter(NamedTuple):
-    """`name` is None in a column of noisy labels."""
+    """A voter, identified by its source and its name there. `name` is None for a column of noisy labels."""
 
     source: str
     name: Any
 
     @property
     def title(self) -> Any:
-        """What tables and sentences call the voter."""
+        """The name to show for the voter, which is its source's name if it has none."""
         return self.source if self.name is None else self.name
 
 
 @dataclass(frozen=True)
 class CastVotes:
-    """Each vote has a `row`, a `voter` number, a `count` of repeats and a `ballot`, which is a line of `masks`."""
+    """The votes of several sources, as parallel arrays with one entry for each vote.
+
+    A vote has a `row`, a `voter` (an index into `voters`), a `count` of repeats, and a `ballot`. The ballot is an index
+    into `masks`, whose line marks the classes that the vote allows.
+    """
 
     voters: list[Voter]
     masks: Array
@@ -37,6 +41,7 @@ class CastVotes:
 
     @classmethod
     def of(cls, sources: Sequence[Voted], n_classes: int) -> "CastVotes":
+        """Collect the votes of `sources`, with their voters numbered in order."""
         voters, masks = list[Voter](), np.zeros((0, n_classes), dtype=bool)
         columns, counts = [np.zeros((3, 0), dtype=int)], [np.zeros(0)]
         for source in sources:
@@ -50,24 +55,24 @@ class CastVotes:
         return cls(voters, masks, row, voter, ballot, np.concatenate(counts))
 
     def are_rules(self, evidence: Evidence) -> Array:
-        """Return which of the voters this evidence reads as rules."""
+        """Return a mask of the voters that `evidence` treats as rules."""
         names = {source.name for source in evidence.of(PseudoLabels)}
         return np.array([voter.source in names for voter in self.voters], dtype=bool)
 
     def where(self, is_kept: Array) -> "CastVotes":
-        """Return only these votes, with all the voters."""
+        """Return the votes in the mask `is_kept`. The list of voters is unchanged."""
         columns = (column[is_kept] for column in (self.row, self.voter, self.ballot, self.count))
         return CastVotes(self.voters, self.masks, *columns)
 
     def totals(self, values: Array | float = 1.0) -> Array:
-        """Sum a value of each vote by voter."""
+        """Return each voter's sum of `values`, which has one value for each vote. By default, count the votes."""
         return np.bincount(self.voter, self.count * values, len(self.voters))
 
     def means(self, values: Array) -> Array:
-        """Average a value of each vote by voter. That of a voter without votes is NaN."""
+        """Return each voter's mean of `values`, which has one value for each vote. It is NaN without votes."""
         counts = self.totals()
         return np.asarray(self.totals(values) / np.where(counts > 0, counts, np.nan))
 
     def chance_right(self, probabilities: Array) -> Array:
-        """Return the probability that each vote holds its row's class, from probabilities by row and class."""
+        """Return the probability that each vote is right, given `probabilities` of shape (n_rows, n_classes)."""
         return np.asarray(np.einsum("vk,vk->v", probabilities[self.row], self.masks[self.ballot]).clip(0, 1))

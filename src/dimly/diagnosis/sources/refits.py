@@ -1,4 +1,4 @@
-"""Quick fits without a source or some voters, all on the same folds, and what the labels lose by that."""
+"""Run ablations: refit quickly without a source or some voters, and estimate the accuracy that is lost."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -26,18 +26,18 @@ from dimly.parallel import thread_map
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.voted import Voted
 
-# More rows or folds would cost more time than the fit that is being judged.
+# The rows and folds of a refit. With more, the refits would take longer than the fit itself.
 _SAMPLE_ROWS, _N_FOLDS = 10_000, 3
 
 
 class Removal(NamedTuple):
-    """What a refit goes without: whole sources by their names, and single voters."""
+    """The sources, by name, and the single voters that a refit leaves out. `Removal()` leaves out nothing."""
 
     sources: frozenset[str] = frozenset()
     voters: frozenset[Voter] = frozenset()
 
     def applied_to(self, evidence: Evidence) -> Evidence:
-        """Return what is left of the evidence."""
+        """Return `evidence` without these sources and voters."""
         left = []
         for source in (source for source in evidence.sources if source.name not in self.sources):
             names = {voter.name for voter in self.voters if voter.source == source.name}
@@ -46,7 +46,10 @@ class Removal(NamedTuple):
 
 
 class Refits:
-    """Each refit has the fit's leading model, and is made when it is first wanted. Scores are classes by rows."""
+    """Cached refits of the fit's leading model without some evidence, all on the same rows and folds.
+
+    Each refit is made when it is first needed. Scores have shape (n_classes, n_rows).
+    """
 
     def __init__(self, audit: Audit) -> None:
         self.audit, settings = audit, audit.settings
@@ -59,79 +62,88 @@ class Refits:
         self.held_out = HeldOut(self.evidence, settings.criterion, audit.channels, n_folds, rng, duplicates)
         self._scores: dict[Removal, list[Array]] = {}
         self._posteriors: dict[Removal, Array] = {}
-        self._whole: dict[int, Fitter] = {}
+        self._full_fitters: dict[int, Fitter] = {}
 
     def fold_scores(self, removal: Removal) -> list[Array]:
-        """Return each fold's scores of all rows, from a model that has seen neither that fold nor what is removed."""
+        """Return each fold's scores for all rows, from a model fitted without that fold and without `removal`."""
         if removal not in self._scores:
             if any(removal):
+                # The refit with all the evidence comes first, since it is the warm start of the others.
                 self.fold_scores(Removal())
             is_threaded = self.evidence.n_rows >= THREADED_CELLS
             folds = range(self.held_out.n_folds)
-            self._scores[removal] = thread_map(lambda fold: self._scores_of(fold, removal), folds, is_threaded)
+            self._scores[removal] = thread_map(lambda fold: self._fit_and_score(fold, removal), folds, is_threaded)
         return self._scores[removal]
 
-    def _scores_of(self, fold: int, removal: Removal) -> Array:
+    def _fit_and_score(self, fold: int, removal: Removal) -> Array:
+        """Fit a model without `fold` and without `removal`, and return its scores for all rows."""
         recipe, training = self._recipe, removal.applied_to(self.held_out.folds.split(fold)[0])
-        fitter, settings = self._trained(recipe, training), self.audit.settings
+        fitter, settings = self._train_quickly(recipe, training), self.audit.settings
         learner, objective = self._learners[recipe].sketch(settings.effort.sketch), fitter.objective
         if not any(removal):
-            self._whole[fold] = fitter
+            self._full_fitters[fold] = fitter
         elif recipe.traits.refits and not objective.is_convex and len(objective.rows):
-            # A cold start may end in a poor minimum. A warm one alone would keep what only the removed source knew.
-            start = learner.start(objective, warm=self._whole[fold])
+            # A cold start may end in a poor local minimum, but a warm start retains what the removed source taught.
+            # So the warm start is used only if its loss is clearly lower.
+            start = learner.start(objective, warm=self._full_fitters[fold])
             warm = anneal(start, recipe.penalty, temperatures(objective)[-1:], settings.rough(recipe))
             fitter = warm if warm.value < fitter.value - 1 else fitter
         if objective.evidence.observed:
             fitter = with_unlabelled_rows(learner, recipe, settings, fitter, settings.rough(recipe))
         return self.audit.fair(recipe.weight * fitter.scores())
 
-    def _trained(self, recipe: Recipe, evidence: Evidence) -> Fitter:
+    def _train_quickly(self, recipe: Recipe, evidence: Evidence) -> Fitter:
+        """Train `recipe` on `evidence` from a cold start, with reduced effort."""
         settings = self.audit.settings
         objective = Objective(evidence, settings.criterion, self.audit.channels)
         return train(
             self._learners[recipe].sketch(settings.effort.sketch), objective, recipe.penalty, settings.rough(recipe)
         )
 
-    def _pooled(self, fold_scores: list[Array]) -> Array:
+    def _join_folds(self, fold_scores: list[Array]) -> Array:
+        """Join the folds' scores into out-of-fold scores. A row without evidence gets the first fold's scores."""
         pooled = self.held_out.pooled([scores[:, self.held_out.rows(fold)] for fold, scores in enumerate(fold_scores)])
         return np.where(self.evidence.covered(), pooled, fold_scores[0])
 
     @cached_property
-    def _from_exact_labels(self) -> list[Array]:
-        """The held-out scores of the exact labels' own model, if the fit had one. A refit may lean on it more."""
+    def _exact_model_scores(self) -> list[Array]:
+        """The out-of-fold scores of the model trained on exact labels, in a list that is empty if the fit had none.
+
+        A refit is stacked with this model, and may give it more weight than the fit did.
+        """
         if not (self.audit.state.baseline and can_calibrate(self.evidence.exact_labels())):
             return []
         recipe, parts = self.audit.state.baseline[0], map(self.held_out.folds.split, range(self.held_out.n_folds))
-        fitters = (self._trained(recipe, exact_evidence(training, with_stand_ins=True)) for training, _ in parts)
-        return [self._pooled([self.audit.fair(recipe.weight * fitter.scores()) for fitter in fitters])]
+        fitters = (self._train_quickly(recipe, exact_evidence(training, with_stand_ins=True)) for training, _ in parts)
+        return [self._join_folds([self.audit.fair(recipe.weight * fitter.scores()) for fitter in fitters])]
 
     def _posterior(self, removal: Removal) -> Array:
-        """Return the refit's posterior by row and class, in which no check has had a part in its own row."""
+        """Return the refit's posterior, of shape (n_rows, n_classes), with each row's own check left out."""
         if removal not in self._posteriors:
             audit, evidence = self.audit, removal.applied_to(self.evidence)
             evidence = evidence.with_sources(filter(len, evidence.sources))
             channels = {name: channel for name, channel in audit.channels.items() if name not in removal.sources}
-            scores = self._pooled(self.fold_scores(removal))
-            if self._from_exact_labels:
-                shares, calibration = stack(models := [scores, *self._from_exact_labels], evidence, channels)
+            scores = self._join_folds(self.fold_scores(removal))
+            if self._exact_model_scores:
+                shares, calibration = stack(models := [scores, *self._exact_model_scores], evidence, channels)
                 scores = calibration(np.tensordot(shares, models, axes=1))
             checked = np.flatnonzero(np.isin(self._rows, audit.sample.checked))
-            given = audit.state.label_model, evidence, channels, scores, checked, None
-            self._posteriors[removal] = cross_fitted_posterior(*given).T
+            arguments = audit.state.label_model, evidence, channels, scores, checked, None
+            self._posteriors[removal] = cross_fitted_posterior(*arguments).T
         return self._posteriors[removal]
 
     def loss(self, removal: Removal) -> Estimate:
-        """Return the accuracy that the unchecked labels lose by the removal, with its 95% interval.
+        """Estimate the accuracy that the unchecked labels lose by `removal`, with a 95% interval.
 
-        It is known on which rows the two refits differ. The checks among those show which refit is right.
+        The rows on which the refits with and without the removal differ are known exactly. The checks among those rows
+        show which refit is right more often.
         """
         audit, sample, target = self.audit, self.audit.sample, self.audit.target
-        whole, lacking = (target.decided(self._posterior(part)) for part in (Removal(), removal))
+        full, ablated = (target.decided(self._posterior(part)) for part in (Removal(), removal))
         differs, gain = np.zeros(audit.n_rows, dtype=bool), np.zeros(audit.n_rows)
-        differs[self._rows] = np.any(whole != lacking, axis=1)
-        gain[self._rows] = (1.0 * whole - lacking)[np.arange(len(whole)), self.evidence.exact_labels()]
-        wins = mean((1 + gain[sample.checked]) / 2, sample, among=differs[: sample.n_rows], new_rows=True)
+        differs[self._rows] = np.any(full != ablated, axis=1)
+        gain[self._rows] = (1.0 * full - ablated)[np.arange(len(full)), self.evidence.exact_labels()]
+        win_rate = mean((1 + gain[sample.checked]) / 2, sample, among=differs[: sample.n_rows], new_rows=True)
         share = differs[self._rows].mean()
-        value, lower, upper = (share * (2 * rate - 1) for rate in (wins[:3] if wins.n else (0.5, 0, 1)))
-        return Estimate(value, lower, upper, wins.n)
+        value, lower, upper = (share * (2 * rate - 1) for rate in (win_rate[:3] if win_rate.n else (0.5, 0, 1)))
+        return Estimate(value, lower, upper, win_rate.n)

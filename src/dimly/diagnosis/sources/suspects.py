@@ -1,4 +1,4 @@
-"""One ranked list of the statements that the out-of-fold model disbelieves."""
+"""Find likely label errors: rank the statements by how strongly the out-of-fold model disagrees with them."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ COLUMNS = ["source", "row", "group", "given", "suggestion", "doubt", "reason"]
 
 
 def suspect_table(evidence: Evidence, n_rows: int, beliefs: Beliefs) -> Any:
-    """Rows that have been checked come last. Those past `n_rows` have left the table."""
+    """Return every statement with the probability that it is wrong (`doubt`), highest first.
+
+    Statements about checked rows come last. Rows from `n_rows` on have left the table, and are not listed.
+    """
     parts, checked = [], evidence.exact_labels() >= 0
     answered = evidence.covered(source for source in evidence.of(Exact) if source.is_final)
     for source in filter(len, evidence.observed):
@@ -27,9 +30,9 @@ def suspect_table(evidence: Evidence, n_rows: int, beliefs: Beliefs) -> Any:
         groups = pd.Series([None] * len(source) if source.groups is None else list(source.groups.ids), dtype=object)
         reason = np.where(odds < logit(0.2), np.array("there is no reason to doubt it", dtype=object), reason)
         if source.rows is not None:
-            settled = (answered if isinstance(source, Exact) else checked)[source.rows]
-            odds = np.where(settled, -np.inf, odds)
-            reason = np.where(settled, "the row has been checked", reason)
+            is_checked = (answered if isinstance(source, Exact) else checked)[source.rows]
+            odds = np.where(is_checked, -np.inf, odds)
+            reason = np.where(is_checked, "the row has been checked", reason)
         given, suggestion = (pd.Series(values, dtype=object) for values in (given, suggestion))
         parts.append(
             pd.DataFrame(dict(zip(COLUMNS, (source.name, rows, groups, given, suggestion, odds, reason), strict=True)))
@@ -42,16 +45,23 @@ def suspect_table(evidence: Evidence, n_rows: int, beliefs: Beliefs) -> Any:
 
 
 def doubts_of_sets(source: Source, logp: Array) -> Suspicion:
-    """For sets of classes, from their rows' log-probabilities."""
+    """Return the log-odds that each statement is wrong, for statements that give one row a set of classes.
+
+    `logp` has the log-probabilities of each statement's row, with shape (n_statements, n_classes).
+    """
     given, classes = np.asarray(source.class_masks()), np.array(source.classes, dtype=object)
-    inside = given.sum(axis=1)
-    odds = log_mass(logp, ~given) - log_mass(logp, given) + np.log(inside / np.maximum(len(classes) - inside, 1))
+    set_sizes = given.sum(axis=1)
+    odds = log_mass(logp, ~given) - log_mass(logp, given) + np.log(set_sizes / np.maximum(len(classes) - set_sizes, 1))
     reason = np.array("rows like it are of another class", dtype=object)
     return Suspicion(BLUNDER_ODDS + odds, named_sets(given, source.classes), classes[logp.argmax(axis=1)], reason)
 
 
 def doubts_of_means(source: Source, means: Array) -> Suspicion:
-    """For any allowed sets, from each statement's mean probabilities."""
+    """Return the log-odds that each statement is wrong, for statements that constrain class shares.
+
+    `means` has the mean predicted probabilities of each statement's rows. The texts name the class whose predicted
+    share lies furthest from what the statement allows.
+    """
     losses, _, nearest = set_term(source, Log(), anneals=False).of_means(means, 1.0)
     worst = np.arange(len(source)), np.abs(nearest - means).argmax(axis=1)
     lines = list(zip(np.array(source.classes, dtype=object)[worst[1]], nearest[worst], means[worst], strict=True))

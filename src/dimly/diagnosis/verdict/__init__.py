@@ -1,1 +1,1 @@
-"""What should the user be told, in plain words?"""
+"""Turn the results of a diagnosis into the sentences that the user reads."""

@@ -1,4 +1,4 @@
-"""Things in the input that would make a result look better than it is."""
+"""Find problems in the input that would make a result look better than it is."""
 
 from dataclasses import replace
 
@@ -16,40 +16,48 @@ from dimly.objective.paper_reading import set_term
 from dimly.simplex.losses import Log
 from dimly.supervision.roles import Exact
 
-# The nats by which the evidence must reject a balance, and the gap in a share that makes that matter.
-_REJECTED, _GAP = 6.0, 0.1
+# A stated balance is reported if it costs this much log-likelihood (in nats), and misses a class's share by this much.
+_MIN_LOG_LIKELIHOOD_RATIO, _MIN_SHARE_DIFFERENCE = 6.0, 0.1
 
 
 def wrong_balance(audit: Audit) -> list[Finding]:
-    """The stated shares, against those that the other evidence shows without them and without the features."""
+    """Return a finding for each stated class balance that the other evidence contradicts.
+
+    The class shares are estimated without the balance and without the features: from the checks if there are enough,
+    and otherwise from the sources that can show shares. A likelihood-ratio test compares them with the stated shares.
+    """
     evidence = audit.given
-    telling = audit.evidence.showing_shares
-    stands_for = np.zeros(audit.n_rows)
-    stands_for[audit.sample.rows] = audit.sample.weights.rows * audit.sample.measures
-    # Weighted by their chances, the checks add up to their effective number.
-    stands_for *= stands_for.sum() / max(stands_for @ stands_for, 1)
-    checked = [replace(one, weight=stands_for[one.rows]) for one in audit.evidence.of(Exact)]
-    checked = [one for one in checked if np.count_nonzero(one.weights) >= 20]
-    alone = evidence.with_sources(checked or telling)
-    if not (evidence.has_balance and alone.observed) or any(
-        one.code in ("no_prior", "dependent_bags") for one in alone.findings()
+    share_sources = audit.evidence.showing_shares
+    weights = np.zeros(audit.n_rows)
+    weights[audit.sample.rows] = audit.sample.weights.rows * audit.sample.measures
+    # Scale the sampling weights so that they sum to the effective sample size.
+    weights *= weights.sum() / max(weights @ weights, 1)
+    checked = [replace(exact, weight=weights[exact.rows]) for exact in audit.evidence.of(Exact)]
+    checked = [exact for exact in checked if np.count_nonzero(exact.weights) >= 20]
+    other_evidence = evidence.with_sources(checked or share_sources)
+    if not (evidence.has_balance and other_evidence.observed) or any(
+        finding.code in ("no_prior", "dependent_bags") for finding in other_evidence.findings()
     ):
         return []
-    objective = Objective(alone)
+    objective = Objective(other_evidence)
     fitter = train(LinearLearner(np.zeros((audit.n_rows, 0))), objective, 1.0, Effort(200, ROUGH / 100))
     shares, findings = softmax(fitter.scores(np.zeros(1, dtype=int)))[:, 0], []
     for source in (source for source in evidence.sources if source.is_balance):
         stated = set_term(source, Log(), anneals=False).of_means(shares[None], 1.0)[2][0]
         loss = objective(np.repeat(np.log(stated + 1e-9)[:, None], audit.n_rows, axis=1))[0]
         k = int(np.argmax(np.abs(stated - shares)))
-        if loss - fitter.value > _REJECTED + len(shares) / 2 and abs(stated[k] - shares[k]) > _GAP:
+        if (
+            loss - fitter.value > _MIN_LOG_LIKELIHOOD_RATIO + len(shares) / 2
+            and abs(stated[k] - shares[k]) > _MIN_SHARE_DIFFERENCE
+        ):
+            names = listed(other.name for other in other_evidence.sources)
             text = (
                 f"The balance {shown(source.name)} contradicts the other evidence: it gives {shown(audit.classes[k])} "
-                f"{stated[k]:.0%} of the rows, and {listed(one.name for one in alone.sources)} about {shares[k]:.0%}. "
-                "Correct it"
+                f"{stated[k]:.0%} of the rows, but the estimate from {names} is about {shares[k]:.0%}. "
+                "Correct the balance"
             )
             fix = (
-                ", or say that the labels were picked: --picked-label, or representative=False in Python."
+                ", or say that the labels are not a random sample: --picked-label, or representative=False in Python."
                 if checked
                 else "."
             )
@@ -58,14 +66,21 @@ def wrong_balance(audit: Audit) -> list[Finding]:
 
 
 def repeated_rows(audit: Audit) -> list[Finding]:
-    ties, every = (audit.learners.duplicates, audit.near_copies), np.arange(audit.n_rows)
-    identical, alike = (0 if one is None else np.sum(one != every) for one in ties)
-    found = {
-        "repeats": (identical, "rows repeat an earlier row's features. Identical rows are held out together."),
+    """Return findings on duplicate and near-duplicate rows, for each kind that is at least 1% of the rows."""
+    first_copies, positions = (audit.learners.duplicates, audit.near_copies), np.arange(audit.n_rows)
+    n_identical, n_similar = (
+        0 if first_copy is None else np.sum(first_copy != positions) for first_copy in first_copies
+    )
+    counts_and_texts = {
+        "repeats": (n_identical, "rows have the same features as an earlier row. Duplicates are held out together."),
         "near_repeats": (
-            alike - identical,
-            "texts nearly repeat a checked one. The figures for new rows allow for that.",
+            n_similar - n_identical,
+            "texts are near-duplicates of a checked text. The accuracy on new rows is measured without their help.",
         ),
     }
-    of_rows = any(source.rows is not None for source in audit.evidence.observed)
-    return [Finding(code, f"{n:,} {text}") for code, (n, text) in found.items() if of_rows and n >= 0.01 * audit.n_rows]
+    has_row_evidence = any(source.rows is not None for source in audit.evidence.observed)
+    return [
+        Finding(code, f"{n:,} {text}")
+        for code, (n, text) in counts_and_texts.items()
+        if has_row_evidence and n >= 0.01 * audit.n_rows
+    ]

@@ -1,4 +1,4 @@
-"""The figures from checks in plain words: what is known, how surely, and the one next step."""
+"""Write the verdict's sentences on class sizes, shares, accuracy, accepted labels and the next step."""
 
 from math import ceil, floor
 from typing import Any
@@ -13,46 +13,51 @@ from dimly.errors import counted, listed, shown
 from dimly.supervision.roles import Forecastable
 from dimly.supervision.target import Ordered, Target
 
-# An interval that is wider than this leads its sentence, and the estimate is left out.
-_WIDE = 0.15
-# What fits on a first screen.
-_MOST_GROUPS, _MOST_SHARES, _MOST_SIZES = 2, 3, 4
-# A round of checks, and the number that gives the accuracy to within five points at worst.
-_ROUND, _ENOUGH = 100, 400
-# From this share of the checks, the open ones matter more than further ones would.
-_MANY_OPEN = 0.03
+# An interval that is wider than this is shown without its point estimate.
+_WIDE_INTERVAL = 0.15
+# The most groups, class shares and class sizes that fit on the first screen.
+_MAX_GROUPS, _MAX_SHARES, _MAX_SIZES = 2, 3, 4
+# The checks to advise for one round, and the number that always gives the accuracy to within five points.
+_CHECKS_PER_ROUND, _ENOUGH_CHECKS = 100, 400
+# Above this many skipped rows for each check, answering the skipped rows helps more than new checks would.
+_MAX_SKIPPED_SHARE = 0.03
 USE_IT = "Next: use the model on new rows."
 
 
 def span(lower: float, upper: float, digits: int = 0) -> str:
-    """Rounded outward, so that the words hold wherever the figures do."""
+    """Format an interval of shares as "85% to 96%", rounded outward so that it contains the exact interval."""
     scale = 100 * 10**digits
     return f"{floor(scale * lower + 1e-9) / scale:.{digits}%} to {ceil(scale * upper - 1e-9) / scale:.{digits}%}"
 
 
 def digits_for(width: float) -> int:
-    """The decimals that percentages deserve, by the width of their interval."""
+    """Return how many decimals a percentage should have, given the width of its interval."""
     return 0 if width >= 0.1 else 1 if width >= 0.01 else 2
 
 
-def figure(one: Any) -> tuple[str, str]:
-    """An accuracy and its interval. From a few checks the estimate would mislead, and the interval stands alone."""
-    if one["lower"] > 1 - 1e-9:
+def figure(estimate: Any) -> tuple[str, str]:
+    """Format an accuracy as a main figure and an interval, such as ("92%", "85% to 96%").
+
+    `estimate` has the keys `accuracy`, `lower` and `upper`. If the interval is wide, or the accuracy would round to
+    100%, the point estimate would mislead. The interval is then the main figure, and the second text is empty.
+    """
+    if estimate["lower"] > 1 - 1e-9:
         return "100%", ""
-    interval = span(one["lower"], one["upper"])
-    is_wide = one["upper"] - one["lower"] > _WIDE or one["accuracy"] >= 0.995
-    return (interval, "") if is_wide else (f"{one['accuracy']:.0%}", interval)
+    interval = span(estimate["lower"], estimate["upper"])
+    is_wide = estimate["upper"] - estimate["lower"] > _WIDE_INTERVAL or estimate["accuracy"] >= 0.995
+    return (interval, "") if is_wide else (f"{estimate['accuracy']:.0%}", interval)
 
 
-def how_right(one: Any) -> str:
-    leading, interval = figure(one)
+def how_right(estimate: Any) -> str:
+    """Return a phrase for an accuracy, such as "about 92% right (85% to 96%)" or "70% to 95% right"."""
+    leading, interval = figure(estimate)
     return f"about {leading} right ({interval})" if interval else f"{leading} right"
 
 
 def sizes_in_words(sizes: Any, n_rows: int) -> str:
-    """Say how many rows have each label, or each of the commonest."""
+    """Return a sentence on how many rows have each label. Of many classes, only the largest are named."""
     sizes = sizes.sort_values(ascending=False, kind="stable")
-    named = sizes if len(sizes) <= _MOST_SIZES + 1 else sizes[:_MOST_SIZES]
+    named = sizes if len(sizes) <= _MAX_SIZES + 1 else sizes[:_MAX_SIZES]
     parts = [f"{count:,} {'are labelled ' * (i == 0)}{shown(label)}" for i, (label, count) in enumerate(named.items())]
     if len(rest := sizes[len(named) :]):
         parts.append(f"{len(rest):,} other classes have {rest.min():,} to {rest.max():,} each")
@@ -60,140 +65,154 @@ def sizes_in_words(sizes: Any, n_rows: int) -> str:
 
 
 def shares_in_words(table: Any, target: Target) -> list[str]:
-    """Return a line for each group, or for the two extremes of many. Of two classes, the rarer says it all.
+    """Return a sentence on the class shares of each group in a table from `Diagnosis.shares`.
 
-    Groups are ranked by that class's share, or with ordered classes by their mean.
+    Of two classes only the rarer is given, and of more only the largest few. With many groups, only the lowest and the
+    highest are given: by the share of the first of those classes, or by the mean if the classes are ordered.
     """
     by_size = table.groupby("class", sort=False)["adjusted"].mean().sort_values(ascending=False, kind="stable").index
-    classes = by_size[1:] if len(by_size) == 2 else by_size[:_MOST_SHARES]
-    leading, rank = table[table["class"] == classes[0]].set_index("group")["adjusted"], ""
-    names = {group: f"In {shown(group)}" for group in leading.index}
-    if len(names) > _MOST_GROUPS:
+    classes = by_size[1:] if len(by_size) == 2 else by_size[:_MAX_SHARES]
+    value_by_group, qualifier = table[table["class"] == classes[0]].set_index("group")["adjusted"], ""
+    names = {group: f"In {shown(group)}" for group in value_by_group.index}
+    if len(names) > _MAX_GROUPS:
         if isinstance(target, Ordered):
             values = pd.Series(target.values, target.classes)
-            leading = (table["adjusted"] * values[table["class"]].to_numpy()).groupby(table["group"]).sum()
-            classes, rank = [values.idxmax()], " mean"
-        extremes = {f"Lowest{rank}": leading.idxmin(), f"Highest{rank}": leading.idxmax()}
-        names = {group: f"{end} of {len(leading):,} groups, {shown(group)}" for end, group in extremes.items()}
+            value_by_group = (table["adjusted"] * values[table["class"]].to_numpy()).groupby(table["group"]).sum()
+            classes, qualifier = [values.idxmax()], " mean"
+        extremes = {f"Lowest{qualifier}": value_by_group.idxmin(), f"Highest{qualifier}": value_by_group.idxmax()}
+        names = {group: f"{end} of {len(value_by_group):,} groups, {shown(group)}" for end, group in extremes.items()}
         classes = classes[:1]
     cells = table.set_index(["group", "class"])
     return [
-        f"{name if len(leading) > 1 else 'Of all rows'}: "
-        + "; ".join(f"{_share(cells.loc[(group, label)])} {shown(label)}" for label in classes)
+        f"{name if len(value_by_group) > 1 else 'Of all rows'}: "
+        + "; ".join(f"{_format_share(cells.loc[(group, label)])} {shown(label)}" for label in classes)
         + "."
         for group, name in names.items()
     ]
 
 
-def _share(one: Any) -> str:
-    if "bound_lower" in one and one["bound_upper"] - one["bound_lower"] < 1e-9:
-        return f"{one['bound_lower']:.2%}"
-    digits = digits_for(width := one["upper"] - one["lower"])
-    interval = span(one["lower"], one["upper"], digits)
-    return interval if width > _WIDE else f"{one['adjusted']:.{digits}%} ({interval})"
+def _format_share(line: Any) -> str:
+    """Format one class share: exactly if the totals fix it, and otherwise with or as its interval."""
+    if "bound_lower" in line and line["bound_upper"] - line["bound_lower"] < 1e-9:
+        return f"{line['bound_lower']:.2%}"
+    digits = digits_for(width := line["upper"] - line["lower"])
+    interval = span(line["lower"], line["upper"], digits)
+    return interval if width > _WIDE_INTERVAL else f"{line['adjusted']:.{digits}%} ({interval})"
 
 
-def what_is_known(audit: Audit, table: Any, has_features: bool, accepting: Acceptance, focus: int | None) -> list[str]:
+def what_is_known(audit: Audit, table: Any, has_features: bool, acceptance: Acceptance, focus: int | None) -> list[str]:
+    """Return the verdict's sentences on accuracy, the most important first.
+
+    They cover the `focus` class, the labels, the baselines, the predictions and the accepted labels. `table` is the
+    accuracy table. Without random checks, one sentence says that the accuracy is unknown.
+    """
     if audit.has_people:
-        return ["Totals cannot show how accurate a rate is. The bounds hold in any case, and the rest is assumed."]
+        return ["Totals cannot measure accuracy. The bounds always hold, but the estimates rest on assumptions."]
     if not audit.n_measuring:
-        what = "The accuracy of single rows" if audit.is_of_groups else "Accuracy"
-        return [f"{what} is unknown, since no random rows have exact labels."]
-    found = [] if focus is None else [_of_the_focus(accepting, focus)]
-    first, *others = _accuracies(audit, table, has_features)
-    return [*found, " ".join([first, *_unvouched(audit)]), *others, *acceptance_in_words(accepting)]
+        subject = "The accuracy of single rows" if audit.is_of_groups else "Accuracy"
+        return [f"{subject} is unknown, since no random rows have exact labels."]
+    on_focus = [] if focus is None else [_describe_focus_class(acceptance, focus)]
+    first, *others = _describe_accuracies(audit, table, has_features)
+    return [*on_focus, " ".join([first, *_describe_unmeasured_rows(audit)]), *others, *acceptance_in_words(acceptance)]
 
 
-def _of_the_focus(accepting: Acceptance, focus: int) -> str:
-    one = accepting.measured.by_class().iloc[focus]
+def _describe_focus_class(acceptance: Acceptance, focus: int) -> str:
+    """Return a sentence on the precision and recall of the class with index `focus`."""
+    line = acceptance.measured.by_class().iloc[focus]
     precision, recall = (
-        "unknown" if np.isnan(one[name]) else span(one[f"{name}_lower"], one[f"{name}_upper"])
+        "unknown" if np.isnan(line[name]) else span(line[f"{name}_lower"], line[f"{name}_upper"])
         for name in ("precision", "recall")
     )
-    return (
-        f"For {shown(one['class'])}, precision (its labels that are right) is {precision}, and recall (its rows that "
-        f"are found) is {recall}."
-    )
+    return f"For {shown(line['class'])}, precision is {precision}, and recall is {recall}."
 
 
-def _accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
+def _describe_accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
+    """Return the sentences on the accuracy of the labels, the baselines and the predictions, main one first."""
     # Only the checks that a tuned model has not seen measure its predictions.
     n, n_unseen = audit.n_measuring, int(table.loc["predictions", "n"])
     predictions = how_right(table.loc["predictions"]) if n_unseen else "of unknown accuracy"
     labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
-    # A baseline's one figure makes no allowance for the worst, and would look better for it.
-    compares, others, errors = not _unvouched(audit), [], ""
-    if MAJORITY in table.index and compares and (majority := table.loc[MAJORITY])["n"]:
+    # Baselines are left out if some rows are unmeasured: a point estimate ignores those, and would look too good.
+    shows_baselines, others, mae_text = not _describe_unmeasured_rows(audit), [], ""
+    if MAJORITY in table.index and shows_baselines and (majority := table.loc[MAJORITY])["n"]:
         share = majority["rows"] / audit.sample.n_rows
         where = "The" if share == 1 else f"On the {counted(majority['rows'], 'row')} with a vote, the"
         others.append(f"{where} majority vote is {how_right(majority)}.")
     if "mae" in table:
-        errors = f" The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}."
+        mae_text = f" The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}."
         is_known = MAJORITY in table.index and table.loc[MAJORITY, "n"]
-        errors += f" The median vote's is about {table.loc[MAJORITY, 'mae']:.2f}." if is_known else ""
+        mae_text += f" The median vote's is about {table.loc[MAJORITY, 'mae']:.2f}." if is_known else ""
     if EXACT_ALONE not in table.index:
-        return [f"Predictions are {predictions}, measured on {n_unseen:,} labels that were held out.{errors}"]
+        return [f"Predictions are {predictions}, measured on {n_unseen:,} labels that were held out.{mae_text}"]
     if has_features:
-        alone = f" Learnt from the exact labels alone, they would be {how_right(table.loc[EXACT_ALONE])}." * compares
-        others.append(f"Predictions for new rows, which have only their features to go by, are {predictions}.{alone}")
-    return [labels + errors, *others]
+        exact_only_text = (
+            f" Trained on the exact labels alone, they would be {how_right(table.loc[EXACT_ALONE])}." * shows_baselines
+        )
+        others.append(f"Predictions for new rows, from their features alone, are {predictions}.{exact_only_text}")
+    return [labels + mae_text, *others]
 
 
-def _unvouched(audit: Audit) -> list[str]:
+def _describe_unmeasured_rows(audit: Audit) -> list[str]:
+    """Return a sentence on the skipped rows and those that could not be drawn, or no sentence if there are none."""
     counts = {
-        "row(s) that had no chance to be checked": audit.sample.is_unreached.sum(),
+        "row(s) that had no chance of being drawn": audit.sample.is_unreached.sum(),
         "row(s) that were skipped, or still await an answer": np.sum(~audit.sample.answered),
     }
     parts = [f"{count:,} {what}" for what, count in counts.items() if count]
     return [f"The interval allows for the worst on {' and '.join(parts)}."] if parts else []
 
 
-def acceptance_in_words(accepting: Acceptance) -> list[str]:
-    measured, level, n_open = accepting.measured, f"{100 * accepting.target:g}%", accepting.open_rows.sum()
+def acceptance_in_words(acceptance: Acceptance) -> list[str]:
+    """Return the sentences on how many unchecked labels are accepted. There are none if every row is checked."""
+    measured, level, n_open = acceptance.measured, f"{100 * acceptance.target:g}%", acceptance.open_rows.sum()
     if len(measured.sample.checked) == measured.sample.n_rows or not n_open:
         return []
-    n_later = np.sum(accepting.contradicting & accepting.open_rows)
-    later = [f"The checks of {n_later:,} later rows contradict that guarantee, so none of those is accepted."]
-    if not (count := accepting.accepted.sum()):
+    n_later = np.sum(acceptance.contradicting & acceptance.open_rows)
+    later = [f"Checks contradict that guarantee for {n_later:,} newer rows, so none of those is accepted."]
+    if not (count := acceptance.accepted.sum()):
         return [f"No unchecked label can yet be accepted as {level} right."]
-    lacking = listed(measured.target.classes[k] for own, _ in accepting.lacking for k in own)
-    each = f", class by class{f'; none of {lacking}' * bool(lacking)}" if accepting.is_by_class else ""
+    unaccepted_classes = listed(measured.target.classes[k] for classes, _ in acceptance.lacking for k in classes)
+    exception = f"; none is labelled {unaccepted_classes}" if unaccepted_classes else ""
+    by_class = f", for each class{exception}" if acceptance.is_by_class else ""
     return [
-        f"{count:,} of the {n_open:,} unchecked labels are accepted: at least {level} right, at 95% confidence{each}.",
+        f"{count:,} of the {n_open:,} unchecked labels are accepted: "
+        f"at least {level} right, at 95% confidence{by_class}.",
         *later * bool(n_later),
     ]
 
 
-def next_step(audit: Audit, labels: Any, accepting: Acceptance, focus: int | None, status: str) -> str:
+def next_step(audit: Audit, labels: Any, acceptance: Acceptance, focus: int | None, status: str) -> str:
+    """Return the one sentence, starting with "Next:", that tells the user what to do now.
+
+    The first case that applies wins. `labels` is the accuracy table's line for the labels, and `status` the verdict's.
+    """
     if audit.has_people:
-        return "Next: to narrow the ranges, add a survey of individuals, or districts that are mostly of one kind."
+        return "Next: to narrow the ranges, add a survey of individuals, or districts where one group dominates."
     if any(source.groups is not None for source in audit.evidence.of(Forecastable)):
         return "Next: to find the positive rows, test the members of positive groups, least certain first."
-    unchecked, checked = int(np.count_nonzero(audit.evidence.exact_labels() < 0)), audit.n_measuring
-    if not unchecked:
+    n_unchecked, n_checked = int(np.count_nonzero(audit.evidence.exact_labels() < 0)), audit.n_measuring
+    if not n_unchecked:
         return USE_IT if status == "good" else "Next: add rows, or columns that tell the classes apart."
-    batch, sample, level = min(_ROUND, unchecked), audit.sample, f"{100 * accepting.target:g}%"
-    if not checked:
+    batch, sample, level = min(_CHECKS_PER_ROUND, n_unchecked), audit.sample, f"{100 * acceptance.target:g}%"
+    if not n_checked:
         return f"Next: check {batch:,} rows, to measure the accuracy."
     if sample.is_unreached.any():
-        return f"Next: check {batch:,} more rows, so that those which had no chance are measured too."
-    # Each check that stays open widens the interval, however many others are answered.
+        return f"Next: check {batch:,} more rows, to measure the rows that earlier rounds could not draw."
+    # Each unanswered row widens the interval, however many others are answered.
     n_open = int(np.sum(~sample.answered))
-    answer_them = f"Next: give your best answer for the {n_open:,} open row(s), which count as wrong until then."
-    if n_open > _MANY_OPEN * checked:
+    answer_them = f"Next: give your best answer for the {n_open:,} unanswered row(s), which count as wrong until then."
+    if n_open > _MAX_SKIPPED_SHARE * n_checked:
         return answer_them
     if focus is not None:
-        return f"Next: check {batch:,} more rows, to narrow the figures for {shown(audit.classes[focus])}."
-    # Too few checks to accept any row are also too few to foretell how many would do.
-    if any(needed.more for _, needed in accepting.lacking):
+        return f"Next: check {batch:,} more rows, to narrow the intervals for {shown(audit.classes[focus])}."
+    # No number is given: checks that are too few to accept a row are also too few to forecast how many are needed.
+    if any(needed.more for _, needed in acceptance.lacking):
         return f"Next: check more rows. The surest labels look good enough to be accepted as {level} right."
-    if accepting.accepted.any():
-        others = ", and check the others or leave them out" if accepting.accepted.sum() < unchecked else ""
+    if acceptance.accepted.any():
+        others = ", and check the others or leave them out" if acceptance.accepted.sum() < n_unchecked else ""
         return f"Next: use the accepted labels{others}."
-    if checked < _ENOUGH / 2 and labels["upper"] - labels["lower"] > 0.1:
+    if n_checked < _ENOUGH_CHECKS / 2 and labels["upper"] - labels["lower"] > 0.1:
         return f"Next: check {batch:,} more rows, to narrow the interval and improve the labels."
     if n_open:
         return answer_them
-    return (
-        f"Next: improve the sources, or ask for less than {level}: no labels look sure enough for checks alone to do."
-    )
+    return f"Next: improve the sources, or lower the target accuracy. More checks alone are unlikely to show {level}."

@@ -1,4 +1,4 @@
-"""The verdict, in plain words."""
+"""Decide whether a result can be trusted, and assemble the `Verdict` that says so in plain words."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -17,8 +17,9 @@ from dimly.errors import listed
 from dimly.estimation import CONFIRMING_CHECKS, Estimate
 from dimly.findings import UNDETERMINED, Finding
 
-# Fewer statements cannot check a model.
-_LEAST_UNITS = 8
+# The fewest held-out statements that can test a model.
+_MIN_TEST_STATEMENTS = 8
+# The caption for each colour of verdict.
 _TAGS = {
     "green": "Confirmed by exact labels",
     "grey": "Not confirmed by exact labels",
@@ -29,12 +30,25 @@ _TAGS = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """`status` is "good", "caution" or "bad". `colour` is "green" only where exact labels confirm a good result.
+    """Whether to trust a result, as the sentences that the terminal, the review page and the report show.
 
-    Otherwise it is "grey", "amber" or "red". `figures` is the finding that is for experts. `result` is what the job
-    asked for beyond labels, and `news` is about its last batch. `sizes` says how many rows have each class, and
-    `confusion` what goes wrong most. The terminal, the page and the report show `sizes`, `lead`, `confusion` and
-    `advice` first, and then the `rest`. Of that, `acceptance` says which labels can go unchecked, if any can.
+    They show `sizes`, `lead`, `confusion` and `advice` first, and then the `rest`.
+
+    Attributes
+    ----------
+    status : "good", "caution" or "bad".
+    headline : One sentence with the reason for the status.
+    findings, assumptions : Remarks on the evidence and the fit; and what the result assumes.
+    accuracy : The sentences on accuracy, the most important first.
+    advice : What to do next.
+    colour : "green" if exact labels confirm a good result, and otherwise "grey", "amber" or "red" by the status.
+    figures : The technical finding, on the held-out log-likelihood. It is in `findings` too.
+    result : What the job asked for beyond labels, such as class shares.
+    news : Sentences on the last batch, fine-tuning, a comparison of voters or a lapsed guarantee.
+    goal : The progress toward the user's goal.
+    acceptance : Those sentences of `accuracy` that say which labels can go unchecked, if any can.
+    sizes : How many rows have each class.
+    confusion : The most common error.
     """
 
     status: str
@@ -54,128 +68,152 @@ class Verdict:
 
     @property
     def tag(self) -> str:
+        """The short caption for the verdict's colour."""
         return _TAGS[self.colour]
 
     @property
     def lead(self) -> list[str]:
-        """The result, and how sure it is."""
-        doubt = [] if self.status == "good" and self.accuracy else [self.headline]
-        return [*self.result, *doubt, *self.accuracy[:1], *self.news, *self.goal]
+        """The sentences to show first: the result, any warning, the main accuracy, the news and the goal."""
+        warning = [] if self.status == "good" and self.accuracy else [self.headline]
+        return [*self.result, *warning, *self.accuracy[:1], *self.news, *self.goal]
 
     @property
     def rest(self) -> list[str]:
+        """The sentences on accuracy, and the headline, that are not in `lead`."""
         return [line for line in (*self.accuracy, self.headline) if line not in self.lead]
 
     @property
     def plain_findings(self) -> list[str]:
+        """The findings without the technical one, `figures`."""
         return [line for line in self.findings if line != self.figures]
 
     def summary(self) -> dict[str, Any]:
+        """Return the whole text and each of its parts, as plain values for JSON."""
         shown = {"tag": self.tag, "lead": self.lead, "rest": self.rest}
         return {"verdict": str(self), **asdict(self), **shown, "accuracy_in_words": self.accuracy}
 
     def as_html(self) -> str:
+        """Return the whole text as an HTML block, for notebooks."""
         return f'<pre style="white-space: pre-wrap">{escape(str(self))}</pre>'
 
     def __str__(self) -> str:
         lines = [*self.result, self.headline, *self.accuracy, *self.confusion, *self.news, *self.goal]
         lines += [*(f"- {line}" for line in self.findings), *self.advice]
         if self.assumptions:
-            lines += ["It assumes that:", *(f"- {line}" for line in self.assumptions)]
+            lines += ["The result assumes that:", *(f"- {line}" for line in self.assumptions)]
         return "\n".join(lines)
 
 
 def verdict_on(
-    audit: Audit, score: HeldOutScore | None, accuracy: Any, accepting: Acceptance, focus: int | None
+    audit: Audit, score: HeldOutScore | None, accuracy: Any, acceptance: Acceptance, focus: int | None
 ) -> Verdict:
+    """Judge a fitted classifier, and return its `Verdict`.
+
+    1. Test whether the model beats the class prior on held-out evidence.
+    2. Collect the failures, which make the status "bad", and the doubts, which make it "caution".
+    3. Collect the findings and the assumptions.
+    4. Write the sentences on accuracy and the next step.
+
+    `accuracy` is the accuracy table, and `focus` the index of a class whose precision and recall come first.
+    """
     state, findings, failures, doubts = audit.state, [], [], []
     has_features = state.encoder.n_columns > 0 or audit.settings.adjacency is not None
     weights = audit.sample.weights.rows[audit.sample.answered]
-    guess = np.bincount(audit.checks.truth, weights, minlength=1).max() / (weights.sum() or 1)
-    # One confident miss among few labels can sink the likelihood, so the accuracy that they measure counts too.
-    is_measurably_better = bool(accuracy.loc["predictions", "lower"] > guess > 0)
+    largest_class_share = np.bincount(audit.checks.truth, weights, minlength=1).max() / (weights.sum() or 1)
+    # With few labels, one confident error can ruin the likelihood, so a measurably better accuracy counts too.
+    is_measurably_better = bool(accuracy.loc["predictions", "lower"] > largest_class_share > 0)
     is_better = is_measurably_better or (score is not None and score.is_better)
-    of_rows = all(source.groups is None for source in audit.evidence.observed)
-    # Beside rules only the other statements test the model. A few of them may show a gain, but not its absence.
+    is_row_level = all(source.groups is None for source in audit.evidence.observed)
+    # Rules do not test the model if there are other statements. A few of those can show a gain, but not rule one out.
     n_tests = 0 if score is None else score.n_units
     n_counted = audit.held_out.n_units if is_better else n_tests
-    enough = n_tests >= _LEAST_UNITS and n_counted >= 2 * len(audit.classes) * of_rows
+    can_test = n_tests >= _MIN_TEST_STATEMENTS and n_counted >= 2 * len(audit.classes) * is_row_level
     if not state.converged:
         failures.append("the fit has not converged")
-        findings.append("The fit has not converged, so nothing below is final. Raise max_iter, or alpha.")
-    # Against the baselines, the labels get no credit for the rows that were checked.
-    labels = replace(accepting.measured, new_rows=True).accuracy()
-    is_confirmed = labels.n >= CONFIRMING_CHECKS and labels.lower > guess
-    if has_features and enough and not is_better and is_confirmed:
+        findings.append("The fit has not converged, so nothing below is final. Increase max_iter or alpha.")
+    # For a fair comparison with the baselines, the labels get no credit for the rows that checks corrected.
+    labels = replace(acceptance.measured, new_rows=True).accuracy()
+    is_confirmed = labels.n >= CONFIRMING_CHECKS and labels.lower > largest_class_share
+    if has_features and can_test and not is_better and is_confirmed:
         doubts.append("the labels hold up, but for new rows the model is no better than the class shares")
-    elif has_features and enough and not is_better:
+    elif has_features and can_test and not is_better:
         failures.append("the model is no better than the class shares")
-        findings.append("The class shares and their intervals still hold, since they do not need the features.")
+        findings.append("The estimated class shares and their intervals still hold: they do not need the features.")
     if contradictions := wrong_balance(audit):
-        doubts.append("the stated balance contradicts the other evidence")
-    if undetermined := _undetermined(audit, is_better):
+        doubts.append("the stated class balance contradicts the other evidence")
+    if undetermined := _describe_undetermined(audit, is_better):
         doubts.append(f"{'the result' if failures else 'part of the result'} is {UNDETERMINED}")
-    if labels.n >= CONFIRMING_CHECKS and labels.value <= guess < 1 and not (has_features or failures):
-        doubts.append("the labels are right no more often than the commonest class is")
-    if MAJORITY in accuracy.index and _where_voted(audit, accepting).upper < accuracy.loc[MAJORITY, "accuracy"]:
+    if labels.n >= CONFIRMING_CHECKS and labels.value <= largest_class_share < 1 and not (has_features or failures):
+        doubts.append("the labels are no more accurate than always guessing the commonest class")
+    if (
+        MAJORITY in accuracy.index
+        and _accuracy_on_voted_rows(audit, acceptance).upper < accuracy.loc[MAJORITY, "accuracy"]
+    ):
         doubts.append("the majority vote is more accurate")
-    if not enough and (of_rows or has_features) and not (failures or doubts):
-        doubts.append("there are too few statements to check the model. Label more rows")
-    remarks = [one for one in audit.evidence.findings() if not (one.warns and audit.settings.criterion.is_min_entropy)]
-    remarks += [one for one in state.findings if one.code in ("vanished", "exact_only", "outliers")]
+    if not can_test and (is_row_level or has_features) and not (failures or doubts):
+        doubts.append("there are too few statements to test the model. Label more rows")
+    remarks = [
+        finding
+        for finding in audit.evidence.findings()
+        if not (finding.warns and audit.settings.criterion.is_min_entropy)
+    ]
+    remarks += [finding for finding in state.findings if finding.code in ("vanished", "exact_only", "outliers")]
     remarks += repeated_rows(audit)
-    tuning = [one.text for one in state.findings if one.code == "tuning"]
-    figures = _figures(score, has_features)
+    tuning = [finding.text for finding in state.findings if finding.code == "tuning"]
+    figures = _describe_held_out_score(score, has_features)
     findings += (
-        _said(contradictions, "remark")
+        _texts_with_role(contradictions, "remark")
         + undetermined
-        + _said([copy.finding for copy in audit.copies] + remarks, "remark")
+        + _texts_with_role([copy.finding for copy in audit.copies] + remarks, "remark")
     )
     status = "bad" if failures else "caution" if doubts else "good"
     colour = {"bad": "red", "caution": "amber", "good": "green" if is_confirmed else "grey"}[status]
-    headline = _headline(failures, doubts, has_features, is_better and enough)
+    headline = _headline(failures, doubts, has_features, is_better and can_test)
     assumptions = _assumptions(audit, remarks, has_features)
-    known = sentences.what_is_known(audit, accuracy, has_features, accepting, focus)
+    accuracy_sentences = sentences.what_is_known(audit, accuracy, has_features, acceptance, focus)
     return Verdict(
         status,
         headline,
         [*findings, figures] if figures else findings,
         assumptions,
-        known,
-        [sentences.next_step(audit, accuracy.loc["labels"], accepting, focus, status)],
+        accuracy_sentences,
+        [sentences.next_step(audit, accuracy.loc["labels"], acceptance, focus, status)],
         colour,
         figures,
         news=tuning,
-        acceptance=sentences.acceptance_in_words(accepting) if audit.n_measuring and accepting.accepted.any() else [],
+        acceptance=sentences.acceptance_in_words(acceptance) if audit.n_measuring and acceptance.accepted.any() else [],
     )
 
 
-def _where_voted(audit: Audit, accepting: Acceptance) -> Estimate:
-    """Return the labels' accuracy on the rows that have a vote, with no credit for those that were checked."""
-    return replace(accepting.measured, new_rows=True).accuracy(audit.given.n_votes()[: audit.sample.n_rows] > 0)
+def _accuracy_on_voted_rows(audit: Audit, acceptance: Acceptance) -> Estimate:
+    """Return the labels' accuracy on the rows that have a vote, without the corrections made by checks."""
+    return replace(acceptance.measured, new_rows=True).accuracy(audit.given.n_votes()[: audit.sample.n_rows] > 0)
 
 
-def _said(findings: Iterable[Finding], role: str) -> list[str]:
+def _texts_with_role(findings: Iterable[Finding], role: str) -> list[str]:
+    """Return the distinct texts of the findings that have this role, in order."""
     return list(dict.fromkeys(finding.text for finding in findings if finding.role == role))
 
 
-def _undetermined(audit: Audit, is_better: bool) -> list[str]:
-    evidence, alike = audit.evidence, audit.evidence.indistinguishable_classes()
-    found = [
+def _describe_undetermined(audit: Audit, is_better: bool) -> list[str]:
+    """Return a sentence for each part of the result that the evidence cannot identify."""
+    evidence, indistinguishable = audit.evidence, audit.evidence.indistinguishable_classes()
+    texts = [
         f"Which rows are {listed(labels)} is {UNDETERMINED}: no statement tells them apart. Label a few rows of each."
-        for labels in alike
+        for labels in indistinguishable
     ]
-    found += _said(evidence.findings(), "undetermined")
+    texts += _texts_with_role(evidence.findings(), "undetermined")
     only_groups = all(source.groups is not None for source in evidence.observed)
-    if only_groups and audit.state.encoder.n_columns and not (is_better or found):
-        found.append(
+    if only_groups and audit.state.encoder.n_columns and not (is_better or texts):
+        texts.append(
             f"Which rows are {listed(evidence.classes)} is {UNDETERMINED}: the groups are too few or too alike. "
-            "Add groups that differ in their make-up, or label some rows."
+            "Add groups that differ in their composition, or label some rows."
         )
-    return found
+    return texts
 
 
 def _headline(failures: list[str], doubts: list[str], has_features: bool, has_learnt: bool) -> str:
+    """Return the verdict's main sentence, which names any failures and doubts."""
     if failures:
         return f"Do not trust these predictions: {', and '.join(failures + doubts)}."
     if doubts:
@@ -185,21 +223,21 @@ def _headline(failures: list[str], doubts: list[str], has_features: bool, has_le
     return "The model has learnt from the features: it predicts held-out evidence better than the class shares do."
 
 
-def _figures(score: HeldOutScore | None, has_features: bool) -> str:
+def _describe_held_out_score(score: HeldOutScore | None, has_features: bool) -> str:
+    """Return a sentence on the held-out log-likelihood and its gain from the features, or "" without a score."""
     if score is None:
         return ""
     gain = (
         f", against {score.without_features:.3f} without features: a gain of {score.gain:.3f} ± {score.gain_error:.3f}"
     )
-    return (
-        f"Held-out evidence has log-likelihood {score.model:.3f} ± {score.error:.3f} a statement{gain * has_features}."
-    )
+    return f"The held-out log-likelihood per statement is {score.model:.3f} ± {score.error:.3f}{gain * has_features}."
 
 
 def _assumptions(audit: Audit, remarks: list[Finding], has_features: bool) -> list[str]:
-    assumptions = _said(remarks, "assumption")
+    """Return what the sources and the chosen models assume, as clauses to follow "assumes that"."""
+    assumptions = _texts_with_role(remarks, "assumption")
     if any(recipe.annealed or recipe.traits.uses_graph for recipe in audit.state.recipes):
-        assumptions.append("classes meet where rows are sparse, so that unlabelled rows can place the boundaries.")
+        assumptions.append("class boundaries lie where rows are sparse, so unlabelled rows help to place them.")
     if has_features and audit.evidence.covered().mean() < 0.9:
-        assumptions.append("rows with evidence are like those without.")
+        assumptions.append("rows with evidence are representative of the rows without any.")
     return assumptions
