@@ -1,1 +1,1 @@
-"""The HTML page and its plots."""
+"""Render a diagnosis as an HTML report, with its tables and plots."""

@@ -1,4 +1,4 @@
-"""The report: one offline HTML file, with the verdict first. Its size does not grow with the rows."""
+"""Write the report: one offline HTML file with the verdict first, whose size does not grow with the rows."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,8 @@ from dimly.errors import DimlyError
 from dimly.report import plots, tables
 from dimly.version import __version__
 
-_LINES = 10
+# The most suspect statements, and rows to label next, that the report lists.
+_MAX_LINES = 10
 
 
 def write_report(
@@ -39,15 +40,15 @@ def write_report(
 
     Parameters
     ----------
-    diagnosis : What `diagnose` returned.
+    diagnosis : The result of `diagnose`.
     path : The file to write.
-    shares : Tables from `diagnosis.shares(by)`, under their titles.
-    row_names : Names that stand for the rows' positions.
-    title : The data's name.
+    shares : Tables from `diagnosis.shares(by)`, keyed by their titles.
+    row_names : A name for each row, to show in place of its position.
+    title : The name of the data set, for the page's title.
     districts : A table from `diagnosis.districts(by)`.
-    notes : Sentences on how the labels were made, to stand below the verdict.
-    batches : What `dimly update` found of each batch.
-    plan : What `dimly plan` forecast.
+    notes : Sentences on how the labels were made, to show in the section on that.
+    batches : The accuracy of each batch, from `dimly update`.
+    plan : The forecast from `dimly plan`.
     in_folder : Whether to explain the other files of a result's folder.
 
     Examples
@@ -60,7 +61,7 @@ def write_report(
     ...     dimly.write_report(dimly.diagnose(model, X, y), f"{folder}/report.html", title="pets")
     """
     if not isinstance(diagnosis, Diagnosis | MultiLabelDiagnosis | ClusterDiagnosis):
-        raise DimlyError("write_report takes what dimly.diagnose returns. Call that first.")
+        raise DimlyError("write_report needs the result of dimly.diagnose(model, X, y). Call that first.")
     values: dict[str, Any] = {"diagnosis": diagnosis, "judgement": diagnosis.judgement, "flags": []}
     if isinstance(diagnosis, ClusterDiagnosis):
         template = "clusters.html"
@@ -68,10 +69,10 @@ def write_report(
         template = "labels.html"
         values |= {
             "voters": tables.without_rules(diagnosis.annotators, diagnosis.rules),
-            "suspects": _named(diagnosis.suspects.head(_LINES), row_names),
+            "suspects": _with_row_names(diagnosis.suspects.head(_MAX_LINES), row_names),
         }
     else:
-        template, suspects = "classifier.html", diagnosis.suspects.query("doubt >= 0.3").head(_LINES)
+        template, suspects = "classifier.html", diagnosis.suspects.query("doubt >= 0.3").head(_MAX_LINES)
         values |= {
             "judgement": diagnosis.leading_with_shares((shares or {}).values()),
             "flags": source_flags(diagnosis),
@@ -84,16 +85,16 @@ def write_report(
             "in_folder": in_folder,
             "asked_shares": shares or {},
             "shares": {"Class shares": diagnosis.shares()} if diagnosis.has_shares else {},
-            "suspects": _named(diagnosis.with_text(suspects), row_names),
-            "next": _named(diagnosis.with_text(diagnosis.next.head(_LINES)), row_names),
+            "suspects": _with_row_names(diagnosis.with_text(suspects), row_names),
+            "next": _with_row_names(diagnosis.with_text(diagnosis.next.head(_MAX_LINES)), row_names),
         }
-    page = _rendered(template, f"dimly report on {title}" if title else "dimly report", **values)
+    page = _render(template, f"dimly report on {title}" if title else "dimly report", **values)
     with replacing(Path(path)) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 
 
 class Part(NamedTuple):
-    """One result on a page of estimates."""
+    """One section of the page of estimates: a title, a note, a table (`lines`) and a plot as SVG."""
 
     title: str
     note: str
@@ -102,32 +103,37 @@ class Part(NamedTuple):
 
 
 def estimates_page(title: str, parts: Sequence[Part], methods: str) -> str:
-    return _rendered("estimates.html", f"dimly estimates on {title}", judgement=None, parts=parts, methods=methods)
+    """Return the HTML page of `dimly estimate`: a section for each of `parts`, and then the methods."""
+    return _render("estimates.html", f"dimly estimates on {title}", judgement=None, parts=parts, methods=methods)
 
 
 @cache
 def _templates() -> jinja2.Environment:
+    """Return the Jinja environment, in which templates can call the modules `plots` and `tables`."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader("dimly.report"), autoescape=True, trim_blocks=True)
-    templates.filters |= {"cell": _cell, "filled": _filled}
+    templates.filters |= {"cell": _format_cell, "filled": _drop_empty_columns}
     templates.globals |= {"plots": plots, "tables": tables, "version": __version__}
     return templates
 
 
-def _rendered(template: str, title: str, **values: Any) -> str:
+def _render(template: str, title: str, **values: Any) -> str:
     return _templates().get_template(template).render(title=title, **values)
 
 
-def _cell(value: Any) -> str:
+def _format_cell(value: Any) -> str:
+    """Format a value as at most 200 characters of text. A missing value is empty, and a float has 3 decimals."""
     text = "" if pd.isna(value) is True else f"{value:.3f}" if isinstance(value, float) else str(value)
     return text if len(text) <= 200 else text[:199] + "…"
 
 
-def _filled(frame: Any) -> Any:
+def _drop_empty_columns(frame: Any) -> Any:
+    """Return the table without the columns that are empty on every line."""
     frame = frame.astype(object)
     return frame.loc[:, (frame.notna() & (frame != "")).any()]
 
 
-def _named(table: Any, row_names: Any) -> Any:
+def _with_row_names(table: Any, row_names: Any) -> Any:
+    """Return the table with each position in its `row` column replaced by the row's name, if there are names."""
     top = table.astype({"row": object})
     return (
         top if row_names is None else top.assign(row=[None if pd.isna(row) else row_names[row] for row in top["row"]])
@@ -135,9 +141,9 @@ def _named(table: Any, row_names: Any) -> Any:
 
 
 def source_flags(diagnosis: Diagnosis) -> list[str]:
-    """A sentence for each source that harms the others."""
+    """Return a warning for each source that is shown to make the result worse."""
     harmful = diagnosis.sources[diagnosis.sources["flag"].str.startswith("harms")]
     return [
-        f"The source {name!r} harms: the result is better without it. Check it, or leave it out."
+        f"The source {name!r} is harmful: the result is better without it. Check it, or leave it out."
         for name in harmful["source"]
     ]

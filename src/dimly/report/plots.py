@@ -1,4 +1,4 @@
-"""The report's plots, as inline SVG that is narrow enough for a phone."""
+"""Draw the report's plots, as inline SVG that is narrow enough for a phone."""
 
 import io
 import re
@@ -22,10 +22,12 @@ _STYLE: Any = {
     "axes.edgecolor": GREY,
     "legend.frameon": False,
 }
+# A plot against the diagonal is thinned to at most this many points.
 MAX_POINTS = 600
 
 
 def _svg(draw: Callable[[Any], None], height: float = 3.2) -> str:
+    """Call `draw` on the axes of a new figure, `height` inches high, and return the figure as inline SVG."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # The browser draws the text, so a glyph that matplotlib's own font lacks does not matter.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
@@ -34,19 +36,20 @@ def _svg(draw: Callable[[Any], None], height: float = 3.2) -> str:
         figure.savefig(
             buffer, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
-    # The page's own colours, so that a plot follows it into dark mode.
+    # Replace blue and black with the page's CSS colours, so that the plot works in dark mode too.
     svg = buffer.getvalue()[buffer.getvalue().index("<svg") :]
     return re.sub(
-        rf'(?<=: )({BLUE}|#000000)(?=[;"])', lambda found: "var(--accent)" if found[0] == BLUE else "currentColor", svg
+        rf'(?<=: )({BLUE}|#000000)(?=[;"])', lambda match: "var(--accent)" if match[0] == BLUE else "currentColor", svg
     )
 
 
-def _short(name: object) -> str:
+def _shorten(name: object) -> str:
+    """Return a name as at most 26 printable characters, for an axis or a legend."""
     text = "".join(character if character.isprintable() else " " for character in str(name))
     return text if len(text) <= 26 else text[:25] + "…"
 
 
-def _intervals(
+def _plot_intervals(
     names: Sequence[object],
     middle: Any,
     lower: Any,
@@ -56,7 +59,11 @@ def _intervals(
     is_share: bool = True,
     shows_zero: bool = False,
 ) -> str:
-    """Plot a dot with its interval for each name; `marks` adds the majority vote's accuracy."""
+    """Plot an estimate with its interval for each name, from top to bottom.
+
+    `marks` adds the majority vote's accuracy. With `is_share` the axis is in percent. Otherwise `shows_zero` draws a
+    line at 0.
+    """
 
     def draw(axes: Any) -> None:
         places = np.arange(len(names))[::-1]
@@ -65,7 +72,7 @@ def _intervals(
         if marks is not None:
             axes.scatter(marks, places, marker="|", c="black", s=50, label="the majority vote, on the same rows")
             axes.figure.legend(loc="outside upper right")
-        axes.set_yticks(places, [_short(name) for name in names])
+        axes.set_yticks(places, [_shorten(name) for name in names])
         axes.set(xlabel=label, ylim=(-0.7, len(names) - 0.3))
         axes.locator_params(axis="x", nbins=5)
         if is_share:
@@ -76,14 +83,19 @@ def _intervals(
     return _svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
 
 
-def _against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str, str], joined: bool) -> str:
+def _plot_against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str, str], joined: bool) -> str:
+    """Plot column `y` against column `x` with the line y = x, in a colour for each value of column `series`.
+
+    `labels` names the two axes. With `joined`, the points of a series are connected.
+    """
+
     def draw(axes: Any) -> None:
         sample, handles, names = table.iloc[:: 1 + len(table) // MAX_POINTS | 1], [], []
         for name, part in sample.groupby(series, sort=False):
             handles += axes.plot(
                 part[x], part[y], "o-" if joined else "o", markersize=3.5, alpha=0.9 if joined else 0.6
             )
-            names.append(_short(name))
+            names.append(_shorten(name))
         ends = [sample[[x, y]].min(axis=None), sample[[x, y]].max(axis=None)]
         axes.plot(ends, ends, color=GREY, linewidth=1, zorder=0)
         axes.set(xlabel=labels[0], ylabel=labels[1])
@@ -94,36 +106,44 @@ def _against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str
 
 
 def accuracy(table: Any) -> str:
-    return _intervals(table.index, table["accuracy"], table["lower"], table["upper"], "accuracy, with its 95% interval")
+    """Plot each line's accuracy with its 95% interval."""
+    return _plot_intervals(
+        table.index, table["accuracy"], table["lower"], table["upper"], "accuracy, with its 95% interval"
+    )
 
 
 def voters(table: Any) -> str | None:
-    """Plot the accuracy of the busiest voters, where it is known."""
+    """Plot the accuracy of the 20 most active voters, or return None if no accuracy is known."""
     table = table.dropna(subset="accuracy").sort_values("count", ascending=False, kind="stable").head(20).sort_index()
     if not len(table):
         return None
     accuracy = table["accuracy"], table["lower"], table["upper"]
-    return _intervals(
+    return _plot_intervals(
         table["annotator"], *accuracy, "accuracy on the rows that each answered", table["majority_accuracy"]
     )
 
 
 def shares(table: Any) -> str:
+    """Plot the first 30 class shares of a table from `Diagnosis.shares`, with their 95% ranges."""
     top = table.head(30)
     names = top["class"] if table["group"].nunique() == 1 else top["group"].map("{}: ".format) + top["class"].map(str)
-    return _intervals(names, top["adjusted"], top["lower"], top["upper"], "share, with its 95% range")
+    return _plot_intervals(names, top["adjusted"], top["lower"], top["upper"], "share, with its 95% range")
 
 
 def group_shares(table: Any) -> str:
-    return _against_diagonal(table, "class", "predicted", "reported", ("predicted share", "reported share"), False)
+    """Plot each group's reported class shares against the predicted ones."""
+    return _plot_against_diagonal(table, "class", "predicted", "reported", ("predicted share", "reported share"), False)
 
 
 def calibration(table: Any) -> str:
-    labels = "predicted chance of an answer", "observed frequency"
-    return _against_diagonal(table, "source", "predicted", "observed", labels, True)
+    """Plot a reliability diagram, with a curve for each source."""
+    labels = "predicted probability of an answer", "observed frequency"
+    return _plot_against_diagonal(table, "source", "predicted", "observed", labels, True)
 
 
 def cluster_map(points: Any) -> str:
+    """Plot the rows in two dimensions, with a colour and a number for each cluster."""
+
     def draw(axes: Any) -> None:
         for cluster, part in points.groupby("cluster"):
             axes.plot(
@@ -140,20 +160,28 @@ def cluster_map(points: Any) -> str:
 
 
 def effects(table: Any, what: str) -> str:
-    """A name, a figure and its limits in each line. Zero is no effect."""
+    """Plot the first 30 effects with their 95% intervals, and a line at zero.
+
+    The table's four columns are the name, the estimate, and its lower and upper limits. `what` labels the axis.
+    """
     names, middle, lower, upper = (column for _, column in table.head(30).items())
-    return _intervals(names, middle, lower, upper, f"{what}, with its 95% interval", is_share=False, shows_zero=True)
+    return _plot_intervals(
+        names, middle, lower, upper, f"{what}, with its 95% interval", is_share=False, shows_zero=True
+    )
 
 
 def leaderboard(table: Any, what: str, is_share: bool) -> str:
-    """Plot the best systems' estimates."""
+    """Plot the estimates of the first 40 systems with their 95% intervals. `what` labels the axis."""
     top = table.head(40)
     label = f"{what}, with its 95% interval"
-    return _intervals(top.index, top["estimate"], top["lower"], top["upper"], label, is_share=is_share)
+    return _plot_intervals(top.index, top["estimate"], top["lower"], top["upper"], label, is_share=is_share)
 
 
 def accuracy_by_cost(curves: Any) -> str | None:
-    """Plot each option's forecast accuracy, with its range, against the money spent. Prices differ by magnitudes."""
+    """Plot each option's forecast accuracy and range against the money spent, or return None if there is none.
+
+    The cost axis is logarithmic, since prices differ by orders of magnitude.
+    """
     if not (paid := curves["cost"][curves["cost"] > 0]).size:
         return None
 
@@ -162,7 +190,7 @@ def accuracy_by_cost(curves: Any) -> str | None:
         for name, curve in list(curves.groupby("option", sort=False))[:8]:
             handles += axes.plot(curve["cost"], curve["accuracy"], marker="o", markevery=[-1], markersize=4)
             axes.fill_between(curve["cost"], curve["lower"], curve["upper"], alpha=0.12, linewidth=0)
-            names.append(_short(name))
+            names.append(_shorten(name))
         axes.set_xscale(
             "symlog",
             linthresh=10 ** np.floor(np.log10(curves.groupby("option")["cost"].max().clip(paid.min()).min() / 3)),
