@@ -1,1 +1,1 @@
-"""From encoded rows and evidence to a `FitState`. Start at `procedure.py`."""
+"""Model selection and the final fit, from encoded rows and evidence to a `FitState`. Start at `procedure.py`."""

@@ -1,4 +1,4 @@
-"""The bias that makes the predicted classes meet a stated balance."""
+"""Shift the class biases so that the predicted classes match a stated class balance."""
 
 import numpy as np
 
@@ -9,17 +9,22 @@ from dimly.objective.paper_reading import set_term
 from dimly.simplex.losses import Log
 from dimly.supervision.evidence import Evidence
 
-# A balance is about predicted classes, so scores are sharpened to this spread while they shift.
+# Scores are scaled to this standard deviation while the bias is fitted, so that softmax approximates the argmax.
 _BALANCE_SHARPNESS = 10.0
 
 
 def bias_for_balance(scores: Array, evidence: Evidence) -> Calibration:
-    """Return the bias that gives the predicted classes the stated shares."""
+    """Return a calibration whose per-class bias makes the predicted class shares match the evidence's balance.
+
+    `scores` has shape (n_classes, n_rows). Each step moves the bias by a damped log-ratio of the nearest allowed shares
+    to the current shares.
+    """
     shift, spread = np.zeros(len(scores)), scores.std(axis=1).mean()
     sharpness = _BALANCE_SHARPNESS / spread if spread > 1e-9 else 1.0
     sample = scores[:, calibration_rows(np.ones(scores.shape[1], dtype=bool))]
     for term in (set_term(source, Log(), anneals=False) for source in evidence.sources if source.is_balance):
         for _ in range(ROUGH_ITERATIONS):
             shares = softmax(sharpness * (sample + shift[:, None])).mean(axis=1) + 1e-9
-            shift += np.clip(safe_log(term.of_means(shares[None], 1.0)[2][0] / shares), -1, 1) * 0.7 / sharpness
+            allowed_shares = term.of_means(shares[None], 1.0)[2][0]
+            shift += np.clip(safe_log(allowed_shares / shares), -1, 1) * 0.7 / sharpness
     return Calibration(bias=shift)

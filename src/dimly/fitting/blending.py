@@ -1,4 +1,4 @@
-"""Rescaling and averaging models' scores, on held-out evidence."""
+"""Rescale and blend the scores of several models, using held-out evidence."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,14 +12,15 @@ from dimly.fitting.recipes import Recipe
 from dimly.label_model.calibration import best_scale
 from dimly.label_model.stacking import stack
 
-# A model with a smaller share of a blend is not worth its fit.
+# The smallest share of a blend that justifies the cost of fitting a model.
 _LEAST_SHARE = 0.1
 
 
 def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array]) -> Trial:
-    """The trial at the scale of scores that held-out evidence likes best.
+    """Return the recipe's trial, with its scores multiplied by the scale that minimises the held-out loss.
 
-    A weak penalty or annealing often ranks rows best but is overconfident. A scale sets the confidence apart.
+    This is temperature scaling. A weakly regularised or annealed model often ranks rows best but is overconfident, and
+    the scale corrects its confidence without changing the ranking. The scale becomes the recipe's `weight`.
     """
     losses = cache(lambda scale: held_out.unit_losses([scale * part for part in scores]))
     calibration = best_scale(lambda scale: losses(scale).sum())
@@ -27,36 +28,39 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array]) -> Trial:
 
 
 def without_slivers(shares: Array) -> Array:
-    """Return a blend's shares without those that are too small to be worth a fit."""
+    """Set the blend shares that are too small to be worth a fit to zero, and renormalise the rest."""
     shares = shares * (shares >= min(_LEAST_SHARE, shares.max()))
     return np.asarray(shares / shares.sum())
 
 
 def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
-    """Average the trials' scores. Return the recipes with their weights, heaviest first, and the average's trial.
+    """Blend the trials' scores, and return the weighted recipes, heaviest first, with the trial of the blend.
 
-    Held-out likelihood is only a guide to accuracy. So a model's share falls with the standard errors by which it
-    trails the best, and those that the evidence cannot tell apart are averaged. The shares then move half way to one
-    of those, if that gains a nat.
+    Held-out likelihood is only a guide to accuracy, so models that the evidence cannot tell apart are averaged:
+
+    1. A model's share falls with the number of standard errors by which its loss trails the best.
+    2. The shares move halfway towards one of the remaining models, if that lowers the loss by more than one nat.
+    3. The blended scores are rescaled.
     """
-    gaps = [excess(trial.losses, best_of(trials).losses) for trial in trials]
-    behind = np.array([gap / max(error, TINY) for gap, error in gaps]).clip(max=100)
-    shares = np.exp(-((behind / CLEAR_ERRORS) ** 2) / 2)
+    excess_losses = [excess(trial.losses, best_of(trials).losses) for trial in trials]
+    errors_behind = np.array([gap / max(error, TINY) for gap, error in excess_losses]).clip(max=100)
+    shares = np.exp(-((errors_behind / CLEAR_ERRORS) ** 2) / 2)
     # Several sizes or views of one model count as one.
-    is_kin = np.equal.outer(*[[trial.recipe.model for trial in trials]] * 2)
-    shares = shares / (is_kin @ (shares >= _LEAST_SHARE)).clip(1)
+    is_same_model = np.equal.outer(*[[trial.recipe.model for trial in trials]] * 2)
+    shares = shares / (is_same_model @ (shares >= _LEAST_SHARE)).clip(1)
     shares = without_slivers(shares / shares.sum())
 
-    def mixed(shares: Array) -> Trial:
+    def blended_trial(shares: Array) -> Trial:
+        """Return the trial whose scores are the average of all trials' scores, weighted by `shares`."""
         by_fold = zip(*(trial.scores for trial in trials), strict=True)
         scores = [np.tensordot(shares, parts, axes=1) for parts in by_fold]
         return Trial(trials[0].recipe, scores, held_out.unit_losses(scores))
 
-    best = mixed(shares)
+    best = blended_trial(shares)
     if np.count_nonzero(shares) > 1:
         moves = [without_slivers((shares + corner) / 2) for corner in np.eye(len(trials))[shares > 0]]
-        moved, option = min(((move, mixed(move)) for move in moves), key=lambda pair: pair[1].total)
-        shares, best = (moved, option) if option.total < best.total - 1 else (shares, best)
+        moved_shares, moved_trial = min(((move, blended_trial(move)) for move in moves), key=lambda pair: pair[1].total)
+        shares, best = (moved_shares, moved_trial) if moved_trial.total < best.total - 1 else (shares, best)
     best = rescaled(held_out, best.recipe, best.scores)
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     recipes = [
@@ -66,12 +70,16 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
 
 
 def stacked_without_peeking(held_out: HeldOut, rivals: Sequence[list[Array]]) -> list[Array]:
-    """Each fold's scores, under the shares and the calibration that the other folds' labels choose."""
+    """Return each fold's stacked scores, with shares and a calibration fitted without that fold's exact labels.
+
+    `rivals` has each model's held-out scores by fold. Where the other folds have no exact label, the first model's
+    scores are used as they are.
+    """
     pooled, result = [held_out.pooled(scores) for scores in rivals], []
     for fold, parts in enumerate(zip(*rivals, strict=True)):
-        others = held_out.evidence.without_labels_of(held_out.own_rows(fold))
-        if np.any(others.exact_labels() >= 0):
-            shares, calibration = stack(pooled, others, held_out.channels)
+        other_folds = held_out.evidence.without_labels_of(held_out.own_rows(fold))
+        if np.any(other_folds.exact_labels() >= 0):
+            shares, calibration = stack(pooled, other_folds, held_out.channels)
             result.append(calibration(np.tensordot(shares, parts, axes=1)))
         else:
             result.append(parts[0])

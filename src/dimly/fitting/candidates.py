@@ -1,4 +1,4 @@
-"""What the search may try: which models, on which rows, and whether it is worth running at all."""
+"""Decide which models the search tries, on which rows, and whether a search is needed at all."""
 
 from dataclasses import replace
 
@@ -15,27 +15,27 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Tunable
 from dimly.supervision.splitting import linked_rows
 
-# Under this share of unlabelled rows, they cannot move a boundary, and would only cost time.
-_SOME_UNLABELLED = 0.2
-# To bound its time the search sees at most this many rows times classes, but no fewer groups than it can judge by.
-_SEARCH_CELLS, _LEAST_SEARCH_UNITS = 1_000_000, 40
-# With fewer labels, in all or for each class, held-out evidence would choose a model by chance.
-ENOUGH_LABELS, _ENOUGH_LABELS_A_CLASS = 24, 4
-# Up to so many statements the choice is unsteady, and up to so many rows the thorough effort costs little.
+# The smallest share of unlabelled rows worth using. Fewer cannot move a boundary, and would only cost time.
+_MIN_UNLABELLED_SHARE = 0.2
+# The search's limit on rows times classes, and the number of units with evidence that it keeps regardless.
+_SEARCH_CELLS, _MIN_SEARCH_UNITS = 1_000_000, 40
+# The labels needed for a search, in total and per class. With fewer, cross-validation would choose by chance.
+ENOUGH_LABELS, _MIN_LABELS_PER_CLASS = 24, 4
+# The numbers of statements and of rows up to which the normal effort is raised to thorough.
 _FEW_STATEMENTS, _SMALL_TABLE = 500, 5000
-# On fewer rows, trees and graphs can only win by chance.
-_LEAST_FLEXIBLE_ROWS = 200
-# A tree grows for each class, so past so many classes, or columns times classes, trees would take most of the time.
+# The rows needed to try trees or a graph. On fewer, they can only win by chance.
+_MIN_FLEXIBLE_ROWS = 200
+# The limits on classes, and on columns times classes, for trying trees. Boosting grows trees per class, so it is slow.
 _TREE_CLASSES, _TREE_CELLS = 30, 5000
-# On sparse rows with more columns the linear model wins, and the others would only cost time.
+# On sparse tables with more columns than this the linear model wins, so kernels and trees are not tried.
 _WIDE_COLUMNS = 1000
-# Held-out rules cannot choose a penalty, and a weak one only memorises their keywords: this times the default.
-_RULES_PENALTY = 16.0
+# The multiple of the default penalty for rules alone. Held-out rules would favour memorising their keywords.
+_RULES_PENALTY_FACTOR = 16.0
 
 
 def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
-    """The recipe for when nothing is compared."""
-    recipe = _on_its_view(learners, _default_model(learners, evidence))
+    """Return the recipe to fit when no search is run: the default model with its default or given penalty."""
+    recipe = _recipe_on_best_view(learners, _default_model(learners, evidence))
     settings = learners.settings
     penalties = penalties_for(learners, recipe, evidence)
     anneals = wants_unlabelled(learners, evidence) and (evidence.has_balance or settings.unlabelled != "auto")
@@ -44,17 +44,26 @@ def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
 
 
 def penalties_for(learners: Learners, recipe: Recipe, evidence: Evidence) -> list[float]:
+    """Return the regularisation strengths to try for the recipe's model, strongest first.
+
+    There is only one where `alpha` fixes it, or where rules are the only weak evidence.
+    """
     if evidence.has_only_rules and learners.settings.alpha is None:
-        return [learners[recipe].default_penalty() * (_RULES_PENALTY if recipe.traits.refits else 1)]
+        return [learners[recipe].default_penalty() * (_RULES_PENALTY_FACTOR if recipe.traits.refits else 1)]
     return learners[recipe].penalties(learners.settings.alpha)[:: learners.settings.effort.stride]
 
 
-def _on_its_view(learners: Learners, model: str) -> Recipe:
-    """Distances between texts are better by their vectors than by their words."""
+def _recipe_on_best_view(learners: Learners, model: str) -> Recipe:
+    """Return a recipe for the model on the columns that suit it.
+
+    Where there are embeddings, dimly's non-linear models use only the "vectors" view, because distances between texts
+    are more meaningful by embedding than by word counts.
+    """
     return Recipe(model, view="vectors" if learners.views and model not in ("linear", OWN) else "")
 
 
 def _default_model(learners: Learners, evidence: Evidence) -> str:
+    """Return the name of the model to use when models are not compared: the user's choice, a graph, or linear."""
     if learners.has_only_shares:
         return "linear"
     if learners.settings.model != "auto":
@@ -65,24 +74,27 @@ def _default_model(learners: Learners, evidence: Evidence) -> str:
 
 
 def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
-    """The models worth comparing, simplest first. `"auto"` leaves out those that would break its budget."""
+    """Return the recipes that the search compares, simplest first.
+
+    With `model="auto"`, models that are too costly or cannot win on this table are left out.
+    """
     X, n_classes, settings = learners.X, learners.n_classes, learners.settings
-    kernels = [replace(_on_its_view(learners, "kernel"), size=width) for width in settings.effort.kernel_widths]
+    kernels = [replace(_recipe_on_best_view(learners, "kernel"), size=width) for width in settings.effort.kernel_widths]
     if settings.model == "kernel" and not learners.is_featureless:
         return kernels
     if settings.model != "auto" or learners.is_featureless or settings.adjacency is not None:
-        return [_on_its_view(learners, _default_model(learners, evidence))]
+        return [_recipe_on_best_view(learners, _default_model(learners, evidence))]
     recipes = [Recipe("linear")]
     if evidence.has_only_rules or _linear_is_saturated(X):
         return recipes
-    graph = [_on_its_view(learners, "graph")] if _suits_a_graph(learners, evidence) else []
+    graph = [_recipe_on_best_view(learners, "graph")] if _suits_a_graph(learners, evidence) else []
     if learners.views:
         return [Recipe("linear", view=view) for view in ("vectors", "", "words")] + kernels[:1] + graph
     if sparse.issparse(X) and X.shape[1] > _WIDE_COLUMNS:
         return recipes + graph
     recipes += kernels[:1]
     affordable = n_classes <= _TREE_CLASSES and X.shape[1] * n_classes <= _TREE_CELLS
-    if affordable and evidence.covered().sum() >= _LEAST_FLEXIBLE_ROWS:
+    if affordable and evidence.covered().sum() >= _MIN_FLEXIBLE_ROWS:
         if problem := why_no_trees():
             warn(problem)
         else:
@@ -92,20 +104,26 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
 
 
 def _linear_is_saturated(X: Matrix) -> bool:
-    """Whether there are so few kinds of row that a linear model can give each its own probabilities."""
+    """Return whether X has so few distinct rows that a linear model can give each any probabilities."""
     if sparse.issparse(X) or X.shape[1] > 100:
         return False
-    kinds = np.unique(X[:: 1 + X.shape[0] // 20_000], axis=0)
-    return bool(len(kinds) <= min(X.shape[0] / 5, 101) and np.linalg.matrix_rank(kinds - kinds[0]) == len(kinds) - 1)
+    distinct = np.unique(X[:: 1 + X.shape[0] // 20_000], axis=0)
+    return bool(
+        len(distinct) <= min(X.shape[0] / 5, 101) and np.linalg.matrix_rank(distinct - distinct[0]) == len(distinct) - 1
+    )
 
 
 def _suits_a_graph(learners: Learners, evidence: Evidence) -> bool:
-    has_rows = learners.settings.may_use_graph and evidence.n_rows >= _LEAST_FLEXIBLE_ROWS
-    return bool(has_rows and 1 - evidence.covered().mean() > _SOME_UNLABELLED)
+    """Return whether a graph model is allowed, and there are enough rows and enough unlabelled ones to try it."""
+    has_rows = learners.settings.may_use_graph and evidence.n_rows >= _MIN_FLEXIBLE_ROWS
+    return bool(has_rows and 1 - evidence.covered().mean() > _MIN_UNLABELLED_SHARE)
 
 
 def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
-    """Whether unlabelled rows may be brought in after the fit. The paper's principle has them from the start."""
+    """Return whether to try a semi-supervised stage, which adds the unlabelled rows after the fit to the evidence.
+
+    This is false under the minimum-entropy principle, which uses the unlabelled rows from the start.
+    """
     settings = learners.settings
     if (
         settings.unlabelled == "ignore"
@@ -116,11 +134,17 @@ def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
         return False
     if evidence.has_only_rules and settings.unlabelled == "auto":
         return False
-    share = np.mean(~evidence.covered() | evidence.covered(one for one in evidence.sources if not one.is_observed))
-    return bool(share >= _SOME_UNLABELLED or (share > 0 and settings.unlabelled != "auto"))
+    unlabelled_share = np.mean(
+        ~evidence.covered() | evidence.covered(source for source in evidence.sources if not source.is_observed)
+    )
+    return bool(unlabelled_share >= _MIN_UNLABELLED_SHARE or (unlabelled_share > 0 and settings.unlabelled != "auto"))
 
 
 def has_open_choices(learners: Learners, evidence: Evidence) -> bool:
+    """Return whether the settings leave anything for the search to choose.
+
+    That can be a source's parameters, the model, its penalty, its calibration, or the use of unlabelled rows.
+    """
     if any(source.choices() for source in evidence.of(Tunable)):
         return True
     if learners.has_only_shares:
@@ -135,14 +159,17 @@ def has_open_choices(learners: Learners, evidence: Evidence) -> bool:
 
 
 def _count_statements(evidence: Evidence) -> int:
-    """All that is said of one row is one."""
+    """Count the observed statements, treating all statements about one row as one."""
     sources = evidence.observed
-    of_groups = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
-    return int(of_groups + evidence.covered(source for source in sources if source.groups is None).sum())
+    n_group_statements = sum(np.count_nonzero(source.weights) for source in sources if source.groups is not None)
+    return int(n_group_statements + evidence.covered(source for source in sources if source.groups is None).sum())
 
 
 def with_effort_to_suit(settings: Settings, evidence: Evidence) -> Settings:
-    """Few statements choose unsteadily, and on a small table it costs little to choose with more care."""
+    """Return the settings with the normal effort raised to thorough, if the table is small and has few statements.
+
+    Model selection on few statements is noisy, and on a small table a more careful search costs little.
+    """
     is_small = evidence.n_rows <= _SMALL_TABLE and _count_statements(evidence) <= _FEW_STATEMENTS
     return (
         replace(settings, effort=EFFORTS["thorough"]) if is_small and settings.effort == EFFORTS["normal"] else settings
@@ -150,27 +177,37 @@ def with_effort_to_suit(settings: Settings, evidence: Evidence) -> Settings:
 
 
 def has_enough_statements(evidence: Evidence) -> bool:
-    """Return whether held-out evidence can tell models apart. A group's counts are several labels."""
-    n_labels = _count_statements(evidence) + sum(len(one) * (one.labels_each() - 1) for one in evidence.observed)
-    return bool(n_labels >= max(ENOUGH_LABELS, _ENOUGH_LABELS_A_CLASS * len(evidence.classes)))
+    """Return whether there are enough statements for cross-validation to tell models apart.
+
+    A group's class counts are worth several labels.
+    """
+    n_labels = _count_statements(evidence) + sum(
+        len(source) * (source.labels_each() - 1) for source in evidence.observed
+    )
+    return bool(n_labels >= max(ENOUGH_LABELS, _MIN_LABELS_PER_CLASS * len(evidence.classes)))
 
 
-def search_sample(evidence: Evidence, settings: Settings, most: int | None = None) -> Array | None:
-    """Whole groups of rows within the budget, rows with evidence first. None where no sample is needed or possible."""
+def search_sample(evidence: Evidence, settings: Settings, max_rows: int | None = None) -> Array | None:
+    """Return the positions of the rows that the search runs on, or None to use all rows.
+
+    Rows that groups tie together are sampled as one unit. Units with evidence come first, but up to half of the budget
+    is kept for unlabelled rows. `max_rows` replaces the effort's limit. A table with an adjacency matrix is never
+    sampled.
+    """
     n_classes = len(evidence.classes)
-    budget = min(most or settings.effort.rows, max(_SEARCH_CELLS // n_classes, _ENOUGH_LABELS_A_CLASS * n_classes))
+    budget = min(max_rows or settings.effort.rows, max(_SEARCH_CELLS // n_classes, _MIN_LABELS_PER_CLASS * n_classes))
     if evidence.n_rows <= budget or settings.adjacency is not None:
         return None
-    linked, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()
-    sizes, informative = np.bincount(linked), np.bincount(linked, covered) > 0
+    unit_of_row, covered = linked_rows(evidence.sources, evidence.n_rows), evidence.covered()
+    sizes, has_evidence = np.bincount(unit_of_row), np.bincount(unit_of_row, covered) > 0
     order = settings.rng(Stream.SAMPLE).permutation(len(sizes))
     chosen = np.zeros(len(sizes), dtype=bool)
     if evidence.weak:
-        # Exact labels calibrate the rest, so they go first.
-        calibrating = np.isin(order, linked[calibration_rows(evidence.exact_labels() >= 0)])
+        # Exact labels calibrate the weak sources, so they are sampled first.
+        calibrating = np.isin(order, unit_of_row[calibration_rows(evidence.exact_labels() >= 0)])
         order = order[np.argsort(~calibrating, kind="stable")]
-    for kind, room in ((True, budget - min((~covered).sum(), budget // 2)), (False, budget)):
-        units = order[informative[order] == kind]
-        fitting = np.cumsum(sizes[units]) <= room - sizes[chosen].sum()
-        chosen[units[fitting | (kind & (np.arange(len(units)) < _LEAST_SEARCH_UNITS))]] = True
-    return None if chosen.all() else np.flatnonzero(chosen[linked])
+    for with_evidence, room in ((True, budget - min((~covered).sum(), budget // 2)), (False, budget)):
+        units = order[has_evidence[order] == with_evidence]
+        within_budget = np.cumsum(sizes[units]) <= room - sizes[chosen].sum()
+        chosen[units[within_budget | (with_evidence & (np.arange(len(units)) < _MIN_SEARCH_UNITS))]] = True
+    return None if chosen.all() else np.flatnonzero(chosen[unit_of_row])

@@ -1,11 +1,11 @@
-"""Clustering: the same objective, with every row unlabelled."""
+"""Cluster rows by minimising the classifier's objective with every row unlabelled."""
 
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import sklearn  # It imports its parts on first use, and predicting seldom needs this one.
+import sklearn  # Loads sklearn.cluster lazily, since prediction seldom needs it.
 from sklearn.metrics import pairwise_distances_argmin
 
 from dimly.arrays import Array, safe_log, softmax
@@ -26,44 +26,46 @@ from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 
-# Uneven clusters must score this share more than even ones, or a class with two forms is often split.
-_CLEARLY_BETTER = 0.15
+# The relative gain in score that uneven clusters need over even ones. Without it, a bimodal class is often split.
+_UNEVEN_MARGIN = 0.15
 
 
 class Clustering:
-    """One table's clusterings."""
+    """The fitter of clusterings of one table, which encodes the table once for any number of clusters."""
 
     def __init__(self, encoder: Encoder, table: Any, settings: Settings, n_init: int) -> None:
         self.encoder, self.settings, self.n_init = encoder, settings, n_init
         self._encoded, self._learners = encoder.for_training(table), dict[int, Learners]()
         self.recipe = Recipe(settings.model, annealed=True, view="vectors" if encoder.views else "")
         n_rows = self._encoded.shape[0]
-        most = SAMPLE_ROWS if settings.adjacency is None else n_rows
-        self._sample = np.sort(settings.rng(Stream.SAMPLE).permutation(n_rows)[:most])
+        sample_size = SAMPLE_ROWS if settings.adjacency is None else n_rows
+        self._sample = np.sort(settings.rng(Stream.SAMPLE).permutation(n_rows)[:sample_size])
 
     def learners(self, n_clusters: int) -> Learners:
+        """Return the cached `Learners` for this number of clusters."""
         if n_clusters not in self._learners:
             self._learners[n_clusters] = Learners(self._encoded, n_clusters, self.settings, self.encoder.views)
         return self._learners[n_clusters]
 
     @cached_property
     def communities(self) -> Communities:
-        """Those of a sample of the rows."""
+        """The Leiden communities of a sample of the rows, or of all rows where an adjacency matrix is given."""
         logger.info("Finding communities")
         points = self.learners(2).on_rows(self._sample).rows_for(self.recipe)
         return Communities(points, self.settings.seed, self.settings.adjacency)
 
     def of_free_sizes(self, evidence: Evidence, start: Array | None = None) -> FitState:
-        """Return clusters of any sizes. `evidence` has only any pairs, and `start` is the sample's communities.
+        """Fit a clustering whose cluster sizes are not given.
 
-        The communities are the start, and their sizes the balance. With a number of clusters and no start, equal sizes
-        are tried too.
+        The graph's communities initialise the clusters, and their sizes set the balance. `start` is each sampled row's
+        community. If it is None, communities are merged to the number of clusters, equal sizes are tried too, and the
+        better result is returned. `evidence` holds the pairs, if any, and no balance.
         """
         n_clusters = len(evidence.classes)
-        found = self.communities.of_count(n_clusters) if start is None else start
+        sample_labels = self.communities.of_count(n_clusters) if start is None else start
         init = np.full(evidence.n_rows, -1)
-        init[self._sample] = found
-        uneven = self.fit(with_shares(evidence, np.bincount(found, minlength=n_clusters)), init)
+        init[self._sample] = sample_labels
+        uneven = self.fit(with_shares(evidence, np.bincount(sample_labels, minlength=n_clusters)), init)
         if start is not None:
             return uneven
         even = self.fit(with_shares(evidence, np.ones(n_clusters)))
@@ -72,10 +74,13 @@ class Clustering:
         even_score, uneven_score = (
             self.communities.score(state.probabilities[self._sample].argmax(axis=1)) for state in (even, uneven)
         )
-        return uneven if uneven_score > even_score + _CLEARLY_BETTER * abs(even_score) else even
+        return uneven if uneven_score > even_score + _UNEVEN_MARGIN * abs(even_score) else even
 
     def fit(self, evidence: Evidence, init: Array | None = None, bounds: Array | None = None) -> FitState:
-        """Return the restart with the lowest objective. `evidence` holds any balance and pairs."""
+        """Fit a clustering under the balance and pairs in `evidence`, and return the restart with the lowest objective.
+
+        `init` is each row's initial cluster, or -1. `bounds` has the lower and the upper limit of each cluster's share.
+        """
         if self.settings.model != "mixture" and not evidence.has_balance:
             problem = "with balance=None would put every row in one cluster. Give a balance."
             raise DimlyError(f"model={self.settings.model!r} {problem}")
@@ -85,7 +90,7 @@ class Clustering:
 
 
 def with_shares(evidence: Evidence, sizes: Array) -> Evidence:
-    """Return the evidence with a balance in proportion to these sizes."""
+    """Return the evidence with an added class balance, whose shares are proportional to `sizes`."""
     shares = dict(zip(evidence.classes, sizes / sizes.sum(), strict=True))
     return evidence.with_sources([*balance(shares, classes=evidence.classes).named_sources(), *evidence.sources])
 
@@ -99,7 +104,10 @@ def _best_restart(
     init: Array | None,
     bounds: Array | None,
 ) -> FitState:
-    """Anneal from several random starts, or from `init`, which has a cluster or -1 for each row."""
+    """Anneal from several random starts, or once from `init`, and return the fit with the lowest objective.
+
+    `init` is each row's initial cluster, or -1. The posterior is stored only where pairs or `bounds` change it.
+    """
     n_rows, n_clusters, model, settings = evidence.n_rows, len(evidence.classes), recipe.model, learners.settings
     X, learner = learners.rows_for(recipe), learners[recipe]
     penalty = settings.alpha if settings.alpha is not None else learner.default_penalty()
@@ -109,9 +117,12 @@ def _best_restart(
     by_entropy = model != "mixture" or settings.criterion.is_min_entropy
     sources = [
         replace(
-            one, weight=np.array([BALANCE_WEIGHT * n_rows]) if one.is_balance else _pair_weight(evidence) * one.weights
+            source,
+            weight=np.array([BALANCE_WEIGHT * n_rows])
+            if source.is_balance
+            else _pair_weight(evidence) * source.weights,
         )
-        for one in evidence.sources
+        for source in evidence.sources
     ]
     sources.append(evidence.with_sources([]).silent_rows())
     # At T = 1 an unlabelled row costs nothing, so there is nothing to fit there.
@@ -122,34 +133,35 @@ def _best_restart(
     objective = Objective(evidence.with_sources(sources), replace(settings.criterion, entropy=by_entropy))
 
     def restart(number: int) -> Fitter:
+        """Return a fitter initialised from `init`, from k-means++ for a mixture, or else from small random scores."""
         rng = np.random.default_rng([settings.seed, Stream.CLUSTERING, number])
         if init is not None:
-            noise = 3.0 * (np.arange(n_clusters)[:, None] == init)
+            start_scores = 3.0 * (np.arange(n_clusters)[:, None] == init)
         elif model == "mixture":
             centres = sklearn.cluster.kmeans_plusplus(X[:], n_clusters, random_state=int(rng.integers(2**31)))[0]
-            noise = np.eye(n_clusters)[:, pairwise_distances_argmin(X[:], centres)]
+            start_scores = np.eye(n_clusters)[:, pairwise_distances_argmin(X[:], centres)]
         else:
-            noise = 0.05 * rng.normal(size=(n_clusters, n_rows))
-        return learner.start(objective.at(schedule[0]), noise=noise)
+            start_scores = 0.05 * rng.normal(size=(n_clusters, n_rows))
+        return learner.start(objective.at(schedule[0]), noise=start_scores)
 
     is_large = n_rows * n_clusters >= THREADED_CELLS
     # Under fixed shares the clusters form at the first temperature, so only the best starts need go on.
-    is_hurried = is_large and bounds is None
+    prunes_restarts = is_large and bounds is None
     fitters = [restart(number) for number in range(min(n_init, settings.effort.starts) if init is None else 1)]
     for stage, temperature in enumerate(schedule, start=1):
         logger.info(f"Clustering: step {stage} of {len(schedule)}")
-        is_rough = is_hurried and 1 < stage < len(schedule)
+        is_rough = prunes_restarts and 1 < stage < len(schedule)
         effort = Effort(settings.max_iter, ROUGH if is_rough else ENTROPY_TOLERANCE)
         thread_map(partial(anneal, penalty=penalty, schedule=(temperature,), effort=effort), fitters, is_large)
-        fitters = sorted(fitters, key=lambda fitter: fitter.value)[: 1 + len(fitters) // 3 if is_hurried else None]
+        fitters = sorted(fitters, key=lambda fitter: fitter.value)[: 1 + len(fitters) // 3 if prunes_restarts else None]
     best = fitters[0]
     probabilities = softmax(best.scores()).T
-    given = (
+    conditioned = (
         posterior(Objective(evidence.with_sources(evidence.observed)), best.scores()).T
         if evidence.observed
         else probabilities
     )
-    given = given if bounds is None else within_bounds(given, *bounds)
+    conditioned = conditioned if bounds is None else within_bounds(conditioned, *bounds)
     return FitState(
         encoder=encoder,
         predictor=learners.predictor(recipe, best),
@@ -158,7 +170,7 @@ def _best_restart(
         alpha=penalty,
         classes=evidence.classes,
         probabilities=probabilities,
-        posterior=probabilities[:0] if given is probabilities else given,
+        posterior=probabilities[:0] if conditioned is probabilities else conditioned,
         converged=best.converged,
         n_iter=max(best.n_iter, 1),
         objective=best.value,
@@ -166,23 +178,30 @@ def _best_restart(
 
 
 def _pair_weight(evidence: Evidence) -> float:
-    """Return the weight at which all pairs weigh as much as the rows, whose entropy would drown a few."""
+    """Return the weight, at least 1, at which all pairs together weigh as much as all rows.
+
+    Otherwise the rows' entropy would outweigh a few pairs.
+    """
     return max(evidence.n_rows / sum(map(len, evidence.observed)), 1.0)
 
 
 def within_bounds(probabilities: Array, lower: Array, upper: Array) -> Array:
-    """The least sure rows are moved, for certain, until each cluster's share lies within its bounds."""
+    """Move the least confident rows to other clusters until each cluster's share of the rows is within its bounds.
+
+    Return the probabilities, of shape (n_rows, n_clusters), in which each moved row has probability 1 for its new
+    cluster.
+    """
     n_rows, n_clusters = probabilities.shape
-    least, most = np.ceil(lower * n_rows - 1e-6), np.floor(upper * n_rows + 1e-6)
-    if np.any(least > most) or not least.sum() <= n_rows <= most.sum():
-        # No whole numbers of rows meet the bounds, so the nearest do.
-        least, most = np.floor(lower * n_rows + 1e-6), np.ceil(upper * n_rows - 1e-6)
+    min_sizes, max_sizes = np.ceil(lower * n_rows - 1e-6), np.floor(upper * n_rows + 1e-6)
+    if np.any(min_sizes > max_sizes) or not min_sizes.sum() <= n_rows <= max_sizes.sum():
+        # No whole numbers of rows satisfy the bounds, so round the bounds outwards.
+        min_sizes, max_sizes = np.floor(lower * n_rows + 1e-6), np.ceil(upper * n_rows - 1e-6)
     logp, labels = safe_log(probabilities), probabilities.argmax(axis=1)
-    sizes, start = np.bincount(labels, minlength=n_clusters), labels.copy()
-    for limit in (most, least):
+    sizes, initial_labels = np.bincount(labels, minlength=n_clusters), labels.copy()
+    for limit in (max_sizes, min_sizes):
         rows, clusters = np.nonzero((sizes > limit)[labels][:, None] & (sizes < limit))
         for i in np.argsort(logp[rows, labels[rows]] - logp[rows, clusters], kind="stable"):
             row, new, old = rows[i], clusters[i], labels[rows[i]]
             if sizes[old] > limit[old] and sizes[new] < limit[new]:
                 labels[row], sizes[old], sizes[new] = new, sizes[old] - 1, sizes[new] + 1
-    return np.where((labels == start)[:, None], probabilities, np.eye(n_clusters)[labels])
+    return np.where((labels == initial_labels)[:, None], probabilities, np.eye(n_clusters)[labels])

@@ -1,46 +1,51 @@
-"""How much each effort tries, and the random streams. Budgets count work and not seconds, so that a seed repeats."""
+"""Define the search budget of each effort level, and the independent random streams.
+
+Budgets count work and not seconds, so that a seed gives reproducible results.
+"""
 
 from enum import IntEnum
 from typing import NamedTuple
 
 
 class Stream(IntEnum):
-    """A random stream for each purpose, so that one choice does not disturb another's draws."""
+    """The id of each purpose's random stream, so that drawing for one purpose does not change another's draws."""
 
     KERNEL, GRAPH, FOLDS, SAMPLE, CLUSTERING, WORTH, QUERIES, RANDOMNESS = 1, 2, 3, 4, 6, 8, 9, 10
 
 
 class Budget(NamedTuple):
-    """How much the search tries. The defaults are the normal effort."""
+    """The limits on the work that a search and a fit may do. The defaults are the normal effort."""
 
-    # It sees at most this many rows: more would hardly change the ranking.
+    # The most rows that the search uses. More would hardly change the models' ranking.
     rows: int = 40_000
-    # Up to this many rows with evidence for each 15 classes there are five folds. Beyond it fewer are as steady.
-    # Groups get three.
+    # Five folds are used up to this many rows with evidence (in proportion more, beyond 15 classes).
+    # On more rows `fewer_folds` are as stable. Evidence on groups then gets three.
     five_fold_rows: int = 500
     fewer_folds: int = 3
-    # From this many on, half of them fit nearly the same model as two thirds, in half the time.
+    # Two folds are used from this many rows: half of them fit nearly the same model as two thirds, in half the time.
     two_fold_rows: int = 40_000
-    # Models are compared on as few folds as hold this many units, but on no more than two.
+    # Models are screened on one fold if it holds this many held-out units, and otherwise on two.
     racing_units: int = 1000
-    # The relative gains at which a fit stops: while models are ranked, and at the end.
+    # The optimiser's relative tolerances: `rough` while models are ranked, and `fine` for the final fit.
     rough: float = 1e-4
     fine: float = 3e-6
+    # The relative kernel widths to try, in order.
     kernel_widths: tuple[float, ...] = (1.0, 0.5)
-    # A kernel's landmarks, and the principal components of them that the search uses.
+    # The number of a kernel's landmarks, and of their principal components that the search uses.
     landmarks: int = 1000
     sketch: int = 250
-    # Boosting takes this many times fewer and larger steps, and goes as far as this many rounds of small ones.
+    # Boosting takes `step_factor` times fewer and larger steps, up to the equivalent of `rounds` small ones.
     step_factor: float = 1.6
     rounds: int = 550
     # A model is dropped once it is this many standard errors behind the best.
     outclassed: float = 2.5
+    # The most points in the graph model's nearest-neighbour graph.
     graph_points: int = 12_000
     # The penalty falls by 4 to this power at each step.
     stride: int = 1
-    # How often the folds are fitted again under a lone source's channel.
+    # The most rounds of estimating a lone voter's confusion matrix and refitting the folds.
     lone_rounds: int = 4
-    # A clustering makes no more starts than this.
+    # The most restarts of a clustering.
     starts: int = 10**6
 
 

@@ -1,4 +1,4 @@
-"""`Examples`: a few rows of each class, and how far any row lies from them. They hold no text."""
+"""Keep a few encoded examples of each class, without their text, and measure how far any row is from them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,16 +15,19 @@ from dimly.features.encoder import Encoder
 from dimly.features.similarity import Similarity
 from dimly.features.vectors import Image, TextVector
 
-# To keep the model's file small, a class has its share of so many vectors, within limits; and so many of its words.
-_VECTORS, _VECTORS_EACH, _WORDS_EACH = 5000, (10, 100), 500
-# A distance is the mean over so many nearest examples, since one alone may be an outlier.
+# To keep the model's file small: the vectors shared among all classes, their limits per class, and the words per class.
+_VECTORS, _VECTORS_PER_CLASS, _WORDS_PER_CLASS = 5000, (10, 100), 500
+# The number of nearest examples that a distance is averaged over, since one alone may be an outlier.
 _NEAREST = 3
-# Rows are measured so many at a time, to bound the memory.
+# The number of rows measured at a time, to bound the memory.
 _CHUNK = 10_000
 
 
 class Points(NamedTuple):
-    """Encoded rows, as coordinates and as counts of words or categories. `is_blank` marks a missing text or image."""
+    """Encoded rows, split into dense coordinates and normalised counts of words or categories.
+
+    `is_blank` marks the rows whose text or image is missing, so that their embedding is all zeros.
+    """
 
     dense: Array
     counts: Matrix
@@ -32,6 +35,7 @@ class Points(NamedTuple):
 
     @classmethod
     def of(cls, encoder: Encoder, encoded: Matrix) -> "Points":
+        """Split encoded rows into their dense columns and their count columns."""
         is_dense = encoder.dense_columns
         is_count = ~is_dense & ~encoder.columns_of(Date, Similarity)
         dense, counts = (encoded[:, np.flatnonzero(columns)] for columns in (is_dense, is_count))
@@ -40,33 +44,43 @@ class Points(NamedTuple):
         return cls(dense, _unit_rows(counts), np.asarray(~dense[:, pretrained].any(axis=1) & pretrained.any()))
 
     def take(self, rows: Array) -> "Points":
+        """Return the points at these row positions."""
         return Points(self.dense[rows], self.counts[rows], self.is_blank[rows])
 
 
 def _unit_rows(matrix: Matrix) -> Matrix:
+    """Return the matrix as a sparse array whose non-zero rows have unit length."""
     return sparse.csr_array(normalize(matrix) if min(matrix.shape) else matrix)
 
 
-def _reach(vectors: Array, classes: Array, n_classes: int) -> Array:
-    """The jth nearest of n examples lies at about the quantile j / (n + 1) of the distances within a class."""
+def _typical_distances(vectors: Array, classes: Array, n_classes: int) -> Array:
+    """Return for each class the typical distance from one of its rows to the nearest examples.
+
+    That depends on the class's number of examples: the jth nearest of n lies at about the quantile j / (n + 1) of the
+    within-class distances. Return ones where there are too few distinct examples to tell.
+    """
     levels = np.linspace(0, 1, 101)
-    within = [
-        np.quantile(np.sort(euclidean_distances(vectors[own]), axis=1)[:, 1:], levels, axis=1)
-        for own in (split_by(classes) if vectors.size else ())
-        if len(own) > _NEAREST
+    class_quantiles = [
+        np.quantile(np.sort(euclidean_distances(vectors[class_rows]), axis=1)[:, 1:], levels, axis=1)
+        for class_rows in (split_by(classes) if vectors.size else ())
+        if len(class_rows) > _NEAREST
     ]
-    if not within or not (usual := np.hstack(within).mean(axis=1))[0] > 0:
+    if not class_quantiles or not (mean_quantiles := np.hstack(class_quantiles).mean(axis=1))[0] > 0:
         return np.ones(n_classes)
     counts = np.bincount(classes, minlength=n_classes).clip(1)
-    return np.array([np.interp(np.arange(1, min(n, _NEAREST) + 1) / (n + 1), levels, usual).mean() for n in counts])
+    return np.array(
+        [np.interp(np.arange(1, min(n, _NEAREST) + 1) / (n + 1), levels, mean_quantiles).mean() for n in counts]
+    )
 
 
 @stored("examples")
 @dataclass(frozen=True)
 class Examples:
-    """`centres` has each class's commonest words and categories, which is all that is kept of those.
+    """A few examples of each class, against which out-of-distribution rows are measured.
 
-    Few examples lie further from any row than many do. `reach` is by class the usual distance, with as many as it has.
+    `vectors` are the examples' dense coordinates, and `classes` their class indices. `centres` has each class's
+    commonest words and categories, which is all that is kept of the counts. `reach` is each class's typical distance to
+    its nearest examples. Distances are divided by it, because any row lies further from few examples than from many.
     """
 
     vectors: Array
@@ -76,32 +90,38 @@ class Examples:
 
     @classmethod
     def of(cls, points: Points, rows: Array, classes: Array, n_classes: int) -> "Examples":
-        """Of each class the first of these `rows` are kept, whose `classes` they are."""
-        most = int(np.clip(_VECTORS // n_classes, *_VECTORS_EACH))
-        kept = np.concatenate([own[:most] for own in split_by(classes)] or [rows])
+        """Keep the first rows of each class as its examples, and sum all its rows' counts into its centre.
+
+        `rows` are positions in `points`, in order of preference, and `classes` has the class index of each.
+        """
+        max_per_class = int(np.clip(_VECTORS // n_classes, *_VECTORS_PER_CLASS))
+        kept = np.concatenate([positions[:max_per_class] for positions in split_by(classes)] or [rows])
         members = sparse.csr_array((np.ones(len(rows)), (classes, rows)), (n_classes, len(points.dense)))
         centres = sparse.csr_array(members @ points.counts, dtype=np.float32)
-        for own in np.split(centres.data, centres.indptr[1:-1]):
-            own[np.argsort(-own, kind="stable")[_WORDS_EACH:]] = 0
+        for class_counts in np.split(centres.data, centres.indptr[1:-1]):
+            class_counts[np.argsort(-class_counts, kind="stable")[_WORDS_PER_CLASS:]] = 0
         centres.eliminate_zeros()
         vectors = points.dense[rows[kept]]
-        return cls(vectors, classes[kept], _unit_rows(centres), _reach(vectors, classes[kept], n_classes))
+        return cls(vectors, classes[kept], _unit_rows(centres), _typical_distances(vectors, classes[kept], n_classes))
 
     def distances(self, points: Points, classes: Array) -> Array:
-        """From each row to the nearest examples of its class, or to any where that class has none."""
-        found = np.zeros(len(classes))
-        for own in split_by(classes) if self.vectors.size else ():
-            is_of_class = self.classes == classes[own[0]]
+        """Return each row's mean distance to the nearest examples of its class in `classes`, relative to `reach`.
+
+        Where a class has no examples, the examples of all classes are used.
+        """
+        mean_distances = np.zeros(len(classes))
+        for class_rows in split_by(classes) if self.vectors.size else ():
+            is_of_class = self.classes == classes[class_rows[0]]
             vectors = self.vectors[is_of_class if is_of_class.any() else slice(None)]
-            for part in np.array_split(own, 1 + len(own) // _CHUNK):
-                # A blank has no direction, and would lie halfway to everything.
+            for part in np.array_split(class_rows, 1 + len(class_rows) // _CHUNK):
+                # A blank row's zero vector would look fairly close to every example, so it is moved further away.
                 squares = euclidean_distances(points.dense[part], vectors, squared=True) + points.is_blank[part, None]
-                found[part] = np.sqrt(np.sort(squares, axis=1)[:, :_NEAREST]).mean(axis=1)
-        return np.asarray(found / self.reach[classes])
+                mean_distances[part] = np.sqrt(np.sort(squares, axis=1)[:, :_NEAREST]).mean(axis=1)
+        return np.asarray(mean_distances / self.reach[classes])
 
     def overlaps(self, points: Points, classes: Array) -> Array:
-        """The cosine of each row's words and categories with those of its class."""
-        found = np.zeros(len(classes))
-        for own in split_by(classes):
-            found[own] = points.counts[own] @ self.centres[[classes[own[0]]]].toarray()[0]
-        return found
+        """Return the cosine similarity of each row's words and categories to the centre of its class in `classes`."""
+        cosines = np.zeros(len(classes))
+        for class_rows in split_by(classes):
+            cosines[class_rows] = points.counts[class_rows] @ self.centres[[classes[class_rows[0]]]].toarray()[0]
+        return cosines

@@ -1,4 +1,4 @@
-"""Held-out likelihood: the measure that needs no true label."""
+"""Score models by the likelihood of held-out evidence, which needs no true label."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,17 +17,20 @@ from dimly.supervision.evidence import Evidence, fingerprint
 from dimly.supervision.source import Channels
 from dimly.supervision.splitting import StatementFolds
 
-# The standard errors that make a difference in held-out losses clear. Fewer would choose by chance.
+# The number of standard errors at which a difference in held-out loss is significant. Fewer would choose by chance.
 CLEAR_ERRORS = 2
-# Below so many exact labels a class, a fold that lacks a third of them measures a worse model than is delivered.
-_STILL_LEARNING = 40
-# More folds then mend that, but on more rows than this they would cost too much time.
-_MOST_ROWS = 10_000
+# Up to this many exact labels per class, five folds are used: holding out a third would understate the final model.
+_FEW_LABELS_PER_CLASS = 40
+# On more rows with evidence than this, those extra folds would cost too much time.
+_MAX_ROWS_FOR_EXTRA_FOLDS = 10_000
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A recipe's held-out scores in each fold that was tried, and the loss of each unit."""
+    """The cross-validation result of one recipe.
+
+    `scores` has the held-out scores of each fold that was fitted, and `losses` the loss of each held-out unit.
+    """
 
     recipe: Recipe
     scores: list[Array]
@@ -35,15 +38,21 @@ class Trial:
 
     @property
     def total(self) -> float:
+        """The total held-out loss."""
         return float(self.losses.sum())
 
 
 def best_of(trials: Iterable[Trial]) -> Trial:
+    """Return the trial with the lowest total held-out loss."""
     return min(trials, key=lambda trial: trial.total)
 
 
 class HeldOut:
-    """Folds of statements, with frozen channels. Scores are given for each fold's `rows` only."""
+    """Cross-validation folds of the statements, with their training and test objectives under fixed channels.
+
+    A unit is a set of statements that are held out together, such as all those about one row. Losses are summed by
+    unit. A fold's scores have shape (n_classes, len(rows(fold))).
+    """
 
     def __init__(
         self,
@@ -59,32 +68,43 @@ class HeldOut:
         self.n_folds, self.n_units = self.folds.n_folds, self.folds.n_units
         self._training: dict[tuple[int, bool, bool], Objective] = {}
         self._testing: dict[int, Objective] = {}
-        self._held = [self.folds.split(fold)[1] for fold in range(self.n_folds)]
-        self._rows = [np.flatnonzero(part.covered()) for part in self._held]
+        self._held_evidence = [self.folds.split(fold)[1] for fold in range(self.n_folds)]
+        self._rows = [np.flatnonzero(part.covered()) for part in self._held_evidence]
 
     def rows(self, fold: int) -> Array:
+        """Return the positions of the rows that are in any statement that the fold holds out."""
         return self._rows[fold]
 
     def own_rows(self, fold: int) -> Array:
-        """The rows whose own statements the fold holds out, beside those that are only in its groups."""
-        held = self._held[fold]
-        return np.flatnonzero(held.covered(one for one in held.sources if one.rows is not None))
+        """Return the rows whose single-row statements the fold holds out, without those that are only in its groups."""
+        held_evidence = self._held_evidence[fold]
+        return np.flatnonzero(
+            held_evidence.covered(source for source in held_evidence.sources if source.rows is not None)
+        )
 
     @classmethod
     def dealt(cls, evidence: Evidence, channels: Channels, learners: Learners) -> "HeldOut":
-        """The fit's own folds, which the same evidence and seed deal again."""
+        """Split the evidence into the folds that a fit uses: two, three or five, by the amount of evidence.
+
+        The same evidence, settings and seed always give the same folds.
+        """
         settings = learners.settings
-        fewer = settings.effort.fewer_folds if all(one.groups is None for one in evidence.sources) else 3
+        fewer_folds = settings.effort.fewer_folds if all(source.groups is None for source in evidence.sources) else 3
         n_rows, n_classes = evidence.covered().sum(), len(evidence.classes)
-        n_folds = 5 if n_rows <= settings.effort.five_fold_rows * max(n_classes / 15, 1) else fewer
+        n_folds = 5 if n_rows <= settings.effort.five_fold_rows * max(n_classes / 15, 1) else fewer_folds
         n_exact = np.sum(evidence.exact_labels() >= 0)
-        if ENOUGH_LABELS <= n_exact <= _STILL_LEARNING * n_classes and n_rows <= _MOST_ROWS:
+        if ENOUGH_LABELS <= n_exact <= _FEW_LABELS_PER_CLASS * n_classes and n_rows <= _MAX_ROWS_FOR_EXTRA_FOLDS:
             n_folds = 5
         if n_rows >= settings.effort.two_fold_rows and all(source.groups is None for source in evidence.sources):
             n_folds = 2
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.duplicates)
 
     def training(self, fold: int, exact_only: bool = False, stand_ins: bool = False) -> Objective:
+        """Return the cached objective of the evidence outside the fold.
+
+        `exact_only` leaves out the weak sources, and `stand_ins` then adds pseudo-labels for classes without an exact
+        label.
+        """
         if (key := (fold, exact_only, stand_ins)) not in self._training:
             part = self.folds.split(fold)[0]
             part = exact_evidence(part, stand_ins) if exact_only else part
@@ -92,44 +112,55 @@ class HeldOut:
         return self._training[key]
 
     def testing(self, fold: int) -> Objective:
+        """Return the cached likelihood objective of the fold's held-out statements."""
         if fold not in self._testing:
-            self._testing[fold] = Objective(self._held[fold].for_testing(self.evidence), channels=self.channels)
+            self._testing[fold] = Objective(
+                self._held_evidence[fold].for_testing(self.evidence), channels=self.channels
+            )
         return self._testing[fold]
 
     def padded(self, fold: int, scores: Array) -> Array:
-        """The scores in an array for all rows."""
+        """Expand a fold's scores to shape (n_classes, n_rows), with zeros for the rows outside the fold."""
         full = np.zeros((len(scores), self.evidence.n_rows))
         full[:, self.rows(fold)] = scores
         return full
 
     def pooled(self, scores: Sequence[Array]) -> Array:
-        """Out-of-fold scores for all rows: from the fold that holds out the row's own evidence, or else its group's."""
+        """Merge the folds' scores into out-of-fold scores of shape (n_classes, n_rows).
+
+        A row takes the fold that holds out its single-row statements, or else one that holds out its group. Rows in no
+        fold get zeros.
+        """
         full = np.zeros((len(scores[0]), self.evidence.n_rows))
         for fold, part in enumerate(scores):
             full[:, self.rows(fold)] = part
         for fold, part in enumerate(scores):
-            own = self.own_rows(fold)
-            full[:, own] = part[:, np.searchsorted(self.rows(fold), own)]
+            single_rows = self.own_rows(fold)
+            full[:, single_rows] = part[:, np.searchsorted(self.rows(fold), single_rows)]
         return full
 
     def losses(self, fold: int, scores: Array) -> Losses:
+        """Return the losses of the fold's held-out statements under the fold's scores."""
         return statement_losses(self.testing(fold), self.padded(fold, scores))
 
     def unit_losses(self, scores: Sequence[Array]) -> Array:
-        """The weighted loss of each unit, from the scores of the first few folds; 0 in the other folds."""
+        """Return each unit's weighted held-out loss.
+
+        `scores` may cover only the first few folds. The units of the other folds then get 0.
+        """
         total = np.zeros(self.n_units)
         for fold, fold_scores in enumerate(scores):
             total += self.by_unit(self.losses(fold, fold_scores), fold)
         return total
 
     def unit_weights(self, fold: int) -> Array:
-        """The weight of each unit's statements that test in this fold."""
+        """Return for each unit the total weight of its statements that this fold tests."""
         losses = statement_losses(self.testing(fold), np.zeros((len(self.evidence.classes), self.evidence.n_rows)))
         of_groups = {name: np.ones(len(values)) for name, values in losses.of_groups.items()}
         return self.by_unit(replace(losses, of_rows=np.ones(len(losses.of_rows)), of_groups=of_groups), fold)
 
     def by_unit(self, losses: Losses, fold: int | None = None) -> Array:
-        """Each unit's weighted loss, from the losses of one fold's statements or of all."""
+        """Sum the statements' weighted losses by unit. They are one fold's, or all statements' if `fold` is None."""
         unit_of_row = np.zeros(self.evidence.n_rows, dtype=int)
         for source in self.evidence.observed:
             if source.rows is not None:
@@ -144,7 +175,11 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class FoldScores:
-    """`pooled` are out-of-fold scores of `rows`. Those by fold are kept with their sources' fingerprints."""
+    """The out-of-fold scores that a fit keeps, for its posterior, a diagnosis and warm refits.
+
+    `pooled` has a column for each of `rows`. `scores` has the scores by fold, and `fingerprints` identifies the sources
+    that those folds were made from. Both are empty where the folds cannot be reused, as after a search on a sample.
+    """
 
     rows: Array
     pooled: Array
@@ -153,6 +188,10 @@ class FoldScores:
 
     @classmethod
     def of(cls, held_out: HeldOut, scores: list[Array], sample: Array | None) -> "FoldScores":
+        """Pool the folds' scores of the rows that have evidence.
+
+        If the folds were made from a sample, `sample` has its rows' positions in the whole table.
+        """
         rows = np.flatnonzero(held_out.evidence.covered())
         pooled = held_out.pooled(scores)[:, rows]
         if sample is not None:
@@ -160,16 +199,17 @@ class FoldScores:
         return cls(rows, pooled, scores, list(map(fingerprint, held_out.evidence.sources)))
 
     def under(self, calibration: Calibration) -> "FoldScores":
+        """Return a copy with the calibration applied to all scores."""
         return replace(self, pooled=calibration(self.pooled), scores=list(map(calibration, self.scores)))
 
     def over(self, scores: Array, wanted: Array) -> Array:
-        """The scores, with the out-of-fold ones in their place on the wanted rows."""
+        """Return a copy of `scores` with out-of-fold scores, where there are any, on the rows in the mask `wanted`."""
         scores, kept = scores.copy(), wanted[self.rows]
         scores[:, self.rows[kept]] = self.pooled[:, kept]
         return scores
 
 
 def excess(losses: Array, reference: Array) -> tuple[float, float]:
-    """How much larger one model's total loss is than another's, and the standard error of that."""
-    gaps = losses - reference
-    return float(gaps.sum()), float(gaps.std() * np.sqrt(len(gaps)))
+    """Return the sum of the paired differences `losses - reference`, and the standard error of that sum."""
+    differences = losses - reference
+    return float(differences.sum()), float(differences.std() * np.sqrt(len(differences)))

@@ -1,4 +1,4 @@
-"""Evidence about new rows, read as a fit read its own."""
+"""Match the evidence about new rows to the sources that a fitted model knows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,41 +21,54 @@ from dimly.supervision.source import Channels, Learnt, Source
 def recognised(
     evidence: Evidence, known: Mapping[str, Learnt], classes: Sequence[Label], encoder: Encoder, X: Any
 ) -> tuple[Evidence, Channels]:
-    """A source that the fit knew by another name is recognised by its voters. The fit's keywords are matched again."""
-    pools = [name for name, one in known.items() if one.voters not in ([], [None])]
+    """Match new evidence to the fit's sources, and return it with their learnt facts and channels.
+
+    `known` has what the fit learnt of each source, by name. `classes` are the fit's classes, in the order of
+    `evidence.classes`, which may hold them as text.
+    """
+    voter_sources = [name for name, learnt in known.items() if learnt.voters not in ([], [None])]
     sources: list[Source] = []
+    # A source with an unknown name takes the name of the similar known source with which it shares the most voters.
     for source in filter(len, evidence.observed):
-        free = [name for name in pools if all(name != one.name for one in (*evidence.sources, *sources))]
-        common = {name: len(set(source.voters).intersection(known[name].voters)) for name in free}
-        alike = [
-            name
-            for name in free
-            if common[name] or isinstance(source, PseudoLabels) == ("answer_weights" in known[name].numbers)
+        unclaimed = [
+            name for name in voter_sources if all(name != taken.name for taken in (*evidence.sources, *sources))
         ]
-        alike = [name for name in alike if common[name] or "phrases" not in known[name].numbers]
-        is_new = source.name not in known and None not in source.voters and alike
-        sources.append(replace(source, name=max(alike, key=common.__getitem__)) if is_new else source)
+        n_shared_voters = {name: len(set(source.voters).intersection(known[name].voters)) for name in unclaimed}
+        similar = [
+            name
+            for name in unclaimed
+            if n_shared_voters[name] or isinstance(source, PseudoLabels) == ("answer_weights" in known[name].numbers)
+        ]
+        similar = [name for name in similar if n_shared_voters[name] or "phrases" not in known[name].numbers]
+        needs_renaming = source.name not in known and None not in source.voters and similar
+        sources.append(
+            replace(source, name=max(similar, key=n_shared_voters.__getitem__)) if needs_renaming else source
+        )
+    # Match the fit's keywords in the new texts, unless the evidence already has that source.
     for name, learnt in known.items():
         if "phrases" in learnt.numbers and all(name != source.name for source in sources):
             pairs = zip(evidence.classes, classes, strict=True)
-            spelt = {own: label for label, own in pairs}
-            phrases = [(spelt[label], phrase) for label, phrase in learnt.numbers["phrases"]]
-            found = matches(
-                _texts(encoder, X, name, learnt.numbers.get("columns", [])), phrases, Vocabulary(name, None)
+            as_in_evidence = {fitted_label: label for label, fitted_label in pairs}
+            phrases = [(as_in_evidence[label], phrase) for label, phrase in learnt.numbers["phrases"]]
+            keyword_source = matches(
+                _keyword_texts(encoder, X, name, learnt.numbers.get("columns", [])), phrases, Vocabulary(name, None)
             )
-            sources.append(replace(found, name=name).aligned(evidence.classes))
+            sources.append(replace(keyword_source, name=name).aligned(evidence.classes))
     return recall(known, evidence.with_sources(sources))
 
 
-def _texts(encoder: Encoder, X: Any, source: str, named: list[str]) -> Any:
-    """The columns that the keywords were matched in: by name, or else the model's columns of text."""
+def _keyword_texts(encoder: Encoder, X: Any, source: str, column_names: list[str]) -> Any:
+    """Return the columns of X to match keywords in, or raise DimlyError if there are none.
+
+    They are `column_names` if X has them all, or else the model's text columns, or else its categorical ones.
+    """
     frame = pd.DataFrame(None if X is None or sparse.issparse(X) else X)
-    if named and set(named) <= set(frame.columns):
-        return frame[named]
-    texts = [j for j, kind in enumerate(encoder.kinds) if kind == "text"]
-    texts = texts or [j for j, kind in enumerate(encoder.kinds) if kind == "category"]
-    if not texts or not frame.size:
+    if column_names and set(column_names) <= set(frame.columns):
+        return frame[column_names]
+    text_columns = [j for j, kind in enumerate(encoder.kinds) if kind == "text"]
+    text_columns = text_columns or [j for j, kind in enumerate(encoder.kinds) if kind == "category"]
+    if not text_columns or not frame.size:
         raise DimlyError(
             f"The keywords {shown(source)} need the texts, and X has none. Add the column, or add dimly.keywords to y."
         )
-    return encoder.in_training_order(frame).iloc[:, texts]
+    return encoder.in_training_order(frame).iloc[:, text_columns]

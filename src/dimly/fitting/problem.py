@@ -1,4 +1,4 @@
-"""`Problem`: the rows and evidence of one fit, held in memory. A fit on partitions overrides how each step is done."""
+"""Hold the rows and evidence of one fit in memory, and carry out the steps of `procedure.fit` on them."""
 
 from typing import Any, NamedTuple
 
@@ -31,7 +31,11 @@ from dimly.supervision.source import Channels
 
 
 class Outcome(NamedTuple):
-    """The training rows' probabilities and posterior, by row and class, and the last things that they settled."""
+    """The result of the last step of a fit.
+
+    `probabilities` (from the features alone) and `posterior` are the training rows', with shape (n_rows, n_classes).
+    The other fields were fitted or updated while those were computed.
+    """
 
     probabilities: Array
     posterior: Array
@@ -42,6 +46,11 @@ class Outcome(NamedTuple):
 
 
 class Problem:
+    """The encoded rows, evidence and settings of one in-memory fit, with a method for each step.
+
+    `PartitionedProblem` overrides the steps to run them on a cluster.
+    """
+
     def __init__(
         self,
         encoder: Encoder,
@@ -51,11 +60,16 @@ class Problem:
         last: FitState | None = None,
         encoded: Matrix = None,
     ) -> None:
+        """Encode the table, analyse the sources, and compile their likelihood.
+
+        `last` is the previous state in a warm refit, and `encoded` the rows if they are already encoded. Under the
+        likelihood principle, contradictory statements raise DimlyError.
+        """
         logger.info("Reading the evidence")
         self.encoder, self.settings, self.classes = encoder, settings, evidence.classes
         self.table, self.has_same_rows = table, last is not None and last.is_of(table)
-        kept = last.encoded if last is not None and self.has_same_rows else encoded
-        encoded = encoder.for_training(table) if kept is None else kept
+        reused = last.encoded if last is not None and self.has_same_rows else encoded
+        encoded = encoder.for_training(table) if reused is None else reused
         self.learners = Learners(encoded, len(evidence.classes), settings, encoder.views, encoder.reads_items)
         evidence = evidence.having(picked_labels(evidence, self.learners.X, settings.rng(Stream.RANDOMNESS)))
         evidence = with_descriptions(evidence, encoder, self.learners.X)
@@ -65,61 +79,73 @@ class Problem:
             refuse_contradictions(self.likelihood)
 
     def search(self) -> SearchResult:
+        """Choose the models, their penalties and the sources' parameters by cross-validation."""
         return search(self.learners, self.evidence, self.likelihood.channels)
 
-    def objective(self, found: SearchResult) -> Objective:
-        """What the final fit minimises, now that the sources' facts are settled."""
-        evidence = self.evidence.having(found.facts)
+    def objective(self, selection: SearchResult) -> Objective:
+        """Apply the search's facts to `self.evidence`, and return the objective that the final fit minimises."""
+        evidence = self.evidence.having(selection.facts)
         if evidence.sources != self.evidence.sources:
             self.evidence = evidence
-            self.likelihood = Objective(evidence, channels=found.channels)
+            self.likelihood = Objective(evidence, channels=selection.channels)
         if self.settings.criterion.is_min_entropy:
-            return Objective(evidence, self.settings.criterion, found.channels)
-        return self.likelihood.with_channels(found.channels)
+            return Objective(evidence, self.settings.criterion, selection.channels)
+        return self.likelihood.with_channels(selection.channels)
 
     def predictor(self, recipe: Recipe, fitter: Fitter) -> Predictor:
+        """Return the predictor of a fitted recipe, which scores new encoded rows."""
         return self.learners.predictor(recipe, fitter)
 
     def learner(self, recipe: Recipe) -> Learner:
+        """Return the learner that fits the recipe's model to these rows."""
         return self.learners[recipe]
 
     @property
     def has_features(self) -> bool:
+        """Whether any encoded column varies, or a user's pipeline reads X itself."""
         return not self.learners.is_featureless or self.settings.given is not None
 
-    def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
-        """Blend the fitters' scores, fit the label model, and find the posterior. It empties `fitters`, for memory."""
-        evidence, calibration, folds = self.evidence, found.calibration, found.folds
-        unseen = None
-        if found.recipes[0].traits.memorises and folds is None:
-            unseen = fitters[0].unseen_scores()
-        scores = found.recipes[0].weight * fitters.pop(0).scores()
-        for recipe in found.recipes[1:]:
+    def outcome(self, selection: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
+        """Blend the fitters' scores, fit the gate and the label model, and compute the posterior.
+
+        `fitters` is emptied, to free memory.
+        """
+        evidence, calibration, folds = self.evidence, selection.calibration, selection.folds
+        out_of_fold = None
+        if selection.recipes[0].traits.memorises and folds is None:
+            out_of_fold = fitters[0].unseen_scores()
+        scores = selection.recipes[0].weight * fitters.pop(0).scores()
+        for recipe in selection.recipes[1:]:
             scores += recipe.weight * fitters.pop(0).scores()
         scores = calibration(scores)
         if self._needs_a_gate and folds is None:
-            folds = self._folds_of(found)
+            folds = self._cross_validate(selection)
         self.learners.forget()
         logger.info("Finding the posterior")
-        prior, known = scores if unseen is None else unseen, evidence.exact_labels()
-        answered = evidence.covered([*evidence.of(PseudoLabels), *evidence.of(RowLikelihood)])
-        is_held_out = found.posterior_channels is not None or calibration.bias is not None or evidence.has_only_rules
+        prior, exact_labels = scores if out_of_fold is None else out_of_fold, evidence.exact_labels()
+        has_row_evidence = evidence.covered([*evidence.of(PseudoLabels), *evidence.of(RowLikelihood)])
+        is_held_out = (
+            selection.posterior_channels is not None or calibration.bias is not None or evidence.has_only_rules
+        )
         if is_held_out and folds is not None:
-            # A flexible model has partly memorised a row's votes, which its posterior would then count twice.
-            prior = folds.over(scores, answered | (known >= 0))
+            # Use out-of-fold scores: a flexible model partly memorises a row's votes, which would then count twice.
+            prior = folds.over(scores, has_row_evidence | (exact_labels >= 0))
         if evidence.has_balance and evidence.of(PseudoLabels):
-            # Rules leave the shares open, so nothing is lost.
+            # Rules say nothing about the class shares, so the stated balance may set them.
             shift = bias_for_balance(scores, evidence)
             scores, prior, folds = shift(scores), shift(prior), folds and folds.under(shift)
             calibration = calibration.then(shift)
         gate = None
         if self._needs_a_gate:
             held_out = HeldOut.dealt(evidence, channels, self.learners)
-            unseen = scores if folds is None else folds.over(scores, evidence.covered())
-            fit = GateFit(self.encoder, self.learners.X, held_out, unseen)
-            scores, prior = (gate := fit.gate)(scores, fit.points), with_odds(prior, fit.other, fit.unseen_logits)
+            out_of_fold = scores if folds is None else folds.over(scores, evidence.covered())
+            gate_fit = GateFit(self.encoder, self.learners.X, held_out, out_of_fold)
+            scores, prior = (
+                (gate := gate_fit.gate)(scores, gate_fit.points),
+                with_odds(prior, gate_fit.other, gate_fit.unseen_logits),
+            )
         if self.settings.may_calibrate:
-            checks = self._checks(folds if is_held_out else None)
+            checks = self._held_out_labels(folds if is_held_out else None)
             label_model = LabelModel.fit(evidence, channels, prior, checks)
         else:
             label_model = LabelModel.of_channels(evidence, channels)
@@ -127,37 +153,49 @@ class Problem:
         posterior = label_model.posterior(evidence, channels, prior, self.likelihood, first_copy)
         return Outcome(softmax(scores).T, posterior.T, calibration, label_model, folds, gate)
 
-    def _checks(self, folds: FoldScores | None) -> Array:
-        """Return the exact label of each row whose scores have not seen it, and -1 for the other rows."""
-        known = self.evidence.exact_labels()
+    def _held_out_labels(self, folds: FoldScores | None) -> Array:
+        """Return each row's exact label if its scores were computed without that label, and -1 otherwise."""
+        exact_labels = self.evidence.exact_labels()
         if folds is None:
-            return np.full_like(known, -1) if self.has_features else known
-        return np.where(np.isin(np.arange(len(known)), folds.rows), known, -1)
+            return np.full_like(exact_labels, -1) if self.has_features else exact_labels
+        return np.where(np.isin(np.arange(len(exact_labels)), folds.rows), exact_labels, -1)
 
     @property
     def _needs_a_gate(self) -> bool:
-        """Without features of dimly's own, `other` is a class like any other."""
+        """Whether the class `other` needs an out-of-distribution gate.
+
+        Without features that dimly has encoded itself, `other` is treated as an ordinary class.
+        """
         return self.evidence.other is not None and not self.learners.is_featureless and self.settings.given is None
 
-    def _folds_of(self, found: SearchResult) -> FoldScores | None:
-        """Where nothing had to be searched for."""
-        validation = CrossValidation(self.learners, self.evidence, found.channels)
+    def _cross_validate(self, selection: SearchResult) -> FoldScores | None:
+        """Cross-validate the chosen recipes, and return their out-of-fold scores, for when the search produced none.
+
+        Return None if there is too little evidence for two folds.
+        """
+        validation = CrossValidation(self.learners, self.evidence, selection.channels)
         if validation.held_out.n_units < 2:
             return None
-        return FoldScores.of(validation.held_out, validation.blended_scores(found.recipes), None).under(
-            found.calibration
+        return FoldScores.of(validation.held_out, validation.blended_scores(selection.recipes), None).under(
+            selection.calibration
         )
 
     def findings(self) -> list[Finding]:
-        found = [copy.finding for copy in self.copies]
-        found += [one for one in self.evidence.findings() if not (one.warns and self.settings.criterion.is_min_entropy)]
+        """Return the findings about the sources: duplicate voters, assumptions, and counts that did not converge."""
+        findings = [copy.finding for copy in self.copies]
+        findings += [
+            finding
+            for finding in self.evidence.findings()
+            if not (finding.warns and self.settings.criterion.is_min_entropy)
+        ]
         for source in self.evidence.sources:
             batches = [batch for batch in self.likelihood.batches if batch.source == source.name]
-            stuck = [i for batch in batches for i in batch.statements[batch.term.unsolved()]]
-            if stuck and source.groups is not None:
-                text = f"{source.where}: the counts of {listed(source.groups.ids[stuck])} have not converged."
-                found.append(Finding(NOT_CONVERGED, text, source.name, warns=True))
-        return found
+            unsolved = [i for batch in batches for i in batch.statements[batch.term.unsolved()]]
+            if unsolved and source.groups is not None:
+                text = f"{source.where}: the counts of {listed(source.groups.ids[unsolved])} have not converged."
+                findings.append(Finding(NOT_CONVERGED, text, source.name, warns=True))
+        return findings
 
     def digest(self) -> str:
+        """Return a hash of the table, by which a later call recognises the training rows."""
         return digest_of(self.encoder.in_training_order(self.table))

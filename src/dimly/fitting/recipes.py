@@ -1,4 +1,4 @@
-"""What the user asked for, and the learner for each model."""
+"""Define a fit's settings and model recipes, and build the learner for each recipe."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -25,7 +25,7 @@ from dimly.models.own import OwnLearner
 from dimly.models.trees import TreeLearner
 from dimly.objective.compiled import Criterion
 
-# Vectors beside more columns than this stay sparse, for memory.
+# A "vectors" view with more columns than this stays sparse, to save memory.
 _DENSE_COLUMNS = 4096
 # A fit that only has to rank models stops after this many iterations, to save time.
 ROUGH_ITERATIONS = 200
@@ -38,11 +38,14 @@ LEARNERS: dict[str, type[Learner]] = {
     "mixture": MixtureLearner,
     "trees": TreeLearner,
 }
+# The model name for a scikit-learn classifier that the user supplies.
 OWN = "own"
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The validated parameters of one fit. `alpha` is None where the search is to choose the penalty."""
+
     model: str
     criterion: Criterion
     alpha: float | None
@@ -51,41 +54,55 @@ class Settings:
     max_iter: int
     seed: int
     adjacency: Matrix = None
-    # The user's own classifier; and X as it was given, where that is a pipeline.
+    # The user's scikit-learn classifier, if any, and the unencoded X if that classifier is a pipeline.
     estimator: Any = None
     given: Any = None
     effort: Budget = EFFORTS["normal"]
     may_use_graph: bool = True
 
     def rng(self, purpose: Stream) -> np.random.Generator:
+        """Return a new random generator, seeded by the fit's seed and this purpose."""
         return np.random.default_rng([self.seed, purpose])
 
     def rough(self, recipe: "Recipe") -> Effort:
-        """Enough to rank models. Boosting's rounds are the model itself, so they are not cut short."""
+        """Return the loose stopping rule for fits that only have to rank models.
+
+        Boosting's rounds are the model itself, so they are not cut short.
+        """
         return Effort(
             min(self.max_iter, ROUGH_ITERATIONS) if recipe.traits.refits else self.max_iter, self.effort.rough
         )
 
     @property
     def may_rescale(self) -> bool:
-        """A model that the user names is fitted as it is; only "auto" may change its confidence."""
+        """Whether the search may blend models and rescale their scores.
+
+        That needs an automatic model and `alpha`, under the likelihood. A model that the user names is fitted as it is.
+        """
         return self.model == "auto" and self.alpha is None and not self.criterion.is_min_entropy
 
     @property
     def may_calibrate(self) -> bool:
-        """With an `alpha` of the user's own, the fit is the stated objective and no more."""
+        """Whether the fit may calibrate its probabilities and weight the sources.
+
+        With a given `alpha`, or under the minimum-entropy principle, the fit minimises the stated objective and no
+        more.
+        """
         return self.alpha is None and not self.criterion.is_min_entropy
 
 
 @stored("model_recipe")
 @dataclass(frozen=True)
 class Recipe:
-    """All that is needed to fit one model again.
+    """The hyperparameters of one model: all that is needed to fit it again.
 
-    `size` is a kernel's width, or a graph's number of eigenvectors relative to the usual.
-    `annealed` brings in the unlabelled rows. `weight` is its share of the final scores.
-    With `exact_only` it is fitted to the exact labels, and to no weak source but for `stand_ins`.
-    A `view` is some of the columns.
+    - `size` is a kernel's width, or a graph's number of eigenvectors relative to the default.
+    - `penalty` is the regularisation strength.
+    - `annealed` adds a semi-supervised stage on the unlabelled rows.
+    - `weight` is the model's share of the blended scores.
+    - `exact_only` fits it to the exact labels, without the weak sources. `stand_ins` then adds pseudo-labels for the
+      classes that have no exact label.
+    - `view` names a subset of the columns, "vectors" or "words". The empty string means all columns.
     """
 
     model: str
@@ -99,11 +116,15 @@ class Recipe:
 
     @property
     def traits(self) -> Traits:
+        """The properties of this recipe's model family, such as whether it can be warm-started."""
         return (OwnLearner if self.model == OWN else LEARNERS[self.model]).traits
 
 
 class Learners:
-    """Builds the learner for a recipe once, since feature maps are costly."""
+    """The encoded rows of a fit, and a cache of their learners: `learners[recipe]`.
+
+    Each learner is built once, since feature maps are costly.
+    """
 
     def __init__(
         self,
@@ -113,7 +134,11 @@ class Learners:
         views: Mapping[str, Array] | None = None,
         are_items: bool = False,
     ) -> None:
-        """`are_items` says that the rows are texts or images, so that equal ones are copies of one thing."""
+        """Keep the rows, and raise DimlyError if the chosen model cannot use them.
+
+        `views` maps a view's name to its columns. `are_items` says that the rows are texts or images, so that equal
+        rows are duplicates of one thing.
+        """
         self.views, self.are_items = views or {}, are_items
         self.X, self.n_classes, self.settings = X, n_classes, settings
         self._built: dict[tuple[str, float, str], Learner] = {}
@@ -126,43 +151,53 @@ class Learners:
 
     @property
     def has_only_shares(self) -> bool:
+        """Whether there are no features, graph or pipeline, so that a model can learn only the class shares."""
         return self.is_featureless and self.settings.adjacency is None and self.settings.given is None
 
     @cached_property
     def duplicates(self) -> Array | None:
-        """For each row the first that is held out with it. None where every row is by itself."""
+        """The position of each row's first duplicate, with which it is held out, or None if no rows are tied."""
         return None if self.is_featureless else identical_rows(self.X, self.are_items, self.settings.rng(Stream.GRAPH))
 
     @property
     def copies(self) -> Array | None:
-        """The duplicates that are presumed to have one class. Equal rows of a few categories are not."""
+        """`duplicates` where the rows are texts or images, whose duplicates presumably have one class, or else None.
+
+        Rows that are equal in a few categorical columns need not have one class.
+        """
         return self.duplicates if self.are_items else None
 
     def on_rows(self, rows: Array | None) -> "Learners":
+        """Return new learners for a subset of the rows, or these learners if `rows` is None."""
         if rows is None:
             return self
-        given = None if self.settings.given is None else _safe_indexing(self.settings.given, rows)
-        return Learners(self.X[rows], self.n_classes, replace(self.settings, given=given), self.views, self.are_items)
+        raw_rows = None if self.settings.given is None else _safe_indexing(self.settings.given, rows)
+        return Learners(
+            self.X[rows], self.n_classes, replace(self.settings, given=raw_rows), self.views, self.are_items
+        )
 
     def under(self, **changes: Any) -> "Learners":
-        """The same learners, with other settings for the search."""
-        other = copy(self)
-        other.settings = replace(self.settings, **changes)
-        return other
+        """Return a copy with some settings changed, which shares the cache of built learners."""
+        changed = copy(self)
+        changed.settings = replace(self.settings, **changes)
+        return changed
 
     def rows_for(self, recipe: Recipe) -> Matrix:
+        """Return the encoded rows, with only the columns of the recipe's view."""
         part = self.X[:, self.views[recipe.view]] if recipe.view else self.X
         return part.toarray() if self._is_dense(recipe) else part
 
     def _is_dense(self, recipe: Recipe) -> bool:
-        """Vectors without their words are far faster as a dense matrix."""
+        """Return whether to make the recipe's columns dense, which is far faster for embeddings without word counts."""
         return recipe.view == "vectors" and len(self.views["vectors"]) <= _DENSE_COLUMNS
 
     def predictor(self, recipe: Recipe, fitter: Fitter) -> Predictor:
+        """Return the fitter's predictor, wrapped to select the columns of the recipe's view if it has one."""
         inner = fitter.predictor()
         return OnColumns(self.views[recipe.view], inner, self._is_dense(recipe)) if recipe.view else inner
 
     def forget(self) -> None:
+        """Drop the cached learners, to free their memory."""
         self._built.clear()
 
     def __getitem__(self, recipe: Recipe) -> Learner:
@@ -172,6 +207,7 @@ class Learners:
         return self._built[key]
 
     def _build(self, recipe: Recipe) -> Learner:
+        """Construct the learner for the recipe's model."""
         X, settings = self.rows_for(recipe), self.settings
         match recipe.model:
             case "kernel":
@@ -196,6 +232,8 @@ class Learners:
                     X, settings.alpha, settings.seed % 2**31, settings.effort.step_factor, settings.effort.rounds
                 )
             case "own":
-                own = X[:] if settings.given is None else settings.given
-                return OwnLearner(settings.estimator, own, LinearLearner(X), self.duplicates, settings.seed % 2**31)
+                estimator_input = X[:] if settings.given is None else settings.given
+                return OwnLearner(
+                    settings.estimator, estimator_input, LinearLearner(X), self.duplicates, settings.seed % 2**31
+                )
         return LinearLearner(X)

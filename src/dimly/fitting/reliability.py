@@ -1,4 +1,4 @@
-"""What held-out evidence shows of the sources: their facts, and their channels."""
+"""Estimate the sources' parameters and confusion matrices from held-out evidence."""
 
 from functools import cache
 
@@ -17,40 +17,53 @@ from dimly.supervision.source import Channels, Facts
 
 
 def with_facts_settled(validation: CrossValidation) -> tuple[CrossValidation, dict[str, Facts]]:
-    """Choose among each source's readings, and then let it measure itself against the simplest model."""
+    """Choose and estimate the sources' parameters, and return the updated cross-validation with those facts.
+
+    Discrete alternatives are compared by held-out loss. Then, if calibration is allowed, each source estimates its
+    other parameters from the simplest model's out-of-fold probabilities.
+    """
     choices = {str(source.name): source.choices() for source in validation.evidence.of(Tunable) if source.choices()}
     chosen: dict[str, Facts] = {}
     if choices:
         logger.info(f"Choosing how to read {listed(choices)}")
         options = [
-            {name: own[i % len(own)] for name, own in choices.items()} for i in range(max(map(len, choices.values())))
+            {name: alternatives[i % len(alternatives)] for name, alternatives in choices.items()}
+            for i in range(max(map(len, choices.values())))
         ]
-        validation, chosen = _best_reading(validation, options)
+        validation, chosen = _choose_facts(validation, options)
     if not validation.settings.may_calibrate:
         return validation, chosen
     probabilities = cache(lambda: softmax(validation.unseen_scores(validation.pilot())))
     measured = {
-        str(one.name): facts for one in validation.evidence.of(Tunable) if (facts := one.measured(probabilities))
+        str(source.name): facts
+        for source in validation.evidence.of(Tunable)
+        if (facts := source.measured(probabilities))
     }
     return validation.having(measured) if measured else validation, chosen | measured
 
 
-def _best_reading(
+def _choose_facts(
     validation: CrossValidation, options: list[dict[str, Facts]]
 ) -> tuple[CrossValidation, dict[str, Facts]]:
-    """The first stands unless another is better by a standard error."""
-    default, *others = readings = [validation.having(one) for one in options]
-    rival = min(others, key=lambda one: one.pilot().total)
+    """Return the best of several options for the sources' facts, with its cross-validation.
+
+    The first option is the default, and is kept unless another beats it by more than one standard error.
+    """
+    default, *others = validations = [validation.having(facts) for facts in options]
+    rival = min(others, key=lambda candidate: candidate.pilot().total)
     if rival.pilot().total < default.pilot().total:
-        # The rival may only have found a better minimum, so the default gets to start from there too.
-        default = min(default, default.starting_from(rival), key=lambda one: one.pilot().total)
+        # The rival may only have found a better local minimum, so also try the default from the rival's solution.
+        default = min(default, default.starting_from(rival), key=lambda candidate: candidate.pilot().total)
     if sum(excess(rival.pilot().losses, default.pilot().losses)) < 0:
-        return rival, options[readings.index(rival)]
+        return rival, options[validations.index(rival)]
     return default, options[0]
 
 
 def _learns_channels(validation: CrossValidation) -> bool:
-    """The user's own model learns them between its own rounds."""
+    """Return whether the search should estimate the channels.
+
+    That needs features and the likelihood principle. A user's classifier learns them between its own rounds instead.
+    """
     settings = validation.settings
     return bool(validation.channels) and not (
         settings.criterion.is_min_entropy or validation.learners.has_only_shares or settings.model == OWN
@@ -58,9 +71,10 @@ def _learns_channels(validation: CrossValidation) -> bool:
 
 
 def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
-    """Where voters overlap, their tables are learnt beside held-out scores, since a model memorises its own votes.
+    """Return the cross-validation with the sources' confusion matrices estimated by EM.
 
-    A lone voter has only the model to go by, so there EM starts with the simplest one.
+    Where voters overlap, EM uses out-of-fold scores, since a model memorises the votes that it is fitted to. Where most
+    rows have one vote, only the features can reveal the noise, and `lone_voter` estimates it.
     """
     if not _learns_channels(validation):
         return validation
@@ -68,12 +82,15 @@ def with_channels_learnt(validation: CrossValidation) -> CrossValidation:
     if validation.evidence.has_lone_votes:
         return lone_voter.with_noise_learnt(validation)
     sources = RowSources(validation.evidence)
-    unseen = validation.held_out.pooled(validation.pilot().scores)[:, sources.rows]
-    return validation.with_channels(sources.improved(validation.channels, unseen, EM_ROUNDS, EM_SETTLED))
+    out_of_fold = validation.held_out.pooled(validation.pilot().scores)[:, sources.rows]
+    return validation.with_channels(sources.improved(validation.channels, out_of_fold, EM_ROUNDS, EM_SETTLED))
 
 
 def posterior_channels(validation: CrossValidation, scores: list[Array]) -> tuple[Channels | None, Calibration]:
-    """Return the channels that go with the chosen scores, or None if the final fit is to learn them; and a scale."""
+    """Return the channels for the posterior, and a scale for the chosen model's held-out `scores`.
+
+    The channels are None if the final fit is to learn them.
+    """
     if not (_learns_channels(validation) and validation.settings.may_calibrate):
         return None, Calibration()
     if validation.evidence.has_lone_votes:

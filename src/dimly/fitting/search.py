@@ -1,4 +1,4 @@
-"""The search: everything that held-out evidence settles before the final fit."""
+"""Choose the models, their penalties and the sources' parameters by cross-validation, before the final fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -30,9 +30,14 @@ from dimly.supervision.source import Channels, Facts
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`channels` are those to fit with. `posterior_channels` are for the posterior, or None to learn them in the fit.
+    """The choices that the search hands to the final fit.
 
-    `baseline` is the exact labels' own model. `starts` are a fold's fitters, or in a warm refit the last models.
+    - `recipes` are the models to fit and blend, and `calibration` applies to the blend.
+    - `channels` are those to fit with. `posterior_channels` are for the posterior, or None to learn them in the fit.
+    - `facts` has the parameters that were chosen or estimated for each source.
+    - `folds` has the out-of-fold scores, if there was any cross-validation.
+    - `baseline` has the recipes of the model on the exact labels alone.
+    - `starts` has a warm start for each recipe: a fold's fit, or in a warm refit the previous predictor.
     """
 
     recipes: list[Recipe]
@@ -46,49 +51,60 @@ class SearchResult:
 
 
 def search(learners: Learners, evidence: Evidence, channels: Channels) -> SearchResult:
+    """Choose the models, their penalties and the sources' parameters by held-out likelihood.
+
+    With too little evidence or nothing to choose, return the default recipe. Otherwise, on a sample of a large table:
+
+    1. Estimate the sources' facts and channels.
+    2. Cross-validate the candidate models, with and without the unlabelled rows.
+    3. Blend the finalists, or take the best.
+    4. Cross-validate that choice on all rows, if a lone voter or exact labels are to be weighed against it.
+    5. Stack it with a model of the exact labels alone, if there are enough of them beside weak sources.
+    """
     if not (has_enough_statements(evidence) and has_open_choices(learners, evidence)):
         return SearchResult([default_recipe(learners, evidence)], channels)
-    settings, (sampled, rows) = learners.settings, _sample_to_search(learners, evidence)
-    validation = CrossValidation(sampled, evidence if rows is None else evidence.take(rows), channels)
+    settings, (sample_learners, rows) = learners.settings, _sample_to_search(learners, evidence)
+    validation = CrossValidation(sample_learners, evidence if rows is None else evidence.take(rows), channels)
     # The sources come first, since every model is judged by their likelihood.
     validation, facts = with_facts_settled(validation)
     validation = with_channels_learnt(validation)
-    finalists = _with_unlabelled_rows_tried(validation)
+    finalists = _try_unlabelled_rows(validation)
     if settings.may_rescale:
-        recipes, record = blend(validation.held_out, finalists)
+        recipes, best = blend(validation.held_out, finalists)
     else:
-        record = best_of(finalists)
-        recipes = [record.recipe]
-    searched, scores, is_sampled = validation, record.scores, rows is not None
+        best = best_of(finalists)
+        recipes = [best.recipe]
+    sample_validation, scores, is_sampled = validation, best.scores, rows is not None
     has_lone_voter = settings.may_calibrate and bool(channels) and evidence.has_lone_votes
     if is_sampled and (has_lone_voter or _calibrates_on_checks(validation)):
-        # A model of all rows is far better than the sample's. Weighed as that one was, it would lose to poor votes.
+        # A model of all rows is far better than the sample's. Given the sample's weight, it would lose to poor votes.
         logger.info("Fitting on folds of all rows")
-        # A graph of them for the few exact labels would be most of the fit, and of each prediction.
+        # A graph of all rows, just for the few exact labels, would dominate the time to fit and to predict.
         validation = CrossValidation(learners.under(may_use_graph=False), evidence.having(facts), validation.channels)
         scores, rows = validation.blended_scores(recipes), None
-    channels_after, sharpening = posterior_channels(validation, scores)
-    recipes, calibration = _as_shares(recipes)
-    scores = list(map(sharpening, scores))
+    final_channels, rescaling = posterior_channels(validation, scores)
+    recipes, calibration = _normalise_weights(recipes)
+    scores = list(map(rescaling, scores))
     folds = FoldScores.of(validation.held_out, scores, rows)
-    found = SearchResult(recipes, validation.channels, facts, channels_after, folds, calibration.then(sharpening))
+    result = SearchResult(recipes, validation.channels, facts, final_channels, folds, calibration.then(rescaling))
     if _calibrates_on_checks(validation):
-        found = _beside_the_exact_labels(validation, found, scores)
-    # A sample has its own feature maps, so there only the fold's model carries over.
-    starts = [searched.start_for(recipe) for recipe in found.recipes]
-    return replace(found, starts=[start.predictor() if is_sampled and start else start for start in starts])
+        result = _stack_with_exact_model(validation, result, scores)
+    # A sample has its own feature maps, so only its predictor, not its fitter, can warm-start the final fit.
+    starts = [sample_validation.start_for(recipe) for recipe in result.recipes]
+    return replace(result, starts=[start.predictor() if is_sampled and start else start for start in starts])
 
 
 def _calibrates_on_checks(validation: CrossValidation) -> bool:
+    """Return whether calibration is allowed, and there are weak sources and enough exact labels to calibrate on."""
     evidence = validation.evidence
     return bool(validation.settings.may_calibrate and evidence.weak and can_calibrate(evidence.exact_labels()))
 
 
 def _sample_to_search(learners: Learners, evidence: Evidence) -> tuple[Learners, Array | None]:
-    """Return the learners on a large table's sample, and its rows; or all rows' learners, and None.
+    """Return the learners for a sample of a large table and the sample's rows, or the given learners and None.
 
-    With only one model in the running, all that is open is its penalty. That hardly depends on the number of rows, so
-    half the sample will do.
+    With only one candidate model, only its penalty is chosen. That hardly depends on the number of rows, so a large
+    sample is halved.
     """
     settings = learners.settings
     if (rows := search_sample(evidence, settings)) is None:
@@ -99,40 +115,58 @@ def _sample_to_search(learners: Learners, evidence: Evidence) -> tuple[Learners,
     return learners.on_rows(rows), rows
 
 
-def _as_shares(recipes: list[Recipe]) -> tuple[list[Recipe], Calibration]:
-    total = sum(one.weight for one in recipes)
-    return [replace(one, weight=one.weight / total) for one in recipes], Calibration(total)
+def _normalise_weights(recipes: list[Recipe]) -> tuple[list[Recipe], Calibration]:
+    """Normalise the recipes' weights to sum to 1, and return them with a calibration that restores their total."""
+    total = sum(recipe.weight for recipe in recipes)
+    return [replace(recipe, weight=recipe.weight / total) for recipe in recipes], Calibration(total)
 
 
-def _beside_the_exact_labels(validation: CrossValidation, found: SearchResult, scores: list[Array]) -> SearchResult:
-    """Add the exact labels' own model to the blend, and let them choose how much of each to keep, and a bias."""
+def _stack_with_exact_model(validation: CrossValidation, result: SearchResult, scores: list[Array]) -> SearchResult:
+    """Return the search result with a model of the exact labels alone stacked into its blend.
+
+    `scores` are the current blend's held-out scores by fold. The exact labels choose the two models' shares and a class
+    bias.
+    """
     evidence, held_out = validation.evidence, validation.held_out
     logger.info("Trying the exact labels alone")
     # Without a balance, annealing seldom wins, and would be most of the work.
     learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
-    own = search(learners, evidence.only_exact(), {})
-    alone = [replace(one, exact_only=True, weight=one.weight * own.calibration.scale) for one in own.recipes]
-    rival = [replace(one, stand_ins=len(stand_ins(evidence)) > 0) for one in alone]
-    rivals = [scores, validation.blended_scores(rival)]
-    shares, calibration = stack([held_out.pooled(one) for one in rivals], evidence, validation.channels)
+    exact_search = search(learners, evidence.only_exact(), {})
+    baseline = [
+        replace(recipe, exact_only=True, weight=recipe.weight * exact_search.calibration.scale)
+        for recipe in exact_search.recipes
+    ]
+    exact_recipes = [replace(recipe, stand_ins=len(stand_ins(evidence)) > 0) for recipe in baseline]
+    model_scores = [scores, validation.blended_scores(exact_recipes)]
+    shares, calibration = stack(
+        [held_out.pooled(fold_scores) for fold_scores in model_scores], evidence, validation.channels
+    )
     shares = without_slivers(shares)
-    blend = [replace(one, weight=float(one.weight * found.calibration.scale * shares[0])) for one in found.recipes]
-    blend += [replace(one, weight=float(one.weight * shares[1])) for one in rival]
-    recipes, total = _as_shares([one for one in blend if one.weight])
-    stacked = [calibration(np.tensordot(shares, parts, axes=1)) for parts in zip(*rivals, strict=True)]
-    folds = replace(FoldScores.of(held_out, stacked, None), scores=stacked_without_peeking(held_out, rivals))
-    return replace(found, recipes=recipes, folds=folds, calibration=total.then(calibration), baseline=alone)
+    weighted = [
+        replace(recipe, weight=float(recipe.weight * result.calibration.scale * shares[0])) for recipe in result.recipes
+    ]
+    weighted += [replace(recipe, weight=float(recipe.weight * shares[1])) for recipe in exact_recipes]
+    recipes, scaling = _normalise_weights([recipe for recipe in weighted if recipe.weight])
+    stacked = [calibration(np.tensordot(shares, parts, axes=1)) for parts in zip(*model_scores, strict=True)]
+    folds = replace(FoldScores.of(held_out, stacked, None), scores=stacked_without_peeking(held_out, model_scores))
+    return replace(result, recipes=recipes, folds=folds, calibration=scaling.then(calibration), baseline=baseline)
 
 
-def _with_unlabelled_rows_tried(validation: CrossValidation) -> list[Trial]:
-    """The leaders and the graph are annealed: where held-out evidence favours it, or with a balance does not object."""
+def _try_unlabelled_rows(validation: CrossValidation) -> list[Trial]:
+    """Return the finalists, each replaced by its semi-supervised (annealed) version where that is preferred.
+
+    Only the two leaders and graph models are annealed. The annealed version must be significantly better, or with a
+    stated balance merely not significantly worse. If the user asks for annealing, only the leaders are kept, and no
+    test is made.
+    """
     finalists, forced = validation.finalists(), validation.settings.unlabelled != "auto"
     if not wants_unlabelled(validation.learners, validation.evidence):
         return finalists
     leaders = [trial.recipe for trial in sorted(finalists, key=lambda trial: trial.total)[:2]]
     margin = CLEAR_ERRORS * (1 if validation.evidence.has_balance else -1)
 
-    def tried(plain: Trial) -> Trial:
+    def annealed_if_better(plain: Trial) -> Trial:
+        """Return the annealed version of the trial if it qualifies, and otherwise the trial itself."""
         recipe = replace(plain.recipe, annealed=True)
         if not (recipe.traits.refits and (plain.recipe in leaders or recipe.traits.uses_graph)):
             return plain
@@ -141,4 +175,4 @@ def _with_unlabelled_rows_tried(validation: CrossValidation) -> list[Trial]:
         gap, error = excess(annealed.losses, plain.losses)
         return annealed if forced or gap < margin * error else plain
 
-    return [tried(trial) for trial in finalists if trial.recipe in leaders or not forced]
+    return [annealed_if_better(trial) for trial in finalists if trial.recipe in leaders or not forced]

@@ -1,4 +1,4 @@
-"""All that a fit found. The estimators, diagnosis, saving and Dask share it."""
+"""Hold everything that a fit has learnt, for the estimators, diagnosis, saving and Dask."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -36,16 +36,17 @@ from dimly.supervision.evidence import classes_of, resolve
 from dimly.supervision.source import Learnt
 from dimly.supervision.target import Target, one_class
 
-# The accuracy that accepted labels must reach, unless another is asked for.
+# The default accuracy that accepted labels must reach.
 USUAL_TARGET = 0.95
-# New rows are read so many at a time, to bound the memory.
+# The number of new rows that monitoring reads at a time, to bound the memory.
 _CHUNK = 20_000
 
 
 class Settled(NamedTuple):
-    """Labels that were fixed for the first rows without their exact ones: numbers of `classes`, or -1.
+    """Labels that were fixed earlier for the table's first rows, without using those rows' exact labels.
 
-    The `accepted` ones have been shown to reach `accuracy`.
+    `labels` holds indices into `classes`, or -1 where no label is fixed. The labels in the mask `accepted` have been
+    shown to reach `accuracy`.
     """
 
     labels: Array
@@ -56,7 +57,11 @@ class Settled(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class State(ABC):
-    """What every fitted estimator has. `probabilities` and `posterior` are the training rows', by row and class."""
+    """The fitted state that every estimator has.
+
+    `probabilities` (from the features alone) and `posterior` (given the evidence too) are the training rows', with
+    shape (n_rows, n_classes). In the methods, `owner` is the name that error messages give the model.
+    """
 
     encoder: Encoder
     recipes: list[Recipe]
@@ -73,77 +78,99 @@ class State(ABC):
     id_columns: tuple[str, ...] = ()
     # The decimal mark and the order of dates in the file that it was fitted on.
     conventions: dict[str, str] = field(default_factory=dict)
-    # For "labels" and "predictions": lines of a target and each class's least confidence. And the job's own target.
+    # For "labels" and "predictions", a table: each line is a target accuracy, then each class's confidence threshold.
     thresholds: dict[str, Array] = field(default_factory=dict)
+    # The job's target accuracy.
     accuracy: float = USUAL_TARGET
     # The voters who answered nearly all rows. The thresholds for labels do not hold without them.
     regular_voters: list[str] = field(default_factory=list)
-    # Whether the newest checks have ended a guarantee that the rows before them gave.
+    # Whether the newest checks have contradicted an accuracy guarantee that was established on earlier rows.
     has_lapsed: bool = False
+    # The out-of-distribution detector, and the training rows' summary for the drift test.
     familiarity: Familiarity = field(default_factory=Familiarity)
     profile: Profile = field(default_factory=Profile)
     seed: int | None = field(default=None, metadata=UNSAVED)
     # The estimator's parameters at the fit. A warm start needs the same ones.
     parameters: str = field(default="", metadata=UNSAVED)
+    # Whether the model is a user's pipeline, which takes X unencoded.
     takes_rows_as_given: bool = field(default=False, metadata=UNSAVED)
-    # With `warm_start`, the encoded rows too: reading text again would be most of a refit.
+    # The encoded training rows, kept with `warm_start`: encoding text again would take most of a refit's time.
     encoded: Matrix = field(default=None, metadata=UNSAVED)
 
     @property
     @abstractmethod
-    def target(self) -> Target: ...
+    def target(self) -> Target:
+        """The `Target` that turns probabilities into labels."""
 
     @property
     @abstractmethod
     def keyword_columns(self) -> list[str] | None:
-        """Where the model's keywords are matched; None where it has none."""
+        """The names of the columns in which the model's keywords are matched, or None if it has no keywords."""
 
     @property
     @abstractmethod
     def voters(self) -> dict[str, bool]:
-        """Those that the model knows, each with whether it is a rule. Keywords are none of them."""
+        """The names of the voters that the model knows, each mapped to whether it is a rule. Keywords are left out."""
 
     @abstractmethod
     def probabilities_of(self, X: Any, owner: str = "the model") -> Array:
-        """By row and class, from the features alone."""
+        """Return the class probabilities of X from the features alone, with shape (n_rows, n_classes)."""
 
     @abstractmethod
     def posterior_of(self, y: Supervision, probabilities: Array, X: Any) -> Array:
-        """The probabilities of new rows, given also what `y` and the model's own keywords say of them."""
+        """Return the posterior of new rows, given their feature-based `probabilities` and the evidence `y`.
+
+        The model's own keywords are matched in X, and count as evidence too.
+        """
 
     @property
     def untuned(self) -> Self:
-        """The state without a tuned transformer. The label model and the drift test were fitted to that."""
+        """The state without its fine-tuned transformer, to which the label model and the drift test were fitted."""
         return self
 
     def with_tuning(self, probabilities: Array, X: Any) -> Array:
-        """Return the delivered probabilities of the rows, given those of `untuned`."""
+        """Return the `probabilities` that `untuned` gives X, averaged with the fine-tuned model's if it is used."""
         return probabilities
 
     @property
     def notes(self) -> list[str]:
+        """The texts of the findings that are warnings."""
         return [finding.text for finding in self.findings if finding.warns]
 
     @property
     def reference(self) -> Reference:
-        """What new rows are compared with."""
+        """The summaries of the training rows that the drift test compares new rows with."""
         return Reference(self.encoder, self.target, self.profile, self.familiarity)
 
     def with_reference(
         self, table: Any, is_taught: Array, probabilities: Array | None = None, kept: Familiarity | None = None
     ) -> Self:
-        """Return the state with summaries of the training rows. Pass `probabilities` where they are only a sample."""
-        own = self.probabilities if probabilities is None else probabilities
-        known = replace(self, familiarity=kept or Familiarity.fit(self.encoder, table, own.argmax(axis=1), is_taught))
-        return known.measured_on(table, np.arange(len(own)), own, self._held_out if probabilities is None else None)
+        """Return the state with summaries of the training rows, for detecting drift and out-of-distribution rows.
+
+        `is_taught` marks the rows that the model learnt from. If `table` is only a sample of the training rows, pass
+        the sample's `probabilities`. `kept` is an earlier out-of-distribution detector to reuse.
+        """
+        row_probabilities = self.probabilities if probabilities is None else probabilities
+        state = replace(
+            self, familiarity=kept or Familiarity.fit(self.encoder, table, row_probabilities.argmax(axis=1), is_taught)
+        )
+        return state.measured_on(
+            table,
+            np.arange(len(row_probabilities)),
+            row_probabilities,
+            self._out_of_fold_probabilities if probabilities is None else None,
+        )
 
     @property
-    def _held_out(self) -> Array | None:
-        """The training rows' probabilities from fits without them, where there were any."""
+    def _out_of_fold_probabilities(self) -> Array | None:
+        """The training rows' out-of-fold probabilities, or None if the fit has none."""
         return None
 
     def measured_on(self, table: Any, rows: Array, probabilities: Array, held_out: Array | None) -> Self:
-        """With these of the table's rows as what new rows are compared with."""
+        """Return the state with its drift profile computed from these `rows` of the table, or from a sample of them.
+
+        `probabilities` and the out-of-fold `held_out` cover the whole table. A model without features is unchanged.
+        """
         if not self.encoder.n_columns:
             return self
         rows = rows[sampled_rows(len(rows))]
@@ -153,42 +180,55 @@ class State(ABC):
         )
 
     def _as_table(self, X: Any) -> Any:
+        """Convert X to the table that the encoder reads."""
         return as_table(table_for_pipeline(X) if self.takes_rows_as_given else X, self.encoder.n_columns)
 
     def _read(self, X: Any, owner: str) -> Iterator[Reading]:
+        """Yield the rows of X in chunks, each as the `Reading` that monitoring works on."""
         if X is None:
-            raise DimlyError("X is None, so there are no rows to judge. Give X.")
+            raise DimlyError("X is None, so there are no rows to compare with the training rows. Give X.")
         table = self.encoder.in_training_order(self._as_table(X), owner)
         for start in range(0, table.shape[0], _CHUNK):
             part = table if table.shape[0] <= _CHUNK else _safe_indexing(table, slice(start, start + _CHUNK))
             yield Reading.of(self.encoder, part)
 
     def _is_unfamiliar(self, rows: Reading) -> Array:
+        """Return a mask of the out-of-distribution rows. Without features there are none."""
         return self.familiarity.unfamiliar(rows) & bool(self.encoder.n_columns)
 
     def unfamiliar(self, X: Any, owner: str = "the model") -> Array:
+        """Return a mask of the rows of X that are out of the training rows' distribution."""
         return np.concatenate([self._is_unfamiliar(rows) for rows in self._read(X, owner)])
 
     def seen(self, X: Any, probabilities: Array) -> Seen:
+        """Return the drift test's input for all rows of X: readings, probabilities and out-of-distribution mask."""
         rows = Reading.joined(list(self._read(X, "the model")))
         return Seen(rows, probabilities, self._is_unfamiliar(rows))
 
     def sample_of(self, X: Any, probabilities: Array | None = None) -> Seen:
-        """Return as many of the rows as the drift test takes."""
+        """Return the drift test's input for X, sampled down to as many rows as the test takes.
+
+        `probabilities` are those of all rows of X. If None, they are predicted for the sample.
+        """
         if X is None:
-            raise DimlyError("X is None, so there are no rows to judge. Give X.")
+            raise DimlyError("X is None, so there are no rows to compare with the training rows. Give X.")
         rows = sampled_rows(self._as_table(X).shape[0])
         part = _safe_indexing(X if self.takes_rows_as_given else self._as_table(X), rows)
         return self.seen(part, self.probabilities_of(part) if probabilities is None else probabilities[rows])
 
     def accepted(self, probabilities: Array, of: str, accuracy: float | None = None) -> Array:
-        """Which new rows are sure enough. An accuracy between two that were kept gets the stricter one's thresholds."""
-        lines = [one for one in self.thresholds.get(of, ()) if one[0] >= (accuracy or self.accuracy) - 1e-9]
-        if not lines:
+        """Return a mask of the rows whose confidence reaches their class's threshold for the target accuracy.
+
+        `of` is "labels" or "predictions". `accuracy` defaults to the model's own target. An accuracy between two stored
+        targets gets the stricter one's thresholds, and one above them all accepts no row.
+        """
+        eligible = [line for line in self.thresholds.get(of, ()) if line[0] >= (accuracy or self.accuracy) - 1e-9]
+        if not eligible:
             return np.zeros(len(probabilities), dtype=bool)
-        return np.asarray(self.target.confidence(probabilities) >= self.target.decided(probabilities) @ lines[0][1:])
+        return np.asarray(self.target.confidence(probabilities) >= self.target.decided(probabilities) @ eligible[0][1:])
 
     def _encoded(self, X: Any, owner: str) -> Matrix:
+        """Return X as the predictor takes it: encoded, or unchanged for a user's pipeline."""
         if X is None:
             raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
         if self.takes_rows_as_given:
@@ -200,91 +240,107 @@ class State(ABC):
 @stored("fit_state")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FitState(State):
-    """One class a row. `objective` is the leading model's."""
+    """The fitted state of a model that gives each row one class. `objective` is the leading model's final loss."""
 
     predictor: Predictor
     calibration: Calibration = field(default_factory=Calibration)
     label_model: LabelModel = field(default_factory=LabelModel)
-    # The exact labels' own model, where weak sources stand beside them.
+    # The recipes of the model on the exact labels alone, where there are weak sources too.
     baseline: list[Recipe] = field(default_factory=list)
     # The classes from lowest to highest, where they are ordered.
     order: tuple[Label, ...] = ()
-    # The class of rows that belong to none of the others; and where there are features, what finds those rows.
+    # The class of rows that belong to no other class, and, where there are features, the detector of those rows.
     other: Label | None = None
     gate: Gate | None = None
     tuned: Tuned | None = None
-    # What the posterior is held to.
+    # The labels that `with_fixed_labels` has made the posterior give.
     settled: Settled | None = field(default=None, metadata=UNSAVED)
-    # What lets a diagnosis reuse the fit's folds: their scores before the gate, and a digest of the rows.
+    # For a diagnosis to reuse: the out-of-fold scores before the gate, and a hash of the training rows.
     folds: FoldScores | None = field(default=None, metadata=UNSAVED)
     digest: str = field(default="", metadata=UNSAVED)
 
     @property
     def target(self) -> Target:
+        """The `Target` that picks the likeliest class, or the median of ordered classes."""
         return one_class(self.classes, self.order)
 
     @property
     def sources(self) -> dict[str, Learnt]:
-        """By name, what the fit learnt of each source."""
+        """What the fit learnt about each source, by the source's name."""
         return self.label_model.sources
 
     @property
     def keyword_columns(self) -> list[str] | None:
-        found = [one.numbers.get("columns", []) for one in self.sources.values() if "phrases" in one.numbers]
-        return [name for names in found for name in names] if found else None
+        """The names of the columns in which the model's keywords are matched, or None if it has no keywords."""
+        column_lists = [
+            learnt.numbers.get("columns", []) for learnt in self.sources.values() if "phrases" in learnt.numbers
+        ]
+        return [name for names in column_lists for name in names] if column_lists else None
 
     @property
     def voters(self) -> dict[str, bool]:
+        """The names of the model's voters, each mapped to whether it is a rule."""
         return {
-            str(voter): "answer_weights" in one.numbers
-            for one in self.sources.values()
-            for voter in one.voters
-            if voter not in (None, SILENCE) and "phrases" not in one.numbers
+            str(voter): "answer_weights" in learnt.numbers
+            for learnt in self.sources.values()
+            for voter in learnt.voters
+            if voter not in (None, SILENCE) and "phrases" not in learnt.numbers
         }
 
     @property
-    def _held_out(self) -> Array | None:
-        """The folds' scores are from before the gate, so they say nothing of `other`."""
+    def _out_of_fold_probabilities(self) -> Array | None:
+        """The training rows' probabilities, out of fold where available, or None if the fit kept no folds.
+
+        It is None with a gate too: the folds' scores precede the gate, so they say nothing about `other`.
+        """
         if self.folds is None or self.gate is not None:
             return None
-        every = np.ones(len(self.probabilities), dtype=bool)
-        return np.asarray(softmax(self.folds.over(safe_log(self.probabilities.T), every)).T)
+        all_rows = np.ones(len(self.probabilities), dtype=bool)
+        return np.asarray(softmax(self.folds.over(safe_log(self.probabilities.T), all_rows)).T)
 
     @property
     def dependence(self) -> float:
+        """The largest within-group dependence that was given or chosen for any source, or 0."""
         return max((learnt.numbers.get("dependence", 0.0) for learnt in self.sources.values()), default=0.0)
 
     @property
     def scaled_recipes(self) -> list[Recipe]:
-        """The recipes with the calibration's scale in their weights."""
-        return [replace(one, weight=one.weight * self.calibration.scale) for one in self.recipes]
+        """The recipes, with their weights multiplied by the calibration's scale."""
+        return [replace(recipe, weight=recipe.weight * self.calibration.scale) for recipe in self.recipes]
 
     def scores(self, X: Any, owner: str = "the model") -> Array:
-        """Classes by rows, from the features alone."""
+        """Return the logits of X from the features alone, with shape (n_classes, n_rows).
+
+        They include the calibration, the gate and the fine-tuned model.
+        """
         scores = self.scores_of_encoded(encoded := self._encoded(X, owner))
         scores = scores if self.gate is None else self.gate(scores, Points.of(self.encoder, encoded))
         return scores if self.tuned is None else safe_log(self.with_tuning(softmax(scores).T, X).T)
 
     @property
     def untuned(self) -> Self:
+        """The state without its fine-tuned transformer, with the frozen model's probabilities."""
         if self.tuned is None:
             return self
         return replace(self, tuned=None, probabilities=self.tuned.frozen[: len(self.probabilities)])
 
     def with_tuning(self, probabilities: Array, X: Any) -> Array:
+        """Return the frozen model's `probabilities` of X, averaged with the fine-tuned model's if it is used."""
         if self.tuned is None:
             return probabilities
         return self.tuned.joined(probabilities, texts_of(self.encoder, self._as_table(X)))
 
     def scores_of_encoded(self, encoded: Matrix) -> Array:
-        """Before the gate."""
+        """Return the calibrated logits of encoded rows, before the gate and the fine-tuned model are applied."""
         return self.calibration(self.predictor.scores(encoded).astype(float, copy=False))
 
     def probabilities_of(self, X: Any, owner: str = "the model") -> Array:
+        """Return the softmax of `scores`, with shape (n_rows, n_classes)."""
         return np.ascontiguousarray(softmax(self.scores(X, owner)).T)
 
     def posterior_of(self, y: Supervision, probabilities: Array, X: Any) -> Array:
-        # In files, classes are text.
+        """Return the label model's posterior for new rows, or raise DimlyError if their evidence is contradictory."""
+        # Evidence that was read from a file names the classes as text.
         is_text = any(isinstance(label, str) for label in classes_of(y))
         evidence = resolve(y, len(probabilities), list(map(str, self.classes)) if is_text else self.classes)
         evidence, channels = recognised(evidence, self.sources, self.classes, self.encoder, X)
@@ -294,26 +350,28 @@ class FitState(State):
         return np.ascontiguousarray(posterior.T)
 
     def with_fixed_labels(self, settled: Settled, is_exact: Array) -> "FitState":
-        """Return the state whose posterior gives these labels, except on the rows that have an exact label."""
+        """Return the state with its posterior shifted to give the `settled` labels, except on the `is_exact` rows."""
         padding = 0, len(self.posterior) - len(settled.labels)
-        numbers = np.append(pd.Index(self.classes, dtype=object).get_indexer(settled.classes), -1)
-        labels = np.pad(numbers[settled.labels], padding, constant_values=-1)
+        class_indices = np.append(pd.Index(self.classes, dtype=object).get_indexer(settled.classes), -1)
+        labels = np.pad(class_indices[settled.labels], padding, constant_values=-1)
         posterior = self.target.favouring(self.posterior, np.where(np.pad(is_exact, padding), -1, labels))
         return replace(self, settled=settled._replace(labels=labels, classes=self.classes), posterior=posterior)
 
     def is_of(self, table: Any) -> bool:
-        """Whether these are the very rows that it was fitted on."""
+        """Return whether the table holds exactly the rows that the model was fitted on, judged by its hash."""
         return bool(self.digest) and self.digest == digest_of(self.encoder.in_training_order(table))
 
     def check_shares_have_meaning(self) -> None:
+        """Raise DimlyError if the fit used `dependence > 0`, under which probabilities do not estimate class shares."""
         if self.dependence > 0:
             raise DimlyError(
-                f"With dependence={self.dependence:g} the rows' outputs only rank them, so they give no prevalence. "
+                f"With dependence={self.dependence:g} the probabilities only rank the rows, and give no prevalence. "
                 "Use predict_presence, or fit with dependence=0."
             )
 
 
 def digest_of(table: Any) -> str:
+    """Return a hash of a table's values, without its index or column names."""
     if not isinstance(table, pd.DataFrame):
         return digest([table])
     return digest(

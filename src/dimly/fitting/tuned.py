@@ -1,4 +1,4 @@
-"""`Tuned`: a fine-tuned transformer, and how it joins the model that was fitted on frozen vectors."""
+"""Hold a fine-tuned transformer, and average it with the frozen model, which is fitted on fixed embeddings."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,16 +15,19 @@ from dimly.models.transformer import Texts, Transformer
 @stored("tuned")
 @dataclass(frozen=True, eq=False)
 class Tuned:
-    """Probabilities are by row and class.
+    """A fine-tuned transformer, with what is needed to average it with the frozen model.
+
+    Probabilities have shape (n_rows, n_classes).
 
     Attributes
     ----------
-    transformer, base : The tuned model, and the name of the encoder that it started from.
-    is_delivered : Whether predictions average it with the frozen model. Else it is only exported.
-    scale : What the average's logarithms are multiplied by, to calibrate it.
+    transformer, base : The fine-tuned model, and the name of the pretrained encoder that it started from.
+    is_delivered : Whether predictions average it with the frozen model. Otherwise it can only be exported.
+    scale : The factor on the average's log-probabilities that calibrates it.
     frozen : The training rows' probabilities from the frozen model.
-    held_out, digest : The checked rows that the tuning has not seen; and a digest of the table that they are rows of.
-    accuracy : The transformer's own on those rows: the estimate, its 95% interval and their count. It may be empty.
+    held_out, digest : The positions of the checks that fine-tuning has not seen, and a hash of their table.
+    accuracy : The transformer's accuracy on those checks as [estimate, lower, upper, count], with a 95% confidence
+        interval. It is empty if no check was held out.
     """
 
     transformer: Transformer
@@ -37,19 +40,22 @@ class Tuned:
     accuracy: list[float]
 
     def joined(self, frozen: Array, texts: Texts) -> Array:
-        """Return the delivered probabilities of these texts, given the frozen model's."""
+        """Return the final probabilities of the texts: the calibrated average of `frozen` and the transformer's.
+
+        If the transformer is not delivered, return `frozen` unchanged.
+        """
         if not (self.is_delivered and texts):
             return frozen
         return average(frozen, softmax(self.transformer.logits(texts).T).T, self.scale)
 
 
 def average(frozen: Array, tuned: Array, scale: float = 1.0) -> Array:
-    """Return the mean of two models' probabilities, made sharper or flatter by `scale`."""
+    """Return the mean of two models' probabilities, raised to the power `scale` and renormalised."""
     return softmax(scale * safe_log(frozen + tuned).T).T.copy()
 
 
 def texts_of(encoder: Encoder, table: Any) -> Texts:
-    """Return what the transformer reads of each row."""
+    """Return the transformer's input: for each row, a tuple with the text of each text column."""
     frame = pd.DataFrame(encoder.in_training_order(table))
     columns = [documents(frame.iloc[:, j]) for j, kind in enumerate(encoder.kinds) if kind == "text"]
     return list(zip(*columns, strict=True))

@@ -1,4 +1,4 @@
-"""A warm refit: in place of the search, the last fit's models, with the sources and the confidence learnt again."""
+"""Skip the search in a warm refit: keep the previous fit's models, and re-estimate channels and calibration."""
 
 from dataclasses import replace
 
@@ -19,22 +19,26 @@ from dimly.objective.compiled import Objective
 
 
 def resumed(problem: Problem, last: FitState) -> SearchResult:
-    """Return what a search would, from the last fit's choices."""
-    # The voters have just been appraised afresh. What took held-out scores to measure is kept.
+    """Return a `SearchResult` that reuses the previous fit's recipes and warm-starts from its predictors.
+
+    If the rows are unchanged and calibration is allowed, the previous out-of-fold scores also update the channels and
+    the calibration for the new evidence.
+    """
+    # Facts about the voters have just been re-estimated. Facts that need held-out scores are kept from the last fit.
     fresh = learnt_from(problem.evidence, problem.likelihood.channels)
     facts = {
-        name: last.sources[name].numbers | one.numbers if one.voters else last.sources[name].numbers
-        for name, one in fresh.items()
+        name: last.sources[name].numbers | learnt.numbers if learnt.voters else last.sources[name].numbers
+        for name, learnt in fresh.items()
         if name in last.sources
     }
     evidence, channels = recall(
-        {name: replace(last.sources[name], numbers=own) for name, own in facts.items()}, problem.evidence
+        {name: replace(last.sources[name], numbers=numbers) for name, numbers in facts.items()}, problem.evidence
     )
     if problem.settings.adjacency is not None or last.recipes[0].model == "laplacian":
-        # These models have no scores but those of their own rows, so they and their channels start afresh.
+        # These models can score only their own training rows, so they and their channels start afresh.
         return SearchResult(last.recipes, problem.likelihood.channels, facts, calibration=last.calibration)
     assert isinstance(last.predictor, Blend)
-    found = SearchResult(
+    result = SearchResult(
         last.recipes,
         channels,
         facts,
@@ -43,19 +47,19 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
         starts=last.predictor.members,
     )
     if (folds := last.folds) is None or not problem.has_same_rows or not problem.settings.may_calibrate:
-        return found
-    # The last folds never saw a row's own evidence, old or new, so they can still judge it.
+        return result
+    # The previous out-of-fold scores never saw a row's own evidence, old or new, so they are still held out.
     scores = safe_log(last.probabilities.T) if last.gate is None else last.scores_of_encoded(problem.learners.X[:])
-    unseen = folds.over(scores, np.ones(evidence.n_rows, dtype=bool))
+    out_of_fold = folds.over(scores, np.ones(evidence.n_rows, dtype=bool))
     objective = Objective(evidence.for_testing(), channels=channels)
     sources = objective.row_sources
-    channels = sources.improved(channels, unseen[:, sources.rows], SHARPENING_STEPS, EM_SETTLED)
-    known, rows = evidence.exact_labels(), np.flatnonzero(evidence.covered())
-    again = stack([unseen], evidence, channels)[1] if can_calibrate(known) else Calibration()
+    channels = sources.improved(channels, out_of_fold[:, sources.rows], SHARPENING_STEPS, EM_SETTLED)
+    exact_labels, rows = evidence.exact_labels(), np.flatnonzero(evidence.covered())
+    recalibration = stack([out_of_fold], evidence, channels)[1] if can_calibrate(exact_labels) else Calibration()
     return replace(
-        found,
+        result,
         channels=channels,
         posterior_channels=channels or None,
-        folds=FoldScores(rows, again(unseen[:, rows])),
-        calibration=last.calibration.then(again),
+        folds=FoldScores(rows, recalibration(out_of_fold[:, rows])),
+        calibration=last.calibration.then(recalibration),
     )
