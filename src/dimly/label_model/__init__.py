@@ -1,1 +1,1 @@
-"""The label model: how far to trust each source and the features, and the posterior. Start at `model.py`."""
+"""The label model, which weights the sources and the features to give the posterior. Start at `model.py`."""

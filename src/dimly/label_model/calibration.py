@@ -1,4 +1,4 @@
-"""A scale and a bias on scores, and the logistic regression by which exact labels choose such weights."""
+"""Calibrate scores with a scale and a class bias, and fit such weights to exact labels by logistic regression."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,24 +10,24 @@ from dimly.archive import stored
 from dimly.arrays import Array, Matrix, log_softmax
 from dimly.supervision.evidence import Evidence
 
-# Fewer exact labels would calibrate to chance.
+# The fewest exact labels to calibrate on. With fewer, the calibration would fit noise.
 LEAST_LABELS = 8
-# More rows would only cost time.
-_MOST_ROWS = 5000
-# Exact labels are held out in this many parts, so that none is predicted with its own help.
+# The most rows to calibrate on. More would only cost time.
+_MAX_ROWS = 5000
+# The number of folds in which exact labels are held out, so that no label helps to predict itself.
 LABEL_FOLDS = 5
-# Rows that were picked by their class must not set the classes' shares, so the prior on a bias is then this firm.
+# The precision of a bias's prior where labelled rows were picked by their class, and must not set the class shares.
 _PICKED_BIAS_PRECISION = 30.0
-# A scale lies within these limits, since separable rows would make it endless.
-_SCALES = 0.03, 3.0
-# It is found to about this relative precision. More would cost time and change no choice.
+# The limits of a scale, which would grow without bound on separable rows.
+_SCALE_LIMITS = 0.03, 3.0
+# The relative precision to which a scale is found. More would cost time and change no choice.
 _SCALE_TOLERANCE = 0.15
 
 
 @stored("calibration")
 @dataclass(frozen=True)
 class Calibration:
-    """`scale * scores + bias`, for scores that are classes by rows."""
+    """The map `scale * scores + bias`, for scores of shape (n_classes, n_rows) and one bias per class."""
 
     scale: float = 1.0
     bias: Array | None = None
@@ -43,22 +43,28 @@ class Calibration:
 
 
 def best_scale(loss: Callable[[float], float]) -> Calibration:
-    """Return the scale with the least held-out `loss`, under a standard normal prior on its logarithm."""
-    found = optimize.minimize_scalar(
-        lambda x: loss(float(np.exp(x))) + x * x / 2, bounds=np.log(_SCALES), options={"xatol": _SCALE_TOLERANCE}
+    """Return the calibration whose scale minimises `loss(scale)`, as in temperature scaling.
+
+    The logarithm of the scale has a standard normal prior.
+    """
+    optimum = optimize.minimize_scalar(
+        lambda x: loss(float(np.exp(x))) + x * x / 2, bounds=np.log(_SCALE_LIMITS), options={"xatol": _SCALE_TOLERANCE}
     )
-    return Calibration(float(np.exp(found.x)))
+    return Calibration(float(np.exp(optimum.x)))
 
 
 def can_calibrate(known: Array) -> bool:
-    """Return whether there are enough exact labels, of more than one class. `known` has each row's, or -1."""
+    """Return whether there are enough exact labels, of at least two classes, to calibrate on.
+
+    `known` has each row's class index, or -1 where it has no exact label.
+    """
     return bool(np.count_nonzero(known >= 0) >= LEAST_LABELS and len(np.unique(known[known >= 0])) > 1)
 
 
 def calibration_rows(is_wanted: Array) -> Array:
-    """Return the positions of the wanted rows, evenly thinned where they are many."""
+    """Return the positions where the mask is true, evenly subsampled if there are too many."""
     rows = np.flatnonzero(is_wanted)
-    return rows[:: 1 + len(rows) // _MOST_ROWS]
+    return rows[:: 1 + len(rows) // _MAX_ROWS]
 
 
 def logistic_fit(
@@ -66,22 +72,24 @@ def logistic_fit(
 ) -> tuple[Array, Array]:
     """Fit a multinomial logistic regression, and return its non-negative weights and a bias for each class.
 
-    `design` has a line for each row and class. `targets` are by row and class, and sum to each row's weight. The
-    weights have a Gaussian prior with this `mean` and `precision`. A bias has a standard normal one, unless the
-    evidence's exact labels were picked.
+    `design` has shape (n_rows * n_classes, n_weights), with the classes of one row adjacent. `targets` has shape
+    (n_rows, n_classes), and sums to each row's weight. The weights have a Gaussian prior with this `mean` and
+    `precision`. Each bias has a standard normal prior, or a much tighter one if the evidence's exact labels may have
+    been picked by their class.
     """
     n_classes, row_weights = targets.shape[1], targets.sum(axis=1, keepdims=True)
     bias_precision = 1.0 if evidence.labels_show_shares else _PICKED_BIAS_PRECISION
     start = np.append(mean, np.zeros(n_classes))
 
     def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
+        """Return the cross-entropy plus the priors' penalty, and the gradient."""
         weights, bias = parameters[:-n_classes], parameters[-n_classes:]
         logp = log_softmax((design @ weights).reshape(targets.shape) + bias, axis=1)
-        slope = row_weights * np.exp(logp) - targets
-        pull = np.append(precision @ (weights - mean), bias_precision * bias)
-        loss = (parameters - start) @ pull / 2 - (logp * targets).sum()
-        return loss, np.append(design.T @ slope.ravel(), slope.sum(axis=0)) + pull
+        residuals = row_weights * np.exp(logp) - targets
+        prior_gradient = np.append(precision @ (weights - mean), bias_precision * bias)
+        loss = (parameters - start) @ prior_gradient / 2 - (logp * targets).sum()
+        return loss, np.append(design.T @ residuals.ravel(), residuals.sum(axis=0)) + prior_gradient
 
     bounds = [(0, None)] * len(mean) + [(None, None)] * n_classes
-    found = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
-    return found[:-n_classes], found[-n_classes:]
+    solution = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+    return solution[:-n_classes], solution[-n_classes:]

@@ -1,4 +1,4 @@
-"""`LabelModel`: from a row's scores and its evidence to the probability of each true class."""
+"""Combine a row's feature scores and its evidence into the posterior probability of each true class."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -24,7 +24,9 @@ from dimly.supervision.voted import Voted
 @stored("label_model")
 @dataclass(frozen=True)
 class LabelModel:
-    """How far to trust each source and the features. Scores and posteriors are classes by rows.
+    """The label model, which combines the features' scores and the sources' votes into a posterior.
+
+    Scores and posteriors have shape (n_classes, n_rows).
 
     For a row with held-out scores s from the features, and n votes, the log-odds of class k are
 
@@ -37,7 +39,7 @@ class LabelModel:
     - A soft label takes the place of softmax(s), where there are votes too and no exact labels have weighed it.
 
     All other evidence, such as exact labels, candidates and totals, then conditions p = softmax(z) by Bayes' rule.
-    Copies of a text pool their evidence. Last, with the correlation r, the doubt d and the shares of `tempering`,
+    Duplicate rows pool their evidence. Last, with the correlation r, the doubt d and the class shares of `tempering`,
 
         posterior = (1 - d) * normalised(p ** (1 / (1 + r * (n - 1)))) + d * shares
     """
@@ -49,18 +51,24 @@ class LabelModel:
 
     @classmethod
     def of_channels(cls, evidence: Evidence, channels: Channels) -> Self:
-        """Return plain Bayes' rule with these channels."""
+        """Return a label model that applies plain Bayes' rule with these channels, without weights or tempering."""
         return cls(learnt_from(evidence, channels))
 
     @classmethod
     def fit(cls, evidence: Evidence, channels: Channels, scores: Array, checks: Array) -> Self:
-        """Learn the weights and the tempering. `checks` has the exact label of each row whose scores are held out."""
+        """Fit the calibration, the voters' weights and the tempering, and return the label model.
+
+        `checks` has the exact label of each row whose `scores` are out of fold, and -1 for the other rows.
+        """
         model = cls.of_channels(evidence, channels).with_weights_from(evidence, channels, scores, checks)
         n_labels = int(np.sum(evidence.exact_labels() >= 0)) * model.is_weighed
         return replace(model, tempering=Tempering.fit(evidence, channels, scores, n_labels))
 
     def with_weights_from(self, evidence: Evidence, channels: Channels, scores: Array, checks: Array) -> Self:
-        """Return the model with the weights that these exact labels choose, or Bayes' rule's if they are too few."""
+        """Return a copy with the calibration and the voters' weights fitted to the exact labels in `checks`.
+
+        With too few labels, both are reset to plain Bayes' rule.
+        """
         if (fitted := fit_weights(evidence, channels, [scores], checks)) is None:
             return replace(self, calibration=Calibration(), voter_weights=VoterWeights())
         calibration = Calibration(float(fitted.of_models[0]), fitted.bias)
@@ -68,11 +76,11 @@ class LabelModel:
 
     @property
     def is_weighed(self) -> bool:
-        """Whether exact labels have chosen the weights."""
+        """Whether the voters' weights have been fitted to exact labels."""
         return bool(self.voter_weights.by_source)
 
     def recall(self, evidence: Evidence) -> tuple[Evidence, Channels]:
-        """Return evidence with what is known of its sources, and their channels, as `posterior` takes them."""
+        """Return the evidence with its sources' learnt facts, and their channels, ready to pass to `posterior`."""
         return recall(self.sources, evidence)
 
     def posterior(
@@ -83,9 +91,10 @@ class LabelModel:
         objective: Objective | None = None,
         first_copy: Array | None = None,
     ) -> Array:
-        """Return each row's class probabilities, as users get them.
+        """Return each row's posterior class probabilities, after pooling duplicate rows and tempering.
 
-        `objective` saves compiling the evidence again. `first_copy` names for each row the first with its content.
+        Pass the evidence's `objective` to save compiling it again. `first_copy` has for each row the position of the
+        first row with the same content. If it is None, nothing is pooled.
         """
         posterior = self.untempered_posterior(evidence, channels, scores, objective)
         voters = [source for source in evidence.of(Fallible) if isinstance(source, Voted | PseudoLabels)]
@@ -97,7 +106,7 @@ class LabelModel:
             n_votes[source.rows] += n_cast
         if first_copy is not None:
             pooled, n_votes = pool_duplicates(pooled, self.calibration(scores), n_votes, first_copy, evidence.covered())
-        # What is certain stays so, and a group's totals must still add up.
+        # Tempering must not revive a class that other evidence rules out, or change the totals of a group.
         others = [source for source in evidence.observed if source not in voters]
         is_allowed = (posterior > 0) | ~evidence.covered(others)
         is_in_group = evidence.covered(source for source in others if source.rows is None)
@@ -106,16 +115,24 @@ class LabelModel:
     def untempered_posterior(
         self, evidence: Evidence, channels: Channels, scores: Array, objective: Objective | None = None
     ) -> Array:
-        """Return the posterior before copies are pooled and shared errors are presumed."""
-        names = self.voter_weights.by_source
-        weighed = [one for one in evidence.of(Fallible) if isinstance(one, PseudoLabels) or one.name in names]
-        priors = [source for source in evidence.of(Soft) if source not in weighed and evidence.of(Voted)]
-        if priors:
-            scores = safe_log(inference.posterior(Objective(evidence.with_sources(priors)), scores))
-        if weighed:
-            scores = np.where(evidence.covered(weighed), self.calibration(scores), scores)
-            scores = self.voter_weights.added_to(scores, weighed, channels)
-        if weighed or priors or objective is None:
-            rest = [source for source in evidence.observed if source not in (*weighed, *priors)]
+        """Return the posterior before duplicate rows are pooled and before tempering.
+
+        Soft labels update the scores first, where there are votes too. Then come the weighted votes and rules, and last
+        all other evidence by Bayes' rule.
+        """
+        weighted_names = self.voter_weights.by_source
+        weighted = [
+            source
+            for source in evidence.of(Fallible)
+            if isinstance(source, PseudoLabels) or source.name in weighted_names
+        ]
+        soft_labels = [source for source in evidence.of(Soft) if source not in weighted and evidence.of(Voted)]
+        if soft_labels:
+            scores = safe_log(inference.posterior(Objective(evidence.with_sources(soft_labels)), scores))
+        if weighted:
+            scores = np.where(evidence.covered(weighted), self.calibration(scores), scores)
+            scores = self.voter_weights.added_to(scores, weighted, channels)
+        if weighted or soft_labels or objective is None:
+            rest = [source for source in evidence.observed if source not in (*weighted, *soft_labels)]
             objective = Objective(evidence.with_sources(rest), channels=channels)
         return inference.posterior(objective.with_channels(channels), scores)

@@ -1,4 +1,4 @@
-"""Making the checked rows like the others, where a pilot has given them more votes."""
+"""Thin out the extra votes on checked rows from a pilot: a voter that was asked because the rows were checked."""
 
 import numpy as np
 
@@ -9,19 +9,23 @@ from dimly.supervision.voted import Voted
 
 
 def without_pilots_favour(evidence: Evidence, checked: Array) -> Evidence:
-    """Return the evidence in which the `checked` rows have a pilot's votes no more often than the other rows do.
+    """Drop pilot voters' votes on `checked` rows at random, until they cover those no more than the other rows.
 
-    Weights that were learnt on rows with many votes would mislead on rows with one, and the checked rows' labels would
-    measure better than those that they stand for. Without a pilot it is the same object.
+    Weights learnt on rows with many votes would mislead on rows with one, and the checked rows' labels would be more
+    accurate than those of the rows that they represent. If there is no pilot, return the same `Evidence` object.
     """
-    others, luck = np.setdiff1d(np.arange(evidence.n_rows), checked), np.random.default_rng(0).random(evidence.n_rows)
+    unchecked, uniform_draws = (
+        np.setdiff1d(np.arange(evidence.n_rows), checked),
+        np.random.default_rng(0).random(evidence.n_rows),
+    )
 
     def thinned(source: Source) -> Source:
-        if isinstance(source, Voted) and len(others):
-            for name, coverage in source.pilots(checked, others).items():
-                source = source.without_voters([name], checked[luck[checked] >= coverage])
+        """Return the source with each pilot's votes on the checked rows thinned to its coverage of the others."""
+        if isinstance(source, Voted) and len(unchecked):
+            for name, coverage in source.pilots(checked, unchecked).items():
+                source = source.without_voters([name], checked[uniform_draws[checked] >= coverage])
         return source
 
     sources = list(map(thinned, evidence.sources))
-    is_same = all(new is old for new, old in zip(sources, evidence.sources, strict=True))
-    return evidence if is_same else evidence.with_sources(sources)
+    is_unchanged = all(new is old for new, old in zip(sources, evidence.sources, strict=True))
+    return evidence if is_unchanged else evidence.with_sources(sources)

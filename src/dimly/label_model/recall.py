@@ -1,4 +1,4 @@
-"""What a fit learnt about its sources, kept by name so that new evidence from them can be read."""
+"""Store what a fit learnt about its sources, by name, and apply it to new evidence from the same sources."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,25 +16,36 @@ from dimly.supervision.source import Channels, Learnt
 
 
 def learnt_from(evidence: Evidence, channels: Channels) -> dict[str, Learnt]:
-    """Return, by name, what a model stores of each source."""
+    """Return what a model stores of each source, by name: its facts, voters and confusion matrices."""
     return {str(source.name): source.learnt(channels.get(str(source.name))) for source in evidence.sources}
 
 
 def recall(learnt: Mapping[str, Learnt], evidence: Evidence) -> tuple[Evidence, Channels]:
-    """Return new evidence with its sources' facts, and frozen channels. A new source gets its own estimate."""
-    evidence = as_read(evidence, {name: one.numbers for name, one in learnt.items()})
-    found = {str(one.name): one.recalled(learnt.get(str(one.name), Learnt())) for one in evidence.of(LearntChannel)}
-    channels = {name: channel for name, channel in found.items() if channel is not None}
-    return evidence, channels if len(channels) == len(found) else RowSources(evidence).featureless_channels() | channels
+    """Apply the stored facts to new evidence, and return it with its sources' stored channels.
+
+    A source that has no stored channel gets one that is estimated from the new evidence alone.
+    """
+    evidence = as_read(evidence, {name: stored.numbers for name, stored in learnt.items()})
+    recalled = {
+        str(source.name): source.recalled(learnt.get(str(source.name), Learnt()))
+        for source in evidence.of(LearntChannel)
+    }
+    channels = {name: channel for name, channel in recalled.items() if channel is not None}
+    return evidence, channels if len(channels) == len(recalled) else RowSources(
+        evidence
+    ).featureless_channels() | channels
 
 
 def channel_tables(learnt: Mapping[str, Learnt], classes: Sequence[Label]) -> dict[str, Any]:
-    """Return a true-by-given data frame for each source. That of votes is indexed by annotator and true class."""
-    true, frames = pd.Index(classes, name="true"), {}
+    """Return each source's confusion matrix as a data frame, with true classes as rows and answers as columns.
+
+    The rows of a source with named voters are indexed by annotator and true class.
+    """
+    true_classes, frames = pd.Index(classes, name="true"), {}
     for name, source in learnt.items():
         tables = claimed_tables(source, len(classes)) if source.numbers.get("answer_weights") else source.tables
         if tables is not None and source.voters:
-            by_voter = pd.MultiIndex.from_product([source.voters, true], names=["annotator", "true"])
-            index = true if source.voters == [None] else by_voter
-            frames[name] = pd.DataFrame(np.vstack(list(tables)), index, source.reports or true.rename("given"))
+            by_voter = pd.MultiIndex.from_product([source.voters, true_classes], names=["annotator", "true"])
+            index = true_classes if source.voters == [None] else by_voter
+            frames[name] = pd.DataFrame(np.vstack(list(tables)), index, source.reports or true_classes.rename("given"))
     return frames

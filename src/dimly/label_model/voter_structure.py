@@ -1,4 +1,4 @@
-"""What the voters show of themselves before any model is fitted: rules, copies, families, and their confidence."""
+"""Detect rules, duplicate voters, correlated voters and useful confidences, before any model is fitted."""
 
 from typing import Any
 
@@ -15,14 +15,16 @@ from dimly.label_model.families import family_facts
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.voted import PRIOR_VOTES, Voted
 
-# A voter's confidences are split into this many levels. More would each have too few votes.
-_LEVELS = 3
+# The number of quantile bins for a voter's confidences. More bins would each have too few votes.
+_N_BINS = 3
 
 
 def detect_voter_structure(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[Copy]]:
-    """Return the evidence with each source's facts, and the voters that repeat another.
+    """Analyse the votes, and return the evidence with the resulting facts and a list of the duplicate voters.
 
-    The `paper`'s principle counts no votes, so it needs only the rules.
+    It finds the voters that are rules, sets duplicate voters aside, weights votes by their confidence, and detects
+    families of correlated voters. Contradictory pairs raise DimlyError. `paper` stands for the minimum-entropy
+    principle, which counts no votes, so that only the rules are detected.
     """
     evidence = with_rules(evidence)
     if paper:
@@ -35,18 +37,20 @@ def detect_voter_structure(evidence: Evidence, paper: bool = False) -> tuple[Evi
 
 
 def _with_confidence_curves(evidence: Evidence) -> Evidence:
+    """Return the evidence with a curve from confidence to vote weight for each voter that reports confidences."""
     if not (scored := [source for source in evidence.of(Voted) if source.ballot_confidence is not None]):
         return evidence
     posterior, facts = posterior_from_agreement(evidence), {}
-    # A vote that stands alone would only confirm itself.
-    is_seconded = (evidence.n_votes() > 1) | (evidence.exact_labels() >= 0)
+    # Use only rows with a second vote or an exact label, since a lone vote would confirm itself.
+    has_second_opinion = (evidence.n_votes() > 1) | (evidence.exact_labels() >= 0)
     for source in scored:
-        seconded = source.select(np.flatnonzero(is_seconded[source.rows]))
-        facts[str(source.name)] = {"curves": _curves(seconded, posterior[seconded.rows])}
+        verifiable = source.select(np.flatnonzero(has_second_opinion[source.rows]))
+        facts[str(source.name)] = {"curves": _confidence_curves(verifiable, posterior[verifiable.rows])}
     return evidence.having(facts)
 
 
 def _with_families(evidence: Evidence) -> Evidence:
+    """Return the evidence with the facts about correlated voters, for each source with three or more voters."""
     if not (panels := [source for source in evidence.of(Votes) if len(source.voters) > 2 and len(source)]):
         return evidence
     posterior, known = posterior_from_agreement(evidence), evidence.exact_labels()
@@ -56,28 +60,34 @@ def _with_families(evidence: Evidence) -> Evidence:
 
 
 def is_one_label_of_several(evidence: Evidence) -> bool:
-    """Return whether this is one label's yes-or-no problem, whose many "absent" votes make everyone look related."""
-    return any(one.borrowed for one in evidence.of(Votes))
+    """Return whether the evidence is the binary problem of one label in a multi-label fit.
 
-
-def _curves(source: Voted, belief: Array) -> dict[Any, tuple[list[float], list[float]]]:
-    """Return for each voter some scores, and how much a vote with each is worth, beside their average vote.
-
-    Only the order of a voter's scores matters, so an overconfident one does no harm.
+    There, the many "absent" votes would make all voters look correlated.
     """
-    cast, scores = source.ballots.sum(axis=0), np.asarray(source.ballot_confidence)
-    right, curves = ((source.ballots.T @ belief) * source.ballot_mask).sum(axis=1), {}
-    scored = np.flatnonzero(~np.isnan(scores) & (cast > 0))
+    return any(source.borrowed for source in evidence.of(Votes))
+
+
+def _confidence_curves(source: Voted, posterior: Array) -> dict[Any, tuple[list[float], list[float]]]:
+    """Return for each voter the mean confidence in each quantile bin, and the weight of a vote in that bin.
+
+    A weight is relative to the voter's average vote, and follows the bin's accuracy under `posterior`. Only the order
+    of a voter's confidences matters, so an overconfident voter does no harm.
+    """
+    n_cast, confidences = source.ballots.sum(axis=0), np.asarray(source.ballot_confidence)
+    n_right, curves = ((source.ballots.T @ posterior) * source.ballot_mask).sum(axis=1), {}
+    scored = np.flatnonzero(~np.isnan(confidences) & (n_cast > 0))
     for ballots in (scored[part] for part in split_by(source.ballot_annotator[scored])):
         edges = np.quantile(
-            scores[ballots], np.arange(1, _LEVELS) / _LEVELS, weights=cast[ballots], method="inverted_cdf"
+            confidences[ballots], np.arange(1, _N_BINS) / _N_BINS, weights=n_cast[ballots], method="inverted_cdf"
         )
-        level = np.unique(np.searchsorted(edges, scores[ballots]), return_inverse=True)[1]
-        votes, hits, total = (np.bincount(level, one[ballots]) for one in (cast, right, cast * scores))
-        overall = (hits.sum() + 1) / (votes.sum() + 2)
-        odds = logit(np.append((hits + PRIOR_VOTES * overall) / (votes + PRIOR_VOTES), overall)) + np.log(
-            len(source.classes) - 1
+        level = np.unique(np.searchsorted(edges, confidences[ballots]), return_inverse=True)[1]
+        votes, hits, confidence_sum = (
+            np.bincount(level, values[ballots]) for values in (n_cast, n_right, n_cast * confidences)
         )
-        weights = np.clip(1 + (odds[:-1] - odds[-1]) / max(odds[-1], 0.5), 0, 2)
-        curves[source.voters[source.ballot_annotator[ballots[0]]]] = (total / votes).tolist(), weights.tolist()
+        overall_accuracy = (hits.sum() + 1) / (votes.sum() + 2)
+        log_odds = logit(
+            np.append((hits + PRIOR_VOTES * overall_accuracy) / (votes + PRIOR_VOTES), overall_accuracy)
+        ) + np.log(len(source.classes) - 1)
+        weights = np.clip(1 + (log_odds[:-1] - log_odds[-1]) / max(log_odds[-1], 0.5), 0, 2)
+        curves[source.voters[source.ballot_annotator[ballots[0]]]] = (confidence_sum / votes).tolist(), weights.tolist()
     return curves
