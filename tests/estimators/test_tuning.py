@@ -162,7 +162,7 @@ def test_what_would_stop_a_tuning_is_refused_before_the_fit(rows, monkeypatch, c
     assert "GB of memory" in refused(FIT, capsys)
     Path("out/transformer").mkdir(parents=True)
     Path("out/transformer/mine.txt").write_text("mine")
-    assert "something other than an export" in refused(FIT, capsys)
+    assert "already exists and is not an export" in refused(FIT, capsys)
     monkeypatch.setattr(tuning, "find_spec", lambda name: None)
     assert "needs the extra 'tune'" in refused(FIT.replace("--out out", "--out other"), capsys)
 

@@ -1,1 +1,1 @@
-"""The scikit-learn front doors."""
+"""The scikit-learn estimators, with their cross-validation, scoring, prediction, saving and loading."""

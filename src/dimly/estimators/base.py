@@ -1,4 +1,4 @@
-"""What the estimators share: checks of their parameters, encoding, and scores for new rows."""
+"""Provide the estimators' base class, with their shared parameter validation and feature encoding."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -30,7 +30,7 @@ from dimly.supervision.source import Source
 
 Found = TypeVar("Found", bound=State)
 
-# The parameters that take one of a few words.
+# The allowed values of the parameters that take one of a few strings.
 CHOICES: dict[str, Iterable[str]] = {
     "model": ("auto", *LEARNERS),
     "unlabelled": ("auto", "ignore", "anneal", "entropy"),
@@ -40,15 +40,19 @@ CHOICES: dict[str, Iterable[str]] = {
 
 
 class NotFitted(DimlyError, NotFittedError):  # type: ignore[misc]
-    """A refusal that scikit-learn also recognises."""
+    """The error for using an unfitted model, which is both a DimlyError and scikit-learn's NotFittedError."""
 
 
 def view_of(name: str) -> Any:
+    """Return a read-only property that gives this attribute of the estimator's `state_`."""
     return property(lambda model: getattr(state_of(model), name))
 
 
 class WeakEstimator(BaseEstimator, Generic[Found]):  # type: ignore[misc]
-    """`state_` is all that the fit found, and the other fitted attributes are views of it."""
+    """The base class of dimly's estimators.
+
+    `state_` holds everything that the fit learnt, and the other fitted attributes are read from it.
+    """
 
     state_: Found
     alpha_, principle_, probabilities_ = map(view_of, ("alpha", "principle", "probabilities"))
@@ -64,48 +68,53 @@ class WeakEstimator(BaseEstimator, Generic[Found]):  # type: ignore[misc]
 
     @property
     def model_(self) -> str:
+        """The name of the leading model, such as 'linear'."""
         return state_of(self).recipes[0].model
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns seen in `fit`."""
         return self.state_.encoder.n_columns
 
     @property
     def feature_names_in_(self) -> Array:
+        """The names of the columns seen in `fit`. It raises AttributeError if they had none."""
         if not self.state_.encoder.names:
             raise AttributeError("The model was fitted without column names.")
         return np.array(self.state_.encoder.names, dtype=object)
 
     def _probabilities(self, X: Any) -> Array:
+        """Return the probabilities of X from the features alone, with shape (n_rows, n_classes)."""
         return state_of(self).probabilities_of(X, type(self).__name__)
 
     def unfamiliar(self, X: Any) -> Array:
-        """Whether each row is unlike all that the model learnt from, such as an empty text or a far number.
+        """Return whether each row is out of distribution, such as an empty text or an extreme number.
 
-        The model's confidence means nothing there. Up to about one ordinary row in a hundred is marked too.
+        The model's confidence is meaningless on such rows. Up to about one ordinary row in a hundred is flagged too.
         """
         return state_of(self).unfamiliar(X, type(self).__name__)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file that `dimly.load` opens. It holds no pickle."""
+        """Write the fitted model to a file that `dimly.load` opens. The file contains no pickle."""
         if not isinstance(self.model, str):
             raise DimlyError(
                 f"A model file holds no code, so it cannot hold a {type(self.model).__name__}. Save the whole "
                 "estimator with joblib.dump or skops.io.dump, or fit one of dimly's own models."
             )
         parameters = {name: _storable(value) for name, value in self.get_params(deep=False).items()}
-        kind = next(cls for cls in type(self).__mro__ if WeakEstimator in cls.__bases__).__name__
-        archive.write(path, {"estimator": kind, "parameters": parameters, "state": state_of(self)})
+        estimator_name = next(cls for cls in type(self).__mro__ if WeakEstimator in cls.__bases__).__name__
+        archive.write(path, {"estimator": estimator_name, "parameters": parameters, "state": state_of(self)})
 
 
 def state_of(model: WeakEstimator[Found]) -> Found:
+    """Return the model's `state_`, or raise NotFitted if it has none."""
     if not model.__sklearn_is_fitted__():
         raise NotFitted(f"This {type(model).__name__} is not fitted yet. Call fit first.")
     return model.state_
 
 
 def parameters_in_words(model: WeakEstimator[Any]) -> str:
-    """Return a text that changes with every parameter that a warm start could not honour."""
+    """Return a string of the parameters that must be unchanged for a warm start, to compare with a later fit's."""
     parameters = model.get_params(deep=False)
     names = sorted(parameters.keys() - {"warm_start", "verbose", "max_iter", "tune"})
     return repr([(name, _storable(parameters[name])) for name in names])
@@ -114,7 +123,7 @@ def parameters_in_words(model: WeakEstimator[Any]) -> str:
 def settings_of(
     model: WeakEstimator[Any], sources: Iterable[Source], adjacency: Any, n_rows: int, unlabelled: str = "auto"
 ) -> Settings:
-    """The checked parameters."""
+    """Validate the estimator's parameters, and return them as the `Settings` of a fit."""
     check_choice("covariance", model.covariance, COVARIANCES)
     check_choice("effort", model.effort, EFFORTS)
     criterion = criterion_for(model.principle, model.loss, sources)
@@ -135,6 +144,7 @@ def settings_of(
     )
 
 
+# Register the built-in losses, so that a model file can hold them as parameters.
 archive.stored("tsallis")(Tsallis)
 archive.stored("cost_weighted")(CostWeighted)
 for _name, _loss in NAMED_LOSSES.items():
@@ -142,7 +152,10 @@ for _name, _loss in NAMED_LOSSES.items():
 
 
 def _storable(value: Any) -> Any:
-    """A parameter as a file can hold it. A user's own loss is code, so only its name is kept."""
+    """Convert a parameter's value to one that a model file can hold.
+
+    A custom loss is code, so only its name is kept. A random generator becomes None.
+    """
     if isinstance(value, CostWeighted):
         base = _storable(value.base)
         return base if isinstance(base, str) else value
@@ -161,13 +174,15 @@ def _storable(value: Any) -> Any:
     return None if isinstance(value, np.random.Generator | np.random.RandomState) else value
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise DimlyError(f"{name}={shown(value)}. Give a whole number, {least} or more.")
+def whole_number(name: str, value: Any, minimum: int) -> int:
+    """Return the parameter's value as an int, or raise DimlyError unless it is an integer of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise DimlyError(f"{name}={shown(value)}. Give a whole number, {minimum} or more.")
     return int(value)
 
 
 def _seed(random_state: Any) -> int:
+    """Return an integer seed for `random_state`: an integer, a NumPy generator to draw it from, or None."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     if random_state is None or isinstance(random_state, np.random.Generator):
@@ -176,7 +191,10 @@ def _seed(random_state: Any) -> int:
 
 
 def training_table(X: Any, n_rows: int | None) -> Any:
-    """X as a table. None stands for rows with no features, and then `n_rows` must be known."""
+    """Validate X, and return it as a table.
+
+    If X is None, return a table with `n_rows` rows and no columns. `n_rows` is ignored otherwise.
+    """
     if X is None:
         if not n_rows:
             raise DimlyError("X is None, and nothing else says how many rows there are. Give X.")
@@ -190,16 +208,21 @@ def training_table(X: Any, n_rows: int | None) -> Any:
 
 
 def encoder_for(model: WeakEstimator[Any], table: Any) -> Encoder:
-    """Beside images and no text, `embed` names the images' model."""
+    """Fit a feature encoder to the table, with the pretrained models that `embed` and `images` ask for.
+
+    If the table has images and no text, `embed` names the image model. `tune=True` implies `embed`.
+    """
     embed, images = model.embed or getattr(model, "tune", False), model.images
     if not isinstance(embed, bool | str | os.PathLike | None):
         raise DimlyError(f"embed={shown(embed)}. Give True, a model's name on the hub, or a folder.")
-    named = None if isinstance(embed, bool) or not embed else os.fspath(embed)
-    columns = [] if images is None else [images] if np.isscalar(images) else list(images)
-    others = [name for name in getattr(table, "columns", ()) if columns and name not in columns]
-    has_text = not columns or any(
-        name in table.attrs.get("text", ()) or kind_of(table[name]) == "text" for name in others
+    model_name = None if isinstance(embed, bool) or not embed else os.fspath(embed)
+    image_columns = [] if images is None else [images] if np.isscalar(images) else list(images)
+    other_columns = [name for name in getattr(table, "columns", ()) if image_columns and name not in image_columns]
+    has_text = not image_columns or any(
+        name in table.attrs.get("text", ()) or kind_of(table[name]) == "text" for name in other_columns
     )
-    models = dict.fromkeys(columns, DEFAULT_IMAGE_MODEL if has_text or named is None else named)
-    models |= {name: os.fspath(one) for name, one in images.items()} if isinstance(images, Mapping) else {}
-    return Encoder.fit(table, (named or DEFAULT_TEXT_MODEL) if embed and has_text else None, models)
+    image_models = dict.fromkeys(image_columns, DEFAULT_IMAGE_MODEL if has_text or model_name is None else model_name)
+    image_models |= (
+        {name: os.fspath(image_model) for name, image_model in images.items()} if isinstance(images, Mapping) else {}
+    )
+    return Encoder.fit(table, (model_name or DEFAULT_TEXT_MODEL) if embed and has_text else None, image_models)

@@ -1,4 +1,4 @@
-"""`WeakClassifier`: one classifier for every degree of supervision."""
+"""Define `WeakClassifier`, the scikit-learn classifier for exact, noisy, partial and group-level labels."""
 
 import os
 import warnings
@@ -45,7 +45,7 @@ from dimly.supervision.target import Ordered
 
 
 class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[misc]
-    """A classifier that learns from whatever is known about the labels.
+    """A classifier that learns from weak supervision: exact, noisy, partial or group-level labels, votes and rules.
 
     It minimises the weighted sum of the statements' losses plus `alpha * |w|² / 2`, on columns that are divided by
     their range (García-García and Williamson, *Degrees of supervision*).
@@ -55,37 +55,38 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
     model : "auto" compares several models on held-out evidence, and averages the best. Or "linear", "kernel",
         "graph", "laplacian", "mixture", "trees", or a scikit-learn classifier that has `sample_weight` and
         `predict_proba`.
-    principle : "likelihood" makes the evidence probable, and "min_entropy" is the paper's eq. 24. "auto" is the
-        first under log loss.
+    principle : "likelihood" maximises the likelihood of the evidence, and "min_entropy" minimises the paper's eq. 24.
+        "auto" is "likelihood" under log loss, and "min_entropy" under any other.
     loss : "log", "brier", "spherical", or a loss from `dimly.losses`.
-    alpha : The penalty. "auto" chooses it on held-out evidence.
+    alpha : The regularisation strength. "auto" chooses it by cross-validation.
     random_state : The seed.
-    unlabelled : What rows in no statement do: "ignore" them, "anneal" them under the paper's loss, or lower their
+    unlabelled : How to use unlabelled rows: "ignore" them, "anneal" them under the paper's loss, or lower their
         "entropy". "auto" anneals where the balance or held-out evidence supports it.
     covariance : For a mixture: "full", "tied", "diagonal", "spherical" or "tied_spherical".
-    max_iter : The most iterations at each temperature.
+    max_iter : The maximum number of iterations at each annealing temperature.
     verbose : Whether to print progress on standard error.
     warm_start : Whether the next fit keeps the models and penalties, and starts from the last solution.
-    embed : True, or a model's name on the hub or its folder, to read text by its meaning too. True downloads
+    embed : True, or a model's Hugging Face name or folder, to add pretrained text embeddings. True downloads
         all-MiniLM-L6-v2 once (23 MB).
     images : The columns that hold images, or a mapping from each to its model.
     order : The classes from lowest to highest, where they are ordered.
     other : The class of rows that belong to none of the others. It needs no example, rule or description.
     effort : "quick", "normal" or "thorough": how much the search tries. It counts work and not seconds, so that a
-        seed repeats.
+        seed gives reproducible results.
     tune : Whether to fine-tune the text model too, which implies `embed` and takes minutes. Predictions then average
         the tuned and the frozen model, unless checks show that to be worse. It needs the extra `tune`.
 
     Attributes
     ----------
-    classes_ : The sorted classes, which every array's columns follow.
-    posterior_ : The training rows' probabilities, given their own evidence too.
+    classes_ : The sorted classes, in the order of every array's columns.
+    posterior_ : The training rows' class probabilities, given their features and their own evidence.
     probabilities_ : The training rows' probabilities from the features alone.
-    channels_ : By source, a table of how each true class is reported.
-    model_, alpha_, principle_, dependence_ : What was chosen.
-    converged_, n_iter_, objective_ : How the leading model's fit ended.
+    channels_ : Each source's confusion matrix: how often it gives each answer for each true class.
+    model_, alpha_, principle_, dependence_ : The leading model, its regularisation strength, the principle, and the
+        within-group dependence that the fit used.
+    converged_, n_iter_, objective_ : Whether the fit converged, and the leading model's iterations and final loss.
     notes_ : The fit's warnings.
-    state_ : All of these, and the fit's findings, as one record.
+    state_ : All of these, and the fit's findings, in one object.
 
     Examples
     --------
@@ -136,10 +137,10 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         self.tune = tune
 
     def fit(self, X: Any, y: Any, *, adjacency: Any = None) -> Self:
-        """Learn from `y`, a `Supervision` or plain labels.
+        """Fit the classifier to X and `y`, which is a `Supervision` or plain labels.
 
-        `X` is an array, a sparse matrix, a data frame, or None for no features. `adjacency` is
-        a rows-by-rows matrix of weights, for the graph models to use in place of their own.
+        `X` is an array, a sparse matrix, a data frame, or None for no features. `adjacency` is a rows-by-rows matrix of
+        edge weights, which the graph models use in place of their own nearest-neighbour graph.
         """
         table, evidence, settings = read_inputs(self, X, y, adjacency)
         if self.tune:
@@ -155,49 +156,53 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         return self
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """Write the tuned model as a Hugging Face folder, with a card that gives its own accuracy."""
+        """Write the fine-tuned transformer as a Hugging Face folder, with a model card that gives its accuracy."""
         export(state_of(self), Path(folder))
 
     @property
     def classes_(self) -> Array:
+        """The sorted classes, in the order of the probability columns."""
         return np.array(state_of(self).classes)
 
     @property
     def channels_(self) -> dict[str, Any]:
+        """Each source's confusion matrix as a data frame, by the source's name."""
         return channel_tables(state_of(self).sources, self.state_.classes)
 
     def predict_proba(self, X: Any) -> Array:
-        """Probabilities by row and class, from the features alone."""
+        """Return each row's class probabilities from the features alone, with shape (n_rows, n_classes)."""
         return self._probabilities(X)
 
     def predict(self, X: Any) -> Array:
-        """The likeliest class of each row, from its features alone. Of ordered classes it is the median."""
+        """Return each row's likeliest class from the features alone, or its median class if the classes are ordered."""
         return state_of(self).target.labels(self._probabilities(X))
 
     def predict_expected(self, X: Any) -> Array:
-        """Each row's expected value, of ordered classes: in their own units if they are numbers, else from 1 up."""
+        """Return each row's expected value over ordered classes.
+
+        A class counts as its own value if the classes are numbers, and otherwise as its rank from 1.
+        """
         if not isinstance(target := state_of(self).target, Ordered):
             raise DimlyError("Only ordered classes have an expected value. Fit with order=[lowest, ..., highest].")
         return np.asarray(self._probabilities(X) @ target.values)
 
     def predict_posterior(self, X: Any, y: Any = None) -> Array:
-        """Probabilities by row and class, from the features and from what `y` says of these rows.
+        """Return each row's class probabilities, given its features and the evidence `y` about these rows.
 
-        Each source is as reliable as the fit found it. A voter who was never seen is as reliable as the
-        average of their pool. `X` is None for a model without features. The fit's keywords are matched again,
-        so with those `y` may be left out.
+        Each source keeps the reliability that the fit learnt, and a new voter gets the average of their source. `X` is
+        None for a model without features. The fit's keywords are matched again, so a model with keywords needs no `y`.
         """
         return predict_rows(self, X, y).posterior
 
     def predict_presence(self, X: Any, groups: Any) -> Any:
-        """The probability that each group holds each class: a table by group and class."""
+        """Return the probability that each group has at least one row of each class, as a data frame."""
         scores, groups = self._scores_and_groups(X, groups)
         log_absent = groups.membership @ log_complement(log_softmax(scores)).T
         exponent = np.maximum(groups.sizes, 1)[:, None] ** -self.dependence_
         return pd.DataFrame(-np.expm1(log_absent * exponent), groups.ids.rename("group"), self.classes_)
 
     def predict_shares(self, X: Any, groups: Any) -> Any:
-        """Each group's expected class shares: a table by group and class."""
+        """Return a data frame, by group and class, of the expected share of the group's rows that have the class."""
         scores, groups = self._scores_and_groups(X, groups)
         self.state_.check_shares_have_meaning()
         groups = groups.named(groups.ids, "predict_shares")
@@ -205,15 +210,18 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         return pd.DataFrame(shares, groups.ids.rename("group"), self.classes_)
 
     def _scores_and_groups(self, X: Any, groups: Any) -> tuple[Array, Groups]:
+        """Return the logits of X and the parsed groups, after checking that both describe the same rows."""
         groups, index = as_groups(groups, "groups")
         scores = state_of(self).scores(np.zeros((groups.n_rows, 0)) if X is None else X, type(self).__name__)
         if scores.shape[1] != groups.n_rows:
-            raise DimlyError(f"X has {scores.shape[1]:,} rows, but groups has {groups.n_rows:,}. Give each row an id.")
+            raise DimlyError(
+                f"X has {scores.shape[1]:,} rows, but groups has {groups.n_rows:,}. Give each row a group."
+            )
         common_index(pandas_index(X), index, "X and groups")
         return scores, groups
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy on the labelled rows for plain labels, and `log_likelihood` for a `Supervision`."""
+        """Return the accuracy on the labelled rows for plain labels, or `log_likelihood` for a `Supervision`."""
         if not isinstance(y, Supervision):
             return accuracy(self, X, y, sample_weight)
         if sample_weight is not None:
@@ -224,7 +232,10 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
 def read_inputs(
     model: WeakClassifier, X: Any, y: Any, adjacency: Any, classes: Any = None
 ) -> tuple[Any, Evidence, Settings]:
-    """Check the parameters, and return X as a table, y resolved against its rows, and the fit's settings."""
+    """Validate the parameters and inputs, and return X as a table, y as `Evidence`, and the fit's settings.
+
+    `classes` fixes the classes. By default they are those that y names.
+    """
     if isinstance(model.model, str):
         check_choice("model", model.model, CHOICES["model"])
     else:
@@ -233,20 +244,20 @@ def read_inputs(
     if not isinstance(model.tune, bool | np.bool_):
         raise DimlyError(f"tune={shown(model.tune)}. Give True or False, and name another encoder with embed=.")
     if model.tune and isinstance(model.model, Pipeline):
-        raise DimlyError("A pipeline reads the texts itself, so there is nothing to tune. Leave one of them out.")
+        raise DimlyError("tune=True cannot be used with a pipeline, which encodes the texts itself. Leave one out.")
     if y is None:
         raise DimlyError("fit requires y to be passed, but the target y is None. With no labels, use WeakClustering.")
     if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
         warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
-    given = X if isinstance(model.model, Pipeline) else None
-    table = None if X is None else training_table(X if given is None else table_for_pipeline(X), None)
+    pipeline_input = X if isinstance(model.model, Pipeline) else None
+    table = None if X is None else training_table(X if pipeline_input is None else table_for_pipeline(X), None)
     supervision = as_supervision(y)
     table = training_table(None, supervision.n_rows) if table is None else table
     if model.order is None:
         evidence = resolve(supervision, table.shape[0], classes, _checked_other(model.other, supervision))
     elif model.other is not None:
         raise DimlyError(
-            f"A class that is none of the others has no place in an order. Leave out {worded('other=', '--other')}."
+            f"The catch-all class has no place in an order of classes. Leave out {worded('other=', '--other')}."
         )
     else:
         order = checked_order(model.order, classes or classes_of(supervision))
@@ -255,19 +266,21 @@ def read_inputs(
     check_described(evidence)
     if not (any(source.weights.any() for source in evidence.sources) or evidence.of(PseudoLabels)):
         raise DimlyError(
-            f"y has no statement with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
+            f"y has no evidence with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
         )
     settings = settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)
     settings = with_effort_to_suit(settings, evidence)
-    return table, evidence, replace(settings, given=given)
+    return table, evidence, replace(settings, given=pipeline_input)
 
 
 def _checked_other(other: Any, y: Supervision) -> Label | None:
+    """Return `other` as a label, or raise DimlyError if it is blank or differs from a class only in case or spacing."""
     if other is None:
         return None
     label, classes = as_label(other, "other"), classes_of(y)
     if not str(label).strip():
         raise DimlyError(f"{option('other')} needs a name for the class, such as 'none'.")
-    if label not in classes and str(label).strip().casefold() in (str(one).strip().casefold() for one in classes):
-        raise DimlyError(f"{option('other', shown(label))} is nearly a class's name. {suggestion(label, classes)}")
+    if label not in classes and str(label).strip().casefold() in (str(name).strip().casefold() for name in classes):
+        problem = "differs from a class only in case or spacing."
+        raise DimlyError(f"{option('other', shown(label))} {problem} {suggestion(label, classes)}")
     return label

@@ -1,4 +1,4 @@
-"""Writing a tuned model as an ordinary Hugging Face folder, with its card."""
+"""Export a fine-tuned transformer as a standard Hugging Face folder, with a model card."""
 
 import json
 from pathlib import Path
@@ -9,38 +9,40 @@ from dimly.errors import DimlyError, worded
 from dimly.fitting.state import FitState
 from dimly.fitting.tuned import Tuned
 
+# The model card's file name, and its front matter, by which `is_export` recognises dimly's own exports.
 CARD = "README.md"
 _HEADER = "---\nlibrary_name: transformers\npipeline_tag: text-classification\ntags:\n- dimly\n---\n"
 
 
 def is_export(folder: Path) -> bool:
-    """Return whether dimly has written this folder, and may replace it."""
+    """Return whether the folder is an earlier export by dimly, which may be overwritten."""
     return (folder / CARD).is_file() and (folder / CARD).read_bytes().startswith(_HEADER.encode())
 
 
 def check_free_for_export(folder: Path) -> None:
-    """Refuse a place that holds anything but an earlier export."""
+    """Raise DimlyError if the path exists and is neither an empty folder nor an earlier export."""
     if folder.exists() and not (folder.is_dir() and (is_export(folder) or not any(folder.iterdir()))):
-        raise DimlyError(f"{folder} holds something other than an export of dimly's. Move it, or choose another place.")
+        raise DimlyError(f"{folder} already exists and is not an export from dimly. Move it, or choose another folder.")
 
 
 def export(state: FitState, folder: Path) -> None:
-    """Write the transformer's files and its card."""
+    """Write the fine-tuned transformer's files and its model card, or raise DimlyError if there is no such model."""
     if (tuned := state.tuned) is None:
         raise DimlyError(f"Only a tuned model can be exported. Fit with {worded('tune=True', '--tune')}.")
     check_free_for_export(folder)
-    for name, content in {CARD: _card(state, tuned).encode(errors="replace"), **tuned.transformer.files}.items():
+    for name, content in {CARD: _model_card(state, tuned).encode(errors="replace"), **tuned.transformer.files}.items():
         with replacing(folder / name) as temporary:
             folder.mkdir(parents=True, exist_ok=True)
             temporary.write_bytes(bytes(content))
 
 
-def _card(state: FitState, tuned: Tuned) -> str:
+def _model_card(state: FitState, tuned: Tuned) -> str:
+    """Return the model card in Markdown: the model's inputs and classes, its accuracy, and an example of its use."""
     is_pair = state.encoder.kinds.count("text") == 2
     example = '{"text": "the first text", "text_pair": "the second"}' if is_pair else '"a text"'
     names = state.encoder.names or range(state.encoder.n_columns)
     columns = [name for name, kind in zip(names, state.encoder.kinds, strict=True) if kind == "text"]
-    # In a block of code, no name can turn into a link or a tag.
+    # Names go into a code block, where Markdown cannot turn them into links or tags.
     facts = {"encoder": tuned.base, "columns": columns, "classes": list(map(str, state.classes))}
     accuracy = "Its accuracy is unknown, since too few random rows had exact labels."
     if tuned.accuracy:
@@ -50,15 +52,15 @@ def _card(state: FitState, tuned: Tuned) -> str:
             f"{count:,.0f} exact labels on random rows, which neither it nor its training targets have seen. It holds "
             "for texts like those."
         )
-    delivered = (
-        "dimly's own predictions average it with a model on frozen vectors, so they and their figures differ."
+    delivery_note = (
+        "dimly's own predictions average it with a model on frozen embeddings, so they and their accuracy differ."
         if tuned.is_delivered
         else "**The checks showed that tuning made the predictions worse, so dimly delivers its frozen model instead.**"
     )
     return f"""{_HEADER}
 # A text classifier, fine-tuned with dimly
 
-It was trained toward each row's class probabilities, given all the labels, votes and rules that there were.
+It was trained on soft labels: each row's class probabilities, given all available labels, votes and rules.
 The encoder's licence applies to it.
 
 {indent(json.dumps(facts, indent=2, ensure_ascii=False), "    ")}
@@ -67,8 +69,8 @@ The encoder's licence applies to it.
 
 {accuracy}
 
-{delivered}
-This model's scores are not calibrated, and carry no guarantee. It reads no other column, and tests for no drift.
+{delivery_note}
+This model's scores are not calibrated, and carry no guarantee. It reads no other column, and has no drift test.
 
 ## Use
 

@@ -1,4 +1,4 @@
-"""The steps before and after a fit, which the single-label, multi-label and partitioned fits share."""
+"""Run the steps before and after a fit that the single-label, multi-label and partitioned fits share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from dimly.supervision.evidence import Evidence
 
 @dataclass
 class Prepared(Generic[Found]):
-    """The inputs of a fit after their checks. `last` is the state that a warm start goes on from."""
+    """The validated inputs of a fit. `last` is the previous state for a warm start, or None for a fresh fit."""
 
     model: WeakEstimator[Found]
     table: Any
@@ -28,7 +28,10 @@ class Prepared(Generic[Found]):
 
     @cached_property
     def encoder(self) -> Encoder:
-        """The last fit's encoder, or a new one. A partitioned fit makes its own, from all its files."""
+        """The previous fit's feature encoder in a warm start, or else a new one without confounded columns.
+
+        A partitioned fit builds its own encoder instead, from all its files.
+        """
         if self.last is not None:
             return self.last.encoder
         return without_confounded(encoder_for(self.model, self.table), self.table, self.evidence)
@@ -37,9 +40,9 @@ class Prepared(Generic[Found]):
 def prepare(
     model: WeakEstimator[Found], table: Any, classes: Sequence[Label], parts: Sequence[Evidence]
 ) -> Prepared[Found]:
-    """Warn of odd classes, guard against leaking columns, and decide whether a warm start is possible.
+    """Warn about suspicious class names, drop or report leaking columns, and decide whether to warm-start.
 
-    `parts` is the evidence: one for each label, where a row may have several.
+    `parts` has the evidence: a single item, or one for each label in a multi-label fit.
     """
     for remark in odd_classes([label for label in classes if label != getattr(model, "other", None)]):
         warn(remark)
@@ -49,7 +52,7 @@ def prepare(
 
 
 def _can_warm_start(model: WeakEstimator[Any], table: Any, classes: Sequence[Label], evidence: Evidence) -> bool:
-    """Return whether the parameters, the columns and the classes are still those of the last fit."""
+    """Return whether `warm_start` is set, and the parameters, columns and classes are those of the previous fit."""
     if not (model.warm_start and model.__sklearn_is_fitted__()):
         return False
     last, encoder = model.state_, model.state_.encoder
@@ -65,12 +68,18 @@ def _can_warm_start(model: WeakEstimator[Any], table: Any, classes: Sequence[Lab
 
 
 def finish(model: WeakEstimator[Found], state: Found, prepared: Prepared[Found], problem: Problem | None) -> None:
-    """Summarise the training rows, and store the state. A partitioned fit that drew no sample has no `problem`."""
+    """Add the monitoring summaries to the state, and store it in the model.
+
+    `problem` is None for a partitioned fit that drew no sample, which gets no summaries.
+    """
     store(model, state if problem is None else with_summaries(state, prepared, problem))
 
 
 def with_summaries(state: Found, prepared: Prepared[Found], problem: Problem) -> Found:
-    """Return the state with summaries for monitoring of the rows of `prepared`, which may be a sample of the fit's."""
+    """Return the state with summaries of the prepared rows, for detecting drift and out-of-distribution rows.
+
+    Those rows may be a sample of the fit's. If they are all of them, `warm_start` also keeps their encoding.
+    """
     table, last = prepared.table, prepared.last
     is_sample = len(state.probabilities) != table.shape[0]
     probabilities = state.probabilities_of(table) if is_sample else None
@@ -80,7 +89,7 @@ def with_summaries(state: Found, prepared: Prepared[Found], problem: Problem) ->
 
 
 def store(model: WeakEstimator[Found], state: Found) -> None:
-    """Keep the state in the model, and raise the fit's warnings."""
+    """Set `model.state_`, with the parameters that a warm start compares, and issue the fit's warnings."""
     model.state_ = replace(state, parameters=parameters_in_words(model))
     for note in state.notes:
         warn(note)

@@ -1,4 +1,4 @@
-"""Which new rows have the voters that a model's guarantee was measured with."""
+"""Check which new rows have the same voters as the rows on which a model's accuracy guarantee was measured."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +13,11 @@ from dimly.supervision.voted import Voted
 
 
 class VoterCoverage(NamedTuple):
-    """By row: whether it has evidence and every regular voter, and whether it has one of the `new_voters`."""
+    """How the voters on new rows compare with those of the fit.
+
+    `is_complete` marks the rows that have weak evidence and a vote from every regular voter. `has_new_voter` marks the
+    rows with a vote from any of `new_voters`, whom the fit has not seen.
+    """
 
     is_complete: Array
     has_new_voter: Array
@@ -21,7 +25,10 @@ class VoterCoverage(NamedTuple):
 
 
 def voter_coverage(state: State, y: Supervision, n_rows: int) -> VoterCoverage:
-    """Compare each row's voters with those of the fit. A source without voters counts as one, by its name."""
+    """Compare each new row's voters in `y` with those that the model was fitted with.
+
+    A source without named voters counts as one voter, under the source's name.
+    """
     sources = state.sources if isinstance(state, FitState) else {}
     known = {*state.voters, *sources, *(str(voter) for learnt in sources.values() for voter in learnt.voters)}
     has_evidence, has_new_voter, new_voters = np.zeros(n_rows, dtype=bool), np.zeros(n_rows, dtype=bool), []
@@ -35,12 +42,12 @@ def voter_coverage(state: State, y: Supervision, n_rows: int) -> VoterCoverage:
 
 
 def _rows_by_voter(y: Supervision, n_rows: int) -> Iterator[tuple[str, Array]]:
-    """Yield each voter's name and rows. Exact labels need no guarantee, and are left out."""
+    """Yield each voter's name and the rows that it voted on. Exact labels need no guarantee, and are left out."""
     for source in y.named_sources():
         if isinstance(source, Voted):
-            cast = source.ballots.tocoo()
-            for votes in split_by(voters := source.ballot_annotator[cast.col]):
+            ballots = source.ballots.tocoo()
+            for votes in split_by(voters := source.ballot_annotator[ballots.col]):
                 name = source.annotators[voters[votes[0]]]
-                yield str(source.name if name is None else name), np.asarray(source.rows)[cast.row[votes]]
+                yield str(source.name if name is None else name), np.asarray(source.rows)[ballots.row[votes]]
         elif source.is_observed and not (source.is_balance or isinstance(source, Exact)):
             yield str(source.name), source.membership(n_rows).indices

@@ -1,4 +1,4 @@
-"""Model files of earlier format versions, as today's state."""
+"""Convert model files of earlier format versions to the current state classes."""
 
 from collections import defaultdict
 from dataclasses import fields, replace
@@ -20,36 +20,50 @@ from dimly.models.base import Blend
 from dimly.supervision.source import Learnt
 
 
-def _fit_state(predictor: Any, sources: dict[str, Learnt], **kept: Any) -> FitState:
-    """The sources stood apart from the rest of the label model, and up to version 2 a blend held its own bias."""
+def _fit_state(predictor: Any, sources: dict[str, Learnt], **unchanged: Any) -> FitState:
+    """Build a `FitState` from the fields of an older file.
+
+    Older files keep the sources outside the label model. Up to version 2, the bias is in the blend.
+    """
     if isinstance(predictor, dict):
-        kept.setdefault("calibration", Calibration(bias=predictor.pop("bias", None)))
+        unchanged.setdefault("calibration", Calibration(bias=predictor.pop("bias", None)))
         predictor = Blend(**predictor)
-    label_model = kept.pop("vote_weights", None) or kept.pop("judgement", None) or LabelModel()
-    return FitState(predictor=predictor, label_model=replace(label_model, sources=sources), **kept)
+    label_model = unchanged.pop("vote_weights", None) or unchanged.pop("judgement", None) or LabelModel()
+    return FitState(predictor=predictor, label_model=replace(label_model, sources=sources), **unchanged)
 
 
 def _label_model(
-    calibration: Calibration, weights: Any, usual: Any, shares: Any = None, blind: float = 0.0, **presumed: float
+    calibration: Calibration,
+    weights: Any,
+    usual: Any,
+    shares: Any = None,
+    blind: float = 0.0,
+    **tempering_fields: float,
 ) -> LabelModel:
-    """`blind` kept the features from overruling a lone voter, and made the labels no more accurate."""
-    tempering = None if shares is None else Tempering(shares=shares, **presumed)
+    """Build a `LabelModel`, without its sources, from the fields of an older file.
+
+    `blind` is ignored. It kept the features from overruling a lone voter, which made the labels no more accurate.
+    """
+    tempering = None if shares is None else Tempering(shares=shares, **tempering_fields)
     return LabelModel({}, calibration, VoterWeights(weights, usual), tempering)
 
 
 def _multi_label_state(**old: Any) -> MultiLabelState:
-    return MultiLabelState(**{one.name: old[one.name] for one in fields(MultiLabelState) if one.name in old})
+    """Build a `MultiLabelState` from the fields of an older file, dropping those that no longer exist."""
+    return MultiLabelState(**{field.name: old[field.name] for field in fields(MultiLabelState) if field.name in old})
 
 
-def _learnt(numbers: dict[str, Any], **kept: Any) -> Learnt:
+def _learnt(numbers: dict[str, Any], **unchanged: Any) -> Learnt:
+    """Build a `Learnt` from the fields of an older file, renaming the facts whose keys have changed."""
     renamed = {"trust": "voter_weights", "weights": "answer_weights"}
-    return Learnt({renamed.get(name, name): value for name, value in numbers.items()}, **kept)
+    return Learnt({renamed.get(name, name): value for name, value in numbers.items()}, **unchanged)
 
 
+# For each tag in an older file, the function that builds the current object from its fields.
 OLDER: Builders = {
     "fit_state": _fit_state,
     "multi_label_state": _multi_label_state,
-    "judgement": lambda scale, bias, **kept: _label_model(Calibration(scale, bias), **kept),
+    "judgement": lambda scale, bias, **unchanged: _label_model(Calibration(scale, bias), **unchanged),
     "vote_weights": _label_model,
     "learnt": _learnt,
     "blend": dict,
@@ -59,16 +73,16 @@ OLDER: Builders = {
 
 
 def from_version_1(old: dict[str, Any]) -> FitState:
-    """It kept the estimator's attributes by name."""
+    """Build a `FitState` from a version 1 file, which holds the estimator's attributes by name."""
     recipes = [
         Recipe(
-            one["model"],
-            one["size"],
-            one["strength"] ** (-1 if one["model"] == "trees" else 1),
-            one["annealed"],
-            one["weight"],
+            recipe["model"],
+            recipe["size"],
+            recipe["strength"] ** (-1 if recipe["model"] == "trees" else 1),
+            recipe["annealed"],
+            recipe["weight"],
         )
-        for one in old["_recipes"]
+        for recipe in old["_recipes"]
     ]
     classes = old.get("classes_", np.arange(old["probabilities_"].shape[1]))
     learnt = defaultdict(dict, old.get("_learnt", {}))

@@ -1,4 +1,4 @@
-"""`WeakMultiLabelClassifier`: any number of labels a row."""
+"""Define `WeakMultiLabelClassifier`, the scikit-learn classifier for rows with any number of labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,10 +32,10 @@ from dimly.supervision.target import NO_LABEL, SeveralLabels
 
 
 class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[MultiLabelState]):  # type: ignore[misc]
-    """Any number of labels a row: a yes-or-no model for each, with each voter's reliability shared among them.
+    """A multi-label classifier: one binary model for each label, with each voter's reliability shared among them.
 
     "a|b" means both labels. An exact label or a vote lists all of its row's labels, so the others are absent. A
-    rule, or a flag from `positives`, speaks only of its own label. A gap says nothing.
+    rule, or a flag from `positives`, is evidence only about its own label. A missing value means unknown.
 
     Parameters
     ----------
@@ -44,9 +44,9 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
 
     Attributes
     ----------
-    classes_ : The sorted labels, which every table's columns follow.
-    posterior_, probabilities_ : Each training row's chance of each label, with and without its own evidence.
-    estimators_ : A fitted yes-or-no classifier for each label.
+    classes_ : The sorted labels, in the order of every array's columns.
+    posterior_, probabilities_ : Each training row's probability of each label, with and without its own evidence.
+    estimators_ : A fitted binary classifier for each label.
 
     Examples
     --------
@@ -90,14 +90,19 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from a `Supervision`, from each row's labels, or from a 0/1 table in which NaN says nothing."""
+        """Fit one binary classifier for each label.
+
+        `y` is a `Supervision`, each row's labels, or a 0/1 table of rows by labels in which NaN means unknown.
+        """
         if X is not None and not isinstance(self.model, Pipeline):
             X = training_table(X, None)
         labels, parts = self.split(y)
         for label, part in zip(labels, parts, strict=True):
             if not part.sources:
-                raise DimlyError(f"No source speaks of the label {shown(label)}. Add evidence on it, or leave it out.")
-        inputs = (read_inputs(self._one_label(), X, part, None, (False, True)) for part in parts)
+                raise DimlyError(
+                    f"No source has evidence on the label {shown(label)}. Add some, or leave the label out."
+                )
+        inputs = (read_inputs(self._binary_classifier(), X, part, None, (False, True)) for part in parts)
         tables, evidences, settings = zip(*inputs, strict=True)
         encoded, states = None, []
         with progress.printed(self.verbose), single_threaded_blas():
@@ -111,30 +116,35 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
             finish(self, MultiLabelState.of(states, labels, self.empty), prepared, problem)
         return self
 
-    def _one_label(self) -> WeakClassifier:
+    def _binary_classifier(self) -> WeakClassifier:
+        """Return an unfitted `WeakClassifier` with this estimator's parameters, for one label."""
         return WeakClassifier(**{name: value for name, value in self.get_params(deep=False).items() if name != "empty"})
 
     @property
     def estimators_(self) -> list[WeakClassifier]:
-        """A fitted yes-or-no classifier for each label."""
-        models = [self._one_label() for _ in state_of(self).classes]
+        """A fitted binary classifier for each label."""
+        models = [self._binary_classifier() for _ in state_of(self).classes]
         for j, model in enumerate(models):
             model.state_ = self.state_.part(j)
         return models
 
     @property
     def classes_(self) -> Array:
+        """The sorted labels, in the order of the probability columns."""
         return np.array(state_of(self).classes)
 
     def split(self, y: Any, labels: Sequence[Label] | None = None) -> tuple[tuple[Label, ...], list[Supervision]]:
-        """The labels, and for each the yes-or-no supervision that its classifier takes."""
+        """Split `y` by label, and return the labels and a binary `Supervision` for each.
+
+        `labels` fixes the labels. By default they are those that `y` names.
+        """
         if y is None:
             raise DimlyError("fit requires y to be passed, but the target y is None. Give each row's labels.")
         if isinstance(y, Supervision):
             labels = all_labels(y, SeveralLabels(empty=self.empty)) if labels is None else tuple(labels)
             parts = by_label(y, SeveralLabels(labels, empty=self.empty))
         else:
-            table = _as_table(y, self.empty, labels)
+            table = _indicator_table(y, self.empty, labels)
             labels = tuple(table.columns.tolist())
             parts = [
                 exact_labels(column.map({0: False, 1: True}), classes=[False, True]) for _, column in table.items()
@@ -145,19 +155,19 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
         return labels, parts
 
     def predict_proba(self, X: Any) -> Array:
-        """Each row's chance of each label, from the features alone."""
+        """Return each label's probability from the features alone, with shape (n_rows, n_labels)."""
         return self._probabilities(X)
 
     def predict(self, X: Any) -> Array:
-        """A 0/1 table of rows by labels."""
+        """Return a 0/1 array of shape (n_rows, n_labels), with 1 where a label's probability is above one half."""
         return state_of(self).target.decided(self._probabilities(X)).astype(int)
 
     def predict_posterior(self, X: Any, y: Any = None) -> Array:
-        """Each row's chance of each label, given also what the `Supervision` y says of these rows."""
+        """Return each label's probability for each row, given its features and the `Supervision` y about these rows."""
         return predict_rows(self, X, y).posterior
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the labelled rows whose labels are all right."""
+        """Return the subset accuracy: the share of the labelled rows whose known labels are all predicted correctly."""
         parts = self.split(y, state_of(self).classes)[1]
         predicted = self._probabilities(X)
         known = np.column_stack([resolve(part, len(predicted), (False, True)).exact_labels() for part in parts])
@@ -167,8 +177,8 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
         return float(np.average(self.state_.target.credit(predicted, known)[labelled], weights=weights))
 
 
-def _as_table(y: Any, empty: Any, labels: Sequence[Label] | None) -> Any:
-    """A column for each label, with 1, 0 or NaN."""
+def _indicator_table(y: Any, empty: Any, labels: Sequence[Label] | None) -> Any:
+    """Convert an indicator matrix or each row's labels to a data frame with a column of 1, 0 or NaN for each label."""
     if sparse.issparse(y):
         y = y.toarray()
     elif hasattr(y, "__array__") and not hasattr(y, "ndim"):
@@ -178,23 +188,23 @@ def _as_table(y: Any, empty: Any, labels: Sequence[Label] | None) -> Any:
         table = pd.DataFrame(y)
         if labels is not None and isinstance(table.columns, pd.RangeIndex) and len(labels) == table.shape[1]:
             table.columns = list(labels)
-        own, table = class_columns(table, Vocabulary("y", labels))
+        label_names, table = class_columns(table, Vocabulary("y", labels))
         cells = numbers_of(table, "y")
-        if (wrong := ~(np.isin(cells, (0, 1)) | np.isnan(cells))).any():
+        if (is_invalid := ~(np.isin(cells, (0, 1)) | np.isnan(cells))).any():
             raise RowError(
-                "y, {row}: Unknown label type. A table of labels must hold 0, 1 or NaN.", first(wrong.any(axis=1))
+                "y, {row}: Unknown label type. A table of labels must hold 0, 1 or NaN.", first(is_invalid.any(axis=1))
             )
-        return pd.DataFrame(cells, columns=pd.Index(own, dtype=object))
+        return pd.DataFrame(cells, columns=pd.Index(label_names, dtype=object))
     vocabulary, column = Vocabulary("y", labels, [empty, NO_LABEL]), as_column(y, "y")
     codes, answers = vocabulary.read(column, sets=True)
-    own = vocabulary.classes(label for answer in answers for label in answer)
-    cells = np.vstack([masks_of(answers, own), np.zeros(len(own))])[codes]
-    cells[[is_missing(one) for one in column]] = np.nan
-    return pd.DataFrame(cells, columns=pd.Index(own, dtype=object))
+    label_names = vocabulary.classes(label for answer in answers for label in answer)
+    cells = np.vstack([masks_of(answers, label_names), np.zeros(len(label_names))])[codes]
+    cells[[is_missing(cell) for cell in column]] = np.nan
+    return pd.DataFrame(cells, columns=pd.Index(label_names, dtype=object))
 
 
 def _is_matrix(y: Any) -> bool:
-    """Equally long lists of zeros, ones and gaps."""
+    """Return whether y is a list of equally long rows, each of two or more zeros, ones or missing values."""
     lines = list(y) if isinstance(y, list | tuple) else []
     if not lines or not all(
         isinstance(line, list | tuple | np.ndarray) and len(line) == len(lines[0]) > 1 for line in lines

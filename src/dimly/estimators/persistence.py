@@ -1,4 +1,4 @@
-"""Opening a saved model."""
+"""Load a saved model."""
 
 import os
 from dataclasses import replace
@@ -12,11 +12,13 @@ from dimly.estimators.migration import OLDER, from_version_1
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.fitting.state import State
 
-_ESTIMATORS = {one.__name__: one for one in (WeakClassifier, WeakClustering, WeakMultiLabelClassifier)}
+_ESTIMATORS = {
+    estimator.__name__: estimator for estimator in (WeakClassifier, WeakClustering, WeakMultiLabelClassifier)
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The model that `save` wrote. Opening a file runs no code from it.
+    """Load a fitted estimator from a file that `save` wrote. Loading runs no code from the file.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""From new rows to predictions. The estimators, `predict`, `serve`, `evaluate` and Dask all call `predict_rows`."""
+"""Predict new rows. The estimators, `predict`, `serve`, `evaluate` and Dask all go through `predict_rows`."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,24 +35,27 @@ def predict_rows(model: WeakEstimator[Any], X: Any, y: Any = None, texts: Any = 
 
 @dataclass
 class NewRows:
-    """New rows with their `probabilities` from the features alone. The rest is computed when it is first read."""
+    """A fitted model applied to new rows.
+
+    `probabilities` come from the features alone. The posterior, the drift test and the rest are computed on first use.
+    """
 
     state: State
     X: Any
     y: Supervision
     texts: Any
     probabilities: Array
-    # The label model and the drift test were fitted to these, which no tuned transformer has a part in.
+    # The probabilities without the fine-tuned transformer, to which the label model and the drift test were fitted.
     untuned: Array
 
     @cached_property
     def posterior(self) -> Array:
-        """The probabilities given also the rows' evidence and the model's keywords."""
+        """The class probabilities given the features, the rows' evidence and the model's keywords."""
         return self.state.posterior_of(self.y, self.untuned, self.texts)
 
     @cached_property
     def drift_sample(self) -> Seen:
-        """The rows that the drift test takes: all of them, or a sample of many."""
+        """The drift test's input: all rows, or a sample if there are many."""
         if len(self.probabilities) <= SAMPLE_ROWS:
             return self.state.seen(self.X, self.untuned)
         return self.state.sample_of(self.X, self.untuned)
@@ -60,12 +63,12 @@ class NewRows:
     @cached_property
     def unfamiliar(self) -> Array:
         """Whether each row is out of the training rows' distribution."""
-        is_whole = len(self.probabilities) <= SAMPLE_ROWS
-        return self.drift_sample.unfamiliar if is_whole else self.state.unfamiliar(self.X)
+        sample_has_all_rows = len(self.probabilities) <= SAMPLE_ROWS
+        return self.drift_sample.unfamiliar if sample_has_all_rows else self.state.unfamiliar(self.X)
 
     @cached_property
     def drift(self) -> Drift:
-        """Whether these rows as a whole differ from the training rows."""
+        """The result of testing whether these rows' distribution differs from the training rows'."""
         return detect_drift(self.state.reference, self.drift_sample)
 
     @cached_property
@@ -74,7 +77,11 @@ class NewRows:
         return voter_coverage(self.state, self.y, len(self.probabilities))
 
     def _is_guaranteed(self, accuracy: float | None) -> Array:
-        """Return which labels reach the accuracy. A row that lacks a voter has only the features' guarantee."""
+        """Return a mask of the rows whose label passes the confidence threshold for the target accuracy.
+
+        A row with all regular voters is judged by its posterior. A row that lacks one is judged by the features alone,
+        and only if the posterior gives the same label. A row with a new voter never passes.
+        """
         state, target = self.state, self.state.target
         by_features = state.accepted(self.probabilities, "predictions", accuracy)
         if not (self.y.sources and state.thresholds):
@@ -90,25 +97,29 @@ class NewRows:
         drift: Drift | None = None,
         with_keywords: bool = False,
     ) -> "Predictions":
-        """Choose each row's label, and whether to accept it. Under drift no label is accepted.
+        """Choose each row's label and whether to accept it. Under drift, no label is accepted.
 
-        A label that misses `min_confidence` or `accuracy` is left out, and under either so is an unfamiliar row's.
-        `drift` stands in for these rows' own, where they are a part of more. `with_keywords` adds the posterior under
-        the model's own keywords, which does not change the label.
+        With `accuracy`, only accepted rows get a label. With only `min_confidence`, rows that reach it and are not out
+        of distribution do. Pass `drift` to replace these rows' own drift test, where they are part of a larger table.
+        `with_keywords` adds the posterior under the model's own keywords, which does not change the label.
         """
         state, has_evidence, tables = self.state, bool(self.y.sources), {"p": self.probabilities}
         if has_evidence or (with_keywords and state.keyword_columns is not None):
             tables["posterior"] = self.posterior
         decisive = tables["posterior" if has_evidence else "p"]
-        is_sure = (state.target.confidence(decisive) >= min_confidence) & ~self.unfamiliar
-        accepted = self._is_guaranteed(accuracy) & is_sure & (not (drift or self.drift).shifted)
-        has_label = accepted if accuracy else is_sure if min_confidence else None
+        is_confident = (state.target.confidence(decisive) >= min_confidence) & ~self.unfamiliar
+        accepted = self._is_guaranteed(accuracy) & is_confident & (not (drift or self.drift).shifted)
+        has_label = accepted if accuracy else is_confident if min_confidence else None
         return Predictions(state.target, decisive, tables, accepted, self.unfamiliar, has_label)
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """What every command says of each row. The label follows from `decisive`. `tables` become columns NAME_CLASS."""
+    """The labels, probabilities and flags that the commands report for each row.
+
+    `decisive` has the probabilities that decide the label. Each of `tables` becomes columns named NAME_CLASS.
+    `has_label` marks the rows whose label is reported, and None means all.
+    """
 
     target: Target
     decisive: Array
@@ -118,11 +129,12 @@ class Predictions:
     has_label: Array | None = None
 
     def _trust_columns(self) -> dict[str, Array]:
+        """Return the columns that say how far to trust each label: confidence, accepted and unfamiliar."""
         confidence = self.target.confidence(self.decisive)
         return {"confidence": confidence, "accepted": self.accepted, "unfamiliar": self.unfamiliar}
 
     def table(self) -> Any:
-        """Return the columns of a file of predictions, without the ids."""
+        """Return a data frame of the labels, probabilities, confidences and flags, without the id columns."""
         labels = pd.DataFrame(self.target.columns(self.decisive))
         if self.has_label is not None:
             labels["label"] = labels["label"].convert_dtypes().where(self.has_label)
@@ -146,9 +158,9 @@ class Predictions:
 
 
 def drift(model: Any, X: Any) -> Drift:
-    """Compare new rows with those that a model was measured on. If they differ, its stated accuracy no longer holds.
+    """Test new rows for drift from those that a model was measured on. Under drift, its stated accuracy does not hold.
 
-    It takes 100 rows. Rows like the model's own are called shifted in under one run in 200, however many there are.
+    The test needs at least 100 rows. Its false-alarm rate is under one in 200, however many rows there are.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""Measures of a model against evidence."""
+"""Score a model or its probabilities against evidence."""
 
 from typing import Any
 
@@ -22,14 +22,17 @@ from dimly.supervision.inputs import as_column, common_index, numbers_of, pandas
 
 
 def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> float:
-    """The paper's eq. 24: the mean over statements of `min over p in P of H(p, m)`, with m the bag's mean.
+    """Return the mean loss of the probabilities against the best class distribution that each statement allows.
+
+    This is the paper's eq. 24: the mean over statements of `min over p in P of H(p, m)`, where P is the statement's
+    allowed set, m the mean probabilities of its rows, and H the cross-entropy under `loss`. Lower is better.
 
     The mean is weighted only where weights were given. A row in no statement but a balance counts as a statement
     that allows everything.
 
     Parameters
     ----------
-    probabilities : By row and class. Columns follow the sorted classes, or match by name.
+    probabilities : A table of shape (n_rows, n_classes). Columns follow the sorted classes, or match by name.
     y : A `Supervision`, or plain labels.
     loss : A loss or its name.
 
@@ -56,18 +59,21 @@ def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> f
                 f"Declare them all with {classes_option()}, or name the columns."
             )
         classes = list(range(eta.shape[1]))
-    wrong = ~((eta >= 0).all(axis=1) & (np.abs(eta.sum(axis=1) - 1) < 1e-4))
-    if wrong.any():
-        raise RowError("probabilities, {row}: they must be non-negative and sum to 1. Normalise them.", first(wrong))
+    is_invalid = ~((eta >= 0).all(axis=1) & (np.abs(eta.sum(axis=1) - 1) < 1e-4))
+    if is_invalid.any():
+        raise RowError(
+            "probabilities, {row}: they must be non-negative and sum to 1. Normalise them.", first(is_invalid)
+        )
     common_index(pandas_index(probabilities), y.index, "probabilities and y")
     return mean_information(eta, resolve(y, len(eta), classes), as_loss(loss))
 
 
 def log_likelihood(model: Any, X: Any, y: Any) -> float:
-    """The mean log-likelihood of some evidence: a score that needs no true label, for `scoring=`. Higher is better.
+    """Return the mean log-likelihood of the evidence `y` under the model. Higher is better.
 
-    All that is said of one row is one statement. Channels stay as they were fitted, a balance is left out, and
-    statements with no likelihood score minus their divergence from the allowed set.
+    It needs no true label, and can be passed as `scoring=`. All evidence about one row counts as one statement. The
+    confusion matrices stay as they were fitted, a balance is left out, and a statement with no likelihood scores minus
+    its divergence from the allowed set.
 
     Parameters
     ----------
@@ -82,7 +88,7 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     >>> dimly.log_likelihood(model, [[0]], dimly.excluded(["dog"])) > -0.1
     True
     """
-    y, last = as_supervision(y), unwrapped(model)[0]
+    y, estimator = as_supervision(y), unwrapped(model)[0]
     X = np.zeros((len(y), 0)) if X is None else X
     scores = (
         state_of(model).scores(X)
@@ -95,40 +101,40 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     common_index(pandas_index(X), y.index, "X and y")
     evidence = evidence.with_sources(evidence.observed)
     if not any(source.weights.any() for source in evidence.sources):
-        raise DimlyError("y has no statement to score. Split with cv=dimly.EvidenceKFold(), which shares them out.")
-    known, channels = (
-        recall(last.state_.sources, evidence)
-        if isinstance(last, WeakEstimator)
+        raise DimlyError("y has no statement to score. Split with cv=dimly.EvidenceKFold(), so every fold has some.")
+    recalled, channels = (
+        recall(estimator.state_.sources, evidence)
+        if isinstance(estimator, WeakEstimator)
         else recall({}, detect_voter_structure(evidence)[0])
     )
     # The weights stay as given, so that two models' scores can be compared.
-    evidence = known.with_sources(
+    evidence = recalled.with_sources(
         new if new.groups is None or new.weight is old.weight else old
-        for old, new in zip(evidence.sources, known.sources, strict=True)
+        for old, new in zip(evidence.sources, recalled.sources, strict=True)
     )
     return -statement_losses(Objective(evidence, channels=channels), scores).mean
 
 
 def unwrapped(model: Any, X: Any = None) -> tuple[Any, Any]:
-    """The estimator at the end of a pipeline or a search, and X as it reaches it."""
+    """Return the estimator inside a pipeline or a parameter search, and X as transformed by the steps before it."""
     if isinstance(model, Pipeline):
         return unwrapped(model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X))
     return unwrapped(model.best_estimator_, X) if hasattr(model, "best_estimator_") else (model, X)
 
 
 def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    """Accuracy on the rows that have a label."""
+    """Return the accuracy of the model's predictions on the rows that have a label in `y`."""
     supervision, predicted = as_supervision(y), model.predict(X)
-    known = Vocabulary("y and the model", None).classes([*classes_of(supervision), *model.classes_.tolist()])
-    source = resolve(supervision, len(predicted), known).sources[0]
+    classes = Vocabulary("y and the model", None).classes([*classes_of(supervision), *model.classes_.tolist()])
+    source = resolve(supervision, len(predicted), classes).sources[0]
     common_index(pandas_index(X), supervision.index, "X and y")
     masks = source.class_masks()
     if masks is None or not len(source):
-        raise DimlyError("y has no labelled row to score. Split with cv=dimly.EvidenceKFold(), which shares them out.")
+        raise DimlyError("y has no labelled row to score. Split with cv=dimly.EvidenceKFold(), so every fold has some.")
     weights: Array | None = None
     if sample_weight is not None:
         weights = as_column(sample_weight, "sample_weight").to_numpy(dtype=float)
         if len(weights) != len(predicted):
             raise DimlyError(f"sample_weight has {len(weights):,} values for {len(predicted):,} rows. Give one each.")
         weights = weights[source.rows]
-    return float(np.average(np.array(known)[masks.argmax(axis=1)] == predicted[source.rows], weights=weights))
+    return float(np.average(np.array(classes)[masks.argmax(axis=1)] == predicted[source.rows], weights=weights))

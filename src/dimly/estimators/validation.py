@@ -1,4 +1,4 @@
-"""Cross-validation that keeps groups whole."""
+"""Cross-validate estimators on weak labels, with folds that keep each group of rows whole."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,9 +22,9 @@ from dimly.supervision.splitting import deal, linked_rows, strata
 
 
 class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
-    """Folds of rows that never cut a group, and that share each source's statements out evenly.
+    """A K-fold splitter that never splits a group, and spreads each source's statements evenly over the folds.
 
-    Rows that overlapping groups tie together stay together, as do rows with one of scikit-learn's `groups`.
+    Rows that overlapping groups tie together stay together, as do rows with the same value in `groups`.
 
     Parameters
     ----------
@@ -43,10 +43,11 @@ class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
         self.shuffle, self.random_state = shuffle, random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of folds."""
         return self.n_splits
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
-        """The training rows and the test rows of each fold."""
+        """Yield the positions of the training rows and of the test rows for each fold."""
         if y is None:
             raise DimlyError("EvidenceKFold splits by the evidence, so it needs y.")
         y = as_supervision(y)
@@ -67,7 +68,7 @@ class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
 
 
 def cross_val_predict(model: Any, X: Any, y: Any, *, cv: Any = 5) -> Array:
-    """Out-of-fold probabilities, with a column for each class of the whole of `y`, in sorted order.
+    """Return out-of-fold probabilities, with a column for each class that `y` names, in sorted order.
 
     Parameters
     ----------
@@ -87,12 +88,12 @@ def cross_val_predict(model: Any, X: Any, y: Any, *, cv: Any = 5) -> Array:
     y = replace(y, n_rows=table.shape[0]) if y.n_rows is None else y
     splitter = EvidenceKFold(cv) if isinstance(cv, int) else cv
     result = np.zeros((table.shape[0], len(classes_of(y))))
-    times = np.zeros(table.shape[0], dtype=int)
+    times_held_out = np.zeros(table.shape[0], dtype=int)
     for train, test in splitter.split(table, y) if hasattr(splitter, "split") else splitter:
         part: Supervision = y[train]
         fitted = clone(model).fit(None if X is None else _safe_indexing(table, train), part)
         result[test] = fitted.predict_proba(_safe_indexing(table, test))
-        times[test] += 1
-    if np.any(times != 1):
+        times_held_out[test] += 1
+    if np.any(times_held_out != 1):
         raise DimlyError("cv must hold every row out exactly once. Use dimly.EvidenceKFold.")
     return result
