@@ -26,7 +26,7 @@ _STYLE: Any = {
 MAX_POINTS = 600
 
 
-def _svg(draw: Callable[[Any], None], height: float = 3.2) -> str:
+def _render_svg(draw: Callable[[Any], None], height: float = 3.2) -> str:
     """Call `draw` on the axes of a new figure, `height` inches high, and return the figure as inline SVG."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # The browser draws the text, so a glyph that matplotlib's own font lacks does not matter.
@@ -80,7 +80,7 @@ def _plot_intervals(
         elif shows_zero:
             axes.axvline(0, color=GREY, linewidth=1)
 
-    return _svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
+    return _render_svg(draw, 0.9 + 0.22 * len(names) + 0.25 * (marks is not None))
 
 
 def _plot_against_diagonal(table: Any, series: str, x: str, y: str, labels: tuple[str, str], joined: bool) -> str:
@@ -102,7 +102,7 @@ def _plot_against_diagonal(table: Any, series: str, x: str, y: str, labels: tupl
         if len(names) <= 10:
             axes.legend(handles, names, fontsize=8, ncols=1 + len(names) // 6, handletextpad=0.3, columnspacing=0.6)
 
-    return _svg(draw)
+    return _render_svg(draw)
 
 
 def accuracy(table: Any) -> str:
@@ -156,7 +156,7 @@ def cluster_map(points: Any) -> str:
             axes.annotate(str(cluster), (part["x"].median(), part["y"].median()), weight="bold", ha="center")
         axes.set(xticks=[], yticks=[])
 
-    return _svg(draw, 3.8)
+    return _render_svg(draw, 3.8)
 
 
 def effects(table: Any, what: str) -> str:
@@ -200,4 +200,4 @@ def accuracy_by_cost(curves: Any) -> str | None:
         axes.set(xlabel="money spent", ylabel="forecast accuracy of the labels", xlim=(0, None))
         axes.figure.legend(handles, names, loc="outside upper center", ncols=3, fontsize=8)
 
-    return _svg(draw)
+    return _render_svg(draw)
