@@ -1,1 +1,1 @@
-"""The job file, the rows and sources that it names, and the files that a run writes."""
+"""Read a job file, load the rows and sources that it names, and fit them. This package writes no files."""

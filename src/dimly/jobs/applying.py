@@ -1,4 +1,4 @@
-"""From a saved model and a table to predictions. It prints nothing."""
+"""Apply a saved model to a table of new rows. Nothing here prints."""
 
 import unicodedata
 from dataclasses import replace
@@ -24,7 +24,10 @@ from dimly.supervision.target import Ordered, SeveralLabels
 
 
 class PredictedTable(NamedTuple):
-    """A table's rows under a model. `files` have notes on how they were read."""
+    """A model's predicted probabilities for a table, together with that table and the names of its id columns.
+
+    `files` are all the tables that were read, each with notes on how it was parsed.
+    """
 
     rows: NewRows
     table: Table
@@ -34,12 +37,19 @@ class PredictedTable(NamedTuple):
     def decide(
         self, min_confidence: float = 0, accuracy: float | None = None, drift: Drift | None = None
     ) -> Predictions:
-        """Choose the labels. With the drift of more rows than these, the keywords' posterior is not wanted."""
+        """Choose each row's label, and whether to accept that label.
+
+        Pass `drift` when the table is part of a larger data set whose drift was tested as a whole. The posterior under
+        the model's keywords is then left out.
+        """
         with placed_in(self.table):
             return self.rows.decide(min_confidence, accuracy, drift, with_keywords=drift is None)
 
     def with_ids(self, predictions: Predictions, keep_numbers: bool = False) -> Any:
-        """Return the table to write. Ids are text, or with `keep_numbers` whole numbers where the input had those."""
+        """Return the predictions as a data frame, with the id columns first.
+
+        Ids are text. With `keep_numbers`, ids that were integers in the input stay integers.
+        """
         ids = id_frame(self.table, self.ids)
         for name in self.ids if keep_numbers else ():
             if name in self.table.whole_numbers:
@@ -48,16 +58,20 @@ class PredictedTable(NamedTuple):
 
 
 def new_rows(state: State, job: Job, data: str | BinaryIO) -> Table:
-    """Read a file or a stream for a model. An ambiguous number or date is read as in the model's own file."""
+    """Read the rows to predict from a file or a stream.
+
+    An ambiguous number or date is parsed as it was in the model's training file.
+    """
     table = job.table(data) if isinstance(data, str) else job.with_own_spelling(read_stream(data, job.options()))
     table = table.spelt_as([*(state.encoder.names or ()), *state.id_columns])
     if absent := [column for column in job.where if column not in table.names and not job.source]:
+        # The lookup raises the usual error for a missing column.
         table.column(absent[0])
     return replace(table, conventions=dict(state.conventions))
 
 
 def check_thresholds(state: State, job: Job) -> None:
-    """Refuse a target accuracy that the model has no thresholds for."""
+    """Raise DimlyError if the job asks for a target accuracy and the model has no confidence thresholds."""
     if job.accuracy and isinstance(state.target, SeveralLabels):
         raise DimlyError("--accuracy needs one class a row. For several labels a row, use --min-confidence.")
     if job.accuracy and not state.thresholds:
@@ -68,7 +82,10 @@ def check_thresholds(state: State, job: Job) -> None:
 
 
 def lapse_in_words(state: State, drift: Drift) -> str:
-    """Say that the model's guarantee has lapsed, and how to renew it. The text is empty while it holds."""
+    """Return a message that says the model's accuracy guarantee has lapsed, and how to renew it.
+
+    The message is empty while the guarantee holds.
+    """
     if drift.shifted and state.thresholds:
         return (
             "The guarantee has lapsed, so no label is accepted. To renew it, add such rows to the model's folder with "
@@ -83,36 +100,39 @@ def lapse_in_words(state: State, drift: Drift) -> str:
 
 
 def predict_table(model: Any, job: Job, table: Table | None) -> PredictedTable:
-    """Apply a model to a table, with the job's sources as evidence. Without a table, an export has the rows."""
+    """Predict the rows of a table, using any sources in the job as extra evidence.
+
+    If `table` is None, the rows are the items of the job's export of votes.
+    """
     state, files = model.state_, [] if table is None else [table]
     ids = job.id or [name for name in state.id_columns if table is not None and name in table.names]
     if job.source:
-        dataset = Dataset(_read_as_the_model(model, job.with_keys(id=ids)), table)
+        dataset = Dataset(_with_model_classes(model, job.with_keys(id=ids)), table)
         with placed_in(table := dataset.table):
             y = supervision_of(dataset)
         check_renaming(dataset)
-        ids, others, files = dataset.ids, list(dataset.roles), files + dataset.files
+        ids, not_features, files = dataset.ids, list(dataset.roles), files + dataset.files
     elif table is None:
         raise DimlyError("There are no rows to predict. Give DATA after the model.")
     else:
-        others, y = ids, Supervision((), len(table))
+        not_features, y = ids, Supervision((), len(table))
     has_only_votes = y.sources and not state.encoder.n_columns
-    X = np.zeros((len(table), 0)) if has_only_votes else features_for(state, table, others)
+    X = np.zeros((len(table), 0)) if has_only_votes else features_for(state, table, not_features)
     texts = None
     if y.sources or state.keyword_columns is not None:
         names = state.keyword_columns or state.encoder.names or ()
         texts = pd.DataFrame({name: table.text(name) for name in names if name in table.names}, dtype=object)
     with placed_in(table):
         rows = predict_rows(model, X, y, texts)
-        # They read the images again, so a refusal must name its line here too.
+        # These lazy properties read the images again. Compute them here, so that an error names its file and line.
         _ = rows.drift_sample, rows.unfamiliar
     return PredictedTable(rows, table, ids, files)
 
 
-def _read_as_the_model(model: Any, job: Job) -> Job:
-    """Return the job with the model's classes declared in every source."""
+def _with_model_classes(model: Any, job: Job) -> Job:
+    """Return a copy of the job in which every source declares the model's classes."""
     if isinstance(model, WeakClustering):
-        raise DimlyError("This model is a clustering, which votes cannot name. Leave them out.")
+        raise DimlyError("This model is a clustering, and cannot use votes. Leave them out.")
     job, target = job.model_copy(deep=True), model.state_.target
     for spec in job.source:
         spec.classes = list(map(str, target.order if isinstance(target, Ordered) else target.classes))
@@ -122,10 +142,15 @@ def _read_as_the_model(model: Any, job: Job) -> Job:
 
 
 def features_for(state: State, table: Table, not_features: list[str]) -> Any:
-    """Return a table's features, with each column read as it was in training."""
+    """Return a table's features, with each column parsed as it was in training.
+
+    A model that was fitted without column names takes all columns except `not_features`, in order.
+    """
     encoder = state.encoder
     if encoder.n_columns == 0:
-        raise DimlyError("This model has no features, so new rows need --votes. Its own are in predictions.csv.")
+        raise DimlyError(
+            "This model has no features, so new rows need --votes. Its training rows' labels are in predictions.csv."
+        )
     names = encoder.names or [name for name in table.names if name not in not_features]
     if len(names) != encoder.n_columns:
         raise DimlyError(
@@ -138,10 +163,10 @@ def features_for(state: State, table: Table, not_features: list[str]) -> Any:
             f"{listed(table.names)}. Rename or add the columns."
         )
     X = table.features(dict(zip(names, encoder.kinds, strict=True)), settled=True)
-    for reader in (one for one in encoder.others if isinstance(one, Category)):
+    for reader in (reader for reader in encoder.others if isinstance(reader, Category)):
         if unseen := sorted({*table.text(name := names[reader.position])} - {None} - reader.number_of.keys()):
             table.notes.append(
-                f"column {shown(name)}: {listed(unseen)} were unseen or rare in training, and say nothing"
+                f"column {shown(name)}: {listed(unseen)} were unseen or rare in training, and are ignored"
             )
     return X
 
@@ -151,9 +176,9 @@ def rows_with_true_labels(model: Any, job: Job, table: Table, column: str, missi
     if isinstance(model, WeakClustering):
         raise DimlyError("This model is a clustering, whose clusters have no names. Use dimly predict, and compare.")
     classes, table = model.classes_.tolist(), table.spelt_as([column])
-    spelt = {unicodedata.normalize(form, str(label)): label for form in ("NFD", "NFC") for label in classes}
-    truth = [job.rename.get(label, label) for label in table.labels(column, [*spelt, *job.rename])]
-    truth = [label if label in classes else spelt.get(label, label) for label in truth]
+    class_by_text = {unicodedata.normalize(form, str(label)): label for form in ("NFD", "NFC") for label in classes}
+    truth = [job.rename.get(label, label) for label in table.labels(column, [*class_by_text, *job.rename])]
+    truth = [label if label in classes else class_by_text.get(label, label) for label in truth]
     X = features_for(model.state_, table, [column, *job.id, *model.state_.id_columns])
     if isinstance(model.state_.target, SeveralLabels):
         return X, [None if label == missing else label for label in truth]

@@ -1,4 +1,4 @@
-"""`Asking`: what a job would put to a language model. Making one sends nothing, and writes nothing."""
+"""Build the prompt and the questions that a job would send to a language model, without sending or writing anything."""
 
 import time
 from collections.abc import Iterator
@@ -25,14 +25,15 @@ from dimly.labelling.asker import known_replies
 from dimly.labelling.columns import chosen_voter
 from dimly.labelling.questions import Questions, random_order, voter_for
 
-# Each class as it is written in the descriptions, with a line about it.
+# Pairs of a class name, as written in the descriptions, and one line of that class's description.
 Lines = list[tuple[str, str]]
 
 
 def with_described_classes(job: Job) -> tuple[Job, Lines]:
-    """Return the job with its described classes declared, and the descriptions.
+    """Return the job with the classes of its `--describe` source declared, and the lines of those descriptions.
 
-    They stay among its sources only with a pretrained model, since no other can learn from them.
+    The descriptions remain a source only if the job uses embeddings, because only a pretrained model can learn from
+    them.
     """
     if not job.data or job.is_partitioned or job.model.multi_label:
         raise DimlyError("dimly label needs DATA as one file of texts, and gives each row one class.")
@@ -42,17 +43,21 @@ def with_described_classes(job: Job) -> tuple[Job, Lines]:
     dataset, where = Dataset.without_rows(job), specs[0].file or "describe"
     lines = specs[0].lines(dataset)
     classes = sorted({*renamed(dataset, [label for label, _ in lines])})
-    if unlisted := [name for name in in_text(job.classes or job.order or []) if name not in (*classes, job.other)]:
-        raise DimlyError(f"{where} has no description of {listed(unlisted)}. Add a line for each class.")
+    if undescribed := [name for name in in_text(job.classes or job.order or []) if name not in (*classes, job.other)]:
+        raise DimlyError(f"{where} has no description of {listed(undescribed)}. Add a line for each class.")
     if len({*classes, job.other} - {None}) < 2:
         raise DimlyError(f"{where} has only one class. Add another, or name the rest with --other NAME.")
-    kept = job.with_keys(source=[spec for spec in job.source if job.model.embed or spec is not specs[0]])
-    has_them = job.classes and {*in_text(job.classes), job.other} == {*classes, job.other}
-    return job_of(kept.as_table() | {"classes": job.classes if has_them else job.order or classes}), lines
+    trimmed = job.with_keys(source=[spec for spec in job.source if job.model.embed or spec is not specs[0]])
+    already_declared = job.classes and {*in_text(job.classes), job.other} == {*classes, job.other}
+    return job_of(trimmed.as_table() | {"classes": job.classes if already_declared else job.order or classes}), lines
 
 
 class Request(NamedTuple):
-    """What is asked for: a `model`, the user's own `prompt`, the `columns` of `--text`, and the voter's `name`."""
+    """The user's choices for a run of `dimly label`.
+
+    `model` is the language model's name, `prompt` the user's extra instructions, `columns` the columns given with
+    `--text`, and `name` the voter name given with `--as`.
+    """
 
     model: str
     prompt: str
@@ -70,7 +75,10 @@ class Asking:
 
     @classmethod
     def of(cls, inputs: Inputs, request: Request, lines: Lines) -> "Asking":
-        """Make the prompt. A recorded voter is asked again if only its classes have been renamed since."""
+        """Build the voter (the model with its prompt) and its questions.
+
+        A recorded voter is reused, with its paid replies, if nothing but the names of its classes has changed.
+        """
         table, history, written = inputs.dataset.table, inputs.checks.history, [label for label, _ in lines]
         texts = {column: table.text(column) for column, kind in inputs.kinds.items() if kind == "text"}
         if unusable := [column for column in request.columns if column not in texts]:
@@ -79,47 +87,59 @@ class Asking:
             )
         prompts = [
             partial(voter_for, request.model, joined_descriptions(classes, lines), other, prompt=request.prompt)
-            for classes, other in _namings(inputs, written)
+            for classes, other in _class_name_variants(inputs, written)
         ]
         named = [column for column in texts if column in request.columns]
         voter = chosen_voter(prompts, texts, named, history, str(inputs.job.data))
         if request.name is None:
-            _check_text_is_not_meant_to_add(voter, history)
+            _check_columns_not_dropped(voter, history)
         check_answers_can_be_votes(voter, inputs.dataset)
         return cls(inputs, voter, Questions.of({column: texts[column] for column in voter.columns}))
 
     def naming(self, name: str | None) -> list[Event]:
-        """Return the events that record the voter under a name, or under its model's. Refuse one that is taken."""
+        """Return the events that record the voter under `name`, or under its model's name if `name` is None.
+
+        The list is empty if the record is already up to date. Raise DimlyError if the name is blank or taken.
+        """
         history = self.inputs.checks.history
         if name is not None:
-            others = {*(str(voter) for source in self.inputs.given.sources for voter in source.voters)}
-            others |= {taken for id, taken in voter_names(history, self.inputs.dataset).items() if id != self.voter.id}
-            if name in others or not name.strip():
+            taken_names = {*(str(voter) for source in self.inputs.given.sources for voter in source.voters)}
+            taken_names |= {
+                taken for id, taken in voter_names(history, self.inputs.dataset).items() if id != self.voter.id
+            }
+            if name in taken_names or not name.strip():
                 problem = (
                     "is the name of another model, prompt or column. To go on with that voter, give the model, prompt "
                     "and classes that it had. For a new voter, choose another name."
                     if name.strip()
-                    else "is no name. Choose another."
+                    else "is blank. Give a name."
                 )
                 raise DimlyError(f"{option('voter', shown(name), 'as')} {problem}")
         is_known = self.voter.id in history.voter_names and name in (None, history.voter_names[self.voter.id])
         return [] if is_known else [self.voter, VoterName(self.voter.id, name or "", time.time())]
 
     def pilot(self, n_rows: int) -> Array:
-        """Return the questions of so many random rows, which only their ids decide, and then of the checked rows."""
+        """Return the question indices for a pilot run: those of `n_rows` random rows, then those of the checked rows.
+
+        The random choice depends only on the rows' ids.
+        """
         rows = self.inputs.rows
-        random = random_order(["\n".join(rows.cells(row)) for row in range(len(rows))], "pilot")[:n_rows]
+        random_rows = random_order(["\n".join(rows.cells(row)) for row in range(len(rows))], "pilot")[:n_rows]
         checked = np.flatnonzero(has_exact_label(self.inputs.y, len(rows)))
-        return np.asarray(pd.unique(self.questions.of_row[np.append(random, checked)]))
+        return np.asarray(pd.unique(self.questions.of_row[np.append(random_rows, checked)]))
 
     def unpaid(self, max_tokens: int) -> list[int]:
-        """Return the numbers of the questions that have no reply yet."""
+        """Return the indices of the questions that have no usable recorded reply."""
         known = known_replies(self.inputs.checks.history, self.voter, max_tokens)
         return [number for number, id in enumerate(self.questions.ids) if id not in known]
 
 
-def _check_text_is_not_meant_to_add(voter: Voter, history: History) -> None:
-    """Refuse to pay for a new voter where `--text` may be meant as before voters had names, when it added a column."""
+def _check_columns_not_dropped(voter: Voter, history: History) -> None:
+    """Raise DimlyError if a new voter differs from an unnamed recorded voter only by sending fewer columns.
+
+    Unnamed voters were recorded by releases in which `--text` added a column, whereas it now lists all the columns to
+    send. The same command would otherwise pay for every reply again.
+    """
     for earlier in history.voters.values() if voter.id not in history.voters else ():
         is_wider = {*voter.columns} < {*earlier.columns} and replace(earlier, columns=voter.columns).id == voter.id
         if is_wider and earlier.id not in history.voter_names:
@@ -130,14 +150,18 @@ def _check_text_is_not_meant_to_add(voter: Voter, history: History) -> None:
             )
 
 
-def _namings(inputs: Inputs, written: list[str]) -> Iterator[tuple[list[str], str | None]]:
-    """Yield names for the described classes and for `other`: today's, and then those that each recorded voter had."""
-    today, other = inputs.renamed(written), inputs.job.other
-    yield today, other
+def _class_name_variants(inputs: Inputs, written: list[str]) -> Iterator[tuple[list[str], str | None]]:
+    """Yield candidate names for the described classes and for the `other` class.
+
+    The current names come first, then the names that each recorded voter's prompt used. `written` has the names as they
+    stand in the descriptions.
+    """
+    current, other = inputs.renamed(written), inputs.job.other
+    yield current, other
     for voter in inputs.checks.history.voters.values():
-        then = dict(zip(inputs.renamed(voter.classes), voter.classes, strict=True))
-        pairs = zip(written, today, strict=True)
+        earlier_name = dict(zip(inputs.renamed(voter.classes), voter.classes, strict=True))
+        pairs = zip(written, current, strict=True)
         yield (
-            [name if name in voter.classes else then.get(now, now) for name, now in pairs],
-            other and then.get(other, other),
+            [name if name in voter.classes else earlier_name.get(now, now) for name, now in pairs],
+            other and earlier_name.get(other, other),
         )

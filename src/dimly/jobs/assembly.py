@@ -1,4 +1,4 @@
-"""From a job to X and y."""
+"""Build the features X and the supervision y from a job's dataset."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,11 @@ from dimly.supervision.evidence import classes_of
 
 
 def supervision_of(dataset: Dataset) -> Supervision:
-    """All the job's sources. One that does not fit the others' classes is refused by its file."""
+    """Build all of the job's sources and combine them into y.
+
+    Raise DimlyError if there is no source, or if a source does not fit the classes of the others. The error names that
+    source's file.
+    """
     if not dataset.job.source:
         if tool := recognised(dataset.table.names):
             raise DimlyError(
@@ -32,33 +36,40 @@ def supervision_of(dataset: Dataset) -> Supervision:
 
 
 def check_renaming(dataset: Dataset) -> None:
-    """Once all labels have been read."""
+    """Raise DimlyError if a `--rename` matched no label. Call this only after all labels have been read."""
     for old, new in dataset.job.rename.items():
         if old not in dataset.renamed:
             raise DimlyError(f"--rename {old}={new} matches no label. {suggestion(old, dataset.classes)}")
 
 
 def sources_of(dataset: Dataset) -> list[Supervision]:
+    """Build each `[[source]]` of the job, and return the results in the job's order.
+
+    Sources are built in order of their `turn`, so that later ones can use the classes that earlier ones found. A
+    default name that is already taken gets the source's number as a suffix.
+    """
     parts: dict[int, Supervision] = {}
-    taken: set[str | None] = set()
+    taken_names: set[str | None] = set()
     for spec in dataset.job.source:
         spec.claim(dataset)
     for number, spec in sorted(enumerate(dataset.job.source), key=lambda pair: pair[1].turn(dataset)):
         if dataset.job.source.count(spec) > 1:
-            named = str(spec.path or "".join(spec.columns_named(in_own_file=False)[:1]))
-            raise DimlyError(f"The {spec.kind} {shown(named)} are given twice. Give them once.")
+            origin = str(spec.path or "".join(spec.columns_named(in_own_file=False)[:1]))
+            raise DimlyError(f"The {spec.kind} {shown(origin)} are given twice. Give them once.")
         with placed_in(dataset.table, spec.path):
             part = spec.build(dataset)
-        if spec.name is None and any(source.name in taken for source in part.sources if source.name):
-            part = replace(part, sources=tuple(replace(one, name=f"{one.name}_{number + 1}") for one in part.sources))
-        taken |= {source.name for source in part.sources}
+        if spec.name is None and any(source.name in taken_names for source in part.sources if source.name):
+            part = replace(
+                part, sources=tuple(replace(source, name=f"{source.name}_{number + 1}") for source in part.sources)
+            )
+        taken_names |= {source.name for source in part.sources}
         parts[number] = part
         dataset.classes += map(str, classes_of(part))
     return [parts[number] for number in sorted(parts)]
 
 
 def features_of(dataset: Dataset) -> tuple[Any, dict[str, str]]:
-    """X, which is None without features, and how each of its columns is read."""
+    """Return X, or None if there are no features, and the kind of each feature column."""
     kinds = dataset.feature_kinds()
     dataset.check_where()
     return dataset.table.features(kinds) if kinds else None, kinds

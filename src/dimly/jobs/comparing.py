@@ -1,4 +1,4 @@
-"""The comparison that a folder's record asks for, as its answers stand. It needs no fit."""
+"""Compare two voters on the checks in a folder's record. No fit is needed."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -18,19 +18,29 @@ from dimly.supervision.evidence import Evidence
 
 
 class StandingComparison(NamedTuple):
-    """`design` draws the rows that would settle it, and is None once it is no longer open."""
+    """The current result of comparing two voters, and how to draw further rows for it.
+
+    `design` samples the rows on which the voters differ. It is None once the comparison is decided or no such row is
+    left.
+    """
 
     comparison: Comparison
     design: Design | None
 
     def told_in(self, verdict: Verdict) -> Verdict:
-        """Return a verdict that leads with the comparison, and while that is open advises on it."""
+        """Return the verdict with the comparison's result as its first piece of news.
+
+        While the comparison is undecided, its advice replaces the verdict's.
+        """
         advice = [self.comparison.advice] if self.comparison.is_open else verdict.advice
         return replace(verdict, news=[self.comparison.sentence, *verdict.news], advice=advice)
 
 
 def compare_voters(inputs: Inputs, checks: Checks, evidence: Evidence, a: str, b: str) -> StandingComparison:
-    """Compare two voters on the job's own exact labels and the record's answers. `evidence` is the job's own."""
+    """Compare the voters `a` and `b` on the job's exact labels and the record's answers.
+
+    `evidence` must come from the job's sources alone, without the answers.
+    """
     if inputs.job.model.multi_label:
         raise DimlyError(f"{inputs.folder} has several labels a row, and a comparison needs one class a row.")
     sample, truth = inputs.sample(checks, evidence), evidence.exact_labels().copy()
@@ -43,7 +53,10 @@ def compare_voters(inputs: Inputs, checks: Checks, evidence: Evidence, a: str, b
 
 
 def recorded_comparison(inputs: Inputs, checks: Checks, evidence: Evidence) -> StandingComparison | None:
-    """Return the last comparison that was asked for, unless it was closed or one of its voters has gone."""
+    """Evaluate the last comparison that the user asked for.
+
+    Return None if there is none, if it was closed, or if one of its voters no longer exists.
+    """
     for event in checks.history.of(Compared)[-1:]:
         with suppress(DimlyError):
             return compare_voters(inputs, checks, evidence, *event.voters) if event.voters else None

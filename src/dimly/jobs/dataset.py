@@ -1,4 +1,4 @@
-"""The rows of a run: where they come from, which columns are features, and how other files join them."""
+"""Load a job's rows, decide which columns are features, and join other files to the rows."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,39 +28,47 @@ from dimly.jobs.repeats import find_repeats, row_hashes
 from dimly.jobs.spec import ExportSpec, FileSpec, GroupSpec, TallySpec
 from dimly.supervision.groups import Groups, from_margins
 
+# The role of a column of an export that is unique for each item, such as a URL or a file name.
 UNSHARED = "ignored, since no two items share a value"
 # The folder in which a project keeps the rows that were added to its table.
 BATCHES = "batches"
-_AS_WRITTEN = ReadOptions(totals_row=False)
+# Batches are written by dimly, so their last row is never a row of totals.
+_BATCH_OPTIONS = ReadOptions(totals_row=False)
 
 
 class Dataset:
-    """The main table, and a record of how every file and column was understood.
+    """A job's main table, with a record of how every file and column was interpreted.
 
-    Without DATA the rows are the items of an export, or the cells of a table of people (`margins`).
+    Without DATA, the rows are the items of an export, or the cells of a table of population counts (`margins`).
     """
 
-    # Whether totals of one class imply a class of the rest.
+    # Whether totals that report a single class imply a second class, "not X", for the remaining rows.
     names_the_rest = True
-    # On a folder of files, the groups that were found in them all.
+    # For a folder of Parquet files: the groups, collected beforehand from all the files.
     known_groups: Groups | None = None
 
     def __init__(self, job: Job, table: Table | None = None, history: History | None = None) -> None:
-        """`history` says which rows are forgotten, and which rows of the batches the table has taken over."""
+        """Read the job's rows, unless `table` supplies them.
+
+        `history` says which rows were forgotten, and which rows of the batches have since appeared in the main table.
+        """
         self.job, self.ids, self._history = job, list(job.id), history or History()
-        # By column, why it is no feature. An ignored column may still be `claimed` by a source.
+        # Maps a column to the reason why it is not a feature. A source may still read (claim) an ignored column.
         self.roles: dict[str, str] = {}
         self.claimed: set[str] = set()
         self.files: list[Table] = []
+        # The labels that have been read so far, to find a `--rename` that matches none.
         self.renamed: set[str] = set()
+        # How many people each row stands for, with margins or pools. None means one each.
         self.people: Array | None = None
-        # The classes that the sources have named so far, and the ids that are an item's content and so features too.
+        # The classes that the sources have named so far.
         self.classes: list[str] = []
+        # Id columns that hold an item's content, and are therefore features too.
         self.content: set[str] = set()
         self._exports: dict[int, Export] = {}
         # The number of rows that come from the table, and from each batch.
         self.batch_sizes: list[int] = []
-        # The batches that the table has replaced whole; and events for the rows that it has taken from the others.
+        # Batches that the main table has replaced entirely, and events for single rows that it has replaced.
         self.replaced_batches: list[str] = []
         self.superseded: list[Superseded] = []
         self.absent_from_batches: set[str] = set()
@@ -74,15 +82,16 @@ class Dataset:
             self.table = self._cells_of_margins(job.margins)
         else:
             self.table = self._items_of_exports()
-        # Other files may match the rows by position, so they join `unfiltered`, of which `kept` are the rows.
+        # Other files may match rows by position, so they join `unfiltered`, which still has the forgotten rows.
+        # `kept` has the positions of the remaining rows in it.
         self.unfiltered, self.kept = self.table, self._rows_not_forgotten()
         if len(self.kept) < len(self.table):
             self.table = self.table.take(self.kept)
             sizes = np.diff(np.searchsorted(self.kept, np.cumsum([0, *self.batch_sizes])))
             self.batch_sizes = sizes.tolist()
-        # A specimen in two pools is listed twice. `listed` keeps both lines, and `row_of` is their one row.
+        # A specimen in two pools is listed twice. `listed` keeps both lines, and `row_of` maps them to one row.
         self.listed, self.row_of = self.table, np.arange(len(self.table))
-        self._settle_ids()
+        self._resolve_ids()
         for name in job.ignore:
             self.set_aside(name, "ignored")
         for name in set(job.where) & set(self.table.names):
@@ -90,51 +99,55 @@ class Dataset:
 
     @classmethod
     def without_rows(cls, job: Job) -> "Dataset":
-        """Return a dataset that can read a source's own file and rename its classes, without reading the table."""
+        """Return an empty dataset that can read a source's file and rename its classes, without loading the table."""
         return cls(job.with_keys(id=[], ignore=[], data=None), Table(Path(str(job.data)), {}, 0, str))
 
     def _with_batches(self, table: Table) -> Table:
-        """Return the table with the rows of each batch below it."""
-        whole, self.batch_sizes = table, [len(table)]
+        """Return the table with the rows of every batch appended."""
+        combined, self.batch_sizes = table, [len(table)]
         for name in self.job.batches:
-            batch = self._rest_of_batch(table, name)
+            batch = self._read_batch(table, name)
             table.notes.append(f"with {len(batch):,} more row(s) from {batch.path}")
-            whole = stacked(whole, batch)
+            combined = stacked(combined, batch)
             self.batch_sizes.append(len(batch))
             self.absent_from_batches |= set(table.names) - set(batch.names) if len(batch) else set()
-        return whole
+        return combined
 
-    def _rest_of_batch(self, table: Table, name: str) -> Table:
-        """Return the rows of a batch that the table has not taken over.
+    def _read_batch(self, table: Table, name: str) -> Table:
+        """Return the rows of a batch that the main table has not superseded.
 
-        A table that holds half of a batch is a newer export. It replaces the batch, so the rows that it lacks are gone.
+        A table that contains at least half of a batch is taken to be a newer export. It replaces the whole batch, and
+        the batch's other rows count as deleted.
         """
-        batch, place = read_table(name, _AS_WRITTEN, keep_empty_rows=True), (table.path.name, Path(name).name)
-        is_named = bool(self.ids) and set(self.ids) <= set(batch.names)
-        ids = pd.Index(id_texts(batch, self.ids) if is_named else [], dtype=object)
-        is_held = ids.isin(id_texts(table, self.ids)) if is_named else self._held_by_content(table, batch)
-        if is_held.any() and is_held.mean() >= 0.5:
+        batch, file_names = read_table(name, _BATCH_OPTIONS, keep_empty_rows=True), (table.path.name, Path(name).name)
+        batch_has_ids = bool(self.ids) and set(self.ids) <= set(batch.names)
+        ids = pd.Index(id_texts(batch, self.ids) if batch_has_ids else [], dtype=object)
+        is_in_table = ids.isin(id_texts(table, self.ids)) if batch_has_ids else self._find_rows_in_table(table, batch)
+        if is_in_table.any() and is_in_table.mean() >= 0.5:
             self.replaced_batches.append(name)
-            if not is_held.all():
-                which = f" ({listed(ids[~is_held])})" if is_named else ""
+            if not is_in_table.all():
+                listed_ids = f" ({listed(ids[~is_in_table])})" if batch_has_ids else ""
                 warn(
-                    f"{table.path} now holds most rows of {name}, and takes its place. The {np.sum(~is_held):,} that "
-                    f"it lacks{which} count as deleted. To keep them, add them again with dimly update."
+                    f"{table.path} now holds most rows of {name}, and takes its place. The {np.sum(~is_in_table):,} "
+                    f"that it lacks{listed_ids} count as deleted. To keep them, add them again with dimly update."
                 )
             return batch.take(np.zeros(0, dtype=int))
-        if self.job.id and len(batch) and not is_named:
+        if self.job.id and len(batch) and not batch_has_ids:
             raise DimlyError(
                 f"The rows of {name} were added without the column {listed(self.ids)}. Append them to {table.path}, "
                 "each with an id. The table then takes the batch's place."
             )
-        if not is_named:
+        if not batch_has_ids:
             return batch
-        self.superseded += [Superseded(*place, ids[is_held].tolist())] if is_held.any() else []
-        earlier = [event.ids for event in self._history.of(Superseded) if (event.table, event.batch) == place]
-        return batch.take(np.flatnonzero(~(is_held | ids.isin(chain(*earlier)))))
+        self.superseded += [Superseded(*file_names, ids[is_in_table].tolist())] if is_in_table.any() else []
+        earlier = [event.ids for event in self._history.of(Superseded) if (event.table, event.batch) == file_names]
+        return batch.take(np.flatnonzero(~(is_in_table | ids.isin(chain(*earlier)))))
 
-    def _held_by_content(self, table: Table, batch: Table) -> Array:
-        """Return which rows of a batch the table repeats. Labels are left out of the comparison, since they change."""
+    def _find_rows_in_table(self, table: Table, batch: Table) -> Array:
+        """Return a mask of the batch's rows that also occur in the table, judged by their content.
+
+        The sources' columns are left out of the comparison, because labels may change.
+        """
         both, names = stacked(table, batch), [name for name in table.names if name in batch.names]
         patterns = [name for spec in self.job.source for name in spec.columns_named(in_own_file=False)]
         names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in patterns)] or names
@@ -143,6 +156,7 @@ class Dataset:
         return np.asarray(find_repeats(hashes[: len(table)], hashes[len(table) :]) >= 0)
 
     def _rows_not_forgotten(self) -> Array:
+        """Return the positions of the rows that the user has not asked to forget."""
         is_kept = np.ones(len(self.table), dtype=bool)
         for forgotten in self._history.of(Forgotten):
             columns = forgotten.id_columns if set(forgotten.id_columns) <= set(self.table.names) else self.ids
@@ -160,7 +174,7 @@ class Dataset:
 
     @property
     def batch(self) -> Array | None:
-        """Each row's batch by its number, where rows were added to the table's own."""
+        """The batch number of each row, with 0 for the main table, or None if no rows were added."""
         if not any(self.batch_sizes[1:]):
             return None
         return np.repeat(np.arange(len(self.batch_sizes)), self.batch_sizes)[
@@ -169,16 +183,18 @@ class Dataset:
 
     @property
     def current_rows(self) -> Array:
-        """Those since the last drift, which new rows should be like."""
+        """A mask of the rows since the last drift, which new rows are expected to resemble."""
         batch = self.batch
         return (
             np.ones(len(self.table), dtype=bool) if batch is None else batch >= min(self.job.measured_from, batch.max())
         )
 
     def file_of(self, spec: FileSpec) -> Table:
+        """Read a source's file as a table."""
         return self._read(str(spec.file), spec)
 
     def _read(self, name: str, spec: FileSpec | None = None) -> Table:
+        """Read DATA, or the file of the source `spec`, and add the table to `files`."""
         table = self.job.table(name, spec)
         if spec is not None and not set(table.names) & set(self.table.names):
             table = table.spelt_as(self.table.names)
@@ -187,34 +203,37 @@ class Dataset:
 
     @property
     def export_specs(self) -> list[ExportSpec]:
+        """The job's sources that read an export file."""
         return [spec for spec in self.job.source if isinstance(spec, ExportSpec) and spec.file is not None]
 
     def export(self, spec: ExportSpec) -> Export:
+        """Return a source's parsed export. The file is read only once."""
         if id(spec) not in self._exports:
-            known = self.ids or (self.table.names if self.job.data else [])
+            known_columns = self.ids or (self.table.names if self.job.data else [])
             path = Path(str(spec.file))
             self._exports[id(spec)] = (
                 read_stored_votes(path)
                 if is_stored_votes(path)
-                else read_votes(path, self.job.options(spec), known_columns=known, **spec.export_keywords)
+                else read_votes(path, self.job.options(spec), known_columns=known_columns, **spec.export_keywords)
             )
             self.files.append(self._exports[id(spec)].items)
         return self._exports[id(spec)]
 
     def _items_of_exports(self) -> Table:
+        """Return a table of the items in all exports, for a job without DATA, and set the id columns."""
         exports = list(map(self.export, self.export_specs))
         if not exports:
             raise DimlyError("There are no rows. Give DATA; or --votes FILE alone, or --margins FILE with --counts.")
         table, self.ids = exports[0].items, list(exports[0].key)
         for export in exports[1:]:
-            new = export.items.take(
+            new_items = export.items.take(
                 np.flatnonzero(~pd.Index(export.ids).isin(table.keys(self.ids) if self.ids else export.ids))
             )
-            table = stacked(table, new, dict(zip(self.ids, export.key, strict=False)))
+            table = stacked(table, new_items, dict(zip(self.ids, export.key, strict=False)))
         if exports[0].traits.is_keyed_by_content:
             self.content = {name for name in self.ids if name.lower() not in ITEM_NAMES}
         for name in table.names:
-            # An address or a file name tells nothing of its item.
+            # A category that is unique for each item, such as a URL or a file name, is useless as a feature.
             if (
                 (name not in self.ids or name in self.content)
                 and name not in self.job.columns
@@ -225,6 +244,10 @@ class Dataset:
         return table
 
     def _cells_of_margins(self, name: str) -> Table:
+        """Return a table with a row for each district and kind of person in the margins file `name`.
+
+        The number of people in each row is stored in `people`.
+        """
         people = self._read(name)
         spec = next((spec for spec in self.job.source if isinstance(spec, TallySpec)), None)
         if spec is None:
@@ -241,11 +264,18 @@ class Dataset:
         self.ids, self.roles["kind"] = [*key, "kind"], "category"
         return replace(table, columns=columns)
 
-    def _settle_ids(self) -> None:
+    def _resolve_ids(self) -> None:
+        """Choose the id columns, and raise DimlyError if an id is empty or repeated.
+
+        Without `--id`, a column named "id" is used if its values are unique. If every source allows repeated ids, as
+        pooled tests do, the lines that share an id are merged into one row.
+        """
         table = self.table
         if not self.ids and self.job.data:
-            named = [name for name in table.names if name.lower() == "id"]
-            self.ids = [name for name in named if pd.Series(table.keys([name])).dropna().nunique() == len(table)][:1]
+            candidates = [name for name in table.names if name.lower() == "id"]
+            self.ids = [name for name in candidates if pd.Series(table.keys([name])).dropna().nunique() == len(table)][
+                :1
+            ]
         if table.names[:1] == ["column_1"] and self.job.read.header != 0 and self.job.data:
             self.roles["column_1"] = "ignored, since it has no name and is probably a row number"
         for name in set(self.ids) - self.content:
@@ -256,10 +286,10 @@ class Dataset:
         if pd.isna(keys).any():
             raise table.refusal(first(pd.isna(keys)), self.ids[-1], "is an empty id. Give every row one.")
         repeated = pd.Series(keys).duplicated().to_numpy()
-        pooled = {spec.allows_repeated_ids for spec in self.job.source} == {True}
-        if repeated.any() and not pooled:
+        allows_repeats = {spec.allows_repeated_ids for spec in self.job.source} == {True}
+        if repeated.any() and not allows_repeats:
             raise table.refusal(
-                first(repeated), self.ids[-1], "is a repeated id. Give each row its own, or add another --id."
+                first(repeated), self.ids[-1], "is a repeated id. Give each row a unique id, or add another --id."
             )
         if repeated.any():
             self.table = table.take(np.flatnonzero(~repeated))
@@ -267,41 +297,48 @@ class Dataset:
             table.notes.append(f"{repeated.sum():,} row(s) repeat an id: one specimen in several pools")
 
     def set_aside(self, name: str, role: str) -> None:
-        """Mark a column as no feature."""
+        """Exclude a column from the features, with `role` as the reason. Raise DimlyError if it does not exist."""
         self.table.column(name)
         self.roles.setdefault(name, role)
 
     def claim(self, name: str, role: str) -> str:
-        """Mark a column as one that a source reads, and so as no feature."""
+        """Mark a column as read by a source, which excludes it from the features, and return its name."""
         self.set_aside(name, role)
         self.claimed.add(name)
         return name
 
     @property
     def unused_columns(self) -> set[str]:
-        """The ignored columns that nothing reads, of which a project stores nothing."""
+        """The ignored columns that nothing reads. A project never stores their values."""
         named = [name for spec in self.job.source for name in spec.columns_named(in_own_file=False)]
         ignored = {name for name, role in self.roles.items() if role.startswith("ignored") and role != UNSHARED}
         return ignored - {*self.claimed, *self.ids, *self.job.by, *named}
 
     def matching(self, patterns: list[str]) -> list[str]:
-        """The columns with these names, or that match patterns such as `s_*`."""
+        """Return the columns that have the given names or match patterns such as `s_*`.
+
+        Raise DimlyError if a name or pattern matches no column.
+        """
         names: list[str] = []
         for pattern in patterns:
-            found = (
+            matches = (
                 [] if pattern in self.table.names else [name for name in self.table.names if fnmatchcase(name, pattern)]
             )
-            self.table.column(found[0] if found else pattern)
-            names += found or [pattern]
+            self.table.column(matches[0] if matches else pattern)
+            names += matches or [pattern]
         return list(dict.fromkeys(names))
 
     def feature_kinds(self) -> dict[str, str]:
+        """Return each feature column's kind, such as "number" or "text": as declared in the job, or else inferred.
+
+        Raise DimlyError if lines with the same id differ in a feature.
+        """
         for name in (*self.job.columns, *self.job.images):
             self.table.column(name)
-        self._set_bookkeeping_aside()
-        free = [name for name in self.table.names if self.roles.get(name, "category") == "category"]
-        given = self.job.columns | dict.fromkeys(self.job.images, "image")
-        kinds = {name: given.get(name) or self.roles.get(name) or self.table.kind(name) for name in free}
+        self._exclude_tool_metadata()
+        features = [name for name in self.table.names if self.roles.get(name, "category") == "category"]
+        declared = self.job.columns | dict.fromkeys(self.job.images, "image")
+        kinds = {name: declared.get(name) or self.roles.get(name) or self.table.kind(name) for name in features}
         for name in kinds if self.listed is not self.table else ():
             differs = self.listed.text(name) != self.table.text(name)[self.row_of]
             if differs.any():
@@ -310,14 +347,17 @@ class Dataset:
                 )
         return kinds
 
-    def _set_bookkeeping_aside(self) -> None:
-        """Where DATA is itself a tool's export."""
+    def _exclude_tool_metadata(self) -> None:
+        """Exclude a labelling tool's metadata columns from the features, if DATA is itself that tool's export.
+
+        Raise DimlyError if such a column marks answers as invalid, because reading the file as DATA would count them.
+        """
         if not self.job.data or (tool := recognised(self.table.names)) is None:
             return
-        own = [name for name in tool.bookkeeping(self.table.names) if name in self.table.names]
-        for name in (name for name in own if name not in self.job.columns):
+        metadata_columns = [name for name in tool.bookkeeping(self.table.names) if name in self.table.names]
+        for name in (name for name in metadata_columns if name not in self.job.columns):
             self.set_aside(name, f"ignored, as {tool.FORMAT} bookkeeping")
-        for name in own if self.job.source else ():
+        for name in metadata_columns if self.job.source else ():
             if is_void(self.table, name):
                 raise DimlyError(
                     f"{self.table.path} is an export from {tool.FORMAT}, and {shown(name)} marks answers that do not "
@@ -325,13 +365,17 @@ class Dataset:
                 )
 
     def check_where(self) -> None:
+        """Raise DimlyError if a `--where` filter names a column that none of the files has."""
         for name in self.job.where:
             if not any(f"where {shown(name)} is" in note for table in self.files for note in table.notes):
                 known = (column for table in self.files for column in table.names)
                 raise DimlyError(f"--where: no file has the column {shown(name)}. {suggestion(name, known)}")
 
     def groups(self, key: Sequence[str], several: bool = False) -> Groups:
-        """The groups that these columns name. With `several`, a cell may list more than one, as in "A|B"."""
+        """Return the groups of rows that share a value in the `key` columns.
+
+        With `several`, a cell may list more than one group, as in "A|B".
+        """
         if self.known_groups is not None:
             return self.known_groups
         ids = pd.Series(self.listed.keys(key), dtype=object).dropna()
@@ -344,48 +388,57 @@ class Dataset:
         return Groups(sparse.csr_array((people, (codes, rows)), shape=(len(names), len(self.table))), names)
 
     def matched(self, ids: Any, known: Any, other: Table, what: str) -> Array:
-        """Return which of another file's ids are known. The rest are refused, unless they are to be skipped.
+        """Return a mask of the `ids` from the file `other` that are among the `known` ids.
 
-        Forgotten rows are always skipped, and so are rows that have left since a batch's votes were stored.
+        An unmatched id raises DimlyError, unless the job has `skip_unmatched` and some ids do match. The ids of
+        forgotten rows are always skipped, as are unmatched ids in a batch's stored votes, whose rows have left the
+        table. `what` is the plural noun for messages, such as "items".
         """
         ids, known = pd.Index(ids, dtype=object), pd.Index(known, dtype=object)
-        found, absent = ids.isin(known), known[~known.isin(ids)]
+        is_matched, absent = ids.isin(known), known[~known.isin(ids)]
         forgotten = [_as_key(text) for text in self._history.forgotten_ids]
-        is_stray = ~found & ~ids.isin(forgotten) & (other.path.parent.parent.name != BATCHES)
+        is_stray = ~is_matched & ~ids.isin(forgotten) & (other.path.parent.parent.name != BATCHES)
         if is_stray.any():
             problem = (
                 f"{is_stray.sum():,} of its {len(ids):,} {what} match no row of "
                 f"{self.table.path}: {listed(ids[is_stray])}"
             )
-            if not (self.job.skip_unmatched and found.any()):
-                hint = _near_miss(ids[is_stray], known)
+            if not (self.job.skip_unmatched and is_matched.any()):
+                hint = _near_miss_hint(ids[is_stray], known)
                 raise DimlyError(f"{other.path}: {problem}. {hint}Correct them, or pass --skip-unmatched.")
             other.notes.append(f"left out: {problem}")
         other.notes.append(
-            f"joined {found.sum():,} {what}"
-            + (f"; it says nothing of {len(absent):,} more: {listed(absent, 3)}" if len(absent) else "")
+            f"joined {is_matched.sum():,} {what}"
+            + (f"; it has no entry for {len(absent):,} more: {listed(absent, 3)}" if len(absent) else "")
         )
-        return np.asarray(found)
+        return np.asarray(is_matched)
 
     def id_frame(self) -> Any:
+        """Return the id columns as a data frame, or the row numbers if there are no ids."""
         return id_frame(self.table, self.ids)
 
 
 def _as_key(ids: str) -> str:
-    """Return a row's ids as `Table.keys` joins them, from a text with a line for each."""
+    """Convert a row's ids from one per line to the joined form that `Table.keys` uses."""
     return " / ".join(part.replace("/", "//") for part in ids.split("\n")) if "\n" in ids else ids
 
 
 def id_frame(table: Table, ids: Sequence[str]) -> Any:
-    """The columns that identify each output row."""
+    """Return a table's id columns as a data frame, or a column `row` of positions if `ids` is empty."""
     return pd.DataFrame({name: table.text(name) for name in ids} if ids else {"row": np.arange(len(table))})
 
 
 def beside(ids: Any, table: Any) -> Any:
+    """Return a data frame with the id columns in front. An id column whose name is taken gets the suffix `_id`."""
     return pd.concat([ids.rename(columns=lambda name: f"{name}_id" if name in table else name), table], axis=1)
 
 
 def shared_columns(table: Table, other: Table, spec: GroupSpec) -> list[str]:
+    """Return the columns that join a file about groups to the main table.
+
+    They are the source's `group` columns, or else the columns that both tables have. Raise DimlyError if there are
+    none.
+    """
     key = spec.group or [name for name in other.names if name in table.names and name not in other.options.where]
     if not key:
         raise DimlyError(
@@ -395,15 +448,17 @@ def shared_columns(table: Table, other: Table, spec: GroupSpec) -> list[str]:
     return key
 
 
-def _near_miss(unmatched: Any, known: Any) -> str:
-    def loosely(text: str) -> str:
+def _near_miss_hint(unmatched: Any, known: Any) -> str:
+    """Return a hint if an unmatched id equals a known one apart from case, spaces or leading zeros, or else ""."""
+
+    def normalised(text: str) -> str:
         return " ".join(word.lstrip("0") for word in text.casefold().split())
 
-    by_loose = {loosely(one): one for one in known}
-    for one in unmatched[:100]:
-        if loosely(one) in by_loose:
+    by_normalised = {normalised(known_id): known_id for known_id in known}
+    for unmatched_id in unmatched[:100]:
+        if normalised(unmatched_id) in by_normalised:
             return (
-                f"Is {shown(one)} meant for {shown(by_loose[loosely(one)])}? Ids are text: "
+                f"Is {shown(unmatched_id)} meant for {shown(by_normalised[normalised(unmatched_id)])}? Ids are text: "
                 "case and leading zeros count. "
             )
     return ""
@@ -411,7 +466,10 @@ def _near_miss(unmatched: Any, known: Any) -> str:
 
 @contextmanager
 def placed_in(table: Table, path: Path | None = None) -> Iterator[None]:
-    """Make a refusal name its file, and a row's line."""
+    """Add the file's name, and the line of the row at fault, to any DimlyError raised in the block.
+
+    `path` is the file to blame for an error that is not about one row. It defaults to the table's.
+    """
     try:
         yield
     except RowError as error:

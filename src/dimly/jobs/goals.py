@@ -1,4 +1,4 @@
-"""A job's goal: how far it is, when to stop, and the labels that were frozen for it."""
+"""Track a job's goal: the progress towards it, when to stop checking, and the labels that were frozen for it."""
 
 import time
 from abc import ABC, abstractmethod
@@ -21,20 +21,22 @@ from dimly.estimation.certifying import Certification, certification
 from dimly.fitting.state import USUAL_TARGET, Settled
 from dimly.jobs.inputs import Inputs
 
-# Labels that so few draws should certify are frozen at once, and those that would take the second number are given up.
+# Labels are frozen at once if _FEW_DRAWS should certify them. An attempt that needs over _TOO_MANY_DRAWS is given up.
 _FEW_DRAWS, _TOO_MANY_DRAWS = 80, 600
-# Frozen labels give way to newer ones that would be certified so many times sooner.
+# Frozen labels are replaced if the current ones would need this many times fewer draws to be certified.
 _MUCH_SOONER = 2.5
-# Before so many checks, no goal is called out of reach.
-_PATIENCE = 200
-_FEW_ANSWERS = 10
+# No goal is declared out of reach before this many checks.
+_MIN_CHECKS_TO_GIVE_UP = 200
+# A diagnosis is stale if it lacks more than this many of the record's answers.
+_MAX_UNSEEN_ANSWERS = 10
+# The advice that a `Progress` can give.
 _REACHED = "Stop: the goal is reached."
 _GO_ON = "Next: check more rows."
 _OUT_OF_REACH = "Stop, and improve the sources or ask for less: checks alone would take very long."
 
 
 class Progress(NamedTuple):
-    """`done` runs from 0 to 1."""
+    """The progress towards a goal: a `sentence` on it, `advice` on the next step, and the fraction `done` (0 to 1)."""
 
     sentence: str
     advice: str
@@ -42,68 +44,87 @@ class Progress(NamedTuple):
 
     @property
     def is_reached(self) -> bool:
+        """Whether the goal has been reached."""
         return self.advice == _REACHED
 
     def told_in(self, verdict: Verdict) -> Verdict:
+        """Return the verdict with this progress as its goal sentence and its advice."""
         advice = "Next: use the labels. The goal is reached." if self.is_reached else self.advice
         return replace(verdict, goal=[self.sentence], advice=[advice])
 
 
 class Goal(ABC):
-    """It is judged from the record as it stands, so taking an answer back takes back what that answer had shown."""
+    """Base class for a goal that tells the user when to stop checking rows. `value` is the target to reach.
+
+    A goal is always evaluated on the current record, so undoing an answer also undoes any progress that it brought.
+    """
 
     def __init__(self, inputs: Inputs, checks: Checks, value: float) -> None:
         self.inputs, self.checks, self.value = inputs, checks, value
 
     @abstractmethod
-    def progress(self, standing: Standing) -> Progress: ...
+    def progress(self, standing: Standing) -> Progress:
+        """Return the progress towards the goal, given the figures of the latest diagnosis."""
 
     def to_freeze(self, standing: Standing) -> Frozen | None:
+        """Return an event that freezes the current labels, or None if they should not be frozen now."""
         return None
 
     @property
     def settled(self) -> Settled | None:
-        """The labels to deliver, once the goal has been reached with them."""
+        """The frozen labels that reached the goal and are to be delivered, or None if there are none."""
         return None
 
     @property
     def is_certifying(self) -> bool:
-        """Whether every question should be a uniform draw."""
+        """Whether a certification is in progress, so that every row to check should be drawn uniformly."""
         return False
 
     @cached_property
     def _sample(self) -> Sample:
         return self.inputs.sample(self.checks, self.inputs.own_evidence(self.checks.history))
 
-    def _attempts(self, accuracy: float, is_accepted: bool) -> list[Frozen]:
-        """Those for this very table and these classes."""
+    def _find_frozen_events(self, accuracy: float, is_accepted: bool) -> list[Frozen]:
+        """Return the `Frozen` events for `accuracy` that belong to the current table and classes, oldest first.
+
+        `is_accepted` selects the events with a mask of accepted rows, instead of those made for certifying.
+        """
         history = self.checks.history
         wanted = self.checks.rows.frame.id, accuracy, is_accepted, set(self.inputs.classes(history))
         return [
-            one
-            for one in history.frozen
-            if (one.frame, one.accuracy, bool(one.accepted), set(self.inputs.renamed(one.classes))) == wanted
+            frozen
+            for frozen in history.frozen
+            if (frozen.frame, frozen.accuracy, bool(frozen.accepted), set(self.inputs.renamed(frozen.classes)))
+            == wanted
         ]
 
-    def _frozen(self, standing: Standing, accuracy: float, accepted: Array | None, errors: float = 0) -> Frozen:
+    def _freeze(self, standing: Standing, accuracy: float, accepted: Array | None, error_rate: float = 0) -> Frozen:
+        """Pack the current labels, and any mask of accepted rows, into a `Frozen` event."""
         labels, mask = (
             packed(standing.labels.astype("<i2")),
             None if accepted is None else packed(np.packbits(accepted)),
         )
-        return Frozen(self.checks.rows.frame.id, standing.classes, labels, accuracy, mask, errors, time.time())
+        return Frozen(self.checks.rows.frame.id, standing.classes, labels, accuracy, mask, error_rate, time.time())
 
-    def _is_behind(self, standing: Standing) -> bool:
-        """The figures that speak for a second attempt must know the answers that ended the first."""
-        return len(self._sample.rows) - len(standing.sample.rows) > _FEW_ANSWERS
+    def _is_stale(self, standing: Standing) -> bool:
+        """Return whether the diagnosis is stale, meaning that it lacks more than a few of the record's answers.
+
+        A second attempt must be planned from figures that include the answers that ended the first.
+        """
+        return len(self._sample.rows) - len(standing.sample.rows) > _MAX_UNSEEN_ANSWERS
 
     def _is_wrong(self, frozen: Frozen) -> Array:
-        """Return whether each of the sample's rows has an answer here that differs from its frozen label."""
-        (given, classes, *_), labels, rows = self._thawed(frozen), self.checks.labels, self._sample.rows.tolist()
+        """Return, for each row of the sample, whether its recorded answer differs from its frozen label."""
+        (frozen_labels, classes, *_), labels, rows = (
+            self._unpack(frozen),
+            self.checks.labels,
+            self._sample.rows.tolist(),
+        )
         answers = zip(rows, self.inputs.renamed(labels.get(row, "") for row in rows), strict=True)
-        return np.array([bool(answer) and answer != classes[given[row]] for row, answer in answers], dtype=bool)
+        return np.array([bool(answer) and answer != classes[frozen_labels[row]] for row, answer in answers], dtype=bool)
 
-    def _open_when_frozen(self, frozen: Frozen) -> Array:
-        """Return which rows had no answer yet."""
+    def _unanswered_when_frozen(self, frozen: Frozen) -> Array:
+        """Return a mask of the rows that had no answer when the labels were frozen."""
         is_open = np.ones(self._sample.n_rows, dtype=bool)
         is_open[self.inputs.own_evidence(self.checks.history).sample.rows] = False
         answered = np.array([self.checks.row_of[key] for key in self.checks.history.before(frozen).labels], dtype=int)
@@ -111,10 +132,11 @@ class Goal(ABC):
         return is_open
 
     def _is_contradicted(self, frozen: Frozen, rows: Array, accuracy: float) -> bool:
-        """Return whether the draws among these rows show their frozen labels to be less accurate."""
+        """Return whether the random checks among `rows` show the frozen labels to be less accurate than `accuracy`."""
         return is_contradicted(~self._is_wrong(frozen)[self._sample.answered], self._sample, rows, accuracy)
 
-    def _thawed(self, frozen: Frozen) -> Settled:
+    def _unpack(self, frozen: Frozen) -> Settled:
+        """Unpack a `Frozen` event into its labels, its classes under their current names, and its accepted rows."""
         labels = unpacked(frozen.labels, "<i2").astype(int)
         bits = np.unpackbits(unpacked(frozen.accepted or "", "u1"), count=len(labels))
         accepted = (bits.astype(bool), frozen.accuracy) if frozen.accepted else ()
@@ -122,123 +144,164 @@ class Goal(ABC):
 
 
 class AccuracyToCertify(Goal):
-    """The labels are frozen first, and only rows that are drawn after that can certify them."""
+    """The goal of certifying, at 95% confidence, that the accuracy of all labels is at least `value`.
+
+    The labels are frozen first, and only rows that are drawn afterwards count towards the certification.
+    """
 
     @cached_property
-    def _earlier(self) -> list[Frozen]:
-        """The attempts at this accuracy; or those that have certified a higher one."""
-        higher = {one.accuracy for one in self.checks.history.frozen if one.accuracy > self.value and not one.accepted}
+    def _frozen_events(self) -> list[Frozen]:
+        """The `Frozen` events for this accuracy, or those for a higher accuracy if that has been certified."""
+        higher = {
+            frozen.accuracy
+            for frozen in self.checks.history.frozen
+            if frozen.accuracy > self.value and not frozen.accepted
+        }
         goals = (AccuracyToCertify(self.inputs, self.checks, value) for value in sorted(higher)[:1])
-        return next((one._earlier for one in goals if one.settled is not None), self._attempts(self.value, False))
+        return next(
+            (goal._frozen_events for goal in goals if goal.settled is not None),
+            self._find_frozen_events(self.value, False),
+        )
 
     @cached_property
     def _attempt(self) -> Certification | None:
-        """The one that is running, or that has passed."""
-        if not self._earlier:
+        """The certification that is in progress or has passed, or None if there is none or it was given up."""
+        if not self._frozen_events:
             return None
-        frozen, checks, sample = self._earlier[-1], self.checks, self._sample
+        frozen, checks, sample = self._frozen_events[-1], self.checks, self._sample
         history = checks.history
+        # Only the page's uniform draws after the freeze count. Number them within their rounds; other rows get 0.
         places = {
             checks.row_of[key]: place
-            for one in history.rounds.values()
-            if (one.asker, one.why) == (PAGE, RANDOM) and history.place_of[one.id] > history.place_of[frozen.id]
-            for place, key in enumerate(one.keys[: history.n_reached(one)], start=1)
+            for round_ in history.rounds.values()
+            if (round_.asker, round_.why) == (PAGE, RANDOM)
+            and history.place_of[round_.id] > history.place_of[frozen.id]
+            for place, key in enumerate(round_.keys[: history.n_reached(round_)], start=1)
         }
         place = np.array([places.get(row, 0) for row in sample.rows.tolist()], dtype=int) * (sample.chance > 0)
         order = np.lexsort((place, sample.round))
         asked = self._is_wrong(frozen)[order], place[order] > 0, sample.answered[order]
-        found = certification(*asked, sample.n_rows, self.value, frozen.errors, len(self._earlier) - 1)
-        is_open = self._open_when_frozen(frozen)
+        attempt = certification(*asked, sample.n_rows, self.value, frozen.errors, len(self._frozen_events) - 1)
+        # Rows that were answered before the freeze are right, so all the allowed errors may lie among the others.
+        is_open = self._unanswered_when_frozen(frozen)
         if self._is_contradicted(frozen, is_open, 1 - (1 - self.value) / max(is_open.mean(), 1 - self.value)):
             return None
-        is_alive = found.n_drawn < CONFIRMING_CHECKS or (found.is_promising and found.more <= _TOO_MANY_DRAWS)
-        return found if self._passes(found) or (is_alive and found.more) else None
+        is_worth_continuing = attempt.n_drawn < CONFIRMING_CHECKS or (
+            attempt.is_promising and attempt.more <= _TOO_MANY_DRAWS
+        )
+        return attempt if self._passes(attempt) or (is_worth_continuing and attempt.more) else None
 
-    def _passes(self, found: Certification | None) -> bool:
-        return found is not None and found.lower >= self.value - 1e-9
+    def _passes(self, attempt: Certification | None) -> bool:
+        """Return whether the attempt's lower confidence bound on the accuracy reaches the target."""
+        return attempt is not None and attempt.lower >= self.value - 1e-9
 
     def _plan(self, standing: Standing) -> tuple[float, Certification]:
-        """The share of the unasked rows that looks wrong, and what a certification would take."""
+        """Return the expected error rate among the unchecked rows, and a forecast for certifying the current labels."""
         sample, (accuracy, _, _, n) = standing.sample, standing.accuracy
         rate = (1 - np.nan_to_num(accuracy)) * sample.n_rows / max(sample.n_rows - len(sample.rows), 1)
-        errors, none = float((min(rate, 1) * n + 0.5) / (n + 1)), np.zeros(len(sample.rows), dtype=bool)
-        return errors, certification(none, none, sample.answered, sample.n_rows, self.value, errors)
+        error_rate, all_false = float((min(rate, 1) * n + 0.5) / (n + 1)), np.zeros(len(sample.rows), dtype=bool)
+        return error_rate, certification(all_false, all_false, sample.answered, sample.n_rows, self.value, error_rate)
 
     def to_freeze(self, standing: Standing) -> Frozen | None:
-        if self._passes(running := self._attempt) or (self._earlier and self._is_behind(standing)):
+        """Return an event that freezes the current labels if certifying them looks quick enough, or else None.
+
+        An attempt in progress is replaced only if the current labels would be certified much sooner.
+        """
+        if self._passes(running := self._attempt) or (self._frozen_events and self._is_stale(standing)):
             return None
-        errors, plan = self._plan(standing)
+        error_rate, plan = self._plan(standing)
         if running is None:
-            # Labels improve fast at first, so certifying may take only about as long as learning has.
+            # Labels improve fast at first, so wait until certifying needs no more checks than have been made so far.
             is_due = plan.more <= min(max(len(standing.sample.rows), _FEW_DRAWS), _TOO_MANY_DRAWS / 2)
         else:
             is_due = running.n_drawn >= CONFIRMING_CHECKS and _MUCH_SOONER * plan.more < running.more
         is_ready = standing.accuracy.n >= CONFIRMING_CHECKS and plan.is_promising and plan.more > 0 and is_due
-        return self._frozen(standing, self.value, None, errors) if is_ready or self._passes(plan) else None
+        return self._freeze(standing, self.value, None, error_rate) if is_ready or self._passes(plan) else None
 
     @property
     def settled(self) -> Settled | None:
-        return self._thawed(self._earlier[-1]) if self._passes(self._attempt) else None
+        """The frozen labels once they have been certified, and None until then."""
+        return self._unpack(self._frozen_events[-1]) if self._passes(self._attempt) else None
 
     @property
     def is_certifying(self) -> bool:
+        """Whether labels have been frozen and are still waiting for enough draws to certify them."""
         return self._attempt is not None and not self._passes(self._attempt)
 
     def progress(self, standing: Standing) -> Progress:
-        level, found = _percent(self.value), self._attempt
-        if self._passes(found):
+        """Return whether the labels are certified, are being certified, or are not yet good enough to try."""
+        level, attempt = _percent(self.value), self._attempt
+        if self._passes(attempt):
             return Progress(f"Certified: at least {level} of the labels are right, at 95% confidence.", _REACHED, 1)
         goal = f"Goal: to certify {level} of the labels as right."
-        if found is not None:
-            skips = int(np.sum(~self._sample.answered))
+        if attempt is not None:
+            n_skipped = int(np.sum(~self._sample.answered))
             return Progress(
-                f"{goal} Only fresh checks of the labels that were frozen for it count: {found.n_drawn:,} so far."
-                + (f" Skipped rows ({skips:,}) count as wrong, until they are answered." if skips else ""),
-                f"Next: check about {found.more:,} more rows on the review page.",
-                found.n_drawn / (found.n_drawn + found.more),
+                f"{goal} Only fresh checks of the labels that were frozen for it count: {attempt.n_drawn:,} so far."
+                + (f" Skipped rows ({n_skipped:,}) count as wrong, until they are answered." if n_skipped else ""),
+                f"Next: check about {attempt.more:,} more rows on the review page.",
+                attempt.n_drawn / (attempt.n_drawn + attempt.more),
             )
         if standing.accuracy.n < CONFIRMING_CHECKS:
-            return Progress(f"{goal} First they must be measured.", _GO_ON, 0)
-        is_far = standing.accuracy.n >= _PATIENCE and self._plan(standing)[1].more > _TOO_MANY_DRAWS
+            return Progress(f"{goal} There are too few random checks to measure them yet.", _GO_ON, 0)
+        is_far = standing.accuracy.n >= _MIN_CHECKS_TO_GIVE_UP and self._plan(standing)[1].more > _TOO_MANY_DRAWS
         return Progress(
             f"{goal} They do not yet look clearly better than that.", _OUT_OF_REACH if is_far else _GO_ON, 0
         )
 
 
 class ShareToAccept(Goal):
-    """What the usual acceptance has shown is frozen, so that no later fit delivers less. Only checks can end that."""
+    """The goal of having a share `value` of the rows either checked or accepted at the target accuracy.
+
+    Once the usual acceptance threshold reaches that share, the labels are frozen, so that no later fit delivers less.
+    Only a change in the checks can undo that.
+    """
 
     @property
     def _target(self) -> float:
+        """The accuracy that the accepted labels must have."""
         return float(self.inputs.job.aims.get("accuracy", USUAL_TARGET))
 
     @cached_property
     def settled(self) -> Settled | None:
+        """The frozen labels that reached the goal, or None.
+
+        They stop counting if an answer that they relied on has changed, or if later checks contradict them.
+        """
         history = self.checks.history
-        for frozen in self._attempts(self._target, is_accepted=True)[-1:]:
+        for frozen in self._find_frozen_events(self._target, is_accepted=True)[-1:]:
             still_stands = history.before(frozen).labels.items() <= history.labels.items()
-            if still_stands and _share((settled := self._thawed(frozen)).accepted) >= self.value:
-                return None if self._has_lapsed(frozen, settled.accepted & self._open_when_frozen(frozen)) else settled
+            if still_stands and _share((settled := self._unpack(frozen)).accepted) >= self.value:
+                return (
+                    None
+                    if self._has_lapsed(frozen, settled.accepted & self._unanswered_when_frozen(frozen))
+                    else settled
+                )
         return None
 
-    def _has_lapsed(self, frozen: Frozen, vouched: Array) -> bool:
-        """Return whether later checks have found too many errors among the vouched rows, or too high a rate."""
-        n_wrong = np.sum(self._is_wrong(frozen) & vouched[self._sample.rows])
-        return n_wrong > (1 - self._target) * vouched.sum() or self._is_contradicted(frozen, vouched, self._target)
+    def _has_lapsed(self, frozen: Frozen, is_accepted: Array) -> bool:
+        """Return whether later checks found too many errors, or too high an error rate, among the accepted rows."""
+        n_wrong = np.sum(self._is_wrong(frozen) & is_accepted[self._sample.rows])
+        return n_wrong > (1 - self._target) * is_accepted.sum() or self._is_contradicted(
+            frozen, is_accepted, self._target
+        )
 
     def _is_current(self, standing: Standing) -> bool:
+        """Return whether the diagnosis used this goal's target accuracy, and frozen labels only if they still count."""
         return (standing.target, standing.is_held) == (self._target, self.settled is not None)
 
     def to_freeze(self, standing: Standing) -> Frozen | None:
+        """Return an event that freezes the labels and the accepted rows if they newly reach the goal, or else None."""
         is_met = self._is_current(standing) and _share(standing.accepted) >= self.value
         is_needed = self.settled is None and np.delete(standing.accepted, standing.sample.rows).any()
-        if self._attempts(self._target, is_accepted=True) and self._is_behind(standing):
+        if self._find_frozen_events(self._target, is_accepted=True) and self._is_stale(standing):
             return None
         if is_met and is_needed and np.isin(standing.sample.checked, self._sample.checked).all():
-            return self._frozen(standing, self._target, standing.accepted)
+            return self._freeze(standing, self._target, standing.accepted)
         return None
 
     def progress(self, standing: Standing) -> Progress:
+        """Return the share of the rows that are checked or accepted, and whether more checks can reach the goal."""
         is_current = self._is_current(standing)
         share = _share(standing.accepted if is_current else self.settled and self.settled.accepted)
         sentence = (
@@ -246,13 +309,19 @@ class ShareToAccept(Goal):
             f"{floor(100 * share)}% are."
         )
         n_lacking = (self.value - standing.within_reach.mean()) * len(standing.accepted)
-        is_far = standing.accuracy.n >= _PATIENCE and n_lacking > _TOO_MANY_DRAWS and is_current
+        is_far = standing.accuracy.n >= _MIN_CHECKS_TO_GIVE_UP and n_lacking > _TOO_MANY_DRAWS and is_current
         advice = _REACHED if share >= self.value else _OUT_OF_REACH if is_far else _GO_ON
         return Progress(sentence, advice, min(share / self.value, 1))
 
 
 class ClassToMeasure(Goal):
+    """The goal of measuring one class's precision and recall to within a margin of error `value`."""
+
     def progress(self, standing: Standing) -> Progress:
+        """Return the current margin of error, and about how many more checks the goal needs.
+
+        The forecast assumes that the margin shrinks with the square root of the number of checks.
+        """
         focus, n = self.inputs.job.aims["focus"], standing.accuracy.n
         margin = standing.margin if standing.focus == focus else 0.5
         sentence = (
@@ -262,12 +331,13 @@ class ClassToMeasure(Goal):
         if margin <= self.value and n >= CONFIRMING_CHECKS:
             return Progress(sentence, _REACHED, 1)
         done, n_open = min((self.value / margin) ** 2, 0.99), standing.sample.n_rows - len(standing.sample.rows)
-        more = min(max(round(n / done - n, -1), 10), n_open)
-        advice = _GO_ON if n < CONFIRMING_CHECKS or margin >= 0.5 else f"Next: check about {more:,.0f} more rows."
+        n_more = min(max(round(n / done - n, -1), 10), n_open)
+        advice = _GO_ON if n < CONFIRMING_CHECKS or margin >= 0.5 else f"Next: check about {n_more:,.0f} more rows."
         return Progress(sentence, advice, done)
 
 
 def goal_of(inputs: Inputs, checks: Checks) -> Goal | None:
+    """Return the goal that the job's `[goal]` table sets, or None if it sets none."""
     kinds: dict[str, type[Goal]] = {"certify": AccuracyToCertify, "accept": ShareToAccept, "within": ClassToMeasure}
     return next((kinds[key](inputs, checks, value) for key, value in inputs.job.goal.wanted.items()), None)
 

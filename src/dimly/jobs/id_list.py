@@ -1,4 +1,4 @@
-"""A list of ids, as people write one: a line for each with or without a header, or a table that has the id columns."""
+"""Read a list of row ids: one per line, with or without a header, or a table that has the id columns."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -13,17 +13,20 @@ from dimly.files.cells import as_text
 from dimly.files.writing import from_inert
 
 
-def read_ids(given: Any, id_columns: Sequence[str]) -> list[str]:
-    """Return the distinct ids in a file, a data frame or a list, as `id_texts` writes them."""
-    if isinstance(given, str | os.PathLike):
-        lines = _lines_of(Path(given), id_columns)
+def read_ids(rows: Any, id_columns: Sequence[str]) -> list[str]:
+    """Return the distinct ids in a file, a data frame or a list.
+
+    Each id is formatted as by `id_texts`, with one line for each id column.
+    """
+    if isinstance(rows, str | os.PathLike):
+        lines = _read_id_file(Path(rows), id_columns)
     else:
-        if isinstance(given, pd.DataFrame):
-            if not set(id_columns) <= set(given.columns):
+        if isinstance(rows, pd.DataFrame):
+            if not set(id_columns) <= set(rows.columns):
                 raise DimlyError(f"The rows to forget have no column {listed(id_columns)}. Add it, or list the ids.")
-            given = given[list(id_columns)].itertuples(index=False)
-        given = given if isinstance(given, Iterable) else [given]
-        lines = [[as_text(cell) for cell in (ids if isinstance(ids, tuple | list) else [ids])] for ids in given]
+            rows = rows[list(id_columns)].itertuples(index=False)
+        rows = rows if isinstance(rows, Iterable) else [rows]
+        lines = [[as_text(cell) for cell in (ids if isinstance(ids, tuple | list) else [ids])] for ids in rows]
     if any(len(line) != len(id_columns) or not all(line) for line in lines):
         raise DimlyError(f"Each row to forget needs a value for {listed(id_columns)}. Complete the list.")
     if not lines:
@@ -31,19 +34,23 @@ def read_ids(given: Any, id_columns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(map("\n".join, lines)))
 
 
-def _lines_of(path: Path, id_columns: Sequence[str]) -> list[list[str]]:
+def _read_id_file(path: Path, id_columns: Sequence[str]) -> list[list[str]]:
+    """Return the id values on each line of a file.
+
+    The id columns are found by their names, else by a header in the first line, else by position.
+    """
     table = read_table(path, ReadOptions(header=0, totals_row=False), all_text=True).spelt_as(id_columns)
     columns = {name: [from_inert(cell or "") for cell in table.keys([name])] for name in table.names}
     wanted = [name.casefold() for name in id_columns]
     by_first_cell = {cells[0].casefold(): cells[1:] for cells in columns.values()}
     if set(id_columns) <= columns.keys():
-        found = [columns[name] for name in id_columns]
+        id_values = [columns[name] for name in id_columns]
     elif set(wanted) <= by_first_cell.keys():
-        found = [by_first_cell[name] for name in wanted]
+        id_values = [by_first_cell[name] for name in wanted]
     elif len(columns) == len(id_columns):
-        found = list(columns.values())
+        id_values = list(columns.values())
     else:
         raise DimlyError(
             f"{path} has no column {listed(id_columns)}. Give it that header, or only one id on each line."
         )
-    return [list(line) for line in zip(*found, strict=True)]
+    return [list(line) for line in zip(*id_values, strict=True)]

@@ -1,4 +1,4 @@
-"""`Inputs`: the X and y of a job, with the answers and the keywords that its record has."""
+"""Combine a job's files with the answers, replies and keywords in its folder's record, into X and y."""
 
 import json
 from collections import defaultdict
@@ -45,48 +45,69 @@ from dimly.supervision.voted import Voted
 
 
 class Inputs:
-    """Everything that a fit depends on: the user's files, the job, and the record of a folder. It writes nothing.
+    """Everything that a fit depends on: the user's files, the job, and a folder's record. It writes nothing.
 
     Attributes
     ----------
-    checks : A draft of the record, with edited copies, the filled sheet and the job's files of answers taken in.
-    X : The table's rows, and after them the answered rows that have left it, which still teach.
-    given, sources : The job's own sources; and those with a language model's recorded replies.
-    y : The sources with the answers.
-    file_stamps : By path, a stamp of each of the user's files from before it was read.
+    checks : An in-memory draft of the record. It includes edits to the record's CSV copies, the filled sheet, and the
+        job's files of answers.
+    X : The features of the table's rows, followed by answered rows that have left the table and still serve for
+        training.
+    kinds : The kind of each feature column.
+    given : The job's sources.
+    sources : The job's sources, and the language models' recorded replies.
+    y : All the sources, and the answers.
+    file_stamps : A fingerprint of each of the user's files, by path, taken before the file was read.
     """
 
     def __init__(
         self, job: Job, folder: Path, may_lack_labels: bool = False, forgetting: Forgotten | None = None
     ) -> None:
-        """`forgetting` leaves further rows out, to try whether the job still works without them."""
-        own = [(folder / name).resolve() for name in (RECORD, ANSWERS, KEPT_KEYWORDS)]
-        job = job.with_keys(source=[spec for spec in job.source if not (spec.path and spec.path.resolve() in own)])
-        named = [Path(name) for name in (job.record, *job.answers) if name and Path(name).resolve() not in own]
+        """Read the job's files and the record in `folder`, and build X and y.
+
+        `may_lack_labels` allows a job without any source. `forgetting` leaves out further rows, to test whether the job
+        still works without them.
+        """
+        # The folder's record and its copies are read as the record, even if the job also names them.
+        record_files = [(folder / name).resolve() for name in (RECORD, ANSWERS, KEPT_KEYWORDS)]
+        job = job.with_keys(
+            source=[spec for spec in job.source if not (spec.path and spec.path.resolve() in record_files)]
+        )
+        answer_paths = [
+            Path(name) for name in (job.record, *job.answers) if name and Path(name).resolve() not in record_files
+        ]
         self.job, self.folder, self.record = job, folder, Record(folder / RECORD)
-        self._other_records = [Record(path.parent / RECORD) for path in named if _is_of_a_folder(path)]
+        self._other_records = [Record(path.parent / RECORD) for path in answer_paths if _is_project_record(path)]
+
+        # Read the rows, the sources and the features.
         self.file_stamps = {path: stamp(path) for path in job.with_keys(answers=[]).inputs}
-        self._read_rows(may_lack_labels or bool(named) or any(path.exists() for path in own), forgetting)
+        self._read_rows(
+            may_lack_labels or bool(answer_paths) or any(path.exists() for path in record_files), forgetting
+        )
         X, self.kinds = features_of(self.dataset)
         self._check_columns()
+
+        # Draft the record, adding other folders' events and the files of answers.
         self.rows, self.copies = self._rows(), self._copies_in(folder)
         self._latest_checks = Checks(History(), self.rows)
         self.checks = self._draft_of(self.record)
-        self._files = self._answer_files([path for path in named if not _is_of_a_folder(path)])
+        self._files = self._answer_files([path for path in answer_paths if not _is_project_record(path)])
         self.bring_records(self.checks)
         self.given = self.sources
         self.sources += recorded_votes(self.checks.history, self.dataset)
-        self._own: tuple[Any, Supervision] = None, self.sources
-        self._bring_files(self.checks)
+        self._edited_cache: tuple[Any, Supervision] = None, self.sources
+        self._import_answer_files(self.checks)
         earlier_classes = [name for event in self.checks.history.classes[-1:] for name in event.names]
         note_classes(self.checks.history, self.classes(self.checks.history), self.dataset)
+
+        # Build X and y, and validate them.
         self._departed, self.X = self._with_departed(X)
-        self._earlier_others = list[int]()
+        self._outdated_other_rows = list[int]()
         self.y = self.supervision(self.checks)
         check_for_renamed_classes(earlier_classes, self.dataset, self.given, self.y)
         self._leave_out_leaks()
         if earlier := still_other(self.checks, self.dataset, self.X, self.y):
-            self._earlier_others = earlier
+            self._outdated_other_rows = earlier
             self.y = self.supervision(self.checks)
         job.check_aims(self.classes(self.checks.history))
         check_renaming(self.dataset)
@@ -94,34 +115,33 @@ class Inputs:
             self.dataset.table.notes.append(f"rules that were removed in review are not used: {listed(removed)}")
 
     def _read_rows(self, may_lack_labels: bool, forgetting: Forgotten | None) -> None:
-        """Read the table without the rows that the records leave out, and build the job's sources on it."""
+        """Read the table, without the forgotten and superseded rows, and build the job's sources on it."""
         histories = [record.read() for record in (self.record, *self._other_records)]
-        leaving_out = History(
-            event for past in histories for kind in (Forgotten, Superseded) for event in past.of(kind)
-        )
-        leaving_out.add(*filter(None, [forgetting]))
-        self.dataset = Dataset(self.job, history=leaving_out)
-        is_bare = may_lack_labels and not self.job.source
-        self.sources = Supervision((), len(self.dataset.table)) if is_bare else supervision_of(self.dataset)
+        exclusions = History(event for past in histories for kind in (Forgotten, Superseded) for event in past.of(kind))
+        exclusions.add(*filter(None, [forgetting]))
+        self.dataset = Dataset(self.job, history=exclusions)
+        has_no_sources = may_lack_labels and not self.job.source
+        self.sources = Supervision((), len(self.dataset.table)) if has_no_sources else supervision_of(self.dataset)
 
     def _check_columns(self) -> None:
-        if gappy := sorted(self.dataset.absent_from_batches & self.kinds.keys()):
-            warn(f"The batches were stored without the feature {listed(gappy)}, so their rows have a gap there.")
+        """Warn if the batches lack a feature, and raise DimlyError if a `--by` column cannot be used."""
+        if absent := sorted(self.dataset.absent_from_batches & self.kinds.keys()):
+            warn(f"The batches were stored without the feature {listed(absent)}, so it is missing in their rows.")
         if self.job.by and self.job.model.multi_label:
             raise DimlyError(
                 "--by gives shares of one class a row, so it does not go with --multi-label. Leave it out."
             )
         for name in self.job.by if self.job.diagnose else ():
-            cells = pd.Series(self.dataset.table.keys([name])).nunique(dropna=False) * (
+            n_cells = pd.Series(self.dataset.table.keys([name])).nunique(dropna=False) * (
                 len(classes_of(self.sources)) - 1
             )
             limits.check(
-                f"--by {name}: groups times classes", cells, limits.SHARE_CELLS, "Use a column with fewer values."
+                f"--by {name}: groups times classes", n_cells, limits.SHARE_CELLS, "Use a column with fewer values."
             )
 
     @property
     def resolved_job(self) -> Job:
-        """The job as its folder keeps it: with each feature's kind, and without the files that answers came in."""
+        """The job to save in the folder: with each feature's kind, and without answer files or replaced batches."""
         job, replaced = self.job, self.dataset.replaced_batches
         return job.with_keys(
             answers=[],
@@ -133,20 +153,22 @@ class Inputs:
         )
 
     def digest(self, history: History) -> str:
-        """Return a digest that changes with all that a fit depends on, and not with the folder's place."""
+        """Return a hash of everything that a fit depends on. Moving the folder does not change the hash."""
         return self._digest_of(self.resolved_job, history.counts())
 
     @cached_property
     def digest_of_rows(self) -> str:
-        """A digest that changes with the rows, the sources or the classes, and not with an answer or the goal."""
+        """A hash that changes with the rows, the sources or the classes, but not with the answers or the goal."""
         return self._digest_of(self.resolved_job.with_keys(goal=GoalKeys()), len(self.rows))
 
-    def _digest_of(self, job: Job, more: Any) -> str:
+    def _digest_of(self, job: Job, extra: Any) -> str:
+        """Return a hash of the job, the fingerprints of its files, and the JSON value `extra`."""
         table = with_paths(job, lambda name: Path(name).name).as_table()
-        content = [table, [self.file_stamps[path] for path in job.inputs], more]
+        content = [table, [self.file_stamps[path] for path in job.inputs], extra]
         return digest_of(json.dumps(content, sort_keys=True, default=str).encode())[:32]
 
     def _leave_out_leaks(self) -> None:
+        """Drop the feature columns that leak the label, except for those that the job lists under `keep`."""
         for name in self.job.keep:
             self.dataset.table.column(name)
         parts, target = [self.y], self.job.target
@@ -160,9 +182,13 @@ class Inputs:
             self.X.attrs["keep"] = [name for name in self.job.keep if name in self.kinds]
 
     def _rows(self) -> Rows:
-        """Return the rows, known by their features with texts first, or else by whatever tells them apart."""
+        """Return the `Rows` that identify each row by its ids and its content.
+
+        The content is the features, with texts first. Without features it is the ignored columns, or else, if there are
+        no ids, all columns.
+        """
         dataset, rank = self.dataset, {"text": 0, "image": 1, "vector": 3}
-        # An address or a file name is no feature, but it is how a person finds the item.
+        # A URL or a file name is not a feature, but a person needs it to find the item.
         kinds = self.kinds | {name: "address" for name, role in dataset.roles.items() if role == UNSHARED}
         content = sorted(kinds, key=lambda name: rank.get(kinds[name], 2))
         content = content or self.job.ignore or ([] if dataset.ids else dataset.table.names)
@@ -172,43 +198,54 @@ class Inputs:
         return Copies(folder, partial(self.spelling, folder=folder))
 
     def _draft_of(self, record: Record) -> Checks:
-        """Return a record with the edits of its copies taken in, in memory only."""
+        """Return an in-memory draft of a record that includes the user's edits to its CSV copies."""
         checks = Checks(History(record.read().events), self.rows)
         self._copies_in(record.path.parent).take_in_edits(checks)
         return checks
 
-    def _answer_files(self, named: list[Path]) -> list[AnswerFile]:
-        """Read the folder's sheet if somebody has changed it, and then the files that the job names."""
+    def _answer_files(self, paths: list[Path]) -> list[AnswerFile]:
+        """Read the files of answers: the folder's sheet if someone has changed it, then those at `paths`."""
         sheet, read = (
             self.folder / SHEET,
             partial(AnswerFile, id_columns=self.rows.columns, encoding=self.job.read.encoding),
         )
-        is_named = sheet.resolve() in [path.resolve() for path in named]
-        files = [read(path) for path in named]
+        sheet_is_listed = sheet.resolve() in [path.resolve() for path in paths]
+        files = [read(path) for path in paths]
         for file in (file for file in files if not len(file.filled)):
             warn(f"{file.path} has no answer filled in. Type them into the column 'answer', and save it.")
-        return [read(sheet), *files] if not is_named and sheet_was_changed(self.folder, self.checks.history) else files
+        return (
+            [read(sheet), *files]
+            if not sheet_is_listed and sheet_was_changed(self.folder, self.checks.history)
+            else files
+        )
 
     def latest_checks(self, history: History | None = None) -> Checks:
-        """Return the record as it is on the disk now, or as in an open transaction, laid over these rows."""
+        """Return the checks that are on disk now, matched to the table's rows.
+
+        Pass `history` to use the state of an open transaction instead.
+        """
         return self._latest_checks.follow(history or self.record.read())
 
     def spelling(self, history: History, is_first: bool = False, folder: Path | None = None) -> Spelling:
-        """Return the reader of typed classes. A folder's first answers may have classes that only its last fit knew."""
+        """Return a function that maps a typed answer to the class that it names.
+
+        With `is_first` the answers are the folder's first. They may then name new classes, and the classes of the last
+        fit in `folder` count as known.
+        """
         known = self.classes(history)
         if is_first and folder is not None and (folder / "summary.json").exists():
             known += map(str, json.loads((folder / "summary.json").read_bytes())["classes"])
         return partial(class_meant, self.job, known, is_first or not known)
 
     def bring(self, checks: Checks) -> None:
-        """Add all that this job brings to a record: other folders' events, files of answers, and today's classes."""
+        """Add the job's new events to a record: other folders' events, answers, classes and superseded rows."""
         self.bring_records(checks)
-        self._bring_files(checks)
+        self._import_answer_files(checks)
         note_classes(checks.history, self.classes(checks.history), self.dataset)
         checks.history.add(*self.dataset.superseded)
 
     def bring_records(self, checks: Checks) -> None:
-        """Add the events of the other folders that the job names, without the rows that this folder has forgotten."""
+        """Import the events of the other folders that the job names, except for rows that this folder has forgotten."""
         for record in self._other_records:
             if not (record.path.exists() or (record.path.parent / "model.dimly").exists()):
                 warn(f"The job names {record.path}, which is not there. No answers come from it.")
@@ -219,7 +256,8 @@ class Inputs:
             checks.history.add(*(event for event in history.events if not event.is_local))
             checks.follow(checks.history)
 
-    def _bring_files(self, checks: Checks) -> None:
+    def _import_answer_files(self, checks: Checks) -> None:
+        """Import the answers from the sheet and from the job's files of answers into `checks`."""
         for file in self._files:
             spelling = self.spelling(checks.history, not (self.job.source or self.job.classes))
             lines = [file.spelt(line, spelling) for line in file.lines(checks, file.filled, self.job.skip_unmatched)]
@@ -228,7 +266,11 @@ class Inputs:
             file.take_in(checks, lines, sheet, restored=file.lost_rounds(checks) if is_unrecorded else None)
 
     def _with_departed(self, X: Any) -> tuple[list[str], Any]:
-        """Return the keys of the answered rows that have left the table and can teach, and X with them below."""
+        """Append to X the answered rows that have left the table but can still be used for training.
+
+        Return their keys and the extended X. Also tell the user about answers whose rows have changed ids or content,
+        or cannot be used.
+        """
         table, checks = self.dataset.table, self.checks
         if moved := checks.moved:
             table.notes.append(
@@ -247,68 +289,94 @@ class Inputs:
                 "with what was asked. If those are the same rows after all, pass --stable-ids."
             )
         content = {key: checks.history.rows[key].content for key in checks.departed}
-        teaching = [key for key, cells in content.items() if X is not None and self._can_teach(cells)]
-        if teaching:
-            columns = {name: pa.array([content[key][name] for key in teaching], pa.string()) for name in self.kinds}
-            left = replace(
-                table, columns=columns, n_rows=len(teaching), as_written=None, locate=lambda _: "a row that left"
+        usable = [key for key, cells in content.items() if X is not None and self._can_train_on(cells)]
+        if usable:
+            columns = {name: pa.array([content[key][name] for key in usable], pa.string()) for name in self.kinds}
+            departed = replace(
+                table, columns=columns, n_rows=len(usable), as_written=None, locate=lambda _: "a row that left"
             )
             categories = {name: "category" for name, kind in self.kinds.items() if kind == "category"}
-            X = pd.concat([X, left.features(self.kinds)], ignore_index=True).astype(categories)
+            X = pd.concat([X, departed.features(self.kinds)], ignore_index=True).astype(categories)
             table.notes.append(
-                f"{len(teaching):,} answer(s) match no row any more. They still teach, and measure nothing"
+                f"{len(usable):,} answer(s) match no row any more. "
+                "They are used for training, but not to measure accuracy"
             )
-        if idle := [checks.ids_of(key)[0] for key in content if key not in set(teaching)]:
-            warn(f"{len(idle):,} answer(s) match no row of {table.path}: {listed(idle)}. They are kept, but not used.")
-        return teaching, X
+        if unused := [checks.ids_of(key)[0] for key in content if key not in set(usable)]:
+            warn(
+                f"{len(unused):,} answer(s) match no row of {table.path}: {listed(unused)}. "
+                "They are kept, but not used."
+            )
+        return usable, X
 
-    def _can_teach(self, cells: dict[str, str | None]) -> bool:
-        """The record keeps an image's path, and not the image."""
+    def _can_train_on(self, cells: dict[str, str | None]) -> bool:
+        """Return whether a departed row's recorded cells include every feature, and its image files still exist.
+
+        The record keeps an image's path, and not the image.
+        """
         folder = self.dataset.table.path if self.dataset.table.path.is_dir() else self.dataset.table.path.parent
         images = [cells.get(name) for name, kind in self.kinds.items() if kind == "image"]
         return self.kinds.keys() <= cells.keys() and all(name and (folder / name).is_file() for name in images)
 
     def renamed(self, labels: Iterable[str]) -> list[str]:
-        """Return classes under their present names. The record has them as they were given."""
+        """Return the labels under their current names. The record keeps the names that were originally given."""
         return list(renamed(self.dataset, list(labels)))
 
     def classes(self, history: History) -> list[str]:
-        given = self.renamed({*filter(None, history.labels.values()), *(label for label, _ in history.keywords)})
-        return sorted({*given, *map(str, classes_of(self.sources, self.job.other)), *self._declared_classes})
+        """Return all classes, sorted: those in the answers, the kept keywords, the sources and the job's own list."""
+        recorded = self.renamed({*filter(None, history.labels.values()), *(label for label, _ in history.keywords)})
+        return sorted({*recorded, *map(str, classes_of(self.sources, self.job.other)), *self._declared_classes})
 
     @property
     def _declared_classes(self) -> list[str]:
         return [*in_text(self.job.classes or []), *self.renamed(self.job.added_classes)]
 
     def removed(self, history: History) -> list[tuple[str | None, str]]:
+        """Return the rules that were removed in review, as pairs of a class (None except for keywords) and a rule."""
         return [(label and self.renamed([label])[0], rule) for label, rule in history.removed]
 
     def own_sources(self, history: History) -> Supervision:
-        """Return the job's sources without the rules that were removed, and the keywords that were kept."""
+        """Return the sources as edited in review, without the answers.
+
+        Removed rules are dropped, kept keywords become a further source, and added classes are declared. The result is
+        cached until those edits change.
+        """
         added = tuple(self.renamed([*history.added_classes, *self.job.added_classes]))
-        if (changes := (history.keywords, history.removed, added)) != self._own[0]:
+        if (changes := (history.keywords, history.removed, added)) != self._edited_cache[0]:
             phrases, removed = defaultdict(list), set(self.removed(history))
             for label, phrase in history.keywords:
                 phrases[self.renamed([label])[0]].append(phrase)
-            sources = (one.without(removed) if isinstance(one, Rules) else one for one in self.sources.sources)
+            sources = (
+                source.without(removed) if isinstance(source, Rules) else source for source in self.sources.sources
+            )
             y = replace(self.sources, sources=tuple(sources))
-            kept = KeywordsSpec(name="kept keywords", phrases=dict(phrases))
-            y = y + kept.build(self.dataset) if phrases else y
-            told = (replace(one, added_classes=added) if isinstance(one, Voted) else one for one in y.sources)
-            self._own = changes, _naming_too(replace(y, sources=tuple(told)), self.renamed(self.job.added_classes))
-        return self._own[1]
+            kept_keywords = KeywordsSpec(name="kept keywords", phrases=dict(phrases))
+            y = y + kept_keywords.build(self.dataset) if phrases else y
+            with_added = (
+                replace(source, added_classes=added) if isinstance(source, Voted) else source for source in y.sources
+            )
+            self._edited_cache = (
+                changes,
+                _declare_classes(replace(y, sources=tuple(with_added)), self.renamed(self.job.added_classes)),
+            )
+        return self._edited_cache[1]
 
     def own_evidence(self, history: History) -> Evidence:
+        """Return the edited sources, without the answers, as `Evidence`. It is empty with fewer than two classes."""
         classes = self.classes(history)
         if len(classes) < 2:
             return Evidence(len(self.rows), tuple(classes), ())
         return resolve(self.own_sources(history), len(self.rows), classes, self.job.other)
 
-    def sample(self, checks: Checks, own: Evidence) -> Sample:
-        return own.sample.then(checks.sample)
+    def sample(self, checks: Checks, evidence: Evidence) -> Sample:
+        """Return the sample of all checked rows: the exact labels in `evidence`, followed by the record's checks."""
+        return evidence.sample.then(checks.sample)
 
     def supervision(self, checks: Checks) -> Supervision:
-        """Return the sources, and the answers as exact labels: those on random rows apart from the rest."""
+        """Return y for a fit: the sources, and the record's answers as exact labels.
+
+        Answers on randomly drawn rows and on picked rows form two separate sources. A source's hard constraint is
+        dropped where an answer contradicts it.
+        """
         history, n_rows = checks.history, len(self.rows) + len(self._departed)
         labels = checks.labels | {
             len(self.rows) + i: history.label_of(key) or "" for i, key in enumerate(self._departed)
@@ -316,46 +384,52 @@ class Inputs:
         labels = {row: label for row, label in labels.items() if label}
         if not history.labels:
             return self.own_sources(history)
-        own = self.own_evidence(history)
-        sample, given = self.sample(checks, own), np.full(n_rows, None, dtype=object)
-        given[list(labels)] = self.renamed(labels.values())
-        numbers = pd.Index(own.classes).get_indexer(given)
+        evidence = self.own_evidence(history)
+        sample, answers = self.sample(checks, evidence), np.full(n_rows, None, dtype=object)
+        answers[list(labels)] = self.renamed(labels.values())
+        answer_codes = pd.Index(evidence.classes).get_indexer(answers)
         sources = (
-            one if self.job.model.multi_label and not isinstance(one, Exact) else overruled(one, numbers, own.classes)
-            for one in self.own_sources(history).sources
+            source
+            if self.job.model.multi_label and not isinstance(source, Exact)
+            else overruled(source, answer_codes, evidence.classes)
+            for source in self.own_sources(history).sources
         )
-        spread = tuple(source.among(n_rows) for source in sources)
-        y = Supervision(spread, n_rows, sample=sample, unanswered=self.sources.unanswered)
+        padded = tuple(source.among(n_rows) for source in sources)
+        y = Supervision(padded, n_rows, sample=sample, unanswered=self.sources.unanswered)
         is_drawn = np.isin(np.arange(n_rows), sample.rows[sample.unrestricted.chance > 0])
         for name, rows in (("picked checks", ~is_drawn), ("drawn checks", is_drawn)):
-            if np.any(rows & (numbers >= 0)):
+            if np.any(rows & (answer_codes >= 0)):
                 y += reviewed(
-                    np.where(rows, given, np.array(None)),
+                    np.where(rows, answers, np.array(None)),
                     name,
                     rows is is_drawn,
-                    own.classes if self._declared_classes else None,
+                    evidence.classes if self._declared_classes else None,
                 )
-        if earlier := [row for row in self._earlier_others if row not in labels]:
-            y += earlier_answers(earlier, n_rows, str(self.job.other), own.classes)
+        if earlier := [row for row in self._outdated_other_rows if row not in labels]:
+            y += earlier_answers(earlier, n_rows, str(self.job.other), evidence.classes)
         return y
 
 
-def _naming_too(y: Supervision, added: list[str]) -> Supervision:
-    """Return the sources with classes that none of them may name yet."""
+def _declare_classes(y: Supervision, added: list[str]) -> Supervision:
+    """Return the sources with the `added` classes declared, even if no source mentions them yet."""
     if not (y.sources and {*added} - {*classes_of(y)}):
         return y
     first, *others = y.sources
     return replace(y, sources=(first.aligned(tuple(sorted({*map(str, classes_of(y)), *added}))), *others))
 
 
-def _is_of_a_folder(path: Path) -> bool:
+def _is_project_record(path: Path) -> bool:
+    """Return whether a path is a project folder's record, or that record's copy `answers.csv`."""
     return path.name == RECORD or (
-        path.name == ANSWERS and any((path.parent / one).exists() for one in (RECORD, "model.dimly"))
+        path.name == ANSWERS and any((path.parent / name).exists() for name in (RECORD, "model.dimly"))
     )
 
 
 def leaking_columns(X: Any, parts: list[Supervision], job: Job) -> list[str]:
-    """Return the columns that give the label away and that the job does not keep, with a warning for each."""
+    """Return the columns that leak the label and are not listed under `keep`, and warn about each.
+
+    `parts` has one `Supervision` for each label of a multi-label job, and otherwise just one.
+    """
     leaks = {name: why for name, why in find_leaks(X, [y.sources for y in parts]).items() if name not in job.keep}
     for name, reason in leaks.items():
         warn(f"The column {name!r} {reason}, so it is left out. If new rows have it too, pass --keep {name}.")

@@ -1,4 +1,4 @@
-"""`Job`: everything that a run needs. Each field here is a key of the job file, and a flag of its name sets it."""
+"""Define `Job`, the settings of a run. Each field is a key of the job file, and is set by the flag of the same name."""
 
 import unicodedata
 from pathlib import Path
@@ -21,7 +21,7 @@ from dimly.supervision.target import NO_LABEL, SeveralLabels, Target, one_class
 
 
 class ModelKeys(Keys):
-    """The estimator's parameters, under their own names. None leaves one at its default."""
+    """The job's `[model]` table, which holds the estimator's parameters. None keeps a parameter's default."""
 
     model: str | None = None
     principle: str | None = None
@@ -47,7 +47,11 @@ class ModelKeys(Keys):
 
 
 class GoalKeys(Keys):
-    """An accuracy to `certify`; a share to `accept`, `at` an accuracy; or a margin `within` which to know a class."""
+    """The job's `[goal]` table, which sets one of three goals.
+
+    `certify` is an accuracy to certify. `accept` is a share of the rows to accept `at` an accuracy. `within` is the
+    margin of error for the precision and recall `of` a class.
+    """
 
     certify: float | None = None
     accept: float | None = None
@@ -57,11 +61,15 @@ class GoalKeys(Keys):
 
     @property
     def wanted(self) -> Toml:
+        """The goal keys that are set, out of `certify`, `accept` and `within`, with their values."""
         return self.model_dump(exclude_none=True, exclude={"at", "of"})
 
 
 class Job(Keys):
-    """Paths are relative to the working folder here, and to the job file's own folder in the file."""
+    """All the settings of a run: the data, the sources, the model and the goal.
+
+    In memory, paths are relative to the working directory. In a job file, they are relative to that file's folder.
+    """
 
     data: str | None = None
     batches: Names = []
@@ -90,6 +98,7 @@ class Job(Keys):
     source: list[SourceSpec] = []
 
     def model_post_init(self, context: Any) -> None:
+        """Add the `other` class to the declared classes, and pass those on to sources that declare none."""
         self.classes = self._with_other(self.classes)
         for spec in self.source:
             spec.classes = self._with_other(spec.classes or self.classes)
@@ -98,9 +107,11 @@ class Job(Keys):
         return [*classes, self.other] if classes and self.other not in (None, *map(as_text, classes)) else classes
 
     def with_keys(self, **keys: Any) -> "Job":
+        """Return a shallow copy of the job with the given keys replaced. The values are not validated."""
         return self.model_copy(update=keys)
 
     def as_table(self) -> Toml:
+        """Return the job as a dictionary for TOML, without default values or the classes that sources inherit."""
         sources = [
             {key: value for key, value in spec.as_table().items() if (key, value) != ("classes", self.classes)}
             for spec in self.source
@@ -109,46 +120,52 @@ class Job(Keys):
 
     @property
     def inputs(self) -> list[Path]:
+        """The paths of the files that the job reads: data, batches, margins, answers and sources."""
         return [
             Path(name)
-            for name in (self.data, *self.batches, self.margins, *self.answers, *(one.path for one in self.source))
+            for name in (self.data, *self.batches, self.margins, *self.answers, *(spec.path for spec in self.source))
             if name
         ]
 
     @property
     def order(self) -> list[str] | None:
+        """The classes in their order, as text, or None if the classes are not ordered."""
         return None if self.model.order is None else list(map(as_text, self.model.order))
 
     @property
     def other(self) -> str | None:
+        """The name of the catch-all class for rows that fit no other class, or None."""
         return None if self.model.other is None else unicodedata.normalize("NFC", as_text(self.model.other).strip())
 
     @property
     def target(self) -> Target:
+        """The kind of prediction: one class, one of several ordered classes, or several labels for each row."""
         if self.model.multi_label:
             return SeveralLabels(empty=NO_LABEL if self.model.empty is None else as_text(self.model.empty))
         return one_class((), self.order or ())
 
     @property
     def parameters(self) -> Toml:
+        """The estimator parameters that the job sets, with the seed as `random_state`."""
         return self.model.model_dump(exclude_none=True, exclude={"multi_label"}) | {"random_state": self.seed}
 
     @property
     def aims(self) -> Toml:
-        """What the checks are for, as `diagnose` takes it."""
+        """The keyword arguments for `diagnose`: the target `accuracy` and the `focus` class, where they are set."""
         focus = self.focus if self.goal.of is None else self.goal.of
         aims = {"accuracy": self.goal.at or self.accuracy, "focus": None if focus is None else as_text(focus)}
         return {name: value for name, value in aims.items() if value is not None}
 
     def check_aims(self, classes: list[str]) -> None:
+        """Raise DimlyError if the target accuracy, the focus class or the goal is invalid or conflicts with a flag."""
         goal = self.goal.wanted
         if (self.aims or goal) and (self.model.multi_label or not self.diagnose):
             aim = f"--{min(self.aims)}" if self.aims else "[goal]"
-            other = "--multi-label" if self.model.multi_label else "--no-diagnose"
-            raise DimlyError(f"{aim} does not go with {other}. Leave one of them out.")
+            conflicting = "--multi-label" if self.model.multi_label else "--no-diagnose"
+            raise DimlyError(f"{aim} does not go with {conflicting}. Leave one of them out.")
         for name, share in (goal | {"accuracy": self.accuracy, "at": self.goal.at}).items():
             if share is not None and not 0 < share < 1:
-                raise DimlyError(f"{name} = {share:g} is no share above 0 and below 1. Write it as 0.95.")
+                raise DimlyError(f"{name} = {share:g} must be above 0 and below 1. Write it as 0.95.")
         if (focus := self.aims.get("focus")) not in (None, *classes):
             raise DimlyError(f"--focus {focus} is not a class. {suggestion(focus, classes)}")
         if len(goal) > 1 or ("within" in goal and focus is None):
@@ -157,7 +174,10 @@ class Job(Keys):
             )
 
     def classifier(self, may_tune: bool = False) -> WeakClassifier | WeakMultiLabelClassifier:
-        """Return the job's estimator. Tuning is slow, so only a fit whose model is delivered may do it."""
+        """Return an unfitted estimator with the job's parameters.
+
+        Fine-tuning is slow, so it stays off unless `may_tune` is set, which is only for a fit whose model is delivered.
+        """
         if self.model.tune:
             check_extra()
         if isinstance(target := self.target, SeveralLabels):
@@ -176,26 +196,31 @@ class Job(Keys):
 
     @property
     def images(self) -> list[str]:
+        """The names of the image columns."""
         return list(self.model.images or ())
 
     @property
     def is_partitioned(self) -> bool:
+        """Whether DATA is a folder of Parquet files, and not a single file or a folder of images."""
         return bool(self.data) and Path(str(self.data)).is_dir() and not is_image_folder(self.data)
 
     def table(self, name: str, spec: FileSpec | None = None) -> Table:
-        """DATA, or a source's file, with its columns spelt as the job spells them."""
+        """Read DATA, or the file of the source `spec`, matching column names to the job's regardless of case."""
         table = image_table(Path(name)) if is_image_folder(name) else read_table(name, self.options(spec))
         if spec is not None:
             return table.spelt_as(spec.columns_named(in_own_file=True))
         return self.with_own_spelling(table)
 
     def with_own_spelling(self, table: Table) -> Table:
-        """Return DATA with its columns spelt as the job spells them."""
+        """Return DATA with its columns renamed to the job's spelling, where they differ only in case."""
         named = [name for source in self.source for name in source.columns_named(in_own_file=False)]
         return table.spelt_as([*self.id, *self.ignore, *self.keep, *self.by, *self.columns, *self.images, *named])
 
     def options(self, spec: FileSpec | None = None) -> ReadOptions:
-        """How to read the data, or a source's file. Only the conventions of writing carry over to those."""
+        """Return the options for reading DATA, or the file of the source `spec`.
+
+        If the job has DATA or margins, a source's file inherits only the encoding, the decimal mark and the date order.
+        """
         keys = self.read.as_table()
         if spec is not None and (self.data or self.margins):
             keys = {key: value for key, value in keys.items() if key in ("encoding", "decimal", "dates")}

@@ -1,4 +1,4 @@
-"""A job as TOML."""
+"""Convert between a `Job` and its TOML file."""
 
 import os
 import tomllib
@@ -21,31 +21,33 @@ from dimly.jobs.spec import ExportSpec, FileSpec, SourceSpec
 
 
 def read_job(path: Path) -> Job:
-    """Read a job file. Its paths become relative to the working folder."""
+    """Read a job file, and make its paths relative to the working directory."""
     try:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise DimlyError(f"{path} is not valid TOML: {error}. Correct it there.") from error
     job = job_of(content, str(path))
     if job.record is None and path.name == "job.toml" and (path.parent / "model.dimly").exists():
-        # A folder from before there were records. Its kept keywords come in with its answers.
-        job.record, job.source = RECORD, [one for one in job.source if one.path != Path(KEPT_KEYWORDS)]
+        # An old folder without a record. Its kept keywords are imported with its answers, and not as a source.
+        job.record, job.source = RECORD, [spec for spec in job.source if spec.path != Path(KEPT_KEYWORDS)]
     return with_paths(job, lambda name: relative_path(path.parent / name, Path.cwd()))
 
 
 def as_toml(job: Job, folder: Path) -> str:
-    """Return the text of a job file that lies in `folder`."""
+    """Return the job as TOML text, with its paths relative to `folder`."""
     return tomli_w.dumps(with_paths(job, lambda name: Path(relative_path(Path(name), folder)).as_posix()).as_table())
 
 
 def job_of(content: Toml, where: str = "the job") -> Job:
-    """Return the job that a TOML table holds. `where` names the table in a refusal."""
+    """Validate a parsed TOML table and return it as a `Job`. `where` names its origin in error messages."""
     tables: Toml = {}
     for key, keys in (("read", ReadKeys), ("model", ModelKeys), ("goal", GoalKeys)):
         if key in content:
-            tables[key] = _inner(keys, content[key], f"{where}, [{key}]")
+            tables[key] = _parse_table(keys, content[key], f"{where}, [{key}]")
     if isinstance(sources := content.get("source"), list):
-        tables["source"] = [_source(one, f"{where}, source {number}") for number, one in enumerate(sources, start=1)]
+        tables["source"] = [
+            _parse_source(table, f"{where}, source {number}") for number, table in enumerate(sources, start=1)
+        ]
     job = Job.parsed(content | tables, where)
     for name, kind in job.columns.items():
         check_choice(f"{where}, [columns]: {name}", kind, KINDS)
@@ -56,7 +58,8 @@ def job_of(content: Toml, where: str = "the job") -> Job:
     return job
 
 
-def _inner(keys: type[Keys], table: Any, where: str) -> Any:
+def _parse_table(keys: type[Keys], table: Any, where: str) -> Any:
+    """Validate a nested TOML table, and return it as an instance of `keys`."""
     if not isinstance(table, dict):
         raise DimlyError(f"{where} is {shown(table)}. Give a table.")
     # In TOML, a key that is written below a table's heading belongs to that table.
@@ -65,12 +68,13 @@ def _inner(keys: type[Keys], table: Any, where: str) -> Any:
     return keys.parsed(table, where)
 
 
-def _source(table: Any, where: str) -> SourceSpec:
+def _parse_source(table: Any, where: str) -> SourceSpec:
+    """Validate one `[[source]]` table, and return the `SourceSpec` of its kind."""
     if not isinstance(table, dict):
         raise DimlyError(f"{where} is not a table. Begin each source with [[source]].")
     check_choice(f"{where}: kind", table.get("kind"), SOURCES)
-    read = {"read": _inner(ReadKeys, table["read"], f"{where}, read")} if "read" in table else {}
-    spec: SourceSpec = _inner(SOURCES[table["kind"]], table | read, where)
+    read = {"read": _parse_table(ReadKeys, table["read"], f"{where}, read")} if "read" in table else {}
+    spec: SourceSpec = _parse_table(SOURCES[table["kind"]], table | read, where)
     if isinstance(spec, ExportSpec) and spec.format is not None:
         check_choice(f"{where}: format", spec.format, FORMATS)
     for keys in map(str.split, spec.needs):
@@ -80,7 +84,7 @@ def _source(table: Any, where: str) -> SourceSpec:
 
 
 def relative_path(path: Path, folder: Path) -> str:
-    """Return a path as seen from a folder, or the whole path where they lie on two drives."""
+    """Return `path` relative to `folder`, or as an absolute path if the two are on different drives."""
     try:
         return os.path.relpath(path.resolve(), folder.resolve())
     except ValueError:
@@ -95,13 +99,13 @@ def with_paths(job: Job, change: Callable[[str], str]) -> Job:
     for spec in job.source:
         if isinstance(spec, FileSpec):
             spec.file = spec.file and change(spec.file)
-    if isinstance(embed := job.model.embed, str) and any(Path(one).is_dir() for one in (embed, change(embed))):
+    if isinstance(embed := job.model.embed, str) and any(Path(name).is_dir() for name in (embed, change(embed))):
         job.model.embed = change(embed)
     return job
 
 
 def is_as_written(path: Path) -> bool:
-    """Return whether a job file has no comment or layout of a person's own, which writing it again would lose."""
+    """Return whether a job file is exactly as dimly writes it, so that rewriting it loses no comments or layout."""
     text = path.read_text("utf-8", "replace")
     try:
         return tomli_w.dumps(tomllib.loads(text)) == text

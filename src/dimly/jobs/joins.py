@@ -1,4 +1,4 @@
-"""Joining an export's items to the rows of DATA."""
+"""Join the items of an export to the rows of DATA."""
 
 import html
 import re
@@ -16,33 +16,45 @@ from dimly.files.table import Table
 from dimly.jobs.dataset import Dataset
 from dimly.labelling.questions import Questions, is_question_id
 
-# Under this share of differing cells, and with none that is another row's, they are taken for edits.
-_EDITED = 0.05
+# Differing cells count as edits, and not as a wrong join, if their share is under this and none matches another row.
+_MAX_EDITED_SHARE = 0.05
 
-# Each set of columns that is tried takes a pass over the table.
-_MOST_SUBSETS = 250
+# The most subsets of the text columns to try when matching replies. Each takes a pass over the table.
+_MAX_SUBSETS = 250
 
 
 def rows_of_items(dataset: Dataset, export: Export) -> Any:
-    """Return a series of the data's rows, indexed by the export's items. Items that match no row are refused."""
-    items, rows = _items_and_rows(dataset, export)
+    """Return a series of row positions in DATA, indexed by the export's item ids.
+
+    Raise DimlyError if an item matches no row, unless the job skips unmatched items.
+    """
+    items, rows = _join_keys(dataset, export)
     dataset.matched(items, pd.unique(rows), export.items, "items")
     positions = pd.Series(range(len(dataset.kept)), rows[dataset.kept], name="row")
     # A request that `dimly label` wrote stands for all the rows with its text.
     return pd.Series(export.ids, items).rename("item").to_frame().join(positions, how="inner").set_index("item")["row"]
 
 
-def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
-    """Return the export's items and the data's rows, forgotten ones included, as ids of one kind."""
+def _join_keys(dataset: Dataset, export: Export) -> tuple[Array, Array]:
+    """Return comparable ids for the export's items and for DATA's rows, including forgotten rows.
+
+    The first of these keys that applies is used:
+
+    1. The hashes of the texts, for replies to requests that `dimly label` wrote.
+    2. DATA's columns with the same names as the export's key.
+    3. The column of DATA that holds the items' content.
+    4. DATA's id columns.
+    5. The row positions.
+    """
     table, positions = dataset.unfiltered, np.arange(len(dataset.unfiltered)).astype(str).astype(object)
     if export.traits.has_replies and all(map(is_question_id, export.ids)):
         return export.ids, _question_ids(dataset, export)
-    spelt = {name.casefold(): name for name in table.names} | {name: name for name in table.names}
-    alike = [spelt.get(name) or spelt.get(name.casefold(), "") for name in export.key]
-    if alike and all(alike) and dataset.ids in ([], alike):
-        key = alike
-    elif export.traits.is_keyed_by_content and (holder := _column_holding(table, export)):
-        key = [holder]
+    column_by_name = {name.casefold(): name for name in table.names} | {name: name for name in table.names}
+    same_named = [column_by_name.get(name) or column_by_name.get(name.casefold(), "") for name in export.key]
+    if same_named and all(same_named) and dataset.ids in ([], same_named):
+        key = same_named
+    elif export.traits.is_keyed_by_content and (content_column := _find_content_column(table, export)):
+        key = [content_column]
     elif export.key and len(dataset.ids) == len(export.key):
         key = dataset.ids
     elif export.key == ["row"]:
@@ -62,7 +74,7 @@ def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
                 f"{hint} both files an id column."
             )
         return export.ids, positions
-    # Text that two files join on is still the rows' content.
+    # A text column stays a feature even when the files are joined on it.
     for name in key:
         if name not in dataset.content and table.kind(name) != "text":
             dataset.claim(name, "id")
@@ -79,41 +91,49 @@ def _items_and_rows(dataset: Dataset, export: Export) -> tuple[Array, Array]:
 
 
 def _question_ids(dataset: Dataset, export: Export) -> Array:
-    """Return the rows' ids under the columns that the requests were written from, which are found by trying."""
+    """Return each row's question id, for joining the replies to batch requests.
+
+    The ids depend on which columns were sent, so sets of columns are tried until some id matches the export.
+    """
     table = dataset.unfiltered
-    texts = [
+    text_columns = [
         name
         for name in table.names
         if dataset.job.columns.get(name, table.kind(name)) == "text" and name not in dataset.roles
     ]
-    subsets = (names for size in range(2, len(texts)) for names in combinations(texts, size))
-    for names in filter(None, [texts, *([name] for name in table.names), *islice(subsets, _MOST_SUBSETS)]):
-        if (found := Questions.of({name: table.text(name) for name in names}).row_ids).isin(export.ids).any():
-            return np.asarray(found, dtype=object)
+    subsets = (names for size in range(2, len(text_columns)) for names in combinations(text_columns, size))
+    for names in filter(None, [text_columns, *([name] for name in table.names), *islice(subsets, _MAX_SUBSETS)]):
+        if (row_ids := Questions.of({name: table.text(name) for name in names}).row_ids).isin(export.ids).any():
+            return np.asarray(row_ids, dtype=object)
     raise DimlyError(
-        f"{export.items.path} answers texts that {table.path} does not have. Give the DATA, --text and --ignore "
+        f"{export.items.path} has replies to texts that are not in {table.path}. Give the DATA, --text and --ignore "
         "that dimly label had."
     )
 
 
-def _column_holding(table: Table, export: Export) -> str | None:
+def _find_content_column(table: Table, export: Export) -> str | None:
+    """Return the first column that contains more than half of the export's ids, or None."""
     return next((name for name in table.names if pd.Index(export.ids).isin(table.keys([name])).mean() > 0.5), None)
 
 
 def _check_shared_columns(dataset: Dataset, export: Export, rows: Array) -> None:
-    """A tool's own numbers may meet DATA's ids by chance. Then the columns that both files have disagree."""
+    """Raise DimlyError if the export and DATA disagree in a column that both have, apart from a few edits.
+
+    This catches a wrong join, since a tool's item numbers may equal DATA's ids by coincidence. `rows` has each item's
+    row, or -1.
+    """
     table, items = dataset.unfiltered, export.items
     for name in (
         name for name in items.names if name in table.names and name not in (*export.key, *dataset.job.ignore)
     ):
-        ours, theirs = _comparable(table, name), _comparable(items, name)
-        differs = (rows >= 0) & (theirs != "") & (ours[rows] != "") & (ours[rows] != theirs)
+        data_cells, export_cells = _normalised_cells(table, name), _normalised_cells(items, name)
+        differs = (rows >= 0) & (export_cells != "") & (data_cells[rows] != "") & (data_cells[rows] != export_cells)
         if not differs.any():
             continue
-        only_once = pd.Series(ours).drop_duplicates(keep=False)
-        if differs.mean() < _EDITED and not only_once.isin(theirs[differs]).any():
+        unique_cells = pd.Series(data_cells).drop_duplicates(keep=False)
+        if differs.mean() < _MAX_EDITED_SHARE and not unique_cells.isin(export_cells[differs]).any():
             items.notes.append(
-                f"{differs.sum():,} cell(s) of {shown(name)} differ from those of {table.path}, which count"
+                f"{differs.sum():,} cell(s) of {shown(name)} differ from those of {table.path}, whose values are used"
             )
             continue
         item = first(differs)
@@ -125,8 +145,8 @@ def _check_shared_columns(dataset: Dataset, export: Export, rows: Array) -> None
         )
 
 
-def _comparable(table: Table, name: str) -> Array:
-    """Tools escape text, wrap it and write numbers in their own way."""
+def _normalised_cells(table: Table, name: str) -> Array:
+    """Return a column's cells in a normal form, because tools escape text, wrap it and format numbers differently."""
     return np.array(
         [re.sub(r"\W+", "", as_typed(html.unescape(cell or ""))) for cell in table.text(name)], dtype=object
     )

@@ -1,4 +1,4 @@
-"""`Keys`: a table of a job file as a typed value. A wrong key or type is refused in a user's words."""
+"""Validate the tables of a job file as typed values, with plain error messages for a wrong key or type."""
 
 from typing import Annotated, Any, Self
 
@@ -13,8 +13,11 @@ NumberOrColumn = float | str
 # One name, or a list of them.
 Names = Annotated[
     list[str],
-    BeforeValidator(lambda one: [one] if isinstance(one, str) else list(map(str, one)) if type(one) is list else one),
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else list(map(str, value)) if type(value) is list else value
+    ),
 ]
+# What error messages call each of pydantic's types.
 _TYPE_NAMES = {
     "string": "text",
     "int": "a whole number",
@@ -26,10 +29,16 @@ _TYPE_NAMES = {
 
 
 class Keys(BaseModel):
+    """Base class for a table of a job file. Types are strict, and unknown keys are errors."""
+
     model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
 
     @classmethod
     def parsed(cls, table: Toml, where: str) -> Self:
+        """Validate a TOML table and return it as an instance.
+
+        Raise DimlyError, prefixed with `where`, for the first unknown key or wrong type.
+        """
         try:
             return cls.model_validate(table)
         except ValidationError as error:
@@ -38,20 +47,22 @@ class Keys(BaseModel):
                 raise DimlyError(
                     f"{where}: the key {shown(key)} is unknown. {suggestion(key, cls.model_fields)}"
                 ) from None
-            wanted = dict.fromkeys(
-                _TYPE_NAMES[one["type"].split("_")[0]] for one in error.errors() if one["loc"][0] == key
+            expected_types = dict.fromkeys(
+                _TYPE_NAMES[problem["type"].split("_")[0]] for problem in error.errors() if problem["loc"][0] == key
             )
             value = table[key]
             if inner and isinstance(value, dict) and inner[0] in value:
                 where, key, value = f"{where}, [{key}]", inner[0], value[inner[0]]
-            raise DimlyError(f"{where}: {key} = {shown(value)}. Give {' or '.join(wanted)}.") from None
+            raise DimlyError(f"{where}: {key} = {shown(value)}. Give {' or '.join(expected_types)}.") from None
 
     def as_table(self) -> Toml:
-        """The keys that differ from their defaults."""
+        """Return a dictionary of the keys that differ from their defaults."""
         return self.model_dump(exclude_defaults=True)
 
 
 class ReadKeys(Keys):
+    """A `[read]` table, which says how to parse a file. Whatever is None is detected from the file."""
+
     encoding: str | None = None
     separator: str | None = None
     decimal: str | None = None
@@ -62,13 +73,15 @@ class ReadKeys(Keys):
 
 
 class LossKeys(Keys):
+    """A loss given as a table: a `tsallis` exponent, or `costs` by class on top of a `base` loss."""
+
     tsallis: float = 1
     costs: dict[str, float] | None = None
     base: str | Toml = "log"
 
 
 def loss_in(value: Any) -> ProperLoss:
-    """A loss from its name, `{tsallis = q}`, or `{costs = {...}, base = ...}`."""
+    """Parse a loss from its name, `{tsallis = q}`, or `{costs = {...}, base = ...}`."""
     if not isinstance(value, dict):
         return as_loss(value)
     keys = LossKeys.parsed(value, "loss")

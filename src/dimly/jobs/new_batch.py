@@ -1,4 +1,4 @@
-"""From a file of new rows to a batch: only the rows that the job lacks, and only the columns that it uses."""
+"""Turn a file of new rows into a batch, keeping only the rows that the job lacks and the columns that it uses."""
 
 import re
 from dataclasses import replace
@@ -21,36 +21,40 @@ from dimly.jobs.inputs import Inputs
 from dimly.jobs.joins import rows_of_items
 from dimly.jobs.repeats import find_repeats, matching_copies, row_hashes
 
-# The kinds of column whose cells are written alike in every file.
-_TELLING = ("text", "category")
+# The kinds of column that can be compared as text, because their formatting does not vary between files.
+_COMPARABLE_KINDS = ("text", "category")
 
 
 def unseen_rows(inputs: Inputs, table: Table) -> Table:
-    """Return the rows of a new file that the job lacks. The file may be an export of all rows so far."""
-    dataset, own = inputs.dataset, inputs.dataset.table
+    """Return the rows of a new file that the job does not have yet, without forgotten rows.
+
+    The file may be an export of all rows so far. Warn if rows that the job already has differ in the file, and raise
+    DimlyError if no row is new.
+    """
+    dataset, existing = inputs.dataset, inputs.dataset.table
     _check_columns(inputs, table)
-    # The whole file shows its decimal mark and its order of dates better than a part.
+    # Parse before filtering, since the decimal mark and the date order are best detected on the whole file.
     X = table.features(inputs.kinds, settled=True)
-    places = _places_by_id(inputs, table) if dataset.ids else _places_by_content(inputs, table, X)
-    is_new = places < 0
+    positions = _match_by_id(inputs, table) if dataset.ids else _match_by_content(inputs, table, X)
+    is_new = positions < 0
     if dataset.ids:
         is_forgotten = has_ids(table, dataset.ids, inputs.checks.history.forgotten_ids)
         table.notes += [f"left out, since they are forgotten: {is_forgotten.sum():,} row(s)"] * bool(is_forgotten.any())
         is_new &= ~is_forgotten
     if not is_new.any():
-        alike = "" if dataset.ids else f" If they only look like earlier rows, add them to {inputs.job.data} itself."
-        raise DimlyError(f"{table.path} has no row that the job lacks. Nothing was added.{alike}")
-    if np.any(places >= 0):
-        table.notes.append(f"left out, since the job has them already: {np.sum(places >= 0):,} row(s)")
-    compared = [name for name in _stored_columns(dataset, table) if inputs.kinds.get(name, "text") in _TELLING]
+        hint = "" if dataset.ids else f" If they only look like earlier rows, add them to {inputs.job.data} itself."
+        raise DimlyError(f"{table.path} has no row that the job lacks. Nothing was added.{hint}")
+    if np.any(positions >= 0):
+        table.notes.append(f"left out, since the job has them already: {np.sum(positions >= 0):,} row(s)")
+    compared = [name for name in _stored_columns(dataset, table) if inputs.kinds.get(name, "text") in _COMPARABLE_KINDS]
     if changed := [
-        name for name in compared if np.any((places >= 0) & (table.keys([name]) != own.keys([name])[places]))
+        name for name in compared if np.any((positions >= 0) & (table.keys([name]) != existing.keys([name])[positions]))
     ]:
-        folder, is_whole = inputs.folder, np.isin(np.arange(len(own)), places).all()
+        folder, has_all_rows = inputs.folder, np.isin(np.arange(len(existing)), positions).all()
         fix = f"run: dimly fit {for_shell(table.path)} --job {for_shell(folder / 'job.toml')} --out {for_shell(folder)}"
         fix = (
             fix
-            if is_whole
+            if has_all_rows
             else f"put the corrected rows into {inputs.job.data}, and run: dimly update {for_shell(folder)}"
         )
         warn(
@@ -60,6 +64,7 @@ def unseen_rows(inputs: Inputs, table: Table) -> Table:
 
 
 def _check_columns(inputs: Inputs, table: Table) -> None:
+    """Raise DimlyError if a new file is a sheet or lacks an id or feature column, and report other differences."""
     dataset, names = inputs.dataset, inputs.dataset.table.names
     if {"answer", "key"} <= set(table.names) - set(names):
         raise DimlyError(
@@ -71,35 +76,44 @@ def _check_columns(inputs: Inputs, table: Table) -> None:
     if extra := [name for name in table.names if name not in names]:
         table.notes.append(f"left out, since the earlier rows lack them: {listed(extra)}")
     if lacking := [name for name in names if name not in (*table.names, *dataset.unused_columns)]:
-        warn(f"{table.path} has no column {listed(lacking)}, so its rows have a gap there.")
+        warn(f"{table.path} has no column {listed(lacking)}, so its rows have missing values there.")
 
 
-def _places_by_id(inputs: Inputs, table: Table) -> Array:
-    """Return the position of each new row among the job's, or -1. Ids that meet other rows are refused."""
-    ids, own = inputs.dataset.ids, inputs.dataset.table
+def _match_by_id(inputs: Inputs, table: Table) -> Array:
+    """Return each new row's position in the job's table, matched by id, or -1 if it is not there.
+
+    Raise DimlyError for an empty or repeated id. Also raise it if over a quarter of the matched rows have other
+    content, which suggests that ids were reused.
+    """
+    ids, existing = inputs.dataset.ids, inputs.dataset.table
     keys = pd.Index(table.keys(ids), dtype=object)
-    is_wrong = keys.isna() | (keys.duplicated() & (inputs.dataset.listed is own))
+    is_wrong = keys.isna() | (keys.duplicated() & (inputs.dataset.listed is existing))
     if is_wrong.any():
-        raise table.refusal(first(is_wrong), ids[-1], "is an empty or repeated id. Give each row its own.")
-    at = pd.Index(own.keys(ids), dtype=object).get_indexer(keys)
-    for name in (name for name, kind in inputs.kinds.items() if kind in _TELLING):
-        if (differs := (at >= 0) & (table.text(name) != own.text(name)[at])).sum() > np.sum(at >= 0) / 4:
+        raise table.refusal(first(is_wrong), ids[-1], "is an empty or repeated id. Give each row a unique id.")
+    positions = pd.Index(existing.keys(ids), dtype=object).get_indexer(keys)
+    for name in (name for name, kind in inputs.kinds.items() if kind in _COMPARABLE_KINDS):
+        if (differs := (positions >= 0) & (table.text(name) != existing.text(name)[positions])).sum() > np.sum(
+            positions >= 0
+        ) / 4:
             problem = f"is the id of an earlier row with another {shown(name)}. Give the new rows ids of their own."
             raise table.refusal(first(differs), ids[-1], problem)
-    return np.asarray(at)
+    return np.asarray(positions)
 
 
-def _places_by_content(inputs: Inputs, table: Table, X: Any) -> Array:
-    """Return the position of each new row among the job's, or -1. Without features, rows are known by their votes."""
-    own = inputs.dataset.table
+def _match_by_content(inputs: Inputs, table: Table, X: Any) -> Array:
+    """Return each new row's position in the job's table, matched by content, or -1 if it is not there.
+
+    Rows are compared by their features, or by their votes if there are no features.
+    """
+    existing = inputs.dataset.table
     if inputs.kinds:
-        old, new = row_hashes(inputs.X[: len(own)]), row_hashes(X)
+        old, new = row_hashes(inputs.X[: len(existing)]), row_hashes(X)
     else:
         names = _stored_columns(inputs.dataset, table)
-        old, new = (row_hashes(pd.DataFrame({name: rows.keys([name]) for name in names})) for rows in (own, table))
-    if np.any((places := find_repeats(old, new)) >= 0):
-        return places
-    # Rows of a few categories recur by chance, but hardly in just the numbers that an earlier file had.
+        old, new = (row_hashes(pd.DataFrame({name: rows.keys([name]) for name in names})) for rows in (existing, table))
+    if np.any((positions := find_repeats(old, new)) >= 0):
+        return positions
+    # Rows of a few categories recur by chance, but hardly with exactly the same counts as in an earlier file.
     ends = np.cumsum([0, *inputs.dataset.batch_sizes])
     for start, end in ((0, len(old)), *pairwise(ends)):
         if np.array_equal(np.sort(old[start:end]), np.sort(new)):
@@ -110,44 +124,55 @@ def _places_by_content(inputs: Inputs, table: Table, X: Any) -> Array:
             f"that cannot be told. Replace {inputs.job.data} with it, or add its rows to that file, and run: "
             f"dimly update {for_shell(inputs.folder)}"
         )
-    return places
+    return positions
 
 
 def _stored_columns(dataset: Dataset, table: Table) -> list[str]:
+    """Return the columns of a new file that a batch keeps: those that the job has and uses."""
     return [name for name in dataset.table.names if name in table.names and name not in dataset.unused_columns]
 
 
 def batch_content(inputs: Inputs, table: Table) -> Any:
-    """Return the Arrow table that a project stores for these rows."""
+    """Return new rows as the Arrow table that a project stores for a batch."""
     names = _stored_columns(inputs.dataset, table)
-    return pa.table({name: _as_the_job_writes(inputs.dataset, inputs.kinds, table, name) for name in names})
+    return pa.table({name: _convert_column(inputs.dataset, inputs.kinds, table, name) for name in names})
 
 
 def _has_decimals(table: Table, name: str) -> bool:
     return any(re.search(r"\d[.,]\d", cell or "") for cell in set(table.text(name)))
 
 
-def _as_the_job_writes(dataset: Dataset, kinds: dict[str, str], table: Table, name: str) -> Any:
-    """Return a new file's column with the job's own decimal mark and order of dates, and whole paths for images."""
-    own, kind = dataset.table.column(name).type, kinds.get(name)
-    is_plain = kind is None and name not in dataset.ids and not is_image_type(own) and name not in table.class_names
+def _convert_column(dataset: Dataset, kinds: dict[str, str], table: Table, name: str) -> Any:
+    """Convert a new file's column to the main table's format, as an Arrow array.
+
+    Numbers get the main table's decimal mark, and dates the ISO format. Images become absolute paths, or bytes if the
+    main table embeds its images.
+    """
+    column_type, kind = dataset.table.column(name).type, kinds.get(name)
+    is_plain = (
+        kind is None and name not in dataset.ids and not is_image_type(column_type) and name not in table.class_names
+    )
     if is_plain and dataset.table.kind(name) == table.kind(name) == "number" and _has_decimals(table, name):
         kind = "number"
     if kind == "image":
         cells = table.features({name: kind})[name]
-        if is_image_type(own):
-            contents = (one and (one["bytes"] if isinstance(one, dict) else Path(one).read_bytes()) for one in cells)
-            return pa.array([one and {"bytes": one} for one in contents], own)
-        if not all(isinstance(one, str | None) for one in cells):
+        if is_image_type(column_type):
+            contents = (
+                cell and (cell["bytes"] if isinstance(cell, dict) else Path(cell).read_bytes()) for cell in cells
+            )
+            return pa.array([content and {"bytes": content} for content in contents], column_type)
+        if not all(isinstance(cell, str | None) for cell in cells):
             raise DimlyError(f"{table.path} holds its images, where the earlier rows name files. Give their paths.")
-        return pa.array([one and str(Path(one).resolve()) for one in cells], pa.string())
-    if kind == "vector" and is_vector_type(own):
-        return pa.array(table.features({name: kind})[name].tolist(), own)
+        return pa.array([cell and str(Path(cell).resolve()) for cell in cells], pa.string())
+    if kind == "vector" and is_vector_type(column_type):
+        return pa.array(table.features({name: kind})[name].tolist(), column_type)
     if kind == "number":
         mark = dataset.table.conventions.get("decimal", ".")
-        return pa.array([as_text(one).replace(".", mark) or None for one in table.numbers(name).tolist()], pa.string())
+        return pa.array(
+            [as_text(number).replace(".", mark) or None for number in table.numbers(name).tolist()], pa.string()
+        )
     if kind == "date":
-        return pa.array([None if pd.isna(one) else one.isoformat() for one in table.dates(name)], pa.string())
+        return pa.array([None if pd.isna(date) else date.isoformat() for date in table.dates(name)], pa.string())
     is_numbered = name in dataset.table.class_names
     return pa.array(
         table.text(name) if is_numbered or name not in table.class_names else table.labels(name), pa.string()
@@ -155,7 +180,7 @@ def _as_the_job_writes(dataset: Dataset, kinds: dict[str, str], table: Table, na
 
 
 def votes_by_id(dataset: Dataset, export: Export) -> Export:
-    """Return an export's votes and known answers under the job's own ids, without anything else that it holds."""
+    """Return a copy of an export that has only its votes and gold answers, keyed by the job's ids."""
     rows = rows_of_items(dataset, export)
     ids = pd.Series(dataset.table.keys(dataset.ids)[rows.to_numpy()], rows.index, name="id", dtype=object)
     votes = export.votes.join(ids, on="item", how="inner")

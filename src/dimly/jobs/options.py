@@ -1,4 +1,4 @@
-"""From the options of a fit to a job. They are the command line's flags, and the keywords of `Project.fit`."""
+"""Build a job from the options of a fit, which are the command line's flags or the keywords of `Project.fit`."""
 
 import os
 from collections import defaultdict
@@ -16,24 +16,30 @@ from dimly.jobs.sources import SOURCES
 _SOURCE_FLAGS = {"answer": "label", "sample": "totals", "pair_error": "error"}
 _SOURCE_FLAGS |= {key: key for key in ("missing", "noise_sd", "rest", "size", "positive", "prior")}
 _SOURCE_FLAGS |= {key: key for key in ("sensitivity", "specificity", "dependence", "unknown", "confidence")}
+# Flags that add a source of the same name, from a file or from a column.
 _FILE_SOURCES = ("votes", "rules", "keywords", "proportions", "counts", "pairs")
 _COLUMN_SOURCES = ("candidates", "excluded", "positives")
-# These may be given several times.
+# Options that may be given several times.
 _REPEATED = {*_FILE_SOURCES, *_COLUMN_SOURCES, "label", "picked_label", "noisy_label", "vote", "rule", "confidence"}
 _REPEATED |= {"describe", "presence", "group", "balance", "category", "text", "image", "answers", "rename", "where"}
 _REPEATED |= {"id", "ignore", "keep", "by"}
+# The names of all valid options.
 OPTIONS = {*_REPEATED, *_SOURCE_FLAGS, "chance", "embed_model"}
 OPTIONS |= {*Job.model_fields, *ModelKeys.model_fields, *ReadKeys.model_fields} - {"read"}
 
 
 def job_from(flags: dict[str, Any], base: Job | None = None, folders_are_classes: bool = False) -> Job:
-    """Return the `base` job with the options on top. Their sources come after its own."""
+    """Return the `base` job with the options applied on top.
+
+    Sources that the options name come after the base job's, and are skipped if it has them already. With
+    `folders_are_classes`, the subfolders of an image folder give the labels.
+    """
     content = (base or Job()).as_table()
-    # A command may lack a flag that is repeated elsewhere.
+    # Not every command has every flag, so a missing one reads as an empty list.
     flags = defaultdict(list, _as_keys(flags))
     _check_answer_flags(flags)
     if str(flags.get("data")).lower().endswith(".toml"):
-        raise DimlyError(f"{flags['data']} is a job file, and no table. Write --job {for_shell(flags['data'])}.")
+        raise DimlyError(f"{flags['data']} is a job file, not a table. Write --job {for_shell(flags['data'])}.")
     for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
         content[key] = content.get(key, {}) | {name: flags[name] for name in keys.model_fields if _is_set(flags, name)}
     for key in (key for key in Job.model_fields if _is_set(flags, key) and key not in ("model", "source")):
@@ -41,25 +47,30 @@ def job_from(flags: dict[str, Any], base: Job | None = None, folders_are_classes
             content[key] = list(dict.fromkeys([*content.get(key, ()), *flags[key]]))
         else:
             content[key] = content.get(key, {}) | flags[key] if isinstance(flags[key], dict) else flags[key]
-    added = [*_sources(flags), *map(dict, flags["source"])]
+    added = [*_source_tables(flags), *map(dict, flags["source"])]
     _set_source_keys([*content["source"], *added], flags)
-    known = list(map(_with_whole_path, content["source"]))
-    content["source"] += [spec for spec in added if _with_whole_path(spec) not in known]
+    known = list(map(_with_absolute_path, content["source"]))
+    content["source"] += [spec for spec in added if _with_absolute_path(spec) not in known]
     if is_image_folder(content.get("data")):
-        _settle_image_folder(content, folders_are_classes)
+        _set_image_folder_defaults(content, folders_are_classes)
     return job_of(content, "the flags")
 
 
-def _with_whole_path(source: Toml) -> Toml:
-    """Return a source's keys with one spelling of its file's path."""
+def _with_absolute_path(source: Toml) -> Toml:
+    """Return a source's keys with its file as a canonical absolute path, so that sources can be compared."""
     return source | {"file": os.path.realpath(source["file"])} if source.get("file") else source
 
 
 def _as_keys(flags: dict[str, Any]) -> Toml:
-    """Return each option's value as the job file would write it. Python's own types stand beside the flags' texts."""
+    """Convert the options to the values that a job file would have, and raise DimlyError for an unknown option.
+
+    A value may be a flag's text or a Python object.
+    """
     if unknown := [name for name in flags if name not in OPTIONS]:
         raise DimlyError(f"The option {shown(unknown[0])} is unknown. {suggestion(unknown[0], sorted(OPTIONS))}")
-    keys: Toml = defaultdict(list, {name: _plain(name, value) for name, value in flags.items() if value is not None})
+    keys: Toml = defaultdict(
+        list, {name: _normalise_value(name, value) for name, value in flags.items() if value is not None}
+    )
     for name, value in list(keys.items()):
         if isinstance(value, str) and name in ("alpha", "dependence"):
             keys[name] = number_or_word(value)
@@ -70,13 +81,13 @@ def _as_keys(flags: dict[str, Any]) -> Toml:
         "embed": keys["embed_model"] or keys["embed"],
         "images": keys["image"] or keys["images"],
         "columns": dict(keys["columns"]) | {name: kind for kind in ("category", "text") for name in keys[kind]},
-        "rename": _mapping(keys["rename"], "--rename Cat=cat", str.rpartition),
-        "where": _mapping(keys["where"], "--where office=Mayor", str.partition),
+        "rename": _parse_mapping(keys["rename"], "--rename Cat=cat", str.rpartition),
+        "where": _parse_mapping(keys["where"], "--where office=Mayor", str.partition),
     }
 
 
-def _plain(name: str, value: Any) -> Any:
-    """Return paths as texts and tuples as lists. One value of an option that may be repeated becomes a list."""
+def _normalise_value(name: str, value: Any) -> Any:
+    """Convert an option's paths to text and its tuple to a list. A repeatable option's single value becomes a list."""
     if hasattr(value, "to_numpy"):
         raise DimlyError(f"{name} is a {type(value).__name__}, but a project reads files. Save it, and give its path.")
     if isinstance(value, list | tuple):
@@ -85,9 +96,9 @@ def _plain(name: str, value: Any) -> Any:
     return [value] if name in _REPEATED else value
 
 
-def _mapping(items: list[Any], example: str, split: Any) -> Toml:
-    """Join dictionaries, and texts such as `a=b`, into one dictionary."""
-    parts = (item.items() if isinstance(item, dict) else [_pair(item, example, split)] for item in items)
+def _parse_mapping(items: list[Any], example: str, split: Any) -> Toml:
+    """Merge dictionaries, and texts such as `a=b`, into one dictionary."""
+    parts = (item.items() if isinstance(item, dict) else [_parse_pair(item, example, split)] for item in items)
     return {key: value for pairs in parts for key, value in pairs}
 
 
@@ -95,11 +106,12 @@ def _is_set(flags: dict[str, Any], name: str) -> bool:
     return flags.get(name) not in (None, [], {})
 
 
-def _takes(kind: str, key: str) -> bool:
+def _kind_has_key(kind: str, key: str) -> bool:
     return key in SOURCES[kind].model_fields
 
 
-def _settle_image_folder(content: Toml, folders_are_classes: bool) -> None:
+def _set_image_folder_defaults(content: Toml, folders_are_classes: bool) -> None:
+    """Set a job's defaults for an image folder, whose `folder` column is either the label or ignored."""
     content.setdefault("id", ["file"])
     content["model"].setdefault("images", ["image"])
     if not folders_are_classes:
@@ -109,6 +121,7 @@ def _settle_image_folder(content: Toml, folders_are_classes: bool) -> None:
 
 
 def _check_answer_flags(flags: dict[str, Any]) -> None:
+    """Raise DimlyError if `--answer` (an export's question) and `--answers` (a file) seem to be mixed up."""
     if (name := flags.get("answer")) and Path(name).is_file():
         raise DimlyError(
             f"--answer picks an export's question. For a file of answers, write --answers {for_shell(name)}."
@@ -121,11 +134,11 @@ def _check_answer_flags(flags: dict[str, Any]) -> None:
             )
 
 
-def _sources(flags: dict[str, Any]) -> list[Toml]:
+def _source_tables(flags: dict[str, Any]) -> list[Toml]:
     """Return a `[[source]]` table for each column or file that the options name as evidence."""
     sources: list[Toml] = [{"kind": "labels", "column": name} for name in flags["label"]]
     if flags["chance"] and len(sources) != 1:
-        raise DimlyError("--chance goes with one --label COL, whose rows had those chances of being checked.")
+        raise DimlyError("--chance goes with one --label COL, and gives each row's probability of being checked.")
     sources = [spec | {"chance": flags["chance"]} if flags["chance"] else spec for spec in sources]
     sources += [{"kind": "labels", "column": name, "representative": False} for name in flags["picked_label"]]
     sources += [{"kind": "labels", "column": name, "noise": "estimate"} for name in flags["noisy_label"]]
@@ -133,8 +146,8 @@ def _sources(flags: dict[str, Any]) -> list[Toml]:
     sources += [{"kind": kind, "file": name} for kind in _FILE_SOURCES for name in flags[kind]]
     sources += [{"kind": f"{flag}s", "columns": list(flags[flag])} for flag in ("vote", "rule") if flags[flag]]
     sources += [
-        {"kind": "descriptions", "sentences" if isinstance(given, dict) else "file": given}
-        for given in flags["describe"]
+        {"kind": "descriptions", "sentences" if isinstance(description, dict) else "file": description}
+        for description in flags["describe"]
     ]
     results, groups = flags["presence"], flags["group"]
     if len(groups) > len(results) > 1 or (results and not groups and not flags.get("size")):
@@ -144,31 +157,36 @@ def _sources(flags: dict[str, Any]) -> list[Toml]:
         key = list(groups) if len(results) == 1 else list(groups[i : i + 1])
         sources.append({"kind": "presence", "column": name} | ({"group": key} if key else {}))
     if groups and not results:
-        tallies = [spec for spec in sources if _takes(spec["kind"], "total")]
+        tallies = [spec for spec in sources if _kind_has_key(spec["kind"], "total")]
         if not tallies:
             raise DimlyError("--group goes with --presence COL, --counts FILE or --proportions FILE. Add one.")
         for spec in tallies:
             spec["group"] = list(groups)
-    balances = (given if isinstance(given, dict) else shares_in(given) for given in flags["balance"])
+    balances = (balance if isinstance(balance, dict) else shares_in(balance) for balance in flags["balance"])
     return sources + [{"kind": "balance", "shares": shares} for shares in balances]
 
 
 def _set_source_keys(sources: list[Toml], flags: dict[str, Any]) -> None:
+    """Copy flags such as `--missing` into every source that takes them, in place.
+
+    Raise DimlyError if no source takes a flag. `--classes` replaces the sources' own lists of classes.
+    """
     for flag, key in ((flag, key) for flag, key in _SOURCE_FLAGS.items() if _is_set(flags, flag)):
-        if not (targets := [spec for spec in sources if _takes(spec["kind"], key)]):
-            kinds = ", ".join(kind for kind in SOURCES if _takes(kind, key))
+        if not (targets := [spec for spec in sources if _kind_has_key(spec["kind"], key)]):
+            kinds = ", ".join(kind for kind in SOURCES if _kind_has_key(kind, key))
             fix = "For a file of answers, write --answers." if flag == "answer" else "Remove it."
             raise DimlyError(f"--{flag.replace('_', '-')} applies to {kinds}, and there are none. {fix}")
         for spec in targets:
             spec[key] = flags[flag]
     for spec in sources if flags["classes"] else ():
-        # An `allowed` source's classes are its sets' axes.
-        if not _takes(spec["kind"], "sets"):
+        # An `allowed` source keeps its classes, because they give the order of its sets' coordinates.
+        if not _kind_has_key(spec["kind"], "sets"):
             spec.pop("classes", None)
 
 
-def _pair(text: str, example: str, split: Any = str.rpartition) -> tuple[str, str]:
-    # A class such as "<=50K" holds an equals sign of its own.
+def _parse_pair(text: str, example: str, split: Any = str.rpartition) -> tuple[str, str]:
+    """Split `name=value` into its two parts, or raise DimlyError that shows `example`."""
+    # The default splits at the last "=", because a class such as "<=50K" contains one.
     key, equals, value = split(text, "=")
     if not (key.strip() and equals):
         raise DimlyError(f"{shown(text)} is not a name and a value. Write it as in {example}.")
@@ -176,61 +194,71 @@ def _pair(text: str, example: str, split: Any = str.rpartition) -> tuple[str, st
 
 
 def number_or_word(text: str) -> float | str:
+    """Return a text as a float if it is a number, and otherwise unchanged."""
     try:
         return float(text)
     except ValueError:
         return text
 
 
-def _bounds_in(text: str) -> list[float]:
+def _parse_bounds(text: str) -> list[float]:
+    """Parse numbers or percentages that are separated by colons, such as `20%:40%`."""
     return [float(part.strip().removesuffix("%")) / (100 if "%" in text else 1) for part in text.split(":")]
 
 
 def target_in(text: str, flag: str = "--accuracy", may_be_all: bool = False) -> float:
+    """Parse a target such as `0.95` or `95%`, which must lie strictly between 0 and 1.
+
+    With `may_be_all`, 1 is allowed too. `flag` is named in the error.
+    """
     try:
-        (share,) = _bounds_in(text)
+        (share,) = _parse_bounds(text)
     except ValueError:
         share = 0
     if not (0 < share < 1 or (may_be_all and share == 1)):
-        limit = "up to" if may_be_all else "below"
-        raise DimlyError(f"{flag} {text} is no share above 0 and {limit} 1. Write it as 0.95 or 95%.")
+        limit = "at most" if may_be_all else "below"
+        raise DimlyError(f"{flag} {text} must be a number above 0 and {limit} 1. Write it as 0.95 or 95%.")
     return share
 
 
 def price_in(text: str) -> tuple[float, float]:
+    """Parse `--price IN,OUT` into the prices of a million input tokens and of a million output tokens."""
     try:
-        read, written = (float(part.strip(" $€£")) for part in text.split(","))
+        input_price, output_price = (float(part.strip(" $€£")) for part in text.split(","))
     except ValueError:
         raise DimlyError(
             f"--price {text} is not two prices, of a million tokens in and out. Write it as 0.15,0.6."
         ) from None
-    return read, written
+    return input_price, output_price
 
 
 def amount_in(text: str) -> Any:
-    """Parse an amount of money. A text that is none is returned as it is, for its taker to refuse."""
+    """Parse an amount of money. Text that is not a number is returned as text, for the caller to reject."""
     return number_or_word(text.strip(" $€£"))
 
 
 def costs_in(texts: tuple[str, ...]) -> Toml:
-    """Parse each `NAME=PRICE`."""
-    pairs = [_pair(text, "--cost check=0.5") for text in texts]
+    """Parse texts of the form `NAME=PRICE` into a dictionary of prices."""
+    pairs = [_parse_pair(text, "--cost check=0.5") for text in texts]
     if len(dict(pairs)) < len(pairs):
         raise DimlyError("--cost names an option twice. Give each one price.")
     return {name: amount_in(price) for name, price in pairs}
 
 
 def share_in(text: str) -> Any:
-    """Parse `0.3`, `30%`, or the bounds `0.2:0.4`."""
+    """Parse a share such as `0.3` or `30%` into a number, or bounds such as `0.2:0.4` into a list."""
     try:
-        bounds = _bounds_in(text)
+        bounds = _parse_bounds(text)
     except ValueError as error:
         raise DimlyError(f"--balance: {shown(text)} is not a share. Write 0.3, 30%, or the bounds 0.2:0.4.") from error
     return bounds[0] if len(bounds) == 1 else bounds
 
 
 def balance_in(text: str | None, n_clusters: int | None) -> Any:
-    """Parse a clustering's balance: a word, a share or bounds for all clusters, or one for each."""
+    """Parse the `--balance` of a clustering.
+
+    The text is "auto", "uniform", one share or pair of bounds for all clusters, or a comma-separated one for each.
+    """
     if text in (None, "auto", "uniform"):
         return text or "auto"
     shares = [share_in(part) for part in str(text).split(",")]
@@ -238,7 +266,8 @@ def balance_in(text: str | None, n_clusters: int | None) -> Any:
 
 
 def shares_in(text: str) -> Toml:
-    pairs = [_pair(part, "--balance a=0.3,b=0.7") for part in text.split(",")]
+    """Parse a text such as `a=0.3,b=0.7` into each class's share, or its bounds."""
+    pairs = [_parse_pair(part, "--balance a=0.3,b=0.7") for part in text.split(",")]
     if len(dict(pairs)) < len(pairs):
         raise DimlyError(f"--balance {text} names a class twice. Give each one share.")
     return {label: share_in(share) for label, share in pairs}

@@ -1,4 +1,8 @@
-"""A job on a folder of Parquet files. Its sources are built as for one file: on each, or on a row for each group."""
+"""Prepare a distributed fit for a job whose data is a folder of Parquet files.
+
+Sources are built by the same code as for a single file: on each file in turn, or on a table with one row for each
+group.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -42,40 +46,46 @@ except ImportError as error:
 
 @dataclass(frozen=True)
 class FileReader:
-    """Features as the kinds that the first file showed, and the columns in `text` as text."""
+    """A callable that reads one Parquet file into a data frame, without its forgotten rows.
+
+    Features are parsed as the `kinds` that were inferred from the first file, and the columns in `text` as text.
+    `by_path` has each file's partition columns, whose values come from its folders' names.
+    """
 
     kinds: dict[str, str]
     text: list[str]
     by_path: dict[Path, dict[str, Any]]
     forgotten: Sequence[Forgotten] = ()
-    # The features that stay, though they give the label away.
+    # The features to keep even if they leak the label.
     keep: Sequence[str] = ()
 
     def __call__(self, path: Path) -> Any:
-        table = _table_of(path, self.by_path[path]).spelt_as([*self.kinds, *self.text])
+        table = _read_partition(path, self.by_path[path]).spelt_as([*self.kinds, *self.text])
         for event in self.forgotten:
             is_forgotten = has_ids(table, event.id_columns, event.ids)
             table = table.take(np.flatnonzero(~is_forgotten))
-        more = {
+        text_columns = {
             name: pd.Series(table.labels(name), dtype=object) for name in self.text if self.kinds.get(name) != "text"
         }
-        frame = table.features(self.kinds).assign(**more)
+        frame = table.features(self.kinds).assign(**text_columns)
         frame.attrs["keep"] = [name for name in self.keep if name in self.kinds]
         return frame
 
 
-def _table_of(path: Path, from_folders: dict[str, Any]) -> Table:
+def _read_partition(path: Path, from_folders: dict[str, Any]) -> Table:
+    """Read one Parquet file, and add a constant column for each partition value in `from_folders`."""
     table = read_table(path, ReadOptions(totals_row=False), keep_empty_rows=True)
-    more = {
+    partition_columns = {
         name: pa.repeat(pa.scalar(value, None if value is not None else pa.string()), len(table))
         for name, value in from_folders.items()
     }
-    return replace(table, columns=table.columns | more)
+    return replace(table, columns=table.columns | partition_columns)
 
 
-def _dataset(
+def _make_dataset(
     job: Job, specs: Sequence[SourceSpec], columns: Mapping[str, Any], groups: Groups | None = None
 ) -> Dataset:
+    """Wrap in-memory text columns as a `Dataset` whose job has only the sources in `specs`."""
     arrays = {name: pa.array(values, pa.string(), from_pandas=True) for name, values in columns.items()}
     table = Table(Path(str(job.data)), arrays, max(map(len, arrays.values()), default=0), "row {}".format)
     dataset = Dataset(job.with_keys(source=list(specs), id=[], ignore=[]), table)
@@ -83,34 +93,47 @@ def _dataset(
     return dataset
 
 
-def _evidence(job: Job, specs: Sequence[SourceSpec], names: list[str], frame: Any) -> Any:
-    return sum(sources_of(_dataset(job, specs, {name: frame[name] for name in names})))
+def _build_row_evidence(job: Job, specs: Sequence[SourceSpec], names: list[str], frame: Any) -> Any:
+    """Build the sources in `specs` from the columns `names` of one file's data frame."""
+    return sum(sources_of(_make_dataset(job, specs, {name: frame[name] for name in names})))
 
 
-def _of_groups(job: Job, spec: GroupSpec, groups: Groups, found: Any, **spelt: str) -> Supervision:
+def _build_group_evidence(job: Job, spec: GroupSpec, groups: Groups, results: Any, **outcome_names: str) -> Supervision:
+    """Build a source about groups, on a table with one row for each group.
+
+    For pooled tests, `results` has each group's result, and `outcome_names` the names of the positive and negative
+    class.
+    """
     columns = {spec.group[0]: groups.ids}
-    if found is not None and isinstance(spec, PresenceSpec):
-        columns[spec.column] = found.map({True: spelt["positive"], False: spelt["negative"]}).reindex(groups.ids)
-    return sources_of(_dataset(job, [spec.model_copy(update=spelt)], columns, groups))[0]
+    if results is not None and isinstance(spec, PresenceSpec):
+        columns[spec.column] = results.map({True: outcome_names["positive"], False: outcome_names["negative"]}).reindex(
+            groups.ids
+        )
+    return sources_of(_make_dataset(job, [spec.model_copy(update=outcome_names)], columns, groups))[0]
 
 
 def _group_source(job: Job, spec: GroupSpec, first: Table) -> distributed.GroupSource:
-    key, results, spelt = spec.group, None, {}
+    """Convert a job's source about groups to a `GroupSource`. `first` is the folder's first file."""
+    key, results, outcome_names = spec.group, None, {}
     if isinstance(spec, FileSpec) and spec.file is not None:
         key = shared_columns(first, read_table(spec.file, job.options(spec)), spec)
     elif isinstance(spec, PresenceSpec) and spec.column:
-        results, (_, spelt["positive"], spelt["negative"]) = spec.column, spec.outcomes(first)
+        results, (_, outcome_names["positive"], outcome_names["negative"]) = spec.column, spec.outcomes(first)
     if len(key) != 1:
         raise DimlyError(
             f"{spec.kind} on a folder needs exactly one group column, but has {shown(key)}. Name it with --group."
         )
     return distributed.GroupSource(
-        partial(_of_groups, job, spec.model_copy(update={"group": key})), key[0], results, spelt
+        partial(_build_group_evidence, job, spec.model_copy(update={"group": key})), key[0], results, outcome_names
     )
 
 
 def fit_arguments(job: Job, forgotten: Sequence[Forgotten] = ()) -> dict[str, Any]:
-    """Return the keywords of `dimly.distributed.fit`. The first file shows what each column is."""
+    """Return the keyword arguments for `dimly.distributed.fit`, inferring the columns' roles from the first file.
+
+    Raise DimlyError for options that need the rows in one file. If the job has no `id`, it is set to any column named
+    "id".
+    """
     if job.batches:
         raise DimlyError("Batches cannot be joined to a folder. Put their files into it.")
     if job.answers:
@@ -120,43 +143,47 @@ def fit_arguments(job: Job, forgotten: Sequence[Forgotten] = ()) -> dict[str, An
     if job.where:
         raise DimlyError("--where cannot pick rows from a folder. Give the subfolder, or the files, that you want.")
     by_path = path_columns(str(job.data))
-    first = _table_of(*next(iter(by_path.items())))
+    first = _read_partition(*next(iter(by_path.items())))
     job.id = job.id or [name for name in first.names if name.lower() == "id"]
     dataset = Dataset(job.with_keys(id=[], ignore=job.id + job.ignore), first)
-    of_groups = [spec for spec in job.source if isinstance(spec, GroupSpec)]
+    group_specs = [spec for spec in job.source if isinstance(spec, GroupSpec)]
     balances = [spec for spec in job.source if isinstance(spec, BalanceSpec)]
-    of_rows = [spec for spec in job.source if not isinstance(spec, GroupSpec | BalanceSpec | KeywordsSpec)]
-    if apart := [spec.kind for spec in of_rows if spec.path or isinstance(spec, DescriptionsSpec)]:
-        raise DimlyError(f"The {apart[0]} cannot be joined to a folder. Make them columns of the files.")
-    dataset.job, dataset.roles, ignored = dataset.job.with_keys(source=of_rows), {}, dataset.roles
+    row_specs = [spec for spec in job.source if not isinstance(spec, GroupSpec | BalanceSpec | KeywordsSpec)]
+    if unjoinable := [spec.kind for spec in row_specs if spec.path or isinstance(spec, DescriptionsSpec)]:
+        raise DimlyError(f"The {unjoinable[0]} cannot be joined to a folder. Make them columns of the files.")
+    # Build the sources about rows on the first file, only to learn which columns they read.
+    dataset.job, dataset.roles, ignored = dataset.job.with_keys(source=row_specs), {}, dataset.roles
     sources_of(dataset)
     names = list(dataset.roles)
     dataset.roles |= ignored
     # The workers may not see the file of keywords, so its phrases travel with them.
-    for search in [spec.inline(dataset) for spec in job.source if isinstance(spec, KeywordsSpec)]:
-        of_rows.append(search)
-        names += [name for name in search.column if name not in names]
-    groups = [_group_source(job, spec, first) for spec in of_groups]
-    text = [dataset.claim(name, "groups") for one in groups for name in (one.column, one.table) if name is not None]
+    for keyword_spec in [spec.inline(dataset) for spec in job.source if isinstance(spec, KeywordsSpec)]:
+        row_specs.append(keyword_spec)
+        names += [name for name in keyword_spec.column if name not in names]
+    groups = [_group_source(job, spec, first) for spec in group_specs]
+    text = [
+        dataset.claim(name, "groups") for source in groups for name in (source.column, source.table) if name is not None
+    ]
     kinds = dataset.feature_kinds()
     return {
         "features": list(kinds),
-        "rows": partial(_evidence, job, of_rows, names) if of_rows else None,
+        "rows": partial(_build_row_evidence, job, row_specs, names) if row_specs else None,
         "groups": groups,
-        "balance": _evidence(job, balances, [], None) if balances else None,
+        "balance": _build_row_evidence(job, balances, [], None) if balances else None,
         "read": FileReader(kinds, list(dict.fromkeys(job.id + names + text)), by_path, forgotten),
     }
 
 
 def reader_for_model(encoder: Encoder, ids: list[str], folder: str) -> FileReader:
+    """Return a reader that parses a folder's files as a fitted model's encoder expects."""
     return FileReader(dict(zip(encoder.names or (), encoder.kinds, strict=True)), ids, path_columns(folder))
 
 
 def texts_of_rows(job: Job, rows: Forgotten) -> set[bytes]:
-    """Return every cell that the folder's files have for the rows with these ids."""
-    found: set[bytes] = set()
+    """Return the distinct cell values, as bytes, of the given rows in all of the folder's files."""
+    cells: set[bytes] = set()
     for path, from_folders in path_columns(str(job.data)).items():
-        table = _table_of(path, from_folders)
+        table = _read_partition(path, from_folders)
         table = table.take(np.flatnonzero(has_ids(table, rows.id_columns, rows.ids)))
-        found |= {cell.encode(errors="replace") for name in table.names for cell in table.text(name) if cell}
-    return found
+        cells |= {cell.encode(errors="replace") for name in table.names for cell in table.text(name) if cell}
+    return cells

@@ -1,4 +1,4 @@
-"""The plan that a folder's record asks for."""
+"""Recompute the spending plan that is stored in a folder's record."""
 
 from dimly.checking.drawing import drawn_share
 from dimly.checking.events import Planned
@@ -17,7 +17,10 @@ def cast_votes(inputs: Inputs) -> CastVotes:
 
 
 def recorded_plan(inputs: Inputs, diagnosis: Diagnosis) -> Plan | None:
-    """Return today's plan for the last budget and costs, without any voter that has gone since."""
+    """Return an up-to-date plan for the last recorded budget and costs, or None if there is none.
+
+    Voters that no longer exist are left out.
+    """
     for event in inputs.checks.history.of(Planned)[-1:]:
         known = [CHECK, *voter_titles(cast_votes(inputs))]
         if costs := {name: cost for name, cost in event.costs.items() if name in known}:

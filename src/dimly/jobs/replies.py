@@ -1,4 +1,4 @@
-"""The replies that `dimly label` has recorded, as votes on today's rows."""
+"""Turn the replies that `dimly label` has recorded into votes on the current rows."""
 
 from dataclasses import replace
 from itertools import chain, count
@@ -25,42 +25,48 @@ from dimly.supervision.classes import named_sets
 from dimly.supervision.core import Supervision
 from dimly.supervision.voted import Voted
 
-# The name under which a record notes whose requests the batch files hold.
+# The name of the `Copy` event that says which voter the batch request files were written for.
 BATCH = "batch"
 # The name of the source that the recorded replies make.
 REPLIES = "language model"
 
 
 def voters_in(history: History, dataset: Dataset) -> list[Voter]:
-    """Return the voters that chose among the job's classes, or else among the newest voter's.
+    """Return the recorded voters that have replies and were offered the job's classes.
 
-    One that had another list would erase a class.
+    If none was, return those that were offered the same classes as the newest voter. A voter with another list is left
+    out, because it could never vote for a class that it was not offered.
     """
     voters = [
         voter
         for voter in history.voters.values()
         if history.replies[voter.id] and set(voter.columns) <= set(dataset.table.names)
     ]
-    lists = [set(renamed(dataset, voter.classes)) for voter in voters]
+    class_sets = [set(renamed(dataset, voter.classes)) for voter in voters]
     declared = set(in_text(dataset.job.classes or []))
     return [
-        voter for voter, own in zip(voters, lists, strict=True) if own == (declared if declared in lists else lists[-1])
+        voter
+        for voter, offered in zip(voters, class_sets, strict=True)
+        if offered == (declared if declared in class_sets else class_sets[-1])
     ]
 
 
 def voter_names(history: History, dataset: Dataset) -> dict[str, str]:
-    """Return by id what the voters that have answered are called: as the user said, or else after their models."""
-    given, names = history.voter_names, dict[str, str]()
+    """Return the display name of each voter that has given an answer, by voter id.
+
+    The name is the one that the user chose, or else the model's name, with a number if that is taken.
+    """
+    chosen, names = history.voter_names, dict[str, str]()
     for voter in voters_in(history, dataset):
         if any(reply.label is not None for reply in known_replies(history, voter).values()):
             numbered = (f"{voter.name} ({number})" for number in count(len(names) + 1))
-            taken = {*names.values(), *given.values()}
-            names[voter.id] = given.get(voter.id) or next(n for n in chain([voter.name], numbered) if n not in taken)
+            taken = {*names.values(), *chosen.values()}
+            names[voter.id] = chosen.get(voter.id) or next(n for n in chain([voter.name], numbered) if n not in taken)
     return names
 
 
 def costs_of_a_row(history: History, dataset: Dataset) -> dict[str, float]:
-    """Return by name what a row has cost with each language model whose price and usage are recorded."""
+    """Return each voter's mean cost per reply, by name, for the voters whose price and token usage are recorded."""
     prices, costs = {event.voter: event for event in history.of(Price)}, {}
     for id, name in voter_names(history, dataset).items():
         if id in prices and (usage := [reply.usage for reply in history.replies[id].values() if any(reply.usage)]):
@@ -69,17 +75,20 @@ def costs_of_a_row(history: History, dataset: Dataset) -> dict[str, float]:
 
 
 def check_answers_can_be_votes(voter: Voter, dataset: Dataset) -> None:
-    """Refuse classes that a fit would not read back as they are, before any answer is paid for."""
+    """Raise DimlyError if a vote for one of the voter's classes would not be read back as that class.
+
+    This runs before any answer is paid for.
+    """
     classes = list(dict.fromkeys(renamed(dataset, voter.classes)))
     (source,) = votes(pd.DataFrame({voter.name: classes}, dtype=object), name=REPLIES, classes=classes).sources
     assert isinstance(source, Voted)
-    read = named_sets(source.majority(), source.classes).tolist()
-    if misread := [label for label in classes if label not in read]:
+    read_back = named_sets(source.majority(), source.classes).tolist()
+    if misread := [label for label in classes if label not in read_back]:
         raise DimlyError(f"An answer {shown(misread[0])} would not be read as that class. Give it another name.")
 
 
 def recorded_votes(history: History, dataset: Dataset) -> Supervision:
-    """Return the recorded replies as one source of votes."""
+    """Return all recorded replies as one source of votes, which is empty if no reply matches a row."""
     answers, scores, classes = dict[str, Any](), dict[str, Any](), list[str]()
     unanswered = {}
     for id, name in voter_names(history, dataset).items():
@@ -105,20 +114,34 @@ def recorded_votes(history: History, dataset: Dataset) -> Supervision:
 
 
 def batch_replies(history: History, voter: Voter, dataset: Dataset, out: Path) -> list[Event]:
-    """Return the results of this voter's batch that the folder was last fitted on, and that the record lacks."""
-    if [one.digest for one in history.copies[BATCH][-1:]] != [voter.id] or not (out / "job.toml").is_file():
+    """Return events for the voter's batch results that are not in the record yet.
+
+    The results are looked for among the exports of the last job in `out`, and only if the last batch of requests was
+    written for this voter.
+    """
+    if [written.digest for written in history.copies[BATCH][-1:]] != [voter.id] or not (out / "job.toml").is_file():
         return []
-    found: list[Event] = []
+    events: list[Event] = []
     for spec in read_job(out / "job.toml").source:
         if isinstance(spec, ExportSpec) and spec.path and spec.path.is_file() and not is_stored_votes(spec.path):
             export = read_votes(spec.path, dataset.job.options(spec), **spec.export_keywords)
-            said = dict(zip(export.votes["item"], export.votes["label"], strict=True))
-            for question in (one for one in said if is_question_id(one) and one not in history.replies[voter.id]):
-                label = class_in(said[question], voter.classes)
+            reply_texts = dict(zip(export.votes["item"], export.votes["label"], strict=True))
+            for question in (
+                item for item in reply_texts if is_question_id(item) and item not in history.replies[voter.id]
+            ):
+                label = class_in(reply_texts[question], voter.classes)
                 failure = OFF_LIST if label is None else None
-                found.append(
+                events.append(
                     Asked(
-                        voter.id, question, said[question], label, None, failure, [0, 0], 0, spec.path.stat().st_mtime
+                        voter.id,
+                        question,
+                        reply_texts[question],
+                        label,
+                        None,
+                        failure,
+                        [0, 0],
+                        0,
+                        spec.path.stat().st_mtime,
                     )
                 )
-    return [voter, *found] if found else []
+    return [voter, *events] if events else []

@@ -1,4 +1,4 @@
-"""`Result`: a job's fitted model and its diagnosis. Full runs and the review page's warm refits both make one."""
+"""Fit and diagnose a job, for full runs and for the review page's warm refits."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,15 +27,15 @@ from dimly.supervision.roles import Exact
 
 @dataclass(repr=False)
 class Result:
-    """What `Project.fit`, `label` and `update` return. `Project` has an example. Printed, it gives the verdict.
+    """The outcome of `Project.fit`, `label` or `update`. Printing it shows the verdict. `Project` has an example.
 
     Attributes
     ----------
     model : The fitted estimator.
-    diagnosis : Its `Diagnosis`, or None where none was asked for.
+    diagnosis : The model's `Diagnosis`, or None if none was asked for.
     summary : The content of `summary.json`.
     written : The names of the files that were written.
-    labelling : After `label`, its `Labelling`.
+    labelling : The `Labelling` of a call to `label`, and otherwise None.
     """
 
     model: Any
@@ -43,10 +43,10 @@ class Result:
     summary: dict[str, Any] = field(default_factory=dict)
     written: list[str] = field(default_factory=list)
     labelling: Labelling | None = None
-    # What it was made from. A clustering and a folder of Parquet files have neither.
+    # What the model was fitted on. Both are None for a clustering and for a folder of Parquet files.
     inputs: Inputs | None = None
     y: Supervision | None = None
-    # The run of `dimly label` whose labels it delivers.
+    # The run of `dimly label` whose labels are delivered, if any.
     labelled: Labelled | None = None
     # The forecasts for the folder's last budget.
     plan: Plan | None = None
@@ -56,22 +56,23 @@ class Result:
 
 
 def fit_and_diagnose(inputs: Inputs, checks: Checks, model: Any, is_fitted: bool = False, judge: bool = True) -> Result:
-    """Fit a model to a job's rows and a record's answers, hold it to any labels that were promised, and judge it.
+    """Fit a model to a job's rows and a record's answers, apply any fixed labels, and diagnose the result.
 
-    `model` keeps its fit for a warm start. Labels are promised by a run of `dimly label` on these very inputs, or
-    else by a goal that has been reached.
+    Labels are fixed by a run of `dimly label` on exactly these inputs, or else by a goal that has been reached. `model`
+    is fitted in place and keeps its fit for a warm start; the result holds a copy. `is_fitted` skips the fit, and
+    `judge=False` the diagnosis.
     """
     y, table = inputs.y if checks is inputs.checks else inputs.supervision(checks), inputs.dataset.table
     logger.info("Fitting")
     with placed_in(table):
-        # A warm start also keeps the encoded rows, which the diagnosis would otherwise make again.
+        # A warm start also keeps the encoded rows, which the diagnosis would otherwise encode again.
         model = model if is_fitted else model.set_params(warm_start=True).fit(inputs.X, y)
     model = copy(model).set_params(warm_start=False)
-    labelled = _standing_run_of_label(inputs, checks)
+    labelled = _current_label_run(inputs, checks)
     goal = None if labelled else goal_of(inputs, checks)
-    promised = Settled(unpacked(labelled.labels, "<i2"), labelled.classes) if labelled else goal and goal.settled
-    if promised is not None:
-        model.state_ = model.state_.with_fixed_labels(promised, has_exact_label(y, len(inputs.rows)))
+    fixed = Settled(unpacked(labelled.labels, "<i2"), labelled.classes) if labelled else goal and goal.settled
+    if fixed is not None:
+        model.state_ = model.state_.with_fixed_labels(fixed, has_exact_label(y, len(inputs.rows)))
     result = Result(model, inputs=inputs, y=y, labelled=labelled)
     if judge:
         logger.info("Judging the result")
@@ -83,14 +84,14 @@ def fit_and_diagnose(inputs: Inputs, checks: Checks, model: Any, is_fitted: bool
     return result
 
 
-def _standing_run_of_label(inputs: Inputs, checks: Checks) -> Labelled | None:
-    """Return the last run of `dimly label`, unless a file, the job or an answer has changed since."""
+def _current_label_run(inputs: Inputs, checks: Checks) -> Labelled | None:
+    """Return the last run of `dimly label`, or None if a file, the job or an answer has changed since."""
     runs = checks.history.of(Labelled)
     return runs[-1] if runs and runs[-1].inputs == inputs.digest(checks.history) else None
 
 
 def has_exact_label(y: Supervision, n_rows: int) -> Array:
-    """Return which of the first `n_rows` rows have an exact label."""
+    """Return a mask of the first `n_rows` rows that is True where a row has an exact label."""
     rows = [np.asarray(source.rows) for source in y.sources if isinstance(source, Exact)]
     return np.isin(np.arange(n_rows), np.concatenate([[], *rows]))
 

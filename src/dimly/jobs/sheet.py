@@ -1,4 +1,4 @@
-"""`to_label.csv`: the rows to answer next, with all that a person needs to answer them."""
+"""Build the sheet `to_label.csv`, which lists the rows to check next with all that a person needs to answer them."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -26,32 +26,41 @@ from dimly.jobs.inputs import Inputs
 from dimly.kinds.descriptions import with_descriptions
 from dimly.supervision.evidence import Evidence, resolve
 
+# The rows on a sheet; the most content columns that it shows, and the most characters in a cell.
 SHEET_ROWS = 100
-_MOST_COLUMNS, _MOST_CHARACTERS = 30, 10_000
+_MAX_COLUMNS, _MAX_CHARACTERS = 30, 10_000
 
 
 def own_cells(inputs: Inputs, rows: Array) -> dict[str, list[str]]:
-    """The rows' own columns, texts and images first. Vectors would tell a reader nothing, and labels too much."""
+    """Return the content to show for `rows`, as cells by column, with texts and images first.
+
+    Vectors are left out because a person cannot read them, and labels because they would bias the answer.
+    """
     roles, part = inputs.dataset.roles, inputs.dataset.table.take(rows)
     names = [
         name
         for name in inputs.rows.content
         if inputs.kinds.get(name, "vector") != "vector" or roles.get(name) == UNSHARED
     ]
-    return {name: [(cell or "")[:_MOST_CHARACTERS] for cell in part.text(name)] for name in names[:_MOST_COLUMNS]}
+    return {name: [(cell or "")[:_MAX_CHARACTERS] for cell in part.text(name)] for name in names[:_MAX_COLUMNS]}
 
 
 def what_was_said(evidence: Evidence, rows: Array) -> dict[str, list[str]]:
-    said = {}
-    for source in (one for one in evidence.weak if one.rows is not None and len(one)):
+    """Return each weak source's statement about each of `rows` as text, by source name. No statement is empty text."""
+    statements = {}
+    for source in (source for source in evidence.weak if source.rows is not None and len(source)):
         part = source.take(rows, evidence.n_rows)
-        words = dict(zip(np.asarray(part.rows).tolist(), part.in_words(), strict=True))
-        said[str(source.name)] = [words.get(i, "") for i in range(len(rows))]
-    return said
+        text_by_row = dict(zip(np.asarray(part.rows).tolist(), part.in_words(), strict=True))
+        statements[str(source.name)] = [text_by_row.get(i, "") for i in range(len(rows))]
+    return statements
 
 
 class NextSheet:
-    """The slow part, picking rows, is done first. Rows are drawn later, while nobody else writes to the record."""
+    """The next sheet of rows to check, built in two steps.
+
+    The constructor does the slow step, which picks informative rows by active learning. `put_out` then draws the random
+    rows, and must run while nobody else writes to the record.
+    """
 
     def __init__(self, inputs: Inputs, state: State, diagnosis: Any) -> None:
         self.inputs, self.state, evidence = (
@@ -67,11 +76,15 @@ class NextSheet:
         self.picked = pick_rows(state, state.posterior, self.evidence, encoded, SHEET_ROWS + n_skipped).tolist()
 
     def put_out(self, checks: Checks) -> bytes:
-        """Return the file's content. The record gains its round and its rows."""
-        inputs, own = self.inputs, self.inputs.own_evidence(checks.history)
-        if (compared := recorded_comparison(inputs, checks, own)) and compared.design is not None:
+        """Draw the random rows, mix them with the picked ones, and return the sheet as CSV bytes.
+
+        The round, its rows and the sheet are added to the record. While a comparison of two voters is open, the sheet
+        has only rows for that comparison.
+        """
+        inputs, evidence = self.inputs, self.inputs.own_evidence(checks.history)
+        if (compared := recorded_comparison(inputs, checks, evidence)) and compared.design is not None:
             return comparison_sheet(inputs, checks, compared.design)
-        sample = inputs.sample(checks, own)
+        sample = inputs.sample(checks, evidence)
         share, draws, is_open = drawn_share(sample), checks.passed_over, ~np.isin(np.arange(sample.n_rows), sample.rows)
         picked = [row for row in self.picked if is_open[row]]
         if (count := max(round(share * SHEET_ROWS), SHEET_ROWS - len(picked)) - len(draws)) > 0:
@@ -84,33 +97,38 @@ class NextSheet:
             state.target.labels(state.posterior[rows]),
             reasons_for_picking(state, state.posterior, self.evidence, rows),
         )
-        return _recorded_sheet(inputs, checks, rows, draws, hints)
+        return _build_and_record_sheet(inputs, checks, rows, draws, hints)
 
 
 class _Hints(NamedTuple):
-    """What a sheet shows of its picked rows: what each source said, the likeliest class, and why it was picked."""
+    """The hints for a sheet's picked rows: each source's statement, the likeliest class, and why it was picked."""
 
-    said: dict[str, list[str]]
+    statements: dict[str, list[str]]
     suggestions: Iterable[Any]
     reasons: Iterable[str]
 
 
 def comparison_sheet(inputs: Inputs, checks: Checks, design: Design) -> bytes:
-    """Return a sheet of rows on which two voters differ. The record gains its round and its rows."""
+    """Draw rows on which two voters differ, add them to the record, and return their sheet as CSV bytes."""
     draws = checks.passed_over
     draws |= checks.draw(design, max(SHEET_ROWS - len(draws), 0), "sheet", inputs.job.seed)
     blanks = [""] * len(draws)
-    return _recorded_sheet(inputs, checks, np.array(list(draws), dtype=int), draws, _Hints({}, blanks, blanks))
+    return _build_and_record_sheet(inputs, checks, np.array(list(draws), dtype=int), draws, _Hints({}, blanks, blanks))
 
 
-def _recorded_sheet(inputs: Inputs, checks: Checks, rows: Array, draws: dict[int, Round], hints: _Hints) -> bytes:
-    """Write out a sheet, and note it in the record. A drawn row shows no hints, which could sway the measurement."""
+def _build_and_record_sheet(
+    inputs: Inputs, checks: Checks, rows: Array, draws: dict[int, Round], hints: _Hints
+) -> bytes:
+    """Return the sheet for `rows` as CSV bytes, and add a `Sheet` event to the record.
+
+    `draws` maps each randomly drawn row to its round. Those rows show no hints, which could bias the measured accuracy.
+    """
     rounds, keys, ids = [draws.get(row) for row in rows.tolist()], checks.keys(rows), inputs.rows
 
     def if_picked(cells: Iterable[Any]) -> list[str]:
         return ["" if drawn_in else str(cell) for cell, drawn_in in zip(cells, rounds, strict=True)]
 
-    last = {
+    last_columns = {
         "suggestion": if_picked(hints.suggestions),
         "why": [drawn_in.why if drawn_in else reason for drawn_in, reason in zip(rounds, hints.reasons, strict=True)],
         "answer": [""] * len(rows),
@@ -118,33 +136,37 @@ def _recorded_sheet(inputs: Inputs, checks: Checks, rows: Array, draws: dict[int
         "chance": [f"{round.chance_of(key):.4g}" if round else "" for round, key in zip(rounds, keys, strict=True)],
     }
     columns = {name: [ids.cells(row)[j] for row in rows] for j, name in enumerate(ids.columns)}
-    said = {name: if_picked(cells) for name, cells in hints.said.items()}
-    for name, cells in (*own_cells(inputs, rows).items(), *said.items()):
-        while name.casefold() in map(str.casefold, (*columns, *last, "row", "reviewer")):
+    statements = {name: if_picked(cells) for name, cells in hints.statements.items()}
+    for name, cells in (*own_cells(inputs, rows).items(), *statements.items()):
+        while name.casefold() in map(str.casefold, (*columns, *last_columns, "row", "reviewer")):
             name += " (given)"
         columns[name] = cells
-    columns |= last
+    columns |= last_columns
     data = csv_bytes([columns, *zip(*columns.values(), strict=True)])
     drawn = {key: round.id for key, round in zip(keys, rounds, strict=True) if round}
-    checks.history.add(Sheet(digest_of(data), drawn, dict(zip(keys, last["suggestion"], strict=True))))
+    checks.history.add(Sheet(digest_of(data), drawn, dict(zip(keys, last_columns["suggestion"], strict=True))))
     return data
 
 
 def has_rows_to_ask(inputs: Inputs) -> bool:
+    """Return whether a sheet makes sense: the rows are individuals, and some source is about single rows."""
     return inputs.dataset.people is None and any(source.rows is not None for source in inputs.y.sources)
 
 
 def work_left_in(path: Path, inputs: Inputs, history: History) -> str:
-    """Say what a changed sheet holds that the record lacks. The text is empty where there is nothing."""
+    """Describe the work in an edited sheet that the record lacks, or return "" if there is none.
+
+    Such work is new answers, or answers that were typed into the column 'suggestion' by mistake.
+    """
     checks, update = Checks(History(history.events), inputs.rows), f"dimly update {for_shell(inputs.folder)}"
     not_taken_in = f"answers that came in while this fit ran, so it is left as it is. Take them in with: {update}"
     try:
         file = AnswerFile(path, checks.rows.columns, inputs.job.read.encoding)
         spelling = inputs.spelling(checks.history)
-        lines = [file.spelt(one, spelling) for one in file.lines(checks, file.filled, keeps_strays=True)]
+        lines = [file.spelt(line, spelling) for line in file.lines(checks, file.filled, keeps_strays=True)]
     except DimlyError:
         return not_taken_in
-    if any(all(one.label != label for one in checks.history.given.get(key, ())) for _, key, label in lines):
+    if any(all(answer.label != label for answer in checks.history.given.get(key, ())) for _, key, label in lines):
         return not_taken_in
     written = sheet.suggestions if (sheet := file.sheet_of(checks, lines)) else {}
     typed = zip(file.keys, file.column("suggestion"), file.labels, strict=True)

@@ -1,4 +1,4 @@
-"""`SourceSpec`: one `[[source]]` of a job. Each kind is a subclass in `sources/`, with its keys and its `build`."""
+"""Define the base classes for a job's `[[source]]` tables. Each kind of source is a subclass in `sources/`."""
 
 from abc import abstractmethod
 from pathlib import Path
@@ -10,42 +10,51 @@ from dimly.supervision.core import Supervision
 if TYPE_CHECKING:
     from dimly.jobs.dataset import Dataset
 
+# The keys of a source whose values may name columns.
 _COLUMN_KEYS: tuple[str, ...] = ("column", "columns", "group", "size", "weight", "chance", "confidence", "total")
 _COLUMN_KEYS += ("class_column", "value_column")
 
 
 class SourceSpec(Keys):
+    """The settings of one `[[source]]`. A subclass adds the keys of its kind, and a `build` method that uses them."""
+
     kind: str
     name: str | None = None
     classes: list[Any] | None = None
     weight: NumberOrColumn | None = None
     loss: str | Toml | None = None
 
-    # One key is needed from each of these groups.
+    # The required keys. Each entry lists alternatives, separated by spaces, of which at least one must be set.
     needs: ClassVar[tuple[str, ...]] = ()
     # Whether DATA may list a row twice, as it does a specimen that is in two pools.
     allows_repeated_ids: ClassVar[bool] = False
 
     @abstractmethod
-    def build(self, dataset: "Dataset") -> Supervision: ...
+    def build(self, dataset: "Dataset") -> Supervision:
+        """Read the source's columns or file, and return its evidence about the dataset's rows."""
 
     def claim(self, dataset: "Dataset") -> None:
-        """Mark its columns as no features, where its turn is too late for that."""
+        """Exclude the source's columns from the features before any source is built.
+
+        Only a source that is built late needs this. The others claim their columns in `build`.
+        """
 
     def turn(self, dataset: "Dataset") -> int:
-        """Sources with a later turn are built after the others, and can use what those have found."""
+        """Return the source's build order. A higher number is built later, and can use what earlier sources found."""
         return 0
 
     @property
     def path(self) -> Path | None:
+        """The path of the source's file, or None if it has no file."""
         return None
 
     @property
     def named_classes(self) -> list[Any]:
+        """The classes that the source's keys mention."""
         return self.classes or []
 
     def columns_named(self, in_own_file: bool) -> list[str]:
-        """Those that it expects in its own file, or in DATA."""
+        """Return the column names that the source expects in its own file if `in_own_file`, and otherwise in DATA."""
         keys = _COLUMN_KEYS if in_own_file or self.path is None else ("group",)
         values = [value for key, value in self if key in keys]
         lists = [
@@ -54,6 +63,7 @@ class SourceSpec(Keys):
         return [name for names in lists for name in names if isinstance(name, str)]
 
     def as_table(self) -> Toml:
+        """Return a dictionary of `kind` and the keys that differ from their defaults."""
         return {"kind": self.kind} | super().as_table()
 
 
@@ -65,11 +75,12 @@ class FileSpec(SourceSpec):
 
     @property
     def path(self) -> Path | None:
+        """The key `file` as a path, or None if it is not set."""
         return None if self.file is None else Path(self.file)
 
 
 class ExportSpec(FileSpec):
-    """Its file is a tool's export, whose items are the rows where there is no DATA."""
+    """A source whose file is a labelling tool's export. Without DATA, the export's items are the rows."""
 
     format: str | None = None
     item: Names | None = None
@@ -79,17 +90,18 @@ class ExportSpec(FileSpec):
 
     @property
     def export_keywords(self) -> Toml:
+        """The keyword arguments for `read_votes` that the source sets."""
         return self.model_dump(include={"format", "item", "annotator", "label", "missing"}, exclude_none=True)
 
 
 class GroupSpec(SourceSpec):
-    """`group` names the columns that say which group a row is in."""
+    """A source about groups of rows. `group` names the columns that say which group a row is in."""
 
     group: Names = []
 
 
 class TallySpec(FileSpec, GroupSpec):
-    """Its file has totals by group."""
+    """A source whose file has each group's counts or proportions of the classes."""
 
     columns: list[Any] | None = None
     total: str | None = None

@@ -1,4 +1,4 @@
-"""The class that a person means by what they typed."""
+"""Match a typed answer to the class that it means."""
 
 import difflib
 import re
@@ -10,38 +10,46 @@ from dimly.jobs.job import Job
 
 
 def class_meant(job: Job, known: Collection[str], may_be_new: bool, typed: str) -> str:
-    """Spelt as its class is, but not renamed. Even a class that `may_be_new` is refused if it looks like a slip."""
-    choices, found = job.target.choices(known), []
+    """Return the class that a typed answer means, in that class's spelling but without applying `--rename`.
+
+    Raise DimlyError if the answer matches no class. With `may_be_new` it is accepted as a new class instead, unless it
+    looks like a typo.
+    """
+    choices, labels = job.target.choices(known), []
     names = [*choices, *(old for old, new in job.rename.items() if new in choices)]
-    if typed not in names and len(job.target.parts(barred := re.sub("[,;]", "|", typed))) > 1 and "|" not in typed:
-        typed = barred
+    # Several labels may be separated by "," or ";" as well as by "|".
+    if typed not in names and len(job.target.parts(with_bars := re.sub("[,;]", "|", typed))) > 1 and "|" not in typed:
+        typed = with_bars
     for part in job.target.parts(typed):
-        alike = [part] if part in names else [name for name in names if as_typed(name) == as_typed(part)]
-        if not alike and may_be_new and not _is_a_slip(part, choices):
-            alike = [part]
-        if len(alike) != 1:
-            raise DimlyError(f"is not a class. {suggestion(part, choices)}{_ways_out(job, choices, part)}")
-        found += alike
-    return job.target.spelt("|".join(found))
+        matches = [part] if part in names else [name for name in names if as_typed(name) == as_typed(part)]
+        if not matches and may_be_new and not _looks_like_typo(part, choices):
+            matches = [part]
+        if len(matches) != 1:
+            raise DimlyError(f"is not a class. {suggestion(part, choices)}{_suggest_fixes(job, choices, part)}")
+        labels += matches
+    return job.target.spelt("|".join(labels))
 
 
-def _ways_out(job: Job, choices: list[str], typed: str) -> str:
-    """A line for each thing that an unknown answer may mean, with its command."""
-    ways = {f"If it means {shown(near)}": ("--rename", f"{typed}={near}") for near in nearest(typed, choices)}
+def _suggest_fixes(job: Job, choices: list[str], typed: str) -> str:
+    """Return the end of an error message: each thing that an unknown answer may mean, with the command for it."""
+    fixes = {f"If it means {shown(near)}": ("--rename", f"{typed}={near}") for near in nearest(typed, choices)}
     if job.order:
-        ways["If it is a new class, put it in its place"] = "--order", ",".join([*choices, typed])
+        fixes["If it is a new class, put it in its place"] = "--order", ",".join([*choices, typed])
     elif not any("," in name for name in (*choices, typed)):
-        ways["If it is a new class"] = "--classes", ",".join([*choices, typed])
+        fixes["If it is a new class"] = "--classes", ",".join([*choices, typed])
     if job.other is not None:
-        ways["If it means none of the classes"] = "--rename", f"{typed}={job.other}"
+        fixes["If it means none of the classes"] = "--rename", f"{typed}={job.other}"
     elif not (job.order or job.model.multi_label):
-        ways["If it means none of the classes"] = "--other", typed
+        fixes["If it means none of the classes"] = "--other", typed
     return " Correct it, or run one of these." + "".join(
-        f"\n{when}:\n  {command_with(*flags)}" for when, flags in ways.items()
+        f"\n{when}:\n  {command_with(*flags)}" for when, flags in fixes.items()
     )
 
 
-def _is_a_slip(typed: str, choices: Collection[str]) -> bool:
-    """`topic 3` beside `topic 2` is none."""
-    word, *words = (re.sub(r"\d+", "0", one.casefold()) for one in (typed, *choices))
+def _looks_like_typo(typed: str, choices: Collection[str]) -> bool:
+    """Return whether a typed answer looks like a misspelling of one of the choices.
+
+    A difference only in digits, as between `topic 3` and `topic 2`, does not count.
+    """
+    word, *words = (re.sub(r"\d+", "0", name.casefold()) for name in (typed, *choices))
     return word not in words and bool(difflib.get_close_matches(word, words, cutoff=0.8))

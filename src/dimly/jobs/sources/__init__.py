@@ -1,4 +1,4 @@
-"""The kinds of `[[source]]`. Every class is text here."""
+"""Map each `kind` of `[[source]]` to the class that builds it. All class labels are text in this package."""
 
 from dimly.jobs.sources import groups, rows, voters
 from dimly.jobs.spec import SourceSpec

@@ -1,4 +1,4 @@
-"""What the sources share: classes, outcomes, weights and losses, from a table's cells."""
+"""Read class labels, yes-or-no outcomes, weights and losses from a table's cells, for all kinds of source."""
 
 import unicodedata
 from collections.abc import Callable
@@ -15,10 +15,11 @@ from dimly.jobs.dataset import Dataset
 from dimly.jobs.keys import Toml, Value, loss_in
 from dimly.jobs.spec import SourceSpec
 
-# A list names columns after their classes; a table maps each class to its column.
+# One column for each class: a list of columns that are named after their classes, or a mapping from class to column.
 ByClass = list[Any] | Toml
-# Reads a column, as numbers or not.
+# A function that reads a column by name, as numbers if its second argument is true and otherwise as text.
 Lookup = Callable[[str, bool], Any]
+# The recognised spellings of a positive and a negative outcome, in lower case.
 YES_AND_NO = (
     *(("true", "false"), ("yes", "no"), ("y", "n"), ("1", "0"), ("positive", "negative"), ("pos", "neg")),
     *(("+", "-"), ("1", "-1"), ("t", "f"), ("detected", "not detected"), ("present", "absent")),
@@ -27,7 +28,7 @@ YES_AND_NO = (
 
 
 def in_text(value: Any) -> Any:
-    """A job's class names, however nested, as the text that they have in a file."""
+    """Convert class names from a job file to the text that they have in a table, through any lists and dicts."""
     if isinstance(value, dict):
         return {key: in_text(inner) for key, inner in value.items()}
     if isinstance(value, list):
@@ -36,7 +37,11 @@ def in_text(value: Any) -> Any:
 
 
 def common(dataset: Dataset, spec: SourceSpec, name: str | None, lookup: Lookup | None = None) -> Toml:
-    """The keywords that every constructor takes. A weight may name a column, and a loss `{column = ...}`."""
+    """Return the keyword arguments that every source's constructor takes: `name`, `classes`, `weight` and `loss`.
+
+    `name` is the default name. A weight may name a column, and so may a loss, as `{column = ...}`. `lookup` reads such
+    a column, by default from DATA.
+    """
 
     def from_data(column: str, numeric: bool) -> Any:
         dataset.claim(column, "weights" if numeric else "losses")
@@ -54,14 +59,17 @@ def common(dataset: Dataset, spec: SourceSpec, name: str | None, lookup: Lookup 
 
 
 def renamed(dataset: Dataset, values: Any) -> Array:
-    """Class names, or "a|b" sets of them, in one Unicode form and under the job's `[rename]`."""
+    """Return class names with Unicode normalised and the job's `[rename]` applied, and None for missing values.
+
+    A value may be a set of classes, as in "a|b". The names are also noted in `dataset.renamed` as seen.
+    """
     codes, distinct = pd.factorize(np.asarray(values, dtype=object))
     names = [unicodedata.normalize("NFC", value) for value in distinct]
     if rename := {unicodedata.normalize("NFC", old): new for old, new in dataset.job.rename.items()}:
-        whole = {*rename, *in_text(dataset.job.classes or [])}
+        unsplit_names = {*rename, *in_text(dataset.job.classes or [])}
 
         def parts(name: str) -> list[str]:
-            return [name] if name in whole else [part.strip() for part in name.split("|")]
+            return [name] if name in unsplit_names else [part.strip() for part in name.split("|")]
 
         dataset.renamed |= {part for name in (*distinct, *names) for part in parts(name)}
         names = ["|".join(rename.get(part, part) for part in parts(name)) for name in names]
@@ -70,19 +78,22 @@ def renamed(dataset: Dataset, values: Any) -> Array:
 
 
 def cells_of(dataset: Dataset, name: str, role: str) -> Array:
+    """Claim the column `name` for a source, and return its values as renamed class labels."""
     known = [*dataset.job.rename, *(as_text(label) for spec in dataset.job.source for label in spec.named_classes)]
     return renamed(dataset, dataset.table.labels(dataset.claim(name, role), known))
 
 
 def columns_by_class(columns: ByClass) -> dict[str, str]:
+    """Return a mapping from each class to its column, given such a mapping or a list of column names."""
     pairs = columns.items() if isinstance(columns, dict) else zip(columns, columns, strict=True)
     return {str(label): str(name) for label, name in pairs}
 
 
 def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) -> Any:
+    """Read one numeric column for each class, and return them as a data frame with the classes as columns."""
     if isinstance(columns, dict) and not all(isinstance(name, str) for name in columns.values()):
         raise DimlyError(
-            f"{role}: {shown(columns)} must map each class to a column. For everyone's shares, use balance."
+            f"{role}: {shown(columns)} must map each class to a column. For overall class shares, use balance."
         )
     values = {
         label: table.numbers(dataset.claim(name, role) if table is dataset.table else name)
@@ -92,32 +103,37 @@ def numbers_by_class(dataset: Dataset, table: Table, columns: Any, role: str) ->
 
 
 def without_marker(values: Array, missing: Value | None) -> Array:
+    """Return the values with the missing-value marker `missing` replaced by None."""
     return values if missing is None else np.where(values == as_text(missing), np.array(None), values)
 
 
 def outcomes(
     table: Table, name: str, positive: Value | None = None, negative: Value | None = None, missing: Value | None = None
 ) -> tuple[Array, str, str]:
-    """A yes-or-no column as 1, 0 and NaN, and its two classes as the file spells them."""
+    """Parse a yes-or-no column, and return its values as 1, 0 or NaN, and the names of the two outcomes.
+
+    The names are the positive and then the negative one, in the file's spelling. Unless `positive` occurs in the
+    column, the pair in `YES_AND_NO` that matches the most cells is used. Raise DimlyError for any other value.
+    """
     values = pd.Series(without_marker(table.keys([name]), missing), dtype=object)
-    spelt = {value.lower(): value for value in values.value_counts().index[::-1]}
-    positive, negative = (None if one is None else as_text(one) for one in (positive, negative))
-    if positive is not None and (yes := positive.lower()) in spelt:
+    spellings = {value.lower(): value for value in values.value_counts().index[::-1]}
+    positive, negative = (None if outcome is None else as_text(outcome) for outcome in (positive, negative))
+    if positive is not None and (yes := positive.lower()) in spellings:
         usual = dict(YES_AND_NO[::-1]).get(yes, f"not {yes}")
-        other = usual if usual in spelt else next((one for one in reversed(spelt) if one != yes), usual)
+        other = usual if usual in spellings else next((value for value in reversed(spellings) if value != yes), usual)
         no = other if negative is None else negative.lower()
     else:
         yes, no = max(YES_AND_NO, key=lambda pair: values.str.lower().isin(pair).sum())
     flags = values.str.lower().map({yes: 1.0, no: 0.0}).to_numpy(dtype=float)
-    unread = np.isnan(flags) & values.notna().to_numpy()
-    if unread.any():
+    is_unrecognised = np.isnan(flags) & values.notna().to_numpy()
+    if is_unrecognised.any():
         fix = "Name the positive result with --positive, or a mark for no result with --missing."
-        raise table.refusal(first(unread), name, f"is neither {shown(yes)} nor {shown(no)}. {fix}")
-    return flags, positive or spelt.get(yes, yes), negative or spelt.get(no, no)
+        raise table.refusal(first(is_unrecognised), name, f"is neither {shown(yes)} nor {shown(no)}. {fix}")
+    return flags, positive or spellings.get(yes, yes), negative or spellings.get(no, no)
 
 
 class OutcomeSpec(SourceSpec):
-    """A source with a column of yes and no."""
+    """A source that reads a yes-or-no column."""
 
     column: str = ""
     positive: Value | None = None
@@ -125,4 +141,5 @@ class OutcomeSpec(SourceSpec):
     missing: Value | None = None
 
     def outcomes(self, table: Table) -> tuple[Array, str, str]:
+        """Return the source's column as 1, 0 or NaN, and the names of its positive and negative outcome."""
         return outcomes(table, self.column, self.positive, self.negative, self.missing)

@@ -1,4 +1,4 @@
-"""Sources about single rows, pairs of them, or everyone."""
+"""Build a job's sources about single rows, pairs of rows, or the whole population."""
 
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -35,6 +35,8 @@ from dimly.supervision.target import SeveralLabels
 
 
 class LabelsSpec(SourceSpec):
+    """A column of labels, which are exact unless `noise` is set."""
+
     kind: str = "labels"
     column: str = ""
     noise: float | str | ByClass | None = None
@@ -45,26 +47,38 @@ class LabelsSpec(SourceSpec):
     needs = ("column",)
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return the column as exact or noisy labels.
+
+        A cell such as "a|b" raises DimlyError, unless the job is multi-label or the classes are declared.
+        """
         values = cells_of(dataset, self.column, "noisy labels" if self.noise else "exact labels")
         is_set = pd.Series(values, dtype=object).str.contains("|", regex=False, na=False).to_numpy(dtype=bool)
-        shared = common(dataset, self, self.column)
-        if dataset.job.model.multi_label and (declared := shared["classes"]):
-            shared["classes"] = declared + [one for one in set(values[is_set]) if set(one.split("|")) <= set(declared)]
+        arguments = common(dataset, self, self.column)
+        if dataset.job.model.multi_label and (declared := arguments["classes"]):
+            arguments["classes"] = declared + [
+                label_set for label_set in set(values[is_set]) if set(label_set.split("|")) <= set(declared)
+            ]
         elif is_set.any() and self.classes is None and not dataset.job.model.multi_label:
             fix = "Pass --multi-label if the row has them all, or read the column with --candidates if it has one."
             raise dataset.table.refusal(first(is_set), self.column, f"names several classes. {fix}")
         if self.chance is not None:
-            shared["chance"] = _chances(dataset, self.chance, pd.notna(values))
+            arguments["chance"] = _sampling_probabilities(dataset, self.chance, pd.notna(values))
         y = labels(
-            values, noise=self.noise, missing=in_text(self.missing), representative=self.representative, **shared
+            values, noise=self.noise, missing=in_text(self.missing), representative=self.representative, **arguments
         )
         return replace(
-            y, sources=tuple(replace(one, batch=dataset.batch) if isinstance(one, Exact) else one for one in y.sources)
+            y,
+            sources=tuple(
+                replace(source, batch=dataset.batch) if isinstance(source, Exact) else source for source in y.sources
+            ),
         )
 
 
-def _chances(dataset: Dataset, column: str, is_checked: Array) -> Array:
-    """A batch that came with neither labels nor chances had no chance."""
+def _sampling_probabilities(dataset: Dataset, column: str, is_checked: Array) -> Array:
+    """Return each row's probability of being sampled for checking, from a column.
+
+    The probability is 0 throughout a batch that has neither labels nor probabilities.
+    """
     chances, batch = dataset.table.numbers(dataset.claim(column, "chances")), dataset.batch
     if batch is None:
         return chances
@@ -73,6 +87,8 @@ def _chances(dataset: Dataset, column: str, is_checked: Array) -> Array:
 
 
 class CandidatesSpec(SourceSpec):
+    """Sets of classes that contain each row's true class: "a|b" in one column, or a yes-or-no column per class."""
+
     kind: str = "candidates"
     column: str | None = None
     columns: ByClass = []
@@ -82,6 +98,7 @@ class CandidatesSpec(SourceSpec):
     constructor: ClassVar[Any] = staticmethod(candidates)
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return each row's set of classes as a source, built by the class's `constructor`."""
         if self.column is not None:
             sets = without_marker(cells_of(dataset, self.column, self.kind), self.missing)
         else:
@@ -92,12 +109,16 @@ class CandidatesSpec(SourceSpec):
 
 
 class ExcludedSpec(CandidatesSpec):
+    """Sets of classes that each row is known not to be in, written as for `CandidatesSpec`."""
+
     kind: str = "excluded"
 
     constructor: ClassVar[Any] = staticmethod(excluded)
 
 
 class CoarseSpec(SourceSpec):
+    """A column of coarse labels, each of which stands for several classes as defined by `parents`."""
+
     kind: str = "coarse"
     column: str = ""
     parents: Toml = {}
@@ -105,41 +126,51 @@ class CoarseSpec(SourceSpec):
     needs = ("column", "parents")
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return the column as a source of coarse labels."""
         values = cells_of(dataset, self.column, "coarse labels")
         return coarse(values, in_text(self.parents), **common(dataset, self, self.column))
 
 
 class PositivesSpec(OutcomeSpec):
+    """A column that flags some of the positive rows, for positive-unlabelled learning."""
+
     kind: str = "positives"
     prior: float | None = None
 
     needs = ("column",)
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return the flags as a source. In a multi-label job, the flagged rows have one particular label."""
         dataset.claim(self.column, "flags on some positives")
         flags, yes, no = self.outcomes(dataset.table)
         if isinstance(target := dataset.job.target, SeveralLabels):
-            # A column of yes and no is named after its label.
+            # If the cells only say "yes" or the like, the column's name is the label.
             yes, no = self.column if yes.lower() in dict(YES_AND_NO) else yes, target.none
         return positives(flags, positive=yes, negative=no, prior=self.prior, **common(dataset, self, self.column))
 
 
 class SoftSpec(SourceSpec):
+    """Soft labels: one column of probabilities for each class."""
+
     kind: str = "soft"
     columns: ByClass = []
 
     needs = ("columns",)
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return the columns as a source of soft labels."""
         table = numbers_by_class(dataset, dataset.table, self.columns, "soft labels")
         return soft(table, **common(dataset, self, None))
 
 
 class UnlabelledSpec(SourceSpec):
+    """Rows to use as unlabelled data: those that `column` flags, or else all rows."""
+
     kind: str = "unlabelled"
     column: str | None = None
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return a source that marks the flagged rows, or all rows, as unlabelled."""
         if self.column is None:
             return unlabelled(np.ones(len(dataset.table), dtype=bool), **common(dataset, self, None))
         flags = outcomes(dataset.table, dataset.claim(self.column, "marks unlabelled rows"))[0]
@@ -147,13 +178,18 @@ class UnlabelledSpec(SourceSpec):
 
 
 class PairsSpec(FileSpec):
+    """A file of pairs of rows that are in the same class (must-link) or in different classes (cannot-link)."""
+
     kind: str = "pairs"
     error: float = 0
 
     needs = ("file",)
 
     def build(self, dataset: Dataset) -> Supervision:
-        """A file with the header `id_a,id_b,same`. Where DATA has no ids, they are positions from 0."""
+        """Read the pairs from a file with the header `id_a,id_b,same`.
+
+        If DATA has no ids, the file gives row positions, counted from 0.
+        """
         table = dataset.file_of(self).spelt_as(("id_a", "id_b", "same"))
         if not {"id_a", "id_b", "same"} <= set(table.names):
             raise DimlyError(f"{table.path} has the columns {listed(table.names)}. Give it the header id_a,id_b,same.")
@@ -162,9 +198,9 @@ class PairsSpec(FileSpec):
         )
         same = outcomes(table, "same")[0]
         ends = [table.keys([name]) for name in ("id_a", "id_b")]
-        for name, gaps in zip(("id_a", "id_b", "same"), map(pd.isna, (*ends, same)), strict=True):
-            if gaps.any():
-                raise table.refusal(first(gaps), name, "is empty. Fill it in, or remove the line.")
+        for name, is_missing in zip(("id_a", "id_b", "same"), map(pd.isna, (*ends, same)), strict=True):
+            if is_missing.any():
+                raise table.refusal(first(is_missing), name, "is empty. Fill it in, or remove the line.")
         dataset.matched(pd.unique(np.concatenate(ends)), ids, table, "ids")
         rows = np.column_stack([ids.get_indexer(end) for end in ends])
         together, apart = (rows[(rows >= 0).all(axis=1) & (same == flag)] for flag in (1, 0))
@@ -172,6 +208,8 @@ class PairsSpec(FileSpec):
 
 
 class BalanceSpec(SourceSpec):
+    """The class balance: each class's share of the whole population, or bounds on that share."""
+
     kind: str = "balance"
     shares: Toml = {}
 
@@ -179,10 +217,15 @@ class BalanceSpec(SourceSpec):
 
     @property
     def named_classes(self) -> list[Any]:
+        """The declared classes, and the classes that have a share."""
         return [*super().named_classes, *self.shares]
 
     def build(self, dataset: Dataset) -> Supervision:
-        """Merged classes add up their shares. A class that was added may take from any, so they become upper bounds."""
+        """Return the class balance under the current class names.
+
+        The shares of merged classes are added up. If an added class has no share, it may take rows from any other
+        class, so the given shares become upper bounds.
+        """
         shares: Toml = {}
         for name, share in zip(renamed(dataset, list(self.shares)), self.shares.values(), strict=True):
             shares[name] = np.broadcast_to(share, 2) + np.broadcast_to(shares[name], 2) if name in shares else share

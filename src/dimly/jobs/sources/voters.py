@@ -1,4 +1,4 @@
-"""Votes, rules, keywords and descriptions."""
+"""Build a job's sources of votes, rules, keywords and class descriptions."""
 
 import re
 from collections.abc import Iterable
@@ -27,63 +27,81 @@ from dimly.supervision.core import Supervision
 
 
 class _VotersSpec(ExportSpec):
-    """Columns of DATA, or a file of their own."""
+    """Base class for votes and rules, which come from columns of DATA or from an export file."""
 
     columns: Names = []
 
     needs = ("file columns",)
 
     def turn(self, dataset: Dataset) -> int:
-        """Replies take their spelling from all the other sources."""
+        """Build a language model's replies last, since they are matched to the classes of all other sources."""
         return 2 if self.file is not None and dataset.export(self).traits.has_replies else 0
 
-    def _table(self, dataset: Dataset) -> Any:
+    def _read_columns(self, dataset: Dataset) -> Any:
+        """Return the source's columns of DATA as a data frame of labels, with one column for each voter."""
         names = dataset.matching(self.columns)
         table = pd.DataFrame({name: cells_of(dataset, name, self.kind) for name in names}, dtype=object)
-        return table if self.classes is None else table.apply(lambda cells: _as_declared(cells, in_text(self.classes)))
+        return (
+            table
+            if self.classes is None
+            else table.apply(lambda cells: _match_declared_classes(cells, in_text(self.classes)))
+        )
 
 
 class VotesSpec(_VotersSpec):
+    """Votes from people or language models, optionally with their confidences."""
+
     kind: str = "votes"
     confidence: Names = []
     unknown: str = "error"
 
     @property
     def export_keywords(self) -> Toml:
+        """The keyword arguments for `read_votes`, including the export's confidence field."""
         return super().export_keywords | {"confidence": next(iter(self.confidence), None)}
 
     def turn(self, dataset: Dataset) -> int:
-        """A column may hold replies too."""
+        """Build votes from columns last too, since a column may hold a language model's replies."""
         return 2 if self.file is None else super().turn(dataset)
 
     def claim(self, dataset: Dataset) -> None:
+        """Exclude the columns of votes and confidences from the features, if they are in DATA."""
         for names, role in ((self.columns, self.kind), (self.confidence, "confidences")) if self.file is None else ():
             for name in dataset.matching(names):
                 dataset.claim(name, role)
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return the votes from the export file, or from the columns of DATA.
+
+        For columns, the steps are:
+
+        1. Extract the answer from any cell that holds a language model's whole reply.
+        2. Match the answers to the classes, allowing for differences in spelling.
+        3. Pair each column of confidences with its voter.
+        4. Note the rows whose reply has no readable answer.
+        """
         if self.file is not None:
-            return _of_export(dataset, self, self.unknown, are_rules=False)
-        table, confidence = self._table(dataset), None
+            return _build_from_export(dataset, self, self.unknown, are_rules=False)
+        table, confidence = self._read_columns(dataset), None
         cells, classes = (
             pd.Series(table.to_numpy().ravel(), dtype=object),
             in_text(self.classes) or dataset.job.order or dataset.classes,
         )
-        answers = _answers_in(cells, classes, self.label)
+        answers = _extract_answers(cells, classes, self.label)
         if count := (cells.notna() & answers.isna()).sum():
             dataset.table.notes.append(f"left out as {UNREAD}: {count:,} vote(s)")
-        matched = _as_replies(answers, classes, self.missing)
+        matched = _match_replies(answers, classes, self.missing)
         if (is_changed := answers.notna() & (cells != matched)).any():
             dataset.table.notes.append(
                 f"{is_changed.sum():,} vote(s) are read as the class that they spell: "
                 f"{listed(cells[is_changed].unique(), 3)}"
             )
         table = pd.DataFrame(matched.reshape(table.shape), columns=table.columns, dtype=object)
-        if scores := dataset.matching(self.confidence):
-            pairs = zip(_voters_of(scores, list(table)), scores, strict=True)
+        if confidence_columns := dataset.matching(self.confidence):
+            pairs = zip(_match_confidences(confidence_columns, list(table)), confidence_columns, strict=True)
             confidence = pd.DataFrame({voter: dataset.table.numbers(name) for voter, name in pairs})
-        shared = common(dataset, self, None)
-        y = votes(table, missing=in_text(self.missing), confidence=confidence, unknown=self.unknown, **shared)
+        arguments = common(dataset, self, None)
+        y = votes(table, missing=in_text(self.missing), confidence=confidence, unknown=self.unknown, **arguments)
         is_unread = (cells.notna() & answers.isna()).to_numpy().reshape(table.shape)
         unanswered = {
             name: np.union1d(np.flatnonzero(rows), y.unanswered.get(name, ())).astype(int)
@@ -93,129 +111,163 @@ class VotesSpec(_VotersSpec):
 
 
 class RulesSpec(_VotersSpec):
+    """The outputs of rules (labelling functions), each of which labels some rows and abstains on the rest."""
+
     kind: str = "rules"
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return the rules' outputs from the export file, or from the columns of DATA."""
         if self.file is not None:
-            return _of_export(dataset, self, "error", are_rules=True)
-        return rules(self._table(dataset), missing=in_text(self.missing), **common(dataset, self, None))
+            return _build_from_export(dataset, self, "error", are_rules=True)
+        return rules(self._read_columns(dataset), missing=in_text(self.missing), **common(dataset, self, None))
 
 
-def _as_declared(answers: Any, classes: list[str]) -> Array:
+def _match_declared_classes(answers: Any, classes: list[str]) -> Array:
+    """Return the answers, with each loose match of a declared class replaced by that class's exact spelling."""
     return np.where(answers.isin(classes), answers, as_classes(answers, classes))
 
 
-def _voters_of(scores: list[str], voters: list[str]) -> list[str]:
-    """The voter of each column of confidences: by what their names have of their own, or else by their order."""
+def _match_confidences(confidence_columns: list[str], voters: list[str]) -> list[str]:
+    """Return the voter that each column of confidences belongs to.
 
-    def own_parts(names: list[str]) -> list[str]:
+    Columns are matched by the words that distinguish the voters' names, or else by their order.
+    """
+
+    def distinctive_words(names: list[str]) -> list[str]:
+        """Return each name in lower case, without the words that all the names share."""
         words = [re.split(r"[\W_]+", name.casefold()) for name in names]
         return [
-            " ".join(word for word in one if len(names) == 1 or not all(word in other for other in words))
-            for one in words
+            " ".join(word for word in name_words if len(names) == 1 or not all(word in other for other in words))
+            for name_words in words
         ]
 
-    parts, found = dict(zip(own_parts(voters), voters, strict=True)), []
-    for name in scores:
+    voter_by_words, matched = dict(zip(distinctive_words(voters), voters, strict=True)), []
+    for name in confidence_columns:
         spaced = " " + " ".join(re.split(r"[\W_]+", name.casefold())) + " "
-        found.append(parts.get(max((part for part in parts if f" {part} " in spaced), key=len, default="?")))
-    if None not in found and len(set(found)) == len(found):
-        return list(map(str, found))
-    if len(scores) != len(voters):
+        matched.append(
+            voter_by_words.get(max((part for part in voter_by_words if f" {part} " in spaced), key=len, default="?"))
+        )
+    if None not in matched and len(set(matched)) == len(matched):
+        return list(map(str, matched))
+    if len(confidence_columns) != len(voters):
         raise DimlyError(
-            f"Which of the voters {listed(voters)} have the confidences {listed(scores)}? Give one --confidence for "
-            "each --vote, in the same order."
+            f"Which of the voters {listed(voters)} have the confidences {listed(confidence_columns)}? "
+            "Give one --confidence for each --vote, in the same order."
         )
     return voters
 
 
-def _of_export(dataset: Dataset, spec: ExportSpec, unknown: str, are_rules: bool) -> Supervision:
-    """Files that are one voter each make one source, which stands where the first of them does."""
-    specs = _read_together(dataset, spec)
+def _build_from_export(dataset: Dataset, spec: ExportSpec, unknown: str, are_rules: bool) -> Supervision:
+    """Build votes or rules from an export file, plus exact labels from its gold answers.
+
+    Files that hold one voter each are merged into one source. The first of their specs builds that source, and the
+    others return an empty one.
+    """
+    specs = _specs_to_merge(dataset, spec)
     if spec is not specs[0]:
         return Supervision((), len(dataset.table))
-    exports = [dataset.export(one) for one in specs]
-    shared = common(dataset, spec, exports[0].items.path.stem if len(specs) == 1 else None)
-    n_rows, casts, gold = len(dataset.table), [], dict[int, str]()
+    exports = [dataset.export(member) for member in specs]
+    arguments = common(dataset, spec, exports[0].items.path.stem if len(specs) == 1 else None)
+    n_rows, vote_tables, gold = len(dataset.table), [], dict[int, str]()
     stems = [export.items.path.stem for export in exports]
     for export, stem in zip(exports, stems, strict=True):
         row_of = rows_of_items(dataset, export)
-        cast = export.votes.join(row_of, on="item", how="inner").reset_index(drop=True)
-        cast = cast.assign(item=cast.pop("row"), label=renamed(dataset, cast["label"]))
-        casts.append(cast.assign(annotator=str(export.items.path)) if stems.count(stem) > 1 else cast)
+        vote_table = export.votes.join(row_of, on="item", how="inner").reset_index(drop=True)
+        vote_table = vote_table.assign(item=vote_table.pop("row"), label=renamed(dataset, vote_table["label"]))
+        vote_tables.append(vote_table.assign(annotator=str(export.items.path)) if stems.count(stem) > 1 else vote_table)
         gold |= {row_of[item]: answer for item, answer in export.gold.items() if item in row_of}
-    cast, traits = pd.concat(casts, ignore_index=True), exports[0].traits
-    if not len(cast) and not gold and any(len(export.votes) or export.format == "stored" for export in exports):
-        # All its rows have left, or are forgotten.
+    vote_table, traits = pd.concat(vote_tables, ignore_index=True), exports[0].traits
+    if not len(vote_table) and not gold and any(len(export.votes) or export.format == "stored" for export in exports):
+        # All of the export's rows have left the table or were forgotten.
         return Supervision((), n_rows)
     if traits.has_replies:
-        cast["label"] = _replies_as_classes(
-            cast["label"], shared["classes"] or dataset.classes, spec.classes is not None
+        vote_table["label"] = _match_export_replies(
+            vote_table["label"], arguments["classes"] or dataset.classes, spec.classes is not None
         )
     elif spec.classes is not None:
-        cast["label"] = _as_declared(cast["label"], shared["classes"])
-    options: Toml = {"confidence": "confidence" if "confidence" in cast else None, "unknown": unknown}
-    y = votes(cast, item="item", annotator="annotator", label="label", index=range(n_rows), **options, **shared)
+        vote_table["label"] = _match_declared_classes(vote_table["label"], arguments["classes"])
+    options: Toml = {"confidence": "confidence" if "confidence" in vote_table else None, "unknown": unknown}
+    y = votes(
+        vote_table, item="item", annotator="annotator", label="label", index=range(n_rows), **options, **arguments
+    )
     y = as_rules(y) if are_rules or traits.has_rules else y
     if gold:
         exports[0].notes.append(f"{len(gold):,} known answer(s) are exact labels")
         answers = renamed(dataset, [gold.get(row) for row in range(n_rows)])
-        y += labels(answers, name=f"{shared['name']} gold", classes=shared["classes"], representative=False)
+        y += labels(answers, name=f"{arguments['name']} gold", classes=arguments["classes"], representative=False)
     return y
 
 
-def _read_together(dataset: Dataset, spec: ExportSpec) -> list[ExportSpec]:
-    def traits(one: ExportSpec) -> tuple[bool, bool]:
-        return dataset.export(one).traits.is_one_voter, dataset.export(one).traits.has_replies
+def _specs_to_merge(dataset: Dataset, spec: ExportSpec) -> list[ExportSpec]:
+    """Return the specs whose files form one source with that of `spec`, including `spec` itself.
 
-    alike = [one for one in dataset.export_specs if one.model_copy(update={"file": spec.file}) == spec]
-    return [one for one in alike if traits(one) == traits(spec)] if traits(spec)[0] else [spec]
+    Files are merged if each holds a single voter and their specs differ only in the file.
+    """
+
+    def traits(export_spec: ExportSpec) -> tuple[bool, bool]:
+        return dataset.export(export_spec).traits.is_one_voter, dataset.export(export_spec).traits.has_replies
+
+    alike = [other for other in dataset.export_specs if other.model_copy(update={"file": spec.file}) == spec]
+    return [other for other in alike if traits(other) == traits(spec)] if traits(spec)[0] else [spec]
 
 
-def _answers_in(cells: Any, classes: list[str], field: str | None) -> Any:
-    """A cell may hold a model's whole reply: its thoughts, JSON, or an explanation and a last line."""
-    whole = [
-        one for one in cells.dropna().unique() if one not in classes and re.search(r"\n|^\W*[<{]\s*[\"a-z]|: ", one)
+def _extract_answers(cells: Any, classes: list[str], field: str | None) -> Any:
+    """Return the cells, with each language model's whole reply replaced by its answer, or by None if it has none.
+
+    A whole reply may have reasoning, JSON, or an explanation with the answer on its last line. `field` names the
+    answer's JSON field.
+    """
+    full_replies = [
+        cell for cell in cells.dropna().unique() if cell not in classes and re.search(r"\n|^\W*[<{]\s*[\"a-z]|: ", cell)
     ]
-    read = {one: read_reply(Reply(one), field if fields_of(Reply(one)) else None) for one in whole}
+    parsed = {cell: read_reply(Reply(cell), field if fields_of(Reply(cell)) else None) for cell in full_replies}
+    # Each parsed reply is a tuple of its answer, its confidence, and any reason for failure.
     return (
-        cells.map(lambda one: one if one not in read else None if read[one][2] else read[one][0]).astype(object)
-        if read
+        cells.map(lambda cell: cell if cell not in parsed else None if parsed[cell][2] else parsed[cell][0]).astype(
+            object
+        )
+        if parsed
         else cells
     )
 
 
-def _as_replies(replies: Any, classes: list[str], missing: Any = None) -> Array:
-    """A class that nothing else names keeps its commonest spelling, if that is not merely wrapped."""
+def _match_replies(replies: Any, classes: list[str], missing: Any = None) -> Array:
+    """Match free-text replies to the classes, ignoring case, quotes and a final full stop.
+
+    Replies that match no known class are unified under their commonest spelling, preferring one without quotes or a
+    full stop. The marker `missing` is kept as it is.
+    """
     distinct, classes = replies.value_counts().index, list(dict.fromkeys(classes))
-    spellings = [*classes, *sorted(distinct, key=lambda one: one != bare(one))]
-    found = {
-        one: one if one in (*classes, in_text(missing)) else class_in(one, classes) or loose
-        for one, loose in zip(distinct, as_classes(distinct, spellings), strict=True)
+    spellings = [*classes, *sorted(distinct, key=lambda reply: reply != bare(reply))]
+    class_of = {
+        reply: reply if reply in (*classes, in_text(missing)) else class_in(reply, classes) or loose
+        for reply, loose in zip(distinct, as_classes(distinct, spellings), strict=True)
     }
-    return np.where(replies.isna(), np.array(None), replies.map(found).to_numpy(dtype=object))
+    return np.where(replies.isna(), np.array(None), replies.map(class_of).to_numpy(dtype=object))
 
 
-def _replies_as_classes(replies: Any, classes: list[str], are_declared: bool) -> Array:
-    found = _as_replies(replies, classes)
-    distinct = pd.Series(found, dtype=object).drop_duplicates()
-    if not are_declared and len(distinct) > max(len(found) / 2, 2) and distinct.str.count(" ").median() >= 3:
+def _match_export_replies(replies: Any, classes: list[str], are_declared: bool) -> Array:
+    """Match an export's replies to the classes. Raise DimlyError if they are sentences and no class is declared."""
+    matched = _match_replies(replies, classes)
+    distinct = pd.Series(matched, dtype=object).drop_duplicates()
+    if not are_declared and len(distinct) > max(len(matched) / 2, 2) and distinct.str.count(" ").median() >= 3:
         raise DimlyError(
-            f"The replies are sentences, such as {shown(found[0])}, and not classes. Ask the model for the class "
-            "alone, "
-            "or for JSON whose field --answer names; or pass --classes a,b,c and --unknown abstain."
+            f"The replies are sentences, such as {shown(matched[0])}, and not classes. Ask the model for the class "
+            "alone, or for JSON whose field --answer names; or pass --classes a,b,c and --unknown abstain."
         )
-    return found
+    return matched
 
 
-def _by_class(dataset: Dataset, spec: FileSpec, what: str) -> Any:
-    """Read a file with the header `class,WHAT`. The classes are as written."""
+def _read_class_file(dataset: Dataset, spec: FileSpec, what: str) -> Any:
+    """Read a source's file with the columns `class` and `what`. The class names are not renamed."""
     table = read_table(str(spec.file), dataset.job.options(spec), all_text=True)
     dataset.files.append(table)
     return read_by_class(table, what)
 
 
 class KeywordsSpec(FileSpec):
+    """Phrases for each class, from a file or from the job, which act as rules on the text columns."""
+
     kind: str = "keywords"
     phrases: Toml = {}
     column: Names = []
@@ -223,14 +275,14 @@ class KeywordsSpec(FileSpec):
     needs = ("file phrases",)
 
     def turn(self, dataset: Dataset) -> int:
-        """They read the text that no other source has claimed."""
+        """Build keywords after the ordinary sources, since they search the text columns that no source has claimed."""
         return 1
 
     def inline(self, dataset: Dataset) -> "KeywordsSpec":
-        """With its phrases and its columns written out."""
+        """Return a copy that lists its phrases and text columns explicitly, and so needs no file."""
         phrases = self.phrases
         if self.file is not None:
-            lines = _by_class(dataset, self, "phrase")
+            lines = _read_class_file(dataset, self, "phrase")
             phrases = lines.groupby(renamed(dataset, lines["class"]), sort=False)["phrase"].agg(list).to_dict()
         names = self.column or [name for name, kind in dataset.feature_kinds().items() if kind == "text"]
         if not names:
@@ -238,26 +290,30 @@ class KeywordsSpec(FileSpec):
         return self.model_copy(update={"file": None, "phrases": phrases, "column": names})
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Search the text columns for the phrases, and return the matches as rules."""
         spec = self.inline(dataset)
         texts = pd.DataFrame({name: dataset.table.text(name) for name in spec.column}, dtype=object)
-        has_siblings = sum(isinstance(one, KeywordsSpec) for one in dataset.job.source) > 1
+        has_siblings = sum(isinstance(other, KeywordsSpec) for other in dataset.job.source) > 1
         name = self.path.stem if self.path and has_siblings else None
         return keywords(texts, spec.phrases, **common(dataset, self, name))
 
 
 class DescriptionsSpec(FileSpec):
+    """A description of each class in words, from a file or from the job."""
+
     kind: str = "descriptions"
     sentences: Toml = {}
 
     needs = ("file sentences",)
 
     def lines(self, dataset: Dataset) -> list[tuple[str, str]]:
-        """Return each class as it is written, with a line of its description."""
+        """Return pairs of a class name, not yet renamed, and one line of its description."""
         if self.file is None:
             return list(self.sentences.items())
-        return list(_by_class(dataset, self, "description").itertuples(index=False, name=None))
+        return list(_read_class_file(dataset, self, "description").itertuples(index=False, name=None))
 
     def build(self, dataset: Dataset) -> Supervision:
+        """Return a source with one description for each class."""
         lines = self.lines(dataset)
         sentences = joined_descriptions(renamed(dataset, [label for label, _ in lines]), lines)
         return descriptions(
@@ -266,7 +322,7 @@ class DescriptionsSpec(FileSpec):
 
 
 def joined_descriptions(classes: Iterable[str], lines: list[tuple[str, str]]) -> dict[str, str]:
-    """Return one description for each class, in sorted order. `classes` has the class of each of the `lines`."""
+    """Join each class's lines into one description, sorted by class. `classes` has the class of each line."""
     texts = pd.Series([text for _, text in lines], dtype=object)
     return dict(texts.groupby(np.array(list(classes), dtype=object)).agg(" ".join))
 
