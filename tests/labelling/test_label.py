@@ -310,7 +310,7 @@ def test_an_unknown_answer_is_mended_by_a_fit_that_asks_nobody(capsys):
         ("--endpoint http://me:secret@127.0.0.1:1/v1", "holds a password"),
         ("--dry-run --max-cost 1", "needs the price"),
         ("--dry-run --price 1", "not two prices"),
-        ("--dry-run --agreement 95", "no share"),
+        ("--dry-run --agreement 95", "must be a number above 0 and at most 1"),
         ("--dry-run --ignore text", "no column of free text"),
         ("--dry-run --classes billing,refunds", "no description of 'refunds'"),
     ],

@@ -1,1 +1,1 @@
-"""Asking a language model about as few rows as will do."""
+"""Label rows with a language model, asking it about as few of them as possible."""

@@ -1,4 +1,4 @@
-"""Which columns a language model is sent. By default that is the main text alone."""
+"""Choose which columns to send to a language model. The default is the main text column alone."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,23 +10,26 @@ from dimly.checking.events import Voter
 from dimly.checking.history import History
 from dimly.errors import DimlyError, listed, worded
 
-# By name, the cells of each column of free text.
+# The cells of each free-text column, by column name.
 Texts = Mapping[str, Sequence[str | None] | Array]
-_PERSONAL = re.compile(
+# Column names that suggest personal data.
+_PERSONAL_NAMES = re.compile(
     r"(?:^|[\W_])(?:phone|tel|mobile|address|street|account|iban|e?mail|name)(?:[\W_](?:no|nr|num|number|name))?$", re.I
 )
-# A few cells show what a column holds.
-_SAMPLE = 500
-# A name or an address has at most about so many words, and they are mostly capitalised or numbers.
+# The most cells of a column that are inspected.
+_SAMPLE_SIZE = 500
+# Names and addresses average at most _FEW_WORDS words, of which over the share _MOSTLY are capitalised or numbers.
 _FEW_WORDS, _MOSTLY = 10, 0.6
 
 
 def chosen_voter(
     prompts: Sequence[Callable[[list[str]], Voter]], texts: Texts, named: list[str], history: History, where: str
 ) -> Voter:
-    """Return the voter to ask: with the `named` columns, or those that it was recorded with, or else the main text.
+    """Return the voter to ask, reusing a recorded one where possible.
 
-    Each of `prompts` makes the voter for some columns. The first has today's class names, and the others earlier ones.
+    It is sent the `named` columns, or else the columns that it was recorded with, or else the main text. Each of
+    `prompts` builds a voter for a list of columns. The first uses the current class names, and the others earlier
+    names. `where` names the data in errors.
     """
     recorded = [voter.columns for voter in reversed(history.voters.values()) if {*voter.columns} <= texts.keys()]
     for columns in [named] if named else recorded:
@@ -37,7 +40,10 @@ def chosen_voter(
 
 
 def main_text(columns: Texts, where: str) -> str:
-    """Return the one column of free text that is no name, number or address. Where that is unclear, refuse."""
+    """Return the only free-text column that does not look like personal data, such as names or addresses.
+
+    Raise DimlyError unless there is exactly one.
+    """
     fix = worded("List those to send in X.attrs['text'].", "Name each one to send with --text.")
     if not columns:
         raise DimlyError(f"{where} has no column of free text to send. {fix}")
@@ -49,8 +55,9 @@ def main_text(columns: Texts, where: str) -> str:
 
 
 def _looks_personal(name: str, cells: Sequence[str | None] | Array) -> bool:
+    """Return whether a column of short texts seems to hold personal data, judged by its name and its cells."""
     filled = pd.Series(cells, dtype=object).dropna()
-    words = filled.iloc[:: 1 + len(filled) // _SAMPLE].astype(str).str.split()
+    words = filled.iloc[:: 1 + len(filled) // _SAMPLE_SIZE].astype(str).str.split()
     if not len(words) or words.map(len).mean() > _FEW_WORDS:
         return False
     initials = words.explode().dropna().astype(str).str[0]
@@ -59,5 +66,5 @@ def _looks_personal(name: str, cells: Sequence[str | None] | Array) -> bool:
     has_fields = words.map(lambda cell: any(word.strip("+(#")[:1].isdigit() or word[-1] in ",;" for word in cell))
     is_like_a_name = words.map(len).mean() <= 3
     is_like_a_record = 1 - is_plain_word.mean() > _MOSTLY and (is_like_a_name or has_fields.mean() > _MOSTLY)
-    starts_with_a_number = words.map(lambda own: bool(own) and own[0][0].isdigit()).mean() > 0.9
-    return bool(_PERSONAL.search(name) or is_like_a_record or starts_with_a_number)
+    starts_with_a_number = words.map(lambda cell: bool(cell) and cell[0][0].isdigit()).mean() > 0.9
+    return bool(_PERSONAL_NAMES.search(name) or is_like_a_record or starts_with_a_number)

@@ -1,4 +1,4 @@
-"""`Endpoint`: the address of an OpenAI-compatible server, the key that it may be sent, and one request to it."""
+"""Validate the URL of an OpenAI-compatible server, choose its API key, and send it single requests."""
 
 import os
 import re
@@ -11,21 +11,24 @@ from dimly.errors import DimlyError, needs_extra, worded
 from dimly.labelling.responses import NO_RESPONSE, Response, read_response
 from dimly.loopback import is_loopback
 
+# The environment variable whose key may be sent to any host.
 KEY = "DIMLY_API_KEY"
 _OPENAI, _AZURE = "api.openai.com", (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
-# A provider's usual variables are read for its own host alone.
+# A provider's usual environment variables are read only for that provider's host.
 _KEY_VARIABLES = {_OPENAI: "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
-# The client adds further headers from the environment, which may be meant for another host.
+# The only headers of the openai client that are kept. It takes others from the environment, perhaps for another host.
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent"}
 
 
 class Unreachable(Exception):
-    """No connection was made, so nothing can have been billed."""
+    """Raised when no connection could be made, so nothing can have been billed."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """An OpenAI-compatible server: its URL, the environment variable with its key, and a timeout in seconds."""
+
     address: str
     key_variable: str | None
     timeout: float
@@ -38,7 +41,7 @@ class Endpoint:
         except ValueError:
             is_address = False
         if not is_address or not self.address.isprintable():
-            raise DimlyError(f"{where} is no address. Give one such as http://127.0.0.1:8080/v1; there is no default.")
+            raise DimlyError(f"{where} is not a URL. Give one such as http://127.0.0.1:8080/v1; there is no default.")
         if "@" in parts.netloc or self._query.keys() - {"api-version"}:
             raise DimlyError(
                 f"{where} holds a password, or a query other than api-version. Take it out, and put any key in {KEY}."
@@ -46,6 +49,7 @@ class Endpoint:
 
     @property
     def host(self) -> str:
+        """The host name, with its port if the URL has one."""
         return urlsplit(self.address).netloc
 
     @property
@@ -54,19 +58,23 @@ class Endpoint:
 
     @property
     def _verified_host(self) -> str:
-        """The host's name where TLS vouches for it, and otherwise nothing."""
+        """The host name if the URL is HTTPS on the standard port, so that TLS verifies it, and otherwise ""."""
         parts = urlsplit(self.address)
         return str(parts.hostname) if parts.scheme == "https" and parts.port in (None, 443) else ""
 
     @property
     def variable(self) -> str:
-        """The environment variable that holds the key."""
+        """The name of the environment variable that holds the API key.
+
+        It is `key_variable`, or else `DIMLY_API_KEY` if that is set, or else the provider's usual variable.
+        """
         host = self._verified_host
         usual = "AZURE_OPENAI_API_KEY" if host.endswith(_AZURE) else _KEY_VARIABLES.get(host, KEY)
         return self.key_variable or (KEY if os.environ.get(KEY) else usual)
 
     @property
     def key(self) -> str:
+        """The API key, or "" if there is none. It is an error if `key_variable` names a variable that is not set."""
         key = _header_value(self.variable)
         if self.key_variable and not key:
             # The name is not shown, since it may be the key itself.
@@ -76,7 +84,8 @@ class Endpoint:
             )
         return key
 
-    def _own_headers(self) -> dict[str, str]:
+    def _auth_headers(self) -> dict[str, str]:
+        """Return the authentication headers for this host."""
         headers = {"Authorization": self.key and f"Bearer {self.key}"}
         # Azure takes a key in a header of its own, and a signed token, which has three parts, as a bearer.
         if (self._query or self._verified_host.endswith(_AZURE)) and self.key.count(".") != 2:
@@ -87,22 +96,23 @@ class Endpoint:
 
     @cached_property
     def client(self) -> Any:
+        """An `openai` client that never retries, follows no redirects, and sends only the expected headers."""
         try:
             import openai
         except ImportError:
             raise DimlyError(needs_extra("Asking a model", "llm")) from None
-        headers, parts = self._own_headers(), urlsplit(self.address)
+        headers, parts = self._auth_headers(), urlsplit(self.address)
 
-        def with_own_headers(request: Any) -> None:
+        def replace_headers(request: Any) -> None:
             for name in set(request.headers) - _PLAIN_HEADERS:
                 del request.headers[name]
             request.headers.update(headers)
 
-        # A proxy from the environment must not be sent what is meant for this machine.
+        # Ignore proxy settings for a local server, so that its requests never leave this machine.
         http = openai.DefaultHttpxClient(
             follow_redirects=False,
             trust_env=not is_loopback(str(parts.hostname)),
-            event_hooks={"request": [with_own_headers]},
+            event_hooks={"request": [replace_headers]},
         )
         return openai.OpenAI(
             base_url=f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/chat/completions')}",
@@ -114,7 +124,10 @@ class Endpoint:
         )
 
     def post(self, request: dict[str, Any]) -> Response:
-        """Send one request for a chat completion. The key is blanked out of the response."""
+        """Send one chat completion request, and return the response with the API key redacted.
+
+        Raise Unreachable if no connection can be made.
+        """
         import openai
 
         headers: Any
@@ -127,13 +140,14 @@ class Endpoint:
                 raise Unreachable from None
             is_late = isinstance(error, openai.APITimeoutError)
             return Response(NO_RESPONSE, "no reply in time" if is_late else "a broken connection")
-        # A short key is a placeholder, and may be a part of any word.
+        # A short key is not redacted: it is only a placeholder, and could be part of an ordinary word.
         response = read_response(status, body.replace(self.key, "[key]") if len(self.key) > 7 else body, headers)
         # A request that is turned away is not billed. One that broke off, or failed after it was accepted, may be.
         return response if status == 200 else response._replace(usage=(0, 0))
 
 
 def _header_value(variable: str) -> str:
+    """Return an environment variable's value, or raise DimlyError if it is not printable ASCII without spaces."""
     if not re.fullmatch("[!-~]*", value := os.environ.get(variable, "").strip()):
-        raise DimlyError(f"{variable} holds a space or an odd character. Set it to the key alone.")
+        raise DimlyError(f"{variable} holds a space or an invalid character. Set it to the key alone.")
     return value

@@ -1,4 +1,4 @@
-"""`label`: from texts and a list of classes to labels, with as few questions as will do."""
+"""Provide `dimly.label`, which labels texts while asking a language model about as few of them as possible."""
 
 import os
 import warnings
@@ -51,22 +51,25 @@ def label(
     record: str | os.PathLike[str] | None = None,
     random_state: int = 0,
 ) -> Labelling:
-    """Ask a language model about the rows that matter, learn the rest, and prove how closely the two agree.
+    """Label texts by asking a language model about some of them and training a local model for the rest.
+
+    Active learning chooses the rows to ask about. Random rows then give a lower confidence bound on the agreement
+    between the labels and the language model's answers.
 
     Parameters
     ----------
-    X : Texts, or a data frame. Of that only the main text is sent, or exactly the columns in `X.attrs["text"]`.
-    classes : Their names, or a mapping from each to a description.
+    X : Texts, or a data frame. Only its main text column is sent, or exactly the columns in `X.attrs["text"]`.
+    classes : The class names, or a mapping from each name to a description.
     llm : A `ChatModel`, or any function from a list of texts to their answers.
-    agreement : The share of all rows on which the labels must equal its answers, at 95% confidence. With 1, every
-        row is asked about.
+    agreement : The share of all rows on which the labels must equal the language model's answers, at 95% confidence.
+        With 1, every row is asked about.
     y : Keywords, labels or other evidence on the rows. It helps the local model, and is never sent.
     other, embed, random_state : As for `WeakClassifier`. With `embed=True` far fewer rows are asked about.
     prompt : Your own instructions, which are added to dimly's.
-    max_requests, max_cost : Limits that this call never passes. For a function, a text is a request.
-    price : That of a million tokens read, and of a million written.
-    record : A SQLite file that keeps every reply, so that no later call pays for it again. A function is known
-        there by its name.
+    max_requests, max_cost : Limits that this call never exceeds. For a function, each text counts as a request.
+    price : The prices of a million input tokens and of a million output tokens.
+    record : A SQLite file that keeps every reply, so that no later call pays for it again. A function is
+        identified there by its name.
 
     Examples
     --------
@@ -78,70 +81,78 @@ def label(
     """
     check_agreement(agreement)
     name = name_of(llm, is_recorded=record is not None)
-    (table, named), described = _with_texts(X), _described(classes, other)
-    names = {str(one): one for one in described}
+    (table, named_columns), described = _as_text_table(X), _parse_classes(classes, other)
+    class_by_text = {str(class_name): class_name for class_name in described}
     y = Supervision((), len(table)) if y is None else as_supervision(y)
     exact = np.array([*sorted(described), None], dtype=object)[resolve(y, len(table), sorted(described)).exact_labels()]
     common_index(pandas_index(X), y.index, "X and y")
     model = WeakClassifier(embed=embed, other=other, random_state=random_state)
-    # What would fail must do so before anything is paid for.
+    # Build the encoder now, so that bad features fail before anything is paid for.
     encoder_for(model, table)
-    budget, kept = Budget(max_requests, max_cost, price), None if record is None else Record(Path(record))
+    budget, reply_record = Budget(max_requests, max_cost, price), None if record is None else Record(Path(record))
     texts = {str(column): documents(table[column]) for column in table.attrs["text"]}
     descriptions = {str(label): text for label, text in described.items()}
 
     def voter_with(columns: list[str]) -> Voter:
         return voter_for(name, descriptions, None if other is None else str(other), columns, prompt)
 
-    voter = chosen_voter([voter_with], texts, named, kept.read() if kept else History(), "X")
+    voter = chosen_voter([voter_with], texts, named_columns, reply_record.read() if reply_record else History(), "X")
     columns = {column: texts[column] for column in voter.columns}
     loop = Loop(
-        Asker(llm, voter, Questions.of(columns), budget, kept),
+        Asker(llm, voter, Questions.of(columns), budget, reply_record),
         model,
         table,
         y,
-        [names[one] for one in voter.classes],
+        [class_by_text[class_name] for class_name in voter.classes],
         agreement,
     )
     loop.run()
-    found = Labelling.of(loop, agreement)
-    if found.stopped is not None or not found.is_met:
-        warn(" ".join([*found.sentences()[1:], str(found.stopped or "")]))
-    if len(found.cut_rows):
-        warn(cut_in_words(found.cut_rows.tolist()))
+    result = Labelling.of(loop, agreement)
+    if result.stopped is not None or not result.is_met:
+        warn(" ".join([*result.sentences()[1:], str(result.stopped or "")]))
+    if len(result.cut_rows):
+        warn(cut_in_words(result.cut_rows.tolist()))
+    # The loop may have needed no local model, but the result always has one.
     if not loop.model.__sklearn_is_fitted__():
         with warnings.catch_warnings(action="ignore"):
-            loop.model.fit(table, labels(found.answers, classes=sorted(described)))
-    local = loop.model.classes_[loop.model.probabilities_.argmax(axis=1)]
-    found = replace(found, labels=np.where(pd.isna(found.labels), local, found.labels)).overruled_by(exact)
-    return replace(found, labels=np.array(found.labels.tolist()), model=loop.model.set_params(warm_start=False))
+            loop.model.fit(table, labels(result.answers, classes=sorted(described)))
+    local_labels = loop.model.classes_[loop.model.probabilities_.argmax(axis=1)]
+    result = replace(result, labels=np.where(pd.isna(result.labels), local_labels, result.labels)).overruled_by(exact)
+    return replace(result, labels=np.array(result.labels.tolist()), model=loop.model.set_params(warm_start=False))
 
 
 def name_of(llm: Any, is_recorded: bool) -> str:
-    """Return the name by which a record knows a language model or a function."""
+    """Return the name that identifies a language model or a function in the record.
+
+    Raise DimlyError if `llm` is neither, or if its replies are to be recorded and it is an anonymous function.
+    """
     if not (isinstance(llm, ChatModel) or callable(llm)):
         raise DimlyError(
             f"llm={shown(llm)}. Give dimly.ChatModel(name, endpoint), or a function from texts to answers."
         )
     name = llm.name if isinstance(llm, ChatModel) else getattr(llm, "__name__", type(llm).__name__)
     if is_recorded and name in ("<lambda>", "partial"):
-        raise DimlyError("A record knows a function by its name, and this one has none. Define it with def.")
+        raise DimlyError("A record identifies a function by its name, and this one has none. Define it with def.")
     return name
 
 
 def check_agreement(agreement: Any) -> None:
+    """Raise DimlyError unless `agreement` is a number above 0 and at most 1."""
     if isinstance(agreement, bool) or not (isinstance(agreement, Real) and 0 < float(agreement) <= 1):
         raise DimlyError(
-            f"{option('agreement', shown(agreement))} is no share above 0 and up to 1. Give one such as 0.95."
+            f"{option('agreement', shown(agreement))} must be a number above 0 and at most 1. Give one such as 0.95."
         )
 
 
-def _with_texts(X: Any) -> tuple[Any, list[str]]:
-    """Return X as a data frame that lists its texts, and the columns that are named for sending. A lone one is."""
+def _as_text_table(X: Any) -> tuple[Any, list[str]]:
+    """Return X as a data frame with its text columns in `attrs["text"]`, and the columns chosen for sending.
+
+    The chosen columns are those that the user listed in `X.attrs["text"]`, or the only column if there is just one.
+    """
     if isinstance(X, list | tuple | np.ndarray) and all(np.ndim(cell) == 0 for cell in X):
         X = pd.DataFrame({"text": pd.Series(X, dtype=object)})
-    table = pd.DataFrame(given := as_table(X))
-    named = list(table) if table.shape[1] == 1 else [name for name in table if name in _named_texts(given)]
+    table = pd.DataFrame(original := as_table(X))
+    named = list(table) if table.shape[1] == 1 else [name for name in table if name in _named_texts(original)]
     table.attrs = {"text": [name for name in table if name in named or kind_of(table[name]) == "text"]}
     return table, list(map(str, named))
 
@@ -151,12 +162,13 @@ def _named_texts(X: Any) -> Any:
     return [named] if isinstance(named, str) else named
 
 
-def _described(classes: Any, other: Any) -> dict[Any, str]:
+def _parse_classes(classes: Any, other: Any) -> dict[Any, str]:
+    """Return a mapping from each class, including `other`, to its description or to ""."""
     if isinstance(classes, str) or not hasattr(classes, "__iter__"):
         raise DimlyError(f"classes={shown(classes)}. Give a list of names, or a mapping from each to a description.")
-    pairs = classes.items() if isinstance(classes, Mapping | pd.Series) else ((one, "") for one in classes)
-    described = {as_label(one, "classes"): str(text or "") for one, text in pairs}
+    pairs = classes.items() if isinstance(classes, Mapping | pd.Series) else ((name, "") for name in classes)
+    described = {as_label(name, "classes"): str(text or "") for name, text in pairs}
     described = described if other is None else {as_label(other, "other"): ""} | described
     if len(sorted_classes(described, "classes")) < 2:
-        raise DimlyError("classes has fewer than two. Add one, or name the class of all other rows with other=.")
+        raise DimlyError("classes needs at least two names. Add one, or name the class of all other rows with other=.")
     return described

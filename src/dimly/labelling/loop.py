@@ -1,6 +1,7 @@
-"""Which rows to ask about: first those that teach a local model, and then enough to prove what it says of the rest.
+"""Choose the rows to ask a language model about: first by active learning, then to bound the agreement.
 
-The recorded replies come first. A finished proof is recorded too, so that a later run asks only about the new rows.
+Recorded replies are used first. A finished proof of agreement is recorded too, so that a later run asks only about new
+rows.
 """
 
 import warnings
@@ -21,167 +22,231 @@ from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import resolve
 from dimly.supervision.roles import Exact
 
-# A round asks at least so many questions, and at most this share of those before it. Some are random.
-_LEAST_ROUND, _GROWTH, _RANDOM_SHARE = 30, 0.3, 0.15
-# The proof asks so many at a time. Under a limit, it gets this share of the requests, up to a number.
-_STEP, _PROOF_SHARE, _PROOF_MOST = 16, 0.3, 500
-# The model's doubt is corrected by the random asks, as if it had been right about so many errors. Older rounds fade.
-_TRUSTED_ERRORS, _FADING = 3.0, 0.6
+# A learning round's minimum size, its maximum as a share of the questions asked so far, and its share of random ones.
+_MIN_ROUND, _MAX_GROWTH, _RANDOM_SHARE = 30, 0.3, 0.15
+# The proof's questions per step, and the share and the maximum number of requests that learning leaves for it.
+_PROOF_STEP, _PROOF_SHARE, _MAX_PROOF_RESERVE = 16, 0.3, 500
+# Error probabilities are rescaled by the ratio of observed to expected errors on random questions.
+# Both counts are smoothed by adding _PRIOR_ERRORS, and are multiplied by _DECAY in each learning round.
+_PRIOR_ERRORS, _DECAY = 3.0, 0.6
 
 
 class Loop:
-    """It works on distinct questions. `predicted` has the local model's class for each, or -1 before there is one."""
+    """The labelling loop, which trains a local model on a language model's answers and bounds their agreement.
+
+    It has two phases. Learning alternates between fitting the local model and asking about its least confident rows.
+    The proof then fixes the predictions, and asks until a confidence sequence shows that few enough of the unasked rows
+    would get a different answer.
+
+    The loop works on questions, which are the distinct texts. `predicted` has the local model's class index for each
+    question, or -1 before there is a model. `tolerated` is the number of rows that may differ at the target
+    `agreement`.
+    """
 
     def __init__(
         self, asker: Asker, model: WeakClassifier, X: Any, y: Supervision, classes: list[Label], agreement: float
     ) -> None:
         self.asker, self.X, self.classes, self.copies = asker, X, classes, asker.copies
         self.model = clone(model).set_params(warm_start=True, effort="quick")
-        # Totals are about the truth, and could contradict the answers.
-        self.sources = [one for one in y.sources if one.rows is not None]
+        # Leave out evidence about groups: it describes the true classes, and could contradict the answers.
+        self.sources = [source for source in y.sources if source.rows is not None]
         self.first_row = np.unique(asker.questions.of_row, return_index=True)[1]
         self.tolerated = int((1 - agreement) * self.copies.sum() + 1e-9)
-        self._for_learning = random_order(asker.questions.ids, model.random_state)
-        # Each further proof needs an order of its own: rows that an earlier one passed over are no random sample.
-        self._for_proof = random_order(asker.questions.ids, (model.random_state, len(asker.known)), self.copies)
-        self.predicted, self._doubt = np.full(len(self.copies), -1), np.ones(len(self.copies))
-        self._met, self._searched_with = np.zeros(2), 0
-        # Since the predictions were fixed: the questions in their order, and whether each was drawn.
-        self._since, self._was_drawn = list[int](), list[bool]()
-        self._earlier = EarlierProof.of(asker, self.tolerated)
-        if self._earlier is not None:
-            self.predicted = self._earlier.predicted
+        self._learning_order = random_order(asker.questions.ids, model.random_state)
+        # Each new proof needs a new order, because the rows that an earlier one left unasked are not a random sample.
+        self._proof_order = random_order(asker.questions.ids, (model.random_state, len(asker.known)), self.copies)
+        self.predicted, self._error_probability = np.full(len(self.copies), -1), np.ones(len(self.copies))
+        # The observed and expected errors on random questions, and the number of answers at the last model search.
+        self._error_counts, self._n_at_last_search = np.zeros(2), 0
+        # The questions asked since the predictions were fixed, in order, and whether each was drawn at random.
+        self._proof_questions, self._was_drawn = list[int](), list[bool]()
+        self._earlier_proof = EarlierProof.of(asker, self.tolerated)
+        if self._earlier_proof is not None:
+            self.predicted = self._earlier_proof.predicted
 
     @property
     def needs_new_proof(self) -> bool:
-        """Whether more must be asked than the few rows that a recorded proof lacks."""
-        return self._earlier is None and int(self.copies[self._is_open].sum()) > self._allowed
+        """Whether the run must learn and prove afresh: no recorded proof applies, and too many rows are unasked."""
+        return self._earlier_proof is None and int(self.copies[self._is_unasked].sum()) > self._n_allowed
 
     def run(self) -> None:
-        """Ask until the agreement is shown, or the asker stops."""
+        """Ask questions until the target agreement is shown or the asker stops, and record a finished proof."""
         if not self.tolerated:
-            self.asker.ask(self._for_learning)
-        elif self._earlier is not None:
-            self.asker.ask(self._earlier.unproven)
+            self.asker.ask(self._learning_order)
+        elif self._earlier_proof is not None:
+            self.asker.ask(self._earlier_proof.unproven)
         else:
             self._learn()
             self._prove()
             if self.asker.stopped is None and (self.predicted >= 0).all():
-                self.asker.record(new_proof(self.asker, self.predicted, self._most_differing(), sum(self._was_drawn)))
+                self.asker.record(
+                    new_proof(self.asker, self.predicted, self._bound_on_differing(), sum(self._was_drawn))
+                )
 
     @property
     def labels(self) -> Array:
-        """By row."""
+        """Each row's class index: the language model's answer, or else the local prediction, or else -1."""
         return np.asarray(
             np.where(self.asker.answers >= 0, self.asker.answers, self.predicted)[self.asker.questions.of_row]
         )
 
     @property
     def agreement(self) -> float:
-        """What has been shown, at 95% confidence."""
-        return float(1 - (self._most_differing() + self._unanswered) / self.copies.sum())
+        """The 95% lower confidence bound on the share of rows whose label equals the language model's answer.
+
+        Rows that were asked and got no answer count as disagreeing.
+        """
+        return float(1 - (self._bound_on_differing() + self._n_unanswered) / self.copies.sum())
 
     @property
-    def _is_open(self) -> Array:
+    def _is_unasked(self) -> Array:
         return np.asarray(self.asker.answers == NOT_ASKED)
 
     @property
-    def _unanswered(self) -> int:
+    def _n_unanswered(self) -> int:
         return int(self.copies[self.asker.answers == NO_ANSWER].sum())
 
     @property
-    def _allowed(self) -> int:
-        """Once failures have put the target out of reach, the other rows are still held to it."""
-        return self.tolerated - self._unanswered * (self._unanswered <= self.tolerated)
+    def _n_allowed(self) -> int:
+        """The number of unasked rows that may differ: `tolerated`, less the rows that got no answer.
 
-    def _most_differing(self) -> int:
-        if self._earlier is not None:
-            return self._earlier.most_differing(self.asker)
-        since, left = np.array(self._since, dtype=int), int(self.copies[self._is_open].sum())
-        differs, sizes = self.asker.answers[since] != self.predicted[since], self.copies[since]
-        return most_differing(differs, sizes, np.array(self._was_drawn, dtype=bool), left + sizes.sum())
+        If failures alone put the target out of reach they are not subtracted, so the other rows are still held to the
+        target.
+        """
+        return self.tolerated - self._n_unanswered * (self._n_unanswered <= self.tolerated)
+
+    def _bound_on_differing(self) -> int:
+        """Return the 95% upper confidence bound on the unasked rows whose answer would differ from the prediction."""
+        if self._earlier_proof is not None:
+            return self._earlier_proof.most_differing(self.asker)
+        asked, n_unasked = np.array(self._proof_questions, dtype=int), int(self.copies[self._is_unasked].sum())
+        differs, sizes = self.asker.answers[asked] != self.predicted[asked], self.copies[asked]
+        return most_differing(differs, sizes, np.array(self._was_drawn, dtype=bool), n_unasked + sizes.sum())
 
     @property
     def _is_over(self) -> bool:
-        return self.asker.stopped is not None or self._most_differing() <= self._allowed
+        return self.asker.stopped is not None or self._bound_on_differing() <= self._n_allowed
 
     def _learn(self) -> None:
-        n_lacking = max(_LEAST_ROUND, 2 * len(self.classes)) - int(np.sum(self.asker.answers >= 0))
-        self.asker.ask(self._next(self._for_learning, max(n_lacking, 0)))
-        while np.any(self.asker.answers >= 0) and self._is_open.any():
+        """Train the local model by active learning, starting from a random set of questions.
+
+        Each round refits the model and asks about the least confident questions, plus a few random ones that calibrate
+        its error probabilities. Learning ends when more of it would save few requests, or when the remaining budget is
+        needed for the proof.
+        """
+        n_lacking = max(_MIN_ROUND, 2 * len(self.classes)) - int(np.sum(self.asker.answers >= 0))
+        self.asker.ask(self._next_unasked(self._learning_order, max(n_lacking, 0)))
+        while np.any(self.asker.answers >= 0) and self._is_unasked.any():
             self._fit()
-            budget, n_asked = self.asker.budget, int(np.sum(~self._is_open))
-            room = int(budget.room - min(_PROOF_SHARE * budget.room, _PROOF_MOST)) - budget.n_requests
-            count = min(max(min((wanted := self._doubtful_wanted()) // 2, int(_GROWTH * n_asked)), _LEAST_ROUND), room)
+            budget, n_asked = self.asker.budget, int(np.sum(~self._is_unasked))
+            n_spare = int(budget.room - min(_PROOF_SHARE * budget.room, _MAX_PROOF_RESERVE)) - budget.n_requests
+            count = min(
+                max(min((n_wanted := self._plan_uncertain_questions()) // 2, int(_MAX_GROWTH * n_asked)), _MIN_ROUND),
+                n_spare,
+            )
             is_affordable = budget.n_requests + self.asker.planned - n_asked <= budget.room
-            count = max(count, _LEAST_ROUND) if is_affordable or not budget.n_requests else count
-            if self._is_over or wanted < _STEP or count <= 0:
+            count = max(count, _MIN_ROUND) if is_affordable or not budget.n_requests else count
+            if self._is_over or n_wanted < _PROOF_STEP or count <= 0:
                 return
-            random = self._next(self._for_learning, round(_RANDOM_SHARE * count))
-            doubtful = self._by_doubt()
-            self.asker.ask([*random, *doubtful[~np.isin(doubtful, random)][: count - len(random)]])
-            self._met *= _FADING
-            self._meet(random)
+            random_questions = self._next_unasked(self._learning_order, round(_RANDOM_SHARE * count))
+            least_confident = self._rank_by_uncertainty()
+            self.asker.ask(
+                [
+                    *random_questions,
+                    *least_confident[~np.isin(least_confident, random_questions)][: count - len(random_questions)],
+                ]
+            )
+            self._error_counts *= _DECAY
+            self._count_errors(random_questions)
 
     def _prove(self) -> None:
-        while not self._is_over:
-            wanted = self._doubtful_wanted()
-            # What cannot be afforded is better measured than mended.
-            n_more, budget = self.asker.planned - np.sum(~self._is_open), self.asker.budget
-            is_drawn = wanted < _STEP or 0 < budget.n_requests > budget.room - n_more
-            numbers = self._next(self._for_proof if is_drawn else self._by_doubt(), _STEP)
-            self.asker.ask(numbers)
-            # Past a question that was left out, the rest are no longer the next draws.
-            is_left = self._is_open[numbers]
-            self._note(numbers[~is_left], int(np.argmax(np.append(is_left, True))) * is_drawn)
-            self._meet(numbers[: len(numbers) * is_drawn])
+        """Keep the predictions fixed, and ask until the agreement is shown or the asker stops.
 
-    def _note(self, numbers: Array, n_drawn: int) -> None:
-        self._since += numbers.tolist()
+        Each step asks random questions, which tighten the bound, or the least confident ones if that needs fewer
+        requests in all.
+        """
+        while not self._is_over:
+            n_wanted = self._plan_uncertain_questions()
+            # If the budget cannot reach the target, spend it on measuring the agreement and not on correcting rows.
+            n_more, budget = self.asker.planned - np.sum(~self._is_unasked), self.asker.budget
+            is_drawn = n_wanted < _PROOF_STEP or 0 < budget.n_requests > budget.room - n_more
+            numbers = self._next_unasked(self._proof_order if is_drawn else self._rank_by_uncertainty(), _PROOF_STEP)
+            self.asker.ask(numbers)
+            # If a question went unasked, those after it no longer count as the next random draws.
+            is_unasked = self._is_unasked[numbers]
+            self._log_proof_questions(numbers[~is_unasked], int(np.argmax(np.append(is_unasked, True))) * is_drawn)
+            self._count_errors(numbers[: len(numbers) * is_drawn])
+
+    def _log_proof_questions(self, numbers: Array, n_drawn: int) -> None:
+        """Log questions that were asked during the proof, of which the first `n_drawn` were random draws."""
+        self._proof_questions += numbers.tolist()
         self._was_drawn += [i < n_drawn for i in range(len(numbers))]
 
-    def _next(self, order: Array, count: int) -> Array:
-        return np.asarray(order[self._is_open[order]][:count])
+    def _next_unasked(self, order: Array, count: int) -> Array:
+        """Return the first `count` questions in `order` that have not been asked."""
+        return np.asarray(order[self._is_unasked[order]][:count])
 
-    def _by_doubt(self) -> Array:
-        return self._next(np.argsort(-self._doubt * self.copies, kind="stable"), len(self.copies))
+    def _rank_by_uncertainty(self) -> Array:
+        """Return the unasked questions, in descending order of their expected number of wrongly predicted rows."""
+        return self._next_unasked(np.argsort(-self._error_probability * self.copies, kind="stable"), len(self.copies))
 
-    def _meet(self, numbers: Array) -> None:
-        """The errors that random questions showed, beside those that were expected."""
+    def _count_errors(self, numbers: Array) -> None:
+        """Add the observed and the expected errors on some random questions to the running counts."""
         numbers = numbers[self.asker.answers[numbers] >= 0]
-        self._met += np.sum(self.asker.answers[numbers] != self.predicted[numbers]), self._doubt[numbers].sum()
+        self._error_counts += (
+            np.sum(self.asker.answers[numbers] != self.predicted[numbers]),
+            self._error_probability[numbers].sum(),
+        )
 
-    def _doubtful_wanted(self) -> int:
-        """How many of the least sure to ask, so that they and the proof take the fewest requests together."""
-        order, (met, expected) = self._by_doubt(), self._met + _TRUSTED_ERRORS
-        errors = np.minimum(self._doubt[order] * met / expected, 1) * self.copies[order]
+    def _plan_uncertain_questions(self) -> int:
+        """Return how many of the least confident questions to ask, to minimise the total number of requests.
+
+        The total includes the random draws that the proof would then need for the remaining rows. It is also stored in
+        `asker.planned`.
+        """
+        order, (observed, expected) = self._rank_by_uncertainty(), self._error_counts + _PRIOR_ERRORS
+        errors = np.minimum(self._error_probability[order] * observed / expected, 1) * self.copies[order]
+        # For each candidate count, forecast the errors and rows that would be left, and the draws to bound them.
         counts = np.unique(np.linspace(0, len(order), 200).astype(int))
-        left, rows = (np.append(np.cumsum(one[::-1])[::-1], 0)[counts] for one in (errors, self.copies[order]))
+        errors_left, rows_left = (
+            np.append(np.cumsum(values[::-1])[::-1], 0)[counts] for values in (errors, self.copies[order])
+        )
         n_drawn = sum(self._was_drawn)
-        draws = share_to_draw(left * (1 + n_drawn / np.maximum(rows, 1)), self._allowed) * (rows + n_drawn) - n_drawn
-        requests = counts + np.clip(draws, 0, len(order) - counts) * (rows > self._allowed)
-        self.asker.planned = int(np.sum(~self._is_open) + requests.min())
+        draws = (
+            share_to_draw(errors_left * (1 + n_drawn / np.maximum(rows_left, 1)), self._n_allowed)
+            * (rows_left + n_drawn)
+            - n_drawn
+        )
+        requests = counts + np.clip(draws, 0, len(order) - counts) * (rows_left > self._n_allowed)
+        self.asker.planned = int(np.sum(~self._is_unasked) + requests.min())
         return int(counts[np.argmin(requests)])
 
     def _fit(self) -> None:
-        """The answers are taken for true labels, since it is they that must be matched."""
+        """Fit the local model, and update each question's predicted class and error probability.
+
+        The answers are treated as true labels, because the aim is to agree with them.
+        """
         answers, classes = self.asker.answers, tuple(sorted(self.classes))
-        if (n_answers := int(np.sum(answers >= 0))) >= 2 * self._searched_with:
-            self.model, self._searched_with = clone(self.model), n_answers
-        given = np.full(len(self.asker.questions.of_row), None, dtype=object)
-        given[self.first_row[answers >= 0]] = np.array(self.classes, dtype=object)[answers[answers >= 0]]
+        # Repeat the hyperparameter search whenever the answers have doubled. Other fits are warm starts.
+        if (n_answers := int(np.sum(answers >= 0))) >= 2 * self._n_at_last_search:
+            self.model, self._n_at_last_search = clone(self.model), n_answers
+        row_answers = np.full(len(self.asker.questions.of_row), None, dtype=object)
+        row_answers[self.first_row[answers >= 0]] = np.array(self.classes, dtype=object)[answers[answers >= 0]]
         with warnings.catch_warnings(action="ignore"):
-            y = reviewed(given, "replies of this run", False, classes)
-            numbers = resolve(y, len(given)).exact_labels()
-            y = replace(y, sources=(*(overruled(one, numbers, classes) for one in self.sources), *y.sources))
+            y = reviewed(row_answers, "replies of this run", False, classes)
+            answer_codes = resolve(y, len(row_answers)).exact_labels()
+            y = replace(y, sources=(*(overruled(source, answer_codes, classes) for source in self.sources), *y.sources))
             state = self.model.fit(self.X, y).state_
-        chances, is_checked = state.posterior, np.zeros(len(given), dtype=bool)
-        for source in (one for one in self.sources if isinstance(one, Exact)):
+        probabilities, is_checked = state.posterior, np.zeros(len(row_answers), dtype=bool)
+        for source in (source for source in self.sources if isinstance(source, Exact)):
             is_checked[source.rows] = True
         if is_checked.any():
             # A checked row is treated as if it had no label, so that it can still measure the result.
             scores = safe_log(state.probabilities.T)
-            unseen = softmax(scores if state.folds is None else state.folds.over(scores, is_checked)).T
-            chances = np.where(is_checked[:, None], unseen, chances)
-        chances = chances[self.first_row][:, [state.classes.index(one) for one in self.classes]]
-        self.predicted, self._doubt = chances.argmax(axis=1), np.maximum(1 - chances.max(axis=1), 1e-6)
+            held_out = softmax(scores if state.folds is None else state.folds.over(scores, is_checked)).T
+            probabilities = np.where(is_checked[:, None], held_out, probabilities)
+        probabilities = probabilities[self.first_row][:, [state.classes.index(label) for label in self.classes]]
+        self.predicted, self._error_probability = (
+            probabilities.argmax(axis=1),
+            np.maximum(1 - probabilities.max(axis=1), 1e-6),
+        )

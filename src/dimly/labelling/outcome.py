@@ -1,4 +1,4 @@
-"""`Labelling`: what a run of questions has come to, in figures and in words."""
+"""Hold and describe the result of labelling with a language model."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -17,20 +17,20 @@ from dimly.labelling.loop import Loop
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labelling:
-    """What `label` returns, which has an example.
+    """The labels, the agreement and the cost of a call to `label`, which has an example.
 
     Attributes
     ----------
     labels : Each row's class: its exact label, or else the language model's answer, or else the local model's.
-    answers : The language model's own, or None.
-    asked : Which rows were asked about, or are identical to one that was.
+    answers : The language model's answer for each row, or None.
+    asked : A mask of the rows that were asked about, or are identical to one that was.
     agreement : At 95% confidence, the labels equal the language model's answers on at least this share of all rows.
-    n_overruled : The rows where an exact label then took another's place.
-    is_met : Whether that is the `target`.
-    failures : By its reason, how many rows got no answer.
-    cut_rows : The positions of the rows whose prompts the server cut short.
-    n_requests, tokens, cost : What this run spent. The tokens are those read and those written.
-    stopped : Why it ended early, or None.
+    is_met : Whether `agreement` reaches the `target`.
+    n_overruled : The number of labels that exact labels replaced after the agreement was measured.
+    failures : The number of rows that got no answer, by reason.
+    cut_rows : The positions of the rows whose prompts the server truncated.
+    n_requests, tokens, cost : What this run spent. `tokens` has the input and the output tokens.
+    stopped : Why the run ended early, or None.
     model : The local `WeakClassifier`, for new rows.
     """
 
@@ -48,46 +48,53 @@ class Labelling:
 
     @classmethod
     def of(cls, loop: Loop, target: float) -> "Labelling":
+        """Collect the results of a finished loop. Raise DimlyError if no row got an answer."""
         asker, names, failures = loop.asker, np.array([*loop.classes, None], dtype=object), Counter[str]()
         asker.check_it_has_answers()
         for number, reason in asker.failures.items():
             failures[reason] += int(asker.copies[number])
         answers = asker.answers[asker.questions.of_row]
-        own = names[loop.labels], names[np.maximum(answers, NO_ANSWER)], answers != NOT_ASKED
+        by_row = names[loop.labels], names[np.maximum(answers, NO_ANSWER)], answers != NOT_ASKED
         return cls(
-            *own, loop.agreement, target, dict(failures), asker.budget, asker.stopped, asker.rows_with_cut_prompts()
+            *by_row, loop.agreement, target, dict(failures), asker.budget, asker.stopped, asker.rows_with_cut_prompts()
         )
 
     def overruled_by(self, exact: Array) -> "Labelling":
-        """`exact` has each row's exact label, or None."""
+        """Return a copy in which exact labels replace the others. `exact` has each row's exact label, or None."""
         differs = pd.notna(exact) & (exact != self.labels)
         return replace(self, labels=np.where(differs, exact, self.labels), n_overruled=int(differs.sum()))
 
     @property
     def is_met(self) -> bool:
+        """Whether the agreement reaches the target."""
         return self.agreement >= self.target - 1e-9
 
     @property
     def n_requests(self) -> int:
+        """The number of requests that this run made."""
         return self.budget.n_requests
 
     @property
     def tokens(self) -> tuple[int, ...]:
+        """The numbers of input and output tokens that this run used."""
         return tuple(self.budget.tokens)
 
     @property
     def cost(self) -> float | None:
+        """The cost of this run, or None if no price was given."""
         return None if self.budget.price is None else self.budget.cost
 
     @property
     def agreement_in_words(self) -> str:
-        short = "" if self.is_met else f", short of the {100 * self.target:g}% that was asked for"
+        """A sentence that states the agreement, and any shortfall from the target."""
+        shortfall = "" if self.is_met else f", short of the {100 * self.target:g}% that was asked for"
         return (
             f"The labels agree with the language model on at least {floor(1000 * self.agreement + 1e-6) / 10:g}% of "
-            f"all rows, at 95% confidence{short}. That does not say how often it is right."
+            f"all rows, at 95% confidence{shortfall}. That does not say how often it is right."
         )
 
     def sentences(self) -> list[str]:
+        """Return sentences on the rows asked about, the agreement, and any overruled labels or failures."""
         n_rows, n_asked = len(self.asked), int(self.asked.sum())
         has_saved = self.is_met and n_asked < n_rows
         saved = f", which saved asking about {n_rows - n_asked:,} ({1 - n_asked / n_rows:.0%})" if has_saved else ""
@@ -104,6 +111,7 @@ class Labelling:
         ]
 
     def summary(self) -> dict[str, Any]:
+        """Return the run's figures as a dictionary for `summary.json`."""
         names = "agreement", "target", "is_met", "n_overruled", "failures", "n_requests", "tokens", "cost"
         counts = {"asked": int(self.asked.sum()), "never_asked": int(np.sum(~self.asked)), "cut": len(self.cut_rows)}
         stopped = self.stopped and on_command_line(self.stopped)

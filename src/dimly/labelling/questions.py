@@ -1,4 +1,4 @@
-"""What a language model is sent: instructions that are the same for all rows, and each distinct row's text."""
+"""Build what a language model is sent: instructions that all rows share, and each distinct text."""
 
 import hashlib
 import json
@@ -14,43 +14,51 @@ import pandas as pd
 from dimly.arrays import Array
 from dimly.checking.events import Voter
 
+# The JSON field for the answer, and the default description of the `other` class.
 FIELD = "label"
-_OTHER = "it belongs to none of the other classes"
-# OpenAI's limits on a schema's choices: their number, and past the second number their length.
-_CHOICES, _SHORT_LIST, _CHOICE_CHARACTERS = 1000, 250, 15_000
+_OTHER_DESCRIPTION = "it belongs to none of the other classes"
+# OpenAI's limits on an enum in a schema: its number of values and, beyond _SHORT_LIST values, their total length.
+_MAX_CHOICES, _SHORT_LIST, _MAX_CHOICE_CHARACTERS = 1000, 250, 15_000
 is_question_id = re.compile(r"dimly-[0-9a-f]{24}").fullmatch
 
 
 @dataclass(frozen=True)
 class Questions:
-    """`texts` are distinct, and `of_row` numbers each row's."""
+    """The distinct texts to ask a language model about, so that duplicate rows cost one request.
+
+    `of_row` has the index in `texts` of each row's text.
+    """
 
     texts: list[str]
     of_row: Array
 
     @classmethod
     def of(cls, columns: Mapping[str, Sequence[str | None] | Array]) -> "Questions":
-        """Several columns are sent under their names."""
-        heads = [(f"{name}: " if len(columns) > 1 else "") for name in columns]
+        """Build the questions from text columns. Several columns are joined as lines of the form "name: text"."""
+        prefixes = [(f"{name}: " if len(columns) > 1 else "") for name in columns]
         rows = zip(*columns.values(), strict=True)
-        texts = ["\n".join(head + (cell or "") for head, cell in zip(heads, cells, strict=True)) for cells in rows]
+        texts = [
+            "\n".join(prefix + (cell or "") for prefix, cell in zip(prefixes, cells, strict=True)) for cells in rows
+        ]
         of_row, distinct = pd.factorize(np.array(texts, dtype=object))
         return cls([text.encode(errors="replace").decode() for text in distinct], of_row)
 
     @cached_property
     def ids(self) -> list[str]:
-        """They name a text in the record and in batch files, so they are part of both formats."""
+        """A hash of each text. The record and the batch files store these ids, so they must never change."""
         return ["dimly-" + hashlib.blake2b(text.encode(), digest_size=12).hexdigest() for text in self.texts]
 
     @property
     def row_ids(self) -> Any:
+        """The question id of each row, as a series."""
         return pd.Series(np.array(self.ids, dtype=object)[self.of_row], dtype=object)
 
 
 def random_order(names: Sequence[str] | Array, seed: object, weights: Array | float = 1.0) -> Array:
-    """Return the positions of the names in a seeded random order, in which further names would move no other.
+    """Return a seeded random permutation of the positions of `names`.
 
-    It is that of drawing them one at a time, in proportion to their `weights`.
+    The order is that of sampling without replacement, in proportion to `weights`. It comes from a hash of each name, so
+    adding names never changes the relative order of the others.
     """
     key = hashlib.blake2b(repr(seed).encode(), digest_size=8).hexdigest()
     hashes = pd.util.hash_array(np.asarray(names, dtype=object), hash_key=key, categorize=False)
@@ -58,11 +66,15 @@ def random_order(names: Sequence[str] | Array, seed: object, weights: Array | fl
 
 
 def voter_for(name: str, descriptions: Mapping[str, str], other: str | None, columns: list[str], prompt: str) -> Voter:
-    """The classes are sorted, so that their order in a file makes no new voter."""
+    """Write the classification prompt, and return it as a `Voter` for the model `name`.
+
+    `prompt` has the user's extra instructions. The classes are sorted, with `other` last, so that reordering them in a
+    file does not make a new voter.
+    """
     described = dict(sorted(descriptions.items(), key=lambda pair: (pair[0] == other, pair[0])))
     if other is not None:
-        described[other] = described.get(other) or _OTHER
-    lines = [f"- {_quoted(one)}{f': {text}' * bool(text)}" for one, text in described.items()]
+        described[other] = described.get(other) or _OTHER_DESCRIPTION
+    lines = [f"- {_quoted(label)}{f': {text}' * bool(text)}" for label, text in described.items()]
     parts = [
         "Put the user's text into exactly one of these classes:",
         "\n".join(lines),
@@ -78,12 +90,17 @@ def _quoted(name: str) -> str:
 
 
 def chat_request(voter: Voter, text: str) -> dict[str, Any]:
-    """A row's text is a message by itself, so nothing in it can close a quotation."""
+    """Return the body of a chat completion request for one text, with a JSON schema if the classes fit in one.
+
+    The text is a message of its own, so nothing in it can break out of a quotation into the instructions.
+    """
     messages = [{"role": "system", "content": voter.instructions}, {"role": "user", "content": text or "(empty)"}]
     request: dict[str, Any] = {"model": voter.name, "messages": messages}
     classes = voter.classes
-    if len(classes) <= _SHORT_LIST or (len(classes) <= _CHOICES and sum(map(len, classes)) <= _CHOICE_CHARACTERS):
-        # Without classes, the model is asked to make one up.
+    if len(classes) <= _SHORT_LIST or (
+        len(classes) <= _MAX_CHOICES and sum(map(len, classes)) <= _MAX_CHOICE_CHARACTERS
+    ):
+        # A voter without classes names clusters, so its reply has a name and a description.
         free_texts = {field: {"type": "string"} for field in ("name", "description")}
         properties = {FIELD: {"type": "string", "enum": classes}} if classes else free_texts
         schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
@@ -95,5 +112,9 @@ def chat_request(voter: Voter, text: str) -> dict[str, Any]:
 
 
 def most_tokens_in(voter: Voter, text: str) -> int:
-    """No token is shorter than a byte. The rest is for the server's own template."""
+    """Return an upper bound on the input tokens of the request for a text.
+
+    The bound is the request's size in bytes, since no token is shorter than a byte, plus 100 for the server's chat
+    template.
+    """
     return len(json.dumps(chat_request(voter, text), ensure_ascii=False).encode()) + 100

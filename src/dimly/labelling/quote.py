@@ -1,4 +1,4 @@
-"""`Quote`: what a language model would be sent, and the most that it could cost."""
+"""Show what a language model would be sent, and estimate the cost, before anything is sent."""
 
 from dataclasses import dataclass, field
 from math import inf
@@ -8,13 +8,17 @@ from dimly.errors import listed, money, shown
 from dimly.labelling.budget import Budget
 from dimly.labelling.questions import Questions, most_tokens_in
 
-# About as many bytes make a token, and a plain reply has about as many tokens.
-_BYTES_A_TOKEN, _USUAL_REPLY = 4, 10
+# The typical number of bytes in a token, and of tokens in a reply without reasoning.
+_BYTES_PER_TOKEN, _TYPICAL_REPLY_TOKENS = 4, 10
 
 
 @dataclass(frozen=True, repr=False)
 class Quote:
-    """`tokens` are the most that are read and written. `files` are those of a batch, where they were written."""
+    """A preview of a run: its prompt, its number of requests, and its maximum and typical cost.
+
+    `what_goes` is a sentence on which columns are sent where. `tokens` has upper bounds on the input and output tokens.
+    `most_cost` is None without a price. `files` lists the batch request files, if any were written.
+    """
 
     instructions: str
     first_text: str
@@ -30,23 +34,23 @@ class Quote:
     def of(
         cls, voter: Voter, questions: Questions, numbers: list[int], budget: Budget, max_tokens: int, where: str
     ) -> "Quote":
-        """Price the questions with these `numbers`. `where` says when or where they are sent."""
-        read = sum(most_tokens_in(voter, questions.texts[number]) for number in numbers)
-        written = max_tokens * len(numbers)
-        most = min(budget.cost_of(read, written), inf if budget.max_cost is None else budget.max_cost)
+        """Estimate the cost of the questions with the indices `numbers`. `where` says when or where they are sent."""
+        input_tokens = sum(most_tokens_in(voter, questions.texts[number]) for number in numbers)
+        output_tokens = max_tokens * len(numbers)
+        max_cost = min(budget.cost_of(input_tokens, output_tokens), inf if budget.max_cost is None else budget.max_cost)
         return cls(
             voter.instructions,
             questions.texts[0][:2000],
             f"The column(s) {listed(voter.columns, 20)} go to {shown(voter.name)} {where}, and no others.",
             len(questions.texts),
             len(numbers),
-            (read, written),
-            None if budget.price is None else most,
-            min(budget.cost_of(read // _BYTES_A_TOKEN, _USUAL_REPLY * len(numbers)), most),
+            (input_tokens, output_tokens),
+            None if budget.price is None else max_cost,
+            min(budget.cost_of(input_tokens // _BYTES_PER_TOKEN, _TYPICAL_REPLY_TOKENS * len(numbers)), max_cost),
         )
 
     def sentences(self) -> list[str]:
-        """Say what is sent, how much of it, and at what cost."""
+        """Return sentences on which columns are sent, how many requests and tokens that takes, and the cost."""
         size = (
             f"Of {self.n_texts:,} distinct texts, at most {self.n_requests:,} are asked about: at most "
             f"{self.tokens[0]:,} tokens in, and {self.tokens[1]:,} out."
@@ -54,8 +58,8 @@ class Quote:
         if self.most_cost is None:
             cost = "For the cost, add the price of a million tokens in and out, as in --price 0.15,0.6."
         else:
-            most, usual = (money(amount + 0.00005) for amount in (self.most_cost, self.usual_cost))
-            cost = f"That costs at most {most}. With usual texts and replies, under {usual}."
+            maximum, typical = (money(amount + 0.00005) for amount in (self.most_cost, self.usual_cost))
+            cost = f"That costs at most {maximum}. With usual texts and replies, under {typical}."
         return [self.what_goes, size, cost]
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Files of requests, for a provider's batch service."""
+"""Build and filter request files for the batch APIs of OpenAI and Anthropic."""
 
 import json
 from collections.abc import Container, Iterable, Iterator
@@ -11,28 +11,33 @@ from dimly.labelling.questions import chat_request
 
 # The most requests and bytes in one batch.
 LIMITS = {"openai": (50_000, 200_000_000), "anthropic": (100_000, 256_000_000)}
-# What comes before, between and after the requests: lines for OpenAI, and one body for Anthropic.
+# The bytes before, between and after the requests, and the suffix: JSON Lines for OpenAI, one object for Anthropic.
 _FRAMES = {"openai": (b"", b"\n", b"\n", "jsonl"), "anthropic": (b'{"requests": [\n', b",\n", b"\n]}\n", "json")}
 
 
 def request_files(
     provider: str, voter: Voter, texts: Iterable[tuple[str, str]], max_tokens: int
 ) -> Iterator[tuple[str, bytes]]:
-    """Yield each file's name and content, for pairs of an id and a text."""
+    """Yield the name and content of each batch file, split to stay within the provider's limits.
+
+    `texts` has pairs of a question id and its text.
+    """
     start, between, end, suffix = _FRAMES[provider]
-    lines = (json.dumps(_request(provider, voter, *pair, max_tokens), ensure_ascii=False).encode() for pair in texts)
-    most_requests, most_bytes = LIMITS[provider]
-    for number, part in enumerate(_parts(lines, most_requests, most_bytes - len(start + end)), start=1):
+    lines = (
+        json.dumps(_batch_request(provider, voter, *pair, max_tokens), ensure_ascii=False).encode() for pair in texts
+    )
+    max_requests, max_bytes = LIMITS[provider]
+    for number, part in enumerate(_split_into_chunks(lines, max_requests, max_bytes - len(start + end)), start=1):
         yield f"requests-{number}.{suffix}", start + between.join(part) + end
 
 
 def request_paths(folder: Path) -> list[Path]:
-    """Return the files of requests that a folder has."""
+    """Return the paths of the batch request files in a folder."""
     return [path for path in sorted(folder.glob("requests-*.json*")) if path.stem.removeprefix("requests-").isdigit()]
 
 
 def only_requests(content: bytes, ids: Container[str]) -> bytes:
-    """Return a file of requests with only those that have these ids, or nothing where none has."""
+    """Return a batch file's content with only the requests whose id is in `ids`, or empty bytes if none is left."""
     is_one_body = content.lstrip().startswith(b'{"requests"')
     requests = json.loads(content)["requests"] if is_one_body else map(json.loads, filter(None, content.splitlines()))
     lines = [json.dumps(request, ensure_ascii=False).encode() for request in requests if request["custom_id"] in ids]
@@ -40,8 +45,11 @@ def only_requests(content: bytes, ids: Container[str]) -> bytes:
     return start + between.join(lines) + end if lines else b""
 
 
-def _request(provider: str, voter: Voter, custom_id: str, text: str, max_tokens: int) -> dict[str, Any]:
-    """A batch cannot be tried first, so it has nothing that some models refuse, such as a temperature."""
+def _batch_request(provider: str, voter: Voter, custom_id: str, text: str, max_tokens: int) -> dict[str, Any]:
+    """Return one batch request in the provider's format.
+
+    A batch cannot be tested first, so options that some models reject, such as a temperature, are left out.
+    """
     body = chat_request(voter, text)
     if provider == "openai":
         body |= {"max_completion_tokens": max_tokens}
@@ -55,12 +63,13 @@ def _request(provider: str, voter: Voter, custom_id: str, text: str, max_tokens:
     return {"custom_id": custom_id, "params": params}
 
 
-def _parts(lines: Iterable[bytes], most_lines: int, most_bytes: int) -> Iterator[list[bytes]]:
+def _split_into_chunks(lines: Iterable[bytes], max_lines: int, max_bytes: int) -> Iterator[list[bytes]]:
+    """Yield the lines in chunks of at most `max_lines` lines and `max_bytes` bytes, counting the separators."""
     part, size = list[bytes](), 0
     for line in lines:
-        if len(line) + 2 > most_bytes:
+        if len(line) + 2 > max_bytes:
             raise DimlyError("One request is larger than a whole batch may be. Shorten the texts or the prompt.")
-        if len(part) == most_lines or size + len(line) + 2 > most_bytes:
+        if len(part) == max_lines or size + len(line) + 2 > max_bytes:
             yield part
             part, size = [], 0
         part.append(line)

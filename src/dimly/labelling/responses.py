@@ -1,4 +1,4 @@
-"""What to do with each response of a server. `RULES` is the one table of that, and the first rule that fits counts."""
+"""Parse a server's responses, and decide what to do with each by the first matching entry in `RULES`."""
 
 import re
 import time
@@ -13,10 +13,11 @@ from pydantic import ValidationError
 from dimly.files.exports.openai import Completion, reply_in
 from dimly.files.exports.replies import FAILED, REFUSED, Reply
 
+# Reasons why a row got no answer.
 TOO_LONG, REJECTED = "a text past the model's context", "a rejected request"
 # These statuses stand for no response, for a server that was never reached, and for an error without a code.
 NO_RESPONSE, UNREACHABLE, _BAD_GATEWAY = 0, 1, 502
-# What a server may refuse, with the words for it in a refusal, in the order of giving it up.
+# The request options that a server may reject, in the order they are dropped, with a regex for an error about each.
 OPTIONAL = {
     "logprobs": "logprob",
     "temperature": "temperature",
@@ -26,6 +27,12 @@ OPTIONAL = {
 
 
 class Action(Enum):
+    """What to do with a response.
+
+    `USE` takes the reply. `WAIT` tries again after a rate limit, and `RETRY` after a fault. `SIMPLIFY` tries again with
+    fewer options. `SET_ASIDE` gives up on this row, and `STOP` on the whole run.
+    """
+
     USE = auto()
     WAIT = auto()
     RETRY = auto()
@@ -35,7 +42,10 @@ class Action(Enum):
 
 
 class Response(NamedTuple):
-    """`usage` has the tokens read and written, or None for each that is not stated. `reply` is None for an error."""
+    """A server's HTTP response, with the model's `reply`, which is None for an error.
+
+    `usage` has the input and output token counts, each None if the server did not report it.
+    """
 
     status: int
     body: str
@@ -45,9 +55,11 @@ class Response(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """It fits a response with one of the `statuses` whose body has the `words`, and with any header that it needs.
+    """A pattern of response, and the action to take for it.
 
-    `outcome` is why a row is set aside, or the message with which a run stops.
+    A response matches if its status is in `statuses`, its body matches the regex `words`, and it has a Retry-After
+    header if `needs_retry_after`. `outcome` is the reason why a row is skipped, or the error message that stops the
+    run.
     """
 
     statuses: Container[int]
@@ -57,9 +69,12 @@ class Rule(NamedTuple):
     needs_retry_after: bool = False
 
 
-_REFUSALS, _ERRORS = range(400, 500), range(400, 600)
-_SPENT = "The quota or a spending limit at {host} is spent. Add credit, or raise the limit there. It says: {body}"
-_KEY = "{host} {key_problem}. Put a valid one in the environment variable {variable}. It says: {body}"
+_CLIENT_ERRORS, _ERRORS = range(400, 500), range(400, 600)
+# Error messages, whose placeholders `ChatModel` fills in.
+_QUOTA_MESSAGE = (
+    "The quota or a spending limit at {host} is spent. Add credit, or raise the limit there. It says: {body}"
+)
+_KEY_MESSAGE = "{host} {key_problem}. Put a valid one in the environment variable {variable}. It says: {body}"
 
 # Each rule names its source. "Reported" means that users have quoted the response, and no provider's docs confirm it.
 RULES = (
@@ -71,17 +86,17 @@ RULES = (
     # OpenRouter's docs give 403 for a text that is flagged. Azure's content filter answers 400 (reported).
     Rule([400, 403], Action.SET_ASIDE, "flagged|moderation|guardrail|content.?(filter|policy|management)", REFUSED),
     # OpenRouter's docs.
-    Rule([402], Action.STOP, outcome=_SPENT),
+    Rule([402], Action.STOP, outcome=_QUOTA_MESSAGE),
     # Reported: OpenAI's 429 for a quota, Anthropic's 400 for credit or a usage limit, OpenRouter's 403 for a key limit.
     Rule(
-        _REFUSALS,
+        _CLIENT_ERRORS,
         Action.STOP,
         "insufficient.?(quota|credit|balance|funds)|credit.?balance|(usage|key|spend|spending|budget|hard).?limit",
-        _SPENT,
+        _QUOTA_MESSAGE,
     ),
     # The openai package retries this status.
     Rule([429], Action.WAIT),
-    Rule([401], Action.STOP, outcome=_KEY),
+    Rule([401], Action.STOP, outcome=_KEY_MESSAGE),
     # OpenRouter's docs, and llama.cpp's server when it is tried. The other wordings are reported.
     Rule([413], Action.SET_ASIDE, outcome=TOO_LONG),
     Rule(
@@ -92,40 +107,48 @@ RULES = (
     Rule(
         [404, 405],
         Action.STOP,
-        outcome="{host} has no model {model}, or no chat at this path, which often ends in /v1. It says: {body}",
+        outcome="{host} has no model {model}, or no chat API at this path, which often ends in /v1. It says: {body}",
     ),
     # The openai package retries these too.
     Rule([NO_RESPONSE, 408, 409, *range(500, 600)], Action.RETRY, outcome=FAILED),
 )
-# Until a request has worked, any other refusal may be of any option, or of the key. Afterwards it is of the row.
-_UNTIL_IT_WORKS = (Rule([403], Action.STOP, outcome=_KEY),)
+# Until a request has succeeded, any other 4xx may be caused by an option or the key. After that, the row is blamed.
+_UNTIL_IT_WORKS = (Rule([403], Action.STOP, outcome=_KEY_MESSAGE),)
 _OTHERWISE = Rule(range(1000), Action.SET_ASIDE, outcome=REJECTED)
 
 
 def rule_for(response: Response, text: str, optional: list[str], has_worked: bool) -> tuple[Rule, list[str]]:
-    """Return the rule for a response to a row's `text`, and which of the request's `optional` parts to give up."""
-    # An error may quote the row, whose words say nothing of the error.
+    """Return the first rule that matches a response, and the request options to drop if its action is `SIMPLIFY`.
+
+    `text` is the row's text, and `optional` lists the options that the request still has. `has_worked` says whether any
+    request has succeeded.
+    """
+    # An error may quote the row's text, which must not match a rule's words.
     body = response.body.replace(text, "") if len(text) > len("logprobs") else response.body
-    named = [name for name in optional if re.search(OPTIONAL[name], body, re.I)]
-    guesses = () if has_worked else (*[Rule(_REFUSALS, Action.SIMPLIFY)] * bool(optional), *_UNTIL_IT_WORKS)
-    for rule in (*RULES, *guesses):
+    mentioned = [name for name in optional if re.search(OPTIONAL[name], body, re.I)]
+    fallbacks = () if has_worked else (*[Rule(_CLIENT_ERRORS, Action.SIMPLIFY)] * bool(optional), *_UNTIL_IT_WORKS)
+    for rule in (*RULES, *fallbacks):
         fits = response.status in rule.statuses and re.search(rule.words, body, re.I)
         lacks_header = rule.needs_retry_after and response.retry_after is None
-        if fits and not lacks_header and not (rule.action is Action.SIMPLIFY and rule.words and not named):
-            return rule, named or optional[:1]
+        if fits and not lacks_header and not (rule.action is Action.SIMPLIFY and rule.words and not mentioned):
+            return rule, mentioned or optional[:1]
     return _OTHERWISE, []
 
 
 def read_response(status: int, body: str, headers: Mapping[str, str]) -> Response:
-    """Read a response. One with the status 200 and an error in place of a reply gets that error's own status."""
-    response = Response(status, body, _seconds_in(headers.get("retry-after", "")))
+    """Parse an HTTP response into a `Response`.
+
+    A 200 that carries an error instead of a reply gets that error's status, or 502 if there is no such status or the
+    body is invalid.
+    """
+    response = Response(status, body, _parse_retry_after(headers.get("retry-after", "")))
     if status != 200:
         return response
     try:
         completion = Completion.model_validate_json(body)
     except ValidationError:
         return response._replace(status=_BAD_GATEWAY)
-    reply, response = reply_in(completion), response._replace(usage=_tokens_in(getattr(completion, "usage", None)))
+    reply, response = reply_in(completion), response._replace(usage=_parse_usage(getattr(completion, "usage", None)))
     errors = [
         error for part in (completion, *(completion.choices or ())[:1]) if (error := getattr(part, "error", None))
     ]
@@ -135,23 +158,27 @@ def read_response(status: int, body: str, headers: Mapping[str, str]) -> Respons
     return response._replace(status=next((code for code in codes if code in _ERRORS), _BAD_GATEWAY))
 
 
-def _tokens_in(usage: Any) -> tuple[int | None, int | None]:
-    """Return the tokens read and written. Some servers count reasoning only in the total, or only in the details."""
+def _parse_usage(usage: Any) -> tuple[int | None, int | None]:
+    """Return the input and output token counts in a response's `usage`, each None if it is not reported.
+
+    Reasoning counts as output, although some servers report it only in the total or only in the details.
+    """
 
     def count(table: Any, name: str) -> int | None:
         value = table.get(name) if isinstance(table, dict) else None
         return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None
 
-    read, written, total = (count(usage, f"{name}_tokens") for name in ("prompt", "completion", "total"))
+    n_input, n_output, total = (count(usage, f"{name}_tokens") for name in ("prompt", "completion", "total"))
     reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens") if isinstance(usage, dict) else None
-    if written is not None and reasoning is not None and reasoning > written:
-        written += reasoning
-    written = written if total is None else max(written or 0, total - (read or 0))
-    # No prompt is empty, so a server that gives 0 does not count.
-    return (read, written) if read != 0 else (None, written or None)
+    if n_output is not None and reasoning is not None and reasoning > n_output:
+        n_output += reasoning
+    n_output = n_output if total is None else max(n_output or 0, total - (n_input or 0))
+    # No prompt is empty, so 0 input tokens means that the server does not count them.
+    return (n_input, n_output) if n_input != 0 else (None, n_output or None)
 
 
-def _seconds_in(retry_after: str) -> float | None:
+def _parse_retry_after(retry_after: str) -> float | None:
+    """Parse a Retry-After header, which is a number or a date, into seconds from now. Return None if invalid."""
     with suppress(ValueError):
         return max(0.0, float(retry_after))
     with suppress(ValueError):

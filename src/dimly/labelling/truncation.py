@@ -1,4 +1,4 @@
-"""Prompts that a server has cut without saying so, which shows only in the tokens that it counts."""
+"""Detect prompts that a server silently truncated, from the token counts that it reports."""
 
 from collections.abc import Sequence
 
@@ -7,34 +7,38 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.errors import counted, listed
 
-# No context is shorter than this, and hardly any text has more bytes to a token than the second number.
-_LEAST_CONTEXT, _MOST_BYTES_A_TOKEN = 500, 6
-# Whole prompts with the same count differ less in length than this, and in bytes a token less than the second number.
-_SAME_LENGTH, _SAME_DENSITY = 1.15, 1.5
+# The smallest plausible context window in tokens, and the most bytes per token that ordinary text has.
+_MIN_CONTEXT, _MAX_BYTES_PER_TOKEN = 500, 6
+# Complete prompts differ by less than these factors: in length, at the same token count, and in bytes per token.
+_LENGTH_TOLERANCE, _DENSITY_TOLERANCE = 1.15, 1.5
 
 
 def cut_in_words(names: Sequence[object]) -> str:
-    """Say that the rows with these names were cut, and what to do."""
+    """Return a warning that the prompts of the rows with these names were truncated, and what to do about it."""
     return (
-        f"The server cut the prompts of {counted(len(names), 'row')} to fit its context, so their answers rest on a "
-        f"part: {listed(names, 8)}. Check them, or raise the context and ask under a changed prompt."
+        f"The server cut the prompts of {counted(len(names), 'row')} to fit its context, so the model saw only part "
+        f"of their text: {listed(names, 8)}. Check them, or raise the context and ask under a changed prompt."
     )
 
 
 def cut_prompts(lengths: Array, n_tokens: Array) -> Array:
-    """Return which prompts were cut, from their bytes and the tokens that the server read.
+    """Return a mask of the truncated prompts, from their lengths in bytes and the server's input token counts.
 
-    Those are the ones at the highest count, if prompts of clearly different lengths share it, or one is far too long.
+    The prompts with the highest token count were truncated if they clearly differ in length, or if one of them is far
+    too long for that count.
 
     Examples
     --------
     >>> cut_prompts(np.array([900, 4000, 9000, 30_000]), np.array([220, 990, 2048, 2048])).tolist()
     [False, False, True, True]
     """
-    if (most := n_tokens.max(initial=0)) < _LEAST_CONTEXT:
+    if (max_count := n_tokens.max(initial=0)) < _MIN_CONTEXT:
         return np.zeros(len(lengths), dtype=bool)
-    is_at_most = (n_tokens >= most - 1) & (lengths > most)
-    is_below = (n_tokens < most - 1) & (n_tokens > 0)
-    density = np.max(lengths[is_below] / n_tokens[is_below]) if is_below.any() else _MOST_BYTES_A_TOKEN
-    longest_whole = min(_SAME_LENGTH * lengths[is_at_most].min(initial=lengths.max()), _SAME_DENSITY * density * most)
-    return np.asarray(is_at_most & (lengths[is_at_most].max(initial=0) > longest_whole))
+    is_at_max = (n_tokens >= max_count - 1) & (lengths > max_count)
+    is_below = (n_tokens < max_count - 1) & (n_tokens > 0)
+    bytes_per_token = np.max(lengths[is_below] / n_tokens[is_below]) if is_below.any() else _MAX_BYTES_PER_TOKEN
+    longest_complete = min(
+        _LENGTH_TOLERANCE * lengths[is_at_max].min(initial=lengths.max()),
+        _DENSITY_TOLERANCE * bytes_per_token * max_count,
+    )
+    return np.asarray(is_at_max & (lengths[is_at_max].max(initial=0) > longest_complete))
