@@ -71,7 +71,7 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
         covered = read_text_table("rows.csv")["text"].str.contains("parcel").sum()
         expect(page.locator("#preview")).to_contain_text(f"It covers {covered} row")
         page.click("#keep")
-        expect(page.locator("#rules .card").first).to_contain_text(re.compile("“Parcel” means delivery.*Covers"))
+        expect(page.locator("#rules .card").first).to_contain_text(re.compile("“Parcel” means delivery.*Coverage"))
         page.fill("#phrase", "courier")
         expect(page.locator("#preview")).to_contain_text("already a rule")
         page.get_by_label("Remove Parcel").click()
