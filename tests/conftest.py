@@ -58,4 +58,4 @@ def browser(chromium):
 def no_plots_where_nobody_looks(request, monkeypatch):
     """Drawing them is most of a small fit's time."""
     if not (request.path.parent.name == "report" or "README" in request.node.name):
-        monkeypatch.setattr("dimly.report.plots._svg", lambda *_: "<svg></svg>")
+        monkeypatch.setattr("dimly.report.plots._render_svg", lambda *_: "<svg></svg>")

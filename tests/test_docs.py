@@ -128,6 +128,13 @@ def test_the_slides_examples(name, capsys):
     assert float(capsys.readouterr().out.split()[-1]) > 0.95
 
 
+@pytest.mark.long
+def test_weak_sources_together_beat_each_alone(capsys):
+    runpy.run_path(str(ROOT / "examples" / "sources_add_up.py"))
+    *alone, together, _ = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert together >= 0.92 and together > max(alone)
+
+
 def test_the_docs_name_only_files_and_tests_that_exist():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
     for page in PAGES:

@@ -38,6 +38,29 @@ METHODS = dict.fromkeys(("ChatModel", "Drift", "Groups", "Labelling", "Supervisi
     "Table": ("text", "numbers", "to_frame"),
 }
 TOML_TYPES = {str: "text", int: "whole number", float: "number", bool: "true or false", list: "list", dict: "table"}
+# Job keys whose meaning is not that of the flag or parameter of the same name.
+SPECIAL_KEYS = [
+    ("`record`", "A folder's `record.sqlite`, whose answers are taken in"),
+    ("`[columns]`", "A feature's kind: `number`, `category`, `date`, `text`, `vector` or `image`"),
+    ("`[rename]`, `[where]`", 'As in `Cat = "cat"` and `office = "Mayor"`'),
+    ("`weight`, `sample_size`, `noise_sd`, `totals`", "A number or a column. `totals = true` takes the file's total"),
+    ("`loss`", 'A name, `{tsallis = 1.5}`, `{costs = {a = 1, b = 5}}` or `{column = "rule"}`'),
+    (
+        "`columns`",
+        "A list of columns named after classes, or a table from class to column, as `lower` and `upper` are. "
+        "Of votes and rules, names or patterns",
+    ),
+    (
+        "`phrases`, `sentences`",
+        'In place of a `file`, as in `{spam = ["free", "win"]}`. Keywords read every column of free text, or '
+        "else `column`",
+    ),
+    (
+        "`item`, `annotator`, `label`",
+        "The columns of a file of votes, where they are not found by themselves. For an export, `label` is `--answer`",
+    ),
+    ("`sets`", "For each group, `{lower, upper}` or `{points, hull}`"),
+]
 NOTE = "`make reference` writes this page from the {}."
 
 
@@ -140,7 +163,11 @@ def as_default(value):
 
 def job_page():
     yield from ("# Job keys", NOTE.format("job's own definitions"))
-    yield "[The command line](../command-line.md#the-job-file) has an example, and the keys that are not like a flag."
+    yield (
+        "[The command line](../command-line.md#the-job-file) has an example. Most keys mean what the flag, or the "
+        "[source's](../supervision.md) parameter, of that name does. These differ:"
+    )
+    yield table(["Key", "Value"], SPECIAL_KEYS)
     tables = {name: field.default for name, field in Job.model_fields.items() if isinstance(field.default, Keys)}
     yield from ("## At the top", keys_table(Job, tables))
     for name, keys in tables.items():

@@ -318,19 +318,17 @@ def test_help_imports_no_numerical_library():
 
 
 @pytest.mark.long
-def test_in_the_demo_all_sources_together_beat_each_alone(capsys):
+def test_the_demo_runs_a_whole_project_and_states_its_accuracy_truthfully(capsys):
+    Path("demo/tickets").mkdir(parents=True)
     run("demo --out demo")
     output = capsys.readouterr().out
-    lines = output.split("Test accuracy")[1].strip().splitlines()[:6]
-    *alone, together, _ = (float(line.split()[-1]) for line in lines)
-    assert together >= 0.92 and together > max(alone)
-    assert Path("demo/counts.csv").exists() and Path("demo/result/model.dimly").exists()
-    lower, upper = map(int, re.search(r"Labels are about \d+% right \((\d+)% to (\d+)%", output).groups())
-    ours, theirs = map(
-        int, re.search(r"labels are (\d+)% right, and the language model's were (\d+)%", output).groups()
-    )
-    assert lower <= ours <= upper and ours > theirs + 5
-    assert output.endswith("dimly review demo/tickets\n") and Path("demo/tickets/report.html").exists()
+    assert re.findall(r"^\$ dimly (\w+)", output, re.MULTILINE) == ["cluster", "label", "update", "plan", "predict"]
+    lower, upper = map(int, re.search(r"Labels are .*?(\d+)% to (\d+)%", output).groups())
+    truths = re.search(r"labels are (\d+)% right, and the language model's would be (\d+)%", output)
+    accuracy, llm_accuracy = map(int, truths.groups())
+    assert lower <= accuracy <= upper and accuracy > llm_accuracy + 5 and "Warning" not in output
+    assert output.endswith("dimly review demo/tickets-2\n") and Path("demo/tickets-2/report.html").exists()
+    assert not any(Path("demo/tickets").iterdir())
 
 
 def test_messages_name_flags_and_leave_users_cells_alone(capsys):

@@ -12,6 +12,7 @@ from hypothesis import given, strategies as st
 
 from dimly import DimlyError, limits
 from dimly.files import ReadOptions, read_table, readers
+from dimly.files.stacking import stacked
 
 CLEAN = pd.DataFrame(
     {
@@ -212,3 +213,12 @@ def test_one_column_stays_whole_when_its_last_texts_hold_a_separator(tmp_path, m
 @pytest.mark.parametrize("title", ["Sales\n", "Sales\nby town\nin euros\nof 2024\n\n"])
 def test_a_short_table_below_a_title_is_still_split(tmp_path, title):
     assert read(tmp_path, title + "town;amount\nBern;3\nGenf;4\n").names == ["town", "amount"]
+
+
+def test_embedded_images_and_paths_stack_without_losing_either(tmp_path):
+    pd.DataFrame({"id": [1], "photo": [{"bytes": b"pixels", "path": None}]}).to_parquet(tmp_path / "embedded.parquet")
+    (tmp_path / "paths.csv").write_text("id,photo\n2,b.png\n3,\n")
+    embedded, paths = read_table(tmp_path / "embedded.parquet"), read_table(tmp_path / "paths.csv")
+    first, others = [{"bytes": b"pixels", "path": None}], [{"bytes": None, "path": "b.png"}, None]
+    assert stacked(embedded, paths).column("photo").to_pylist() == first + others
+    assert stacked(paths, embedded).column("photo").to_pylist() == others + first

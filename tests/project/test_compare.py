@@ -134,7 +134,10 @@ def test_leaderboards(tmp_path, monkeypatch, capsys):
 @pytest.mark.long
 def test_the_guide(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    topics, tickets = write_files(Path("dimly-demo"), 0)[1], read_text_table("dimly-demo/tickets.csv")
+    topics, tickets = (
+        write_files(Path("dimly-demo"), 0).true_topics.to_numpy(),
+        read_text_table("dimly-demo/tickets.csv"),
+    )
     truth, plain = (dict(zip(tickets["text"], labels, strict=True)) for labels in (topics, tickets["llm"]))
 
     def reply(request, _):

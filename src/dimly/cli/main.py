@@ -44,10 +44,10 @@ def commands() -> None:
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="Random seed of the simulation. Default: 0."
 )
 def demo(out: Path, seed: int) -> None:
-    """Run dimly on simulated data to see how it works. It needs no download."""
+    """Run a whole project on simulated tickets. It needs no download."""
     from dimly.cli.demo.tour import demo
 
-    demo(out, seed)
+    demo(out, seed, lambda arguments: commands.main(arguments, "dimly", standalone_mode=False))
 
 
 @commands.command(cls=Sectioned, usual=_COMMON_FIT_FLAGS)
@@ -82,6 +82,7 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     from dimly.cli.results import show_frame
     from dimly.cli.terminal import on_terminal
 
+    # These change how a fit runs, and not how its files are read.
     del flags["scheduler"], flags["checkpoint"], flags["verbose"]
     with TemporaryDirectory() as empty, on_terminal(out or Path(empty), verbose=True) as terminal:
         columns = terminal.project.inspect(job=job, **flags)
@@ -112,7 +113,8 @@ def label(out: Path, job: Path | None, prompt: Path | None, **flags: Any) -> Non
     from dimly.files.readers import read_text
     from dimly.jobs.options import target_in
 
-    del flags["scheduler"], flags["checkpoint"]
+    if (flags.pop("scheduler"), flags.pop("checkpoint")) != (None, None):
+        raise DimlyError("dimly label runs on one file, in one process. Leave out --scheduler and --checkpoint.")
     flags["agreement"] = target_in(flags["agreement"], "--agreement", may_be_all=True)
     model = _pop_chat_model(flags)
     with on_terminal(out, flags.pop("verbose")) as terminal:
@@ -485,7 +487,7 @@ def _exit_cleanly_on_sigterm() -> Iterator[None]:
 def _equivalent_fit_command(arguments: list[str] | None) -> str:
     """Return the command line to which an error message can append flags of `dimly fit`.
 
-    This is usually the command as typed. `review`, `estimate` and `update` take no such flags, and `label` would send
+    This is usually the command as typed. The commands that take a folder have no such flags, and `label` would send
     requests again, so for these it is a `dimly fit` of the folder's job file.
     """
     name, *rest = sys.argv[1:] if arguments is None else arguments
@@ -493,7 +495,7 @@ def _equivalent_fit_command(arguments: list[str] | None) -> str:
         part for argument in rest for part in (argument.split("=", 1) if argument.startswith("--") else [argument])
     ]
     folder = next((word for word in words if os.path.isfile(Path(word, "job.toml"))), None)
-    if name in ("review", "label", "estimate", "update") and folder:
+    if name in ("review", "label", "estimate", "update", "compare", "plan") and folder:
         answer_flags = [word for pair in pairwise(words) if pair[0] == "--answers" for word in pair]
         name, rest = "fit", ["--job", str(Path(folder, "job.toml")), *answer_flags, "--out", folder]
     return for_shell("dimly", name, *rest)

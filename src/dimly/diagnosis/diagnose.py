@@ -60,7 +60,7 @@ def diagnose(
         with single_threaded_blas():
             return MultiLabelDiagnosis(_audit_each_label(model, X, y), whole_number("budget", budget, 1))
     if not isinstance(model, WeakClassifier):
-        raise DimlyError(f"diagnose needs a fitted WeakClassifier or WeakClustering, not {type(model).__name__}.")
+        raise DimlyError(f"diagnose needs a fitted dimly estimator, not {type(model).__name__}.")
     with single_threaded_blas():
         return Diagnosis(Audit(model, X, y, adjacency), whole_number("budget", budget, 1), float(accuracy), focus)
 

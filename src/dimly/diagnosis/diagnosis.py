@@ -320,13 +320,11 @@ class Diagnosis:
             for (source_name, voter), table in self._confusion_matrices.items()
             if voter == annotator and source in (None, source_name)
         ]
-        if len(matches) != 1:
-            fix = (
-                "Pass source= to say which one you mean."
-                if matches
-                else suggestion(annotator, (voter for _, voter in self._confusion_matrices))
-            )
-            raise DimlyError(f"{len(matches)} annotators are named {shown(annotator)}. {fix}")
+        if not matches:
+            names = (voter for _, voter in self._confusion_matrices)
+            raise DimlyError(f"No annotator is named {shown(annotator)}. {suggestion(annotator, names)}")
+        if len(matches) > 1:
+            raise DimlyError(f"{len(matches)} annotators are named {shown(annotator)}. Pass source= to choose one.")
         return matches[0]
 
     @property

@@ -177,6 +177,6 @@ def drift(model: Any, X: Any) -> Drift:
     """
     model, X = unwrapped(model, X)
     if not isinstance(model, WeakEstimator):
-        raise DimlyError(f"drift needs a fitted estimator of dimly's, not {type(model).__name__}.")
+        raise DimlyError(f"drift needs a fitted dimly estimator, not {type(model).__name__}.")
     state = state_of(model).untuned
     return detect_drift(state.reference, state.sample_of(X))

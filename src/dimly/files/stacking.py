@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from dimly.files.table import Table, is_image_type, is_vector_type
 
+_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+
 
 def stacked(table: Table, more: Table, renamed: Mapping[str, str] | None = None) -> Table:
     """Return `table` with the rows of `more` appended.
@@ -22,10 +24,11 @@ def stacked(table: Table, more: Table, renamed: Mapping[str, str] | None = None)
         upper, name_in_more = table.columns[name], (renamed or {}).get(name, name)
         if name_in_more not in more.columns:
             return _concatenate(upper, pa.nulls(len(more), upper.type))
-        if (is_image_type(upper.type) or is_vector_type(upper.type)) and not pa.types.is_string(
-            more.columns[name_in_more].type
-        ):
-            return _concatenate(upper, more.columns[name_in_more].cast(upper.type))
+        lower = more.columns[name_in_more]
+        if is_image_type(upper.type) or is_image_type(lower.type):
+            return _concatenate(_as_embedded_images(table, name), _as_embedded_images(more, name_in_more))
+        if is_vector_type(upper.type) and not pa.types.is_string(lower.type):
+            return _concatenate(upper, lower.cast(upper.type))
         texts = [
             pa.array(part.text(part_name), pa.string()) for part, part_name in ((table, name), (more, name_in_more))
         ]
@@ -42,6 +45,13 @@ def stacked(table: Table, more: Table, renamed: Mapping[str, str] | None = None)
         locate=locate,
         as_written=read_as_text and cache(lambda: stacked(read_as_text(), more, renamed)),
     )
+
+
+def _as_embedded_images(table: Table, name: str) -> Any:
+    """Return a column of images or of their paths as `{bytes, path}` cells, so that the two forms can be mixed."""
+    if is_image_type(table.columns[name].type):
+        return pa.array(table.columns[name].to_pylist(), _IMAGE)
+    return pa.array([{"path": path} if path else None for path in table.text(name)], _IMAGE)
 
 
 def _concatenate(*columns: Any) -> Any:

@@ -74,7 +74,8 @@ class Table:
 
     def refusal(self, row: int, name: str, problem: str) -> DimlyError:
         """Return a DimlyError that names a cell's file, line, column and value, followed by `problem`."""
-        value = shown(self.column(name)[int(row)].as_py() or "")
+        cell = self.column(name)[int(row)].as_py()
+        value = shown("" if cell is None else cell)
         return DimlyError(f"{self.path}, {self.locate(row)}, column {shown(name)}: {value} {problem}")
 
     def take(self, rows: Array) -> "Table":

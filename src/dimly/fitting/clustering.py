@@ -71,10 +71,12 @@ class Clustering:
         even = self.fit(with_shares(evidence, np.ones(n_clusters)))
         if evidence.observed:
             return min(even, uneven, key=lambda state: state.objective)
-        even_score, uneven_score = (
-            self.communities.score(state.probabilities[self._sample].argmax(axis=1)) for state in (even, uneven)
-        )
+        even_score, uneven_score = (self.communities.score(self.sample_labels(state)) for state in (even, uneven))
         return uneven if uneven_score > even_score + _UNEVEN_MARGIN * abs(even_score) else even
+
+    def sample_labels(self, state: FitState) -> Array:
+        """Return the sampled rows' clusters in a fit, renumbered from 0 so that no cluster is empty."""
+        return np.unique(state.probabilities[self._sample].argmax(axis=1), return_inverse=True)[1]
 
     def fit(self, evidence: Evidence, init: Array | None = None, bounds: Array | None = None) -> FitState:
         """Fit a clustering under the balance and pairs in `evidence`, and return the restart with the lowest objective.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,9 +42,6 @@ class Descriptions(PseudoLabels):
     strength: float = 1.0
 
     per_statement = ("logs",)
-
-    def aligned(self, classes: Sequence[Label]) -> Self:
-        return replace(self, classes=tuple(classes))
 
     def class_masks(self) -> Array:
         """Return a mask of each row's most probable class."""

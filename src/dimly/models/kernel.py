@@ -13,7 +13,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
-from dimly.models.base import Predictor, Traits
+from dimly.models.base import Predictor
 from dimly.models.coordinates import Moments
 from dimly.models.linear import LinearLearner
 from dimly.models.products import Linear
@@ -95,8 +95,6 @@ def gamma_for(total_variance: float, width: float) -> float:
 
 class KernelLearner(LinearLearner):
     """A linear model on Nyström features. `width` is the kernel's relative bandwidth, as in `gamma_for`."""
-
-    traits = Traits()
 
     def __init__(self, X: Matrix, width: float, max_landmarks: int, rng: np.random.Generator) -> None:
         n_rows = X.shape[0]

@@ -13,7 +13,7 @@ from scipy import sparse
 from dimly import limits
 from dimly.arrays import Array, Matrix, softmax
 from dimly.features.columns import ScaledView
-from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
+from dimly.models.base import Effort, Fitter, Learner, Predictor
 from dimly.models.coordinates import Coordinates, Moments, as_linear, as_weights
 from dimly.models.lbfgs import minimise
 from dimly.models.products import BlockedRows, Linear
@@ -31,7 +31,6 @@ _PILOT_TOLERANCE = 1e-4
 class LinearLearner(Learner):
     """A multinomial linear model whose penalty is alpha. Candidate values scale with the features' total variance."""
 
-    traits = Traits()
     # The number of leading columns that a fit uses, or None for all.
     width: int | None = None
 

@@ -1,1 +1,1 @@
-"""`dimly demo`. Its weak labels are simulated, so that it needs no download."""
+"""`dimly demo`: a whole project on simulated tickets, which needs no download and no server."""

@@ -1,6 +1,6 @@
-"""Simulated support tickets, with keywords, a language model's simulated labels, and some that were checked."""
+"""Simulate support tickets, with keywords, a language model's labels and a few exact labels."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -55,41 +55,52 @@ DESCRIPTIONS = {
     "account": "signing in, and personal details",
 }
 # The simulated model misreads two complaints of each topic most of the time, and any other now and then.
-_MISREAD, _MISREADING, _SLIPS = 2, 0.7, 0.1
+_N_HARD_COMPLAINTS, _MISREAD_RATE, _SLIP_RATE = 2, 0.7, 0.1
 
 
-def _ticket(rng: np.random.Generator) -> tuple[str, str, str]:
-    """A text, its topic, and the model's label."""
+class Simulation(NamedTuple):
+    """The demo's tables, and the true topics by ticket id, which no file holds."""
 
-    def one_of(choices: str) -> str:
+    tickets: Any
+    keywords: Any
+    descriptions: Any
+    new_tickets: Any
+    true_topics: Any
+
+
+def _random_ticket(rng: np.random.Generator) -> tuple[str, str, str]:
+    """Return a random ticket's text, its true topic, and the simulated language model's label."""
+
+    def pick(choices: str) -> str:
+        """Return a random item of a list that is separated by bars."""
         return str(rng.choice(choices.split("|")))
 
     topics = list(SHARES)
     topic, number = int(rng.choice(len(topics), p=list(SHARES.values()))), int(rng.integers(10))
     is_vague = rng.random() < 0.08
-    complaint = one_of(VAGUE) if is_vague else COMPLAINTS[topics[topic]].split("|")[number]
+    complaint = pick(VAGUE) if is_vague else COMPLAINTS[topics[topic]].split("|")[number]
     body = rng.permutation([complaint, *rng.choice(ASIDES.split("|"), rng.integers(3), replace=False)])
-    parts = [one_of(OPENINGS), *body, f"order {rng.integers(10_000, 100_000)}", one_of(CLOSINGS)]
-    text = " ".join(f"{part[0].upper()}{part[1:]}." for part in parts if part).format(item=one_of(ITEMS))
-    if is_vague or rng.random() < _SLIPS:
+    parts = [pick(OPENINGS), *body, f"order {rng.integers(10_000, 100_000)}", pick(CLOSINGS)]
+    text = " ".join(f"{part[0].upper()}{part[1:]}." for part in parts if part).format(item=pick(ITEMS))
+    if is_vague or rng.random() < _SLIP_RATE:
         return text, topics[topic], str(rng.choice(topics))
-    is_misread = number < _MISREAD and rng.random() < _MISREADING
+    is_misread = number < _N_HARD_COMPLAINTS and rng.random() < _MISREAD_RATE
     return text, topics[topic], topics[topic - is_misread]
 
 
-def simulate(seed: int) -> tuple[Any, ...]:
-    """The tickets, the keywords, new tickets with their topics, the descriptions, and the first tickets' topics."""
+def simulate(seed: int) -> Simulation:
+    """Simulate the demo's tables."""
     rng = np.random.default_rng(seed)
-    rows = pd.DataFrame([_ticket(rng) for _ in range(N_TICKETS + N_NEW)], columns=["text", "topic", "llm"])
+    rows = pd.DataFrame([_random_ticket(rng) for _ in range(N_TICKETS + N_NEW)], columns=["text", "topic", "llm"])
     rows.insert(0, "id", [f"t{number:04}" for number in rows.index])
     tickets, new = rows[:N_TICKETS], rows[N_TICKETS:]
     checked = tickets["topic"].where(rng.permutation(N_TICKETS) < N_CHECKED, "")
     keywords = pd.Series(KEYWORDS).explode().rename_axis("class").reset_index(name="phrase")
     described = pd.Series(DESCRIPTIONS).rename_axis("class").reset_index(name="description")
-    return (
-        tickets.drop(columns="topic").assign(checked=checked),
-        keywords,
-        new.drop(columns="llm"),
-        described,
-        tickets["topic"],
+    return Simulation(
+        tickets=tickets.drop(columns="topic").assign(checked=checked),
+        keywords=keywords,
+        descriptions=described,
+        new_tickets=new.drop(columns="llm"),
+        true_topics=tickets.set_index("id")["topic"],
     )

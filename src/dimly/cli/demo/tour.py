@@ -1,103 +1,135 @@
-"""What the demo writes, runs and says."""
+"""Write the demo's files, and take them through the five stages of a project."""
 
-import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from dimly.cli.demo import digits, tickets
-from dimly.cli.printing import say, show_table
+import pandas as pd
+
+from dimly.checking.record import SHEET
+from dimly.cli.demo import tickets
+from dimly.cli.printing import say
 from dimly.cli.terminal import on_terminal
 from dimly.errors import DimlyError, for_shell
-from dimly.files.readers import read_table
 from dimly.files.writing import staged_folder, write_table
-from dimly.jobs.job_file import as_toml, job_of, read_job
+from dimly.project.names import MODEL, REPORT
 from dimly.project.project import Project
 
-_TABLES = ("digits.csv", "counts.csv", "test.csv", "tickets.csv", "keywords.csv", "new.csv", "topics.csv")
-_FILES = (*_TABLES, "job.toml", "README.txt")
 _MARK = "Written by `dimly demo`."
-_README = (
-    f"{_MARK} The images are scikit-learn's digits (E. Alpaydin and C. Kaynak, UCI).\n"
-    "Their weak labels are simulated from the true ones. The tickets, and all their labels, are simulated too.\n"
-)
+_README = f"{_MARK} The tickets and all their labels are simulated, and so are the answers in the demo's project.\n"
+# The demo starts from bare texts, so it leaves out the columns that the manual's examples use.
+_IGNORED = ["llm", "checked"]
+_IGNORE_FLAGS = [word for column in _IGNORED for word in ("--ignore", column)]
+# The simulated model answers partly at random, so a higher target would take nearly every row.
+_AGREEMENT = 0.85
 
 
-def demo(out: Path, seed: int) -> None:
-    true_digits, true_topics = write_files(out, seed)
-    say(f"Wrote three simulated jobs to {out}.")
-    _show_digits(out, true_digits)
-    _show_tickets(out, true_topics)
-    _show_asking(out)
-    say(f"\nOpen the report:          {out / 'tickets' / 'report.html'}", "bold")
-    say(f"Check rows in a browser:  dimly review {for_shell(out / 'tickets')}", "bold")
+def demo(out: Path, seed: int, run_command: Callable[[list[str]], Any]) -> None:
+    """Run the demo in the folder `out`. `run_command` runs dimly with the given arguments."""
+    simulation = write_files(out, seed)
+    say(f"Wrote {len(simulation.tickets):,} simulated support tickets to {out}. This project takes about a minute.")
+    tour = _Tour(out, _new_project_folder(out), simulation, run_command)
+    tour.find_classes()
+    tour.label()
+    tour.check()
+    tour.improve()
+    tour.ship()
+    say(f"\nOpen the report:          {tour.project / REPORT}", "bold")
+    say(f"Check rows in a browser:  dimly review {for_shell(tour.project)}", "bold")
 
 
-def write_files(out: Path, seed: int) -> tuple[Any, Any]:
-    """Returns the true digits and topics, which no file holds."""
-    (*of_digits, true_digits), (*of_tickets, true_topics) = digits.simulate(seed), tickets.simulate(seed)
-    is_ours = (out / "README.txt").is_file() and (out / "README.txt").read_bytes().startswith(_MARK.encode())
-    if (clashes := [name for name in _FILES if (out / name).exists()]) and not is_ours:
+def write_files(out: Path, seed: int) -> tickets.Simulation:
+    """Write the simulated tables into `out`, and return the simulation. No file of the user's is overwritten."""
+    simulation = tickets.simulate(seed)
+    tables = {
+        "tickets.csv": simulation.tickets,
+        "keywords.csv": simulation.keywords,
+        "topics.csv": simulation.descriptions,
+        "new.csv": simulation.new_tickets,
+    }
+    names = (*tables, "README.txt")
+    is_demo_folder = (out / "README.txt").is_file() and (out / "README.txt").read_bytes().startswith(_MARK.encode())
+    if (clashes := [name for name in names if (out / name).exists()]) and not is_demo_folder:
         raise DimlyError(f"{out / clashes[0]} exists, and the demo did not write it. Choose another --out.")
-    sources = [spec | ({"file": str(out / spec["file"])} if "file" in spec else {}) for spec in digits.SOURCES.values()]
-    job = job_of({"data": str(out / "digits.csv"), "id": "id", "source": sources, "model": {"effort": "quick"}})
-    with staged_folder(out, _FILES) as stage:
-        for name, frame in zip(_TABLES, (*of_digits, *of_tickets), strict=True):
+    with staged_folder(out, names) as stage:
+        for name, frame in tables.items():
             write_table(frame, stage / name)
-        (stage / "job.toml").write_text(as_toml(job, out), "utf-8")
         (stage / "README.txt").write_text(_README, "utf-8")
-    return true_digits, true_topics
+    return simulation
 
 
-def _show_digits(out: Path, truth: Any) -> None:
-    say(f"\n1. Sources add up: {len(truth):,} handwritten digits, with four weak sources", "bold")
-    say(f"$ dimly fit --job {for_shell(out / 'job.toml')} --no-diagnose --out {for_shell(out / 'result')}\n")
-    job = read_job(out / "job.toml")
-    alone = job.with_keys(ignore=["label", "half", "maybe", "bag"], diagnose=False)
-    with TemporaryDirectory() as name:
-        scratch = Path(name)
-        write_table(read_table(str(job.data)).to_frame(text=["id"]).assign(label=truth), scratch / "full.csv")
-        jobs = {title: alone.with_keys(source=[spec]) for title, spec in zip(digits.SOURCES, job.source, strict=True)}
-        jobs["all four together"] = together = job.with_keys(diagnose=False)
-        jobs["every true label"] = alone.with_keys(data=str(scratch / "full.csv"), source=job.source[:1])
-        with warnings.catch_warnings(action="ignore"):
-            folders = ((out if job is together else scratch) / "result" for job in jobs.values())
-            models = [Project(folder).fit(job=job).model for folder, job in zip(folders, jobs.values(), strict=True)]
-    test = read_table(out / "test.csv").to_frame(text=["id", "digit"])
-    scores = (f"{model.score(test, test['digit']):.3f}" for model in models)
-    show_table(["Supervision", "Test accuracy"], zip(jobs, scores, strict=True))
+def _new_project_folder(out: Path) -> Path:
+    """Return a folder that does not exist yet, since an earlier demo's project may hold the user's own answers."""
+    folders = (out / ("tickets" if number == 1 else f"tickets-{number}") for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
 
 
-def _show_tickets(out: Path, truth: Any) -> None:
-    say(f"\n2. A measured result: {len(truth):,} tickets, with keywords, a model's labels and a few checked", "bold")
-    data, keywords, result = out / "tickets.csv", out / "keywords.csv", out / "tickets"
-    flags = for_shell(data, "--keywords", keywords, "--vote", "llm", "--label", "checked", "--out", result)
-    say(f"$ dimly fit {flags}\n")
-    with on_terminal(result) as terminal:
-        terminal.finished(fitted := terminal.project.fit(data, keywords=keywords, vote="llm", label="checked"))
-    model = fitted.model
-    ours, theirs = model.state_.target.labels(model.posterior_), read_table(data).text("llm")
-    say(
-        f"\nThe simulation knows the truth: these labels are {(truth == ours).mean():.0%} right, and the language "
-        f"model's were {(truth == theirs).mean():.0%}."
-    )
+@dataclass(frozen=True)
+class _Tour:
+    """The demo's stages. Each prints its command, runs it, and says what the simulation knows of the result."""
 
+    out: Path
+    project: Path
+    simulation: tickets.Simulation
+    run_command: Callable[[list[str]], Any]
 
-def _show_asking(out: Path) -> None:
-    say("\n3. Asking as little as possible: the same tickets, and a simulated language model", "bold")
-    data, topics, result = out / "tickets.csv", out / "topics.csv", out / "asked"
-    flags = f"--ignore llm --ignore checked --describe {for_shell(topics)} --agreement 0.85"
-    say(f"$ dimly label {for_shell(data)} {flags} --llm NAME --endpoint URL --out {for_shell(result)}")
-    say("No server is used here: the simulated model repeats the column 'llm', which is partly random.\n")
-    table = read_table(data)
-    answer_of = dict(zip(table.text("text"), table.text("llm"), strict=True))
+    def find_classes(self) -> None:
+        """Cluster the bare texts."""
+        say("\n1. Find the classes", "bold")
+        self._run("cluster", self.out / "tickets.csv", *_IGNORE_FLAGS, "--out", self.project)
+        say(f"\nA support team would merge these complaints into four topics, as in {self.out / 'topics.csv'}.")
 
-    def simulated_model(texts: list[str]) -> list[str]:
-        return [answer_of[text] for text in texts]
+    def label(self) -> None:
+        """Label the tickets with keywords and a simulated language model."""
+        say("\n2. Label", "bold")
+        say("No server is used: a simulated language model answers with the column 'llm', which is often wrong.")
+        data, topics, keywords = (self.out / name for name in ("tickets.csv", "topics.csv", "keywords.csv"))
+        flags = ["--describe", topics, "--keywords", keywords, "--agreement", _AGREEMENT, "--model", "linear"]
+        self._show("label", data, *_IGNORE_FLAGS, *flags, "--llm", "NAME", "--endpoint", "URL", "--out", self.project)
+        answer_of = dict(zip(self.simulation.tickets["text"], self.simulation.tickets["llm"], strict=True))
 
-    with warnings.catch_warnings(action="ignore"):
-        options: dict[str, Any] = {"describe": topics, "ignore": ["llm", "checked"], "model": "linear"}
-        found = Project(result).label(data, llm=simulated_model, agreement=0.85, **options).labelling
-    for sentence in found.sentences():
-        say(sentence)
-    say(f"The simulation knows all its answers: the labels agree on {(found.labels == table.text('llm')).mean():.1%}.")
+        def simulated_model(texts: list[str]) -> list[str]:
+            return [answer_of[text] for text in texts]
+
+        options: dict[str, Any] = {"describe": topics, "keywords": keywords, "ignore": _IGNORED, "model": "linear"}
+        with on_terminal(self.project) as terminal:
+            terminal.project.label(data, llm=simulated_model, agreement=_AGREEMENT, **options)
+
+    def check(self) -> None:
+        """Fill in the sheet with the true topics, and fit again."""
+        say("\n3. Check", "bold")
+        sheet = pd.read_csv(self.project / SHEET, dtype=str, keep_default_na=False)
+        true_topics = self.simulation.true_topics
+        write_table(sheet.assign(answer=sheet["id"].map(true_topics)), self.project / SHEET)
+        say(f"A simulated reviewer fills in the {len(sheet)} rows of {self.project / SHEET}.")
+        self._run("update", self.project)
+        accuracy, llm_accuracy = (
+            (labels.to_numpy() == true_topics.to_numpy()).mean()
+            for labels in (Project(self.project).labels["label"], self.simulation.tickets["llm"])
+        )
+        say(
+            f"\nThe simulation knows the truth: these labels are {accuracy:.0%} right, and the language model's "
+            f"would be {llm_accuracy:.0%} right."
+        )
+
+    def improve(self) -> None:
+        """Forecast what more checks would gain."""
+        say("\n4. Improve", "bold")
+        self._run("plan", self.project, "--budget", 100, "--cost", "check=0.5")
+
+    def ship(self) -> None:
+        """Label new tickets with the saved model alone."""
+        say("\n5. Ship", "bold")
+        labelled = self.project / "new_topics.csv"
+        self._run("predict", self.project / MODEL, self.out / "new.csv", "--out", labelled)
+        accuracy = (pd.read_csv(labelled)["label"].to_numpy() == self.simulation.new_tickets["topic"].to_numpy()).mean()
+        say(f"\nThe simulation knows the truth: these labels are {accuracy:.0%} right, with no language model.")
+
+    def _show(self, *arguments: object) -> None:
+        say(f"$ dimly {for_shell(*map(str, arguments))}\n")
+
+    def _run(self, *arguments: object) -> None:
+        self._show(*arguments)
+        self.run_command(list(map(str, arguments)))

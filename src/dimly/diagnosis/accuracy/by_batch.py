@@ -65,9 +65,10 @@ class Batches:
         """A sentence on the accuracy of the last batch."""
         last = self.table.iloc[-1]
         subject = f"The {counted(last['rows'], 'row')} of the last batch, {shown(last['batch'])},"
+        has, verb = ("has", "is") if last["rows"] == 1 else ("have", "are")
         if not last["n"]:
-            return f"{subject} have no checks yet."
-        return f"{subject} are {how_right(last)}, from {counted(last['n'], 'check')}."
+            return f"{subject} {has} no checks yet."
+        return f"{subject} {verb} {how_right(last)}, from {counted(last['n'], 'check')}."
 
     @property
     def comparison(self) -> list[str]:

@@ -183,7 +183,7 @@ def cluster_numbers(audit: Audit, frame: Any, cluster: Any) -> Array | None:
     if (count := len(np.unique(clusters[audit.sample.checked]))) < _MIN_CLUSTERS:
         raise DimlyError(
             f"The checks lie in {count} cluster(s) of {shown(cluster)}, but clustered errors need {_MIN_CLUSTERS}. "
-            "Make it a term of the formula instead."
+            "Leave out the cluster, or in a regression make it a term of the formula."
         )
     return clusters
 
