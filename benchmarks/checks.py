@@ -18,9 +18,9 @@ from joblib import cpu_count
 
 from benchmarks import judges
 from benchmarks.common import markdown, publish, read
-from dimly.checking.drawing import design_for, drawn
+from dimly.checking.drawing import adaptive_design, draw_rows
 from dimly.cli.main import main
-from dimly.estimation import ChecksNeeded, Sample, Stakes, threshold
+from dimly.estimation import ChecksNeeded, Sample, SamplingPriorities, find_threshold
 
 SETS = [f"judges_{name}" for name in judges.SETS]
 SETS += [f"rules_{name}" for name in ("youtube", "sms", "trec", "agnews", "imdb")]
@@ -146,18 +146,18 @@ def played(folder, name, seed):
 
 def with_a_round(sample, stakes, count, rng):
     """Return the sample with one more round, drawn and recorded as on the page."""
-    design = design_for(sample, count, stakes)
-    rows, chances = drawn(design.weights, count, rng)
+    design = adaptive_design(sample, count, stakes)
+    rows, chances = draw_rows(design.weights, count, rng)
     weights = {"least_weights": {0: design.least_interest}, "draw_weights": design.interest[rows]}
-    return sample.then(replace(Sample.of(rows, chances, sample.n_rows), **weights))
+    return sample.followed_by(replace(Sample.of(rows, chances, sample.n_rows), **weights))
 
 
 def looking_often(confidence, right, target, rng, most=400):
     """Whether the first offer misses, with a look after every ten answers. The first fit's labels stay."""
     sample, found = Sample.of(np.zeros(0, dtype=int), 0, len(right)), ChecksNeeded()
     while len(sample.rows) < min(most, len(right) / 2) and isinstance(found, ChecksNeeded):
-        sample = with_a_round(sample, Stakes(confidence, confidence >= found.hoped), 10, rng)
-        found = threshold(confidence, right[sample.checked], sample, target)
+        sample = with_a_round(sample, SamplingPriorities(confidence, confidence >= found.reachable_confidence), 10, rng)
+        found = find_threshold(confidence, right[sample.checked], sample, target)
     accepted = np.delete(right, sample.rows)[np.delete(confidence, sample.rows) >= getattr(found, "confidence", 2)]
     return len(accepted) > 0 and accepted.mean() < target
 

@@ -11,7 +11,7 @@ from benchmarks.common import markdown, publish, read
 from benchmarks.judges import SETS, panel
 from dimly.diagnosis.comparison import VoterPair
 from dimly.estimation import Sample
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import resolve_evidence
 
 N_CHECKS, N_DRAWS, MOST_CHECKS = 50, 30, 200
 
@@ -27,7 +27,7 @@ def compared(folder, name):
     (votes, truth), rng = panel(folder, name), np.random.default_rng(0)
     right = votes.astype(str).eq(truth, axis=0)
     best = right.mean().nlargest(2).index
-    evidence = resolve(
+    evidence = resolve_evidence(
         dimly.votes(votes[best].astype(str)), len(truth), np.unique([*truth, *votes[best].astype(str).stack()]).tolist()
     )
     pair, classes = VoterPair.of(evidence, {}, *best, len(truth)), np.searchsorted(evidence.classes, truth)
@@ -36,7 +36,7 @@ def compared(folder, name):
         order = rng.permutation(np.flatnonzero(pair.differs))
         # The interval is the intersection of those at all earlier looks.
         early, late = (
-            pair.compared(drawn_among(pair.differs, order[:n]), classes[order[:n]]) for n in (N_CHECKS, MOST_CHECKS)
+            pair.compare(drawn_among(pair.differs, order[:n]), classes[order[:n]]) for n in (N_CHECKS, MOST_CHECKS)
         )
         uniform = 2 * 1.96 * gains.sample(N_CHECKS, random_state=rng).sem()
         misses = any(not look.lower - 1e-9 <= gains.mean() <= look.upper + 1e-9 for look in (early, late))

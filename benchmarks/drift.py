@@ -32,7 +32,7 @@ def split(table, seed):
 def runs(tables, name, seed):
     (model, rest), rng = split(tables[name], seed), np.random.default_rng(seed)
     state, rest = model.state_, rest[:5000]
-    seen = state.sample_of(rest)
+    seen = state.sampled_drift_input(rest)
     yield "All the other rows, up to 5,000", detect_drift(state.reference, seen)
     for size in (100, 500) * N_DRAWS:
         yield f"{size} of them", detect_drift(state.reference, seen.take(rng.permutation(len(rest))[:size]))

@@ -19,12 +19,12 @@ from benchmarks import judges
 from benchmarks.checks import looking_often, with_a_round
 from benchmarks.common import markdown, publish, read
 from benchmarks.more_evidence import labelled_project
-from dimly.checking.drawing import drawn
-from dimly.estimation import Sample, Stakes, mean, ratio
+from dimly.checking.drawing import draw_rows
+from dimly.estimation import Sample, SamplingPriorities, mean, ratio
 from dimly.estimation.agreement import most_differing
-from dimly.estimation.certifying import certification
+from dimly.estimation.certifying import certify_accuracy
 from dimly.estimation.estimable import estimable_part
-from dimly.estimation.regression import Model, Regression
+from dimly.estimation.regression import Regression, RegressionDesign
 
 N_RUNS, MOST_ANSWERS, TARGET = 500, 400, 0.9
 PANELS = [f"judges_{name}" for name in judges.SETS]
@@ -47,7 +47,7 @@ def certifies_wrongly(rng, n_rows=5000):
     """A claim is false if the labels are short of the target once the answers have put their rows right."""
     wrong, every = ~with_errors(n_rows, 0.108 * n_rows, rng), np.ones(n_rows, dtype=bool)
     for n in range(10, MOST_ANSWERS + 1, 10):
-        if certification(wrong[:n], every[:n], every[:n], n_rows, TARGET, 0.05).lower >= TARGET:
+        if certify_accuracy(wrong[:n], every[:n], every[:n], n_rows, TARGET, 0.05).lower >= TARGET:
             return wrong[n:].sum() > (1 - TARGET) * n_rows
     return False
 
@@ -65,7 +65,9 @@ def misses_the_margin(rng, n_rows=3000, margin=0.1):
     chance = rng.beta(0.15, 0.6, n_rows)
     is_of, given, sample = rng.random(n_rows) < chance, chance > 0.5, Sample.of(np.zeros(0, dtype=int), 0, n_rows)
     while len(sample.rows) < 2 * MOST_ANSWERS:
-        sample = with_a_round(sample, Stakes(np.maximum(chance, 1 - chance), None, (chance, given)), 10, rng)
+        sample = with_a_round(
+            sample, SamplingPriorities(np.maximum(chance, 1 - chance), None, (chance, given)), 10, rng
+        )
         checked = is_of[sample.checked]
         precision, recall = (
             mean(checked, sample, chance, among=given),
@@ -103,7 +105,7 @@ def coefficients_hold(accuracy, n_checks, errors, family, rng, n_rows=2000):
     error_rate = (1 - accuracy) * (1 if errors == "both ways" else (truth == 0) / np.mean(truth == 0))
     said = truth ^ (rng.random(n_rows) < error_rate)
     chance = np.array([truth[:n_checks][said[:n_checks] == answer].mean() for answer in (0, 1)]).clip(0.01, 0.99)[said]
-    model = Model(np.array([np.eye(3)[group]] * 2), np.outer([0, 1], np.ones(n_rows)), family == "logistic")
+    model = RegressionDesign(np.array([np.eye(3)[group]] * 2), np.outer([0, 1], np.ones(n_rows)), family == "logistic")
     sample = Sample.of(np.arange(n_checks), n_checks / n_rows, n_rows)
     part = estimable_part(model, truth[:n_checks], sample.checked)
     found = Regression(part.model, truth[:n_checks], sample, np.column_stack([1 - chance, chance])).corrected()
@@ -137,7 +139,7 @@ def panel(folder, name):
 
 def diagnosed(votes, truth, n_checks, rng, X=None, weights=None):
     """Return the diagnosis of a fit with random checks, and the accuracy of its labels on the other rows."""
-    rows, chances = drawn(np.ones(len(truth)) if weights is None else weights, n_checks, rng)
+    rows, chances = draw_rows(np.ones(len(truth)) if weights is None else weights, n_checks, rng)
     checked, chance = np.full(len(truth), None), np.full(len(truth), np.nan)
     checked[rows], chance[rows] = truth[rows], chances
     y = dimly.votes(votes, classes=list(np.unique(truth)))

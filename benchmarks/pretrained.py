@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import dimly
 from benchmarks.common import markdown, publish, read
-from dimly.features.text_models import DEFAULT_TEXT_MODEL, text_model
+from dimly.features.text_models import DEFAULT_TEXT_MODEL, load_text_model
 
 
 def split(folder, name):
@@ -96,7 +96,7 @@ def encoder(folder):
 
     sample, rates = split(folder, "text_banking77")[0]["text"].tolist()[::5], []
     for encode in (
-        text_model(DEFAULT_TEXT_MODEL),
+        load_text_model(DEFAULT_TEXT_MODEL),
         SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode,
     ):
         encode(sample[:50])

@@ -9,7 +9,7 @@ import pandas as pd
 import dimly
 from benchmarks.common import markdown, read, run_parts
 from dimly.estimators.predictions import predict_rows
-from dimly.models.fine_tuning import DEFAULT_ENCODER, EPOCHS, fine_tune, pretrained
+from dimly.models.fine_tuning import DEFAULT_ENCODER, EPOCHS, fine_tune, load_pretrained
 
 MOST_ROWS, TIMED_ROWS = 4000, 2100
 RULES, LABELS, VOTER = "rules", "every true label", "one language model"
@@ -21,12 +21,14 @@ TASKS = [
 
 
 def splits(folder, name):
-    """Return pairs of training rows and test rows. A set without a split gives each random third in turn as the test."""
+    """Return pairs of training rows and test rows. A set without a split is tested on random thirds."""
     table = read(folder, name).sample(frac=1, random_state=0)
     if "split" in table:
         return [(table[table["split"] == "train"].head(MOST_ROWS), table[table["split"] == "test"])]
     third = np.arange(len(table)) % 3
-    return [(table[third != fold].head(MOST_ROWS), table[third == fold]) for fold in range(3)]
+    # One third of a small set is too few to test on, so there each third has its turn.
+    folds = range(3 if len(table) < MOST_ROWS else 1)
+    return [(table[third != fold].head(MOST_ROWS), table[third == fold]) for fold in folds]
 
 
 def accuracies(train, test, source):
@@ -68,11 +70,11 @@ def tuning_speed(folder):
     train = splits(folder, "rules_trec")[0][0].head(TIMED_ROWS)
     classes, labels = np.unique(train["truth"], return_inverse=True)
     texts = [(text,) for text in train["text"]]
-    ours, theirs = (pretrained(DEFAULT_ENCODER, list(classes), texts, 0) for _ in range(2))
+    ours, theirs = (load_pretrained(DEFAULT_ENCODER, list(classes), texts, 0) for _ in range(2))
     start = time.perf_counter()
     fine_tune(ours, texts, np.eye(len(classes))[labels], 0)
     own, start = time.perf_counter() - start, time.perf_counter()
-    rows = [tokens | {"label": int(label)} for tokens, label in zip(theirs.tokens(texts), labels, strict=True)]
+    rows = [tokens | {"label": int(label)} for tokens, label in zip(theirs.tokenise(texts), labels, strict=True)]
     with tempfile.TemporaryDirectory() as scratch:
         arguments = transformers.TrainingArguments(scratch, num_train_epochs=EPOCHS, report_to=[], disable_tqdm=True)
         transformers.Trainer(theirs.model, arguments, train_dataset=rows, processing_class=theirs.tokenizer).train()

@@ -12,7 +12,7 @@ import dimly
 from dimly.cli.main import main
 from dimly.objective.compiled import Criterion, Objective
 from dimly.simplex.losses import Brier, CostWeighted, Log, ProperLoss, Spherical, Tsallis
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import resolve_evidence
 
 TWO_BLOBS = np.array([[0], [0.1], [0.2], [5], [5.1], [5.2]])
 
@@ -57,7 +57,7 @@ def tally(groups, truth):
 
 
 def objective_of(y, n_rows=None, rows_per_block=None, **reading):
-    return Objective(resolve(y, n_rows or len(y)), Criterion(**reading), rows_per_block=rows_per_block)
+    return Objective(resolve_evidence(y, n_rows or len(y)), Criterion(**reading), rows_per_block=rows_per_block)
 
 
 def every_kind(truth, seed=0):

@@ -16,7 +16,7 @@ import pytest
 import dimly
 from dimly.cli.demo.tour import write_files
 from dimly.cli.main import commands, main
-from dimly.features.text_models import DEFAULT_TEXT_MODEL, text_model
+from dimly.features.text_models import DEFAULT_TEXT_MODEL, load_text_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")
 ROOT = Path(__file__).parent.parent
@@ -41,7 +41,7 @@ def run_command(words):
     """The demo itself, the review page and the service have tests of their own."""
     if "--embed" in words:
         try:
-            text_model(DEFAULT_TEXT_MODEL)
+            load_text_model(DEFAULT_TEXT_MODEL)
         except dimly.DimlyError:
             pytest.skip("the text model cannot be downloaded")
     if words[:2] == ["dimly", "label"] and not {"--dry-run", "--batch"} & set(words):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dimly.features.text_models import text_model
+from dimly.features.text_models import load_text_model
 
 TOPICS = {"pets": ["cat", "dog", "puppy", "kitten"], "food": ["soup", "bread", "rice", "cake"]}
 WORDS = ["[UNK]", "the", "a", "about", *TOPICS["pets"], *TOPICS["food"]]
@@ -31,7 +31,7 @@ def write_text_model(folder, seed):
     folder.mkdir(exist_ok=True)
     onnx.save(make.make_model(graph, ir_version=9, opset_imports=[make.make_opsetid("", 17)]), folder / "model.onnx")
     tokenizer().save(str(folder / "tokenizer.json"))
-    text_model.cache_clear()
+    load_text_model.cache_clear()
     return folder
 
 

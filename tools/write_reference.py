@@ -34,7 +34,34 @@ SECTIONS = {
 MODULES = (dimly.losses, dimly.files, dimly.torch, dimly.distributed)
 # Of these, not every method is for users.
 METHODS = dict.fromkeys(("ChatModel", "Drift", "Groups", "Labelling", "Supervision"), ()) | {
-    "Diagnosis": ("confusion", "difference", "districts", "regression", "shares", "summary", "with_text"),
+    "Diagnosis": (
+        "confusion",
+        "compare",
+        "difference",
+        "districts",
+        "next_votes",
+        "plan",
+        "regression",
+        "scores",
+        "shares",
+        "summary",
+        "win_rates",
+        "with_text",
+    ),
+    "Project": (
+        "cluster",
+        "compare",
+        "estimate",
+        "fit",
+        "inspect",
+        "label",
+        "plan",
+        "review",
+        "run",
+        "status",
+        "update",
+    ),
+    "WeakLoss": ("anneal", "end_epoch", "forward"),
     "Table": ("text", "numbers", "to_frame"),
 }
 TOML_TYPES = {str: "text", int: "whole number", float: "number", bool: "true or false", list: "list", dict: "table"}
@@ -174,7 +201,7 @@ def job_page():
         yield from (f"## `[{name}]`", keys_table(type(keys)))
     yield from ("## Every `[[source]]`", keys_table(SourceSpec))
     for kind, spec in SOURCES.items():
-        needs = ", and ".join(" or ".join(f"`{key}`" for key in keys.split()) for keys in spec.needs)
+        needs = ", and ".join(" or ".join(f"`{key}`" for key in keys.split()) for keys in spec.required_keys)
         yield from filter(None, (f"### {kind}", needs and f"It needs {needs}."))
         yield keys_table(spec, SourceSpec.model_fields)
 

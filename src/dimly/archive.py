@@ -52,7 +52,7 @@ def stored(tag: str) -> Callable[[type[Stored]], type[Stored]]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, and move it atomically to `path` if the block succeeds."""
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
@@ -73,7 +73,7 @@ def write(path: str | os.PathLike[str], content: Any) -> None:
     limits.check(
         f"{path}: unpacked bytes", sum(map(len, members.values())), limits.MODEL_FILE_BYTES, "Fit on a sample."
     )
-    with replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with atomic_write(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, data in members.items():
             # Compress a member only if its first bytes shrink by half: confusion matrices do, and weights do not.
             method = (
@@ -128,7 +128,7 @@ def read(path: str | os.PathLike[str], older: Builders | None = None) -> Any:
     `older` maps tags to constructors for the classes whose fields have changed. It is used only for a file of an
     earlier format version.
     """
-    with opening(path), zipfile.ZipFile(path) as archive:
+    with translate_read_errors(path), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
         limits.check(f"{path}: unpacked bytes", unpacked, limits.MODEL_FILE_BYTES, "dimly did not write this file.")
         manifest = json.loads(archive.read("manifest.json"))
@@ -145,7 +145,7 @@ def read(path: str | os.PathLike[str], older: Builders | None = None) -> Any:
 
 
 @contextmanager
-def opening(path: str | os.PathLike[str]) -> Iterator[None]:
+def translate_read_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     """Convert the exceptions that an unreadable or damaged model file causes into a DimlyError."""
     try:
         yield

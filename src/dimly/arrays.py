@@ -15,7 +15,7 @@ Label: TypeAlias = str | int | bool
 # A floor that prevents division by zero and log(0).
 TINY = 1e-300
 # The log-probability of an impossible event. It is finite, so that no sum or product of it is NaN.
-NEVER = -1e4
+LOG_ZERO = -1e4
 # Added to a class's log-probability to rule the class out, whatever the other evidence says.
 BARRED = -1e30
 
@@ -32,7 +32,7 @@ def namespace(array: Any) -> Any:
     return array_namespace(array)
 
 
-def like(values: Any, array: Any) -> Any:
+def as_array_like(values: Any, array: Any) -> Any:
     """Convert `values` to the library, dtype and device of `array`."""
     return namespace(array).asarray(values, dtype=array.dtype, device=array.device)
 
@@ -47,7 +47,7 @@ def at_least(array: Any, minimum: float) -> Any:
     return array.clamp(min=max(minimum, namespace(array).finfo(array.dtype).tiny) if minimum > 0 else minimum)
 
 
-def normalise_logs(logs: Array, axis: int = 0) -> tuple[Array, Array]:
+def softmax_and_logsumexp(logs: Array, axis: int = 0) -> tuple[Array, Array]:
     """Return the softmax and the log-sum-exp of `logs` along an axis."""
     largest = logs.max(axis=axis, keepdims=True)
     probabilities = logs - largest
@@ -61,27 +61,27 @@ def normalise_logs(logs: Array, axis: int = 0) -> tuple[Array, Array]:
 
 def softmax(scores: Array, axis: int = 0) -> Array:
     """Return the softmax along an axis. The default axis suits arrays of shape (n_classes, n_rows)."""
-    return normalise_logs(scores, axis)[0]
+    return softmax_and_logsumexp(scores, axis)[0]
 
 
 def log_softmax(scores: Array, axis: int = 0) -> Array:
     """Return the log-softmax along an axis. The default axis suits arrays of shape (n_classes, n_rows)."""
-    return np.asarray(scores - np.expand_dims(normalise_logs(scores, axis)[1], axis))
+    return np.asarray(scores - np.expand_dims(softmax_and_logsumexp(scores, axis)[1], axis))
 
 
 def safe_log(values: Array) -> Array:
-    """Return the elementwise logarithm, with the finite `NEVER` in place of log(0)."""
+    """Return the elementwise logarithm, with the finite `LOG_ZERO` in place of log(0)."""
     xp = namespace(values)
-    logs: Array = xp.where(values > 0, xp.log(at_least(values, TINY)), NEVER)
+    logs: Array = xp.where(values > 0, xp.log(at_least(values, TINY)), LOG_ZERO)
     return logs
 
 
-def first(flags: ArrayLike) -> int:
+def first_true(flags: ArrayLike) -> int:
     """Return the index of the first true flag, or 0 if there is none."""
     return int(np.argmax(flags))
 
 
-def split_by(keys: Array) -> list[Array]:
+def indices_by_key(keys: Array) -> list[Array]:
     """Group indices by key, and return an array of indices for each distinct key, in sorted key order."""
     order = np.argsort(keys, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []

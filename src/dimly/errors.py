@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# Unicode noncharacters delimit a fragment's two wordings. `shown` escapes them, so users' text is never rewritten.
+# Unicode noncharacters delimit a fragment's two wordings. `short_repr` escapes them, so users' text is never rewritten.
 _WORDINGS = re.compile("\ufdd0([^\ufdd1]*)\ufdd1([^\ufdd2]*)\ufdd2")
 # Placeholders that `on_command_line` replaces with the user's command.
 _COMMAND, _TYPED_COMMAND = "\ufdd3", "\ufdd4"
 
 
-def worded(in_python: str, on_command_line: str) -> str:
+def python_or_cli(in_python: str, on_command_line: str) -> str:
     """Return a message fragment with one wording for Python and another for the command line.
 
     The fragment contains markers, so use it only in the message of a `DimlyError` or a `DimlyWarning`.
@@ -25,17 +25,17 @@ def worded(in_python: str, on_command_line: str) -> str:
 
 def option(keyword: str, value: object = "", flag: str = "") -> str:
     """Return a message fragment that reads `keyword=value` in Python and `--flag value` on the command line."""
-    return worded(f"{keyword}={value}", f"--{flag or keyword.replace('_', '-')} {value}".strip())
+    return python_or_cli(f"{keyword}={value}", f"--{flag or keyword.replace('_', '-')} {value}".strip())
 
 
 def classes_option() -> str:
     """Return a message fragment that names the option for declaring the classes."""
-    return worded("classes=[...]", "--classes a,b,c")
+    return python_or_cli("classes=[...]", "--classes a,b,c")
 
 
 def column_of_x(name: object) -> str:
     """Return a message fragment that names a feature column."""
-    return f"{worded('X, column', 'column')} {shown(name)}"
+    return f"{python_or_cli('X, column', 'column')} {short_repr(name)}"
 
 
 class _TwoWordings(Exception):
@@ -49,7 +49,7 @@ class _TwoWordings(Exception):
         self.message = message
 
 
-def for_shell(*words: object) -> str:
+def shell_join(*words: object) -> str:
     """Join the words of a command, quoted so that they can be pasted into this system's shell."""
     if sys.platform != "win32":
         return shlex.join(map(str, words))
@@ -66,18 +66,18 @@ def _quote_for_windows(word: str) -> str:
 
 def command_with(*flags: str) -> str:
     """Return a message fragment with the user's command plus further flags, quoted for the shell."""
-    return worded("dimly fit ...", _COMMAND) + f" {for_shell(*flags)}"
+    return python_or_cli("dimly fit ...", _COMMAND) + f" {shell_join(*flags)}"
 
 
-def again_with(keyword: str) -> str:
+def rerun_hint(keyword: str) -> str:
     """Return a message fragment that asks the user to repeat the same call or command with one more switch."""
-    return worded(f"call it again with {keyword}=True.", f"run:\n  {_TYPED_COMMAND} --{keyword}")
+    return python_or_cli(f"call it again with {keyword}=True.", f"run:\n  {_TYPED_COMMAND} --{keyword}")
 
 
-def on_command_line(problem: object, command: str = "dimly fit ...", typed: str = "dimly ...") -> str:
+def cli_message(problem: object, command: str = "dimly fit ...", typed: str = "dimly ...") -> str:
     """Return the text of an error or a warning in its command-line wording.
 
-    `command` fills the placeholder from `command_with`, and `typed` fills the placeholder from `again_with`.
+    `command` fills the placeholder from `command_with`, and `typed` fills the placeholder from `rerun_hint`.
     """
     if not isinstance(problem, _TwoWordings):
         return str(problem)
@@ -108,7 +108,7 @@ class RowError(DimlyError):
         super().__init__(template.replace("{row}", f"row {int(row)}", 1))
         self.template, self.row = template, int(row)
 
-    def at(self, place: str) -> str:
+    def message_at(self, place: str) -> str:
         """Return the message with `place`, such as a line of a file, instead of the row number."""
         return self.template.replace("{row}", place, 1)
 
@@ -147,7 +147,7 @@ def recorded_warnings() -> Iterator[Callable[[], list[str]]]:
     caught: list[warnings.WarningMessage] = []
 
     def so_far() -> list[str]:
-        return list(dict.fromkeys(on_command_line(w.message) for w in caught if isinstance(w.message, DimlyWarning)))
+        return list(dict.fromkeys(cli_message(w.message) for w in caught if isinstance(w.message, DimlyWarning)))
 
     try:
         with warnings.catch_warnings(record=True, action="always", category=DimlyWarning) as caught:
@@ -157,39 +157,39 @@ def recorded_warnings() -> Iterator[Callable[[], list[str]]]:
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
 
-def shown(value: object) -> str:
+def short_repr(value: object) -> str:
     """Return a value's `repr` for a message, without a NumPy wrapper and cut to 60 characters."""
     text = repr(value.item() if hasattr(value, "item") and getattr(value, "ndim", 1) == 0 else value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def listed(values: Iterable[object], max_shown: int = 6) -> str:
+def format_list(values: Iterable[object], max_shown: int = 6) -> str:
     """Format values as a comma-separated list, ending in "and N more" if there are over `max_shown`."""
     values = list(values)
-    text = ", ".join(shown(value) for value in values[:max_shown])
+    text = ", ".join(short_repr(value) for value in values[:max_shown])
     return text if len(values) <= max_shown else f"{text} and {len(values) - max_shown:,} more"
 
 
-def counted(count: float, noun: str) -> str:
+def format_count(count: float, noun: str) -> str:
     """Format a count with its noun in the singular or plural, such as "1 row" or "2,000 rows"."""
     return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
 
 
-def money(value: float) -> str:
+def format_money(value: float) -> str:
     """Format an amount of money with two decimals, or with four if it is below 1."""
     return f"{value:,.2f}" if value >= 1 else f"{value:.4f}"
 
 
-def nearest(wrong: object, known: Iterable[object]) -> list[object]:
+def closest_name(wrong: object, known: Iterable[object]) -> list[object]:
     """Return a list with the known name that is closest to a misspelt name, or an empty list if none is close."""
     by_text = {str(name).casefold(): name for name in known}
     return [by_text[text] for text in difflib.get_close_matches(str(wrong).casefold(), by_text, n=1, cutoff=0.6)]
 
 
-def suggestion(wrong: object, known: Iterable[object]) -> str:
+def did_you_mean(wrong: object, known: Iterable[object]) -> str:
     """Return a sentence that suggests the closest known name, or lists the known names if none is close."""
-    matches = nearest(wrong, known := list(known))
-    return f"Did you mean {shown(matches[0])}?" if matches else f"Choose from {listed(known, 12)}."
+    matches = closest_name(wrong, known := list(known))
+    return f"Did you mean {short_repr(matches[0])}?" if matches else f"Choose from {format_list(known, 12)}."
 
 
 def needs_extra(what: str, extra: str) -> str:
@@ -201,4 +201,4 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
     """Raise DimlyError if the parameter `name` has a value that is not among `choices`."""
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
-        raise DimlyError(f"{name}={shown(value)} is unknown. {suggestion(value, choices)}")
+        raise DimlyError(f"{name}={short_repr(value)} is unknown. {did_you_mean(value, choices)}")

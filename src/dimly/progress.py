@@ -9,7 +9,7 @@ logger = logging.getLogger("dimly")
 
 
 @contextmanager
-def sent_to(handler: logging.Handler) -> Iterator[None]:
+def log_to(handler: logging.Handler) -> Iterator[None]:
     """Send progress messages to a logging handler within a `with` block."""
     level = logger.level
     logger.addHandler(handler)
@@ -22,10 +22,10 @@ def sent_to(handler: logging.Handler) -> Iterator[None]:
 
 
 @contextmanager
-def printed(verbose: bool) -> Iterator[None]:
+def log_to_stderr(verbose: bool) -> Iterator[None]:
     """Print progress messages to standard error within a `with` block, if `verbose` is true."""
     if not verbose:
         yield
         return
-    with sent_to(logging.StreamHandler(sys.stderr)):
+    with log_to(logging.StreamHandler(sys.stderr)):
         yield

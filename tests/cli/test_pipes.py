@@ -8,7 +8,7 @@ import sys
 import pandas as pd
 import pytest
 
-from dimly.errors import for_shell
+from dimly.errors import shell_join
 
 from helpers import refused, run, tickets
 
@@ -73,8 +73,8 @@ def test_printed_commands_can_be_pasted(tmp_path, monkeypatch, capsys):
     run("fit rows.csv --id id --vote llm --model linear --alpha 0.1 --out 'my results'")
     assert "dimly review 'my results'" in capsys.readouterr().out
     words = ["dimly", "my results", "it's", "a&b"]
-    assert shlex.split(for_shell(*words)) == words
+    assert shlex.split(shell_join(*words)) == words
     with monkeypatch.context() as windows:
         windows.setattr(sys, "platform", "win32")
-        quoted = for_shell("fit", r"C:\data\rows.csv", "C:\\My Files\\", "a&b", "it's")
+        quoted = shell_join("fit", r"C:\data\rows.csv", "C:\\My Files\\", "a&b", "it's")
     assert quoted == r'''fit C:\data\rows.csv "C:\My Files\\" "a&b" "it's"'''

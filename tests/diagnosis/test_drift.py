@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse, stats
 
 import dimly
-from dimly.monitoring.drift import _log_p
+from dimly.monitoring.drift import _log_p_value
 
 from helpers import read_text_table, refused, run, tickets
 
@@ -98,7 +98,7 @@ def test_bursts_of_similar_rows_are_no_drift_and_do_not_hide_one(old, new):
 
 def test_the_test_of_two_shares_agrees_with_scipy():
     expected = stats.chi2_contingency([[30, 270], [90, 410]], correction=False, lambda_="log-likelihood").pvalue
-    assert np.exp(_log_p(np.array([0.1]), 300, np.array([0.18]), 500)) == pytest.approx(expected)
+    assert np.exp(_log_p_value(np.array([0.1]), 300, np.array([0.18]), 500)) == pytest.approx(expected)
 
 
 def test_vectors_and_sparse_rows_and_clusters():

@@ -9,8 +9,8 @@ import pytest
 
 import dimly
 from dimly import WeakClassifier
-from dimly.input_checks.randomness import picked_labels
-from dimly.supervision.evidence import resolve
+from dimly.input_checks.randomness import find_non_random_labels
+from dimly.supervision.evidence import resolve_evidence
 
 from helpers import read_text_table, refused, run
 
@@ -122,7 +122,7 @@ def test_random_labels_are_seldom_taken_for_picked_and_doubtful_rows_are():
 
     def seems_picked(rows):
         y = dimly.votes(votes) + dimly.labels(np.where(np.isin(np.arange(500), rows), truth, -1), missing=-1)
-        return bool(picked_labels(resolve(y, 500), X, rng))
+        return bool(find_non_random_labels(resolve_evidence(y, 500), X, rng))
 
     assert sum(seems_picked(rng.permutation(500)[:60]) for _ in range(200)) <= 5
     assert seems_picked(rng.permutation(np.flatnonzero(np.ptp(votes, axis=1)))[:60])

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
 import dimly
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import resolve_evidence
 from dimly.supervision.splitting import StatementFolds
 
 from helpers import blobs, flip
@@ -46,7 +46,7 @@ def test_repeated_noise_is_not_taken_for_signal():
 
 
 def test_identical_rows_share_a_fold():
-    evidence = resolve(dimly.labels(np.arange(200) % 2), 200)
+    evidence = resolve_evidence(dimly.labels(np.arange(200) % 2), 200)
     folds = StatementFolds(evidence, 5, np.random.default_rng(0), np.arange(200) % 100)
     fold = folds.fold_of_unit[folds.unit_of["labels"]]
     assert (fold[:100] == fold[100:]).all() and np.bincount(fold).tolist() == [40] * 5

@@ -12,7 +12,7 @@ from sklearn.metrics import cohen_kappa_score
 import dimly
 from benchmarks.figures import coefficients_hold
 from dimly.estimation import Sample
-from dimly.estimation.regression import Model, Regression, checks_for
+from dimly.estimation.regression import Regression, RegressionDesign, checks_needed_for_width
 
 from helpers import read_text_table, refused, run
 
@@ -75,7 +75,10 @@ def test_the_intervals_hold_however_wrong_the_probabilities_are(case):
         answered = ~((case == "skips") & x[rows] & (truth[rows] == 1) & (rng.random(len(rows)) < 0.3))
         sample = Sample(rows, 0 * rows, chance[rows], answered, np.zeros(n, dtype=int))
         regression = Regression(
-            Model(terms, outcome, case != "as a predictor"), truth[sample.checked], sample, np.column_stack([1 - p, p])
+            RegressionDesign(terms, outcome, case != "as a predictor"),
+            truth[sample.checked],
+            sample,
+            np.column_stack([1 - p, p]),
         )
         found = regression.corrected()
         held.append(found.lower[1] <= 1 <= found.upper[1])
@@ -85,15 +88,17 @@ def test_the_intervals_hold_however_wrong_the_probabilities_are(case):
 
 def test_the_checks_for_a_width_are_about_right():
     rng, n = np.random.default_rng(0), 20_000
-    truth, model = rng.integers(2, size=n), Model(np.ones((2, n, 1)), np.outer([0, 1], np.ones(n)), False)
+    truth, model = rng.integers(2, size=n), RegressionDesign(np.ones((2, n, 1)), np.outer([0, 1], np.ones(n)), False)
 
     def found(count):
         return Regression(
             model, truth[:count], Sample.of(np.arange(count), count / n, n), np.full((n, 2), 0.5)
         ).corrected()
 
-    after = found(200 + int(checks_for(0.05, found(200), 200, n)[0]))
-    assert after.upper - after.lower == pytest.approx(0.05, rel=0.05) and np.isinf(checks_for(0.01, after, 1500, n))
+    after = found(200 + int(checks_needed_for_width(0.05, found(200), 200, n)[0]))
+    assert after.upper - after.lower == pytest.approx(0.05, rel=0.05) and np.isinf(
+        checks_needed_for_width(0.01, after, 1500, n)
+    )
 
 
 @pytest.fixture(scope="module")

@@ -108,7 +108,7 @@ class AtIteration(logging.Handler):
 def test_a_worker_is_killed_mid_fit(case, folder, client):
     client.wait_for_workers(2)
     victim = min(client.run(os.getpid).values())
-    with progress.sent_to(AtIteration(4, lambda: os.kill(victim, signal.SIGKILL))):
+    with progress.log_to(AtIteration(4, lambda: os.kill(victim, signal.SIGKILL))):
         assert difference(case, folder, client) < 2e-4
     assert victim not in client.run(os.getpid).values()
 
@@ -118,13 +118,13 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(folder, client, tmp_path
         raise KeyboardInterrupt
 
     checkpoint, whole, resumed = tmp_path / "checkpoint", AtIteration(-1, None), AtIteration(-1, None)
-    with progress.sent_to(whole):
+    with progress.log_to(whole):
         difference("presence", folder, client)
-    with progress.sent_to(AtIteration(whole.seen - 3, interrupt)), pytest.raises(KeyboardInterrupt):
+    with progress.log_to(AtIteration(whole.seen - 3, interrupt)), pytest.raises(KeyboardInterrupt):
         difference("presence", folder, client, checkpoint=checkpoint)
     with pytest.raises(dimly.DimlyError, match="not a checkpoint of these"):
         difference("rows", folder, client, checkpoint=checkpoint)
-    with progress.sent_to(resumed):
+    with progress.log_to(resumed):
         assert difference("presence", folder, client, checkpoint=checkpoint) < 2e-4
     assert resumed.seen < whole.seen / 2 and not checkpoint.exists()
 
@@ -186,7 +186,7 @@ def test_text_and_keywords_equal_the_local_fit_although_a_worker_is_killed(clien
     local = dimly.WeakClassifier("linear", alpha=0.5).fit(frame[["text"]], rows(frame))
     client.wait_for_workers(2)
     victim, spread = min(client.run(os.getpid).values()), dimly.WeakClassifier("linear", alpha=0.5)
-    with progress.sent_to(AtIteration(3, lambda: os.kill(victim, signal.SIGKILL))):
+    with progress.log_to(AtIteration(3, lambda: os.kill(victim, signal.SIGKILL))):
         fit(spread, tmp_path / "parts", features=["text"], rows=rows, scheduler=client)
     assert victim not in client.run(os.getpid).values()
     np.testing.assert_allclose(spread.predict_proba(frame), local.predict_proba(frame), atol=1e-3)

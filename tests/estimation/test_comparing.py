@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dimly.checking.drawing import drawn
+from dimly.checking.drawing import draw_rows
 from dimly.estimation import Sample, mean
 from dimly.estimation.difference import sequential_mean
-from dimly.estimation.ranking import Entries, ranking
+from dimly.estimation.ranking import ScoreEntries, rank_systems
 from dimly.estimation.sequential import Tally, log_wealth_by_draw, wealth
 
 
 def with_round(sample, weights, count, rng, among=None):
     """Add a round that draws one row at a time, from all rows or only `among` some."""
     open_weights = weights * ~np.isin(np.arange(len(weights)), sample.rows) * (True if among is None else among)
-    later = Sample.of(*drawn(open_weights, count, rng), len(weights))
+    later = Sample.of(*draw_rows(open_weights, count, rng), len(weights))
     later = replace(later, least_weights={0: np.array([weights.min()])}, draw_weights=weights[later.rows])
-    return sample.then(later if among is None else replace(later, is_restricted=True, reach=1 * among))
+    return sample.followed_by(later if among is None else replace(later, is_restricted=True, reach=1 * among))
 
 
 def nothing(n_rows):
@@ -76,8 +76,10 @@ def test_a_leaderboard_removes_the_judges_bias_and_pairs_what_systems_share():
         score = true[system] + rng.normal(0, 0.12, 80)[article] + rng.normal(0, 0.04, 400)
         guess = score + rng.normal(0, 0.1, 400) + 0.3 * (system == 0)
         sample = Sample.of(np.flatnonzero((rng.permutation(80) < 25)[article]), 25 / 80, 400)
-        entries = Entries(np.arange(400), system, guess, np.where(np.isin(np.arange(400), sample.rows), score, np.nan))
-        paired, plain = ranking(entries, sample, article), ranking(entries, sample)
+        entries = ScoreEntries(
+            np.arange(400), system, guess, np.where(np.isin(np.arange(400), sample.rows), score, np.nan)
+        )
+        paired, plain = rank_systems(entries, sample, article), rank_systems(entries, sample)
         ranks = 5 - np.arange(5)
         held.append(
             [

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dimly.checking.drawing import drawn
-from dimly.estimation import ChecksNeeded, Sample, Threshold, binomial, mean, ratio, threshold
+from dimly.checking.drawing import draw_rows
+from dimly.estimation import ChecksNeeded, Sample, Threshold, find_threshold, mean, ratio, wilson_interval
 
 N_ROWS, TRIALS = 2000, 400
 RNG = np.random.default_rng(0)
@@ -19,7 +19,7 @@ def sampled(rng, designs, count, picks=0):
     """A round for each design. After each, the least sure rows are picked."""
     lines, is_open = [], np.ones(N_ROWS, dtype=bool)
     for number, design in enumerate(designs):
-        rows, chances = drawn(design * is_open, count, rng)
+        rows, chances = draw_rows(design * is_open, count, rng)
         is_open[rows] = False
         picked = np.flatnonzero(is_open)[np.argsort(CONFIDENCE[is_open])[:picks]]
         is_open[picked] = False
@@ -43,7 +43,7 @@ def test_a_uniform_sample_gets_wilsons_interval():
     for found in (
         mean(hits, sample, new_rows=True),
         ratio(hits, hits | True, sample, new_rows=True),
-        binomial(0.85, 200),
+        wilson_interval(0.85, 200),
     ):
         assert found == pytest.approx((0.85, *wilson, 200))
 
@@ -56,7 +56,7 @@ def test_uniform_rounds_weigh_all_their_rows_alike():
 def test_rows_are_drawn_as_often_as_their_chances_say():
     weights, rng, times = np.repeat([0, 1, 2, 4, 40.0], 20), np.random.default_rng(0), np.zeros(100)
     for _ in range(2000):
-        rows, chances = drawn(weights, 30, rng)
+        rows, chances = draw_rows(weights, 30, rng)
         times[rows] += 1 / chances
     assert times.reshape(5, 20).mean(axis=1) / 2000 == pytest.approx([0, 1, 1, 1, 1], abs=0.03)
 
@@ -107,7 +107,7 @@ def test_precision_and_recall_of_a_rare_class_hold_where_its_misses_have_little_
 
 def test_errors_that_were_picked_out_do_not_use_up_the_interval():
     """All 40 drawn rows are right, and 6 picked ones wrong. The 54 others cannot be known to be right."""
-    sample = Sample.of(np.arange(40), 0.4, 100).then(Sample.of(np.arange(40, 46), 0, 100))
+    sample = Sample.of(np.arange(40), 0.4, 100).followed_by(Sample.of(np.arange(40, 46), 0, 100))
     found = mean(np.arange(46) < 40, sample)
     assert found.upper == pytest.approx(0.94) and found.lower < 0.94 - 0.03
 
@@ -131,7 +131,7 @@ def test_skips_and_rows_that_had_no_chance_may_be_anything():
 @pytest.mark.parametrize("target", [0.85, 0.9, 0.95])
 def test_a_threshold_seldom_misses_its_target(design, target):
     def accepted(one):
-        found = threshold(CONFIDENCE, RIGHT[one.checked], one, target)
+        found = find_threshold(CONFIDENCE, RIGHT[one.checked], one, target)
         least = found.confidence if isinstance(found, Threshold) else 2
         return CONFIDENCE[least <= CONFIDENCE].sum() - target * np.sum(least <= CONFIDENCE), np.mean(
             least <= CONFIDENCE
@@ -151,7 +151,7 @@ def test_a_threshold_holds_where_accuracy_hardly_falls_with_confidence(slope):
     chance = 0.8999 + slope * (rank - 0.75)
     for _ in range(400):
         sample = Sample.of(rng.choice(N_ROWS, 400, replace=False), 0.2, N_ROWS)
-        found = threshold(rank, rng.random(400) < chance[sample.rows], sample, 0.9)
+        found = find_threshold(rank, rng.random(400) < chance[sample.rows], sample, 0.9)
         misses.append(isinstance(found, Threshold) and chance[rank >= found.confidence].mean() < 0.9)
     assert np.mean(misses) <= 0.05
 
@@ -162,17 +162,19 @@ def test_a_threshold_holds_for_one_who_stops_as_soon_as_it_passes():
     for _ in range(100):
         rows, right = rng.permutation(N_ROWS), rng.random(400) < 0.945
         samples = (Sample.of(rows[:n], n / N_ROWS, N_ROWS) for n in range(80, 401, 10))
-        passed.append(any(isinstance(threshold(rank, right[: len(one.rows)], one, 0.95), Threshold) for one in samples))
+        passed.append(
+            any(isinstance(find_threshold(rank, right[: len(one.rows)], one, 0.95), Threshold) for one in samples)
+        )
     assert np.mean(passed) <= 0.06
 
 
 def test_too_few_checks_say_how_many_more_would_do():
     def found(n):
-        return threshold(1 - (1 - CONFIDENCE) / 20, np.ones(n), Sample.of(np.arange(n), n / N_ROWS, N_ROWS), 0.95)
+        return find_threshold(1 - (1 - CONFIDENCE) / 20, np.ones(n), Sample.of(np.arange(n), n / N_ROWS, N_ROWS), 0.95)
 
-    assert isinstance(found(30), ChecksNeeded) and isinstance(found(30 + found(30).more), Threshold)
-    assert 30 + found(30).more <= 140
-    assert threshold(CONFIDENCE, np.zeros(99), Sample.of(np.arange(99), 0.05, N_ROWS), 0.95).more is None
+    assert isinstance(found(30), ChecksNeeded) and isinstance(found(30 + found(30).n_more_draws), Threshold)
+    assert 30 + found(30).n_more_draws <= 140
+    assert find_threshold(CONFIDENCE, np.zeros(99), Sample.of(np.arange(99), 0.05, N_ROWS), 0.95).more is None
 
 
 def test_rows_that_joined_a_group_after_its_checks_are_allowed_for():

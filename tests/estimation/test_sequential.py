@@ -8,9 +8,9 @@ import pytest
 
 from benchmarks.checks import with_a_round
 from benchmarks.figures import accepts_wrongly
-from dimly.checking.drawing import chances_among_the_first, drawn
-from dimly.estimation import Sample, Stakes, Threshold, is_contradicted, threshold
-from dimly.estimation.checks_by_cut import checks_by_cut
+from dimly.checking.drawing import chances_among_the_first, draw_rows
+from dimly.estimation import Sample, SamplingPriorities, Threshold, find_threshold, is_contradicted
+from dimly.estimation.checks_by_threshold import checks_by_threshold
 from dimly.estimation.sequential import Tally, wealth
 
 
@@ -31,8 +31,8 @@ def test_no_draw_counts_for_more_than_the_least_chance_allows():
     rng, confidence = np.random.default_rng(0), np.linspace(0.5, 1, 2000)
     sample, cuts = Sample.of(np.zeros(0, dtype=int), 0, 2000), np.array([0.95, 0.9, 0.7, 0.5])
     for _ in range(30):
-        sample = with_a_round(sample, Stakes(confidence, confidence > 0.88), 10, rng)
-    checks = checks_by_cut(cuts, confidence, confidence > 0, np.zeros(300), sample, new_rows=False)
+        sample = with_a_round(sample, SamplingPriorities(confidence, confidence > 0.88), 10, rng)
+    checks = checks_by_threshold(cuts, confidence, confidence > 0, np.zeros(300), sample, new_rows=False)
     assert np.all(checks.tally.right <= checks.n_asked + 1e-9)
     # The deciding rows are drawn more often than the others, and their own threshold gets the credit.
     counted = checks.tally.right.sum(axis=1) / [200, 400, 1200, 2000]
@@ -46,7 +46,8 @@ def test_errors_that_hide_in_rows_of_little_chance_win_no_threshold():
         rows = np.flatnonzero(rng.random(3000) < chances)
         sample = replace(Sample.of(rows, chances[rows], 3000), stated_chances=chances)
         passed += [
-            isinstance(threshold(confidence, ~is_hidden[rows], sample, 0.95, new_rows=new), Threshold) for new in (0, 1)
+            isinstance(find_threshold(confidence, ~is_hidden[rows], sample, 0.95, new_rows=new), Threshold)
+            for new in (0, 1)
         ]
     assert not any(passed)
 
@@ -54,13 +55,13 @@ def test_errors_that_hide_in_rows_of_little_chance_win_no_threshold():
 def test_errors_that_were_picked_out_still_count_for_new_rows():
     confidence, is_wrong = np.full(1000, 0.97), np.arange(1000) < 80
     sample = Sample.of(np.arange(480), np.where(is_wrong, 0, 400 / 920)[:480], 1000)
-    assert not isinstance(threshold(confidence, ~is_wrong[:480], sample, 0.95, new_rows=True), Threshold)
-    assert isinstance(threshold(confidence, ~is_wrong[:480], sample, 0.85, new_rows=True), Threshold)
+    assert not isinstance(find_threshold(confidence, ~is_wrong[:480], sample, 0.95, new_rows=True), Threshold)
+    assert isinstance(find_threshold(confidence, ~is_wrong[:480], sample, 0.85, new_rows=True), Threshold)
 
 
 def test_a_few_unchecked_rows_are_not_accepted_on_the_credit_of_the_checked_ones():
     confidence, right = np.full(1000, 0.97), np.arange(985) % 40 > 0
-    assert not isinstance(threshold(confidence, right, Sample.of(np.arange(985), 0.985, 1000), 0.95), Threshold)
+    assert not isinstance(find_threshold(confidence, right, Sample.of(np.arange(985), 0.985, 1000), 0.95), Threshold)
 
 
 @pytest.mark.long
@@ -78,6 +79,6 @@ def test_checks_contradict_an_accuracy_only_where_they_are_clearly_worse():
 def test_the_first_rows_of_a_round_have_the_chances_that_are_given_for_them():
     rng, weights, totals = np.random.default_rng(0), np.where(np.arange(400) < 40, 20.0, 1), np.zeros(2)
     for _ in range(400):
-        rows, chances = drawn(weights, 60, rng)
+        rows, chances = draw_rows(weights, 60, rng)
         totals += np.bincount(rows[:20] >= 40, 1 / chances_among_the_first(chances.tolist(), 20)[:20], 2)
     assert totals / 400 == pytest.approx([40, 360], rel=0.04)

@@ -37,8 +37,8 @@ def test_scikit_learn_checks(estimator, check):
 
 def test_every_form_of_exact_labels_is_a_classifier_for_each_on_one_encoding(monkeypatch):
     expected = np.column_stack([dimly.WeakClassifier(**QUICK).fit(X, has).predict_proba(X)[:, 1] for has in TRUTH.T])
-    calls, encode = [], Encoder.for_training
-    monkeypatch.setattr(Encoder, "for_training", lambda *arguments: calls.append(1) or encode(*arguments))
+    calls, encode = [], Encoder.transform_for_training
+    monkeypatch.setattr(Encoder, "transform_for_training", lambda *arguments: calls.append(1) or encode(*arguments))
     lists = [[] if one == "none" else one.split("|") for one in SETS]
     for y in (SETS, dimly.labels(SETS), lists, TRUTH, pd.DataFrame(TRUTH, columns=list(TOPICS))):
         np.testing.assert_allclose(

@@ -18,8 +18,8 @@ from dimly.estimation import Sample, mean
 from dimly.estimators import tuning
 from dimly.models import fine_tuning
 from dimly.project.folder import Folder
-from dimly.project.running import WarmRuns
-from dimly.service.model import Served
+from dimly.project.running import WarmRefitter
+from dimly.service.model import ServedModel
 
 from helpers import every_kind, read_text_table, refused, run
 from tiny_models import TOPICS, WORDS, write_transformer
@@ -109,7 +109,7 @@ def test_a_thinned_sample_still_stands_for_all_rows():
     chance, covered = 0.1 + 0.5 * values, []
     for _ in range(200):
         drawn = np.flatnonzero(rng.random(2000) < chance)
-        sample = Sample.of(drawn, chance[drawn], 2000).within(rng.permutation(drawn)[:100])
+        sample = Sample.of(drawn, chance[drawn], 2000).subsample(rng.permutation(drawn)[:100])
         found = mean(1.0 * (values[sample.checked] > 0.3), sample, new_rows=True)
         covered.append(found.lower <= 0.7 <= found.upper)
     assert np.mean(covered) >= 0.92
@@ -143,7 +143,7 @@ def test_a_folder_keeps_its_export_in_step_and_survives_an_interruption(rows, mo
     with pytest.raises((KeyboardInterrupt, SystemExit)):
         run("update out")
     assert before == {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
-    page = WarmRuns(Folder(Path("out")))
+    page = WarmRefitter(Folder(Path("out")))
     assert page.run().diagnosis.accuracy.loc["labels", "n"] == 60 and page.run().model.state_.tuned is None
     run(FIT.replace("--tune", ""))
     assert not Path("out/transformer").exists()
@@ -193,7 +193,7 @@ def test_a_tuned_folder_takes_checks_and_batches_and_forgets(rows, capsys):
     rows[["text", "vote"]].assign(id=rows["id"] + 1000, text=rows["text"] + " the").to_csv("new.csv", index=False)
     run("update out new.csv")
     assert "checks that it has not seen" in " ".join(capsys.readouterr().out.split())
-    reply = Served(Path("out/model.dimly"), None).predict([{"text": "cat dog puppy kitten"}, {"text": ""}])
+    reply = ServedModel(Path("out/model.dimly"), None).predict([{"text": "cat dog puppy kitten"}, {"text": ""}])
     expected = dimly.load("out/model.dimly").predict_proba(["cat dog puppy kitten"])[0]
     assert np.allclose(list(reply["predictions"][0]["probabilities"].values()), expected, atol=1e-5)
     weights = Path("out/transformer/model.safetensors").read_bytes()

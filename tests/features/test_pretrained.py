@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import dimly
 from dimly.cli.main import main
-from dimly.features.text_models import DEFAULT_TEXT_MODEL, OnnxText, text_model
+from dimly.features.text_models import DEFAULT_TEXT_MODEL, OnnxText, load_text_model
 from dimly.features.text_recipe import TextRecipe
 
 from helpers import blobs
@@ -93,7 +93,7 @@ def test_the_command_line_describes_clusters_and_predicts(tiny, tmp_path, monkey
 
 @pytest.mark.xdist_group("transformers")
 def test_any_transformer_in_a_folder_is_read_whole(tmp_path):
-    encode = text_model(str(write_transformer(tmp_path, 0)))
+    encode = load_text_model(str(write_transformer(tmp_path, 0)))
     vectors = encode(["the " * 40 + "cat", "the " * 40 + "soup", "cat"])
     assert np.abs(vectors[0] - vectors[1]).max() > 1e-3
     np.testing.assert_allclose(encode(["cat"])[0], vectors[2], atol=1e-4)
@@ -163,7 +163,7 @@ def test_chinese_is_text_and_its_characters_are_words():
 
 def test_the_real_default_model():
     try:
-        text_model(DEFAULT_TEXT_MODEL)
+        load_text_model(DEFAULT_TEXT_MODEL)
     except dimly.DimlyError as error:
         pytest.skip(str(error))
     X = pd.DataFrame(

@@ -12,8 +12,8 @@ from PIL import Image
 import dimly
 from dimly.features.image_models import SQUARE, ImageModel
 from dimly.features.pictures import Picture
-from dimly.features.text_models import text_model
-from dimly.features.text_recipe import TextRecipe, prompt_in
+from dimly.features.text_models import load_text_model
+from dimly.features.text_recipe import TextRecipe, read_prompt
 from dimly.features.vectors import TextVector
 
 from tiny_models import tokenizer, write_image_model, write_text_model
@@ -25,12 +25,12 @@ TEXTS = ["about the cat", "a dog", "the puppy", "about the soup", "a cake", "the
 def write_json(path, content):
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(content))
-    text_model.cache_clear()
+    load_text_model.cache_clear()
 
 
 def test_an_onnx_model_gets_its_pooling_prompt_and_length_and_a_saved_one_keeps_its_own(tmp_path):
     folder = write_text_model(tmp_path / "tiny", 0)
-    released = TextVector(0, 3, str(folder), text_model(str(folder)).fingerprint)
+    released = TextVector(0, 3, str(folder), load_text_model(str(folder)).fingerprint)
 
     def vectors(*texts):
         return TextVector.fit(0, str(folder)).transform(pd.Series(texts))
@@ -48,10 +48,10 @@ def test_an_onnx_model_gets_its_pooling_prompt_and_length_and_a_saved_one_keeps_
 
 
 def test_which_prompt_a_model_wants(tmp_path):
-    assert [prompt_in(tmp_path, name) for name in ("intfloat/e5-small-v2", "e5-large-instruct")] == ["query: ", ""]
+    assert [read_prompt(tmp_path, name) for name in ("intfloat/e5-small-v2", "e5-large-instruct")] == ["query: ", ""]
     for prompts, wanted in (({"query": "Search: ", "document": ""}, ""), ({"query": "q: ", "passage": "p: "}, "q: ")):
         write_json(tmp_path / "config_sentence_transformers.json", {"prompts": prompts})
-        assert prompt_in(tmp_path, "any") == wanted
+        assert read_prompt(tmp_path, "any") == wanted
 
 
 def test_a_static_model_and_its_prompt(tmp_path):
@@ -61,7 +61,7 @@ def test_a_static_model_and_its_prompt(tmp_path):
     static = SentenceTransformer(modules=[models.StaticEmbedding(tokenizer(), table)], prompts={"classification": "a "})
     static.save(str(tmp_path), create_model_card=False)
     for recipe, rows in ((None, [2, 4]), (TextRecipe(), [4])):
-        found, expected = text_model(str(tmp_path), None, recipe)(["cat"])[0], table[rows].mean(axis=0)
+        found, expected = load_text_model(str(tmp_path), None, recipe)(["cat"])[0], table[rows].mean(axis=0)
         assert np.allclose(found / np.linalg.norm(found), expected / np.linalg.norm(expected), atol=1e-6)
 
 
@@ -81,10 +81,10 @@ def test_a_saved_model_asks_the_hub_for_its_own_revision(tmp_path, monkeypatch):
             tmp_path / "model"
         )
         head[0] = "second"
-        text_model.cache_clear()
+        load_text_model.cache_clear()
         assert dimly.load(tmp_path / "model").predict(["a kitten", "bread"]).tolist() == ["a", "b"]
     finally:
-        text_model.cache_clear()
+        load_text_model.cache_clear()
 
 
 def test_a_model_of_one_column_takes_a_flat_list():
@@ -109,7 +109,7 @@ def test_deep_and_transparent_images_show_their_picture(tmp_path):
         Image.fromarray(drawing).save(tmp_path / f"{name}.png")
     for name, expected in (("deep", ramp), ("black", 1 - ramp), ("white", ramp)):
         for cell in (path := tmp_path / f"{name}.png", Image.open(path)):
-            assert np.allclose(np.asarray(Picture(cell, "photo", 0).in_colour())[..., 0] / 255, expected, atol=0.01)
+            assert np.allclose(np.asarray(Picture(cell, "photo", 0).to_rgb())[..., 0] / 255, expected, atol=0.01)
 
 
 def test_image_models_give_their_pooled_vector_from_their_own_preprocessing(tmp_path):

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import dimly
 from dimly.features import text
-from dimly.features.words import WORD, Words, splitter
+from dimly.features.words import WORD, Words, word_finder
 
 from helpers import tickets
 from tiny_models import write_text_model
@@ -23,7 +23,7 @@ def test_the_weights_are_scikit_learns(monkeypatch, most_terms):
     rng, words = np.random.default_rng(0), ["Été", "été", "a", "b", ":)", "語", "x_1", "!", *map(str, range(30))]
     old, new = ([" ".join(rng.choice(words[:most], rng.integers(9))) for _ in range(60)] for most in (20, 38))
     ours = text.Text.fit(0, pd.Series(old))
-    settings = {"ngram_range": (1, 2), "tokenizer": splitter(WORD, ""), "token_pattern": None, "sublinear_tf": True}
+    settings = {"ngram_range": (1, 2), "tokenizer": word_finder(WORD, ""), "token_pattern": None, "sublinear_tf": True}
     theirs = TfidfVectorizer(vocabulary=ours.terms, **settings).fit(old)
     theirs.idf_ = theirs.idf_ * [text.PAIR_WEIGHT if " " in term else 1 for term in ours.terms]
     assert np.allclose(ours.transform(pd.Series(new)).toarray(), theirs.transform(new).toarray())
@@ -36,7 +36,7 @@ def test_the_weights_are_scikit_learns(monkeypatch, most_terms):
 def test_cutting_at_spaces_first_finds_the_same_words():
     rng, parts = np.random.default_rng(0), [*"aΣİ語 \t\n\x00\x85\xa0:-).'\ud800", "ΟΔΟΣ", "😀", ""]
     texts = ["".join(rng.choice(np.array(parts, dtype=object), rng.integers(12))) for _ in range(500)]
-    assert Words.of(texts).by_text().tolist() == [splitter(WORD, one.lower())(one.lower()) for one in texts]
+    assert Words.of(texts).by_text().tolist() == [word_finder(WORD, one.lower())(one.lower()) for one in texts]
     assert not len(Words.of([]).by_text())
 
 

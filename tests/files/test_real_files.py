@@ -19,7 +19,7 @@ import pytest
 import dimly
 from dimly.files import read_table
 from dimly.jobs.job import Job
-from dimly.jobs.job_file import job_of
+from dimly.jobs.job_file import parse_job
 from dimly.jobs.parquet_folder import fit_arguments
 
 from helpers import blobs, read_text_table, refused, run
@@ -88,7 +88,7 @@ def test_a_folders_parts_are_columns_and_a_writers_files_are_not_rows():
     for part in ("shop=a", "shop=b", "_temporary/0"):
         Path("rows", part).mkdir(parents=True)
         pd.DataFrame({"x": [1.0, 2], "label": ["u", "v"]}).to_parquet(f"rows/{part}/part.parquet")
-    reader = fit_arguments(job_of({"data": "rows", "source": [{"kind": "labels", "column": "label"}]}))["read"]
+    reader = fit_arguments(parse_job({"data": "rows", "source": [{"kind": "labels", "column": "label"}]}))["read"]
     assert [reader(path)["shop"][0] for path in reader.by_path] == ["a", "b"] and list(reader.kinds) == ["x", "shop"]
 
 
@@ -120,7 +120,7 @@ def test_unicode_forms_unknown_numbers_and_the_case_of_headers():
 def test_a_limit_comes_before_the_fit_and_a_failed_diagnosis_keeps_it(capsys, monkeypatch):
     pd.DataFrame({"x": np.arange(500) / 7, "label": ["a", "b"] * 250}).to_csv("rows.csv", index=False)
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "classifier", None)
+        patch.setattr(Job, "make_classifier", None)
         assert "--by x" in refused("fit rows.csv --label label --by x --out out", capsys)
     monkeypatch.setattr("dimly.jobs.result.diagnose", lambda *_: np.linalg.inv(np.zeros((2, 2))))
     run("fit rows.csv --label label --out out --model linear --alpha 1")

@@ -12,7 +12,7 @@ from hypothesis import given, strategies as st
 
 from dimly import DimlyError, limits
 from dimly.files import ReadOptions, read_table, readers
-from dimly.files.stacking import stacked
+from dimly.files.stacking import concat_tables
 
 CLEAN = pd.DataFrame(
     {
@@ -220,5 +220,5 @@ def test_embedded_images_and_paths_stack_without_losing_either(tmp_path):
     (tmp_path / "paths.csv").write_text("id,photo\n2,b.png\n3,\n")
     embedded, paths = read_table(tmp_path / "embedded.parquet"), read_table(tmp_path / "paths.csv")
     first, others = [{"bytes": b"pixels", "path": None}], [{"bytes": None, "path": "b.png"}, None]
-    assert stacked(embedded, paths).column("photo").to_pylist() == first + others
-    assert stacked(paths, embedded).column("photo").to_pylist() == others + first
+    assert concat_tables(embedded, paths).column("photo").to_pylist() == first + others
+    assert concat_tables(paths, embedded).column("photo").to_pylist() == others + first

@@ -29,7 +29,7 @@ def test_the_posterior_is_the_formula_in_the_docstring(n_checks):
     checks = dimly.labels(np.where(np.arange(300) < n_checks, truth, None))
     model = dimly.WeakClassifier("linear").fit(X, dimly.votes(votes) + checks)
     stored, posterior = model.state_.label_model, model.predict_posterior(X[-50:], dimly.votes(votes[-50:]))
-    assert stored.is_weighed == bool(n_checks)
+    assert stored.has_fitted_weights == bool(n_checks)
     learnt, tempering, bias = stored.sources["votes"], stored.tempering, stored.calibration.bias
     discounts = [learnt.numbers.get("voter_weights", {}).get(voter, 1) for voter in range(3)]
     for row, found in zip(range(250, 300), posterior, strict=True):

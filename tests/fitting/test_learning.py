@@ -247,7 +247,7 @@ def test_a_start_from_some_blocks_ends_at_the_same_minimum(kind, monkeypatch):
     y = dimly.labels(truth) if kind == "labels" else dimly.counts(bags, tally(bags, truth))
     whole = WeakClassifier("linear", alpha=0.5).fit(X, y)
     monkeypatch.setattr("dimly.objective.compiled.block_size", lambda n_rows, n_classes: 80)
-    assert objective_of(y).sampled() is not None
+    assert objective_of(y).subsample() is not None
     np.testing.assert_allclose(
         WeakClassifier("linear", alpha=0.5).fit(X, y).probabilities_, whole.probabilities_, atol=1e-4
     )

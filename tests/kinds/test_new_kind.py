@@ -31,14 +31,14 @@ class Thermometer(LearntChannel):
     def log_likelihoods(self, variance):
         return -(self.squares / variance + np.log(2 * np.pi * variance)) / 2
 
-    def statistics(self, variance, posterior):
+    def sufficient_statistics(self, variance, posterior):
         return np.array([(posterior * self.squares).sum(), len(self)])
 
-    def updated(self, variance, statistics):
+    def estimate_channel(self, variance, statistics):
         return statistics[:1] / statistics[1]
 
     def findings(self, observed, has_balance):
-        return [self.assumes("the thermometer is not biased.")]
+        return [self.assumption_finding("the thermometer is not biased.")]
 
 
 X, TRUTH = blobs(600, spread=1)

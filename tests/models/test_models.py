@@ -20,7 +20,7 @@ from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.effort import EFFORTS
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.models import graph
-from dimly.models.base import Effort
+from dimly.models.base import StoppingRule
 from dimly.models.kernel import KernelLearner
 
 from helpers import KINDS, all_losses, blobs, every_kind, objective_of, tally
@@ -81,7 +81,7 @@ def test_the_kernel_model_is_kernel_logistic_regression():
 
     best = minimize(objective, np.zeros(41), jac=True, tol=1e-10).x
     fitter = learner.start(objective_of(dimly.labels(truth)))
-    fitter.fit(0.5, Effort(500, 1e-12))
+    fitter.fit(0.5, StoppingRule(500, 1e-12))
     log_odds = np.diff(fitter.predictor().scores(rows), axis=0)[0]
     np.testing.assert_allclose(log_odds, gram @ best[1:] + best[0], atol=1e-3)
 

@@ -33,7 +33,7 @@ def assert_gradient(objective, tolerance=2e-6):
 )
 def test_gradient_matches_finite_differences(kind, principle, T):
     objective = objective_of(SOURCES[kind], principle=principle)
-    objective = objective.at(T)
+    objective = objective.at_temperature(T)
     assert_gradient(objective, 1e-4 if kind == "allowed" else 2e-6)
 
 
@@ -42,7 +42,7 @@ def test_gradient_matches_finite_differences(kind, principle, T):
 def test_gradient_under_every_loss(loss, T, upper_bound):
     y = SOURCES["balance"] + SOURCES["group_intervals"] + dimly.unlabelled(TRUTH >= 0)
     objective = objective_of(y, principle="min_entropy", loss=loss, upper_bound=upper_bound)
-    objective = objective.at(T)
+    objective = objective.at_temperature(T)
     assert_gradient(objective, 1e-4)
 
 
@@ -72,7 +72,7 @@ def test_the_fitted_objective_at_zero_temperature_is_eq_24(kind):
     y = SOURCES[kind]
     scores = np.random.default_rng(3).normal(size=(3, 24))
     objective = objective_of(y, principle="min_entropy")
-    objective = objective.at(0)
+    objective = objective.at_temperature(0)
     weights = [(source, source.sizes * (24 if source.is_balance else 1)) for source in y.sources]
     weighted = replace(y, sources=tuple(replace(source, weight=weight) for source, weight in weights))
     mean = objective(scores)[0] / objective.masses[0].sum()
@@ -222,6 +222,6 @@ def test_many_rows_in_single_precision_give_the_same_channels_and_losses(monkeyp
         monkeypatch.setattr("dimly.objective.row_sources._DOUBLE_CELLS", cells)
         objective = objective_of(SOURCES["votes"] + SOURCES["candidates"])
         sources = objective.row_sources
-        channels = sources.improved(objective.channels, scores[:, sources.rows], 3)
+        channels = sources.run_em(objective.channels, scores[:, sources.rows], 3)
         results.append([*channels["votes"].ravel(), *statement_losses(objective, scores).of_rows])
     assert results[0] != results[1] and results[0] == pytest.approx(results[1], abs=1e-5)

@@ -14,7 +14,7 @@ from stand_in import topic_of
 import dimly
 from benchmarks.reviewer import Reviewer
 from dimly.checking.record import Record
-from dimly.checking.rows import hashes_in, hashes_of
+from dimly.checking.rows import frame_hashes, hashes_of
 from dimly.labelling.questions import Questions
 
 from helpers import read_text_table, refused, run
@@ -69,7 +69,7 @@ def test_nothing_but_the_ids_is_left_and_the_other_rows_keep_everything(rows):
     )
     hashes = hashes_of(texts[gone].to_numpy(dtype=object))
     assert not any(
-        set(hashes_in(frame).ravel()) & set(hashes)
+        set(frame_hashes(frame).ravel()) & set(hashes)
         for frame in Record(Path("out/record.sqlite")).read().frames.values()
     )
 

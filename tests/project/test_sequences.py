@@ -146,7 +146,7 @@ def test_the_same_command_again_keeps_what_the_page_set_until_the_user_changes_i
     edit("out/job.toml", "certify = 0.9", "")
     run(command + " --no-diagnose --other rest")
     run(command + " --other rest")
-    assert not job().goal.wanted and job().other == "rest"
+    assert not job().goal.chosen_goals and job().other == "rest"
 
 
 def test_batches_outlast_a_clustering_and_a_fit_of_another_table(rows, capsys):

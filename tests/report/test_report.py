@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import dimly
-from dimly.diagnosis.verdict.sentences import shares_in_words
-from dimly.supervision.target import one_class
+from dimly.diagnosis.verdict.sentences import describe_shares
+from dimly.supervision.target import single_label_target
 
 from helpers import BROWSER, blobs, flip, tally
 
@@ -78,5 +78,5 @@ def test_groups_with_ordered_classes_are_ranked_by_their_mean():
     shares = {"best": [0, 0.1, 0.9], "middling": [0.1, 0.8, 0.1], "worst": [0.6, 0.4, 0]}
     lines = [(group, k + 1, p, p, p) for group, line in shares.items() for k, p in enumerate(line)]
     table = pd.DataFrame(lines, columns=["group", "class", "adjusted", "lower", "upper"])
-    lowest, highest = shares_in_words(table, one_class((1, 2, 3), (1, 2, 3)))
+    lowest, highest = describe_shares(table, single_label_target((1, 2, 3), (1, 2, 3)))
     assert lowest.startswith("Lowest mean of 3 groups, 'worst'") and "Highest mean of 3 groups, 'best': 90" in highest

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.reviewer import Reviewer
-from dimly.estimation.certifying import certification
+from dimly.estimation.certifying import certify_accuracy
 
 from helpers import read_text_table, refused, run, write_tickets
 
@@ -44,7 +44,7 @@ def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
 
     # Rows that a person picks prove nothing, however many of them are right.
     for row in [row for row, one in enumerate(truth.values()) if one == before[row]][-30:]:
-        page.give(row, before[row], page.session.known()[row] or None)
+        page.give(row, before[row], page.session.known_labels()[row] or None)
     assert ": 0 so far" in page.call("status")["goal"]["sentence"]
     asked = []
     while not (goal := page.call("status")["goal"])["is_reached"]:
@@ -58,7 +58,7 @@ def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
     assert page.call("status")["goal"]["is_reached"]
     page.call("keys", {"keys": {"goal": {"certify": 0.78}}})
     summary, rows = delivered()
-    is_open = page.session.known() == ""
+    is_open = page.session.known_labels() == ""
     assert goal["sentence"] in summary["lead"] and goal["sentence"] in Path("out/report.html").read_text()
     assert (
         np.array_equal(rows["label"][is_open], before[is_open])
@@ -96,7 +96,7 @@ def test_an_accepted_share_outlasts_a_worse_fit_but_not_a_correction(truth):
 
     row, answer = next(iter(page.session.checks().labels.items()))
     page.give(row, None, answer)
-    assert page.session.goal.settled is None
+    assert page.session.goal.fixed_labels is None
 
 
 @pytest.mark.long
@@ -117,9 +117,9 @@ def test_labels_just_short_of_the_target_seldom_pass_for_someone_who_always_look
     for _ in range(300):
         wrong = rng.permutation(20_000)[:300] < 2_050
         # The bound only ever tightens, so the last look passes wherever an earlier one did.
-        n_passed += certification(wrong, every, every, 20_000, 0.9, 0.05).lower >= 0.9
+        n_passed += certify_accuracy(wrong, every, every, 20_000, 0.9, 0.05).lower >= 0.9
     assert n_passed <= 15
-    skipping = certification(~every, every, np.arange(300) % 5 > 0, 20_000, 0.9, 0.05)
+    skipping = certify_accuracy(~every, every, np.arange(300) % 5 > 0, 20_000, 0.9, 0.05)
     assert skipping.lower < 0.8 and not skipping.is_promising
 
 

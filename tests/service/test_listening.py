@@ -6,13 +6,13 @@ from http.client import HTTPConnection, HTTPException
 import flask
 import pytest
 
-from dimly.service.listening import listening
+from dimly.service.listening import running_server
 
 
 def test_a_connection_that_was_kept_open_ends_with_the_server_and_damages_no_file(tmp_path):
     app = flask.Flask(__name__)
     app.get("/")(lambda: "here")
-    with listening(app, "127.0.0.1", 0) as port:
+    with running_server(app, "127.0.0.1", 0) as port:
         connection = HTTPConnection("127.0.0.1", port, timeout=5)
         connection.request("GET", "/")
         assert connection.getresponse().read() == b"here"

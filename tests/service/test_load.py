@@ -27,7 +27,7 @@ TEXTS = [f"about {'the ' * (i % 23)}{TOPICS[topic][i // 2 % 4]} number {i}" for 
 def serving(folder, embed=False):
     model = dimly.WeakClassifier("linear", alpha=0.1, embed=embed).fit(pd.DataFrame({"text": TEXTS}), TRUTH)
     model.save(folder / "model.dimly")
-    with server.listening(create_app(ModelFile(folder / "model.dimly", None, print), ""), "127.0.0.1", 0) as port:
+    with server.running_server(create_app(ModelFile(folder / "model.dimly", None, print), ""), "127.0.0.1", 0) as port:
         yield port
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import dimly
 from dimly import DimlyError, DimlyWarning
-from dimly.supervision.evidence import classes_of, resolve
+from dimly.supervision.evidence import classes_of, resolve_evidence
 
 from helpers import TWO_BLOBS, objective_of
 
@@ -140,7 +140,7 @@ def test_a_bag_of_one_is_a_label_and_shares_are_counts():
 
 def test_rounded_percentages_are_noted():
     with pytest.warns(DimlyWarning) as caught:
-        evidence = resolve(dimly.proportions(GH, {"g": dict.fromkeys("abc", 33.3)}), 6)
+        evidence = resolve_evidence(dimly.proportions(GH, {"g": dict.fromkeys("abc", 33.3)}), 6)
     assert "percentages" in str(caught[0].message)
     np.testing.assert_allclose(evidence.sources[0].counts, 1)
 

@@ -25,7 +25,7 @@ def value_and_gradient(loss, rows=ROWS, dtype=torch.float64, device="cpu"):
 
 def assert_matches(y, T, device="cpu", **reading):
     loss, objective = WeakLoss(y, reduction="sum", **reading), objective_of(y, **reading)
-    loss.temperature, objective = T, objective.at(T)
+    loss.temperature, objective = T, objective.at_temperature(T)
     order = np.random.default_rng(1).permutation(24)
     (value, gradient), (expected, slope) = value_and_gradient(loss, order, device=device), objective(SCORES.T.copy())
     assert value == pytest.approx(expected, abs=1e-6)

@@ -13,19 +13,19 @@ from dimly.arrays import Array
 from dimly.checking.checks import Checks
 from dimly.checking.events import COMPARED, PAGE, RANDOM, WHY_DRAWN, Answer, Round, Sheet
 from dimly.checking.history import History
-from dimly.checking.rows import as_typed, key_of
-from dimly.errors import DimlyError, listed, shown, warn
+from dimly.checking.rows import key_of, normalise_cell
+from dimly.errors import DimlyError, format_list, short_repr, warn
 from dimly.files.layout import NoRows
 from dimly.files.options import ReadOptions
 from dimly.files.readers import first_bytes, read_table
 from dimly.files.table import Table
-from dimly.files.writing import from_inert
+from dimly.files.writing import unescape_formula
 
 # A function from a typed answer to the class that it means. It raises DimlyError if there is none.
-Spelling = Callable[[str], str]
+LabelParser = Callable[[str], str]
 
 
-class Line(NamedTuple):
+class AnswerFileLine(NamedTuple):
     """One line of an answer file: its index in the file, its row's key in the record, and the answer."""
 
     number: int
@@ -49,7 +49,7 @@ class AnswerFile:
         self._column_names = {name.casefold(): name for name in self.table.names}
         if len(self.table) and "answer" not in self._column_names:
             raise DimlyError(
-                f"{path} has no column 'answer'. Give the columns {listed([*id_columns, 'answer'])}, as in "
+                f"{path} has no column 'answer'. Give the columns {format_list([*id_columns, 'answer'])}, as in "
                 "to_label.csv. For a labelling tool's export, use --votes FILE, and --answer to pick its question."
             )
         self.labels, self.keys, self.reviewers = map(self.column, ("answer", "key", "reviewer"))
@@ -60,25 +60,25 @@ class AnswerFile:
         """Return a column's cells as text, matching its name in any case. A missing column gives empty strings."""
         if name.casefold() not in self._column_names:
             return [""] * len(self.table)
-        return [from_inert(cell or "") for cell in self.table.keys([self._column_names[name.casefold()]])]
+        return [unescape_formula(cell or "") for cell in self.table.keys([self._column_names[name.casefold()]])]
 
     def _cell_error(self, number: int, name: str, problem: str) -> DimlyError:
         """Return a DimlyError about the cell in the line `number` and the column `name`."""
-        return self.table.refusal(number, self._column_names[name.casefold()], problem)
+        return self.table.cell_error(number, self._column_names[name.casefold()], problem)
 
-    def lines(self, checks: Checks, numbers: Array, keeps_strays: bool) -> list[Line]:
+    def lines(self, checks: Checks, numbers: Array, keeps_strays: bool) -> list[AnswerFileLine]:
         """Return the lines with the indices `numbers`, one per row, each with its row's key in the record.
 
         Labels are as typed, and forgotten rows are dropped. Raises DimlyError if two lines give one row different
         answers. With `keeps_strays`, ids that match no row of the table are kept instead of refused.
         """
         numbers = numbers[~self.is_forgotten(checks.rows.columns, checks.history)[numbers]]
-        line_by_key: dict[str, Line] = {}
+        line_by_key: dict[str, AnswerFileLine] = {}
         for number, key in zip(numbers.tolist(), self._match_keys(checks, numbers, keeps_strays), strict=True):
-            line = line_by_key.setdefault(key, Line(number, key, self.labels[number]))
-            if as_typed(line.label) != as_typed(self.labels[number]):
+            line = line_by_key.setdefault(key, AnswerFileLine(number, key, self.labels[number]))
+            if normalise_cell(line.label) != normalise_cell(self.labels[number]):
                 raise self._cell_error(
-                    number, "answer", f"contradicts the answer {shown(line.label)} for that row above. Keep one."
+                    number, "answer", f"contradicts the answer {short_repr(line.label)} for that row above. Keep one."
                 )
         return list(line_by_key.values())
 
@@ -90,14 +90,18 @@ class AnswerFile:
             [key in keys or line_ids in ids for key, line_ids in zip(self.keys, typed_ids, strict=True)], dtype=bool
         )
 
-    def lost_rounds(self, checks: Checks) -> dict[str, Round]:
+    def rebuild_lost_rounds(self, checks: Checks) -> dict[str, Round]:
         """Rebuild the rounds that the record has lost from this file's column `chance`, and return them by row key."""
         chances = pd.to_numeric(pd.Series(self.column("chance"), dtype=str).str.replace(",", "."), errors="coerce")
         drawn = np.flatnonzero(np.isin(self.whys, WHY_DRAWN) & chances.between(0, 1, inclusive="right"))
-        lines = [line for line in self.lines(checks, drawn, keeps_strays=True) if line.key not in checks.history.given]
+        lines = [
+            line
+            for line in self.lines(checks, drawn, keeps_strays=True)
+            if line.key not in checks.history.answers_by_key
+        ]
         return checks.restore_rounds([(key, float(chances[number]), self.whys[number]) for number, key, _ in lines])
 
-    def spelt(self, line: Line, spelling: Spelling) -> Line:
+    def with_parsed_label(self, line: AnswerFileLine, spelling: LabelParser) -> AnswerFileLine:
         """Return the line with its typed answer converted to a class name. Raise DimlyError if it names no class."""
         try:
             return line._replace(label=line.label and spelling(line.label))
@@ -132,7 +136,7 @@ class AnswerFile:
             present = [(number, row) for number, row in zip(unmatched.tolist(), matched_rows, strict=True) if row >= 0]
             keys = checks.keys(np.array([row for _, row in present], dtype=int))
             key_by_line |= {number: key for (number, _), key in zip(present, keys, strict=True)}
-        return [str(key_by_line.get(number) or checks.key_of_stray(ids[number])) for number in numbers.tolist()]
+        return [str(key_by_line.get(number) or checks.key_of_unmatched(ids[number])) for number in numbers.tolist()]
 
     def _keys_by_content(self, checks: Checks, ids: list[tuple[str, ...]]) -> dict[int, str]:
         """Return keys, by line index, for lines that show a row's ids and content from before it moved or left.
@@ -143,8 +147,10 @@ class AnswerFile:
             return {}
         name, recorded_rows = checks.rows.content[0], checks.history.rows.values()
         moved_rows = (row for row in recorded_rows if list(checks.ids_of(row.key)) != row.ids and row.content.get(name))
-        keys = {tuple(map(as_typed, (*row.ids, row.content[name] or ""))): row.key for row in moved_rows}
-        lines = (tuple(map(as_typed, (*line_ids, cell))) for line_ids, cell in zip(ids, self.column(name), strict=True))
+        keys = {tuple(map(normalise_cell, (*row.ids, row.content[name] or ""))): row.key for row in moved_rows}
+        lines = (
+            tuple(map(normalise_cell, (*line_ids, cell))) for line_ids, cell in zip(ids, self.column(name), strict=True)
+        )
         return {number: keys[line] for number, line in enumerate(lines) if line in keys}
 
     def _rows_by_ids(self, checks: Checks, numbers: Array, ids: list[tuple[str, ...]], keeps_strays: bool) -> list[int]:
@@ -155,11 +161,11 @@ class AnswerFile:
         """
         rows, matched_rows, row_by_key = checks.rows, [], dict[str, int]()
         for number in numbers.tolist():
-            key, row = self.keys[number], rows.with_ids(ids[number])
+            key, row = self.keys[number], rows.find_by_ids(ids[number])
             if key and key != key_of(ids[number]):
                 # A spreadsheet may turn ids into numbers or dates, but it leaves the key intact.
-                row_by_key = row_by_key or {key_of(rows.cells(position)): position for position in range(len(rows))}
-                if row >= 0 and key in row_by_key and not _ids_match(ids[number], rows.cells(row_by_key[key])):
+                row_by_key = row_by_key or {key_of(rows.id_cells(position)): position for position in range(len(rows))}
+                if row >= 0 and key in row_by_key and not _ids_match(ids[number], rows.id_cells(row_by_key[key])):
                     raise self._cell_error(
                         number, rows.columns[0], "has another row's key. Correct the id, or empty the key."
                     )
@@ -175,8 +181,8 @@ class AnswerFile:
         rows = checks.rows
         if "row" not in self._column_names:
             raise DimlyError(
-                f"{self.path} has no column {listed(rows.columns)} to identify its rows. Add it, name the file's id "
-                "column with --id, or choose another --out."
+                f"{self.path} has no column {format_list(rows.columns)} to identify its rows. Add it, name the file's "
+                "id column with --id, or choose another --out."
             )
         positions = self.table.take(numbers).numbers(self._column_names["row"])
         is_in_table = np.isin(positions, np.arange(len(rows)))
@@ -190,7 +196,7 @@ class AnswerFile:
                 raise self._cell_error(number, "row", problem)
         return list(matched_rows.tolist())
 
-    def sheet_of(self, checks: Checks, lines: list[Line]) -> Sheet | None:
+    def matching_sheet(self, checks: Checks, lines: list[AnswerFileLine]) -> Sheet | None:
         """Return the recorded sheet that this file was made from, or None if no sheet shares enough of its rows.
 
         It is the sheet that shares the most rows, and the latest on a tie.
@@ -209,10 +215,10 @@ class AnswerFile:
         best = max(reversed(checks.history.sheets), key=n_shared, default=None)
         return best if best and 2 * n_shared(best) >= max(min(len(why_by_key), len(best.suggestions)), 1) else None
 
-    def take_in(
+    def import_answers(
         self,
         checks: Checks,
-        lines: list[Line],
+        lines: list[AnswerFileLine],
         sheet: Sheet | None = None,
         after: float = 0.0,
         restored: Mapping[str, Round] | None = None,
@@ -226,7 +232,9 @@ class AnswerFile:
         n_open, name = len(checks.rows) - len(checks.labels), self.path.name
         asked_again = history.outdated if sheet else ()
         for number, key, label in lines:
-            from_sheet = [answer for answer in history.given.get(key, ()) if sheet and answer.sheet == sheet.id]
+            from_sheet = [
+                answer for answer in history.answers_by_key.get(key, ()) if sheet and answer.sheet == sheet.id
+            ]
             # Skip answers already imported. A hand-made list without keys may share a sheet's rows by coincidence.
             if from_sheet and from_sheet[-1].label == label and (self.keys[number] or from_sheet[-1].origin == name):
                 continue
@@ -235,12 +243,12 @@ class AnswerFile:
                 history.add(restored[key])
                 asked_in = restored[key].id
             if not asked_in and self.whys[number].startswith(RANDOM) and old_label is None and checks.row_of[key] >= 0:
-                asked_in = checks.adopt(key, n_open).id
+                asked_in = checks.record_external_draw(key, n_open).id
             if old_label == label and not asked_in and key not in asked_again:
                 continue
             # This answer is dated after earlier files' answers and after skips, so that it overrides them.
             overridden = [
-                answer for answer in history.given.get(key, ()) if answer.origin != PAGE or answer.label == ""
+                answer for answer in history.answers_by_key.get(key, ()) if answer.origin != PAGE or answer.label == ""
             ]
             answer_time = max(self.time, after, *(answer.time + 1e-6 for answer in overridden))
             history.add(
@@ -250,14 +258,16 @@ class AnswerFile:
             if old_label and old_label != label:
                 (changed if history.label_of(key) == label else outdated).append(checks.ids_of(key)[0])
         if changed:
-            warn(f"{self.path} changes the earlier answers of {listed(changed)}. The record keeps both.")
+            warn(f"{self.path} changes the earlier answers of {format_list(changed)}. The record keeps both.")
         if outdated:
-            warn(f"{self.path} clashes with newer answers on the page for {listed(outdated)}. The newer ones count.")
+            warn(
+                f"{self.path} clashes with newer answers on the page for {format_list(outdated)}. The newer ones count."
+            )
 
 
 def _ids_match(typed: tuple[str, ...], ids: tuple[str, ...]) -> bool:
     """Return whether two tuples of ids are equal, apart from what a spreadsheet may do to them."""
-    return list(map(as_typed, typed)) == list(map(as_typed, ids))
+    return list(map(normalise_cell, typed)) == list(map(normalise_cell, ids))
 
 
 def _names_another_row(checks: Checks, key: str, typed: tuple[str, ...]) -> bool:
@@ -267,4 +277,4 @@ def _names_another_row(checks: Checks, key: str, typed: tuple[str, ...]) -> bool
     """
     ids = checks.ids_of(key)
     has_stayed = checks.row_of[key] >= 0 and list(ids) == checks.history.rows[key].ids
-    return has_stayed and not _ids_match(typed, ids) and checks.rows.with_ids(typed) >= 0
+    return has_stayed and not _ids_match(typed, ids) and checks.rows.find_by_ids(typed) >= 0

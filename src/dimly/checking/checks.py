@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.checking.drawing import Design, chances_among_the_first, drawn
+from dimly.checking.drawing import SamplingDesign, chances_among_the_first, draw_rows
 from dimly.checking.events import RANDOM, Round, Row
 from dimly.checking.history import History
-from dimly.checking.rows import Comparison, Rows, key_of, unpacked
+from dimly.checking.rows import FrameMatch, TableRows, from_base64, key_of
 from dimly.estimation import Sample
-from dimly.estimation.sample import crossed
+from dimly.estimation.sample import combine_groupings
 
 # If restored draws would miss the table's last rows with less than this probability, those rows were added later.
 _MIN_PROBABILITY = 1e-3
@@ -36,12 +36,12 @@ class Checks:
     `row_of` maps each key in the record to the row's current position, or to -1 if the row has left the table.
     """
 
-    def __init__(self, history: History, rows: Rows) -> None:
+    def __init__(self, history: History, rows: TableRows) -> None:
         self.rows, self.row_of = rows, dict[str, int]()
         self._key_of: dict[int, str] = {}
-        self.follow(history)
+        self.update_history(history)
 
-    def follow(self, history: History) -> "Checks":
+    def update_history(self, history: History) -> "Checks":
         """Switch to a later state of the same record, locate its new rows in the table, and return self."""
         self.history, unplaced = history, defaultdict(list)
         if not self.row_of.keys() <= history.rows.keys():
@@ -50,16 +50,16 @@ class Checks:
             unplaced[history.rows[key].frame].append(history.rows[key])
         for frame, recorded_rows in unplaced.items():
             for recorded, row in zip(
-                recorded_rows, self.rows.placed(recorded_rows, self._compare_frame(frame)), strict=True
+                recorded_rows, self.rows.locate(recorded_rows, self._compare_frame(frame)), strict=True
             ):
                 self.row_of[recorded.key] = row
                 self._key_of.setdefault(row, recorded.key)
         return self
 
-    def _compare_frame(self, frame: str) -> Comparison:
+    def _compare_frame(self, frame: str) -> FrameMatch:
         """Compare the recorded frame with the id `frame` to the current table."""
         recorded_rows = (row for row in self.history.rows.values() if row.frame == frame)
-        return self.rows.compared(self.history.frames[frame], recorded_rows)
+        return self.rows.match_frame(self.history.frames[frame], recorded_rows)
 
     def keys(self, rows: Array) -> list[str]:
         """Return each row's key in the record. A row that is new to the record is added to it, with its content."""
@@ -69,7 +69,7 @@ class Checks:
             while key in self.history.rows:
                 # An earlier row had these ids.
                 key = key_of([key])
-            self.history.add(self.rows.frame, Row(key, list(self.rows.cells(row)), content, self.rows.frame.id, row))
+            self.history.add(self.rows.frame, Row(key, list(self.rows.id_cells(row)), content, self.rows.frame.id, row))
             self.row_of[key], self._key_of[row] = row, key
         return [self._key_of[row] for row in rows.tolist()]
 
@@ -77,7 +77,7 @@ class Checks:
         """Return a row's key, or None if the record does not have the row."""
         return self._key_of.get(row)
 
-    def key_of_stray(self, ids: tuple[str, ...]) -> str:
+    def key_of_unmatched(self, ids: tuple[str, ...]) -> str:
         """Return a key for ids that are not in the table, and record it, so that an answer can wait for its row."""
         if (key := key_of(ids)) not in self.history.rows:
             self.history.add(self.rows.frame, Row(key, list(ids), {}, self.rows.frame.id, -1))
@@ -90,9 +90,9 @@ class Checks:
         Recorded ids are marked "(earlier)" where they could be mistaken for another row's.
         """
         if self.row_of[key] >= 0:
-            return self.rows.cells(self.row_of[key])
+            return self.rows.id_cells(self.row_of[key])
         ids, width = self.history.rows[key].ids, len(self.rows.columns)
-        is_unambiguous = len(ids) == width and self.rows.with_ids(ids) < 0
+        is_unambiguous = len(ids) == width and self.rows.find_by_ids(ids) < 0
         return tuple(ids) if is_unambiguous else (f"{' / '.join(ids)} (earlier)", *[""] * (width - 1))
 
     @property
@@ -145,10 +145,10 @@ class Checks:
     def sample(self) -> Sample:
         """The `Sample` of the asked rows: first the picked rows, then the drawn rows in the order asked."""
         history, labels, draws = self.history, self.labels, {draw.row: draw for draw in self._draws()}
-        round_starts = [history.place_of[name] for name in history.rounds]
+        round_starts = [history.index_of[name] for name in history.rounds]
         # Each row's round number, inclusion probability and sampling weight. Picked rows have the probability 0.
         entries = {
-            row: (int(np.searchsorted(round_starts, history.place_of[history.standing(key)[0].id])), 0.0, 1.0)
+            row: (int(np.searchsorted(round_starts, history.index_of[history.standing_answers(key)[0].id])), 0.0, 1.0)
             for key in history.labels
             if (row := self.row_of[key]) in labels and row not in draws
         }
@@ -175,19 +175,19 @@ class Checks:
         if not (restricted := {row: draw.round for row, draw in draws.items() if draw.round.among}):
             return sample
         masks = {(round.frame, round.among): round for round in restricted.values()}.values()
-        reach = reduce(crossed, (self._could_draw(round).astype(int) for round in masks))
+        reach = reduce(combine_groupings, (self._could_draw(round).astype(int) for round in masks))
         return replace(sample, is_restricted=np.isin(rows, list(restricted)), reach=reach)
 
     def _could_draw(self, round: Round) -> Array:
         """Return a mask of the current rows that a restricted round could have drawn."""
         comparison = self._compare_frame(round.frame)
-        among = np.unpackbits(unpacked(round.among or "", "u1"), count=len(comparison.now_at)).astype(bool)
+        among = np.unpackbits(from_base64(round.among or "", "u1"), count=len(comparison.current_position)).astype(bool)
         if comparison.ids_hold:
-            return np.isin(np.arange(len(self.rows)), comparison.now_at[among])
+            return np.isin(np.arange(len(self.rows)), comparison.current_position[among])
         return np.isin(comparison.contents_now, comparison.contents[among])
 
     @property
-    def passed_over(self) -> dict[int, Round]:
+    def unanswered_draws(self) -> dict[int, Round]:
         """The drawn rows that were left blank while later ones were answered, each with its round.
 
         They are asked again, since they count as unknown until they are answered.
@@ -195,13 +195,13 @@ class Checks:
         labels = self.labels
         return {draw.row: draw.round for draw in self._draws() if draw.row not in labels}
 
-    def draw(self, design: Design, count: int, asker: str, seed: int) -> dict[int, Round]:
+    def draw(self, design: SamplingDesign, count: int, asker: str, seed: int) -> dict[int, Round]:
         """Draw up to `count` rows by a sampling design, record them as a new round, and return that round by row.
 
         With no answer in between, the same design and seed draw the same rows.
         """
-        rng = np.random.default_rng([seed, self.history.n_lessons, *asker.encode()])
-        rows, chances = drawn(design.weights, count, rng)
+        rng = np.random.default_rng([seed, self.history.n_training_events, *asker.encode()])
+        rows, chances = draw_rows(design.weights, count, rng)
         if not len(rows):
             return {}
         self.history.add(self.rows.frame)
@@ -212,7 +212,7 @@ class Checks:
         self.history.add(new_round)
         return dict.fromkeys(rows.tolist(), new_round)
 
-    def adopt(self, key: str, n_open: int) -> Round:
+    def record_external_draw(self, key: str, n_open: int) -> Round:
         """Record and return a round for one row that was drawn elsewhere, uniformly from `n_open` unanswered rows."""
         self.history.add(
             self.rows.frame, new_round := Round(self.rows.frame.id, [key], [1 / max(n_open, 1)], RANDOM, "file")

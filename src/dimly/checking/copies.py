@@ -7,37 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from dimly.checking.answer_files import AnswerFile, Line, Spelling
+from dimly.checking.answer_files import AnswerFile, AnswerFileLine, LabelParser
 from dimly.checking.checks import Checks
 from dimly.checking.events import PAGE, Answer, Copy, Keyword, Remark, digest_of
 from dimly.checking.history import History
 from dimly.checking.record import ANSWERS, KEPT_KEYWORDS
-from dimly.errors import DimlyError, listed, warn
+from dimly.errors import DimlyError, format_list, warn
 from dimly.files.by_class import read_by_class
 from dimly.files.layout import NoRows
 from dimly.files.readers import read_table
 from dimly.files.table import Table
-from dimly.files.writing import csv_bytes, from_inert
+from dimly.files.writing import csv_bytes, unescape_formula
 
 _ANSWER_COLUMNS, _KEYWORD_COLUMNS = ("answer", "why", "key", "chance"), ("class", "phrase")
 
 
-class Copies:
+class EditableCopies:
     """The editable CSV copies of the record in one folder. This class reads the files, and never writes them.
 
     `spelling` returns the parser of typed class names for a history. Its second argument says whether new classes are
     allowed.
     """
 
-    def __init__(self, folder: Path, spelling: Callable[[History, bool], Spelling]) -> None:
+    def __init__(self, folder: Path, spelling: Callable[[History, bool], LabelParser]) -> None:
         self.folder, self._spelling = folder, spelling
 
     def contents(self, checks: Checks) -> Iterator[tuple[str, bytes]]:
         """Yield the file name and the up-to-date bytes of each copy that should exist."""
         history = checks.history
-        if history.given or (self.folder / ANSWERS).exists():
+        if history.answers_by_key or (self.folder / ANSWERS).exists():
             answers = {
-                key: (*checks.ids_of(key), label, history.why(key), key, history.chance(key))
+                key: (*checks.ids_of(key), label, history.why(key), key, history.chance_text(key))
                 for key, label in history.labels.items()
             }
             yield (
@@ -53,7 +53,7 @@ class Copies:
         path, copies = self.folder / name, history.copies[name]
         return path.exists() and not (copies and copies[-1].digest == digest_of(path.read_bytes()))
 
-    def take_in_edits(self, checks: Checks) -> list[str]:
+    def import_edits(self, checks: Checks) -> list[str]:
         """Add people's edits of the copies to the history, and return the names of the edited files.
 
         A copy that the history has never seen is imported whole.
@@ -88,7 +88,10 @@ class Copies:
         history.add(*(Keyword(*pair, True, now) for pair in pairs if pair not in (*before, *history.keywords)))
         if deleted := [pair for pair in before if pair not in pairs and pair in history.keywords]:
             history.add(*(Keyword(*pair, False, now) for pair in deleted))
-            warn(f"{path} no longer has the keywords {listed(phrase for _, phrase in deleted)}, so they are not used.")
+            warn(
+                f"{path} no longer has the keywords {format_list(phrase for _, phrase in deleted)}, so they are not "
+                "used."
+            )
         if table is not None:
             keys = dict(enumerate(map("\n".join, pairs)))
             history.add(*_changed_remarks(table, keys, _KEYWORD_COLUMNS, history.remarks[KEPT_KEYWORDS]))
@@ -105,13 +108,13 @@ class Copies:
         listed_keys = {line.key for line in lines}
         before = _history_before_edit(history, copies, listed_keys)
         spelling = self._spelling(history, not copies)
-        edits = [file.spelt(line, spelling) for line in lines if line.label != before.label_of(line.key)]
+        edits = [file.with_parsed_label(line, spelling) for line in lines if line.label != before.label_of(line.key)]
         edits = [line for line in edits if line.label != before.label_of(line.key)]
         outdated = [line.key for line in edits if _was_corrected_on_the_page(history, line)]
         # Date an edit after the answers that its author saw, even if the clocks disagree.
         earliest_time = max((answer.time for answer in before.latest.values()), default=0.0) + 1e-6
-        restored = None if copies else file.lost_rounds(checks)
-        file.take_in(
+        restored = None if copies else file.rebuild_lost_rounds(checks)
+        file.import_answers(
             checks, [line for line in edits if line.key not in outdated], after=earliest_time, restored=restored
         )
         deleted = [key for key in before.labels.keys() - listed_keys if history.latest[key] == before.latest[key]]
@@ -120,11 +123,11 @@ class Copies:
         history.add(*_changed_remarks(file.table, keys, dimly_columns, before.remarks[ANSWERS]))
         if deleted:
             ids = sorted(checks.ids_of(key)[0] for key in deleted)
-            warn(f"The answers of {listed(ids)} were deleted from {file.path}, and no longer count.")
+            warn(f"The answers of {format_list(ids)} were deleted from {file.path}, and no longer count.")
         outdated += history.labels.keys() - before.labels.keys() - listed_keys
         if outdated:
             ids = sorted(checks.ids_of(key)[0] for key in outdated)
-            warn(f"{file.path} was out of date for {listed(ids)}. The newer answers in the record are kept.")
+            warn(f"{file.path} was out of date for {format_list(ids)}. The newer answers in the record are kept.")
 
 
 def _csv_with_remarks(header: Sequence[str], lines: dict[str, Any], remarks: dict[tuple[str, str], str]) -> bytes:
@@ -145,14 +148,14 @@ def _changed_remarks(
     current = {cell: "" for cell in before if cell[0] in listed_keys}
     for column in (name for name in table.names if name.casefold() not in reserved):
         cells = table.text(column)
-        current |= {(key, column): from_inert(cells[number] or "") for number, key in keys.items()}
+        current |= {(key, column): unescape_formula(cells[number] or "") for number, key in keys.items()}
     changed = {cell: text for cell, text in current.items() if text != before.get(cell, "")}
     return [Remark(table.path.name, *cell, text, time.time()) for cell, text in changed.items()]
 
 
-def _was_corrected_on_the_page(history: History, line: Line) -> bool:
+def _was_corrected_on_the_page(history: History, line: AnswerFileLine) -> bool:
     """Return whether a line repeats a recorded answer for a row that was last answered on the review page."""
-    answers = history.given.get(line.key, [])
+    answers = history.answers_by_key.get(line.key, [])
     return any(answer.label == line.label for answer in answers) and history.latest[line.key].origin == PAGE
 
 
@@ -165,10 +168,10 @@ def _history_before_edit(history: History, copies: list[Copy], keys: set[str]) -
     if not copies:
         return History()
     last = history.before(copies[-1])
-    first_answer_at = {key: history.place_of[last.standing(key)[0].id] for key in last.labels}
+    first_answer_at = {key: history.index_of[last.standing_answers(key)[0].id] for key in last.labels}
     newest = max((place for key, place in first_answer_at.items() if key in keys), default=-1)
     if newest < 0:
         return History()
-    oldest = next(copy for copy in copies if history.place_of[copy.id] > newest)
-    misses_later_answers = any(place > history.place_of[oldest.id] for place in first_answer_at.values())
+    oldest = next(copy for copy in copies if history.index_of[copy.id] > newest)
+    misses_later_answers = any(place > history.index_of[oldest.id] for place in first_answer_at.values())
     return history.before(oldest) if misses_later_answers else last

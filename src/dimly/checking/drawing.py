@@ -12,8 +12,8 @@ from scipy.optimize import brentq
 
 from dimly.arrays import Array
 from dimly.checking.events import COMPARED, RANDOM, TARGETED
-from dimly.checking.rows import packed
-from dimly.estimation import Sample, Stakes
+from dimly.checking.rows import to_base64
+from dimly.estimation import Sample, SamplingPriorities
 from dimly.estimation.sample import N_BANDS, confidence_bands
 
 # The share of questions that are drawn at random: before this many random checks, and after. Picked rows improve the
@@ -27,7 +27,7 @@ _LABELLED_AS_FOCUS, _MAY_BE_FOCUS = 3.0, 2.0
 _LAST_BATCH_RATIO = 4.0
 
 
-class Design(NamedTuple):
+class SamplingDesign(NamedTuple):
     """A sampling design: a weight for every row, which is 0 for the rows that have been asked.
 
     `why` is the value of the column `why` for rows that it draws. Within a cohort, the weights are proportional to
@@ -44,10 +44,10 @@ class Design(NamedTuple):
     @property
     def packed_among(self) -> str | None:
         """The mask `among` as bits in base64, which is how a `Round` stores it."""
-        return None if self.among is None else packed(np.packbits(self.among))
+        return None if self.among is None else to_base64(np.packbits(self.among))
 
 
-def _sampling_interest(stakes: Stakes, n_measuring: int) -> Array:
+def _sampling_interest(stakes: SamplingPriorities, n_measuring: int) -> Array:
     """Return each row's relative sampling weight, which is higher where a check would narrow the estimates more.
 
     `n_measuring` is the number of randomly drawn checks so far.
@@ -72,7 +72,9 @@ def _sampling_interest(stakes: Stakes, n_measuring: int) -> Array:
     return np.asarray(interest + ramp * deciding * (interest[deciding].mean() - interest))
 
 
-def design_for(sample: Sample, count: int, stakes: Stakes | None = None, batch: Array | None = None) -> Design:
+def adaptive_design(
+    sample: Sample, count: int, stakes: SamplingPriorities | None = None, batch: Array | None = None
+) -> SamplingDesign:
     """Return the sampling design for the next `count` draws, favouring the rows that matter most by `stakes`.
 
     Rows that were added later get more weight, until they catch up with the others' sampling rate. So does the last
@@ -81,32 +83,37 @@ def design_for(sample: Sample, count: int, stakes: Stakes | None = None, batch: 
     sizes = np.bincount(sample.cohort)
     n_drawn = np.bincount(sample.cohort[sample.rows], sample.chance > 0, len(sizes))
     shortfall = (n_drawn.sum() + count) / sample.n_rows - n_drawn / np.maximum(sizes, 1)
-    interest = np.ones(sample.n_rows) if stakes is None else _sampling_interest(stakes, int(sample.measures.sum()))
+    interest = (
+        np.ones(sample.n_rows) if stakes is None else _sampling_interest(stakes, int(sample.is_random_check.sum()))
+    )
     weights = np.maximum(shortfall, 1e-6)[sample.cohort] * interest[: sample.n_rows]
     weights[sample.rows] = 0
-    if batch is not None and np.sum((is_last := batch == batch.max())[sample.rows] & sample.measures) < _N_EARLY_DRAWS:
+    if (
+        batch is not None
+        and np.sum((is_last := batch == batch.max())[sample.rows] & sample.is_random_check) < _N_EARLY_DRAWS
+    ):
         last_weight, other_weight = weights[is_last].sum(), weights[~is_last].sum()
         weights[is_last] *= max(_LAST_BATCH_RATIO * other_weight / last_weight, 1) if last_weight else 1
     bands = np.zeros(sample.n_rows, dtype=int) if stakes is None else confidence_bands(stakes.confidence)
     open_rows, min_interest = np.flatnonzero(weights), np.full(N_BANDS, interest.max())
     np.minimum.at(min_interest, bands[open_rows], interest[open_rows])
     why = RANDOM if np.allclose(weights[open_rows], weights.max(), atol=0) else TARGETED
-    return Design(weights, why, interest, np.minimum.accumulate(min_interest))
+    return SamplingDesign(weights, why, interest, np.minimum.accumulate(min_interest))
 
 
-def uniform_design(sample: Sample) -> Design:
+def uniform_design(sample: Sample) -> SamplingDesign:
     """Return the design that gives every unasked row the same weight."""
     uniform = np.ones(sample.n_rows)
-    return Design(uniform * ~np.isin(np.arange(sample.n_rows), sample.rows), RANDOM, uniform, np.ones(1))
+    return SamplingDesign(uniform * ~np.isin(np.arange(sample.n_rows), sample.rows), RANDOM, uniform, np.ones(1))
 
 
-def restricted_design(sample: Sample, among: Array) -> Design:
+def restricted_design(sample: Sample, among: Array) -> SamplingDesign:
     """Return a uniform design over the unasked rows marked in `among`, on which two voters differ."""
     design = uniform_design(sample)
     return design._replace(weights=design.weights * among, why=COMPARED, among=among)
 
 
-def drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def draw_rows(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Draw up to `count` rows by weight without replacement, and return them with their inclusion probabilities.
 
     The rows are drawn one at a time, as the sequential test needs. The probabilities are Rosén's (1997), which are
@@ -141,7 +148,7 @@ def _chances_of_successive_draws(weights: Array, stands_for: Array, count: int) 
 
 def drawn_share(sample: Sample) -> float:
     """Return the share of the next questions to draw at random. The others are picked by active learning."""
-    return _EARLY_SHARE if sample.measures.sum() < _N_EARLY_DRAWS else _LATER_SHARE
+    return _EARLY_SHARE if sample.is_random_check.sum() < _N_EARLY_DRAWS else _LATER_SHARE
 
 
 def is_turn_to_draw(number: int, share: float) -> bool:
@@ -152,7 +159,7 @@ def is_turn_to_draw(number: int, share: float) -> bool:
     return int((number + 1) * share + 1e-9) > int(number * share + 1e-9)
 
 
-def interleaved(picked: Iterable[int], draws: Iterable[int], share: float) -> Iterator[int]:
+def interleave(picked: Iterable[int], draws: Iterable[int], share: float) -> Iterator[int]:
     """Yield picked and drawn rows mixed evenly, a `share` of them drawn. When one kind runs out, yield the other."""
     queues = iter(picked), iter(draws)
     for number in itertools.count():

@@ -8,7 +8,7 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.checking.events import Asked, Event, Forgotten, Frame, Named, Proof, Round, Row, Sheet
 from dimly.checking.history import History
-from dimly.checking.rows import hashes_in, hashes_of, packed
+from dimly.checking.rows import frame_hashes, hashes_of, to_base64
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Erasure:
         for event in history.events:
             match event:
                 case Frame() if erased[event.id].any():
-                    hashes = hashes_in(event).copy()
+                    hashes = frame_hashes(event).copy()
                     hashes[1:, erased[event.id]] = 0
-                    yield event.with_id(event.id, hashes=packed(hashes))
+                    yield event.with_id(event.id, hashes=to_base64(hashes))
                 case Row() if event.key in keys:
                     yield event.with_id(event.id, content={})
                 case Sheet():
@@ -62,7 +62,7 @@ class Erasure:
 
     def _forgotten_rows(self, frame: Frame, history: History) -> Array:
         """Return a mask of a frame's forgotten rows, found by id or, if the frame has other id columns, by content."""
-        ids, *columns = hashes_in(frame)
+        ids, *columns = frame_hashes(frame)
         if frame.id_columns == self.forgotten.id_columns or not columns:
             is_forgotten = np.isin(ids, hashes_of(np.array(self.forgotten.ids, dtype=object)))
         else:

@@ -33,13 +33,13 @@ Kind = TypeVar("Kind", bound=Event)
 class History:
     """A record's events in order, and the state that they add up to.
 
-    `place_of` maps an event's id to its index in `events`. For each row key, `given` has all its answers and `latest`
-    the one that counts: the newest by its timestamp, whenever it was added.
+    `index_of` maps an event's id to its index in `events`. For each row key, `answers_by_key` has all its answers and
+    `latest` the one that counts: the newest by its timestamp, whenever it was added.
     """
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.events: list[Event] = []
-        self.place_of: dict[str, int] = {}
+        self.index_of: dict[str, int] = {}
         self.frames: dict[str, Frame] = {}
         self.rows: dict[str, Row] = {}
         self.rounds: dict[str, Round] = {}
@@ -49,7 +49,7 @@ class History:
         # By voter id, and then by the question's digest.
         self.replies: dict[str, dict[str, Asked]] = defaultdict(dict)
         self.copies: dict[str, list[Copy]] = defaultdict(list)
-        self.given: dict[str, list[Answer]] = defaultdict(list)
+        self.answers_by_key: dict[str, list[Answer]] = defaultdict(list)
         self.latest: dict[str, Answer] = {}
         self._keywords: dict[tuple[str, str], Keyword] = {}
         self._removals: dict[tuple[str | None, str], Removal] = {}
@@ -59,14 +59,14 @@ class History:
         # By file, and then by key and column.
         self.remarks: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
         # The number of events that a fit could learn from: answers, keywords and removals of rules.
-        self.n_lessons = 0
+        self.n_training_events = 0
         self.add(*events)
 
     def add(self, *events: Event) -> None:
         """Append events and update the state. An event that the history already has is ignored."""
         for event in events:
-            if event.id not in self.place_of:
-                self.place_of[event.id] = len(self.events)
+            if event.id not in self.index_of:
+                self.index_of[event.id] = len(self.events)
                 self.events.append(event)
                 self._by_kind[type(event)].append(event)
                 self._apply(event)
@@ -81,7 +81,7 @@ class History:
 
     def _apply(self, event: Event) -> None:
         """Update the state with one new event."""
-        self.n_lessons += isinstance(event, Answer | Keyword | Removal)
+        self.n_training_events += isinstance(event, Answer | Keyword | Removal)
         match event:
             case Frame():
                 self.frames[event.id] = event
@@ -96,7 +96,7 @@ class History:
             case Copy():
                 self.copies[event.name].append(event)
             case Answer():
-                self.given[event.key].append(event)
+                self.answers_by_key[event.key].append(event)
                 if event.time >= self.latest.get(event.key, event).time:
                     self.latest.pop(event.key, None)
                     self.latest[event.key] = event
@@ -174,13 +174,13 @@ class History:
         return [pair for pair, event in self._keywords.items() if not event.is_kept]
 
     @property
-    def removed(self) -> list[tuple[str | None, str]]:
+    def removed_rules(self) -> list[tuple[str | None, str]]:
         """The job's rules that are currently removed, as (class, phrase) or (None, rule name) pairs."""
         return [pair for pair, event in self._removals.items() if event.is_removed]
 
-    def standing(self, key: str) -> list[Answer]:
+    def standing_answers(self, key: str) -> list[Answer]:
         """Return a row's answers and skips since an answer was last withdrawn."""
-        answers = self.given.get(key, [])
+        answers = self.answers_by_key.get(key, [])
         withdrawn_at = max((answer.time for answer in answers if answer.label is None), default=0)
         return [answer for answer in answers if answer.label is not None and answer.time >= withdrawn_at]
 
@@ -190,20 +190,25 @@ class History:
         The rows after that were never put to anyone, so they are not part of the sample.
         """
         for count in range(len(round.keys), 0, -1):
-            if any(answer.round == round.id for answer in self.standing(round.keys[count - 1])):
+            if any(answer.round == round.id for answer in self.standing_answers(round.keys[count - 1])):
                 return count
         return 0
 
-    def chance(self, key: str) -> str:
-        """Return a row's inclusion probability as text for the column `chance`. It is empty for a picked row."""
+    def chance_text(self, key: str) -> str:
+        """Return a row's inclusion probability as text for the column `chance_text`. It is empty for a picked row."""
         return next(
-            (f"{self.rounds[answer.round].chance_of(key):.4g}" for answer in self.standing(key) if answer.round), ""
+            (
+                f"{self.rounds[answer.round].chance_of(key):.4g}"
+                for answer in self.standing_answers(key)
+                if answer.round
+            ),
+            "",
         )
 
     def why(self, key: str) -> str:
         """Return a row's value for the column `why`: how its round drew it, or "picked"."""
-        return next((self.rounds[answer.round].why for answer in self.standing(key) if answer.round), PICKED)
+        return next((self.rounds[answer.round].why for answer in self.standing_answers(key) if answer.round), PICKED)
 
     def before(self, event: Event) -> "History":
         """Return the history of the events that came before `event`."""
-        return History(self.events[: self.place_of[event.id]])
+        return History(self.events[: self.index_of[event.id]])

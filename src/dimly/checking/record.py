@@ -49,7 +49,7 @@ class Record:
         with self._connected() as connection:
             return self._read_new_events(connection) if self._version(connection) else History()
 
-    def read_only(self, *kinds: type[Event]) -> History:
+    def read_kinds(self, *kinds: type[Event]) -> History:
         """Return a history with only the given kinds of event. The time this takes does not grow with the table."""
         names = [name for name, kind in KINDS.items() if kind in kinds]
         query = f"SELECT id, kind, data FROM events WHERE kind IN ({', '.join('?' * len(names))}) ORDER BY number"

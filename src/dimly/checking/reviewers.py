@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from dimly.checking.events import Answer, Opinion
 from dimly.checking.history import History
-from dimly.diagnosis.verdict.sentences import span
-from dimly.errors import counted
-from dimly.estimation import binomial
+from dimly.diagnosis.verdict.sentences import format_interval
+from dimly.errors import format_count
+from dimly.estimation import wilson_interval
 
 
-class Pair(NamedTuple):
+class ReviewerPair(NamedTuple):
     """Two reviewers' answers for one row.
 
     `labels` has the two answers under the classes' current names, and `now` is the row's current answer.
@@ -23,31 +23,34 @@ class Pair(NamedTuple):
     now: str
 
     @property
-    def is_open(self) -> bool:
+    def is_unsettled(self) -> bool:
         """Whether the reviewers disagree and nobody has settled it. The first answer counts until then."""
         return self.labels[1] not in (self.labels[0], self.now) and not self.second.is_settled
 
 
-def pairs_of(history: History, renamed: Callable[[Iterable[str]], list[str]]) -> list[Pair]:
-    """Return a `Pair` for each answered row with a second opinion. `renamed` maps labels to their current names."""
+def reviewer_pairs(history: History, renamed: Callable[[Iterable[str]], list[str]]) -> list[ReviewerPair]:
+    """Return a `ReviewerPair` for each answered row with a second opinion.
+
+    `renamed` maps labels to their current names.
+    """
     pairs = []
     for key, second in history.opinions.items():
         if second.label and (now := history.label_of(key)):
-            first = next(answer for answer in history.given[key] if answer.id == second.against)
+            first = next(answer for answer in history.answers_by_key[key] if answer.id == second.against)
             first_label, second_label, now = renamed([str(first.label), second.label, now])
-            pairs.append(Pair(first, second, (first_label, second_label), now))
+            pairs.append(ReviewerPair(first, second, (first_label, second_label), now))
     return pairs
 
 
-def agreement_in_words(pairs: list[Pair]) -> list[str]:
+def describe_agreement(pairs: list[ReviewerPair]) -> list[str]:
     """Return a list with one sentence on how often the reviewers agreed, or an empty list if there are no pairs."""
     if not pairs:
         return []
     n_agreed = sum(pair.labels[0] == pair.labels[1] for pair in pairs)
-    estimate = binomial(n_agreed / len(pairs), len(pairs))
+    estimate = wilson_interval(n_agreed / len(pairs), len(pairs))
     return [
-        f"Two reviewers agreed on {n_agreed:,} of the {counted(len(pairs), 'row')} that both answered "
-        f"({span(estimate.lower, estimate.upper)})."
+        f"Two reviewers agreed on {n_agreed:,} of the {format_count(len(pairs), 'row')} that both answered "
+        f"({format_interval(estimate.lower, estimate.upper)})."
     ]
 
 

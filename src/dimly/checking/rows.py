@@ -32,7 +32,7 @@ _MIN_SIMILARITY = 0.85
 _DIGEST_PREFIX = "sha256:"
 
 
-def as_typed(text: str) -> str:
+def normalise_cell(text: str) -> str:
     """Normalise a cell so that the forms a person or spreadsheet may give it compare equal: `007` and `7`, say.
 
     Case is ignored too, so `true` equals `TRUE`.
@@ -52,7 +52,7 @@ def key_of(cells: Iterable[Any]) -> str:
     return "k" + hashlib.blake2b(json.dumps(list(cells)).encode(), digest_size=6).hexdigest()
 
 
-class Comparison(NamedTuple):
+class FrameMatch(NamedTuple):
     """How the rows of a recorded frame correspond to those of the current table.
 
     Attributes
@@ -65,19 +65,19 @@ class Comparison(NamedTuple):
     """
 
     ids_hold: bool
-    now_at: Array
+    current_position: Array
     contents: Array
     contents_now: Array
     has_moved_in: Array
     was_there: Array
 
     @property
-    def has_own_content(self) -> bool:
+    def has_distinct_content(self) -> bool:
         """Whether the frame's content is distinct enough to tell most of its rows apart."""
         return bool(len(pd.unique(self.contents[:5000])) > len(self.contents[:5000]) / 2)
 
 
-class Rows:
+class TableRows:
     """The current table, with the means to identify its rows in a record.
 
     `ids` names the table's id columns, and `columns` has their names in dimly's files. `content` names the columns that
@@ -98,7 +98,7 @@ class Rows:
         self._private, self.batch = private, np.zeros(len(table), dtype=int) if batch is None else batch
         self.columns = [f"{name}_id" if name.lower() in _RESERVED_COLUMNS else name for name in ids] or ["row"]
         self._cells = self._id_cells(self.ids)
-        self._comparisons: dict[str, Comparison] = {}
+        self._comparisons: dict[str, FrameMatch] = {}
 
     def __len__(self) -> int:
         return len(self.table)
@@ -107,7 +107,7 @@ class Rows:
         """Return the named id columns as text, or the row positions if there are no names."""
         return [self.table.keys([name]) for name in names] or [np.arange(len(self)).astype(str).astype(object)]
 
-    def cells(self, row: int) -> tuple[str, ...]:
+    def id_cells(self, row: int) -> tuple[str, ...]:
         """Return a row's ids as text. Without id columns, its position is its id."""
         return tuple(column[row] for column in self._cells)
 
@@ -116,13 +116,13 @@ class Rows:
         """An index of all rows by their joined ids."""
         return pd.Index(_join_columns(self._cells), dtype=object)
 
-    def with_ids(self, cells: Sequence[str]) -> int:
+    def find_by_ids(self, cells: Sequence[str]) -> int:
         """Return the position of the row with these ids, or -1 if there is none."""
         return int(self._id_index.get_indexer(["\n".join(cells)])[0])
 
     def plain_keys(self, rows: Array) -> list[str]:
         """Return a key for each row: a digest of its ids or, without id columns, of its position and all its cells."""
-        return [key_of(self.cells(row)) for row in rows] if self.ids else self.content_keys(rows)
+        return [key_of(self.id_cells(row)) for row in rows] if self.ids else self.content_keys(rows)
 
     def content_keys(self, rows: Array) -> list[str]:
         """Return a digest of each row's position and all its cells."""
@@ -159,13 +159,13 @@ class Rows:
         """Return a `Frame` with the hashes of the ids and content of the first `n_rows` rows."""
         columns = self.content[:_HASHED_COLUMNS] or ([] if self.ids else [""])
         hashes = np.array([hashes_of(_join_columns(self._cells)), *map(self._hashes_of, columns)])
-        return Frame(self.ids, columns, packed(hashes[:, :n_rows]))
+        return Frame(self.ids, columns, to_base64(hashes[:, :n_rows]))
 
     def _hashes_of(self, name: str) -> Array:
         """Return a hash of each cell in a column. An empty name stands for the file's digest."""
         return hashes_of(self.table.text(name) if name else np.full(len(self), self._file_digest, dtype=object))
 
-    def compared(self, frame: Frame, known: Iterable[Row]) -> Comparison:
+    def match_frame(self, frame: Frame, known: Iterable[Row]) -> FrameMatch:
         """Return how a recorded frame's rows correspond to the current ones. The result is cached.
 
         `known` has the `Row` events that were recorded in that frame.
@@ -174,16 +174,16 @@ class Rows:
             self._comparisons[frame.id] = self._compare(frame, list(known))
         return self._comparisons[frame.id]
 
-    def _compare(self, frame: Frame, known: Sequence[Row]) -> Comparison:
+    def _compare(self, frame: Frame, known: Sequence[Row]) -> FrameMatch:
         """Match a frame's rows to the current ones by id and by content, and decide whether the ids still hold.
 
         The ids do not hold if a row's content has moved while its ids remain in the table. Nor do they if they are
         running numbers and many rows have changed beyond recognition. Ids that are declared stable always hold.
         """
-        ids, *columns = hashes_in(frame)
+        ids, *columns = frame_hashes(frame)
         no_rows = np.zeros(len(self), dtype=bool)
         if frame.id == self.frame.id:
-            return Comparison(True, np.arange(len(self)), ids, ids, no_rows, ~no_rows)
+            return FrameMatch(True, np.arange(len(self)), ids, ids, no_rows, ~no_rows)
         cells = self._id_cells(frame.id_columns if set(frame.id_columns) <= set(self.table.names) else self.ids)
         now_at = _positions(ids, ids_now := hashes_of(_join_columns(cells)))
         pairs = [
@@ -194,7 +194,7 @@ class Rows:
         if self._ids_are_stable or not pairs:
             ids_hold = self._ids_are_stable or not (frame.columns and _may_be_reused(cells))
             stand_ins = ids_now if ids_hold else np.zeros_like(ids_now)
-            return Comparison(ids_hold, now_at, ids, stand_ins, no_rows, np.isin(stand_ins, ids))
+            return FrameMatch(ids_hold, now_at, ids, stand_ins, no_rows, np.isin(stand_ins, ids))
         old_contents, new_contents = (
             reduce(lambda total, hashes: total * np.uint64(1_000_003) + hashes, side)
             for side in zip(*pairs, strict=True)
@@ -214,7 +214,7 @@ class Rows:
             )
         has_moved_in = np.isin(np.arange(len(self)), new_position[has_moved])
         was_there = np.isin(ids_now, ids) | has_moved_in if ids_hold else np.isin(new_contents, old_contents)
-        return Comparison(ids_hold, now_at, old_contents, new_contents, has_moved_in, was_there)
+        return FrameMatch(ids_hold, now_at, old_contents, new_contents, has_moved_in, was_there)
 
     def _current_hashes(self, name: str, old: Array) -> Array | None:
         """Return the current hashes of a frame's column, or None if it is gone.
@@ -238,14 +238,16 @@ class Rows:
         )
         return len(old) > 4 and bool(np.mean(1 + np.sign(np.subtract(to_itself, to_another))) / 2 >= _MIN_RECOGNISED)
 
-    def placed(self, known: Sequence[Row], comparison: Comparison) -> list[int]:
+    def locate(self, known: Sequence[Row], comparison: FrameMatch) -> list[int]:
         """Return the current position of each row that was recorded in one frame, or -1 for a row that has left.
 
         A row is sought by its ids if they hold, then by identical content, and last as a lightly edited row that has
         kept its ids.
         """
         at_ids = [
-            self.with_ids(recorded.ids) if recorded.position < 0 else int(comparison.now_at[recorded.position])
+            self.find_by_ids(recorded.ids)
+            if recorded.position < 0
+            else int(comparison.current_position[recorded.position])
             for recorded in known
         ]
         positions = [
@@ -263,7 +265,7 @@ class Rows:
                 positions[i] = row
         return positions
 
-    def _find_by_content(self, recorded: Row, comparison: Comparison, taken: list[int]) -> int:
+    def _find_by_content(self, recorded: Row, comparison: FrameMatch, taken: list[int]) -> int:
         """Return the current row with a recorded row's content that is not yet `taken`, or -1 if there is none.
 
         Of several duplicates the nearest is chosen, but only where the ids were reassigned and content tells most rows
@@ -274,7 +276,7 @@ class Rows:
             len(rows) == 1 and np.count_nonzero(comparison.contents == comparison.contents[recorded.position]) == 1
         )
         if not (
-            is_unique or (comparison.has_moved_in.any() and comparison.has_own_content and not comparison.ids_hold)
+            is_unique or (comparison.has_moved_in.any() and comparison.has_distinct_content and not comparison.ids_hold)
         ):
             return -1
         rows = np.setdiff1d(rows, taken)
@@ -291,19 +293,19 @@ def has_ids(table: Table, columns: Sequence[str], ids: Collection[str]) -> Array
     return np.asarray(pd.Index(id_texts(table, columns), dtype=object).isin(ids))
 
 
-def packed(values: Array) -> str:
+def to_base64(values: Array) -> str:
     """Encode an array's bytes in base64, which is how events store arrays."""
     return base64.b64encode(values.tobytes()).decode()
 
 
-def unpacked(text: str, dtype: str) -> Array:
-    """Decode base64 text from `packed` into a flat array of the given dtype."""
+def from_base64(text: str, dtype: str) -> Array:
+    """Decode base64 text from `to_base64` into a flat array of the given dtype."""
     return np.frombuffer(base64.b64decode(text), dtype)
 
 
-def hashes_in(frame: Frame) -> Array:
+def frame_hashes(frame: Frame) -> Array:
     """Return a frame's hashes, with the shape (1 + columns, rows). The first line has the hashes of the ids."""
-    return unpacked(frame.hashes, "<u8").reshape(len(frame.columns) + 1, -1)
+    return from_base64(frame.hashes, "<u8").reshape(len(frame.columns) + 1, -1)
 
 
 def _conceal(cell: str | None) -> str:

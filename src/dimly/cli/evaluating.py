@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from dimly.archive import replacing
+from dimly.archive import atomic_write
 from dimly.cli import results
-from dimly.cli.applying import say_how_read
-from dimly.cli.printing import collected_warnings, working
+from dimly.cli.predicting import print_file_notes
+from dimly.cli.printing import collected_warnings, progress_bar
 from dimly.diagnosis.accuracy.evaluation import evaluate as evaluate_model
 from dimly.estimators.persistence import load
-from dimly.files.writing import check_not_inputs, records
-from dimly.jobs.applying import new_rows, rows_with_true_labels
-from dimly.jobs.dataset import placed_in
+from dimly.files.writing import check_not_inputs, to_json_records
+from dimly.jobs.applying import read_evaluation_data, read_new_rows
+from dimly.jobs.dataset import locating_errors
 from dimly.jobs.job import Job
 from dimly.report.tables import label_lines
 
@@ -25,19 +25,19 @@ def evaluate(model_file: Path, data: Path, column: str, out: Path | None, job: J
     """
     check_not_inputs([] if out is None else [out], [model_file, data])
     model = load(model_file)
-    with collected_warnings() as warnings, working("Predicting"):
-        table = new_rows(model.state_, job, str(data))
-        with placed_in(table):
-            result = evaluate_model(model, *rows_with_true_labels(model, job, table, column, missing))
-    say_how_read([table], warnings)
+    with collected_warnings() as warnings, progress_bar("Predicting"):
+        table = read_new_rows(model.state_, job, str(data))
+        with locating_errors(table):
+            result = evaluate_model(model, *read_evaluation_data(model, job, table, column, missing))
+    print_file_notes([table], warnings)
     # A multi-label model's result is a table with one row per label.
     if isinstance(result, pd.DataFrame):
         results.show_frame(label_lines(result), len(result), "")
-        metrics = {"by_label": records(result.reset_index())}
+        metrics = {"by_label": to_json_records(result.reset_index())}
     else:
         results.print_evaluation(result)
-        tables = {name: records(getattr(result, name)) for name in ("calibration", "by_class", "acceptance")}
+        tables = {name: to_json_records(getattr(result, name)) for name in ("calibration", "by_class", "acceptance")}
         metrics = vars(result) | tables | {"confusion": result.confusion.to_numpy().tolist()}
     if out is not None:
-        with replacing(out) as temporary:
+        with atomic_write(out) as temporary:
             temporary.write_text(json.dumps(metrics | {"classes": model.classes_.tolist()}, indent=2) + "\n", "utf-8")

@@ -18,7 +18,7 @@ _STAGES = {
 _SHOWS_ALL = "dimly.shows_all_flags"
 
 
-class Staged(click.Group):
+class StagedGroup(click.Group):
     """A click group whose help lists the commands under the stages of a project."""
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -29,7 +29,7 @@ class Staged(click.Group):
                 formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
 
 
-class Sectioned(click.Command):
+class SectionedCommand(click.Command):
     """A click command whose `--help` shows only the `usual` flags, and whose `--help-all` shows all by section."""
 
     def __init__(self, *arguments: Any, usual: str, **settings: Any) -> None:

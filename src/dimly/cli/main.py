@@ -21,16 +21,16 @@ from typing import Any
 import click
 
 from dimly.cli import options
-from dimly.cli.help import Sectioned, Staged
+from dimly.cli.help import SectionedCommand, StagedGroup
 from dimly.cli.options import PATH
-from dimly.errors import DimlyError, for_shell, on_command_line
+from dimly.errors import DimlyError, cli_message, shell_join
 from dimly.version import __version__
 
 # The flags that `--help` shows for `fit` and `inspect`. `--help-all` shows the rest.
 _COMMON_FIT_FLAGS = "--out --id --ignore --label --keywords --vote --votes --describe --balance --embed --tune --job"
 
 
-@click.group(cls=Staged, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=StagedGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="dimly")
 def commands() -> None:
     """Learn a classifier from any mix of imperfect labels. To see it work, run: dimly demo"""
@@ -50,7 +50,7 @@ def demo(out: Path, seed: int) -> None:
     demo(out, seed, lambda arguments: commands.main(arguments, "dimly", standalone_mode=False))
 
 
-@commands.command(cls=Sectioned, usual=_COMMON_FIT_FLAGS)
+@commands.command(cls=SectionedCommand, usual=_COMMON_FIT_FLAGS)
 @options.fit_options(needs_out=True)
 def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | None, **flags: Any) -> None:
     """Train a classifier on DATA from any mix of imperfect labels.
@@ -64,13 +64,13 @@ def fit(out: Path, job: Path | None, scheduler: str | None, checkpoint: Path | N
       dimly fit tickets.csv --keywords phrases.csv --label checked --out result
       dimly fit tickets.csv --votes model_a.jsonl --votes model_b.jsonl --embed --out result
     """
-    from dimly.cli.terminal import on_terminal
+    from dimly.cli.terminal import terminal_for
 
-    with on_terminal(out, flags.pop("verbose")) as terminal:
+    with terminal_for(out, flags.pop("verbose")) as terminal:
         terminal.finished(terminal.project.fit(job=job, scheduler=scheduler, checkpoint=checkpoint, **flags))
 
 
-@commands.command(cls=Sectioned, usual=_COMMON_FIT_FLAGS)
+@commands.command(cls=SectionedCommand, usual=_COMMON_FIT_FLAGS)
 @options.fit_options(needs_out=False)
 def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     """Show how dimly fit would read the files, without fitting.
@@ -78,21 +78,21 @@ def inspect(out: Path | None, job: Path | None, **flags: Any) -> None:
     It takes the same arguments as dimly fit. It shows how each file, column and join is understood, warns of likely
     problems, and writes nothing.
     """
-    from dimly.cli.printing import say
+    from dimly.cli.printing import print_line
     from dimly.cli.results import show_frame
-    from dimly.cli.terminal import on_terminal
+    from dimly.cli.terminal import terminal_for
 
     # These change how a fit runs, and not how its files are read.
     del flags["scheduler"], flags["checkpoint"], flags["verbose"]
-    with TemporaryDirectory() as empty, on_terminal(out or Path(empty), verbose=True) as terminal:
+    with TemporaryDirectory() as empty, terminal_for(out or Path(empty), verbose=True) as terminal:
         columns = terminal.project.inspect(job=job, **flags)
-        say()
+        print_line()
         show_frame(columns, 40, "")
-    say("Nothing was fitted or written.", "dim")
+    print_line("Nothing was fitted or written.", "dim")
 
 
 @commands.command(
-    cls=Sectioned,
+    cls=SectionedCommand,
     usual="--describe --llm --endpoint --out --id --text --embed --pilot --as --price --max-cost --dry-run",
 )
 @options.asking
@@ -109,15 +109,15 @@ def label(out: Path, job: Path | None, prompt: Path | None, **flags: Any) -> Non
       dimly label tickets.csv --describe classes.csv --llm NAME --endpoint URL --embed --out result
     """
     from dimly.cli.results import print_quote
-    from dimly.cli.terminal import on_terminal
+    from dimly.cli.terminal import terminal_for
     from dimly.files.readers import read_text
-    from dimly.jobs.options import target_in
+    from dimly.jobs.options import parse_target
 
     if (flags.pop("scheduler"), flags.pop("checkpoint")) != (None, None):
         raise DimlyError("dimly label runs on one file, in one process. Leave out --scheduler and --checkpoint.")
-    flags["agreement"] = target_in(flags["agreement"], "--agreement", may_be_all=True)
+    flags["agreement"] = parse_target(flags["agreement"], "--agreement", may_be_all=True)
     model = _pop_chat_model(flags)
-    with on_terminal(out, flags.pop("verbose")) as terminal:
+    with terminal_for(out, flags.pop("verbose")) as terminal:
         outcome = terminal.project.label(job=job, llm=model, prompt=read_text(prompt) if prompt else "", **flags)
     if flags["dry_run"] or flags["batch"]:
         print_quote(outcome, out)
@@ -131,10 +131,10 @@ def status(folder: Path) -> None:
     DIR is the --out folder of an earlier command. It prints the last verdict and what has changed since, and fits
     nothing.
     """
-    from dimly.cli.printing import say
+    from dimly.cli.printing import print_line
     from dimly.project.project import Project
 
-    say(str(Project(folder).status()))
+    print_line(str(Project(folder).status()))
 
 
 @commands.command()
@@ -157,11 +157,11 @@ def review(folder: Path, port: int, browser: bool | None) -> None:
     DIR is the --out folder of a finished fit. A local page asks for the true class of some rows, and updates the
     estimated accuracy as you answer.
     """
-    from dimly.cli.terminal import on_terminal
+    from dimly.cli.terminal import terminal_for
 
-    with on_terminal(folder) as terminal:
+    with terminal_for(folder) as terminal:
         if terminal.project.review(port, sys.stdout.isatty() if browser is None else browser) is None:
-            terminal.note(f"\nStopped. The answers are kept. To use them, run: dimly update {for_shell(folder)}")
+            terminal.note(f"\nStopped. The answers are kept. To use them, run: dimly update {shell_join(folder)}")
 
 
 @commands.command()
@@ -205,9 +205,9 @@ def estimate(folder: Path, **flags: Any) -> None:
     exactly one of --formula, --by, --scores and --sides. The estimates and their confidence intervals are written to
     DIR/estimates.csv.
     """
-    from dimly.cli.terminal import on_terminal
+    from dimly.cli.terminal import terminal_for
 
-    with on_terminal(folder) as terminal:
+    with terminal_for(folder) as terminal:
         terminal.project.estimate(**flags)
 
 
@@ -224,9 +224,9 @@ def compare(folder: Path, a: str | None, b: str | None, close: bool) -> None:
     lists the voters.
     """
     from dimly.cli.results import print_voters
-    from dimly.cli.terminal import on_terminal
+    from dimly.cli.terminal import terminal_for
 
-    with on_terminal(folder) as terminal:
+    with terminal_for(folder) as terminal:
         outcome = terminal.project.compare(a, b, close=close)
     if close:
         terminal.note("No comparison is open now.")
@@ -253,14 +253,14 @@ def plan(folder: Path, budget: str, cost: tuple[str, ...]) -> None:
     Example:
       dimly plan result --budget 100 --cost check=0.5 --cost crowd=0.05
     """
-    from dimly.cli.terminal import on_terminal
-    from dimly.jobs.options import amount_in, costs_in
+    from dimly.cli.terminal import terminal_for
+    from dimly.jobs.options import parse_amount, parse_costs
 
-    with on_terminal(folder) as terminal:
-        terminal.project.plan(amount_in(budget), costs_in(cost))
+    with terminal_for(folder) as terminal:
+        terminal.project.plan(parse_amount(budget), parse_costs(cost))
 
 
-@commands.command(cls=Sectioned, usual="--out -k --id --ignore --embed --balance --llm --endpoint")
+@commands.command(cls=SectionedCommand, usual="--out -k --id --ignore --embed --balance --llm --endpoint")
 @click.argument("data")
 @options.section(
     "Common",
@@ -306,13 +306,13 @@ def cluster(clusters: int | None, out: Path, shares: str | None, **flags: Any) -
       dimly cluster tickets.csv --embed --out result
     """
     from dimly.cli.results import print_quote
-    from dimly.cli.terminal import on_terminal
-    from dimly.jobs.options import balance_in
+    from dimly.cli.terminal import terminal_for
+    from dimly.jobs.options import parse_balance
 
     llm = _pop_chat_model(flags)
-    with on_terminal(out, flags.pop("verbose")) as terminal:
+    with terminal_for(out, flags.pop("verbose")) as terminal:
         outcome = terminal.project.cluster(
-            n_clusters=clusters or "auto", balance=balance_in(shares, clusters), llm=llm, **flags
+            n_clusters=clusters or "auto", balance=parse_balance(shares, clusters), llm=llm, **flags
         )
     if flags["dry_run"]:
         print_quote(outcome, out)
@@ -323,10 +323,10 @@ def _pop_chat_model(flags: dict[str, Any]) -> Any:
 
     Without `--endpoint` only the model's name is returned, and without `--llm` None. `--price` is parsed in place.
     """
-    from dimly.jobs.options import price_in
+    from dimly.jobs.options import parse_price
     from dimly.labelling.chat import ChatModel
 
-    flags["price"] = flags["price"] and price_in(flags["price"])
+    flags["price"] = flags["price"] and parse_price(flags["price"])
     client_settings = {name: flags.pop(name) for name in ("key_variable", "concurrency", "timeout") if name in flags}
     if (llm := flags.pop("llm")) is None or flags["endpoint"] is None:
         return llm
@@ -343,7 +343,7 @@ def _pop_chat_model(flags: dict[str, Any]) -> Any:
     metavar="FILE",
     help="Output file (.csv, .tsv, .jsonl or .parquet), or - for standard output.",
 )
-@options.columns("--id", "Column that identifies each row. Default: the same as in the fit.")
+@options.column_option("--id", "Column that identifies each row. Default: the same as in the fit.")
 @click.option(
     "--min-confidence",
     type=click.FloatRange(0, 1),
@@ -357,7 +357,7 @@ def _pop_chat_model(flags: dict[str, Any]) -> Any:
     help="Keep only the labels that are guaranteed to reach this accuracy, and leave the rest blank. The "
     "fit must have had random checks.",
 )
-@options.switch(
+@options.flag_option(
     "--fail-on-drift",
     "Exit with status 3 if the rows have drifted from the training rows. The output is still written.",
 )
@@ -378,14 +378,14 @@ def predict(
     If DATA is -, CSV or JSON Lines is read from standard input. With --out -, the predictions go to standard output in
     the input's format, and all messages go to standard error.
     """
-    from dimly.cli import applying
-    from dimly.jobs.options import job_from
+    from dimly.cli import predicting
+    from dimly.jobs.options import job_from_options
 
-    job = job_from(flags)
+    job = job_from_options(flags)
     if scheduler is not None or job.is_partitioned:
-        drift = applying.predict_folder(model, job, out, min_confidence, scheduler or None)
+        drift = predicting.predict_folder(model, job, out, min_confidence, scheduler or None)
     else:
-        drift = applying.predict(model, job, out, min_confidence)
+        drift = predicting.predict(model, job, out, min_confidence)
     if fail_on_drift and drift.shifted:
         sys.exit(3)
 
@@ -418,16 +418,16 @@ def serve(model: Path, port: int, host: str, accuracy: str | None) -> None:
     /openapi.json describes the API.
     """
     from dimly.cli import serving
-    from dimly.jobs.options import target_in
+    from dimly.jobs.options import parse_target
 
-    serving.serve(model, host, port, None if accuracy is None else target_in(accuracy))
+    serving.serve(model, host, port, None if accuracy is None else parse_target(accuracy))
 
 
 @commands.command()
 @click.argument("folder", type=PATH, metavar="DIR")
 @click.argument("data", type=PATH, required=False)
 @options.votes
-@options.files("--answers", "A filled-in to_label.csv that was saved elsewhere, or as an Excel workbook.")
+@options.file_option("--answers", "A filled-in to_label.csv that was saved elsewhere, or as an Excel workbook.")
 @click.option(
     "--forget",
     type=PATH,
@@ -442,9 +442,9 @@ def update(folder: Path, **flags: Any) -> None:
     DIR is the --out folder of an earlier fit. The answers in its to_label.csv and any changes to its input files are
     picked up automatically. DATA is an optional table of new rows to add.
     """
-    from dimly.cli.terminal import on_terminal
+    from dimly.cli.terminal import terminal_for
 
-    with on_terminal(folder, flags.pop("verbose")) as terminal:
+    with terminal_for(folder, flags.pop("verbose")) as terminal:
         terminal.finished(terminal.project.update(**flags))
 
 
@@ -455,7 +455,7 @@ def update(folder: Path, **flags: Any) -> None:
     "--label", required=True, metavar="COL", help="Column of true labels. Rows where it is empty are skipped."
 )
 @click.option("--out", type=PATH, metavar="FILE", help="Also write the metrics to this JSON file.")
-@options.columns("--id", "Column that identifies each row. Default: the same as in the fit.")
+@options.column_option("--id", "Column that identifies each row. Default: the same as in the fit.")
 @options.spelling
 @options.reading
 def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any) -> None:
@@ -465,10 +465,10 @@ def evaluate(model: Path, data: Path, label: str, out: Path | None, **flags: Any
     and confusion matrix.
     """
     from dimly.cli import evaluating
-    from dimly.jobs.options import job_from
+    from dimly.jobs.options import job_from_options
 
     missing = flags.pop("missing")
-    evaluating.evaluate(model, data, label, out, job_from(flags), missing)
+    evaluating.evaluate(model, data, label, out, job_from_options(flags), missing)
 
 
 @contextmanager
@@ -498,7 +498,7 @@ def _equivalent_fit_command(arguments: list[str] | None) -> str:
     if name in ("review", "label", "estimate", "update", "compare", "plan") and folder:
         answer_flags = [word for pair in pairwise(words) if pair[0] == "--answers" for word in pair]
         name, rest = "fit", ["--job", str(Path(folder, "job.toml")), *answer_flags, "--out", folder]
-    return for_shell("dimly", name, *rest)
+    return shell_join("dimly", name, *rest)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -517,11 +517,12 @@ def main(arguments: list[str] | None = None) -> None:
         with _exit_cleanly_on_sigterm():
             commands.main(arguments, "dimly", standalone_mode=False)
     except DimlyError as error:
-        from dimly.cli.printing import for_terminal
+        from dimly.cli.printing import replace_control_characters
 
-        typed = for_shell("dimly", *(sys.argv[1:] if arguments is None else arguments))
+        typed = shell_join("dimly", *(sys.argv[1:] if arguments is None else arguments))
         click.echo(
-            f"dimly: {for_terminal(on_command_line(error, _equivalent_fit_command(arguments), typed))}", err=True
+            f"dimly: {replace_control_characters(cli_message(error, _equivalent_fit_command(arguments), typed))}",
+            err=True,
         )
         sys.exit(2)
     except click.ClickException as error:

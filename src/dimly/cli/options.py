@@ -10,7 +10,7 @@ Decorator = Callable[[Command], Command]
 PATH = click.Path(path_type=Path)
 
 
-def together(*options: Decorator) -> Decorator:
+def combine_options(*options: Decorator) -> Decorator:
     """Combine option decorators into one decorator that keeps their order in the help."""
 
     def apply(command: Command) -> Command:
@@ -27,47 +27,47 @@ def section(title: str, *options: Decorator) -> Decorator:
     def apply(command: Command) -> Command:
         """Add the options to the command, and tag each with the section's title."""
         n_earlier = len(getattr(command, "__click_params__", ()))
-        for parameter in together(*options)(command).__click_params__[n_earlier:]:  # type: ignore[attr-defined]
+        for parameter in combine_options(*options)(command).__click_params__[n_earlier:]:  # type: ignore[attr-defined]
             parameter.section = title
         return command
 
     return apply
 
 
-def columns(flag: str, help: str) -> Decorator:
+def column_option(flag: str, help: str) -> Decorator:
     """Return an option that names a column and may be repeated."""
     return click.option(flag, multiple=True, metavar="COL", help=help)
 
 
-def files(flag: str, help: str) -> Decorator:
+def file_option(flag: str, help: str) -> Decorator:
     """Return an option that names a file and may be repeated."""
     return click.option(flag, multiple=True, metavar="FILE", help=help)
 
 
-def switch(flag: str, help: str) -> Decorator:
+def flag_option(flag: str, help: str) -> Decorator:
     """Return a Boolean flag. It is None when absent, so that it does not override a job file."""
     return click.option(flag, is_flag=True, default=None, help=help)
 
 
-def number(flag: str, help: str) -> Decorator:
+def number_option(flag: str, help: str) -> Decorator:
     """Return an option that takes a float."""
     return click.option(flag, type=float, metavar="X", help=help)
 
 
-ids = columns("--id", "Column that identifies each row.")
+ids = column_option("--id", "Column that identifies each row.")
 verbose = click.option(
     "--verbose", is_flag=True, help="Also print how each file was read, the chosen model, and all findings."
 )
-embed = switch("--embed", "Add text embeddings from a pretrained model (a one-time 23 MB download).")
-votes = files(
+embed = flag_option("--embed", "Add text embeddings from a pretrained model (a one-time 23 MB download).")
+votes = file_option(
     "--votes", "File of votes from annotators or language models: a long or wide table, or a labelling tool's export."
 )
-skip_unmatched = switch("--skip-unmatched", "Skip votes or groups that match no row of DATA, instead of stopping.")
-pairs = together(
-    files("--pairs", "File of must-link and cannot-link pairs of rows, with the header id_a,id_b,same."),
-    number("--pair-error", "Share of the --pairs that are wrong. Default: 0."),
+skip_unmatched = flag_option("--skip-unmatched", "Skip votes or groups that match no row of DATA, instead of stopping.")
+pairs = combine_options(
+    file_option("--pairs", "File of must-link and cannot-link pairs of rows, with the header id_a,id_b,same."),
+    number_option("--pair-error", "Share of the --pairs that are wrong. Default: 0."),
 )
-reading = together(
+reading = combine_options(
     click.option(
         "--where",
         multiple=True,
@@ -95,11 +95,11 @@ reading = together(
         help="Whether DATA's last row is a total, to be left out. Default: detected.",
     ),
 )
-features = together(
-    columns("--ignore", "Column to leave out of the features."),
-    columns("--category", "Column to read as a categorical feature."),
-    columns("--text", "Column to read as free text. With --llm, exactly these columns are sent to the model."),
-    columns("--image", "Column of images or image paths. DATA may also be a folder of images."),
+features = combine_options(
+    column_option("--ignore", "Column to leave out of the features."),
+    column_option("--category", "Column to read as a categorical feature."),
+    column_option("--text", "Column to read as free text. With --llm, exactly these columns are sent to the model."),
+    column_option("--image", "Column of images or image paths. DATA may also be a folder of images."),
     click.option(
         "--embed-model",
         metavar="NAME",
@@ -113,7 +113,7 @@ scheduler = click.option(
     flag_value="",
     help="Address of the Dask scheduler, if DATA is a folder of Parquet files. Default: a local cluster.",
 )
-spelling = together(
+spelling = combine_options(
     click.option("--missing", metavar="VALUE", help="Value that marks a missing label or an abstention, such as -1."),
     click.option(
         "--rename",
@@ -122,9 +122,9 @@ spelling = together(
         help="Read the class OLD as NEW, to rename a class or merge two spellings.",
     ),
 )
-voters = together(
-    columns("--vote", "Column of DATA with one voter's votes, or a pattern such as 'llm_*'."),
-    columns(
+voters = combine_options(
+    column_option("--vote", "Column of DATA with one voter's votes, or a pattern such as 'llm_*'."),
+    column_option(
         "--confidence",
         "Confidence scores of the votes: columns of DATA such as 'p_*', or one column of a long --votes file.",
     ),
@@ -137,10 +137,12 @@ voters = together(
     click.option(
         "--answer", metavar="NAME", help="Which question of an export, or which field of a JSON reply, holds the vote."
     ),
-    files("--rules", "File of rule (labelling function) outputs: one column per rule, empty where it did not fire."),
-    columns("--rule", "Column of DATA with one rule's outputs, or a pattern such as 'rule_*'."),
+    file_option(
+        "--rules", "File of rule (labelling function) outputs: one column per rule, empty where it did not fire."
+    ),
+    column_option("--rule", "Column of DATA with one rule's outputs, or a pattern such as 'rule_*'."),
 )
-tuning = together(
+tuning = combine_options(
     click.option(
         "--effort",
         type=click.Choice(["quick", "normal", "thorough"]),
@@ -152,22 +154,22 @@ tuning = together(
 
 # The flags for using a language model, in `dimly label` (`asking`) and `dimly cluster` (`naming`).
 endpoint = click.option("--endpoint", metavar="URL", help="URL of an OpenAI-compatible API. There is no default.")
-spending = together(
+spending = combine_options(
     click.option(
         "--max-requests",
         type=click.IntRange(0),
         metavar="N",
         help="Maximum number of requests to send in this run. Default: 5,000 (no limit with --batch).",
     ),
-    number("--max-cost", "Maximum amount to spend in this run. Requires --price."),
+    number_option("--max-cost", "Maximum amount to spend in this run. Requires --price."),
     click.option(
         "--price",
         metavar="IN,OUT",
         help="Price per million input tokens and per million output tokens, such as 0.15,0.6.",
     ),
-    switch("--dry-run", "Show an example prompt and the maximum cost of the run, and send nothing."),
+    flag_option("--dry-run", "Show an example prompt and the maximum cost of the run, and send nothing."),
 )
-client = together(
+client = combine_options(
     click.option(
         "--key-variable", metavar="NAME", help="Environment variable that holds the API key. Default: DIMLY_API_KEY."
     ),
@@ -210,7 +212,7 @@ asking = section(
         metavar="N",
         help="Try the model first: send only the rows already checked and N random rows.",
     ),
-    switch("--regardless", "Continue even if the checked rows show that the language model is not useful."),
+    flag_option("--regardless", "Continue even if the checked rows show that the language model is not useful."),
     spending,
     click.option(
         "--batch",
@@ -237,7 +239,7 @@ naming = section(
 
 def fit_options(needs_out: bool) -> Decorator:
     """Return a decorator that adds DATA and all flags of `dimly fit`. `needs_out` makes `--out` required."""
-    return together(
+    return combine_options(
         click.argument("data", required=False),
         section(
             "Common",
@@ -249,10 +251,12 @@ def fit_options(needs_out: bool) -> Decorator:
                 help="Project folder, where the results are written.",
             ),
             ids,
-            columns("--label", "Column of true labels for a random sample of the rows. Empty cells are unlabelled."),
-            files("--keywords", "File of keyword rules to match in the text, with the header class,phrase."),
+            column_option(
+                "--label", "Column of true labels for a random sample of the rows. Empty cells are unlabelled."
+            ),
+            file_option("--keywords", "File of keyword rules to match in the text, with the header class,phrase."),
             votes,
-            files("--answers", "A to_label.csv sheet that you have filled in, fully or partly."),
+            file_option("--answers", "A to_label.csv sheet that you have filled in, fully or partly."),
             click.option(
                 "--balance",
                 multiple=True,
@@ -260,7 +264,7 @@ def fit_options(needs_out: bool) -> Decorator:
                 help="Known class shares in the population (the class prior).",
             ),
             embed,
-            switch(
+            flag_option(
                 "--tune",
                 "Fine-tune the pretrained text model and export it for Hugging Face. Implies --embed, and takes "
                 "minutes.",
@@ -294,7 +298,7 @@ def fit_options(needs_out: bool) -> Decorator:
         section(
             "Voters (annotators or language models) and rules",
             voters,
-            files(
+            file_option(
                 "--describe",
                 "File that describes each class in a sentence, with the header class,description. In dimly fit, "
                 "it requires --embed.",
@@ -302,18 +306,20 @@ def fit_options(needs_out: bool) -> Decorator:
         ),
         section(
             "Other labels",
-            columns(
+            column_option(
                 "--picked-label",
                 "Column of true labels for rows that were not sampled at random. They train the model, but cannot "
                 "measure its accuracy.",
             ),
-            columns("--noisy-label", "Column of labels that contain errors. The noise rate is estimated."),
-            columns("--candidates", "Column of partial labels such as cat|lynx: the true class is one of these."),
-            columns("--excluded", "Column of complementary labels such as cat|lynx: the true class is none of these."),
-            columns(
+            column_option("--noisy-label", "Column of labels that contain errors. The noise rate is estimated."),
+            column_option("--candidates", "Column of partial labels such as cat|lynx: the true class is one of these."),
+            column_option(
+                "--excluded", "Column of complementary labels such as cat|lynx: the true class is none of these."
+            ),
+            column_option(
                 "--positives", "Column that flags a random sample of the positive rows (positive-unlabelled learning)."
             ),
-            number("--prior", "Share of all rows that are positive, for --positives."),
+            number_option("--prior", "Share of all rows that are positive, for --positives."),
             pairs,
         ),
         section(
@@ -329,7 +335,7 @@ def fit_options(needs_out: bool) -> Decorator:
                 metavar="NAME",
                 help='Name of a "none of these" class, for rows that fit no other class. It needs no labelled example.',
             ),
-            switch("--multi-label", "Allow any number of labels per row. The value a|b then means both labels."),
+            flag_option("--multi-label", "Allow any number of labels per row. The value a|b then means both labels."),
             click.option(
                 "--empty", metavar="VALUE", help="With --multi-label, the value that means that no label applies."
             ),
@@ -337,8 +343,8 @@ def fit_options(needs_out: bool) -> Decorator:
         ),
         section(
             "Totals by group",
-            files("--counts", "File with the count of each class in each group."),
-            files(
+            file_option("--counts", "File with the count of each class in each group."),
+            file_option(
                 "--proportions", "File with the share of each class in each group (learning from label proportions)."
             ),
             click.option(
@@ -347,18 +353,18 @@ def fit_options(needs_out: bool) -> Decorator:
                 help="File with the number of people of each kind in each district, in place of DATA (ecological "
                 "inference).",
             ),
-            number("--noise-sd", "Standard deviation of any Gaussian noise that was added to the counts."),
-            switch("--sample", "Treat DATA's rows as only a sample of the rows that were counted."),
+            number_option("--noise-sd", "Standard deviation of any Gaussian noise that was added to the counts."),
+            flag_option("--sample", "Treat DATA's rows as only a sample of the rows that were counted."),
             click.option("--rest", metavar="CLASS", help="Class of the rows that the counts leave out."),
         ),
         section(
             "Bags and pooled tests",
-            columns(
+            column_option(
                 "--presence",
                 "Column that says whether the row's bag or pool contains a positive (multiple-instance learning, "
                 "pooled tests).",
             ),
-            columns(
+            column_option(
                 "--group",
                 "Column with each row's bag or pool for --presence, or its group for --counts and --proportions.",
             ),
@@ -370,8 +376,8 @@ def fit_options(needs_out: bool) -> Decorator:
             click.option(
                 "--positive", metavar="VALUE", help="Value that marks a positive, if it is not yes, true or 1."
             ),
-            number("--sensitivity", "Probability that a positive pool tests positive. Default: 1."),
-            number("--specificity", "Probability that a negative pool tests negative. Default: 1."),
+            number_option("--sensitivity", "Probability that a positive pool tests positive. Default: 1."),
+            number_option("--specificity", "Probability that a negative pool tests negative. Default: 1."),
             click.option(
                 "--dependence",
                 metavar="X",
@@ -382,7 +388,7 @@ def fit_options(needs_out: bool) -> Decorator:
         section(
             "Features",
             features,
-            columns("--keep", "Column to keep as a feature even though it seems to leak the label."),
+            column_option("--keep", "Column to keep as a feature even though it seems to leak the label."),
         ),
         section(
             "Model and fitting",
@@ -392,7 +398,7 @@ def fit_options(needs_out: bool) -> Decorator:
                 help="Type of model: auto (the default), linear, kernel, graph, laplacian, mixture or trees.",
             ),
             tuning,
-            columns("--by", "Also estimate the class shares for each value of this column."),
+            column_option("--by", "Also estimate the class shares for each value of this column."),
             click.option(
                 "--diagnose/--no-diagnose",
                 default=None,
@@ -410,6 +416,8 @@ def fit_options(needs_out: bool) -> Decorator:
             "Reading files",
             reading,
             skip_unmatched,
-            switch("--stable-ids", "Match earlier answers to rows by id, however much the rows' content has changed."),
+            flag_option(
+                "--stable-ids", "Match earlier answers to rows by id, however much the rows' content has changed."
+            ),
         ),
     )

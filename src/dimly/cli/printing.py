@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dimly import progress
-from dimly.errors import DimlyWarning, on_command_line
+from dimly.errors import DimlyWarning, cli_message
 
 # The width in characters of a table that is printed to a file or a pipe.
 _PIPE_WIDTH = 200
@@ -26,23 +26,23 @@ def _console() -> Console:
     return _bars[-1].console if _bars else Console(highlight=False)
 
 
-def for_terminal(message: object) -> str:
+def replace_control_characters(message: object) -> str:
     """Return a message with "?" in place of each control character, which text from the user's data may contain."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message))
 
 
-def say(message: str = "", style: str | None = None) -> None:
+def print_line(message: str = "", style: str | None = None) -> None:
     """Print a message in an optional Rich style, without interpreting markup or control characters."""
-    _console().print(Text(for_terminal(message), style or ""), soft_wrap=True)
+    _console().print(Text(replace_control_characters(message), style or ""), soft_wrap=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print rows as an aligned table under a bold header."""
     table = Table(box=None, padding=(0, 0, 0, 2), header_style="bold")
     for name in header:
-        table.add_column(Text(for_terminal(name)), overflow="fold")
+        table.add_column(Text(replace_control_characters(name)), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(for_terminal(cell)) for cell in row))
+        table.add_row(*(Text(replace_control_characters(cell)) for cell in row))
     console = _console()
     # A file or a pipe has no width of its own, so use a wide one that does not wrap the numbers.
     (console if console.is_terminal else Console(highlight=False, width=_PIPE_WIDTH)).print(table)
@@ -63,14 +63,14 @@ class _ProgressHandler(logging.Handler):
         """Update the progress bar, or print the message if there is no terminal and enough time has passed."""
         task, done = self.bar.tasks[0], getattr(record, "done", 0)
         task.total = getattr(record, "total", None)
-        self.bar.update(self.task, description=for_terminal(record.getMessage()), completed=done)
+        self.bar.update(self.task, description=replace_control_characters(record.getMessage()), completed=done)
         if self.bar.disable and (elapsed := task.elapsed or 0) > self.quiet_until:
             self.quiet_until = 2 * elapsed
-            say(f"  [{elapsed:.0f} s] {record.getMessage()}")
+            print_line(f"  [{elapsed:.0f} s] {record.getMessage()}")
 
 
 @contextmanager
-def working(title: str) -> Iterator[Callable[[], None]]:
+def progress_bar(title: str) -> Iterator[Callable[[], None]]:
     """Show a progress bar during the block, and yield a function that removes the bar early."""
     columns = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False))
     console = Console(highlight=False)
@@ -79,7 +79,7 @@ def working(title: str) -> Iterator[Callable[[], None]]:
         if not bar.disable:
             _bars.append(stack.enter_context(bar))
             stack.callback(_bars.remove, bar)
-        stack.enter_context(progress.sent_to(_ProgressHandler(bar, title)))
+        stack.enter_context(progress.log_to(_ProgressHandler(bar, title)))
         yield stack.close
 
 
@@ -92,7 +92,10 @@ def collected_warnings() -> Iterator[list[str]]:
     messages: list[str] = []
 
     def keep(message: Any, category: type, *details: Any) -> None:
-        if issubclass(category, DimlyWarning) and (text := for_terminal(on_command_line(message))) not in messages:
+        if (
+            issubclass(category, DimlyWarning)
+            and (text := replace_control_characters(cli_message(message))) not in messages
+        ):
             messages.append(text)
 
     with warnings.catch_warnings():
@@ -101,7 +104,7 @@ def collected_warnings() -> Iterator[list[str]]:
         yield messages
 
 
-def say_warnings(messages: Iterable[str]) -> None:
+def print_warnings(messages: Iterable[str]) -> None:
     """Print each message as a warning."""
     for warning in messages:
-        say(f"Warning: {warning}", "yellow")
+        print_line(f"Warning: {warning}", "yellow")

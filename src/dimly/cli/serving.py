@@ -7,11 +7,11 @@ import warnings
 from pathlib import Path
 
 from dimly import limits
-from dimly.cli.printing import say
+from dimly.cli.printing import print_line
 from dimly.errors import DimlyError
 from dimly.loopback import is_loopback
 from dimly.service.app import create_app
-from dimly.service.listening import listening
+from dimly.service.listening import running_server
 from dimly.service.model import ModelFile
 
 # The environment variable that holds the bearer token, and the token's minimum length.
@@ -34,11 +34,13 @@ def serve(path: Path, host: str, port: int, accuracy: float | None) -> None:
         )
     # A warning could quote a request's row, which must not reach a log.
     warnings.simplefilter("ignore")
-    model_file = ModelFile(path, accuracy, say)
+    model_file = ModelFile(path, accuracy, print_line)
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, lambda *_: stopped.set())
-    with listening(create_app(model_file, token), host, port, max_request_body_size=limits.REQUEST_BYTES + 1) as port:
-        say(f"Serving {path} at http://{f'[{host}]' if ':' in host else host}:{port}", "bold")
+    with running_server(
+        create_app(model_file, token), host, port, max_request_body_size=limits.REQUEST_BYTES + 1
+    ) as port:
+        print_line(f"Serving {path} at http://{f'[{host}]' if ':' in host else host}:{port}", "bold")
         while not stopped.wait(_RELOAD_INTERVAL):
-            model_file.take_up_a_change()
-    say("Stopped.")
+            model_file.reload_if_changed()
+    print_line("Stopped.")

@@ -63,7 +63,7 @@ def next_table(audit: Audit, budget: int) -> Any:
         None,
         1,
         uncertainty[rows],
-        audit.target.labels(audit.unchecked("labels")[rows]).astype(object),
+        audit.target.labels(audit.held_out_probabilities("labels")[rows]).astype(object),
     )
     single_rows = pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
     table = pd.concat([pools, single_rows], ignore_index=True) if len(pools) else single_rows

@@ -14,25 +14,25 @@ from sklearn.base import clone
 
 from dimly.arrays import Array, Matrix, log_softmax, safe_log, softmax
 from dimly.diagnosis.cross_fitting import cross_fitted_posterior
-from dimly.diagnosis.sources.suspects import doubts_of_means, doubts_of_sets
+from dimly.diagnosis.sources.suspects import suspicion_of_class_sets, suspicion_of_shares
 from dimly.estimation import Sample
 from dimly.estimators.base import state_of
 from dimly.estimators.classifier import WeakClassifier, read_inputs
 from dimly.features.text import Text
-from dimly.fitting.blending import stacked_without_peeking
+from dimly.fitting.blending import stack_out_of_fold
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.gate import GateFit, with_odds
+from dimly.fitting.duplicate_rows import merge_groupings, near_duplicate_groups
+from dimly.fitting.gate import GateFit, with_other_logits
 from dimly.fitting.heldout import HeldOut
 from dimly.fitting.recipes import Learners, Recipe
-from dimly.fitting.repeats import joined, near_copies
 from dimly.fitting.state import FitState, digest_of
 from dimly.fitting.tuned import texts_of
 from dimly.kinds.copies import without_copies
 from dimly.kinds.descriptions import with_descriptions
 from dimly.kinds.labels import as_supervision, sample_of_checks
 from dimly.label_model.calibration import can_calibrate
-from dimly.label_model.pilots import without_pilots_favour
-from dimly.label_model.voter_structure import is_one_label_of_several
+from dimly.label_model.pilots import thin_pilot_votes
+from dimly.label_model.voter_structure import is_part_of_multilabel
 from dimly.objective.compiled import LIKELIHOOD, Objective
 from dimly.progress import logger
 from dimly.supervision.core import Supervision
@@ -87,10 +87,10 @@ class Audit:
         self.unanswered = y.unanswered if isinstance(y, Supervision) else {}
         self.index, self.n_rows = pandas_index(self.table), self.given.n_rows
         encoded = state.encoded if state.encoded is not None and self._is_training_table else encoded
-        self.encoded = state.encoder.for_training(self.table) if encoded is None else encoded
+        self.encoded = state.encoder.transform_for_training(self.table) if encoded is None else encoded
         self.given = with_descriptions(self.given, state.encoder, self.encoded)
-        self.copies = [] if is_one_label_of_several(self.given) else without_copies(self.given)[1]
-        self.evidence, self.channels = state.label_model.recall(self.given)
+        self.copies = [] if is_part_of_multilabel(self.given) else without_copies(self.given)[1]
+        self.evidence, self.channels = state.label_model.apply_learnt_sources(self.given)
         transductive = model.model_ == "laplacian" or adjacency is not None or X is None
         has_stored_probabilities = self.n_rows == len(state.probabilities) and (
             transductive or self._has_stored_posterior
@@ -102,13 +102,15 @@ class Audit:
         )
         self.scores = np.maximum(scores - scores.max(axis=0), -300)
         self.settings = settings if state.seed is None else replace(settings, seed=state.seed)
-        self.held_out = HeldOut.dealt(self.evidence, self.channels, self.learners)
+        self.held_out = HeldOut.for_fit(self.evidence, self.channels, self.learners)
         self.can_hold_out = self.held_out.n_units >= 2
         sample = sample_of_checks(y, self.evidence)
         self.sample = (
-            sample if self.can_hold_out and sample.measures.any() else Sample.of(sample.rows[:0], 0, sample.n_rows)
+            sample
+            if self.can_hold_out and sample.is_random_check.any()
+            else Sample.of(sample.rows[:0], 0, sample.n_rows)
         )
-        self.n_measuring, self.target = int(self.sample.measures.sum()), state.target
+        self.n_random_checks, self.target = int(self.sample.is_random_check.sum()), state.target
 
     def refitted_without(self, rows: Array) -> FitState:
         """Refit the estimator without the exact labels of `rows` and without fine-tuning, and return its state."""
@@ -129,7 +131,7 @@ class Audit:
     def learners(self) -> Learners:
         """The learners that refit the model on folds of the encoded rows."""
         encoder = self.state.encoder
-        return Learners(self.encoded, len(self.classes), self.settings, encoder.views, encoder.reads_items)
+        return Learners(self.encoded, len(self.classes), self.settings, encoder.views, encoder.has_unique_content)
 
     @cached_property
     def near_copies(self) -> Array | None:
@@ -137,17 +139,21 @@ class Audit:
 
         It is None if there is no text, or if few checked rows have a near-duplicate.
         """
-        word_columns, checked = np.flatnonzero(self.state.encoder.columns_of(Text)), self.sample.checked
+        word_columns, checked = np.flatnonzero(self.state.encoder.column_mask(Text)), self.sample.checked
         if (
             not (len(word_columns) and len(checked))
-            or (first_near_copy := near_copies(self.encoded[:, word_columns], checked)) is None
+            or (first_near_copy := near_duplicate_groups(self.encoded[:, word_columns], checked)) is None
         ):
             return None
         has_copies = np.bincount(first_near_copy)[first_near_copy[checked]] > 1
-        return joined(self.learners.duplicates, first_near_copy) if has_copies.mean() >= _MIN_DUPLICATED_SHARE else None
+        return (
+            merge_groupings(self.learners.duplicates, first_near_copy)
+            if has_copies.mean() >= _MIN_DUPLICATED_SHARE
+            else None
+        )
 
     @cached_property
-    def for_new_rows(self) -> CrossValidation:
+    def new_row_validation(self) -> CrossValidation:
         """The cross-validation that holds out near-duplicates together, to estimate the accuracy on new rows.
 
         A text's near-duplicates help to label this table, but a new text has none.
@@ -157,12 +163,12 @@ class Audit:
         return CrossValidation(learners, self.evidence, self.channels)
 
     @cached_property
-    def as_if_new(self) -> Array:
+    def new_row_scores(self) -> Array:
         """Out-of-fold scores for which each row's near-duplicates are held out with it."""
         if self.near_copies is None:
             return self.out_of_fold
-        held_out, shift = self.for_new_rows.held_out, replace(self.state.calibration, scale=1.0)
-        scores = list(map(shift, self.for_new_rows.blended_scores(self.state.scaled_recipes)))
+        held_out, shift = self.new_row_validation.held_out, replace(self.state.calibration, scale=1.0)
+        scores = list(map(shift, self.new_row_validation.blended_scores(self.state.scaled_recipes)))
         return self._join_folds(held_out, self._apply_gate(held_out, scores))
 
     def _join_folds(self, held_out: HeldOut, scores: list[Array]) -> Array:
@@ -173,8 +179,10 @@ class Audit:
         """Apply the gate for the `other` class, if any, to each fold's scores. It is fitted on the other folds."""
         if (gate := self.state.gate) is None:
             return scores
-        logits = GateFit(self.state.encoder, self.encoded, held_out, self._join_folds(held_out, scores)).unseen_logits
-        return [with_odds(part, gate.other, logits[held_out.rows(fold)]) for fold, part in enumerate(scores)]
+        logits = GateFit(
+            self.state.encoder, self.encoded, held_out, self._join_folds(held_out, scores)
+        ).out_of_fold_logits
+        return [with_other_logits(part, gate.other, logits[held_out.rows(fold)]) for fold, part in enumerate(scores)]
 
     @cached_property
     def unfamiliar(self) -> Array:
@@ -193,7 +201,7 @@ class Audit:
 
     @cached_property
     def _is_training_table(self) -> bool:
-        return self.state.is_of(self.table)
+        return self.state.was_fitted_on(self.table)
 
     @cached_property
     def fold_scores(self) -> list[Array]:
@@ -216,7 +224,7 @@ class Audit:
             validation.blended_scores(list(group)) for _, group in groupby(recipes, lambda recipe: recipe.exact_only)
         ]
         if self.state.baseline and can_calibrate(self.evidence.exact_labels()) and not self.evidence.has_balance:
-            return stacked_without_peeking(self.held_out, scores_by_model)
+            return stack_out_of_fold(self.held_out, scores_by_model)
         shift = replace(self.state.calibration, scale=1.0)
         return [shift(np.sum(parts, axis=0)) for parts in zip(*scores_by_model, strict=True)]
 
@@ -228,12 +236,12 @@ class Audit:
     @cached_property
     def featureless_scores(self) -> list[Array]:
         """Each fold's held-out scores from a baseline that knows only the class prior."""
-        settings = replace(self.settings, model="linear", criterion=LIKELIHOOD, adjacency=None, given=None)
+        settings = replace(self.settings, model="linear", criterion=LIKELIHOOD, adjacency=None, pipeline_input=None)
         learners = Learners(np.zeros((self.n_rows, 0)), len(self.classes), settings)
         learners.duplicates = self.learners.duplicates
         return CrossValidation(learners, self.evidence, self.channels).scores(Recipe("linear", penalty=1.0))
 
-    def fair(self, scores: Array) -> Array:
+    def floor_scores(self, scores: Array) -> Array:
         """Return the scores with each row's maximum at 0 and a floor below it, for comparing fits.
 
         Without the floor, a class that one fold happens to lack would decide the comparison.
@@ -282,13 +290,13 @@ class Audit:
         labels = softmax(self.out_of_fold[:, rows])
         if self.evidence.weak and len(rows):
             arguments = self.evidence, self.channels, self.out_of_fold, rows, self.learners.copies
-            thinned_evidence = without_pilots_favour(self.evidence, rows)
+            thinned_evidence = thin_pilot_votes(self.evidence, rows)
             labels = cross_fitted_posterior(self.state.label_model, *arguments, thinned_evidence)[:, rows]
-        predictions = softmax(self.as_if_new[:, rows]).T
+        predictions = softmax(self.new_row_scores[:, rows]).T
         if self._tuned is not None and self.tuned_sample is not None:
             is_unseen = np.isin(rows, self.tuned_sample.checked)
             texts = texts_of(self.state.encoder, self.table.iloc[rows[is_unseen]])
-            predictions[is_unseen] = self._tuned.joined(predictions[is_unseen], texts)
+            predictions[is_unseen] = self._tuned.averaged_with(predictions[is_unseen], texts)
         return CheckedRows(rows, self.evidence.exact_labels()[rows], labels.T, predictions)
 
     @cached_property
@@ -299,25 +307,25 @@ class Audit:
         """
         if self._tuned is None or not self._tuned.is_delivered:
             return None
-        is_training_table = self._tuned.digest == digest_of(self.state.encoder.in_training_order(self.table))
-        return self.sample.within(self._tuned.held_out if is_training_table else self._tuned.held_out[:0])
+        is_training_table = self._tuned.digest == digest_of(self.state.encoder.align_columns(self.table))
+        return self.sample.subsample(self._tuned.held_out if is_training_table else self._tuned.held_out[:0])
 
-    def unchecked(self, of: str, as_settled: bool = True) -> Array:
+    def held_out_probabilities(self, of: str, as_settled: bool = True) -> Array:
         """Return the table's class probabilities as they would be without each row's own exact label.
 
         `of` is "labels" (from the features and the weak evidence) or "predictions" (from the features alone). With
         `as_settled`, labels that were frozen earlier are kept. The shape is (sample.n_rows, n_classes).
         """
         if of != "labels":
-            probabilities = softmax(self.as_if_new).T
+            probabilities = softmax(self.new_row_scores).T
         elif self._has_stored_posterior:
             probabilities = self.state.posterior
         else:
             probabilities = self.tempered_posterior.T
         probabilities = probabilities[: self.sample.n_rows].copy()
         probabilities[self.checks.rows] = getattr(self.checks, of)
-        if of == "labels" and as_settled and self.state.settled is not None:
-            return self.target.favouring(probabilities, self.state.settled.labels[: len(probabilities)])
+        if of == "labels" and as_settled and self.state.fixed_labels is not None:
+            return self.target.shifted_toward(probabilities, self.state.fixed_labels.labels[: len(probabilities)])
         return probabilities
 
     @cached_property
@@ -341,9 +349,9 @@ class Audit:
         return bool(np.any(self.people[: self.sample.n_rows] != 1))
 
     @property
-    def is_of_groups(self) -> bool:
+    def has_only_group_evidence(self) -> bool:
         """Whether all the evidence is about groups of rows, as totals and pooled tests are."""
-        return all(source.rows is None and source.ties_rows for source in self.evidence.observed)
+        return all(source.rows is None and source.keeps_groups_whole for source in self.evidence.observed)
 
     def texts(self, rows: Any) -> list[str | None]:
         """Return the free text of each of `rows`, with several columns joined by " | ".
@@ -353,7 +361,7 @@ class Audit:
         columns = [j for j, kind in enumerate(self.state.encoder.kinds) if kind == "text"]
         if not columns:
             return [None] * len(rows)
-        frame = pd.DataFrame(self.state.encoder.in_training_order(self.table))
+        frame = pd.DataFrame(self.state.encoder.align_columns(self.table))
         is_missing = np.asarray(pd.isna(rows), dtype=bool)
         text_cells = frame.iloc[np.where(is_missing, 0, rows).astype(int), columns]
         cells = zip(
@@ -363,7 +371,7 @@ class Audit:
             None if missing else " | ".join(map(str, compress(values, filled))) for missing, values, filled in cells
         ]
 
-    def sums(self, source: Source, function: Callable[[Array], Array], conditioned: bool = True) -> Array:
+    def statement_sums(self, source: Source, function: Callable[[Array], Array], conditioned: bool = True) -> Array:
         """Sum a function of the out-of-fold log-probabilities over the rows of each statement of `source`.
 
         With `conditioned`, the probabilities also use the statements about single rows. The shape is (n_statements,
@@ -377,16 +385,18 @@ class Audit:
             total[folds == fold] = source.membership(self.n_rows)[np.flatnonzero(folds == fold)] @ values.T
         return total
 
-    def doubts(self, source: Source) -> Suspicion:
+    def assess_by_allowed_sets(self, source: Source) -> Suspicion:
         """Return how likely each statement of `source` is to be wrong, and what to suggest instead.
 
         A set of classes for one row is judged by the out-of-fold scores and the other sources' votes. Any other
         statement is judged by the mean out-of-fold probabilities of its rows.
         """
         if source.class_masks() is None or source.rows is None:
-            return doubts_of_means(source, self.sums(source, np.exp, conditioned=False) / source.sizes[:, None])
+            return suspicion_of_shares(
+                source, self.statement_sums(source, np.exp, conditioned=False) / source.sizes[:, None]
+            )
         log_scores = self.out_of_fold.T.copy()
         for other in self.objective.row_sources.sources:
             if isinstance(other, Voted) and other.name != source.name:
                 log_scores[other.rows] += other.log_likelihoods(self.channels.get(str(other.name)))
-        return doubts_of_sets(source, log_softmax(log_scores[source.rows], axis=1))
+        return suspicion_of_class_sets(source, log_softmax(log_scores[source.rows], axis=1))

@@ -11,10 +11,10 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.diagnosis.sources.cast_votes import CastVotes
-from dimly.errors import DimlyError, counted, listed, nearest, shown
-from dimly.estimation import Sample, binomial
+from dimly.errors import DimlyError, closest_name, format_count, format_list, short_repr
+from dimly.estimation import Sample, wilson_interval
 from dimly.estimation.difference import sequential_mean
-from dimly.supervision.classes import named_sets
+from dimly.supervision.classes import format_class_sets
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.voted import Voted
 
@@ -34,12 +34,12 @@ def voter_titles(votes: CastVotes) -> list[str]:
     ]
 
 
-def voter_number(votes: CastVotes, name: Any) -> int:
+def voter_index(votes: CastVotes, name: Any) -> int:
     """Return the index in `votes.voters` of the voter called `name`, or raise DimlyError with the known names."""
     if str(name) not in (titles := voter_titles(votes)):
-        hint = "".join(f" Did you mean {shown(title)}?" for title in nearest(name, titles))
-        known_voters = f"The voters are {listed(titles, 40)}." if titles else "The evidence has no voters."
-        raise DimlyError(f"There is no voter {shown(name)}.{hint} {known_voters}")
+        hint = "".join(f" Did you mean {short_repr(title)}?" for title in closest_name(name, titles))
+        known_voters = f"The voters are {format_list(titles, 40)}." if titles else "The evidence has no voters."
+        raise DimlyError(f"There is no voter {short_repr(name)}.{hint} {known_voters}")
     return titles.index(str(name))
 
 
@@ -64,9 +64,11 @@ class VoterPair:
         An empty cell means that the voter was not asked. A row in `unanswered` was asked, and counts as wrong.
         """
         votes = CastVotes.of(evidence.of(Voted), len(evidence.classes))
-        numbers = [voter_number(votes, name) for name in (a, b)]
+        numbers = [voter_index(votes, name) for name in (a, b)]
         if numbers[0] == numbers[1]:
-            raise DimlyError(f"{shown(a)} is named twice. Name two voters, from {listed(voter_titles(votes), 40)}.")
+            raise DimlyError(
+                f"{short_repr(a)} is named twice. Name two voters, from {format_list(voter_titles(votes), 40)}."
+            )
         votes_by_voter = [votes.where((votes.voter == number) & (votes.row < n_rows)) for number in numbers]
         unanswered_rows = [unanswered.get(str(votes.voters[number].title), votes.row[:0]) for number in numbers]
         rows = np.intersect1d(
@@ -87,7 +89,7 @@ class VoterPair:
             np.arange(self.n_rows), self.rows[np.any(np.abs(self.credits[0] - self.credits[1]) > 1e-9, axis=1)]
         )
 
-    def compared(self, sample: Sample, truth: Array) -> "Comparison":
+    def compare(self, sample: Sample, truth: Array) -> "Comparison":
         """Estimate the accuracy of the first voter minus that of the second, with a 95% confidence sequence.
 
         The difference is the share of rows where they differ, times the first voter's net rate of wins on those rows.
@@ -131,7 +133,7 @@ class VoterPair:
         share = float(self.differs.sum() / n_common)
         if n_common == self.n_rows:
             return share, share, share
-        return binomial(share, n_common / (1 - n_common / self.n_rows))[:3]
+        return wilson_interval(share, n_common / (1 - n_common / self.n_rows))[:3]
 
     def _credit_on(self, rows: Array, truth: Array) -> Array:
         """Return each voter's credit on `rows`, given their true classes. It is 0 unless both were asked."""
@@ -142,7 +144,7 @@ class VoterPair:
         """Return a table of the rows where the voters differ: both answers, and who is right if it is checked."""
         rows = np.flatnonzero(self.differs)
         masks = self.credits[:, np.searchsorted(self.rows, rows)] > 0
-        answers = [np.where(mask.any(axis=1), named_sets(mask, self.classes), _NO_ANSWER) for mask in masks]
+        answers = [np.where(mask.any(axis=1), format_class_sets(mask, self.classes), _NO_ANSWER) for mask in masks]
         right = pd.DataFrame(self._credit_on(sample.checked, truth).T, sample.checked, ["a_right", "b_right"])
         return pd.DataFrame({"row": rows, "a": answers[0], "b": answers[1]}).join(right, on="row")
 
@@ -213,12 +215,15 @@ class Comparison:
     @property
     def sentence(self) -> str:
         """The result of the comparison in words."""
-        a, b = shown(self.a), shown(self.b)
+        a, b = short_repr(self.a), short_repr(self.b)
         if not self.n_common:
             return f"{a} and {b} have no row in common, so they cannot be compared."
         if not self.n_differing:
-            return f"{a} and {b} never differ, on the {counted(self.n_common, 'row')} that both were asked about."
-        checks = f"from {counted(self.n_checks, 'check')} of the {counted(self.n_differing, 'row')} where they differ"
+            return f"{a} and {b} never differ, on the {format_count(self.n_common, 'row')} that both were asked about."
+        checks = (
+            f"from {format_count(self.n_checks, 'check')} of the {format_count(self.n_differing, 'row')} where they "
+            "differ"
+        )
         if self.better is not None:
             magnitudes = np.sort(np.abs([self.lower, self.estimate, self.upper]))
             interval = f"{np.floor(1000 * magnitudes[0]) / 10:g} to {np.ceil(1000 * magnitudes[2]) / 10:g}"

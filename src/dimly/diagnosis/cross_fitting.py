@@ -11,10 +11,10 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels
 
 
-def relearnt_channels(evidence: Evidence, channels: Channels, scores: Array) -> Channels:
+def refit_channels(evidence: Evidence, channels: Channels, scores: Array) -> Channels:
     """Re-estimate the sources' confusion matrices by a few EM steps on `evidence`, with `scores` held fixed."""
     sources = RowSources(evidence)
-    return sources.improved(channels, scores[:, sources.rows], EM_STEPS * bool(channels))
+    return sources.run_em(channels, scores[:, sources.rows], EM_STEPS * bool(channels))
 
 
 def cross_fitted_posterior(
@@ -35,9 +35,11 @@ def cross_fitted_posterior(
     posterior = np.empty_like(scores, dtype=float)
     for fold in range(min(LABEL_FOLDS, len(checked))):
         rest = evidence.without_labels_of(rows := checked[fold::LABEL_FOLDS])
-        fold_channels = relearnt_channels(rest, channels, scores)
+        fold_channels = refit_channels(rest, channels, scores)
         fold_model = (
-            model.with_weights_from(rest, fold_channels, scores, rest.exact_labels()) if model.is_weighed else model
+            model.with_weights_from(rest, fold_channels, scores, rest.exact_labels())
+            if model.has_fitted_weights
+            else model
         )
         rest = rest if applied_to is None else applied_to.without_labels_of(rows)
         # The first fold fills in every row. Later folds overwrite only their checked rows.

@@ -13,8 +13,8 @@ from dimly.estimators.base import state_of, whole_number
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
-from dimly.estimators.scoring import unwrapped
-from dimly.fitting.state import USUAL_TARGET
+from dimly.estimators.scoring import final_estimator
+from dimly.fitting.state import DEFAULT_TARGET_ACCURACY
 from dimly.parallel import single_threaded_blas
 
 
@@ -25,7 +25,7 @@ def diagnose(
     *,
     budget: int = 100,
     adjacency: Any = None,
-    accuracy: float = USUAL_TARGET,
+    accuracy: float = DEFAULT_TARGET_ACCURACY,
     focus: Any = None,
 ) -> Any:
     """Assess whether a fitted model can be trusted, using the rows and evidence that it was fitted on.
@@ -49,10 +49,12 @@ def diagnose(
     >>> "not determined" in dimly.diagnose(dimly.WeakClassifier().fit(X, y), X, y).verdict
     True
     """
-    model, X = unwrapped(model, X)
+    model, X = final_estimator(model, X)
     if not (isinstance(accuracy, Real) and 0 < accuracy < 1):
         raise DimlyError(f"accuracy={accuracy!r} must be above 0 and below 1. Give a share such as 0.95.")
-    if (focus is not None or accuracy != USUAL_TARGET) and isinstance(model, WeakClustering | WeakMultiLabelClassifier):
+    if (focus is not None or accuracy != DEFAULT_TARGET_ACCURACY) and isinstance(
+        model, WeakClustering | WeakMultiLabelClassifier
+    ):
         raise DimlyError("focus and accuracy do not apply to a clustering or a multi-label model. Leave them out.")
     if isinstance(model, WeakClustering):
         return ClusterDiagnosis(model, X)

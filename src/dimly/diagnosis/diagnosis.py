@@ -12,31 +12,31 @@ import pandas as pd
 from dimly.arrays import Array, Matrix, softmax
 from dimly.diagnosis import active_learning
 from dimly.diagnosis.accuracy import calibration
-from dimly.diagnosis.accuracy.acceptance import Acceptance, acceptance_table, thresholds_of
-from dimly.diagnosis.accuracy.by_batch import Batches
+from dimly.diagnosis.accuracy.acceptance import Acceptance, acceptance_table, thresholds_for_new_rows
+from dimly.diagnosis.accuracy.by_batch import BatchAccuracy
 from dimly.diagnosis.accuracy.held_out import held_out_score
-from dimly.diagnosis.accuracy.measured import Measured, accuracy_table, of_both
-from dimly.diagnosis.accuracy.standing import Standing
+from dimly.diagnosis.accuracy.measured import HeldOutPredictions, accuracy_table, for_labels_and_predictions
+from dimly.diagnosis.accuracy.snapshot import AccuracySnapshot
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.comparison import Comparison, VoterPair, voter_number
-from dimly.diagnosis.explanation.confusions import confusion_in_words, confusion_table
+from dimly.diagnosis.comparison import Comparison, VoterPair, voter_index
+from dimly.diagnosis.explanation.confusions import confusion_table, describe_top_confusion
 from dimly.diagnosis.explanation.drivers import driver_table
 from dimly.diagnosis.explanation.overlaps import conflicting_duplicates, inseparable_pairs
 from dimly.diagnosis.explanation.themes import missing_class_table, theme_table
 from dimly.diagnosis.planning.more_votes import MoreVotes, rows_to_vote_on
 from dimly.diagnosis.planning.plan import Plan
 from dimly.diagnosis.population.leaderboard import score_table, win_rate_table
-from dimly.diagnosis.population.regression import check_enough, regression_table
-from dimly.diagnosis.population.shares import Shares, parts_of
+from dimly.diagnosis.population.regression import regression_table, require_random_checks
+from dimly.diagnosis.population.shares import Shares, group_rows_by
 from dimly.diagnosis.sources import annotators, rules, suspects, worth
-from dimly.diagnosis.sources.advice import Advice
+from dimly.diagnosis.sources.advice import RemovalAdvice
 from dimly.diagnosis.verdict import methods
-from dimly.diagnosis.verdict.sentences import shares_in_words, sizes_in_words
-from dimly.diagnosis.verdict.verdict import Verdict, verdict_on
-from dimly.errors import DimlyError, shown, suggestion
-from dimly.estimation import LEAST_CHECKS, Stakes
+from dimly.diagnosis.verdict.sentences import describe_class_sizes, describe_shares
+from dimly.diagnosis.verdict.verdict import Verdict, make_verdict
+from dimly.errors import DimlyError, did_you_mean, short_repr
+from dimly.estimation import MIN_CHECKS, SamplingPriorities
 from dimly.estimators.base import whole_number
-from dimly.fitting.state import USUAL_TARGET, FitState, State
+from dimly.fitting.state import DEFAULT_TARGET_ACCURACY, FitState, State
 from dimly.parallel import single_threaded_blas
 from dimly.supervision.roles import Fallible
 
@@ -74,7 +74,7 @@ class Diagnosis:
         and what it is `measured_by`; and the `advice` on it. Those marked `can_drop` can all be removed together.
     rules : Each rule's coverage, overlap and conflicts, and its precision where checks measure it.
     uncovered : The rows where no rule fires.
-    suspects : Every statement, the most likely to be wrong first, with a `suggestion`, its `doubt` and the `reason`.
+    suspects : Every statement, the most likely to be wrong first, with a `did_you_mean`, its `doubt` and the `reason`.
         All of a row's votes are one statement.
     next : The rows to label, or pools to retest, that would help most within `budget` (active learning).
     methods, checks : A methods paragraph for a paper; and each checked row's answer, inclusion probability (`chance`),
@@ -91,19 +91,19 @@ class Diagnosis:
     ['labels', 'predictions']
     """
 
-    def __init__(self, audit: Audit, budget: int, target: float = USUAL_TARGET, focus: Any = None) -> None:
+    def __init__(self, audit: Audit, budget: int, target: float = DEFAULT_TARGET_ACCURACY, focus: Any = None) -> None:
         self._audit, self.budget, self.target = audit, budget, target
         names = list(map(str, audit.classes))
         if focus is not None and str(focus) not in names:
-            raise DimlyError(f"The focus {shown(focus)} is not a class. {suggestion(focus, names)}")
+            raise DimlyError(f"The focus {short_repr(focus)} is not a class. {did_you_mean(focus, names)}")
         self._focus = None if focus is None else names.index(str(focus))
         self.score = self._compute(held_out_score)
         self.accuracy = self._compute(accuracy_table)
-        self._label_acceptance = Acceptance(self._compute(Measured.of, "labels"), target)
-        self.judgement = self._compute(verdict_on, self.score, self.accuracy, self._label_acceptance, self._focus)
-        if not (audit.is_of_groups or audit.has_people):
-            sizes = [sizes_in_words(self.class_sizes, audit.sample.n_rows)]
-            confusion = confusion_in_words(self.confusions, self._label_acceptance.measured)
+        self._label_acceptance = Acceptance(self._compute(HeldOutPredictions.of, "labels"), target)
+        self.judgement = self._compute(make_verdict, self.score, self.accuracy, self._label_acceptance, self._focus)
+        if not (audit.has_only_group_evidence or audit.has_people):
+            sizes = [describe_class_sizes(self.class_sizes, audit.sample.n_rows)]
+            confusion = describe_top_confusion(self.confusions, self._label_acceptance.measured)
             self.judgement = replace(self.judgement, sizes=sizes, confusion=confusion)
         if self._has_lapsed():
             level = f"{100 * target:g}%"
@@ -117,22 +117,22 @@ class Diagnosis:
         """The verdict as text."""
         return str(self.judgement)
 
-    def leading_with_shares(self, asked: Iterable[Any]) -> Verdict:
+    def verdict_with_shares(self, asked: Iterable[Any]) -> Verdict:
         """Return the verdict with class shares as its main result, where they are what the user is after.
 
         That is so if a table of shares was `asked` for, or if all the evidence is about groups. Only the first table is
         used, and none if the fit has not converged.
         """
-        overall = [self.shares()] if self.has_shares and self.is_of_groups else []
+        overall = [self.shares()] if self.has_shares and self.has_only_group_evidence else []
         tables = [*asked, *overall][:1] if self._audit.state.converged else []
         return (
-            replace(self.judgement, result=shares_in_words(tables[0], self._audit.target)) if tables else self.judgement
+            replace(self.judgement, result=describe_shares(tables[0], self._audit.target)) if tables else self.judgement
         )
 
     @property
-    def is_of_groups(self) -> bool:
+    def has_only_group_evidence(self) -> bool:
         """Whether all the evidence is about groups of rows, as totals and pooled tests are."""
-        return self._audit.is_of_groups
+        return self._audit.has_only_group_evidence
 
     def _compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Return `function(audit, *arguments)`, computed with BLAS on one thread."""
@@ -147,12 +147,12 @@ class Diagnosis:
     @cached_property
     def by_class(self) -> Any:
         """Each class's precision and recall, with 95% intervals, for the labels and for the predictions."""
-        return of_both(self._audit, Measured.by_class)
+        return for_labels_and_predictions(self._audit, HeldOutPredictions.by_class)
 
     @cached_property
     def acceptance(self) -> Any:
         """The confidence threshold and the number of accepted rows, for each target accuracy."""
-        return of_both(self._audit, partial(acceptance_table, target=self.target))
+        return for_labels_and_predictions(self._audit, partial(acceptance_table, target=self.target))
 
     @property
     def accepted(self) -> Array:
@@ -166,11 +166,13 @@ class Diagnosis:
         `rows` is a mask of the reference rows. The thresholds hold while new rows are distributed like those.
         """
         audit, thresholds = self._audit, {}
-        for name in ("labels", "predictions") if audit.n_measuring else ():
-            measured = self._compute(Measured.of, name, False)
-            thresholds[name] = thresholds_of(replace(measured, is_familiar=measured.is_familiar & rows), self.target)
-        held_out = softmax(audit.as_if_new).T if audit.can_hold_out else None
-        state = state.measured_on(audit.table, np.flatnonzero(rows), softmax(audit.scores).T, held_out)
+        for name in ("labels", "predictions") if audit.n_random_checks else ():
+            measured = self._compute(HeldOutPredictions.of, name, False)
+            thresholds[name] = thresholds_for_new_rows(
+                replace(measured, is_familiar=measured.is_familiar & rows), self.target
+            )
+        held_out = softmax(audit.new_row_scores).T if audit.can_hold_out else None
+        state = state.with_drift_profile(audit.table, np.flatnonzero(rows), softmax(audit.scores).T, held_out)
         return replace(
             state,
             thresholds=thresholds,
@@ -181,26 +183,26 @@ class Diagnosis:
 
     def _has_lapsed(self, rows: Array | bool = True) -> bool:
         """Return whether checks of the newest `rows` have ended the accuracy guarantee for predictions."""
-        if not (self._audit.n_measuring and self._audit.sample.cohort.any()):
+        if not (self._audit.n_random_checks and self._audit.sample.cohort.any()):
             return False
-        measured = self._compute(Measured.of, "predictions")
+        measured = self._compute(HeldOutPredictions.of, "predictions")
         return Acceptance(replace(measured, is_familiar=measured.is_familiar & rows), self.target).has_lapsed
 
-    def batches(self, batch: Array, names: list[str], earlier: Mapping[int, str] | None) -> Batches:
-        """Return the accuracy of each batch, and a comparison with the earlier model. See `Batches.of`."""
-        return self._compute(Batches.of, batch, names, earlier)
+    def batches(self, batch: Array, names: list[str], earlier: Mapping[int, str] | None) -> BatchAccuracy:
+        """Return the accuracy of each batch, and a comparison with the earlier model. See `BatchAccuracy.of`."""
+        return self._compute(BatchAccuracy.of, batch, names, earlier)
 
     @property
-    def standing(self) -> Standing:
+    def snapshot(self) -> AccuracySnapshot:
         """The current labels, accuracy and accepted rows, from which a goal measures its progress."""
-        return Standing.of(self._audit, self._label_acceptance, self.accepted, self._focus)
+        return AccuracySnapshot.of(self._audit, self._label_acceptance, self.accepted, self._focus)
 
     @property
-    def stakes(self) -> Stakes:
+    def stakes(self) -> SamplingPriorities:
         """The information that decides each row's sampling probability in the next round of checks."""
         measured, k = self._label_acceptance.measured, self._focus
-        focus = None if k is None else (measured.probabilities[:, k], measured.given == k)
-        return Stakes(measured.confidence, self._label_acceptance.deciding, focus)
+        focus = None if k is None else (measured.probabilities[:, k], measured.label_indices == k)
+        return SamplingPriorities(measured.confidence, self._label_acceptance.informative_rows, focus)
 
     @cached_property
     def drivers(self) -> Any:
@@ -216,7 +218,7 @@ class Diagnosis:
     @property
     def _final_labels(self) -> Array:
         """The class index of each row's final label, which is its exact label if it has one."""
-        labels = self._label_acceptance.measured.given
+        labels = self._label_acceptance.measured.label_indices
         exact_labels = self._audit.evidence.exact_labels()[: len(labels)]
         return np.where(exact_labels >= 0, exact_labels, labels)
 
@@ -262,8 +264,8 @@ class Diagnosis:
         return self._compute(worth.source_table, self._advice)
 
     @cached_property
-    def _advice(self) -> Advice:
-        return Advice(self._audit)
+    def _advice(self) -> RemovalAdvice:
+        return RemovalAdvice(self._audit)
 
     @cached_property
     def voters(self) -> Any:
@@ -322,9 +324,11 @@ class Diagnosis:
         ]
         if not matches:
             names = (voter for _, voter in self._confusion_matrices)
-            raise DimlyError(f"No annotator is named {shown(annotator)}. {suggestion(annotator, names)}")
+            raise DimlyError(f"No annotator is named {short_repr(annotator)}. {did_you_mean(annotator, names)}")
         if len(matches) > 1:
-            raise DimlyError(f"{len(matches)} annotators are named {shown(annotator)}. Pass source= to choose one.")
+            raise DimlyError(
+                f"{len(matches)} annotators are named {short_repr(annotator)}. Pass source= to choose one."
+            )
         return matches[0]
 
     @property
@@ -398,9 +402,9 @@ class Diagnosis:
         those as a random sample. Only checks of rows where their answers differ narrow it.
         """
         audit = self._audit
-        sample = audit.sample if audit.n_measuring else audit.evidence.sample
+        sample = audit.sample if audit.n_random_checks else audit.evidence.sample
         pair = VoterPair.of(audit.given, audit.unanswered, a, b, sample.n_rows)
-        return pair.compared(sample, audit.evidence.exact_labels()[sample.checked])
+        return pair.compare(sample, audit.evidence.exact_labels()[sample.checked])
 
     def scores(self, by: Any, cluster: Any = None) -> Any:
         """Return a leaderboard of each system's mean score, corrected by the checks.
@@ -432,11 +436,11 @@ class Diagnosis:
         no forecast. `.attrs["recommendation"]` says in a sentence what to buy.
         """
         with single_threaded_blas():
-            plan = self.planned(budget, costs)
+            plan = self.make_plan(budget, costs)
             plan.table.attrs["recommendation"] = plan.recommendation
         return plan.table
 
-    def planned(self, budget: float, costs: Mapping[Any, float], picked_share: float = 0) -> Plan:
+    def make_plan(self, budget: float, costs: Mapping[Any, float], picked_share: float = 0) -> Plan:
         """Return the `Plan` behind `plan`, which also has the forecast curves and the best purchase.
 
         `picked_share` is the share of new checks that would go to the least confident rows instead of random ones.
@@ -450,7 +454,7 @@ class Diagnosis:
         the rows that it has already answered are left out.
         """
         votes = self._advice.votes
-        has_voted = None if voter is None else MoreVotes(self._audit, votes, voter_number(votes, voter)).has_voted
+        has_voted = None if voter is None else MoreVotes(self._audit, votes, voter_index(votes, voter)).has_voted
         return self._compute(rows_to_vote_on, whole_number("n", n, 0), has_voted)
 
     @property
@@ -467,7 +471,7 @@ class Diagnosis:
         """Each checked row's answer, inclusion probability, weight and held-out class probabilities."""
         return self._compute(methods.checks_table)
 
-    def checks_by(self, by: Any) -> Any:
+    def count_checks_by(self, by: Any) -> Any:
         """Return the number of randomly drawn checks in each group of `by`.
 
         With too few checks overall, the result is empty. If class shares cannot be estimated without more checks,
@@ -476,10 +480,10 @@ class Diagnosis:
         audit = self._audit
         # Totals and pooled tests measure class shares without checks, but votes and rules do not.
         if all(isinstance(source, Fallible) for source in audit.evidence.weak):
-            check_enough(audit, LEAST_CHECKS if audit.evidence.weak else 1)
-        group_of_row, names = parts_of(audit, by)
-        counts = np.bincount(group_of_row[audit.sample.rows[audit.sample.measures]], minlength=len(names))
-        return pd.Series(counts, names) if audit.n_measuring >= LEAST_CHECKS else pd.Series()
+            require_random_checks(audit, MIN_CHECKS if audit.evidence.weak else 1)
+        group_of_row, names = group_rows_by(audit, by)
+        counts = np.bincount(group_of_row[audit.sample.rows[audit.sample.is_random_check]], minlength=len(names))
+        return pd.Series(counts, names) if audit.n_random_checks >= MIN_CHECKS else pd.Series()
 
     def summary(self) -> dict[str, Any]:
         """Return the verdict, the accuracy table and the held-out score, as plain values for JSON."""
@@ -510,9 +514,11 @@ class Diagnosis:
         return self.judgement.as_html() + "".join(parts)
 
 
-def stakes_of(state: State, posterior: Array, diagnosis: Any = None) -> Stakes:
-    """Return the `Stakes` that decide each row's sampling probability in the next round of checks.
+def stakes_of(state: State, posterior: Array, diagnosis: Any = None) -> SamplingPriorities:
+    """Return the `SamplingPriorities` that decide each row's sampling probability in the next round of checks.
 
     Without a single-label `diagnosis`, only the confidence of `posterior` is used.
     """
-    return diagnosis.stakes if isinstance(diagnosis, Diagnosis) else Stakes(state.target.confidence(posterior))
+    return (
+        diagnosis.stakes if isinstance(diagnosis, Diagnosis) else SamplingPriorities(state.target.confidence(posterior))
+    )

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Label, Matrix
-from dimly.diagnosis.accuracy.measured import CLASS_FIGURES, Measured, accuracy_of, estimates_table
+from dimly.diagnosis.accuracy.measured import CLASS_FIGURES, HeldOutPredictions, estimate_accuracy, estimates_table
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.sources.advice import NEEDED, REMOVABLE, UNDECIDED
-from dimly.diagnosis.verdict.sentences import how_right, sizes_in_words
+from dimly.diagnosis.verdict.sentences import accuracy_phrase, describe_class_sizes
 from dimly.diagnosis.verdict.verdict import Verdict
-from dimly.errors import listed, shown
+from dimly.errors import format_list, short_repr
 from dimly.estimation import Estimate
-from dimly.kinds.rules import SILENCE
+from dimly.kinds.rules import FALLBACK_RULE
 from dimly.supervision.roles import Exact
 
 # The statuses of a verdict, from best to worst.
@@ -57,7 +57,7 @@ class MultiLabelDiagnosis:
     def _label_line(self, label: Label) -> dict[str, Any]:
         """Return one label's line of the `by_label` table."""
         diagnosis = self.labels[label]
-        present = Measured.of(self._audits[label], "labels").by_class().reindex([1]).iloc[0]
+        present = HeldOutPredictions.of(self._audits[label], "labels").by_class().reindex([1]).iloc[0]
         measured = diagnosis.accuracy.loc["labels"]
         return {
             "share": self._audits[label].posterior[1].mean(),
@@ -72,41 +72,44 @@ class MultiLabelDiagnosis:
 
         `name` is "labels" or "predictions". A label that is unknown on a checked row counts as right.
         """
-        measured_labels = [Measured.of(audit, name) for audit in self._audits.values()]
+        measured_labels = [HeldOutPredictions.of(audit, name) for audit in self._audits.values()]
         checked = [
             measured.sample
             for measured, audit in zip(measured_labels, self._audits.values(), strict=True)
             if audit.evidence.of(Exact)
         ]
-        if not (checked and all(candidate.measures.any() for candidate in checked)):
+        if not (checked and all(candidate.is_random_check.any() for candidate in checked)):
             return Estimate()
         sample = max(checked, key=lambda candidate: len(candidate.rows))
         right = np.ones(sample.n_rows)
         for measured in measured_labels:
             right[measured.sample.checked] *= measured.right
         confidence = np.prod([measured.confidence for measured in measured_labels], axis=0)
-        return accuracy_of(right[sample.checked], sample, confidence, measured_labels[0].new_rows)
+        return estimate_accuracy(right[sample.checked], sample, confidence, measured_labels[0].new_rows)
 
     def _combine_verdicts(self) -> Verdict:
         """Combine the labels' verdicts into one, which has the worst status and the findings of all."""
         verdicts = {label: diagnosis.judgement for label, diagnosis in self.labels.items()}
         worst = max(verdicts.values(), key=lambda verdict: _STATUSES.index(verdict.status))
         concerned = [label for label, verdict in verdicts.items() if verdict.headline == worst.headline]
-        headline = worst.headline + (f" This concerns {listed(concerned)}." if len(concerned) < len(verdicts) else "")
+        headline = worst.headline + (
+            f" This concerns {format_list(concerned)}." if len(concerned) < len(verdicts) else ""
+        )
         subset_accuracy = self.accuracy.loc["labels"]
         weakest = self.by_label["accuracy"].fillna(1).idxmin()
         sentences, confusion = worst.accuracy, []
         if subset_accuracy["n"]:
-            sentences = [f"Rows are {how_right(subset_accuracy)}, where one wrong label makes a row wrong."]
+            sentences = [f"Rows are {accuracy_phrase(subset_accuracy)}, where one wrong label makes a row wrong."]
             confusion = [
-                f"The least accurate label is {shown(weakest)}, which is {how_right(self.by_label.loc[weakest])}."
+                f"The least accurate label is {short_repr(weakest)}, which is "
+                f"{accuracy_phrase(self.by_label.loc[weakest])}."
             ]
         labels_by_finding: dict[str, list[Label]] = defaultdict(list)
         for label, verdict in verdicts.items():
             for line in verdict.plain_findings:
                 labels_by_finding[line].append(label)
         findings = [
-            (f"For {listed(labels)}: " if len(labels) < len(verdicts) else "") + line
+            (f"For {format_list(labels)}: " if len(labels) < len(verdicts) else "") + line
             for line, labels in labels_by_finding.items()
         ]
         assumptions = list(dict.fromkeys(line for verdict in verdicts.values() for line in verdict.assumptions))
@@ -128,7 +131,7 @@ class MultiLabelDiagnosis:
             sentences,
             [advice] if has_unchecked else worst.advice,
             "green" if is_confirmed else worst.colour,
-            sizes=[sizes_in_words(self.class_sizes, len(next(iter(self.labels.values())).unfamiliar))],
+            sizes=[describe_class_sizes(self.class_sizes, len(next(iter(self.labels.values())).unfamiliar))],
             confusion=confusion,
         )
 
@@ -156,7 +159,7 @@ class MultiLabelDiagnosis:
     def rules(self) -> Any:
         """Each rule's coverage, overlap, conflicts and precision, for each label."""
         table = self._concat_over_labels(lambda diagnosis: diagnosis.rules)
-        table = table[table["rule"] != SILENCE]
+        table = table[table["rule"] != FALLBACK_RULE]
         return table.assign(
             answer=[
                 label if yes is True else f"not {label}"

@@ -37,7 +37,7 @@ def local_cluster(n_workers: int | None = None, memory_limit: str = "auto") -> A
 
 
 @contextmanager
-def connected(scheduler: Any) -> Iterator[Any]:
+def connect_client(scheduler: Any) -> Iterator[Any]:
     """Yield a Dask client for `scheduler`: a client, a cluster, an address, or None for a new local cluster."""
     if isinstance(scheduler, Client):
         yield scheduler

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 from sklearn.base import clone
 
-from dimly.archive import replacing
+from dimly.archive import atomic_write
 from dimly.distributed import partition
-from dimly.distributed.cluster import connected, run_all
+from dimly.distributed.cluster import connect_client, run_all
 from dimly.distributed.folder import Folder, partition_files, reader_for
-from dimly.distributed.layout import GroupSource, Layout, Reader, in_file
+from dimly.distributed.layout import GroupSource, Layout, Reader, with_path_in_errors
 from dimly.distributed.problem import PartitionedProblem
-from dimly.distributed.sampling import sampled
+from dimly.distributed.sampling import sample_files
 from dimly.errors import DimlyError, warn
 from dimly.estimators.base import settings_of, state_of
 from dimly.estimators.classifier import WeakClassifier
@@ -30,7 +30,7 @@ from dimly.objective.compiled import LIKELIHOOD
 from dimly.parallel import single_threaded_blas
 from dimly.progress import logger
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, classes_of, resolve
+from dimly.supervision.evidence import Evidence, classes_of, resolve_evidence
 
 
 def fit(
@@ -86,9 +86,9 @@ def fit(
     if not features or (rows is None and not groups):
         raise DimlyError("A partitioned fit needs features=, and evidence in rows= or groups=.")
     reader, run_id = Reader(reader_for(folder, read), list(features), rows), secrets.token_hex(8)
-    with connected(scheduler) as client, single_threaded_blas():
+    with connect_client(scheduler) as client, single_threaded_blas():
         # The input checks run here, on a sample of the rows.
-        X, y = (None, Supervision((), None)) if rows is None else sampled(client, files, reader, settings.seed)
+        X, y = (None, Supervision((), None)) if rows is None else sample_files(client, files, reader, settings.seed)
         prepared = prepare(clone(model), X, classes_of(y), [Evidence(y.n_rows or 0, classes_of(y), y.sources)])
         reader = reader if X is None else replace(reader, features=list(prepared.table))
         logger.info(f"Scanning {len(files):,} files")
@@ -96,13 +96,13 @@ def fit(
         layout, sample_problem = Layout(client, files, reader, groups, balance, embed), None
         settings = replace(settings, model=settings.model.replace("auto", "linear"), unlabelled="ignore")
         if X is not None:
-            evidence = resolve(y if balance is None else y + balance, len(X), layout.classes)
+            evidence = resolve_evidence(y if balance is None else y + balance, len(X), layout.classes)
             sample_problem = Problem(layout.encoder, prepared.table, evidence, settings)
         try:
             problem = PartitionedProblem(client, run_id, files, reader, layout, settings, checkpoint, sample_problem)
-            finish(model, problem.calibrated(procedure.fit(problem)), prepared, sample_problem)
+            finish(model, problem.with_pilot_calibration(procedure.fit(problem)), prepared, sample_problem)
         finally:
-            client.run(partition.forget, run_id, on_error="ignore")
+            client.run(partition.clear_cache, run_id, on_error="ignore")
     if checkpoint is not None:
         Path(checkpoint).unlink(missing_ok=True)
     return model
@@ -126,8 +126,10 @@ def sample(
     folder, features, rows, scheduler, read : As for `fit`, which has an example.
     seed : The sample's seed.
     """
-    with connected(scheduler) as client:
-        return sampled(client, partition_files(folder), Reader(reader_for(folder, read), list(features), rows), seed)
+    with connect_client(scheduler) as client:
+        return sample_files(
+            client, partition_files(folder), Reader(reader_for(folder, read), list(features), rows), seed
+        )
 
 
 def predict(
@@ -156,14 +158,14 @@ def predict(
     accuracy : A label is left empty unless the thresholds from `dimly fit` guarantee this accuracy for it.
     folder, scheduler, read : As for `fit`, which has an example.
     """
-    with connected(scheduler) as client:
-        output = Output(list(keep), min_confidence, accuracy, folder_drift(model, folder, client, read))
+    with connect_client(scheduler) as client:
+        output = OutputOptions(list(keep), min_confidence, accuracy, folder_drift(model, folder, client, read))
         if output.drift.shifted:
             warn(f"{output.drift.headline} No label is accepted.")
         return write_predictions(model, folder, out, output, rows, client, read)
 
 
-class Output(NamedTuple):
+class OutputOptions(NamedTuple):
     """The settings for writing predictions: the columns to copy, and when to accept a label.
 
     `drift` is the result of the drift test on the whole folder.
@@ -179,14 +181,14 @@ def folder_drift(model: WeakClassifier, folder: Folder, client: Any, read: Calla
     """Test a sample of all the files' rows for drift."""
     features = state_of(model).encoder.names
     reader = Reader(reader_for(folder, read), features or [], None)
-    return drift(model, sampled(client, partition_files(folder), reader, 0)[0])
+    return drift(model, sample_files(client, partition_files(folder), reader, 0)[0])
 
 
 def write_predictions(
     model: WeakClassifier,
     folder: Folder,
     out: Folder,
-    output: Output,
+    output: OutputOptions,
     rows: Callable[[Any], Any] | None,
     client: Any,
     read: Callable[[Path], Any],
@@ -200,7 +202,7 @@ def write_predictions(
     return int(sum(run_all(client, _predict_file, calls)))
 
 
-def _predict_file(model: WeakClassifier, path: Path, target: Path, output: Output, reader: Reader) -> int:
+def _predict_file(model: WeakClassifier, path: Path, target: Path, output: OutputOptions, reader: Reader) -> int:
     """Write the predictions for one Parquet file to `target`, and return its number of rows."""
 
     def predictions() -> Any:
@@ -211,8 +213,8 @@ def _predict_file(model: WeakClassifier, path: Path, target: Path, output: Outpu
             **predicted.decide(output.min_confidence, output.accuracy, output.drift).table()
         )
 
-    table = in_file(path, predictions)
+    table = with_path_in_errors(path, predictions)
     target.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(target) as temporary:
+    with atomic_write(target) as temporary:
         table.to_parquet(temporary, index=False)
     return len(table)

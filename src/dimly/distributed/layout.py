@@ -11,9 +11,9 @@ from scipy import sparse
 
 from dimly.arrays import Array, Label
 from dimly.distributed.cluster import run_all
-from dimly.errors import DimlyError, classes_option, listed, shown, suggestion
-from dimly.features.columns import Category, Numbers, kind_of
-from dimly.features.encoder import Encoder, numbers_in
+from dimly.errors import DimlyError, classes_option, did_you_mean, format_list, short_repr
+from dimly.features.columns import Category, Numbers, infer_column_kind
+from dimly.features.encoder import Encoder, to_float_array
 from dimly.features.text import Text
 from dimly.features.vectors import TextVector
 from dimly.kinds.labels import as_supervision
@@ -66,19 +66,19 @@ class Reader:
         frame = self.read(path).reset_index(drop=True)
         for name in (*self.features, *columns):
             if name not in frame.columns:
-                raise DimlyError(f"there is no column {shown(name)}. {suggestion(name, frame.columns)}")
+                raise DimlyError(f"there is no column {short_repr(name)}. {did_you_mean(name, frame.columns)}")
         return frame
 
     def row_evidence(self, frame: Any) -> Supervision:
         """Return a data frame's supervision, and raise DimlyError if a source is not about single rows."""
         y = Supervision((), len(frame)) if self.rows is None else as_supervision(self.rows(frame))
         for source in y.sources:
-            if source.rows is None or source.implied(len(frame)):
+            if source.rows is None or source.implied_sources(len(frame)):
                 raise DimlyError(f"{source.where} concerns more than one row. Give it in groups= or balance=.")
         return y
 
 
-def in_file(path: Path, work: Callable[[], Any]) -> Any:
+def with_path_in_errors(path: Path, work: Callable[[], Any]) -> Any:
     """Return `work()`, adding the file's path to the message of any DimlyError that it raises."""
     try:
         return work()
@@ -87,7 +87,7 @@ def in_file(path: Path, work: Callable[[], Any]) -> Any:
 
 
 @dataclass
-class Survey:
+class FileSummary:
     """The summary of one file.
 
     `kinds` has each feature's type, and `numbers` summarises the numeric features. For each other feature, `levels`
@@ -111,20 +111,22 @@ class Survey:
         return [kind == "number" for kind in self.kinds]
 
 
-def survey(path: Path, reader: Reader, groups: Sequence[GroupSource], n_texts: int) -> Survey:
+def summarise_file(path: Path, reader: Reader, groups: Sequence[GroupSource], n_texts: int) -> FileSummary:
     """Read one file and return its summary, with a sample of up to `n_texts` values of each text column."""
 
-    def work() -> Survey:
+    def work() -> FileSummary:
         """Summarise the file's features, classes, voters and groups."""
         frame = reader.frame(
             path, [name for source in groups for name in (source.column, source.table) if isinstance(name, str)]
         )
         kinds = {
-            name: "text" if name in frame.attrs.get("text", ()) else kind_of(frame[name]) for name in reader.features
+            name: "text" if name in frame.attrs.get("text", ()) else infer_column_kind(frame[name])
+            for name in reader.features
         }
         if unsupported := [name for name, kind in kinds.items() if kind not in ("number", "category", "text")]:
             raise DimlyError(
-                f"a partitioned fit takes numbers, categories and text, but not {listed(unsupported)}. Encode it first."
+                f"a partitioned fit takes numbers, categories and text, but not {format_list(unsupported)}. Encode it "
+                "first."
             )
         non_numeric = [name for name, kind in kinds.items() if kind != "number"]
         y, members, results = reader.row_evidence(frame), [], []
@@ -142,10 +144,10 @@ def survey(path: Path, reader: Reader, groups: Sequence[GroupSource], n_texts: i
             results.append(
                 pd.DataFrame({value: file_groups.membership @ (flags == value) for value in (1, 0)}, file_groups.ids)
             )
-        return Survey(
+        return FileSummary(
             len(frame),
             list(kinds.values()),
-            Numbers.summary(numbers_in(frame[[name for name in kinds if name not in non_numeric]])),
+            Numbers.summary(to_float_array(frame[[name for name in kinds if name not in non_numeric]])),
             [None if kinds[name] == "text" else Category.summary(frame[name]) for name in non_numeric],
             [
                 frame[name].iloc[:: 1 + len(frame) // n_texts].astype(object) if kinds[name] == "text" else None
@@ -157,7 +159,7 @@ def survey(path: Path, reader: Reader, groups: Sequence[GroupSource], n_texts: i
             results,
         )
 
-    result: Survey = in_file(path, work)
+    result: FileSummary = with_path_in_errors(path, work)
     return result
 
 
@@ -181,8 +183,10 @@ class Layout:
         without_tables = [
             replace(source, table=source.table if isinstance(source.table, str) else None) for source in groups
         ]
-        surveys: list[Survey] = run_all(
-            client, survey, ((path, reader, without_tables, 1 + _VOCABULARY_TEXTS // len(files)) for path in files)
+        surveys: list[FileSummary] = run_all(
+            client,
+            summarise_file,
+            ((path, reader, without_tables, 1 + _VOCABULARY_TEXTS // len(files)) for path in files),
         )
         for path, summary in zip(files, surveys, strict=True):
             if (summary.is_number, summary.voters) != (surveys[0].is_number, surveys[0].voters):
@@ -225,8 +229,8 @@ class Layout:
             has_result = pd.concat(results).groupby(level=0).sum() > 0
             if has_result.all(axis=1).any():
                 raise DimlyError(
-                    f"group {shown(has_result.all(axis=1).idxmax())} has conflicting results in "
-                    f"{shown(table)}. Give all its rows the same result."
+                    f"group {short_repr(has_result.all(axis=1).idxmax())} has conflicting results in "
+                    f"{short_repr(table)}. Give all its rows the same result."
                 )
             table = has_result[1][has_result.any(axis=1)].rename_axis("group")
         return source.build(
@@ -234,7 +238,7 @@ class Layout:
         )
 
 
-def _fit_encoder(surveys: list[Survey], names: list[str], embed: str | None) -> Encoder:
+def _fit_encoder(surveys: list[FileSummary], names: list[str], embed: str | None) -> Encoder:
     """Fit the feature encoder from the files' summaries. A column is text if it is text in any file."""
     is_number, column_encoders = np.array(surveys[0].is_number), list[Any]()
     for j, position in enumerate(np.flatnonzero(~is_number).tolist()):

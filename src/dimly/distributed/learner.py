@@ -9,7 +9,7 @@ from dimly import archive
 from dimly.arrays import Array
 from dimly.distributed.objective import PartitionedObjective
 from dimly.errors import DimlyError
-from dimly.models.base import Effort, Fitter, Predictor
+from dimly.models.base import Fitter, Predictor, StoppingRule
 from dimly.models.coordinates import Moments, as_linear
 from dimly.models.kernel import Nystrom
 from dimly.models.linear import LinearFitter, LinearLearner
@@ -54,7 +54,7 @@ class PartitionedLearner(LinearLearner):
 
     def predictor(self, head: Linear) -> Predictor:
         """Return the linear head, composed with the kernel feature map if there is one."""
-        return head if self.feature_map is None else self.feature_map.followed_by(head)
+        return head if self.feature_map is None else self.feature_map.with_head(head)
 
 
 class PartitionedFitter(LinearFitter):
@@ -79,12 +79,12 @@ class PartitionedFitter(LinearFitter):
         self.learner.checkpoint.save(weights)
         super()._on_step(weights)
 
-    def improved_channels(self, steps: int) -> Channels:
+    def channels_after_em(self, steps: int) -> Channels:
         """Return the sources' noise models after `steps` EM steps, with the E steps run on the workers."""
         model = as_linear(self.weights, self.learner.moments)
-        return self.objective.row_sources.improved(self.objective.channels, model, steps)
+        return self.objective.row_sources.run_em(self.objective.channels, model, steps)
 
-    def fit(self, penalty: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: StoppingRule) -> None:
         """Run the next stage of the fit, or restore its result if the checkpoint has it."""
         checkpoint = self.learner.checkpoint
         if checkpoint.position < len(checkpoint.finished):

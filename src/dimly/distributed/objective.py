@@ -16,10 +16,10 @@ from dimly.arrays import Array
 from dimly.distributed import partition
 from dimly.distributed.cluster import run_all
 from dimly.distributed.layout import Layout
-from dimly.distributed.partition import Outline, Share, Step
+from dimly.distributed.partition import EvidenceSummary, SpanningPart, Step
 from dimly.models.products import Linear
 from dimly.objective.compiled import LIKELIHOOD, Objective
-from dimly.objective.padded_groups import batches
+from dimly.objective.padded_groups import batch_by_size
 from dimly.objective.paper_reading import likelihood_families
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.source import Channels, Source, Statistics
@@ -27,7 +27,7 @@ from dimly.supervision.term import Members, Sums, Term
 
 
 @dataclass(frozen=True)
-class Spanning:
+class SpanningBatch:
     """A batch of groups that span several partitions, with their loss term, weights and sizes.
 
     `present` maps a partition's number to the groups that have members in that partition.
@@ -48,8 +48,8 @@ class Placement:
 
     def __init__(self, layout: Layout) -> None:
         self.whole: list[list[tuple[str, Source]]] = [[] for _ in layout.sizes]
-        self.shares: list[dict[int, Share]] = [{} for _ in layout.sizes]
-        self.spanning: list[Spanning] = []
+        self.shares: list[dict[int, SpanningPart]] = [{} for _ in layout.sizes]
+        self.spanning: list[SpanningBatch] = []
         for column, source, members in zip(layout.columns, layout.sources, layout.members, strict=False):
             self._assign(column, source, members)
         # The remaining sources are balances, each of which is one group of all rows.
@@ -58,10 +58,10 @@ class Placement:
                 term = build(np.zeros(1, dtype=int))
                 n_rows = np.array([float(layout.n_rows)])
                 for shares in self.shares:
-                    shares[len(self.spanning)] = Share(None, None, np.ones(1), term.conditioned)
+                    shares[len(self.spanning)] = SpanningPart(None, None, np.ones(1), term.conditioned)
                 present = dict.fromkeys(range(len(layout.sizes)), np.zeros(1, dtype=int))
                 self.spanning.append(
-                    Spanning(term, n_rows if source.weight is None else source.weight, n_rows, present)
+                    SpanningBatch(term, n_rows if source.weight is None else source.weight, n_rows, present)
                 )
 
     def _assign(self, column: str, source: Source, members: list[Any]) -> None:
@@ -80,18 +80,20 @@ class Placement:
         people_per_row = source.sizes / row_counts
         for statements, build in likelihood_families(source, row_counts, people_per_row == 1):
             chosen = statements[spans[statements] & (source.weights[statements] > 0)]
-            for batch in batches(chosen, np.zeros(len(ids), dtype=int), row_counts, len(source.classes)):
+            for batch in batch_by_size(chosen, np.zeros(len(ids), dtype=int), row_counts, len(source.classes)):
                 term, present, filled = build(batch), {}, np.zeros(len(batch), dtype=int)
                 for number, counts in enumerate(counts_by_partition):
                     local_counts = counts.reindex(batch, fill_value=0).to_numpy()
                     if local_counts.any():
                         present[number] = groups = np.flatnonzero(local_counts)
-                        slots = (filled[groups], int(row_counts[batch].max())) if term.gathers else (None, None)
-                        self.shares[number][len(self.spanning)] = Share(
+                        slots = (
+                            (filled[groups], int(row_counts[batch].max())) if term.needs_local_members else (None, None)
+                        )
+                        self.shares[number][len(self.spanning)] = SpanningPart(
                             column, ids[batch[groups]], people_per_row[batch[groups]], term.conditioned, *slots
                         )
                         filled += local_counts
-                self.spanning.append(Spanning(term, source.weights[batch], source.sizes[batch], present))
+                self.spanning.append(SpanningBatch(term, source.weights[batch], source.sizes[batch], present))
 
 
 class _PartitionedMembers(Members):
@@ -126,7 +128,7 @@ class _PartitionedMembers(Members):
 
     def gathered(self) -> Members:
         """Fetch the members' log-probabilities and memberships from the workers."""
-        logp, weights = self.total(partition.in_slots)
+        logp, weights = self.total(partition.padded_members)
         return Members(np.ascontiguousarray(logp.transpose(1, 0, 2)), weights)
 
 
@@ -154,10 +156,10 @@ class _PartitionedRowSources(RowSources):
         """The number of all votes, and of votes on rows with several, summed over the partitions."""
         return np.asarray(np.sum([outline.vote_counts for outline in self.objective.outlines], axis=0))
 
-    def expect(self, channels: Channels, logp: Array | Linear) -> tuple[Statistics, Array]:
+    def e_step(self, channels: Channels, logp: Array | Linear) -> tuple[Statistics, Array]:
         """Run the E step on every partition, and sum the results. `logp` is a linear model or the log class prior."""
         model = logp if isinstance(logp, Linear) else Linear(np.zeros((len(logp), self.width)), logp[:, 0])
-        parts = self.objective.each(partition.expect, channels, model)
+        parts = self.objective.map_partitions(partition.e_step, channels, model)
         return _sum_statistics(statistics for statistics, _ in parts), np.sum([totals for _, totals in parts], axis=0)
 
 
@@ -167,16 +169,18 @@ class PartitionedObjective(Objective):
     It implements only the parts of `Objective` that the training schedule and the linear model use.
     """
 
-    def __init__(self, client: Any, plans: list[Any], layout: Layout, spanning: list[Spanning], width: int) -> None:
+    def __init__(
+        self, client: Any, plans: list[Any], layout: Layout, spanning: list[SpanningBatch], width: int
+    ) -> None:
         self.client, self.plans, self.spanning = client, plans, spanning
         self.n_rows, self.n_classes = layout.n_rows, len(layout.classes)
         self.criterion, self.temperature = LIKELIHOOD, 1.0
-        self.outlines: list[Outline] = self.each(partition.outline)
+        self.outlines: list[EvidenceSummary] = self.map_partitions(partition.summarise_evidence)
         self.evidence = self.outlines[0].evidence
         self.row_sources = _PartitionedRowSources(self, width)
-        self.channels = self.row_sources.featureless_channels()
+        self.channels = self.row_sources.channels_from_agreement()
 
-    def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def map_partitions(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Run `function(plan, *arguments)` for every partition, and return the results in order."""
         return run_all(self.client, function, ((plan, *arguments) for plan in self.plans))
 
@@ -184,7 +188,7 @@ class PartitionedObjective(Objective):
         """Store the noise models. The workers receive them with each step."""
         self.channels = channels
 
-    def sampled(self) -> None:
+    def subsample(self) -> None:
         """Return None, since a partitioned objective is never subsampled."""
         return None
 

@@ -11,30 +11,30 @@ from distributed import get_worker
 from scipy import sparse
 
 from dimly.arrays import Array, Label, Matrix, log_softmax
-from dimly.distributed.layout import Reader, in_file
+from dimly.distributed.layout import Reader, with_path_in_errors
 from dimly.features.encoder import Encoder
 from dimly.findings import Finding
 from dimly.fitting.recipes import Learners, Settings
 from dimly.fitting.search import SearchResult, search
-from dimly.kinds.copies import Voter, overlaps, thinned
-from dimly.kinds.reading import as_read
+from dimly.kinds.copies import Voter, drop_copied_votes, voter_overlaps
+from dimly.kinds.vote_preparation import apply_voter_parameters
 from dimly.label_model.calibration import Calibration
 from dimly.models.kernel import Nystrom
 from dimly.models.products import BlockedRows, Linear
-from dimly.objective.block import through_softmax
+from dimly.objective.block import backprop_log_softmax
 from dimly.objective.compiled import Objective
-from dimly.objective.inference import refuse_contradictions
-from dimly.objective.padded_groups import Bags
+from dimly.objective.inference import check_no_contradictions
+from dimly.objective.padded_groups import PaddedGroups
 from dimly.objective.pseudo_labels import pseudo_labels, unbalanced_pseudo_labels
 from dimly.objective.row_sources import RowSources
-from dimly.supervision.evidence import Evidence, resolve
+from dimly.supervision.evidence import Evidence, resolve_evidence
 from dimly.supervision.groups import Groups, as_groups
-from dimly.supervision.source import Channels, Facts, Source, Statistics
+from dimly.supervision.source import Channels, Source, SourceParameters, Statistics
 from dimly.supervision.term import Members, Sums
 
 
 @dataclass(frozen=True)
-class Share:
+class SpanningPart:
     """One partition's part in a batch of groups that span partitions.
 
     `column` holds the group ids, or is None for the one group of all rows. `ids` are the groups that have members here,
@@ -66,10 +66,10 @@ class Plan:
     dtype: type
     classes: tuple[Label, ...]
     whole: list[tuple[str, Source]]
-    shares: dict[int, Share]
+    shares: dict[int, SpanningPart]
     feature_map: Nystrom | None = None
     originals: dict[Voter, Voter] = field(default_factory=dict)
-    facts: dict[str, Facts] = field(default_factory=dict)
+    facts: dict[str, SourceParameters] = field(default_factory=dict)
     target_totals: Array | None = None
 
 
@@ -92,11 +92,11 @@ class Partition:
             self.X = plan.feature_map.transform(self.X, plan.dtype)
         columns = {column for column, _ in plan.whole} | {share.column for share in plan.shares.values()}
         groups = {column: as_groups(frame[column], column)[0] for column in columns if column is not None}
-        sources = list(resolve(plan.reader.row_evidence(frame), len(frame), plan.classes).sources)
+        sources = list(resolve_evidence(plan.reader.row_evidence(frame), len(frame), plan.classes).sources)
         # Replace each group's placeholder row with its real rows in this file.
         for column, source in plan.whole:
             assert source.groups is not None
-            file_groups = groups[column].named(source.groups.ids, source.where)
+            file_groups = groups[column].select_by_id(source.groups.ids, source.where)
             sources.append(
                 replace(
                     source,
@@ -105,18 +105,18 @@ class Partition:
                     ),
                 )
             )
-        self.evidence = thinned(Evidence(len(frame), plan.classes, tuple(sources)), plan.originals)[0]
+        self.evidence = drop_copied_votes(Evidence(len(frame), plan.classes, tuple(sources)), plan.originals)[0]
         self.shares = {}
-        self.evidence = as_read(self.evidence, plan.facts)
+        self.evidence = apply_voter_parameters(self.evidence, plan.facts)
         for batch, share in plan.shares.items():
             membership = (
                 np.ones((1, len(frame)))
                 if share.column is None
-                else groups[share.column].named(share.ids, "").membership
+                else groups[share.column].select_by_id(share.ids, "").membership
             )
             membership = sparse.csr_array(sparse.csr_array(membership).multiply(share.people[:, None]))
             rows, membership.indices = np.unique(membership.indices, return_inverse=True)
-            self.shares[batch] = rows, Bags(membership, share.first_slots, share.width)
+            self.shares[batch] = rows, PaddedGroups(membership, share.first_slots, share.width)
         self._objective: Objective | None = None
         self._log_evidence: Array | None = None
 
@@ -128,7 +128,7 @@ class Partition:
             )
         elif any(not np.array_equal(table, self._objective.channels[name]) for name, table in channels.items()):
             self._objective, self._log_evidence = self._objective.with_channels(channels), None
-        return self._objective.at(temperature)
+        return self._objective.at_temperature(temperature)
 
     @cached_property
     def rows(self) -> BlockedRows:
@@ -159,7 +159,7 @@ class Partition:
 _cache: dict[str, Partition] = {}
 
 
-def loaded(plan: Plan) -> Partition:
+def load_partition(plan: Plan) -> Partition:
     """Return a plan's partition, from the worker's cache or by reading its file.
 
     A partition is cached only while the worker uses under half its memory. Nothing is evicted: every iteration visits
@@ -167,7 +167,7 @@ def loaded(plan: Plan) -> Partition:
     """
     partition = _cache.get(plan.key)
     if partition is None:
-        partition = in_file(plan.path, lambda: Partition(plan))
+        partition = with_path_in_errors(plan.path, lambda: Partition(plan))
         worker = get_worker()
         # Dask pauses a worker at 80% of its limit, and cannot spill what is kept here.
         if worker.monitor.get_process_memory() < 0.5 * (worker.memory_manager.memory_limit or np.inf):
@@ -175,7 +175,7 @@ def loaded(plan: Plan) -> Partition:
     return partition
 
 
-def forget(prefix: str) -> None:
+def clear_cache(prefix: str) -> None:
     """Remove from this worker's cache the partitions whose keys start with `prefix`."""
     for key in [key for key in _cache if key.startswith(prefix)]:
         _cache.pop(key, None)
@@ -183,7 +183,7 @@ def forget(prefix: str) -> None:
 
 def moments(plan: Plan) -> tuple[Array, Array]:
     """Return the features' column sums and `X.T @ X`, or only that matrix's diagonal if X is sparse."""
-    if sparse.issparse(X := loaded(plan).X):
+    if sparse.issparse(X := load_partition(plan).X):
         return X.sum(axis=0, dtype=float), X.multiply(X).sum(axis=0, dtype=float)
     parts = [part.astype(float) for part in np.array_split(X, 1 + X.size // 2_000_000)]
     return np.sum([part.sum(axis=0) for part in parts], axis=0), np.sum([part.T @ part for part in parts], axis=0)
@@ -191,27 +191,27 @@ def moments(plan: Plan) -> tuple[Array, Array]:
 
 def target_totals(plan: Plan) -> Array:
     """Return each class's total pseudo-label weight in the partition, before balancing."""
-    targets = unbalanced_pseudo_labels(loaded(plan).evidence)
+    targets = unbalanced_pseudo_labels(load_partition(plan).evidence)
     return np.zeros(len(plan.classes)) if targets is None else np.asarray(targets.sum(axis=0))
 
 
 def encoded_rows(plan: Plan, rows: Array) -> Array:
     """Return the encoded features of some rows of the partition."""
-    return np.asarray(loaded(plan).X[rows])
+    return np.asarray(load_partition(plan).X[rows])
 
 
 def voters_overlaps(plan: Plan) -> tuple[Evidence, tuple[Array, Matrix, Matrix]]:
-    """Return the single-row sources, sorted by name and without statements, and their voters' `overlaps`."""
-    evidence = loaded(plan).evidence
+    """Return the single-row sources, sorted by name and without statements, and their voters' `voter_overlaps`."""
+    evidence = load_partition(plan).evidence
     sources = sorted(
         (source for source in evidence.sources if source.rows is not None), key=lambda source: str(source.name)
     )
-    return evidence.with_sources(source.select(np.zeros(0, dtype=int)) for source in sources), overlaps(sources)
+    return evidence.with_sources(source.select(np.zeros(0, dtype=int)) for source in sources), voter_overlaps(sources)
 
 
 def findings(plan: Plan, others: list[Source]) -> list[Finding]:
     """Return the findings about the partition's single-row sources, given the group sources in `others`."""
-    evidence = loaded(plan).evidence
+    evidence = load_partition(plan).evidence
     row_sources = [source for source in evidence.sources if source.rows is not None]
     return [
         finding
@@ -222,13 +222,13 @@ def findings(plan: Plan, others: list[Source]) -> list[Finding]:
 
 def best_recipes(plan: Plan, settings: Settings) -> SearchResult:
     """Run the model search on one partition alone, and return the chosen recipes and the calibration's scale."""
-    X, evidence = loaded(plan).X, loaded(plan).evidence
-    result = search(Learners(X, len(plan.classes), settings), evidence, RowSources(evidence).featureless_channels())
+    X, evidence = load_partition(plan).X, load_partition(plan).evidence
+    result = search(Learners(X, len(plan.classes), settings), evidence, RowSources(evidence).channels_from_agreement())
     return SearchResult(result.recipes, {}, calibration=Calibration(result.calibration.scale))
 
 
 @dataclass(frozen=True)
-class Outline:
+class EvidenceSummary:
     """The summary of one partition's evidence that the driver needs.
 
     `statistics` are those of the majority vote. `evidence` describes each single-row source, but has no statements.
@@ -242,17 +242,17 @@ class Outline:
     evidence: Evidence
 
 
-def outline(plan: Plan) -> Outline:
+def summarise_evidence(plan: Plan) -> EvidenceSummary:
     """Compile a partition's objective, check it for contradictions, and return its summary."""
-    partition = loaded(plan)
+    partition = load_partition(plan)
     sources = RowSources(partition.evidence)
     statistics = sources.majority_statistics
-    objective = partition.objective(sources.updated({}, statistics))
-    in_file(plan.path, lambda: refuse_contradictions(objective))
+    objective = partition.objective(sources.m_step({}, statistics))
+    with_path_in_errors(plan.path, lambda: check_no_contradictions(objective))
     empty = partition.evidence.with_sources(
         source.select(np.zeros(0, dtype=int)) for source in partition.evidence.sources if source.rows is not None
     )
-    return Outline(
+    return EvidenceSummary(
         statistics,
         sources.vote_counts,
         objective.total_masses,
@@ -262,22 +262,22 @@ def outline(plan: Plan) -> Outline:
     )
 
 
-def expect(plan: Plan, channels: Channels, model: Linear) -> tuple[Statistics, Array]:
+def e_step(plan: Plan, channels: Channels, model: Linear) -> tuple[Statistics, Array]:
     """Run the E step on a partition, and return the sufficient statistics and each class's expected weight."""
-    partition = loaded(plan)
+    partition = load_partition(plan)
     sources = partition.objective(channels).row_sources
-    return sources.expect(channels, partition.scores(model, sources.rows))
+    return sources.e_step(channels, partition.scores(model, sources.rows))
 
 
 def member_sums(
     plan: Plan, step: Step, batch: int, groups: Array, function: Callable[..., Sums], *by_group: Array
 ) -> Sums:
     """Return `function(members, *by_group)` for the partition's members of some groups of a spanning batch."""
-    partition = loaded(plan)
+    partition = load_partition(plan)
     return function(partition.shares[batch][1].members(partition.logp(step, batch)).subset(groups), *by_group)
 
 
-def in_slots(members: Members) -> Sums:
+def padded_members(members: Members) -> Sums:
     """Return the members' log-probabilities and memberships, with zeros in the slots of other partitions.
 
     Summing these arrays over the partitions assembles the whole groups. It is used only for small groups.
@@ -293,7 +293,7 @@ def loss_and_gradient(
     The gradients are with respect to the coefficients and the intercept. For each batch of spanning groups, `messages`
     has the term's gradient function, the groups' weights, and the message from `Term.solve`.
     """
-    partition = loaded(plan)
+    partition = load_partition(plan)
     objective = partition.objective(step.channels, step.temperature)
     used = slice(None) if partition.rows.columns is None else partition.rows.columns
     coefficient_gradient = np.zeros(step.model.coefficients.shape)
@@ -303,7 +303,7 @@ def loss_and_gradient(
         (rows, bags), logp = partition.shares[batch], partition.logp(step, batch)
         logp_gradient = np.zeros_like(logp)
         bags.add_to(logp_gradient, gradient_of(bags.members(logp), *message) * weights[:, None])
-        gradient = through_softmax(logp_gradient, logp)
+        gradient = backprop_log_softmax(logp_gradient, logp)
         coefficient_gradient = coefficient_gradient + gradient.astype(partition.X.dtype) @ partition.X[rows]
         intercept_gradient = intercept_gradient + gradient.sum(axis=1)
     return loss, coefficient_gradient, intercept_gradient

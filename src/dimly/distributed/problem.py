@@ -25,9 +25,9 @@ from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe, Settings
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
-from dimly.kinds.copies import originals_of, thinned
+from dimly.kinds.copies import drop_copied_votes, find_copied_voters
 from dimly.label_model.model import LabelModel
-from dimly.label_model.recall import learnt_from
+from dimly.label_model.recall import learnt_by_source
 from dimly.models.base import Blend, Fitter, Learner, Predictor
 from dimly.models.coordinates import Moments
 from dimly.models.kernel import Nystrom, gamma_for, landmark_rows, n_landmarks
@@ -60,7 +60,7 @@ class PartitionedProblem(Problem):
         concern single rows, how they are weighted.
         """
         if choices := [
-            choice for source in layout.sources if isinstance(source, Tunable) for choice in source.choices()
+            choice for source in layout.sources if isinstance(source, Tunable) for choice in source.parameter_grid()
         ]:
             raise DimlyError(
                 f"{min(choices[0])}='auto' cannot be chosen on partitions. Choose it on a sample, and give the number."
@@ -92,8 +92,10 @@ class PartitionedProblem(Problem):
         self.moments = self._moments()
         self.feature_map: Nystrom | None = None
         sources, parts = zip(*self._map_partitions(partition.voters_overlaps), strict=True)
-        originals = originals_of(sources[0].sources, *(sum(sums[1:], sums[0]) for sums in zip(*parts, strict=True)))
-        self.copies = thinned(sources[0], originals)[1]
+        originals = find_copied_voters(
+            sources[0].sources, *(sum(sums[1:], sums[0]) for sums in zip(*parts, strict=True))
+        )
+        self.copies = drop_copied_votes(sources[0], originals)[1]
         if originals:
             self._update_plans(originals=originals)
 
@@ -103,7 +105,7 @@ class PartitionedProblem(Problem):
 
     def _update_plans(self, **changes: Any) -> None:
         """Change fields of every partition's plan, and clear the workers' cached partitions."""
-        self.client.run(partition.forget, self.run, on_error="ignore")
+        self.client.run(partition.clear_cache, self.run, on_error="ignore")
         self.plans = [self.client.submit(replace, plan, **changes, pure=False) for plan in self.plans]
 
     def _moments(self) -> Moments:
@@ -136,7 +138,7 @@ class PartitionedProblem(Problem):
         if self.settings.alpha is None and not self.layout.columns:
             logger.info("Fitting a sample")
             self.pilot = procedure.fit(sample)
-        learnt = learnt_from(sample.evidence, sample.likelihood.channels)
+        learnt = learnt_by_source(sample.evidence, sample.likelihood.channels)
         # Duplicate voters were already detected on all the rows, so ignore those of the sample.
         facts = {
             name: {key: value for key, value in source_state.numbers.items() if key != "copies"}
@@ -147,7 +149,7 @@ class PartitionedProblem(Problem):
         if sample.evidence.of(PseudoLabels):
             self._update_plans(target_totals=np.sum(self._map_partitions(partition.target_totals), axis=0))
 
-    def calibrated(self, state: FitState) -> FitState:
+    def with_pilot_calibration(self, state: FitState) -> FitState:
         """Return the state with what the pilot fit learnt from the sample's exact labels.
 
         That is any model fitted to the exact labels alone, the calibration, and the voters' weights.
@@ -194,7 +196,7 @@ class PartitionedProblem(Problem):
         chosen = landmark_rows(n_rows, n_landmarks(min(n_rows, 1_000_000)), self.settings.rng(Stream.KERNEL))
         rows = [chosen[(start <= chosen) & (chosen < end)] - start for start, end in pairwise([0, *ends])]
         landmarks = np.vstack(run_all(self.client, partition.encoded_rows, zip(self.plans, rows, strict=True)))
-        self.feature_map = Nystrom.on(landmarks, gamma_for(self.moments.total_variance, width))
+        self.feature_map = Nystrom.from_landmarks(landmarks, gamma_for(self.moments.total_variance, width))
         self._update_plans(feature_map=self.feature_map)
         self.moments = self._moments()
 
@@ -206,7 +208,7 @@ class PartitionedProblem(Problem):
         """Return the one partitioned learner, whatever the recipe."""
         return self._learner
 
-    def outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
+    def compute_outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
         """Return the calibration and the label model, but no per-row results, since the rows stay on the workers."""
         none = np.zeros((0, len(self.classes)))
         return Outcome(none, none, found.calibration, LabelModel.of_channels(self.evidence, channels))

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow.parquet
 
 from dimly.distributed.cluster import run_all
-from dimly.distributed.layout import Reader, in_file
+from dimly.distributed.layout import Reader, with_path_in_errors
 from dimly.supervision.core import Supervision
 from dimly.supervision.roles import Exact
 
@@ -16,7 +16,7 @@ from dimly.supervision.roles import Exact
 SAMPLE_ROWS = 20_000
 
 
-def sampled(client: Any, files: list[Path], reader: Reader, seed: int) -> tuple[Any, Supervision]:
+def sample_files(client: Any, files: list[Path], reader: Reader, seed: int) -> tuple[Any, Supervision]:
     """Return the features and the supervision of a random sample of the files' rows.
 
     If the reader names no features, all columns are returned.
@@ -29,8 +29,8 @@ def sampled(client: Any, files: list[Path], reader: Reader, seed: int) -> tuple[
 
 def _sample_file(path: Path, reader: Reader, share: float, seed: list[int]) -> Any:
     """Return about `share` of one file's rows at random, plus up to as many again that have exact labels."""
-    frame = in_file(path, lambda: reader.frame(path))
-    y = in_file(path, lambda: reader.row_evidence(frame))
+    frame = with_path_in_errors(path, lambda: reader.frame(path))
+    y = with_path_in_errors(path, lambda: reader.row_evidence(frame))
     draws = np.random.default_rng(seed).random(len(frame))
     is_exact = np.zeros(len(frame), dtype=bool)
     for source in (candidate for candidate in y.sources if isinstance(candidate, Exact)):

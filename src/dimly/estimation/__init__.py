@@ -1,22 +1,22 @@
 """Estimators and confidence intervals for all rows from a sample of checked rows. They use only arrays, not models."""
 
-from dimly.estimation.means import Estimate, binomial, mean, ratio
-from dimly.estimation.sample import CONFIRMING_CHECKS, LEAST_CHECKS, Sample, Stakes
+from dimly.estimation.means import Estimate, mean, ratio, wilson_interval
+from dimly.estimation.sample import CONFIRMING_CHECKS, MIN_CHECKS, Sample, SamplingPriorities
 from dimly.estimation.sequential import RISK, is_contradicted
-from dimly.estimation.thresholds import ChecksNeeded, Threshold, threshold
+from dimly.estimation.thresholds import ChecksNeeded, Threshold, find_threshold
 
 __all__ = [
     "CONFIRMING_CHECKS",
-    "LEAST_CHECKS",
+    "MIN_CHECKS",
     "RISK",
     "ChecksNeeded",
     "Estimate",
     "Sample",
-    "Stakes",
+    "SamplingPriorities",
     "Threshold",
-    "binomial",
+    "find_threshold",
     "is_contradicted",
     "mean",
     "ratio",
-    "threshold",
+    "wilson_interval",
 ]

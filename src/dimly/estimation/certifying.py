@@ -17,17 +17,17 @@ _PLANNING_PRIOR = 40
 class Certification(NamedTuple):
     """A lower confidence bound on the accuracy of all rows, and a plan for raising it to the target.
 
-    `lower` is the bound after `n_drawn` random draws, and about `more` further draws should take it to the target.
-    `is_promising` says whether the error rate seen so far is low enough for the target.
+    `lower` is the bound after `n_drawn` random draws, and about `n_more_draws` further draws should take it to the
+    target. `is_promising` says whether the error rate seen so far is low enough for the target.
     """
 
     lower: float
     n_drawn: int
-    more: int
+    n_more_draws: int
     is_promising: bool
 
 
-def certification(
+def certify_accuracy(
     wrong: Array, is_drawn: Array, answered: Array, n_rows: int, target: float, errors: float, attempt: int = 0
 ) -> Certification:
     """Return a lower confidence bound on the accuracy of all rows, and the draws still needed to reach `target`.

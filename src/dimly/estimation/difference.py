@@ -4,8 +4,8 @@ from functools import reduce
 
 import numpy as np
 
-from dimly.arrays import Array, split_by
-from dimly.estimation.means import Estimate, filled
+from dimly.arrays import Array, indices_by_key
+from dimly.estimation.means import Estimate, fill_skipped
 from dimly.estimation.sample import Sample
 from dimly.estimation.sequential import RISK, log_wealth_by_draw
 
@@ -30,8 +30,8 @@ def sequential_mean(values: Array, sample: Sample, among: Array, scale: float = 
     >>> sequential_mean(np.arange(50) % 5 > 0, sample, all_rows).lower > 0.5
     True
     """
-    lower = 1 - _upper_limit(1 - filled(values, sample, 0), sample, among, scale)
-    upper = _upper_limit(filled(values, sample, 1), sample, among, scale)
+    lower = 1 - _upper_limit(1 - fill_skipped(values, sample, 0), sample, among, scale)
+    upper = _upper_limit(fill_skipped(values, sample, 1), sample, among, scale)
     is_known = among[sample.checked]
     weights = sample.weights.rows[sample.answered][is_known]
     value = np.average(values[is_known], weights=weights) if is_known.any() else 0.5
@@ -45,7 +45,7 @@ def _upper_limit(losses: Array, sample: Sample, among: Array, scale: float) -> f
     its unseen rows. The strata are then combined under the least favourable division of each overall total.
     """
     rows, order, bet_weights = np.flatnonzero(among), _order_of_asking(sample), _bet_weights(sample, among)
-    step, strata = scale * len(rows) / _GRID_STEPS, split_by(sample.stratum[rows])
+    step, strata = scale * len(rows) / _GRID_STEPS, indices_by_key(sample.stratum[rows])
     evidence, known_total = [], 0.0
     for members in strata:
         positions = order[np.isin(sample.rows[order], rows[members])]

@@ -7,7 +7,7 @@ from scipy import linalg
 from scipy.special import expit
 
 from dimly.arrays import Array
-from dimly.estimation.regression import Model
+from dimly.estimation.regression import RegressionDesign
 
 # Values below this, relative to a term's scale, are rounding error.
 _TOLERANCE = 1e-7
@@ -24,14 +24,14 @@ class Estimable(NamedTuple):
     under every class.
     """
 
-    model: Model
+    model: RegressionDesign
     columns: Array
     is_determined: Array
     is_separated: Array
     n_rows_left_out: int
 
 
-def estimable_part(model: Model, truth: Array, checked: Array) -> Estimable:
+def estimable_part(model: RegressionDesign, truth: Array, checked: Array) -> Estimable:
     """Reduce a regression to the terms and rows that the checks identify.
 
     It leaves out the rows of levels that have no check or, in a logistic model, whose checks all have one outcome.
@@ -48,7 +48,7 @@ def estimable_part(model: Model, truth: Array, checked: Array) -> Estimable:
     rank = len(scales) - directions.shape[1]
     columns = np.sort(linalg.qr(checked_terms, mode="r", pivoting=True)[1][:rank]) if rank else np.zeros(0, dtype=int)
     if is_undetermined.any():
-        model = Model(model.terms[..., columns] * ~is_left_out[..., None], model.outcome, model.is_logistic)
+        model = RegressionDesign(model.terms[..., columns] * ~is_left_out[..., None], model.outcome, model.is_logistic)
     return Estimable(model, columns, ~is_undetermined, is_undetermined & ~is_unseen, int(is_left_out.all(axis=0).sum()))
 
 

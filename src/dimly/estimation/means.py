@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
     n: int = 0
 
 
-def binomial(share: float, n: float) -> Estimate:
+def wilson_interval(share: float, n: float) -> Estimate:
     """Return a proportion of `n` independent rows with its 95% Wilson interval."""
     values, shares = np.array([1.0, 0.0]), np.array([share, 1 - share])
     lower, upper = (
@@ -60,9 +60,9 @@ def mean(
     """
     among = np.ones(sample.n_rows, dtype=bool) if among is None else among
     in_scope, reached = among[sample.rows], among & ~sample.is_unreached
-    if not (n := int(np.sum(sample.measures & in_scope))):
+    if not (n := int(np.sum(sample.is_random_check & in_scope))):
         return Estimate()
-    weights, variances = weights_of(sample, new_rows)
+    weights, variances = weights_and_variances(sample, new_rows)
     guesses = np.zeros(len(sample.rows)) if predicted is None else predicted[sample.rows] - predicted[reached].mean()
     # For new rows, the mean of the predictions is itself uncertain.
     spread = predicted[reached].var() / reached.sum() if new_rows and predicted is not None else 0.0
@@ -73,7 +73,7 @@ def mean(
 
     def regressed(skipped: float, rows: Array) -> Estimate:
         """Estimate the mean from the sample's rows marked in `rows`, giving each skipped row the value `skipped`."""
-        known = filled(values, sample, skipped)[rows]
+        known = fill_skipped(values, sample, skipped)[rows]
         return _regression_estimate(known, weights[rows], variances[rows], guesses[rows], spread, unseen)
 
     low = high = middle = regressed(0, in_scope & sample.answered)
@@ -104,18 +104,18 @@ def ratio(above: Array, below: Array, sample: Sample, *, new_rows: bool = False)
     >>> np.round(ratio(np.arange(50) < 8, np.arange(50) < 10, sample), 3).tolist()
     [0.8, 0.498, 0.942, 10.0]
     """
-    hits, cases = filled(above, sample, 0), filled(below, sample, 0)
-    if not (n := int(np.sum(sample.measures & (cases > 0)))):
+    hits, cases = fill_skipped(above, sample, 0), fill_skipped(below, sample, 0)
+    if not (n := int(np.sum(sample.is_random_check & (cases > 0)))):
         return Estimate()
-    weights, variances = weights_of(sample, new_rows)
+    weights, variances = weights_and_variances(sample, new_rows)
     # Roughly how many unchecked rows each check stands for.
     heaviness = np.divide(variances, weights, out=np.zeros(len(weights)), where=weights > 0)
 
     def limit(end: int) -> float:
         """Return the confidence limit toward `end` (0 or 1), assuming that every unanswered row pulls that way."""
         end_hits, end_cases, n_unreached = (
-            filled(above, sample, end),
-            filled(below, sample, 1),
+            fill_skipped(above, sample, end),
+            fill_skipped(below, sample, 1),
             sample.is_unreached.sum(),
         )
         total = weights @ end_cases
@@ -132,14 +132,14 @@ def ratio(above: Array, below: Array, sample: Sample, *, new_rows: bool = False)
     return Estimate(value, max(min(limit(0), value), 0.0), min(max(limit(1), value), 1.0), n)
 
 
-def filled(values: Array, sample: Sample, skipped: float) -> Array:
+def fill_skipped(values: Array, sample: Sample, skipped: float) -> Array:
     """Expand the values of the answered rows to all the sample's rows, giving each skipped row the value `skipped`."""
     all_values = np.full(len(sample.rows), float(skipped))
     all_values[sample.answered] = values
     return all_values
 
 
-def weights_of(sample: Sample, new_rows: bool) -> tuple[Array, Array]:
+def weights_and_variances(sample: Sample, new_rows: bool) -> tuple[Array, Array]:
     """Return the sampling weight of each of the sample's rows, and the variance that it adds to a total.
 
     With `new_rows` there is no finite-population correction: even a row known for certain is one more random row.

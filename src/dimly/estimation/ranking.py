@@ -16,7 +16,7 @@ from dimly.estimation.sequential import RISK
 _POOLED_CHECKS = 10
 
 
-class Entries(NamedTuple):
+class ScoreEntries(NamedTuple):
     """Scores from 0 to 1, with one entry for each row and system that it scores. A pairwise contest has two entries.
 
     `guess` is the predicted score, made without the row's check. `score` is the checked one, or NaN without a check.
@@ -42,7 +42,7 @@ class Ranking(NamedTuple):
     checks: Array
 
 
-def ranking(entries: Entries, sample: Sample, clusters: Array | None = None) -> Ranking:
+def rank_systems(entries: ScoreEntries, sample: Sample, clusters: Array | None = None) -> Ranking:
     """Estimate each system's mean score on new rows like these, and the range of ranks that it could have.
 
     A system without a randomly drawn check gets the estimate NaN. Rows with the same number in `clusters` may be
@@ -54,7 +54,7 @@ def ranking(entries: Entries, sample: Sample, clusters: Array | None = None) -> 
     is_unknown = sample.is_unreached[entries.row]
     unknown_share = _means_by_system(system, is_unknown + weights[entries.row] * ~is_checked, np.ones(len(system)))
     weights = weights[entries.row] * is_checked
-    n_checks = np.bincount(system, np.isin(entries.row, sample.rows[sample.measures]), n_systems).astype(int)
+    n_checks = np.bincount(system, np.isin(entries.row, sample.rows[sample.is_random_check]), n_systems).astype(int)
 
     value, covariance = _corrected_means(entries, weights, entries.row if clusters is None else clusters[entries.row])
     # Skipped rows, and rows that could not have been drawn, may have any score.
@@ -79,7 +79,7 @@ def _means_by_system(system: Array, values: Array, weights: Array) -> Array:
     return np.asarray(np.bincount(system, weights * values) / np.maximum(np.bincount(system, weights), TINY))
 
 
-def _corrected_means(entries: Entries, weights: Array, cluster: Array) -> tuple[Array, Array]:
+def _corrected_means(entries: ScoreEntries, weights: Array, cluster: Array) -> tuple[Array, Array]:
     """Return the systems' prediction-powered mean scores, and their cluster-robust covariance matrix.
 
     The guesses are weighted by how well they predict the checked scores within a system. Each system's error variance

@@ -15,7 +15,7 @@ from scipy import sparse, stats
 from scipy.special import expit
 
 from dimly.arrays import Array
-from dimly.estimation.sample import LEAST_CHECKS, Sample
+from dimly.estimation.sample import MIN_CHECKS, Sample
 
 # λ is rounded, so that many coefficients share a few fits.
 _LAMBDA_STEP, _MAX_LAMBDA = 0.05, 1.2
@@ -25,7 +25,7 @@ _MAX_NEWTON_STEPS, _MAX_LOG_ODDS = 60, 25.0
 _Z = 1.96
 
 
-class Separated(ArithmeticError):
+class SeparationError(ArithmeticError):
     """Raised when a fit has no finite solution, as under perfect separation. `term` indexes the likeliest cause."""
 
     def __init__(self, term: int) -> None:
@@ -33,7 +33,7 @@ class Separated(ArithmeticError):
 
 
 @dataclass(frozen=True)
-class Model:
+class RegressionDesign:
     """The design matrix and outcome of a regression, for each class that a row could have.
 
     `terms` has the shape (classes, rows, terms), and `outcome` the shape (classes, rows).
@@ -43,17 +43,17 @@ class Model:
     outcome: Array
     is_logistic: bool
 
-    def solved(self, masses: Array, start: Array | None = None) -> Array:
+    def solve(self, masses: Array, start: Array | None = None) -> Array:
         """Fit the coefficients by Newton's method, with the weights `masses` of shape (classes, rows).
 
-        Raises `Separated` if the Hessian is singular or the fit does not converge.
+        Raises `SeparationError` if the Hessian is singular or the fit does not converge.
         """
         coefficients = np.zeros(self.terms.shape[2]) if start is None else start
         spread = self.terms.std(axis=(0, 1))
         for _ in range(_MAX_NEWTON_STEPS):
             try:
                 step = np.linalg.solve(
-                    self.curvature(masses, coefficients), np.einsum("kn,knp->p", masses, self.scores(coefficients))
+                    self.hessian(masses, coefficients), np.einsum("kn,knp->p", masses, self.scores(coefficients))
                 )
             except np.linalg.LinAlgError:
                 break
@@ -61,7 +61,7 @@ class Model:
             coefficients = coefficients + step / (max(max_change / 5, 1) if self.is_logistic else 1)
             if not self.is_logistic or max_change < 1e-8:
                 return np.asarray(coefficients)
-        raise Separated(int(np.argmax(np.abs(coefficients) * spread)))
+        raise SeparationError(int(np.argmax(np.abs(coefficients) * spread)))
 
     def scores(self, coefficients: Array) -> Array:
         """Return the score function, `terms * residual`, with the shape (classes, rows, terms)."""
@@ -73,7 +73,7 @@ class Model:
         probability = expit(np.clip(self.terms @ coefficients, -_MAX_LOG_ODDS, _MAX_LOG_ODDS))
         return np.asarray(probability * (1 - probability) if self.is_logistic else np.ones_like(probability))
 
-    def curvature(self, masses: Array, coefficients: Array) -> Array:
+    def hessian(self, masses: Array, coefficients: Array) -> Array:
         """Return the Hessian of the loss, with the weights `masses` of shape (classes, rows)."""
         flat = self.terms.reshape(-1, self.terms.shape[2])
         return np.asarray(flat.T @ (flat * (masses * self.slopes(coefficients)).reshape(-1, 1)))
@@ -111,7 +111,7 @@ class Regression:
     """
 
     def __init__(
-        self, model: Model, truth: Array, sample: Sample, predicted: Array, clusters: Array | None = None
+        self, model: RegressionDesign, truth: Array, sample: Sample, predicted: Array, clusters: Array | None = None
     ) -> None:
         self.model, self.sample, self._predicted = model, sample, predicted.T
         self._weights = np.asarray(sample.is_unreached, dtype=float)
@@ -122,7 +122,7 @@ class Regression:
         rows = np.arange(sample.n_rows)
         self._by_cluster = sparse.csr_array((np.ones(len(rows)), (rows if clusters is None else clusters, rows)))
         self._is_clustered = clusters is not None
-        self._initial_fit = model.solved(self._masses(0))
+        self._initial_fit = model.solve(self._masses(0))
 
     def _masses(self, share: float) -> Array:
         """Return the weight of each class and row in the estimating equation, for λ equal to `share`."""
@@ -138,7 +138,7 @@ class Regression:
         for share in np.unique(shares := self._best_lambdas()):
             # Negative weights can leave no solution. Half the λ has fewer, and the fallback is the checks alone.
             for tried in (share, share / 2) if share else ():
-                with suppress(Separated):
+                with suppress(SeparationError):
                     results[:, shares == share] = np.array(self._fit_at(tried))[:, shares == share]
                     break
         return Coefficients(*results)
@@ -160,12 +160,12 @@ class Regression:
         )
         n_checks = np.minimum(self._n_checks, self.sample.n_rows)
         average = np.average(best, weights=n_checks)
-        shrunk = (n_checks * best + LEAST_CHECKS * average) / (n_checks + LEAST_CHECKS)
+        shrunk = (n_checks * best + MIN_CHECKS * average) / (n_checks + MIN_CHECKS)
         return np.asarray(np.round(shrunk / _LAMBDA_STEP) * _LAMBDA_STEP)
 
     def _influence(self, masses: Array, coefficients: Array) -> tuple[Array, Array]:
         """Return the influence of a unit weight at each class and row on the coefficients, and its leverage."""
-        inverse = np.linalg.inv(self.model.curvature(masses, coefficients))
+        inverse = np.linalg.inv(self.model.hessian(masses, coefficients))
         leverage = np.sum((self.model.terms @ inverse) * self.model.terms, axis=2) * self.model.slopes(coefficients)
         return self.model.scores(coefficients) @ inverse, leverage
 
@@ -175,7 +175,7 @@ class Regression:
         The variance is the sandwich estimate, plus an allowance for label errors that no check has shown. A check with
         a large weight pulls the fit toward itself, so its residual is inflated by its leverage.
         """
-        value = self.model.solved(masses := self._masses(share), self._initial_fit)
+        value = self.model.solve(masses := self._masses(share), self._initial_fit)
         influence, leverage = self._influence(masses, value)
         self_influence = np.clip(np.sum(self._known * leverage, axis=0) * (self._weights - 1), 0, 0.75)
         variance = self._variance(np.einsum("kn,knp->np", masses / (1 - self_influence), influence))
@@ -218,7 +218,7 @@ class Regression:
         if self._is_checked.all():
             return np.full(len(self._initial_fit), np.inf)
         cells = self._known[:, self.sample.checked].argmax(axis=0), self.sample.checked
-        inverse = np.linalg.inv(self.model.curvature(self._masses(0), self._initial_fit))
+        inverse = np.linalg.inv(self.model.hessian(self._masses(0), self._initial_fit))
         contribution = (self.model.terms[cells] @ inverse * self._weights[cells[1], None]) ** 2
         contribution *= self.model.slopes(self._initial_fit)[cells][:, None]
         return np.asarray(contribution.sum(axis=0) ** 2 / np.maximum(np.sum(contribution**2, axis=0), 1e-300))
@@ -232,7 +232,7 @@ class Regression:
         return np.asarray(stats.t.ppf(0.975, dof))
 
 
-def checks_for(width: float, coefficients: Coefficients, n_checks: int, n_rows: int) -> Array:
+def checks_needed_for_width(width: float, coefficients: Coefficients, n_checks: int, n_rows: int) -> Array:
     """Return about how many more uniformly drawn checks would narrow each coefficient's interval to `width`.
 
     It is 0 where the interval is narrow enough already, and infinite where even checking every row would not do.

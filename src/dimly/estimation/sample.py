@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 
 # The number of randomly drawn checks that it takes to correct an estimate, and to confirm a result.
-LEAST_CHECKS, CONFIRMING_CHECKS = 20, 30
+MIN_CHECKS, CONFIRMING_CHECKS = 20, 30
 # A round's smallest sampling weights are recorded for this many quantile bands of confidence.
 N_BANDS = 20
 
@@ -21,7 +21,7 @@ def confidence_bands(confidence: Array) -> Array:
     return np.asarray(N_BANDS - 1 - np.searchsorted(edges, confidence))
 
 
-def crossed(first: Array | int, second: Array | int) -> Array:
+def combine_groupings(first: Array | int, second: Array | int) -> Array:
     """Return one group number per row for the combination of two groupings, numbered in sorted order."""
     return np.asarray(np.unique(first * (np.max(second) + 1) + second, return_inverse=True)[1])
 
@@ -33,7 +33,7 @@ class Weights(NamedTuple):
     variance: Array
 
 
-class Stakes(NamedTuple):
+class SamplingPriorities(NamedTuple):
     """What decides which rows are most useful to draw for checking. Each array covers all rows.
 
     `confidence` is the probability of each row's label. `deciding` marks the rows that more checks could get accepted
@@ -85,7 +85,7 @@ class Sample:
         first = np.zeros(len(rows), dtype=int)
         return cls(rows, first, first + np.asarray(chance, dtype=float), first == 0, np.zeros(n_rows, dtype=int))
 
-    def then(self, later: "Sample") -> "Sample":
+    def followed_by(self, later: "Sample") -> "Sample":
         """Return this sample followed by the rounds of `later`.
 
         A row in both keeps its entry in this sample, unless it was only picked here and was drawn and answered in
@@ -102,7 +102,7 @@ class Sample:
             **self.least_weights,
             **{number + shift: bands for number, bands in later.least_weights.items()},
         }
-        cohort, reach = crossed(self.cohort, later.cohort), crossed(self.reach, later.reach)
+        cohort, reach = combine_groupings(self.cohort, later.cohort), combine_groupings(self.reach, later.reach)
         return Sample(
             rows, rounds, chance, answered, cohort, 1.0, least_weights, weights, self.stated_chances, restricted, reach
         )
@@ -116,13 +116,13 @@ class Sample:
     @cached_property
     def stratum(self) -> Array:
         """A group number for every row, shared by the rows that exactly the same rounds could draw."""
-        return crossed(self.cohort, self.reach) if np.any(self.is_restricted) else self.cohort
+        return combine_groupings(self.cohort, self.reach) if np.any(self.is_restricted) else self.cohort
 
     def with_picked(self, rows: Array) -> "Sample":
         """Return the sample with the given rows marked as picked instead of randomly drawn."""
         return replace(self, chance=np.where(np.isin(self.rows, rows), 0, self.chance))
 
-    def within(self, rows: Array) -> "Sample":
+    def subsample(self, rows: Array) -> "Sample":
         """Return the subsample that keeps the answers on only the given rows, and all skips.
 
         The inclusion probabilities are scaled down to match. The rows must have been chosen without seeing the answers.
@@ -130,7 +130,9 @@ class Sample:
         is_kept = np.isin(self.rows, rows)
         if is_kept[self.answered].all():
             return self
-        n_drawn, n_kept = (np.bincount(self.round, among) for among in (self.measures, self.measures & is_kept))
+        n_drawn, n_kept = (
+            np.bincount(self.round, among) for among in (self.is_random_check, self.is_random_check & is_kept)
+        )
         share = n_kept / np.maximum(n_drawn, 1)
         chance = self.chance * np.where(self.answered, share[self.round], share[self.round] > 0)
         positions = np.flatnonzero(is_kept | ~self.answered)
@@ -156,7 +158,7 @@ class Sample:
         return np.asarray(self.rows[self.answered])
 
     @property
-    def measures(self) -> Array:
+    def is_random_check(self) -> Array:
         """A mask of the sample's rows that were both randomly drawn and answered."""
         return np.asarray(self.answered & (self.chance > 0))
 
@@ -167,7 +169,7 @@ class Sample:
         unreached[self.rows] = False
         return unreached
 
-    def is_favoured(self, rows: Array) -> bool:
+    def is_oversampled(self, rows: Array) -> bool:
         """Return whether the masked rows have far more checks than random sampling explains, as a pilot's rows do."""
         weights, variances = (values[rows[self.rows]].sum() for values in self.weights)
         return bool(weights - 3 * np.sqrt(variances) > rows.sum() + 1e-6)
@@ -181,7 +183,7 @@ class Sample:
         drawn rows all get the same weight (Farquhar, Gal and Rainforth, 2021), and scaled to the stratum's size.
         """
         weights, variance, sizes = np.ones(len(self.rows)), np.zeros(len(self.rows)), np.bincount(self.stratum)
-        for members in split_by(self.stratum[self.rows]):
+        for members in indices_by_key(self.stratum[self.rows]):
             size, chance = sizes[self.stratum[self.rows[members[0]]]], self.chance[members]
             if not (is_drawn := chance > 0).any() or len(members) == size:
                 continue

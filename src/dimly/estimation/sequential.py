@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.estimation.means import filled
+from dimly.estimation.means import fill_skipped
 from dimly.estimation.sample import Sample
 
 # The significance level: the largest probability that a guarantee is false.
@@ -79,8 +79,8 @@ def is_contradicted(right: Array, sample: Sample, among: Array, target: float) -
     The sequential test bets on errors here. `right` has one entry per row of `sample.checked`. Only rows that were
     randomly drawn and answered count.
     """
-    if not (drawn := among[sample.rows] & sample.measures).any():
+    if not (drawn := among[sample.rows] & sample.is_random_check).any():
         return False
-    is_right = filled(right, sample, 1)
+    is_right = fill_skipped(right, sample, 1)
     weights = sample.weights.rows[drawn]
     return bool(wealth(Tally.of(is_right[drawn], weights / weights.max()), target)[-1] >= 1 / RISK)

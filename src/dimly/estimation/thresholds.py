@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dimly.arrays import TINY, Array
-from dimly.estimation.checks_by_cut import ChecksByCut, checks_by_cut
-from dimly.estimation.means import filled
+from dimly.estimation.checks_by_threshold import ChecksByThreshold, checks_by_threshold
+from dimly.estimation.means import fill_skipped
 from dimly.estimation.sample import Sample
 from dimly.estimation.sequential import RISK, Tally, wealth
 
@@ -30,7 +30,7 @@ class Threshold(NamedTuple):
     accuracy: float
     n: int
     # The lowest threshold that further checks can be expected to reach.
-    hoped: float
+    reachable_confidence: float
 
 
 class ChecksNeeded(NamedTuple):
@@ -40,10 +40,10 @@ class ChecksNeeded(NamedTuple):
     """
 
     more: int | None = None
-    hoped: float = np.nan
+    reachable_confidence: float = np.nan
 
 
-def threshold(
+def find_threshold(
     confidence: Array,
     right: Array,
     sample: Sample,
@@ -75,14 +75,14 @@ def threshold(
     among = ~sample.is_unreached if among is None else among & ~sample.is_unreached
     if not among.any():
         return ChecksNeeded()
-    ranked, allowed, is_wrong = -np.sort(-confidence[among]), 1 - target, 1 - filled(right, sample, 0)
+    ranked, allowed, is_wrong = -np.sort(-confidence[among]), 1 - target, 1 - fill_skipped(right, sample, 0)
     # The candidate thresholds, and the error rate that the confidences imply at each.
     quantiles = ranked[np.linspace(0, len(ranked) - 1, _N_THRESHOLDS + 1).astype(int)]
     cuts = np.unique(np.floor(quantiles * 10**_DIGITS + 1e-6) / 10**_DIGITS)[::-1]
     n_rows = np.maximum(np.searchsorted(-ranked, -cuts, side="right"), 1)
     stated_errors = 1 - np.cumsum(ranked)[n_rows - 1] / n_rows
 
-    checks = checks_by_cut(cuts, confidence, among, is_wrong, sample, new_rows)
+    checks = checks_by_threshold(cuts, confidence, among, is_wrong, sample, new_rows)
     errors, n_checks = _measured_errors(cuts, np.where(among, confidence, -1)[sample.rows], is_wrong, sample)
     passes = _passing_thresholds(
         checks, n_rows, allowed, _start_shares(n_rows, stated_errors / allowed), risk, new_rows
@@ -104,7 +104,7 @@ def threshold(
 
 
 def _passing_thresholds(
-    checks: ChecksByCut, n_rows: Array, allowed: float, starts: Array, risk: float, new_rows: bool
+    checks: ChecksByThreshold, n_rows: Array, allowed: float, starts: Array, risk: float, new_rows: bool
 ) -> Array:
     """Return a mask of the thresholds at which the sequential test rejects an error rate above `allowed`.
 
@@ -159,7 +159,7 @@ def _measured_errors(cuts: Array, confidence: Array, is_wrong: Array, sample: Sa
     order = np.argsort(-confidence, kind="stable")
     ends, weights = np.searchsorted(-confidence[order], -cuts, side="right"), sample.weights.rows
     wrong, total, n_draws = (
-        np.append(0, np.cumsum(values[order]))[ends] for values in (weights * is_wrong, weights, sample.measures)
+        np.append(0, np.cumsum(values[order]))[ends] for values in (weights * is_wrong, weights, sample.is_random_check)
     )
     return wrong / np.maximum(total, TINY), n_draws
 

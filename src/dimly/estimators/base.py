@@ -13,22 +13,22 @@ from sklearn.exceptions import NotFittedError
 
 from dimly import archive
 from dimly.arrays import Array
-from dimly.errors import DimlyError, check_choice, shown
-from dimly.features.columns import kind_of
+from dimly.errors import DimlyError, check_choice, short_repr
+from dimly.features.columns import infer_column_kind
 from dimly.features.encoder import Encoder, as_table
 from dimly.features.image_models import DEFAULT_IMAGE_MODEL
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.fitting.effort import EFFORTS
-from dimly.fitting.recipes import LEARNERS, OWN, Settings
+from dimly.fitting.recipes import LEARNERS, USER_MODEL, Settings
 from dimly.fitting.state import State
 from dimly.models.mixture import COVARIANCES
-from dimly.models.neighbours import checked_adjacency
+from dimly.models.neighbours import validate_adjacency
 from dimly.objective.compiled import criterion_for
 from dimly.simplex.losses import NAMED_LOSSES, CostWeighted, ProperLoss, Tsallis
 from dimly.simplex.sets import Box
 from dimly.supervision.source import Source
 
-Found = TypeVar("Found", bound=State)
+StateT = TypeVar("StateT", bound=State)
 
 # The allowed values of the parameters that take one of a few strings.
 CHOICES: dict[str, Iterable[str]] = {
@@ -43,20 +43,20 @@ class NotFitted(DimlyError, NotFittedError):  # type: ignore[misc]
     """The error for using an unfitted model, which is both a DimlyError and scikit-learn's NotFittedError."""
 
 
-def view_of(name: str) -> Any:
+def state_property(name: str) -> Any:
     """Return a read-only property that gives this attribute of the estimator's `state_`."""
     return property(lambda model: getattr(state_of(model), name))
 
 
-class WeakEstimator(BaseEstimator, Generic[Found]):  # type: ignore[misc]
+class WeakEstimator(BaseEstimator, Generic[StateT]):  # type: ignore[misc]
     """The base class of dimly's estimators.
 
     `state_` holds everything that the fit learnt, and the other fitted attributes are read from it.
     """
 
-    state_: Found
-    alpha_, principle_, probabilities_ = map(view_of, ("alpha", "principle", "probabilities"))
-    converged_, n_iter_, objective_ = map(view_of, ("converged", "n_iter", "objective"))
+    state_: StateT
+    alpha_, principle_, probabilities_ = map(state_property, ("alpha", "principle", "probabilities"))
+    converged_, n_iter_, objective_ = map(state_property, ("converged", "n_iter", "objective"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -106,14 +106,14 @@ class WeakEstimator(BaseEstimator, Generic[Found]):  # type: ignore[misc]
         archive.write(path, {"estimator": estimator_name, "parameters": parameters, "state": state_of(self)})
 
 
-def state_of(model: WeakEstimator[Found]) -> Found:
+def state_of(model: WeakEstimator[StateT]) -> StateT:
     """Return the model's `state_`, or raise NotFitted if it has none."""
     if not model.__sklearn_is_fitted__():
         raise NotFitted(f"This {type(model).__name__} is not fitted yet. Call fit first.")
     return model.state_
 
 
-def parameters_in_words(model: WeakEstimator[Any]) -> str:
+def warm_start_key(model: WeakEstimator[Any]) -> str:
     """Return a string of the parameters that must be unchanged for a warm start, to compare with a later fit's."""
     parameters = model.get_params(deep=False)
     names = sorted(parameters.keys() - {"warm_start", "verbose", "max_iter", "tune"})
@@ -129,9 +129,9 @@ def settings_of(
     criterion = criterion_for(model.principle, model.loss, sources)
     automatic = isinstance(model.alpha, str) and model.alpha == "auto"
     if not automatic and not (isinstance(model.alpha, Real) and 0 <= float(model.alpha) < np.inf):
-        raise DimlyError(f"alpha={shown(model.alpha)}. Give a number, 0 or more, or 'auto'.")
+        raise DimlyError(f"alpha={short_repr(model.alpha)}. Give a number, 0 or more, or 'auto'.")
     return Settings(
-        model=model.model if isinstance(model.model, str) else OWN,
+        model=model.model if isinstance(model.model, str) else USER_MODEL,
         estimator=None if isinstance(model.model, str) else model.model,
         criterion=replace(criterion, upper_bound=criterion.is_min_entropy and unlabelled == "entropy"),
         alpha=None if automatic else float(model.alpha),
@@ -139,7 +139,7 @@ def settings_of(
         covariance=model.covariance,
         max_iter=whole_number("max_iter", model.max_iter, 1),
         seed=_seed(model.random_state),
-        adjacency=None if adjacency is None else checked_adjacency(adjacency, n_rows),
+        adjacency=None if adjacency is None else validate_adjacency(adjacency, n_rows),
         effort=EFFORTS[model.effort],
     )
 
@@ -177,7 +177,7 @@ def _storable(value: Any) -> Any:
 def whole_number(name: str, value: Any, minimum: int) -> int:
     """Return the parameter's value as an int, or raise DimlyError unless it is an integer of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise DimlyError(f"{name}={shown(value)}. Give a whole number, {minimum} or more.")
+        raise DimlyError(f"{name}={short_repr(value)}. Give a whole number, {minimum} or more.")
     return int(value)
 
 
@@ -214,12 +214,12 @@ def encoder_for(model: WeakEstimator[Any], table: Any) -> Encoder:
     """
     embed, images = model.embed or getattr(model, "tune", False), model.images
     if not isinstance(embed, bool | str | os.PathLike | None):
-        raise DimlyError(f"embed={shown(embed)}. Give True, a model's name on the hub, or a folder.")
+        raise DimlyError(f"embed={short_repr(embed)}. Give True, a model's name on the hub, or a folder.")
     model_name = None if isinstance(embed, bool) or not embed else os.fspath(embed)
     image_columns = [] if images is None else [images] if np.isscalar(images) else list(images)
     other_columns = [name for name in getattr(table, "columns", ()) if image_columns and name not in image_columns]
     has_text = not image_columns or any(
-        name in table.attrs.get("text", ()) or kind_of(table[name]) == "text" for name in other_columns
+        name in table.attrs.get("text", ()) or infer_column_kind(table[name]) == "text" for name in other_columns
     )
     image_models = dict.fromkeys(image_columns, DEFAULT_IMAGE_MODEL if has_text or model_name is None else model_name)
     image_models |= (

@@ -14,16 +14,16 @@ from sklearn.pipeline import Pipeline
 
 from dimly import progress
 from dimly.arrays import Array, Label, log_softmax, softmax
-from dimly.errors import DimlyError, check_choice, option, shown, suggestion, worded
-from dimly.estimators.base import CHOICES, WeakEstimator, settings_of, state_of, training_table, view_of
+from dimly.errors import DimlyError, check_choice, did_you_mean, option, python_or_cli, short_repr
+from dimly.estimators.base import CHOICES, WeakEstimator, settings_of, state_of, state_property, training_table
 from dimly.estimators.export import export
-from dimly.estimators.fit_steps import prepare, store, with_summaries
+from dimly.estimators.fit_steps import prepare, store_state, with_monitoring_summaries
 from dimly.estimators.predictions import predict_rows
 from dimly.estimators.scoring import accuracy, log_likelihood
-from dimly.estimators.tuning import Tuning, check_extra
+from dimly.estimators.tuning import Tuning, check_tuning_installed
 from dimly.features.encoder import table_for_pipeline
 from dimly.fitting import procedure
-from dimly.fitting.candidates import with_effort_to_suit
+from dimly.fitting.candidates import with_effort_raised_if_small
 from dimly.fitting.problem import Problem
 from dimly.fitting.recipes import Settings
 from dimly.fitting.state import FitState
@@ -31,17 +31,17 @@ from dimly.kinds.descriptions import check_described
 from dimly.kinds.labels import as_supervision
 from dimly.kinds.presence_terms import log_complement
 from dimly.label_model.recall import channel_tables
-from dimly.models.own import check_estimator_suits
+from dimly.models.sklearn_model import check_estimator_supported
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
 from dimly.supervision.classes import as_label
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, classes_of, resolve
+from dimly.supervision.evidence import Evidence, classes_of, resolve_evidence
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.inputs import common_index, pandas_index
-from dimly.supervision.order import checked_order
+from dimly.supervision.order import validate_order
 from dimly.supervision.roles import PseudoLabels
-from dimly.supervision.target import Ordered
+from dimly.supervision.target import OrdinalTarget
 
 
 class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[misc]
@@ -97,7 +97,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
     ['cat', 'dog']
     """
 
-    posterior_, notes_, dependence_ = map(view_of, ("posterior", "notes", "dependence"))
+    posterior_, notes_, dependence_ = map(state_property, ("posterior", "notes", "dependence"))
 
     def __init__(
         self,
@@ -144,15 +144,15 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
         """
         table, evidence, settings = read_inputs(self, X, y, adjacency)
         if self.tune:
-            check_extra()
-        with progress.printed(self.verbose):
+            check_tuning_installed()
+        with progress.log_to_stderr(self.verbose):
             with single_threaded_blas():
                 prepared = prepare(self, table, evidence.classes, [evidence])
                 encoder, table = prepared.encoder, prepared.table
                 tuning = Tuning(self.embed, encoder, table, evidence, settings.seed) if self.tune else None
                 problem = Problem(encoder, table, evidence, settings, prepared.last)
-                state = with_summaries(procedure.fit(problem, prepared.last), prepared, problem)
-            store(self, state if tuning is None else tuning.after(state, problem, y))
+                state = with_monitoring_summaries(procedure.fit(problem, prepared.last), prepared, problem)
+            store_state(self, state if tuning is None else tuning.run(state, problem, y))
         return self
 
     def export(self, folder: str | os.PathLike[str]) -> None:
@@ -182,7 +182,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
 
         A class counts as its own value if the classes are numbers, and otherwise as its rank from 1.
         """
-        if not isinstance(target := state_of(self).target, Ordered):
+        if not isinstance(target := state_of(self).target, OrdinalTarget):
             raise DimlyError("Only ordered classes have an expected value. Fit with order=[lowest, ..., highest].")
         return np.asarray(self._probabilities(X) @ target.values)
 
@@ -204,8 +204,8 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
     def predict_shares(self, X: Any, groups: Any) -> Any:
         """Return a data frame, by group and class, of the expected share of the group's rows that have the class."""
         scores, groups = self._scores_and_groups(X, groups)
-        self.state_.check_shares_have_meaning()
-        groups = groups.named(groups.ids, "predict_shares")
+        self.state_.check_estimates_shares()
+        groups = groups.select_by_id(groups.ids, "predict_shares")
         shares = groups.membership @ softmax(scores).T / groups.sizes[:, None]
         return pd.DataFrame(shares, groups.ids.rename("group"), self.classes_)
 
@@ -239,10 +239,10 @@ def read_inputs(
     if isinstance(model.model, str):
         check_choice("model", model.model, CHOICES["model"])
     else:
-        check_estimator_suits(model.model)
+        check_estimator_supported(model.model)
     check_choice("unlabelled", model.unlabelled, CHOICES["unlabelled"])
     if not isinstance(model.tune, bool | np.bool_):
-        raise DimlyError(f"tune={shown(model.tune)}. Give True or False, and name another encoder with embed=.")
+        raise DimlyError(f"tune={short_repr(model.tune)}. Give True or False, and name another encoder with embed=.")
     if model.tune and isinstance(model.model, Pipeline):
         raise DimlyError("tune=True cannot be used with a pipeline, which encodes the texts itself. Leave one out.")
     if y is None:
@@ -254,23 +254,24 @@ def read_inputs(
     supervision = as_supervision(y)
     table = training_table(None, supervision.n_rows) if table is None else table
     if model.order is None:
-        evidence = resolve(supervision, table.shape[0], classes, _checked_other(model.other, supervision))
+        evidence = resolve_evidence(supervision, table.shape[0], classes, _checked_other(model.other, supervision))
     elif model.other is not None:
         raise DimlyError(
-            f"The catch-all class has no place in an order of classes. Leave out {worded('other=', '--other')}."
+            f"The catch-all class has no place in an order of classes. Leave out {python_or_cli('other=', '--other')}."
         )
     else:
-        order = checked_order(model.order, classes or classes_of(supervision))
-        evidence = resolve(supervision, table.shape[0], sorted(order)).ordered(order)
+        order = validate_order(model.order, classes or classes_of(supervision))
+        evidence = resolve_evidence(supervision, table.shape[0], sorted(order)).with_class_order(order)
     common_index(pandas_index(table), supervision.index, "X and y")
     check_described(evidence)
     if not (any(source.weights.any() for source in evidence.sources) or evidence.of(PseudoLabels)):
         raise DimlyError(
-            f"y has no evidence with any weight. Label some rows, or use {worded('WeakClustering', 'dimly cluster')}."
+            "y has no evidence with any weight. Label some rows, or use "
+            f"{python_or_cli('WeakClustering', 'dimly cluster')}."
         )
     settings = settings_of(model, evidence.sources, adjacency, evidence.n_rows, model.unlabelled)
-    settings = with_effort_to_suit(settings, evidence)
-    return table, evidence, replace(settings, given=pipeline_input)
+    settings = with_effort_raised_if_small(settings, evidence)
+    return table, evidence, replace(settings, pipeline_input=pipeline_input)
 
 
 def _checked_other(other: Any, y: Supervision) -> Label | None:
@@ -282,5 +283,5 @@ def _checked_other(other: Any, y: Supervision) -> Label | None:
         raise DimlyError(f"{option('other')} needs a name for the class, such as 'none'.")
     if label not in classes and str(label).strip().casefold() in (str(name).strip().casefold() for name in classes):
         problem = "differs from a class only in case or spacing."
-        raise DimlyError(f"{option('other', shown(label))} {problem} {suggestion(label, classes)}")
+        raise DimlyError(f"{option('other', short_repr(label))} {problem} {did_you_mean(label, classes)}")
     return label

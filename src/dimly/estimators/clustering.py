@@ -9,17 +9,17 @@ from sklearn.base import ClusterMixin
 
 from dimly import progress
 from dimly.arrays import Array
-from dimly.errors import DimlyError, check_choice, listed, shown, warn, worded
+from dimly.errors import DimlyError, check_choice, format_list, python_or_cli, short_repr, warn
 from dimly.estimators.base import WeakEstimator, encoder_for, settings_of, state_of, training_table, whole_number
-from dimly.fitting.clustering import Clustering, with_shares
+from dimly.fitting.clustering import Clustering, with_balance_from_sizes
 from dimly.fitting.state import FitState
 from dimly.kinds.bounds import balance
-from dimly.kinds.pairs import refuse_broken_chains
+from dimly.kinds.pairs import check_pairs_consistent
 from dimly.parallel import single_threaded_blas
 from dimly.simplex.losses import ProperLoss
 from dimly.simplex.sets import Box
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, resolve
+from dimly.supervision.evidence import Evidence, resolve_evidence
 
 
 class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[misc]
@@ -105,11 +105,11 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
                 f"X has n_samples={n_rows}, too few for n_clusters={self.n_clusters}. Ask for fewer clusters."
             )
         settings, n_init = settings_of(self, [], adjacency, n_rows), whole_number("n_init", self.n_init, 1)
-        with progress.printed(self.verbose), single_threaded_blas():
+        with progress.log_to_stderr(self.verbose), single_threaded_blas():
             state = self._fit_state(
                 Clustering(encoder_for(self, table), table, settings, n_init), n_rows, n_clusters, y
             )
-            self.state_ = state.with_reference(table, np.ones(n_rows, dtype=bool))
+            self.state_ = state.with_monitoring_reference(table, np.ones(n_rows, dtype=bool))
         if (n_used := len(np.unique(self.labels_))) < self.n_clusters_:
             warn(f"Only {n_used} of the {self.n_clusters_} clusters have rows. Ask for fewer clusters, or lower alpha.")
         if not self.converged_:
@@ -122,7 +122,7 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
             return whole_number("n_clusters", self.n_clusters, 1)
         check_choice("n_clusters", self.n_clusters, ["auto"])
         if self.init is not None or not isinstance(self.balance, str | None):
-            number = worded("n_clusters", "-k")
+            number = python_or_cli("n_clusters", "-k")
             raise DimlyError(f"With init or a share for each cluster, the number of clusters is needed. Give {number}.")
         return None
 
@@ -138,12 +138,12 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
             return clustering.fit(evidence, start, self._share_bounds(evidence))
         if start is not None or n_clusters == 1:
             sizes = np.ones(1) if start is None else np.bincount(start, minlength=n_clusters)
-            return clustering.fit(with_shares(evidence, sizes), start)
-        state = clustering.of_free_sizes(evidence, communities)
+            return clustering.fit(with_balance_from_sizes(evidence, sizes), start)
+        state = clustering.fit_with_free_sizes(evidence, communities)
         while communities is not None and 1 < len(np.unique(state.probabilities.argmax(axis=1))) < len(state.classes):
             # A small community can end as no row's likeliest cluster, and must not be counted as a class.
             communities = clustering.sample_labels(state)
-            state = clustering.of_free_sizes(self._evidence(n_rows, int(communities.max()) + 1, y), communities)
+            state = clustering.fit_with_free_sizes(self._evidence(n_rows, int(communities.max()) + 1, y), communities)
         return state
 
     @property
@@ -166,13 +166,16 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
         evidence = self._balance_evidence(n_rows, n_clusters)
         if not isinstance(y, Supervision) or n_clusters == 1:
             return evidence
-        if ignored := [source.where for source in y.sources if source.ties_rows]:
+        if ignored := [source.where for source in y.sources if source.keeps_groups_whole]:
             warn(
-                f"Clustering learns only from pairs, and ignores {listed(ignored)}. To use them, fit a WeakClassifier."
+                f"Clustering learns only from pairs, and ignores {format_list(ignored)}. To use them, fit a "
+                "WeakClassifier."
             )
-        y = replace(y, sources=tuple(replace(source, classes=()) for source in y.sources if not source.ties_rows))
-        pairs = resolve(y, n_rows, evidence.classes).sources if y.sources else ()
-        refuse_broken_chains(pairs, np.full(n_rows, -1))
+        y = replace(
+            y, sources=tuple(replace(source, classes=()) for source in y.sources if not source.keeps_groups_whole)
+        )
+        pairs = resolve_evidence(y, n_rows, evidence.classes).sources if y.sources else ()
+        check_pairs_consistent(pairs, np.full(n_rows, -1))
         return evidence.with_sources([*evidence.sources, *pairs])
 
     def _share_bounds(self, evidence: Evidence) -> Array | None:
@@ -202,11 +205,11 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
         if not isinstance(shares, Mapping):
             if not hasattr(shares, "__len__") or len(shares) != n_clusters:
                 raise DimlyError(
-                    f"balance={shown(self.balance)}. Give a share or a pair for each of {n_clusters} clusters."
+                    f"balance={short_repr(self.balance)}. Give a share or a pair for each of {n_clusters} clusters."
                 )
             shares = dict(enumerate(shares))
         y = balance(shares, classes=clusters)
-        return resolve(y, n_rows) if n_clusters > 1 else Evidence(n_rows, clusters, tuple(y.named_sources()))
+        return resolve_evidence(y, n_rows) if n_clusters > 1 else Evidence(n_rows, clusters, tuple(y.named_sources()))
 
     def _checked_init(self, n_rows: int, n_clusters: int) -> Array | None:
         """Return the validated `init` as each row's initial cluster, or None if it is not given."""

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from textwrap import indent
 
-from dimly.archive import replacing
-from dimly.errors import DimlyError, worded
+from dimly.archive import atomic_write
+from dimly.errors import DimlyError, python_or_cli
 from dimly.fitting.state import FitState
 from dimly.fitting.tuned import Tuned
 
@@ -28,10 +28,10 @@ def check_free_for_export(folder: Path) -> None:
 def export(state: FitState, folder: Path) -> None:
     """Write the fine-tuned transformer's files and its model card, or raise DimlyError if there is no such model."""
     if (tuned := state.tuned) is None:
-        raise DimlyError(f"Only a tuned model can be exported. Fit with {worded('tune=True', '--tune')}.")
+        raise DimlyError(f"Only a tuned model can be exported. Fit with {python_or_cli('tune=True', '--tune')}.")
     check_free_for_export(folder)
     for name, content in {CARD: _model_card(state, tuned).encode(errors="replace"), **tuned.transformer.files}.items():
-        with replacing(folder / name) as temporary:
+        with atomic_write(folder / name) as temporary:
             folder.mkdir(parents=True, exist_ok=True)
             temporary.write_bytes(bytes(content))
 

@@ -7,24 +7,24 @@ from typing import Any, Generic
 
 from dimly.arrays import Label
 from dimly.errors import warn
-from dimly.estimators.base import Found, WeakEstimator, encoder_for, parameters_in_words
+from dimly.estimators.base import StateT, WeakEstimator, encoder_for, warm_start_key
 from dimly.features.encoder import Encoder
 from dimly.fitting.problem import Problem
 from dimly.input_checks.confounding import without_confounded
 from dimly.input_checks.leaks import without_leaks
 from dimly.objective.compiled import criterion_for
-from dimly.supervision.classes import odd_classes
+from dimly.supervision.classes import suspicious_class_warnings
 from dimly.supervision.evidence import Evidence
 
 
 @dataclass
-class Prepared(Generic[Found]):
+class PreparedFit(Generic[StateT]):
     """The validated inputs of a fit. `last` is the previous state for a warm start, or None for a fresh fit."""
 
-    model: WeakEstimator[Found]
+    model: WeakEstimator[StateT]
     table: Any
     evidence: Evidence
-    last: Found | None
+    last: StateT | None
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -38,17 +38,17 @@ class Prepared(Generic[Found]):
 
 
 def prepare(
-    model: WeakEstimator[Found], table: Any, classes: Sequence[Label], parts: Sequence[Evidence]
-) -> Prepared[Found]:
+    model: WeakEstimator[StateT], table: Any, classes: Sequence[Label], parts: Sequence[Evidence]
+) -> PreparedFit[StateT]:
     """Warn about suspicious class names, drop or report leaking columns, and decide whether to warm-start.
 
     `parts` has the evidence: a single item, or one for each label in a multi-label fit.
     """
-    for remark in odd_classes([label for label in classes if label != getattr(model, "other", None)]):
+    for remark in suspicious_class_warnings([label for label in classes if label != getattr(model, "other", None)]):
         warn(remark)
     table = without_leaks(table, classes, [part.sources for part in parts])
     last = model.state_.untuned if _can_warm_start(model, table, classes, parts[0]) else None
-    return Prepared(model, table, parts[0], last)
+    return PreparedFit(model, table, parts[0], last)
 
 
 def _can_warm_start(model: WeakEstimator[Any], table: Any, classes: Sequence[Label], evidence: Evidence) -> bool:
@@ -59,7 +59,7 @@ def _can_warm_start(model: WeakEstimator[Any], table: Any, classes: Sequence[Lab
     kinds = dict(zip(encoder.names or (), encoder.kinds, strict=False))
     criterion = criterion_for(getattr(model, "principle", "auto"), getattr(model, "loss", "log"), evidence.sources)
     return bool(
-        last.parameters == parameters_in_words(model)
+        last.parameters == warm_start_key(model)
         and (last.classes, last.principle) == (tuple(classes), criterion.principle)
         and table.shape[1] == encoder.n_columns
         and kinds.keys() <= set(getattr(table, "columns", ()))
@@ -67,15 +67,15 @@ def _can_warm_start(model: WeakEstimator[Any], table: Any, classes: Sequence[Lab
     )
 
 
-def finish(model: WeakEstimator[Found], state: Found, prepared: Prepared[Found], problem: Problem | None) -> None:
+def finish(model: WeakEstimator[StateT], state: StateT, prepared: PreparedFit[StateT], problem: Problem | None) -> None:
     """Add the monitoring summaries to the state, and store it in the model.
 
     `problem` is None for a partitioned fit that drew no sample, which gets no summaries.
     """
-    store(model, state if problem is None else with_summaries(state, prepared, problem))
+    store_state(model, state if problem is None else with_monitoring_summaries(state, prepared, problem))
 
 
-def with_summaries(state: Found, prepared: Prepared[Found], problem: Problem) -> Found:
+def with_monitoring_summaries(state: StateT, prepared: PreparedFit[StateT], problem: Problem) -> StateT:
     """Return the state with summaries of the prepared rows, for detecting drift and out-of-distribution rows.
 
     Those rows may be a sample of the fit's. If they are all of them, `warm_start` also keeps their encoding.
@@ -84,12 +84,12 @@ def with_summaries(state: Found, prepared: Prepared[Found], problem: Problem) ->
     is_sample = len(state.probabilities) != table.shape[0]
     probabilities = state.probabilities_of(table) if is_sample else None
     familiarity = last.familiarity if last is not None and problem.has_same_rows else None
-    state = state.with_reference(table, problem.evidence.covered(), probabilities, familiarity)
+    state = state.with_monitoring_reference(table, problem.evidence.covered(), probabilities, familiarity)
     return replace(state, encoded=problem.learners.X if prepared.model.warm_start and not is_sample else None)
 
 
-def store(model: WeakEstimator[Found], state: Found) -> None:
+def store_state(model: WeakEstimator[StateT], state: StateT) -> None:
     """Set `model.state_`, with the parameters that a warm start compares, and issue the fit's warnings."""
-    model.state_ = replace(state, parameters=parameters_in_words(model))
+    model.state_ = replace(state, parameters=warm_start_key(model))
     for note in state.notes:
         warn(note)

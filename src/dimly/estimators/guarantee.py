@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 from dimly.fitting.state import FitState, State
 from dimly.supervision.core import Supervision
 from dimly.supervision.roles import Exact
@@ -46,7 +46,7 @@ def _rows_by_voter(y: Supervision, n_rows: int) -> Iterator[tuple[str, Array]]:
     for source in y.named_sources():
         if isinstance(source, Voted):
             ballots = source.ballots.tocoo()
-            for votes in split_by(voters := source.ballot_annotator[ballots.col]):
+            for votes in indices_by_key(voters := source.ballot_annotator[ballots.col]):
                 name = source.annotators[voters[votes[0]]]
                 yield str(source.name if name is None else name), np.asarray(source.rows)[ballots.row[votes]]
         elif source.is_observed and not (source.is_balance or isinstance(source, Exact)):

@@ -17,10 +17,10 @@ from dimly.label_model.model import LabelModel
 from dimly.label_model.tempering import Tempering
 from dimly.label_model.weights import VoterWeights
 from dimly.models.base import Blend
-from dimly.supervision.source import Learnt
+from dimly.supervision.source import FittedSource
 
 
-def _fit_state(predictor: Any, sources: dict[str, Learnt], **unchanged: Any) -> FitState:
+def _fit_state(predictor: Any, sources: dict[str, FittedSource], **unchanged: Any) -> FitState:
     """Build a `FitState` from the fields of an older file.
 
     Older files keep the sources outside the label model. Up to version 2, the bias is in the blend.
@@ -53,14 +53,14 @@ def _multi_label_state(**old: Any) -> MultiLabelState:
     return MultiLabelState(**{field.name: old[field.name] for field in fields(MultiLabelState) if field.name in old})
 
 
-def _learnt(numbers: dict[str, Any], **unchanged: Any) -> Learnt:
-    """Build a `Learnt` from the fields of an older file, renaming the facts whose keys have changed."""
+def _learnt(numbers: dict[str, Any], **unchanged: Any) -> FittedSource:
+    """Build a `FittedSource` from the fields of an older file, renaming the facts whose keys have changed."""
     renamed = {"trust": "voter_weights", "weights": "answer_weights"}
-    return Learnt({renamed.get(name, name): value for name, value in numbers.items()}, **unchanged)
+    return FittedSource({renamed.get(name, name): value for name, value in numbers.items()}, **unchanged)
 
 
 # For each tag in an older file, the function that builds the current object from its fields.
-OLDER: Builders = {
+LEGACY_BUILDERS: Builders = {
     "fit_state": _fit_state,
     "multi_label_state": _multi_label_state,
     "judgement": lambda scale, bias, **unchanged: _label_model(Calibration(scale, bias), **unchanged),
@@ -86,10 +86,12 @@ def from_version_1(old: dict[str, Any]) -> FitState:
     ]
     classes = old.get("classes_", np.arange(old["probabilities_"].shape[1]))
     learnt = defaultdict(dict, old.get("_learnt", {}))
-    sources = {name: Learnt({}, *votes) for name, votes in learnt["votes"].items()}
+    sources = {name: FittedSource({}, *votes) for name, votes in learnt["votes"].items()}
     sources |= {name: flag_table(rate * (classes == label)) for name, (label, rate) in learnt["flags"].items()}
     sources |= {
-        name: Learnt({fact: value}) for fact in ("dependence", "spread") for name, value in learnt[f"{fact}s"].items()
+        name: FittedSource({fact: value})
+        for fact in ("dependence", "spread")
+        for name, value in learnt[f"{fact}s"].items()
     }
     return _fit_state(
         **{name: old[f"_{name}"] for name in ("encoder", "predictor", "id_columns")},

@@ -11,24 +11,24 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.pipeline import Pipeline
 
 from dimly import progress
-from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, RowError, shown
-from dimly.estimators.base import WeakEstimator, state_of, training_table, view_of
+from dimly.arrays import Array, Label, first_true
+from dimly.errors import DimlyError, RowError, short_repr
+from dimly.estimators.base import WeakEstimator, state_of, state_property, training_table
 from dimly.estimators.classifier import WeakClassifier, read_inputs
 from dimly.estimators.fit_steps import finish, prepare
 from dimly.estimators.predictions import predict_rows
 from dimly.fitting import procedure
 from dimly.fitting.multilabel import MultiLabelState
 from dimly.fitting.problem import Problem
-from dimly.kinds.by_label import all_labels, by_label
+from dimly.kinds.by_label import all_labels, split_by_label
 from dimly.kinds.labels import labels as exact_labels
 from dimly.parallel import single_threaded_blas
 from dimly.progress import logger
 from dimly.supervision.classes import Vocabulary, is_missing, masks_of
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import resolve
-from dimly.supervision.inputs import as_column, class_columns, numbers_of, pandas_index
-from dimly.supervision.target import NO_LABEL, SeveralLabels
+from dimly.supervision.evidence import resolve_evidence
+from dimly.supervision.inputs import as_column, as_float_array, class_columns, pandas_index
+from dimly.supervision.target import NO_LABEL, MultiLabelTarget
 
 
 class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[MultiLabelState]):  # type: ignore[misc]
@@ -57,7 +57,7 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
     [[1, 1], [1, 0]]
     """
 
-    posterior_, notes_ = map(view_of, ("posterior", "notes"))
+    posterior_, notes_ = map(state_property, ("posterior", "notes"))
 
     def __init__(
         self,
@@ -100,15 +100,15 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
         for label, part in zip(labels, parts, strict=True):
             if not part.sources:
                 raise DimlyError(
-                    f"No source has evidence on the label {shown(label)}. Add some, or leave the label out."
+                    f"No source has evidence on the label {short_repr(label)}. Add some, or leave the label out."
                 )
         inputs = (read_inputs(self._binary_classifier(), X, part, None, (False, True)) for part in parts)
         tables, evidences, settings = zip(*inputs, strict=True)
         encoded, states = None, []
-        with progress.printed(self.verbose), single_threaded_blas():
+        with progress.log_to_stderr(self.verbose), single_threaded_blas():
             prepared = prepare(self, tables[0], labels, evidences)
             for j, label in enumerate(labels):
-                logger.info(f"Fitting the label {shown(label)}", extra={"done": j, "total": len(labels)})
+                logger.info(f"Fitting the label {short_repr(label)}", extra={"done": j, "total": len(labels)})
                 last = None if prepared.last is None else prepared.last.part(j)
                 problem = Problem(prepared.encoder, prepared.table, evidences[j], settings[j], last, encoded)
                 encoded = problem.learners.X
@@ -141,8 +141,8 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
         if y is None:
             raise DimlyError("fit requires y to be passed, but the target y is None. Give each row's labels.")
         if isinstance(y, Supervision):
-            labels = all_labels(y, SeveralLabels(empty=self.empty)) if labels is None else tuple(labels)
-            parts = by_label(y, SeveralLabels(labels, empty=self.empty))
+            labels = all_labels(y, MultiLabelTarget(empty=self.empty)) if labels is None else tuple(labels)
+            parts = split_by_label(y, MultiLabelTarget(labels, empty=self.empty))
         else:
             table = _indicator_table(y, self.empty, labels)
             labels = tuple(table.columns.tolist())
@@ -160,7 +160,7 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
 
     def predict(self, X: Any) -> Array:
         """Return a 0/1 array of shape (n_rows, n_labels), with 1 where a label's probability is above one half."""
-        return state_of(self).target.decided(self._probabilities(X)).astype(int)
+        return state_of(self).target.predicted_mask(self._probabilities(X)).astype(int)
 
     def predict_posterior(self, X: Any, y: Any = None) -> Array:
         """Return each label's probability for each row, given its features and the `Supervision` y about these rows."""
@@ -170,11 +170,13 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
         """Return the subset accuracy: the share of the labelled rows whose known labels are all predicted correctly."""
         parts = self.split(y, state_of(self).classes)[1]
         predicted = self._probabilities(X)
-        known = np.column_stack([resolve(part, len(predicted), (False, True)).exact_labels() for part in parts])
+        known = np.column_stack(
+            [resolve_evidence(part, len(predicted), (False, True)).exact_labels() for part in parts]
+        )
         if not (labelled := (known >= 0).any(axis=1)).any():
             raise DimlyError("y has no exact label to score. For weak ones, use dimly.diagnose.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
-        return float(np.average(self.state_.target.credit(predicted, known)[labelled], weights=weights))
+        return float(np.average(self.state_.target.row_accuracy(predicted, known)[labelled], weights=weights))
 
 
 def _indicator_table(y: Any, empty: Any, labels: Sequence[Label] | None) -> Any:
@@ -189,10 +191,11 @@ def _indicator_table(y: Any, empty: Any, labels: Sequence[Label] | None) -> Any:
         if labels is not None and isinstance(table.columns, pd.RangeIndex) and len(labels) == table.shape[1]:
             table.columns = list(labels)
         label_names, table = class_columns(table, Vocabulary("y", labels))
-        cells = numbers_of(table, "y")
+        cells = as_float_array(table, "y")
         if (is_invalid := ~(np.isin(cells, (0, 1)) | np.isnan(cells))).any():
             raise RowError(
-                "y, {row}: Unknown label type. A table of labels must hold 0, 1 or NaN.", first(is_invalid.any(axis=1))
+                "y, {row}: Unknown label type. A table of labels must hold 0, 1 or NaN.",
+                first_true(is_invalid.any(axis=1)),
             )
         return pd.DataFrame(cells, columns=pd.Index(label_names, dtype=object))
     vocabulary, column = Vocabulary("y", labels, [empty, NO_LABEL]), as_column(y, "y")

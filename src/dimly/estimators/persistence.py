@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from dimly import archive
-from dimly.estimators.base import parameters_in_words
+from dimly.estimators.base import warm_start_key
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.clustering import WeakClustering
-from dimly.estimators.migration import OLDER, from_version_1
+from dimly.estimators.migration import LEGACY_BUILDERS, from_version_1
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.fitting.state import State
 
@@ -35,10 +35,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     ...     print(dimly.load(f"{folder}/pets.dimly").predict([[4]]))
     ['dog']
     """
-    content = archive.read(path, OLDER)
-    with archive.opening(path):
+    content = archive.read(path, LEGACY_BUILDERS)
+    with archive.translate_read_errors(path):
         model: Any = _ESTIMATORS[content["estimator"]](**content["parameters"])
         state = content["state"]
         state = state if isinstance(state, State) else from_version_1(state)
-        model.state_ = replace(state, parameters=parameters_in_words(model))
+        model.state_ = replace(state, parameters=warm_start_key(model))
     return model

@@ -11,11 +11,11 @@ from dimly.arrays import Array
 from dimly.errors import DimlyError
 from dimly.estimators.base import WeakEstimator, state_of, training_table
 from dimly.estimators.guarantee import VoterCoverage, voter_coverage
-from dimly.estimators.scoring import unwrapped
+from dimly.estimators.scoring import final_estimator
 from dimly.fitting.state import State
 from dimly.kinds.labels import as_supervision
 from dimly.monitoring.drift import Drift, detect_drift
-from dimly.monitoring.profile import SAMPLE_ROWS, Seen
+from dimly.monitoring.profile import SAMPLE_ROWS, ScoredRows
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import common_index, pandas_index
 from dimly.supervision.target import Target
@@ -54,11 +54,11 @@ class NewRows:
         return self.state.posterior_of(self.y, self.untuned, self.texts)
 
     @cached_property
-    def drift_sample(self) -> Seen:
+    def drift_sample(self) -> ScoredRows:
         """The drift test's input: all rows, or a sample if there are many."""
         if len(self.probabilities) <= SAMPLE_ROWS:
-            return self.state.seen(self.X, self.untuned)
-        return self.state.sample_of(self.X, self.untuned)
+            return self.state.drift_input(self.X, self.untuned)
+        return self.state.sampled_drift_input(self.X, self.untuned)
 
     @cached_property
     def unfamiliar(self) -> Array:
@@ -86,7 +86,9 @@ class NewRows:
         by_features = state.accepted(self.probabilities, "predictions", accuracy)
         if not (self.y.sources and state.thresholds):
             return by_features
-        by_features &= np.all(target.decided(self.probabilities) == target.decided(self.posterior), axis=1)
+        by_features &= np.all(
+            target.predicted_mask(self.probabilities) == target.predicted_mask(self.posterior), axis=1
+        )
         by_votes = state.accepted(self.posterior, "labels", accuracy)
         return np.asarray(np.where(self.voters.is_complete, by_votes, by_features) & ~self.voters.has_new_voter)
 
@@ -175,8 +177,8 @@ def drift(model: Any, X: Any) -> Drift:
     >>> dimly.drift(model, X[300:]).shifted, dimly.drift(model, X[300:] + [0, 1]).shifted
     (False, True)
     """
-    model, X = unwrapped(model, X)
+    model, X = final_estimator(model, X)
     if not isinstance(model, WeakEstimator):
         raise DimlyError(f"drift needs a fitted dimly estimator, not {type(model).__name__}.")
     state = state_of(model).untuned
-    return detect_drift(state.reference, state.sample_of(X))
+    return detect_drift(state.reference, state.sampled_drift_input(X))

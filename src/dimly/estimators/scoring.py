@@ -6,19 +6,19 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from dimly.arrays import Array, first, safe_log
-from dimly.errors import DimlyError, RowError, classes_option, listed
+from dimly.arrays import Array, first_true, safe_log
+from dimly.errors import DimlyError, RowError, classes_option, format_list
 from dimly.estimators.base import WeakEstimator, state_of
 from dimly.kinds.labels import as_supervision
-from dimly.label_model.recall import recall
+from dimly.label_model.recall import apply_learnt
 from dimly.label_model.voter_structure import detect_voter_structure
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
 from dimly.objective.paper_reading import mean_information
 from dimly.simplex.losses import ProperLoss, as_loss
 from dimly.supervision.classes import Vocabulary
-from dimly.supervision.evidence import classes_of, resolve
-from dimly.supervision.inputs import as_column, common_index, numbers_of, pandas_index
+from dimly.supervision.evidence import classes_of, resolve_evidence
+from dimly.supervision.inputs import as_column, as_float_array, common_index, pandas_index
 
 
 def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> float:
@@ -46,7 +46,7 @@ def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> f
     if np.ndim(probabilities) != 2:
         raise DimlyError("probabilities must be a table with a row for each row and a column for each class.")
     table = pd.DataFrame(probabilities)
-    eta, classes = numbers_of(table, "probabilities"), list(classes_of(y))
+    eta, classes = as_float_array(table, "probabilities"), list(classes_of(y))
     if not isinstance(table.columns, pd.RangeIndex):
         vocabulary = Vocabulary("probabilities", None)
         names = [vocabulary.label(name) for name in table.columns]
@@ -55,17 +55,17 @@ def information(probabilities: Any, y: Any, loss: str | ProperLoss = "log") -> f
     elif len(classes) != eta.shape[1]:
         if any(type(label) is not int or not 0 <= label < eta.shape[1] for label in classes):
             raise DimlyError(
-                f"probabilities has {eta.shape[1]} columns, but y names the classes {listed(classes)}. "
+                f"probabilities has {eta.shape[1]} columns, but y names the classes {format_list(classes)}. "
                 f"Declare them all with {classes_option()}, or name the columns."
             )
         classes = list(range(eta.shape[1]))
     is_invalid = ~((eta >= 0).all(axis=1) & (np.abs(eta.sum(axis=1) - 1) < 1e-4))
     if is_invalid.any():
         raise RowError(
-            "probabilities, {row}: they must be non-negative and sum to 1. Normalise them.", first(is_invalid)
+            "probabilities, {row}: they must be non-negative and sum to 1. Normalise them.", first_true(is_invalid)
         )
     common_index(pandas_index(probabilities), y.index, "probabilities and y")
-    return mean_information(eta, resolve(y, len(eta), classes), as_loss(loss))
+    return mean_information(eta, resolve_evidence(y, len(eta), classes), as_loss(loss))
 
 
 def log_likelihood(model: Any, X: Any, y: Any) -> float:
@@ -88,7 +88,7 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     >>> dimly.log_likelihood(model, [[0]], dimly.excluded(["dog"])) > -0.1
     True
     """
-    y, estimator = as_supervision(y), unwrapped(model)[0]
+    y, estimator = as_supervision(y), final_estimator(model)[0]
     X = np.zeros((len(y), 0)) if X is None else X
     scores = (
         state_of(model).scores(X)
@@ -97,15 +97,15 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     )
     vocabulary = Vocabulary("the model's classes", None)
     classes = [vocabulary.label(label) for label in model.classes_]
-    evidence = resolve(y, scores.shape[1], classes)
+    evidence = resolve_evidence(y, scores.shape[1], classes)
     common_index(pandas_index(X), y.index, "X and y")
     evidence = evidence.with_sources(evidence.observed)
     if not any(source.weights.any() for source in evidence.sources):
         raise DimlyError("y has no statement to score. Split with cv=dimly.EvidenceKFold(), so every fold has some.")
     recalled, channels = (
-        recall(estimator.state_.sources, evidence)
+        apply_learnt(estimator.state_.sources, evidence)
         if isinstance(estimator, WeakEstimator)
-        else recall({}, detect_voter_structure(evidence)[0])
+        else apply_learnt({}, detect_voter_structure(evidence)[0])
     )
     # The weights stay as given, so that two models' scores can be compared.
     evidence = recalled.with_sources(
@@ -115,18 +115,18 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     return -statement_losses(Objective(evidence, channels=channels), scores).mean
 
 
-def unwrapped(model: Any, X: Any = None) -> tuple[Any, Any]:
+def final_estimator(model: Any, X: Any = None) -> tuple[Any, Any]:
     """Return the estimator inside a pipeline or a parameter search, and X as transformed by the steps before it."""
     if isinstance(model, Pipeline):
-        return unwrapped(model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X))
-    return unwrapped(model.best_estimator_, X) if hasattr(model, "best_estimator_") else (model, X)
+        return final_estimator(model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X))
+    return final_estimator(model.best_estimator_, X) if hasattr(model, "best_estimator_") else (model, X)
 
 
 def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     """Return the accuracy of the model's predictions on the rows that have a label in `y`."""
     supervision, predicted = as_supervision(y), model.predict(X)
     classes = Vocabulary("y and the model", None).classes([*classes_of(supervision), *model.classes_.tolist()])
-    source = resolve(supervision, len(predicted), classes).sources[0]
+    source = resolve_evidence(supervision, len(predicted), classes).sources[0]
     common_index(pandas_index(X), supervision.index, "X and y")
     masks = source.class_masks()
     if masks is None or not len(source):

@@ -11,21 +11,21 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, safe_log, softmax
-from dimly.errors import DimlyError, needs_extra, worded
+from dimly.errors import DimlyError, needs_extra, python_or_cli
 from dimly.estimation import Estimate, Sample, mean
 from dimly.features.encoder import Encoder
 from dimly.features.text import Text
 from dimly.features.text_models import DEFAULT_TEXT_MODEL
 from dimly.findings import Finding
 from dimly.fitting import procedure
-from dimly.fitting.heldout import excess
+from dimly.fitting.duplicate_rows import merge_groupings, near_duplicate_groups
+from dimly.fitting.heldout import paired_difference
 from dimly.fitting.problem import Problem
-from dimly.fitting.repeats import joined, near_copies
 from dimly.fitting.state import FitState
-from dimly.fitting.tuned import Tuned, average, texts_of
+from dimly.fitting.tuned import Tuned, average_probabilities, texts_of
 from dimly.kinds.labels import sample_of_checks
-from dimly.label_model.calibration import LEAST_LABELS, best_scale
-from dimly.models.fine_tuning import DEFAULT_ENCODER, fine_tune, pretrained
+from dimly.label_model.calibration import MIN_CALIBRATION_LABELS, best_scale
+from dimly.models.fine_tuning import DEFAULT_ENCODER, fine_tune, load_pretrained
 from dimly.models.transformer import Transformer
 from dimly.parallel import single_threaded_blas
 from dimly.progress import logger
@@ -36,7 +36,7 @@ from dimly.supervision.evidence import Evidence
 _ENOUGH_CHECKS = 300
 
 
-def check_extra() -> None:
+def check_tuning_installed() -> None:
     """Raise DimlyError if the packages that fine-tuning needs are not installed."""
     if not all(map(find_spec, ("torch", "transformers", "psutil"))):
         raise DimlyError(needs_extra("Fine-tuning", "tune"))
@@ -50,14 +50,14 @@ class Tuning:
 
     def __init__(self, embed: Any, encoder: Encoder, table: Any, evidence: Evidence, seed: int) -> None:
         if not 1 <= (n_columns := encoder.kinds.count("text")) <= 2:
-            fix = worded("Leave the others out of X.", "Leave the others out with --ignore.") * (n_columns > 2)
+            fix = python_or_cli("Leave the others out of X.", "Leave the others out with --ignore.") * (n_columns > 2)
             raise DimlyError(f"Fine-tuning needs one or two text columns, and there are {n_columns}. {fix}".strip())
         is_default = isinstance(embed, bool | None) or embed == DEFAULT_TEXT_MODEL
         self._name = DEFAULT_ENCODER if is_default else os.fspath(embed)
         self._evidence, self._texts, self._seed = evidence, texts_of(encoder, table), seed
-        self._network = pretrained(self._name, list(map(str, evidence.classes)), self._texts, seed)
+        self._network = load_pretrained(self._name, list(map(str, evidence.classes)), self._texts, seed)
 
-    def after(self, state: FitState, problem: Problem, y: Any) -> FitState:
+    def run(self, state: FitState, problem: Problem, y: Any) -> FitState:
         """Fine-tune the transformer, and return the frozen model's `state` with the result added.
 
         1. Hold out some checks, and refit the frozen model without them as the teacher.
@@ -79,8 +79,8 @@ class Tuning:
         tuned = Tuned(Transformer.of(self._network), base, True, 1.0, state.probabilities, held_out, state.digest, [])
         finding = Finding("tuning", "Predictions average the tuned and the frozen model. The gain is not measured.")
         if len(held_out):
-            tuned, finding = self._evaluate(tuned, teacher, problem, sample.within(held_out))
-        probabilities = tuned.joined(state.probabilities, self._texts)
+            tuned, finding = self._evaluate(tuned, teacher, problem, sample.subsample(held_out))
+        probabilities = tuned.averaged_with(state.probabilities, self._texts)
         return replace(state, tuned=tuned, probabilities=probabilities, findings=[*state.findings, finding])
 
     def _split(self, sample: Sample, problem: Problem) -> tuple[Array, Array]:
@@ -90,13 +90,15 @@ class Tuning:
         """
         is_covered, all_rows = problem.evidence.covered(), np.arange(problem.evidence.n_rows)
         max_held_out = max(is_covered.sum() // 10, min(is_covered.sum() // 3, _ENOUGH_CHECKS))
-        drawn = np.random.default_rng(self._seed).permutation(sample.rows[sample.measures])[:max_held_out]
-        if len(drawn) < LEAST_LABELS:
+        drawn = np.random.default_rng(self._seed).permutation(sample.rows[sample.is_random_check])[:max_held_out]
+        if len(drawn) < MIN_CALIBRATION_LABELS:
             return all_rows[:0], all_rows
         held_out = np.sort(sample.checked if len(sample.checked) <= max_held_out else drawn)
-        words = problem.learners.X[:, np.flatnonzero(problem.encoder.columns_of(Text))]
+        words = problem.learners.X[:, np.flatnonzero(problem.encoder.column_mask(Text))]
         same_text = pd.factorize(pd.Series(self._texts))[0]
-        duplicate_group = np.asarray(joined(same_text, near_copies(words, held_out) if words.shape[1] else None))
+        duplicate_group = np.asarray(
+            merge_groupings(same_text, near_duplicate_groups(words, held_out) if words.shape[1] else None)
+        )
         training_rows = np.flatnonzero(~np.isin(duplicate_group, duplicate_group[held_out]))
         return (held_out, training_rows) if is_covered[training_rows].any() else (all_rows[:0], all_rows)
 
@@ -126,7 +128,8 @@ class Tuning:
         truth, frozen = problem.evidence.exact_labels()[rows], teacher.probabilities_of(problem.table.iloc[rows])
         tuned_only = softmax(tuned.transformer.logits([self._texts[row] for row in rows]).T).T
         right_frozen, right_average = (
-            teacher.target.credit(probabilities, truth) for probabilities in (frozen, average(frozen, tuned_only))
+            teacher.target.row_accuracy(probabilities, truth)
+            for probabilities in (frozen, average_probabilities(frozen, tuned_only))
         )
         # The exported model knows no order of classes, so it is scored by its likeliest class.
         tuned_accuracy: Estimate = mean(tuned_only.argmax(axis=1) == truth, sample, new_rows=True)
@@ -134,10 +137,12 @@ class Tuning:
         def log_loss(scale: float) -> float:
             """Return the weighted log loss on the checks of the two models' average at this scale."""
             return float(
-                -weights @ safe_log(average(frozen, tuned_only, scale)[np.arange(len(rows)), truth]) / weights.mean()
+                -weights
+                @ safe_log(average_probabilities(frozen, tuned_only, scale)[np.arange(len(rows)), truth])
+                / weights.mean()
             )
 
-        accuracy_lost, error = excess(weights * right_frozen, weights * right_average)
+        accuracy_lost, error = paired_difference(weights * right_frozen, weights * right_average)
         # `mean` takes values in [0, 1], so the difference is mapped there, and its interval back to percentage points.
         gain = 200 * np.array(mean((right_average - right_frozen + 1) / 2, sample, new_rows=True)[:3]) - 100
         change = "{:+} points ({:+} to {:+})".format(*np.round(gain).astype(int))

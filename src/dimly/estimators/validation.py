@@ -18,7 +18,7 @@ from dimly.supervision.evidence import classes_of
 from dimly.supervision.groups import as_groups
 from dimly.supervision.inputs import common_index, pandas_index
 from dimly.supervision.source import Source
-from dimly.supervision.splitting import deal, linked_rows, strata
+from dimly.supervision.splitting import assign_stratified_folds, linked_rows, unit_strata
 
 
 class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
@@ -56,13 +56,15 @@ class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
         if y.n_rows not in (None, n_rows) or any(tie.membership(n_rows).shape[1] != n_rows for tie in ties):
             raise DimlyError(f"X has {n_rows:,} rows, but y or groups does not. Give them a value for each row.")
         linked = linked_rows([*y.sources, *ties], n_rows)
-        stratum = strata(y.sources, linked)
+        stratum = unit_strata(y.sources, linked)
         if np.count_nonzero(stratum) < self.n_splits:
             raise DimlyError(
                 f"The evidence falls into only {np.count_nonzero(stratum)} parts that share no group, too few for "
                 f"n_splits={self.n_splits}. Use fewer splits, or alpha='auto', which holds out statements instead."
             )
-        folds = deal(stratum, self.n_splits, np.random.default_rng(self.random_state) if self.shuffle else None)[linked]
+        folds = assign_stratified_folds(
+            stratum, self.n_splits, np.random.default_rng(self.random_state) if self.shuffle else None
+        )[linked]
         for fold in range(self.n_splits):
             yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
 

@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.archive import stored
-from dimly.arrays import Array, Matrix, first
-from dimly.errors import DimlyError, RowError, column_of_x, shown
+from dimly.arrays import Array, Matrix, first_true
+from dimly.errors import DimlyError, RowError, column_of_x, short_repr
 from dimly.features.words import EMOJI, UNSPACED, Words
 
 # How many of a category's levels are kept, commonest first.
@@ -138,7 +138,7 @@ class ScaledView:
         self.raw, self.numbers, self.shape = raw, numbers, raw.shape
 
     @classmethod
-    def suits(cls, raw: Any, numbers: Numbers) -> bool:
+    def can_wrap(cls, raw: Any, numbers: Numbers) -> bool:
         """Return whether `raw` can be used through a view, without being copied.
 
         It must be a contiguous float32 array without missing values or outliers. Its offsets and scales must be
@@ -185,7 +185,7 @@ class SparseNumbers:
         return result.astype(dtype)
 
 
-def as_names(column: Any) -> tuple[Array, list[str]]:
+def factorise_as_text(column: Any) -> tuple[Array, list[str]]:
     """Factorise a column into an integer code for each cell, and a list of each code's text.
 
     A missing value has the text "", and 3.0 has the text "3".
@@ -212,7 +212,7 @@ class Category:
     @staticmethod
     def summary(column: Any) -> Any:
         """Return the count of each level in a column, as a series."""
-        codes, names = as_names(column)
+        codes, names = factorise_as_text(column)
         return pd.Series(np.bincount(codes, minlength=len(names)), index=names)
 
     @classmethod
@@ -240,14 +240,14 @@ class Category:
         return [f"{column} is {level or 'empty'}" for level in self.levels]
 
     @cached_property
-    def number_of(self) -> dict[str, int]:
+    def level_index(self) -> dict[str, int]:
         """The index of each level's encoded column."""
         return {level: number for number, level in enumerate(self.levels)}
 
     def transform(self, column: Any) -> Matrix:
         """Return a column's one-hot encoding, as a CSR matrix."""
-        codes, names = as_names(column)
-        level = np.array([self.number_of.get(name, -1) for name in names], dtype=np.int32)[codes]
+        codes, names = factorise_as_text(column)
+        level = np.array([self.level_index.get(name, -1) for name in names], dtype=np.int32)[codes]
         known, ends = level[level >= 0], np.append(0, np.cumsum(level >= 0))
         return sparse.csr_array((np.ones(len(known)), known, ends), shape=(len(codes), self.width))
 
@@ -266,8 +266,8 @@ class Date:
         stamps = pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601")
         is_invalid = (stamps.isna() & column.notna() & (column.astype(object) != "")).to_numpy()
         if is_invalid.any():
-            problem = f"{shown(column.iloc[first(is_invalid)])} is not a date. Write it as 2024-01-31."
-            raise RowError(f"{column_of_x(column.name)}, {{row}}: {problem}", first(is_invalid))
+            problem = f"{short_repr(column.iloc[first_true(is_invalid)])} is not a date. Write it as 2024-01-31."
+            raise RowError(f"{column_of_x(column.name)}, {{row}}: {problem}", first_true(is_invalid))
         # Nanoseconds would overflow on a date such as 9999-12-31.
         days = (stamps.dt.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(
             1, "D"
@@ -298,7 +298,7 @@ class Date:
         return self.numbers.transform(self._date_features(column), float)
 
 
-def kind_of(column: Any) -> str:
+def infer_column_kind(column: Any) -> str:
     """Infer the feature type of a data frame's column: "number", "date", "vector", "text" or "category"."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.archive import stored
-from dimly.arrays import Array, Matrix, first
-from dimly.errors import DimlyError, RowError, column_of_x, listed, shown, suggestion, warn, worded
-from dimly.features.columns import Category, Date, Numbers, ScaledView, SparseNumbers, kind_of
+from dimly.arrays import Array, Matrix, first_true
+from dimly.errors import DimlyError, RowError, column_of_x, did_you_mean, format_list, python_or_cli, short_repr, warn
+from dimly.features.columns import Category, Date, Numbers, ScaledView, SparseNumbers, infer_column_kind
 from dimly.features.similarity import Similarity
 from dimly.features.text import Text
 from dimly.features.vectors import Image, TextVector, Vector
@@ -53,7 +53,9 @@ def as_table(X: Any, n_columns: int | None = None) -> Any:
     if X.shape[0] == 0:
         raise DimlyError(f"X has no rows (shape={X.shape}). Give it at least one.")
     if isinstance(X, pd.DataFrame) and not X.columns.is_unique:
-        raise DimlyError(f"X has two columns named {shown(X.columns[first(X.columns.duplicated())])}. Rename one.")
+        raise DimlyError(
+            f"X has two columns named {short_repr(X.columns[first_true(X.columns.duplicated())])}. Rename one."
+        )
     return X
 
 
@@ -108,15 +110,19 @@ class Encoder:
         images = images or {}
         if absent := [name for name in images if name not in getattr(X, "columns", ())]:
             raise DimlyError(
-                f"X has no column {shown(absent[0])} of images. "
-                f"{suggestion(absent[0], getattr(X, 'columns', ['a data frame']))}"
+                f"X has no column {short_repr(absent[0])} of images. "
+                f"{did_you_mean(absent[0], getattr(X, 'columns', ['a data frame']))}"
             )
         kinds = [
-            "image" if name in images else "text" if name in X.attrs.get("text", ()) else kind_of(X.iloc[:, j])
+            "image"
+            if name in images
+            else "text"
+            if name in X.attrs.get("text", ())
+            else infer_column_kind(X.iloc[:, j])
             for j, name in enumerate(getattr(X, "columns", ()))
         ]
         if embed and "text" not in kinds:
-            fix = worded("Give X a column of texts, or list it in X.attrs['text'].", "Name one with --text.")
+            fix = python_or_cli("Give X a column of texts, or list it in X.attrs['text'].", "Name one with --text.")
             raise DimlyError(f"There is no column of free text for the pretrained model to read. {fix}")
         if sparse.issparse(X):
             return cls(X.shape[1], None, None, SparseNumbers.fit(_check_finite_sparse(X)), [], True)
@@ -132,14 +138,14 @@ class Encoder:
         texts = [reader for reader in others if isinstance(reader, Text)][:_MAX_COMPARED_TEXTS]
         others += [Similarity.of(*pair, embedder) for pair in combinations(texts, 2)]
         for j, kind in enumerate(kinds):
-            if len(X) >= 30 and X.iloc[:, j].is_unique if kind == "category" else is_running_number(X.iloc[:, j]):
+            if len(X) >= 30 and X.iloc[:, j].is_unique if kind == "category" else looks_like_row_numbers(X.iloc[:, j]):
                 warn(
                     f"{column_of_x(X.columns[j])} looks like an id: no two rows share a value. Leave it "
-                    f"out{worded('', ' with --id or --ignore')}."
+                    f"out{python_or_cli('', ' with --id or --ignore')}."
                 )
         is_sparse = "text" in kinds or n_levels > 1000 or n_levels * len(X) > 100_000_000
         names = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
-        return cls(X.shape[1], names, numeric, Numbers.fit(numbers_in(X.iloc[:, numeric])), others, is_sparse)
+        return cls(X.shape[1], names, numeric, Numbers.fit(to_float_array(X.iloc[:, numeric])), others, is_sparse)
 
     @property
     def width(self) -> int:
@@ -153,11 +159,11 @@ class Encoder:
         return [others.get(position, "number") for position in range(self.n_columns)]
 
     @property
-    def reads_items(self) -> bool:
+    def has_unique_content(self) -> bool:
         """Whether the rows hold text, images or vectors, so that two rows are never equal by chance."""
         return bool({"text", "image", "vector"} & set(self.kinds))
 
-    def columns_of(self, *readers: type) -> Array:
+    def column_mask(self, *readers: type) -> Array:
         """Return a mask of the encoded columns that come from the given classes of encoder among `others`."""
         chosen = [False, *(isinstance(other, readers) for other in self.others)]
         return np.repeat(chosen, [self.numbers.width, *(other.width for other in self.others)])
@@ -170,7 +176,7 @@ class Encoder:
     @property
     def dense_columns(self) -> Array:
         """A mask of the encoded columns that are numbers or embedding coordinates, where distances are meaningful."""
-        is_dense = self.columns_of(*_VECTOR_ENCODERS)
+        is_dense = self.column_mask(*_VECTOR_ENCODERS)
         is_dense[: self.n_dense_numbers] = True
         return is_dense
 
@@ -186,19 +192,19 @@ class Encoder:
         ]
         return [*numbers, *vectors] or [0]
 
-    def value_of(self, number: int, encoded: float) -> float:
+    def unscale(self, number: int, encoded: float) -> float:
         """Convert an encoded value of the numeric column at index `number` back to its original unit."""
         assert isinstance(self.numbers, Numbers)
         return float(self.numbers.centre[number] + encoded / (self.numbers.scale[number] or 1))
 
-    def dense_part(self, X: Any) -> Array:
+    def transform_dense(self, X: Any) -> Array:
         """Encode only the `dense_columns` of X, without compressing outliers."""
         encoder, is_dense = self._dense_only
         return np.asarray(encoder.transform(X)[:, is_dense]) if is_dense.any() else np.zeros((X.shape[0], 0))
 
     @cached_property
     def _dense_only(self) -> tuple["Encoder", Array]:
-        """A reduced encoder for `dense_part`, and the mask of its dense columns."""
+        """A reduced encoder for `transform_dense`, and the mask of its dense columns."""
         numbers = replace(self.numbers, limits=None) if isinstance(self.numbers, Numbers) else self.numbers
         encoder = replace(
             self,
@@ -215,7 +221,7 @@ class Encoder:
         "vectors" has the indices of all columns except the TF-IDF, and "words" all except the embeddings. The
         dictionary is empty if there is no such choice.
         """
-        words, vectors = self.columns_of(Text), self.columns_of(TextVector)
+        words, vectors = self.column_mask(Text), self.column_mask(TextVector)
         return (
             {"vectors": np.flatnonzero(~words), "words": np.flatnonzero(~vectors)}
             if vectors.any() and words.any()
@@ -227,7 +233,7 @@ class Encoder:
         return encoded[:, views["vectors"]].toarray() if (views := self.views) else encoded
 
     @property
-    def unused(self) -> list[str]:
+    def unused_numeric_columns(self) -> list[str]:
         """The names of the numeric columns that have no effect: a scale of 0, and no indicator of missing values."""
         if self.names is None or self.numeric is None or not isinstance(self.numbers, Numbers):
             return []
@@ -253,31 +259,31 @@ class Encoder:
         limits = getattr(self.numbers, "limits", None)
         if limits is None or not len(columns := np.flatnonzero(np.isfinite(limits[0]) & (self.numbers.scale > 0))):
             return []
-        # `listed` shows six names, and only counts the rest.
+        # `format_list` shows six names, and only counts the rest.
         names = [self.feature_names[j] for j in columns[:6]] + [""] * (len(columns) - 6)
         span = f" ({limits[0, columns[0]]:g} to {limits[1, columns[0]]:g})" if len(columns) == 1 else ""
         text = (
-            f"A few values of {listed(names)} lie very far from the rest{span}, so they are compressed. If they stand "
-            "for missing values, leave those cells empty."
+            f"A few values of {format_list(names)} lie very far from the rest{span}, so they are compressed. If they "
+            "stand for missing values, leave those cells empty."
         )
         return [Finding("outliers", text, warns=True)]
 
-    def for_training(self, X: Any) -> Matrix:
+    def transform_for_training(self, X: Any) -> Matrix:
         """Encode X for fitting: in float32 if it is large, and as a `ScaledView` if that avoids a huge copy."""
         cells = X.shape[0] * self.width
-        if cells > 10 * FLOAT64_CELLS and isinstance(self.numbers, Numbers) and ScaledView.suits(X, self.numbers):
+        if cells > 10 * FLOAT64_CELLS and isinstance(self.numbers, Numbers) and ScaledView.can_wrap(X, self.numbers):
             return ScaledView(X, self.numbers)
         return self.transform(X, np.float32 if cells > FLOAT64_CELLS else float)
 
     def transform(self, X: Any, dtype: Any = float) -> Matrix:
         """Encode X as a matrix of shape (n_rows, `width`), which is sparse if `is_sparse`."""
-        X = self.in_training_order(X)
+        X = self.align_columns(X)
         if sparse.issparse(X) and isinstance(self.numbers, Numbers):
             X = X.toarray()
         if self.others and not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(X)
         if isinstance(X, pd.DataFrame):
-            values = numbers_in(X if self.numeric is None else X.take(self.numeric, axis=1))
+            values = to_float_array(X if self.numeric is None else X.take(self.numeric, axis=1))
         else:
             values = X if sparse.issparse(X) else _check_no_infinity(X, None)
         if isinstance(self.numbers, SparseNumbers):
@@ -292,7 +298,7 @@ class Encoder:
             return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
         return np.hstack([part.toarray() if sparse.issparse(part) else part for part in parts])
 
-    def in_training_order(self, X: Any, owner: str = "the model") -> Any:
+    def align_columns(self, X: Any, owner: str = "the model") -> Any:
         """Return the columns of X that the encoder was fitted on, in that order, or raise DimlyError if they differ.
 
         Columns are matched by name if both sides have names, and otherwise by position. `owner` names the model in the
@@ -305,7 +311,7 @@ class Encoder:
             if X.columns.tolist() == self.names:
                 return X
             if absent := [name for name in self.names if name not in X.columns]:
-                raise DimlyError(f"X lacks the columns {listed(absent)}, which the model was fitted on. Add them.")
+                raise DimlyError(f"X lacks the columns {format_list(absent)}, which the model was fitted on. Add them.")
             return X[self.names]
         if X.shape[1] != self.n_columns:
             raise DimlyError(
@@ -320,14 +326,14 @@ def _input_positions(reader: Any) -> list[int]:
     return [reader.position, reader.other_position] if isinstance(reader, Similarity) else [reader.position]
 
 
-def is_running_number(column: Any) -> bool:
+def looks_like_row_numbers(column: Any) -> bool:
     """Return whether a column looks like row numbers: at least 30 unique integers that are nearly consecutive."""
     if len(column) < 30 or column.dtype.kind not in "iuf" or not (column.iloc[:30] % 1 == 0).all():
         return False
     return bool(column.max() - column.min() < 2 * len(column) and column.is_unique)
 
 
-def numbers_in(frame: Any) -> Array:
+def to_float_array(frame: Any) -> Array:
     """Convert a data frame to an array of floats, with NaN for missing values and seconds for durations.
 
     A cell that is infinite or not a number raises RowError.
@@ -340,8 +346,11 @@ def numbers_in(frame: Any) -> Array:
         frame[name] = pd.to_numeric(cells, errors="coerce")
         is_invalid = (frame[name].isna() & cells.notna() & (cells != "")).to_numpy()
         if is_invalid.any():
-            problem = f"{shown(cells.iloc[first(is_invalid)])} is not a number, but the model needs one. Correct it."
-            raise RowError(f"{column_of_x(name)}, {{row}}: {problem}", first(is_invalid))
+            problem = (
+                f"{short_repr(cells.iloc[first_true(is_invalid)])} is not a number, but the model needs one. Correct "
+                "it."
+            )
+            raise RowError(f"{column_of_x(name)}, {{row}}: {problem}", first_true(is_invalid))
     is_float32 = len(frame.columns) > 0 and all(dtype == np.float32 for dtype in frame.dtypes)
     return _check_no_infinity(frame.to_numpy(dtype=np.float32 if is_float32 else float, na_value=np.nan), frame.columns)
 
@@ -361,8 +370,8 @@ def _check_finite_sparse(matrix: Matrix) -> Matrix:
     """Return the CSR matrix unchanged, or raise RowError if a value is NaN or infinite."""
     is_invalid = ~np.isfinite(matrix.data)
     if is_invalid.any():
-        row = np.searchsorted(matrix.indptr, first(is_invalid), side="right") - 1
-        place = f"{column_of_x(matrix.indices[first(is_invalid)])}, {{row}}"
+        row = np.searchsorted(matrix.indptr, first_true(is_invalid), side="right") - 1
+        place = f"{column_of_x(matrix.indices[first_true(is_invalid)])}, {{row}}"
         raise RowError(f"{place}: the value is NaN or infinite. A sparse matrix must hold finite numbers.", int(row))
     return matrix
 

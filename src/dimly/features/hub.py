@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, needs_extra, shown
+from dimly.errors import DimlyError, needs_extra, short_repr
 from dimly.progress import logger
 
 
@@ -29,7 +29,7 @@ class Backend(Protocol):
 
 
 @contextmanager
-def needing(extra: str, what: str) -> Iterator[None]:
+def requires_extra(extra: str, what: str) -> Iterator[None]:
     """Turn an ImportError in the block into a DimlyError that says that `what` needs the optional `extra`."""
     try:
         yield
@@ -45,7 +45,7 @@ def model_folder(name: str, files: Sequence[str], needed: Sequence[str], revisio
     """
     if Path(name).is_dir():
         return Path(name)
-    with needing("text", "A model from the hub"):
+    with requires_extra("text", "A model from the hub"):
         from huggingface_hub import model_info, snapshot_download
     download = partial(snapshot_download, name, allow_patterns=list(files), revision=revision)
     with suppress(OSError, ValueError):
@@ -58,7 +58,7 @@ def model_folder(name: str, files: Sequence[str], needed: Sequence[str], revisio
         logger.info(f"Downloading {name}")
         return Path(download())
     except Exception as error:  # The hub's client raises its HTTP library's own errors.
-        description = shown(name) + (f", at the revision {revision}," if revision else "")
+        description = short_repr(name) + (f", at the revision {revision}," if revision else "")
         raise DimlyError(
             f"The model {description} is not a folder, is not cached, and cannot be downloaded ({_first_line(error)}). "
             "Check the name and the network, or give a folder with the model's files."
@@ -75,13 +75,13 @@ def revision_of(name: str, folder: Path) -> str | None:
     return None if Path(name).is_dir() else folder.name
 
 
-def settings_in(path: Path) -> Any:
+def read_settings(path: Path) -> Any:
     """Return the contents of a model's JSON file, or {} if the file does not exist."""
     return json.loads(path.read_bytes()) if path.is_file() else {}
 
 
 @contextmanager
-def running(name: str) -> Iterator[None]:
+def reporting_model_errors(name: str) -> Iterator[None]:
     """Turn any exception in the block into a DimlyError that says that the model `name` cannot be run.
 
     Each library raises its own types of exception for such a model.
@@ -91,7 +91,9 @@ def running(name: str) -> Iterator[None]:
     except DimlyError:
         raise
     except Exception as error:
-        raise DimlyError(f"The model {shown(name)} gives no vectors ({_first_line(error)}). Name another.") from error
+        raise DimlyError(
+            f"The model {short_repr(name)} gives no vectors ({_first_line(error)}). Name another."
+        ) from error
 
 
 def fingerprint_of(name: str, files: Iterable[Path]) -> str:
@@ -102,6 +104,6 @@ def fingerprint_of(name: str, files: Iterable[Path]) -> str:
             digests.append(hashlib.file_digest(file, "sha256").digest())
     if not digests:
         raise DimlyError(
-            f"The model {shown(name)} has no weights as ONNX or safetensors. Convert them: dimly loads no pickles."
+            f"The model {short_repr(name)} has no weights as ONNX or safetensors. Convert them: dimly loads no pickles."
         )
     return hashlib.sha256(b"".join(digests)).hexdigest()[:32]

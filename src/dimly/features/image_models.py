@@ -8,21 +8,28 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, shown
-from dimly.features.hub import fingerprint_of, model_folder, needing, revision_of, running, settings_in
+from dimly.errors import DimlyError, short_repr
+from dimly.features.hub import (
+    fingerprint_of,
+    model_folder,
+    read_settings,
+    reporting_model_errors,
+    requires_extra,
+    revision_of,
+)
 from dimly.features.pictures import Picture
 
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
 # The recipes. OWN uses the model's preprocessing and pooled output. SQUARE resizes the whole image to a square, and
 # uses the first token.
-OWN, SQUARE = "own", "square"
+NATIVE, SQUARE = "own", "square"
 # The images in a batch, and the usual input size in pixels.
 _BATCH_SIZE, _USUAL_SIDE = 16, 224
 # Loading options that run no code from the model's folder, and do not use the network.
 _SAFE_LOADING: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 
 
-def side_for(pictures: Sequence[Picture]) -> int:
+def choose_image_size(pictures: Sequence[Picture]) -> int:
     """Return the input size in pixels for these images: 112 if a sample's median is no larger, and otherwise 224.
 
     Small images gain nothing from the usual 224 pixels, and half as many are four times as fast.
@@ -52,8 +59,8 @@ class ImageModel:
     `side` is the input size in pixels. Only DINOv2 accepts any size, so other models use their own.
     """
 
-    def __init__(self, name: str, side: int, revision: str | None = None, recipe: str = OWN) -> None:
-        with needing("images", "Reading images"):
+    def __init__(self, name: str, side: int, revision: str | None = None, recipe: str = NATIVE) -> None:
+        with requires_extra("images", "Reading images"):
             import torch
             import transformers
         folder = model_folder(name, ["*.json", "*.safetensors"], ["*.safetensors", "config.json"], revision)
@@ -62,7 +69,7 @@ class ImageModel:
         transformers.utils.logging.disable_progress_bar()
         transformers.utils.logging.set_verbosity_error()
         self._device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        with running(name):
+        with reporting_model_errors(name):
             model, loading = _load_model(folder, self.fingerprint)
             self._model, self._colour_statistics = (
                 model.float().to(self._device).eval(),
@@ -72,13 +79,15 @@ class ImageModel:
                 side if model.config.model_type == "dinov2" else getattr(model.config, "image_size", _USUAL_SIDE)
             )
             self._processor = None
-            if recipe == OWN and (folder / "preprocessor_config.json").is_file():
+            if recipe == NATIVE and (folder / "preprocessor_config.json").is_file():
                 sizes = _halved_sizes(folder) if model.config.model_type == "dinov2" and side < _USUAL_SIDE else {}
                 self._processor = transformers.AutoImageProcessor.from_pretrained(folder, **sizes, **_SAFE_LOADING)
         # A classifier's checkpoint lacks the pooler, which would then be random.
         self._has_pooler = not any("pooler" in key for key in loading["missing_keys"])
         if absent := [key for key in loading["missing_keys"] if "pooler" not in key and "mask_token" not in key]:
-            raise DimlyError(f"The model {shown(name)} lacks weights, such as {shown(min(absent))}. Name another.")
+            raise DimlyError(
+                f"The model {short_repr(name)} lacks weights, such as {short_repr(min(absent))}. Name another."
+            )
 
     def _preprocess(self, pictures: Sequence[Picture]) -> Any:
         """Preprocess pictures into the model's input tensors."""
@@ -86,8 +95,8 @@ class ImageModel:
         from PIL.Image import Resampling
 
         if self._processor is not None:
-            return self._processor([picture.in_colour(2 * _USUAL_SIDE) for picture in pictures], return_tensors="pt")
-        squares = [picture.in_colour(self._side).resize((self._side,) * 2, Resampling.BICUBIC) for picture in pictures]
+            return self._processor([picture.to_rgb(2 * _USUAL_SIDE) for picture in pictures], return_tensors="pt")
+        squares = [picture.to_rgb(self._side).resize((self._side,) * 2, Resampling.BICUBIC) for picture in pictures]
         mean, std = self._colour_statistics
         return {"pixel_values": torch.from_numpy((np.array(squares) - mean) / std).permute(0, 3, 1, 2)}
 
@@ -100,7 +109,7 @@ class ImageModel:
         # A model of images and texts, such as CLIP, has a projection of its own.
         output = getattr(self._model, "get_image_features", self._model)(**inputs)
         pooled = getattr(output, "pooler_output", None) if hasattr(output, "keys") else output
-        if self.recipe == OWN and self._has_pooler and pooled is not None:
+        if self.recipe == NATIVE and self._has_pooler and pooled is not None:
             return pooled.flatten(1)
         if (states := output.last_hidden_state).ndim == 4:
             return states.mean(dim=(2, 3))
@@ -126,12 +135,12 @@ class ImageModel:
 
 def _read_colour_statistics(folder: Path) -> list[Array]:
     """Return the mean and standard deviation with which a model normalises colours, on a scale of 0 to 255."""
-    settings = settings_in(folder / "preprocessor_config.json")
+    settings = read_settings(folder / "preprocessor_config.json")
     return [np.float32(255) * np.array(settings.get(key, 0.5), np.float32) for key in ("image_mean", "image_std")]
 
 
 def _halved_sizes(folder: Path) -> dict[str, Any]:
     """Return the `size` and `crop_size` settings of a model's preprocessor, halved."""
-    settings = settings_in(folder / "preprocessor_config.json")
+    settings = read_settings(folder / "preprocessor_config.json")
     sizes = {key: settings[key] for key in ("size", "crop_size") if isinstance(settings.get(key), dict)}
     return {key: {edge: pixels // 2 for edge, pixels in edges.items()} for key, edges in sizes.items()}

@@ -12,7 +12,7 @@ import numpy as np
 
 from dimly import limits
 from dimly.errors import RowError, column_of_x
-from dimly.features.hub import needing
+from dimly.features.hub import requires_extra
 
 # A transparent image whose visible pixels are brighter than this on average, out of 255, gets a black background.
 _NEARLY_WHITE = 230
@@ -59,7 +59,7 @@ class Picture(NamedTuple):
     @contextmanager
     def opened(self) -> Iterator[Any]:
         """Yield the Pillow image with only its header read, and raise RowError if it is too large or broken."""
-        with needing("images", "Reading images"):
+        with requires_extra("images", "Reading images"):
             from PIL import Image
         content = self.content()
         try:
@@ -72,7 +72,7 @@ class Picture(NamedTuple):
         except (OSError, ValueError, SyntaxError) as error:
             raise self._error("is broken, or is not an image") from error
 
-    def in_colour(self, side: int | None = None) -> Any:
+    def to_rgb(self, side: int | None = None) -> Any:
         """Return the image in RGB, rotated upright by its EXIF data.
 
         With `side`, a large JPEG may be decoded at a lower resolution, of at least that many pixels a side.
@@ -85,7 +85,7 @@ class Picture(NamedTuple):
 
     def thumbnail(self, side: int) -> bytes:
         """Return the image as a JPEG of at most `side` pixels a side."""
-        (image := self.in_colour(side)).thumbnail((side, side))
+        (image := self.to_rgb(side)).thumbnail((side, side))
         image.save(buffer := io.BytesIO(), "JPEG", quality=92)
         return buffer.getvalue()
 

@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
-from dimly.features.text import Text, documents
+from dimly.features.text import Text, cells_as_text
 from dimly.features.vectors import TextVector
 from dimly.features.words import Words
 
@@ -60,7 +60,7 @@ class Similarity:
 
     def transform(self, column: Any, other_column: Any) -> Matrix:
         """Return each row's scaled cosines. They are 0 where a text is empty."""
-        weights = self._tf_idf(documents(column) + documents(other_column))
+        weights = self._tf_idf(cells_as_text(column) + cells_as_text(other_column))
         cosines = [(weights[: len(column)] * weights[len(column) :]).sum(axis=1)]
         if self.vectors is not None:
             cosines.append(np.sum(self.vectors.transform(column) * self.vectors.transform(other_column), axis=1))

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
-from dimly.features.columns import as_names
+from dimly.features.columns import factorise_as_text
 from dimly.features.words import WORD, Words
 
 # The largest vocabulary, the most texts that it is learnt from, and how many texts are encoded at a time.
@@ -24,9 +24,9 @@ _MAX_TERMS, _MAX_DOCUMENTS, _CHUNK = 30_000, 200_000, 20_000
 PAIR_WEIGHT = 0.75
 
 
-def documents(column: Any) -> list[str]:
+def cells_as_text(column: Any) -> list[str]:
     """Return a column's cells as a list of strings, with "" for a missing value."""
-    codes, names = as_names(column)
+    codes, names = factorise_as_text(column)
     return list(map(names.__getitem__, codes.tolist()))
 
 
@@ -54,7 +54,7 @@ class Text:
     @classmethod
     def fit(cls, position: int, column: Any) -> "Text":
         """Learn the commonest words and bigrams of a column, and their inverse document frequencies."""
-        texts = documents(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
+        texts = cells_as_text(column)[:: 1 + len(column) // _MAX_DOCUMENTS]
         tokens = Words.of(texts)
         if not tokens.distinct:
             return cls(position, [], np.zeros(0), WORD)
@@ -92,7 +92,7 @@ class Text:
         """Return a column's TF-IDF vectors, as a CSR matrix."""
         if not self.terms:
             return sparse.csr_array((len(column), 0))
-        texts = documents(column)
+        texts = cells_as_text(column)
         parts = [self._tf_idf(texts[start : start + _CHUNK]) for start in range(0, len(texts) or 1, _CHUNK)]
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 

@@ -15,9 +15,17 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, shown
-from dimly.features.hub import Backend, fingerprint_of, model_folder, needing, revision_of, running, settings_in
-from dimly.features.text_recipe import TextRecipe, onnx_recipe, prompt_in
+from dimly.errors import DimlyError, short_repr
+from dimly.features.hub import (
+    Backend,
+    fingerprint_of,
+    model_folder,
+    read_settings,
+    reporting_model_errors,
+    requires_extra,
+    revision_of,
+)
+from dimly.features.text_recipe import TextRecipe, onnx_recipe, read_prompt
 from dimly.parallel import thread_map
 
 # The ONNX build of sentence-transformers/all-MiniLM-L6-v2.
@@ -39,7 +47,7 @@ _POOLING_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
 
 
 @lru_cache(maxsize=4)
-def text_model(name: str, revision: str | None = None, recipe: TextRecipe | None = None) -> Backend:
+def load_text_model(name: str, revision: str | None = None, recipe: TextRecipe | None = None) -> Backend:
     """Load a pretrained text model, with ONNX Runtime or else sentence-transformers.
 
     `name` is a folder or a name on the hub. If `recipe` is None, it is read from the model's files.
@@ -49,7 +57,7 @@ def text_model(name: str, revision: str | None = None, recipe: TextRecipe | None
     is_onnx = name == DEFAULT_TEXT_MODEL or (
         any((folder / file).is_file() for file in _ONNX_FILES) and not is_sentence_transformer
     )
-    with running(name):
+    with reporting_model_errors(name):
         return (OnnxText if is_onnx else SentenceTransformerText)(name, revision, recipe)
 
 
@@ -60,16 +68,16 @@ class OnnxText:
     """
 
     def __init__(self, name: str, revision: str | None, recipe: TextRecipe | None) -> None:
-        with needing("text", "Reading text with a pretrained model"):
+        with requires_extra("text", "Reading text with a pretrained model"):
             import onnxruntime
             from tokenizers import Tokenizer
         folder = model_folder(name, [_ONNX_FILES[0], "tokenizer.json"], [_ONNX_FILES[0], "tokenizer.json"], revision)
         weights = next(folder / file for file in _ONNX_FILES if (folder / file).is_file())
         tokenizer_file = folder / "tokenizer.json"
         if not tokenizer_file.is_file():
-            raise DimlyError(f"The model {shown(name)} has no tokenizer.json. Copy it beside the weights.")
+            raise DimlyError(f"The model {short_repr(name)} has no tokenizer.json. Copy it beside the weights.")
         self.fingerprint, self.revision = fingerprint_of(name, [weights, tokenizer_file]), revision_of(name, folder)
-        loaded = Tokenizer.from_str(json.dumps(settings_in(tokenizer_file) | {"truncation": None, "padding": None}))
+        loaded = Tokenizer.from_str(json.dumps(read_settings(tokenizer_file) | {"truncation": None, "padding": None}))
         # From tokenizers 1.0 a tokeniser must be compiled. Earlier releases, which transformers needs, cannot be.
         self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
         options = onnxruntime.SessionOptions()
@@ -139,20 +147,20 @@ class SentenceTransformerText:
     """A `Backend` that embeds texts with sentence-transformers. Models with custom code or pickles are refused."""
 
     def __init__(self, name: str, revision: str | None, recipe: TextRecipe | None) -> None:
-        with needing("hub", f"The text model {shown(name)}"):
+        with requires_extra("hub", f"The text model {short_repr(name)}"):
             import_module("sentence_transformers")
         files = ["*.json", "*.txt", "*.model", "*.safetensors", "README.md"]
         needed = ["**/*.safetensors", "**/config*.json", "**/tokenizer.json|**/vocab.*|**/*.model"]
         folder = model_folder(name, files, needed, revision)
         self.fingerprint, self.revision = fingerprint_of(name, folder.rglob("*.safetensors")), revision_of(name, folder)
-        modules = settings_in(folder / "modules.json")
+        modules = read_settings(folder / "modules.json")
         if not all(module["type"].startswith("sentence_transformers.") for module in modules) or any(
             not any(path.parent.glob("*.safetensors")) for path in folder.rglob("*.bin")
         ):
             raise DimlyError(
-                f"The model {shown(name)} needs its own code or a pickle, which dimly does not run. Name another."
+                f"The model {short_repr(name)} needs its own code or a pickle, which dimly does not run. Name another."
             )
-        self.recipe = recipe or TextRecipe(prompt_in(folder, name))
+        self.recipe = recipe or TextRecipe(read_prompt(folder, name))
         self._model = _load_sentence_transformer(folder, self.fingerprint)
 
     def _split_into_windows(self, text: str) -> list[str]:

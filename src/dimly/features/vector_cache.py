@@ -58,13 +58,15 @@ def _is_corruption(error: Exception) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def vectors_of(backend: Backend, items: Sequence[Any], contents: Iterable[bytes], width: int, what: str) -> Array:
+def cached_embeddings(
+    backend: Backend, items: Sequence[Any], contents: Iterable[bytes], width: int, what: str
+) -> Array:
     """Return the items' normalised embeddings, in shape (n_items, `width`), computing those that are not cached.
 
     `contents` has each item's bytes, which key the cache. `what` names the items in progress messages. A corrupt cache
     is replaced by an empty one.
     """
-    keys = [_key(reader_name(backend), content) for content in contents]
+    keys = [_key(embedder_id(backend), content) for content in contents]
     look_up = partial(_fetch_or_compute, backend, dict(zip(keys, items, strict=True)), width, what)
     if (in_memory := _in_memory.get()) is not None:
         vectors = look_up(in_memory())
@@ -117,7 +119,7 @@ def _fetch_or_compute(
         vectors = normalize(backend([item_of[key] for key in chunk])).astype(np.float32)
         by_key |= (computed := {key: vector.tobytes() for key, vector in zip(chunk, vectors, strict=True)})
         with store:
-            store.execute("INSERT OR IGNORE INTO readers VALUES (?)", [reader_name(backend)])
+            store.execute("INSERT OR IGNORE INTO readers VALUES (?)", [embedder_id(backend)])
             store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", computed.items())
     return by_key
 
@@ -131,7 +133,7 @@ def _is_intact(stored: bytes | None, width: int) -> bool:
         return bool(abs(vector @ vector - 1) < 1e-5)
 
 
-def reader_name(reader: Any) -> str:
+def embedder_id(reader: Any) -> str:
     """Return the string that identifies a model's weights and recipe, for a `Backend` or a column's encoder."""
     return f"{reader.fingerprint}{reader.recipe}"
 
@@ -144,7 +146,7 @@ def _key(reader: str, content: bytes) -> bytes:
 def erase_vectors(contents: Collection[bytes], readers: Iterable[str]) -> None:
     """Securely erase the cached embeddings of these texts or images.
 
-    They are erased for each `reader_name` in `readers`, and for every one that the cache lists.
+    They are erased for each `embedder_id` in `readers`, and for every one that the cache lists.
     """
     if not _cache_file().exists():
         return

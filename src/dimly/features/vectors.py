@@ -14,17 +14,17 @@ import pandas as pd
 
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
-from dimly.errors import DimlyError, RowError, column_of_x, shown
-from dimly.features.hub import Backend, running
-from dimly.features.image_models import OWN, SQUARE, ImageModel, side_for
+from dimly.errors import DimlyError, RowError, column_of_x, short_repr
+from dimly.features.hub import Backend, reporting_model_errors
+from dimly.features.image_models import NATIVE, SQUARE, ImageModel, choose_image_size
 from dimly.features.pictures import Picture
-from dimly.features.text import documents
-from dimly.features.text_models import text_model
+from dimly.features.text import cells_as_text
+from dimly.features.text_models import load_text_model
 from dimly.features.text_recipe import TextRecipe
-from dimly.features.vector_cache import vectors_of
+from dimly.features.vector_cache import cached_embeddings
 
 
-def is_gap(cell: Any) -> bool:
+def is_missing_cell(cell: Any) -> bool:
     """Return whether a cell is a missing value: None, NaN, NA or ""."""
     return cell is None or (np.isscalar(cell) and (cell == "" or pd.isna(cell))) or cell is pd.NA
 
@@ -55,21 +55,21 @@ class Vector(_VectorEncoder):
     @classmethod
     def fit(cls, position: int, column: Any) -> "Vector":
         """Learn the mean vector of a column, and one scale for all its coordinates."""
-        values = stacked_cells(column)
+        values = stack_vectors(column)
         spread = float(np.sqrt(np.nanvar(values, axis=0).sum()))
         return cls(position, values.shape[1], np.nanmean(values, axis=0), 1 / spread if spread else 0.0)
 
     def transform(self, column: Any) -> Matrix:
         """Return the centred and scaled vectors, in shape (n_rows, `width`)."""
-        return np.nan_to_num((stacked_cells(column, self.width) - self.centre) * self.scale)
+        return np.nan_to_num((stack_vectors(column, self.width) - self.centre) * self.scale)
 
 
-def stacked_cells(column: Any, width: int | None = None) -> Array:
+def stack_vectors(column: Any, width: int | None = None) -> Array:
     """Stack a column of vectors into an array of shape (n_rows, `width`), with NaN in rows whose cell is missing.
 
     `width` defaults to the first vector's length. A cell that is not that many finite numbers raises RowError.
     """
-    cells = [(row, cell) for row, cell in enumerate(column) if not is_gap(cell)]
+    cells = [(row, cell) for row, cell in enumerate(column) if not is_missing_cell(cell)]
     width = np.size(cells[0][1]) if width is None else width
     values = np.full((len(column), width), np.nan)
     for row, cell in cells:
@@ -98,8 +98,8 @@ class _PretrainedEncoder(_VectorEncoder):
         """Return the backend, or raise DimlyError if its weights are not those that were used in the fit."""
         if backend.fingerprint != self.fingerprint:
             raise DimlyError(
-                f"The weights of {shown(self.model)} are not those that this model was fitted with. Restore them, or "
-                "fit again."
+                f"The weights of {short_repr(self.model)} are not those that this model was fitted with. Restore them, "
+                "or fit again."
             )
         return backend
 
@@ -125,18 +125,20 @@ class TextVector(_PretrainedEncoder):
     @classmethod
     def fit(cls, position: int, model: str) -> "TextVector":
         """Load a pretrained text model, and record its embedding width, fingerprint and recipe."""
-        backend = text_model(model := _resolve_model_name(model))
-        with running(model):
+        backend = load_text_model(model := _resolve_model_name(model))
+        with reporting_model_errors(model):
             width = backend(["a"]).shape[1]
         return cls(position, width, model, backend.fingerprint, backend.recipe, revision=backend.revision)
 
     def transform(self, column: Any) -> Matrix:
         """Return each text's normalised embedding, or zeros for an empty text."""
-        texts = {row: text for row, text in enumerate(documents(column)) if text.strip()}
+        texts = {row: text for row, text in enumerate(cells_as_text(column)) if text.strip()}
         contents = (text.encode(errors="replace") for text in texts.values())
-        backend = self._check_weights(text_model(self.model, self.revision, self.recipe))
+        backend = self._check_weights(load_text_model(self.model, self.revision, self.recipe))
         return self._scatter_rows(
-            len(column), list(texts), lambda: vectors_of(backend, list(texts.values()), contents, self.width, "texts")
+            len(column),
+            list(texts),
+            lambda: cached_embeddings(backend, list(texts.values()), contents, self.width, "texts"),
         )
 
 
@@ -151,17 +153,17 @@ class Image(_PretrainedEncoder):
     @staticmethod
     def _pictures(column: Any) -> list[Picture]:
         """Return a `Picture` for each cell that is not missing."""
-        return [Picture(cell, column.name, row) for row, cell in enumerate(column) if not is_gap(cell)]
+        return [Picture(cell, column.name, row) for row, cell in enumerate(column) if not is_missing_cell(cell)]
 
     @classmethod
     def fit(cls, position: int, column: Any, model: str) -> "Image":
         """Load a pretrained image model at an input size that suits the column, and record its embedding width."""
         if not (pictures := cls._pictures(column)):
             raise DimlyError(f"{column_of_x(column.name)} holds no image. Fill it in, or leave it out.")
-        backend = ImageModel(model := _resolve_model_name(model), side := side_for(pictures))
-        with running(model):
+        backend = ImageModel(model := _resolve_model_name(model), side := choose_image_size(pictures))
+        with reporting_model_errors(model):
             width = backend(pictures[:1]).shape[1]
-        return cls(position, width, model, backend.fingerprint, side, OWN, revision=backend.revision)
+        return cls(position, width, model, backend.fingerprint, side, NATIVE, revision=backend.revision)
 
     def transform(self, column: Any) -> Matrix:
         """Return each image's normalised embedding, or zeros for an empty cell."""
@@ -171,5 +173,5 @@ class Image(_PretrainedEncoder):
         return self._scatter_rows(
             len(column),
             [picture.row for picture in pictures],
-            lambda: vectors_of(backend, pictures, contents, self.width, "images"),
+            lambda: cached_embeddings(backend, pictures, contents, self.width, "images"),
         )

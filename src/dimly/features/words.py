@@ -17,7 +17,7 @@ from dimly.arrays import Array
 # Scripts that have no spaces between words. Each character counts as a word, and bigrams capture longer words.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 EMOJI = "\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
-# A combining mark, such as an accent or a vowel sign. Python's patterns lack the class, so `splitter` writes it out.
+# A combining mark, such as an accent or a vowel sign. Python's patterns lack the class, so `word_finder` writes it out.
 MARK = r"\p{M}"
 # Zero-width joiners and non-joiners, which occur inside words in Persian and Sinhala.
 _JOINER = rf"[\u200c\u200d](?=[^\W{UNSPACED}])"
@@ -26,7 +26,7 @@ LETTERS = rf"[^\W{UNSPACED}]+(?:(?:{MARK}|{_JOINER})[^\W{UNSPACED}]*)*|[{UNSPACE
 WORD = rf"{LETTERS}|[{EMOJI}]|[:;]-?[()]"
 
 
-def splitter(word: str, text: str) -> Callable[[str], list[str]]:
+def word_finder(word: str, text: str) -> Callable[[str], list[str]]:
     """Return a function that lists the words in a string, by the regular expression `word`.
 
     The function knows only the combining marks of the scripts in `text`, so use it on `text` or its parts.
@@ -76,7 +76,7 @@ class Words(NamedTuple):
         if MARK in word:
             # An accent may be typed as part of its letter, or after it.
             lowered = [unicodedata.normalize("NFC", piece) for piece in lowered]
-        piece_words = list(map(splitter(word, "".join(lowered)), lowered))
+        piece_words = list(map(word_finder(word, "".join(lowered)), lowered))
         numbers = np.fromiter(map(number.__getitem__, chain.from_iterable(piece_words)), np.int64)
         # Expand the words of the distinct pieces to every occurrence of those pieces.
         starts, piece_index = np.cumsum([0, *map(len, piece_words)]), pieces.indices.to_numpy()

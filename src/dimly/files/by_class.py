@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from dimly.arrays import first
-from dimly.errors import DimlyError, listed
+from dimly.arrays import first_true
+from dimly.errors import DimlyError, format_list
 from dimly.files.table import Table
-from dimly.files.writing import from_inert
+from dimly.files.writing import unescape_formula
 
 
 def read_by_class(table: Table, what: str) -> Any:
@@ -17,11 +17,11 @@ def read_by_class(table: Table, what: str) -> Any:
     """
     columns = {name.casefold(): name for name in table.names}
     if not {"class", what} <= set(columns):
-        raise DimlyError(f"{table.path} has the columns {listed(table.names)}. Give it the header class,{what}.")
+        raise DimlyError(f"{table.path} has the columns {format_list(table.names)}. Give it the header class,{what}.")
     frame = pd.DataFrame({"class": table.keys([columns["class"]]), what: table.text(columns[what])}, dtype=object).map(
-        from_inert, na_action="ignore"
+        unescape_formula, na_action="ignore"
     )
     for name, cells in frame.items():
         if cells.isna().any():
-            raise table.refusal(first(cells.isna()), columns[name], "is empty. Fill it in, or remove the line.")
+            raise table.cell_error(first_true(cells.isna()), columns[name], "is empty. Fill it in, or remove the line.")
     return frame

@@ -17,9 +17,26 @@ import pyarrow.compute as pc
 from dimly.arrays import Array
 
 # Lower-case words that mean a missing value.
-GAPS = ["na", "n/a", "nan", "null", "none", "nil", "<na>", "#n/a", "nat", "missing", "?", "-", "--", "–", "—", "."]
+MISSING_WORDS = [
+    "na",
+    "n/a",
+    "nan",
+    "null",
+    "none",
+    "nil",
+    "<na>",
+    "#n/a",
+    "nat",
+    "missing",
+    "?",
+    "-",
+    "--",
+    "–",
+    "—",
+    ".",
+]
 # These mean a missing value in a column of numbers, but may be real values in a column of categories.
-UNKNOWNS = ["unknown", "unk", "not known", "not available", "n.a."]
+UNKNOWN_WORDS = ["unknown", "unk", "not known", "not available", "n.a."]
 # Spaces and apostrophes, which may separate thousands.
 _SPACES = r"[ \x{00a0}\x{202f}\x{2009}'’]"
 _CURRENCY = rf"{_SPACES}*[$€£¥₹]{_SPACES}*"
@@ -33,7 +50,7 @@ _UNAMBIGUOUS_NUMBER = {
 }
 
 
-def as_flags(values: Any) -> Array:
+def as_mask(values: Any) -> Array:
     """Convert an Arrow array of Booleans to a NumPy mask, with False for null."""
     return np.asarray(pc.fill_null(values, False).to_numpy(zero_copy_only=False), dtype=bool)
 
@@ -44,17 +61,17 @@ def as_floats(values: Any) -> Array:
     return np.asarray(values.to_numpy(zero_copy_only=False), dtype=float)
 
 
-def is_gap(column: Any, words: Sequence[str] = GAPS) -> Array:
+def missing_mask(column: Any, words: Sequence[str] = MISSING_WORDS) -> Array:
     """Return a mask of the missing values: cells that are null or, in any case, one of `words`."""
-    return as_flags(pc.or_kleene(pc.is_null(column), pc.is_in(pc.utf8_lower(column), pa.array(words))))
+    return as_mask(pc.or_kleene(pc.is_null(column), pc.is_in(pc.utf8_lower(column), pa.array(words))))
 
 
-def proves(column: Any, mark: str) -> bool:
+def requires_decimal_mark(column: Any, mark: str) -> bool:
     """Return whether some cell is a number only if `mark` ("." or ",") is the decimal mark."""
-    return bool(as_flags(pc.match_substring_regex(column, _UNAMBIGUOUS_NUMBER[mark])).any())
+    return bool(as_mask(pc.match_substring_regex(column, _UNAMBIGUOUS_NUMBER[mark])).any())
 
 
-def plain_numbers(column: Any) -> Array | None:
+def parse_plain_numbers(column: Any) -> Array | None:
     """Parse a column of plain numbers, such as -1.5e3, or return None if any cell is not one."""
     try:
         return as_floats(column)
@@ -62,7 +79,7 @@ def plain_numbers(column: Any) -> Array | None:
         return None
 
 
-def written_numbers(column: Any, decimal: str) -> Array:
+def parse_formatted_numbers(column: Any, decimal: str) -> Array:
     """Parse numbers that may have thousands marks, currency or percent signs, with NaN for any other cell.
 
     `decimal` is the decimal mark. "5%" is 0.05, and "(5)" is -5, as in accounts.
@@ -70,7 +87,7 @@ def written_numbers(column: Any, decimal: str) -> Array:
     thousands = rf"(?:{_SPACES}|\{'.' if decimal == ',' else ','})"
     text = pc.replace_substring_regex(pc.replace_substring(column, "−", "-"), _CURRENCY, "")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
-    percent = as_flags(pc.ends_with(text, "%"))
+    percent = as_mask(pc.ends_with(text, "%"))
     text = pc.replace_substring_regex(text, rf"{_SPACES}*%$", "")
     integer_part = rf"(\d+|[1-9]\d{{0,2}}({thousands}\d{{2,3}})*{thousands}\d{{3}})"
     valid = pc.match_substring_regex(
@@ -81,10 +98,10 @@ def written_numbers(column: Any, decimal: str) -> Array:
     return np.where(percent, numbers / 100, numbers)
 
 
-def is_code(column: Any) -> bool:
+def is_zero_padded(column: Any) -> bool:
     """Return whether a column has leading zeros and no decimals, as postcodes and ids do."""
-    padded = as_flags(pc.match_substring_regex(column, r"^0\d+$")).any()
-    return bool(padded and not as_flags(pc.match_substring_regex(column, r"\d[.,]\d")).any())
+    padded = as_mask(pc.match_substring_regex(column, r"^0\d+$")).any()
+    return bool(padded and not as_mask(pc.match_substring_regex(column, r"\d[.,]\d")).any())
 
 
 # Patterns of dates, each with an optional time: 2024-02-01, 01/02/2024, and with the month's name.
@@ -96,7 +113,7 @@ _MONTH_NAME_DATE = rf"^(\w+,? )?(\d{{1,2}}[ -]{_MONTH}[ ,-]+\d{{2,4}}|{_MONTH} \
 
 def looks_like_dates(column: Any) -> Array:
     """Return a mask of the cells that are shaped like dates: "2024-02-01", "1/2/24" or "1 Feb 2024"."""
-    return as_flags(pc.match_substring_regex(column, f"{_ISO_DATE}|{_NUMERIC_DATE}{_TIME}|{_MONTH_NAME_DATE}"))
+    return as_mask(pc.match_substring_regex(column, f"{_ISO_DATE}|{_NUMERIC_DATE}{_TIME}|{_MONTH_NAME_DATE}"))
 
 
 def day_comes_first(values: list[str]) -> bool | None:
@@ -110,12 +127,12 @@ def day_comes_first(values: list[str]) -> bool | None:
     return False if not parts or any(int(second) > 12 for _, _, second in parts) else None
 
 
-def has_ordered_dates(values: list[str]) -> bool:
+def has_day_month_dates(values: list[str]) -> bool:
     """Return whether any value has a form such as 01/02/2024, in which the order of day and month matters."""
     return any(re.match(_NUMERIC_DATE, value) for value in values)
 
 
-def written_dates(values: list[str], day_first: bool) -> Any:
+def parse_dates(values: list[str], day_first: bool) -> Any:
     """Parse dates into a series of UTC time stamps, with NaT for a value that is not a date in the given order."""
     month_first = r"\3/\1/" if day_first else r"\1/\3/"
     text = pd.Series(values, dtype=object).str.replace(r"^(\d{1,2})([-/.])(\d{1,2})[-/.]", month_first, regex=True)
@@ -148,7 +165,7 @@ def as_text(value: Any) -> str:
     return json.dumps(value, default=str) if isinstance(value, dict | bool) else str(value)
 
 
-def typed(values: Sequence[Any], text: Any) -> Any:
+def floats_or_text(values: Sequence[Any], text: Any) -> Any:
     """Return `values` as an Arrow array of floats if they are numbers, and otherwise return the column `text`.
 
     At least one value must be a float, and the others numbers or empty. Such a column is never parsed from text, so the

@@ -13,7 +13,7 @@ import pyarrow.csv
 from bs4 import UnicodeDammit
 
 from dimly import limits
-from dimly.errors import DimlyError, shown, warn
+from dimly.errors import DimlyError, short_repr, warn
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 # How many records are searched for the header.
@@ -46,7 +46,9 @@ def _decode(path: Path, raw: bytes, encoding: str) -> str:
     try:
         return raw.decode(encoding)
     except LookupError as error:
-        raise DimlyError(f"{path}: the encoding {shown(encoding)} is unknown. Try utf-8, utf-16 or latin-1.") from error
+        raise DimlyError(
+            f"{path}: the encoding {short_repr(encoding)} is unknown. Try utf-8, utf-16 or latin-1."
+        ) from error
     except UnicodeError as error:
         line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise DimlyError(
@@ -68,13 +70,13 @@ def _detect_and_decode(path: Path, raw: bytes) -> tuple[str, str]:
     if name == "cp1252":
         word = next(re.finditer(r"[A-Za-z]{0,20}[^\x00-\x7f][^\s,;|\"]*", text))[0]
         warn(
-            f"{path} is not UTF-8, and is read as cp1252, with words such as {shown(word)}. If that is wrong, "
+            f"{path} is not UTF-8, and is read as cp1252, with words such as {short_repr(word)}. If that is wrong, "
             "pass --encoding."
         )
     return text, name
 
 
-def records(data: bytes, separator: str, where: object, strict: bool = True) -> Iterator[Record]:
+def parse_records(data: bytes, separator: str, where: object, strict: bool = True) -> Iterator[Record]:
     """Yield the line number and the cells of each record in UTF-8 text, including empty records.
 
     `where` names the file in errors. With `strict`, badly placed quotes raise DimlyError.
@@ -164,7 +166,7 @@ def _splits_table_below_title(lines: list[str], separator: str) -> bool:
     return is_set_off or (len(counts) > n_title_lines and f"{separator} " not in lines[start])
 
 
-def plainly_numeric(sample: Sequence[list[str]], width: int) -> list[bool]:
+def guess_numeric_columns(sample: Sequence[list[str]], width: int) -> list[bool]:
     """Return, for each column of a comma-separated sample, whether it holds only plain numbers, such as -1.5e3.
 
     All are False if a row has the wrong width, or if a cell seems to use a decimal comma.
@@ -177,7 +179,7 @@ def plainly_numeric(sample: Sequence[list[str]], width: int) -> list[bool]:
     ] * width
 
 
-def regular_columns(data: bytes, separator: str, first_line: int, numeric: Sequence[bool]) -> list[Any] | None:
+def parse_with_arrow(data: bytes, separator: str, first_line: int, numeric: Sequence[bool]) -> list[Any] | None:
     """Parse the columns from `first_line` on with Arrow's fast reader, or return None if the file is irregular.
 
     Columns for which `numeric` is true are parsed as floats, and the others as text.

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dimly import limits
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.files import cells
 from dimly.files.delimited import Record
 from dimly.files.options import ReadOptions
@@ -78,7 +78,7 @@ def find_header(sample: Sequence[Record], path: Path, options: ReadOptions) -> t
     return line, names
 
 
-def columns_of(
+def records_to_columns(
     body: Iterable[Record], names: Sequence[str], path: Path, notes: list[str], unit: str
 ) -> tuple[list[Any], list[int]]:
     """Transpose the records below the header into Arrow columns of text, and return them with each row's line.
@@ -107,7 +107,9 @@ def columns_of(
         else:
             if remarks:
                 line, row = remarks[0]
-                raise DimlyError(f"{path}, {unit} {line}: {shown(row[0])} is a stray line between rows. Remove it.")
+                raise DimlyError(
+                    f"{path}, {unit} {line}: {short_repr(row[0])} is a stray line between rows. Remove it."
+                )
             after_blank_or_total = bool(TOTAL.fullmatch(row[0].strip()))
             row = row + [""] * (width - len(row)) if len(row) >= width - n_optional else row
             if any(cell.strip() for cell in row[width:]) or len(row) < width:
@@ -117,7 +119,7 @@ def columns_of(
                 )
         rows.append(row[:width])
         lines.append(line)
-    notes += [f"{unit} {line} is a remark below the table: {shown(row[0])}" for line, row in remarks]
+    notes += [f"{unit} {line} is a remark below the table: {short_repr(row[0])}" for line, row in remarks]
     return [pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [[]] * width)], lines
 
 
@@ -131,7 +133,7 @@ def _count_optional_cells(names: Sequence[str]) -> int:
     return sum(name.strip() in ("Approve", "Reject", "") or name.strip().startswith("Answer.") for name in names)
 
 
-def trimmed(column: Any, where: str) -> Any:
+def trim_cells(column: Any, where: str) -> Any:
     """Strip the whitespace from a text column's cells, and turn empty cells into null.
 
     A cell that is too long raises DimlyError, which names the column as `where`. Other types of column are unchanged.
@@ -147,7 +149,7 @@ def trimmed(column: Any, where: str) -> Any:
     return pc.if_else(pc.equal(sizes, 0), None, column) if extremes["min"] == 0 else column
 
 
-def tidy(
+def build_table(
     path: Path,
     names: Sequence[str],
     columns: Sequence[Any],
@@ -165,20 +167,22 @@ def tidy(
     limits.check(f"{path}: rows", n_rows, limits.TABLE_ROWS, "Fit on a sample.")
     limits.check(f"{path}: columns", len(names), limits.TABLE_COLUMNS, "Use Python, with a sparse matrix.")
     pairs = zip(names, columns, strict=True)
-    columns = thread_map(lambda pair: trimmed(pair[1], f"{path}, column {shown(pair[0])}"), pairs, n_rows > 10_000)
+    columns = thread_map(
+        lambda pair: trim_cells(pair[1], f"{path}, column {short_repr(pair[0])}"), pairs, n_rows > 10_000
+    )
     for j, (name, column) in enumerate(zip(names, columns, strict=True)):
         name = " ".join(name.split())
         if name in by_name:
-            raise DimlyError(f"{path} has two columns named {shown(name)}. Rename one.")
+            raise DimlyError(f"{path} has two columns named {short_repr(name)}. Rename one.")
         if name or column.null_count < n_rows:
             by_name[name or f"column_{j + 1}"] = column
     table = Table(path, by_name, n_rows, locate, options, notes)
     empty, repeats_header = np.ones(n_rows, dtype=bool), np.full(n_rows, len(by_name) > 1)
     for name, column in by_name.items():
         if empty.any():
-            empty &= cells.as_flags(pc.is_null(column))
+            empty &= cells.as_mask(pc.is_null(column))
         if repeats_header.any():
-            repeats_header &= pa.types.is_string(column.type) and cells.as_flags(pc.equal(column, name))
+            repeats_header &= pa.types.is_string(column.type) and cells.as_mask(pc.equal(column, name))
     # With one column, an empty row is a missing value, and dropping it would shift all later rows.
     empty &= not keep_empty_rows and len(names) != 1
     for rows, reason in ((empty, "empty"), (repeats_header, "a repeated header")):
@@ -188,7 +192,7 @@ def tidy(
         table = table.take(np.flatnonzero(~(empty | repeats_header)))
     if not len(table):
         raise NoRows(f"{path} has no rows below its header. Check the file, or --header.")
-    table = _drop_totals_row(table.spelt_as(options.where))
+    table = _drop_totals_row(table.with_case_of(options.where))
     return table.take(table.rows_where(options.where)) if options.where else table
 
 
@@ -205,14 +209,16 @@ def _drop_totals_row(table: Table) -> Table:
         return table
     body = table.take(np.arange(last))
     if name is not None and table.options.totals_row is None:
-        has_numbers = any(body.column(other).null_count < last and body.kind(other) == "number" for other in body.names)
+        has_numbers = any(
+            body.column(other).null_count < last and body.infer_kind(other) == "number" for other in body.names
+        )
         if last_cells[name] in body.text(name) or not has_numbers:
             return table
-        numeric = [other for other in last_cells if other != name and body.kind(other) == "number"]
+        numeric = [other for other in last_cells if other != name and body.infer_kind(other) == "number"]
         numeric_columns = [table.numbers(other) for other in numeric]
         adds_up = any(np.isclose(np.nansum(column[:-1]), column[-1], rtol=0.01) for column in numeric_columns)
         if not adds_up and len(last_cells) > 1:
             problem = "may be a totals row, but does not add up. Pass --totals-row or --no-totals-row."
-            raise table.refusal(last, name, problem)
+            raise table.cell_error(last, name, problem)
     table.notes.append(f"left out as a totals row: {table.locate(last)}")
     return body

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dimly.errors import DimlyError, check_choice, shown
+from dimly.errors import DimlyError, check_choice, short_repr
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ReadOptions:
         if self.separator in ("tab", "\\t"):
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise DimlyError(f"separator={shown(self.separator)}. Give one character, or 'tab'.")
+            raise DimlyError(f"separator={short_repr(self.separator)}. Give one character, or 'tab'.")
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
         if self.dates is not None:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from dimly import limits
-from dimly.errors import DimlyError, shown, suggestion, warn
+from dimly.errors import DimlyError, did_you_mean, short_repr, warn
 from dimly.files import delimited, layout
 from dimly.files.cells import as_text
 from dimly.files.options import ReadOptions
@@ -96,7 +96,7 @@ def first_bytes(path: Path) -> bytes:
             return file.read(8)
     except OSError as error:
         siblings = [other.name for other in path.parent.glob("*")] if isinstance(error, FileNotFoundError) else []
-        hint = suggestion(path.name, siblings) if siblings else ""
+        hint = did_you_mean(path.name, siblings) if siblings else ""
         raise DimlyError(
             f"Cannot read {path}: {error.strerror}. {hint if 'Did' in hint else 'Check the path.'}"
         ) from error
@@ -129,7 +129,10 @@ def _read_delimited(
         n_lines = int(sum(np.count_nonzero(part == 10) for part in np.array_split(np.frombuffer(data, np.uint8), 256)))
         limits.check(f"{path}: lines", n_lines, limits.TABLE_ROWS, "Fit on a sample.")
     sample = list(
-        islice(delimited.records(data, separator, path, strict=False), delimited.SAMPLE_RECORDS + (options.header or 0))
+        islice(
+            delimited.parse_records(data, separator, path, strict=False),
+            delimited.SAMPLE_RECORDS + (options.header or 0),
+        )
     )
     if sample and sample[0][1][:1] and sample[0][1][0].startswith("sep="):
         sample = sample[1:]
@@ -141,7 +144,9 @@ def _read_delimited(
         and all(len(cells) < len(names) for line, cells in sample if line > header)
     ):
         names = names[:-1]
-    shape = "one column" if len(names) == 1 else f"separated by {_SEPARATOR_NAMES.get(separator, shown(separator))}"
+    shape = (
+        "one column" if len(names) == 1 else f"separated by {_SEPARATOR_NAMES.get(separator, short_repr(separator))}"
+    )
     notes = [f"{encoding.removesuffix('-sig')} text, {shape}"]
     notes += [f"the header is on line {header}"] if header > 1 else []
     has_blank_below_header = any(not cells for line, cells in sample[:-1] if line == header + 1)
@@ -151,35 +156,41 @@ def _read_delimited(
         and (has_blank_below_header or not _COLUMN_NAME.fullmatch(names[0].strip()))
     ):
         warn(
-            f"{path}: {shown(names[0])} is read as the column's name. If it is a row, pass --header 0; if it is a "
+            f"{path}: {short_repr(names[0])} is read as the column's name. If it is a row, pass --header 0; if it is a "
             "title, --header LINE."
         )
-    body = (record for record in delimited.records(data, separator, path) if record[0] > header)
+    body = (record for record in delimited.parse_records(data, separator, path) if record[0] > header)
     start = next((line for line, _ in sample if line > header), header + 1)
     columns, numeric = None, [False] * len(names)
     if len(data) > _ARROW_BYTES:
         if separator == "," and options.decimal != "," and not all_text:
-            guess = delimited.plainly_numeric([cells for line, cells in sample if line > header and cells], len(names))
+            guess = delimited.guess_numeric_columns(
+                [cells for line, cells in sample if line > header and cells], len(names)
+            )
             # Whole numbers stay text: they may be ids or labels, whose text would need a second pass.
             numeric = [
                 number and any("." in cells[j] for line, cells in sample if line > header and cells)
                 for j, number in enumerate(guess)
             ]
-        columns = delimited.regular_columns(data, separator, start, numeric)
+        columns = delimited.parse_with_arrow(data, separator, start, numeric)
         if columns is None and any(numeric):
-            columns = delimited.regular_columns(data, separator, start, numeric := [False] * len(names))
+            columns = delimited.parse_with_arrow(data, separator, start, numeric := [False] * len(names))
     if columns is None:
-        columns, lines = layout.columns_of(body, names, path, notes, "line")
-        return layout.tidy(path, names, columns, lambda row: f"line {lines[row]}", options, notes, keep_empty_rows)
+        columns, lines = layout.records_to_columns(body, names, path, notes, "line")
+        return layout.build_table(
+            path, names, columns, lambda row: f"line {lines[row]}", options, notes, keep_empty_rows
+        )
 
     def locate(row: int) -> str:
         """Return a row's line in the file, by parsing the file again."""
-        records = delimited.records(delimited.as_utf8(path, options.encoding, raw)[0], separator, path, strict=False)
+        records = delimited.parse_records(
+            delimited.as_utf8(path, options.encoding, raw)[0], separator, path, strict=False
+        )
         return f"line {next(islice((line for line, cells in records if line > header and cells), row, None))}"
 
-    table = layout.tidy(path, names, columns, locate, options, notes, keep_empty_rows)
+    table = layout.build_table(path, names, columns, locate, options, notes, keep_empty_rows)
     if any(numeric):
-        table.as_written = cache(lambda: read_table(path, options, keep_empty_rows=keep_empty_rows, all_text=True))
+        table.reread_as_text = cache(lambda: read_table(path, options, keep_empty_rows=keep_empty_rows, all_text=True))
     return table
 
 
@@ -204,7 +215,9 @@ def table_of_arrow(path: Path, table: Any, options: ReadOptions, keep_empty_rows
     """Convert an Arrow table from a Parquet file to a `Table`, without pandas' unnamed index columns."""
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
     columns = [_to_supported_type(table[name]) for name in names]
-    result = layout.tidy(path, names, columns, lambda row: f"row {row + 1}", options, ["Parquet"], keep_empty_rows)
+    result = layout.build_table(
+        path, names, columns, lambda row: f"row {row + 1}", options, ["Parquet"], keep_empty_rows
+    )
     return replace(
         result, class_names={name: labels for name, labels in _class_names(table).items() if name in result.columns}
     )

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from dimly import limits
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.files import layout
-from dimly.files.cells import as_text, typed
+from dimly.files.cells import as_text, floats_or_text
 from dimly.files.options import ReadOptions
 from dimly.files.table import Table
 
@@ -25,7 +25,7 @@ def json_objects(path: Path, data: bytes) -> list[tuple[str, dict[str, Any]]]:
             and document
             and all(isinstance(entry, dict) and "weak_labels" in entry for entry in document.values())
         ):
-            return [(f"entry {shown(key)}", {"id": key} | entry) for key, entry in document.items()]
+            return [(f"entry {short_repr(key)}", {"id": key} | entry) for key, entry in document.items()]
         objects = (
             [(f"entry {i + 1}", entry) for i, entry in enumerate(document)]
             if isinstance(document, list)
@@ -56,9 +56,11 @@ def flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def column_of(values: list[Any]) -> Any:
+def to_arrow_column(values: list[Any]) -> Any:
     """Convert JSON values to an Arrow column: floats if they are numbers with a float among them, and else text."""
-    return typed(values, pa.array([as_text(value).encode(errors="replace").decode() for value in values], pa.string()))
+    return floats_or_text(
+        values, pa.array([as_text(value).encode(errors="replace").decode() for value in values], pa.string())
+    )
 
 
 def table_of_objects(
@@ -69,7 +71,7 @@ def table_of_objects(
     names = list(dict.fromkeys(name for _, row in objects for name in row))
     limits.check(f"{path}: columns", len(names), limits.TABLE_COLUMNS, "Use Python, with a sparse matrix.")
     limits.check(f"{path}: cells", len(names) * len(objects), limits.TABLE_CELLS, "Fit on a sample.")
-    columns = [column_of([row.get(name) for _, row in objects]) for name in names]
-    table = layout.tidy(path, names, columns, lambda row: objects[row][0], options, ["JSON"], keep_empty_rows)
+    columns = [to_arrow_column([row.get(name) for _, row in objects]) for name in names]
+    table = layout.build_table(path, names, columns, lambda row: objects[row][0], options, ["JSON"], keep_empty_rows)
     table.whole_numbers = frozenset(name for name in names if all(type(row.get(name)) is int for _, row in objects))
     return table

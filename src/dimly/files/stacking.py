@@ -12,7 +12,7 @@ from dimly.files.table import Table, is_image_type, is_vector_type
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
-def stacked(table: Table, more: Table, renamed: Mapping[str, str] | None = None) -> Table:
+def concat_tables(table: Table, more: Table, renamed: Mapping[str, str] | None = None) -> Table:
     """Return `table` with the rows of `more` appended.
 
     The result has the columns of `table`, whose cells read as before. `renamed` maps a column's name to its name in
@@ -37,13 +37,13 @@ def stacked(table: Table, more: Table, renamed: Mapping[str, str] | None = None)
     def locate(row: int) -> str:
         return table.locate(row) if row < len(table) else f"and {more.path}, {more.locate(row - len(table))}"
 
-    read_as_text = table.as_written
+    read_as_text = table.reread_as_text
     return replace(
         table,
         columns={name: column(name) for name in table.names},
         n_rows=len(table) + len(more),
         locate=locate,
-        as_written=read_as_text and cache(lambda: stacked(read_as_text(), more, renamed)),
+        reread_as_text=read_as_text and cache(lambda: concat_tables(read_as_text(), more, renamed)),
     )
 
 

@@ -17,9 +17,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dimly.arrays import Array, first
-from dimly.errors import DimlyError, for_shell, listed, shown, suggestion
-from dimly.features.columns import kind_of
+from dimly.arrays import Array, first_true
+from dimly.errors import DimlyError, did_you_mean, format_list, shell_join, short_repr
+from dimly.features.columns import infer_column_kind
 from dimly.files import cells
 from dimly.files.options import ReadOptions
 from dimly.parallel import thread_map
@@ -50,7 +50,7 @@ class Table:
     options: ReadOptions = field(default_factory=ReadOptions)
     notes: list[str] = field(default_factory=list)
     # If numbers were parsed while reading, for speed: a function that reads the same table again as text.
-    as_written: Callable[[], "Table"] | None = None
+    reread_as_text: Callable[[], "Table"] | None = None
     # By column, the names that Hugging Face stores for its class numbers.
     class_names: dict[str, list[str]] = field(default_factory=dict)
     # The columns of a JSON file that held whole numbers, which are kept as text here.
@@ -69,28 +69,28 @@ class Table:
     def column(self, name: str) -> Any:
         """Return a column's Arrow array, or raise DimlyError if there is no such column."""
         if name not in self.columns:
-            raise DimlyError(f"{self.path} has no column {shown(name)}. {suggestion(name, self.columns)}")
+            raise DimlyError(f"{self.path} has no column {short_repr(name)}. {did_you_mean(name, self.columns)}")
         return self.columns[name]
 
-    def refusal(self, row: int, name: str, problem: str) -> DimlyError:
+    def cell_error(self, row: int, name: str, problem: str) -> DimlyError:
         """Return a DimlyError that names a cell's file, line, column and value, followed by `problem`."""
         cell = self.column(name)[int(row)].as_py()
-        value = shown("" if cell is None else cell)
-        return DimlyError(f"{self.path}, {self.locate(row)}, column {shown(name)}: {value} {problem}")
+        value = short_repr("" if cell is None else cell)
+        return DimlyError(f"{self.path}, {self.locate(row)}, column {short_repr(name)}: {value} {problem}")
 
     def take(self, rows: Array) -> "Table":
         """Return a table of the rows at these positions."""
         columns = {name: column.take(pa.array(rows, pa.int64())) for name, column in self.columns.items()}
-        read_as_text = self.as_written
+        read_as_text = self.reread_as_text
         return replace(
             self,
             columns=columns,
             n_rows=len(rows),
             locate=lambda row: self.locate(int(rows[row])),
-            as_written=read_as_text and cache(lambda: read_as_text().take(rows)),
+            reread_as_text=read_as_text and cache(lambda: read_as_text().take(rows)),
         )
 
-    def spelt_as(self, names: Iterable[str]) -> "Table":
+    def with_case_of(self, names: Iterable[str]) -> "Table":
         """Return the table with each column that matches one of `names`, ignoring case, renamed to that name.
 
         A name that matches several columns renames none.
@@ -105,13 +105,13 @@ class Table:
         }
         if not renames:
             return self
-        self.notes += [f"the column {shown(old)} is read as {shown(name)}" for old, name in renames.items()]
-        read_as_text = self.as_written
+        self.notes += [f"the column {short_repr(old)} is read as {short_repr(name)}" for old, name in renames.items()]
+        read_as_text = self.reread_as_text
         return replace(
             self,
             columns={renames.get(old, old): column for old, column in self.columns.items()},
             class_names={renames.get(old, old): labels for old, labels in self.class_names.items()},
-            as_written=read_as_text and cache(lambda: read_as_text().spelt_as(names)),
+            reread_as_text=read_as_text and cache(lambda: read_as_text().with_case_of(names)),
         )
 
     def rows_where(self, where: Mapping[str, str]) -> Array:
@@ -127,10 +127,10 @@ class Table:
                 values == where[name] if where[name] in set(values) else values.str.casefold() == where[name].casefold()
             )
             if not (kept & matches).any():
-                fix = suggestion(where[name], values[kept].unique())
-                raise DimlyError(f"{self.path} has no row where {shown(name)} is {shown(where[name])}. {fix}")
+                fix = did_you_mean(where[name], values[kept].unique())
+                raise DimlyError(f"{self.path} has no row where {short_repr(name)} is {short_repr(where[name])}. {fix}")
             kept &= matches.to_numpy()
-            self.notes.append(f"kept the {kept.sum():,} row(s) where {shown(name)} is {shown(where[name])}")
+            self.notes.append(f"kept the {kept.sum():,} row(s) where {short_repr(name)} is {short_repr(where[name])}")
         return np.flatnonzero(kept)
 
     def labels(self, name: str, known: Collection[str] = ()) -> Array:
@@ -157,8 +157,8 @@ class Table:
             column = pc.binary_join(pc.cast(column, pa.list_(pa.string())), "|")
         elif is_image_type(column.type):
             column = pa.array([cell and cell.get("path") for cell in column.to_pylist()], pa.string())
-        if pa.types.is_floating(column.type) and self.as_written is not None:
-            column = self.as_written().columns.get(name, column)
+        if pa.types.is_floating(column.type) and self.reread_as_text is not None:
+            column = self.reread_as_text().columns.get(name, column)
         if pa.types.is_floating(column.type):
             is_integer = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
             digits = pc.cast(pc.cast(column, pa.int64(), safe=False), pa.string())
@@ -178,7 +178,7 @@ class Table:
             # Escaped, so that ("a / b", "c") and ("a", "b / c") stay apart.
             parts = [part.str.replace("/", "//") for part in parts]
         joined = parts[0].str.cat(parts[1:], sep=" / ") if len(parts) > 1 else parts[0]
-        present = np.all([cells.as_flags(pc.is_valid(self.column(name))) for name in names], axis=0)
+        present = np.all([cells.as_mask(pc.is_valid(self.column(name))) for name in names], axis=0)
         return np.where(present, joined.to_numpy(dtype=object), np.array(None))
 
     @cached_property
@@ -190,7 +190,7 @@ class Table:
             if not samples
             else pa.concat_arrays([_contiguous(s) for s in samples])
         )
-        return {mark for mark in ".," if cells.proves(sample, mark)}
+        return {mark for mark in ".," if cells.requires_decimal_mark(sample, mark)}
 
     def _parse_numbers(self, name: str, column: Any, strict: bool = True) -> Array:
         """Parse a text column as numbers, with NaN for any cell that is not one.
@@ -208,19 +208,19 @@ class Table:
         elif not marks and self.options.separator in (",", None):
             decimal = "."
         if decimal == "." or (decimal is None and self.options.separator != ";" and "," not in marks):
-            plain = cells.plain_numbers(column)
+            plain = cells.parse_plain_numbers(column)
             if plain is not None:
                 return plain
         if self.options.decimal is not None:
-            return cells.written_numbers(column, self.options.decimal)
-        readings = {mark: cells.written_numbers(column, mark) for mark in ".,"}
+            return cells.parse_formatted_numbers(column, self.options.decimal)
+        readings = {mark: cells.parse_formatted_numbers(column, mark) for mark in ".,"}
         n_unparsed = {mark: np.isnan(numbers).sum() for mark, numbers in readings.items()}
         if n_unparsed["."] != n_unparsed[","]:
             return readings[min(n_unparsed, key=n_unparsed.__getitem__)]
         differ = np.nan_to_num(readings["."]) != np.nan_to_num(readings[","])
         if decimal is None and differ.any() and strict:
             problem = "may have a decimal mark or a thousands mark. Pass --decimal . or --decimal ,"
-            raise self.refusal(first(differ), name, problem)
+            raise self.cell_error(first_true(differ), name, problem)
         return readings[decimal or "."]
 
     def numbers(self, name: str, fix: str = "Correct it, or leave the cell empty.", skip: Array | None = None) -> Array:
@@ -234,13 +234,13 @@ class Table:
             return cells.as_floats(column)
         column = pc.cast(column, pa.string())
         if _is_boolean(column[:_SAMPLE_CELLS]) and _is_boolean(column):
-            return np.where(cells.is_gap(column), np.nan, cells.as_flags(pc.equal(pc.utf8_lower(column), "true")))
+            return np.where(cells.missing_mask(column), np.nan, cells.as_mask(pc.equal(pc.utf8_lower(column), "true")))
         numbers = self._parse_numbers(name, column)
         is_invalid = np.isnan(numbers) if skip is None else np.isnan(numbers) & ~skip
         if is_invalid.sum() > column.null_count or skip is not None:
-            is_invalid &= ~cells.is_gap(column, cells.GAPS + cells.UNKNOWNS)
+            is_invalid &= ~cells.missing_mask(column, cells.MISSING_WORDS + cells.UNKNOWN_WORDS)
             if is_invalid.any():
-                raise self.refusal(first(is_invalid), name, f"is not a number. {fix}")
+                raise self.cell_error(first_true(is_invalid), name, f"is not a number. {fix}")
         return numbers
 
     def dates(self, name: str) -> Any:
@@ -252,25 +252,27 @@ class Table:
         column = self.column(name)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             return pd.to_datetime(column.to_pandas(), utc=True)
-        is_empty = cells.is_gap(pc.cast(column, pa.string()))
+        is_empty = cells.missing_mask(pc.cast(column, pa.string()))
         codes, distinct = pd.factorize(np.where(is_empty, np.array(None), self.text(name)))
         values = [str(value) for value in distinct]
         day_first = self.options.dates == "dmy" if self.options.dates else cells.day_comes_first(values)
         if day_first is None and "dates" in self.conventions:
             day_first = self.conventions["dates"] == "dmy"
-        if day_first is not None and cells.has_ordered_dates(values):
+        if day_first is not None and cells.has_day_month_dates(values):
             self.conventions["dates"] = "dmy" if day_first else "mdy"
         if day_first is None:
             problem = "may begin with the day or with the month. Pass --dates dmy or --dates mdy."
-            raise self.refusal(first(~is_empty), name, problem)
-        stamps = cells.written_dates(values, day_first).mask(~cells.looks_like_dates(pa.array(values, pa.string())))
+            raise self.cell_error(first_true(~is_empty), name, problem)
+        stamps = cells.parse_dates(values, day_first).mask(~cells.looks_like_dates(pa.array(values, pa.string())))
         stamps = stamps.reindex(codes).reset_index(drop=True)
         is_invalid = stamps.isna().to_numpy() & ~is_empty
         if is_invalid.any():
-            raise self.refusal(first(is_invalid), name, f"is not a date. Correct it, or pass --category {shown(name)}.")
+            raise self.cell_error(
+                first_true(is_invalid), name, f"is not a date. Correct it, or pass --category {short_repr(name)}."
+            )
         return stamps
 
-    def kind(self, name: str) -> str:
+    def infer_kind(self, name: str) -> str:
         """Infer a column's feature type: "number", "category", "date", "text" or "vector".
 
         The majority of a sample of cells decides, so a stray cell raises an error when the column is parsed. A column
@@ -283,14 +285,14 @@ class Table:
             return "vector"
         if is_image_type(column.type):
             raise DimlyError(
-                f"{self.path}: the column {shown(name)} holds images. Name it with --image, or --ignore it."
+                f"{self.path}: the column {short_repr(name)} holds images. Name it with --image, or --ignore it."
             )
         if not pa.types.is_string(column.type):
             is_date = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
             return "number" if _is_numeric(column.type) else "date" if is_date else "category"
         sample = pc.drop_null(column)
         sample = _contiguous(sample.take(pa.array(np.arange(0, len(sample), 1 + len(sample) // _SAMPLE_CELLS))))
-        sample = sample.filter(pa.array(~cells.is_gap(sample)))
+        sample = sample.filter(pa.array(~cells.missing_mask(sample)))
         if len(sample) == 0 or _is_boolean(sample):
             return "number" if len(sample) or column.null_count == len(column) else "category"
         if cells.looks_like_dates(sample).mean() > 0.7:
@@ -301,8 +303,8 @@ class Table:
         )
         # Many distinct numbers beside one or two words, such as "pending", are measurements. Codes would repeat.
         if is_number.mean() > 0.7 or (n_words <= 2 and n_numbers >= max(4, min(20, is_number.sum() / 2), 2 * n_words)):
-            return "category" if cells.is_code(sample) else "number"
-        return kind_of(pd.Series(self.text(name), dtype=object))
+            return "category" if cells.is_zero_padded(sample) else "number"
+        return infer_column_kind(pd.Series(self.text(name), dtype=object))
 
     def features(self, kinds: dict[str, str], settled: bool = False) -> Any:
         """Return a data frame of the columns in `kinds`, each parsed as the feature type given there.
@@ -315,7 +317,7 @@ class Table:
             """Parse one column as its feature type."""
             if kinds[name] == "number":
                 return self.numbers(
-                    name, "Correct it." if settled else f"Correct it, or pass --category {shown(name)}."
+                    name, "Correct it." if settled else f"Correct it, or pass --category {short_repr(name)}."
                 )
             if kinds[name] == "date":
                 return self.dates(name)
@@ -352,7 +354,7 @@ class Table:
 
     def to_frame(self, text: Sequence[str] = ()) -> Any:
         """Return a data frame with inferred column types. Columns in `text`, such as ids and labels, stay text."""
-        kinds = {name: "text" if name in text else self.kind(name) for name in [*self.columns, *text]}
+        kinds = {name: "text" if name in text else self.infer_kind(name) for name in [*self.columns, *text]}
         frame = self.features(kinds).assign(**{name: self.labels(name) for name in self.class_names})
         frame.attrs.clear()
         return frame
@@ -400,18 +402,18 @@ def _is_numeric(arrow_type: Any) -> bool:
 
 def _is_boolean(column: Any) -> bool:
     """Return whether a text column holds "true" or "false", and otherwise only missing values."""
-    words = cells.as_flags(pc.is_in(pc.utf8_lower(column), pa.array(["true", "false"])))
-    return bool(words.any() and (words | cells.is_gap(column)).all())
+    words = cells.as_mask(pc.is_in(pc.utf8_lower(column), pa.array(["true", "false"])))
+    return bool(words.any() and (words | cells.missing_mask(column)).all())
 
 
 # Names of a column that says which race or question a row belongs to.
 QUESTION_NAMES = ("office", "race", "contest", "election", "question")
 
 
-def which_value(table: Table, name: str) -> DimlyError:
+def several_values_error(table: Table, name: str) -> DimlyError:
     """Return a DimlyError that asks the user to pick one value of a column of races or questions, with --where."""
     values = pd.Series(table.keys([name])).dropna().unique()
     return DimlyError(
-        f"{table.path}: which {shown(name)} should be read, of {listed(values, 12)}? "
-        f"Pick one, as in --where {for_shell(f'{name}={values[0]}')}."
+        f"{table.path}: which {short_repr(name)} should be read, of {format_list(values, 12)}? "
+        f"Pick one, as in --where {shell_join(f'{name}={values[0]}')}."
     )

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, first
-from dimly.errors import DimlyError, listed, shown
+from dimly.arrays import Array, first_true
+from dimly.errors import DimlyError, format_list, short_repr
 from dimly.files.layout import TOTAL
-from dimly.files.table import QUESTION_NAMES, Table, which_value
+from dimly.files.table import QUESTION_NAMES, Table, several_values_error
 
 # Names of a column of totals.
 _TOTAL_NAME = re.compile(r"(.*[ ._-])?totals?([ ._-].*)?|n|size|count|people|population|sum", re.IGNORECASE)
@@ -85,12 +85,12 @@ def read_tallies(
     ids = table.keys(key)
     is_subtotal = _is_total(table, key)
     if (pd.isna(ids) & ~is_subtotal).any():
-        row = first(pd.isna(ids) & ~is_subtotal)
+        row = first_true(pd.isna(ids) & ~is_subtotal)
         name = next(name for name in key if not table.column(name)[row].is_valid)
-        raise table.refusal(row, name, "names no group. Fill it in, or remove the row.")
+        raise table.cell_error(row, name, "names no group. Fill it in, or remove the row.")
     if is_subtotal.any():
         table.notes.append(
-            f"left out as subtotals: {is_subtotal.sum():,} row(s), the first on {table.locate(first(is_subtotal))}"
+            f"left out as subtotals: {is_subtotal.sum():,} row(s), the first on {table.locate(first_true(is_subtotal))}"
         )
         table, ids = table.take(np.flatnonzero(~is_subtotal)), ids[~is_subtotal]
     # Groups that repeat mean the long form, if a column of classes can be found.
@@ -104,11 +104,11 @@ def read_tallies(
     if class_column is not None:
         return _read_long_form(table, ids, class_column, value_column, numeric, non_numeric)
     if repeated.any():
-        raise table.refusal(
-            first(repeated), key[-1], "is a group that appears twice. Keep one row, or set class_column=."
+        raise table.cell_error(
+            first_true(repeated), key[-1], "is a group that appears twice. Keep one row, or set class_column=."
         )
     if not (columns or numeric):
-        raise DimlyError(f"{table.path} has no numeric column beside {listed(key)}. Give it one for each class.")
+        raise DimlyError(f"{table.path} has no numeric column beside {format_list(key)}. Give it one for each class.")
     # The wide form: each numeric column is a class, or the total.
     cells = {
         name: _parse_tallies(table, name)
@@ -120,9 +120,9 @@ def read_tallies(
     classes = [name for name in values.columns if name != total]
     unused = [name for name in others if name not in cells]
     table.notes.append(
-        f"classes in {listed(classes)}"
-        + (f"; their total in {shown(total)}" if total else "")
-        + (f"; not used: {listed(unused)}" if unused else "")
+        f"classes in {format_list(classes)}"
+        + (f"; their total in {short_repr(total)}" if total else "")
+        + (f"; not used: {format_list(unused)}" if unused else "")
     )
     return Tallies(values[classes], below[classes], values[total] if total else None, table, np.arange(len(table)))
 
@@ -142,13 +142,13 @@ def _clean_election_returns(table: Table, key: Sequence[str], class_column: str 
         is_turnout |= pd.Series(table.text(name), dtype="str").str.fullmatch(_TURNOUT, na=False).to_numpy(dtype=bool)
     if is_turnout.any() and not is_turnout.all():
         table.notes.append(
-            f"left out as turnout: {is_turnout.sum():,} row(s), the first on {table.locate(first(is_turnout))}"
+            f"left out as turnout: {is_turnout.sum():,} row(s), the first on {table.locate(first_true(is_turnout))}"
         )
         table = table.take(np.flatnonzero(~is_turnout))
     has_classes = class_column is not None or any(name.lower() in _CLASS_NAMES for name in names)
     for name in race_columns * has_classes:
         if pd.Series(table.keys([name])).nunique() > 1:
-            raise which_value(table, name)
+            raise several_values_error(table, name)
     return table
 
 
@@ -176,7 +176,7 @@ def _holds_tallies(table: Table, name: str) -> bool:
     """Return whether a column is not empty, and holds numbers apart from its suppressed cells."""
     unsuppressed = np.flatnonzero(np.isnan(_suppressed_bounds(table, name)))
     empty = table.column(name).null_count == len(table)
-    return not empty and (not len(unsuppressed) or table.take(unsuppressed).kind(name) == "number")
+    return not empty and (not len(unsuppressed) or table.take(unsuppressed).infer_kind(name) == "number")
 
 
 def _parse_tallies(table: Table, name: str) -> tuple[Array, Array]:
@@ -209,7 +209,7 @@ def _find_total_column(values: Any, table: Table) -> str | None:
     best = [name for name in candidates if _TOTAL_NAME.fullmatch(name)] or candidates
     if len(best) > 1:
         raise DimlyError(
-            f"{table.path}: any of {listed(best)} may be the total. Set total= and columns= in a job file."
+            f"{table.path}: any of {format_list(best)} may be the total. Set total= and columns= in a job file."
         )
     return str(best[0]) if best else None
 
@@ -228,14 +228,16 @@ def _read_long_form(
     )
     if value_column is None and len(numeric) != 1:
         raise DimlyError(
-            f"{table.path}: which of {listed(numeric)} holds the tallies? Set value_column= in a job file."
+            f"{table.path}: which of {format_list(numeric)} holds the tallies? Set value_column= in a job file."
         )
     value_column = value_column or numeric[0]
     value, below = _parse_tallies(table, value_column)
     classes = table.keys([class_column])
     details = [name for name in non_numeric if name != class_column]
     if pd.isna(classes).any():
-        raise table.refusal(first(pd.isna(classes)), class_column, "names no class. Fill it in, or remove the row.")
+        raise table.cell_error(
+            first_true(pd.isna(classes)), class_column, "names no class. Fill it in, or remove the row."
+        )
     lines = pd.DataFrame(
         {"group": ids, "class": classes, "value": value, "below": below, "is_total": _is_total(table, details)}
     )
@@ -243,8 +245,8 @@ def _read_long_form(
         {j: table.text(name) for j, name in enumerate(table.names) if name != value_column}
     ).duplicated()
     if is_duplicate.any():
-        raise table.refusal(
-            first(is_duplicate.to_numpy()), class_column, "appears twice for its group. Remove one of the rows."
+        raise table.cell_error(
+            first_true(is_duplicate.to_numpy()), class_column, "appears twice for its group. Remove one of the rows."
         )
     # Where a class has a TOTAL row, keep only that row. Then drop the totals over all classes.
     lines = lines[lines["is_total"] | ~lines.groupby(["group", "class"])["is_total"].transform("any")]
@@ -264,5 +266,5 @@ def _read_long_form(
             sums["unknown"],
         )
     )
-    table.notes.append(f"long layout: classes in {shown(class_column)}, tallies in {shown(value_column)}")
+    table.notes.append(f"long layout: classes in {short_repr(class_column)}, tallies in {short_repr(value_column)}")
     return Tallies(values, bounds, None, table, rows, n_unknown.isna())

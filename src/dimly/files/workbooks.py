@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 
 from dimly import limits
-from dimly.errors import DimlyError, listed, shown, suggestion, warn
+from dimly.errors import DimlyError, did_you_mean, format_list, short_repr, warn
 from dimly.files import delimited, layout
-from dimly.files.cells import as_text, typed
+from dimly.files.cells import as_text, floats_or_text
 from dimly.files.options import ReadOptions
 from dimly.files.table import Table
 
@@ -25,7 +25,7 @@ def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Ta
             workbook = python_calamine.CalamineWorkbook.from_filelike(file)
         if options.sheet is not None and options.sheet not in workbook.sheet_names:
             raise DimlyError(
-                f"{path} has no sheet {shown(options.sheet)}. {suggestion(options.sheet, workbook.sheet_names)}"
+                f"{path} has no sheet {short_repr(options.sheet)}. {did_you_mean(options.sheet, workbook.sheet_names)}"
             )
         visible = [
             info.name for info in workbook.sheets_metadata if info.visible == python_calamine.SheetVisibleEnum.Visible
@@ -35,7 +35,7 @@ def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Ta
         raise DimlyError(f"{path} is damaged, or is not an Excel workbook ({error}). Save it again.") from error
     filled = [name for name, sheet in sheets.items() if sheet.height > 1] or list(sheets)[:1]
     if len(filled) != 1:
-        raise DimlyError(f"{path} has tables on the sheets {listed(filled)}. Choose one with --sheet.")
+        raise DimlyError(f"{path} has tables on the sheets {format_list(filled)}. Choose one with --sheet.")
     sheet = sheets[filled[0]]
     first_row = (sheet.start or (0, 0))[0] + 1
     rows = [
@@ -44,11 +44,15 @@ def read_workbook(path: Path, options: ReadOptions, keep_empty_rows: bool) -> Ta
     ]
     records = [(line, [as_text(cell) for cell in row]) for line, row in enumerate(rows, start=first_row)]
     header, names = layout.find_header(records[: delimited.SAMPLE_RECORDS], path, options)
-    notes = [f"sheet {shown(filled[0])}"] + ([f"the header is in row {header}"] if header > 1 else [])
+    notes = [f"sheet {short_repr(filled[0])}"] + ([f"the header is in row {header}"] if header > 1 else [])
     _warn_of_errors(path, filled[0])
-    columns, lines = layout.columns_of((record for record in records if record[0] > header), names, path, notes, "row")
-    columns = [typed([rows[line - first_row][j] for line in lines], column) for j, column in enumerate(columns)]
-    return layout.tidy(path, names, columns, lambda row: f"row {lines[row]}", options, notes, keep_empty_rows)
+    columns, lines = layout.records_to_columns(
+        (record for record in records if record[0] > header), names, path, notes, "row"
+    )
+    columns = [
+        floats_or_text([rows[line - first_row][j] for line in lines], column) for j, column in enumerate(columns)
+    ]
+    return layout.build_table(path, names, columns, lambda row: f"row {lines[row]}", options, notes, keep_empty_rows)
 
 
 def _warn_of_errors(path: Path, sheet: str) -> None:

@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dimly.archive import replacing
+from dimly.archive import atomic_write
 from dimly.errors import DimlyError
 from dimly.parallel import thread_map
 
@@ -31,15 +31,15 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
-def as_inert(value: Any) -> Any:
+def escape_formula(value: Any) -> Any:
     """Prefix an apostrophe to text that a spreadsheet would run as a formula. Other values are unchanged."""
     is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
     return f"'{value}" if is_formula else value
 
 
-def from_inert(text: str) -> str:
-    """Remove the apostrophe that `as_inert` put in front of a formula."""
-    return text[1:] if as_inert(text[1:]) == text else text
+def unescape_formula(text: str) -> str:
+    """Remove the apostrophe that `escape_formula` put in front of a formula."""
+    return text[1:] if escape_formula(text[1:]) == text else text
 
 
 def check_table_name(path: Path) -> None:
@@ -97,7 +97,7 @@ def _format_cells(column: Any, separator: str) -> Any:
     texts, special = pa.array(list(map(str, values.tolist())), pa.string()), f'["\r\n{separator}]'
     # Only the few cells with special characters go through the slower escaping in Python.
     needs_escaping = pc.match_substring_regex(texts, f"{special}|^[^0-9A-Za-z]")
-    escaped = (str(as_inert(value)) for value in values[needs_escaping.to_numpy(zero_copy_only=False)])
+    escaped = (str(escape_formula(value)) for value in values[needs_escaping.to_numpy(zero_copy_only=False)])
     quoted = ['"' + text.replace('"', '""') + '"' if re.search(special, text) else text for text in escaped]
     return pc.replace_with_mask(texts, needs_escaping, pa.array(quoted, pa.string())).take(
         pa.array(codes, mask=codes < 0)
@@ -182,19 +182,19 @@ def csv_bytes(lines: Iterable[Iterable[Any]], with_mark: bool = True) -> bytes:
     With `with_mark`, text that is not ASCII gets a byte-order mark, which Excel needs and some other tools misread.
     """
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(as_inert, line) for line in lines)
+    csv.writer(text, lineterminator="\n").writerows(map(escape_formula, line) for line in lines)
     return text.getvalue().encode("utf-8-sig" if with_mark and not text.getvalue().isascii() else "utf-8", "replace")
 
 
 def write_durably(path: Path, data: bytes) -> None:
     """Write a file atomically, and flush it to the disk before returning."""
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
 
 
-def set_aside(path: Path, keep: bool = False) -> Path:
+def move_to_backup(path: Path, keep: bool = False) -> Path:
     """Move a file to a numbered backup in the folder `earlier` beside it, and return the new path.
 
     With `keep`, the file is copied instead. This preserves files that a person has worked on.
@@ -206,6 +206,6 @@ def set_aside(path: Path, keep: bool = False) -> Path:
     return Path(shutil.copyfile(path, target)) if keep else path.rename(target)
 
 
-def records(table: Any) -> Any:
+def to_json_records(table: Any) -> Any:
     """Return a data frame as a list of JSON objects, with None for missing values."""
     return json.loads(table.to_json(orient="records", double_precision=6))

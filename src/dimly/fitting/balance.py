@@ -25,6 +25,6 @@ def bias_for_balance(scores: Array, evidence: Evidence) -> Calibration:
     for term in (set_term(source, Log(), anneals=False) for source in evidence.sources if source.is_balance):
         for _ in range(ROUGH_ITERATIONS):
             shares = softmax(sharpness * (sample + shift[:, None])).mean(axis=1) + 1e-9
-            allowed_shares = term.of_means(shares[None], 1.0)[2][0]
+            allowed_shares = term.loss_at_means(shares[None], 1.0)[2][0]
             shift += np.clip(safe_log(allowed_shares / shares), -1, 1) * 0.7 / sharpness
     return Calibration(bias=shift)

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from dimly.arrays import TINY, Array
-from dimly.fitting.heldout import CLEAR_ERRORS, HeldOut, Trial, best_of, excess
+from dimly.fitting.heldout import SIGNIFICANT_STANDARD_ERRORS, HeldOut, Trial, best_of, paired_difference
 from dimly.fitting.recipes import Recipe
 from dimly.label_model.calibration import best_scale
 from dimly.label_model.stacking import stack
@@ -16,7 +16,7 @@ from dimly.label_model.stacking import stack
 _LEAST_SHARE = 0.1
 
 
-def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array]) -> Trial:
+def rescaled_trial(held_out: HeldOut, recipe: Recipe, scores: list[Array]) -> Trial:
     """Return the recipe's trial, with its scores multiplied by the scale that minimises the held-out loss.
 
     This is temperature scaling. A weakly regularised or annealed model often ranks rows best but is overconfident, and
@@ -27,7 +27,7 @@ def rescaled(held_out: HeldOut, recipe: Recipe, scores: list[Array]) -> Trial:
     return Trial(replace(recipe, weight=calibration.scale), list(map(calibration, scores)), losses(calibration.scale))
 
 
-def without_slivers(shares: Array) -> Array:
+def drop_small_shares(shares: Array) -> Array:
     """Set the blend shares that are too small to be worth a fit to zero, and renormalise the rest."""
     shares = shares * (shares >= min(_LEAST_SHARE, shares.max()))
     return np.asarray(shares / shares.sum())
@@ -42,13 +42,13 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
     2. The shares move halfway towards one of the remaining models, if that lowers the loss by more than one nat.
     3. The blended scores are rescaled.
     """
-    excess_losses = [excess(trial.losses, best_of(trials).losses) for trial in trials]
+    excess_losses = [paired_difference(trial.losses, best_of(trials).losses) for trial in trials]
     errors_behind = np.array([gap / max(error, TINY) for gap, error in excess_losses]).clip(max=100)
-    shares = np.exp(-((errors_behind / CLEAR_ERRORS) ** 2) / 2)
+    shares = np.exp(-((errors_behind / SIGNIFICANT_STANDARD_ERRORS) ** 2) / 2)
     # Several sizes or views of one model count as one.
     is_same_model = np.equal.outer(*[[trial.recipe.model for trial in trials]] * 2)
     shares = shares / (is_same_model @ (shares >= _LEAST_SHARE)).clip(1)
-    shares = without_slivers(shares / shares.sum())
+    shares = drop_small_shares(shares / shares.sum())
 
     def blended_trial(shares: Array) -> Trial:
         """Return the trial whose scores are the average of all trials' scores, weighted by `shares`."""
@@ -58,10 +58,10 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
 
     best = blended_trial(shares)
     if np.count_nonzero(shares) > 1:
-        moves = [without_slivers((shares + corner) / 2) for corner in np.eye(len(trials))[shares > 0]]
+        moves = [drop_small_shares((shares + corner) / 2) for corner in np.eye(len(trials))[shares > 0]]
         moved_shares, moved_trial = min(((move, blended_trial(move)) for move in moves), key=lambda pair: pair[1].total)
         shares, best = (moved_shares, moved_trial) if moved_trial.total < best.total - 1 else (shares, best)
-    best = rescaled(held_out, best.recipe, best.scores)
+    best = rescaled_trial(held_out, best.recipe, best.scores)
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     recipes = [
         replace(trials[i].recipe, weight=float(trials[i].recipe.weight * shares[i] * best.recipe.weight)) for i in order
@@ -69,7 +69,7 @@ def blend(held_out: HeldOut, trials: list[Trial]) -> tuple[list[Recipe], Trial]:
     return recipes, best
 
 
-def stacked_without_peeking(held_out: HeldOut, rivals: Sequence[list[Array]]) -> list[Array]:
+def stack_out_of_fold(held_out: HeldOut, rivals: Sequence[list[Array]]) -> list[Array]:
     """Return each fold's stacked scores, with shares and a calibration fitted without that fold's exact labels.
 
     `rivals` has each model's held-out scores by fold. Where the other folds have no exact label, the first model's
@@ -77,7 +77,7 @@ def stacked_without_peeking(held_out: HeldOut, rivals: Sequence[list[Array]]) ->
     """
     pooled, result = [held_out.pooled(scores) for scores in rivals], []
     for fold, parts in enumerate(zip(*rivals, strict=True)):
-        other_folds = held_out.evidence.without_labels_of(held_out.own_rows(fold))
+        other_folds = held_out.evidence.without_labels_of(held_out.single_rows_of(fold))
         if np.any(other_folds.exact_labels() >= 0):
             shares, calibration = stack(pooled, other_folds, held_out.channels)
             result.append(calibration(np.tensordot(shares, parts, axes=1)))

@@ -8,9 +8,9 @@ from scipy import sparse
 from dimly.arrays import Array, Matrix
 from dimly.errors import warn
 from dimly.fitting.effort import EFFORTS, Stream
-from dimly.fitting.recipes import OWN, Learners, Recipe, Settings
+from dimly.fitting.recipes import USER_MODEL, Learners, Recipe, Settings
 from dimly.label_model.calibration import calibration_rows, can_calibrate
-from dimly.models.trees import why_no_trees
+from dimly.models.trees import lightgbm_import_error
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Tunable
 from dimly.supervision.splitting import linked_rows
@@ -20,7 +20,7 @@ _MIN_UNLABELLED_SHARE = 0.2
 # The search's limit on rows times classes, and the number of units with evidence that it keeps regardless.
 _SEARCH_CELLS, _MIN_SEARCH_UNITS = 1_000_000, 40
 # The labels needed for a search, in total and per class. With fewer, cross-validation would choose by chance.
-ENOUGH_LABELS, _MIN_LABELS_PER_CLASS = 24, 4
+MIN_LABELS_FOR_SEARCH, _MIN_LABELS_PER_CLASS = 24, 4
 # The numbers of statements and of rows up to which the normal effort is raised to thorough.
 _FEW_STATEMENTS, _SMALL_TABLE = 500, 5000
 # The rows needed to try trees or a graph. On fewer, they can only win by chance.
@@ -38,7 +38,7 @@ def default_recipe(learners: Learners, evidence: Evidence) -> Recipe:
     recipe = _recipe_on_best_view(learners, _default_model(learners, evidence))
     settings = learners.settings
     penalties = penalties_for(learners, recipe, evidence)
-    anneals = wants_unlabelled(learners, evidence) and (evidence.has_balance or settings.unlabelled != "auto")
+    anneals = may_use_unlabelled_rows(learners, evidence) and (evidence.has_balance or settings.unlabelled != "auto")
     penalty = penalties[0] if len(penalties) == 1 else learners[recipe].default_penalty()
     return replace(recipe, penalty=penalty, annealed=anneals and recipe.traits.refits)
 
@@ -48,7 +48,7 @@ def penalties_for(learners: Learners, recipe: Recipe, evidence: Evidence) -> lis
 
     There is only one where `alpha` fixes it, or where rules are the only weak evidence.
     """
-    if evidence.has_only_rules and learners.settings.alpha is None:
+    if evidence.has_only_pseudo_labels and learners.settings.alpha is None:
         return [learners[recipe].default_penalty() * (_RULES_PENALTY_FACTOR if recipe.traits.refits else 1)]
     return learners[recipe].penalties(learners.settings.alpha)[:: learners.settings.effort.stride]
 
@@ -59,17 +59,17 @@ def _recipe_on_best_view(learners: Learners, model: str) -> Recipe:
     Where there are embeddings, dimly's non-linear models use only the "vectors" view, because distances between texts
     are more meaningful by embedding than by word counts.
     """
-    return Recipe(model, view="vectors" if learners.views and model not in ("linear", OWN) else "")
+    return Recipe(model, view="vectors" if learners.views and model not in ("linear", USER_MODEL) else "")
 
 
 def _default_model(learners: Learners, evidence: Evidence) -> str:
     """Return the name of the model to use when models are not compared: the user's choice, a graph, or linear."""
-    if learners.has_only_shares:
+    if learners.learns_only_class_shares:
         return "linear"
     if learners.settings.model != "auto":
         return learners.settings.model
     has_graph = learners.settings.adjacency is not None
-    has_few_labels = _suits_a_graph(learners, evidence) and not evidence.has_only_rules
+    has_few_labels = _suits_a_graph(learners, evidence) and not evidence.has_only_pseudo_labels
     return "graph" if has_graph or has_few_labels else "linear"
 
 
@@ -85,7 +85,7 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     if settings.model != "auto" or learners.is_featureless or settings.adjacency is not None:
         return [_recipe_on_best_view(learners, _default_model(learners, evidence))]
     recipes = [Recipe("linear")]
-    if evidence.has_only_rules or _linear_is_saturated(X):
+    if evidence.has_only_pseudo_labels or _linear_is_saturated(X):
         return recipes
     graph = [_recipe_on_best_view(learners, "graph")] if _suits_a_graph(learners, evidence) else []
     if learners.views:
@@ -95,7 +95,7 @@ def candidate_recipes(learners: Learners, evidence: Evidence) -> list[Recipe]:
     recipes += kernels[:1]
     affordable = n_classes <= _TREE_CLASSES and X.shape[1] * n_classes <= _TREE_CELLS
     if affordable and evidence.covered().sum() >= _MIN_FLEXIBLE_ROWS:
-        if problem := why_no_trees():
+        if problem := lightgbm_import_error():
             warn(problem)
         else:
             recipes.append(Recipe("trees"))
@@ -119,7 +119,7 @@ def _suits_a_graph(learners: Learners, evidence: Evidence) -> bool:
     return bool(has_rows and 1 - evidence.covered().mean() > _MIN_UNLABELLED_SHARE)
 
 
-def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
+def may_use_unlabelled_rows(learners: Learners, evidence: Evidence) -> bool:
     """Return whether to try a semi-supervised stage, which adds the unlabelled rows after the fit to the evidence.
 
     This is false under the minimum-entropy principle, which uses the unlabelled rows from the start.
@@ -128,11 +128,11 @@ def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
     if (
         settings.unlabelled == "ignore"
         or settings.criterion.is_min_entropy
-        or learners.has_only_shares
-        or settings.model == OWN
+        or learners.learns_only_class_shares
+        or settings.model == USER_MODEL
     ):
         return False
-    if evidence.has_only_rules and settings.unlabelled == "auto":
+    if evidence.has_only_pseudo_labels and settings.unlabelled == "auto":
         return False
     unlabelled_share = np.mean(
         ~evidence.covered() | evidence.covered(source for source in evidence.sources if not source.is_observed)
@@ -140,21 +140,21 @@ def wants_unlabelled(learners: Learners, evidence: Evidence) -> bool:
     return bool(unlabelled_share >= _MIN_UNLABELLED_SHARE or (unlabelled_share > 0 and settings.unlabelled != "auto"))
 
 
-def has_open_choices(learners: Learners, evidence: Evidence) -> bool:
+def needs_search(learners: Learners, evidence: Evidence) -> bool:
     """Return whether the settings leave anything for the search to choose.
 
     That can be a source's parameters, the model, its penalty, its calibration, or the use of unlabelled rows.
     """
-    if any(source.choices() for source in evidence.of(Tunable)):
+    if any(source.parameter_grid() for source in evidence.of(Tunable)):
         return True
-    if learners.has_only_shares:
+    if learners.learns_only_class_shares:
         return False
     settings, recipes = learners.settings, candidate_recipes(learners, evidence)
     if recipes[0].traits.memorises:
         return can_calibrate(evidence.exact_labels()) and bool(evidence.weak)
     if settings.alpha is None or settings.model == "auto" or len(recipes) > 1:
         return True
-    may_anneal = settings.unlabelled == "auto" and wants_unlabelled(learners, evidence)
+    may_anneal = settings.unlabelled == "auto" and may_use_unlabelled_rows(learners, evidence)
     return may_anneal or len(learners[recipes[0]].penalties(settings.alpha)) > 1
 
 
@@ -165,7 +165,7 @@ def _count_statements(evidence: Evidence) -> int:
     return int(n_group_statements + evidence.covered(source for source in sources if source.groups is None).sum())
 
 
-def with_effort_to_suit(settings: Settings, evidence: Evidence) -> Settings:
+def with_effort_raised_if_small(settings: Settings, evidence: Evidence) -> Settings:
     """Return the settings with the normal effort raised to thorough, if the table is small and has few statements.
 
     Model selection on few statements is noisy, and on a small table a more careful search costs little.
@@ -182,9 +182,9 @@ def has_enough_statements(evidence: Evidence) -> bool:
     A group's class counts are worth several labels.
     """
     n_labels = _count_statements(evidence) + sum(
-        len(source) * (source.labels_each() - 1) for source in evidence.observed
+        len(source) * (source.labels_per_statement() - 1) for source in evidence.observed
     )
-    return bool(n_labels >= max(ENOUGH_LABELS, _MIN_LABELS_PER_CLASS * len(evidence.classes)))
+    return bool(n_labels >= max(MIN_LABELS_FOR_SEARCH, _MIN_LABELS_PER_CLASS * len(evidence.classes)))
 
 
 def search_sample(evidence: Evidence, settings: Settings, max_rows: int | None = None) -> Array | None:

@@ -15,9 +15,9 @@ from dimly.fitting.crossvalidation import THREADED_CELLS
 from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.state import FitState
-from dimly.fitting.training import BALANCE_WEIGHT, COOLING, ENTROPY_TOLERANCE, ROUGH, anneal
+from dimly.fitting.training import BALANCE_WEIGHT, COOLING, ENTROPY_TOLERANCE, ROUGH_TOLERANCE, anneal
 from dimly.kinds.bounds import balance
-from dimly.models.base import Effort, Fitter
+from dimly.models.base import Fitter, StoppingRule
 from dimly.models.communities import SAMPLE_ROWS, Communities
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
@@ -35,7 +35,7 @@ class Clustering:
 
     def __init__(self, encoder: Encoder, table: Any, settings: Settings, n_init: int) -> None:
         self.encoder, self.settings, self.n_init = encoder, settings, n_init
-        self._encoded, self._learners = encoder.for_training(table), dict[int, Learners]()
+        self._encoded, self._learners = encoder.transform_for_training(table), dict[int, Learners]()
         self.recipe = Recipe(settings.model, annealed=True, view="vectors" if encoder.views else "")
         n_rows = self._encoded.shape[0]
         sample_size = SAMPLE_ROWS if settings.adjacency is None else n_rows
@@ -54,7 +54,7 @@ class Clustering:
         points = self.learners(2).on_rows(self._sample).rows_for(self.recipe)
         return Communities(points, self.settings.seed, self.settings.adjacency)
 
-    def of_free_sizes(self, evidence: Evidence, start: Array | None = None) -> FitState:
+    def fit_with_free_sizes(self, evidence: Evidence, start: Array | None = None) -> FitState:
         """Fit a clustering whose cluster sizes are not given.
 
         The graph's communities initialise the clusters, and their sizes set the balance. `start` is each sampled row's
@@ -62,13 +62,13 @@ class Clustering:
         better result is returned. `evidence` holds the pairs, if any, and no balance.
         """
         n_clusters = len(evidence.classes)
-        sample_labels = self.communities.of_count(n_clusters) if start is None else start
+        sample_labels = self.communities.with_n_clusters(n_clusters) if start is None else start
         init = np.full(evidence.n_rows, -1)
         init[self._sample] = sample_labels
-        uneven = self.fit(with_shares(evidence, np.bincount(sample_labels, minlength=n_clusters)), init)
+        uneven = self.fit(with_balance_from_sizes(evidence, np.bincount(sample_labels, minlength=n_clusters)), init)
         if start is not None:
             return uneven
-        even = self.fit(with_shares(evidence, np.ones(n_clusters)))
+        even = self.fit(with_balance_from_sizes(evidence, np.ones(n_clusters)))
         if evidence.observed:
             return min(even, uneven, key=lambda state: state.objective)
         even_score, uneven_score = (self.communities.score(self.sample_labels(state)) for state in (even, uneven))
@@ -91,7 +91,7 @@ class Clustering:
         )
 
 
-def with_shares(evidence: Evidence, sizes: Array) -> Evidence:
+def with_balance_from_sizes(evidence: Evidence, sizes: Array) -> Evidence:
     """Return the evidence with an added class balance, whose shares are proportional to `sizes`."""
     shares = dict(zip(evidence.classes, sizes / sizes.sum(), strict=True))
     return evidence.with_sources([*balance(shares, classes=evidence.classes).named_sources(), *evidence.sources])
@@ -126,7 +126,7 @@ def _best_restart(
         )
         for source in evidence.sources
     ]
-    sources.append(evidence.with_sources([]).silent_rows())
+    sources.append(evidence.with_sources([]).unlabelled_source())
     # At T = 1 an unlabelled row costs nothing, so there is nothing to fit there.
     schedule: tuple[float, ...] = COOLING[1:] if settings.criterion.is_min_entropy else COOLING[1:-1]
     if model == "mixture":
@@ -144,7 +144,7 @@ def _best_restart(
             start_scores = np.eye(n_clusters)[:, pairwise_distances_argmin(X[:], centres)]
         else:
             start_scores = 0.05 * rng.normal(size=(n_clusters, n_rows))
-        return learner.start(objective.at(schedule[0]), noise=start_scores)
+        return learner.start(objective.at_temperature(schedule[0]), noise=start_scores)
 
     is_large = n_rows * n_clusters >= THREADED_CELLS
     # Under fixed shares the clusters form at the first temperature, so only the best starts need go on.
@@ -153,7 +153,7 @@ def _best_restart(
     for stage, temperature in enumerate(schedule, start=1):
         logger.info(f"Clustering: step {stage} of {len(schedule)}")
         is_rough = prunes_restarts and 1 < stage < len(schedule)
-        effort = Effort(settings.max_iter, ROUGH if is_rough else ENTROPY_TOLERANCE)
+        effort = StoppingRule(settings.max_iter, ROUGH_TOLERANCE if is_rough else ENTROPY_TOLERANCE)
         thread_map(partial(anneal, penalty=penalty, schedule=(temperature,), effort=effort), fitters, is_large)
         fitters = sorted(fitters, key=lambda fitter: fitter.value)[: 1 + len(fitters) // 3 if prunes_restarts else None]
     best = fitters[0]
@@ -163,7 +163,7 @@ def _best_restart(
         if evidence.observed
         else probabilities
     )
-    conditioned = conditioned if bounds is None else within_bounds(conditioned, *bounds)
+    conditioned = conditioned if bounds is None else enforce_size_bounds(conditioned, *bounds)
     return FitState(
         encoder=encoder,
         predictor=learners.predictor(recipe, best),
@@ -187,7 +187,7 @@ def _pair_weight(evidence: Evidence) -> float:
     return max(evidence.n_rows / sum(map(len, evidence.observed)), 1.0)
 
 
-def within_bounds(probabilities: Array, lower: Array, upper: Array) -> Array:
+def enforce_size_bounds(probabilities: Array, lower: Array, upper: Array) -> Array:
     """Move the least confident rows to other clusters until each cluster's share of the rows is within its bounds.
 
     Return the probabilities, of shape (n_rows, n_clusters), in which each moved row has probability 1 for its new

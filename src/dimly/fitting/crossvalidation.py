@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting.blending import rescaled
+from dimly.fitting.blending import rescaled_trial
 from dimly.fitting.candidates import candidate_recipes, penalties_for
-from dimly.fitting.heldout import HeldOut, Trial, best_of, excess
+from dimly.fitting.heldout import HeldOut, Trial, best_of, paired_difference
 from dimly.fitting.recipes import Learners, Recipe
-from dimly.fitting.training import train, with_unlabelled_rows
+from dimly.fitting.training import anneal_unlabelled_rows, train
 from dimly.models.base import Fitter
 from dimly.parallel import thread_map
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.source import Channels, Facts
+from dimly.supervision.source import Channels, SourceParameters
 
 # The rows times classes from which threads pay off. Groups take many small steps, so they need a larger table.
 THREADED_CELLS, _THREADED_GROUP_CELLS = 3000, 20_000
@@ -52,7 +52,7 @@ class CrossValidation:
         starts: dict[ModelKey, tuple[float, dict[int, Fitter]]] | None = None,
     ) -> None:
         self.learners, self.evidence, self.channels, self.settings = learners, evidence, channels, learners.settings
-        self.held_out = HeldOut.dealt(evidence, channels, learners)
+        self.held_out = HeldOut.for_fit(evidence, channels, learners)
         self.starts = dict(starts or {})
         has_groups = any(source.groups is not None for source in evidence.sources)
         min_threaded_cells = _THREADED_GROUP_CELLS if has_groups else THREADED_CELLS
@@ -60,12 +60,12 @@ class CrossValidation:
         self._best_trials: dict[Recipe, Trial | None] = {}
         self._folds = range(self.held_out.n_folds)
         self._screening_folds = self._folds[
-            : 1 if self.held_out.n_units >= self.settings.effort.racing_units * len(self._folds) else 2
+            : 1 if self.held_out.n_units >= self.settings.effort.screening_units * len(self._folds) else 2
         ]
 
-    def having(self, facts: dict[str, Facts]) -> "CrossValidation":
+    def with_parameters(self, facts: dict[str, SourceParameters]) -> "CrossValidation":
         """Return a new cross-validation in which the sources have these facts, keeping the warm starts."""
-        return CrossValidation(self.learners, self.evidence.having(facts), self.channels, self.starts)
+        return CrossValidation(self.learners, self.evidence.with_parameters(facts), self.channels, self.starts)
 
     def with_channels(self, channels: Channels) -> "CrossValidation":
         """Return a new cross-validation under these channels, keeping the warm starts."""
@@ -94,7 +94,7 @@ class CrossValidation:
         is_new = all((tried.model, tried.view) != (recipe.model, recipe.view) for tried in self._best_trials)
         return is_new or (leader is not None and leader.recipe.model == recipe.model)
 
-    def pilot(self, n_models: int = 1) -> Trial:
+    def best_simple_trial(self, n_models: int = 1) -> Trial:
         """Return the best trial among the `n_models` simplest candidates, as a cheap stand-in for the final model."""
         return best_of(self.finalists(n_models))
 
@@ -104,15 +104,15 @@ class CrossValidation:
         assert trial is not None
         return trial
 
-    def start_for(self, recipe: Recipe) -> Fitter | None:
+    def warm_start_for(self, recipe: Recipe) -> Fitter | None:
         """Return the first fold's fitter for the recipe's model, to warm-start the final fit, or else None."""
         return self.starts.get(_model_key(recipe), (0, {}))[1].get(0)
 
     def scores(self, recipe: Recipe) -> list[Array]:
         """Fit the recipe on every fold, and return each fold's held-out scores, without the recipe's weight."""
-        return self.walk(recipe, {}, self._folds)
+        return self.fit_folds(recipe, {}, self._folds)
 
-    def unseen_scores(self, trial: Trial) -> Array:
+    def out_of_fold_scores(self, trial: Trial) -> Array:
         """Return the trial's out-of-fold scores for all rows, with shape (n_classes, n_rows).
 
         Rows without evidence are in no fold, and are scored by the first fold's model.
@@ -121,7 +121,7 @@ class CrossValidation:
         unlabelled = np.flatnonzero(~self.evidence.covered())
         if len(unlabelled):
             fitters: dict[int, Fitter] = {}
-            self.walk(trial.recipe, fitters, range(1))
+            self.fit_folds(trial.recipe, fitters, range(1))
             scores[:, unlabelled] = trial.recipe.weight * fitters[0].scores(unlabelled)
         return scores
 
@@ -139,31 +139,31 @@ class CrossValidation:
         if (
             self.settings.may_rescale
             or recipe.annealed
-            or (self.settings.may_calibrate and self.evidence.has_only_rules)
+            or (self.settings.may_calibrate and self.evidence.has_only_pseudo_labels)
         ):
-            return rescaled(self.held_out, recipe, scores)
+            return rescaled_trial(self.held_out, recipe, scores)
         return Trial(recipe, scores, self.held_out.unit_losses(scores))
 
-    def walk(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
+    def fit_folds(self, recipe: Recipe, fitters: dict[int, Fitter], folds: range) -> list[Array]:
         """Fit the recipe on each of `folds`, and return their held-out scores.
 
         `fitters` maps a fold to its fitter and is updated in place, so that a call with the next penalty continues from
         it. Under the minimum-entropy principle, every fit starts afresh.
         """
-        learner = self.learners[recipe].sketch(self.settings.effort.sketch)
-        effort = self.settings.rough(recipe)
+        learner = self.learners[recipe].approximation(self.settings.effort.sketch)
+        effort = self.settings.rough_effort(recipe)
         starts = self.starts.get(_model_key(recipe), (0, {}))[1]
 
         def fit_fold(fold: int) -> Array:
             """Fit one fold, warm-started where possible, and return the scores of its held-out rows."""
-            objective = self.held_out.training(fold, recipe.exact_only, recipe.stand_ins)
+            objective = self.held_out.training_objective(fold, recipe.exact_only, recipe.stand_ins)
             if fold not in fitters and fold in starts:
                 fitters[fold] = learner.start(objective, warm=starts[fold])
             if fold not in fitters or self.settings.criterion.is_min_entropy:
                 fitters[fold] = train(learner, objective, recipe.penalty, effort)
             else:
                 fitters[fold].fit(recipe.penalty, effort)
-            return with_unlabelled_rows(learner, recipe, self.settings, fitters[fold], effort).scores(
+            return anneal_unlabelled_rows(learner, recipe, self.settings, fitters[fold], effort).scores(
                 self.held_out.rows(fold)
             )
 
@@ -217,7 +217,7 @@ class CrossValidation:
 
     def _steps_near_best(self, path: list[Trial]) -> list[int]:
         """Return the steps of the path whose held-out loss is within one standard error of the lowest."""
-        excess_losses = [excess(trial.losses, best_of(path).losses) for trial in path]
+        excess_losses = [paired_difference(trial.losses, best_of(path).losses) for trial in path]
         return [step for step, (gap, error) in enumerate(excess_losses) if gap <= error]
 
     def _best_step(self, path: list[Trial]) -> int:
@@ -230,8 +230,8 @@ class CrossValidation:
         The gap must exceed the effort's number of standard errors plus `allowance`. With no rival, return False.
         """
         in_screening_folds = self.held_out.folds.fold_of_unit < len(self._screening_folds)
-        gap, error = excess(trial.losses[in_screening_folds], (rival or trial).losses[in_screening_folds])
-        return gap > self.settings.effort.outclassed * error + allowance
+        gap, error = paired_difference(trial.losses[in_screening_folds], (rival or trial).losses[in_screening_folds])
+        return gap > self.settings.effort.drop_at_standard_errors * error + allowance
 
     def _is_past_the_best(self, path: list[Trial], began_near_best: bool) -> bool:
         """Return whether to stop lowering the penalty, because the held-out loss has risen or levelled off.
@@ -242,8 +242,8 @@ class CrossValidation:
             return False
         totals = [trial.total for trial in path]
         best, span = int(np.argmin(totals)), np.ptp(totals)
-        gap, error = excess(path[-1].losses, path[best].losses)
-        gain, gain_error = excess(path[-2].losses, path[-1].losses)
+        gap, error = paired_difference(path[-1].losses, path[best].losses)
+        gain, gain_error = paired_difference(path[-2].losses, path[-1].losses)
         has_levelled_off = abs(gain) < np.clip(gain_error, *span * np.array(_PLATEAU_SHARES))
         return bool(
             gap > error
@@ -279,7 +279,7 @@ class _PenaltyPath:
 
     def _fit_step(self, step: int, folds: range) -> list[Array]:
         """Fit these folds at the step's penalty, snapshot their fitters, and return their held-out scores."""
-        scores = self.validation.walk(replace(self.recipe, penalty=self.penalties[step]), self._fitters, folds)
+        scores = self.validation.fit_folds(replace(self.recipe, penalty=self.penalties[step]), self._fitters, folds)
         self.fitters_at[step] |= {fold: self._fitters[fold].snapshot() for fold in folds}
         return scores
 

@@ -25,10 +25,11 @@ class Budget(NamedTuple):
     # Two folds are used from this many rows: half of them fit nearly the same model as two thirds, in half the time.
     two_fold_rows: int = 40_000
     # Models are screened on one fold if it holds this many held-out units, and otherwise on two.
-    racing_units: int = 1000
-    # The optimiser's relative tolerances: `rough` while models are ranked, and `fine` for the final fit.
-    rough: float = 1e-4
-    fine: float = 3e-6
+    screening_units: int = 1000
+    # The optimiser's relative tolerances: `rough_tolerance` while models are ranked, and `fine_tolerance` for the final
+    # fit.
+    rough_tolerance: float = 1e-4
+    fine_tolerance: float = 3e-6
     # The relative kernel widths to try, in order.
     kernel_widths: tuple[float, ...] = (1.0, 0.5)
     # The number of a kernel's landmarks, and of their principal components that the search uses.
@@ -38,7 +39,7 @@ class Budget(NamedTuple):
     step_factor: float = 1.6
     rounds: int = 550
     # A model is dropped once it is this many standard errors behind the best.
-    outclassed: float = 2.5
+    drop_at_standard_errors: float = 2.5
     # The most points in the graph model's nearest-neighbour graph.
     graph_points: int = 12_000
     # The penalty falls by 4 to this power at each step.
@@ -54,15 +55,15 @@ EFFORTS = {
         rows=5000,
         five_fold_rows=0,
         fewer_folds=2,
-        racing_units=200,
-        rough=2e-3,
-        fine=2e-4,
+        screening_units=200,
+        rough_tolerance=2e-3,
+        fine_tolerance=2e-4,
         kernel_widths=(0.7,),
         landmarks=300,
         sketch=100,
         step_factor=4.0,
         rounds=120,
-        outclassed=0.0,
+        drop_at_standard_errors=0.0,
         graph_points=2000,
         stride=2,
         lone_rounds=2,
@@ -73,9 +74,9 @@ EFFORTS = {
         rows=100_000,
         five_fold_rows=5000,
         two_fold_rows=10**9,
-        racing_units=10**9,
-        rough=3e-5,
-        fine=1e-8,
+        screening_units=10**9,
+        rough_tolerance=3e-5,
+        fine_tolerance=1e-8,
         kernel_widths=(1.0, 0.5, 0.3),
         sketch=1000,
         step_factor=1.0,

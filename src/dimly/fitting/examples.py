@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 
 from dimly.archive import stored
-from dimly.arrays import Array, Matrix, split_by
+from dimly.arrays import Array, Matrix, indices_by_key
 from dimly.features.columns import Date
 from dimly.features.encoder import Encoder
 from dimly.features.similarity import Similarity
@@ -37,10 +37,10 @@ class Points(NamedTuple):
     def of(cls, encoder: Encoder, encoded: Matrix) -> "Points":
         """Split encoded rows into their dense columns and their count columns."""
         is_dense = encoder.dense_columns
-        is_count = ~is_dense & ~encoder.columns_of(Date, Similarity)
+        is_count = ~is_dense & ~encoder.column_mask(Date, Similarity)
         dense, counts = (encoded[:, np.flatnonzero(columns)] for columns in (is_dense, is_count))
         dense = np.asarray(dense.toarray() if sparse.issparse(dense) else dense, dtype=np.float32)
-        pretrained = encoder.columns_of(TextVector, Image)[is_dense]
+        pretrained = encoder.column_mask(TextVector, Image)[is_dense]
         return cls(dense, _unit_rows(counts), np.asarray(~dense[:, pretrained].any(axis=1) & pretrained.any()))
 
     def take(self, rows: Array) -> "Points":
@@ -62,7 +62,7 @@ def _typical_distances(vectors: Array, classes: Array, n_classes: int) -> Array:
     levels = np.linspace(0, 1, 101)
     class_quantiles = [
         np.quantile(np.sort(euclidean_distances(vectors[class_rows]), axis=1)[:, 1:], levels, axis=1)
-        for class_rows in (split_by(classes) if vectors.size else ())
+        for class_rows in (indices_by_key(classes) if vectors.size else ())
         if len(class_rows) > _NEAREST
     ]
     if not class_quantiles or not (mean_quantiles := np.hstack(class_quantiles).mean(axis=1))[0] > 0:
@@ -95,7 +95,7 @@ class Examples:
         `rows` are positions in `points`, in order of preference, and `classes` has the class index of each.
         """
         max_per_class = int(np.clip(_VECTORS // n_classes, *_VECTORS_PER_CLASS))
-        kept = np.concatenate([positions[:max_per_class] for positions in split_by(classes)] or [rows])
+        kept = np.concatenate([positions[:max_per_class] for positions in indices_by_key(classes)] or [rows])
         members = sparse.csr_array((np.ones(len(rows)), (classes, rows)), (n_classes, len(points.dense)))
         centres = sparse.csr_array(members @ points.counts, dtype=np.float32)
         for class_counts in np.split(centres.data, centres.indptr[1:-1]):
@@ -110,7 +110,7 @@ class Examples:
         Where a class has no examples, the examples of all classes are used.
         """
         mean_distances = np.zeros(len(classes))
-        for class_rows in split_by(classes) if self.vectors.size else ():
+        for class_rows in indices_by_key(classes) if self.vectors.size else ():
             is_of_class = self.classes == classes[class_rows[0]]
             vectors = self.vectors[is_of_class if is_of_class.any() else slice(None)]
             for part in np.array_split(class_rows, 1 + len(class_rows) // _CHUNK):
@@ -119,9 +119,9 @@ class Examples:
                 mean_distances[part] = np.sqrt(np.sort(squares, axis=1)[:, :_NEAREST]).mean(axis=1)
         return np.asarray(mean_distances / self.reach[classes])
 
-    def overlaps(self, points: Points, classes: Array) -> Array:
+    def word_similarities(self, points: Points, classes: Array) -> Array:
         """Return the cosine similarity of each row's words and categories to the centre of its class in `classes`."""
         cosines = np.zeros(len(classes))
-        for class_rows in split_by(classes):
+        for class_rows in indices_by_key(classes):
             cosines[class_rows] = points.counts[class_rows] @ self.centres[[classes[class_rows[0]]]].toarray()[0]
         return cosines

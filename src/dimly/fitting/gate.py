@@ -56,10 +56,10 @@ class Gate:
     def __call__(self, scores: Array, points: Points) -> Array:
         """Return the scores with the score of `other` set by the gate."""
         standard = _standardised(_novelty_measures(self.examples, points, scores, self.other), self.centre, self.spread)
-        return with_odds(scores, self.other, standard @ self.weights + self.bias)
+        return with_other_logits(scores, self.other, standard @ self.weights + self.bias)
 
 
-def with_odds(scores: Array, other: int, logits: Array) -> Array:
+def with_other_logits(scores: Array, other: int, logits: Array) -> Array:
     """Return a copy of the scores in which the class `other` has the log-odds `logits`.
 
     The real classes keep their odds among themselves.
@@ -89,10 +89,10 @@ def _novelty_measures(examples: Examples, points: Points, scores: Array, other: 
             # The energy score (Liu and others, 2020): high when no real class stands out.
             real_scores.mean(axis=0) - log_total,
             distance,
-            -examples.overlaps(points, best_class),
+            -examples.word_similarities(points, best_class),
             log_total - real_scores.max(axis=0),
             knows_other * (distance - examples.distances(points, other_classes)),
-            knows_other * examples.overlaps(points, other_classes),
+            knows_other * examples.word_similarities(points, other_classes),
             knows_other * np.clip(scores[other] - log_total, -_MAX_LOGIT, _MAX_LOGIT),
         ]
     )
@@ -112,11 +112,15 @@ class GateFit:
     def __init__(self, encoder: Encoder, encoded: Matrix, held_out: HeldOut, scores: Array) -> None:
         self.evidence = evidence = held_out.evidence
         assert evidence.other is not None
-        self.other, self.points, self.reads_items = evidence.other, Points.of(encoder, encoded[:]), encoder.reads_items
+        self.other, self.points, self.reads_items = (
+            evidence.other,
+            Points.of(encoder, encoded[:]),
+            encoder.has_unique_content,
+        )
         posterior = LabelModel().posterior(evidence, held_out.channels, scores)
         self.targets, self.classes = posterior[self.other], posterior.argmax(axis=0)
         self.fold = np.full(evidence.n_rows, -1)
-        for rows_of_fold in (held_out.rows, held_out.own_rows):
+        for rows_of_fold in (held_out.rows, held_out.single_rows_of):
             for fold in range(held_out.n_folds):
                 self.fold[rows_of_fold(fold)] = fold
         # The most confident rows become the examples. Shuffling breaks ties at random.
@@ -158,7 +162,7 @@ class GateFit:
         lowest, threshold, highest, ordinary_limit = np.quantile(
             ordinary, [_MIN_THRESHOLD, _DEFAULT_THRESHOLD, 1, _ORDINARY_QUANTILE]
         )
-        if self.evidence.has_only_rules and np.mean(self.evidence.exact_labels()[self.is_ordinary] >= 0) < 0.5:
+        if self.evidence.has_only_pseudo_labels and np.mean(self.evidence.exact_labels()[self.is_ordinary] >= 0) < 0.5:
             # Rules cover the most typical rows, beside which all the rest would look novel. So use all rows.
             threshold = np.quantile(novelty, _DEFAULT_THRESHOLD)
         elif len(unlabelled) >= len(ordinary) / len(self.evidence.classes):
@@ -221,7 +225,7 @@ class GateFit:
         return Gate(self.other, self._examples(), self.centre, self.spread, *self._fit_weights(self.fold >= 0))
 
     @cached_property
-    def unseen_logits(self) -> Array:
+    def out_of_fold_logits(self) -> Array:
         """Each row's out-of-fold log-odds of `other`, from a gate that has not seen that row's evidence."""
         logits = np.zeros(len(self.fold))
         for fold in np.unique(self.fold):

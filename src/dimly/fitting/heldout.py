@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting.candidates import ENOUGH_LABELS
+from dimly.fitting.candidates import MIN_LABELS_FOR_SEARCH
 from dimly.fitting.effort import Stream
 from dimly.fitting.recipes import Learners, Recipe
 from dimly.fitting.stand_ins import exact_evidence
@@ -18,7 +18,7 @@ from dimly.supervision.source import Channels
 from dimly.supervision.splitting import StatementFolds
 
 # The number of standard errors at which a difference in held-out loss is significant. Fewer would choose by chance.
-CLEAR_ERRORS = 2
+SIGNIFICANT_STANDARD_ERRORS = 2
 # Up to this many exact labels per class, five folds are used: holding out a third would understate the final model.
 _FEW_LABELS_PER_CLASS = 40
 # On more rows with evidence than this, those extra folds would cost too much time.
@@ -75,7 +75,7 @@ class HeldOut:
         """Return the positions of the rows that are in any statement that the fold holds out."""
         return self._rows[fold]
 
-    def own_rows(self, fold: int) -> Array:
+    def single_rows_of(self, fold: int) -> Array:
         """Return the rows whose single-row statements the fold holds out, without those that are only in its groups."""
         held_evidence = self._held_evidence[fold]
         return np.flatnonzero(
@@ -83,7 +83,7 @@ class HeldOut:
         )
 
     @classmethod
-    def dealt(cls, evidence: Evidence, channels: Channels, learners: Learners) -> "HeldOut":
+    def for_fit(cls, evidence: Evidence, channels: Channels, learners: Learners) -> "HeldOut":
         """Split the evidence into the folds that a fit uses: two, three or five, by the amount of evidence.
 
         The same evidence, settings and seed always give the same folds.
@@ -93,13 +93,16 @@ class HeldOut:
         n_rows, n_classes = evidence.covered().sum(), len(evidence.classes)
         n_folds = 5 if n_rows <= settings.effort.five_fold_rows * max(n_classes / 15, 1) else fewer_folds
         n_exact = np.sum(evidence.exact_labels() >= 0)
-        if ENOUGH_LABELS <= n_exact <= _FEW_LABELS_PER_CLASS * n_classes and n_rows <= _MAX_ROWS_FOR_EXTRA_FOLDS:
+        if (
+            MIN_LABELS_FOR_SEARCH <= n_exact <= _FEW_LABELS_PER_CLASS * n_classes
+            and n_rows <= _MAX_ROWS_FOR_EXTRA_FOLDS
+        ):
             n_folds = 5
         if n_rows >= settings.effort.two_fold_rows and all(source.groups is None for source in evidence.sources):
             n_folds = 2
         return cls(evidence, settings.criterion, channels, n_folds, settings.rng(Stream.FOLDS), learners.duplicates)
 
-    def training(self, fold: int, exact_only: bool = False, stand_ins: bool = False) -> Objective:
+    def training_objective(self, fold: int, exact_only: bool = False, stand_ins: bool = False) -> Objective:
         """Return the cached objective of the evidence outside the fold.
 
         `exact_only` leaves out the weak sources, and `stand_ins` then adds pseudo-labels for classes without an exact
@@ -111,7 +114,7 @@ class HeldOut:
             self._training[key] = Objective(part, self.criterion, self.channels)
         return self._training[key]
 
-    def testing(self, fold: int) -> Objective:
+    def test_objective(self, fold: int) -> Objective:
         """Return the cached likelihood objective of the fold's held-out statements."""
         if fold not in self._testing:
             self._testing[fold] = Objective(
@@ -135,13 +138,13 @@ class HeldOut:
         for fold, part in enumerate(scores):
             full[:, self.rows(fold)] = part
         for fold, part in enumerate(scores):
-            single_rows = self.own_rows(fold)
+            single_rows = self.single_rows_of(fold)
             full[:, single_rows] = part[:, np.searchsorted(self.rows(fold), single_rows)]
         return full
 
     def losses(self, fold: int, scores: Array) -> Losses:
         """Return the losses of the fold's held-out statements under the fold's scores."""
-        return statement_losses(self.testing(fold), self.padded(fold, scores))
+        return statement_losses(self.test_objective(fold), self.padded(fold, scores))
 
     def unit_losses(self, scores: Sequence[Array]) -> Array:
         """Return each unit's weighted held-out loss.
@@ -155,7 +158,9 @@ class HeldOut:
 
     def unit_weights(self, fold: int) -> Array:
         """Return for each unit the total weight of its statements that this fold tests."""
-        losses = statement_losses(self.testing(fold), np.zeros((len(self.evidence.classes), self.evidence.n_rows)))
+        losses = statement_losses(
+            self.test_objective(fold), np.zeros((len(self.evidence.classes), self.evidence.n_rows))
+        )
         of_groups = {name: np.ones(len(values)) for name, values in losses.of_groups.items()}
         return self.by_unit(replace(losses, of_rows=np.ones(len(losses.of_rows)), of_groups=of_groups), fold)
 
@@ -198,18 +203,18 @@ class FoldScores:
             return cls(sample[rows], pooled)
         return cls(rows, pooled, scores, list(map(fingerprint, held_out.evidence.sources)))
 
-    def under(self, calibration: Calibration) -> "FoldScores":
+    def calibrated(self, calibration: Calibration) -> "FoldScores":
         """Return a copy with the calibration applied to all scores."""
         return replace(self, pooled=calibration(self.pooled), scores=list(map(calibration, self.scores)))
 
-    def over(self, scores: Array, wanted: Array) -> Array:
+    def substitute_into(self, scores: Array, wanted: Array) -> Array:
         """Return a copy of `scores` with out-of-fold scores, where there are any, on the rows in the mask `wanted`."""
         scores, kept = scores.copy(), wanted[self.rows]
         scores[:, self.rows[kept]] = self.pooled[:, kept]
         return scores
 
 
-def excess(losses: Array, reference: Array) -> tuple[float, float]:
+def paired_difference(losses: Array, reference: Array) -> tuple[float, float]:
     """Return the sum of the paired differences `losses - reference`, and the standard error of that sum."""
     differences = losses - reference
     return float(differences.sum()), float(differences.std() * np.sqrt(len(differences)))

@@ -8,10 +8,10 @@ is free to grow. The lowest noise that is not significantly worse is kept, since
 import numpy as np
 from scipy import sparse
 
-from dimly.arrays import TINY, Array, Matrix, log_softmax, normalise_logs, safe_log, softmax, split_by
+from dimly.arrays import TINY, Array, Matrix, indices_by_key, log_softmax, safe_log, softmax, softmax_and_logsumexp
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import excess
-from dimly.fitting.training import EM_SETTLED, learn_channels, train
+from dimly.fitting.heldout import paired_difference
+from dimly.fitting.training import EM_TOLERANCE, learn_channels, train
 from dimly.kinds.voter_tables import symmetric_tables
 from dimly.label_model.calibration import Calibration
 from dimly.objective.compiled import Objective
@@ -23,7 +23,7 @@ _SCORE_SCALES = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4, 4.5, 6.0)
 # No larger scale is tried once the likelihood is this many nats below its best. It dips while EM nears heavy noise.
 _MAX_LIKELIHOOD_DROP = 3
 # The most EM steps at each scale. Where noise and uncertainty look alike, more would gain nothing.
-SHARPENING_STEPS = 20
+EM_STEPS_PER_SCALE = 20
 # A probability in a channel that moves by less than this counts as unchanged, which saves refitting the folds.
 _CHANNEL_TOLERANCE = 0.03
 # More noise must be better by this many standard errors, or a model's own flaws would pass for the voter's.
@@ -36,7 +36,7 @@ _NEAR_BOUNDARY = 0.2
 _CONTINUOUS_VALUES = 10
 
 
-def with_noise_learnt(validation: CrossValidation) -> CrossValidation:
+def estimate_lone_voter_noise(validation: CrossValidation) -> CrossValidation:
     """Return the cross-validation with channels estimated for lone votes, preferring low noise rates.
 
     The candidates are a harmless noise rate, half the maximum-likelihood rate, and that rate itself, in this order. A
@@ -44,11 +44,15 @@ def with_noise_learnt(validation: CrossValidation) -> CrossValidation:
     leave no uncertainty to confuse with noise, so there any lower loss is enough.
     """
     likeliest = _with_likeliest_noise(validation)
-    best, channels, n_wrong_classes = likeliest.pilot(2), likeliest.channels, len(validation.evidence.classes) - 1
+    best, channels, n_wrong_classes = (
+        likeliest.best_simple_trial(2),
+        likeliest.channels,
+        len(validation.evidence.classes) - 1,
+    )
     is_separated = _are_continuous(validation.learners.X) and _are_classes_separated(np.hstack(best.scores))
     harmless_share = n_wrong_classes / (n_wrong_classes + _VOTE_ODDS) / max(error_rate(channels), TINY)
     for share in sorted({min(harmless_share, 1), np.clip(harmless_share, 0.5, 1)}):
-        if not largest_change(milder := RowSources(validation.evidence).milder(channels, share), channels):
+        if not largest_change(milder := RowSources(validation.evidence).with_scaled_noise(channels, share), channels):
             break
         # Do not warm-start from the noisier fit: a class that vanished there would never come back.
         rival = validation.with_channels(milder)
@@ -66,7 +70,7 @@ def _prefer_symmetric_noise(validation: CrossValidation) -> CrossValidation:
 
     The error rate of a class is not identifiable if no row belongs to it with confidence.
     """
-    channels, best = validation.channels, validation.pilot(2)
+    channels, best = validation.channels, validation.best_simple_trial(2)
     if any(table.ndim < 3 for table in channels.values()):
         return validation
     symmetric = {name: symmetric_tables(np.einsum("akk->ak", table).min(axis=1), 2) for name, table in channels.items()}
@@ -105,15 +109,15 @@ def _with_likeliest_noise(validation: CrossValidation) -> CrossValidation:
     EM with the simplest model gives a start. Then noise estimation and refits of the folds alternate until the channels
     converge or the effort's rounds are used up.
     """
-    recipe = validation.pilot().recipe
+    recipe = validation.best_simple_trial().recipe
     if recipe.traits.refits:
         effort, objective = (
-            validation.settings.rough(recipe),
+            validation.settings.rough_effort(recipe),
             Objective(validation.evidence, channels=validation.channels),
         )
         fitter = train(validation.learners[recipe], objective, recipe.penalty, effort)
         validation = validation.with_channels(learn_channels(fitter, recipe.penalty, effort).objective.channels)
-    trial = validation.pilot(2)
+    trial = validation.best_simple_trial(2)
     for _ in range(validation.settings.effort.lone_rounds):
         before = validation.channels
         validation = validation.with_channels(_fit_noise_and_scale(validation, trial.scores, may_shift=True)[0])
@@ -131,12 +135,12 @@ def _fit_noise_and_scale(
     With `may_shift`, a bias for each class is fitted too, but not returned.
     """
     sources, channels = RowSources(validation.evidence), validation.channels
-    scores = sources.rounded(validation.held_out.pooled(fold_scores).take(sources.rows, axis=1))
+    scores = sources.to_working_dtype(validation.held_out.pooled(fold_scores).take(sources.rows, axis=1))
     best_likelihood, best = -np.inf, (channels, Calibration())
     for scale in _SCORE_SCALES:
         channels, scaled_scores = _expectation_maximisation(sources, channels, scale * scores, may_shift)
         scores = scaled_scores / scale
-        by_row = normalise_logs(log_softmax(scaled_scores) + sources.log_evidence(channels)[0])[1]
+        by_row = softmax_and_logsumexp(log_softmax(scaled_scores) + sources.log_evidence(channels)[0])[1]
         likelihood = float(by_row @ sources.weights)
         if likelihood < best_likelihood - _MAX_LIKELIHOOD_DROP:
             break
@@ -153,10 +157,10 @@ def _expectation_maximisation(
     With `may_shift`, each step also adds a Newton update of the class biases to the scores. EM converges slowly towards
     more noise, so such steps are extrapolated as a geometric series (Aitken's acceleration).
     """
-    weights, change, shift = sources.rounded(sources.weights), 0.0, np.zeros((len(scores), 1), scores.dtype)
-    for _ in range(SHARPENING_STEPS):
+    weights, change, shift = sources.to_working_dtype(sources.weights), 0.0, np.zeros((len(scores), 1), scores.dtype)
+    for _ in range(EM_STEPS_PER_SCALE):
         posterior, before = sources.posterior(channels, scores), channels
-        channels = sources.updated(channels, sources.statistics(channels, posterior))
+        channels = sources.m_step(channels, sources.statistics(channels, posterior))
         if may_shift:
             eta = softmax(scores)
             shift = np.clip((posterior.T - eta) @ weights / (1 + (eta * (1 - eta)) @ weights), -1, 1)[:, None]
@@ -167,7 +171,7 @@ def _expectation_maximisation(
             leap = min(change / (last_change - change), _max_extrapolation(channels, steps))
             channels = {name: channel + leap * steps[name] for name, channel in channels.items()}
             scores, change = scores + leap * shift, 0.0
-        elif sources.is_large and change < min(last_change, EM_SETTLED):
+        elif sources.is_large and change < min(last_change, EM_TOLERANCE):
             break
     return channels, scores
 
@@ -192,7 +196,7 @@ def _are_classes_separated(scores: Array) -> bool:
     Every class must be predicted, and few of a class's rows may have a margin below half of its median margin.
     """
     second, top = np.partition(scores, -2, axis=0)[-2:]
-    margins = [(top - second)[rows] for rows in split_by(scores.argmax(axis=0))]
+    margins = [(top - second)[rows] for rows in indices_by_key(scores.argmax(axis=0))]
     share_near_boundary = np.mean([np.mean(margin < np.median(margin) / 2) for margin in margins])
     return bool(len(margins) == len(scores) and share_near_boundary < _NEAR_BOUNDARY)
 
@@ -211,7 +215,7 @@ def _is_significantly_better(losses: Array, rival_losses: Array, channels: Chann
 
     The channels were learnt on these same statements, so each entry that differs from the rival's costs half a nat.
     """
-    gap, error = excess(rival_losses, losses)
+    gap, error = paired_difference(rival_losses, losses)
     n_moved = sum(
         np.count_nonzero(np.abs(channels[name] - rival_channels[name]) > _CHANNEL_TOLERANCE) for name in channels
     )

@@ -8,13 +8,13 @@ import numpy as np
 
 from dimly.archive import stored
 from dimly.arrays import Array, Label, softmax
-from dimly.errors import listed
+from dimly.errors import format_list
 from dimly.features.encoder import Encoder
 from dimly.findings import Finding
 from dimly.fitting.state import FitState, State
-from dimly.kinds.by_label import by_label
+from dimly.kinds.by_label import split_by_label
 from dimly.supervision.core import Supervision
-from dimly.supervision.target import SeveralLabels
+from dimly.supervision.target import MultiLabelTarget
 
 
 @stored("multi_label_state")
@@ -43,7 +43,7 @@ class MultiLabelState(State):
         findings = [
             finding
             if len(affected) == len(labels)
-            else replace(finding, text=f"For {listed(affected)}: {finding.text}")
+            else replace(finding, text=f"For {format_list(affected)}: {finding.text}")
             for finding, affected in labels_by_finding.items()
         ]
         shared = {
@@ -68,9 +68,9 @@ class MultiLabelState(State):
         return replace(self.parts[j], encoder=self.encoder)
 
     @property
-    def target(self) -> SeveralLabels:
+    def target(self) -> MultiLabelTarget:
         """The `Target` that turns probabilities into sets of labels."""
-        return SeveralLabels(self.classes, empty=self.empty)
+        return MultiLabelTarget(self.classes, empty=self.empty)
 
     @property
     def keyword_columns(self) -> list[str] | None:
@@ -90,7 +90,7 @@ class MultiLabelState(State):
 
     def posterior_of(self, y: Supervision, probabilities: Array, X: Any) -> Array:
         """Return each label's posterior probability for new rows, with shape (n_rows, n_labels)."""
-        parts = zip(by_label(y, self.target), probabilities.T, strict=True)
+        parts = zip(split_by_label(y, self.target), probabilities.T, strict=True)
         return np.column_stack(
             [
                 self.part(j).posterior_of(label_y, np.column_stack([1 - p, p]), X)[:, 1]

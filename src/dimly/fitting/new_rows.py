@@ -8,18 +8,18 @@ import pandas as pd
 from scipy import sparse
 
 from dimly.arrays import Label
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.features.encoder import Encoder
-from dimly.kinds.keywords import matches
-from dimly.label_model.recall import recall
+from dimly.kinds.keywords import match_keywords
+from dimly.label_model.recall import apply_learnt
 from dimly.supervision.classes import Vocabulary
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import PseudoLabels
-from dimly.supervision.source import Channels, Learnt, Source
+from dimly.supervision.source import Channels, FittedSource, Source
 
 
-def recognised(
-    evidence: Evidence, known: Mapping[str, Learnt], classes: Sequence[Label], encoder: Encoder, X: Any
+def match_to_fitted_sources(
+    evidence: Evidence, known: Mapping[str, FittedSource], classes: Sequence[Label], encoder: Encoder, X: Any
 ) -> tuple[Evidence, Channels]:
     """Match new evidence to the fit's sources, and return it with their learnt facts and channels.
 
@@ -50,11 +50,11 @@ def recognised(
             pairs = zip(evidence.classes, classes, strict=True)
             as_in_evidence = {fitted_label: label for label, fitted_label in pairs}
             phrases = [(as_in_evidence[label], phrase) for label, phrase in learnt.numbers["phrases"]]
-            keyword_source = matches(
+            keyword_source = match_keywords(
                 _keyword_texts(encoder, X, name, learnt.numbers.get("columns", [])), phrases, Vocabulary(name, None)
             )
             sources.append(replace(keyword_source, name=name).aligned(evidence.classes))
-    return recall(known, evidence.with_sources(sources))
+    return apply_learnt(known, evidence.with_sources(sources))
 
 
 def _keyword_texts(encoder: Encoder, X: Any, source: str, column_names: list[str]) -> Any:
@@ -69,6 +69,7 @@ def _keyword_texts(encoder: Encoder, X: Any, source: str, column_names: list[str
     text_columns = text_columns or [j for j, kind in enumerate(encoder.kinds) if kind == "category"]
     if not text_columns or not frame.size:
         raise DimlyError(
-            f"The keywords {shown(source)} need the texts, and X has none. Add the column, or add dimly.keywords to y."
+            f"The keywords {short_repr(source)} need the texts, and X has none. Add the column, or add dimly.keywords "
+            "to y."
         )
-    return encoder.in_training_order(frame).iloc[:, text_columns]
+    return encoder.align_columns(frame).iloc[:, text_columns]

@@ -5,25 +5,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimly.arrays import Array, Matrix, softmax
-from dimly.errors import listed
+from dimly.errors import format_list
 from dimly.features.encoder import Encoder
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting.balance import bias_for_balance
 from dimly.fitting.crossvalidation import CrossValidation
 from dimly.fitting.effort import Stream
-from dimly.fitting.gate import Gate, GateFit, with_odds
+from dimly.fitting.gate import Gate, GateFit, with_other_logits
 from dimly.fitting.heldout import FoldScores, HeldOut
 from dimly.fitting.recipes import Learners, Recipe, Settings
 from dimly.fitting.search import SearchResult, search
 from dimly.fitting.state import FitState, digest_of
-from dimly.input_checks.randomness import picked_labels
+from dimly.input_checks.randomness import find_non_random_labels
 from dimly.kinds.descriptions import with_descriptions
 from dimly.label_model.calibration import Calibration
 from dimly.label_model.model import LabelModel
 from dimly.label_model.voter_structure import detect_voter_structure
 from dimly.models.base import Fitter, Learner, Predictor
 from dimly.objective.compiled import Objective
-from dimly.objective.inference import refuse_contradictions
+from dimly.objective.inference import check_no_contradictions
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import PseudoLabels, RowLikelihood
@@ -67,16 +67,18 @@ class Problem:
         """
         logger.info("Reading the evidence")
         self.encoder, self.settings, self.classes = encoder, settings, evidence.classes
-        self.table, self.has_same_rows = table, last is not None and last.is_of(table)
+        self.table, self.has_same_rows = table, last is not None and last.was_fitted_on(table)
         reused = last.encoded if last is not None and self.has_same_rows else encoded
-        encoded = encoder.for_training(table) if reused is None else reused
-        self.learners = Learners(encoded, len(evidence.classes), settings, encoder.views, encoder.reads_items)
-        evidence = evidence.having(picked_labels(evidence, self.learners.X, settings.rng(Stream.RANDOMNESS)))
+        encoded = encoder.transform_for_training(table) if reused is None else reused
+        self.learners = Learners(encoded, len(evidence.classes), settings, encoder.views, encoder.has_unique_content)
+        evidence = evidence.with_parameters(
+            find_non_random_labels(evidence, self.learners.X, settings.rng(Stream.RANDOMNESS))
+        )
         evidence = with_descriptions(evidence, encoder, self.learners.X)
         self.evidence, self.copies = detect_voter_structure(evidence, settings.criterion.is_min_entropy)
         self.likelihood = Objective(self.evidence)
         if not settings.criterion.is_min_entropy:
-            refuse_contradictions(self.likelihood)
+            check_no_contradictions(self.likelihood)
 
     def search(self) -> SearchResult:
         """Choose the models, their penalties and the sources' parameters by cross-validation."""
@@ -84,7 +86,7 @@ class Problem:
 
     def objective(self, selection: SearchResult) -> Objective:
         """Apply the search's facts to `self.evidence`, and return the objective that the final fit minimises."""
-        evidence = self.evidence.having(selection.facts)
+        evidence = self.evidence.with_parameters(selection.facts)
         if evidence.sources != self.evidence.sources:
             self.evidence = evidence
             self.likelihood = Objective(evidence, channels=selection.channels)
@@ -103,9 +105,9 @@ class Problem:
     @property
     def has_features(self) -> bool:
         """Whether any encoded column varies, or a user's pipeline reads X itself."""
-        return not self.learners.is_featureless or self.settings.given is not None
+        return not self.learners.is_featureless or self.settings.pipeline_input is not None
 
-    def outcome(self, selection: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
+    def compute_outcome(self, selection: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
         """Blend the fitters' scores, fit the gate and the label model, and compute the posterior.
 
         `fitters` is emptied, to free memory.
@@ -113,36 +115,36 @@ class Problem:
         evidence, calibration, folds = self.evidence, selection.calibration, selection.folds
         out_of_fold = None
         if selection.recipes[0].traits.memorises and folds is None:
-            out_of_fold = fitters[0].unseen_scores()
+            out_of_fold = fitters[0].out_of_fold_scores()
         scores = selection.recipes[0].weight * fitters.pop(0).scores()
         for recipe in selection.recipes[1:]:
             scores += recipe.weight * fitters.pop(0).scores()
         scores = calibration(scores)
         if self._needs_a_gate and folds is None:
             folds = self._cross_validate(selection)
-        self.learners.forget()
+        self.learners.clear_cache()
         logger.info("Finding the posterior")
         prior, exact_labels = scores if out_of_fold is None else out_of_fold, evidence.exact_labels()
         has_row_evidence = evidence.covered([*evidence.of(PseudoLabels), *evidence.of(RowLikelihood)])
         is_held_out = (
-            selection.posterior_channels is not None or calibration.bias is not None or evidence.has_only_rules
+            selection.posterior_channels is not None or calibration.bias is not None or evidence.has_only_pseudo_labels
         )
         if is_held_out and folds is not None:
             # Use out-of-fold scores: a flexible model partly memorises a row's votes, which would then count twice.
-            prior = folds.over(scores, has_row_evidence | (exact_labels >= 0))
+            prior = folds.substitute_into(scores, has_row_evidence | (exact_labels >= 0))
         if evidence.has_balance and evidence.of(PseudoLabels):
             # Rules say nothing about the class shares, so the stated balance may set them.
             shift = bias_for_balance(scores, evidence)
-            scores, prior, folds = shift(scores), shift(prior), folds and folds.under(shift)
+            scores, prior, folds = shift(scores), shift(prior), folds and folds.calibrated(shift)
             calibration = calibration.then(shift)
         gate = None
         if self._needs_a_gate:
-            held_out = HeldOut.dealt(evidence, channels, self.learners)
-            out_of_fold = scores if folds is None else folds.over(scores, evidence.covered())
+            held_out = HeldOut.for_fit(evidence, channels, self.learners)
+            out_of_fold = scores if folds is None else folds.substitute_into(scores, evidence.covered())
             gate_fit = GateFit(self.encoder, self.learners.X, held_out, out_of_fold)
             scores, prior = (
                 (gate := gate_fit.gate)(scores, gate_fit.points),
-                with_odds(prior, gate_fit.other, gate_fit.unseen_logits),
+                with_other_logits(prior, gate_fit.other, gate_fit.out_of_fold_logits),
             )
         if self.settings.may_calibrate:
             checks = self._held_out_labels(folds if is_held_out else None)
@@ -166,7 +168,11 @@ class Problem:
 
         Without features that dimly has encoded itself, `other` is treated as an ordinary class.
         """
-        return self.evidence.other is not None and not self.learners.is_featureless and self.settings.given is None
+        return (
+            self.evidence.other is not None
+            and not self.learners.is_featureless
+            and self.settings.pipeline_input is None
+        )
 
     def _cross_validate(self, selection: SearchResult) -> FoldScores | None:
         """Cross-validate the chosen recipes, and return their out-of-fold scores, for when the search produced none.
@@ -176,7 +182,7 @@ class Problem:
         validation = CrossValidation(self.learners, self.evidence, selection.channels)
         if validation.held_out.n_units < 2:
             return None
-        return FoldScores.of(validation.held_out, validation.blended_scores(selection.recipes), None).under(
+        return FoldScores.of(validation.held_out, validation.blended_scores(selection.recipes), None).calibrated(
             selection.calibration
         )
 
@@ -192,10 +198,10 @@ class Problem:
             batches = [batch for batch in self.likelihood.batches if batch.source == source.name]
             unsolved = [i for batch in batches for i in batch.statements[batch.term.unsolved()]]
             if unsolved and source.groups is not None:
-                text = f"{source.where}: the counts of {listed(source.groups.ids[unsolved])} have not converged."
+                text = f"{source.where}: the counts of {format_list(source.groups.ids[unsolved])} have not converged."
                 findings.append(Finding(NOT_CONVERGED, text, source.name, warns=True))
         return findings
 
     def digest(self) -> str:
         """Return a hash of the table, by which a later call recognises the training rows."""
-        return digest_of(self.encoder.in_training_order(self.table))
+        return digest_of(self.encoder.align_columns(self.table))

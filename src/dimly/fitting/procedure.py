@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from dimly.errors import listed
+from dimly.errors import format_list
 from dimly.findings import NOT_CONVERGED, Finding
 from dimly.fitting.problem import Outcome, Problem
 from dimly.fitting.recipes import Recipe
@@ -15,14 +15,14 @@ from dimly.fitting.state import FitState
 from dimly.fitting.training import (
     ENTROPY_TOLERANCE,
     anneal,
-    from_smooth_start,
+    anneal_unlabelled_rows,
     learn_channels,
+    retry_along_penalty_path,
     temperatures,
     train,
-    with_unlabelled_rows,
 )
-from dimly.fitting.warm import resumed
-from dimly.models.base import Blend, Effort, Fitter, Predictor
+from dimly.fitting.warm import resume_search
+from dimly.models.base import Blend, Fitter, Predictor, StoppingRule
 from dimly.objective.compiled import Objective
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
@@ -41,7 +41,7 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
     4. Collect the findings.
     """
     settings = problem.settings
-    selection = problem.search() if last is None else resumed(problem, last)
+    selection = problem.search() if last is None else resume_search(problem, last)
     objective = problem.objective(selection)
     fitters: list[Fitter] = []
     for recipe, start in zip_longest(selection.recipes, selection.starts):
@@ -65,7 +65,7 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
     objective_value = fitters[0].value
     n_iter = fitters[0].n_iter
     converged = all(fitter.converged for fitter in fitters)
-    outcome = problem.outcome(selection, fitters, channels)
+    outcome = problem.compute_outcome(selection, fitters, channels)
     findings = (
         problem.encoder.findings()
         + problem.findings()
@@ -92,7 +92,7 @@ def fit(problem: Problem, last: FitState | None = None) -> FitState:
         label_model=outcome.label_model,
         baseline=selection.baseline,
         seed=settings.seed,
-        takes_rows_as_given=settings.given is not None,
+        takes_rows_as_given=settings.pipeline_input is not None,
         order=problem.evidence.order,
         other=None if (k := problem.evidence.other) is None else problem.classes[k],
         gate=outcome.gate,
@@ -112,17 +112,22 @@ def _final_fit(
     logger.info(f"Fitting the {recipe.model} model")
     learner, settings = problem.learner(recipe), problem.settings
     # A user's penalty is solved precisely. A cross-validated one is approximate, so a looser tolerance will do.
-    effort = Effort(settings.max_iter, settings.effort.fine if settings.alpha is None else _EXACT_TOLERANCE)
-    fitter, last_stage = None, objective.at(temperatures(objective)[-1])
+    effort = StoppingRule(
+        settings.max_iter, settings.effort.fine_tolerance if settings.alpha is None else _EXACT_TOLERANCE
+    )
+    fitter, last_stage = None, objective.at_temperature(temperatures(objective)[-1])
     if isinstance(start, Fitter):
         fitter = anneal(
-            learner.start(objective, warm=start), recipe.penalty, temperatures(objective)[:-1], settings.rough(recipe)
+            learner.start(objective, warm=start),
+            recipe.penalty,
+            temperatures(objective)[:-1],
+            settings.rough_effort(recipe),
         )
         fitter.objective = last_stage
     elif start is not None:
         fitter = learner.resume(last_stage, getattr(start, "inner", start), problem.learners.rows_for(recipe))
         # A warm refit must be quick, so it always uses the looser tolerance.
-        effort = replace(effort, tolerance=settings.effort.fine)
+        effort = replace(effort, tolerance=settings.effort.fine_tolerance)
     # With very many rows local minima are rare, and not worth the time.
     has_local_minima = problem.has_features and not objective.is_convex and objective.n_rows <= settings.effort.rows
     if fitter is not None:
@@ -131,7 +136,7 @@ def _final_fit(
         fitter = train(learner, objective, recipe.penalty, effort)
         if not recipe.traits.refits:
             return fitter
-        fitter = from_smooth_start(learner, fitter, recipe.penalty, effort) if has_local_minima else fitter
+        fitter = retry_along_penalty_path(learner, fitter, recipe.penalty, effort) if has_local_minima else fitter
     if refines_channels and (
         problem.has_features or len(problem.evidence.sources) > 1 or objective.row_sources.has_second_opinions()
     ):
@@ -139,7 +144,7 @@ def _final_fit(
     if recipe.annealed:
         logger.info("Fitting with the unlabelled rows")
         effort = replace(effort, tolerance=max(effort.tolerance, ENTROPY_TOLERANCE))
-        fitter = with_unlabelled_rows(learner, recipe, settings, fitter, effort)
+        fitter = anneal_unlabelled_rows(learner, recipe, settings, fitter, effort)
     return fitter
 
 
@@ -158,8 +163,8 @@ def _missing_class_findings(evidence: Evidence, outcome: Outcome, has_features: 
         missing = np.setdiff1d(np.flatnonzero(n_named >= min_named), table.argmax(axis=1))
         if len(missing) and not findings and (has_features or verb == "labelled"):
             text = (
-                f"No row is {verb} as {listed(evidence.classes[k] for k in missing)}, although the evidence names it. "
-                "Add exact labels of that class, or give the class balance."
+                f"No row is {verb} as {format_list(evidence.classes[k] for k in missing)}, although the evidence names "
+                "it. Add exact labels of that class, or give the class balance."
             )
             findings.append(Finding("vanished", text, warns=True))
     return findings

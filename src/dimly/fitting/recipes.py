@@ -12,16 +12,16 @@ from sklearn.utils import _safe_indexing
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError
+from dimly.fitting.duplicate_rows import identical_rows
 from dimly.fitting.effort import EFFORTS, Budget, Stream
-from dimly.fitting.repeats import identical_rows
-from dimly.models.base import Effort, Fitter, Learner, OnColumns, Predictor, Traits
+from dimly.models.base import Fitter, Learner, OnColumns, Predictor, StoppingRule, Traits
 from dimly.models.coordinates import Moments
 from dimly.models.graph import GraphLearner
 from dimly.models.kernel import KernelLearner
 from dimly.models.laplacian import LaplacianLearner
 from dimly.models.linear import LinearLearner
 from dimly.models.mixture import MixtureLearner
-from dimly.models.own import OwnLearner
+from dimly.models.sklearn_model import SklearnLearner
 from dimly.models.trees import TreeLearner
 from dimly.objective.compiled import Criterion
 
@@ -39,7 +39,7 @@ LEARNERS: dict[str, type[Learner]] = {
     "trees": TreeLearner,
 }
 # The model name for a scikit-learn classifier that the user supplies.
-OWN = "own"
+USER_MODEL = "own"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Settings:
     adjacency: Matrix = None
     # The user's scikit-learn classifier, if any, and the unencoded X if that classifier is a pipeline.
     estimator: Any = None
-    given: Any = None
+    pipeline_input: Any = None
     effort: Budget = EFFORTS["normal"]
     may_use_graph: bool = True
 
@@ -64,13 +64,13 @@ class Settings:
         """Return a new random generator, seeded by the fit's seed and this purpose."""
         return np.random.default_rng([self.seed, purpose])
 
-    def rough(self, recipe: "Recipe") -> Effort:
+    def rough_effort(self, recipe: "Recipe") -> StoppingRule:
         """Return the loose stopping rule for fits that only have to rank models.
 
         Boosting's rounds are the model itself, so they are not cut short.
         """
-        return Effort(
-            min(self.max_iter, ROUGH_ITERATIONS) if recipe.traits.refits else self.max_iter, self.effort.rough
+        return StoppingRule(
+            min(self.max_iter, ROUGH_ITERATIONS) if recipe.traits.refits else self.max_iter, self.effort.rough_tolerance
         )
 
     @property
@@ -100,8 +100,8 @@ class Recipe:
     - `penalty` is the regularisation strength.
     - `annealed` adds a semi-supervised stage on the unlabelled rows.
     - `weight` is the model's share of the blended scores.
-    - `exact_only` fits it to the exact labels, without the weak sources. `stand_ins` then adds pseudo-labels for the
-      classes that have no exact label.
+    - `exact_only` fits it to the exact labels, without the weak sources. `stand_ins` then adds pseudo-labels for
+      the classes that have no exact label.
     - `view` names a subset of the columns, "vectors" or "words". The empty string means all columns.
     """
 
@@ -117,7 +117,7 @@ class Recipe:
     @property
     def traits(self) -> Traits:
         """The properties of this recipe's model family, such as whether it can be warm-started."""
-        return (OwnLearner if self.model == OWN else LEARNERS[self.model]).traits
+        return (SklearnLearner if self.model == USER_MODEL else LEARNERS[self.model]).traits
 
 
 class Learners:
@@ -150,9 +150,9 @@ class Learners:
             raise DimlyError(f"model={model!r} needs features, but X has none. Give X, or use model='auto'.")
 
     @property
-    def has_only_shares(self) -> bool:
+    def learns_only_class_shares(self) -> bool:
         """Whether there are no features, graph or pipeline, so that a model can learn only the class shares."""
-        return self.is_featureless and self.settings.adjacency is None and self.settings.given is None
+        return self.is_featureless and self.settings.adjacency is None and self.settings.pipeline_input is None
 
     @cached_property
     def duplicates(self) -> Array | None:
@@ -171,12 +171,12 @@ class Learners:
         """Return new learners for a subset of the rows, or these learners if `rows` is None."""
         if rows is None:
             return self
-        raw_rows = None if self.settings.given is None else _safe_indexing(self.settings.given, rows)
+        raw_rows = None if self.settings.pipeline_input is None else _safe_indexing(self.settings.pipeline_input, rows)
         return Learners(
-            self.X[rows], self.n_classes, replace(self.settings, given=raw_rows), self.views, self.are_items
+            self.X[rows], self.n_classes, replace(self.settings, pipeline_input=raw_rows), self.views, self.are_items
         )
 
-    def under(self, **changes: Any) -> "Learners":
+    def with_settings(self, **changes: Any) -> "Learners":
         """Return a copy with some settings changed, which shares the cache of built learners."""
         changed = copy(self)
         changed.settings = replace(self.settings, **changes)
@@ -196,7 +196,7 @@ class Learners:
         inner = fitter.predictor()
         return OnColumns(self.views[recipe.view], inner, self._is_dense(recipe)) if recipe.view else inner
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Drop the cached learners, to free their memory."""
         self._built.clear()
 
@@ -232,8 +232,8 @@ class Learners:
                     X, settings.alpha, settings.seed % 2**31, settings.effort.step_factor, settings.effort.rounds
                 )
             case "own":
-                estimator_input = X[:] if settings.given is None else settings.given
-                return OwnLearner(
+                estimator_input = X[:] if settings.pipeline_input is None else settings.pipeline_input
+                return SklearnLearner(
                     settings.estimator, estimator_input, LinearLearner(X), self.duplicates, settings.seed % 2**31
                 )
         return LinearLearner(X)

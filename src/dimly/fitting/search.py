@@ -6,26 +6,26 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.fitting.blending import blend, stacked_without_peeking, without_slivers
+from dimly.fitting.blending import blend, drop_small_shares, stack_out_of_fold
 from dimly.fitting.candidates import (
     candidate_recipes,
     default_recipe,
     has_enough_statements,
-    has_open_choices,
+    may_use_unlabelled_rows,
+    needs_search,
     search_sample,
-    wants_unlabelled,
 )
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.heldout import CLEAR_ERRORS, FoldScores, Trial, best_of, excess
+from dimly.fitting.heldout import SIGNIFICANT_STANDARD_ERRORS, FoldScores, Trial, best_of, paired_difference
 from dimly.fitting.recipes import Learners, Recipe
-from dimly.fitting.reliability import posterior_channels, with_channels_learnt, with_facts_settled
-from dimly.fitting.stand_ins import stand_ins
+from dimly.fitting.reliability import estimate_channels, estimate_source_facts, posterior_channels
+from dimly.fitting.stand_ins import stand_in_labels
 from dimly.label_model.calibration import Calibration, can_calibrate
 from dimly.label_model.stacking import stack
 from dimly.models.base import Fitter, Predictor
 from dimly.progress import logger
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.source import Channels, Facts
+from dimly.supervision.source import Channels, SourceParameters
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class SearchResult:
 
     recipes: list[Recipe]
     channels: Channels
-    facts: dict[str, Facts] = field(default_factory=dict)
+    facts: dict[str, SourceParameters] = field(default_factory=dict)
     posterior_channels: Channels | None = None
     folds: FoldScores | None = None
     calibration: Calibration = field(default_factory=Calibration)
@@ -61,13 +61,13 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
     4. Cross-validate that choice on all rows, if a lone voter or exact labels are to be weighed against it.
     5. Stack it with a model of the exact labels alone, if there are enough of them beside weak sources.
     """
-    if not (has_enough_statements(evidence) and has_open_choices(learners, evidence)):
+    if not (has_enough_statements(evidence) and needs_search(learners, evidence)):
         return SearchResult([default_recipe(learners, evidence)], channels)
     settings, (sample_learners, rows) = learners.settings, _sample_to_search(learners, evidence)
     validation = CrossValidation(sample_learners, evidence if rows is None else evidence.take(rows), channels)
     # The sources come first, since every model is judged by their likelihood.
-    validation, facts = with_facts_settled(validation)
-    validation = with_channels_learnt(validation)
+    validation, facts = estimate_source_facts(validation)
+    validation = estimate_channels(validation)
     finalists = _try_unlabelled_rows(validation)
     if settings.may_rescale:
         recipes, best = blend(validation.held_out, finalists)
@@ -75,12 +75,14 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
         best = best_of(finalists)
         recipes = [best.recipe]
     sample_validation, scores, is_sampled = validation, best.scores, rows is not None
-    has_lone_voter = settings.may_calibrate and bool(channels) and evidence.has_lone_votes
+    has_lone_voter = settings.may_calibrate and bool(channels) and evidence.has_mostly_single_votes
     if is_sampled and (has_lone_voter or _calibrates_on_checks(validation)):
         # A model of all rows is far better than the sample's. Given the sample's weight, it would lose to poor votes.
         logger.info("Fitting on folds of all rows")
         # A graph of all rows, just for the few exact labels, would dominate the time to fit and to predict.
-        validation = CrossValidation(learners.under(may_use_graph=False), evidence.having(facts), validation.channels)
+        validation = CrossValidation(
+            learners.with_settings(may_use_graph=False), evidence.with_parameters(facts), validation.channels
+        )
         scores, rows = validation.blended_scores(recipes), None
     final_channels, rescaling = posterior_channels(validation, scores)
     recipes, calibration = _normalise_weights(recipes)
@@ -90,7 +92,7 @@ def search(learners: Learners, evidence: Evidence, channels: Channels) -> Search
     if _calibrates_on_checks(validation):
         result = _stack_with_exact_model(validation, result, scores)
     # A sample has its own feature maps, so only its predictor, not its fitter, can warm-start the final fit.
-    starts = [sample_validation.start_for(recipe) for recipe in result.recipes]
+    starts = [sample_validation.warm_start_for(recipe) for recipe in result.recipes]
     return replace(result, starts=[start.predictor() if is_sampled and start else start for start in starts])
 
 
@@ -111,7 +113,9 @@ def _sample_to_search(learners: Learners, evidence: Evidence) -> tuple[Learners,
         return learners, None
     if len(rows) >= settings.effort.two_fold_rows and len(candidate_recipes(learners, evidence)) == 1:
         rows = search_sample(evidence, settings, len(rows) // 2)
-        learners = learners.under(effort=settings.effort._replace(two_fold_rows=settings.effort.two_fold_rows // 2))
+        learners = learners.with_settings(
+            effort=settings.effort._replace(two_fold_rows=settings.effort.two_fold_rows // 2)
+        )
     return learners.on_rows(rows), rows
 
 
@@ -130,25 +134,25 @@ def _stack_with_exact_model(validation: CrossValidation, result: SearchResult, s
     evidence, held_out = validation.evidence, validation.held_out
     logger.info("Trying the exact labels alone")
     # Without a balance, annealing seldom wins, and would be most of the work.
-    learners = validation.learners if evidence.has_balance else validation.learners.under(unlabelled="ignore")
-    exact_search = search(learners, evidence.only_exact(), {})
+    learners = validation.learners if evidence.has_balance else validation.learners.with_settings(unlabelled="ignore")
+    exact_search = search(learners, evidence.without_weak_sources(), {})
     baseline = [
         replace(recipe, exact_only=True, weight=recipe.weight * exact_search.calibration.scale)
         for recipe in exact_search.recipes
     ]
-    exact_recipes = [replace(recipe, stand_ins=len(stand_ins(evidence)) > 0) for recipe in baseline]
+    exact_recipes = [replace(recipe, stand_ins=len(stand_in_labels(evidence)) > 0) for recipe in baseline]
     model_scores = [scores, validation.blended_scores(exact_recipes)]
     shares, calibration = stack(
         [held_out.pooled(fold_scores) for fold_scores in model_scores], evidence, validation.channels
     )
-    shares = without_slivers(shares)
+    shares = drop_small_shares(shares)
     weighted = [
         replace(recipe, weight=float(recipe.weight * result.calibration.scale * shares[0])) for recipe in result.recipes
     ]
     weighted += [replace(recipe, weight=float(recipe.weight * shares[1])) for recipe in exact_recipes]
     recipes, scaling = _normalise_weights([recipe for recipe in weighted if recipe.weight])
     stacked = [calibration(np.tensordot(shares, parts, axes=1)) for parts in zip(*model_scores, strict=True)]
-    folds = replace(FoldScores.of(held_out, stacked, None), scores=stacked_without_peeking(held_out, model_scores))
+    folds = replace(FoldScores.of(held_out, stacked, None), scores=stack_out_of_fold(held_out, model_scores))
     return replace(result, recipes=recipes, folds=folds, calibration=scaling.then(calibration), baseline=baseline)
 
 
@@ -160,10 +164,10 @@ def _try_unlabelled_rows(validation: CrossValidation) -> list[Trial]:
     test is made.
     """
     finalists, forced = validation.finalists(), validation.settings.unlabelled != "auto"
-    if not wants_unlabelled(validation.learners, validation.evidence):
+    if not may_use_unlabelled_rows(validation.learners, validation.evidence):
         return finalists
     leaders = [trial.recipe for trial in sorted(finalists, key=lambda trial: trial.total)[:2]]
-    margin = CLEAR_ERRORS * (1 if validation.evidence.has_balance else -1)
+    margin = SIGNIFICANT_STANDARD_ERRORS * (1 if validation.evidence.has_balance else -1)
 
     def annealed_if_better(plain: Trial) -> Trial:
         """Return the annealed version of the trial if it qualifies, and otherwise the trial itself."""
@@ -172,7 +176,7 @@ def _try_unlabelled_rows(validation: CrossValidation) -> list[Trial]:
             return plain
         logger.info(f"Trying the unlabelled rows with the {recipe.model} model")
         annealed = validation.trial(recipe, validation.scores(recipe))
-        gap, error = excess(annealed.losses, plain.losses)
+        gap, error = paired_difference(annealed.losses, plain.losses)
         return annealed if forced or gap < margin * error else plain
 
     return [annealed_if_better(trial) for trial in finalists if trial.recipe in leaders or not forced]

@@ -9,7 +9,7 @@ from dimly.supervision.roles import PseudoLabels
 from dimly.supervision.voted import Voted
 
 
-def stand_ins(evidence: Evidence) -> Labels:
+def stand_in_labels(evidence: Evidence) -> Labels:
     """Return pseudo-labels for the classes that have no exact label, on the rows most clearly voted into them.
 
     Each such class gets at most as many rows as the other classes have exact labels on average. A row qualifies if it
@@ -34,8 +34,8 @@ def stand_ins(evidence: Evidence) -> Labels:
 
 
 def exact_evidence(evidence: Evidence, with_stand_ins: bool) -> Evidence:
-    """Return the evidence without its weak sources, optionally with `stand_ins` for classes with no exact label."""
-    exact = evidence.only_exact()
-    if with_stand_ins and len(pseudo_labels := stand_ins(evidence)):
+    """Return the evidence without its weak sources, optionally with stand-in labels for classes with no exact label."""
+    exact = evidence.without_weak_sources()
+    if with_stand_ins and len(pseudo_labels := stand_in_labels(evidence)):
         return exact.with_sources([*exact.sources, pseudo_labels])
     return exact

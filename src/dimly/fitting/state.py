@@ -14,35 +14,35 @@ from dimly.arrays import Array, Label, Matrix, digest, safe_log, softmax
 from dimly.errors import DimlyError
 from dimly.features.columns import holds_lists
 from dimly.features.encoder import Encoder, as_table, table_for_pipeline
-from dimly.features.vectors import stacked_cells
+from dimly.features.vectors import stack_vectors
 from dimly.findings import Finding
 from dimly.fitting.examples import Points
 from dimly.fitting.gate import Gate
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.new_rows import recognised
+from dimly.fitting.new_rows import match_to_fitted_sources
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.tuned import Tuned, texts_of
-from dimly.kinds.rules import SILENCE
+from dimly.kinds.rules import FALLBACK_RULE
 from dimly.label_model.calibration import Calibration
 from dimly.label_model.model import LabelModel
 from dimly.models.base import Predictor
 from dimly.monitoring.familiarity import Familiarity
-from dimly.monitoring.profile import Profile, Reference, Seen, sampled_rows
-from dimly.monitoring.reading import Reading
+from dimly.monitoring.profile import DriftReference, Profile, ScoredRows, monitoring_sample
+from dimly.monitoring.reading import MonitoredRows
 from dimly.objective.compiled import Objective
-from dimly.objective.inference import refuse_contradictions
+from dimly.objective.inference import check_no_contradictions
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import classes_of, resolve
-from dimly.supervision.source import Learnt
-from dimly.supervision.target import Target, one_class
+from dimly.supervision.evidence import classes_of, resolve_evidence
+from dimly.supervision.source import FittedSource
+from dimly.supervision.target import Target, single_label_target
 
 # The default accuracy that accepted labels must reach.
-USUAL_TARGET = 0.95
+DEFAULT_TARGET_ACCURACY = 0.95
 # The number of new rows that monitoring reads at a time, to bound the memory.
 _CHUNK = 20_000
 
 
-class Settled(NamedTuple):
+class FixedLabels(NamedTuple):
     """Labels that were fixed earlier for the table's first rows, without using those rows' exact labels.
 
     `labels` holds indices into `classes`, or -1 where no label is fixed. The labels in the mask `accepted` have been
@@ -81,7 +81,7 @@ class State(ABC):
     # For "labels" and "predictions", a table: each line is a target accuracy, then each class's confidence threshold.
     thresholds: dict[str, Array] = field(default_factory=dict)
     # The job's target accuracy.
-    accuracy: float = USUAL_TARGET
+    accuracy: float = DEFAULT_TARGET_ACCURACY
     # The voters who answered nearly all rows. The thresholds for labels do not hold without them.
     regular_voters: list[str] = field(default_factory=list)
     # Whether the newest checks have contradicted an accuracy guarantee that was established on earlier rows.
@@ -138,11 +138,11 @@ class State(ABC):
         return [finding.text for finding in self.findings if finding.warns]
 
     @property
-    def reference(self) -> Reference:
+    def reference(self) -> DriftReference:
         """The summaries of the training rows that the drift test compares new rows with."""
-        return Reference(self.encoder, self.target, self.profile, self.familiarity)
+        return DriftReference(self.encoder, self.target, self.profile, self.familiarity)
 
-    def with_reference(
+    def with_monitoring_reference(
         self, table: Any, is_taught: Array, probabilities: Array | None = None, kept: Familiarity | None = None
     ) -> Self:
         """Return the state with summaries of the training rows, for detecting drift and out-of-distribution rows.
@@ -154,7 +154,7 @@ class State(ABC):
         state = replace(
             self, familiarity=kept or Familiarity.fit(self.encoder, table, row_probabilities.argmax(axis=1), is_taught)
         )
-        return state.measured_on(
+        return state.with_drift_profile(
             table,
             np.arange(len(row_probabilities)),
             row_probabilities,
@@ -166,15 +166,15 @@ class State(ABC):
         """The training rows' out-of-fold probabilities, or None if the fit has none."""
         return None
 
-    def measured_on(self, table: Any, rows: Array, probabilities: Array, held_out: Array | None) -> Self:
+    def with_drift_profile(self, table: Any, rows: Array, probabilities: Array, held_out: Array | None) -> Self:
         """Return the state with its drift profile computed from these `rows` of the table, or from a sample of them.
 
         `probabilities` and the out-of-fold `held_out` cover the whole table. A model without features is unchanged.
         """
         if not self.encoder.n_columns:
             return self
-        rows = rows[sampled_rows(len(rows))]
-        seen = self.seen(_safe_indexing(table, rows), probabilities[rows])
+        rows = rows[monitoring_sample(len(rows))]
+        seen = self.drift_input(_safe_indexing(table, rows), probabilities[rows])
         return replace(
             self, profile=Profile.of(seen, None if held_out is None else held_out[rows], self.target, self.encoder)
         )
@@ -183,38 +183,38 @@ class State(ABC):
         """Convert X to the table that the encoder reads."""
         return as_table(table_for_pipeline(X) if self.takes_rows_as_given else X, self.encoder.n_columns)
 
-    def _read(self, X: Any, owner: str) -> Iterator[Reading]:
-        """Yield the rows of X in chunks, each as the `Reading` that monitoring works on."""
+    def _read(self, X: Any, owner: str) -> Iterator[MonitoredRows]:
+        """Yield the rows of X in chunks, each as the `MonitoredRows` that monitoring works on."""
         if X is None:
             raise DimlyError("X is None, so there are no rows to compare with the training rows. Give X.")
-        table = self.encoder.in_training_order(self._as_table(X), owner)
+        table = self.encoder.align_columns(self._as_table(X), owner)
         for start in range(0, table.shape[0], _CHUNK):
             part = table if table.shape[0] <= _CHUNK else _safe_indexing(table, slice(start, start + _CHUNK))
-            yield Reading.of(self.encoder, part)
+            yield MonitoredRows.of(self.encoder, part)
 
-    def _is_unfamiliar(self, rows: Reading) -> Array:
+    def _is_unfamiliar(self, rows: MonitoredRows) -> Array:
         """Return a mask of the out-of-distribution rows. Without features there are none."""
-        return self.familiarity.unfamiliar(rows) & bool(self.encoder.n_columns)
+        return self.familiarity.is_unfamiliar(rows) & bool(self.encoder.n_columns)
 
     def unfamiliar(self, X: Any, owner: str = "the model") -> Array:
         """Return a mask of the rows of X that are out of the training rows' distribution."""
         return np.concatenate([self._is_unfamiliar(rows) for rows in self._read(X, owner)])
 
-    def seen(self, X: Any, probabilities: Array) -> Seen:
+    def drift_input(self, X: Any, probabilities: Array) -> ScoredRows:
         """Return the drift test's input for all rows of X: readings, probabilities and out-of-distribution mask."""
-        rows = Reading.joined(list(self._read(X, "the model")))
-        return Seen(rows, probabilities, self._is_unfamiliar(rows))
+        rows = MonitoredRows.concatenate(list(self._read(X, "the model")))
+        return ScoredRows(rows, probabilities, self._is_unfamiliar(rows))
 
-    def sample_of(self, X: Any, probabilities: Array | None = None) -> Seen:
+    def sampled_drift_input(self, X: Any, probabilities: Array | None = None) -> ScoredRows:
         """Return the drift test's input for X, sampled down to as many rows as the test takes.
 
         `probabilities` are those of all rows of X. If None, they are predicted for the sample.
         """
         if X is None:
             raise DimlyError("X is None, so there are no rows to compare with the training rows. Give X.")
-        rows = sampled_rows(self._as_table(X).shape[0])
+        rows = monitoring_sample(self._as_table(X).shape[0])
         part = _safe_indexing(X if self.takes_rows_as_given else self._as_table(X), rows)
-        return self.seen(part, self.probabilities_of(part) if probabilities is None else probabilities[rows])
+        return self.drift_input(part, self.probabilities_of(part) if probabilities is None else probabilities[rows])
 
     def accepted(self, probabilities: Array, of: str, accuracy: float | None = None) -> Array:
         """Return a mask of the rows whose confidence reaches their class's threshold for the target accuracy.
@@ -225,7 +225,9 @@ class State(ABC):
         eligible = [line for line in self.thresholds.get(of, ()) if line[0] >= (accuracy or self.accuracy) - 1e-9]
         if not eligible:
             return np.zeros(len(probabilities), dtype=bool)
-        return np.asarray(self.target.confidence(probabilities) >= self.target.decided(probabilities) @ eligible[0][1:])
+        return np.asarray(
+            self.target.confidence(probabilities) >= self.target.predicted_mask(probabilities) @ eligible[0][1:]
+        )
 
     def _encoded(self, X: Any, owner: str) -> Matrix:
         """Return X as the predictor takes it: encoded, or unchanged for a user's pipeline."""
@@ -233,7 +235,7 @@ class State(ABC):
             raise DimlyError("X is None, so there are no rows to predict. The training rows are in posterior_.")
         if self.takes_rows_as_given:
             return X
-        table = self.encoder.in_training_order(as_table(X, self.encoder.n_columns), owner)
+        table = self.encoder.align_columns(as_table(X, self.encoder.n_columns), owner)
         return self.encoder.transform(table, np.float32 if table.shape[0] * self.encoder.width > 2e7 else float)
 
 
@@ -254,7 +256,7 @@ class FitState(State):
     gate: Gate | None = None
     tuned: Tuned | None = None
     # The labels that `with_fixed_labels` has made the posterior give.
-    settled: Settled | None = field(default=None, metadata=UNSAVED)
+    fixed_labels: FixedLabels | None = field(default=None, metadata=UNSAVED)
     # For a diagnosis to reuse: the out-of-fold scores before the gate, and a hash of the training rows.
     folds: FoldScores | None = field(default=None, metadata=UNSAVED)
     digest: str = field(default="", metadata=UNSAVED)
@@ -262,10 +264,10 @@ class FitState(State):
     @property
     def target(self) -> Target:
         """The `Target` that picks the likeliest class, or the median of ordered classes."""
-        return one_class(self.classes, self.order)
+        return single_label_target(self.classes, self.order)
 
     @property
-    def sources(self) -> dict[str, Learnt]:
+    def sources(self) -> dict[str, FittedSource]:
         """What the fit learnt about each source, by the source's name."""
         return self.label_model.sources
 
@@ -284,7 +286,7 @@ class FitState(State):
             str(voter): "answer_weights" in learnt.numbers
             for learnt in self.sources.values()
             for voter in learnt.voters
-            if voter not in (None, SILENCE) and "phrases" not in learnt.numbers
+            if voter not in (None, FALLBACK_RULE) and "phrases" not in learnt.numbers
         }
 
     @property
@@ -296,7 +298,7 @@ class FitState(State):
         if self.folds is None or self.gate is not None:
             return None
         all_rows = np.ones(len(self.probabilities), dtype=bool)
-        return np.asarray(softmax(self.folds.over(safe_log(self.probabilities.T), all_rows)).T)
+        return np.asarray(softmax(self.folds.substitute_into(safe_log(self.probabilities.T), all_rows)).T)
 
     @property
     def dependence(self) -> float:
@@ -328,7 +330,7 @@ class FitState(State):
         """Return the frozen model's `probabilities` of X, averaged with the fine-tuned model's if it is used."""
         if self.tuned is None:
             return probabilities
-        return self.tuned.joined(probabilities, texts_of(self.encoder, self._as_table(X)))
+        return self.tuned.averaged_with(probabilities, texts_of(self.encoder, self._as_table(X)))
 
     def scores_of_encoded(self, encoded: Matrix) -> Array:
         """Return the calibrated logits of encoded rows, before the gate and the fine-tuned model are applied."""
@@ -342,26 +344,26 @@ class FitState(State):
         """Return the label model's posterior for new rows, or raise DimlyError if their evidence is contradictory."""
         # Evidence that was read from a file names the classes as text.
         is_text = any(isinstance(label, str) for label in classes_of(y))
-        evidence = resolve(y, len(probabilities), list(map(str, self.classes)) if is_text else self.classes)
-        evidence, channels = recognised(evidence, self.sources, self.classes, self.encoder, X)
+        evidence = resolve_evidence(y, len(probabilities), list(map(str, self.classes)) if is_text else self.classes)
+        evidence, channels = match_to_fitted_sources(evidence, self.sources, self.classes, self.encoder, X)
         objective = Objective(evidence, channels=channels)
-        refuse_contradictions(objective)
+        check_no_contradictions(objective)
         posterior = self.label_model.posterior(evidence, channels, safe_log(probabilities.T), objective)
         return np.ascontiguousarray(posterior.T)
 
-    def with_fixed_labels(self, settled: Settled, is_exact: Array) -> "FitState":
+    def with_fixed_labels(self, settled: FixedLabels, is_exact: Array) -> "FitState":
         """Return the state with its posterior shifted to give the `settled` labels, except on the `is_exact` rows."""
         padding = 0, len(self.posterior) - len(settled.labels)
         class_indices = np.append(pd.Index(self.classes, dtype=object).get_indexer(settled.classes), -1)
         labels = np.pad(class_indices[settled.labels], padding, constant_values=-1)
-        posterior = self.target.favouring(self.posterior, np.where(np.pad(is_exact, padding), -1, labels))
-        return replace(self, settled=settled._replace(labels=labels, classes=self.classes), posterior=posterior)
+        posterior = self.target.shifted_toward(self.posterior, np.where(np.pad(is_exact, padding), -1, labels))
+        return replace(self, fixed_labels=settled._replace(labels=labels, classes=self.classes), posterior=posterior)
 
-    def is_of(self, table: Any) -> bool:
+    def was_fitted_on(self, table: Any) -> bool:
         """Return whether the table holds exactly the rows that the model was fitted on, judged by its hash."""
-        return bool(self.digest) and self.digest == digest_of(self.encoder.in_training_order(table))
+        return bool(self.digest) and self.digest == digest_of(self.encoder.align_columns(table))
 
-    def check_shares_have_meaning(self) -> None:
+    def check_estimates_shares(self) -> None:
         """Raise DimlyError if the fit used `dependence > 0`, under which probabilities do not estimate class shares."""
         if self.dependence > 0:
             raise DimlyError(
@@ -375,7 +377,7 @@ def digest_of(table: Any) -> str:
     if not isinstance(table, pd.DataFrame):
         return digest([table])
     return digest(
-        stacked_cells(column)
+        stack_vectors(column)
         if holds_lists(column)
         else pd.util.hash_pandas_object(column, index=False, categorize=False).to_numpy()
         for _, column in table.items()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dimly.fitting.recipes import ROUGH_ITERATIONS, Recipe, Settings
-from dimly.models.base import Effort, Fitter, Learner
+from dimly.models.base import Fitter, Learner, StoppingRule
 from dimly.objective.compiled import Objective
 from dimly.objective.row_sources import largest_change
 from dimly.supervision.evidence import Evidence
@@ -14,15 +14,15 @@ from dimly.supervision.evidence import Evidence
 HOT_START = (2.0, 1.5, 1.2, 1.0)
 COOLING = (1.0, 0.9, 0.8, 0.6, 0.3, 0.0)
 # The relative tolerance of a fit that only serves as a start.
-ROUGH = 3e-5
+ROUGH_TOLERANCE = 3e-5
 # The tolerance for entropy minimisation. Entropy is almost flat near zero weights, where a rough fit would stop.
-ENTROPY_TOLERANCE = ROUGH / 100
+ENTROPY_TOLERANCE = ROUGH_TOLERANCE / 100
 # The balance's weight, relative to all unlabelled rows together. Without it, one class takes them all.
 BALANCE_WEIGHT = 5.0
 # The number of statements at which an unlabelled row's weight reaches 1. Few statements are easily outweighed.
 _FULL_ENTROPY_STATEMENTS = 3600
 # The most rounds of EM, and the change in every probability below which it has converged.
-EM_ROUNDS, EM_SETTLED = 40, 2e-3
+EM_ROUNDS, EM_TOLERANCE = 40, 2e-3
 # The channel updates and the optimiser's iterations in one round. Fitting either in full would be wasted.
 EM_STEPS, _EM_ITERATIONS = 3, 10
 
@@ -34,37 +34,37 @@ def temperatures(objective: Objective) -> tuple[float, ...]:
     return HOT_START if objective.has_ambiguous_rows else (1.0,)
 
 
-def _rough_effort(effort: Effort, share: float = 1.0) -> Effort:
+def _rough_effort(effort: StoppingRule, share: float = 1.0) -> StoppingRule:
     """Return a looser stopping rule, for a fit that only serves as a start.
 
     `share` is how much of the whole fit will be done after this stage.
     """
-    return Effort(min(effort.max_iter, ROUGH_ITERATIONS), max(effort.tolerance, ROUGH), share)
+    return StoppingRule(min(effort.max_iter, ROUGH_ITERATIONS), max(effort.tolerance, ROUGH_TOLERANCE), share)
 
 
-def anneal(fitter: Fitter, penalty: float, schedule: tuple[float, ...], effort: Effort) -> Fitter:
+def anneal(fitter: Fitter, penalty: float, schedule: tuple[float, ...], effort: StoppingRule) -> Fitter:
     """Fit at each temperature of the schedule in turn, warm-started, and return the same fitter.
 
     Only the last stage gets the full effort.
     """
     for stage, temperature in enumerate(schedule, start=1):
-        fitter.objective = fitter.objective.at(temperature)
+        fitter.objective = fitter.objective.at_temperature(temperature)
         fitter.fit(penalty, effort if stage == len(schedule) else _rough_effort(effort, stage / len(schedule)))
     return fitter
 
 
-def train(learner: Learner, objective: Objective, penalty: float, effort: Effort) -> Fitter:
+def train(learner: Learner, objective: Objective, penalty: float, effort: StoppingRule) -> Fitter:
     """Fit the learner's model from scratch at this penalty, through the objective's annealing schedule."""
     schedule = temperatures(objective)
-    return anneal(learner.start(objective.at(schedule[0])), penalty, schedule, effort)
+    return anneal(learner.start(objective.at_temperature(schedule[0])), penalty, schedule, effort)
 
 
-def from_smooth_start(learner: Learner, best: Fitter, penalty: float, effort: Effort) -> Fitter:
+def retry_along_penalty_path(learner: Learner, best: Fitter, penalty: float, effort: StoppingRule) -> Fitter:
     """Refit down the regularisation path from the strongest penalty, and return the better of that fit and `best`.
 
     The second start can escape a poor local minimum. The better fit is the one with the lower objective.
     """
-    stronger = [value for value in learner.path() if value > 1.5 * penalty] or [penalty]
+    stronger = [value for value in learner.penalty_path() if value > 1.5 * penalty] or [penalty]
     refit = train(learner, best.objective, stronger[0], _rough_effort(effort))
     for value in stronger[1:]:
         refit.fit(value, _rough_effort(effort))
@@ -72,7 +72,7 @@ def from_smooth_start(learner: Learner, best: Fitter, penalty: float, effort: Ef
     return refit if refit.value < best.value - 1e-6 * abs(best.value) else best
 
 
-def learn_channels(fitter: Fitter, penalty: float, effort: Effort) -> Fitter:
+def learn_channels(fitter: Fitter, penalty: float, effort: StoppingRule) -> Fitter:
     """Alternate EM updates of the channels with refits of the model until either converges, and return the fitter.
 
     The fitter is updated in place, and the channels are in its `objective`.
@@ -81,17 +81,17 @@ def learn_channels(fitter: Fitter, penalty: float, effort: Effort) -> Fitter:
         return fitter
     for round_number in range(min(EM_ROUNDS, effort.max_iter)):
         last_channels, last_value = fitter.objective.channels, fitter.value if round_number else np.inf
-        fitter.objective = fitter.objective.with_channels(fitter.improved_channels(EM_STEPS))
-        fitter.fit(penalty, Effort(min(effort.max_iter, _EM_ITERATIONS), ROUGH / 10))
-        has_converged = largest_change(fitter.objective.channels, last_channels) < EM_SETTLED
-        if has_converged or abs(last_value - fitter.value) < ROUGH * abs(fitter.value):
+        fitter.objective = fitter.objective.with_channels(fitter.channels_after_em(EM_STEPS))
+        fitter.fit(penalty, StoppingRule(min(effort.max_iter, _EM_ITERATIONS), ROUGH_TOLERANCE / 10))
+        has_converged = largest_change(fitter.objective.channels, last_channels) < EM_TOLERANCE
+        if has_converged or abs(last_value - fitter.value) < ROUGH_TOLERANCE * abs(fitter.value):
             break
     fitter.fit(penalty, effort)
     return fitter
 
 
-def with_unlabelled_rows(
-    learner: Learner, recipe: Recipe, settings: Settings, fitter: Fitter, effort: Effort
+def anneal_unlabelled_rows(
+    learner: Learner, recipe: Recipe, settings: Settings, fitter: Fitter, effort: StoppingRule
 ) -> Fitter:
     """Continue a fit by annealing down the entropy of the unlabelled rows, and return the new fitter.
 
@@ -115,7 +115,7 @@ def _with_entropy_weights(evidence: Evidence) -> Evidence:
         source
         if source.is_observed or source.weight is not None
         else replace(source, weight=np.full(len(source), weight))
-        for source in (*evidence.sources, evidence.silent_rows())
+        for source in (*evidence.sources, evidence.unlabelled_source())
     ]
     unlabelled_weight = sum(source.weights.sum() for source in sources if not source.is_observed)
     return evidence.with_sources(

@@ -8,7 +8,7 @@ import pandas as pd
 from dimly.archive import ROUNDED, stored
 from dimly.arrays import Array, safe_log, softmax
 from dimly.features.encoder import Encoder
-from dimly.features.text import documents
+from dimly.features.text import cells_as_text
 from dimly.models.transformer import Texts, Transformer
 
 
@@ -39,23 +39,23 @@ class Tuned:
     digest: str
     accuracy: list[float]
 
-    def joined(self, frozen: Array, texts: Texts) -> Array:
+    def averaged_with(self, frozen: Array, texts: Texts) -> Array:
         """Return the final probabilities of the texts: the calibrated average of `frozen` and the transformer's.
 
         If the transformer is not delivered, return `frozen` unchanged.
         """
         if not (self.is_delivered and texts):
             return frozen
-        return average(frozen, softmax(self.transformer.logits(texts).T).T, self.scale)
+        return average_probabilities(frozen, softmax(self.transformer.logits(texts).T).T, self.scale)
 
 
-def average(frozen: Array, tuned: Array, scale: float = 1.0) -> Array:
+def average_probabilities(frozen: Array, tuned: Array, scale: float = 1.0) -> Array:
     """Return the mean of two models' probabilities, raised to the power `scale` and renormalised."""
     return softmax(scale * safe_log(frozen + tuned).T).T.copy()
 
 
 def texts_of(encoder: Encoder, table: Any) -> Texts:
     """Return the transformer's input: for each row, a tuple with the text of each text column."""
-    frame = pd.DataFrame(encoder.in_training_order(table))
-    columns = [documents(frame.iloc[:, j]) for j, kind in enumerate(encoder.kinds) if kind == "text"]
+    frame = pd.DataFrame(encoder.align_columns(table))
+    columns = [cells_as_text(frame.iloc[:, j]) for j, kind in enumerate(encoder.kinds) if kind == "text"]
     return list(zip(*columns, strict=True))

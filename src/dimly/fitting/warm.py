@@ -6,32 +6,32 @@ import numpy as np
 
 from dimly.arrays import safe_log
 from dimly.fitting.heldout import FoldScores
-from dimly.fitting.lone_voter import SHARPENING_STEPS
+from dimly.fitting.lone_voter import EM_STEPS_PER_SCALE
 from dimly.fitting.problem import Problem
 from dimly.fitting.search import SearchResult
 from dimly.fitting.state import FitState
-from dimly.fitting.training import EM_SETTLED
+from dimly.fitting.training import EM_TOLERANCE
 from dimly.label_model.calibration import Calibration, can_calibrate
-from dimly.label_model.recall import learnt_from, recall
+from dimly.label_model.recall import apply_learnt, learnt_by_source
 from dimly.label_model.stacking import stack
 from dimly.models.base import Blend
 from dimly.objective.compiled import Objective
 
 
-def resumed(problem: Problem, last: FitState) -> SearchResult:
+def resume_search(problem: Problem, last: FitState) -> SearchResult:
     """Return a `SearchResult` that reuses the previous fit's recipes and warm-starts from its predictors.
 
     If the rows are unchanged and calibration is allowed, the previous out-of-fold scores also update the channels and
     the calibration for the new evidence.
     """
     # Facts about the voters have just been re-estimated. Facts that need held-out scores are kept from the last fit.
-    fresh = learnt_from(problem.evidence, problem.likelihood.channels)
+    fresh = learnt_by_source(problem.evidence, problem.likelihood.channels)
     facts = {
         name: last.sources[name].numbers | learnt.numbers if learnt.voters else last.sources[name].numbers
         for name, learnt in fresh.items()
         if name in last.sources
     }
-    evidence, channels = recall(
+    evidence, channels = apply_learnt(
         {name: replace(last.sources[name], numbers=numbers) for name, numbers in facts.items()}, problem.evidence
     )
     if problem.settings.adjacency is not None or last.recipes[0].model == "laplacian":
@@ -50,10 +50,10 @@ def resumed(problem: Problem, last: FitState) -> SearchResult:
         return result
     # The previous out-of-fold scores never saw a row's own evidence, old or new, so they are still held out.
     scores = safe_log(last.probabilities.T) if last.gate is None else last.scores_of_encoded(problem.learners.X[:])
-    out_of_fold = folds.over(scores, np.ones(evidence.n_rows, dtype=bool))
+    out_of_fold = folds.substitute_into(scores, np.ones(evidence.n_rows, dtype=bool))
     objective = Objective(evidence.for_testing(), channels=channels)
     sources = objective.row_sources
-    channels = sources.improved(channels, out_of_fold[:, sources.rows], SHARPENING_STEPS, EM_SETTLED)
+    channels = sources.run_em(channels, out_of_fold[:, sources.rows], EM_STEPS_PER_SCALE, EM_TOLERANCE)
     exact_labels, rows = evidence.exact_labels(), np.flatnonzero(evidence.covered())
     recalibration = stack([out_of_fold], evidence, channels)[1] if can_calibrate(exact_labels) else Calibration()
     return replace(

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy import stats
 
 from dimly.arrays import Array, Label
-from dimly.errors import column_of_x, warn, worded
+from dimly.errors import column_of_x, python_or_cli, warn
 from dimly.features.columns import holds_lists
-from dimly.features.encoder import is_running_number
+from dimly.features.encoder import looks_like_row_numbers
 from dimly.supervision.roles import Exact, RowLikelihood
 from dimly.supervision.source import Source
 
@@ -67,7 +67,7 @@ def _leaks_of_one_target(X: Any, sources: Iterable[Source]) -> dict[Any, str]:
             leaks[name] = _ONLY_ON_CHECKED_ROWS
         elif _repeats_labels(on_checked, labels[checked]):
             leaks[name] = "repeats the label"
-        elif is_running_number(column) and _come_in_runs(
+        elif looks_like_row_numbers(column) and _come_in_runs(
             labels[checked][np.argsort(cells[: len(on_checked)].to_numpy())]
         ):
             leaks[name] = "numbers rows that are stacked by class"
@@ -103,8 +103,8 @@ def warn_of_leaks(X: Any, classes: Iterable[Label], leaks: Container[Any] = ()) 
         values = column.iloc[:: 1 + len(X) // _SAMPLE_ROWS].dropna().astype(str).str.casefold() if is_text else ()
         if name in leaks or (len(set(values)) > 1 and np.mean([value in names for value in values]) > 0.95):
             warn(
-                f"{column_of_x(name)} gives the label away. Leave it out{worded('', ' with --ignore')}, unless new "
-                "rows will have it too."
+                f"{column_of_x(name)} gives the label away. Leave it out{python_or_cli('', ' with --ignore')}, unless "
+                "new rows will have it too."
             )
 
 

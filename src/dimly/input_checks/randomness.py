@@ -9,7 +9,7 @@ from scipy import sparse, stats
 from dimly.arrays import Array, Matrix
 from dimly.kinds.labels import Labels
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.source import Facts
+from dimly.supervision.source import SourceParameters
 from dimly.supervision.voted import Voted
 
 # The fewest labelled and unlabelled rows that are tested, and the most of each that are sampled.
@@ -22,7 +22,7 @@ _BUNCHED_P_VALUE = 1e-4
 _STRETCHES = 8
 
 
-def picked_labels(evidence: Evidence, X: Matrix, rng: np.random.Generator) -> dict[str, Facts]:
+def find_non_random_labels(evidence: Evidence, X: Matrix, rng: np.random.Generator) -> dict[str, SourceParameters]:
     """Return the sources of exact labels that are not the random sample that they claim to be.
 
     The result maps each such source's name to `{"unlike_the_rest": how its rows differ}`. Each batch is tested
@@ -89,7 +89,7 @@ def _vote_features(evidence: Evidence, labelled: Array, rest: Array) -> Matrix:
     """
     columns = [sparse.csr_array((evidence.n_rows, 0))]
     for with_pilots in (source for source in evidence.of(Voted) if not source.follows_checks):
-        source = with_pilots.without_voters(with_pilots.pilots(labelled, rest))
+        source = with_pilots.without_voters(with_pilots.find_pilot_voters(labelled, rest))
         tally = source.ballots @ sparse.csr_array(source.ballot_mask.astype(float))
         shares = sparse.diags_array(1 / np.maximum(tally.sum(axis=1), 1e-9)) @ tally
         row_membership = source.membership(evidence.n_rows).T

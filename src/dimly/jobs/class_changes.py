@@ -12,12 +12,12 @@ from dimly.arrays import Array
 from dimly.checking.checks import Checks
 from dimly.checking.events import Classes
 from dimly.checking.history import History
-from dimly.errors import DimlyError, command_with, shown, warn
-from dimly.jobs.dataset import Dataset, placed_in
-from dimly.jobs.sources.cells import in_text, renamed
-from dimly.kinds.labels import ANSWERED, labels
+from dimly.errors import DimlyError, command_with, short_repr, warn
+from dimly.jobs.dataset import Dataset, locating_errors
+from dimly.jobs.sources.cells import apply_renames, labels_as_text
+from dimly.kinds.labels import REVIEW_KIND, labels
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, classes_of, resolve
+from dimly.supervision.evidence import Evidence, classes_of, resolve_evidence
 from dimly.supervision.roles import Exact, PseudoLabels
 from dimly.supervision.voted import Voted
 
@@ -25,19 +25,21 @@ from dimly.supervision.voted import Voted
 _OUTDATED_NOISE_RATE = 0.05
 
 
-def note_classes(history: History, classes: list[str], dataset: Dataset) -> None:
+def record_class_changes(history: History, classes: list[str], dataset: Dataset) -> None:
     """Add a `Classes` event to the history if the list of classes has changed.
 
     A new class is dated from the first answer that named it, or from now if none has.
     """
     job, last = dataset.job, history.classes[-1:]
     # Mark the former classes as seen, so that `--rename` may name them.
-    renamed(dataset, [name for event in history.classes for name in event.names])
+    apply_renames(dataset, [name for event in history.classes for name in event.names])
     if last and last[0].names == classes:
         return
-    added = sorted({*classes} - {*renamed(dataset, last[0].names), job.other}) if last else []
+    added = sorted({*classes} - {*apply_renames(dataset, last[0].names), job.other}) if last else []
     answers = [
-        answer for answer in history.latest.values() if answer.label and renamed(dataset, [answer.label])[0] in added
+        answer
+        for answer in history.latest.values()
+        if answer.label and apply_renames(dataset, [answer.label])[0] in added
     ]
     other_names = [job.other, *(old for old, new in job.rename.items() if new == job.other)]
     since = min((answer.time for answer in answers), default=time.time())
@@ -52,14 +54,14 @@ def check_for_renamed_classes(earlier: list[str], dataset: Dataset, sources: Sup
     """
     if not earlier:
         return
-    old = {*renamed(dataset, earlier)} - {dataset.job.other}
+    old = {*apply_renames(dataset, earlier)} - {dataset.job.other}
     declared, in_sources = (
-        {*in_text(dataset.job.classes or []), *renamed(dataset, dataset.job.added_classes)},
+        {*labels_as_text(dataset.job.classes or []), *apply_renames(dataset, dataset.job.added_classes)},
         set(map(str, classes_of(sources))),
     )
     if not (new := sorted(in_sources - old - declared - {dataset.job.other})) or dataset.job.model.multi_label:
         return
-    evidence = resolve(y, len(y), other=dataset.job.other)
+    evidence = resolve_evidence(y, len(y), other=dataset.job.other)
     classes, exact_labels = np.array(list(map(str, evidence.classes)), dtype=object), evidence.exact_labels()
     orphans = sorted(old & set(classes) - in_sources - declared)
     for name in new:
@@ -67,8 +69,9 @@ def check_for_renamed_classes(earlier: list[str], dataset: Dataset, sources: Sup
         if former_names:
             keep_both = command_with("--classes", ",".join(classes))
             raise DimlyError(
-                f"The class {shown(name)} is new in the sources, where {shown(former_names[0])} was before. Earlier "
-                f"answers or other sources still say {shown(former_names[0])}, so they would count as two classes.\n"
+                f"The class {short_repr(name)} is new in the sources, where {short_repr(former_names[0])} was before. "
+                f"Earlier answers or other sources still say {short_repr(former_names[0])}, so they would count as two "
+                "classes.\n"
                 f"If it is a new name:\n  {command_with('--rename', f'{former_names[0]}={name}')}\n"
                 f"If both are classes:\n  {keep_both}"
             )
@@ -98,7 +101,7 @@ def _find_replaced_classes(
             yield classes[commonest]
 
 
-def still_other(checks: Checks, dataset: Dataset, X: Any, y: Supervision) -> list[int]:
+def find_rows_still_other(checks: Checks, dataset: Dataset, X: Any, y: Supervision) -> list[int]:
     """Return the rows whose outdated answer "other" still looks right.
 
     An answer is outdated if a class was added after it was given. A quick fit without those answers predicts their
@@ -108,22 +111,23 @@ def still_other(checks: Checks, dataset: Dataset, X: Any, y: Supervision) -> lis
     if not rows or job.other is None:
         return []
     warn(
-        f"{len(rows):,} answer(s) {shown(job.other)} are older than a class that they may belong to. They are used "
-        "for training unless that class is predicted, and for measuring accuracy only once they are answered again."
+        f"{len(rows):,} answer(s) {short_repr(job.other)} are older than a class that they may belong to. They are "
+        "used for training unless that class is predicted, and for measuring accuracy only once they are answered "
+        "again."
     )
     # Treat the other checks as mere examples: as a random sample, they would suggest that no row is `other`.
     examples = (
         replace(source, is_final=False, is_random_sample=False) if isinstance(source, Exact) else source
         for source in y.sources
     )
-    with warnings.catch_warnings(action="ignore"), placed_in(dataset.table):
-        state = job.classifier().set_params(effort="quick").fit(X, replace(y, sources=tuple(examples))).state_
-    newer = renamed(dataset, [name for event in checks.history.classes for name in event.added])
+    with warnings.catch_warnings(action="ignore"), locating_errors(dataset.table):
+        state = job.make_classifier().set_params(effort="quick").fit(X, replace(y, sources=tuple(examples))).state_
+    newer = apply_renames(dataset, [name for event in checks.history.classes for name in event.added])
     return list(np.array(rows)[~np.isin(state.target.labels(state.posterior[rows]), newer)].tolist())
 
 
-def earlier_answers(rows: list[int], n_rows: int, other: str, classes: Any) -> Supervision:
+def outdated_answers_as_labels(rows: list[int], n_rows: int, other: str, classes: Any) -> Supervision:
     """Return a source of noisy labels that puts `rows` in the class `other`, as their outdated answers did."""
     values = np.where(np.isin(np.arange(n_rows), rows), other, "")
     (source,) = labels(values, noise=_OUTDATED_NOISE_RATE, name="earlier answers", classes=classes).sources
-    return Supervision((replace(source, kind=ANSWERED),), n_rows)
+    return Supervision((replace(source, kind=REVIEW_KIND),), n_rows)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.checking.checks import Checks
-from dimly.checking.drawing import Design, restricted_design
+from dimly.checking.drawing import SamplingDesign, restricted_design
 from dimly.checking.events import Compared
 from dimly.diagnosis.comparison import Comparison, VoterPair
 from dimly.diagnosis.verdict.verdict import Verdict
@@ -17,7 +17,7 @@ from dimly.jobs.inputs import Inputs
 from dimly.supervision.evidence import Evidence
 
 
-class StandingComparison(NamedTuple):
+class CurrentComparison(NamedTuple):
     """The current result of comparing two voters, and how to draw further rows for it.
 
     `design` samples the rows on which the voters differ. It is None once the comparison is decided or no such row is
@@ -25,9 +25,9 @@ class StandingComparison(NamedTuple):
     """
 
     comparison: Comparison
-    design: Design | None
+    design: SamplingDesign | None
 
-    def told_in(self, verdict: Verdict) -> Verdict:
+    def added_to(self, verdict: Verdict) -> Verdict:
         """Return the verdict with the comparison's result as its first piece of news.
 
         While the comparison is undecided, its advice replaces the verdict's.
@@ -36,7 +36,7 @@ class StandingComparison(NamedTuple):
         return replace(verdict, news=[self.comparison.sentence, *verdict.news], advice=advice)
 
 
-def compare_voters(inputs: Inputs, checks: Checks, evidence: Evidence, a: str, b: str) -> StandingComparison:
+def compare_voters(inputs: Inputs, checks: Checks, evidence: Evidence, a: str, b: str) -> CurrentComparison:
     """Compare the voters `a` and `b` on the job's exact labels and the record's answers.
 
     `evidence` must come from the job's sources alone, without the answers.
@@ -47,12 +47,12 @@ def compare_voters(inputs: Inputs, checks: Checks, evidence: Evidence, a: str, b
     answers = {row: label for row, label in checks.labels.items() if label}
     truth[list(answers)] = pd.Index(map(str, evidence.classes)).get_indexer(inputs.renamed(answers.values()))
     pair = VoterPair.of(evidence, inputs.sources.unanswered, a, b, sample.n_rows)
-    comparison = pair.compared(sample, truth[sample.checked])
+    comparison = pair.compare(sample, truth[sample.checked])
     can_draw = comparison.is_open and np.delete(pair.differs, sample.rows).any()
-    return StandingComparison(comparison, restricted_design(sample, pair.differs) if can_draw else None)
+    return CurrentComparison(comparison, restricted_design(sample, pair.differs) if can_draw else None)
 
 
-def recorded_comparison(inputs: Inputs, checks: Checks, evidence: Evidence) -> StandingComparison | None:
+def recorded_comparison(inputs: Inputs, checks: Checks, evidence: Evidence) -> CurrentComparison | None:
     """Evaluate the last comparison that the user asked for.
 
     Return None if there is none, if it was closed, or if one of its voters no longer exists.

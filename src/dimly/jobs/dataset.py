@@ -13,23 +13,23 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from dimly.arrays import Array, first
+from dimly.arrays import Array, first_true
 from dimly.checking.events import Forgotten, Superseded
 from dimly.checking.history import History
 from dimly.checking.rows import has_ids, id_texts
-from dimly.errors import DimlyError, RowError, listed, shown, suggestion, warn
+from dimly.errors import DimlyError, RowError, did_you_mean, format_list, short_repr, warn
 from dimly.files import Export, ReadOptions, Table, read_table, read_tallies, read_votes
-from dimly.files.exports.opened import ITEM_NAMES
+from dimly.files.exports.export_file import ITEM_NAMES
 from dimly.files.exports.stored import is_stored_votes, read_stored_votes
-from dimly.files.exports.tools import is_void, recognised
-from dimly.files.stacking import stacked
+from dimly.files.exports.tools import detect_tool, has_rejected_answers
+from dimly.files.stacking import concat_tables
 from dimly.jobs.job import Job
 from dimly.jobs.repeats import find_repeats, row_hashes
 from dimly.jobs.spec import ExportSpec, FileSpec, GroupSpec, TallySpec
 from dimly.supervision.groups import Groups, from_margins
 
 # The role of a column of an export that is unique for each item, such as a URL or a file name.
-UNSHARED = "ignored, since no two items share a value"
+UNIQUE_PER_ITEM = "ignored, since no two items share a value"
 # The folder in which a project keeps the rows that were added to its table.
 BATCHES = "batches"
 # Batches are written by dimly, so their last row is never a row of totals.
@@ -43,7 +43,7 @@ class Dataset:
     """
 
     # Whether totals that report a single class imply a second class, "not X", for the remaining rows.
-    names_the_rest = True
+    adds_rest_class = True
     # For a folder of Parquet files: the groups, collected beforehand from all the files.
     known_groups: Groups | None = None
 
@@ -58,13 +58,13 @@ class Dataset:
         self.claimed: set[str] = set()
         self.files: list[Table] = []
         # The labels that have been read so far, to find a `--rename` that matches none.
-        self.renamed: set[str] = set()
+        self.seen_labels: set[str] = set()
         # How many people each row stands for, with margins or pools. None means one each.
         self.people: Array | None = None
         # The classes that the sources have named so far.
         self.classes: list[str] = []
         # Id columns that hold an item's content, and are therefore features too.
-        self.content: set[str] = set()
+        self.content_ids: set[str] = set()
         self._exports: dict[int, Export] = {}
         # The number of rows that come from the table, and from each batch.
         self.batch_sizes: list[int] = []
@@ -89,11 +89,11 @@ class Dataset:
             self.table = self.table.take(self.kept)
             sizes = np.diff(np.searchsorted(self.kept, np.cumsum([0, *self.batch_sizes])))
             self.batch_sizes = sizes.tolist()
-        # A specimen in two pools is listed twice. `listed` keeps both lines, and `row_of` maps them to one row.
-        self.listed, self.row_of = self.table, np.arange(len(self.table))
+        # A specimen in two pools is listed twice. `with_repeats` keeps both lines, and `row_of` maps them to one row.
+        self.with_repeats, self.row_of = self.table, np.arange(len(self.table))
         self._resolve_ids()
         for name in job.ignore:
-            self.set_aside(name, "ignored")
+            self.exclude_column(name, "ignored")
         for name in set(job.where) & set(self.table.names):
             self.claim(name, "picks the rows")
 
@@ -108,7 +108,7 @@ class Dataset:
         for name in self.job.batches:
             batch = self._read_batch(table, name)
             table.notes.append(f"with {len(batch):,} more row(s) from {batch.path}")
-            combined = stacked(combined, batch)
+            combined = concat_tables(combined, batch)
             self.batch_sizes.append(len(batch))
             self.absent_from_batches |= set(table.names) - set(batch.names) if len(batch) else set()
         return combined
@@ -126,7 +126,7 @@ class Dataset:
         if is_in_table.any() and is_in_table.mean() >= 0.5:
             self.replaced_batches.append(name)
             if not is_in_table.all():
-                listed_ids = f" ({listed(ids[~is_in_table])})" if batch_has_ids else ""
+                listed_ids = f" ({format_list(ids[~is_in_table])})" if batch_has_ids else ""
                 warn(
                     f"{table.path} now holds most rows of {name}, and takes its place. The {np.sum(~is_in_table):,} "
                     f"that it lacks{listed_ids} count as deleted. To keep them, add them again with dimly update."
@@ -134,8 +134,8 @@ class Dataset:
             return batch.take(np.zeros(0, dtype=int))
         if self.job.id and len(batch) and not batch_has_ids:
             raise DimlyError(
-                f"The rows of {name} were added without the column {listed(self.ids)}. Append them to {table.path}, "
-                "each with an id. The table then takes the batch's place."
+                f"The rows of {name} were added without the column {format_list(self.ids)}. Append them to "
+                f"{table.path}, each with an id. The table then takes the batch's place."
             )
         if not batch_has_ids:
             return batch
@@ -148,10 +148,10 @@ class Dataset:
 
         The sources' columns are left out of the comparison, because labels may change.
         """
-        both, names = stacked(table, batch), [name for name in table.names if name in batch.names]
+        both, names = concat_tables(table, batch), [name for name in table.names if name in batch.names]
         patterns = [name for spec in self.job.source for name in spec.columns_named(in_own_file=False)]
         names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in patterns)] or names
-        kinds = {name: "number" if both.kind(name) == "number" else "text" for name in names}
+        kinds = {name: "number" if both.infer_kind(name) == "number" else "text" for name in names}
         hashes = row_hashes(replace(both, notes=[]).features(kinds, settled=True))
         return np.asarray(find_repeats(hashes[: len(table)], hashes[len(table) :]) >= 0)
 
@@ -162,8 +162,8 @@ class Dataset:
             columns = forgotten.id_columns if set(forgotten.id_columns) <= set(self.table.names) else self.ids
             if len(columns) != len(forgotten.id_columns):
                 raise DimlyError(
-                    f"{self.table.path} has no column {listed(forgotten.id_columns)}, by which this folder keeps its "
-                    "forgotten rows out. Add it, name the ids with --id, or choose another --out."
+                    f"{self.table.path} has no column {format_list(forgotten.id_columns)}, by which this folder keeps "
+                    "its forgotten rows out. Add it, name the ids with --id, or choose another --out."
                 )
             is_kept &= ~has_ids(self.table, columns, forgotten.ids)
         if not is_kept.all():
@@ -189,15 +189,15 @@ class Dataset:
             np.ones(len(self.table), dtype=bool) if batch is None else batch >= min(self.job.measured_from, batch.max())
         )
 
-    def file_of(self, spec: FileSpec) -> Table:
+    def read_source_file(self, spec: FileSpec) -> Table:
         """Read a source's file as a table."""
         return self._read(str(spec.file), spec)
 
     def _read(self, name: str, spec: FileSpec | None = None) -> Table:
         """Read DATA, or the file of the source `spec`, and add the table to `files`."""
-        table = self.job.table(name, spec)
+        table = self.job.load_table(name, spec)
         if spec is not None and not set(table.names) & set(self.table.names):
-            table = table.spelt_as(self.table.names)
+            table = table.with_case_of(self.table.names)
         self.files.append(table)
         return table
 
@@ -214,7 +214,7 @@ class Dataset:
             self._exports[id(spec)] = (
                 read_stored_votes(path)
                 if is_stored_votes(path)
-                else read_votes(path, self.job.options(spec), known_columns=known_columns, **spec.export_keywords)
+                else read_votes(path, self.job.read_options(spec), known_columns=known_columns, **spec.export_keywords)
             )
             self.files.append(self._exports[id(spec)].items)
         return self._exports[id(spec)]
@@ -229,18 +229,18 @@ class Dataset:
             new_items = export.items.take(
                 np.flatnonzero(~pd.Index(export.ids).isin(table.keys(self.ids) if self.ids else export.ids))
             )
-            table = stacked(table, new_items, dict(zip(self.ids, export.key, strict=False)))
+            table = concat_tables(table, new_items, dict(zip(self.ids, export.key, strict=False)))
         if exports[0].traits.is_keyed_by_content:
-            self.content = {name for name in self.ids if name.lower() not in ITEM_NAMES}
+            self.content_ids = {name for name in self.ids if name.lower() not in ITEM_NAMES}
         for name in table.names:
             # A category that is unique for each item, such as a URL or a file name, is useless as a feature.
             if (
-                (name not in self.ids or name in self.content)
+                (name not in self.ids or name in self.content_ids)
                 and name not in self.job.columns
-                and table.kind(name) == "category"
+                and table.infer_kind(name) == "category"
                 and len(set(table.text(name))) == len(table)
             ):
-                self.roles[name] = UNSHARED
+                self.roles[name] = UNIQUE_PER_ITEM
         return table
 
     def _cells_of_margins(self, name: str) -> Table:
@@ -252,9 +252,9 @@ class Dataset:
         spec = next((spec for spec in self.job.source if isinstance(spec, TallySpec)), None)
         if spec is None:
             raise DimlyError("--margins needs each district's outcomes too. Add --counts FILE or --proportions FILE.")
-        outcomes = self.job.table(str(spec.file), spec)
-        outcomes = outcomes if set(outcomes.names) & set(people.names) else outcomes.spelt_as(people.names)
-        key = self.ids or shared_columns(people, outcomes, spec)
+        outcomes = self.job.load_table(str(spec.file), spec)
+        outcomes = outcomes if set(outcomes.names) & set(people.names) else outcomes.with_case_of(people.names)
+        key = self.ids or join_columns(people, outcomes, spec)
         tallies = read_tallies(people, key, reserved=self.job.ignore)
         X, _ = from_margins(tallies.values)
         self.people = tallies.values.to_numpy().ravel()
@@ -278,32 +278,32 @@ class Dataset:
             ]
         if table.names[:1] == ["column_1"] and self.job.read.header != 0 and self.job.data:
             self.roles["column_1"] = "ignored, since it has no name and is probably a row number"
-        for name in set(self.ids) - self.content:
+        for name in set(self.ids) - self.content_ids:
             self.roles.setdefault(name, "id")
         if not self.ids:
             return
         keys = table.keys(self.ids)
         if pd.isna(keys).any():
-            raise table.refusal(first(pd.isna(keys)), self.ids[-1], "is an empty id. Give every row one.")
+            raise table.cell_error(first_true(pd.isna(keys)), self.ids[-1], "is an empty id. Give every row one.")
         repeated = pd.Series(keys).duplicated().to_numpy()
         allows_repeats = {spec.allows_repeated_ids for spec in self.job.source} == {True}
         if repeated.any() and not allows_repeats:
-            raise table.refusal(
-                first(repeated), self.ids[-1], "is a repeated id. Give each row a unique id, or add another --id."
+            raise table.cell_error(
+                first_true(repeated), self.ids[-1], "is a repeated id. Give each row a unique id, or add another --id."
             )
         if repeated.any():
             self.table = table.take(np.flatnonzero(~repeated))
             self.row_of = pd.factorize(keys)[0]
             table.notes.append(f"{repeated.sum():,} row(s) repeat an id: one specimen in several pools")
 
-    def set_aside(self, name: str, role: str) -> None:
+    def exclude_column(self, name: str, role: str) -> None:
         """Exclude a column from the features, with `role` as the reason. Raise DimlyError if it does not exist."""
         self.table.column(name)
         self.roles.setdefault(name, role)
 
     def claim(self, name: str, role: str) -> str:
         """Mark a column as read by a source, which excludes it from the features, and return its name."""
-        self.set_aside(name, role)
+        self.exclude_column(name, role)
         self.claimed.add(name)
         return name
 
@@ -311,10 +311,10 @@ class Dataset:
     def unused_columns(self) -> set[str]:
         """The ignored columns that nothing reads. A project never stores their values."""
         named = [name for spec in self.job.source for name in spec.columns_named(in_own_file=False)]
-        ignored = {name for name, role in self.roles.items() if role.startswith("ignored") and role != UNSHARED}
+        ignored = {name for name, role in self.roles.items() if role.startswith("ignored") and role != UNIQUE_PER_ITEM}
         return ignored - {*self.claimed, *self.ids, *self.job.by, *named}
 
-    def matching(self, patterns: list[str]) -> list[str]:
+    def matching_columns(self, patterns: list[str]) -> list[str]:
         """Return the columns that have the given names or match patterns such as `s_*`.
 
         Raise DimlyError if a name or pattern matches no column.
@@ -338,12 +338,12 @@ class Dataset:
         self._exclude_tool_metadata()
         features = [name for name in self.table.names if self.roles.get(name, "category") == "category"]
         declared = self.job.columns | dict.fromkeys(self.job.images, "image")
-        kinds = {name: declared.get(name) or self.roles.get(name) or self.table.kind(name) for name in features}
-        for name in kinds if self.listed is not self.table else ():
-            differs = self.listed.text(name) != self.table.text(name)[self.row_of]
+        kinds = {name: declared.get(name) or self.roles.get(name) or self.table.infer_kind(name) for name in features}
+        for name in kinds if self.with_repeats is not self.table else ():
+            differs = self.with_repeats.text(name) != self.table.text(name)[self.row_of]
             if differs.any():
-                raise self.listed.refusal(
-                    first(differs), name, "differs from the same id's earlier row. Correct it, or --ignore it."
+                raise self.with_repeats.cell_error(
+                    first_true(differs), name, "differs from the same id's earlier row. Correct it, or --ignore it."
                 )
         return kinds
 
@@ -352,24 +352,24 @@ class Dataset:
 
         Raise DimlyError if such a column marks answers as invalid, because reading the file as DATA would count them.
         """
-        if not self.job.data or (tool := recognised(self.table.names)) is None:
+        if not self.job.data or (tool := detect_tool(self.table.names)) is None:
             return
         metadata_columns = [name for name in tool.bookkeeping(self.table.names) if name in self.table.names]
         for name in (name for name in metadata_columns if name not in self.job.columns):
-            self.set_aside(name, f"ignored, as {tool.FORMAT} bookkeeping")
+            self.exclude_column(name, f"ignored, as {tool.FORMAT} bookkeeping")
         for name in metadata_columns if self.job.source else ():
-            if is_void(self.table, name):
+            if has_rejected_answers(self.table, name):
                 raise DimlyError(
-                    f"{self.table.path} is an export from {tool.FORMAT}, and {shown(name)} marks answers that do not "
-                    "count. Give it as --votes, and not as DATA."
+                    f"{self.table.path} is an export from {tool.FORMAT}, and {short_repr(name)} marks answers that do "
+                    "not count. Give it as --votes, and not as DATA."
                 )
 
     def check_where(self) -> None:
         """Raise DimlyError if a `--where` filter names a column that none of the files has."""
         for name in self.job.where:
-            if not any(f"where {shown(name)} is" in note for table in self.files for note in table.notes):
+            if not any(f"where {short_repr(name)} is" in note for table in self.files for note in table.notes):
                 known = (column for table in self.files for column in table.names)
-                raise DimlyError(f"--where: no file has the column {shown(name)}. {suggestion(name, known)}")
+                raise DimlyError(f"--where: no file has the column {short_repr(name)}. {did_you_mean(name, known)}")
 
     def groups(self, key: Sequence[str], several: bool = False) -> Groups:
         """Return the groups of rows that share a value in the `key` columns.
@@ -378,7 +378,7 @@ class Dataset:
         """
         if self.known_groups is not None:
             return self.known_groups
-        ids = pd.Series(self.listed.keys(key), dtype=object).dropna()
+        ids = pd.Series(self.with_repeats.keys(key), dtype=object).dropna()
         if several:
             ids = ids.str.split("|").explode().str.strip()
         pairs = pd.DataFrame({"group": ids.to_numpy(), "row": self.row_of[ids.index]}).drop_duplicates()
@@ -387,7 +387,7 @@ class Dataset:
         people = np.ones(len(rows)) if self.people is None else self.people[rows]
         return Groups(sparse.csr_array((people, (codes, rows)), shape=(len(names), len(self.table))), names)
 
-    def matched(self, ids: Any, known: Any, other: Table, what: str) -> Array:
+    def match_ids(self, ids: Any, known: Any, other: Table, what: str) -> Array:
         """Return a mask of the `ids` from the file `other` that are among the `known` ids.
 
         An unmatched id raises DimlyError, unless the job has `skip_unmatched` and some ids do match. The ids of
@@ -401,7 +401,7 @@ class Dataset:
         if is_stray.any():
             problem = (
                 f"{is_stray.sum():,} of its {len(ids):,} {what} match no row of "
-                f"{self.table.path}: {listed(ids[is_stray])}"
+                f"{self.table.path}: {format_list(ids[is_stray])}"
             )
             if not (self.job.skip_unmatched and is_matched.any()):
                 hint = _near_miss_hint(ids[is_stray], known)
@@ -409,7 +409,7 @@ class Dataset:
             other.notes.append(f"left out: {problem}")
         other.notes.append(
             f"joined {is_matched.sum():,} {what}"
-            + (f"; it has no entry for {len(absent):,} more: {listed(absent, 3)}" if len(absent) else "")
+            + (f"; it has no entry for {len(absent):,} more: {format_list(absent, 3)}" if len(absent) else "")
         )
         return np.asarray(is_matched)
 
@@ -428,12 +428,12 @@ def id_frame(table: Table, ids: Sequence[str]) -> Any:
     return pd.DataFrame({name: table.text(name) for name in ids} if ids else {"row": np.arange(len(table))})
 
 
-def beside(ids: Any, table: Any) -> Any:
+def prepend_ids(ids: Any, table: Any) -> Any:
     """Return a data frame with the id columns in front. An id column whose name is taken gets the suffix `_id`."""
     return pd.concat([ids.rename(columns=lambda name: f"{name}_id" if name in table else name), table], axis=1)
 
 
-def shared_columns(table: Table, other: Table, spec: GroupSpec) -> list[str]:
+def join_columns(table: Table, other: Table, spec: GroupSpec) -> list[str]:
     """Return the columns that join a file about groups to the main table.
 
     They are the source's `group` columns, or else the columns that both tables have. Raise DimlyError if there are
@@ -443,7 +443,7 @@ def shared_columns(table: Table, other: Table, spec: GroupSpec) -> list[str]:
     if not key:
         raise DimlyError(
             f"{other.path} shares no column with {table.path}, so nothing joins them. "
-            f"Give its group column ({shown(other.names[0])}?) the name that it has there."
+            f"Give its group column ({short_repr(other.names[0])}?) the name that it has there."
         )
     return key
 
@@ -458,14 +458,14 @@ def _near_miss_hint(unmatched: Any, known: Any) -> str:
     for unmatched_id in unmatched[:100]:
         if normalised(unmatched_id) in by_normalised:
             return (
-                f"Is {shown(unmatched_id)} meant for {shown(by_normalised[normalised(unmatched_id)])}? Ids are text: "
-                "case and leading zeros count. "
+                f"Is {short_repr(unmatched_id)} meant for {short_repr(by_normalised[normalised(unmatched_id)])}? Ids "
+                "are text: case and leading zeros count. "
             )
     return ""
 
 
 @contextmanager
-def placed_in(table: Table, path: Path | None = None) -> Iterator[None]:
+def locating_errors(table: Table, path: Path | None = None) -> Iterator[None]:
     """Add the file's name, and the line of the row at fault, to any DimlyError raised in the block.
 
     `path` is the file to blame for an error that is not about one row. It defaults to the table's.
@@ -473,7 +473,7 @@ def placed_in(table: Table, path: Path | None = None) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        raise DimlyError(f"{table.path}: {error.at(table.locate(error.row))}") from error
+        raise DimlyError(f"{table.path}: {error.message_at(table.locate(error.row))}") from error
     except DimlyError as error:
         if str(path or table.path) in str(error) or str(table.path) in str(error):
             raise

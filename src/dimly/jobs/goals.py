@@ -12,13 +12,13 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
 from dimly.checking.events import PAGE, RANDOM, Frozen
-from dimly.checking.rows import packed, unpacked
-from dimly.diagnosis.accuracy.standing import Standing
+from dimly.checking.rows import from_base64, to_base64
+from dimly.diagnosis.accuracy.snapshot import AccuracySnapshot
 from dimly.diagnosis.verdict.verdict import Verdict
-from dimly.errors import shown
+from dimly.errors import short_repr
 from dimly.estimation import CONFIRMING_CHECKS, Sample, is_contradicted
-from dimly.estimation.certifying import Certification, certification
-from dimly.fitting.state import USUAL_TARGET, Settled
+from dimly.estimation.certifying import Certification, certify_accuracy
+from dimly.fitting.state import DEFAULT_TARGET_ACCURACY, FixedLabels
 from dimly.jobs.inputs import Inputs
 
 # Labels are frozen at once if _FEW_DRAWS should certify them. An attempt that needs over _TOO_MANY_DRAWS is given up.
@@ -47,7 +47,7 @@ class Progress(NamedTuple):
         """Whether the goal has been reached."""
         return self.advice == _REACHED
 
-    def told_in(self, verdict: Verdict) -> Verdict:
+    def added_to(self, verdict: Verdict) -> Verdict:
         """Return the verdict with this progress as its goal sentence and its advice."""
         advice = "Next: use the labels. The goal is reached." if self.is_reached else self.advice
         return replace(verdict, goal=[self.sentence], advice=[advice])
@@ -63,15 +63,15 @@ class Goal(ABC):
         self.inputs, self.checks, self.value = inputs, checks, value
 
     @abstractmethod
-    def progress(self, standing: Standing) -> Progress:
+    def progress(self, standing: AccuracySnapshot) -> Progress:
         """Return the progress towards the goal, given the figures of the latest diagnosis."""
 
-    def to_freeze(self, standing: Standing) -> Frozen | None:
+    def labels_to_freeze(self, standing: AccuracySnapshot) -> Frozen | None:
         """Return an event that freezes the current labels, or None if they should not be frozen now."""
         return None
 
     @property
-    def settled(self) -> Settled | None:
+    def fixed_labels(self) -> FixedLabels | None:
         """The frozen labels that reached the goal and are to be delivered, or None if there are none."""
         return None
 
@@ -82,7 +82,7 @@ class Goal(ABC):
 
     @cached_property
     def _sample(self) -> Sample:
-        return self.inputs.sample(self.checks, self.inputs.own_evidence(self.checks.history))
+        return self.inputs.sample(self.checks, self.inputs.source_evidence(self.checks.history))
 
     def _find_frozen_events(self, accuracy: float, is_accepted: bool) -> list[Frozen]:
         """Return the `Frozen` events for `accuracy` that belong to the current table and classes, oldest first.
@@ -98,15 +98,17 @@ class Goal(ABC):
             == wanted
         ]
 
-    def _freeze(self, standing: Standing, accuracy: float, accepted: Array | None, error_rate: float = 0) -> Frozen:
+    def _freeze(
+        self, standing: AccuracySnapshot, accuracy: float, accepted: Array | None, error_rate: float = 0
+    ) -> Frozen:
         """Pack the current labels, and any mask of accepted rows, into a `Frozen` event."""
         labels, mask = (
-            packed(standing.labels.astype("<i2")),
-            None if accepted is None else packed(np.packbits(accepted)),
+            to_base64(standing.labels.astype("<i2")),
+            None if accepted is None else to_base64(np.packbits(accepted)),
         )
         return Frozen(self.checks.rows.frame.id, standing.classes, labels, accuracy, mask, error_rate, time.time())
 
-    def _is_stale(self, standing: Standing) -> bool:
+    def _is_stale(self, standing: AccuracySnapshot) -> bool:
         """Return whether the diagnosis is stale, meaning that it lacks more than a few of the record's answers.
 
         A second attempt must be planned from figures that include the answers that ended the first.
@@ -126,7 +128,7 @@ class Goal(ABC):
     def _unanswered_when_frozen(self, frozen: Frozen) -> Array:
         """Return a mask of the rows that had no answer when the labels were frozen."""
         is_open = np.ones(self._sample.n_rows, dtype=bool)
-        is_open[self.inputs.own_evidence(self.checks.history).sample.rows] = False
+        is_open[self.inputs.source_evidence(self.checks.history).sample.rows] = False
         answered = np.array([self.checks.row_of[key] for key in self.checks.history.before(frozen).labels], dtype=int)
         is_open[answered[answered >= 0]] = False
         return is_open
@@ -135,12 +137,12 @@ class Goal(ABC):
         """Return whether the random checks among `rows` show the frozen labels to be less accurate than `accuracy`."""
         return is_contradicted(~self._is_wrong(frozen)[self._sample.answered], self._sample, rows, accuracy)
 
-    def _unpack(self, frozen: Frozen) -> Settled:
+    def _unpack(self, frozen: Frozen) -> FixedLabels:
         """Unpack a `Frozen` event into its labels, its classes under their current names, and its accepted rows."""
-        labels = unpacked(frozen.labels, "<i2").astype(int)
-        bits = np.unpackbits(unpacked(frozen.accepted or "", "u1"), count=len(labels))
+        labels = from_base64(frozen.labels, "<i2").astype(int)
+        bits = np.unpackbits(from_base64(frozen.accepted or "", "u1"), count=len(labels))
         accepted = (bits.astype(bool), frozen.accuracy) if frozen.accepted else ()
-        return Settled(labels, self.inputs.renamed(frozen.classes), *accepted)
+        return FixedLabels(labels, self.inputs.renamed(frozen.classes), *accepted)
 
 
 class AccuracyToCertify(Goal):
@@ -159,7 +161,7 @@ class AccuracyToCertify(Goal):
         }
         goals = (AccuracyToCertify(self.inputs, self.checks, value) for value in sorted(higher)[:1])
         return next(
-            (goal._frozen_events for goal in goals if goal.settled is not None),
+            (goal._frozen_events for goal in goals if goal.fixed_labels is not None),
             self._find_frozen_events(self.value, False),
         )
 
@@ -175,34 +177,36 @@ class AccuracyToCertify(Goal):
             checks.row_of[key]: place
             for round_ in history.rounds.values()
             if (round_.asker, round_.why) == (PAGE, RANDOM)
-            and history.place_of[round_.id] > history.place_of[frozen.id]
+            and history.index_of[round_.id] > history.index_of[frozen.id]
             for place, key in enumerate(round_.keys[: history.n_reached(round_)], start=1)
         }
         place = np.array([places.get(row, 0) for row in sample.rows.tolist()], dtype=int) * (sample.chance > 0)
         order = np.lexsort((place, sample.round))
         asked = self._is_wrong(frozen)[order], place[order] > 0, sample.answered[order]
-        attempt = certification(*asked, sample.n_rows, self.value, frozen.errors, len(self._frozen_events) - 1)
+        attempt = certify_accuracy(*asked, sample.n_rows, self.value, frozen.errors, len(self._frozen_events) - 1)
         # Rows that were answered before the freeze are right, so all the allowed errors may lie among the others.
         is_open = self._unanswered_when_frozen(frozen)
         if self._is_contradicted(frozen, is_open, 1 - (1 - self.value) / max(is_open.mean(), 1 - self.value)):
             return None
         is_worth_continuing = attempt.n_drawn < CONFIRMING_CHECKS or (
-            attempt.is_promising and attempt.more <= _TOO_MANY_DRAWS
+            attempt.is_promising and attempt.n_more_draws <= _TOO_MANY_DRAWS
         )
-        return attempt if self._passes(attempt) or (is_worth_continuing and attempt.more) else None
+        return attempt if self._passes(attempt) or (is_worth_continuing and attempt.n_more_draws) else None
 
     def _passes(self, attempt: Certification | None) -> bool:
         """Return whether the attempt's lower confidence bound on the accuracy reaches the target."""
         return attempt is not None and attempt.lower >= self.value - 1e-9
 
-    def _plan(self, standing: Standing) -> tuple[float, Certification]:
+    def _plan(self, standing: AccuracySnapshot) -> tuple[float, Certification]:
         """Return the expected error rate among the unchecked rows, and a forecast for certifying the current labels."""
         sample, (accuracy, _, _, n) = standing.sample, standing.accuracy
         rate = (1 - np.nan_to_num(accuracy)) * sample.n_rows / max(sample.n_rows - len(sample.rows), 1)
         error_rate, all_false = float((min(rate, 1) * n + 0.5) / (n + 1)), np.zeros(len(sample.rows), dtype=bool)
-        return error_rate, certification(all_false, all_false, sample.answered, sample.n_rows, self.value, error_rate)
+        return error_rate, certify_accuracy(
+            all_false, all_false, sample.answered, sample.n_rows, self.value, error_rate
+        )
 
-    def to_freeze(self, standing: Standing) -> Frozen | None:
+    def labels_to_freeze(self, standing: AccuracySnapshot) -> Frozen | None:
         """Return an event that freezes the current labels if certifying them looks quick enough, or else None.
 
         An attempt in progress is replaced only if the current labels would be certified much sooner.
@@ -212,14 +216,14 @@ class AccuracyToCertify(Goal):
         error_rate, plan = self._plan(standing)
         if running is None:
             # Labels improve fast at first, so wait until certifying needs no more checks than have been made so far.
-            is_due = plan.more <= min(max(len(standing.sample.rows), _FEW_DRAWS), _TOO_MANY_DRAWS / 2)
+            is_due = plan.n_more_draws <= min(max(len(standing.sample.rows), _FEW_DRAWS), _TOO_MANY_DRAWS / 2)
         else:
-            is_due = running.n_drawn >= CONFIRMING_CHECKS and _MUCH_SOONER * plan.more < running.more
-        is_ready = standing.accuracy.n >= CONFIRMING_CHECKS and plan.is_promising and plan.more > 0 and is_due
+            is_due = running.n_drawn >= CONFIRMING_CHECKS and _MUCH_SOONER * plan.n_more_draws < running.n_more_draws
+        is_ready = standing.accuracy.n >= CONFIRMING_CHECKS and plan.is_promising and plan.n_more_draws > 0 and is_due
         return self._freeze(standing, self.value, None, error_rate) if is_ready or self._passes(plan) else None
 
     @property
-    def settled(self) -> Settled | None:
+    def fixed_labels(self) -> FixedLabels | None:
         """The frozen labels once they have been certified, and None until then."""
         return self._unpack(self._frozen_events[-1]) if self._passes(self._attempt) else None
 
@@ -228,7 +232,7 @@ class AccuracyToCertify(Goal):
         """Whether labels have been frozen and are still waiting for enough draws to certify them."""
         return self._attempt is not None and not self._passes(self._attempt)
 
-    def progress(self, standing: Standing) -> Progress:
+    def progress(self, standing: AccuracySnapshot) -> Progress:
         """Return whether the labels are certified, are being certified, or are not yet good enough to try."""
         level, attempt = _percent(self.value), self._attempt
         if self._passes(attempt):
@@ -239,12 +243,14 @@ class AccuracyToCertify(Goal):
             return Progress(
                 f"{goal} Only fresh checks of the labels that were frozen for it count: {attempt.n_drawn:,} so far."
                 + (f" Skipped rows ({n_skipped:,}) count as wrong, until they are answered." if n_skipped else ""),
-                f"Next: check about {attempt.more:,} more rows on the review page.",
-                attempt.n_drawn / (attempt.n_drawn + attempt.more),
+                f"Next: check about {attempt.n_more_draws:,} more rows on the review page.",
+                attempt.n_drawn / (attempt.n_drawn + attempt.n_more_draws),
             )
         if standing.accuracy.n < CONFIRMING_CHECKS:
             return Progress(f"{goal} There are too few random checks to measure them yet.", _GO_ON, 0)
-        is_far = standing.accuracy.n >= _MIN_CHECKS_TO_GIVE_UP and self._plan(standing)[1].more > _TOO_MANY_DRAWS
+        is_far = (
+            standing.accuracy.n >= _MIN_CHECKS_TO_GIVE_UP and self._plan(standing)[1].n_more_draws > _TOO_MANY_DRAWS
+        )
         return Progress(
             f"{goal} They do not yet look clearly better than that.", _OUT_OF_REACH if is_far else _GO_ON, 0
         )
@@ -260,10 +266,10 @@ class ShareToAccept(Goal):
     @property
     def _target(self) -> float:
         """The accuracy that the accepted labels must have."""
-        return float(self.inputs.job.aims.get("accuracy", USUAL_TARGET))
+        return float(self.inputs.job.diagnosis_options.get("accuracy", DEFAULT_TARGET_ACCURACY))
 
     @cached_property
-    def settled(self) -> Settled | None:
+    def fixed_labels(self) -> FixedLabels | None:
         """The frozen labels that reached the goal, or None.
 
         They stop counting if an answer that they relied on has changed, or if later checks contradict them.
@@ -286,24 +292,24 @@ class ShareToAccept(Goal):
             frozen, is_accepted, self._target
         )
 
-    def _is_current(self, standing: Standing) -> bool:
+    def _is_current(self, standing: AccuracySnapshot) -> bool:
         """Return whether the diagnosis used this goal's target accuracy, and frozen labels only if they still count."""
-        return (standing.target, standing.is_held) == (self._target, self.settled is not None)
+        return (standing.target, standing.is_frozen) == (self._target, self.fixed_labels is not None)
 
-    def to_freeze(self, standing: Standing) -> Frozen | None:
+    def labels_to_freeze(self, standing: AccuracySnapshot) -> Frozen | None:
         """Return an event that freezes the labels and the accepted rows if they newly reach the goal, or else None."""
         is_met = self._is_current(standing) and _share(standing.accepted) >= self.value
-        is_needed = self.settled is None and np.delete(standing.accepted, standing.sample.rows).any()
+        is_needed = self.fixed_labels is None and np.delete(standing.accepted, standing.sample.rows).any()
         if self._find_frozen_events(self._target, is_accepted=True) and self._is_stale(standing):
             return None
         if is_met and is_needed and np.isin(standing.sample.checked, self._sample.checked).all():
             return self._freeze(standing, self._target, standing.accepted)
         return None
 
-    def progress(self, standing: Standing) -> Progress:
+    def progress(self, standing: AccuracySnapshot) -> Progress:
         """Return the share of the rows that are checked or accepted, and whether more checks can reach the goal."""
         is_current = self._is_current(standing)
-        share = _share(standing.accepted if is_current else self.settled and self.settled.accepted)
+        share = _share(standing.accepted if is_current else self.fixed_labels and self.fixed_labels.accepted)
         sentence = (
             f"Goal: {_percent(self.value)} of the rows checked, or accepted as {_percent(self._target)} right. "
             f"{floor(100 * share)}% are."
@@ -317,15 +323,15 @@ class ShareToAccept(Goal):
 class ClassToMeasure(Goal):
     """The goal of measuring one class's precision and recall to within a margin of error `value`."""
 
-    def progress(self, standing: Standing) -> Progress:
+    def progress(self, standing: AccuracySnapshot) -> Progress:
         """Return the current margin of error, and about how many more checks the goal needs.
 
         The forecast assumes that the margin shrinks with the square root of the number of checks.
         """
-        focus, n = self.inputs.job.aims["focus"], standing.accuracy.n
+        focus, n = self.inputs.job.diagnosis_options["focus"], standing.accuracy.n
         margin = standing.margin if standing.focus == focus else 0.5
         sentence = (
-            f"Goal: the precision and recall of {shown(focus)} to within {100 * self.value:g} points. "
+            f"Goal: the precision and recall of {short_repr(focus)} to within {100 * self.value:g} points. "
             f"They are known to within {-floor(-100 * margin + 1e-9)} points."
         )
         if margin <= self.value and n >= CONFIRMING_CHECKS:
@@ -339,7 +345,7 @@ class ClassToMeasure(Goal):
 def goal_of(inputs: Inputs, checks: Checks) -> Goal | None:
     """Return the goal that the job's `[goal]` table sets, or None if it sets none."""
     kinds: dict[str, type[Goal]] = {"certify": AccuracyToCertify, "accept": ShareToAccept, "within": ClassToMeasure}
-    return next((kinds[key](inputs, checks, value) for key, value in inputs.job.goal.wanted.items()), None)
+    return next((kinds[key](inputs, checks, value) for key, value in inputs.job.goal.chosen_goals.items()), None)
 
 
 def _share(rows: Array | None) -> float:

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from dimly.errors import DimlyError, listed
+from dimly.errors import DimlyError, format_list
 from dimly.files import ReadOptions, read_table
 from dimly.files.cells import as_text
-from dimly.files.writing import from_inert
+from dimly.files.writing import unescape_formula
 
 
 def read_ids(rows: Any, id_columns: Sequence[str]) -> list[str]:
@@ -23,12 +23,14 @@ def read_ids(rows: Any, id_columns: Sequence[str]) -> list[str]:
     else:
         if isinstance(rows, pd.DataFrame):
             if not set(id_columns) <= set(rows.columns):
-                raise DimlyError(f"The rows to forget have no column {listed(id_columns)}. Add it, or list the ids.")
+                raise DimlyError(
+                    f"The rows to forget have no column {format_list(id_columns)}. Add it, or list the ids."
+                )
             rows = rows[list(id_columns)].itertuples(index=False)
         rows = rows if isinstance(rows, Iterable) else [rows]
         lines = [[as_text(cell) for cell in (ids if isinstance(ids, tuple | list) else [ids])] for ids in rows]
     if any(len(line) != len(id_columns) or not all(line) for line in lines):
-        raise DimlyError(f"Each row to forget needs a value for {listed(id_columns)}. Complete the list.")
+        raise DimlyError(f"Each row to forget needs a value for {format_list(id_columns)}. Complete the list.")
     if not lines:
         raise DimlyError("The list of rows to forget is empty. Give one id on each line.")
     return list(dict.fromkeys(map("\n".join, lines)))
@@ -39,8 +41,8 @@ def _read_id_file(path: Path, id_columns: Sequence[str]) -> list[list[str]]:
 
     The id columns are found by their names, else by a header in the first line, else by position.
     """
-    table = read_table(path, ReadOptions(header=0, totals_row=False), all_text=True).spelt_as(id_columns)
-    columns = {name: [from_inert(cell or "") for cell in table.keys([name])] for name in table.names}
+    table = read_table(path, ReadOptions(header=0, totals_row=False), all_text=True).with_case_of(id_columns)
+    columns = {name: [unescape_formula(cell or "") for cell in table.keys([name])] for name in table.names}
     wanted = [name.casefold() for name in id_columns]
     by_first_cell = {cells[0].casefold(): cells[1:] for cells in columns.values()}
     if set(id_columns) <= columns.keys():
@@ -51,6 +53,6 @@ def _read_id_file(path: Path, id_columns: Sequence[str]) -> list[list[str]]:
         id_values = list(columns.values())
     else:
         raise DimlyError(
-            f"{path} has no column {listed(id_columns)}. Give it that header, or only one id on each line."
+            f"{path} has no column {format_list(id_columns)}. Give it that header, or only one id on each line."
         )
     return [list(line) for line in zip(*id_values, strict=True)]

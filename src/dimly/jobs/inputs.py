@@ -13,34 +13,39 @@ import pandas as pd
 import pyarrow as pa
 
 from dimly import limits
-from dimly.checking.answer_files import AnswerFile, Spelling
+from dimly.checking.answer_files import AnswerFile, LabelParser
 from dimly.checking.checks import Checks
-from dimly.checking.copies import Copies
+from dimly.checking.copies import EditableCopies
 from dimly.checking.erasure import Erasure
 from dimly.checking.events import Forgotten, Superseded, digest_of
 from dimly.checking.history import History
 from dimly.checking.record import ANSWERS, KEPT_KEYWORDS, RECORD, SHEET, Record, sheet_was_changed
-from dimly.checking.rows import Rows
-from dimly.errors import DimlyError, listed, warn
+from dimly.checking.rows import TableRows
+from dimly.errors import DimlyError, format_list, warn
 from dimly.estimation import Sample
 from dimly.input_checks.leaks import find_leaks
-from dimly.jobs.assembly import check_renaming, features_of, supervision_of
-from dimly.jobs.class_changes import check_for_renamed_classes, earlier_answers, note_classes, still_other
-from dimly.jobs.dataset import UNSHARED, Dataset
+from dimly.jobs.assembly import build_features, build_supervision, check_renaming
+from dimly.jobs.class_changes import (
+    check_for_renamed_classes,
+    find_rows_still_other,
+    outdated_answers_as_labels,
+    record_class_changes,
+)
+from dimly.jobs.dataset import UNIQUE_PER_ITEM, Dataset
 from dimly.jobs.job import GoalKeys, Job
 from dimly.jobs.job_file import with_paths
 from dimly.jobs.replies import recorded_votes
-from dimly.jobs.sources.cells import in_text, renamed
+from dimly.jobs.sources.cells import apply_renames, labels_as_text
 from dimly.jobs.sources.voters import KeywordsSpec
-from dimly.jobs.spelling import class_meant
-from dimly.jobs.stamps import stamp
-from dimly.kinds.by_label import all_labels, by_label
-from dimly.kinds.labels import overruled, reviewed
+from dimly.jobs.spelling import parse_answer
+from dimly.jobs.stamps import file_fingerprint
+from dimly.kinds.by_label import all_labels, split_by_label
+from dimly.kinds.labels import reviewed_labels, without_contradicted
 from dimly.kinds.rules import Rules
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import Evidence, classes_of, resolve
+from dimly.supervision.evidence import Evidence, classes_of, resolve_evidence
 from dimly.supervision.roles import Exact
-from dimly.supervision.target import SeveralLabels
+from dimly.supervision.target import MultiLabelTarget
 from dimly.supervision.voted import Voted
 
 
@@ -80,11 +85,11 @@ class Inputs:
         self._other_records = [Record(path.parent / RECORD) for path in answer_paths if _is_project_record(path)]
 
         # Read the rows, the sources and the features.
-        self.file_stamps = {path: stamp(path) for path in job.with_keys(answers=[]).inputs}
+        self.file_stamps = {path: file_fingerprint(path) for path in job.with_keys(answers=[]).input_paths}
         self._read_rows(
             may_lack_labels or bool(answer_paths) or any(path.exists() for path in record_files), forgetting
         )
-        X, self.kinds = features_of(self.dataset)
+        X, self.kinds = build_features(self.dataset)
         self._check_columns()
 
         # Draft the record, adding other folders' events and the files of answers.
@@ -92,27 +97,27 @@ class Inputs:
         self._latest_checks = Checks(History(), self.rows)
         self.checks = self._draft_of(self.record)
         self._files = self._answer_files([path for path in answer_paths if not _is_project_record(path)])
-        self.bring_records(self.checks)
-        self.given = self.sources
+        self.import_other_records(self.checks)
+        self.job_sources = self.sources
         self.sources += recorded_votes(self.checks.history, self.dataset)
         self._edited_cache: tuple[Any, Supervision] = None, self.sources
         self._import_answer_files(self.checks)
         earlier_classes = [name for event in self.checks.history.classes[-1:] for name in event.names]
-        note_classes(self.checks.history, self.classes(self.checks.history), self.dataset)
+        record_class_changes(self.checks.history, self.classes(self.checks.history), self.dataset)
 
         # Build X and y, and validate them.
         self._departed, self.X = self._with_departed(X)
         self._outdated_other_rows = list[int]()
         self.y = self.supervision(self.checks)
-        check_for_renamed_classes(earlier_classes, self.dataset, self.given, self.y)
+        check_for_renamed_classes(earlier_classes, self.dataset, self.job_sources, self.y)
         self._leave_out_leaks()
-        if earlier := still_other(self.checks, self.dataset, self.X, self.y):
+        if earlier := find_rows_still_other(self.checks, self.dataset, self.X, self.y):
             self._outdated_other_rows = earlier
             self.y = self.supervision(self.checks)
-        job.check_aims(self.classes(self.checks.history))
+        job.check_goal(self.classes(self.checks.history))
         check_renaming(self.dataset)
-        if removed := [rule for _, rule in self.checks.history.removed]:
-            self.dataset.table.notes.append(f"rules that were removed in review are not used: {listed(removed)}")
+        if removed := [rule for _, rule in self.checks.history.removed_rules]:
+            self.dataset.table.notes.append(f"rules that were removed in review are not used: {format_list(removed)}")
 
     def _read_rows(self, may_lack_labels: bool, forgetting: Forgotten | None) -> None:
         """Read the table, without the forgotten and superseded rows, and build the job's sources on it."""
@@ -121,12 +126,12 @@ class Inputs:
         exclusions.add(*filter(None, [forgetting]))
         self.dataset = Dataset(self.job, history=exclusions)
         has_no_sources = may_lack_labels and not self.job.source
-        self.sources = Supervision((), len(self.dataset.table)) if has_no_sources else supervision_of(self.dataset)
+        self.sources = Supervision((), len(self.dataset.table)) if has_no_sources else build_supervision(self.dataset)
 
     def _check_columns(self) -> None:
         """Warn if the batches lack a feature, and raise DimlyError if a `--by` column cannot be used."""
         if absent := sorted(self.dataset.absent_from_batches & self.kinds.keys()):
-            warn(f"The batches were stored without the feature {listed(absent)}, so it is missing in their rows.")
+            warn(f"The batches were stored without the feature {format_list(absent)}, so it is missing in their rows.")
         if self.job.by and self.job.model.multi_label:
             raise DimlyError(
                 "--by gives shares of one class a row, so it does not go with --multi-label. Leave it out."
@@ -164,7 +169,7 @@ class Inputs:
     def _digest_of(self, job: Job, extra: Any) -> str:
         """Return a hash of the job, the fingerprints of its files, and the JSON value `extra`."""
         table = with_paths(job, lambda name: Path(name).name).as_table()
-        content = [table, [self.file_stamps[path] for path in job.inputs], extra]
+        content = [table, [self.file_stamps[path] for path in job.input_paths], extra]
         return digest_of(json.dumps(content, sort_keys=True, default=str).encode())[:32]
 
     def _leave_out_leaks(self) -> None:
@@ -172,8 +177,8 @@ class Inputs:
         for name in self.job.keep:
             self.dataset.table.column(name)
         parts, target = [self.y], self.job.target
-        if isinstance(target, SeveralLabels):
-            parts = by_label(self.y, replace(target, classes=all_labels(self.y, target)))
+        if isinstance(target, MultiLabelTarget):
+            parts = split_by_label(self.y, replace(target, classes=all_labels(self.y, target)))
         for name in leaking_columns(self.X, parts, self.job):
             self.dataset.roles[name] = "left out"
             del self.kinds[name], self.X[name]
@@ -181,26 +186,28 @@ class Inputs:
         if self.X is not None:
             self.X.attrs["keep"] = [name for name in self.job.keep if name in self.kinds]
 
-    def _rows(self) -> Rows:
-        """Return the `Rows` that identify each row by its ids and its content.
+    def _rows(self) -> TableRows:
+        """Return the `TableRows` that identify each row by its ids and its content.
 
         The content is the features, with texts first. Without features it is the ignored columns, or else, if there are
         no ids, all columns.
         """
         dataset, rank = self.dataset, {"text": 0, "image": 1, "vector": 3}
         # A URL or a file name is not a feature, but a person needs it to find the item.
-        kinds = self.kinds | {name: "address" for name, role in dataset.roles.items() if role == UNSHARED}
+        kinds = self.kinds | {name: "address" for name, role in dataset.roles.items() if role == UNIQUE_PER_ITEM}
         content = sorted(kinds, key=lambda name: rank.get(kinds[name], 2))
         content = content or self.job.ignore or ([] if dataset.ids else dataset.table.names)
-        return Rows(dataset.table, dataset.ids, content, self.job.stable_ids, dataset.unused_columns, dataset.batch)
+        return TableRows(
+            dataset.table, dataset.ids, content, self.job.stable_ids, dataset.unused_columns, dataset.batch
+        )
 
-    def _copies_in(self, folder: Path) -> Copies:
-        return Copies(folder, partial(self.spelling, folder=folder))
+    def _copies_in(self, folder: Path) -> EditableCopies:
+        return EditableCopies(folder, partial(self.answer_parser, folder=folder))
 
     def _draft_of(self, record: Record) -> Checks:
         """Return an in-memory draft of a record that includes the user's edits to its CSV copies."""
         checks = Checks(History(record.read().events), self.rows)
-        self._copies_in(record.path.parent).take_in_edits(checks)
+        self._copies_in(record.path.parent).import_edits(checks)
         return checks
 
     def _answer_files(self, paths: list[Path]) -> list[AnswerFile]:
@@ -224,9 +231,9 @@ class Inputs:
 
         Pass `history` to use the state of an open transaction instead.
         """
-        return self._latest_checks.follow(history or self.record.read())
+        return self._latest_checks.update_history(history or self.record.read())
 
-    def spelling(self, history: History, is_first: bool = False, folder: Path | None = None) -> Spelling:
+    def answer_parser(self, history: History, is_first: bool = False, folder: Path | None = None) -> LabelParser:
         """Return a function that maps a typed answer to the class that it names.
 
         With `is_first` the answers are the folder's first. They may then name new classes, and the classes of the last
@@ -235,16 +242,16 @@ class Inputs:
         known = self.classes(history)
         if is_first and folder is not None and (folder / "summary.json").exists():
             known += map(str, json.loads((folder / "summary.json").read_bytes())["classes"])
-        return partial(class_meant, self.job, known, is_first or not known)
+        return partial(parse_answer, self.job, known, is_first or not known)
 
-    def bring(self, checks: Checks) -> None:
+    def import_into(self, checks: Checks) -> None:
         """Add the job's new events to a record: other folders' events, answers, classes and superseded rows."""
-        self.bring_records(checks)
+        self.import_other_records(checks)
         self._import_answer_files(checks)
-        note_classes(checks.history, self.classes(checks.history), self.dataset)
+        record_class_changes(checks.history, self.classes(checks.history), self.dataset)
         checks.history.add(*self.dataset.superseded)
 
-    def bring_records(self, checks: Checks) -> None:
+    def import_other_records(self, checks: Checks) -> None:
         """Import the events of the other folders that the job names, except for rows that this folder has forgotten."""
         for record in self._other_records:
             if not (record.path.exists() or (record.path.parent / "model.dimly").exists()):
@@ -254,16 +261,21 @@ class Inputs:
                 keys = [key for key, row in history.rows.items() if "\n".join(row.ids) in forgotten.ids]
                 history = History(Erasure(replace(forgotten, keys=[*forgotten.keys, *keys])).applied_to(history))
             checks.history.add(*(event for event in history.events if not event.is_local))
-            checks.follow(checks.history)
+            checks.update_history(checks.history)
 
     def _import_answer_files(self, checks: Checks) -> None:
         """Import the answers from the sheet and from the job's files of answers into `checks`."""
         for file in self._files:
-            spelling = self.spelling(checks.history, not (self.job.source or self.job.classes))
-            lines = [file.spelt(line, spelling) for line in file.lines(checks, file.filled, self.job.skip_unmatched)]
-            sheet = file.sheet_of(checks, lines)
+            spelling = self.answer_parser(checks.history, not (self.job.source or self.job.classes))
+            lines = [
+                file.with_parsed_label(line, spelling)
+                for line in file.lines(checks, file.filled, self.job.skip_unmatched)
+            ]
+            sheet = file.matching_sheet(checks, lines)
             is_unrecorded = sheet is None and file.path.resolve() == (self.folder / SHEET).resolve()
-            file.take_in(checks, lines, sheet, restored=file.lost_rounds(checks) if is_unrecorded else None)
+            file.import_answers(
+                checks, lines, sheet, restored=file.rebuild_lost_rounds(checks) if is_unrecorded else None
+            )
 
     def _with_departed(self, X: Any) -> tuple[list[str], Any]:
         """Append to X the answered rows that have left the table but can still be used for training.
@@ -282,7 +294,7 @@ class Inputs:
                 "forgotten id. If those are other rows now, give them ids that were never used."
             )
         if replaced := [
-            key for key in checks.departed if self.rows.with_ids(checks.history.rows[key].ids) >= 0 and not moved
+            key for key in checks.departed if self.rows.find_by_ids(checks.history.rows[key].ids) >= 0 and not moved
         ]:
             warn(
                 f"The ids of {len(replaced):,} answer(s) now have other content in {table.path}, so the answers stay "
@@ -293,7 +305,7 @@ class Inputs:
         if usable:
             columns = {name: pa.array([content[key][name] for key in usable], pa.string()) for name in self.kinds}
             departed = replace(
-                table, columns=columns, n_rows=len(usable), as_written=None, locate=lambda _: "a row that left"
+                table, columns=columns, n_rows=len(usable), reread_as_text=None, locate=lambda _: "a row that left"
             )
             categories = {name: "category" for name, kind in self.kinds.items() if kind == "category"}
             X = pd.concat([X, departed.features(self.kinds)], ignore_index=True).astype(categories)
@@ -303,7 +315,7 @@ class Inputs:
             )
         if unused := [checks.ids_of(key)[0] for key in content if key not in set(usable)]:
             warn(
-                f"{len(unused):,} answer(s) match no row of {table.path}: {listed(unused)}. "
+                f"{len(unused):,} answer(s) match no row of {table.path}: {format_list(unused)}. "
                 "They are kept, but not used."
             )
         return usable, X
@@ -319,7 +331,7 @@ class Inputs:
 
     def renamed(self, labels: Iterable[str]) -> list[str]:
         """Return the labels under their current names. The record keeps the names that were originally given."""
-        return list(renamed(self.dataset, list(labels)))
+        return list(apply_renames(self.dataset, list(labels)))
 
     def classes(self, history: History) -> list[str]:
         """Return all classes, sorted: those in the answers, the kept keywords, the sources and the job's own list."""
@@ -328,25 +340,26 @@ class Inputs:
 
     @property
     def _declared_classes(self) -> list[str]:
-        return [*in_text(self.job.classes or []), *self.renamed(self.job.added_classes)]
+        return [*labels_as_text(self.job.classes or []), *self.renamed(self.job.added_classes)]
 
-    def removed(self, history: History) -> list[tuple[str | None, str]]:
+    def removed_rules(self, history: History) -> list[tuple[str | None, str]]:
         """Return the rules that were removed in review, as pairs of a class (None except for keywords) and a rule."""
-        return [(label and self.renamed([label])[0], rule) for label, rule in history.removed]
+        return [(label and self.renamed([label])[0], rule) for label, rule in history.removed_rules]
 
-    def own_sources(self, history: History) -> Supervision:
+    def edited_sources(self, history: History) -> Supervision:
         """Return the sources as edited in review, without the answers.
 
         Removed rules are dropped, kept keywords become a further source, and added classes are declared. The result is
         cached until those edits change.
         """
         added = tuple(self.renamed([*history.added_classes, *self.job.added_classes]))
-        if (changes := (history.keywords, history.removed, added)) != self._edited_cache[0]:
-            phrases, removed = defaultdict(list), set(self.removed(history))
+        if (changes := (history.keywords, history.removed_rules, added)) != self._edited_cache[0]:
+            phrases, removed = defaultdict(list), set(self.removed_rules(history))
             for label, phrase in history.keywords:
                 phrases[self.renamed([label])[0]].append(phrase)
             sources = (
-                source.without(removed) if isinstance(source, Rules) else source for source in self.sources.sources
+                source.without_rules(removed) if isinstance(source, Rules) else source
+                for source in self.sources.sources
             )
             y = replace(self.sources, sources=tuple(sources))
             kept_keywords = KeywordsSpec(name="kept keywords", phrases=dict(phrases))
@@ -360,16 +373,16 @@ class Inputs:
             )
         return self._edited_cache[1]
 
-    def own_evidence(self, history: History) -> Evidence:
+    def source_evidence(self, history: History) -> Evidence:
         """Return the edited sources, without the answers, as `Evidence`. It is empty with fewer than two classes."""
         classes = self.classes(history)
         if len(classes) < 2:
             return Evidence(len(self.rows), tuple(classes), ())
-        return resolve(self.own_sources(history), len(self.rows), classes, self.job.other)
+        return resolve_evidence(self.edited_sources(history), len(self.rows), classes, self.job.other)
 
     def sample(self, checks: Checks, evidence: Evidence) -> Sample:
         """Return the sample of all checked rows: the exact labels in `evidence`, followed by the record's checks."""
-        return evidence.sample.then(checks.sample)
+        return evidence.sample.followed_by(checks.sample)
 
     def supervision(self, checks: Checks) -> Supervision:
         """Return y for a fit: the sources, and the record's answers as exact labels.
@@ -383,30 +396,30 @@ class Inputs:
         }
         labels = {row: label for row, label in labels.items() if label}
         if not history.labels:
-            return self.own_sources(history)
-        evidence = self.own_evidence(history)
+            return self.edited_sources(history)
+        evidence = self.source_evidence(history)
         sample, answers = self.sample(checks, evidence), np.full(n_rows, None, dtype=object)
         answers[list(labels)] = self.renamed(labels.values())
         answer_codes = pd.Index(evidence.classes).get_indexer(answers)
         sources = (
             source
             if self.job.model.multi_label and not isinstance(source, Exact)
-            else overruled(source, answer_codes, evidence.classes)
-            for source in self.own_sources(history).sources
+            else without_contradicted(source, answer_codes, evidence.classes)
+            for source in self.edited_sources(history).sources
         )
-        padded = tuple(source.among(n_rows) for source in sources)
+        padded = tuple(source.with_n_rows(n_rows) for source in sources)
         y = Supervision(padded, n_rows, sample=sample, unanswered=self.sources.unanswered)
         is_drawn = np.isin(np.arange(n_rows), sample.rows[sample.unrestricted.chance > 0])
         for name, rows in (("picked checks", ~is_drawn), ("drawn checks", is_drawn)):
             if np.any(rows & (answer_codes >= 0)):
-                y += reviewed(
+                y += reviewed_labels(
                     np.where(rows, answers, np.array(None)),
                     name,
                     rows is is_drawn,
                     evidence.classes if self._declared_classes else None,
                 )
         if earlier := [row for row in self._outdated_other_rows if row not in labels]:
-            y += earlier_answers(earlier, n_rows, str(self.job.other), evidence.classes)
+            y += outdated_answers_as_labels(earlier, n_rows, str(self.job.other), evidence.classes)
         return y
 
 

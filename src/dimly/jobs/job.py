@@ -6,18 +6,18 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from dimly.errors import DimlyError, suggestion
+from dimly.errors import DimlyError, did_you_mean
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
-from dimly.estimators.tuning import check_extra
+from dimly.estimators.tuning import check_tuning_installed
 from dimly.files.cells import as_text
 from dimly.files.image_folder import image_table, is_image_folder
 from dimly.files.options import ReadOptions
 from dimly.files.readers import read_table
 from dimly.files.table import Table
-from dimly.jobs.keys import Keys, Names, ReadKeys, Toml, Value, loss_in
+from dimly.jobs.keys import Keys, Names, ReadKeys, Toml, Value, parse_loss
 from dimly.jobs.spec import FileSpec, SourceSpec
-from dimly.supervision.target import NO_LABEL, SeveralLabels, Target, one_class
+from dimly.supervision.target import NO_LABEL, MultiLabelTarget, Target, single_label_target
 
 
 class ModelKeys(Keys):
@@ -60,7 +60,7 @@ class GoalKeys(Keys):
     of: Value | None = None
 
     @property
-    def wanted(self) -> Toml:
+    def chosen_goals(self) -> Toml:
         """The goal keys that are set, out of `certify`, `accept` and `within`, with their values."""
         return self.model_dump(exclude_none=True, exclude={"at", "of"})
 
@@ -119,7 +119,7 @@ class Job(Keys):
         return self.model_dump(exclude_defaults=True, exclude={"source"}) | {"source": sources}
 
     @property
-    def inputs(self) -> list[Path]:
+    def input_paths(self) -> list[Path]:
         """The paths of the files that the job reads: data, batches, margins, answers and sources."""
         return [
             Path(name)
@@ -141,8 +141,8 @@ class Job(Keys):
     def target(self) -> Target:
         """The kind of prediction: one class, one of several ordered classes, or several labels for each row."""
         if self.model.multi_label:
-            return SeveralLabels(empty=NO_LABEL if self.model.empty is None else as_text(self.model.empty))
-        return one_class((), self.order or ())
+            return MultiLabelTarget(empty=NO_LABEL if self.model.empty is None else as_text(self.model.empty))
+        return single_label_target((), self.order or ())
 
     @property
     def parameters(self) -> Toml:
@@ -150,44 +150,44 @@ class Job(Keys):
         return self.model.model_dump(exclude_none=True, exclude={"multi_label"}) | {"random_state": self.seed}
 
     @property
-    def aims(self) -> Toml:
+    def diagnosis_options(self) -> Toml:
         """The keyword arguments for `diagnose`: the target `accuracy` and the `focus` class, where they are set."""
         focus = self.focus if self.goal.of is None else self.goal.of
         aims = {"accuracy": self.goal.at or self.accuracy, "focus": None if focus is None else as_text(focus)}
         return {name: value for name, value in aims.items() if value is not None}
 
-    def check_aims(self, classes: list[str]) -> None:
+    def check_goal(self, classes: list[str]) -> None:
         """Raise DimlyError if the target accuracy, the focus class or the goal is invalid or conflicts with a flag."""
-        goal = self.goal.wanted
-        if (self.aims or goal) and (self.model.multi_label or not self.diagnose):
-            aim = f"--{min(self.aims)}" if self.aims else "[goal]"
+        goal = self.goal.chosen_goals
+        if (self.diagnosis_options or goal) and (self.model.multi_label or not self.diagnose):
+            aim = f"--{min(self.diagnosis_options)}" if self.diagnosis_options else "[goal]"
             conflicting = "--multi-label" if self.model.multi_label else "--no-diagnose"
             raise DimlyError(f"{aim} does not go with {conflicting}. Leave one of them out.")
         for name, share in (goal | {"accuracy": self.accuracy, "at": self.goal.at}).items():
             if share is not None and not 0 < share < 1:
                 raise DimlyError(f"{name} = {share:g} must be above 0 and below 1. Write it as 0.95.")
-        if (focus := self.aims.get("focus")) not in (None, *classes):
-            raise DimlyError(f"--focus {focus} is not a class. {suggestion(focus, classes)}")
+        if (focus := self.diagnosis_options.get("focus")) not in (None, *classes):
+            raise DimlyError(f"--focus {focus} is not a class. {did_you_mean(focus, classes)}")
         if len(goal) > 1 or ("within" in goal and focus is None):
             raise DimlyError(
                 "[goal] takes one of certify, accept and within, and the last needs its class as 'of'. Correct it."
             )
 
-    def classifier(self, may_tune: bool = False) -> WeakClassifier | WeakMultiLabelClassifier:
+    def make_classifier(self, may_tune: bool = False) -> WeakClassifier | WeakMultiLabelClassifier:
         """Return an unfitted estimator with the job's parameters.
 
         Fine-tuning is slow, so it stays off unless `may_tune` is set, which is only for a fit whose model is delivered.
         """
         if self.model.tune:
-            check_extra()
-        if isinstance(target := self.target, SeveralLabels):
+            check_tuning_installed()
+        if isinstance(target := self.target, MultiLabelTarget):
             if unsuited := set(self.parameters) - set(WeakMultiLabelClassifier().get_params()):
                 raise DimlyError(f"{min(unsuited)} does not go with --multi-label. Leave one of them out.")
             return WeakMultiLabelClassifier(**self.parameters | {"empty": target.empty})
         if self.model.empty is not None:
             raise DimlyError("--empty names the answer for no label at all, so it needs --multi-label.")
         parameters: Toml = self.parameters | {
-            "loss": loss_in(self.model.loss or "log"),
+            "loss": parse_loss(self.model.loss or "log"),
             "order": self.order,
             "other": self.other,
             "tune": bool(self.model.tune and may_tune),
@@ -204,19 +204,19 @@ class Job(Keys):
         """Whether DATA is a folder of Parquet files, and not a single file or a folder of images."""
         return bool(self.data) and Path(str(self.data)).is_dir() and not is_image_folder(self.data)
 
-    def table(self, name: str, spec: FileSpec | None = None) -> Table:
+    def load_table(self, name: str, spec: FileSpec | None = None) -> Table:
         """Read DATA, or the file of the source `spec`, matching column names to the job's regardless of case."""
-        table = image_table(Path(name)) if is_image_folder(name) else read_table(name, self.options(spec))
+        table = image_table(Path(name)) if is_image_folder(name) else read_table(name, self.read_options(spec))
         if spec is not None:
-            return table.spelt_as(spec.columns_named(in_own_file=True))
-        return self.with_own_spelling(table)
+            return table.with_case_of(spec.columns_named(in_own_file=True))
+        return self.match_column_case(table)
 
-    def with_own_spelling(self, table: Table) -> Table:
+    def match_column_case(self, table: Table) -> Table:
         """Return DATA with its columns renamed to the job's spelling, where they differ only in case."""
         named = [name for source in self.source for name in source.columns_named(in_own_file=False)]
-        return table.spelt_as([*self.id, *self.ignore, *self.keep, *self.by, *self.columns, *self.images, *named])
+        return table.with_case_of([*self.id, *self.ignore, *self.keep, *self.by, *self.columns, *self.images, *named])
 
-    def options(self, spec: FileSpec | None = None) -> ReadOptions:
+    def read_options(self, spec: FileSpec | None = None) -> ReadOptions:
         """Return the options for reading DATA, or the file of the source `spec`.
 
         If the job has DATA or margins, a source's file inherits only the encoding, the decimal mark and the date order.

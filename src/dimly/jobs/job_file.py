@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from dimly.checking.record import KEPT_KEYWORDS, RECORD
-from dimly.errors import DimlyError, check_choice, shown
+from dimly.errors import DimlyError, check_choice, short_repr
 from dimly.estimators.base import CHOICES
 from dimly.files.exports.tools import FORMATS
 from dimly.files.readers import read_text
@@ -26,7 +26,7 @@ def read_job(path: Path) -> Job:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise DimlyError(f"{path} is not valid TOML: {error}. Correct it there.") from error
-    job = job_of(content, str(path))
+    job = parse_job(content, str(path))
     if job.record is None and path.name == "job.toml" and (path.parent / "model.dimly").exists():
         # An old folder without a record. Its kept keywords are imported with its answers, and not as a source.
         job.record, job.source = RECORD, [spec for spec in job.source if spec.path != Path(KEPT_KEYWORDS)]
@@ -38,7 +38,7 @@ def as_toml(job: Job, folder: Path) -> str:
     return tomli_w.dumps(with_paths(job, lambda name: Path(relative_path(Path(name), folder)).as_posix()).as_table())
 
 
-def job_of(content: Toml, where: str = "the job") -> Job:
+def parse_job(content: Toml, where: str = "the job") -> Job:
     """Validate a parsed TOML table and return it as a `Job`. `where` names its origin in error messages."""
     tables: Toml = {}
     for key, keys in (("read", ReadKeys), ("model", ModelKeys), ("goal", GoalKeys)):
@@ -61,10 +61,10 @@ def job_of(content: Toml, where: str = "the job") -> Job:
 def _parse_table(keys: type[Keys], table: Any, where: str) -> Any:
     """Validate a nested TOML table, and return it as an instance of `keys`."""
     if not isinstance(table, dict):
-        raise DimlyError(f"{where} is {shown(table)}. Give a table.")
+        raise DimlyError(f"{where} is {short_repr(table)}. Give a table.")
     # In TOML, a key that is written below a table's heading belongs to that table.
     if stray := [key for key in table if key in Job.model_fields and key not in keys.model_fields]:
-        raise DimlyError(f"{where}: the key {shown(stray[0])} belongs at the top. Move it above the first table.")
+        raise DimlyError(f"{where}: the key {short_repr(stray[0])} belongs at the top. Move it above the first table.")
     return keys.parsed(table, where)
 
 
@@ -77,9 +77,9 @@ def _parse_source(table: Any, where: str) -> SourceSpec:
     spec: SourceSpec = _parse_table(SOURCES[table["kind"]], table | read, where)
     if isinstance(spec, ExportSpec) and spec.format is not None:
         check_choice(f"{where}: format", spec.format, FORMATS)
-    for keys in map(str.split, spec.needs):
+    for keys in map(str.split, spec.required_keys):
         if not any(map(table.get, keys)):
-            raise DimlyError(f"{where}: {spec.kind} needs the key {' or '.join(map(shown, keys))}. Add it.")
+            raise DimlyError(f"{where}: {spec.kind} needs the key {' or '.join(map(short_repr, keys))}. Add it.")
     return spec
 
 
@@ -104,7 +104,7 @@ def with_paths(job: Job, change: Callable[[str], str]) -> Job:
     return job
 
 
-def is_as_written(path: Path) -> bool:
+def has_default_layout(path: Path) -> bool:
     """Return whether a job file is exactly as dimly writes it, so that rewriting it loses no comments or layout."""
     text = path.read_text("utf-8", "replace")
     try:

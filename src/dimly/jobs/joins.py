@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, first
-from dimly.checking.rows import as_typed
-from dimly.errors import DimlyError, listed, shown
+from dimly.arrays import Array, first_true
+from dimly.checking.rows import normalise_cell
+from dimly.errors import DimlyError, format_list, short_repr
 from dimly.files.exports.export import Export
 from dimly.files.table import Table
 from dimly.jobs.dataset import Dataset
@@ -29,7 +29,7 @@ def rows_of_items(dataset: Dataset, export: Export) -> Any:
     Raise DimlyError if an item matches no row, unless the job skips unmatched items.
     """
     items, rows = _join_keys(dataset, export)
-    dataset.matched(items, pd.unique(rows), export.items, "items")
+    dataset.match_ids(items, pd.unique(rows), export.items, "items")
     positions = pd.Series(range(len(dataset.kept)), rows[dataset.kept], name="row")
     # A request that `dimly label` wrote stands for all the rows with its text.
     return pd.Series(export.ids, items).rename("item").to_frame().join(positions, how="inner").set_index("item")["row"]
@@ -61,7 +61,8 @@ def _join_keys(dataset: Dataset, export: Export) -> tuple[Array, Array]:
         return export.ids, positions
     elif export.key:
         raise DimlyError(
-            f"{export.items.path} names its items in {listed(export.key)}. Name the same in {table.path} with --id."
+            f"{export.items.path} names its items in {format_list(export.key)}. Name the same in {table.path} with "
+            "--id."
         )
     else:
         # pandas writes a matrix's column numbers as its first line.
@@ -76,13 +77,13 @@ def _join_keys(dataset: Dataset, export: Export) -> tuple[Array, Array]:
         return export.ids, positions
     # A text column stays a feature even when the files are joined on it.
     for name in key:
-        if name not in dataset.content and table.kind(name) != "text":
+        if name not in dataset.content_ids and table.infer_kind(name) != "text":
             dataset.claim(name, "id")
     index = table.keys(key)
     repeated = pd.Series(index).duplicated().to_numpy() | pd.isna(index)
     if repeated.any():
-        raise table.refusal(
-            first(repeated), key[-1], "is empty or repeated, so votes cannot join on it. Name the ids with --id."
+        raise table.cell_error(
+            first_true(repeated), key[-1], "is empty or repeated, so votes cannot join on it. Name the ids with --id."
         )
     dataset.ids = dataset.ids or list(key)
     if dataset.job.data:
@@ -99,7 +100,7 @@ def _question_ids(dataset: Dataset, export: Export) -> Array:
     text_columns = [
         name
         for name in table.names
-        if dataset.job.columns.get(name, table.kind(name)) == "text" and name not in dataset.roles
+        if dataset.job.columns.get(name, table.infer_kind(name)) == "text" and name not in dataset.roles
     ]
     subsets = (names for size in range(2, len(text_columns)) for names in combinations(text_columns, size))
     for names in filter(None, [text_columns, *([name] for name in table.names), *islice(subsets, _MAX_SUBSETS)]):
@@ -133,20 +134,21 @@ def _check_shared_columns(dataset: Dataset, export: Export, rows: Array) -> None
         unique_cells = pd.Series(data_cells).drop_duplicates(keep=False)
         if differs.mean() < _MAX_EDITED_SHARE and not unique_cells.isin(export_cells[differs]).any():
             items.notes.append(
-                f"{differs.sum():,} cell(s) of {shown(name)} differ from those of {table.path}, whose values are used"
+                f"{differs.sum():,} cell(s) of {short_repr(name)} differ from those of {table.path}, whose values are "
+                "used"
             )
             continue
-        item = first(differs)
+        item = first_true(differs)
         raise DimlyError(
-            f"{items.path} and {table.path} disagree on {shown(name)} for {differs.sum():,} item(s): item "
-            f"{shown(export.ids[item])} has {shown(items.text(name)[item])} in one, and "
-            f"{shown(table.text(name)[rows[item]])} in the other. Their ids may mean different things. Join on another "
-            f"column with item= in a job file, leave DATA out, or pass --ignore {name} if the ids are right."
+            f"{items.path} and {table.path} disagree on {short_repr(name)} for {differs.sum():,} item(s): item "
+            f"{short_repr(export.ids[item])} has {short_repr(items.text(name)[item])} in one, and "
+            f"{short_repr(table.text(name)[rows[item]])} in the other. Their ids may mean different things. Join on "
+            f"another column with item= in a job file, leave DATA out, or pass --ignore {name} if the ids are right."
         )
 
 
 def _normalised_cells(table: Table, name: str) -> Array:
     """Return a column's cells in a normal form, because tools escape text, wrap it and format numbers differently."""
     return np.array(
-        [re.sub(r"\W+", "", as_typed(html.unescape(cell or ""))) for cell in table.text(name)], dtype=object
+        [re.sub(r"\W+", "", normalise_cell(html.unescape(cell or ""))) for cell in table.text(name)], dtype=object
     )

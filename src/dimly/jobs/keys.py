@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, did_you_mean, short_repr
 from dimly.simplex.losses import CostWeighted, ProperLoss, Tsallis, as_loss
 
 Toml = dict[str, Any]
@@ -45,7 +45,7 @@ class Keys(BaseModel):
             key, *inner = map(str, error.errors()[0]["loc"])
             if key not in cls.model_fields:
                 raise DimlyError(
-                    f"{where}: the key {shown(key)} is unknown. {suggestion(key, cls.model_fields)}"
+                    f"{where}: the key {short_repr(key)} is unknown. {did_you_mean(key, cls.model_fields)}"
                 ) from None
             expected_types = dict.fromkeys(
                 _TYPE_NAMES[problem["type"].split("_")[0]] for problem in error.errors() if problem["loc"][0] == key
@@ -53,7 +53,7 @@ class Keys(BaseModel):
             value = table[key]
             if inner and isinstance(value, dict) and inner[0] in value:
                 where, key, value = f"{where}, [{key}]", inner[0], value[inner[0]]
-            raise DimlyError(f"{where}: {key} = {shown(value)}. Give {' or '.join(expected_types)}.") from None
+            raise DimlyError(f"{where}: {key} = {short_repr(value)}. Give {' or '.join(expected_types)}.") from None
 
     def as_table(self) -> Toml:
         """Return a dictionary of the keys that differ from their defaults."""
@@ -80,9 +80,9 @@ class LossKeys(Keys):
     base: str | Toml = "log"
 
 
-def loss_in(value: Any) -> ProperLoss:
+def parse_loss(value: Any) -> ProperLoss:
     """Parse a loss from its name, `{tsallis = q}`, or `{costs = {...}, base = ...}`."""
     if not isinstance(value, dict):
         return as_loss(value)
     keys = LossKeys.parsed(value, "loss")
-    return Tsallis(keys.tsallis) if keys.costs is None else CostWeighted(keys.costs, loss_in(keys.base))
+    return Tsallis(keys.tsallis) if keys.costs is None else CostWeighted(keys.costs, parse_loss(keys.base))

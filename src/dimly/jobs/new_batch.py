@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dimly.arrays import Array, first
+from dimly.arrays import Array, first_true
 from dimly.checking.rows import has_ids
-from dimly.errors import DimlyError, for_shell, listed, shown, warn
+from dimly.errors import DimlyError, format_list, shell_join, short_repr, warn
 from dimly.files.cells import as_text
 from dimly.files.exports.export import Export
 from dimly.files.table import Table, is_image_type, is_vector_type
@@ -51,14 +51,18 @@ def unseen_rows(inputs: Inputs, table: Table) -> Table:
         name for name in compared if np.any((positions >= 0) & (table.keys([name]) != existing.keys([name])[positions]))
     ]:
         folder, has_all_rows = inputs.folder, np.isin(np.arange(len(existing)), positions).all()
-        fix = f"run: dimly fit {for_shell(table.path)} --job {for_shell(folder / 'job.toml')} --out {for_shell(folder)}"
+        fix = (
+            f"run: dimly fit {shell_join(table.path)} --job {shell_join(folder / 'job.toml')} --out "
+            f"{shell_join(folder)}"
+        )
         fix = (
             fix
             if has_all_rows
-            else f"put the corrected rows into {inputs.job.data}, and run: dimly update {for_shell(folder)}"
+            else f"put the corrected rows into {inputs.job.data}, and run: dimly update {shell_join(folder)}"
         )
         warn(
-            f"Rows that the job has already differ in {listed(changed)}, and stay as they were. To replace them, {fix}"
+            f"Rows that the job has already differ in {format_list(changed)}, and stay as they were. To replace them, "
+            f"{fix}"
         )
     return table.take(np.flatnonzero(is_new))
 
@@ -69,14 +73,16 @@ def _check_columns(inputs: Inputs, table: Table) -> None:
     if {"answer", "key"} <= set(table.names) - set(names):
         raise DimlyError(
             f"{table.path} is a sheet of answers. Run: "
-            + for_shell("dimly", "update", inputs.folder, "--answers", table.path)
+            + shell_join("dimly", "update", inputs.folder, "--answers", table.path)
         )
     if absent := [name for name in (*dataset.ids, *inputs.kinds) if name not in table.names]:
-        raise DimlyError(f"{table.path} has no column {listed(absent)}, which the earlier rows have. Add or rename it.")
+        raise DimlyError(
+            f"{table.path} has no column {format_list(absent)}, which the earlier rows have. Add or rename it."
+        )
     if extra := [name for name in table.names if name not in names]:
-        table.notes.append(f"left out, since the earlier rows lack them: {listed(extra)}")
+        table.notes.append(f"left out, since the earlier rows lack them: {format_list(extra)}")
     if lacking := [name for name in names if name not in (*table.names, *dataset.unused_columns)]:
-        warn(f"{table.path} has no column {listed(lacking)}, so its rows have missing values there.")
+        warn(f"{table.path} has no column {format_list(lacking)}, so its rows have missing values there.")
 
 
 def _match_by_id(inputs: Inputs, table: Table) -> Array:
@@ -87,16 +93,18 @@ def _match_by_id(inputs: Inputs, table: Table) -> Array:
     """
     ids, existing = inputs.dataset.ids, inputs.dataset.table
     keys = pd.Index(table.keys(ids), dtype=object)
-    is_wrong = keys.isna() | (keys.duplicated() & (inputs.dataset.listed is existing))
+    is_wrong = keys.isna() | (keys.duplicated() & (inputs.dataset.with_repeats is existing))
     if is_wrong.any():
-        raise table.refusal(first(is_wrong), ids[-1], "is an empty or repeated id. Give each row a unique id.")
+        raise table.cell_error(first_true(is_wrong), ids[-1], "is an empty or repeated id. Give each row a unique id.")
     positions = pd.Index(existing.keys(ids), dtype=object).get_indexer(keys)
     for name in (name for name, kind in inputs.kinds.items() if kind in _COMPARABLE_KINDS):
         if (differs := (positions >= 0) & (table.text(name) != existing.text(name)[positions])).sum() > np.sum(
             positions >= 0
         ) / 4:
-            problem = f"is the id of an earlier row with another {shown(name)}. Give the new rows ids of their own."
-            raise table.refusal(first(differs), ids[-1], problem)
+            problem = (
+                f"is the id of an earlier row with another {short_repr(name)}. Give the new rows ids of their own."
+            )
+            raise table.cell_error(first_true(differs), ids[-1], problem)
     return np.asarray(positions)
 
 
@@ -122,7 +130,7 @@ def _match_by_content(inputs: Inputs, table: Table, X: Any) -> Array:
         raise DimlyError(
             f"{table.path} may be an export of all rows so far, or hold only new rows that look like them. Without ids "
             f"that cannot be told. Replace {inputs.job.data} with it, or add its rows to that file, and run: "
-            f"dimly update {for_shell(inputs.folder)}"
+            f"dimly update {shell_join(inputs.folder)}"
         )
     return positions
 
@@ -152,7 +160,7 @@ def _convert_column(dataset: Dataset, kinds: dict[str, str], table: Table, name:
     is_plain = (
         kind is None and name not in dataset.ids and not is_image_type(column_type) and name not in table.class_names
     )
-    if is_plain and dataset.table.kind(name) == table.kind(name) == "number" and _has_decimals(table, name):
+    if is_plain and dataset.table.infer_kind(name) == table.infer_kind(name) == "number" and _has_decimals(table, name):
         kind = "number"
     if kind == "image":
         cells = table.features({name: kind})[name]

@@ -5,10 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from dimly.errors import DimlyError, for_shell, shown, suggestion
+from dimly.errors import DimlyError, did_you_mean, shell_join, short_repr
 from dimly.files.image_folder import is_image_folder
 from dimly.jobs.job import Job, ModelKeys
-from dimly.jobs.job_file import job_of
+from dimly.jobs.job_file import parse_job
 from dimly.jobs.keys import ReadKeys, Toml
 from dimly.jobs.sources import SOURCES
 
@@ -28,7 +28,7 @@ OPTIONS = {*_REPEATED, *_SOURCE_FLAGS, "chance", "embed_model"}
 OPTIONS |= {*Job.model_fields, *ModelKeys.model_fields, *ReadKeys.model_fields} - {"read"}
 
 
-def job_from(flags: dict[str, Any], base: Job | None = None, folders_are_classes: bool = False) -> Job:
+def job_from_options(flags: dict[str, Any], base: Job | None = None, folders_are_classes: bool = False) -> Job:
     """Return the `base` job with the options applied on top.
 
     Sources that the options name come after the base job's, and are skipped if it has them already. With
@@ -39,7 +39,7 @@ def job_from(flags: dict[str, Any], base: Job | None = None, folders_are_classes
     flags = defaultdict(list, _as_keys(flags))
     _check_answer_flags(flags)
     if str(flags.get("data")).lower().endswith(".toml"):
-        raise DimlyError(f"{flags['data']} is a job file, not a table. Write --job {for_shell(flags['data'])}.")
+        raise DimlyError(f"{flags['data']} is a job file, not a table. Write --job {shell_join(flags['data'])}.")
     for key, keys in (("read", ReadKeys), ("model", ModelKeys)):
         content[key] = content.get(key, {}) | {name: flags[name] for name in keys.model_fields if _is_set(flags, name)}
     for key in (key for key in Job.model_fields if _is_set(flags, key) and key not in ("model", "source")):
@@ -53,7 +53,7 @@ def job_from(flags: dict[str, Any], base: Job | None = None, folders_are_classes
     content["source"] += [spec for spec in added if _with_absolute_path(spec) not in known]
     if is_image_folder(content.get("data")):
         _set_image_folder_defaults(content, folders_are_classes)
-    return job_of(content, "the flags")
+    return parse_job(content, "the flags")
 
 
 def _with_absolute_path(source: Toml) -> Toml:
@@ -67,7 +67,7 @@ def _as_keys(flags: dict[str, Any]) -> Toml:
     A value may be a flag's text or a Python object.
     """
     if unknown := [name for name in flags if name not in OPTIONS]:
-        raise DimlyError(f"The option {shown(unknown[0])} is unknown. {suggestion(unknown[0], sorted(OPTIONS))}")
+        raise DimlyError(f"The option {short_repr(unknown[0])} is unknown. {did_you_mean(unknown[0], sorted(OPTIONS))}")
     keys: Toml = defaultdict(
         list, {name: _normalise_value(name, value) for name, value in flags.items() if value is not None}
     )
@@ -77,7 +77,7 @@ def _as_keys(flags: dict[str, Any]) -> Toml:
         elif isinstance(value, str) and name in ("order", "classes"):
             keys[name] = [label.strip() for label in value.split(",")] if value else []
     return keys | {
-        "accuracy": target_in(str(keys["accuracy"])) if keys["accuracy"] else None,
+        "accuracy": parse_target(str(keys["accuracy"])) if keys["accuracy"] else None,
         "embed": keys["embed_model"] or keys["embed"],
         "images": keys["image"] or keys["images"],
         "columns": dict(keys["columns"]) | {name: kind for kind in ("category", "text") for name in keys[kind]},
@@ -124,13 +124,13 @@ def _check_answer_flags(flags: dict[str, Any]) -> None:
     """Raise DimlyError if `--answer` (an export's question) and `--answers` (a file) seem to be mixed up."""
     if (name := flags.get("answer")) and Path(name).is_file():
         raise DimlyError(
-            f"--answer picks an export's question. For a file of answers, write --answers {for_shell(name)}."
+            f"--answer picks an export's question. For a file of answers, write --answers {shell_join(name)}."
         )
     for name in flags["answers"]:
         if not (Path(name).exists() or Path(name).suffix):
             raise DimlyError(
-                f"--answers takes a file, such as to_label.csv, and there is no {shown(name)}. To pick an export's "
-                f"question, write --answer {name}."
+                f"--answers takes a file, such as to_label.csv, and there is no {short_repr(name)}. To pick an "
+                f"export's question, write --answer {name}."
             )
 
 
@@ -162,7 +162,7 @@ def _source_tables(flags: dict[str, Any]) -> list[Toml]:
             raise DimlyError("--group goes with --presence COL, --counts FILE or --proportions FILE. Add one.")
         for spec in tallies:
             spec["group"] = list(groups)
-    balances = (balance if isinstance(balance, dict) else shares_in(balance) for balance in flags["balance"])
+    balances = (balance if isinstance(balance, dict) else parse_class_shares(balance) for balance in flags["balance"])
     return sources + [{"kind": "balance", "shares": shares} for shares in balances]
 
 
@@ -189,7 +189,7 @@ def _parse_pair(text: str, example: str, split: Any = str.rpartition) -> tuple[s
     # The default splits at the last "=", because a class such as "<=50K" contains one.
     key, equals, value = split(text, "=")
     if not (key.strip() and equals):
-        raise DimlyError(f"{shown(text)} is not a name and a value. Write it as in {example}.")
+        raise DimlyError(f"{short_repr(text)} is not a name and a value. Write it as in {example}.")
     return key.strip(), value.strip()
 
 
@@ -206,7 +206,7 @@ def _parse_bounds(text: str) -> list[float]:
     return [float(part.strip().removesuffix("%")) / (100 if "%" in text else 1) for part in text.split(":")]
 
 
-def target_in(text: str, flag: str = "--accuracy", may_be_all: bool = False) -> float:
+def parse_target(text: str, flag: str = "--accuracy", may_be_all: bool = False) -> float:
     """Parse a target such as `0.95` or `95%`, which must lie strictly between 0 and 1.
 
     With `may_be_all`, 1 is allowed too. `flag` is named in the error.
@@ -221,7 +221,7 @@ def target_in(text: str, flag: str = "--accuracy", may_be_all: bool = False) -> 
     return share
 
 
-def price_in(text: str) -> tuple[float, float]:
+def parse_price(text: str) -> tuple[float, float]:
     """Parse `--price IN,OUT` into the prices of a million input tokens and of a million output tokens."""
     try:
         input_price, output_price = (float(part.strip(" $€£")) for part in text.split(","))
@@ -232,42 +232,44 @@ def price_in(text: str) -> tuple[float, float]:
     return input_price, output_price
 
 
-def amount_in(text: str) -> Any:
+def parse_amount(text: str) -> Any:
     """Parse an amount of money. Text that is not a number is returned as text, for the caller to reject."""
     return number_or_word(text.strip(" $€£"))
 
 
-def costs_in(texts: tuple[str, ...]) -> Toml:
+def parse_costs(texts: tuple[str, ...]) -> Toml:
     """Parse texts of the form `NAME=PRICE` into a dictionary of prices."""
     pairs = [_parse_pair(text, "--cost check=0.5") for text in texts]
     if len(dict(pairs)) < len(pairs):
         raise DimlyError("--cost names an option twice. Give each one price.")
-    return {name: amount_in(price) for name, price in pairs}
+    return {name: parse_amount(price) for name, price in pairs}
 
 
-def share_in(text: str) -> Any:
+def parse_share(text: str) -> Any:
     """Parse a share such as `0.3` or `30%` into a number, or bounds such as `0.2:0.4` into a list."""
     try:
         bounds = _parse_bounds(text)
     except ValueError as error:
-        raise DimlyError(f"--balance: {shown(text)} is not a share. Write 0.3, 30%, or the bounds 0.2:0.4.") from error
+        raise DimlyError(
+            f"--balance: {short_repr(text)} is not a share. Write 0.3, 30%, or the bounds 0.2:0.4."
+        ) from error
     return bounds[0] if len(bounds) == 1 else bounds
 
 
-def balance_in(text: str | None, n_clusters: int | None) -> Any:
+def parse_balance(text: str | None, n_clusters: int | None) -> Any:
     """Parse the `--balance` of a clustering.
 
     The text is "auto", "uniform", one share or pair of bounds for all clusters, or a comma-separated one for each.
     """
     if text in (None, "auto", "uniform"):
         return text or "auto"
-    shares = [share_in(part) for part in str(text).split(",")]
+    shares = [parse_share(part) for part in str(text).split(",")]
     return shares * (n_clusters or 1) if len(shares) == 1 else shares
 
 
-def shares_in(text: str) -> Toml:
+def parse_class_shares(text: str) -> Toml:
     """Parse a text such as `a=0.3,b=0.7` into each class's share, or its bounds."""
     pairs = [_parse_pair(part, "--balance a=0.3,b=0.7") for part in text.split(",")]
     if len(dict(pairs)) < len(pairs):
         raise DimlyError(f"--balance {text} names a class twice. Give each one share.")
-    return {label: share_in(share) for label, share in pairs}
+    return {label: parse_share(share) for label, share in pairs}

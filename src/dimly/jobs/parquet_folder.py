@@ -16,13 +16,13 @@ import pyarrow as pa
 
 from dimly.checking.events import Forgotten
 from dimly.checking.rows import has_ids
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.features.encoder import Encoder
 from dimly.files.options import ReadOptions
 from dimly.files.readers import read_table
 from dimly.files.table import Table
-from dimly.jobs.assembly import sources_of
-from dimly.jobs.dataset import Dataset, shared_columns
+from dimly.jobs.assembly import build_sources
+from dimly.jobs.dataset import Dataset, join_columns
 from dimly.jobs.job import Job
 from dimly.jobs.sources.groups import PresenceSpec
 from dimly.jobs.sources.rows import BalanceSpec, PairsSpec
@@ -33,9 +33,9 @@ from dimly.supervision.groups import Groups
 
 try:
     from dimly import distributed as distributed
-    from dimly.distributed.cluster import connected as connected
+    from dimly.distributed.cluster import connect_client as connect_client
     from dimly.distributed.driver import (
-        Output as Output,
+        OutputOptions as OutputOptions,
         folder_drift as folder_drift,
         write_predictions as write_predictions,
     )
@@ -60,7 +60,7 @@ class FileReader:
     keep: Sequence[str] = ()
 
     def __call__(self, path: Path) -> Any:
-        table = _read_partition(path, self.by_path[path]).spelt_as([*self.kinds, *self.text])
+        table = _read_partition(path, self.by_path[path]).with_case_of([*self.kinds, *self.text])
         for event in self.forgotten:
             is_forgotten = has_ids(table, event.id_columns, event.ids)
             table = table.take(np.flatnonzero(~is_forgotten))
@@ -89,13 +89,13 @@ def _make_dataset(
     arrays = {name: pa.array(values, pa.string(), from_pandas=True) for name, values in columns.items()}
     table = Table(Path(str(job.data)), arrays, max(map(len, arrays.values()), default=0), "row {}".format)
     dataset = Dataset(job.with_keys(source=list(specs), id=[], ignore=[]), table)
-    dataset.known_groups, dataset.names_the_rest = groups, len(job.source) == 1
+    dataset.known_groups, dataset.adds_rest_class = groups, len(job.source) == 1
     return dataset
 
 
 def _build_row_evidence(job: Job, specs: Sequence[SourceSpec], names: list[str], frame: Any) -> Any:
     """Build the sources in `specs` from the columns `names` of one file's data frame."""
-    return sum(sources_of(_make_dataset(job, specs, {name: frame[name] for name in names})))
+    return sum(build_sources(_make_dataset(job, specs, {name: frame[name] for name in names})))
 
 
 def _build_group_evidence(job: Job, spec: GroupSpec, groups: Groups, results: Any, **outcome_names: str) -> Supervision:
@@ -109,19 +109,19 @@ def _build_group_evidence(job: Job, spec: GroupSpec, groups: Groups, results: An
         columns[spec.column] = results.map({True: outcome_names["positive"], False: outcome_names["negative"]}).reindex(
             groups.ids
         )
-    return sources_of(_make_dataset(job, [spec.model_copy(update=outcome_names)], columns, groups))[0]
+    return build_sources(_make_dataset(job, [spec.model_copy(update=outcome_names)], columns, groups))[0]
 
 
 def _group_source(job: Job, spec: GroupSpec, first: Table) -> distributed.GroupSource:
     """Convert a job's source about groups to a `GroupSource`. `first` is the folder's first file."""
     key, results, outcome_names = spec.group, None, {}
     if isinstance(spec, FileSpec) and spec.file is not None:
-        key = shared_columns(first, read_table(spec.file, job.options(spec)), spec)
+        key = join_columns(first, read_table(spec.file, job.read_options(spec)), spec)
     elif isinstance(spec, PresenceSpec) and spec.column:
         results, (_, outcome_names["positive"], outcome_names["negative"]) = spec.column, spec.outcomes(first)
     if len(key) != 1:
         raise DimlyError(
-            f"{spec.kind} on a folder needs exactly one group column, but has {shown(key)}. Name it with --group."
+            f"{spec.kind} on a folder needs exactly one group column, but has {short_repr(key)}. Name it with --group."
         )
     return distributed.GroupSource(
         partial(_build_group_evidence, job, spec.model_copy(update={"group": key})), key[0], results, outcome_names
@@ -153,7 +153,7 @@ def fit_arguments(job: Job, forgotten: Sequence[Forgotten] = ()) -> dict[str, An
         raise DimlyError(f"The {unjoinable[0]} cannot be joined to a folder. Make them columns of the files.")
     # Build the sources about rows on the first file, only to learn which columns they read.
     dataset.job, dataset.roles, ignored = dataset.job.with_keys(source=row_specs), {}, dataset.roles
-    sources_of(dataset)
+    build_sources(dataset)
     names = list(dataset.roles)
     dataset.roles |= ignored
     # The workers may not see the file of keywords, so its phrases travel with them.

@@ -12,7 +12,7 @@ from dimly.supervision.voted import Voted
 
 def cast_votes(inputs: Inputs) -> CastVotes:
     """Return all the votes of a job's sources and recorded replies."""
-    evidence = inputs.own_evidence(inputs.checks.history)
+    evidence = inputs.source_evidence(inputs.checks.history)
     return CastVotes.of(evidence.of(Voted), len(evidence.classes))
 
 
@@ -24,5 +24,5 @@ def recorded_plan(inputs: Inputs, diagnosis: Diagnosis) -> Plan | None:
     for event in inputs.checks.history.of(Planned)[-1:]:
         known = [CHECK, *voter_titles(cast_votes(inputs))]
         if costs := {name: cost for name, cost in event.costs.items() if name in known}:
-            return diagnosis.planned(event.budget, costs, 1 - drawn_share(diagnosis.standing.sample))
+            return diagnosis.make_plan(event.budget, costs, 1 - drawn_share(diagnosis.snapshot.sample))
     return None

@@ -10,18 +10,18 @@ import pandas as pd
 
 from dimly.checking.events import Asked, Event, Price, Voter
 from dimly.checking.history import History
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.files import read_votes
-from dimly.files.exports.replies import class_in
+from dimly.files.exports.replies import find_class
 from dimly.files.exports.stored import is_stored_votes
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.job_file import read_job
-from dimly.jobs.sources.cells import in_text, renamed
+from dimly.jobs.sources.cells import apply_renames, labels_as_text
 from dimly.jobs.spec import ExportSpec
 from dimly.kinds.ballots import votes
 from dimly.labelling.asker import OFF_LIST, known_replies
 from dimly.labelling.questions import Questions, is_question_id
-from dimly.supervision.classes import named_sets
+from dimly.supervision.classes import format_class_sets
 from dimly.supervision.core import Supervision
 from dimly.supervision.voted import Voted
 
@@ -31,7 +31,7 @@ BATCH = "batch"
 REPLIES = "language model"
 
 
-def voters_in(history: History, dataset: Dataset) -> list[Voter]:
+def usable_voters(history: History, dataset: Dataset) -> list[Voter]:
     """Return the recorded voters that have replies and were offered the job's classes.
 
     If none was, return those that were offered the same classes as the newest voter. A voter with another list is left
@@ -42,8 +42,8 @@ def voters_in(history: History, dataset: Dataset) -> list[Voter]:
         for voter in history.voters.values()
         if history.replies[voter.id] and set(voter.columns) <= set(dataset.table.names)
     ]
-    class_sets = [set(renamed(dataset, voter.classes)) for voter in voters]
-    declared = set(in_text(dataset.job.classes or []))
+    class_sets = [set(apply_renames(dataset, voter.classes)) for voter in voters]
+    declared = set(labels_as_text(dataset.job.classes or []))
     return [
         voter
         for voter, offered in zip(voters, class_sets, strict=True)
@@ -57,7 +57,7 @@ def voter_names(history: History, dataset: Dataset) -> dict[str, str]:
     The name is the one that the user chose, or else the model's name, with a number if that is taken.
     """
     chosen, names = history.voter_names, dict[str, str]()
-    for voter in voters_in(history, dataset):
+    for voter in usable_voters(history, dataset):
         if any(reply.label is not None for reply in known_replies(history, voter).values()):
             numbered = (f"{voter.name} ({number})" for number in count(len(names) + 1))
             taken = {*names.values(), *chosen.values()}
@@ -65,7 +65,7 @@ def voter_names(history: History, dataset: Dataset) -> dict[str, str]:
     return names
 
 
-def costs_of_a_row(history: History, dataset: Dataset) -> dict[str, float]:
+def costs_per_row(history: History, dataset: Dataset) -> dict[str, float]:
     """Return each voter's mean cost per reply, by name, for the voters whose price and token usage are recorded."""
     prices, costs = {event.voter: event for event in history.of(Price)}, {}
     for id, name in voter_names(history, dataset).items():
@@ -79,12 +79,12 @@ def check_answers_can_be_votes(voter: Voter, dataset: Dataset) -> None:
 
     This runs before any answer is paid for.
     """
-    classes = list(dict.fromkeys(renamed(dataset, voter.classes)))
+    classes = list(dict.fromkeys(apply_renames(dataset, voter.classes)))
     (source,) = votes(pd.DataFrame({voter.name: classes}, dtype=object), name=REPLIES, classes=classes).sources
     assert isinstance(source, Voted)
-    read_back = named_sets(source.majority(), source.classes).tolist()
+    read_back = format_class_sets(source.majority(), source.classes).tolist()
     if misread := [label for label in classes if label not in read_back]:
-        raise DimlyError(f"An answer {shown(misread[0])} would not be read as that class. Give it another name.")
+        raise DimlyError(f"An answer {short_repr(misread[0])} would not be read as that class. Give it another name.")
 
 
 def recorded_votes(history: History, dataset: Dataset) -> Supervision:
@@ -96,9 +96,9 @@ def recorded_votes(history: History, dataset: Dataset) -> Supervision:
         questions = Questions.of({column: dataset.table.text(column) for column in voter.columns}).row_ids
         replies = list(map(known_replies(history, voter).get, questions))
         if any(reply and reply.label is not None for reply in replies):
-            answers[name] = renamed(dataset, [reply and reply.label for reply in replies])
+            answers[name] = apply_renames(dataset, [reply and reply.label for reply in replies])
             scores[name] = [reply and reply.confidence for reply in replies]
-            classes = list(renamed(dataset, voter.classes))
+            classes = list(apply_renames(dataset, voter.classes))
             unanswered[name] = np.flatnonzero([reply is not None and reply.label is None for reply in replies])
     if not answers:
         return Supervision((), len(dataset.table))
@@ -124,12 +124,12 @@ def batch_replies(history: History, voter: Voter, dataset: Dataset, out: Path) -
     events: list[Event] = []
     for spec in read_job(out / "job.toml").source:
         if isinstance(spec, ExportSpec) and spec.path and spec.path.is_file() and not is_stored_votes(spec.path):
-            export = read_votes(spec.path, dataset.job.options(spec), **spec.export_keywords)
+            export = read_votes(spec.path, dataset.job.read_options(spec), **spec.export_keywords)
             reply_texts = dict(zip(export.votes["item"], export.votes["label"], strict=True))
             for question in (
                 item for item in reply_texts if is_question_id(item) and item not in history.replies[voter.id]
             ):
-                label = class_in(reply_texts[question], voter.classes)
+                label = find_class(reply_texts[question], voter.classes)
                 failure = OFF_LIST if label is None else None
                 events.append(
                     Asked(

@@ -11,12 +11,12 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
 from dimly.checking.events import Labelled
-from dimly.checking.rows import unpacked
+from dimly.checking.rows import from_base64
 from dimly.diagnosis.diagnose import diagnose
 from dimly.diagnosis.planning.plan import Plan
-from dimly.errors import on_command_line, warn
-from dimly.fitting.state import Settled
-from dimly.jobs.dataset import placed_in
+from dimly.errors import cli_message, warn
+from dimly.fitting.state import FixedLabels
+from dimly.jobs.dataset import locating_errors
 from dimly.jobs.goals import goal_of
 from dimly.jobs.inputs import Inputs
 from dimly.labelling.outcome import Labelling
@@ -64,20 +64,22 @@ def fit_and_diagnose(inputs: Inputs, checks: Checks, model: Any, is_fitted: bool
     """
     y, table = inputs.y if checks is inputs.checks else inputs.supervision(checks), inputs.dataset.table
     logger.info("Fitting")
-    with placed_in(table):
+    with locating_errors(table):
         # A warm start also keeps the encoded rows, which the diagnosis would otherwise encode again.
         model = model if is_fitted else model.set_params(warm_start=True).fit(inputs.X, y)
     model = copy(model).set_params(warm_start=False)
     labelled = _current_label_run(inputs, checks)
     goal = None if labelled else goal_of(inputs, checks)
-    fixed = Settled(unpacked(labelled.labels, "<i2"), labelled.classes) if labelled else goal and goal.settled
+    fixed = (
+        FixedLabels(from_base64(labelled.labels, "<i2"), labelled.classes) if labelled else goal and goal.fixed_labels
+    )
     if fixed is not None:
         model.state_ = model.state_.with_fixed_labels(fixed, has_exact_label(y, len(inputs.rows)))
     result = Result(model, inputs=inputs, y=y, labelled=labelled)
     if judge:
         logger.info("Judging the result")
-        with placed_in(table), surviving_a_failed_diagnosis():
-            diagnosis = diagnose(model, inputs.X, y, **inputs.job.aims)
+        with locating_errors(table), warn_on_failed_diagnosis():
+            diagnosis = diagnose(model, inputs.X, y, **inputs.job.diagnosis_options)
             if labelled is not None:
                 diagnosis.judgement = replace(diagnosis.judgement, result=labelled.sentences[:1])
             result.diagnosis = diagnosis
@@ -97,9 +99,9 @@ def has_exact_label(y: Supervision, n_rows: int) -> Array:
 
 
 @contextmanager
-def surviving_a_failed_diagnosis() -> Iterator[None]:
+def warn_on_failed_diagnosis() -> Iterator[None]:
     """Turn an error in a diagnosis into a warning, so that a fit that took long is not lost."""
     try:
         yield
     except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
-        warn(f"The fit is saved, but it could not be judged: {on_command_line(error)}")
+        warn(f"The fit is saved, but it could not be judged: {cli_message(error)}")

@@ -7,14 +7,14 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.diagnosis.diagnose import diagnose
-from dimly.errors import counted
+from dimly.errors import format_count
 from dimly.estimation import CONFIRMING_CHECKS, RISK
 from dimly.estimation.sequential import Tally, wealth
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.replies import REPLIES
 from dimly.labelling.asker import NOT_ASKED, Asker
 from dimly.labelling.questions import random_order
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import resolve_evidence
 
 # The test uses at most this many checks and, beyond the first few, at most this share of the allowed requests.
 _MAX_CHECKS, _SHARE_OF_LIMIT = 100, 1 / 3
@@ -30,10 +30,10 @@ def reason_to_stop(inputs: Inputs, asker: Asker) -> str:
     The model is rejected only if it is clearly no better than always giving the commonest class, or clearly worse than
     the free sources. With too few checks, or nothing left to pay for, it is never rejected.
     """
-    evidence = resolve(inputs.y, len(inputs.y), asker.classes, inputs.job.other)
+    evidence = resolve_evidence(inputs.y, len(inputs.y), asker.classes, inputs.job.other)
     sample = inputs.y.sample or evidence.sample
     # Choose a random subset of the drawn checks that the request limit can afford.
-    positions = np.flatnonzero(sample.measures)
+    positions = np.flatnonzero(sample.is_random_check)
     order = random_order([asker.questions.ids[number] for number in asker.questions.of_row[sample.rows[positions]]], 0)
     positions = positions[order[:_MAX_CHECKS]]
     n_requests = np.cumsum(asker.answers[asker.questions.of_row[sample.rows[positions]]] == NOT_ASKED)
@@ -53,7 +53,7 @@ def reason_to_stop(inputs: Inputs, asker: Asker) -> str:
     def percent_right(labels: Array) -> str:
         return f"{np.average(labels == truth, weights=weights):.0%}"
 
-    opening = f"On {counted(len(rows), 'checked row')} the language model is {percent_right(answers)} right"
+    opening = f"On {format_count(len(rows), 'checked row')} the language model is {percent_right(answers)} right"
     commonest = np.full(len(rows), np.bincount(truth, weights).argmax())
     is_beaten = _is_clearly_worse(answers == truth, commonest == truth, weights) and not _has_good_balanced_accuracy(
         answers, truth
@@ -112,9 +112,9 @@ def _labels_from_free_sources(inputs: Inputs, classes: list[str]) -> Array | Non
     A checked row is predicted without its own check.
     """
     y = replace(inputs.y, sources=tuple(source for source in inputs.y.sources if source.name != REPLIES))
-    if not resolve(y, len(y), classes, inputs.job.other).weak:
+    if not resolve_evidence(y, len(y), classes, inputs.job.other).weak:
         return None
     with warnings.catch_warnings(action="ignore"):
-        model = inputs.job.classifier().set_params(effort="quick").fit(inputs.X, y)
-        standing = diagnose(model, inputs.X, y).standing
+        model = inputs.job.make_classifier().set_params(effort="quick").fit(inputs.X, y)
+        standing = diagnose(model, inputs.X, y).snapshot
     return np.asarray(np.take([classes.index(label) for label in standing.classes], standing.labels))

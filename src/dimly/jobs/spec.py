@@ -25,7 +25,7 @@ class SourceSpec(Keys):
     loss: str | Toml | None = None
 
     # The required keys. Each entry lists alternatives, separated by spaces, of which at least one must be set.
-    needs: ClassVar[tuple[str, ...]] = ()
+    required_keys: ClassVar[tuple[str, ...]] = ()
     # Whether DATA may list a row twice, as it does a specimen that is in two pools.
     allows_repeated_ids: ClassVar[bool] = False
 
@@ -33,13 +33,13 @@ class SourceSpec(Keys):
     def build(self, dataset: "Dataset") -> Supervision:
         """Read the source's columns or file, and return its evidence about the dataset's rows."""
 
-    def claim(self, dataset: "Dataset") -> None:
+    def claim_columns(self, dataset: "Dataset") -> None:
         """Exclude the source's columns from the features before any source is built.
 
         Only a source that is built late needs this. The others claim their columns in `build`.
         """
 
-    def turn(self, dataset: "Dataset") -> int:
+    def build_order(self, dataset: "Dataset") -> int:
         """Return the source's build order. A higher number is built later, and can use what earlier sources found."""
         return 0
 
@@ -109,4 +109,4 @@ class TallySpec(FileSpec, GroupSpec):
     value_column: str | None = None
     rest: str | None = None
 
-    needs = ("file",)
+    required_keys = ("file",)

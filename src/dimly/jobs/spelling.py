@@ -4,12 +4,12 @@ import difflib
 import re
 from collections.abc import Collection
 
-from dimly.checking.rows import as_typed
-from dimly.errors import DimlyError, command_with, nearest, shown, suggestion
+from dimly.checking.rows import normalise_cell
+from dimly.errors import DimlyError, closest_name, command_with, did_you_mean, short_repr
 from dimly.jobs.job import Job
 
 
-def class_meant(job: Job, known: Collection[str], may_be_new: bool, typed: str) -> str:
+def parse_answer(job: Job, known: Collection[str], may_be_new: bool, typed: str) -> str:
     """Return the class that a typed answer means, in that class's spelling but without applying `--rename`.
 
     Raise DimlyError if the answer matches no class. With `may_be_new` it is accepted as a new class instead, unless it
@@ -18,21 +18,27 @@ def class_meant(job: Job, known: Collection[str], may_be_new: bool, typed: str) 
     choices, labels = job.target.choices(known), []
     names = [*choices, *(old for old, new in job.rename.items() if new in choices)]
     # Several labels may be separated by "," or ";" as well as by "|".
-    if typed not in names and len(job.target.parts(with_bars := re.sub("[,;]", "|", typed))) > 1 and "|" not in typed:
+    if (
+        typed not in names
+        and len(job.target.split_answer(with_bars := re.sub("[,;]", "|", typed))) > 1
+        and "|" not in typed
+    ):
         typed = with_bars
-    for part in job.target.parts(typed):
-        matches = [part] if part in names else [name for name in names if as_typed(name) == as_typed(part)]
+    for part in job.target.split_answer(typed):
+        matches = [part] if part in names else [name for name in names if normalise_cell(name) == normalise_cell(part)]
         if not matches and may_be_new and not _looks_like_typo(part, choices):
             matches = [part]
         if len(matches) != 1:
-            raise DimlyError(f"is not a class. {suggestion(part, choices)}{_suggest_fixes(job, choices, part)}")
+            raise DimlyError(f"is not a class. {did_you_mean(part, choices)}{_suggest_fixes(job, choices, part)}")
         labels += matches
-    return job.target.spelt("|".join(labels))
+    return job.target.canonical_answer("|".join(labels))
 
 
 def _suggest_fixes(job: Job, choices: list[str], typed: str) -> str:
     """Return the end of an error message: each thing that an unknown answer may mean, with the command for it."""
-    fixes = {f"If it means {shown(near)}": ("--rename", f"{typed}={near}") for near in nearest(typed, choices)}
+    fixes = {
+        f"If it means {short_repr(near)}": ("--rename", f"{typed}={near}") for near in closest_name(typed, choices)
+    }
     if job.order:
         fixes["If it is a new class, put it in its place"] = "--order", ",".join([*choices, typed])
     elif not any("," in name for name in (*choices, typed)):

@@ -17,7 +17,7 @@ def posterior_from_agreement(evidence: Evidence) -> Array:
     sources, scores = RowSources(evidence), np.zeros((evidence.n_rows, len(evidence.classes)))
     for source in evidence.of(Rules):
         scores[source.rows] += source.log_likelihoods(None)
-    channels = sources.featureless_channels()
-    log_prior = np.log(sources.expect(channels, np.zeros((scores.shape[1], 1)))[1] + 1)
+    channels = sources.channels_from_agreement()
+    log_prior = np.log(sources.e_step(channels, np.zeros((scores.shape[1], 1)))[1] + 1)
     scores[sources.rows] += sources.log_evidence(channels)[0].T + log_prior
     return softmax(scores, axis=1)

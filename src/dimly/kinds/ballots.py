@@ -8,13 +8,22 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dimly.arrays import Array, first
-from dimly.errors import DimlyError, check_choice, classes_option, listed, shown, suggestion, warn, worded
+from dimly.arrays import Array, first_true
+from dimly.errors import (
+    DimlyError,
+    check_choice,
+    classes_option,
+    did_you_mean,
+    format_list,
+    python_or_cli,
+    short_repr,
+    warn,
+)
 from dimly.kinds.votes import Votes
 from dimly.supervision.classes import Classes, Vocabulary, factorise, masks_of, members_of
 from dimly.supervision.core import Supervision
-from dimly.supervision.inputs import SORTED_ITEMS, as_column, common_index, id_index, numbers_of, pandas_index
-from dimly.supervision.options import finish, place
+from dimly.supervision.inputs import SORTED_ITEMS, as_column, as_float_array, common_index, id_index, pandas_index
+from dimly.supervision.options import build_supervision, source_description
 
 # The start of a language model's refusal to answer. No real class has such a name.
 _REFUSAL = re.compile(
@@ -28,7 +37,7 @@ _NO_ANSWER = re.compile(
 )
 
 
-class Cells(NamedTuple):
+class VoteEntries(NamedTuple):
     """A table of answers in long form, with one entry for each vote.
 
     Attributes
@@ -85,34 +94,34 @@ def votes(
     >>> dimly.votes({"a": ["cat", "dog", None], "b": ["cat", "cat|dog", None]})
     Supervision(3 rows; votes: 2 rows)
     """
-    vocabulary = Vocabulary(place("votes", name), classes, missing)
+    vocabulary = Vocabulary(source_description("votes", name), classes, missing)
     where = vocabulary.where
-    vocabulary.other_fix = f" To drop such answers, pass {_abstain_option()}."
+    vocabulary.unknown_class_advice = f" To drop such answers, pass {_abstain_option()}."
     check_choice(f"{where}: unknown", unknown, ("error", "abstain"))
     if item is None and annotator is None and label is None:
         if index is not None:
             raise DimlyError(f"{where}: index= belongs to the long form. Name item=, annotator= and label=.")
-        cells = wide_cells(table, vocabulary)
+        cells = read_wide_votes(table, vocabulary)
         if confidence is not None:
             cells = cells._replace(confidence=_wide_confidence(confidence, cells, f"{where}: confidence"))
     else:
         cells = _long_cells(_as_frame(table, where), item, annotator, label, confidence, index, where)
     usable = _drop_invalid_answers(cells, vocabulary, unknown)
-    source = Votes(kind="votes", name=name, **ballots_of(usable, vocabulary))
+    source = Votes(kind="votes", name=name, **encode_ballots(usable, vocabulary))
     is_dropped = (usable.values.isna() & cells.values.notna()).to_numpy()
     voters, rows = cells.voters[is_dropped], cells.rows[is_dropped]
     unanswered = {str(cells.names[voter]): rows[voters == voter] for voter in np.unique(voters)}
-    return replace(finish(source, cells.n_rows, cells.index, weight, loss), unanswered=unanswered)
+    return replace(build_supervision(source, cells.n_rows, cells.index, weight, loss), unanswered=unanswered)
 
 
-def ballots_of(cells: Cells, vocabulary: Vocabulary) -> dict[str, Any]:
+def encode_ballots(cells: VoteEntries, vocabulary: Vocabulary) -> dict[str, Any]:
     """Encode the votes as ballots, and return the keyword arguments that build a `Voted` source.
 
     A ballot is a distinct combination of a voter, an answer and a confidence score.
     """
     codes, answers = vocabulary.read(cells.values, sets=True, rows=cells.rows)
     classes = vocabulary.classes(member for answer in answers for member in answer)
-    vocabulary.warn_of_marker(classes)
+    vocabulary.warn_if_minus_one_is_a_class(classes)
     is_vote = codes >= 0
     voted_rows, statement = np.unique(cells.rows[is_vote], return_inverse=True)
     scores, level = np.zeros(1), 0
@@ -144,16 +153,16 @@ def _as_frame(table: Any, where: str) -> Any:
         raise DimlyError(f"{where}: give a table with a column for each voter ({error}).") from error
 
 
-def wide_cells(table: Any, vocabulary: Vocabulary) -> Cells:
+def read_wide_votes(table: Any, vocabulary: Vocabulary) -> VoteEntries:
     """Convert a wide table, with a column for each voter, to one entry for each vote.
 
     In a sparse matrix only the stored cells are answers, unless a value other than 0 marks an abstention.
     """
     where = vocabulary.where
     if sparse.issparse(table):
-        if vocabulary.markers == [None] or vocabulary.says_nothing(0):
+        if vocabulary.markers == [None] or vocabulary.marks_no_label(0):
             stored = sparse.coo_array(table)
-            return Cells(
+            return VoteEntries(
                 stored.row, stored.col.astype(int), pd.Series(stored.data), list(range(table.shape[1])), table.shape[0]
             )
         table = table.toarray()
@@ -163,7 +172,7 @@ def wide_cells(table: Any, vocabulary: Vocabulary) -> Cells:
         raise DimlyError(f"{where}: two columns have one name. Give each voter one column.")
     if any(str(column).lower() in ("task", "item", "worker", "annotator") for column in names):
         raise DimlyError(
-            f"{where}: the columns {listed(names)} look like the long form, but each would be read as "
+            f"{where}: the columns {format_list(names)} look like the long form, but each would be read as "
             "an annotator. Name item=, annotator= and label=, or make the items the table's index."
         )
     # Work column by column, so that a mostly empty table needs little memory.
@@ -177,16 +186,18 @@ def wide_cells(table: Any, vocabulary: Vocabulary) -> Cells:
     voters = np.repeat(np.arange(len(names)), list(map(len, filled)))
     order = np.argsort(rows, kind="stable")
     values = pd.Series(values[order], dtype=object if values.dtype == object else None)
-    return Cells(rows[order], voters[order], values, names, len(frame), pandas_index(table))
+    return VoteEntries(rows[order], voters[order], values, names, len(frame), pandas_index(table))
 
 
-def _wide_confidence(table: Any, cells: Cells, where: str) -> Array:
+def _wide_confidence(table: Any, cells: VoteEntries, where: str) -> Array:
     """Return each vote's confidence score from a wide table of scores.
 
     The columns are matched to the voters by name, or else by position. A voter without a column gets NaN.
     """
     if isinstance(table, str):
-        raise DimlyError(f"{where}={shown(table)} names a column, as in the long form. Give a table like the votes'.")
+        raise DimlyError(
+            f"{where}={short_repr(table)} names a column, as in the long form. Give a table like the votes'."
+        )
     frame = _as_frame(table.toarray() if sparse.issparse(table) else table, where)
     common_index(cells.index, pandas_index(table), f"{where} and the votes")
     if not isinstance(frame.columns, pd.RangeIndex) and set(frame.columns) <= set(cells.names):
@@ -196,48 +207,52 @@ def _wide_confidence(table: Any, cells: Cells, where: str) -> Array:
             f"{where} has shape {frame.shape}, but the votes have {cells.n_rows:,} rows and {len(cells.names):,} "
             "voters. Give it a column for each voter, or name its columns after theirs."
         )
-    return np.asarray(numbers_of(frame, where)[cells.rows, cells.voters])
+    return np.asarray(as_float_array(frame, where)[cells.rows, cells.voters])
 
 
-def _long_cells(frame: Any, item: Any, annotator: Any, label: Any, confidence: Any, index: Any, where: str) -> Cells:
-    """Validate a long table, with a line for each vote, and convert it to `Cells`."""
+def _long_cells(
+    frame: Any, item: Any, annotator: Any, label: Any, confidence: Any, index: Any, where: str
+) -> VoteEntries:
+    """Validate a long table, with a line for each vote, and convert it to `VoteEntries`."""
     for keyword, column in (("item", item), ("annotator", annotator), ("label", label)):
         if column is None:
             raise DimlyError(f"{where}: the long form needs item=, annotator= and label=. Name {keyword}= too.")
         if column not in frame.columns:
-            raise DimlyError(f"{where}: there is no column {shown(column)}. {suggestion(column, frame.columns)}")
+            raise DimlyError(f"{where}: there is no column {short_repr(column)}. {did_you_mean(column, frame.columns)}")
         if keyword != "label" and frame[column].isna().any():
-            line = frame.index[first(frame[column].isna().to_numpy())]
-            raise DimlyError(f"{where}: vote {shown(line)} has no {keyword}. Fill it in, or remove that vote.")
+            line = frame.index[first_true(frame[column].isna().to_numpy())]
+            raise DimlyError(f"{where}: vote {short_repr(line)} has no {keyword}. Fill it in, or remove that vote.")
     items = id_index(pd.factorize(frame[item], sort=True)[1] if index is None else index)
     if not items.is_unique:
-        raise DimlyError(f"{where}: index lists {shown(items[first(items.duplicated())])} twice. List each item once.")
+        raise DimlyError(
+            f"{where}: index lists {short_repr(items[first_true(items.duplicated())])} twice. List each item once."
+        )
     rows = items.get_indexer(frame[item])
     if (rows < 0).any():
         raise DimlyError(
-            f"{where}: item {shown(frame[item].iloc[first(rows < 0)])} has votes but is not in index "
+            f"{where}: item {short_repr(frame[item].iloc[first_true(rows < 0)])} has votes but is not in index "
             f"({(rows < 0).sum():,} such votes). Add its row, or remove its votes."
         )
     voters, names = pd.factorize(frame[annotator], sort=True)
     if confidence is not None:
         if np.isscalar(confidence) and confidence not in frame.columns:
             raise DimlyError(
-                f"{where}: there is no column {shown(confidence)}. {suggestion(confidence, frame.columns)}"
+                f"{where}: there is no column {short_repr(confidence)}. {did_you_mean(confidence, frame.columns)}"
             )
         scores = frame[confidence] if np.isscalar(confidence) else as_column(confidence, f"{where}: confidence")
         if len(scores) != len(frame):
             raise DimlyError(f"{where}: confidence has {len(scores):,} values for {len(frame):,} votes. Give one each.")
-        confidence = numbers_of(scores.to_frame(), f"{where}: confidence")[:, 0]
+        confidence = as_float_array(scores.to_frame(), f"{where}: confidence")[:, 0]
     row_index = items.rename(SORTED_ITEMS) if index is None else pandas_index(index)
-    return Cells(rows, voters, frame[label], names.tolist(), len(items), row_index, confidence)
+    return VoteEntries(rows, voters, frame[label], names.tolist(), len(items), row_index, confidence)
 
 
 def _abstain_option() -> str:
     """Return the option that drops invalid answers, as written in Python and on the command line."""
-    return worded("unknown='abstain'", "--unknown abstain")
+    return python_or_cli("unknown='abstain'", "--unknown abstain")
 
 
-def _drop_invalid_answers(cells: Cells, vocabulary: Vocabulary, unknown: str) -> Cells:
+def _drop_invalid_answers(cells: VoteEntries, vocabulary: Vocabulary, unknown: str) -> VoteEntries:
     """Return the votes with invalid answers set to missing, and warn about answers that are dropped or suspect.
 
     With declared classes, `unknown="abstain"` drops every other answer. Without them, a language model's refusals are
@@ -258,7 +273,7 @@ def _drop_invalid_answers(cells: Cells, vocabulary: Vocabulary, unknown: str) ->
     def remark(chosen: Array, what: str, fix: str = "") -> None:
         """Warn about the `chosen` distinct answers, with their count and the commonest examples."""
         if chosen.any():
-            examples = listed(distinct[i] for i in np.argsort(-counts, kind="stable") if chosen[i])
+            examples = format_list(distinct[i] for i in np.argsort(-counts, kind="stable") if chosen[i])
             warn(f"{vocabulary.where}: {counts[chosen].sum():,} of {counts.sum():,} answers {what}: {examples}.{fix}")
 
     fix = f" If they are not classes, pass {classes_option()} and {_abstain_option()}."
@@ -280,7 +295,10 @@ def _find_suspect_answers(rows: Array, codes: Array, distinct: list[Any], vocabu
         part for value in distinct if isinstance(value, str) and "|" in value for part in (value, *members_of(value))
     }
     is_text = np.array(
-        [isinstance(value, str) and value not in in_sets and not vocabulary.says_nothing(value) for value in distinct],
+        [
+            isinstance(value, str) and value not in in_sets and not vocabulary.marks_no_label(value)
+            for value in distinct
+        ],
         dtype=bool,
     )
     n_common = max(int(np.sum(counts > 0.01 * len(codes))), 1)

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, listed
+from dimly.arrays import Array, Label, first_true
+from dimly.errors import DimlyError, format_list
 from dimly.kinds.agreement import posterior_from_agreement
 from dimly.kinds.copies import without_copies
 from dimly.kinds.labels import Labels
@@ -20,22 +20,22 @@ from dimly.kinds.votes import NoisyLabels, Votes
 from dimly.supervision.classes import masks_of, sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.source import Facts, Source
-from dimly.supervision.target import SeveralLabels
+from dimly.supervision.source import Source, SourceParameters
+from dimly.supervision.target import MultiLabelTarget
 from dimly.supervision.voted import Voted
 
 # The classes of each label's binary problem.
 _BINARY_CLASSES = (False, True)
 
 
-def _labels_named_by(source: Source, target: SeveralLabels) -> list[Label]:
+def _labels_named_by(source: Source, target: MultiLabelTarget) -> list[Label]:
     """Return the labels that a source names. Flags without a named positive class use the source's name."""
     if isinstance(source, Positives):
         return [source.name or "positive"] if source.positive is True else [source.positive]
     return [label for name in source.classes for label in target.labels_in(name)]
 
 
-def all_labels(y: Supervision, target: SeveralLabels) -> tuple[Label, ...]:
+def all_labels(y: Supervision, target: MultiLabelTarget) -> tuple[Label, ...]:
     """Return the sorted labels that the sources name. Raise DimlyError if a source cannot be multi-label."""
     if unsupported := [source for source in y.sources if not isinstance(source, Labels | Voted | Positives)]:
         raise DimlyError(
@@ -45,7 +45,7 @@ def all_labels(y: Supervision, target: SeveralLabels) -> tuple[Label, ...]:
     return sorted_classes((label for source in y.sources for label in _labels_named_by(source, target)), "the labels")
 
 
-def by_label(y: Supervision, target: SeveralLabels) -> list[Supervision]:
+def split_by_label(y: Supervision, target: MultiLabelTarget) -> list[Supervision]:
     """Return a binary `Supervision` for each label of `target`, with the classes False and True.
 
     Each holds only the sources that have statements about its label.
@@ -53,7 +53,8 @@ def by_label(y: Supervision, target: SeveralLabels) -> list[Supervision]:
     labels = target.classes
     if unknown := [label for label in all_labels(y, target) if label not in labels]:
         raise DimlyError(
-            f"The supervision names {listed(unknown)}, but the labels are {listed(labels)}. Correct the names."
+            f"The supervision names {format_list(unknown)}, but the labels are {format_list(labels)}. Correct the "
+            "names."
         )
     parts: list[list[Source]] = [[] for _ in labels]
     for source in y.named_sources():
@@ -109,9 +110,11 @@ def _rules_for_label(source: Voted, label: Label, has_label: Array, is_empty: Ar
     """
     kept = np.flatnonzero(has_label | is_empty)
     voters, annotator = np.unique(source.ballot_annotator[kept], return_inverse=True)
-    facts: Facts = {}
+    facts: SourceParameters = {}
     if isinstance(source, Rules) and source.phrases:
-        phrases = [(bool(has_label[kept][first(annotator == i)]), source.phrases[j][1]) for i, j in enumerate(voters)]
+        phrases = [
+            (bool(has_label[kept][first_true(annotator == i)]), source.phrases[j][1]) for i, j in enumerate(voters)
+        ]
         facts = {"phrases": phrases, "columns": source.columns}
     binary_source = replace(
         source,
@@ -123,7 +126,9 @@ def _rules_for_label(source: Voted, label: Label, has_label: Array, is_empty: Ar
         ballot_confidence=None,
         annotators=tuple(source.annotators[j] for j in voters),
     )
-    return Rules.of(binary_source.select(np.flatnonzero(np.diff(binary_source.ballots.indptr))), n_rows).having(facts)
+    return Rules.of(
+        binary_source.select(np.flatnonzero(np.diff(binary_source.ballots.indptr))), n_rows
+    ).with_parameters(facts)
 
 
 def _pool_reliability(parts: list[Voted], n_rows: int) -> list[Voted]:
@@ -141,4 +146,4 @@ def _pool_reliability(parts: list[Voted], n_rows: int) -> list[Voted]:
 def _with_pooled_counts(parts: list[Voted], posteriors: list[Array]) -> list[Voted]:
     """Sum each voter's confusion counts over all labels under `posteriors`, and give the sums to every source."""
     counts = np.sum([part.confusion_counts(truth) for part, truth in zip(parts, posteriors, strict=True)], axis=0)
-    return [part.having({"borrowed": dict(zip(part.voters, counts.tolist(), strict=True))}) for part in parts]
+    return [part.with_parameters({"borrowed": dict(zip(part.voters, counts.tolist(), strict=True))}) for part in parts]

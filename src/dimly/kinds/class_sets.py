@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, Label, first, safe_log
-from dimly.errors import DimlyError, RowError, classes_option, listed, shown, suggestion
+from dimly.arrays import Array, Label, first_true, safe_log
+from dimly.errors import DimlyError, RowError, classes_option, did_you_mean, format_list, short_repr
 from dimly.findings import Finding
-from dimly.supervision.classes import Classes, Vocabulary, as_label, masks_of, members_of, widen
+from dimly.supervision.classes import Classes, Vocabulary, as_label, expand_class_columns, masks_of, members_of
 from dimly.supervision.core import Supervision
-from dimly.supervision.inputs import as_column, by_row, class_columns, numbers_of, pandas_index
-from dimly.supervision.options import finish, place
+from dimly.supervision.inputs import as_column, as_float_array, as_row_table, class_columns, pandas_index
+from dimly.supervision.options import build_supervision, source_description
 from dimly.supervision.roles import RowLikelihood
 from dimly.supervision.source import Source
 
@@ -23,35 +23,35 @@ class ClassSets(RowLikelihood):
     """A source that restricts each row to a set of classes: exact, candidate, excluded or coarse labels.
 
     `masks` has a row for each set and a column for each class, and `answer` gives each statement's set. With
-    `allows_other_classes`, the sets also allow the classes that only other sources name.
+    `allows_unnamed_classes`, the sets also allow the classes that only other sources name.
     """
 
     answer: Array
     masks: Array
-    allows_other_classes: bool = False
+    allows_unnamed_classes: bool = False
 
     per_statement: ClassVar[tuple[str, ...]] = ("answer",)
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         """Return the source laid out for `classes`. Raise DimlyError if a statement rules out every class."""
-        masks = widen(self.masks, self.classes, classes, self.allows_other_classes)
+        masks = expand_class_columns(self.masks, self.classes, classes, self.allows_unnamed_classes)
         empty = masks.sum(axis=1)[self.answer] == 0
         if empty.any():
-            raise self.refusal(
-                first(empty),
-                f"it rules out every class ({listed(classes)}). "
+            raise self.statement_error(
+                first_true(empty),
+                f"it rules out every class ({format_list(classes)}). "
                 f"Correct it, or declare the class that remains with {classes_option()}.",
             )
         return replace(self, classes=tuple(classes), masks=masks)
 
-    def aligned_beside(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
+    def aligned_with_other(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
         """Align the source, and let exclusions allow the catch-all class `other` only on rows with other evidence.
 
         A class that no exclusion ever names would otherwise explain every row. It stays allowed on a row that has no
         other class left.
         """
         source, k = self.aligned(classes), classes.index(other)
-        if not (self.allows_other_classes and source.masks[:, k].all()):
+        if not (self.allows_unnamed_classes and source.masks[:, k].all()):
             return source
         without_other = source.masks.copy()
         without_other[:, k] = without_other.sum(axis=1) == 1
@@ -73,14 +73,16 @@ class ClassSets(RowLikelihood):
         """Return the index of each statement's first allowed class."""
         return np.asarray(self.masks.argmax(axis=1)[self.answer])
 
-    def by_class(self) -> list[Array]:
+    def class_signatures(self) -> list[Array]:
         """Return the masks of the sets in use, which show the classes that the source distinguishes."""
         return [self.masks[np.unique(self.answer[self.weights > 0])]]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         """Yield the assumption that each set contains the true class, and favours none of its members."""
-        name = shown(self.name)
-        yield self.assumes(f"the sets in {name} never rule out the true class, and favour none of their members.")
+        name = short_repr(self.name)
+        yield self.assumption_finding(
+            f"the sets in {name} never rule out the true class, and favour none of their members."
+        )
 
 
 def candidates(
@@ -99,8 +101,8 @@ def candidates(
     >>> dimly.candidates(["cat|lynx", {"dog", "wolf"}, None])
     Supervision(3 rows; candidates: 2 rows)
     """
-    source_classes, codes, masks = _read_sets(sets, Vocabulary(place("candidates", name), classes))
-    return finish(
+    source_classes, codes, masks = _read_sets(sets, Vocabulary(source_description("candidates", name), classes))
+    return build_supervision(
         _build_class_sets("candidates", name, source_classes, codes, masks),
         len(codes),
         pandas_index(sets),
@@ -125,8 +127,8 @@ def excluded(
     >>> dimly.excluded(["cat", None], classes=["cat", "dog", "fox"])
     Supervision(2 rows; excluded: 1 rows)
     """
-    source_classes, codes, masks = _read_sets(sets, Vocabulary(place("excluded", name), classes))
-    return finish(
+    source_classes, codes, masks = _read_sets(sets, Vocabulary(source_description("excluded", name), classes))
+    return build_supervision(
         _build_class_sets("excluded", name, source_classes, codes, ~masks), len(codes), pandas_index(sets), weight, loss
     )
 
@@ -140,14 +142,14 @@ def _read_sets(sets: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...], Ar
         codes, answers = vocabulary.read(as_column(sets, vocabulary.where), sets=True)
         source_classes = vocabulary.classes(label for answer in answers for label in answer)
         return source_classes, codes, masks_of(answers, source_classes)
-    source_classes, frame = class_columns(by_row(sets, vocabulary), vocabulary)
-    cells = np.nan_to_num(numbers_of(frame, vocabulary.where))
+    source_classes, frame = class_columns(as_row_table(sets, vocabulary), vocabulary)
+    cells = np.nan_to_num(as_float_array(frame, vocabulary.where))
     wrong = ~np.isin(cells, (0, 1)).all(axis=1)
     if wrong.any():
         raise RowError(
             f"{vocabulary.where}, {{row}}: a table must hold only true and false, in a column for each class. "
             "To name classes instead, give a list with a collection for each row.",
-            first(wrong),
+            first_true(wrong),
         )
     return source_classes, np.where(cells.any(axis=1), np.arange(len(cells)), -1), cells == 1
 
@@ -178,7 +180,7 @@ def _build_class_sets(
         rows=rows,
         answer=codes[rows],
         masks=masks,
-        allows_other_classes=kind == "excluded",
+        allows_unnamed_classes=kind == "excluded",
     )
 
 
@@ -205,7 +207,7 @@ def coarse(
     >>> dimly.coarse(["animal", "feline"], {"animal": ["feline", "dog"], "feline": ["cat", "lynx"]})
     Supervision(2 rows; coarse: 2 rows)
     """
-    vocabulary = Vocabulary(place("coarse", name), classes)
+    vocabulary = Vocabulary(source_description("coarse", name), classes)
     leaves = _leaves_by_parent(parents, vocabulary)
     codes, answers = Vocabulary(vocabulary.where, None).read(as_column(values, vocabulary.where), sets=True)
     source_classes = vocabulary.classes(leaf for below in leaves.values() for leaf in below)
@@ -213,10 +215,10 @@ def coarse(
     for code, answer in enumerate(answers):
         for node in answer:
             if node not in leaves:
-                problem = f"{shown(node)} is not in parents. {suggestion(node, leaves)}"
-                raise RowError(f"{vocabulary.where}, {{row}}: {problem}", first(codes == code))
+                problem = f"{short_repr(node)} is not in parents. {did_you_mean(node, leaves)}"
+                raise RowError(f"{vocabulary.where}, {{row}}: {problem}", first_true(codes == code))
     masks = masks_of([[leaf for node in answer for leaf in leaves[node]] for answer in answers], source_classes)
-    return finish(
+    return build_supervision(
         _build_class_sets("coarse", name, source_classes, codes, masks), len(codes), pandas_index(values), weight, loss
     )
 
@@ -239,7 +241,9 @@ def _leaves_by_parent(parents: Any, vocabulary: Vocabulary) -> dict[Label, list[
     def descend(node: Label, path: tuple[Label, ...]) -> list[Label]:
         """Return the leaves below `node`. `path` lists its ancestors, to detect a cycle."""
         if node in path:
-            raise DimlyError(f"{where}: {shown(node)} is its own ancestor. Give parents and classes distinct names.")
+            raise DimlyError(
+                f"{where}: {short_repr(node)} is its own ancestor. Give parents and classes distinct names."
+            )
         if not children.get(node):
             return [vocabulary.label(node)]
         return [leaf for child in children[node] for leaf in descend(child, (*path, node))]

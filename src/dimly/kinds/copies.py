@@ -69,7 +69,7 @@ class _FlatVotes:
         return sparse.csr_array((np.ones(len(column)), (self.voter, column)), shape)
 
 
-def overlaps(sources: Iterable[Source]) -> tuple[Array, Matrix, Matrix]:
+def voter_overlaps(sources: Iterable[Source]) -> tuple[Array, Matrix, Matrix]:
     """Return each voter's number of votes, and for each pair of voters the rows in common and the agreements.
 
     All three are counts, so they can be summed over the partitions of a table.
@@ -79,8 +79,8 @@ def overlaps(sources: Iterable[Source]) -> tuple[Array, Matrix, Matrix]:
     return on_rows.sum(axis=1), on_rows @ on_rows.T, on_answers @ on_answers.T
 
 
-def originals_of(sources: Iterable[Source], volume: Array, shared: Matrix, agree: Matrix) -> dict[Voter, Voter]:
-    """Return a mapping from each voter that is a copy to its original, given the counts from `overlaps`.
+def find_copied_voters(sources: Iterable[Source], volume: Array, shared: Matrix, agree: Matrix) -> dict[Voter, Voter]:
+    """Return a mapping from each voter that is a copy to its original, given the counts from `voter_overlaps`.
 
     A copy agrees with its original wherever both vote, and that is on at least 30 rows and 90% of the copy's rows. The
     original is the voter with more votes, or else the earlier one. Two rules with one answer cannot disagree, so they
@@ -88,7 +88,7 @@ def originals_of(sources: Iterable[Source], volume: Array, shared: Matrix, agree
     """
     votes, pairs = _FlatVotes(sources), agree.tocoo()
     voters = votes.voters
-    one_sided = np.concatenate([np.zeros(0, dtype=bool), *(source.one_sided() for source in votes.sources)])
+    one_sided = np.concatenate([np.zeros(0, dtype=bool), *(source.single_answer_voters() for source in votes.sources)])
     copy, original = pairs.row, pairs.col
     is_senior = (volume[original] > volume[copy]) | ((volume[original] == volume[copy]) & (original < copy))
     is_candidate = is_senior & (pairs.data >= np.maximum(MIN_SHARED_ROWS, 0.9 * volume[copy]))
@@ -108,7 +108,7 @@ def originals_of(sources: Iterable[Source], volume: Array, shared: Matrix, agree
     )
 
 
-def thinned(evidence: Evidence, originals: dict[Voter, Voter]) -> tuple[Evidence, list[Copy]]:
+def drop_copied_votes(evidence: Evidence, originals: dict[Voter, Voter]) -> tuple[Evidence, list[Copy]]:
     """Remove each copy's votes on the rows where its original votes, and return the evidence and the copies."""
     if not originals:
         return evidence, []
@@ -132,11 +132,11 @@ def thinned(evidence: Evidence, originals: dict[Voter, Voter]) -> tuple[Evidence
             for (copy_source, i), (original_source, j) in originals.items()
             if copy_source == name
         ]
-        kept[name] = source.having({"copies": source_copies} if source_copies else {})
+        kept[name] = source.with_parameters({"copies": source_copies} if source_copies else {})
     copies = [Copy(copy[0], names[copy], names[original]) for copy, original in originals.items()]
     return evidence.with_sources(kept.get(source.name, source) for source in evidence.sources), copies
 
 
 def without_copies(evidence: Evidence) -> tuple[Evidence, list[Copy]]:
     """Detect duplicate voters, and return the evidence without their repeated votes, and the list of copies."""
-    return thinned(evidence, originals_of(evidence.sources, *overlaps(evidence.sources)))
+    return drop_copied_votes(evidence, find_copied_voters(evidence.sources, *voter_overlaps(evidence.sources)))

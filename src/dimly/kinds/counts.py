@@ -10,22 +10,22 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from dimly.arrays import Array, Label, first, split_by
-from dimly.errors import listed, option, shown, warn, worded
+from dimly.arrays import Array, Label, first_true, indices_by_key
+from dimly.errors import format_list, option, python_or_cli, short_repr, warn
 from dimly.findings import Finding
-from dimly.kinds.bounds import check_shares, feasible_box, within_simplex
-from dimly.kinds.exact_counts import ExactCounts, is_small, lattice_shapes
-from dimly.kinds.saddle_counts import LEAST_VARIANCE, SaddleCounts
+from dimly.kinds.bounds import check_shares, feasible_box, rescale_bounds_to_simplex
+from dimly.kinds.exact_counts import ExactCounts, can_enumerate, lattice_shapes
+from dimly.kinds.saddle_counts import MIN_COUNT_VARIANCE, SaddleCounts
 from dimly.objective.mean_set import Survey
 from dimly.simplex.sets import Box
-from dimly.supervision.classes import Classes, Vocabulary, widen
+from dimly.supervision.classes import Classes, Vocabulary, expand_class_columns
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups, as_groups
-from dimly.supervision.inputs import as_fractions, by_group, class_columns, numbers_of
-from dimly.supervision.options import finish, numbers_for, place
+from dimly.supervision.inputs import as_float_array, as_fractions, as_group_table, class_columns
+from dimly.supervision.options import build_supervision, numbers_per_statement, source_description
 from dimly.supervision.roles import Tunable
-from dimly.supervision.source import BLUNDER_ODDS, Beliefs, Facts, Learnt, Source, Suspicion
-from dimly.supervision.term import Family
+from dimly.supervision.source import PRIOR_ERROR_LOG_ODDS, Beliefs, FittedSource, Source, SourceParameters, Suspicion
+from dimly.supervision.term import TermBuilder
 
 # Overdispersion is estimated only with at least this many groups, of which one has more than this many people.
 _MIN_FOR_DISPERSION = 8
@@ -51,10 +51,10 @@ class Counts(Tunable):
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         """Return the source laid out for `classes`, with its totals validated and corrected for rounding."""
-        counts, sizes = widen(self.counts, self.classes, classes, np.nan), self.sizes
+        counts, sizes = expand_class_columns(self.counts, self.classes, classes, np.nan), self.sizes
         if self.kind == "proportions":
             shares = counts / sizes[:, None]
-            lower, _ = within_simplex(self, np.nan_to_num(shares, nan=0.0), np.nan_to_num(shares, nan=1.0))
+            lower, _ = rescale_bounds_to_simplex(self, np.nan_to_num(shares, nan=0.0), np.nan_to_num(shares, nan=1.0))
             counts = np.where(np.isnan(counts), np.nan, lower * sizes[:, None])
             if self.sample_size is None:
                 counts = _restore_whole_counts(counts, sizes)
@@ -76,13 +76,13 @@ class Counts(Tunable):
         slack = slack + 8 * self.noise_sd * np.sqrt(counts.shape[1])
         wrong = (totals > sizes + slack) | (complete & (totals < sizes - slack))
         if wrong.any():
-            i, reported = first(wrong), self.classes
-            raise self.refusal(
+            i, reported = first_true(wrong), self.classes
+            raise self.statement_error(
                 i,
-                f"the counts of {listed(reported)} sum to {totals[i]:.10g}, but the group has "
+                f"the counts of {format_list(reported)} sum to {totals[i]:.10g}, but the group has "
                 f"{sizes[i]:.10g} rows or people. "
                 f"Pass {option('totals', flag='sample')} if the rows are only a sample of those counted, "
-                f"{option('noise_sd')} if the counts are noisy, or {worded('add', 'name with --rest')} "
+                f"{option('noise_sd')} if the counts are noisy, or {python_or_cli('add', 'name with --rest')} "
                 "the class that is left out (such as those who did not vote).",
             )
         rounded = (self.noise_sd == 0) & (complete | (totals > sizes))
@@ -92,7 +92,7 @@ class Counts(Tunable):
         return np.asarray(counts * scale[:, None])
 
     @property
-    def people(self) -> Array:
+    def n_observed(self) -> Array:
         """The number of people observed in each group: the survey's sample size, or else the group's size."""
         return self.sizes if self.sample_size is None else self.sample_size
 
@@ -103,7 +103,7 @@ class Counts(Tunable):
         upper = np.nan_to_num(shares + slack, nan=1.0)
         return feasible_box(np.clip(lower, 0, 1), np.clip(upper, 0, 1))
 
-    def terms(self, row_counts: Array, unit: Array) -> Iterator[Family]:
+    def terms(self, row_counts: Array, unit: Array) -> Iterator[TermBuilder]:
         """Yield the likelihood terms: multinomial for a survey, exact for small groups, and otherwise saddle-point."""
         counts, sizes, sample_size = self.counts, self.sizes, self.sample_size
         if sample_size is not None:
@@ -114,24 +114,24 @@ class Counts(Tunable):
             offset = (gammaln(sample_counts + 1) - xlogy(sample_counts, shares)).sum(axis=1) - gammaln(sample_size + 1)
             yield np.arange(len(self)), lambda i: Survey(self.select(i).allowed_sets(), sample_size[i], offset[i])
             return
-        exact = unit & (self.noise_sd == 0) & is_small(counts, sizes)
+        exact = unit & (self.noise_sd == 0) & can_enumerate(counts, sizes)
         yield (np.flatnonzero(~exact), lambda i: SaddleCounts(counts[i], self.noise_sd[i], sizes[i], self.spread > 0))
         small = np.flatnonzero(exact)
         if len(small):
-            for same_shape in split_by(
+            for same_shape in indices_by_key(
                 np.unique(lattice_shapes(counts[small], sizes[small]), axis=0, return_inverse=True)[1]
             ):
                 yield small[same_shape], lambda i: ExactCounts(counts[i], sizes[i])
 
-    def on_sample(self, sample: Groups) -> Self:
+    def subsampled(self, sample: Groups) -> Self:
         """Return the source restricted to a subsample of each group's rows, with the counts scaled down to match."""
         if self.sample_size is not None:
-            return super().on_sample(sample)
+            return super().subsampled(sample)
         # Scale the counts down, and not the rows up, so that their information is in proportion to the sampled rows.
         share = sample.sizes / self.sizes
         return replace(self, groups=sample, counts=self.counts * share[:, None], noise_sd=self.noise_sd * share**0.5)
 
-    def measured(self, probabilities: Callable[[], Array]) -> Facts:
+    def estimate_parameters(self, probabilities: Callable[[], Array]) -> SourceParameters:
         """Estimate the correlation between a group's members, `spread`, if the counts are clearly overdispersed.
 
         The counts are compared with their out-of-fold expectations by Pearson's statistic, and the correlation is
@@ -142,59 +142,59 @@ class Counts(Tunable):
             return {}
         eta = probabilities()
         membership = self.membership(eta.shape[1])
-        expected, variance = membership @ eta.T, membership @ (eta * (1 - eta)).T + LEAST_VARIANCE
+        expected, variance = membership @ eta.T, membership @ (eta * (1 - eta)).T + MIN_COUNT_VARIANCE
         if self.sample_size is not None:
             mean = expected / self.sizes[:, None]
-            variance = (mean * (1 - mean) + 1e-3) * (self.sizes**2 / self.people)[:, None]
+            variance = (mean * (1 - mean) + 1e-3) * (self.sizes**2 / self.n_observed)[:, None]
         total_variance = variance + self.noise_sd[:, None] ** 2
         pearson = np.nanmean((self.counts - expected) ** 2 / total_variance, axis=1)
         if np.median(pearson) < _OVERDISPERSED:
             return {}
         correlations = np.geomspace(1e-7, 1, 141)
         inflation = 1 + correlations[:, None] * np.maximum(
-            (self.people - 1) * (variance / total_variance).mean(axis=1), 0
+            (self.n_observed - 1) * (variance / total_variance).mean(axis=1), 0
         )
         return {"spread": float(correlations[np.argmin((pearson / inflation + np.log(inflation)).sum(axis=1))])}
 
-    def having(self, numbers: Facts) -> Self:
+    def with_parameters(self, numbers: SourceParameters) -> Self:
         """Return the source with each group's weight divided by its design effect, `1 + spread * (people - 1)`."""
         if not (spread := numbers.get("spread")):
             return self
-        return replace(self, spread=spread, weight=self.weights / (1 + spread * np.maximum(self.people - 1, 0)))
+        return replace(self, spread=spread, weight=self.weights / (1 + spread * np.maximum(self.n_observed - 1, 0)))
 
-    def learnt(self, channel: None) -> Learnt:
+    def fitted_state(self, channel: None) -> FittedSource:
         """Return the estimated correlation between members, `spread`, for the model to store."""
-        return Learnt({"spread": self.spread})
+        return FittedSource({"spread": self.spread})
 
-    def labels_each(self) -> int:
+    def labels_per_statement(self) -> int:
         """Return the number of free counts in a statement, which is one less than the number of classes."""
         return len(self.classes) - 1
 
-    def by_class(self) -> list[Array]:
+    def class_signatures(self) -> list[Array]:
         """Return the counts, which show the classes that the source distinguishes."""
         return [self.counts.round(9)]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         """Yield a remark on any overdispersion, and the assumption that groups differ only through their features."""
-        name = shown(self.name)
+        name = short_repr(self.name)
         if self.spread:
             text = f"The groups of {name} vary more than independent people would, so each counts as"
             yield Finding("spread", f"{text} at most {1 / self.spread:,.0f} people.", self.name)
-        yield self.assumes(
+        yield self.assumption_finding(
             f"in {name}, rows with similar features behave alike in every group. Totals cannot check this."
         )
 
-    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+    def assess_statements(self, beliefs: Beliefs) -> Suspicion:
         """Assess each group by the class whose count is the most standard deviations from its out-of-fold mean."""
-        mean = beliefs.sums(self, np.exp)
+        mean = beliefs.statement_sums(self, np.exp)
         if self.sample_size is None:
-            variance = beliefs.sums(self, lambda logp: np.exp(logp) * (1 - np.exp(logp)))
+            variance = beliefs.statement_sums(self, lambda logp: np.exp(logp) * (1 - np.exp(logp)))
         else:
-            variance = mean * (self.sizes[:, None] - mean) / self.people[:, None]
-        variance = variance * (1 + self.spread * (self.people - 1))[:, None] + self.noise_sd[:, None] ** 2
-        squares = np.nan_to_num((self.counts - mean) ** 2 / (variance + LEAST_VARIANCE), nan=-1.0)
+            variance = mean * (self.sizes[:, None] - mean) / self.n_observed[:, None]
+        variance = variance * (1 + self.spread * (self.n_observed - 1))[:, None] + self.noise_sd[:, None] ** 2
+        squares = np.nan_to_num((self.counts - mean) ** 2 / (variance + MIN_COUNT_VARIANCE), nan=-1.0)
         worst = np.arange(len(self)), np.where(self.counts >= mean, squares + 1e-6, squares).argmax(axis=1)
-        odds = BLUNDER_ODDS + squares[worst] / 2 - np.log(np.maximum((squares >= 0).sum(axis=1) - 1, 1) * 2)
+        odds = PRIOR_ERROR_LOG_ODDS + squares[worst] / 2 - np.log(np.maximum((squares >= 0).sum(axis=1) - 1, 1) * 2)
         scale, number_format = (self.sizes, ".3f") if self.kind == "proportions" else (1, ".1f")
         given, expected = (
             [
@@ -207,7 +207,7 @@ class Counts(Tunable):
         # Where rows stand for many people, a surprising total suggests an unusual district and not an error. So the
         # log-odds only rank the groups, and stay below the prior.
         if self.groups is not None and np.any(self.groups.membership.data != 1) and self.sample_size is None:
-            odds = BLUNDER_ODDS - 1 / (1 + squares[worst])
+            odds = PRIOR_ERROR_LOG_ODDS - 1 / (1 + squares[worst])
         return Suspicion(odds, given, expected, reasons)
 
 
@@ -254,7 +254,7 @@ def proportions(
     source = replace(source, counts=np.clip(shares, 0, 1) * source.sizes[:, None])
     if sample_size is not None:
         source = replace(source, sample_size=_positive_numbers(source, "sample_size", sample_size, entries))
-    return finish(source, n_rows, index, weight, loss, entries)
+    return build_supervision(source, n_rows, index, weight, loss, entries)
 
 
 def counts(
@@ -286,30 +286,30 @@ def counts(
     Supervision(3 rows; counts: 2 groups)
     """
     source, n_rows, index, entries = _read_group_table("counts", groups, table, name, classes)
-    source = replace(source, noise_sd=numbers_for(source, "noise_sd", noise_sd, n_rows, entries))
+    source = replace(source, noise_sd=numbers_per_statement(source, "noise_sd", noise_sd, n_rows, entries))
     negative = (source.counts < 0).any(axis=1) & (source.noise_sd == 0)
     if negative.any():
-        raise source.refusal(
-            first(negative), f"a count is negative. Correct it, or pass {option('noise_sd')} if noise was added."
+        raise source.statement_error(
+            first_true(negative), f"a count is negative. Correct it, or pass {option('noise_sd')} if noise was added."
         )
     if totals is True:
         totals = source.counts.sum(axis=1)
     if totals is not None and totals is not False and source.groups is not None:
         scale = _positive_numbers(source, "totals", totals, entries) / source.sizes
         source = replace(source, groups=Groups(source.groups.membership.multiply(scale[:, None]), source.groups.ids))
-    return finish(source, n_rows, index, weight, loss, entries)
+    return build_supervision(source, n_rows, index, weight, loss, entries)
 
 
 def _read_group_table(
     kind: str, groups: Any, table: Any, name: str | None, classes: Classes
 ) -> tuple[Counts, int, Any, Any]:
     """Read a table by group, and return a `Counts` source, the number of rows, their index and the table's ids."""
-    vocabulary = Vocabulary(place(kind, name), classes)
+    vocabulary = Vocabulary(source_description(kind, name), classes)
     all_groups, index = as_groups(groups, vocabulary.where)
-    source_classes, frame = class_columns(by_group(table, vocabulary.where), vocabulary)
-    cells = numbers_of(frame, vocabulary.where)
+    source_classes, frame = class_columns(as_group_table(table, vocabulary.where), vocabulary)
+    cells = as_float_array(frame, vocabulary.where)
     is_reported = ~np.isnan(cells).all(axis=1)
-    reported_groups = all_groups.named(frame.index[is_reported], vocabulary.where)
+    reported_groups = all_groups.select_by_id(frame.index[is_reported], vocabulary.where)
     source = Counts(
         kind=kind,
         name=name,
@@ -323,7 +323,9 @@ def _read_group_table(
 
 def _positive_numbers(source: Counts, option: str, value: Any, entries: Any) -> Array:
     """Expand the `value` of an option to one number for each group. Raise DimlyError unless all are positive."""
-    numbers = numbers_for(source, option, value, None, entries)
+    numbers = numbers_per_statement(source, option, value, None, entries)
     if not numbers.all():
-        raise source.refusal(first(numbers == 0), f"{option} is 0. Remove a group in which nobody was counted.")
+        raise source.statement_error(
+            first_true(numbers == 0), f"{option} is 0. Remove a group in which nobody was counted."
+        )
     return numbers

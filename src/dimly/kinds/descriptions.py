@@ -10,16 +10,16 @@ import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from dimly.arrays import NEVER, TINY, Array, Label, Matrix, log_softmax, safe_log
-from dimly.errors import DimlyError, listed, shown, worded
+from dimly.arrays import LOG_ZERO, TINY, Array, Label, Matrix, log_softmax, safe_log
+from dimly.errors import DimlyError, format_list, python_or_cli, short_repr
 from dimly.features.encoder import Encoder
 from dimly.features.vectors import TextVector
 from dimly.findings import Finding
 from dimly.supervision.classes import Classes, Vocabulary
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.options import place
-from dimly.supervision.roles import Opinions, PseudoLabels
+from dimly.supervision.options import source_description
+from dimly.supervision.roles import BallotScores, PseudoLabels
 from dimly.supervision.source import Source
 
 # The rounds of soft k-means, and the share of its sentence that each class centre keeps. Without that share, the
@@ -52,7 +52,7 @@ class Descriptions(PseudoLabels):
         """Return two nats of evidence for each row, shared among the classes by their probabilities."""
         return np.zeros((0, len(self.classes))) if self.logs is None else 2 * np.exp(self.logs)
 
-    def opinions(self, channel: None) -> Opinions:
+    def ballot_scores(self, channel: None) -> BallotScores:
         """Return one ballot for each row, with its log-probabilities halved."""
         # The model is trained on the same embeddings, so halve the evidence to avoid counting it twice.
         logs, voter = safe_log(self.pseudo_label_logits()) / 2, np.zeros(len(self), dtype=int)
@@ -61,20 +61,22 @@ class Descriptions(PseudoLabels):
         logs, votes = (
             np.where(self.is_described, scores, scores.max(axis=1)[:, None]) for scores in (logs, self.class_masks())
         )
-        return Opinions(sparse.eye_array(len(self), format="csr"), voter, logs, votes * 1.0)
+        return BallotScores(sparse.eye_array(len(self), format="csr"), voter, logs, votes * 1.0)
 
     @property
     def is_described(self) -> Array:
         """A mask of the classes that have a sentence."""
         return np.array([label in self.sentences for label in self.classes])
 
-    def by_class(self) -> list[Array]:
+    def class_signatures(self) -> list[Array]:
         """Return a code for each class's sentence. Classes with the same sentence cannot be told apart."""
         return [np.unique([self.sentences.get(label, "") for label in self.classes], return_inverse=True)[1][None]]
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> list[Finding]:
         """Return the assumption that a text is most similar to its own class's sentence."""
-        return [self.assumes(f"a text is most like the sentence for its own class in {shown(self.name)}.")]
+        return [
+            self.assumption_finding(f"a text is most like the sentence for its own class in {short_repr(self.name)}.")
+        ]
 
 
 def descriptions(
@@ -95,15 +97,15 @@ def descriptions(
     >>> dimly.descriptions({"sport": "a report of a game", "money": "news of companies and markets"})
     Supervision(descriptions)
     """
-    vocabulary = Vocabulary(place("descriptions", name), classes)
+    vocabulary = Vocabulary(source_description("descriptions", name), classes)
     if not isinstance(mapping, Mapping | pd.Series) or not len(mapping):
         raise DimlyError(f"{vocabulary.where}: map each class to a sentence, as in {{'sport': 'a report of a game'}}.")
     if blank := [label for label, text in mapping.items() if not (isinstance(text, str) and text.strip())]:
         raise DimlyError(
-            f"{vocabulary.where}: the class {shown(blank[0])} has no sentence. Describe it, or use its name."
+            f"{vocabulary.where}: the class {short_repr(blank[0])} has no sentence. Describe it, or use its name."
         )
     if not (weight is None or (isinstance(weight, Real) and 0 <= float(weight) < np.inf)):
-        raise DimlyError(f"{vocabulary.where}: weight is {shown(weight)}. Give one number, 0 or more.")
+        raise DimlyError(f"{vocabulary.where}: weight is {short_repr(weight)}. Give one number, 0 or more.")
     sentences = {vocabulary.label(label): text for label, text in mapping.items()}
     source_classes, strength = vocabulary.classes(sentences), 1.0 if weight is None else float(weight)
     return Supervision(
@@ -125,7 +127,7 @@ def check_described(evidence: Evidence) -> None:
     """Raise DimlyError if a source of descriptions lacks a sentence for any class except `other`."""
     for source in evidence.of(Descriptions):
         if absent := [evidence.classes[k] for k in np.flatnonzero(~source.is_described) if k != evidence.other]:
-            raise DimlyError(f"{source.where}: there is no sentence for {listed(absent)}. Describe every class.")
+            raise DimlyError(f"{source.where}: there is no sentence for {format_list(absent)}. Describe every class.")
 
 
 def with_descriptions(evidence: Evidence, encoder: Encoder, encoded: Matrix) -> Evidence:
@@ -140,15 +142,15 @@ def with_descriptions(evidence: Evidence, encoder: Encoder, encoded: Matrix) -> 
         if not readers:
             raise DimlyError(
                 f"{source.where}: the sentences need a pretrained text embedding model. Pass "
-                f"{worded('embed=True', '--embed')}."
+                f"{python_or_cli('embed=True', '--embed')}."
             )
         sentences = readers[0].transform(
             pd.Series([source.sentences[label] for label in source.classes if label in source.sentences])
         )
-        blocks = encoded[:, np.flatnonzero(encoder.columns_of(TextVector))].toarray()
+        blocks = encoded[:, np.flatnonzero(encoder.column_mask(TextVector))].toarray()
         texts = blocks.reshape(len(blocks), len(readers), -1).sum(axis=1)
         rows = np.flatnonzero(texts.any(axis=1))
-        logs = np.full((len(rows), len(source.classes)), NEVER)
+        logs = np.full((len(rows), len(source.classes)), LOG_ZERO)
         logs[:, source.is_described] = _zero_shot_log_probabilities(texts[rows], sentences)
         return replace(source, rows=rows, logs=logs, weight=np.full(len(rows), source.strength))
 

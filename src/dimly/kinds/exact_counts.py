@@ -16,7 +16,7 @@ def _with_remainder(counts: Array, sizes: Array) -> Array:
     return np.column_stack([np.nan_to_num(counts), sizes - np.nansum(counts, axis=1)])
 
 
-def is_small(counts: Array, sizes: Array) -> Array:
+def can_enumerate(counts: Array, sizes: Array) -> Array:
     """Return a mask of the groups whose counts are whole and small enough for the exact likelihood."""
     tallies = _with_remainder(counts, sizes)
     is_whole = (np.abs(tallies - np.round(tallies)) < 1e-9).all(axis=1)

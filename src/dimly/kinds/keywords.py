@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array, Label
-from dimly.errors import DimlyError, listed, shown, warn
-from dimly.features.words import LETTERS, splitter
-from dimly.kinds.ballots import Cells, ballots_of
+from dimly.errors import DimlyError, format_list, short_repr, warn
+from dimly.features.words import LETTERS, word_finder
+from dimly.kinds.ballots import VoteEntries, encode_ballots
 from dimly.kinds.rules import Rules
 from dimly.supervision.classes import Classes, Vocabulary, is_missing
 from dimly.supervision.core import Supervision
 from dimly.supervision.inputs import as_column, pandas_index
-from dimly.supervision.options import finish, place
+from dimly.supervision.options import build_supervision, source_description
 
 # A token is a word, or any other single character except white space.
 _TOKEN = rf"{LETTERS}|\S"
@@ -26,7 +26,7 @@ _TOKEN = rf"{LETTERS}|\S"
 def tokens_of(text: Any) -> tuple[str, ...]:
     """Split a text into words and single symbols, after case folding and Unicode normalisation."""
     folded = unicodedata.normalize("NFKC", str(text)).casefold().replace("’", "'")
-    return tuple(splitter(_TOKEN, folded)(folded))
+    return tuple(word_finder(_TOKEN, folded)(folded))
 
 
 class PhraseFinder:
@@ -65,14 +65,14 @@ def keywords(
     """
     # A class with no phrase is still a class.
     declared = list(phrases) if classes is None and isinstance(phrases, Mapping) else classes
-    vocabulary = Vocabulary(place("keywords", name), declared)
+    vocabulary = Vocabulary(source_description("keywords", name), declared)
     frame = texts if isinstance(texts, pd.DataFrame) else as_column(texts, vocabulary.where).to_frame()
-    source = matches(frame, _parse_phrases(phrases, vocabulary), vocabulary)
+    source = match_keywords(frame, _parse_phrases(phrases, vocabulary), vocabulary)
     unmatched = np.setdiff1d(np.arange(len(source.voters)), source.ballot_annotator)
     if len(unmatched):
-        rule_names = listed(source.voters[i] for i in unmatched)
+        rule_names = format_list(source.voters[i] for i in unmatched)
         warn(f"{vocabulary.where}: no text contains {rule_names}. Phrases match whole words.")
-    return finish(replace(source, name=name), len(frame), pandas_index(texts), weight, loss)
+    return build_supervision(replace(source, name=name), len(frame), pandas_index(texts), weight, loss)
 
 
 def _parse_phrases(phrases: Any, vocabulary: Vocabulary) -> list[tuple[Label, str]]:
@@ -91,13 +91,13 @@ def _parse_phrases(phrases: Any, vocabulary: Vocabulary) -> list[tuple[Label, st
     for label, phrase in pairs:
         if is_missing(label) or is_missing(phrase) or not tokens_of(phrase):
             raise DimlyError(
-                f"{vocabulary.where}: the class {shown(label)} has the phrase {shown(phrase)}. Fill in both."
+                f"{vocabulary.where}: the class {short_repr(label)} has the phrase {short_repr(phrase)}. Fill in both."
             )
         distinct.setdefault((label, tokens_of(phrase)), (vocabulary.label(label), str(phrase).strip()))
     return list(distinct.values())
 
 
-def matches(frame: Any, pairs: Sequence[tuple[Label, str]], vocabulary: Vocabulary) -> Rules:
+def match_keywords(frame: Any, pairs: Sequence[tuple[Label, str]], vocabulary: Vocabulary) -> Rules:
     """Search the text columns for each (class, phrase) pair, and return a `Rules` source with a rule for each."""
     # Index the phrases by their first word, so that each text is scanned only once.
     by_first_word = defaultdict(list)
@@ -114,7 +114,7 @@ def matches(frame: Any, pairs: Sequence[tuple[Label, str]], vocabulary: Vocabula
     }
     rows, voters = np.array(sorted(hits), dtype=int).reshape(-1, 2).T
     answers = pd.Series([pairs[number][0] for number in voters], dtype=object)
-    cells = Cells(rows, voters, answers, [f"{label}: {phrase}" for label, phrase in pairs], len(frame))
+    cells = VoteEntries(rows, voters, answers, [f"{label}: {phrase}" for label, phrase in pairs], len(frame))
     columns = [name for name in frame.columns if isinstance(name, str)]
-    ballots = ballots_of(cells, Vocabulary(vocabulary.where, vocabulary.classes(label for label, _ in pairs)))
-    return Rules(kind="keywords", phrases=list(pairs), columns=columns, **ballots).weighed(len(frame))
+    ballots = encode_ballots(cells, Vocabulary(vocabulary.where, vocabulary.classes(label for label, _ in pairs)))
+    return Rules(kind="keywords", phrases=list(pairs), columns=columns, **ballots).with_answer_weights(len(frame))

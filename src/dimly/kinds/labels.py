@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dimly.arrays import Array, Label, first, softmax
-from dimly.errors import DimlyError, RowError, classes_option, listed, shown, warn
+from dimly.arrays import Array, Label, first_true, softmax
+from dimly.errors import DimlyError, RowError, classes_option, format_list, short_repr, warn
 from dimly.estimation import Sample
 from dimly.findings import Finding
 from dimly.kinds.class_sets import ClassSets
@@ -19,15 +19,15 @@ from dimly.kinds.votes import NoisyLabels, Votes
 from dimly.supervision.classes import Classes, Vocabulary, masks_of, read_flags
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.inputs import as_column, class_columns, common_index, numbers_of, pandas_index
-from dimly.supervision.options import finish, place
+from dimly.supervision.inputs import as_column, as_float_array, class_columns, common_index, pandas_index
+from dimly.supervision.options import build_supervision, source_description
 from dimly.supervision.roles import Exact, Forecastable, RowLikelihood
-from dimly.supervision.source import Beliefs, Facts, Learnt, Source, Unlabelled
+from dimly.supervision.source import Beliefs, FittedSource, Source, SourceParameters, Unlabelled
 
 # The relative error allowed in the total that inclusion probabilities imply, for rounding and unanswered rows.
 _TOTAL_TOLERANCE = 0.15
 # The `kind` of the sources that hold a reviewer's answers. A user cannot leave these sources out.
-ANSWERED = "answers"
+REVIEW_KIND = "answers"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,14 +42,14 @@ class Labels(ClassSets, Exact, Forecastable):
 
     per_statement = ("answer", "chance")
 
-    def having(self, numbers: Facts) -> Self:
+    def with_parameters(self, numbers: SourceParameters) -> Self:
         """Return the source marked as not a random sample, if `numbers` says how its rows differ from the rest."""
         difference = numbers.get("unlike_the_rest")
         return replace(self, is_random_sample=False, unlike_the_rest=difference) if difference else self
 
-    def learnt(self, channel: Any) -> Learnt:
+    def fitted_state(self, channel: Any) -> FittedSource:
         """Return how the labelled rows differ from the rest, if they do, for the model to store."""
-        return Learnt({"unlike_the_rest": self.unlike_the_rest} if self.unlike_the_rest else {})
+        return FittedSource({"unlike_the_rest": self.unlike_the_rest} if self.unlike_the_rest else {})
 
     def take(self, rows: Array, n_rows: int) -> Self:
         """Return the labels of `rows`, together with those rows' inclusion probabilities and batch numbers."""
@@ -63,29 +63,29 @@ class Labels(ClassSets, Exact, Forecastable):
         """Yield a warning if the rows are not a random sample, and the assumption that the labels are right."""
         if self.unlike_the_rest:
             text = (
-                f"The rows of {shown(self.name)} are not a random sample: they {self.unlike_the_rest}. So they are "
-                "used for training, but not to measure accuracy. If you know each row's sampling probability, give it "
-                "as --chance COL, or chance= in Python."
+                f"The rows of {short_repr(self.name)} are not a random sample: they {self.unlike_the_rest}. So they "
+                "are used for training, but not to measure accuracy. If you know each row's sampling probability, "
+                "give it as --chance COL, or chance= in Python."
             )
             yield Finding("not_random", text, self.name, warns=True)
         sampling = ", and their rows are a random sample" if self.is_random_sample else ""
         if self.chance is not None or (self.is_final and self.is_random_sample):
             sampling = ", and their rows were drawn with known probabilities"
-        yield self.assumes(f"the labels in {shown(self.name)} are right{sampling}.")
+        yield self.assumption_finding(f"the labels in {short_repr(self.name)} are right{sampling}.")
 
-    def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
+    def report_probabilities(self, beliefs: Beliefs) -> tuple[Array, Array]:
         """Return the out-of-fold probability of each class on each labelled row, and whether it is the label."""
         return softmax(beliefs.out_of_fold[:, self.rows]).T.ravel(), self.class_masks().ravel()
 
 
-def reviewed(values: Array, name: str, representative: bool, classes: Classes = None) -> Supervision:
+def reviewed_labels(values: Array, name: str, representative: bool, classes: Classes = None) -> Supervision:
     """Create a source of exact labels from a reviewer's answers, which are final."""
     (source,) = labels(values, name=name, representative=representative, classes=classes).sources
     assert isinstance(source, Labels)
-    return Supervision((replace(source, kind=ANSWERED, is_final=True),), len(values))
+    return Supervision((replace(source, kind=REVIEW_KIND, is_final=True),), len(values))
 
 
-def overruled(source: Source, answers: Array, classes: tuple[Any, ...]) -> Source:
+def without_contradicted(source: Source, answers: Array, classes: tuple[Any, ...]) -> Source:
     """Return the source without the hard constraints that a reviewer's answer contradicts, and warn of any.
 
     `answers` holds each row's index in `classes`, or -1 where it has no answer. Votes and other sources that cannot
@@ -132,10 +132,10 @@ def labels(
     >>> dimly.labels(["cat", None, "dog"], noise=0.1)
     Supervision(3 rows; labels: 2 rows)
     """
-    vocabulary = Vocabulary(place("labels", name), classes, missing)
+    vocabulary = Vocabulary(source_description("labels", name), classes, missing)
     codes, answers = vocabulary.read(as_column(values, vocabulary.where), sets=False)
     source_classes = vocabulary.classes(label for answer in answers for label in answer)
-    vocabulary.warn_of_marker(source_classes)
+    vocabulary.warn_if_minus_one_is_a_class(source_classes)
     rows = np.flatnonzero(codes >= 0)
     source: Source
     if chance is not None and (noise is not None or not representative):
@@ -171,7 +171,7 @@ def labels(
             ballot_mask=masks_of(answers, source_classes),
             annotators=(None,),
         )
-    return finish(source, len(codes), pandas_index(values), weight, loss)
+    return build_supervision(source, len(codes), pandas_index(values), weight, loss)
 
 
 def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
@@ -195,8 +195,8 @@ def _with_chances(source: Labels, chance: Any, n_rows: int) -> Labels:
     }
     for problem, wrong in problems.items():
         if wrong.any():
-            value = shown(values.iloc[first(wrong)]).replace("{", "(").replace("}", ")")
-            raise RowError(f"{source.where}, {{row}}: its chance {problem.format(value)}.", first(wrong))
+            value = short_repr(values.iloc[first_true(wrong)]).replace("{", "(").replace("}", ")")
+            raise RowError(f"{source.where}, {{row}}: its chance {problem.format(value)}.", first_true(wrong))
     checked_chances = chances[is_checked]
     # Compare a total that the chances imply with the actual one. With chances for the checked rows only, that is the
     # Horvitz-Thompson estimate of the number of rows. With chances for all rows, it is the expected number of checks.
@@ -237,14 +237,14 @@ def _read_noise(
     if np.isscalar(noise):
         if isinstance(noise, Real) and 0 < float(noise) < 1:
             return source_classes, float(noise)
-        raise DimlyError(f"{where}={shown(noise)}. Give a rate from 0 to 1, a confusion matrix, or 'estimate'.")
+        raise DimlyError(f"{where}={short_repr(noise)}. Give a rate from 0 to 1, a confusion matrix, or 'estimate'.")
     if isinstance(noise, Mapping):
         noise = pd.DataFrame(list(noise.values()), index=list(noise)).fillna(0)
     if not isinstance(noise, pd.DataFrame):
         order = vocabulary.declared or list(source_classes)
         if np.shape(np.asarray(noise, dtype=object)) != (len(order), len(order)):
             raise DimlyError(
-                f"{where} must have a row and a column for each of {listed(order)}. "
+                f"{where} must have a row and a column for each of {format_list(order)}. "
                 f"If the table has further classes, list them all with {classes_option()}."
             )
         noise = pd.DataFrame(noise, index=order, columns=order)
@@ -254,18 +254,19 @@ def _read_noise(
         given_classes
     ):
         raise DimlyError(
-            f"{where} needs one row and one column for each of {listed(dict.fromkeys(source_classes + given_classes))}."
+            f"{where} needs one row and one column for each of "
+            f"{format_list(dict.fromkeys(source_classes + given_classes))}."
         )
-    table = numbers_of(frame.set_axis(true_classes).loc[list(given_classes)], where)
+    table = as_float_array(frame.set_axis(true_classes).loc[list(given_classes)], where)
     wrong = ~((table >= 0).all(axis=1) & (np.abs(table.sum(axis=1) - 1) < 0.011))
     if wrong.any():
         raise DimlyError(
-            f"{where}: the row of true class {shown(given_classes[first(wrong)])} is not a distribution. "
+            f"{where}: the row of true class {short_repr(given_classes[first_true(wrong)])} is not a distribution. "
             "Rows are true classes and columns are given labels, so each row must sum to 1."
         )
     for label in source_classes:
         if not table[:, given_classes.index(label)].any():
-            raise DimlyError(f"{where} says that the label {shown(label)} is never given. Correct its column.")
+            raise DimlyError(f"{where} says that the label {short_repr(label)} is never given. Correct its column.")
     return given_classes, table / table.sum(axis=1, keepdims=True)
 
 
@@ -285,10 +286,10 @@ def unlabelled(
     >>> dimly.unlabelled([False, True, True], weight=0.5)
     Supervision(3 rows; unlabelled: 2 rows)
     """
-    vocabulary = Vocabulary(place("unlabelled", name), classes)
+    vocabulary = Vocabulary(source_description("unlabelled", name), classes)
     marks = read_flags(as_column(mask, vocabulary.where), vocabulary.where)
     source = Unlabelled(name=name, classes=vocabulary.classes([]), rows=np.flatnonzero(marks == 1))
-    return finish(source, len(marks), pandas_index(mask), weight, loss)
+    return build_supervision(source, len(marks), pandas_index(mask), weight, loss)
 
 
 def sample_of_checks(y: Any, evidence: Evidence) -> Sample:

@@ -11,17 +11,17 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, shortest_path
 from scipy.special import logit
 
-from dimly.arrays import Array, first, normalise_logs, safe_log
-from dimly.errors import DimlyError, listed, option, shown
+from dimly.arrays import Array, first_true, safe_log, softmax_and_logsumexp
+from dimly.errors import DimlyError, format_list, option, short_repr
 from dimly.findings import Finding
 from dimly.kinds.presence_terms import log_complement
-from dimly.simplex.sets import Box, Points, SetBatch, stack
+from dimly.simplex.sets import Box, Points, SetBatch, stack_sets
 from dimly.supervision.classes import Classes, Vocabulary
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
-from dimly.supervision.options import finish, numbers_for, place
-from dimly.supervision.source import BLUNDER_ODDS, Beliefs, Source, Suspicion
-from dimly.supervision.term import Family, Members, Sums, Term
+from dimly.supervision.options import build_supervision, numbers_per_statement, source_description
+from dimly.supervision.source import PRIOR_ERROR_LOG_ODDS, Beliefs, Source, Suspicion
+from dimly.supervision.term import Members, Sums, Term, TermBuilder
 
 
 class PairTerm(Term):
@@ -30,7 +30,7 @@ class PairTerm(Term):
     `if_same` and `if_different` are each report's probability if the two rows' classes agree, and if they differ.
     """
 
-    gathers = True
+    needs_local_members = True
 
     def __init__(self, if_same: Array, if_different: Array) -> None:
         self.logs = [safe_log(chance)[:, None] for chance in (if_same, if_different)]
@@ -39,7 +39,7 @@ class PairTerm(Term):
     def _posterior_and_log_likelihood(self, members: Members) -> tuple[Array, Array]:
         """Return each member's posterior class probabilities, and the log-probability of its pair's report."""
         partner_logp = members.logp[:, :, ::-1]
-        return normalise_logs(
+        return softmax_and_logsumexp(
             members.logp + np.logaddexp(self.logs[0] + partner_logp, self.logs[1] + log_complement(partner_logp))
         )
 
@@ -68,10 +68,10 @@ class Pairs(Source):
     error: Array
 
     per_statement = ("same", "error")
-    ties_rows = shows_shares = False
+    keeps_groups_whole = shows_shares = False
 
     @property
-    def ends(self) -> Array:
+    def row_pairs(self) -> Array:
         """The row indices of the pairs, with shape (pairs, 2)."""
         assert self.groups is not None
         return np.asarray(self.groups.membership.indices.reshape(-1, 2))
@@ -80,9 +80,9 @@ class Pairs(Source):
         """Return the allowed means: one-hot for a `same` pair, and at most 0.5 in every class for the other pairs."""
         corners = Points(np.eye(len(self.classes)))
         halves = Box(np.zeros(len(self.classes)), 0.5)
-        return stack([corners if same else halves for same in self.same])
+        return stack_sets([corners if same else halves for same in self.same])
 
-    def terms(self, row_counts: Array, unit: Array) -> Iterator[Family]:
+    def terms(self, row_counts: Array, unit: Array) -> Iterator[TermBuilder]:
         """Yield one `PairTerm` builder for all the pairs."""
         if_same = np.where(self.same, 1 - self.error, self.error)
         yield np.arange(len(self)), lambda i: PairTerm(if_same[i], 1 - if_same[i])
@@ -91,21 +91,21 @@ class Pairs(Source):
         """Return whether each pair is a "same" pair, so that folds get both kinds."""
         return self.same
 
-    def by_class(self) -> list[Array]:
+    def class_signatures(self) -> list[Array]:
         """Return no arrays, since pairs name no classes."""
         return []
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> list[Finding]:
         """Return the assumption that the pairs are right, or wrong at the stated rate."""
         correctness = "wrong at the stated error rate" if self.error.any() else "right"
-        return [self.assumes(f"the pairs in {shown(self.name)} are {correctness}.")]
+        return [self.assumption_finding(f"the pairs in {short_repr(self.name)} are {correctness}.")]
 
-    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+    def assess_statements(self, beliefs: Beliefs) -> Suspicion:
         """Assess each pair by the out-of-fold probability that its two rows have the same class."""
-        sums, squares = (beliefs.sums(self, lambda logp, n=n: np.exp(n * logp)) for n in (1, 2))  # type: ignore[misc]
+        sums, squares = (beliefs.statement_sums(self, lambda logp, n=n: np.exp(n * logp)) for n in (1, 2))  # type: ignore[misc]
         # With p and q the two rows' probabilities, Σ p q = Σ ((p + q)² - p² - q²) / 2.
         agree = np.clip((sums**2 - squares).sum(axis=1) / 2, 1e-12, 1 - 1e-12)
-        prior_odds = np.where(self.error > 0, logit(self.error.clip(1e-9)), BLUNDER_ODDS)
+        prior_odds = np.where(self.error > 0, logit(self.error.clip(1e-9)), PRIOR_ERROR_LOG_ODDS)
         odds = prior_odds + np.where(self.same, -1, 1) * logit(agree)
         given, likelier = (np.where(same, "same", "different").astype(object) for same in (self.same, agree > 0.5))
         reasons = [f"the two rows have the same class with probability {p:.1%}" for p in agree]
@@ -142,9 +142,9 @@ def pairs(
     >>> dimly.pairs(same=[(0, 1)], different=[(1, 2), (0, 3)], n_rows=4)
     Supervision(4 rows; pairs: 3 groups)
     """
-    vocabulary = Vocabulary(place("pairs", name), classes)
+    vocabulary = Vocabulary(source_description("pairs", name), classes)
     if not isinstance(n_rows, Integral) or n_rows < 2:
-        raise DimlyError(f"{vocabulary.where}: n_rows={shown(n_rows)}. Give the number of rows in X.")
+        raise DimlyError(f"{vocabulary.where}: n_rows={short_repr(n_rows)}. Give the number of rows in X.")
     parts = [
         _parse_pairs(given, n_rows, f"{vocabulary.where}: {key}")
         for key, given in (("same", same), ("different", different))
@@ -164,10 +164,10 @@ def pairs(
         kind="pairs", name=name, classes=vocabulary.classes([]), groups=groups, same=is_same, error=np.zeros(len(ends))
     )
     if (twice := ends[:, 0] == ends[:, 1]).any():
-        raise source.refusal(first(twice), "the pair names one row twice. Remove it.")
-    source = replace(source, error=numbers_for(source, "error", error, None, most=0.5))
-    refuse_broken_chains([source], np.full(n_rows, -1))
-    return finish(source, n_rows, None, weight, loss)
+        raise source.statement_error(first_true(twice), "the pair names one row twice. Remove it.")
+    source = replace(source, error=numbers_per_statement(source, "error", error, None, most=0.5))
+    check_pairs_consistent([source], np.full(n_rows, -1))
+    return build_supervision(source, n_rows, None, weight, loss)
 
 
 def _parse_pairs(given: Any, n_rows: int, where: str) -> Array:
@@ -183,13 +183,13 @@ def _parse_pairs(given: Any, n_rows: int, where: str) -> Array:
     ends = ends.reshape(-1, 2)
     if (wrong := ~((ends >= 0) & (ends < n_rows) & (ends % 1 == 0))).any():
         raise DimlyError(
-            f"{where}, pair {first(wrong.any(axis=1))}: {ends[wrong][0]:g} is not a row. Give positions from 0 to "
+            f"{where}, pair {first_true(wrong.any(axis=1))}: {ends[wrong][0]:g} is not a row. Give positions from 0 to "
             f"{n_rows - 1:,}."
         )
     return ends.astype(int)
 
 
-def refuse_broken_chains(sources: Iterable[Source], known: Array) -> None:
+def check_pairs_consistent(sources: Iterable[Source], known: Array) -> None:
     """Raise DimlyError if a chain of "same" pairs connects two rows that must have different classes.
 
     Two rows must differ if a "different" pair or their exact labels say so. Only pairs with no error rate count.
@@ -202,7 +202,7 @@ def refuse_broken_chains(sources: Iterable[Source], known: Array) -> None:
     ]
     if not certain:
         return
-    ends = np.vstack([source.ends for source in certain])
+    ends = np.vstack([source.row_pairs for source in certain])
     same = np.concatenate([source.same for source in certain])
     names = np.concatenate([source.groups.ids for source in certain if source.groups is not None])
     # Find the connected components of the "same" pairs, and any two rows within one that must differ.
@@ -215,14 +215,16 @@ def refuse_broken_chains(sources: Iterable[Source], known: Array) -> None:
     if not (broken := component[must_differ[:, 0]] == component[must_differ[:, 1]]).any():
         return
     # Trace the shortest chain between the first two such rows, for the message.
-    start, row = must_differ[i := first(broken)]
+    start, row = must_differ[i := first_true(broken)]
     predecessor = shortest_path(links, directed=False, unweighted=True, indices=start, return_predecessors=True)[1]
     name_of = dict(zip(map(frozenset, ends[same].tolist()), names[same], strict=True))
     path = []
     while row != start:
         path.append(name_of[frozenset((row, row := predecessor[row]))])
-    clash = f"{shown(names[~same][i])} are different" if i < np.sum(~same) else "the exact labels at their ends differ"
+    clash = (
+        f"{short_repr(names[~same][i])} are different" if i < np.sum(~same) else "the exact labels at their ends differ"
+    )
     raise DimlyError(
-        f"The pairs contradict each other: {listed(path[::-1], 8)} are the same, but {clash}. "
+        f"The pairs contradict each other: {format_list(path[::-1], 8)} are the same, but {clash}. "
         f"Correct one, or allow for mistakes with {option('error', 0.05, 'pair-error')}."
     )

@@ -9,16 +9,16 @@ import numpy as np
 from scipy import sparse
 
 from dimly.arrays import Array, Label, safe_log, softmax
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.bounds import Bounds
 from dimly.supervision.classes import Classes, Vocabulary, outcome_classes, read_flags
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
 from dimly.supervision.inputs import as_column, pandas_index
-from dimly.supervision.options import finish, place
+from dimly.supervision.options import build_supervision, source_description
 from dimly.supervision.roles import Forecastable, LearntChannel, RowLikelihood
-from dimly.supervision.source import Beliefs, Learnt, Source, Suspicion
+from dimly.supervision.source import Beliefs, FittedSource, Source, Suspicion
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,7 +44,7 @@ class Positives(RowLikelihood, Forecastable):
         """Return a mask that allows only the positive class on flagged rows, and every class on the others."""
         return np.asarray(~self.flagged[:, None] | self._is_positive)
 
-    def implied(self, n_rows: int) -> list[Source]:
+    def implied_sources(self, n_rows: int) -> list[Source]:
         """Return a source that fixes the positive share of this source's rows at `prior`, if there is a prior."""
         if self.prior is None or not len(self):
             return []
@@ -66,7 +66,7 @@ class Positives(RowLikelihood, Forecastable):
             np.where(self.flagged[:, None], self._flag_probabilities(channel), 1 - self._flag_probabilities(channel))
         )
 
-    def learnt(self, channel: Any) -> Learnt:
+    def fitted_state(self, channel: Any) -> FittedSource:
         """Return the flag probabilities as a confusion matrix, for the model to store."""
         return flag_table(self._flag_probabilities(channel))
 
@@ -74,7 +74,7 @@ class Positives(RowLikelihood, Forecastable):
         """Return whether each row is flagged, so that folds share the flags evenly."""
         return self.flagged
 
-    def in_words(self) -> list[str]:
+    def describe_statements(self) -> list[str]:
         """Return the positive class's name for each flagged row, and an empty string for the others."""
         return [str(self.positive) if flag else "" for flag in self.flagged]
 
@@ -82,19 +82,21 @@ class Positives(RowLikelihood, Forecastable):
         """Yield a warning if nothing determines the prevalence, and the assumption that the flags are random."""
         if not has_balance and all(isinstance(source, PositivesWithoutPrior) for source in observed):
             text = (
-                f"The prevalence of {shown(self.positive)} is {UNDETERMINED}. Give a prior, or label some rows at "
+                f"The prevalence of {short_repr(self.positive)} is {UNDETERMINED}. Give a prior, or label some rows at "
                 "random; until then, trust the ranking and not the probabilities."
             )
             yield Finding("no_prior", text, self.name, "undetermined", warns=True)
         share = ", and the stated prior is right" if self.prior else ""
-        yield self.assumes(f"the flags in {shown(self.name)} are a random sample of the positives{share}.")
+        yield self.assumption_finding(
+            f"the flags in {short_repr(self.name)} are a random sample of the positives{share}."
+        )
 
-    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+    def assess_statements(self, beliefs: Beliefs) -> Suspicion:
         """Return the default assessment, with rows that have no flag shown as "unflagged"."""
-        doubts = beliefs.doubts(self)
+        doubts = beliefs.assess_by_allowed_sets(self)
         return doubts._replace(given=np.where(self.flagged, doubts.given, np.array("unflagged", dtype=object)))
 
-    def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
+    def report_probabilities(self, beliefs: Beliefs) -> tuple[Array, Array]:
         """Return each row's out-of-fold probability of being flagged, and whether it is flagged."""
         flag_probabilities = self._flag_probabilities(beliefs.channels.get(str(self.name)))
         return flag_probabilities @ softmax(beliefs.out_of_fold[:, self.rows]), self.flagged
@@ -106,7 +108,7 @@ class PositivesWithoutPrior(Positives, LearntChannel):
     The channel is an array that holds that single probability.
     """
 
-    def statistics(self, channel: Any, posterior: Array) -> Array:
+    def sufficient_statistics(self, channel: Any, posterior: Array) -> Array:
         """Return the weighted number of flagged rows and the expected number of positives.
 
         In the first call, every row counts as positive.
@@ -114,19 +116,19 @@ class PositivesWithoutPrior(Positives, LearntChannel):
         positive = 1 if channel is None else posterior @ self._is_positive
         return np.array([self.weights @ self.flagged, np.sum(self.weights * positive)])
 
-    def updated(self, channel: Any, statistics: Array) -> Array:
+    def estimate_channel(self, channel: Any, statistics: Array) -> Array:
         """Return the smoothed share of positives that are flagged. It starts midway between the flagged share and 1."""
         flagged, positive = statistics
         return np.array([(1 + flagged / max(positive, 1)) / 2 if channel is None else (flagged + 0.5) / (positive + 1)])
 
-    def recalled(self, learnt: Learnt) -> Array | None:
+    def stored_channel(self, learnt: FittedSource) -> Array | None:
         """Return the stored probability that a positive row is flagged, or None if the model has none."""
         return None if learnt.tables is None else learnt.tables[:, :, 1].max(axis=1)
 
 
-def flag_table(flag_probabilities: Array) -> Learnt:
+def flag_table(flag_probabilities: Array) -> FittedSource:
     """Return each class's flag probability as a stored confusion matrix, with the reports unflagged and flagged."""
-    return Learnt(
+    return FittedSource(
         {}, [None], np.column_stack([1 - flag_probabilities, flag_probabilities])[None], ["unflagged", "flagged"]
     )
 
@@ -159,7 +161,7 @@ def positives(
     >>> dimly.positives([True, False, False, False], prior=0.5)
     Supervision(4 rows; positives: 4 rows)
     """
-    vocabulary = Vocabulary(place("positives", name), classes)
+    vocabulary = Vocabulary(source_description("positives", name), classes)
     where = vocabulary.where
     positive_class, negative_class = outcome_classes(positive, negative, vocabulary)
     marks = read_flags(as_column(flags, where), where, positive_class, negative_class)
@@ -173,7 +175,7 @@ def positives(
         )
     if prior is not None and not (isinstance(prior, Real) and flagged.mean() - 1e-12 <= prior < 1):
         raise DimlyError(
-            f"{where}: prior={shown(prior)}, but {flagged.mean():.4g} of the rows are flagged already. "
+            f"{where}: prior={short_repr(prior)}, but {flagged.mean():.4g} of the rows are flagged already. "
             "Give the share of all rows that are positive: at least that, and below 1."
         )
     source = (PositivesWithoutPrior if prior is None else Positives)(
@@ -186,4 +188,4 @@ def positives(
         prior=None if prior is None else float(prior),
         rate=None if prior is None else min(float(flagged.mean() / prior), 1.0),
     )
-    return finish(source, len(marks), pandas_index(flags), weight, loss)
+    return build_supervision(source, len(marks), pandas_index(flags), weight, loss)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from dimly.arrays import Array, Label, first, split_by
-from dimly.errors import DimlyError, classes_option, option, shown
+from dimly.arrays import Array, Label, first_true, indices_by_key
+from dimly.errors import DimlyError, classes_option, option, short_repr
 from dimly.findings import UNDETERMINED, Finding
 from dimly.kinds.bounds import feasible_box
 from dimly.kinds.presence_terms import (
@@ -23,14 +23,14 @@ from dimly.kinds.presence_terms import (
 )
 from dimly.objective.lattice import MAX_ROWS
 from dimly.simplex.sets import SetBatch
-from dimly.supervision.classes import Classes, Vocabulary, outcome_classes, read_flags, widen
+from dimly.supervision.classes import Classes, Vocabulary, expand_class_columns, outcome_classes, read_flags
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups, as_groups
-from dimly.supervision.inputs import as_column, by_group, class_columns, common_index, pandas_index
-from dimly.supervision.options import finish, numbers_for, place
+from dimly.supervision.inputs import as_column, as_group_table, class_columns, common_index, pandas_index
+from dimly.supervision.options import build_supervision, numbers_per_statement, source_description
 from dimly.supervision.roles import Forecastable, Tunable
-from dimly.supervision.source import BLUNDER_ODDS, Beliefs, Facts, Learnt, Source, Suspicion
-from dimly.supervision.term import Family
+from dimly.supervision.source import PRIOR_ERROR_LOG_ODDS, Beliefs, FittedSource, Source, SourceParameters, Suspicion
+from dimly.supervision.term import TermBuilder
 
 # The values that dependence="auto" compares. The default, 0.5, comes first, since it is never far wrong.
 DEPENDENCES = (0.5, 0.0, 1.0)
@@ -53,17 +53,17 @@ class Presence(Tunable, Forecastable):
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         """Return the source laid out for `classes`. Raise DimlyError if an error-free test result is impossible."""
-        found = widen(self.found, self.classes, classes, np.nan)
+        found = expand_class_columns(self.found, self.classes, classes, np.nan)
         too_many_found = ((found == 1).sum(axis=1) > np.ceil(self.sizes - 1e-9)) & (self.specificity == 1)
         if too_many_found.any():
-            raise self.refusal(
-                first(too_many_found),
+            raise self.statement_error(
+                first_true(too_many_found),
                 f"it has fewer rows than classes found. Correct it, or set {option('specificity')}.",
             )
         none_found = (found == 0).all(axis=1) & (self.sensitivity == 1)
         if none_found.any():
-            raise self.refusal(
-                first(none_found),
+            raise self.statement_error(
+                first_true(none_found),
                 f"no class at all was found in it. Declare a background class with {classes_option()}.",
             )
         return replace(self, classes=tuple(classes), found=found)
@@ -73,7 +73,7 @@ class Presence(Tunable, Forecastable):
         lower = (self.found == 1) * (self.specificity / np.maximum(self.sizes, 1))[:, None]
         return feasible_box(lower, np.where(self.found == 0, 1 - self.sensitivity[:, None], 1.0))
 
-    def terms(self, row_counts: Array, unit: Array) -> Iterator[Family]:
+    def terms(self, row_counts: Array, unit: Array) -> Iterator[TermBuilder]:
         """Yield the likelihood terms: joint for small groups that are tested for several classes, else independent."""
         if_absent, if_present = result_likelihoods(self.found, self.sensitivity, self.specificity)
         exponent = np.maximum(self.sizes, 1) ** -(self.dependence or 0.0)
@@ -81,26 +81,26 @@ class Presence(Tunable, Forecastable):
         tests_several = (~np.isnan(self.found)).sum(axis=1) > 1
         joint = tests_several & unit & (exponent == 1) & (row_counts <= MAX_ROWS) & (uncertain <= MAX_JOINT_CLASSES)
         yield np.flatnonzero(~joint), lambda i: IndependentPresence(if_absent[i], if_present[i], exponent[i])
-        for batch in split_by(uncertain[joint]):
+        for batch in indices_by_key(uncertain[joint]):
             yield np.flatnonzero(joint)[batch], lambda i: JointPresence(if_absent[i], if_present[i])
 
-    def choices(self) -> list[Facts]:
+    def parameter_grid(self) -> list[SourceParameters]:
         """Return the values of `dependence` to compare, or none if it is already set."""
         return [{"dependence": value} for value in DEPENDENCES if self.dependence is None]
 
-    def having(self, numbers: Facts) -> Self:
+    def with_parameters(self, numbers: SourceParameters) -> Self:
         """Return the source with the chosen `dependence`, unless it is already set."""
         return replace(self, dependence=numbers.get("dependence")) if self.dependence is None else self
 
-    def learnt(self, channel: None) -> Learnt:
+    def fitted_state(self, channel: None) -> FittedSource:
         """Return the `dependence` in use, for the model to store."""
-        return Learnt({"dependence": self.dependence or 0.0})
+        return FittedSource({"dependence": self.dependence or 0.0})
 
     def strata(self) -> Array:
         """Return whether any class was found in each group."""
         return np.asarray((self.found == 1).any(axis=1))
 
-    def by_class(self) -> list[Array]:
+    def class_signatures(self) -> list[Array]:
         """Return the test results, which show the classes that the source distinguishes."""
         return [self.found]
 
@@ -115,9 +115,11 @@ class Presence(Tunable, Forecastable):
             )
             yield Finding("dependent_bags", text, self.name, "undetermined")
         independent = "" if self.dependence else ", and a group's rows are independent"
-        yield self.assumes(f"the tests in {shown(self.name)} have the stated sensitivity and specificity{independent}.")
+        yield self.assumption_finding(
+            f"the tests in {short_repr(self.name)} have the stated sensitivity and specificity{independent}."
+        )
 
-    def chance_of_finding(self, log_absent: Array) -> Array:
+    def positive_test_probability(self, log_absent: Array) -> Array:
         """Return the probability that each group tests positive for each class, with shape (groups, classes).
 
         `log_absent` is each group's sum of `log(1 - η)` over its rows, with η their class probabilities.
@@ -127,9 +129,9 @@ class Presence(Tunable, Forecastable):
 
     def _test_probabilities(self, beliefs: Beliefs) -> Array:
         """Return the out-of-fold probability that each group tests positive for each class."""
-        return self.chance_of_finding(beliefs.sums(self, log_complement))
+        return self.positive_test_probability(beliefs.statement_sums(self, log_complement))
 
-    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+    def assess_statements(self, beliefs: Beliefs) -> Suspicion:
         """Assess each group by its test result that is least probable out of fold."""
         probability = self._test_probabilities(beliefs).clip(1e-12, 1 - 1e-12)
         odds_against = np.where(
@@ -144,9 +146,9 @@ class Presence(Tunable, Forecastable):
             for table in (self.found, probability)
         )
         reasons = [f"its rows give it a {p:.1%} chance of being found" for p in probability[worst]]
-        return Suspicion(BLUNDER_ODDS + odds_against[worst], given, expected, reasons)
+        return Suspicion(PRIOR_ERROR_LOG_ODDS + odds_against[worst], given, expected, reasons)
 
-    def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
+    def report_probabilities(self, beliefs: Beliefs) -> tuple[Array, Array]:
         """Return the out-of-fold probability that each test is positive, and whether it is."""
         tested = ~np.isnan(self.found)
         return self._test_probabilities(beliefs)[tested], self.found[tested] == 1
@@ -188,7 +190,7 @@ def presence(
     >>> dimly.presence([1, 1, 2, 2], {1: True, 2: False})
     Supervision(4 rows; presence: 2 groups)
     """
-    vocabulary = Vocabulary(place("presence", name), classes)
+    vocabulary = Vocabulary(source_description("presence", name), classes)
     where = vocabulary.where
     all_groups, index = as_groups(groups, where)
     if per_row:
@@ -197,7 +199,7 @@ def presence(
     elif hasattr(found, "__len__") and not hasattr(found, "keys"):
         raise DimlyError(f"{where}: give found as a mapping or series by group, or pass per_row=True.")
     else:
-        found = by_group(found, where if len(found) != all_groups.n_rows else f"{where} (without per_row=True)")
+        found = as_group_table(found, where if len(found) != all_groups.n_rows else f"{where} (without per_row=True)")
     if isinstance(found, pd.DataFrame):
         source_classes, frame = class_columns(found, vocabulary)
         flags = np.column_stack([read_flags(frame.iloc[:, k], where) for k in range(len(source_classes))])
@@ -206,7 +208,7 @@ def presence(
         source_classes = vocabulary.classes(
             [positive_class] if negative_class is None else [positive_class, negative_class]
         )
-        flags = widen(
+        flags = expand_class_columns(
             read_flags(found, where, positive_class, negative_class)[:, None], [positive_class], source_classes, np.nan
         )
     entries = all_groups.ids if per_row else found.index
@@ -217,7 +219,7 @@ def presence(
         kind="presence",
         name=name,
         classes=source_classes,
-        groups=all_groups.named(entries[has_result], where),
+        groups=all_groups.select_by_id(entries[has_result], where),
         found=flags[has_result],
         sensitivity=np.ones(has_result.sum()),
         specificity=np.ones(has_result.sum()),
@@ -225,12 +227,12 @@ def presence(
     )
     source = replace(
         source,
-        sensitivity=numbers_for(source, "sensitivity", sensitivity, None, entries, most=1),
-        specificity=numbers_for(source, "specificity", specificity, None, entries, most=1),
+        sensitivity=numbers_per_statement(source, "sensitivity", sensitivity, None, entries, most=1),
+        specificity=numbers_per_statement(source, "specificity", specificity, None, entries, most=1),
     )
     if np.any(source.sensitivity + source.specificity <= 1):
         raise DimlyError(f"{where}: such a test is no better than chance. Sensitivity plus specificity must exceed 1.")
-    return finish(source, all_groups.n_rows, index, weight, loss, entries)
+    return build_supervision(source, all_groups.n_rows, index, weight, loss, entries)
 
 
 def _one_result_per_group(groups: Groups, flags: Array, where: str) -> Array:
@@ -244,7 +246,7 @@ def _one_result_per_group(groups: Groups, flags: Array, where: str) -> Array:
     conflicts = any_positive & any_negative
     if conflicts.any():
         raise DimlyError(
-            f"{where}, group {shown(groups.ids[first(conflicts.any(axis=1))])}: its rows repeat different "
+            f"{where}, group {short_repr(groups.ids[first_true(conflicts.any(axis=1))])}: its rows repeat different "
             "results. Give each test one result, and a retest its own group or source."
         )
     return np.where(any_positive, 1.0, np.where(any_negative, 0.0, np.nan))
@@ -256,4 +258,4 @@ def _read_dependence(dependence: Any, where: str) -> float | None:
         return float(dependence)
     if isinstance(dependence, str) and dependence == "auto":
         return None
-    raise DimlyError(f"{where}: dependence={shown(dependence)}. Give a number from 0 to 1, or 'auto'.")
+    raise DimlyError(f"{where}: dependence={short_repr(dependence)}. Give a number from 0 to 1, or 'auto'.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dimly.arrays import BARRED, NEVER, TINY, Array, normalise_logs, softmax
+from dimly.arrays import BARRED, LOG_ZERO, TINY, Array, softmax, softmax_and_logsumexp
 from dimly.objective.lattice import LatticeTerm
 from dimly.supervision.term import Members, Sums, Term
 
@@ -33,7 +33,7 @@ def _split_dominant_class(logp: Array) -> tuple[Array, Array, Array, Array]:
     return (
         is_dominant,
         has_dominant,
-        *normalise_logs(np.where(is_dominant[:, has_dominant], BARRED, logp[:, has_dominant])),
+        *softmax_and_logsumexp(np.where(is_dominant[:, has_dominant], BARRED, logp[:, has_dominant])),
     )
 
 
@@ -108,7 +108,7 @@ class IndependentPresence(Term):
         )
         if_absent, if_present = self.if_absent.T[:, :, None], self.if_present.T[:, :, None]
         if_others_only = self._log_result(log_absent * self.exponent, if_absent, if_present)
-        return softmax(members.logp + np.where(np.isneginf(if_present), 3 * NEVER, if_present - if_others_only))
+        return softmax(members.logp + np.where(np.isneginf(if_present), 3 * LOG_ZERO, if_present - if_others_only))
 
 
 def n_uncertain(if_absent: Array, if_present: Array) -> Array:

@@ -17,20 +17,20 @@ from scipy import sparse, stats
 from scipy.special import expit
 
 from dimly.arrays import Array, Label, safe_log
-from dimly.errors import listed, shown
+from dimly.errors import format_list, short_repr
 from dimly.findings import UNDETERMINED, Finding
-from dimly.kinds.ballots import ballots_of, wide_cells
+from dimly.kinds.ballots import encode_ballots, read_wide_votes
 from dimly.kinds.voter_tables import symmetric_tables
 from dimly.kinds.votes import Votes
-from dimly.supervision.classes import Classes, Vocabulary, named_sets
+from dimly.supervision.classes import Classes, Vocabulary, format_class_sets
 from dimly.supervision.core import Supervision
-from dimly.supervision.options import finish, place
-from dimly.supervision.roles import Opinions, PseudoLabels, Tunable
-from dimly.supervision.source import Facts, Learnt, Source
-from dimly.supervision.voted import FACT, Voted
+from dimly.supervision.options import build_supervision, source_description
+from dimly.supervision.roles import BallotScores, PseudoLabels, Tunable
+from dimly.supervision.source import FittedSource, Source, SourceParameters
+from dimly.supervision.voted import FITTED_PARAMETER, Voted
 
 # The name of the fallback rule, which votes on the rows where no other rule fired.
-SILENCE = "(no rule fired)"
+FALLBACK_RULE = "(no rule fired)"
 # Votes are read as rules if more than this share is rule-like. It exceeds a half, because with two classes a single
 # rule-like voter can reach a half.
 _MIN_RULE_LIKE_SHARE = 0.6
@@ -47,19 +47,19 @@ class Rules(Voted, PseudoLabels, Tunable):
     """A source of labelling rules, whose weighted answers add up to a soft pseudo-label for each row."""
 
     # For each (rule, answer), the log-odds that it adds to its class.
-    answer_weights: dict[tuple[Any, str], float] = field(default_factory=dict, metadata=FACT)
+    answer_weights: dict[tuple[Any, str], float] = field(default_factory=dict, metadata=FITTED_PARAMETER)
     # The classes that have no rule. The fallback rule votes for them on the rows where no rule fired.
-    silence: list[str] = field(default_factory=list, metadata=FACT)
+    silence: list[str] = field(default_factory=list, metadata=FITTED_PARAMETER)
     # For keyword rules: each rule's class and phrase, and the text columns that are searched.
-    phrases: list[tuple[Label, str]] = field(default_factory=list, metadata=FACT)
-    columns: list[str] = field(default_factory=list, metadata=FACT)
+    phrases: list[tuple[Label, str]] = field(default_factory=list, metadata=FITTED_PARAMETER)
+    columns: list[str] = field(default_factory=list, metadata=FITTED_PARAMETER)
 
     @classmethod
     def of(cls, source: Voted, n_rows: int) -> "Rules":
         """Convert a source of votes to rules, with each answer weighted by its coverage of `n_rows` rows."""
-        return cls(**{spec.name: getattr(source, spec.name) for spec in fields(Voted)}).weighed(n_rows)
+        return cls(**{spec.name: getattr(source, spec.name) for spec in fields(Voted)}).with_answer_weights(n_rows)
 
-    def weighed(self, n_rows: int) -> "Rules":
+    def with_answer_weights(self, n_rows: int) -> "Rules":
         """Return the rules with the weight `-log(coverage)` for each answer that has no weight yet."""
         fired = (
             pd.Series(self.ballots.sum(axis=0)).groupby(pd.Series(self._answer_keys, dtype=object), sort=False).sum()
@@ -70,7 +70,7 @@ class Rules(Voted, PseudoLabels, Tunable):
     @property
     def _answer_keys(self) -> list[tuple[Any, str]]:
         """The rule's name and the answer's text for each ballot, as the keys of `answer_weights`."""
-        names = named_sets(self.ballot_mask, self.classes) if len(self.ballot_mask) else np.zeros(0)
+        names = format_class_sets(self.ballot_mask, self.classes) if len(self.ballot_mask) else np.zeros(0)
         return [(self.annotators[voter], str(name)) for voter, name in zip(self.ballot_annotator, names, strict=True)]
 
     @cached_property
@@ -81,18 +81,18 @@ class Rules(Voted, PseudoLabels, Tunable):
             self.ballot_weights * [self.answer_weights.get(answer, typical) for answer in self._answer_keys]
         )
 
-    def ballot_logs(self, channel: None) -> Array:
+    def ballot_log_odds(self, channel: None) -> Array:
         """Return each ballot's weight in nats for the classes in its answer, and 0 for the other classes."""
         return np.asarray(self.ballot_mask * self._ballot_nats[:, None])
 
-    def opinions(self, channel: None) -> Opinions:
+    def ballot_scores(self, channel: None) -> BallotScores:
         """Return the ballots with the rules' log-odds and their plain weighted votes."""
         votes = self.ballot_mask * self.ballot_weights[:, None]
-        return Opinions(self.ballots, self.ballot_annotator, self.ballot_logs(None), votes)
+        return BallotScores(self.ballots, self.ballot_annotator, self.ballot_log_odds(None), votes)
 
-    def learnt(self, channel: None) -> Learnt:
+    def fitted_state(self, channel: None) -> FittedSource:
         """Return the rules' weights, phrases and names, for the model to store."""
-        return Learnt(self.facts, [self.annotators[i] for i in self.active_voters])
+        return FittedSource(self.fitted_parameters, [self.annotators[i] for i in self.active_voters])
 
     def class_masks(self) -> Array:
         """Return a mask of the classes with the highest total weight on each row."""
@@ -104,7 +104,7 @@ class Rules(Voted, PseudoLabels, Tunable):
         nats_per_class = self._ballot_nats / self.ballot_mask.sum(axis=1).clip(1)
         return np.asarray(self.ballots @ (self.ballot_mask * nats_per_class[:, None]))
 
-    def measured(self, probabilities: Callable[[], Array]) -> Facts:
+    def estimate_parameters(self, probabilities: Callable[[], Array]) -> SourceParameters:
         """Detect rules that seem to fire at random, and return voter weights that nearly silence them.
 
         A rule's effect is how far the out-of-fold log-probability of its answer is higher on its rows than on the
@@ -137,7 +137,7 @@ class Rules(Voted, PseudoLabels, Tunable):
 
     def findings(self, observed: Sequence[Source], has_balance: bool) -> Iterator[Finding]:
         """Yield findings on votes read as rules, random rules, classes with no rule, and unknown class shares."""
-        name = shown(self.name)
+        name = short_repr(self.name)
         if self.kind == "votes":
             text = (
                 f"Most columns of {name} only ever give one answer, so they are read as rules. Say so with "
@@ -146,14 +146,14 @@ class Rules(Voted, PseudoLabels, Tunable):
             yield Finding("read_as_rules", text, self.name, warns=True)
         if random_rules := [rule for rule, weight in self.voter_weights.items() if weight == _RANDOM_RULE_WEIGHT]:
             text = (
-                f"In {name}, the rows of {listed(random_rules)} have nothing in common, so these rules seem random "
-                "and get little weight."
+                f"In {name}, the rows of {format_list(random_rules)} have nothing in common, so these rules seem "
+                "random and get little weight."
             )
             yield Finding("random_rules", text, self.name)
         if self.silence:
             text = (
-                f"No rule votes for {listed(self.silence)}, so rows where no rule fires count as weak votes for such "
-                "classes. Add rules for them."
+                f"No rule votes for {format_list(self.silence)}, so rows where no rule fires count as weak votes for "
+                "such classes. Add rules for them."
             )
             yield Finding("class_without_rule", text, self.name, warns=True)
         if not has_balance and all(isinstance(source, PseudoLabels) for source in observed):
@@ -162,7 +162,9 @@ class Rules(Voted, PseudoLabels, Tunable):
                 "the classes are assumed to be equally common. Give the balance, or label some rows at random."
             )
             yield Finding("shares_of_rules", text, self.name)
-        yield self.assumes(f"the rules in {name} are mostly right, and a narrow one more often than a broad one.")
+        yield self.assumption_finding(
+            f"the rules in {name} are mostly right, and a narrow one more often than a broad one."
+        )
 
     @property
     def rule_keys(self) -> list[tuple[str | None, str]]:
@@ -170,7 +172,7 @@ class Rules(Voted, PseudoLabels, Tunable):
         keywords: list[tuple[str | None, str]] = [(str(label), phrase) for label, phrase in self.phrases]
         return keywords or [(None, str(name)) for name in self.annotators]
 
-    def without(self, keys: Collection[tuple[str | None, str]]) -> "Rules":
+    def without_rules(self, keys: Collection[tuple[str | None, str]]) -> "Rules":
         """Return the source without the rules whose `rule_keys` are in `keys`."""
         is_kept = np.array([key not in keys for key in self.rule_keys], dtype=bool)
         ballots = np.flatnonzero(is_kept[self.ballot_annotator])
@@ -185,7 +187,7 @@ class Rules(Voted, PseudoLabels, Tunable):
         )
         return self if is_kept.all() else rest.select(np.flatnonzero(rest.ballots.sum(axis=1)))
 
-    def with_silence(self, rows: Array) -> "Rules":
+    def with_fallback_rule(self, rows: Array) -> "Rules":
         """Return the source with a fallback rule that votes on `rows` for the classes that have no rule.
 
         `rows` are the rows on which nothing fired.
@@ -198,13 +200,13 @@ class Rules(Voted, PseudoLabels, Tunable):
             ballot_annotator=np.append(self.ballot_annotator, len(self.annotators)),
             ballot_mask=np.vstack([self.ballot_mask, [str(label) in self.silence for label in self.classes]]),
             ballot_confidence=None if self.ballot_confidence is None else np.append(self.ballot_confidence, np.nan),
-            annotators=(*self.annotators, SILENCE),
+            annotators=(*self.annotators, FALLBACK_RULE),
             weight=None if self.weight is None else np.append(self.weight, np.full(len(rows), self.weight.mean())),
             loss=None if self.loss is None else np.append(self.loss, self.loss[:1].repeat(len(rows))),
         )
 
 
-def claimed_tables(learnt: Learnt, n_classes: int) -> Array:
+def implied_confusion_matrices(learnt: FittedSource, n_classes: int) -> Array:
     """Return a symmetric confusion matrix for each rule, with the accuracy that the rule's weight implies.
 
     A model stores only the weights of rules, so the matrices are derived on demand.
@@ -225,7 +227,7 @@ def looks_like_rules(source: Votes, n_rows: int) -> bool:
     n_cast, voter = source.ballots.sum(axis=0), source.ballot_annotator
     n_votes = np.bincount(voter, n_cast, len(source.voters))
     rule_like, repeated = (
-        (source.one_sided() & (n_votes < n_rows))[voter],
+        (source.single_answer_voters() & (n_votes < n_rows))[voter],
         n_cast * (1 - 1 / np.maximum(n_votes, 1))[voter],
     )
     # A voter that was asked about chosen rows did not abstain on the others.
@@ -264,10 +266,10 @@ def rules(
     >>> dimly.rules({"free": ["spam", None, None], "thanks": [None, "ham", None]})
     Supervision(3 rows; rules: 2 rows)
     """
-    vocabulary = Vocabulary(place("rules", name), classes, missing)
-    cells = wide_cells(table, vocabulary)
-    source = Rules(kind="rules", name=name, **ballots_of(cells, vocabulary)).weighed(cells.n_rows)
-    return finish(source, cells.n_rows, cells.index, weight, loss)
+    vocabulary = Vocabulary(source_description("rules", name), classes, missing)
+    cells = read_wide_votes(table, vocabulary)
+    source = Rules(kind="rules", name=name, **encode_ballots(cells, vocabulary)).with_answer_weights(cells.n_rows)
+    return build_supervision(source, cells.n_rows, cells.index, weight, loss)
 
 
 def as_rules(y: Supervision) -> Supervision:

@@ -13,7 +13,7 @@ from dimly.supervision.term import Members, Sums, Term
 
 # The floor on a count's variance, about 1 / 2π. The determinant term then matches a Gaussian's for a count with a large
 # variance, and vanishes for a certain count.
-LEAST_VARIANCE = 0.16
+MIN_COUNT_VARIANCE = 0.16
 # The most Newton steps, so that impossible counts cannot hang a fit; and the cheap scaling steps that come first.
 _MAX_STEPS, _SCALING_STEPS = 200, 8
 # The largest group for which the rounding errors of single precision stay negligible.
@@ -91,7 +91,7 @@ class SaddleCounts(Term):
         is_complete = noiseless & (self.counts.sum(axis=1) >= sizes * (1 - 1e-9))[:, None]
         # The classes that a group cannot contain: counted as 0, or unreported where the counts already fill the group.
         self.barred = noiseless & np.where(reported, self.counts == 0, is_complete)
-        self.certain, self.takes_single = noise_sd == 0, bool(sizes.max() <= _MAX_FLOAT32_SIZE)
+        self.certain, self.accepts_float32 = noise_sd == 0, bool(sizes.max() <= _MAX_FLOAT32_SIZE)
         self.free = reported & ~self.barred
         self._pairs = self.free[:, :, None] & self.free[:, None, :]
         # Complete noiseless counts fix λ only up to a constant.
@@ -146,7 +146,7 @@ class SaddleCounts(Term):
 
         Return the dual value, the residual and the covariance V at the solution.
         """
-        tolerance, rounding = (1e-4, 1e-6) if members.is_single else (1e-8, 1e-12)
+        tolerance, rounding = (1e-4, 1e-6) if members.is_float32 else (1e-8, 1e-12)
         self._warm_start_by_scaling(members)
         all_groups = np.arange(len(self.counts))
         value, residual, covariance = self._dual(members, slice(None), self.tilt)
@@ -173,7 +173,7 @@ class SaddleCounts(Term):
         """Solve for λ, and return each group's loss and the message for `gradient`."""
         value, residual, covariance = self.find_tilt(members)
         tilt = self.full_tilt
-        scale = np.maximum(self.variance, LEAST_VARIANCE)[:, None, None]
+        scale = np.maximum(self.variance, MIN_COUNT_VARIANCE)[:, None, None]
         inverse, log_determinant = _inverse_and_logdet(np.eye(tilt.shape[1]) + covariance / scale)
         inverse *= self._pairs / scale
         # The determinant also depends on the scores through λ. Implicit differentiation gives that part.

@@ -97,7 +97,7 @@ def shrunk_accuracies(counts: Array) -> Array:
     )
 
 
-def updated_tables(counts: Array) -> Array:
+def hierarchical_tables(counts: Array) -> Array:
     """Return each voter's confusion matrix, shrunk toward a prior from its accuracy and the crowd's confusions."""
     prior = guessing_tables(shrunk_accuracies(counts), counts)
     if len(counts) > 1:
@@ -109,7 +109,7 @@ def updated_tables(counts: Array) -> Array:
     return _shrink_toward_prior(counts, prior, _max_prior_strength(counts))
 
 
-def step_tables(counts: Array, ranks: Array) -> Array:
+def ordinal_tables(counts: Array, ranks: Array) -> Array:
     """Return each voter's confusion matrix for ordered classes, under a model of leniency and noise.
 
     A voter reports the true class plus its leniency and Gaussian noise, rounded to the scale. The result is the
@@ -128,7 +128,7 @@ def step_tables(counts: Array, ranks: Array) -> Array:
     )
 
 
-def borrowing_tables(counts: Array, borrowed: Array) -> Array:
+def multilabel_tables(counts: Array, borrowed: Array) -> Array:
     """Return each voter's confusion matrix for one label of a multi-label problem, borrowing from all labels.
 
     `borrowed` holds each voter's counts over all labels. The prior is the voter's matrix from those counts, adjusted by

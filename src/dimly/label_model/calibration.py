@@ -11,7 +11,7 @@ from dimly.arrays import Array, Matrix, log_softmax
 from dimly.supervision.evidence import Evidence
 
 # The fewest exact labels to calibrate on. With fewer, the calibration would fit noise.
-LEAST_LABELS = 8
+MIN_CALIBRATION_LABELS = 8
 # The most rows to calibrate on. More would only cost time.
 _MAX_ROWS = 5000
 # The number of folds in which exact labels are held out, so that no label helps to predict itself.
@@ -58,7 +58,7 @@ def can_calibrate(known: Array) -> bool:
 
     `known` has each row's class index, or -1 where it has no exact label.
     """
-    return bool(np.count_nonzero(known >= 0) >= LEAST_LABELS and len(np.unique(known[known >= 0])) > 1)
+    return bool(np.count_nonzero(known >= 0) >= MIN_CALIBRATION_LABELS and len(np.unique(known[known >= 0])) > 1)
 
 
 def calibration_rows(is_wanted: Array) -> Array:
@@ -78,7 +78,7 @@ def logistic_fit(
     been picked by their class.
     """
     n_classes, row_weights = targets.shape[1], targets.sum(axis=1, keepdims=True)
-    bias_precision = 1.0 if evidence.labels_show_shares else _PICKED_BIAS_PRECISION
+    bias_precision = 1.0 if evidence.labels_reflect_class_shares else _PICKED_BIAS_PRECISION
     start = np.append(mean, np.zeros(n_classes))
 
     def loss_and_gradient(parameters: Array) -> tuple[float, Array]:

@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from dimly.arrays import TINY, Array, Matrix, split_by
+from dimly.arrays import TINY, Array, Matrix, indices_by_key
 from dimly.kinds.copies import MIN_SHARED_ROWS
 from dimly.kinds.votes import Votes
-from dimly.supervision.source import Facts
+from dimly.supervision.source import SourceParameters
 
 # The standard errors at which excess agreement is significant. Among many voters, some pairs agree by chance.
 _SIGNIFICANT_ERRORS = 3.0
@@ -58,7 +58,7 @@ def excess_agreement(source: Votes, posterior: Array) -> tuple[Matrix, Matrix]:
     return sparse.csr_array((shared, (first, second)), shape), sparse.csr_array((avoided, (first, second)), shape)
 
 
-def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
+def family_facts(source: Votes, posterior: Array, known: Array) -> SourceParameters:
     """Return the facts about a source's correlated voters, or an empty dict if there are none.
 
     - "voter_weights": for each voter, 1 over the number of voters who in effect cast the same vote.
@@ -86,7 +86,7 @@ def family_facts(source: Votes, posterior: Array, known: Array) -> Facts:
     if not related.count_nonzero():
         return {}
     names = np.array(source.voters, dtype=object)
-    groups = split_by(connected_components(related >= _FAMILY_THRESHOLD)[1])
+    groups = indices_by_key(connected_components(related >= _FAMILY_THRESHOLD)[1])
     families = [
         group for group in groups if len(group) > 1 and n_votes[group].sum() > _MIN_REPORTED_SHARE * n_votes.sum()
     ]

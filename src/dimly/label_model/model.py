@@ -10,14 +10,14 @@ from dimly.arrays import Array, safe_log
 from dimly.kinds.bounds import Soft
 from dimly.label_model.calibration import Calibration
 from dimly.label_model.duplicates import pool_duplicates
-from dimly.label_model.recall import learnt_from, recall
+from dimly.label_model.recall import apply_learnt, learnt_by_source
 from dimly.label_model.tempering import Tempering
 from dimly.label_model.weights import VoterWeights, fit_weights
 from dimly.objective import inference
 from dimly.objective.compiled import Objective
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import Fallible, PseudoLabels
-from dimly.supervision.source import Channels, Learnt
+from dimly.supervision.source import Channels, FittedSource
 from dimly.supervision.voted import Voted
 
 
@@ -44,7 +44,7 @@ class LabelModel:
         posterior = (1 - d) * normalised(p ** (1 / (1 + r * (n - 1)))) + d * shares
     """
 
-    sources: dict[str, Learnt] = field(default_factory=dict)
+    sources: dict[str, FittedSource] = field(default_factory=dict)
     calibration: Calibration = field(default_factory=Calibration)
     voter_weights: VoterWeights = field(default_factory=VoterWeights)
     tempering: Tempering | None = None
@@ -52,7 +52,7 @@ class LabelModel:
     @classmethod
     def of_channels(cls, evidence: Evidence, channels: Channels) -> Self:
         """Return a label model that applies plain Bayes' rule with these channels, without weights or tempering."""
-        return cls(learnt_from(evidence, channels))
+        return cls(learnt_by_source(evidence, channels))
 
     @classmethod
     def fit(cls, evidence: Evidence, channels: Channels, scores: Array, checks: Array) -> Self:
@@ -61,7 +61,7 @@ class LabelModel:
         `checks` has the exact label of each row whose `scores` are out of fold, and -1 for the other rows.
         """
         model = cls.of_channels(evidence, channels).with_weights_from(evidence, channels, scores, checks)
-        n_labels = int(np.sum(evidence.exact_labels() >= 0)) * model.is_weighed
+        n_labels = int(np.sum(evidence.exact_labels() >= 0)) * model.has_fitted_weights
         return replace(model, tempering=Tempering.fit(evidence, channels, scores, n_labels))
 
     def with_weights_from(self, evidence: Evidence, channels: Channels, scores: Array, checks: Array) -> Self:
@@ -71,17 +71,17 @@ class LabelModel:
         """
         if (fitted := fit_weights(evidence, channels, [scores], checks)) is None:
             return replace(self, calibration=Calibration(), voter_weights=VoterWeights())
-        calibration = Calibration(float(fitted.of_models[0]), fitted.bias)
-        return replace(self, calibration=calibration, voter_weights=fitted.of_voters)
+        calibration = Calibration(float(fitted.model_weights[0]), fitted.bias)
+        return replace(self, calibration=calibration, voter_weights=fitted.voter_weights)
 
     @property
-    def is_weighed(self) -> bool:
+    def has_fitted_weights(self) -> bool:
         """Whether the voters' weights have been fitted to exact labels."""
         return bool(self.voter_weights.by_source)
 
-    def recall(self, evidence: Evidence) -> tuple[Evidence, Channels]:
+    def apply_learnt_sources(self, evidence: Evidence) -> tuple[Evidence, Channels]:
         """Return the evidence with its sources' learnt facts, and their channels, ready to pass to `posterior`."""
-        return recall(self.sources, evidence)
+        return apply_learnt(self.sources, evidence)
 
     def posterior(
         self,
@@ -131,7 +131,7 @@ class LabelModel:
             scores = safe_log(inference.posterior(Objective(evidence.with_sources(soft_labels)), scores))
         if weighted:
             scores = np.where(evidence.covered(weighted), self.calibration(scores), scores)
-            scores = self.voter_weights.added_to(scores, weighted, channels)
+            scores = self.voter_weights.add_votes(scores, weighted, channels)
         if weighted or soft_labels or objective is None:
             rest = [source for source in evidence.observed if source not in (*weighted, *soft_labels)]
             objective = Objective(evidence.with_sources(rest), channels=channels)

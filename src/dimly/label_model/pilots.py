@@ -8,7 +8,7 @@ from dimly.supervision.source import Source
 from dimly.supervision.voted import Voted
 
 
-def without_pilots_favour(evidence: Evidence, checked: Array) -> Evidence:
+def thin_pilot_votes(evidence: Evidence, checked: Array) -> Evidence:
     """Drop pilot voters' votes on `checked` rows at random, until they cover those no more than the other rows.
 
     Weights learnt on rows with many votes would mislead on rows with one, and the checked rows' labels would be more
@@ -22,7 +22,7 @@ def without_pilots_favour(evidence: Evidence, checked: Array) -> Evidence:
     def thinned(source: Source) -> Source:
         """Return the source with each pilot's votes on the checked rows thinned to its coverage of the others."""
         if isinstance(source, Voted) and len(unchecked):
-            for name, coverage in source.pilots(checked, unchecked).items():
+            for name, coverage in source.find_pilot_voters(checked, unchecked).items():
                 source = source.without_voters([name], checked[uniform_draws[checked] >= coverage])
         return source
 

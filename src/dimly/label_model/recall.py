@@ -7,43 +7,45 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Label
-from dimly.kinds.reading import as_read
-from dimly.kinds.rules import claimed_tables
+from dimly.kinds.rules import implied_confusion_matrices
+from dimly.kinds.vote_preparation import apply_voter_parameters
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel
-from dimly.supervision.source import Channels, Learnt
+from dimly.supervision.source import Channels, FittedSource
 
 
-def learnt_from(evidence: Evidence, channels: Channels) -> dict[str, Learnt]:
+def learnt_by_source(evidence: Evidence, channels: Channels) -> dict[str, FittedSource]:
     """Return what a model stores of each source, by name: its facts, voters and confusion matrices."""
-    return {str(source.name): source.learnt(channels.get(str(source.name))) for source in evidence.sources}
+    return {str(source.name): source.fitted_state(channels.get(str(source.name))) for source in evidence.sources}
 
 
-def recall(learnt: Mapping[str, Learnt], evidence: Evidence) -> tuple[Evidence, Channels]:
+def apply_learnt(learnt: Mapping[str, FittedSource], evidence: Evidence) -> tuple[Evidence, Channels]:
     """Apply the stored facts to new evidence, and return it with its sources' stored channels.
 
     A source that has no stored channel gets one that is estimated from the new evidence alone.
     """
-    evidence = as_read(evidence, {name: stored.numbers for name, stored in learnt.items()})
+    evidence = apply_voter_parameters(evidence, {name: stored.numbers for name, stored in learnt.items()})
     recalled = {
-        str(source.name): source.recalled(learnt.get(str(source.name), Learnt()))
+        str(source.name): source.stored_channel(learnt.get(str(source.name), FittedSource()))
         for source in evidence.of(LearntChannel)
     }
     channels = {name: channel for name, channel in recalled.items() if channel is not None}
     return evidence, channels if len(channels) == len(recalled) else RowSources(
         evidence
-    ).featureless_channels() | channels
+    ).channels_from_agreement() | channels
 
 
-def channel_tables(learnt: Mapping[str, Learnt], classes: Sequence[Label]) -> dict[str, Any]:
+def channel_tables(learnt: Mapping[str, FittedSource], classes: Sequence[Label]) -> dict[str, Any]:
     """Return each source's confusion matrix as a data frame, with true classes as rows and answers as columns.
 
     The rows of a source with named voters are indexed by annotator and true class.
     """
     true_classes, frames = pd.Index(classes, name="true"), {}
     for name, source in learnt.items():
-        tables = claimed_tables(source, len(classes)) if source.numbers.get("answer_weights") else source.tables
+        tables = (
+            implied_confusion_matrices(source, len(classes)) if source.numbers.get("answer_weights") else source.tables
+        )
         if tables is not None and source.voters:
             by_voter = pd.MultiIndex.from_product([source.voters, true_classes], names=["annotator", "true"])
             index = true_classes if source.voters == [None] else by_voter

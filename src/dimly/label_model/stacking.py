@@ -27,15 +27,15 @@ def stack(models: Sequence[Array], evidence: Evidence, channels: Channels) -> tu
     rows = calibration_rows((exact_labels >= 0) & ~has_vote)
     targets = np.eye(n_classes)[exact_labels[rows]]
     if np.any(exact_labels[has_vote] >= 0):
-        scores = np.tensordot(fitted.of_models, models, axes=1) + fitted.bias[:, None]
-        posterior = softmax(fitted.of_voters.added_to(scores, sources, channels)).T
+        scores = np.tensordot(fitted.model_weights, models, axes=1) + fitted.bias[:, None]
+        posterior = softmax(fitted.voter_weights.add_votes(scores, sources, channels)).T
         voted_rows = calibration_rows(has_vote)
         voted_targets = _weighted_targets(
             posterior, softmax(models[0]).T, np.where(has_vote, exact_labels, -1), voted_rows
         )
         rows, targets = np.append(rows, voted_rows), np.vstack([targets, voted_targets])
     design = np.column_stack([scores[:, rows].T.ravel() for scores in models])
-    weights, bias = logistic_fit(design, targets, fitted.of_models, identity, evidence)
+    weights, bias = logistic_fit(design, targets, fitted.model_weights, identity, evidence)
     return weights / weights.sum() if weights.any() else identity[-1], Calibration(float(weights.sum()), bias)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from dimly.archive import stored
 from dimly.arrays import TINY, Array, softmax
 from dimly.kinds.votes import Votes
-from dimly.label_model.calibration import LEAST_LABELS
+from dimly.label_model.calibration import MIN_CALIBRATION_LABELS
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.source import Channels
 
@@ -41,10 +41,10 @@ class Tempering:
         shares = (softmax(scores).sum(axis=1, dtype=float) + 1) / (scores.shape[1] + len(scores))
         sources = [source for source in evidence.of(Votes) if len(source)]
         doubt = _DOUBT * (1 + max((source.anchor for source in sources), default=0))
-        if sources and evidence.has_lone_votes:
+        if sources and evidence.has_mostly_single_votes:
             doubt = _doubt_of_lone_votes(sources, channels, scores, shares)
         # Exact labels reveal shared errors directly, so the assumptions fade as their number grows.
-        fading = 1 / (1 + (n_labels / LEAST_LABELS) ** 2)
+        fading = 1 / (1 + (n_labels / MIN_CALIBRATION_LABELS) ** 2)
         return cls(float(fading * _CORRELATION), float(fading * doubt), shares)
 
     def __call__(self, posterior: Array, n_votes: Array, is_allowed: Array) -> Array:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 from dimly.kinds.agreement import posterior_from_agreement
 from dimly.kinds.copies import Copy, without_copies
-from dimly.kinds.pairs import refuse_broken_chains
-from dimly.kinds.reading import with_rules
+from dimly.kinds.pairs import check_pairs_consistent
+from dimly.kinds.vote_preparation import detect_rules
 from dimly.kinds.votes import Votes
 from dimly.label_model.families import family_facts
 from dimly.supervision.evidence import Evidence
@@ -26,11 +26,11 @@ def detect_voter_structure(evidence: Evidence, paper: bool = False) -> tuple[Evi
     families of correlated voters. Contradictory pairs raise DimlyError. `paper` stands for the minimum-entropy
     principle, which counts no votes, so that only the rules are detected.
     """
-    evidence = with_rules(evidence)
+    evidence = detect_rules(evidence)
     if paper:
         return evidence, []
-    refuse_broken_chains(evidence.sources, evidence.exact_labels())
-    if is_one_label_of_several(evidence):
+    check_pairs_consistent(evidence.sources, evidence.exact_labels())
+    if is_part_of_multilabel(evidence):
         return _with_confidence_curves(evidence), []
     evidence, copies = without_copies(evidence)
     return _with_families(_with_confidence_curves(evidence)), copies
@@ -46,7 +46,7 @@ def _with_confidence_curves(evidence: Evidence) -> Evidence:
     for source in scored:
         verifiable = source.select(np.flatnonzero(has_second_opinion[source.rows]))
         facts[str(source.name)] = {"curves": _confidence_curves(verifiable, posterior[verifiable.rows])}
-    return evidence.having(facts)
+    return evidence.with_parameters(facts)
 
 
 def _with_families(evidence: Evidence) -> Evidence:
@@ -54,12 +54,12 @@ def _with_families(evidence: Evidence) -> Evidence:
     if not (panels := [source for source in evidence.of(Votes) if len(source.voters) > 2 and len(source)]):
         return evidence
     posterior, known = posterior_from_agreement(evidence), evidence.exact_labels()
-    return evidence.having(
+    return evidence.with_parameters(
         {str(panel.name): family_facts(panel, posterior[panel.rows], known[panel.rows]) for panel in panels}
     )
 
 
-def is_one_label_of_several(evidence: Evidence) -> bool:
+def is_part_of_multilabel(evidence: Evidence) -> bool:
     """Return whether the evidence is the binary problem of one label in a multi-label fit.
 
     There, the many "absent" votes would make all voters look correlated.
@@ -76,7 +76,7 @@ def _confidence_curves(source: Voted, posterior: Array) -> dict[Any, tuple[list[
     n_cast, confidences = source.ballots.sum(axis=0), np.asarray(source.ballot_confidence)
     n_right, curves = ((source.ballots.T @ posterior) * source.ballot_mask).sum(axis=1), {}
     scored = np.flatnonzero(~np.isnan(confidences) & (n_cast > 0))
-    for ballots in (scored[part] for part in split_by(source.ballot_annotator[scored])):
+    for ballots in (scored[part] for part in indices_by_key(source.ballot_annotator[scored])):
         edges = np.quantile(
             confidences[ballots], np.arange(1, _N_BINS) / _N_BINS, weights=n_cast[ballots], method="inverted_cdf"
         )

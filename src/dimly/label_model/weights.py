@@ -11,16 +11,16 @@ from dimly.archive import stored
 from dimly.arrays import Array, Matrix, log_softmax, softmax
 from dimly.label_model.calibration import (
     LABEL_FOLDS,
-    LEAST_LABELS,
+    MIN_CALIBRATION_LABELS,
     best_scale,
     calibration_rows,
     can_calibrate,
     logistic_fit,
 )
-from dimly.label_model.pilots import without_pilots_favour
+from dimly.label_model.pilots import thin_pilot_votes
 from dimly.objective.row_sources import RowSources
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.roles import Fallible, Opinions
+from dimly.supervision.roles import BallotScores, Fallible
 from dimly.supervision.source import Channels, Source
 
 # The prior precision that shrinks a voter's weight to the source's. Without it, few labels would rank voters by chance.
@@ -39,17 +39,17 @@ class VoterWeights:
     by_voter: dict[str, dict[Any, list[float]]] = field(default_factory=dict)
     by_source: dict[str, list[float]] = field(default_factory=dict)
 
-    def of(self, source: Source) -> Array:
+    def for_source(self, source: Source) -> Array:
         """Return the pair of weights for each of the source's voters, with shape (n_voters, 2)."""
         fitted, default = self.by_voter.get(str(source.name), {}), self.by_source.get(str(source.name), [1.0, 0.0])
         return np.array([fitted.get(voter, default) for voter in source.voters]).reshape(-1, 2)
 
-    def added_to(self, scores: Array, sources: Sequence[Fallible], channels: Channels) -> Array:
+    def add_votes(self, scores: Array, sources: Sequence[Fallible], channels: Channels) -> Array:
         """Return a copy of the scores, of shape (n_classes, n_rows), with these sources' weighted votes added."""
         scores = scores.astype(float)
         for source in sources:
-            opinions = source.opinions(channels.get(str(source.name)))
-            weights = self.of(source)[opinions.voter]
+            opinions = source.ballot_scores(channels.get(str(source.name)))
+            weights = self.for_source(source)[opinions.voter]
             by_ballot = weights[:, :1] * opinions.logs + weights[:, 1:] * opinions.votes
             scores[:, source.rows] += (_weighted_ballots(source, opinions, source) @ by_ballot).T
         return scores
@@ -58,9 +58,9 @@ class VoterWeights:
 class FittedWeights(NamedTuple):
     """The result of `fit_weights`: a weight for each model's scores, a bias for each class, and the voters' weights."""
 
-    of_models: Array
+    model_weights: Array
     bias: Array
-    of_voters: VoterWeights
+    voter_weights: VoterWeights
 
 
 def fit_weights(evidence: Evidence, channels: Channels, models: Sequence[Array], known: Array) -> FittedWeights | None:
@@ -71,7 +71,7 @@ def fit_weights(evidence: Evidence, channels: Channels, models: Sequence[Array],
     selected by, so unequal sampling probabilities do not bias it. The prior is centred on Bayes' rule with the first
     model.
     """
-    thinned = without_pilots_favour(evidence, np.flatnonzero(known >= 0))
+    thinned = thin_pilot_votes(evidence, np.flatnonzero(known >= 0))
     sources = thinned.of(Fallible)
     known = np.where(evidence.covered(sources), known, -1)
     if not can_calibrate(known):
@@ -101,7 +101,9 @@ def _fit_near_bayes_rule(
     then set a common factor of at most 1, which calibrates the confidence and changes no label.
     """
     bayes_posterior = softmax((design @ mean).reshape(truth.shape), axis=1)
-    weights, bias = logistic_fit(design, truth + LEAST_LABELS / len(truth) * bayes_posterior, mean, precision, evidence)
+    weights, bias = logistic_fit(
+        design, truth + MIN_CALIBRATION_LABELS / len(truth) * bayes_posterior, mean, precision, evidence
+    )
     logits = (design @ weights).reshape(truth.shape) + bias
     factor = min(best_scale(lambda scale: -np.sum(truth * log_softmax(scale * logits, axis=1))).scale, 1)
     return factor * weights, factor * bias
@@ -131,14 +133,14 @@ def _vote_design_blocks(
     folds = np.array_split(np.arange(len(rows)), LABEL_FOLDS)
     training_masks = (~np.isin(row_sources.rows, rows[fold])[:, None] for fold in folds)
     channels_by_fold = [
-        row_sources.updated(channels, row_sources.statistics(channels, posterior * is_training))
+        row_sources.m_step(channels, row_sources.statistics(channels, posterior * is_training))
         for is_training in training_masks
     ]
     for source in sources:
         likelihood_parts, vote_parts = list[Matrix](), list[Matrix]()
         for fold, fold_channels in zip(folds, channels_by_fold, strict=True):
             part = source.take(rows[fold], evidence.n_rows)
-            opinions = part.opinions(fold_channels.get(str(source.name)))
+            opinions = part.ballot_scores(fold_channels.get(str(source.name)))
             ballots = (part.membership(len(fold)).T @ _weighted_ballots(part, opinions, source)).tocoo()
             lines = (ballots.row[:, None] * n_classes + np.arange(n_classes)).ravel()
             columns = np.repeat(1 + opinions.voter[ballots.col], n_classes)
@@ -149,7 +151,7 @@ def _vote_design_blocks(
         yield from (sparse.vstack(likelihood_parts), sparse.vstack(vote_parts))
 
 
-def _weighted_ballots(part: Source, opinions: Opinions, whole: Source) -> Matrix:
+def _weighted_ballots(part: Source, opinions: BallotScores, whole: Source) -> Matrix:
     """Return the ballots of `part`, each scaled by its statement's weight.
 
     `part` is a subset of the source `whole`. Weights are divided by the largest in `whole`, if that is above 1.

@@ -14,18 +14,18 @@ from dimly.arrays import Array
 from dimly.checking.events import Asked, Event, Proof, Voter
 from dimly.checking.history import History
 from dimly.checking.record import Record
-from dimly.errors import DimlyError, option, shown
+from dimly.errors import DimlyError, option, short_repr
 from dimly.files.cells import as_text
-from dimly.files.exports.replies import CUT_OFF, FAILED, UNREAD, Reply, class_in, read_reply
+from dimly.files.exports.replies import CUT_OFF, FAILED, REPLY_WITHOUT_ANSWER, Reply, find_class, read_reply
 from dimly.labelling.budget import Budget, Stopped
 from dimly.labelling.chat import ChatModel
-from dimly.labelling.questions import Questions, most_tokens_in
+from dimly.labelling.questions import Questions, max_input_tokens
 from dimly.labelling.responses import REJECTED
-from dimly.labelling.truncation import cut_prompts
+from dimly.labelling.truncation import detect_truncation
 from dimly.progress import logger
 
 # A user's function that stands in for a language model. It returns one answer for each text.
-Function = Callable[[list[str]], Iterable[Any]]
+AnswerFunction = Callable[[list[str]], Iterable[Any]]
 # The values in `Asker.answers` for a question that got no usable answer, and for one that has not been asked.
 NO_ANSWER, NOT_ASKED = -1, -2
 # The reason for failure of a reply that is not one of the classes.
@@ -55,7 +55,7 @@ class Asker:
 
     def __init__(
         self,
-        llm: ChatModel | Function,
+        llm: ChatModel | AnswerFunction,
         voter: Voter,
         questions: Questions,
         budget: Budget,
@@ -76,7 +76,7 @@ class Asker:
         self.known = known_replies(history, voter, self._max_tokens)
         self.proofs = [proof for proof in history.of(Proof) if proof.voter == voter.id]
         self.answers, self.failures = np.full(len(questions.texts), NOT_ASKED), dict[int, str]()
-        self.copies, self.planned = np.bincount(questions.of_row), len(questions.texts)
+        self.rows_per_question, self.n_planned = np.bincount(questions.of_row), len(questions.texts)
         self.stopped: Stopped | None = None
         self._lock, self._n_consecutive_errors = threading.Lock(), 0
         self._use_known_replies()
@@ -87,10 +87,10 @@ class Asker:
             if (reply := self.known.get(id)) is not None:
                 self._set_answer(number, reply.label, reply.failure)
                 if self.budget.max_cost is not None and reply.most_tokens:
-                    limits = most_tokens_in(self.voter, self.questions.texts[number]), reply.most_tokens
-                    self.budget.foresee(*np.subtract(reply.usage, limits).tolist())
+                    limits = max_input_tokens(self.voter, self.questions.texts[number]), reply.most_tokens
+                    self.budget.note_excess(*np.subtract(reply.usage, limits).tolist())
 
-    def number_of(self, label: str) -> int:
+    def class_index(self, label: str) -> int:
         """Return the index in `classes` of a class name as the voter's prompt has it."""
         return self.classes.index(self._current_name[label])
 
@@ -114,7 +114,7 @@ class Asker:
         except Stopped as reason:
             self.stopped = self.stopped or reason
 
-    def _ask_function(self, function: Function, waiting: deque[int]) -> None:
+    def _ask_function(self, function: AnswerFunction, waiting: deque[int]) -> None:
         """Pass the waiting questions to a user's function in batches. Each text counts as one request."""
         while waiting:
             batch_size = max(
@@ -123,13 +123,13 @@ class Asker:
             batch = [waiting.popleft() for _ in range(batch_size)]
             # Count the requests first, so that the limit stops the run before the call.
             for _ in batch:
-                with self.budget.request(0, 0):
+                with self.budget.reserve(0, 0):
                     pass
             returned = function([self.questions.texts[number] for number in batch])
             answers = list(returned) if isinstance(returned, Iterable) and not isinstance(returned, str) else None
             if answers is None or len(answers) != len(batch):
                 raise DimlyError(
-                    f"llm was given {len(batch)} texts, and returned {shown(returned)}. Return an answer for each."
+                    f"llm was given {len(batch)} texts, and returned {short_repr(returned)}. Return an answer for each."
                 )
             self._record_replies(
                 *(
@@ -195,8 +195,11 @@ class Asker:
                     self._n_consecutive_errors + 1 if event.failure in (FAILED, REJECTED) else 0
                 )
             is_asked = self.answers != NOT_ASKED
-            progress = f"Asking: {self.copies[is_asked].sum():,} of {self.copies.sum():,} rows, {self.budget}"
-            logger.info(progress, extra={"done": (done := int(is_asked.sum())), "total": max(self.planned, done)})
+            progress = (
+                f"Asking: {self.rows_per_question[is_asked].sum():,} of {self.rows_per_question.sum():,} rows, "
+                f"{self.budget}"
+            )
+            logger.info(progress, extra={"done": (done := int(is_asked.sum())), "total": max(self.n_planned, done)})
             self._stop_if_failing(events[-1])
 
     def _appending(self) -> AbstractContextManager[History]:
@@ -210,7 +213,7 @@ class Asker:
 
     def _set_answer(self, number: int, label: str | None, failure: str | None) -> None:
         """Store a question's answer, or the reason why it has none."""
-        self.answers[number] = NO_ANSWER if label is None else self.number_of(label)
+        self.answers[number] = NO_ANSWER if label is None else self.class_index(label)
         if failure:
             self.failures[number] = failure
 
@@ -226,14 +229,14 @@ class Asker:
         if not has_answers and len(self.failures) >= _MAX_FAILURES_WITHOUT_ANSWER:
             raise Stopped(self._describe_failures(f" The last was {last.content[:300]!r}."))
 
-    def rows_with_cut_prompts(self) -> Array:
+    def find_truncated_rows(self) -> Array:
         """Return the positions of the rows whose prompts the server silently truncated."""
         replies = [self.known.get(id) for id in self.questions.ids]
         n_tokens = np.array([reply.usage[0] if reply else 0 for reply in replies])
         lengths = [len(self.voter.instructions.encode()) + len(text.encode()) for text in self.questions.texts]
-        return np.flatnonzero(cut_prompts(np.array(lengths), n_tokens)[self.questions.of_row])
+        return np.flatnonzero(detect_truncation(np.array(lengths), n_tokens)[self.questions.of_row])
 
-    def check_it_has_answers(self) -> None:
+    def check_has_answers(self) -> None:
         """Raise DimlyError with the cause if no question has an answer."""
         if not np.any(self.answers >= 0):
             nothing_asked = "There was nothing to ask. Give a pilot some rows, or check some first."
@@ -249,7 +252,7 @@ class Asker:
 def _parse_reply(reply: Reply, voter: Voter) -> tuple[str | None, float | None, str | None]:
     """Return a reply's class, the model's confidence, and the reason for failure. Each may be None."""
     answer, confidence, failure = read_reply(reply, None)
-    label = None if failure else class_in(answer, voter.classes)
+    label = None if failure else find_class(answer, voter.classes)
     return label, confidence, failure or (OFF_LIST if label is None else None)
 
 
@@ -261,7 +264,7 @@ def known_replies(history: History, voter: Voter, most_tokens: int = 0) -> dict[
     """
     known = {}
     for question, event in history.replies[voter.id].items():
-        if event.failure in (OFF_LIST, UNREAD):
+        if event.failure in (OFF_LIST, REPLY_WITHOUT_ANSWER):
             label, _, failure = _parse_reply(Reply(event.content), voter)
             known[question] = replace(event, label=label, failure=failure)
         elif event.failure != FAILED and (event.failure != CUT_OFF or event.most_tokens >= most_tokens):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import inf, isfinite
 from numbers import Real
 
-from dimly.errors import DimlyError, money, option, shown, worded
+from dimly.errors import DimlyError, format_money, option, python_or_cli, short_repr
 from dimly.estimators.base import whole_number
 
 # The default limit on the requests of one run.
@@ -43,15 +43,17 @@ class Budget:
     _changed: threading.Condition = field(default_factory=threading.Condition)
 
     def __post_init__(self) -> None:
-        whole_number(worded("max_requests", "--max-requests"), self.max_requests, 0)
+        whole_number(python_or_cli("max_requests", "--max-requests"), self.max_requests, 0)
         if self.price is not None and not (
             isinstance(self.price, tuple | list) and len(self.price) == 2 and all(map(_is_money, self.price))
         ):
-            raise DimlyError(f"{option('price', shown(self.price))}. Give two prices, for a million tokens in and out.")
+            raise DimlyError(
+                f"{option('price', short_repr(self.price))}. Give two prices, for a million tokens in and out."
+            )
         if self.max_cost is not None and not _is_money(self.max_cost):
-            raise DimlyError(f"{option('max_cost', shown(self.max_cost))}. Give a number, 0 or more.")
+            raise DimlyError(f"{option('max_cost', short_repr(self.max_cost))}. Give a number, 0 or more.")
         if self.max_cost is not None and self.price is None:
-            example = worded("price=(0.15, 0.6)", "--price 0.15,0.6")
+            example = python_or_cli("price=(0.15, 0.6)", "--price 0.15,0.6")
             raise DimlyError(f"A limit on the cost needs the price of a million tokens in and out, as in {example}.")
 
     def cost_of(self, read: int, written: int) -> float:
@@ -64,7 +66,7 @@ class Budget:
         return self.cost_of(*self.tokens)
 
     @property
-    def room(self) -> float:
+    def affordable_requests(self) -> float:
         """The estimated number of requests that the whole run can afford, including those already made.
 
         It assumes the mean cost so far, except that the last request must be able to reserve its maximum cost.
@@ -82,7 +84,7 @@ class Budget:
         return bool(self._reserved)
 
     @contextmanager
-    def request(self, read: int, written: int) -> Iterator[list[int]]:
+    def reserve(self, read: int, written: int) -> Iterator[list[int]]:
         """Reserve the maximum cost of a request with up to `read` input and `written` output tokens.
 
         Yield the list of the two reserved token counts, which the caller overwrites with the actual usage. Whatever the
@@ -100,7 +102,7 @@ class Budget:
                 raise LimitReached(f"It stopped at {option('max_requests', self.max_requests)}.")
             if not self._can_afford(reservation) and not self.n_requests:
                 raise LimitReached(
-                    f"One request could cost {money(reservation)}. Raise {option('max_cost')} above that."
+                    f"One request could cost {format_money(reservation)}. Raise {option('max_cost')} above that."
                 )
             if not self._can_afford(reservation):
                 raise LimitReached(f"It stopped at {option('max_cost', f'{self.max_cost:g}')}.")
@@ -116,12 +118,12 @@ class Budget:
             with self._changed:
                 # A count that the caller did not overwrite is only the reservation, and shows no new excess.
                 counts = zip(usage, reserved_tokens, (read, written), strict=True)
-                self.foresee(*((used - limit) * (used != reserved) for used, reserved, limit in counts))
+                self.note_excess(*((used - limit) * (used != reserved) for used, reserved, limit in counts))
                 self._reserved.remove(reservation)
                 self.tokens = [self.tokens[0] + usage[0], self.tokens[1] + usage[1]]
                 self._changed.notify_all()
 
-    def foresee(self, excess_read: int, excess_written: int) -> None:
+    def note_excess(self, excess_read: int, excess_written: int) -> None:
         """Note that a request exceeded its token limits, so that later requests reserve twice that excess.
 
         Hidden reasoning tokens are the usual cause.
@@ -133,7 +135,7 @@ class Budget:
 
     def __str__(self) -> str:
         tokens = f", {sum(self.tokens):,} tokens" if any(self.tokens) else ""
-        cost = "" if self.price is None else f", at a cost of {money(self.cost)}"
+        cost = "" if self.price is None else f", at a cost of {format_money(self.cost)}"
         return f"{self.n_requests:,} request(s){tokens}{cost}"
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from dimly.checking.events import Voter
 from dimly.checking.history import History
-from dimly.errors import shown
+from dimly.errors import short_repr
 from dimly.estimators.base import whole_number
 from dimly.files.exports.replies import FAILED, Reply
 from dimly.labelling.budget import Budget, Stopped
 from dimly.labelling.endpoint import Endpoint, Unreachable
-from dimly.labelling.questions import chat_request, most_tokens_in
-from dimly.labelling.responses import NO_RESPONSE, OPTIONAL, UNREACHABLE, Action, Response, rule_for
+from dimly.labelling.questions import chat_request, max_input_tokens
+from dimly.labelling.responses import NO_RESPONSE, OPTIONAL, UNREACHABLE, Action, Response, match_rule
 
 # The default limit on the tokens of a reply.
 MAX_TOKENS = 300
@@ -88,14 +88,14 @@ class ChatModel:
         while (n_faults := tries[Action.RETRY]) < _TRIES and tries[Action.WAIT] < _RATE_LIMITED_TRIES:
             if stop.wait(max(self._resumes_at - time.monotonic(), _PAUSE * 2 ** (n_faults - 1) * bool(n_faults))):
                 raise Stopped("It was interrupted.")
-            with budget.request(most_tokens_in(voter, text), self.max_tokens) as usage:
+            with budget.reserve(max_input_tokens(voter, text), self.max_tokens) as usage:
                 once_afforded()
                 response = self._post(self._build_request(voter, text, refused))
                 usage[:] = [
                     reserved if used is None else used for reserved, used in zip(usage, response.usage, strict=True)
                 ]
             optional = [name for name in OPTIONAL if name not in refused]
-            rule, to_drop = rule_for(response, text, optional, self.has_answered)
+            rule, to_drop = match_rule(response, text, optional, self.has_answered)
             tries[rule.action] += 1
             match rule.action:
                 case Action.USE if response.reply is not None:
@@ -134,7 +134,7 @@ class ChatModel:
     def _format_error(self, message: str, response: Response) -> str:
         """Fill in the placeholders of a rule's error message."""
         key_problem = "refuses the key" if self._server.key else "asks for a key"
-        details = {"host": self.host, "model": shown(self.name), "variable": self._server.variable}
+        details = {"host": self.host, "model": short_repr(self.name), "variable": self._server.variable}
         return message.format(key_problem=key_problem, body=repr(response.body[:300]), **details)
 
     def _pause(self, seconds: float) -> None:

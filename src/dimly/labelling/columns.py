@@ -8,7 +8,7 @@ import pandas as pd
 from dimly.arrays import Array
 from dimly.checking.events import Voter
 from dimly.checking.history import History
-from dimly.errors import DimlyError, listed, worded
+from dimly.errors import DimlyError, format_list, python_or_cli
 
 # The cells of each free-text column, by column name.
 Texts = Mapping[str, Sequence[str | None] | Array]
@@ -22,7 +22,7 @@ _SAMPLE_SIZE = 500
 _FEW_WORDS, _MOSTLY = 10, 0.6
 
 
-def chosen_voter(
+def choose_voter(
     prompts: Sequence[Callable[[list[str]], Voter]], texts: Texts, named: list[str], history: History, where: str
 ) -> Voter:
     """Return the voter to ask, reusing a recorded one where possible.
@@ -36,21 +36,21 @@ def chosen_voter(
         for voter in (make(columns) for make in prompts):
             if voter.id in history.voters:
                 return voter
-    return prompts[0](named or [main_text(texts, where)])
+    return prompts[0](named or [main_text_column(texts, where)])
 
 
-def main_text(columns: Texts, where: str) -> str:
+def main_text_column(columns: Texts, where: str) -> str:
     """Return the only free-text column that does not look like personal data, such as names or addresses.
 
     Raise DimlyError unless there is exactly one.
     """
-    fix = worded("List those to send in X.attrs['text'].", "Name each one to send with --text.")
+    fix = python_or_cli("List those to send in X.attrs['text'].", "Name each one to send with --text.")
     if not columns:
         raise DimlyError(f"{where} has no column of free text to send. {fix}")
     candidates = [name for name, cells in columns.items() if not _looks_personal(name, cells)]
     if len(candidates) != 1:
         problem = "could each be the main text" if candidates else "may hold names, numbers or addresses"
-        raise DimlyError(f"In {where}, {listed(candidates or columns)} {problem}, so nothing was sent. {fix}")
+        raise DimlyError(f"In {where}, {format_list(candidates or columns)} {problem}, so nothing was sent. {fix}")
     return candidates[0]
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from dimly.errors import DimlyError, needs_extra, worded
+from dimly.errors import DimlyError, needs_extra, python_or_cli
 from dimly.labelling.responses import NO_RESPONSE, Response, read_response
 from dimly.loopback import is_loopback
 
@@ -34,7 +34,7 @@ class Endpoint:
     timeout: float
 
     def __post_init__(self) -> None:
-        where = worded("The endpoint", "--endpoint")
+        where = python_or_cli("The endpoint", "--endpoint")
         try:
             parts = urlsplit(self.address if isinstance(self.address, str) else "")
             is_address = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -79,7 +79,7 @@ class Endpoint:
         if self.key_variable and not key:
             # The name is not shown, since it may be the key itself.
             raise DimlyError(
-                f"{worded('key_variable', '--key-variable')} names no variable that is set. "
+                f"{python_or_cli('key_variable', '--key-variable')} names no variable that is set. "
                 "Give the name of one, and not the key."
             )
         return key

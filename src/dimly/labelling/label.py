@@ -14,31 +14,31 @@ import pandas as pd
 from dimly.checking.events import Voter
 from dimly.checking.history import History
 from dimly.checking.record import Record
-from dimly.errors import DimlyError, option, shown, warn
+from dimly.errors import DimlyError, option, short_repr, warn
 from dimly.estimators.base import encoder_for
 from dimly.estimators.classifier import WeakClassifier
-from dimly.features.columns import kind_of
+from dimly.features.columns import infer_column_kind
 from dimly.features.encoder import as_table
-from dimly.features.text import documents
+from dimly.features.text import cells_as_text
 from dimly.kinds.labels import as_supervision, labels
-from dimly.labelling.asker import Asker, Function
+from dimly.labelling.asker import AnswerFunction, Asker
 from dimly.labelling.budget import MAX_REQUESTS, Budget
 from dimly.labelling.chat import ChatModel
-from dimly.labelling.columns import chosen_voter
-from dimly.labelling.loop import Loop
+from dimly.labelling.columns import choose_voter
+from dimly.labelling.loop import LabellingLoop
 from dimly.labelling.outcome import Labelling
-from dimly.labelling.questions import Questions, voter_for
-from dimly.labelling.truncation import cut_in_words
+from dimly.labelling.questions import Questions, build_voter
+from dimly.labelling.truncation import describe_truncation
 from dimly.supervision.classes import as_label, sorted_classes
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import resolve_evidence
 from dimly.supervision.inputs import common_index, pandas_index
 
 
 def label(
     X: Any,
     classes: Any,
-    llm: ChatModel | Function,
+    llm: ChatModel | AnswerFunction,
     *,
     agreement: float = 0.95,
     y: Any = None,
@@ -80,25 +80,27 @@ def label(
     (['cat', 'dog'], True, True)
     """
     check_agreement(agreement)
-    name = name_of(llm, is_recorded=record is not None)
+    name = llm_name(llm, is_recorded=record is not None)
     (table, named_columns), described = _as_text_table(X), _parse_classes(classes, other)
     class_by_text = {str(class_name): class_name for class_name in described}
     y = Supervision((), len(table)) if y is None else as_supervision(y)
-    exact = np.array([*sorted(described), None], dtype=object)[resolve(y, len(table), sorted(described)).exact_labels()]
+    exact = np.array([*sorted(described), None], dtype=object)[
+        resolve_evidence(y, len(table), sorted(described)).exact_labels()
+    ]
     common_index(pandas_index(X), y.index, "X and y")
     model = WeakClassifier(embed=embed, other=other, random_state=random_state)
     # Build the encoder now, so that bad features fail before anything is paid for.
     encoder_for(model, table)
     budget, reply_record = Budget(max_requests, max_cost, price), None if record is None else Record(Path(record))
-    texts = {str(column): documents(table[column]) for column in table.attrs["text"]}
+    texts = {str(column): cells_as_text(table[column]) for column in table.attrs["text"]}
     descriptions = {str(label): text for label, text in described.items()}
 
     def voter_with(columns: list[str]) -> Voter:
-        return voter_for(name, descriptions, None if other is None else str(other), columns, prompt)
+        return build_voter(name, descriptions, None if other is None else str(other), columns, prompt)
 
-    voter = chosen_voter([voter_with], texts, named_columns, reply_record.read() if reply_record else History(), "X")
+    voter = choose_voter([voter_with], texts, named_columns, reply_record.read() if reply_record else History(), "X")
     columns = {column: texts[column] for column in voter.columns}
-    loop = Loop(
+    loop = LabellingLoop(
         Asker(llm, voter, Questions.of(columns), budget, reply_record),
         model,
         table,
@@ -111,7 +113,7 @@ def label(
     if result.stopped is not None or not result.is_met:
         warn(" ".join([*result.sentences()[1:], str(result.stopped or "")]))
     if len(result.cut_rows):
-        warn(cut_in_words(result.cut_rows.tolist()))
+        warn(describe_truncation(result.cut_rows.tolist()))
     # The loop may have needed no local model, but the result always has one.
     if not loop.model.__sklearn_is_fitted__():
         with warnings.catch_warnings(action="ignore"):
@@ -121,14 +123,14 @@ def label(
     return replace(result, labels=np.array(result.labels.tolist()), model=loop.model.set_params(warm_start=False))
 
 
-def name_of(llm: Any, is_recorded: bool) -> str:
+def llm_name(llm: Any, is_recorded: bool) -> str:
     """Return the name that identifies a language model or a function in the record.
 
     Raise DimlyError if `llm` is neither, or if its replies are to be recorded and it is an anonymous function.
     """
     if not (isinstance(llm, ChatModel) or callable(llm)):
         raise DimlyError(
-            f"llm={shown(llm)}. Give dimly.ChatModel(name, endpoint), or a function from texts to answers."
+            f"llm={short_repr(llm)}. Give dimly.ChatModel(name, endpoint), or a function from texts to answers."
         )
     name = llm.name if isinstance(llm, ChatModel) else getattr(llm, "__name__", type(llm).__name__)
     if is_recorded and name in ("<lambda>", "partial"):
@@ -140,7 +142,8 @@ def check_agreement(agreement: Any) -> None:
     """Raise DimlyError unless `agreement` is a number above 0 and at most 1."""
     if isinstance(agreement, bool) or not (isinstance(agreement, Real) and 0 < float(agreement) <= 1):
         raise DimlyError(
-            f"{option('agreement', shown(agreement))} must be a number above 0 and at most 1. Give one such as 0.95."
+            f"{option('agreement', short_repr(agreement))} must be a number above 0 and at most 1. Give one such as "
+            "0.95."
         )
 
 
@@ -153,7 +156,7 @@ def _as_text_table(X: Any) -> tuple[Any, list[str]]:
         X = pd.DataFrame({"text": pd.Series(X, dtype=object)})
     table = pd.DataFrame(original := as_table(X))
     named = list(table) if table.shape[1] == 1 else [name for name in table if name in _named_texts(original)]
-    table.attrs = {"text": [name for name in table if name in named or kind_of(table[name]) == "text"]}
+    table.attrs = {"text": [name for name in table if name in named or infer_column_kind(table[name]) == "text"]}
     return table, list(map(str, named))
 
 
@@ -165,7 +168,9 @@ def _named_texts(X: Any) -> Any:
 def _parse_classes(classes: Any, other: Any) -> dict[Any, str]:
     """Return a mapping from each class, including `other`, to its description or to ""."""
     if isinstance(classes, str) or not hasattr(classes, "__iter__"):
-        raise DimlyError(f"classes={shown(classes)}. Give a list of names, or a mapping from each to a description.")
+        raise DimlyError(
+            f"classes={short_repr(classes)}. Give a list of names, or a mapping from each to a description."
+        )
     pairs = classes.items() if isinstance(classes, Mapping | pd.Series) else ((name, "") for name in classes)
     described = {as_label(name, "classes"): str(text or "") for name, text in pairs}
     described = described if other is None else {as_label(other, "other"): ""} | described

@@ -28,7 +28,7 @@ _INSTRUCTIONS = (
 _LONGEST_EXAMPLE, _LONGEST_NAME, _LONGEST_DESCRIPTION = 500, 60, 400
 
 
-class Namer:
+class ClusterNamer:
     """Names clusters with a language model, in one request for each cluster.
 
     `examples` has a few texts from each cluster. A reply is recorded before it is used, and never paid for twice.

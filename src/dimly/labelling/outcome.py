@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.errors import on_command_line
+from dimly.errors import cli_message
 from dimly.labelling.asker import NO_ANSWER, NOT_ASKED
 from dimly.labelling.budget import Budget, Stopped
-from dimly.labelling.loop import Loop
+from dimly.labelling.loop import LabellingLoop
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,16 +47,16 @@ class Labelling:
     n_overruled: int = 0
 
     @classmethod
-    def of(cls, loop: Loop, target: float) -> "Labelling":
+    def of(cls, loop: LabellingLoop, target: float) -> "Labelling":
         """Collect the results of a finished loop. Raise DimlyError if no row got an answer."""
         asker, names, failures = loop.asker, np.array([*loop.classes, None], dtype=object), Counter[str]()
-        asker.check_it_has_answers()
+        asker.check_has_answers()
         for number, reason in asker.failures.items():
-            failures[reason] += int(asker.copies[number])
+            failures[reason] += int(asker.rows_per_question[number])
         answers = asker.answers[asker.questions.of_row]
         by_row = names[loop.labels], names[np.maximum(answers, NO_ANSWER)], answers != NOT_ASKED
         return cls(
-            *by_row, loop.agreement, target, dict(failures), asker.budget, asker.stopped, asker.rows_with_cut_prompts()
+            *by_row, loop.agreement, target, dict(failures), asker.budget, asker.stopped, asker.find_truncated_rows()
         )
 
     def overruled_by(self, exact: Array) -> "Labelling":
@@ -85,7 +85,7 @@ class Labelling:
         return None if self.budget.price is None else self.budget.cost
 
     @property
-    def agreement_in_words(self) -> str:
+    def agreement_sentence(self) -> str:
         """A sentence that states the agreement, and any shortfall from the target."""
         shortfall = "" if self.is_met else f", short of the {100 * self.target:g}% that was asked for"
         return (
@@ -101,7 +101,7 @@ class Labelling:
         failures = "; ".join(f"{count:,} for {reason}" for reason, count in self.failures.items())
         return [
             f"The language model was asked about {n_asked:,} of {n_rows:,} rows{saved}. That run made {self.budget}.",
-            self.agreement_in_words,
+            self.agreement_sentence,
             *(
                 [f"After the agreement was measured, your exact labels overruled {self.n_overruled:,} of the labels."]
                 if self.n_overruled
@@ -114,7 +114,7 @@ class Labelling:
         """Return the run's figures as a dictionary for `summary.json`."""
         names = "agreement", "target", "is_met", "n_overruled", "failures", "n_requests", "tokens", "cost"
         counts = {"asked": int(self.asked.sum()), "never_asked": int(np.sum(~self.asked)), "cut": len(self.cut_rows)}
-        stopped = self.stopped and on_command_line(self.stopped)
+        stopped = self.stopped and cli_message(self.stopped)
         return {name: getattr(self, name) for name in names} | counts | {"stopped": stopped}
 
     def __repr__(self) -> str:

@@ -14,9 +14,9 @@ _LEARNING_QUESTIONS = 30
 
 def new_proof(asker: Asker, predicted: Array, most_differing: int, n_draws: int) -> Proof:
     """Return a `Proof` event with the predictions for the unasked questions, and the bound on how many rows differ."""
-    names = {asker.number_of(label): label for label in asker.voter.classes}
+    names = {asker.class_index(label): label for label in asker.voter.classes}
     unasked = {
-        asker.questions.ids[number]: (names[predicted[number]], int(asker.copies[number]))
+        asker.questions.ids[number]: (names[predicted[number]], int(asker.rows_per_question[number]))
         for number in np.flatnonzero(asker.answers == NOT_ASKED)
     }
     return Proof(asker.voter.id, unasked, int(most_differing), int(n_draws), len(asker.classes))
@@ -49,10 +49,10 @@ class EarlierProof:
         if not asker.proofs or len(asker.classes) > (proof := asker.proofs[-1]).n_classes:
             return None
         entries = [proof.unasked.get(id) for id in asker.questions.ids]
-        predicted = np.array([-1 if entry is None else asker.number_of(entry[0]) for entry in entries])
+        predicted = np.array([-1 if entry is None else asker.class_index(entry[0]) for entry in entries])
         n_covered = np.array([0 if entry is None else entry[1] for entry in entries])
-        unproven = np.flatnonzero((asker.answers == NOT_ASKED) & (asker.copies > n_covered))
-        n_unanswered = asker.copies[asker.answers == NO_ANSWER].sum()
+        unproven = np.flatnonzero((asker.answers == NOT_ASKED) & (asker.rows_per_question > n_covered))
+        n_unanswered = asker.rows_per_question[asker.answers == NO_ANSWER].sum()
         is_enough = proof.most_differing + n_unanswered * (n_unanswered <= tolerated) <= tolerated
         is_cheaper = len(unproven) <= proof.n_draws + _LEARNING_QUESTIONS
         return cls(predicted, n_covered, proof.most_differing, unproven) if is_enough and is_cheaper else None
@@ -60,5 +60,5 @@ class EarlierProof:
     def most_differing(self, asker: Asker) -> int:
         """Return an upper bound on the unasked rows that would differ. Every uncovered row counts as differing."""
         is_open = asker.answers == NOT_ASKED
-        covered = np.minimum(asker.copies, self.n_covered)[is_open].sum()
-        return int(min(self.bound, covered) + asker.copies[is_open].sum() - covered)
+        covered = np.minimum(asker.rows_per_question, self.n_covered)[is_open].sum()
+        return int(min(self.bound, covered) + asker.rows_per_question[is_open].sum() - covered)

@@ -65,7 +65,9 @@ def random_order(names: Sequence[str] | Array, seed: object, weights: Array | fl
     return np.argsort(-np.log((hashes + 0.5) / 2.0**64) / weights, kind="stable")
 
 
-def voter_for(name: str, descriptions: Mapping[str, str], other: str | None, columns: list[str], prompt: str) -> Voter:
+def build_voter(
+    name: str, descriptions: Mapping[str, str], other: str | None, columns: list[str], prompt: str
+) -> Voter:
     """Write the classification prompt, and return it as a `Voter` for the model `name`.
 
     `prompt` has the user's extra instructions. The classes are sorted, with `other` last, so that reordering them in a
@@ -111,7 +113,7 @@ def chat_request(voter: Voter, text: str) -> dict[str, Any]:
     return request
 
 
-def most_tokens_in(voter: Voter, text: str) -> int:
+def max_input_tokens(voter: Voter, text: str) -> int:
     """Return an upper bound on the input tokens of the request for a text.
 
     The bound is the request's size in bytes, since no token is shorter than a byte, plus 100 for the server's chat

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from math import inf
 
 from dimly.checking.events import Voter
-from dimly.errors import listed, money, shown
+from dimly.errors import format_list, format_money, short_repr
 from dimly.labelling.budget import Budget
-from dimly.labelling.questions import Questions, most_tokens_in
+from dimly.labelling.questions import Questions, max_input_tokens
 
 # The typical number of bytes in a token, and of tokens in a reply without reasoning.
 _BYTES_PER_TOKEN, _TYPICAL_REPLY_TOKENS = 4, 10
@@ -16,18 +16,18 @@ _BYTES_PER_TOKEN, _TYPICAL_REPLY_TOKENS = 4, 10
 class Quote:
     """A preview of a run: its prompt, its number of requests, and its maximum and typical cost.
 
-    `what_goes` is a sentence on which columns are sent where. `tokens` has upper bounds on the input and output tokens.
-    `most_cost` is None without a price. `files` lists the batch request files, if any were written.
+    `columns_sentence` is a sentence on which columns are sent where. `tokens` has upper bounds on the input and output
+    tokens. `worst_case_cost` is None without a price. `files` lists the batch request files, if any were written.
     """
 
     instructions: str
     first_text: str
-    what_goes: str
+    columns_sentence: str
     n_texts: int
     n_requests: int
     tokens: tuple[int, int]
-    most_cost: float | None
-    usual_cost: float
+    worst_case_cost: float | None
+    typical_cost: float
     files: list[str] = field(default_factory=list)
 
     @classmethod
@@ -35,13 +35,13 @@ class Quote:
         cls, voter: Voter, questions: Questions, numbers: list[int], budget: Budget, max_tokens: int, where: str
     ) -> "Quote":
         """Estimate the cost of the questions with the indices `numbers`. `where` says when or where they are sent."""
-        input_tokens = sum(most_tokens_in(voter, questions.texts[number]) for number in numbers)
+        input_tokens = sum(max_input_tokens(voter, questions.texts[number]) for number in numbers)
         output_tokens = max_tokens * len(numbers)
         max_cost = min(budget.cost_of(input_tokens, output_tokens), inf if budget.max_cost is None else budget.max_cost)
         return cls(
             voter.instructions,
             questions.texts[0][:2000],
-            f"The column(s) {listed(voter.columns, 20)} go to {shown(voter.name)} {where}, and no others.",
+            f"The column(s) {format_list(voter.columns, 20)} go to {short_repr(voter.name)} {where}, and no others.",
             len(questions.texts),
             len(numbers),
             (input_tokens, output_tokens),
@@ -55,12 +55,12 @@ class Quote:
             f"Of {self.n_texts:,} distinct texts, at most {self.n_requests:,} are asked about: at most "
             f"{self.tokens[0]:,} tokens in, and {self.tokens[1]:,} out."
         )
-        if self.most_cost is None:
+        if self.worst_case_cost is None:
             cost = "For the cost, add the price of a million tokens in and out, as in --price 0.15,0.6."
         else:
-            maximum, typical = (money(amount + 0.00005) for amount in (self.most_cost, self.usual_cost))
+            maximum, typical = (format_money(amount + 0.00005) for amount in (self.worst_case_cost, self.typical_cost))
             cost = f"That costs at most {maximum}. With usual texts and replies, under {typical}."
-        return [self.what_goes, size, cost]
+        return [self.columns_sentence, size, cost]
 
     def __repr__(self) -> str:
         prompt = [

@@ -36,7 +36,7 @@ def request_paths(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.glob("requests-*.json*")) if path.stem.removeprefix("requests-").isdigit()]
 
 
-def only_requests(content: bytes, ids: Container[str]) -> bytes:
+def filter_requests(content: bytes, ids: Container[str]) -> bytes:
     """Return a batch file's content with only the requests whose id is in `ids`, or empty bytes if none is left."""
     is_one_body = content.lstrip().startswith(b'{"requests"')
     requests = json.loads(content)["requests"] if is_one_body else map(json.loads, filter(None, content.splitlines()))

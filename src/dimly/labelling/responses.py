@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from dimly.files.exports.openai import Completion, reply_in
+from dimly.files.exports.openai import Completion, reply_from_completion
 from dimly.files.exports.replies import FAILED, REFUSED, Reply
 
 # Reasons why a row got no answer.
@@ -30,14 +30,14 @@ class Action(Enum):
     """What to do with a response.
 
     `USE` takes the reply. `WAIT` tries again after a rate limit, and `RETRY` after a fault. `SIMPLIFY` tries again with
-    fewer options. `SET_ASIDE` gives up on this row, and `STOP` on the whole run.
+    fewer options. `SKIP_ROW` gives up on this row, and `STOP` on the whole run.
     """
 
     USE = auto()
     WAIT = auto()
     RETRY = auto()
     SIMPLIFY = auto()
-    SET_ASIDE = auto()
+    SKIP_ROW = auto()
     STOP = auto()
 
 
@@ -84,7 +84,7 @@ RULES = (
     # HTTP's own meaning of the header. That OpenRouter sends it with a 402 that will pass is only reported.
     Rule([402, 429], Action.WAIT, needs_retry_after=True),
     # OpenRouter's docs give 403 for a text that is flagged. Azure's content filter answers 400 (reported).
-    Rule([400, 403], Action.SET_ASIDE, "flagged|moderation|guardrail|content.?(filter|policy|management)", REFUSED),
+    Rule([400, 403], Action.SKIP_ROW, "flagged|moderation|guardrail|content.?(filter|policy|management)", REFUSED),
     # OpenRouter's docs.
     Rule([402], Action.STOP, outcome=_QUOTA_MESSAGE),
     # Reported: OpenAI's 429 for a quota, Anthropic's 400 for credit or a usage limit, OpenRouter's 403 for a key limit.
@@ -98,9 +98,9 @@ RULES = (
     Rule([429], Action.WAIT),
     Rule([401], Action.STOP, outcome=_KEY_MESSAGE),
     # OpenRouter's docs, and llama.cpp's server when it is tried. The other wordings are reported.
-    Rule([413], Action.SET_ASIDE, outcome=TOO_LONG),
+    Rule([413], Action.SKIP_ROW, outcome=TOO_LONG),
     Rule(
-        _ERRORS, Action.SET_ASIDE, "context.?(length|size|window)|too.long|too many tokens|input token count", TOO_LONG
+        _ERRORS, Action.SKIP_ROW, "context.?(length|size|window)|too.long|too many tokens|input token count", TOO_LONG
     ),
     # Reported: OpenAI's 403 and Gemini's 400 for log-probabilities, and the 400 of reasoning models for a temperature.
     Rule(_ERRORS, Action.SIMPLIFY, "|".join(OPTIONAL.values())),
@@ -114,10 +114,10 @@ RULES = (
 )
 # Until a request has succeeded, any other 4xx may be caused by an option or the key. After that, the row is blamed.
 _UNTIL_IT_WORKS = (Rule([403], Action.STOP, outcome=_KEY_MESSAGE),)
-_OTHERWISE = Rule(range(1000), Action.SET_ASIDE, outcome=REJECTED)
+_OTHERWISE = Rule(range(1000), Action.SKIP_ROW, outcome=REJECTED)
 
 
-def rule_for(response: Response, text: str, optional: list[str], has_worked: bool) -> tuple[Rule, list[str]]:
+def match_rule(response: Response, text: str, optional: list[str], has_worked: bool) -> tuple[Rule, list[str]]:
     """Return the first rule that matches a response, and the request options to drop if its action is `SIMPLIFY`.
 
     `text` is the row's text, and `optional` lists the options that the request still has. `has_worked` says whether any
@@ -148,7 +148,10 @@ def read_response(status: int, body: str, headers: Mapping[str, str]) -> Respons
         completion = Completion.model_validate_json(body)
     except ValidationError:
         return response._replace(status=_BAD_GATEWAY)
-    reply, response = reply_in(completion), response._replace(usage=_parse_usage(getattr(completion, "usage", None)))
+    reply, response = (
+        reply_from_completion(completion),
+        response._replace(usage=_parse_usage(getattr(completion, "usage", None))),
+    )
     errors = [
         error for part in (completion, *(completion.choices or ())[:1]) if (error := getattr(part, "error", None))
     ]

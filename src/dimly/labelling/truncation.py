@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.errors import counted, listed
+from dimly.errors import format_count, format_list
 
 # The smallest plausible context window in tokens, and the most bytes per token that ordinary text has.
 _MIN_CONTEXT, _MAX_BYTES_PER_TOKEN = 500, 6
@@ -13,15 +13,15 @@ _MIN_CONTEXT, _MAX_BYTES_PER_TOKEN = 500, 6
 _LENGTH_TOLERANCE, _DENSITY_TOLERANCE = 1.15, 1.5
 
 
-def cut_in_words(names: Sequence[object]) -> str:
+def describe_truncation(names: Sequence[object]) -> str:
     """Return a warning that the prompts of the rows with these names were truncated, and what to do about it."""
     return (
-        f"The server cut the prompts of {counted(len(names), 'row')} to fit its context, so the model saw only part "
-        f"of their text: {listed(names, 8)}. Check them, or raise the context and ask under a changed prompt."
+        f"The server cut the prompts of {format_count(len(names), 'row')} to fit its context, so the model saw only "
+        f"part of their text: {format_list(names, 8)}. Check them, or raise the context and ask under a changed prompt."
     )
 
 
-def cut_prompts(lengths: Array, n_tokens: Array) -> Array:
+def detect_truncation(lengths: Array, n_tokens: Array) -> Array:
     """Return a mask of the truncated prompts, from their lengths in bytes and the server's input token counts.
 
     The prompts with the highest token count were truncated if they clearly differ in length, or if one of them is far

@@ -52,7 +52,7 @@ class OnColumns(Predictor):
 
 
 @dataclass(frozen=True)
-class Effort:
+class StoppingRule:
     """The stopping rule for one stage of a fit.
 
     `tolerance` is the relative improvement below which the optimiser stops. `share` is the fraction of the whole fit
@@ -76,7 +76,7 @@ class Fitter(ABC):
     n_iter = 0
 
     @abstractmethod
-    def fit(self, penalty: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: StoppingRule) -> None:
         """Continue minimising the penalised objective from the current parameters.
 
         Between calls, `objective` may be replaced by one with another temperature or other noise models.
@@ -90,14 +90,14 @@ class Fitter(ABC):
         """Return a copy with the current parameters, from which another fit can warm-start."""
         return copy(self)
 
-    def unseen_scores(self) -> Array:
+    def out_of_fold_scores(self) -> Array:
         """Return the scores of all training rows, out of fold if the model memorises its training labels."""
         return self.scores()
 
-    def improved_channels(self, steps: int) -> Channels:
+    def channels_after_em(self, steps: int) -> Channels:
         """Return the sources' noise models after `steps` EM steps at the current scores."""
         sources = self.objective.row_sources
-        return sources.improved(self.objective.channels, self.scores(sources.rows), steps)
+        return sources.run_em(self.objective.channels, self.scores(sources.rows), steps)
 
     @abstractmethod
     def predictor(self) -> Predictor:
@@ -122,7 +122,7 @@ class Learner(ABC):
     traits: ClassVar[Traits] = Traits()
 
     @abstractmethod
-    def path(self) -> list[float]:
+    def penalty_path(self) -> list[float]:
         """Return the regularisation path: the penalties worth trying, strongest first."""
 
     @abstractmethod
@@ -131,7 +131,7 @@ class Learner(ABC):
 
     def penalties(self, alpha: float | None) -> list[float]:
         """Return the penalties to search: the user's `alpha` if it is given, and otherwise the whole path."""
-        return self.path() if alpha is None else [alpha]
+        return self.penalty_path() if alpha is None else [alpha]
 
     def alpha_at(self, penalty: float) -> float:
         """Return the value of `alpha` to report for a fit with this penalty."""
@@ -145,7 +145,7 @@ class Learner(ABC):
         scores `noise`. With neither, it starts from scratch.
         """
 
-    def sketch(self, width: int) -> "Learner":
+    def approximation(self, width: int) -> "Learner":
         """Return a cheaper approximation of this learner for the search, or the learner itself if there is none.
 
         `width` is the number of features to keep. This learner can warm-start from the approximation's fitters.

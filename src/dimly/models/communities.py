@@ -46,7 +46,7 @@ class Communities:
             self._node_rows = self._node_of_row = np.arange(len(points))
         self.points, self._graph = points, sparse.csr_matrix(adjacency)
 
-    def at(self, resolution: float) -> Array:
+    def at_resolution(self, resolution: float) -> Array:
         """Return each row's community at one resolution. A higher resolution gives smaller communities."""
         from sknetwork.clustering import Leiden
 
@@ -60,7 +60,7 @@ class Communities:
     @cached_property
     def by_resolution(self) -> list[Array]:
         """The clusterings at the standard resolutions, from coarse to fine."""
-        return list(map(self.at, _RESOLUTIONS))
+        return list(map(self.at_resolution, _RESOLUTIONS))
 
     def score(self, labels: Array) -> float:
         """Return a clustering's silhouette or, without features, its modularity, which favours equal sizes."""
@@ -70,20 +70,20 @@ class Communities:
         """Return the clustering with the highest `score` among the standard resolutions."""
         return max(self.by_resolution, key=self.score)
 
-    def like(self, classes: Array) -> Array:
+    def best_match(self, classes: Array) -> Array:
         """Return the clustering that best matches the known `classes` by adjusted Rand index. -1 means unknown."""
-        coarser = [self.at(resolution) for resolution in _RESOLUTIONS[0] / np.array([8, 4, 2])]
+        coarser = [self.at_resolution(resolution) for resolution in _RESOLUTIONS[0] / np.array([8, 4, 2])]
         known, agreement = classes >= 0, sklearn.metrics.adjusted_rand_score
         return max([*coarser, *self.by_resolution], key=lambda labels: agreement(classes[known], labels[known]))
 
-    def of_count(self, n_clusters: int) -> Array:
+    def with_n_clusters(self, n_clusters: int) -> Array:
         """Return a clustering with `n_clusters` clusters, made by merging finer communities.
 
         Several starting resolutions and both merging rules are tried, and the highest modularity wins.
         """
         finer = [labels for labels in self.by_resolution if labels.max() + 1 >= n_clusters][:4]
         for resolution in _RESOLUTIONS[-1] * 2.0 ** np.arange(1, 10) if not finer else ():
-            if (labels := self.at(resolution)).max() + 1 >= n_clusters:
+            if (labels := self.at_resolution(resolution)).max() + 1 >= n_clusters:
                 finer = [labels]
                 break
         merged = (
@@ -99,7 +99,7 @@ class Communities:
         With `by_pair`, the links between two clusters are measured relative to the product of their total degrees.
         Otherwise they are measured as a share of each cluster's links.
         """
-        edges, group = self.edges(labels), np.arange(labels.max() + 1)
+        edges, group = self.edge_shares(labels), np.arange(labels.max() + 1)
         while len(edges) > n_clusters:
             volume = edges.sum(axis=1) + 1e-12
             # Clusters with no link at all join by size, the smallest first.
@@ -114,7 +114,7 @@ class Communities:
             group = np.where(group == absorbed, kept, group - (group > absorbed))
         return np.asarray(group[labels])
 
-    def edges(self, labels: Array) -> Array:
+    def edge_shares(self, labels: Array) -> Array:
         """Return a square matrix with the share of all edge weight that joins each pair of clusters."""
         members = sparse.csr_array(
             (np.ones(len(self._node_rows)), (labels[self._node_rows], np.arange(len(self._node_rows)))),
@@ -122,13 +122,13 @@ class Communities:
         )
         return np.asarray((members @ self._graph @ members.T).toarray() / max(self._graph.sum(), 1e-300))
 
-    def cut(self, labels: Array) -> float:
+    def cut_share(self, labels: Array) -> float:
         """Return the share of the edge weight that joins different clusters."""
-        return float((edges := self.edges(labels)).sum() - edges.trace())
+        return float((edges := self.edge_shares(labels)).sum() - edges.trace())
 
     def modularity(self, labels: Array) -> float:
         """Return the modularity: the share of edges within clusters, minus the share expected from their sizes."""
-        edges = self.edges(labels)
+        edges = self.edge_shares(labels)
         return float(edges.trace() - np.sum(edges.sum(axis=1) ** 2))
 
     @cached_property

@@ -56,7 +56,7 @@ class Moments:
         return float(self.variance.sum()) or 1.0
 
 
-class Coordinates:
+class Preconditioner:
     """A preconditioner: coordinates in which the penalised objective has similar curvature in every direction.
 
     The methods convert between the optimiser's variables `x` and `weights`, which are the coefficients with the score
@@ -93,7 +93,7 @@ class Coordinates:
             return weights
         return np.column_stack([weights[:, :-1] @ (rotation.T if inverse else rotation), weights[:, -1]])
 
-    def of(self, weights: Array) -> Array:
+    def from_weights(self, weights: Array) -> Array:
         """Convert weights to the optimiser's variables."""
         return np.asarray(self._rotate(self._shift_intercepts(weights, 1)) / self.scale)
 
@@ -104,11 +104,11 @@ class Coordinates:
         shift = np.tensordot(self._drift, weights[:, :-1], axes=2).astype(weights.dtype)
         return np.column_stack([weights[:, :-1], weights[:, -1] + sign * shift])
 
-    def weights(self, x: Array) -> Array:
+    def to_weights(self, x: Array) -> Array:
         """Convert the optimiser's variables back to weights."""
         return self._shift_intercepts(self._rotate(x * self.scale.astype(x.dtype), inverse=True), -1)
 
-    def penalised(
+    def add_penalty(
         self, weights: Array, loss: float, coefficient_gradient: Array, intercept_gradient: Array
     ) -> tuple[float, Array]:
         """Return the loss plus the L2 penalty, and its gradient with respect to the optimiser's variables.

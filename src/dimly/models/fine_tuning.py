@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, shown
-from dimly.features.hub import model_folder, needing
+from dimly.errors import DimlyError, short_repr
+from dimly.features.hub import model_folder, requires_extra
 from dimly.models.transformer import BATCH_ROWS, Network, Texts, best_device, quiet_transformers
 from dimly.progress import logger
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-EPOCHS, MOST_TOKENS = 3, 256
+EPOCHS, MAX_TUNING_TOKENS = 3, 256
 # The minimum number of steps, so that a small table gets past the warm-up; and the warm-up's share of the steps.
 _LEAST_STEPS, _WARM_UP = 200, 0.1
 # The learning rate at this hidden size. A wider encoder gets less in proportion, which gives BERT its usual 5e-5.
@@ -28,7 +28,7 @@ _SORTED_BATCHES = 16
 _PER_WEIGHT, _PER_ACTIVATION = 4, 24
 
 
-def pretrained(name: str, labels: Sequence[str], texts: Texts, seed: int) -> Network:
+def load_pretrained(name: str, labels: Sequence[str], texts: Texts, seed: int) -> Network:
     """Load a pretrained encoder with a new classification head for `labels`.
 
     Raises DimlyError if the model cannot be fine-tuned on these texts, or would not fit in memory.
@@ -48,15 +48,15 @@ def pretrained(name: str, labels: Sequence[str], texts: Texts, seed: int) -> Net
             )
             # Some models number their positions from two.
             positions = getattr(config, "max_position_embeddings", math.inf) - 2
-            network.tokenizer.model_max_length = min(network.tokenizer.model_max_length, positions, MOST_TOKENS)
+            network.tokenizer.model_max_length = min(network.tokenizer.model_max_length, positions, MAX_TUNING_TOKENS)
             # A trial batch, so that an unsuitable model fails here.
             network.logits([texts[0], tuple("a" for _ in texts[0])])
         except DimlyError:
             raise
         except (OSError, ValueError, TypeError, AttributeError, LookupError, RuntimeError) as error:
             raise DimlyError(
-                f"The model {shown(name)} cannot be tuned ({str(error).strip().partition(chr(10))[0][:160]}). Name a "
-                f"transformer with safetensors weights, such as {DEFAULT_ENCODER}."
+                f"The model {short_repr(name)} cannot be tuned ({str(error).strip().partition(chr(10))[0][:160]}). "
+                f"Name a transformer with safetensors weights, such as {DEFAULT_ENCODER}."
             ) from error
     return network
 
@@ -65,7 +65,7 @@ def free_memory() -> int:
     """Return the free memory for fine-tuning, in bytes: that of the CUDA device, or otherwise of the system."""
     import torch
 
-    with needing("tune", "Fine-tuning"):
+    with requires_extra("tune", "Fine-tuning"):
         import psutil
     return int(torch.cuda.mem_get_info()[0] if best_device().type == "cuda" else psutil.virtual_memory().available)
 
@@ -78,12 +78,12 @@ def _check_memory(name: str, folder: Path, config: Any, texts: Texts) -> None:
     for path in folder.glob("*.safetensors"):
         with safe_open(path, "np") as file:
             n_weights += sum(math.prod(file.get_slice(key).get_shape()) for key in file.keys())  # noqa: SIM118
-    n_tokens = BATCH_ROWS * min(max(sum(map(len, row)) for row in texts), MOST_TOKENS)
+    n_tokens = BATCH_ROWS * min(max(sum(map(len, row)) for row in texts), MAX_TUNING_TOKENS)
     n_activations = n_tokens * config.num_hidden_layers * config.hidden_size
     needed, free = 4 * (_PER_WEIGHT * n_weights + _PER_ACTIVATION * n_activations), free_memory()
     if needed > free:
         raise DimlyError(
-            f"Tuning {shown(name)} needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free. "
+            f"Tuning {short_repr(name)} needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free. "
             "Name a smaller model, or fit without tuning."
         )
 
@@ -110,7 +110,7 @@ def fine_tune(network: Network, texts: Texts, targets: Array, seed: int) -> None
         with _seeded(seed):
             rows = rng.permutation(len(texts))[:_HEAD_ROWS]
             _fit_head(network, [texts[row] for row in rows], targets[rows])
-            _train(network, network.tokens(texts), targets, rng)
+            _train(network, network.tokenise(texts), targets, rng)
     except torch.OutOfMemoryError as error:
         raise DimlyError("The tuning ran out of memory. Name a smaller model, or fit without tuning.") from error
 
@@ -120,7 +120,7 @@ def _fit_head(network: Network, texts: Texts, targets: Array) -> None:
     import torch
 
     head = [module for module in network.model.modules() if isinstance(module, torch.nn.Linear)][-1]
-    tokens, inputs = network.tokens(texts), []
+    tokens, inputs = network.tokenise(texts), []
     by_length = np.argsort([len(row["input_ids"]) for row in tokens], kind="stable")
     with torch.no_grad(), head.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0].cpu())):
         for rows in np.array_split(by_length, math.ceil(len(texts) / BATCH_ROWS)):

@@ -5,11 +5,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 
-from dimly.arrays import Array, Matrix, split_by
+from dimly.arrays import Array, Matrix, indices_by_key
 from dimly.models.base import Predictor, Traits
 from dimly.models.coordinates import Moments
 from dimly.models.linear import LinearLearner
-from dimly.models.neighbours import Index, NeighbourScores, distinct_rows
+from dimly.models.neighbours import NeighbourIndex, NeighbourScores, distinct_rows
 from dimly.models.products import Linear
 from dimly.progress import logger
 
@@ -32,7 +32,7 @@ def spectral_features(adjacency: Matrix, n_classes: int, n_vectors: int, rng: np
     # One component at a time, since the solver silently misses repeated null vectors.
     eigenpairs = [
         (value, members, vector)
-        for members in split_by(component)
+        for members in indices_by_key(component)
         if len(members) > 1
         for value, vector in zip(*_smallest_eigenpairs(normalised[members][:, members], n_vectors, rng), strict=True)
     ]
@@ -99,7 +99,7 @@ class GraphLearner(LinearLearner):
             first_rows, point_of_row = distinct_rows(X, rng)
             is_sampled = len(first_rows) > max_points
             self.points = X[np.sort(rng.permutation(first_rows)[:max_points]) if is_sampled else first_rows]
-            index = Index(self.points)
+            index = NeighbourIndex(self.points)
             adjacency = index.adjacency()
             points_to_rows = (
                 index.interpolation(X)[0]

@@ -43,7 +43,7 @@ class Nystrom:
     projection: Array
 
     @classmethod
-    def on(cls, landmarks: Matrix, gamma: float, dtype: type = float) -> "Nystrom":
+    def from_landmarks(cls, landmarks: Matrix, gamma: float, dtype: type = float) -> "Nystrom":
         """Fit the feature map by eigendecomposition of the landmarks' kernel matrix, largest components first."""
         landmarks = landmarks.astype(float)
         values, vectors = linalg.eigh(rbf_kernel(landmarks, gamma=gamma).astype(dtype), driver="evd")
@@ -70,7 +70,7 @@ class Nystrom:
         thread_map(fill, range(0, X.shape[0], _CHUNK))
         return features
 
-    def followed_by(self, head: Linear) -> "Kernel":
+    def with_head(self, head: Linear) -> "Kernel":
         """Compose the feature map with a linear model into one predictor."""
         return Kernel(Nystrom(self.landmarks, self.gamma, self.projection @ head.coefficients.T), head.intercept)
 
@@ -100,7 +100,7 @@ class KernelLearner(LinearLearner):
         n_rows = X.shape[0]
         chosen = landmark_rows(n_rows, min(n_landmarks(n_rows), max_landmarks), rng)
         dtype = np.float32 if n_rows > 300 else float
-        self.map = Nystrom.on(
+        self.map = Nystrom.from_landmarks(
             X[chosen],
             gamma_for(Moments.of(X, whiten=False).total_variance, width),
             float if len(chosen) == n_rows else dtype,
@@ -108,7 +108,7 @@ class KernelLearner(LinearLearner):
         # The features are the landmarks' principal components, so they need no rotation.
         super().__init__(self.map.transform(X, dtype), whiten=False)
 
-    def sketch(self, width: int) -> "KernelLearner":
+    def approximation(self, width: int) -> "KernelLearner":
         """Return a copy that fits only the first `width` features, unless every row is a landmark.
 
         In that case the kernel is exact and cheap, and its small components matter.
@@ -119,4 +119,4 @@ class KernelLearner(LinearLearner):
 
     def predictor(self, head: Linear) -> Predictor:
         """Return the feature map and the linear head as one predictor."""
-        return self.map.followed_by(head)
+        return self.map.with_head(head)

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse.csgraph import laplacian
 
 from dimly.arrays import Array, Matrix, softmax
-from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
+from dimly.models.base import Fitter, Learner, Predictor, StoppingRule, Traits
 from dimly.models.graph import GraphLearner
 from dimly.models.lbfgs import minimise
-from dimly.models.neighbours import Index, NeighbourScores
+from dimly.models.neighbours import NeighbourIndex, NeighbourScores
 from dimly.objective.compiled import Objective
 
 
@@ -21,10 +21,10 @@ class LaplacianLearner(Learner):
 
     def __init__(self, X: Matrix, graph: GraphLearner, adjacency: Matrix = None) -> None:
         self.X, self.graph = X[:], graph
-        self.adjacency = Index(self.X).adjacency() if adjacency is None else adjacency
+        self.adjacency = NeighbourIndex(self.X).adjacency() if adjacency is None else adjacency
         self.laplacian = laplacian(self.adjacency).tocsr()
 
-    def path(self) -> list[float]:
+    def penalty_path(self) -> list[float]:
         """Return five penalties, falling by factors of 4 from four times the default."""
         return [self.default_penalty() * 4.0**-step for step in range(-1, 4)]
 
@@ -38,7 +38,7 @@ class LaplacianLearner(Learner):
             return LaplacianFitter(self, objective, warm.scores())
         # Information spreads slowly from row to row; the graph model carries it everywhere at once.
         guide = self.graph.start(objective, noise=noise)
-        guide.fit(self.graph.default_penalty(), Effort(200, 1e-6))
+        guide.fit(self.graph.default_penalty(), StoppingRule(200, 1e-6))
         return LaplacianFitter(self, objective, guide.scores())
 
 
@@ -48,7 +48,7 @@ class LaplacianFitter(Fitter):
     def __init__(self, learner: LaplacianLearner, objective: Objective, scores: Array) -> None:
         self.learner, self.objective, self._scores = learner, objective, scores
 
-    def fit(self, penalty: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: StoppingRule) -> None:
         """Minimise the loss plus the Laplacian penalty by L-BFGS, with a diagonal preconditioner."""
         matrix = self.learner.laplacian
         scale = 2 / np.sqrt(self.objective.masses[0] + penalty * matrix.diagonal() + 1e-9)
@@ -64,7 +64,7 @@ class LaplacianFitter(Fitter):
             return loss + float((eta * slope).sum()) / 2, gradient * scale
 
         # The scores of a row whose probability tends to 1 diverge, so a tight tolerance would never be met.
-        solution = minimise(penalised, self._scores / scale, Effort(effort.max_iter, max(effort.tolerance, 1e-6)))
+        solution = minimise(penalised, self._scores / scale, StoppingRule(effort.max_iter, max(effort.tolerance, 1e-6)))
         self._scores, self.value, self.converged = solution.x * scale, solution.value, solution.converged
         self.n_iter += solution.n_iter
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.models.base import Effort
+from dimly.models.base import StoppingRule
 
 Function = Callable[[Array], tuple[float, Array]]
 # The number of pairs of step and gradient change that are kept, and the number needed to trust their curvature.
@@ -73,7 +73,9 @@ class _History:
         )
 
 
-def minimise(function: Function, x: Array, effort: Effort, on_step: Callable[[Array], None] | None = None) -> Solution:
+def minimise(
+    function: Function, x: Array, effort: StoppingRule, on_step: Callable[[Array], None] | None = None
+) -> Solution:
     """Minimise `function`, which returns a value and its gradient, by L-BFGS from the point `x`.
 
     The search stops once two consecutive steps each gain less than `effort.tolerance` times the value, once nothing can

@@ -13,8 +13,8 @@ from scipy import sparse
 from dimly import limits
 from dimly.arrays import Array, Matrix, softmax
 from dimly.features.columns import ScaledView
-from dimly.models.base import Effort, Fitter, Learner, Predictor
-from dimly.models.coordinates import Coordinates, Moments, as_linear, as_weights
+from dimly.models.base import Fitter, Learner, Predictor, StoppingRule
+from dimly.models.coordinates import Moments, Preconditioner, as_linear, as_weights
 from dimly.models.lbfgs import minimise
 from dimly.models.products import BlockedRows, Linear
 from dimly.objective.compiled import Objective
@@ -37,7 +37,7 @@ class LinearLearner(Learner):
     def __init__(self, X: Matrix, whiten: bool = True) -> None:
         self.X, self.dtype, self.moments = X, X.dtype, Moments.of(X, whiten)
 
-    def path(self) -> list[float]:
+    def penalty_path(self) -> list[float]:
         """Return penalties that fall by factors of 4 from four times the features' total variance."""
         return [self.moments.total_variance * 4.0**-step for step in range(-1, 10)]
 
@@ -144,15 +144,17 @@ class LinearFitter(Fitter):
         """Log progress. A long fit calls this with its current weights."""
         logger.info(f"Fitting {self.objective.n_rows:,} rows: iteration {self.n_iter:,}")
 
-    def fit(self, penalty: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: StoppingRule) -> None:
         """Minimise the penalised objective by preconditioned L-BFGS, starting from the current weights.
 
         A cold start on a large table is first fitted to a sample. If only some columns are in use, only their
         coefficients are fitted, and the others are set to 0.
         """
-        if not self.weights.any() and (sample := self.objective.sampled()) is not None:
+        if not self.weights.any() and (sample := self.objective.subsample()) is not None:
             pilot = LinearFitter(self.learner, sample, self.weights)
-            pilot.fit(penalty * len(sample.rows) / len(self.objective.rows), Effort(effort.max_iter, _PILOT_TOLERANCE))
+            pilot.fit(
+                penalty * len(sample.rows) / len(self.objective.rows), StoppingRule(effort.max_iter, _PILOT_TOLERANCE)
+            )
             self.weights = pilot.weights
         moments, start, columns = self.learner.moments, self.weights, self._columns
         if columns is not None:
@@ -161,7 +163,7 @@ class LinearFitter(Fitter):
                 as_linear(start, moments),
             )
             start = as_weights(Linear(full_model.coefficients[:, columns], full_model.intercept), moments)
-        coordinates = Coordinates(
+        coordinates = Preconditioner(
             moments,
             self.objective.evidence,
             penalty,
@@ -171,19 +173,19 @@ class LinearFitter(Fitter):
         )
 
         def penalised(x: Array) -> tuple[float, Array]:
-            weights = coordinates.weights(x)
-            return coordinates.penalised(weights, *self._loss_and_gradient(as_linear(weights, moments)))
+            weights = coordinates.to_weights(x)
+            return coordinates.add_penalty(weights, *self._loss_and_gradient(as_linear(weights, moments)))
 
         if self.learner.dtype == np.float32:
-            effort = Effort(effort.max_iter, max(effort.tolerance, 1e-7))
+            effort = StoppingRule(effort.max_iter, max(effort.tolerance, 1e-7))
 
         def on_step(x: Array) -> None:
             self.n_iter += 1
             if self.reports_steps or (self.objective.n_rows > 200_000 and self.n_iter % 10 == 0):
-                self._on_step(coordinates.weights(x))
+                self._on_step(coordinates.to_weights(x))
 
-        solution = minimise(penalised, coordinates.of(start).astype(self.weights.dtype), effort, on_step)
-        self.weights = coordinates.weights(solution.x)
+        solution = minimise(penalised, coordinates.from_weights(start).astype(self.weights.dtype), effort, on_step)
+        self.weights = coordinates.to_weights(solution.x)
         self.value = solution.value
         self.converged = solution.converged
         if columns is not None:

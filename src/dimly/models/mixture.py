@@ -11,9 +11,9 @@ from scipy import sparse
 
 from dimly import limits
 from dimly.archive import stored
-from dimly.arrays import Array, Matrix, normalise_logs, softmax
+from dimly.arrays import Array, Matrix, softmax, softmax_and_logsumexp
 from dimly.errors import DimlyError
-from dimly.models.base import Effort, Fitter, Learner, Predictor
+from dimly.models.base import Fitter, Learner, Predictor, StoppingRule
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
 
@@ -63,7 +63,7 @@ class MixtureLearner(Learner):
         self.guide = LinearLearner(X)
         self.variance: float = self.guide.moments.total_variance / X.shape[1]
 
-    def path(self) -> list[float]:
+    def penalty_path(self) -> list[float]:
         """Return penalties that fall by factors of 5 from the columns' mean variance."""
         return [self.variance * 5.0**-step for step in range(7)]
 
@@ -78,7 +78,7 @@ class MixtureLearner(Learner):
         if noise is not None:
             return MixtureFitter(self, objective, np.eye(len(noise))[:, noise.argmax(axis=0)])
         guide = self.guide.start(objective)
-        guide.fit(self.guide.default_penalty(), Effort(200, 1e-6))
+        guide.fit(self.guide.default_penalty(), StoppingRule(200, 1e-6))
         return MixtureFitter(self, objective, _e_step(objective, guide.scores())[1])
 
     def estimate(self, responsibilities: Array, floor: float, equal_weights: bool) -> Mixture:
@@ -111,7 +111,7 @@ def _e_step(objective: Objective, scores: Array) -> tuple[float, Array]:
     The responsibilities are minus that objective's gradient with respect to `log P(class, x)`, clipped at 0.
     """
     loss, gradient = objective(scores - scores.max(axis=0))
-    return loss - float(normalise_logs(scores)[1].sum()), np.maximum(softmax(scores) - gradient, 0)
+    return loss - float(softmax_and_logsumexp(scores)[1].sum()), np.maximum(softmax(scores) - gradient, 0)
 
 
 class MixtureFitter(Fitter):
@@ -120,7 +120,7 @@ class MixtureFitter(Fitter):
     def __init__(self, learner: MixtureLearner, objective: Objective, responsibilities: Array) -> None:
         self.learner, self.objective, self.responsibilities = learner, objective, responsibilities
 
-    def fit(self, penalty: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: StoppingRule) -> None:
         """Run EM, shortening the step whenever it would raise the objective."""
         equal_weights = self.objective.criterion.is_min_entropy
         self.value, self.converged, step, targets = np.inf, False, 1.0, self.responsibilities

@@ -9,7 +9,7 @@ import sklearn  # It imports its parts on first use, and predicting seldom needs
 from scipy import sparse
 
 from dimly.archive import stored
-from dimly.arrays import Array, Matrix, first
+from dimly.arrays import Array, Matrix, first_true
 from dimly.errors import DimlyError, RowError
 from dimly.models.base import Predictor
 from dimly.progress import logger
@@ -35,7 +35,7 @@ def distinct_rows(X: Matrix, rng: np.random.Generator) -> tuple[Array, Array]:
     return np.sort(first_rows), np.argsort(np.argsort(first_rows))[inverse]
 
 
-class Index:
+class NeighbourIndex:
     """A nearest-neighbour index over a set of points."""
 
     def __init__(self, points: Matrix) -> None:
@@ -100,7 +100,7 @@ def _as_matrix(indices: Array, weights: Array, n_points: int) -> Matrix:
     return sparse.csr_array((weights.ravel(), indices.ravel(), starts), shape=(len(indices), n_points))
 
 
-def checked_adjacency(adjacency: Any, n_rows: int) -> Matrix:
+def validate_adjacency(adjacency: Any, n_rows: int) -> Matrix:
     """Validate a user's adjacency matrix, and return it as a symmetric sparse matrix without self-loops."""
     try:
         matrix = sparse.coo_array(adjacency, dtype=float)
@@ -112,7 +112,9 @@ def checked_adjacency(adjacency: Any, n_rows: int) -> Matrix:
         )
     wrong = ~(np.isfinite(matrix.data) & (matrix.data >= 0))
     if wrong.any():
-        raise RowError("adjacency, {row}: a weight is negative or not finite. Use 0 or more.", matrix.row[first(wrong)])
+        raise RowError(
+            "adjacency, {row}: a weight is negative or not finite. Use 0 or more.", matrix.row[first_true(wrong)]
+        )
     edges = (matrix.row != matrix.col) & (matrix.data > 0)
     matrix = sparse.csr_array((matrix.data[edges], (matrix.row[edges], matrix.col[edges])), shape=matrix.shape)
     return (matrix + matrix.T) / 2
@@ -128,8 +130,8 @@ class NeighbourScores(Predictor):
     transductive: bool
 
     @cached_property
-    def _index(self) -> Index:
-        return Index(self.points)
+    def _index(self) -> NeighbourIndex:
+        return NeighbourIndex(self.points)
 
     def scores(self, X: Matrix) -> Array:
         """Return the weighted mean of each row's neighbours' scores, or the scores of its exact match.
@@ -145,6 +147,6 @@ class NeighbourScores(Predictor):
             raise RowError(
                 "model='laplacian' is transductive, and {row} was not among its training rows. "
                 "Fit it with the new rows as unlabelled ones, or use model='graph'.",
-                first(~has_match),
+                first_true(~has_match),
             )
         return np.ascontiguousarray((weights @ self.point_scores.T).T)

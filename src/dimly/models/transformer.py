@@ -13,7 +13,7 @@ import numpy as np
 
 from dimly.archive import stored
 from dimly.arrays import Array
-from dimly.features.hub import needing
+from dimly.features.hub import requires_extra
 from dimly.progress import logger
 
 BATCH_ROWS = 32
@@ -26,7 +26,7 @@ Texts = Sequence[tuple[str, ...]]
 @contextmanager
 def quiet_transformers() -> Iterator[Any]:
     """Yield the `transformers` module with its progress bars and warnings, such as on an untrained head, off."""
-    with needing("tune", "A fine-tuned model"):
+    with requires_extra("tune", "A fine-tuned model"):
         import torch  # noqa: F401
         import transformers
     logs = transformers.utils.logging
@@ -65,7 +65,7 @@ class Network:
             )
             return cls(model.to(best_device()), transformers.AutoTokenizer.from_pretrained(folder, **safe_options))
 
-    def tokens(self, texts: Texts) -> list[dict[str, list[int]]]:
+    def tokenise(self, texts: Texts) -> list[dict[str, list[int]]]:
         """Tokenise each row's text or pair of texts, truncated to the tokeniser's maximum length."""
         columns = [[text.encode(errors="replace").decode() for text in column] for column in zip(*texts, strict=True)]
         with _TOKENISER_LOCK:
@@ -87,7 +87,7 @@ class Network:
         """Return the logits of texts, with shape (n_rows, n_classes), computed in batches of similar length."""
         import torch
 
-        tokens, result = self.tokens(texts), np.empty((len(texts), self.model.config.num_labels))
+        tokens, result = self.tokenise(texts), np.empty((len(texts), self.model.config.num_labels))
         by_length = np.argsort([len(row["input_ids"]) for row in tokens], kind="stable")
         with torch.no_grad():
             for start in range(0, len(texts), BATCH_ROWS):

@@ -13,7 +13,7 @@ from scipy import sparse
 from dimly.archive import stored
 from dimly.arrays import Array, Matrix
 from dimly.errors import DimlyError
-from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
+from dimly.models.base import Fitter, Learner, Predictor, StoppingRule, Traits
 from dimly.objective.compiled import Objective
 from dimly.parallel import n_threads
 
@@ -23,7 +23,7 @@ _ROUNDS = (10, 20, 40, 70, 120, 200, 330, 550)
 _THREADED_ROWS = 10_000
 
 
-def lightgbm_or_refusal() -> Any:
+def import_lightgbm() -> Any:
     """Import and return LightGBM, or raise DimlyError with installation advice."""
     try:
         import lightgbm
@@ -35,10 +35,10 @@ def lightgbm_or_refusal() -> Any:
     return lightgbm
 
 
-def why_no_trees() -> str:
+def lightgbm_import_error() -> str:
     """Return the reason why LightGBM cannot be loaded, or an empty string if it can."""
     try:
-        lightgbm_or_refusal()
+        import_lightgbm()
     except DimlyError as error:
         return str(error)
     return ""
@@ -67,7 +67,7 @@ class Trees(Predictor):
 
     @cached_property
     def _booster(self) -> Any:
-        return lightgbm_or_refusal().Booster(model_str=self.text)
+        return import_lightgbm().Booster(model_str=self.text)
 
     def scores(self, X: Matrix) -> Array:
         """Return the trees' raw scores plus the intercept, with shape (n_classes, n_rows)."""
@@ -89,7 +89,7 @@ class TreeLearner(Learner):
         self.step_factor, self.max_rounds = step_factor, max_rounds
         self.X, self.alpha, self.seed = _for_lightgbm(X), 1.0 if alpha is None else alpha, seed
 
-    def path(self) -> list[float]:
+    def penalty_path(self) -> list[float]:
         """Return the reciprocals of the numbers of boosting rounds to try, fewest rounds first."""
         return [1 / round(rounds / self.step_factor) for rounds in _ROUNDS if rounds <= self.max_rounds]
 
@@ -99,7 +99,7 @@ class TreeLearner(Learner):
 
     def penalties(self, alpha: float | None) -> list[float]:
         """Return the whole path, since `alpha` regularises the leaves and does not fix the number of rounds."""
-        return self.path()
+        return self.penalty_path()
 
     def alpha_at(self, penalty: float) -> float:
         """Return the L2 penalty on the leaves, which does not depend on the number of rounds."""
@@ -114,7 +114,7 @@ class TreeFitter(Fitter):
     """A LightGBM booster in training, with the objective as its custom loss."""
 
     def __init__(self, learner: TreeLearner, objective: Objective) -> None:
-        self.learner, self.objective, lightgbm = learner, objective, lightgbm_or_refusal()
+        self.learner, self.objective, lightgbm = learner, objective, import_lightgbm()
         self._rows = objective.rows if len(objective.rows) else np.arange(objective.n_rows)
         few_rows = len(self._rows) <= 5000
         parameters = {
@@ -150,7 +150,7 @@ class TreeFitter(Fitter):
         """
         return n_threads() if len(self._rows) >= _THREADED_ROWS else 1
 
-    def fit(self, penalty: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: StoppingRule) -> None:
         """Add boosting rounds until there are `effort.share / penalty`, but at most `effort.max_iter` in this call."""
         rounds_left = round(round(1 / penalty) * effort.share) - self.n_iter
         self._last = None

@@ -14,15 +14,21 @@ import pandas as pd
 from scipy.special import log_ndtr, xlogy
 
 from dimly.arrays import Array
-from dimly.errors import listed, shown
-from dimly.monitoring.profile import CONFIDENCE, LEAST_SHIFT, NUMBER, Reference, Seen, n_above
-from dimly.monitoring.reading import measured_columns
+from dimly.errors import format_list, short_repr
+from dimly.monitoring.profile import CONFIDENCE, MIN_SHIFT, NUMBER, DriftReference, ScoredRows, n_above
+from dimly.monitoring.reading import number_and_date_columns
 from dimly.monitoring.tokens import Tokens
-from dimly.monitoring.traits import column_name, common_trait_in_words, gap_in_words, measure_in_words, token_in_words
-from dimly.supervision.target import SeveralLabels
+from dimly.monitoring.traits import (
+    column_name,
+    describe_common_trait,
+    describe_measure,
+    describe_missing,
+    describe_token,
+)
+from dimly.supervision.target import MultiLabelTarget
 
 # The fewest new rows that the test runs on.
-LEAST_ROWS = 100
+MIN_ROWS = 100
 # The columns of `Drift.moved`.
 COLUMNS = ["what", "column", "trait", "before", "now"]
 # The probability of a false alarm, and the number of kinds of trait, which share it equally.
@@ -55,12 +61,12 @@ class Drift:
     reason: str = ""
 
     @classmethod
-    def unjudged(cls, reference: Reference, n_rows: int) -> "Drift":
+    def untested(cls, reference: DriftReference, n_rows: int) -> "Drift":
         """Return a result with `shifted` None. Its `reason` says why the test cannot run, or is empty if it can."""
         reasons = {
             "the model has no features to compare": not reference.encoder.n_columns,
             "this model has no summary of its rows. Refit it with this version of dimly": not reference.profile.n_rows,
-            f"it takes {LEAST_ROWS} rows": n_rows < LEAST_ROWS,
+            f"it takes {MIN_ROWS} rows": n_rows < MIN_ROWS,
         }
         return cls(None, n_rows, reason=next((reason for reason, holds in reasons.items() if holds), ""))
 
@@ -77,7 +83,7 @@ class Drift:
     def _aspects(self) -> list[str]:
         """The kinds of trait that changed, as phrases for the headline."""
         columns = [name for name in self.moved.query("what == 'columns'")["column"].unique() if name]
-        phrases = {_PAIRS: "how columns go together", "columns": listed(columns, 3) if columns else "columns"}
+        phrases = {_PAIRS: "how columns go together", "columns": format_list(columns, 3) if columns else "columns"}
         return [phrases.get(what, what) for what in self.moved["what"].unique()]
 
     def lines(self) -> list[str]:
@@ -137,7 +143,7 @@ class _SampleSize(NamedTuple):
         return np.asarray(self.n_rows / by_column.reshape(np.atleast_1d(positions).shape).max(axis=0))
 
 
-def detect_drift(reference: Reference, seen: Seen) -> Drift:
+def detect_drift(reference: DriftReference, seen: ScoredRows) -> Drift:
     """Test whether the share of the rows with any trait differs between the new rows and the training rows.
 
     Tokens, numeric measures and the model's outputs are tested first, and then pairs of traits of the columns that have
@@ -145,7 +151,7 @@ def detect_drift(reference: Reference, seen: Seen) -> Drift:
     less.
     """
     n_rows, profile = len(seen.rows), reference.profile
-    if (unjudged := Drift.unjudged(reference, n_rows)).reason:
+    if (unjudged := Drift.untested(reference, n_rows)).reason:
         return unjudged
     tokens = Tokens.by_column(seen.rows)
     measures = profile.measures(seen, tokens, reference.target)
@@ -182,9 +188,9 @@ def _significant_changes(
     now = traits.now / size_now.n_rows
     before = np.clip(now, *np.sort(traits.before / size_before.n_rows, axis=0))
     change = np.abs(now - before)
-    if not (is_large := change >= (_MIN_OUTPUT_SHIFT if traits.what in _OUTPUTS else LEAST_SHIFT)).any():
+    if not (is_large := change >= (_MIN_OUTPUT_SHIFT if traits.what in _OUTPUTS else MIN_SHIFT)).any():
         return []
-    log_p = _log_p(before, size_before.effective(traits.positions), now, size_now.effective(traits.positions))
+    log_p = _log_p_value(before, size_before.effective(traits.positions), now, size_now.effective(traits.positions))
     significant = np.flatnonzero(is_large & (log_p + traits.choice < np.log(_RISK / _N_KINDS / n_tests)))
     significant = significant[np.argsort(-change[significant], kind="stable")[: traits.most]]
     return [
@@ -192,7 +198,7 @@ def _significant_changes(
     ]
 
 
-def _log_p(share_a: Array, n_a: Array | float, share_b: Array, n_b: Array | float) -> Array:
+def _log_p_value(share_a: Array, n_a: Array | float, share_b: Array, n_b: Array | float) -> Array:
     """Return the log p-value of the likelihood ratio test that two shares are equal.
 
     Unlike a z-test, it stays accurate for shares near 0.
@@ -206,7 +212,7 @@ def _log_p(share_a: Array, n_a: Array | float, share_b: Array, n_b: Array | floa
     return np.asarray(np.log(2) + log_ndtr(-np.sqrt(2 * np.maximum(gain, 0))))
 
 
-def _token_traits(reference: Reference, seen: Seen, tokens: dict[int, Tokens]) -> Iterator[_Traits]:
+def _token_traits(reference: DriftReference, seen: ScoredRows, tokens: dict[int, Tokens]) -> Iterator[_Traits]:
     """Yield a group of traits for each text or categorical column: having each common word or value."""
     for j, column_tokens in tokens.items():
         hashes = np.union1d(column_tokens.hash, reference.profile.tokens[j][0])
@@ -215,11 +221,11 @@ def _token_traits(reference: Reference, seen: Seen, tokens: dict[int, Tokens]) -
             reference.profile.counts_of(j, hashes),
         )
         # Only common tokens can shift enough. The profile omits tokens of a single row, so a count of 0 may be 1.
-        common = (now >= LEAST_SHIFT * len(seen.rows)) | (counts >= LEAST_SHIFT * reference.profile.n_rows)
+        common = (now >= MIN_SHIFT * len(seen.rows)) | (counts >= MIN_SHIFT * reference.profile.n_rows)
         before = np.array([counts, np.maximum(counts, 1)])[:, common]
 
         def words(i: int, j: int = j, hashes: Array = hashes[common]) -> str:
-            return token_in_words(reference, seen, j, hashes[i])
+            return describe_token(reference, seen, j, hashes[i])
 
         yield _Traits(
             "words" if j in seen.rows.words else "columns",
@@ -232,16 +238,16 @@ def _token_traits(reference: Reference, seen: Seen, tokens: dict[int, Tokens]) -
         )
 
 
-def _measure_traits(reference: Reference, seen: Seen, measures: Array) -> Iterator[_Traits]:
+def _measure_traits(reference: DriftReference, seen: ScoredRows, measures: Array) -> Iterator[_Traits]:
     """Yield groups of traits for missing values, and for each numeric measure being above its thresholds."""
     profile = reference.profile
     if len(profile.gaps):
-        gaps = zip(measured_columns(reference.encoder), profile.gaps, seen.rows.gaps.sum(axis=0), strict=True)
+        gaps = zip(number_and_date_columns(reference.encoder), profile.gaps, seen.rows.gaps.sum(axis=0), strict=True)
         for j, before, n_missing in gaps:
             name, counts = column_name(reference, j), (np.full((2, 1), before), np.array([n_missing]))
             # Dates always come in runs, so they have no design effect of their own. Use the largest one.
             position = -1 if reference.encoder.kinds[j] == "date" else j
-            yield _Traits("columns", name, position, *counts, partial(gap_in_words, name))
+            yield _Traits("columns", name, position, *counts, partial(describe_missing, name))
     now, positions = n_above(measures, profile.cuts), profile.measure_columns(reference.encoder).tolist()
     for m, (measure, j) in enumerate(profile.measure_names):
         is_of_words = measure != NUMBER and j in seen.rows.words
@@ -249,13 +255,15 @@ def _measure_traits(reference: Reference, seen: Seen, measures: Array) -> Iterat
         column = "" if j < 0 else column_name(reference, positions[m])
 
         def words(i: int, m: int = m, measure: str = measure, j: int = j, column: str = column) -> str:
-            return measure_in_words(reference, measure, j, shown(column), profile.cuts[i, m], i, j in seen.rows.words)
+            return describe_measure(
+                reference, measure, j, short_repr(column), profile.cuts[i, m], i, j in seen.rows.words
+            )
 
         yield _Traits(what, column, positions[m], profile.above[:, :, m].astype(int), now[:, m], words)
 
 
 def _pair_traits(
-    reference: Reference, seen: Seen, measures: Array, tokens: dict[int, Tokens], moved_columns: set[str]
+    reference: DriftReference, seen: ScoredRows, measures: Array, tokens: dict[int, Tokens], moved_columns: set[str]
 ) -> _Traits:
     """Return the group of traits that pair two columns.
 
@@ -267,25 +275,25 @@ def _pair_traits(
     traits = pairs.traits[pairs.pairs[:, kept]]
 
     def words(i: int) -> str:
-        return " and ".join(common_trait_in_words(reference, seen, trait) for trait in traits[:, i].tolist())
+        return " and ".join(describe_common_trait(reference, seen, trait) for trait in traits[:, i].tolist())
 
     before, now = np.tile(pairs.counts[kept], (2, 1)), pairs.count_in(common)[kept]
     return _Traits(_PAIRS, "", common.columns[traits], before, now, words, _MAX_TRAITS)
 
 
-def _output_traits(reference: Reference, seen: Seen) -> Iterator[_Traits]:
+def _output_traits(reference: DriftReference, seen: ScoredRows) -> Iterator[_Traits]:
     """Yield groups of traits for the model's outputs: the predicted classes, and being out of distribution."""
-    profile, now = reference.profile, reference.target.decided(seen.probabilities).sum(axis=0)
+    profile, now = reference.profile, reference.target.predicted_mask(seen.probabilities).sum(axis=0)
     yield _Traits(
         "class shares",
         "",
         -1,
         profile.given,
         now,
-        lambda k: f"are labelled {shown(reference.target.classes[k])}",
+        lambda k: f"are labelled {short_repr(reference.target.classes[k])}",
         _MAX_TRAITS,
     )
-    if len(now) > _MAX_TRAITS and not isinstance(reference.target, SeveralLabels):
+    if len(now) > _MAX_TRAITS and not isinstance(reference.target, MultiLabelTarget):
         # Many classes may each grow a little, so test them together, correcting for the choice of the subset.
         grown = now / len(seen.rows) > profile.given.max(axis=0) / profile.n_rows
         counts = profile.given[:, grown].sum(axis=1, keepdims=True), now[grown].sum(keepdims=True)

@@ -10,10 +10,10 @@ import pandas as pd
 from sklearn.utils import _safe_indexing
 
 from dimly.archive import stored
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 from dimly.features.columns import SparseNumbers
 from dimly.features.encoder import Encoder
-from dimly.monitoring.reading import Reading
+from dimly.monitoring.reading import MonitoredRows
 
 # All the novelty scores together may flag this share of ordinary rows.
 _FALSE_ALARM_RATE = 0.012
@@ -53,14 +53,14 @@ class Familiarity:
         `classes` has each row's class index, and `is_taught` marks the rows that have evidence. If most rows have
         evidence, only those are sampled.
         """
-        table = encoder.in_training_order(table)
+        table = encoder.align_columns(table)
         chosen = np.flatnonzero(is_taught) if is_taught.mean() >= 0.5 else np.arange(len(classes))
         chosen = np.random.default_rng(0).permutation(chosen)[:_SAMPLE_SIZE]
         if len(chosen) < _FOLDS or not encoder.n_columns:
             return cls()
-        rows, classes = Reading.of(encoder, _safe_indexing(table, chosen)), classes[chosen]
+        rows, classes = MonitoredRows.of(encoder, _safe_indexing(table, chosen)), classes[chosen]
         # Zeros and missing values can be ordinary, but an empty text or image never is.
-        blank_is_usual = not encoder.reads_items and rows.is_blank.mean() > _FALSE_ALARM_RATE
+        blank_is_usual = not encoder.has_unique_content and rows.is_blank.mean() > _FALSE_ALARM_RATE
         # The share of values seen once estimates how often a column brings a new one (Good-Turing). A column that
         # often does, such as one of names, is left out.
         novelty = pd.Series({j: np.mean(~pd.Series(values).duplicated(keep=False)) for j, values in rows.names.items()})
@@ -97,11 +97,11 @@ class Familiarity:
         return replace(summary, cuts=cuts, names={j: levels.get(j, sampled) for j, sampled in summary.names.items()})
 
     @classmethod
-    def _summarise(cls, encoder: Encoder, rows: Reading, classes: Array) -> "Familiarity":
+    def _summarise(cls, encoder: Encoder, rows: MonitoredRows, classes: Array) -> "Familiarity":
         """Summarise the rows' words, values, numeric ranges and class centres, without setting thresholds."""
         counts = {j: Counter(word for text in texts for word in set(text)) for j, texts in rows.words.items()}
         numbers = rows.dense[:, : encoder.n_dense_numbers or isinstance(encoder.numbers, SparseNumbers)]
-        centres = np.array([rows.dense[members].mean(axis=0) for members in split_by(classes)], dtype=np.float32)
+        centres = np.array([rows.dense[members].mean(axis=0) for members in indices_by_key(classes)], dtype=np.float32)
         return cls(
             {j: sorted(word for word, count in word_counts.items() if count > 1) for j, word_counts in counts.items()},
             {j: sorted(set(names.tolist())) for j, names in rows.names.items()},
@@ -109,7 +109,7 @@ class Familiarity:
             centres if centres.size else None,
         )
 
-    def _novelty_scores(self, rows: Reading) -> dict[str, Array]:
+    def _novelty_scores(self, rows: MonitoredRows) -> dict[str, Array]:
         """Return each novelty score for every row, by the score's name. Higher means less familiar."""
         scores = {
             f"words {j}": _unknown_word_share(rows.words[j], words) for j, (words, _) in self._known_words.items()
@@ -133,7 +133,7 @@ class Familiarity:
             scores["distance"] = np.sqrt(np.maximum(squares.min(axis=1) + np.sum(rows.dense**2, axis=1), 0))
         return scores
 
-    def unfamiliar(self, rows: Reading) -> Array:
+    def is_unfamiliar(self, rows: MonitoredRows) -> Array:
         """Return a mask of the out-of-distribution rows: those with a novelty score above its threshold.
 
         A blank row is flagged too, unless blank rows were common in training.

@@ -17,7 +17,7 @@ from dimly.features.encoder import Encoder
 from dimly.monitoring.bursts import LONGEST_BURST, count_nearby, design_effects, whole_blocks
 from dimly.monitoring.familiarity import Familiarity
 from dimly.monitoring.pairs import CommonTraits, TraitPairs
-from dimly.monitoring.reading import Reading
+from dimly.monitoring.reading import MonitoredRows
 from dimly.monitoring.tokens import Tokens
 from dimly.supervision.target import Target
 
@@ -26,7 +26,7 @@ SAMPLE_ROWS = 5000
 # Confidences are capped here, since differences above it do not matter to a user.
 _MAX_CONFIDENCE = 0.99
 # The smallest change in a trait's share of the rows that counts as drift.
-LEAST_SHIFT = 0.05
+MIN_SHIFT = 0.05
 # Tokens in a smaller share of the rows would only add noise to the detection of bursts.
 _MIN_TOKEN_SHARE = 0.01
 # Stands for a missing number. It is below every threshold.
@@ -34,7 +34,7 @@ _MISSING = -1e300
 # The quantile levels of each measure's thresholds.
 _LEVELS = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 1])
 # Each threshold is offset slightly from its quantile, so that rounding cannot move tied values across it.
-ASIDE = np.repeat([-1e-6, 1e-6], len(_LEVELS) // 2)
+THRESHOLD_OFFSETS = np.repeat([-1e-6, 1e-6], len(_LEVELS) // 2)
 # The indices of the levels that divide a number into its low, middle and high third.
 THIRDS = [5, 8]
 # The kinds of measure. For a column of tokens: their share that is rare, their mean log count, and their number. Then a
@@ -49,25 +49,25 @@ RARITY, USUALNESS, LENGTH, NUMBER, DISTANCE, CONFIDENCE = (
 )
 
 
-class Seen(NamedTuple):
+class ScoredRows(NamedTuple):
     """Rows as monitoring reads them, with their predicted probabilities and a mask of the out-of-distribution ones."""
 
-    rows: Reading
+    rows: MonitoredRows
     probabilities: Array
     unfamiliar: Array
 
-    def take(self, rows: Array | slice) -> "Seen":
+    def take(self, rows: Array | slice) -> "ScoredRows":
         """Return the subset at the given row positions."""
-        return Seen(self.rows[rows], self.probabilities[rows], self.unfamiliar[rows])
+        return ScoredRows(self.rows[rows], self.probabilities[rows], self.unfamiliar[rows])
 
     @classmethod
-    def joined(cls, parts: Sequence["Seen"]) -> "Seen":
+    def concatenate(cls, parts: Sequence["ScoredRows"]) -> "ScoredRows":
         """Concatenate several sets of rows."""
         rows, probabilities, unfamiliar = zip(*parts, strict=True)
-        return cls(Reading.joined(rows), np.concatenate(probabilities), np.concatenate(unfamiliar))
+        return cls(MonitoredRows.concatenate(rows), np.concatenate(probabilities), np.concatenate(unfamiliar))
 
 
-def sampled_rows(n_rows: int) -> Array:
+def monitoring_sample(n_rows: int) -> Array:
     """Return the sorted positions of a reproducible random sample of at most `SAMPLE_ROWS` rows."""
     return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))
 
@@ -104,7 +104,7 @@ class Profile:
     pairs: TraitPairs = field(default_factory=TraitPairs)
 
     @classmethod
-    def of(cls, seen: Seen, held_out: Array | None, target: Target, encoder: Encoder) -> "Profile":
+    def of(cls, seen: ScoredRows, held_out: Array | None, target: Target, encoder: Encoder) -> "Profile":
         """Count the traits of a model's training rows, which must be in their original order.
 
         `held_out` has the rows' out-of-fold probabilities, or is None.
@@ -124,7 +124,7 @@ class Profile:
         return replace(
             profile,
             above=np.array([n_above(values, profile.cuts) for values in (measures, measures_as_new)], dtype=np.int16),
-            given=np.array([target.decided(rows.probabilities).sum(axis=0) for rows in (seen, as_new)]),
+            given=np.array([target.predicted_mask(rows.probabilities).sum(axis=0) for rows in (seen, as_new)]),
             gaps=seen.rows.gaps.sum(axis=0),
             n_unfamiliar=int(seen.unfamiliar.sum()),
             has_held_out=held_out is not None,
@@ -139,7 +139,11 @@ class Profile:
         return np.asarray(counts[places] * (known[places] == hashes))
 
     def measures(
-        self, seen: Seen, tokens: dict[int, Tokens], target: Target, left_out: dict[int, Array | int] | None = None
+        self,
+        seen: ScoredRows,
+        tokens: dict[int, Tokens],
+        target: Target,
+        left_out: dict[int, Array | int] | None = None,
     ) -> Array:
         """Return the rows' numeric measures, with the shape (rows, measures), in the order of `measure_names`.
 
@@ -185,7 +189,7 @@ class Profile:
     @property
     def common_tokens(self) -> dict[int, Array]:
         """For each column, the hashes of the tokens that are common enough for a pair with them to show drift."""
-        return {j: hashes[counts >= LEAST_SHIFT * self.n_rows] for j, (hashes, counts) in sorted(self.tokens.items())}
+        return {j: hashes[counts >= MIN_SHIFT * self.n_rows] for j, (hashes, counts) in sorted(self.tokens.items())}
 
     @property
     def number_measures(self) -> slice:
@@ -215,7 +219,7 @@ class Profile:
         ]
 
 
-class Reference(NamedTuple):
+class DriftReference(NamedTuple):
     """What a fitted model keeps of its training rows, to compare new rows with."""
 
     encoder: Encoder
@@ -229,7 +233,7 @@ def _quantile_thresholds(measures: Array) -> Array:
     ordered = np.sort(measures, axis=0)
     first = np.minimum(np.sum(ordered == _MISSING, axis=0), len(ordered) - 1)
     places = first + np.rint(_LEVELS[:, None] * (len(ordered) - 1 - first)).astype(int)
-    return np.asarray(np.take_along_axis(ordered, places, axis=0) + ASIDE[:, None])
+    return np.asarray(np.take_along_axis(ordered, places, axis=0) + THRESHOLD_OFFSETS[:, None])
 
 
 def n_above(measures: Array, cuts: Array) -> Array:

@@ -11,8 +11,8 @@ from scipy import sparse
 from dimly.arrays import Array
 from dimly.features.columns import SparseNumbers
 from dimly.features.encoder import Encoder
-from dimly.features.text import Text, documents
-from dimly.features.vectors import is_gap
+from dimly.features.text import Text, cells_as_text
+from dimly.features.vectors import is_missing_cell
 from dimly.features.words import Words
 
 # Only the start of a text is read, which is enough to show its language and its subject.
@@ -21,7 +21,7 @@ FILLED, EMPTY = "filled", ""
 
 
 @dataclass(frozen=True)
-class Reading:
+class MonitoredRows:
     """Rows as dense features, words, categories and missing values, for monitoring.
 
     Attributes
@@ -31,7 +31,7 @@ class Reading:
     names : For each categorical column's position, each row's value. For a text, image or vector column, the value is
         `FILLED` or `EMPTY`.
     is_blank : Whether all of a row's cells are empty.
-    gaps : A mask of the missing values, with a column for each of `measured_columns`.
+    gaps : A mask of the missing values, with a column for each of `number_and_date_columns`.
     """
 
     dense: Array
@@ -41,21 +41,21 @@ class Reading:
     gaps: Array
 
     @classmethod
-    def of(cls, encoder: Encoder, table: Any) -> "Reading":
+    def of(cls, encoder: Encoder, table: Any) -> "MonitoredRows":
         """Read the rows of a table, using the column kinds of a fitted encoder."""
         words, names, kinds = dict[int, Array](), dict[int, Array](), encoder.kinds
         frame = table if isinstance(table, pd.DataFrame) or not encoder.others else pd.DataFrame(table)
         word_of = {reader.position: reader.word for reader in encoder.others if isinstance(reader, Text)}
         for j, kind in enumerate(kinds):
             if kind == "category":
-                names[j] = np.array(documents(frame.iloc[:, j]), dtype=object)
+                names[j] = np.array(cells_as_text(frame.iloc[:, j]), dtype=object)
             elif kind == "text":
                 words[j] = Words.of(
-                    (text[:_MAX_CHARACTERS] for text in documents(frame.iloc[:, j])), word_of[j]
+                    (text[:_MAX_CHARACTERS] for text in cells_as_text(frame.iloc[:, j])), word_of[j]
                 ).by_text()
                 names[j] = np.where(list(map(bool, words[j])), FILLED, EMPTY)
             elif kind in ("image", "vector"):
-                names[j] = np.where(list(map(is_gap, frame.iloc[:, j])), EMPTY, FILLED)
+                names[j] = np.where(list(map(is_missing_cell, frame.iloc[:, j])), EMPTY, FILLED)
         if isinstance(encoder.numbers, SparseNumbers) and encoder.numbers.width:
             # Treat a sparse row's non-zero columns as its words, and its largest absolute value as its only number.
             matrix = sparse.csr_array(table)
@@ -66,12 +66,12 @@ class Reading:
             words[0], names[0] = np.fromiter(filled, object), np.where(np.diff(matrix.indptr), FILLED, EMPTY)
             dense = abs(encoder.transform(table)).max(axis=1).toarray().reshape(-1, 1)
         else:
-            dense = encoder.dense_part(table)
+            dense = encoder.transform_dense(table)
         if sparse.issparse(table):
             return cls(dense, words, names, abs(table).sum(axis=1) == 0, np.zeros((len(dense), 0), dtype=bool))
         gaps = (
             np.asarray(pd.isna(table))[:, measured]
-            if (measured := measured_columns(encoder))
+            if (measured := number_and_date_columns(encoder))
             else np.zeros((len(dense), 0), dtype=bool)
         )
         return cls(
@@ -85,12 +85,12 @@ class Reading:
     def __len__(self) -> int:
         return len(self.dense)
 
-    def __getitem__(self, rows: Array | slice) -> "Reading":
+    def __getitem__(self, rows: Array | slice) -> "MonitoredRows":
         words, names = ({j: values[rows] for j, values in by_column.items()} for by_column in (self.words, self.names))
-        return Reading(self.dense[rows], words, names, self.is_blank[rows], self.gaps[rows])
+        return MonitoredRows(self.dense[rows], words, names, self.is_blank[rows], self.gaps[rows])
 
     @classmethod
-    def joined(cls, parts: Sequence["Reading"]) -> "Reading":
+    def concatenate(cls, parts: Sequence["MonitoredRows"]) -> "MonitoredRows":
         """Concatenate the rows of several readings."""
         return cls(
             np.concatenate([part.dense for part in parts]),
@@ -101,7 +101,7 @@ class Reading:
         )
 
 
-def measured_columns(encoder: Encoder) -> list[int]:
+def number_and_date_columns(encoder: Encoder) -> list[int]:
     """Return the positions of the numeric columns, followed by those of the date columns."""
     kinds = [] if isinstance(encoder.numbers, SparseNumbers) else encoder.kinds
     return [j for wanted in ("number", "date") for j, kind in enumerate(kinds) if kind == wanted]

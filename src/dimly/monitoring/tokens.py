@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.monitoring.reading import Reading
+from dimly.monitoring.reading import MonitoredRows
 
 # The prefix of the token for the first word of a text.
 FIRST = "^"
@@ -24,7 +24,7 @@ class Tokens(NamedTuple):
     hash: Array
 
     @classmethod
-    def by_column(cls, rows: Reading) -> dict[int, "Tokens"]:
+    def by_column(cls, rows: MonitoredRows) -> dict[int, "Tokens"]:
         """Return the tokens of each column that has words or values, keyed by the column's position."""
         tokens_by_column = {}
         for column, names in rows.names.items():

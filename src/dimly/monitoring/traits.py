@@ -2,35 +2,35 @@
 
 import numpy as np
 
-from dimly.errors import shown
+from dimly.errors import short_repr
 from dimly.features.columns import Category
 from dimly.monitoring.profile import (
-    ASIDE,
     CONFIDENCE,
     DISTANCE,
     LENGTH,
     NUMBER,
     RARITY,
     THIRDS,
+    THRESHOLD_OFFSETS,
     USUALNESS,
-    Reference,
-    Seen,
+    DriftReference,
+    ScoredRows,
 )
 from dimly.monitoring.reading import EMPTY
 from dimly.monitoring.tokens import FIRST, hashes_of, tokens_of
 
 
-def column_name(reference: Reference, position: int) -> str:
+def column_name(reference: DriftReference, position: int) -> str:
     """Return the name of the input column at a position, or "column N" if the columns have no names."""
     return reference.encoder.names[position] if reference.encoder.names else f"column {position}"
 
 
-def token_in_words(reference: Reference, seen: Seen, j: int, wanted: int) -> str:
+def describe_token(reference: DriftReference, seen: ScoredRows, j: int, wanted: int) -> str:
     """Describe the trait of having, in column `j`, the word or value with the hash `wanted`.
 
     The token is looked up in the new rows and in the model's vocabulary. One that is in neither is left unnamed.
     """
-    is_text, column = j in seen.rows.words, shown(column_name(reference, j))
+    is_text, column = j in seen.rows.words, short_repr(column_name(reference, j))
     new_tokens = (
         {word for text in seen.rows.words[j] for word in tokens_of(text)} if is_text else set(seen.rows.names[j])
     )
@@ -45,21 +45,23 @@ def token_in_words(reference: Reference, seen: Seen, j: int, wanted: int) -> str
     if "text" not in reference.encoder.kinds and is_text:
         return f"have a number in {f'column {matches[0]}' if matches else 'a certain column'}"
     if is_text and matches and matches[0].startswith(FIRST):
-        return f"begin {column} with {shown(matches[0].removeprefix(FIRST))}"
+        return f"begin {column} with {short_repr(matches[0].removeprefix(FIRST))}"
     if is_text:
-        return f"have {f'the word {shown(matches[0])}' if matches else 'a certain word'} in {column}"
+        return f"have {f'the word {short_repr(matches[0])}' if matches else 'a certain word'} in {column}"
     return (
-        f"have no {column}" if matches == [EMPTY] else f"have {shown(matches[0]) if matches else 'a value'} as {column}"
+        f"have no {column}"
+        if matches == [EMPTY]
+        else f"have {short_repr(matches[0]) if matches else 'a value'} as {column}"
     )
 
 
-def gap_in_words(column: str, _: int) -> str:
+def describe_missing(column: str, _: int) -> str:
     """Describe the trait of having a missing value in a column."""
-    return f"have no {shown(column)}"
+    return f"have no {short_repr(column)}"
 
 
-def measure_in_words(
-    reference: Reference, measure: str, j: int, column: str, cut: float, level: int, is_text: bool
+def describe_measure(
+    reference: DriftReference, measure: str, j: int, column: str, cut: float, level: int, is_text: bool
 ) -> str:
     """Describe the trait of having a measure above the threshold `cut`, whose quantile level has the index `level`.
 
@@ -67,7 +69,7 @@ def measure_in_words(
     """
     if measure == NUMBER and j < reference.encoder.n_dense_numbers:
         digits = _format_threshold(reference, j, cut, level)
-        return f"have {column} above {digits}" if ASIDE[level] > 0 else f"have {column} of {digits} or more"
+        return f"have {column} above {digits}" if THRESHOLD_OFFSETS[level] > 0 else f"have {column} of {digits} or more"
     if measure == RARITY:
         many = f"over {cut:.0%} " if cut > 0.005 else ""
         return f"have {many}rare or new words in {column}" if is_text else f"have a rare or new {column}"
@@ -83,20 +85,20 @@ def measure_in_words(
     }[measure]
 
 
-def common_trait_in_words(reference: Reference, seen: Seen, trait: int) -> str:
+def describe_common_trait(reference: DriftReference, seen: ScoredRows, trait: int) -> str:
     """Describe the trait with a given index in `Profile.common_traits`."""
     profile = reference.profile
     number, third = divmod(trait, 3)
     if number >= profile.n_numbers:
         tokens = [(j, token) for j, hashes in profile.common_tokens.items() for token in hashes]
-        return token_in_words(reference, seen, *tokens[trait - 3 * profile.n_numbers])
+        return describe_token(reference, seen, *tokens[trait - 3 * profile.n_numbers])
     cuts = profile.cuts[:, profile.number_measures][:, number]
     low, high = (_format_threshold(reference, number, cuts[level], level) for level in THIRDS)
     span = (f"under {low}", f"of {low}" if low == high else f"from {low} to {high}", f"above {high}")[third]
-    return f"have {shown(column_name(reference, reference.encoder.dense_positions[number]))} {span}"
+    return f"have {short_repr(column_name(reference, reference.encoder.dense_positions[number]))} {span}"
 
 
-def _format_threshold(reference: Reference, number: int, cut: float, level: int) -> str:
+def _format_threshold(reference: DriftReference, number: int, cut: float, level: int) -> str:
     """Format a numeric feature's threshold in the column's original units, to four significant digits."""
-    value = round(reference.encoder.value_of(number, cut - ASIDE[level]), 9)
+    value = round(reference.encoder.unscale(number, cut - THRESHOLD_OFFSETS[level]), 9)
     return np.format_float_positional(value, 4, fractional=False, trim="-")

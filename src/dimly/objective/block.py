@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dimly.arrays import Array, log_softmax, normalise_logs
+from dimly.arrays import Array, log_softmax, softmax_and_logsumexp
 from dimly.objective.padded_groups import GroupBatch
 from dimly.objective.pseudo_labels import RowPseudoLabels
 from dimly.objective.row_evidence import RowEvidence
 
 
-def through_softmax(logp_gradient: Array, logp: Array) -> Array:
+def backprop_log_softmax(logp_gradient: Array, logp: Array) -> Array:
     """Convert a gradient with respect to log-probabilities into a gradient with respect to the scores."""
     return np.asarray(logp_gradient - np.exp(np.maximum(logp, -60.0)) * logp_gradient.sum(axis=0))
 
@@ -24,7 +24,8 @@ class Block:
     - `entropies`: closed-form minimum-entropy terms on single rows.
     - `groups`: the terms on groups.
     - `targets`: soft pseudo-labels.
-    - `of_guests`: whether the block exists only for pairs. Its rows ("guests") also belong to ordinary blocks, which
+    - `is_pair_block`: whether the block exists only for pairs. Its rows ("guests") also belong to ordinary blocks,
+      which
         count their single-row losses.
     """
 
@@ -33,7 +34,7 @@ class Block:
     entropies: list[RowEvidence] = field(default_factory=list)
     groups: list[GroupBatch] = field(default_factory=list)
     targets: RowPseudoLabels | None = None
-    of_guests: bool = False
+    is_pair_block: bool = False
 
     @property
     def selector(self) -> Array | slice:
@@ -44,7 +45,7 @@ class Block:
     @property
     def row_terms(self) -> list[RowEvidence]:
         """The single-row terms whose losses count in this block."""
-        return self.entropies if self.likelihood is None or self.of_guests else [self.likelihood, *self.entropies]
+        return self.entropies if self.likelihood is None or self.is_pair_block else [self.likelihood, *self.entropies]
 
     def conditioned(self, logp: Array) -> Array:
         """Return the log-probabilities after conditioning each row on its single-row evidence."""
@@ -61,8 +62,10 @@ class Block:
         terms. `mean_slope` is the derivative of the balance terms, which span all blocks, with respect to any row's
         probabilities. It adds only to the gradient.
         """
-        logits = scores if all(batch.term.takes_single for batch in self.groups) else scores.astype(float, copy=False)
-        eta, log_total = normalise_logs(logits)
+        logits = (
+            scores if all(batch.term.accepts_float32 for batch in self.groups) else scores.astype(float, copy=False)
+        )
+        eta, log_total = softmax_and_logsumexp(logits)
         value, gradient = 0.0, None
         if self.targets is not None:
             losses, gradient = self.targets.evaluate(logits, eta, log_total)
@@ -73,7 +76,7 @@ class Block:
             gradient = term.add_to(gradient, term_gradient, eta)
         if gradient is None:
             gradient = np.zeros_like(eta)
-        if mean_slope is not None and not self.of_guests:
+        if mean_slope is not None and not self.is_pair_block:
             slope = mean_slope.astype(eta.dtype)
             gradient += eta * (slope[:, None] - slope @ eta)
         # Some group terms see the probabilities after conditioning on single-row evidence, and some before.
@@ -91,7 +94,7 @@ class Block:
             gradient += (
                 logp_gradient - eta * logp_gradient.sum(axis=0)
                 if is_unconditioned
-                else through_softmax(logp_gradient, logp)
+                else backprop_log_softmax(logp_gradient, logp)
             )
         return value, gradient.astype(scores.dtype, copy=False)
 

@@ -11,18 +11,18 @@ from typing import Literal, Self, TypeVar
 
 import numpy as np
 
-from dimly.arrays import TINY, Array, safe_log, softmax, split_by
+from dimly.arrays import TINY, Array, indices_by_key, safe_log, softmax
 from dimly.errors import DimlyError, check_choice
 from dimly.objective.block import Block
 from dimly.objective.mean_set import MeanInSet
-from dimly.objective.padded_groups import Bags, GroupBatch, batches
+from dimly.objective.padded_groups import GroupBatch, PaddedGroups, batch_by_size
 from dimly.objective.paper_reading import (
-    by_loss,
     likelihood_families,
-    paper_statements,
+    min_entropy_sources,
     set_families,
     set_term,
-    with_fit_weights,
+    statements_by_loss,
+    with_default_weights,
 )
 from dimly.objective.pseudo_labels import RowPseudoLabels, pseudo_labels
 from dimly.objective.row_evidence import RowEvidence
@@ -33,7 +33,7 @@ from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import PseudoLabels, RowLikelihood
 from dimly.supervision.source import Channels, Source
 from dimly.supervision.splitting import linked_rows
-from dimly.supervision.term import Family
+from dimly.supervision.term import TermBuilder
 
 Principle = Literal["likelihood", "min_entropy"]
 Result = TypeVar("Result")
@@ -72,7 +72,7 @@ def criterion_for(principle: str, loss: str | ProperLoss, sources: Iterable[Sour
     """
     check_choice("principle", principle, ("auto", "likelihood", "min_entropy"))
     default = as_loss(loss)
-    losses = [default, *(source_loss for source in sources for source_loss, _ in by_loss(source, default))]
+    losses = [default, *(source_loss for source in sources for source_loss, _ in statements_by_loss(source, default))]
     other_loss = next((candidate for candidate in losses if candidate != Log()), None)
     if other_loss is not None and principle == "likelihood":
         raise DimlyError(
@@ -94,8 +94,8 @@ def block_size(n_rows: int, n_classes: int) -> int:
 class Objective:
     """The total loss of the evidence, as a function of the rows' class scores.
 
-    The evidence is compiled into blocks of rows. Treat an objective as immutable: `at` and `with_channels` return
-    modified copies.
+    The evidence is compiled into blocks of rows. Treat an objective as immutable: `at_temperature` and `with_channels`
+    return modified copies.
 
     A group lies within one block. A balance spans all blocks, and so takes two passes: sums, then gradient. Pairs would
     chain all rows into one block, so they get extra blocks, whose rows ("guests") also belong to ordinary blocks.
@@ -126,27 +126,27 @@ class Objective:
         self.grouped: list[Source] = []
         for source in sources:
             if source.is_balance:
-                loss = next(by_loss(source, criterion.loss))[0]
+                loss = next(statements_by_loss(source, criterion.loss))[0]
                 self.balances.append((set_term(source, loss, anneals=is_min_entropy), float(source.weights[0])))
             elif self._has_closed_form(source):
                 self._add_closed_form_terms(source)
             elif is_min_entropy or not isinstance(source, RowLikelihood | PseudoLabels):
                 self.grouped.append(source)
-                self._add_group_terms(source, self.families(source))
+                self._add_group_terms(source, self.term_families(source))
         targets = pseudo_labels(evidence) if targets is None and not is_min_entropy else targets
         for block in self.blocks:
-            block.targets = None if targets is None or block.of_guests else RowPseudoLabels(targets[block.rows])
+            block.targets = None if targets is None or block.is_pair_block else RowPseudoLabels(targets[block.rows])
         self.row_sources = RowSources(evidence.with_sources([]) if is_min_entropy else evidence)
         self._evidence_by_block = list(self._by_block(self.row_sources.rows))
-        self.has_guests = any(block.of_guests for block in self.blocks)
-        self._set_channels(self.row_sources.featureless_channels() if channels is None else channels)
+        self.has_pair_blocks = any(block.is_pair_block for block in self.blocks)
+        self._set_channels(self.row_sources.channels_from_agreement() if channels is None else channels)
 
     def _weighted_sources(self) -> Iterator[Source]:
         """Yield the sources that count under the criterion, with their default weights filled in."""
         is_min_entropy = self.criterion.is_min_entropy
-        for source in paper_statements(self.evidence) if is_min_entropy else self.evidence.sources:
+        for source in min_entropy_sources(self.evidence) if is_min_entropy else self.evidence.sources:
             if is_min_entropy or source.is_balance:
-                source = with_fit_weights(source, self.n_rows)
+                source = with_default_weights(source, self.n_rows)
             if source.weights.any() and (is_min_entropy or self.criterion.entropy or source.is_observed):
                 yield source
 
@@ -157,7 +157,7 @@ class Objective:
         sizes = np.bincount(linked)
         even_size = -(-len(rows) // max(round(len(rows) / size), 1))
         self.blocks = [
-            Block(rows[part]) for part in split_by(((np.cumsum(sizes) - sizes) // max(even_size, 1))[linked])
+            Block(rows[part]) for part in indices_by_key(((np.cumsum(sizes) - sizes) // max(even_size, 1))[linked])
         ]
         self.rows = rows
         self._block_of, self._position = np.zeros(self.n_rows, np.int32), np.zeros(self.n_rows, np.int32)
@@ -167,7 +167,7 @@ class Objective:
 
     def _by_block(self, rows: Array) -> Iterator[tuple[int, Array]]:
         """Yield the number of each block that holds some of `rows`, with those rows' positions in `rows`."""
-        for part in split_by(self._block_of[rows]):
+        for part in indices_by_key(self._block_of[rows]):
             yield self._block_of[rows[part[0]]], part
 
     def _is_read_as_sets(self, source: Source) -> bool:
@@ -181,7 +181,7 @@ class Objective:
         """
         if not self._is_read_as_sets(source) or (self.criterion.upper_bound and not source.is_observed):
             return False
-        is_log = all(loss == Log() for loss, _ in by_loss(source, self.criterion.loss))
+        is_log = all(loss == Log() for loss, _ in statements_by_loss(source, self.criterion.loss))
         return is_log and source.rows is not None and source.class_masks() is not None
 
     def _add_closed_form_terms(self, source: Source) -> None:
@@ -194,7 +194,7 @@ class Objective:
                 RowEvidence(self._position[rows[part]], source.weights[part], log_masks, "cold", len(block.rows))
             )
 
-    def families(self, source: Source) -> Iterable[Family]:
+    def term_families(self, source: Source) -> Iterable[TermBuilder]:
         """Return a source's statements grouped by kind of loss term, each group with a function that builds it."""
         if self._is_read_as_sets(source):
             upper_bound = self.criterion.upper_bound and not source.is_observed
@@ -203,25 +203,25 @@ class Objective:
         has_unit_memberships = np.minimum.reduceat(membership.data == 1, membership.indptr[:-1])
         return likelihood_families(source, np.diff(membership.indptr), has_unit_memberships)
 
-    def _add_group_terms(self, source: Source, families: Iterable[Family]) -> None:
+    def _add_group_terms(self, source: Source, families: Iterable[TermBuilder]) -> None:
         """Add a source's group terms to the blocks, in padded batches. Pairs get new blocks."""
         membership, weights = source.membership(self.n_rows), source.weights
         block_of = self._block_of[source.first_rows(self.n_rows)]
-        has_guests = not (source.ties_rows or self._is_single_block)
+        has_guests = not (source.keeps_groups_whole or self._is_single_block)
         block_of = (
             2 * np.arange(len(source), dtype=np.int32) // np.int32(self._rows_per_block) if has_guests else block_of
         )
         for statements, build in families:
             weighted = statements[weights[statements] > 0]
-            for batch in batches(weighted, block_of, np.diff(membership.indptr), self.n_classes):
+            for batch in batch_by_size(weighted, block_of, np.diff(membership.indptr), self.n_classes):
                 members = membership[batch]
                 if has_guests:
                     rows, members.indices = np.unique(members.indices, return_inverse=True)
-                    self.blocks.append(Block(rows, of_guests=True))
+                    self.blocks.append(Block(rows, is_pair_block=True))
                 else:
                     members.indices = self._position[members.indices]
                 groups = self.blocks[-1 if has_guests else block_of[batch[0]]].groups
-                groups.append(GroupBatch(build(batch), Bags(members), weights[batch], str(source.name), batch))
+                groups.append(GroupBatch(build(batch), PaddedGroups(members), weights[batch], str(source.name), batch))
 
     def _set_channels(self, channels: Channels) -> None:
         """Set the noise models, and rebuild each block's single-row likelihood term from them."""
@@ -231,8 +231,8 @@ class Objective:
             rows, weights = self._position[self.row_sources.rows[part]], self.row_sources.weights[part]
             term = RowEvidence(rows, weights, log_evidence.take(part, axis=1), "hot", len(self.blocks[number].rows))
             self.blocks[number] = replace(self.blocks[number], likelihood=term)
-        for number, block in enumerate(self.blocks if self.has_guests else ()):
-            if block.of_guests:
+        for number, block in enumerate(self.blocks if self.has_pair_blocks else ()):
+            if block.is_pair_block:
                 # Single-row evidence conditions the pairs here, at weight 0: ordinary blocks count its loss.
                 _, positions, part = np.intersect1d(block.rows, self.row_sources.rows, True, return_indices=True)
                 term = RowEvidence(
@@ -248,18 +248,18 @@ class Objective:
         other._set_channels(channels)
         return other
 
-    def at(self, temperature: float) -> Self:
+    def at_temperature(self, temperature: float) -> Self:
         """Return a copy of the objective at another annealing temperature."""
         other = copy(self)
         other.temperature = temperature
         return other
 
-    def sampled(self) -> Self | None:
+    def subsample(self) -> Self | None:
         """Return the objective on a subset of its blocks, for finding a starting point cheaply.
 
         Returns None if there are few blocks, or if a balance or pairs span them.
         """
-        if len(self.blocks) < _MANY_BLOCKS or self.balances or self.has_guests:
+        if len(self.blocks) < _MANY_BLOCKS or self.balances or self.has_pair_blocks:
             return None
         other = copy(self)
         other.blocks = self.blocks[::_SAMPLED_BLOCKS]
@@ -280,7 +280,7 @@ class Objective:
             block_scores = thread_map(scores_of, numbers)
             scores_of = block_scores.__getitem__
             ordinary_scores = [
-                scores for scores, block in zip(block_scores, self.blocks, strict=True) if not block.of_guests
+                scores for scores, block in zip(block_scores, self.blocks, strict=True) if not block.is_pair_block
             ]
             sums = np.sum(thread_map(lambda scores: softmax(scores).sum(axis=1, dtype=float), ordinary_scores), axis=0)
             value, mean_slope = self.balance_loss(sums, self.n_rows)
@@ -296,7 +296,7 @@ class Objective:
         """Return the balances' loss and its derivative in `sums`, the class probabilities summed over `n_rows` rows."""
         value, slope = 0.0, np.zeros(self.n_classes)
         for term, weight in self.balances:
-            losses, log_slope, _ = term.of_means(sums[None] / n_rows, self.temperature)
+            losses, log_slope, _ = term.loss_at_means(sums[None] / n_rows, self.temperature)
             value = value + weight * float(losses[0])
             slope = slope + weight * log_slope[0] / np.maximum(sums, TINY)
         return value, slope

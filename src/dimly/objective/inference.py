@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimly.arrays import NEVER, TINY, Array, first, log_softmax, normalise_logs, safe_log, softmax
-from dimly.errors import RowError, listed, option, shown, worded
+from dimly.arrays import LOG_ZERO, TINY, Array, first_true, log_softmax, safe_log, softmax, softmax_and_logsumexp
+from dimly.errors import RowError, format_list, option, python_or_cli, short_repr
 from dimly.objective.block import Block
 from dimly.objective.compiled import Objective
 from dimly.parallel import thread_map
@@ -19,7 +19,7 @@ def posterior(objective: Objective, scores: Array) -> Array:
         np.setdiff1d(np.arange(scores.shape[1]), objective.rows, assume_unique=True),
     )
     result[:, uncovered] = softmax(scores[:, uncovered].astype(float))
-    if objective.has_guests:
+    if objective.has_pair_blocks:
         # Messages must pass along whole chains of pairs, so recompile into a single block.
         objective = Objective(objective.evidence, objective.criterion, objective.channels, objective.n_rows)
 
@@ -103,10 +103,12 @@ def statement_losses(objective: Objective, scores: Array) -> Losses:
     of_groups, group_weights = ({name: np.zeros(sizes[name]) for name in names} for _ in range(2))
     for block in objective.blocks:
         block_scores = scores[:, block.selector]
-        logp = log_softmax(block_scores.astype(float) if block.groups else objective.row_sources.rounded(block_scores))
-        if (term := block.likelihood) is not None and not block.of_guests:
+        logp = log_softmax(
+            block_scores.astype(float) if block.groups else objective.row_sources.to_working_dtype(block_scores)
+        )
+        if (term := block.likelihood) is not None and not block.is_pair_block:
             rows = block.rows[term.rows]
-            of_rows[rows] = -normalise_logs(logp[:, term.rows] + term.log_evidence)[1]
+            of_rows[rows] = -softmax_and_logsumexp(logp[:, term.rows] + term.log_evidence)[1]
             row_weights[rows] = term.weights
         if block.targets is not None:
             total = of_rows[block.rows] * row_weights[block.rows] - np.einsum("kn,kn->n", block.targets.targets, logp)
@@ -120,7 +122,7 @@ def statement_losses(objective: Objective, scores: Array) -> Losses:
     return Losses(of_rows, row_weights, of_groups, group_weights)
 
 
-def refuse_contradictions(objective: Objective) -> None:
+def check_no_contradictions(objective: Objective) -> None:
     """Raise DimlyError if statements that allow no error contradict each other.
 
     This checks in turn that single-row statements leave each row a class, that they still do together with the classes
@@ -128,17 +130,17 @@ def refuse_contradictions(objective: Objective) -> None:
     """
     evidence = objective.evidence
     if objective.contradicted.any():
-        raise _contradiction_error(objective, objective.row_sources.rows[first(objective.contradicted)])
+        raise _contradiction_error(objective, objective.row_sources.rows[first_true(objective.contradicted)])
     for block in objective.blocks:
         if not block.groups or (block.likelihood is None and not _has_overlapping_groups(block)):
             continue
-        barred_by_row_evidence = block.conditioned(np.zeros((objective.n_classes, len(block.rows)))) < NEVER * 0.99
+        barred_by_row_evidence = block.conditioned(np.zeros((objective.n_classes, len(block.rows)))) < LOG_ZERO * 0.99
         barred = barred_by_row_evidence.astype(float)
         for batch in block.groups:
             if (forbidden := batch.term.forbidden()) is not None:
                 batch.bags.add_to(barred, forbidden.T[:, :, None] * batch.bags.real.astype(float))
         if barred.all(axis=0).any():
-            raise _contradiction_error(objective, block.rows[first(barred.all(axis=0))])
+            raise _contradiction_error(objective, block.rows[first_true(barred.all(axis=0))])
         # Make the ruled-out classes very unlikely. Only a statement that cannot be met still gives them posterior mass.
         logp = log_softmax(np.where(barred > 0, -60.0, 0.0))
         for batch in block.groups:
@@ -151,11 +153,11 @@ def refuse_contradictions(objective: Objective) -> None:
             impossible = (mass_ruled_out > 0.01) & batch.term.certain
             if impossible.any():
                 source = next(source for source in evidence.sources if source.name == batch.source)
-                raise source.refusal(
-                    batch.statements[first(impossible)],
+                raise source.statement_error(
+                    batch.statements[first_true(impossible)],
                     "it is impossible, given what other statements say of its rows. Correct one of them, or "
-                    f"allow for error: {worded('noise= on labels', '--noisy-label')}, {option('noise_sd')} on counts, "
-                    f"{option('sensitivity')} and {option('specificity')} on tests.",
+                    f"allow for error: {python_or_cli('noise= on labels', '--noisy-label')}, {option('noise_sd')} on "
+                    f"counts, {option('sensitivity')} and {option('specificity')} on tests.",
                 )
 
 
@@ -165,11 +167,11 @@ def _contradiction_error(objective: Objective, row: int) -> RowError:
     for source in objective.evidence.observed:
         statements = source.membership(objective.n_rows)[:, [row]].nonzero()[0]
         if len(statements):
-            where = "" if source.groups is None else f" (group {listed(source.groups.ids[statements])})"
-            parts.append(f"{shown(source.name)}{where}")
+            where = "" if source.groups is None else f" (group {format_list(source.groups.ids[statements])})"
+            parts.append(f"{short_repr(source.name)}{where}")
     return RowError(
         f"The statements about {{row}} contradict each other: no class satisfies {' and '.join(parts)}. "
-        f"The classes are {listed(objective.evidence.classes, 8)}. Correct a statement or a name, or allow for error "
-        f"with {option('noise', flag='noisy-label')}, votes, {option('noise_sd')} or {option('sensitivity')}.",
+        f"The classes are {format_list(objective.evidence.classes, 8)}. Correct a statement or a name, or allow for "
+        f"error with {option('noise', flag='noisy-label')}, votes, {option('noise_sd')} or {option('sensitivity')}.",
         row,
     )

@@ -54,7 +54,7 @@ class LatticeTerm(Term):
     group cannot contain. `final` is the likelihood at each combination of counts, as in `forward_backward`.
     """
 
-    gathers = True
+    needs_local_members = True
 
     def __init__(self, columns: Array, final: Array, saturating: bool) -> None:
         self.columns, self.final, self.saturating = columns, final, saturating

@@ -46,7 +46,7 @@ class Majority:
         labels[is_lone] += (1 - ASSUMED_SKILL) * (answer_shares - labels[is_lone])
         return cls(labels, n_votes)
 
-    def with_no_class_lost(self, posterior: Array) -> Array:
+    def boost_vanishing_classes(self, posterior: Array) -> Array:
         """Return the posterior with the odds raised for each class that wins too few rows.
 
         A class should win as many rows as the majority vote gives it, capped at an equal share. Agreement can hardly

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dimly.arrays import TINY, Array, at_least, like, safe_log
+from dimly.arrays import TINY, Array, as_array_like, at_least, safe_log
 from dimly.simplex.losses import Log, ProperLoss
 from dimly.simplex.sets import Box, Points, SetBatch
 from dimly.supervision.term import Members, Sums, Term
@@ -32,10 +32,10 @@ class MeanInSet(Term):
 
     @property
     def takes_tensors(self) -> bool:
-        """Whether `of_means` accepts PyTorch tensors. A user-defined loss or set is written for NumPy only."""
+        """Whether `loss_at_means` accepts PyTorch tensors. A user-defined loss or set is written for NumPy only."""
         return self.loss.is_built_in and isinstance(self.sets, Box | Points)
 
-    def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
+    def loss_at_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
         """Return the losses for group means, their derivatives in the log-means, and the minimising distributions.
 
         `means` has shape (n_groups, n_classes).
@@ -50,7 +50,7 @@ class MeanInSet(Term):
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
         """Return each group's loss, and as the message its derivative in the log-means and its probability sums."""
         sums, sizes = members.total(member_sums)
-        losses, slope, _ = self.of_means(sums / sizes[:, None], temperature)
+        losses, slope, _ = self.loss_at_means(sums / sizes[:, None], temperature)
         return losses, (slope, sums)
 
     @staticmethod
@@ -62,7 +62,7 @@ class MeanInSet(Term):
     def _tilt(self, members: Members) -> Array:
         """Return the per-class log-factors that move each group's mean to its projection, by iterative scaling."""
         sums, sizes = member_sums(members)
-        target = safe_log(self.of_means(sums / sizes[:, None], 1.0)[2] * sizes[:, None])
+        target = safe_log(self.loss_at_means(sums / sizes[:, None], 1.0)[2] * sizes[:, None])
         tilt = target - safe_log(sums)
         for _ in range(50 if members.weights.shape[1] > 1 else 0):
             sums = np.einsum("kbm,bm->bk", members.tilted(tilt)[0], members.weights)
@@ -89,11 +89,11 @@ class Survey(MeanInSet):
         super().__init__(sets, Log(), anneals=False)
         self.sample_size, self.offset = sample_size, offset
 
-    def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
+    def loss_at_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
         """Return the negative log-likelihoods, their derivatives in the log-means, and the minimising distributions."""
-        losses, slope, minimisers = super().of_means(means, temperature)
-        sample_size = like(self.sample_size, means)
-        return losses * sample_size + like(self.offset, means), slope * sample_size[:, None], minimisers
+        losses, slope, minimisers = super().loss_at_means(means, temperature)
+        sample_size = as_array_like(self.sample_size, means)
+        return losses * sample_size + as_array_like(self.offset, means), slope * sample_size[:, None], minimisers
 
     def posterior(self, members: Members) -> Array:
         """Return the members' probabilities, moved toward the survey's shares the further the larger its sample is."""
@@ -102,13 +102,13 @@ class Survey(MeanInSet):
         return np.asarray(sampled_share * super().posterior(members) + (1 - sampled_share) * members.probabilities)
 
 
-class OwnEntropy(MeanInSet):
+class EntropyPenalty(MeanInSet):
     """The entropy minimisation loss `(1 - T) J(m)`, an upper bound on the paper's loss for an unlabelled row."""
 
     def __init__(self, loss: ProperLoss) -> None:
         super().__init__(Box([0, 0], [1, 1]), loss, anneals=True)
 
-    def of_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
+    def loss_at_means(self, means: Array, temperature: float) -> tuple[Array, Array, Array]:
         """Return the means' scaled entropies, their derivatives in the log-means, and the means themselves."""
         m, strength = at_least(means, 1e-30), 1 - min(temperature, 1.0)
         return strength * self.loss.entropy(m), strength * m * self.loss.by_class(m), m

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 from dimly.supervision.term import Members, Term
 
 # The most array elements in one batch.
@@ -15,7 +15,7 @@ _BATCH_CELLS = 1 << 21
 _FREE_PADDING = 4096
 
 
-class Bags:
+class PaddedGroups:
     """The members of a batch of groups, in arrays of shape (n_groups, n_slots) that are padded to one width.
 
     `rows` are the members' positions within a block, and `weights` their memberships. `real` is false for padding.
@@ -63,18 +63,18 @@ class GroupBatch:
     """
 
     term: Term
-    bags: Bags
+    bags: PaddedGroups
     weights: Array
     source: str
     statements: Array
 
 
-def batches(statements: Array, block: Array, row_counts: Array, n_classes: int) -> Iterator[Array]:
+def batch_by_size(statements: Array, block: Array, row_counts: Array, n_classes: int) -> Iterator[Array]:
     """Yield arrays of statements that lie in one block and have similar group sizes, so that padding is small.
 
     `block` and `row_counts` give each statement's block number and its number of rows.
     """
-    for in_block in split_by(block[statements]):
+    for in_block in indices_by_key(block[statements]):
         remaining = statements[in_block]
         remaining = remaining[np.argsort(-row_counts[remaining], kind="stable")]
         while len(remaining):

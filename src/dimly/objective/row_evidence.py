@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from dimly.arrays import NEVER, Array, normalise_logs
+from dimly.arrays import LOG_ZERO, Array, softmax_and_logsumexp
 
 # A "hot" term (a likelihood) anneals at temperatures above 1, and a "cold" one (minimum entropy) below 1.
 Annealing = Literal["hot", "cold"]
@@ -25,7 +25,7 @@ class RowEvidence:
         self._unit_weights = bool(np.all(weights == 1))
         self.log_evidence, self._labels = log_evidence, None
         # Exact labels (one possible class a row, with likelihood 1) get a faster path in `evaluate`.
-        if log_evidence is not None and np.count_nonzero(log_evidence > NEVER / 2) == len(self.rows):
+        if log_evidence is not None and np.count_nonzero(log_evidence > LOG_ZERO / 2) == len(self.rows):
             labels = log_evidence.argmax(axis=0)
             if not log_evidence[labels, np.arange(len(labels))].any():
                 self._labels = labels
@@ -59,7 +59,7 @@ class RowEvidence:
             gradient = eta.copy()
             gradient.ravel()[cells] -= 1
         else:
-            target, log_mass = normalise_logs(joint if T == 1 else joint / T)
+            target, log_mass = softmax_and_logsumexp(joint if T == 1 else joint / T)
             losses, gradient = log_total - T * log_mass, np.subtract(eta, target, out=target)
         if not self._unit_weights:
             gradient *= self.weights.astype(gradient.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dimly.arrays import NEVER, TINY, Array, normalise_logs
+from dimly.arrays import LOG_ZERO, TINY, Array, softmax_and_logsumexp
 from dimly.objective.majority import Majority
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.roles import LearntChannel, RowLikelihood
@@ -60,7 +60,7 @@ class RowSources:
             logs = source.log_likelihoods(channels.get(str(source.name))).T
             total = total if self.is_large else total.astype(np.result_type(total, logs), copy=False)
             if source.can_contradict:
-                impossible = logs < NEVER / 2
+                impossible = logs < LOG_ZERO / 2
                 violations[:, place] += impossible
                 logs = np.where(impossible, 0, logs)
             if source.weight is not None or np.any(self.weights != 1):
@@ -71,28 +71,28 @@ class RowSources:
             _as_slice(np.flatnonzero(violations.any(axis=0))),
         )
         allowed = violations[:, rows] == fewest[rows]
-        floor = np.where(allowed, total[:, rows], -np.inf).max(axis=0) + NEVER
+        floor = np.where(allowed, total[:, rows], -np.inf).max(axis=0) + LOG_ZERO
         total[:, rows] = np.where(allowed, total[:, rows], floor.astype(total.dtype))
         return total, fewest > 0
 
-    def rounded(self, scores: Array) -> Array:
+    def to_working_dtype(self, scores: Array) -> Array:
         """Cast the scores to float32 if there are many rows, and otherwise to float64."""
         return scores.astype(np.float32 if self.is_large else float, copy=False)
 
     def posterior(self, channels: Channels, scores: Array) -> Array:
         """Return the posterior, of shape (len(rows), n_classes), for scores of shape (n_classes, len(rows))."""
-        return normalise_logs(self.rounded(scores) + self.log_evidence(channels)[0])[0].T
+        return softmax_and_logsumexp(self.to_working_dtype(scores) + self.log_evidence(channels)[0])[0].T
 
     def statistics(self, channels: Channels, posterior: Array) -> Statistics:
         """Return EM's sufficient statistics, such as expected confusion counts, for each learnt noise model."""
         return {
-            name: source.statistics(channels.get(name), posterior[place])
+            name: source.sufficient_statistics(channels.get(name), posterior[place])
             for name, (source, place) in self._learnt.items()
         }
 
     @cached_property
     def _majority(self) -> Majority:
-        tally = self.rounded(np.zeros((len(self.rows), self.n_classes), dtype=np.float32))
+        tally = self.to_working_dtype(np.zeros((len(self.rows), self.n_classes), dtype=np.float32))
         return Majority.of(self._sources_and_positions, tally, is_soft=not self._uses_majority_prior)
 
     @cached_property
@@ -106,14 +106,14 @@ class RowSources:
         n_votes = self._majority.n_votes if self._uses_majority_prior else np.zeros(0)
         return np.array([n_votes.sum(), n_votes[n_votes > 1.5].sum()])
 
-    def expect(self, channels: Channels, logp: Array) -> tuple[Statistics, Array]:
+    def e_step(self, channels: Channels, logp: Array) -> tuple[Statistics, Array]:
         """Run the E step, and return the sufficient statistics and each class's expected total weight."""
         posterior = self.posterior(channels, logp)
         if self.vote_counts[1]:
-            posterior = self._majority.with_no_class_lost(posterior)
+            posterior = self._majority.boost_vanishing_classes(posterior)
         return self.statistics(channels, posterior), self.weights @ posterior
 
-    def updated(self, channels: Channels, statistics: Statistics) -> Channels:
+    def m_step(self, channels: Channels, statistics: Statistics) -> Channels:
         """Run the M step, and return the new noise models.
 
         The statistics are shrunk toward those of the majority vote, as a prior. Where rows have only one vote, that
@@ -128,13 +128,13 @@ class RowSources:
                 priors = np.array([_MAJORITY_PRIOR, PRIOR_VOTES * (len(counts) - 1)])
                 weight = float(priors / (priors + max(n_votes, 1)) @ [overlap_share, 1 - overlap_share])
                 counts = counts + weight * (self.majority_statistics[name] - counts)
-            updated[name] = source.updated(channels.get(name), counts)
+            updated[name] = source.estimate_channel(channels.get(name), counts)
         return channels | updated
 
-    def improved(self, channels: Channels, logp: Any, steps: int, tolerance: float = 0.0) -> Channels:
+    def run_em(self, channels: Channels, logp: Any, steps: int, tolerance: float = 0.0) -> Channels:
         """Return the noise models after up to `steps` EM steps, with the rows' log-probabilities `logp` held fixed."""
         for _ in range(steps):
-            channels, before = self.updated(channels, self.expect(channels, logp)[0]), channels
+            channels, before = self.m_step(channels, self.e_step(channels, logp)[0]), channels
             if largest_change(channels, before) < tolerance:
                 break
         return channels
@@ -147,18 +147,18 @@ class RowSources:
         voted = (source for source in self.sources if isinstance(source, Voted))
         return len(self.sources) > 1 or any(source.ballots.sum(axis=1).max(initial=0) > 1 for source in voted)
 
-    def milder(self, channels: Channels, share: float) -> Channels:
+    def with_scaled_noise(self, channels: Channels, share: float) -> Channels:
         """Return the noise models with their error probabilities multiplied by `share`."""
         return channels | {
             name: source.with_less_noise(channels[name], share) for name, (source, _) in self._learnt.items()
         }
 
-    def featureless_channels(self) -> Channels:
+    def channels_from_agreement(self) -> Channels:
         """Estimate the noise models from the sources' agreement alone, without features (Dawid and Skene's EM)."""
-        channels, totals = self.updated({}, self.majority_statistics), np.zeros(self.n_classes)
+        channels, totals = self.m_step({}, self.majority_statistics), np.zeros(self.n_classes)
         for _ in range(_MAX_STEPS if channels and self.has_second_opinions() else 0):
-            statistics, totals = self.expect(channels, np.log(totals + 1)[:, None])
-            channels, before = self.updated(channels, statistics), channels
+            statistics, totals = self.e_step(channels, np.log(totals + 1)[:, None])
+            channels, before = self.m_step(channels, statistics), channels
             if largest_change(channels, before) < _TOLERANCE:
                 break
         return channels

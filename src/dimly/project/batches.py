@@ -14,30 +14,30 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 
-from dimly.archive import replacing
-from dimly.diagnosis.accuracy.by_batch import Batches
+from dimly.archive import atomic_write
+from dimly.diagnosis.accuracy.by_batch import BatchAccuracy
 from dimly.diagnosis.diagnosis import Diagnosis
-from dimly.errors import DimlyError, for_shell, warn
+from dimly.errors import DimlyError, shell_join, warn
 from dimly.estimators.persistence import load
 from dimly.estimators.predictions import drift
 from dimly.files import read_votes
-from dimly.files.exports.stored import stored_votes
+from dimly.files.exports.stored import serialise_votes
 from dimly.files.table import Table
 from dimly.files.writing import write_durably
-from dimly.jobs.applying import features_for
-from dimly.jobs.dataset import BATCHES, Dataset, placed_in
+from dimly.jobs.applying import read_features
+from dimly.jobs.dataset import BATCHES, Dataset, locating_errors
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.new_batch import batch_content, unseen_rows, votes_by_id
-from dimly.jobs.sources.cells import renamed
+from dimly.jobs.sources.cells import apply_renames
 from dimly.jobs.sources.voters import VotesSpec
 from dimly.monitoring.drift import Drift
+from dimly.project.command_context import CommandContext
 from dimly.project.names import MODEL
-from dimly.project.turn import Turn
 
 
 @contextmanager
-def adding_batch(turn: Turn, job: Job, data: Path, votes: Sequence[Path], reading: Job) -> Iterator[Job]:
+def adding_batch(turn: CommandContext, job: Job, data: Path, votes: Sequence[Path], reading: Job) -> Iterator[Job]:
     """Store a file's new rows and their votes as a batch, and yield the job with that batch added.
 
     If the block fails before it has published that job, the batch is removed again. `reading` holds the options for
@@ -47,11 +47,11 @@ def adding_batch(turn: Turn, job: Job, data: Path, votes: Sequence[Path], readin
     if not job.data or job.is_partitioned:
         fix = f"Put the file into {job.data}, and run" if job.data else "Add a file of votes with --votes FILE to"
         raise DimlyError(
-            f"The rows of {turn.path} come from no single table. {fix}: dimly update {for_shell(turn.path)}"
+            f"The rows of {turn.path} come from no single table. {fix}: dimly update {shell_join(turn.path)}"
         )
     if data.resolve() == Path(job.data).resolve():
         raise DimlyError(
-            f"{data} is the job's own table. To fit it as it is now, run: dimly update {for_shell(turn.path)}"
+            f"{data} is the job's own table. To fit it as it is now, run: dimly update {shell_join(turn.path)}"
         )
     # The run that follows reads the inputs again, and raises their warnings then.
     with warnings.catch_warnings(action="ignore"):
@@ -63,7 +63,7 @@ def adding_batch(turn: Turn, job: Job, data: Path, votes: Sequence[Path], readin
     job = job.with_keys(id=inputs.dataset.ids, batches=[*job.batches, str(path)])
     job = job.with_keys(measured_from=len(job.batches)) if batch_drift is not None and batch_drift.shifted else job
     try:
-        with replacing(path) as temporary:
+        with atomic_write(path) as temporary:
             pyarrow.parquet.write_table(batch_content(inputs, table), temporary)
         if (turn.path / MODEL).exists():
             shutil.copyfile(turn.path / MODEL, _earlier_model_path(path))
@@ -77,19 +77,19 @@ def adding_batch(turn: Turn, job: Job, data: Path, votes: Sequence[Path], readin
             older.unlink()
 
 
-def _read_batch(turn: Turn, inputs: Inputs, data: Path, reading: Job) -> tuple[Table, Drift | None]:
+def _read_batch(turn: CommandContext, inputs: Inputs, data: Path, reading: Job) -> tuple[Table, Drift | None]:
     """Return the file's rows that the job does not have yet, and their drift from the saved model's training rows.
 
     The drift is None if there is no saved model, or if its features are not all in the file.
     """
     job, model = inputs.job, load(turn.path / MODEL) if (turn.path / MODEL).exists() else None
     job = job.with_keys(read=job.read.model_copy(update=reading.read.as_table()), where=job.where | reading.where)
-    table = job.table(str(data)).spelt_as(inputs.dataset.table.names)
+    table = job.load_table(str(data)).with_case_of(inputs.dataset.table.names)
     table = unseen_rows(inputs, replace(table, conventions=dict(inputs.dataset.table.conventions)))
     if model is None or not inputs.kinds or not set(model.state_.encoder.names or ["?"]) <= set(table.names):
         return table, None
-    with placed_in(table):
-        return table, drift(model, features_for(model.state_, table, []))
+    with locating_errors(table):
+        return table, drift(model, read_features(model.state_, table, []))
 
 
 def _new_batch_path(folder: Path, data: Path) -> Path:
@@ -108,10 +108,10 @@ def _store_votes(job: Job, inputs: Inputs, files: Sequence[Path], folder: Path) 
                 f"{path} must name its rows by the job's ids. Or put the votes in columns of the new rows."
             )
         dataset = dataset or Dataset(job, history=inputs.checks.history)
-        export = votes_by_id(dataset, read_votes(path, job.options(VotesSpec()), known_columns=job.id))
+        export = votes_by_id(dataset, read_votes(path, job.read_options(VotesSpec()), known_columns=job.id))
         folder.mkdir(exist_ok=True)
         is_taken = (folder / f"{path.stem}.json").exists()
-        write_durably(copy := folder / f"{path.stem}{f'-{len(specs) + 1}' * is_taken}.json", stored_votes(export))
+        write_durably(copy := folder / f"{path.stem}{f'-{len(specs) + 1}' * is_taken}.json", serialise_votes(export))
         specs.append(VotesSpec(file=str(copy), classes=job.classes))
     return specs
 
@@ -130,7 +130,7 @@ def _earlier_model_path(batch: Path) -> Path:
     return batch.with_suffix(".dimly")
 
 
-def accuracy_by_batch(dataset: Dataset, diagnosis: Diagnosis) -> Batches | None:
+def accuracy_by_batch(dataset: Dataset, diagnosis: Diagnosis) -> BatchAccuracy | None:
     """Return each batch's accuracy, or None if no batch has been added.
 
     The model is also compared with the model from before the latest batch, on that batch's checked rows.
@@ -138,12 +138,12 @@ def accuracy_by_batch(dataset: Dataset, diagnosis: Diagnosis) -> Batches | None:
     if (batch := dataset.batch) is None:
         return None
     job, earlier_labels = dataset.job, None
-    rows = np.intersect1d(diagnosis.standing.sample.checked, np.flatnonzero(batch == batch.max()))
+    rows = np.intersect1d(diagnosis.snapshot.sample.checked, np.flatnonzero(batch == batch.max()))
     if len(rows) and (path := _earlier_model_path(Path(job.batches[batch.max() - 1]))).exists():
         try:
             state = load(path).state_
-            X = features_for(state, replace(dataset.table.take(rows), notes=[]), [])
-            labels = renamed(dataset, state.target.labels(state.probabilities_of(X)).astype(str))
+            X = read_features(state, replace(dataset.table.take(rows), notes=[]), [])
+            labels = apply_renames(dataset, state.target.labels(state.probabilities_of(X)).astype(str))
             earlier_labels = dict(zip(rows.tolist(), labels, strict=True))
         except DimlyError as error:
             if dataset.feature_kinds():

@@ -12,7 +12,7 @@ from dimly.jobs.job_file import relative_path, with_paths
 from dimly.project.stored_rows import erase_rows, erase_votes
 
 
-def with_own_copies(job: Job, folder: Path) -> Job:
+def with_local_copies(job: Job, folder: Path) -> Job:
     """Return the job with each borrowed file's path replaced by that of this folder's copy, where a copy exists."""
     copies = {name: copy for name, copy in _paths_for_copies(job, folder).items() if copy.exists()}
     return with_paths(job, lambda name: relative_path(copies[name], Path.cwd()) if name in copies else name)
@@ -32,7 +32,7 @@ def copying_borrowed_batches(job: Job, folder: Path) -> Iterator[Job]:
             shutil.copyfile(name, copy)
             if forgotten := Record(folder / RECORD).read().forgotten_ids:
                 erase_rows(copy, [job.id], forgotten) if name in job.batches else erase_votes(copy, forgotten)
-        yield with_own_copies(job, folder)
+        yield with_local_copies(job, folder)
     except BaseException:
         for copy in new_copies.values():
             copy.unlink(missing_ok=True)

@@ -11,35 +11,35 @@ import numpy as np
 from dimly.checking.events import Copy, digest_of
 from dimly.checking.record import RECORD, Record
 from dimly.diagnosis.clusters.diagnosis import ClusterDiagnosis
-from dimly.diagnosis.clusters.naming import made_unique
+from dimly.diagnosis.clusters.naming import make_names_unique
 from dimly.diagnosis.diagnose import diagnose
-from dimly.errors import DimlyError, counted, for_shell, listed, recorded_warnings, warn
+from dimly.errors import DimlyError, format_count, format_list, recorded_warnings, shell_join, warn
 from dimly.estimators.clustering import WeakClustering
 from dimly.files.writing import csv_bytes, write_durably
-from dimly.jobs.assembly import features_of, supervision_of
-from dimly.jobs.dataset import Dataset, placed_in
+from dimly.jobs.assembly import build_features, build_supervision
+from dimly.jobs.dataset import Dataset, locating_errors
 from dimly.jobs.job import Job
 from dimly.jobs.result import Result
-from dimly.jobs.stamps import stamp
+from dimly.jobs.stamps import file_fingerprint
 from dimly.labelling.budget import Budget, LimitReached
 from dimly.labelling.chat import ChatModel
-from dimly.labelling.columns import main_text
-from dimly.labelling.naming import Namer
+from dimly.labelling.columns import main_text_column
+from dimly.labelling.naming import ClusterNamer
 from dimly.labelling.questions import Questions
 from dimly.labelling.quote import Quote
 from dimly.progress import logger
+from dimly.project.command_context import CommandContext
 from dimly.project.estimating import stage_outdated_estimates
 from dimly.project.names import CLASSES, REPORT
 from dimly.project.outputs import write_fit, write_summary
-from dimly.project.status import stamp_of_results
-from dimly.project.turn import Turn
+from dimly.project.status import input_fingerprints
 from dimly.report.page import write_report
 
 # The number of example texts for each class in classes.csv, and the maximum length of each.
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 300
 
 
-class Naming(NamedTuple):
+class NamingOptions(NamedTuple):
     """The settings for naming clusters with a language model.
 
     In a dry run, `llm` may be only the model's name. `columns` are the text columns to send, from `--text`.
@@ -57,39 +57,45 @@ class ClusterRun:
     The constructor finds the clusters, but sends and writes nothing. Then call `quote` for a dry run, or `publish`.
     """
 
-    def __init__(self, turn: Turn, job: Job, n_clusters: int | str, balance: Any, naming: Naming | None) -> None:
+    def __init__(
+        self, turn: CommandContext, job: Job, n_clusters: int | str, balance: Any, naming: NamingOptions | None
+    ) -> None:
         turn.check_not_overwritten(job)
         self.turn, self.job, self.naming, self.record = turn, job, naming, Record(turn.path / RECORD)
-        self._file_stamps = {path: stamp(path) for path in job.inputs}
+        self._file_stamps = {path: file_fingerprint(path) for path in job.input_paths}
         with recorded_warnings() as warnings_so_far:
             self.dataset = dataset = Dataset(job, history=self.record.read())
-            y = supervision_of(dataset) if job.source else None
-            self.X, self.kinds = features_of(dataset)
+            y = build_supervision(dataset) if job.source else None
+            self.X, self.kinds = build_features(dataset)
             if self.X is None:
                 raise DimlyError(f"{job.data} has no feature to cluster by. Ignore fewer columns.")
             turn.listener.table_read(dataset, self.kinds, None)
             texts = {name: dataset.table.text(name) for name, kind in self.kinds.items() if kind == "text"}
             if naming and (unusable := [name for name in naming.columns if name not in texts]):
-                raise DimlyError(f"--text names {listed(unusable)}, which is ignored or used otherwise. Leave one out.")
+                raise DimlyError(
+                    f"--text names {format_list(unusable)}, which is ignored or used otherwise. Leave one out."
+                )
             self._texts_to_send = (
-                {name: texts[name] for name in (naming.columns or [main_text(texts, str(job.data))])} if naming else {}
+                {name: texts[name] for name in (naming.columns or [main_text_column(texts, str(job.data))])}
+                if naming
+                else {}
             )
             logger.info("Clustering")
-            with placed_in(dataset.table):
+            with locating_errors(dataset.table):
                 self.model = WeakClustering(n_clusters, balance, **job.parameters).fit(self.X, y)
             self.diagnosis: ClusterDiagnosis = diagnose(self.model, self.X)
             self._warnings = warnings_so_far()
 
-    def _namer(self, llm: ChatModel | str) -> Namer:
-        """Return a `Namer` that shows the language model the typical texts of each cluster."""
+    def _namer(self, llm: ChatModel | str) -> ClusterNamer:
+        """Return a `ClusterNamer` that shows the language model the typical texts of each cluster."""
         typical = self.diagnosis.typical.groupby("cluster")["row"].agg(list)
         examples = [
             Questions.of({name: cells[typical[cluster]] for name, cells in self._texts_to_send.items()}).texts
             for cluster in self.diagnosis.classes["cluster"]
         ]
-        return Namer(llm if isinstance(llm, str) else llm.name, list(self._texts_to_send), examples, self.record)
+        return ClusterNamer(llm if isinstance(llm, str) else llm.name, list(self._texts_to_send), examples, self.record)
 
-    def quote(self, naming: Naming) -> Quote:
+    def quote(self, naming: NamingOptions) -> Quote:
         """Return a quote with the prompt and the maximum cost of naming the clusters."""
         where = "at the --endpoint" if isinstance(naming.llm, str) else f"at {naming.llm.host}"
         return self._namer(naming.llm).quote(naming.budget, naming.max_tokens, where)
@@ -102,7 +108,7 @@ class ClusterRun:
         """
         turn, diagnosis, naming_error = self.turn, self.diagnosis, None
         if self.naming is not None and isinstance(llm := self.naming.llm, ChatModel):
-            turn.listener.note(self.quote(self.naming).what_goes)
+            turn.listener.note(self.quote(self.naming).columns_sentence)
             naming_error = self._apply_names(namer := self._namer(llm), namer.ask(llm, self.naming.budget))
         with turn.publishing() as (stage, take_lock):
             take_lock()
@@ -117,7 +123,7 @@ class ClusterRun:
                 "warnings": self._warnings,
                 "cluster_sizes": diagnosis.clusters["rows"].tolist(),
                 "next_command": self._next_command(path),
-                "inputs": stamp_of_results(turn.path, None, self._file_stamps, self.record.read()),
+                "inputs": input_fingerprints(turn.path, None, self._file_stamps, self.record.read()),
             }
             result = Result(self.model, diagnosis, summary, [*write_summary(summary, stage), path.name])
             self._write_classes(path)
@@ -126,7 +132,7 @@ class ClusterRun:
             raise naming_error
         return result
 
-    def _apply_names(self, namer: Namer, replies: list[tuple[str, str] | None]) -> DimlyError | None:
+    def _apply_names(self, namer: ClusterNamer, replies: list[tuple[str, str] | None]) -> DimlyError | None:
         """Replace the phrase-based class names with the language model's, and return any error that stopped it.
 
         A class without a reply keeps its name. Reaching the user's own limit is only a warning.
@@ -136,10 +142,12 @@ class ClusterRun:
         names, descriptions = zip(
             *(reply or fallback for reply, fallback in zip(replies, fallbacks, strict=True)), strict=True
         )
-        self.diagnosis.classes = classes.assign(**{"class": made_unique(names), "description": descriptions})
+        self.diagnosis.classes = classes.assign(**{"class": make_names_unique(names), "description": descriptions})
         assert self.naming is not None
         self.turn.listener.note(f"Naming the classes took {self.naming.budget}.")
-        fallback_note = f"{counted(replies.count(None), 'class name')} came from phrases instead. No reply is lost."
+        fallback_note = (
+            f"{format_count(replies.count(None), 'class name')} came from phrases instead. No reply is lost."
+        )
         if namer.stopped is not None and not isinstance(namer.stopped, LimitReached):
             return DimlyError(f"{namer.stopped.message} {fallback_note}")
         if None in replies:
@@ -149,7 +157,7 @@ class ClusterRun:
     def _classes_path(self) -> Path:
         """Return the path of `classes.csv`, or a numbered alternative if that file was edited or is a job's input."""
         history, folder = self.record.read(), self.turn.path
-        in_use = [path.resolve() for path in (self.turn.job.inputs if self.turn.job else ())]
+        in_use = [path.resolve() for path in (self.turn.job.input_paths if self.turn.job else ())]
 
         def is_free(path: Path) -> bool:
             written = [copy.digest for copy in history.copies[path.name]]
@@ -196,5 +204,5 @@ class ClusterRun:
             for word in (f"--{name}", value)
         ]
         flags += ["--embed-model", job.model.embed] if isinstance(job.model.embed, str) else ["--embed"]
-        command = for_shell("dimly", "fit", job.data, "--describe", classes, *flags, "--out", self.turn.path)
+        command = shell_join("dimly", "fit", job.data, "--describe", classes, *flags, "--out", self.turn.path)
         return command if "text" in self.kinds.values() else None

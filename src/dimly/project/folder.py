@@ -12,15 +12,15 @@ from filelock import BaseFileLock, FileLock, Timeout
 from dimly.checking.checks import Checks
 from dimly.checking.events import Copy, digest_of
 from dimly.checking.record import ANSWERS, RECORD
-from dimly.errors import DimlyError, shown, warn
-from dimly.files.writing import check_is_folder, set_aside, write_durably
+from dimly.errors import DimlyError, short_repr, warn
+from dimly.files.writing import check_is_folder, move_to_backup, write_durably
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
-from dimly.jobs.job_file import as_toml, is_as_written, read_job
-from dimly.jobs.stamps import quick_stamp
-from dimly.project.job_edits import edit_event, note_job
+from dimly.jobs.job_file import as_toml, has_default_layout, read_job
+from dimly.jobs.stamps import quick_fingerprint
+from dimly.project.job_edits import edit_event, sync_history_with_job
 from dimly.project.names import JOB, SUMMARY
-from dimly.project.status import job_table
+from dimly.project.status import parse_job_toml
 
 # Seconds between two attempts to acquire a lock.
 _POLL_INTERVAL = 0.005
@@ -30,7 +30,7 @@ class Folder:
     """Locked access to a project folder's job file and record, with a cache of the job's inputs.
 
     There are two locks. The write lock (`changing`) guards the job, the record and the results. It is held only during
-    a write, so the review page never waits for a fit. The command lock (`taking_turn`) is held for a whole command, so
+    a write, so the review page never waits for a fit. The command lock (`command_lock`) is held for a whole command, so
     that commands run one after the other.
     """
 
@@ -49,7 +49,7 @@ class Folder:
             yield
 
     @contextmanager
-    def taking_turn(self, when_busy: Callable[[str], None]) -> Iterator[None]:
+    def command_lock(self, when_busy: Callable[[str], None]) -> Iterator[None]:
         """Hold the command lock during the block, waiting for any other command on this folder to end.
 
         `when_busy` is called with a message if there is a wait. Staging folders left by killed commands are removed. If
@@ -104,7 +104,7 @@ class Folder:
         If the folder's record has gone missing, warn; or raise DimlyError if it held the only labels.
         """
         record = self.path / RECORD
-        if not record.exists() and job_table(self.job_text()).get("record") == RECORD:
+        if not record.exists() and parse_job_toml(self.job_text()).get("record") == RECORD:
             if not (job.source or may_lack_labels or (self.path / ANSWERS).exists()):
                 raise DimlyError(f"{record} is missing, and it held all that was known of the labels. Restore it.")
             warn(
@@ -138,7 +138,7 @@ class Folder:
     def _stamps(self, job: Job) -> list[str]:
         """Return the size and modification time of each input file and of `summary.json`."""
         # A new summary means that a command has ended, and it may have added replies or forgotten rows.
-        return [quick_stamp(path) for path in (*job.inputs, self.path / SUMMARY)]
+        return [quick_fingerprint(path) for path in (*job.input_paths, self.path / SUMMARY)]
 
     def change_job(self, edit: Callable[[Job], Job], gone: str | None = None) -> None:
         """Apply `edit` to the current job, add the change to the record, and rewrite the job file.
@@ -151,14 +151,14 @@ class Folder:
             job = edit(before)
             stamps = self._stamps(job)
             inputs = inputs if before.with_keys(goal=job.goal) == job else self.read_inputs(job)
-            job.check_aims(classes := inputs.classes(inputs.checks.history))
+            job.check_goal(classes := inputs.classes(inputs.checks.history))
             if gone in classes:
-                raise DimlyError(f"{self.job_file} names {shown(gone)} itself. Change it there, and fit again.")
+                raise DimlyError(f"{self.job_file} names {short_repr(gone)} itself. Change it there, and fit again.")
             with self.appending(inputs) as checks:
-                note_job(checks.history, self.path, before)
+                sync_history_with_job(checks.history, self.path, before)
                 checks.history.add(edit_event(before, job))
-            if not is_as_written(self.job_file):
-                set_aside(self.job_file, keep=True)
+            if not has_default_layout(self.job_file):
+                move_to_backup(self.job_file, keep=True)
             write_durably(self.job_file, as_toml(job, self.path).encode())
             self._cached, self._cached_job, self._cached_stamps, self._cached_text = inputs, job, stamps, b""
 
@@ -173,12 +173,12 @@ class Folder:
             with inputs.record.appending() as history:
                 if history.forgotten_ids - inputs.checks.history.forgotten_ids:
                     raise DimlyError(f"Rows of {self.path} have just been forgotten. Try again.")
-                edited = inputs.copies.take_in_edits(checks := inputs.latest_checks(history))
+                edited = inputs.copies.import_edits(checks := inputs.latest_checks(history))
                 yield checks
             try:
                 with inputs.record.appending() as history:
                     # An editor may have saved between the two transactions.
-                    edited += inputs.copies.take_in_edits(checks := inputs.latest_checks(history))
+                    edited += inputs.copies.import_edits(checks := inputs.latest_checks(history))
                     self._write_copies(inputs, checks, edited)
             except (DimlyError, OSError) as error:
                 warn(f"{getattr(error, 'message', error)} Nothing is lost: {inputs.record.path} has every answer.")
@@ -189,7 +189,7 @@ class Folder:
             path = self.path / name
             if not path.exists() or path.read_bytes() != data:
                 if name in edited:
-                    set_aside(path, keep=True)
+                    move_to_backup(path, keep=True)
                 write_durably(path, data)
             if inputs.copies.was_edited(checks.history, name):
                 checks.history.add(Copy(name, digest_of(data), time.time()))

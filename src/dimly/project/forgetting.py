@@ -20,33 +20,33 @@ from dimly.checking.erasure import Erasure
 from dimly.checking.events import Batches, Forgotten
 from dimly.checking.history import History
 from dimly.checking.record import ANSWERS, RECORD, SHEET, Record, sheet_was_changed
-from dimly.checking.rows import as_typed, has_ids, id_texts, key_of
-from dimly.errors import DimlyError, for_shell, listed, shown, warn
+from dimly.checking.rows import has_ids, id_texts, key_of, normalise_cell
+from dimly.errors import DimlyError, format_list, shell_join, short_repr, warn
 from dimly.estimators.export import is_export
 from dimly.estimators.persistence import load
 from dimly.features.pictures import Picture
-from dimly.features.vector_cache import erase_vectors, reader_name
+from dimly.features.vector_cache import embedder_id, erase_vectors
 from dimly.files import read_table, read_votes
 from dimly.files.exports.stored import is_stored_votes
 from dimly.files.layout import NoRows
 from dimly.files.table import Table
-from dimly.files.writing import as_inert, csv_bytes, from_inert, set_aside, write_durably
+from dimly.files.writing import csv_bytes, escape_formula, move_to_backup, unescape_formula, write_durably
 from dimly.jobs.dataset import BATCHES
 from dimly.jobs.id_list import read_ids
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.new_batch import votes_by_id
 from dimly.labelling.questions import Questions
-from dimly.labelling.request_files import only_requests, request_paths
+from dimly.labelling.request_files import filter_requests, request_paths
+from dimly.project.command_context import CommandContext
 from dimly.project.names import CLASSES, EARLIER, ESTIMATES, PARQUET_PREDICTIONS, RESULTS, TO_VOTE, TRANSFORMER
 from dimly.project.stored_rows import erase_rows, erase_votes, read_batch, rows_with_ids
-from dimly.project.turn import Turn
 
 # A row's cells by column.
 Cells = dict[str, str | None]
 
 
-def forget(turn: Turn, job: Job, id_source: Any) -> None:
+def forget(turn: CommandContext, job: Job, id_source: Any) -> None:
     """Erase the rows with the given ids from a project folder, and remove all of its results.
 
     `id_source` is a file, data frame or list of ids. Nothing is changed unless the job works without those rows. They
@@ -63,7 +63,7 @@ def forget(turn: Turn, job: Job, id_source: Any) -> None:
     if not id_columns or inputs.dataset.people is not None:
         raise DimlyError(
             f"The rows of {turn.path} have no ids to forget them by. Give the table a column of ids, and first run: "
-            f"dimly fit --job {for_shell(turn.folder.job_file)} --id COL --out {for_shell(turn.path)}"
+            f"dimly fit --job {shell_join(turn.folder.job_file)} --id COL --out {shell_join(turn.path)}"
         )
     ids = read_ids(id_source, id_columns)
     _check_ids(ids, inputs)
@@ -74,7 +74,7 @@ def forget(turn: Turn, job: Job, id_source: Any) -> None:
         for path in _files_of_answers(turn.path):
             AnswerFile(path, inputs.rows.columns)
         with turn.folder.appending(inputs) as checks:
-            inputs.bring(checks)
+            inputs.import_into(checks)
         erasure, known_cells = _plan_erasure(inputs, checks, ids)
         erase_vectors(_embedded_contents(inputs, ids, known_cells), _encoder_names(turn.path))
         was_changed = sheet_was_changed(turn.path, checks.history)
@@ -84,7 +84,7 @@ def forget(turn: Turn, job: Job, id_source: Any) -> None:
         _erase_from_rows_to_vote_on(turn.path, id_columns, ids)
         _erase_examples_of_classes(turn.path)
         if was_changed:
-            set_aside(turn.path / SHEET)
+            move_to_backup(turn.path / SHEET)
         for path in (turn.path / SHEET, turn.path / ANSWERS):
             path.unlink(missing_ok=True)
         for path in _files_of_answers(turn.path):
@@ -106,14 +106,14 @@ def _check_ids(ids: list[str], inputs: Inputs) -> None:
     }
     if not (unknown := [id for id in ids if id not in known and id not in history.forgotten_ids]):
         return
-    by_typed_form = {as_typed(id): id for id in known - set(ids) if len(id) <= 10 or not id.isdigit()}
-    if near_misses := [id for id in unknown if as_typed(id) in by_typed_form]:
-        likely_id = by_typed_form[as_typed(near_misses[0])]
+    by_typed_form = {normalise_cell(id): id for id in known - set(ids) if len(id) <= 10 or not id.isdigit()}
+    if near_misses := [id for id in unknown if normalise_cell(id) in by_typed_form]:
+        likely_id = by_typed_form[normalise_cell(near_misses[0])]
         raise DimlyError(
-            f"No row has the id {shown(near_misses[0])}. Is it meant for {shown(likely_id)}? Ids are text: "
+            f"No row has the id {short_repr(near_misses[0])}. Is it meant for {short_repr(likely_id)}? Ids are text: "
             "case and leading zeros count. Correct the list."
         )
-    warn(f"{len(unknown):,} id(s) are not in the table: {listed(unknown)}. They will stay out if they are added.")
+    warn(f"{len(unknown):,} id(s) are not in the table: {format_list(unknown)}. They will stay out if they are added.")
 
 
 def _plan_erasure(inputs: Inputs, checks: Checks, ids: list[str]) -> tuple[Erasure, list[Cells]]:
@@ -168,7 +168,7 @@ def _encoder_names(folder: Path) -> Iterator[str]:
     for path in (*folder.glob("model.dimly"), *folder.glob(f"{BATCHES}/*.dimly")):
         with suppress(DimlyError):
             yield from (
-                reader_name(reader) for reader in load(path).state_.encoder.others if hasattr(reader, "fingerprint")
+                embedder_id(reader) for reader in load(path).state_.encoder.others if hasattr(reader, "fingerprint")
             )
 
 
@@ -214,7 +214,7 @@ def _erase_from_requests(folder: Path, erasure: Erasure) -> None:
     Requests carry no row id, so one for a row that has already left the table could not be found and erased directly.
     """
     for path in request_paths(folder):
-        if content := only_requests(path.read_bytes(), erasure.kept_questions or ()):
+        if content := filter_requests(path.read_bytes(), erasure.kept_questions or ()):
             write_durably(path, content)
         else:
             path.unlink()
@@ -237,7 +237,7 @@ def _erase_examples_of_classes(folder: Path) -> None:
 
 def _rewrite_csv(table: Table, with_mark: bool = True) -> None:
     """Write a table of texts back to its CSV file. `with_mark` adds a byte order mark."""
-    columns = ([from_inert(cell or "") for cell in table.text(name)] for name in table.names)
+    columns = ([unescape_formula(cell or "") for cell in table.text(name)] for name in table.names)
     write_durably(table.path, csv_bytes([table.names, *zip(*columns, strict=True)], with_mark))
 
 
@@ -247,7 +247,7 @@ def _erase_from_rows_to_vote_on(folder: Path, id_columns: list[str], ids: list[s
         with suppress(NoRows):
             table = read_table(path)
             # A file without the id columns cannot show which rows are the forgotten ones, so all its rows are erased.
-            is_kept = {*id_columns} <= {*table.names} and ~has_ids(table, id_columns, [*ids, *map(as_inert, ids)])
+            is_kept = {*id_columns} <= {*table.names} and ~has_ids(table, id_columns, [*ids, *map(escape_formula, ids)])
             _rewrite_csv(table.take(np.flatnonzero(is_kept)), with_mark=False)
 
 
@@ -257,7 +257,7 @@ def _erase_from_answers(file: AnswerFile, inputs: Inputs, forgotten: Forgotten) 
         _rewrite_csv(file.table.take(np.flatnonzero(~is_forgotten)))
 
 
-def _forget_parquet_rows(turn: Turn, job: Job, id_source: Any) -> None:
+def _forget_parquet_rows(turn: CommandContext, job: Job, id_source: Any) -> None:
     """Forget rows of a job on Parquet files: record their ids, and erase their embeddings and all results.
 
     For such a job, dimly stores nothing else about the rows.

@@ -11,12 +11,12 @@ from typing import Any
 
 from dimly.checking.events import Batches, JobEdit
 from dimly.checking.history import History
-from dimly.errors import for_shell, listed, warn
+from dimly.errors import format_list, shell_join, warn
 from dimly.jobs.dataset import BATCHES
 from dimly.jobs.job import Job
-from dimly.jobs.job_file import job_of, relative_path
+from dimly.jobs.job_file import parse_job, relative_path
 from dimly.jobs.keys import Toml
-from dimly.jobs.stamps import stamp
+from dimly.jobs.stamps import file_fingerprint
 from dimly.project.status import read_summary
 
 # The prefix of the key under which the renaming of one class is recorded.
@@ -48,7 +48,7 @@ def edit_event(before: Job, after: Job) -> JobEdit:
     )
 
 
-def note_job(history: History, folder: Path, job: Job | None) -> None:
+def sync_history_with_job(history: History, folder: Path, job: Job | None) -> None:
     """Update the history to match the job: end the edits that the job no longer has, and record its batches."""
     if job is None:
         return
@@ -87,14 +87,14 @@ def with_recorded_changes(job: Job, history: History, folder: Path, current: Job
     `current` is the folder's present job. A recorded edit is skipped if `job` gives its key a new value.
     """
     history = History(history.events)
-    note_job(history, folder, current)
+    sync_history_with_job(history, folder, current)
     table = job.as_table() | _batch_keys(job, history, folder, current)
     keys = _editable_keys(job)
     # Repeating the original command gives the value from before the edit again, and that must not undo the edit.
     edits = {key: after for key, (before, after) in _edits_for(job, history).items() if keys.get(key) in (None, before)}
     if overridden := [key for key in edits if key in keys]:
         warn(
-            f"The review page has changed {listed(overridden)}, and that change is kept. "
+            f"The review page has changed {format_list(overridden)}, and that change is kept. "
             f"To undo it, edit {folder / 'job.toml'}."
         )
     keys |= edits
@@ -103,13 +103,13 @@ def with_recorded_changes(job: Job, history: History, folder: Path, current: Job
     table["model"] = table.get("model", {}) | {"other": keys.get("other")}
     renamings = {key: new for key, new in keys.items() if key.startswith(_RENAME_PREFIX) and new is not None}
     table["rename"] = {key.removeprefix(_RENAME_PREFIX): new for key, new in renamings.items()}
-    return job_of(table, "the flags")
+    return parse_job(table, "the flags")
 
 
 def _is_same_table(job: Job, current: Job, folder: Path) -> bool:
     """Return whether the job's table has the same content as the last fitted table, as after a rename or a move."""
     fitted = read_summary(folder).get("inputs", {}).get("files", {})
-    return bool(job.data) and stamp(Path(str(job.data))) == fitted.get(_batches_of(current, folder).table)
+    return bool(job.data) and file_fingerprint(Path(str(job.data))) == fitted.get(_batches_of(current, folder).table)
 
 
 def _batch_keys(job: Job, history: History, folder: Path, current: Job | None) -> Toml:
@@ -124,11 +124,11 @@ def _batch_keys(job: Job, history: History, folder: Path, current: Job | None) -
         else:
             warn(
                 f"The batches in {folder} were added to {current.data}, and are not used with another table. To add "
-                f"one to this table, run: dimly update {for_shell(folder, current.batches[0])}"
+                f"one to this table, run: dimly update {shell_join(folder, current.batches[0])}"
             )
     if added is None:
         return {}
-    job_inputs = {path.resolve() for path in job.inputs}
+    job_inputs = {path.resolve() for path in job.input_paths}
     files, votes = (
         [relative_path(folder / name, Path.cwd()) for name in names if (folder / name).resolve() not in job_inputs]
         for names in (added.files, added.votes)
@@ -144,7 +144,7 @@ def _batch_keys(job: Job, history: History, folder: Path, current: Job | None) -
     }
 
 
-def merged(base: Any, other: Any, preferred: Any) -> Any:
+def three_way_merge(base: Any, other: Any, preferred: Any) -> Any:
     """Return the three-way merge of two edited versions of a job's TOML value `base`.
 
     Dicts are merged by key and lists by item. Where both versions change the same value, `preferred` wins.
@@ -152,7 +152,9 @@ def merged(base: Any, other: Any, preferred: Any) -> Any:
     if preferred == base or other == base:
         return other if preferred == base else preferred
     if isinstance(other, dict) and isinstance(preferred, dict):
-        values = {key: merged((base or {}).get(key), other.get(key), preferred.get(key)) for key in other | preferred}
+        values = {
+            key: three_way_merge((base or {}).get(key), other.get(key), preferred.get(key)) for key in other | preferred
+        }
         return {key: value for key, value in values.items() if value is not None}
     if isinstance(other, list) and isinstance(preferred, list):
         kept = [item for item in preferred if item in other or item not in (base or ())]

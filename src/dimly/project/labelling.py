@@ -12,33 +12,33 @@ import numpy as np
 import pandas as pd
 
 from dimly.checking.events import Copy, Event, Labelled, Price
-from dimly.checking.rows import packed
+from dimly.checking.rows import to_base64
 from dimly.diagnosis.sources.voter_accuracy import CHECKS
-from dimly.diagnosis.verdict.sentences import how_right
-from dimly.errors import DimlyError, again_with, counted, for_shell, shown, warn
+from dimly.diagnosis.verdict.sentences import accuracy_phrase
+from dimly.errors import DimlyError, format_count, rerun_hint, shell_join, short_repr, warn
 from dimly.estimators.base import encoder_for
 from dimly.files.writing import staged_folder
 from dimly.input_checks.leaks import warn_of_leaks
-from dimly.jobs.asking import Asking, Request, with_described_classes
-from dimly.jobs.dataset import placed_in
+from dimly.jobs.asking import LabelRequest, PromptedModel, with_described_classes
+from dimly.jobs.dataset import locating_errors
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import as_toml
 from dimly.jobs.replies import BATCH, batch_replies, voter_names
 from dimly.jobs.result import Result, has_exact_label
 from dimly.jobs.screening import reason_to_stop
-from dimly.labelling.asker import NO_ANSWER, Asker, Function
+from dimly.labelling.asker import NO_ANSWER, AnswerFunction, Asker
 from dimly.labelling.budget import Budget, LimitReached, Stopped
 from dimly.labelling.chat import ChatModel
-from dimly.labelling.loop import Loop
+from dimly.labelling.loop import LabellingLoop
 from dimly.labelling.outcome import Labelling
-from dimly.labelling.questions import most_tokens_in
+from dimly.labelling.questions import max_input_tokens
 from dimly.labelling.quote import Quote
 from dimly.labelling.request_files import request_files, request_paths
-from dimly.labelling.truncation import cut_in_words
+from dimly.labelling.truncation import describe_truncation
 from dimly.project import running
-from dimly.project.turn import Turn
-from dimly.supervision.evidence import resolve
+from dimly.project.command_context import CommandContext
+from dimly.supervision.evidence import resolve_evidence
 
 # Advice that is added to the messages of a run.
 _RESUME_ADVICE = "No reply is lost: run the same command again to continue."
@@ -57,7 +57,7 @@ class Labeller:
     """
 
     def __init__(
-        self, turn: Turn, job: Job, request: Request, budget: Budget, max_tokens: int, pilot: int | None
+        self, turn: CommandContext, job: Job, request: LabelRequest, budget: Budget, max_tokens: int, pilot: int | None
     ) -> None:
         self.turn, self.budget, self.max_tokens = turn, budget, max_tokens
         self._stopped: Stopped | None = None
@@ -65,14 +65,16 @@ class Labeller:
         turn.check_not_overwritten(job)
         self.job, descriptions = with_described_classes(job)
         self.inputs = inputs = turn.folder.read_inputs(self.job, may_lack_labels=True)
-        self.job.classifier()
+        self.job.make_classifier()
         warn_of_leaks(inputs.X, inputs.classes(history := inputs.checks.history))
-        turn.listener.table_read(inputs.dataset, inputs.kinds, inputs.given if inputs.given.sources else None)
-        self.asking = Asking.of(inputs, request, descriptions)
-        self._pilot = None if pilot is None else self.asking.pilot(pilot)
+        turn.listener.table_read(
+            inputs.dataset, inputs.kinds, inputs.job_sources if inputs.job_sources.sources else None
+        )
+        self.asking = PromptedModel.of(inputs, request, descriptions)
+        self._pilot = None if pilot is None else self.asking.pilot_questions(pilot)
         self._batch_replies = batch_replies(history, self.asking.voter, inputs.dataset, turn.path)
         history.add(*self._batch_replies)
-        self._voter_events = self.asking.naming(request.name)
+        self._voter_events = self.asking.naming_events(request.name)
         if budget.price is not None:
             self._voter_events.append(Price(self.asking.voter.id, *budget.price, time.time()))
         n_earlier_replies = sum(map(len, history.replies.values()))
@@ -83,12 +85,12 @@ class Labeller:
             )
         if not n_earlier_replies and pilot is None and not has_exact_label(inputs.y, len(inputs.rows)).any():
             turn.listener.note(
-                _PILOT_ADVICE.format(for_shell(turn.path)) + (_DESCRIPTIONS_ADVICE if not job.model.embed else "")
+                _PILOT_ADVICE.format(shell_join(turn.path)) + (_DESCRIPTIONS_ADVICE if not job.model.embed else "")
             )
 
     def _unanswered_questions(self) -> list[int]:
         """Return the indices of the questions that still need a reply, limited to the pilot's in a pilot run."""
-        numbers = self.asking.unpaid(self.max_tokens)
+        numbers = self.asking.unpaid_questions(self.max_tokens)
         return numbers if self._pilot is None else sorted({*numbers} & {*self._pilot.tolist()})
 
     def quote(self, host: str | None) -> Quote:
@@ -109,7 +111,9 @@ class Labeller:
         voter, questions, budget, folder = self.asking.voter, self.asking.questions, self.budget, self.turn.path
         numbers = np.random.default_rng(self.job.seed).permutation(self._unanswered_questions())
         numbers = numbers[: budget.max_requests]
-        costs = np.cumsum([budget.cost_of(most_tokens_in(voter, questions.texts[i]), self.max_tokens) for i in numbers])
+        costs = np.cumsum(
+            [budget.cost_of(max_input_tokens(voter, questions.texts[i]), self.max_tokens) for i in numbers]
+        )
         chosen = sorted(numbers[costs <= (np.inf if budget.max_cost is None else budget.max_cost)].tolist())
         if not chosen:
             raise DimlyError("There is nothing to ask: every row has its reply, or the limits allow no request.")
@@ -125,30 +129,30 @@ class Labeller:
     def _record_paid_replies(self, *events: Event) -> None:
         """Add replies from other folders and batch results, the voter's name and price, and `events` to the record."""
         with warnings.catch_warnings(action="ignore"), self.turn.folder.appending(self.inputs) as checks:
-            self.inputs.bring_records(checks)
+            self.inputs.import_other_records(checks)
             checks.history.add(*self._batch_replies, *self._voter_events, *events)
 
-    def ask(self, llm: ChatModel | Function, agreement: float, regardless: bool) -> Result:
+    def ask(self, llm: ChatModel | AnswerFunction, agreement: float, regardless: bool) -> Result:
         """Send rows to the language model, then fit the job, publish the results and return them.
 
         A pilot sends only its own rows. A full run sends rows until the target `agreement` is proved or the run must
         stop. Unless `regardless`, it first tries the model on checked rows, and stops if the model is not useful. After
-        a pilot or such a stop, the replies only count as votes. Call `check_it_was_not_cut_short` afterwards.
+        a pilot or such a stop, the replies only count as votes. Call `report_early_stop` afterwards.
         """
         inputs, voter = self.inputs, self.asking.voter
-        model: Any = self.job.classifier()
+        model: Any = self.job.make_classifier()
         X = inputs.X[: len(inputs.rows)]
-        with warnings.catch_warnings(action="ignore"), placed_in(inputs.dataset.table):
+        with warnings.catch_warnings(action="ignore"), locating_errors(inputs.dataset.table):
             # Build the encoder now, so that any error comes before a paid request.
             encoder_for(model, X)
         if isinstance(llm, ChatModel) and llm.client:
-            self.turn.listener.note(self._quote([], f"at {llm.host}").what_goes)
+            self.turn.listener.note(self._quote([], f"at {llm.host}").columns_sentence)
         self._record_paid_replies()
         asker = Asker(llm, voter, self.asking.questions, self.budget, inputs.record, inputs.renamed(voter.classes))
-        loop = Loop(asker, model, X, inputs.given, list(asker.classes), agreement)
+        loop = LabellingLoop(asker, model, X, inputs.job_sources, list(asker.classes), agreement)
         try:
             if self._pilot is not None:
-                asker.planned = len(self._pilot)
+                asker.n_planned = len(self._pilot)
                 asker.ask(self._pilot)
             elif loop.needs_new_proof and not regardless and (reason := reason_to_stop(inputs, asker)):
                 self._why_useless = reason
@@ -160,8 +164,8 @@ class Labeller:
             )
             raise
         self._stopped = asker.stopped
-        if len(truncated_rows := asker.rows_with_cut_prompts()):
-            warn(cut_in_words([" / ".join(inputs.rows.cells(row)) for row in truncated_rows]))
+        if len(truncated_rows := asker.find_truncated_rows()):
+            warn(describe_truncation([" / ".join(inputs.rows.id_cells(row)) for row in truncated_rows]))
         if self._why_useless and (runs := inputs.checks.history.of(Labelled)):
             # Invalidate the last run's labels, which follow a useless model: an empty digest matches no inputs.
             asker.record(replace(runs[-1], inputs="", time=time.time()))
@@ -174,7 +178,7 @@ class Labeller:
 
     def _publish_as_votes(self, asker: Asker) -> Result:
         """Fit and publish the job with the replies as one more voter, without claiming any agreement with the model."""
-        asker.check_it_has_answers()
+        asker.check_has_answers()
         result = running.run(self.turn, self.job, quiet=True)
         if self._pilot is not None:
             self.turn.listener.note(self._describe_pilot(asker, result))
@@ -184,15 +188,17 @@ class Labeller:
         """Return a message on a pilot's answers and cost, the model's accuracy on the checks, and how to continue."""
         assert result.inputs is not None
         name = voter_names(result.inputs.checks.history, result.inputs.dataset).get(asker.voter.id)
-        n_asked, n_answered = (asker.copies[asker.answers >= lowest_code].sum() for lowest_code in (NO_ANSWER, 0))
-        message = f"The pilot of {shown(name)} has answers for {n_answered:,} of {counted(n_asked, 'row')}."
+        n_asked, n_answered = (
+            asker.rows_per_question[asker.answers >= lowest_code].sum() for lowest_code in (NO_ANSWER, 0)
+        )
+        message = f"The pilot of {short_repr(name)} has answers for {n_answered:,} of {format_count(n_asked, 'row')}."
         message += f" This run made {self.budget}."
         voters = [] if result.diagnosis is None else result.diagnosis.voters.to_dict("records")
         for voter in (voter for voter in voters if (voter["annotator"], voter["measured_by"]) == (name, CHECKS)):
-            message += f" It is {how_right(voter)}, from {counted(voter['checks'], 'check')}."
+            message += f" It is {accuracy_phrase(voter)}, from {format_count(voter['checks'], 'check')}."
         return f"{message} Without --pilot, the same command continues from these replies."
 
-    def check_it_was_not_cut_short(self) -> None:
+    def report_early_stop(self) -> None:
         """Raise DimlyError if `ask` stopped early on a failure or a useless model, or warn if it hit the user's limit.
 
         `ask` has already written the results in either case.
@@ -202,7 +208,7 @@ class Labeller:
                 _DESCRIPTIONS_ADVICE if not self.job.model.embed else ""
             )
             raise DimlyError(
-                f"It stopped early. {self._why_useless} {fix} To go on regardless, {again_with('regardless')}"
+                f"It stopped early. {self._why_useless} {fix} To go on regardless, {rerun_hint('regardless')}"
             )
         if self._stopped is not None:
             if not isinstance(self._stopped, LimitReached):
@@ -217,11 +223,11 @@ class Labeller:
         if inputs.rows.frame.id != self.inputs.rows.frame.id:
             raise DimlyError(f"{self.job.data} changed while the model was asked. {_RESUME_ADVICE}")
         codes, classes = pd.factorize(self._labelling.labels)
-        evidence = resolve(inputs.y, len(inputs.y), other=self.job.other)
+        evidence = resolve_evidence(inputs.y, len(inputs.y), other=self.job.other)
         exact = np.array([*evidence.classes, None], dtype=object)[evidence.exact_labels()[: len(inputs.rows)]]
         self._labelling = labelling = self._labelling.overruled_by(exact)
         cost_sentence, *agreement_sentences = labelling.sentences()
-        digest, labels = inputs.digest(inputs.checks.history), packed(codes.astype("<i2"))
+        digest, labels = inputs.digest(inputs.checks.history), to_base64(codes.astype("<i2"))
         event = Labelled(
             inputs.rows.frame.id,
             digest,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dimly.jobs.parquet_folder import FileReader
     from dimly.jobs.result import Result
     from dimly.monitoring.drift import Drift
-    from dimly.report.page import Part
+    from dimly.report.page import EstimateSection
     from dimly.supervision.core import Supervision
 
 
@@ -32,7 +32,7 @@ class Listener:
     def batch_read(self, batch: "Table", n_earlier_rows: int, drift: "Drift | None") -> None:
         """Receive the rows that are about to be added, and their drift test (None if it could not be run)."""
 
-    def estimated(self, parts: "list[Part]") -> None:
+    def estimated(self, parts: "list[EstimateSection]") -> None:
         """Receive the tables of estimates, as `estimates.html` shows them."""
 
     def compared(self, comparison: "Comparison", differences: Any, costs: dict[str, float]) -> None:

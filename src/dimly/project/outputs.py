@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.diagnosis.accuracy.by_batch import Batches
+from dimly.diagnosis.accuracy.by_batch import BatchAccuracy
 from dimly.diagnosis.comparison import Comparison
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
@@ -19,9 +19,9 @@ from dimly.diagnosis.planning.plan import Plan
 from dimly.estimators.base import WeakEstimator
 from dimly.estimators.export import export
 from dimly.estimators.predictions import Predictions
-from dimly.files.writing import records, write_table
+from dimly.files.writing import to_json_records, write_table
 from dimly.fitting.state import FitState
-from dimly.jobs.dataset import Dataset, beside
+from dimly.jobs.dataset import Dataset, prepend_ids
 from dimly.progress import logger
 from dimly.project.names import CHECKS, METHODS, MODEL, PREDICTIONS, REPORT, RESULTS, SUMMARY, TRANSFORMER
 from dimly.report.page import write_report
@@ -73,7 +73,7 @@ def write_fit(
     else:
         unfamiliar = np.zeros(n_rows, dtype=bool) if X is None else state.unfamiliar(X[:n_rows])
     frame = Predictions(state.target, [*tables.values()][-1], tables, accepted[:n_rows], unfamiliar).table()
-    write_table(beside(dataset.id_frame(), frame), stage / PREDICTIONS)
+    write_table(prepend_ids(dataset.id_frame(), frame), stage / PREDICTIONS)
     files = {str(table.path): table.notes for table in dataset.files}
     counts: dict[str, Any] = {"rows": n_rows, "unfamiliar": int(unfamiliar.sum())}
     if model.get_params().get("other") is not None:
@@ -101,7 +101,7 @@ def write_diagnosis(
     dataset: Dataset,
     stage: Path,
     notes: Sequence[str] = (),
-    batches: Batches | None = None,
+    batches: BatchAccuracy | None = None,
     estimated: str = "",
     plan: Plan | None = None,
 ) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def write_diagnosis(
     The diagnosis's verdict is updated in place with the class shares and with news of the latest batch. `estimated` is
     the methods sentence for the folder's current estimates.
     """
-    summary = {"rules": records(diagnosis.rules), "annotators": records(diagnosis.annotators)}
+    summary = {"rules": to_json_records(diagnosis.rules), "annotators": to_json_records(diagnosis.annotators)}
     tables = {"annotators.csv": diagnosis.annotators, "rules.csv": diagnosis.rules}
     report_options = dict[str, Any]()
     suspects = diagnosis.suspects.head(MAX_REVIEW_LINES)
@@ -120,7 +120,7 @@ def write_diagnosis(
         shares = {
             name: diagnosis.shares(dataset.table.keys([name])) for name in by if diagnosis.has_shares or dataset.job.by
         }
-        diagnosis.judgement = diagnosis.leading_with_shares(shares.values())
+        diagnosis.judgement = diagnosis.verdict_with_shares(shares.values())
         districts = diagnosis.districts(dataset.table.keys(["kind"])) if dataset.job.margins else pd.DataFrame()
         suspects, uncovered = map(diagnosis.with_text, (suspects, diagnosis.uncovered.head(MAX_REVIEW_LINES)))
         if len(diagnosis.rules):
@@ -130,13 +130,13 @@ def write_diagnosis(
         if batches is not None:
             is_new = np.asarray(dataset.batch) == np.max(np.asarray(dataset.batch))
             batch_news = [
-                batches.latest,
-                *batches.comparison,
+                batches.last_batch_sentence,
+                *batches.comparison_sentences,
                 *_describe_missing_class(diagnosis.missing_classes(is_new)),
             ]
             diagnosis.judgement = replace(diagnosis.judgement, news=[*batch_news, *diagnosis.judgement.news])
             summary |= {
-                "batches": records(batches.table),
+                "batches": to_json_records(batches.table),
                 "against_earlier": json.loads(batches.models.to_json(orient="index")),
             }
         report_options = {
@@ -147,11 +147,11 @@ def write_diagnosis(
             "shares": {f"Shares by {name}": table for name, table in shares.items()},
         }
         summary |= {
-            name: records(getattr(diagnosis, name)) for name in ("by_class", "acceptance", "sources", "themes")
+            name: to_json_records(getattr(diagnosis, name)) for name in ("by_class", "acceptance", "sources", "themes")
         } | {
-            "shares": records(diagnosis.shares()) if diagnosis.has_shares else None,
-            "shares_by": {name: records(table) for name, table in shares.items()},
-            "next": records(_with_ids(diagnosis.next, dataset)),
+            "shares": to_json_records(diagnosis.shares()) if diagnosis.has_shares else None,
+            "shares_by": {name: to_json_records(table) for name, table in shares.items()},
+            "next": to_json_records(_with_ids(diagnosis.next, dataset)),
         }
     write_table(_with_ids(suspects, dataset), stage / "review.csv")
     for name in (name for name in tables if len(tables[name])):
@@ -184,4 +184,6 @@ def _with_ids(table: Any, dataset: Dataset) -> Any:
     """Return `table` with the dataset's id columns in front, looked up by the table's `row` column."""
     if not dataset.ids:
         return table
-    return beside(dataset.id_frame().reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index), table)
+    return prepend_ids(
+        dataset.id_frame().reindex(table["row"].fillna(-1).to_numpy(dtype=int)).set_axis(table.index), table
+    )

@@ -7,23 +7,23 @@ from typing import Any, cast
 from dimly.checking.events import Forgotten
 from dimly.checking.record import RECORD, Record
 from dimly.diagnosis.diagnose import diagnose
-from dimly.errors import DimlyError, on_command_line, recorded_warnings, warn
+from dimly.errors import DimlyError, cli_message, recorded_warnings, warn
 from dimly.estimators.classifier import WeakClassifier
 from dimly.jobs.inputs import leaking_columns
 from dimly.jobs.job import Job
-from dimly.jobs.parquet_folder import Output, connected, distributed, fit_arguments, write_predictions
-from dimly.jobs.result import Result, surviving_a_failed_diagnosis
-from dimly.jobs.stamps import stamp
+from dimly.jobs.parquet_folder import OutputOptions, connect_client, distributed, fit_arguments, write_predictions
+from dimly.jobs.result import Result, warn_on_failed_diagnosis
+from dimly.jobs.stamps import file_fingerprint
 from dimly.progress import logger
+from dimly.project.command_context import CommandContext
 from dimly.project.estimating import stage_outdated_estimates
 from dimly.project.names import JOB, PARQUET_PREDICTIONS, REPORT
 from dimly.project.outputs import write_model, write_summary
-from dimly.project.status import stamp_of_results
-from dimly.project.turn import Turn
+from dimly.project.status import input_fingerprints
 from dimly.report.page import write_report
 
 
-def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | None = None) -> Result:
+def run(turn: CommandContext, job: Job, scheduler: str | None = None, checkpoint: Path | None = None) -> Result:
     """Fit a job on a Dask cluster, write each file's predictions, diagnose on a sample, and publish the results.
 
     If the predictions or the diagnosis fail, the fitted model is still published, with a warning.
@@ -32,12 +32,12 @@ def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | N
     if job.accuracy or job.focus is not None:
         raise DimlyError("--accuracy and --focus need checks, and a folder of Parquet files has none. Leave them out.")
     data, history = str(job.data), Record(turn.path / RECORD).read()
-    file_stamps = {path: stamp(path) for path in job.inputs}
+    file_stamps = {path: file_fingerprint(path) for path in job.input_paths}
     with recorded_warnings() as warnings_so_far, turn.publishing() as (stage, take_lock):
         arguments = fit_arguments(job, history.of(Forgotten))
-        result = Result(model := cast(WeakClassifier, job.classifier(may_tune=True)))
+        result = Result(model := cast(WeakClassifier, job.make_classifier(may_tune=True)))
         turn.listener.parquet_read(data, arguments["read"])
-        with connected(scheduler) as client:
+        with connect_client(scheduler) as client:
             X, y = _sample_without_leaks(job, arguments, client)
             logger.info("Fitting")
             distributed.fit(model, data, scheduler=client, checkpoint=checkpoint, **arguments)
@@ -46,13 +46,15 @@ def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | N
             logger.info("Writing each row's label")
             try:
                 destination, rows, read = stage / PARQUET_PREDICTIONS, arguments["rows"], arguments["read"]
-                result.summary["rows"] = write_predictions(model, data, destination, Output(job.id), rows, client, read)
+                result.summary["rows"] = write_predictions(
+                    model, data, destination, OutputOptions(job.id), rows, client, read
+                )
                 result.written.append(f"{PARQUET_PREDICTIONS}/")
             except DimlyError as error:
-                warn(f"The fit is saved, but not its rows' labels: {on_command_line(error)}")
+                warn(f"The fit is saved, but not its rows' labels: {cli_message(error)}")
         if job.diagnose and X is not None:
             logger.info("Assessing the result on a sample")
-            with surviving_a_failed_diagnosis():
+            with warn_on_failed_diagnosis():
                 diagnosis = diagnose(model, X, y if arguments["balance"] is None else y + arguments["balance"])
                 write_report(diagnosis, stage / REPORT, title=f"a sample of {Path(data).name}")
                 result.diagnosis, result.summary = (
@@ -60,7 +62,7 @@ def run(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Path | N
                     result.summary | diagnosis.summary() | {"sample_rows": len(X)},
                 )
         stage_outdated_estimates(turn.path, None, stage)
-        made_from = stamp_of_results(turn.path, turn.text_of(job), file_stamps, history)
+        made_from = input_fingerprints(turn.path, turn.job_file_content(job), file_stamps, history)
         result.summary |= {"warnings": warnings_so_far(), "inputs": made_from}
         result.written += [*write_summary(result.summary, stage), JOB]
         take_lock()

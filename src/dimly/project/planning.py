@@ -11,30 +11,30 @@ import pandas as pd
 
 from dimly.checking.events import Copy, Event, Planned, digest_of
 from dimly.diagnosis.planning.plan import CHECK, Plan, check_options, check_prices
-from dimly.errors import DimlyError, for_shell, shown
-from dimly.files.writing import csv_bytes, set_aside, write_durably
+from dimly.errors import DimlyError, shell_join, short_repr
+from dimly.files.writing import csv_bytes, move_to_backup, write_durably
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.planning import cast_votes
-from dimly.jobs.replies import costs_of_a_row, voter_names
+from dimly.jobs.replies import costs_per_row, voter_names
 from dimly.jobs.result import Result
-from dimly.jobs.sheet import SHEET_ROWS, own_cells
+from dimly.jobs.sheet import SHEET_ROWS, content_cells
 from dimly.project import running
+from dimly.project.command_context import CommandContext
 from dimly.project.names import TO_VOTE
-from dimly.project.turn import Turn
 
 
-def plan(turn: Turn, budget: float, costs: Mapping[str, float]) -> Any:
+def plan(turn: CommandContext, budget: float, costs: Mapping[str, float]) -> Any:
     """Record the budget and costs, refit with forecasts, write `to_vote.csv`, and return the table of forecasts."""
-    job = turn.own_job()
+    job = turn.require_job()
     if job.model.multi_label or not job.diagnose:
         problem = "several labels a row" if job.model.multi_label else "no diagnosis"
         raise DimlyError(f"{turn.path} has {problem}. A plan needs one class a row, and a fit with --diagnose.")
-    if any(path.resolve() == (turn.path / TO_VOTE).resolve() for path in job.inputs):
+    if any(path.resolve() == (turn.path / TO_VOTE).resolve() for path in job.input_paths):
         raise DimlyError(f"The job reads {turn.path / TO_VOTE}, which a plan replaces. Save it under another name.")
 
     def plan_events(inputs: Inputs) -> list[Event]:
         """Validate the costs, including recorded language model prices, and return the event that records the plan."""
-        prices = costs_of_a_row(inputs.checks.history, inputs.dataset)
+        prices = costs_per_row(inputs.checks.history, inputs.dataset)
         prices = {name: cost for name, cost in prices.items() if cost > 0} | dict(costs)
         check_prices(budget, prices)
         check_options(cast_votes(inputs), prices)
@@ -49,7 +49,7 @@ def plan(turn: Turn, budget: float, costs: Mapping[str, float]) -> Any:
     return result.plan.table
 
 
-def _write_rows_to_vote_on(turn: Turn, result: Result, plan: Plan, inputs: Inputs) -> None:
+def _write_rows_to_vote_on(turn: CommandContext, result: Result, plan: Plan, inputs: Inputs) -> None:
     """Write `to_vote.csv` with the most useful rows that the budget buys from the best voter.
 
     Only voters that can be given chosen rows count. If there is none, as many rows as a sheet has are written. A file
@@ -59,7 +59,7 @@ def _write_rows_to_vote_on(turn: Turn, result: Result, plan: Plan, inputs: Input
     voter = next((name for name in ranked if name != CHECK and not plan.voters[name].is_asked_at_random), None)
     rows = result.diagnosis.next_votes(SHEET_ROWS if voter is None else plan.rows_for(voter, plan.budget), voter)
     columns = pd.concat(
-        [inputs.dataset.id_frame().iloc[rows].reset_index(drop=True), pd.DataFrame(own_cells(inputs, rows))], axis=1
+        [inputs.dataset.id_frame().iloc[rows].reset_index(drop=True), pd.DataFrame(content_cells(inputs, rows))], axis=1
     )
     columns = columns.loc[:, ~columns.columns.duplicated()]
     data, path = csv_bytes([columns.columns, *columns.to_numpy().tolist()], with_mark=False), turn.path / TO_VOTE
@@ -67,14 +67,14 @@ def _write_rows_to_vote_on(turn: Turn, result: Result, plan: Plan, inputs: Input
         if path.exists() and digest_of(path.read_bytes()) not in [
             copy.digest for copy in checks.history.copies[TO_VOTE]
         ]:
-            turn.listener.note(f"{path} had been changed, and is now {set_aside(path)}.")
+            turn.listener.note(f"{path} had been changed, and is now {move_to_backup(path)}.")
         write_durably(path, data)
         checks.history.add(Copy(TO_VOTE, digest_of(data), time.time()))
 
 
 def _next_steps(plan: Plan, inputs: Inputs) -> list[str]:
     """Return instructions that carry out the plan's recommendation, or that get the checks a forecast needs."""
-    history, folder = inputs.checks.history, for_shell(inputs.folder)
+    history, folder = inputs.checks.history, shell_join(inputs.folder)
     models = {name: history.voters[id].name for id, name in voter_names(history, inputs.dataset).items()}
     steps = []
     for name, n_rows in (plan.best.rows if plan.best else {}).items():
@@ -82,10 +82,10 @@ def _next_steps(plan: Plan, inputs: Inputs) -> list[str]:
             steps.append(f"For the checks, run: dimly review {folder}")
         elif name in models:
             # Pilot rows come in a fixed order, so a longer pilot starts with the rows that are already paid for.
-            pilot = for_shell("--as", name, "--pilot", plan.voters[name].n_asked + n_rows, "--max-requests", n_rows)
-            command = f"dimly label ... {for_shell('--llm', models[name])} {pilot} --out {folder}"
+            pilot = shell_join("--as", name, "--pilot", plan.voters[name].n_asked + n_rows, "--max-requests", n_rows)
+            command = f"dimly label ... {shell_join('--llm', models[name])} {pilot} --out {folder}"
             steps.append(f"Run its pilot command again, as: {command}")
         else:
             command = f"dimly update {folder} --votes FILE"
-            steps.append(f"Send {inputs.folder / TO_VOTE} to {shown(name)}. With its votes, run: {command}")
+            steps.append(f"Send {inputs.folder / TO_VOTE} to {short_repr(name)}. With its votes, run: {command}")
     return steps or [f"For the checks, run: dimly review {folder}"] * bool(plan.checks.needs)

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from dimly.jobs.inputs import Inputs
     from dimly.jobs.job import Job
     from dimly.jobs.result import Result
+    from dimly.project.command_context import CommandContext
     from dimly.project.folder import Folder
-    from dimly.project.running import WarmRuns
-    from dimly.project.turn import Turn
+    from dimly.project.running import WarmRefitter
 
 File = str | os.PathLike[str]
 
@@ -95,13 +95,13 @@ class Project:
         **options: Any,
     ) -> "Result":
         """Train a classifier on a table and its imperfect labels, as `dimly fit` does, and return a `Result`."""
-        from dimly.project.updating import run_any
+        from dimly.project.updating import run_job
 
         with self._turn() as turn:
             requested = turn.requested_job(
                 self._job_or_default(job, data is not None or _supplies_rows(options)), options | {"data": data}
             )
-            return run_any(turn, requested, scheduler, checkpoint)
+            return run_job(turn, requested, scheduler, checkpoint)
 
     def label(
         self,
@@ -132,10 +132,10 @@ class Project:
         return a quote of the maximum cost.
         """
         from dimly.estimators.base import whole_number
-        from dimly.jobs.asking import Request
+        from dimly.jobs.asking import LabelRequest
         from dimly.labelling.budget import MAX_REQUESTS, Budget
         from dimly.labelling.chat import MAX_TOKENS, ChatModel
-        from dimly.labelling.label import check_agreement, name_of
+        from dimly.labelling.label import check_agreement, llm_name
         from dimly.project.labelling import Labeller
 
         check_agreement(agreement)
@@ -145,13 +145,13 @@ class Project:
         max_tokens = options.pop("max_tokens", MAX_TOKENS)
         if isinstance(llm, str) and (endpoint is not None or not (dry_run or batch)):
             llm = ChatModel(llm, endpoint or "", max_tokens=max_tokens)
-        name = llm if isinstance(llm, str) else name_of(llm, is_recorded=True)
+        name = llm if isinstance(llm, str) else llm_name(llm, is_recorded=True)
         columns = [text] if isinstance(text := options.get("text") or [], str) else list(text)
         with self._turn(writes=not dry_run) as turn:
             requested = turn.requested_job(
                 self._job_or_default(job, data is not None), options | {"data": data}, is_fit=False
             )
-            request, max_tokens = Request(name, prompt, columns, voter), getattr(llm, "max_tokens", max_tokens)
+            request, max_tokens = LabelRequest(name, prompt, columns, voter), getattr(llm, "max_tokens", max_tokens)
             labeller = Labeller(turn, requested, request, budget, max_tokens, pilot)
             if dry_run:
                 return labeller.quote(getattr(llm, "host", None))
@@ -159,7 +159,7 @@ class Project:
                 return labeller.write_requests(batch)
             result = labeller.ask(llm, agreement, regardless)
         self._listener.finished(result)
-        labeller.check_it_was_not_cut_short()
+        labeller.report_early_stop()
         return result
 
     def update(
@@ -192,12 +192,12 @@ class Project:
 
         If the folder's results are out of date, the model is refitted first.
         """
-        from dimly.project.estimating import Question, estimate
+        from dimly.project.estimating import EstimateOptions, estimate
 
         between, sides = (
             pair if isinstance(pair, str | None) else ",".join(map(str, pair)) for pair in (between, sides)
         )
-        (question := Question(formula, family, cluster, width, by, between, scores, sides)).check()
+        (question := EstimateOptions(formula, family, cluster, width, by, between, scores, sides)).check()
         with self._turn_on_current_results() as turn:
             return estimate(turn, question)
 
@@ -253,10 +253,10 @@ class Project:
         `llm` is a `ChatModel`, or the name of a model at `endpoint`, that names each class from a few of its rows. The
         limits on requests and cost are as for `label`, and `dry_run` returns a quote of the maximum cost.
         """
-        from dimly.jobs.options import job_from
+        from dimly.jobs.options import job_from_options
         from dimly.labelling.budget import MAX_REQUESTS, Budget
         from dimly.labelling.chat import MAX_TOKENS, ChatModel
-        from dimly.project.clustering import ClusterRun, Naming
+        from dimly.project.clustering import ClusterRun, NamingOptions
 
         max_tokens, naming = options.pop("max_tokens", MAX_TOKENS), None
         if isinstance(llm, str) and (endpoint is not None or not dry_run):
@@ -264,10 +264,10 @@ class Project:
         if isinstance(llm, str | ChatModel):
             budget = Budget(MAX_REQUESTS if max_requests is None else max_requests, max_cost, price)
             columns = [text] if isinstance(text := options.get("text") or [], str) else list(text)
-            naming = Naming(llm, budget, getattr(llm, "max_tokens", max_tokens), columns)
+            naming = NamingOptions(llm, budget, getattr(llm, "max_tokens", max_tokens), columns)
         elif dry_run or any(value is not None for value in (llm, endpoint, max_requests, max_cost, price)):
             raise DimlyError("An endpoint, a limit or a dry run needs a language model. Name it with --llm.")
-        job = job_from(options | {"data": data})
+        job = job_from_options(options | {"data": data})
         with self._turn(writes=not dry_run) as turn:
             run = ClusterRun(turn, job, n_clusters, balance, naming)
             return run.quote(naming) if dry_run and naming else run.publish()
@@ -308,14 +308,14 @@ class Project:
 
         With `warm_start`, the fit continues from the last one, which is quicker, and nothing is written.
         """
-        from dimly.project.updating import run_any
+        from dimly.project.updating import run_job
 
         if warm_start:
             return self._warm_runs.run()
         with self._turn() as turn:
-            return run_any(turn, turn.own_job())
+            return run_job(turn, turn.require_job())
 
-    # The review page reads and changes the folder through the next four methods (see `review.owner.Owner`).
+    # The review page reads and changes the folder through the next four methods (see `review.owner.ReviewedProject`).
 
     def inputs(self) -> "Inputs":
         """Return the inputs of the folder's job, cached until a file or the job changes."""
@@ -340,30 +340,30 @@ class Project:
         return Folder(self.folder)
 
     @cached_property
-    def _warm_runs(self) -> "WarmRuns":
-        from dimly.project.running import WarmRuns
+    def _warm_runs(self) -> "WarmRefitter":
+        from dimly.project.running import WarmRefitter
 
-        return WarmRuns(self._folder)
-
-    @contextmanager
-    def _turn(self, writes: bool = True) -> "Iterator[Turn]":
-        """Yield a `Turn` for one command. With `writes`, wait for other commands and hold the command lock."""
-        from dimly.project.turn import Turn
-
-        with self._folder.taking_turn(self._listener.note) if writes else nullcontext():
-            yield Turn(self._folder, self._listener)
+        return WarmRefitter(self._folder)
 
     @contextmanager
-    def _turn_on_current_results(self) -> "Iterator[Turn]":
-        """Yield a `Turn` on a finished fit of one table, after refitting if the results are out of date."""
+    def _turn(self, writes: bool = True) -> "Iterator[CommandContext]":
+        """Yield a `CommandContext` for one command. With `writes`, first wait for the command lock."""
+        from dimly.project.command_context import CommandContext
+
+        with self._folder.command_lock(self._listener.note) if writes else nullcontext():
+            yield CommandContext(self._folder, self._listener)
+
+    @contextmanager
+    def _turn_on_current_results(self) -> "Iterator[CommandContext]":
+        """Yield a `CommandContext` on a finished fit of one table, after refitting if the results are out of date."""
         from dimly.project.reading import check_has_table
-        from dimly.project.updating import run_any
+        from dimly.project.updating import run_job
 
         with self._turn() as turn:
             check_has_table(self.folder)
             if changes := self.status().changes:
                 self._listener.note(f"Fitting again first, since {changes[0]}.")
-                run_any(turn, turn.own_job(), quiet=True)
+                run_job(turn, turn.require_job(), quiet=True)
             yield turn
 
     def _job_or_default(self, job: "File | Job | None", supplies_rows: bool) -> "File | Job | None":

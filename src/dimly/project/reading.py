@@ -6,19 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from dimly.arrays import first
-from dimly.errors import DimlyError, for_shell, shown, warn
-from dimly.files.writing import from_inert
+from dimly.arrays import first_true
+from dimly.errors import DimlyError, shell_join, short_repr, warn
+from dimly.files.writing import unescape_formula
 from dimly.input_checks.leaks import warn_of_leaks
-from dimly.jobs.dataset import placed_in
+from dimly.jobs.dataset import locating_errors
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.kinds.descriptions import check_described
+from dimly.project.command_context import CommandContext
 from dimly.project.names import JOB, MODEL, PARQUET_PREDICTIONS, PREDICTIONS
 from dimly.project.status import read_summary
-from dimly.project.turn import Turn
-from dimly.supervision.classes import odd_classes
-from dimly.supervision.evidence import classes_of, resolve
+from dimly.supervision.classes import suspicious_class_warnings
+from dimly.supervision.evidence import classes_of, resolve_evidence
 
 # `inspect` gives missing values and an example for only this many columns.
 _SHOWN_COLUMNS = 40
@@ -27,14 +27,14 @@ _SHOWN_COLUMNS = 40
 def check_has_results(folder: Path) -> None:
     """Raise DimlyError if the folder has no saved model."""
     if not (folder / MODEL).is_file():
-        raise DimlyError(f"{folder} holds no finished fit. Run dimly fit with --out {for_shell(folder)} first.")
+        raise DimlyError(f"{folder} holds no finished fit. Run dimly fit with --out {shell_join(folder)} first.")
 
 
 def check_has_table(folder: Path) -> None:
     """Raise DimlyError unless the folder holds a classifier's fit on one table (not clusters or Parquet files)."""
     if not ((folder / JOB).is_file() and (folder / PREDICTIONS).is_file()) or "cluster_sizes" in read_summary(folder):
         raise DimlyError(
-            f"{folder} holds no finished fit of a table. Run dimly fit with --out {for_shell(folder)} first."
+            f"{folder} holds no finished fit of a table. Run dimly fit with --out {shell_join(folder)} first."
         )
 
 
@@ -54,11 +54,11 @@ def read_predictions(folder: Path) -> Any:
     )
     for name in text_columns:
         is_whole = name in ids and frame[name].str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
-        frame[name] = frame[name].astype("int64") if is_whole else frame[name].map(from_inert, na_action="ignore")
-    return frame.rename(columns=from_inert)
+        frame[name] = frame[name].astype("int64") if is_whole else frame[name].map(unescape_formula, na_action="ignore")
+    return frame.rename(columns=unescape_formula)
 
 
-def inspect(turn: Turn, job: Job) -> Any:
+def inspect(turn: CommandContext, job: Job) -> Any:
     """Read a job's inputs, warn of likely problems, and return a table of how each column is read."""
     if job.is_partitioned:
         from dimly.jobs.parquet_folder import fit_arguments
@@ -68,11 +68,11 @@ def inspect(turn: Turn, job: Job) -> Any:
     inputs = turn.folder.read_inputs(job, may_lack_labels=True)
     y = inputs.y
     turn.listener.table_read(inputs.dataset, inputs.kinds, y if y.sources else None)
-    for remark in odd_classes([label for label in classes_of(y) if label != job.other]):
+    for remark in suspicious_class_warnings([label for label in classes_of(y) if label != job.other]):
         warn(remark)
     if y.sources:
-        with placed_in(inputs.dataset.table):
-            check_described(evidence := resolve(y, len(y), other=job.other))
+        with locating_errors(inputs.dataset.table):
+            check_described(evidence := resolve_evidence(y, len(y), other=job.other))
             warn_of_leaks(inputs.X, evidence.classes)
     lines = [_describe_column(inputs, name) for name in inputs.dataset.table.names[:_SHOWN_COLUMNS]]
     lines += [
@@ -87,12 +87,12 @@ def _describe_column(inputs: Inputs, name: str) -> tuple[str, ...]:
     cells, kind = inputs.dataset.table.text(name), inputs.kinds.get(name)
     parsed = inputs.X[name][: len(cells)] if kind in ("number", "date") else None
     is_missing = pd.isna(cells if parsed is None else parsed.to_numpy())
-    row = first(~is_missing)
+    row = first_true(~is_missing)
     value = "" if parsed is None else f"{parsed[row]:g}" if isinstance(parsed[row], Real) else str(parsed[row])
     return (
         name,
         kind or inputs.dataset.roles[name],
         f"{is_missing.sum():,}",
-        shown(cells[row] or ""),
+        short_repr(cells[row] or ""),
         value.removesuffix("+00:00"),
     )

@@ -9,36 +9,36 @@ import numpy as np
 from dimly.checking.checks import Checks
 from dimly.checking.events import PICKED, Compared, Event
 from dimly.checking.record import ANSWERS, SHEET, sheet_was_changed
-from dimly.checking.reviewers import agreement_in_words, pairs_of
+from dimly.checking.reviewers import describe_agreement, reviewer_pairs
 from dimly.diagnosis.diagnosis import Diagnosis
-from dimly.errors import DimlyError, for_shell, listed, recorded_warnings, warn
+from dimly.errors import DimlyError, format_list, recorded_warnings, shell_join, warn
 from dimly.estimators.persistence import load
-from dimly.files.writing import set_aside, write_durably
+from dimly.files.writing import move_to_backup, write_durably
 from dimly.jobs.comparing import recorded_comparison
-from dimly.jobs.dataset import placed_in
+from dimly.jobs.dataset import locating_errors
 from dimly.jobs.goals import goal_of
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.planning import recorded_plan
-from dimly.jobs.result import Result, fit_and_diagnose, has_exact_label, surviving_a_failed_diagnosis
-from dimly.jobs.sheet import NextSheet, has_rows_to_ask, work_left_in
+from dimly.jobs.result import Result, fit_and_diagnose, has_exact_label, warn_on_failed_diagnosis
+from dimly.jobs.sheet import NextSheet, describe_unsaved_work, has_rows_to_ask
 from dimly.progress import logger
 from dimly.project.batches import accuracy_by_batch
 from dimly.project.borrowed_batches import copying_borrowed_batches
-from dimly.project.estimating import stage_outdated_estimates, standing_estimate
+from dimly.project.command_context import CommandContext
+from dimly.project.estimating import current_estimate_sentence, stage_outdated_estimates
 from dimly.project.folder import Folder
-from dimly.project.job_edits import note_job
+from dimly.project.job_edits import sync_history_with_job
 from dimly.project.names import COMPARISON, JOB, MODEL
 from dimly.project.outputs import comparison_json, write_diagnosis, write_fit, write_summary
-from dimly.project.status import read_summary, stamp_of_results
-from dimly.project.turn import Turn
+from dimly.project.status import input_fingerprints, read_summary
 
 # Warm refits repeat the model search once there are this many exact labels, and whenever their number has doubled.
 _MIN_LABELS_FOR_SEARCH = 20
 
 
 def run(
-    turn: Turn, job: Job, new_events: Callable[[Inputs], Sequence[Event]] = lambda _: (), quiet: bool = False
+    turn: CommandContext, job: Job, new_events: Callable[[Inputs], Sequence[Event]] = lambda _: (), quiet: bool = False
 ) -> Result:
     """Fit a job and publish its results. If anything fails before publishing, the folder is left as it was.
 
@@ -56,23 +56,24 @@ def run(
             inputs.checks.history.add(*(events := new_events(inputs)))
             if not quiet:
                 turn.listener.table_read(inputs.dataset, inputs.kinds, inputs.y)
-            result = fit_and_diagnose(inputs, inputs.checks, job.classifier(may_tune=True), judge=job.diagnose)
-            if unused := result.model.state_.encoder.unused:
+            result = fit_and_diagnose(inputs, inputs.checks, job.make_classifier(may_tune=True), judge=job.diagnose)
+            if unused := result.model.state_.encoder.unused_numeric_columns:
                 turn.listener.note(
-                    f"Features not used, since they are constant or only repeat the groups' make-up: {listed(unused)}"
+                    "Features not used, since they are constant or only repeat the groups' make-up: "
+                    f"{format_list(unused)}"
                 )
             sheet = _stage_results(result, inputs, stage)
             stage_outdated_estimates(turn.path, inputs, stage)
             resolved_job, history = inputs.resolved_job, inputs.checks.history
-            file_stamps = {path: inputs.file_stamps[path] for path in resolved_job.inputs}
-            stamp = stamp_of_results(
-                turn.path, turn.text_of(resolved_job), file_stamps, history, inputs.digest(history)
+            file_stamps = {path: inputs.file_stamps[path] for path in resolved_job.input_paths}
+            stamp = input_fingerprints(
+                turn.path, turn.job_file_content(resolved_job), file_stamps, history, inputs.digest(history)
             )
             result.summary |= {"warnings": warnings_so_far(), "inputs": stamp}
             result.written = [*write_summary(result.summary, stage), JOB]
             take_lock()
             next_sheet = _record_the_run(turn, inputs, events, sheet, stage)
-        result.written += put_out_sheet(turn.folder, inputs, next_sheet)
+        result.written += replace_sheet(turn.folder, inputs, next_sheet)
     return result
 
 
@@ -85,18 +86,18 @@ def _stage_results(result: Result, inputs: Inputs, stage: Path) -> NextSheet | N
     dataset, history, labelled, sheet = inputs.dataset, inputs.checks.history, result.labelled, None
     notes = [*(labelled.sentences if labelled else ()), *_notes_on_reviewers(inputs)]
     diagnosis, result.diagnosis, diagnosis_summary = result.diagnosis, None, dict[str, Any]()
-    if compared := history.of(Compared) and recorded_comparison(inputs, inputs.checks, inputs.own_evidence(history)):
+    if compared := history.of(Compared) and recorded_comparison(inputs, inputs.checks, inputs.source_evidence(history)):
         (stage / COMPARISON).write_bytes(comparison_json(compared.comparison))
-    with placed_in(dataset.table), surviving_a_failed_diagnosis():
+    with locating_errors(dataset.table), warn_on_failed_diagnosis():
         if diagnosis is not None:
             if compared and not labelled:
-                diagnosis.judgement = compared.told_in(diagnosis.judgement)
+                diagnosis.judgement = compared.added_to(diagnosis.judgement)
             if not labelled and (goal := goal_of(inputs, inputs.checks)):
-                diagnosis.judgement = goal.progress(diagnosis.standing).told_in(diagnosis.judgement)
+                diagnosis.judgement = goal.progress(diagnosis.snapshot).added_to(diagnosis.judgement)
             batches = accuracy_by_batch(dataset, diagnosis) if isinstance(diagnosis, Diagnosis) else None
             result.plan = recorded_plan(inputs, diagnosis) if isinstance(diagnosis, Diagnosis) else None
             diagnosis_summary = write_diagnosis(
-                diagnosis, dataset, stage, notes, batches, standing_estimate(inputs), result.plan
+                diagnosis, dataset, stage, notes, batches, current_estimate_sentence(inputs), result.plan
             )
             result.diagnosis = diagnosis
         if has_rows_to_ask(inputs):
@@ -111,14 +112,14 @@ def _stage_results(result: Result, inputs: Inputs, stage: Path) -> NextSheet | N
 
 def _notes_on_reviewers(inputs: Inputs) -> list[str]:
     """Return sentences on how well the reviewers agree, and warn of any unresolved disagreements."""
-    pairs = pairs_of(inputs.checks.history, inputs.renamed)
-    if count := sum(pair.is_open for pair in pairs):
+    pairs = reviewer_pairs(inputs.checks.history, inputs.renamed)
+    if count := sum(pair.is_unsettled for pair in pairs):
         warn(f"Reviewers disagree on {count:,} row(s). The first answer counts, until you settle them in dimly review.")
-    return agreement_in_words(pairs)
+    return describe_agreement(pairs)
 
 
 def _record_the_run(
-    turn: Turn, inputs: Inputs, events: Sequence[Event], sheet: NextSheet | None, stage: Path
+    turn: CommandContext, inputs: Inputs, events: Sequence[Event], sheet: NextSheet | None, stage: Path
 ) -> bytes | None:
     """Stage the job file, add the run's new events to the record, and draw the next sheet's rows.
 
@@ -129,34 +130,36 @@ def _record_the_run(
     if inputs.dataset.people is not None:
         return None
     with turn.folder.appending(inputs) as checks:
-        inputs.bring(checks)
+        inputs.import_into(checks)
         checks.history.add(*events)
         for job_version in (turn.folder.job(), job):
-            note_job(checks.history, turn.path, job_version)
+            sync_history_with_job(checks.history, turn.path, job_version)
         sheet_content = _next_sheet(inputs, checks, sheet)
     if checks.history.labels != inputs.checks.history.labels:
         warn(
-            f"Answers came in while this fit ran. They are kept. To use them, run: dimly update {for_shell(turn.path)}"
+            f"Answers came in while this fit ran. They are kept. To use them, run: dimly update {shell_join(turn.path)}"
         )
     return sheet_content
 
 
 def _next_sheet(inputs: Inputs, checks: Checks, sheet: NextSheet | None) -> bytes | None:
     """Return the next sheet's content: empty if there is no next sheet, or None if the existing sheet must stay."""
-    if sheet_must_stay(inputs, checks):
+    if sheet_has_unrecorded_work(inputs, checks):
         return None
-    return sheet.put_out(checks) if sheet else b""
+    return sheet.draw_and_render(checks) if sheet else b""
 
 
-def sheet_must_stay(inputs: Inputs, checks: Checks) -> bool:
+def sheet_has_unrecorded_work(inputs: Inputs, checks: Checks) -> bool:
     """Return whether the sheet has answers or edits that are not in the record yet, and warn if so."""
     path = inputs.folder / SHEET
-    if unrecorded := sheet_was_changed(inputs.folder, checks.history) and work_left_in(path, inputs, checks.history):
+    if unrecorded := sheet_was_changed(inputs.folder, checks.history) and describe_unsaved_work(
+        path, inputs, checks.history
+    ):
         warn(f"{path} has {unrecorded}")
     return bool(unrecorded)
 
 
-def put_out_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[str]:
+def replace_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[str]:
     """Replace the sheet with `data`, and return the names of the answer files (`answers.csv`, the sheet) to report.
 
     Empty `data` removes the sheet, and None leaves it alone. A sheet that the user has changed is first moved to
@@ -165,20 +168,21 @@ def put_out_sheet(folder: Folder, inputs: Inputs, data: bytes | None) -> list[st
     history, path = inputs.record.read(), folder.path / SHEET
     try:
         if data is not None and sheet_was_changed(folder.path, history):
-            set_aside(path)
+            move_to_backup(path)
         if data:
             write_durably(path, data)
         elif data is not None:
             path.unlink(missing_ok=True)
     except (OSError, DimlyError):
         warn(
-            f"{path} cannot be replaced. Its answers are kept. Close it, and run: dimly update {for_shell(folder.path)}"
+            f"{path} cannot be replaced. Its answers are kept. Close it, and run: dimly update "
+            f"{shell_join(folder.path)}"
         )
         data = None
-    return [name for name, is_written in ((ANSWERS, history.given), (SHEET, data)) if is_written]
+    return [name for name, is_written in ((ANSWERS, history.answers_by_key), (SHEET, data)) if is_written]
 
 
-class WarmRuns:
+class WarmRefitter:
     """Quick refits for the review page, which warm-start from the previous fit and write nothing."""
 
     def __init__(self, folder: Folder) -> None:
@@ -193,8 +197,8 @@ class WarmRuns:
         from the previous call's model, or repeat the model search once the exact labels have doubled.
         """
         inputs = self._folder.inputs()
-        checks, model, is_fitted = inputs.latest_checks(), inputs.job.classifier(), False
-        n_exact = int(np.sum(inputs.own_evidence(checks.history).exact_labels() >= 0))
+        checks, model, is_fitted = inputs.latest_checks(), inputs.job.make_classifier(), False
+        n_exact = int(np.sum(inputs.source_evidence(checks.history).exact_labels() >= 0))
         n_answers = sum(map(bool, checks.labels.values()))
         if self._model is None:
             self._n_exact_at_search, saved = n_exact, self._saved_model(model)

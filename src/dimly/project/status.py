@@ -14,8 +14,8 @@ from typing import Any
 from dimly.checking.events import Answer, Asked, Copy, Forgotten, Keyword, Sheet, digest_of
 from dimly.checking.history import History
 from dimly.checking.record import ANSWERS, KEPT_KEYWORDS, RECORD, SHEET, Record, sheet_was_changed
-from dimly.errors import DimlyError, counted, for_shell, listed
-from dimly.jobs.stamps import stamp
+from dimly.errors import DimlyError, format_count, format_list, shell_join
+from dimly.jobs.stamps import file_fingerprint
 from dimly.project.names import ESTIMATES, JOB, MODEL, OUTDATED_ESTIMATES, SUMMARY
 
 
@@ -61,10 +61,10 @@ def read_summary(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError) as error:
-        raise DimlyError(f"{path} is damaged. Delete it, and run: dimly update {for_shell(folder)}") from error
+        raise DimlyError(f"{path} is damaged. Delete it, and run: dimly update {shell_join(folder)}") from error
 
 
-def stamp_of_results(
+def input_fingerprints(
     folder: Path, job_text: bytes | None, files: dict[Path, str], history: History, digest: str = ""
 ) -> dict[str, Any]:
     """Return fingerprints of the job, files and record that the results were made from, for `summary.json`.
@@ -85,7 +85,7 @@ def _relative_to_folder(folder: Path, path: Path) -> str:
     return Path(os.path.relpath(path.resolve(), folder.resolve()) if is_on_one_drive else path.resolve()).as_posix()
 
 
-def job_table(text: bytes) -> dict[str, Any]:
+def parse_job_toml(text: bytes) -> dict[str, Any]:
     """Parse a job file's TOML without validating it. Invalid TOML gives a dict with only a digest of the text."""
     try:
         return tomllib.loads(text.decode("utf-8-sig", "replace"))
@@ -95,7 +95,7 @@ def job_table(text: bytes) -> dict[str, Any]:
 
 def _job_digest(text: bytes) -> str:
     """Return a digest of a job file that ignores its comments and layout."""
-    return digest_of(json.dumps(job_table(text), sort_keys=True, default=str).encode())[:32]
+    return digest_of(json.dumps(parse_job_toml(text), sort_keys=True, default=str).encode())[:32]
 
 
 def status(folder: Path) -> Status:
@@ -104,14 +104,14 @@ def status(folder: Path) -> Status:
     job_text = (folder / JOB).read_bytes() if (folder / JOB).is_file() else b""
     if not (summary or job_text or record.path.exists()):
         raise DimlyError(
-            f"{folder} holds no dimly project. Start one with dimly fit or dimly label, and --out {for_shell(folder)}."
+            f"{folder} holds no dimly project. Start one with dimly fit or dimly label, and --out {shell_join(folder)}."
         )
-    history, counts = record.read_only(Answer, Keyword, Sheet, Copy, Forgotten), record.count()
+    history, counts = record.read_kinds(Answer, Keyword, Sheet, Copy, Forgotten), record.count()
     events = {kind.outdates_as: count for kind, count in counts.items() if kind.outdates_as}
     changes = list(_changed_inputs(folder, summary, job_text, history, events))
     lead = summary.get("lead", ["The last fit has no diagnosis."] if summary else [])
     verdict = [*lead, *summary.get("confusion", []), *summary.get("advice", [])]
-    contents = _describe_contents(folder, summary, job_table(job_text), history, counts.get(Asked, 0))
+    contents = _describe_contents(folder, summary, parse_job_toml(job_text), history, counts.get(Asked, 0))
     return Status(verdict, contents, changes, next_command(folder, summary, changes))
 
 
@@ -124,13 +124,13 @@ def _changed_inputs(
         return
     made_from = summary["inputs"]
     for name, file_stamp in made_from["files"].items():
-        if (fingerprint := stamp(folder / name)) != file_stamp:
+        if (fingerprint := file_fingerprint(folder / name)) != file_stamp:
             yield f"{os.path.normpath(folder / name)} {'has changed' if fingerprint else 'is missing'}"
     if made_from["job"] is None:
         return
     if made_from["job"] != _job_digest(job_text):
         yield f"{folder / JOB} {'has changed' if job_text else 'is missing'}"
-    if not (folder / RECORD).exists() and "record" in job_table(job_text):
+    if not (folder / RECORD).exists() and "record" in parse_job_toml(job_text):
         yield f"{folder / RECORD} is missing"
         return
     if changed_kinds := [
@@ -157,14 +157,14 @@ def _describe_contents(
     """Return a phrase for each thing that the folder holds, such as rows, batches, answers and estimates."""
     classes, n_batches = summary.get("classes", []), len(job.get("batches", ()))
     kind = "cluster" if "cluster_sizes" in summary else "class"
-    rows = f"{counted(summary.get('rows', 0), 'row')} in {len(classes):,} {kind}{'es' if kind == 'class' else 's'}"
+    rows = f"{format_count(summary.get('rows', 0), 'row')} in {len(classes):,} {kind}{'es' if kind == 'class' else 's'}"
     phrases = {
-        rows + (f" ({listed(classes)})" if kind == "class" else ""): classes,
+        rows + (f" ({format_list(classes)})" if kind == "class" else ""): classes,
         f"{n_batches:,} added batch{'es' * (n_batches != 1)}": n_batches,
-        counted(n_answers := sum(map(bool, history.labels.values())), "answer"): n_answers or classes,
+        format_count(n_answers := sum(map(bool, history.labels.values())), "answer"): n_answers or classes,
         f"{n_replies:,} {'reply' if n_replies == 1 else 'replies'} from a language model": n_replies,
-        counted(len(history.keywords), "kept keyword"): history.keywords,
-        f"the ids of {counted(len(history.forgotten_ids), 'forgotten row')}": history.forgotten_ids,
+        format_count(len(history.keywords), "kept keyword"): history.keywords,
+        f"the ids of {format_count(len(history.forgotten_ids), 'forgotten row')}": history.forgotten_ids,
         "a goal": job.get("goal"),
     }
     if (estimates := folder / ESTIMATES[0]).exists():
@@ -175,7 +175,7 @@ def _describe_contents(
 
 def next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> str:
     """Return the command that the user should run next, given the last run's summary and the changes since."""
-    quoted_folder, is_out_of_date = for_shell(folder), bool(changes)
+    quoted_folder, is_out_of_date = shell_join(folder), bool(changes)
     if "cluster_sizes" in summary and is_out_of_date:
         return f"dimly cluster DATA -k {len(summary['cluster_sizes'])} --out {quoted_folder}"
     if summary.get("next_command"):
@@ -191,4 +191,4 @@ def next_command(folder: Path, summary: dict[str, Any], changes: list[str]) -> s
     is_done = any(line.startswith("Next: use") for line in summary.get("advice", ()))
     if (folder / SHEET).exists() and not is_done and "cluster_sizes" not in summary:
         return f"dimly review {quoted_folder}"
-    return f"dimly predict {for_shell(folder / MODEL)} DATA --out FILE"
+    return f"dimly predict {shell_join(folder / MODEL)} DATA --out FILE"

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 
-from dimly.archive import replacing
+from dimly.archive import atomic_write
 from dimly.arrays import Array
 from dimly.checking.rows import has_ids
 from dimly.files import Export, ReadOptions, Table, read_table
-from dimly.files.exports.stored import is_stored_votes, read_stored_votes, stored_votes
+from dimly.files.exports.stored import is_stored_votes, read_stored_votes, serialise_votes
 from dimly.files.writing import write_durably
 
 
@@ -32,7 +32,7 @@ def rows_with_ids(table: Table, id_columns: Iterable[Sequence[str]], ids: Collec
 def erase_rows(path: Path, id_columns: Iterable[Sequence[str]], ids: Collection[str]) -> None:
     """Rewrite a stored batch without the rows that have these ids."""
     is_kept = ~rows_with_ids(read_batch(path), id_columns, ids)
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         pyarrow.parquet.write_table(pyarrow.parquet.read_table(path).filter(is_kept), temporary)
 
 
@@ -42,4 +42,4 @@ def erase_votes(path: Path, ids: Collection[str], export: Export | None = None) 
     A file in a labelling tool's format is rewritten only if its parsed `export` is given.
     """
     if export := export or (read_stored_votes(path) if is_stored_votes(path) else None):
-        write_durably(path, stored_votes(export, np.flatnonzero(~has_ids(export.items, export.key, ids))))
+        write_durably(path, serialise_votes(export, np.flatnonzero(~has_ids(export.items, export.key, ids))))

@@ -9,17 +9,19 @@ from typing import Any
 
 import pandas as pd
 
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, did_you_mean, short_repr
 from dimly.jobs.job import Job
 from dimly.jobs.keys import ReadKeys
-from dimly.jobs.options import job_from
+from dimly.jobs.options import job_from_options
 from dimly.jobs.result import Result
 from dimly.project import forgetting, running
 from dimly.project.batches import adding_batch
-from dimly.project.turn import Turn
+from dimly.project.command_context import CommandContext
 
 
-def run_any(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Any = None, quiet: bool = False) -> Result:
+def run_job(
+    turn: CommandContext, job: Job, scheduler: str | None = None, checkpoint: Any = None, quiet: bool = False
+) -> Result:
     """Run a job in this process, or on Dask if its rows are a Parquet folder or a scheduler or checkpoint is given."""
     if scheduler is None and checkpoint is None and not job.is_partitioned:
         return running.run(turn, job, quiet=quiet)
@@ -28,22 +30,22 @@ def run_any(turn: Turn, job: Job, scheduler: str | None = None, checkpoint: Any 
     return partitioned.run(turn, job, scheduler or None, checkpoint)
 
 
-def update(turn: Turn, data: Any, votes: Any, answers: Any, forget: Any, reading: dict[str, Any]) -> Result:
+def update(turn: CommandContext, data: Any, votes: Any, answers: Any, forget: Any, reading: dict[str, Any]) -> Result:
     """Erase the rows in `forget` or add the new rows in `data`, then refit and return the result.
 
     `reading` holds the options for reading `data`. `votes` are stored with the batch if there is `data`, and otherwise
     become sources of the job.
     """
     _check_reading(reading, data)
-    job = job_from({"answers": answers, "votes": votes if data is None else ()}, turn.own_job())
+    job = job_from_options({"answers": answers, "votes": votes if data is None else ()}, turn.require_job())
     if forget is not None:
         if data is not None:
             raise DimlyError("One update cannot both forget and add rows. Do it in two updates, one after the other.")
         forgetting.forget(turn, job, forget)
     if data is None:
-        return run_any(turn, job)
+        return run_job(turn, job)
     files = [Path(name) for name in ([votes] if isinstance(votes, str | os.PathLike) else votes)]
-    with _as_file(data) as path, adding_batch(turn, job, path, files, job_from(reading)) as job:
+    with _as_file(data) as path, adding_batch(turn, job, path, files, job_from_options(reading)) as job:
         return running.run(turn, job)
 
 
@@ -52,7 +54,9 @@ def _check_reading(reading: dict[str, Any], data: Any) -> None:
     known = ["where", *ReadKeys.model_fields]
     for name in (name for name, value in reading.items() if value not in (None, ())):
         if name not in known:
-            raise DimlyError(f"update has no option {shown(name)}. {suggestion(name, known)} For others, use fit.")
+            raise DimlyError(
+                f"update has no option {short_repr(name)}. {did_you_mean(name, known)} For others, use fit."
+            )
         if data is None:
             raise DimlyError(f"--{name.replace('_', '-')} says how to read DATA, and there is none. Leave it out.")
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
-from dimly.archive import replacing
-from dimly.diagnosis.accuracy.by_batch import Batches
+from dimly.archive import atomic_write
+from dimly.diagnosis.accuracy.by_batch import BatchAccuracy
 from dimly.diagnosis.clusters.diagnosis import ClusterDiagnosis
 from dimly.diagnosis.diagnosis import Diagnosis
 from dimly.diagnosis.multilabel import MultiLabelDiagnosis
@@ -32,7 +32,7 @@ def write_report(
     title: str | None = None,
     districts: Any = None,
     notes: Sequence[str] = (),
-    batches: Batches | None = None,
+    batches: BatchAccuracy | None = None,
     plan: Plan | None = None,
     in_folder: bool = False,
 ) -> None:
@@ -74,8 +74,8 @@ def write_report(
     else:
         template, suspects = "classifier.html", diagnosis.suspects.query("doubt >= 0.3").head(_MAX_LINES)
         values |= {
-            "judgement": diagnosis.leading_with_shares((shares or {}).values()),
-            "flags": source_flags(diagnosis),
+            "judgement": diagnosis.verdict_with_shares((shares or {}).values()),
+            "flags": harmful_source_warnings(diagnosis),
             "voters": tables.without_rules(diagnosis.annotators, diagnosis.rules),
             "districts": districts,
             "row_names": row_names,
@@ -89,11 +89,11 @@ def write_report(
             "next": _with_row_names(diagnosis.with_text(diagnosis.next.head(_MAX_LINES)), row_names),
         }
     page = _render(template, f"dimly report on {title}" if title else "dimly report", **values)
-    with replacing(Path(path)) as temporary:
+    with atomic_write(Path(path)) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 
 
-class Part(NamedTuple):
+class EstimateSection(NamedTuple):
     """One section of the page of estimates: a title, a note, a table (`lines`) and a plot as SVG."""
 
     title: str
@@ -102,7 +102,7 @@ class Part(NamedTuple):
     plot: str
 
 
-def estimates_page(title: str, parts: Sequence[Part], methods: str) -> str:
+def estimates_page(title: str, parts: Sequence[EstimateSection], methods: str) -> str:
     """Return the HTML page of `dimly estimate`: a section for each of `parts`, and then the methods."""
     return _render("estimates.html", f"dimly estimates on {title}", judgement=None, parts=parts, methods=methods)
 
@@ -140,7 +140,7 @@ def _with_row_names(table: Any, row_names: Any) -> Any:
     )
 
 
-def source_flags(diagnosis: Diagnosis) -> list[str]:
+def harmful_source_warnings(diagnosis: Diagnosis) -> list[str]:
     """Return a warning for each source that is shown to make the result worse."""
     harmful = diagnosis.sources[diagnosis.sources["flag"].str.startswith("harms")]
     return [

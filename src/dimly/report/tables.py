@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from dimly.diagnosis.accuracy.measured import MAJORITY
-from dimly.diagnosis.explanation.drivers import in_words
+from dimly.diagnosis.explanation.drivers import feature_display_names
 from dimly.diagnosis.sources.advice import NEEDED, REMOVABLE, UNDECIDED
 from dimly.diagnosis.sources.voter_accuracy import ALL_ROWS, CHECKS
-from dimly.diagnosis.verdict.sentences import digits_for, figure, span
-from dimly.errors import counted, listed, money
+from dimly.diagnosis.verdict.sentences import decimals_for_width, format_accuracy, format_interval
+from dimly.errors import format_count, format_list, format_money
 from dimly.supervision.voted import TIED
 
 
@@ -25,7 +25,7 @@ def percent(values: Any, digits: int = 0) -> list[str]:
 
 def _format_intervals(lower: Any, upper: Any, digits: int = 0) -> list[str]:
     """Format each interval as "85% to 96%", or as "" if it is missing."""
-    return ["" if pd.isna(low) else span(low, high, digits) for low, high in zip(lower, upper, strict=True)]
+    return ["" if pd.isna(low) else format_interval(low, high, digits) for low, high in zip(lower, upper, strict=True)]
 
 
 def accuracy_lines(table: Any, has_features: bool) -> Any:
@@ -105,7 +105,7 @@ def share_lines(table: Any) -> Any:
     columns = {"Group": table["group"], "Class": table["class"]}
     if "bound_lower" in table and (table["bound_upper"] - table["bound_lower"]).max() < 1e-9:
         return pd.DataFrame(columns | {"Counted share": percent(table["bound_lower"], 2)})
-    digits = digits_for((table["upper"] - table["lower"]).min())
+    digits = decimals_for_width((table["upper"] - table["lower"]).min())
     if "bound_lower" in table:
         columns["Certainly within"] = _format_intervals(table["bound_lower"], table["bound_upper"], digits)
     columns["95% range"] = _format_intervals(table["lower"], table["upper"], digits)
@@ -147,14 +147,14 @@ def without_rules(voters: Any, rules: Any) -> Any:
 
 def voter_lines(table: Any) -> Any:
     """Format each voter's accuracy, and how it was measured, for display. Figures are rounded as in the verdict."""
-    figures = [figure(voter) if voter["measured_by"] else ("unknown", "") for _, voter in table.iterrows()]
+    figures = [format_accuracy(voter) if voter["measured_by"] else ("unknown", "") for _, voter in table.iterrows()]
     bases = zip(table["measured_by"], table["checks"], strict=True)
     columns = {
         "Voter": table["annotator"],
         "Votes": table["count"],
         "Accuracy": [f"{leading} ({interval})" if interval else leading for leading, interval in figures],
         "Applies to": table["about"].where(table["about"].eq(ALL_ROWS).any() & (table["about"] != "")),
-        "Measured by": [counted(n_checks, "check") if basis == CHECKS else basis for basis, n_checks in bases],
+        "Measured by": [format_count(n_checks, "check") if basis == CHECKS else basis for basis, n_checks in bases],
     }
     return pd.DataFrame(columns | {"Family": table["family"], "Copy of": table["copy_of"]})
 
@@ -162,7 +162,7 @@ def voter_lines(table: Any) -> Any:
 def removable_voters(table: Any) -> str:
     """Return a sentence that names the voters that can all be removed together, or "" if there are none."""
     removable = table[table["can_drop"] & (table["count"] > 0)].sort_values("count", ascending=False, kind="stable")
-    names, share = listed(removable["annotator"], 4), removable["share_of_votes"].sum()
+    names, share = format_list(removable["annotator"], 4), removable["share_of_votes"].sum()
     return f"Removing {names} would not lower the accuracy, and would save {share:.0%} of the votes." * bool(
         len(removable)
     )
@@ -172,7 +172,7 @@ def advice_on_voters(table: Any) -> str:
     """Return sentences on which voters are needed, which can be removed, and whether any are undecided."""
     table = table[table["count"] > 0]
     needed = table.loc[table["advice"] == NEEDED, "annotator"]
-    sentences = [f"The labels need {listed(needed)}." * bool(len(needed)), removable_voters(table)]
+    sentences = [f"The labels need {format_list(needed)}." * bool(len(needed)), removable_voters(table)]
     if len(table) > 1 and any(table["advice"] == UNDECIDED):
         sentences.append(
             f"The checks cannot tell whether any {'other ' * any(sentences)}voter or rule could be removed."
@@ -215,7 +215,7 @@ def close_pair_lines(pairs: Any, classes: Any) -> Any:
 
 def driver_lines(table: Any) -> Any:
     """Format each class's most correlated features for display, with one line for each class."""
-    words = in_words(table).groupby(table["class"], sort=False).agg(", ".join)
+    words = feature_display_names(table).groupby(table["class"], sort=False).agg(", ".join)
     return words.rename_axis("Class").reset_index(name="Correlated features")
 
 
@@ -309,7 +309,7 @@ def plan_lines(table: Any) -> Any:
         else f"{100 * line.gain:+.1f} ({100 * line.lower:+.1f} to {100 * line.upper:+.1f})"
         for line in table.itertuples()
     ]
-    columns = {"Option": table.index, "Rows": table["rows"].map("{:,}".format), "Cost": table["cost"].map(money)}
+    columns = {"Option": table.index, "Rows": table["rows"].map("{:,}".format), "Cost": table["cost"].map(format_money)}
     lines = pd.DataFrame(columns | {"Forecast gain, in points": gains})
     if table["width"].notna().any():
         lines["Interval width"] = ["" if pd.isna(width) else f"{100 * width:.0f} points" for width in table["width"]]

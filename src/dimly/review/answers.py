@@ -9,18 +9,18 @@ from pydantic import BaseModel
 
 from dimly.checking.checks import Checks
 from dimly.checking.events import PAGE, Answer, Opinion
-from dimly.checking.reviewers import agreement_in_words, pairs_of, workloads
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.checking.reviewers import describe_agreement, reviewer_pairs, workloads
+from dimly.errors import DimlyError, did_you_mean, short_repr
 from dimly.review.lookup import last_answer_id
 from dimly.review.questions import DRAWN, SECOND
 from dimly.review.session import ReviewSession
 
 
-class Clash(DimlyError):
+class ConflictError(DimlyError):
     """Raised when a request rests on something that has changed since the page showed it, such as a row's answer."""
 
 
-class Given(BaseModel, strict=True):
+class AnswerRequest(BaseModel, strict=True):
     """The request to save an answer for one row.
 
     Attributes
@@ -40,18 +40,19 @@ class Given(BaseModel, strict=True):
     seen: str | None = None
 
 
-def save(session: ReviewSession, request: Given, reviewer: str) -> None:
+def save_answer(session: ReviewSession, request: AnswerRequest, reviewer: str) -> None:
     """Validate an answer or second opinion, and append it to the record.
 
-    Raises DimlyError if it names no class, and `Clash` if the row's answer has changed since the page showed it.
+    Raises DimlyError if it names no class, and `ConflictError` if the row's answer has changed since the page showed
+    it.
     """
     target = session.job.target
-    for part in target.parts(request.answer or ""):
+    for part in target.split_answer(request.answer or ""):
         if part not in session.choices and session.inputs.renamed([part])[0] not in session.choices:
-            raise DimlyError(f"{shown(part)} is not a class. {suggestion(part, session.choices)}")
-    if len(parts := target.parts(request.answer or "")) > 1 and session.choices[-1] in parts:
-        raise DimlyError(f"{shown(session.choices[-1])} means no label at all. Give it alone, or leave it out.")
-    label, before = (text and target.spelt(text) for text in (request.answer, request.before))
+            raise DimlyError(f"{short_repr(part)} is not a class. {did_you_mean(part, session.choices)}")
+    if len(parts := target.split_answer(request.answer or "")) > 1 and session.choices[-1] in parts:
+        raise DimlyError(f"{short_repr(session.choices[-1])} means no label at all. Give it alone, or leave it out.")
+    label, before = (text and target.canonical_answer(text) for text in (request.answer, request.before))
     with session.appending() as checks:
         history, (key,) = checks.history, checks.keys(np.array([request.row]))
         # Date the answer after the one that it corrects, even if the clocks disagree.
@@ -59,7 +60,7 @@ def save(session: ReviewSession, request: Given, reviewer: str) -> None:
         timestamp = max([time.time(), *(event.time + 1e-6 for event in earlier if event)])
         if request.kind == SECOND:
             if not history.label_of(key):
-                raise Clash("That row's first answer has been taken back, so it needs no second opinion.")
+                raise ConflictError("That row's first answer has been taken back, so it needs no second opinion.")
             history.add(Opinion(key, label, reviewer, history.latest[key].id, False, timestamp))
             return
         current, expected = session.labels(checks).get(request.row), [before, label]
@@ -67,8 +68,8 @@ def save(session: ReviewSession, request: Given, reviewer: str) -> None:
             expected = [label]
         if current and current not in session.inputs.renamed(filter(None, expected)):
             answered_by = history.latest[key].reviewer or "Someone"
-            raise Clash(
-                f"{answered_by} has answered that row {shown(current)} meanwhile. That answer is kept. "
+            raise ConflictError(
+                f"{answered_by} has answered that row {short_repr(current)} meanwhile. That answer is kept. "
                 "You can change it under Find rows."
             )
         if request.settles is not None and key in history.opinions:
@@ -85,15 +86,15 @@ def _round_of(checks: Checks, key: str) -> str | None:
         for round_event in reversed(checks.history.rounds.values())
         if round_event.asker == PAGE and key in round_event.keys
     )
-    drawing_round = checks.passed_over.get(checks.row_of[key]) or next(page_rounds, None)
+    drawing_round = checks.unanswered_draws.get(checks.row_of[key]) or next(page_rounds, None)
     return drawing_round.id if drawing_round else None
 
 
-def team(session: ReviewSession) -> dict[str, Any]:
+def reviewer_summary(session: ReviewSession) -> dict[str, Any]:
     """Return the data of the Reviewers view: each reviewer's workload, their agreement, and the open disagreements."""
     with session.lock:
         checks = session.checks()
-        pairs = pairs_of(checks.history, session.inputs.renamed)
+        pairs = reviewer_pairs(checks.history, session.inputs.renamed)
         disagreements = [
             {
                 "row": row,
@@ -104,7 +105,7 @@ def team(session: ReviewSession) -> dict[str, Any]:
                 "said": [[pair.first.reviewer, pair.labels[0]], [pair.second.reviewer, pair.labels[1]]],
             }
             for pair in pairs
-            if pair.is_open and (row := checks.row_of[pair.first.key]) >= 0
+            if pair.is_unsettled and (row := checks.row_of[pair.first.key]) >= 0
         ]
         workload = workloads(checks.history).most_common()
-    return {"reviewers": workload, "agreement": agreement_in_words(pairs), "disagreements": disagreements}
+    return {"reviewers": workload, "agreement": describe_agreement(pairs), "disagreements": disagreements}

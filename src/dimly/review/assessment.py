@@ -9,20 +9,20 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.checking.drawing import drawn_share
-from dimly.diagnosis.accuracy.standing import Standing
+from dimly.diagnosis.accuracy.snapshot import AccuracySnapshot
 from dimly.diagnosis.active_learning import pick_rows, reasons_for_picking
 from dimly.diagnosis.diagnosis import Diagnosis, stakes_of
-from dimly.diagnosis.verdict.sentences import figure
-from dimly.errors import DimlyError, counted
-from dimly.estimation import Sample, Stakes, binomial
+from dimly.diagnosis.verdict.sentences import format_accuracy
+from dimly.errors import DimlyError, format_count
+from dimly.estimation import Sample, SamplingPriorities, wilson_interval
 from dimly.estimators.base import training_table
 from dimly.fitting.state import State
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.result import Result
 from dimly.report import tables
-from dimly.review.owner import Owner
+from dimly.review.owner import ReviewedProject
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import resolve_evidence
 
 # The number of rows that a refit picks to ask, and the number of further answers that the forecast is for.
 _N_PICKED, _OUTLOOK_ANSWERS = 300, 100
@@ -45,15 +45,15 @@ class Assessment(NamedTuple):
 
     hints: dict[int, tuple[str, str]]
     labels: Array | None = None
-    stakes: Stakes | None = None
+    stakes: SamplingPriorities | None = None
     figures: dict[str, Any] | None = None
     rules: dict[tuple[str | None, Any], dict[str, str]] | None = None
-    standing: Standing | None = None
+    standing: AccuracySnapshot | None = None
     error: str = ""
     about: str | None = None
 
 
-def assess(project: Owner, is_first: bool) -> Iterator[Assessment]:
+def assess(project: ReviewedProject, is_first: bool) -> Iterator[Assessment]:
     """Refit with a warm start, and yield the assessment.
 
     With `is_first`, first yield a quick assessment from the saved model, so that the page has rows to ask at once.
@@ -67,9 +67,11 @@ def assess(project: Owner, is_first: bool) -> Iterator[Assessment]:
 
 def _rows_to_ask(inputs: Inputs, state: State, posterior: Array, y: Supervision) -> Assessment:
     """Return an assessment without figures: the rows picked by active learning, and every row's label."""
-    evidence, encoded = resolve(y, len(y), other=inputs.job.other), state.encoded
+    evidence, encoded = resolve_evidence(y, len(y), other=inputs.job.other), state.encoded
     if encoded is None:
-        encoded = state.encoder.for_training(state.encoder.in_training_order(training_table(inputs.X, len(posterior))))
+        encoded = state.encoder.transform_for_training(
+            state.encoder.align_columns(training_table(inputs.X, len(posterior)))
+        )
     rows, labels = pick_rows(state, posterior, evidence, encoded, _N_PICKED), state.target.labels(posterior).astype(str)
     hints = zip(labels[rows].tolist(), reasons_for_picking(state, posterior, evidence, rows), strict=True)
     hints_by_row = dict(zip(rows.tolist(), hints, strict=True))
@@ -86,9 +88,11 @@ def _full_assessment(result: Result) -> Assessment:
             error="The last refit has no diagnosis, so the figures are not updated. Answers are still saved."
         )
     measured, wrong = diagnosis.accuracy.loc["labels"], 1 - state.target.confidence(state.posterior)
-    sample = y.sample or resolve(y, len(y), other=inputs.job.other).sample
+    sample = y.sample or resolve_evidence(y, len(y), other=inputs.job.other).sample
     figures = {
-        "accuracy": dict(measured[["accuracy", "lower", "upper"]], words=figure(measured)) if measured["n"] else None,
+        "accuracy": dict(measured[["accuracy", "lower", "upper"]], words=format_accuracy(measured))
+        if measured["n"]
+        else None,
         "verdict": {key: getattr(diagnosis.judgement, key) for key in ("colour", "tag", "lead", "advice", "rest")},
         "outlook": _describe_outlook(measured, wrong, sample, list(assessment.hints)),
         "voters": _table_lines(tables.voter_lines(tables.without_rules(diagnosis.voters, diagnosis.rules))),
@@ -100,7 +104,7 @@ def _full_assessment(result: Result) -> Assessment:
         stakes=stakes_of(state, state.posterior, diagnosis),
         figures=figures,
         rules=dict(zip(zip(rules["source"], rules["rule"], strict=True), lines.to_dict("records"), strict=True)),
-        standing=diagnosis.standing if isinstance(diagnosis, Diagnosis) else None,
+        standing=diagnosis.snapshot if isinstance(diagnosis, Diagnosis) else None,
     )
 
 
@@ -122,10 +126,11 @@ def _describe_outlook(measured: Any, wrong: Array, sample: Sample, picked: list[
     n_corrected = wrong[picked[: count - n_random]].sum() + n_random * unchecked.sum() / max(len(unchecked), 1)
     # A few checks say little about the accuracy, so it is shrunk toward one half (Agresti-Coull).
     accuracy = (np.nan_to_num(measured["accuracy"]) * n + 2) / (n + 4)
-    _, lower, upper, _ = binomial(accuracy, max(n + n_random, 1))
+    _, lower, upper, _ = wilson_interval(accuracy, max(n + n_random, 1))
     return (
-        f"Another {counted(count, 'answer')} should correct about {counted(n_corrected, 'label')}, not counting what "
-        f"the model learns from them, and measure the accuracy to within {50 * (upper - lower):.0f} points."
+        f"Another {format_count(count, 'answer')} should correct about {format_count(n_corrected, 'label')}, not "
+        f"counting what the model learns from them, and measure the accuracy to within {50 * (upper - lower):.0f} "
+        "points."
         if count
         else ""
     )

@@ -14,7 +14,7 @@ def class_sizes(session: ReviewSession) -> dict[str, Any]:
     """
     with session.lock:
         checks, job = session.checks(), session.job
-        n_rows, n_answers = Counter(session.present_labels().tolist()), Counter(session.labels(checks).values())
+        n_rows, n_answers = Counter(session.current_labels().tolist()), Counter(session.labels(checks).values())
         were_classes = {name for event in checks.history.classes for name in event.names}
         former = [
             [old, new, was_merged(job, old, checks.history)] for old, new in job.rename.items() if old in were_classes

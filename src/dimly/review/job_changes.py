@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from dimly.checking.history import History
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, did_you_mean, short_repr
 from dimly.jobs.job import Job
-from dimly.jobs.job_file import job_of
+from dimly.jobs.job_file import parse_job
 from dimly.jobs.sources.voters import DescriptionsSpec
 
 # The default name of the class for "none of these", and the most characters in a class name.
@@ -29,9 +29,9 @@ class JobChange(BaseModel, strict=True, extra="forbid"):
         """Return a copy of the job with the given keys changed."""
         table, keys = job.as_table(), self.model_dump(exclude_unset=True)
         model = table.get("model", {}) | {"other": keys.pop("other", job.model.other)}
-        return job_of(table | {"model": model} | keys)
+        return parse_job(table | {"model": model} | keys)
 
-    def in_job(self, job: Job) -> dict[str, Any]:
+    def values_in(self, job: Job) -> dict[str, Any]:
         """Return the values that a job has for the keys that this change sets."""
         values = job.model_dump(include=set(type(self).model_fields)) | {
             "other": job.model.other,
@@ -59,14 +59,14 @@ class ClassChange(BaseModel, strict=True):
         return unicodedata.normalize("NFC", " ".join((self.new or "").split()))
 
 
-def can_change(job: Job) -> bool:
+def can_change_classes(job: Job) -> bool:
     """Return whether the page may change the job's classes, which it may not if they are ordered or multi-label."""
     return not (job.order or job.model.multi_label)
 
 
-def with_classes(job: Job, classes: list[str], change: ClassChange, history: History) -> JobChange:
+def job_change_for(job: Job, classes: list[str], change: ClassChange, history: History) -> JobChange:
     """Return the change of job keys that carries out a change of classes. Raise DimlyError if it is not allowed."""
-    if not can_change(job):
+    if not can_change_classes(job):
         raise DimlyError("Ordered or multi-label classes cannot be changed here. Use the flags of dimly fit.")
     if change.restored is not None:
         return _restore_class(job, classes, change.restored, history)
@@ -87,19 +87,21 @@ def _add_class(job: Job, classes: list[str], new: str) -> JobChange:
     A job that lists no `classes` still lists none, so that its files can bring further classes.
     """
     if new.casefold() in map(str.casefold, (*classes, *job.rename)):
-        raise DimlyError(f"{shown(new)} is a class already, or was one. Choose another name.")
+        raise DimlyError(f"{short_repr(new)} is a class already, or was one. Choose another name.")
     if any(isinstance(source, DescriptionsSpec) for source in job.source):
-        raise DimlyError(f"Every class needs a description. Add one for {shown(new)} to their file, and fit again.")
+        raise DimlyError(
+            f"Every class needs a description. Add one for {short_repr(new)} to their file, and fit again."
+        )
     return JobChange(classes=job.classes and [*classes, new], added_classes=[*job.added_classes, new])
 
 
 def _rename_class(job: Job, classes: list[str], old: str, new: str) -> JobChange:
     """Return the change of job keys that renames the class `old`, or merges it into `new` if that exists."""
     if old not in classes:
-        raise DimlyError(f"{shown(old)} is not a class. {suggestion(old, classes)}")
+        raise DimlyError(f"{short_repr(old)} is not a class. {did_you_mean(old, classes)}")
     if job.rename.get(new, old) != old:
         raise DimlyError(
-            f"{shown(new)} in the data is renamed to {shown(job.rename[new])}, so the two classes would mix. "
+            f"{short_repr(new)} in the data is renamed to {short_repr(job.rename[new])}, so the two classes would mix. "
             "Choose another name."
         )
     if len({*classes, new} - {old}) < 2:
@@ -123,7 +125,7 @@ def was_merged(job: Job, former: str, history: History) -> bool:
 def _restore_class(job: Job, classes: list[str], former: str, history: History) -> JobChange:
     """Return the change of job keys that undoes the renaming or merge of a former class."""
     if former not in job.rename:
-        raise DimlyError(f"{shown(former)} has not been renamed or merged.")
+        raise DimlyError(f"{short_repr(former)} has not been renamed or merged.")
     if not was_merged(job, former, history):
         return _rename_class(job, classes, job.rename[former], former)
     rename = {old: new for old, new in job.rename.items() if old != former}

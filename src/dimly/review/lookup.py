@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
 from dimly.checking.events import PICKED, Answer, Opinion
-from dimly.checking.reviewers import pairs_of, workloads
-from dimly.jobs.sheet import what_was_said
+from dimly.checking.reviewers import reviewer_pairs, workloads
+from dimly.jobs.sheet import describe_statements
 from dimly.review.session import ReviewSession
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.voted import Voted
@@ -34,7 +34,7 @@ class Search(BaseModel, strict=True):
     start: int = 0
 
 
-def speakers(evidence: Evidence) -> dict[str, tuple[Any, int | None]]:
+def source_filters(evidence: Evidence) -> dict[str, tuple[Any, int | None]]:
     """Return the choices of the source filter, by display name: each weak source, and each of its rules or voters.
 
     Each value is the source and the voter's index, which is None for the whole source.
@@ -59,14 +59,14 @@ def last_answer_id(checks: Checks, row: int) -> str:
     return answer.id if answer else ""
 
 
-def find(session: ReviewSession, search: Search) -> dict[str, Any]:
+def find_rows(session: ReviewSession, search: Search) -> dict[str, Any]:
     """Return one page of the rows that match a search, the number of matches, and the choices for the filters."""
     with session.lock:
-        checks, labels = session.checks(), session.present_labels()
-        answers, passed_over = session.labels(checks), checks.passed_over
+        checks, labels = session.checks(), session.current_labels()
+        answers, passed_over = session.labels(checks), checks.unanswered_draws
         rows = _filter_rows(session, checks, search, _rows_in_state(session, checks, search.among), labels)
         start = max(min(search.start, (len(rows) - 1) // PAGE_ROWS * PAGE_ROWS), 0)
-        statements, cards = what_was_said(session.evidence, page := rows[start : start + PAGE_ROWS]), []
+        statements, cards = describe_statements(session.evidence, page := rows[start : start + PAGE_ROWS]), []
         for i, row in enumerate(page.tolist()):
             key = checks.recorded_key(row) if row in answers else None
             is_drawn = checks.history.why(key) != PICKED if key else row in passed_over
@@ -85,7 +85,7 @@ def find(session: ReviewSession, search: Search) -> dict[str, Any]:
                     "said": [[name, cells[i]] for name, cells in statements.items() if cells[i] and not is_blind],
                 }
             )
-        filters = {"sources": list(speakers(session.evidence)), "reviewers": sorted(workloads(checks.history))}
+        filters = {"sources": list(source_filters(session.evidence)), "reviewers": sorted(workloads(checks.history))}
     return {"rows": cards, "count": len(rows), "start": start, "size": PAGE_ROWS} | filters
 
 
@@ -95,24 +95,28 @@ def _rows_in_state(session: ReviewSession, checks: Checks, among: str) -> Array:
     if among in ("answered", "skipped"):
         return np.array([row for row in reversed(answers) if bool(answers[row]) == (among == "answered")], dtype=int)
     if among == "disputed":
-        pairs = pairs_of(checks.history, session.inputs.renamed)
-        return np.intersect1d(all_rows, [checks.row_of[pair.first.key] for pair in pairs if pair.is_open]).astype(int)
+        pairs = reviewer_pairs(checks.history, session.inputs.renamed)
+        return np.intersect1d(all_rows, [checks.row_of[pair.first.key] for pair in pairs if pair.is_unsettled]).astype(
+            int
+        )
     if among == "conflicting":
         return np.flatnonzero(np.count_nonzero(session.evidence.tally(all_rows), axis=1) > 1)
-    return np.flatnonzero(session.known() == "") if among == "open" else all_rows
+    return np.flatnonzero(session.known_labels() == "") if among == "open" else all_rows
 
 
 def _filter_rows(session: ReviewSession, checks: Checks, search: Search, rows: Array, labels: Array) -> Array:
     """Return those of `rows` that pass the search's filters by source, reviewer, label and words."""
     if search.source:
-        speaker = speakers(session.evidence).get(search.source)
+        speaker = source_filters(session.evidence).get(search.source)
         rows = rows[np.isin(rows, rows_of(*speaker) if speaker else [])]
     if search.reviewer:
         events: list[Answer | Opinion] = [*checks.history.latest.values(), *checks.history.opinions.values()]
         keys = [answer.key for answer in events if answer.reviewer == search.reviewer and answer.label is not None]
         rows = rows[np.isin(rows, [checks.row_of[key] for key in keys])]
     if search.label:
-        matching_labels = [label for label in set(labels) if search.label in (label, *session.job.target.parts(label))]
+        matching_labels = [
+            label for label in set(labels) if search.label in (label, *session.job.target.split_answer(label))
+        ]
         rows = rows[pd.Series(labels[rows]).isin(matching_labels).to_numpy()]
     if words := search.words.casefold().split():
         answers = session.labels(checks)

@@ -11,7 +11,7 @@ from dimly.jobs.job import Job
 from dimly.jobs.result import Result
 
 
-class Owner(Protocol):
+class ReviewedProject(Protocol):
     """The operations that the review page needs from a project. `dimly.Project` implements them.
 
     The page writes no file itself.

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from dimly.arrays import Array
-from dimly.features.words import WORD, splitter
+from dimly.features.words import WORD, word_finder
 
 # A phrase is suggested if at least this many rows of its class have it, and its precision is at least this high.
 _MIN_ROWS, _MIN_PRECISION = 3, 0.85
@@ -14,14 +14,16 @@ _MIN_ROWS, _MIN_PRECISION = 3, 0.85
 _MAX_SUGGESTIONS, _MAX_CHARACTERS = 12, 1000
 
 
-def suggested(texts: Array, labels: Array, is_a_rule: Callable[[str, str], bool]) -> list[tuple[str, str, int, int]]:
+def suggest_keywords(
+    texts: Array, labels: Array, is_a_rule: Callable[[str, str], bool]
+) -> list[tuple[str, str, int, int]]:
     """Return phrases that predict a class in the labelled texts, the most informative first.
 
     Each item is (phrase, class, texts of that class with the phrase, all texts with the phrase). A phrase is left out
     if it has only stop words, shares a word with a better phrase, or `is_a_rule` already.
     """
     counter = CountVectorizer(
-        ngram_range=(1, 2), tokenizer=lambda text: splitter(WORD, text)(text), token_pattern=None, binary=True
+        ngram_range=(1, 2), tokenizer=lambda text: word_finder(WORD, text)(text), token_pattern=None, binary=True
     )
     if len(set(labels)) < 2 or not any(map(counter.build_analyzer(), texts)):
         return []

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimly.checking.checks import Checks
-from dimly.checking.drawing import Design, design_for, drawn_share, is_turn_to_draw, uniform_design
+from dimly.checking.drawing import SamplingDesign, adaptive_design, drawn_share, is_turn_to_draw, uniform_design
 from dimly.checking.events import PAGE, Round, digest_of
 from dimly.checking.reviewers import workloads
-from dimly.jobs.sheet import own_cells, what_was_said
+from dimly.jobs.sheet import content_cells, describe_statements
 from dimly.review.session import ReviewSession
 
 # The kinds of question: drawn at random, picked by active learning, or asked for a second opinion.
@@ -76,8 +76,8 @@ class Questions:
         """
         session, latest = self.session, self.session.latest
         is_certifying = (goal := session.goal) is not None and goal.is_certifying
-        sample, passed_over = session.inputs.sample(checks, session.evidence), checks.passed_over
-        comparing = compared.design if (compared := session.compared) and not is_certifying else None
+        sample, passed_over = session.inputs.sample(checks, session.evidence), checks.unanswered_draws
+        comparing = compared.design if (compared := session.voter_comparison) and not is_certifying else None
         draws = passed_over | _rest_of_last_round(checks, comparing)
         taken = {*sample.rows.tolist(), *draws, *reserved}
         picked = None if comparing else next((row for row in latest.hints if row not in taken), None)
@@ -93,7 +93,7 @@ class Questions:
                 design = comparing or (
                     uniform_design(sample)
                     if is_certifying
-                    else design_for(sample, _ROUND_SIZE, latest.stakes, session.inputs.dataset.batch)
+                    else adaptive_design(sample, _ROUND_SIZE, latest.stakes, session.inputs.dataset.batch)
                 )
                 draws |= checks.draw(design, _ROUND_SIZE, PAGE, session.job.seed)
         return min(draws, key=reserved.__contains__, default=None), DRAWN
@@ -104,7 +104,7 @@ class Questions:
         Only a picked row comes with its votes and a suggestion, since they could bias an answer that measures accuracy.
         """
         session, rows = self.session, np.array([row])
-        cells_by_column, kinds = own_cells(session.inputs, rows), session.inputs.kinds
+        cells_by_column, kinds = content_cells(session.inputs, rows), session.inputs.kinds
         fields = [
             {"name": name, "value": cells[0], "kind": kinds.get(name, "other")}
             for name, cells in cells_by_column.items()
@@ -113,11 +113,13 @@ class Questions:
         if kind != PICKED:
             return question
         likeliest, why = session.latest.hints.get(row, ("", ""))
-        statements = [[name, cells[0]] for name, cells in what_was_said(session.evidence, rows).items() if cells[0]]
+        statements = [
+            [name, cells[0]] for name, cells in describe_statements(session.evidence, rows).items() if cells[0]
+        ]
         return question | {"suggestion": likeliest, "why": why, "said": statements}
 
 
-def _rest_of_last_round(checks: Checks, comparing: Design | None) -> dict[int, Round]:
+def _rest_of_last_round(checks: Checks, comparing: SamplingDesign | None) -> dict[int, Round]:
     """Return the unanswered rows of the page's last round, each with that round.
 
     The result is empty if the table has changed, or a comparison of voters has begun or ended, since the round.
@@ -144,6 +146,6 @@ def _row_for_second_opinion(checks: Checks, reviewer: str, reserved: set[int]) -
         key
         for key, answer in history.latest.items()
         if answer.label and answer.reviewer and key not in excluded and checks.row_of[key] not in (-1, *reserved)
-        if all(earlier.reviewer != reviewer for earlier in history.given[key])
+        if all(earlier.reviewer != reviewer for earlier in history.answers_by_key[key])
     ]
     return checks.row_of[min(keys, key=lambda key: digest_of(key.encode()))] if keys else None

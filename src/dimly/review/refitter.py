@@ -16,10 +16,10 @@ from copy import copy
 from queue import SimpleQueue
 from typing import IO, Any, cast
 
-from dimly.errors import DimlyError, on_command_line
+from dimly.errors import DimlyError, cli_message
 from dimly.parallel import single_threaded
 from dimly.review.assessment import Assessment, assess
-from dimly.review.owner import Owner
+from dimly.review.owner import ReviewedProject
 
 # How often the files are checked for changes, since another program may add answers too.
 _POLL_SECONDS = 0.3
@@ -32,7 +32,7 @@ class Refitter:
     `latest` is the newest assessment. `has_rows` is set once the first one has arrived, even if it is an error.
     """
 
-    def __init__(self, project: Owner, stamp: Callable[[], Any]) -> None:
+    def __init__(self, project: ReviewedProject, stamp: Callable[[], Any]) -> None:
         self.latest, self.has_rows = Assessment({}), threading.Event()
         self._project, self._stamp, self._fitted_stamp, self._stopped = project, stamp, object(), threading.Event()
         self._process, self._process_lock = _start_worker(), threading.Lock()
@@ -115,7 +115,7 @@ def refit_on_request() -> None:
                 for assessment in assess(project, is_first):
                     _send(assessment, replies)
             except DimlyError as error:
-                _send(Assessment({}, error=on_command_line(error)), replies)
+                _send(Assessment({}, error=cli_message(error)), replies)
             except Exception as error:  # Each numerical library has errors of its own.
                 _send(Assessment({}, error=_FAILED.format(error)), replies)
                 # Copying the project drops its warm start, which may have caused the error.

@@ -10,17 +10,17 @@ import flask
 import jinja2
 from pydantic import BaseModel, ValidationError
 
-from dimly.errors import DimlyError, on_command_line, shown
+from dimly.errors import DimlyError, cli_message, short_repr
 from dimly.jobs.job import Job
 from dimly.loopback import LOOPBACK
-from dimly.review.answers import Clash, Given, save, team
+from dimly.review.answers import AnswerRequest, ConflictError, reviewer_summary, save_answer
 from dimly.review.class_sizes import class_sizes
-from dimly.review.job_changes import ClassChange, JobChange, can_change, with_classes
-from dimly.review.lookup import Search, find
+from dimly.review.job_changes import ClassChange, JobChange, can_change_classes, job_change_for
+from dimly.review.lookup import Search, find_rows
 from dimly.review.questions import Questions
-from dimly.review.rules import RuleEditor, Switch
+from dimly.review.rules import RuleEditor, RuleSwitch
 from dimly.review.session import ReviewSession
-from dimly.service.listening import is_from_this_machine, listening
+from dimly.service.listening import is_from_this_machine, running_server
 
 # The most characters in a reviewer's name.
 _MAX_NAME_LENGTH = 60
@@ -30,7 +30,7 @@ Body = TypeVar("Body", bound=BaseModel)
 class _Switches(BaseModel, strict=True):
     """The body of a request to turn rules on or off."""
 
-    switches: list[Switch]
+    switches: list[RuleSwitch]
 
 
 class _Tab(BaseModel, strict=True):
@@ -49,7 +49,7 @@ class _Keys(BaseModel, strict=True):
     keys: JobChange
     expected: dict[str, Any] | None = None
     gone: str | None = None
-    switches: list[Switch] = []
+    switches: list[RuleSwitch] = []
 
 
 def _parse_body(kind: type[Body]) -> Body:
@@ -98,8 +98,8 @@ def _create_guarded_app(token: str) -> flask.Flask:
         )
         return response
 
-    app.register_error_handler(Clash, lambda error: ({"error": on_command_line(error)}, 409))
-    app.register_error_handler(DimlyError, lambda error: ({"error": on_command_line(error)}, 400))
+    app.register_error_handler(ConflictError, lambda error: ({"error": cli_message(error)}, 409))
+    app.register_error_handler(DimlyError, lambda error: ({"error": cli_message(error)}, 400))
     app.register_error_handler(
         ValidationError, lambda _: ({"error": "The request is malformed. Reload the page."}, 400)
     )
@@ -128,9 +128,9 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
             "other": job.other,
             "numbering": session.numbering,
             "images": [name for name, kind in session.inputs.kinds.items() if kind == "image"],
-            "canChange": can_change(job),
+            "canChange": can_change_classes(job),
             "canAim": job.diagnose and not job.model.multi_label,
-            "hasText": bool(session.texts),
+            "hasText": bool(session.text_columns),
             "empty": job.model.multi_label and session.choices[-1],
         }
         return flask.render_template("review.html", title=session.inputs.rows.table.path.name, setup=setup)
@@ -158,22 +158,22 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
         """Save an answer, and return the next question and the status."""
         with session.lock:
             if _query_parameter("numbering") not in ("", str(session.numbering)):
-                raise Clash("The table has changed since that row was shown, so that answer was not saved.")
-            existing_row((body := _parse_body(Given)).row)
-            save(session, body, _reviewer())
+                raise ConflictError("The table has changed since that row was shown, so that answer was not saved.")
+            existing_row((body := _parse_body(AnswerRequest)).row)
+            save_answer(session, body, _reviewer())
         return next_question()
 
     @app.get("/team")
     def reviewers() -> dict[str, Any]:
-        return team(session)
+        return reviewer_summary(session)
 
     @app.post("/find")
     def look_up() -> dict[str, Any]:
-        return find(session, _parse_body(Search))
+        return find_rows(session, _parse_body(Search))
 
     @app.get("/rules")
     def listed() -> dict[str, Any]:
-        return rules.listed(_query_parameter("words"))
+        return rules.list_rules(_query_parameter("words"))
 
     @app.get("/suggestions")
     def suggestions() -> dict[str, Any]:
@@ -181,7 +181,7 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.post("/preview")
     def preview() -> dict[str, Any]:
-        body = _parse_body(Switch)
+        body = _parse_body(RuleSwitch)
         return rules.preview(body.label or "", body.rule)
 
     @app.post("/switch")
@@ -191,7 +191,7 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     def undo_request(keys: JobChange, before: Job) -> dict[str, Any]:
         """Return the body of the request to `/keys` that undoes a change of the job `before`."""
-        return {"keys": keys.in_job(before), "expected": keys.in_job(session.job)}
+        return {"keys": keys.values_in(before), "expected": keys.values_in(session.job)}
 
     @app.get("/classes")
     def classes() -> dict[str, Any]:
@@ -202,8 +202,8 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
         """Add, rename, merge or restore a class, and return the body of the request to `/keys` that undoes it."""
         with session.editing_job():
             change, before, old_classes = _parse_body(ClassChange), session.job, set(session.choices)
-            keys, label = with_classes(before, session.choices, change, session.checks().history), change.name
-            added = [Switch(label=label, rule=phrase) for phrase in change.phrases if rules.holds(phrase)]
+            keys, label = job_change_for(before, session.choices, change, session.checks().history), change.name
+            added = [RuleSwitch(label=label, rule=phrase) for phrase in change.phrases if rules.has_matches(phrase)]
             session.change_job(keys.applied_to, gone=change.old if change.old != label else None)
             rules.switch(added)
             switches = [rule.model_dump() | {"is_on": False} for rule in added]
@@ -217,10 +217,12 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
         """Set job keys, and return the body of the request that undoes it."""
         with session.editing_job():
             body, before = _parse_body(_Keys), session.job
-            if body.expected not in (None, body.keys.in_job(before)):
-                raise Clash("Another tab has changed that since, so it cannot be undone.")
+            if body.expected not in (None, body.keys.values_in(before)):
+                raise ConflictError("Another tab has changed that since, so it cannot be undone.")
             if body.gone in session.checks().history.labels.values():
-                raise Clash(f"Rows have been answered {shown(body.gone)}, so it stays a class. Merge it under Classes.")
+                raise ConflictError(
+                    f"Rows have been answered {short_repr(body.gone)}, so it stays a class. Merge it under Classes."
+                )
             rules.switch(body.switches)
             session.change_job(body.keys.applied_to)
             return undo_request(body.keys, before)
@@ -241,5 +243,5 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 def serving(session: ReviewSession, port: int) -> Iterator[str]:
     """Serve the review page in the background, and yield its URL, which includes the token."""
     token = secrets.token_urlsafe(24)
-    with listening(create_app(session, token), LOOPBACK, port) as port:
+    with running_server(create_app(session, token), LOOPBACK, port) as port:
         yield f"http://{LOOPBACK}:{port}/?token={token}"

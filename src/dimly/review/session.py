@@ -11,19 +11,19 @@ import numpy as np
 
 from dimly.arrays import Array
 from dimly.checking.checks import Checks
-from dimly.checking.rows import hashes_in
+from dimly.checking.rows import frame_hashes
 from dimly.diagnosis.comparison import Comparison
-from dimly.errors import DimlyError, on_command_line, shown
+from dimly.errors import DimlyError, cli_message, short_repr
 from dimly.features.pictures import Picture
-from dimly.jobs.comparing import StandingComparison, recorded_comparison
+from dimly.jobs.comparing import CurrentComparison, recorded_comparison
 from dimly.jobs.goals import Goal, goal_of
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.result import Result
-from dimly.jobs.sheet import own_cells
+from dimly.jobs.sheet import content_cells
 from dimly.kinds.keywords import PhraseFinder
 from dimly.review.assessment import Assessment
-from dimly.review.owner import Owner
+from dimly.review.owner import ReviewedProject
 from dimly.review.refitter import Refitter
 
 # The longest side of an image on the page.
@@ -36,17 +36,17 @@ class ReviewSession:
     """A project under review: its current inputs and record, and the background refits.
 
     Hold `lock` while reading the record. `evidence` is the job's evidence without the answers, `choices` has the
-    classes to choose from, and `texts` names the text columns.
+    classes to choose from, and `text_columns` names the text columns.
 
     The page refers to rows by position. `numbering` goes up whenever the positions come to mean different rows.
     """
 
-    def __init__(self, project: Owner) -> None:
+    def __init__(self, project: ReviewedProject) -> None:
         self.project, self.lock, self.numbering = project, threading.RLock(), 0
         self._finishing, self._delivered = threading.Event(), threading.Event()
         self._outcome: dict[str, Any] = {}
         self._goal: tuple[Any, Goal | None] = None, None
-        self._compared: tuple[Any, StandingComparison | None] = None, None
+        self._compared: tuple[Any, CurrentComparison | None] = None, None
         self._problem = ""
         self.inputs = project.inputs()
         if self.inputs.dataset.people is not None:
@@ -68,16 +68,16 @@ class ReviewSession:
                     self._switch_inputs(inputs)
                 self._problem = ""
             except DimlyError as error:
-                self._problem = on_command_line(error)
+                self._problem = cli_message(error)
 
     def _switch_inputs(self, inputs: Inputs) -> None:
         """Switch to new inputs: import their answers into the record, and reset all that is derived from them."""
         with self.project.appending(inputs) as checks:
-            inputs.bring(checks)
+            inputs.import_into(checks)
         self.numbering += inputs is not self.inputs and not _only_grew(self.inputs, inputs)
-        self.inputs, self.evidence, self._goal = inputs, inputs.own_evidence(checks.history), (None, None)
+        self.inputs, self.evidence, self._goal = inputs, inputs.source_evidence(checks.history), (None, None)
         self.choices = self.job.target.choices(inputs.classes(checks.history))
-        self.texts = [name for name, kind in inputs.kinds.items() if kind == "text"]
+        self.text_columns = [name for name, kind in inputs.kinds.items() if kind == "text"]
         for name in ("summaries", "phrase_finder"):
             vars(self).pop(name, None)
 
@@ -103,7 +103,7 @@ class ReviewSession:
             self._require_open()
             with self.project.appending(self.inputs) as checks:
                 yield checks
-            self.evidence = self.inputs.own_evidence(checks.history)
+            self.evidence = self.inputs.source_evidence(checks.history)
 
     @contextmanager
     def editing_job(self) -> Iterator[None]:
@@ -133,7 +133,7 @@ class ReviewSession:
             return self._goal[1]
 
     @property
-    def compared(self) -> StandingComparison | None:
+    def voter_comparison(self) -> CurrentComparison | None:
         """The recorded comparison of two voters, up to date with the last answer, or None if there is none."""
         with self.lock:
             checks = self.checks()
@@ -145,15 +145,15 @@ class ReviewSession:
         """Return a value that changes whenever a refit is needed."""
         with self.lock:
             self.refresh()
-            is_settled = (goal := self.goal) is not None and goal.settled is not None
-            return id(self.inputs), self.inputs.record.read().n_lessons, self.job.aims, is_settled
+            is_settled = (goal := self.goal) is not None and goal.fixed_labels is not None
+            return id(self.inputs), self.inputs.record.read().n_training_events, self.job.diagnosis_options, is_settled
 
     def labels(self, checks: Checks) -> dict[int, str]:
         """Return the answers by row position, under the classes' current names."""
         labels = checks.labels
         return dict(zip(labels, self.inputs.renamed(labels.values()), strict=True))
 
-    def known(self) -> Array:
+    def known_labels(self) -> Array:
         """Return each row's answer or other exact label, or an empty string where it has none."""
         with self.lock:
             known = np.array([*self.evidence.classes, ""], dtype=object)[self.evidence.exact_labels()]
@@ -161,20 +161,20 @@ class ReviewSession:
                 known[row] = answer or known[row]
         return np.asarray(known)
 
-    def present_labels(self) -> Array:
+    def current_labels(self) -> Array:
         """Return each row's exact label, or else its label from the last refit (empty before the first refit)."""
-        known, guessed = self.known(), self.latest.labels
+        known, guessed = self.known_labels(), self.latest.labels
         return known if guessed is None else np.where(known == "", guessed[: len(known)], known)
 
     def name_of(self, row: int) -> str:
         """Return a row's ids as one string for display."""
-        return " / ".join(self.inputs.rows.cells(row))
+        return " / ".join(self.inputs.rows.id_cells(row))
 
     @cached_property
     def summaries(self) -> Array:
         """One string per row for display and search: its text columns, or all its cells if there are none."""
-        cells_by_column = own_cells(self.inputs, rows := np.arange(len(self.inputs.rows)))
-        columns = [cells_by_column[name] for name in self.texts if name in cells_by_column] or [
+        cells_by_column = content_cells(self.inputs, rows := np.arange(len(self.inputs.rows)))
+        columns = [cells_by_column[name] for name in self.text_columns if name in cells_by_column] or [
             [f"{name}: {cell}" for cell in cells] for name, cells in cells_by_column.items()
         ]
         return np.array([" · ".join(column[row] for column in columns) for row in rows], dtype=object)
@@ -182,14 +182,14 @@ class ReviewSession:
     @cached_property
     def phrase_finder(self) -> PhraseFinder:
         """An index for finding the rows that contain a phrase. It raises DimlyError without a text column."""
-        if not self.texts:
+        if not self.text_columns:
             raise DimlyError("These rows have no free text for a keyword to match.")
-        return PhraseFinder(self.inputs.X[self.texts][: len(self.inputs.rows)])
+        return PhraseFinder(self.inputs.X[self.text_columns][: len(self.inputs.rows)])
 
     def image(self, row: int, column: str) -> bytes:
         """Return a row's image as a JPEG thumbnail. It is re-encoded, so that nothing but an image is ever served."""
         if self.inputs.kinds.get(column) != "image":
-            raise DimlyError(f"{shown(column)} is not a column of images.")
+            raise DimlyError(f"{short_repr(column)} is not a column of images.")
         return Picture(self.inputs.X[column].iloc[row], column, row).thumbnail(_THUMBNAIL_PIXELS)
 
     def status(self) -> dict[str, Any]:
@@ -200,10 +200,10 @@ class ReviewSession:
             status = {
                 "answered": sum(map(bool, history.labels.values())),
                 "naming": [self.choices, self.job.other, self.numbering],
-                "aims": self.job.aims | self.job.goal.wanted,
+                "aims": self.job.diagnosis_options | self.job.goal.chosen_goals,
                 "figures": latest.figures,
                 "goal": progress and progress._asdict() | {"is_reached": progress.is_reached},
-                "comparison": (compared := self.compared) and _comparison_for_page(compared.comparison),
+                "comparison": (compared := self.voter_comparison) and _comparison_for_page(compared.comparison),
                 "refitting": self.refitter.is_behind,
                 "finishing": self._finishing.is_set(),
                 "error": self._problem or latest.error,
@@ -215,7 +215,12 @@ class ReviewSession:
     def _pursued_goal(self) -> Goal | None:
         """Return the goal, after freezing its labels in the record if the latest figures call for that."""
         goal, latest = self.goal, self.latest
-        if goal and latest.standing and not self._finishing.is_set() and (frozen := goal.to_freeze(latest.standing)):
+        if (
+            goal
+            and latest.standing
+            and not self._finishing.is_set()
+            and (frozen := goal.labels_to_freeze(latest.standing))
+        ):
             with self.appending() as checks:
                 checks.history.add(checks.rows.frame, frozen)
         return self.goal
@@ -239,7 +244,7 @@ class ReviewSession:
                 result = self.project.run()
                 break
             except DimlyError as error:
-                self._outcome = {"error": on_command_line(error)}
+                self._outcome = {"error": cli_message(error)}
                 self._finishing.clear()
         shown_keys = ("colour", "tag", "sizes", "lead", "confusion", "advice", "rest", "warnings", "notes")
         verdict = {key: result.summary[key] for key in shown_keys if key in result.summary}
@@ -262,4 +267,4 @@ def _comparison_for_page(comparison: Comparison) -> dict[str, Any]:
 
 def _only_grew(old: Inputs, new: Inputs) -> bool:
     """Return whether the new table starts with the old table's rows, unchanged and in the same positions."""
-    return np.array_equal(hashes_in(old.rows.frame), hashes_in(new.rows.frame)[:, : len(old.rows)])
+    return np.array_equal(frame_hashes(old.rows.frame), frame_hashes(new.rows.frame)[:, : len(old.rows)])

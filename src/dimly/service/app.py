@@ -9,11 +9,11 @@ import flask
 from werkzeug.exceptions import HTTPException
 
 from dimly import limits
-from dimly.errors import DimlyError, on_command_line
+from dimly.errors import DimlyError, cli_message
 from dimly.service.listening import is_from_this_machine
 from dimly.service.model import ModelFile
-from dimly.service.openapi import description
-from dimly.service.rows import rows_in
+from dimly.service.openapi import openapi_document
+from dimly.service.rows import parse_rows
 
 
 def create_app(file: ModelFile, token: str) -> flask.Flask:
@@ -44,7 +44,7 @@ def create_app(file: ModelFile, token: str) -> flask.Flask:
 
     @app.post("/predict")
     def predict() -> dict[str, Any]:
-        return file.served.predict(rows_in(flask.request.get_data()))
+        return file.served.predict(parse_rows(flask.request.get_data()))
 
     @app.get("/health")
     def health() -> dict[str, Any]:
@@ -53,7 +53,7 @@ def create_app(file: ModelFile, token: str) -> flask.Flask:
 
     @app.get("/model")
     def model() -> dict[str, Any]:
-        return file.served.about()
+        return file.served.metadata()
 
     @app.get("/drift")
     def drift() -> dict[str, Any]:
@@ -61,14 +61,14 @@ def create_app(file: ModelFile, token: str) -> flask.Flask:
 
     @app.get("/openapi.json")
     def openapi() -> dict[str, Any]:
-        return description(file.served.about(), bool(token))
+        return openapi_document(file.served.metadata(), bool(token))
 
     @app.errorhandler(Exception)
     def error_response(error: Exception) -> Any:
         """Turn an exception into a JSON error: 400 for bad input, an HTTP error's own status, or else 500."""
         if isinstance(error, DimlyError):
             # Remove any advice to pass a flag, since a caller of the service has no flags.
-            return {"error": re.sub(r",? or pass --.*|(?<=\.) Pass --.*", "", on_command_line(error))}, 400
+            return {"error": re.sub(r",? or pass --.*|(?<=\.) Pass --.*", "", cli_message(error))}, 400
         if isinstance(error, HTTPException):
             headers = [(name, value) for name, value in error.get_headers() if name != "Content-Type"]
             return {"error": f"{error.name}. See /openapi.json."}, error.code or 400, headers

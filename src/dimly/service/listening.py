@@ -38,7 +38,7 @@ def is_from_this_machine(request: flask.Request) -> bool:
 
 
 @contextmanager
-def listening(app: flask.Flask, host: str, port: int, **settings: Any) -> Iterator[int]:
+def running_server(app: flask.Flask, host: str, port: int, **settings: Any) -> Iterator[int]:
     """Serve an application in a background thread during the block, and yield its port.
 
     On exit, running requests get up to 20 seconds to finish. `settings` are passed to waitress.

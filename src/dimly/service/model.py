@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from dimly import archive
-from dimly.errors import DimlyError, on_command_line
+from dimly.errors import DimlyError, cli_message
 from dimly.estimators.persistence import load
 from dimly.features.vector_cache import vectors_in_memory
-from dimly.jobs.applying import check_thresholds, lapse_in_words, predict_table
+from dimly.jobs.applying import check_thresholds, describe_lapse, predict_table
 from dimly.jobs.job import Job
-from dimly.monitoring.drift import LEAST_ROWS, Drift, detect_drift
-from dimly.monitoring.profile import Seen
-from dimly.service.rows import Row, features_of, request_of
+from dimly.monitoring.drift import MIN_ROWS, Drift, detect_drift
+from dimly.monitoring.profile import ScoredRows
+from dimly.service.rows import Row, build_request, feature_kinds_of
 
 # Drift is tested on a sliding window of this many rows, and tested again after this many new rows.
 _WINDOW, _STEP = 1000, 125
 
 
-class Served:
+class ServedModel:
     """One loaded version of the model, with the recent rows on which drift is tested.
 
     A request uses the version that it began with, even if the file is replaced meanwhile. `version` is a hash of the
@@ -29,24 +29,24 @@ class Served:
     """
 
     def __init__(self, path: Path, accuracy: float | None) -> None:
-        with archive.opening(path), path.open("rb") as file:
+        with archive.translate_read_errors(path), path.open("rb") as file:
             self.version = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         self.model = load(path)
         self.state, self._job = self.model.state_, Job(accuracy=accuracy)
         check_thresholds(self.state, self._job)
-        self._recent, self._lock = deque[Seen](), threading.Lock()
+        self._recent, self._lock = deque[ScoredRows](), threading.Lock()
         self._n_recent = self._n_untested = 0
-        self._drift = Drift.unjudged(self.state.reference, 0)
+        self._drift = Drift.untested(self.state.reference, 0)
         if self.state.encoder.n_columns:
-            blank = {name: 0 if kind == "number" else None for name, kind in features_of(self.state).items()}
+            blank = {name: 0 if kind == "number" else None for name, kind in feature_kinds_of(self.state).items()}
             # Predict a blank row, so that a broken model or missing pretrained weights fail now, not in a request.
-            predict_table(self.model, self._job, request_of([blank], self.state, self._job).table).decide()
+            predict_table(self.model, self._job, build_request([blank], self.state, self._job).table).decide()
 
     def predict(self, rows: list[Row]) -> dict[str, Any]:
         """Return the body of a `/predict` response: a prediction per row, the drift status and the model's version."""
         records, drift = [], self._drift
         if rows:
-            table, job, ids = request_of(rows, self.state, self._job)
+            table, job, ids = build_request(rows, self.state, self._job)
             with vectors_in_memory():
                 predicted = predict_table(self.model, job, table)
             sample = predicted.rows.drift_sample
@@ -61,9 +61,9 @@ class Served:
 
     def _drift_message(self, drift: Drift) -> str:
         """Return the drift test's headline, followed by any notice that the accuracy guarantee has lapsed."""
-        return f"{drift.headline} {lapse_in_words(self.state, drift)}".rstrip()
+        return f"{drift.headline} {describe_lapse(self.state, drift)}".rstrip()
 
-    def _update_drift(self, sample: Seen) -> Drift:
+    def _update_drift(self, sample: ScoredRows) -> Drift:
         """Add a request's rows to the sliding window, rerun the drift test if due, and return the latest result."""
         with self._lock:
             self._recent.append(sample)
@@ -71,14 +71,16 @@ class Served:
             while self._n_recent - len(self._recent[0].rows) >= _WINDOW:
                 self._n_recent -= len(self._recent.popleft().rows)
             # Test as soon as there are enough rows, and after every large request. Small requests wait for `_STEP`.
-            can_wait = self._drift.n_rows >= LEAST_ROWS > len(sample.rows)
-            if self._n_untested >= (_STEP if can_wait else LEAST_ROWS):
+            can_wait = self._drift.n_rows >= MIN_ROWS > len(sample.rows)
+            if self._n_untested >= (_STEP if can_wait else MIN_ROWS):
                 self._test_drift()
             return self._drift
 
     def _test_drift(self) -> None:
         """Run the drift test on the window of recent rows. The caller holds the lock."""
-        self._drift = detect_drift(self.state.reference, Seen.joined(self._recent).take(slice(-_WINDOW, None)))
+        self._drift = detect_drift(
+            self.state.reference, ScoredRows.concatenate(self._recent).take(slice(-_WINDOW, None))
+        )
         self._n_untested = 0
 
     def drift(self) -> dict[str, Any]:
@@ -88,13 +90,13 @@ class Served:
                 self._test_drift()
             return self._drift.summary() | {"message": self._drift_message(self._drift)}
 
-    def about(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         """Return the body of a `/model` response: version, classes, features, ids, voters and guaranteed accuracy."""
         state = self.state
         return {
             "model": self.version,
             "classes": list(state.classes),
-            "features": features_of(state),
+            "features": feature_kinds_of(state),
             "ids": list(state.id_columns),
             "voters": list(state.voters),
             "accuracy": (self._job.accuracy or state.accuracy) if state.thresholds and not state.has_lapsed else None,
@@ -111,7 +113,7 @@ class ModelFile:
     def __init__(self, path: Path, accuracy: float | None, report: Callable[[str], None]) -> None:
         self.path, self._accuracy, self._report = path, accuracy, report
         self._stamp, self.problem = self._read_stamp(), ""
-        self.served = Served(path, accuracy)
+        self.served = ServedModel(path, accuracy)
 
     def _read_stamp(self) -> Any:
         """Return the file's inode, size and modification times, or None if they cannot be read."""
@@ -120,17 +122,15 @@ class ModelFile:
         except OSError:
             return None
 
-    def take_up_a_change(self) -> None:
+    def reload_if_changed(self) -> None:
         """Reload the model if its file has changed. If loading fails, keep the current version and set `problem`."""
         if (stamp := self._read_stamp()) == self._stamp:
             return
         self._stamp = stamp
         try:
-            reloaded = Served(self.path, self._accuracy)
+            reloaded = ServedModel(self.path, self._accuracy)
         except Exception as error:
-            reason = (
-                on_command_line(error) if isinstance(error, DimlyError) else f"It fails with {type(error).__name__}."
-            )
+            reason = cli_message(error) if isinstance(error, DimlyError) else f"It fails with {type(error).__name__}."
             self.problem = f"The model {self.served.version} stays in service. {reason}"
             self._report(self.problem)
             return

@@ -27,8 +27,8 @@ def _json(text: str, schema: Schema) -> Schema:
     return {"description": text, "content": {"application/json": {"schema": schema}}}
 
 
-def description(model: dict[str, Any], needs_token: bool) -> Schema:
-    """Return the OpenAPI document for a model, given its metadata from `Served.about`."""
+def openapi_document(model: dict[str, Any], needs_token: bool) -> Schema:
+    """Return the OpenAPI document for a model, given its metadata from `ServedModel.metadata`."""
     fields = {name: _FIELDS[kind] for name, kind in model["features"].items()}
     votes = {
         "type": "object",

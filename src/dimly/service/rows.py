@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from dimly import limits
-from dimly.errors import DimlyError, shown, suggestion
+from dimly.errors import DimlyError, did_you_mean, short_repr
 from dimly.files.cells import as_text
-from dimly.files.exports.replies import class_in
-from dimly.files.layout import trimmed
+from dimly.files.exports.replies import find_class
+from dimly.files.layout import trim_cells
 from dimly.files.options import ReadOptions
-from dimly.files.records import column_of
+from dimly.files.records import to_arrow_column
 from dimly.files.table import Table
 from dimly.fitting.state import State
 from dimly.jobs.job import Job
@@ -38,13 +38,13 @@ class Request(NamedTuple):
     ids: list[Row]
 
 
-def features_of(state: State) -> dict[str, str]:
+def feature_kinds_of(state: State) -> dict[str, str]:
     """Return the kind of each of the model's features, by name. Unnamed features are called x0, x1 and so on."""
     names = state.encoder.names or [f"x{j}" for j in range(state.encoder.n_columns)]
     return dict(zip(names, state.encoder.kinds, strict=True))
 
 
-def rows_in(body: bytes) -> list[Row]:
+def parse_rows(body: bytes) -> list[Row]:
     """Parse a request's JSON body and return its rows. Raise DimlyError if it is malformed or has too many rows."""
     try:
         content = json.loads(body)
@@ -60,13 +60,13 @@ def rows_in(body: bytes) -> list[Row]:
     return rows
 
 
-def request_of(rows: list[Row], state: State, job: Job) -> Request:
+def build_request(rows: list[Row], state: State, job: Job) -> Request:
     """Convert a request's rows to a table, and add sources to the job for any votes and rules in them.
 
     Fields that the model does not use are ignored.
     """
     # Kinds and the decimal mark come from the model, so that no row can change how another is read.
-    kinds, voters, decimal_mark = features_of(state), state.voters, state.conventions.get("decimal", ".")
+    kinds, voters, decimal_mark = feature_kinds_of(state), state.voters, state.conventions.get("decimal", ".")
     kinds |= {name: "text" for name in state.keyword_columns or () if name not in kinds and _has_votes(rows, voters)}
     columns = {
         name: _to_arrow(name, kind, [_required_field(rows, i, name) for i in range(len(rows))], decimal_mark)
@@ -102,7 +102,7 @@ def _has_votes(rows: list[Row], voters: dict[str, bool]) -> bool:
 
 def _field_error(number: int, name: str, problem: str) -> DimlyError:
     """Return an error that names the row and the field with a problem."""
-    return DimlyError(f"{_WHERE}, row {number}, field {shown(name)} {problem}")
+    return DimlyError(f"{_WHERE}, row {number}, field {short_repr(name)} {problem}")
 
 
 def _required_field(rows: list[Row], number: int, name: str) -> Any:
@@ -131,9 +131,11 @@ def _check_votes(votes: list[Row], state: State) -> None:
         if (
             not re.search(r"[\n{<:]", text)
             and text not in classes
-            and not all(class_in(part, classes) for part in text.split("|"))
+            and not all(find_class(part, classes) for part in text.split("|"))
         ):
-            raise _field_error(number, name, f"has {shown(text)}, which is not a class. {suggestion(text, classes)}")
+            raise _field_error(
+                number, name, f"has {short_repr(text)}, which is not a class. {did_you_mean(text, classes)}"
+            )
 
 
 def _to_arrow(name: str, kind: str, values: list[Any], decimal_mark: str = ".") -> Any:
@@ -153,7 +155,7 @@ def _to_arrow(name: str, kind: str, values: list[Any], decimal_mark: str = ".") 
         values = [repr(value).replace(".", decimal_mark) if type(value) is float else value for value in values]
     if all(isinstance(value, str) for value in values):
         return pa.array([value.strip().encode(errors="replace") or None for value in values], pa.string())
-    return trimmed(column_of(values), str(_WHERE))
+    return trim_cells(to_arrow_column(values), str(_WHERE))
 
 
 def _decode_image(value: Any, number: int, name: str) -> bytes:

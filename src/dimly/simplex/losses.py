@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dimly.arrays import TINY, Array, Label, at_least, like, namespace, safe_log
-from dimly.errors import DimlyError, check_choice, listed, shown
+from dimly.arrays import TINY, Array, Label, as_array_like, at_least, namespace, safe_log
+from dimly.errors import DimlyError, check_choice, format_list, short_repr
 
 
 def _floats(values: Any) -> Any:
@@ -71,7 +71,9 @@ class ProperLoss(ABC):
     def by_class(self, q: Array) -> Any:
         """Return the loss of predicting q for each possible true class, in an array shaped like q."""
         slope = self.gradient(q)
-        return like(self.at_vertices(q.shape[-1]), q) - slope + (expectation(q, slope) - self.phi(q))[..., None]
+        return (
+            as_array_like(self.at_vertices(q.shape[-1]), q) - slope + (expectation(q, slope) - self.phi(q))[..., None]
+        )
 
     def log_slope(self, p: Array, q: Array) -> Any:
         """Return the gradient of `cross_entropy(p, q)` with respect to log q, which is `q * ∇²φ(q) (q - p)`."""
@@ -85,7 +87,7 @@ class ProperLoss(ABC):
     def entropy(self, p: ArrayLike) -> Any:
         """Return the entropy `J(p) = Σ p_k φ(e_k) - φ(p)` (the Jensen gap): the least expected loss when p is true."""
         shares = _floats(p)
-        return shares @ like(self.at_vertices(shares.shape[-1]), shares) - self.phi(shares)
+        return shares @ as_array_like(self.at_vertices(shares.shape[-1]), shares) - self.phi(shares)
 
     def cross_entropy(self, p: ArrayLike, q: ArrayLike) -> Any:
         """Return the expected loss of predicting q when p is true: `H(p, q) = J(p) + B(p, q)` (eq. 9)."""
@@ -207,7 +209,7 @@ class Tsallis(ProperLoss):
 
     def __post_init__(self) -> None:
         if not 0 < self.q < np.inf:
-            raise DimlyError(f"Tsallis(q={shown(self.q)}) is not convex. Give a q above 0.")
+            raise DimlyError(f"Tsallis(q={short_repr(self.q)}) is not convex. Give a q above 0.")
 
     def phi(self, p: Array) -> Any:
         """Return the negative Tsallis entropy of p."""
@@ -249,7 +251,7 @@ class CostWeighted(ProperLoss):
         if hasattr(self.costs, "items"):
             object.__setattr__(self, "costs", dict(self.costs.items()))
         if self._costs.ndim != 1 or not np.all((self._costs > 0) & np.isfinite(self._costs)):
-            raise DimlyError(f"costs={shown(self.costs)}: give one positive, finite cost for each class.")
+            raise DimlyError(f"costs={short_repr(self.costs)}: give one positive, finite cost for each class.")
 
     @property
     def _costs(self) -> Any:
@@ -257,7 +259,7 @@ class CostWeighted(ProperLoss):
 
     def _reweighted(self, p: Array) -> tuple[Array, Array]:
         """Return p reweighted by the costs and normalised, and the normaliser `c·p`."""
-        costs = like(self._costs, p)
+        costs = as_array_like(self._costs, p)
         total = p @ costs
         return p * costs / total[..., None], total
 
@@ -270,7 +272,7 @@ class CostWeighted(ProperLoss):
         return -self.by_class(at_least(p, TINY))
 
     def by_class(self, q: Array) -> Any:
-        return like(self._costs, q) * self.base.by_class(self._reweighted(q)[0])
+        return as_array_like(self._costs, q) * self.base.by_class(self._reweighted(q)[0])
 
     def log_slope(self, p: Array, q: Array) -> Any:
         (p, total), (q, _) = self._reweighted(p), self._reweighted(q)
@@ -281,7 +283,7 @@ class CostWeighted(ProperLoss):
         """Return this loss with its costs in the order of `classes`. Raise DimlyError unless each class has one."""
         costs = self.costs if isinstance(self.costs, Mapping) else dict(zip(classes, self.costs, strict=False))
         if len(self.costs) != len(classes) or set(costs) != set(classes):
-            raise DimlyError(f"costs={shown(self.costs)}: give one cost for each of {listed(classes)}.")
+            raise DimlyError(f"costs={short_repr(self.costs)}: give one cost for each of {format_list(classes)}.")
         return CostWeighted({label: costs[label] for label in classes}, self.base)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dimly.arrays import NEVER, at_least, namespace, safe_log
+from dimly.arrays import LOG_ZERO, at_least, namespace, safe_log
 
 
 def _total(values: Any) -> Any:
@@ -16,7 +16,7 @@ def _total(values: Any) -> Any:
     return values.sum(axis=-1, keepdims=True)
 
 
-def cheapest(costs: Any, lower: Any, upper: Any) -> Any:
+def minimise_linear(costs: Any, lower: Any, upper: Any) -> Any:
     """Return the distribution p within the bounds that minimises the linear cost `p · costs`.
 
     It starts at the lower bounds, and gives the remaining mass to the cheapest classes first.
@@ -30,7 +30,7 @@ def cheapest(costs: Any, lower: Any, upper: Any) -> Any:
     return lower + xp.take_along_axis(added, xp.argsort(order, axis=-1), axis=-1)
 
 
-def project_logs(logs: Any, lower: Any, upper: Any) -> Any:
+def project_kl(logs: Any, lower: Any, upper: Any) -> Any:
     """Return the Kullback–Leibler projection of `exp(logs)` onto the distributions within the bounds.
 
     The result is `clip(s * exp(logs), lower, upper)`, with s chosen so that it sums to 1.
@@ -46,7 +46,7 @@ def project_logs(logs: Any, lower: Any, upper: Any) -> Any:
     return _project_by_pinning(spread, lower, upper)
 
 
-def project_points(points: Any, lower: Any, upper: Any) -> Any:
+def project_euclidean(points: Any, lower: Any, upper: Any) -> Any:
     """Return the Euclidean projection of `points` onto the distributions within the bounds.
 
     The result is `clip(points + s, lower, upper)`, with s chosen so that it sums to 1.
@@ -87,13 +87,13 @@ def minimise_convex(
     steps are taken in log space (mirror descent), where it is well conditioned.
     """
     xp = namespace(lower)
-    p = project_logs(xp.zeros_like(lower), lower, upper)
+    p = project_kl(xp.zeros_like(lower), lower, upper)
     active, step = xp.arange(len(p), device=p.device), xp.ones_like(p[:, 0])
     value, gradient = value_and_gradient(active, p)
     for _ in range(300):
         low, high, current = lower[active], upper[active], p[active]
         # The Frank–Wolfe duality gap bounds the distance from the minimum value.
-        gap = (gradient * (current - cheapest(gradient, low, high))).sum(axis=-1)
+        gap = (gradient * (current - minimise_linear(gradient, low, high))).sum(axis=-1)
         unsolved = (gap > 1e-8 * (1 + abs(value))) & (step > 1e-12)
         if not unsolved.any():
             break
@@ -103,10 +103,10 @@ def minimise_convex(
         move = step[:, None] * (gradient - _total(current * gradient))
         if steep:
             logs = at_least(safe_log(current), -40.0)
-            trial = project_logs(logs - move.clip(NEVER, -NEVER), low, high)
+            trial = project_kl(logs - move.clip(LOG_ZERO, -LOG_ZERO), low, high)
             distance = ((trial - current) * (at_least(safe_log(trial), -40.0) - logs)).sum(axis=-1)
         else:
-            trial = project_points(current - move, low, high)
+            trial = project_euclidean(current - move, low, high)
             distance = ((trial - current) ** 2).sum(axis=-1)
         new_value, new_gradient = value_and_gradient(active, trial)
         # An improving step is kept and sets the next step size. Otherwise the step size shrinks.

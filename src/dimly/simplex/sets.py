@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dimly.arrays import Array, like, namespace, safe_log
-from dimly.errors import DimlyError, shown
+from dimly.arrays import Array, as_array_like, namespace, safe_log
+from dimly.errors import DimlyError, short_repr
 from dimly.simplex.losses import Log, ProperLoss
-from dimly.simplex.projection import cheapest, minimise_convex, project_logs
+from dimly.simplex.projection import minimise_convex, minimise_linear, project_kl
 
 # The rounding error that is tolerated in the bounds of a `Box`.
 SLACK = 1e-9
@@ -67,10 +67,12 @@ class Box(SetBatch):
         except (TypeError, ValueError) as error:
             raise DimlyError("Box needs two lists of numbers, each with one bound for each class.") from error
         if low.ndim == 0 or not np.all((low >= -SLACK) & (low <= high + SLACK) & (high <= 1 + SLACK)):
-            raise DimlyError(f"Box({shown(lower)}, {shown(upper)}): each class needs 0 <= lower <= upper <= 1.")
+            raise DimlyError(
+                f"Box({short_repr(lower)}, {short_repr(upper)}): each class needs 0 <= lower <= upper <= 1."
+            )
         if np.any(low.sum(axis=-1) > 1 + SLACK) or np.any(high.sum(axis=-1) < 1 - SLACK):
             raise DimlyError(
-                f"Box({shown(lower)}, {shown(upper)}) contains no probability distribution. "
+                f"Box({short_repr(lower)}, {short_repr(upper)}) contains no probability distribution. "
                 "The lower bounds must sum to at most 1, and the upper bounds to at least 1."
             )
         self.lower, self.upper = np.maximum(low, 0), np.maximum(high, low)
@@ -86,14 +88,15 @@ class Box(SetBatch):
         m = np.asarray(m, dtype=float) if isinstance(m, list | tuple) else m
         xp, shape = namespace(m), np.broadcast_shapes(m.shape, self.lower.shape)
         m, lower, upper = (
-            xp.broadcast_to(like(part, m), shape).reshape(-1, shape[-1]) for part in (m, self.lower, self.upper)
+            xp.broadcast_to(as_array_like(part, m), shape).reshape(-1, shape[-1])
+            for part in (m, self.lower, self.upper)
         )
         if np.array_equal(self.lower, self.upper):
             return lower.reshape(shape) + 0
         if T == 0:
-            return cheapest(loss.by_class(m), lower, upper).reshape(shape)
+            return minimise_linear(loss.by_class(m), lower, upper).reshape(shape)
         if isinstance(loss, Log):
-            return project_logs(safe_log(m) / T, lower, upper).reshape(shape)
+            return project_kl(safe_log(m) / T, lower, upper).reshape(shape)
         costs = _linear_part(m, loss, T)
 
         def annealed(problems: Array, p: Array) -> tuple[Array, Array]:
@@ -126,7 +129,7 @@ class Points(SetBatch):
             raise DimlyError("Points needs a table of numbers, with a distribution in each row.") from error
         totals = self.points.sum(axis=-1)
         if not (self.points.size and np.all(self.points >= 0) and np.allclose(totals, 1, rtol=0, atol=1e-6)):
-            raise DimlyError(f"Points({shown(points)}): each point must be non-negative and sum to 1.")
+            raise DimlyError(f"Points({short_repr(points)}): each point must be non-negative and sum to 1.")
 
     def __repr__(self) -> str:
         return f"Points({self.points.tolist()}, hull={self.hull})"
@@ -139,7 +142,7 @@ class Points(SetBatch):
         m = np.asarray(m, dtype=float) if isinstance(m, list | tuple) else m
         xp, shape = namespace(m), np.broadcast_shapes(m.shape, self.points[..., 0, :].shape)
         n_points, n_classes = self.points.shape[-2:]
-        points = xp.broadcast_to(like(self.points, m), (*shape[:-1], n_points, n_classes)).reshape(
+        points = xp.broadcast_to(as_array_like(self.points, m), (*shape[:-1], n_points, n_classes)).reshape(
             -1, n_points, n_classes
         )
         m = xp.broadcast_to(m, shape).reshape(-1, n_classes)
@@ -178,14 +181,14 @@ class _LoopedBatch(SetBatch):
             p = np.asarray(allowed.argmin(m[i], loss, T), dtype=float)
             if p.shape != m[i].shape or not (np.all(p >= -1e-6) and abs(p.sum() - 1) < 1e-6):
                 raise DimlyError(
-                    f"{type(allowed).__name__}.argmin returned {shown(p.tolist())}. "
+                    f"{type(allowed).__name__}.argmin returned {short_repr(p.tolist())}. "
                     f"It must return a distribution over the {m.shape[1]} classes."
                 )
             result[i] = np.maximum(p, 0)
         return result
 
 
-def stack(sets: Sequence[AllowedSet]) -> SetBatch:
+def stack_sets(sets: Sequence[AllowedSet]) -> SetBatch:
     """Combine the sets into one batch, which is vectorised if they are all of the same built-in type."""
     boxes = [allowed for allowed in sets if type(allowed) is Box]
     if sets and len(boxes) == len(sets):
@@ -202,7 +205,7 @@ def stack(sets: Sequence[AllowedSet]) -> SetBatch:
 
 def _linear_part(m: Array, loss: ProperLoss, T: float) -> Any:
     """Return the costs c for which `H(p, m) - T J(p) = T (c·p + φ(p))`, with H the cross-entropy and J the entropy."""
-    return loss.by_class(m).clip(None, 1e30) / T - like(loss.at_vertices(m.shape[-1]), m)
+    return loss.by_class(m).clip(None, 1e30) / T - as_array_like(loss.at_vertices(m.shape[-1]), m)
 
 
 def _is_steep(loss: ProperLoss, n_classes: int) -> bool:

@@ -11,9 +11,19 @@ import numpy as np
 import pandas as pd
 
 from dimly import limits
-from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, RowError, classes_option, listed, option, shown, suggestion, warn, worded
-from dimly.supervision.order import within_bound
+from dimly.arrays import Array, Label, first_true
+from dimly.errors import (
+    DimlyError,
+    RowError,
+    classes_option,
+    did_you_mean,
+    format_list,
+    option,
+    python_or_cli,
+    short_repr,
+    warn,
+)
+from dimly.supervision.order import classes_within_bound
 
 # The type of every constructor's `classes=` argument.
 Classes = Iterable[Any] | None
@@ -39,11 +49,11 @@ def as_label(value: Any, where: str) -> Label:
         return int(cast(float, value))
     if isinstance(value, Real):
         raise DimlyError(
-            f"{where}: Unknown label type: {shown(value)} is continuous, not a class. "
+            f"{where}: Unknown label type: {short_repr(value)} is continuous, not a class. "
             "Use text or whole numbers, or dimly.soft for probabilities."
         )
     raise DimlyError(
-        f"{where}: Unknown label type: {shown(value)} cannot name a class. "
+        f"{where}: Unknown label type: {short_repr(value)} cannot name a class. "
         "Use text, whole numbers or Booleans, or dimly.candidates for several classes."
     )
 
@@ -56,7 +66,7 @@ def sorted_classes(labels: Iterable[Label], where: str) -> tuple[Label, ...]:
     typed = dict.fromkeys((type(label), label) for label in labels)
     examples = dict(reversed(typed))
     if len(examples) > 1:
-        mixed_types = " and ".join(f"{_TYPE_NAMES[kind]} ({shown(label)})" for kind, label in examples.items())
+        mixed_types = " and ".join(f"{_TYPE_NAMES[kind]} ({short_repr(label)})" for kind, label in examples.items())
         fix = f"Convert them to one type, or pass the same {classes_option()} to each source."
         if (int, -1) in typed:
             fix = f"If -1 marks a row with no label, pass {option('missing', -1)}. Otherwise convert them to one type."
@@ -71,20 +81,20 @@ class Vocabulary:
     """A parser of one source's class names, which validates them against the declared classes, if any.
 
     `where` names the source in messages. `missing` is a further value, or a list of values, that marks no label. A
-    caller may set `other_fix` to extra advice for the error about an undeclared class.
+    caller may set `unknown_class_advice` to extra advice for the error about an undeclared class.
     """
 
     def __init__(self, where: str, declared: Iterable[Any] | None, missing: Any = None) -> None:
-        self.where, self.other_fix = where, ""
+        self.where, self.unknown_class_advice = where, ""
         self.markers = list(missing) if isinstance(missing, list | tuple | set) else [missing]
         if isinstance(declared, str) or not isinstance(declared, Iterable | None):
-            raise DimlyError(f"{where}: classes={shown(declared)} must be a list of class names.")
+            raise DimlyError(f"{where}: classes={short_repr(declared)} must be a list of class names.")
         self.declared = None if declared is None else [as_label(label, where) for label in declared]
         if self.declared is not None and len(sorted_classes(self.declared, where)) < len(self.declared):
-            raise DimlyError(f"{where}: classes={listed(self.declared)} names a class twice. List each once.")
+            raise DimlyError(f"{where}: classes={format_list(self.declared)} names a class twice. List each once.")
         self._by_text = {str(label): label for label in self.declared or ()}
 
-    def says_nothing(self, value: Any) -> bool:
+    def marks_no_label(self, value: Any) -> bool:
         """Return whether a value is missing, or is one of the user's markers for no label."""
         return is_missing(value) or any(
             marker is not None and (value == marker or str(value) == str(marker)) for marker in self.markers
@@ -97,7 +107,7 @@ class Vocabulary:
         """
         if isinstance(value, str) and value in self._by_text:
             return [value]
-        return within_bound(value, self.declared or ()) or members_of(value)
+        return classes_within_bound(value, self.declared or ()) or members_of(value)
 
     def accepts(self, value: Any) -> bool:
         """Return whether a value is missing or names only declared classes."""
@@ -105,7 +115,7 @@ class Vocabulary:
             int(member) if isinstance(member, float) and member.is_integer() else member
             for member in self._members(value)
         )
-        return all(self.says_nothing(member) or str(member) in self._by_text for member in members)
+        return all(self.marks_no_label(member) or str(member) in self._by_text for member in members)
 
     def label(self, value: Any, row: int | None = None) -> Label:
         """Return the class that a value names, and raise DimlyError if it is not among the declared classes.
@@ -116,9 +126,9 @@ class Vocabulary:
         if self.declared is None:
             return label
         if str(label) not in self._by_text:
-            fix = suggestion(label, self.declared) + self.other_fix
+            fix = did_you_mean(label, self.declared) + self.unknown_class_advice
             fix = f"If it marks no label, pass {option('missing', -1)}." if str(label) == "-1" else fix
-            problem = f"{shown(label)} is not one of the declared classes. {fix}"
+            problem = f"{short_repr(label)} is not one of the declared classes. {fix}"
             if row is None:
                 raise DimlyError(f"{self.where}: {problem}")
             raise RowError(f"{self.where}, {{row}}: {problem}", row)
@@ -144,11 +154,11 @@ class Vocabulary:
         for value, position in zip(distinct, first_positions, strict=False):
             row = int(position if rows is None else rows[position])
             members = self._members(value) if sets else [value]
-            answers.append([self.label(member, row) for member in members if not self.says_nothing(member)])
+            answers.append([self.label(member, row) for member in members if not self.marks_no_label(member)])
         is_unlabelled = np.array([not answer for answer in answers] + [True])
         return np.where(is_unlabelled[codes], -1, codes), answers
 
-    def warn_of_marker(self, classes: Sequence[Label]) -> None:
+    def warn_if_minus_one_is_a_class(self, classes: Sequence[Label]) -> None:
         """Warn if -1 is among the classes and probably marks unlabelled rows.
 
         There is no warning if the classes were declared, or are just -1 and 1.
@@ -158,7 +168,7 @@ class Vocabulary:
             warn(f"{self.where}: -1 is read as a class. If it marks a row with no label, pass {option('missing', -1)}.")
 
 
-def odd_classes(classes: Sequence[Label]) -> list[str]:
+def suspicious_class_warnings(classes: Sequence[Label]) -> list[str]:
     """Return warnings about class names that look like mistakes.
 
     Such names differ only in case or spacing, look like a missing value ("n/a"), or look like a list of classes.
@@ -170,15 +180,15 @@ def odd_classes(classes: Sequence[Label]) -> list[str]:
         parts = [part for part in re.split(r"[\[\]{}()'\"]*\s*(?:[,;]|^|$)\s*[\[\]{}()'\"]*", name) if part]
         if name.lower() in ("nan", "none", "null", "na", "n/a", "<na>", "?", "-"):
             remarks.append(
-                f"{shown(name)} is read as a class. If it marks a row with no label, pass "
+                f"{short_repr(name)} is read as a class. If it marks a row with no label, pass "
                 f"{option('missing', repr(name))}."
             )
         elif name.startswith(("['", '["')) or (len(parts) > 1 and (set(parts) <= set(names) or ", " not in name)):
-            remarks.append(f"{shown(name)} is read as one class. If it is a set of them, write {'|'.join(parts)}.")
+            remarks.append(f"{short_repr(name)} is read as one class. If it is a set of them, write {'|'.join(parts)}.")
     near_duplicates = [variants for variants in spellings.values() if len(variants) > 1]
     return [
-        f"The classes {listed(variants)} differ only in case or spacing, and are kept "
-        f"apart.{worded('', ' To merge them, pass --rename OLD=NEW.')}"
+        f"The classes {format_list(variants)} differ only in case or spacing, and are kept "
+        f"apart.{python_or_cli('', ' To merge them, pass --rename OLD=NEW.')}"
         for variants in near_duplicates
     ] + remarks[:5]
 
@@ -217,7 +227,7 @@ def masks_of(answers: Sequence[Sequence[Label]], classes: Sequence[Label]) -> Ar
     return masks
 
 
-def widen(table: Array, table_classes: Sequence[Label], classes: Sequence[Label], fill: float) -> Array:
+def expand_class_columns(table: Array, table_classes: Sequence[Label], classes: Sequence[Label], fill: float) -> Array:
     """Rearrange a table whose columns are `table_classes` to have a column for each of `classes`.
 
     The new columns hold `fill`.
@@ -244,8 +254,8 @@ def read_flags(values: Any, where: str, positive: Label | None = True, negative:
         elif not is_missing(value):
             if value not in meanings:
                 raise DimlyError(
-                    f"{where}, entry {shown(values.index[first(codes == code)])}: {shown(value)} is neither "
-                    "true nor false. Use Booleans, or name the two values with positive= and negative=."
+                    f"{where}, entry {short_repr(values.index[first_true(codes == code)])}: {short_repr(value)} is "
+                    "neither true nor false. Use Booleans, or name the two values with positive= and negative=."
                 )
             flags[code] = meanings[value]
     return flags[codes]
@@ -262,12 +272,12 @@ def outcome_classes(positive: Any, negative: Any, vocabulary: Vocabulary) -> tup
     negative_class = vocabulary.label(negative)
     if negative_class == positive_class:
         raise DimlyError(
-            f"{vocabulary.where}: positive and negative are both {shown(positive_class)}. Name two classes."
+            f"{vocabulary.where}: positive and negative are both {short_repr(positive_class)}. Name two classes."
         )
     return positive_class, negative_class
 
 
-def named_sets(masks: Array, classes: Sequence[Label]) -> Array:
+def format_class_sets(masks: Array, classes: Sequence[Label]) -> Array:
     """Return a name for each row of `masks`: its single class, or "a|b" where it marks several."""
     names = np.array(classes, dtype=object)[masks.argmax(axis=1)]
     several = np.flatnonzero(masks.sum(axis=1) > 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.estimation.sample import Sample
 from dimly.supervision.inputs import common_index
 from dimly.supervision.source import Source
@@ -64,7 +64,7 @@ class Supervision:
                 "Give every source a value for each row of X, with None where it says nothing."
             )
         if shared := {source.name for source in self.sources} & {source.name for source in other.sources} - {None}:
-            raise DimlyError(f"Two sources are named {shown(shared.pop())}. Give each its own name=.")
+            raise DimlyError(f"Two sources are named {short_repr(shared.pop())}. Give each its own name=.")
         index = common_index(self.index, other.index, f"{self._where} and {other._where}")
         n_rows = other.n_rows if self.n_rows is None else self.n_rows
         unanswered = {**self.unanswered, **other.unanswered}

@@ -10,14 +10,14 @@ import numpy as np
 
 from dimly import limits
 from dimly.arrays import Array, Label, digest
-from dimly.errors import DimlyError, classes_option, listed, shown, worded
+from dimly.errors import DimlyError, classes_option, format_list, python_or_cli, short_repr
 from dimly.estimation.sample import Sample
 from dimly.findings import Finding
 from dimly.supervision.classes import sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.groups import Groups
 from dimly.supervision.roles import Exact, PseudoLabels
-from dimly.supervision.source import Facts, Source, Unlabelled
+from dimly.supervision.source import Source, SourceParameters, Unlabelled
 from dimly.supervision.voted import Voted
 
 Role = TypeVar("Role", bound=Source)
@@ -35,10 +35,12 @@ class Evidence:
     # The index of the catch-all class, for rows that belong to none of the others.
     other: int | None = None
 
-    def ordered(self, order: tuple[Label, ...]) -> "Evidence":
+    def with_class_order(self, order: tuple[Label, ...]) -> "Evidence":
         """Return the evidence with its classes ordered as in `order`, and give each source the classes' ranks."""
         ranks = [order.index(label) for label in self.classes]
-        return replace(self.with_sources(source.having({"ranks": ranks}) for source in self.sources), order=order)
+        return replace(
+            self.with_sources(source.with_parameters({"ranks": ranks}) for source in self.sources), order=order
+        )
 
     def of(self, role: type[Role]) -> list[Role]:
         """Return the sources that are instances of `role`."""
@@ -55,7 +57,7 @@ class Evidence:
         return [source for source in self.observed if not isinstance(source, Exact)]
 
     @property
-    def has_only_rules(self) -> bool:
+    def has_only_pseudo_labels(self) -> bool:
         """Whether there are weak sources and all of them give pseudo-labels (rules, keywords or descriptions)."""
         return 0 < len(self.of(PseudoLabels)) == len(self.weak)
 
@@ -98,7 +100,7 @@ class Evidence:
         return np.asarray(sum(tallies, np.zeros((len(rows), len(self.classes)))))
 
     @property
-    def has_lone_votes(self) -> bool:
+    def has_mostly_single_votes(self) -> bool:
         """Whether at least half of the rows with a vote have only one, so that agreement cannot show reliability."""
         return bool(2 * np.count_nonzero((n_votes := self.n_votes()) > 1) <= np.count_nonzero(n_votes))
 
@@ -121,7 +123,7 @@ class Evidence:
             chance[source.rows], cohort[stated == 0] = source.chance, len(sampling_rates)
         return replace(Sample.of(rows, chance[rows], self.n_rows), cohort=cohort, stated_chances=stated)
 
-    def only_exact(self) -> "Evidence":
+    def without_weak_sources(self) -> "Evidence":
         """Return the evidence without its weak sources: exact labels, any balance and unlabelled rows remain."""
         return self.with_sources(source for source in self.sources if source not in self.weak)
 
@@ -135,7 +137,7 @@ class Evidence:
         )
 
     @property
-    def labels_show_shares(self) -> bool:
+    def labels_reflect_class_shares(self) -> bool:
         """Whether at least half of the exact labels are on rows chosen regardless of class: at random or in review.
 
         Only then may the exact labels be used to fit a bias for each class.
@@ -144,7 +146,7 @@ class Evidence:
         return bool(2 * is_unbiased.sum() >= np.sum(self.exact_labels() >= 0))
 
     @property
-    def showing_shares(self) -> list[Source]:
+    def class_share_sources(self) -> list[Source]:
         """The observed sources that are informative about the class shares.
 
         Rules, pairs and exact labels that are not a random sample are left out.
@@ -166,7 +168,7 @@ class Evidence:
             source for source in self.observed if not (has_others and isinstance(source, PseudoLabels))
         )
 
-    def silent_rows(self) -> Unlabelled:
+    def unlabelled_source(self) -> Unlabelled:
         """Return an `Unlabelled` source of the rows that are in no statement, apart from a balance."""
         is_covered = self.covered(source for source in self.sources if not source.is_balance)
         return Unlabelled(name="", classes=self.classes, rows=np.flatnonzero(~is_covered))
@@ -179,16 +181,16 @@ class Evidence:
 
     def indistinguishable_classes(self) -> list[list[Label]]:
         """Return the groups of classes that every statement treats alike, so that swapping them fits equally well."""
-        tables = [table for source in self.sources for table in source.by_class()]
+        tables = [table for source in self.sources for table in source.class_signatures()]
         by_signature = defaultdict(list)
         for k, label in enumerate(self.classes):
             columns = b"".join(np.nan_to_num(table[:, k].astype(float), nan=-1e300).tobytes() for table in tables)
             by_signature[hashlib.sha256(columns).digest()].append(label)
         return [labels for labels in by_signature.values() if len(labels) > 1]
 
-    def having(self, facts: Mapping[str, Facts]) -> "Evidence":
+    def with_parameters(self, facts: Mapping[str, SourceParameters]) -> "Evidence":
         """Return the evidence with each source given the fitted parameters under its name in `facts`."""
-        return self.with_sources(source.having(facts.get(str(source.name), {})) for source in self.sources)
+        return self.with_sources(source.with_parameters(facts.get(str(source.name), {})) for source in self.sources)
 
     def with_sources(self, sources: Iterable[Source]) -> "Evidence":
         """Return evidence with the same rows and classes, but with `sources` as its sources."""
@@ -203,11 +205,11 @@ def classes_of(y: Supervision, other: Label | None = None) -> tuple[Label, ...]:
     """Return the sorted union of the classes that the sources name, plus the class `other` if given."""
     where, class_lists = " + ".join(source.where for source in y.sources), [source.classes for source in y.sources]
     if other is not None:
-        where, class_lists = f"{where} and other={shown(other)}", [*class_lists, (other,)]
+        where, class_lists = f"{where} and other={short_repr(other)}", [*class_lists, (other,)]
     return sorted_classes((label for classes in class_lists for label in classes), where)
 
 
-def resolve(
+def resolve_evidence(
     y: Supervision, n_rows: int, classes: Sequence[Label] | None = None, other: Label | None = None
 ) -> Evidence:
     """Validate `y` against the number of rows, and return it as `Evidence` with every source aligned to the classes.
@@ -225,14 +227,14 @@ def resolve(
     unknown = [label for label in named_classes if label not in classes]
     if unknown:
         raise DimlyError(
-            f"The supervision names {listed(unknown)}, but the model's classes are {listed(classes)}. "
+            f"The supervision names {format_list(unknown)}, but the model's classes are {format_list(classes)}. "
             f"Correct the names, or declare every class with {classes_option()} before fitting."
         )
     if len(classes) < 2:
-        too_few = f"only one class ({listed(classes)})" if classes else "no class"
+        too_few = f"only one class ({format_list(classes)})" if classes else "no class"
         raise DimlyError(
             f"The supervision names {too_few}. Label a second class, or declare it with {classes_option()} "
-            f"or negative=. With no labels at all, use {worded('dimly.WeakClustering', 'dimly cluster')}."
+            f"or negative=. With no labels at all, use {python_or_cli('dimly.WeakClustering', 'dimly cluster')}."
         )
     limits.check("Rows times classes", n_rows * len(classes), limits.ROWS_TIMES_CLASSES, "Fit on a sample.")
     if other is None:
@@ -242,7 +244,7 @@ def resolve(
             [np.zeros(0, dtype=int), *(source.rows for source in y.sources if source.rows is not None)]
         )
         is_shared = np.bincount(rows, minlength=n_rows) > 1
-        sources = [source.aligned_beside(classes, other, is_shared) for source in y.named_sources()]
+        sources = [source.aligned_with_other(classes, other, is_shared) for source in y.named_sources()]
     # Sort by content, so that the result does not depend on the order in which the sources were added.
     sources = sorted(sources, key=fingerprint) if len(sources) > 1 else sources
     return Evidence(n_rows, classes, tuple(sources), other=None if other is None else classes.index(other))

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dimly.arrays import Array, first
-from dimly.errors import DimlyError, shown
-from dimly.supervision.inputs import as_column, id_index, numbers_of, pandas_index
+from dimly.arrays import Array, first_true
+from dimly.errors import DimlyError, short_repr
+from dimly.supervision.inputs import as_column, as_float_array, id_index, pandas_index
 
 
 class Groups:
@@ -39,14 +39,16 @@ class Groups:
                 "Give the matrix a row for each group and a column for each row of X."
             )
         if not self.ids.is_unique:
-            repeated = self.ids[first(self.ids.duplicated())]
-            raise DimlyError(f"Groups: the id {shown(repeated)} appears twice. Give each group its own id.")
+            repeated = self.ids[first_true(self.ids.duplicated())]
+            raise DimlyError(f"Groups: the id {short_repr(repeated)} appears twice. Give each group its own id.")
         self.membership.sum_duplicates()
         self.membership.eliminate_zeros()
         wrong = ~(np.isfinite(self.membership.data) & (self.membership.data > 0))
         if wrong.any():
-            group = self.ids[np.searchsorted(self.membership.indptr, first(wrong), side="right") - 1]
-            raise DimlyError(f"Groups: group {shown(group)} has a negative or non-finite membership. Use 0 or more.")
+            group = self.ids[np.searchsorted(self.membership.indptr, first_true(wrong), side="right") - 1]
+            raise DimlyError(
+                f"Groups: group {short_repr(group)} has a negative or non-finite membership. Use 0 or more."
+            )
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -73,15 +75,15 @@ class Groups:
         """Return the groups at `positions`."""
         return Groups(self.membership[positions], self.ids[positions])
 
-    def named(self, ids: Any, where: str) -> "Groups":
+    def select_by_id(self, ids: Any, where: str) -> "Groups":
         """Return the groups with the given ids, in that order. Raise DimlyError if any is unknown or has no rows."""
         positions = self.ids.get_indexer(ids)
         empty = np.append(self.row_counts, 0)[positions] == 0
         if empty.any():
             more = f" (nor do {empty.sum() - 1:,} other groups)" if empty.sum() > 1 else ""
-            example = f" The rows' ids look like {shown(self.ids[0])}." if len(self) else ""
+            example = f" The rows' ids look like {short_repr(self.ids[0])}." if len(self) else ""
             raise DimlyError(
-                f"{where}: group {shown(ids[first(empty)])} has no rows{more}. "
+                f"{where}: group {short_repr(ids[first_true(empty)])} has no rows{more}. "
                 f"Remove it from the table, or correct its id.{example}"
             )
         return self.select(positions)
@@ -128,13 +130,13 @@ def from_margins(composition: Any) -> tuple[Any, Groups]:
     Groups(2 groups of 4 rows)
     """
     table = pd.DataFrame(composition)
-    people = numbers_of(table, "from_margins")
+    people = as_float_array(table, "from_margins")
     wrong = ~(people >= 0)
     if wrong.any():
         district, kind = np.argwhere(wrong)[0]
         raise DimlyError(
-            f"from_margins: district {shown(table.index[district])} has {people[district, kind]:g} people "
-            f"of kind {shown(table.columns[kind])}. Give every cell a number, 0 or more."
+            f"from_margins: district {short_repr(table.index[district])} has {people[district, kind]:g} people "
+            f"of kind {short_repr(table.columns[kind])}. Give every cell a number, 0 or more."
         )
     n_districts, n_kinds = people.shape
     kinds = [str(kind) for kind in table.columns]

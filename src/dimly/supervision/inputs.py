@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, listed, shown, warn
+from dimly.arrays import Array, Label, first_true
+from dimly.errors import DimlyError, format_list, short_repr, warn
 from dimly.supervision.classes import Vocabulary, is_missing
 
 # The name of the index that long-form votes get when the user gives none. `common_index` rejects such an index only if
@@ -36,8 +36,8 @@ def common_index(left: Any, right: Any, what: str) -> Any:
     if len(left) == len(right) and not left.equals(right):
         row = next((i for i, (a, b) in enumerate(zip(left, right, strict=True)) if a != b), 0)
         raise DimlyError(
-            f"{what} have different pandas indexes: row {row} is {shown(left[row])} in one and "
-            f"{shown(right[row])} in the other. Rows match by position, so reindex one like the other, "
+            f"{what} have different pandas indexes: row {row} is {short_repr(left[row])} in one and "
+            f"{short_repr(right[row])} in the other. Rows match by position, so reindex one like the other, "
             "or pass .to_numpy() if their order is already the same."
         )
     return left
@@ -69,11 +69,11 @@ def as_column(values: Any, where: str) -> Any:
             return pd.Series(array.ravel(), dtype=object if array.dtype.kind in "OU" else None)
     elif isinstance(values, Iterable) and not (isinstance(values, str | Mapping | set) or sparse.issparse(values)):
         return pd.Series(list(values), dtype=object)
-    description = f"a table of shape {values.shape}" if hasattr(values, "shape") else shown(values)
+    description = f"a table of shape {values.shape}" if hasattr(values, "shape") else short_repr(values)
     raise DimlyError(f"{where}: got {description}. Give one value for each row, as a list, an array or a series.")
 
 
-def numbers_of(table: Any, where: str) -> Array:
+def as_float_array(table: Any, where: str) -> Array:
     """Convert a data frame to a float array, with NaN for missing values.
 
     Raise DimlyError if any other cell is not a finite number.
@@ -85,13 +85,13 @@ def numbers_of(table: Any, where: str) -> Array:
         for row in np.flatnonzero(~np.isfinite(result[:, k]) & cells.notna().to_numpy()):
             if not is_missing(cells.iloc[row]):
                 raise DimlyError(
-                    f"{where}: {shown(cells.iloc[row])} at {shown(table.index[row])} in column {shown(name)} "
-                    "is not a finite number. Correct it, or leave the cell empty."
+                    f"{where}: {short_repr(cells.iloc[row])} at {short_repr(table.index[row])} in column "
+                    f"{short_repr(name)} is not a finite number. Correct it, or leave the cell empty."
                 )
     return result
 
 
-def by_row(table: Any, vocabulary: Vocabulary) -> Any:
+def as_row_table(table: Any, vocabulary: Vocabulary) -> Any:
     """Convert a table of rows by classes to a data frame.
 
     The columns of a plain array are named after the declared classes.
@@ -114,7 +114,7 @@ def by_row(table: Any, vocabulary: Vocabulary) -> Any:
     return frame
 
 
-def by_group(table: Any, where: str) -> Any:
+def as_group_table(table: Any, where: str) -> Any:
     """Convert a mapping, series or data frame to a series or data frame that is indexed by group id.
 
     Raise DimlyError if an id is repeated, or if the index looks like row numbers.
@@ -131,8 +131,8 @@ def by_group(table: Any, where: str) -> Any:
             "group ids. Use table.set_index(...), or table.rename_axis('group') if those are the ids."
         )
     if not table.index.is_unique:
-        repeated = table.index[first(table.index.duplicated())]
-        raise DimlyError(f"{where}: group {shown(repeated)} appears twice in the table. Keep one entry for it.")
+        repeated = table.index[first_true(table.index.duplicated())]
+        raise DimlyError(f"{where}: group {short_repr(repeated)} appears twice in the table. Keep one entry for it.")
     return table.set_axis(id_index(table.index))
 
 
@@ -148,7 +148,7 @@ def class_columns(table: Any, vocabulary: Vocabulary) -> tuple[tuple[Label, ...]
     names = [vocabulary.label(name) for name in table.columns]
     classes = vocabulary.classes(names)
     if len(set(names)) < len(names):
-        raise DimlyError(f"{vocabulary.where}: the columns {listed(names)} name a class twice. Keep one of each.")
+        raise DimlyError(f"{vocabulary.where}: the columns {format_list(names)} name a class twice. Keep one of each.")
     return classes, table.set_axis(pd.Index(names, dtype=object), axis=1).reindex(columns=list(classes))
 
 

@@ -7,23 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, first
-from dimly.errors import DimlyError, shown
+from dimly.arrays import Array, first_true
+from dimly.errors import DimlyError, short_repr
 from dimly.simplex.losses import ProperLoss, as_loss
 from dimly.supervision.core import Supervision
-from dimly.supervision.inputs import as_column, by_group, common_index, pandas_index
+from dimly.supervision.inputs import as_column, as_group_table, common_index, pandas_index
 from dimly.supervision.source import Source
 from dimly.supervision.statements import Statements
 
 
-def place(kind: str, name: str | None) -> str:
+def source_description(kind: str, name: str | None) -> str:
     """Validate `name`, and return how messages refer to a source that is not built yet, as in `votes 'crowd'`."""
     if not isinstance(name, str | None):
-        raise DimlyError(f"{kind}: name={shown(name)} must be text.")
+        raise DimlyError(f"{kind}: name={short_repr(name)} must be text.")
     return Statements(kind=kind, name=name).where
 
 
-def finish(source: Source, n_rows: int | None, index: Any, weight: Any, loss: Any, entries: Any = None) -> Supervision:
+def build_supervision(
+    source: Source, n_rows: int | None, index: Any, weight: Any, loss: Any, entries: Any = None
+) -> Supervision:
     """Attach the user's `weight` and `loss` to a source, and wrap it in a `Supervision`.
 
     `entries` holds all the group ids in the user's table, including those of empty lines that gave no statement.
@@ -32,14 +34,14 @@ def finish(source: Source, n_rows: int | None, index: Any, weight: Any, loss: An
         if source.rows is not None and isinstance(value, pd.Series) and len(value) == n_rows:
             index = common_index(index, pandas_index(value), f"{source.where} and its {option}")
     if weight is not None:
-        source = replace(source, weight=numbers_for(source, "weight", weight, n_rows, entries))
+        source = replace(source, weight=numbers_per_statement(source, "weight", weight, n_rows, entries))
     if loss is not None:
         losses = _expand_to_statements(source, "loss", loss, n_rows, entries)
         source = replace(source, loss=np.array([as_loss(loss_or_name) for loss_or_name in losses], dtype=object))
     return Supervision((source,), n_rows, index)
 
 
-def numbers_for(
+def numbers_per_statement(
     source: Source, option: str, value: Any, n_rows: int | None, entries: Any = None, most: float = np.inf
 ) -> Array:
     """Expand the `value` of a numeric option to one number for each statement.
@@ -51,7 +53,9 @@ def numbers_for(
     wrong = ~(np.isfinite(numbers) & (numbers >= 0) & (numbers <= most))
     if wrong.any():
         span = "0 or more" if most == np.inf else f"from 0 to {most:g}"
-        raise source.refusal(first(wrong), f"{option} is {shown(values[first(wrong)])}. Give a number, {span}.")
+        raise source.statement_error(
+            first_true(wrong), f"{option} is {short_repr(values[first_true(wrong)])}. Give a number, {span}."
+        )
     return numbers
 
 
@@ -65,10 +69,10 @@ def _expand_to_statements(source: Source, option: str, value: Any, n_rows: int |
     if isinstance(value, str | ProperLoss) or np.isscalar(value):
         return np.full(len(source), value, dtype=object if isinstance(value, str | ProperLoss) else None)
     if source.groups is not None and isinstance(value, Mapping | pd.Series):
-        table = by_group(value, where)
+        table = as_group_table(value, where)
         positions = table.index.get_indexer(source.groups.ids)
         if (positions < 0).any():
-            raise source.refusal(first(positions < 0), f"{option} has no value for this group. Add one.")
+            raise source.statement_error(first_true(positions < 0), f"{option} has no value for this group. Add one.")
         return np.asarray(table.to_numpy()[positions])
     values: Array = as_column(value, where).to_numpy()
     if source.rows is not None and len(values) == n_rows:

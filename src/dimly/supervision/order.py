@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from dimly.arrays import Label
-from dimly.errors import DimlyError, listed, shown
+from dimly.errors import DimlyError, format_list, short_repr
 
 # A bound on an ordered class. Groups 1 to 4 match at least, at most, above and below. Group 5 is the class.
 _BOUND = re.compile(r"(?:(at least|>=|≥)|(at most|<=|≤)|(above|>)|(below|<))\s*(.+)", re.IGNORECASE)
 
 
-def checked_order(order: Any, classes: Sequence[Label]) -> tuple[Label, ...]:
+def validate_order(order: Any, classes: Sequence[Label]) -> tuple[Label, ...]:
     """Validate the user's order of the classes, and return it converted to the classes' type.
 
     Raise DimlyError if it omits or repeats a class.
     """
     if isinstance(order, str | set) or not isinstance(order, Iterable):
-        raise DimlyError(f"order={shown(order)}. List the classes from lowest to highest.")
+        raise DimlyError(f"order={short_repr(order)}. List the classes from lowest to highest.")
     order = list(order)
     if classes and isinstance(classes[0], str):
         order = list(map(str, order))
@@ -29,13 +29,13 @@ def checked_order(order: Any, classes: Sequence[Label]) -> tuple[Label, ...]:
     if absent := [label for label in classes if label not in labels]:
         is_bound = _BOUND.fullmatch(str(absent[0]))
         fix = "To read it as a bound, pass classes= to its source too." if is_bound else "List every class."
-        raise DimlyError(f"The order {listed(labels, 12)} lacks {listed(absent)}. {fix}")
+        raise DimlyError(f"The order {format_list(labels, 12)} lacks {format_list(absent)}. {fix}")
     if len(set(labels)) < len(labels):
-        raise DimlyError(f"The order {listed(labels, 12)} names a class twice. List each once.")
+        raise DimlyError(f"The order {format_list(labels, 12)} names a class twice. List each once.")
     return tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
 
 
-def within_bound(text: Any, order: Sequence[Label]) -> list[Label]:
+def classes_within_bound(text: Any, order: Sequence[Label]) -> list[Label]:
     """Return the classes that a phrase such as "at least 3" allows, or an empty list if `text` is not a bound."""
     names = list(map(str, order))
     if (

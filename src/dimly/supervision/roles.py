@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from dimly.arrays import Array, Matrix
-from dimly.supervision.source import Beliefs, Facts, Learnt, Source
+from dimly.supervision.source import Beliefs, FittedSource, Source, SourceParameters
 
 
 class RowLikelihood(Source, ABC):
@@ -33,18 +33,18 @@ class RowLikelihood(Source, ABC):
 class LearntChannel(RowLikelihood):
     """A source whose noise model is learnt by expectation-maximisation (EM).
 
-    `channel` is None in the first call of `statistics` and of `updated`.
+    `channel` is None in the first call of `statistics` and of `estimate_channel`.
     """
 
     @abstractmethod
-    def statistics(self, channel: Any, posterior: Array) -> Array:
+    def sufficient_statistics(self, channel: Any, posterior: Array) -> Array:
         """Return the expected sufficient statistics of the noise model (the E step).
 
         `posterior` has the class probabilities of the statements' rows. The result is a sum over the statements.
         """
 
     @abstractmethod
-    def updated(self, channel: Any, statistics: Array) -> Array:
+    def estimate_channel(self, channel: Any, statistics: Array) -> Array:
         """Return the noise model estimated from the sufficient `statistics` (the M step)."""
 
     @property
@@ -56,7 +56,7 @@ class LearntChannel(RowLikelihood):
         """Return the noise model with its error rates multiplied by `share`. By default it is unchanged."""
         return channel
 
-    def recalled(self, learnt: Learnt) -> Array | None:
+    def stored_channel(self, learnt: FittedSource) -> Array | None:
         """Return the noise model for this source's new statements, from what a fitted model stored about it."""
         return learnt.tables
 
@@ -95,7 +95,7 @@ class Exact(Source):
         return np.zeros(n_rows, dtype=int) if self.batch is None else np.pad(self.batch, (0, n_rows - len(self.batch)))
 
 
-class Opinions(NamedTuple):
+class BallotScores(NamedTuple):
     """A source's answers in the form that the label model weighs. A ballot is one voter giving one answer.
 
     Attributes
@@ -116,7 +116,7 @@ class Fallible(Source, ABC):
     """A source whose answers may be wrong, and whose weight in the label model can be fitted on exact labels."""
 
     @abstractmethod
-    def opinions(self, channel: Any) -> Opinions:
+    def ballot_scores(self, channel: Any) -> BallotScores:
         """Return the source's ballots with their voters, log-likelihoods and plain votes under `channel`."""
 
 
@@ -131,13 +131,13 @@ class PseudoLabels(Fallible):
 
 
 class Tunable(Source):
-    """A source with hyperparameters that are chosen or estimated on held-out evidence, and applied by `having`."""
+    """A source with hyperparameters that are chosen or estimated on held-out evidence, and applied by `with_parameters`."""
 
-    def choices(self) -> list[Facts]:
+    def parameter_grid(self) -> list[SourceParameters]:
         """Return the hyperparameter settings to compare by cross-validation, with the default first."""
         return []
 
-    def measured(self, probabilities: Callable[[], Array]) -> Facts:
+    def estimate_parameters(self, probabilities: Callable[[], Array]) -> SourceParameters:
         """Estimate the source's parameters from out-of-fold predictions, and return them by name.
 
         `probabilities` returns an array of shape (classes, rows). It is a function because the array is costly to
@@ -150,5 +150,5 @@ class Forecastable(Source, ABC):
     """A source whose reports the model can predict, so that its calibration can be tested on them."""
 
     @abstractmethod
-    def events(self, beliefs: Beliefs) -> tuple[Array, Array]:
+    def report_probabilities(self, beliefs: Beliefs) -> tuple[Array, Array]:
         """Return the out-of-fold probability of each report that the source could make, and whether it made it."""

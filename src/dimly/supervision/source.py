@@ -14,22 +14,22 @@ from dimly.archive import stored
 from dimly.arrays import Array, Label
 from dimly.findings import Finding
 from dimly.simplex.sets import Box, SetBatch
-from dimly.supervision.classes import named_sets
+from dimly.supervision.classes import format_class_sets
 from dimly.supervision.groups import Groups
 from dimly.supervision.statements import Statements
-from dimly.supervision.term import Family
+from dimly.supervision.term import TermBuilder
 
 # Each source's learnt noise model, by the source's name.
 Channels = dict[str, Array]
 # The sufficient statistics from which EM estimates each noise model, by the source's name.
 Statistics = dict[str, Array]
 # A source's parameters that are fixed before the final fit, by name. The values must be storable in a model file.
-Facts = dict[str, Any]
+SourceParameters = dict[str, Any]
 
 
 @stored("learnt")
 @dataclass(frozen=True)
-class Learnt:
+class FittedSource:
     """The fitted parameters of one source, as a model stores them.
 
     Attributes
@@ -40,7 +40,7 @@ class Learnt:
     reports : The names along the last axis of `tables`. None means the classes.
     """
 
-    numbers: Facts = field(default_factory=dict)
+    numbers: SourceParameters = field(default_factory=dict)
     voters: list[Any] = field(default_factory=list)
     tables: Array | None = None
     reports: list[str] | None = None
@@ -62,14 +62,14 @@ class Beliefs(Protocol):
     def tempered_posterior(self) -> Array:
         """Each row's posterior class probabilities, tempered to allow for errors that voters share."""
 
-    def sums(self, source: "Source", function: Callable[[Array], Array], conditioned: bool = True) -> Array:
+    def statement_sums(self, source: "Source", function: Callable[[Array], Array], conditioned: bool = True) -> Array:
         """Sum `function` of the out-of-fold log-probabilities over each statement's rows.
 
         The result has shape (statements, classes). With `conditioned`, each row's probabilities are first conditioned
         on the statements about that row alone.
         """
 
-    def doubts(self, source: "Source") -> "Suspicion":
+    def assess_by_allowed_sets(self, source: "Source") -> "Suspicion":
         """Return how likely each statement of `source` is to be wrong, judged by its allowed sets alone."""
 
 
@@ -78,13 +78,13 @@ class Suspicion(NamedTuple):
 
     Attributes
     ----------
-    odds : The log-odds that the statement is wrong.
+    log_odds : The log-odds that the statement is wrong.
     given : What the statement says.
     suggestion : What the model expects instead.
     reason : Why the statement is in doubt.
     """
 
-    odds: Array
+    log_odds: Array
     given: Any
     suggestion: Any
     reason: Any
@@ -122,13 +122,13 @@ class Source(Statements):
         """Return the classes in the order of the allowed sets' axes."""
         return self.classes
 
-    def implied(self, n_rows: int) -> list["Source"]:
+    def implied_sources(self, n_rows: int) -> list["Source"]:
         """Return extra sources for what this source implies about all its rows together, such as a class prior."""
         return []
 
     # The likelihood of groups
 
-    def terms(self, row_counts: Array, unit: Array) -> Iterable[Family] | None:
+    def terms(self, row_counts: Array, unit: Array) -> Iterable[TermBuilder] | None:
         """Return the likelihood terms of the groups, as pairs of statement indices and a function that builds a term.
 
         None means that the source has no likelihood, and its loss is the divergence from the allowed sets. `row_counts`
@@ -136,7 +136,7 @@ class Source(Statements):
         """
         return None
 
-    def on_sample(self, sample: Groups) -> Self:
+    def subsampled(self, sample: Groups) -> Self:
         """Return the source restricted to a subsample of each group's rows, as in a minibatch.
 
         The sampled rows are scaled up to the group's size, and the statement's weight is multiplied by the sampled
@@ -148,19 +148,19 @@ class Source(Statements):
 
     # Fitted parameters and cross-validation
 
-    def having(self, numbers: Facts) -> Self:
+    def with_parameters(self, numbers: SourceParameters) -> Self:
         """Return the source with the fitted parameters in `numbers` applied. Those that it does not use are ignored."""
         return self
 
-    def learnt(self, channel: Any) -> Learnt:
+    def fitted_state(self, channel: Any) -> FittedSource:
         """Return what a fitted model stores about this source. `channel` is its learnt noise model, or None."""
-        return Learnt(tables=channel)
+        return FittedSource(tables=channel)
 
     def strata(self) -> Array | int:
         """Return a small integer for each statement, or one for all, by which cross-validation folds are stratified."""
         return 0
 
-    def labels_each(self) -> int:
+    def labels_per_statement(self) -> int:
         """Return how many labels one statement is worth when the evidence is counted for model selection."""
         return 1
 
@@ -173,11 +173,11 @@ class Source(Statements):
         """
         return []
 
-    def assumes(self, text: str) -> Finding:
+    def assumption_finding(self, text: str) -> Finding:
         """Return a finding that states `text` as an assumption of this source."""
         return Finding(f"assumes_{self.kind}", text, self.name, "assumption")
 
-    def by_class(self) -> list[Array]:
+    def class_signatures(self) -> list[Array]:
         """Return arrays with a column for each class, used to detect classes that the source cannot tell apart.
 
         Two classes are indistinguishable if their columns are equal in every array.
@@ -185,14 +185,14 @@ class Source(Statements):
         masks = self.class_masks()
         return [np.arange(len(self.classes))[None] if masks is None else masks]
 
-    def in_words(self) -> Sequence[str]:
+    def describe_statements(self) -> Sequence[str]:
         """Return a short description of each statement about a row, to show to someone who checks that row."""
         masks = self.class_masks()
-        return [""] * len(self) if masks is None else list(map(str, named_sets(masks, self.classes)))
+        return [""] * len(self) if masks is None else list(map(str, format_class_sets(masks, self.classes)))
 
-    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+    def assess_statements(self, beliefs: Beliefs) -> Suspicion:
         """Return the log-odds that each statement is wrong given the rest of the evidence, with explanations."""
-        return beliefs.doubts(self)
+        return beliefs.assess_by_allowed_sets(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -206,10 +206,10 @@ class Unlabelled(Source):
         """Return a mask that allows every class on every row."""
         return np.ones((len(self), len(self.classes)), dtype=bool)
 
-    def by_class(self) -> list[Array]:
+    def class_signatures(self) -> list[Array]:
         """Return no arrays, since unlabelled rows distinguish no classes."""
         return []
 
 
 # The prior log-odds that a supposedly certain statement is wrong: 1 in 20.
-BLUNDER_ODDS = float(np.log(1 / 19))
+PRIOR_ERROR_LOG_ODDS = float(np.log(1 / 19))

@@ -17,7 +17,7 @@ def linked_rows(sources: Iterable[Source], n_rows: int, duplicates: Array | None
     The components are numbered in order of first appearance. `duplicates` gives, for each row, the index of a row that
     it duplicates.
     """
-    tying = [source for source in sources if len(source) and source.ties_rows]
+    tying = [source for source in sources if len(source) and source.keeps_groups_whole]
     memberships = [source.groups.membership for source in tying if source.groups is not None]
     if duplicates is not None:
         pairs = np.column_stack([np.arange(n_rows), duplicates]).ravel()
@@ -31,7 +31,7 @@ def linked_rows(sources: Iterable[Source], n_rows: int, duplicates: Array | None
     return np.asarray(connected_components(links, directed=False)[1])
 
 
-def strata(sources: Iterable[Source], units: Array) -> Array:
+def unit_strata(sources: Iterable[Source], units: Array) -> Array:
     """Return a stratum for each unit, shared by units with similar evidence, for stratified folds.
 
     `units` gives each row's unit: the set of rows that is held out together. Where several sources cover a unit, the
@@ -44,7 +44,7 @@ def strata(sources: Iterable[Source], units: Array) -> Array:
     return stratum
 
 
-def deal(stratum: Array, n_folds: int, rng: np.random.Generator | None) -> Array:
+def assign_stratified_folds(stratum: Array, n_folds: int, rng: np.random.Generator | None) -> Array:
     """Assign each unit to a fold, round-robin within each stratum. With `rng`, the units are shuffled first."""
     order = np.arange(len(stratum)) if rng is None else rng.permutation(len(stratum))
     folds = np.empty(len(stratum), dtype=int)
@@ -67,7 +67,7 @@ class StatementFolds:
         self.evidence, sources, n_rows = evidence, evidence.observed, evidence.n_rows
         linked = linked_rows(sources, n_rows, duplicates)
         units = [linked[source.first_rows(n_rows)] for source in sources]
-        stratum = strata(sources, linked)
+        stratum = unit_strata(sources, linked)
         sizes = np.bincount(np.concatenate([np.zeros(0, dtype=int), *units]), minlength=1)
         if np.count_nonzero(sizes) < 10 * n_folds or sizes.max() > 0.1 * sizes.sum():
             units, stratum = self._separate_units(np.arange(n_rows) if duplicates is None else duplicates)
@@ -75,12 +75,12 @@ class StatementFolds:
         pieces = np.split(unit_indices, np.cumsum([len(source) for source in sources])[:-1])
         self.unit_of = {source.name: piece for source, piece in zip(sources, pieces, strict=False)}
         self.n_units, self.n_folds = len(used), min(n_folds, len(used))
-        self.fold_of_unit = deal(stratum[used], max(self.n_folds, 1), rng)
+        self.fold_of_unit = assign_stratified_folds(stratum[used], max(self.n_folds, 1), rng)
 
     def _separate_units(self, duplicates: Array) -> tuple[list[Array], Array]:
         """Make each distinct group and each distinct row a unit; return the units by source, and their strata."""
         sources, n_rows = self.evidence.observed, self.evidence.n_rows
-        stratum = list(strata([source for source in sources if source.rows is not None], np.arange(n_rows)))
+        stratum = list(unit_strata([source for source in sources if source.rows is not None], np.arange(n_rows)))
         unit_of_group: dict[bytes, int] = {}
         units = []
         for source in sources:

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from dimly.arrays import Array, Label, first
-from dimly.errors import DimlyError, RowError, shown
+from dimly.arrays import Array, Label, first_true
+from dimly.errors import DimlyError, RowError, short_repr
 from dimly.supervision.groups import Groups
 
 
@@ -30,7 +30,7 @@ class Statements:
     # The subclass's fields that have an entry for each statement.
     per_statement: ClassVar[tuple[str, ...]] = ()
     # Whether a split must keep each group whole. Pairs form long chains, so split pairs are dropped instead.
-    ties_rows: ClassVar[bool] = True
+    keeps_groups_whole: ClassVar[bool] = True
 
     def __len__(self) -> int:
         if self.rows is not None:
@@ -40,7 +40,7 @@ class Statements:
     @property
     def where(self) -> str:
         """The source's kind and name as messages show them, such as `votes 'crowd'`."""
-        return self.kind if self.name in (None, self.kind) else f"{self.kind} {shown(self.name)}"
+        return self.kind if self.name in (None, self.kind) else f"{self.kind} {short_repr(self.name)}"
 
     @property
     def is_balance(self) -> bool:
@@ -70,12 +70,12 @@ class Statements:
         membership = self.membership(n_rows)
         return np.asarray(membership.indices[membership.indptr[:-1]]) if self.rows is None else self.rows
 
-    def refusal(self, statement: int, problem: str) -> DimlyError:
+    def statement_error(self, statement: int, problem: str) -> DimlyError:
         """Return a DimlyError that reports `problem` and names this source and the statement's row or group."""
         if self.rows is not None:
             return RowError(f"{self.where}, {{row}}: {problem}", self.rows[statement])
         if self.groups is not None:
-            return DimlyError(f"{self.where}, group {shown(self.groups.ids[statement])}: {problem}")
+            return DimlyError(f"{self.where}, group {short_repr(self.groups.ids[statement])}: {problem}")
         return DimlyError(f"{self.where}: {problem}")
 
     def aligned(self, classes: Sequence[Label]) -> Self:
@@ -85,7 +85,7 @@ class Statements:
         """
         return replace(self, classes=tuple(classes))
 
-    def aligned_beside(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
+    def aligned_with_other(self, classes: Sequence[Label], other: Label, is_shared: Array) -> Self:
         """Return the source laid out for `classes`, of which `other` is a catch-all for rows that fit no class.
 
         `is_shared` marks the rows that several sources have statements about. By default this is the same as `aligned`.
@@ -103,7 +103,7 @@ class Statements:
             changes["groups"] = self.groups.select(statements)
         return replace(self, **changes)
 
-    def among(self, n_rows: int) -> Self:
+    def with_n_rows(self, n_rows: int) -> Self:
         """Return the same statements for a table that has grown to `n_rows` rows. The new rows are in no group."""
         if self.groups is None:
             return self
@@ -114,8 +114,8 @@ class Statements:
     def take(self, rows: Array, n_rows: int) -> Self:
         """Return the statements about the selected `rows`, which are renumbered from 0.
 
-        If the selection splits a group or repeats its rows, raise DimlyError, or drop that statement if `ties_rows` is
-        False. `n_rows` is the number of rows before the selection.
+        If the selection splits a group or repeats its rows, raise DimlyError, or drop that statement if
+        `keeps_groups_whole` is False. `n_rows` is the number of rows before the selection.
         """
         if self.rows is not None:
             statement = np.full(n_rows, -1)
@@ -128,9 +128,9 @@ class Statements:
         pattern = self.groups.membership.sign()
         is_touched = pattern @ (times_taken > 0).astype(float) > 0
         is_split = is_touched & (pattern @ (times_taken != 1).astype(float) > 0)
-        if is_split.any() and self.ties_rows:
-            raise self.refusal(
-                first(is_split),
+        if is_split.any() and self.keeps_groups_whole:
+            raise self.statement_error(
+                first_true(is_split),
                 "this selection of rows cuts the group, or repeats some of its rows. "
                 "Split with cv=dimly.EvidenceKFold(), which keeps groups whole.",
             )

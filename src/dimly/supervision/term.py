@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dimly.arrays import Array, normalise_logs
+from dimly.arrays import Array, softmax_and_logsumexp
 
 # Arrays with the groups along their first axis.
 Sums = tuple[Array, ...]
@@ -51,14 +51,14 @@ class Members:
         )
 
     @property
-    def is_single(self) -> bool:
+    def is_float32(self) -> bool:
         """Whether the arrays are in this process and in single precision (float32)."""
         return self.is_local and self.logp.dtype == np.float32
 
     @cached_property
     def probabilities(self) -> Array:
         """The class probabilities, floored so that they do not underflow to zero."""
-        return np.asarray(np.exp(np.maximum(self.logp, -60.0 if self.is_single else -690.0)))
+        return np.asarray(np.exp(np.maximum(self.logp, -60.0 if self.is_float32 else -690.0)))
 
     def tilted(self, tilt: Array) -> tuple[Array, Array]:
         """Return the exponentially tilted probabilities `q ∝ η exp(tilt)`, and each member's log-normaliser.
@@ -72,12 +72,12 @@ class Members:
     def _tilted(self, tilt: Array) -> tuple[Array, Array]:
         """Compute `tilted` without the cache, for a tilt of shape (classes, groups, 1)."""
         if self.tilt_share is not None:
-            return normalise_logs(self.logp + tilt * self.tilt_share)
+            return softmax_and_logsumexp(self.logp + tilt * self.tilt_share)
         # Multiplying saves an exponential for each member. Fall back to logarithms if the product underflows.
         top = tilt.max(axis=0)
         q = self.probabilities * np.exp(tilt - top)
-        if (total := q.sum(axis=0)).min(initial=1) < (1e-10 if self.is_single else 1e-30):
-            return normalise_logs(self.logp + tilt)
+        if (total := q.sum(axis=0)).min(initial=1) < (1e-10 if self.is_float32 else 1e-30):
+            return softmax_and_logsumexp(self.logp + tilt)
         q *= 1 / total
         return q, np.log(total) + top
 
@@ -96,9 +96,9 @@ class Term(ABC):
     # Which groups' statements admit no error, and so can be contradicted.
     certain: Array | bool = True
     # Whether the term needs its members in one process, and not only sums over them.
-    gathers = False
+    needs_local_members = False
     # Whether the term may run in single precision when the scores are in single precision.
-    takes_single = False
+    accepts_float32 = False
 
     @abstractmethod
     def solve(self, members: Members, temperature: float) -> tuple[Array, Sums]:
@@ -123,4 +123,4 @@ class Term(ABC):
 
 
 # The indices of statements that share a type of term, and a function that builds the term for any subset of them.
-Family = tuple[Array, Callable[[Array], Term]]
+TermBuilder = tuple[Array, Callable[[Array], Term]]

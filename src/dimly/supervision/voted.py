@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from dimly.arrays import TINY, Array, Label, log_mass, safe_log, split_by
-from dimly.errors import shown
-from dimly.supervision.classes import named_sets, widen
-from dimly.supervision.source import Beliefs, Facts, Source, Suspicion
+from dimly.arrays import TINY, Array, Label, indices_by_key, log_mass, safe_log
+from dimly.errors import short_repr
+from dimly.supervision.classes import expand_class_columns, format_class_sets
+from dimly.supervision.source import Beliefs, Source, SourceParameters, Suspicion
 
 # Dataclass metadata that marks a field as a fitted parameter, which a model stores under the field's name.
-FACT = {"fact": True}
+FITTED_PARAMETER = {"fact": True}
 # The prior share of rows on which a voter knows the class and does not guess. No voter is assumed to be perfect.
 ASSUMED_SKILL = 2 / 3
 # The pseudo-count with which a rate is shrunk toward its pooled value, so that a few votes cannot determine it.
@@ -46,11 +46,11 @@ class Voted(Source, ABC):
     annotators: tuple[Any, ...]
     ballot_confidence: Array | None = None
     # The weight of each voter's votes.
-    voter_weights: dict[Any, float] = field(default_factory=dict, metadata=FACT)
+    voter_weights: dict[Any, float] = field(default_factory=dict, metadata=FITTED_PARAMETER)
     # For each voter, some confidence scores and the weight of a vote with each score, to interpolate between.
-    curves: dict[Any, tuple[list[float], list[float]]] = field(default_factory=dict, metadata=FACT)
+    curves: dict[Any, tuple[list[float], list[float]]] = field(default_factory=dict, metadata=FITTED_PARAMETER)
     # The voters that duplicate another, each as (voter, (the original's source, the original's name)).
-    copies: list[tuple[Any, tuple[str, Any]]] = field(default_factory=list, metadata=FACT)
+    copies: list[tuple[Any, tuple[str, Any]]] = field(default_factory=list, metadata=FITTED_PARAMETER)
     # Classes that were added after the rules were written. A row on which no rule fires is no evidence for them.
     added_classes: tuple[str, ...] = ()
     # Whether rows may have been put to the voters because they were checked, as in a pilot.
@@ -60,7 +60,9 @@ class Voted(Source, ABC):
 
     def aligned(self, classes: Sequence[Label]) -> Self:
         """Return the source with its ballots' class masks laid out for `classes`."""
-        return replace(self, classes=tuple(classes), ballot_mask=widen(self.ballot_mask, self.classes, classes, 0))
+        return replace(
+            self, classes=tuple(classes), ballot_mask=expand_class_columns(self.ballot_mask, self.classes, classes, 0)
+        )
 
     @property
     def voters(self) -> tuple[Any, ...]:
@@ -70,19 +72,23 @@ class Voted(Source, ABC):
     def voter_name(self, annotator: int) -> str:
         """Return how messages refer to the voter at this index, such as `'ann' of 'crowd'`."""
         name = self.annotators[annotator]
-        return shown(self.name) if name is None else f"{shown(name)} of {shown(self.name)}"
+        return short_repr(self.name) if name is None else f"{short_repr(name)} of {short_repr(self.name)}"
 
     @property
-    def facts(self) -> Facts:
-        """The fitted parameters that a model stores: the non-empty fields marked `FACT`, by name."""
+    def fitted_parameters(self) -> SourceParameters:
+        """The fitted parameters that a model stores: the non-empty fields marked `FITTED_PARAMETER`, by name."""
         return {
-            spec.name: value for spec in fields(self) if spec.metadata == FACT and (value := getattr(self, spec.name))
+            spec.name: value
+            for spec in fields(self)
+            if spec.metadata == FITTED_PARAMETER and (value := getattr(self, spec.name))
         }
 
-    def having(self, numbers: Facts) -> Self:
-        """Return the source with each field marked `FACT` replaced by its entry in `numbers`, if there is one."""
+    def with_parameters(self, numbers: SourceParameters) -> Self:
+        """Return the source with each `FITTED_PARAMETER` field replaced by its entry in `numbers`, if it has one."""
         updates = {
-            spec.name: numbers[spec.name] for spec in fields(self) if spec.metadata == FACT and spec.name in numbers
+            spec.name: numbers[spec.name]
+            for spec in fields(self)
+            if spec.metadata == FITTED_PARAMETER and spec.name in numbers
         }
         return replace(self, **updates) if updates else self
 
@@ -104,7 +110,7 @@ class Voted(Source, ABC):
         by_ballot = self.ballots.T @ np.isin(np.asarray(self.rows), rows)
         return np.bincount(self.ballot_annotator, by_ballot, len(self.annotators)) / max(len(rows), 1)
 
-    def pilots(self, checked: Array, others: Array) -> dict[Any, float]:
+    def find_pilot_voters(self, checked: Array, others: Array) -> dict[Any, float]:
         """Find the voters that were run mainly on the checked rows, and return each one's coverage of `others`.
 
         Such a pilot voter gives more than one distinct answer, and covers far more of the `checked` rows than its
@@ -112,7 +118,7 @@ class Voted(Source, ABC):
         """
         on_checked, on_others = self.coverage_of(checked).clip(max=1), self.coverage_of(others).clip(max=1)
         standard_error = np.sqrt((on_others * (1 - on_others) + 1 / max(len(checked), 1)) / max(len(checked), 1))
-        is_pilot = (on_checked > on_others + 4 * standard_error) & ~self.one_sided()
+        is_pilot = (on_checked > on_others + 4 * standard_error) & ~self.single_answer_voters()
         is_pilot &= self.follows_checks | (on_checked >= _PILOT_COVERAGE)
         return {self.annotators[voter]: float(on_others[voter]) for voter in np.flatnonzero(is_pilot)}
 
@@ -125,7 +131,7 @@ class Voted(Source, ABC):
         tally = self.tally()
         return np.asarray(tally >= tally.max(axis=1, keepdims=True) - 1e-9)
 
-    def one_sided(self) -> Array:
+    def single_answer_voters(self) -> Array:
         """Return a mask of the voters that always give the same answer."""
         answers = np.unique(np.column_stack([self.ballot_annotator, np.packbits(self.ballot_mask, axis=1)]), axis=0)
         return np.asarray(np.bincount(answers[:, 0], minlength=len(self.annotators)) == 1)
@@ -138,19 +144,19 @@ class Voted(Source, ABC):
         """
         average = np.mean(list(self.voter_weights.values()) or 1.0)
         weights = np.array([self.voter_weights.get(voter, average) for voter in self.annotators])[self.ballot_annotator]
-        for ballots in split_by(self.ballot_annotator) if self.ballot_confidence is not None else ():
+        for ballots in indices_by_key(self.ballot_annotator) if self.ballot_confidence is not None else ():
             if curve := self.curves.get(self.annotators[self.ballot_annotator[ballots[0]]]):
                 scores = np.asarray(self.ballot_confidence)[ballots]
                 weights[ballots] *= np.nan_to_num(np.interp(scores, *curve), nan=1.0)
         return np.asarray(weights)
 
     @abstractmethod
-    def ballot_logs(self, channel: Any) -> Array:
+    def ballot_log_odds(self, channel: Any) -> Array:
         """Return what each ballot adds to each class's log-odds, with shape (ballots, classes)."""
 
     def log_likelihoods(self, channel: Any) -> Array:
-        """Return the sum of `ballot_logs` over each statement's votes, with shape (statements, classes)."""
-        return np.asarray(self.ballots @ self.ballot_logs(channel))
+        """Return the sum of `ballot_log_odds` over each statement's votes, with shape (statements, classes)."""
+        return np.asarray(self.ballots @ self.ballot_log_odds(channel))
 
     def ballot_likelihoods(self, tables: Array) -> Array:
         """Return the probability of each ballot under each true class, given the confusion matrices `tables`.
@@ -185,13 +191,13 @@ class Voted(Source, ABC):
         """
         return np.unique(self.ballot_annotator[self.ballots.indices if len(self) else slice(None)])
 
-    def by_class(self) -> list[Array]:
+    def class_signatures(self) -> list[Array]:
         """Return the class masks of the ballots that were cast, which show the classes that the votes distinguish."""
         return [self.ballot_mask[np.unique(self.ballots.indices)]]
 
-    def in_words(self) -> list[str]:
+    def describe_statements(self) -> list[str]:
         """Return each row's votes as text, such as "ann: cat; bob: dog"."""
-        answers = named_sets(self.ballot_mask, self.classes)
+        answers = format_class_sets(self.ballot_mask, self.classes)
         voters = [self.annotators[i] for i in self.ballot_annotator]
         ballot_texts = [
             str(answer if voter is None else voter if str(voter).startswith(f"{answer}: ") else f"{voter}: {answer}")
@@ -200,7 +206,7 @@ class Voted(Source, ABC):
         ballots = np.split(self.ballots.indices, self.ballots.indptr[1:-1])[: len(self)]
         return ["; ".join(ballot_texts[i] for i in row_ballots) for row_ballots in ballots]
 
-    def suspicion(self, beliefs: Beliefs) -> Suspicion:
+    def assess_statements(self, beliefs: Beliefs) -> Suspicion:
         """Return the posterior log-odds that each row's majority vote is wrong, with explanations."""
         majority, logp = self.majority(), safe_log(beliefs.tempered_posterior[:, self.rows].T)
         tied, likeliest = majority.sum(axis=1) > 1, logp.argmax(axis=1)
@@ -211,5 +217,5 @@ class Voted(Source, ABC):
         reasons = np.array(["the evidence is divided", overruled, TIED], dtype=object)
         reason = reasons[np.where(tied, 2, ~majority[np.arange(len(self)), likeliest])]
         return Suspicion(
-            odds, named_sets(majority, self.classes), np.array(self.classes, dtype=object)[likeliest], reason
+            odds, format_class_sets(majority, self.classes), np.array(self.classes, dtype=object)[likeliest], reason
         )

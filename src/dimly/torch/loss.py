@@ -14,14 +14,14 @@ from dimly.arrays import Array
 from dimly.errors import DimlyError, check_choice
 from dimly.fitting.training import COOLING, EM_STEPS, HOT_START
 from dimly.kinds.labels import as_supervision
-from dimly.label_model.recall import channel_tables, learnt_from
+from dimly.label_model.recall import channel_tables, learnt_by_source
 from dimly.label_model.voter_structure import detect_voter_structure
 from dimly.objective.compiled import Objective, criterion_for
-from dimly.objective.inference import refuse_contradictions
-from dimly.objective.paper_reading import with_fit_weights
+from dimly.objective.inference import check_no_contradictions
+from dimly.objective.paper_reading import with_default_weights
 from dimly.objective.row_evidence import Annealing
 from dimly.simplex.losses import ProperLoss
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import resolve_evidence
 from dimly.supervision.roles import Tunable
 from dimly.supervision.source import Channels
 from dimly.torch.minibatch import GroupedSource
@@ -63,20 +63,22 @@ class WeakLoss(torch.nn.Module):
         y = as_supervision(y)
         if y.n_rows is None:
             raise DimlyError("A balance alone does not say how many rows there are. Add dimly.unlabelled(mask).")
-        evidence = resolve(y, y.n_rows)
+        evidence = resolve_evidence(y, y.n_rows)
         for source in evidence.sources:
-            if isinstance(source, Tunable) and source.choices():
+            if isinstance(source, Tunable) and source.parameter_grid():
                 raise DimlyError(
-                    f"{source.where}: {min(source.choices()[0])}='auto' needs WeakClassifier's cross-validation. "
-                    "Give a number."
+                    f"{source.where}: {min(source.parameter_grid()[0])}='auto' needs WeakClassifier's "
+                    "cross-validation. Give a number."
                 )
         self.criterion = criterion_for(principle, loss, evidence.sources)
         evidence = detect_voter_structure(evidence, self.criterion.is_min_entropy)[0]
         if self.criterion.is_min_entropy:
-            evidence = evidence.with_sources(with_fit_weights(source, evidence.n_rows) for source in evidence.sources)
+            evidence = evidence.with_sources(
+                with_default_weights(source, evidence.n_rows) for source in evidence.sources
+            )
         self._objective = Objective(evidence, self.criterion)
         if not self.criterion.is_min_entropy:
-            refuse_contradictions(self._objective)
+            check_no_contradictions(self._objective)
         self._grouped = [GroupedSource(source, self._objective) for source in self._objective.grouped]
         self._latest_logp: Tensor | None = None
         self._learns_channels = self._objective.row_sources.has_learnt_channels
@@ -120,7 +122,7 @@ class WeakLoss(torch.nn.Module):
         if self._layers or self.targets is not None:
             parts, conditioned = self._row_losses(logits.log_softmax(dim=1), index := rows.to(logits.device))
             row_weight = self.total_weights.index_select(0, index).sum()
-        bags = [batch for source in self._grouped for batch in source.on(rows.numpy(force=True))]
+        bags = [batch for source in self._grouped for batch in source.terms_for(rows.numpy(force=True))]
         for group_logits, is_conditioned in ((conditioned, True), (logits, False)):
             if chosen := [batch for batch in bags if batch.term.conditioned == is_conditioned]:
                 parts.append(groups_loss(chosen, group_logits, self.temperature))
@@ -192,7 +194,7 @@ class WeakLoss(torch.nn.Module):
         if self._latest_logp is None or not (logp := self._pool_across_ranks(self._latest_logp)).any():
             return
         sources = self._objective.row_sources
-        self._set_channels(sources.improved(self._objective.channels, logp[sources.rows].T, EM_STEPS))
+        self._set_channels(sources.run_em(self._objective.channels, logp[sources.rows].T, EM_STEPS))
 
     def _pool_across_ranks(self, local_logp: Tensor) -> Array:
         """Return the rows' latest log-probabilities, averaged over the ranks under `DistributedDataParallel`.
@@ -226,7 +228,7 @@ class WeakLoss(torch.nn.Module):
         """The learnt confusion matrices, by source name."""
         evidence = self._objective.evidence
         return (
-            channel_tables(learnt_from(evidence, self._objective.channels), evidence.classes)
+            channel_tables(learnt_by_source(evidence, self._objective.channels), evidence.classes)
             if self._objective.channels
             else {}
         )

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dimly.arrays import Array, first
+from dimly.arrays import Array, first_true
 from dimly.objective.compiled import Objective
 from dimly.supervision.groups import Groups
 from dimly.supervision.source import Source
 from dimly.supervision.term import Term
 
 
-class Bagged(NamedTuple):
+class MinibatchGroups(NamedTuple):
     """A loss term and its groups within one minibatch.
 
     `positions` are the members' positions in the batch, and `people` their memberships. Both have shape (n_groups,
@@ -41,12 +41,12 @@ class GroupedSource:
     def _families(self, source: Source) -> tuple[Array, list[Callable[[Array], Term]]]:
         """Return each statement's family (its kind of loss term), and each family's function that builds the term."""
         family, builders = np.zeros(len(source), dtype=int), []
-        for number, (statements, build) in enumerate(self.objective.families(source)):
+        for number, (statements, build) in enumerate(self.objective.term_families(source)):
             family[statements] = number
             builders.append(build)
         return family, builders
 
-    def on(self, rows: Array) -> Iterator[Bagged]:
+    def terms_for(self, rows: Array) -> Iterator[MinibatchGroups]:
         """Yield the loss terms, with their members, for the statements that involve the minibatch `rows`.
 
         A group that is larger than the batch is estimated from its rows in the batch. A smaller group that is only
@@ -59,7 +59,7 @@ class GroupedSource:
         family, builders, weights = self._family[statements], self._builders, self._weights[statements]
         if np.count_nonzero(people) < sizes.sum():
             is_incomplete = np.count_nonzero(people, axis=1) < sizes
-            if self.source.ties_rows:
+            if self.source.keeps_groups_whole:
                 sample = self._restrict_to_batch(statements, is_incomplete, rows[positions], people, len(rows))
                 people = people * (sample.sizes / people.sum(axis=1))[:, None]
                 statements, weights = np.arange(len(sample)), sample.weights
@@ -70,7 +70,9 @@ class GroupedSource:
         for number in sorted(set(family.tolist()) - {-1}):
             in_family = (family == number).nonzero()[0]
             part = in_family, slice(sizes[in_family].max())
-            yield Bagged(builders[number](statements[in_family]), positions[part], people[part], weights[in_family])
+            yield MinibatchGroups(
+                builders[number](statements[in_family]), positions[part], people[part], weights[in_family]
+            )
 
     def _members(self, rows: Array) -> tuple[Array, Array, Array]:
         """Return the statements that involve `rows`, and their members' batch positions and memberships.
@@ -103,11 +105,12 @@ class GroupedSource:
         """
         selected, group_index = self.source.select(statements), np.nonzero(people)[0]
         if (avoidable := is_incomplete & (self._row_counts[statements] <= batch_size)).any():
-            raise selected.refusal(
-                first(avoidable), "this batch has only part of the group. Draw batches with dimly.torch.GroupSampler."
+            raise selected.statement_error(
+                first_true(avoidable),
+                "this batch has only part of the group. Draw batches with dimly.torch.GroupSampler.",
             )
         assert selected.groups is not None
         membership = sparse.csr_array(
             (people[people > 0], (group_index, rows[people > 0])), (len(selected), self.objective.n_rows)
         )
-        return selected.on_sample(Groups(membership, selected.groups.ids))
+        return selected.subsampled(Groups(membership, selected.groups.ids))

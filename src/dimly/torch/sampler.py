@@ -8,7 +8,7 @@ import torch
 from scipy.cluster.hierarchy import DisjointSet
 from torch.utils.data import Sampler
 
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 from dimly.errors import DimlyError
 from dimly.estimators.base import whole_number
 from dimly.kinds.labels import as_supervision
@@ -69,7 +69,7 @@ class GroupSampler(Sampler[list[int]]):
         for source in y.sources:
             if source.groups is not None:
                 stays_whole[linked[source.first_rows(y.n_rows)[source.groups.row_counts <= self.batch_size]]] = True
-        self._units, self._stays_whole = split_by(linked), stays_whole
+        self._units, self._stays_whole = indices_by_key(linked), stays_whole
         self.shuffle, self._rng = shuffle, np.random.default_rng(seed)
         self._sizes, units = np.bincount(linked), np.flatnonzero(stays_whole)
         self._order = self._shuffled(units)
@@ -98,7 +98,7 @@ class GroupSampler(Sampler[list[int]]):
         order = self._shuffled(self._order)
         if len(ends := self._pack(order)) == len(self._ends):
             self._order, self._ends = order, ends
-        for places in split_by(self._sizes[self._order]):
+        for places in indices_by_key(self._sizes[self._order]):
             self._order[places] = self._shuffled(self._order[places])
         batches = [
             np.concatenate([self._units[unit] for unit in part]) for part in np.split(self._order, self._ends)[:-1]
@@ -123,7 +123,7 @@ def _merge_paired_units(linked: Array, sources: Iterable[Source], batch_size: in
     `linked` gives each row's unit. A pair whose units are not merged may be split between batches.
     """
     sizes, joined = np.bincount(linked), DisjointSet()
-    for source in (candidate for candidate in sources if not candidate.ties_rows):
+    for source in (candidate for candidate in sources if not candidate.keeps_groups_whole):
         for ends in linked[source.membership(len(linked)).indices].reshape(-1, 2).tolist():
             for end in ends:
                 joined.add(end)

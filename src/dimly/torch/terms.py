@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dimly.arrays import like, normalise_logs
+from dimly.arrays import as_array_like, softmax_and_logsumexp
 from dimly.kinds.pairs import PairTerm
 from dimly.kinds.presence_terms import IndependentPresence
-from dimly.kinds.saddle_counts import LEAST_VARIANCE, SaddleCounts
+from dimly.kinds.saddle_counts import MIN_COUNT_VARIANCE, SaddleCounts
 from dimly.objective.lattice import LatticeTerm
 from dimly.objective.mean_set import MeanInSet
 from dimly.supervision.term import Members
-from dimly.torch.minibatch import Bagged
+from dimly.torch.minibatch import MinibatchGroups
 
 # The device types on which the NumPy terms are used.
 HOST_DEVICES = ("cpu",)
@@ -28,7 +28,7 @@ _NEWTON_STEPS, _LONGEST_STEP = 30, 3.0
 _BARRED = -1e4
 
 
-def groups_loss(bags: Sequence[Bagged], logits: Tensor, temperature: float) -> Tensor:
+def groups_loss(bags: Sequence[MinibatchGroups], logits: Tensor, temperature: float) -> Tensor:
     """Return the weighted sum of the groups' losses, for logits of shape (batch_size, n_classes)."""
     is_on_host = logits.device.type in HOST_DEVICES
     hosted = [batch for batch in bags if is_on_host or not isinstance(batch.term, (MeanInSet, *_ON_DEVICE))]
@@ -49,11 +49,11 @@ class _OnHost(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: Any, logits: Tensor, bags: Sequence[Bagged], temperature: float) -> Tensor:
+    def forward(context: Any, logits: Tensor, bags: Sequence[MinibatchGroups], temperature: float) -> Tensor:
         """Return the groups' weighted loss, and save its gradient with respect to the logits."""
-        dtype = None if all(batch.term.takes_single for batch in bags) else float
+        dtype = None if all(batch.term.accepts_float32 for batch in bags) else float
         scores = np.array(logits.numpy(force=True).T, dtype=dtype, order="C")
-        eta, log_total = normalise_logs(scores)
+        eta, log_total = softmax_and_logsumexp(scores)
         logp, value, slope = scores - log_total, 0.0, np.zeros_like(eta)
         starts = np.arange(0, eta.size, len(logits))[:, None, None]
         for term, positions, people, weights in bags:
@@ -72,26 +72,30 @@ class _OnHost(torch.autograd.Function):
         return gradients[0] * context.slope, None, None
 
 
-def _loss_on_device(bagged: Bagged, logp: Tensor, temperature: float) -> Tensor:
+def _loss_on_device(bagged: MinibatchGroups, logp: Tensor, temperature: float) -> Tensor:
     """Return the weighted loss of one batch of groups, computed with PyTorch on the device of `logp`."""
     term, positions, people, weights = bagged
     members = logp.T.index_select(1, torch.from_numpy(positions).to(logp.device).ravel()).view(-1, *positions.shape)
     if isinstance(term, MeanInSet):
-        shares = like(people / people.sum(axis=1, keepdims=True), members).log()
+        shares = as_array_like(people / people.sum(axis=1, keepdims=True), members).log()
         losses = mean_losses(term, torch.logsumexp(members + shares, dim=2).T, temperature)
     else:
         function = next(function for kind, function in _ON_DEVICE.items() if isinstance(term, kind))
-        losses = function(term, _to_double(members), like(people, _to_double(members.detach()))).to(members.dtype)
-    return torch.dot(losses, like(weights, losses))
+        losses = function(term, _to_double(members), as_array_like(people, _to_double(members.detach()))).to(
+            members.dtype
+        )
+    return torch.dot(losses, as_array_like(weights, losses))
 
 
 def mean_losses(term: MeanInSet, log_means: Tensor, temperature: float) -> Tensor:
     """Return a `MeanInSet` term's differentiable losses, for log-means of shape (n_groups, n_classes)."""
     means: Any = _to_double(log_means.detach()).exp()
     is_on_host = not term.takes_tensors or means.device.type in HOST_DEVICES
-    values, slope, _ = term.of_means(means.cpu().numpy() if is_on_host else means, temperature)
+    values, slope, _ = term.loss_at_means(means.cpu().numpy() if is_on_host else means, temperature)
     # The second summand is zero, but makes autograd use `slope` as the gradient.
-    result: Tensor = like(values, log_means) + ((log_means - log_means.detach()) * like(slope, log_means)).sum(dim=1)
+    result: Tensor = as_array_like(values, log_means) + (
+        (log_means - log_means.detach()) * as_array_like(slope, log_means)
+    ).sum(dim=1)
     return result
 
 
@@ -107,16 +111,16 @@ def _log_complement(logp: Tensor) -> Tensor:
 
 def _presence_losses(term: IndependentPresence, logp: Tensor, people: Tensor) -> Tensor:
     """Return each group's negative log-likelihood of its presence results, treating the classes as independent."""
-    log_absent = (_log_complement(logp) * people).sum(dim=2).T * like(term.exponent, logp)
-    if_absent, if_present = (like(np.maximum(logs, -1e30), logp) for logs in (term.if_absent, term.if_present))
+    log_absent = (_log_complement(logp) * people).sum(dim=2).T * as_array_like(term.exponent, logp)
+    if_absent, if_present = (as_array_like(np.maximum(logs, -1e30), logp) for logs in (term.if_absent, term.if_present))
     log_result = torch.logaddexp(if_absent + log_absent, if_present + _log_complement(log_absent))
-    result: Tensor = -(log_result * like(term.tested, logp)).sum(dim=1)
+    result: Tensor = -(log_result * as_array_like(term.tested, logp)).sum(dim=1)
     return result
 
 
 def _pair_losses(term: PairTerm, logp: Tensor, people: Tensor) -> Tensor:
     """Return each pair's negative log-likelihood of its statement that the two classes are the same or differ."""
-    if_same, if_different = (like(logs[:, 0], logp) for logs in term.logs)
+    if_same, if_different = (as_array_like(logs[:, 0], logp) for logs in term.logs)
     agree = torch.logsumexp(logp.sum(dim=2), dim=0)
     return -torch.logaddexp(if_same + agree, if_different + _log_complement(agree))
 
@@ -126,8 +130,8 @@ def _lattice_losses(term: LatticeTerm, logp: Tensor, people: Tensor) -> Tensor:
 
     Autograd runs the backward recursion.
     """
-    real, final = people > 0, like(term.final, logp)
-    pooled = torch.einsum("bck,kbm->mcb", like(term.pooling, logp), logp.exp()) * real.T[:, None]
+    real, final = people > 0, as_array_like(term.final, logp)
+    pooled = torch.einsum("bck,kbm->mcb", as_array_like(term.pooling, logp), logp.exp()) * real.T[:, None]
     pooled = pooled + torch.nn.functional.pad(~real.T[:, None], (0, 0, 0, pooled.shape[1] - 1))
     reached = torch.zeros_like(final)
     log_scale = torch.zeros_like(people[:, 0])
@@ -153,10 +157,12 @@ def _saddle_losses(term: SaddleCounts, logp: Tensor, people: Tensor) -> Tensor:
     The formula is in `kinds/saddle_counts.py`. The tilt is solved for without gradients, and one last Newton step with
     gradients carries the tilt's derivative.
     """
-    counts, free, variance = (like(array, logp) for array in (term.counts, term.free, term.variance[:, None]))
-    pairs, barred = free[:, :, None] * free[:, None], like(term.barred, logp) * _BARRED
+    counts, free, variance = (as_array_like(array, logp) for array in (term.counts, term.free, term.variance[:, None]))
+    pairs, barred = free[:, :, None] * free[:, None], as_array_like(term.barred, logp) * _BARRED
     # These terms make the Newton system non-singular: the gauge, the noise, and a 1 for each class whose tilt is fixed.
-    fixed = like(term.gauge, logp)[:, None, None] * pairs + torch.diag_embed(free * (variance + 1e-9) + 1 - free)
+    fixed = as_array_like(term.gauge, logp)[:, None, None] * pairs + torch.diag_embed(
+        free * (variance + 1e-9) + 1 - free
+    )
 
     def moments(logp: Tensor, tilt: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the tilted members' total log-normaliser, the residual of the counts, and their covariance."""
@@ -177,7 +183,7 @@ def _saddle_losses(term: SaddleCounts, logp: Tensor, people: Tensor) -> Tensor:
     for _ in range(_NEWTON_STEPS):
         tilt = newton(logp.detach(), tilt)
     log_total, _, covariance = moments(logp, tilt := newton(logp, tilt))
-    widened = torch.diag_embed(torch.ones_like(tilt)) + covariance / variance.clamp(min=LEAST_VARIANCE)[:, :, None]
+    widened = torch.diag_embed(torch.ones_like(tilt)) + covariance / variance.clamp(min=MIN_COUNT_VARIANCE)[:, :, None]
     half_log_determinant = torch.linalg.cholesky_ex(widened)[0].diagonal(dim1=1, dim2=2).log().sum(dim=1)
     result: Tensor = half_log_determinant - log_total - (tilt * (variance * tilt / 2 - counts)).sum(dim=1)
     return result

@@ -10,9 +10,9 @@ import pandas as pd
 
 from dimly.checking.record import SHEET
 from dimly.cli.demo import tickets
-from dimly.cli.printing import say
-from dimly.cli.terminal import on_terminal
-from dimly.errors import DimlyError, for_shell
+from dimly.cli.printing import print_line
+from dimly.cli.terminal import terminal_for
+from dimly.errors import DimlyError, shell_join
 from dimly.files.writing import staged_folder, write_table
 from dimly.project.names import MODEL, REPORT
 from dimly.project.project import Project
@@ -29,15 +29,17 @@ _AGREEMENT = 0.85
 def demo(out: Path, seed: int, run_command: Callable[[list[str]], Any]) -> None:
     """Run the demo in the folder `out`. `run_command` runs dimly with the given arguments."""
     simulation = write_files(out, seed)
-    say(f"Wrote {len(simulation.tickets):,} simulated support tickets to {out}. This project takes about a minute.")
+    print_line(
+        f"Wrote {len(simulation.tickets):,} simulated support tickets to {out}. This project takes about a minute."
+    )
     tour = _Tour(out, _new_project_folder(out), simulation, run_command)
     tour.find_classes()
     tour.label()
     tour.check()
     tour.improve()
     tour.ship()
-    say(f"\nOpen the report:          {tour.project / REPORT}", "bold")
-    say(f"Check rows in a browser:  dimly review {for_shell(tour.project)}", "bold")
+    print_line(f"\nOpen the report:          {tour.project / REPORT}", "bold")
+    print_line(f"Check rows in a browser:  dimly review {shell_join(tour.project)}", "bold")
 
 
 def write_files(out: Path, seed: int) -> tickets.Simulation:
@@ -77,14 +79,14 @@ class _Tour:
 
     def find_classes(self) -> None:
         """Cluster the bare texts."""
-        say("\n1. Find the classes", "bold")
+        print_line("\n1. Find the classes", "bold")
         self._run("cluster", self.out / "tickets.csv", *_IGNORE_FLAGS, "--out", self.project)
-        say(f"\nA support team would merge these complaints into four topics, as in {self.out / 'topics.csv'}.")
+        print_line(f"\nA support team would merge these complaints into four topics, as in {self.out / 'topics.csv'}.")
 
     def label(self) -> None:
         """Label the tickets with keywords and a simulated language model."""
-        say("\n2. Label", "bold")
-        say("No server is used: a simulated language model answers with the column 'llm', which is often wrong.")
+        print_line("\n2. Label", "bold")
+        print_line("No server is used: a simulated language model answers with the column 'llm', which is often wrong.")
         data, topics, keywords = (self.out / name for name in ("tickets.csv", "topics.csv", "keywords.csv"))
         flags = ["--describe", topics, "--keywords", keywords, "--agreement", _AGREEMENT, "--model", "linear"]
         self._show("label", data, *_IGNORE_FLAGS, *flags, "--llm", "NAME", "--endpoint", "URL", "--out", self.project)
@@ -94,41 +96,41 @@ class _Tour:
             return [answer_of[text] for text in texts]
 
         options: dict[str, Any] = {"describe": topics, "keywords": keywords, "ignore": _IGNORED, "model": "linear"}
-        with on_terminal(self.project) as terminal:
+        with terminal_for(self.project) as terminal:
             terminal.project.label(data, llm=simulated_model, agreement=_AGREEMENT, **options)
 
     def check(self) -> None:
         """Fill in the sheet with the true topics, and fit again."""
-        say("\n3. Check", "bold")
+        print_line("\n3. Check", "bold")
         sheet = pd.read_csv(self.project / SHEET, dtype=str, keep_default_na=False)
         true_topics = self.simulation.true_topics
         write_table(sheet.assign(answer=sheet["id"].map(true_topics)), self.project / SHEET)
-        say(f"A simulated reviewer fills in the {len(sheet)} rows of {self.project / SHEET}.")
+        print_line(f"A simulated reviewer fills in the {len(sheet)} rows of {self.project / SHEET}.")
         self._run("update", self.project)
         accuracy, llm_accuracy = (
             (labels.to_numpy() == true_topics.to_numpy()).mean()
             for labels in (Project(self.project).labels["label"], self.simulation.tickets["llm"])
         )
-        say(
+        print_line(
             f"\nThe simulation knows the truth: these labels are {accuracy:.0%} right, and the language model's "
             f"would be {llm_accuracy:.0%} right."
         )
 
     def improve(self) -> None:
         """Forecast what more checks would gain."""
-        say("\n4. Improve", "bold")
+        print_line("\n4. Improve", "bold")
         self._run("plan", self.project, "--budget", 100, "--cost", "check=0.5")
 
     def ship(self) -> None:
         """Label new tickets with the saved model alone."""
-        say("\n5. Ship", "bold")
+        print_line("\n5. Ship", "bold")
         labelled = self.project / "new_topics.csv"
         self._run("predict", self.project / MODEL, self.out / "new.csv", "--out", labelled)
         accuracy = (pd.read_csv(labelled)["label"].to_numpy() == self.simulation.new_tickets["topic"].to_numpy()).mean()
-        say(f"\nThe simulation knows the truth: these labels are {accuracy:.0%} right, with no language model.")
+        print_line(f"\nThe simulation knows the truth: these labels are {accuracy:.0%} right, with no language model.")
 
     def _show(self, *arguments: object) -> None:
-        say(f"$ dimly {for_shell(*map(str, arguments))}\n")
+        print_line(f"$ dimly {shell_join(*map(str, arguments))}\n")
 
     def _run(self, *arguments: object) -> None:
         self._show(*arguments)

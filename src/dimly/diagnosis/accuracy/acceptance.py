@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.diagnosis.accuracy.measured import Measured
-from dimly.estimation import RISK, ChecksNeeded, Threshold, is_contradicted, mean, threshold
-from dimly.fitting.state import USUAL_TARGET
+from dimly.diagnosis.accuracy.measured import HeldOutPredictions
+from dimly.estimation import RISK, ChecksNeeded, Threshold, find_threshold, is_contradicted, mean
+from dimly.fitting.state import DEFAULT_TARGET_ACCURACY
 
 # The target accuracies that every acceptance table shows.
 SHOWN_TARGETS = (0.9, 0.95, 0.99)
@@ -23,7 +23,7 @@ _SHARE_MARGIN = 0.01
 
 
 # Each entry has the indices of the classes that share a threshold, and that threshold or the checks that it needs.
-Parts = list[tuple[Array, Threshold | ChecksNeeded]]
+ThresholdGroups = list[tuple[Array, Threshold | ChecksNeeded]]
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,17 @@ class Acceptance:
     a batch that was added later.
     """
 
-    measured: Measured
+    measured: HeldOutPredictions
     target: float
 
     @cached_property
     def is_by_class(self) -> bool:
         """Whether each class needs its own threshold, because the largest class alone would meet the target."""
         measured, sample = self.measured, self.measured.sample
-        class_counts = [np.bincount(measured.given), np.bincount(measured.truth, sample.weights.rows[sample.answered])]
+        class_counts = [
+            np.bincount(measured.label_indices),
+            np.bincount(measured.truth, sample.weights.rows[sample.answered]),
+        ]
         return any(counts.max(initial=0) > (self.target - _SHARE_MARGIN) * counts.sum() for counts in class_counts)
 
     @property
@@ -57,17 +60,17 @@ class Acceptance:
         return self.measured.new_rows or len(self.measured.sample.checked) == self.measured.sample.n_rows
 
     @cached_property
-    def contradicting(self) -> Array:
+    def contradicting_rows(self) -> Array:
         """A mask of the rows in later cohorts whose checks contradict the accuracy guarantee.
 
         The thresholds under test come from all cohorts but the newest.
         """
         measured, sample = self.measured, self.measured.sample
-        cohorts = np.unique(sample.cohort[sample.rows[sample.measures & self._familiar[sample.rows]]])
+        cohorts = np.unique(sample.cohort[sample.rows[sample.is_random_check & self._familiar[sample.rows]]])
         if len(cohorts) < 2 or self._frozen_accepted is not None:
             return np.zeros(sample.n_rows, dtype=bool)
         cuts = self._thresholds_by_class(self._parts_among(self._familiar & (sample.cohort < cohorts[-1])))
-        is_confident = self._familiar & (measured.confidence >= cuts[measured.given])
+        is_confident = self._familiar & (measured.confidence >= cuts[measured.label_indices])
         accepted_by_cohort = {cohort: is_confident & (sample.cohort == cohort) for cohort in cohorts[1:]}
         contradicting_cohorts = [
             cohort
@@ -88,11 +91,11 @@ class Acceptance:
         """
         cohort = self.measured.sample.cohort
         if self._is_for_new_rows:
-            return np.asarray(self._familiar & (cohort >= cohort[self.contradicting].max(initial=0)))
-        return np.asarray(self._familiar & ~self.contradicting)
+            return np.asarray(self._familiar & (cohort >= cohort[self.contradicting_rows].max(initial=0)))
+        return np.asarray(self._familiar & ~self.contradicting_rows)
 
     @cached_property
-    def parts(self) -> Parts:
+    def threshold_groups(self) -> ThresholdGroups:
         """Each group of classes that shares a threshold, with its `Threshold` or the `ChecksNeeded` to get one."""
         measured, all_classes = self.measured, np.arange(len(self.measured.target.classes))
         if (frozen_rows := self._frozen_accepted) is not None:
@@ -105,22 +108,25 @@ class Acceptance:
                 return [(all_classes, ChecksNeeded())]
         return self._parts_among(self.population)
 
-    def _parts_among(self, rows: Array) -> Parts:
+    def _parts_among(self, rows: Array) -> ThresholdGroups:
         """Compute `parts` for the mask `rows`, with the risk split equally among the groups of classes."""
         measured, all_classes = self.measured, np.arange(len(self.measured.target.classes))
-        groups = list(np.unique(measured.given)[:, None]) if self.is_by_class else [all_classes]
+        groups = list(np.unique(measured.label_indices)[:, None]) if self.is_by_class else [all_classes]
         arguments = measured.confidence, measured.right, measured.sample, self.target, RISK / len(groups)
         return [
-            (classes, threshold(*arguments, np.isin(measured.given, classes) & rows, self._is_for_new_rows))
+            (
+                classes,
+                find_threshold(*arguments, np.isin(measured.label_indices, classes) & rows, self._is_for_new_rows),
+            )
             for classes in groups
         ]
 
     @cached_property
-    def cuts(self) -> Array:
+    def class_thresholds(self) -> Array:
         """For each class, the lowest confidence at which a label is accepted. Above 1, no label is accepted."""
-        return self._thresholds_by_class(self.parts)
+        return self._thresholds_by_class(self.threshold_groups)
 
-    def _thresholds_by_class(self, parts: Parts) -> Array:
+    def _thresholds_by_class(self, parts: ThresholdGroups) -> Array:
         """Return each class's threshold in `parts`, or 2 for a class that has none."""
         cuts = np.full(len(self.measured.target.classes), 2.0)
         for classes, result in parts:
@@ -131,7 +137,7 @@ class Acceptance:
     @property
     def has_lapsed(self) -> bool:
         """Whether newer checks contradict the guarantee, and are too few or too often wrong to give a new one."""
-        return bool(self.contradicting.any() and (self.cuts > 1).all())
+        return bool(self.contradicting_rows.any() and (self.class_thresholds > 1).all())
 
     @cached_property
     def open_rows(self) -> Array:
@@ -151,33 +157,35 @@ class Acceptance:
         """
         measured = self.measured
         is_confident = (
-            measured.confidence >= self.cuts[measured.given] if self._frozen_accepted is None else self._frozen_accepted
+            measured.confidence >= self.class_thresholds[measured.label_indices]
+            if self._frozen_accepted is None
+            else self._frozen_accepted
         )
         return np.asarray(is_confident & self.population & self.open_rows & ~measured.sample.unrestricted.is_unreached)
 
     @property
-    def lacking(self) -> list[tuple[Array, ChecksNeeded]]:
+    def classes_without_threshold(self) -> list[tuple[Array, ChecksNeeded]]:
         """The groups of classes that have no threshold yet, each with the checks that it needs."""
-        return [(classes, result) for classes, result in self.parts if isinstance(result, ChecksNeeded)]
+        return [(classes, result) for classes, result in self.threshold_groups if isinstance(result, ChecksNeeded)]
 
     @property
-    def deciding(self) -> Array:
+    def informative_rows(self) -> Array:
         """A mask of the rows whose checks could establish a threshold, or lower one."""
         reachable_thresholds = np.full(len(self.measured.target.classes), np.inf)
-        for classes, result in self.parts:
-            reachable_thresholds[classes] = result.hoped
-        return np.asarray(self.measured.confidence >= reachable_thresholds[self.measured.given])
+        for classes, result in self.threshold_groups:
+            reachable_thresholds[classes] = result.reachable_confidence
+        return np.asarray(self.measured.confidence >= reachable_thresholds[self.measured.label_indices])
 
-    def line(self) -> tuple[Any, ...]:
+    def table_line(self) -> tuple[Any, ...]:
         """Return this target's line of `acceptance_table`.
 
         With a threshold for each class, `min_confidence` is the highest of them, or NaN if some class has none.
         """
-        thresholds = [result for _, result in self.parts if isinstance(result, Threshold)]
+        thresholds = [result for _, result in self.threshold_groups if isinstance(result, Threshold)]
         if not thresholds:
             return self.target, np.nan, 0, 0.0, np.nan, np.nan, 0
         confidence, accuracy, n = np.transpose(thresholds)[:3]
-        min_confidence = np.nan if self.lacking else confidence.max()
+        min_confidence = np.nan if self.classes_without_threshold else confidence.max()
         n_accepted, share = int(self.accepted.sum()), self.accepted.sum() / max(self.open_rows.sum(), 1)
         return (
             self.target,
@@ -190,20 +198,24 @@ class Acceptance:
         )
 
 
-def acceptance_table(measured: Measured, target: float = USUAL_TARGET) -> Any:
+def acceptance_table(measured: HeldOutPredictions, target: float = DEFAULT_TARGET_ACCURACY) -> Any:
     """Return the confidence threshold and the number of accepted rows, for `target` and the usual targets.
 
     `lower` is the guaranteed accuracy of the accepted rows, and `accuracy` is what the `n` checks above the threshold
     show. The table is empty without checks.
     """
-    lines = [Acceptance(measured, level).line() for level in sorted({*SHOWN_TARGETS, target}) if len(measured.truth)]
+    lines = [
+        Acceptance(measured, level).table_line() for level in sorted({*SHOWN_TARGETS, target}) if len(measured.truth)
+    ]
     return pd.DataFrame(lines, columns=["target", "min_confidence", "rows", "share", "accuracy", "lower", "n"])
 
 
-def thresholds_of(measured: Measured, target: float) -> Array:
+def thresholds_for_new_rows(measured: HeldOutPredictions, target: float) -> Array:
     """Return the thresholds that a saved model uses to accept its predictions on new rows.
 
     The array has a line for each target accuracy, lowest first: the target, and then each class's threshold.
     """
     measured = replace(measured, new_rows=True)
-    return np.array([[level, *Acceptance(measured, level).cuts] for level in sorted({*_STORED_TARGETS, target})])
+    return np.array(
+        [[level, *Acceptance(measured, level).class_thresholds] for level in sorted({*_STORED_TARGETS, target})]
+    )

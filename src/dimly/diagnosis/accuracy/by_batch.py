@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.diagnosis.accuracy.measured import Measured, estimates_table
+from dimly.diagnosis.accuracy.measured import HeldOutPredictions, estimates_table
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.verdict.sentences import how_right
-from dimly.errors import counted, shown
+from dimly.diagnosis.verdict.sentences import accuracy_phrase
+from dimly.errors import format_count, short_repr
 from dimly.estimation import Estimate, mean
 
 
 @dataclass(frozen=True)
-class Batches:
+class BatchAccuracy:
     """The accuracy of each batch, and a comparison of the new and the earlier model on the last batch.
 
     `table` has the labels' accuracy by batch. `models` has the lines "new", "earlier" and "gain", or is empty if the
@@ -27,19 +27,23 @@ class Batches:
     models: Any
 
     @classmethod
-    def of(cls, audit: Audit, batch: Array, names: list[str], earlier: Mapping[int, str] | None) -> "Batches":
+    def of(cls, audit: Audit, batch: Array, names: list[str], earlier: Mapping[int, str] | None) -> "BatchAccuracy":
         """Measure each batch and compare the two models, where `batch` is each row's index into `names`.
 
         `earlier` maps each checked row of the last batch to the class that the earlier model predicts. That model has
         seen none of those rows.
         """
-        labels = Measured.of(audit, "labels")
+        labels = HeldOutPredictions.of(audit, "labels")
         table = estimates_table({number: labels.accuracy(batch == number) for number in range(len(names))})
         table = table.assign(batch=names, rows=np.bincount(batch, minlength=len(names)))
         models = {}
         if (
             earlier
-            and (new_accuracy := (predictions := Measured.of(audit, "predictions")).accuracy(batch == batch.max())).n
+            and (
+                new_accuracy := (predictions := HeldOutPredictions.of(audit, "predictions")).accuracy(
+                    batch == batch.max()
+                )
+            ).n
         ):
             sample, is_last = predictions.sample, batch == batch.max()
             truth = [str(audit.classes[k]) for k in predictions.truth]
@@ -61,17 +65,17 @@ class Batches:
         return cls(table, estimates_table(models) if models else pd.DataFrame())
 
     @property
-    def latest(self) -> str:
+    def last_batch_sentence(self) -> str:
         """A sentence on the accuracy of the last batch."""
         last = self.table.iloc[-1]
-        subject = f"The {counted(last['rows'], 'row')} of the last batch, {shown(last['batch'])},"
+        subject = f"The {format_count(last['rows'], 'row')} of the last batch, {short_repr(last['batch'])},"
         has, verb = ("has", "is") if last["rows"] == 1 else ("have", "are")
         if not last["n"]:
             return f"{subject} {has} no checks yet."
-        return f"{subject} {verb} {how_right(last)}, from {counted(last['n'], 'check')}."
+        return f"{subject} {verb} {accuracy_phrase(last)}, from {format_count(last['n'], 'check')}."
 
     @property
-    def comparison(self) -> list[str]:
+    def comparison_sentences(self) -> list[str]:
         """A sentence on the new model's gain over the earlier one, or no sentence if they were not compared."""
         if not len(self.models):
             return []

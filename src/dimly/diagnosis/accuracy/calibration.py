@@ -14,7 +14,7 @@ from dimly.supervision.roles import Forecastable
 _MAX_ROWS = 20_000
 
 
-def reliability(predicted: Array, happened: Array, n_bins: int = 10) -> Any:
+def reliability_curve(predicted: Array, happened: Array, n_bins: int = 10) -> Any:
     """Return a reliability curve: the mean predicted probability and observed frequency in equal-width bins."""
     frame = pd.DataFrame({"predicted": predicted, "observed": happened.astype(float)})
     bins = frame.groupby(np.minimum(predicted * n_bins, n_bins - 1).astype(int))
@@ -31,14 +31,14 @@ def evidence_calibration(audit: Audit) -> Any:
         # A fine-tuned model was trained on all the other evidence, so none of that is held out.
         checks, is_unseen = audit.checks, np.isin(audit.checks.rows, audit.tuned_sample.checked)
         happened = np.eye(len(audit.classes))[checks.truth[is_unseen]]
-        return reliability(checks.predictions[is_unseen].ravel(), happened.ravel()).assign(source="checks")
+        return reliability_curve(checks.predictions[is_unseen].ravel(), happened.ravel()).assign(source="checks")
     tables = []
     for source in (candidate for candidate in audit.evidence.of(Forecastable) if len(candidate)):
         sample = (
             source if source.rows is None else source.select(np.arange(0, len(source), 1 + len(source) // _MAX_ROWS))
         )
-        if len((events := sample.events(audit))[0]):
-            tables.append(reliability(*events).assign(source=source.name))
+        if len((events := sample.report_probabilities(audit))[0]):
+            tables.append(reliability_curve(*events).assign(source=source.name))
     return _concat_or_empty(tables, ["predicted", "observed", "count", "source"])
 
 
@@ -53,7 +53,7 @@ def group_shares(audit: Audit) -> Any:
         if isinstance(source, Counts) and source.groups is not None:
             group, k = np.nonzero(~np.isnan(source.counts))
             reported, predicted = (
-                table[group, k] / source.sizes[group] for table in (source.counts, audit.sums(source, np.exp))
+                table[group, k] / source.sizes[group] for table in (source.counts, audit.statement_sums(source, np.exp))
             )
             names = {"source": source.name, "group": source.groups.ids[group], "class": np.array(audit.classes)[k]}
             tables.append(pd.DataFrame(names | {"reported": reported, "predicted": predicted}))

@@ -9,17 +9,17 @@ from sklearn.metrics import confusion_matrix
 
 from dimly.arrays import Array
 from dimly.diagnosis.accuracy.acceptance import acceptance_table
-from dimly.diagnosis.accuracy.calibration import reliability
-from dimly.diagnosis.accuracy.measured import CLASS_FIGURES, Measured
+from dimly.diagnosis.accuracy.calibration import reliability_curve
+from dimly.diagnosis.accuracy.measured import CLASS_FIGURES, HeldOutPredictions
 from dimly.errors import DimlyError
 from dimly.estimation import Sample, mean
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.multilabel import WeakMultiLabelClassifier
 from dimly.estimators.predictions import predict_rows
-from dimly.estimators.scoring import unwrapped
+from dimly.estimators.scoring import final_estimator
 from dimly.kinds.labels import Labels, as_supervision
 from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import resolve
+from dimly.supervision.evidence import resolve_evidence
 from dimly.supervision.inputs import common_index, pandas_index
 from dimly.supervision.target import Target
 
@@ -66,36 +66,36 @@ def evaluate(model: Any, X: Any, y: Any) -> Any:
     >>> dimly.evaluate(model, [[1], [4]], ["cat", "dog"]).accuracy
     1.0
     """
-    estimator, rows = unwrapped(model, X)
+    estimator, rows = final_estimator(model, X)
     if isinstance(estimator, WeakMultiLabelClassifier):
         common_index(pandas_index(X), y.index if isinstance(y, Supervision) else pandas_index(y), "X and y")
-        return of_labels(estimator, predict_rows(estimator, rows).probabilities, y)
+        return evaluate_multilabel(estimator, predict_rows(estimator, rows).probabilities, y)
     y = as_supervision(y)
     common_index(pandas_index(X), y.index, "X and y")
     if not isinstance(estimator, WeakClassifier):
-        return of_probabilities(model.predict_proba(X), Target(tuple(model.classes_.tolist())), y)
+        return evaluate_probabilities(model.predict_proba(X), Target(tuple(model.classes_.tolist())), y)
     predicted = predict_rows(estimator, rows)
-    return of_probabilities(predicted.probabilities, estimator.state_.target, y, predicted.unfamiliar)
+    return evaluate_probabilities(predicted.probabilities, estimator.state_.target, y, predicted.unfamiliar)
 
 
-def of_probabilities(probabilities: Array, target: Target, y: Any, unfamiliar: Array | None = None) -> Evaluation:
+def evaluate_probabilities(probabilities: Array, target: Target, y: Any, unfamiliar: Array | None = None) -> Evaluation:
     """Evaluate class probabilities of shape (n_rows, n_classes) against the true labels `y`.
 
     Rows without a label are skipped. Rows in the mask `unfamiliar` are never accepted.
     """
     classes = list(target.classes)
-    source, *others = resolve(as_supervision(y), len(probabilities), classes).sources
+    source, *others = resolve_evidence(as_supervision(y), len(probabilities), classes).sources
     if others or not isinstance(source, Labels) or not len(source):
         raise DimlyError("Evaluation needs true labels for some rows. For weak ones, use diagnose or log_likelihood.")
     truth = source.masks.argmax(axis=1)[source.answer]
     probabilities = probabilities[source.rows]
     sample = Sample.of(np.arange(len(truth)), 1, len(truth))
     is_familiar = np.ones(len(truth), dtype=bool) if unfamiliar is None else ~unfamiliar[source.rows]
-    measured = Measured(probabilities, truth, sample, target, new_rows=True, is_familiar=is_familiar)
-    predicted = measured.given
-    accuracy, errors = mean(predicted == truth, sample, new_rows=True), target.errors(probabilities, truth)
+    measured = HeldOutPredictions(probabilities, truth, sample, target, new_rows=True, is_familiar=is_familiar)
+    predicted = measured.label_indices
+    accuracy, errors = mean(predicted == truth, sample, new_rows=True), target.absolute_errors(probabilities, truth)
     bins, confusion = (
-        reliability(measured.confidence, predicted == truth),
+        reliability_curve(measured.confidence, predicted == truth),
         confusion_matrix(truth, predicted, labels=range(len(classes))),
     )
     return Evaluation(
@@ -113,11 +113,13 @@ def of_probabilities(probabilities: Array, target: Target, y: Any, unfamiliar: A
     )
 
 
-def of_labels(model: WeakMultiLabelClassifier, probabilities: Array, y: Any) -> Any:
+def evaluate_multilabel(model: WeakMultiLabelClassifier, probabilities: Array, y: Any) -> Any:
     """Evaluate a multi-label model's probabilities, and return each label's accuracy, precision and recall."""
     (labels, parts), lines = model.split(y, model.state_.classes), []
     for probability, part in zip(probabilities.T, parts, strict=True):
-        evaluation = of_probabilities(np.column_stack([1 - probability, probability]), Target((False, True)), part)
+        evaluation = evaluate_probabilities(
+            np.column_stack([1 - probability, probability]), Target((False, True)), part
+        )
         lines.append(
             (evaluation.accuracy, *evaluation.interval, evaluation.n_rows, *evaluation.by_class.loc[1, CLASS_FIGURES])
         )

@@ -7,7 +7,7 @@ from scipy import stats
 
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.cross_fitting import relearnt_channels
+from dimly.diagnosis.cross_fitting import refit_channels
 from dimly.objective.inference import statement_losses
 
 # The quantile of the t-test. It is stricter than the usual 0.975, since these statements also chose the model.
@@ -47,12 +47,12 @@ def held_out_score(audit: Audit) -> HeldOutScore | None:
     if not audit.can_hold_out:
         return None
     held_out, folds = audit.held_out, range(audit.held_out.n_folds)
-    channels = (relearnt_channels(held_out.folds.split(fold)[0], audit.channels, audit.out_of_fold) for fold in folds)
-    tests = [held_out.testing(fold).with_channels(fold_channels) for fold, fold_channels in enumerate(channels)]
+    channels = (refit_channels(held_out.folds.split(fold)[0], audit.channels, audit.out_of_fold) for fold in folds)
+    tests = [held_out.test_objective(fold).with_channels(fold_channels) for fold, fold_channels in enumerate(channels)]
 
     def losses(fold: int, scores: Array) -> Array:
         """Return the loss of each unit that is held out in `fold`, and 0 for the other units."""
-        return held_out.by_unit(statement_losses(tests[fold], held_out.padded(fold, audit.fair(scores))), fold)
+        return held_out.by_unit(statement_losses(tests[fold], held_out.padded(fold, audit.floor_scores(scores))), fold)
 
     baseline_losses = [losses(fold, audit.featureless_scores[fold]) for fold in folds]
     losses_by_scale = np.array(

@@ -12,7 +12,7 @@ from dimly.arrays import TINY, Array, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.estimation import Estimate, Sample, mean, ratio
 from dimly.fitting.crossvalidation import CrossValidation
-from dimly.fitting.state import Settled
+from dimly.fitting.state import FixedLabels
 from dimly.supervision.target import Target
 
 # The baselines' names in the accuracy table.
@@ -24,7 +24,7 @@ _REFIT_VARIANCE_INFLATION = 1.25
 
 
 @dataclass(frozen=True)
-class Measured:
+class HeldOutPredictions:
     """Held-out class probabilities for all rows, with the checks that measure their accuracy.
 
     Attributes
@@ -46,10 +46,10 @@ class Measured:
     are_alike: bool = True
     is_familiar: Array | bool = True
     is_held_out: bool = False
-    settled: Settled | None = None
+    settled: FixedLabels | None = None
 
     @classmethod
-    def of(cls, audit: Audit, name: str, as_settled: bool = True) -> "Measured":
+    def of(cls, audit: Audit, name: str, as_settled: bool = True) -> "HeldOutPredictions":
         """Collect an audit's held-out "labels" or "predictions", as `name` says.
 
         With `as_settled`, labels that were frozen earlier are kept. Turn it off for thresholds that will be applied to
@@ -60,7 +60,7 @@ class Measured:
         tuned_sample = audit.tuned_sample if new_rows else None
         sample = tuned_sample or audit.sample
         return cls(
-            audit.unchecked(name, as_settled),
+            audit.held_out_probabilities(name, as_settled),
             audit.checks.truth[np.isin(audit.checks.rows, sample.checked)],
             sample,
             audit.target,
@@ -68,7 +68,7 @@ class Measured:
             are_alike and tuned_sample is None,
             ~audit.unfamiliar,
             True,
-            audit.state.settled if as_settled and not new_rows else None,
+            audit.state.fixed_labels if as_settled and not new_rows else None,
         )
 
     @cached_property
@@ -77,19 +77,19 @@ class Measured:
         return self.target.confidence(self.probabilities)
 
     @cached_property
-    def given(self) -> Array:
+    def label_indices(self) -> Array:
         """The class index of each row's label."""
-        return np.asarray(self.target.decided(self.probabilities).argmax(axis=1))
+        return np.asarray(self.target.predicted_mask(self.probabilities).argmax(axis=1))
 
     @cached_property
     def right(self) -> Array:
         """For each checked row, 1 if its held-out label is right and 0 if not. A tie gets partial credit."""
-        return self.target.credit(self.probabilities[self.sample.checked], self.truth)
+        return self.target.row_accuracy(self.probabilities[self.sample.checked], self.truth)
 
     def accuracy(self, among: Array | None = None) -> Estimate:
         """Estimate the accuracy with a 95% interval, over all rows or those in the mask `among`."""
         sample = self._inflated_sample if self.new_rows else self.sample
-        return accuracy_of(self.right, sample, self.confidence if self.are_alike else None, self.new_rows, among)
+        return estimate_accuracy(self.right, sample, self.confidence if self.are_alike else None, self.new_rows, among)
 
     @cached_property
     def _inflated_sample(self) -> Sample:
@@ -99,10 +99,10 @@ class Measured:
     def by_class(self) -> Any:
         """Return each class's precision and recall, with 95% intervals. The table is empty without checks.
 
-        `n` counts the drawn checks that truly have the class, and `given` those that were labelled as it.
+        `n` counts the drawn checks that truly have the class, and `label_indices` those that were labelled as it.
         """
         sample, lines = self.sample, []
-        for k, is_labelled in enumerate(self.target.decided(self.probabilities).T if len(self.truth) else ()):
+        for k, is_labelled in enumerate(self.target.predicted_mask(self.probabilities).T if len(self.truth) else ()):
             is_predicted, is_true = is_labelled[sample.checked], self.truth == k
             precision = mean(
                 is_true, sample, self.probabilities[:, k] * self.are_alike, among=is_labelled, new_rows=self.new_rows
@@ -127,7 +127,7 @@ class Measured:
         return pd.DataFrame(lines, columns=["class", "precision", "recall", "n", "given", *CLASS_FIGURES[2:]])
 
 
-def accuracy_of(
+def estimate_accuracy(
     right: Array, sample: Sample, confidence: Array | None, new_rows: bool, among: Array | None = None
 ) -> Estimate:
     """Estimate an accuracy with a 95% interval, from whether each checked row's held-out label is `right`.
@@ -157,34 +157,36 @@ def accuracy_table(audit: Audit) -> Any:
     Ordered classes add the mean absolute error, `mae`.
     """
     checks, sample, target = audit.checks, audit.sample, audit.target
-    estimates = {name: Measured.of(audit, name).accuracy() for name in ("labels", "predictions")}
-    checked_probabilities = {name: audit.unchecked(name)[checks.rows] for name in estimates}
+    estimates = {name: HeldOutPredictions.of(audit, name).accuracy() for name in ("labels", "predictions")}
+    checked_probabilities = {name: audit.held_out_probabilities(name)[checks.rows] for name in estimates}
     has_vote = audit.given.n_votes()[: sample.n_rows] > 0
     if has_vote.any():
         checked_probabilities[MAJORITY] = audit.given.tally(checks.rows) + TINY
-        majority_accuracy = mean(Target().credit(checked_probabilities[MAJORITY], checks.truth), sample, among=has_vote)
+        majority_accuracy = mean(
+            Target().row_accuracy(checked_probabilities[MAJORITY], checks.truth), sample, among=has_vote
+        )
         # If rows got a vote because they were checked, the checks do not represent the other rows with a vote.
-        estimates[MAJORITY] = Estimate() if sample.is_favoured(has_vote) else majority_accuracy
+        estimates[MAJORITY] = Estimate() if sample.is_oversampled(has_vote) else majority_accuracy
     if len(checks.rows) and audit.evidence.weak:
         recipes = audit.state.baseline or [replace(audit.leading_recipe, exact_only=True, annealed=False)]
         # A large table has only two folds. Each would lack half of the few exact labels, so those are split anew.
-        validation = audit.for_new_rows
+        validation = audit.new_row_validation
         validation = (
             validation
             if validation.held_out.n_folds > 2
-            else CrossValidation(validation.learners, audit.evidence.only_exact(), {})
+            else CrossValidation(validation.learners, audit.evidence.without_weak_sources(), {})
         )
         checked_probabilities[EXACT_ALONE] = softmax(
             validation.held_out.pooled(validation.blended_scores(recipes))[:, checks.rows]
         ).T
         estimates[EXACT_ALONE] = mean(
-            target.credit(checked_probabilities[EXACT_ALONE], checks.truth), sample, new_rows=True
+            target.row_accuracy(checked_probabilities[EXACT_ALONE], checks.truth), sample, new_rows=True
         )
     table = estimates_table(estimates)
     table["rows"] = np.where(table.index == MAJORITY, has_vote.sum(), sample.n_rows)
     for name, probabilities in checked_probabilities.items():
         weights = sample.weights.rows[sample.answered] * (has_vote[checks.rows] | (name != MAJORITY))
-        if (errors := target.errors(probabilities, checks.truth)) is not None:
+        if (errors := target.absolute_errors(probabilities, checks.truth)) is not None:
             table.loc[name, "mae"] = np.average(errors, weights=weights) if weights.any() else np.nan
     return table
 
@@ -194,7 +196,7 @@ def estimates_table(estimates: dict[Any, Estimate]) -> Any:
     return pd.DataFrame(estimates.values(), list(estimates)).rename(columns={"value": "accuracy"})
 
 
-def of_both(audit: Audit, table_of: Callable[[Measured], Any]) -> Any:
+def for_labels_and_predictions(audit: Audit, table_of: Callable[[HeldOutPredictions], Any]) -> Any:
     """Apply `table_of` to the labels and to the predictions, and stack the two tables with an `of` column."""
-    tables = {name: table_of(Measured.of(audit, name)) for name in ("labels", "predictions")}
+    tables = {name: table_of(HeldOutPredictions.of(audit, name)) for name in ("labels", "predictions")}
     return pd.concat(tables, names=["of"]).reset_index("of").reset_index(drop=True)

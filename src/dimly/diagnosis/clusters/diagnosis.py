@@ -9,10 +9,10 @@ import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from dimly.arrays import Array, split_by
-from dimly.diagnosis.clusters.naming import distinctive_phrases, made_unique, name_from
-from dimly.diagnosis.clusters.structure import structure_in_words
-from dimly.diagnosis.explanation.drivers import driver_table, in_words
+from dimly.arrays import Array, indices_by_key
+from dimly.diagnosis.clusters.naming import distinctive_phrases, make_names_unique, name_from_phrases
+from dimly.diagnosis.clusters.structure import judge_clusters
+from dimly.diagnosis.explanation.drivers import driver_table, feature_display_names
 from dimly.diagnosis.verdict.verdict import Verdict
 from dimly.estimators.base import training_table
 from dimly.estimators.clustering import WeakClustering
@@ -67,7 +67,7 @@ class ClusterDiagnosis:
             list[str](),
         )
         if 1 < len(set(self._labels)) < len(np.unique(self._communities.points, axis=0)):
-            status, headline, findings = structure_in_words(self._communities, self._labels)
+            status, headline, findings = judge_clusters(self._communities, self._labels)
         if not model.converged_:
             status, headline = "bad", "Do not trust this result: the fit has not converged."
         has_free_sizes = model.balance is None or (isinstance(model.balance, str) and model.balance == "auto")
@@ -86,7 +86,7 @@ class ClusterDiagnosis:
         """Return each sampled row's values in the columns of these `kinds`, as one text. An image gives its path."""
         if not (columns := [j for j, kind in enumerate(self._encoder.kinds) if kind in kinds]):
             return [""] * len(self._rows)
-        cells = pd.DataFrame(self._encoder.in_training_order(self._sample)).iloc[:, columns].to_numpy(dtype=object)
+        cells = pd.DataFrame(self._encoder.align_columns(self._sample)).iloc[:, columns].to_numpy(dtype=object)
         names = ([cell.get("path") if isinstance(cell, dict) else cell for cell in line] for line in cells)
         return [" | ".join(str(name) for name in line if isinstance(name, str | Path)) for line in names]
 
@@ -94,7 +94,7 @@ class ClusterDiagnosis:
     def typical(self) -> Any:
         """The few rows with distinct texts that are nearest to each cluster's centre."""
         points, texts, lines = self._communities.points, self._row_texts(("text", "image")), []
-        for members in split_by(self._labels) if points.shape[1] else ():
+        for members in indices_by_key(self._labels) if points.shape[1] else ():
             distances = np.linalg.norm(points[members] - points[members].mean(axis=0), axis=1)
             distinct = {texts[i] or i: i for i in members[np.argsort(-distances, kind="stable")]}
             nearest = sorted(distinct.values(), key=lambda i: distances[np.searchsorted(members, i)])[:_TYPICAL_ROWS]
@@ -105,8 +105,8 @@ class ClusterDiagnosis:
     def classes(self) -> Any:
         """Each cluster as a suggested class, with a name, a description and examples, largest first."""
         phrases = distinctive_phrases(self._row_texts(("text",)), self._labels, len(self.clusters))
-        columns = in_words(self.drivers).groupby(self.drivers["class"]).agg(", ".join)
-        names = made_unique(map(name_from, phrases))
+        columns = feature_display_names(self.drivers).groupby(self.drivers["class"]).agg(", ".join)
+        names = make_names_unique(map(name_from_phrases, phrases))
         descriptions = [
             ", ".join(cluster_phrases) or columns.get(k) or names[k] for k, cluster_phrases in enumerate(phrases)
         ]
@@ -120,7 +120,7 @@ class ClusterDiagnosis:
     @cached_property
     def close_pairs(self) -> Any:
         """The pairs of clusters that share the most nearest neighbours, and so may be one class."""
-        edges = self._communities.edges(self._labels)
+        edges = self._communities.edge_shares(self._labels)
         shares = np.triu(edges / np.maximum(np.minimum.outer(edges.sum(axis=1), edges.sum(axis=1)), 1e-300), 1)
         a, b = np.nonzero(shares >= _CLOSE_SHARE)
         return (

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from dimly.arrays import Array
-from dimly.features.words import WORD, splitter
+from dimly.features.words import WORD, word_finder
 
 # The most phrases for a cluster, words in its name, and characters that are read of each text.
 _MAX_PHRASES, _NAME_WORDS, _MAX_CHARACTERS = 8, 3, 2000
@@ -21,7 +21,7 @@ def distinctive_phrases(texts: Sequence[str], labels: Array, n_clusters: int) ->
     it inside and outside the cluster.
     """
     counter = CountVectorizer(
-        ngram_range=(1, 2), tokenizer=lambda text: splitter(WORD, text)(text), token_pattern=None, binary=True
+        ngram_range=(1, 2), tokenizer=lambda text: word_finder(WORD, text)(text), token_pattern=None, binary=True
     )
     if not any(map(counter.build_analyzer(), texts)):
         return [[] for _ in range(n_clusters)]
@@ -55,13 +55,13 @@ def _drop_overlapping_phrases(phrases: Iterable[str]) -> list[str]:
     return kept
 
 
-def name_from(phrases: list[str]) -> str:
+def name_from_phrases(phrases: list[str]) -> str:
     """Return a cluster's name: as many of its first phrases as fit in three words, and at least one."""
     lengths = np.cumsum([len(phrase.split()) for phrase in phrases])
     return " ".join(phrases[: max(int(np.sum(lengths <= _NAME_WORDS)), 1)])
 
 
-def made_unique(names: Iterable[str]) -> list[str]:
+def make_names_unique(names: Iterable[str]) -> list[str]:
     """Return the names with the cluster's number added to any that is repeated or empty.
 
     In the class file that the user edits, two lines with the same name would be merged.

@@ -14,7 +14,7 @@ _MIN_RELATIVE_GAIN, _MIN_GAIN = 0.15, 0.015
 _MAX_AXES = 50
 
 
-def structure_in_words(communities: Communities, labels: Array) -> tuple[str, str, list[str]]:
+def judge_clusters(communities: Communities, labels: Array) -> tuple[str, str, list[str]]:
     """Judge the clusters in `labels`, and return a status, a headline and the supporting findings.
 
     The status is "caution" if another number of clusters has a clearly higher silhouette, or if the clusters are hardly
@@ -24,7 +24,7 @@ def structure_in_words(communities: Communities, labels: Array) -> tuple[str, st
 
     def cuts(partition: Array) -> tuple[float, float]:
         """Return the share of neighbour links that `partition` cuts, and that for as many clusters of noise."""
-        return communities.cut(partition), noise.cut(noise.of_count(len(np.unique(partition))))
+        return communities.cut_share(partition), noise.cut_share(noise.with_n_clusters(len(np.unique(partition))))
 
     (cut, cut_in_noise), silhouette, best = cuts(labels), communities.silhouette(labels), communities.best()
     figures = [

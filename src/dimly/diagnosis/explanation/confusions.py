@@ -6,23 +6,23 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.diagnosis.accuracy.measured import Measured
+from dimly.diagnosis.accuracy.measured import HeldOutPredictions
 from dimly.diagnosis.audit import Audit
-from dimly.errors import counted, shown
+from dimly.errors import format_count, short_repr
 
 COLUMNS = ["true", "given", "errors", "examples", "texts"]
 # The most pairs of classes to list, and the most example rows for each.
 _MAX_PAIRS, _MAX_EXAMPLES = 5, 3
 
 
-def confusion_table(audit: Audit, measured: Measured) -> Any:
+def confusion_table(audit: Audit, measured: HeldOutPredictions) -> Any:
     """Return the most confused pairs of a `true` and a `given` class, with `examples` and their `texts`.
 
     `errors` counts the checked rows of the `true` class whose held-out label is the `given` class. If the checks show
     no error it is 0, and the pairs and examples are those that the model is least sure of, with the runner-up class as
     `true`.
     """
-    sample, given, n_classes = measured.sample, measured.given, len(audit.classes)
+    sample, given, n_classes = measured.sample, measured.label_indices, len(audit.classes)
     is_wrong = given[sample.checked] != measured.truth
     if is_wrong.any():
         rows, true = sample.checked[is_wrong], measured.truth[is_wrong]
@@ -47,16 +47,16 @@ def distinct_examples(audit: Audit, rows: Array) -> tuple[list[int], list[str | 
     return texts.index.tolist(), texts.tolist()
 
 
-def confusion_in_words(table: Any, measured: Measured) -> list[str]:
+def describe_top_confusion(table: Any, measured: HeldOutPredictions) -> list[str]:
     """Return a sentence on the first line of a `confusion_table`, or no sentence if there is nothing to say."""
-    n_errors = np.sum(measured.given[measured.sample.checked] != measured.truth)
+    n_errors = np.sum(measured.label_indices[measured.sample.checked] != measured.truth)
     no_errors = "The checks have shown no error. " * bool(len(measured.truth))
     if not len(table):
         return [no_errors.strip()] * bool(no_errors)
     true, given, errors = table.iloc[0][COLUMNS[:3]]
     if not errors:
-        return [f"{no_errors}The model finds it hardest to separate {shown(given)} from {shown(true)}."]
+        return [f"{no_errors}The model finds it hardest to separate {short_repr(given)} from {short_repr(true)}."]
     return [
-        f"The commonest error is to label {shown(true)} as {shown(given)}: {errors:,} of the "
-        f"{counted(n_errors, 'error')} in the checks."
+        f"The commonest error is to label {short_repr(true)} as {short_repr(given)}: {errors:,} of the "
+        f"{format_count(n_errors, 'error')} in the checks."
     ]

@@ -41,7 +41,7 @@ def driver_table(encoder: Encoder, encoded: Matrix, classes: Sequence[Label], pr
     return pd.DataFrame(lines, columns=["class", "feature", "strength"])
 
 
-def in_words(table: Any) -> Any:
+def feature_display_names(table: Any) -> Any:
     """Return the feature names of a `driver_table` for display, with an up or down arrow on numeric columns."""
     names = table["feature"].astype(object)
     return names.where(

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, split_by
-from dimly.diagnosis.accuracy.measured import Measured
+from dimly.arrays import Array, indices_by_key
+from dimly.diagnosis.accuracy.measured import HeldOutPredictions
 from dimly.diagnosis.audit import Audit
 
 # Two classes are inseparable if Youden's index between them is below this, where 0 is chance and 1 is perfect.
@@ -18,7 +18,7 @@ _MIN_COUNT = 10
 _MAX_TEXTS = 1000
 
 
-def inseparable_pairs(audit: Audit, measured: Measured) -> Any:
+def inseparable_pairs(audit: Audit, measured: HeldOutPredictions) -> Any:
     """Return the pairs of classes `a` and `b` that are confused nearly at random.
 
     `by` is "sources" if no statement tells them apart, or votes on the same row mix them. It is "checks" if the
@@ -38,7 +38,7 @@ def inseparable_pairs(audit: Audit, measured: Measured) -> Any:
     # For each two classes, how often a pair of votes on the same row names them.
     pairs_of_votes = (tally.T @ tally - np.diag(np.minimum(tally, tally**2).sum(axis=0))) / 2
     checks = np.zeros_like(pairs_of_votes)
-    np.add.at(checks, (measured.truth, measured.given[measured.sample.checked]), 1)
+    np.add.at(checks, (measured.truth, measured.label_indices[measured.sample.checked]), 1)
     for by, counts in (("sources", pairs_of_votes), ("checks", checks)):
         lines += [(classes[a], classes[b], by) for a, b in _mixed_pairs(counts, is_of_votes=by == "sources")]
     return pd.DataFrame(lines, columns=["a", "b", "by"]).drop_duplicates(ignore_index=True)
@@ -62,7 +62,7 @@ def conflicting_duplicates(audit: Audit) -> Any:
     Exact labels are compared if a group has any, and otherwise majority votes. `by` says which.
     """
     first_copy, lines = audit.learners.copies, []
-    groups = [] if first_copy is None else split_by(first_copy[: audit.sample.n_rows])
+    groups = [] if first_copy is None else indices_by_key(first_copy[: audit.sample.n_rows])
     if groups := [rows for rows in groups if len(rows) > 1]:
         exact_labels, tally = audit.evidence.exact_labels(), audit.given.tally(np.arange(audit.n_rows))
         majority = np.where(2 * tally.max(axis=1) > tally.sum(axis=1), tally.argmax(axis=1), -1)

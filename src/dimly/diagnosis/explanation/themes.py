@@ -12,10 +12,10 @@ import pandas as pd
 from scipy.stats import binom
 from sklearn.metrics import pairwise_distances_argmin
 
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.explanation.confusions import distinct_examples
-from dimly.diagnosis.explanation.drivers import driver_table, in_words
+from dimly.diagnosis.explanation.drivers import driver_table, feature_display_names
 from dimly.models.communities import Communities
 
 # At most this many of the rows of interest are clustered, and as many of the other rows.
@@ -46,7 +46,11 @@ class _JointClustering:
     @cached_property
     def communities(self) -> Array:
         """The cluster of each row in `both`, at the resolution that best matches the other rows' classes."""
-        return self._graph.like(self._known_classes) if len(np.unique(self._known_classes)) > 2 else self._graph.best()
+        return (
+            self._graph.best_match(self._known_classes)
+            if len(np.unique(self._known_classes)) > 2
+            else self._graph.best()
+        )
 
     def describe(self, themes: list[Array]) -> Any:
         """Return each theme's estimated number of rows, distinctive words and most central examples.
@@ -59,7 +63,7 @@ class _JointClustering:
         for number, places in enumerate(themes):
             distances = np.linalg.norm(self.points[places] - self.points[places].mean(axis=0), axis=1)
             examples = distinct_examples(audit, self.rows[places[np.argsort(distances, kind="stable")]])
-            words = ", ".join(in_words(drivers[drivers["class"] == number]))
+            words = ", ".join(feature_display_names(drivers[drivers["class"] == number]))
             lines.append((round(len(places) / len(self.rows) * self.n_wanted), words, *examples))
         return _as_table(lines)
 
@@ -81,13 +85,13 @@ def theme_table(audit: Audit, is_stray: Array, classes: Array) -> Any:
     clustering = _JointClustering(audit, is_stray, classes)
     if len(clustering.rows) < 2 * _MIN_ROWS:
         return clustering.describe([np.arange(len(clustering.rows))])
-    groups = sorted(split_by(clustering.communities[: len(clustering.rows)]), key=len, reverse=True)[:_MAX_THEMES]
+    groups = sorted(indices_by_key(clustering.communities[: len(clustering.rows)]), key=len, reverse=True)[:_MAX_THEMES]
     min_size = max(_MIN_ROWS, _MIN_RELATIVE_SIZE * len(groups[0]))
     groups = [groups[0], *(places for places in groups[1:] if len(places) >= min_size)]
     theme = pairwise_distances_argmin(clustering.points, [clustering.points[places].mean(axis=0) for places in groups])
     for number, places in enumerate(groups):
         theme[places] = number
-    return clustering.describe(split_by(theme))
+    return clustering.describe(indices_by_key(theme))
 
 
 def missing_class_table(audit: Audit, is_new: Array, classes: Array) -> Any:
@@ -97,7 +101,7 @@ def missing_class_table(audit: Audit, is_new: Array, classes: Array) -> Any:
     clustering, themes = _JointClustering(audit, is_new, classes), []
     n_new, labels = len(clustering.rows), classes[clustering.both]
     share_of_old = 1 - n_new / len(clustering.both)
-    for members in split_by(clustering.communities):
+    for members in indices_by_key(clustering.communities):
         new, n_old = members[members < n_new], int(np.sum(members >= n_new))
         is_rare = n_old * n_new <= _MAX_EARLIER_RATIO * len(new) * (len(clustering.both) - n_new)
         if len(new) >= _MIN_ROWS and is_rare and binom.cdf(n_old, len(members), share_of_old) < _MAX_P_VALUE:

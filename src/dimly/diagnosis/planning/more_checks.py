@@ -29,7 +29,7 @@ class MoreChecks:
         self._audit, self._acceptance, self._picked_share = audit, acceptance, picked_share
         self._unchecked = np.flatnonzero(audit.evidence.exact_labels()[: audit.sample.n_rows] < 0)
         self.n_open = len(self._unchecked)
-        is_measured = audit.n_measuring >= CONFIRMING_CHECKS and not audit.sample.is_unreached.mean() > 0.5
+        is_measured = audit.n_random_checks >= CONFIRMING_CHECKS and not audit.sample.is_unreached.mean() > 0.5
         self.needs = "" if is_measured or not self.n_open else f"{CONFIRMING_CHECKS} checks of random rows"
 
     @cached_property
@@ -51,7 +51,8 @@ class MoreChecks:
         checked = np.random.default_rng(0).permutation(audit.sample.checked)
         half_posterior = audit.refitted_without(checked[::2]).posterior[self._unchecked]
         gained = np.sum(
-            probabilities * (1.0 * audit.target.decided(probabilities) - audit.target.decided(half_posterior))
+            probabilities
+            * (1.0 * audit.target.predicted_mask(probabilities) - audit.target.predicted_mask(half_posterior))
         )
         return float(np.clip(gained / (np.sqrt(2) - 1) / (self._error_probabilities.sum() + 1e-9), 0, 1))
 
@@ -65,13 +66,13 @@ class MoreChecks:
         )
         progress = 1 - np.sqrt(len(sample.checked) / (len(sample.checked) + n_rows))
         n_avoided = (errors.sum() - n_corrected) * self._learnable_share * progress
-        corrected_error = n_corrected / np.sqrt(1 + self._audit.n_measuring * errors.mean())
+        corrected_error = n_corrected / np.sqrt(1 + self._audit.n_random_checks * errors.mean())
         avoided_error = _RELATIVE_ERROR * n_avoided + _ABSOLUTE_ERROR * (self.n_open - n_rows) * progress
         return Gain.around(
             (n_corrected + n_avoided) / sample.n_rows, np.hypot(corrected_error, avoided_error) / sample.n_rows
         )
 
-    def afterwards(self, n_rows: int) -> tuple[float, float]:
+    def forecast_width_and_accepted(self, n_rows: int) -> tuple[float, float]:
         """Forecast the accuracy interval's width, and the share of rows checked or accepted, after more checks.
 
         The `n_rows` new checks are simulated, with errors as the current fit expects them. Both values are NaN if there
@@ -100,7 +101,7 @@ class MoreChecks:
         truth, error_probability = np.full(sample.n_rows, -1), np.zeros(sample.n_rows)
         error_probability[ranked] = self._error_probabilities
         is_wrong = rng.random(n_rows) < error_probability[rows]
-        truth[rows] = (measured.given[rows] + is_wrong) % len(measured.target.classes)
+        truth[rows] = (measured.label_indices[rows] + is_wrong) % len(measured.target.classes)
         truth[sample.checked] = measured.truth
-        sample = sample.then(Sample.of(rows, inclusion_probability, sample.n_rows))
+        sample = sample.followed_by(Sample.of(rows, inclusion_probability, sample.n_rows))
         return replace(self._acceptance, measured=replace(measured, sample=sample, truth=truth[sample.checked]))

@@ -4,14 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.cross_fitting import cross_fitted_posterior
 from dimly.diagnosis.planning.forecast import Gain, margins
 from dimly.diagnosis.sources.cast_votes import CastVotes, Voter
 from dimly.diagnosis.sources.refits import Removal
-from dimly.errors import shown
-from dimly.estimation import LEAST_CHECKS
+from dimly.errors import short_repr
+from dimly.estimation import MIN_CHECKS
 
 # The forecast uses at most this many of the pilot's rows, and as many of the other rows.
 _SAMPLE_ROWS = 2000
@@ -27,7 +27,7 @@ def rows_to_vote_on(audit: Audit, n_rows: int, has_voted: Array | None = None) -
     Rows in the mask `has_voted` are left out. Checked rows are ranked as if they had no check. Otherwise they would get
     fewer votes than the rows that they represent, and the accuracy would be underestimated.
     """
-    margin = margins(audit.unchecked("labels", as_settled=False))
+    margin = margins(audit.held_out_probabilities("labels", as_settled=False))
     order = np.lexsort((np.random.default_rng(0).random(len(margin)), margin))
     return order[:n_rows] if has_voted is None else order[~has_voted[order]][:n_rows]
 
@@ -48,9 +48,9 @@ class MoreVotes:
         self.n_open, self.n_asked = int(np.sum(~self.has_voted)), int(self.has_voted.sum())
         (source,) = (source for source in audit.given.sources if source.name == self._voter.source)
         self.is_asked_at_random = bool(getattr(source, "follows_checks", False))
-        is_measured = self.has_voted[audit.sample.rows[audit.sample.measures]].sum() >= LEAST_CHECKS
+        is_measured = self.has_voted[audit.sample.rows[audit.sample.is_random_check]].sum() >= MIN_CHECKS
         self.needs = (
-            "" if is_measured or not self.n_open else f"a pilot of {shown(self._voter.title)} on the checked rows"
+            "" if is_measured or not self.n_open else f"a pilot of {short_repr(self._voter.title)} on the checked rows"
         )
 
     def gain(self, n_rows: int) -> Gain:
@@ -77,7 +77,7 @@ class MoreVotes:
         absent = self._pilot_only_voters(others)
         before = self._posterior_without(absent, np.append(pilot, others))
         after = self._posterior_without(absent - {self._voter}, pilot)
-        change = 1.0 * audit.target.decided(after) - audit.target.decided(before[: len(pilot)])
+        change = 1.0 * audit.target.predicted_mask(after) - audit.target.predicted_mask(before[: len(pilot)])
         expected_gains = np.sum(change * self._posterior_without(frozenset(), pilot), axis=1)
         checked = np.flatnonzero(is_checked[pilot])
         observed_gains = change[checked, audit.evidence.exact_labels()[pilot[checked]]]
@@ -128,6 +128,6 @@ def _extrapolate_gains(gains: Array, uncertainty: Array, new_uncertainty: Array)
     n_bands = int(np.clip(len(uncertainty) // _MIN_ROWS_PER_BAND, 1, _MAX_BANDS))
     edges = np.quantile(uncertainty, np.arange(1, n_bands) / n_bands)
     band, rates = np.searchsorted(edges, uncertainty), np.full(n_bands, gains.sum() / max(uncertainty.sum(), 1e-9))
-    for rows in split_by(band):
+    for rows in indices_by_key(band):
         rates[band[rows[0]]] = gains[rows].sum() / max(uncertainty[rows].sum(), 1e-9)
     return np.asarray(rates[np.searchsorted(edges, new_uncertainty)] * new_uncertainty)

@@ -11,12 +11,12 @@ import pandas as pd
 
 from dimly.diagnosis.accuracy.acceptance import Acceptance
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.comparison import voter_number
+from dimly.diagnosis.comparison import voter_index
 from dimly.diagnosis.planning.forecast import Option
 from dimly.diagnosis.planning.more_checks import MoreChecks
 from dimly.diagnosis.planning.more_votes import MoreVotes
 from dimly.diagnosis.sources.cast_votes import CastVotes
-from dimly.errors import DimlyError, counted, money, option, shown, worded
+from dimly.errors import DimlyError, format_count, format_money, option, python_or_cli, short_repr
 from dimly.supervision.voted import Voted
 
 # The name of the option to buy more checks. Every other option is named after a voter.
@@ -30,23 +30,27 @@ _CURVE_POINTS = 12
 def check_prices(budget: Any, costs: Mapping[Any, Any]) -> None:
     """Raise DimlyError unless there are costs, and the budget and every cost are positive numbers."""
     if not isinstance(costs, Mapping) or not costs:
-        example = worded("costs={'check': 0.5, 'NAME': 0.002}", "--cost check=0.5 --cost NAME=0.002")
+        example = python_or_cli("costs={'check': 0.5, 'NAME': 0.002}", "--cost check=0.5 --cost NAME=0.002")
         raise DimlyError(f"Nothing has a price. Give each option's price for one row, as in {example}.")
     for what, value in {
         option("budget"): budget,
-        **{f"The cost of {shown(name)}: ": costs[name] for name in costs},
+        **{f"The cost of {short_repr(name)}: ": costs[name] for name in costs},
     }.items():
         if isinstance(value, bool) or not (isinstance(value, Real) and isfinite(value) and float(value) > 0):
-            raise DimlyError(f"{what.rstrip(':= ')} is {shown(value)}. Give a positive number, such as 0.5 or 100.")
+            raise DimlyError(
+                f"{what.rstrip(':= ')} is {short_repr(value)}. Give a positive number, such as 0.5 or 100."
+            )
 
 
 def check_options(votes: CastVotes, costs: Mapping[Any, Any]) -> None:
     """Raise DimlyError if a key of `costs` is neither a voter's name nor "check"."""
     for name in (name for name in costs if name != CHECK):
         try:
-            voter_number(votes, name)
+            voter_index(votes, name)
         except DimlyError as error:
-            raise DimlyError(f"{error.message} An option is a voter that has had a pilot, or {shown(CHECK)}.") from None
+            raise DimlyError(
+                f"{error.message} An option is a voter that has had a pilot, or {short_repr(CHECK)}."
+            ) from None
 
 
 class Purchase(NamedTuple):
@@ -73,7 +77,7 @@ class Plan:
         check_options(votes := CastVotes.of(audit.given.of(Voted), len(audit.classes)), costs)
         self.budget, self.costs = float(budget), {str(name): float(cost) for name, cost in costs.items()}
         self.checks = MoreChecks(audit, acceptance, picked_share)
-        self.voters = {name: MoreVotes(audit, votes, voter_number(votes, name)) for name in self.costs if name != CHECK}
+        self.voters = {name: MoreVotes(audit, votes, voter_index(votes, name)) for name in self.costs if name != CHECK}
         self.options: dict[str, Option] = {name: self.voters.get(name, self.checks) for name in self.costs}
         self.accuracy = acceptance.measured.accuracy().value
 
@@ -91,7 +95,7 @@ class Plan:
         lines = {}
         for name, choice in self.options.items():
             n_rows = self.rows_for(name, self.budget)
-            afterwards = self.checks.afterwards(n_rows) if name == CHECK else (np.nan, np.nan)
+            afterwards = self.checks.forecast_width_and_accepted(n_rows) if name == CHECK else (np.nan, np.nan)
             lines[name] = n_rows, n_rows * self.costs[name], *choice.gain(n_rows), *afterwards, self.needs(name)
         columns = ["rows", "cost", "gain", "lower", "upper", "width", "accepted", "needs"]
         table = pd.DataFrame(lines.values(), pd.Index(lines, name="option"), columns)
@@ -143,12 +147,12 @@ class Plan:
         if self.best is None:
             return f"Nothing is worth its price: no option is forecast to gain half a point of accuracy.{also}"
         parts = [
-            f"check {counted(n_rows, 'more row')}"
+            f"check {format_count(n_rows, 'more row')}"
             if name == CHECK
-            else f"ask {shown(name)} about {counted(n_rows, 'more row')}"
+            else f"ask {short_repr(name)} about {format_count(n_rows, 'more row')}"
             for name, n_rows in self.best.rows.items()
         ]
         action = ", and then ".join(parts)
         gain = f"about {100 * self.best.gain:.1f} points of accuracy"
-        cost = money(self.best.cost)
+        cost = format_money(self.best.cost)
         return f"{action[0].upper()}{action[1:]}: that costs {cost}, and is forecast to gain {gain}.{also}"

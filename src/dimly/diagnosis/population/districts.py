@@ -39,7 +39,7 @@ class Districts:
         self.most = np.minimum(np.where(unreported, remainder, source.counts)[:, :, None], self.inside[:, None])
 
     @staticmethod
-    def suits(source: Counts, n_rows: int) -> bool:
+    def is_applicable(source: Counts, n_rows: int) -> bool:
         """Return whether the source has exact counts, of groups that do not overlap."""
         is_exact = len(source) and not source.noise_sd.any() and source.sample_size is None
         return bool(is_exact and np.bincount(source.membership(n_rows).indices).max() == 1)
@@ -58,7 +58,7 @@ class Districts:
         upper = 1 - (self.inside[:, None] - self.most).sum(axis=0) / self.whole
         return lower.clip(0, 1), upper.clip(0, 1)
 
-    def ranges(self, rng: np.random.Generator) -> tuple[Array, Array]:
+    def narrowed_bounds(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return the `bounds`, narrowed by assuming that each part's rate is linear in a district's composition."""
         lower, upper = self.bounds()
         sizes = self.source.sizes

@@ -8,12 +8,12 @@ import pandas as pd
 from dimly import limits
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.population.regression import check_enough, cluster_numbers
-from dimly.diagnosis.population.shares import column_of_rows
-from dimly.errors import DimlyError, RowError, listed, option
-from dimly.estimation import LEAST_CHECKS
-from dimly.estimation.ranking import Entries, ranking
-from dimly.supervision.target import Ordered
+from dimly.diagnosis.population.regression import cluster_numbers, require_random_checks
+from dimly.diagnosis.population.shares import resolve_column
+from dimly.errors import DimlyError, RowError, format_list, option
+from dimly.estimation import MIN_CHECKS
+from dimly.estimation.ranking import ScoreEntries, rank_systems
+from dimly.supervision.target import OrdinalTarget
 
 
 def score_table(audit: Audit, by: Any, cluster: Any) -> Any:
@@ -36,16 +36,16 @@ def win_rate_table(audit: Audit, a: Any, b: Any, cluster: Any) -> Any:
     return _leaderboard(audit, [_system_column(audit, a), _system_column(audit, b)], [1 - b_wins, b_wins], cluster)
 
 
-def _require_ordered(audit: Audit, need: str) -> Ordered:
+def _require_ordered(audit: Audit, need: str) -> OrdinalTarget:
     """Return the audit's ordered target, or raise DimlyError with the text `need` if the classes have no order."""
-    if not isinstance(audit.target, Ordered):
-        raise DimlyError(f"{need}. Fit again with {option('order')}, for the classes {listed(audit.classes)}.")
+    if not isinstance(audit.target, OrdinalTarget):
+        raise DimlyError(f"{need}. Fit again with {option('order')}, for the classes {format_list(audit.classes)}.")
     return audit.target
 
 
 def _system_column(audit: Audit, by: Any) -> Any:
     """Return each row's system, or raise RowError for the first row where it is missing."""
-    column = column_of_rows(audit, by)
+    column = resolve_column(audit, by)
     if (is_missing := (column.isna() | (column == "")).to_numpy()).any():
         raise RowError(
             "There is no system in {row}. Fill it in, or leave the row out of the fit.", int(is_missing.argmax())
@@ -59,15 +59,17 @@ def _leaderboard(audit: Audit, sides: list[Any], values: list[Array], cluster: A
     A row has one side for a score, and two for a contest. For each side, `sides` has every row's system, and `values`
     has what each class is worth to that system, from 0 to 1.
     """
-    check_enough(audit, LEAST_CHECKS)
-    sample, probabilities = audit.sample, audit.unchecked("labels")
+    require_random_checks(audit, MIN_CHECKS)
+    sample, probabilities = audit.sample, audit.held_out_probabilities("labels")
     system, names = pd.factorize(pd.concat([side.astype(object) for side in sides]), sort=True)
     limits.check("Systems", len(names), limits.SYSTEMS, "Is this a column of ids?")
     scores = np.full((len(sides), sample.n_rows), np.nan)
     scores[:, sample.checked] = np.array(values)[:, audit.checks.truth]
     rows, predicted = np.tile(np.arange(sample.n_rows), len(sides)), (np.array(values) @ probabilities.T).ravel()
-    cluster = None if cluster is None else column_of_rows(audit, cluster)
+    cluster = None if cluster is None else resolve_column(audit, cluster)
     clusters = cluster_numbers(audit, pd.DataFrame(index=range(sample.n_rows)), cluster)
-    table = pd.DataFrame(ranking(Entries(rows, system, predicted, scores.ravel()), sample, clusters)._asdict())
+    table = pd.DataFrame(
+        rank_systems(ScoreEntries(rows, system, predicted, scores.ravel()), sample, clusters)._asdict()
+    )
     table = table.assign(rows=np.bincount(system)).set_axis(pd.Index(names.tolist(), name="system"))
     return table.sort_values("estimate", ascending=False, kind="stable")

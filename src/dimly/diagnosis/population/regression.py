@@ -8,12 +8,27 @@ import numpy as np
 import pandas as pd
 
 from dimly import limits
-from dimly.arrays import Array, digest, first
+from dimly.arrays import Array, digest, first_true
 from dimly.diagnosis.audit import Audit
-from dimly.errors import DimlyError, RowError, check_choice, listed, option, shown, suggestion, worded
-from dimly.estimation import LEAST_CHECKS
+from dimly.errors import (
+    DimlyError,
+    RowError,
+    check_choice,
+    did_you_mean,
+    format_list,
+    option,
+    python_or_cli,
+    short_repr,
+)
+from dimly.estimation import MIN_CHECKS
 from dimly.estimation.estimable import estimable_part
-from dimly.estimation.regression import Coefficients, Model, Regression, Separated, checks_for
+from dimly.estimation.regression import (
+    Coefficients,
+    Regression,
+    RegressionDesign,
+    SeparationError,
+    checks_needed_for_width,
+)
 from dimly.supervision.inputs import as_column, common_index, pandas_index
 
 # The name of the true class in a formula.
@@ -26,7 +41,7 @@ NO_CHECKS, FEW_CHECKS, SEPARATED = (
     "too few checks bear on it",
     "its checks all have one outcome",
 )
-CHECK_MORE = worded("Check more rows, drawn at random.", "Check more rows, with dimly review.")
+CHECK_MORE = python_or_cli("Check more rows, drawn at random.", "Check more rows, with dimly review.")
 
 
 def regression_table(audit: Audit, formula: str, data: Any, family: str, cluster: Any, width: float | None) -> Any:
@@ -39,10 +54,10 @@ def regression_table(audit: Audit, formula: str, data: Any, family: str, cluster
     """
     check_choice("family", family, ("linear", "logistic"))
     if not (width is None or (isinstance(width, Real) and 0 < width < np.inf)):
-        raise DimlyError(f"{option('width', shown(width))}. Give the wanted width of the intervals, above 0.")
-    check_enough(audit, LEAST_CHECKS)
+        raise DimlyError(f"{option('width', short_repr(width))}. Give the wanted width of the intervals, above 0.")
+    require_random_checks(audit, MIN_CHECKS)
     sample, frame = audit.sample, _covariates(audit, data)
-    clusters, probabilities = cluster_numbers(audit, frame, cluster), audit.unchecked("labels")
+    clusters, probabilities = cluster_numbers(audit, frame, cluster), audit.held_out_probabilities("labels")
     names, model, version_of_class = _build_model(
         formula, frame, audit.classes, probabilities.argmax(axis=1), family == "logistic"
     )
@@ -52,7 +67,7 @@ def regression_table(audit: Audit, formula: str, data: Any, family: str, cluster
     notes = np.select([estimable.is_separated, ~estimable.is_determined], [SEPARATED, NO_CHECKS], "").astype(object)
     _check_some_term_is_left(names, notes)
     # The standard errors need residual degrees of freedom: more checks than terms.
-    check_enough(audit, len(estimable.columns) + LEAST_CHECKS // 2)
+    require_random_checks(audit, len(estimable.columns) + MIN_CHECKS // 2)
     try:
         regression = Regression(
             estimable.model,
@@ -61,7 +76,7 @@ def regression_table(audit: Audit, formula: str, data: Any, family: str, cluster
             probabilities @ np.eye(version_of_class.max() + 1)[version_of_class],
             clusters,
         )
-    except Separated as error:
+    except SeparationError as error:
         raise _separation_error(names[estimable.columns[error.term]]) from None
     corrected = regression.corrected()
     notes[
@@ -95,9 +110,9 @@ def _coefficient_columns(
         "checks_lower": checks_alone.lower,
         "checks_upper": checks_alone.upper,
     }
-    columns |= {"weak_alone": weak_alone, "worth": audit.n_measuring * error_ratio**2}
+    columns |= {"weak_alone": weak_alone, "worth": audit.n_random_checks * error_ratio**2}
     if width is not None:
-        columns["more_checks"] = checks_for(width, corrected, audit.n_measuring, audit.sample.n_rows)
+        columns["more_checks"] = checks_needed_for_width(width, corrected, audit.n_random_checks, audit.sample.n_rows)
     return columns
 
 
@@ -108,23 +123,23 @@ def _check_some_term_is_left(names: list[str], notes: Array) -> None:
         if notes[last := asked[-1]] == SEPARATED:
             raise _separation_error(names[last])
         raise DimlyError(
-            f"{shown(names[last])} cannot be estimated, since {notes[last]}. {CHECK_MORE} Or merge its groups."
+            f"{short_repr(names[last])} cannot be estimated, since {notes[last]}. {CHECK_MORE} Or merge its groups."
         )
 
 
 def _separation_error(name: str) -> DimlyError:
     """Return the error for a logistic term that separates the outcome on the checked rows."""
     return DimlyError(
-        f"Among the checked rows, {shown(name)} separates the outcome completely, so its logistic coefficient has no "
-        f"finite value. {CHECK_MORE} Or merge its groups, or leave it out."
+        f"Among the checked rows, {short_repr(name)} separates the outcome completely, so its logistic coefficient has "
+        f"no finite value. {CHECK_MORE} Or merge its groups, or leave it out."
     )
 
 
-def check_enough(audit: Audit, minimum: int) -> None:
+def require_random_checks(audit: Audit, minimum: int) -> None:
     """Raise DimlyError if fewer than `minimum` checks were drawn at random and answered."""
-    if audit.n_measuring < minimum:
+    if audit.n_random_checks < minimum:
         raise DimlyError(
-            f"{audit.n_measuring:,} checked row(s) were drawn at random, but this estimate needs {minimum:,}. "
+            f"{audit.n_random_checks:,} checked row(s) were drawn at random, but this estimate needs {minimum:,}. "
             f"{CHECK_MORE}"
         )
 
@@ -143,7 +158,7 @@ def variables_in(formula: str) -> set[str]:
 def _formula_error(formula: str, why: object) -> DimlyError:
     """Return the error for a formula that cannot be used, with the reason and an example."""
     return DimlyError(
-        f"The formula {shown(formula)} cannot be used: {str(why).splitlines()[0].rstrip('.')}. Write it as in "
+        f"The formula {short_repr(formula)} cannot be used: {str(why).splitlines()[0].rstrip('.')}. Write it as in "
         "I(label == 'yes') ~ age + C(region), with `backticks` around a name that has spaces."
     )
 
@@ -160,10 +175,10 @@ def _covariates(audit: Audit, data: Any) -> Any:
 def _complete_column(frame: Any, name: str) -> Any:
     """Return a column of `frame`, or raise DimlyError if it is absent or has a missing value."""
     if name not in frame:
-        raise DimlyError(f"There is no column {shown(name)}. {suggestion(name, frame.columns)}")
+        raise DimlyError(f"There is no column {short_repr(name)}. {did_you_mean(name, frame.columns)}")
     if frame[name].isna().any():
-        problem = f"The column {shown(name)}, {{row}}, is empty. Fill it in, or leave the row out of the fit."
-        raise RowError(problem, first(frame[name].isna()))
+        problem = f"The column {short_repr(name)}, {{row}}, is empty. Fill it in, or leave the row out of the fit."
+        raise RowError(problem, first_true(frame[name].isna()))
     return frame[name]
 
 
@@ -182,19 +197,19 @@ def cluster_numbers(audit: Audit, frame: Any, cluster: Any) -> Array | None:
     clusters = np.asarray(pd.factorize(_complete_column(frame, cluster))[0])
     if (count := len(np.unique(clusters[audit.sample.checked]))) < _MIN_CLUSTERS:
         raise DimlyError(
-            f"The checks lie in {count} cluster(s) of {shown(cluster)}, but clustered errors need {_MIN_CLUSTERS}. "
-            "Leave out the cluster, or in a regression make it a term of the formula."
+            f"The checks lie in {count} cluster(s) of {short_repr(cluster)}, but clustered errors need "
+            f"{_MIN_CLUSTERS}. Leave out the cluster, or in a regression make it a term of the formula."
         )
     return clusters
 
 
 def _build_model(
     formula: str, frame: Any, classes: list[Any], likeliest: Array, is_logistic: bool
-) -> tuple[list[str], Model, Array]:
+) -> tuple[list[str], RegressionDesign, Array]:
     """Evaluate `formula` on all rows once for each class, as if every row had that class.
 
-    Classes that give the same design matrix and outcome share one version of them. Return the terms' names, the `Model`
-    that holds the versions, and each class's index among the versions.
+    Classes that give the same design matrix and outcome share one version of them. Return the terms' names, the
+    `RegressionDesign` that holds the versions, and each class's index among the versions.
     """
     import formulaic
 
@@ -239,7 +254,8 @@ def _build_model(
     terms, outcome = map(np.array, zip(*versions.values(), strict=True))
     if len(versions) == 1:
         raise DimlyError(
-            f"The formula {shown(formula)} is the same for every class. In it, `label` is one of {listed(classes, 12)}."
+            f"The formula {short_repr(formula)} is the same for every class. In it, `label` is one of "
+            f"{format_list(classes, 12)}."
         )
     if outcome.shape[2] != 1 or not terms.shape[2]:
         raise _formula_error(formula, "it needs one number as its outcome, and at least one term")
@@ -247,22 +263,27 @@ def _build_model(
         raise _formula_error(formula, "it gives an infinite value for some row")
     if is_logistic and not np.isin(outcome, (0, 1)).all():
         raise _formula_error(formula, "a logistic outcome must be true or false")
-    return list(spec.rhs.column_names), Model(terms, outcome[..., 0], is_logistic), np.array(version_of_class)
+    return (
+        list(spec.rhs.column_names),
+        RegressionDesign(terms, outcome[..., 0], is_logistic),
+        np.array(version_of_class),
+    )
 
 
-def _check_terms(names: list[str], model: Model, truth: Array, checked: Array) -> None:
+def _check_terms(names: list[str], model: RegressionDesign, truth: Array, checked: Array) -> None:
     """Raise DimlyError if a term is collinear with earlier ones, or the outcome is constant on the checks."""
     design = model.terms.reshape(-1, len(names))
     triangle = np.linalg.qr(design / np.maximum(np.linalg.norm(design, axis=0), 1e-300), mode="r")
     if (is_redundant := np.abs(np.pad(np.diag(triangle), (0, len(names) - len(triangle)))) < 1e-7).any():
         raise DimlyError(
-            f"{shown(names[first(is_redundant)])} is constant, or follows from the terms before it. Leave it out."
+            f"{short_repr(names[first_true(is_redundant)])} is constant, or follows from the terms before it. Leave it "
+            "out."
         )
     if np.ptp(model.outcome[truth, checked]) == 0:
         raise DimlyError(f"The outcome is the same on every checked row, so nothing can be fitted. {CHECK_MORE}")
 
 
-def _naive_coefficients(audit: Audit, model: Model, version_of_class: Array, probabilities: Array) -> Array:
+def _naive_coefficients(audit: Audit, model: RegressionDesign, version_of_class: Array, probabilities: Array) -> Array:
     """Return the naive coefficients, which treat the majority vote as the true class.
 
     The most probable class breaks ties, and stands in where nobody voted. The result is NaN if those labels separate a
@@ -270,6 +291,6 @@ def _naive_coefficients(audit: Audit, model: Model, version_of_class: Array, pro
     """
     labels = (audit.given.tally(np.arange(len(probabilities))) + 1e-3 * probabilities).argmax(axis=1)
     try:
-        return model.solved(np.eye(len(model.terms))[:, version_of_class[labels]])
-    except Separated:
+        return model.solve(np.eye(len(model.terms))[:, version_of_class[labels]])
+    except SeparationError:
         return np.full(model.terms.shape[2], np.nan)

@@ -12,9 +12,9 @@ from dimly import limits
 from dimly.arrays import TINY, Array, log_softmax, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.population.districts import Districts
-from dimly.diagnosis.population.uncertainty import Offsets
-from dimly.errors import DimlyError, shown, suggestion
-from dimly.estimation import LEAST_CHECKS, mean
+from dimly.diagnosis.population.uncertainty import ShareRecalibration
+from dimly.errors import DimlyError, did_you_mean, short_repr
+from dimly.estimation import MIN_CHECKS, mean
 from dimly.fitting.effort import Stream
 from dimly.kinds.counts import Counts
 from dimly.kinds.presence import Presence
@@ -37,15 +37,15 @@ class Shares:
 
     1. Exact totals of districts that cut across the parts, if they are the only evidence (`Districts`).
     2. The checks, if there are enough of them.
-    3. The likelihood of the weak evidence (`Offsets`).
+    3. The likelihood of the weak evidence (`ShareRecalibration`).
 
     `share` is the mean of the model's probabilities. `adjusted` is the corrected estimate, with the interval `lower` to
     `upper`. These have shape (n_classes, n_parts). `bounds` has the limits that exact totals impose, or is None.
     """
 
     def __init__(self, audit: Audit, by: Any) -> None:
-        audit.state.check_shares_have_meaning()
-        self.audit, (part, self.names) = audit, parts_of(audit, by)
+        audit.state.check_estimates_shares()
+        self.audit, (part, self.names) = audit, group_rows_by(audit, by)
         self._counts = [source for source in audit.evidence.sources if isinstance(source, Counts)]
         what = "Groups times classes, for shares with intervals"
         limits.check(
@@ -53,7 +53,9 @@ class Shares:
         )
         self.part, evidence = part, audit.evidence
         self.districts = [
-            Districts(source, part, audit.people) for source in self._counts if Districts.suits(source, audit.n_rows)
+            Districts(source, part, audit.people)
+            for source in self._counts
+            if Districts.is_applicable(source, audit.n_rows)
         ]
         self.bounds = None
         if self.districts:
@@ -62,7 +64,7 @@ class Shares:
         self.share = self.adjusted = self._mean_by_part(softmax(audit.scores))
         self.covariance = np.eye(self.share.size)
         self.lower, self.upper = np.zeros_like(self.share), np.ones_like(self.share)
-        n_checked = audit.n_measuring
+        n_checked = audit.n_random_checks
         census = self.districts[0] if self.districts and self.districts[0].cover_everyone else None
         self.rests_on_totals = (
             census is not None
@@ -71,8 +73,8 @@ class Shares:
             and self._part_of_each_statement(census.source) is None
         )
         if census is not None and self.rests_on_totals:
-            self.lower, self.upper = census.ranges(audit.settings.rng(Stream.SAMPLE))
-        elif n_checked >= (LEAST_CHECKS if evidence.weak and not evidence.has_only_rules else 1):
+            self.lower, self.upper = census.narrowed_bounds(audit.settings.rng(Stream.SAMPLE))
+        elif n_checked >= (MIN_CHECKS if evidence.weak and not evidence.has_only_pseudo_labels else 1):
             self._estimate_from_checks()
         else:
             self._estimate_from_likelihood()
@@ -104,9 +106,9 @@ class Shares:
 
         This is prediction-powered inference, so the intervals hold even if every weak source is wrong.
         """
-        audit, probabilities = self.audit, self.audit.unchecked("labels")
+        audit, probabilities = self.audit, self.audit.held_out_probabilities("labels")
         self.adjusted = self.adjusted.copy()
-        for part in np.unique(self.part[audit.sample.rows[audit.sample.measures]]):
+        for part in np.unique(self.part[audit.sample.rows[audit.sample.is_random_check]]):
             among = self.part[: len(probabilities)] == part
             estimates = [
                 mean(audit.checks.truth == k, audit.sample, predicted, among=among, new_rows=True)
@@ -121,10 +123,10 @@ class Shares:
         Without such a source, the intervals stay at 0 to 1.
         """
         evidence = self.audit.evidence
-        share_sources = evidence.showing_shares
+        share_sources = evidence.class_share_sources
         if not share_sources:
             return
-        self.offsets = Offsets(self.audit, evidence.with_sources(share_sources), self.part)
+        self.offsets = ShareRecalibration(self.audit, evidence.with_sources(share_sources), self.part)
         self.adjusted = self.offsets.shares(self.offsets.scores(self.offsets.estimate))
         if self.audit.held_out.n_units:
             self._set_wald_intervals()
@@ -141,7 +143,7 @@ class Shares:
         A bias that all the voters share cannot be seen in their votes.
         """
         # Rows that have left the table come last. They have no final label, so the audit's posterior fills in.
-        delivered = self.audit.unchecked("labels").T
+        delivered = self.audit.held_out_probabilities("labels").T
         posterior = np.hstack([delivered, self.audit.posterior[:, delivered.shape[1] :]])
         is_label = posterior.argmax(axis=0) == np.arange(len(posterior))[:, None]
         self.lower = np.maximum(self.lower - _SHARED_BIAS_FACTOR * self._mean_by_part(is_label * (1 - posterior)), 0)
@@ -221,7 +223,7 @@ class Shares:
 
                 def rising(scores: Array, pools: Array = pools, positive_rate: float = positive_rate) -> float:
                     log_absent = membership @ log_complement(log_softmax(scores)).T
-                    return float(source.chance_of_finding(log_absent)[pools, k].mean() - positive_rate)
+                    return float(source.positive_test_probability(log_absent)[pools, k].mean() - positive_rate)
 
                 side[k, part] = positive_rate if positive_rate in (0, 1) else self._solve_for_share(part, k, rising)
                 other[1 - k, part] = 1 - side[k, part]
@@ -249,7 +251,7 @@ class Shares:
         """
         for name in (first, second):
             if name not in self.names:
-                raise DimlyError(f"There is no group {shown(name)}. {suggestion(name, self.names)}")
+                raise DimlyError(f"There is no group {short_repr(name)}. {did_you_mean(name, self.names)}")
         a, b = self.names.index(first), self.names.index(second)
         cells = np.arange(self.share.size).reshape(self.share.shape)
         deviation = np.sqrt(np.diag(self.covariance)) + 1e-300
@@ -264,13 +266,13 @@ class Shares:
         return pd.DataFrame({"class": self.audit.classes, "difference": estimate, "lower": lower, "upper": upper})
 
 
-def column_of_rows(audit: Audit, by: Any) -> Any:
+def resolve_column(audit: Audit, by: Any) -> Any:
     """Return `by` as a Series with a value for each row. It is the name of a column of X, or the values."""
     if isinstance(by, str):
         columns = list(getattr(audit.table, "columns", ()))
         if by not in columns:
-            fix = suggestion(by, columns) if columns else "Give a value for each row instead."
-            raise DimlyError(f"X has no column {shown(by)}. {fix}")
+            fix = did_you_mean(by, columns) if columns else "Give a value for each row instead."
+            raise DimlyError(f"X has no column {short_repr(by)}. {fix}")
         by = audit.table[by].iloc[: audit.sample.n_rows]
     else:
         common_index(audit.index, pandas_index(by), "X and by")
@@ -280,14 +282,14 @@ def column_of_rows(audit: Audit, by: Any) -> Any:
     return column
 
 
-def parts_of(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
+def group_rows_by(audit: Audit, by: Any) -> tuple[Array, list[Any]]:
     """Return each row's group index under `by`, and the groups' names.
 
     Missing values form the group "(missing)". If `by` is None, all rows are in the group "all".
     """
     if by is None:
         return np.zeros(audit.n_rows, dtype=int), ["all"]
-    column = column_of_rows(audit, by)
+    column = resolve_column(audit, by)
     part, names = pd.factorize(column, sort=True)
     part = np.pad(part, (0, audit.n_rows - len(part)), mode="edge")
     return np.where(part < 0, len(names), part), [*names.tolist(), *(["(missing)"] if (part < 0).any() else [])]

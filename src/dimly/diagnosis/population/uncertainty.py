@@ -9,7 +9,7 @@ import numpy as np
 
 from dimly.arrays import Array, log_softmax, softmax
 from dimly.diagnosis.audit import Audit
-from dimly.models.base import Effort
+from dimly.models.base import StoppingRule
 from dimly.models.lbfgs import minimise
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
@@ -21,7 +21,7 @@ _OFFSET_PRIOR, _SCALE_PRIOR = 1e-3, 1.0
 _STEP = 0.03
 
 
-class Offsets:
+class ShareRecalibration:
     """A recalibration of the out-of-fold scores, with an offset for each class and part, and one common scale.
 
     `part` is each row's index among the parts of the population. A parameter vector `x` has the offsets of all classes
@@ -68,7 +68,7 @@ class Offsets:
         """Re-estimate the objective's confusion matrices by up to `steps` EM steps, with `x` held fixed."""
         sources, channels = self.objective.row_sources, self.objective.channels
         if sources.has_learnt_channels:
-            channels = sources.improved(channels, self.scores(x)[:, sources.rows], steps, 1e-5)
+            channels = sources.run_em(channels, self.scores(x)[:, sources.rows], steps, 1e-5)
             self.objective = self.objective.with_channels(channels)
 
     def _fit_parameters(self) -> Array:
@@ -84,7 +84,7 @@ class Offsets:
 
         for _ in range(8 if self.objective.row_sources.has_learnt_channels else 1):
             self._profile_channels(x, 10)
-            x = minimise(scaled, x / scale, Effort(200, 1e-9)).x * scale
+            x = minimise(scaled, x / scale, StoppingRule(200, 1e-9)).x * scale
         self._profile_channels(x, 60)
         return x
 

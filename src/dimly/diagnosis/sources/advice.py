@@ -20,7 +20,7 @@ NEGLIGIBLE = 0.01
 _MAX_REFITS = 3
 
 
-class Advice:
+class RemovalAdvice:
     """The advice on each voter: whether it is needed, removable, or undecided by the checks.
 
     Among redundant voters, any one could be removed but not all. So voters are called removable only if they can all be
@@ -37,18 +37,18 @@ class Advice:
 
     @property
     def _can_measure(self) -> bool:
-        return self.audit.n_measuring >= CONFIRMING_CHECKS
+        return self.audit.n_random_checks >= CONFIRMING_CHECKS
 
     def loss_without_source(self, name: str) -> Estimate:
         """Estimate the accuracy that the labels lose without a source. It is NaN with too few checks."""
-        return self.refits.loss(Removal(sources=frozenset([name]))) if self._can_measure else Estimate()
+        return self.refits.accuracy_loss(Removal(sources=frozenset([name]))) if self._can_measure else Estimate()
 
     def _loss_without(self, numbers: Array) -> Estimate:
         """Estimate the accuracy lost without the voters at these indices, and any source that they leave empty."""
         voters = frozenset(self.votes.voters[number] for number in numbers)
         remaining_sources = {voter.source for voter in self._active_voters if voter not in voters}
         emptied_sources = frozenset(voter.source for voter in voters) - remaining_sources
-        return self.refits.loss(
+        return self.refits.accuracy_loss(
             Removal(emptied_sources, frozenset(voter for voter in voters if voter.source in remaining_sources))
         )
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.sources.advice import REMOVABLE, UNDECIDED, Advice
+from dimly.diagnosis.sources.advice import REMOVABLE, UNDECIDED, RemovalAdvice
 from dimly.diagnosis.sources.cast_votes import CastVotes
 from dimly.diagnosis.sources.voter_accuracy import CHECKS, majority_labels, voter_accuracy
 from dimly.supervision.roles import PseudoLabels
@@ -19,7 +19,7 @@ COLUMNS += ["majority_accuracy", "agreement", "copy_of", "family", "share_of_vot
 _REGULAR_COVERAGE = 0.9
 
 
-def voter_table(audit: Audit, advice: Advice) -> Any:
+def voter_table(audit: Audit, advice: RemovalAdvice) -> Any:
     """Return each voter's and rule's coverage, accuracy and agreement, least accurate first.
 
     The index is the voter's position in `advice.votes.voters`. The advice is only what is known without a refit.
@@ -37,7 +37,7 @@ def voter_table(audit: Audit, advice: Advice) -> Any:
         annotator=pd.Series([voter.title for voter in votes.voters]),
         count=counts.astype(int),
         coverage=np.minimum(counts / audit.n_rows, 1),
-        agreement=votes.means(votes.chance_right(majority_labels(audit))) if len(counts) else np.nan,
+        agreement=votes.means(votes.probability_right(majority_labels(audit))) if len(counts) else np.nan,
         copy_of=[originals.get(source.voter_name(i), "") for source in sources for i in range(len(source.voters))],
         family=pd.array([families.get(voter) for voter in votes.voters], dtype="Int64"),
         share_of_votes=counts / max(counts.sum(), 1),
@@ -47,7 +47,7 @@ def voter_table(audit: Audit, advice: Advice) -> Any:
     return table[COLUMNS].sort_values("accuracy", kind="stable")
 
 
-def with_advice_from_refits(voters: Any, advice: Advice) -> Any:
+def with_advice_from_refits(voters: Any, advice: RemovalAdvice) -> Any:
     """Return a `voter_table` with its `advice` and `can_drop` columns updated by refits.
 
     The voters that are marked `can_drop` can all be removed together.

@@ -73,6 +73,6 @@ class CastVotes:
         counts = self.totals()
         return np.asarray(self.totals(values) / np.where(counts > 0, counts, np.nan))
 
-    def chance_right(self, probabilities: Array) -> Array:
+    def probability_right(self, probabilities: Array) -> Array:
         """Return the probability that each vote is right, given `probabilities` of shape (n_rows, n_classes)."""
         return np.asarray(np.einsum("vk,vk->v", probabilities[self.row], self.masks[self.ballot]).clip(0, 1))

@@ -17,7 +17,7 @@ from dimly.fitting.effort import Stream
 from dimly.fitting.heldout import HeldOut
 from dimly.fitting.recipes import Recipe
 from dimly.fitting.stand_ins import exact_evidence
-from dimly.fitting.training import anneal, temperatures, train, with_unlabelled_rows
+from dimly.fitting.training import anneal, anneal_unlabelled_rows, temperatures, train
 from dimly.label_model.calibration import can_calibrate
 from dimly.label_model.stacking import stack
 from dimly.models.base import Fitter
@@ -79,25 +79,28 @@ class Refits:
         """Fit a model without `fold` and without `removal`, and return its scores for all rows."""
         recipe, training = self._recipe, removal.applied_to(self.held_out.folds.split(fold)[0])
         fitter, settings = self._train_quickly(recipe, training), self.audit.settings
-        learner, objective = self._learners[recipe].sketch(settings.effort.sketch), fitter.objective
+        learner, objective = self._learners[recipe].approximation(settings.effort.sketch), fitter.objective
         if not any(removal):
             self._full_fitters[fold] = fitter
         elif recipe.traits.refits and not objective.is_convex and len(objective.rows):
             # A cold start may end in a poor local minimum, but a warm start retains what the removed source taught.
             # So the warm start is used only if its loss is clearly lower.
             start = learner.start(objective, warm=self._full_fitters[fold])
-            warm = anneal(start, recipe.penalty, temperatures(objective)[-1:], settings.rough(recipe))
+            warm = anneal(start, recipe.penalty, temperatures(objective)[-1:], settings.rough_effort(recipe))
             fitter = warm if warm.value < fitter.value - 1 else fitter
         if objective.evidence.observed:
-            fitter = with_unlabelled_rows(learner, recipe, settings, fitter, settings.rough(recipe))
-        return self.audit.fair(recipe.weight * fitter.scores())
+            fitter = anneal_unlabelled_rows(learner, recipe, settings, fitter, settings.rough_effort(recipe))
+        return self.audit.floor_scores(recipe.weight * fitter.scores())
 
     def _train_quickly(self, recipe: Recipe, evidence: Evidence) -> Fitter:
         """Train `recipe` on `evidence` from a cold start, with reduced effort."""
         settings = self.audit.settings
         objective = Objective(evidence, settings.criterion, self.audit.channels)
         return train(
-            self._learners[recipe].sketch(settings.effort.sketch), objective, recipe.penalty, settings.rough(recipe)
+            self._learners[recipe].approximation(settings.effort.sketch),
+            objective,
+            recipe.penalty,
+            settings.rough_effort(recipe),
         )
 
     def _join_folds(self, fold_scores: list[Array]) -> Array:
@@ -115,7 +118,7 @@ class Refits:
             return []
         recipe, parts = self.audit.state.baseline[0], map(self.held_out.folds.split, range(self.held_out.n_folds))
         fitters = (self._train_quickly(recipe, exact_evidence(training, with_stand_ins=True)) for training, _ in parts)
-        return [self._join_folds([self.audit.fair(recipe.weight * fitter.scores()) for fitter in fitters])]
+        return [self._join_folds([self.audit.floor_scores(recipe.weight * fitter.scores()) for fitter in fitters])]
 
     def _posterior(self, removal: Removal) -> Array:
         """Return the refit's posterior, of shape (n_rows, n_classes), with each row's own check left out."""
@@ -132,14 +135,14 @@ class Refits:
             self._posteriors[removal] = cross_fitted_posterior(*arguments).T
         return self._posteriors[removal]
 
-    def loss(self, removal: Removal) -> Estimate:
+    def accuracy_loss(self, removal: Removal) -> Estimate:
         """Estimate the accuracy that the unchecked labels lose by `removal`, with a 95% interval.
 
         The rows on which the refits with and without the removal differ are known exactly. The checks among those rows
         show which refit is right more often.
         """
         audit, sample, target = self.audit, self.audit.sample, self.audit.target
-        full, ablated = (target.decided(self._posterior(part)) for part in (Removal(), removal))
+        full, ablated = (target.predicted_mask(self._posterior(part)) for part in (Removal(), removal))
         differs, gain = np.zeros(audit.n_rows, dtype=bool), np.zeros(audit.n_rows)
         differs[self._rows] = np.any(full != ablated, axis=1)
         gain[self._rows] = (1.0 * full - ablated)[np.arange(len(full)), self.evidence.exact_labels()]

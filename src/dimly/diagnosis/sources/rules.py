@@ -9,8 +9,8 @@ from dimly.arrays import Array, softmax
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.sources.cast_votes import CastVotes
 from dimly.diagnosis.sources.voter_accuracy import voter_accuracy
-from dimly.kinds.rules import SILENCE, Rules
-from dimly.supervision.classes import named_sets
+from dimly.kinds.rules import FALLBACK_RULE, Rules
+from dimly.supervision.classes import format_class_sets
 
 COLUMNS = ["source", "rule", "answer", "fires", "coverage", "overlap", "conflicts", "precision"]
 COLUMNS += ["exact_rows", "exact_precision", "weight", "exact_lower", "exact_upper"]
@@ -33,11 +33,11 @@ def rule_table(audit: Audit) -> Any:
         by_class[source.rows] += fired @ source.ballot_mask
     parts = []
     for source in sources:
-        cast, opinions = source.ballots.tocoo(), source.opinions(None)
+        cast, opinions = source.ballots.tocoo(), source.ballot_scores(None)
         row = np.asarray(source.rows)[cast.row]
         masks = source.ballot_mask[cast.col]
         rule = source.ballot_annotator[cast.col]
-        rule_weights = audit.state.label_model.voter_weights.of(source)[rule]
+        rule_weights = audit.state.label_model.voter_weights.for_source(source)[rule]
         votes = pd.DataFrame(
             {
                 "overlap": n_firing[row] > 1,
@@ -58,7 +58,9 @@ def rule_table(audit: Audit) -> Any:
         table["exact_precision"] = table["precision"].fillna(table["exact_precision"])
         classes_of_rule = np.zeros((len(rule_indices), len(audit.classes)), dtype=bool)
         np.logical_or.at(classes_of_rule, source.ballot_annotator, source.ballot_mask)
-        answers = np.where(classes_of_rule.any(axis=1), named_sets(classes_of_rule, audit.classes), np.array(None))
+        answers = np.where(
+            classes_of_rule.any(axis=1), format_class_sets(classes_of_rule, audit.classes), np.array(None)
+        )
         table = table.fillna({"fires": 0, "exact_rows": 0}).astype({"fires": int, "exact_rows": int})
         parts.append(
             table.assign(
@@ -69,8 +71,8 @@ def rule_table(audit: Audit) -> Any:
 
 
 def _is_real_rule(source: Rules) -> Array:
-    """Return a mask of the source's ballots that come from real rules, and not from the `SILENCE` stand-in."""
-    return np.array([voter != SILENCE for voter in source.voters], dtype=bool)[source.ballot_annotator]
+    """Return a mask of the source's ballots that come from real rules, and not from the `FALLBACK_RULE` stand-in."""
+    return np.array([voter != FALLBACK_RULE for voter in source.voters], dtype=bool)[source.ballot_annotator]
 
 
 def uncovered_table(audit: Audit) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, split_by
+from dimly.arrays import Array, indices_by_key
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.sources.cast_votes import CastVotes
 from dimly.estimation import Estimate, mean
@@ -53,15 +53,15 @@ def _accuracy_from_checks(audit: Audit, votes: CastVotes, winners: Array) -> Any
     """Estimate each voter's accuracy from the drawn checks among its rows. `winners` is the majority vote."""
     sample, truth = audit.sample, audit.evidence.exact_labels()
     lines = np.tile([*Estimate(), np.nan, 0], (len(votes.voters), 1))
-    n_measured = votes.totals(np.isin(votes.row, sample.rows[sample.measures]))
+    n_measured = votes.totals(np.isin(votes.row, sample.rows[sample.is_random_check]))
     votes = votes.where((n_measured[votes.voter] > 0) & (votes.row < sample.n_rows))
     majority_is_right = winners[sample.checked, truth[sample.checked]]
-    for voter_votes in map(votes.where, split_by(votes.voter)):
+    for voter_votes in map(votes.where, indices_by_key(votes.voter)):
         n_right, n_cast = (
             np.bincount(voter_votes.row, voter_votes.count * values, sample.n_rows)
             for values in (voter_votes.masks[voter_votes.ballot, truth[voter_votes.row]], 1)
         )
-        right, is_pilot = (n_right / np.maximum(n_cast, 1e-9))[sample.checked], sample.is_favoured(n_cast > 0)
+        right, is_pilot = (n_right / np.maximum(n_cast, 1e-9))[sample.checked], sample.is_oversampled(n_cast > 0)
         estimate = mean(right, sample, among=n_cast > 0, new_rows=is_pilot)
         weights = sample.weights.rows[sample.answered] * (n_cast > 0)[sample.checked]
         lines[voter_votes.voter[0]] = *estimate, np.average(majority_is_right, weights=weights), is_pilot
@@ -76,7 +76,7 @@ def _accuracy_from_agreement(audit: Audit, votes: CastVotes, winners: Array) -> 
     a voter with too few others to compare with.
     """
     independent, tempered = audit.posterior.T, audit.tempered_posterior.T
-    accuracy, tempered_accuracy = (votes.means(votes.chance_right(table)) for table in (independent, tempered))
+    accuracy, tempered_accuracy = (votes.means(votes.probability_right(table)) for table in (independent, tempered))
     sampling_margin = 1.96 * np.sqrt(tempered_accuracy * (1 - tempered_accuracy) / votes.totals().clip(1))
     margin = np.hypot(sampling_margin, votes.means(1 - tempered.max(axis=1)[votes.row]))
     figures = {

@@ -7,13 +7,13 @@ import pandas as pd
 
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
-from dimly.diagnosis.sources.advice import NEEDED, NEGLIGIBLE, REMOVABLE, UNDECIDED, Advice
+from dimly.diagnosis.sources.advice import NEEDED, NEGLIGIBLE, REMOVABLE, UNDECIDED, RemovalAdvice
 from dimly.diagnosis.sources.annotators import krippendorff_alpha
 from dimly.diagnosis.sources.refits import Refits, Removal
 from dimly.estimation import Estimate
-from dimly.fitting.heldout import excess
+from dimly.fitting.heldout import paired_difference
 from dimly.kinds.copies import MIN_SHARED_ROWS
-from dimly.kinds.labels import ANSWERED
+from dimly.kinds.labels import REVIEW_KIND
 from dimly.objective.compiled import Objective
 from dimly.objective.inference import statement_losses
 from dimly.progress import logger
@@ -25,7 +25,7 @@ COLUMNS = ["source", "kind", "statements", "rows", "worth", "error", "flag", "kr
 COLUMNS += ["points", "points_lower", "points_upper", "advice"]
 
 
-def source_table(audit: Audit, advice: Advice) -> Any:
+def source_table(audit: Audit, advice: RemovalAdvice) -> Any:
     """Return each source's size, value, warning flags and advice, the most valuable first.
 
     `worth` is the held-out log-likelihood that each statement of the other sources loses without this source. It is NaN
@@ -54,7 +54,7 @@ def source_table(audit: Audit, advice: Advice) -> Any:
     return pd.DataFrame(lines, columns=COLUMNS).sort_values("worth", ascending=False, kind="stable", ignore_index=True)
 
 
-def _points_and_advice(advice: Advice, name: str, loss: Estimate) -> tuple[float, float, float, str]:
+def _points_and_advice(advice: RemovalAdvice, name: str, loss: Estimate) -> tuple[float, float, float, str]:
     """Return the accuracy lost without a source in percentage points, its two limits, and the advice.
 
     The points are NaN if the advice is undecided. A source whose voters are all removable is removable, and adds at
@@ -78,7 +78,7 @@ def _is_harmful(audit: Audit, source: Source, lowers_the_score: bool, loss: Esti
     the other sources, and one of those is reliable.
     """
     # If exact labels and weak sources disagree, the exact labels are not at fault.
-    if source.kind == ANSWERED or audit.given.of(Exact) == [source]:
+    if source.kind == REVIEW_KIND or audit.given.of(Exact) == [source]:
         return False
     # Without the only source that names a class, that class would be lost.
     others = [_named_classes(other) for other in audit.given.observed if other.name != source.name]
@@ -87,14 +87,14 @@ def _is_harmful(audit: Audit, source: Source, lowers_the_score: bool, loss: Esti
     if not np.isnan(loss.upper):
         return loss.upper < 0
     # Fallible sources can show that they disagree, but not which is wrong. Picked checks are not representative.
-    unreliable_roles = Fallible if audit.n_measuring else Fallible | Exact
+    unreliable_roles = Fallible if audit.n_random_checks else Fallible | Exact
     reliable_sources = [other.name for other in audit.evidence.observed if not isinstance(other, unreliable_roles)]
     return bool(lowers_the_score and set(reliable_sources) - {source.name})
 
 
 def _named_classes(source: Source) -> Array:
     """Return a mask of the classes that the source's statements mention."""
-    tables = [table.any(axis=0) for table in source.by_class() if table.dtype == bool]
+    tables = [table.any(axis=0) for table in source.class_signatures() if table.dtype == bool]
     return np.asarray(np.any(tables, axis=0) if tables else np.full(len(source.classes), source.is_observed))
 
 
@@ -108,5 +108,5 @@ def _likelihood_gain(refits: Refits, name: str) -> tuple[float, float]:
         without_source, with_source = (statement_losses(others, scores) for scores in score_pair)
         losses += [held_out.by_unit(without_source, fold), held_out.by_unit(with_source, fold)]
         weight += without_source.weight
-    gain, error = excess(*losses)
+    gain, error = paired_difference(*losses)
     return (gain / weight, error / weight) if weight else (np.nan, np.nan)

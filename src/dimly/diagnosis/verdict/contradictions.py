@@ -6,10 +6,10 @@ import numpy as np
 
 from dimly.arrays import softmax
 from dimly.diagnosis.audit import Audit
-from dimly.errors import listed, shown
+from dimly.errors import format_list, short_repr
 from dimly.findings import Finding
-from dimly.fitting.training import ROUGH, train
-from dimly.models.base import Effort
+from dimly.fitting.training import ROUGH_TOLERANCE, train
+from dimly.models.base import StoppingRule
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
 from dimly.objective.paper_reading import set_term
@@ -20,16 +20,16 @@ from dimly.supervision.roles import Exact
 _MIN_LOG_LIKELIHOOD_RATIO, _MIN_SHARE_DIFFERENCE = 6.0, 0.1
 
 
-def wrong_balance(audit: Audit) -> list[Finding]:
+def balance_findings(audit: Audit) -> list[Finding]:
     """Return a finding for each stated class balance that the other evidence contradicts.
 
     The class shares are estimated without the balance and without the features: from the checks if there are enough,
     and otherwise from the sources that can show shares. A likelihood-ratio test compares them with the stated shares.
     """
     evidence = audit.given
-    share_sources = audit.evidence.showing_shares
+    share_sources = audit.evidence.class_share_sources
     weights = np.zeros(audit.n_rows)
-    weights[audit.sample.rows] = audit.sample.weights.rows * audit.sample.measures
+    weights[audit.sample.rows] = audit.sample.weights.rows * audit.sample.is_random_check
     # Scale the sampling weights so that they sum to the effective sample size.
     weights *= weights.sum() / max(weights @ weights, 1)
     checked = [replace(exact, weight=weights[exact.rows]) for exact in audit.evidence.of(Exact)]
@@ -40,21 +40,21 @@ def wrong_balance(audit: Audit) -> list[Finding]:
     ):
         return []
     objective = Objective(other_evidence)
-    fitter = train(LinearLearner(np.zeros((audit.n_rows, 0))), objective, 1.0, Effort(200, ROUGH / 100))
+    fitter = train(LinearLearner(np.zeros((audit.n_rows, 0))), objective, 1.0, StoppingRule(200, ROUGH_TOLERANCE / 100))
     shares, findings = softmax(fitter.scores(np.zeros(1, dtype=int)))[:, 0], []
     for source in (source for source in evidence.sources if source.is_balance):
-        stated = set_term(source, Log(), anneals=False).of_means(shares[None], 1.0)[2][0]
+        stated = set_term(source, Log(), anneals=False).loss_at_means(shares[None], 1.0)[2][0]
         loss = objective(np.repeat(np.log(stated + 1e-9)[:, None], audit.n_rows, axis=1))[0]
         k = int(np.argmax(np.abs(stated - shares)))
         if (
             loss - fitter.value > _MIN_LOG_LIKELIHOOD_RATIO + len(shares) / 2
             and abs(stated[k] - shares[k]) > _MIN_SHARE_DIFFERENCE
         ):
-            names = listed(other.name for other in other_evidence.sources)
+            names = format_list(other.name for other in other_evidence.sources)
             text = (
-                f"The balance {shown(source.name)} contradicts the other evidence: it gives {shown(audit.classes[k])} "
-                f"{stated[k]:.0%} of the rows, but the estimate from {names} is about {shares[k]:.0%}. "
-                "Correct the balance"
+                f"The balance {short_repr(source.name)} contradicts the other evidence: it gives "
+                f"{short_repr(audit.classes[k])} {stated[k]:.0%} of the rows, but the estimate from {names} is about "
+                f"{shares[k]:.0%}. Correct the balance"
             )
             fix = (
                 ", or say that the labels are not a random sample: --picked-label, or representative=False in Python."
@@ -65,7 +65,7 @@ def wrong_balance(audit: Audit) -> list[Finding]:
     return findings
 
 
-def repeated_rows(audit: Audit) -> list[Finding]:
+def duplicate_findings(audit: Audit) -> list[Finding]:
     """Return findings on duplicate and near-duplicate rows, for each kind that is at least 1% of the rows."""
     first_copies, positions = (audit.learners.duplicates, audit.near_copies), np.arange(audit.n_rows)
     n_identical, n_similar = (

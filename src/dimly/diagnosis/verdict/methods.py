@@ -9,8 +9,8 @@ from sklearn.metrics import cohen_kappa_score
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.sources.cast_votes import CastVotes
 from dimly.diagnosis.sources.voter_accuracy import ALL_ROWS, CHECKS
-from dimly.errors import counted, listed, shown
-from dimly.estimation import CONFIRMING_CHECKS, LEAST_CHECKS
+from dimly.errors import format_count, format_list, short_repr
+from dimly.estimation import CONFIRMING_CHECKS, MIN_CHECKS
 from dimly.features.vectors import Image, TextVector
 from dimly.supervision.roles import Exact, PseudoLabels
 from dimly.supervision.voted import Voted
@@ -37,7 +37,9 @@ def checks_table(audit: Audit) -> Any:
     answers[sample.answered] = np.array(audit.classes, dtype=object)[audit.checks.truth]
     chance = np.where(sample.chance > 0, sample.chance, np.nan)
     table = pd.DataFrame({"row": sample.rows, "answer": answers, "chance": chance, "weight": sample.weights.rows})
-    held_out = pd.DataFrame(audit.unchecked("labels")[sample.rows], columns=[f"p_{label}" for label in audit.classes])
+    held_out = pd.DataFrame(
+        audit.held_out_probabilities("labels")[sample.rows], columns=[f"p_{label}" for label in audit.classes]
+    )
     return pd.concat([table, held_out], axis=1).sort_values("row", ignore_index=True)
 
 
@@ -47,9 +49,9 @@ def paragraph(audit: Audit, accuracy: Any, voters: Any, estimated: str = "") -> 
     `accuracy` and `voters` are the diagnosis's tables. `estimated` is an optional last sentence on the estimate that
     was made.
     """
-    is_corrected = audit.n_measuring >= LEAST_CHECKS
+    is_corrected = audit.n_random_checks >= MIN_CHECKS
     parts = [_describe_sources(audit), _describe_sampling(audit), _describe_voters(audit, voters)]
-    if audit.n_measuring:
+    if audit.n_random_checks:
         labels = accuracy.loc["labels"]
         parts.append(
             f"The final labels have an estimated accuracy of {labels['accuracy']:.1%} "
@@ -89,22 +91,24 @@ def _describe_sources(audit: Audit) -> str:
         )
         size = "" if source.is_balance else f" on {len(source):,} {'rows' if source.groups is None else 'groups'}"
         description = voters.removeprefix(" from ") if kind == "rules" and voters else kind + voters
-        descriptions.append(f"{description}{size}" + (f" ({shown(source.name)})" if source.name != source.kind else ""))
+        descriptions.append(
+            f"{description}{size}" + (f" ({short_repr(source.name)})" if source.name != source.kind else "")
+        )
     encoder = audit.state.encoder
     models = dict.fromkeys(reader.model for reader in encoder.others if isinstance(reader, TextVector | Image))
-    pretrained = f", embedded with the pretrained {listed(models)}" if models else ""
+    pretrained = f", embedded with the pretrained {format_list(models)}" if models else ""
     features = f"{encoder.n_columns:,} feature column(s){pretrained}"
     return (
-        f"We classified {audit.sample.n_rows:,} rows as {listed(audit.classes, 12)} with dimly {__version__} (seed "
-        f"{audit.settings.seed}), using {features if encoder.n_columns else 'no features'}. The label sources were: "
-        f"{'; '.join(descriptions)}."
+        f"We classified {audit.sample.n_rows:,} rows as {format_list(audit.classes, 12)} with dimly {__version__} "
+        f"(seed {audit.settings.seed}), using {features if encoder.n_columns else 'no features'}. The label sources "
+        f"were: {'; '.join(descriptions)}."
     )
 
 
 def _describe_sampling(audit: Audit) -> str:
     """Return the sentences on how the checked rows were sampled."""
     sample = audit.sample
-    if not audit.n_measuring:
+    if not audit.n_random_checks:
         return "No exact label came from a sample with known inclusion probabilities, so the accuracy was not measured."
     is_drawn = sample.chance > 0
     chances, n_rounds = sample.chance[is_drawn], len(np.unique(sample.round[is_drawn]))
@@ -132,9 +136,9 @@ def _describe_voters(audit: Audit, voters: Any) -> str:
     checked = CastVotes.of(votes, len(audit.classes))
     checked = checked.where(np.isin(checked.row, audit.sample.checked))
     lines = [
-        f"{shown(voter['annotator'])} {voter['accuracy']:.1%} ({_describe_kappa(audit, checked, number)}"
-        f"95% interval {voter['lower']:.1%} to {voter['upper']:.1%}; from {counted(voter['checks'], 'check')} among "
-        f"its {counted(voter['count'], 'answer')}{', weighted to all rows' * (voter['about'] == ALL_ROWS)})"
+        f"{short_repr(voter['annotator'])} {voter['accuracy']:.1%} ({_describe_kappa(audit, checked, number)}"
+        f"95% interval {voter['lower']:.1%} to {voter['upper']:.1%}; from {format_count(voter['checks'], 'check')} "
+        f"among its {format_count(voter['count'], 'answer')}{', weighted to all rows' * (voter['about'] == ALL_ROWS)})"
         for number, voter in measured.sort_values("count", ascending=False, kind="stable").head(_MAX_VOTERS).iterrows()
     ]
     more = f"; {len(measured) - _MAX_VOTERS:,} less active voters are not listed" if len(measured) > _MAX_VOTERS else ""

@@ -9,9 +9,9 @@ import pandas as pd
 from dimly.diagnosis.accuracy.acceptance import Acceptance
 from dimly.diagnosis.accuracy.measured import EXACT_ALONE, MAJORITY
 from dimly.diagnosis.audit import Audit
-from dimly.errors import counted, listed, shown
+from dimly.errors import format_count, format_list, short_repr
 from dimly.supervision.roles import Forecastable
-from dimly.supervision.target import Ordered, Target
+from dimly.supervision.target import OrdinalTarget, Target
 
 # An interval that is wider than this is shown without its point estimate.
 _WIDE_INTERVAL = 0.15
@@ -24,18 +24,18 @@ _MAX_SKIPPED_SHARE = 0.03
 USE_IT = "Next: use the model on new rows."
 
 
-def span(lower: float, upper: float, digits: int = 0) -> str:
+def format_interval(lower: float, upper: float, digits: int = 0) -> str:
     """Format an interval of shares as "85% to 96%", rounded outward so that it contains the exact interval."""
     scale = 100 * 10**digits
     return f"{floor(scale * lower + 1e-9) / scale:.{digits}%} to {ceil(scale * upper - 1e-9) / scale:.{digits}%}"
 
 
-def digits_for(width: float) -> int:
+def decimals_for_width(width: float) -> int:
     """Return how many decimals a percentage should have, given the width of its interval."""
     return 0 if width >= 0.1 else 1 if width >= 0.01 else 2
 
 
-def figure(estimate: Any) -> tuple[str, str]:
+def format_accuracy(estimate: Any) -> tuple[str, str]:
     """Format an accuracy as a main figure and an interval, such as ("92%", "85% to 96%").
 
     `estimate` has the keys `accuracy`, `lower` and `upper`. If the interval is wide, or the accuracy would round to
@@ -43,28 +43,30 @@ def figure(estimate: Any) -> tuple[str, str]:
     """
     if estimate["lower"] > 1 - 1e-9:
         return "100%", ""
-    interval = span(estimate["lower"], estimate["upper"])
+    interval = format_interval(estimate["lower"], estimate["upper"])
     is_wide = estimate["upper"] - estimate["lower"] > _WIDE_INTERVAL or estimate["accuracy"] >= 0.995
     return (interval, "") if is_wide else (f"{estimate['accuracy']:.0%}", interval)
 
 
-def how_right(estimate: Any) -> str:
+def accuracy_phrase(estimate: Any) -> str:
     """Return a phrase for an accuracy, such as "about 92% right (85% to 96%)" or "70% to 95% right"."""
-    leading, interval = figure(estimate)
+    leading, interval = format_accuracy(estimate)
     return f"about {leading} right ({interval})" if interval else f"{leading} right"
 
 
-def sizes_in_words(sizes: Any, n_rows: int) -> str:
+def describe_class_sizes(sizes: Any, n_rows: int) -> str:
     """Return a sentence on how many rows have each label. Of many classes, only the largest are named."""
     sizes = sizes.sort_values(ascending=False, kind="stable")
     named = sizes if len(sizes) <= _MAX_SIZES + 1 else sizes[:_MAX_SIZES]
-    parts = [f"{count:,} {'are labelled ' * (i == 0)}{shown(label)}" for i, (label, count) in enumerate(named.items())]
+    parts = [
+        f"{count:,} {'are labelled ' * (i == 0)}{short_repr(label)}" for i, (label, count) in enumerate(named.items())
+    ]
     if len(rest := sizes[len(named) :]):
         parts.append(f"{len(rest):,} other classes have {rest.min():,} to {rest.max():,} each")
-    return f"Of {counted(n_rows, 'row')}, {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}."
+    return f"Of {format_count(n_rows, 'row')}, {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}."
 
 
-def shares_in_words(table: Any, target: Target) -> list[str]:
+def describe_shares(table: Any, target: Target) -> list[str]:
     """Return a sentence on the class shares of each group in a table from `Diagnosis.shares`.
 
     Of two classes only the rarer is given, and of more only the largest few. With many groups, only the lowest and the
@@ -73,19 +75,21 @@ def shares_in_words(table: Any, target: Target) -> list[str]:
     by_size = table.groupby("class", sort=False)["adjusted"].mean().sort_values(ascending=False, kind="stable").index
     classes = by_size[1:] if len(by_size) == 2 else by_size[:_MAX_SHARES]
     value_by_group, qualifier = table[table["class"] == classes[0]].set_index("group")["adjusted"], ""
-    names = {group: f"In {shown(group)}" for group in value_by_group.index}
+    names = {group: f"In {short_repr(group)}" for group in value_by_group.index}
     if len(names) > _MAX_GROUPS:
-        if isinstance(target, Ordered):
+        if isinstance(target, OrdinalTarget):
             values = pd.Series(target.values, target.classes)
             value_by_group = (table["adjusted"] * values[table["class"]].to_numpy()).groupby(table["group"]).sum()
             classes, qualifier = [values.idxmax()], " mean"
         extremes = {f"Lowest{qualifier}": value_by_group.idxmin(), f"Highest{qualifier}": value_by_group.idxmax()}
-        names = {group: f"{end} of {len(value_by_group):,} groups, {shown(group)}" for end, group in extremes.items()}
+        names = {
+            group: f"{end} of {len(value_by_group):,} groups, {short_repr(group)}" for end, group in extremes.items()
+        }
         classes = classes[:1]
     cells = table.set_index(["group", "class"])
     return [
         f"{name if len(value_by_group) > 1 else 'Of all rows'}: "
-        + "; ".join(f"{_format_share(cells.loc[(group, label)])} {shown(label)}" for label in classes)
+        + "; ".join(f"{_format_share(cells.loc[(group, label)])} {short_repr(label)}" for label in classes)
         + "."
         for group, name in names.items()
     ]
@@ -95,12 +99,14 @@ def _format_share(line: Any) -> str:
     """Format one class share: exactly if the totals fix it, and otherwise with or as its interval."""
     if "bound_lower" in line and line["bound_upper"] - line["bound_lower"] < 1e-9:
         return f"{line['bound_lower']:.2%}"
-    digits = digits_for(width := line["upper"] - line["lower"])
-    interval = span(line["lower"], line["upper"], digits)
+    digits = decimals_for_width(width := line["upper"] - line["lower"])
+    interval = format_interval(line["lower"], line["upper"], digits)
     return interval if width > _WIDE_INTERVAL else f"{line['adjusted']:.{digits}%} ({interval})"
 
 
-def what_is_known(audit: Audit, table: Any, has_features: bool, acceptance: Acceptance, focus: int | None) -> list[str]:
+def describe_accuracy(
+    audit: Audit, table: Any, has_features: bool, acceptance: Acceptance, focus: int | None
+) -> list[str]:
     """Return the verdict's sentences on accuracy, the most important first.
 
     They cover the `focus` class, the labels, the baselines, the predictions and the accepted labels. `table` is the
@@ -108,36 +114,36 @@ def what_is_known(audit: Audit, table: Any, has_features: bool, acceptance: Acce
     """
     if audit.has_people:
         return ["Totals cannot measure accuracy. The bounds always hold, but the estimates rest on assumptions."]
-    if not audit.n_measuring:
-        subject = "The accuracy of single rows" if audit.is_of_groups else "Accuracy"
+    if not audit.n_random_checks:
+        subject = "The accuracy of single rows" if audit.has_only_group_evidence else "Accuracy"
         return [f"{subject} is unknown, since no random rows have exact labels."]
     on_focus = [] if focus is None else [_describe_focus_class(acceptance, focus)]
     first, *others = _describe_accuracies(audit, table, has_features)
-    return [*on_focus, " ".join([first, *_describe_unmeasured_rows(audit)]), *others, *acceptance_in_words(acceptance)]
+    return [*on_focus, " ".join([first, *_describe_unmeasured_rows(audit)]), *others, *describe_acceptance(acceptance)]
 
 
 def _describe_focus_class(acceptance: Acceptance, focus: int) -> str:
     """Return a sentence on the precision and recall of the class with index `focus`."""
     line = acceptance.measured.by_class().iloc[focus]
     precision, recall = (
-        "unknown" if np.isnan(line[name]) else span(line[f"{name}_lower"], line[f"{name}_upper"])
+        "unknown" if np.isnan(line[name]) else format_interval(line[f"{name}_lower"], line[f"{name}_upper"])
         for name in ("precision", "recall")
     )
-    return f"For {shown(line['class'])}, precision is {precision}, and recall is {recall}."
+    return f"For {short_repr(line['class'])}, precision is {precision}, and recall is {recall}."
 
 
 def _describe_accuracies(audit: Audit, table: Any, has_features: bool) -> list[str]:
     """Return the sentences on the accuracy of the labels, the baselines and the predictions, main one first."""
     # Only the checks that a tuned model has not seen measure its predictions.
-    n, n_unseen = audit.n_measuring, int(table.loc["predictions", "n"])
-    predictions = how_right(table.loc["predictions"]) if n_unseen else "of unknown accuracy"
-    labels = f"Labels are {how_right(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
+    n, n_unseen = audit.n_random_checks, int(table.loc["predictions", "n"])
+    predictions = accuracy_phrase(table.loc["predictions"]) if n_unseen else "of unknown accuracy"
+    labels = f"Labels are {accuracy_phrase(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
     # Baselines are left out if some rows are unmeasured: a point estimate ignores those, and would look too good.
     shows_baselines, others, mae_text = not _describe_unmeasured_rows(audit), [], ""
     if MAJORITY in table.index and shows_baselines and (majority := table.loc[MAJORITY])["n"]:
         share = majority["rows"] / audit.sample.n_rows
-        where = "The" if share == 1 else f"On the {counted(majority['rows'], 'row')} with a vote, the"
-        others.append(f"{where} majority vote is {how_right(majority)}.")
+        where = "The" if share == 1 else f"On the {format_count(majority['rows'], 'row')} with a vote, the"
+        others.append(f"{where} majority vote is {accuracy_phrase(majority)}.")
     if "mae" in table:
         mae_text = f" The labels' mean absolute error is about {table.loc['labels', 'mae']:.2f}."
         is_known = MAJORITY in table.index and table.loc[MAJORITY, "n"]
@@ -146,7 +152,8 @@ def _describe_accuracies(audit: Audit, table: Any, has_features: bool) -> list[s
         return [f"Predictions are {predictions}, measured on {n_unseen:,} labels that were held out.{mae_text}"]
     if has_features:
         exact_only_text = (
-            f" Trained on the exact labels alone, they would be {how_right(table.loc[EXACT_ALONE])}." * shows_baselines
+            f" Trained on the exact labels alone, they would be {accuracy_phrase(table.loc[EXACT_ALONE])}."
+            * shows_baselines
         )
         others.append(f"Predictions for new rows, from their features alone, are {predictions}.{exact_only_text}")
     return [labels + mae_text, *others]
@@ -162,16 +169,18 @@ def _describe_unmeasured_rows(audit: Audit) -> list[str]:
     return [f"The interval allows for the worst on {' and '.join(parts)}."] if parts else []
 
 
-def acceptance_in_words(acceptance: Acceptance) -> list[str]:
+def describe_acceptance(acceptance: Acceptance) -> list[str]:
     """Return the sentences on how many unchecked labels are accepted. There are none if every row is checked."""
     measured, level, n_open = acceptance.measured, f"{100 * acceptance.target:g}%", acceptance.open_rows.sum()
     if len(measured.sample.checked) == measured.sample.n_rows or not n_open:
         return []
-    n_later = np.sum(acceptance.contradicting & acceptance.open_rows)
+    n_later = np.sum(acceptance.contradicting_rows & acceptance.open_rows)
     later = [f"Checks contradict that guarantee for {n_later:,} newer rows, so none of those is accepted."]
     if not (count := acceptance.accepted.sum()):
         return [f"No unchecked label can yet be accepted as {level} right."]
-    unaccepted_classes = listed(measured.target.classes[k] for classes, _ in acceptance.lacking for k in classes)
+    unaccepted_classes = format_list(
+        measured.target.classes[k] for classes, _ in acceptance.classes_without_threshold for k in classes
+    )
     exception = f"; none is labelled {unaccepted_classes}" if unaccepted_classes else ""
     by_class = f", for each class{exception}" if acceptance.is_by_class else ""
     return [
@@ -190,7 +199,7 @@ def next_step(audit: Audit, labels: Any, acceptance: Acceptance, focus: int | No
         return "Next: to narrow the ranges, add a survey of individuals, or districts where one group dominates."
     if any(source.groups is not None for source in audit.evidence.of(Forecastable)):
         return "Next: to find the positive rows, test the members of positive groups, least certain first."
-    n_unchecked, n_checked = int(np.count_nonzero(audit.evidence.exact_labels() < 0)), audit.n_measuring
+    n_unchecked, n_checked = int(np.count_nonzero(audit.evidence.exact_labels() < 0)), audit.n_random_checks
     if not n_unchecked:
         return USE_IT if status == "good" else "Next: add rows, or columns that tell the classes apart."
     batch, sample, level = min(_CHECKS_PER_ROUND, n_unchecked), audit.sample, f"{100 * acceptance.target:g}%"
@@ -204,9 +213,9 @@ def next_step(audit: Audit, labels: Any, acceptance: Acceptance, focus: int | No
     if n_open > _MAX_SKIPPED_SHARE * n_checked:
         return answer_them
     if focus is not None:
-        return f"Next: check {batch:,} more rows, to narrow the intervals for {shown(audit.classes[focus])}."
+        return f"Next: check {batch:,} more rows, to narrow the intervals for {short_repr(audit.classes[focus])}."
     # No number is given: checks that are too few to accept a row are also too few to forecast how many are needed.
-    if any(needed.more for _, needed in acceptance.lacking):
+    if any(needed.more for _, needed in acceptance.classes_without_threshold):
         return f"Next: check more rows. The surest labels look good enough to be accepted as {level} right."
     if acceptance.accepted.any():
         others = ", and check the others or leave them out" if acceptance.accepted.sum() < n_unchecked else ""

@@ -12,8 +12,8 @@ from dimly.diagnosis.accuracy.held_out import HeldOutScore
 from dimly.diagnosis.accuracy.measured import MAJORITY
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.verdict import sentences
-from dimly.diagnosis.verdict.contradictions import repeated_rows, wrong_balance
-from dimly.errors import listed
+from dimly.diagnosis.verdict.contradictions import balance_findings, duplicate_findings
+from dimly.errors import format_list
 from dimly.estimation import CONFIRMING_CHECKS, Estimate
 from dimly.findings import UNDETERMINED, Finding
 
@@ -104,7 +104,7 @@ class Verdict:
         return "\n".join(lines)
 
 
-def verdict_on(
+def make_verdict(
     audit: Audit, score: HeldOutScore | None, accuracy: Any, acceptance: Acceptance, focus: int | None
 ) -> Verdict:
     """Judge a fitted classifier, and return its `Verdict`.
@@ -139,7 +139,7 @@ def verdict_on(
     elif has_features and can_test and not is_better:
         failures.append("the model is no better than the class shares")
         findings.append("The estimated class shares and their intervals still hold: they do not need the features.")
-    if contradictions := wrong_balance(audit):
+    if contradictions := balance_findings(audit):
         doubts.append("the stated class balance contradicts the other evidence")
     if undetermined := _describe_undetermined(audit, is_better):
         doubts.append(f"{'the result' if failures else 'part of the result'} is {UNDETERMINED}")
@@ -158,7 +158,7 @@ def verdict_on(
         if not (finding.warns and audit.settings.criterion.is_min_entropy)
     ]
     remarks += [finding for finding in state.findings if finding.code in ("vanished", "exact_only", "outliers")]
-    remarks += repeated_rows(audit)
+    remarks += duplicate_findings(audit)
     tuning = [finding.text for finding in state.findings if finding.code == "tuning"]
     figures = _describe_held_out_score(score, has_features)
     findings += (
@@ -170,7 +170,7 @@ def verdict_on(
     colour = {"bad": "red", "caution": "amber", "good": "green" if is_confirmed else "grey"}[status]
     headline = _headline(failures, doubts, has_features, is_better and can_test)
     assumptions = _assumptions(audit, remarks, has_features)
-    accuracy_sentences = sentences.what_is_known(audit, accuracy, has_features, acceptance, focus)
+    accuracy_sentences = sentences.describe_accuracy(audit, accuracy, has_features, acceptance, focus)
     return Verdict(
         status,
         headline,
@@ -181,7 +181,9 @@ def verdict_on(
         colour,
         figures,
         news=tuning,
-        acceptance=sentences.acceptance_in_words(acceptance) if audit.n_measuring and acceptance.accepted.any() else [],
+        acceptance=sentences.describe_acceptance(acceptance)
+        if audit.n_random_checks and acceptance.accepted.any()
+        else [],
     )
 
 
@@ -199,14 +201,15 @@ def _describe_undetermined(audit: Audit, is_better: bool) -> list[str]:
     """Return a sentence for each part of the result that the evidence cannot identify."""
     evidence, indistinguishable = audit.evidence, audit.evidence.indistinguishable_classes()
     texts = [
-        f"Which rows are {listed(labels)} is {UNDETERMINED}: no statement tells them apart. Label a few rows of each."
+        f"Which rows are {format_list(labels)} is {UNDETERMINED}: no statement tells them apart. Label a few rows of "
+        "each."
         for labels in indistinguishable
     ]
     texts += _texts_with_role(evidence.findings(), "undetermined")
     only_groups = all(source.groups is not None for source in evidence.observed)
     if only_groups and audit.state.encoder.n_columns and not (is_better or texts):
         texts.append(
-            f"Which rows are {listed(evidence.classes)} is {UNDETERMINED}: the groups are too few or too alike. "
+            f"Which rows are {format_list(evidence.classes)} is {UNDETERMINED}: the groups are too few or too alike. "
             "Add groups that differ in their composition, or label some rows."
         )
     return texts

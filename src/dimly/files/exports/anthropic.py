@@ -5,13 +5,13 @@ from itertools import takewhile
 from typing import Any
 
 from dimly.files.exports.export import Export
-from dimly.files.exports.opened import Opened, Part, Scalar
-from dimly.files.exports.replies import FAILED, Reply, export_of, failure_of
+from dimly.files.exports.export_file import ExportFile, RecordModel, Scalar
+from dimly.files.exports.replies import FAILED, Reply, export_from_replies, failure_for_stop_reason
 
 FORMAT = "anthropic"
 
 
-class _Block(Part):
+class _Block(RecordModel):
     """A block of a message's content, such as text or a tool call."""
 
     type: str
@@ -19,14 +19,14 @@ class _Block(Part):
     input: Any = None
 
 
-class _Message(Part):
+class _Message(RecordModel):
     """A message from the model."""
 
     content: list[_Block] | None = None
     stop_reason: str | None = None
 
 
-class _Outcome(Part):
+class _Outcome(RecordModel):
     """The outcome of one request in a batch, with a message if it succeeded."""
 
     type: str
@@ -46,9 +46,9 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
     return [name for name in names if is_anthropic and name != "custom_id"]
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read each of the model's replies as a vote on the item with its `custom_id`."""
-    return export_of(
+    return export_from_replies(
         file,
         FORMAT,
         ((place, record.custom_id, _extract_reply(record)) for place, record in file.records(_Result, "Anthropic")),
@@ -59,8 +59,10 @@ def _extract_reply(record: _Result) -> Reply:
     """Extract a record's reply: its tool call or its final text, and any failure."""
     message = record if record.result is None else record.result.message
     if message is None or message.content is None:
-        return Reply(None, (record.result and failure_of(record.result.type)) or FAILED)
+        return Reply(None, (record.result and failure_for_stop_reason(record.result.type)) or FAILED)
     # Text before a search, or before more thinking, is not yet the answer.
     final_text_blocks = list(takewhile(lambda block: block.type == "text", reversed(message.content)))[::-1]
     calls = [block.input for block in message.content if block.type == "tool_use"]
-    return Reply.of("".join(block.text for block in final_text_blocks), calls, failure_of(message.stop_reason))
+    return Reply.of(
+        "".join(block.text for block in final_text_blocks), calls, failure_for_stop_reason(message.stop_reason)
+    )

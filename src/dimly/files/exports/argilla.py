@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import Field
 
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.files.exports.export import Export
-from dimly.files.exports.opened import Line, Opened, Part, Scalar, with_own
+from dimly.files.exports.export_file import AnswerLine, ExportFile, RecordModel, Scalar, merge_fields
 
 FORMAT = "argilla"
 # Argilla's keys that are not an item's fields.
@@ -18,7 +18,7 @@ _BOOKKEEPING = re.compile(
 )
 
 
-class _Response(Part):
+class _Response(RecordModel):
     """One user's response to one question."""
 
     value: Any = None
@@ -26,7 +26,7 @@ class _Response(Part):
     status: str | None = None
 
 
-class _Record(Part):
+class _Record(RecordModel):
     """An item, with its responses listed by question."""
 
     id: Scalar
@@ -40,16 +40,16 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
     return [name for name in names if is_argilla and _BOOKKEEPING.match(name)]
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read the responses to one question as votes, leaving out those that were not submitted."""
     if "fields" not in file.names:
         file.objects = [(place, _to_nested(file.path, place, record)) for place, record in file.objects]
     records = list(file.records(_Record, "Argilla"))
-    question = file.question(dict.fromkeys(name for _, record in records for name in record.responses))
+    question = file.choose_question(dict.fromkeys(name for _, record in records for name in record.responses))
     lines = [
-        Line(
+        AnswerLine(
             place,
-            with_own({"id": record.id}, record.fields, "fields."),
+            merge_fields({"id": record.id}, record.fields, "fields."),
             response.user_id,
             response.value,
             None if response.status in (None, "submitted") else response.status,
@@ -57,7 +57,7 @@ def read(file: Opened) -> Export:
         for place, record in records
         for response in record.responses.get(question) or [_Response()]
     ]
-    answer_lines = file.lines_of(lines, "id")
+    answer_lines = file.collect_lines(lines, "id")
     if not any(response.status for _, record in records for response in record.responses.get(question, ())):
         answer_lines.table.notes.append(
             "this export cannot show drafts or discarded answers, so they count as votes. Export with flatten=True "
@@ -82,7 +82,7 @@ def _to_nested(path: Path, place: str, record: dict[str, Any]) -> dict[str, Any]
             ]
         except (KeyError, TypeError, ValueError):
             raise DimlyError(
-                f"{path}, {place}: {shown(name)} does not match its users. Export the file again."
+                f"{path}, {place}: {short_repr(name)} does not match its users. Export the file again."
             ) from None
     fields = {name: value for name, value in record.items() if isinstance(value, str) and not _BOOKKEEPING.match(name)}
     return {"id": record.get("id"), "fields": fields, "responses": responses}

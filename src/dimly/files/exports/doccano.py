@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from dimly.errors import DimlyError
-from dimly.files.exports.export import Export, ExportTraits, Lines
-from dimly.files.exports.opened import Opened
+from dimly.files.exports.export import AnswerLines, Export, ExportTraits
+from dimly.files.exports.export_file import ExportFile
 from dimly.files.readers import is_json
 
 # Names of the column with an item's content.
@@ -19,15 +19,17 @@ _BOOKKEEPING = (*_ANSWERS, "entities", "relations", "Comments", "annotation_appr
 SPELLINGS = ("id", *_CONTENT, *_BOOKKEEPING)
 
 
-def suits(names: Sequence[str]) -> bool:
+def matches_columns(names: Sequence[str]) -> bool:
     """Return whether the columns fit doccano's layout: an id, a column of content and a column of answers."""
     return "id" in names and all(set(names) & set(required) for required in (_ANSWERS, _CONTENT))
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read one annotator's labels as votes. The annotator is named after the file."""
     table = file.table
-    label = file.question([name for name in _ANSWERS if name in table.names][: None if file.label else 1] or ["label"])
+    label = file.choose_question(
+        [name for name in _ANSWERS if name in table.names][: None if file.label else 1] or ["label"]
+    )
     for place, record in file.objects:
         if isinstance(spans := record.get(label), list) and any(isinstance(span, list | dict) for span in spans):
             raise DimlyError(f"{file.path}, {place} has labels on parts of the item. dimly reads only classification.")
@@ -36,8 +38,8 @@ def read(file: Opened) -> Export:
         # A CSV joins several labels with "#", which may also end one, as in "C#".
         answers = answers.str.replace(r"#(?=[^#])", "|", regex=True)
     fields = {name: name for name in table.names if name not in (*_BOOKKEEPING, file.confidence)}
-    key = file.item or [name for name in fields if name in file.known] or ["id"]
+    key = file.item or [name for name in fields if name in file.known_columns] or ["id"]
     voter = np.full(len(table), file.path.stem, dtype=object)
     traits = ExportTraits(is_one_voter=True)
-    lines = Lines(table, key, fields, voter, answers.to_numpy(), confidence=file.scores, traits=traits)
+    lines = AnswerLines(table, key, fields, voter, answers.to_numpy(), confidence=file.confidences, traits=traits)
     return lines.as_export("doccano", file.missing, label)

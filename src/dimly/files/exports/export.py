@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import Array, first
-from dimly.errors import DimlyError, listed, shown
+from dimly.arrays import Array, first_true
+from dimly.errors import DimlyError, format_list, short_repr
 from dimly.files.table import Table
 from dimly.kinds.ballots import votes
 from dimly.kinds.labels import labels
@@ -75,7 +75,7 @@ class Export:
 
 
 @dataclass(frozen=True)
-class Lines:
+class AnswerLines:
     """An export as a table with a line for each answer, before it is reduced to votes.
 
     `key` has the columns that identify an item. `fields` maps the items' columns in `table` to their names without the
@@ -102,7 +102,9 @@ class Lines:
         """
         table, ids = self.table, self.table.keys(self.key)
         if pd.isna(ids).any():
-            raise table.refusal(first(pd.isna(ids)), self.key[0], "names no item. Fill it in, or remove the row.")
+            raise table.cell_error(
+                first_true(pd.isna(ids)), self.key[0], "names no item. Fill it in, or remove the row."
+            )
         answers = pd.DataFrame({"item": ids, "annotator": self.annotators, "label": self.answers}, dtype=object)
         if self.confidence is not None:
             answers["confidence"] = self.confidence
@@ -110,18 +112,22 @@ class Lines:
         table.notes += [
             f"left out as {reason}: {count:,} answer(s)" for reason, count in reasons.value_counts().items()
         ]
-        is_vote = (reasons.isna() & answers["label"].notna() & (answers["label"] != marker(missing))).to_numpy()
+        is_vote = (
+            reasons.isna() & answers["label"].notna() & (answers["label"] != abstention_mark(missing))
+        ).to_numpy()
         if (nameless := is_vote & pd.isna(self.annotators)).any():
-            raise DimlyError(f"{table.path}, {table.locate(first(nameless))} names no annotator. Fill it in.")
-        refuse_nested(table, self.answers, answers_in)
+            raise DimlyError(f"{table.path}, {table.locate(first_true(nameless))} names no annotator. Fill it in.")
+        check_not_nested(table, self.answers, answers_in)
         gold = (
             {} if self.gold is None else {item: answer for item, answer in zip(ids, self.gold, strict=True) if answer}
         )
         first_lines = np.flatnonzero(~pd.Series(ids).duplicated())
         items = table.take(first_lines)
         items = replace(items, columns={plain: items.columns[name] for name, plain in self.fields.items()})
-        voters = listed(answers["annotator"][is_vote].unique(), 3)
-        table.notes.append(f"{format} layout: items in {listed(self.key)}, answers in {shown(answers_in)}, by {voters}")
+        voters = format_list(answers["annotator"][is_vote].unique(), 3)
+        table.notes.append(
+            f"{format} layout: items in {format_list(self.key)}, answers in {short_repr(answers_in)}, by {voters}"
+        )
         key = [self.fields[name] for name in self.key]
         return Export(format, self._keep_latest(answers[is_vote]), ids[first_lines], items, key, gold, self.traits)
 
@@ -137,16 +143,16 @@ class Lines:
         return answers[~is_superseded].reset_index(drop=True)
 
 
-def marker(missing: Any) -> str:
+def abstention_mark(missing: Any) -> str:
     """Return the abstention mark as text, or "" if there is none."""
     return "" if missing is None else str(missing)
 
 
-def refuse_nested(table: Table, answers: Array, column: str) -> None:
+def check_not_nested(table: Table, answers: Array, column: str) -> None:
     """Raise DimlyError if any answer is a JSON object, which means that the file's layout is unknown."""
     nested = pd.Series(answers, dtype="str").str.match(r'\[?\s*\{\s*["}]', na=False).to_numpy(dtype=bool)
     if nested.any():
         raise DimlyError(
-            f"{table.path}, {table.locate(first(nested))}: {shown(column)} is nested, in no layout that dimly knows. "
-            "Write a table with the columns item, annotator and label."
+            f"{table.path}, {table.locate(first_true(nested))}: {short_repr(column)} is nested, in no layout that "
+            "dimly knows. Write a table with the columns item, annotator and label."
         )

@@ -12,10 +12,10 @@ import pandas as pd
 from pydantic import Field
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, listed
-from dimly.files.exports.export import Export, Lines
-from dimly.files.exports.long import annotator_of, key_of_items
-from dimly.files.exports.opened import Opened, Part, Scalar, named
+from dimly.errors import DimlyError, format_list
+from dimly.files.exports.export import AnswerLines, Export
+from dimly.files.exports.export_file import ExportFile, RecordModel, Scalar, find_column
+from dimly.files.exports.long import annotator_column, item_columns
 from dimly.files.records import table_of_objects
 from dimly.files.table import Table
 
@@ -32,14 +32,14 @@ _REGION_KEYS = {"start", "x", "points", "rle", "sequence", "ranges"}
 _MIN_REPEATED_TASKS = 10
 
 
-class _Result(Part):
+class _Result(RecordModel):
     """The value that an annotation gives to one control, such as Choices."""
 
     from_name: str = "label"
     value: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Annotation(Part):
+class _Annotation(RecordModel):
     """One annotator's work on a task."""
 
     completed_by: Scalar | dict[str, Any] | None = "unknown"
@@ -50,7 +50,7 @@ class _Annotation(Part):
     result: list[_Result] | None = None
 
 
-class _Task(Part):
+class _Task(RecordModel):
     """An item and its annotations, which older versions call completions."""
 
     id: Scalar
@@ -77,7 +77,7 @@ def has_choices(table: Table) -> bool:
     return any('"choices"' in cell or '"taxonomy"' in cell for cell in json_cells)
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read the answers to one Choices or Taxonomy control as votes.
 
     Cancelled annotations are left out. A ground-truth annotation of one class becomes a gold label instead of a vote.
@@ -86,11 +86,13 @@ def read(file: Opened) -> Export:
         file.table, label, fields = _table_of_tasks(file)
     # Label Studio's column names come first, since a task's fields may have any name, such as "item" or "user".
     table = file.table
-    annotator = file.annotator or (WORKER if WORKER in table.names else annotator_of(file))
-    shared = [name for name in table.names if name in file.known and name not in (annotator, *file.options.where)]
+    annotator = file.annotator or (WORKER if WORKER in table.names else annotator_column(file))
+    shared = [
+        name for name in table.names if name in file.known_columns and name not in (annotator, *file.options.where)
+    ]
     # Prefer the user's id to Label Studio's task number as the key.
-    key = ["data.id"] if "id" in file.known and "data.id" in table.names else shared
-    key = file.item or key or (["id"] if "id" in table.names else key_of_items(file) or ["id"])
+    key = ["data.id"] if "id" in file.known_columns and "data.id" in table.names else shared
+    key = file.item or key or (["id"] if "id" in table.names else item_columns(file) or ["id"])
     if not is_nested:
         label, fields = _find_answer_and_data_columns(file, key, annotator)
     answers, left_out = _parse_answers(table, label), file.rejections("was_cancelled")
@@ -102,13 +104,15 @@ def read(file: Opened) -> Export:
             & ["|" not in (answer or "|") for answer in answers]
         )
         gold, answers = np.where(is_gold, answers, gold), np.where(is_gold, gold, answers)
-    times = table.text(time) if (time := named(table.names, ("updated_at", "created_at"))) else None
+    times = table.text(time) if (time := find_column(table.names, ("updated_at", "created_at"))) else None
     item_fields = {name: name for name in (*key, *fields)}
-    lines = Lines(table, key, item_fields, table.keys([annotator]), answers, left_out, gold, file.scores, times)
+    lines = AnswerLines(
+        table, key, item_fields, table.keys([annotator]), answers, left_out, gold, file.confidences, times
+    )
     return lines.as_export(FORMAT, file.missing, label)
 
 
-def _table_of_tasks(file: Opened) -> tuple[Table, str, list[str]]:
+def _table_of_tasks(file: ExportFile) -> tuple[Table, str, list[str]]:
     """Flatten JSON tasks, and return the table of annotations, its column of answers and the tasks' data columns."""
     rows, controls, fields, n_regions = [], dict[str, None](), dict[str, Any](), 0
     for place, task in file.records(_Task, "Label Studio"):
@@ -136,14 +140,14 @@ def _table_of_tasks(file: Opened) -> tuple[Table, str, list[str]]:
             f"{file.path} has no answer from a Choices or Taxonomy control on a whole task. dimly reads only those."
         )
     columns = {f"answer.{name}" if name in fields or name in _BOOKKEEPING else name: name for name in controls}
-    label = file.question(columns, "answer.")
+    label = file.choose_question(columns, "answer.")
     objects = [(place, row | {label: task_answers.get(columns[label])}) for place, row, task_answers in rows]
     table = table_of_objects(file.path, objects, file.options)
     table.notes += [f"left out: {n_regions:,} choice(s) on a region, and not on the whole task"] if n_regions else []
     return table, label, [name for name in fields if name in table.names]
 
 
-def _find_answer_and_data_columns(file: Opened, key: list[str], annotator: str) -> tuple[str, list[str]]:
+def _find_answer_and_data_columns(file: ExportFile, key: list[str], annotator: str) -> tuple[str, list[str]]:
     """Return the column of answers in a flat export, and the columns that are safe to use as features.
 
     A flat export does not say which columns are answers. A column that differs between a task's annotations, or holds a
@@ -181,11 +185,12 @@ def _find_answer_and_data_columns(file: Opened, key: list[str], annotator: str) 
         if answer_columns and constant_means_data
         else answer_columns + few_valued + comment_columns * (not answer_columns)
     )
-    label = file.question(names if file.label else likely or names)
+    label = file.choose_question(names if file.label else likely or names)
     doubtful = [name for name in few_valued + partly_empty if name != label and not constant_means_data]
     if doubtful:
         table.notes.append(
-            f"not used as features, since they may be answers: {listed(doubtful)}. Export as JSON to tell them apart"
+            f"not used as features, since they may be answers: {format_list(doubtful)}. Export as JSON to tell them "
+            "apart"
         )
     return label, [name for name in names if name not in (label, *answer_columns, *comment_columns, *doubtful)]
 

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from dimly.errors import DimlyError, listed
-from dimly.files.exports.export import Export, Lines
-from dimly.files.exports.opened import ITEM_NAMES, Opened, named
-from dimly.files.table import QUESTION_NAMES, Table, which_value
+from dimly.errors import DimlyError, format_list
+from dimly.files.exports.export import AnswerLines, Export
+from dimly.files.exports.export_file import ITEM_NAMES, ExportFile, find_column
+from dimly.files.table import QUESTION_NAMES, Table, several_values_error
 
 # Usual names of the columns of annotators and of answers, in order of preference.
 ANNOTATOR_NAMES = (
@@ -23,26 +23,28 @@ ANNOTATOR_NAMES = (
 _LABEL_NAMES = ("label", "answer", "vote", "class", "choice", "response", "category")
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read a vote from each line, detecting the item, annotator and answer columns unless the user named them."""
-    table, annotator = file.table, annotator_of(file)
-    key, reserved = key_of_items(file), (annotator, file.confidence, *file.options.where)
+    table, annotator = file.table, annotator_column(file)
+    key, reserved = item_columns(file), (annotator, file.confidence, *file.options.where)
     others = [name for name in table.names if name not in (*key, *reserved)]
-    label = file.label or file.question(_likely_answer_columns(table, key, others))
+    label = file.label or file.choose_question(_likely_answer_columns(table, key, others))
     others = [name for name in others if name != label]
     if not key and len(others) != 1:
-        raise DimlyError(f"{table.path}: which of {listed(others)} names the item? Pass --id, or item= in a job file.")
+        raise DimlyError(
+            f"{table.path}: which of {format_list(others)} names the item? Pass --id, or item= in a job file."
+        )
     key = key or others
     _check_single_question(table, [*key, annotator], label, [name for name in others if name not in key])
     fields = {name: name for name in key}
-    lines = Lines(
+    lines = AnswerLines(
         table,
         key,
         fields,
         table.keys([annotator]),
         table.keys([label]),
         file.rejections("was_cancelled"),
-        confidence=file.scores,
+        confidence=file.confidences,
     )
     return lines.as_export("long", file.missing, label)
 
@@ -53,7 +55,7 @@ def _likely_answer_columns(table: Table, key: list[str], names: list[str]) -> li
     A column with a name such as "category" may instead describe the item. It would then never differ between an item's
     annotators, so columns that do differ are preferred.
     """
-    named_like_labels = [name for choice in _LABEL_NAMES if (name := named(names, [choice]))]
+    named_like_labels = [name for choice in _LABEL_NAMES if (name := find_column(names, [choice]))]
     if not (named_like_labels and key) or named_like_labels[0].lower() == "label":
         return named_like_labels[:1] or names
     items = pd.Series(table.keys(key))
@@ -66,18 +68,22 @@ def _likely_answer_columns(table: Table, key: list[str], names: list[str]) -> li
     return [name for name in named_like_labels if name in varied] or named_like_labels + varied
 
 
-def annotator_of(file: Opened) -> str:
+def annotator_column(file: ExportFile) -> str:
     """Return the name of the column of annotators: the user's choice, or else one with a usual name."""
-    return file.annotator or named(file.table.names, ANNOTATOR_NAMES) or "annotator"
+    return file.annotator or find_column(file.table.names, ANNOTATOR_NAMES) or "annotator"
 
 
-def key_of_items(file: Opened) -> list[str]:
+def item_columns(file: ExportFile) -> list[str]:
     """Return the columns that identify an item, or [] if none is found.
 
     They are the user's choice, or those shared with the data table, or else one with a usual name.
     """
-    names = [name for name in file.table.names if name != annotator_of(file) and name not in file.options.where]
-    return file.item or [name for name in names if name in file.known] or list(filter(None, [named(names, ITEM_NAMES)]))
+    names = [name for name in file.table.names if name != annotator_column(file) and name not in file.options.where]
+    return (
+        file.item
+        or [name for name in names if name in file.known_columns]
+        or list(filter(None, [find_column(names, ITEM_NAMES)]))
+    )
 
 
 def _check_single_question(table: Table, item_and_annotator: list[str], label: str, others: list[str]) -> None:
@@ -94,4 +100,4 @@ def _check_single_question(table: Table, item_and_annotator: list[str], label: s
         if 1 < values.nunique() <= len(table) / 2 and not pd.concat([pairs, values], axis=1).duplicated().any():
             answers = pd.Series(table.keys([label])).dropna().groupby(values).agg(frozenset)
             if name.lower() in QUESTION_NAMES or answers.nunique() > 1:
-                raise which_value(table, name)
+                raise several_values_error(table, name)

@@ -1,12 +1,12 @@
 """Read the layout that Toloka and Mechanical Turk share: inputs have a prefix, and a task may lack an id."""
 
 from dimly.arrays import Array
-from dimly.files.exports.export import ExportTraits, Lines
-from dimly.files.exports.opened import Opened
+from dimly.files.exports.export import AnswerLines, ExportTraits
+from dimly.files.exports.export_file import ExportFile
 
 
-def task_lines(file: Opened, prefix: str, task: str, worker: str, status: str, answers: Array) -> Lines:
-    """Return a crowdsourcing export as `Lines`, with the columns that start with `prefix` as the items' fields.
+def task_lines(file: ExportFile, prefix: str, task: str, worker: str, status: str, answers: Array) -> AnswerLines:
+    """Return a crowdsourcing export as `AnswerLines`, with the columns that start with `prefix` as the items' fields.
 
     `task`, `worker` and `status` name the tool's columns. Items are identified by the user's id columns, the inputs
     shared with the data table, the task's id, or else the content of their inputs.
@@ -16,7 +16,7 @@ def task_lines(file: Opened, prefix: str, task: str, worker: str, status: str, a
     key = [name if name in table.names else prefix + name for name in file.item]
     key = (
         key
-        or [name for name, plain in inputs.items() if plain in file.known]
+        or [name for name, plain in inputs.items() if plain in file.known_columns]
         or ([task] if task in table.names else [])
     )
     traits = ExportTraits(is_keyed_by_content=not key)
@@ -26,4 +26,6 @@ def task_lines(file: Opened, prefix: str, task: str, worker: str, status: str, a
         name: name if short_name in plain.values() else short_name for name, short_name in inputs.items()
     }
     workers = table.keys([file.annotator or worker])
-    return Lines(table, key, fields, workers, answers, file.rejections(status), confidence=file.scores, traits=traits)
+    return AnswerLines(
+        table, key, fields, workers, answers, file.rejections(status), confidence=file.confidences, traits=traits
+    )

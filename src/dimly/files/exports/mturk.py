@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, listed
+from dimly.errors import DimlyError, format_list
 from dimly.files.cells import as_text
 from dimly.files.exports.export import Export
+from dimly.files.exports.export_file import ExportFile
 from dimly.files.exports.marketplace import task_lines
-from dimly.files.exports.opened import Opened
 from dimly.files.records import flattened
 from dimly.files.table import Table
 
@@ -34,7 +34,7 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
     return [name for name in names if is_turk and pattern.match(name)]
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read the answers to one question as votes, leaving out rejected assignments.
 
     The answer is one column, or the ticked ones among several buttons, each of which is a true-or-false column.
@@ -51,7 +51,7 @@ def read(file: Opened) -> Export:
         label, chosen_answers = "Answer.*.on", _ticked_names(buttons)
     else:
         answers = _merge_option_columns(answers, file.label)
-        chosen_answers = answers[label := file.question(answers, "Answer.")]
+        chosen_answers = answers[label := file.choose_question(answers, "Answer.")]
     return task_lines(file, "Input.", "HITId", WORKER, "AssignmentStatus", chosen_answers).as_export(
         FORMAT, file.missing, label
     )
@@ -65,7 +65,7 @@ def _expand_form_answers(table: Table, cells: Array) -> dict[str, Array]:
             (form,) = json.loads(cell or "[{}]")
             forms.append(flattened(form, "Answer."))
         except (ValueError, TypeError, AttributeError, RecursionError):
-            raise table.refusal(
+            raise table.cell_error(
                 row, _FORM_COLUMN, "is not a form's answers as JSON. Download the results again."
             ) from None
     names = dict.fromkeys(name for form in forms for name in form)
@@ -119,6 +119,6 @@ def _check_single_question(path: Path, buttons: dict[str, Array]) -> None:
             group += [other] if never_together[other, group].all() else []
         if len(group) > 1 and ticks[:, group].any(axis=1).all():
             raise DimlyError(
-                f"{path}: the buttons {listed(names, 12)} belong to several questions. "
+                f"{path}: the buttons {format_list(names, 12)} belong to several questions. "
                 f"List the buttons of one question, as in --answer {','.join(names[sorted(group)])}."
             )

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimly.files.exports.export import Export
-from dimly.files.exports.opened import Opened, Part, Scalar
-from dimly.files.exports.replies import FAILED, REFUSED, Reply, export_of, failure_of
+from dimly.files.exports.export_file import ExportFile, RecordModel, Scalar
+from dimly.files.exports.replies import FAILED, REFUSED, Reply, export_from_replies, failure_for_stop_reason
 
 FORMAT = "openai"
 
 
-class _Token(Part):
+class _Token(RecordModel):
     """A token of the reply, with its log-probability."""
 
     token: str
@@ -18,7 +18,7 @@ class _Token(Part):
     bytes: list[int] | None = None
 
 
-class _Logprobs(Part):
+class _Logprobs(RecordModel):
     """The log-probabilities of a choice's tokens."""
 
     content: list[_Token] | None = None
@@ -27,7 +27,7 @@ class _Logprobs(Part):
     token_logprobs: list[float | None] | None = None
 
 
-class _Arguments(Part):
+class _Arguments(RecordModel):
     """The arguments of a call to a function, or the input of a call to a custom tool."""
 
     arguments: Any = None
@@ -39,14 +39,14 @@ class _Arguments(Part):
         return self.input if self.arguments is None else self.arguments
 
 
-class _Call(Part):
+class _Call(RecordModel):
     """A tool call in a chat message."""
 
     function: _Arguments | None = None
     custom: _Arguments | None = None
 
 
-class _Text(Part):
+class _Text(RecordModel):
     """A part of a message's content, such as text or a refusal."""
 
     type: str = "text"
@@ -54,13 +54,13 @@ class _Text(Part):
     logprobs: list[_Token] | None = None
 
 
-class _Audio(Part):
+class _Audio(RecordModel):
     """A spoken reply."""
 
     transcript: str = ""
 
 
-class _Message(Part):
+class _Message(RecordModel):
     """A message of the Chat Completions API."""
 
     content: str | list[_Text] | None = None
@@ -70,7 +70,7 @@ class _Message(Part):
     audio: _Audio | None = None
 
 
-class _Choice(Part):
+class _Choice(RecordModel):
     """One choice of the Chat Completions or Completions API."""
 
     message: _Message | None = None
@@ -88,13 +88,13 @@ class _Output(_Arguments):
     content: list[_Text] | None = None
 
 
-class _Incomplete(Part):
+class _Incomplete(RecordModel):
     """The reason why a response is incomplete."""
 
     reason: str | None = None
 
 
-class Completion(Part):
+class Completion(RecordModel):
     """The body of a reply: `choices` from Chat Completions or Completions, or `output` from Responses."""
 
     status: Scalar | None = None
@@ -130,9 +130,9 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
     )
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read each of the model's replies as a vote on the item with its `custom_id`."""
-    return export_of(
+    return export_from_replies(
         file,
         FORMAT,
         ((place, record.custom_id, _reply_from_record(record)) for place, record in file.records(_Result, "OpenAI")),
@@ -142,16 +142,16 @@ def read(file: Opened) -> Export:
 def _reply_from_record(result: _Result) -> Reply:
     """Extract the reply from one record of the file. An HTTP error gives a failed reply."""
     if result.response is None:
-        return reply_in(result)
+        return reply_from_completion(result)
     body = result.response.body or result.response
     return (
-        reply_in(body)
+        reply_from_completion(body)
         if result.response.status_code in (200, None) and isinstance(body, Completion)
         else Reply(None, FAILED)
     )
 
 
-def reply_in(body: Completion) -> Reply:
+def reply_from_completion(body: Completion) -> Reply:
     """Extract the reply from the body of a response, in any of the three APIs' formats."""
     if body.choices:
         return _reply_from_choice(body.choices[0])
@@ -165,7 +165,7 @@ def _reply_from_choice(choice: _Choice) -> Reply:
     calls = [*(call.function or call.custom for call in message.tool_calls or ()), message.function_call]
     legacy_tokens = zip(logprobs.tokens or (), logprobs.token_logprobs or (), strict=False)
     tokens = logprobs.content or [_Token(token=token, logprob=logprob) for token, logprob in legacy_tokens]
-    failure = REFUSED if message.refusal or _has_refusal(parts) else failure_of(choice.finish_reason)
+    failure = REFUSED if message.refusal or _has_refusal(parts) else failure_for_stop_reason(choice.finish_reason)
     text = _text_of(parts) or (message.audio.transcript if message.audio else "")
     return Reply.of(text, [call.payload for call in calls if call], failure, _token_logprobs(tokens))
 
@@ -183,7 +183,7 @@ def _reply_from_output(body: Completion, output: list[_Output]) -> Reply:
         body.status,
         *(entry.status for entry in messages + calls),
     ]
-    failures = (failure_of(reason) for reason in stop_reasons if isinstance(reason, str))
+    failures = (failure_for_stop_reason(reason) for reason in stop_reasons if isinstance(reason, str))
     failure = REFUSED if _has_refusal(parts) else next(filter(None, failures), None)
     tokens = [token for part in parts for token in part.logprobs or ()]
     return Reply.of(_text_of(parts), [call.payload for call in calls], failure, _token_logprobs(tokens))

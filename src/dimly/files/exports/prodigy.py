@@ -9,14 +9,14 @@ from pydantic import Field
 from dimly.errors import DimlyError
 from dimly.files.cells import as_text
 from dimly.files.exports.export import Export
-from dimly.files.exports.opened import Line, Opened, Part, Scalar
+from dimly.files.exports.export_file import AnswerLine, ExportFile, RecordModel, Scalar
 
 FORMAT = "prodigy"
 # The keys that hold an item's id and content.
 _FIELDS = ("id", "text", "image")
 
 
-class _Task(Part):
+class _Task(RecordModel):
     """One annotator's decision on one item."""
 
     answer: Literal["accept", "reject", "ignore"]
@@ -33,7 +33,7 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
     return [name for name in names if name not in _FIELDS] if {"_input_hash", "answer"} <= set(names) else []
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read the choices or the binary decisions as votes.
 
     An annotator's binary decisions on one item are merged into one answer. Ignored tasks and rejected choices are left
@@ -48,8 +48,10 @@ def read(file: Opened) -> Export:
             (task.meta or {}) | (task.model_extra or {}),
             task.annotator or task.session or file.path.stem,
         )
-        fields = {name: task_data[name] for name in (*file.item, *file.known, *_FIELDS[1:]) if name in task_data}
-        line = Line(place, {"_input_hash": task.input_hash} | fields, annotator, task.accept)
+        fields = {
+            name: task_data[name] for name in (*file.item, *file.known_columns, *_FIELDS[1:]) if name in task_data
+        }
+        line = AnswerLine(place, {"_input_hash": task.input_hash} | fields, annotator, task.accept)
         if task.answer == "ignore" or (task.answer == "reject" and (task.accept is not None or task.label is None)):
             lines.append(line._replace(left_out="ignored" if task.answer == "ignore" else "rejected"))
         elif task.accept is None and task.label is not None:
@@ -64,7 +66,9 @@ def read(file: Opened) -> Export:
     ]
     if not any(line.answer for line in lines):
         raise DimlyError(f"{file.path} has no answer from a choice or classification view. dimly reads only those.")
-    return file.lines_of(lines, "_input_hash").as_export(FORMAT, file.missing, "label" if binary_lines else "accept")
+    return file.collect_lines(lines, "_input_hash").as_export(
+        FORMAT, file.missing, "label" if binary_lines else "accept"
+    )
 
 
 def _allowed_labels(decisions: dict[str, str], labels: list[str]) -> list[str]:

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.errors import shown
+from dimly.errors import short_repr
 from dimly.files.cells import as_text
 from dimly.files.exports.export import Export, ExportTraits
-from dimly.files.exports.opened import Line, Opened, Scalar
+from dimly.files.exports.export_file import AnswerLine, ExportFile, Scalar
 from dimly.files.records import flattened
 
 # Whitespace, quotes and Markdown emphasis that may surround an answer.
@@ -31,13 +31,13 @@ _LEAD_IN = re.compile(r"\A\W*(?:the |my )?(?:final )?(?:answer|label|class|categ
 # How many JSON objects are tried in one reply, to bound the time.
 _MAX_OBJECTS = 100
 # The reasons why a reply gives no vote. They are stored in the record, so their text must not change.
-FAILED, CUT_OFF, REFUSED, UNREAD = (
+FAILED, CUT_OFF, REFUSED, REPLY_WITHOUT_ANSWER = (
     "a failed request",
     "a reply that was cut off",
     "a refusal",
     "a reply with no answer",
 )
-SEVERAL = "a reply with several answers"
+SEVERAL_ANSWERS = "a reply with several answers"
 # The stop reasons of OpenAI, Anthropic and compatible servers, by the failure that they mean.
 _STOP_REASONS = {
     None: "stop end_turn stop_sequence tool_calls function_call tool_use completed eos eos_token",
@@ -49,12 +49,12 @@ _STOP_REASONS = {
 _FAILURE_OF = {ending: failure for failure, endings in _STOP_REASONS.items() for ending in endings.split()}
 
 
-def failure_of(ending: str | None) -> str | None:
+def failure_for_stop_reason(ending: str | None) -> str | None:
     """Return the failure that a reply's stop reason implies, or None for a normal or absent stop reason.
 
     An unknown stop reason counts as a failure.
     """
-    return _FAILURE_OF.get(ending.lower(), f"a reply that ended as {shown(ending)}") if ending else None
+    return _FAILURE_OF.get(ending.lower(), f"a reply that ended as {short_repr(ending)}") if ending else None
 
 
 class Reply(NamedTuple):
@@ -78,46 +78,48 @@ class Reply(NamedTuple):
         """
         if not calls:
             return cls(text, failure, tokens)
-        return cls(calls[0], failure or (SEVERAL if any(call != calls[0] for call in calls) else None))
+        return cls(calls[0], failure or (SEVERAL_ANSWERS if any(call != calls[0] for call in calls) else None))
 
     @property
-    def said(self) -> Any:
+    def without_reasoning(self) -> Any:
         """The content without the model's reasoning in tags such as `<think>`."""
         return _REASONING.sub("", self.content) if isinstance(self.content, str) else self.content
 
 
-def bare(text: str) -> str:
+def strip_decoration(text: str) -> str:
     """Strip the surrounding whitespace, quotes and emphasis from a text, and any final "." or "!"."""
     return text.strip(_WRAPPING).rstrip(".!。").strip(_WRAPPING)
 
 
-def loosely(text: str) -> str:
+def normalise_answer(text: str) -> str:
     """Normalise a text for comparison, ignoring case, spacing, surrounding quotes and final punctuation."""
-    return " ".join(unicodedata.normalize("NFC", bare(text)).casefold().split())
+    return " ".join(unicodedata.normalize("NFC", strip_decoration(text)).casefold().split())
 
 
-def as_classes(answers: Any, classes: Iterable[str]) -> Array:
-    """Replace each answer with the first class that it equals after normalisation by `loosely`.
+def match_to_classes(answers: Any, classes: Iterable[str]) -> Array:
+    """Replace each answer with the first class that it equals after normalisation by `normalise_answer`.
 
     An answer that matches no class is unchanged. Sets such as "a|b" are matched member by member.
     """
     classes = list(classes)
-    by_normalised = {loosely(label): label for label in reversed(classes)}
+    by_normalised = {normalise_answer(label): label for label in reversed(classes)}
     codes, distinct = pd.factorize(np.asarray(answers, dtype=object))
-    matched = ["|".join(by_normalised.get(loosely(part), part) for part in answer.split("|")) for answer in distinct]
+    matched = [
+        "|".join(by_normalised.get(normalise_answer(part), part) for part in answer.split("|")) for answer in distinct
+    ]
     return np.array([*matched, None], dtype=object).take(np.asarray(codes))
 
 
-def class_in(answer: str, classes: Sequence[str]) -> str | None:
+def find_class(answer: str, classes: Sequence[str]) -> str | None:
     """Return the class that a whole answer names, or else its first or last line, or None if none or several do.
 
     An exact match comes first. Otherwise case, punctuation and a lead-in such as "Answer:" are ignored.
     """
     lines = answer.strip().splitlines() or [""]
     for parts in ([answer], [lines[0], lines[-1]]):
-        texts = {loosely(text) for part in parts for text in (part, _LEAD_IN.sub("", part))}
+        texts = {normalise_answer(text) for part in parts for text in (part, _LEAD_IN.sub("", part))}
         if matches := [label for label in classes if label in parts] or [
-            label for label in classes if loosely(label) in texts
+            label for label in classes if normalise_answer(label) in texts
         ]:
             return matches[0] if len(matches) == 1 else None
     return None
@@ -129,57 +131,61 @@ def read_reply(reply: Reply, field: str | None, score: str = "confidence") -> tu
     With a `field`, the reply must be JSON. Without one, the answer of a JSON reply is its only field, or else its
     "label". The confidence is the JSON field named `score`, or else the probability of the answer's tokens.
     """
-    fields = fields_of(reply, field)
+    fields = json_fields(reply, field)
     if fields and field is None:
         field = names[0] if len(names := [name for name in fields if name != score]) == 1 else "label"
-    answer = as_text(reply.said if fields is None else fields.get(str(field))).strip()
+    answer = as_text(reply.without_reasoning if fields is None else fields.get(str(field))).strip()
     if fields is None and len(lines := answer.splitlines()) > 1 and _LEAD_IN.match(lines[-1]):
         answer = lines[-1]
     answer = answer if fields is not None else _LEAD_IN.sub("", answer) or answer
-    has_no_answer = not bare(answer) or (fields is None and (field is not None or bare(answer).startswith(("{", "["))))
+    has_no_answer = not strip_decoration(answer) or (
+        fields is None and (field is not None or strip_decoration(answer).startswith(("{", "[")))
+    )
     confidence = (fields or {}).get(score)
     if not (isinstance(confidence, float) or confidence in range(101)):
         # In an answer of several lines, it is not known which tokens spell the class.
         confidence = (
-            None if "\n" in answer else _answer_probability(reply.tokens, bare(answer), field if fields else None)
+            None
+            if "\n" in answer
+            else _answer_probability(reply.tokens, strip_decoration(answer), field if fields else None)
         )
-    return answer, confidence, reply.failure or (UNREAD if has_no_answer else None)
+    return answer, confidence, reply.failure or (REPLY_WITHOUT_ANSWER if has_no_answer else None)
 
 
-def export_of(file: Opened, format: str, replies: Iterable[tuple[str, Scalar, Reply]]) -> Export:
+def export_from_replies(file: ExportFile, format: str, replies: Iterable[tuple[str, Scalar, Reply]]) -> Export:
     """Build an `Export` of one voter's votes from (position in the file, `custom_id`, reply) triples.
 
     If most replies are JSON, one of their fields holds the answers. Answers that differ only in case or punctuation get
     their commonest spelling.
     """
     replies, score, lines = list(replies), file.confidence or "confidence", []
-    parsed = [fields_of(reply, file.label) for _, _, reply in replies if not reply.failure]
+    parsed = [json_fields(reply, file.label) for _, _, reply in replies if not reply.failure]
     names = dict.fromkeys(name for fields in parsed for name in fields or () if name != score)
-    field = file.question(names) if 2 * sum(fields is not None for fields in parsed) > len(parsed) else None
+    field = file.choose_question(names) if 2 * sum(fields is not None for fields in parsed) > len(parsed) else None
     for place, custom_id, reply in replies:
         answer, confidence, failure = read_reply(
-            reply, field or (file.label if fields_of(reply, file.label) else None), score
+            reply, field or (file.label if json_fields(reply, file.label) else None), score
         )
-        vote = None if failure else bare(answer)
-        lines.append(Line(place, {"custom_id": custom_id}, file.path.stem, vote, failure, confidence))
-    answer_lines = file.lines_of(lines, "custom_id", ExportTraits(is_one_voter=True, has_replies=True))
+        vote = None if failure else strip_decoration(answer)
+        lines.append(AnswerLine(place, {"custom_id": custom_id}, file.path.stem, vote, failure, confidence))
+    answer_lines = file.collect_lines(lines, "custom_id", ExportTraits(is_one_voter=True, has_replies=True))
     commonest = pd.Series(answer_lines.answers, dtype=object).value_counts().index
-    return replace(answer_lines, answers=as_classes(answer_lines.answers, commonest)).as_export(
+    return replace(answer_lines, answers=match_to_classes(answer_lines.answers, commonest)).as_export(
         format, file.missing, field or "the reply"
     )
 
 
-def fields_of(reply: Reply, field: str | None = None) -> dict[str, Any] | None:
+def json_fields(reply: Reply, field: str | None = None) -> dict[str, Any] | None:
     """Return the flattened fields of a JSON reply, or None if the reply is not a JSON object.
 
     JSON among other text is accepted if it gives `field`, by default "label", exactly one value.
     """
     try:
-        if isinstance(content := reply.said, str):
+        if isinstance(content := reply.without_reasoning, str):
             content = json.loads(fenced[1] if (fenced := _FENCED.search(content)) else content)
         return flattened(content) if isinstance(content, dict) else None
     except ValueError:
-        candidates = [fields for fields in _objects_in(reply.said) if (field or "label") in fields]
+        candidates = [fields for fields in _objects_in(reply.without_reasoning) if (field or "label") in fields]
         return candidates[0] if len({as_text(fields[field or "label"]) for fields in candidates}) == 1 else None
     except RecursionError:
         return None

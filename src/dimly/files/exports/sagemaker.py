@@ -8,16 +8,16 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from dimly.errors import DimlyError, shown
+from dimly.errors import DimlyError, short_repr
 from dimly.files.exports.export import Export, ExportTraits
-from dimly.files.exports.opened import Line, Opened, Part, Scalar, named
+from dimly.files.exports.export_file import AnswerLine, ExportFile, RecordModel, Scalar, find_column
 
 FORMAT = "sagemaker"
 # The keys that hold an item's content, or its address.
 _SOURCES = ("source", "source-ref")
 
 
-class _Metadata(Part):
+class _Metadata(RecordModel):
     """A labelling job's result for one item: one class in `name`, or several in `names`."""
 
     type: str = "classification"
@@ -27,7 +27,7 @@ class _Metadata(Part):
     by_people: str = Field("yes", alias="human-annotated")
 
 
-class _Item(Part):
+class _Item(RecordModel):
     """One line of the manifest, reduced to the chosen job's result."""
 
     metadata: _Metadata | None
@@ -39,9 +39,9 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
     return [*jobs, *(name.removesuffix("-metadata") for name in jobs)]
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read one labelling job's answers as votes. Automated answers count as a separate voter from people's."""
-    job = file.question([name.removesuffix("-metadata") for name in file.names if name.endswith("-metadata")])
+    job = file.choose_question([name.removesuffix("-metadata") for name in file.names if name.endswith("-metadata")])
     job_keys = bookkeeping(file.names)
     items = [{name: value for name, value in record.items() if name not in job_keys} for _, record in file.objects]
     file.objects = [(place, {"metadata": record.get(f"{job}-metadata")}) for place, record in file.objects]
@@ -51,12 +51,14 @@ def read(file: Opened) -> Export:
         answer = metadata.name if metadata.names is None else list(metadata.names.values())
         if answer is not None and not re.search("classification|verification|custom", metadata.type):
             raise DimlyError(
-                f"{file.path}, {place} is from a job of the type {shown(metadata.type)}. "
+                f"{file.path}, {place} is from a job of the type {short_repr(metadata.type)}. "
                 "dimly reads only classification."
             )
         voter = file.path.stem + (" (automated)" if metadata.by_people == "no" else "")
         lines.append(
-            Line(place, fields, voter, answer, "a failed task" if answer is None else None, metadata.confidence)
+            AnswerLine(place, fields, voter, answer, "a failed task" if answer is None else None, metadata.confidence)
         )
     traits = ExportTraits(is_one_voter=True, is_keyed_by_content=True)
-    return file.lines_of(lines, named(file.names, _SOURCES) or "source", traits).as_export(FORMAT, file.missing, job)
+    return file.collect_lines(lines, find_column(file.names, _SOURCES) or "source", traits).as_export(
+        FORMAT, file.missing, job
+    )

@@ -18,13 +18,13 @@ _START = b'{"dimly votes": 1'
 
 
 def is_stored_votes(path: Path) -> bool:
-    """Return whether a file was written by `stored_votes`, or raise DimlyError if it is unreadable."""
+    """Return whether a file was written by `serialise_votes`, or raise DimlyError if it is unreadable."""
     first_bytes(path)
     with path.open("rb") as file:
         return file.read(len(_START)) == _START
 
 
-def stored_votes(export: Export, rows: Array | None = None) -> bytes:
+def serialise_votes(export: Export, rows: Array | None = None) -> bytes:
     """Serialise an export's votes as JSON, for all its items or only those at the positions `rows`."""
     items = export.items if rows is None else export.items.take(rows)
     kept = set(items.keys(export.key))
@@ -39,7 +39,7 @@ def stored_votes(export: Export, rows: Array | None = None) -> bytes:
 
 
 def read_stored_votes(path: Path) -> Export:
-    """Read an `Export` from a file that was written by `stored_votes`."""
+    """Read an `Export` from a file that was written by `serialise_votes`."""
     content = json.loads(path.read_bytes())
     columns = {name: pa.array(cells, pa.string()) for name, cells in content["items"].items()}
     items = Table(path, columns, max(map(len, columns.values())), "item {}".format)

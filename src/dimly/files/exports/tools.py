@@ -23,7 +23,7 @@ from dimly.files.exports import (
     wrench,
 )
 from dimly.files.exports.export import Export
-from dimly.files.exports.opened import Opened, named, respelt
+from dimly.files.exports.export_file import ExportFile, find_column, recase_names
 from dimly.files.options import ReadOptions
 from dimly.files.readers import first_bytes
 from dimly.files.table import Table
@@ -40,7 +40,7 @@ class Tool(Protocol):
         The list is empty unless this tool wrote the file, so it also serves to detect the format.
         """
 
-    def read(self, file: Opened) -> Export:
+    def read(self, file: ExportFile) -> Export:
         """Read the file's votes and items."""
 
 
@@ -51,7 +51,7 @@ _READERS = {tool.FORMAT: tool.read for tool in _TOOLS} | _GENERIC_READERS
 FORMATS = tuple(_READERS)
 
 
-def recognised(names: Sequence[str]) -> Tool | None:
+def detect_tool(names: Sequence[str]) -> Tool | None:
     """Return the tool whose export has these columns, or None."""
     return next((tool for tool in _TOOLS if tool.bookkeeping(names)), None)
 
@@ -93,7 +93,9 @@ def read_votes(
         check_choice("format", format, FORMATS)
     first_bytes(Path(path))
     key = [item] if isinstance(item, str) else list(item or ())
-    file = Opened(Path(path), options or ReadOptions(), key, annotator, label, missing, list(known_columns), confidence)
+    file = ExportFile(
+        Path(path), options or ReadOptions(), key, annotator, label, missing, list(known_columns), confidence
+    )
     with _garbage_collection_paused():
         return _READERS[format or _detect_format(file)](file)
 
@@ -113,38 +115,38 @@ def _garbage_collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _detect_format(file: Opened) -> str:
+def _detect_format(file: ExportFile) -> str:
     """Detect a file's layout, and return its name.
 
     A known tool comes first. Otherwise a file with a column of annotators is long, and one without is doccano's or
     wide.
     """
-    if tool := _detect_tool_ignoring_case(file) or recognised(file.names):
+    if tool := _detect_tool_ignoring_case(file) or detect_tool(file.names):
         return tool.FORMAT
     # With doccano's "Comments" column, a column such as "user" is the items' data and not the annotator.
-    is_doccano = "Comments" in file.names and doccano.suits(file.names)
-    if file.annotator is None and (is_doccano or not named(file.names, long.ANNOTATOR_NAMES)):
-        if not doccano.suits(respelt(file.names, doccano.SPELLINGS)):
+    is_doccano = "Comments" in file.names and doccano.matches_columns(file.names)
+    if file.annotator is None and (is_doccano or not find_column(file.names, long.ANNOTATOR_NAMES)):
+        if not doccano.matches_columns(recase_names(file.names, doccano.SPELLINGS)):
             return "wide"
-        file.spell_as(doccano.SPELLINGS)
+        file.match_case(doccano.SPELLINGS)
         return "doccano"
     return label_studio.FORMAT if label_studio.has_choices(file.table) else "long"
 
 
-def _detect_tool_ignoring_case(file: Opened) -> Tool | None:
+def _detect_tool_ignoring_case(file: ExportFile) -> Tool | None:
     """Return the tool that wrote a table whose header may have been retyped in another case, or None.
 
     The file's columns are renamed to the tool's case.
     """
     for tool in (toloka, mturk, label_studio):
-        names = respelt(file.names, tool.SPELLINGS)
+        names = recase_names(file.names, tool.SPELLINGS)
         if tool.WORKER in names and tool.bookkeeping(names):
-            file.spell_as(tool.SPELLINGS)
+            file.match_case(tool.SPELLINGS)
             return tool
     return None
 
 
-def is_void(table: Table, column: str) -> bool:
+def has_rejected_answers(table: Table, column: str) -> bool:
     """Return whether a tool's status column marks any answer as rejected or ignored."""
     is_status = column in ("answer", "AssignmentStatus", "ASSIGNMENT:status")
     return is_status and any(

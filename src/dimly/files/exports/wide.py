@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dimly.arrays import first
-from dimly.errors import DimlyError, listed, shown
-from dimly.files.exports.export import Export, marker, refuse_nested
-from dimly.files.exports.opened import ITEM_NAMES, Opened, named
+from dimly.arrays import first_true
+from dimly.errors import DimlyError, format_list, short_repr
+from dimly.files.exports.export import Export, abstention_mark, check_not_nested
+from dimly.files.exports.export_file import ITEM_NAMES, ExportFile, find_column
 from dimly.files.table import Table
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read each column that is not an id as one voter's votes. Without an id column, items are matched by position.
 
     DimlyError is raised for repeated ids, whole numbers without an abstention mark, a header that looks like votes, and
@@ -25,13 +25,13 @@ def read(file: Opened) -> Export:
             f"{file.path} has a column for each voter. For confidences give it a line for each vote, or make the votes "
             "columns of DATA."
         )
-    table = file.table if named(file.names, ITEM_NAMES) else file.whole_table
+    table = file.table if find_column(file.names, ITEM_NAMES) else file.whole_table
     missing = file.missing
     names = [name for name in table.names if name not in file.options.where]
-    key = file.item or [name for name in names if name in file.known or name.lower() in ITEM_NAMES]
+    key = file.item or [name for name in names if name in file.known_columns or name.lower() in ITEM_NAMES]
     voters = [name for name in names if name not in key]
     for name in voters:
-        refuse_nested(table, table.text(name), name)
+        check_not_nested(table, table.text(name), name)
     if voters[:1] == ["column_1"] and table.options.header != 0:
         table.notes.append("left out: the first column, which has no name and is probably a row number")
         voters = voters[1:]
@@ -40,8 +40,8 @@ def read(file: Opened) -> Export:
     ids = table.keys(key) if key else np.arange(len(table)).astype(str).astype(object)
     repeated = pd.Series(ids).duplicated().to_numpy() | pd.isna(ids)
     if repeated.any():
-        raise table.refusal(
-            first(repeated),
+        raise table.cell_error(
+            first_true(repeated),
             key[0],
             "is empty or repeated. With a row for each vote, name the annotators' column 'worker' or 'annotator'.",
         )
@@ -58,16 +58,16 @@ def read(file: Opened) -> Export:
         )
     if len(voters) > 1 and set(voters) <= distinct_answers and table.options.header is None:
         raise DimlyError(
-            f"{table.path}: its header, {listed(voters)}, looks like votes. Pass --header 0 if there is none, or "
+            f"{table.path}: its header, {format_list(voters)}, looks like votes. Pass --header 0 if there is none, or "
             "--header 1 if these are the voters' names."
         )
     _check_columns_are_votes(table, votes)
     votes = votes.stack().dropna().rename_axis(["item", "annotator"]).reset_index(name="label")
     table.notes.append(
-        f"wide layout: {len(voters):,} annotators, items {'in ' + listed(key) if key else 'by position'}"
+        f"wide layout: {len(voters):,} annotators, items {'in ' + format_list(key) if key else 'by position'}"
     )
     items = replace(table, columns={name: table.columns[name] for name in key})
-    return Export("wide", votes[votes["label"] != marker(missing)].reset_index(drop=True), ids, items, key)
+    return Export("wide", votes[votes["label"] != abstention_mark(missing)].reset_index(drop=True), ids, items, key)
 
 
 def _check_columns_are_votes(table: Table, votes: Any) -> None:
@@ -85,7 +85,8 @@ def _check_columns_are_votes(table: Table, votes: Any) -> None:
             and not any("|" in value for value in values)
         ):
             raise DimlyError(
-                f"{table.path}: each column is read as an annotator, but {shown(name)} holds "
+                f"{table.path}: each column is read as an annotator, but {short_repr(name)} holds "
                 "other values than the rest "
-                f"({listed(sorted(values), 3)}). Remove what is not a vote, or name the annotators' column 'worker'."
+                f"({format_list(sorted(values), 3)}). Remove what is not a vote, or name the annotators' column "
+                "'worker'."
             )

@@ -7,13 +7,13 @@ from typing import Any
 from dimly.files.cells import as_text
 from dimly.files.delimited import as_utf8
 from dimly.files.exports.export import Export, ExportTraits
-from dimly.files.exports.opened import Line, Opened, Part, Scalar, with_own
+from dimly.files.exports.export_file import AnswerLine, ExportFile, RecordModel, Scalar, merge_fields
 from dimly.files.records import json_objects
 
 FORMAT = "wrench"
 
 
-class _Item(Part):
+class _Item(RecordModel):
     """An item, with its rules' outputs and its true label."""
 
     id: Scalar
@@ -27,21 +27,21 @@ def bookkeeping(names: Sequence[str]) -> list[str]:
     return ["weak_labels", "label", "data"] if {"weak_labels", "data"} <= set(names) else []
 
 
-def read(file: Opened) -> Export:
+def read(file: ExportFile) -> Export:
     """Read each rule that fired as a vote.
 
     The true labels are meant for evaluation, so they become gold labels only if the user asks for them.
     """
-    wants_truth = file.label is not None and file.question(["label"])
+    wants_truth = file.label is not None and file.choose_question(["label"])
     names = _class_names(file.path)
     lines = []
     for place, item in file.records(_Item, "WRENCH"):
         fired = {f"rule_{j}": names.get(str(k), k) for j, k in enumerate(item.weak_labels) if k != -1}
         truth = as_text(names.get(str(item.label), item.label)) if wants_truth and item.label != -1 else None
-        fields = with_own({"id": item.id}, item.data, "data.")
-        lines += [Line(place, fields, rule, answer, gold=truth) for rule, answer in fired.items()]
-        lines += [] if fired else [Line(place, fields, None, None, gold=truth)]
-    answer_lines = file.lines_of(lines, "id", ExportTraits(has_rules=True))
+        fields = merge_fields({"id": item.id}, item.data, "data.")
+        lines += [AnswerLine(place, fields, rule, answer, gold=truth) for rule, answer in fired.items()]
+        lines += [] if fired else [AnswerLine(place, fields, None, None, gold=truth)]
+    answer_lines = file.collect_lines(lines, "id", ExportTraits(has_rules=True))
     answer_lines.table.notes += (
         [] if wants_truth else ["the true labels are not used; --answer label takes them as exact labels"]
     )

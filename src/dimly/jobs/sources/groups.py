@@ -6,20 +6,20 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dimly.arrays import first
-from dimly.errors import DimlyError, shown
+from dimly.arrays import first_true
+from dimly.errors import DimlyError, short_repr
 from dimly.files import Table, read_tallies
-from dimly.jobs.dataset import Dataset, shared_columns
+from dimly.jobs.dataset import Dataset, join_columns
 from dimly.jobs.keys import NumberOrColumn, Toml
 from dimly.jobs.sources.cells import (
     ByClass,
     Lookup,
     OutcomeSpec,
+    apply_renames,
     columns_by_class,
-    common,
+    common_arguments,
     numbers_by_class,
-    outcomes,
-    renamed,
+    parse_outcomes,
 )
 from dimly.jobs.spec import FileSpec, GroupSpec, TallySpec
 from dimly.kinds.bounds import allowed, intervals
@@ -79,32 +79,33 @@ class _Totals:
     """
 
     def __init__(self, dataset: Dataset, spec: TallySpec, total: str | None, *reserved: Any) -> None:
-        table = dataset.file_of(spec)
+        table = dataset.read_source_file(spec)
         key = [name for word in ("feature", "value") for name in table.names if name.lower() == word]
         if len(key) == 2 and not spec.group and key[0] not in dataset.table.names:
             groups = _feature_groups(dataset, table, key)
         else:
-            key = shared_columns(dataset.table, table, spec)
+            key = join_columns(dataset.table, table, spec)
             groups = _claim_groups(dataset, key)
         layout = spec.model_dump(include={"columns", "class_column", "value_column"}, exclude_none=True)
         not_classes = [name for name in (spec.weight, *reserved) if isinstance(name, str)]
         tallies = read_tallies(table, key, reserved=not_classes, total=total, **layout)
         self.lookup = _group_lookup(tallies.table, tallies.values.index, tallies.rows)
-        self.keywords = common(dataset, spec, table.path.stem, self.lookup)
-        is_kept = dataset.matched(tallies.values.index, groups.ids, table, "groups")
+        self.keywords = common_arguments(dataset, spec, table.path.stem, self.lookup)
+        is_kept = dataset.match_ids(tallies.values.index, groups.ids, table, "groups")
         sizes = pd.Series(groups.sizes, groups.ids).reindex(tallies.values.index)
         is_empty = ((sizes == 0) & (tallies.values.fillna(0) == 0).all(axis=1)).to_numpy()
         if is_empty.any():
             table.notes.append(
-                f"left out as empty: {is_empty.sum():,} group(s), the first {shown(sizes.index[first(is_empty)])}"
+                f"left out as empty: {is_empty.sum():,} group(s), the first "
+                f"{short_repr(sizes.index[first_true(is_empty)])}"
             )
-        tallies.values.columns = tallies.below.columns = renamed(dataset, tallies.values.columns)
+        tallies.values.columns = tallies.below.columns = apply_renames(dataset, tallies.values.columns)
         is_kept = is_kept & ~is_empty
         tallies.values, tallies.below, sizes = tallies.values[is_kept], tallies.below[is_kept], sizes[is_kept]
         tallies.total = None if tallies.total is None else tallies.total[is_kept]
         self.dataset, self.tallies, self.groups, self.sizes = dataset, tallies, groups, sizes
         # The name of the class that the file leaves out, where it gives only one.
-        is_single = tallies.values.shape[1] == 1 and spec.classes is None and dataset.names_the_rest
+        is_single = tallies.values.shape[1] == 1 and spec.classes is None and dataset.adds_rest_class
         self.rest = spec.rest or (f"not {tallies.values.columns[0]}" if is_single else None)
 
     def as_counts(self, noise_sd: Any = None, totals: Any = False) -> Supervision:
@@ -141,7 +142,7 @@ class _Totals:
         ):
             rest = "other"
         if rest is not None:
-            notes.append(f"the remainder, in no reported class, forms the class {shown(rest)}")
+            notes.append(f"the remainder, in no reported class, forms the class {short_repr(rest)}")
             # In long-format election returns, a candidate with no row has no votes. Elsewhere, absent is not zero.
             if dataset.people is not None and tallies.absent is not None:
                 table = table.mask(tallies.absent.loc[table.index].to_numpy(), 0)
@@ -202,22 +203,22 @@ class IntervalsSpec(FileSpec, GroupSpec):
     lower: Toml = {}
     upper: Toml = {}
 
-    needs = ("lower upper",)
+    required_keys = ("lower upper",)
 
     def build(self, dataset: Dataset) -> Supervision:
         """Return bounds on groups if the source has a file, and otherwise bounds on single rows."""
-        table = dataset.file_of(self) if self.file is not None else dataset.table
+        table = dataset.read_source_file(self) if self.file is not None else dataset.table
         lower, upper = (numbers_by_class(dataset, table, side, "bounds") for side in (self.lower, self.upper))
         lower, upper = lower.align(upper)
         if self.file is None and not self.group:
-            return intervals(lower, upper, **common(dataset, self, None))
+            return intervals(lower, upper, **common_arguments(dataset, self, None))
         if self.file is None:
             raise DimlyError("intervals: bounds on groups need a file with a row for each group. Add file=.")
-        key = shared_columns(dataset.table, table, self)
+        key = join_columns(dataset.table, table, self)
         groups = _claim_groups(dataset, key)
         ids = pd.Index(table.keys(key), name="group", dtype=object)
-        kept = dataset.matched(ids.fillna(""), groups.ids, table, "groups")
-        keywords = common(dataset, self, table.path.stem, _group_lookup(table, ids))
+        kept = dataset.match_ids(ids.fillna(""), groups.ids, table, "groups")
+        keywords = common_arguments(dataset, self, table.path.stem, _group_lookup(table, ids))
         return intervals(lower.set_axis(ids)[kept], upper.set_axis(ids)[kept], groups=groups, **keywords)
 
 
@@ -231,17 +232,17 @@ class PresenceSpec(FileSpec, GroupSpec, OutcomeSpec):
     specificity: NumberOrColumn = 1
     dependence: NumberOrColumn = 0
 
-    needs, allows_repeated_ids = ("column columns",), True
+    required_keys, allows_repeated_ids = ("column columns",), True
 
     def build(self, dataset: Dataset) -> Supervision:
         """Return one test result for each pool.
 
         The results may be on each person's row, on one row for each pool (with its `size`), or in a separate file.
         """
-        key, table = self.group, dataset.listed
+        key, table = self.group, dataset.with_repeats
         if self.file is not None:
-            table = dataset.file_of(self)
-            key = shared_columns(dataset.table, table, self)
+            table = dataset.read_source_file(self)
+            key = join_columns(dataset.table, table, self)
         else:
             result_columns = [*filter(None, [self.column]), *columns_by_class(self.columns).values()]
             for name in (
@@ -252,8 +253,8 @@ class PresenceSpec(FileSpec, GroupSpec, OutcomeSpec):
         if self.size is not None:
             dataset.people = dataset.table.numbers(dataset.claim(self.size, "people in each pool"))
             if not (dataset.people >= 1).all():
-                raise dataset.table.refusal(
-                    first(~(dataset.people >= 1)), self.size, "is not a pool's size. Give 1 or more."
+                raise dataset.table.cell_error(
+                    first_true(~(dataset.people >= 1)), self.size, "is not a pool's size. Give 1 or more."
                 )
         # Form the pools. Without a group column, each row is a pool.
         if key:
@@ -269,29 +270,31 @@ class PresenceSpec(FileSpec, GroupSpec, OutcomeSpec):
             results = pd.DataFrame({self.column: flags})
         else:
             results = pd.DataFrame(
-                {label: outcomes(table, name)[0] for label, name in columns_by_class(self.columns).items()}
+                {label: parse_outcomes(table, name)[0] for label, name in columns_by_class(self.columns).items()}
             )
         has_no_pool = pd.isna(ids) & results.notna().any(axis=1).to_numpy()
         if has_no_pool.any():
-            raise table.refusal(first(has_no_pool), key[0], "names no pool, but the row has a result. Fill it in.")
+            raise table.cell_error(
+                first_true(has_no_pool), key[0], "names no pool, but the row has a result. Fill it in."
+            )
         by_pool = results.groupby(ids, sort=False)
         is_conflicting = (by_pool.transform("nunique") > 1).any(axis=1).to_numpy()
         if is_conflicting.any():
-            raise table.refusal(
-                first(is_conflicting),
+            raise table.cell_error(
+                first_true(is_conflicting),
                 (key or dataset.ids)[-1],
                 "has two different results. Put a retest in a column of its own.",
             )
         pool_results = by_pool.first().rename_axis("group")
         if self.file is not None:
-            pool_results = pool_results[dataset.matched(pool_results.index, groups.ids, table, "pools")]
+            pool_results = pool_results[dataset.match_ids(pool_results.index, groups.ids, table, "pools")]
         lookup = _group_lookup(table, ids)
         options = {
             "sensitivity": _by_group(self.sensitivity, lookup),
             "specificity": _by_group(self.specificity, lookup),
             "dependence": self.dependence,
         }
-        keywords = common(dataset, self, self.column or None, lookup)
+        keywords = common_arguments(dataset, self, self.column or None, lookup)
         return presence(
             groups, pool_results.iloc[:, 0] if outcome_names else pool_results, **outcome_names, **options, **keywords
         )
@@ -303,7 +306,7 @@ class AllowedSpec(GroupSpec):
     kind: str = "allowed"
     sets: Toml = {}
 
-    needs = ("group", "sets", "classes")
+    required_keys = ("group", "sets", "classes")
 
     def build(self, dataset: Dataset) -> Supervision:
         """Parse each group's entry in `sets`, and return a source of allowed sets."""
@@ -311,11 +314,15 @@ class AllowedSpec(GroupSpec):
         for group, shape in self.sets.items():
             keys = set(shape) if isinstance(shape, dict) else set()
             if keys != {"lower", "upper"} and keys - {"hull"} != {"points"}:
-                raise DimlyError(f"allowed, group {shown(group)}: give lower and upper, or points and optionally hull.")
+                raise DimlyError(
+                    f"allowed, group {short_repr(group)}: give lower and upper, or points and optionally hull."
+                )
             sets[group] = Points(**shape) if "points" in shape else Box(**shape)
         key = self.group
         lookup = _group_lookup(dataset.table, dataset.table.keys(key))
-        keywords = common(dataset, self, None, lambda name, numeric: lookup(dataset.claim(name, "options"), numeric))
+        keywords = common_arguments(
+            dataset, self, None, lambda name, numeric: lookup(dataset.claim(name, "options"), numeric)
+        )
         return allowed(_claim_groups(dataset, key), sets, **keywords)
 
 

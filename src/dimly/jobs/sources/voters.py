@@ -9,14 +9,22 @@ import numpy as np
 import pandas as pd
 
 from dimly.arrays import Array
-from dimly.errors import DimlyError, listed, shown
+from dimly.errors import DimlyError, format_list, short_repr
 from dimly.files.by_class import read_by_class
-from dimly.files.exports.replies import UNREAD, Reply, as_classes, bare, class_in, fields_of, read_reply
+from dimly.files.exports.replies import (
+    REPLY_WITHOUT_ANSWER,
+    Reply,
+    find_class,
+    json_fields,
+    match_to_classes,
+    read_reply,
+    strip_decoration,
+)
 from dimly.files.readers import read_table
 from dimly.jobs.dataset import Dataset
 from dimly.jobs.joins import rows_of_items
 from dimly.jobs.keys import Names, Toml
-from dimly.jobs.sources.cells import cells_of, common, in_text, renamed
+from dimly.jobs.sources.cells import apply_renames, common_arguments, labels_as_text, read_label_column
 from dimly.jobs.spec import ExportSpec, FileSpec
 from dimly.kinds.ballots import votes
 from dimly.kinds.descriptions import descriptions
@@ -31,20 +39,20 @@ class _VotersSpec(ExportSpec):
 
     columns: Names = []
 
-    needs = ("file columns",)
+    required_keys = ("file columns",)
 
-    def turn(self, dataset: Dataset) -> int:
+    def build_order(self, dataset: Dataset) -> int:
         """Build a language model's replies last, since they are matched to the classes of all other sources."""
         return 2 if self.file is not None and dataset.export(self).traits.has_replies else 0
 
     def _read_columns(self, dataset: Dataset) -> Any:
         """Return the source's columns of DATA as a data frame of labels, with one column for each voter."""
-        names = dataset.matching(self.columns)
-        table = pd.DataFrame({name: cells_of(dataset, name, self.kind) for name in names}, dtype=object)
+        names = dataset.matching_columns(self.columns)
+        table = pd.DataFrame({name: read_label_column(dataset, name, self.kind) for name in names}, dtype=object)
         return (
             table
             if self.classes is None
-            else table.apply(lambda cells: _match_declared_classes(cells, in_text(self.classes)))
+            else table.apply(lambda cells: _match_declared_classes(cells, labels_as_text(self.classes)))
         )
 
 
@@ -60,14 +68,14 @@ class VotesSpec(_VotersSpec):
         """The keyword arguments for `read_votes`, including the export's confidence field."""
         return super().export_keywords | {"confidence": next(iter(self.confidence), None)}
 
-    def turn(self, dataset: Dataset) -> int:
+    def build_order(self, dataset: Dataset) -> int:
         """Build votes from columns last too, since a column may hold a language model's replies."""
-        return 2 if self.file is None else super().turn(dataset)
+        return 2 if self.file is None else super().build_order(dataset)
 
-    def claim(self, dataset: Dataset) -> None:
+    def claim_columns(self, dataset: Dataset) -> None:
         """Exclude the columns of votes and confidences from the features, if they are in DATA."""
         for names, role in ((self.columns, self.kind), (self.confidence, "confidences")) if self.file is None else ():
-            for name in dataset.matching(names):
+            for name in dataset.matching_columns(names):
                 dataset.claim(name, role)
 
     def build(self, dataset: Dataset) -> Supervision:
@@ -85,23 +93,23 @@ class VotesSpec(_VotersSpec):
         table, confidence = self._read_columns(dataset), None
         cells, classes = (
             pd.Series(table.to_numpy().ravel(), dtype=object),
-            in_text(self.classes) or dataset.job.order or dataset.classes,
+            labels_as_text(self.classes) or dataset.job.order or dataset.classes,
         )
         answers = _extract_answers(cells, classes, self.label)
         if count := (cells.notna() & answers.isna()).sum():
-            dataset.table.notes.append(f"left out as {UNREAD}: {count:,} vote(s)")
+            dataset.table.notes.append(f"left out as {REPLY_WITHOUT_ANSWER}: {count:,} vote(s)")
         matched = _match_replies(answers, classes, self.missing)
         if (is_changed := answers.notna() & (cells != matched)).any():
             dataset.table.notes.append(
                 f"{is_changed.sum():,} vote(s) are read as the class that they spell: "
-                f"{listed(cells[is_changed].unique(), 3)}"
+                f"{format_list(cells[is_changed].unique(), 3)}"
             )
         table = pd.DataFrame(matched.reshape(table.shape), columns=table.columns, dtype=object)
-        if confidence_columns := dataset.matching(self.confidence):
+        if confidence_columns := dataset.matching_columns(self.confidence):
             pairs = zip(_match_confidences(confidence_columns, list(table)), confidence_columns, strict=True)
             confidence = pd.DataFrame({voter: dataset.table.numbers(name) for voter, name in pairs})
-        arguments = common(dataset, self, None)
-        y = votes(table, missing=in_text(self.missing), confidence=confidence, unknown=self.unknown, **arguments)
+        arguments = common_arguments(dataset, self, None)
+        y = votes(table, missing=labels_as_text(self.missing), confidence=confidence, unknown=self.unknown, **arguments)
         is_unread = (cells.notna() & answers.isna()).to_numpy().reshape(table.shape)
         unanswered = {
             name: np.union1d(np.flatnonzero(rows), y.unanswered.get(name, ())).astype(int)
@@ -119,12 +127,14 @@ class RulesSpec(_VotersSpec):
         """Return the rules' outputs from the export file, or from the columns of DATA."""
         if self.file is not None:
             return _build_from_export(dataset, self, "error", are_rules=True)
-        return rules(self._read_columns(dataset), missing=in_text(self.missing), **common(dataset, self, None))
+        return rules(
+            self._read_columns(dataset), missing=labels_as_text(self.missing), **common_arguments(dataset, self, None)
+        )
 
 
 def _match_declared_classes(answers: Any, classes: list[str]) -> Array:
     """Return the answers, with each loose match of a declared class replaced by that class's exact spelling."""
-    return np.where(answers.isin(classes), answers, as_classes(answers, classes))
+    return np.where(answers.isin(classes), answers, match_to_classes(answers, classes))
 
 
 def _match_confidences(confidence_columns: list[str], voters: list[str]) -> list[str]:
@@ -151,7 +161,7 @@ def _match_confidences(confidence_columns: list[str], voters: list[str]) -> list
         return list(map(str, matched))
     if len(confidence_columns) != len(voters):
         raise DimlyError(
-            f"Which of the voters {listed(voters)} have the confidences {listed(confidence_columns)}? "
+            f"Which of the voters {format_list(voters)} have the confidences {format_list(confidence_columns)}? "
             "Give one --confidence for each --vote, in the same order."
         )
     return voters
@@ -167,13 +177,13 @@ def _build_from_export(dataset: Dataset, spec: ExportSpec, unknown: str, are_rul
     if spec is not specs[0]:
         return Supervision((), len(dataset.table))
     exports = [dataset.export(member) for member in specs]
-    arguments = common(dataset, spec, exports[0].items.path.stem if len(specs) == 1 else None)
+    arguments = common_arguments(dataset, spec, exports[0].items.path.stem if len(specs) == 1 else None)
     n_rows, vote_tables, gold = len(dataset.table), [], dict[int, str]()
     stems = [export.items.path.stem for export in exports]
     for export, stem in zip(exports, stems, strict=True):
         row_of = rows_of_items(dataset, export)
         vote_table = export.votes.join(row_of, on="item", how="inner").reset_index(drop=True)
-        vote_table = vote_table.assign(item=vote_table.pop("row"), label=renamed(dataset, vote_table["label"]))
+        vote_table = vote_table.assign(item=vote_table.pop("row"), label=apply_renames(dataset, vote_table["label"]))
         vote_tables.append(vote_table.assign(annotator=str(export.items.path)) if stems.count(stem) > 1 else vote_table)
         gold |= {row_of[item]: answer for item, answer in export.gold.items() if item in row_of}
     vote_table, traits = pd.concat(vote_tables, ignore_index=True), exports[0].traits
@@ -193,7 +203,7 @@ def _build_from_export(dataset: Dataset, spec: ExportSpec, unknown: str, are_rul
     y = as_rules(y) if are_rules or traits.has_rules else y
     if gold:
         exports[0].notes.append(f"{len(gold):,} known answer(s) are exact labels")
-        answers = renamed(dataset, [gold.get(row) for row in range(n_rows)])
+        answers = apply_renames(dataset, [gold.get(row) for row in range(n_rows)])
         y += labels(answers, name=f"{arguments['name']} gold", classes=arguments["classes"], representative=False)
     return y
 
@@ -220,7 +230,7 @@ def _extract_answers(cells: Any, classes: list[str], field: str | None) -> Any:
     full_replies = [
         cell for cell in cells.dropna().unique() if cell not in classes and re.search(r"\n|^\W*[<{]\s*[\"a-z]|: ", cell)
     ]
-    parsed = {cell: read_reply(Reply(cell), field if fields_of(Reply(cell)) else None) for cell in full_replies}
+    parsed = {cell: read_reply(Reply(cell), field if json_fields(Reply(cell)) else None) for cell in full_replies}
     # Each parsed reply is a tuple of its answer, its confidence, and any reason for failure.
     return (
         cells.map(lambda cell: cell if cell not in parsed else None if parsed[cell][2] else parsed[cell][0]).astype(
@@ -238,10 +248,10 @@ def _match_replies(replies: Any, classes: list[str], missing: Any = None) -> Arr
     full stop. The marker `missing` is kept as it is.
     """
     distinct, classes = replies.value_counts().index, list(dict.fromkeys(classes))
-    spellings = [*classes, *sorted(distinct, key=lambda reply: reply != bare(reply))]
+    spellings = [*classes, *sorted(distinct, key=lambda reply: reply != strip_decoration(reply))]
     class_of = {
-        reply: reply if reply in (*classes, in_text(missing)) else class_in(reply, classes) or loose
-        for reply, loose in zip(distinct, as_classes(distinct, spellings), strict=True)
+        reply: reply if reply in (*classes, labels_as_text(missing)) else find_class(reply, classes) or loose
+        for reply, loose in zip(distinct, match_to_classes(distinct, spellings), strict=True)
     }
     return np.where(replies.isna(), np.array(None), replies.map(class_of).to_numpy(dtype=object))
 
@@ -252,15 +262,15 @@ def _match_export_replies(replies: Any, classes: list[str], are_declared: bool) 
     distinct = pd.Series(matched, dtype=object).drop_duplicates()
     if not are_declared and len(distinct) > max(len(matched) / 2, 2) and distinct.str.count(" ").median() >= 3:
         raise DimlyError(
-            f"The replies are sentences, such as {shown(matched[0])}, and not classes. Ask the model for the class "
-            "alone, or for JSON whose field --answer names; or pass --classes a,b,c and --unknown abstain."
+            f"The replies are sentences, such as {short_repr(matched[0])}, and not classes. Ask the model for the "
+            "class alone, or for JSON whose field --answer names; or pass --classes a,b,c and --unknown abstain."
         )
     return matched
 
 
 def _read_class_file(dataset: Dataset, spec: FileSpec, what: str) -> Any:
     """Read a source's file with the columns `class` and `what`. The class names are not renamed."""
-    table = read_table(str(spec.file), dataset.job.options(spec), all_text=True)
+    table = read_table(str(spec.file), dataset.job.read_options(spec), all_text=True)
     dataset.files.append(table)
     return read_by_class(table, what)
 
@@ -272,9 +282,9 @@ class KeywordsSpec(FileSpec):
     phrases: Toml = {}
     column: Names = []
 
-    needs = ("file phrases",)
+    required_keys = ("file phrases",)
 
-    def turn(self, dataset: Dataset) -> int:
+    def build_order(self, dataset: Dataset) -> int:
         """Build keywords after the ordinary sources, since they search the text columns that no source has claimed."""
         return 1
 
@@ -283,7 +293,7 @@ class KeywordsSpec(FileSpec):
         phrases = self.phrases
         if self.file is not None:
             lines = _read_class_file(dataset, self, "phrase")
-            phrases = lines.groupby(renamed(dataset, lines["class"]), sort=False)["phrase"].agg(list).to_dict()
+            phrases = lines.groupby(apply_renames(dataset, lines["class"]), sort=False)["phrase"].agg(list).to_dict()
         names = self.column or [name for name, kind in dataset.feature_kinds().items() if kind == "text"]
         if not names:
             raise DimlyError(f"{dataset.table.path} has no column of free text for the keywords. Name it with --text.")
@@ -295,7 +305,7 @@ class KeywordsSpec(FileSpec):
         texts = pd.DataFrame({name: dataset.table.text(name) for name in spec.column}, dtype=object)
         has_siblings = sum(isinstance(other, KeywordsSpec) for other in dataset.job.source) > 1
         name = self.path.stem if self.path and has_siblings else None
-        return keywords(texts, spec.phrases, **common(dataset, self, name))
+        return keywords(texts, spec.phrases, **common_arguments(dataset, self, name))
 
 
 class DescriptionsSpec(FileSpec):
@@ -304,7 +314,7 @@ class DescriptionsSpec(FileSpec):
     kind: str = "descriptions"
     sentences: Toml = {}
 
-    needs = ("file sentences",)
+    required_keys = ("file sentences",)
 
     def lines(self, dataset: Dataset) -> list[tuple[str, str]]:
         """Return pairs of a class name, not yet renamed, and one line of its description."""
@@ -315,9 +325,9 @@ class DescriptionsSpec(FileSpec):
     def build(self, dataset: Dataset) -> Supervision:
         """Return a source with one description for each class."""
         lines = self.lines(dataset)
-        sentences = joined_descriptions(renamed(dataset, [label for label, _ in lines]), lines)
+        sentences = joined_descriptions(apply_renames(dataset, [label for label, _ in lines]), lines)
         return descriptions(
-            sentences, **{key: value for key, value in common(dataset, self, None).items() if key != "loss"}
+            sentences, **{key: value for key, value in common_arguments(dataset, self, None).items() if key != "loss"}
         )
 
 

@@ -28,10 +28,14 @@ def identical_rows(X: Matrix, are_items: bool, rng: np.random.Generator) -> Arra
     """
     firsts, group_of_row = distinct_rows(getattr(X, "raw", X), rng)
     min_distinct = max(_MIN_DISTINCT, 0 if are_items else _MIN_DISTINCT_SHARE * len(group_of_row))
-    return firsts_of(_split_large_groups(group_of_row)) if min_distinct <= len(firsts) < len(group_of_row) else None
+    return (
+        first_row_of_group(_split_large_groups(group_of_row))
+        if min_distinct <= len(firsts) < len(group_of_row)
+        else None
+    )
 
 
-def near_copies(words: Matrix, checked: Array) -> Array | None:
+def near_duplicate_groups(words: Matrix, checked: Array) -> Array | None:
     """Return a group id for each row, which ties each `checked` row to its near-duplicate texts.
 
     `words` has the rows' word features. Candidate pairs are found by their rare words, and confirmed by cosine
@@ -53,16 +57,18 @@ def near_copies(words: Matrix, checked: Array) -> Array | None:
     return _split_large_groups(_components(links, words.shape[0])) if links.size else None
 
 
-def joined(first: Array | None, second: Array | None) -> Array | None:
+def merge_groupings(first: Array | None, second: Array | None) -> Array | None:
     """Merge two groupings of the rows, and return for each row the position of the first row in its merged group.
 
     A grouping is a group id for each row, or None. Return None if both are None.
     """
-    ties = [[np.arange(len(grouping)), firsts_of(grouping)] for grouping in (first, second) if grouping is not None]
-    return firsts_of(_components(np.hstack(ties), len(ties[0][0]))) if ties else None
+    ties = [
+        [np.arange(len(grouping)), first_row_of_group(grouping)] for grouping in (first, second) if grouping is not None
+    ]
+    return first_row_of_group(_components(np.hstack(ties), len(ties[0][0]))) if ties else None
 
 
-def firsts_of(group_of_row: Array) -> Array:
+def first_row_of_group(group_of_row: Array) -> Array:
     """Return for each row the position of the first row with the same group id."""
     _, firsts, inverse = np.unique(group_of_row, return_index=True, return_inverse=True)
     return np.asarray(firsts[inverse])

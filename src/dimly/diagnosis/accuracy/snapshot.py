@@ -10,7 +10,7 @@ from dimly.diagnosis.audit import Audit
 from dimly.estimation import Estimate, Sample
 
 
-class Standing(NamedTuple):
+class AccuracySnapshot(NamedTuple):
     """A snapshot of the labels, their accuracy and the accepted rows, from which a goal measures its progress.
 
     Attributes
@@ -31,25 +31,25 @@ class Standing(NamedTuple):
     within_reach: Array
     focus: str | None
     margin: float
-    is_held: bool
+    is_frozen: bool
 
     @classmethod
-    def of(cls, audit: Audit, acceptance: Acceptance, accepted: Array, focus: int | None) -> "Standing":
+    def of(cls, audit: Audit, acceptance: Acceptance, accepted: Array, focus: int | None) -> "AccuracySnapshot":
         """Take the snapshot from a diagnosis's parts. The margin is 0.5 without a focus class or checks."""
         measured, names, margin = acceptance.measured, list(map(str, audit.classes)), 0.5
-        if focus is not None and audit.n_measuring:
+        if focus is not None and audit.n_random_checks:
             line = measured.by_class().iloc[focus]
             widths = [line[f"{name}_upper"] - line[f"{name}_lower"] for name in ("precision", "recall")]
             margin = float(np.nan_to_num(widths, nan=1).max() / 2)
         return cls(
             names,
-            measured.given,
+            measured.label_indices,
             audit.sample,
             measured.accuracy(),
             acceptance.target,
             accepted,
-            accepted | acceptance.deciding,
+            accepted | acceptance.informative_rows,
             None if focus is None else names[focus],
             margin,
-            audit.state.settled is not None,
+            audit.state.fixed_labels is not None,
         )

@@ -16,8 +16,8 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from dimly.arrays import Array, Label, softmax
-from dimly.errors import DimlyError, shown
-from dimly.models.base import Effort, Fitter, Learner, Predictor, Traits
+from dimly.errors import DimlyError, short_repr
+from dimly.models.base import Fitter, Learner, Predictor, StoppingRule, Traits
 from dimly.models.linear import LinearLearner
 from dimly.objective.compiled import Objective
 
@@ -31,13 +31,14 @@ _MIN_RELATIVE_WEIGHT = 0.05
 _SMOOTHING = 0.01
 
 
-def check_estimator_suits(estimator: Any) -> None:
+def check_estimator_supported(estimator: Any) -> None:
     """Raise DimlyError unless the estimator is a scikit-learn instance with `sample_weight` and `predict_proba`."""
     last = _last_step(estimator)
     name = type(last).__name__
     if isinstance(estimator, type) or not hasattr(last, "get_params") or not hasattr(last, "fit"):
         raise DimlyError(
-            f"model={shown(estimator)} is invalid. Give a model's name, or an instance of a scikit-learn classifier."
+            f"model={short_repr(estimator)} is invalid. Give a model's name, or an instance of a scikit-learn "
+            "classifier."
         )
     if not has_fit_parameter(last, "sample_weight"):
         raise DimlyError(f"{name}.fit takes no sample_weight, which weak labels need. Use a classifier that does.")
@@ -56,7 +57,7 @@ def _with_int32_indices(X: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Own(Predictor):
+class SklearnPredictor(Predictor):
     """A fitted scikit-learn classifier, wrapped as a `Predictor`.
 
     `columns` are the indices of the classes that it saw in training. If there was only one, `estimator` is None.
@@ -86,7 +87,7 @@ class _Trainer:
         """Return the features of the given rows."""
         return _safe_indexing(self.X, rows)
 
-    def fit(self, targets: Array, classes: Sequence[Label]) -> Own:
+    def fit(self, targets: Array, classes: Sequence[Label]) -> SklearnPredictor:
         """Fit a clone of the estimator to weighted soft labels of shape (n_classes, n_rows).
 
         Each row is repeated for every class that it may have, with that class's weight as its `sample_weight`. A
@@ -94,7 +95,7 @@ class _Trainer:
         """
         row, k = np.nonzero((targets > _MIN_RELATIVE_WEIGHT * targets.max(axis=0)).T)
         if len(columns := np.unique(k)) < 2:
-            return Own(None, columns, len(classes))
+            return SklearnPredictor(None, columns, len(classes))
         estimator = clone(self.estimator)
         rows, copies = np.unique(row, return_inverse=True)
         names = np.array(classes)
@@ -109,7 +110,7 @@ class _Trainer:
             last = last[-1]
         X = X.tocsr() if sparse.issparse(X) else X
         last.fit(_safe_indexing(X, copies), names[k], sample_weight=targets[k, row])
-        return Own(estimator, columns, len(classes))
+        return SklearnPredictor(estimator, columns, len(classes))
 
     def out_of_fold(self, targets: Array, classes: Sequence[Label], folds: Array) -> Array:
         """Return smoothed out-of-fold log-probabilities. `folds` gives each row's fold."""
@@ -119,7 +120,7 @@ class _Trainer:
         return _smooth(scores)
 
 
-class OwnLearner(Learner):
+class SklearnLearner(Learner):
     """A learner that wraps the user's scikit-learn classifier. It has no penalty to tune.
 
     `X` is the estimator's input. `guide` is a linear model on the encoded rows, which helps to interpret ambiguous
@@ -142,7 +143,7 @@ class OwnLearner(Learner):
             slice(None) if duplicates is None else duplicates
         ]
 
-    def path(self) -> list[float]:
+    def penalty_path(self) -> list[float]:
         """Return a single placeholder penalty."""
         return [0.0]
 
@@ -152,27 +153,27 @@ class OwnLearner(Learner):
 
     def penalties(self, alpha: float | None) -> list[float]:
         """Return the placeholder penalty, whatever `alpha` is."""
-        return self.path()
+        return self.penalty_path()
 
     def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
         """Return a fitter whose first scores come from the linear guide, or are zero if the objective is convex."""
         scores = np.zeros((objective.n_classes, objective.n_rows))
         if not objective.is_convex:
             guide = self.guide.start(objective)
-            guide.fit(self.guide.default_penalty(), Effort(200, 1e-5))
+            guide.fit(self.guide.default_penalty(), StoppingRule(200, 1e-5))
             scores = guide.scores()
-        return OwnFitter(self, objective, scores)
+        return SklearnFitter(self, objective, scores)
 
 
-class OwnFitter(Fitter):
+class SklearnFitter(Fitter):
     """The state of EM-style training of a scikit-learn classifier."""
 
     converged = True
 
-    def __init__(self, learner: OwnLearner, objective: Objective, scores: Array) -> None:
+    def __init__(self, learner: SklearnLearner, objective: Objective, scores: Array) -> None:
         self.learner, self.objective, self._current_scores = learner, objective, scores
 
-    def fit(self, penalty: float, effort: Effort) -> None:
+    def fit(self, penalty: float, effort: StoppingRule) -> None:
         """Refine the soft labels in rounds, and then fit the estimator to them.
 
         Each round blends the out-of-fold scores of the estimator and a logistic regression, updates the noise models,
@@ -190,7 +191,7 @@ class OwnFitter(Fitter):
                 self.n_iter + 1,
             )
             sources = self.objective.row_sources
-            channels = sources.improved(self.objective.channels, self._current_scores[:, sources.rows], 1)
+            channels = sources.run_em(self.objective.channels, self._current_scores[:, sources.rows], 1)
             self.objective, before = self.objective.with_channels(channels), self._targets
             self._targets = self._soft_labels()
             if np.abs(self._targets - before).sum() < 2 * _TOLERANCE * before.sum():
@@ -238,7 +239,7 @@ class OwnFitter(Fitter):
             else self._current_scores[:, :0]
         )
 
-    def unseen_scores(self) -> Array:
+    def out_of_fold_scores(self) -> Array:
         """Return out-of-fold scores for all training rows, or in-sample scores if there is no weak evidence."""
         if not self.objective.evidence.weak:
             return self.scores()

@@ -4,23 +4,23 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dimly.kinds.copies import thinned
+from dimly.kinds.copies import drop_copied_votes
 from dimly.kinds.rules import Rules, looks_like_rules
 from dimly.kinds.votes import Votes
 from dimly.supervision.evidence import Evidence
-from dimly.supervision.source import Facts, Source
+from dimly.supervision.source import Source, SourceParameters
 from dimly.supervision.voted import Voted
 
 
-def with_rules(evidence: Evidence) -> Evidence:
+def detect_rules(evidence: Evidence) -> Evidence:
     """Return the evidence with rule-like votes converted to rules, and a fallback rule for classes that have none.
 
     The fallback rule belongs to the first source of rules. It votes for the classes that no voter or rule ever names,
     on the rows that have no vote.
     """
     sources = evidence.of(Voted)
-    # The key "answer_weights" tells `as_read` to convert a source of votes to rules.
-    facts: dict[str, Facts] = {
+    # The key "answer_weights" tells `apply_voter_parameters` to convert a source of votes to rules.
+    facts: dict[str, SourceParameters] = {
         str(source.name): {"answer_weights": {}}
         for source in evidence.of(Votes)
         if not source.borrowed and looks_like_rules(source, evidence.n_rows)
@@ -39,10 +39,10 @@ def with_rules(evidence: Evidence) -> Evidence:
             str(label) for label, has_votes in zip(evidence.classes, is_accounted_for, strict=True) if not has_votes
         ]
         facts[str(first_rules.name)] = facts.get(str(first_rules.name), {}) | {"silence": ruleless}
-    return as_read(evidence, facts)
+    return apply_voter_parameters(evidence, facts)
 
 
-def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
+def apply_voter_parameters(evidence: Evidence, facts: Mapping[str, SourceParameters]) -> Evidence:
     """Apply each source's parameters in `facts`, which come from this evidence or from a stored model.
 
     This converts votes to rules where the parameters say so, adds the fallback rule, and removes the votes of duplicate
@@ -54,11 +54,11 @@ def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
         """Return one source with its parameters applied, as rules and with the fallback rule where they say so."""
         parameters = facts.get(str(source.name), {})
         if isinstance(source, Votes) and "answer_weights" in parameters:
-            source = Rules.of(source, evidence.n_rows).having(parameters).weighed(evidence.n_rows)
+            source = Rules.of(source, evidence.n_rows).with_parameters(parameters).with_answer_weights(evidence.n_rows)
         else:
-            source = source.having(parameters)
+            source = source.with_parameters(parameters)
         if isinstance(source, Rules) and source.silence and len(unvoted_rows):
-            return source.with_silence(unvoted_rows).weighed(evidence.n_rows)
+            return source.with_fallback_rule(unvoted_rows).with_answer_weights(evidence.n_rows)
         return source
 
     evidence = evidence.with_sources(map(read, evidence.sources))
@@ -68,7 +68,7 @@ def as_read(evidence: Evidence, facts: Mapping[str, Facts]) -> Evidence:
         for i, voter in enumerate(source.voters)
     }
     pairs = [((str(source.name), copy), original) for source in evidence.of(Voted) for copy, original in source.copies]
-    return thinned(
+    return drop_copied_votes(
         evidence,
         {
             voter_ids[copy]: voter_ids[original]

@@ -12,7 +12,7 @@ from dimly.estimation.sequential import Tally
 _N_STEPS = 40
 
 
-class ChecksByCut(NamedTuple):
+class ChecksByThreshold(NamedTuple):
     """Sums of the checks at or above each confidence threshold, for each step of the sequential test.
 
     `tally`, `n_asked` and `n_wrong` have the shape (thresholds, steps). The last two are unweighted counts of rows.
@@ -25,9 +25,9 @@ class ChecksByCut(NamedTuple):
     is_drawn: Array
 
 
-def checks_by_cut(
+def checks_by_threshold(
     cuts: Array, confidence: Array, among: Array, is_wrong: Array, sample: Sample, new_rows: bool
-) -> ChecksByCut:
+) -> ChecksByThreshold:
     """Sum the sample's rows at or above each threshold in `cuts`, in steps that follow the order of asking.
 
     `cuts` is in decreasing order, and only the rows marked in `among` count. `confidence` and `among` cover all rows,
@@ -59,7 +59,9 @@ def checks_by_cut(
     draw_share = _cohort_shares(sample, among, new_rows)[sample.cohort[sample.rows]] / weights
     right, wrong, squares = map(totals, Tally.of(is_wrong, draw_share))
     tally = Tally(min_weights * right, min_weights * wrong, min_weights**2 * squares)
-    return ChecksByCut(tally, totals(np.ones(len(step))), totals(is_wrong), np.bincount(step, is_drawn, shape[1]) > 0)
+    return ChecksByThreshold(
+        tally, totals(np.ones(len(step))), totals(is_wrong), np.bincount(step, is_drawn, shape[1]) > 0
+    )
 
 
 def _assign_steps(sample: Sample) -> Array:

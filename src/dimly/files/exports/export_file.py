@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from dimly.arrays import Array, first
-from dimly.errors import DimlyError, listed, shown, suggestion
+from dimly.arrays import Array, first_true
+from dimly.errors import DimlyError, did_you_mean, format_list, short_repr
 from dimly.files import cells
 from dimly.files.cells import as_text
 from dimly.files.delimited import as_utf8
-from dimly.files.exports.export import ExportTraits, Lines
+from dimly.files.exports.export import AnswerLines, ExportTraits
 from dimly.files.layout import NoHeader
 from dimly.files.options import ReadOptions
 from dimly.files.readers import is_json, is_parquet, read_parquet, read_table
@@ -31,13 +31,13 @@ _KEPT_STATUSES = {"approved", "accepted", "submitted"}
 _DISCARDED_STATUSES = {"rejected", "skipped", "expired", "active"}
 
 
-class Part(BaseModel):
+class RecordModel(BaseModel):
     """The base of the pydantic models that validate a tool's JSON records. Undeclared keys are kept."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 
 
-class Line(NamedTuple):
+class AnswerLine(NamedTuple):
     """One annotator's answer on one item, or an item that has no answer.
 
     `place` is the position in the file, `fields` the item's data, and `left_out` the reason why the answer does not
@@ -54,11 +54,11 @@ class Line(NamedTuple):
 
 
 @dataclass
-class Opened:
+class ExportFile:
     """An export file, parsed on first use, with the user's settings for reading it.
 
-    The settings are the arguments of `read_votes`. `known` has the columns of the data table that the votes will be
-    joined to: its id columns, or all of them if it has no ids.
+    The settings are the arguments of `read_votes`. `known_columns` has the columns of the data table that the votes
+    will be joined to: its id columns, or all of them if it has no ids.
     """
 
     path: Path
@@ -67,7 +67,7 @@ class Opened:
     annotator: str | None
     label: str | None
     missing: Any
-    known: Sequence[str]
+    known_columns: Sequence[str]
     confidence: str | None
 
     @cached_property
@@ -106,7 +106,7 @@ class Opened:
     @cached_property
     def table(self) -> Table:
         """The file as a table, without its empty rows."""
-        filled = np.any([cells.as_flags(column.is_valid()) for column in self.whole_table.columns.values()], axis=0)
+        filled = np.any([cells.as_mask(column.is_valid()) for column in self.whole_table.columns.values()], axis=0)
         return (
             self.whole_table
             if filled.all()
@@ -115,13 +115,19 @@ class Opened:
 
     def _match_user_case(self, table: Table) -> Table:
         """Return the table with the columns that the user named renamed to the user's upper and lower case."""
-        user_names = [*self.item, self.annotator, self.label, self.confidence, *self.known[: len(self.known) == 1]]
-        return table.spelt_as(name for name in user_names if name)
+        user_names = [
+            *self.item,
+            self.annotator,
+            self.label,
+            self.confidence,
+            *self.known_columns[: len(self.known_columns) == 1],
+        ]
+        return table.with_case_of(name for name in user_names if name)
 
-    def spell_as(self, spellings: Sequence[str]) -> None:
+    def match_case(self, spellings: Sequence[str]) -> None:
         """Rename the table's columns, in place, to the upper and lower case of a tool's `spellings`."""
         if not is_json(self.path):
-            self.table = self.table.spelt_as(respelt(self.table.names, spellings))
+            self.table = self.table.with_case_of(recase_names(self.table.names, spellings))
             self.names = self.table.names
 
     def records(self, model: type[Record], tool: str) -> Iterator[tuple[str, Record]]:
@@ -132,16 +138,16 @@ class Opened:
             except ValidationError as error:
                 key_path = ".".join(map(str, error.errors()[0]["loc"][:4]))
                 raise DimlyError(
-                    f"{self.path}, {place} is not in {tool}'s format at {shown(key_path)}. Export the file again."
+                    f"{self.path}, {place} is not in {tool}'s format at {short_repr(key_path)}. Export the file again."
                 ) from None
 
-    def question(self, names: Collection[str], prefix: str = "") -> str:
+    def choose_question(self, names: Collection[str], prefix: str = "") -> str:
         """Return which of `names` holds the answers: the one that the user named, or else the only one.
 
         The user may leave out the tool's `prefix`. DimlyError is raised if the choice is ambiguous or matches nothing.
         """
         if self.label is None and len(names) != 1:
-            choices = f"which of {listed((name.removeprefix(prefix) for name in names), 12)} holds"
+            choices = f"which of {format_list((name.removeprefix(prefix) for name in names), 12)} holds"
             raise DimlyError(f"{self.path}: {choices if names else 'what holds'} the answers? Name it with --answer.")
         for name in names if self.label is None else (self.label, prefix + self.label, f"{prefix}{self.label}.label"):
             if name in names:
@@ -149,10 +155,12 @@ class Opened:
         short_names = [name.removeprefix(prefix) for name in names]
         if len(matches := [name for name in names if name.lower() == f"{prefix}{self.label}".lower()]) == 1:
             return matches[0]
-        raise DimlyError(f"{self.path} has no answers named {shown(self.label)}. {suggestion(self.label, short_names)}")
+        raise DimlyError(
+            f"{self.path} has no answers named {short_repr(self.label)}. {did_you_mean(self.label, short_names)}"
+        )
 
     @property
-    def scores(self) -> Array | None:
+    def confidences(self) -> Array | None:
         """Each line's confidence, or None if the user named no column of confidences."""
         return None if self.confidence is None else self.table.numbers(self.confidence)
 
@@ -167,12 +175,14 @@ class Opened:
         status = pd.Series(self.table.text(column), dtype=object).fillna("submitted").str.lower()
         status = status.replace({"true": "skipped", "false": "submitted"})
         if (unknown := ~status.isin(_KEPT_STATUSES | _DISCARDED_STATUSES).to_numpy()).any():
-            fix = f"Use one of {listed(sorted(_KEPT_STATUSES | _DISCARDED_STATUSES), 7)}."
-            raise self.table.refusal(first(unknown), column, f"is not a known status. {fix}")
+            fix = f"Use one of {format_list(sorted(_KEPT_STATUSES | _DISCARDED_STATUSES), 7)}."
+            raise self.table.cell_error(first_true(unknown), column, f"is not a known status. {fix}")
         return np.where(status.isin(_KEPT_STATUSES), np.array(None), status)
 
-    def lines_of(self, lines: Sequence[Line], default_key: str, traits: ExportTraits | None = None) -> Lines:
-        """Collect single answers into `Lines`, keeping those that match `options.where`.
+    def collect_lines(
+        self, lines: Sequence[AnswerLine], default_key: str, traits: ExportTraits | None = None
+    ) -> AnswerLines:
+        """Collect single answers into `AnswerLines`, keeping those that match `options.where`.
 
         Items are identified by the user's id columns, the fields shared with the data table, or else `default_key`.
         """
@@ -184,9 +194,9 @@ class Opened:
         table = table.take(pd.factorize(np.array([id(line.fields) for line in lines]))[0])
         kept = table.rows_where(self.options.where)
         table, lines = table.take(kept), [lines[i] for i in kept]
-        shared = [name for name in table.names if name in self.known]
+        shared = [name for name in table.names if name in self.known_columns]
         scores = np.array([line.confidence for line in lines], dtype=float)
-        return Lines(
+        return AnswerLines(
             table,
             self.item or shared or [default_key],
             {name: name for name in table.names},
@@ -222,17 +232,17 @@ def _begins_with_numbered_voters(table: Table) -> bool:
     return False
 
 
-def with_own(tool_values: dict[str, Any], fields: dict[str, Any], prefix: str) -> dict[str, Any]:
+def merge_fields(tool_values: dict[str, Any], fields: dict[str, Any], prefix: str) -> dict[str, Any]:
     """Merge a tool's values with the user's `fields`, adding `prefix` to any field whose name the tool uses."""
     return tool_values | {prefix + name if name in tool_values else name: value for name, value in fields.items()}
 
 
-def named(names: Sequence[str], choices: Sequence[str]) -> str | None:
+def find_column(names: Sequence[str], choices: Sequence[str]) -> str | None:
     """Return the first column whose name is one of `choices`, in their order and ignoring case, or None."""
     return next((name for choice in choices for name in names if name.lower().replace(" ", "_") == choice), None)
 
 
-def respelt(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
+def recase_names(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
     """Return the names in the upper and lower case of the `spellings` that they match.
 
     A spelling that ends in "." or ":" matches as a prefix.
