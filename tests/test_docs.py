@@ -137,7 +137,7 @@ def test_weak_sources_together_beat_each_alone(capsys):
 
 def test_the_docs_name_only_files_and_tests_that_exist():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
-    for page in PAGES:
+    for page in (*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", ROOT / "benchmarks" / "README.md"):
         text = page.read_text()
         assert all((page.parent / target).exists() for target in re.findall(r"\]\(([\w./-]+)[)#]", text)), page
         assert all(

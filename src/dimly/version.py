@@ -1,3 +1,3 @@
 """The version number of dimly."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -13,17 +13,23 @@ from dimly.jobs.job_file import read_job
 
 import describe
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 # The changelog has the upgrade step for each.
 NEW_DEFAULTS = {("dimly.WeakClustering", "balance"): "'auto'"}
 VALUES = {"str": '"text"', "int": "1", "float": "0.5", "bool": "true", "list": "[]", "dict": "{}"}
+
+
+def releases_with(name):
+    """Run a test for each release whose folder has this file."""
+    folders = sorted(path.parent for path in Path(__file__).parent.glob(f"*/{name}.json"))
+    assert folders
+    return pytest.mark.parametrize("release", folders, ids=lambda path: path.name)
 
 
 def kept(release, name):
     return json.loads((release / f"{name}.json").read_text())
 
 
+@releases_with("names")
 def test_every_name_keeps_its_parameters_their_order_and_their_defaults(release):
     now = describe.names()
     for name, before in kept(release, "names").items():
@@ -34,11 +40,13 @@ def test_every_name_keeps_its_parameters_their_order_and_their_defaults(release)
         assert all(one in before or one[2] is not None for one in now[name]), name
 
 
+@releases_with("flags")
 def test_every_flag_remains(release):
     now = describe.flags()
     assert all(set(before) <= set(now[command]) for command, before in kept(release, "flags").items())
 
 
+@releases_with("job_keys")
 def test_every_job_key_takes_the_types_that_it_took(release, tmp_path):
     for table, keys in kept(release, "job_keys").items():
         head = {"top": "", "read": "[read]\n", "model": "[model]\n"}.get(table, f"[[source]]\nkind = '{table}'\n")
@@ -57,6 +65,7 @@ def keys_of(value, prefix=""):
         yield from keys_of(inner, f"{prefix}{key}.")
 
 
+@releases_with("outputs")
 def test_the_job_file_runs_and_the_outputs_keep_their_columns(release, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(release, tmp_path / "release"))
     for command in (
@@ -73,6 +82,7 @@ def test_the_job_file_runs_and_the_outputs_keep_their_columns(release, tmp_path,
             assert set(before) <= set(keys_of(json.loads(Path("out", name).read_text())))
 
 
+@releases_with("attributes")
 def test_a_fitted_estimator_keeps_its_attributes(release):
     X, attributes = [[0], [0.1], [5], [5.1]], kept(release, "attributes")
     for model in (dimly.WeakClassifier(), dimly.WeakClustering(2)):

@@ -58,7 +58,7 @@ class FrameMatch(NamedTuple):
     Attributes
     ----------
     ids_hold : Whether the ids still name the same rows.
-    now_at : For each of the frame's rows, the position of the current row with the same ids, or -1.
+    current_position : For each of the frame's rows, the position of the current row with the same ids, or -1.
     contents, contents_now : A hash of each row's content, in the frame and in the current table.
     has_moved_in : For each current row, whether its content had other ids in the frame.
     was_there : For each current row, whether it was in the frame.

@@ -73,7 +73,7 @@ class Audit:
     scores : The fitted model's scores, which are not held out.
     held_out : The cross-validation folds.
     sample : The checks and their inclusion probabilities. It is empty if they cannot measure accuracy.
-    n_measuring : The number of checks that were drawn at random and answered.
+    n_random_checks : The number of checks that were drawn at random and answered.
     n_rows : The number of rows. The first `sample.n_rows` are in today's table, and any others have left it.
     """
 

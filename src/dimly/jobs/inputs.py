@@ -59,7 +59,7 @@ class Inputs:
     X : The features of the table's rows, followed by answered rows that have left the table and still serve for
         training.
     kinds : The kind of each feature column.
-    given : The job's sources.
+    job_sources : The job's sources.
     sources : The job's sources, and the language models' recorded replies.
     y : All the sources, and the answers.
     file_stamps : A fingerprint of each of the user's files, by path, taken before the file was read.

@@ -47,9 +47,9 @@ class Asker:
     ----------
     answers : For each question, the index of its answer in `classes`, or `NO_ANSWER` or `NOT_ASKED`.
     failures : Why a question got no answer, by question index.
-    copies : For each question, the number of rows that have its text.
+    rows_per_question : For each question, the number of rows that have its text.
     known : The recorded replies, by question id.
-    planned : How many questions are expected to be asked in all.
+    n_planned : How many questions are expected to be asked in all.
     stopped : Why no more can be asked, or None.
     """
 

@@ -131,7 +131,7 @@ class PseudoLabels(Fallible):
 
 
 class Tunable(Source):
-    """A source with hyperparameters that are chosen or estimated on held-out evidence, and applied by `with_parameters`."""
+    """A source with hyperparameters that are set on held-out evidence, and applied by `with_parameters`."""
 
     def parameter_grid(self) -> list[SourceParameters]:
         """Return the hyperparameter settings to compare by cross-validation, with the default first."""
