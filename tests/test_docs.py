@@ -59,7 +59,8 @@ def summary(folder):
 
 def check_readme(output):
     quoted = re.search(r"Labels are about (\d+)% right", (ROOT / "README.md").read_text())[1]
-    assert summary("result")["accuracy"]["labels"]["accuracy"] == pytest.approx(int(quoted) / 100, abs=0.025)
+    assert summary("demo")["accuracy"]["labels"]["accuracy"] == pytest.approx(int(quoted) / 100, abs=0.025)
+    assert set(pd.read_csv("topics.csv")["label"]) <= set(pd.read_csv("result/classes.csv")["class"])
 
 
 def check_rules(output):
@@ -113,6 +114,9 @@ CHECKS = {
 def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    # The README speaks of the reader's own files.
+    for name, example in (("texts.csv", "tickets.csv"), ("new.csv", "new.csv")):
+        pd.read_csv(f"examples/tickets/{example}")[["text"]].to_csv(name, index=False)
     for language, code in EXAMPLE.findall((ROOT / page).read_text()):
         if language == "python":
             exec(code, {"__name__": "__main__"})

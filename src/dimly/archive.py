@@ -45,6 +45,7 @@ def stored(tag: str) -> Callable[[type[Stored]], type[Stored]]:
     """
 
     def register(cls: type[Stored]) -> type[Stored]:
+        """Register the class under the tag, and return it unchanged."""
         _classes[tag] = cls
         return cls
 

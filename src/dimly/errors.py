@@ -147,6 +147,7 @@ def recorded_warnings() -> Iterator[Callable[[], list[str]]]:
     caught: list[warnings.WarningMessage] = []
 
     def so_far() -> list[str]:
+        """Return the distinct texts of dimly's warnings up to now."""
         return list(dict.fromkeys(cli_message(w.message) for w in caught if isinstance(w.message, DimlyWarning)))
 
     try:

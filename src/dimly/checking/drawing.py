@@ -141,6 +141,7 @@ def _chances_of_successive_draws(weights: Array, stands_for: Array, count: int) 
         return np.full(len(weights), float(count > 0))
 
     def chances(log_time: float) -> Array:
+        """Return each row's probability of arriving by this time, if rows arrive at rates given by their weights."""
         return np.asarray(-np.expm1(-np.exp(log_time) * weights / weights.max()))
 
     return chances(brentq(lambda log_time: stands_for @ chances(log_time) - count, -40, 80))

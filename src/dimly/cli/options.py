@@ -14,6 +14,7 @@ def combine_options(*options: Decorator) -> Decorator:
     """Combine option decorators into one decorator that keeps their order in the help."""
 
     def apply(command: Command) -> Command:
+        """Add all the options to the command."""
         for option in reversed(options):
             command = option(command)
         return command

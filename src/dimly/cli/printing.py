@@ -92,6 +92,7 @@ def collected_warnings() -> Iterator[list[str]]:
     messages: list[str] = []
 
     def keep(message: Any, category: type, *details: Any) -> None:
+        """Collect a warning's text, if it is dimly's and new."""
         if (
             issubclass(category, DimlyWarning)
             and (text := replace_control_characters(cli_message(message))) not in messages

@@ -201,6 +201,7 @@ class Audit:
 
     @cached_property
     def _is_training_table(self) -> bool:
+        """Whether the model was fitted on this very table."""
         return self.state.was_fitted_on(self.table)
 
     @cached_property

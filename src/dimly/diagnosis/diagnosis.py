@@ -265,6 +265,7 @@ class Diagnosis:
 
     @cached_property
     def _advice(self) -> RemovalAdvice:
+        """The advice on which voters and sources are needed or removable."""
         return RemovalAdvice(self._audit)
 
     @cached_property
@@ -310,6 +311,7 @@ class Diagnosis:
 
     @cached_property
     def _confusion_matrices(self) -> dict[tuple[str, Any], Any]:
+        """Each annotator's confusion matrix, by source and annotator."""
         return self._compute(annotators.confusion_tables, self.voters)
 
     def confusion(self, annotator: Any, source: str | None = None) -> Any:
@@ -338,6 +340,7 @@ class Diagnosis:
 
     @cached_property
     def _overall_shares(self) -> Shares:
+        """The class shares of all rows together."""
         return self._compute(Shares, None)
 
     def shares(self, by: Any = None) -> Any:

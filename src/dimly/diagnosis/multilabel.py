@@ -196,6 +196,7 @@ class MultiLabelDiagnosis:
         return self.verdict
 
     def _repr_html_(self) -> str:
+        """Return the verdict and each label's figures as HTML, for notebooks."""
         return self.judgement.as_html() + str(self.by_label.to_html(na_rep=""))
 
 

@@ -65,6 +65,7 @@ class PartitionedFitter(LinearFitter):
     reports_steps, _columns = True, None
 
     def _loss_and_gradient(self, model: Linear) -> Any:
+        """Return the loss and its gradient, summed over all partitions."""
         return self.objective.loss_and_gradient(model)
 
     def _row_curvature(self) -> float:

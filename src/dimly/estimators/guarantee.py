@@ -25,7 +25,7 @@ class VoterCoverage(NamedTuple):
 
 
 def voter_coverage(state: State, y: Supervision, n_rows: int) -> VoterCoverage:
-    """Compare each new row's voters in `y` with those that the model was fitted with.
+    """Return which new rows have all of the fit's regular voters, which have unknown voters, and those voters' names.
 
     A source without named voters counts as one voter, under the source's name.
     """

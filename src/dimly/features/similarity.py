@@ -68,13 +68,14 @@ class Similarity:
 
     @cached_property
     def _idf_of(self) -> dict[str, float]:
+        """Each training word's inverse document frequency."""
         return dict(zip(self.words, self.idf.tolist(), strict=True))
 
     def _tf_idf(self, texts: list[str]) -> Matrix:
-        """Return the texts' TF-IDF vectors, normalised to unit length.
+        """Return the texts' unit-length TF-IDF vectors, with the inverse document frequencies from training.
 
-        The vocabulary is that of these texts, since a shared word that was never seen in training is the most
-        informative.
+        The vocabulary is that of these texts. A word that training never saw gets the highest weight, since sharing
+        such a word is the most informative.
         """
         tokens, max_idf = Words.of(texts, self.word), self.idf.max(initial=1)
         shape = len(texts), max(len(tokens.distinct), 1)

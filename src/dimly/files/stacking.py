@@ -35,6 +35,7 @@ def concat_tables(table: Table, more: Table, renamed: Mapping[str, str] | None =
         return _concatenate(*texts)
 
     def locate(row: int) -> str:
+        """Return a row's place in the file that it came from, for error messages."""
         return table.locate(row) if row < len(table) else f"and {more.path}, {more.locate(row - len(table))}"
 
     read_as_text = table.reread_as_text

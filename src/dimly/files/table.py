@@ -346,6 +346,7 @@ class Table:
         folder = self.path if self.path.is_dir() else self.path.parent
 
         def resolve(cell: Any) -> Any:
+            """Return a cell with any image path resolved in the table's folder."""
             if isinstance(cell, dict) and not cell.get("bytes"):
                 cell = cell.get("path")
             return str(folder / cell) if isinstance(cell, str) and os.path.exists(folder / cell) else cell

@@ -39,8 +39,8 @@ class PredictedTable(NamedTuple):
     ) -> Predictions:
         """Choose each row's label, and whether to accept that label.
 
-        Pass `drift` when the table is part of a larger data set whose drift was tested as a whole. The posterior under
-        the model's keywords is then left out.
+        Pass `drift` when the table is part of a larger data set whose drift was tested as a whole. The extra posterior
+        columns from the model's stored keyword rules are then left out.
         """
         with locating_errors(self.table):
             return self.rows.decide(min_confidence, accuracy, drift, with_keywords=drift is None)

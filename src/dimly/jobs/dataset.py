@@ -372,9 +372,9 @@ class Dataset:
                 raise DimlyError(f"--where: no file has the column {short_repr(name)}. {did_you_mean(name, known)}")
 
     def groups(self, key: Sequence[str], several: bool = False) -> Groups:
-        """Return the groups of rows that share a value in the `key` columns.
+        """Return the groups of rows that share a value in the `key` columns, or the `known_groups` if there are any.
 
-        With `several`, a cell may list more than one group, as in "A|B".
+        With `several`, a cell may list more than one group, as in "A|B". A row counts for as many `people` as it has.
         """
         if self.known_groups is not None:
             return self.known_groups
@@ -452,6 +452,7 @@ def _near_miss_hint(unmatched: Any, known: Any) -> str:
     """Return a hint if an unmatched id equals a known one apart from case, spaces or leading zeros, or else ""."""
 
     def normalised(text: str) -> str:
+        """Return an id without differences of case, spacing and leading zeros."""
         return " ".join(word.lstrip("0") for word in text.casefold().split())
 
     by_normalised = {normalised(known_id): known_id for known_id in known}

@@ -82,6 +82,7 @@ class Goal(ABC):
 
     @cached_property
     def _sample(self) -> Sample:
+        """The sample of checked rows."""
         return self.inputs.sample(self.checks, self.inputs.source_evidence(self.checks.history))
 
     def _find_frozen_events(self, accuracy: float, is_accepted: bool) -> list[Frozen]:
@@ -349,8 +350,10 @@ def goal_of(inputs: Inputs, checks: Checks) -> Goal | None:
 
 
 def _share(rows: Array | None) -> float:
+    """Return the share of True in a mask, or 0 for None."""
     return 0.0 if rows is None else float(rows.mean())
 
 
 def _percent(share: float) -> str:
+    """Format a share as a percentage."""
     return f"{100 * share:g}%"

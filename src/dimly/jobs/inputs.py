@@ -202,6 +202,7 @@ class Inputs:
         )
 
     def _copies_in(self, folder: Path) -> EditableCopies:
+        """Return a folder's editable copies of the answers and keywords."""
         return EditableCopies(folder, partial(self.answer_parser, folder=folder))
 
     def _draft_of(self, record: Record) -> Checks:
@@ -340,6 +341,7 @@ class Inputs:
 
     @property
     def _declared_classes(self) -> list[str]:
+        """The classes that the job lists, and those that were added on the review page."""
         return [*labels_as_text(self.job.classes or []), *self.renamed(self.job.added_classes)]
 
     def removed_rules(self, history: History) -> list[tuple[str | None, str]]:

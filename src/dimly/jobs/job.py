@@ -41,6 +41,7 @@ class ModelKeys(Keys):
 
     @model_validator(mode="after")
     def _tuning_implies_embedding(self) -> Self:
+        """Turn `embed` on if `tune` is set."""
         if self.tune and not self.embed:
             self.embed = True
         return self
@@ -104,6 +105,7 @@ class Job(Keys):
             spec.classes = self._with_other(spec.classes or self.classes)
 
     def _with_other(self, classes: list[Any] | None) -> list[Any] | None:
+        """Return a non-empty list of classes with the `other` class added, if the job has one."""
         return [*classes, self.other] if classes and self.other not in (None, *map(as_text, classes)) else classes
 
     def with_keys(self, **keys: Any) -> "Job":

@@ -147,6 +147,7 @@ def batch_content(inputs: Inputs, table: Table) -> Any:
 
 
 def _has_decimals(table: Table, name: str) -> bool:
+    """Return whether any cell of the column has a point or a comma between digits."""
     return any(re.search(r"\d[.,]\d", cell or "") for cell in set(table.text(name)))
 
 

@@ -103,10 +103,12 @@ def _parse_mapping(items: list[Any], example: str, split: Any) -> Toml:
 
 
 def _is_set(flags: dict[str, Any], name: str) -> bool:
+    """Return whether the flag was given a value."""
     return flags.get(name) not in (None, [], {})
 
 
 def _kind_has_key(kind: str, key: str) -> bool:
+    """Return whether this kind of source has this job key."""
     return key in SOURCES[kind].model_fields
 
 

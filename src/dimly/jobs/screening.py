@@ -51,6 +51,7 @@ def reason_to_stop(inputs: Inputs, asker: Asker) -> str:
     truth = evidence.exact_labels()[rows]
 
     def percent_right(labels: Array) -> str:
+        """Format the weighted accuracy of these labels on the checks."""
         return f"{np.average(labels == truth, weights=weights):.0%}"
 
     opening = f"On {format_count(len(rows), 'checked row')} the language model is {percent_right(answers)} right"

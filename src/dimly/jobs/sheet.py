@@ -130,6 +130,7 @@ def _build_and_record_sheet(
     rounds, keys, ids = [draws.get(row) for row in rows.tolist()], checks.keys(rows), inputs.rows
 
     def if_picked(cells: Iterable[Any]) -> list[str]:
+        """Return the cells as text for picked rows, and empty for drawn rows, which must show no hint."""
         return ["" if drawn_in else str(cell) for cell, drawn_in in zip(cells, rounds, strict=True)]
 
     last_columns = {

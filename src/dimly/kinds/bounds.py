@@ -121,6 +121,7 @@ class Allowed(Source):
         return stack_sets(list(self.sets))
 
     def set_axes(self) -> tuple[Label, ...]:
+        """Return the classes in the order of the allowed sets' coordinates."""
         return self.order
 
 

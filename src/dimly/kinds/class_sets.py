@@ -63,6 +63,7 @@ class ClassSets(RowLikelihood):
         return np.asarray(self.masks[self.answer])
 
     def certain_masks(self) -> Array:
+        """Return each statement's possible classes. All such statements are certain."""
         return self.class_masks()
 
     def log_likelihoods(self, channel: None) -> Array:

@@ -54,6 +54,7 @@ class PairTerm(Term):
         return -message[0].transpose(1, 0, 2)
 
     def posterior(self, members: Members) -> Array:
+        """Return the rows' class probabilities, conditioned on their pairs."""
         return self._posterior_and_log_likelihood(members)[0]
 
 

@@ -38,6 +38,7 @@ class Positives(RowLikelihood, Forecastable):
 
     @property
     def _is_positive(self) -> Array:
+        """A mask of the positive class."""
         return np.array([label == self.positive for label in self.classes])
 
     def class_masks(self) -> Array:

@@ -108,6 +108,7 @@ class NoisyLabels(_ConfusionMatrixSource):
         return super(NoisyLabels, replace(self, noise=noise)).aligned(classes)
 
     def _confusion_matrices(self, channel: None) -> Array:
+        """Return the known confusion matrix, or a symmetric one for the known noise rate."""
         if isinstance(self.noise, np.ndarray):
             return self.noise[None]
         return symmetric_tables(np.array([1 - self.noise]), len(self.classes))
@@ -162,6 +163,7 @@ class Votes(_ConfusionMatrixSource, LearntChannel, Fallible):
         return np.asarray(masks | ~masks.any(axis=1, keepdims=True))
 
     def _confusion_matrices(self, channel: Any) -> Array:
+        """Return the voters' learnt confusion matrices."""
         return np.asarray(channel)
 
     def ballot_scores(self, channel: Any) -> BallotScores:

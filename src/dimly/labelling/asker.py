@@ -203,6 +203,7 @@ class Asker:
             self._stop_if_failing(events[-1])
 
     def _appending(self) -> AbstractContextManager[History]:
+        """Return a context for appending events to the record, or to memory if there is no record."""
         return nullcontext(self._memory) if self._record is None else self._record.appending()
 
     def _make_event(self, number: int, reply: Reply, usage: list[int]) -> Asked:

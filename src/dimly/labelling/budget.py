@@ -92,6 +92,7 @@ class Budget:
         """
 
         def tokens_to_reserve() -> list[int]:
+            """Return the input and output tokens to reserve, allowing for earlier overruns."""
             return [read + self._excess[0], written + self._excess[1]]
 
         with self._changed:
@@ -131,6 +132,7 @@ class Budget:
         self._excess = max(self._excess[0], 2 * excess_read), max(self._excess[1], 2 * excess_written)
 
     def _can_afford(self, reservation: float) -> bool:
+        """Return whether this further reservation stays within the limit on cost."""
         return self.max_cost is None or self.cost + sum(self._reserved) + reservation <= self.max_cost
 
     def __str__(self) -> str:
@@ -140,4 +142,5 @@ class Budget:
 
 
 def _is_money(value: object) -> bool:
+    """Return whether the value is a finite number that is not negative."""
     return isinstance(value, Real) and isfinite(value) and not value < 0

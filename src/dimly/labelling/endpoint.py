@@ -54,6 +54,7 @@ class Endpoint:
 
     @property
     def _query(self) -> dict[str, str]:
+        """The query parameters of the endpoint's address."""
         return dict(parse_qsl(urlsplit(self.address).query, keep_blank_values=True))
 
     @property
@@ -104,6 +105,7 @@ class Endpoint:
         headers, parts = self._auth_headers(), urlsplit(self.address)
 
         def replace_headers(request: Any) -> None:
+            """Drop the client library's extra headers from a request, and add dimly's."""
             for name in set(request.headers) - _PLAIN_HEADERS:
                 del request.headers[name]
             request.headers.update(headers)
@@ -126,7 +128,7 @@ class Endpoint:
     def post(self, request: dict[str, Any]) -> Response:
         """Send one chat completion request, and return the response with the API key redacted.
 
-        Raise Unreachable if no connection can be made.
+        Raise Unreachable if connecting fails outright. A timeout or a broken connection gives a `NO_RESPONSE`.
         """
         import openai
 

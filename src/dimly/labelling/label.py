@@ -96,6 +96,7 @@ def label(
     descriptions = {str(label): text for label, text in described.items()}
 
     def voter_with(columns: list[str]) -> Voter:
+        """Return the voter for this model and prompt, reading these columns."""
         return build_voter(name, descriptions, None if other is None else str(other), columns, prompt)
 
     voter = choose_voter([voter_with], texts, named_columns, reply_record.read() if reply_record else History(), "X")
@@ -161,6 +162,7 @@ def _as_text_table(X: Any) -> tuple[Any, list[str]]:
 
 
 def _named_texts(X: Any) -> Any:
+    """Return the column names in `X.attrs["text"]`."""
     named = getattr(X, "attrs", {}).get("text", ())
     return [named] if isinstance(named, str) else named
 

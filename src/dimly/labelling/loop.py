@@ -105,10 +105,12 @@ class LabellingLoop:
 
     @property
     def _is_unasked(self) -> Array:
+        """A mask of the distinct texts that have not been sent."""
         return np.asarray(self.asker.answers == NOT_ASKED)
 
     @property
     def _n_unanswered(self) -> int:
+        """The number of rows whose text was sent but got no usable answer."""
         return int(self.rows_per_question[self.asker.answers == NO_ANSWER].sum())
 
     @property
@@ -133,6 +135,7 @@ class LabellingLoop:
 
     @property
     def _is_over(self) -> bool:
+        """Whether asking has been stopped, or the agreement is proved."""
         return self.asker.stopped is not None or self._bound_on_differing() <= self._n_allowed
 
     def _learn(self) -> None:

@@ -88,6 +88,7 @@ def build_voter(
 
 
 def _quoted(name: str) -> str:
+    """Return a name as a JSON string."""
     return json.dumps(name, ensure_ascii=False)
 
 

@@ -168,6 +168,7 @@ def _parse_usage(usage: Any) -> tuple[int | None, int | None]:
     """
 
     def count(table: Any, name: str) -> int | None:
+        """Return a count of tokens from the response, if it is a valid number."""
         value = table.get(name) if isinstance(table, dict) else None
         return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None
 

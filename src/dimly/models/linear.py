@@ -91,6 +91,7 @@ class LinearFitter(Fitter):
 
     @cached_property
     def _rows(self) -> BlockedRows:
+        """The feature rows, laid out in the objective's blocks."""
         return BlockedRows(self.learner.X, self.objective, self.learner.width)
 
     @property
@@ -173,6 +174,7 @@ class LinearFitter(Fitter):
         )
 
         def penalised(x: Array) -> tuple[float, Array]:
+            """Return the penalised loss and its gradient, in the optimiser's coordinates."""
             weights = coordinates.to_weights(x)
             return coordinates.add_penalty(weights, *self._loss_and_gradient(as_linear(weights, moments)))
 
@@ -180,6 +182,7 @@ class LinearFitter(Fitter):
             effort = StoppingRule(effort.max_iter, max(effort.tolerance, 1e-7))
 
         def on_step(x: Array) -> None:
+            """Count an iteration, and report progress on long fits."""
             self.n_iter += 1
             if self.reports_steps or (self.objective.n_rows > 200_000 and self.n_iter % 10 == 0):
                 self._on_step(coordinates.to_weights(x))

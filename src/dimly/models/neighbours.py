@@ -131,6 +131,7 @@ class NeighbourScores(Predictor):
 
     @cached_property
     def _index(self) -> NeighbourIndex:
+        """The nearest-neighbour index of the stored points."""
         return NeighbourIndex(self.points)
 
     def scores(self, X: Matrix) -> Array:

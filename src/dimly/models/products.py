@@ -132,6 +132,7 @@ class BlockedRows:
             gradient = np.empty_like(scores)
 
             def store_gradient(block: int, part: Array) -> Array:
+                """Store a block's gradient by row, and return its sum for the intercept."""
                 gradient[ends[block] : ends[block + 1]] = part.T
                 return np.asarray(part.sum(axis=1))
 
@@ -143,6 +144,7 @@ class BlockedRows:
         by_column = np.ascontiguousarray(coefficients.T)
 
         def scores_of(block: int) -> Array:
+            """Return a block's scores, including the intercept."""
             scores = _scores(self._dense[block], by_column)
             scores += intercept[:, None]
             return np.asarray(scores)

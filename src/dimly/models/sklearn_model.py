@@ -218,9 +218,11 @@ class SklearnFitter(Fitter):
         centred, n = np.array(scores) - means, len(scores)
 
         def combined(x: Array) -> Array:
+            """Return the blended scores for these weights and biases."""
             return np.asarray(means.mean(axis=0) + x[n:, None] + np.tensordot(x[:n], centred, axes=1))
 
         def penalised(x: Array) -> tuple[float, Array]:
+            """Return the blend's penalised loss and its gradient."""
             loss, gradient = self.objective(combined(x))
             slope = np.append(np.tensordot(centred, gradient), gradient.sum(axis=1))
             return loss + (x - start) @ (x - start) / 2, slope + x - start

@@ -67,6 +67,7 @@ class Trees(Predictor):
 
     @cached_property
     def _booster(self) -> Any:
+        """The LightGBM model, loaded from its stored text."""
         return import_lightgbm().Booster(model_str=self.text)
 
     def scores(self, X: Matrix) -> Array:

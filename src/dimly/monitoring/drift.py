@@ -205,6 +205,7 @@ def _log_p_value(share_a: Array, n_a: Array | float, share_b: Array, n_b: Array 
     """
 
     def log_likelihood(share: Array, n: Array | float) -> Array:
+        """Return the maximised binomial log-likelihood of a share among n rows."""
         return np.asarray(n * (xlogy(share, share) + xlogy(1 - share, 1 - share)))
 
     pooled = np.minimum((share_a * n_a + share_b * n_b) / (n_a + n_b), 1)
@@ -225,6 +226,7 @@ def _token_traits(reference: DriftReference, seen: ScoredRows, tokens: dict[int,
         before = np.array([counts, np.maximum(counts, 1)])[:, common]
 
         def words(i: int, j: int = j, hashes: Array = hashes[common]) -> str:
+            """Describe a token's trait for the drift message."""
             return describe_token(reference, seen, j, hashes[i])
 
         yield _Traits(
@@ -255,6 +257,7 @@ def _measure_traits(reference: DriftReference, seen: ScoredRows, measures: Array
         column = "" if j < 0 else column_name(reference, positions[m])
 
         def words(i: int, m: int = m, measure: str = measure, j: int = j, column: str = column) -> str:
+            """Describe a measure's trait for the drift message."""
             return describe_measure(
                 reference, measure, j, short_repr(column), profile.cuts[i, m], i, j in seen.rows.words
             )
@@ -275,6 +278,7 @@ def _pair_traits(
     traits = pairs.traits[pairs.pairs[:, kept]]
 
     def words(i: int) -> str:
+        """Describe a pair of traits for the drift message."""
         return " and ".join(describe_common_trait(reference, seen, trait) for trait in traits[:, i].tolist())
 
     before, now = np.tile(pairs.counts[kept], (2, 1)), pairs.count_in(common)[kept]

@@ -286,6 +286,7 @@ class Objective:
             value, mean_slope = self.balance_loss(sums, self.n_rows)
 
         def evaluate_block(number: int) -> tuple[float, Result]:
+            """Return one block's loss, and the result of passing its gradient to `use_gradient`."""
             loss, gradient = self.blocks[number].evaluate(scores_of(number), self.temperature, mean_slope)
             return loss, use_gradient(number, gradient)
 

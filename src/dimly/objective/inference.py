@@ -24,6 +24,7 @@ def posterior(objective: Objective, scores: Array) -> Array:
         objective = Objective(objective.evidence, objective.criterion, objective.channels, objective.n_rows)
 
     def fill(block: Block) -> None:
+        """Compute the posterior of one block's rows."""
         logp = block.conditioned(log_softmax(scores.take(block.rows, axis=1).astype(float, copy=False)))
         belief = softmax(logp + _group_tilts(block, logp) if block.groups else logp)
         result[:, block.selector] = np.where(belief < 1e-250, 0, belief)

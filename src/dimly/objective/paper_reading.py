@@ -51,6 +51,7 @@ def set_families(
     for loss, statements in statements_by_loss(source, default):
 
         def build(chosen: Array, loss: ProperLoss = loss) -> Term:
+            """Return the loss term for the chosen statements."""
             if upper_bound:
                 return EntropyPenalty(loss.for_classes(source.classes))
             return set_term(source.select(chosen), loss, anneals=anneals)

@@ -92,6 +92,7 @@ class RowSources:
 
     @cached_property
     def _majority(self) -> Majority:
+        """The rows' majority vote."""
         tally = self.to_working_dtype(np.zeros((len(self.rows), self.n_classes), dtype=np.float32))
         return Majority.of(self._sources_and_positions, tally, is_soft=not self._uses_majority_prior)
 

@@ -160,6 +160,7 @@ class ClusterRun:
         in_use = [path.resolve() for path in (self.turn.job.input_paths if self.turn.job else ())]
 
         def is_free(path: Path) -> bool:
+            """Return whether the file can be written without losing the user's edits."""
             written = [copy.digest for copy in history.copies[path.name]]
             return not path.exists() or (digest_of(path.read_bytes()) in written and path.resolve() not in in_use)
 

@@ -67,6 +67,7 @@ def _batches_of(job: Job, folder: Path) -> Batches:
     """Return an event that lists the job's table, batches and stored votes, with paths relative to the folder."""
 
     def in_folder(path: str | Path) -> str:
+        """Return a path relative to the project's folder, with forward slashes."""
         return Path(relative_path(Path(path), folder)).as_posix()
 
     votes = [in_folder(spec.path) for spec in job.source if spec.path and spec.path.parent.parent.name == BATCHES]

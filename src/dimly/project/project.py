@@ -335,12 +335,14 @@ class Project:
 
     @cached_property
     def _folder(self) -> "Folder":
+        """The folder's files and locks."""
         from dimly.project.folder import Folder
 
         return Folder(self.folder)
 
     @cached_property
     def _warm_runs(self) -> "WarmRefitter":
+        """The refitter that gives the review page its quick refits."""
         from dimly.project.running import WarmRefitter
 
         return WarmRefitter(self._folder)

@@ -117,6 +117,7 @@ def _templates() -> jinja2.Environment:
 
 
 def _render(template: str, title: str, **values: Any) -> str:
+    """Render an HTML template with these values."""
     return _templates().get_template(template).render(title=title, **values)
 
 

@@ -66,6 +66,7 @@ def _plot_intervals(
     """
 
     def draw(axes: Any) -> None:
+        """Draw a point and an interval for each name."""
         places = np.arange(len(names))[::-1]
         axes.hlines(places, lower, upper, colors=BLUE, alpha=0.45, linewidth=3)
         axes.scatter(middle, places, c=BLUE, zorder=3, s=22)
@@ -90,6 +91,7 @@ def _plot_against_diagonal(table: Any, series: str, x: str, y: str, labels: tupl
     """
 
     def draw(axes: Any) -> None:
+        """Draw each series against the diagonal."""
         sample, handles, names = table.iloc[:: 1 + len(table) // MAX_POINTS | 1], [], []
         for name, part in sample.groupby(series, sort=False):
             handles += axes.plot(
@@ -145,6 +147,7 @@ def cluster_map(points: Any) -> str:
     """Plot the rows in two dimensions, with a colour and a number for each cluster."""
 
     def draw(axes: Any) -> None:
+        """Draw the points in a colour for each cluster."""
         for cluster, part in points.groupby("cluster"):
             axes.plot(
                 part["x"],
@@ -186,6 +189,7 @@ def accuracy_by_cost(curves: Any) -> str | None:
         return None
 
     def draw(axes: Any) -> None:
+        """Draw each option's forecast accuracy against its cost."""
         handles, names = [], []
         for name, curve in list(curves.groupby("option", sort=False))[:8]:
             handles += axes.plot(curve["cost"], curve["accuracy"], marker="o", markevery=[-1], markersize=4)

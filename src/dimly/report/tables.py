@@ -289,6 +289,7 @@ def leaderboard_lines(table: Any, is_share: bool) -> Any:
     """Format a leaderboard for display, in percentages if `is_share`."""
 
     def formatted(values: Any) -> list[str]:
+        """Format win rates as percentages, and scores with two decimals."""
         return percent(values, 1) if is_share else ["" if pd.isna(value) else f"{value:.2f}" for value in values]
 
     ranks = zip(table["best_rank"], table["worst_rank"], strict=True)

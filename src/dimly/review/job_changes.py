@@ -108,6 +108,7 @@ def _rename_class(job: Job, classes: list[str], old: str, new: str) -> JobChange
         raise DimlyError("That would leave only one class.")
 
     def renamed(name: Any) -> Any:
+        """Return the new name in place of the old one, and any other name unchanged."""
         return new if name is not None and str(name) == old else name
 
     rename = {before: renamed(after) for before, after in (job.rename | {old: new}).items() if before != new}

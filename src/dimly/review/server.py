@@ -146,10 +146,12 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.get("/next")
     def next_question() -> dict[str, Any]:
+        """Return the status, and the next row for this tab."""
         return {"status": status(), "question": questions.next(_query_parameter("tab"), _reviewer())}
 
     @app.post("/leave")
     def leave() -> dict[str, Any]:
+        """Release the row that a closed tab was showing."""
         questions.leave(_parse_body(_Tab).tab)
         return {}
 
@@ -165,27 +167,33 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.get("/team")
     def reviewers() -> dict[str, Any]:
+        """Return the summary of the reviewers' work."""
         return reviewer_summary(session)
 
     @app.post("/find")
     def look_up() -> dict[str, Any]:
+        """Return the rows that match a search."""
         return find_rows(session, _parse_body(Search))
 
     @app.get("/rules")
     def listed() -> dict[str, Any]:
+        """Return the rules that match the given words."""
         return rules.list_rules(_query_parameter("words"))
 
     @app.get("/suggestions")
     def suggestions() -> dict[str, Any]:
+        """Return suggested keywords."""
         return {"phrases": rules.suggestions()}
 
     @app.post("/preview")
     def preview() -> dict[str, Any]:
+        """Return what a rule would cover."""
         body = _parse_body(RuleSwitch)
         return rules.preview(body.label or "", body.rule)
 
     @app.post("/switch")
     def switch() -> dict[str, Any]:
+        """Turn rules on or off."""
         rules.switch(_parse_body(_Switches).switches)
         return {}
 
@@ -195,6 +203,7 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.get("/classes")
     def classes() -> dict[str, Any]:
+        """Return the size of each class."""
         return class_sizes(session)
 
     @app.post("/classes")
@@ -229,10 +238,12 @@ def create_app(session: ReviewSession, token: str) -> flask.Flask:
 
     @app.get("/image/<int:row>")
     def image(row: int) -> flask.Response:
+        """Return a row's image as JPEG."""
         return flask.Response(session.image(existing_row(row), _query_parameter("column")), mimetype="image/jpeg")
 
     @app.post("/finish")
     def finish() -> dict[str, Any]:
+        """Start the final fit, and return the status."""
         session.finish()
         return status()
 

@@ -44,23 +44,28 @@ def create_app(file: ModelFile, token: str) -> flask.Flask:
 
     @app.post("/predict")
     def predict() -> dict[str, Any]:
+        """Return predictions for the request's rows."""
         return file.served.predict(parse_rows(flask.request.get_data()))
 
     @app.get("/health")
     def health() -> dict[str, Any]:
+        """Report that the service is up. Trusted callers also get the model's version and any problem."""
         details = {"model": file.served.version, "problem": file.problem or None} if is_trusted() else {}
         return {"status": "ok"} | details
 
     @app.get("/model")
     def model() -> dict[str, Any]:
+        """Return the model's classes, fields and voters."""
         return file.served.metadata()
 
     @app.get("/drift")
     def drift() -> dict[str, Any]:
+        """Return the drift test of the latest rows."""
         return file.served.drift()
 
     @app.get("/openapi.json")
     def openapi() -> dict[str, Any]:
+        """Return the OpenAPI description."""
         return openapi_document(file.served.metadata(), bool(token))
 
     @app.errorhandler(Exception)

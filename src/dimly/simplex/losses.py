@@ -161,6 +161,7 @@ class Brier(ProperLoss):
         return (p * p).sum(axis=-1)
 
     def gradient(self, p: Array) -> Any:
+        """Return the gradient of `phi`, in closed form."""
         return 2 * p
 
     def log_slope(self, p: Array, q: Array) -> Any:
@@ -183,6 +184,7 @@ class Spherical(ProperLoss):
         return (p * p).sum(axis=-1) ** 0.5
 
     def gradient(self, p: Array) -> Any:
+        """Return the gradient of `phi`, in closed form."""
         return p / self.phi(p)[..., None]
 
     def log_slope(self, p: Array, q: Array) -> Any:
@@ -216,6 +218,7 @@ class Tsallis(ProperLoss):
         return Log().phi(p) if self.q == 1 else ((p**self.q).sum(axis=-1) - 1) / (self.q - 1)
 
     def gradient(self, p: Array) -> Any:
+        """Return the gradient of `phi`, in closed form."""
         if self.q == 1:
             return Log().gradient(p)
         return self.q / (self.q - 1) * at_least(p, TINY) ** (self.q - 1)
@@ -255,6 +258,7 @@ class CostWeighted(ProperLoss):
 
     @property
     def _costs(self) -> Any:
+        """Each class's cost, as an array."""
         return np.array(list(self.costs.values()) if isinstance(self.costs, Mapping) else self.costs, float)
 
     def _reweighted(self, p: Array) -> tuple[Array, Array]:
@@ -269,9 +273,11 @@ class CostWeighted(ProperLoss):
         return -total * self.base.entropy(tilted)
 
     def gradient(self, p: Array) -> Any:
+        """Return a gradient of `phi`, which is minus each class's loss."""
         return -self.by_class(at_least(p, TINY))
 
     def by_class(self, q: Array) -> Any:
+        """Return each class's base loss at the reweighted prediction, times that class's cost."""
         return as_array_like(self._costs, q) * self.base.by_class(self._reweighted(q)[0])
 
     def log_slope(self, p: Array, q: Array) -> Any:

@@ -172,6 +172,7 @@ class _LoopedBatch(SetBatch):
         self.sets = sets
 
     def take(self, statements: Array) -> SetBatch:
+        """Return the sets of the statements at these indices."""
         return _LoopedBatch([self.sets[i] for i in statements])
 
     def argmin(self, m: Array, loss: ProperLoss, T: float) -> Array:

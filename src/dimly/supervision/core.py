@@ -76,6 +76,7 @@ class Supervision:
 
     @property
     def _where(self) -> str:
+        """The sources' descriptions, joined for a message."""
         return " + ".join(source.where for source in self.sources)
 
     def named_sources(self) -> list[Source]:

@@ -93,6 +93,7 @@ class _Tour:
         answer_of = dict(zip(self.simulation.tickets["text"], self.simulation.tickets["llm"], strict=True))
 
         def simulated_model(texts: list[str]) -> list[str]:
+            """Answer as the simulated language model does."""
             return [answer_of[text] for text in texts]
 
         options: dict[str, Any] = {"describe": topics, "keywords": keywords, "ignore": _IGNORED, "model": "linear"}
@@ -130,8 +131,10 @@ class _Tour:
         print_line(f"\nThe simulation knows the truth: these labels are {accuracy:.0%} right, with no language model.")
 
     def _show(self, *arguments: object) -> None:
+        """Print a dimly command as a user would type it."""
         print_line(f"$ dimly {shell_join(*map(str, arguments))}\n")
 
     def _run(self, *arguments: object) -> None:
+        """Print a dimly command, and run it."""
         self._show(*arguments)
         self.run_command(list(map(str, arguments)))

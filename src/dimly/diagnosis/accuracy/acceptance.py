@@ -81,6 +81,7 @@ class Acceptance:
 
     @property
     def _familiar(self) -> Array:
+        """For each row, whether it is like the training rows."""
         return np.broadcast_to(self.measured.is_familiar, self.measured.sample.n_rows)
 
     @cached_property

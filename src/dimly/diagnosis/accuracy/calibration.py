@@ -43,6 +43,7 @@ def evidence_calibration(audit: Audit) -> Any:
 
 
 def _concat_or_empty(tables: list[Any], columns: list[str]) -> Any:
+    """Concatenate the tables, or return an empty table with these columns if there are none."""
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
 
 

@@ -138,6 +138,7 @@ class ClusterDiagnosis:
         return self.verdict
 
     def _repr_html_(self) -> str:
+        """Return the verdict and the clusters as HTML, for notebooks."""
         return self.judgement.as_html() + str(self.clusters.to_html(index=False))
 
 

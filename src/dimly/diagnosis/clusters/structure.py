@@ -46,6 +46,7 @@ def judge_clusters(communities: Communities, labels: Array) -> tuple[str, str, l
 
 
 def _beats_noise(cut: float, cut_in_noise: float) -> bool:
+    """Return whether the clusters cut clearly fewer edges of the neighbour graph than clusters of noise do."""
     return cut <= _MAX_CUT_RATIO * cut_in_noise + 1e-9
 
 

@@ -79,6 +79,7 @@ class ShareRecalibration:
         x = np.zeros(len(scale))
 
         def scaled(z: Array) -> tuple[float, Array]:
+            """Return the objective and its gradient in rescaled coordinates."""
             value, gradient = self._value_and_gradient(z * scale)
             return value, gradient * scale
 

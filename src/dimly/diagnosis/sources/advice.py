@@ -37,6 +37,7 @@ class RemovalAdvice:
 
     @property
     def _can_measure(self) -> bool:
+        """Whether there are enough random checks to give advice."""
         return self.audit.n_random_checks >= CONFIRMING_CHECKS
 
     def loss_without_source(self, name: str) -> Estimate:
@@ -54,6 +55,7 @@ class RemovalAdvice:
 
     @cached_property
     def _active_voters(self) -> list[Voter]:
+        """The voters who cast at least one vote."""
         return [voter for voter, count in zip(self.votes.voters, self.votes.totals(), strict=True) if count]
 
     @cached_property

@@ -249,6 +249,7 @@ def recase_names(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
     """
 
     def recase(name: str) -> str:
+        """Return the name in the case of the expected spelling that it matches."""
         for spelling in spellings:
             if name.lower() == spelling.lower() or (spelling[-1] in ".:" and name.lower().startswith(spelling.lower())):
                 return spelling + name[len(spelling) :]

@@ -113,7 +113,10 @@ def read(file: ExportFile) -> Export:
 
 
 def _table_of_tasks(file: ExportFile) -> tuple[Table, str, list[str]]:
-    """Flatten JSON tasks, and return the table of annotations, its column of answers and the tasks' data columns."""
+    """Flatten JSON tasks, and return the table of annotations, its column of answers and the tasks' data columns.
+
+    Only one question is read, from a Choices or Taxonomy control on the whole task. Raise DimlyError if there is none.
+    """
     rows, controls, fields, n_regions = [], dict[str, None](), dict[str, Any](), 0
     for place, task in file.records(_Task, "Label Studio"):
         # A field of the user's may share a name with one of Label Studio's.

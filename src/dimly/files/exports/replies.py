@@ -92,7 +92,7 @@ def strip_decoration(text: str) -> str:
 
 
 def normalise_answer(text: str) -> str:
-    """Normalise a text for comparison, ignoring case, spacing, surrounding quotes and final punctuation."""
+    """Normalise a text for comparison, ignoring case, spacing, surrounding quotes or emphasis, and a final stop."""
     return " ".join(unicodedata.normalize("NFC", strip_decoration(text)).casefold().split())
 
 

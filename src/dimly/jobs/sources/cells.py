@@ -44,6 +44,7 @@ def common_arguments(dataset: Dataset, spec: SourceSpec, name: str | None, looku
     """
 
     def from_data(column: str, numeric: bool) -> Any:
+        """Return a column of weights or losses, and exclude it from the features."""
         dataset.claim(column, "weights" if numeric else "losses")
         return dataset.table.numbers(column) if numeric else dataset.table.text(column)
 
@@ -71,6 +72,7 @@ def apply_renames(dataset: Dataset, values: Any) -> Array:
         unsplit_names = {*rename, *labels_as_text(dataset.job.classes or [])}
 
         def parts(name: str) -> list[str]:
+            """Split a set such as "a|b" into its classes, unless it is itself a class name."""
             return [name] if name in unsplit_names else [part.strip() for part in name.split("|")]
 
         dataset.seen_labels |= {part for name in (*distinct, *names) for part in parts(name)}

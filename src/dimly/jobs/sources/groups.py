@@ -45,6 +45,7 @@ def _group_lookup(table: Table, ids: Any, rows: Any = slice(None)) -> Lookup:
     """
 
     def column(name: str, numeric: bool) -> Any:
+        """Return a column of the groups' file, indexed by group id."""
         values = pd.Series(
             (table.numbers(name) if numeric else table.text(name))[rows], pd.Index(ids, name="group", dtype=object)
         )

@@ -215,6 +215,7 @@ def _specs_to_merge(dataset: Dataset, spec: ExportSpec) -> list[ExportSpec]:
     """
 
     def traits(export_spec: ExportSpec) -> tuple[bool, bool]:
+        """Return whether an export is one voter's, and whether it holds a language model's replies."""
         return dataset.export(export_spec).traits.is_one_voter, dataset.export(export_spec).traits.has_replies
 
     alike = [other for other in dataset.export_specs if other.model_copy(update={"file": spec.file}) == spec]
