@@ -243,6 +243,6 @@ def test_a_folder_gets_the_guard_against_leaks_the_drift_test_and_forgetting(cli
         predict(model, tmp_path / "moved", tmp_path / "drifted", scheduler=client)
     assert [pd.read_parquet(tmp_path / name)["accepted"].any() for name in ("usual", "drifted")] == [True, False]
 
-    with patch("dimly.project.partitioned.connected", lambda _: nullcontext(client)):
+    with patch("dimly.project.partitioned.connect_client", lambda _: nullcontext(client)):
         project.update(forget=[3, 500])
     assert sorted(project.labels["id"].astype(int)) == sorted({*range(900)} - {3, 500})

@@ -172,8 +172,8 @@ def test_too_few_checks_say_how_many_more_would_do():
     def found(n):
         return find_threshold(1 - (1 - CONFIDENCE) / 20, np.ones(n), Sample.of(np.arange(n), n / N_ROWS, N_ROWS), 0.95)
 
-    assert isinstance(found(30), ChecksNeeded) and isinstance(found(30 + found(30).n_more_draws), Threshold)
-    assert 30 + found(30).n_more_draws <= 140
+    assert isinstance(found(30), ChecksNeeded) and isinstance(found(30 + found(30).more), Threshold)
+    assert 30 + found(30).more <= 140
     assert find_threshold(CONFIDENCE, np.zeros(99), Sample.of(np.arange(99), 0.05, N_ROWS), 0.95).more is None
 
 

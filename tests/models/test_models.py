@@ -120,7 +120,7 @@ def test_laplacian_regularised_proportions_are_the_slides_formula():
 
 def test_graph_features_span_the_laplacians_lowest_eigenvectors():
     rows = np.random.default_rng(0).normal(size=(900, 3)) + 50 * (np.arange(900) < 300)[:, None]
-    adjacency = graph.Index(rows).adjacency()
+    adjacency = graph.NeighbourIndex(rows).adjacency()
     features = graph.spectral_features(adjacency, 2, 20, np.random.default_rng(0))
     root = np.sqrt(adjacency.sum(axis=1))
     values = np.linalg.eigvalsh(np.eye(900) - adjacency.toarray() / np.outer(root, root))[:22]

@@ -11,6 +11,7 @@ import dimly
 from dimly.cli.main import commands
 
 MODULES = ("dimly", "dimly.losses", "dimly.files", "dimly.torch", "dimly.distributed")
+REFERENCE = (Path(__file__).parents[2] / "docs" / "reference" / "python.md").read_text("utf-8")
 
 
 def parameters(function):
@@ -30,17 +31,23 @@ def members(cls):
 
 
 def names():
-    found, reference = {}, (Path(__file__).parents[2] / "docs" / "reference" / "python.md").read_text("utf-8")
+    found = {}
     for path in MODULES:
         module = dimly if path == "dimly" else getattr(dimly, path.removeprefix("dimly."))
         for name in module.__all__:
             value = getattr(module, name)
             is_error = inspect.isclass(value) and issubclass(value, BaseException)
-            found[f"{path}.{name}"] = parameters(value) if f"{name}(" in reference and not is_error else []
+            found[f"{path}.{name}"] = parameters(value) if f"{name}(" in REFERENCE and not is_error else []
             for member in members(value) if inspect.isclass(value) else ():
                 method = getattr(value, member)
                 found[f"{path}.{name}.{member}"] = parameters(method) if inspect.isfunction(method) else []
-    return {name: own for name, own in found.items() if re.search(rf"\b{name.rpartition('.')[2]}\b", reference)}
+    return found
+
+
+def documented(found):
+    """The names that the reference shows as code or as a heading, and not merely as a word."""
+    shown = set(re.findall(r"(?:[`.]|### )(\w+)", REFERENCE))
+    return {name: signature for name, signature in found.items() if name.rpartition(".")[2] in shown}
 
 
 def flags():
@@ -56,5 +63,5 @@ def lines(content):
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / sys.argv[1]
-    (folder / "names.json").write_text(lines(names()))
+    (folder / "names.json").write_text(lines(documented(names())))
     (folder / "flags.json").write_text(lines(flags()))

@@ -153,7 +153,7 @@ class VoterPair:
 class Comparison:
     """The difference in accuracy between two voters, as returned by `Diagnosis.compare`.
 
-    Printing it gives the result and the next step in words.
+    Printing it gives the result and the next step in words. `Diagnosis` has an example.
 
     Attributes
     ----------

@@ -46,7 +46,7 @@ def certify_accuracy(
     Examples
     --------
     >>> all_true = np.ones(100, dtype=bool)
-    >>> certification(np.arange(100) % 50 == 49, all_true, all_true, 5000, target=0.9, errors=0.02).lower
+    >>> certify_accuracy(np.arange(100) % 50 == 49, all_true, all_true, 5000, target=0.9, errors=0.02).lower
     0.9328
     """
     risk, wrong = RISK * _RISK_SHARE * (1 - _RISK_SHARE) ** attempt, wrong | ~answered

@@ -104,7 +104,8 @@ class Regression:
     Examples
     --------
     >>> x, truth = np.arange(200) % 2, (np.arange(200) % 8 > 4) * 1
-    >>> model = Model(np.array([np.column_stack([x * 0 + 1, x])] * 2), np.outer([0, 1], np.ones(200)), False)
+    >>> matrices = np.array([np.column_stack([x * 0 + 1, x])] * 2)
+    >>> model = RegressionDesign(matrices, np.outer([0, 1], np.ones(200)), False)
     >>> sample = Sample.of(np.arange(40), 0.2, 200)
     >>> Regression(model, truth[:40], sample, np.eye(2)[truth]).corrected().value.round(2).tolist()
     [0.25, 0.25]

@@ -68,7 +68,7 @@ def find_threshold(
     Examples
     --------
     >>> confidence, sample = np.linspace(0, 1, 1001), Sample.of(np.arange(0, 1001, 2), chance=0.5, n_rows=1001)
-    >>> threshold(confidence, confidence[sample.checked] > 0.5, sample, target=0.95).confidence
+    >>> find_threshold(confidence, confidence[sample.checked] > 0.5, sample, target=0.95).confidence
     0.5
     """
     sample = sample.unrestricted

@@ -209,12 +209,10 @@ def _drop_totals_row(table: Table) -> Table:
         return table
     body = table.take(np.arange(last))
     if name is not None and table.options.totals_row is None:
-        has_numbers = any(
-            body.column(other).null_count < last and body.infer_kind(other) == "number" for other in body.names
-        )
+        has_numbers = any(body.column(other).null_count < last and body.kind(other) == "number" for other in body.names)
         if last_cells[name] in body.text(name) or not has_numbers:
             return table
-        numeric = [other for other in last_cells if other != name and body.infer_kind(other) == "number"]
+        numeric = [other for other in last_cells if other != name and body.kind(other) == "number"]
         numeric_columns = [table.numbers(other) for other in numeric]
         adds_up = any(np.isclose(np.nansum(column[:-1]), column[-1], rtol=0.01) for column in numeric_columns)
         if not adds_up and len(last_cells) > 1:

@@ -7,7 +7,7 @@ from dimly.errors import DimlyError, check_choice, short_repr
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Options for reading an ambiguous file. Those that are None are detected. See `read_table` for an example.
+    """Options for reading an ambiguous file. Those that are None are detected. `read_table` has an example.
 
     Parameters
     ----------

@@ -272,7 +272,7 @@ class Table:
             )
         return stamps
 
-    def infer_kind(self, name: str) -> str:
+    def kind(self, name: str) -> str:
         """Infer a column's feature type: "number", "category", "date", "text" or "vector".
 
         The majority of a sample of cells decides, so a stray cell raises an error when the column is parsed. A column
@@ -355,7 +355,7 @@ class Table:
 
     def to_frame(self, text: Sequence[str] = ()) -> Any:
         """Return a data frame with inferred column types. Columns in `text`, such as ids and labels, stay text."""
-        kinds = {name: "text" if name in text else self.infer_kind(name) for name in [*self.columns, *text]}
+        kinds = {name: "text" if name in text else self.kind(name) for name in [*self.columns, *text]}
         frame = self.features(kinds).assign(**{name: self.labels(name) for name in self.class_names})
         frame.attrs.clear()
         return frame

@@ -176,7 +176,7 @@ def _holds_tallies(table: Table, name: str) -> bool:
     """Return whether a column is not empty, and holds numbers apart from its suppressed cells."""
     unsuppressed = np.flatnonzero(np.isnan(_suppressed_bounds(table, name)))
     empty = table.column(name).null_count == len(table)
-    return not empty and (not len(unsuppressed) or table.take(unsuppressed).infer_kind(name) == "number")
+    return not empty and (not len(unsuppressed) or table.take(unsuppressed).kind(name) == "number")
 
 
 def _parse_tallies(table: Table, name: str) -> tuple[Array, Array]:

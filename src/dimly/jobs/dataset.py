@@ -151,7 +151,7 @@ class Dataset:
         both, names = concat_tables(table, batch), [name for name in table.names if name in batch.names]
         patterns = [name for spec in self.job.source for name in spec.columns_named(in_own_file=False)]
         names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in patterns)] or names
-        kinds = {name: "number" if both.infer_kind(name) == "number" else "text" for name in names}
+        kinds = {name: "number" if both.kind(name) == "number" else "text" for name in names}
         hashes = row_hashes(replace(both, notes=[]).features(kinds, settled=True))
         return np.asarray(find_repeats(hashes[: len(table)], hashes[len(table) :]) >= 0)
 
@@ -237,7 +237,7 @@ class Dataset:
             if (
                 (name not in self.ids or name in self.content_ids)
                 and name not in self.job.columns
-                and table.infer_kind(name) == "category"
+                and table.kind(name) == "category"
                 and len(set(table.text(name))) == len(table)
             ):
                 self.roles[name] = UNIQUE_PER_ITEM
@@ -338,7 +338,7 @@ class Dataset:
         self._exclude_tool_metadata()
         features = [name for name in self.table.names if self.roles.get(name, "category") == "category"]
         declared = self.job.columns | dict.fromkeys(self.job.images, "image")
-        kinds = {name: declared.get(name) or self.roles.get(name) or self.table.infer_kind(name) for name in features}
+        kinds = {name: declared.get(name) or self.roles.get(name) or self.table.kind(name) for name in features}
         for name in kinds if self.with_repeats is not self.table else ():
             differs = self.with_repeats.text(name) != self.table.text(name)[self.row_of]
             if differs.any():

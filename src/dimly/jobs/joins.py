@@ -77,7 +77,7 @@ def _join_keys(dataset: Dataset, export: Export) -> tuple[Array, Array]:
         return export.ids, positions
     # A text column stays a feature even when the files are joined on it.
     for name in key:
-        if name not in dataset.content_ids and table.infer_kind(name) != "text":
+        if name not in dataset.content_ids and table.kind(name) != "text":
             dataset.claim(name, "id")
     index = table.keys(key)
     repeated = pd.Series(index).duplicated().to_numpy() | pd.isna(index)
@@ -100,7 +100,7 @@ def _question_ids(dataset: Dataset, export: Export) -> Array:
     text_columns = [
         name
         for name in table.names
-        if dataset.job.columns.get(name, table.infer_kind(name)) == "text" and name not in dataset.roles
+        if dataset.job.columns.get(name, table.kind(name)) == "text" and name not in dataset.roles
     ]
     subsets = (names for size in range(2, len(text_columns)) for names in combinations(text_columns, size))
     for names in filter(None, [text_columns, *([name] for name in table.names), *islice(subsets, _MAX_SUBSETS)]):

@@ -161,7 +161,7 @@ def _convert_column(dataset: Dataset, kinds: dict[str, str], table: Table, name:
     is_plain = (
         kind is None and name not in dataset.ids and not is_image_type(column_type) and name not in table.class_names
     )
-    if is_plain and dataset.table.infer_kind(name) == table.infer_kind(name) == "number" and _has_decimals(table, name):
+    if is_plain and dataset.table.kind(name) == table.kind(name) == "number" and _has_decimals(table, name):
         kind = "number"
     if kind == "image":
         cells = table.features({name: kind})[name]

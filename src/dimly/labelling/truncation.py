@@ -29,7 +29,7 @@ def detect_truncation(lengths: Array, n_tokens: Array) -> Array:
 
     Examples
     --------
-    >>> cut_prompts(np.array([900, 4000, 9000, 30_000]), np.array([220, 990, 2048, 2048])).tolist()
+    >>> detect_truncation(np.array([900, 4000, 9000, 30_000]), np.array([220, 990, 2048, 2048])).tolist()
     [False, False, True, True]
     """
     if (max_count := n_tokens.max(initial=0)) < _MIN_CONTEXT:

@@ -146,7 +146,7 @@ def _estimate_regression(diagnosis: Diagnosis, table: Table, question: EstimateO
     formula, family, variables = str(question.formula), question.family or "linear", variables_in(str(question.formula))
     names = [name for name in table.names if name in formula and name.split(".")[0] in variables]
     data = pd.DataFrame(
-        {name: table.numbers(name) if table.infer_kind(name) == "number" else table.text(name) for name in names},
+        {name: table.numbers(name) if table.kind(name) == "number" else table.text(name) for name in names},
         pd.RangeIndex(len(table)),
     )
     cluster = None if question.cluster is None else table.keys([question.cluster])
