@@ -11,7 +11,7 @@ from benchmarks.common import markdown, read, run_parts
 from dimly.estimators.predictions import predict_rows
 from dimly.models.fine_tuning import DEFAULT_ENCODER, EPOCHS, fine_tune, load_pretrained
 
-MOST_ROWS, TIMED_ROWS = 4000, 2100
+SMALL_SET, TIMED_ROWS = 4000, 2100
 RULES, LABELS, VOTER = "rules", "every true label", "one language model"
 TASKS = [
     *((f"rules_{name}", RULES) for name in ("youtube", "sms", "trec", "agnews", "imdb", "banking")),
@@ -24,11 +24,11 @@ def splits(folder, name):
     """Return pairs of training rows and test rows. A set without a split is tested on random thirds."""
     table = read(folder, name).sample(frac=1, random_state=0)
     if "split" in table:
-        return [(table[table["split"] == "train"].head(MOST_ROWS), table[table["split"] == "test"])]
+        return [(table[table["split"] == "train"], table[table["split"] == "test"])]
     third = np.arange(len(table)) % 3
     # One third of a small set is too few to test on, so there each third has its turn.
-    folds = range(3 if len(table) < MOST_ROWS else 1)
-    return [(table[third != fold].head(MOST_ROWS), table[third == fold]) for fold in folds]
+    folds = range(3 if len(table) < SMALL_SET else 1)
+    return [(table[third != fold], table[third == fold]) for fold in folds]
 
 
 def accuracies(train, test, source):

@@ -157,7 +157,8 @@ class Terminal(Listener):
         self.print_new_warnings()
         print_line(f"Forecast gains (not guaranteed) from spending all of {format_money(plan.budget)} on one option:")
         results.show_frame(plan_lines(plan.table), _ESTIMATE_LINES, "")
-        print_line(f"Wrote {TO_VOTE} to {self.project.folder}. {REPORT} there plots accuracy against spending.\n")
+        print_line(f"{self.project.folder / REPORT} plots accuracy against spending.")
+        print_line(f"If you use a crowd, {TO_VOTE} there has the rows where another vote would help most.\n")
         print_line(plan.recommendation, "bold")
         for step in steps:
             print_line(step)

@@ -139,12 +139,7 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
         if start is not None or n_clusters == 1:
             sizes = np.ones(1) if start is None else np.bincount(start, minlength=n_clusters)
             return clustering.fit(with_balance_from_sizes(evidence, sizes), start)
-        state = clustering.fit_with_free_sizes(evidence, communities)
-        while communities is not None and 1 < len(np.unique(state.probabilities.argmax(axis=1))) < len(state.classes):
-            # A small community can end as no row's likeliest cluster, and must not be counted as a class.
-            communities = clustering.sample_labels(state)
-            state = clustering.fit_with_free_sizes(self._evidence(n_rows, int(communities.max()) + 1, y), communities)
-        return state
+        return clustering.fit_with_free_sizes(evidence, communities)
 
     @property
     def n_clusters_(self) -> int:

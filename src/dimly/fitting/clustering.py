@@ -67,16 +67,14 @@ class Clustering:
         init[self._sample] = sample_labels
         uneven = self.fit(with_balance_from_sizes(evidence, np.bincount(sample_labels, minlength=n_clusters)), init)
         if start is not None:
-            return uneven
+            return _without_empty_clusters(uneven, np.bincount(start) / len(start))
         even = self.fit(with_balance_from_sizes(evidence, np.ones(n_clusters)))
         if evidence.observed:
             return min(even, uneven, key=lambda state: state.objective)
-        even_score, uneven_score = (self.communities.score(self.sample_labels(state)) for state in (even, uneven))
+        even_score, uneven_score = (
+            self.communities.score(state.probabilities[self._sample].argmax(axis=1)) for state in (even, uneven)
+        )
         return uneven if uneven_score > even_score + _UNEVEN_MARGIN * abs(even_score) else even
-
-    def sample_labels(self, state: FitState) -> Array:
-        """Return the sampled rows' clusters in a fit, renumbered from 0 so that no cluster is empty."""
-        return np.unique(state.probabilities[self._sample].argmax(axis=1), return_inverse=True)[1]
 
     def fit(self, evidence: Evidence, init: Array | None = None, bounds: Array | None = None) -> FitState:
         """Fit a clustering under the balance and pairs in `evidence`, and return the restart with the lowest objective.
@@ -89,6 +87,20 @@ class Clustering:
         return _best_restart(
             self.encoder, self.learners(len(evidence.classes)), self.recipe, evidence, self.n_init, init, bounds
         )
+
+
+def _without_empty_clusters(state: FitState, shares: Array) -> FitState:
+    """Return the state with each empty cluster given its share of the rows, taken from those that suit it best.
+
+    The balance holds for the mean probabilities, so a small community can end as no row's likeliest cluster.
+    """
+    probabilities = state.posterior if len(state.posterior) else state.probabilities
+    is_empty = np.bincount(probabilities.argmax(axis=1), minlength=len(shares)) == 0
+    if not is_empty.any():
+        return state
+    # One row is the least that the other clusters must keep.
+    lower = np.where(is_empty, shares, 1 / len(probabilities))
+    return replace(state, posterior=enforce_size_bounds(probabilities, lower, np.ones(len(shares))))
 
 
 def with_balance_from_sizes(evidence: Evidence, sizes: Array) -> Evidence:

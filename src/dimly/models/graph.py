@@ -106,7 +106,7 @@ class GraphLearner(LinearLearner):
                 if is_sampled
                 else sparse.eye_array(len(first_rows), format="csr")[point_of_row]
             )
-        logger.info("Finding the graph's eigenvectors")
+        logger.info("Computing features from the neighbour graph")
         self.point_features = spectral_features(adjacency, n_classes, round(detail * max(60, 2 * n_classes)), rng)
         self.point_features = self.point_features.astype(np.float32 if X.shape[0] > 5000 else float)
         features = (

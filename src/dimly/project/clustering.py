@@ -114,7 +114,7 @@ class ClusterRun:
             take_lock()
             path = self._classes_path()
             if "text" in self.kinds.values():
-                advice = f"Next: edit {path}. Rename a class, delete a line, or give two lines one name to merge them."
+                advice = f"Next: edit {path}. Rename, add or delete classes. To merge two, give them the same name."
                 diagnosis.judgement = replace(diagnosis.judgement, advice=[advice])
             write_report(diagnosis, stage / REPORT, title=self.dataset.table.path.name)
             stage_outdated_estimates(turn.path, None, stage)

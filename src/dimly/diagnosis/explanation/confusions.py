@@ -58,5 +58,5 @@ def describe_top_confusion(table: Any, measured: HeldOutPredictions) -> list[str
         return [f"{no_errors}The model finds it hardest to separate {short_repr(given)} from {short_repr(true)}."]
     return [
         f"The commonest error is to label {short_repr(true)} as {short_repr(given)}: {errors:,} of the "
-        f"{format_count(n_errors, 'error')} in the checks."
+        f"{format_count(n_errors, 'error')} in all {format_count(len(measured.truth), 'check')}."
     ]

@@ -137,7 +137,9 @@ def _describe_accuracies(audit: Audit, table: Any, has_features: bool) -> list[s
     # Only the checks that a tuned model has not seen measure its predictions.
     n, n_unseen = audit.n_random_checks, int(table.loc["predictions", "n"])
     predictions = accuracy_phrase(table.loc["predictions"]) if n_unseen else "of unknown accuracy"
-    labels = f"Labels are {accuracy_phrase(table.loc['labels'])}, from {n:,} check{'s' * (n > 1)}."
+    n_picked = len(audit.sample.checked) - n
+    checks = f"the {n:,} random ones of {n + n_picked:,} checks" if n_picked > 0 else format_count(n, "check")
+    labels = f"Labels are {accuracy_phrase(table.loc['labels'])}, from {checks}."
     # Baselines are left out if some rows are unmeasured: a point estimate ignores those, and would look too good.
     shows_baselines, others, mae_text = not _describe_unmeasured_rows(audit), [], ""
     if MAJORITY in table.index and shows_baselines and (majority := table.loc[MAJORITY])["n"]:
