@@ -327,6 +327,7 @@ def test_the_demo_runs_a_whole_project_and_states_its_accuracy_truthfully(capsys
     truths = re.search(r"labels are (\d+)% right, and the language model's would be (\d+)%", output)
     accuracy, llm_accuracy = map(int, truths.groups())
     assert lower <= accuracy <= upper and accuracy > llm_accuracy + 5 and "Warning" not in output
+    assert "from the 60 random ones of 100 checks" in output and "errors in all 100 checks" in output
     assert output.endswith("dimly review demo/tickets-2\n") and Path("demo/tickets-2/report.html").exists()
     assert not any(Path("demo/tickets").iterdir())
 

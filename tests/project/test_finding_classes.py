@@ -1,6 +1,7 @@
 """From a table with no classes to labels. All texts and the language model are simulated."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from stand_in import completion, error, serving
 
 import dimly
 from dimly import WeakClustering
+from dimly.fitting.clustering import _without_empty_clusters
 
 from helpers import TOPICS, read_text_table, refused, run
 
@@ -46,6 +48,13 @@ def test_uneven_clusters_are_found_with_or_without_their_number(n_clusters):
     model = WeakClustering(n_clusters, random_state=0).fit(X)
     assert model.n_clusters_ == 4 and adjusted_rand_score(truth, model.labels_) > 0.98
     assert np.array_equal(model.predict(X), model.labels_)
+
+
+def test_a_found_class_that_is_no_rows_likeliest_gets_the_rows_that_suit_it_best():
+    probabilities = np.array([[0.9, 0.05, 0.05], [0.55, 0.05, 0.4], [0.1, 0.8, 0.1], [0.05, 0.9, 0.05]])
+    state = WeakClustering(3, model="linear").fit(np.arange(4.0)[:, None]).state_
+    state = replace(state, probabilities=probabilities, posterior=probabilities[:0])
+    assert _without_empty_clusters(state, np.array([0.25, 0.5, 0.25])).posterior.argmax(axis=1).tolist() == [0, 2, 1, 1]
 
 
 def test_a_uniform_balance_still_gives_equal_sizes():
