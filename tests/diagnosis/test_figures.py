@@ -111,7 +111,7 @@ def test_labels_at_the_top_of_a_sorted_table_teach_and_do_not_measure(capsys):
         table = table_of(classes).assign(checked=np.where(np.arange(600) < 100, named(classes), ""))
         summary, labels = fit(table, FIT + " --label checked")
         assert summary["accuracy"]["labels"]["n"] == n_measuring and labels["accepted"][:100].all()
-        assert ("are no random sample" in capsys.readouterr().out) == (not n_measuring)
+        assert ("are not a random sample" in capsys.readouterr().out) == (not n_measuring)
         assert np.mean(labels["label"] == named(classes)) > 0.8
 
 

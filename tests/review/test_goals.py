@@ -103,7 +103,7 @@ def test_an_accepted_share_outlasts_a_worse_fit_but_not_a_correction(truth):
 def test_a_class_is_measured_and_a_bad_goal_is_refused(truth, capsys):
     page = Reviewer()
     assert "needs its class" in page.call("keys", {"keys": {"goal": {"within": 0.1}}})["error"]
-    assert "no share" in page.call("keys", {"keys": {"goal": {"certify": 90}}})["error"]
+    assert "must be above 0 and below 1" in page.call("keys", {"keys": {"goal": {"certify": 90}}})["error"]
     page.call("keys", {"keys": {"goal": {"within": 0.12, "of": "login"}}})
     assert until_told_to_stop(page, truth)["is_reached"]
     one = next(one for one in delivered()[0]["by_class"] if one["class"] == "login")

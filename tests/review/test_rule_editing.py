@@ -49,8 +49,8 @@ def test_columns_of_rules_are_removed_by_name_down_to_the_last(truth):
     (page := Reviewer()).answer(truth, 40)
     page.look()
     first = page.call("rules")["rules"][0]
-    assert first["rule"] == "r_refund" and first["figures"]["Right, checked"].endswith("to 100%") and first["examples"]
-    assert first["figures"]["Right, checked"] in page.call("preview", {"label": "billing", "rule": "refund"})["said"]
+    assert first["rule"] == "r_refund" and first["figures"]["Precision"].endswith("to 100%") and first["examples"]
+    assert first["figures"]["Precision"] in page.call("preview", {"label": "billing", "rule": "refund"})["said"]
     for name in columns:
         page.keep(None, name, is_on=False)
         assert not page.look()["error"]
