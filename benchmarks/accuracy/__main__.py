@@ -13,7 +13,7 @@ from benchmarks.accuracy.measures import averaged
 from benchmarks.accuracy.rows import ROWS
 from benchmarks.common import markdown, publish
 
-HEADER = ["Setting", "Set", "Measure", "dimly", "Best peer", "Ceiling", "Log loss", "ECE", "Seconds"]
+HEADER = ["Setting", "Set", "Measure", "dimly", "Best peer", "Ceiling", "Log loss", "ECE"]
 
 
 def job_of(row, method, case):
@@ -48,7 +48,6 @@ def line_of(row, results):
         cell(measured("ceiling") if row.ceiling else {}, row.measure),
         f"{cell(ours, 'log loss', 2)} / {cell(theirs, 'log loss', 2)}",
         cell(ours, "calibration"),
-        f"{cell(ours, 'seconds', 0)} / {cell(theirs, 'seconds', 0)}",
     ]
 
 
