@@ -17,8 +17,12 @@ REFERENCE = (Path(__file__).parents[2] / "docs" / "reference" / "python.md").rea
 def parameters(function):
     """Each parameter's name, whether it may be given by position, and its default."""
     return [
-        [name, one.kind != one.KEYWORD_ONLY, None if one.default is one.empty else repr(one.default).split(" at 0x")[0]]
-        for name, one in inspect.signature(function).parameters.items()
+        [
+            name,
+            parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD),
+            None if parameter.default is parameter.empty else repr(parameter.default).split(" at 0x")[0],
+        ]
+        for name, parameter in inspect.signature(function).parameters.items()
         if name != "self"
     ]
 
