@@ -50,8 +50,10 @@ def concat_tables(table: Table, more: Table, renamed: Mapping[str, str] | None =
 
 def _as_embedded_images(table: Table, name: str) -> Any:
     """Return a column of images or of their paths as `{bytes, path}` cells, so that the two forms can be mixed."""
-    if is_image_type(table.columns[name].type):
-        return pa.array(table.columns[name].to_pylist(), _IMAGE)
+    column = table.columns[name]
+    if is_image_type(column.type):
+        # Converting copies every image through Python, so it is only for other layouts of the struct.
+        return column if column.type == _IMAGE else pa.array(column.to_pylist(), _IMAGE)
     return pa.array([{"path": path} if path else None for path in table.text(name)], _IMAGE)
 
 
