@@ -14,8 +14,9 @@ import pandas as pd
 import pytest
 
 import dimly
+from dimly.cli.commands import commands
 from dimly.cli.demo.tour import write_files
-from dimly.cli.main import commands, main
+from dimly.cli.main import main
 from dimly.features.text_models import DEFAULT_TEXT_MODEL, load_text_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::dimly.DimlyWarning")

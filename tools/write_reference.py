@@ -13,7 +13,7 @@ import dimly.distributed
 import dimly.files
 import dimly.losses
 import dimly.torch
-from dimly.cli.main import commands
+from dimly.cli.commands import commands
 from dimly.estimators.base import CHOICES
 from dimly.files.exports.tools import FORMATS
 from dimly.jobs.job import Job

@@ -13,7 +13,8 @@ import pandas as pd
 import pytest
 
 import dimly
-from dimly.cli.main import commands, main
+from dimly.cli.commands import commands
+from dimly.cli.main import main
 from dimly.jobs.sources import SOURCES
 
 from helpers import blobs, flip, refused, run, tally, tickets

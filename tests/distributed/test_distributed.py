@@ -223,6 +223,16 @@ def test_the_workers_embed_their_own_texts(client, tmp_path):
     assert spread.predict(pd.DataFrame({"note": ["a kitten", "a cake"]})).tolist() == ["pets", "food"]
 
 
+@pytest.mark.parametrize("n_odd_files", [1, 2])
+def test_a_finding_about_a_source_must_hold_in_every_file(client, tmp_path, n_odd_files):
+    for number in range(2):
+        part = FRAME[number::2]
+        part.assign(r=0 if number < n_odd_files else part["r"]).to_parquet(tmp_path / f"{number}.parquet")
+    model = dimly.WeakClassifier("linear", alpha=0.5)
+    fit(model, tmp_path, features=FEATURES, rows=CASES["votes"][0], scheduler=client)
+    assert any("always give the same" in finding.text for finding in model.state_.findings) == (n_odd_files == 2)
+
+
 def test_a_folder_gets_the_guard_against_leaks_the_drift_test_and_forgetting(client, tmp_path):
     rows = FRAME[["x", "z", "label"]].assign(id=np.arange(900), copy=TRUTH, reviewed=FRAME["label"].notna())
     for name, table in (("parts", rows), ("moved", rows.assign(x=rows["x"] + 3))):

@@ -292,6 +292,23 @@ def test_exact_labels_overrule_and_that_is_said(rows):
         dimly.label(rows["text"], list(TOPICS), lambda texts: texts, record="replies.sqlite")
 
 
+def test_two_objects_of_one_class_never_share_recorded_replies(rows):
+    class Constant:
+        def __init__(self, answer):
+            self.answer = answer
+
+        def __call__(self, texts):
+            return [self.answer] * len(texts)
+
+    texts = rows["text"][:12]
+    with pytest.raises(dimly.DimlyError, match="__name__"):
+        dimly.label(texts, list(TOPICS), Constant("login"), record="replies.sqlite")
+    for answer in ("login", "billing"):
+        model = Constant(answer)
+        model.__name__ = f"always {answer}"
+        assert set(dimly.label(texts, list(TOPICS), model, record="replies.sqlite").labels) == {answer}
+
+
 @pytest.mark.long
 def test_an_unknown_answer_is_mended_by_a_fit_that_asks_nobody(capsys):
     with serving() as server:

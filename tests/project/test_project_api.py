@@ -20,7 +20,7 @@ import dimly
 from benchmarks.reviewer import Reviewer
 from dimly.checking.events import KINDS
 from dimly.checking.record import Record
-from dimly.cli.main import commands
+from dimly.cli.commands import commands
 from dimly.jobs.options import OPTIONS
 
 from helpers import read_text_table, refused, run

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import dimly
-from dimly.cli.main import commands
+from dimly.cli.commands import commands
 
 MODULES = ("dimly", "dimly.losses", "dimly.files", "dimly.torch", "dimly.distributed")
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference" / "python.md").read_text("utf-8")

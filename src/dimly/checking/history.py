@@ -195,7 +195,7 @@ class History:
         return 0
 
     def chance_text(self, key: str) -> str:
-        """Return a row's inclusion probability as text for the column `chance_text`. It is empty for a picked row."""
+        """Return a row's inclusion probability as text for the column `chance`. It is empty for a picked row."""
         return next(
             (
                 f"{self.rounds[answer.round].chance_of(key):.4g}"

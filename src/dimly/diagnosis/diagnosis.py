@@ -31,7 +31,7 @@ from dimly.diagnosis.population.shares import Shares, group_rows_by
 from dimly.diagnosis.sources import annotators, rules, suspects, worth
 from dimly.diagnosis.sources.advice import RemovalAdvice
 from dimly.diagnosis.verdict import methods
-from dimly.diagnosis.verdict.sentences import describe_class_sizes, describe_shares
+from dimly.diagnosis.verdict.sentences import describe_class_sizes, describe_lapse, describe_shares
 from dimly.diagnosis.verdict.verdict import Verdict, make_verdict
 from dimly.errors import DimlyError, did_you_mean, short_repr
 from dimly.estimation import MIN_CHECKS, SamplingPriorities
@@ -74,7 +74,7 @@ class Diagnosis:
         and what it is `measured_by`; and the `advice` on it. Those marked `can_drop` can all be removed together.
     rules : Each rule's coverage, overlap and conflicts, and its precision where checks measure it.
     uncovered : The rows where no rule fires.
-    suspects : Every statement, the most likely to be wrong first, with a `did_you_mean`, its `doubt` and the `reason`.
+    suspects : Every statement, the most likely to be wrong first, with a `suggestion`, its `doubt` and the `reason`.
         All of a row's votes are one statement.
     next : The rows to label, or pools to retest, that would help most within `budget` (active learning).
     methods, checks : A methods paragraph for a paper; and each checked row's answer, inclusion probability (`chance`),
@@ -100,17 +100,19 @@ class Diagnosis:
         self.score = self._compute(held_out_score)
         self.accuracy = self._compute(accuracy_table)
         self._label_acceptance = Acceptance(self._compute(HeldOutPredictions.of, "labels"), target)
-        self.judgement = self._compute(make_verdict, self.score, self.accuracy, self._label_acceptance, self._focus)
+        self.judgement = self._judge()
+
+    def _judge(self) -> Verdict:
+        """Return the verdict, with the class sizes, the commonest confusion, and news of a lapsed guarantee."""
+        audit, acceptance = self._audit, self._label_acceptance
+        verdict = self._compute(make_verdict, self.score, self.accuracy, acceptance, self._focus)
         if not (audit.has_only_group_evidence or audit.has_people):
             sizes = [describe_class_sizes(self.class_sizes, audit.sample.n_rows)]
-            confusion = describe_top_confusion(self.confusions, self._label_acceptance.measured)
-            self.judgement = replace(self.judgement, sizes=sizes, confusion=confusion)
+            confusion = describe_top_confusion(self.confusions, acceptance.measured)
+            verdict = replace(verdict, sizes=sizes, confusion=confusion)
         if self._has_lapsed():
-            level = f"{100 * target:g}%"
-            lapse = (
-                f"The guarantee of {level} accuracy on new rows has lapsed: checks of the newest rows contradict it."
-            )
-            self.judgement = replace(self.judgement, news=[lapse, *self.judgement.news])
+            verdict = replace(verdict, news=[describe_lapse(self.target), *verdict.news])
+        return verdict
 
     @property
     def verdict(self) -> str:

@@ -209,15 +209,15 @@ def voters_overlaps(plan: Plan) -> tuple[Evidence, tuple[Array, Matrix, Matrix]]
     return evidence.with_sources(source.select(np.zeros(0, dtype=int)) for source in sources), voter_overlaps(sources)
 
 
-def findings(plan: Plan, others: list[Source]) -> list[Finding]:
-    """Return the findings about the partition's single-row sources, given the group sources in `others`."""
+def findings(plan: Plan, others: list[Source]) -> dict[str | None, list[Finding]]:
+    """Return the findings about each single-row source that has statements in the partition, by its name.
+
+    `others` are the sources about groups of rows.
+    """
     evidence = load_partition(plan).evidence
-    row_sources = [source for source in evidence.sources if source.rows is not None]
-    return [
-        finding
-        for finding in evidence.with_sources(row_sources + others).findings()
-        if any(finding.source == source.name for source in row_sources)
-    ]
+    row_sources = [source for source in evidence.sources if source.rows is not None and len(source)]
+    found = evidence.with_sources(row_sources + others).findings()
+    return {source.name: [finding for finding in found if finding.source == source.name] for source in row_sources}
 
 
 def best_recipes(plan: Plan, settings: Settings) -> SearchResult:

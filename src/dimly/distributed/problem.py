@@ -220,7 +220,7 @@ class PartitionedProblem(Problem):
     def findings(self) -> list[Finding]:
         """Return the findings about duplicate voters and about the sources.
 
-        A finding about a single-row source is kept only if it appears in every file that has findings about that
+        A finding about a single-row source is kept only if it appears in every file that has statements of that
         source.
         """
         others = [
@@ -229,7 +229,7 @@ class PartitionedProblem(Problem):
         ]
         parts = self._map_partitions(partition.findings, others)
         kept = [copy.finding for copy in self.copies]
-        for candidate in dict.fromkeys(finding for part in parts for finding in part):
-            if all(candidate in part for part in parts if any(other.source == candidate.source for other in part)):
-                kept.append(candidate)
+        for name in dict.fromkeys(name for part in parts for name in part):
+            first, *rest = (part[name] for part in parts if name in part)
+            kept += [finding for finding in first if all(finding in found for found in rest)]
         return kept + self.evidence.findings()

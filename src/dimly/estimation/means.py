@@ -14,7 +14,7 @@ from dimly.arrays import Array
 from dimly.estimation.sample import Sample
 
 # The normal quantile of a two-sided 95% interval.
-_Z = float(ndtri(0.975))
+Z_95 = float(ndtri(0.975))
 # The ridge penalty on the slope of the values on the predictions, so that a few checks cannot swing it.
 _RIDGE = 0.5
 
@@ -68,7 +68,7 @@ def mean(
     spread = predicted[reached].var() / reached.sum() if new_rows and predicted is not None else 0.0
 
     # If the weights clearly fall short of the number of rows, the missing rows may have the lowest probability of all.
-    n_missing = reached.sum() - weights[in_scope].sum() - _Z * np.sqrt(variances[in_scope].sum())
+    n_missing = reached.sum() - weights[in_scope].sum() - Z_95 * np.sqrt(variances[in_scope].sum())
     unseen = min(max(n_missing, 0), np.max(variances / np.maximum(weights, 1e-9)))
 
     def regressed(skipped: float, rows: Array) -> Estimate:
@@ -216,7 +216,7 @@ def _score_limit(
             (total_term - step * moved_term) * step**power
             for power, (total_term, moved_term) in enumerate(zip(all_terms, moved_terms, strict=True))
         )
-        return float(step**2 - _Z**2 * (seen_variance + heaviest * step * max(room - step, 0) ** 2 + rest))
+        return float(step**2 - Z_95**2 * (seen_variance + heaviest * step * max(room - step, 0) ** 2 + rest))
 
     min_step = min(1e-9, gap)
     step = 0.0 if excess(min_step) >= 0 else gap if excess(gap) <= 0 else brentq(excess, min_step, gap)

@@ -15,14 +15,13 @@ from scipy import sparse, stats
 from scipy.special import expit
 
 from dimly.arrays import Array
+from dimly.estimation.means import Z_95
 from dimly.estimation.sample import MIN_CHECKS, Sample
 
 # λ is rounded, so that many coefficients share a few fits.
 _LAMBDA_STEP, _MAX_LAMBDA = 0.05, 1.2
 # A fit that needs more steps has no finite solution. Log-odds are clipped, so that no row's slope is 0.
 _MAX_NEWTON_STEPS, _MAX_LOG_ODDS = 60, 25.0
-# The normal quantile of a two-sided 95% interval.
-_Z = 1.96
 
 
 class SeparationError(ArithmeticError):
@@ -183,7 +182,7 @@ class Regression:
         expected = np.einsum("kn,knp->np", self._known, influence)
         min_variance = np.minimum(self._weights @ expected**2, variance)
         variance = min_variance + np.hypot(
-            variance - min_variance, _Z**2 * self._shift_from_one_error(influence, expected) ** 2
+            variance - min_variance, Z_95**2 * self._shift_from_one_error(influence, expected) ** 2
         )
         # Widen the interval by the most that the rows of unknown class could move each coefficient.
         unknown = np.flatnonzero((self._weights > 0) & ~self._is_checked)
@@ -238,7 +237,7 @@ def checks_needed_for_width(width: float, coefficients: Coefficients, n_checks: 
 
     It is 0 where the interval is narrow enough already, and infinite where even checking every row would not do.
     """
-    allowed_variance = (width / 2 / _Z) ** 2 - coefficients.least_error**2
+    allowed_variance = (width / 2 / Z_95) ** 2 - coefficients.least_error**2
     sampling_variance = np.maximum(coefficients.error**2 - coefficients.least_error**2, 1e-300)
     total = 1 / (1 / n_rows + np.maximum(allowed_variance, 0) / sampling_variance * (1 / n_checks - 1 / n_rows))
     n_more = np.where(allowed_variance > 0, np.ceil(np.maximum(total - n_checks, 0) / 10) * 10, np.inf)

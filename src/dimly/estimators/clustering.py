@@ -154,7 +154,7 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
     def labels_(self) -> Array:
         """The cluster of each training row, after any pairs and size bounds are applied."""
         state = state_of(self)
-        return np.asarray((state.posterior if len(state.posterior) else state.probabilities).argmax(axis=1))
+        return np.asarray(state.label_probabilities.argmax(axis=1))
 
     def _evidence(self, n_rows: int, n_clusters: int, y: Any) -> Evidence:
         """Return the balance and the pairs in `y` as `Evidence`, and warn that any other source is ignored."""

@@ -57,6 +57,8 @@ class Table:
     whole_numbers: frozenset[str] = frozenset()
     # The "decimal" mark and the order of "dates": first as a saved model has them, then as parsing finds them.
     conventions: dict[str, str] = field(default_factory=dict)
+    # The columns by which `rows_where` has picked rows.
+    filtered_by: set[str] = field(default_factory=set)
 
     def __len__(self) -> int:
         return self.n_rows
@@ -130,6 +132,7 @@ class Table:
                 fix = did_you_mean(where[name], values[kept].unique())
                 raise DimlyError(f"{self.path} has no row where {short_repr(name)} is {short_repr(where[name])}. {fix}")
             kept &= matches.to_numpy()
+            self.filtered_by.add(name)
             self.notes.append(f"kept the {kept.sum():,} row(s) where {short_repr(name)} is {short_repr(where[name])}")
         return np.flatnonzero(kept)
 

@@ -94,7 +94,7 @@ def _without_empty_clusters(state: FitState, shares: Array) -> FitState:
 
     The balance holds for the mean probabilities, so a small community can end as no row's likeliest cluster.
     """
-    probabilities = state.posterior if len(state.posterior) else state.probabilities
+    probabilities = state.label_probabilities
     is_empty = np.bincount(probabilities.argmax(axis=1), minlength=len(shares)) == 0
     if not is_empty.any():
         return state

@@ -179,14 +179,19 @@ class State(ABC):
             self, profile=Profile.of(seen, None if held_out is None else held_out[rows], self.target, self.encoder)
         )
 
+    @property
+    def label_probabilities(self) -> Array:
+        """The probabilities that the training rows' labels follow: the posterior if there is one, else the model's."""
+        return self.posterior if len(self.posterior) else self.probabilities
+
     def _as_table(self, X: Any) -> Any:
-        """Convert X to the table that the encoder reads."""
+        """Convert X to the table that the encoder reads, for a comparison with the training rows."""
+        if X is None:
+            raise DimlyError("X is None, so there are no rows to compare with the training rows. Give X.")
         return as_table(table_for_pipeline(X) if self.takes_rows_as_given else X, self.encoder.n_columns)
 
     def _read(self, X: Any, owner: str) -> Iterator[MonitoredRows]:
         """Yield the rows of X in chunks, each as the `MonitoredRows` that monitoring works on."""
-        if X is None:
-            raise DimlyError("X is None, so there are no rows to compare with the training rows. Give X.")
         table = self.encoder.align_columns(self._as_table(X), owner)
         for start in range(0, table.shape[0], _CHUNK):
             part = table if table.shape[0] <= _CHUNK else _safe_indexing(table, slice(start, start + _CHUNK))
@@ -210,8 +215,6 @@ class State(ABC):
 
         `probabilities` are those of all rows of X. If None, they are predicted for the sample.
         """
-        if X is None:
-            raise DimlyError("X is None, so there are no rows to compare with the training rows. Give X.")
         rows = monitoring_sample(self._as_table(X).shape[0])
         part = _safe_indexing(X if self.takes_rows_as_given else self._as_table(X), rows)
         return self.drift_input(part, self.probabilities_of(part) if probabilities is None else probabilities[rows])

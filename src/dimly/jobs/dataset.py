@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +13,22 @@ import pyarrow as pa
 from scipy import sparse
 
 from dimly.arrays import Array, first_true
-from dimly.checking.events import Forgotten, Superseded
+from dimly.checking.events import Forgotten
 from dimly.checking.history import History
-from dimly.checking.rows import has_ids, id_texts
-from dimly.errors import DimlyError, RowError, did_you_mean, format_list, short_repr, warn
-from dimly.files import Export, ReadOptions, Table, read_table, read_tallies, read_votes
+from dimly.checking.rows import has_ids
+from dimly.errors import DimlyError, RowError, did_you_mean, format_list, short_repr
+from dimly.files import Export, Table, read_tallies, read_votes
 from dimly.files.exports.export_file import ITEM_NAMES
 from dimly.files.exports.stored import is_stored_votes, read_stored_votes
 from dimly.files.exports.tools import detect_tool, has_rejected_answers
 from dimly.files.stacking import concat_tables
+from dimly.jobs.batches import BATCHES, Batches
 from dimly.jobs.job import Job
-from dimly.jobs.repeats import find_repeats, row_hashes
 from dimly.jobs.spec import ExportSpec, FileSpec, GroupSpec, TallySpec
 from dimly.supervision.groups import Groups, from_margins
 
 # The role of a column of an export that is unique for each item, such as a URL or a file name.
 UNIQUE_PER_ITEM = "ignored, since no two items share a value"
-# The folder in which a project keeps the rows that were added to its table.
-BATCHES = "batches"
-# Batches are written by dimly, so their last row is never a row of totals.
-_BATCH_OPTIONS = ReadOptions(totals_row=False)
 
 
 class Dataset:
@@ -66,18 +61,13 @@ class Dataset:
         # Id columns that hold an item's content, and are therefore features too.
         self.content_ids: set[str] = set()
         self._exports: dict[int, Export] = {}
-        # The number of rows that come from the table, and from each batch.
-        self.batch_sizes: list[int] = []
-        # Batches that the main table has replaced entirely, and events for single rows that it has replaced.
-        self.replaced_batches: list[str] = []
-        self.superseded: list[Superseded] = []
-        self.absent_from_batches: set[str] = set()
+        self.batches = Batches(job, self._history)
         if job.data and job.margins:
             raise DimlyError("Give DATA or --margins, not both: margins stand in for individual rows.")
         if table is not None:
             self.table = table
         elif job.data:
-            self.table = self._with_batches(self._read(job.data))
+            self.table = self.batches.append_to(self._read(job.data))
         elif job.margins:
             self.table = self._cells_of_margins(job.margins)
         else:
@@ -87,8 +77,7 @@ class Dataset:
         self.unfiltered, self.kept = self.table, self._rows_not_forgotten()
         if len(self.kept) < len(self.table):
             self.table = self.table.take(self.kept)
-            sizes = np.diff(np.searchsorted(self.kept, np.cumsum([0, *self.batch_sizes])))
-            self.batch_sizes = sizes.tolist()
+            self.batches.count_only(self.kept)
         # A specimen in two pools is listed twice. `with_repeats` keeps both lines, and `row_of` maps them to one row.
         self.with_repeats, self.row_of = self.table, np.arange(len(self.table))
         self._resolve_ids()
@@ -101,59 +90,6 @@ class Dataset:
     def without_rows(cls, job: Job) -> "Dataset":
         """Return an empty dataset that can read a source's file and rename its classes, without loading the table."""
         return cls(job.with_keys(id=[], ignore=[], data=None), Table(Path(str(job.data)), {}, 0, str))
-
-    def _with_batches(self, table: Table) -> Table:
-        """Return the table with the rows of every batch appended."""
-        combined, self.batch_sizes = table, [len(table)]
-        for name in self.job.batches:
-            batch = self._read_batch(table, name)
-            table.notes.append(f"with {len(batch):,} more row(s) from {batch.path}")
-            combined = concat_tables(combined, batch)
-            self.batch_sizes.append(len(batch))
-            self.absent_from_batches |= set(table.names) - set(batch.names) if len(batch) else set()
-        return combined
-
-    def _read_batch(self, table: Table, name: str) -> Table:
-        """Return the rows of a batch that the main table has not superseded.
-
-        A table that contains at least half of a batch is taken to be a newer export. It replaces the whole batch, and
-        the batch's other rows count as deleted.
-        """
-        batch, file_names = read_table(name, _BATCH_OPTIONS, keep_empty_rows=True), (table.path.name, Path(name).name)
-        batch_has_ids = bool(self.ids) and set(self.ids) <= set(batch.names)
-        ids = pd.Index(id_texts(batch, self.ids) if batch_has_ids else [], dtype=object)
-        is_in_table = ids.isin(id_texts(table, self.ids)) if batch_has_ids else self._find_rows_in_table(table, batch)
-        if is_in_table.any() and is_in_table.mean() >= 0.5:
-            self.replaced_batches.append(name)
-            if not is_in_table.all():
-                listed_ids = f" ({format_list(ids[~is_in_table])})" if batch_has_ids else ""
-                warn(
-                    f"{table.path} now holds most rows of {name}, and takes its place. The {np.sum(~is_in_table):,} "
-                    f"that it lacks{listed_ids} count as deleted. To keep them, add them again with dimly update."
-                )
-            return batch.take(np.zeros(0, dtype=int))
-        if self.job.id and len(batch) and not batch_has_ids:
-            raise DimlyError(
-                f"The rows of {name} were added without the column {format_list(self.ids)}. Append them to "
-                f"{table.path}, each with an id. The table then takes the batch's place."
-            )
-        if not batch_has_ids:
-            return batch
-        self.superseded += [Superseded(*file_names, ids[is_in_table].tolist())] if is_in_table.any() else []
-        earlier = [event.ids for event in self._history.of(Superseded) if (event.table, event.batch) == file_names]
-        return batch.take(np.flatnonzero(~(is_in_table | ids.isin(chain(*earlier)))))
-
-    def _find_rows_in_table(self, table: Table, batch: Table) -> Array:
-        """Return a mask of the batch's rows that also occur in the table, judged by their content.
-
-        The sources' columns are left out of the comparison, because labels may change.
-        """
-        both, names = concat_tables(table, batch), [name for name in table.names if name in batch.names]
-        patterns = [name for spec in self.job.source for name in spec.columns_named(in_own_file=False)]
-        names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in patterns)] or names
-        kinds = {name: "number" if both.kind(name) == "number" else "text" for name in names}
-        hashes = row_hashes(replace(both, notes=[]).features(kinds, settled=True))
-        return np.asarray(find_repeats(hashes[: len(table)], hashes[len(table) :]) >= 0)
 
     def _rows_not_forgotten(self) -> Array:
         """Return the positions of the rows that the user has not asked to forget."""
@@ -175,11 +111,11 @@ class Dataset:
     @property
     def batch(self) -> Array | None:
         """The batch number of each row, with 0 for the main table, or None if no rows were added."""
-        if not any(self.batch_sizes[1:]):
+        sizes = self.batches.sizes
+        if not any(sizes[1:]):
             return None
-        return np.repeat(np.arange(len(self.batch_sizes)), self.batch_sizes)[
-            np.unique(self.row_of, return_index=True)[1]
-        ]
+        first_lines = np.unique(self.row_of, return_index=True)[1]
+        return np.repeat(np.arange(len(sizes)), sizes)[first_lines]
 
     @property
     def current_rows(self) -> Array:
@@ -367,7 +303,7 @@ class Dataset:
     def check_where(self) -> None:
         """Raise DimlyError if a `--where` filter names a column that none of the files has."""
         for name in self.job.where:
-            if not any(f"where {short_repr(name)} is" in note for table in self.files for note in table.notes):
+            if not any(name in table.filtered_by for table in self.files):
                 known = (column for table in self.files for column in table.names)
                 raise DimlyError(f"--where: no file has the column {short_repr(name)}. {did_you_mean(name, known)}")
 

@@ -130,7 +130,7 @@ class Inputs:
 
     def _check_columns(self) -> None:
         """Warn if the batches lack a feature, and raise DimlyError if a `--by` column cannot be used."""
-        if absent := sorted(self.dataset.absent_from_batches & self.kinds.keys()):
+        if absent := sorted(self.dataset.batches.absent_columns & self.kinds.keys()):
             warn(f"The batches were stored without the feature {format_list(absent)}, so it is missing in their rows.")
         if self.job.by and self.job.model.multi_label:
             raise DimlyError(
@@ -147,7 +147,7 @@ class Inputs:
     @property
     def resolved_job(self) -> Job:
         """The job to save in the folder: with each feature's kind, and without answer files or replaced batches."""
-        job, replaced = self.job, self.dataset.replaced_batches
+        job, replaced = self.job, self.dataset.batches.replaced
         return job.with_keys(
             answers=[],
             record=str(self.folder / RECORD) if self.dataset.people is None else None,
@@ -250,7 +250,7 @@ class Inputs:
         self.import_other_records(checks)
         self._import_answer_files(checks)
         record_class_changes(checks.history, self.classes(checks.history), self.dataset)
-        checks.history.add(*self.dataset.superseded)
+        checks.history.add(*self.dataset.batches.superseded)
 
     def import_other_records(self, checks: Checks) -> None:
         """Import the events of the other folders that the job names, except for rows that this folder has forgotten."""

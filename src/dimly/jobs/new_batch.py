@@ -122,7 +122,7 @@ def _match_by_content(inputs: Inputs, table: Table, X: Any) -> Array:
     if np.any((positions := find_repeats(old, new)) >= 0):
         return positions
     # Rows of a few categories recur by chance, but hardly with exactly the same counts as in an earlier file.
-    ends = np.cumsum([0, *inputs.dataset.batch_sizes])
+    ends = np.cumsum([0, *inputs.dataset.batches.sizes])
     for start, end in ((0, len(old)), *pairwise(ends)):
         if np.array_equal(np.sort(old[start:end]), np.sort(new)):
             return np.asarray(start + matching_copies(old[start:end], new))

@@ -8,7 +8,7 @@ import numpy as np
 from dimly.arrays import Array
 from dimly.diagnosis.diagnose import diagnose
 from dimly.errors import format_count
-from dimly.estimation import CONFIRMING_CHECKS, RISK
+from dimly.estimation import CONFIRMING_CHECKS, RISK, Z_95
 from dimly.estimation.sequential import Tally, wealth
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.replies import REPLIES
@@ -103,7 +103,7 @@ def _is_at_chance_level(answers: Array, truth: Array) -> bool:
     return bool(
         n_others >= _MIN_MINORITY_CHECKS
         and excess <= 1.645 * standard_error + 1e-9
-        and excess + 1.96 * standard_error < _USEFUL_KAPPA * (1 - chance)
+        and excess + Z_95 * standard_error < _USEFUL_KAPPA * (1 - chance)
     )
 
 

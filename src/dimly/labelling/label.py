@@ -127,16 +127,21 @@ def label(
 def llm_name(llm: Any, is_recorded: bool) -> str:
     """Return the name that identifies a language model or a function in the record.
 
-    Raise DimlyError if `llm` is neither, or if its replies are to be recorded and it is an anonymous function.
+    Raise DimlyError if `llm` is neither, or if its replies are to be recorded and it has no name of its own. The name
+    of an object's class will not do, since two objects of one class may ask different models.
     """
-    if not (isinstance(llm, ChatModel) or callable(llm)):
+    if isinstance(llm, ChatModel):
+        return llm.name
+    if not callable(llm):
         raise DimlyError(
             f"llm={short_repr(llm)}. Give dimly.ChatModel(name, endpoint), or a function from texts to answers."
         )
-    name = llm.name if isinstance(llm, ChatModel) else getattr(llm, "__name__", type(llm).__name__)
-    if is_recorded and name in ("<lambda>", "partial"):
-        raise DimlyError("A record identifies a function by its name, and this one has none. Define it with def.")
-    return name
+    if is_recorded and getattr(llm, "__name__", "<lambda>") == "<lambda>":
+        raise DimlyError(
+            "A record identifies a function by its name, and this one has none. Define it with def, or set its "
+            "__name__ to the name of the model that it asks."
+        )
+    return getattr(llm, "__name__", type(llm).__name__)
 
 
 def check_agreement(agreement: Any) -> None:

@@ -25,7 +25,8 @@ from dimly.files.exports.stored import serialise_votes
 from dimly.files.table import Table
 from dimly.files.writing import write_durably
 from dimly.jobs.applying import read_features
-from dimly.jobs.dataset import BATCHES, Dataset, locating_errors
+from dimly.jobs.batches import BATCHES
+from dimly.jobs.dataset import Dataset, locating_errors
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job
 from dimly.jobs.new_batch import batch_content, unseen_rows, votes_by_id

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dimly.checking.record import RECORD, Record
-from dimly.jobs.dataset import BATCHES
+from dimly.jobs.batches import BATCHES
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import relative_path, with_paths
 from dimly.project.stored_rows import erase_rows, erase_votes

@@ -109,7 +109,7 @@ def _check_columns(inputs: Inputs, question: EstimateOptions) -> None:
     used_columns += question.system_columns(table)
     for name in (name for name in used_columns if not any(column.startswith(f"{name}.") for column in table.names)):
         table.column(name)
-        if name in inputs.dataset.absent_from_batches:
+        if name in inputs.dataset.batches.absent_columns:
             raise DimlyError(
                 f"The rows that were added to {inputs.folder} have no column {short_repr(name)}, since only the "
                 f"columns that the job uses are stored. Put all the rows into {inputs.job.data}, and estimate again."

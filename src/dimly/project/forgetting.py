@@ -31,7 +31,7 @@ from dimly.files.exports.stored import is_stored_votes
 from dimly.files.layout import NoRows
 from dimly.files.table import Table
 from dimly.files.writing import csv_bytes, escape_formula, move_to_backup, unescape_formula, write_durably
-from dimly.jobs.dataset import BATCHES
+from dimly.jobs.batches import BATCHES
 from dimly.jobs.id_list import read_ids
 from dimly.jobs.inputs import Inputs
 from dimly.jobs.job import Job

@@ -12,7 +12,7 @@ from typing import Any
 from dimly.checking.events import Batches, JobEdit
 from dimly.checking.history import History
 from dimly.errors import format_list, shell_join, warn
-from dimly.jobs.dataset import BATCHES
+from dimly.jobs.batches import BATCHES
 from dimly.jobs.job import Job
 from dimly.jobs.job_file import parse_job, relative_path
 from dimly.jobs.keys import Toml

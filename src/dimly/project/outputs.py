@@ -72,7 +72,7 @@ def write_fit(
         unfamiliar = diagnosis.unfamiliar
     else:
         unfamiliar = np.zeros(n_rows, dtype=bool) if X is None else state.unfamiliar(X[:n_rows])
-    frame = Predictions(state.target, [*tables.values()][-1], tables, accepted[:n_rows], unfamiliar).table()
+    frame = Predictions(state.target, state.label_probabilities, tables, accepted[:n_rows], unfamiliar).table()
     write_table(prepend_ids(dataset.id_frame(), frame), stage / PREDICTIONS)
     files = {str(table.path): table.notes for table in dataset.files}
     counts: dict[str, Any] = {"rows": n_rows, "unfamiliar": int(unfamiliar.sum())}

@@ -11,6 +11,7 @@ from dimly.checking.checks import Checks
 from dimly.checking.events import PICKED, Answer, Opinion
 from dimly.checking.reviewers import reviewer_pairs, workloads
 from dimly.jobs.sheet import describe_statements
+from dimly.review.questions import DRAWN
 from dimly.review.session import ReviewSession
 from dimly.supervision.evidence import Evidence
 from dimly.supervision.voted import Voted
@@ -80,7 +81,7 @@ def find_rows(session: ReviewSession, search: Search) -> dict[str, Any]:
                     "answer": answers.get(row),
                     "seen": last_answer_id(checks, row),
                     "label": "" if is_blind else labels[row],
-                    "kind": "drawn" if is_drawn else PICKED,
+                    "kind": DRAWN if is_drawn else PICKED,
                     "reviewer": checks.history.latest[key].reviewer if key else "",
                     "said": [[name, cells[i]] for name, cells in statements.items() if cells[i] and not is_blind],
                 }

@@ -7,13 +7,13 @@ import numpy as np
 
 from dimly.checking.checks import Checks
 from dimly.checking.drawing import SamplingDesign, adaptive_design, drawn_share, is_turn_to_draw, uniform_design
-from dimly.checking.events import PAGE, Round, digest_of
+from dimly.checking.events import PAGE, PICKED, Round, digest_of
 from dimly.checking.reviewers import workloads
 from dimly.jobs.sheet import content_cells, describe_statements
 from dimly.review.session import ReviewSession
 
 # The kinds of question: drawn at random, picked by active learning, or asked for a second opinion.
-DRAWN, PICKED, SECOND = "drawn", "picked", "second"
+DRAWN, SECOND = "drawn", "second"
 # The number of rows drawn at a time, and the number of a reviewer's questions per second opinion.
 _ROUND_SIZE, _SECOND_EVERY = 10, 10
 # How long a row stays reserved for the tab that shows it: at most, and after the tab's last request.

@@ -158,8 +158,8 @@ class RuleEditor:
             old for old, new in zip(history.removed_rules, inputs.removed_rules(history), strict=True) if new == key
         ]:
             return [Removal(*rule_key, False, now) for rule_key in removed]
-        if switch.label is None or switch.label not in self.session.choices or not self.has_matches(switch.rule):
-            raise DimlyError(
-                f"Choose a class, and a phrase that occurs in a text. No text has {short_repr(switch.rule)}."
-            )
+        if switch.label is None or switch.label not in self.session.choices:
+            raise DimlyError(f"Choose one of the classes for {short_repr(switch.rule)}.")
+        if not self.has_matches(switch.rule):
+            raise DimlyError(f"No text has {short_repr(switch.rule)}. Choose a phrase that occurs in a text.")
         return [Keyword(switch.label, key[1], True, now)]

@@ -33,7 +33,7 @@ class RowLikelihood(Source, ABC):
 class LearntChannel(RowLikelihood):
     """A source whose noise model is learnt by expectation-maximisation (EM).
 
-    `channel` is None in the first call of `statistics` and of `estimate_channel`.
+    `channel` is None in the first call of `sufficient_statistics` and of `estimate_channel`.
     """
 
     @abstractmethod

@@ -14,7 +14,7 @@ from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.population.districts import Districts
 from dimly.diagnosis.population.uncertainty import ShareRecalibration
 from dimly.errors import DimlyError, did_you_mean, short_repr
-from dimly.estimation import MIN_CHECKS, mean
+from dimly.estimation import MIN_CHECKS, Z_95, mean
 from dimly.fitting.effort import Stream
 from dimly.kinds.counts import Counts
 from dimly.kinds.presence import Presence
@@ -154,7 +154,7 @@ class Shares:
         model_based, sandwich = self.offsets.covariances()
         quantile = stats.t.ppf(0.975, max(self.audit.held_out.n_units - len(self.offsets.estimate) + 1, 4))
         self.covariance = model_based + sandwich
-        width = np.maximum(1.96 * np.sqrt(np.diag(model_based)), quantile * np.sqrt(np.diag(sandwich))).reshape(
+        width = np.maximum(Z_95 * np.sqrt(np.diag(model_based)), quantile * np.sqrt(np.diag(sandwich))).reshape(
             self.share.shape
         )
         centre = self.adjusted.clip(1e-9, 1 - 1e-9)

@@ -8,6 +8,7 @@ from scipy import stats
 from dimly.arrays import Array
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.sources.cast_votes import CastVotes
+from dimly.estimation import Z_95
 
 # The significance level: how often a voter that guesses is taken for an informative one.
 _SIGNIFICANCE = 0.01
@@ -80,5 +81,5 @@ def _test_association(votes: CastVotes, labels: Array, class_counts: Array) -> A
     statistic = np.sum((counts - expected) ** 2 / np.maximum(expected, 1e-9), axis=(1, 2))
     degrees_of_freedom = np.count_nonzero(by_answer, axis=1).clip(1) * (n_classes - 1)
     excess, error = np.einsum("vkk->v", counts - expected), np.sqrt(by_answer @ (shares * (1 - shares)) + 1)
-    is_slight = np.abs(excess) + 1.96 * error < _SLIGHT_KAPPA * by_answer @ (1 - shares)
+    is_slight = np.abs(excess) + Z_95 * error < _SLIGHT_KAPPA * by_answer @ (1 - shares)
     return Association(stats.chi2.sf(statistic, degrees_of_freedom) < _SIGNIFICANCE, is_slight, excess)

@@ -8,7 +8,7 @@ import pandas as pd
 from dimly.arrays import Array, indices_by_key
 from dimly.diagnosis.audit import Audit
 from dimly.diagnosis.sources.cast_votes import CastVotes
-from dimly.estimation import Estimate, mean
+from dimly.estimation import Z_95, Estimate, mean
 from dimly.supervision.roles import PseudoLabels
 from dimly.supervision.voted import Voted
 
@@ -77,7 +77,7 @@ def _accuracy_from_agreement(audit: Audit, votes: CastVotes, winners: Array) -> 
     """
     independent, tempered = audit.posterior.T, audit.tempered_posterior.T
     accuracy, tempered_accuracy = (votes.means(votes.probability_right(table)) for table in (independent, tempered))
-    sampling_margin = 1.96 * np.sqrt(tempered_accuracy * (1 - tempered_accuracy) / votes.totals().clip(1))
+    sampling_margin = Z_95 * np.sqrt(tempered_accuracy * (1 - tempered_accuracy) / votes.totals().clip(1))
     margin = np.hypot(sampling_margin, votes.means(1 - tempered.max(axis=1)[votes.row]))
     figures = {
         "accuracy": accuracy,

@@ -227,3 +227,10 @@ def next_step(audit: Audit, labels: Any, acceptance: Acceptance, focus: int | No
     if n_open:
         return answer_them
     return f"Next: improve the sources, or lower the target accuracy. More checks alone are unlikely to show {level}."
+
+
+def describe_lapse(target: float) -> str:
+    """Return the sentence that says that the guarantee of the `target` accuracy no longer holds."""
+    return (
+        f"The guarantee of {100 * target:g}% accuracy on new rows has lapsed: checks of the newest rows contradict it."
+    )
