@@ -248,7 +248,7 @@ def _long_cells(
 
 
 def _abstain_option() -> str:
-    """Return the option that drops invalid answers, as written in Python and on the command line."""
+    """Return the option that drops invalid answers, as written in Python or on the command line."""
     return python_or_cli("unknown='abstain'", "--unknown abstain")
 
 

@@ -1,4 +1,4 @@
-"""Calibrate scores with a scale and a class bias, and fit such weights to exact labels by logistic regression."""
+"""Calibrate scores with a scale and a class bias, and fit weights to exact labels by logistic regression."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -59,10 +59,10 @@ def excess_agreement(source: Votes, posterior: Array) -> tuple[Matrix, Matrix]:
 
 
 def family_facts(source: Votes, posterior: Array, known: Array) -> SourceParameters:
-    """Return the facts about a source's correlated voters, or an empty dict if there are none.
+    """Return the parameters that describe a source's correlated voters, or an empty dict if there are none.
 
     - "voter_weights": for each voter, 1 over the number of voters who in effect cast the same vote.
-    - "anchor": how strongly EM keeps the confusion matrices to the plain votes.
+    - "anchor": the weight that EM gives the plain vote shares, against the posterior, as the truth.
     - "shared": the share of the votes' weight that is lost to correlation, or 0 if it is small.
     - "families": the sizeable groups of correlated voters.
     - "camps": the voters that the labels follow and a family that they overrule, if there is one.

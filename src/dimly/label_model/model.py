@@ -80,7 +80,7 @@ class LabelModel:
         return bool(self.voter_weights.by_source)
 
     def apply_learnt_sources(self, evidence: Evidence) -> tuple[Evidence, Channels]:
-        """Return the evidence with its sources' learnt facts, and their channels, ready to pass to `posterior`."""
+        """Return the evidence with its sources' fitted parameters, and their channels, ready to pass to `posterior`."""
         return apply_learnt(self.sources, evidence)
 
     def posterior(

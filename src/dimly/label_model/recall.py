@@ -16,12 +16,12 @@ from dimly.supervision.source import Channels, FittedSource
 
 
 def learnt_by_source(evidence: Evidence, channels: Channels) -> dict[str, FittedSource]:
-    """Return what a model stores of each source, by name: its facts, voters and confusion matrices."""
+    """Return what a model stores of each source, by name: its fitted parameters, voters and confusion matrices."""
     return {str(source.name): source.fitted_state(channels.get(str(source.name))) for source in evidence.sources}
 
 
 def apply_learnt(learnt: Mapping[str, FittedSource], evidence: Evidence) -> tuple[Evidence, Channels]:
-    """Apply the stored facts to new evidence, and return it with its sources' stored channels.
+    """Apply the stored parameters to new evidence, and return it with its sources' stored channels.
 
     A source that has no stored channel gets one that is estimated from the new evidence alone.
     """

@@ -20,7 +20,7 @@ _N_BINS = 3
 
 
 def detect_voter_structure(evidence: Evidence, paper: bool = False) -> tuple[Evidence, list[Copy]]:
-    """Analyse the votes, and return the evidence with the resulting facts and a list of the duplicate voters.
+    """Analyse the votes, and return the evidence with the fitted parameters applied, and the duplicate voters.
 
     It finds the voters that are rules, sets duplicate voters aside, weights votes by their confidence, and detects
     families of correlated voters. Contradictory pairs raise DimlyError. `paper` stands for the minimum-entropy
@@ -50,7 +50,7 @@ def _with_confidence_curves(evidence: Evidence) -> Evidence:
 
 
 def _with_families(evidence: Evidence) -> Evidence:
-    """Return the evidence with the facts about correlated voters, for each source with three or more voters."""
+    """Return the evidence with correlated voters down-weighted, in each source with three or more voters."""
     if not (panels := [source for source in evidence.of(Votes) if len(source.voters) > 2 and len(source)]):
         return evidence
     posterior, known = posterior_from_agreement(evidence), evidence.exact_labels()

@@ -25,8 +25,7 @@ class Block:
     - `groups`: the terms on groups.
     - `targets`: soft pseudo-labels.
     - `is_pair_block`: whether the block exists only for pairs. Its rows ("guests") also belong to ordinary blocks,
-      which
-        count their single-row losses.
+      which count their single-row losses.
     """
 
     rows: Array

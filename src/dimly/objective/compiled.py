@@ -336,7 +336,7 @@ class Objective:
 
     @property
     def is_convex(self) -> bool:
-        """Whether every statement is an exact label, so that the starting point does not matter."""
+        """Whether the blocks hold only exact labels and pseudo-labels, so that the starting point does not matter."""
         return not (self.has_ambiguous_rows or any(block.groups or block.entropies for block in self.blocks))
 
     @property

@@ -13,7 +13,10 @@ from dimly.supervision.term import Members
 
 
 def posterior(objective: Objective, scores: Array) -> Array:
-    """Return each row's class probabilities given all the statements about it, with shape (n_classes, n_rows)."""
+    """Return each row's class probabilities given the statements about it, with shape (n_classes, n_rows).
+
+    Pseudo-labels and a balance are not applied here.
+    """
     result, uncovered = (
         np.empty(scores.shape),
         np.setdiff1d(np.arange(scores.shape[1]), objective.rows, assume_unique=True),

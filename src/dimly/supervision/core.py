@@ -35,7 +35,7 @@ class Supervision:
     Attributes
     ----------
     sources : The sources that were joined.
-    n_rows : The number of rows. It is None for a balance alone, which holds for any rows.
+    n_rows : The number of rows. It is None for a balance or descriptions alone, which hold for any rows.
     index : The pandas index that the inputs had, if any.
 
     Examples

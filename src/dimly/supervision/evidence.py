@@ -149,7 +149,7 @@ class Evidence:
     def class_share_sources(self) -> list[Source]:
         """The observed sources that are informative about the class shares.
 
-        Rules, pairs and exact labels that are not a random sample are left out.
+        Pseudo-labels, pairs and exact labels that are not a random sample are left out.
         """
         return [
             source
@@ -188,9 +188,9 @@ class Evidence:
             by_signature[hashlib.sha256(columns).digest()].append(label)
         return [labels for labels in by_signature.values() if len(labels) > 1]
 
-    def with_parameters(self, facts: Mapping[str, SourceParameters]) -> "Evidence":
-        """Return the evidence with each source given the fitted parameters under its name in `facts`."""
-        return self.with_sources(source.with_parameters(facts.get(str(source.name), {})) for source in self.sources)
+    def with_parameters(self, by_name: Mapping[str, SourceParameters]) -> "Evidence":
+        """Return the evidence with each source given the fitted parameters under its name in `by_name`."""
+        return self.with_sources(source.with_parameters(by_name.get(str(source.name), {})) for source in self.sources)
 
     def with_sources(self, sources: Iterable[Source]) -> "Evidence":
         """Return evidence with the same rows and classes, but with `sources` as its sources."""

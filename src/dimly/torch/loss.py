@@ -62,7 +62,7 @@ class WeakLoss(torch.nn.Module):
         check_choice("reduction", reduction, ("mean", "sum"))
         y = as_supervision(y)
         if y.n_rows is None:
-            raise DimlyError("A balance alone does not say how many rows there are. Add dimly.unlabelled(mask).")
+            raise DimlyError("A balance or descriptions alone give no number of rows. Add dimly.unlabelled(mask).")
         evidence = resolve_evidence(y, y.n_rows)
         for source in evidence.sources:
             if isinstance(source, Tunable) and source.parameter_grid():
