@@ -139,7 +139,7 @@ class PromptedModel:
 def _check_columns_not_dropped(voter: Voter, history: History) -> None:
     """Raise DimlyError if a new voter differs from an unnamed recorded voter only by sending fewer columns.
 
-    Unnamed voters were recorded by releases in which `--text` added a column, whereas it now lists all the columns to
+    Unnamed voters were recorded by releases in which `--text` added a column, instead of listing all the columns to
     send. The same command would otherwise pay for every reply again.
     """
     for earlier in history.voters.values() if voter.id not in history.voters else ():
@@ -147,7 +147,7 @@ def _check_columns_not_dropped(voter: Voter, history: History) -> None:
         if is_wider and earlier.id not in history.voter_names:
             raise DimlyError(
                 f"This model and prompt were recorded with the columns {format_list(earlier.columns, 20)}, and --text "
-                "now sends only those that it names. To go on with the replies that are paid for, leave --text out or "
+                "sends only those that it names. To go on with the replies that are paid for, leave --text out or "
                 "name them all. To start afresh with fewer columns, add --as NAME."
             )
 

@@ -49,6 +49,7 @@ class Dataset:
         """
         self.job, self.ids, self._history = job, list(job.id), history or History()
         # Maps a column to the reason why it is not a feature. A source may still read (claim) an ignored column.
+        # The role "category" is the exception: it marks a feature of that kind.
         self.roles: dict[str, str] = {}
         self.claimed: set[str] = set()
         self.files: list[Table] = []

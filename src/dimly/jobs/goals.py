@@ -63,10 +63,10 @@ class Goal(ABC):
         self.inputs, self.checks, self.value = inputs, checks, value
 
     @abstractmethod
-    def progress(self, standing: AccuracySnapshot) -> Progress:
+    def progress(self, snapshot: AccuracySnapshot) -> Progress:
         """Return the progress towards the goal, given the figures of the latest diagnosis."""
 
-    def labels_to_freeze(self, standing: AccuracySnapshot) -> Frozen | None:
+    def labels_to_freeze(self, snapshot: AccuracySnapshot) -> Frozen | None:
         """Return an event that freezes the current labels, or None if they should not be frozen now."""
         return None
 
@@ -100,21 +100,21 @@ class Goal(ABC):
         ]
 
     def _freeze(
-        self, standing: AccuracySnapshot, accuracy: float, accepted: Array | None, error_rate: float = 0
+        self, snapshot: AccuracySnapshot, accuracy: float, accepted: Array | None, error_rate: float = 0
     ) -> Frozen:
         """Pack the current labels, and any mask of accepted rows, into a `Frozen` event."""
         labels, mask = (
-            to_base64(standing.labels.astype("<i2")),
+            to_base64(snapshot.labels.astype("<i2")),
             None if accepted is None else to_base64(np.packbits(accepted)),
         )
-        return Frozen(self.checks.rows.frame.id, standing.classes, labels, accuracy, mask, error_rate, time.time())
+        return Frozen(self.checks.rows.frame.id, snapshot.classes, labels, accuracy, mask, error_rate, time.time())
 
-    def _is_stale(self, standing: AccuracySnapshot) -> bool:
+    def _is_stale(self, snapshot: AccuracySnapshot) -> bool:
         """Return whether the diagnosis is stale, meaning that it lacks more than a few of the record's answers.
 
         A second attempt must be planned from figures that include the answers that ended the first.
         """
-        return len(self._sample.rows) - len(standing.sample.rows) > _MAX_UNSEEN_ANSWERS
+        return len(self._sample.rows) - len(snapshot.sample.rows) > _MAX_UNSEEN_ANSWERS
 
     def _is_wrong(self, frozen: Frozen) -> Array:
         """Return, for each row of the sample, whether its recorded answer differs from its frozen label."""
@@ -198,30 +198,30 @@ class AccuracyToCertify(Goal):
         """Return whether the attempt's lower confidence bound on the accuracy reaches the target."""
         return attempt is not None and attempt.lower >= self.value - 1e-9
 
-    def _plan(self, standing: AccuracySnapshot) -> tuple[float, Certification]:
+    def _plan(self, snapshot: AccuracySnapshot) -> tuple[float, Certification]:
         """Return the expected error rate among the unchecked rows, and a forecast for certifying the current labels."""
-        sample, (accuracy, _, _, n) = standing.sample, standing.accuracy
+        sample, (accuracy, _, _, n) = snapshot.sample, snapshot.accuracy
         rate = (1 - np.nan_to_num(accuracy)) * sample.n_rows / max(sample.n_rows - len(sample.rows), 1)
         error_rate, all_false = float((min(rate, 1) * n + 0.5) / (n + 1)), np.zeros(len(sample.rows), dtype=bool)
         return error_rate, certify_accuracy(
             all_false, all_false, sample.answered, sample.n_rows, self.value, error_rate
         )
 
-    def labels_to_freeze(self, standing: AccuracySnapshot) -> Frozen | None:
+    def labels_to_freeze(self, snapshot: AccuracySnapshot) -> Frozen | None:
         """Return an event that freezes the current labels if certifying them looks quick enough, or else None.
 
         An attempt in progress is replaced only if the current labels would be certified much sooner.
         """
-        if self._passes(running := self._attempt) or (self._frozen_events and self._is_stale(standing)):
+        if self._passes(running := self._attempt) or (self._frozen_events and self._is_stale(snapshot)):
             return None
-        error_rate, plan = self._plan(standing)
+        error_rate, plan = self._plan(snapshot)
         if running is None:
             # Labels improve fast at first, so wait until certifying needs no more checks than have been made so far.
-            is_due = plan.n_more_draws <= min(max(len(standing.sample.rows), _FEW_DRAWS), _TOO_MANY_DRAWS / 2)
+            is_due = plan.n_more_draws <= min(max(len(snapshot.sample.rows), _FEW_DRAWS), _TOO_MANY_DRAWS / 2)
         else:
             is_due = running.n_drawn >= CONFIRMING_CHECKS and _MUCH_SOONER * plan.n_more_draws < running.n_more_draws
-        is_ready = standing.accuracy.n >= CONFIRMING_CHECKS and plan.is_promising and plan.n_more_draws > 0 and is_due
-        return self._freeze(standing, self.value, None, error_rate) if is_ready or self._passes(plan) else None
+        is_ready = snapshot.accuracy.n >= CONFIRMING_CHECKS and plan.is_promising and plan.n_more_draws > 0 and is_due
+        return self._freeze(snapshot, self.value, None, error_rate) if is_ready or self._passes(plan) else None
 
     @property
     def fixed_labels(self) -> FixedLabels | None:
@@ -233,7 +233,7 @@ class AccuracyToCertify(Goal):
         """Whether labels have been frozen and are still waiting for enough draws to certify them."""
         return self._attempt is not None and not self._passes(self._attempt)
 
-    def progress(self, standing: AccuracySnapshot) -> Progress:
+    def progress(self, snapshot: AccuracySnapshot) -> Progress:
         """Return whether the labels are certified, are being certified, or are not yet good enough to try."""
         level, attempt = _percent(self.value), self._attempt
         if self._passes(attempt):
@@ -247,10 +247,10 @@ class AccuracyToCertify(Goal):
                 f"Next: check about {attempt.n_more_draws:,} more rows on the review page.",
                 attempt.n_drawn / (attempt.n_drawn + attempt.n_more_draws),
             )
-        if standing.accuracy.n < CONFIRMING_CHECKS:
+        if snapshot.accuracy.n < CONFIRMING_CHECKS:
             return Progress(f"{goal} There are too few random checks to measure them yet.", _GO_ON, 0)
         is_far = (
-            standing.accuracy.n >= _MIN_CHECKS_TO_GIVE_UP and self._plan(standing)[1].n_more_draws > _TOO_MANY_DRAWS
+            snapshot.accuracy.n >= _MIN_CHECKS_TO_GIVE_UP and self._plan(snapshot)[1].n_more_draws > _TOO_MANY_DRAWS
         )
         return Progress(
             f"{goal} They do not yet look clearly better than that.", _OUT_OF_REACH if is_far else _GO_ON, 0
@@ -293,30 +293,30 @@ class ShareToAccept(Goal):
             frozen, is_accepted, self._target
         )
 
-    def _is_current(self, standing: AccuracySnapshot) -> bool:
+    def _is_current(self, snapshot: AccuracySnapshot) -> bool:
         """Return whether the diagnosis used this goal's target accuracy, and frozen labels only if they still count."""
-        return (standing.target, standing.is_frozen) == (self._target, self.fixed_labels is not None)
+        return (snapshot.target, snapshot.is_frozen) == (self._target, self.fixed_labels is not None)
 
-    def labels_to_freeze(self, standing: AccuracySnapshot) -> Frozen | None:
+    def labels_to_freeze(self, snapshot: AccuracySnapshot) -> Frozen | None:
         """Return an event that freezes the labels and the accepted rows if they newly reach the goal, or else None."""
-        is_met = self._is_current(standing) and _share(standing.accepted) >= self.value
-        is_needed = self.fixed_labels is None and np.delete(standing.accepted, standing.sample.rows).any()
-        if self._find_frozen_events(self._target, is_accepted=True) and self._is_stale(standing):
+        is_met = self._is_current(snapshot) and _share(snapshot.accepted) >= self.value
+        is_needed = self.fixed_labels is None and np.delete(snapshot.accepted, snapshot.sample.rows).any()
+        if self._find_frozen_events(self._target, is_accepted=True) and self._is_stale(snapshot):
             return None
-        if is_met and is_needed and np.isin(standing.sample.checked, self._sample.checked).all():
-            return self._freeze(standing, self._target, standing.accepted)
+        if is_met and is_needed and np.isin(snapshot.sample.checked, self._sample.checked).all():
+            return self._freeze(snapshot, self._target, snapshot.accepted)
         return None
 
-    def progress(self, standing: AccuracySnapshot) -> Progress:
+    def progress(self, snapshot: AccuracySnapshot) -> Progress:
         """Return the share of the rows that are checked or accepted, and whether more checks can reach the goal."""
-        is_current = self._is_current(standing)
-        share = _share(standing.accepted if is_current else self.fixed_labels and self.fixed_labels.accepted)
+        is_current = self._is_current(snapshot)
+        share = _share(snapshot.accepted if is_current else self.fixed_labels and self.fixed_labels.accepted)
         sentence = (
             f"Goal: {_percent(self.value)} of the rows checked, or accepted as {_percent(self._target)} right. "
             f"{floor(100 * share)}% are."
         )
-        n_lacking = (self.value - standing.within_reach.mean()) * len(standing.accepted)
-        is_far = standing.accuracy.n >= _MIN_CHECKS_TO_GIVE_UP and n_lacking > _TOO_MANY_DRAWS and is_current
+        n_lacking = (self.value - snapshot.within_reach.mean()) * len(snapshot.accepted)
+        is_far = snapshot.accuracy.n >= _MIN_CHECKS_TO_GIVE_UP and n_lacking > _TOO_MANY_DRAWS and is_current
         advice = _REACHED if share >= self.value else _OUT_OF_REACH if is_far else _GO_ON
         return Progress(sentence, advice, min(share / self.value, 1))
 
@@ -324,20 +324,20 @@ class ShareToAccept(Goal):
 class ClassToMeasure(Goal):
     """The goal of measuring one class's precision and recall to within a margin of error `value`."""
 
-    def progress(self, standing: AccuracySnapshot) -> Progress:
+    def progress(self, snapshot: AccuracySnapshot) -> Progress:
         """Return the current margin of error, and about how many more checks the goal needs.
 
         The forecast assumes that the margin shrinks with the square root of the number of checks.
         """
-        focus, n = self.inputs.job.diagnosis_options["focus"], standing.accuracy.n
-        margin = standing.margin if standing.focus == focus else 0.5
+        focus, n = self.inputs.job.diagnosis_options["focus"], snapshot.accuracy.n
+        margin = snapshot.margin if snapshot.focus == focus else 0.5
         sentence = (
             f"Goal: the precision and recall of {short_repr(focus)} to within {100 * self.value:g} points. "
             f"They are known to within {-floor(-100 * margin + 1e-9)} points."
         )
         if margin <= self.value and n >= CONFIRMING_CHECKS:
             return Progress(sentence, _REACHED, 1)
-        done, n_open = min((self.value / margin) ** 2, 0.99), standing.sample.n_rows - len(standing.sample.rows)
+        done, n_open = min((self.value / margin) ** 2, 0.99), snapshot.sample.n_rows - len(snapshot.sample.rows)
         n_more = min(max(round(n / done - n, -1), 10), n_open)
         advice = _GO_ON if n < CONFIRMING_CHECKS or margin >= 0.5 else f"Next: check about {n_more:,.0f} more rows."
         return Progress(sentence, advice, done)

@@ -1,4 +1,4 @@
-"""Define `Job`, the settings of a run. Each field is a key of the job file, and is set by the flag of the same name."""
+"""Define `Job`, the settings of a run. Each field is a key of the job file, and most have a flag of the same name."""
 
 import unicodedata
 from pathlib import Path

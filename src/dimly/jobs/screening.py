@@ -117,5 +117,5 @@ def _labels_from_free_sources(inputs: Inputs, classes: list[str]) -> Array | Non
         return None
     with warnings.catch_warnings(action="ignore"):
         model = inputs.job.make_classifier().set_params(effort="quick").fit(inputs.X, y)
-        standing = diagnose(model, inputs.X, y).snapshot
-    return np.asarray(np.take([classes.index(label) for label in standing.classes], standing.labels))
+        snapshot = diagnose(model, inputs.X, y).snapshot
+    return np.asarray(np.take([classes.index(label) for label in snapshot.classes], snapshot.labels))

@@ -46,7 +46,7 @@ def content_cells(inputs: Inputs, rows: Array) -> dict[str, list[str]]:
 
 
 def describe_statements(evidence: Evidence, rows: Array) -> dict[str, list[str]]:
-    """Return each weak source's statement about each of `rows` as text, by source name. No statement is empty text."""
+    """Return each weak source's statement about each of `rows` as text, by source name, or "" if it has none."""
     statements = {}
     for source in (source for source in evidence.weak if source.rows is not None and len(source)):
         part = source.take(rows, evidence.n_rows)

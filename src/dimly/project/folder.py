@@ -36,7 +36,9 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path, self.job_file = path, path / JOB
-        self._lock, self._turn = (FileLock(path.absolute() / name) for name in (".dimly.lock", ".dimly-turn.lock"))
+        self._write_lock, self._command_lock = (
+            FileLock(path.absolute() / name) for name in (".dimly.lock", ".dimly-turn.lock")
+        )
         # The inputs last read (or the error from reading them), with the job and the file stamps at that time.
         self._cached: Inputs | DimlyError | None = None
         self._cached_job, self._cached_stamps = Job(), list[str]()
@@ -45,7 +47,7 @@ class Folder:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Hold the write lock on the job, the record and the results. The lock is reentrant within a thread."""
-        with self._hold_lock(self._lock):
+        with self._hold_lock(self._write_lock):
             yield
 
     @contextmanager
@@ -58,9 +60,13 @@ class Folder:
         check_is_folder(self.path)
         ancestors = self.path.absolute(), *self.path.absolute().parents
         new_folders = list(takewhile(lambda place: not place.exists(), ancestors))
-        new_locks = [path for lock in (self._lock, self._turn) if not (path := Path(lock.lock_file)).exists()]
+        new_locks = [
+            path for lock in (self._write_lock, self._command_lock) if not (path := Path(lock.lock_file)).exists()
+        ]
         try:
-            with self._hold_lock(self._turn, lambda: when_busy(f"Waiting for another command on {self.path} to end.")):
+            with self._hold_lock(
+                self._command_lock, lambda: when_busy(f"Waiting for another command on {self.path} to end.")
+            ):
                 for leftover in self.path.glob(".dimly-" + "[0-9a-f]" * 8):
                     shutil.rmtree(leftover, ignore_errors=True)
                 yield

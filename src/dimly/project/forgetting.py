@@ -164,7 +164,7 @@ def _embedded_contents(inputs: Inputs, ids: list[str], known_cells: list[Cells])
 
 
 def _encoder_names(folder: Path) -> Iterator[str]:
-    """Yield the cache name of each pretrained encoder in the folder's models. An older cache does not list them."""
+    """Yield the `embedder_id` of each pretrained encoder in the folder's models, which an old cache may not list."""
     for path in (*folder.glob("model.dimly"), *folder.glob(f"{BATCHES}/*.dimly")):
         with suppress(DimlyError):
             yield from (

@@ -64,7 +64,8 @@ def common_arguments(dataset: Dataset, spec: SourceSpec, name: str | None, looku
 def apply_renames(dataset: Dataset, values: Any) -> Array:
     """Return class names with Unicode normalised and the job's `[rename]` applied, and None for missing values.
 
-    A value may be a set of classes, as in "a|b". The names are also noted in `dataset.apply_renames` as seen.
+    A value may be a set of classes, as in "a|b". The names are also added to `dataset.seen_labels`, if the job
+    renames any.
     """
     codes, distinct = pd.factorize(np.asarray(values, dtype=object))
     names = [unicodedata.normalize("NFC", value) for value in distinct]

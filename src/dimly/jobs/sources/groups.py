@@ -112,9 +112,9 @@ class _Totals:
     def as_counts(self, noise_sd: Any = None, totals: Any = False) -> Supervision:
         """Return the totals as a source of counts, plus upper bounds for suppressed cells such as "<5".
 
-        `noise_sd` is the standard deviation of any noise in the counts. Unless `totals` is False, the counts come from
-        a sample of each group. The sample's size is `totals` if that is a number, and otherwise the file's total or the
-        sum of the counts.
+        `noise_sd` is the standard deviation of any noise in the counts. Unless `totals` is False, the table's rows are
+        only a sample of those that were counted. The number counted in each group is then `totals` if that is a number,
+        and otherwise the file's total or the sum of the counts.
         """
         dataset, tallies, groups, sizes, keywords = self.dataset, self.tallies, self.groups, self.sizes, self.keywords
         table, notes, options = tallies.values, tallies.table.notes, {"noise_sd": _by_group(noise_sd or 0, self.lookup)}
