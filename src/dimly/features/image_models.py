@@ -20,8 +20,8 @@ from dimly.features.hub import (
 from dimly.features.pictures import Picture
 
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
-# The recipes. OWN uses the model's preprocessing and pooled output. SQUARE resizes the whole image to a square, and
-# uses the first token.
+# The recipes. `NATIVE` uses the model's preprocessing and pooled output. `SQUARE` resizes the whole image to a square,
+# and uses the first token.
 NATIVE, SQUARE = "own", "square"
 # The images in a batch, and the usual input size in pixels.
 _BATCH_SIZE, _USUAL_SIDE = 16, 224

@@ -32,7 +32,7 @@ class Similarity:
     ----------
     words, idf : The known words, and their inverse document frequencies. An unseen word gets the highest.
     word : The regular expression of a word.
-    vectors : The text embedder, if any. The cosine of the embeddings then follows that of the TF-IDF vectors.
+    vectors : The text embedder, if any. The cosine of the embeddings is then a second encoded column.
     """
 
     position: int

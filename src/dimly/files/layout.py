@@ -183,7 +183,7 @@ def build_table(
             empty &= cells.as_mask(pc.is_null(column))
         if repeats_header.any():
             repeats_header &= pa.types.is_string(column.type) and cells.as_mask(pc.equal(column, name))
-    # With one column, an empty row is a missing value, and dropping it would shift all later rows.
+    # With one column, an empty cell is a missing value, and dropping its row would shift all later rows.
     empty &= not keep_empty_rows and len(names) != 1
     for rows, reason in ((empty, "empty"), (repeats_header, "a repeated header")):
         if rows.any():

@@ -139,7 +139,7 @@ class Table:
     def labels(self, name: str, known: Collection[str] = ()) -> Array:
         """Return a column of class labels as strings, with None for an unlabelled row.
 
-        Hugging Face's class numbers are reresolve by their stored names, unless the `known` classes are the numbers.
+        Hugging Face's class numbers are replaced by their stored names, unless the `known` classes are the numbers.
         """
         values, names = self.keys([name]), self.class_names.get(name)
         if names is None or (set(known) & set(values) and not set(known) & set(names)):
@@ -278,8 +278,8 @@ class Table:
     def kind(self, name: str) -> str:
         """Infer a column's feature type: "number", "category", "date", "text" or "vector".
 
-        The majority of a sample of cells decides, so a stray cell raises an error when the column is parsed. A column
-        of embedded images raises DimlyError, since the user must name it.
+        A clear majority of a sample of cells decides, so a stray cell raises an error when the column is parsed. A
+        column of embedded images raises DimlyError, since the user must name it.
         """
         column = self.column(name)
         if is_vector_type(column.type) or (

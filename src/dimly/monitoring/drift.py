@@ -112,7 +112,7 @@ class _Traits(NamedTuple):
     ----------
     positions : The positions of the columns that the traits depend on; -1 means all. An array has the shape
         (columns, traits).
-    before, now : Counts of rows. `before` has a first axis of length 2, for the two counts of the training rows.
+    before, now : Counts of rows. `before` has a first axis of length 2: the two ends of the training rows' range.
     words : A function that describes the trait with a given index.
     most : The most traits to report.
     choice : The log of the number of candidates that each trait was selected from, for multiple testing.

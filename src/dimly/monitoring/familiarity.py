@@ -50,8 +50,8 @@ class Familiarity:
     def fit(cls, encoder: Encoder, table: Any, classes: Array, is_taught: Array) -> "Familiarity":
         """Summarise a sample of the training rows, and set the thresholds by cross-validation.
 
-        `classes` has each row's class index, and `is_taught` marks the rows that have evidence. If most rows have
-        evidence, only those are sampled.
+        `classes` has each row's class index, and `is_taught` marks the rows that have evidence. If at least half of
+        the rows have evidence, only those are sampled.
         """
         table = encoder.align_columns(table)
         chosen = np.flatnonzero(is_taught) if is_taught.mean() >= 0.5 else np.arange(len(classes))

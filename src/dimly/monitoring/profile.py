@@ -35,7 +35,7 @@ _MISSING = -1e300
 _LEVELS = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 1])
 # Each threshold is offset slightly from its quantile, so that rounding cannot move tied values across it.
 THRESHOLD_OFFSETS = np.repeat([-1e-6, 1e-6], len(_LEVELS) // 2)
-# The indices of the levels that divide a number into its low, middle and high third.
+# The indices of the levels that divide a number roughly into its low, middle and high third.
 THIRDS = [5, 8]
 # The kinds of measure. For a column of tokens: their share that is rare, their mean log count, and their number. Then a
 # dense feature, the distance of the row's vectors from their mean, and the model's confidence.

@@ -17,7 +17,7 @@ FIRST = "^"
 class Tokens(NamedTuple):
     """One column's tokens, as parallel arrays of row positions and hashes.
 
-    A text has one entry for each distinct word, and a category has one entry for its value.
+    A text has one entry for each distinct word, and one more for its first word. A category has one for its value.
     """
 
     row: Array

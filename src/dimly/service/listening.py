@@ -20,7 +20,7 @@ from dimly.loopback import LOOPBACK, is_loopback
 
 # Seconds to wait for running requests at shutdown.
 _SHUTDOWN_GRACE = 20
-# Waitress buffers a body larger than these sizes in a temporary file, and no row may reach the disk.
+# Waitress would buffer a large body in a temporary file. These sizes prevent that, so that no row reaches the disk.
 _IN_MEMORY = {"inbuf_overflow": sys.maxsize, "outbuf_overflow": sys.maxsize}
 # Seconds that a connection may stay idle: normally, and while the connection limit is reached.
 _IDLE, _IDLE_WHEN_FULL = 120, 1

@@ -86,7 +86,7 @@ class ExportFile:
 
     @cached_property
     def whole_table(self) -> Table:
-        """The file as a table, including the empty rows, which a matrix of votes matched by position needs.
+        """The file as a table, including rows of empty cells, which a matrix of votes matched by position needs.
 
         A first line of numbers is read as votes, unless it numbers the voters.
         """
