@@ -101,10 +101,10 @@ class AnswerFile:
         ]
         return checks.restore_rounds([(key, float(chances[number]), self.whys[number]) for number, key, _ in lines])
 
-    def with_parsed_label(self, line: AnswerFileLine, spelling: LabelParser) -> AnswerFileLine:
+    def with_parsed_label(self, line: AnswerFileLine, parse_label: LabelParser) -> AnswerFileLine:
         """Return the line with its typed answer converted to a class name. Raise DimlyError if it names no class."""
         try:
-            return line._replace(label=line.label and spelling(line.label))
+            return line._replace(label=line.label and parse_label(line.label))
         except DimlyError as error:
             raise self._cell_error(line.number, "answer", error.message) from None
 

@@ -25,12 +25,12 @@ _ANSWER_COLUMNS, _KEYWORD_COLUMNS = ("answer", "why", "key", "chance"), ("class"
 class EditableCopies:
     """The editable CSV copies of the record in one folder. This class reads the files, and never writes them.
 
-    `spelling` returns the parser of typed class names for a history. Its second argument says whether new classes are
+    `parser_for` returns the parser of typed class names for a history. Its second argument says whether new classes are
     allowed.
     """
 
-    def __init__(self, folder: Path, spelling: Callable[[History, bool], LabelParser]) -> None:
-        self.folder, self._spelling = folder, spelling
+    def __init__(self, folder: Path, parser_for: Callable[[History, bool], LabelParser]) -> None:
+        self.folder, self._parser_for = folder, parser_for
 
     def contents(self, checks: Checks) -> Iterator[tuple[str, bytes]]:
         """Yield the file name and the up-to-date bytes of each copy that should exist."""
@@ -78,10 +78,10 @@ class EditableCopies:
             table = read_table(path, all_text=True) if path.exists() and path.read_bytes().strip() else None
         except NoRows:
             table = None
-        spelling = self._spelling(history, not copies)
+        parse_label = self._parser_for(history, not copies)
         for number, (label, phrase) in enumerate([] if table is None else read_by_class(table, "phrase").to_numpy()):
             try:
-                pairs.append((label if (label, phrase) in before else spelling(label), phrase))
+                pairs.append((label if (label, phrase) in before else parse_label(label), phrase))
             except DimlyError as error:
                 raise DimlyError(f"{path}, {table and table.locate(number)}: {label!r} {error.message}") from None
         now = time.time()
@@ -107,8 +107,8 @@ class EditableCopies:
         lines = file.lines(checks, np.arange(len(file.table)), keeps_strays=not copies)
         listed_keys = {line.key for line in lines}
         before = _history_before_edit(history, copies, listed_keys)
-        spelling = self._spelling(history, not copies)
-        edits = [file.with_parsed_label(line, spelling) for line in lines if line.label != before.label_of(line.key)]
+        parse_label = self._parser_for(history, not copies)
+        edits = [file.with_parsed_label(line, parse_label) for line in lines if line.label != before.label_of(line.key)]
         edits = [line for line in edits if line.label != before.label_of(line.key)]
         outdated = [line.key for line in edits if _was_corrected_on_the_page(history, line)]
         # Date an edit after the answers that its author saw, even if the clocks disagree.
@@ -163,7 +163,8 @@ def _history_before_edit(history: History, copies: list[Copy], keys: set[str]) -
     """Return the history as it was when the edited version of `answers.csv` was written.
 
     An editor may have had the file open while more answers came in, so the version is inferred from the row `keys` that
-    the file lists. The history is empty if no version matches.
+    the file lists. So deleting only the newest answers can look like an older version, and then withdraws nothing. The
+    history is empty if no version matches.
     """
     if not copies:
         return History()

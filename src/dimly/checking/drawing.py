@@ -47,12 +47,12 @@ class SamplingDesign(NamedTuple):
         return None if self.among is None else to_base64(np.packbits(self.among))
 
 
-def _sampling_interest(stakes: SamplingPriorities, n_measuring: int) -> Array:
+def _sampling_interest(priorities: SamplingPriorities, n_measuring: int) -> Array:
     """Return each row's relative sampling weight, which is higher where a check would narrow the estimates more.
 
     `n_measuring` is the number of randomly drawn checks so far.
     """
-    confidence, deciding, focus = stakes
+    confidence, deciding, focus = priorities
 
     def summed(*parts: tuple[float, Array]) -> Array:
         """Return the uniform weight plus each (share, values) part, with the values scaled to a mean of 1."""
@@ -73,9 +73,9 @@ def _sampling_interest(stakes: SamplingPriorities, n_measuring: int) -> Array:
 
 
 def adaptive_design(
-    sample: Sample, count: int, stakes: SamplingPriorities | None = None, batch: Array | None = None
+    sample: Sample, count: int, priorities: SamplingPriorities | None = None, batch: Array | None = None
 ) -> SamplingDesign:
-    """Return the sampling design for the next `count` draws, favouring the rows that matter most by `stakes`.
+    """Return the sampling design for the next `count` draws, favouring the rows that matter most by `priorities`.
 
     Rows that were added later get more weight, until they catch up with the others' sampling rate. So does the last
     `batch`, which is also measured by itself, however small it is.
@@ -84,7 +84,9 @@ def adaptive_design(
     n_drawn = np.bincount(sample.cohort[sample.rows], sample.chance > 0, len(sizes))
     shortfall = (n_drawn.sum() + count) / sample.n_rows - n_drawn / np.maximum(sizes, 1)
     interest = (
-        np.ones(sample.n_rows) if stakes is None else _sampling_interest(stakes, int(sample.is_random_check.sum()))
+        np.ones(sample.n_rows)
+        if priorities is None
+        else _sampling_interest(priorities, int(sample.is_random_check.sum()))
     )
     weights = np.maximum(shortfall, 1e-6)[sample.cohort] * interest[: sample.n_rows]
     weights[sample.rows] = 0
@@ -94,7 +96,7 @@ def adaptive_design(
     ):
         last_weight, other_weight = weights[is_last].sum(), weights[~is_last].sum()
         weights[is_last] *= max(_LAST_BATCH_RATIO * other_weight / last_weight, 1) if last_weight else 1
-    bands = np.zeros(sample.n_rows, dtype=int) if stakes is None else confidence_bands(stakes.confidence)
+    bands = np.zeros(sample.n_rows, dtype=int) if priorities is None else confidence_bands(priorities.confidence)
     open_rows, min_interest = np.flatnonzero(weights), np.full(N_BANDS, interest.max())
     np.minimum.at(min_interest, bands[open_rows], interest[open_rows])
     why = RANDOM if np.allclose(weights[open_rows], weights.max(), atol=0) else TARGETED

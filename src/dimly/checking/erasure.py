@@ -30,7 +30,10 @@ class Erasure:
     kept_questions: frozenset[str] | None = None
 
     def applied_to(self, history: History) -> Iterator[Event]:
-        """Yield the history's events without any trace of the rows, except their ids and their places in rounds."""
+        """Yield the history's events without any trace of the rows, except their ids and their places in rounds.
+
+        Every suggested cluster name is dropped too, since it may quote them.
+        """
         keys = set(self.forgotten.keys)
         erased = {id: self._forgotten_rows(frame, history) for id, frame in history.frames.items()}
         for event in history.events:

@@ -1,7 +1,8 @@
 """The kinds of event that a record holds. Their class names and fields are the record's file format.
 
 To add a kind, add a frozen dataclass here, which `History.of` then finds. Changing an existing kind needs a migration
-in `record.py`. An event with a field `key` or `frame` is about rows, and `erasure.py` drops it when they are forgotten.
+in `record.py`. An event with a field `key` or `frame` is about rows. When they are forgotten, `erasure.py` drops it,
+unless it is a `Row` or a `Round`.
 """
 
 import hashlib

@@ -123,7 +123,7 @@ class History:
     def added_classes(self) -> list[str]:
         """The classes that the review page appended to the job's `classes`.
 
-        Only older records have these. The page now uses the job key `added_classes`.
+        Only older records have these. The page itself uses the job key `added_classes`.
         """
         changes = (event.changes["classes"] for event in self.of(JobEdit) if event.changes.keys() == {"classes"})
         return [str(after[-1]) for before, after in changes if len(after or ()) > len(before or ())]

@@ -23,8 +23,8 @@ from dimly.files.table import Table
 _RESERVED_COLUMNS = ("suggestion", "why", "answer", "key", "chance")
 # A frame hashes at most this many content columns, which is enough to tell rows apart.
 _HASHED_COLUMNS = 6
-# If more than the first share of the rows has changed, running ids hold only if the second share of the changed rows
-# still resembles its old content.
+# If over _MAX_CHANGED of the rows have changed, ids that are running numbers are trusted only if _MIN_RECOGNISED of the
+# changed rows still resemble their old content.
 _MAX_CHANGED, _MIN_RECOGNISED = 0.1, 0.75
 # Where the ids do not hold, a row counts as edited if it is at least this similar to its recorded content.
 _MIN_SIMILARITY = 0.85

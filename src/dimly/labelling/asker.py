@@ -182,7 +182,7 @@ class Asker:
     def _record_replies(self, *replies: tuple[int, Reply, list[int] | None]) -> None:
         """Record and apply replies, each given as a question index, a `Reply` and its token usage.
 
-        A reply without usage was not paid for. It is not recorded, so a later run asks that question again.
+        A reply without usage stands for a failed request. It is not recorded, so a later run asks that question again.
         """
         events = [self._make_event(number, reply, usage or []) for number, reply, usage in replies]
         with self._lock:

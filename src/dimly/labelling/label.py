@@ -66,7 +66,8 @@ def label(
     y : Keywords, labels or other evidence on the rows. It helps the local model, and is never sent.
     other, embed, random_state : As for `WeakClassifier`. With `embed=True` far fewer rows are asked about.
     prompt : Your own instructions, which are added to dimly's.
-    max_requests, max_cost : Limits that this call never exceeds. For a function, each text counts as a request.
+    max_requests, max_cost : Limits for this call. For a function, each text counts as a request. Only a model that
+        reasons far past its `max_tokens` can exceed `max_cost`.
     price : The prices of a million input tokens and of a million output tokens.
     record : A SQLite file that keeps every reply, so that no later call pays for it again. A function is
         identified there by its name.

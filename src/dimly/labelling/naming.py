@@ -31,7 +31,8 @@ _LONGEST_EXAMPLE, _LONGEST_NAME, _LONGEST_DESCRIPTION = 500, 60, 400
 class ClusterNamer:
     """Names clusters with a language model, in one request for each cluster.
 
-    `examples` has a few texts from each cluster. A reply is recorded before it is used, and never paid for twice.
+    `examples` has a few texts from each cluster. A reply is recorded before it is used, and not asked for again. One
+    that was cut off at the token limit is discarded.
     """
 
     def __init__(self, model: str, columns: list[str], examples: Sequence[Sequence[str]], record: Record) -> None:

@@ -19,6 +19,7 @@ FIELD = "label"
 _OTHER_DESCRIPTION = "it belongs to none of the other classes"
 # OpenAI's limits on an enum in a schema: its number of values and, beyond _SHORT_LIST values, their total length.
 _MAX_CHOICES, _SHORT_LIST, _MAX_CHOICE_CHARACTERS = 1000, 250, 15_000
+# Tests whether a string has the form of one of `Questions.ids`.
 is_question_id = re.compile(r"dimly-[0-9a-f]{24}").fullmatch
 
 

@@ -11,6 +11,7 @@ def class_sizes(session: ReviewSession) -> dict[str, Any]:
     """Return each class's numbers of rows and answers, and the former classes.
 
     "sizes" has [class, rows, answers] for each class. "former" has [old name, current name, whether it was merged].
+    The number of rows is None until every row has a label.
     """
     with session.lock:
         checks, job = session.checks(), session.job

@@ -12,7 +12,7 @@ from dimly.checking.reviewers import workloads
 from dimly.jobs.sheet import content_cells, describe_statements
 from dimly.review.session import ReviewSession
 
-# The kinds of question: drawn at random, picked by active learning, or asked for a second opinion.
+# The kinds of question besides `PICKED`: drawn at random, and asked for a second opinion.
 DRAWN, SECOND = "drawn", "second"
 # The number of rows drawn at a time, and the number of a reviewer's questions per second opinion.
 _ROUND_SIZE, _SECOND_EVERY = 10, 10

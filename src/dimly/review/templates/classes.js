@@ -1,6 +1,6 @@
 // The Classes view: adding, renaming and merging classes, and the themes among the rows that fit no class.
 
-// Send a change of classes. Every tab reloads the page once its next status shows the new classes.
+// Send a change of classes. `message` is shown if it is undone. Every tab reloads once its status shows the new classes.
 const changeClasses = (body, message) => (body.old || confirmNewClass()) && sendChange("classes", body, "The classes are changed.", (undoBody) => ({ path: "keys", body: undoBody, message }));
 
 // Return the form that shows a class's size, and renames or merges it.
