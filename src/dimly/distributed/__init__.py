@@ -1,4 +1,4 @@
-"""Fit and predict on a folder of Parquet files with Dask. The fit exchanges only parameters and sums."""
+"""Fit and predict on a folder of Parquet files with Dask. Only samples of the rows reach the client."""
 
 from dimly.errors import needs_extra
 

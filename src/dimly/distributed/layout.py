@@ -183,32 +183,32 @@ class Layout:
         without_tables = [
             replace(source, table=source.table if isinstance(source.table, str) else None) for source in groups
         ]
-        surveys: list[FileSummary] = run_all(
+        summaries: list[FileSummary] = run_all(
             client,
             summarise_file,
             ((path, reader, without_tables, 1 + _VOCABULARY_TEXTS // len(files)) for path in files),
         )
-        for path, summary in zip(files, surveys, strict=True):
-            if (summary.is_number, summary.voters) != (surveys[0].is_number, surveys[0].voters):
+        for path, summary in zip(files, summaries, strict=True):
+            if (summary.is_number, summary.voters) != (summaries[0].is_number, summaries[0].voters):
                 raise DimlyError(
                     f"{path} differs from {files[0]} in its columns' types or its voters. Make them match."
                 )
-        self.sizes = np.array([summary.n_rows for summary in surveys])
+        self.sizes = np.array([summary.n_rows for summary in summaries])
         self.n_rows = int(self.sizes.sum())
-        self.encoder = _fit_encoder(surveys, reader.features, embed)
+        self.encoder = _fit_encoder(summaries, reader.features, embed)
         self.width = self.encoder.width
         # A group source may build several sources, which share its column.
         sources, self.columns, self.members = [], [], []
         for j, group_source in enumerate(groups):
-            members = [summary.members[j] for summary in surveys]
+            members = [summary.members[j] for summary in summaries]
             for source in self._build_on_placeholder_rows(
-                group_source, members, [summary.results[j] for summary in surveys]
+                group_source, members, [summary.results[j] for summary in summaries]
             ).sources:
                 sources.append(source)
                 self.columns.append(group_source.column)
                 self.members.append(members)
         sources += [] if balance is None else balance.sources
-        labels = [label for summary in surveys for label in summary.classes] + [
+        labels = [label for summary in summaries for label in summary.classes] + [
             label for source in sources for label in source.classes
         ]
         self.classes = sorted_classes(labels, "the files")
@@ -238,21 +238,23 @@ class Layout:
         )
 
 
-def _fit_encoder(surveys: list[FileSummary], names: list[str], embed: str | None) -> Encoder:
+def _fit_encoder(summaries: list[FileSummary], names: list[str], embed: str | None) -> Encoder:
     """Fit the feature encoder from the files' summaries. A column is text if it is text in any file."""
-    is_number, column_encoders = np.array(surveys[0].is_number), list[Any]()
+    is_number, column_encoders = np.array(summaries[0].is_number), list[Any]()
     for j, position in enumerate(np.flatnonzero(~is_number).tolist()):
-        if any(summary.texts[j] is not None for summary in surveys):
+        if any(summary.texts[j] is not None for summary in summaries):
             texts = [
                 pd.Series(summary.levels[j].index) if summary.texts[j] is None else summary.texts[j]
-                for summary in surveys
+                for summary in summaries
             ]
             column_encoders.append(Text.fit(position, pd.concat(texts, ignore_index=True)))
         else:
-            column_encoders.append(Category.of_summaries(position, [summary.levels[j] for summary in surveys]))
+            column_encoders.append(Category.of_summaries(position, [summary.levels[j] for summary in summaries]))
     positions = [encoder.position for encoder in column_encoders if isinstance(encoder, Text)]
     if embed and not positions:
         raise DimlyError("There is no column of free text for the pretrained model to read.")
     column_encoders += [TextVector.fit(position, embed) for position in positions if embed]
-    numbers = Numbers.of_summaries([summary.numbers for summary in surveys], sum(summary.n_rows for summary in surveys))
+    numbers = Numbers.of_summaries(
+        [summary.numbers for summary in summaries], sum(summary.n_rows for summary in summaries)
+    )
     return Encoder(len(names), names, np.flatnonzero(is_number), numbers, column_encoders, bool(positions))

@@ -149,12 +149,12 @@ class _PartitionedRowSources(RowSources):
     @cached_property
     def majority_statistics(self) -> Statistics:
         """The majority vote's sufficient statistics, summed over the partitions."""
-        return _sum_statistics(outline.statistics for outline in self.objective.outlines)
+        return _sum_statistics(summary.statistics for summary in self.objective.summaries)
 
     @cached_property
     def vote_counts(self) -> Array:
         """The number of all votes, and of votes on rows with several, summed over the partitions."""
-        return np.asarray(np.sum([outline.vote_counts for outline in self.objective.outlines], axis=0))
+        return np.asarray(np.sum([summary.vote_counts for summary in self.objective.summaries], axis=0))
 
     def e_step(self, channels: Channels, logp: Array | Linear) -> tuple[Statistics, Array]:
         """Run the E step on every partition, and sum the results. `logp` is a linear model or the log class prior."""
@@ -175,8 +175,8 @@ class PartitionedObjective(Objective):
         self.client, self.plans, self.spanning = client, plans, spanning
         self.n_rows, self.n_classes = layout.n_rows, len(layout.classes)
         self.criterion, self.temperature = LIKELIHOOD, 1.0
-        self.outlines: list[EvidenceSummary] = self.map_partitions(partition.summarise_evidence)
-        self.evidence = self.outlines[0].evidence
+        self.summaries: list[EvidenceSummary] = self.map_partitions(partition.summarise_evidence)
+        self.evidence = self.summaries[0].evidence
         self.row_sources = _PartitionedRowSources(self, width)
         self.channels = self.row_sources.channels_from_agreement()
 
@@ -195,22 +195,24 @@ class PartitionedObjective(Objective):
     @property
     def has_ambiguous_rows(self) -> bool:
         """Whether any partition has a row whose likelihood is not an exact label."""
-        return any(outline.has_ambiguous_rows for outline in self.outlines)
+        return any(summary.has_ambiguous_rows for summary in self.summaries)
 
     @property
     def is_convex(self) -> bool:
         """Whether every partition's objective is convex, and no statement spans partitions."""
-        return all(outline.is_convex for outline in self.outlines) and not self.spanning
+        return all(summary.is_convex for summary in self.summaries) and not self.spanning
 
     @property
     def total_masses(self) -> tuple[float, float]:
         """The curvature weight and the statements' weight, summed over the partitions and the spanning groups."""
-        mass, share = np.sum([outline.masses for outline in self.outlines], axis=0)
+        mass, information = np.sum([summary.masses for summary in self.summaries], axis=0)
         mass += sum(
             batch.weights @ (batch.sizes if batch.term.counts_members else np.ones(len(batch.sizes)))
             for batch in self.spanning
         )
-        return float(mass), float(share + sum(batch.weights.sum() for batch in self.spanning if len(batch.sizes) > 1))
+        return float(mass), float(
+            information + sum(batch.weights.sum() for batch in self.spanning if len(batch.sizes) > 1)
+        )
 
     def loss_and_gradient(self, model: Linear) -> tuple[float, Array, Array]:
         """Return a linear model's loss, and its gradients with respect to the coefficients and the intercept.

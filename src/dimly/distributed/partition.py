@@ -1,4 +1,4 @@
-"""Define the tasks that a worker runs on one file. They return sums and summaries, so the data stay on the worker."""
+"""Define the tasks that a worker runs on one file. They return sums, summaries and a kernel's landmark rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

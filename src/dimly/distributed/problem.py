@@ -174,16 +174,16 @@ class PartitionedProblem(Problem):
             baseline=pilot.baseline,
         )
 
-    def objective(self, found: SearchResult) -> Objective:
+    def objective(self, selection: SearchResult) -> Objective:
         """Return the partitioned objective for the final fit, and set up the learner and its checkpoint."""
-        if found.recipes[0].model == "kernel":
-            self._fit_feature_map(found.recipes[0].size)
+        if selection.recipes[0].model == "kernel":
+            self._fit_feature_map(selection.recipes[0].size)
         objective = PartitionedObjective(
             self.client, self.plans, self.layout, self.placement.spanning, len(self.moments.mean)
         )
         self.evidence = objective.evidence.with_sources([*objective.evidence.sources, *self.layout.sources])
         stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
-        facts = stamps, self.encoder.names, self.classes, found.recipes, self.settings.seed, objective.total_masses
+        facts = stamps, self.encoder.names, self.classes, selection.recipes, self.settings.seed, objective.total_masses
         identity = hashlib.sha256(repr([facts, *map(fingerprint, self.layout.sources)]).encode()).hexdigest()
         self._learner = PartitionedLearner(
             self.moments, self.dtype, self.feature_map, Checkpoint(self.checkpoint, identity)
@@ -208,10 +208,10 @@ class PartitionedProblem(Problem):
         """Return the one partitioned learner, whatever the recipe."""
         return self._learner
 
-    def compute_outcome(self, found: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
+    def compute_outcome(self, selection: SearchResult, fitters: list[Fitter], channels: Channels) -> Outcome:
         """Return the calibration and the label model, but no per-row results, since the rows stay on the workers."""
-        none = np.zeros((0, len(self.classes)))
-        return Outcome(none, none, found.calibration, LabelModel.of_channels(self.evidence, channels))
+        no_rows = np.zeros((0, len(self.classes)))
+        return Outcome(no_rows, no_rows, selection.calibration, LabelModel.of_channels(self.evidence, channels))
 
     def digest(self) -> str:
         """Return an empty string, since the rows of a partitioned fit are not hashed."""

@@ -191,6 +191,7 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
 
         Each source keeps the reliability that the fit learnt, and a new voter gets the average of their source. `X` is
         None for a model without features. The fit's keywords are matched again, so a model with keywords needs no `y`.
+        A fine-tuned transformer is not used here.
         """
         return predict_rows(self, X, y).posterior
 

@@ -27,6 +27,7 @@ class WeakClustering(ClusterMixin, WeakEstimator[FitState]):  # type: ignore[mis
 
     It lowers the entropy of every row's probabilities (the paper's eq. 23), while a heavily weighted balance keeps the
     clusters' shares near those asked for, or else near those of the communities in the rows' nearest-neighbour graph.
+    A mixture maximises its own likelihood instead, and gets no balance unless one is given.
 
     Parameters
     ----------

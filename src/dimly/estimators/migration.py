@@ -49,12 +49,12 @@ def _label_model(
 
 
 def _multi_label_state(**old: Any) -> MultiLabelState:
-    """Build a `MultiLabelState` from the fields of an older file, dropping those that no longer exist."""
+    """Build a `MultiLabelState` from the fields of an older file, dropping those that the class lacks."""
     return MultiLabelState(**{field.name: old[field.name] for field in fields(MultiLabelState) if field.name in old})
 
 
 def _learnt(numbers: dict[str, Any], **unchanged: Any) -> FittedSource:
-    """Build a `FittedSource` from the fields of an older file, renaming the facts whose keys have changed."""
+    """Build a `FittedSource` from the fields of an older file, renaming the parameters whose keys have changed."""
     renamed = {"trust": "voter_weights", "weights": "answer_weights"}
     return FittedSource({renamed.get(name, name): value for name, value in numbers.items()}, **unchanged)
 

@@ -1,4 +1,4 @@
-"""Predict new rows. The estimators, `predict`, `serve`, `evaluate` and Dask all go through `predict_rows`."""
+"""Predict new rows. `predict_posterior`, Dask and the commands that predict all go through `predict_rows`."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -77,7 +77,7 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
 
     Parameters
     ----------
-    model : Any fitted classifier or pipeline that has `predict_proba`.
+    model : Any fitted single-label classifier or pipeline that has `predict_proba`.
     X, y : Rows, and their `Supervision`.
 
     Examples

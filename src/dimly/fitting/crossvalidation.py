@@ -40,8 +40,8 @@ class CrossValidation:
     A model's penalties are screened on the first one or two folds, and only the best are fitted on the other folds.
 
     `starts` has each model's best penalty so far, with each fold's fitter at that penalty. These warm starts remain
-    valid when the channels or the sources' facts change, since the folds stay the same. No fold starts from another
-    fold's fit.
+    valid when the channels or the sources' parameters change, since the folds stay the same. No fold starts from
+    another fold's fit.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class CrossValidation:
         ]
 
     def with_parameters(self, facts: dict[str, SourceParameters]) -> "CrossValidation":
-        """Return a new cross-validation in which the sources have these facts, keeping the warm starts."""
+        """Return a new cross-validation in which the sources have these parameters, keeping the warm starts."""
         return CrossValidation(self.learners, self.evidence.with_parameters(facts), self.channels, self.starts)
 
     def with_channels(self, channels: Channels) -> "CrossValidation":

@@ -33,7 +33,8 @@ class MultiLabelState(State):
     def of(cls, parts: list[FitState], labels: tuple[Label, ...], empty: Label | None) -> "MultiLabelState":
         """Combine the labels' binary fits into one state.
 
-        Equal findings are merged, and one that does not hold for all labels names the labels that it is about.
+        Equal findings are merged, and one that does not hold for all labels names the labels that it is about. The
+        finding that a class has no rule is dropped, since a label's absence needs none.
         """
         labels_by_finding: dict[Finding, list[Label]] = defaultdict(list)
         for label, part in zip(labels, parts, strict=True):

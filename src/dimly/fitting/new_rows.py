@@ -21,7 +21,7 @@ from dimly.supervision.source import Channels, FittedSource, Source
 def match_to_fitted_sources(
     evidence: Evidence, known: Mapping[str, FittedSource], classes: Sequence[Label], encoder: Encoder, X: Any
 ) -> tuple[Evidence, Channels]:
-    """Match new evidence to the fit's sources, and return it with their learnt facts and channels.
+    """Match new evidence to the fit's sources, and return it with their learnt parameters and channels.
 
     `known` has what the fit learnt of each source, by name. `classes` are the fit's classes, in the order of
     `evidence.classes`, which may hold them as text.

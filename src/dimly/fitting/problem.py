@@ -85,7 +85,7 @@ class Problem:
         return search(self.learners, self.evidence, self.likelihood.channels)
 
     def objective(self, selection: SearchResult) -> Objective:
-        """Apply the search's facts to `self.evidence`, and return the objective that the final fit minimises."""
+        """Apply the chosen source parameters to `self.evidence`, and return the objective for the final fit."""
         evidence = self.evidence.with_parameters(selection.facts)
         if evidence.sources != self.evidence.sources:
             self.evidence = evidence

@@ -17,7 +17,7 @@ from dimly.supervision.source import Channels, SourceParameters
 
 
 def estimate_source_facts(validation: CrossValidation) -> tuple[CrossValidation, dict[str, SourceParameters]]:
-    """Choose and estimate the sources' parameters, and return the updated cross-validation with those facts.
+    """Choose and estimate the sources' parameters, and return the updated cross-validation and those parameters.
 
     Discrete alternatives are compared by held-out loss. Then, if calibration is allowed, each source estimates its
     other parameters from the simplest model's out-of-fold probabilities.
@@ -34,7 +34,7 @@ def estimate_source_facts(validation: CrossValidation) -> tuple[CrossValidation,
             {name: alternatives[i % len(alternatives)] for name, alternatives in choices.items()}
             for i in range(max(map(len, choices.values())))
         ]
-        validation, chosen = _choose_facts(validation, options)
+        validation, chosen = _choose_parameters(validation, options)
     if not validation.settings.may_calibrate:
         return validation, chosen
     probabilities = cache(lambda: softmax(validation.out_of_fold_scores(validation.best_simple_trial())))
@@ -46,10 +46,10 @@ def estimate_source_facts(validation: CrossValidation) -> tuple[CrossValidation,
     return validation.with_parameters(measured) if measured else validation, chosen | measured
 
 
-def _choose_facts(
+def _choose_parameters(
     validation: CrossValidation, options: list[dict[str, SourceParameters]]
 ) -> tuple[CrossValidation, dict[str, SourceParameters]]:
-    """Return the best of several options for the sources' facts, with its cross-validation.
+    """Return the cross-validation under the best option for the sources' parameters, and that option.
 
     The first option is the default, and is kept unless another beats it by more than one standard error.
     """

@@ -53,9 +53,10 @@ class SearchResult:
 def search(learners: Learners, evidence: Evidence, channels: Channels) -> SearchResult:
     """Choose the models, their penalties and the sources' parameters by held-out likelihood.
 
-    With too little evidence or nothing to choose, return the default recipe. Otherwise, on a sample of a large table:
+    With too little evidence or nothing to choose, return the default recipe. Otherwise, on a sample if there are
+    many rows:
 
-    1. Estimate the sources' facts and channels.
+    1. Estimate the sources' parameters and channels.
     2. Cross-validate the candidate models, with and without the unlabelled rows.
     3. Blend the finalists, or take the best.
     4. Cross-validate that choice on all rows, if a lone voter or exact labels are to be weighed against it.

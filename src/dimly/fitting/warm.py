@@ -24,7 +24,7 @@ def resume_search(problem: Problem, last: FitState) -> SearchResult:
     If the rows are unchanged and calibration is allowed, the previous out-of-fold scores also update the channels and
     the calibration for the new evidence.
     """
-    # Facts about the voters have just been re-estimated. Facts that need held-out scores are kept from the last fit.
+    # The voters' parameters have just been re-estimated. Those that need held-out scores are kept from the last fit.
     fresh = learnt_by_source(problem.evidence, problem.likelihood.channels)
     facts = {
         name: last.sources[name].numbers | learnt.numbers if learnt.voters else last.sources[name].numbers
