@@ -153,7 +153,7 @@ class VoterPair:
 class Comparison:
     """The difference in accuracy between two voters, as returned by `Diagnosis.compare`.
 
-    Printing it gives the result and the next step in words. `Diagnosis` has an example.
+    Printing it gives the result and the next step in words.
 
     Attributes
     ----------
@@ -164,6 +164,15 @@ class Comparison:
     more_checks : About how many more of the rows where they differ must be checked to settle it.
     by_class : For each pair of differing answers: the number of `rows`, the `checks` among them, how often each voter
         was right there, and an `example` row.
+
+    Examples
+    --------
+    >>> import dimly
+    >>> import pandas as pd
+    >>> answers = pd.DataFrame({"old": ["cat", "dog", "dog", "dog"], "new": ["cat", "cat", "dog", "dog"]})
+    >>> X, y = [[0], [0.1], [5], [5.1]], dimly.votes(answers)
+    >>> dimly.diagnose(dimly.WeakClassifier().fit(X, y), X, y).compare("new", "old").is_settled
+    False
     """
 
     a: str

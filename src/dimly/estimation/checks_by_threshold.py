@@ -31,8 +31,9 @@ def checks_by_threshold(
     """Sum the sample's rows at or above each threshold in `cuts`, in steps that follow the order of asking.
 
     `cuts` is in decreasing order, and only the rows marked in `among` count. `confidence` and `among` cover all rows,
-    and `is_wrong` covers the sample's rows. A draw's weight in the tally is the smallest sampling weight of any row at
-    or above the threshold, divided by the drawn row's sampling weight, times a factor for its cohort.
+    and `is_wrong` covers the sample's rows. A draw's weight in the tally is the smallest draw weight of any row at or
+    above the threshold, divided by the drawn row's, times a factor for its cohort. A row's draw weight is proportional
+    to its probability of being drawn.
     """
     first_cut = np.where(among, np.searchsorted(-cuts, -confidence), len(cuts))
     step, is_drawn = _assign_steps(sample), sample.chance > 0
@@ -88,7 +89,7 @@ def _draw_rate(chance: Array, new_rows: bool = False) -> Array:
 
 
 def _weights_from_chances(sample: Sample, is_in_round: Array, stated: Array | None, new_rows: bool) -> Array:
-    """Return every row's sampling weight in one round, relative to the mean of its cohort's drawn rows.
+    """Return every row's draw weight in one round, relative to the mean of its cohort's drawn rows.
 
     `stated` has all rows' inclusion probabilities, if they are known. A row without a known one gets infinity.
     """

@@ -11,7 +11,7 @@ from dimly.arrays import Array, indices_by_key
 
 # The number of randomly drawn checks that it takes to correct an estimate, and to confirm a result.
 MIN_CHECKS, CONFIRMING_CHECKS = 20, 30
-# A round's smallest sampling weights are recorded for this many quantile bands of confidence.
+# A round's smallest draw weights are recorded for this many quantile bands of confidence.
 N_BANDS = 20
 
 
@@ -59,9 +59,10 @@ class Sample:
     answered : Whether each row was answered; False for a skip.
     cohort : A group number for every row of the table, shared by the rows that the same rounds could draw.
     inflation : A factor on the variances, for values that are themselves uncertain.
-    least_weights : For each round that drew its rows one at a time, in the order of `rows`: the smallest sampling
+    least_weights : For each round that drew its rows one at a time, in the order of `rows`: the smallest draw
         weight of any row in each band of confidence or a more confident one.
-    draw_weights : Each row's sampling weight in such a round. Weights are comparable only within a cohort.
+    draw_weights : Each row's draw weight in such a round, to which its probability of being drawn is proportional.
+        Draw weights are comparable only within a cohort. The inverse-probability weights are `weights`.
     stated_chances : The first round's inclusion probability for every row of the table, or None if unknown.
     is_restricted : Whether a row's round could draw only some rows, such as those on which two voters differ.
     reach : A group number for every row of the table, shared by the rows that the same restricted rounds could draw.

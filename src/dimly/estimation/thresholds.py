@@ -36,7 +36,7 @@ class Threshold(NamedTuple):
 class ChecksNeeded(NamedTuple):
     """The result when no threshold passes yet: about how many `more` checks it would take, or None if none would do.
 
-    The checks should be of rows with a confidence of at least `hoped`.
+    The checks should be of rows with a confidence of at least `reachable_confidence`.
     """
 
     more: int | None = None

@@ -69,7 +69,7 @@ class Acceptance:
         cohorts = np.unique(sample.cohort[sample.rows[sample.is_random_check & self._familiar[sample.rows]]])
         if len(cohorts) < 2 or self._frozen_accepted is not None:
             return np.zeros(sample.n_rows, dtype=bool)
-        cuts = self._thresholds_by_class(self._parts_among(self._familiar & (sample.cohort < cohorts[-1])))
+        cuts = self._thresholds_by_class(self._find_thresholds(self._familiar & (sample.cohort < cohorts[-1])))
         is_confident = self._familiar & (measured.confidence >= cuts[measured.label_indices])
         accepted_by_cohort = {cohort: is_confident & (sample.cohort == cohort) for cohort in cohorts[1:]}
         contradicting_cohorts = [
@@ -107,10 +107,10 @@ class Acceptance:
             n_unreached = np.sum(measured.sample.unrestricted.is_unreached[self.population])
             if n_unreached > _MAX_UNREACHED_SHARE * np.sum(self.population):
                 return [(all_classes, ChecksNeeded())]
-        return self._parts_among(self.population)
+        return self._find_thresholds(self.population)
 
-    def _parts_among(self, rows: Array) -> ThresholdGroups:
-        """Compute `parts` for the mask `rows`, with the risk split equally among the groups of classes."""
+    def _find_thresholds(self, rows: Array) -> ThresholdGroups:
+        """Find each group of classes' threshold on the mask `rows`, with the risk split equally among the groups."""
         measured, all_classes = self.measured, np.arange(len(self.measured.target.classes))
         groups = list(np.unique(measured.label_indices)[:, None]) if self.is_by_class else [all_classes]
         arguments = measured.confidence, measured.right, measured.sample, self.target, RISK / len(groups)
@@ -127,10 +127,10 @@ class Acceptance:
         """For each class, the lowest confidence at which a label is accepted. Above 1, no label is accepted."""
         return self._thresholds_by_class(self.threshold_groups)
 
-    def _thresholds_by_class(self, parts: ThresholdGroups) -> Array:
-        """Return each class's threshold in `parts`, or 2 for a class that has none."""
+    def _thresholds_by_class(self, groups: ThresholdGroups) -> Array:
+        """Return each class's threshold in `groups`, or 2 for a class that has none."""
         cuts = np.full(len(self.measured.target.classes), 2.0)
-        for classes, result in parts:
+        for classes, result in groups:
             if isinstance(result, Threshold):
                 cuts[classes] = result.confidence
         return cuts

@@ -99,7 +99,7 @@ class HeldOutPredictions:
     def by_class(self) -> Any:
         """Return each class's precision and recall, with 95% intervals. The table is empty without checks.
 
-        `n` counts the drawn checks that truly have the class, and `given` those that were labelled as it.
+        `n` counts the random checks that truly have the class, and `given` those that were labelled as it.
         """
         sample, lines = self.sample, []
         for k, is_labelled in enumerate(self.target.predicted_mask(self.probabilities).T if len(self.truth) else ()):

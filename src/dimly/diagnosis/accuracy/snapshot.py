@@ -19,7 +19,7 @@ class AccuracySnapshot(NamedTuple):
     accepted : Which rows are checked, or accepted at the `target` accuracy.
     within_reach : Which rows are accepted, or may be after more checks.
     focus, margin : The name of the focus class, and half the wider of its intervals for precision and recall.
-    is_held : Whether the labels were frozen earlier.
+    is_frozen : Whether the labels were frozen earlier.
     """
 
     classes: list[str]

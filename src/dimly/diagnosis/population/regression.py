@@ -95,7 +95,7 @@ def regression_table(audit: Audit, formula: str, data: Any, family: str, cluster
 def _coefficient_columns(
     audit: Audit, corrected: Coefficients, checks_alone: Coefficients, weak_alone: Array, width: float | None
 ) -> dict[str, Array]:
-    """Return the numeric columns of the regression table. `worth` is the effective number of checks."""
+    """Return the numeric columns of the regression table. `worth` is how many checks alone would be as precise."""
     error_ratio = np.divide(
         checks_alone.error, corrected.error, out=np.ones(len(weak_alone)), where=corrected.error > 0
     )

@@ -70,8 +70,8 @@ class RemovalAdvice:
     def by_voter(self) -> Array:
         """The advice on each voter: `NEEDED`, `REMOVABLE` or `UNDECIDED`.
 
-        A voter is needed if a refit without it is significantly worse. The other voters are removable if a refit
-        without all of them loses a negligible accuracy. A voter that `adds_nothing` is always removable.
+        A voter is needed if a refit without it is significantly worse. If one is needed, the other voters are removable
+        if a refit without all of them loses a negligible accuracy. A voter that `adds_nothing` is always removable.
         """
         advice = np.where(self.adds_nothing, REMOVABLE, UNDECIDED).astype(object)
         is_voter = ~self.votes.are_rules(self.audit.evidence)
