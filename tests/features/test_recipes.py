@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import dimly
 from dimly.features.image_models import SQUARE, ImageModel
@@ -150,3 +150,20 @@ def test_image_models_give_their_pooled_vector_from_their_own_preprocessing(tmp_
     before = dimly.WeakClassifier("linear", alpha=1, images={"photo": tmp_path / "eyes"})
     (reader,) = before.fit(X := pd.DataFrame({"photo": [photo] * 2}), ["a", "b"]).state_.encoder.others
     assert np.allclose(replace(reader, recipe=SQUARE).transform(X["photo"]), reader.transform(X["photo"]), atol=1e-5)
+
+
+def test_a_pillow_image_is_upright_as_its_file_is(tmp_path):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (8, 4)).save(path := tmp_path / "turned.jpg", exif=exif)
+    with Image.open(path) as image:
+        assert Picture(image, "image", 0).to_rgb().size == Picture(path, "image", 0).to_rgb().size == (4, 8)
+
+
+def test_images_as_bytes_give_the_same_model_as_their_paths(tmp_path):
+    write_image_model(tmp_path / "model")
+    paths = [tmp_path / f"{shade}.png" for shade in range(0, 240, 10)]
+    for path in paths:
+        Image.new("L", (8, 8), int(path.stem)).save(path)
+    model = dimly.WeakClassifier("linear", alpha=0.1, images=["image"], embed=str(tmp_path / "model"))
+    tables = (pd.DataFrame({"image": cells}) for cells in (list(map(str, paths)), [p.read_bytes() for p in paths]))
+    np.testing.assert_allclose(*(model.fit(X, np.arange(24) // 12).predict_proba(X) for X in tables), atol=1e-6)

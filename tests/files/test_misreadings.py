@@ -11,7 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from dimly import DimlyError
-from dimly.files import read_table, read_votes
+from dimly.files import read_table, read_votes, readers
+from dimly.files.stacking import concat_tables
 
 from helpers import read_text_table, run
 
@@ -214,3 +215,43 @@ def test_a_column_of_whole_replies_is_read_as_a_batch_is(capsys):
         run("fit rows.csv --vote llm --classes a,b --no-diagnose --out out")
     assert read_text_table("out/predictions.csv")["label"][:5].tolist() == list("abbab")
     assert "a reply with no answer: 2 vote(s)" in capsys.readouterr().out
+
+
+def table_in(name, content):
+    Path(name).write_text(content)
+    return read_table(name)
+
+
+def test_stored_floats_keep_their_value_beside_decimal_commas_when_rows_are_appended():
+    table = table_in("rows.jsonl", '{"weight": 1.234, "price": "2,5"}\n{"weight": 2.125, "price": "3,75"}')
+    both = concat_tables(table, table_in("more.csv", "weight;price\n4,375;1,5\n;2,5\n"))
+    assert both.numbers("weight").tolist() == pytest.approx([1.234, 2.125, 4.375, math.nan], nan_ok=True)
+    assert concat_tables(table, table_in("ids.csv", "weight\n007\n")).text("weight")[-1] == "007"
+
+
+@pytest.mark.parametrize("arrow_bytes", [0, 1 << 30])
+def test_a_blank_line_in_one_column_of_votes_is_an_abstention(arrow_bytes, monkeypatch):
+    monkeypatch.setattr(readers, "_ARROW_BYTES", arrow_bytes)
+    export = votes_in("voter\na\n\nb\n\n", "votes.csv")
+    assert export.votes[["item", "label"]].to_numpy().tolist() == [["0", "a"], ["2", "b"]] and len(export.ids) == 3
+
+
+@pytest.mark.parametrize(("key", "keywords"), [("Task Id", {}), ("ticket", {"item": "ticket"})])
+def test_wide_votes_with_an_id_column_may_have_empty_rows(key, keywords):
+    export = votes_in(f"{key},p,q\n7,a,a\n,,\n9,b,b\n", "votes.csv", **keywords)
+    assert list(export.ids) == ["7", "9"]
+
+
+def test_a_column_of_zeros_does_not_make_the_last_row_a_totals_row():
+    with pytest.raises(DimlyError, match="may be a totals row"):
+        table_in("rows.csv", "word,length,flag\nproduct,7,0\nquotient,8,0\nsum,3,0\n")
+
+
+def test_ambiguous_dates_follow_the_other_columns_in_any_order():
+    table = table_in("rows.csv", "opened,closed\n01/02/2024,13/02/2024\n")
+    assert table.to_frame()["opened"][0].month == 2
+
+
+def test_long_integer_ids_stay_apart_beside_a_missing_one():
+    table = table_in("rows.jsonl", "\n".join(f'{{"id": {id}, "x": 1}}' for id in (2**60, 2**60 + 1, "NaN")))
+    assert table.keys(["id"]).tolist() == [str(2**60), str(2**60 + 1), None]

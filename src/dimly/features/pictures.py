@@ -43,11 +43,13 @@ class Picture(NamedTuple):
         )
 
     def content(self) -> bytes:
-        """Return the bytes of the image file. A Pillow image is encoded as PNG."""
+        """Return the bytes of the image file. A Pillow image is turned upright and encoded as PNG."""
         if isinstance(source := self.source, bytes):
             return source
         if hasattr(source, "getbands"):
-            _as_rgb(source).save(buffer := io.BytesIO(), "PNG", compress_level=1)
+            from PIL import ImageOps
+
+            _as_rgb(ImageOps.exif_transpose(source)).save(buffer := io.BytesIO(), "PNG", compress_level=1)
             return buffer.getvalue()
         try:
             if Path(source).stat().st_size > limits.IMAGE_BYTES or not Path(source).is_file():

@@ -154,8 +154,10 @@ class SentenceTransformerText:
         folder = model_folder(name, files, needed, revision)
         self.fingerprint, self.revision = fingerprint_of(name, folder.rglob("*.safetensors")), revision_of(name, folder)
         modules = read_settings(folder / "modules.json")
+        # OpenVINO's weights have the same extension, but are never loaded.
+        pickles = [path for path in folder.rglob("*.bin") if not path.name.startswith("openvino")]
         if not all(module["type"].startswith("sentence_transformers.") for module in modules) or any(
-            not any(path.parent.glob("*.safetensors")) for path in folder.rglob("*.bin")
+            not any(path.parent.glob("*.safetensors")) for path in pickles
         ):
             raise DimlyError(
                 f"The model {short_repr(name)} needs its own code or a pickle, which dimly does not run. Name another."

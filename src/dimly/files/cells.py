@@ -169,10 +169,10 @@ def floats_or_text(values: Sequence[Any], text: Any) -> Any:
     """Return `values` as an Arrow array of floats if they are numbers, and otherwise return the column `text`.
 
     At least one value must be a float, and the others numbers or empty. Such a column is never parsed from text, so the
-    decimal mark of the file's other columns cannot change it.
+    decimal mark of the file's other columns cannot change it. Integers too long for a float, such as ids, stay text.
     """
     if any(type(value) is float for value in values) and all(
-        type(value) in (int, float) or value in ("", None) for value in values
+        type(value) is float or (type(value) is int and abs(value) <= 2**53) or value in ("", None) for value in values
     ):
         return pa.array(
             [None if value in ("", None) else float(value) for value in values], pa.float64(), from_pandas=True

@@ -79,15 +79,20 @@ def find_header(sample: Sequence[Record], path: Path, options: ReadOptions) -> t
 
 
 def records_to_columns(
-    body: Iterable[Record], names: Sequence[str], path: Path, notes: list[str], unit: str
+    body: Iterable[Record], names: Sequence[str], path: Path, notes: list[str], unit: str, keep_empty_rows: bool = False
 ) -> tuple[list[Any], list[int]]:
     """Transpose the records below the header into Arrow columns of text, and return them with each row's line.
 
     A record with the wrong number of cells raises DimlyError. Remarks below the table are left out and added to
-    `notes`. `unit` is the word for a position in messages: "line" or "row".
+    `notes`. `unit` is the word for a position in messages: "line" or "row". With `keep_empty_rows`, a blank line
+    between the rows of a single column is a row, since that is how a spreadsheet saves an empty cell.
     """
     rows, lines, after_blank_or_total, remarks = [], [], False, []
     width, n_optional = len(names), _count_optional_cells(names)
+    if keep_empty_rows and width == 1:
+        body = list(body)
+        last_line = max((line for line, row in body if row), default=0)
+        body = [(line, row or [""]) for line, row in body if line <= last_line]
     for record in body:
         line, row = record
         if not _count_filled(record):
@@ -214,7 +219,10 @@ def _drop_totals_row(table: Table) -> Table:
             return table
         numeric = [other for other in last_cells if other != name and body.kind(other) == "number"]
         numeric_columns = [table.numbers(other) for other in numeric]
-        adds_up = any(np.isclose(np.nansum(column[:-1]), column[-1], rtol=0.01) for column in numeric_columns)
+        # In a column of zeros, every row is the sum of the others.
+        adds_up = any(
+            column[-1] and np.isclose(np.nansum(column[:-1]), column[-1], rtol=0.01) for column in numeric_columns
+        )
         if not adds_up and len(last_cells) > 1:
             problem = "may be a totals row, but does not add up. Pass --totals-row or --no-totals-row."
             raise table.cell_error(last, name, problem)

@@ -162,7 +162,8 @@ def _read_delimited(
     body = (record for record in delimited.parse_records(data, separator, path) if record[0] > header)
     start = next((line for line, _ in sample if line > header), header + 1)
     columns, numeric = None, [False] * len(names)
-    if len(data) > _ARROW_BYTES:
+    # Arrow skips blank lines, which may be the empty rows of a single column.
+    if len(data) > _ARROW_BYTES and not (keep_empty_rows and len(names) == 1):
         if separator == "," and options.decimal != "," and not all_text:
             guess = delimited.guess_numeric_columns(
                 [cells for line, cells in sample if line > header and cells], len(names)
@@ -176,7 +177,7 @@ def _read_delimited(
         if columns is None and any(numeric):
             columns = delimited.parse_with_arrow(data, separator, start, numeric := [False] * len(names))
     if columns is None:
-        columns, lines = layout.records_to_columns(body, names, path, notes, "line")
+        columns, lines = layout.records_to_columns(body, names, path, notes, "line", keep_empty_rows)
         return layout.build_table(
             path, names, columns, lambda row: f"line {lines[row]}", options, notes, keep_empty_rows
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dimly.files.cells import as_text, parse_plain_numbers
 from dimly.files.table import Table, is_image_type, is_vector_type
 
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -20,7 +21,7 @@ def concat_tables(table: Table, more: Table, renamed: Mapping[str, str] | None =
     """
 
     def column(name: str) -> Any:
-        """Concatenate one column of both tables. Images and vectors keep their type, and the rest become text."""
+        """Concatenate one column of both tables. Images, vectors and floats keep their type, and others become text."""
         upper, name_in_more = table.columns[name], (renamed or {}).get(name, name)
         if name_in_more not in more.columns:
             return _concatenate(upper, pa.nulls(len(more), upper.type))
@@ -29,6 +30,9 @@ def concat_tables(table: Table, more: Table, renamed: Mapping[str, str] | None =
             return _concatenate(_as_embedded_images(table, name), _as_embedded_images(more, name_in_more))
         if is_vector_type(upper.type) and not pa.types.is_string(lower.type):
             return _concatenate(upper, lower.cast(upper.type))
+        # As text, floats would be parsed with the decimal mark of the other columns.
+        if pa.types.is_floating(upper.type) and (floats := _as_floats(more, name_in_more, table)) is not None:
+            return _concatenate(upper, floats.cast(upper.type))
         texts = [
             pa.array(part.text(part_name), pa.string()) for part, part_name in ((table, name), (more, name_in_more))
         ]
@@ -46,6 +50,19 @@ def concat_tables(table: Table, more: Table, renamed: Mapping[str, str] | None =
         locate=locate,
         reread_as_text=read_as_text and cache(lambda: concat_tables(read_as_text(), more, renamed)),
     )
+
+
+def _as_floats(table: Table, name: str, main_table: Table) -> Any:
+    """Return a column as Arrow floats, or None if that would change a cell, as it would the id "007".
+
+    Text may have the decimal mark of `main_table`, with which batches are written.
+    """
+    if pa.types.is_floating(table.columns[name].type):
+        return table.columns[name]
+    texts = [text and text.replace(main_table.decimal_mark or ".", ".") for text in table.text(name)]
+    numbers = parse_plain_numbers(pa.array(texts, pa.string()))
+    is_exact = numbers is not None and [as_text(number) or None for number in numbers.tolist()] == texts
+    return pa.array(numbers, from_pandas=True) if is_exact else None
 
 
 def _as_embedded_images(table: Table, name: str) -> Any:

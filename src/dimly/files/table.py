@@ -195,6 +195,14 @@ class Table:
         )
         return {mark for mark in ".," if cells.requires_decimal_mark(sample, mark)}
 
+    @property
+    def decimal_mark(self) -> str | None:
+        """The mark in `options`, else the one that the unambiguous numbers use, else the one in `conventions`."""
+        marks = self._decimal_marks_in_use
+        if self.options.decimal or len(marks) > 1:
+            return self.options.decimal
+        return next(iter(marks), self.conventions.get("decimal"))
+
     def _parse_numbers(self, name: str, column: Any, strict: bool = True) -> Array:
         """Parse a text column as numbers, with NaN for any cell that is not one.
 
@@ -202,10 +210,7 @@ class Table:
         the file's unambiguous numbers use, or that `conventions` remembers. If it is still unknown and matters,
         `strict` raises DimlyError.
         """
-        decimal, marks = self.options.decimal, self._decimal_marks_in_use
-        decimal = decimal or (
-            next(iter(marks)) if len(marks) == 1 else None if marks else self.conventions.get("decimal")
-        )
+        decimal, marks = self.decimal_mark, self._decimal_marks_in_use
         if decimal is not None:
             self.conventions["decimal"] = decimal
         elif not marks and self.options.separator in (",", None):
@@ -331,10 +336,19 @@ class Table:
             text = pd.Series(self.text(name), dtype=object)
             return text.astype("category") if kinds[name] == "category" and not settled else text
 
+        self._note_order_of_dates([name for name, kind in kinds.items() if kind == "date"])
         columns = dict(zip(kinds, thread_map(read, kinds, len(self) > 10_000), strict=True))
         frame = pd.DataFrame(columns, index=pd.RangeIndex(len(self)), copy=False)
         frame.attrs["text"] = [name for name, kind in kinds.items() if kind == "text"]
         return frame
+
+    def _note_order_of_dates(self, names: Sequence[str]) -> None:
+        """Store in `conventions` the order of day and month that these columns show, for those that show none."""
+        texts = [self.column(name) for name in names if pa.types.is_string(self.column(name).type)]
+        distinct = [pc.unique(pc.drop_null(column)).to_pylist() for column in texts if len(texts) > 1]
+        shown = {cells.day_comes_first(values) for values in distinct if cells.has_day_month_dates(values)} - {None}
+        if len(shown) == 1:
+            self.conventions["dates"] = "dmy" if shown.pop() else "mdy"
 
     def _parse_vectors(self, name: str) -> list[Any]:
         """Return a column's cells as arrays of numbers, parsing text such as "[0.1, -2]" or "0.1|-2"."""

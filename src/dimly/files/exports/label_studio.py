@@ -99,7 +99,7 @@ def read(file: ExportFile) -> Export:
     gold = np.full(len(table), None)
     if "ground_truth" in table.names:
         is_gold = (
-            (table.text("ground_truth") == "true")
+            np.isin(table.text("ground_truth"), ["true", "True", "TRUE"])
             & pd.isna(left_out)
             & ["|" not in (answer or "|") for answer in answers]
         )

@@ -25,10 +25,9 @@ def read(file: ExportFile) -> Export:
             f"{file.path} has a column for each voter. For confidences give it a line for each vote, or make the votes "
             "columns of DATA."
         )
-    table = file.table if find_column(file.names, ITEM_NAMES) else file.whole_table
-    missing = file.missing
-    names = [name for name in table.names if name not in file.options.where]
-    key = file.item or [name for name in names if name in file.known_columns or name.lower() in ITEM_NAMES]
+    names = [name for name in file.whole_table.names if name not in file.options.where]
+    key = file.item or [name for name in names if name in file.known_columns or find_column([name], ITEM_NAMES)]
+    table, missing = file.table if key else file.whole_table, file.missing
     voters = [name for name in names if name not in key]
     for name in voters:
         check_not_nested(table, table.text(name), name)
