@@ -256,3 +256,29 @@ def test_a_folder_gets_the_guard_against_leaks_the_drift_test_and_forgetting(cli
     with patch("dimly.project.partitioned.connect_client", lambda _: nullcontext(client)):
         project.update(forget=[3, 500])
     assert sorted(project.labels["id"].astype(int)) == sorted({*range(900)} - {3, 500})
+
+
+def test_predictions_overwrite_no_kept_column_and_mix_with_no_older_file(folder, client, tmp_path):
+    model = dimly.WeakClassifier("linear", alpha=0.5).fit(FRAME[FEATURES], TRUTH)
+    with pytest.raises(dimly.DimlyError, match="'label' cannot be kept"):
+        predict(model, folder, tmp_path, keep=["label"], scheduler=client)
+    FRAME.to_parquet(tmp_path / "part-9.parquet")
+    with pytest.raises(dimly.DimlyError, match=r"part-9\.parquet belongs to no file"):
+        predict(model, folder, tmp_path, scheduler=client)
+
+
+@pytest.mark.long
+def test_a_checkpoint_of_other_labels_in_the_same_files_is_refused(folder, client, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    def fit_on(column):
+        keywords = {"features": FEATURES, "scheduler": client, "checkpoint": tmp_path / "checkpoint"}
+        fit(dimly.WeakClassifier("linear", alpha=0.5), folder, rows=lambda part: dimly.labels(part[column]), **keywords)
+
+    with progress.log_to(whole := AtIteration(-1, None)):
+        fit_on("p")
+    with progress.log_to(AtIteration(whole.seen - 2, interrupt)), pytest.raises(KeyboardInterrupt):
+        fit_on("p")
+    with pytest.raises(dimly.DimlyError, match="not a checkpoint of these"):
+        fit_on("q")

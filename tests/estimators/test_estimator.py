@@ -169,3 +169,20 @@ def test_auto_finds_a_curved_boundary_without_true_labels():
 def test_bad_parameters_are_refused(parameters, message):
     with pytest.raises(dimly.DimlyError, match=message):
         WeakClassifier(**parameters).fit(X, TRUTH)
+
+
+def test_out_of_fold_probabilities_have_the_models_own_columns():
+    X, truth = blobs(60)
+    names = np.array(["low", "middle", "high"])[truth]
+    model = dimly.WeakClassifier("linear", alpha=0.1, order=["low", "middle", "high"])
+    predicted = dimly.cross_val_predict(model, X, names, cv=2).argmax(axis=1)
+    assert np.mean(model.fit(X, names).classes_[predicted] == names) > 0.6
+    with_other = dimly.WeakClassifier("linear", alpha=0.1, other="none")
+    assert dimly.cross_val_predict(with_other, X, names, cv=2).shape == (60, 4)
+
+
+def test_a_kept_column_may_be_absent():
+    X, truth = blobs(60)
+    table = pd.DataFrame(X).add_prefix("x")
+    table.attrs["keep"] = ["dropped earlier"]
+    assert dimly.WeakClassifier("linear", alpha=0.1).fit(table, truth).score(table, truth) > 0.8

@@ -112,3 +112,23 @@ def test_evidence_in_another_order_than_the_rows_is_refused():
     for call in (model.predict_posterior, lambda X, y: dimly.evaluate(model, X, y)):
         with pytest.raises(dimly.DimlyError, match="different pandas indexes"):
             call(rows[["text"]], backwards)
+
+
+def test_flags_without_a_class_name_are_one_label():
+    y = dimly.positives(TRUTH[:, 0] & (np.arange(150) % 2 == 0), prior=TRUTH[:, 0].mean())
+    model = WeakMultiLabelClassifier(**QUICK).fit(X, y + dimly.keywords(X["text"], {"login": ["password"]}))
+    assert list(model.classes_) == ["login", "positive"]
+
+
+def test_the_verdict_asks_for_no_rule_about_a_labels_absence():
+    y = dimly.keywords(X["text"], {"billing": ["refund", "card"], "delivery": ["courier", "box"]})
+    assert "No rule votes" not in dimly.diagnose(WeakMultiLabelClassifier(**QUICK).fit(X, y), X, y).verdict
+
+
+def test_the_helpers_for_validation_work_or_say_why_not():
+    model = WeakMultiLabelClassifier("none", **QUICK)
+    assert np.mean((dimly.cross_val_predict(model, X, SETS, cv=np.int64(2)) > 0.5) == TRUTH) > 0.9
+    with pytest.raises(dimly.DimlyError, match="one class a row"):
+        dimly.log_likelihood(model.fit(X, SETS), X, SETS)
+    with pytest.raises(dimly.DimlyError, match="2 values for 150 rows"):
+        model.score(X, SETS, sample_weight=[1, 2])

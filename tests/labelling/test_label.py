@@ -343,3 +343,16 @@ def test_a_real_server(rows):
     run(f"{LABEL} --text text --agreement 1 --concurrency 1 --endpoint {endpoint}")
     replies = next(iter(dimly.checking.record.Record(Path("out/record.sqlite")).read().replies.values())).values()
     assert summary()["labelling"]["is_met"] and all(0 < one.confidence <= 1 and min(one.usage) > 0 for one in replies)
+
+
+def test_a_misspelt_text_column_is_refused_before_any_request(rows):
+    rows.attrs["text"] = ["txet"]
+    with pytest.raises(dimly.DimlyError, match="Did you mean 'text'"):
+        dimly.label(rows, list(TOPICS), lambda text: pytest.fail("asked"))
+
+
+def test_the_classes_may_be_a_column_of_names(rows):
+    result = dimly.label(
+        rows["text"][:30], pd.Series(list(TOPICS)), lambda texts: list(map(topic_of, texts)), agreement=1
+    )
+    assert set(result.labels) == set(TOPICS)

@@ -165,3 +165,13 @@ def test_a_batch_of_another_table_and_a_sheet_saved_beside_the_first_are_erased_
     sheet.to_csv("out/to_label (1).csv", index=False)
     dimly.Project("out").update(forget=["0125", sheet["ref"][0]])
     assert "case0125x" not in stored_text() and f"case{sheet['ref'][0]}x" not in stored_text()
+
+
+def test_the_examples_of_found_classes_are_erased_but_not_those_of_the_users_own_file(rows):
+    run("cluster rows.csv --id id -k 3 --out out")
+    assert "examples" in read_text_table("out/classes.csv")
+    run(QUICK)
+    Path("out/classes_mine.csv").write_text(mine := "class,examples\nbilling,my own words\n")
+    dimly.Project("out").update(forget=[rows["id"][0]])
+    assert Path("out/classes_mine.csv").read_text() == mine
+    assert "examples" not in read_text_table("out/classes.csv")

@@ -67,6 +67,7 @@ def test_the_forecasts_hold_the_gains_of_real_purchases():
         .attrs["recommendation"]
         .startswith("Nothing is worth its price")
     )
+    assert diagnosis.plan(0.1, {"check": 0.5}).attrs["recommendation"] == "The budget buys no row."
 
 
 def test_pilots_neither_harm_the_other_rows_nor_flatter_their_accuracy():

@@ -417,3 +417,14 @@ def test_ids_that_come_after_a_batch_must_cover_its_rows(rows):
     rows[:160].to_csv("rows.csv", index=False)
     dimly.Project("out").fit(id="id")
     assert ids() == rows["id"][:160].tolist()
+
+
+def test_emptying_the_last_answer_withdraws_it(rows):
+    run(QUICK)
+    fill_sheet(5)
+    run("update out")
+    copy = read_text_table("out/answers.csv")
+    copy.loc[copy.index[-1], "answer"] = ""
+    copy.to_csv("out/answers.csv", index=False)
+    run("update out")
+    assert {id for id, label in answers().items() if label} == set(copy["id"][:-1])

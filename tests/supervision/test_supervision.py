@@ -29,6 +29,7 @@ REFUSALS = {
     "marker": (lambda: dimly.labels(["cat", None, np.nan, "dog", "", -1]), "missing=-1"),
     "mixed types": (lambda: fit(dimly.labels([0, 1] * 3) + dimly.candidates(["0|1"] * 6)), r"mix.*classes=\["),
     "Booleans and numbers": (lambda: fit(dimly.labels([0, 1] * 3) + dimly.presence(GH, {"g": True})), "positive="),
+    "flags or classes": (lambda: dimly.positives([0, 1, 0, 1], positive=0), "flags or classes"),
     "continuous": (lambda: dimly.labels([0.5, 1]), "continuous"),
     "unknown class": (lambda: dimly.labels(["cat", "dgo"], classes=["cat", "dog"]), "row 1.*Did you mean 'dog'"),
     "one class": (lambda: fit(["a"] * 6), "only one class"),
@@ -193,3 +194,16 @@ def test_margins_become_a_row_for_each_cell():
     X, groups = dimly.from_margins(pd.DataFrame({"a": [30, 0], "b": [10, 5]}, index=["n", "s"]))
     assert X["kind"].tolist() == list("abab") and X["share_a"].tolist() == [0.75, 0.75, 0, 0]
     assert groups.membership.toarray().tolist() == [[30, 10, 0, 0], [0, 0, 0, 5]]
+
+
+def test_a_rule_may_be_named_like_a_column_of_the_long_form():
+    table = pd.DataFrame({"item": ["a", None, "a"], "task": [None, "b", None]})
+    assert len(dimly.rules(table)) == 3
+    with pytest.raises(dimly.DimlyError, match="long form"):
+        dimly.votes(table)
+
+
+def test_one_sided_intervals_may_have_blanks():
+    lower = pd.DataFrame({"a": [0.8, None, None], "b": [None, 0.8, None]}, dtype=object)
+    model = dimly.WeakClassifier().fit(None, dimly.intervals(lower, None))
+    assert model.posterior_[:2].argmax(axis=1).tolist() == [0, 1]

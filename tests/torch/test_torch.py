@@ -180,3 +180,8 @@ def test_ranks_pool_their_rows_so_that_the_channels_agree(monkeypatch):
             loss(logits[rank::2], ROWS[rank::2]), loss.end_epoch()
     for loss in ranks:
         np.testing.assert_allclose(loss.channels_["votes"], alone.channels_["votes"])
+
+
+def test_descriptions_are_refused_and_not_ignored():
+    with pytest.raises(dimly.DimlyError, match="Descriptions need the texts"):
+        WeakLoss(dimly.labels(["a", "b", None]) + dimly.descriptions({"a": "one", "b": "another"}))

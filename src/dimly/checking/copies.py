@@ -127,7 +127,10 @@ class EditableCopies:
         outdated += history.labels.keys() - before.labels.keys() - listed_keys
         if outdated:
             ids = sorted(checks.ids_of(key)[0] for key in outdated)
-            warn(f"{file.path} was out of date for {format_list(ids)}. The newer answers in the record are kept.")
+            warn(
+                f"{file.path} was out of date for {format_list(ids)}. The newer answers in the record are kept. "
+                "To withdraw one, empty its cell and keep its line."
+            )
 
 
 def _csv_with_remarks(header: Sequence[str], lines: dict[str, Any], remarks: dict[tuple[str, str], str]) -> bytes:

@@ -83,6 +83,7 @@ def predict_folder(model_file: Path, job: Job, out: Path, min_confidence: float,
     """Predict a folder of Parquet files on Dask, write the predictions to `out`, and return the drift test's result."""
     from dimly.jobs.parquet_folder import (
         OutputOptions,
+        check_no_filter,
         connect_client,
         folder_drift,
         reader_for_model,
@@ -93,6 +94,7 @@ def predict_folder(model_file: Path, job: Job, out: Path, min_confidence: float,
         raise DimlyError("Parquet folders cannot be streamed. Give a folder's name in place of -.")
     if job.source:
         raise DimlyError("Votes and rules cannot be joined to a folder. Predict one file at a time.")
+    check_no_filter(job)
     model, folder = load(model_file), str(job.data)
     if not isinstance(model, WeakClassifier) or not model.state_.encoder.names:
         raise DimlyError(f"{model_file} is not a classifier with named features. Predict one file at a time.")

@@ -106,7 +106,10 @@ class MultiLabelDiagnosis:
             ]
         labels_by_finding: dict[str, list[Label]] = defaultdict(list)
         for label, verdict in verdicts.items():
-            for line in verdict.plain_findings:
+            # A label's absence needs no rule.
+            remarks = self._audits[label].evidence.findings()
+            omitted = [finding.text for finding in remarks if finding.code == "class_without_rule"]
+            for line in (line for line in verdict.plain_findings if line not in omitted):
                 labels_by_finding[line].append(label)
         findings = [
             (f"For {format_list(labels)}: " if len(labels) < len(verdicts) else "") + line

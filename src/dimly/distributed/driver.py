@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from sklearn.base import clone
 
+from dimly import progress
 from dimly.archive import atomic_write
 from dimly.distributed import partition
 from dimly.distributed.cluster import connect_client, run_all
@@ -17,7 +18,7 @@ from dimly.distributed.folder import Folder, partition_files, reader_for
 from dimly.distributed.layout import GroupSource, Layout, Reader, with_path_in_errors
 from dimly.distributed.problem import PartitionedProblem
 from dimly.distributed.sampling import sample_files
-from dimly.errors import DimlyError, warn
+from dimly.errors import DimlyError, format_list, warn
 from dimly.estimators.base import settings_of, state_of
 from dimly.estimators.classifier import WeakClassifier
 from dimly.estimators.fit_steps import finish, prepare
@@ -86,10 +87,12 @@ def fit(
     if not features or (rows is None and not groups):
         raise DimlyError("A partitioned fit needs features=, and evidence in rows= or groups=.")
     reader, run_id = Reader(reader_for(folder, read), list(features), rows), secrets.token_hex(8)
-    with connect_client(scheduler) as client, single_threaded_blas():
+    with connect_client(scheduler) as client, progress.log_to_stderr(model.verbose), single_threaded_blas():
         # The input checks run here, on a sample of the rows.
         X, y = (None, Supervision((), None)) if rows is None else sample_files(client, files, reader, settings.seed)
         prepared = prepare(clone(model), X, classes_of(y), [Evidence(y.n_rows or 0, classes_of(y), y.sources)])
+        # The clone ruled out a warm start, which partitions do not support.
+        prepared = replace(prepared, model=model)
         reader = reader if X is None else replace(reader, features=list(prepared.table))
         logger.info(f"Scanning {len(files):,} files")
         embed = DEFAULT_TEXT_MODEL if model.embed is True else os.fspath(model.embed) if model.embed else None
@@ -100,7 +103,7 @@ def fit(
             sample_problem = Problem(layout.encoder, prepared.table, evidence, settings)
         try:
             problem = PartitionedProblem(client, run_id, files, reader, layout, settings, checkpoint, sample_problem)
-            finish(model, problem.with_pilot_calibration(procedure.fit(problem)), prepared, sample_problem)
+            finish(problem.with_pilot_calibration(procedure.fit(problem)), prepared, sample_problem)
         finally:
             client.run(partition.clear_cache, run_id, on_error="ignore")
     if checkpoint is not None:
@@ -198,7 +201,13 @@ def write_predictions(
     if target.is_relative_to(source) or source.is_relative_to(target):
         raise DimlyError(f"{out} overlaps the input folder {folder}. Write the predictions elsewhere.")
     reader = Reader(reader_for(folder, read), output.keep, rows)
-    calls = ((model, path, target / path.relative_to(source), output, reader) for path in partition_files(folder))
+    outputs = {path: target / path.relative_to(source) for path in partition_files(folder)}
+    if stale := sorted(set(target.rglob("*.parquet")) - set(outputs.values())):
+        raise DimlyError(
+            f"{stale[0]} belongs to no file of {folder}, and would be read with the predictions. Delete it, or write "
+            "them elsewhere."
+        )
+    calls = ((model, path, destination, output, reader) for path, destination in outputs.items())
     return int(sum(run_all(client, _predict_file, calls)))
 
 
@@ -209,9 +218,10 @@ def _predict_file(model: WeakClassifier, path: Path, target: Path, output: Outpu
         """Return the file's copied columns together with its predictions."""
         frame = reader.frame(path)
         predicted = predict_rows(model, frame, None if reader.rows is None else reader.rows(frame))
-        return frame[output.keep].assign(
-            **predicted.decide(output.min_confidence, output.accuracy, output.drift).table()
-        )
+        columns = predicted.decide(output.min_confidence, output.accuracy, output.drift).table()
+        if taken := [name for name in output.keep if name in columns]:
+            raise DimlyError(f"{format_list(taken)} cannot be kept, since the predictions use that name. Rename it.")
+        return frame[output.keep].assign(**columns)
 
     table = with_path_in_errors(path, predictions)
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ from dimly.objective.inference import check_no_contradictions
 from dimly.objective.padded_groups import PaddedGroups
 from dimly.objective.pseudo_labels import pseudo_labels, unbalanced_pseudo_labels
 from dimly.objective.row_sources import RowSources
-from dimly.supervision.evidence import Evidence, resolve_evidence
+from dimly.supervision.evidence import Evidence, fingerprint, resolve_evidence
 from dimly.supervision.groups import Groups, as_groups
 from dimly.supervision.source import Channels, Source, SourceParameters, Statistics
 from dimly.supervision.term import Members, Sums
@@ -232,6 +232,7 @@ class EvidenceSummary:
     """The summary of one partition's evidence that the driver needs.
 
     `statistics` are those of the majority vote. `evidence` describes each single-row source, but has no statements.
+    `fingerprints` identify the statements of those sources.
     """
 
     statistics: Statistics
@@ -240,6 +241,7 @@ class EvidenceSummary:
     has_ambiguous_rows: bool
     is_convex: bool
     evidence: Evidence
+    fingerprints: list[tuple[str, str]]
 
 
 def summarise_evidence(plan: Plan) -> EvidenceSummary:
@@ -259,6 +261,7 @@ def summarise_evidence(plan: Plan) -> EvidenceSummary:
         objective.has_ambiguous_rows,
         objective.is_convex,
         empty,
+        [fingerprint(source) for source in partition.evidence.sources if source.rows is not None],
     )
 
 

@@ -183,7 +183,9 @@ class PartitionedProblem(Problem):
         )
         self.evidence = objective.evidence.with_sources([*objective.evidence.sources, *self.layout.sources])
         stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
-        facts = stamps, self.encoder.names, self.classes, selection.recipes, self.settings.seed, objective.total_masses
+        # The user's functions may read the same files in another way, so the features and statements count too.
+        content = self.moments.mean.round(6).tolist(), [summary.fingerprints for summary in objective.summaries]
+        facts = stamps, content, self.encoder.names, self.classes, selection.recipes, self.settings.seed
         identity = hashlib.sha256(repr([facts, *map(fingerprint, self.layout.sources)]).encode()).hexdigest()
         self._learner = PartitionedLearner(
             self.moments, self.dtype, self.feature_map, Checkpoint(self.checkpoint, identity)

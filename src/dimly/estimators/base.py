@@ -113,11 +113,14 @@ def state_of(model: WeakEstimator[StateT]) -> StateT:
     return model.state_
 
 
-def warm_start_key(model: WeakEstimator[Any]) -> str:
-    """Return a string of the parameters that must be unchanged for a warm start, to compare with a later fit's."""
+def warm_start_key(model: WeakEstimator[Any], has_adjacency: bool = False) -> str:
+    """Return a string of the parameters that must be unchanged for a warm start, to compare with a later fit's.
+
+    Whether the fit was given an adjacency matrix counts as one, since it decides which models can be chosen.
+    """
     parameters = model.get_params(deep=False)
     names = sorted(parameters.keys() - {"warm_start", "verbose", "max_iter", "tune"})
-    return repr([(name, _storable(parameters[name])) for name in names])
+    return repr([(name, _storable(parameters[name])) for name in names] + ["adjacency"] * has_adjacency)
 
 
 def settings_of(

@@ -147,12 +147,12 @@ class WeakClassifier(ClassifierMixin, WeakEstimator[FitState]):  # type: ignore[
             check_tuning_installed()
         with progress.log_to_stderr(self.verbose):
             with single_threaded_blas():
-                prepared = prepare(self, table, evidence.classes, [evidence])
+                prepared = prepare(self, table, evidence.classes, [evidence], adjacency is not None)
                 encoder, table = prepared.encoder, prepared.table
                 tuning = Tuning(self.embed, encoder, table, evidence, settings.seed) if self.tune else None
                 problem = Problem(encoder, table, evidence, settings, prepared.last)
                 state = with_monitoring_summaries(procedure.fit(problem, prepared.last), prepared, problem)
-            store_state(self, state if tuning is None else tuning.run(state, problem, y))
+            store_state(state if tuning is None else tuning.run(state, problem, y), prepared)
         return self
 
     def export(self, folder: str | os.PathLike[str]) -> None:

@@ -17,6 +17,7 @@ from dimly.estimators.base import WeakEstimator, state_of, state_property, train
 from dimly.estimators.classifier import WeakClassifier, read_inputs
 from dimly.estimators.fit_steps import finish, prepare
 from dimly.estimators.predictions import predict_rows
+from dimly.estimators.scoring import row_weights
 from dimly.fitting import procedure
 from dimly.fitting.multilabel import MultiLabelState
 from dimly.fitting.problem import Problem
@@ -104,7 +105,7 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
                 )
         inputs = (read_inputs(self._binary_classifier(), X, part, None, (False, True)) for part in parts)
         tables, evidences, settings = zip(*inputs, strict=True)
-        encoded, states = None, []
+        encoded, states, covered = None, [], np.zeros(evidences[0].n_rows, dtype=bool)
         with progress.log_to_stderr(self.verbose), single_threaded_blas():
             prepared = prepare(self, tables[0], labels, evidences)
             for j, label in enumerate(labels):
@@ -113,7 +114,8 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
                 problem = Problem(prepared.encoder, prepared.table, evidences[j], settings[j], last, encoded)
                 encoded = problem.learners.X
                 states.append(replace(procedure.fit(problem, last), encoded=encoded if self.warm_start else None))
-            finish(self, MultiLabelState.of(states, labels, self.empty), prepared, problem)
+                covered |= problem.evidence.covered()
+            finish(MultiLabelState.of(states, labels, self.empty), prepared, problem, covered)
         return self
 
     def _binary_classifier(self) -> WeakClassifier:
@@ -175,7 +177,7 @@ class WeakMultiLabelClassifier(MultiOutputMixin, ClassifierMixin, WeakEstimator[
         )
         if not (labelled := (known >= 0).any(axis=1)).any():
             raise DimlyError("y has no exact label to score. For weak ones, use dimly.diagnose.")
-        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
+        weights = None if sample_weight is None else row_weights(sample_weight, len(predicted))[labelled]
         return float(np.average(self.state_.target.row_accuracy(predicted, known)[labelled], weights=weights))
 
 

@@ -9,6 +9,7 @@ from sklearn.pipeline import Pipeline
 from dimly.arrays import Array, first_true, safe_log
 from dimly.errors import DimlyError, RowError, classes_option, format_list
 from dimly.estimators.base import WeakEstimator, state_of
+from dimly.fitting.multilabel import MultiLabelState
 from dimly.kinds.labels import as_supervision
 from dimly.label_model.recall import apply_learnt
 from dimly.label_model.voter_structure import detect_voter_structure
@@ -89,6 +90,8 @@ def log_likelihood(model: Any, X: Any, y: Any) -> float:
     True
     """
     y, estimator = as_supervision(y), final_estimator(model)[0]
+    if isinstance(getattr(estimator, "state_", None), MultiLabelState):
+        raise DimlyError("log_likelihood is for one class a row. Use the model's score, or dimly.diagnose.")
     X = np.zeros((len(y), 0)) if X is None else X
     scores = (
         state_of(model).scores(X)
@@ -131,10 +134,13 @@ def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     masks = source.class_masks()
     if masks is None or not len(source):
         raise DimlyError("y has no labelled row to score. Split with cv=dimly.EvidenceKFold(), so every fold has some.")
-    weights: Array | None = None
-    if sample_weight is not None:
-        weights = as_column(sample_weight, "sample_weight").to_numpy(dtype=float)
-        if len(weights) != len(predicted):
-            raise DimlyError(f"sample_weight has {len(weights):,} values for {len(predicted):,} rows. Give one each.")
-        weights = weights[source.rows]
+    weights = None if sample_weight is None else row_weights(sample_weight, len(predicted))[source.rows]
     return float(np.average(np.array(classes)[masks.argmax(axis=1)] == predicted[source.rows], weights=weights))
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> Array:
+    """Return `sample_weight` as an array, or raise DimlyError unless it has a value for each row."""
+    weights: Array = as_column(sample_weight, "sample_weight").to_numpy(dtype=float)
+    if len(weights) != n_rows:
+        raise DimlyError(f"sample_weight has {len(weights):,} values for {n_rows:,} rows. Give one each.")
+    return weights

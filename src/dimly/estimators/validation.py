@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import BaseCrossValidator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from dimly.arrays import Array
 from dimly.errors import DimlyError
 from dimly.estimators.base import training_table, whole_number
 from dimly.kinds.labels import as_supervision
-from dimly.supervision.core import Supervision
-from dimly.supervision.evidence import classes_of
 from dimly.supervision.groups import as_groups
 from dimly.supervision.inputs import common_index, pandas_index
 from dimly.supervision.source import Source
@@ -70,7 +70,7 @@ class EvidenceKFold(BaseCrossValidator):  # type: ignore[misc]
 
 
 def cross_val_predict(model: Any, X: Any, y: Any, *, cv: Any = 5) -> Array:
-    """Return out-of-fold probabilities, with a column for each class that `y` names, in sorted order.
+    """Return out-of-fold probabilities, with a column for each of the fitted models' `classes_`.
 
     Parameters
     ----------
@@ -88,14 +88,15 @@ def cross_val_predict(model: Any, X: Any, y: Any, *, cv: Any = 5) -> Array:
     table = training_table(X, y.n_rows)
     common_index(pandas_index(table), y.index, "X and y")
     y = replace(y, n_rows=table.shape[0]) if y.n_rows is None else y
-    splitter = EvidenceKFold(cv) if isinstance(cv, int) else cv
-    result = np.zeros((table.shape[0], len(classes_of(y))))
-    times_held_out = np.zeros(table.shape[0], dtype=int)
+    splitter = EvidenceKFold(int(cv)) if isinstance(cv, Integral) else cv
+    # A pipeline of the user's takes the rows as they were given, such as a list of texts.
+    rows = X if isinstance(model, Pipeline) or isinstance(getattr(model, "model", None), Pipeline) else table
+    tests, probabilities = [], []
     for train, test in splitter.split(table, y) if hasattr(splitter, "split") else splitter:
-        part: Supervision = y[train]
-        fitted = clone(model).fit(None if X is None else _safe_indexing(table, train), part)
-        result[test] = fitted.predict_proba(_safe_indexing(table, test))
-        times_held_out[test] += 1
-    if np.any(times_held_out != 1):
+        fitted = clone(model).fit(None if X is None else _safe_indexing(rows, train), y[train])
+        tests.append(np.arange(table.shape[0])[test])
+        probabilities.append(fitted.predict_proba(_safe_indexing(rows, test)))
+    held_out = np.concatenate(tests or [[]])
+    if not np.array_equal(np.sort(held_out), np.arange(table.shape[0])):
         raise DimlyError("cv must hold every row out exactly once. Use dimly.EvidenceKFold.")
-    return result
+    return np.concatenate(probabilities)[np.argsort(held_out)]

@@ -144,10 +144,11 @@ class Learners:
         self._built: dict[tuple[str, float, str], Learner] = {}
         self.is_featureless = X.shape[1] == 0 or not np.any(Moments.of(X, whiten=False).variance)
         model, has_graph = settings.model, settings.adjacency is not None
+        shown = repr(model) if settings.estimator is None else type(settings.estimator).__name__
         if has_graph and model != "auto" and not Recipe(model).traits.uses_graph:
-            raise DimlyError(f"model={model!r} cannot use an adjacency matrix. Use model='graph' or 'laplacian'.")
+            raise DimlyError(f"model={shown} cannot use an adjacency matrix. Use model='graph' or 'laplacian'.")
         if X.shape[1] == 0 and not has_graph and model not in ("auto", "linear"):
-            raise DimlyError(f"model={model!r} needs features, but X has none. Give X, or use model='auto'.")
+            raise DimlyError(f"model={shown} needs features, but X has none. Give X, or use model='auto'.")
 
     @property
     def learns_only_class_shares(self) -> bool:

@@ -48,6 +48,9 @@ from dimly.supervision.roles import Exact
 from dimly.supervision.target import MultiLabelTarget
 from dimly.supervision.voted import Voted
 
+# The name of the source that holds the keywords added on the review page.
+KEPT_KEYWORDS_SOURCE = "kept keywords"
+
 
 class Inputs:
     """Everything that a fit depends on: the user's files, the job, and a folder's record. It writes nothing.
@@ -364,7 +367,7 @@ class Inputs:
                 for source in self.sources.sources
             )
             y = replace(self.sources, sources=tuple(sources))
-            kept_keywords = KeywordsSpec(name="kept keywords", phrases=dict(phrases))
+            kept_keywords = KeywordsSpec(name=KEPT_KEYWORDS_SOURCE, phrases=dict(phrases))
             y = y + kept_keywords.build(self.dataset) if phrases else y
             with_added = (
                 replace(source, added_classes=added) if isinstance(source, Voted) else source for source in y.sources

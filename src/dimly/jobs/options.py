@@ -22,7 +22,7 @@ _COLUMN_SOURCES = ("candidates", "excluded", "positives")
 # Options that may be given several times.
 _REPEATED = {*_FILE_SOURCES, *_COLUMN_SOURCES, "label", "picked_label", "noisy_label", "vote", "rule", "confidence"}
 _REPEATED |= {"describe", "presence", "group", "balance", "category", "text", "image", "answers", "rename", "where"}
-_REPEATED |= {"id", "ignore", "keep", "by"}
+_REPEATED |= {"id", "ignore", "keep", "by", "source"}
 # The names of all valid options.
 OPTIONS = {*_REPEATED, *_SOURCE_FLAGS, "chance", "embed_model"}
 OPTIONS |= {*Job.model_fields, *ModelKeys.model_fields, *ReadKeys.model_fields} - {"read"}
@@ -116,10 +116,12 @@ def _set_image_folder_defaults(content: Toml, folders_are_classes: bool) -> None
     """Set a job's defaults for an image folder, whose `folder` column is either the label or ignored."""
     content.setdefault("id", ["file"])
     content["model"].setdefault("images", ["image"])
-    if not folders_are_classes:
-        content.setdefault("ignore", []).append("folder")
-    elif all(spec.get("column") != "folder" for spec in content["source"]):
+    if any(spec.get("column") == "folder" for spec in content["source"]):
+        return
+    if folders_are_classes:
         content["source"].append({"kind": "labels", "column": "folder"})
+    elif "folder" not in content.setdefault("ignore", []):
+        content["ignore"].append("folder")
 
 
 def _check_answer_flags(flags: dict[str, Any]) -> None:

@@ -128,6 +128,12 @@ def _group_source(job: Job, spec: GroupSpec, first: Table) -> distributed.GroupS
     )
 
 
+def check_no_filter(job: Job) -> None:
+    """Raise DimlyError if the job has a `--where` filter, which a folder does not support."""
+    if job.where:
+        raise DimlyError("--where cannot pick rows from a folder. Give the subfolder, or the files, that you want.")
+
+
 def fit_arguments(job: Job, forgotten: Sequence[Forgotten] = ()) -> dict[str, Any]:
     """Return the keyword arguments for `dimly.distributed.fit`, inferring the columns' roles from the first file.
 
@@ -140,8 +146,7 @@ def fit_arguments(job: Job, forgotten: Sequence[Forgotten] = ()) -> dict[str, An
         raise DimlyError("Answers cannot be joined to a folder. Make them a column of the files, and pass --label.")
     if job.model.multi_label or any(isinstance(spec, PairsSpec) for spec in job.source):
         raise DimlyError("Pairs and --multi-label need the rows in one file, and not in a folder.")
-    if job.where:
-        raise DimlyError("--where cannot pick rows from a folder. Give the subfolder, or the files, that you want.")
+    check_no_filter(job)
     by_path = path_columns(str(job.data))
     first = _read_partition(*next(iter(by_path.items())))
     job.id = job.id or [name for name in first.names if name.lower() == "id"]

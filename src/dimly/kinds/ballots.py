@@ -101,6 +101,7 @@ def votes(
     if item is None and annotator is None and label is None:
         if index is not None:
             raise DimlyError(f"{where}: index= belongs to the long form. Name item=, annotator= and label=.")
+        _check_not_long_form(table, vocabulary.where)
         cells = read_wide_votes(table, vocabulary)
         if confidence is not None:
             cells = cells._replace(confidence=_wide_confidence(confidence, cells, f"{where}: confidence"))
@@ -153,6 +154,16 @@ def _as_frame(table: Any, where: str) -> Any:
         raise DimlyError(f"{where}: give a table with a column for each voter ({error}).") from error
 
 
+def _check_not_long_form(table: Any, where: str) -> None:
+    """Raise DimlyError if the columns of a table of votes are named as in the long form, with a line for each vote."""
+    names = [] if sparse.issparse(table) else list(_as_frame(table, where).columns)
+    if any(str(column).lower() in ("task", "item", "worker", "annotator") for column in names):
+        raise DimlyError(
+            f"{where}: the columns {format_list(names)} look like the long form, but each would be read as "
+            "an annotator. Name item=, annotator= and label=, or make the items the table's index."
+        )
+
+
 def read_wide_votes(table: Any, vocabulary: Vocabulary) -> VoteEntries:
     """Convert a wide table, with a column for each voter, to one entry for each vote.
 
@@ -170,11 +181,6 @@ def read_wide_votes(table: Any, vocabulary: Vocabulary) -> VoteEntries:
     names = list(frame.columns)
     if len(set(names)) < len(names):
         raise DimlyError(f"{where}: two columns have one name. Give each voter one column.")
-    if any(str(column).lower() in ("task", "item", "worker", "annotator") for column in names):
-        raise DimlyError(
-            f"{where}: the columns {format_list(names)} look like the long form, but each would be read as "
-            "an annotator. Name item=, annotator= and label=, or make the items the table's index."
-        )
     # Work column by column, so that a mostly empty table needs little memory.
     columns = [column for _, column in frame.items()]
     filled = [np.flatnonzero(column.notna() & ~column.isin(vocabulary.markers)) for column in columns]

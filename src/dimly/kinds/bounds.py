@@ -178,9 +178,8 @@ def intervals(
     where = vocabulary.where
     if lower is None or upper is None:
         given_bound = upper if lower is None else lower
-        unbounded = (
-            as_row_table(given_bound, vocabulary) if groups is None else as_group_table(given_bound, where)
-        ) * np.nan
+        given_table = as_row_table(given_bound, vocabulary) if groups is None else as_group_table(given_bound, where)
+        unbounded = pd.DataFrame(np.nan, index=given_table.index, columns=given_table.columns)
         lower, upper = (unbounded, upper) if lower is None else (lower, unbounded)
     (low_classes, low), (high_classes, high) = (
         class_columns(as_row_table(table, vocabulary) if groups is None else as_group_table(table, where), vocabulary)

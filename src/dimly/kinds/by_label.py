@@ -57,9 +57,9 @@ def split_by_label(y: Supervision, target: MultiLabelTarget) -> list[Supervision
             "names."
         )
     parts: list[list[Source]] = [[] for _ in labels]
-    for source in y.named_sources():
+    for as_given, source in zip(y.sources, y.named_sources(), strict=True):
         if isinstance(source, Positives):
-            parts[list(labels).index(_labels_named_by(source, target)[0])].append(
+            parts[list(labels).index(_labels_named_by(as_given, target)[0])].append(
                 replace(source, classes=_BINARY_CLASSES, positive=True)
             )
             continue

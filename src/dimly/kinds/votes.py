@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import xlogy
 
 from dimly import limits
 from dimly.arrays import TINY, Array, Label, safe_log, softmax
@@ -240,7 +241,7 @@ class Votes(_ConfusionMatrixSource, LearntChannel, Fallible):
         n_cast, is_one_sided = self.ballots.sum(axis=0), self.single_answer_voters()[self.ballot_annotator]
         others_counts = (n_cast * ~is_one_sided) @ self.ballot_mask + 1
         log_p_value = np.bincount(
-            self.ballot_annotator, n_cast * np.log(self.ballot_mask @ others_counts / others_counts.sum())
+            self.ballot_annotator, xlogy(n_cast, self.ballot_mask @ others_counts / others_counts.sum())
         )
         candidates = np.unique(self.ballot_annotator[is_one_sided])
         return [

@@ -76,20 +76,20 @@ class ChatModel:
         return self._server.client
 
     def ask(
-        self, voter: Voter, text: str, budget: Budget, stop: threading.Event, on_reserved: Callable[[], object]
+        self, voter: Voter, text: str, budget: Budget, stop: threading.Event, once_afforded: Callable[[], object]
     ) -> tuple[Reply, list[int] | None]:
         """Send one text under the voter's prompt, and return the reply with its input and output token counts.
 
         Failures and rate limits are retried with backoff, and options that the server rejects are dropped. The counts
         are None for a failure that should not be recorded. Raise Stopped if the whole run cannot go on, or if `stop` is
-        set. `on_reserved` is called whenever the budget for a try has been reserved.
+        set. `once_afforded` is called whenever the budget for a try has been reserved.
         """
         refused, tries = self._refused, Counter[Action]()
         while (n_faults := tries[Action.RETRY]) < _TRIES and tries[Action.WAIT] < _RATE_LIMITED_TRIES:
             if stop.wait(max(self._resumes_at - time.monotonic(), _PAUSE * 2 ** (n_faults - 1) * bool(n_faults))):
                 raise Stopped("It was interrupted.")
             with budget.reserve(max_input_tokens(voter, text), self.max_tokens) as usage:
-                on_reserved()
+                once_afforded()
                 response = self._post(self._build_request(voter, text, refused))
                 usage[:] = [
                     reserved if used is None else used for reserved, used in zip(usage, response.usage, strict=True)

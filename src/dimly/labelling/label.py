@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_integer_dtype
 
 from dimly.checking.events import Voter
 from dimly.checking.history import History
 from dimly.checking.record import Record
-from dimly.errors import DimlyError, option, short_repr, warn
+from dimly.errors import DimlyError, did_you_mean, option, short_repr, warn
 from dimly.estimators.base import encoder_for
 from dimly.estimators.classifier import WeakClassifier
 from dimly.features.columns import infer_column_kind
@@ -29,7 +30,7 @@ from dimly.labelling.loop import LabellingLoop
 from dimly.labelling.outcome import Labelling
 from dimly.labelling.questions import Questions, build_voter
 from dimly.labelling.truncation import describe_truncation
-from dimly.supervision.classes import as_label, sorted_classes
+from dimly.supervision.classes import as_label, is_missing, sorted_classes
 from dimly.supervision.core import Supervision
 from dimly.supervision.evidence import resolve_evidence
 from dimly.supervision.inputs import common_index, pandas_index
@@ -162,7 +163,11 @@ def _as_text_table(X: Any) -> tuple[Any, list[str]]:
     if isinstance(X, list | tuple | np.ndarray) and all(np.ndim(cell) == 0 for cell in X):
         X = pd.DataFrame({"text": pd.Series(X, dtype=object)})
     table = pd.DataFrame(original := as_table(X))
-    named = list(table) if table.shape[1] == 1 else [name for name in table if name in _named_texts(original)]
+    listed = list(table) if table.shape[1] == 1 else _named_texts(original)
+    if unknown := [name for name in listed if name not in table]:
+        fix = did_you_mean(unknown[0], map(str, table))
+        raise DimlyError(f"X.attrs['text'] lists {short_repr(unknown[0])}, which is no column of X. {fix}")
+    named = [name for name in table if name in listed]
     table.attrs = {"text": [name for name in table if name in named or infer_column_kind(table[name]) == "text"]}
     return table, list(map(str, named))
 
@@ -175,12 +180,16 @@ def _named_texts(X: Any) -> Any:
 
 def _parse_classes(classes: Any, other: Any) -> dict[Any, str]:
     """Return a mapping from each class, including `other`, to its description or to ""."""
-    if isinstance(classes, str) or not hasattr(classes, "__iter__"):
+    if isinstance(classes, str | pd.DataFrame) or not hasattr(classes, "__iter__"):
         raise DimlyError(
-            f"classes={short_repr(classes)}. Give a list of names, or a mapping from each to a description."
+            f"classes is a {type(classes).__name__}. Give a list of names, or a mapping from each to a description."
         )
-    pairs = classes.items() if isinstance(classes, Mapping | pd.Series) else ((name, "") for name in classes)
-    described = {as_label(name, "classes"): str(text or "") for name, text in pairs}
+    # A Series that is indexed by numbers is a column of names, as a table gives it.
+    is_described = isinstance(classes, Mapping) or (
+        isinstance(classes, pd.Series) and not is_integer_dtype(classes.index)
+    )
+    pairs = classes.items() if is_described else ((name, "") for name in classes)
+    described = {as_label(name, "classes"): "" if is_missing(text) else str(text) for name, text in pairs}
     described = described if other is None else {as_label(other, "other"): ""} | described
     if len(sorted_classes(described, "classes")) < 2:
         raise DimlyError("classes needs at least two names. Add one, or name the class of all other rows with other=.")

@@ -17,7 +17,7 @@ from dimly.labelling.loop import LabellingLoop
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labelling:
-    """The labels, the agreement and the cost of a call to `label`. See `label` for an example.
+    """The labels, the agreement and the cost of a call to `label`, which has an example.
 
     Attributes
     ----------

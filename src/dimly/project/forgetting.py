@@ -5,7 +5,7 @@ Only their ids are kept, so that later fits leave the rows out.
 
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -68,21 +68,22 @@ def forget(turn: CommandContext, job: Job, id_source: Any) -> None:
     ids = read_ids(id_source, id_columns)
     _check_ids(ids, inputs)
     with turn.folder.changing():
-        # Before erasing anything, make sure that the job works without the rows and that every sheet can be read.
+        # Before erasing anything, make sure that the job works without the rows and that every file can be read.
         with warnings.catch_warnings(action="ignore"):
             Inputs(job, turn.path, forgetting=Forgotten(id_columns, ids, []))
         for path in _files_of_answers(turn.path):
             AnswerFile(path, inputs.rows.columns)
         with turn.folder.appending(inputs) as checks:
             inputs.import_into(checks)
+        class_files, votes_to_buy = _class_files(turn.path, checks.history), _files_of_rows_to_vote_on(turn.path)
         erasure, known_cells = _plan_erasure(inputs, checks, ids)
         erase_vectors(_embedded_contents(inputs, ids, known_cells), _encoder_names(turn.path))
         was_changed = sheet_was_changed(turn.path, checks.history)
         _remove_results(turn.path)
         _erase_from_batches(inputs, ids)
         _erase_from_requests(turn.path, erasure)
-        _erase_from_rows_to_vote_on(turn.path, id_columns, ids)
-        _erase_examples_of_classes(turn.path)
+        _erase_from_rows_to_vote_on(votes_to_buy, id_columns, ids)
+        _erase_examples_of_classes(class_files)
         if was_changed:
             move_to_backup(turn.path / SHEET)
         for path in (turn.path / SHEET, turn.path / ANSWERS):
@@ -226,9 +227,28 @@ def _files_of_answers(folder: Path) -> list[Path]:
     return sorted([*earlier, *folder.glob(f"{Path(SHEET).stem}?*.csv")])
 
 
-def _erase_examples_of_classes(folder: Path) -> None:
+def _tables_with_rows(paths: Iterable[Path]) -> list[Table]:
+    """Read the files, leaving out those that have no rows."""
+    tables = []
+    for path in paths:
+        with suppress(NoRows):
+            tables.append(read_table(path))
+    return tables
+
+
+def _class_files(folder: Path, history: History) -> list[Table]:
+    """Read the files of classes that `dimly cluster` wrote. Others of a similar name are the user's own."""
+    return _tables_with_rows(path for path in folder.glob(f"{Path(CLASSES).stem}*.csv") if history.copies[path.name])
+
+
+def _files_of_rows_to_vote_on(folder: Path) -> list[Table]:
+    """Read `to_vote.csv` and its backups."""
+    return _tables_with_rows([*folder.glob(TO_VOTE), *(folder / EARLIER).glob(f"{Path(TO_VOTE).stem}-*.csv")])
+
+
+def _erase_examples_of_classes(tables: list[Table]) -> None:
     """Drop the `examples` column from the class files, since it has no ids by which to find the forgotten rows."""
-    for table in map(read_table, folder.glob(f"{Path(CLASSES).stem}*.csv")):
+    for table in tables:
         if "examples" in table.names:
             _rewrite_csv(
                 replace(table, columns={name: table.column(name) for name in table.names if name != "examples"})
@@ -241,14 +261,12 @@ def _rewrite_csv(table: Table, with_mark: bool = True) -> None:
     write_durably(table.path, csv_bytes([table.names, *zip(*columns, strict=True)], with_mark))
 
 
-def _erase_from_rows_to_vote_on(folder: Path, id_columns: list[str], ids: list[str]) -> None:
-    """Erase the rows from `to_vote.csv` and its backups."""
-    for path in (*folder.glob(TO_VOTE), *(folder / EARLIER).glob(f"{Path(TO_VOTE).stem}-*.csv")):
-        with suppress(NoRows):
-            table = read_table(path)
-            # A file without the id columns cannot show which rows are the forgotten ones, so all its rows are erased.
-            is_kept = {*id_columns} <= {*table.names} and ~has_ids(table, id_columns, [*ids, *map(escape_formula, ids)])
-            _rewrite_csv(table.take(np.flatnonzero(is_kept)), with_mark=False)
+def _erase_from_rows_to_vote_on(tables: list[Table], id_columns: list[str], ids: list[str]) -> None:
+    """Erase the rows from the files that list rows to vote on."""
+    for table in tables:
+        # A file without the id columns cannot show which rows are the forgotten ones, so all its rows are erased.
+        is_kept = {*id_columns} <= {*table.names} and ~has_ids(table, id_columns, [*ids, *map(escape_formula, ids)])
+        _rewrite_csv(table.take(np.flatnonzero(is_kept)), with_mark=False)
 
 
 def _erase_from_answers(file: AnswerFile, inputs: Inputs, forgotten: Forgotten) -> None:

@@ -31,6 +31,8 @@ def run(turn: CommandContext, job: Job, scheduler: str | None = None, checkpoint
     turn.check_not_overwritten(job)
     if job.accuracy or job.focus is not None:
         raise DimlyError("--accuracy and --focus need checks, and a folder of Parquet files has none. Leave them out.")
+    if job.by:
+        raise DimlyError("--by needs the rows in one file. Leave it out, and group the folder's predictions yourself.")
     data, history = str(job.data), Record(turn.path / RECORD).read()
     file_stamps = {path: file_fingerprint(path) for path in job.input_paths}
     with recorded_warnings() as warnings_so_far, turn.publishing() as (stage, take_lock):

@@ -62,6 +62,8 @@ def write_report(
     """
     if not isinstance(diagnosis, Diagnosis | MultiLabelDiagnosis | ClusterDiagnosis):
         raise DimlyError("write_report needs the result of dimly.diagnose(model, X, y). Call that first.")
+    # A Series would look its values up by its index, and not by position.
+    row_names = None if row_names is None else list(row_names)
     values: dict[str, Any] = {"diagnosis": diagnosis, "judgement": diagnosis.judgement, "flags": []}
     if isinstance(diagnosis, ClusterDiagnosis):
         template = "clusters.html"

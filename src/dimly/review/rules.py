@@ -12,6 +12,7 @@ from dimly.checking.history import History
 from dimly.diagnosis.verdict.sentences import format_interval
 from dimly.errors import DimlyError, format_count, short_repr
 from dimly.estimation import mean
+from dimly.jobs.inputs import KEPT_KEYWORDS_SOURCE
 from dimly.kinds.keywords import tokens_of
 from dimly.kinds.rules import FALLBACK_RULE, Rules
 from dimly.review.lookup import rows_of
@@ -41,7 +42,7 @@ class RuleEditor:
 
     def _active_rules(self) -> list[tuple[tuple[str | None, str], Rules, int]]:
         """Return each active rule as ((class, phrase or name), its source, its index in the source)."""
-        sources = self.session.evidence.of(Rules)[::-1]
+        sources = sorted(self.session.evidence.of(Rules), key=lambda source: source.name != KEPT_KEYWORDS_SOURCE)
         return [
             (key, source, i) for source in sources for i, key in enumerate(source.rule_keys) if key[1] != FALLBACK_RULE
         ]

@@ -258,6 +258,15 @@ def read_flags(values: Any, where: str, positive: Label | None = True, negative:
                     "neither true nor false. Use Booleans, or name the two values with positive= and negative=."
                 )
             flags[code] = meanings[value]
+    # A class may be a number, and then 0 and 1 could be either flags or classes.
+    numbers = [
+        value for value in distinct if isinstance(value, Real) and not isinstance(value, bool) and not is_missing(value)
+    ]
+    if len({meanings[number] for number in numbers}) < len(numbers):
+        raise DimlyError(
+            f"{where}: with positive={short_repr(positive)}, {format_list(sorted(numbers))} could be flags or classes. "
+            "Use Booleans, or name the two values with positive= and negative=."
+        )
     return flags[codes]
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from dimly.arrays import Array
 from dimly.errors import DimlyError, check_choice
 from dimly.fitting.training import COOLING, EM_STEPS, HOT_START
+from dimly.kinds.descriptions import Descriptions
 from dimly.kinds.labels import as_supervision
 from dimly.label_model.recall import channel_tables, learnt_by_source
 from dimly.label_model.voter_structure import detect_voter_structure
@@ -61,8 +62,13 @@ class WeakLoss(torch.nn.Module):
         super().__init__()
         check_choice("reduction", reduction, ("mean", "sum"))
         y = as_supervision(y)
+        if any(isinstance(source, Descriptions) for source in y.sources):
+            raise DimlyError(
+                "Descriptions need the texts, which a loss never sees. Fit WeakClassifier(embed=True) on them, and "
+                "give its posterior_ as dimly.soft."
+            )
         if y.n_rows is None:
-            raise DimlyError("A balance or descriptions alone give no number of rows. Add dimly.unlabelled(mask).")
+            raise DimlyError("A balance alone does not say how many rows there are. Add dimly.unlabelled(mask).")
         evidence = resolve_evidence(y, y.n_rows)
         for source in evidence.sources:
             if isinstance(source, Tunable) and source.parameter_grid():

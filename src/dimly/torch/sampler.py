@@ -49,7 +49,9 @@ class GroupSampler(Sampler[list[int]]):
     ) -> None:
         y, self.batch_size = as_supervision(y), whole_number("batch_size", batch_size, 1)
         if y.n_rows is None:
-            raise DimlyError("A balance or descriptions alone give no number of rows. Add dimly.unlabelled(mask).")
+            raise DimlyError(
+                "A balance or descriptions alone do not say how many rows there are. Add dimly.unlabelled(mask)."
+            )
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         self.world_size = (
             (torch.distributed.get_world_size() if is_distributed else 1)

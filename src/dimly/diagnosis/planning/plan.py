@@ -144,6 +144,8 @@ class Plan:
         if all(map(self.needs, self.options)):
             return f"Nothing can be forecast yet: that needs {needs}."
         also = f" Forecasting the other options needs {needs}." * bool(needs)
+        if self.budget < min(self.costs[name] for name in self.options if not self.needs(name)):
+            return f"The budget buys no row.{also}"
         if self.best is None:
             return f"Nothing is worth its price: no option is forecast to gain half a point of accuracy.{also}"
         parts = [

@@ -124,7 +124,8 @@ def describe_accuracy(
 
 def _describe_focus_class(acceptance: Acceptance, focus: int) -> str:
     """Return a sentence on the precision and recall of the class with index `focus`."""
-    line = acceptance.measured.by_class().iloc[focus]
+    # As objects, so that a class that is a whole number does not become a float.
+    line = acceptance.measured.by_class().astype(object).iloc[focus]
     precision, recall = (
         "unknown" if np.isnan(line[name]) else format_interval(line[f"{name}_lower"], line[f"{name}_upper"])
         for name in ("precision", "recall")

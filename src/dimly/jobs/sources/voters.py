@@ -320,7 +320,11 @@ class DescriptionsSpec(FileSpec):
     def lines(self, dataset: Dataset) -> list[tuple[str, str]]:
         """Return pairs of a class name, not yet renamed, and one line of its description."""
         if self.file is None:
-            return list(self.sentences.items())
+            return [
+                (name, line)
+                for name, lines in self.sentences.items()
+                for line in (lines if isinstance(lines, list) else [lines])
+            ]
         return list(_read_class_file(dataset, self, "description").itertuples(index=False, name=None))
 
     def build(self, dataset: Dataset) -> Supervision:
