@@ -158,3 +158,9 @@ def test_the_report_names_classes_that_voters_mix_and_copies_that_conflict():
     assert diagnosis.inseparable.to_numpy().tolist() == [["billing", "delivery", "sources"]]
     assert diagnosis.conflicting_duplicates.loc[0, "rows"] == [0, 1]
     assert "the very same words" in Path("out/report.html").read_text()
+
+
+def test_a_second_fit_in_one_process_finds_the_same_classes():
+    X = np.random.default_rng(0).normal(size=(300, 5))
+    first, *later = (WeakClustering("auto", model="linear").fit_predict(X).tolist() for _ in range(3))
+    assert later == [first, first]

@@ -49,10 +49,10 @@ class Clustering:
 
     @cached_property
     def communities(self) -> Communities:
-        """The Leiden communities of a sample of the rows, or of all rows where an adjacency matrix is given."""
+        """The Louvain communities of a sample of the rows, or of all rows where an adjacency matrix is given."""
         logger.info("Finding communities")
         points = self.learners(2).on_rows(self._sample).rows_for(self.recipe)
-        return Communities(points, self.settings.seed, self.settings.adjacency)
+        return Communities(points, self.settings.adjacency)
 
     def fit_with_free_sizes(self, evidence: Evidence, start: Array | None = None) -> FitState:
         """Fit a clustering whose cluster sizes are not given.

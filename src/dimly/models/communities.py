@@ -30,15 +30,15 @@ def dense_points(X: Matrix) -> Array:
 
 
 class Communities:
-    """Clusterings of some rows by the Leiden algorithm (Traag, Waltman and van Eck, 2019).
+    """Clusterings of some rows by the Louvain algorithm (Blondel, Guillaume, Lambiotte and Lefebvre, 2008).
 
     A clustering is an array with each row's cluster number. Identical rows share one node of the graph, since they
     would otherwise form a community by themselves.
     """
 
-    def __init__(self, X: Matrix, seed: int = 0, adjacency: Matrix = None) -> None:
+    def __init__(self, X: Matrix, adjacency: Matrix = None) -> None:
         """Build the nearest-neighbour graph of X, or use `adjacency`, in which case X may have no columns."""
-        self._seed, points = seed, dense_points(X)
+        points = dense_points(X)
         if adjacency is None:
             self._node_rows, self._node_of_row = distinct_rows(points, np.random.default_rng(0))
             adjacency = _neighbour_graph(points[self._node_rows])
@@ -48,14 +48,13 @@ class Communities:
 
     def at_resolution(self, resolution: float) -> Array:
         """Return each row's community at one resolution. A higher resolution gives smaller communities."""
-        from sknetwork.clustering import Leiden
+        # The same library's Leiden draws from C's global generator, so no seed would make it repeatable.
+        from sknetwork.clustering import Louvain
 
         if not self._graph.nnz:
             return self._node_of_row
-        leiden = Leiden(
-            resolution=resolution, random_state=self._seed % 2**31, return_probs=False, return_aggregate=False
-        )
-        return np.asarray(leiden.fit_predict(self._graph)[self._node_of_row])
+        louvain = Louvain(resolution=resolution, return_probs=False, return_aggregate=False)
+        return np.asarray(louvain.fit_predict(self._graph)[self._node_of_row])
 
     @cached_property
     def by_resolution(self) -> list[Array]:
