@@ -144,9 +144,9 @@ def played(folder, name, seed):
     return [(measure, name, float(value)) for measure, value in found]
 
 
-def with_a_round(sample, stakes, count, rng):
+def with_a_round(sample, sampling_priorities, count, rng):
     """Return the sample with one more round, drawn and recorded as on the page."""
-    design = adaptive_design(sample, count, stakes)
+    design = adaptive_design(sample, count, sampling_priorities)
     rows, chances = draw_rows(design.weights, count, rng)
     weights = {"least_weights": {0: design.least_interest}, "draw_weights": design.interest[rows]}
     return sample.followed_by(replace(Sample.of(rows, chances, sample.n_rows), **weights))

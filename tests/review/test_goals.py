@@ -40,7 +40,7 @@ def test_an_accuracy_is_certified_by_fresh_draws_on_frozen_labels(truth):
     while "frozen" not in page.look()["goal"]["sentence"]:
         page.answer(truth, 55)
     (frozen,) = page.session.checks().history.frozen
-    before = np.array(frozen.classes)[page.session.refitter.latest.standing.labels]
+    before = np.array(frozen.classes)[page.session.refitter.latest.snapshot.labels]
 
     # Rows that a person picks prove nothing, however many of them are right.
     for row in [row for row, one in enumerate(truth.values()) if one == before[row]][-30:]:
@@ -85,7 +85,7 @@ def test_labels_that_fail_are_never_certified_and_are_given_up(truth):
 def test_an_accepted_share_outlasts_a_worse_fit_but_not_a_correction(truth):
     (page := Reviewer()).call("keys", {"keys": {"goal": {"accept": 0.5, "at": 0.85}}})
     goal = until_told_to_stop(page, truth)
-    accepted = page.session.refitter.latest.standing.accepted
+    accepted = page.session.refitter.latest.snapshot.accepted
     assert goal["is_reached"] and page.look()["goal"] == goal
     Path("out/job.toml").write_text(Path("out/job.toml").read_text().replace("alpha = 0.1", "alpha = 1e6"))
     summary, rows = delivered()

@@ -166,7 +166,7 @@ def interleave(picked: Iterable[int], draws: Iterable[int], share: float) -> Ite
     """Yield picked and drawn rows mixed evenly, a `share` of them drawn. When one kind runs out, yield the other."""
     queues = iter(picked), iter(draws)
     for number in itertools.count():
-        turn = is_turn_to_draw(number, share)
-        if (row := next(itertools.chain(queues[turn], queues[not turn]), None)) is None:
+        is_draw = is_turn_to_draw(number, share)
+        if (row := next(itertools.chain(queues[is_draw], queues[not is_draw]), None)) is None:
             return
         yield row

@@ -200,7 +200,7 @@ class Diagnosis:
         return AccuracySnapshot.of(self._audit, self._label_acceptance, self.accepted, self._focus)
 
     @property
-    def stakes(self) -> SamplingPriorities:
+    def sampling_priorities(self) -> SamplingPriorities:
         """The information that decides each row's sampling probability in the next round of checks."""
         measured, k = self._label_acceptance.measured, self._focus
         focus = None if k is None else (measured.probabilities[:, k], measured.label_indices == k)
@@ -519,11 +519,13 @@ class Diagnosis:
         return self.judgement.as_html() + "".join(parts)
 
 
-def stakes_of(state: State, posterior: Array, diagnosis: Any = None) -> SamplingPriorities:
+def sampling_priorities_of(state: State, posterior: Array, diagnosis: Any = None) -> SamplingPriorities:
     """Return the `SamplingPriorities` that decide each row's sampling probability in the next round of checks.
 
     Without a single-label `diagnosis`, only the confidence of `posterior` is used.
     """
     return (
-        diagnosis.stakes if isinstance(diagnosis, Diagnosis) else SamplingPriorities(state.target.confidence(posterior))
+        diagnosis.sampling_priorities
+        if isinstance(diagnosis, Diagnosis)
+        else SamplingPriorities(state.target.confidence(posterior))
     )

@@ -48,8 +48,8 @@ class PartitionedLearner(LinearLearner):
     def __init__(self, moments: Moments, dtype: type, feature_map: Nystrom | None, checkpoint: Checkpoint) -> None:
         self.moments, self.dtype, self.feature_map, self.checkpoint = moments, dtype, feature_map, checkpoint
 
-    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
-        """Return a fitter with zero weights. `warm` and `noise` are ignored."""
+    def start(self, objective: Objective, warm: Fitter | None = None, initial_scores: Array | None = None) -> Fitter:
+        """Return a fitter with zero weights. `warm` and `initial_scores` are ignored."""
         return PartitionedFitter(self, objective, np.zeros((objective.n_classes, len(self.moments.mean) + 1)))
 
     def predictor(self, head: Linear) -> Predictor:
@@ -73,6 +73,7 @@ class PartitionedFitter(LinearFitter):
         return 0.5 / self.objective.n_classes
 
     def _intercept_drift(self, moments: Moments) -> None:
+        """Return None: a partitioned fit makes no correction of the intercepts for large groups."""
         return None
 
     def _on_step(self, weights: Array) -> None:

@@ -194,7 +194,7 @@ class PartitionedObjective(Objective):
 
     @property
     def has_ambiguous_rows(self) -> bool:
-        """Whether any partition has a row whose likelihood is not an exact label."""
+        """Whether any partition has a row with a weak label, such as a vote or a set of candidates."""
         return any(summary.has_ambiguous_rows for summary in self.summaries)
 
     @property

@@ -38,13 +38,13 @@ class SpanningPart:
     """One partition's part in a batch of groups that span partitions.
 
     `column` holds the group ids, or is None for the one group of all rows. `ids` are the groups that have members here,
-    and `people` is the membership of one row in each. `first_slots` and `width` place the members in the batch's padded
-    arrays, for a term that needs all its members in one place.
+    and `membership_weights` is the membership of one row in each. `first_slots` and `width` place the members in the
+    batch's padded arrays, for a term that needs all its members in one place.
     """
 
     column: str | None
     ids: Any
-    people: Array
+    membership_weights: Array
     conditioned: bool
     first_slots: Array | None = None
     width: int | None = None
@@ -114,7 +114,7 @@ class Partition:
                 if share.column is None
                 else groups[share.column].select_by_id(share.ids, "").membership
             )
-            membership = sparse.csr_array(sparse.csr_array(membership).multiply(share.people[:, None]))
+            membership = sparse.csr_array(sparse.csr_array(membership).multiply(share.membership_weights[:, None]))
             rows, membership.indices = np.unique(membership.indices, return_inverse=True)
             self.shares[batch] = rows, PaddedGroups(membership, share.first_slots, share.width)
         self._objective: Objective | None = None

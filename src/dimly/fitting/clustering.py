@@ -156,7 +156,7 @@ def _best_restart(
             start_scores = np.eye(n_clusters)[:, pairwise_distances_argmin(X[:], centres)]
         else:
             start_scores = 0.05 * rng.normal(size=(n_clusters, n_rows))
-        return learner.start(objective.at_temperature(schedule[0]), noise=start_scores)
+        return learner.start(objective.at_temperature(schedule[0]), initial_scores=start_scores)
 
     is_large = n_rows * n_clusters >= THREADED_CELLS
     # Under fixed shares the clusters form at the first temperature, so only the best starts need go on.

@@ -15,7 +15,7 @@ from dimly.checking.events import Round, Sheet, digest_of
 from dimly.checking.history import History
 from dimly.checking.rows import normalise_cell
 from dimly.diagnosis.active_learning import pick_rows, reasons_for_picking
-from dimly.diagnosis.diagnosis import stakes_of
+from dimly.diagnosis.diagnosis import sampling_priorities_of
 from dimly.errors import DimlyError, shell_join
 from dimly.estimators.base import training_table
 from dimly.files.writing import csv_bytes
@@ -70,7 +70,7 @@ class NextSheet:
         )
         table = training_table(inputs.X, evidence.n_rows)
         encoded = state.encoder.transform_for_training(table) if diagnosis is None else diagnosis.encoded
-        self.stakes = stakes_of(state, state.posterior, diagnosis)
+        self.sampling_priorities = sampling_priorities_of(state, state.posterior, diagnosis)
         self.evidence = with_descriptions(evidence, state.encoder, encoded)
         n_skipped = sum(not label for label in inputs.checks.labels.values())
         self.picked = pick_rows(state, state.posterior, self.evidence, encoded, SHEET_ROWS + n_skipped).tolist()
@@ -92,7 +92,7 @@ class NextSheet:
         )
         picked = [row for row in self.picked if is_open[row]]
         if (count := max(round(share * SHEET_ROWS), SHEET_ROWS - len(picked)) - len(draws)) > 0:
-            design = adaptive_design(sample, count, self.stakes, inputs.dataset.batch)
+            design = adaptive_design(sample, count, self.sampling_priorities, inputs.dataset.batch)
             draws |= checks.draw(design, count, "sheet", inputs.job.seed)
         asked = interleave((row for row in picked if row not in draws), draws, share)
         rows, state = np.array(list(islice(asked, SHEET_ROWS)), dtype=int), self.state

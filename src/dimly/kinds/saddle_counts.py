@@ -133,11 +133,11 @@ class SaddleCounts(Term):
         """
         if not members.is_local or members.tilt_share is not None or not self.gauge.any():
             return
-        p, people = members.probabilities.transpose(1, 0, 2), members.weights[:, None]
+        p, membership_weights = members.probabilities.transpose(1, 0, 2), members.weights[:, None]
         with np.errstate(all="ignore"):
             counts, factors = (array[:, None].astype(p.dtype) for array in (self.counts, np.exp(self.full_tilt)))
             for _ in range(_SCALING_STEPS):
-                factors = counts / ((people / (factors @ p)) @ p.transpose(0, 2, 1))
+                factors = counts / ((membership_weights / (factors @ p)) @ p.transpose(0, 2, 1))
             tilt = np.where(self.free, np.log(factors[:, 0]), 0)
         self.tilt = np.where(((self.gauge > 0) & np.isfinite(tilt).all(axis=1))[:, None], tilt, self.tilt)
 

@@ -138,11 +138,11 @@ class Learner(ABC):
         return penalty
 
     @abstractmethod
-    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+    def start(self, objective: Objective, warm: Fitter | None = None, initial_scores: Array | None = None) -> Fitter:
         """Return a new fitter for the objective.
 
-        The fitter starts from the parameters of `warm`, an earlier fitter of this learner, or else near the initial
-        scores `noise`. With neither, it starts from scratch.
+        The fitter starts from the parameters of `warm`, an earlier fitter of this learner, or else near
+        `initial_scores`. With neither, it starts from scratch.
         """
 
     def approximation(self, width: int) -> "Learner":

@@ -93,7 +93,7 @@ class Communities:
         return max(merged, key=self.modularity)
 
     def _merge_clusters(self, labels: Array, n_clusters: int, by_pair: bool) -> Array:
-        """Merge the two most strongly linked clusters repeatedly, until `n_clusters` remain.
+        """Return new labels, after merging the two most strongly linked clusters until `n_clusters` remain.
 
         With `by_pair`, the links between two clusters are measured relative to the product of their total degrees.
         Otherwise they are measured as a share of each cluster's links.

@@ -32,12 +32,12 @@ class LaplacianLearner(Learner):
         """Return a penalty that is inversely proportional to the graph's mean degree."""
         return 0.25 / (float(self.laplacian.diagonal().mean()) or 1.0)
 
-    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+    def start(self, objective: Objective, warm: Fitter | None = None, initial_scores: Array | None = None) -> Fitter:
         """Return a fitter that starts from the scores of `warm`, or otherwise from a fit of the graph model."""
         if warm is not None:
             return LaplacianFitter(self, objective, warm.scores())
         # Information spreads slowly from row to row; the graph model carries it everywhere at once.
-        guide = self.graph.start(objective, noise=noise)
+        guide = self.graph.start(objective, initial_scores=initial_scores)
         guide.fit(self.graph.default_penalty(), StoppingRule(200, 1e-6))
         return LaplacianFitter(self, objective, guide.scores())
 

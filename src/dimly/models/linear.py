@@ -45,8 +45,8 @@ class LinearLearner(Learner):
         """Return a tenth of the features' total variance."""
         return 0.1 * self.moments.total_variance
 
-    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
-        """Return a fitter with the weights of `warm`, weights that roughly give the scores `noise`, or zeros."""
+    def start(self, objective: Objective, warm: Fitter | None = None, initial_scores: Array | None = None) -> Fitter:
+        """Return a fitter with the weights of `warm`, weights that roughly give `initial_scores`, or zeros."""
         n_columns = self.X.shape[1]
         limits.check(
             "Columns times classes", n_columns * objective.n_classes, limits.COLUMNS_TIMES_CLASSES, "Drop columns."
@@ -56,10 +56,10 @@ class LinearLearner(Learner):
         weights = np.zeros((objective.n_classes, n_columns + 1), dtype=dtype)
         if isinstance(warm, LinearFitter):
             weights = warm.weights
-        elif noise is not None:
-            centred = noise - noise.mean(axis=1, keepdims=True)
+        elif initial_scores is not None:
+            centred = initial_scores - initial_scores.mean(axis=1, keepdims=True)
             weights[:, :-1] = (self.X[:].T @ centred.T).T
-            weights *= noise.std() / max(as_linear(weights, self.moments).scores(self.X[:]).std(), 1e-30)
+            weights *= initial_scores.std() / max(as_linear(weights, self.moments).scores(self.X[:]).std(), 1e-30)
         return LinearFitter(self, objective, weights)
 
     def resume(self, objective: Objective, last: Predictor, X: Matrix) -> Fitter:

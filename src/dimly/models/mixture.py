@@ -71,12 +71,12 @@ class MixtureLearner(Learner):
         """Return a hundredth of the columns' mean variance."""
         return 0.01 * self.variance
 
-    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
-        """Return a fitter whose responsibilities come from `warm`, from the argmax of `noise`, or from a linear fit."""
+    def start(self, objective: Objective, warm: Fitter | None = None, initial_scores: Array | None = None) -> Fitter:
+        """Return a fitter whose responsibilities come from `warm`, else `initial_scores`, else a linear fit."""
         if isinstance(warm, MixtureFitter):
             return MixtureFitter(self, objective, warm.responsibilities)
-        if noise is not None:
-            return MixtureFitter(self, objective, np.eye(len(noise))[:, noise.argmax(axis=0)])
+        if initial_scores is not None:
+            return MixtureFitter(self, objective, np.eye(len(initial_scores))[:, initial_scores.argmax(axis=0)])
         guide = self.guide.start(objective)
         guide.fit(self.guide.default_penalty(), StoppingRule(200, 1e-6))
         return MixtureFitter(self, objective, _e_step(objective, guide.scores())[1])

@@ -122,7 +122,7 @@ class BlockedRows:
         )
 
     def _stored_loss_and_gradient(self, objective: Objective, model: Linear) -> tuple[float, Array, Array]:
-        """Return the loss and its two gradients for a model on the columns as they are stored, without scaling."""
+        """Return the loss and its gradients by coefficients and by intercepts, for a model on the unscaled columns."""
         coefficients = model.coefficients.astype(self.dtype, copy=False)
         intercept = model.intercept.astype(self.dtype)
         if not objective.blocks:

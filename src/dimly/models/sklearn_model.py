@@ -155,7 +155,7 @@ class SklearnLearner(Learner):
         """Return the placeholder penalty, whatever `alpha` is."""
         return self.penalty_path()
 
-    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
+    def start(self, objective: Objective, warm: Fitter | None = None, initial_scores: Array | None = None) -> Fitter:
         """Return a fitter whose first scores come from the linear guide, or are zero if the objective is convex."""
         scores = np.zeros((objective.n_classes, objective.n_rows))
         if not objective.is_convex:
@@ -207,6 +207,7 @@ class SklearnFitter(Fitter):
         return np.asarray(np.maximum(softmax(self._current_scores) * self.objective.masses[0] - gradient, 0).round(6))
 
     def _out_of_fold(self, trainer: _Trainer) -> Array:
+        """Return the trainer's out-of-fold scores, after fitting it to the current targets."""
         return trainer.out_of_fold(self._targets, self.objective.evidence.classes, self.learner.fold)
 
     def _calibrated_blend(self, *scores: Array) -> Array:

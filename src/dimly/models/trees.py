@@ -106,8 +106,8 @@ class TreeLearner(Learner):
         """Return the L2 penalty on the leaves, which does not depend on the number of rounds."""
         return self.alpha
 
-    def start(self, objective: Objective, warm: Fitter | None = None, noise: Array | None = None) -> Fitter:
-        """Return a fitter with no trees yet. `warm` and `noise` are ignored."""
+    def start(self, objective: Objective, warm: Fitter | None = None, initial_scores: Array | None = None) -> Fitter:
+        """Return a fitter with no trees yet. `warm` and `initial_scores` are ignored."""
         return TreeFitter(self, objective)
 
 

@@ -38,7 +38,7 @@ from dimly.project.names import MODEL
 
 
 @contextmanager
-def adding_batch(turn: CommandContext, job: Job, data: Path, votes: Sequence[Path], reading: Job) -> Iterator[Job]:
+def adding_batch(context: CommandContext, job: Job, data: Path, votes: Sequence[Path], reading: Job) -> Iterator[Job]:
     """Store a file's new rows and their votes as a batch, and yield the job with that batch added.
 
     If the block fails before it has published that job, the batch is removed again. `reading` holds the options for
@@ -48,29 +48,29 @@ def adding_batch(turn: CommandContext, job: Job, data: Path, votes: Sequence[Pat
     if not job.data or job.is_partitioned:
         fix = f"Put the file into {job.data}, and run" if job.data else "Add a file of votes with --votes FILE to"
         raise DimlyError(
-            f"The rows of {turn.path} come from no single table. {fix}: dimly update {shell_join(turn.path)}"
+            f"The rows of {context.path} come from no single table. {fix}: dimly update {shell_join(context.path)}"
         )
     if data.resolve() == Path(job.data).resolve():
         raise DimlyError(
-            f"{data} is the job's own table. To fit it as it is now, run: dimly update {shell_join(turn.path)}"
+            f"{data} is the job's own table. To fit it as it is now, run: dimly update {shell_join(context.path)}"
         )
     # The run that follows reads the inputs again, and raises their warnings then.
     with warnings.catch_warnings(action="ignore"):
-        inputs = turn.folder.read_inputs(job)
-    table, batch_drift = _read_batch(turn, inputs, data, reading)
-    turn.listener.batch_read(table, len(inputs.rows), batch_drift)
-    path = _new_batch_path(turn.path / BATCHES, data)
+        inputs = context.folder.read_inputs(job)
+    table, batch_drift = _read_batch(context, inputs, data, reading)
+    context.listener.batch_read(table, len(inputs.rows), batch_drift)
+    path = _new_batch_path(context.path / BATCHES, data)
     # Name the id columns explicitly, so that a column that was only detected as the id stays the id.
     job = job.with_keys(id=inputs.dataset.ids, batches=[*job.batches, str(path)])
     job = job.with_keys(measured_from=len(job.batches)) if batch_drift is not None and batch_drift.shifted else job
     try:
         with atomic_write(path) as temporary:
             pyarrow.parquet.write_table(batch_content(inputs, table), temporary)
-        if (turn.path / MODEL).exists():
-            shutil.copyfile(turn.path / MODEL, _earlier_model_path(path))
+        if (context.path / MODEL).exists():
+            shutil.copyfile(context.path / MODEL, _earlier_model_path(path))
         yield job.with_keys(source=[*job.source, *_store_votes(job, inputs, votes, path.with_suffix(""))])
     except BaseException:
-        if path.name.encode() not in turn.folder.job_text():
+        if path.name.encode() not in context.folder.job_text():
             _remove_batch(path)
         raise
     for older in path.parent.glob("*.dimly"):
@@ -78,12 +78,12 @@ def adding_batch(turn: CommandContext, job: Job, data: Path, votes: Sequence[Pat
             older.unlink()
 
 
-def _read_batch(turn: CommandContext, inputs: Inputs, data: Path, reading: Job) -> tuple[Table, Drift | None]:
+def _read_batch(context: CommandContext, inputs: Inputs, data: Path, reading: Job) -> tuple[Table, Drift | None]:
     """Return the file's rows that the job does not have yet, and their drift from the saved model's training rows.
 
     The drift is None if there is no saved model, or if its features are not all in the file.
     """
-    job, model = inputs.job, load(turn.path / MODEL) if (turn.path / MODEL).exists() else None
+    job, model = inputs.job, load(context.path / MODEL) if (context.path / MODEL).exists() else None
     job = job.with_keys(read=job.read.model_copy(update=reading.read.as_table()), where=job.where | reading.where)
     table = job.load_table(str(data)).with_case_of(inputs.dataset.table.names)
     table = unseen_rows(inputs, replace(table, conventions=dict(inputs.dataset.table.conventions)))

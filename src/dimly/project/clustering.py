@@ -58,10 +58,10 @@ class ClusterRun:
     """
 
     def __init__(
-        self, turn: CommandContext, job: Job, n_clusters: int | str, balance: Any, naming: NamingOptions | None
+        self, context: CommandContext, job: Job, n_clusters: int | str, balance: Any, naming: NamingOptions | None
     ) -> None:
-        turn.check_not_overwritten(job)
-        self.turn, self.job, self.naming, self.record = turn, job, naming, Record(turn.path / RECORD)
+        context.check_not_overwritten(job)
+        self.context, self.job, self.naming, self.record = context, job, naming, Record(context.path / RECORD)
         self._file_stamps = {path: file_fingerprint(path) for path in job.input_paths}
         with recorded_warnings() as warnings_so_far:
             self.dataset = dataset = Dataset(job, history=self.record.read())
@@ -69,7 +69,7 @@ class ClusterRun:
             self.X, self.kinds = build_features(dataset)
             if self.X is None:
                 raise DimlyError(f"{job.data} has no feature to cluster by. Ignore fewer columns.")
-            turn.listener.table_read(dataset, self.kinds, None)
+            context.listener.table_read(dataset, self.kinds, None)
             texts = {name: dataset.table.text(name) for name, kind in self.kinds.items() if kind == "text"}
             if naming and (unusable := [name for name in naming.columns if name not in texts]):
                 raise DimlyError(
@@ -106,28 +106,28 @@ class ClusterRun:
         The folder's job and record are kept for the next fit. If the language model failed, its error is raised after
         the results are written.
         """
-        turn, diagnosis, naming_error = self.turn, self.diagnosis, None
+        context, diagnosis, naming_error = self.context, self.diagnosis, None
         if self.naming is not None and isinstance(llm := self.naming.llm, ChatModel):
-            turn.listener.note(self.quote(self.naming).columns_sentence)
+            context.listener.note(self.quote(self.naming).columns_sentence)
             naming_error = self._apply_names(namer := self._namer(llm), namer.ask(llm, self.naming.budget))
-        with turn.publishing() as (stage, take_lock):
+        with context.publishing() as (stage, take_lock):
             take_lock()
             path = self._classes_path()
             if "text" in self.kinds.values():
                 advice = f"Next: edit {path}. Rename, add or delete classes. To merge two, give them the same name."
                 diagnosis.judgement = replace(diagnosis.judgement, advice=[advice])
             write_report(diagnosis, stage / REPORT, title=self.dataset.table.path.name)
-            stage_outdated_estimates(turn.path, None, stage)
+            stage_outdated_estimates(context.path, None, stage)
             summary = write_fit(self.model, self.dataset, self.X, self.kinds, stage, np.zeros(len(self.X), dtype=bool))
             summary |= diagnosis.judgement.summary() | {
                 "warnings": self._warnings,
                 "cluster_sizes": diagnosis.clusters["rows"].tolist(),
                 "next_command": self._next_command(path),
-                "inputs": input_fingerprints(turn.path, None, self._file_stamps, self.record.read()),
+                "inputs": input_fingerprints(context.path, None, self._file_stamps, self.record.read()),
             }
             result = Result(self.model, diagnosis, summary, [*write_summary(summary, stage), path.name])
             self._write_classes(path)
-        turn.listener.finished(result)
+        context.listener.finished(result)
         if naming_error is not None:
             raise naming_error
         return result
@@ -144,7 +144,7 @@ class ClusterRun:
         )
         self.diagnosis.classes = classes.assign(**{"class": make_names_unique(names), "description": descriptions})
         assert self.naming is not None
-        self.turn.listener.note(f"Naming the classes took {self.naming.budget}.")
+        self.context.listener.note(f"Naming the classes took {self.naming.budget}.")
         fallback_note = (
             f"{format_count(replies.count(None), 'class name')} came from phrases instead. No reply is lost."
         )
@@ -156,8 +156,8 @@ class ClusterRun:
 
     def _classes_path(self) -> Path:
         """Return the path of `classes.csv`, or a numbered alternative if that file was edited or is a job's input."""
-        history, folder = self.record.read(), self.turn.path
-        in_use = [path.resolve() for path in (self.turn.job.input_paths if self.turn.job else ())]
+        history, folder = self.record.read(), self.context.path
+        in_use = [path.resolve() for path in (self.context.job.input_paths if self.context.job else ())]
 
         def is_free(path: Path) -> bool:
             """Return whether the file can be written without losing the user's edits."""
@@ -205,5 +205,5 @@ class ClusterRun:
             for word in (f"--{name}", value)
         ]
         flags += ["--embed-model", job.model.embed] if isinstance(job.model.embed, str) else ["--embed"]
-        command = shell_join("dimly", "fit", job.data, "--describe", classes, *flags, "--out", self.turn.path)
+        command = shell_join("dimly", "fit", job.data, "--describe", classes, *flags, "--out", self.context.path)
         return command if "text" in self.kinds.values() else None

@@ -37,29 +37,29 @@ def voter_list(inputs: Inputs) -> Any:
     return table.assign(cost_of_1000=1000 * pd.Series(costs, dtype=float))
 
 
-def compare(turn: CommandContext, a: str, b: str) -> Comparison:
+def compare(context: CommandContext, a: str, b: str) -> Comparison:
     """Compare two voters, record the comparison, write `comparison.json`, and return the comparison.
 
     While it is unsettled, the sheet is replaced by one of rows where the voters disagree.
     """
-    inputs = turn.folder.read_inputs(turn.require_job())
-    with turn.folder.changing():
-        with turn.folder.appending(inputs) as checks:
+    inputs = context.folder.read_inputs(context.require_job())
+    with context.folder.changing():
+        with context.folder.appending(inputs) as checks:
             comparison, design = compare_voters(inputs, checks, inputs.source_evidence(checks.history), a, b)
             checks.history.add(Compared([str(a), str(b)], time.time()))
             is_needed = design is not None and not sheet_has_unrecorded_work(inputs, checks)
             sheet = comparison_sheet(inputs, checks, design) if design is not None and is_needed else None
-        write_durably(turn.path / COMPARISON, comparison_json(comparison))
-        replace_sheet(turn.folder, inputs, sheet)
+        write_durably(context.path / COMPARISON, comparison_json(comparison))
+        replace_sheet(context.folder, inputs, sheet)
     differences = comparison.by_class.head(_SHOWN_DISAGREEMENTS)
     cells = content_cells(inputs, rows := differences["example"].to_numpy(dtype=int))
     examples = next(iter(cells.values()), [f"row {' / '.join(inputs.rows.id_cells(row))}" for row in rows])
     costs = voter_list(inputs)["cost_of_1000"][[comparison.a, comparison.b]].dropna()
-    turn.listener.compared(comparison, differences.assign(example=examples), costs.to_dict())
+    context.listener.compared(comparison, differences.assign(example=examples), costs.to_dict())
     return comparison
 
 
-def close_comparison(turn: CommandContext) -> None:
+def close_comparison(context: CommandContext) -> None:
     """Record the end of the open comparison, so that checks are drawn from all rows again."""
-    with turn.folder.appending(turn.folder.read_inputs(turn.require_job())) as checks:
+    with context.folder.appending(context.folder.read_inputs(context.require_job())) as checks:
         checks.history.add(Compared([], time.time()))

@@ -73,14 +73,14 @@ class EstimateResult(NamedTuple):
     sentence: str
 
 
-def estimate(turn: CommandContext, question: EstimateOptions) -> Any:
+def estimate(context: CommandContext, question: EstimateOptions) -> Any:
     """Compute the requested estimates from the folder's saved model, write their files, and return their table."""
-    inputs = turn.folder.read_inputs(turn.require_job())
+    inputs = context.folder.read_inputs(context.require_job())
     table, model = inputs.dataset.table, inputs.job.make_classifier()
     if inputs.job.model.multi_label:
-        raise DimlyError(f"{turn.path} has several labels a row, and an estimate needs one class a row.")
+        raise DimlyError(f"{context.path} has several labels a row, and an estimate needs one class a row.")
     _check_columns(inputs, question)
-    model.state_ = load(turn.path / MODEL).state_
+    model.state_ = load(context.path / MODEL).state_
     with locating_errors(table):
         diagnosis = diagnose(model, inputs.X, inputs.y, **inputs.job.diagnosis_options)
         compute = (
@@ -92,13 +92,13 @@ def estimate(turn: CommandContext, question: EstimateOptions) -> Any:
         )
         answer = compute(diagnosis, table, question)
     page = estimates_page(table.path.name, answer.parts, diagnosis.methods_with(answer.sentence))
-    with turn.folder.changing(), staged_folder(turn.path, [*ESTIMATES, METHODS, CHECKS]) as stage:
+    with context.folder.changing(), staged_folder(context.path, [*ESTIMATES, METHODS, CHECKS]) as stage:
         write_table(answer.table, stage / ESTIMATES[0])
         (stage / ESTIMATES[1]).write_text(page, "utf-8", "replace")
         write_methods(diagnosis, inputs.dataset, stage, answer.sentence)
         with inputs.record.appending() as history:
             history.add(Estimated(inputs.digest(inputs.checks.history), answer.sentence, time.time()))
-    turn.listener.estimated(answer.parts)
+    context.listener.estimated(answer.parts)
     return answer.table
 
 

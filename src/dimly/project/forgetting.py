@@ -46,7 +46,7 @@ from dimly.project.stored_rows import erase_rows, erase_votes, read_batch, rows_
 Cells = dict[str, str | None]
 
 
-def forget(turn: CommandContext, job: Job, id_source: Any) -> None:
+def forget(context: CommandContext, job: Job, id_source: Any) -> None:
     """Erase the rows with the given ids from a project folder, and remove all of its results.
 
     `id_source` is a file, data frame or list of ids. Nothing is changed unless the job works without those rows. They
@@ -55,44 +55,44 @@ def forget(turn: CommandContext, job: Job, id_source: Any) -> None:
     record's CSV copies.
     """
     if job.is_partitioned:
-        _forget_parquet_rows(turn, job, id_source)
+        _forget_parquet_rows(context, job, id_source)
         return
     with warnings.catch_warnings(action="ignore"):
-        inputs = turn.folder.read_inputs(job)
+        inputs = context.folder.read_inputs(job)
     id_columns = inputs.dataset.ids
     if not id_columns or inputs.dataset.people is not None:
         raise DimlyError(
-            f"The rows of {turn.path} have no ids to forget them by. Give the table a column of ids, and first run: "
-            f"dimly fit --job {shell_join(turn.folder.job_file)} --id COL --out {shell_join(turn.path)}"
+            f"The rows of {context.path} have no ids to forget them by. Give the table a column of ids, and first run: "
+            f"dimly fit --job {shell_join(context.folder.job_file)} --id COL --out {shell_join(context.path)}"
         )
     ids = read_ids(id_source, id_columns)
     _check_ids(ids, inputs)
-    with turn.folder.changing():
+    with context.folder.changing():
         # Before erasing anything, make sure that the job works without the rows and that every file can be read.
         with warnings.catch_warnings(action="ignore"):
-            Inputs(job, turn.path, forgetting=Forgotten(id_columns, ids, []))
-        for path in _files_of_answers(turn.path):
+            Inputs(job, context.path, forgetting=Forgotten(id_columns, ids, []))
+        for path in _files_of_answers(context.path):
             AnswerFile(path, inputs.rows.columns)
-        with turn.folder.appending(inputs) as checks:
+        with context.folder.appending(inputs) as checks:
             inputs.import_into(checks)
-        class_files, votes_to_buy = _class_files(turn.path, checks.history), _files_of_rows_to_vote_on(turn.path)
+        class_files, votes_to_buy = _class_files(context.path, checks.history), _files_of_rows_to_vote_on(context.path)
         erasure, known_cells = _plan_erasure(inputs, checks, ids)
-        erase_vectors(_embedded_contents(inputs, ids, known_cells), _encoder_names(turn.path))
-        was_changed = sheet_was_changed(turn.path, checks.history)
-        _remove_results(turn.path)
+        erase_vectors(_embedded_contents(inputs, ids, known_cells), _encoder_names(context.path))
+        was_changed = sheet_was_changed(context.path, checks.history)
+        _remove_results(context.path)
         _erase_from_batches(inputs, ids)
-        _erase_from_requests(turn.path, erasure)
+        _erase_from_requests(context.path, erasure)
         _erase_from_rows_to_vote_on(votes_to_buy, id_columns, ids)
         _erase_examples_of_classes(class_files)
         if was_changed:
-            move_to_backup(turn.path / SHEET)
-        for path in (turn.path / SHEET, turn.path / ANSWERS):
+            move_to_backup(context.path / SHEET)
+        for path in (context.path / SHEET, context.path / ANSWERS):
             path.unlink(missing_ok=True)
-        for path in _files_of_answers(turn.path):
+        for path in _files_of_answers(context.path):
             _erase_from_answers(AnswerFile(path, inputs.rows.columns), inputs, erasure.forgotten)
         events = [erasure.forgotten, *erasure.applied_to(checks.history)]
         inputs.record.rewrite(History(events).events)
-    turn.listener.note(f"{turn.path} holds nothing more of {len(ids):,} id(s). Your own files are not changed.")
+    context.listener.note(f"{context.path} holds nothing more of {len(ids):,} id(s). Your own files are not changed.")
 
 
 def _check_ids(ids: list[str], inputs: Inputs) -> None:
@@ -275,20 +275,20 @@ def _erase_from_answers(file: AnswerFile, inputs: Inputs, forgotten: Forgotten) 
         _rewrite_csv(file.table.take(np.flatnonzero(~is_forgotten)))
 
 
-def _forget_parquet_rows(turn: CommandContext, job: Job, id_source: Any) -> None:
+def _forget_parquet_rows(context: CommandContext, job: Job, id_source: Any) -> None:
     """Forget rows of a job on Parquet files: record their ids, and erase their embeddings and all results.
 
     For such a job, dimly stores nothing else about the rows.
     """
     if not job.id:
-        raise DimlyError(f"The rows of {turn.path} have no ids to forget them by. Fit them with --id COL first.")
+        raise DimlyError(f"The rows of {context.path} have no ids to forget them by. Fit them with --id COL first.")
     forgotten = Forgotten(job.id, read_ids(id_source, job.id), [])
-    with turn.folder.changing():
+    with context.folder.changing():
         if job.model.embed:
             from dimly.jobs.parquet_folder import texts_of_rows
 
-            erase_vectors(texts_of_rows(job, forgotten), _encoder_names(turn.path))
-        with Record(turn.path / RECORD).appending() as history:
+            erase_vectors(texts_of_rows(job, forgotten), _encoder_names(context.path))
+        with Record(context.path / RECORD).appending() as history:
             history.add(forgotten)
-        _remove_results(turn.path)
-        shutil.rmtree(turn.path / PARQUET_PREDICTIONS, ignore_errors=True)
+        _remove_results(context.path)
+        shutil.rmtree(context.path / PARQUET_PREDICTIONS, ignore_errors=True)

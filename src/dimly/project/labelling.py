@@ -57,22 +57,28 @@ class Labeller:
     """
 
     def __init__(
-        self, turn: CommandContext, job: Job, request: LabelRequest, budget: Budget, max_tokens: int, pilot: int | None
+        self,
+        context: CommandContext,
+        job: Job,
+        request: LabelRequest,
+        budget: Budget,
+        max_tokens: int,
+        pilot: int | None,
     ) -> None:
-        self.turn, self.budget, self.max_tokens = turn, budget, max_tokens
+        self.context, self.budget, self.max_tokens = context, budget, max_tokens
         self._stopped: Stopped | None = None
         self._why_useless = ""
-        turn.check_not_overwritten(job)
+        context.check_not_overwritten(job)
         self.job, descriptions = with_described_classes(job)
-        self.inputs = inputs = turn.folder.read_inputs(self.job, may_lack_labels=True)
+        self.inputs = inputs = context.folder.read_inputs(self.job, may_lack_labels=True)
         self.job.make_classifier()
         warn_of_leaks(inputs.X, inputs.classes(history := inputs.checks.history))
-        turn.listener.table_read(
+        context.listener.table_read(
             inputs.dataset, inputs.kinds, inputs.job_sources if inputs.job_sources.sources else None
         )
         self.asking = PromptedModel.of(inputs, request, descriptions)
         self._pilot = None if pilot is None else self.asking.pilot_questions(pilot)
-        self._batch_replies = batch_replies(history, self.asking.voter, inputs.dataset, turn.path)
+        self._batch_replies = batch_replies(history, self.asking.voter, inputs.dataset, context.path)
         history.add(*self._batch_replies)
         self._voter_events = self.asking.naming_events(request.name)
         if budget.price is not None:
@@ -81,11 +87,11 @@ class Labeller:
         if n_earlier_replies and not history.replies[self.asking.voter.id] and request.name is None:
             warn(
                 f"The model, prompt, columns or classes have changed, so the {n_earlier_replies:,} replies in "
-                f"{turn.path} cannot be reused."
+                f"{context.path} cannot be reused."
             )
         if not n_earlier_replies and pilot is None and not has_exact_label(inputs.y, len(inputs.rows)).any():
-            turn.listener.note(
-                _PILOT_ADVICE.format(shell_join(turn.path)) + (_DESCRIPTIONS_ADVICE if not job.model.embed else "")
+            context.listener.note(
+                _PILOT_ADVICE.format(shell_join(context.path)) + (_DESCRIPTIONS_ADVICE if not job.model.embed else "")
             )
 
     def _unanswered_questions(self) -> list[int]:
@@ -108,7 +114,7 @@ class Labeller:
 
         If a limit on requests or cost excludes some rows, those that are written are a random sample.
         """
-        voter, questions, budget, folder = self.asking.voter, self.asking.questions, self.budget, self.turn.path
+        voter, questions, budget, folder = self.asking.voter, self.asking.questions, self.budget, self.context.path
         numbers = np.random.default_rng(self.job.seed).permutation(self._unanswered_questions())
         numbers = numbers[: budget.max_requests]
         costs = np.cumsum(
@@ -128,7 +134,7 @@ class Labeller:
 
     def _record_paid_replies(self, *events: Event) -> None:
         """Add replies from other folders and batch results, the voter's name and price, and `events` to the record."""
-        with warnings.catch_warnings(action="ignore"), self.turn.folder.appending(self.inputs) as checks:
+        with warnings.catch_warnings(action="ignore"), self.context.folder.appending(self.inputs) as checks:
             self.inputs.import_other_records(checks)
             checks.history.add(*self._batch_replies, *self._voter_events, *events)
 
@@ -146,7 +152,7 @@ class Labeller:
             # Build the encoder now, so that any error comes before a paid request.
             encoder_for(model, X)
         if isinstance(llm, ChatModel) and llm.client:
-            self.turn.listener.note(self._quote([], f"at {llm.host}").columns_sentence)
+            self.context.listener.note(self._quote([], f"at {llm.host}").columns_sentence)
         self._record_paid_replies()
         asker = Asker(llm, voter, self.asking.questions, self.budget, inputs.record, inputs.renamed(voter.classes))
         loop = LabellingLoop(asker, model, X, inputs.job_sources, list(asker.classes), agreement)
@@ -159,8 +165,8 @@ class Labeller:
             else:
                 loop.run()
         except KeyboardInterrupt:
-            self.turn.listener.note(
-                f"The replies so far are kept in {self.turn.path}. Run the same command to continue."
+            self.context.listener.note(
+                f"The replies so far are kept in {self.context.path}. Run the same command to continue."
             )
             raise
         self._stopped = asker.stopped
@@ -172,16 +178,16 @@ class Labeller:
         if self._pilot is not None or self._why_useless:
             return self._publish_as_votes(asker)
         self._labelling = Labelling.of(loop, agreement)
-        result = running.run(self.turn, self.job, self._labelling_events, quiet=True)
+        result = running.run(self.context, self.job, self._labelling_events, quiet=True)
         result.labelling = self._labelling
         return result
 
     def _publish_as_votes(self, asker: Asker) -> Result:
         """Fit and publish the job with the replies as one more voter, without claiming any agreement with the model."""
         asker.check_has_answers()
-        result = running.run(self.turn, self.job, quiet=True)
+        result = running.run(self.context, self.job, quiet=True)
         if self._pilot is not None:
-            self.turn.listener.note(self._describe_pilot(asker, result))
+            self.context.listener.note(self._describe_pilot(asker, result))
         return result
 
     def _describe_pilot(self, asker: Asker, result: Result) -> str:

@@ -23,22 +23,22 @@ from dimly.project.status import input_fingerprints
 from dimly.report.page import write_report
 
 
-def run(turn: CommandContext, job: Job, scheduler: str | None = None, checkpoint: Path | None = None) -> Result:
+def run(context: CommandContext, job: Job, scheduler: str | None = None, checkpoint: Path | None = None) -> Result:
     """Fit a job on a Dask cluster, write each file's predictions, diagnose on a sample, and publish the results.
 
     If the predictions or the diagnosis fail, the fitted model is still published, with a warning.
     """
-    turn.check_not_overwritten(job)
+    context.check_not_overwritten(job)
     if job.accuracy or job.focus is not None:
         raise DimlyError("--accuracy and --focus need checks, and a folder of Parquet files has none. Leave them out.")
     if job.by:
         raise DimlyError("--by needs the rows in one file. Leave it out, and group the folder's predictions yourself.")
-    data, history = str(job.data), Record(turn.path / RECORD).read()
+    data, history = str(job.data), Record(context.path / RECORD).read()
     file_stamps = {path: file_fingerprint(path) for path in job.input_paths}
-    with recorded_warnings() as warnings_so_far, turn.publishing() as (stage, take_lock):
+    with recorded_warnings() as warnings_so_far, context.publishing() as (stage, take_lock):
         arguments = fit_arguments(job, history.of(Forgotten))
         result = Result(model := cast(WeakClassifier, job.make_classifier(may_tune=True)))
-        turn.listener.parquet_read(data, arguments["read"])
+        context.listener.parquet_read(data, arguments["read"])
         with connect_client(scheduler) as client:
             X, y = _sample_without_leaks(job, arguments, client)
             logger.info("Fitting")
@@ -63,12 +63,12 @@ def run(turn: CommandContext, job: Job, scheduler: str | None = None, checkpoint
                     diagnosis,
                     result.summary | diagnosis.summary() | {"sample_rows": len(X)},
                 )
-        stage_outdated_estimates(turn.path, None, stage)
-        made_from = input_fingerprints(turn.path, turn.job_file_content(job), file_stamps, history)
+        stage_outdated_estimates(context.path, None, stage)
+        made_from = input_fingerprints(context.path, context.job_file_content(job), file_stamps, history)
         result.summary |= {"warnings": warnings_so_far(), "inputs": made_from}
         result.written += [*write_summary(result.summary, stage), JOB]
         take_lock()
-        turn.stage_job(job, stage)
+        context.stage_job(job, stage)
     return result
 
 

@@ -23,14 +23,14 @@ from dimly.project.command_context import CommandContext
 from dimly.project.names import TO_VOTE
 
 
-def plan(turn: CommandContext, budget: float, costs: Mapping[str, float]) -> Any:
+def plan(context: CommandContext, budget: float, costs: Mapping[str, float]) -> Any:
     """Record the budget and costs, refit with forecasts, write `to_vote.csv`, and return the table of forecasts."""
-    job = turn.require_job()
+    job = context.require_job()
     if job.model.multi_label or not job.diagnose:
         problem = "several labels a row" if job.model.multi_label else "no diagnosis"
-        raise DimlyError(f"{turn.path} has {problem}. A plan needs one class a row, and a fit with --diagnose.")
-    if any(path.resolve() == (turn.path / TO_VOTE).resolve() for path in job.input_paths):
-        raise DimlyError(f"The job reads {turn.path / TO_VOTE}, which a plan replaces. Save it under another name.")
+        raise DimlyError(f"{context.path} has {problem}. A plan needs one class a row, and a fit with --diagnose.")
+    if any(path.resolve() == (context.path / TO_VOTE).resolve() for path in job.input_paths):
+        raise DimlyError(f"The job reads {context.path / TO_VOTE}, which a plan replaces. Save it under another name.")
 
     def plan_events(inputs: Inputs) -> list[Event]:
         """Validate the costs, including recorded language model prices, and return the event that records the plan."""
@@ -40,16 +40,16 @@ def plan(turn: CommandContext, budget: float, costs: Mapping[str, float]) -> Any
         check_options(cast_votes(inputs), prices)
         return [Planned(float(budget), {str(name): float(cost) for name, cost in prices.items()}, time.time())]
 
-    result = running.run(turn, job, plan_events, quiet=True)
+    result = running.run(context, job, plan_events, quiet=True)
     if result.plan is None or result.inputs is None:
-        raise DimlyError(f"The fit in {turn.path} could not be judged, so nothing can be forecast.")
-    _write_rows_to_vote_on(turn, result, result.plan, result.inputs)
-    turn.listener.planned(result.plan, _next_steps(result.plan, result.inputs))
+        raise DimlyError(f"The fit in {context.path} could not be judged, so nothing can be forecast.")
+    _write_rows_to_vote_on(context, result, result.plan, result.inputs)
+    context.listener.planned(result.plan, _next_steps(result.plan, result.inputs))
     result.plan.table.attrs["recommendation"] = result.plan.recommendation
     return result.plan.table
 
 
-def _write_rows_to_vote_on(turn: CommandContext, result: Result, plan: Plan, inputs: Inputs) -> None:
+def _write_rows_to_vote_on(context: CommandContext, result: Result, plan: Plan, inputs: Inputs) -> None:
     """Write `to_vote.csv` with the most useful rows that the budget buys from the best voter.
 
     Only voters that can be given chosen rows count. If there is none, as many rows as a sheet has are written. A file
@@ -62,12 +62,12 @@ def _write_rows_to_vote_on(turn: CommandContext, result: Result, plan: Plan, inp
         [inputs.dataset.id_frame().iloc[rows].reset_index(drop=True), pd.DataFrame(content_cells(inputs, rows))], axis=1
     )
     columns = columns.loc[:, ~columns.columns.duplicated()]
-    data, path = csv_bytes([columns.columns, *columns.to_numpy().tolist()], with_mark=False), turn.path / TO_VOTE
-    with turn.folder.appending(inputs) as checks:
+    data, path = csv_bytes([columns.columns, *columns.to_numpy().tolist()], with_mark=False), context.path / TO_VOTE
+    with context.folder.appending(inputs) as checks:
         if path.exists() and digest_of(path.read_bytes()) not in [
             copy.digest for copy in checks.history.copies[TO_VOTE]
         ]:
-            turn.listener.note(f"{path} had been changed, and is now {move_to_backup(path)}.")
+            context.listener.note(f"{path} had been changed, and is now {move_to_backup(path)}.")
         write_durably(path, data)
         checks.history.add(Copy(TO_VOTE, digest_of(data), time.time()))
 

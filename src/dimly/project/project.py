@@ -97,11 +97,11 @@ class Project:
         """Train a classifier on a table and its imperfect labels, as `dimly fit` does, and return a `Result`."""
         from dimly.project.updating import run_job
 
-        with self._turn() as turn:
-            requested = turn.requested_job(
+        with self._turn() as context:
+            requested = context.requested_job(
                 self._job_or_default(job, data is not None or _supplies_rows(options)), options | {"data": data}
             )
-            return run_job(turn, requested, scheduler, checkpoint)
+            return run_job(context, requested, scheduler, checkpoint)
 
     def label(
         self,
@@ -147,12 +147,12 @@ class Project:
             llm = ChatModel(llm, endpoint or "", max_tokens=max_tokens)
         name = llm if isinstance(llm, str) else llm_name(llm, is_recorded=True)
         columns = [text] if isinstance(text := options.get("text") or [], str) else list(text)
-        with self._turn(writes=not dry_run) as turn:
-            requested = turn.requested_job(
+        with self._turn(writes=not dry_run) as context:
+            requested = context.requested_job(
                 self._job_or_default(job, data is not None), options | {"data": data}, is_fit=False
             )
             request, max_tokens = LabelRequest(name, prompt, columns, voter), getattr(llm, "max_tokens", max_tokens)
-            labeller = Labeller(turn, requested, request, budget, max_tokens, pilot)
+            labeller = Labeller(context, requested, request, budget, max_tokens, pilot)
             if dry_run:
                 return labeller.quote(getattr(llm, "host", None))
             if batch:
@@ -173,8 +173,8 @@ class Project:
         """
         from dimly.project.updating import update
 
-        with self._turn() as turn:
-            return update(turn, data, votes, answers, forget, reading)
+        with self._turn() as context:
+            return update(context, data, votes, answers, forget, reading)
 
     def estimate(
         self,
@@ -198,8 +198,8 @@ class Project:
             pair if isinstance(pair, str | None) else ",".join(map(str, pair)) for pair in (between, sides)
         )
         (question := EstimateOptions(formula, family, cluster, width, by, between, scores, sides)).check()
-        with self._turn_on_current_results() as turn:
-            return estimate(turn, question)
+        with self._turn_on_current_results() as context:
+            return estimate(context, question)
 
     def compare(self, a: str | None = None, b: str | None = None, *, close: bool = False) -> Any:
         """Compare the accuracy of the voters `a` and `b`, as `dimly compare` does, and return a `Comparison`.
@@ -212,12 +212,12 @@ class Project:
 
         comparing.check_names(a, b, close)
         if a is not None and b is not None:
-            with self._turn_on_current_results() as turn:
-                return comparing.compare(turn, a, b)
+            with self._turn_on_current_results() as context:
+                return comparing.compare(context, a, b)
         check_has_table(self.folder)
         if close:
-            with self._turn() as turn:
-                comparing.close_comparison(turn)
+            with self._turn() as context:
+                comparing.close_comparison(context)
             self.run()
         return comparing.voter_list(self.inputs())
 
@@ -231,8 +231,8 @@ class Project:
         from dimly.project.reading import check_has_table
 
         check_has_table(self.folder)
-        with self._turn() as turn:
-            return plan(turn, budget, costs or {})
+        with self._turn() as context:
+            return plan(context, budget, costs or {})
 
     def cluster(
         self,
@@ -268,19 +268,19 @@ class Project:
         elif dry_run or any(value is not None for value in (llm, endpoint, max_requests, max_cost, price)):
             raise DimlyError("An endpoint, a limit or a dry run needs a language model. Name it with --llm.")
         job = job_from_options(options | {"data": data})
-        with self._turn(writes=not dry_run) as turn:
-            run = ClusterRun(turn, job, n_clusters, balance, naming)
+        with self._turn(writes=not dry_run) as context:
+            run = ClusterRun(context, job, n_clusters, balance, naming)
             return run.quote(naming) if dry_run and naming else run.publish()
 
     def inspect(self, data: File | None = None, job: "File | Job | None" = None, **options: Any) -> Any:
         """Read the inputs as `fit` would, warn of likely problems, and return a table of how each column is read."""
         from dimly.project.reading import inspect
 
-        with self._turn(writes=False) as turn:
-            requested = turn.requested_job(
+        with self._turn(writes=False) as context:
+            requested = context.requested_job(
                 self._job_or_default(job, data is not None or _supplies_rows(options)), options | {"data": data}
             )
-            return inspect(turn, requested)
+            return inspect(context, requested)
 
     def review(self, port: int = 0, browser: bool = True) -> "Result | None":
         """Serve the review page until the user finishes, and return the `Result` of the refit that follows.
@@ -312,8 +312,8 @@ class Project:
 
         if warm_start:
             return self._warm_runs.run()
-        with self._turn() as turn:
-            return run_job(turn, turn.require_job())
+        with self._turn() as context:
+            return run_job(context, context.require_job())
 
     # The review page reads and changes the folder through the next four methods (see `review.owner.ReviewedProject`).
 
@@ -361,12 +361,12 @@ class Project:
         from dimly.project.reading import check_has_table
         from dimly.project.updating import run_job
 
-        with self._turn() as turn:
+        with self._turn() as context:
             check_has_table(self.folder)
             if changes := self.status().changes:
                 self._listener.note(f"Fitting again first, since {changes[0]}.")
-                run_job(turn, turn.require_job(), quiet=True)
-            yield turn
+                run_job(context, context.require_job(), quiet=True)
+            yield context
 
     def _job_or_default(self, job: "File | Job | None", supplies_rows: bool) -> "File | Job | None":
         """Return `job`, or the folder's job file if the command gave neither a job nor any rows."""

@@ -58,16 +58,16 @@ def read_predictions(folder: Path) -> Any:
     return frame.rename(columns=unescape_formula)
 
 
-def inspect(turn: CommandContext, job: Job) -> Any:
+def inspect(context: CommandContext, job: Job) -> Any:
     """Read a job's inputs, warn of likely problems, and return a table of how each column is read."""
     if job.is_partitioned:
         from dimly.jobs.parquet_folder import fit_arguments
 
-        turn.listener.parquet_read(str(job.data), reader := fit_arguments(job)["read"])
+        context.listener.parquet_read(str(job.data), reader := fit_arguments(job)["read"])
         return pd.DataFrame({"Column": list(reader.kinds), "Read as": list(reader.kinds.values())})
-    inputs = turn.folder.read_inputs(job, may_lack_labels=True)
+    inputs = context.folder.read_inputs(job, may_lack_labels=True)
     y = inputs.y
-    turn.listener.table_read(inputs.dataset, inputs.kinds, y if y.sources else None)
+    context.listener.table_read(inputs.dataset, inputs.kinds, y if y.sources else None)
     for remark in suspicious_class_warnings([label for label in classes_of(y) if label != job.other]):
         warn(remark)
     if y.sources:

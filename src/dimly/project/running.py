@@ -38,7 +38,10 @@ _MIN_LABELS_FOR_SEARCH = 20
 
 
 def run(
-    turn: CommandContext, job: Job, new_events: Callable[[Inputs], Sequence[Event]] = lambda _: (), quiet: bool = False
+    context: CommandContext,
+    job: Job,
+    new_events: Callable[[Inputs], Sequence[Event]] = lambda _: (),
+    quiet: bool = False,
 ) -> Result:
     """Fit a job and publish its results. If anything fails before publishing, the folder is left as it was.
 
@@ -48,32 +51,32 @@ def run(
     `new_events` returns the events that the command adds to the record. With `quiet`, the listener is not told what was
     read.
     """
-    turn.check_not_overwritten(job)
+    context.check_not_overwritten(job)
     with recorded_warnings() as warnings_so_far:
-        with copying_borrowed_batches(job, turn.path) as job, turn.publishing() as (stage, take_lock):
+        with copying_borrowed_batches(job, context.path) as job, context.publishing() as (stage, take_lock):
             logger.info("Reading")
-            inputs = turn.folder.read_inputs(job)
+            inputs = context.folder.read_inputs(job)
             inputs.checks.history.add(*(events := new_events(inputs)))
             if not quiet:
-                turn.listener.table_read(inputs.dataset, inputs.kinds, inputs.y)
+                context.listener.table_read(inputs.dataset, inputs.kinds, inputs.y)
             result = fit_and_diagnose(inputs, inputs.checks, job.make_classifier(may_tune=True), judge=job.diagnose)
             if unused := result.model.state_.encoder.unused_numeric_columns:
-                turn.listener.note(
+                context.listener.note(
                     "Features not used, since they are constant or only repeat the groups' make-up: "
                     f"{format_list(unused)}"
                 )
             sheet = _stage_results(result, inputs, stage)
-            stage_outdated_estimates(turn.path, inputs, stage)
+            stage_outdated_estimates(context.path, inputs, stage)
             resolved_job, history = inputs.resolved_job, inputs.checks.history
             file_stamps = {path: inputs.file_stamps[path] for path in resolved_job.input_paths}
             stamp = input_fingerprints(
-                turn.path, turn.job_file_content(resolved_job), file_stamps, history, inputs.digest(history)
+                context.path, context.job_file_content(resolved_job), file_stamps, history, inputs.digest(history)
             )
             result.summary |= {"warnings": warnings_so_far(), "inputs": stamp}
             result.written = [*write_summary(result.summary, stage), JOB]
             take_lock()
-            next_sheet = _record_the_run(turn, inputs, events, sheet, stage)
-        result.written += replace_sheet(turn.folder, inputs, next_sheet)
+            next_sheet = _record_the_run(context, inputs, events, sheet, stage)
+        result.written += replace_sheet(context.folder, inputs, next_sheet)
     return result
 
 
@@ -119,25 +122,26 @@ def _notes_on_reviewers(inputs: Inputs) -> list[str]:
 
 
 def _record_the_run(
-    turn: CommandContext, inputs: Inputs, events: Sequence[Event], sheet: NextSheet | None, stage: Path
+    context: CommandContext, inputs: Inputs, events: Sequence[Event], sheet: NextSheet | None, stage: Path
 ) -> bytes | None:
     """Stage the job file, add the run's new events to the record, and draw the next sheet's rows.
 
     The caller holds the write lock. Return the next sheet's content, which is empty if there is no next sheet, or None
     if the existing sheet must be left alone.
     """
-    job = turn.stage_job(inputs.resolved_job, stage)
+    job = context.stage_job(inputs.resolved_job, stage)
     if inputs.dataset.people is not None:
         return None
-    with turn.folder.appending(inputs) as checks:
+    with context.folder.appending(inputs) as checks:
         inputs.import_into(checks)
         checks.history.add(*events)
-        for job_version in (turn.folder.job(), job):
-            sync_history_with_job(checks.history, turn.path, job_version)
+        for job_version in (context.folder.job(), job):
+            sync_history_with_job(checks.history, context.path, job_version)
         sheet_content = _next_sheet(inputs, checks, sheet)
     if checks.history.labels != inputs.checks.history.labels:
         warn(
-            f"Answers came in while this fit ran. They are kept. To use them, run: dimly update {shell_join(turn.path)}"
+            "Answers came in while this fit ran. They are kept. "
+            f"To use them, run: dimly update {shell_join(context.path)}"
         )
     return sheet_content
 

@@ -20,33 +20,35 @@ from dimly.project.command_context import CommandContext
 
 
 def run_job(
-    turn: CommandContext, job: Job, scheduler: str | None = None, checkpoint: Any = None, quiet: bool = False
+    context: CommandContext, job: Job, scheduler: str | None = None, checkpoint: Any = None, quiet: bool = False
 ) -> Result:
     """Run a job in this process, or on Dask if its rows are a Parquet folder or a scheduler or checkpoint is given."""
     if scheduler is None and checkpoint is None and not job.is_partitioned:
-        return running.run(turn, job, quiet=quiet)
+        return running.run(context, job, quiet=quiet)
     from dimly.project import partitioned
 
-    return partitioned.run(turn, job, scheduler or None, checkpoint)
+    return partitioned.run(context, job, scheduler or None, checkpoint)
 
 
-def update(turn: CommandContext, data: Any, votes: Any, answers: Any, forget: Any, reading: dict[str, Any]) -> Result:
+def update(
+    context: CommandContext, data: Any, votes: Any, answers: Any, forget: Any, reading: dict[str, Any]
+) -> Result:
     """Erase the rows in `forget` or add the new rows in `data`, then refit and return the result.
 
     `reading` holds the options for reading `data`. `votes` are stored with the batch if there is `data`, and otherwise
     become sources of the job.
     """
     _check_reading(reading, data)
-    job = job_from_options({"answers": answers, "votes": votes if data is None else ()}, turn.require_job())
+    job = job_from_options({"answers": answers, "votes": votes if data is None else ()}, context.require_job())
     if forget is not None:
         if data is not None:
             raise DimlyError("One update cannot both forget and add rows. Do it in two updates, one after the other.")
-        forgetting.forget(turn, job, forget)
+        forgetting.forget(context, job, forget)
     if data is None:
-        return run_job(turn, job)
+        return run_job(context, job)
     files = [Path(name) for name in ([votes] if isinstance(votes, str | os.PathLike) else votes)]
-    with _as_file(data) as path, adding_batch(turn, job, path, files, job_from_options(reading)) as job:
-        return running.run(turn, job)
+    with _as_file(data) as path, adding_batch(context, job, path, files, job_from_options(reading)) as job:
+        return running.run(context, job)
 
 
 def _check_reading(reading: dict[str, Any], data: Any) -> None:

@@ -11,7 +11,7 @@ from dimly.arrays import Array
 from dimly.checking.drawing import drawn_share
 from dimly.diagnosis.accuracy.snapshot import AccuracySnapshot
 from dimly.diagnosis.active_learning import pick_rows, reasons_for_picking
-from dimly.diagnosis.diagnosis import Diagnosis, stakes_of
+from dimly.diagnosis.diagnosis import Diagnosis, sampling_priorities_of
 from dimly.diagnosis.verdict.sentences import format_accuracy
 from dimly.errors import DimlyError, format_count
 from dimly.estimation import Sample, SamplingPriorities, wilson_interval
@@ -35,20 +35,20 @@ class Assessment(NamedTuple):
     ----------
     hints : The rows picked by active learning, in order, each with its suggested label and the reason for picking it.
     labels : Every row's label.
-    stakes : What decides the rows' weights in random draws.
+    sampling_priorities : What decides the rows' weights in random draws.
     figures : The accuracy, verdict and tables that the page shows.
     rules : Each rule's figures, by its source and name.
-    standing : The measured state of the labels, from which a goal's progress is computed.
+    snapshot : The measured state of the labels, from which a goal's progress is computed.
     error : A message for the page if the refit failed.
     about : The digest of the rows and classes that the assessment was made for.
     """
 
     hints: dict[int, tuple[str, str]]
     labels: Array | None = None
-    stakes: SamplingPriorities | None = None
+    sampling_priorities: SamplingPriorities | None = None
     figures: dict[str, Any] | None = None
     rules: dict[tuple[str | None, Any], dict[str, str]] | None = None
-    standing: AccuracySnapshot | None = None
+    snapshot: AccuracySnapshot | None = None
     error: str = ""
     about: str | None = None
 
@@ -75,7 +75,9 @@ def _rows_to_ask(inputs: Inputs, state: State, posterior: Array, y: Supervision)
     rows, labels = pick_rows(state, posterior, evidence, encoded, _N_PICKED), state.target.labels(posterior).astype(str)
     hints = zip(labels[rows].tolist(), reasons_for_picking(state, posterior, evidence, rows), strict=True)
     hints_by_row = dict(zip(rows.tolist(), hints, strict=True))
-    return Assessment(hints_by_row, labels.astype(object), stakes_of(state, posterior), about=inputs.digest_of_rows)
+    return Assessment(
+        hints_by_row, labels.astype(object), sampling_priorities_of(state, posterior), about=inputs.digest_of_rows
+    )
 
 
 def _full_assessment(result: Result) -> Assessment:
@@ -101,10 +103,10 @@ def _full_assessment(result: Result) -> Assessment:
     }
     lines = tables.rule_lines(rules := diagnosis.rules).drop(columns="Rule").sort_index().fillna("").astype(str)
     return assessment._replace(
-        stakes=stakes_of(state, state.posterior, diagnosis),
+        sampling_priorities=sampling_priorities_of(state, state.posterior, diagnosis),
         figures=figures,
         rules=dict(zip(zip(rules["source"], rules["rule"], strict=True), lines.to_dict("records"), strict=True)),
-        standing=diagnosis.snapshot if isinstance(diagnosis, Diagnosis) else None,
+        snapshot=diagnosis.snapshot if isinstance(diagnosis, Diagnosis) else None,
     )
 
 

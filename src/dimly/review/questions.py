@@ -93,7 +93,7 @@ class Questions:
                 design = comparing or (
                     uniform_design(sample)
                     if is_certifying
-                    else adaptive_design(sample, _ROUND_SIZE, latest.stakes, session.inputs.dataset.batch)
+                    else adaptive_design(sample, _ROUND_SIZE, latest.sampling_priorities, session.inputs.dataset.batch)
                 )
                 draws |= checks.draw(design, _ROUND_SIZE, PAGE, session.job.seed)
         return min(draws, key=reserved.__contains__, default=None), DRAWN

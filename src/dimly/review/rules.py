@@ -94,10 +94,10 @@ class RuleEditor:
 
         As for the active rules, the precision is measured only on randomly drawn rows.
         """
-        rows, known, standing = (
+        rows, known, snapshot = (
             self.session.phrase_finder.rows_with(phrase),
             self.session.known_labels(),
-            self.session.latest.standing,
+            self.session.latest.snapshot,
         )
         n_new = np.sum(~self.session.evidence.covered()[rows])
         description = (
@@ -105,8 +105,8 @@ class RuleEditor:
             "yet."
         )
         among = np.isin(np.arange(len(known)), rows)
-        precision = standing and mean(
-            self._is_right(label, known[standing.sample.checked]), standing.sample, among=among
+        precision = snapshot and mean(
+            self._is_right(label, known[snapshot.sample.checked]), snapshot.sample, among=among
         )
         if precision and precision.n:
             description += (

@@ -196,7 +196,7 @@ class ReviewSession:
         """Return the state that the page polls: answers, figures, goal, comparison, errors and any final verdict."""
         with self.lock:
             history, latest, goal = self.inputs.record.read(), self.latest, self._pursued_goal()
-            progress = goal.progress(latest.standing) if goal and latest.standing else None
+            progress = goal.progress(latest.snapshot) if goal and latest.snapshot else None
             status = {
                 "answered": sum(map(bool, history.labels.values())),
                 "naming": [self.choices, self.job.other, self.numbering],
@@ -217,9 +217,9 @@ class ReviewSession:
         goal, latest = self.goal, self.latest
         if (
             goal
-            and latest.standing
+            and latest.snapshot
             and not self._finishing.is_set()
-            and (frozen := goal.labels_to_freeze(latest.standing))
+            and (frozen := goal.labels_to_freeze(latest.snapshot))
         ):
             with self.appending() as checks:
                 checks.history.add(checks.rows.frame, frozen)

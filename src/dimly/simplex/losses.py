@@ -128,7 +128,7 @@ class Log(ProperLoss):
     """
 
     def phi(self, p: Array) -> Any:
-        """Return `Σ p log p`."""
+        """Return the convex function that defines this loss: `Σ p log p`."""
         return (p * safe_log(p)).sum(axis=-1)
 
     def gradient(self, p: Array) -> Any:
@@ -141,7 +141,7 @@ class Log(ProperLoss):
             return -namespace(q).log(q)
 
     def log_slope(self, p: Array, q: Array) -> Any:
-        """Return `q - p`."""
+        """Return the gradient of `cross_entropy(p, q)` with respect to log q, in closed form."""
         return q - p
 
 
@@ -157,7 +157,7 @@ class Brier(ProperLoss):
     """
 
     def phi(self, p: Array) -> Any:
-        """Return the squared Euclidean norm of p."""
+        """Return the convex function that defines this loss: the squared Euclidean norm of p."""
         return (p * p).sum(axis=-1)
 
     def gradient(self, p: Array) -> Any:
@@ -165,6 +165,7 @@ class Brier(ProperLoss):
         return 2 * p
 
     def log_slope(self, p: Array, q: Array) -> Any:
+        """Return the gradient of `cross_entropy(p, q)` with respect to log q, in closed form."""
         return 2 * q * (q - p)
 
 
@@ -180,7 +181,7 @@ class Spherical(ProperLoss):
     """
 
     def phi(self, p: Array) -> Any:
-        """Return the Euclidean norm of p."""
+        """Return the convex function that defines this loss: the Euclidean norm of p."""
         return (p * p).sum(axis=-1) ** 0.5
 
     def gradient(self, p: Array) -> Any:
@@ -188,6 +189,7 @@ class Spherical(ProperLoss):
         return p / self.phi(p)[..., None]
 
     def log_slope(self, p: Array, q: Array) -> Any:
+        """Return the gradient of `cross_entropy(p, q)` with respect to log q, in closed form."""
         unit = self.gradient(q)
         return unit * (unit * (unit * p).sum(axis=-1, keepdims=True) - p)
 
@@ -214,7 +216,7 @@ class Tsallis(ProperLoss):
             raise DimlyError(f"Tsallis(q={short_repr(self.q)}) is not convex. Give a q above 0.")
 
     def phi(self, p: Array) -> Any:
-        """Return the negative Tsallis entropy of p."""
+        """Return the convex function that defines this loss: the negative Tsallis entropy of p."""
         return Log().phi(p) if self.q == 1 else ((p**self.q).sum(axis=-1) - 1) / (self.q - 1)
 
     def gradient(self, p: Array) -> Any:
@@ -224,6 +226,7 @@ class Tsallis(ProperLoss):
         return self.q / (self.q - 1) * at_least(p, TINY) ** (self.q - 1)
 
     def log_slope(self, p: Array, q: Array) -> Any:
+        """Return the gradient of `cross_entropy(p, q)` with respect to log q, in closed form."""
         return self.q * at_least(q, TINY) ** (self.q - 1) * (q - p)
 
 
@@ -268,7 +271,10 @@ class CostWeighted(ProperLoss):
         return p * costs / total[..., None], total
 
     def phi(self, p: Array) -> Any:
-        """Return `-(c·p)` times the base loss's entropy of the cost-weighted distribution."""
+        """Return the convex function that defines this loss: minus the expected cost times a reweighted entropy.
+
+        The entropy is the base loss's, of the class probabilities p multiplied by the costs and normalised.
+        """
         tilted, total = self._reweighted(p)
         return -total * self.base.entropy(tilted)
 
@@ -281,6 +287,7 @@ class CostWeighted(ProperLoss):
         return as_array_like(self._costs, q) * self.base.by_class(self._reweighted(q)[0])
 
     def log_slope(self, p: Array, q: Array) -> Any:
+        """Return the gradient of `cross_entropy(p, q)` with respect to log q, in closed form."""
         (p, total), (q, _) = self._reweighted(p), self._reweighted(q)
         slope = self.base.log_slope(p, q)
         return total[..., None] * (slope - q * slope.sum(axis=-1, keepdims=True))

@@ -81,6 +81,7 @@ class Box(SetBatch):
         return f"Box({self.lower.tolist()}, {self.upper.tolist()})"
 
     def take(self, statements: Array) -> "Box":
+        """Return the boxes of the statements at these indices."""
         return Box(self.lower[statements], self.upper[statements])
 
     def argmin(self, m: Any, loss: ProperLoss, T: float) -> Any:
@@ -135,6 +136,7 @@ class Points(SetBatch):
         return f"Points({self.points.tolist()}, hull={self.hull})"
 
     def take(self, statements: Array) -> "Points":
+        """Return the sets of points of the statements at these indices."""
         return Points(self.points[statements], self.hull)
 
     def argmin(self, m: Any, loss: ProperLoss, T: float) -> Any:

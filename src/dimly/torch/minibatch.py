@@ -16,13 +16,13 @@ from dimly.supervision.term import Term
 class MinibatchGroups(NamedTuple):
     """A loss term and its groups within one minibatch.
 
-    `positions` are the members' positions in the batch, and `people` their memberships. Both have shape (n_groups,
-    n_slots), and a padding slot has membership 0. `weights` has one weight for each group.
+    `positions` are the members' positions in the batch, and `membership_weights` their memberships. Both have shape
+    (n_groups, n_slots), and a padding slot has membership 0. `weights` has one weight for each group.
     """
 
     term: Term
     positions: Array
-    people: Array
+    membership_weights: Array
     weights: Array
 
 
@@ -52,16 +52,18 @@ class GroupedSource:
         A group that is larger than the batch is estimated from its rows in the batch. A smaller group that is only
         partly in the batch raises DimlyError, except that an incomplete pair is skipped.
         """
-        statements, positions, people = self._members(rows)
+        statements, positions, membership_weights = self._members(rows)
         if not len(statements):
             return
         sizes = self._row_counts[statements]
         family, builders, weights = self._family[statements], self._builders, self._weights[statements]
-        if np.count_nonzero(people) < sizes.sum():
-            is_incomplete = np.count_nonzero(people, axis=1) < sizes
+        if np.count_nonzero(membership_weights) < sizes.sum():
+            is_incomplete = np.count_nonzero(membership_weights, axis=1) < sizes
             if self.source.keeps_groups_whole:
-                sample = self._restrict_to_batch(statements, is_incomplete, rows[positions], people, len(rows))
-                people = people * (sample.sizes / people.sum(axis=1))[:, None]
+                sample = self._restrict_to_batch(
+                    statements, is_incomplete, rows[positions], membership_weights, len(rows)
+                )
+                membership_weights = membership_weights * (sample.sizes / membership_weights.sum(axis=1))[:, None]
                 statements, weights = np.arange(len(sample)), sample.weights
                 family, builders = self._families(sample)
             else:
@@ -71,7 +73,7 @@ class GroupedSource:
             in_family = (family == number).nonzero()[0]
             part = in_family, slice(sizes[in_family].max())
             yield MinibatchGroups(
-                builders[number](statements[in_family]), positions[part], people[part], weights[in_family]
+                builders[number](statements[in_family]), positions[part], membership_weights[part], weights[in_family]
             )
 
     def _members(self, rows: Array) -> tuple[Array, Array, Array]:
@@ -92,18 +94,18 @@ class GroupedSource:
         ends = np.concatenate([[0], (statement[1:] != statement[:-1]).nonzero()[0] + 1, [len(order)]])
         sizes = ends[1:] - ends[:-1]
         is_real = np.arange(sizes.max()) < sizes[:, None]
-        positions, people = np.zeros(is_real.shape, dtype=int), np.zeros(is_real.shape)
-        positions[is_real], people[is_real] = position[order], self._by_row.data[entries[order]]
-        return statement[ends[:-1]], positions, people
+        positions, membership_weights = np.zeros(is_real.shape, dtype=int), np.zeros(is_real.shape)
+        positions[is_real], membership_weights[is_real] = position[order], self._by_row.data[entries[order]]
+        return statement[ends[:-1]], positions, membership_weights
 
     def _restrict_to_batch(
-        self, statements: Array, is_incomplete: Array, rows: Array, people: Array, batch_size: int
+        self, statements: Array, is_incomplete: Array, rows: Array, membership_weights: Array, batch_size: int
     ) -> Source:
         """Return the statements with each group represented by its rows in the batch.
 
         Raises DimlyError if the batch splits a group that would have fitted in it.
         """
-        selected, group_index = self.source.select(statements), np.nonzero(people)[0]
+        selected, group_index = self.source.select(statements), np.nonzero(membership_weights)[0]
         if (avoidable := is_incomplete & (self._row_counts[statements] <= batch_size)).any():
             raise selected.statement_error(
                 first_true(avoidable),
@@ -111,6 +113,7 @@ class GroupedSource:
             )
         assert selected.groups is not None
         membership = sparse.csr_array(
-            (people[people > 0], (group_index, rows[people > 0])), (len(selected), self.objective.n_rows)
+            (membership_weights[membership_weights > 0], (group_index, rows[membership_weights > 0])),
+            (len(selected), self.objective.n_rows),
         )
         return selected.subsampled(Groups(membership, selected.groups.ids))

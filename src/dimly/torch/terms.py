@@ -56,8 +56,8 @@ class _OnHost(torch.autograd.Function):
         eta, log_total = softmax_and_logsumexp(scores)
         logp, value, slope = scores - log_total, 0.0, np.zeros_like(eta)
         starts = np.arange(0, eta.size, len(logits))[:, None, None]
-        for term, positions, people, weights in bags:
-            members = Members(logp.take(positions, axis=1), people.astype(eta.dtype))
+        for term, positions, membership_weights, weights in bags:
+            members = Members(logp.take(positions, axis=1), membership_weights.astype(eta.dtype))
             members.probabilities = eta.take(positions, axis=1)
             losses, message = term.solve(members, temperature)
             value += losses @ weights
@@ -74,16 +74,16 @@ class _OnHost(torch.autograd.Function):
 
 def _loss_on_device(bagged: MinibatchGroups, logp: Tensor, temperature: float) -> Tensor:
     """Return the weighted loss of one batch of groups, computed with PyTorch on the device of `logp`."""
-    term, positions, people, weights = bagged
+    term, positions, membership_weights, weights = bagged
     members = logp.T.index_select(1, torch.from_numpy(positions).to(logp.device).ravel()).view(-1, *positions.shape)
     if isinstance(term, MeanInSet):
-        shares = as_array_like(people / people.sum(axis=1, keepdims=True), members).log()
+        shares = as_array_like(membership_weights / membership_weights.sum(axis=1, keepdims=True), members).log()
         losses = mean_losses(term, torch.logsumexp(members + shares, dim=2).T, temperature)
     else:
         function = next(function for kind, function in _ON_DEVICE.items() if isinstance(term, kind))
-        losses = function(term, _to_double(members), as_array_like(people, _to_double(members.detach()))).to(
-            members.dtype
-        )
+        losses = function(
+            term, _to_double(members), as_array_like(membership_weights, _to_double(members.detach()))
+        ).to(members.dtype)
     return torch.dot(losses, as_array_like(weights, losses))
 
 
@@ -109,32 +109,32 @@ def _log_complement(logp: Tensor) -> Tensor:
     return torch.log(-torch.expm1(logp.clamp(max=-torch.finfo(logp.dtype).eps)))
 
 
-def _presence_losses(term: IndependentPresence, logp: Tensor, people: Tensor) -> Tensor:
+def _presence_losses(term: IndependentPresence, logp: Tensor, membership_weights: Tensor) -> Tensor:
     """Return each group's negative log-likelihood of its presence results, treating the classes as independent."""
-    log_absent = (_log_complement(logp) * people).sum(dim=2).T * as_array_like(term.exponent, logp)
+    log_absent = (_log_complement(logp) * membership_weights).sum(dim=2).T * as_array_like(term.exponent, logp)
     if_absent, if_present = (as_array_like(np.maximum(logs, -1e30), logp) for logs in (term.if_absent, term.if_present))
     log_result = torch.logaddexp(if_absent + log_absent, if_present + _log_complement(log_absent))
     result: Tensor = -(log_result * as_array_like(term.tested, logp)).sum(dim=1)
     return result
 
 
-def _pair_losses(term: PairTerm, logp: Tensor, people: Tensor) -> Tensor:
+def _pair_losses(term: PairTerm, logp: Tensor, membership_weights: Tensor) -> Tensor:
     """Return each pair's negative log-likelihood of its statement that the two classes are the same or differ."""
     if_same, if_different = (as_array_like(logs[:, 0], logp) for logs in term.logs)
     agree = torch.logsumexp(logp.sum(dim=2), dim=0)
     return -torch.logaddexp(if_same + agree, if_different + _log_complement(agree))
 
 
-def _lattice_losses(term: LatticeTerm, logp: Tensor, people: Tensor) -> Tensor:
+def _lattice_losses(term: LatticeTerm, logp: Tensor, membership_weights: Tensor) -> Tensor:
     """Return each small group's exact negative log-likelihood, by the forward recursion on partial counts.
 
     Autograd runs the backward recursion.
     """
-    real, final = people > 0, as_array_like(term.final, logp)
+    real, final = membership_weights > 0, as_array_like(term.final, logp)
     pooled = torch.einsum("bck,kbm->mcb", as_array_like(term.pooling, logp), logp.exp()) * real.T[:, None]
     pooled = pooled + torch.nn.functional.pad(~real.T[:, None], (0, 0, 0, pooled.shape[1] - 1))
     reached = torch.zeros_like(final)
-    log_scale = torch.zeros_like(people[:, 0])
+    log_scale = torch.zeros_like(membership_weights[:, 0])
     tiny = torch.finfo(logp.dtype).tiny
     reached[(0,) * (final.ndim - 1)] = 1
     for step in pooled:
@@ -151,7 +151,7 @@ def _lattice_losses(term: LatticeTerm, logp: Tensor, people: Tensor) -> Tensor:
     return result
 
 
-def _saddle_losses(term: SaddleCounts, logp: Tensor, people: Tensor) -> Tensor:
+def _saddle_losses(term: SaddleCounts, logp: Tensor, membership_weights: Tensor) -> Tensor:
     """Return each group's saddle-point approximation to the negative log-likelihood of its counts.
 
     The formula is in `kinds/saddle_counts.py`. The tilt is solved for without gradients, and one last Newton step with
@@ -168,9 +168,13 @@ def _saddle_losses(term: SaddleCounts, logp: Tensor, people: Tensor) -> Tensor:
         """Return the tilted members' total log-normaliser, the residual of the counts, and their covariance."""
         logits = logp.permute(1, 2, 0) + (tilt + barred)[:, None]
         q = logits.softmax(dim=2)
-        expected = (weighted := q * people[:, :, None]).sum(dim=1)
+        expected = (weighted := q * membership_weights[:, :, None]).sum(dim=1)
         covariance = (torch.diag_embed(expected) - weighted.mT @ q) * pairs
-        return (logits.logsumexp(dim=2) * people).sum(dim=1), (counts - expected - variance * tilt) * free, covariance
+        return (
+            (logits.logsumexp(dim=2) * membership_weights).sum(dim=1),
+            (counts - expected - variance * tilt) * free,
+            covariance,
+        )
 
     def newton(logp: Tensor, tilt: Tensor) -> Tensor:
         """Return the tilt after one damped Newton step."""

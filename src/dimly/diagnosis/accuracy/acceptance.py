@@ -128,7 +128,7 @@ class Acceptance:
         return self._thresholds_by_class(self.threshold_groups)
 
     def _thresholds_by_class(self, groups: ThresholdGroups) -> Array:
-        """Return each class's threshold in `groups`, or 2 for a class that has none."""
+        """Return each class's confidence threshold, or 2, which accepts no row, for a class that has none."""
         cuts = np.full(len(self.measured.target.classes), 2.0)
         for classes, result in groups:
             if isinstance(result, Threshold):

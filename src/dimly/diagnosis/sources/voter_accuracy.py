@@ -72,8 +72,8 @@ def _accuracy_from_agreement(audit: Audit, votes: CastVotes, winners: Array) -> 
     """Estimate each voter's accuracy under the posterior, which assumes that voters err independently.
 
     They seldom do. So the interval also covers the accuracy under the tempered posterior, plus or minus all the label
-    errors which that posterior expects, since they could all favour the voter or all go against it. The line is NaN for
-    a voter with too few others to compare with.
+    errors which that posterior expects, since they could all favour the voter or all go against it. The figures are NaN
+    for a voter with too few others to compare with.
     """
     independent, tempered = audit.posterior.T, audit.tempered_posterior.T
     accuracy, tempered_accuracy = (votes.means(votes.probability_right(table)) for table in (independent, tempered))
