@@ -11,6 +11,8 @@ import pytest
 import dimly
 from benchmarks.figures import diagnosed
 from benchmarks.reviewer import Reviewer
+from dimly.diagnosis.audit import Audit
+from dimly.diagnosis.sources.refits import Refits, Removal
 
 from helpers import blobs, flip, read_text_table, run
 
@@ -154,3 +156,17 @@ def test_a_voter_who_answered_little_but_the_checks_is_measured_for_all_rows():
     (voter,) = diagnosis.annotators.itertuples()
     assert voter.about == "all rows" and voter.upper - voter.lower > 0.2 and voter.lower < 0.7 < voter.upper
     assert "majority vote" not in diagnosis.verdict
+
+
+def test_the_only_source_of_a_class_without_checks_is_not_called_removable():
+    rng = np.random.default_rng(0)
+    truth = np.where((np.arange(1000) >= 100) & (rng.random(1000) < 0.03), 2, rng.integers(2, size=1000))
+    X = 10 * np.eye(3)[truth] + rng.normal(size=(1000, 3))
+    checks = dimly.labels(np.where(np.arange(1000) < 100, truth, None), chance=0.1)
+    y = dimly.rules({f"rule {k}": np.where(truth == k, k, None) for k in range(3)}) + checks
+    model = dimly.WeakClassifier("linear").fit(X, y)
+    rules = dimly.diagnose(model, X, y).sources.set_index("source").loc["rules"]
+    assert rules["points_upper"] > 1 and rules["advice"] != "removable"
+    refits = Refits(Audit(model, X, y, None))
+    kept, removed = (refits._exact_fold_scores(0, Removal(frozenset(names))) for names in ([], ["rules"]))
+    assert 2 in kept.argmax(axis=0) and 2 not in removed.argmax(axis=0)

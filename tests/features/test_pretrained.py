@@ -209,3 +209,9 @@ def test_a_download_that_was_cut_off_is_finished(tiny, monkeypatch, lacking):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: None)
     assert OnnxText("some/model", None, TextRecipe())(["cat"]).shape == (1, 3)
+
+
+def test_only_named_features_explain_a_class(tiny):
+    X = TEXTS.assign(amount=1.0 * (TRUTH == "pets") + np.arange(60) / 100)
+    drivers = dimly.diagnose(dimly.WeakClassifier("linear", embed=tiny).fit(X, TRUTH), X, TRUTH).drivers
+    assert "amount" in set(drivers["feature"]) and all(drivers["feature"])

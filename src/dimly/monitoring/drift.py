@@ -66,7 +66,7 @@ class Drift:
         reasons = {
             "the model has no features to compare": not reference.encoder.n_columns,
             "this model has no summary of its rows. Refit it with this version of dimly": not reference.profile.n_rows,
-            f"it takes {MIN_ROWS} rows": n_rows < MIN_ROWS,
+            f"the test needs {MIN_ROWS} rows": n_rows < MIN_ROWS,
         }
         return cls(None, n_rows, reason=next((reason for reason, holds in reasons.items() if holds), ""))
 

@@ -56,6 +56,11 @@ def describe_top_confusion(table: Any, measured: HeldOutPredictions) -> list[str
     true, given, errors = table.iloc[0][COLUMNS[:3]]
     if not errors:
         return [f"{no_errors}The model finds it hardest to separate {short_repr(given)} from {short_repr(true)}."]
+    if errors == 1 < n_errors:
+        return [
+            f"One of the {n_errors:,} errors in all {len(measured.truth):,} checks is to label {short_repr(true)} as "
+            f"{short_repr(given)}."
+        ]
     return [
         f"The commonest error is to label {short_repr(true)} as {short_repr(given)}: {errors:,} of the "
         f"{format_count(n_errors, 'error')} in all {format_count(len(measured.truth), 'check')}."

@@ -26,8 +26,8 @@ def driver_table(encoder: Encoder, encoded: Matrix, classes: Sequence[Label], pr
     std = np.sqrt(Moments.of(X, whiten=False).variance) if X.shape[1] else np.zeros(0)
     # A word's absence, a word like "the", or a word in two rows explains nothing to a reader.
     is_word = np.array([name.startswith("“") or " is " in name for name in names], dtype=bool)
-    is_stop_word = [name.startswith("“") and set(name.strip("“”").split()) <= ENGLISH_STOP_WORDS for name in names]
-    usable = ~np.array(is_stop_word, dtype=bool) & (std > 0) & (np.asarray((X != 0).sum(axis=0)).ravel() > 2)
+    usable = np.array(list(map(_is_informative, names)), dtype=bool)
+    usable &= (std > 0) & (np.asarray((X != 0).sum(axis=0)).ravel() > 2)
     for label, probability in zip(classes, probabilities[rows].T, strict=True):
         correlation = (X.T @ (probability - probability.mean())) / np.maximum(
             len(rows) * std * probability.std(), 1e-12
@@ -36,6 +36,12 @@ def driver_table(encoder: Encoder, encoded: Matrix, classes: Sequence[Label], pr
         top = np.argsort(-relevance, kind="stable")[:_FEATURES_PER_CLASS]
         lines += [(label, names[j], float(correlation[j])) for j in top if relevance[j] > 0.1]
     return pd.DataFrame(lines, columns=["class", "feature", "strength"])
+
+
+def _is_informative(name: str) -> bool:
+    """Return whether a feature means something to a reader: a stop word or an embedding's coordinate does not."""
+    is_stop_word = name.startswith("“") and set(name.strip("“”").split()) <= ENGLISH_STOP_WORDS
+    return bool(name) and not is_stop_word
 
 
 def feature_display_names(table: Any) -> Any:

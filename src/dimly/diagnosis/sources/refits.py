@@ -1,7 +1,6 @@
 """Run ablations: refit quickly without a source or some voters, and estimate the accuracy that is lost."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from dimly.fitting.crossvalidation import THREADED_CELLS
 from dimly.fitting.effort import Stream
 from dimly.fitting.heldout import HeldOut
 from dimly.fitting.recipes import Recipe
-from dimly.fitting.stand_ins import exact_evidence
+from dimly.fitting.stand_ins import exact_evidence, stand_in_labels
 from dimly.fitting.training import anneal, anneal_unlabelled_rows, temperatures, train
 from dimly.label_model.calibration import can_calibrate
 from dimly.label_model.stacking import stack
@@ -62,6 +61,7 @@ class Refits:
         self.held_out = HeldOut(self.evidence, settings.criterion, audit.channels, n_folds, rng, duplicates)
         self._scores: dict[Removal, list[Array]] = {}
         self._posteriors: dict[Removal, Array] = {}
+        self._exact_scores: dict[tuple[int, Removal], Array] = {}
         self._full_fitters: dict[int, Fitter] = {}
 
     def fold_scores(self, removal: Removal) -> list[Array]:
@@ -108,17 +108,24 @@ class Refits:
         pooled = self.held_out.pooled([scores[:, self.held_out.rows(fold)] for fold, scores in enumerate(fold_scores)])
         return np.where(self.evidence.covered(), pooled, fold_scores[0])
 
-    @cached_property
-    def _exact_model_scores(self) -> list[Array]:
+    def _exact_model_scores(self, removal: Removal) -> list[Array]:
         """The out-of-fold scores of the model trained on exact labels, in a list that is empty if the fit had none.
 
         A refit is stacked with this model, and may give it more weight than the fit did.
         """
         if not (self.audit.state.baseline and can_calibrate(self.evidence.exact_labels())):
             return []
-        recipe, parts = self.audit.state.baseline[0], map(self.held_out.folds.split, range(self.held_out.n_folds))
-        fitters = (self._train_quickly(recipe, exact_evidence(training, with_stand_ins=True)) for training, _ in parts)
-        return [self._join_folds([self.audit.floor_scores(recipe.weight * fitter.scores()) for fitter in fitters])]
+        return [self._join_folds([self._exact_fold_scores(fold, removal) for fold in range(self.held_out.n_folds)])]
+
+    def _exact_fold_scores(self, fold: int, removal: Removal) -> Array:
+        """Return the scores of a model trained on the exact labels outside `fold`."""
+        recipe, training = self.audit.state.baseline[0], self.held_out.folds.split(fold)[0]
+        # A class without exact labels gets stand-ins from the weak sources, which must not include the removed ones.
+        key = fold, removal if len(stand_in_labels(training)) else Removal()
+        if key not in self._exact_scores:
+            fitter = self._train_quickly(recipe, exact_evidence(key[1].applied_to(training), with_stand_ins=True))
+            self._exact_scores[key] = self.audit.floor_scores(recipe.weight * fitter.scores())
+        return self._exact_scores[key]
 
     def _posterior(self, removal: Removal) -> Array:
         """Return the refit's posterior, of shape (n_rows, n_classes), with each row's own check left out."""
@@ -127,8 +134,8 @@ class Refits:
             evidence = evidence.with_sources(filter(len, evidence.sources))
             channels = {name: channel for name, channel in audit.channels.items() if name not in removal.sources}
             scores = self._join_folds(self.fold_scores(removal))
-            if self._exact_model_scores:
-                shares, calibration = stack(models := [scores, *self._exact_model_scores], evidence, channels)
+            if exact_scores := self._exact_model_scores(removal):
+                shares, calibration = stack(models := [scores, *exact_scores], evidence, channels)
                 scores = calibration(np.tensordot(shares, models, axes=1))
             checked = np.flatnonzero(np.isin(self._rows, audit.sample.checked))
             arguments = audit.state.label_model, evidence, channels, scores, checked, None

@@ -219,7 +219,7 @@ def next_step(audit: Audit, labels: Any, acceptance: Acceptance, focus: int | No
         return f"Next: check {batch:,} more rows, to narrow the intervals for {short_repr(audit.classes[focus])}."
     # No number is given: checks that are too few to accept a row are also too few to forecast how many are needed.
     if any(needed.more for _, needed in acceptance.classes_without_threshold):
-        return f"Next: check more rows. The surest labels look good enough to be accepted as {level} right."
+        return f"Next: check more rows. The surest labels may then be accepted as {level} right."
     if acceptance.accepted.any():
         others = ", and check the others or leave them out" if acceptance.accepted.sum() < n_unchecked else ""
         return f"Next: use the accepted labels{others}."
