@@ -65,7 +65,10 @@ def test_every_view_an_undo_a_restart_and_the_finish(browser, truth):
         assert saved() == before | {first: "login"}
         page.click("[data-view=sources]")
         page.locator("#suggested button").first.click()
-        expect(page.locator("#preview")).to_contain_text(re.compile("to 100% right|No drawn row measures it"))
+        # The refits' timing decides which rows were answered, and so which phrase is suggested and how good it is.
+        covered = read_text_table("rows.csv")["text"].str.contains(rf"\b{page.input_value('#phrase')}\b").sum()
+        expect(page.locator("#preview")).to_contain_text(f"It covers {covered} row")
+        expect(page.locator("#preview")).to_contain_text(re.compile(r"% to \d+% right|No drawn row measures it"))
         page.select_option("#meaning", "delivery")
         page.fill("#phrase", "Parcel")
         covered = read_text_table("rows.csv")["text"].str.contains("parcel").sum()
