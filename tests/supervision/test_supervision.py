@@ -207,3 +207,7 @@ def test_one_sided_intervals_may_have_blanks():
     lower = pd.DataFrame({"a": [0.8, None, None], "b": [None, 0.8, None]}, dtype=object)
     model = dimly.WeakClassifier().fit(None, dimly.intervals(lower, None))
     assert model.posterior_[:2].argmax(axis=1).tolist() == [0, 1]
+
+
+def test_votes_may_come_from_an_iterator():
+    assert len(dimly.votes(zip("aab", "abb", strict=True))) == 3

@@ -101,8 +101,8 @@ def votes(
     if item is None and annotator is None and label is None:
         if index is not None:
             raise DimlyError(f"{where}: index= belongs to the long form. Name item=, annotator= and label=.")
-        _check_not_long_form(table, vocabulary.where)
         cells = read_wide_votes(table, vocabulary)
+        _check_not_long_form(cells.names, where)
         if confidence is not None:
             cells = cells._replace(confidence=_wide_confidence(confidence, cells, f"{where}: confidence"))
     else:
@@ -154,9 +154,8 @@ def _as_frame(table: Any, where: str) -> Any:
         raise DimlyError(f"{where}: give a table with a column for each voter ({error}).") from error
 
 
-def _check_not_long_form(table: Any, where: str) -> None:
+def _check_not_long_form(names: list[Any], where: str) -> None:
     """Raise DimlyError if the columns of a table of votes are named as in the long form, with a line for each vote."""
-    names = [] if sparse.issparse(table) else list(_as_frame(table, where).columns)
     if any(str(column).lower() in ("task", "item", "worker", "annotator") for column in names):
         raise DimlyError(
             f"{where}: the columns {format_list(names)} look like the long form, but each would be read as "
