@@ -58,9 +58,8 @@ def _leaks_of_one_target(X: Any, sources: Iterable[Source]) -> dict[Any, str]:
     )
     leaks = {}
     for name, column in X.items() if len(checked) >= _MIN_ROWS else ():
-        if _holds_lists_or_bytes(column):
+        if holds_lists(column) or _holds_bytes(cells := column.iloc[np.append(checked, others)]):
             continue
-        cells = column.iloc[np.append(checked, others)]
         codes = pd.factorize(cells if cells.dtype.kind in "biufM" else cells.astype("string").replace("", None))[0]
         on_checked, on_others = np.split(codes, [len(checked)])
         if _is_only_on_checked_rows(on_checked, on_others, is_asked[checked]):
@@ -99,8 +98,9 @@ def warn_of_leaks(X: Any, classes: Iterable[Label], leaks: Container[Any] = ()) 
     names = {label.casefold() for label in classes if isinstance(label, str) and not label.lstrip("-").isdigit()}
     names -= {"yes", "no", "true", "false"}
     for name, column in X.drop(columns=list(X.attrs.get("keep", ())), errors="ignore").items():
-        is_text = column.dtype.kind not in "biufM" and not _holds_lists_or_bytes(column)
-        values = column.iloc[:: 1 + len(X) // _SAMPLE_ROWS].dropna().astype(str).str.casefold() if is_text else ()
+        cells = column.iloc[:: 1 + len(X) // _SAMPLE_ROWS]
+        is_text = column.dtype.kind not in "biufM" and not (holds_lists(column) or _holds_bytes(cells))
+        values = cells.dropna().astype(str).str.casefold() if is_text else ()
         if name in leaks or (len(set(values)) > 1 and np.mean([value in names for value in values]) > 0.95):
             warn(
                 f"{column_of_x(name)} gives the label away. Leave it out{python_or_cli('', ' with --ignore')}, unless "
@@ -108,9 +108,9 @@ def warn_of_leaks(X: Any, classes: Iterable[Label], leaks: Container[Any] = ()) 
             )
 
 
-def _holds_lists_or_bytes(column: Any) -> bool:
-    """Return whether a column has vectors or image files as its cells, which cannot be compared as text."""
-    return holds_lists(column) or (column.dtype == object and any(isinstance(cell, bytes) for cell in column))
+def _holds_bytes(cells: Any) -> bool:
+    """Return whether any cell holds bytes, such as an image file, which cannot be compared as text."""
+    return cells.dtype == object and any(isinstance(cell, bytes) for cell in cells)
 
 
 def _is_only_on_checked_rows(on_checked: Array, on_others: Array, is_asked: Array) -> bool:

@@ -109,7 +109,7 @@ class Refits:
         return np.where(self.evidence.covered(), pooled, fold_scores[0])
 
     def _exact_model_scores(self, removal: Removal) -> list[Array]:
-        """The out-of-fold scores of the model trained on exact labels, in a list that is empty if the fit had none.
+        """Return the out-of-fold scores of the model of exact labels, in a list that is empty if the fit had none.
 
         A refit is stacked with this model, and may give it more weight than the fit did.
         """
@@ -121,11 +121,12 @@ class Refits:
         """Return the scores of a model trained on the exact labels outside `fold`."""
         recipe, training = self.audit.state.baseline[0], self.held_out.folds.split(fold)[0]
         # A class without exact labels gets stand-ins from the weak sources, which must not include the removed ones.
-        key = fold, removal if len(stand_in_labels(training)) else Removal()
-        if key not in self._exact_scores:
-            fitter = self._train_quickly(recipe, exact_evidence(key[1].applied_to(training), with_stand_ins=True))
-            self._exact_scores[key] = self.audit.floor_scores(recipe.weight * fitter.scores())
-        return self._exact_scores[key]
+        # Without stand-ins, all removals share one model.
+        removal = removal if len(stand_in_labels(training)) else Removal()
+        if (fold, removal) not in self._exact_scores:
+            fitter = self._train_quickly(recipe, exact_evidence(removal.applied_to(training), with_stand_ins=True))
+            self._exact_scores[fold, removal] = self.audit.floor_scores(recipe.weight * fitter.scores())
+        return self._exact_scores[fold, removal]
 
     def _posterior(self, removal: Removal) -> Array:
         """Return the refit's posterior, of shape (n_rows, n_classes), with each row's own check left out."""
